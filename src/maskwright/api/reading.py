@@ -1,0 +1,75 @@
+"""Reading data for a command, and saying how it was read."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from maskwright.console import say
+from maskwright.errors import FileError, count
+from maskwright.readers import read_catalog
+from maskwright.schema.card import Card
+from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
+
+PathLike = str | os.PathLike[str]
+Values = str | int | Iterable[str | int]
+_MOST_WARNINGS = 12
+
+
+def _listed(values: Values) -> list[str]:
+    return [
+        str(value) for value in (values if isinstance(values, Iterable) and not isinstance(values, str) else [values])
+    ]
+
+
+def data_options(
+    data: PathLike | None,
+    images: PathLike | None,
+    masks: PathLike | None,
+    classes: PathLike | None,
+    ignore: Values,
+    bands: Values,
+    skip_bad: bool,
+) -> DataOptions:
+    if classes is not None:
+        places = [Path(classes), *([Path(data) / classes] if data is not None else [])]
+        classes = next((os.path.abspath(place) for place in places if place.is_file()), None)
+        if classes is None:
+            raise FileError(places[0], "is not a file, here or in the data's folder. Check --classes.")
+    return DataOptions(
+        images=None if images is None else os.fspath(images),
+        masks=None if masks is None else os.fspath(masks),
+        classes=classes,
+        ignore=tuple(text.strip() for text in _listed(ignore)),
+        bands=tuple(part.strip() for text in _listed(bands) for part in text.split(",")),
+        skip_bad=skip_bad,
+    )
+
+
+def tell(assumptions: Sequence[str], problems: Sequence[Problem], *, skip_bad: bool) -> None:
+    """Say how the data was read. Errors stop the command, unless their files may be skipped."""
+    for assumption in assumptions:
+        say(f"  {assumption}")
+    warnings = [problem for problem in problems if problem.severity == "warning"]
+    errors = [problem for problem in problems if problem.severity == "error"]
+    for problem in warnings[:_MOST_WARNINGS]:
+        say(f"  {problem}")
+    if len(warnings) > _MOST_WARNINGS:
+        say(f"  and {len(warnings) - _MOST_WARNINGS} more warnings; `maskwright check` lists all.")
+    skippable = all(problem.files for problem in errors)
+    if errors and not (skip_bad and skippable):
+        remedy = " Mend them, or go on without these files with --skip-bad." if skippable else ""
+        raise DataError(f"The data has {count(len(errors), 'error')}.{remedy}", tuple(problems))
+    for problem in errors:
+        say(f"  skipped: {str(problem).removeprefix('error: ')}")
+
+
+def read_data(data: PathLike, options: DataOptions, card: Card | None = None) -> Catalog:
+    """The data as it is, or as the model of `card` reads it."""
+    say(f"Reading {data}")
+    catalog = read_catalog(Path(data), options, (card.classes, card.bands) if card else None)
+    tell(catalog.assumptions, catalog.problems, skip_bad=options.skip_bad)
+    return catalog
+
+
+def split_counts(splits: dict[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in splits.items())

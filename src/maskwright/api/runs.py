@@ -1,0 +1,54 @@
+"""Finding the data of a run again."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from maskwright.api.reading import PathLike, read_data
+from maskwright.errors import FileError, MaskwrightError, some
+from maskwright.schema.card import Card
+from maskwright.schema.catalog import Catalog, DataOptions, Sample
+from maskwright.schema.run import DataRecord, Run
+
+
+def find_record(model_folder: Path) -> DataRecord | None:
+    """The record of the run that a model folder lies in, if it still lies in one."""
+    path = Run(model_folder.parent).data
+    return DataRecord.load(path) if path.is_file() else None
+
+
+def read_for_model(card: Card, record: DataRecord | None, data: PathLike | None, options: DataOptions) -> Catalog:
+    """`data`, or else the run's own. The run's own data is read with the run's flags and has the run's splits."""
+    if options.bands:
+        raise MaskwrightError("--bands cannot be changed after training: the model reads the bands that it trained on.")
+    if data is None:
+        if record is None:
+            raise MaskwrightError(
+                "This model does not know where its training data is. Name the data's folder after it."
+            )
+        if not Path(record.root).is_dir():
+            raise FileError(record.root, "held the run's data, but is gone. Name the data's folder after the run.")
+        data = record.root
+    if record is None or os.path.realpath(data) != os.path.realpath(record.root):
+        return read_data(data, options, card)
+    stored = record.options.replace(
+        classes=record.options.classes if Path(record.options.classes or "").is_file() else None
+    )
+    catalog = read_data(data, stored.replace(**options.model_dump(exclude_defaults=True)), card)
+    samples = (replace(sample, split=record.splits.get(sample.name, sample.split)) for sample in catalog.samples)
+    return replace(catalog, samples=tuple(samples))
+
+
+def samples_of(catalog: Catalog, split: str) -> tuple[Sample, ...]:
+    split = {"valid": "val", "validation": "val", "training": "train"}.get(split, split)
+    samples = catalog.samples if split == "all" else catalog.split(split)
+    if not samples:
+        raise MaskwrightError(
+            f"{catalog.root} has no split {split!r}. Choose from {some([*filter(None, catalog.splits), 'all'])}."
+        )
+    return samples
+
+
+def held_out_split(catalog: Catalog) -> str:
+    """The split that says most about new images."""
+    return next((split for split in ("test", "val") if catalog.split(split)), "all")

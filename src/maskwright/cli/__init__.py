@@ -1,0 +1,54 @@
+"""The command line: arguments in, an exit code out."""
+
+import ctypes
+import json
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import redirect_stdout, suppress
+from typing import Any
+
+import maskwright
+from maskwright.cli.parser import parse
+from maskwright.console import printable
+from maskwright.errors import MaskwrightError
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system at once, and each training step then pays to fault them in again."""
+    if sys.platform == "linux":
+        with suppress(OSError, AttributeError):
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
+            mallopt(-1, 256 << 20)  # M_TRIM_THRESHOLD
+
+
+def _run(arguments: Sequence[str]) -> tuple[int, dict[str, Any]]:
+    try:
+        command, positional, options = parse(arguments)
+        _keep_freed_memory()
+        with redirect_stdout(sys.stderr):
+            result = getattr(maskwright, command)(*positional, **options)
+        return 0 if getattr(result, "ok", True) else 2, result.model_dump()
+    except MaskwrightError as error:
+        code, message, problems = 2, str(error), [vars(problem) for problem in getattr(error, "problems", ())]
+    except KeyboardInterrupt:
+        code, message, problems = 130, "Interrupted.", []
+    except OSError as error:
+        mistaken = isinstance(error, PermissionError | NotADirectoryError | FileExistsError | FileNotFoundError)
+        code, problems = 2 if mistaken else 1, []
+        message = f"{error}. Check the path, its permissions and the free space, and run the command again."
+    except Exception as error:
+        traceback.print_exc()
+        code, message, problems = 1, f"This is a fault in Maskwright: {error!r}", []
+    print(f"maskwright: {printable(message)}", file=sys.stderr)
+    return code, {"error": message, "problems": problems}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    code, content = _run(arguments)
+    if "--json" in arguments and os.environ.get("RANK", "0") == "0":
+        print(json.dumps(content, allow_nan=False, default=os.fspath))
+    return code

@@ -1,0 +1,94 @@
+"""Lines and progress bars for people. They go to standard error, from the first process only."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_listeners: list[Callable[[str], None]] = []
+_PLAIN_INTERVAL = 10.0
+
+
+def _is_first() -> bool:
+    distributed = sys.modules.get("torch.distributed")  # Looked up, so that this module never loads torch.
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return bool(distributed.get_rank() == 0)
+    return os.environ.get("RANK", "0") == "0"
+
+
+def printable(text: str) -> str:
+    """Escape control characters and undecodable bytes, so that a file name cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(text: str) -> None:
+    if _is_first():
+        text = printable(text)
+        print(text, file=sys.stderr, flush=True)
+        for listener in _listeners:
+            listener(text)
+
+
+@contextmanager
+def listening(listener: Callable[[str], None]) -> Iterator[None]:
+    """Hand every line that is said inside the block to `listener` too."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+def duration(seconds: float) -> str:
+    seconds = round(seconds)
+    if seconds < 100:
+        return f"{seconds} s"
+    if seconds < 3600:
+        return f"{seconds // 60} min {seconds % 60} s"
+    return f"{seconds // 3600} h {seconds % 3600 // 60} min"
+
+
+@contextmanager
+def progress(label: str, total: int, *, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield `advance(note="")`. A terminal gets a bar with the time left; a log gets a line every ten seconds."""
+    if not _is_first():
+        yield lambda note="": None
+    elif sys.stderr.isatty():
+        with _bar(label, total, done) as advance:
+            yield advance
+    else:
+        yield _lines(label, total, done)
+
+
+@contextmanager
+def _bar(label: str, total: int, done: int) -> Iterator[Callable[..., None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = [
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left  {task.fields[note]}", markup=False),
+    ]
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task(label, total=total, completed=done, note="")
+        yield lambda note="": bar.update(task, advance=1, note=note)
+
+
+def _lines(label: str, total: int, done: int) -> Callable[..., None]:
+    started = shown = time.monotonic()
+    position = done
+
+    def advance(note: str = "") -> None:
+        nonlocal position, shown
+        position += 1
+        now = time.monotonic()
+        if now - shown >= _PLAIN_INTERVAL:
+            shown = now
+            left = (now - started) / (position - done) * (total - position)
+            print(f"{label} {position}/{total}, {duration(left)} left  {note}".rstrip(), file=sys.stderr, flush=True)
+
+    return advance

@@ -1,0 +1,1 @@
+"""Tiled prediction, and scores from it."""

@@ -1,0 +1,253 @@
+"""Atomic checkpoints of named objects, in files that load without running code."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from maskwright.console import say
+from maskwright.errors import FileError, MaskwrightError, some
+from maskwright.files import PARTIAL, atomic, check_version
+from maskwright.kit.processes import gather, on_first, rank, world_size
+from maskwright.kit.schedules import Mode, improves
+from maskwright.kit.weights import DamagedFile, Mismatch, clean_keys, find_weights, match_weights, read_file
+
+_FORMAT = 1
+_MARK = "maskwright_checkpoint"
+_ARRAY = "numpy_array"
+
+
+@dataclass(frozen=True)
+class Restored:
+    """What was restored. A fresh start has no `path` and step 0.
+
+    `values` holds what was saved without being stateful, such as an epoch. `mismatches` holds, for each model
+    that did not fit exactly, its `missing`, `unexpected` and `misshapen` keys.
+    """
+
+    path: Path | None = None
+    step: int = 0
+    best: float | None = None
+    values: dict[str, Any] = field(default_factory=dict)
+    mismatches: dict[str, Mismatch] = field(default_factory=dict)
+
+
+def _plain(value: Any, where: str) -> Any:
+    """`value` in the types that `torch.load(weights_only=True)` accepts."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or type(value) in (bool, int, float, str, bytes):
+        return _big(value) if type(value) is int else value
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return {_ARRAY: torch.from_numpy(value.copy())}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {_plain(key, where): _plain(item, f"{where}.{key}") for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(_plain(item, where) for item in value)
+    if isinstance(value, torch.dtype | torch.device):
+        return value
+    raise TypeError(f"{where} is a {type(value).__name__}, which cannot be stored safely; give it a state_dict")
+
+
+def _big(number: int) -> Any:
+    return number if abs(number) < 2**63 else {"big_integer": str(number)}
+
+
+def _revive(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value.keys() == {_ARRAY}:
+            return value[_ARRAY].numpy()
+        if value.keys() == {"big_integer"}:
+            return int(value["big_integer"])
+        return {key: _revive(item) for key, item in value.items()}
+    return type(value)(_revive(item) for item in value) if type(value) in (list, tuple) else value
+
+
+def _is_generator(item: Any) -> bool:
+    return isinstance(item, torch.Generator | np.random.Generator)
+
+
+def _state(item: Any) -> Any:
+    if isinstance(item, nn.Module):
+        state = item.state_dict()
+        return {clean: state[key] for clean, key in clean_keys(item).items()}
+    if _is_generator(item):
+        return item.get_state() if isinstance(item, torch.Generator) else item.bit_generator.state
+    return item.state_dict()
+
+
+def _load(item: Any, state: Any) -> None:
+    if isinstance(item, torch.Generator):
+        item.set_state(state)
+    elif isinstance(item, np.random.Generator):
+        item.bit_generator.state = state
+    else:
+        item.load_state_dict(state)
+
+
+def _load_share(item: Any, states: list[Any]) -> None:
+    """Give a process its own state. After a change of process count, counters are dealt out so that sums hold."""
+    own = states[rank() :: world_size()]
+    if hasattr(item, "add_state"):
+        item.reset()
+        for state in own:
+            item.add_state(state)
+    elif own:
+        _load(item, own[0])
+
+
+def restore(
+    path: str | os.PathLike[str] | None,
+    objects: Mapping[str, Any],
+    *,
+    strict: bool = False,
+    log: Callable[[str], None] | None = say,
+) -> Restored:
+    """Load a checkpoint, or someone else's weights, into the named objects. With no path, start afresh.
+
+    `module.` and `_orig_mod.` in keys do not matter. A model's keys that do not fit are reported, or refused
+    with `strict`. It is an error when no key fits, or when the file lacks an object; nothing is loaded then.
+    """
+    if path is None or path == "":
+        return Restored()
+    path = Path(path)
+    content = read_file(path)
+    ours = isinstance(content, dict) and _MARK in content
+    if ours:
+        check_version(path, content[_MARK], _FORMAT)
+        content = _revive(content)
+    shared, by_process = (content["objects"], content["by_process"]) if ours else (_foreign(content, objects), {})
+    if absent := [name for name in objects if name not in shared and name not in by_process]:
+        raise FileError(
+            path, f"holds nothing for {some(absent)}. It holds: {some([*shared, *by_process]) or 'no state'}."
+        )
+
+    weights, mismatches = {}, {}
+    for name, item in objects.items():
+        if isinstance(item, nn.Module):
+            weights[name], mismatch = match_weights(item, shared[name])
+            if mismatch and (strict or not any("num_batches_tracked" not in key for key in weights[name])):
+                raise FileError(path, f"does not fit {name}: {mismatch}. Is it a checkpoint of another model?")
+            if mismatch:
+                mismatches[name] = mismatch
+    for name, item in objects.items():
+        if name in weights:
+            item.load_state_dict({**item.state_dict(), **weights[name]})
+        elif name in by_process:
+            _load_share(item, by_process[name])
+        else:
+            _load(item, shared[name])
+    for name, mismatch in mismatches.items():
+        if log:
+            log(f"{path}: not loaded into {name}: {mismatch}")
+    if ours:
+        return Restored(path, content["step"], content["best"], content["values"], mismatches)
+    values = {key: value for key, value in content.items() if isinstance(value, int | float | str)}
+    step = values.get("step", values.get("global_step"))
+    return Restored(path, step if isinstance(step, int) else 0, None, values, mismatches)
+
+
+def _foreign(content: Any, objects: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(content, Mapping):
+        return {}
+    several = sum(isinstance(item, nn.Module) for item in objects.values()) > 1
+    states = {}
+    for name, item in objects.items():
+        state = content.get(name, content.get(f"{name}_state_dict"))
+        if isinstance(item, nn.Module):
+            state = find_weights(state if several or isinstance(state, Mapping) else content, name)
+        if state is not None:
+            states[name] = state
+    return states
+
+
+class Checkpoints:
+    """A folder with the last `keep` checkpoints, `step-N.pt`, and the one with the best score, `best.pt`."""
+
+    def __init__(self, folder: str | os.PathLike[str], *, keep: int = 3, mode: Mode = "max") -> None:
+        if keep < 1:
+            raise ValueError(f"keep is {keep}; it must be at least 1")
+        self.folder = Path(folder)
+        self.keep = keep
+        self.mode = mode
+        self.best_path = self.folder / "best.pt"
+        self._best: float | None = None
+        self._knows_best = False
+
+    def paths(self) -> list[Path]:
+        """The step files, oldest first."""
+        return [path for _, path in self._numbered()]
+
+    def _numbered(self) -> list[tuple[int, Path]]:
+        matches = (re.fullmatch(r"step-(\d+)\.pt", path.name) for path in self.folder.glob("step-*.pt"))
+        return sorted((int(match[1]), self.folder / match[0]) for match in matches if match)
+
+    def _read_best(self) -> float | None:
+        try:
+            return float(read_file(self.best_path)["best"])
+        except FileError:
+            return None
+
+    @property
+    def best(self) -> float | None:
+        """The score in `best.pt`, also from an earlier process."""
+        if not self._knows_best:
+            self._best, self._knows_best = self._read_best(), True
+        return self._best
+
+    def save(self, step: int, objects: Mapping[str, Any], *, score: float | None = None) -> Path:
+        """Write one file, whole or not at all. Every process must call; the first one writes.
+
+        An object is anything with `state_dict`, a torch or NumPy generator, or a plain value. Generators, and
+        objects whose `per_process` is true, are stored for each process.
+        """
+        content: dict[str, Any] = {_MARK: _FORMAT, "step": int(step), "objects": {}, "by_process": {}, "values": {}}
+        for name, item in objects.items():
+            if _is_generator(item) or getattr(item, "per_process", False):
+                content["by_process"][name] = gather(_plain(_state(item), name))
+            elif hasattr(item, "state_dict"):
+                content["objects"][name] = _plain(_state(item), name)
+            else:
+                content["values"][name] = _plain(item, name)
+        path = self.folder / f"step-{step:08d}.pt"
+        self._best = on_first(lambda: self._write(path, content, None if score is None else float(score)))
+        self._knows_best = True
+        return path
+
+    def _write(self, path: Path, content: dict[str, Any], score: float | None) -> float | None:
+        better = score is not None and improves(score, self.best, self.mode)
+        content["best"] = score if better else self.best
+        for target in [self.best_path, path] if better else [path]:
+            with atomic(target) as temporary, temporary.open("wb") as stream:
+                torch.save(content, stream)
+        older = [file for step, file in self._numbered() if step <= content["step"]]
+        for stale in [*older[: -self.keep], *self.folder.glob(f"{PARTIAL}*")]:
+            stale.unlink(missing_ok=True)
+        return content["best"]
+
+    def restore(self, objects: Mapping[str, Any], *, log: Callable[[str], None] | None = say) -> Restored:
+        """Load the newest sound checkpoint, strictly, or start afresh if the folder has none.
+
+        A damaged file is named and passed over. If all are damaged, that is an error and not a fresh start.
+        """
+        damaged = []
+        for path in reversed(self.paths()):
+            try:
+                return restore(path, objects, strict=True)
+            except DamagedFile as error:
+                damaged.append(path)
+                if log:
+                    log(f"{error} Trying the checkpoint before it.")
+        if damaged:
+            raise MaskwrightError(f"Every checkpoint is damaged: {some(damaged)}. Remove them to start afresh.")
+        return Restored()

@@ -1,0 +1,260 @@
+"""Segmentation scores from exact int64 counts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from maskwright.kit.counting import as_labels, count_on_device, count_on_host, out_of_range
+from maskwright.kit.meters import Meter
+from maskwright.kit.processes import gather
+
+
+def _ratios(above: torch.Tensor, below: torch.Tensor) -> tuple[float | None, ...]:
+    return tuple(a / b if b else None for a, b in zip(above.tolist(), below.tolist(), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Metrics:
+    """Scores of one confusion matrix. A score whose denominator is 0 is None, and enters no mean.
+
+    `counts` is int64 [classes, classes] with rows as truth. `unpredicted` is int64 [classes]: labelled pixels
+    that were predicted as an ignore value outside the classes. `background`, if set, is left out of the means.
+    """
+
+    counts: torch.Tensor
+    unpredicted: torch.Tensor
+    ignore_index: int | None = None
+    background: int | None = None
+
+    @property
+    def intersection(self) -> torch.Tensor:
+        return self.counts.diagonal().clone()
+
+    @property
+    def target_area(self) -> torch.Tensor:
+        return self.counts.sum(1) + self.unpredicted
+
+    @property
+    def predicted_area(self) -> torch.Tensor:
+        area = self.counts.sum(0)
+        if self.ignore_index is not None and 0 <= self.ignore_index < len(area):
+            area[self.ignore_index] = 0
+        return area
+
+    @property
+    def union(self) -> torch.Tensor:
+        return self.target_area + self.predicted_area - self.intersection
+
+    @property
+    def iou(self) -> tuple[float | None, ...]:
+        return _ratios(self.intersection, self.union)
+
+    @property
+    def dice(self) -> tuple[float | None, ...]:
+        return _ratios(2 * self.intersection, self.target_area + self.predicted_area)
+
+    @property
+    def precision(self) -> tuple[float | None, ...]:
+        return _ratios(self.intersection, self.predicted_area)
+
+    @property
+    def recall(self) -> tuple[float | None, ...]:
+        return _ratios(self.intersection, self.target_area)
+
+    def _mean(self, values: tuple[float | None, ...], weights: torch.Tensor | None = None) -> float | None:
+        shares = [1] * len(values) if weights is None else weights.tolist()
+        pairs = [
+            (value, share)
+            for index, (value, share) in enumerate(zip(values, shares, strict=True))
+            if value is not None and index != self.background
+        ]
+        total = sum(share for _, share in pairs)
+        return sum(value * share for value, share in pairs) / total if total else None
+
+    @property
+    def miou(self) -> float | None:
+        """The mean over classes of IoU."""
+        return self._mean(self.iou)
+
+    @property
+    def mean_dice(self) -> float | None:
+        return self._mean(self.dice)
+
+    @property
+    def mean_precision(self) -> float | None:
+        return self._mean(self.precision)
+
+    @property
+    def mean_recall(self) -> float | None:
+        return self._mean(self.recall)
+
+    @property
+    def accuracy(self) -> float | None:
+        """The share of labelled pixels that are right."""
+        return self._mean(self.recall, self.target_area)
+
+    @property
+    def frequency_weighted_iou(self) -> float | None:
+        return self._mean(self.iou, self.target_area)
+
+    @property
+    def ciou(self) -> float | None:
+        """Cumulative IoU: all intersections over all unions. With two classes and `background=0`, the object's IoU."""
+        return self._mean(self.iou, self.union)
+
+
+def _checked(prediction: Any, target: Any) -> tuple[Any, Any]:
+    prediction, target = as_labels(prediction, "prediction"), as_labels(target, "target")
+    if tuple(prediction.shape) != tuple(target.shape):
+        raise ValueError(f"prediction has shape {tuple(prediction.shape)} and target {tuple(target.shape)}")
+    return prediction, target
+
+
+def _count(prediction: Any, target: Any, classes: int, ignore: int | None) -> torch.Tensor:
+    """Flat counts as `count_on_device` gives them, on the inputs' device."""
+    if isinstance(prediction, np.ndarray) and isinstance(target, np.ndarray):
+        return torch.from_numpy(np.append(count_on_host(prediction, target, classes, ignore), 0))
+    device = (prediction if isinstance(prediction, torch.Tensor) else target).device
+    prediction, target = (torch.as_tensor(x).to(device, non_blocking=True) for x in (prediction, target))
+    return count_on_device(prediction, target, classes, ignore)
+
+
+def _refuse_strays(strays: int, classes: int, ignore: int | None) -> None:
+    if strays:
+        raise ValueError(out_of_range(f"{strays} pixels held other values", classes, ignore))
+
+
+def _check_background(background: int | None, classes: int) -> None:
+    if background is not None and not 0 <= background < classes:
+        raise ValueError(f"background is {background}, but the classes are 0 to {classes - 1}")
+
+
+class ConfusionMatrix:
+    """Counts pixels by true and predicted class, over any number of batches and processes.
+
+    Pixels whose truth is `ignore_index` enter no count. Predicting it on a labelled pixel is a miss.
+    Any other value out of range raises ValueError: at once on the CPU, and on reading for an accelerator.
+    """
+
+    per_process = True
+
+    def __init__(self, num_classes: int, ignore_index: int | None = None) -> None:
+        if num_classes < 1:
+            raise ValueError(f"num_classes is {num_classes}; it must be at least 1")
+        self.num_classes = num_classes
+        self.ignore_index = ignore_index
+        self.reset()
+
+    def reset(self) -> None:
+        self._by_device: dict[torch.device, torch.Tensor] = {}
+
+    def update(self, prediction: Any, target: Any) -> None:
+        """Add class ids: tensors or arrays of one shape, of any integer dtype and device. Neither is changed."""
+        self._add(_count(*_checked(prediction, target), self.num_classes, self.ignore_index))
+
+    def _add(self, flat: torch.Tensor) -> None:
+        self._by_device[flat.device] = self._by_device.get(flat.device, 0) + flat
+
+    def _flat(self) -> torch.Tensor:
+        nothing = torch.zeros(self.num_classes * (self.num_classes + 1) + 1, dtype=torch.int64)
+        return sum((part.cpu() for part in self._by_device.values()), nothing)
+
+    def _metrics(self, flat: torch.Tensor, background: int | None = None) -> Metrics:
+        _refuse_strays(int(flat[-1]), self.num_classes, self.ignore_index)
+        table = flat[:-1].view(self.num_classes, -1)
+        return Metrics(table[:, :-1].clone(), table[:, -1].clone(), self.ignore_index, background)
+
+    @property
+    def counts(self) -> torch.Tensor:
+        """This process's int64 [classes, classes] counts, on the CPU. Rows are truth."""
+        return self._metrics(self._flat()).counts
+
+    def compute(self, *, background: int | None = None, all_processes: bool = True) -> Metrics:
+        """The scores so far. Every process must call, unless `all_processes` is False.
+
+        `background` names a class to leave out of the means. Its confusions still count against the others.
+        """
+        _check_background(background, self.num_classes)
+        parts = gather(self._flat()) if all_processes else [self._flat()]
+        return self._metrics(torch.stack(parts).sum(0), background)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"counts": self._flat()}
+
+    def add_state(self, state: Mapping[str, Any]) -> None:
+        """Add another matrix's `state_dict` to this one."""
+        if state["counts"].shape != self._flat().shape:
+            raise ValueError(f"the stored counts are not for {self.num_classes} classes")
+        self._add(state["counts"])
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.reset()
+        self.add_state(state)
+
+
+class PerImageIoU:
+    """gIoU: each image's own mIoU, averaged over images. Small objects weigh as much as large ones.
+
+    An image with no scored class in truth or prediction is left out, or scores `empty` if that is given
+    (referring segmentation uses `background=0, empty=1.0`). An image with no labelled pixel is always left out.
+    """
+
+    per_process = True
+
+    def __init__(
+        self,
+        num_classes: int,
+        ignore_index: int | None = None,
+        *,
+        background: int | None = None,
+        empty: float | None = None,
+    ) -> None:
+        _check_background(background, num_classes)
+        self.num_classes = num_classes
+        self.ignore_index = ignore_index
+        self.background = background
+        self.empty = empty
+        self._sums = Meter()
+
+    def reset(self) -> None:
+        self._sums.reset()
+
+    def update(self, prediction: Any, target: Any) -> None:
+        """Add class ids of shape [images, height, width], or [height, width] for one image."""
+        prediction, target = _checked(prediction, target)
+        if target.ndim < 3:
+            prediction, target = prediction[None], target[None]
+        for predicted, true in zip(prediction, target, strict=True):
+            flat = _count(predicted, true, self.num_classes, self.ignore_index)
+            table = flat[:-1].view(self.num_classes, -1).to(torch.float32 if flat.is_mps else torch.float64)
+            right = table.diagonal()
+            union = table.sum(1) + table.sum(0)[:-1] - right
+            for left_out in (self.background, self.ignore_index):
+                if left_out is not None and 0 <= left_out < self.num_classes:
+                    union[left_out] = 0
+            present = (union > 0).sum()
+            score = torch.where(union > 0, right / union, 0).sum() / present
+            counted = present > 0 if self.empty is None else table.sum() > 0
+            score = torch.where(present > 0, score, self.empty or 0.0) * counted
+            self._sums.update(torch.stack([score, counted.to(score.dtype), flat[-1].to(score.dtype)]))
+
+    def compute(self) -> float | None:
+        """gIoU over all processes, or None without a scored image. Every process must call."""
+        sums = self._sums.reduce()
+        if not sums.count:
+            return None
+        total, images, strays = sums.sum.tolist()
+        _refuse_strays(int(strays), self.num_classes, self.ignore_index)
+        return total / images if images else None
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._sums.state_dict()
+
+    def add_state(self, state: Mapping[str, Any]) -> None:
+        self._sums.add_state(state)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._sums.load_state_dict(state)

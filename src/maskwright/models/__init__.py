@@ -1,0 +1,5 @@
+"""Encoders, heads and the saved model. timm and smp are imported only by the models that need them."""
+
+import os
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read once, when the hub's client is imported.

@@ -1,0 +1,60 @@
+"""A small U-shaped network on pixels. Alone it is the model `tiny`; after a head it sharpens the head's answer."""
+
+from itertools import pairwise
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+STRIDE = 2
+"""The finest level works on 2 x 2 pixels, which a CPU does several times as fast as on single ones."""
+
+
+def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True)
+    )
+
+
+class _Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.layer = _layer(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.layer(x)
+
+
+class Detail(nn.Module):
+    def __init__(self, bands: int, classes: int, widths: tuple[int, ...], *, context: bool) -> None:
+        super().__init__()
+        self.multiple = STRIDE * 2 ** (len(widths) - 1)
+        self.stem = _layer(bands, widths[0], 2 * STRIDE, STRIDE)
+        self.context = nn.Conv2d(classes, widths[0], 1) if context else None
+        self.first = _Residual(widths[0])
+        self.down = nn.ModuleList(nn.Sequential(_layer(a, b, stride=2), _Residual(b)) for a, b in pairwise(widths))
+        self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise(widths))
+        self.up = nn.ModuleList(_Residual(width) for width in widths[:-1])
+        self.out = nn.Conv2d(widths[0], classes * STRIDE**2, 1)
+        for parameter in self.out.parameters():
+            nn.init.zeros_(parameter)  # The correction starts at nothing.
+
+    def levels(self, stem: Tensor) -> list[Tensor]:
+        """The way down, finest first."""
+        found = [self.first(stem)]
+        for down in self.down:
+            found.append(down(found[-1]))
+        return found
+
+    def forward(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
+        """Logits at the size of the normalised `pixels`. `context` is log-probabilities at any size."""
+        height, width = pixels.shape[2:]
+        x = self.stem(F.pad(pixels, (0, -width % self.multiple, 0, -height % self.multiple), mode="replicate"))
+        if self.context is not None and context is not None:
+            half = F.interpolate(context, (-(-height // STRIDE), -(-width // STRIDE)), mode="bilinear")
+            half = F.pad(half, (0, x.shape[3] - half.shape[3], 0, x.shape[2] - half.shape[2]), mode="replicate")
+            x = x + self.context(2 * half.exp() + 0.2 * half)
+        *skips, x = self.levels(x)
+        for narrow, up in zip(reversed(self.narrow), reversed(self.up), strict=True):
+            x = up(skips.pop() + F.interpolate(narrow(x), scale_factor=2.0))
+        logits = F.pixel_shuffle(self.out(x), STRIDE)[:, :, :height, :width].float()
+        return logits if context is None else logits + F.interpolate(context, (height, width), mode="bilinear")

@@ -1,0 +1,102 @@
+"""A vision transformer as a grid of tokens."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from maskwright.errors import MaskwrightError
+from maskwright.models.hub import weights_file
+from maskwright.models.presets import TRANSFORMERS
+from maskwright.schema.plan import PATCH, ModelSpec
+
+_COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("b4", "b3", "b2"), ("b04", "b03", "b02"))
+
+
+def band_mix(count: int, names: tuple[str, ...] = ()) -> Tensor:
+    """[3, count]: the bands named red, green and blue; else the first three of four; else the means of three groups."""
+    lower = [name.lower() for name in names]
+    for colors in _COLOR_NAMES:
+        if set(colors) <= set(lower):
+            return torch.eye(count)[[lower.index(color) for color in colors]]
+    if count <= 4:
+        return torch.eye(count)[[index % count for index in range(3)]]
+    return torch.stack([group.mean(0) for group in torch.eye(count).tensor_split(3)])
+
+
+class _Attention(nn.Module):
+    """timm's attention, under the same keys. On a CPU in bfloat16, plain products beat the fused kernel."""
+
+    def __init__(self, qkv: nn.Module, proj: nn.Module, heads: int) -> None:
+        super().__init__()
+        self.qkv, self.proj, self.heads = qkv, proj, heads
+
+    def forward(self, x: Tensor, **_: object) -> Tensor:
+        q, k, v = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+        if q.dtype == torch.bfloat16 and q.device.type == "cpu":
+            heads = zip((q * q.shape[-1] ** -0.5).unbind(1), k.unbind(1), v.unbind(1), strict=True)
+            return self.proj(torch.cat([(a @ b.mT).softmax(-1) @ c for a, b, c in heads], 2))
+        return self.proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+
+
+class TokenEncoder(nn.Module):
+    """Normalised pixels [batch, bands, height, width] to tokens [batch, rows, columns, width] from three depths."""
+
+    mix: Tensor
+
+    def __init__(self, spec: ModelSpec, mix: Tensor, *, load: bool) -> None:
+        from timm.models.vision_transformer import VisionTransformer
+
+        super().__init__()
+        if spec.encoder not in TRANSFORMERS:
+            raise MaskwrightError(f"The head {spec.head} needs one of the encoders {', '.join(TRANSFORMERS)}.")
+        self.spec, self.shape = spec, TRANSFORMERS[spec.encoder]
+        self.width = self.shape.width * len(self.shape.taps)
+        self.register_buffer("mix", mix)
+        pretrained = load and spec.pretrained
+        self.vit = VisionTransformer(
+            img_size=518,
+            patch_size=PATCH,
+            embed_dim=self.shape.width,
+            depth=self.shape.depth,
+            num_heads=self.shape.heads,
+            init_values=0.1,
+            num_classes=0,
+            dynamic_img_size=True,
+            weight_init="skip" if pretrained or not load else "",
+        )
+        for block in self.vit.blocks:
+            block.attn = _Attention(block.attn.qkv, block.attn.proj, self.shape.heads)  # type: ignore[union-attr,arg-type]
+        if pretrained:
+            if self.shape.repository is None:
+                raise MaskwrightError(f"{spec.encoder} has no pretrained weights. Use --set model.pretrained=false.")
+            self.vit.load_state_dict(_timm_keys(load_file(weights_file(self.shape.repository)), self.shape.depth))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        rows, columns = self.spec.grid(*pixels.shape[2:])
+        with torch.autocast(pixels.device.type, enabled=False):
+            rgb = torch.einsum("kc,bchw->bkhw", self.mix, pixels)
+            rgb = F.interpolate(rgb, (rows * PATCH, columns * PATCH), mode="bilinear", antialias=self.spec.scale < 0.9)
+        maps = self.vit.forward_intermediates(
+            rgb, list(self.shape.taps), norm=True, output_fmt="NLC", intermediates_only=True
+        )
+        return torch.cat(list(maps), 2).unflatten(1, (rows, columns))  # type: ignore[arg-type]
+
+
+def _timm_keys(stored: Mapping[str, Tensor], depth: int) -> dict[str, Tensor]:
+    """DINOv2's weights as transformers names them, under timm's names."""
+    weights = {"cls_token": stored["embeddings.cls_token"], "pos_embed": stored["embeddings.position_embeddings"]}
+    layers = {"patch_embed.proj": ["embeddings.patch_embeddings.projection"], "norm": ["layernorm"]}
+    for index in range(depth):
+        ours, theirs = f"blocks.{index}", f"encoder.layer.{index}"
+        layers[f"{ours}.attn.qkv"] = [f"{theirs}.attention.attention.{part}" for part in ("query", "key", "value")]
+        layers[f"{ours}.attn.proj"] = [f"{theirs}.attention.output.dense"]
+        layers |= {f"{ours}.{name}": [f"{theirs}.{name}"] for name in ("norm1", "norm2", "mlp.fc1", "mlp.fc2")}
+        weights |= {f"{ours}.ls{number}.gamma": stored[f"{theirs}.layer_scale{number}.lambda1"] for number in (1, 2)}
+    for name, sources in layers.items():
+        weights |= {
+            f"{name}.{kind}": torch.cat([stored[f"{s}.{kind}"] for s in sources]) for kind in ("weight", "bias")
+        }
+    return weights

@@ -1,0 +1,63 @@
+"""Heads from tokens [batch, rows, columns, width] to logits [batch, classes, rows * CELLS, columns * CELLS]."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+CELLS = 4
+"""A token is 14 pixels wide but knows where in its patch an edge runs, so it scores 4 x 4 cells."""
+
+
+def _spread(cells: Tensor) -> Tensor:
+    return F.pixel_shuffle(cells.flatten(3).permute(0, 3, 1, 2), CELLS)
+
+
+class TokenHead(nn.Module):
+    """A small MLP on each token alone, so it can train on tokens drawn at random from all images."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, width: int, classes: int, hidden: int = 256) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("std", torch.ones(width))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, hidden),
+            nn.GELU(),
+            nn.Dropout(0.1),
+            nn.Linear(hidden, classes * CELLS**2),
+            nn.Unflatten(-1, (classes, CELLS**2)),
+        )
+
+    def standardise(self, tokens: Tensor) -> Tensor:
+        return (tokens - self.mean) / self.std
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return _spread(self.mlp(self.standardise(tokens)))
+
+
+class AttentionHead(nn.Module):
+    """Tokens and one learned query for each class attend to each other. A cell's logit is their product."""
+
+    def __init__(self, width: int, classes: int, hidden: int = 256, heads: int = 4, depth: int = 2) -> None:
+        super().__init__()
+        self.project = nn.Linear(width, hidden)
+        self.queries = nn.Parameter(torch.randn(1, classes, hidden) * 0.02)
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(hidden, heads, 2 * hidden, 0.0, "gelu", batch_first=True, norm_first=True)
+            for _ in range(depth)
+        )
+        self.norm = nn.LayerNorm(hidden)
+        self.to_cells = nn.Linear(hidden, 64 * CELLS**2)
+        self.to_classes = nn.Linear(hidden, 64)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        classes = self.queries.shape[1]
+        x = torch.cat([self.queries.expand(len(tokens), -1, -1), self.project(tokens.flatten(1, 2))], 1)
+        for layer in self.layers:
+            x = layer(x)
+        x = self.norm(x)
+        cells = self.to_cells(x[:, classes:]).unflatten(2, (CELLS**2, -1))
+        logits = torch.einsum("btcd,bkd->btkc", cells, self.to_classes(x[:, :classes])) / 8
+        return _spread(logits.unflatten(1, tokens.shape[1:3]))

@@ -1,0 +1,59 @@
+"""Any decoder of segmentation-models-pytorch on any timm encoder."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from maskwright.errors import MaskwrightError
+from maskwright.models.hub import WeightsUnavailable, weights_file
+from maskwright.models.presets import DECODERS
+from maskwright.schema.plan import ModelSpec
+
+
+def repository_of(encoder: str) -> str:
+    import timm
+
+    _require_known(encoder)
+    try:
+        repository = getattr(timm.get_pretrained_cfg(encoder), "hf_hub_id", None)
+    except RuntimeError:
+        repository = None
+    if not repository:
+        raise WeightsUnavailable(f"timm has no weights for {encoder}. Use --set model.pretrained=false.")
+    return str(repository)
+
+
+def _require_known(encoder: str) -> None:
+    import timm
+
+    # timm would take a name with a prefix as an address or a folder to load from.
+    if ":" in encoder or not timm.is_model(encoder):
+        raise MaskwrightError(f"timm has no encoder {encoder!r}. `timm.list_models()` gives the choices.")
+
+
+class Standard(nn.Module):
+    """Pads its input to a size that the decoder takes, and crops the result."""
+
+    def __init__(self, spec: ModelSpec, bands: int, classes: int, *, load: bool) -> None:
+        import segmentation_models_pytorch as smp
+
+        super().__init__()
+        assert spec.encoder is not None
+        if spec.head not in DECODERS:
+            raise MaskwrightError(f"Unknown head {spec.head!r}. Choose tokens, attention, {', '.join(DECODERS)}.")
+        _require_known(spec.encoder)
+        weights = {"encoder_weights": None}
+        if load and spec.pretrained:
+            file = str(weights_file(repository_of(spec.encoder)))
+            weights = {"encoder_weights": "imagenet", "pretrained_cfg_overlay": {"file": file}}  # type: ignore[dict-item]
+        try:
+            self.net = smp.create_model(spec.head, f"tu-{spec.encoder}", in_channels=bands, classes=classes, **weights)
+        except (ValueError, RuntimeError, TypeError, AssertionError) as error:
+            raise MaskwrightError(
+                f"{spec.head} does not fit {spec.encoder} ({error}). Choose another --model."
+            ) from None
+        self._least = 128 if spec.head == "pan" else 64
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        height, width = pixels.shape[2:]
+        below, right = (max(size + -size % 32, self._least) - size for size in (height, width))
+        return self.net(F.pad(pixels, (0, right, 0, below), mode="replicate"))[:, :, :height, :width]

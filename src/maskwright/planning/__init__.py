@@ -1,0 +1,1 @@
+"""From the data's profile and a budget to a Plan."""

@@ -1,0 +1,118 @@
+"""The one rasteriser for all shapes.
+
+| Kind       | `data`                                                       | Drawn as in |
+|------------|--------------------------------------------------------------|-------------|
+| `coco`     | a list of flat polygons, or an RLE dict                      | pycocotools |
+| `polygon`  | points (x, y) in pixels                                      | LabelMe     |
+| `ellipse`  | two opposite corners                                         | LabelMe     |
+| `line`     | points and a width                                           | LabelMe     |
+| `bitmap`   | left, top and a boolean array                                |             |
+| `relative` | points as fractions of width and height                      | GDAL        |
+| `geometry` | a GeoJSON geometry, in the image's CRS or else in its pixels | GDAL        |
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from maskwright.errors import FileError
+from maskwright.rasters.raster import MOST_DECODED_BYTES, Raster, gdal
+from maskwright.schema.catalog import Label, Shape
+from maskwright.schema.window import Window
+
+
+def painter(label: Label, image: Raster, codes: Mapping[str, int]) -> Callable[[Window], np.ndarray]:
+    """A function from a window to its int32 codes: 0 for background, and later shapes over earlier ones."""
+    shapes = label.shapes or ()
+    if all(shape.kind in ("geometry", "relative") for shape in shapes):
+        return lambda window: _burn(shapes, image, codes, window)
+    if image.height * image.width * 4 > MOST_DECODED_BYTES:
+        raise FileError(label.path, "draws on an image too large for this format. Convert the shapes to GeoJSON.")
+
+    @cache
+    def whole() -> np.ndarray:
+        canvas = np.zeros((image.height, image.width), np.int32)
+        for shape in shapes:
+            canvas[_inside(shape, image.height, image.width)] = codes[shape.name]
+        return canvas
+
+    return lambda window: whole()[window.slices]
+
+
+def _burn(shapes: tuple[Shape, ...], image: Raster, codes: Mapping[str, int], window: Window) -> np.ndarray:
+    canvas = np.zeros((window.height, window.width), np.int32)
+    if not shapes:
+        return canvas
+    with gdal() as rasterio:
+        from rasterio.features import rasterize
+
+        transform = rasterio.Affine.identity()
+        if shapes[0].kind == "relative":
+            transform = rasterio.Affine.scale(1 / image.width, 1 / image.height)
+        elif image.geo and image.geo.transform:
+            transform = image.geo.transform
+        a, b, c, d, e, f = transform[:6]
+        shifted = rasterio.Affine(
+            a, b, c + a * window.left + b * window.top, d, e, f + d * window.left + e * window.top
+        )
+        geometries = ((_geometry(shape), codes[shape.name]) for shape in shapes)
+        return rasterize(geometries, out=canvas, transform=shifted)
+
+
+def _geometry(shape: Shape) -> Any:
+    return (
+        shape.data if shape.kind == "geometry" else {"type": "Polygon", "coordinates": [[*shape.data, shape.data[0]]]}
+    )
+
+
+def _inside(shape: Shape, height: int, width: int) -> np.ndarray:
+    if shape.kind == "coco":
+        return _coco(shape.data, height, width)
+    canvas = Image.new("1", (width, height))
+    draw = ImageDraw.Draw(canvas)
+    if shape.kind == "polygon":
+        draw.polygon(shape.data, fill=1, outline=1)
+    elif shape.kind == "ellipse":
+        draw.ellipse(shape.data, fill=1, outline=1)
+    elif shape.kind == "line":
+        draw.line(shape.data[0], fill=1, width=shape.data[1])
+    else:
+        left, top, bits = shape.data
+        canvas.paste(Image.fromarray(bits), (left, top))
+    return np.asarray(canvas)
+
+
+def _coco(segmentation: Any, height: int, width: int) -> np.ndarray:
+    from pycocotools import mask
+
+    if isinstance(segmentation, list):
+        segmentation = mask.merge(mask.frPyObjects(segmentation, height, width))
+    lengths = run_lengths(segmentation)
+    # pycocotools would hand back uninitialised memory for runs that fall short.
+    if list(segmentation["size"]) != [height, width] or sum(lengths) != height * width or min(lengths) < 0:
+        raise ValueError(f"an RLE mask of size {segmentation['size']} does not fill the {height}x{width} image")
+    return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
+
+
+def run_lengths(rle: Mapping[str, Any]) -> list[int]:
+    """The runs of a COCO RLE, outside first and column by column.
+
+    Its string form has signed numbers in groups of five bits, each from the fourth on relative to two before.
+    """
+    text = rle["counts"]
+    if isinstance(text, list):
+        return text
+    lengths: list[int] = []
+    number = shift = 0
+    for byte in text.encode() if isinstance(text, str) else text:
+        group = byte - 48
+        number |= (group & 31) << shift
+        shift += 5
+        if not group & 32:
+            number -= (1 << shift) if group & 16 else 0
+            lengths.append(number + (lengths[-2] if len(lengths) > 2 else 0))
+            number = shift = 0
+    return lengths

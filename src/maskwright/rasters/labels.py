@@ -1,0 +1,107 @@
+"""A label's pixels as codes and as class indices."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import numpy as np
+
+from maskwright.errors import FileError, some
+from maskwright.rasters.drawing import painter
+from maskwright.rasters.raster import Raster, open_raster
+from maskwright.schema.catalog import Label
+from maskwright.schema.classes import MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
+from maskwright.schema.window import Window
+
+Kind = Literal["number", "palette", "color"]
+_GREY = 0x010101
+
+
+def mask_kind(raster: Raster) -> Kind:
+    bands = raster.bands - raster.alpha
+    if bands not in (1, 3) and not (raster.bands in (2, 4) and raster.dtype == np.uint8):
+        raise FileError(raster.path, f"has {bands} bands. Save a mask as one band of class numbers, or as colours.")
+    return "palette" if raster.palette is not None else "color" if bands >= 3 and raster.dtype == np.uint8 else "number"
+
+
+def stored_codes(raster: Raster, window: Window | None = None) -> np.ndarray:
+    """Integers [height, width] as the file has them: numbers, palette indices or colours, as `mask_kind` says."""
+    kind, array = mask_kind(raster), raster.read(window)
+    clear = None
+    if array.shape[2] in (2, 4):
+        clear, array = array[..., -1] < (np.iinfo(array.dtype).max + 1) // 2, array[..., :-1]
+    if kind == "color":
+        packed = np.zeros((*array.shape[:2], 4), np.uint8)
+        for channel in range(3):
+            packed[..., 2 - channel] = array[..., channel]
+        codes = packed.view("<i4")[..., 0]
+    else:
+        if array.shape[2] == 3 and not np.array_equal(array, array[..., [0, 0, 0]], equal_nan=True):
+            raise FileError(raster.path, f"holds {array.dtype} colours. Save it as 8-bit colours, or as one band.")
+        codes = _whole_numbers(raster, array[..., 0])
+    return codes if clear is None or not clear.any() else np.where(clear, np.int32(TRANSPARENT), codes)
+
+
+def _whole_numbers(raster: Raster, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "f" and values.dtype.itemsize <= 2:
+        return values
+    huge = ~(np.abs(values.astype(np.float64)) < 2**31 - 2)
+    gaps = np.isnan(values) | (huge & (values == raster.nodata))
+    if (huge & ~gaps).any():
+        raise FileError(raster.path, f"holds {values[huge & ~gaps][0]}, which is no class number. Set it as nodata.")
+    codes = np.where(gaps, 0, values).astype(np.int32)
+    if (fraction := (codes != values) & ~gaps).any():
+        raise FileError(raster.path, f"holds fractions such as {values[fraction][0]:.4g}. Round them to class numbers.")
+    codes[gaps] = MISSING
+    return codes
+
+
+def is_grey(colors: np.ndarray) -> np.ndarray:
+    return colors == (colors & 255) * _GREY
+
+
+def convert(codes: np.ndarray, kind: Kind, palette: np.ndarray | None, reading: Reading) -> np.ndarray:
+    """Stored codes as the data set reads them. ValueError says why a file does not fit that reading."""
+    if reading != "color" and (kind == "number" or (kind == "palette" and reading == "index")):
+        return codes
+    special = codes <= TRANSPARENT if codes.dtype.itemsize >= 4 else np.False_
+    colors = np.where(special, 0, codes).astype(np.int32)
+    if kind == "palette":
+        assert palette is not None
+        colors = palette.astype(np.int32)[colors]
+    elif kind == "number":
+        if colors.min() < 0 or colors.max() > 255:
+            raise ValueError("holds numbers where the other masks hold colours. Save all masks in one form.")
+        colors *= _GREY
+    if reading != "color":
+        if not is_grey(colors).all():
+            raise ValueError("holds colours where class numbers are expected. Save all masks in one form.")
+        colors &= 255
+    return np.where(special, codes, colors)
+
+
+def read_indices(raster: Raster, classes: Classes, window: Window | None = None) -> np.ndarray:
+    """int16 class indices [height, width] of a mask file, with IGNORE where there is no label."""
+    codes, kind = stored_codes(raster, window), mask_kind(raster)
+    if kind == "color" and raster.lossy and classes.reading != "color":
+        codes, kind = codes >> 8 & 255, "number"  # Compression tints a grey picture.
+    try:
+        codes = convert(codes, kind, raster.palette, classes.reading)
+    except ValueError as error:
+        raise FileError(raster.path, str(error)) from None
+    indices = classes.to_indices(codes)
+    if indices.min() == UNKNOWN:
+        strays = (value_of(code, classes.reading) for code in np.unique(codes[indices == UNKNOWN]).tolist())
+        raise FileError(raster.path, f"holds {some(strays)}, which is no known class. Leave it out with --ignore.")
+    return indices
+
+
+@contextmanager
+def open_label(label: Label, image: Raster, classes: Classes) -> Iterator[Callable[[Window], np.ndarray]]:
+    """Yield a function from a window of `image` to its int16 class indices."""
+    if label.shapes is not None:
+        paint = painter(label, image, classes.drawn)
+        yield lambda window: classes.to_indices(paint(window))
+    else:
+        with open_raster(label.path) as mask:
+            yield lambda window: read_indices(mask, classes, window)

@@ -1,0 +1,204 @@
+"""The order in which a folder becomes a Catalog."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from maskwright.errors import FileError, count, some
+from maskwright.rasters.images import band_positions, read_image
+from maskwright.rasters.labels import open_label
+from maskwright.rasters.raster import open_raster
+from maskwright.readers.audit import audit
+from maskwright.readers.bands import choose_bands
+from maskwright.readers.class_files import side_files
+from maskwright.readers.classes import build_classes, fit_known_classes
+from maskwright.readers.duplicates import find_copies
+from maskwright.readers.encoding import Encoding, codes_as_read, find_encoding
+from maskwright.readers.listing import fold, list_files
+from maskwright.readers.naming import BACKGROUNDS, name_drawn_classes
+from maskwright.readers.sources import Sources, find_sources
+from maskwright.readers.split_files import own_splits
+from maskwright.readers.splits import complete_splits
+from maskwright.readers.survey import MaskFacts, Misfit, PairFacts, in_threads, survey_pair
+from maskwright.schema.bands import Bands
+from maskwright.schema.catalog import Catalog, DataOptions, Notes, Sample
+from maskwright.schema.classes import IGNORE, UNKNOWN, Classes, value_of
+from maskwright.schema.window import blocks
+
+
+def read_catalog(root: Path, options: DataOptions, known: tuple[Classes, Bands] | None = None) -> Catalog:
+    """Read and check every file. Pairs with an error are left out, and the error is among the catalog's problems.
+
+    With a model's `known` classes and bands, the data is read their way, and nothing is decided anew.
+    """
+    root = Path(os.path.abspath(root))
+    notes = Notes(root)
+    files = list_files(root, notes)
+    sources = find_sources(files, options, notes)
+    sides = side_files(files, root)
+    shapes = None
+    if any(label.shapes is not None for label in sources.pairs.values()):
+        used = {shape.name for label in sources.pairs.values() for shape in label.shapes or ()}
+        shapes = name_drawn_classes(
+            used, sources.categories, Path(options.classes) if options.classes else None, sides, notes
+        )
+        if known:
+            known = (_known_drawn(known[0], shapes, used, options, notes), known[1])
+
+    pairs = _survey(sources, known[0].drawn if known else shapes[0] if shapes else {}, notes)
+    bands = known[1] if known else choose_bands(pairs, options.bands, notes)
+    positions = _band_positions(pairs, bands, notes)
+    pairs = _any_left([pair for pair in pairs if pair.image in positions], notes)
+    masks = [pair.mask for pair in pairs]
+    if known:
+        classes = fit_known_classes(known[0], masks, options, sides, notes)
+    else:
+        encoding = _drawn_encoding(masks) if shapes else find_encoding(masks, notes)
+        classes = build_classes(encoding, masks, options, sides, notes, shapes)
+    counted = _count_classes(pairs, classes, notes)
+    pairs = _any_left([pair for pair in pairs if pair.image in counted], notes)
+
+    splits, copies = own_splits(sources.pairs, files, notes), find_copies(pairs)
+    samples = [
+        Sample(
+            name=notes.name(pair.image),
+            image=pair.image,
+            label=pair.label,
+            split=splits.get(pair.image, ""),
+            height=pair.height,
+            width=pair.width,
+            digest=pair.digest,
+            pixels=counted[pair.image][0],
+            look=cv2.resize(pair.thumbnail.astype(np.float32), (4, 4), interpolation=cv2.INTER_AREA).ravel(),
+            group=notes.name(pairs[first].image),
+        )
+        for pair, first in zip(pairs, copies, strict=True)
+    ]
+    if not known:
+        samples = complete_splits(samples, notes)
+        audit(samples, pairs, classes, notes)
+    area, inner = np.sum(list(counted.values()), axis=0).tolist()
+    return Catalog(
+        root=root,
+        options=options,
+        samples=tuple(samples),
+        classes=classes,
+        bands=bands,
+        moments={notes.name(pair.image): pair.moments[:, positions[pair.image]] for pair in pairs},
+        thickness=tuple(2 * a / (a - i) if a else None for a, i in zip(area, inner, strict=True)),
+        has_missing=any(pair.missing for pair in pairs),
+        own_validation=any(sample.split == "val" == splits.get(sample.image) for sample in samples)
+        and len({splits.get(s.image) for s in samples}) > 1,
+        assumptions=tuple(notes.assumptions),
+        problems=tuple(notes.problems),
+    )
+
+
+def _any_left(pairs: list[PairFacts], notes: Notes) -> list[PairFacts]:
+    if not pairs:
+        raise notes.stop("layout", "No pair of image and label is usable.")
+    return pairs
+
+
+def _survey(sources: Sources, drawn: dict[str, int], notes: Notes) -> list[PairFacts]:
+    items = list(sources.pairs.items())
+    results = list(in_threads("Reading", lambda item: survey_pair(*item, drawn), items))
+    pairs = [result for result in results if isinstance(result, PairFacts)]
+    for (image, label), result in zip(items, results, strict=True):
+        if isinstance(result, Misfit):
+            # Some tools export an image that nobody labelled as a blank of another size. Leaving it out loses nothing.
+            harmless = result.blank and len(pairs) >= 40 * (len(items) - len(pairs))
+            report = notes.warn if harmless else notes.error
+            report(
+                "size",
+                f"This label {result.cause}" + " It is blank, so the pair is left out." * harmless,
+                label.path,
+                image,
+            )
+        elif isinstance(result, FileError):
+            notes.error("unreadable", f"This file {result.cause}", Path(str(result.path)))
+            if result.path == image and label.shapes is None:
+                try:
+                    open_raster(label.path).close()
+                except FileError as error:
+                    notes.error("unreadable", f"This file {error.cause}", label.path)
+    return _any_left(pairs, notes)
+
+
+def _band_positions(pairs: Sequence[PairFacts], bands: Bands, notes: Notes) -> dict[Path, list[int]]:
+    positions = {}
+    for pair in pairs:
+        try:
+            positions[pair.image] = band_positions(pair.bands, pair.band_names, pair.dtype, bands)
+        except ValueError as error:
+            notes.error("bands", f"This image {error}", pair.image)
+    return positions
+
+
+def _drawn_encoding(masks: Sequence[MaskFacts]) -> Encoding:
+    counts: Counter[int] = Counter()
+    for mask in masks:
+        counts.update(dict(zip(mask.codes.tolist(), mask.counts.tolist(), strict=True)))
+    return Encoding("index", counts)
+
+
+def _known_drawn(known: Classes, shapes: tuple, used: set[str], options: DataOptions, notes: Notes) -> Classes:
+    """The model's classes with a code for each name among these shapes. Names decide, never numbers."""
+    codes = {fold(name): code for name, code in known.drawn.items() if not name.isdecimal()}
+    codes |= {fold(known.names[index]): code for code, index in reversed(known.table.items()) if index != IGNORE}
+    spare = max(known.table) + 1
+    codes |= dict.fromkeys(("__ignore__", *map(fold, options.ignore)), spare)
+    codes = dict.fromkeys(BACKGROUNDS, 0) | codes
+    called = {name: fold(shapes[1][shapes[0][name]].name or name) for name in used}
+    drawn = {name: codes.get(own, known.drawn.get(own)) for name, own in called.items()}
+    if unknown := sorted(called[name] for name, code in drawn.items() if code is None):
+        raise notes.stop(
+            "classes", f"The model does not know the classes {some(unknown)}. Leave them out with --ignore."
+        )
+    return known.replace(drawn=drawn or known.drawn, table=known.table | {spare: IGNORE})
+
+
+def _count_classes(pairs: Sequence[PairFacts], classes: Classes, notes: Notes) -> dict[Path, np.ndarray]:
+    """By image, int64 [2, classes]: the pixels of each class, and those away from its edges."""
+    if classes.snap:
+        recounted = in_threads("Counting", lambda pair: _recount(pair, classes), pairs)
+    counted = {}
+    for pair in pairs:
+        facts = pair.mask
+        try:
+            if classes.snap:
+                result = next(recounted)
+                if isinstance(result, FileError):
+                    raise ValueError(result.cause)
+                facts, indices = result, result.codes
+            else:
+                codes = codes_as_read(facts, classes.reading)
+                indices = classes.lookup(codes)
+                if strays := [value_of(code, classes.reading) for code in codes[indices == UNKNOWN].tolist()]:
+                    verb = count(len(strays), "value")
+                    raise ValueError(f"holds {verb} of no known class: {some(strays)}. Leave them out with --ignore.")
+        except ValueError as error:
+            notes.error("values", f"This mask {error}", facts.path)
+            continue
+        kept = indices >= 0
+        sums = [np.bincount(indices[kept], weights[kept], len(classes)) for weights in (facts.counts, facts.inner)]
+        counted[pair.image] = np.array(sums, np.int64)
+    if classes.snap:
+        next(recounted, None)
+    return counted
+
+
+def _recount(pair: PairFacts, classes: Classes) -> MaskFacts:
+    """The facts of a noisy mask after snapping, with class indices as codes."""
+    facts = MaskFacts(pair.label.path)
+    with open_raster(pair.image) as image, open_label(pair.label, image, classes) as read:
+        for window in blocks(pair.height, pair.width):
+            indices = read(window)
+            if pair.missing and (missing := read_image(image, window)[1]) is not None:
+                indices[missing] = IGNORE
+            facts.add(indices)
+    return facts

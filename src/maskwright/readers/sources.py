@@ -1,0 +1,210 @@
+"""From a folder's files to one label for each labelled image."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from maskwright.errors import FileError, count, some
+from maskwright.rasters.raster import open_raster
+from maskwright.readers import names
+from maskwright.readers.listing import is_raster, select
+from maskwright.readers.pairing import match_names
+from maskwright.readers.roles import split_roles
+from maskwright.readers.shapes import Drawings, read_drawings
+from maskwright.readers.shapes.geojson import fit_to_image
+from maskwright.schema.catalog import DataOptions, Label, Notes
+
+
+@dataclass
+class Sources:
+    pairs: dict[Path, Label] = field(default_factory=dict)
+    """By image."""
+    categories: list[str] = field(default_factory=list)
+    """The class names that files of shapes declare, in their order."""
+
+
+def find_sources(files: list[Path], options: DataOptions, notes: Notes) -> Sources:
+    root = notes.root
+    chosen_images = (
+        [p for p in select(root, files, options.images, "--images") if is_raster(p)] if options.images else None
+    )
+    chosen_labels = select(root, files, options.masks, "--masks") if options.masks else None
+    drawings = read_drawings(files if chosen_labels is None else chosen_labels, notes)
+    images, masks = _roles(files, chosen_images, chosen_labels, notes, need_masks=not drawings.found)
+    if not images or not (masks or drawings.found):
+        lack = f"Found {count(len(images), 'image')} and {'no labels' if images else count(len(masks), 'mask')}."
+        raise notes.stop("layout", f"{lack} Name them with --images and --masks, each a folder or a glob.")
+
+    candidates = _candidates(images, masks, drawings, notes, chosen=chosen_images is not None)
+    pairs = _one_label_each(candidates, notes)
+    if not pairs:
+        raise notes.stop(
+            "layout",
+            f"No label fits an image such as {notes.name(images[0])} by name. "
+            "Give each pair a common name or number, or name the files with --images and --masks.",
+        )
+    if len({label.shapes is None for label in pairs.values()}) > 1:
+        raise notes.stop("ambiguous", f"Some labels are masks and some are shapes. {_choices(pairs, notes)}")
+    if unlabelled := [image for image in images if image not in candidates]:
+        notes.warn("unlabelled", f"{count(len(unlabelled), 'image')} without a label will not be used.", *unlabelled)
+    image, label = next(iter(pairs.items()))
+    notes.assume(f"{count(len(pairs), 'pair')}, such as {notes.name(image)} with {notes.name(label.path)}.")
+    used = {label.path for label in pairs.values()}
+    declared = (name for path, listed in drawings.categories.items() if path in used for name in listed)
+    return Sources(pairs, list(dict.fromkeys(declared)))
+
+
+def _roles(
+    files: list[Path], images: list[Path] | None, labels: list[Path] | None, notes: Notes, *, need_masks: bool
+) -> tuple[list[Path], list[Path]]:
+    rasters = [path for path in files if is_raster(path)]
+    masks = None if labels is None else [path for path in labels if is_raster(path)]
+    if images is not None and masks is not None:
+        if set(images) == set(masks):  # One flat folder, named twice.
+            return split_roles(images, notes, need_masks=True)
+        if set(images) < set(masks):
+            return images, sorted(set(masks) - set(images))
+        return sorted(set(images) - set(masks)), masks
+    if masks is not None:
+        found, others = split_roles(sorted(set(rasters) - set(masks)), Notes(notes.root), need_masks=True)
+        return (found, masks) if found else (others, masks) if others else split_roles(masks, notes, need_masks=True)
+    found, masks = split_roles(rasters, notes, need_masks=need_masks)
+    if images is None:
+        return found, masks
+    images = sorted(set(images) - set(masks)) or images
+    return images, sorted(set(masks) - set(images))
+
+
+def _candidates(
+    images: list[Path], masks: list[Path], drawings: Drawings, notes: Notes, *, chosen: bool
+) -> dict[Path, list[Label]]:
+    """Every label that could be each image's. With `chosen` images, labels of other images are no fault."""
+    labels = {path: Label(path) for path in masks} | drawings.by_file
+    candidates: dict[Path, list[Label]] = defaultdict(list)
+    orphans, torn = [], {}
+    matches = match_names(labels, images, notes.root)
+    few = len(labels) <= 8 and not any(matches.values())
+    for path, fits in matches.items():
+        label = labels[path]
+        if not fits and few:
+            fits = _by_position(label, images)
+            if label.shapes is not None or (chosen and fits):
+                notes.assume(f"{notes.name(path)} labels every image that it overlaps on the map.")
+                for image in fits:
+                    candidates[image].append(label)
+                if fits:
+                    continue
+        if len(fits) == 1:
+            candidates[fits[0]].append(label)
+        elif fits:
+            torn[path] = fits
+        else:
+            orphans.append(path)
+    drawings.pair_listed(images, candidates, notes, chosen=chosen)
+
+    if len(torn) > len(labels) / 2:
+        kinds = _kinds([(label, image) for label, fits in torn.items() for image in fits], notes, "--images")
+        raise notes.stop("ambiguous", f"Several images fit each label. {kinds}", *next(iter(torn.values())))
+    for path, fits in torn.items():
+        notes.error(
+            "duplicate", "Several images have this label's name. Keep one, or choose with --images.", path, *fits
+        )
+    paired = {label.path for found in candidates.values() for label in found}
+    families = {names.folder_pattern(path, notes.root) for path in paired}
+    spare = [
+        p
+        for p in orphans
+        if chosen or (paired and _is_secondary(p, notes) and names.folder_pattern(p, notes.root) not in families)
+    ]
+    if spare:
+        notes.assume(f"Left out {count(len(spare), 'label')} of no chosen image, such as {notes.name(spare[0])}.")
+    if orphans := sorted(set(orphans) - set(spare)):
+        notes.error(
+            "unpaired",
+            f"{count(len(orphans), 'label')} with no image of that name. Add or rename the images.",
+            *orphans,
+        )
+    return candidates
+
+
+def _by_position(label: Label, images: list[Path]) -> list[Path]:
+    """The georeferenced images that a label lies on. A label with no place of its own fits only a lone scene."""
+    fits = []
+    for path in images:
+        try:
+            with open_raster(path) as image:
+                if image.geo is None or image.geo.transform is None:
+                    return images if len(images) == 1 and label.shapes else []
+                if label.shapes is not None:
+                    fits += [path] * bool(fit_to_image(label, image).shapes)
+                    continue
+                with open_raster(label.path) as mask:
+                    placed = mask.geo and mask.geo.transform
+                    same = placed.almost_equals(image.geo.transform) if placed else len(images) == 1
+                    fits += [path] * bool(same and mask.whole == image.whole)
+        except FileError:
+            continue
+    return fits
+
+
+def _is_secondary(path: Path, notes: Notes) -> bool:
+    return bool(names.path_words(path, notes.root) & (names.SECONDARY | {"keypoints"}))
+
+
+def _one_label_each(candidates: dict[Path, list[Label]], notes: Notes) -> dict[Path, Label]:
+    pairs, torn, passed = {}, {}, []
+    for image, labels in sorted(candidates.items(), key=lambda item: str(item[0])):
+        if len(labels) > 1:
+            own = names.path_words(image, notes.root)
+            said = [(names.path_words(label.path, notes.root) - own) & names.SECONDARY for label in labels]
+            first = [label for label, words in zip(labels, said, strict=True) if not words or label.shapes is not None]
+            passed += [label.path for label in labels if first and label not in first]
+            labels = first or labels
+        if len(labels) == 1:
+            pairs[image] = labels[0]
+        else:
+            torn[image] = [label.path for label in labels]
+    if len(torn) > max(len(candidates) // 10, min(1, len(pairs))):
+        kinds = _kinds([(image, path) for image, paths in torn.items() for path in paths], notes, "--masks")
+        raise notes.stop(
+            "ambiguous", f"Several sets of labels fit the same images. {kinds}", *next(iter(torn.values()))
+        )
+    for image, paths in torn.items():
+        notes.error("duplicate", "This image has several labels. Keep one, or choose with --masks.", image, *paths)
+    if passed:
+        notes.assume(f"Instance, colour or edge masks such as {notes.name(passed[0])} give way to the class masks.")
+    return pairs
+
+
+def _choices(pairs: dict[Path, Label], notes: Notes) -> str:
+    return _kinds([(image, label.path) for image, label in pairs.items()], notes, "--masks")
+
+
+def _kinds(rivals: list[tuple[Path, Path]], notes: Notes, flag: str) -> str:
+    """A flag for each set among the second paths. A set is what differs in the same way from the first paths."""
+    shared = Counter(path for _, path in rivals)
+    sets: dict[object, list[str]] = defaultdict(list)
+    for anchor, path in rivals:
+        own = {part for name in (*anchor.parts[:-1], anchor.stem) for part in names.chunks(name)}
+        parts = (part for name in notes.name(path).split("/") for part in names.chunks(name))
+        differs = tuple(re.sub(r"\d{3,}", "#", part) for part in parts if part not in own)
+        sets[path if shared[path] > 1 else (differs, path.suffix)].append(notes.name(path))
+    flags = dict.fromkeys(f"{flag} '{_glob(paths)}'" for paths in sets.values())
+    if len(flags) == 1:
+        flags = dict.fromkeys(f"{flag} '{notes.name(path)}'" for _, path in rivals[:4])
+    return f"Choose one: {some(flags, 6)}."
+
+
+def _glob(paths: list[str]) -> str:
+    if len(set(paths)) == 1:
+        return paths[0]
+    if len({path.count("/") for path in paths}) > 1:
+        return "*" + os.path.commonprefix([path[::-1] for path in paths])[::-1]
+    pieces = []
+    for column in zip(*(path.split("/") for path in paths), strict=True):
+        start = os.path.commonprefix(column).rstrip("0123456789")
+        end = os.path.commonprefix([name[len(start) :][::-1] for name in column])[::-1]
+        pieces.append(column[0] if len(set(column)) == 1 else f"{start}*{end}")
+    return "/".join(pieces)

@@ -1,0 +1,26 @@
+"""What a saved model says about itself."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from maskwright.schema.bands import Bands
+from maskwright.schema.classes import Classes
+from maskwright.schema.plan import ModelSpec
+from maskwright.schema.record import Record
+
+
+class Card(Record):
+    """`model.json`: with the weights, all that prediction needs."""
+
+    model: ModelSpec
+    classes: Classes
+    bands: Bands
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not len(self.mean) == len(self.std) == len(self.bands.chosen) or min(self.std) <= 0:
+            raise ValueError("mean and std need one number for each chosen band, and std must be above 0")
+        return self

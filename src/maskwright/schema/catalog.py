@@ -1,0 +1,142 @@
+"""A data set as it was understood: its pairs, classes and problems."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from maskwright.errors import MaskwrightError, some
+from maskwright.schema.bands import Bands
+from maskwright.schema.classes import Classes
+from maskwright.schema.record import Record
+
+
+class DataOptions(Record):
+    """The flags that say how to read a data set."""
+
+    images: str | None = None
+    masks: str | None = None
+    classes: str | None = None
+    ignore: tuple[str, ...] = ()
+    bands: tuple[str, ...] = ()
+    skip_bad: bool = False
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An `error` stops a run unless `--skip-bad` leaves its files out. A `warning` does not."""
+
+    severity: Literal["error", "warning"]
+    kind: str
+    files: tuple[str, ...]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.severity}: {self.message}" + (f" [{some(self.files, 8)}]" if self.files else "")
+
+
+class DataError(MaskwrightError):
+    """The data cannot be used as it is. `problems` has every cause that was found."""
+
+    def __init__(self, summary: str, problems: tuple[Problem, ...] = ()) -> None:
+        super().__init__(summary, problems)
+        self.summary = summary
+        self.problems = problems
+
+    def __str__(self) -> str:
+        errors = [f"  {problem}" for problem in self.problems if problem.severity == "error"]
+        more = [f"  and {len(errors) - 40} more; `maskwright check --json` lists all"] if len(errors) > 40 else []
+        return "\n".join([self.summary, *errors[:40], *more])
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """One drawn object. `data` depends on `kind`; `rasters.drawing` has the forms."""
+
+    name: str
+    kind: Literal["coco", "polygon", "relative", "ellipse", "line", "bitmap", "geometry"]
+    data: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """A mask file, or the shapes that a file holds for one image, bottom first."""
+
+    path: Path
+    shapes: tuple[Shape, ...] | None = None
+    size: tuple[int, int] | None = None
+    """The height and width that the file says the shapes were drawn on."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    name: str
+    """The image's path under the data's root, with forward slashes."""
+    image: Path
+    label: Label
+    split: str
+    height: int
+    width: int
+    digest: str
+    """Hashes of the content of the image and of the label, joined by a dash."""
+    pixels: np.ndarray
+    """int64 labelled pixels by class."""
+    look: np.ndarray
+    """A short vector that is close for images that look alike."""
+    group: str
+    """Shared by copies of one picture, which must stay on one side of a split."""
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    root: Path
+    options: DataOptions
+    samples: tuple[Sample, ...]
+    classes: Classes
+    bands: Bands
+    moments: dict[str, np.ndarray]
+    """By sample name: the count, mean and variance [3, bands] of a grid of its valid pixels."""
+    thickness: tuple[float | None, ...]
+    """By class: about how many pixels wide its regions are."""
+    has_missing: bool
+    own_validation: bool
+    """Whether the data itself has a validation split."""
+    assumptions: tuple[str, ...]
+    problems: tuple[Problem, ...]
+
+    def split(self, *names: str) -> tuple[Sample, ...]:
+        return tuple(sample for sample in self.samples if sample.split in names)
+
+    @property
+    def splits(self) -> dict[str, int]:
+        counts = Counter(sample.split for sample in self.samples)
+        return {name: counts[name] for name in ("train", "val", "test", *counts) if counts[name]}
+
+
+@dataclass
+class Notes:
+    """Where readers put what they assumed and what they found wrong."""
+
+    root: Path
+    assumptions: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def name(self, path: Path) -> str:
+        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
+
+    def assume(self, text: str) -> None:
+        if text not in self.assumptions:
+            self.assumptions.append(text)
+
+    def warn(self, kind: str, message: str, *paths: Path) -> None:
+        self.problems.append(Problem("warning", kind, tuple(map(self.name, paths)), message))
+
+    def error(self, kind: str, message: str, *paths: Path) -> None:
+        self.problems.append(Problem("error", kind, tuple(map(self.name, paths)), message))
+
+    def stop(self, kind: str, message: str, *paths: Path) -> DataError:
+        """The error for a fault that leaving files out cannot mend."""
+        self.error(kind, message, *paths)
+        return DataError(f"Cannot read {self.root}:", tuple(self.problems))

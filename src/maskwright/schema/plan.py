@@ -1,0 +1,140 @@
+"""Every setting of a run. A plan holds no "auto": the same plan on the same data gives the same model."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from maskwright.errors import MaskwrightError
+from maskwright.schema.record import Record, explain
+
+PATCH = 14
+Count = Annotated[int, Field(ge=1)]
+Amount = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Precision = Literal["fp32", "bf16", "fp16"]
+
+
+class ModelSpec(Record):
+    """An architecture. docs/training.md explains each field of a plan."""
+
+    encoder: str | None = None
+    head: str | None = None
+    pretrained: bool = False
+    scale: Annotated[float, Field(ge=0.02, le=8)] = 1.0
+    detail: Annotated[tuple[Annotated[int, Field(ge=1, le=2048)], ...], Field(max_length=7)] = ()
+    tile: Annotated[int, Field(ge=16, le=8192)] = 512
+    overlap: Annotated[int, Field(ge=0)] = 32
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.overlap >= self.tile:
+            raise ValueError(f"an overlap of {self.overlap} must be less than the tile of {self.tile}")
+        if self.head is None and not self.detail:
+            raise ValueError("a model needs a head or a detail network")
+        if self.head != "custom" and (self.head is None) != (self.encoder is None):
+            raise ValueError("encoder and head must be given together")
+        if self.detail and self.head is not None and not self.has_tokens:
+            raise ValueError(f"the head {self.head} takes no detail network")
+        return self
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.head in ("tokens", "attention")
+
+    def grid(self, height: int, width: int) -> tuple[int, int]:
+        """The rows and columns of tokens for a window of pixels."""
+        return max(1, round(height * self.scale / PATCH)), max(1, round(width * self.scale / PATCH))
+
+
+class Augment(Record):
+    mirror: bool = True
+    turn: bool = False
+    warp: Share = 0.5
+    zoom: Share = 0.2
+    light: Share = 0.2
+    rare: Share = 0.5
+
+
+class Stage(Record):
+    """`head` and `detail` train that part alone, on cached features. `whole` trains end to end, on pixels."""
+
+    name: str
+    kind: Literal["head", "detail", "whole"]
+    steps: Count
+    batch: Count
+    crop: Annotated[int, Field(ge=8, le=4096)] = 128
+    rate: Amount
+    encoder_rate: Amount = 0.0
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    weight_decay: Amount = 0.05
+    end_rate: Share = 0.0
+    dice: Amount = 1.0
+    balance: Share = 0.0
+    refit: bool = False
+
+
+class Plan(Record):
+    model: ModelSpec
+    stages: Annotated[tuple[Stage, ...], Field(min_length=1, max_length=64)]
+    augment: Augment = Augment()
+    cached_views: Annotated[int, Field(ge=0)] = 0
+    validation_tiles: Annotated[int, Field(ge=0)] = 16
+    validations: Annotated[int, Field(ge=0)] = 4
+    checkpoint_every: Count = 1000
+    precision: Precision = "fp32"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    seconds: Amount | None = None
+    reasons: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [stage.name for stage in self.stages]
+        if len(set(names)) < len(names):
+            raise ValueError("two stages have the same name")
+        refits = [stage.refit for stage in self.stages]
+        if refits != sorted(refits) or refits[0]:
+            raise ValueError("refit stages must follow the others")
+        for stage in self.stages:
+            if (stage.kind == "head" and self.model.head != "tokens") or (
+                stage.kind == "detail" and not self.model.detail
+            ):
+                raise ValueError(f"the model has nothing for the stage {stage.name!r} to train")
+            if stage.kind != "whole" and self.model.encoder and not self.cached_views:
+                raise ValueError(f"the stage {stage.name!r} needs cached_views above 0")
+        return self
+
+    @property
+    def steps(self) -> int:
+        return sum(stage.steps for stage in self.stages)
+
+    def override(self, changes: Mapping[str, Any]) -> "Plan":
+        """Set fields by dotted keys, such as `model.scale` or `stages.head.steps`. Text is read as JSON if it is that."""
+        content = self.model_dump(mode="json")
+        for key, value in changes.items():
+            *path, field = key.split(".")
+            holder: Any = content
+            for part in (*path, field):
+                parent = {item["name"]: item for item in holder} if holder is content["stages"] else holder
+                if not isinstance(parent, dict) or part not in parent or part == "reasons":
+                    choices = (
+                        ", ".join(name for name in parent if name != "reasons") if isinstance(parent, dict) else "none"
+                    )
+                    raise MaskwrightError(f"--set {key}: the plan has no {part!r} there. The choices are: {choices}.")
+                last, holder = holder, parent[part]
+            if last is content["stages"]:
+                raise MaskwrightError(f"--set {key}: name a field of the stage, such as {key}.steps.")
+            last[field] = _parse(value) if isinstance(value, str) else value
+            content["reasons"][key] = f"{last[field]}, as asked."
+        try:
+            return Plan.model_validate(content)
+        except ValidationError as error:
+            raise MaskwrightError(f"--set gives a plan that is not valid: {explain(error)}.") from None
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    except (ValueError, RecursionError):
+        return text
