@@ -42,7 +42,7 @@ def evaluate(
 
     folder = find_model(Path(run))
     record = find_record(folder)
-    options = data_options(data or (record and record.root), images, masks, classes, ignore, bands, skip_bad)
+    options = data_options(data or (record.root if record else None), images, masks, classes, ignore, bands, skip_bad)
     with kit.process_group(device) as found:
         catalog = read_for_model(Card.load(folder / "model.json"), record, data, options)
         if data is None and record:

@@ -129,7 +129,7 @@ def _matrix(linear: np.ndarray, origin: np.ndarray) -> np.ndarray:
 
 def _warp(array: np.ndarray, matrix: np.ndarray, size: int) -> np.ndarray:
     flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
-    dtype = np.uint8 if array.dtype == np.uint8 else np.float32
+    dtype = array.dtype if array.dtype == np.uint8 else np.dtype(np.float32)
     parts = (np.ascontiguousarray(array[..., band : band + 4], dtype) for band in range(0, array.shape[2], 4))
     warped = [cv2.warpAffine(part, matrix, (size, size), flags=flags, borderMode=cv2.BORDER_REFLECT) for part in parts]
     return np.concatenate([np.atleast_3d(part) for part in warped], 2)

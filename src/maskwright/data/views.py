@@ -63,7 +63,7 @@ def labelled_tiles(samples: Sequence[Sample], store: PixelStore, tile: int) -> I
         labels = store.read(block)[1]
         worth = {
             window: np.sqrt(class_counts(labels[window.slices], len(rarity)) * rarity).sum()
-            for window in tiles(*labels.shape, tile)
+            for window in tiles(*block.window[2:], tile)
         }
         queues.append([replace(block, window=w) for w in sorted(worth, key=lambda w: -worth[w]) if worth[w]])
         yield from queues[-1][:1]

@@ -31,8 +31,8 @@ def to_scores(metrics: kit.Metrics, classes: Classes, images: int) -> Scores:
         classes=tuple(
             ClassScore(name=c.name, value=c.value, iou=iou, dice=dice, pixels=n) for c, iou, dice, n in by_class
         ),
-        confusion=metrics.counts.tolist(),
-        unpredicted=metrics.unpredicted.tolist(),
+        confusion=tuple(map(tuple, metrics.counts.tolist())),
+        unpredicted=tuple(metrics.unpredicted.tolist()),
     )
 
 

@@ -1,6 +1,8 @@
 """Who this process is, and exact exchanges between processes."""
 
+import gc
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -88,4 +90,7 @@ def process_group(device: str | torch.device = "auto") -> Iterator[torch.device]
         yield found
         gather(None)  # A process that leaves early can take the store away from under the others.
     finally:
+        # gloo's threads need the interpreter to free their last tensors, and abort if it is already shutting down.
+        gc.collect()
         dist.destroy_process_group()
+        time.sleep(0.1)

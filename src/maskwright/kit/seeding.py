@@ -34,7 +34,7 @@ def seed_everything(seed: int, *, deterministic: bool = False, per_process: bool
             os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
         torch.backends.cudnn.benchmark = False
         torch.backends.cudnn.deterministic = True
-        torch.backends.mkldnn.deterministic = True  # type: ignore[attr-defined]
+        torch.backends.mkldnn.deterministic = True  # type: ignore[assignment]
         torch.use_deterministic_algorithms(True)
 
 

@@ -65,7 +65,7 @@ class TokenEncoder(nn.Module):
             init_values=0.1,
             num_classes=0,
             dynamic_img_size=True,
-            weight_init="skip" if pretrained or not load else "",
+            weight_init="skip" if pretrained else "",
         )
         for block in self.vit.blocks:
             block.attn = _Attention(block.attn.qkv, block.attn.proj, self.shape.heads)  # type: ignore[union-attr,arg-type]

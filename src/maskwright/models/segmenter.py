@@ -60,6 +60,11 @@ class Segmenter(nn.Module):
             self.network = Standard(spec, bands, classes, load=load)
         self.detail = Detail(bands, classes, spec.detail, context=spec.has_tokens) if spec.detail else None
 
+    @property
+    def backbone(self) -> nn.Module | None:
+        """The part that `encoder_rate` applies to."""
+        return self.network.net.encoder if isinstance(self.network, Standard) else self.encoder
+
     def normalise(self, pixels: Tensor) -> Tensor:
         return ((pixels.float() - self.mean) / self.std).nan_to_num(0.0).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
 

@@ -41,10 +41,10 @@ class Standard(nn.Module):
         if spec.head not in DECODERS:
             raise MaskwrightError(f"Unknown head {spec.head!r}. Choose tokens, attention, {', '.join(DECODERS)}.")
         _require_known(spec.encoder)
-        weights = {"encoder_weights": None}
+        weights: dict[str, object] = {"encoder_weights": None}
         if load and spec.pretrained:
             file = str(weights_file(repository_of(spec.encoder)))
-            weights = {"encoder_weights": "imagenet", "pretrained_cfg_overlay": {"file": file}}  # type: ignore[dict-item]
+            weights = {"encoder_weights": True, "pretrained_cfg_overlay": {"file": file}}
         try:
             self.net = smp.create_model(spec.head, f"tu-{spec.encoder}", in_channels=bands, classes=classes, **weights)
         except (ValueError, RuntimeError, TypeError, AssertionError) as error:

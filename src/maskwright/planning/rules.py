@@ -80,7 +80,7 @@ class Planner:
             cached_views=self.views,
             validation_tiles=self.validation_tiles,
             validations=self.validations,
-            checkpoint_every=max(10, round(60 / slowest, -1)),
+            checkpoint_every=10 * math.ceil(6 / slowest),
             precision=self.precision,
             reasons=self.reasons,
         )
@@ -108,7 +108,7 @@ class Planner:
         self.validation_tiles = min(available, 64, max(2, int(0.03 * self.speed.left() / each)))
         if available:
             self.reasons["validation"] = (
-                f"{self.validation_tiles} of {count(available, 'tile')} are watched in training, to spend little time "
+                f"{self.validation_tiles} of {count(available, 'tile')} watched in training, to spend little time "
                 "on it. The final scores use whole images."
             )
         return self.validation_tiles * each
@@ -169,23 +169,31 @@ class Planner:
         tile = min(int(_TILE_TOKENS * PATCH / scale), 2048)
         self.spec = self.spec.replace(scale=scale, tile=tile, overlap=min(round(2 * PATCH / scale), tile // 4))
 
+    def _measure_encoder(self) -> None:
+        window = sorted(self._windows(self.profile.sizes), key=math.prod)
+        typical = window[len(window) // 2]
+        self._per_work = self.speed.encode(self.spec, *typical) / _work(math.prod(self.spec.grid(*typical)))
+
     def _tile_seconds(self, windows: list[tuple[int, int]]) -> tuple[float, float]:
         """The mean time to encode one of these windows, and their mean count of tokens."""
-        counts = np.array([math.prod(self.spec.grid(*window)) for window in windows])
-        typical = int(np.argsort(counts)[len(counts) // 2])
-        work = counts * (1 + counts / 1500)  # Attention is the second term.
-        return self.speed.encode(self.spec, *windows[typical]) * work.mean() / work[typical], float(counts.mean())
+        counts = [math.prod(self.spec.grid(*window)) for window in windows]
+        return self._per_work * float(np.mean([_work(tokens) for tokens in counts])), float(np.mean(counts))
+
+    def _scale_range(self) -> tuple[float, float]:
+        least = max(math.sqrt(8 / typical_thickness(self.profile)), 14 * PATCH / _side(self.profile))
+        low, high = (min(_SCALES, key=lambda scale: abs(math.log(scale / goal))) for goal in (least, 1.8 * least))
+        return low, high
 
     def _choose_scale(self, seconds: float) -> None:
         """Enlarge the images as far as all of them can still be encoded, within what their structures call for."""
         profile, thickness = self.profile, typical_thickness(self.profile)
-        least = max(math.sqrt(8 / thickness), 14 * PATCH / _side(profile))
-        low, high = (min(_SCALES, key=lambda scale: abs(math.log(scale / wanted))) for wanted in (least, 1.8 * least))
-        self._set_scale(low)
+        low, high = self._scale_range()
         per_tile, tokens = self._tile_seconds(self._windows(profile.sizes))
         pixels = sum(h * w for h, w in profile.sizes + (profile.validation_sizes if self.refit else ()))
         affordable = PATCH * math.sqrt(seconds / per_tile * tokens / pixels)
         self._set_scale(max(scale for scale in _SCALES if scale <= max(low, min(high, affordable))))
+        if self.spec.scale != low and seconds > 50:
+            self._measure_encoder()
         self.reasons["scale"] = (
             f"the encoder sees the images at {self.spec.scale} times their size: the thinner classes are about "
             f"{thickness:.0f} pixels wide, which calls for {low} to {high}, and the time decides between those."
@@ -216,6 +224,8 @@ class Planner:
         detail = Stage(
             name="detail", kind="detail", steps=1, batch=8, crop=self._crop(128), rate=5e-3, optimizer="muon"
         )
+        self._set_scale(self._scale_range()[0])
+        self._measure_encoder()
         tuning = self._fine_tuning(total)
         frozen = 0.4 * total if tuning else total
         self._choose_scale(_ENCODING_SHARE * frozen)
@@ -252,8 +262,13 @@ class Planner:
     def _fine_tuning(self, seconds: float) -> Stage | None:
         stage = Stage(name="whole", kind="whole", steps=1, batch=4, crop=self._crop(280), rate=3e-4, encoder_rate=3e-5)
         # A step costs about three passes of the encoder, which is enough to rule most budgets out without a probe.
-        steps = 0.6 * seconds / (3 * stage.batch * self.speed.encode(self.spec, 280, 280))
+        steps = 0.6 * seconds / (3 * stage.batch * self._per_work * _work(20**2))
         return stage if steps >= _FINE_TUNING_STEPS else None
+
+
+def _work(tokens: int) -> float:
+    """The encoder's cost for one tile, in no unit. The second term is attention."""
+    return tokens * (1 + tokens / 1500)
 
 
 def _usable(seconds: float) -> float:

@@ -200,7 +200,8 @@ class _Windowed(Raster):
         if self.dtype.kind not in "iuf":
             raise FileError(self.path, f"holds {self.dtype} values. Save their amplitude as floats.")
         _check_size(self.path, self.height, self.width, self.bands)
-        _check_size(self.path, *file.block_shapes[0], self.bands, self.dtype.itemsize)
+        rows, columns = file.block_shapes[0]
+        _check_size(self.path, rows, columns, self.bands, self.dtype.itemsize)
         self.nodata = file.nodata
         self.lossy = file.compression is not None and file.compression.name == "jpeg"
         if all(file.descriptions) and len(set(file.descriptions)) == file.count:

@@ -2,7 +2,7 @@
 
 Names are compared in four rounds, each only for labels that are still unpaired: as they are; without usual words
 such as `mask`; without parts that recur on one side and never occur on the other (`_1stHO`); and without such
-words inside parts (`t` in `t001`). Numbers are never dropped. Folders decide between equal names.
+words inside parts (`t` in `t001`). A number is dropped only if every image has it and no label does. Folders decide between equal names.
 """
 
 from collections import Counter, defaultdict
@@ -39,7 +39,8 @@ def _describe(path: Path, root: Path) -> _File:
 class _Side:
     """The images, or the labels."""
 
-    def __init__(self, paths: Iterable[Path], root: Path) -> None:
+    def __init__(self, paths: Iterable[Path], root: Path, *, are_images: bool) -> None:
+        self._are_images = are_images
         self.files = [_describe(path, root) for path in paths]
         self.sizes = Counter(file.family for file in self.files)
         self.uses = Counter((file.family, part) for file in self.files for part in self._parts(file))
@@ -51,9 +52,11 @@ class _Side:
         return {fold(chunk) for chunk in file.chunks} | {word for chunk in file.chunks for word in names.words(chunk)}
 
     def _is_marker(self, file: _File, part: str, other: "_Side") -> bool:
-        if part in other.vocabulary or part.isdigit():
+        if part in other.vocabulary:
             return False
         size = self.sizes[file.family]
+        if part.isdigit():  # Only one side may lose a number, or `tile1_5` would meet `tile2_5`.
+            return self._are_images and size > 1 and self.uses[file.family, part] == size
         return size <= _SMALL or self.uses[file.family, part] >= max(2, size / 6)
 
     def key(self, file: _File, level: int, other: "_Side") -> tuple[str, bool]:
@@ -76,7 +79,7 @@ class _Side:
 
 def match_names(labels: Iterable[Path], images: Iterable[Path], root: Path) -> dict[Path, list[Path]]:
     """The images that fit each label equally well: none, one, or several if the names leave it open."""
-    ours, theirs = _Side(labels, root), _Side(images, root)
+    ours, theirs = _Side(labels, root, are_images=False), _Side(images, root, are_images=True)
     shared_places = ours.places & theirs.places
     found: dict[Path, list[Path]] = {file.path: [] for file in ours.files}
     plain_pairs = False

@@ -206,8 +206,8 @@ def _check_mask_fits(image: Raster, mask: Raster) -> None:
 
 
 def _fit_shapes(image: Raster, label: Label) -> Label:
-    if label.size not in (None, (image.height, image.width)):
-        raise _size_fault(image, label.path, *label.size)  # type: ignore[misc]
+    if label.size and label.size != (image.height, image.width):
+        raise _size_fault(image, label.path, *label.size)
     if not is_geojson(label):
         return label
     try:

@@ -12,7 +12,7 @@ from torch import nn
 
 from maskwright import kit
 from maskwright.console import progress, say
-from maskwright.errors import MaskwrightError
+from maskwright.errors import MaskwrightError, count
 from maskwright.inference.model import as_batch
 from maskwright.inference.scoring import new_matrix
 from maskwright.inference.tiler import predict_strips
@@ -154,7 +154,9 @@ class Loop:
                 matrix.update(predicted, labels[window.slices])
         self.model.train()
         self._score = matrix.compute().miou
-        say(f"Step {self.step}: mIoU {100 * (self._score or 0):.1f} on {len(self.feeds.validation)} validation tiles.")
+        say(
+            f"Step {self.step}: mIoU {100 * (self._score or 0):.1f} on {count(len(self.feeds.validation), 'validation tile')}."
+        )
         return self._score
 
     def _prefer_best(self) -> None:

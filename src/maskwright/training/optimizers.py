@@ -60,8 +60,7 @@ def _rate_scales(model: Segmenter, stage: Stage) -> dict[nn.Parameter, float]:
     """The rate of each encoder weight, as a share of the stage's rate."""
     share = stage.encoder_rate / stage.rate if stage.rate else 0.0
     if model.encoder is None:
-        encoder = getattr(getattr(model.network, "net", model.network), "encoder", None)
-        return dict.fromkeys(encoder.parameters(), share) if isinstance(encoder, nn.Module) else {}
+        return {} if model.backbone is None else dict.fromkeys(model.backbone.parameters(), share)
     decay = _LAYER_DECAY if model.card.model.pretrained else 1.0
     vit = model.encoder.vit
     scales = dict.fromkeys(vit.parameters(), share * decay ** len(vit.blocks))

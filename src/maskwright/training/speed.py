@@ -57,7 +57,7 @@ class MeasuredSpeed:
     def _build(self, spec: ModelSpec) -> Segmenter:
         card = card_of(self._catalog, spec)
         if self._model is None or self._model.card.model.detail != spec.detail:
-            self._model = place(Segmenter(card, custom=copy.deepcopy(self._custom)), self._device)
+            self._model = place(Segmenter(card, load=True, custom=copy.deepcopy(self._custom)), self._device)
         self._model.card = card
         if self._model.encoder is not None:
             self._model.encoder.spec = spec

@@ -75,11 +75,14 @@ def make_steps(
     """Freeze all that the stage does not train, and give its step. `pixels` counts the training pixels by class."""
     if model.card.model.head != "custom":  # What a user froze in their own module stays frozen.
         kit.unfreeze(model)
-        frozen = {"head": [model.encoder, model.detail], "detail": [model.encoder, model.head], "whole": []}[stage.kind]
-        if stage.kind == "whole" and not stage.encoder_rate:
-            frozen = [model.encoder or getattr(getattr(model.network, "net", None), "encoder", None)]
-        for part in filter(None, frozen):
-            kit.freeze(part)
+        fixed = [
+            (model.backbone, stage.kind != "whole" or not stage.encoder_rate),
+            (model.head, stage.kind == "detail"),
+            (model.detail, stage.kind == "head"),
+        ]
+        for part, is_fixed in fixed:
+            if part is not None and is_fixed:
+                kit.freeze(part)
         if model.encoder is not None and model.card.model.pretrained:
             model.encoder.vit.pos_embed.requires_grad_(False)  # type: ignore[union-attr]
     trained: nn.Module = _Trained(model, stage).train()

@@ -103,7 +103,7 @@ def fit_to_image(label: Label, image: Raster) -> Label:
         if source != target:
             area = transform_bounds(target, source, *area)
         near = (boxes[:, :2] <= area[2:]).all(1) & (boxes[:, 2:] >= area[:2]).all(1)
-        shapes = [shape for shape, touches in zip(label.shapes, near, strict=True) if touches]
+        shapes = [label.shapes[index] for index in np.flatnonzero(near)]
         geometries = [shape.data.geometry for shape in shapes]
         if source != target and geometries:
             geometries = transform_geom(source, target, geometries)
