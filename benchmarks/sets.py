@@ -1,0 +1,70 @@
+"""The benchmark's data sets and splits, and running the product under a stopwatch."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+@dataclass(frozen=True)
+class Set:
+    title: str
+    folder: str
+    part: Callable[[Path], str | None]
+    """Whether a file is for `train` or `test`, or for neither."""
+    ignore: tuple[str, ...] = ()
+    by_dice: bool = False
+
+    def link(self, data: Path, work: Path) -> tuple[Path, Path]:
+        """A folder of the training files alone, and one of the test files."""
+        source, target = data / self.folder, work / "data" / self.folder
+        for path in source.rglob("*.*"):
+            relative = path.relative_to(source)
+            if (part := self.part(relative)) and not (link := target / part / relative).exists():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(path.resolve())
+        return target / "train", target / "test"
+
+    @property
+    def flags(self) -> list[str]:
+        return [word for value in self.ignore for word in ("--ignore", value)]
+
+
+def _side(is_test: bool) -> str:
+    return "test" if is_test else "train"
+
+
+SETS = {
+    "camvid": Set("CamVid", "camvid", lambda path: _side(path.parts[0].startswith("test")), ("11",)),
+    "dubai": Set("Dubai", "dubai-aerial", lambda path: _side(path.stem[-3:] in ("003", "007")), ("#9b9b9b", "#000000")),
+    "chase": Set(
+        "CHASE",
+        "chase-db1",
+        lambda path: None if "2ndHO" in path.name else _side(int(path.name[6:8]) > 10),
+        by_dice=True,
+    ),
+    "isbi": Set("ISBI 2012", "isbi2012", lambda path: _side(int(path.stem) >= 24)),
+}
+
+
+def timed(*arguments: object, cache: Path | None = None) -> tuple[dict, float, float]:
+    """A command's JSON result, its wall time in seconds and its peak memory in GB. Without `cache`, a cold one."""
+    with tempfile.TemporaryDirectory() as cold:
+        command = [sys.executable, "-m", "maskwright", *map(str, arguments), "--json"]
+        started = time.monotonic()
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, env={**os.environ, "MASKWRIGHT_CACHE": str(cache or cold)}
+        ) as process:
+            printed = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - started
+    if status:
+        raise SystemExit(f"{' '.join(command)} failed")
+    return json.loads(printed), seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
