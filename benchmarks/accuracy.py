@@ -29,7 +29,7 @@ def measure(name: str, tool: str, minutes: float, seed: int, arguments: argparse
     else:
         options = ["--out", folder, "--time", f"{minutes}m", "--seed", seed, "--no-score", *chosen.flags]
         _, figures["seconds"], figures["gigabytes"] = timed("train", train, *options)
-        images = [path for path in test.rglob("*.jpg")] or list(test.glob("image/*"))
+        images = list(test.rglob("*.jpg")) or list(test.glob("image/*"))
         staged = folder / "images"
         for path in images:
             (staged / path.relative_to(test)).parent.mkdir(parents=True, exist_ok=True)

@@ -21,16 +21,17 @@ class Set:
     """Whether a file is for `train` or `test`, or for neither."""
     ignore: tuple[str, ...] = ()
     by_dice: bool = False
+    own_splits: bool = False
 
     def link(self, data: Path, work: Path) -> tuple[Path, Path]:
-        """A folder of the training files alone, and one of the test files."""
+        """The folder to train on, with the training files alone unless it has its own splits, and the test files."""
         source, target = data / self.folder, work / "data" / self.folder
         for path in source.rglob("*.*"):
             relative = path.relative_to(source)
             if (part := self.part(relative)) and not (link := target / part / relative).exists():
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(path.resolve())
-        return target / "train", target / "test"
+        return source if self.own_splits else target / "train", target / "test"
 
     @property
     def flags(self) -> list[str]:
@@ -42,7 +43,7 @@ def _side(is_test: bool) -> str:
 
 
 SETS = {
-    "camvid": Set("CamVid", "camvid", lambda path: _side(path.parts[0].startswith("test")), ("11",)),
+    "camvid": Set("CamVid", "camvid", lambda path: _side(path.parts[0].startswith("test")), ("11",), own_splits=True),
     "dubai": Set("Dubai", "dubai-aerial", lambda path: _side(path.stem[-3:] in ("003", "007")), ("#9b9b9b", "#000000")),
     "chase": Set(
         "CHASE",

@@ -9,9 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from maskwright.kit.schedules import Schedule
+
+_STRETCH = 512
 
 
 def _flatten(logits: Tensor, target: Tensor, ignore_index: int | None) -> tuple[Tensor, Tensor, Tensor]:
@@ -35,8 +38,9 @@ def _weighted_mean(losses: Tensor, target: Tensor, valid: Tensor, weight: Tensor
 
 
 def _sum_by_class(values: Tensor, target: Tensor, classes: int) -> Tensor:
-    # One row of sums for each image keeps the float32 partial sums short.
-    return values.new_zeros(len(values), classes).scatter_add(1, target[:, 0], values[:, 0]).sum(0)
+    # Scattering adds one value at a time, which float32 bears only over short stretches.
+    values, target = (F.pad(x.flatten(), (0, -x.numel() % _STRETCH)).view(-1, _STRETCH) for x in (values, target))
+    return values.new_zeros(len(values), classes).scatter_add(1, target, values).sum(0)
 
 
 def cross_entropy(

@@ -92,7 +92,7 @@ class Planner:
             if turn
             else "mirror, zoom and light, but no turns: the labels differ between top and bottom."
         ) + " Half of the crops aim at a class drawn evenly, so rare ones are seen."
-        return Augment(turn=turn)
+        return Augment(turn=turn, light=0.08 if self.spec.detail else 0.2)
 
     def _crop(self, wanted: float) -> int:
         return max(32, 32 * math.ceil(min(wanted, _side(self.profile)) / 32 - 0.01))
@@ -125,13 +125,18 @@ class Planner:
             stage.replace(name=f"{stage.name}-refit", steps=later, rate=stage.rate * 0.4, encoder_rate=stage.encoder_rate * 0.4, refit=True),
         ]  # fmt: skip
 
+    def _detail_stage(self) -> Stage:
+        long = self.speed.left() > 600  # Many steps settle better at a lower rate, and can afford more context.
+        crop, batch, rate = (128, 8, 1e-2) if long else (96, 12, 1.5e-2)
+        return Stage(
+            name="detail", kind="detail", steps=1, batch=batch, crop=self._crop(crop), rate=rate, optimizer="muon"
+        )
+
     def _on_pixels(self) -> list[Stage]:
         spec = self.spec
         if spec.head is None:
-            stage = Stage(
-                name="detail", kind="detail", steps=1, batch=8, crop=self._crop(128), rate=1e-2, optimizer="muon"
-            )
-            self._widen(stage, self.speed.left(), ((6000, (32, 64, 96, 128)), (40000, (48, 96, 128, 192, 256))))
+            stage = self._detail_stage().replace(dice=2.0)
+            self._widen(stage, self.speed.left(), ((9000, (32, 64, 96, 128)), (60000, (48, 96, 128, 192, 256))))
             self.spec = self.spec.replace(tile=1024, overlap=64)
         else:
             rate = 3e-4 if spec.has_tokens else 1e-3
@@ -221,9 +226,7 @@ class Planner:
 
     def _on_features(self) -> list[Stage]:
         total = _usable(self.speed.left())
-        detail = Stage(
-            name="detail", kind="detail", steps=1, batch=8, crop=self._crop(128), rate=5e-3, optimizer="muon"
-        )
+        detail = self._detail_stage()
         self._set_scale(self._scale_range()[0])
         self._measure_encoder()
         tuning = self._fine_tuning(total)
