@@ -207,3 +207,22 @@ def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsy
     assert (code, result["plan"]["model"]["encoder"], result["scores"]["images"]) == (0, None, 12)
     assert all(text in said for text in ("falls back to --model tiny", "synthetic"))
     assert len(list(tmp_path.glob("predicted/*.png"))) == 12
+
+
+def test_a_class_ignored_only_in_evaluation_has_no_score(trained, tmp_path):
+    data, run = trained
+    maskwright.predict(run, data / "test" / "images", out=tmp_path)
+    evaluated = maskwright.evaluate(run, ignore=3)
+    assert evaluated.classes[1].iou is None
+    assert evaluated.miou == maskwright.score(tmp_path, data / "test", ignore=3).miou
+
+
+def test_predict_keeps_a_corrected_mask_and_inputs_under_its_folder(trained, tmp_path):
+    image = save(tmp_path / "images" / "0.png", noise())
+    corrected = save(maskwright.predict(trained[1], image, out=tmp_path / "out").masks[0], stripes())
+    with pytest.raises(MaskwrightError, match="was changed"):
+        maskwright.predict(trained[1], save(image, noise(1)), out=tmp_path / "out")
+    inner = save(tmp_path / "images" / "a" / "0.png", noise())
+    with pytest.raises(MaskwrightError, match="is an input"):
+        maskwright.predict(trained[1], image.parent, out=inner.parent, overwrite=True)
+    assert (np.array_equal(Image.open(corrected), stripes()), Image.open(inner).mode) == (True, "RGB")

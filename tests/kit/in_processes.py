@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, Subset, TensorDataset
 
 from maskwright import kit
 
@@ -85,6 +85,13 @@ def features_come_once_each_in_order():
                 assert found.features[:, 0].tolist() == found.labels.tolist() == list(range(number))
 
 
+def features_of_each_processes_own_data_are_all_kept():
+    data = TensorDataset(torch.arange(7)[:, None].float(), torch.arange(7))
+    own = kit.shard(range(7))
+    for dataset in (Subset(data, own), [data[index] for index in own], data):
+        assert sorted(kit.collect_features(nn.Identity(), DataLoader(dataset, 2)).labels.tolist()) == list(range(7))
+
+
 def one_folder_and_one_log():
     run = kit.make_run_folder(folder / "runs")
     with kit.Logger(run, tensorboard=False) as logger:
@@ -101,5 +108,6 @@ with kit.process_group("cpu"):
     gradients_equal_one_large_batch()
     a_reloaded_checkpoint_gives_the_logged_score()
     features_come_once_each_in_order()
+    features_of_each_processes_own_data_are_all_kept()
     one_folder_and_one_log()
     (folder / f"passed-{rank}").touch()

@@ -139,3 +139,17 @@ def test_a_file_that_would_run_code_is_refused(tmp_path):
     with pytest.raises(MaskwrightError, match="could run code"):
         kit.restore(tmp_path / "trap.pt", {"model": network(0)})
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_rolled_back_run_goes_on_from_its_own_steps(tmp_path):
+    checkpoints = kit.Checkpoints(tmp_path)
+    for step in (10, 100, 20):
+        checkpoints.save(step, {"epoch": step})
+    assert checkpoints.restore({"epoch": 0}).values == {"epoch": 20}
+
+
+def test_a_step_schedule_goes_on_after_a_restore(tmp_path):
+    optimizer = torch.optim.SGD(network(0).parameters(), 1.0)
+    state = {"schedule": torch.optim.lr_scheduler.MultiStepLR(optimizer, [1])}
+    kit.restore(kit.Checkpoints(tmp_path).save(0, state), state)
+    assert list(state["schedule"].milestones.elements()) == [1]

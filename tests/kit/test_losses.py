@@ -76,3 +76,13 @@ def test_weights_follow_their_schedules(batch):
     loss.step = 10
     assert loss(*batch) == 2 * ce + dice / 2
     assert loss.parts == {"ce": ce, "dice": dice}
+
+
+def test_dice_is_accurate_on_a_large_image():
+    logits, target = (
+        torch.tensor([-2.0, 2.0]).view(1, 2, 1, 1).expand(1, 2, 1024, 2048),
+        torch.ones(1, 1024, 2048).long(),
+    )
+    assert kit.dice_loss(logits, target).item() == pytest.approx(
+        kit.dice_loss(logits.double(), target).item(), abs=1e-4
+    )

@@ -61,3 +61,11 @@ def test_progress_line_and_summary():
         meters.update({"loss": loss, **dict.fromkeys(kinds, 4)})
     assert meters.line(12).startswith("[ 12/500] loss 0.31 (0.35)  none 4 (4)")
     assert meters.summary() == "loss 0.35  sum 8  count 2"
+
+
+def test_a_restored_meter_goes_on_on_a_device():
+    meter = Meter()
+    meter.update(torch.ones(3))
+    meter.load_state_dict(meter.state_dict())
+    meter.update(torch.ones(3, device="meta"))
+    assert meter.count == 2

@@ -144,3 +144,27 @@ def test_freezing_only_batchnorm_survives_train_and_copying():
     assert twin[0][1].weight.requires_grad
     kit.unfreeze(twin)
     assert (twin[0][1].training, model.train()[0][1].training) == (True, False)
+
+
+def test_validation_never_trains_a_part_that_was_unfrozen():
+    _, *batch = uneven_batch()
+    model = network()
+    kit.freeze(model)
+    kit.unfreeze(model[0])
+    steps = stepper(model)
+    steps.train(batch)
+    assert steps.validate(batch).loss == steps.validate(batch).loss
+
+
+def test_a_callers_masked_mean_over_nothing_leaves_the_weights_finite():
+    model, images, masks = uneven_batch()
+    stepper(model, lambda logits, y: (logits[:, 0] * (y != 255)).sum() / (y != 255).sum()).train(
+        (images, masks * 0 + 255)
+    )
+    assert model.weight.isfinite().all()
+
+
+@pytest.mark.parametrize(("loss", "ignore"), [(nn.CrossEntropyLoss(), -100), (nn.CrossEntropyLoss(ignore_index=7), 7)])
+def test_the_ignore_value_is_taken_from_the_loss(loss, ignore):
+    model, images, masks = uneven_batch()
+    assert stepper(model, loss).train((images, masks.where(masks != 255, ignore))).weight == 129

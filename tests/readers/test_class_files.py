@@ -20,6 +20,10 @@ BY_VALUE = {
     "german.csv": "Wert;Klasse\n0;ground\n1;Straße\n2;tall tree",
     "pandas.csv": ",class,name\n0,2,tall tree\n1,0,ground\n2,1,Straße",
     "column.csv": "name\nground\nStraße\ntall tree",
+    "titled.txt": "Classes:\nground\nStraße\ntall tree",
+    "two-numbers.csv": "id,name,mask_value\n1,ground,0\n2,Straße,1\n3,tall tree,2",
+    "train-ids.csv": "name,trainId\ntall tree,2\nground,0\nStraße,1",
+    "pairs.yaml": "- Straße: 1\n- ground: 0\n- tall tree: 2",
     "list.json": NAMES,
     "id2label.json": {"id2label": {"2": "tall tree", "0": "ground", "1": "Straße"}},
     "by-name.json": {"Straße": 1, "ground": 0, "tall tree": 2},
@@ -102,11 +106,12 @@ def test_yaml_words_stay_names(tmp_path):
         ("comment.yaml", "a: #000000", "in quotes"),
         ("deep.json", "[" * 5000 + "]" * 5000, "nests deeper"),
         ("deep.yaml", "[" * 5000 + "]" * 5000, "nests deeper"),
+        ("from-one.txt", "1 a\n2 b\n3 c", "count from 1"),
         ("empty.txt", "", "no class"),
     ],
 )
 def test_a_faulty_class_file_is_refused_with_its_cause(tmp_path, name, text, cause):
-    with pytest.raises(MaskwrightError, match=f"{name}.*{cause}"):
+    with pytest.raises(MaskwrightError, match=f"{name}.*{cause}|{cause}.*{name}"):
         check(with_masks(tmp_path / "data", stripes()), classes=write(tmp_path / name, text))
 
 
@@ -114,3 +119,8 @@ def test_an_unknown_name_to_ignore_lists_the_choices(tmp_path):
     with pytest.raises(MaskwrightError, match="Choose from 0, 1, 2"):
         check(with_masks(tmp_path, stripes()), ignore="sky")
     assert values_of(check(tmp_path, ignore=[2, 9])) == [0, 1]
+
+
+def test_moving_a_value_to_255_beside_small_numbers_ignores_it(tmp_path):
+    file = write(tmp_path / "map.csv", "id,name,to\n0,ego,255\n1,road,0\n2,car,1")
+    assert named(check(with_masks(tmp_path / "data", stripes()), classes=file)) == {0: "road", 1: "car"}

@@ -9,6 +9,7 @@ from helpers import blob_set, noise, problems, save, stripes, understood, with_m
 
 import maskwright
 from maskwright import MaskwrightError, check
+from maskwright.api.reading import data_options
 from maskwright.readers import read_catalog
 from maskwright.schema.catalog import DataOptions
 
@@ -40,6 +41,7 @@ LAYOUTS = [
     ("rgb/{n}.png", "semantic_id/{n}.png"),
     ("images/benign ({n}).png", "images/benign ({n})_mask.png"),
     ("images/tile_{n}_3.png", "masks/tile-{n}-3.png"),
+    ("images/img_{n}.jpg", "masks/mask_{n:03}.png"),
     ("Original/{n}_A.png", "Ground truth/{n}_A.png"),
 ]
 
@@ -54,7 +56,7 @@ def lay_out(folder, image, mask, numbers=NUMBERS):
 def pairs(folder, **options):
     return {
         s.name: s.label.path.relative_to(folder).as_posix()
-        for s in read_catalog(folder, DataOptions(**options)).samples
+        for s in read_catalog(folder, data_options(folder, options)).samples
     }
 
 
@@ -160,6 +162,14 @@ def test_equal_names_pair_within_their_split(tmp_path):
         {"train.lst": "C:\\data\\images\\01.jpg\n./images/02.jpg", "val_list.txt": "images/03.jpg masks/03.png"},
         {"train.csv": "image;mask\n01.jpg;01.png\n02.jpg;02.png", "val.csv": "id\n3"},
         {"splits.csv": "Our split\n\nrow,Split,file\n3,Train,01.jpg\n1,training,02.jpg\n2,VAL,03.jpg"},
+        {"train_ids.txt": "01\n02", "eval_ids.txt": "03"},
+        {"trainlist.csv": ",id\n2,1\n3,2", "vallist.csv": ",id\n1,3"},
+        {"data.csv": "image,split\n01.jpg,train\n02.jpg,train\n03.jpg,val"},
+        {"split.csv": "train,val\n01,03\n02,"},
+        {"split.txt": "01.jpg train\n02.jpg train\n03.jpg val"},
+        {"train_test_split.yaml": "train: [1, 2]\nval: [3]"},
+        {"splits_final.json": [{"train": ["01", "02"], "val": ["03"]}, {"train": ["03"], "val": ["01"]}]},
+        {"splits.json": {"01": "train", "02": "train", "03": "val"}},
         {"split.json": {"train": ["01", "02"], "val": [3]}},
     ],
 )
@@ -204,3 +214,38 @@ def test_copies_stay_together_and_are_reported_across_splits(tmp_path):
     assert set(leak.files) == {"test/images/leak.png", *(f"train/images/{index}-3.jpg" for index in range(4))}
     assert problems(result, "empty-mask")[0].files == ("test/masks/fresh.png",)
     assert "test split lacks 2" in problems(result, "class-missing-from-split")[0].message
+
+
+@pytest.mark.parametrize(("first", "second"), [("traincrop", "testcrop"), ("SET-TR", "SET-TE"), ("train", "holdout")])
+def test_split_folders_are_known_by_their_twins(tmp_path, first, second):
+    for folder, numbers in ((first, (1, 2)), (second, (3,))):
+        lay_out(tmp_path / folder, "images/{n}.jpg", "masks/{n}.png", numbers)
+    assert splits(tmp_path) == {"1": "train", "2": "train", "3": "test"}
+
+
+def test_one_of_several_folds_can_be_chosen(tmp_path):
+    with_masks(tmp_path, stripes(), stripes(), stripes())
+    for fold, (train, val) in enumerate((("0\n1", "2"), ("2", "0\n1"))):
+        write(tmp_path / f"fold{fold}" / "train.txt", train)
+        write(tmp_path / f"fold{fold}" / "val.txt", val)
+    with pytest.raises(MaskwrightError, match="--split-lists"):
+        check(tmp_path)
+    assert check(tmp_path, split_lists="fold1").splits == {"train": 1, "val": 2}
+    assert check(tmp_path, split_lists="none").splits == {"train": 2, "val": 1}
+
+
+def test_an_image_with_a_second_mask_is_left_out_whole(tmp_path):
+    save(lay_out(tmp_path, "x ({n}).png", "x ({n})_mask.png") / "x (2)_mask_1.png", stripes())
+    assert problems(check(tmp_path), "duplicate")[0].files == ("x (2)_mask_1.png", "x (2).png")
+    assert "x (2).png" not in pairs(tmp_path)
+
+
+def test_colour_labels_do_not_give_way_to_unrelated_masks(tmp_path):
+    for mask in ("labels_color/{n}.png", "masks/{n}.png"):
+        lay_out(tmp_path, "images/{n}.png", mask)
+    with pytest.raises(MaskwrightError, match="Several sets of labels"):
+        check(tmp_path)
+
+
+def test_masks_written_into_the_data_are_no_second_source(tmp_path):
+    assert check(with_masks(tmp_path, stripes(), stripes()), write_masks=tmp_path / "understood") == check(tmp_path)

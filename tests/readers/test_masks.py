@@ -206,3 +206,34 @@ def test_ignoring_all_but_one_class_is_refused(tmp_path):
     assert not check(data, ignore=0).ok
     with pytest.raises(MaskwrightError, match="two classes"):
         maskwright.train(data, out=tmp_path / "run", ignore=0, steps=1, skip_bad=True)
+
+
+def test_a_class_file_saves_thin_classes_from_jpeg_noise(tmp_path):
+    truth = np.array([[0, 0, 0], [0, 250, 0]], np.uint8)[stripes((0, 1), (96, 96))]
+    truth[:, 20:22] = (255, 0, 0)
+    data = with_masks(tmp_path / "data", truth, suffix=".jpg", quality=90)
+    result = check(data, classes=write(tmp_path / "c.txt", "0 0 0 soil\n0 250 0 crop\n255 0 0 weed"))
+    assert values_of(result) == ["#000000", "#00fa00", "#ff0000"]
+    assert check(data).ignored_pixels >= 192  # Without the file they are no label, and never background.
+
+
+def test_one_mask_that_was_once_a_jpeg_does_not_stop_the_set(tmp_path):
+    truth = noise(size=(2, 3)).repeat(45, 0).repeat(45, 1)
+    once = np.array(Image.open(save(tmp_path / "once.jpg", truth, quality=95)))
+    result, masks = understood(with_masks(tmp_path / "data", truth, truth, once))
+    assert len(result.classes) == 6
+    assert (masks["images/2"] == truth).all(2).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("paper", "ink", "suffix"), [((0, 0, 0), (255, 0, 0), ".png"), ((255,) * 3, (0, 0, 0), ".jpg")]
+)
+def test_soft_thin_lines_are_one_class(tmp_path, paper, ink, suffix):
+    mask = np.full((96, 96, 3), paper, np.uint8)
+    for end in (17, 50, 90):
+        cv2.line(mask, (0, 3), (95, end), ink, 1, cv2.LINE_AA)
+    assert len(check(with_masks(tmp_path, mask, suffix=suffix)).classes) == 2
+
+
+def test_nearly_equal_values_are_pointed_out(tmp_path):
+    assert problems(check(with_masks(tmp_path, stripes((0, 255)), stripes((0, 254)))), "near-values")

@@ -150,3 +150,32 @@ def test_shapes_meet_a_models_classes_by_name(tmp_path):
     write(other / "data.yaml", "names: [pond, rock]")
     with pytest.raises(MaskwrightError, match="does not know the classes rock"):
         maskwright.evaluate(tmp_path / "run", other)
+
+
+def test_coco_labels_do_not_land_on_namesakes_in_another_split(tmp_path):
+    save(tmp_path / "test" / "a.tif", noise(size=SCENE.shape))
+    write(tmp_path / "annotations" / "train.json", FORMATS["coco string rle"]["labels.json"])
+    with pytest.raises(MaskwrightError, match="No label fits"):
+        check(tmp_path)
+
+
+def test_a_small_feature_survives_a_later_large_one_and_one_without_a_class_is_no_label(tmp_path):
+    features = [
+        {
+            "type": "Feature",
+            "properties": {"class": name},
+            "geometry": {"type": "Polygon", "coordinates": [(corners(box) * 2)[:5]]},
+        }
+        for name, box in (("cell", (4, 4, 6, 6)), ("tissue", (0, 0, 10, 10)), (None, (20, 20, 23, 23)))
+    ]
+    save(tmp_path / "a.png", noise())
+    write(tmp_path / "a.geojson", features)
+    result = check(tmp_path)
+    assert ([item.pixels for item in result.classes[1:]], result.ignored_pixels) == ([4, 96], 9)
+
+
+def test_a_class_file_numbers_shapes_and_yolo_goes_by_place(tmp_path):
+    result = check(scene_as(tmp_path / "a", "labelme"), classes=write(tmp_path / "c.json", {"bush": 5, "pond": 2}))
+    assert {item.name: item.value for item in result.classes} == {"background": 0, "pond": 2, "bush": 5}
+    write(scene_as(tmp_path / "b", "yolo") / "data.yaml", "names: ['1', '0']")
+    assert {item.name: item.pixels for item in check(tmp_path / "b").classes}["1"] == (SCENE == 1).sum()

@@ -85,6 +85,9 @@ def test_nothing_is_overwritten_unasked_and_other_files_never(data, tmp_path):
     (run / "notes.txt").write_text("mine")
     with pytest.raises(MaskwrightError, match="--overwrite"):
         train(data, out=run, steps=1, model="tiny")
+    with pytest.raises(MaskwrightError, match="timm has no encoder"):
+        train(data, out=run, steps=1, model="unet:nothing", set={"model.pretrained": False}, overwrite=True)
+    assert (run / "scores.json").exists()
     assert train(data, out=run, steps=2, overwrite=True, **TINY).steps == 2
     assert ((run / "notes.txt").read_text(), (run / "scores.json").exists()) == ("mine", False)
     (tmp_path / "project" / "model").mkdir(parents=True)
@@ -199,3 +202,19 @@ def test_training_under_torchrun_scores_each_image_once(data, tmp_path):
         json.loads(done.stdout)["scores"]["confusion"]
         == np.array(maskwright.evaluate(tmp_path / "run").confusion).tolist()
     )
+
+
+def test_a_borrowed_plan_does_not_train_on_the_datas_own_validation(data, trained, tmp_path):
+    plan = train(data, steps=20, dry_run=True, **TINY).plan
+    plan.save(tmp_path / "p.json")
+    assert (plan.stages[-1].refit, train(trained[0], plan=tmp_path / "p.json", dry_run=True).plan.stages[-1].refit) == (
+        True,
+        False,
+    )
+
+
+def test_the_plan_is_made_around_changes_to_the_model(data):
+    plan = train(
+        data, steps=20, model="dinov2-small", set={"model.detail": "[]", "model.scale": 0.5}, dry_run=True
+    ).plan
+    assert ({stage.kind for stage in plan.stages}, plan.model.tile) == ({"head"}, 1036)

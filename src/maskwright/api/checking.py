@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
-from maskwright.api.reading import PathLike, Values, data_options, split_counts
+from maskwright.api.reading import DataFlags, PathLike, data_options, split_counts
 from maskwright.console import progress, say
 from maskwright.errors import FileError, count
 from maskwright.rasters.images import read_image
@@ -13,6 +14,7 @@ from maskwright.rasters.labels import open_label
 from maskwright.rasters.raster import Raster, open_raster
 from maskwright.rasters.writing import mask_suffix, write_mask
 from maskwright.readers import read_catalog
+from maskwright.readers.listing import UNDERSTOOD
 from maskwright.schema.catalog import Catalog, Problem, Sample
 from maskwright.schema.classes import IGNORE, Value
 from maskwright.schema.record import Record
@@ -59,26 +61,21 @@ class CheckResult(Record):
 def check(
     data: PathLike,
     *,
-    images: PathLike | None = None,
-    masks: PathLike | None = None,
-    classes: PathLike | None = None,
-    ignore: Values = (),
-    bands: Values = (),
-    skip_bad: bool = False,
     write_masks: PathLike | None = None,
+    **flags: Unpack[DataFlags],
 ) -> CheckResult:
     """Read every file of `data` as `train` would. Faults in single files are in the result; an unclear layout raises.
 
     `write_masks` is a new or empty folder for the labels as they were understood.
     """
-    options = data_options(data, images, masks, classes, ignore, bands, skip_bad)
+    options = data_options(data, flags)
     if write_masks is not None and (out := Path(write_masks)).exists() and (out.is_file() or any(out.iterdir())):
         raise FileError(out, "is not empty. Give --write-masks a new folder.")
     catalog = read_catalog(Path(data), options)
     pixels = np.sum([sample.pixels for sample in catalog.samples], axis=0).tolist()
     errors = [problem for problem in catalog.problems if problem.severity == "error"]
     result = CheckResult(
-        ok=not errors or (skip_bad and all(problem.files for problem in errors)),
+        ok=not errors or (options.skip_bad and all(problem.files for problem in errors)),
         pairs=len(catalog.samples),
         classes=tuple(
             ClassCount(name=c.name, value=c.value, pixels=n) for c, n in zip(catalog.classes.items, pixels, strict=True)
@@ -95,6 +92,9 @@ def check(
 
 
 def _write_masks(catalog: Catalog, out: Path) -> None:
+    if out.resolve().is_relative_to(catalog.root.resolve()):
+        out.mkdir(parents=True, exist_ok=True)
+        (out / UNDERSTOOD).touch()
     with progress("Writing", len(catalog.samples)) as advance:
         for sample in catalog.samples:
             inside = sample.image.is_relative_to(catalog.root)

@@ -1,16 +1,17 @@
 """`embed`: a model's features with their labels, and a linear probe on them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from maskwright.api.reading import PathLike, Values, data_options
+from maskwright.api.reading import DataFlags, PathLike, data_options
 from maskwright.api.runs import find_record, read_for_model, samples_of
 from maskwright.console import say
 from maskwright.errors import FileError, MaskwrightError, count
 from maskwright.files import atomic
 from maskwright.readers.splits import shuffled_groups
+from maskwright.schema.card import Card
 from maskwright.schema.catalog import Sample
 from maskwright.schema.classes import Classes
 from maskwright.schema.record import Record
@@ -38,14 +39,9 @@ def embed(
     probe: bool = False,
     points: int = 64,
     split: str | None = None,
-    images: PathLike | None = None,
-    masks: PathLike | None = None,
-    classes: PathLike | None = None,
-    ignore: Values = (),
-    bands: Values = (),
-    skip_bad: bool = False,
     device: str = "auto",
     overwrite: bool = False,
+    **flags: Unpack[DataFlags],
 ) -> EmbedResult:
     """Write the encoder's features at `points` labelled pixels of each tile to the NumPy archive `out`.
 
@@ -62,7 +58,9 @@ def embed(
     if points < 1:
         raise MaskwrightError("--points must be at least 1.")
     folder = find_model(Path(run))
-    options = data_options(data, images, masks, classes, ignore, bands, skip_bad)
+    if Card.load(folder / "model.json").model.head == "custom":
+        raise MaskwrightError("`embed` does not know the encoder of your own module. Use kit.collect_features on it.")
+    options = data_options(data, flags)
     with kit.process_group(device) as found:
         model = load_segmenter(folder).to(found)
         catalog = read_for_model(model.card, find_record(folder), data, options)
@@ -107,7 +105,7 @@ def _probe(features: "torch.Tensor", labels: "torch.Tensor", owners: list[Sample
     matrix = new_matrix(classes)
     for rows in test.split(8192):
         matrix.update(layer(features[rows].float()).argmax(1), labels[rows])
-    note = f"A linear probe, fitted on {count(len(fitted), 'other image')} and scored at the sampled pixels only."
+    note = f"A linear probe, fitted on {count(len(fitted), 'other image')} and scored at the sampled pixels only. The encoder may have trained on these images."
     scores = to_scores(matrix.compute(all_processes=False), classes, len(held)).replace(split=split, note=note)
     say(str(scores))
     return scores

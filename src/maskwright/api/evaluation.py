@@ -1,9 +1,9 @@
 """`evaluate` scores a model, and `score` scores masks."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
-from maskwright.api.reading import PathLike, Values, data_options, tell
+from maskwright.api.reading import DataFlags, PathLike, data_options, tell
 from maskwright.api.runs import find_record, held_out_split, read_for_model, samples_of
 from maskwright.console import progress, say
 from maskwright.errors import FileError, MaskwrightError, count, some
@@ -23,15 +23,10 @@ def evaluate(
     data: PathLike | None = None,
     *,
     split: str | None = None,
-    images: PathLike | None = None,
-    masks: PathLike | None = None,
-    classes: PathLike | None = None,
-    ignore: Values = (),
-    bands: Values = (),
-    skip_bad: bool = False,
     device: str = "auto",
     precision: Precision = "fp32",
     module: "torch.nn.Module | None" = None,
+    **flags: Unpack[DataFlags],
 ) -> Scores:
     """Score a model at the labels' own size: on the run's held-out images, or on all of `data`, unless a split is named.
 
@@ -42,11 +37,11 @@ def evaluate(
 
     folder = find_model(Path(run))
     record = find_record(folder)
-    options = data_options(data or (record.root if record else None), images, masks, classes, ignore, bands, skip_bad)
+    options = data_options(data or (record.root if record else None), flags)
     with kit.process_group(device) as found:
         catalog = read_for_model(Card.load(folder / "model.json"), record, data, options)
         if data is None and record:
-            _check_complete(catalog, record, split or held_out_split(catalog), skip_bad=skip_bad)
+            _check_complete(catalog, record, split or held_out_split(catalog), skip_bad=options.skip_bad)
         split = split or (None if data is None else "all")
         scores = score_run(
             folder, catalog, record, split, found, precision=precision, custom=module, as_saved=data is not None
@@ -91,7 +86,7 @@ def score_run(
     samples = samples_of(catalog, split or held_out_split(catalog))
     splits = {sample.split for sample in samples}
     refitted = run.held_out_model.exists() and folder != run.held_out_model
-    before_refit = refitted and splits == {"val"} and not as_saved
+    before_refit = refitted and folder == run.model and splits == {"val"} and not as_saved
     model = load_segmenter(run.held_out_model if before_refit else folder, copy.deepcopy(custom))
     scores = score_samples(Predictor(model, device, precision), samples, catalog.classes)
     scores = scores.replace(split=(splits.pop() or None) if len(splits) == 1 else None)
@@ -116,17 +111,12 @@ def score(
     truth: PathLike,
     *,
     split: str | None = None,
-    images: PathLike | None = None,
-    masks: PathLike | None = None,
-    classes: PathLike | None = None,
-    ignore: Values = (),
-    bands: Values = (),
-    skip_bad: bool = False,
+    **flags: Unpack[DataFlags],
 ) -> Scores:
     """Score a folder of masks from any tool against a folder of true masks, or against a whole data set."""
     from maskwright.inference.scoring import count_mask, new_matrix, to_scores
 
-    options = data_options(truth, images, masks, classes, ignore, bands, skip_bad)
+    options = data_options(truth, flags)
     found = read_mask_pairs(Path(predicted), Path(truth), options, split)
     total, scored = new_matrix(found.classes), 0
     with progress("Scoring", len(found.pairs)) as advance:
@@ -139,7 +129,7 @@ def score(
             except FileError as error:
                 found.notes.error("mismatch", f"This file {error.cause}", Path(str(error.path)))
             advance()
-    tell(found.notes.assumptions, found.notes.problems, skip_bad=skip_bad and scored > 0)
+    tell(found.notes.assumptions, found.notes.problems, skip_bad=options.skip_bad and scored > 0)
     scores = to_scores(total.compute(all_processes=False), found.classes, scored).replace(split=split)
     say(str(scores))
     return scores

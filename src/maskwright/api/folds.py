@@ -29,7 +29,7 @@ def deal(samples: tuple[Sample, ...], folds: int) -> list[list[Sample]]:
 def cross_validate(session: Session, run: Run, catalog: Catalog, plan: Plan, folds: int) -> Scores:
     """One confusion matrix over all training images, each predicted by a model that did not train on it."""
     samples = catalog.split("train")
-    stages = tuple(stage for stage in plan.stages if not stage.refit)
+    plan = plan.replace(stages=tuple(stage for stage in plan.stages if not stage.refit))
     pooled, each = new_matrix(catalog.classes), []
     for number, held in enumerate(deal(samples, folds), 1):
         say(f"Fold {number} of {folds}")
@@ -37,7 +37,7 @@ def cross_validate(session: Session, run: Run, catalog: Catalog, plan: Plan, fol
         own = replace(session, custom=copy.deepcopy(session.untrained), sink=None)
         if not kit.on_first(fold.model.exists):
             rest = replace(catalog, samples=tuple(sample for sample in samples if sample.name not in names))
-            own.fit(fold, rest, plan.replace(stages=stages), [])
+            own.fit(fold, rest, plan, own.build(rest, plan), [])
         matrix = new_matrix(catalog.classes)
         count_samples(Predictor(load_segmenter(fold.model, own.custom), session.device), held, catalog.classes, matrix)
         each.append(matrix.compute().miou)

@@ -67,10 +67,11 @@ def predict(
 
     out = Path(out)
     sources = [Path(p) for item in inputs for p in ([item] if isinstance(item, str | os.PathLike) else item)]
-    jobs = _jobs(sources, out)
+    ledger = _Ledger(out)
+    jobs = _jobs(sources, out, ledger)
     predictor = _predictor(run, device, precision, module)
     model = digest(*sorted(find_model(Path(run)).glob("model.*"))) + precision
-    ledger, taken = _Ledger(out), {path.resolve() for path, _ in jobs}
+    taken = {path.resolve() for path, _ in jobs}
     written, failed, skipped = [], [], 0
     with progress("Predicting", len(jobs)) as advance:
         for path, relative in jobs:
@@ -79,8 +80,10 @@ def predict(
                     target = out / relative.with_suffix(mask_suffix(image, predictor.card.classes))
                     if target.resolve() in taken:
                         raise FileError(target, "is an input, and would be replaced by its mask. Choose another --out.")
-                    if ledger.claim(target, model + digest(path), overwrite=overwrite):
+                    origin = model + digest(path)
+                    if overwrite or not ledger.is_current(target, origin):
                         write_mask(target, predictor.strips(image), image, predictor.card.classes)
+                        ledger.record(target, origin)
                     else:
                         skipped += 1
                 written.append(target)
@@ -93,15 +96,14 @@ def predict(
     return PredictResult(masks=tuple(written), skipped=skipped)
 
 
-def _jobs(sources: list[Path], out: Path) -> list[tuple[Path, Path]]:
+def _jobs(sources: list[Path], out: Path, ledger: "_Ledger") -> list[tuple[Path, Path]]:
     """Each image with its mask's path under `out`."""
     if out.exists() and not out.is_dir():
         raise FileError(out, "is a file. Give --out a folder.")
     jobs: dict[Path, tuple[Path, Path]] = {}
     for source in sources:
-        inside = out.resolve() != source.resolve() and out.resolve().is_relative_to(source.resolve())
         for path, relative in list_images(source):
-            if not (inside and path.resolve().is_relative_to(out.resolve())):
+            if not ledger.lists(path):
                 jobs.setdefault(path.absolute(), (path, relative))
     if not jobs:
         raise MaskwrightError(
@@ -126,29 +128,33 @@ def _clashes(jobs: list[tuple[Path, Path]]) -> list[Path]:
 
 
 class _Ledger:
-    """Which files in a folder are our own masks, and of what. Anything else there may be someone's labels."""
+    """Which files in a folder are our own masks, unchanged. Anything else there may be someone's labels."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._made_from: dict[str, str] = {}
+        self._folder = folder.resolve()
+        self._entries: dict[Path, tuple[str, str]] = {}
         path = folder / _LEDGER
-        for line in path.read_bytes().splitlines() if path.exists() else ():
+        for line in path.read_bytes().splitlines() if path.is_file() else ():
             try:
-                name, origin = json.loads(line)
+                name, origin, content = json.loads(line)
+                self._entries[self._folder / name] = origin, content
             except (ValueError, TypeError):  # A line that a kill cut short.
                 continue
-            self._made_from[name] = origin
 
-    def claim(self, target: Path, origin: str, *, overwrite: bool) -> bool:
-        """Whether the mask has to be written. If so, its old version is gone and the new one is on record."""
-        name = target.relative_to(self._folder).as_posix()
-        if target.exists() and not overwrite:
-            if name not in self._made_from:
-                raise FileError(target, "exists and is not from `predict`. Choose another --out, or pass --overwrite.")
-            if self._made_from[name] == origin:
-                return False
-        target.unlink(missing_ok=True)
-        self._folder.mkdir(parents=True, exist_ok=True)
+    def lists(self, path: Path) -> bool:
+        return bool(self._entries) and path.resolve() in self._entries
+
+    def is_current(self, target: Path, origin: str) -> bool:
+        """Whether `target` is the mask from this model and image. Raises if it is a file that must not be replaced."""
+        if not target.exists():
+            return False
+        made_from, content = self._entries.get(target.resolve(), ("", ""))
+        if content != digest(target):
+            cause = "was changed after `predict` wrote it" if content else "exists and is not from `predict`"
+            raise FileError(target, f"{cause}. Choose another --out, or pass --overwrite.")
+        return made_from == origin
+
+    def record(self, target: Path, origin: str) -> None:
+        name = Path(os.path.relpath(target.resolve(), self._folder)).as_posix()
         with (self._folder / _LEDGER).open("a", encoding="utf-8") as stream:
-            stream.write("\n" + json.dumps([name, origin]))
-        return True
+            stream.write("\n" + json.dumps([name, origin, digest(target)]))

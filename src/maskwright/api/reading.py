@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TypedDict
 
 from maskwright.console import say
 from maskwright.errors import FileError, count
@@ -11,37 +12,44 @@ from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
 
 PathLike = str | os.PathLike[str]
-Values = str | int | Iterable[str | int]
 _MOST_WARNINGS = 12
 
 
-def _listed(values: Values) -> list[str]:
-    return [
-        str(value) for value in (values if isinstance(values, Iterable) and not isinstance(values, str) else [values])
-    ]
+class DataFlags(TypedDict, total=False):
+    """The options of every command that reads data. docs/data.md explains them."""
+
+    images: PathLike | Iterable[PathLike] | None
+    masks: PathLike | Iterable[PathLike] | None
+    classes: PathLike | None
+    ignore: str | int | Iterable[str | int] | None
+    bands: str | int | Iterable[str | int] | None
+    split_lists: PathLike | None
+    skip_bad: bool
 
 
-def data_options(
-    data: PathLike | None,
-    images: PathLike | None,
-    masks: PathLike | None,
-    classes: PathLike | None,
-    ignore: Values,
-    bands: Values,
-    skip_bad: bool,
-) -> DataOptions:
+def _listed(values: object) -> tuple[str, ...]:
+    if values is None:
+        return ()
+    return tuple(map(str, values if isinstance(values, Iterable) and not isinstance(values, str) else [values]))
+
+
+def data_options(data: PathLike | None, flags: DataFlags) -> DataOptions:
+    if unknown := flags.keys() - DataFlags.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    classes = flags.get("classes")
     if classes is not None:
         places = [Path(classes), *([Path(data) / classes] if data is not None else [])]
         classes = next((os.path.abspath(place) for place in places if place.is_file()), None)
         if classes is None:
             raise FileError(places[0], "is not a file, here or in the data's folder. Check --classes.")
     return DataOptions(
-        images=None if images is None else os.fspath(images),
-        masks=None if masks is None else os.fspath(masks),
+        images=_listed(flags.get("images")),
+        masks=_listed(flags.get("masks")),
+        split_lists=next(iter(_listed(flags.get("split_lists"))), None),
         classes=classes,
-        ignore=tuple(text.strip() for text in _listed(ignore)),
-        bands=tuple(part.strip() for text in _listed(bands) for part in text.split(",")),
-        skip_bad=skip_bad,
+        ignore=tuple(text.strip() for text in _listed(flags.get("ignore"))),
+        bands=tuple(part.strip() for text in _listed(flags.get("bands")) for part in text.split(",")),
+        skip_bad=flags.get("skip_bad", False),
     )
 
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from maskwright.api.reading import PathLike, Values, data_options, read_data, split_counts
+from maskwright.api.reading import DataFlags, PathLike, data_options, read_data, split_counts
 from maskwright.console import listening, say
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.files import remove
@@ -47,12 +47,6 @@ def train(
     time: str | float | timedelta | None = None,
     steps: int | None = None,
     model: "str | nn.Module" = "auto",
-    images: PathLike | None = None,
-    masks: PathLike | None = None,
-    classes: PathLike | None = None,
-    ignore: Values = (),
-    bands: Values = (),
-    skip_bad: bool = False,
     seed: int | None = None,
     device: str = "auto",
     workers: int | None = None,
@@ -65,6 +59,7 @@ def train(
     overwrite: bool = False,
     loss: "Callable[[Tensor, Tensor], Tensor] | None" = None,
     sink: Callable[[int, dict[str, float]], None] | None = None,
+    **flags: Unpack[DataFlags],
 ) -> TrainResult:
     """Train the best model that `time` or `steps` allow on the folder `data`, and save it in the run `out`.
 
@@ -76,7 +71,9 @@ def train(
     started = clock.monotonic()
     seconds = None if time is None else parse_time(time)
     _check_call(out, seconds, steps, model, plan, folds, workers, dry_run)
-    options = data_options(data, images, masks, classes, ignore, bands, skip_bad)
+    if folds and not score:
+        raise MaskwrightError("--folds is a way to score, so it cannot go with --no-score.")
+    options = data_options(data, flags)
     given = {"seed": seed, "checkpoint_every": checkpoint_every}
     changes = {key: value for key, value in given.items() if value is not None} | dict(set or {})
     stored = None if plan is None else Plan.load(Path(plan))
@@ -105,13 +102,14 @@ def train(
                 _check_unchanged(run, record)
                 planned = Plan.load(run.plan)
             else:
-                planned = _show((stored or session.make_plan(catalog, name, seconds, steps)).override(changes))
+                planned = (stored or session.make_plan(catalog, name, seconds, steps, changes)).override(changes)
+                planned = _show(_without_refit(planned) if catalog.own_validation else planned)
         if dry_run:
             return TrainResult(run=None, plan=planned)
-        session.check(planned)
+        untrained = session.build(catalog, planned)
         if not resuming:
             kit.on_first(lambda: _start(run, record, planned))
-        start = planned.steps if run.model.exists() else session.fit(run, catalog, planned, lines)
+        start = planned.steps if run.model.exists() else session.fit(run, catalog, planned, untrained, lines)
         taken = clock.monotonic() - session.started
         scores = _score(session, run, catalog, planned, folds) if score else None
     return TrainResult(
@@ -171,6 +169,12 @@ def _trainable(catalog: Catalog, folds: int | None) -> Catalog:
         raise MaskwrightError(f"--folds {folds} needs as many distinct training images, and there are {len(groups)}.")
     say(f"{split_counts(catalog.splits)}; {count(len(catalog.classes), 'class')}: {some(catalog.classes.names, 20)}.")
     return catalog
+
+
+def _without_refit(plan: Plan) -> Plan:
+    """A validation split that the data brought is never trained on, whatever data the plan was made for."""
+    reasons = {topic: reason for topic, reason in plan.reasons.items() if topic != "refit"}
+    return plan.replace(stages=tuple(stage.replace(refit=False) for stage in plan.stages), reasons=reasons)
 
 
 def _show(plan: Plan) -> Plan:

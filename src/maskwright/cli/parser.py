@@ -15,8 +15,13 @@ class _Parser(argparse.ArgumentParser):
 
 def _data_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the data").add_argument
-    add("--images", metavar="GLOB", help="a folder or a quoted glob in the data, if the images are not found")
-    add("--masks", metavar="GLOB", help="the same for the labels: masks, or files of shapes")
+    add(
+        "--images",
+        metavar="GLOB",
+        action="append",
+        help="a folder or a quoted glob in the data, if the images are not found",
+    )
+    add("--masks", metavar="GLOB", action="append", help="the same for the labels: masks, or files of shapes")
     add("--classes", metavar="FILE", help="class names and colours; can also merge, renumber or ignore values")
     add(
         "--ignore",
@@ -25,6 +30,7 @@ def _data_flags(parser: argparse.ArgumentParser) -> None:
         help="a number, '#rrggbb' or class name that is no label; repeatable",
     )
     add("--bands", metavar="LIST", action="append", help="the bands to train on, by name or number from 1: 4,3,2")
+    add("--split-lists", metavar="GLOB", help="the files that list the splits, or none, if there are several sets")
     add("--skip-bad", action="store_true", help="go on without the files that have errors")
 
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+
 from maskwright import kit
 from maskwright.console import progress
 from maskwright.errors import FileError
@@ -41,13 +43,17 @@ def count_samples(
 ) -> None:
     """Add this process's share of the samples to `matrix`."""
     own = kit.shard(samples)
+    # Predicting a class that this call ignores is a miss, and gives that class no score.
+    scored = np.array(
+        [index if index in classes.table.values() else IGNORE for index in range(len(classes))] + [IGNORE]
+    )
     with progress("Scoring", len(own)) as advance:
         for sample in own:
             with open_raster(sample.image) as image, open_label(sample.label, image, classes) as truth:
                 for window, predicted in predictor.strips(image):
                     labels = truth(window)
                     labels[predicted == IGNORE] = IGNORE  # The image has no data there.
-                    matrix.update(predicted, labels)
+                    matrix.update(scored.astype(np.int16)[predicted] if IGNORE in scored[:-1] else predicted, labels)
             advance()
 
 

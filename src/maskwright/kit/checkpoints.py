@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +51,8 @@ def _plain(value: Any, where: str) -> Any:
         return {_ARRAY: torch.from_numpy(value.copy())}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, Counter):  # MultiStepLR keeps its milestones in one.
+        return Counter(_plain(dict(value), where))
     if isinstance(value, Mapping):
         return {_plain(key, where): _plain(item, f"{where}.{key}") for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -64,7 +67,7 @@ def _big(number: int) -> Any:
 
 
 def _revive(value: Any) -> Any:
-    if isinstance(value, dict):
+    if type(value) is dict:
         if value.keys() == {_ARRAY}:
             return value[_ARRAY].numpy()
         if value.keys() == {"big_integer"}:
@@ -126,6 +129,7 @@ def restore(
     if ours:
         check_version(path, content[_MARK], _FORMAT)
         content = _revive(content)
+        objects = {name: item for name, item in objects.items() if name not in content["values"]}
     shared, by_process = (content["objects"], content["by_process"]) if ours else (_foreign(content, objects), {})
     if absent := [name for name in objects if name not in shared and name not in by_process]:
         raise FileError(
@@ -230,8 +234,10 @@ class Checkpoints:
         for target in [self.best_path, path] if better else [path]:
             with atomic(target) as temporary, temporary.open("wb") as stream:
                 torch.save(content, stream)
-        older = [file for step, file in self._numbered() if step <= content["step"]]
-        for stale in [*older[: -self.keep], *self.folder.glob(f"{PARTIAL}*")]:
+        for step, later in self._numbered():
+            if step > content["step"]:  # Left by a run that was rolled back: `restore` must not take it for the newest.
+                later.replace(later.with_suffix(".abandoned"))
+        for stale in [*self.paths()[: -self.keep], *self.folder.glob(f"{PARTIAL}*")]:
             stale.unlink(missing_ok=True)
         return content["best"]
 

@@ -1,7 +1,7 @@
 """Features of a whole data set, in its own order."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset
 
 from maskwright.files import PARTIAL, atomic
 from maskwright.kit.batches import Unpack, main_output, to_device, unpack_batch
-from maskwright.kit.processes import gather, on_first, rank
+from maskwright.kit.processes import gather, on_first, rank, world_size
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,14 @@ def collect_features(
     order: list[Any] = []
     labels: list[Tensor] = []
     ids: list[Any] = []
+    checksum = 0.0
     with ExitStack() as stack:
         stack.callback(store.discard)
         stack.enter_context(torch.set_grad_enabled(gradients))
         if not gradients:
             for module in model.modules():
                 stack.callback(setattr, module, "training", module.training)
+            stack.callback(model.train, model.training)
             model.eval()
         run = _reader(model, layer, forward, stack)
         for indices, batch in _indexed(loader):
@@ -66,12 +68,14 @@ def collect_features(
             if indices is not None and len(rows) != len(indices):
                 raise ValueError(f"a batch of {len(indices)} samples gave {len(rows)} rows of features")
             store.add(rows)
+            checksum += float(rows.cpu().double().abs().sum())
             order += indices or [(rank(), len(order) + row) for row in range(len(rows))]
             if target is not None:
                 labels += torch.as_tensor(target).cpu().clone().unbind()
             if names is not None:
                 ids += names.tolist() if isinstance(names, Tensor) else names
 
+        order = _in_shared_terms(loader, order, checksum)
         parts = gather((order, torch.stack(labels) if labels else None, ids, store.finish()))
         places: dict[Any, tuple[int, int]] = {}
         for process, part in enumerate(parts):
@@ -86,6 +90,20 @@ def collect_features(
             None if first[1] is None else torch.stack([parts[p][1][row] for p, row in picks]),  # type: ignore[index]
             [parts[p][2][row] for p, row in picks] if first[2] else None,
         )
+
+
+def _in_shared_terms(loader: Iterable[Any], order: list[Any], checksum: float) -> list[Any]:
+    """Keys for this process's rows that another process has too only for the same sample."""
+    dataset = getattr(loader, "dataset", None)
+    indexed = not order or isinstance(order[0], int)
+    is_part = isinstance(dataset, Subset) or isinstance(getattr(loader, "sampler", None), DistributedSampler)
+    is_whole = indexed and not is_part and isinstance(dataset, Sized) and len(set(order)) == len(dataset)
+    wholes, sums = zip(*gather((is_whole, checksum)), strict=True)
+    if all(wholes) and not np.allclose(sums, sums[0], rtol=1e-5):  # Each process has a data set of its own.
+        return [(rank(), index) for index in order]
+    while world_size() > 1 and indexed and isinstance(dataset, Subset):
+        order, dataset = [int(dataset.indices[index]) for index in order], dataset.dataset
+    return order
 
 
 def _reader(
@@ -120,9 +138,9 @@ def _indexed(loader: Iterable[Any]) -> Iterator[tuple[list[int] | None, Any]]:
     """Each batch with the data set indices in it, where a sampler knows them."""
     if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset) or not loader.batch_sampler:
         return ((None, batch) for batch in loader)
-    batches = [list(indices) for indices in loader.batch_sampler]
+    batches = [list(map(int, indices)) for indices in loader.batch_sampler]
     if loader.drop_last and isinstance(loader.batch_size, int):
-        every = list(loader.sampler)
+        every = list(map(int, loader.sampler))
         batches = [every[start : start + loader.batch_size] for start in range(0, len(every), loader.batch_size)]
     fixed = DataLoader(
         loader.dataset,

@@ -1,5 +1,6 @@
 """Running means that never wait for the device."""
 
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, get_args
 
@@ -24,6 +25,14 @@ def _widen(value: Any) -> Any:
         return value
     array = np.asarray(value)
     return torch.from_numpy(array.astype(np.float64 if array.dtype.kind == "f" else np.int64))
+
+
+def _together(a: Any, b: Any) -> tuple[Any, Any]:
+    """Both on one device: a restored sum is on the host, and new values may not be."""
+    if not isinstance(a, torch.Tensor) or not isinstance(b, torch.Tensor) or a.device == b.device:
+        return a, b
+    device = b.device if a.device.type == "cpu" else a.device
+    return a.to(device, non_blocking=True), b.to(device, non_blocking=True)
 
 
 def _on_host(value: Any) -> Any:
@@ -73,6 +82,7 @@ class Meter:
             self._add(value, weight)
 
     def _add(self, value: Any, weight: Any) -> None:
+        value, weight = _together(value, weight)
         if isinstance(weight, torch.Tensor):
             if isinstance(value, float):
                 value = torch.tensor(value, dtype=torch.float64)
@@ -88,7 +98,7 @@ class Meter:
         def plus(a: Any, b: Any) -> Any:  # An int64 tensor plus a Python float would give float32.
             if isinstance(a, float) != isinstance(b, float):
                 a, b = (x.double() if isinstance(x, torch.Tensor) else x for x in (a, b))
-            return a + b
+            return operator.add(*_together(a, b))
 
         self._sum, self._count = plus(self._sum, term), plus(self._count, weight)
 
@@ -204,7 +214,9 @@ class Meters(Mapping[str, Meter]):
     def summary(self) -> str:
         """Each meter's mean, sum or count, as its `summary` says. Call `reduce` first to cover all processes."""
         shown = (meter for meter in self.values() if meter.summary != "none")
-        return self.prefix + "  ".join(f"{m.name} {m.text(getattr(m, m.summary))}" for m in shown)
+        return self.prefix + "  ".join(
+            f"{m.name} {m.count if m.summary == 'count' else m.text(getattr(m, m.summary))}" for m in shown
+        )
 
     def reduce(self) -> "Meters":
         """New meters over all processes, also names that this one never saw. Every process must call."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from maskwright.kit.batches import to_device
 from maskwright.kit.counting import as_labels, count_on_device, count_on_host, out_of_range
 from maskwright.kit.meters import Meter
 from maskwright.kit.processes import gather
@@ -118,7 +119,7 @@ def _count(prediction: Any, target: Any, classes: int, ignore: int | None) -> to
     if isinstance(prediction, np.ndarray) and isinstance(target, np.ndarray):
         return torch.from_numpy(np.append(count_on_host(prediction, target, classes, ignore), 0))
     device = (prediction if isinstance(prediction, torch.Tensor) else target).device
-    prediction, target = (torch.as_tensor(x).to(device, non_blocking=True) for x in (prediction, target))
+    prediction, target = to_device((torch.as_tensor(prediction), torch.as_tensor(target)), device)
     return count_on_device(prediction, target, classes, ignore)
 
 

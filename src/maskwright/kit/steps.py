@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from maskwright.kit.batches import Unpack, main_output, to_device, unpack_batch
+from maskwright.kit.batches import Unpack, main_output, map_tensors, to_device, unpack_batch
 from maskwright.kit.losses import WeightedLoss
 
 Precision = Literal["fp32", "bf16", "fp16"]
@@ -45,7 +45,8 @@ class Steps:
 
     A batch is a tensor, `(inputs, target, ids)` or a start of that, or a dict or dataclass with names such as
     `image`, `mask` and `id`. For anything else pass `unpack`. `loss(output, target)` must be a mean over the
-    items that `weigh(target)` counts: by default, the entries of an integer target that are not `ignore_index`.
+    items that `weigh(target)` counts: by default, the entries of an integer target that are neither negative
+    nor `ignore_index`. That is taken from the loss if the loss shows it, and is else 255.
     With `whole_output`, the loss gets the model's whole dict, for auxiliary heads.
     """
 
@@ -58,7 +59,7 @@ class Steps:
         device: str | torch.device | None = None,
         precision: Precision = "fp32",
         clip_norm: float | None = None,
-        ignore_index: int | None = 255,
+        ignore_index: int | None = None,
         weigh: Callable[[Any], Tensor | int] | None = None,
         unpack: Unpack = unpack_batch,
         whole_output: bool = False,
@@ -71,7 +72,7 @@ class Steps:
         self.device = torch.device(device or next((p.device for p in model.parameters()), "cpu"))
         self.precision = precision
         self.clip_norm = clip_norm
-        self.ignore_index = ignore_index
+        self.ignore_index = _ignored_by(loss) if ignore_index is None else ignore_index
         self.step = 0
         self._weigh = weigh or self._count_labelled
         self._unpack = unpack
@@ -83,9 +84,9 @@ class Steps:
     def _count_labelled(self, target: Any) -> Tensor | int:
         if not isinstance(target, Tensor):
             return 1
-        if target.is_floating_point() or self.ignore_index is None:
+        if target.is_floating_point():
             return target.numel()
-        return (target.long() != self.ignore_index).sum()
+        return ((target.long() != self.ignore_index) & (target >= 0)).sum()
 
     def _autocast(self) -> AbstractContextManager[Any]:
         return nullcontext() if self.precision == "fp32" else torch.autocast(self.device.type, _DTYPES[self.precision])
@@ -98,9 +99,11 @@ class Steps:
         assert self.loss is not None
         if isinstance(self.loss, WeightedLoss):
             self.loss.step = self.step
+        may_be_empty = isinstance(weight, Tensor) and not (weight.device.type == "cpu" and weight > 0)
+        if may_be_empty:  # A caller's own mean over no pixels is NaN, and so is its gradient.
+            output = map_tensors(output, lambda x: torch.where(torch.as_tensor(weight) > 0, x, x.detach()))
         loss = self.loss(output if self._whole_output else main_output(output), target)
-        # A caller's own mean is NaN over no pixels.
-        return torch.where(weight > 0, loss, 0) if isinstance(weight, Tensor) else loss
+        return torch.where(torch.as_tensor(weight) > 0, loss, 0) if may_be_empty else loss
 
     def train(self, *batches: Any, metric: Any = None) -> StepResult:
         """One optimizer step over one batch, or over several as if they were one. Every process must call.
@@ -167,8 +170,7 @@ class Steps:
         return self.model if self._parallel is None else self._parallel.module
 
     def _infer(self, inputs: Any) -> Any:
-        if self._unwrapped().training:
-            self.model.eval()
+        self.model.eval()
         return self._unwrapped()(inputs)
 
     @torch.no_grad()
@@ -186,10 +188,10 @@ class Steps:
 
     @torch.no_grad()
     def predict(self, batch: Any) -> StepResult:
-        """The model's output, with the batch's ids beside it. No other process is waited for."""
-        inputs, _, ids = self._unpack(batch)
+        """The model's output, with the batch's target and ids beside it. No other process is waited for."""
+        inputs, target, ids = self._unpack(batch)
         with self._autocast():
-            return StepResult(main_output(self._infer(to_device(inputs, self.device))), ids=ids)
+            return StepResult(main_output(self._infer(to_device(inputs, self.device))), target, ids)
 
     def state_dict(self) -> dict[str, Any]:
         return {"step": self.step, "scaler": self._scaler.state_dict()}
@@ -198,6 +200,15 @@ class Steps:
         self.step = state["step"]
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
+
+
+def _ignored_by(loss: Any) -> int:
+    if isinstance(loss, WeightedLoss):
+        return _ignored_by(next(iter(loss.terms.values()))[0])
+    if loss is nn.functional.cross_entropy:
+        return -100
+    found = getattr(loss, "keywords", {}).get("ignore_index", getattr(loss, "ignore_index", 255))
+    return -100 if found is None else int(found)
 
 
 def _share(part: Any, whole: Any) -> Any:

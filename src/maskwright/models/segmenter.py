@@ -78,7 +78,11 @@ class Segmenter(nn.Module):
         """`context`, if it is known already, saves running the encoder and the head."""
         x = self.normalise(pixels)
         if self.network is not None:
-            return self._checked(self.network(x), x)
+            height, width = x.shape[2:]
+            least = 128 if self.card.model.head == "pan" else 64
+            below, right = (max(size + -size % 32, least) - size for size in (height, width))
+            x = F.pad(x, (0, right, 0, below), mode="replicate")  # Skip connections need sides that halve evenly.
+            return self._checked(self.network(x), x)[:, :, :height, :width]
         if context is None and self.encoder is not None:
             context = self.context(self.encoder(x))
         if self.detail is not None:

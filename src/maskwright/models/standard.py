@@ -1,6 +1,5 @@
 """Any decoder of segmentation-models-pytorch on any timm encoder."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright.errors import MaskwrightError
@@ -31,7 +30,7 @@ def _require_known(encoder: str) -> None:
 
 
 class Standard(nn.Module):
-    """Pads its input to a size that the decoder takes, and crops the result."""
+    """Takes normalised pixels whose sides are multiples of 32."""
 
     def __init__(self, spec: ModelSpec, bands: int, classes: int, *, load: bool) -> None:
         import segmentation_models_pytorch as smp
@@ -51,9 +50,6 @@ class Standard(nn.Module):
             raise MaskwrightError(
                 f"{spec.head} does not fit {spec.encoder} ({error}). Choose another --model."
             ) from None
-        self._least = 128 if spec.head == "pan" else 64
 
     def forward(self, pixels: Tensor) -> Tensor:
-        height, width = pixels.shape[2:]
-        below, right = (max(size + -size % 32, self._least) - size for size in (height, width))
-        return self.net(F.pad(pixels, (0, right, 0, below), mode="replicate"))[:, :, :height, :width]
+        return self.net(pixels)

@@ -58,6 +58,8 @@ class Planner:
     precision: Precision
     cache_bytes: int
     reasons: dict[str, str] = field(default_factory=dict)
+    fixed: frozenset[str] = frozenset()
+    """The fields of `spec` that the user has set."""
 
     def plan(self) -> Plan:
         self.augment = self._augment()
@@ -159,7 +161,7 @@ class Planner:
         """A larger detail network pays only when there are many steps to train it."""
         steps = seconds / self.speed.step(self.spec, stage)
         for least, widths in ladder:
-            if steps >= least:
+            if steps >= least and "detail" not in self.fixed:
                 self.spec = self.spec.replace(detail=widths)
         self.reasons["detail width"] = (
             f"{', '.join(map(str, self.spec.detail))} channels, as many as the time can train."
@@ -185,6 +187,8 @@ class Planner:
         return self._per_work * float(np.mean([_work(tokens) for tokens in counts])), float(np.mean(counts))
 
     def _scale_range(self) -> tuple[float, float]:
+        if "scale" in self.fixed:
+            return self.spec.scale, self.spec.scale
         least = max(math.sqrt(8 / typical_thickness(self.profile)), 14 * PATCH / _side(self.profile))
         low, high = (min(_SCALES, key=lambda scale: abs(math.log(scale / goal))) for goal in (least, 1.8 * least))
         return low, high
@@ -196,7 +200,7 @@ class Planner:
         per_tile, tokens = self._tile_seconds(self._windows(profile.sizes))
         pixels = sum(h * w for h, w in profile.sizes + (profile.validation_sizes if self.refit else ()))
         affordable = PATCH * math.sqrt(seconds / per_tile * tokens / pixels)
-        self._set_scale(max(scale for scale in _SCALES if scale <= max(low, min(high, affordable))))
+        self._set_scale(max([low, *(scale for scale in _SCALES if scale <= min(high, affordable))]))
         if self.spec.scale != low and seconds > 50:
             self._measure_encoder()
         self.reasons["scale"] = (

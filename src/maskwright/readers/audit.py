@@ -8,7 +8,7 @@ import numpy as np
 from maskwright.errors import count, some
 from maskwright.readers.survey import PairFacts
 from maskwright.schema.catalog import Notes, Sample
-from maskwright.schema.classes import Classes, code_of
+from maskwright.schema.classes import Classes, channels, code_of
 
 _RARE = 1e-4
 _UNLABELLED = ("void", "unlabeled", "unlabelled", "unknown", "undefined")
@@ -17,6 +17,7 @@ _UNLABELLED = ("void", "unlabeled", "unlabelled", "unknown", "undefined")
 def audit(samples: Sequence[Sample], pairs: Sequence[PairFacts], classes: Classes, notes: Notes) -> None:
     _images(pairs, notes)
     _balance(samples, classes, notes)
+    _near_values(classes, notes)
     _empty(samples, classes, notes)
     _copies(samples, notes)
 
@@ -58,6 +59,15 @@ def _balance(samples: Sequence[Sample], classes: Classes, notes: Notes) -> None:
         notes.assume(
             f"Labels are sparse: training and scores use the {pixels.sum() / area:.1%} of pixels that have one."
         )
+
+
+def _near_values(classes: Classes, notes: Notes) -> None:
+    points = channels(np.array([code_of(item.value) for item in classes.items], np.int64), classes.reading)
+    for index in range(len(points) if len(points) <= 32 else 0):
+        for other in range(index):
+            if np.abs(points[index] - points[other]).max() <= 4 and 200 < points[index].max() <= 255:
+                pair = f"{classes.items[other].value} and {classes.items[index].value}"
+                notes.warn("near-values", f"{pair} are two classes. If they are one, give them one name in --classes.")
 
 
 def _empty(samples: Sequence[Sample], classes: Classes, notes: Notes) -> None:

@@ -62,7 +62,7 @@ def read_catalog(root: Path, options: DataOptions, known: tuple[Classes, Bands] 
     counted = _count_classes(pairs, classes, notes)
     pairs = _any_left([pair for pair in pairs if pair.image in counted], notes)
 
-    splits, copies = own_splits(sources.pairs, files, notes), find_copies(pairs)
+    splits, copies = own_splits(sources.pairs, files, options.split_lists, notes), find_copies(pairs)
     samples = [
         Sample(
             name=notes.name(pair.image),

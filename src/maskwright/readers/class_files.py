@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from maskwright.schema.classes import MOST_CLASSES
 _MOST_BYTES = 4 << 20
 _COLUMNS = {
     "name": "name classname labelname names title class label category classes description",
-    "value": "value pixelvalue classvalue labelvalue id classid labelid categoryid index classindex idx code pixel "
+    "value": "value pixelvalue maskvalue greylevel graylevel greyvalue grayvalue classvalue labelvalue id classid labelid categoryid index classindex idx code pixel "
     "grey gray from number",
     "color": "color colour hex hexcolor hexcode rgb colorcode colourcode rgbvalues",
     "red": "r red",
@@ -27,7 +27,7 @@ _COLUMNS = {
 _LISTS = ("classes", "names", "labels", "categories", "id2label", "class_names", "label2id")
 _SIDE_NAME = re.compile(
     r"_?(class|label)(e?s)?[ _-]?(names?|dict(_seg)?|map(ping)?|colou?rs?|list|info|ids?|index)?|_darknet|obj|"
-    r"categories|colou?r[ _-]?map|palette|legend|id2label|objectinfo\d*|data(set)?|meta"
+    r"categories|codes|config|colou?r[ _-]?map|palette|legend|id2label|objectinfo\d*|data(set)?|meta"
 )
 _IGNORED = ("ignore", "__ignore__", "ignored")
 _YES = ("true", "yes", "y", "1", "x")
@@ -75,6 +75,11 @@ def read_class_file(path: Path) -> list[Entry]:
         else:
             entries = _from_text(path, text)
         _check(entries)
+        moves = {entry.to for entry in entries if isinstance(entry.to, int)}
+        void = {to for to in moves if to < 0} | (
+            {255} if len(moves) > 2 and max(moves) == 255 > 2 * sorted(moves)[-2] else set()
+        )
+        entries = [replace(entry, to=None, ignore=True) if entry.to in void else entry for entry in entries]
     except ValueError as error:
         raise FileError(path, f"is not a usable list of classes: {error}. docs/data.md shows the forms.") from None
     return list(dict.fromkeys(entries)) if entries[0].value is not None or entries[0].color is not None else entries
@@ -112,6 +117,8 @@ def _from_tree(tree: Any, depth: int = 0) -> Iterator[Entry]:
         for item in tree:
             if isinstance(item, list):
                 yield _from_cells([str(cell) for cell in item if not isinstance(cell, list | Mapping)])
+            elif isinstance(item, Mapping) and len(item) == 1 and not _fields(item):
+                yield _from_pair(*next(iter(item.items())))
             else:
                 yield _from_fields(_fields(item) if isinstance(item, Mapping) else {"name": item})
     else:
@@ -140,7 +147,14 @@ def _column_names(header: list[str]) -> dict[str, int]:
         field: next((plain.index(w) for w in words.split() if w in plain), None) for field, words in _COLUMNS.items()
     }
     columns = {field: place for field, place in found.items() if place is not None}
-    if "value" not in columns:  # `class,name` and `label,name`: the first holds the number.
+    ends_like = [
+        at
+        for at, word in enumerate(plain)
+        if word.endswith(("id", "index", "idx", "value")) and at not in columns.values()
+    ]
+    if "value" not in columns and len(ends_like) == 1:
+        columns["number"] = ends_like[0]
+    elif "value" not in columns:  # `class,name` and `label,name`: the first holds the number.
         spare = [
             plain.index(w) for w in ("class", "label", "category") if w in plain and plain.index(w) != found["name"]
         ]
@@ -195,6 +209,9 @@ def _from_cells(cells: list[str]) -> Entry:
 
 def _from_text(path: Path, text: str) -> list[Entry]:
     text = "\n".join(line for line in text.split("\n") if not re.match(r'\s*"?#(?![0-9a-fA-F]{6}\b)', line))
+    text = re.sub(r"\A\s*((class|label)[ _]?names?|names?|classes|labels|[\w ]+:) *\n", "", text, flags=re.IGNORECASE)
+    if path.suffix.lower() == ".txt":  # `soil (0, 0, 0)`
+        text = re.sub(r"[(\[] *(\d+)[, ]+(\d+)[, ]+(\d+) *[)\]]", r"\1 \2 \3", text)
     lines = [tidy(line) for line in text.split("\n") if line.strip()]
     cvat = [re.fullmatch(r"([^:]+):(\d+,\d+,\d+):[^:]*:[^:]*", line) for line in lines]
     if all(cvat):

@@ -45,6 +45,7 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     guesses = [predicted] if predicted.is_file() else [path for path in list_files(predicted) if is_raster(path)]
     if not guesses:
         raise FileError(predicted, "holds no masks. Pass the folder that the predictions were written to.")
+    split = split and names.SPLITS.get(split, split)
     labels, classes = _read_truth(truth, set(guesses), options, split, notes)
 
     base = predicted.parent if predicted.is_file() else predicted
@@ -103,7 +104,7 @@ def _read_truth(
             raise notes.stop("split", f"There is no split {split!r}. Choose from {some(catalog.splits)}.")
         return {sample.image: (sample.label, sample.image) for sample in samples}, catalog.classes
     if options.masks:
-        rasters = [path for path in select(notes.root, files, options.masks, "--masks") if is_raster(path)]
+        rasters = [p for glob in options.masks for p in select(notes.root, files, glob, "--masks") if is_raster(p)]
     rasters = [path for path in rasters if not split or names.split_of_folders(path, notes.root) == split]
     facts = list(_survey(rasters, notes).values())
     if not facts:

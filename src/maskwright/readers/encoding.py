@@ -1,18 +1,16 @@
 """How a set of masks encodes its classes. Decided once for the whole set, never file by file."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from maskwright.errors import count
 from maskwright.rasters.labels import convert, is_grey
+from maskwright.readers.noise import LOWEST_SPREAD_LEVEL, find_anchors
 from maskwright.readers.survey import MaskFacts
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import MISSING, SNAP_DISTANCE, TRANSPARENT, Reading, channels, value_of
-
-_LOWEST_SPREAD_LEVEL = 41
+from maskwright.schema.classes import SNAP_DISTANCE, TRANSPARENT, Reading, channels
 
 
 @dataclass
@@ -28,6 +26,10 @@ class Encoding:
     def codes(self) -> list[int]:
         return sorted(code for code in self.counts if code > TRANSPARENT)
 
+    def snap_to(self, anchors: Iterable[int]) -> None:
+        special = {code: pixels for code, pixels in self.counts.items() if code <= TRANSPARENT}
+        self.snap, self.counts = True, Counter(special | {code: self.counts[code] for code in anchors})
+
 
 def codes_as_read(mask: MaskFacts, reading: Reading) -> np.ndarray:
     """The codes of `mask.counts` under this reading."""
@@ -39,6 +41,7 @@ def codes_as_read(mask: MaskFacts, reading: Reading) -> np.ndarray:
 def find_encoding(masks: Sequence[MaskFacts], notes: Notes) -> Encoding:
     encoding = Encoding(_reading(masks, notes))
     inner: Counter[int] = Counter()
+    exact: set[int] = set()
     for mask in masks:
         try:
             codes = codes_as_read(mask, encoding.reading).tolist()
@@ -47,9 +50,16 @@ def find_encoding(masks: Sequence[MaskFacts], notes: Notes) -> Encoding:
         for code, pixels, flat in zip(codes, mask.counts.tolist(), mask.inner.tolist(), strict=True):
             encoding.counts[code] += pixels
             inner[code] += flat
+        if not mask.lossy and 2 * np.count_nonzero(mask.inner) >= len(codes):
+            exact.update(
+                code for code, flat in zip(codes, mask.inner, strict=True) if flat or encoding.reading == "color"
+            )
         if mask.palette is not None and encoding.reading == "index":
             encoding.colors |= {i: c for i, c in enumerate(mask.palette.tolist()) if c or i not in encoding.colors}
-    _find_noise(encoding, inner, [mask for mask in masks if mask.lossy], notes)
+    lossy = [mask.path for mask in masks if mask.lossy]
+    pixels_by_code = {code: encoding.counts[code] for code in encoding.codes}
+    if anchors := find_anchors(pixels_by_code, inner, exact, encoding.reading, lossy, notes):
+        encoding.snap_to(anchors)
     return encoding
 
 
@@ -89,7 +99,7 @@ def _reading(masks: Sequence[MaskFacts], notes: Notes) -> Reading:
         # A grey picture that a program packed into a palette, as GIF always does.
         levels = set((every & 255).tolist())
         packed = any(mask.format in ("GIF", "BMP") for mask in masks) or len(palettes) < len(masks)
-        by_color = grey and (packed or any(0 < level < _LOWEST_SPREAD_LEVEL for level in levels))
+        by_color = grey and (packed or any(0 < level < LOWEST_SPREAD_LEVEL for level in levels))
     else:
         # Palettes differ. Either each file numbers the same colours anew, or each has colours of its own.
         single = sum(files == 1 for files in files_with.values())
@@ -106,65 +116,6 @@ def _has_color(mask: MaskFacts) -> bool:
     if mask.lossy:
         return bool(mask.counts[mask.codes > TRANSPARENT][np.ptp(channels(used), axis=1) > SNAP_DISTANCE].sum() > 16)
     return not is_grey(used).all()
-
-
-def _find_noise(encoding: Encoding, inner: Counter[int], lossy: list[MaskFacts], notes: Notes) -> None:
-    """Keep only the anchors if the other values are compression noise or soft edges."""
-    codes = np.array(encoding.codes, np.int64)
-    if len(codes) < (3 if lossy else 6) or (encoding.reading != "color" and not 0 <= codes[0] <= codes[-1] <= 255):
-        return
-    points = channels(codes, encoding.reading)
-    pixels = np.array([encoding.counts[code] for code in codes.tolist()])
-    flat = np.array([inner[code] for code in codes.tolist()])
-    solid = (flat >= 8) & (flat >= 0.02 * pixels) if lossy else flat > 0.1 * pixels
-    anchors: list[int] = []
-    for index in np.argsort(-flat, kind="stable")[: solid.sum() + 4096].tolist():
-        if solid[index]:
-            if all(np.abs(points[index] - points[other]).max() > SNAP_DISTANCE for other in anchors):
-                anchors.append(index)
-            elif not lossy:
-                return  # Two solid values this close are both classes.
-    if encoding.reading != "color" and anchors and codes[-1] - codes[anchors].max() > SNAP_DISTANCE:
-        anchors.append(len(codes) - 1)  # Thin lines have no inside.
-    strays = np.setdiff1d(np.arange(len(codes)), anchors)
-    if lossy and len(anchors) < 2:
-        raise notes.stop(
-            "encoding",
-            "These masks are JPEGs of close values, so compression has mixed their classes. Export them as PNG.",
-            *(mask.path for mask in lossy),
-        )
-    if len(anchors) < 2 or not len(strays):
-        return
-    if not lossy and (
-        len(strays) < max(4, len(anchors)) or not _are_blends(points[strays], points[anchors], pixels[strays])
-    ):
-        return
-    kept = sorted(codes[anchors].tolist())
-    shown = [str(value_of(code, encoding.reading)) for code in kept]
-    rule = (
-        f"the nearer of {shown[0]} and {shown[1]}"
-        if len(kept) == 2
-        else (f"the nearest of {', '.join(shown)} if within {SNAP_DISTANCE} levels, and are ignored otherwise")
-    )
-    notes.warn(
-        "stray-values",
-        f"{count(len(strays), 'stray value')} on {count(int(pixels[strays].sum()), 'pixel')} come from "
-        f"{'JPEG compression' if lossy else 'soft edges'}. They become {rule}.",
-    )
-    encoding.snap = True
-    encoding.counts = Counter({c: n for c, n in encoding.counts.items() if c in kept or c in (MISSING, TRANSPARENT)})
-
-
-def _are_blends(strays: np.ndarray, anchors: np.ndarray, pixels: np.ndarray) -> bool:
-    """Whether the stray values lie on the lines between anchors, and not bunched at one end as class numbers do."""
-    if strays.shape[1] == 1 and len(strays) < 64 and strays.max() < _LOWEST_SPREAD_LEVEL:
-        return False
-    close = np.zeros(len(strays), bool)
-    for index, start in enumerate(anchors):
-        for end in anchors[:index]:
-            along = ((strays - start) @ (end - start) / np.square(end - start).sum()).clip(0, 1)
-            close |= np.abs(strays - start - along[:, None] * (end - start)).max(1) <= SNAP_DISTANCE / 2
-    return bool(pixels[close].sum() >= 0.9 * pixels.sum())
 
 
 def void_codes(encoding: Encoding, masks: Sequence[MaskFacts]) -> dict[int, str]:
@@ -185,7 +136,7 @@ def void_codes(encoding: Encoding, masks: Sequence[MaskFacts]) -> dict[int, str]
     for code in (65535, 255):
         others = [other for other in encoding.codes if other != code and other not in void]
         if leaves_two(code) and max(others) < code:
-            small = max(others) < (_LOWEST_SPREAD_LEVEL if code == 255 else 4096)
+            small = max(others) < (LOWEST_SPREAD_LEVEL if code == 255 else 4096)
             if small or len(others) > max(others) / 4 or code in encoding.colors:
                 void[code] = "the other values are small class numbers"
     return void

@@ -11,6 +11,8 @@ from maskwright.schema.catalog import Notes
 
 MOST_FILES = 2_000_000
 MOST_DEPTH = 32
+UNDERSTOOD = ".maskwright-check"
+"""Marks a folder of `check --write-masks`, which is no second source of labels."""
 _LITTER = {"thumbs.db", "desktop.ini", "ehthumbs.db", "__macosx", "@eadir", "$recycle.bin", "__pycache__"}
 _SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ":zone.identifier")
 
@@ -46,7 +48,8 @@ def list_files(root: Path, notes: Notes | None = None) -> list[Path]:
                 entries = list(found)
         except OSError as error:
             raise FileError(folder, f"cannot be listed ({error.strerror}). Check its permissions.") from None
-        if above and {"plan.json", "data.json"} <= {entry.name for entry in entries}:
+        held = {entry.name for entry in entries}
+        if above and (UNDERSTOOD in held or {"plan.json", "data.json"} <= held):
             continue
         for entry in entries:
             name = entry.name.lower()
@@ -75,15 +78,23 @@ def select(root: Path, files: list[Path], pattern: str, flag: str) -> list[Path]
             base = base.parent
         if not base.is_relative_to(root):
             root, files = base, list_files(base)
-        wanted = fold(target.relative_to(root).as_posix())
-        forms = {wanted, wanted.replace("**/", "")}
-        forms |= {f"{form}/*" for form in forms} | {f"*/{form}" for form in forms if "/" not in form}
-        chosen = [f for f in files if any(fnmatch.fnmatchcase(fold(f.relative_to(root).as_posix()), p) for p in forms)]
+        wanted = fold(target.relative_to(root).as_posix()).split("/")
+        wanted = ["**", *wanted] if len(wanted) == 1 else wanted
+        chosen = [file for file in files if _matches(fold(file.relative_to(root).as_posix()).split("/"), wanted)]
     if not chosen:
         raise MaskwrightError(
             f"{flag} {pattern!r} matches no file in {root}. Give a folder or a quoted glob inside it."
         )
     return chosen
+
+
+def _matches(parts: list[str], pattern: list[str]) -> bool:
+    """Whether the pattern fits a path or a folder above it. `*` stays inside one name, and `**` is any folders."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
 def list_images(source: Path) -> list[tuple[Path, Path]]:

@@ -18,13 +18,11 @@ LABEL = _words(
 )
 IMAGE = _words("image img im imagery photo picture pic raw input sat jpeg leftimg original frame scan")
 PREDICTED = _words("pred prediction predicted output result")
-ASIDE = _words(
-    "vis viz visual visualization visualisation visualized overlay preview thumb thumbnail depth disparity superpixel"
-)
+ASIDE = _words("viz visualization visualisation visualized overlay preview thumbnail depth disparity superpixel")
 """Pictures that are neither image nor label, where there are others."""
 SECONDARY = _words("instance inst object panoptic color colour colored coloured part edge boundary contour rgb")
 """Labels that give way to any other label of the same image."""
-_FILLER = _words("class id ground jpg png tif tiff bmp gif dir set map binary")
+_FILLER = _words("vis class id ground jpg png tif tiff bmp gif dir set map binary")
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate"), "val"),

@@ -3,12 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from maskwright.errors import FileError, some
 from maskwright.readers.class_files import Entry, read_class_file
 from maskwright.readers.encoding import Encoding
 from maskwright.readers.listing import fold
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import value_of
+from maskwright.schema.classes import SNAP_DISTANCE, channels, value_of
 
 BACKGROUNDS = ("background", "_background_", "__background__", "bg")
 
@@ -27,6 +29,10 @@ def entries_by_code(entries: list[Entry], encoding: Encoding, optional: set[int]
         if not by_color:
             raise ValueError(f"it gives no colours, and the masks hold {shown}")
         found = by_color
+        apart = np.abs(channels(np.array(needed))[:, None] - channels(np.array(list(found)))) if needed else None
+        if encoding.snap and apart is not None and (apart.max(2).min(1) <= SNAP_DISTANCE).all():
+            encoding.snap_to({*found, *optional})  # The file knows the exact colours, and the thin classes too.
+            return found
     elif entries[0].value is not None:
         found = {entry.value: entry for entry in entries if entry.value is not None}
     else:
@@ -41,6 +47,10 @@ def entries_by_code(entries: list[Entry], encoding: Encoding, optional: set[int]
                 found = dict(enumerate(entries))
         else:
             found = _by_place(entries, needed, shown)
+    if 0 in needed and 0 not in found and encoding.reading != "color":
+        called_background = any(fold(entry.name or "") in BACKGROUNDS for entry in entries)
+        if called_background or (len(needed) > 2 and sorted(found) == [code + 1 for code in needed]):
+            raise ValueError(f"it seems to count from 1, where the masks hold {shown}")
     if unlisted := [code for code in needed if code not in found and code != 0]:
         unused = [value_of(code, encoding.reading) for code in found if code not in encoding.counts]
         raise ValueError(
@@ -75,7 +85,7 @@ def choose_entries(
             return entries_by_code(entries, encoding, set(encoding.codes) if partial else optional)
         except ValueError as error:
             raise notes.stop(
-                "classes", f"--classes does not fit: {error}. Add them, or use --ignore.", chosen
+                "classes", f"--classes does not fit: {error}. Mend the file, or use --ignore.", chosen
             ) from None
     fitting: dict[Path, dict[int, Entry]] = {}
     for path, entries in readable(side_files, notes).items():
@@ -102,7 +112,9 @@ def readable(side_files: list[Path], notes: Notes) -> dict[Path, list[Entry]]:
             if not general:
                 notes.warn("classes", f"This class file is not used: it {error.cause}", path)
             continue
-        if not general or all(entry.to is None and entry.name for entry in entries):
+        if not general or (
+            (len(entries) > 1 or path.suffix != ".json") and all(entry.to is None and entry.name for entry in entries)
+        ):
             found[path] = entries
     return found
 
@@ -118,7 +130,9 @@ def name_drawn_classes(
         by_number = {str(place if e.value is None else e.value): e for place, e in enumerate(entries)}
         by_name = {fold(entry.name or ""): entry for entry in entries}
         keys = {fold(name) for name in used} - {"__ignore__", *BACKGROUNDS}
-        listed = by_number if numbered and not keys <= by_name.keys() else by_name
+        listed = by_number if numbered and (keys <= by_number.keys() or not keys <= by_name.keys()) else by_name
+        if listed is by_name and all(e.value or fold(e.name or "") in BACKGROUNDS for e in entries):
+            listed = {name: replace(e, to=e.value if e.to is None else e.to) for name, e in by_name.items()}
         if len(keys) == 1 and used == {"object"} and len(set(by_name) - set(BACKGROUNDS)) == 1:
             listed = {name if name in BACKGROUNDS else "object": entry for name, entry in by_name.items()}
         if absent := keys - listed.keys():
@@ -139,7 +153,7 @@ def name_drawn_classes(
 
 def _number(listed: dict[str, Entry], used: set[str]) -> tuple[dict[str, int], dict[int, Entry]]:
     codes, entries = {}, {0: Entry("background")}
-    for key, entry in sorted(listed.items(), key=lambda item: item[0] == "__ignore__"):
+    for key, entry in sorted(listed.items(), key=lambda item: (item[0] == "__ignore__", item[1].value or 0)):
         if fold(entry.name or "") in BACKGROUNDS:
             codes[key] = 0
         else:

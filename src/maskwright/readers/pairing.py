@@ -2,7 +2,8 @@
 
 Names are compared in four rounds, each only for labels that are still unpaired: as they are; without usual words
 such as `mask`; without parts that recur on one side and never occur on the other (`_1stHO`); and without such
-words inside parts (`t` in `t001`). A number is dropped only if every image has it and no label does. Folders decide between equal names.
+words inside parts (`t` in `t001`). A number is dropped only if every image has it and no label does,
+and leading zeros only if nothing pairs otherwise. Folders decide between equal names.
 """
 
 from collections import Counter, defaultdict
@@ -14,6 +15,7 @@ from maskwright.readers import names
 from maskwright.readers.listing import fold
 
 _SMALL = 4
+_NO_PLACE = (names.KNOWN - names.SECONDARY) | {"tr", "ts"}
 _MOST_COMPARED = 64
 
 
@@ -28,9 +30,7 @@ class _File:
 
 def _describe(path: Path, root: Path) -> _File:
     folders = names.folders(path, root)
-    place = tuple(
-        word for folder in folders for word in names.all_words(folder) if word not in names.KNOWN | {"tr", "ts"}
-    )
+    place = tuple(word for folder in folders for word in names.all_words(folder) if word not in _NO_PLACE)
     split = names.split_of_folders(path, root) or names.split_named(path.stem)
     family = (names.folder_pattern(path, root), path.suffix.lower())
     return _File(path, tuple(names.chunks(path.stem)), place, split, family)
@@ -67,14 +67,16 @@ class _Side:
         for chunk in file.chunks:
             words = [word for word in names.words(chunk) if word not in names.KNOWN]
             shares_number = any(word.isdigit() and len(word) > 1 and word in other.vocabulary for word in words)
-            last = len(file.chunks) == 1 or (level == 3 and shares_number)
+            last = len(file.chunks) == 1 or (level >= 3 and shares_number)
             if level >= 2 and words and not last and self._is_marker(file, fold(chunk), other):
                 dropped = True
                 continue
             plain = [word for word in words if level < 3 or not self._is_marker(file, word, other)]
             dropped |= plain != words
             kept += plain
-        return "".join(f"/{word}/" if word.isdigit() else word for word in kept), dropped
+        return "".join(
+            f"/{word.lstrip('0') if level == 4 else word}/" if word.isdigit() else word for word in kept
+        ), dropped
 
 
 def match_names(labels: Iterable[Path], images: Iterable[Path], root: Path) -> dict[Path, list[Path]]:
@@ -83,9 +85,9 @@ def match_names(labels: Iterable[Path], images: Iterable[Path], root: Path) -> d
     shared_places = ours.places & theirs.places
     found: dict[Path, list[Path]] = {file.path: [] for file in ours.files}
     plain_pairs = False
-    for level in range(4):
+    for level in range(5):
         waiting = [file for file in ours.files if not found[file.path]]
-        if not waiting:
+        if not waiting or (level == 4 and any(found.values())):
             break
         index = _Index(((theirs.key(file, level, ours), file) for file in theirs.files), shared_places)
         taken = {paths[0] for paths in found.values() if len(paths) == 1}

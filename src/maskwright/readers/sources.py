@@ -28,14 +28,17 @@ class Sources:
 def find_sources(files: list[Path], options: DataOptions, notes: Notes) -> Sources:
     root = notes.root
     chosen_images = (
-        [p for p in select(root, files, options.images, "--images") if is_raster(p)] if options.images else None
+        list(filter(is_raster, _chosen(root, files, options.images, "--images"))) if options.images else None
     )
-    chosen_labels = select(root, files, options.masks, "--masks") if options.masks else None
+    chosen_labels = _chosen(root, files, options.masks, "--masks") if options.masks else None
     drawings = read_drawings(files if chosen_labels is None else chosen_labels, notes)
     images, masks = _roles(files, chosen_images, chosen_labels, notes, need_masks=not drawings.found)
     if not images or not (masks or drawings.found):
         lack = f"Found {count(len(images), 'image')} and {'no labels' if images else count(len(masks), 'mask')}."
-        raise notes.stop("layout", f"{lack} Name them with --images and --masks, each a folder or a glob.")
+        others = Counter(path.suffix.lower() for path in files if not is_raster(path)).most_common(1)
+        if others and others[0][1] > 1:
+            lack += f" {others[0][1]} {others[0][0]} files are in no format that is read: export masks, or COCO."
+        raise notes.stop("layout", f"{lack} Otherwise name them with --images and --masks, each a folder or a glob.")
 
     candidates = _candidates(images, masks, drawings, notes, chosen=chosen_images is not None)
     pairs = _one_label_each(candidates, notes)
@@ -54,6 +57,10 @@ def find_sources(files: list[Path], options: DataOptions, notes: Notes) -> Sourc
     used = {label.path for label in pairs.values()}
     declared = (name for path, listed in drawings.categories.items() if path in used for name in listed)
     return Sources(pairs, list(dict.fromkeys(declared)))
+
+
+def _chosen(root: Path, files: list[Path], patterns: tuple[str, ...], flag: str) -> list[Path]:
+    return sorted({path for pattern in patterns for path in select(root, files, pattern, flag)}, key=str)
 
 
 def _roles(
@@ -120,6 +127,11 @@ def _candidates(
     ]
     if spare:
         notes.assume(f"Left out {count(len(spare), 'label')} of no chosen image, such as {notes.name(spare[0])}.")
+    owners = {label.path.with_suffix(""): image for image, found in candidates.items() for label in found}
+    for path in orphans if not chosen else ():
+        if owner := owners.get(path.with_name(re.sub(r"[ _-]*\(?\d\)?$", "", path.stem) or path.name)):
+            notes.error("duplicate", "This image has a second mask. Merge its masks into one file.", path, owner)
+            candidates[owner], spare = [], [*spare, path]
     if orphans := sorted(set(orphans) - set(spare)):
         notes.error(
             "unpaired",
@@ -153,21 +165,28 @@ def _is_secondary(path: Path, notes: Notes) -> bool:
     return bool(names.path_words(path, notes.root) & (names.SECONDARY | {"keypoints"}))
 
 
+def _gives_way(label: Label, rivals: list[Label], image: Path, root: Path) -> bool:
+    """Instance and edge masks give way to any other. A coloured one does only to its plain twin."""
+    words = names.path_words(label.path, root)
+    said = (words - names.path_words(image, root)) & names.SECONDARY if label.shapes is None else set()
+    if said and all(word.startswith(("colo", "rgb")) for word in said):
+        return any(words & names.LABEL <= names.path_words(rival.path, root) for rival in rivals if rival != label)
+    return bool(said)
+
+
 def _one_label_each(candidates: dict[Path, list[Label]], notes: Notes) -> dict[Path, Label]:
     pairs, torn, passed = {}, {}, []
     for image, labels in sorted(candidates.items(), key=lambda item: str(item[0])):
         if len(labels) > 1:
-            own = names.path_words(image, notes.root)
-            said = [(names.path_words(label.path, notes.root) - own) & names.SECONDARY for label in labels]
-            first = [label for label, words in zip(labels, said, strict=True) if not words or label.shapes is not None]
+            first = [label for label in labels if not _gives_way(label, labels, image, notes.root)]
             passed += [label.path for label in labels if first and label not in first]
             labels = first or labels
         if len(labels) == 1:
             pairs[image] = labels[0]
-        else:
+        elif labels:
             torn[image] = [label.path for label in labels]
     if len(torn) > max(len(candidates) // 10, min(1, len(pairs))):
-        kinds = _kinds([(image, path) for image, paths in torn.items() for path in paths], notes, "--masks")
+        kinds = _kinds([(image, path) for image, paths in torn.items() for path in paths], notes, "--masks", pairs)
         raise notes.stop(
             "ambiguous", f"Several sets of labels fit the same images. {kinds}", *next(iter(torn.values()))
         )
@@ -182,26 +201,33 @@ def _choices(pairs: dict[Path, Label], notes: Notes) -> str:
     return _kinds([(image, label.path) for image, label in pairs.items()], notes, "--masks")
 
 
-def _kinds(rivals: list[tuple[Path, Path]], notes: Notes, flag: str) -> str:
-    """A flag for each set among the second paths. A set is what differs in the same way from the first paths."""
-    shared = Counter(path for _, path in rivals)
+def _kinds(rivals: list[tuple[Path, Path]], notes: Notes, flag: str, settled: dict[Path, Label] | None = None) -> str:
+    """A flag for each set among the second paths. A set's names differ in the same way from the first paths'."""
+
+    def kind(anchor: Path, path: Path) -> object:
+        own = names.chunks(anchor.stem)
+        differs = tuple(re.sub(r"\d{3,}", "#", part) for part in names.chunks(path.stem) if part not in own)
+        folders = (name for name in names.folders(path, notes.root) if name not in anchor.parts)
+        place = tuple(word for name in folders for word in names.all_words(name) if word not in names.SPLITS)
+        return place, differs, path.suffix
+
     sets: dict[object, list[str]] = defaultdict(list)
     for anchor, path in rivals:
-        own = {part for name in (*anchor.parts[:-1], anchor.stem) for part in names.chunks(name)}
-        parts = (part for name in notes.name(path).split("/") for part in names.chunks(name))
-        differs = tuple(re.sub(r"\d{3,}", "#", part) for part in parts if part not in own)
-        sets[path if shared[path] > 1 else (differs, path.suffix)].append(notes.name(path))
-    flags = dict.fromkeys(f"{flag} '{_glob(paths)}'" for paths in sets.values())
+        sets[kind(anchor, path)].append(notes.name(path))
+    for image, label in (settled or {}).items():
+        sets.get(kind(image, label.path), []).append(notes.name(label.path))
+    largest_first = sorted(sets.values(), key=len, reverse=True)
+    flags = dict.fromkeys(f"{flag} '{_glob(paths)}'" for paths in largest_first)
     if len(flags) == 1:
         flags = dict.fromkeys(f"{flag} '{notes.name(path)}'" for _, path in rivals[:4])
-    return f"Choose one: {some(flags, 6)}."
+    return f"Choose: {some(flags, 8)}. If the folder holds the data twice, pass the folder of one copy."
 
 
 def _glob(paths: list[str]) -> str:
     if len(set(paths)) == 1:
         return paths[0]
     if len({path.count("/") for path in paths}) > 1:
-        return "*" + os.path.commonprefix([path[::-1] for path in paths])[::-1]
+        return "**/*" + os.path.commonprefix([path[::-1] for path in paths])[::-1]
     pieces = []
     for column in zip(*(path.split("/") for path in paths), strict=True):
         start = os.path.commonprefix(column).rstrip("0123456789")

@@ -16,8 +16,9 @@ from maskwright.schema.record import Record
 class DataOptions(Record):
     """The flags that say how to read a data set."""
 
-    images: str | None = None
-    masks: str | None = None
+    images: tuple[str, ...] = ()
+    masks: tuple[str, ...] = ()
+    split_lists: str | None = None
     classes: str | None = None
     ignore: tuple[str, ...] = ()
     bands: tuple[str, ...] = ()

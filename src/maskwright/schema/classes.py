@@ -39,6 +39,12 @@ def channels(codes: np.ndarray, reading: Reading = "color") -> np.ndarray:
     return np.stack([codes >> 16 & 255, codes >> 8 & 255, codes & 255], -1) if reading == "color" else codes[..., None]
 
 
+def distance_to_line(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """How far each point is, in its worst channel, from the nearest blend of `start` and `end`."""
+    along = ((points - start) @ (end - start) / np.square(end - start).sum()).clip(0, 1)
+    return np.abs(points - start - along[:, None] * (end - start)).max(1)
+
+
 def display_color(index: int) -> str:
     """A colour for a class that has none, far in hue from its neighbours."""
     rgb = colorsys.hsv_to_rgb(index * 0.618034 % 1, 0.7, 0.95 if index % 2 else 0.75)
@@ -94,7 +100,12 @@ class Classes(Record):
         distances = np.square(offsets, dtype=np.float32).mean(2)
         nearest = indices[distances.argmin(1)]
         # A blend of two classes can lie nearest to a third, so among many only close values are trusted.
-        return nearest if len(anchors) <= 2 else np.where(distances.min(1) <= SNAP_DISTANCE**2, nearest, IGNORE)
+        trusted = distances.min(1) <= SNAP_DISTANCE**2
+        if len(anchors) == 2:
+            trusted |= (
+                distance_to_line(channels(codes, self.reading), *channels(anchors, self.reading)) <= SNAP_DISTANCE
+            )
+        return np.where(trusted, nearest, IGNORE)
 
     def to_indices(self, codes: np.ndarray) -> np.ndarray:
         """int16 indices of a whole mask of codes."""

@@ -125,7 +125,7 @@ class Plan(Record):
                 last, holder = holder, parent[part]
             if last is content["stages"]:
                 raise MaskwrightError(f"--set {key}: name a field of the stage, such as {key}.steps.")
-            last[field] = _parse(value) if isinstance(value, str) else value
+            last[field] = parse_value(value)
             content["reasons"][key] = f"{last[field]}, as asked."
         try:
             return Plan.model_validate(content)
@@ -133,7 +133,9 @@ class Plan(Record):
             raise MaskwrightError(f"--set gives a plan that is not valid: {explain(error)}.") from None
 
 
-def _parse(text: str) -> Any:
+def parse_value(text: Any) -> Any:
+    if not isinstance(text, str):
+        return text
     try:
         return json.loads(text.lower() if text in ("True", "False") else text)
     except (ValueError, RecursionError):

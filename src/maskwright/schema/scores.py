@@ -43,4 +43,9 @@ class Scores(Record):
             f"mIoU {percent(self.miou)}, mean Dice {percent(self.mean_dice)}, "
             f"pixel accuracy {percent(self.accuracy)} on {where}. {self.note}".rstrip()
         )
+        if missed := sum(self.unpredicted):
+            rows.append(
+                f"{missed:,} labelled pixels were predicted as no class, and count as misses. "
+                "If the images have no data there, give `score` the whole data set as TRUTH."
+            )
         return "\n".join(rows)

@@ -129,7 +129,7 @@ class Loop:
         if not math.isfinite(meter.sum):
             raise MaskwrightError(
                 f"The loss is not finite at step {self.step}. Earlier checkpoints are kept in {self._checkpoints.folder}. "
-                "Train again with a lower rate (--set stages.NAME.rate=...) or with --set precision=fp32."
+                "Train again with --overwrite, and with a lower rate (--set stages.NAME.rate=...) or with --set precision=fp32."
             )
         return meter.mean if meter.count else 0.0
 

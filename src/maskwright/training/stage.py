@@ -55,9 +55,10 @@ def default_loss(
 
 def check_batch(spec: ModelSpec, stage: Stage) -> None:
     processes = kit.world_size()
-    least = 2 if stage.kind == "whole" and spec.head in _POOLING_HEADS else 1
+    deepest_is_one_pixel = stage.kind != "head" and stage.crop <= 2 ** len(spec.detail)
+    least = 2 if deepest_is_one_pixel or (stage.kind == "whole" and spec.head in _POOLING_HEADS) else 1
     if stage.batch < least * processes:
-        why = "BatchNorm after global pooling needs two crops" if least == 2 else "every process needs a crop"
+        why = "BatchNorm on a single pixel needs two crops" if least == 2 else "every process needs a crop"
         raise MaskwrightError(
             f"A batch of {stage.batch} is too small for {processes} process(es): {why}. "
             f"Use --set stages.{stage.name}.batch={least * processes}."

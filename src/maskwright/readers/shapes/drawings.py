@@ -1,5 +1,6 @@
 """What the files of shapes in a folder hold."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -57,5 +58,12 @@ def _closest(images: list[Path], wanted: PurePosixPath, source: Path, root: Path
         same_split = split is not None and names.split_of_folders(image, root) == split
         return same_split, ending, image.suffix.lower() == wanted.suffix, near
 
+    def contradicts(image: Path) -> bool:
+        """Whether the names of splits or of numbered folders say that this is another picture of the same name."""
+        listed, own = wanted.parent.name, fold(image.parent.name)
+        twins = listed != own and re.sub(r"\d+", "#", listed) == re.sub(r"\d+", "#", own)
+        return twins or (split is not None and names.split_of_folders(image, root) not in (None, split))
+
+    images = [image for image in images if not contradicts(image)]
     best = max(map(closeness, images), default=None)
     return [image for image in images if closeness(image) == best]

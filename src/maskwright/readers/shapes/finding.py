@@ -38,6 +38,7 @@ def read_drawings(files: list[Path], notes: Notes) -> Drawings:
                 cvat.read(path, drawings, notes)
             elif suffix == ".shp":
                 notes.warn("unsupported", "Shapefiles are not read. To use this one, export it as GeoJSON.", path)
+    geojson.name_the_rest(drawings.by_file, notes)
     if len(poses) < len(drawings.listed):
         for path in poses:
             del drawings.listed[path]

@@ -34,20 +34,15 @@ def read(path: Path, content: Any, notes: Notes) -> Label:
     epsg = _epsg(content.get("crs")) if isinstance(content, dict) else None
     fields = [{re.sub(r"[\W_]", "", k.lower()): v for k, v in (f.get("properties") or {}).items()} for f in features]
     field = next((name for name in _CLASS_FIELDS if any(row.get(name) not in (None, "") for row in fields)), None)
-    if features:
-        notes.assume(
-            f"GeoJSON classes come from the property {field!r}."
-            if field
-            else "GeoJSON features with no property `class`, `label` or `category` are all one class, `object`."
-        )
+    if field:
+        notes.assume(f"GeoJSON classes come from the property {field!r}.")
     shapes = []
     for feature, row in zip(features, fields, strict=True):
-        value = row.get(field) if field else "object"
+        value = row.get(field or "")
         value = value.get("name") if isinstance(value, dict) else value
-        if value in (None, ""):
-            raise ValueError(f"a feature has no {field!r}, although others do")
-        name = tidy(str(value)) if whole_number(value) is None else str(whole_number(value))
+        name = "" if value is None else tidy(str(value)) if whole_number(value) is None else str(whole_number(value))
         for geometry in feature["geometry"].get("geometries", [feature["geometry"]]):
+            geometry = {"type": geometry["type"], "coordinates": _numbers(geometry["coordinates"])}
             points = np.array(_points(geometry["coordinates"]), np.float64)
             if not len(points):
                 continue
@@ -56,7 +51,31 @@ def read(path: Path, content: Any, notes: Notes) -> Label:
             if "Polygon" not in geometry["type"]:
                 notes.assume("GeoJSON lines and points are drawn one pixel wide. Buffer them for wider labels.")
             shapes.append(Shape(name, "geometry", _Feature(geometry, epsg, (*points.min(0), *points.max(0)))))
-    return Label(path, tuple(shapes))
+    return Label(path, tuple(sorted(shapes, key=lambda shape: -_extent(shape.data.bounds))))
+
+
+def name_the_rest(labels: dict[Path, Label], notes: Notes) -> None:
+    """Features without a class are the one class `object`, or no label if other features have a class."""
+    files = {path: label.shapes or () for path, label in labels.items() if is_geojson(label)}
+    named = {bool(shape.name) for shapes in files.values() for shape in shapes}
+    if named:
+        notes.assume("Small GeoJSON features are drawn over large ones.")
+    if named == {False}:
+        notes.assume("GeoJSON features are all one class, `object`. For several, give them a property `class`.")
+    elif False in named:
+        unnamed = (path for path, shapes in files.items() if not all(shape.name for shape in shapes))
+        notes.warn("classes", "Some features have no class, although others do. Their pixels get no label.", *unnamed)
+    for path, shapes in files.items() if False in named else ():
+        rest = "__ignore__" if True in named else "object"
+        labels[path] = Label(path, tuple(replace(shape, name=shape.name or rest) for shape in shapes))
+
+
+def _extent(bounds: tuple[float, ...]) -> float:
+    return (bounds[2] - bounds[0]) * (bounds[3] - bounds[1])
+
+
+def _numbers(coordinates: Any) -> Any:
+    return [_numbers(part) for part in coordinates] if isinstance(coordinates, list) else float(coordinates)
 
 
 def _epsg(crs: Any) -> int | None:
