@@ -21,7 +21,7 @@ HEAD_ALONE = {
     "No detail network": {},
     "No detail network, and no class weights": {"stages.head.balance": 0},
     "No detail network, and no weight decay": {"stages.head.weight_decay": 0},
-    "No detail network, and a quarter of the views": {"cached_views": 32},
+    "No detail network, and only 32 cached views": {"cached_views": 32},
 }
 
 

@@ -30,6 +30,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "kit":
+        return importlib.import_module("maskwright.kit")
     if name not in _HOMES:
         raise AttributeError(f"module 'maskwright' has no attribute {name!r}")
     return getattr(importlib.import_module(f"maskwright.{_HOMES[name]}"), name)

@@ -6,8 +6,8 @@ import torch
 from helpers import blob_set, noise, save, stripes
 
 from maskwright import MaskwrightError
+from maskwright.cache import ArrayCache
 from maskwright.data import features
-from maskwright.data.cache import ArrayCache
 from maskwright.data.crops import Crops, Source
 from maskwright.data.pixels import PixelStore, whole_blocks
 from maskwright.data.views import View, choose_views, diverse_first

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from maskwright import kit
+from maskwright.cache import ArrayCache, cache_key
 from maskwright.console import progress
-from maskwright.data.cache import ArrayCache, cache_key
 from maskwright.data.pixels import PixelStore
 from maskwright.data.views import View
 from maskwright.models.heads import CELLS

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright.data.cache import ArrayCache, cache_key
+from maskwright.cache import ArrayCache, cache_key
 from maskwright.errors import FileError
 from maskwright.rasters.images import missing_in, read_pixels
 from maskwright.rasters.labels import open_label

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright import kit
+from maskwright.cache import ArrayCache
 from maskwright.console import progress
-from maskwright.data.cache import ArrayCache
 from maskwright.data.pixels import PixelStore, Region, whole_blocks
 from maskwright.errors import MaskwrightError
 from maskwright.models.segmenter import Segmenter

@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from maskwright.cache import ArrayCache
 from maskwright.errors import FileError, count, some
 from maskwright.rasters.images import band_positions, read_image
 from maskwright.rasters.labels import open_label
@@ -20,10 +21,11 @@ from maskwright.readers.duplicates import find_copies
 from maskwright.readers.encoding import Encoding, codes_as_read, find_encoding
 from maskwright.readers.listing import fold, list_files
 from maskwright.readers.naming import BACKGROUNDS, name_drawn_classes
+from maskwright.readers.remembering import recall_or_survey
 from maskwright.readers.sources import Sources, find_sources
 from maskwright.readers.split_files import own_splits
 from maskwright.readers.splits import complete_splits
-from maskwright.readers.survey import MaskFacts, Misfit, PairFacts, in_threads, survey_pair
+from maskwright.readers.survey import MaskFacts, Misfit, PairFacts, in_threads
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Catalog, DataOptions, Notes, Sample
 from maskwright.schema.classes import IGNORE, UNKNOWN, Classes, value_of
@@ -106,7 +108,8 @@ def _any_left(pairs: list[PairFacts], notes: Notes) -> list[PairFacts]:
 
 def _survey(sources: Sources, drawn: dict[str, int], notes: Notes) -> list[PairFacts]:
     items = list(sources.pairs.items())
-    results = list(in_threads("Reading", lambda item: survey_pair(*item, drawn), items))
+    cache = ArrayCache()
+    results = list(in_threads("Reading", lambda item: recall_or_survey(*item, drawn, cache), items))
     pairs = [result for result in results if isinstance(result, PairFacts)]
     for (image, label), result in zip(items, results, strict=True):
         if isinstance(result, Misfit):

@@ -15,7 +15,6 @@ import numpy as np
 
 from maskwright.console import progress
 from maskwright.errors import FileError
-from maskwright.files import digest
 from maskwright.rasters.drawing import painter
 from maskwright.rasters.images import band_count, read_image, value_type
 from maskwright.rasters.labels import Kind, mask_kind, stored_codes
@@ -122,19 +121,20 @@ def survey_mask(path: Path) -> MaskFacts:
     return facts
 
 
-def survey_pair(image_path: Path, label: Label, drawn: Mapping[str, int]) -> PairFacts:
+def survey_pair(image_path: Path, label: Label, drawn: Mapping[str, int], digests: tuple[str, str]) -> PairFacts:
+    """`digests` are those of the image and of the mask file; shapes are hashed as they are drawn."""
+    image_digest, label_digest = digests
     with ExitStack() as stack:
         image = stack.enter_context(open_raster(image_path))
-        image_digest = digest(image_path)
         if label.shapes is None:
             mask = stack.enter_context(open_raster(label.path))
             _check_mask_fits(image, mask)
-            facts, label_digest = describe_mask(mask), digest(label.path)
+            facts = describe_mask(mask)
         else:
             label = _fit_shapes(image, label)
             paint = painter(label, image, drawn)
-            facts, label_digest = MaskFacts(label.path), ""
-        hashed = hashlib.sha256(label_digest.encode())
+            facts = MaskFacts(label.path)
+        hashed = hashlib.sha256(f"{label_digest} {image.nodata}".encode())  # A side file can set nodata.
         thumbnail = np.zeros((THUMBNAIL, THUMBNAIL), np.float32)
         samples, missing_pixels = [], 0
         stride = max(1, round((image.height * image.width / 4096) ** 0.5))

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from maskwright import kit
-from maskwright.data.cache import ArrayCache
+from maskwright.cache import ArrayCache
 from maskwright.data.crops import Crops, Source
 from maskwright.data.features import FeatureStore, TokenPool
 from maskwright.data.pixels import PixelStore, Region, whole_blocks

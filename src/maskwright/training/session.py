@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from torch import nn
 
 from maskwright import kit
+from maskwright.cache import cache_limit
 from maskwright.console import duration, listening, say
-from maskwright.data.cache import cache_limit
 from maskwright.errors import MaskwrightError
 from maskwright.models.presets import find_preset
 from maskwright.models.segmenter import Segmenter, download

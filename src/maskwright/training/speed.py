@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from maskwright import kit
-from maskwright.data.cache import ArrayCache
+from maskwright.cache import ArrayCache
 from maskwright.data.crops import Crops, Source
 from maskwright.data.features import FeatureStore
 from maskwright.data.pixels import PixelStore

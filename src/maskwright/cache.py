@@ -13,6 +13,7 @@ from maskwright.errors import MaskwrightError
 from maskwright.files import atomic
 
 _VERSION = 1
+"""Raise it whenever code changes what is cached for the same input."""
 _DEFAULT_GB = 10.0
 
 
