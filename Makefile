@@ -1,12 +1,18 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint
+.PHONY: demo test lint test-gpu benchmark-gpu
 
 demo: .venv/.installed
 	.venv/bin/maskwright demo --out runs/demo --overwrite
 
 test: .venv/.installed
 	.venv/bin/pytest -q -n 2
+
+test-gpu: .venv/.installed
+	.venv/bin/pytest -q tests/kit/test_accelerator.py tests/training/test_gpu.py
+
+benchmark-gpu: .venv/.installed
+	.venv/bin/python benchmarks/accuracy.py "$(DATA)" --device cuda --minutes 1 --baseline-minutes 1 --seeds 1 --out runs/benchmark-gpu
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

@@ -25,16 +25,16 @@ def measure(name: str, tool: str, minutes: float, seed: int, arguments: argparse
     if tool == "baseline":
         from baseline import run_baseline
 
-        run_baseline(train, test, chosen.ignore, 60 * minutes, seed, folder / "masks")
+        run_baseline(train, test, chosen.ignore, 60 * minutes, seed, folder / "masks", arguments.device)
     else:
         options = ["--out", folder, "--time", f"{minutes}m", "--seed", seed, "--no-score", *chosen.flags]
-        _, figures["seconds"], figures["gigabytes"] = timed("train", train, *options)
+        _, figures["seconds"], figures["gigabytes"] = timed("train", train, *options, "--device", arguments.device)
         images = list(test.rglob("*.jpg")) or list(test.glob("image/*"))
         staged = folder / "images"
         for path in images:
             (staged / path.relative_to(test)).parent.mkdir(parents=True, exist_ok=True)
             (staged / path.relative_to(test)).symlink_to(path.resolve())
-        timed("predict", folder, staged, "--out", folder / "masks", "--precision", arguments.precision)
+        timed("predict", folder, staged, "--out", folder / "masks", "--device", arguments.device)
     scores = maskwright.score(folder / "masks", test, ignore=chosen.ignore)
     return figures | {
         "miou": 100 * scores.miou,
@@ -104,8 +104,14 @@ def main() -> None:
     parser.add_argument("--minutes", nargs="*", type=float, default=[1, 5, 20])
     parser.add_argument("--baseline-minutes", nargs="*", type=float, default=[3])
     parser.add_argument("--seeds", type=int, default=3, help="for budgets of up to a minute")
-    parser.add_argument("--precision", default="fp32", help="of the untimed prediction")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     arguments = parser.parse_args()
+    if arguments.device == "cuda":
+        import torch
+
+        if not torch.cuda.is_available():
+            print("Skipped: there is no GPU.")
+            return
 
     file = arguments.out / "results.json"
     results = json.loads(file.read_text()) if file.exists() else []

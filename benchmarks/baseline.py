@@ -24,7 +24,9 @@ def normalise(pixels: np.ndarray) -> torch.Tensor:
     return ((torch.tensor(pixels) / 255 - MEAN) / STD).permute(0, 3, 1, 2)
 
 
-def run_baseline(train: Path, test: Path, ignore: tuple[str, ...], seconds: float, seed: int, out: Path) -> None:
+def run_baseline(
+    train: Path, test: Path, ignore: tuple[str, ...], seconds: float, seed: int, out: Path, device: str
+) -> None:
     """Train for `seconds`, and write the masks of the test images to `out`."""
     catalog = read_catalog(train, DataOptions(ignore=ignore))
     pairs = []
@@ -35,7 +37,7 @@ def run_baseline(train: Path, test: Path, ignore: tuple[str, ...], seconds: floa
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
     decoder = smp.Unet if len(catalog.classes) == 2 else smp.FPN
-    model = decoder("tu-resnet18", classes=len(catalog.classes)).to(memory_format=torch.channels_last)
+    model = decoder("tu-resnet18", classes=len(catalog.classes)).to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), RATE)
     dice = smp.losses.DiceLoss("multiclass", ignore_index=-1)
 
@@ -49,7 +51,9 @@ def run_baseline(train: Path, test: Path, ignore: tuple[str, ...], seconds: floa
     while (done := (time.monotonic() - started) / seconds) < 1:
         optimizer.param_groups[0]["lr"] = RATE * min(done / 0.03 + 0.01, 1) * (1 + math.cos(math.pi * done)) / 2
         pixels, labels = map(np.stack, zip(*(crop() for _ in range(BATCH)), strict=True))
-        logits, target = model(normalise(pixels)).contiguous(), torch.tensor(labels).long()
+        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            logits = model(normalise(pixels).to(device))
+        logits, target = logits.float().contiguous(), torch.tensor(labels).long().to(device)
         optimizer.zero_grad()
         (F.cross_entropy(logits, target, ignore_index=-1) + dice(logits, target)).backward()
         optimizer.step()
@@ -57,7 +61,7 @@ def run_baseline(train: Path, test: Path, ignore: tuple[str, ...], seconds: floa
     model.eval()
     for sample in read_catalog(test, DataOptions(), (catalog.classes, catalog.bands)).samples:
         with open_raster(sample.image) as image, torch.no_grad():
-            pixels = normalise(read_pixels(image, catalog.bands)[None])
+            pixels = normalise(read_pixels(image, catalog.bands)[None]).to(device)
             logits = model(F.pad(pixels, (0, -image.width % 32, 0, -image.height % 32), mode="replicate"))
-            indices = logits[0, :, : image.height, : image.width].max(0).indices.numpy()
+            indices = logits[0, :, : image.height, : image.width].max(0).indices.cpu().numpy()
             write_mask((out / sample.name).with_suffix(".png"), [(image.whole, indices)], image, catalog.classes)

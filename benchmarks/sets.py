@@ -10,7 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import rasterio
+
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 @dataclass(frozen=True)
@@ -69,3 +73,18 @@ def timed(*arguments: object, cache: Path | None = None) -> tuple[dict, float, f
     if status:
         raise SystemExit(f"{' '.join(command)} failed")
     return json.loads(printed), seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def write_geotiff(path: Path, pattern: np.ndarray, height: int, width: int) -> None:
+    """A tiled GeoTIFF that repeats `pattern` [y, x, bands], and is never held whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.5, 0, 400000, 0, -0.5, 5000000)}
+    layout = {"tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer", "dtype": pattern.dtype}
+    with (
+        rasterio.Env(GDAL_CACHEMAX=32 << 20),
+        rasterio.open(path, "w", "GTiff", width, height, pattern.shape[2], **place, **layout) as file,
+    ):
+        for top in range(0, height, len(pattern)):
+            for left in range(0, width, pattern.shape[1]):
+                part = pattern[: height - top, : width - left].transpose(2, 0, 1)
+                file.write(part, window=((top, top + part.shape[1]), (left, left + part.shape[2])))

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import rasterio
+import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 import maskwright
 from maskwright.cli import main
@@ -121,3 +123,23 @@ def torchrun(processes, *arguments):
     done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr[-6000:]
     return done
+
+
+def weights(run):
+    return load_file(run / "model" / "model.safetensors")
+
+
+def logged(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def stop_at(wanted):
+    def sink(step, _):
+        if step >= wanted:
+            raise KeyboardInterrupt
+
+    return sink
+
+
+def same(first, second):
+    return all(torch.equal(value, second[key]) for key, value in first.items())

@@ -5,25 +5,52 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from maskwright.api.checking import check
+    from maskwright.api.comparing import compare
     from maskwright.api.demonstration import demo
+    from maskwright.api.distilling import distill
     from maskwright.api.embedding import embed
     from maskwright.api.evaluation import evaluate, score
+    from maskwright.api.exporting import export
     from maskwright.api.prediction import load, predict
-    from maskwright.api.training import train
+    from maskwright.api.reporting import report
+    from maskwright.api.reviewing import review
+    from maskwright.api.training import resume, train
     from maskwright.errors import MaskwrightError
 
 __version__ = "0.1.0"
-__all__ = ["MaskwrightError", "check", "demo", "embed", "evaluate", "load", "predict", "score", "train"]
+__all__ = [
+    "MaskwrightError",
+    "check",
+    "compare",
+    "demo",
+    "distill",
+    "embed",
+    "evaluate",
+    "export",
+    "load",
+    "predict",
+    "report",
+    "resume",
+    "review",
+    "score",
+    "train",
+]
 
 # Imported on first use, so that `--help` and `maskwright.kit` load only what they need.
 _HOMES = {
     "MaskwrightError": "errors",
     "check": "api.checking",
+    "compare": "api.comparing",
     "demo": "api.demonstration",
+    "distill": "api.distilling",
     "embed": "api.embedding",
     "evaluate": "api.evaluation",
+    "export": "api.exporting",
     "load": "api.prediction",
     "predict": "api.prediction",
+    "report": "api.reporting",
+    "resume": "api.training",
+    "review": "api.reviewing",
     "score": "api.evaluation",
     "train": "api.training",
 }

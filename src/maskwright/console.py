@@ -51,9 +51,9 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def progress(label: str, total: int, *, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yield `advance(note="")`. A terminal gets a bar with the time left; a log gets a line every ten seconds."""
+    """Yield `advance(note="", by=1)`. A terminal gets a bar with the time left; a log, a line every ten seconds."""
     if not _is_first():
-        yield lambda note="": None
+        yield lambda note="", by=1: None
     elif sys.stderr.isatty():
         with _bar(label, total, done) as advance:
             yield advance
@@ -75,20 +75,22 @@ def _bar(label: str, total: int, done: int) -> Iterator[Callable[..., None]]:
     ]
     with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
         task = bar.add_task(label, total=total, completed=done, note="")
-        yield lambda note="": bar.update(task, advance=1, note=note)
+        yield lambda note="", by=1: bar.update(task, advance=by, note=note)
 
 
 def _lines(label: str, total: int, done: int) -> Callable[..., None]:
     started = shown = time.monotonic()
-    position = done
+    position: float = done
 
-    def advance(note: str = "") -> None:
+    def advance(note: str = "", by: float = 1) -> None:
         nonlocal position, shown
-        position += 1
+        position += by
         now = time.monotonic()
-        if now - shown >= _PLAIN_INTERVAL:
+        if now - shown >= _PLAIN_INTERVAL and position > done:
             shown = now
             left = (now - started) / (position - done) * (total - position)
-            print(f"{label} {position}/{total}, {duration(left)} left  {note}".rstrip(), file=sys.stderr, flush=True)
+            print(
+                f"{label} {int(position)}/{total}, {duration(left)} left  {note}".rstrip(), file=sys.stderr, flush=True
+            )
 
     return advance

@@ -19,6 +19,18 @@ class FileError(MaskwrightError):
         return f"{self.path}: {self.cause}"
 
 
+class ProcessFailed(RuntimeError):
+    """One of the processes that work together has failed or is gone."""
+
+
+class PeerLost(ProcessFailed):
+    """This process is sound, but another has gone."""
+
+
+class Stopped(SystemExit):
+    """SIGTERM or SIGUSR1 ended the work. Left alone, it exits with 128 plus the signal's number."""
+
+
 def some(items: Iterable[object], limit: int = 5) -> str:
     """The first few items for a message, with a count of the rest."""
     names = [str(item) for item in items]

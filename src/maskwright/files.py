@@ -1,11 +1,12 @@
 """Atomic writes, and JSON files that carry a format version."""
 
+import csv
 import hashlib
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,17 @@ def digest(*paths: Path) -> str:
 def write_json(path: Path, content: Mapping[str, Any], *, version: int) -> None:
     with atomic(path) as temporary:
         temporary.write_text(json.dumps({"format": version, **content}, indent=1, allow_nan=False) + "\n", "utf-8")
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+
+    def cell(value: object) -> object:
+        risky = isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r")))
+        return f"'{value}" if risky else value
+
+    with atomic(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace", newline="") as stream:
+        csv.writer(stream).writerows(map(cell, row) for row in rows)
 
 
 def read_json(path: Path, *, version: int) -> dict[str, Any]:

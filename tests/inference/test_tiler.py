@@ -15,9 +15,9 @@ def pointwise(pixels):
 
 def tiled(pixels, forward, tile, overlap):
     found, visits = np.zeros((2, *pixels.shape[:2]), int)
-    for window, strip in tiler.predict_strips(lambda w: pixels[w.slices], forward, pixels.shape[:2], 3, tile, overlap):
-        found[window.slices] = strip
-        visits[window.slices] += 1
+    for part in tiler.blend(lambda w: pixels[w.slices], forward, pixels.shape[:2], 3, tile, overlap):
+        found[part.window.slices] = part.indices()
+        visits[part.window.slices] += 1
     assert (visits == 1).all()
     return found
 
@@ -39,7 +39,8 @@ def test_blending_hides_seams_and_panels_change_nothing(monkeypatch):
     pixels = image(130, 397)
     whole, blended = tiled(pixels, blurred, 512, 0), tiled(pixels, blurred, 64, 16)
     assert (blended != whole).mean() < 0.002 < 0.02 < (tiled(pixels, blurred, 64, 0) != whole).mean()
-    monkeypatch.setattr(tiler, "_BUFFER_VALUES", 1)
+    monkeypatch.setattr(tiler, "_CARRIED_VALUES", 1)
+    monkeypatch.setattr(tiler, "_READ_PIXELS", 1)
     np.testing.assert_array_equal(tiled(pixels, blurred, 64, 16), blended)
 
 
@@ -57,3 +58,27 @@ def test_blocks_hold_each_pixel_once(height, width, most):
         visits[window.slices] += 1
         assert max(window[2:]) <= most
     assert (visits == 1).all()
+
+
+@pytest.mark.parametrize("overlap", [0, 5, 15])
+def test_probabilities_are_the_same_in_narrow_panels_as_whole(monkeypatch, overlap):
+    monkeypatch.setattr(tiler, "_CARRIED_VALUES", 1)
+    pixels = image(25, 97)
+    found = torch.zeros(3, 25, 97)
+    for part in tiler.blend(lambda w: pixels[w.slices], pointwise, (25, 97), 3, 16, overlap):
+        found[:, *part.window.slices] += part.probabilities()
+    torch.testing.assert_close(found, pointwise(pixels).softmax(0))
+
+
+def test_a_wide_scene_is_read_in_small_windows_and_only_as_far_as_it_is_taken():
+    windows = []
+
+    def read(window):
+        windows.append(window)
+        return np.zeros((*window[2:], 3), np.float32)
+
+    parts = tiler.blend(read, pointwise, (2000, 200_000), 3, 512, 32)
+    assert next(parts).window[:2] == (0, 0)
+    parts.close()
+    assert len(windows) <= 3
+    assert max(window.area for window in windows) <= 1 << 22

@@ -9,7 +9,8 @@ from maskwright import MaskwrightError
 from maskwright.models.presets import PRESETS
 from maskwright.planning.budget import NominalSpeed, parse_time
 from maskwright.planning.profile import profile_of
-from maskwright.planning.rules import Planner, choose_model, with_steps
+from maskwright.planning.rules import Planner, choose_model
+from maskwright.planning.variants import with_steps
 from maskwright.readers import read_catalog
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.profile import Profile

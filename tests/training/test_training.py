@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import blob_set, blobs, save, stripes, torchrun
+from helpers import blob_set, blobs, logged, same, save, stop_at, stripes, torchrun, weights
 from safetensors.torch import load_file
 from torch import nn
 
@@ -18,26 +18,6 @@ TINY = {"model": "tiny", "score": False}
 @pytest.fixture
 def data(tmp_path):
     return blob_set(tmp_path / "data", 6)
-
-
-def weights(run):
-    return load_file(run / "model" / "model.safetensors")
-
-
-def logged(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-
-
-def stop_at(wanted):
-    def sink(step, _):
-        if step >= wanted:
-            raise KeyboardInterrupt
-
-    return sink
-
-
-def same(first, second):
-    return all(torch.equal(value, second[key]) for key, value in first.items())
 
 
 def test_a_stored_plan_gives_the_same_model_and_a_seed_another(data, tmp_path):

@@ -9,16 +9,22 @@ import numpy as np
 from maskwright.api.reading import DataFlags, PathLike, data_options, split_counts
 from maskwright.console import progress, say
 from maskwright.errors import FileError, count
+from maskwright.models.presets import PRESETS
+from maskwright.pages.rendering import check_replaceable, write_check
+from maskwright.planning.profile import card_of
 from maskwright.rasters.images import read_image
 from maskwright.rasters.labels import open_label
+from maskwright.rasters.previews import preview_of
 from maskwright.rasters.raster import Raster, open_raster
 from maskwright.rasters.writing import mask_suffix, write_mask
 from maskwright.readers import read_catalog
-from maskwright.readers.listing import UNDERSTOOD
-from maskwright.schema.catalog import Catalog, Problem, Sample
+from maskwright.readers.listing import DERIVED
+from maskwright.schema.catalog import Catalog, Notes, Problem, Sample
 from maskwright.schema.classes import IGNORE, Value
 from maskwright.schema.record import Record
 from maskwright.schema.window import Window, blocks
+
+_SHOWN = 32
 
 
 class ClassCount(Record):
@@ -62,15 +68,19 @@ def check(
     data: PathLike,
     *,
     write_masks: PathLike | None = None,
+    report: PathLike | None = None,
     **flags: Unpack[DataFlags],
 ) -> CheckResult:
     """Read every file of `data` as `train` would. Faults in single files are in the result; an unclear layout raises.
 
-    `write_masks` is a new or empty folder for the labels as they were understood.
+    `write_masks` is a new or empty folder for the labels as they were understood. `report` names a page that shows
+    them over their images.
     """
     options = data_options(data, flags)
     if write_masks is not None and (out := Path(write_masks)).exists() and (out.is_file() or any(out.iterdir())):
         raise FileError(out, "is not empty. Give --write-masks a new folder.")
+    if report is not None:
+        check_replaceable(Path(report))
     catalog = read_catalog(Path(data), options)
     pixels = np.sum([sample.pixels for sample in catalog.samples], axis=0).tolist()
     errors = [problem for problem in catalog.problems if problem.severity == "error"]
@@ -88,13 +98,27 @@ def check(
     say(str(result))
     if write_masks is not None:
         _write_masks(catalog, Path(write_masks))
+    if report is not None:
+        card = card_of(catalog, PRESETS["tiny"])
+        write_check(Path(report), catalog, [(s.name, preview_of(s, card)) for s in _telling(catalog)])
+        say(f"The labels are shown over their images in {report}.")
     return result
+
+
+def _telling(catalog: Catalog) -> list[Sample]:
+    """Images with a warning, the one with most of each class, and others from all over the set."""
+    samples, named = catalog.samples, {name for problem in catalog.problems for name in problem.files[:2]}
+    notes = Notes(catalog.root)
+    warned = [sample for sample in samples if {sample.name, notes.name(sample.label.path)} & named]
+    richest = [samples[at] for at in np.argmax([sample.pixels for sample in samples], 0)]
+    spread = samples[:: max(1, len(samples) // _SHOWN)]
+    return list(dict.fromkeys([*warned[: _SHOWN // 4], *richest[: _SHOWN // 2], *spread]))[:_SHOWN]
 
 
 def _write_masks(catalog: Catalog, out: Path) -> None:
     if out.resolve().is_relative_to(catalog.root.resolve()):
         out.mkdir(parents=True, exist_ok=True)
-        (out / UNDERSTOOD).touch()
+        (out / DERIVED).touch()
     with progress("Writing", len(catalog.samples)) as advance:
         for sample in catalog.samples:
             inside = sample.image.is_relative_to(catalog.root)

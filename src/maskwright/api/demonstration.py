@@ -4,7 +4,8 @@ from pathlib import Path
 
 from maskwright.api.prediction import predict
 from maskwright.api.reading import PathLike
-from maskwright.api.training import TrainResult, train
+from maskwright.api.results import TrainResult
+from maskwright.api.training import train
 from maskwright.console import say
 from maskwright.models.presets import PRESETS
 from maskwright.rasters.synthetic import write_scenes

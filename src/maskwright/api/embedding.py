@@ -49,6 +49,7 @@ def embed(
     `positions` (row and column), and the names of the `classes`. `probe` scores a linear classifier on them.
     """
     from maskwright import kit
+    from maskwright.api.joining import joined
     from maskwright.data.points import collect_points
     from maskwright.models.segmenter import find_model, load_segmenter
 
@@ -61,7 +62,7 @@ def embed(
     if Card.load(folder / "model.json").model.head == "custom":
         raise MaskwrightError("`embed` does not know the encoder of your own module. Use kit.collect_features on it.")
     options = data_options(data, flags)
-    with kit.process_group(device) as found:
+    with joined(device) as found:
         model = load_segmenter(folder).to(found)
         catalog = read_for_model(model.card, find_record(folder), data, options)
         samples = samples_of(catalog, split or "all")
@@ -89,7 +90,7 @@ def _probe(features: "torch.Tensor", labels: "torch.Tensor", owners: list[Sample
     import torch
 
     from maskwright import kit
-    from maskwright.inference.scoring import new_matrix, to_scores
+    from maskwright.inference.tally import Tally
 
     samples = list(dict.fromkeys(owners))
     split = next((name for name in ("test", "val") if any(sample.split == name for sample in samples)), None)
@@ -102,10 +103,10 @@ def _probe(features: "torch.Tensor", labels: "torch.Tensor", owners: list[Sample
     fit, test = (torch.tensor([row for row, sample in enumerate(owners) if sample in part]) for part in (fitted, held))
     fit = fit[:: len(fit) // _MOST_PROBE_ROWS + 1]
     layer = kit.linear_probe(features[fit], labels[fit], num_classes=len(classes))
-    matrix = new_matrix(classes)
+    tally = Tally(classes)
     for rows in test.split(8192):
-        matrix.update(layer(features[rows].float()).argmax(1), labels[rows])
+        tally.matrix.update(layer(features[rows].float()).argmax(1), labels[rows])
     note = f"A linear probe, fitted on {count(len(fitted), 'other image')} and scored at the sampled pixels only. The encoder may have trained on these images."
-    scores = to_scores(matrix.compute(all_processes=False), classes, len(held)).replace(split=split, note=note)
+    scores = tally.scores().replace(images=len(held), split=split, note=note)
     say(str(scores))
     return scores

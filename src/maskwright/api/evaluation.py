@@ -1,13 +1,18 @@
 """`evaluate` scores a model, and `score` scores masks."""
 
+import copy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from maskwright.api.launching import in_processes
 from maskwright.api.reading import DataFlags, PathLike, data_options, tell
-from maskwright.api.runs import find_record, held_out_split, read_for_model, samples_of
+from maskwright.api.runs import find_record, held_out_split, read_for_model, samples_of, seen_among
 from maskwright.console import progress, say
 from maskwright.errors import FileError, MaskwrightError, count, some
+from maskwright.files import write_csv
 from maskwright.readers import read_mask_pairs
+from maskwright.readers.unlabelled import UNLABELLED
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, Sample
 from maskwright.schema.plan import Precision
@@ -18,41 +23,67 @@ if TYPE_CHECKING:
     import torch
 
 
+@in_processes
 def evaluate(
     run: PathLike,
     data: PathLike | None = None,
     *,
     split: str | None = None,
+    per_image: PathLike | None = None,
+    boundaries: bool = False,
+    spacing: str | float | Sequence[float] | None = None,
+    tolerance: float | None = None,
+    tta: bool = False,
     device: str = "auto",
+    processes: int = 1,
     precision: Precision = "fp32",
     module: "torch.nn.Module | None" = None,
     **flags: Unpack[DataFlags],
 ) -> Scores:
     """Score a model at the labels' own size: on the run's held-out images, or on all of `data`, unless a split is named.
 
-    `module` is a fresh copy of your own module, if the run trained one.
+    `run` may be an ONNX file. `per_image` names a CSV file. `module` is a fresh copy of your own, if the run trained one.
     """
     from maskwright import kit
+    from maskwright.api.joining import joined
+    from maskwright.inference.boundaries import Ruler
+    from maskwright.inference.loading import is_onnx, open_model
+    from maskwright.inference.scoring import count_samples
     from maskwright.models.segmenter import find_model
 
-    folder = find_model(Path(run))
-    record = find_record(folder)
+    ruler = Ruler.of(boundaries, spacing, tolerance)
+    _check_table(per_image)
+    path = Path(run) if is_onnx(Path(run)) else find_model(Path(run))
+    record = None if is_onnx(path) else find_record(path)
     options = data_options(data or (record.root if record else None), flags)
-    with kit.process_group(device) as found:
-        catalog = read_for_model(Card.load(folder / "model.json"), record, data, options)
+    with joined(device) as found:
+        predictor = open_model(path, found, precision, None, tta=tta)[0] if is_onnx(path) else None
+        catalog = read_for_model(predictor.card if predictor else Card.load(path / "model.json"), record, data, options)
+        split = split or (held_out_split(catalog) if data is None else "all")
         if data is None and record:
-            _check_complete(catalog, record, split or held_out_split(catalog), skip_bad=options.skip_bad)
-        split = split or (None if data is None else "all")
-        scores = score_run(
-            folder, catalog, record, split, found, precision=precision, custom=module, as_saved=data is not None
-        )
+            _check_complete(catalog, record, split, skip_bad=options.skip_bad)
+        samples = samples_of(catalog, split)
+        path = model_to_score(path, samples) if data is None else path
+        predictor = predictor or open_model(path, found, precision, copy.deepcopy(module), tta=tta)[0]
+        tally = count_samples(predictor, samples, catalog.classes, ruler)
+        scores = described(tally.scores(), path, samples, record)
+        if per_image is not None:
+            kit.on_first(lambda: write_csv(Path(per_image), tally.by_image().table()))
     say(str(scores))
     return scores
 
 
+def _check_table(path: PathLike | None) -> None:
+    """Only an earlier table of scores is replaced."""
+    if path is not None and (file := Path(path)).exists():
+        with file.open("rb") as stream:
+            if not stream.read(32).startswith(b"image,miou,accuracy,"):
+                raise FileError(file, "exists and is no table of scores. Give --per-image a new file.")
+
+
 def _check_complete(catalog: Catalog, record: DataRecord, split: str, *, skip_bad: bool) -> None:
     now = {sample.name: sample.digest for sample in catalog.samples}
-    names = [name for name, own in record.splits.items() if split in (own, "all")]
+    names = [name for name, own in record.splits.items() if split in (own, "all") and own != UNLABELLED]
     if (gone := [name for name in names if name not in now]) and not skip_bad:
         raise MaskwrightError(
             f"These images of the run are gone from {catalog.root}: {some(gone)}. Use --skip-bad to go on."
@@ -61,49 +92,25 @@ def _check_complete(catalog: Catalog, record: DataRecord, split: str, *, skip_ba
         say(f"  warning: these images or their labels have changed since training: {some(changed)}.")
 
 
-def score_run(
-    folder: Path,
-    catalog: Catalog,
-    record: DataRecord | None,
-    split: str | None,
-    device: "torch.device",
-    *,
-    precision: Precision = "fp32",
-    custom: "torch.nn.Module | None" = None,
-    as_saved: bool = False,
-) -> Scores:
-    """Score the model in `folder`, and say whether it trained on these images.
-
-    After a refit, the validation split is scored with the model from before it, unless `as_saved`.
-    """
-    import copy
-
-    from maskwright.inference.model import Predictor
-    from maskwright.inference.scoring import score_samples
-    from maskwright.models.segmenter import load_segmenter
-
+def model_to_score(folder: Path, samples: Sequence[Sample]) -> Path:
+    """After a refit, the validation split is scored with the model from before it."""
     run = Run(folder.parent)
-    samples = samples_of(catalog, split or held_out_split(catalog))
+    before = folder == run.model and run.held_out_model.exists() and {sample.split for sample in samples} == {"val"}
+    return run.held_out_model if before else folder
+
+
+def described(scores: Scores, folder: Path, samples: Sequence[Sample], record: DataRecord | None) -> Scores:
+    """With their split, and with whether the model in `folder` trained on these images."""
     splits = {sample.split for sample in samples}
-    refitted = run.held_out_model.exists() and folder != run.held_out_model
-    before_refit = refitted and folder == run.model and splits == {"val"} and not as_saved
-    model = load_segmenter(run.held_out_model if before_refit else folder, copy.deepcopy(custom))
-    scores = score_samples(Predictor(model, device, precision), samples, catalog.classes)
     scores = scores.replace(split=(splits.pop() or None) if len(splits) == 1 else None)
     if record is None:
         return scores
-    seen = _seen(samples, record, ("train", "val") if refitted and not before_refit else ("train",))
-    if seen:
-        return scores.replace(
-            held_out=False, note=f"Not held out: the model trained on {count(seen, 'image')} of these."
-        )
-    refit = ", scored with the model from before its refit on them" if before_refit else ""
+    before_refit = Run(folder.parent).held_out_model
+    if seen := seen_among(samples, record.seen(refitted=before_refit.exists() and folder != before_refit)):
+        note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."
+        return scores.replace(held_out=False, note=note)
+    refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
     return scores.replace(held_out=True, note=f"Held out{refit}.")
-
-
-def _seen(samples: tuple[Sample, ...], record: DataRecord, trained: tuple[str, ...]) -> int:
-    images = {digest.partition("-")[0] for name, digest in record.digests.items() if record.splits[name] in trained}
-    return sum(sample.digest.partition("-")[0] in images for sample in samples)
 
 
 def score(
@@ -111,25 +118,34 @@ def score(
     truth: PathLike,
     *,
     split: str | None = None,
+    per_image: PathLike | None = None,
+    boundaries: bool = False,
+    spacing: str | float | Sequence[float] | None = None,
+    tolerance: float | None = None,
     **flags: Unpack[DataFlags],
 ) -> Scores:
     """Score a folder of masks from any tool against a folder of true masks, or against a whole data set."""
-    from maskwright.inference.scoring import count_mask, new_matrix, to_scores
+    from maskwright.inference.boundaries import Ruler
+    from maskwright.inference.scoring import count_mask
+    from maskwright.inference.tally import Tally
 
-    options = data_options(truth, flags)
+    ruler, options = Ruler.of(boundaries, spacing, tolerance), data_options(truth, flags)
+    _check_table(per_image)
     found = read_mask_pairs(Path(predicted), Path(truth), options, split)
-    total, scored = new_matrix(found.classes), 0
+    total, readings = Tally(found.classes), (found.predicted_classes, found.classes)
     with progress("Scoring", len(found.pairs)) as advance:
         for pair in found.pairs:
-            matrix = new_matrix(found.classes)
+            name = found.notes.name(pair.image or pair.truth.path)
             try:
-                count_mask(pair.predicted, pair.truth, pair.image, (found.predicted_classes, found.classes), matrix)
-                total.add_state(matrix.state_dict())
-                scored += 1
+                total.add(
+                    count_mask(pair.predicted, pair.truth, pair.image, readings, ruler, name=name, group=pair.group)
+                )
             except FileError as error:
                 found.notes.error("mismatch", f"This file {error.cause}", Path(str(error.path)))
             advance()
-    tell(found.notes.assumptions, found.notes.problems, skip_bad=options.skip_bad and scored > 0)
-    scores = to_scores(total.compute(all_processes=False), found.classes, scored).replace(split=split)
+    tell(found.notes.assumptions, found.notes.problems, skip_bad=options.skip_bad and bool(total.images))
+    scores = total.scores().replace(split=split)
+    if per_image is not None:
+        write_csv(Path(per_image), total.by_image().table())
     say(str(scores))
     return scores

@@ -1,28 +1,29 @@
 """`load` gives a model, and `predict` writes its masks."""
 
-import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from maskwright.api.launching import in_processes
+from maskwright.api.ledger import Ledger
 from maskwright.api.reading import PathLike
 from maskwright.console import progress, say
 from maskwright.errors import FileError, MaskwrightError, count, some
-from maskwright.files import digest
-from maskwright.rasters.raster import open_raster
-from maskwright.rasters.writing import mask_suffix, write_mask
+from maskwright.files import write_csv
 from maskwright.readers import list_images
+from maskwright.readers.listing import DERIVED
+from maskwright.schema.classes import Classes
 from maskwright.schema.plan import Precision
 from maskwright.schema.record import Record
+from maskwright.stopping import handling, stop_now
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from maskwright.inference.model import Model, Predictor
-
-_LEDGER = ".maskwright-masks.jsonl"
+    from maskwright.api.outputs import Item
+    from maskwright.inference.model import Model
 
 
 class PredictResult(Record):
@@ -32,29 +33,35 @@ class PredictResult(Record):
     """How many of them an earlier call had already written, from the same model and image."""
 
 
-def _predictor(run: PathLike, device: str, precision: Precision, module: "nn.Module | None") -> "Predictor":
-    from maskwright import kit
-    from maskwright.inference.model import Predictor
-    from maskwright.models.segmenter import load_segmenter
-
-    with kit.process_group(device) as found:
-        return Predictor(load_segmenter(Path(run), module), found, precision)
-
-
 def load(
-    run: PathLike, *, device: str = "auto", precision: Precision = "fp32", module: "nn.Module | None" = None
+    run: PathLike,
+    *,
+    device: str = "auto",
+    precision: Precision = "fp32",
+    tta: bool = False,
+    module: "nn.Module | None" = None,
 ) -> "Model":
-    """The model of a run or of a model folder. `module` is a fresh copy of your own module, if the run trained one."""
+    """The model of a run, a model folder or an ONNX file. `module` is a fresh copy of your own, if the run trained one."""
+    from maskwright import kit
+    from maskwright.inference.loading import open_model
     from maskwright.inference.model import Model
 
-    return Model(_predictor(run, device, precision, module))
+    with kit.process_group(device) as found:
+        return Model(*open_model(Path(run), found, precision, module, tta=tta))
 
 
+@in_processes
 def predict(
     run: PathLike,
     *inputs: PathLike | Iterable[PathLike],
     out: PathLike,
+    confidence: bool = False,
+    overlays: bool = False,
+    polygons: bool = False,
+    areas: bool = False,
+    tta: bool = False,
     device: str = "auto",
+    processes: int = 1,
     precision: Precision = "fp32",
     overwrite: bool = False,
     module: "nn.Module | None" = None,
@@ -62,41 +69,53 @@ def predict(
     """Write a mask for each image file, and for each image under each folder, in the training labels' own encoding.
 
     A mask has its input's size, relative path and stem. A bad file is named in an error after the rest are done.
+    `confidence`, `overlays` and `polygons` each fill a subfolder of that name, and `areas` writes `areas.csv`.
     """
-    from maskwright.models.segmenter import find_model
+    from maskwright import kit
+    from maskwright.api.joining import joined
+    from maskwright.api.outputs import Item, Outputs
+    from maskwright.inference.loading import model_digest, open_model
 
     out = Path(out)
     sources = [Path(p) for item in inputs for p in ([item] if isinstance(item, str | os.PathLike) else item)]
-    ledger = _Ledger(out)
-    jobs = _jobs(sources, out, ledger)
-    predictor = _predictor(run, device, precision, module)
-    model = digest(*sorted(find_model(Path(run)).glob("model.*"))) + precision
-    taken = {path.resolve() for path, _ in jobs}
-    written, failed, skipped = [], [], 0
-    with progress("Predicting", len(jobs)) as advance:
-        for path, relative in jobs:
-            try:
-                with open_raster(path) as image:
-                    target = out / relative.with_suffix(mask_suffix(image, predictor.card.classes))
-                    if target.resolve() in taken:
-                        raise FileError(target, "is an input, and would be replaced by its mask. Choose another --out.")
-                    origin = model + digest(path)
-                    if overwrite or not ledger.is_current(target, origin):
-                        write_mask(target, predictor.strips(image), image, predictor.card.classes)
-                        ledger.record(target, origin)
-                    else:
-                        skipped += 1
-                written.append(target)
-            except FileError as error:
-                failed.append(str(error))
-            advance()
-    say(f"{count(len(written), 'mask')} in {out}" + (f", {skipped:,} of them there already." if skipped else "."))
-    if failed:
+    asked = {"confidence": confidence, "overlays": overlays, "polygons": polygons}
+    extras = tuple(kind for kind, wanted in asked.items() if wanted)
+    with handling(stop_now), joined(device) as found:
+        ledger = Ledger(out, kit.rank())
+        jobs = kit.on_first(lambda: _jobs(sources, out, ledger))
+        _check_folders(out, extras, jobs)
+        table = out / "areas.csv"
+        if areas and not overwrite:
+            ledger.is_current(table, "")
+        predictor = open_model(Path(run), found, precision, module, tta=tta)[0]
+        identity = model_digest(Path(run)) + precision + "tta" * tta
+        taken = {path.resolve() for path, _ in jobs}
+        outputs = Outputs(predictor, identity, out, extras, areas, ledger, taken, overwrite)
+        own = [Item(*job) for job in kit.shard(jobs)]
+        with progress("Predicting", len(own)) as advance:
+            outputs.write(own, advance)
+        shares = kit.gather(own)
+        items = [shares[at % len(shares)][at // len(shares)] for at in range(len(jobs))]
+        if areas and kit.rank() == 0:
+            with ledger.writing(table, "") as path:
+                write_csv(path, _area_rows(items, predictor.card.classes))
+        written = [item for item in items if not item.error]
+        skipped = sum("mask" not in item.stale for item in written)
+        say(f"{count(len(written), 'mask')} in {out}" + (f", {skipped:,} of them there already." if skipped else "."))
+    if failed := [item.error for item in items if item.error]:
         raise MaskwrightError("\n  ".join([f"{count(len(failed), 'file')} could not be predicted:", *failed]))
-    return PredictResult(masks=tuple(written), skipped=skipped)
+    return PredictResult(masks=tuple(item.mask for item in written), skipped=skipped)
 
 
-def _jobs(sources: list[Path], out: Path, ledger: "_Ledger") -> list[tuple[Path, Path]]:
+def _check_folders(out: Path, extras: tuple[str, ...], jobs: list[tuple[Path, Path]]) -> None:
+    """A folder of extras is hidden from later reading, so it must hold nothing else."""
+    for kind in extras:
+        in_use = (out / kind).is_dir() and not (out / kind / DERIVED).exists() and any((out / kind).iterdir())
+        if in_use or any(relative.parts[0] == kind for _, relative in jobs if len(relative.parts) > 1):
+            raise FileError(out / kind, f"is needed for --{kind}, but also for other files. Choose another --out.")
+
+
+def _jobs(sources: list[Path], out: Path, ledger: Ledger) -> list[tuple[Path, Path]]:
     """Each image with its mask's path under `out`."""
     if out.exists() and not out.is_dir():
         raise FileError(out, "is a file. Give --out a folder.")
@@ -127,34 +146,16 @@ def _clashes(jobs: list[tuple[Path, Path]]) -> list[Path]:
     return [path for paths in by_name.values() if len(paths) > 1 for path in paths]
 
 
-class _Ledger:
-    """Which files in a folder are our own masks, unchanged. Anything else there may be someone's labels."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
-        self._entries: dict[Path, tuple[str, str]] = {}
-        path = folder / _LEDGER
-        for line in path.read_bytes().splitlines() if path.is_file() else ():
-            try:
-                name, origin, content = json.loads(line)
-                self._entries[self._folder / name] = origin, content
-            except (ValueError, TypeError):  # A line that a kill cut short.
-                continue
-
-    def lists(self, path: Path) -> bool:
-        return bool(self._entries) and path.resolve() in self._entries
-
-    def is_current(self, target: Path, origin: str) -> bool:
-        """Whether `target` is the mask from this model and image. Raises if it is a file that must not be replaced."""
-        if not target.exists():
-            return False
-        made_from, content = self._entries.get(target.resolve(), ("", ""))
-        if content != digest(target):
-            cause = "was changed after `predict` wrote it" if content else "exists and is not from `predict`"
-            raise FileError(target, f"{cause}. Choose another --out, or pass --overwrite.")
-        return made_from == origin
-
-    def record(self, target: Path, origin: str) -> None:
-        name = Path(os.path.relpath(target.resolve(), self._folder)).as_posix()
-        with (self._folder / _LEDGER).open("a", encoding="utf-8") as stream:
-            stream.write("\n" + json.dumps([name, origin, digest(target)]))
+def _area_rows(items: "list[Item]", classes: Classes) -> Iterator[Sequence[object]]:
+    yield "image", "class", "value", "pixels", "square_metres"
+    for item in items:
+        if item.areas:
+            pixels, metres = item.areas
+            for at, own in enumerate(classes.items):
+                yield (
+                    item.relative.as_posix(),
+                    own.name,
+                    own.value,
+                    pixels[at],
+                    "" if metres is None else round(metres[at], 6),
+                )

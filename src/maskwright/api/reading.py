@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
 from maskwright.console import say
 from maskwright.errors import FileError, count
 from maskwright.readers import read_catalog
+from maskwright.readers.unlabelled import read_unlabelled
 from maskwright.schema.card import Card
-from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
+from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem, Sample
 
 PathLike = str | os.PathLike[str]
 _MOST_WARNINGS = 12
@@ -81,3 +83,18 @@ def read_data(data: PathLike, options: DataOptions, card: Card | None = None) ->
 
 def split_counts(splits: dict[str, int]) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in splits.items())
+
+
+def unlabelled_images(source: PathLike, catalog: Catalog, *, skip_bad: bool) -> list[Sample]:
+    say(f"Reading {source}")
+    samples, notes = read_unlabelled(Path(source), catalog)
+    tell(notes.assumptions, notes.problems, skip_bad=skip_bad)
+    return samples
+
+
+def with_unlabelled(catalog: Catalog, source: PathLike | None) -> Catalog:
+    """The names of the added samples cannot be those of labelled ones."""
+    if source is None:
+        return catalog
+    found = unlabelled_images(source, catalog, skip_bad=catalog.options.skip_bad)
+    return replace(catalog, samples=(*catalog.samples, *(replace(s, name=f"/{s.split}/{s.name}") for s in found)))

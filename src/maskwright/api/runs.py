@@ -1,6 +1,7 @@
 """Finding the data of a run again."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,9 +27,7 @@ def read_for_model(card: Card, record: DataRecord | None, data: PathLike | None,
             raise MaskwrightError(
                 "This model does not know where its training data is. Name the data's folder after it."
             )
-        if not Path(record.root).is_dir():
-            raise FileError(record.root, "held the run's data, but is gone. Name the data's folder after the run.")
-        data = record.root
+        data = run_data(record, None)[0]
     if record is None or os.path.realpath(data) != os.path.realpath(record.root):
         return read_data(data, options, card)
     stored = record.options.replace(
@@ -41,7 +40,7 @@ def read_for_model(card: Card, record: DataRecord | None, data: PathLike | None,
 
 def samples_of(catalog: Catalog, split: str) -> tuple[Sample, ...]:
     split = {"valid": "val", "validation": "val", "training": "train"}.get(split, split)
-    samples = catalog.samples if split == "all" else catalog.split(split)
+    samples = tuple(s for s in catalog.samples if not s.label.blank) if split == "all" else catalog.split(split)
     if not samples:
         raise MaskwrightError(
             f"{catalog.root} has no split {split!r}. Choose from {some([*filter(None, catalog.splits), 'all'])}."
@@ -52,3 +51,28 @@ def samples_of(catalog: Catalog, split: str) -> tuple[Sample, ...]:
 def held_out_split(catalog: Catalog) -> str:
     """The split that says most about new images."""
     return next((split for split in ("test", "val") if catalog.split(split)), "all")
+
+
+def seen_among(samples: Iterable[Sample], hashes: set[str]) -> int:
+    return sum(sample.digest.partition("-")[0] in hashes for sample in samples)
+
+
+def seen_by(source: Path) -> set[str]:
+    """Hashes of the images that shaped a run, its model folder or one of its files, if the run is still around it."""
+    for folder in (source, *source.parents[:2]):
+        if (run := Run(folder)).data.is_file() and run.plan.is_file():
+            refitted = run.held_out_model.exists() and not source.is_relative_to(run.held_out_model)
+            return DataRecord.load(run.data).seen(refitted=refitted)
+    return set()
+
+
+def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, DataOptions]:
+    """The run's own data and the flags to read it with. A class file inside the data moves with it."""
+    if moved_to is None:
+        if not Path(record.root).is_dir():
+            raise FileError(record.root, "held the run's data, but is gone. Name the data's folder after the run.")
+        return record.root, record.options
+    classes = record.options.classes
+    if classes and Path(classes).is_relative_to(record.root):
+        classes = os.path.abspath(Path(moved_to) / Path(classes).relative_to(record.root))
+    return moved_to, record.options.replace(classes=classes)

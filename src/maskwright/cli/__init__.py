@@ -12,10 +12,10 @@ from typing import Any
 import maskwright
 from maskwright.cli.parser import parse
 from maskwright.console import printable
-from maskwright.errors import MaskwrightError
+from maskwright.errors import MaskwrightError, ProcessFailed, Stopped
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands large blocks back to the system at once, and each training step then pays to fault them in again."""
     if sys.platform == "linux":
         with suppress(OSError, AttributeError):
@@ -27,7 +27,7 @@ def _keep_freed_memory() -> None:
 def _run(arguments: Sequence[str]) -> tuple[int, dict[str, Any]]:
     try:
         command, positional, options = parse(arguments)
-        _keep_freed_memory()
+        keep_freed_memory()
         with redirect_stdout(sys.stderr):
             result = getattr(maskwright, command)(*positional, **options)
         return 0 if getattr(result, "ok", True) else 2, result.model_dump()
@@ -35,6 +35,10 @@ def _run(arguments: Sequence[str]) -> tuple[int, dict[str, Any]]:
         code, message, problems = 2, str(error), [vars(problem) for problem in getattr(error, "problems", ())]
     except KeyboardInterrupt:
         code, message, problems = 130, "Interrupted.", []
+    except Stopped as stop:
+        code, message, problems = stop.args[0], f"Stopped by signal {stop.args[0] - 128}.", []
+    except ProcessFailed as error:
+        code, message, problems = 1, str(error), []
     except OSError as error:
         mistaken = isinstance(error, PermissionError | NotADirectoryError | FileExistsError | FileNotFoundError)
         code, problems = 2 if mistaken else 1, []

@@ -34,12 +34,37 @@ def _data_flags(parser: argparse.ArgumentParser) -> None:
     add("--skip-bad", action="store_true", help="go on without the files that have errors")
 
 
-def _device_flags(parser: argparse.ArgumentParser, *, precision: bool = False) -> None:
+def _device_flags(parser: argparse.ArgumentParser, *, precision: bool = False, processes: bool = False) -> None:
     parser.add_argument("--device", help="auto (the default), cpu, cuda, cuda:N or mps")
+    if processes:
+        parser.add_argument("--processes", type=int, metavar="N", help="share the work; on GPUs, one for each")
     if precision:
         parser.add_argument(
             "--precision", choices=["fp32", "bf16", "fp16"], help="fp32 (the default) is exact; bf16 can be faster"
         )
+        parser.add_argument("--tta", action="store_true", help="average over flips: slower, and often a little better")
+
+
+def _scoring_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("more scores").add_argument
+    add("--per-image", metavar="FILE.csv", help="write each image's scores")
+    add("--boundaries", action="store_true", help="also boundary IoU, HD95 and surface Dice")
+    add(
+        "--spacing",
+        metavar="SIZE",
+        help="for those, a pixel's size, or its height and width: 0.5,0.8 (the default is 1)",
+    )
+    add("--tolerance", type=float, metavar="DISTANCE", help="for surface Dice (the default is two pixels)")
+
+
+def _running_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("carrying out the plan").add_argument
+    add("--workers", type=int, metavar="N", help="loader processes (the default is 0 on a CPU and 4 on a GPU)")
+    add("--micro-batch", type=int, metavar="N", help="the most crops at once (on a GPU the default fits its memory)")
+    add("--compile", action="store_true", help="use torch.compile; compiling comes on top of the budget")
+    add("--profile", action="store_true", help="say where each stage's time goes")
+    add("--no-score", dest="score", action="store_false", help="stop once the model is saved")
+    _device_flags(parser, processes=True)
 
 
 def _train_flags(parser: argparse.ArgumentParser) -> None:
@@ -59,11 +84,11 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="only show the plan")
     add("--folds", type=int, metavar="K", help="cross-validate after training; each fold trains once more")
     add("--seed", type=int, metavar="N")
-    add("--workers", type=int, metavar="N", help="loader processes (the default is 0 on a CPU and 4 on a GPU)")
+    add("--init", metavar="WEIGHTS", help="fine-tune a run, a checkpoint, or a state dict that fits --model")
+    add("--deterministic", action="store_true", help="on a GPU, use only kernels that repeat exactly")
     add("--checkpoint-every", type=int, metavar="STEPS")
-    add("--no-score", dest="score", action="store_false", help="stop once the model is saved")
     add("--overwrite", action="store_true", help="replace the run that is in --out")
-    _device_flags(parser)
+    _running_flags(parser)
     _data_flags(parser)
 
 
@@ -97,29 +122,76 @@ def _build() -> argparse.ArgumentParser:
     check = command("check", "say how the data is read and what is wrong with it", "tiles/ --ignore 255")
     check.add_argument("data", metavar="DATA")
     check.add_argument("--write-masks", metavar="DIR", help="write the labels as they were understood")
+    check.add_argument("--report", metavar="FILE.html", help="write a page that shows the labels over their images")
     _data_flags(check)
 
     _train_flags(command("train", "plan, train and score a model", "tiles/ --out runs/first --time 10m"))
 
+    resume = command("resume", "go on exactly where a run stopped", "runs/first --processes 2")
+    resume.add_argument("run", metavar="RUN")
+    resume.add_argument("data", metavar="DATA", nargs="?", help="where the run's data is, if it has moved")
+    _running_flags(resume)
+
     evaluate = command("evaluate", "score a model at the labels' own size", "runs/first --split test")
-    evaluate.add_argument("run", metavar="RUN")
+    evaluate.add_argument("run", metavar="RUN", help="a run, its model folder, or an ONNX file")
     evaluate.add_argument("data", metavar="DATA", nargs="?", help="the default is the run's held-out images")
     evaluate.add_argument("--split", help="train, val, test or all")
-    _device_flags(evaluate, precision=True)
+    _device_flags(evaluate, precision=True, processes=True)
+    _scoring_flags(evaluate)
     _data_flags(evaluate)
 
     score = command("score", "score masks from any tool against true ones", "predicted/ tiles/masks/")
     score.add_argument("predicted", metavar="PREDICTED", help="a folder of masks")
     score.add_argument("truth", metavar="TRUTH", help="a folder of masks, or a whole data set")
     score.add_argument("--split", help="only this split of TRUTH")
+    _scoring_flags(score)
     _data_flags(score)
 
     predict = command("predict", "write masks for images and folders", "runs/first new_images/ --out masks/")
-    predict.add_argument("run", metavar="RUN")
+    predict.add_argument("run", metavar="RUN", help="a run, its model folder, or an ONNX file")
     predict.add_argument("inputs", metavar="INPUT", nargs="+")
     predict.add_argument("--out", metavar="DIR", required=True)
     predict.add_argument("--overwrite", action="store_true", help="replace any file in DIR that has a mask's name")
-    _device_flags(predict, precision=True)
+    add = predict.add_argument
+    add("--confidence", action="store_true", help="also write each pixel's probability, in percent, to DIR/confidence")
+    add("--overlays", action="store_true", help="also write the masks over their images to DIR/overlays")
+    add("--polygons", action="store_true", help="also write GeoJSON to DIR/polygons")
+    add("--areas", action="store_true", help="also write each class's pixels and square metres to DIR/areas.csv")
+    _device_flags(predict, precision=True, processes=True)
+
+    export = command("export", "write the model as one ONNX file, and check it", "runs/first --out model.onnx --int8")
+    export.add_argument("run", metavar="RUN")
+    export.add_argument("data", metavar="DATA", nargs="?", help="for --int8; the default is the run's own data")
+    export.add_argument("--out", metavar="FILE.onnx", required=True)
+    export.add_argument("--int8", action="store_true", help="quantise, and say what that costs and gains")
+    export.add_argument("--overwrite", action="store_true", help="replace FILE.onnx")
+
+    distill = command("distill", "train a small, fast model from a run", "runs/first more_images/ --out runs/fast")
+    add = distill.add_argument
+    add("run", metavar="RUN", help="the teacher")
+    add("unlabelled", metavar="UNLABELLED", nargs="?", help="more images, which the teacher labels")
+    add("--out", metavar="RUN2", required=True)
+    add("--time", help="from the start to the saved model (the default is 10m)")
+    add("--steps", type=int, metavar="N", help="a number of steps in place of a time")
+    add("--model", help="auto (the default), compact, tiny, or a decoder such as fpn")
+    add("--seed", type=int, metavar="N")
+    add("--skip-bad", action="store_true", help="go on without the files that have errors")
+    add("--overwrite", action="store_true", help="replace the run that is in --out")
+    _running_flags(distill)
+
+    report = command("report", "write a run's offline HTML report", "runs/first")
+    report.add_argument("run", metavar="RUN")
+    report.add_argument("--out", metavar="FILE.html", help="the default is RUN/report.html")
+
+    review = command("review", "rank labels to check, and images to label next", "runs/first more_images/")
+    review.add_argument("run", metavar="RUN")
+    review.add_argument("unlabelled", metavar="UNLABELLED", nargs="?", help="a folder of images without labels")
+    review.add_argument("--folds", type=int, metavar="K", help="quick models to train (the default is 3)")
+    review.add_argument("--skip-bad", action="store_true", help="go on without the files that have errors")
+    _device_flags(review)
+
+    compare = command("compare", "say whether runs differ by more than noise", "runs/first runs/second")
+    compare.add_argument("runs", metavar="RUN", nargs="+", help="each later one is compared with the first")
 
     embed = command("embed", "write encoder features with their labels", "runs/first tiles/ --out features.npz --probe")
     embed.add_argument("run", metavar="RUN")
@@ -142,5 +214,5 @@ def parse(arguments: Sequence[str]) -> tuple[str, list[str], dict[str, Any]]:
         if loose := [text for text in options["set"] if "=" not in text]:
             raise MaskwrightError(f"--set {loose[0]} has no value. Write it as KEY=VALUE, such as model.scale=0.5.")
         options["set"] = dict(text.split("=", 1) for text in options["set"])
-    positional = [options.pop("run"), *options.pop("inputs")] if "inputs" in options else []
+    positional = [options.pop("run"), *options.pop("inputs")] if "inputs" in options else options.pop("runs", [])
     return options.pop("command"), positional, options

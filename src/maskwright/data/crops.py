@@ -13,13 +13,14 @@ from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Augment
 
+Batch = tuple[tuple[Tensor, ...], Tensor]
 _MARGIN = 0.3
 _TRIES = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A region to crop from, with its pixels by class and, after a head, that head's log-probabilities [y, x, class]."""
+    """A region to crop from, with its pixels by class and, as `context` [y, x, class], a head's or a teacher's answer."""
 
     region: Region
     counts: np.ndarray
@@ -45,7 +46,7 @@ class Crops:
         sparse = counts.sum() < sum(source.region.window.area for source in sources) / 2
         self._aimed = 1.0 if sparse else augment.rare
 
-    def batch(self, positions: Sequence[int]) -> tuple[tuple[Tensor, ...], Tensor]:
+    def batch(self, positions: Sequence[int]) -> Batch:
         """(Raw pixels, and context if the sources have it) and int16 class indices. Tensors are channels-last."""
         pixels, labels, contexts = zip(*map(self.crop, positions), strict=True)
         inputs = (pixels,) if contexts[0] is None else (pixels, contexts)
@@ -83,6 +84,8 @@ class Crops:
         for _ in range(_TRIES if rng.random() < self._aimed else 0):
             wanted = rng.choice(self._present)
             source = draw(self._by_class[wanted])
+            if source.region.sample.label.blank:
+                return source, rng.uniform(*self._bounds(source))
             labels = self._store.read(source.region)[1]
             stride = int(np.clip((source.counts[wanted] / 64) ** 0.5, 1, 16))
             top, left = rng.integers(stride, size=2)

@@ -54,6 +54,12 @@ class FeatureStore:
             self._cache.put(key, tokens.numpy())
         return tokens
 
+    @torch.no_grad()
+    def logits(self, pixels: np.ndarray) -> Tensor:
+        """The whole model's [classes, height, width], from cached tokens."""
+        context = self._model.eval().context(self.tokens(pixels).to(self._device)[None])
+        return self._model(torch.tensor(pixels).to(self._device)[None].permute(0, 3, 1, 2), context)[0]
+
     def fill(self, views: Sequence[View], store: PixelStore) -> None:
         """Encode what is not cached yet, each process its share. Every process must call."""
         own = kit.shard(views)

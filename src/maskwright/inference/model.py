@@ -2,22 +2,24 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
 from PIL import Image
 
 from maskwright import kit
-from maskwright.errors import FileError
-from maskwright.inference.tiler import predict_strips
-from maskwright.models.segmenter import Segmenter
+from maskwright.errors import FileError, MaskwrightError
+from maskwright.inference.tiler import Blended, Forward, Read, blend
+from maskwright.models.segmenter import Segmenter, place
 from maskwright.rasters.images import read_pixels
 from maskwright.rasters.raster import ArrayRaster, Raster, from_pillow, open_raster
 from maskwright.rasters.writing import assemble
+from maskwright.schema.card import Card
 from maskwright.schema.classes import Class
 from maskwright.schema.plan import Precision
-from maskwright.schema.window import Window
 
 
 def as_batch(pixels: np.ndarray) -> torch.Tensor:
@@ -26,27 +28,40 @@ def as_batch(pixels: np.ndarray) -> torch.Tensor:
 
 
 class Predictor:
-    """Class indices for any raster. Tiles go through one at a time, so no result depends on a batch."""
+    """Class indices for any raster. Tiles go through one at a time, so no result depends on a batch.
 
-    def __init__(self, segmenter: Segmenter, device: torch.device, precision: Precision = "fp32") -> None:
-        self.segmenter = segmenter.to(device)
-        self.card = segmenter.card
-        self._steps = kit.Steps(segmenter, device=device, precision=precision)
+    With `tta`, logits are averaged over the flips that the model met in training.
+    """
 
-    def _forward(self, pixels: np.ndarray) -> torch.Tensor:
-        return self._steps.predict(as_batch(pixels)).output[0]
+    def __init__(self, card: Card, forward: Forward, *, tta: bool = False) -> None:
+        self.card, self.forward = card, forward
+        self._flips: list[tuple[int, ...]] = []
+        if tta:
+            self._flips = [*([(1,)] if card.mirror else []), *([(0, 1)] if card.turn else [])]
+            self._flips += [(0,)] if card.mirror and card.turn else []
+            if not self._flips:
+                raise MaskwrightError("This model trained without flips, so they would harm it. Leave out --tta.")
 
-    def strips(self, image: Raster) -> Iterator[tuple[Window, np.ndarray]]:
-        card = self.card
+    @classmethod
+    def of(cls, model: Segmenter, device: torch.device, precision: Precision = "fp32", *, tta: bool = False) -> Self:
+        steps = kit.Steps(place(model, device), device=device, precision=precision)
+        return cls(model.card, lambda pixels: steps.predict(as_batch(pixels)).output[0], tta=tta)
+
+    def _logits(self, pixels: np.ndarray) -> torch.Tensor:
+        total = self.forward(pixels).float()
+        for axes in self._flips:
+            total = total + self.forward(np.flip(pixels, axes).copy()).flip([axis + 1 for axis in axes])
+        return total / (1 + len(self._flips)) if self._flips else total
+
+    def blend(self, read: Read, size: tuple[int, int]) -> Iterator[Blended]:
+        spec = self.card.model
+        return blend(read, self._logits, size, len(self.card.classes), spec.tile, spec.overlap)
+
+    def parts(self, image: Raster) -> Iterator[tuple[Blended, np.ndarray]]:
+        """Each part with its class indices."""
         try:
-            yield from predict_strips(
-                lambda window: read_pixels(image, card.bands, window),
-                self._forward,
-                (image.height, image.width),
-                len(card.classes),
-                card.model.tile,
-                card.model.overlap,
-            )
+            for part in self.blend(partial(read_pixels, image, self.card.bands), (image.height, image.width)):
+                yield part, part.indices()
         except FloatingPointError as error:
             raise FileError(
                 image.path, f"cannot be predicted: {error}. Use --precision fp32, or train again."
@@ -56,8 +71,8 @@ class Predictor:
 class Model:
     """What `maskwright.load` returns."""
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
+    def __init__(self, predictor: Predictor, module: torch.nn.Module | None) -> None:
+        self._predictor, self._module = predictor, module
 
     @property
     def classes(self) -> tuple[Class, ...]:
@@ -67,7 +82,9 @@ class Model:
     @property
     def module(self) -> torch.nn.Module:
         """The network: raw pixels [batch, bands, height, width] to logits [batch, classes, height, width]."""
-        return self._predictor.segmenter
+        if self._module is None:
+            raise MaskwrightError("An ONNX file holds no torch module. Load the run that it was exported from.")
+        return self._module
 
     def predict(self, image: str | os.PathLike[str] | Image.Image | np.ndarray, *, indices: bool = False) -> np.ndarray:
         """The mask of a file, a PIL image or an array [height, width, bands], in RGB order and the training dtype.
@@ -80,5 +97,5 @@ class Model:
         else:
             raster = from_pillow(image) if isinstance(image, Image.Image) else ArrayRaster(np.asarray(image))
         with raster:
-            found = assemble(self._predictor.strips(raster), raster)
+            found = assemble(((part.window, own) for part, own in self._predictor.parts(raster)), raster)
         return found if indices else self._predictor.card.classes.to_values(found)

@@ -175,6 +175,17 @@ def _foreign(content: Any, objects: Mapping[str, Any]) -> dict[str, Any]:
     return states
 
 
+def _save(content: dict[str, Any], path: Path) -> None:
+    try:
+        with atomic(path) as temporary, temporary.open("wb") as stream:
+            torch.save(content, stream)
+    except (RuntimeError, OSError) as error:
+        cause = error if isinstance(error, OSError) else error.__context__  # torch buries a full disk in its own error.
+        if not isinstance(cause, OSError):
+            raise
+        raise OSError(cause.errno, cause.strerror, str(path)) from None
+
+
 class Checkpoints:
     """A folder with the last `keep` checkpoints, `step-N.pt`, and the one with the best score, `best.pt`."""
 
@@ -232,8 +243,7 @@ class Checkpoints:
         better = score is not None and improves(score, self.best, self.mode)
         content["best"] = score if better else self.best
         for target in [self.best_path, path] if better else [path]:
-            with atomic(target) as temporary, temporary.open("wb") as stream:
-                torch.save(content, stream)
+            _save(content, target)
         for step, later in self._numbered():
             if step > content["step"]:  # Left by a run that was rolled back: `restore` must not take it for the newest.
                 later.replace(later.with_suffix(".abandoned"))

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -79,13 +80,16 @@ def _find_device(name: str | torch.device) -> torch.device:
 
 
 @contextmanager
-def process_group(device: str | torch.device = "auto") -> Iterator[torch.device]:
-    """Yield this process's device. Under torchrun, join the other processes for the length of the block."""
+def process_group(device: str | torch.device = "auto", *, timeout: timedelta | None = None) -> Iterator[torch.device]:
+    """Yield this process's device. Under torchrun, join the other processes for the length of the block.
+
+    `timeout` is how long one process waits for the others; the default is torch's.
+    """
     found = _find_device(device)
     if _joined() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield found
         return
-    dist.init_process_group("cpu:gloo,cuda:nccl" if found.type == "cuda" else "gloo")
+    dist.init_process_group("cpu:gloo,cuda:nccl" if found.type == "cuda" else "gloo", timeout=timeout)
     try:
         yield found
         gather(None)  # A process that leaves early can take the store away from under the others.

@@ -48,9 +48,10 @@ class Detail(nn.Module):
     def forward(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
         """Logits at the size of the normalised `pixels`. `context` is log-probabilities at any size."""
         height, width = pixels.shape[2:]
-        x = self.stem(F.pad(pixels, (0, -width % self.multiple, 0, -height % self.multiple), mode="replicate"))
+        below, right = ((side + self.multiple - 1) // self.multiple * self.multiple - side for side in (height, width))
+        x = self.stem(F.pad(pixels, (0, right, 0, below), mode="replicate"))
         if self.context is not None and context is not None:
-            half = F.interpolate(context, (-(-height // STRIDE), -(-width // STRIDE)), mode="bilinear")
+            half = F.interpolate(context, ((height + 1) // STRIDE, (width + 1) // STRIDE), mode="bilinear")
             half = F.pad(half, (0, x.shape[3] - half.shape[3], 0, x.shape[2] - half.shape[2]), mode="replicate")
             x = x + self.context(2 * half.exp() + 0.2 * half)
         *skips, x = self.levels(x)

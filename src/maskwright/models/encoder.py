@@ -10,17 +10,14 @@ from torch import Tensor, nn
 from maskwright.errors import MaskwrightError
 from maskwright.models.hub import weights_file
 from maskwright.models.presets import TRANSFORMERS
+from maskwright.schema.bands import color_positions
 from maskwright.schema.plan import PATCH, ModelSpec
-
-_COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("b4", "b3", "b2"), ("b04", "b03", "b02"))
 
 
 def band_mix(count: int, names: tuple[str, ...] = ()) -> Tensor:
     """[3, count]: the bands named red, green and blue; else the first three of four; else the means of three groups."""
-    lower = [name.lower() for name in names]
-    for colors in _COLOR_NAMES:
-        if set(colors) <= set(lower):
-            return torch.eye(count)[[lower.index(color) for color in colors]]
+    if colors := color_positions(names):
+        return torch.eye(count)[colors]
     if count <= 4:
         return torch.eye(count)[[index % count for index in range(3)]]
     return torch.stack([group.mean(0) for group in torch.eye(count).tensor_split(3)])
@@ -74,11 +71,15 @@ class TokenEncoder(nn.Module):
                 raise MaskwrightError(f"{spec.encoder} has no pretrained weights. Use --set model.pretrained=false.")
             self.vit.load_state_dict(_timm_keys(load_file(weights_file(self.shape.repository)), self.shape.depth))
 
+    @property
+    def antialias(self) -> bool:
+        return self.spec.scale < 0.9
+
     def forward(self, pixels: Tensor) -> Tensor:
         rows, columns = self.spec.grid(*pixels.shape[2:])
         with torch.autocast(pixels.device.type, enabled=False):
             rgb = torch.einsum("kc,bchw->bkhw", self.mix, pixels)
-            rgb = F.interpolate(rgb, (rows * PATCH, columns * PATCH), mode="bilinear", antialias=self.spec.scale < 0.9)
+            rgb = F.interpolate(rgb, (rows * PATCH, columns * PATCH), mode="bilinear", antialias=self.antialias)
         maps = self.vit.forward_intermediates(
             rgb, list(self.shape.taps), norm=True, output_fmt="NLC", intermediates_only=True
         )

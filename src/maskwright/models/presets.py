@@ -46,6 +46,7 @@ PRESETS = {
     "dinov2-large": ModelSpec(encoder="dinov2-large", head="tokens", pretrained=True, detail=_DETAIL),
     "vit-256": ModelSpec(encoder="vit-256", head="attention"),
     "tiny": ModelSpec(detail=(16, 32, 64, 96)),
+    "compact": ModelSpec(encoder="resnet18", head="compact", pretrained=True),
     **{name: ModelSpec(encoder="resnet18", head=name, pretrained=True) for name in DECODERS},
 }
 
@@ -54,7 +55,7 @@ def find_preset(name: str) -> ModelSpec:
     """A preset, or `DECODER:ENCODER` for any smp decoder on a timm encoder."""
     preset, _, encoder = name.lower().partition(":")
     preset = preset.replace("++", "plusplus").replace("+", "plus").replace("u-net", "unet")
-    if preset not in PRESETS or (encoder and preset not in DECODERS):
+    if preset not in PRESETS or (encoder and preset not in (*DECODERS, "compact")):
         raise MaskwrightError(
             f"Unknown --model {name!r}. Choose auto, {', '.join(PRESETS)}; "
             "or a decoder with a timm encoder, such as unet:resnet50."

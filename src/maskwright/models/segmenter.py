@@ -6,12 +6,13 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import save_file
+from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
 from maskwright import kit
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.files import atomic
+from maskwright.models.compact import Compact
 from maskwright.models.detail import Detail
 from maskwright.models.encoder import TokenEncoder, band_mix
 from maskwright.models.heads import AttentionHead, TokenHead
@@ -53,9 +54,10 @@ class Segmenter(nn.Module):
                 )
             self.network = custom
         elif spec.has_tokens:
-            names = tuple(card.bands.names[band] for band in card.bands.chosen) if card.bands.names else ()
-            self.encoder = TokenEncoder(spec, band_mix(bands, names), load=load)
+            self.encoder = TokenEncoder(spec, band_mix(bands, card.bands.chosen_names), load=load)
             self.head = (TokenHead if spec.head == "tokens" else AttentionHead)(self.encoder.width, classes)
+        elif spec.head == "compact":
+            self.network = Compact(spec, bands, classes, load=load)
         elif spec.head:
             self.network = Standard(spec, bands, classes, load=load)
         self.detail = Detail(bands, classes, spec.detail, context=spec.has_tokens) if spec.detail else None
@@ -63,6 +65,8 @@ class Segmenter(nn.Module):
     @property
     def backbone(self) -> nn.Module | None:
         """The part that `encoder_rate` applies to."""
+        if isinstance(self.network, Compact):
+            return self.network.encoder
         return self.network.net.encoder if isinstance(self.network, Standard) else self.encoder
 
     def normalise(self, pixels: Tensor) -> Tensor:
@@ -80,7 +84,10 @@ class Segmenter(nn.Module):
         if self.network is not None:
             height, width = x.shape[2:]
             least = 128 if self.card.model.head == "pan" else 64
-            below, right = (max(size + -size % 32, least) - size for size in (height, width))
+            multiple = 16 if self.card.model.head == "compact" else 32
+            below, right = (
+                max((size + multiple - 1) // multiple, least // multiple) * multiple - size for size in (height, width)
+            )
             x = F.pad(x, (0, right, 0, below), mode="replicate")  # Skip connections need sides that halve evenly.
             return self._checked(self.network(x), x)[:, :, :height, :width]
         if context is None and self.encoder is not None:
@@ -98,6 +105,8 @@ class Segmenter(nn.Module):
         x = F.interpolate(x, [max(32, round(side / 32) * 32) for side in x.shape[2:]], mode="bilinear")
         if isinstance(self.network, Standard):
             return self.network.net.encoder(x)[2:]
+        if isinstance(self.network, Compact):
+            return self.network.encoder(x)
         assert self.detail is not None
         return self.detail.levels(self.detail.stem(x))
 
@@ -108,7 +117,7 @@ class Segmenter(nn.Module):
                 f"The model must return logits [batch, {len(self.card.classes)}, height, width], one channel for each "
                 f"class, or a dict with them under 'out'. It returned {getattr(logits, 'shape', type(output).__name__)}."
             )
-        same = logits.shape[2:] == pixels.shape[2:]
+        same = self.card.model.head != "custom" or logits.shape[2:] == pixels.shape[2:]
         return logits if same else F.interpolate(logits.float(), pixels.shape[2:], mode="bilinear")
 
     def save(self, folder: Path) -> None:
@@ -118,9 +127,14 @@ class Segmenter(nn.Module):
         }
         with atomic(folder) as temporary:
             temporary.mkdir()
-            save_file(weights, temporary / _WEIGHTS)
+            (temporary / _WEIGHTS).write_bytes(serialise(weights))
             self.card.save(temporary / _CARD)
-            (temporary / _WEIGHTS).chmod((temporary / _CARD).stat().st_mode)
+
+
+def place(model: Segmenter, device: torch.device) -> Segmenter:
+    # A user's module may call `view` on what channels-last makes non-contiguous.
+    layout = torch.contiguous_format if model.card.model.head == "custom" else torch.channels_last
+    return model.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 
 def find_model(path: Path) -> Path:
@@ -129,7 +143,7 @@ def find_model(path: Path) -> Path:
         if (folder / _CARD).is_file():
             return folder
     if (path / "plan.json").is_file():
-        raise FileError(path, "has not finished training. Run the same `maskwright train` command again.")
+        raise FileError(path, "has not finished training. Go on with `maskwright resume`.")
     raise FileError(path, "is not a run or a model folder. Pass the folder that was given to `train --out`.")
 
 

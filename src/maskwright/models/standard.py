@@ -11,7 +11,7 @@ from maskwright.schema.plan import ModelSpec
 def repository_of(encoder: str) -> str:
     import timm
 
-    _require_known(encoder)
+    require_known(encoder)
     try:
         repository = getattr(timm.get_pretrained_cfg(encoder), "hf_hub_id", None)
     except RuntimeError:
@@ -21,7 +21,7 @@ def repository_of(encoder: str) -> str:
     return str(repository)
 
 
-def _require_known(encoder: str) -> None:
+def require_known(encoder: str) -> None:
     import timm
 
     # timm would take a name with a prefix as an address or a folder to load from.
@@ -38,8 +38,10 @@ class Standard(nn.Module):
         super().__init__()
         assert spec.encoder is not None
         if spec.head not in DECODERS:
-            raise MaskwrightError(f"Unknown head {spec.head!r}. Choose tokens, attention, {', '.join(DECODERS)}.")
-        _require_known(spec.encoder)
+            raise MaskwrightError(
+                f"Unknown head {spec.head!r}. Choose tokens, attention, compact, {', '.join(DECODERS)}."
+            )
+        require_known(spec.encoder)
         weights: dict[str, object] = {"encoder_weights": None}
         if load and spec.pretrained:
             file = str(weights_file(repository_of(spec.encoder)))

@@ -17,6 +17,7 @@ _TILE_TOKENS = 37
 _SCALES = tuple(round(2 ** (step / 4), 2) for step in range(-12, 7))
 """Few and fixed, so that runs with other budgets often find each other's features in the cache."""
 _ENCODING_SHARE = 0.5
+_PLENTY_OF_TOKENS = 50_000
 _CONTEXT_BYTES = 700e6
 _FEW_IMAGES = 200
 _REFIT_SHARE = 0.35
@@ -94,7 +95,7 @@ class Planner:
             if turn
             else "mirror, zoom and light, but no turns: the labels differ between top and bottom."
         ) + " Half of the crops aim at a class drawn evenly, so rare ones are seen."
-        return Augment(turn=turn, light=0.08 if self.spec.detail else 0.2)
+        return Augment(turn=turn, light=0.08 if self.spec.detail or self.spec.head == "compact" else 0.2)
 
     def _crop(self, wanted: float) -> int:
         return max(32, 32 * math.ceil(min(wanted, _side(self.profile)) / 32 - 0.01))
@@ -140,6 +141,20 @@ class Planner:
             stage = self._detail_stage().replace(dice=2.0)
             self._widen(stage, self.speed.left(), ((9000, (32, 64, 96, 128)), (60000, (48, 96, 128, 192, 256))))
             self.spec = self.spec.replace(tile=1024, overlap=64)
+        elif spec.head == "compact":
+            crop = max(64, self._crop(160))
+            stage = Stage(
+                name="whole",
+                kind="whole",
+                steps=1,
+                batch=6,
+                crop=crop,
+                rate=6e-3,
+                encoder_rate=6e-4,
+                balance=0.15,
+                optimizer="muon",
+            )
+            self.spec = spec.replace(tile=1024, overlap=64)
         else:
             rate = 3e-4 if spec.has_tokens else 1e-3
             crop = min(224, max(PATCH * 2, round(_side(self.profile)))) if spec.has_tokens else max(64, self._crop(256))
@@ -194,12 +209,14 @@ class Planner:
         return low, high
 
     def _choose_scale(self, seconds: float) -> None:
-        """Enlarge the images as far as all of them can still be encoded, within what their structures call for."""
+        """Enlarge the images as far as enough of them can still be encoded, within what their structures call for."""
         profile, thickness = self.profile, typical_thickness(self.profile)
         low, high = self._scale_range()
         per_tile, tokens = self._tile_seconds(self._windows(profile.sizes))
         pixels = sum(h * w for h, w in profile.sizes + (profile.validation_sizes if self.refit else ()))
-        affordable = PATCH * math.sqrt(seconds / per_tile * tokens / pixels)
+        # In a large set, a finer view of the most varied tiles is worth more than a coarse view of all.
+        enough = min(pixels, math.sqrt(pixels * _PLENTY_OF_TOKENS) * PATCH / low)
+        affordable = PATCH * math.sqrt(seconds / per_tile * tokens / enough)
         self._set_scale(max([low, *(scale for scale in _SCALES if scale <= min(high, affordable))]))
         if self.spec.scale != low and seconds > 50:
             self._measure_encoder()
@@ -216,9 +233,9 @@ class Planner:
         on_disk = 0.7 * self.cache_bytes / (tokens * 6 * TRANSFORMERS[self.spec.encoder].width)
         in_memory = _CONTEXT_BYTES / (tokens * 32 * len(self.profile.shares))
         most = max(2, min(seconds / per_tile, on_disk, in_memory))
-        # Validation images are worth a refit only when there are no unused training images left.
+        # Validation images are worth a refit only when every training image, and most tiles, are in use.
         growth = 1 + len(self._windows(self.profile.validation_sizes)) / len(windows)
-        self.refit = self.refit and most >= 0.95 * growth * len(windows)
+        self.refit = self.refit and most >= growth * max(0.6 * len(windows), 0.95 * len(self.profile.sizes))
         growth = growth if self.refit else 1
         self.views = max(1, int(min(most / growth, len(windows) * (4 if self.augment.turn else 2))))
         self.reasons["cached views"] = f"{self.views:,} for {count(len(windows), 'training tile')}: " + (
@@ -281,21 +298,3 @@ def _work(tokens: int) -> float:
 def _usable(seconds: float) -> float:
     """Less what building the model, checkpoints and saving take."""
     return max(0.98 * seconds - 1.5, 0.5)
-
-
-def with_steps(plan: Plan, steps: int) -> Plan:
-    """The plan with its stages scaled to exactly `steps` in all."""
-    stages = (
-        plan.stages
-        if steps >= 4 * len(plan.stages)
-        else tuple(s.replace(end_rate=0) for s in plan.stages if not s.refit)[:steps]
-    )
-    total = sum(stage.steps for stage in stages)
-    spare = steps - len(stages)
-    ends = [round(spare * sum(stage.steps for stage in stages[:done]) / total) for done in range(len(stages) + 1)]
-    stages = tuple(stage.replace(steps=1 + ends[at + 1] - ends[at]) for at, stage in enumerate(stages))
-    reasons = {key: text for key, text in plan.reasons.items() if key != "refit" or stages[-1].refit}
-    for name in {stage.name for stage in plan.stages} & reasons.keys():
-        own = sum(stage.steps for stage in stages if stage.name.removesuffix("-refit") == name)
-        reasons[name] = f"{own:,} of the {count(steps, 'step')}:{reasons[name].partition(':')[2]}"
-    return plan.replace(stages=stages, reasons=reasons)

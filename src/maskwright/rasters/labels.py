@@ -10,7 +10,7 @@ from maskwright.errors import FileError, some
 from maskwright.rasters.drawing import painter
 from maskwright.rasters.raster import Raster, open_raster
 from maskwright.schema.catalog import Label
-from maskwright.schema.classes import MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
+from maskwright.schema.classes import IGNORE, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
 from maskwright.schema.window import Window
 
 Kind = Literal["number", "palette", "color"]
@@ -99,7 +99,9 @@ def read_indices(raster: Raster, classes: Classes, window: Window | None = None)
 @contextmanager
 def open_label(label: Label, image: Raster, classes: Classes) -> Iterator[Callable[[Window], np.ndarray]]:
     """Yield a function from a window of `image` to its int16 class indices."""
-    if label.shapes is not None:
+    if label.blank:
+        yield lambda window: np.full(window[2:], IGNORE, np.int16)
+    elif label.shapes is not None:
         paint = painter(label, image, classes.drawn)
         yield lambda window: classes.to_indices(paint(window))
     else:

@@ -1,6 +1,7 @@
 """Opening any picture file as one kind of object. The format comes from the content, never from the name."""
 
 import importlib
+import os
 import threading
 import warnings
 from collections.abc import Iterator
@@ -175,7 +176,9 @@ def gdal() -> Iterator[Any]:
     """rasterio, with a small block cache and without its warning about plain pictures."""
     import rasterio
 
-    with _OPENING, warnings.catch_warnings(), rasterio.Env(GDAL_CACHEMAX=64 << 20, GDAL_DISABLE_READDIR_ON_OPEN=True):
+    if "GDAL_CACHEMAX" not in os.environ:  # The default is a twentieth of the machine's memory, in each process.
+        rasterio.env.set_gdal_config("GDAL_CACHEMAX", 64 << 20)
+    with _OPENING, warnings.catch_warnings(), rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True):
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         yield rasterio
 

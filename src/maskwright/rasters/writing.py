@@ -1,7 +1,11 @@
-"""Writing masks in the labels' own encoding."""
+"""Writing rasters window by window: masks in the labels' own encoding, and confidence."""
 
-from collections.abc import Iterable
+import errno
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -12,7 +16,9 @@ from maskwright.schema.classes import IGNORE, Classes, channels, code_of
 from maskwright.schema.window import Window
 
 Strips = Iterable[tuple[Window, np.ndarray]]
-_MOST_PNG_PIXELS = 200_000_000
+Write = Callable[[Window, np.ndarray], None]
+_MOST_PNG_PIXELS = 64_000_000
+"""A PNG is held whole until it is written."""
 
 
 def _blank(classes: Classes) -> np.ndarray:
@@ -32,29 +38,58 @@ def assemble(strips: Strips, image: Raster) -> np.ndarray:
     return indices
 
 
-def write_mask(path: Path, strips: Strips, image: Raster, classes: Classes) -> None:
-    """Write windows of class indices that cover `image`. A failure leaves nothing at `path`."""
+@contextmanager
+def raster_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None = None) -> Iterator[Write]:
+    """Yield `write(window, values)` for a raster like `image`. A failure leaves nothing at `path`.
+
+    `blank` is one pixel of no data, [1, 1] or [1, 1, 3], and gives the type.
+    """
     with atomic(path, durable=False) as temporary:
         if path.suffix == ".tif":
-            _write_tiff(temporary, strips, image, classes)
+            with _tiff_writer(temporary, image, np.atleast_3d(blank), palette) as write:
+                yield write
             return
-        picture = Image.fromarray(classes.to_values(assemble(strips, image)))
-        if classes.palette and picture.mode == "L":
-            picture.putpalette(_palette(classes).tobytes())
+        whole = np.full((image.height, image.width, *blank.shape[2:]), blank)
+        yield lambda window, values: whole.__setitem__(window.slices, values)
+        picture = Image.fromarray(whole)
+        if palette is not None and picture.mode == "L":
+            picture.putpalette(palette.tobytes())
         picture.save(temporary, "PNG", compress_level=3)
 
 
-def _palette(classes: Classes) -> np.ndarray:
-    colors = np.zeros(256, np.int64)
+@contextmanager
+def mask_writer(path: Path, image: Raster, classes: Classes) -> Iterator[Write]:
+    """Yield `write(window, class indices)`."""
+    blank = _blank(classes)
+    mapped = blank.ndim == 2 and blank.dtype.kind == "u" and (classes.palette or path.suffix == ".tif")
+    with raster_writer(path, image, blank, _palette(classes, blank.dtype) if mapped else None) as write:
+        yield lambda window, indices: write(window, classes.to_values(indices))
+
+
+def write_mask(path: Path, strips: Strips, image: Raster, classes: Classes) -> None:
+    with mask_writer(path, image, classes) as write:
+        for window, indices in strips:
+            write(window, indices)
+
+
+def _palette(classes: Classes, dtype: np.dtype) -> np.ndarray:
+    colors = np.zeros(np.iinfo(dtype).max + 1, np.int64)
     colors[code_of(classes.void)] = 0xE0E0C0
     for item in classes.items:
         colors[code_of(item.value)] = code_of(item.color)
     return channels(colors).astype(np.uint8)
 
 
-def _write_tiff(path: Path, strips: Strips, image: Raster, classes: Classes) -> None:
-    blank = np.atleast_3d(_blank(classes))
+@contextmanager
+def _tiff_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None) -> Iterator[Write]:
     place = {key: value for key, value in vars(image.geo).items() if value is not None} if image.geo else {}
+    written: list[tuple[Any, int]] = []
+
+    def write(window: Window, values: np.ndarray) -> None:
+        bands = np.ascontiguousarray(np.atleast_3d(values).transpose(2, 0, 1))
+        written.append((tuple((part.start, part.stop) for part in window.slices), zlib.crc32(bands.data)))
+        file.write(bands, window=written[-1][0])
+
     with gdal() as rasterio:
         file = rasterio.open(
             path.absolute(),
@@ -70,9 +105,17 @@ def _write_tiff(path: Path, strips: Strips, image: Raster, classes: Classes) -> 
             bigtiff="if_safer",
             **place,
         )
-    with file:
-        if classes.palette and blank.dtype == np.uint8:
-            file.write_colormap(1, dict(enumerate(map(tuple, _palette(classes).tolist()))))
-        for window, indices in strips:
-            values = np.atleast_3d(classes.to_values(indices)).transpose(2, 0, 1)
-            file.write(values, window=tuple((part.start, part.stop) for part in window.slices))
+    try:
+        with file:
+            if palette is not None:
+                file.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
+            yield write
+        # GDAL writes its last blocks on closing, and only logs it if that fails.
+        with gdal() as rasterio:
+            file = rasterio.open(path.absolute(), driver="GTiff")
+        with file:
+            sound = all(zlib.crc32(file.read(window=window).data) == checksum for window, checksum in written)
+    except rasterio.errors.RasterioError:
+        sound = False
+    if not sound:
+        raise OSError(errno.EIO, "A TIFF could not be written whole", str(path.parent))

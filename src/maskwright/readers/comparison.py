@@ -26,6 +26,7 @@ class MaskPair:
     truth: Label
     image: Path | None
     """The labelled image, if the truth came with its images."""
+    group: str
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     moved = {notes.root / path.relative_to(base): path for path in guesses}  # As if they lay in the truth's folder.
     matches = match_names(moved, labels, notes.root)
     if left := [path for path, fits in matches.items() if not fits]:
-        owners = {label.path: key for key, (label, _) in labels.items() if label.shapes is None}
+        owners = {label.path: key for key, (label, _, _) in labels.items() if label.shapes is None}
         matches |= {p: [owners[f] for f in fits] for p, fits in match_names(left, owners, notes.root).items()}
     if predicted.is_file() and truth.is_file():
         matches = {path: list(labels) for path in moved}
@@ -87,8 +88,8 @@ def _survey(paths: list[Path], notes: Notes) -> dict[Path, MaskFacts]:
 
 def _read_truth(
     truth: Path, guesses: set[Path], options: DataOptions, split: str | None, notes: Notes
-) -> tuple[dict[Path, tuple[Label, Path | None]], Classes]:
-    """Each label and its image, under the path that predictions are named after."""
+) -> tuple[dict[Path, tuple[Label, Path | None, str]], Classes]:
+    """Each label, its image and its group of copies, under the path that predictions are named after."""
     files = [truth] if truth.is_file() else list_files(truth, notes)
     rasters = [path for path in files if is_raster(path)]
     rasters = [path for path in rasters if path not in guesses] or rasters
@@ -102,7 +103,7 @@ def _read_truth(
         samples = catalog.split(split) if split else catalog.samples
         if not samples:
             raise notes.stop("split", f"There is no split {split!r}. Choose from {some(catalog.splits)}.")
-        return {sample.image: (sample.label, sample.image) for sample in samples}, catalog.classes
+        return {sample.image: (sample.label, sample.image, sample.group) for sample in samples}, catalog.classes
     if options.masks:
         rasters = [p for glob in options.masks for p in select(notes.root, files, glob, "--masks") if is_raster(p)]
     rasters = [path for path in rasters if not split or names.split_of_folders(path, notes.root) == split]
@@ -112,7 +113,7 @@ def _read_truth(
             "layout", "There are no readable masks here. For labels that are shapes, pass the whole data set."
         )
     classes = build_classes(find_encoding(facts, notes), facts, options, side_files(files, notes.root), notes)
-    return {mask.path: (Label(mask.path), None) for mask in facts}, classes
+    return {mask.path: (Label(mask.path), None, str(mask.path)) for mask in facts}, classes
 
 
 def _extend(classes: Classes, masks: list[MaskFacts], notes: Notes) -> tuple[Classes, Classes]:

@@ -11,8 +11,8 @@ from maskwright.schema.catalog import Notes
 
 MOST_FILES = 2_000_000
 MOST_DEPTH = 32
-UNDERSTOOD = ".maskwright-check"
-"""Marks a folder of `check --write-masks`, which is no second source of labels."""
+DERIVED = ".maskwright-derived"
+"""Marks a folder of pictures that Maskwright made from others, which are neither images nor labels."""
 _LITTER = {"thumbs.db", "desktop.ini", "ehthumbs.db", "__macosx", "@eadir", "$recycle.bin", "__pycache__"}
 _SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ":zone.identifier")
 
@@ -49,7 +49,7 @@ def list_files(root: Path, notes: Notes | None = None) -> list[Path]:
         except OSError as error:
             raise FileError(folder, f"cannot be listed ({error.strerror}). Check its permissions.") from None
         held = {entry.name for entry in entries}
-        if above and (UNDERSTOOD in held or {"plan.json", "data.json"} <= held):
+        if above and (DERIVED in held or {"plan.json", "data.json"} <= held):
             continue
         for entry in entries:
             name = entry.name.lower()

@@ -2,6 +2,14 @@
 
 from maskwright.schema.record import Record
 
+_COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("b4", "b3", "b2"), ("b04", "b03", "b02"))
+
+
+def color_positions(names: tuple[str, ...]) -> list[int]:
+    """Where the bands named red, green and blue are, or nothing."""
+    lower = [name.lower() for name in names]
+    return next(([lower.index(color) for color in colors] for colors in _COLOR_NAMES if set(colors) <= set(lower)), [])
+
 
 class Bands(Record):
     """What the training files held, and the bands chosen from them."""
@@ -17,3 +25,10 @@ class Bands(Record):
     def is_photo(self) -> bool:
         """Whether these are 8-bit grey or colour pictures, such as pretrained encoders know."""
         return self.dtype == "uint8" and len(self.chosen) in (1, 3)
+
+    @property
+    def chosen_names(self) -> tuple[str, ...]:
+        return tuple(self.names[band] for band in self.chosen) if self.names else ()
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.chosen_names) or len(self.chosen)} as bands of {self.dtype}"

@@ -18,6 +18,10 @@ class Card(Record):
     bands: Bands
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    mirror: bool = True
+    """Whether it trained on mirrored images."""
+    turn: bool = False
+    """Whether it trained on turned images."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

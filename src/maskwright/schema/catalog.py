@@ -69,6 +69,8 @@ class Label:
     shapes: tuple[Shape, ...] | None = None
     size: tuple[int, int] | None = None
     """The height and width that the file says the shapes were drawn on."""
+    blank: bool = False
+    """The image has no labels, and `path` is the image itself."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

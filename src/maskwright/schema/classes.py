@@ -113,6 +113,11 @@ class Classes(Record):
         starts, lengths = runs(flat)
         return np.repeat(self.lookup(flat[starts]), lengths).reshape(codes.shape)
 
+    def as_written(self) -> "Classes":
+        """For reading back a mask that holds these classes' own values."""
+        table = {code_of(self.void): IGNORE} | {code_of(item.value): at for at, item in enumerate(self.items)}
+        return self.replace(table=table, snap=False, reading="color" if self.reading == "color" else "index")
+
     def _written(self) -> np.ndarray:
         codes = np.array([code_of(value) for value in (*(item.value for item in self.items), self.void)])
         if self.reading == "color":

@@ -45,7 +45,9 @@ class ModelSpec(Record):
 
     def grid(self, height: int, width: int) -> tuple[int, int]:
         """The rows and columns of tokens for a window of pixels."""
-        return max(1, round(height * self.scale / PATCH)), max(1, round(width * self.scale / PATCH))
+        scale = round(1000 * self.scale)  # Whole numbers, so that an exported model rounds as this does.
+        rows, columns = (max(1, (side * scale + 500 * PATCH) // (1000 * PATCH)) for side in (height, width))
+        return rows, columns
 
 
 class Augment(Record):
@@ -75,6 +77,14 @@ class Stage(Record):
     refit: bool = False
 
 
+class Teacher(Record):
+    """The model that `distill` learns from, and how many blocks of images it predicts."""
+
+    model: str
+    blocks: Annotated[int, Field(ge=0)]
+    weight: Amount = 1.0
+
+
 class Plan(Record):
     model: ModelSpec
     stages: Annotated[tuple[Stage, ...], Field(min_length=1, max_length=64)]
@@ -84,7 +94,10 @@ class Plan(Record):
     validations: Annotated[int, Field(ge=0)] = 4
     checkpoint_every: Count = 1000
     precision: Precision = "fp32"
+    deterministic: bool = False
+    init: str | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    teacher: Teacher | None = None
     seconds: Amount | None = None
     reasons: dict[str, str] = {}
 
@@ -96,6 +109,8 @@ class Plan(Record):
         refits = [stage.refit for stage in self.stages]
         if refits != sorted(refits) or refits[0]:
             raise ValueError("refit stages must follow the others")
+        if self.teacher and self.model.has_tokens:
+            raise ValueError("only a convolutional model can learn from a teacher")
         for stage in self.stages:
             if (stage.kind == "head" and self.model.head != "tokens") or (
                 stage.kind == "detail" and not self.model.detail

@@ -1,54 +1,38 @@
 """Every path in a run folder, and the record of the data that the run was trained on."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
 
-from maskwright.schema.catalog import Catalog, DataOptions
+from maskwright.schema.catalog import Catalog, DataOptions, Problem
 from maskwright.schema.record import Record
 
 
-@dataclass(frozen=True)
 class Run:
-    folder: Path
-
-    @property
-    def plan(self) -> Path:
-        return self.folder / "plan.json"
-
-    @property
-    def data(self) -> Path:
-        return self.folder / "data.json"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.folder / "checkpoints"
-
-    @property
-    def model(self) -> Path:
-        return self.folder / "model"
-
-    @property
-    def held_out_model(self) -> Path:
-        """The model from before a refit, which never saw the validation images."""
-        return self.folder / "model-before-refit"
-
-    @property
-    def scores(self) -> Path:
-        return self.folder / "scores.json"
-
-    @property
-    def folds(self) -> Path:
-        return self.folder / "folds"
-
-    @property
-    def log(self) -> Path:
-        return self.folder / "log.txt"
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.plan = folder / "plan.json"
+        self.data = folder / "data.json"
+        self.log = folder / "log.txt"
+        self.metrics = folder / "metrics.jsonl"
+        self.checkpoints = folder / "checkpoints"
+        self.folds = folder / "folds"
+        self.model = folder / "model"
+        self.held_out_model = folder / "model-before-refit"
+        # Copies of what `--init` and `distill` start from, so that the run can go on when their sources are gone.
+        self.initial_model = folder / "model-initial"
+        self.teacher = folder / "model-teacher"
+        self.scores = folder / "scores.json"
+        self.table = folder / "scores.csv"
+        self.images = folder / "images.json"
+        self.examples = folder / "examples.npz"
+        self.report = folder / "report.html"
+        self.review = folder / "review.json"
+        self.review_pictures = folder / "review"
 
     def contents(self) -> list[Path]:
-        """All that training writes, in the order to remove it in."""
-        logs = [self.log, self.folder / "metrics.jsonl", self.folder / "tensorboard"]
-        return [self.scores, self.model, self.held_out_model, self.folds, self.checkpoints, *logs, self.plan, self.data]
+        """All that Maskwright writes here, in the order to remove it in: without its plan, the rest is no run."""
+        between = (path for path in vars(self).values() if path not in (self.folder, self.plan, self.data))
+        return [self.plan, *between, self.folder / "tensorboard", self.data]
 
 
 class DataRecord(Record):
@@ -62,6 +46,18 @@ class DataRecord(Record):
     """A hash of the classes and bands."""
     request: dict[str, str]
     """The other flags that shaped the run, so that only the same command continues it."""
+    assumptions: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    unlabelled: str | None = None
+    """The folder of further images that `distill` was given."""
+    inherited: tuple[str, ...] = ()
+    """Hashes of the images that an earlier run, which this one learned from, was trained on."""
+
+    def seen(self, *, refitted: bool) -> set[str]:
+        """Hashes of all the images whose labels shaped the model."""
+        trained = ("train", "val") if refitted else ("train",)
+        own = (digest.partition("-")[0] for name, digest in self.digests.items() if self.splits[name] in trained)
+        return {*own, *self.inherited}
 
     @classmethod
     def of(cls, catalog: Catalog, request: dict[str, str]) -> "DataRecord":
@@ -73,4 +69,6 @@ class DataRecord(Record):
             digests={sample.name: sample.digest for sample in catalog.samples},
             reading=hashlib.sha256(reading.encode()).hexdigest()[:32],
             request=request,
+            assumptions=catalog.assumptions,
+            problems=catalog.problems,
         )

@@ -1,8 +1,12 @@
 """The training loop. All that it needs in order to go on is in its last checkpoint."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +16,22 @@ from torch import nn
 
 from maskwright import kit
 from maskwright.console import progress, say
-from maskwright.errors import MaskwrightError, count
-from maskwright.inference.model import as_batch
-from maskwright.inference.scoring import new_matrix
-from maskwright.inference.tiler import predict_strips
+from maskwright.data.crops import Batch
+from maskwright.errors import FileError, MaskwrightError, count
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run import Run
+from maskwright.stopping import StopRequest, handling, stop_error
 from maskwright.training.feeds import Feeds
+from maskwright.training.memory import fit_micro_batch, split
 from maskwright.training.optimizers import make_schedule
-from maskwright.training.stage import Loss, make_steps
+from maskwright.training.options import Options
+from maskwright.training.profiling import Profiler
+from maskwright.training.stage import least_batch, make_steps
+from maskwright.training.validation import validate
 
 _LOGS_PER_STAGE = 50
+_NO_MEMORY = re.compile("out of memory|can't allocate memory")
 _CLEAR_LEAD = 0.02
 _TRUSTED_TILES = 8
 
@@ -59,12 +67,13 @@ class Loop:
     model: Segmenter
     feeds: Feeds
     device: torch.device
-    loss: Loss | None = None
+    options: Options
 
     def __post_init__(self) -> None:
         self._checkpoints = kit.Checkpoints(self.run_folder.checkpoints, keep=2)
         self._carried, self._meter = _Carried(), kit.Meter("loss")
-        fixed_encoder = self.plan.model.pretrained and all(stage.kind != "whole" for stage in self.plan.stages)
+        tuned = self.plan.init or any(stage.kind == "whole" for stage in self.plan.stages)
+        fixed_encoder = self.plan.model.pretrained and not tuned
         parts = {name: part for name, part in self.model.named_children() if name != "encoder" or not fixed_encoder}
         self._weights = {"model": nn.ModuleDict(parts)}
         self._state = {**self._weights, "stage": self._carried, "loss": self._meter, "random": kit.RandomState()}
@@ -74,6 +83,10 @@ class Loop:
     def restore(self) -> int:
         restored = self._checkpoints.restore(self._state)
         self.step, self._score = restored.step, restored.values.get("score")
+        if len(set(kit.gather(self.step))) > 1:
+            raise FileError(
+                self.run_folder.folder, "differs between the hosts. Put it on a disk that all of them share."
+            )
         return self.step
 
     def run(self, logger: kit.Logger) -> None:
@@ -83,7 +96,8 @@ class Loop:
         with kit.SystemMonitor(self.device) as monitor:
             for stage in self.plan.stages:
                 if self.step < first + stage.steps:
-                    self._train(stage, first, logger, monitor, closing=stage == held_out[-1])
+                    with self._advice(), ExitStack() as stack:
+                        self._train(stage, first, logger, monitor, stack, last=stage == held_out[-1])
                 first += stage.steps
                 if stage == held_out[-1] and self.step == first:
                     self._prefer_best()
@@ -91,72 +105,118 @@ class Loop:
                         self._save(self.run_folder.held_out_model)
         self._save(self.run_folder.model)
 
-    def _train(
-        self, stage: Stage, first: int, logger: kit.Logger, monitor: kit.SystemMonitor, *, closing: bool
-    ) -> None:
-        start = self.step - first
-        batches = self.feeds.batches(stage, start)
-        pixels = np.sum([sample.pixels for sample in self.feeds.samples(stage)], axis=0)
-        steps = make_steps(
-            self.model, stage, pixels, self.device, self.plan.precision, None if stage.kind == "head" else self.loss
+    def _prepare(self, stage: Stage, start: int, stack: ExitStack) -> tuple[kit.Steps, Iterator[list[Batch]]]:
+        """The stage's step, and its micro-batches from `start` on."""
+        batches = stack.enter_context(closing(self.feeds.batches(stage, start)))
+        steps_of = partial(
+            make_steps,
+            stage=stage,
+            pixels=np.sum([sample.pixels for sample in self.feeds.samples(stage)], axis=0),
+            device=self.device,
+            precision=self.plan.precision,
+            loss=None if stage.kind == "head" else self.options.loss,
+            teacher_weight=self.plan.teacher.weight if self.plan.teacher else None,
         )
-        assert steps.optimizer is not None
+        first, least = next(batches), least_batch(self.plan.model, stage)
+        most = None if stage.kind == "head" else self.options.micro_batch
+        if most is None and self.device.type == "cuda":
+            most = fit_micro_batch(self.model, partial(steps_of, alone=True), first, least)
+            if most < len(first[1]):
+                say(f"The GPU's memory holds {most} of {len(first[1])} crops at once, so gradients are accumulated.")
+        steps = steps_of(self.model, compile=self.options.compile)
         self._carried.hand_to(steps, resumed=start > 0)
+        return steps, (split(batch, most, least) for batch in chain([first], batches))
+
+    def _train(
+        self, stage: Stage, first: int, logger: kit.Logger, monitor: kit.SystemMonitor, stack: ExitStack, *, last: bool
+    ) -> None:
+        start, request = self.step - first, StopRequest()
+        profiler = stack.enter_context(Profiler(self.device, enabled=self.options.profile))
+        with profiler.setup:
+            steps, batches = self._prepare(stage, start, stack)
+        assert steps.optimizer is not None
+        profiler.watch(steps)
+        if not self.step:
+            self._checkpoint()
         schedule = make_schedule(stage)
-        parts = self.plan.validations if closing else min(1, self.plan.validations)
+        parts = self.plan.validations if last else min(1, self.plan.validations)
         watched = {math.ceil(stage.steps * part / parts) for part in range(1, parts + 1) if not stage.refit}
         log_every, note = max(1, min(stage.steps // _LOGS_PER_STAGE, 200)), ""
-        with progress(stage.name.capitalize(), stage.steps, done=start) as advance:
-            for done, batch in enumerate(batches, start + 1):
+        with handling(request), progress(stage.name.capitalize(), stage.steps, done=start) as advance:
+            for done, batch in enumerate(profiler.timed(batches), start + 1):
                 kit.set_rate(steps.optimizer, rate := schedule(done - 1))
-                result = steps.train(batch)
+                with profiler.step:
+                    result = steps.train(*batch)
                 self._meter.update(result.loss, result.weight)
                 self.step += 1
-                score = self._validate(stage) if done in watched and self.feeds.validation else None
+                score = None
+                if done in watched and self.feeds.validation:
+                    with profiler.validation:
+                        score = self._validate(stage)
                 if done % log_every == 0 or done == stage.steps or score is not None:
                     loss = self._finite_loss()
                     self._meter.reset()
                     note = f"loss {loss:.3f}"
                     scored = {} if score is None else {"val_miou": score}
                     logger.log(self.step, {"loss": loss, "rate": rate, **scored, **monitor.latest})
-                if self.step % self.plan.checkpoint_every == 0 or done == stage.steps or score is not None:
-                    self._finite_loss()
-                    self._checkpoints.save(self.step, {**self._state, "score": self._score}, score=score)
+                stop = max(kit.gather(request.number))
+                if stop or self.step % self.plan.checkpoint_every == 0 or done == stage.steps or score is not None:
+                    with profiler.saving:
+                        self._checkpoint(score)
+                if stop:
+                    break
                 advance(note)
+        profiler.tell(stage.name)
+        if stop := max(kit.gather(request.number)):
+            say(f"Saved at step {self.step:,}. To go on, run the same command again, or `maskwright resume`.")
+            raise stop_error(stop)
+
+    def _checkpoint(self, score: float | None = None) -> None:
+        self._finite_loss()
+        if not torch.stack([weight.isfinite().all() for weight in self._weights["model"].parameters()]).all():
+            raise self._diverged("A weight")
+        values = {"score": self._score, "card": self.model.card.model_dump(mode="json")}
+        self._checkpoints.save(self.step, {**self._state, **values}, score=score)
+
+    def _diverged(self, what: str) -> MaskwrightError:
+        return MaskwrightError(
+            f"{what} is not finite at step {self.step}. The checkpoints in {self._checkpoints.folder} are sound. "
+            f"Train into another --out with --init {self.run_folder.folder}, and with a lower rate "
+            "(--set stages.NAME.rate=...) or with --set precision=fp32."
+        )
 
     def _finite_loss(self) -> float:
         meter = self._meter.reduce()
         if not math.isfinite(meter.sum):
-            raise MaskwrightError(
-                f"The loss is not finite at step {self.step}. Earlier checkpoints are kept in {self._checkpoints.folder}. "
-                "Train again with --overwrite, and with a lower rate (--set stages.NAME.rate=...) or with --set precision=fp32."
-            )
+            raise self._diverged("The loss")
         return meter.mean if meter.count else 0.0
 
-    @torch.no_grad()
+    @contextmanager
+    def _advice(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            text = str(error)
+            if "deterministic implementation" in text:
+                raise MaskwrightError(
+                    f"{text.partition(' ')[0]} cannot be repeated exactly on this device. "
+                    "Choose another --model, or leave out --deterministic."
+                ) from None
+            if isinstance(error, torch.OutOfMemoryError | MemoryError) or _NO_MEMORY.search(text):
+                raise MaskwrightError(
+                    f"Out of memory after step {self.step}. The run's checkpoints are sound. Free the device, or go on "
+                    f"with fewer crops at once: maskwright resume {self.run_folder.folder} --micro-batch 2"
+                ) from None
+            raise
+
     def _validate(self, stage: Stage) -> float | None:
         self._finite_loss()
-        spec, classes = self.plan.model, self.model.card.classes
-        cached = stage.kind != "whole" and self.model.encoder is not None
-        dtype = torch.bfloat16 if self.plan.precision == "bf16" else torch.float16
-
-        def forward(pixels: np.ndarray) -> torch.Tensor:
-            context = self.feeds.context(pixels) if cached else None
-            with torch.autocast(self.device.type, dtype, enabled=self.plan.precision != "fp32"):
-                return self.model(as_batch(pixels).to(self.device), context)[0]
-
-        self.model.eval()
-        matrix = new_matrix(classes)
-        for region in kit.shard(self.feeds.validation):
-            pixels, labels = self.feeds.pixels.read(region)
-            read = lambda window, pixels=pixels: pixels[window.slices]  # noqa: E731
-            for window, predicted in predict_strips(read, forward, labels.shape, len(classes), spec.tile, spec.overlap):
-                matrix.update(predicted, labels[window.slices])
-        self.model.train()
-        self._score = matrix.compute().miou
-        say(
-            f"Step {self.step}: mIoU {100 * (self._score or 0):.1f} on {count(len(self.feeds.validation), 'validation tile')}."
-        )
+        try:
+            self._score = validate(self.model, self.feeds, self.plan.precision, cached=stage.kind != "whole")
+        except FloatingPointError:
+            raise self._diverged("The model's output") from None
+        tiles = count(len(self.feeds.validation), "validation tile")
+        say(f"Step {self.step}: mIoU {100 * (self._score or 0):.1f} on {tiles}.")
         return self._score
 
     def _prefer_best(self) -> None:

@@ -42,7 +42,9 @@ class Muon(torch.optim.AdamW):
                     update.reshape(weight.shape), alpha=-group["lr"] * size
                 )
                 weight.grad = None
-        return super().step(closure)
+        # Once any AdamW exists, its `step` is wrapped to run the hooks, which this class's own `step` has done.
+        adamw = torch.optim.AdamW.step
+        return (adamw.__wrapped__ if getattr(adamw, "hooked", False) else adamw)(self, closure)  # type: ignore[attr-defined]
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:
@@ -72,9 +74,11 @@ def _rate_scales(model: Segmenter, stage: Stage) -> dict[nn.Parameter, float]:
 def make_optimizer(model: Segmenter, stage: Stage, *, half: bool) -> torch.optim.Optimizer:
     """Over the weights that are not frozen. Biases and norms have no weight decay."""
     scales = _rate_scales(model, stage)
-    hidden = stage.optimizer == "muon" and model.detail
+    hidden = stage.optimizer == "muon" and (model.network if model.card.model.head == "compact" else model.detail)
     matrices = (
-        {p for name, p in hidden.named_parameters() if p.ndim > 1 and not name.startswith("out.")} if hidden else set()
+        {p for name, p in hidden.named_parameters() if p.ndim > 1 and not name.startswith(("out.", "encoder."))}
+        if hidden
+        else set()
     )
     groups: dict[tuple[float, bool, bool], list[nn.Parameter]] = {}
     for weight in model.parameters():

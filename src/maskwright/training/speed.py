@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,17 +12,18 @@ from torch import nn
 
 from maskwright import kit
 from maskwright.cache import ArrayCache
-from maskwright.data.crops import Crops, Source
+from maskwright.data.crops import Batch, Crops, Source
 from maskwright.data.features import FeatureStore
 from maskwright.data.pixels import PixelStore
 from maskwright.models.heads import CELLS
 from maskwright.models.presets import TRANSFORMERS
-from maskwright.models.segmenter import Segmenter
+from maskwright.models.segmenter import Segmenter, place
 from maskwright.planning.profile import card_of
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Augment, ModelSpec, Precision, Stage
-from maskwright.training.feeds import Batch, CropFeed, pixel_sources
-from maskwright.training.stage import make_steps
+from maskwright.training.feeds import CropFeed, pixel_sources
+from maskwright.training.memory import fit_micro_batch, split
+from maskwright.training.stage import least_batch, make_steps
 
 
 def best_precision(device: torch.device) -> Precision:
@@ -32,20 +34,20 @@ def best_precision(device: torch.device) -> Precision:
     return "bf16" if device.type == "cpu" and native else "fp32"
 
 
-def place(model: Segmenter, device: torch.device) -> Segmenter:
-    # A user's module may call `view` on what channels-last makes non-contiguous.
-    layout = torch.contiguous_format if model.card.model.head == "custom" else torch.channels_last
-    return model.to(device, memory_format=layout)  # type: ignore[call-overload]
-
-
 class MeasuredSpeed:
     """Every process must ask the same questions, and all get the same answers."""
 
     def __init__(
-        self, catalog: Catalog, device: torch.device, precision: Precision, deadline: float, custom: nn.Module | None
+        self,
+        catalog: Catalog,
+        device: torch.device,
+        precision: Precision,
+        deadline: float,
+        custom: nn.Module | None,
+        micro_batch: int | None,
     ) -> None:
         self._catalog, self._device, self._precision, self._deadline = catalog, device, precision, deadline
-        self._custom = custom
+        self._custom, self._micro_batch = custom, micro_batch
         self._store = PixelStore(catalog, ArrayCache())
         self._model: Segmenter | None = None
         self._known: dict[object, float] = {}
@@ -94,9 +96,14 @@ class MeasuredSpeed:
         )
         if key not in self._known:
             model = self._build(spec)
-            steps = make_steps(model, stage, np.ones(len(self._catalog.classes)), self._device, self._precision)
+            pixels, least = np.ones(len(self._catalog.classes)), least_batch(spec, stage)
+            steps_of = partial(make_steps, stage=stage, pixels=pixels, device=self._device, precision=self._precision)
             batch = self._tokens(spec, stage) if stage.kind == "head" else self._crops(model, stage)
-            self._known[key] = self._time(lambda call: steps.train(batch(call)), 2) * 1.03
+            most = self._micro_batch
+            if most is None and self._device.type == "cuda":
+                most = fit_micro_batch(model, partial(steps_of, alone=True), batch(0), least)
+            steps, most = steps_of(model), None if stage.kind == "head" else most
+            self._known[key] = self._time(lambda call: steps.train(*split(batch(call), most, least)), 2) * 1.03
         return self._known[key]
 
     def _tokens(self, spec: ModelSpec, stage: Stage) -> Callable[[int], Batch]:
@@ -114,5 +121,6 @@ class MeasuredSpeed:
                 len(model.card.classes),
             )
             sources = [Source(source.region, source.counts, np.full(shape, -1, np.float16)) for source in sources]
+        share = range(max(-(-stage.batch // kit.world_size()), least_batch(model.card.model, stage)))
         crops = Crops(sources, self._store, model.card, Augment(), stage.crop, (0,))
-        return CropFeed(crops, stage.batch, kit.shard(range(stage.batch)) or [0]).__getitem__
+        return CropFeed(crops, stage.batch, share).__getitem__

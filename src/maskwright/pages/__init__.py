@@ -1,0 +1,1 @@
+"""Offline pages. They run no model."""

@@ -1,0 +1,34 @@
+"""`examples.npz`: small layers of the best and the worst scored images, so that a report needs no model or data."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from maskwright.errors import FileError
+from maskwright.files import atomic, check_version
+
+Examples = Mapping[str, Mapping[str, np.ndarray]]
+_FORMAT = 1
+_LAYERS = ("photo", "truth", "predicted")
+
+
+def save_examples(path: Path, examples: Examples) -> None:
+    arrays = {f"{layer}{at}": own[layer] for at, own in enumerate(examples.values()) for layer in _LAYERS}
+    with atomic(path) as temporary, temporary.open("wb") as stream:
+        np.savez_compressed(stream, allow_pickle=False, format=_FORMAT, names=np.array(list(examples), str), **arrays)
+
+
+def load_examples(path: Path) -> Examples:
+    if not path.is_file():
+        return {}
+    try:
+        with np.load(path, allow_pickle=False) as stored:
+            check_version(path, int(stored["format"]), _FORMAT)
+            return {
+                str(name): {layer: stored[f"{layer}{at}"] for layer in _LAYERS}
+                for at, name in enumerate(stored["names"])
+            }
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        raise FileError(path, "is damaged. Remove it, and the report will come without these pictures.") from None

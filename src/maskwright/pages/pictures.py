@@ -1,0 +1,55 @@
+"""Photos and masks as pictures inside a page."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from maskwright.pages.colors import class_colors
+from maskwright.schema.classes import IGNORE
+
+ERROR_COLOR = (255, 214, 0)
+_MOST_BYTES = 110_000
+
+
+def address(picture: np.ndarray | Image.Image) -> str:
+    """A `data:` address: JPEG for RGB, and PNG with transparency. Noise is shrunk until it fits a fixed size."""
+    image = Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture
+    kind = "jpeg" if image.mode == "RGB" else "png"
+    while True:
+        image.save(stream := io.BytesIO(), kind, quality=82)
+        if stream.tell() <= _MOST_BYTES:
+            return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"
+        image = image.resize([max(1, side * 3 // 4) for side in image.size], Image.Resampling.NEAREST)
+
+
+def colored(indices: np.ndarray, classes: int) -> np.ndarray:
+    """RGBA, and clear where there is no class."""
+    table = np.zeros((classes + 1, 4), np.uint8)
+    table[:-1, :3], table[:-1, 3] = class_colors(classes), 255
+    return table[indices]
+
+
+def errors(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """RGBA: bright where the prediction is wrong, dark where it is right, and clear where there is no label."""
+    table = np.array([(0, 0, 0, 255), (*ERROR_COLOR, 255), (0, 0, 0, 0)], np.uint8)
+    return table[np.where(truth == IGNORE, 2, truth != predicted)]
+
+
+def marked(layers: Mapping[str, np.ndarray], box: Sequence[int], classes: int) -> np.ndarray:
+    """RGB: the photo, the label and the prediction side by side, each with a frame around the region in doubt."""
+    top, left, height, width = box
+    panels = [layers["photo"].copy()]
+    for name in ("truth", "predicted"):
+        over = colored(layers[name], classes)
+        panels.append(
+            np.where(over[..., 3:] > 0, layers["photo"] * 0.35 + over[..., :3] * 0.65, layers["photo"]).astype(np.uint8)
+        )
+    for panel in panels:
+        for color, thickness in (((0, 0, 0), 5), ((255, 255, 255), 2)):
+            cv2.rectangle(panel, (left, top), (left + width, top + height), color, thickness)
+    gap = np.full((len(panels[0]), max(2, panels[0].shape[1] // 60), 3), 255, np.uint8)
+    return np.concatenate([panels[0], gap, panels[1], gap, panels[2]], 1)

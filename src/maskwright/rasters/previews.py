@@ -1,0 +1,70 @@
+"""Small pictures of large rasters, for people to look at."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from maskwright.files import atomic
+from maskwright.rasters.images import missing_in, read_pixels
+from maskwright.rasters.labels import open_label
+from maskwright.rasters.raster import open_raster
+from maskwright.schema.bands import color_positions
+from maskwright.schema.card import Card
+from maskwright.schema.catalog import Sample
+from maskwright.schema.classes import IGNORE, channels, code_of
+from maskwright.schema.window import Window, blocks
+
+
+class Preview:
+    """Every n-th pixel of some layers, collected window by window, with at most `side` pixels on the longer side."""
+
+    def __init__(self, height: int, width: int, side: int) -> None:
+        self.stride = math.ceil(max(height, width) / side)
+        self._shape = math.ceil(height / self.stride), math.ceil(width / self.stride)
+        self.layers: dict[str, np.ndarray] = {}
+
+    def add(self, window: Window, **layers: np.ndarray) -> None:
+        stride = self.stride
+        top, left = math.ceil(window.top / stride), math.ceil(window.left / stride)
+        for name, layer in layers.items():
+            part = layer[-window.top % stride :: stride, -window.left % stride :: stride]
+            if name not in self.layers:
+                self.layers[name] = np.zeros((*self._shape, *layer.shape[2:]), layer.dtype)
+            self.layers[name][top : top + part.shape[0], left : left + part.shape[1]] = part
+
+
+def as_photo(pixels: np.ndarray, card: Card) -> np.ndarray:
+    """uint8 RGB. Anything but an 8-bit picture is stretched by the training images' spread. No data is black."""
+    bands = len(card.bands.chosen)
+    shown = color_positions(card.bands.chosen_names) or ([0, 1, 2] if bands >= 3 else [0, 0, 0])
+    if pixels.dtype == np.uint8 and bands <= 4:
+        return pixels if shown == list(range(bands)) else pixels[..., shown]
+    values = pixels[..., shown]
+    if not card.bands.is_photo:
+        values = 128 + 51 * (values - np.take(card.mean, shown)) / np.take(card.std, shown)
+    return np.nan_to_num(values).clip(0, 255).astype(np.uint8)
+
+
+def preview_of(sample: Sample, card: Card, side: int = 520) -> dict[str, np.ndarray]:
+    """The layers `photo` and `truth`."""
+    preview = Preview(sample.height, sample.width, side)
+    with open_raster(sample.image) as image, open_label(sample.label, image, card.classes) as read:
+        for window in blocks(sample.height, sample.width):
+            pixels, truth = read_pixels(image, card.bands, window), read(window)
+            if (missing := missing_in(pixels)) is not None:
+                truth[missing] = IGNORE
+            preview.add(window, photo=as_photo(pixels, card), truth=truth)
+    return preview.layers
+
+
+def tinted(photo: np.ndarray, indices: np.ndarray, colors: list[str]) -> np.ndarray:
+    """The photo with each class's colour over it. A black class, and no class, leave it as it is."""
+    table = channels(np.array([*map(code_of, colors), 0])).astype(np.uint8)
+    return np.where((table.max(1) > 0)[indices][..., None], photo // 2 + (table // 2)[indices], photo)
+
+
+def write_picture(path: Path, rgb: np.ndarray) -> None:
+    with atomic(path, durable=False) as temporary:
+        Image.fromarray(rgb).save(temporary, "JPEG", quality=90)

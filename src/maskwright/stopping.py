@@ -1,0 +1,49 @@
+"""Ctrl-C, SIGTERM and SIGUSR1: they end the work at once, or inside a stage of training after the next step."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from maskwright.errors import Stopped
+
+SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name))
+
+
+def stop_error(number: int) -> BaseException:
+    return KeyboardInterrupt() if number == signal.SIGINT else Stopped(128 + number)
+
+
+@contextmanager
+def handling(handler: Callable[[int], None]) -> Iterator[None]:
+    """Only the main thread can handle signals, so elsewhere this does nothing."""
+    main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, lambda got, _: handler(got)) for number in SIGNALS if main}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
+
+
+def stop_now(number: int) -> None:
+    raise stop_error(number)
+
+
+class StopRequest:
+    """A handler that only takes note. A second Ctrl-C does not wait."""
+
+    number = 0
+
+    def __call__(self, number: int) -> None:
+        # Among several processes one Ctrl-C arrives twice: from the terminal and from the launcher.
+        if number == self.number == signal.SIGINT and os.environ.get("WORLD_SIZE", "1") == "1":
+            stop_now(number)
+        self.number = number
+
+
+def ignore_signals() -> None:
+    """For helper processes, which must outlast a signal to the whole job until the state is saved."""
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

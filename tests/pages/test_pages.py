@@ -1,0 +1,104 @@
+"""The pages, in a real browser."""
+
+import io
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+from helpers import blob_set, cli, noise, same, weights, write
+from PIL import Image
+
+import maskwright
+from maskwright import MaskwrightError
+from maskwright.pages import pictures
+from maskwright.pages.colors import class_colors
+
+NAMES = ["<b>", "=1+1", "</td><script>alert(1)</script>"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    data = blob_set(folder / "it's <data> $HOME", 5)
+    write(data / "classes.txt", "\n".join(NAMES))
+    for path in list(data.glob("*/*.png")):
+        path.rename(path.with_name(f"<b>{'long' * 30}{path.name}"))
+    maskwright.train(data, out=folder / "run", model="tiny", steps=10, ignore=-5)
+    maskwright.review(folder / "run", blob_set(folder / "new", 2, seed=4) / "images", folds=2)
+    maskwright.check(data, report=folder / "run" / "check.html")
+    return folder / "run"
+
+
+@pytest.mark.parametrize("name", ["report.html", "check.html"])
+@pytest.mark.parametrize("width", [360, 1280])
+def test_a_page_is_offline_quiet_and_fits_the_screen(browser, run, name, width):
+    page, complaints = browser.new_page(viewport={"width": width, "height": 800}), []
+    page.on("request", lambda request: request.url.startswith(("data:", "file:")) or complaints.append(request.url))
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda what: complaints.append(what))
+    page.goto((run / name).as_uri())
+    assert all(text in page.inner_text("main") for text in (*NAMES, "<b>long"))
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert (
+        page.evaluate(
+            "Math.min(...[...document.querySelectorAll('main *')].map(e => parseFloat(getComputedStyle(e).fontSize)))"
+        )
+        >= 12
+    )
+    page.locator("input[type=range]").fill("20")
+    assert page.evaluate("getComputedStyle(document.querySelector('.stack img')).opacity") == "0.2"
+    assert (complaints, page.locator("script").count()) == ([], 1)
+
+
+def test_colours_stay_apart_in_chromiums_simulations_of_colour_blindness(browser):
+    page = browser.new_page(viewport={"width": 120, "height": 10})
+    cells = "".join(
+        f'<i style="float:left;width:10px;height:10px;background:#{bytes(c).hex()}"></i>' for c in class_colors(12)
+    )
+    page.set_content(f'<body style="margin:0">{cells}')
+    for kind in ("none", "protanopia", "deuteranopia", "tritanopia"):
+        page.context.new_cdp_session(page).send("Emulation.setEmulatedVisionDeficiency", {"type": kind})
+        seen = np.array(Image.open(io.BytesIO(page.screenshot())).convert("RGB"), float)[5, 5::10]
+        assert np.sort(np.linalg.norm(seen - seen[:, None], axis=2))[:, 1].min() > 30
+
+
+def test_too_few_images_are_said_and_names_stay_text_in_the_table(run):
+    assert "Too few images" in (run / "report.html").read_text()
+    assert all(
+        not cell.startswith("=") for line in (run / "scores.csv").read_text().splitlines() for cell in line.split(",")
+    )
+
+
+def test_the_printed_command_repeats_the_run(run, capsys):
+    import html
+
+    command = html.unescape((run / "report.html").read_text().partition("<pre>")[2].partition("</pre>")[0])
+    assert cli(capsys, *shlex.split(command)[1:])[0] == 0
+    assert same(weights(run), weights(run.with_name("run-again")))
+
+
+def test_a_report_needs_no_data_or_weights_and_replaces_no_other_file(run, tmp_path):
+    copy = shutil.copytree(
+        run, tmp_path / "run", ignore=shutil.ignore_patterns("*.safetensors", "checkpoints", "*.html")
+    )
+    assert "Worst images" in maskwright.report(copy).file.read_text()
+    with pytest.raises(MaskwrightError, match="no report of"):
+        maskwright.report(copy, out=write(tmp_path / "thesis.html", "mine"))
+
+
+def test_even_noise_keeps_a_page_under_its_size():
+    layers = noise(size=(520, 1560)), pictures.colored(noise(size=(520, 520))[..., 0], 256)
+    most_pictures = 12 * 4 + 12 + 12
+    assert most_pictures * max(len(pictures.address(layer)) for layer in layers) < 11e6

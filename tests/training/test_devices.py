@@ -1,0 +1,107 @@
+"""What can be checked of the GPU path, and of loading, without a GPU."""
+
+import shutil
+import time
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from exports import untrained
+from helpers import save_tiff, stripes
+from torch._subclasses import FakeTensorMode
+from torch.utils.data import DataLoader
+
+from maskwright import kit, train
+from maskwright.cache import ArrayCache
+from maskwright.data.crops import Crops
+from maskwright.data.pixels import PixelStore
+from maskwright.planning.profile import card_of
+from maskwright.readers import read_catalog
+from maskwright.schema.catalog import DataOptions
+from maskwright.schema.plan import Augment, ModelSpec, Stage
+from maskwright.training import memory
+from maskwright.training.feeds import CropFeed, pixel_sources
+from maskwright.training.stage import default_loss, make_steps
+
+STAGE = Stage(name="s", kind="whole", steps=1, batch=2, crop=32, rate=1e-3, encoder_rate=1e-4, balance=0.3)
+
+
+def batch(size=2, side=32):
+    return (torch.zeros(size, 3, side, side, dtype=torch.uint8),), torch.zeros(size, side, side, dtype=torch.int16)
+
+
+@pytest.mark.parametrize("name", ["tiny", "vit-256", "compact", "fpn"])
+def test_a_step_stays_on_its_device_and_reads_nothing_back(name):
+    """Fake tensors refuse to mix devices, and have no values to read."""
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.device("meta"):
+        model, device = untrained(name).train(), torch.device("meta")
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        steps = kit.Steps(
+            model,
+            default_loss(STAGE, np.ones(3), device)[0],
+            torch.optim.SGD(model.parameters(), 0.1),
+            device=device,
+            clip_norm=1.0,
+        )
+        result = steps.train(*[(inputs[0], target) for inputs, target in memory.split(batch(4), 2)])
+        kit.Meter().update(result.loss, result.weight)
+    assert (
+        {weight.grad.device for weight in model.parameters() if weight.grad is not None}
+        == {result.loss.device}
+        == {device}
+    )
+
+
+def test_the_micro_batch_is_halved_until_it_fits_and_the_model_is_untouched():
+    def limit(_, inputs):
+        if len(inputs[0]) > 3:
+            raise torch.OutOfMemoryError
+
+    model = untrained("tiny")
+    model.detail.register_forward_pre_hook(limit)
+    before = [value.clone() for value in model.state_dict().values()]
+    steps_of = partial(make_steps, stage=STAGE, pixels=np.ones(3), device=torch.device("cpu"), precision="fp32")
+    assert memory.fit_micro_batch(model, steps_of, batch(11), 1) == 3
+    assert all(map(torch.equal, before, model.state_dict().values()))
+    assert [len(target) for _, target in memory.split(batch(5), 1, least=2)] == [3, 2]
+
+
+def test_workers_are_cut_to_what_shared_memory_holds(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(memory, "_SHARED_MEMORY", tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64 << 20))
+    large = (torch.empty(8, 3, 512, 512),), torch.empty(8, 512, 512, dtype=torch.int16)
+    assert (memory.fit_workers(2, large), memory.fit_workers(2, batch())) == (0, 2)
+    assert "--shm-size" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_workers_read_a_tiled_tiff_as_one_process_does(tmp_path, monkeypatch, start):
+    monkeypatch.setenv("MASKWRIGHT_CACHE_GB", "0")
+    monkeypatch.setattr("maskwright.data.pixels._IN_MEMORY", 0)
+    ramp = np.arange(256 * 256, dtype=np.float32).reshape(256, 256)
+    save_tiff(tmp_path / "images" / "a.tif", ramp, tiled=True, blockxsize=64, blockysize=64, compress="deflate")
+    save_tiff(tmp_path / "masks" / "a.tif", stripes(size=ramp.shape))
+    catalog = read_catalog(tmp_path, DataOptions())
+    card, store = card_of(catalog, ModelSpec(detail=(8,))), PixelStore(catalog, ArrayCache())
+    feed = CropFeed(Crops(pixel_sources(catalog.samples), store, card, Augment(), 32, (0,)), 2, [0, 1])
+    alone = [feed[step][0][0] for step in range(20)]
+    loader = DataLoader(range(20), None, num_workers=2, collate_fn=feed.batch_or_error, multiprocessing_context=start)
+    assert all(map(torch.equal, alone, (inputs[0] for inputs, _ in loader)))
+
+
+def test_the_profile_says_whether_loading_is_the_bottleneck(trained, tmp_path, capsys, monkeypatch):
+    make, options = Crops.batch, {"model": "tiny", "steps": 3, "score": False, "profile": True}
+    monkeypatch.setattr(Crops, "batch", lambda *given: time.sleep(0.5) or make(*given))
+    train(trained[0], out=tmp_path, **options)
+    said = capsys.readouterr().err
+    assert all(text in said for text in ("forward", "optimizer", "Loading is the bottleneck"))
+
+
+def test_compile_is_given_the_trained_module_and_the_saved_keys_stay_plain(trained, tmp_path, monkeypatch):
+    graphs = []
+    backend = lambda graph, _: graphs.append(graph) or graph.forward  # noqa: E731
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    result = train(trained[0], out=tmp_path, model="tiny", steps=2, compile=True, deterministic=True)
+    assert (bool(graphs), result.scores.images, torch.are_deterministic_algorithms_enabled()) == (True, 3, False)

@@ -1,0 +1,69 @@
+"""These need CUDA: `make test-gpu`."""
+
+import numpy as np
+import pytest
+import torch
+from exports import untrained
+from helpers import blob_set, same, stop_at, weights
+
+import maskwright
+from maskwright import MaskwrightError, kit, train
+from maskwright.models.segmenter import place
+from maskwright.schema.plan import Stage
+from maskwright.training.stage import make_steps
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("model", ["tiny", "dinov2-small", "fpn"])
+def test_a_model_learns_resumes_and_scores_as_on_the_cpu(tmp_path, model, precision):
+    data, run = blob_set(tmp_path / "data", 8), tmp_path / "run"
+    with pytest.raises(KeyboardInterrupt):
+        train(data, out=run, model=model, steps=80, checkpoint_every=10, set={"precision": precision}, sink=stop_at(35))
+    scores = maskwright.resume(run).scores
+    assert scores.miou > 0.5
+    assert maskwright.evaluate(run, device="cpu").miou == pytest.approx(scores.miou, abs=0.01)
+
+
+def test_a_step_makes_the_host_wait_for_nothing():
+    device = torch.device("cuda")
+    stage = Stage(name="s", kind="detail", steps=1, batch=2, rate=1e-3, optimizer="muon", balance=0.3)
+    steps, meter = make_steps(place(untrained("tiny"), device), stage, np.ones(3), device, "bf16"), kit.Meter()
+    batch = (torch.zeros(2, 3, 64, 64, dtype=torch.uint8).pin_memory(),), torch.zeros(2, 64, 64).short().pin_memory()
+    steps.train(batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        result = steps.train(batch)
+        meter.update(result.loss, result.weight)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert meter.mean > 0
+
+
+def test_deterministic_runs_are_identical_or_name_the_operation(tmp_path):
+    data, refusals = blob_set(tmp_path / "data", size=(256, 256)), []
+    for name in "ab":
+        try:
+            train(data, out=tmp_path / name, model="fpn", steps=5, deterministic=True, score=False)
+        except MaskwrightError as error:
+            refusals.append(str(error))
+    assert all("cannot be repeated" in text for text in refusals)
+    assert len(refusals) == 2 or same(weights(tmp_path / "a"), weights(tmp_path / "b"))
+
+
+def test_a_batch_too_large_for_the_memory_is_accumulated(tmp_path, capsys):
+    data = blob_set(tmp_path / "data", 1, size=(512, 512))
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1.5e9 / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        train(data, out=tmp_path / "run", model="unet", steps=2, set={"stages.whole.batch": 128}, score=False)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert "gradients are accumulated" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there is only one GPU")
+def test_two_gpus_train_and_count_as_one(tmp_path):
+    result = train(blob_set(tmp_path / "data", 8), out=tmp_path / "run", model="tiny", steps=40, processes=2)
+    assert maskwright.evaluate(result).confusion == result.scores.confusion
