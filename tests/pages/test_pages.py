@@ -1,5 +1,6 @@
 """The pages, in a real browser."""
 
+import html
 import io
 import shlex
 import shutil
@@ -82,8 +83,6 @@ def test_too_few_images_are_said_and_names_stay_text_in_the_table(run):
 
 
 def test_the_printed_command_repeats_the_run(run, capsys):
-    import html
-
     command = html.unescape((run / "report.html").read_text().partition("<pre>")[2].partition("</pre>")[0])
     assert cli(capsys, *shlex.split(command)[1:])[0] == 0
     assert same(weights(run), weights(run.with_name("run-again")))
@@ -99,6 +98,6 @@ def test_a_report_needs_no_data_or_weights_and_replaces_no_other_file(run, tmp_p
 
 
 def test_even_noise_keeps_a_page_under_its_size():
-    layers = noise(size=(520, 1560)), pictures.colored(noise(size=(520, 520))[..., 0], 256)
+    layers = noise(size=(520, 1560)), pictures.colored(noise(size=(520, 520))[..., 0], ["class"] * 256)
     most_pictures = 12 * 4 + 12 + 12
     assert most_pictures * max(len(pictures.address(layer)) for layer in layers) < 11e6

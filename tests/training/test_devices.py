@@ -32,11 +32,10 @@ def batch(size=2, side=32):
     return (torch.zeros(size, 3, side, side, dtype=torch.uint8),), torch.zeros(size, side, side, dtype=torch.int16)
 
 
-@pytest.mark.parametrize("name", ["tiny", "vit-256", "compact", "fpn"])
+@pytest.mark.parametrize("name", ["tiny", "dinov2-small", "compact", "fpn"])
 def test_a_step_stays_on_its_device_and_reads_nothing_back(name):
     """Fake tensors refuse to mix devices, and have no values to read."""
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.device("meta"):
-        model, device = untrained(name).train(), torch.device("meta")
+    model, device = untrained(name).train().to("meta"), torch.device("meta")
     with FakeTensorMode(allow_non_fake_inputs=True):
         steps = kit.Steps(
             model,

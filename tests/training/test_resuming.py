@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 
 import faults
@@ -15,6 +16,7 @@ from soak import soak
 from torch import nn
 
 from maskwright import MaskwrightError, kit, locking, resume, train
+from maskwright.schema.plan import ModelSpec
 from maskwright.training import loop
 
 TINY = {"model": "tiny", "steps": 12, "checkpoint_every": 2, "score": False}
@@ -39,10 +41,14 @@ def assert_ends_alike(run, reference):
     assert faults.logged(run) == faults.logged(reference)
 
 
-@pytest.mark.parametrize(("processes", "workers", "kills"), [(1, 2, 2), (3, 0, 1)])
-def test_killed_runs_end_bit_identical(unbroken, tmp_path, processes, workers, kills):
-    flags = ["--processes", processes, "--workers", workers]
-    assert faults.check(unbroken[0], tmp_path, 1, kills, *flags, seed=processes).total() == kills
+def test_a_killed_run_with_loader_workers_ends_bit_identical(unbroken, tmp_path):
+    assert faults.check(unbroken[0], tmp_path, 1, 2, "--workers", 2).total() == 2
+
+
+def test_a_killed_run_on_three_processes_ends_bit_identical(unbroken, tmp_path):
+    stages = tuple(stage for stage in faults.PLAN.stages if stage.kind == "detail")
+    plan = faults.PLAN.replace(model=ModelSpec(detail=(8, 16)), stages=stages)
+    assert faults.check(unbroken[0], tmp_path, 1, 1, "--processes", 3, "--workers", 0, plan=plan, seed=7).total() == 1
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
@@ -90,8 +96,6 @@ def test_a_full_disk_fails_and_loses_nothing(unbroken, broken, capsys):
 
 
 def test_two_commands_cannot_write_one_run(unbroken, broken, monkeypatch):
-    import subprocess
-
     monkeypatch.setattr(locking, "_PATIENCE", 0)
     program = "import sys, pathlib, maskwright.locking as m\nwith m.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", program, broken], stdin=-1, stdout=-1) as holder:

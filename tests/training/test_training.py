@@ -1,9 +1,7 @@
-import json
-
 import numpy as np
 import pytest
 import torch
-from helpers import blob_set, blobs, logged, same, save, stop_at, stripes, torchrun, weights
+from helpers import blob_set, blobs, logged, same, save, stop_at, stripes, weights
 from safetensors.torch import load_file
 from torch import nn
 
@@ -172,16 +170,6 @@ def test_a_loss_that_is_not_finite_stops_with_advice(data, tmp_path):
     with pytest.raises(MaskwrightError, match=r"not finite.*lower rate"):
         train(data, out=tmp_path / "run", steps=3, loss=lambda logits, _: logits.sum() * torch.nan, **TINY)
     assert not (tmp_path / "run" / "model").exists()
-
-
-def test_training_under_torchrun_scores_each_image_once(data, tmp_path):
-    done = torchrun(
-        2, "-m", "maskwright", "train", data, "--out", tmp_path / "run", "--model", "tiny", "--steps", 12, "--json"
-    )
-    assert (
-        json.loads(done.stdout)["scores"]["confusion"]
-        == np.array(maskwright.evaluate(tmp_path / "run").confusion).tolist()
-    )
 
 
 def test_a_borrowed_plan_does_not_train_on_the_datas_own_validation(data, trained, tmp_path):

@@ -148,7 +148,7 @@ def _suspects(
         if len(suspects) < _PICTURES:
             ((looked, _),) = _looks(model, plan.precision, [sample], catalog)
             picture = f"{run.review_pictures.name}/suspect-{len(suspects) + 1:02d}.jpg"
-            pictures[picture] = marked(looked.layers, [side // looked.stride for side in box], len(names))
+            pictures[picture] = marked(looked.layers, [side // looked.stride for side in box], names)
         reason = (
             f"{conflicts[pair]:.1%} of it is labelled {names[pair[0]]}, where the model is sure of {names[pair[1]]}."
         )

@@ -28,17 +28,13 @@ def to_onnx(model: Segmenter) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            # Traced apart, because smp pools in a way that fixes the size if it sees that ONNX is asking.
+            example, sizes = _pixels(model.card, 2, 277, 331), {0: free, 2: free, 3: free}
+            traced = torch.export.export(portable(model), (example,), dynamic_shapes=(sizes,), strict=False)
             program = torch.onnx.export(
-                portable(model),
-                (_pixels(model.card, 2, 277, 331),),
-                input_names=["pixels"],
-                output_names=["logits"],
-                dynamic_shapes=({0: free, 2: free, 3: free},),
-                opset_version=18,
-                dynamo=True,
-                verbose=False,
+                traced, input_names=["pixels"], output_names=["logits"], opset_version=18, dynamo=True, verbose=False
             )
-    except torch.onnx.OnnxExporterError as error:
+    except Exception as error:  # Tracing passes on whatever an encoder's own code raises.
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
         raise MaskwrightError(f"This model cannot be exported ({cause}). `distill` makes one that can.") from error
     assert program is not None

@@ -24,8 +24,8 @@ def class_colors(number: int) -> np.ndarray:
     colors = np.concatenate([_OKABE_ITO, np.stack(np.meshgrid(levels, levels, levels), -1).reshape(-1, 3)])
     linear = np.where(colors > 10, ((colors / 255 + 0.055) / 1.055) ** 2.4, colors / 255 / 12.92)
     seen = cv2.cvtColor((linear @ _SIGHT.transpose(0, 2, 1)).clip(0, 1).astype(np.float32), cv2.COLOR_LRGB2Lab)
-    # Near black or white, a colour would be lost over a photo or on the page.
-    room = np.where((seen[0, :, 0] > 18) & (seen[0, :, 0] < 95), np.inf, 0)
+    # Near black, white or grey, a colour would be lost over a photo or on the page.
+    room = np.where((seen[0, :, 0] > 18) & (seen[0, :, 0] < 95) & (np.hypot(*seen[0, :, 1:].T) > 28), np.inf, 0)
     chosen: list[int] = []
     while len(chosen) < number:
         chosen.append(len(chosen) if len(chosen) < len(_OKABE_ITO) else int(room.argmax()))

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from maskwright.pages.colors import class_colors
-from maskwright.schema.classes import IGNORE
+from maskwright.schema.classes import IGNORE, is_background
 
 ERROR_COLOR = (255, 214, 0)
 _MOST_BYTES = 110_000
@@ -26,10 +26,18 @@ def address(picture: np.ndarray | Image.Image) -> str:
         image = image.resize([max(1, side * 3 // 4) for side in image.size], Image.Resampling.NEAREST)
 
 
-def colored(indices: np.ndarray, classes: int) -> np.ndarray:
-    """RGBA, and clear where there is no class."""
-    table = np.zeros((classes + 1, 4), np.uint8)
-    table[:-1, :3], table[:-1, 3] = class_colors(classes), 255
+def palette(names: Sequence[str]) -> np.ndarray:
+    """uint8 RGBA by class."""
+    shown = np.array([not is_background(name) for name in names], bool)
+    table = np.zeros((len(names), 4), np.uint8)
+    table[shown, :3], table[shown, 3] = class_colors(int(shown.sum())), 255
+    return table
+
+
+def colored(indices: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """RGBA, and clear where there is no class, and for a background."""
+    table = np.zeros((len(names) + 1, 4), np.uint8)
+    table[:-1] = palette(names)
     return table[indices]
 
 
@@ -39,12 +47,12 @@ def errors(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return table[np.where(truth == IGNORE, 2, truth != predicted)]
 
 
-def marked(layers: Mapping[str, np.ndarray], box: Sequence[int], classes: int) -> np.ndarray:
+def marked(layers: Mapping[str, np.ndarray], box: Sequence[int], names: Sequence[str]) -> np.ndarray:
     """RGB: the photo, the label and the prediction side by side, each with a frame around the region in doubt."""
     top, left, height, width = box
     panels = [layers["photo"].copy()]
     for name in ("truth", "predicted"):
-        over = colored(layers[name], classes)
+        over = colored(layers[name], names)
         panels.append(
             np.where(over[..., 3:] > 0, layers["photo"] * 0.35 + over[..., :3] * 0.65, layers["photo"]).astype(np.uint8)
         )

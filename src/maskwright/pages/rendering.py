@@ -11,7 +11,6 @@ from PIL import Image
 from maskwright.errors import FileError, count, some
 from maskwright.files import atomic
 from maskwright.pages import charts, pictures, wording
-from maskwright.pages.colors import class_colors
 from maskwright.pages.examples import load_examples
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog
@@ -34,7 +33,7 @@ def check_replaceable(path: Path) -> None:
         raise FileError(path, "exists and is no report of Maskwright's. Name another file.")
 
 
-def _write(template: str, path: Path, classes: int, /, **values: Any) -> None:
+def _write(template: str, path: Path, /, **values: Any) -> None:
     import jinja2
 
     def bounded(value: Any) -> Any:
@@ -50,12 +49,12 @@ def _write(template: str, path: Path, classes: int, /, **values: Any) -> None:
         lstrip_blocks=True,
     )
     pages.filters |= {"percent": percent, "count": count, "some": some}
-    colors = ["#" + bytes(color).hex() for color in class_colors(classes)]
+    colors = ["#" + bytes(color).hex() for color in pictures.palette(values["names"])]
     with atomic(path) as temporary:
         temporary.write_text(pages.get_template(template).render(colors=colors, **values), "utf-8", "replace")
 
 
-def _examples(run: Run, classes: int) -> dict[str, list[dict[str, Any]]]:
+def _examples(run: Run, names: list[str]) -> dict[str, list[dict[str, Any]]]:
     stored = load_examples(run.examples)
     images = [image for image in ImageScores.load(run.images).images if image.name in stored] if stored else []
     shown = [
@@ -65,8 +64,8 @@ def _examples(run: Run, classes: int) -> dict[str, list[dict[str, Any]]]:
             "shape": stored[image.name]["truth"].shape,
             "photo": pictures.address(stored[image.name]["photo"]),
             "layers": {
-                "Truth": pictures.address(pictures.colored(stored[image.name]["truth"], classes)),
-                "Prediction": pictures.address(pictures.colored(stored[image.name]["predicted"], classes)),
+                "Truth": pictures.address(pictures.colored(stored[image.name]["truth"], names)),
+                "Prediction": pictures.address(pictures.colored(stored[image.name]["predicted"], names)),
                 "Errors": pictures.address(
                     pictures.errors(stored[image.name]["truth"], stored[image.name]["predicted"])
                 ),
@@ -97,14 +96,13 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
     _write(
         "run.html",
         path,
-        len(names),
         title=Path(os.path.abspath(run.folder)).name,
         names=names,
         scores=scores,
         verdict=wording.verdict(scores) if scores else [],
         confusion=charts.confusion(scores) if scores else None,
         curves=charts.curves(run.metrics, plan),
-        examples=_examples(run, len(names)) if scores else {},
+        examples=_examples(run, names) if scores else {},
         suspects=[(own, _stored_picture(run, own.picture)) for own in review.suspects[:_SHOWN] if own.box],
         picks=[(own, _stored_picture(run, own.picture)) for own in review.label_next[:_SHOWN]],
         reviewed=len(review.suspects),
@@ -116,19 +114,21 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
 
 
 def write_check(path: Path, catalog: Catalog, previews: Sequence[tuple[str, Mapping[str, np.ndarray]]]) -> None:
-    number = len(catalog.classes)
     pixels = np.array([sample.pixels for sample in catalog.samples])
     _write(
         "check.html",
         path,
-        number,
         title=catalog.root.name,
         names=catalog.classes.names,
         classes=list(
             zip(catalog.classes.items, pixels.sum(0) / max(pixels.sum(), 1), (pixels > 0).sum(0), strict=True)
         ),
         shown=[
-            (name, pictures.address(own["photo"]), pictures.address(pictures.colored(own["truth"], number)))
+            (
+                name,
+                pictures.address(own["photo"]),
+                pictures.address(pictures.colored(own["truth"], catalog.classes.names)),
+            )
             for name, own in previews
         ],
         pairs=len(catalog.samples),

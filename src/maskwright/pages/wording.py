@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 
 from maskwright.errors import some
+from maskwright.schema.classes import is_background
 from maskwright.schema.run import DataRecord, Run
 from maskwright.schema.scores import Scores, percent
 
@@ -20,7 +21,9 @@ _GRADES = (
 def verdict(scores: Scores) -> list[str]:
     if scores.miou is None:
         return ["These images have no labelled pixel, so there is no score."]
-    lines = [next(text for least, text in _GRADES if scores.miou >= least)]
+    # An easy background would flatter the grade.
+    graded = [c.iou for c in scores.classes if c.iou is not None and not is_background(c.name)] or [scores.miou]
+    lines = [next(text for least, text in _GRADES if np.mean(graded) >= least)]
     if scores.held_out is False:
         lines = ["This score comes from images that the model has trained on, so it says little about new ones."]
     elif scores.interval:

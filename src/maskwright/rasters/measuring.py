@@ -12,7 +12,7 @@ from maskwright.files import atomic
 from maskwright.rasters.labels import read_indices
 from maskwright.rasters.raster import Geo, Raster, gdal
 from maskwright.runlength import histogram
-from maskwright.schema.classes import Classes
+from maskwright.schema.classes import Classes, is_background
 from maskwright.schema.window import Window, blocks
 
 _POLYGON_BLOCK = 4096
@@ -34,13 +34,15 @@ def write_polygons(path: Path, mask: Raster, classes: Classes) -> None:
 
 
 def _features(mask: Raster, classes: Classes) -> Iterator[dict[str, Any]]:
-    from rasterio import Affine, features, warp
+    from rasterio import Affine, features, warp, windows
 
     geo = mask.geo if _on_earth(mask.geo) else None
-    wanted = np.array([*(name.casefold() != "background" for name in classes.names), False])
+    wanted = np.array([*(not is_background(name) for name in classes.names), False])
     for window in blocks(mask.height, mask.width, _POLYGON_BLOCK):
         indices = read_indices(mask, classes, window)
-        transform = (geo.transform if geo else Affine.identity()) * Affine.translation(window.left, window.top)
+        transform = windows.transform(
+            windows.Window.from_slices(*window.slices), geo.transform if geo else Affine.identity()
+        )
         with gdal():
             found = list(features.shapes(indices, wanted[indices], transform=transform))
             geometries = [geometry for geometry, _ in found]
@@ -59,7 +61,7 @@ def _ground_areas(geo: Geo, window: Window, points: int) -> np.ndarray:
     rows, columns = window.top + rows * window.height, window.left + columns * window.width
 
     def place(down: float, across: float) -> np.ndarray:
-        x, y = geo.transform * (columns + across, rows + down)
+        x, y = np.reshape(geo.transform[:6], (2, 3)) @ [columns + across, rows + down, np.ones(len(rows))]
         with gdal():
             longitude, latitude = warp.transform(geo.crs, "EPSG:4326", x, y)
             return np.array(warp.transform("EPSG:4979", _EARTH_CENTRED, longitude, latitude, np.zeros(len(x)))).T

@@ -51,6 +51,10 @@ def display_color(index: int) -> str:
     return "#" + "".join(f"{round(255 * part):02x}" for part in rgb) if index else "#000000"
 
 
+def is_background(name: str) -> bool:
+    return name.casefold().strip("_ ") == "background"
+
+
 class Class(Record):
     name: str
     value: Value
