@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import blob_set, blobs, cli, save
+from helpers import blob_set, blobs, cli, save, write
 from PIL import Image
 from sklearn.metrics import jaccard_score
 
@@ -53,12 +53,13 @@ def test_review_finds_the_spoiled_label_and_the_strange_image(tmp_path, capsys, 
         save(tmp_path / "new" / f"{seed}.png", blobs(50 + seed)[0])
     save(tmp_path / "new" / "sub" / "strange.png", blobs(3)[0] // 2 + blobs(4)[0][::-1, ::-1] // 2)
     shutil.copy(data / "images" / "s0n0.png", tmp_path / "new")
+    mine = write(run.run / "review" / "notes.txt", "mine")
     code, found, _ = cli(capsys, "review", run.run, tmp_path / "new", "--folds", 2)
     first, (rows, columns) = found["suspects"][0], np.nonzero(labels == 2)
     assert (code, first["image"], len(found["suspects"])) == (0, "images/s0n4.png", 9)
     np.testing.assert_allclose(first["box"], (rows.min(), columns.min(), 16, 14), atol=5)
     assert (found["label_next"][0]["image"], len(found["label_next"])) == ("sub/strange.png", 5)
-    assert (run.run / first["picture"]).is_file()
+    assert ((run.run / first["picture"]).is_file(), mine.exists()) == (True, True)
     assert "Labels to check" in (run.run / "report.html").read_text()
 
 

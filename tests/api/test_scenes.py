@@ -181,3 +181,35 @@ def test_work_done_ahead_keeps_its_order_and_its_errors():
     with pytest.raises(ZeroDivisionError):
         found.extend(ahead(6 // number for number in (1, 2, 3, 0)))
     assert found == [6, 3, 2]
+
+
+def test_a_mask_band_is_no_data_and_odd_places_survive(trained, tmp_path):
+    image, pole = blobs(1, (64, 64))[0], "+proj=ob_tran +o_proj=longlat +o_lat_p=40 +lon_0=10 +datum=WGS84"
+    with rasterio.open(save_tiff(tmp_path / "in" / "a.tif", image, **UTM), "r+") as file:
+        file.write_mask(np.arange(64 * 64).reshape(64, 64) < 1000)
+    save_tiff(tmp_path / "in" / "b.tif", image, crs=pole, transform=rasterio.Affine(0.1, 0, 0, 0, -0.1, 5))
+    save_tiff(tmp_path / "in" / "c.tif", image, crs="IAU_2015:49910", transform=UTM["transform"])  # On Mars.
+    masks = maskwright.predict(trained[1], tmp_path / "in", out=tmp_path / "out", areas=True).masks
+    with rasterio.open(masks[0]) as first, rasterio.open(masks[1]) as second:
+        assert (first.read(1, masked=True).count(), "ob_tran" in second.crs.to_wkt()) == (1000, True)
+    assert (tmp_path / "out" / "areas.csv").read_text().splitlines()[-1].endswith(",")
+
+
+def test_nothing_stale_is_left_beside_a_new_mask_and_another_images_mask_is_kept(trained, tmp_path):
+    scene, out = save_tiff(tmp_path / "in" / "a.tif", blobs(1)[0], **UTM), tmp_path / "in" / "out"
+    maskwright.predict(trained[1], scene, out=out, polygons=True)
+    before, pyramids = (out / "polygons" / "a.geojson").read_text(), write(out / "a.tif.ovr", "old")
+    maskwright.predict(trained[1], save_tiff(scene, blobs(2)[0], **UTM), out=out)
+    assert ((out / "polygons" / "a.geojson").read_text() != before, pyramids.exists()) == (True, False)
+    with pytest.raises(MaskwrightError, match="belongs to another image"):
+        maskwright.predict(trained[1], save_tiff(tmp_path / "other" / "a.tif", blobs(3)[0], **UTM), out=out)
+    assert len(maskwright.predict(trained[1], scene.parent, out=tmp_path / "second").masks) == 1
+
+
+def test_no_band_of_a_class_colour_is_taken_for_no_data(tmp_path):
+    colors = np.array([[0, 0, 0], [255, 0, 0], [0, 255, 254]], np.uint8)
+    for kind, array in zip(("images", "masks"), (blobs(0)[0], colors[blobs(0)[1]]), strict=True):
+        save_tiff(tmp_path / "data" / kind / "a.tif", array, **UTM)
+    maskwright.check(tmp_path / "data", write_masks=tmp_path / "out")
+    with rasterio.open(tmp_path / "out" / "images" / "a.tif") as file:
+        assert (file.nodata, file.read_masks().all()) == (253, True)

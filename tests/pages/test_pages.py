@@ -89,9 +89,7 @@ def test_the_printed_command_repeats_the_run(run, capsys):
 
 
 def test_a_report_needs_no_data_or_weights_and_replaces_no_other_file(run, tmp_path):
-    copy = shutil.copytree(
-        run, tmp_path / "run", ignore=shutil.ignore_patterns("*.safetensors", "checkpoints", "*.html")
-    )
+    copy = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("model*", "checkpoints", "*.html"))
     assert "Worst images" in maskwright.report(copy).file.read_text()
     with pytest.raises(MaskwrightError, match="no report of"):
         maskwright.report(copy, out=write(tmp_path / "thesis.html", "mine"))

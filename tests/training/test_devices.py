@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 
@@ -33,8 +34,9 @@ def batch(size=2, side=32):
 
 
 @pytest.mark.parametrize("name", ["tiny", "dinov2-small", "compact", "fpn"])
-def test_a_step_stays_on_its_device_and_reads_nothing_back(name):
+def test_a_step_stays_on_its_device_and_reads_nothing_back(name, monkeypatch):
     """Fake tensors refuse to mix devices, and have no values to read."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It knows no meta device.
     model, device = untrained(name).train().to("meta"), torch.device("meta")
     with FakeTensorMode(allow_non_fake_inputs=True):
         steps = kit.Steps(

@@ -16,7 +16,7 @@ from soak import soak
 from torch import nn
 
 from maskwright import MaskwrightError, kit, locking, resume, train
-from maskwright.schema.plan import ModelSpec
+from maskwright.schema.plan import ModelSpec, Plan
 from maskwright.training import loop
 
 TINY = {"model": "tiny", "steps": 12, "checkpoint_every": 2, "score": False}
@@ -170,3 +170,9 @@ def test_memory_and_open_files_level_off(tmp_path):
     readings = list(soak(tmp_path, 30, 400).values())
     (early, early_files), (late, late_files) = readings[20], readings[-3]
     assert (late < early + 40, late_files < early_files + 12) == (True, True)
+
+
+def test_a_plan_edited_during_the_run_is_refused_by_name(broken):
+    Plan.load(broken / "plan.json").override({"stages.detail.weight_decay": 0.9}).save(broken / "plan.json")
+    with pytest.raises(MaskwrightError, match=r"edited during the run: stages.detail.weight_decay\."):
+        resume(broken)

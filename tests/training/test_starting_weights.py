@@ -56,3 +56,15 @@ def test_other_bands_are_refused(trained, tmp_path):
     save(tmp_path / "data" / "masks" / "a.png", stripes())
     with pytest.raises(MaskwrightError, match="--bands"):
         train(tmp_path / "data", out=tmp_path / "run", init=trained[1], steps=1)
+
+
+def test_a_users_module_gets_a_new_last_layer_when_classes_change_places(tmp_path):
+    def module():
+        return torch.nn.Sequential(torch.nn.Conv2d(3, 8, 1), torch.nn.Conv2d(8, 2, 1))
+
+    for name, order in (("a", "left\nright"), ("b", "right\nleft")):
+        write(blob_set(tmp_path / name, values=(0, 1)) / "classes.txt", order)
+    first = train(tmp_path / "a", out=tmp_path / "first", model=module(), steps=1, score=False).run
+    second = train(tmp_path / "b", out=tmp_path / "second", model=module(), init=first, steps=1, score=False).run
+    kept = {key for key, value in weights(first).items() if value.equal(initial(second)[key])}
+    assert kept == {"network.0.weight", "network.0.bias"}

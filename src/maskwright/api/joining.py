@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 
 import torch
@@ -17,10 +17,17 @@ from maskwright import kit
 from maskwright.api.launching import LAUNCHED
 from maskwright.console import printable
 from maskwright.errors import MaskwrightError, PeerLost
+from maskwright.training.memory import is_out_of_memory
 
 _SILENCE = 40.0
+_JOINING = 300.0
 _LOST = re.compile(r"Connection (closed|reset)|Broken pipe|gloo.*(Read|Write|[Tt]imed out)")
-_GONE = "Another process has stopped or cannot be reached; its own output has the cause. Run the same command again."
+_GONE = "Another process has stopped or cannot be reached; its own output has the cause. `maskwright resume` goes on."
+
+
+def _give_up(cause: str) -> None:
+    print(f"maskwright: {printable(cause)}", file=sys.stderr, flush=True)
+    os._exit(1)
 
 
 class _Watchdog:
@@ -51,11 +58,11 @@ class _Watchdog:
     def _guard(self) -> None:
         woken = time.monotonic()
         while not self._done.wait(1.0):
-            if -woken + (woken := time.monotonic()) > _SILENCE / 2:  # The whole job was suspended.
+            asleep, woken = woken, time.monotonic()
+            if woken - asleep > _SILENCE / 2:  # The whole job was suspended.
                 self._heard = woken
             if woken - self._heard > (5.0 if self._cause else _SILENCE):
-                print(f"maskwright: {printable(self._cause or _GONE)}", file=sys.stderr, flush=True)
-                os._exit(1)
+                _give_up(self._cause or _GONE)
 
     def tell(self, error: Exception) -> None:
         with suppress(RuntimeError):
@@ -77,20 +84,29 @@ def joined(device: str | torch.device) -> Iterator[torch.device]:
     theirs = dist.is_available() and dist.is_initialized()
     if str(device).startswith("cuda:") and LAUNCHED in os.environ:
         raise MaskwrightError("Processes cannot share a GPU. Use --device cuda, and choose with CUDA_VISIBLE_DEVICES.")
-    with kit.process_group(device, timeout=timedelta(days=7)) as found:
-        if theirs or kit.world_size() == 1:
-            yield found
-            return
-        watchdog = None if LAUNCHED in os.environ else _Watchdog()
+    with ExitStack() as stack:
+        # A host that fails before it has joined cannot be heard from at all.
+        alarm = threading.Timer(_JOINING, _give_up, [_GONE])
+        if os.environ.get("WORLD_SIZE", "1") != "1":
+            alarm.start()
+        try:
+            found = stack.enter_context(kit.process_group(device, timeout=timedelta(days=7)))
+        finally:
+            alarm.cancel()
+        watchdog = None if theirs or kit.world_size() == 1 or LAUNCHED in os.environ else _Watchdog()
+        if watchdog:
+            stack.callback(watchdog.stop)
         try:
             yield found
             kit.gather(None)
         except Exception as error:
-            if isinstance(error, RuntimeError) and _LOST.search(str(error)):
+            if kit.world_size() > 1 and isinstance(error, RuntimeError) and _LOST.search(str(error)):
                 raise PeerLost((watchdog and watchdog.cause()) or _GONE) from None
             if watchdog:
                 watchdog.tell(error)
+            if is_out_of_memory(error):
+                raise MaskwrightError(
+                    f"Out of memory on {found}. Free some, or use a smaller --micro-batch, model.tile or --model. "
+                    "What a run has saved is sound."
+                ) from None
             raise
-        finally:
-            if watchdog:
-                watchdog.stop()

@@ -118,5 +118,5 @@ def _first_cause(codes: list[int | None], outcomes: dict[int, Any], received: li
     for rank, code in enumerate(codes):
         if code and rank not in outcomes:
             how = f"was killed by signal {-code}, perhaps for lack of memory" if code < 0 else f"exited with {code}"
-            return ProcessFailed(f"Process {rank} {how}. Run the same command again to go on.")
+            return ProcessFailed(f"Process {rank} {how}. `maskwright resume` goes on with a run.")
     return errors[0]

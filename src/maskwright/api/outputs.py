@@ -1,5 +1,6 @@
 """The files that `predict` writes for each image. Reading, predicting and writing each have a thread."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskwright.api.ledger import Ledger
+from maskwright.api.ledger import Ledger, Origin
 from maskwright.errors import FileError
 from maskwright.files import digest
 from maskwright.inference.model import Predictor
@@ -23,7 +24,7 @@ from maskwright.schema.window import Window
 
 _OVERLAY_SIDE = 4096
 _NO_CONFIDENCE = 255
-_SUFFIXES = {"overlays": ".jpg", "polygons": ".geojson"}
+_SUFFIXES = {"confidence": None, "overlays": ".jpg", "polygons": ".geojson"}
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Item:
     path: Path
     relative: Path
     mask: Path = Path()
-    origin: str = ""
+    origin: Origin = field(default_factory=Origin)
     stale: dict[str, Path] = field(default_factory=dict)
     """The files that have to be written, by kind."""
     areas: tuple[np.ndarray, np.ndarray | None] | None = None
@@ -79,10 +80,11 @@ class Outputs:
                 image = stack.enter_context(open_raster(item.path))
                 suffix = mask_suffix(image, self.predictor.card.classes)
                 item.mask = self.out / item.relative.with_suffix(suffix)
-                item.origin = (
-                    self.identity + digest(item.path) + repr((image.nodata, image.geo and image.geo.transform))
-                )
-                extras = {k: self.out / k / item.relative.with_suffix(_SUFFIXES.get(k, suffix)) for k in self.extras}
+                content = digest(item.path) + repr((image.nodata, image.geo and image.geo.transform))
+                item.origin = Origin(self.identity, content, os.path.abspath(item.path))
+                every = {k: self.out / k / item.relative.with_suffix(own or suffix) for k, own in _SUFFIXES.items()}
+                # What an earlier call wrote beside the mask must not come to contradict it.
+                extras = {k: path for k, path in every.items() if k in self.extras or self.ledger.origins(path)}
                 for kind, target in {"mask": item.mask, **extras}.items():
                     if target.resolve() in self.inputs:
                         raise FileError(target, "is an input, and would be replaced by its mask. Choose another --out.")

@@ -3,11 +3,12 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from maskwright.api.launching import in_processes
-from maskwright.api.ledger import Ledger
+from maskwright.api.ledger import Ledger, Origin
 from maskwright.api.reading import PathLike
 from maskwright.console import progress, say
 from maskwright.errors import FileError, MaskwrightError, count, some
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
     from maskwright.api.outputs import Item
     from maskwright.inference.model import Model
+
+
+_WORLD_FILES = {".jpg": (".jgw", ".wld"), ".png": (".pgw", ".wld")}
 
 
 class PredictResult(Record):
@@ -82,11 +86,11 @@ def predict(
     extras = tuple(kind for kind, wanted in asked.items() if wanted)
     with handling(stop_now), joined(device) as found:
         ledger = Ledger(out, kit.rank())
-        jobs = kit.on_first(lambda: _jobs(sources, out, ledger))
+        jobs = kit.on_first(lambda: _jobs(sources, out))
         _check_folders(out, extras, jobs)
         table = out / "areas.csv"
         if areas and not overwrite:
-            ledger.is_current(table, "")
+            ledger.is_current(table, Origin())
         predictor = open_model(Path(run), found, precision, module, tta=tta)[0]
         identity = model_digest(Path(run)) + precision + "tta" * tta
         taken = {path.resolve() for path, _ in jobs}
@@ -97,7 +101,7 @@ def predict(
         shares = kit.gather(own)
         items = [shares[at % len(shares)][at // len(shares)] for at in range(len(jobs))]
         if areas and kit.rank() == 0:
-            with ledger.writing(table, "") as path:
+            with ledger.writing(table, Origin()) as path:
                 write_csv(path, _area_rows(items, predictor.card.classes))
         written = [item for item in items if not item.error]
         skipped = sum("mask" not in item.stale for item in written)
@@ -115,15 +119,28 @@ def _check_folders(out: Path, extras: tuple[str, ...], jobs: list[tuple[Path, Pa
             raise FileError(out / kind, f"is needed for --{kind}, but also for other files. Choose another --out.")
 
 
-def _jobs(sources: list[Path], out: Path, ledger: Ledger) -> list[tuple[Path, Path]]:
+def _jobs(sources: list[Path], out: Path) -> list[tuple[Path, Path]]:
     """Each image with its mask's path under `out`."""
     if out.exists() and not out.is_dir():
         raise FileError(out, "is a file. Give --out a folder.")
     jobs: dict[Path, tuple[Path, Path]] = {}
+    ledger_of, masks = cache(Ledger), 0
     for source in sources:
         for path, relative in list_images(source):
-            if not ledger.lists(path):
+            if any(ledger_of(folder).lists(path) for folder in (out, *path.parents[: len(relative.parts)])):
+                masks += 1
+            else:
                 jobs.setdefault(path.absolute(), (path, relative))
+    if masks:
+        say(f"Left out {count(masks, 'file')} that `predict` itself wrote.")
+    if placed := [
+        path
+        for path, _ in jobs.values()
+        if any(path.with_suffix(s).exists() for s in _WORLD_FILES.get(path.suffix.lower(), ()))
+    ]:
+        say(
+            f"  warning: world files are not read, so these masks get no place on the map: {some(placed)}. Use GeoTIFF."
+        )
     if not jobs:
         raise MaskwrightError(
             f"There is no image in {some(sources) or 'the inputs'}. Name image files or folders of them."

@@ -73,7 +73,8 @@ def review(
         suspects = _suspects(session, folder, catalog, for_review(plan), folds, pictures)
         picks = _picks(load_segmenter(folder.model, module).to(found), plan, catalog, new, pictures) if new else ()
         result = Review(suspects=suspects, label_next=picks)
-        remove(folder.review_pictures)
+        for earlier in folder.pictures():
+            remove(earlier)
         for name, picture in pictures.items():
             write_picture(folder.folder / name, picture)
         result.save(folder.review)

@@ -14,6 +14,7 @@ from maskwright.api.ownership import Claim, check_unchanged
 from maskwright.api.reading import split_counts
 from maskwright.api.results import TrainResult
 from maskwright.api.runs import held_out_split, samples_of, seen_by
+from maskwright.cache import cache_key
 from maskwright.console import listening, say
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.files import write_csv
@@ -43,11 +44,14 @@ class Job:
 
     def read(self, read: Callable[[], Catalog]) -> Catalog:
         with listening(self.lines.append):
-            return _trainable(read(), self.folds)
+            catalog = _trainable(read(), self.folds)
+        if len(set(kit.gather(cache_key([(sample.digest, sample.split) for sample in catalog.samples])))) > 1:
+            raise FileError(catalog.root, "differs between the hosts. Give all of them the same data.")
+        return catalog
 
     def plan(self, catalog: Catalog, make: Callable[[], Plan]) -> Plan:
         with listening(self.lines.append):
-            plan = _without_refit(make()) if catalog.own_validation else make()
+            plan = kit.gather(_without_refit(make()) if catalog.own_validation else make())[0]
             say("Plan:")
             for topic, reason in plan.reasons.items():
                 say(f"  {topic}: {reason}")

@@ -33,7 +33,10 @@ def main(folder: Path) -> int:
         outcome = ProcessFailed(f"Process {rank} failed: {error!r}")
     with atomic(folder / f"outcome-{rank}", durable=False) as temporary:
         temporary.write_bytes(pickle.dumps(outcome))
-    return int(isinstance(outcome, BaseException))
+    if isinstance(outcome, BaseException):
+        sys.stderr.flush()
+        os._exit(1)  # Tearing down a process group in mid-step can wait for ever.
+    return 0
 
 
 if __name__ == "__main__":

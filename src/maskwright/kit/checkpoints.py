@@ -125,7 +125,9 @@ def restore(
         return Restored()
     path = Path(path)
     content = read_file(path)
-    ours = isinstance(content, dict) and _MARK in content
+    if not isinstance(content, Mapping):
+        raise FileError(path, f"holds a {type(content).__name__} and no state dict. Save `model.state_dict()`.")
+    ours = _MARK in content
     if ours:
         check_version(path, content[_MARK], _FORMAT)
         content = _revive(content)
@@ -162,8 +164,6 @@ def restore(
 
 
 def _foreign(content: Any, objects: Mapping[str, Any]) -> dict[str, Any]:
-    if not isinstance(content, Mapping):
-        return {}
     several = sum(isinstance(item, nn.Module) for item in objects.values()) > 1
     states = {}
     for name, item in objects.items():
@@ -210,7 +210,9 @@ class Checkpoints:
     def _read_best(self) -> float | None:
         try:
             return float(read_file(self.best_path)["best"])
-        except FileError:
+        except FileError as error:
+            if isinstance(error, DamagedFile):
+                say(f"{error} The next scored checkpoint replaces it.")
             return None
 
     @property

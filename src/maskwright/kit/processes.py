@@ -62,6 +62,10 @@ def on_first(action: Callable[[], T]) -> T:
 
 def _find_device(name: str | torch.device) -> torch.device:
     found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        if str(name) == "mps":
+            raise MaskwrightError("Processes cannot work together on MPS. Use one process, or the device cpu.")
+        found["mps"] = False
     if name == "auto":
         name = next(kind for kind, there in found.items() if there)
     try:
@@ -90,11 +94,14 @@ def process_group(device: str | torch.device = "auto", *, timeout: timedelta | N
         yield found
         return
     dist.init_process_group("cpu:gloo,cuda:nccl" if found.type == "cuda" else "gloo", timeout=timeout)
+    ended = False
     try:
         yield found
         gather(None)  # A process that leaves early can take the store away from under the others.
+        ended = True
     finally:
         # gloo's threads need the interpreter to free their last tensors, and abort if it is already shutting down.
         gc.collect()
-        dist.destroy_process_group()
+        if ended or found.type != "cuda":  # NCCL would wait for the others, which are waiting for this one.
+            dist.destroy_process_group()
         time.sleep(0.1)

@@ -32,10 +32,10 @@ class Initial:
 
     @classmethod
     def find(cls, path: Path) -> "Initial":
-        """Of an unfinished run, the last checkpoint is taken."""
+        """Of an unfinished run, the last sound checkpoint is taken."""
         run = Run(path)
-        if not run.model.exists() and (saved := kit.Checkpoints(run.checkpoints).paths()):
-            path = saved[-1]
+        if not run.model.exists() and run.checkpoints.is_dir():
+            path = kit.Checkpoints(run.checkpoints).restore({}).path or path
         if path.is_dir() or (path.name == "model.safetensors" and path.with_suffix(".json").is_file()):
             folder = find_model(path if path.is_dir() else path.parent)
             return cls(folder / "model.safetensors", Card.load(folder / "model.json"))
@@ -56,7 +56,7 @@ class Initial:
             missing = [key for key in missing if not key.startswith("encoder.")]
         say(f"Starting from {self.weights}.")
         if self.card and self.card.classes.names != model.card.classes.names:
-            head = {key: value for key, value in fresh.items() if key.startswith(_CLASS_LAYERS)}
+            head = {key: value for key, value in fresh.items() if key.startswith(_class_layers(model))}
             model.load_state_dict(head, strict=False)
             missing = [key for key in missing if key not in head]
             say(f"  Its classes are others ({some(self.card.classes.names)}), so only the head is replaced.")
@@ -77,10 +77,21 @@ class Initial:
         return 2 * fitting / (2 * keys + (len(unfit.unexpected) if unfit else 0))
 
 
+def _class_layers(model: Segmenter) -> tuple[str, ...]:
+    """In a user's module, the last layer with an output for each class."""
+    if model.card.model.head != "custom":
+        return _CLASS_LAYERS
+    weights = [
+        key for key, value in model.named_parameters() if value.ndim > 1 and len(model.card.classes) in value.shape[:2]
+    ]
+    return tuple(key.rpartition(".")[0] + "." for key in weights[-1:])
+
+
 def _namings(model: Segmenter) -> list[nn.Module]:
-    """The model and its parts, under the keys that smp, timm and users' own loops would have saved."""
+    """The model and its parts, under the keys that smp, timm, Lightning and users' own loops would have saved."""
     parts: list[nn.Module | None] = [model, model.network, model.detail, model.encoder and model.encoder.vit]
     if isinstance(model.network, Standard):
         net = model.network.net
         parts += [net, net.encoder.model, nn.ModuleDict({**dict(net.named_children()), "encoder": net.encoder.model})]
-    return [part for part in parts if part is not None]
+    found = [part for part in parts if part is not None]
+    return [*found, *(nn.ModuleDict({"model": part}) for part in found)]

@@ -68,7 +68,7 @@ class _Pool(nn.Module):
 def portable(model: Segmenter) -> Segmenter:
     model = copy.deepcopy(model).cpu().to(memory_format=torch.contiguous_format)
     if model.encoder is not None:
-        model.encoder = _Encoder(model.encoder)
+        model.set_submodule("encoder", _Encoder(model.encoder))
     for name, part in list(model.named_modules()):
         if isinstance(part, nn.AdaptiveAvgPool2d):
             size = part.output_size if isinstance(part.output_size, tuple | list) else (part.output_size,) * 2

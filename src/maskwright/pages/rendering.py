@@ -92,6 +92,7 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
     review = Review.load(run.review) if run.review.is_file() else Review(suspects=())
     card = run.model / "model.json"
     names = Card.load(card).classes.names if card.is_file() else []
+    names = [item.name for item in scores.classes] if scores else names
     splits = list(record.splits.values())
     _write(
         "run.html",

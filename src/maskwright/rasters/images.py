@@ -20,7 +20,7 @@ def value_type(raster: Raster) -> str:
 def read_image(raster: Raster, window: Window | None = None) -> tuple[np.ndarray, np.ndarray | None]:
     """All bands but alpha, [height, width, bands], and where there is no data, or None if there is data everywhere."""
     pixels = raster.read(window)
-    gaps = []
+    gaps = [] if (masked := raster.masked(window)) is None else [masked]
     if raster.alpha:
         gaps.append(pixels[..., -1] == 0)
         pixels = pixels[..., :-1]

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
+from maskwright.errors import FileError
 from maskwright.files import atomic
 from maskwright.rasters.labels import read_indices
 from maskwright.rasters.raster import Geo, Raster, gdal
@@ -24,9 +26,21 @@ def _on_earth(geo: Geo | None) -> bool:
     return bool(geo and geo.transform and geo.crs and (geo.crs.is_geographic or geo.crs.is_projected))
 
 
+@contextmanager
+def _placing(mask: Raster) -> Iterator[None]:
+    from rasterio._err import CPLE_BaseError
+
+    try:
+        yield
+    except CPLE_BaseError:
+        raise FileError(
+            mask.path, "cannot be put in longitude and latitude. Reproject the image, or leave out --polygons."
+        ) from None
+
+
 def write_polygons(path: Path, mask: Raster, classes: Classes) -> None:
     """GeoJSON in longitude and latitude, or in pixels if the mask has no CRS. Regions of "background" are left out."""
-    with atomic(path, durable=False) as temporary, temporary.open("w", encoding="utf-8") as stream:
+    with _placing(mask), atomic(path, durable=False) as temporary, temporary.open("w", encoding="utf-8") as stream:
         stream.write('{"type": "FeatureCollection", "features": [')
         for number, feature in enumerate(_features(mask, classes.as_written())):
             stream.write(("," if number else "") + "\n" + json.dumps(feature))
@@ -80,8 +94,15 @@ def _pixel_area(mask: Raster) -> float | None:
 
 
 def class_areas(mask: Raster, classes: Classes) -> tuple[np.ndarray, np.ndarray | None]:
-    """By class: int64 pixels, and square metres if the mask has a place on the Earth."""
-    geo, classes = mask.geo if _on_earth(mask.geo) else None, classes.as_written()
+    """By class: int64 pixels, and square metres if all of the mask has a place on the Earth."""
+    classes = classes.as_written()
+    with suppress(FileError), _placing(mask):
+        if _on_earth(mask.geo):
+            return _areas(mask, classes, mask.geo)
+    return _areas(mask, classes, None)
+
+
+def _areas(mask: Raster, classes: Classes, geo: Geo | None) -> tuple[np.ndarray, np.ndarray | None]:
     each = _pixel_area(mask) if geo else None
     pixels, metres = np.zeros(len(classes) + 1, np.int64), np.zeros(len(classes) + 1)
     for window in blocks(mask.height, mask.width, 1024):
@@ -91,5 +112,5 @@ def class_areas(mask: Raster, classes: Classes) -> tuple[np.ndarray, np.ndarray 
         if geo and each is None:
             areas = cv2.resize(_ground_areas(geo, window, 32), (window.width, window.height))
             metres += np.bincount(indices.ravel(), areas.ravel(), len(metres))
-    known = geo and np.isfinite(metres).all()
+    known = geo and np.isfinite(metres[1:]).all()
     return pixels[1:], (metres if each is None else pixels * each)[1:] if known else None

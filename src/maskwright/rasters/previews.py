@@ -39,10 +39,8 @@ def as_photo(pixels: np.ndarray, card: Card) -> np.ndarray:
     """uint8 RGB. Anything but an 8-bit picture is stretched by the training images' spread. No data is black."""
     bands = len(card.bands.chosen)
     shown = color_positions(card.bands.chosen_names) or ([0, 1, 2] if bands >= 3 else [0, 0, 0])
-    if pixels.dtype == np.uint8 and bands <= 4:
-        return pixels if shown == list(range(bands)) else pixels[..., shown]
-    values = pixels[..., shown]
-    if not card.bands.is_photo:
+    values = pixels if shown == list(range(bands)) else pixels[..., shown]
+    if card.bands.dtype != "uint8" or bands > 4:
         values = 128 + 51 * (values - np.take(card.mean, shown)) / np.take(card.std, shown)
     return np.nan_to_num(values).clip(0, 255).astype(np.uint8)
 

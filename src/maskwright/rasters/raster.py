@@ -72,6 +72,10 @@ class Raster:
     def read(self, window: Window | None = None) -> np.ndarray:
         raise NotImplementedError
 
+    def masked(self, window: Window | None = None) -> np.ndarray | None:
+        """Where a mask band says that there is no data, if the file has one."""
+        return None
+
     def close(self) -> None:
         pass
 
@@ -218,6 +222,9 @@ class _Windowed(Raster):
             colors = file.colormap(1)
             self.palette = np.array([colors[index][:3] for index in range(len(colors))]) @ [65536, 256, 1]
         self._levels = None
+        # GDAL would open a mask in a side file with any driver.
+        flags = [] if _is_foreign(Path(f"{self.path}.msk")) else file.mask_flag_enums[0]
+        self._has_mask = [flag.name for flag in flags] == ["per_dataset"]
         if self.palette is not None and sorted(self.palette.tolist()) == [0, 0xFFFFFF]:
             self._levels, self.palette, self.one_bit = (self.palette & 255).astype(np.uint8), None, True
         if kinds[-1] == "alpha" and not self.band_names and self.dtype.kind == "u":
@@ -232,8 +239,22 @@ class _Windowed(Raster):
         array = np.ascontiguousarray(array.transpose(1, 2, 0))
         return array if self._levels is None else self._levels[array]
 
+    def masked(self, window: Window | None = None) -> np.ndarray | None:
+        if not self._has_mask:
+            return None
+        rows, columns = (window or self.whole).slices
+        with _named(self.path):
+            return self._file.read_masks(1, window=((rows.start, rows.stop), (columns.start, columns.stop))) == 0
+
     def close(self) -> None:
         self._file.close()
+
+
+def _is_foreign(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(4) not in _GDAL
 
 
 def _tiff_orientation(path: Path) -> int:

@@ -39,12 +39,27 @@ def assemble(strips: Strips, image: Raster) -> np.ndarray:
 
 
 @contextmanager
+def atomic_raster(path: Path) -> Iterator[Path]:
+    """Like `atomic`. A side file that GDAL writes moves along, and an earlier raster's pyramids and statistics go."""
+    with atomic(path, durable=False) as temporary:
+        side = Path(f"{temporary}.aux.xml")
+        try:
+            yield temporary
+            for suffix in (".aux.xml", ".ovr", ".msk"):
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+            if side.exists():
+                side.replace(f"{path}.aux.xml")
+        finally:
+            side.unlink(missing_ok=True)
+
+
+@contextmanager
 def raster_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None = None) -> Iterator[Write]:
     """Yield `write(window, values)` for a raster like `image`. A failure leaves nothing at `path`.
 
     `blank` is one pixel of no data, [1, 1] or [1, 1, 3], and gives the type.
     """
-    with atomic(path, durable=False) as temporary:
+    with atomic_raster(path) as temporary:
         if path.suffix == ".tif":
             with _tiff_writer(temporary, image, np.atleast_3d(blank), palette) as write:
                 yield write
@@ -91,6 +106,8 @@ def _tiff_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndarr
         file.write(bands, window=written[-1][0])
 
     with gdal() as rasterio:
+        if "gcps" in place:
+            place.setdefault("crs", rasterio.crs.CRS())
         file = rasterio.open(
             path.absolute(),
             "w",

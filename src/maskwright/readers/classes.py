@@ -98,6 +98,10 @@ def build_classes(
         raise notes.stop("classes", f"There are over {MOST_CLASSES:,} classes, the limit. Merge some with --classes.")
     items = [_class(value, index, targets, kept, encoding, len(values)) for index, value in enumerate(values)]
     spare = (*sorted(code for code in ignored if code in encoding.counts), *_spare_codes(reading))
+    if reading == "color":  # GDAL applies nodata to each band alone, so it must be a level that no class has in any.
+        levels = {value >> shift & 255 for value in values for shift in (0, 8, 16)}
+        greys = (level * 0x010101 for level in (0, *range(255, 0, -1)) if level not in levels)
+        spare = (*sorted(greys, key=lambda grey: (grey not in ignored, grey in targets)), *spare)
     return Classes(
         items=tuple(items),
         reading=reading,

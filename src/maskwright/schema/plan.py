@@ -124,6 +124,21 @@ class Plan(Record):
     def steps(self) -> int:
         return sum(stage.steps for stage in self.stages)
 
+    def differences(self, other: "Plan") -> list[str]:
+        """The dotted keys of the settings that would train differently."""
+
+        def flat(value: Any, key: str) -> dict[str, Any]:
+            if key == "stages.":
+                value = {f"{stage['name']}": stage | {"place": at} for at, stage in enumerate(value)}
+            if not isinstance(value, dict):
+                return {key[:-1]: value}
+            return {k: v for name, part in value.items() for k, v in flat(part, f"{key}{name}.").items()}
+
+        ours, theirs = (
+            flat(plan.model_dump(exclude={"reasons", "seconds", "checkpoint_every"}), "") for plan in (self, other)
+        )
+        return [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+
     def override(self, changes: Mapping[str, Any]) -> "Plan":
         """Set fields by dotted keys, such as `model.scale` or `stages.head.steps`. Text is read as JSON if it is that."""
         content = self.model_dump(mode="json")

@@ -29,10 +29,18 @@ class Run:
         self.review = folder / "review.json"
         self.review_pictures = folder / "review"
 
+    def pictures(self) -> list[Path]:
+        """Those of `review`. Users keep files of their own in a folder of that name."""
+        return [path for kind in ("suspect", "next") for path in self.review_pictures.glob(f"{kind}-[0-9][0-9].jpg")]
+
     def contents(self) -> list[Path]:
         """All that Maskwright writes here, in the order to remove it in: without its plan, the rest is no run."""
-        between = (path for path in vars(self).values() if path not in (self.folder, self.plan, self.data))
-        return [self.plan, *between, self.folder / "tensorboard", self.data]
+        between = (
+            path
+            for path in vars(self).values()
+            if path not in (self.folder, self.plan, self.data, self.review_pictures)
+        )
+        return [self.plan, *between, *self.pictures(), self.folder / "tensorboard", self.data]
 
 
 class DataRecord(Record):

@@ -1,7 +1,6 @@
 """The training loop. All that it needs in order to go on is in its last checkpoint."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -17,13 +16,13 @@ from torch import nn
 from maskwright import kit
 from maskwright.console import progress, say
 from maskwright.data.crops import Batch
-from maskwright.errors import FileError, MaskwrightError, count
+from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run import Run
 from maskwright.stopping import StopRequest, handling, stop_error
 from maskwright.training.feeds import Feeds
-from maskwright.training.memory import fit_micro_batch, split
+from maskwright.training.memory import fit_micro_batch, is_out_of_memory, split
 from maskwright.training.optimizers import make_schedule
 from maskwright.training.options import Options
 from maskwright.training.profiling import Profiler
@@ -31,7 +30,6 @@ from maskwright.training.stage import least_batch, make_steps
 from maskwright.training.validation import validate
 
 _LOGS_PER_STAGE = 50
-_NO_MEMORY = re.compile("out of memory|can't allocate memory")
 _CLEAR_LEAD = 0.02
 _TRUSTED_TILES = 8
 
@@ -83,6 +81,11 @@ class Loop:
     def restore(self) -> int:
         restored = self._checkpoints.restore(self._state)
         self.step, self._score = restored.step, restored.values.get("score")
+        if restored.path and (changed := Plan.model_validate(restored.values["plan"]).differences(self.plan)):
+            raise FileError(
+                self.run_folder.plan,
+                f"was edited during the run: {some(changed)}. Undo that, or train into another --out with --plan and --init.",
+            )
         if len(set(kit.gather(self.step))) > 1:
             raise FileError(
                 self.run_folder.folder, "differs between the hosts. Put it on a disk that all of them share."
@@ -96,7 +99,7 @@ class Loop:
         with kit.SystemMonitor(self.device) as monitor:
             for stage in self.plan.stages:
                 if self.step < first + stage.steps:
-                    with self._advice(), ExitStack() as stack:
+                    with self._advice(stage), ExitStack() as stack:
                         self._train(stage, first, logger, monitor, stack, last=stage == held_out[-1])
                 first += stage.steps
                 if stage == held_out[-1] and self.step == first:
@@ -168,14 +171,18 @@ class Loop:
                 advance(note)
         profiler.tell(stage.name)
         if stop := max(kit.gather(request.number)):
-            say(f"Saved at step {self.step:,}. To go on, run the same command again, or `maskwright resume`.")
+            say(f"Saved at step {self.step:,}. To go on: maskwright resume {self.run_folder.folder}")
             raise stop_error(stop)
 
     def _checkpoint(self, score: float | None = None) -> None:
         self._finite_loss()
         if not torch.stack([weight.isfinite().all() for weight in self._weights["model"].parameters()]).all():
             raise self._diverged("A weight")
-        values = {"score": self._score, "card": self.model.card.model_dump(mode="json")}
+        values = {
+            "score": self._score,
+            "card": self.model.card.model_dump(mode="json"),
+            "plan": self.plan.model_dump(mode="json"),
+        }
         self._checkpoints.save(self.step, {**self._state, **values}, score=score)
 
     def _diverged(self, what: str) -> MaskwrightError:
@@ -192,7 +199,7 @@ class Loop:
         return meter.mean if meter.count else 0.0
 
     @contextmanager
-    def _advice(self) -> Iterator[None]:
+    def _advice(self, stage: Stage) -> Iterator[None]:
         try:
             yield
         except (RuntimeError, MemoryError) as error:
@@ -202,10 +209,15 @@ class Loop:
                     f"{text.partition(' ')[0]} cannot be repeated exactly on this device. "
                     "Choose another --model, or leave out --deterministic."
                 ) from None
-            if isinstance(error, torch.OutOfMemoryError | MemoryError) or _NO_MEMORY.search(text):
+            if is_out_of_memory(error):
+                fewer = (self.options.micro_batch or -(-stage.batch // kit.world_size())) // 2
+                remedy = (
+                    f"go on with fewer crops at once: maskwright resume {self.run_folder.folder} --micro-batch {fewer}"
+                )
+                if stage.kind == "head" or fewer < least_batch(self.plan.model, stage):
+                    remedy = "train into another --out with a smaller model.tile or stages.NAME.crop (--set)."
                 raise MaskwrightError(
-                    f"Out of memory after step {self.step}. The run's checkpoints are sound. Free the device, or go on "
-                    f"with fewer crops at once: maskwright resume {self.run_folder.folder} --micro-batch 2"
+                    f"Out of memory after step {self.step}. The run's checkpoints are sound. Free some memory, or {remedy}"
                 ) from None
             raise
 

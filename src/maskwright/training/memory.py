@@ -1,7 +1,9 @@
 """Fitting a batch to the device's memory, and loader workers to shared memory."""
 
 import copy
+import gc
 import os
+import re
 import shutil
 from collections.abc import Callable
 
@@ -15,6 +17,11 @@ from maskwright.models.segmenter import Segmenter
 _SHARED_MEMORY = "/dev/shm"
 _BATCHES_PER_WORKER = 3
 """Two are prefetched, and one is being made."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    said = isinstance(error, RuntimeError) and re.search("out of memory|can't allocate memory", str(error))
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(said)
 
 
 def split(batch: Batch, most: int | None, least: int = 1) -> list[Batch]:
@@ -31,12 +38,22 @@ def fit_micro_batch(model: Segmenter, steps_of: Callable[[Segmenter], kit.Steps]
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         while size > least:
             try:
-                steps_of(copy.deepcopy(model)).train(split(batch, size, least)[0])
+                _rehearse(steps_of(copy.deepcopy(model)), split(batch, size, least)[:2])
                 break
             except torch.OutOfMemoryError:
                 size = max(least, -(-size // 2))
+            gc.collect()
             torch.cuda.empty_cache()
     return size
+
+
+def _rehearse(steps: kit.Steps, batches: list[Batch]) -> None:
+    """A real step also holds the optimizer's state, which the first makes, and needs room to spare."""
+    total = torch.cuda.get_device_properties(steps.device).total_memory if steps.device.type == "cuda" else 0
+    spare = torch.empty(min(total // 16, 1 << 29), dtype=torch.uint8, device=steps.device)
+    for _ in range(2):
+        steps.train(*batches)
+    del spare
 
 
 def fit_workers(workers: int, batch: Batch) -> int:

@@ -27,11 +27,11 @@ from maskwright.training.stage import least_batch, make_steps
 
 
 def best_precision(device: torch.device) -> Precision:
-    """bfloat16 where the hardware computes in it, float16 on older GPUs, and else float32."""
+    """bfloat16 where all hardware computes in it, float16 on older GPUs, and else float32. Every process must call."""
     if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        return "bf16" if all(kit.gather(torch.cuda.is_bf16_supported(including_emulation=False))) else "fp16"
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
-    return "bf16" if device.type == "cpu" and native else "fp32"
+    return "bf16" if all(kit.gather(device.type == "cpu" and native)) else "fp32"
 
 
 class MeasuredSpeed:

@@ -112,7 +112,8 @@ def make_steps(
     chosen: Callable[[Tensor, Any], Tensor] = (lambda logits, target: loss(logits, target.long())) if loss else own
     extras: dict[str, Any] = {"weigh": None if loss else weigh}
     if teacher_weight is not None:  # The teacher's answer arrives with the pixels, and is a target.
-        chosen = lambda logits, both: own(logits, both[0]) + teacher_weight * soft_loss(logits, both[1])  # noqa: E731
+        hard = chosen
+        chosen = lambda logits, both: hard(logits, both[0]) + teacher_weight * soft_loss(logits, both[1])  # noqa: E731
         extras = {"weigh": lambda both: len(both[0]), "unpack": lambda b: (b[0][:1], (b[1], b[0][1]), None)}
     return kit.Steps(
         trained,
