@@ -51,7 +51,7 @@ def spoiled(camvid: Path, work: Path, seed: int) -> None:
     for stem, how in chosen.items():
         path = work / "data" / "trainannot" / f"{stem}.png"
         cv2.imwrite(str(path), spoil(cv2.imread(str(path), cv2.IMREAD_UNCHANGED), how, rng))
-    run = maskwright.train(work / "data", out=work / "run", ignore=VOID, time="1m", score=False)
+    run = maskwright.train(work / "data", out=work / "run", ignore=VOID, steps=600, score=False)
     top = {Path(suspect.image).stem for suspect in maskwright.review(run).suspects[: len(chosen)]}
     kinds = {
         how: f"{sum(chosen[s] == how for s in top & chosen.keys())} of {list(chosen.values()).count(how)}"

@@ -142,15 +142,15 @@ class Planner:
             self._widen(stage, self.speed.left(), ((9000, (32, 64, 96, 128)), (60000, (48, 96, 128, 192, 256))))
             self.spec = self.spec.replace(tile=1024, overlap=64)
         elif spec.head == "compact":
-            crop = max(64, self._crop(160))
+            crop = max(64, self._crop(128))
             stage = Stage(
                 name="whole",
                 kind="whole",
                 steps=1,
-                batch=6,
+                batch=9,
                 crop=crop,
                 rate=6e-3,
-                encoder_rate=6e-4,
+                encoder_rate=6e-3,  # timm's ResNets have large weights, which a usual rate hardly moves.
                 balance=0.15,
                 optimizer="muon",
             )
