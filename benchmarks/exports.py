@@ -8,6 +8,7 @@ import sys
 import sets  # noqa: F401 (switches telemetry off)
 import torch
 
+from maskwright import MaskwrightError
 from maskwright.inference.exporting import check_export, to_onnx
 from maskwright.models.presets import PRESETS, find_preset
 from maskwright.models.segmenter import Segmenter
@@ -30,5 +31,8 @@ def untrained(name: str, **changes: object) -> Segmenter:
 if __name__ == "__main__":
     for name in sys.argv[1:] or [name for name in PRESETS if name not in ("dinov2-base", "dinov2-large")]:
         model = untrained(name)
-        agreement, difference = check_export(model, to_onnx(model).SerializeToString())
-        print(f"| {name} | {agreement:.3%} | {difference:.1g} |", flush=True)
+        try:
+            agreement, difference = check_export(model, to_onnx(model).SerializeToString())
+            print(f"| {name} | {agreement:.3%} | {difference:.1g} |", flush=True)
+        except MaskwrightError as error:
+            print(f"| {name} | {error} | |", flush=True)

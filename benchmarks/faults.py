@@ -84,7 +84,9 @@ def check(data: Path, work: Path, runs: int, kills: int, *flags: object, plan: P
             if job.poll() is None:
                 os.killpg(job.pid, signal.SIGKILL)
                 fell[plan.stages[min(len(logged(run)), plan.steps - 1) // STAGE_STEPS].name] += 1
-            job.communicate()
+            said = job.communicate()[1]
+            if job.returncode not in (0, -signal.SIGKILL) and not (run / "model").exists():
+                raise SystemExit(said)
         finish(start("resume", run, "--no-score", *flags))
         if outcome(run) != outcome(work / "unbroken"):
             raise SystemExit(f"{run} differs from the unbroken run")

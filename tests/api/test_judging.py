@@ -65,4 +65,4 @@ def test_review_finds_the_spoiled_label_and_the_strange_image(tmp_path, capsys, 
 
 def test_a_pick_makes_its_twin_less_urgent():
     new = np.array([[5, 0], [5, 0.01], [0, 5], [0, 0.01]])
-    assert [at for at, _ in worth_labelling(np.array([1, 0.9, 0.5, 1]), new, np.zeros((1, 2)))][:2] == [0, 2]
+    assert [at for at, _ in worth_labelling(np.array([[1], [0.9], [0.5], [1]]), new, np.zeros((1, 2)))][:2] == [0, 2]

@@ -122,7 +122,7 @@ def _suspects(
     session: "Session", run: Run, catalog: Catalog, plan: Plan, folds: int, pictures: dict[str, np.ndarray]
 ) -> tuple[Suspect, ...]:
     from maskwright.api.folds import fold_models
-    from maskwright.inference.doubts import regions, suspicion
+    from maskwright.inference.doubts import suspicion
 
     folds = min(folds, len({sample.group for sample in catalog.samples}))
     if folds < 2:
@@ -133,26 +133,24 @@ def _suspects(
         for held, model in fold_models(session, run, Path(temporary), catalog, plan, folds):
             model.to(session.device)
             for sample, (looked, _) in zip(held, _looks(model, plan.precision, held, catalog), strict=True):
-                found.append((sample, model, looked.conflicts(len(names)), regions(looked)))
+                found.append((sample, model, looked.conflicts()))
     ranked = sorted(
         zip(suspicion([item[2] for item in found]), found, strict=True), key=lambda item: (-item[0][0], item[1][0].name)
     )
     suspects: list[Suspect] = []
-    for (score, pair), (sample, model, conflicts, boxes) in ranked:
+    for (score, pair), (sample, model, conflicts) in ranked:
         if pair is None:
             suspects.append(
                 Suspect(image=sample.name, score=score, reason="The model contradicts none of it.", box=None)
             )
             continue
-        top, left, height, width = boxes[pair]
+        top, left, height, width = conflicts[pair].box
         box, picture = (top, left, min(height, sample.height - top), min(width, sample.width - left)), None
         if len(suspects) < _PICTURES:
             ((looked, _),) = _looks(model, plan.precision, [sample], catalog)
             picture = f"{run.review_pictures.name}/suspect-{len(suspects) + 1:02d}.jpg"
             pictures[picture] = marked(looked.layers, [side // looked.stride for side in box], names)
-        reason = (
-            f"{conflicts[pair]:.1%} of it is labelled {names[pair[0]]}, where the model is sure of {names[pair[1]]}."
-        )
+        reason = f"{conflicts[pair].area:.1%} of it is labelled {names[pair[0]]}, where the model is sure of {names[pair[1]]}."
         suspects.append(Suspect(image=sample.name, score=score, reason=reason, box=box, picture=picture))
     return tuple(suspects)
 
@@ -164,7 +162,7 @@ def _picks(
 
     say(f"Ranking {count(len(new), 'unlabelled image')}.")
     known = catalog.samples[:: -(-len(catalog.samples) // _MOST_KNOWN)]
-    seen = [(looked.doubt, mean) for looked, mean in _looks(model, plan.precision, [*new, *known], catalog)]
+    seen = [(looked.doubts, mean) for looked, mean in _looks(model, plan.precision, [*new, *known], catalog)]
     doubts, features = (np.array(column) for column in zip(*seen, strict=True))
     picks: list[Pick] = []
     for at, score in worth_labelling(doubts[: len(new)], features[: len(new)], features[len(new) :]):

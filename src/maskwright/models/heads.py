@@ -54,7 +54,7 @@ class AttentionHead(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         classes = self.queries.shape[1]
-        x = torch.cat([self.queries.expand(len(tokens), -1, -1), self.project(tokens.flatten(1, 2))], 1)
+        x = torch.cat([self.queries.expand(tokens.shape[0], -1, -1), self.project(tokens.flatten(1, 2))], 1)
         for layer in self.layers:
             x = layer(x)
         x = self.norm(x)
