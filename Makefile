@@ -22,5 +22,5 @@ lint: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install -e ".[dev]"
+	.venv/bin/pip install $(PIP_FLAGS) -e ".[dev]"
 	touch $@

@@ -10,7 +10,7 @@ import numpy as np
 
 from maskwright.console import say
 from maskwright.errors import MaskwrightError
-from maskwright.files import atomic
+from maskwright.files import atomic, map_array
 
 _VERSION = 2
 """Raise it whenever code changes what is cached for the same input."""
@@ -49,7 +49,7 @@ class ArrayCache:
         """The array, memory-mapped and read-only."""
         path = self.folder / f"{key}.npy"
         try:
-            array = np.load(path, mmap_mode="r", allow_pickle=False)
+            array = map_array(path)
             os.utime(path)
         except (OSError, ValueError, EOFError):
             return None

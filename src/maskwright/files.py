@@ -5,15 +5,19 @@ import hashlib
 import json
 import os
 import shutil
+import threading
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from maskwright.errors import FileError
 
 PARTIAL = ".partial-"
+_PARSING = threading.Lock()
 
 
 @contextmanager
@@ -51,6 +55,12 @@ def digest(*paths: Path) -> str:
         with path.open("rb") as stream:
             total.update(hashlib.file_digest(stream, "sha256").digest())
     return total.hexdigest()[:32]
+
+
+def map_array(path: Path) -> np.ndarray:
+    """A `.npy` file, read-only. NumPy parses its header with `ast`, which two threads at once break in Python 3.11."""
+    with _PARSING:
+        return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
 def write_json(path: Path, content: Mapping[str, Any], *, version: int) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from maskwright.errors import FileError
+from maskwright.files import map_array
 from maskwright.schema.window import Window
 
 SUFFIXES = frozenset(
@@ -169,7 +170,7 @@ def _decode(path: Path, plugin: str, head: bytes) -> Raster:
 
 
 def _load_array(path: Path) -> Raster:
-    array = np.load(path, mmap_mode="r", allow_pickle=False)
+    array = map_array(path)
     if array.ndim == 3 and array.shape[0] < min(array.shape[1:]) and array.shape[2] > 4:
         array = array.transpose(1, 2, 0)
     return ArrayRaster(array, path)
