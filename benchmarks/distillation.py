@@ -10,7 +10,7 @@ from pathlib import Path
 from sets import timed
 
 import maskwright
-from maskwright.cli import keep_freed_memory
+from maskwright.heap import keep_freed_memory
 from maskwright.schema.run import DataRecord
 
 

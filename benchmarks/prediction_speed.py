@@ -19,7 +19,7 @@ from PIL import Image
 from sets import SETS
 
 import maskwright
-from maskwright.cli import keep_freed_memory
+from maskwright.heap import keep_freed_memory
 from maskwright.schema.card import Card
 from maskwright.schema.window import spans
 

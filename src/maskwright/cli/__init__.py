@@ -1,27 +1,18 @@
 """The command line: arguments in, an exit code out."""
 
-import ctypes
 import json
 import os
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from typing import Any
 
 import maskwright
 from maskwright.cli.parser import parse
 from maskwright.console import printable
 from maskwright.errors import MaskwrightError, ProcessFailed, Stopped
-
-
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system at once, and each training step then pays to fault them in again."""
-    if sys.platform == "linux":
-        with suppress(OSError, AttributeError):
-            mallopt = ctypes.CDLL(None).mallopt
-            mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
-            mallopt(-1, 256 << 20)  # M_TRIM_THRESHOLD
+from maskwright.heap import keep_freed_memory
 
 
 def _run(arguments: Sequence[str]) -> tuple[int, dict[str, Any]]:

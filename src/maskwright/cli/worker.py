@@ -8,9 +8,9 @@ import traceback
 from pathlib import Path
 
 import maskwright
-from maskwright.cli import keep_freed_memory
 from maskwright.errors import MaskwrightError, PeerLost, ProcessFailed
 from maskwright.files import atomic
+from maskwright.heap import keep_freed_memory
 
 
 def _leave_with_launcher() -> None:

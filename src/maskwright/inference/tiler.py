@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maskwright.heap import release_freed_memory
 from maskwright.overlapping import ahead
 from maskwright.rasters.images import missing_in
 from maskwright.schema.classes import IGNORE
@@ -19,6 +20,7 @@ Read = Callable[[Window], np.ndarray]
 
 _CARRIED_VALUES = 1 << 24
 _READ_PIXELS = 1 << 22
+_PIXELS_BETWEEN_RELEASES = 1 << 23
 
 
 class Blended(NamedTuple):
@@ -104,10 +106,14 @@ def blend(
     """
     rows, columns = _Axis(size[0], tile, overlap), _Axis(size[1], tile, overlap)
     weight = rows.taper[:, None] * columns.taper
+    since_release = 0
     for panel, first in _panels(rows, columns, classes):
         above: dict[int, Tensor] = {}
         beside = torch.empty(0)
         for row, column, pixels in _tiles(read, rows, columns, panel):
+            if (since_release := since_release + weight.numel()) > _PIXELS_BETWEEN_RELEASES:
+                release_freed_memory()
+                since_release = 0
             logits = forward(pixels)
             weight = weight.to(logits.device)
             sums = logits.float() * weight
