@@ -146,7 +146,7 @@ def test_out_of_memory_advises_a_micro_batch_that_gives_the_same_gradients(unbro
     fed.load_state_dict(hungry.state_dict())
     with pytest.raises(MaskwrightError, match=r"Out of memory.*--micro-batch"):
         train(unbroken[0], out=tmp_path / "a", model=hungry, **options)
-    resume(tmp_path / "a", model=Hungry(3, 3, 1), micro_batch=2, score=False)
+    resume(tmp_path / "a", module=Hungry(3, 3, 1), micro_batch=2, score=False)
     train(unbroken[0], out=tmp_path / "b", model=fed, **options)
     torch.testing.assert_close(weights(tmp_path / "a"), weights(tmp_path / "b"))
 

@@ -121,13 +121,13 @@ def resume(
     compile: bool = False,
     profile: bool = False,
     score: bool = True,
-    model: "nn.Module | None" = None,
+    module: "nn.Module | None" = None,
     loss: "Callable[[Tensor, Tensor], Tensor] | None" = None,
     sink: Callable[[int, dict[str, float]], None] | None = None,
 ) -> TrainResult:
     """Go on exactly where the run stopped, on any number of processes. A finished run is left as it is.
 
-    `data` says where the run's data is, if it has moved. A run of your own `model` or `loss` needs them again.
+    `data` says where the run's data is, if it has moved. A run of your own `module` or `loss` needs them again.
     """
     started, folder = clock.monotonic(), Run(Path(run))
     how = Options(workers, micro_batch, compile, profile, loss, sink)
@@ -148,7 +148,7 @@ def resume(
             return TrainResult(run=folder.folder, plan=plan, steps=plan.steps, resumed_from=plan.steps, scores=scores)
         root, options = run_data(was, data)
         folds = int(was.request["--folds"]) if "--folds" in was.request else None
-        job = Job(Session(found, started, how, model), claim, folds, score)
+        job = Job(Session(found, started, how, module), claim, folds, score)
         catalog = job.read(lambda: with_unlabelled(read_data(root, options), was.unlabelled))
         request = {key: value for key, value in was.request.items() if key != "loss="}
         return job.go_on(catalog, DataRecord.of(catalog, request | ({"loss=": "your own"} if loss else {})))

@@ -25,7 +25,7 @@ def need(name: str) -> Any:
         return importlib.import_module(name)
     except ImportError:
         raise MaskwrightError(
-            f'ONNX files need {name.partition(".")[0]}. In Maskwright\'s folder, run: pip install ".[onnx]"'
+            f'ONNX files need {name.partition(".")[0]}. In this environment, run: pip install "maskwright[onnx]"'
         ) from None
 
 

@@ -163,15 +163,15 @@ class Meter:
         self.reset()
         self.add_state(state)
 
-    def text(self, value: Any) -> str:
+    def _text(self, value: Any) -> str:
         """`value` in this meter's format."""
         if isinstance(value, int | float):
             whole = self.format.endswith("d") and isinstance(value, float)
             return format(value, self.format[:-1] + ".0f" if whole else self.format)
-        return "[" + " ".join(self.text(item) for item in (value if isinstance(value, list) else value.tolist())) + "]"
+        return "[" + " ".join(self._text(item) for item in (value if isinstance(value, list) else value.tolist())) + "]"
 
     def __str__(self) -> str:
-        return f"{self.name} {self.text(self.last)} ({self.text(self.mean)})".lstrip()
+        return f"{self.name} {self._text(self.last)} ({self._text(self.mean)})".lstrip()
 
 
 class Meters(Mapping[str, Meter]):
@@ -215,7 +215,7 @@ class Meters(Mapping[str, Meter]):
         """Each meter's mean, sum or count, as its `summary` says. Call `reduce` first to cover all processes."""
         shown = (meter for meter in self.values() if meter.summary != "none")
         return self.prefix + "  ".join(
-            f"{m.name} {m.count if m.summary == 'count' else m.text(getattr(m, m.summary))}" for m in shown
+            f"{m.name} {m.count if m.summary == 'count' else m._text(getattr(m, m.summary))}" for m in shown
         )
 
     def reduce(self) -> "Meters":

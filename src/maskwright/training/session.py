@@ -51,7 +51,8 @@ class Session:
         """The untrained model, as `run` started if it is given. A plan that cannot run is refused here."""
         if (plan.model.head == "custom") != (self.custom is not None):
             raise MaskwrightError(
-                "A plan for your own module runs only from Python, with that module as `model=`; no other plan does."
+                "A plan for your own module runs only from Python, with that module as `model=` of `train` or "
+                "`module=` of `resume`. No other plan takes a module."
             )
         for stage in plan.stages:
             check_batch(plan.model, stage)

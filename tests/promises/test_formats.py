@@ -1,0 +1,114 @@
+"""What format 1 stored must always open. The files in format1/ come from generated data, and never change."""
+
+import json
+import shutil
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import logged, weights
+from PIL import Image
+
+import maskwright
+from maskwright import kit
+from maskwright.models.segmenter import Segmenter
+from maskwright.schema.card import Card
+
+STORED = Path(__file__).with_name("format1")
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """A copy to work in. The runs name their data by the relative path `data`."""
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    return Path()
+
+
+def distance(first, second):
+    return sum((value - second[key]).square().sum() for key, value in first.items() if value.is_floating_point()).sqrt()
+
+
+@pytest.mark.parametrize("model", ["finished", "finished/model", "model.onnx"])
+def test_a_model_gives_the_masks_that_it_gave(stored, model):
+    masks = maskwright.predict(model, "data/test/images", out="new").masks
+    new, old = (np.stack([Image.open(folder / path.name) for path in masks]) for folder in (Path("new"), Path("masks")))
+    assert (np.unique(old).tolist(), (new == old).mean() > 0.999) == ([0, 3, 7], True)
+    assert [item.name for item in maskwright.load(model).classes] == ["ground", "pond", "hedge"]
+
+
+def test_a_finished_run_is_scored_compared_and_reported(stored):
+    was = json.loads(Path("finished/scores.json").read_text())
+    assert maskwright.resume("finished").scores.miou == was["miou"]
+    again = maskwright.evaluate("finished")
+    assert (again.miou, again.held_out) == (pytest.approx(was["miou"], abs=1e-3), True)
+    assert maskwright.compare("finished", "finished").miou == pytest.approx(was["miou"])
+    page = maskwright.report("finished").file.read_text()
+    suspect = json.loads(Path("finished/review.json").read_text())["suspects"][0]["image"]
+    assert all(text in page for text in (f"{100 * was['miou']:.1f}", suspect, "data:image"))
+
+
+def test_an_unfinished_run_ends_where_the_unbroken_one_did(stored):
+    stopped = torch.load("unfinished/checkpoints/step-00000036.pt", weights_only=True)["objects"]["model"]
+    assert maskwright.resume("unfinished", "data").resumed_from == 36
+    assert [row["step"] for row in logged(Path("unfinished"))] == [row["step"] for row in logged(Path("finished"))]
+    # Other processors and versions of torch round differently.
+    unbroken = weights(Path("finished"))
+    assert distance(weights(Path("unfinished")), unbroken) < 0.05 * distance(stopped, unbroken)
+
+
+def test_a_plan_runs_with_every_setting_that_it_holds(stored):
+    was = json.loads(Path("finished/plan.json").read_text())
+    result = maskwright.train("data", out="again", plan="finished/plan.json")
+
+    def holds(now, old):
+        if isinstance(old, dict):
+            return all(holds(now[key], value) for key, value in old.items() if key != "format")
+        return all(holds(*pair) for pair in zip(now, old, strict=True)) if isinstance(old, list) else now == old
+
+    assert holds(result.plan.model_dump(mode="json"), was)
+    assert result.scores.miou > 0.8
+
+
+def test_a_checkpoint_of_the_kit_restores_every_part(stored):
+    model, generator = torch.nn.Linear(2, 1), np.random.default_rng(0)
+    optimizer = torch.optim.AdamW(model.parameters())
+    parts = {
+        "model": model,
+        "optimizer": optimizer,
+        "steps": kit.Steps(model, optimizer=optimizer),
+        "meters": kit.Meters(),
+        "matrix": kit.ConfusionMatrix(2),
+        "images": kit.PerImageIoU(2),
+        "stopping": kit.EarlyStopping(3),
+        "generator": generator,
+        "random": kit.RandomState(),
+    }
+    restored = kit.Checkpoints("kit").restore(parts)
+    assert (restored.step, restored.best, restored.values) == (7, 0.5, {"epoch": 2})
+    assert (model.weight.tolist(), optimizer.param_groups[0]["lr"], parts["steps"].step) == ([[1, 2]], 0.25, 7)
+    assert (parts["meters"]["loss"].mean, parts["stopping"].best) == (1.5, 0.5)
+    assert (parts["matrix"].counts.tolist(), parts["images"].compute()) == ([[1, 1], [0, 1]], 0.5)
+    assert generator.bit_generator.state == np.random.default_rng(5).bit_generator.state
+    assert torch.equal(torch.rand(3), torch.rand(3, generator=torch.Generator().manual_seed(5)))
+
+
+def logits_for_named_weights(card):
+    """Each weight is drawn from its key, so a renamed, reshaped or differently used one changes the answer."""
+    model = Segmenter(Card.load(card)).eval()
+    for key, value in model.state_dict().items():
+        if value.is_floating_point():
+            drawn = torch.from_numpy(np.random.RandomState(zlib.crc32(key.encode())).uniform(-1, 1, value.shape))
+            plain = value.ndim < 2 and not key.endswith(("bias", "mean"))
+            value.copy_(1 + drawn / 4 if plain else drawn * (2 / value[0].numel() if value.ndim > 1 else 0.01) ** 0.5)
+    pixels = torch.from_numpy(np.random.RandomState(0).randint(256, size=(1, 3, 45, 70)))
+    with torch.no_grad():
+        return model(pixels)[0, :, ::4, ::4].numpy()
+
+
+@pytest.mark.parametrize("name", ["tokens", "attention", "compact", "fpn"])
+def test_larger_architectures_keep_their_keys_and_meaning(name):
+    expected = np.load(STORED / "architectures" / f"{name}.npy")
+    found = logits_for_named_weights(STORED / "architectures" / f"{name}.json")
+    np.testing.assert_allclose(found, expected, atol=0.01 * expected.std((1, 2)).min())
