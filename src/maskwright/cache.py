@@ -12,7 +12,7 @@ from maskwright.console import say
 from maskwright.errors import MaskwrightError
 from maskwright.files import atomic, map_array
 
-_VERSION = 2
+_VERSION = 3
 """Raise it whenever code changes what is cached for the same input."""
 _DEFAULT_GB = 10.0
 

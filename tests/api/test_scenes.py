@@ -137,8 +137,10 @@ def test_a_scene_that_breaks_halfway_and_wrong_bands_are_named_and_the_rest_is_d
     save_tiff(tmp_path / "in" / "b.tif", image[..., :2])
     save_tiff(tmp_path / "in" / "c.tif", image.astype(np.uint16))
     save(tmp_path / "in" / "d.png", image)
-    code, _, said = cli(capsys, "predict", trained[1], tmp_path / "in", "--out", tmp_path / "out", *EXTRAS)
-    assert all(text in said for text in ("a.tif: is damaged", "b.tif: has 2 bands", "c.tif: holds uint16"))
+    code, result, said = cli(capsys, "predict", trained[1], tmp_path / "in", "--out", tmp_path / "out", *EXTRAS)
+    causes = {"a.tif": "is damaged", "b.tif": "has 2 bands", "c.tif": "holds uint16"}
+    for (name, cause), problem in zip(causes.items(), result["problems"], strict=True):
+        assert (problem["files"][0].endswith(name), cause in problem["message"], name in said) == (True, True, True)
     written = {path.stem for path in (tmp_path / "out").rglob("*.*") if not path.name.startswith(".maskwright")}
     assert (code, written) == (2, {"d", "areas"})
 

@@ -16,8 +16,8 @@ from maskwright.schema.catalog import DataOptions
 from maskwright.schema.profile import Profile
 from maskwright.schema.window import tiles
 
-STREETS = Profile(((400, 500),) * 300, ((400, 500),) * 40, False, 3, (0.6, 0.3, 0.1), (60.0, 30.0, 12.0), 0.3)
-VESSELS = Profile(((900, 900),) * 17, ((900, 900),) * 3, True, 3, (0.93, 0.07), (70.0, 6.0), 0.0)
+STREETS = Profile(((400, 500),) * 300, ((400, 500),) * 40, False, (0.6, 0.3, 0.1), (60.0, 30.0, 12.0), 0.3)
+VESSELS = Profile(((900, 900),) * 17, ((900, 900),) * 3, True, (0.93, 0.07), (70.0, 6.0), 0.0)
 FIELDS = replace(VESSELS, thickness=(70.0, 40.0))
 
 

@@ -14,6 +14,7 @@ from maskwright import kit
 from maskwright.api.reading import DataFlags
 from maskwright.cli.parser import _build
 from maskwright.inference.model import Model
+from maskwright.schema.classes import Class
 
 PINNED = Path(__file__).with_name("surface.txt")
 SPECIAL = {"__call__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__", "__contains__", "__fspath__"}
@@ -79,6 +80,7 @@ def surface():
             if module is maskwright and key != "load":
                 yield from result_fields(f"{name}()", inspect.signature(item).return_annotation)
     yield from of_class("maskwright.load()", Model)
+    yield from result_fields("maskwright.load().classes", Class)
     for name, parser in commands().items():
         yield from ((f"$ maskwright {name}", flag) for flag in flags(parser))
 

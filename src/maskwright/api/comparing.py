@@ -50,6 +50,7 @@ def compare(*runs: PathLike) -> CompareResult:
     for own in differences:
         spread = " (95%: {:+.1f} to {:+.1f})".format(*(100 * end for end in own.interval)) if own.interval else ""
         verdict = ("better" if own.difference > 0 else "worse") if own.clear else "no clear difference"
+        verdict = verdict if own.interval else "too few images to tell"
         say(f"{own.run}: mIoU {percent(own.miou)}, {100 * own.difference:+.1f}{spread}: {verdict}.")
     if seen := [run for run, own, _ in ((first, scores, images), *others) if own.held_out is False]:
         say(f"warning: trained on some of these images, and so flattered: {some(seen)}.")

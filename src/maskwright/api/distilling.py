@@ -66,13 +66,8 @@ def distill(
     if find_preset(name).has_tokens:
         raise MaskwrightError(f"--model {model} is no convolutional model. Choose compact, tiny or one such as fpn.")
     extra = None if unlabelled is None else os.path.abspath(unlabelled)
-    request = {
-        "teacher": str(folder),
-        "--time": str(seconds),
-        "--steps": str(steps),
-        "--model": name,
-        "seed": str(seed),
-    }
+    asked = {"teacher": folder, "--time": seconds, "--steps": steps, "--model": name, "seed": seed}
+    request = {key: str(value) for key, value in asked.items() if value is not None}
 
     def read() -> Catalog:
         root, options = run_data(source, None)
@@ -119,7 +114,7 @@ def _teacher(run: Path, out: Path) -> tuple[Path, DataRecord, Card]:
     from maskwright.models.segmenter import find_model
 
     folder = Path(os.path.abspath(find_model(run)))
-    source, card = find_record(folder), Card.load(folder / "model.json")
+    source, card = find_record(folder), Card.in_folder(folder)
     if source is None:
         raise FileError(run, "is a model without its run, so its labels are unknown. Pass the run's folder.")
     if card.model.head == "custom":

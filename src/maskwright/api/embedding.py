@@ -59,7 +59,7 @@ def embed(
     if points < 1:
         raise MaskwrightError("--points must be at least 1.")
     folder = find_model(Path(run))
-    if Card.load(folder / "model.json").model.head == "custom":
+    if Card.in_folder(folder).model.head == "custom":
         raise MaskwrightError("`embed` does not know the encoder of your own module. Use kit.collect_features on it.")
     options = data_options(data, flags)
     with joined(device) as found:
@@ -68,6 +68,7 @@ def embed(
         samples = samples_of(catalog, split or "all")
         features, labels, positions, owners = collect_points(model, catalog, samples, points)
         arrays = {
+            "format": np.array(1),
             "features": features.numpy(),
             "labels": labels.numpy(),
             "files": np.array([sample.name for sample in owners]),

@@ -7,16 +7,24 @@ from typing import TYPE_CHECKING, Unpack
 
 from maskwright.api.launching import in_processes
 from maskwright.api.reading import DataFlags, PathLike, data_options, tell
-from maskwright.api.runs import find_record, held_out_split, read_for_model, samples_of, seen_among
+from maskwright.api.runs import (
+    described,
+    find_record,
+    held_out_split,
+    model_to_score,
+    read_for_model,
+    samples_of,
+)
 from maskwright.console import progress, say
-from maskwright.errors import FileError, MaskwrightError, count, some
+from maskwright.errors import FileError, MaskwrightError, some
 from maskwright.files import write_csv
 from maskwright.readers import read_mask_pairs
+from maskwright.readers.names import SPLITS
 from maskwright.readers.unlabelled import UNLABELLED
 from maskwright.schema.card import Card
-from maskwright.schema.catalog import Catalog, Sample
+from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Precision
-from maskwright.schema.run import DataRecord, Run
+from maskwright.schema.run import DataRecord
 from maskwright.schema.scores import Scores
 
 if TYPE_CHECKING:
@@ -58,8 +66,8 @@ def evaluate(
     options = data_options(data or (record.root if record else None), flags)
     with joined(device) as found:
         predictor = open_model(path, found, precision, None, tta=tta)[0] if is_onnx(path) else None
-        catalog = read_for_model(predictor.card if predictor else Card.load(path / "model.json"), record, data, options)
-        split = split or (held_out_split(catalog) if data is None else "all")
+        catalog = read_for_model(predictor.card if predictor else Card.in_folder(path), record, data, options)
+        split = SPLITS.get(split, split) if split else held_out_split(catalog) if data is None else "all"
         if data is None and record:
             _check_complete(catalog, record, split, skip_bad=options.skip_bad)
         samples = samples_of(catalog, split)
@@ -90,27 +98,6 @@ def _check_complete(catalog: Catalog, record: DataRecord, split: str, *, skip_ba
         )
     if changed := [name for name in names if now.get(name, record.digests[name]) != record.digests[name]]:
         say(f"  warning: these images or their labels have changed since training: {some(changed)}.")
-
-
-def model_to_score(folder: Path, samples: Sequence[Sample]) -> Path:
-    """After a refit, the validation split is scored with the model from before it."""
-    run = Run(folder.parent)
-    before = folder == run.model and run.held_out_model.exists() and {sample.split for sample in samples} == {"val"}
-    return run.held_out_model if before else folder
-
-
-def described(scores: Scores, folder: Path, samples: Sequence[Sample], record: DataRecord | None) -> Scores:
-    """With their split, and with whether the model in `folder` trained on these images."""
-    splits = {sample.split for sample in samples}
-    scores = scores.replace(split=(splits.pop() or None) if len(splits) == 1 else None)
-    if record is None:
-        return scores
-    before_refit = Run(folder.parent).held_out_model
-    if seen := seen_among(samples, record.seen(refitted=before_refit.exists() and folder != before_refit)):
-        note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."
-        return scores.replace(held_out=False, note=note)
-    refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
-    return scores.replace(held_out=True, note=f"Held out{refit}.")
 
 
 def score(

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from maskwright.errors import FileError
-from maskwright.files import digest
+from maskwright.files import check_version, digest
 from maskwright.rasters.writing import atomic_raster
 
 _LEDGER = ".maskwright-masks"
+_FORMAT = 1
 
 
 class Origin(NamedTuple):
@@ -33,9 +34,11 @@ class Ledger:
         for path in folder.glob(f"{_LEDGER}-*.jsonl") if folder.is_dir() else ():
             for line in path.read_bytes().splitlines():
                 try:
-                    name, origin, content = json.loads(line)
-                    self._entries.setdefault(self._folder / name, []).append((Origin(*origin), content))
-                except (ValueError, TypeError):  # A line that a kill cut short.
+                    entry = json.loads(line)
+                    check_version(path, entry["format"], _FORMAT)
+                    made = Origin(*entry["origin"]), entry["digest"]
+                    self._entries.setdefault(self._folder / entry["name"], []).append(made)
+                except (ValueError, TypeError, KeyError):  # A line that a kill cut short.
                     continue
 
     def lists(self, path: Path) -> bool:
@@ -67,4 +70,5 @@ class Ledger:
             yield temporary
             name = Path(os.path.relpath(target.parent.resolve() / target.name, self._folder)).as_posix()
             with (self._folder / self._own).open("a", encoding="utf-8") as stream:
-                stream.write("\n" + json.dumps([name, origin, digest(temporary)]))
+                entry = {"format": _FORMAT, "name": name, "origin": origin, "digest": digest(temporary)}
+                stream.write("\n" + json.dumps(entry))

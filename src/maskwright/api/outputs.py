@@ -14,6 +14,7 @@ from maskwright.errors import FileError
 from maskwright.files import digest
 from maskwright.inference.model import Predictor
 from maskwright.overlapping import ahead
+from maskwright.rasters.images import from_side_files
 from maskwright.rasters.measuring import class_areas, write_polygons
 from maskwright.rasters.previews import Preview, as_photo, tinted, write_picture
 from maskwright.rasters.raster import Raster, open_raster
@@ -80,7 +81,7 @@ class Outputs:
                 image = stack.enter_context(open_raster(item.path))
                 suffix = mask_suffix(image, self.predictor.card.classes)
                 item.mask = self.out / item.relative.with_suffix(suffix)
-                content = digest(item.path) + repr((image.nodata, image.geo and image.geo.transform))
+                content = digest(item.path) + from_side_files(image) + repr(image.geo and image.geo.transform)
                 item.origin = Origin(self.identity, content, os.path.abspath(item.path))
                 every = {k: self.out / k / item.relative.with_suffix(own or suffix) for k, own in _SUFFIXES.items()}
                 # What an earlier call wrote beside the mask must not come to contradict it.

@@ -58,7 +58,8 @@ def _is_record(path: Path) -> bool:
     return path.is_file() and b'"digests"' in path.read_bytes()
 
 
-def check_unchanged(run: Run, now: DataRecord) -> None:
+def relink(run: Run, now: DataRecord) -> None:
+    """Note where the run's data is now. Any other change to the data or the settings is refused."""
     was = DataRecord.load(run.data)
     differences = [
         f"{key} was {was.request.get(key, 'not given')[:40]} and is {now.request.get(key, 'not given')[:40]}"
@@ -75,6 +76,7 @@ def check_unchanged(run: Run, now: DataRecord) -> None:
     if differences:
         raise FileError(
             run.folder,
-            f"holds an unfinished run that this command does not continue: {'; '.join(differences)}. "
+            f"holds a run that this command does not continue: {'; '.join(differences)}. "
             "Go on with the first data and settings, choose another --out, or start afresh with --overwrite.",
         )
+    was.replace(root=now.root, options=now.options).save(run.data)

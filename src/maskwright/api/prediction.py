@@ -15,6 +15,7 @@ from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.files import write_csv
 from maskwright.readers import list_images
 from maskwright.readers.listing import DERIVED
+from maskwright.schema.catalog import DataError, Problem
 from maskwright.schema.classes import Classes
 from maskwright.schema.plan import Precision
 from maskwright.schema.record import Record
@@ -106,8 +107,12 @@ def predict(
         written = [item for item in items if not item.error]
         skipped = sum("mask" not in item.stale for item in written)
         say(f"{count(len(written), 'mask')} in {out}" + (f", {skipped:,} of them there already." if skipped else "."))
-    if failed := [item.error for item in items if item.error]:
-        raise MaskwrightError("\n  ".join([f"{count(len(failed), 'file')} could not be predicted:", *failed]))
+    if failed := [item for item in items if item.error]:
+        causes = (
+            Problem("error", "unpredicted", (str(i.path),), i.error.replace(f"{i.path}: ", "This file ", 1))
+            for i in failed
+        )
+        raise DataError(f"{count(len(failed), 'file')} could not be predicted:", tuple(causes))
     return PredictResult(masks=tuple(item.mask for item in written), skipped=skipped)
 
 

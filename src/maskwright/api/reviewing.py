@@ -63,7 +63,7 @@ def review(
         if kit.world_size() > 1:
             raise MaskwrightError("`review` runs in one process. Start it without torchrun.")
         claim.exists()
-        card, plan = Card.load(folder.model / "model.json"), Plan.load(folder.plan)
+        card, plan = Card.in_folder(folder.model), Plan.load(folder.plan)
         catalog = read_for_model(card, DataRecord.load(folder.data), None, DataOptions(skip_bad=skip_bad))
         new = [] if unlabelled is None else unlabelled_images(unlabelled, catalog, skip_bad=skip_bad)
         own = catalog.split("train") if catalog.own_validation else catalog.split("train", "val")
@@ -79,7 +79,12 @@ def review(
             write_picture(folder.folder / name, picture)
         result.save(folder.review)
         write_report(folder, folder.report)
-    say("\n".join(["Check these labels first:", *(f"  {s.score:5.1f}  {s.image}: {s.reason}" for s in suspects[:10])]))
+    if suspects:
+        say(
+            "\n".join(
+                ["Check these labels first:", *(f"  {s.score:5.1f}  {s.image}: {s.reason}" for s in suspects[:10])]
+            )
+        )
     if picks:
         say("\n".join(["Label these next:", *(f"  {pick.score:5.2f}  {pick.image}" for pick in picks[:10])]))
     say(f"The whole ranking is in {folder.review}, and the pictures are in {folder.report}.")

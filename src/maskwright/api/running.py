@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from maskwright import kit
-from maskwright.api.evaluation import described, model_to_score
 from maskwright.api.folds import cross_validate
-from maskwright.api.ownership import Claim, check_unchanged
+from maskwright.api.ownership import Claim, relink
 from maskwright.api.reading import split_counts
 from maskwright.api.results import TrainResult
-from maskwright.api.runs import held_out_split, samples_of, seen_by
+from maskwright.api.runs import described, held_out_split, model_to_score, samples_of, seen_by
 from maskwright.cache import cache_key
 from maskwright.console import listening, say
 from maskwright.errors import FileError, MaskwrightError, count, some
@@ -82,8 +81,7 @@ class Job:
 
     def go_on(self, catalog: Catalog, record: DataRecord) -> TrainResult:
         run = self.claim.run
-        check_unchanged(run, record)
-        kit.on_first(lambda: DataRecord.load(run.data).replace(root=record.root, options=record.options).save(run.data))
+        kit.on_first(lambda: relink(run, record))
         plan = Plan.load(run.plan)
         if kit.on_first(run.model.exists):
             return self._finish(catalog, plan, plan.steps)

@@ -1,15 +1,18 @@
-"""Finding the data of a run again."""
+"""Finding the data of a run again, and knowing which of it the model has seen."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from maskwright.api.reading import PathLike, read_data
-from maskwright.errors import FileError, MaskwrightError, some
+from maskwright.errors import FileError, MaskwrightError, count, some
+from maskwright.readers.bands import chosen_positions
+from maskwright.readers.names import SPLITS
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions, Sample
 from maskwright.schema.run import DataRecord, Run
+from maskwright.schema.scores import Scores
 
 
 def find_record(model_folder: Path) -> DataRecord | None:
@@ -20,7 +23,7 @@ def find_record(model_folder: Path) -> DataRecord | None:
 
 def read_for_model(card: Card, record: DataRecord | None, data: PathLike | None, options: DataOptions) -> Catalog:
     """`data`, or else the run's own. The run's own data is read with the run's flags and has the run's splits."""
-    if options.bands:
+    if options.bands and chosen_positions(options.bands, card.bands.count, card.bands.names) != [*card.bands.chosen]:
         raise MaskwrightError("--bands cannot be changed after training: the model reads the bands that it trained on.")
     if data is None:
         if record is None:
@@ -39,7 +42,7 @@ def read_for_model(card: Card, record: DataRecord | None, data: PathLike | None,
 
 
 def samples_of(catalog: Catalog, split: str) -> tuple[Sample, ...]:
-    split = {"valid": "val", "validation": "val", "training": "train"}.get(split, split)
+    split = SPLITS.get(split, split)
     samples = tuple(s for s in catalog.samples if not s.label.blank) if split == "all" else catalog.split(split)
     if not samples:
         raise MaskwrightError(
@@ -70,9 +73,33 @@ def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, D
     """The run's own data and the flags to read it with. A class file inside the data moves with it."""
     if moved_to is None:
         if not Path(record.root).is_dir():
-            raise FileError(record.root, "held the run's data, but is gone. Name the data's folder after the run.")
+            raise FileError(
+                record.root,
+                "held the run's data, but is gone. Tell the run where it is now: maskwright resume RUN DATA",
+            )
         return record.root, record.options
     classes = record.options.classes
     if classes and Path(classes).is_relative_to(record.root):
         classes = os.path.abspath(Path(moved_to) / Path(classes).relative_to(record.root))
     return moved_to, record.options.replace(classes=classes)
+
+
+def model_to_score(folder: Path, samples: Sequence[Sample]) -> Path:
+    """After a refit, the validation split is scored with the model from before it."""
+    run = Run(folder.parent)
+    before = folder == run.model and run.held_out_model.exists() and {sample.split for sample in samples} == {"val"}
+    return run.held_out_model if before else folder
+
+
+def described(scores: Scores, folder: Path, samples: Sequence[Sample], record: DataRecord | None) -> Scores:
+    """With their split, and with whether the model in `folder` trained on these images."""
+    splits = {sample.split for sample in samples}
+    scores = scores.replace(split=(splits.pop() or None) if len(splits) == 1 else None)
+    if record is None:
+        return scores
+    before_refit = Run(folder.parent).held_out_model
+    if seen := seen_among(samples, record.seen(refitted=before_refit.exists() and folder != before_refit)):
+        note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."
+        return scores.replace(held_out=False, note=note)
+    refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
+    return scores.replace(held_out=True, note=f"Held out{refit}.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from maskwright.api.launching import in_processes
-from maskwright.api.ownership import Claim
+from maskwright.api.ownership import Claim, relink
 from maskwright.api.reading import DataFlags, PathLike, data_options, read_data, with_unlabelled
 from maskwright.api.results import TrainResult
 from maskwright.api.runs import run_data
@@ -85,7 +85,7 @@ def train(
         "--steps": steps,
         "--model": name,
         "--folds": folds,
-        "--plan": stored and hashlib.sha256(stored.model_dump_json().encode()).hexdigest()[:16],
+        "--plan": stored and hashlib.sha256(stored.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16],
         "loss=": loss and "your own",
     }
     request = {key: str(value) for key, value in (asked | changes).items() if value is not None}
@@ -143,7 +143,10 @@ def resume(
         kit.on_first(claim.exists)
         was = DataRecord.load(folder.data)
         if kit.on_first(folder.scores.exists):
-            say(f"{run} has finished already.")
+            if data is not None:
+                moved = with_unlabelled(read_data(*run_data(was, data)), was.unlabelled)
+                kit.on_first(lambda: relink(folder, DataRecord.of(moved, was.request)))
+            say(f"{run} has finished already." + f" Its data is now in {data}." * (data is not None))
             plan, scores = Plan.load(folder.plan), Scores.load(folder.scores)
             return TrainResult(run=folder.folder, plan=plan, steps=plan.steps, resumed_from=plan.steps, scores=scores)
         root, options = run_data(was, data)

@@ -4,8 +4,8 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import maskwright
@@ -15,11 +15,24 @@ from maskwright.errors import MaskwrightError, ProcessFailed, Stopped
 from maskwright.heap import keep_freed_memory
 
 
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """Standard output is for the JSON alone, and compiled code writes there too: gloo does in torch 2.9."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
 def _run(arguments: Sequence[str]) -> tuple[int, dict[str, Any]]:
     try:
         command, positional, options = parse(arguments)
         keep_freed_memory()
-        with redirect_stdout(sys.stderr):
+        with _output_to_stderr():
             result = getattr(maskwright, command)(*positional, **options)
         return 0 if getattr(result, "ok", True) else 2, result.model_dump()
     except MaskwrightError as error:

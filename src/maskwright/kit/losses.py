@@ -26,7 +26,7 @@ def _flatten(logits: Tensor, target: Tensor, ignore_index: int | None) -> tuple[
     if target.is_floating_point():
         raise TypeError(f"target has dtype {target.dtype}; pass integer class ids")
     target = target.reshape(len(target), 1, -1).long()
-    valid = torch.ones_like(target, dtype=torch.bool) if ignore_index is None else target != ignore_index
+    valid = target >= 0 if ignore_index is None else (target >= 0) & (target != ignore_index)
     wide = torch.promote_types(logits.dtype, torch.float32)
     logits = logits.to(wide, memory_format=torch.contiguous_format).reshape(*logits.shape[:2], -1)
     return torch.where(valid, logits, 0).log_softmax(1), target * valid, valid

@@ -38,7 +38,7 @@ class Initial:
             path = kit.Checkpoints(run.checkpoints).restore({}).path or path
         if path.is_dir() or (path.name == "model.safetensors" and path.with_suffix(".json").is_file()):
             folder = find_model(path if path.is_dir() else path.parent)
-            return cls(folder / "model.safetensors", Card.load(folder / "model.json"))
+            return cls(folder / "model.safetensors", Card.in_folder(folder))
         card = kit.restore(path, {}).values.get("card")
         return cls(path, Card.model_validate(card) if isinstance(card, dict) else None)
 

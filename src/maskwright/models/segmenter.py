@@ -19,10 +19,10 @@ from maskwright.models.heads import AttentionHead, TokenHead
 from maskwright.models.hub import cached_weights, weights_file
 from maskwright.models.presets import TRANSFORMERS
 from maskwright.models.standard import Standard, repository_of
-from maskwright.schema.card import Card
+from maskwright.schema.card import CARD_FILE, Card
 from maskwright.schema.plan import ModelSpec
 
-_CARD, _WEIGHTS = "model.json", "model.safetensors"
+_WEIGHTS = "model.safetensors"
 _MOST_DEVIATIONS = 12.0
 _LEAST_LOG_PROBABILITY = -8.0
 
@@ -128,7 +128,7 @@ class Segmenter(nn.Module):
         with atomic(folder) as temporary:
             temporary.mkdir()
             (temporary / _WEIGHTS).write_bytes(serialise(weights))
-            self.card.save(temporary / _CARD)
+            self.card.save(temporary / CARD_FILE)
 
 
 def place(model: Segmenter, device: torch.device) -> Segmenter:
@@ -140,7 +140,7 @@ def place(model: Segmenter, device: torch.device) -> Segmenter:
 def find_model(path: Path) -> Path:
     """The model folder of a run, or `path` if it is one."""
     for folder in (path / "model", path):
-        if (folder / _CARD).is_file():
+        if (folder / CARD_FILE).is_file():
             return folder
     if (path / "plan.json").is_file():
         raise FileError(path, "has not finished training. Go on with `maskwright resume`.")
@@ -150,7 +150,7 @@ def find_model(path: Path) -> Path:
 def load_segmenter(path: Path, custom: nn.Module | None = None) -> Segmenter:
     folder = find_model(path)
     with torch.random.fork_rng([]):
-        model = Segmenter(Card.load(folder / _CARD), custom=custom)
+        model = Segmenter(Card.in_folder(folder), custom=custom)
     kit.restore(folder / _WEIGHTS, {"model": model}, strict=True)
     return model.eval()
 

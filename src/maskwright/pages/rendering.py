@@ -12,7 +12,7 @@ from maskwright.errors import FileError, count, some
 from maskwright.files import atomic
 from maskwright.pages import charts, pictures, wording
 from maskwright.pages.examples import load_examples
-from maskwright.schema.card import Card
+from maskwright.schema.card import CARD_FILE, Card
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
 from maskwright.schema.review import Review
@@ -90,7 +90,7 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
     plan, record = Plan.load(run.plan), DataRecord.load(run.data)
     scores = scores or (Scores.load(run.scores) if run.scores.is_file() else None)
     review = Review.load(run.review) if run.review.is_file() else Review(suspects=())
-    card = run.model / "model.json"
+    card = run.model / CARD_FILE
     names = Card.load(card).classes.names if card.is_file() else []
     names = [item.name for item in scores.classes] if scores else names
     splits = list(record.splits.values())

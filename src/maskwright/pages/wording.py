@@ -57,5 +57,5 @@ def command(run: Run, record: DataRecord) -> str:
         teacher = os.path.dirname(request["teacher"])
         words = ["maskwright", "distill", teacher, *filter(None, [record.unlabelled]), "--out", f"{folder}-again"]
         words += [f"--model={request['--model']}", f"--seed={request['seed']}"]
-        words += [f"--steps={request['--steps']}" if request["--time"] == "None" else f"--time={request['--time']}s"]
+        words += [f"--steps={request['--steps']}" if "--steps" in request else f"--time={request['--time']}s"]
     return shlex.join(words + ([f"--folds={request['--folds']}"] if "--folds" in request else []))

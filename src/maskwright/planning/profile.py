@@ -22,7 +22,6 @@ def profile_of(catalog: Catalog) -> Profile:
         sizes=tuple((sample.height, sample.width) for sample in training),
         validation_sizes=tuple((sample.height, sample.width) for sample in catalog.split("val")),
         may_refit=not catalog.own_validation,
-        bands=len(catalog.bands.chosen),
         shares=tuple((pixels / max(pixels.sum(), 1)).tolist()),
         thickness=catalog.thickness,
         upright=_upright(catalog),

@@ -25,11 +25,15 @@ _FINE_TUNING_STEPS = 2500
 _UPRIGHT = 0.02
 
 
-def typical_thickness(profile: Profile) -> float:
-    """How wide the thinner classes are: the lower quartile, over all classes but the largest."""
+def _widths(profile: Profile) -> list[float]:
+    """Of the regions of each class but the largest."""
     largest = int(np.argmax(profile.shares))
-    widths = [w for index, w in enumerate(profile.thickness) if w and profile.shares[index] and index != largest]
-    return float(np.percentile(widths or [32.0], 25))
+    return [w for index, w in enumerate(profile.thickness) if w and profile.shares[index] and index != largest]
+
+
+def typical_thickness(profile: Profile) -> float:
+    """How wide the thinner classes are: the lower quartile."""
+    return float(np.percentile(_widths(profile) or [32.0], 25))
 
 
 def _side(profile: Profile) -> float:
@@ -38,9 +42,7 @@ def _side(profile: Profile) -> float:
 
 def choose_model(profile: Profile) -> tuple[ModelSpec, str]:
     """The model for `--model auto`, and why."""
-    largest = int(np.argmax(profile.shares))
-    widths = [w for index, w in enumerate(profile.thickness) if w and profile.shares[index] and index != largest]
-    widest = max(widths, default=math.inf)
+    widest = max(_widths(profile), default=math.inf)
     if widest < min(9.0, _side(profile) / 32) or widest < min(16.0, _side(profile) / 200):
         return PRESETS["tiny"], (
             f"a detail network alone: the labelled structures are about {widest:.0f} pixels wide, "
@@ -142,15 +144,15 @@ class Planner:
             self._widen(stage, self.speed.left(), ((9000, (32, 64, 96, 128)), (60000, (48, 96, 128, 192, 256))))
             self.spec = self.spec.replace(tile=1024, overlap=64)
         elif spec.head == "compact":
-            crop = max(64, self._crop(128))
+            crop = max(64, self._crop(160))
             stage = Stage(
                 name="whole",
                 kind="whole",
                 steps=1,
-                batch=9,
+                batch=6,
                 crop=crop,
                 rate=6e-3,
-                encoder_rate=6e-3,  # timm's ResNets have large weights, which a usual rate hardly moves.
+                encoder_rate=2e-3,  # timm's ResNets have large weights, which a usual rate hardly moves.
                 balance=0.15,
                 optimizer="muon",
             )

@@ -1,8 +1,12 @@
 """An image's pixels as a model takes them."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 
 from maskwright.errors import FileError, count
+from maskwright.files import digest
 from maskwright.rasters.raster import Raster
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import channels
@@ -38,6 +42,10 @@ def read_image(raster: Raster, window: Window | None = None) -> tuple[np.ndarray
 
 def band_positions(found: int, names: tuple[str, ...], dtype: str, bands: Bands) -> list[int]:
     """Where the chosen bands are in a file with this many bands, names and type. ValueError says why they are not."""
+    if dtype != bands.dtype and found != bands.count:
+        raise ValueError(
+            f"has {count(found, 'band')} of {dtype} where {bands.count} of {bands.dtype} are expected. Use images like those of training."
+        )
     if dtype != bands.dtype:
         raise ValueError(
             f"holds {dtype} values where {bands.dtype} is expected. Convert it to the same type and scale."
@@ -73,3 +81,9 @@ def read_pixels(raster: Raster, bands: Bands, window: Window | None = None) -> n
 def missing_in(pixels: np.ndarray) -> np.ndarray | None:
     """Where the result of `read_pixels` has no data."""
     return None if pixels.dtype == np.uint8 else np.isnan(pixels[..., 0])
+
+
+def from_side_files(image: Raster) -> str:
+    """What files beside an image can change about its pixels, as text for a hash."""
+    mask = Path(f"{image.path}.msk")
+    return json.dumps([image.nodata, image.band_names, digest(mask) if mask.is_file() else None], default=float)

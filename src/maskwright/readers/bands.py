@@ -11,6 +11,13 @@ from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Notes
 
 
+def chosen_positions(wanted: Sequence[str], total: int, names: Sequence[str]) -> list[int]:
+    """From 0, and -1 for what is no band."""
+    places = {fold(name): at for at, name in enumerate(names)}
+    numbers = ((whole_number(text) or 0, fold(text)) for text in wanted)
+    return [number - 1 if 1 <= number <= total else places.get(name, -1) for number, name in numbers]
+
+
 def choose_bands(pairs: Sequence[PairFacts], wanted: Sequence[str], notes: Notes) -> Bands:
     """The commonest kind of image, with the bands that `--bands` names or numbers from 1."""
     dtype = Counter(pair.dtype for pair in pairs).most_common(1)[0][0]
@@ -27,14 +34,9 @@ def choose_bands(pairs: Sequence[PairFacts], wanted: Sequence[str], notes: Notes
         names = ()
     elif len(described) > 1 and names:
         notes.assume(f"Bands are put in the order {', '.join(names)}, by their descriptions where files have them.")
-    chosen = []
-    for text in wanted:
-        number, folded = whole_number(text), [fold(name) for name in names]
-        if number is not None and 1 <= number <= total:
-            chosen.append(number - 1)
-        elif fold(text) in folded:
-            chosen.append(folded.index(fold(text)))
-        else:
+    chosen = chosen_positions(wanted, total, names)
+    for text, position in zip(wanted, chosen, strict=True):
+        if position < 0:
             choices = f"1 to {total}" + (f", or {', '.join(names)}" if names else "")
             raise notes.stop("bands", f"--bands {text} is not a band of these images. Choose from {choices}.")
     bands = Bands(count=total, dtype=dtype, names=names, chosen=tuple(chosen or range(total)))

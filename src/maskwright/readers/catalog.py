@@ -16,11 +16,12 @@ from maskwright.rasters.raster import open_raster
 from maskwright.readers.audit import audit
 from maskwright.readers.bands import choose_bands
 from maskwright.readers.class_files import side_files
-from maskwright.readers.classes import build_classes, fit_known_classes
+from maskwright.readers.classes import build_classes
 from maskwright.readers.duplicates import find_copies
 from maskwright.readers.encoding import Encoding, codes_as_read, find_encoding
-from maskwright.readers.listing import fold, list_files
-from maskwright.readers.naming import BACKGROUNDS, name_drawn_classes
+from maskwright.readers.known import fit_drawn_classes, fit_known_classes
+from maskwright.readers.listing import list_files
+from maskwright.readers.naming import name_drawn_classes
 from maskwright.readers.remembering import recall_or_survey
 from maskwright.readers.sources import Sources, find_sources
 from maskwright.readers.split_files import own_splits
@@ -32,10 +33,13 @@ from maskwright.schema.classes import IGNORE, UNKNOWN, Classes, value_of
 from maskwright.schema.window import blocks
 
 
-def read_catalog(root: Path, options: DataOptions, known: tuple[Classes, Bands] | None = None) -> Catalog:
+def read_catalog(
+    root: Path, options: DataOptions, known: tuple[Classes, Bands] | None = None, *, split: str | None = None
+) -> Catalog:
     """Read and check every file. Pairs with an error are left out, and the error is among the catalog's problems.
 
     With a model's `known` classes and bands, the data is read their way, and nothing is decided anew.
+    If the data has the `split` that is asked for, its splits stay as they are.
     """
     root = Path(os.path.abspath(root))
     notes = Notes(root)
@@ -49,7 +53,7 @@ def read_catalog(root: Path, options: DataOptions, known: tuple[Classes, Bands] 
             used, sources.categories, Path(options.classes) if options.classes else None, sides, notes
         )
         if known:
-            known = (_known_drawn(known[0], shapes, used, options, notes), known[1])
+            known = (fit_drawn_classes(known[0], shapes, used, options, notes), known[1])
 
     pairs = _survey(sources, known[0].drawn if known else shapes[0] if shapes else {}, notes)
     bands = known[1] if known else choose_bands(pairs, options.bands, notes)
@@ -81,7 +85,7 @@ def read_catalog(root: Path, options: DataOptions, known: tuple[Classes, Bands] 
         for pair, first in zip(pairs, copies, strict=True)
     ]
     if not known:
-        samples = complete_splits(samples, notes)
+        samples = samples if split and split in splits.values() else complete_splits(samples, notes)
         audit(samples, pairs, classes, notes)
     area, inner = np.sum(list(counted.values()), axis=0).tolist()
     return Catalog(
@@ -147,22 +151,6 @@ def _drawn_encoding(masks: Sequence[MaskFacts]) -> Encoding:
     for mask in masks:
         counts.update(dict(zip(mask.codes.tolist(), mask.counts.tolist(), strict=True)))
     return Encoding("index", counts)
-
-
-def _known_drawn(known: Classes, shapes: tuple, used: set[str], options: DataOptions, notes: Notes) -> Classes:
-    """The model's classes with a code for each name among these shapes. Names decide, never numbers."""
-    codes = {fold(name): code for name, code in known.drawn.items() if not name.isdecimal()}
-    codes |= {fold(known.names[index]): code for code, index in reversed(known.table.items()) if index != IGNORE}
-    spare = max(known.table) + 1
-    codes |= dict.fromkeys(("__ignore__", *map(fold, options.ignore)), spare)
-    codes = dict.fromkeys(BACKGROUNDS, 0) | codes
-    called = {name: fold(shapes[1][shapes[0][name]].name or name) for name in used}
-    drawn = {name: codes.get(own, known.drawn.get(own)) for name, own in called.items()}
-    if unknown := sorted(called[name] for name, code in drawn.items() if code is None):
-        raise notes.stop(
-            "classes", f"The model does not know the classes {some(unknown)}. Leave them out with --ignore."
-        )
-    return known.replace(drawn=drawn or known.drawn, table=known.table | {spare: IGNORE})
 
 
 def _count_classes(pairs: Sequence[PairFacts], classes: Classes, notes: Notes) -> dict[Path, np.ndarray]:

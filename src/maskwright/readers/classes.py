@@ -89,7 +89,7 @@ def build_classes(
         if entry.ignore or fold(entry.name or "") in map(fold, ignored_names):
             ignored[code] = ""
     kept = {code: entry for code, entry in entries.items() if code not in ignored}
-    targets = _targets(kept, notes, merge_names=chosen is not None)
+    targets = moved_values(kept, notes, merge_names=chosen is not None)
     if TRANSPARENT in encoding.counts:
         _place_transparent(targets, kept, ignored, reading, notes)
 
@@ -134,7 +134,7 @@ def _refuse_two_foregrounds(encoding: Encoding, masks: Sequence[MaskFacts], note
         )
 
 
-def _targets(entries: dict[int, Entry], notes: Notes, *, merge_names: bool) -> dict[int, int]:
+def moved_values(entries: dict[int, Entry], notes: Notes, *, merge_names: bool) -> dict[int, int]:
     """The value that each code ends up as. All moves happen at once, so they cannot chain."""
     first: dict[str, int] = {}
     for code, entry in entries.items():
@@ -179,32 +179,3 @@ def _class(
     color = code_of(written) if encoding.reading == "color" else next((c for c in colors if c is not None), None)
     name = next(filter(None, given), usual)
     return Class(name=name, value=written, color=display_color(index) if color is None else hex_color(color))
-
-
-def fit_known_classes(
-    known: Classes, masks: Sequence[MaskFacts], options: DataOptions, side_files: list[Path], notes: Notes
-) -> Classes:
-    """A model's classes for reading other data: with this call's `--ignore`, and refused if the data disagrees."""
-    colors = {code_of(item.value): code_of(item.color) for item in known.items} if known.palette else {}
-    ignored, names = ignored_codes(options.ignore, known.reading, colors)
-    folded = [fold(name) for name in known.names]
-    dropped = {folded.index(fold(name)) for name in names if fold(name) in folded}
-    if unknown := [name for name in names if fold(name) not in folded and fold(name) not in map(fold, known.drawn)]:
-        notes.warn("ignore", f"--ignore {some(unknown)} has no effect: the model has no such class.")
-    table = {code: IGNORE if index in dropped else index for code, index in known.table.items()}
-    snap = known.snap or any(mask.lossy for mask in masks)
-    classes = known.replace(table=table | dict.fromkeys(ignored, IGNORE), snap=snap)
-    if not known.drawn:
-        encoding = Encoding(known.reading, colors=colors)
-        encoding.counts.update(code for code, index in table.items() if index != IGNORE)
-        quiet = Notes(notes.root)
-        entries = choose_entries(Path(options.classes) if options.classes else None, side_files, encoding, set(), quiet)
-        for code, entry in entries.items():
-            index, name = table.get(code, IGNORE), fold(entry.name or "")
-            if index != IGNORE and entry.to is None and name in folded and folded[index] != name:
-                raise notes.stop(
-                    "classes",
-                    f"This data calls {value_of(code, known.reading)} {entry.name!r}, but the model calls it "
-                    f"{known.names[index]!r}. Number the classes as in the training data.",
-                )
-    return classes

@@ -46,7 +46,7 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     guesses = [predicted] if predicted.is_file() else [path for path in list_files(predicted) if is_raster(path)]
     if not guesses:
         raise FileError(predicted, "holds no masks. Pass the folder that the predictions were written to.")
-    split = split and names.SPLITS.get(split, split)
+    split = None if split == "all" else split and names.SPLITS.get(split, split)
     labels, classes = _read_truth(truth, set(guesses), options, split, notes)
 
     base = predicted.parent if predicted.is_file() else predicted
@@ -96,8 +96,8 @@ def _read_truth(
     quiet = Notes(notes.root)
     images, masks = split_roles(rasters, quiet, need_masks=True)
     if options.images or (images and (masks or read_drawings(files, quiet).found)):
-        catalog = read_catalog(truth, options)
-        notes.assumptions += [text for text in catalog.assumptions if not text.startswith("Held out")]
+        catalog = read_catalog(truth, options, split=split)
+        notes.assumptions += [text for text in catalog.assumptions if split or not text.startswith("Held out")]
         notes.problems += [p for p in catalog.problems if p.kind in ("stray-values", "ignore") or p.severity == "error"]
         notes.problems[:] = [problem for problem in notes.problems if problem.files or problem.kind != "classes"]
         samples = catalog.split(split) if split else catalog.samples

@@ -38,7 +38,8 @@ def recall_or_survey(image: Path, label: Label, drawn: Mapping[str, int], cache:
 def _has_side_file(path: Path) -> bool:
     if path.suffix.lower() in (".png", ".jpg", ".jpeg"):
         return False
-    return any(other.exists() for other in (Path(f"{path}.aux.xml"), *map(path.with_suffix, (".tfw", ".wld", ".j2w"))))
+    others = Path(f"{path}.aux.xml"), Path(f"{path}.msk"), *map(path.with_suffix, (".tfw", ".wld", ".j2w"))
+    return any(other.exists() for other in others)
 
 
 def _plain(facts: PairFacts | MaskFacts) -> dict[str, Any]:

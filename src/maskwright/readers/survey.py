@@ -16,7 +16,7 @@ import numpy as np
 from maskwright.console import progress
 from maskwright.errors import FileError
 from maskwright.rasters.drawing import painter
-from maskwright.rasters.images import band_count, read_image, value_type
+from maskwright.rasters.images import band_count, from_side_files, read_image, value_type
 from maskwright.rasters.labels import Kind, mask_kind, stored_codes
 from maskwright.rasters.raster import Raster, open_raster
 from maskwright.readers.shapes.geojson import fit_to_image, is_geojson
@@ -134,7 +134,7 @@ def survey_pair(image_path: Path, label: Label, drawn: Mapping[str, int], digest
             label = _fit_shapes(image, label)
             paint = painter(label, image, drawn)
             facts = MaskFacts(label.path)
-        hashed = hashlib.sha256(f"{label_digest} {image.nodata}".encode())  # A side file can set nodata.
+        hashed = hashlib.sha256(f"{label_digest} {from_side_files(image)}".encode())
         thumbnail = np.zeros((THUMBNAIL, THUMBNAIL), np.float32)
         samples, missing_pixels = [], 0
         stride = max(1, round((image.height * image.width / 4096) ** 0.5))

@@ -1,5 +1,6 @@
 """What a saved model says about itself."""
 
+from pathlib import Path
 from typing import Self
 
 from pydantic import model_validator
@@ -8,6 +9,8 @@ from maskwright.schema.bands import Bands
 from maskwright.schema.classes import Classes
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.record import Record
+
+CARD_FILE = "model.json"
 
 
 class Card(Record):
@@ -22,6 +25,10 @@ class Card(Record):
     """Whether it trained on mirrored images."""
     turn: bool = False
     """Whether it trained on turned images."""
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> Self:
+        return cls.load(folder / CARD_FILE)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -48,7 +48,7 @@ class DataError(MaskwrightError):
 
     def __str__(self) -> str:
         errors = [f"  {problem}" for problem in self.problems if problem.severity == "error"]
-        more = [f"  and {len(errors) - 40} more; `maskwright check --json` lists all"] if len(errors) > 40 else []
+        more = [f"  and {len(errors) - 40} more; --json lists all"] if len(errors) > 40 else []
         return "\n".join([self.summary, *errors[:40], *more])
 
 

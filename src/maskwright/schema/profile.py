@@ -10,7 +10,6 @@ class Profile:
     validation_sizes: tuple[tuple[int, int], ...]
     may_refit: bool
     """Whether the validation images were taken from the training images, and not set apart by the user."""
-    bands: int
     shares: tuple[float, ...]
     """By class: its share of the labelled training pixels."""
     thickness: tuple[float | None, ...]

@@ -69,7 +69,8 @@ class DataRecord(Record):
 
     @classmethod
     def of(cls, catalog: Catalog, request: dict[str, str]) -> "DataRecord":
-        reading = catalog.classes.model_dump_json() + catalog.bands.model_dump_json()
+        # Without defaults, so that a field added later leaves stored hashes valid.
+        reading = "".join(part.model_dump_json(exclude_defaults=True) for part in (catalog.classes, catalog.bands))
         return cls(
             root=str(catalog.root),
             options=catalog.options,
