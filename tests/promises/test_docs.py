@@ -45,7 +45,7 @@ def connections(monkeypatch):
 
 def shortened(line, model):
     line = re.sub(r"--time \S+", "--steps 4", line).replace("steps=5000", "steps=3")
-    line = line.replace("--processes 4", "--processes 2")
+    line = line.replace("--processes 4", "--processes 2").replace(" review ", " review --folds 2 ")
     return line + f" --model {model}" * (" train " in line and not re.search("--plan|--init", line))
 
 

@@ -20,7 +20,7 @@ Read = Callable[[Window], np.ndarray]
 
 _CARRIED_VALUES = 1 << 24
 _READ_PIXELS = 1 << 22
-_PIXELS_BETWEEN_RELEASES = 1 << 23
+_PIXELS_BETWEEN_RELEASES = 1 << 21
 
 
 class Blended(NamedTuple):
