@@ -91,6 +91,8 @@ def plot(results: list[dict], path: Path) -> None:
         axes.set_xlim(ticks[0] / 1.5, ticks[-1] * 1.5)
         axes.minorticks_off()
         axes.margins(y=0.15)
+        low, high = axes.get_ylim()
+        axes.set_ylim(low - 1.5, high + 1.5)  # Or a tenth of a point could fill the panel.
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path, dpi=110)
