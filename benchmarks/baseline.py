@@ -9,11 +9,11 @@ import segmentation_models_pytorch as smp
 import torch
 import torch.nn.functional as F
 
+from maskwright.datasets.catalog import read_catalog
 from maskwright.rasters.images import read_pixels
-from maskwright.rasters.labels import open_label
 from maskwright.rasters.raster import open_raster
+from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.writing import write_mask
-from maskwright.readers import read_catalog
 from maskwright.schema.catalog import DataOptions
 
 CROP, BATCH, RATE = 256, 4, 1e-3
@@ -31,8 +31,8 @@ def run_baseline(
     catalog = read_catalog(train, DataOptions(ignore=ignore))
     pairs = []
     for sample in catalog.split("train") if catalog.own_validation else catalog.samples:
-        with open_raster(sample.image) as image, open_label(sample.label, image, catalog.classes) as labels:
-            pairs.append((read_pixels(image, catalog.bands), labels(image.whole)))
+        with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
+            pairs.append(reader.read())
 
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)

@@ -10,8 +10,8 @@ from pathlib import Path
 from sets import timed
 
 import maskwright
-from maskwright.heap import keep_freed_memory
-from maskwright.schema.run import DataRecord
+from maskwright.runs.folder import DataRecord
+from maskwright.support.malloc import keep_freed_memory
 
 
 def main() -> None:

@@ -9,9 +9,9 @@ import sets  # noqa: F401 (switches telemetry off)
 import torch
 
 from maskwright import MaskwrightError
-from maskwright.inference.exporting import check_export, to_onnx
 from maskwright.models.presets import PRESETS, find_preset
 from maskwright.models.segmenter import Segmenter
+from maskwright.onnx_export.graph import check_export, to_onnx
 from maskwright.schema.bands import Bands
 from maskwright.schema.card import Card
 from maskwright.schema.classes import Class, Classes

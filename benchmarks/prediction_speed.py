@@ -19,9 +19,9 @@ from PIL import Image
 from sets import SETS
 
 import maskwright
-from maskwright.heap import keep_freed_memory
 from maskwright.schema.card import Card
 from maskwright.schema.window import spans
+from maskwright.support.malloc import keep_freed_memory
 
 ROUNDS = 3
 

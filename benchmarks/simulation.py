@@ -5,7 +5,7 @@ python benchmarks/simulation.py
 
 import numpy as np
 
-from maskwright.inference.intervals import intervals, overall
+from maskwright.scoring.intervals import intervals, overall
 
 WORLDS = {"Objects of like sizes": 0.5, "Objects of very unlike sizes": 1.0}
 

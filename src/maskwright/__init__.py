@@ -4,17 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from maskwright.api.checking import check
-    from maskwright.api.comparing import compare
-    from maskwright.api.demonstration import demo
-    from maskwright.api.distilling import distill
-    from maskwright.api.embedding import embed
-    from maskwright.api.evaluation import evaluate, score
-    from maskwright.api.exporting import export
-    from maskwright.api.prediction import load, predict
-    from maskwright.api.reporting import report
-    from maskwright.api.reviewing import review
-    from maskwright.api.training import resume, train
+    from maskwright.commands.check import check
+    from maskwright.commands.compare import compare
+    from maskwright.commands.demo import demo
+    from maskwright.commands.distill import distill
+    from maskwright.commands.embed import embed
+    from maskwright.commands.evaluate import evaluate, score
+    from maskwright.commands.export import export
+    from maskwright.commands.predict import load, predict
+    from maskwright.commands.report import report
+    from maskwright.commands.review import review
+    from maskwright.commands.train import resume, train
     from maskwright.errors import MaskwrightError
 
 __version__ = "0.1.0"
@@ -39,20 +39,20 @@ __all__ = [
 # Imported on first use, so that `--help` and `maskwright.kit` load only what they need.
 _HOMES = {
     "MaskwrightError": "errors",
-    "check": "api.checking",
-    "compare": "api.comparing",
-    "demo": "api.demonstration",
-    "distill": "api.distilling",
-    "embed": "api.embedding",
-    "evaluate": "api.evaluation",
-    "export": "api.exporting",
-    "load": "api.prediction",
-    "predict": "api.prediction",
-    "report": "api.reporting",
-    "resume": "api.training",
-    "review": "api.reviewing",
-    "score": "api.evaluation",
-    "train": "api.training",
+    "check": "commands.check",
+    "compare": "commands.compare",
+    "demo": "commands.demo",
+    "distill": "commands.distill",
+    "embed": "commands.embed",
+    "evaluate": "commands.evaluate",
+    "export": "commands.export",
+    "load": "commands.predict",
+    "predict": "commands.predict",
+    "report": "commands.report",
+    "resume": "commands.train",
+    "review": "commands.review",
+    "score": "commands.evaluate",
+    "train": "commands.train",
 }
 
 

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright import MaskwrightError
+from maskwright.datasets.catalog import read_catalog
 from maskwright.models.presets import PRESETS
 from maskwright.planning.budget import NominalSpeed, parse_time
 from maskwright.planning.profile import profile_of
 from maskwright.planning.rules import Planner, choose_model
 from maskwright.planning.variants import with_steps
-from maskwright.readers import read_catalog
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.profile import Profile
 from maskwright.schema.window import tiles

@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 import maskwright
 from maskwright import kit
-from maskwright.api.reading import DataFlags
 from maskwright.cli.parser import _build
-from maskwright.inference.model import Model
+from maskwright.commands.flags import DataFlags
+from maskwright.prediction.model import Model
 from maskwright.schema.classes import Class
 
 PINNED = Path(__file__).with_name("surface.txt")

@@ -15,13 +15,13 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.data import DataLoader
 
 from maskwright import kit, train
-from maskwright.cache import ArrayCache
-from maskwright.data.crops import Crops
-from maskwright.data.pixels import PixelStore
+from maskwright.datasets.catalog import read_catalog
 from maskwright.planning.profile import card_of
-from maskwright.readers import read_catalog
+from maskwright.sampling.crops import Crops
+from maskwright.sampling.pixels import PixelStore
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Augment, ModelSpec, Stage
+from maskwright.support.cache import ArrayCache
 from maskwright.training import memory
 from maskwright.training.feeds import CropFeed, pixel_sources
 from maskwright.training.stage import default_loss, make_steps
@@ -80,7 +80,7 @@ def test_workers_are_cut_to_what_shared_memory_holds(monkeypatch, capsys, tmp_pa
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_workers_read_a_tiled_tiff_as_one_process_does(tmp_path, monkeypatch, start):
     monkeypatch.setenv("MASKWRIGHT_CACHE_GB", "0")
-    monkeypatch.setattr("maskwright.data.pixels._IN_MEMORY", 0)
+    monkeypatch.setattr("maskwright.sampling.pixels._IN_MEMORY", 0)
     ramp = np.arange(256 * 256, dtype=np.float32).reshape(256, 256)
     save_tiff(tmp_path / "images" / "a.tif", ramp, tiled=True, blockxsize=64, blockysize=64, compress="deflate")
     save_tiff(tmp_path / "masks" / "a.tif", stripes(size=ramp.shape))

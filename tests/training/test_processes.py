@@ -42,7 +42,7 @@ def test_when_one_process_fails_all_end_with_its_cause(trained, tmp_path, monkey
 
 
 def test_without_a_common_launcher_the_others_name_the_first_cause_too(trained, tmp_path):
-    from maskwright.api.launching import LAUNCHED, _environment
+    from maskwright.distributed.launcher import LAUNCHED, _environment
 
     shared = {key: value for key, value in _environment(2).items() if key != LAUNCHED}
     command = [sys.executable, SCRIPT, "fail", trained[0], tmp_path]

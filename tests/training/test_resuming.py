@@ -97,7 +97,7 @@ def test_a_full_disk_fails_and_loses_nothing(unbroken, broken, capsys):
 
 def test_two_commands_cannot_write_one_run(unbroken, broken, monkeypatch):
     monkeypatch.setattr(locking, "_PATIENCE", 0)
-    program = "import sys, pathlib, maskwright.locking as m\nwith m.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
+    program = "import sys, pathlib, maskwright.runs.lock as m\nwith m.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", program, broken], stdin=-1, stdout=-1) as holder:
         holder.stdout.readline()
         for second in (lambda: resume(broken), lambda: train(unbroken[0], out=broken, overwrite=True, **TINY)):

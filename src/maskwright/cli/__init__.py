@@ -10,9 +10,9 @@ from typing import Any
 
 import maskwright
 from maskwright.cli.parser import parse
-from maskwright.console import printable
 from maskwright.errors import MaskwrightError, ProcessFailed, Stopped
-from maskwright.heap import keep_freed_memory
+from maskwright.support.console import printable
+from maskwright.support.malloc import keep_freed_memory
 
 
 @contextmanager

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from maskwright.console import say
 from maskwright.errors import FileError, MaskwrightError, some
-from maskwright.files import PARTIAL, atomic, check_version
 from maskwright.kit.processes import gather, on_first, rank, world_size
 from maskwright.kit.schedules import Mode, improves
 from maskwright.kit.weights import DamagedFile, Mismatch, clean_keys, find_weights, match_weights, read_file
+from maskwright.support.console import say
+from maskwright.support.files import PARTIAL, atomic, check_version
 
 _FORMAT = 1
 _MARK = "maskwright_checkpoint"

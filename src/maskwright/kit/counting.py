@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from maskwright.runlength import runs
+from maskwright.support.runlength import runs
 
 _CHUNK_BYTES = 1 << 19  # Both chunks and their comparison stay in the processor's cache.
 _MOST_RUNS = 1 << 16

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset
 
-from maskwright.files import PARTIAL, atomic
 from maskwright.kit.batches import Unpack, main_output, to_device, unpack_batch
 from maskwright.kit.processes import gather, on_first, rank, world_size
+from maskwright.support.files import PARTIAL, atomic
 
 
 @dataclass(frozen=True)

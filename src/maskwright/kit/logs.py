@@ -14,9 +14,9 @@ from typing import Any, Self, TextIO
 
 import torch
 
-from maskwright.console import say
-from maskwright.files import atomic
 from maskwright.kit.processes import on_first, rank
+from maskwright.support.console import say
+from maskwright.support.files import atomic
 
 Sink = Callable[[int, dict[str, float]], None]
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from torch.optim import Optimizer
 
-from maskwright.console import say
+from maskwright.support.console import say
 
 Schedule = Callable[[int], float]
 Mode = Literal["max", "min"]

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from maskwright.console import say
 from maskwright.errors import MaskwrightError
+from maskwright.support.console import say
 
 _FILE = "model.safetensors"
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from torch import nn
 
 from maskwright import kit
-from maskwright.console import say
 from maskwright.errors import FileError, count, some
 from maskwright.models.segmenter import Segmenter, find_model
 from maskwright.models.standard import Standard
+from maskwright.runs.folder import Run
 from maskwright.schema.card import Card
-from maskwright.schema.run import Run
+from maskwright.support.console import say
 
 _CLASS_LAYERS = (
     "head.mlp.3.",

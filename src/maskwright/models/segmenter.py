@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from maskwright import kit
 from maskwright.errors import FileError, MaskwrightError
-from maskwright.files import atomic
 from maskwright.models.compact import Compact
 from maskwright.models.detail import Detail
 from maskwright.models.encoder import TokenEncoder, band_mix
@@ -21,6 +20,7 @@ from maskwright.models.presets import TRANSFORMERS
 from maskwright.models.standard import Standard, repository_of
 from maskwright.schema.card import CARD_FILE, Card
 from maskwright.schema.plan import ModelSpec
+from maskwright.support.files import atomic
 
 _WEIGHTS = "model.safetensors"
 _MOST_DEVIATIONS = 12.0

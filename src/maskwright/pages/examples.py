@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.errors import FileError
-from maskwright.files import atomic, check_version
+from maskwright.support.files import atomic, check_version
 
 Examples = Mapping[str, Mapping[str, np.ndarray]]
 _FORMAT = 1

@@ -9,15 +9,15 @@ import numpy as np
 from PIL import Image
 
 from maskwright.errors import FileError, count, some
-from maskwright.files import atomic
 from maskwright.pages import charts, pictures, wording
 from maskwright.pages.examples import load_examples
+from maskwright.runs.folder import DataRecord, Run
 from maskwright.schema.card import CARD_FILE, Card
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
 from maskwright.schema.review import Review
-from maskwright.schema.run import DataRecord, Run
 from maskwright.schema.scores import ImageScores, Scores, percent
+from maskwright.support.files import atomic
 
 _MARK = b'<meta name="generator" content="Maskwright">'
 _MOST_CHARACTERS = 600

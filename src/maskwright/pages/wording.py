@@ -6,8 +6,8 @@ import shlex
 import numpy as np
 
 from maskwright.errors import some
+from maskwright.runs.folder import DataRecord, Run
 from maskwright.schema.classes import is_background
-from maskwright.schema.run import DataRecord, Run
 from maskwright.schema.scores import Scores, percent
 
 _GRADES = (

@@ -3,8 +3,7 @@
 import cv2
 import numpy as np
 
-from maskwright.rasters.labels import open_label
-from maskwright.rasters.raster import open_raster
+from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import ModelSpec
@@ -33,12 +32,12 @@ def _upright(catalog: Catalog) -> float:
     training = catalog.split("train")
     differences, shares = [], []
     for sample in training[:: -(-len(training) // _LOOKED_AT)]:
-        if len(windows := blocks(sample.height, sample.width)) > 4:
+        if len(blocks(sample.height, sample.width)) > 4:
             continue
-        with open_raster(sample.image) as image, open_label(sample.label, image, catalog.classes) as read:
-            if image.geo:
+        with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
+            if reader.image.geo:
                 return 0.0
-            labels = read(image.whole if len(windows) > 1 else windows[0])
+            labels = reader.labels()
         small = cv2.resize(labels, (64, 64), interpolation=cv2.INTER_NEAREST_EXACT) + 1
         upper, lower = (
             np.bincount(half.ravel(), minlength=len(catalog.classes) + 1)[1:] / half.size for half in np.split(small, 2)

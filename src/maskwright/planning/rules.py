@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from maskwright.console import duration
 from maskwright.errors import count
 from maskwright.models.presets import PRESETS, TRANSFORMERS
 from maskwright.planning.budget import Speed
 from maskwright.schema.plan import PATCH, Augment, ModelSpec, Plan, Precision, Stage
 from maskwright.schema.profile import Profile
 from maskwright.schema.window import blocks, tiles
+from maskwright.support.console import duration
 
 _TILE_TOKENS = 37
 _SCALES = tuple(round(2 ** (step / 4), 2) for step in range(-12, 7))

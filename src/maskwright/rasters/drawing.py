@@ -20,7 +20,7 @@ from PIL import Image, ImageDraw
 
 from maskwright.errors import FileError
 from maskwright.rasters.raster import MOST_DECODED_BYTES, Raster, gdal
-from maskwright.schema.catalog import Label, Shape
+from maskwright.schema.sample import Label, Shape
 from maskwright.schema.window import Window
 
 

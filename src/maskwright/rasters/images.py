@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.errors import FileError, count
-from maskwright.files import digest
 from maskwright.rasters.raster import Raster
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import channels
 from maskwright.schema.window import Window
+from maskwright.support.files import digest
 
 
 def band_count(raster: Raster) -> int:

@@ -1,16 +1,18 @@
 """A label's pixels as codes and as class indices."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Literal
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, Self
 
 import numpy as np
 
 from maskwright.errors import FileError, some
 from maskwright.rasters.drawing import painter
 from maskwright.rasters.raster import Raster, open_raster
-from maskwright.schema.catalog import Label
-from maskwright.schema.classes import IGNORE, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
+from maskwright.schema.classes import MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
+from maskwright.schema.sample import Label
 from maskwright.schema.window import Window
 
 Kind = Literal["number", "palette", "color"]
@@ -80,30 +82,52 @@ def convert(codes: np.ndarray, kind: Kind, palette: np.ndarray | None, reading: 
     return np.where(special, codes, colors)
 
 
-def read_indices(raster: Raster, classes: Classes, window: Window | None = None) -> np.ndarray:
-    """int16 class indices [height, width] of a mask file, with IGNORE where there is no label."""
-    codes, kind = stored_codes(raster, window), mask_kind(raster)
-    if kind == "color" and raster.lossy and classes.reading != "color":
-        codes, kind = codes >> 8 & 255, "number"  # Compression tints a grey picture.
+def _to_indices(codes: np.ndarray, mask: Raster, classes: Classes) -> np.ndarray:
+    kind = mask_kind(mask)
+    if kind == "color" and mask.lossy and classes.reading != "color":
+        codes, kind = green_levels(codes), "number"
     try:
-        codes = convert(codes, kind, raster.palette, classes.reading)
+        codes = convert(codes, kind, mask.palette, classes.reading)
     except ValueError as error:
-        raise FileError(raster.path, str(error)) from None
+        raise FileError(mask.path, str(error)) from None
     indices = classes.to_indices(codes)
     if indices.min() == UNKNOWN:
         strays = (value_of(code, classes.reading) for code in np.unique(codes[indices == UNKNOWN]).tolist())
-        raise FileError(raster.path, f"holds {some(strays)}, which is no known class. Leave it out with --ignore.")
+        raise FileError(mask.path, f"holds {some(strays)}, which is no known class. Leave it out with --ignore.")
     return indices
 
 
+def green_levels(colors: np.ndarray) -> np.ndarray:
+    """The grey levels of a picture that compression has tinted."""
+    return np.where(colors > TRANSPARENT, colors >> 8 & 255, colors)
+
+
+def read_indices(mask: Raster, classes: Classes, window: Window | None = None) -> np.ndarray:
+    """int16 class indices [height, width] of a mask that belongs to no sample, such as a predicted one."""
+    return _to_indices(stored_codes(mask, window), mask, classes)
+
+
+@dataclass(frozen=True)
+class LabelPixels:
+    """An open label."""
+
+    codes: Callable[[Window], np.ndarray]
+    mask: Raster | None = None
+    """The file that the codes are stored in, unless they are drawn."""
+
+    @classmethod
+    def of_mask(cls, mask: Raster) -> Self:
+        return cls(partial(stored_codes, mask), mask)
+
+    def to_indices(self, codes: np.ndarray, classes: Classes) -> np.ndarray:
+        return classes.to_indices(codes) if self.mask is None else _to_indices(codes, self.mask, classes)
+
+
 @contextmanager
-def open_label(label: Label, image: Raster, classes: Classes) -> Iterator[Callable[[Window], np.ndarray]]:
-    """Yield a function from a window of `image` to its int16 class indices."""
-    if label.blank:
-        yield lambda window: np.full(window[2:], IGNORE, np.int16)
-    elif label.shapes is not None:
-        paint = painter(label, image, classes.drawn)
-        yield lambda window: classes.to_indices(paint(window))
+def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterator[LabelPixels]:
+    """`drawn` is the code of each name that shapes have."""
+    if label.shapes is not None:
+        yield LabelPixels(painter(label, image, drawn))
     else:
         with open_raster(label.path) as mask:
-            yield lambda window: read_indices(mask, classes, window)
+            yield LabelPixels.of_mask(mask)

@@ -10,12 +10,12 @@ import cv2
 import numpy as np
 
 from maskwright.errors import FileError
-from maskwright.files import atomic
 from maskwright.rasters.labels import read_indices
 from maskwright.rasters.raster import Geo, Raster, gdal
-from maskwright.runlength import histogram
 from maskwright.schema.classes import Classes, is_background
 from maskwright.schema.window import Window, blocks
+from maskwright.support.files import atomic
+from maskwright.support.runlength import histogram
 
 _POLYGON_BLOCK = 4096
 _EARTH_CENTRED = "EPSG:4978"

@@ -6,15 +6,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from maskwright.files import atomic
-from maskwright.rasters.images import missing_in, read_pixels
-from maskwright.rasters.labels import open_label
-from maskwright.rasters.raster import open_raster
+from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.bands import color_positions
 from maskwright.schema.card import Card
-from maskwright.schema.catalog import Sample
-from maskwright.schema.classes import IGNORE, channels, code_of
-from maskwright.schema.window import Window, blocks
+from maskwright.schema.classes import channels, code_of
+from maskwright.schema.sample import Sample
+from maskwright.schema.window import Window
+from maskwright.support.files import atomic
 
 
 class Preview:
@@ -48,11 +46,9 @@ def as_photo(pixels: np.ndarray, card: Card) -> np.ndarray:
 def preview_of(sample: Sample, card: Card, side: int = 520) -> dict[str, np.ndarray]:
     """The layers `photo` and `truth`."""
     preview = Preview(sample.height, sample.width, side)
-    with open_raster(sample.image) as image, open_label(sample.label, image, card.classes) as read:
-        for window in blocks(sample.height, sample.width):
-            pixels, truth = read_pixels(image, card.bands, window), read(window)
-            if (missing := missing_in(pixels)) is not None:
-                truth[missing] = IGNORE
+    with SampleReader.of(sample, card.classes, card.bands) as reader:
+        for window in reader.blocks():
+            pixels, truth = reader.read(window)
             preview.add(window, photo=as_photo(pixels, card), truth=truth)
     return preview.layers
 

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from maskwright.errors import FileError
-from maskwright.files import map_array
 from maskwright.schema.window import Window
+from maskwright.support.files import map_array
 
 SUFFIXES = frozenset(
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".webp", ".ppm", ".pgm", ".pbm", ".npy"}
@@ -55,20 +55,25 @@ class Raster:
     width: int
     bands: int
     dtype: np.dtype
-    alpha = False
+    alpha: bool = False
     palette: np.ndarray | None = None
     """The code 0xRRGGBB of each index."""
     nodata: float | None = None
     band_names: tuple[str, ...] = ()
     geo: Geo | None = None
-    orientation = 1
-    format = ""
-    lossy = False
-    one_bit = False
+    orientation: int = 1
+    format: str = ""
+    lossy: bool = False
+    one_bit: bool = False
 
     @property
     def whole(self) -> Window:
         return Window(0, 0, self.height, self.width)
+
+    def describe_as(self, other: "Raster") -> None:
+        """Take over all that `other` says about itself, but its size."""
+        for name in Raster.__annotations__.keys() - {"height", "width"}:
+            setattr(self, name, getattr(other, name))
 
     def read(self, window: Window | None = None) -> np.ndarray:
         raise NotImplementedError
@@ -280,8 +285,7 @@ def _open_windowed(path: Path, driver: str) -> Raster:
     with stored:
         _check_size(path, stored.height, stored.width, stored.bands, stored.bands * stored.dtype.itemsize)
         turned = ArrayRaster(upright(stored.read(), orientation), path)
-    for name in ("alpha", "palette", "nodata", "band_names", "format", "lossy", "one_bit"):
-        setattr(turned, name, getattr(stored, name))
+    turned.describe_as(stored)
     turned.orientation = orientation
     return turned
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from maskwright.files import atomic
 from maskwright.rasters.raster import Raster, gdal
 from maskwright.schema.classes import IGNORE, Classes, channels, code_of
 from maskwright.schema.window import Window
+from maskwright.support.files import atomic
 
 Strips = Iterable[tuple[Window, np.ndarray]]
 Write = Callable[[Window, np.ndarray], None]

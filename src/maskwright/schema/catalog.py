@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from maskwright.errors import MaskwrightError, some
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import Classes
 from maskwright.schema.record import Record
+from maskwright.schema.sample import Sample
 
 
 class DataOptions(Record):
@@ -52,46 +53,6 @@ class DataError(MaskwrightError):
         return "\n".join([self.summary, *errors[:40], *more])
 
 
-@dataclass(frozen=True, slots=True)
-class Shape:
-    """One drawn object. `data` depends on `kind`; `rasters.drawing` has the forms."""
-
-    name: str
-    kind: Literal["coco", "polygon", "relative", "ellipse", "line", "bitmap", "geometry"]
-    data: Any
-
-
-@dataclass(frozen=True, slots=True)
-class Label:
-    """A mask file, or the shapes that a file holds for one image, bottom first."""
-
-    path: Path
-    shapes: tuple[Shape, ...] | None = None
-    size: tuple[int, int] | None = None
-    """The height and width that the file says the shapes were drawn on."""
-    blank: bool = False
-    """The image has no labels, and `path` is the image itself."""
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Sample:
-    name: str
-    """The image's path under the data's root, with forward slashes."""
-    image: Path
-    label: Label
-    split: str
-    height: int
-    width: int
-    digest: str
-    """Hashes of the content of the image and of the label, joined by a dash."""
-    pixels: np.ndarray
-    """int64 labelled pixels by class."""
-    look: np.ndarray
-    """A short vector that is close for images that look alike."""
-    group: str
-    """Shared by copies of one picture, which must stay on one side of a split."""
-
-
 @dataclass(frozen=True, eq=False)
 class Catalog:
     root: Path
@@ -103,7 +64,6 @@ class Catalog:
     """By sample name: the count, mean and variance [3, bands] of a grid of its valid pixels."""
     thickness: tuple[float | None, ...]
     """By class: about how many pixels wide its regions are."""
-    has_missing: bool
     own_validation: bool
     """Whether the data itself has a validation split."""
     assumptions: tuple[str, ...]

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from maskwright.runlength import runs
 from maskwright.schema.record import Record
+from maskwright.support.runlength import runs
 
 IGNORE = -1
 UNKNOWN = -2

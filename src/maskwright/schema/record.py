@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from maskwright.errors import FileError, some
-from maskwright.files import read_json, write_json
+from maskwright.support.files import read_json, write_json
 
 
 def explain(error: ValidationError) -> str:

@@ -18,6 +18,10 @@ class Window(NamedTuple):
     def area(self) -> int:
         return self.height * self.width
 
+    def inside(self, outer: "Window") -> "Window":
+        """This window, which counts from the corner of `outer`, in the coordinates that `outer` has."""
+        return Window(outer.top + self.top, outer.left + self.left, self.height, self.width)
+
 
 def spans(length: int, most: int, overlap: int = 0) -> list[tuple[int, int]]:
     """The start and size of the fewest equal stretches, of at most `most`, that cover `length` with this overlap."""

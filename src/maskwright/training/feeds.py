@@ -13,18 +13,19 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from maskwright import kit
-from maskwright.cache import ArrayCache
-from maskwright.data.crops import Batch, Crops, Source
-from maskwright.data.features import FeatureStore, TokenPool
-from maskwright.data.pixels import PixelStore, Region, whole_blocks
-from maskwright.data.views import View, choose_views, class_counts, labelled_tiles
 from maskwright.errors import MaskwrightError
 from maskwright.models.heads import TokenHead
 from maskwright.models.segmenter import Segmenter
-from maskwright.schema.catalog import Catalog, Sample
+from maskwright.runs.folder import Run
+from maskwright.sampling.crops import Batch, Crops, Source
+from maskwright.sampling.features import FeatureStore, TokenPool
+from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
+from maskwright.sampling.views import View, choose_views, class_counts, labelled_tiles
+from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan, Stage
-from maskwright.schema.run import Run
-from maskwright.stopping import ignore_signals
+from maskwright.schema.sample import Sample
+from maskwright.support.cache import ArrayCache
+from maskwright.support.signals import ignore_signals
 from maskwright.training.memory import fit_workers
 from maskwright.training.teaching import Teaching
 

@@ -14,15 +14,16 @@ import torch
 from torch import nn
 
 from maskwright import kit
-from maskwright.console import progress, say
-from maskwright.data.crops import Batch
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.models.segmenter import Segmenter
+from maskwright.runs.folder import Run
+from maskwright.sampling.crops import Batch
 from maskwright.schema.plan import Plan, Stage
-from maskwright.schema.run import Run
-from maskwright.stopping import StopRequest, handling, stop_error
+from maskwright.support.console import progress, say
+from maskwright.support.memory import is_out_of_memory
+from maskwright.support.signals import StopRequest, handling, stop_error
 from maskwright.training.feeds import Feeds
-from maskwright.training.memory import fit_micro_batch, is_out_of_memory, split
+from maskwright.training.memory import fit_micro_batch, split
 from maskwright.training.optimizers import make_schedule
 from maskwright.training.options import Options
 from maskwright.training.profiling import Profiler

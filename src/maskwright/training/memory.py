@@ -3,25 +3,19 @@
 import copy
 import gc
 import os
-import re
 import shutil
 from collections.abc import Callable
 
 import torch
 
 from maskwright import kit
-from maskwright.console import say
-from maskwright.data.crops import Batch
 from maskwright.models.segmenter import Segmenter
+from maskwright.sampling.crops import Batch
+from maskwright.support.console import say
 
 _SHARED_MEMORY = "/dev/shm"
 _BATCHES_PER_WORKER = 3
 """Two are prefetched, and one is being made."""
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    said = isinstance(error, RuntimeError) and re.search("out of memory|can't allocate memory", str(error))
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(said)
 
 
 def split(batch: Batch, most: int | None, least: int = 1) -> list[Batch]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 
 from maskwright import kit
-from maskwright.console import say
+from maskwright.support.console import say
 
 T = TypeVar("T")
 _LOADING_IS_SLOW = 0.25

@@ -11,16 +11,16 @@ import torch
 from torch import nn
 
 from maskwright import kit
-from maskwright.cache import ArrayCache
-from maskwright.data.crops import Batch, Crops, Source
-from maskwright.data.features import FeatureStore
-from maskwright.data.pixels import PixelStore
 from maskwright.models.heads import CELLS
 from maskwright.models.presets import TRANSFORMERS
 from maskwright.models.segmenter import Segmenter, place
 from maskwright.planning.profile import card_of
+from maskwright.sampling.crops import Batch, Crops, Source
+from maskwright.sampling.features import FeatureStore
+from maskwright.sampling.pixels import PixelStore
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Augment, ModelSpec, Precision, Stage
+from maskwright.support.cache import ArrayCache
 from maskwright.training.feeds import CropFeed, pixel_sources
 from maskwright.training.memory import fit_micro_batch, split
 from maskwright.training.stage import least_batch, make_steps

@@ -11,19 +11,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from maskwright import kit
-from maskwright.cache import ArrayCache, cache_key
-from maskwright.console import progress
-from maskwright.data.crops import Source
-from maskwright.data.features import FeatureStore
-from maskwright.data.pixels import PixelStore, Region, whole_blocks
-from maskwright.data.views import diverse_first
-from maskwright.inference.loading import model_digest
-from maskwright.inference.model import Predictor
 from maskwright.models.segmenter import load_segmenter, place
+from maskwright.prediction.loading import model_digest
+from maskwright.prediction.model import Predictor
 from maskwright.rasters.images import missing_in
-from maskwright.readers.unlabelled import UNLABELLED
+from maskwright.sampling.crops import Source
+from maskwright.sampling.features import FeatureStore
+from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
+from maskwright.sampling.views import diverse_first
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Precision
+from maskwright.schema.sample import UNLABELLED
+from maskwright.support.cache import ArrayCache, cache_key
+from maskwright.support.console import progress
 
 _MOST_BYTES = 700e6
 
@@ -88,7 +88,7 @@ class Teaching:
         new = (
             Source(block, answer.sum((0, 1)) * (self._stride**2 / 255), answer)
             for block, answer in answers.items()
-            if block.sample.label.blank
+            if not block.sample.has_label
         )
         return [*(Source(s.region, s.counts, answers.get(s.region, silence)) for s in labelled), *new]
 

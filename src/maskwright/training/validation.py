@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from maskwright import kit
-from maskwright.inference.model import as_batch
-from maskwright.inference.tally import new_matrix
-from maskwright.inference.tiler import blend
 from maskwright.models.segmenter import Segmenter
+from maskwright.prediction.model import as_batch
+from maskwright.prediction.tiler import blend
 from maskwright.schema.plan import Precision
+from maskwright.scoring.tally import new_matrix
 from maskwright.training.feeds import Feeds
 
 

@@ -1,0 +1,35 @@
+"""`demo`: the whole job on generated data."""
+
+from pathlib import Path
+
+from maskwright.commands.predict import predict
+from maskwright.commands.train import train
+from maskwright.models.presets import PRESETS
+from maskwright.rasters.synthetic import write_scenes
+from maskwright.schema.results import TrainResult
+from maskwright.support.console import say
+from maskwright.support.files import PathLike
+
+
+def demo(
+    *, out: PathLike = "runs/demo", time: str | float = "60s", device: str = "auto", overwrite: bool = False
+) -> TrainResult:
+    """Generate a small labelled set in `out`, train on it, score the model, and write masks for the test images."""
+    from maskwright.models.hub import WeightsUnavailable
+    from maskwright.models.segmenter import download
+
+    data = Path(out) / "synthetic-data"
+    model = "dinov2-small"
+    try:
+        download(PRESETS[model])
+    except WeightsUnavailable:
+        model = "tiny"
+        say(
+            "The pretrained encoder cannot be downloaded, so the demo falls back to --model tiny, which needs no network."
+        )
+    say(f"The demo's data is synthetic: drawn shapes, in {data}. Its scores say nothing about real data.")
+    write_scenes(data)
+    result = train(data, out=out, time=time, model=model, device=device, overwrite=overwrite)
+    predict(out, data / "test" / "images", out=Path(out) / "predicted", device=device)
+    say("Now try your own data: maskwright train FOLDER --out runs/mine --time 10m")
+    return result

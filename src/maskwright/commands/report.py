@@ -1,0 +1,26 @@
+"""`report`: a run as one offline page."""
+
+from pathlib import Path
+
+from maskwright.errors import FileError
+from maskwright.pages.rendering import check_replaceable, write_report
+from maskwright.runs.folder import Run
+from maskwright.schema.record import Record
+from maskwright.support.console import say
+from maskwright.support.files import PathLike
+
+
+class ReportResult(Record):
+    file: Path
+
+
+def report(run: PathLike, *, out: PathLike | None = None) -> ReportResult:
+    """Write the run's `report.html` again, or write it to `out`. It needs neither the model nor the data."""
+    folder = Run(Path(run))
+    if not folder.plan.is_file():
+        raise FileError(run, "is not a run. Pass the folder that was given to `train --out`.")
+    file = folder.report if out is None else Path(out)
+    check_replaceable(file)
+    write_report(folder, file)
+    say(f"The report is {file}.")
+    return ReportResult(file=file)

@@ -1,1 +1,0 @@
-"""Training batches, and the caches behind them."""

@@ -1,0 +1,1 @@
+"""What the values in masks and the names of shapes mean."""

@@ -1,0 +1,34 @@
+"""Reading data for a trained model."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from maskwright.datasets.reading import read_data
+from maskwright.datasets.scan.bands import chosen_positions
+from maskwright.errors import MaskwrightError
+from maskwright.runs.folder import DataRecord
+from maskwright.runs.history import run_data
+from maskwright.schema.card import Card
+from maskwright.schema.catalog import Catalog, DataOptions
+from maskwright.support.files import PathLike
+
+
+def read_for_model(card: Card, record: DataRecord | None, data: PathLike | None, options: DataOptions) -> Catalog:
+    """`data`, or else the run's own. The run's own data is read with the run's flags and has the run's splits."""
+    if options.bands and chosen_positions(options.bands, card.bands.count, card.bands.names) != [*card.bands.chosen]:
+        raise MaskwrightError("--bands cannot be changed after training: the model reads the bands that it trained on.")
+    if data is None:
+        if record is None:
+            raise MaskwrightError(
+                "This model does not know where its training data is. Name the data's folder after it."
+            )
+        data = run_data(record, None)[0]
+    if record is None or os.path.realpath(data) != os.path.realpath(record.root):
+        return read_data(data, options, card)
+    stored = record.options.replace(
+        classes=record.options.classes if Path(record.options.classes or "").is_file() else None
+    )
+    catalog = read_data(data, stored.replace(**options.model_dump(exclude_defaults=True)), card)
+    samples = (replace(sample, split=record.splits.get(sample.name, sample.split)) for sample in catalog.samples)
+    return replace(catalog, samples=tuple(samples))

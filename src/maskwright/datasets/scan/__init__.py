@@ -1,0 +1,1 @@
+"""Reading every file once, and keeping a few facts about it."""

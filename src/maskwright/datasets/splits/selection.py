@@ -1,0 +1,21 @@
+"""The samples that `--split` names."""
+
+from maskwright.datasets.layout.path_words import SPLITS
+from maskwright.errors import MaskwrightError, some
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.sample import Sample
+
+
+def samples_of(catalog: Catalog, split: str) -> tuple[Sample, ...]:
+    split = SPLITS.get(split, split)
+    samples = tuple(s for s in catalog.samples if s.has_label) if split == "all" else catalog.split(split)
+    if not samples:
+        raise MaskwrightError(
+            f"{catalog.root} has no split {split!r}. Choose from {some([*filter(None, catalog.splits), 'all'])}."
+        )
+    return samples
+
+
+def held_out_split(catalog: Catalog) -> str:
+    """The split that says most about new images."""
+    return next((split for split in ("test", "val") if catalog.split(split)), "all")

@@ -1,0 +1,1 @@
+"""Starting several processes, joining them, and ending all soon after one fails."""

@@ -1,1 +1,0 @@
-"""Tiled prediction, and scores from it."""

@@ -1,0 +1,1 @@
+"""Tiled prediction, and the files that it writes."""

@@ -1,0 +1,101 @@
+"""A trained model, ready to predict."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from PIL import Image
+
+from maskwright import kit
+from maskwright.errors import FileError, MaskwrightError
+from maskwright.models.segmenter import Segmenter, place
+from maskwright.prediction.tiler import Blended, Forward, Read, blend
+from maskwright.rasters.images import read_pixels
+from maskwright.rasters.raster import ArrayRaster, Raster, from_pillow, open_raster
+from maskwright.rasters.writing import assemble
+from maskwright.schema.card import Card
+from maskwright.schema.classes import Class
+from maskwright.schema.plan import Precision
+
+
+def as_batch(pixels: np.ndarray) -> torch.Tensor:
+    """[height, width, bands] as a channels-last batch of one."""
+    return torch.tensor(pixels)[None].permute(0, 3, 1, 2)
+
+
+class Predictor:
+    """Class indices for any raster. Tiles go through one at a time, so no result depends on a batch.
+
+    With `tta`, logits are averaged over the flips that the model met in training.
+    """
+
+    def __init__(self, card: Card, forward: Forward, *, tta: bool = False) -> None:
+        self.card, self.forward = card, forward
+        self._flips: list[tuple[int, ...]] = []
+        if tta:
+            self._flips = [*([(1,)] if card.mirror else []), *([(0, 1)] if card.turn else [])]
+            self._flips += [(0,)] if card.mirror and card.turn else []
+            if not self._flips:
+                raise MaskwrightError("This model trained without flips, so they would harm it. Leave out --tta.")
+
+    @classmethod
+    def of(cls, model: Segmenter, device: torch.device, precision: Precision = "fp32", *, tta: bool = False) -> Self:
+        steps = kit.Steps(place(model, device), device=device, precision=precision)
+        return cls(model.card, lambda pixels: steps.predict(as_batch(pixels)).output[0], tta=tta)
+
+    def _logits(self, pixels: np.ndarray) -> torch.Tensor:
+        total = self.forward(pixels).float()
+        for axes in self._flips:
+            total = total + self.forward(np.flip(pixels, axes).copy()).flip([axis + 1 for axis in axes])
+        return total / (1 + len(self._flips)) if self._flips else total
+
+    def blend(self, read: Read, size: tuple[int, int]) -> Iterator[Blended]:
+        spec = self.card.model
+        return blend(read, self._logits, size, len(self.card.classes), spec.tile, spec.overlap)
+
+    def parts(self, image: Raster) -> Iterator[tuple[Blended, np.ndarray]]:
+        """Each part with its class indices."""
+        try:
+            for part in self.blend(partial(read_pixels, image, self.card.bands), (image.height, image.width)):
+                yield part, part.indices()
+        except FloatingPointError as error:
+            raise FileError(
+                image.path, f"cannot be predicted: {error}. Use --precision fp32, or train again."
+            ) from None
+
+
+class Model:
+    """What `maskwright.load` returns."""
+
+    def __init__(self, predictor: Predictor, module: torch.nn.Module | None) -> None:
+        self._predictor, self._module = predictor, module
+
+    @property
+    def classes(self) -> tuple[Class, ...]:
+        """Each class's `name`, `value` and `color`, in the order of the class indices."""
+        return self._predictor.card.classes.items
+
+    @property
+    def module(self) -> torch.nn.Module:
+        """The network: raw pixels [batch, bands, height, width] to logits [batch, classes, height, width]."""
+        if self._module is None:
+            raise MaskwrightError("An ONNX file holds no torch module. Load the run that it was exported from.")
+        return self._module
+
+    def predict(self, image: str | os.PathLike[str] | Image.Image | np.ndarray, *, indices: bool = False) -> np.ndarray:
+        """The mask of a file, a PIL image or an array [height, width, bands], in RGB order and the training dtype.
+
+        It is in the training labels' encoding: values [height, width] or colours [height, width, 3].
+        With `indices`, it is int16 positions in `classes`, and -1 where the image has no data.
+        """
+        if isinstance(image, str | os.PathLike):
+            raster = open_raster(Path(image))
+        else:
+            raster = from_pillow(image) if isinstance(image, Image.Image) else ArrayRaster(np.asarray(image))
+        with raster:
+            found = assemble(((part.window, own) for part, own in self._predictor.parts(raster)), raster)
+        return found if indices else self._predictor.card.classes.to_values(found)

@@ -1,0 +1,67 @@
+"""Running an exported model in ONNX Runtime."""
+
+import importlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from maskwright.errors import FileError, MaskwrightError
+from maskwright.prediction.tiler import Forward
+from maskwright.schema.card import Card
+from maskwright.support.console import say
+from maskwright.support.files import check_version
+
+METADATA = "maskwright"
+
+
+def need(name: str) -> Any:
+    """A module of the extra `onnx`."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise MaskwrightError(
+            f'ONNX files need {name.partition(".")[0]}. In this environment, run: pip install "maskwright[onnx]"'
+        ) from None
+
+
+def as_input(pixels: np.ndarray) -> dict[str, np.ndarray]:
+    return {"pixels": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)}
+
+
+def start_session(content: bytes, device: torch.device) -> Any:
+    runtime = need("onnxruntime")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    # Spinning threads would keep the cores from blending, reading and writing.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
+    elif device.type == "cuda":
+        say("The ONNX file runs on the CPU. For the GPU, install onnxruntime-gpu in place of onnxruntime.")
+    return runtime.InferenceSession(content, options, providers)
+
+
+def forward_of(session: Any) -> Forward:
+    return lambda pixels: torch.from_numpy(session.run(None, as_input(pixels))[0][0])
+
+
+def open_onnx(path: Path, device: torch.device) -> tuple[Card, Forward]:
+    need("onnxruntime")
+    if not path.is_file():
+        raise FileError(path, "does not exist. Check the path.")
+    try:
+        session = start_session(path.read_bytes(), device)
+        content = json.loads(session.get_modelmeta().custom_metadata_map[METADATA])
+        check_version(path, content.pop("format"), Card.FORMAT)
+        card = Card.model_validate(content)
+    except (MaskwrightError, OSError, MemoryError):
+        raise
+    except Exception:  # ONNX Runtime's errors share no type.
+        raise FileError(path, "is damaged, or is not from `maskwright export`. Export the run again.") from None
+    return card, forward_of(session)

@@ -1,0 +1,91 @@
+"""The only way to a sample's pixels and labels, for `check`, training and scoring alike."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from maskwright.rasters.composed import Cropped, open_image
+from maskwright.rasters.images import missing_in, read_image, read_pixels
+from maskwright.rasters.labels import LabelPixels, open_label
+from maskwright.rasters.raster import Raster, open_raster
+from maskwright.schema.bands import Bands
+from maskwright.schema.classes import IGNORE, MISSING, Classes
+from maskwright.schema.sample import Sample, Sources
+from maskwright.schema.window import Window, blocks
+
+
+class Stored(NamedTuple):
+    """A window as the files have it, before bands are chosen and classes are known."""
+
+    pixels: np.ndarray
+    missing: np.ndarray | None
+    codes: np.ndarray
+    """MISSING where the image has no data."""
+
+
+class SampleReader(ExitStack):
+    """The open files of one sample. Windows count from the sample's own corner.
+
+    Where the image has no data there is no label, whatever the label's file holds there.
+    """
+
+    image: Raster
+    """The sample's window of its image, or of its mask if it has no image."""
+
+    def __init__(self, sources: Sources, classes: Classes, bands: Bands | None, window: Window | None = None) -> None:
+        super().__init__()
+        self._sources, self._classes, self._bands = sources, classes, bands
+        frame = open_image(sources.images) if sources.images else open_raster(sources.files[0])
+        self._frame = self.enter_context(frame)
+        self._window = window or frame.whole
+        self.image = frame if self._window == frame.whole else Cropped(frame, self._window)
+
+    @classmethod
+    def of(cls, sample: Sample, classes: Classes, bands: Bands) -> Self:
+        return cls(sample.sources, classes, bands, sample.window)
+
+    @classmethod
+    def as_stored(cls, sources: Sources, drawn: Mapping[str, int]) -> Self:
+        """For the scan, which only asks for `stored` windows. `drawn` is the code of each name that shapes have."""
+        return cls(sources, Classes(items=(), table={}, drawn=dict(drawn)), None)
+
+    @cached_property
+    def label(self) -> LabelPixels:
+        assert self._sources.label is not None
+        if not self._sources.images:
+            return LabelPixels.of_mask(self._frame)
+        return self.enter_context(open_label(self._sources.label, self._frame, self._classes.drawn))
+
+    def blocks(self) -> list[Window]:
+        return blocks(self.image.height, self.image.width)
+
+    def pixels(self, window: Window | None = None) -> np.ndarray:
+        """The chosen bands, [height, width, bands]: uint8 as stored, or else float32 with NaN where there is no data."""
+        assert self._bands is not None
+        return read_pixels(self.image, self._bands, window)
+
+    def labels(self, window: Window | None = None, pixels: np.ndarray | None = None) -> np.ndarray:
+        """int16 class indices, and IGNORE for no label. Passing the window's `pixels` saves reading them again."""
+        window = window or self.image.whole
+        if self._sources.label is None:
+            return np.full((window.height, window.width), IGNORE, np.int16)
+        if pixels is None and self._sources.images:
+            pixels = self.pixels(window)
+        missing = None if pixels is None else missing_in(pixels)
+        return self.label.to_indices(self._codes(window, missing), self._classes)
+
+    def read(self, window: Window | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Pixels and labels."""
+        pixels = self.pixels(window)
+        return pixels, self.labels(window, pixels)
+
+    def stored(self, window: Window) -> Stored:
+        pixels, missing = read_image(self.image, window)
+        return Stored(pixels, missing, self._codes(window, missing))
+
+    def _codes(self, window: Window, missing: np.ndarray | None) -> np.ndarray:
+        codes = self.label.codes(window.inside(self._window))
+        return codes if missing is None else np.where(missing, np.int32(MISSING), codes)

@@ -1,0 +1,67 @@
+"""Finding the data of a run again, and knowing which of it the model has seen."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from maskwright.errors import FileError, count
+from maskwright.runs.folder import DataRecord, Run
+from maskwright.schema.catalog import DataOptions
+from maskwright.schema.sample import Sample
+from maskwright.schema.scores import Scores
+from maskwright.support.files import PathLike
+
+
+def find_record(model_folder: Path) -> DataRecord | None:
+    """The record of the run that a model folder lies in, if it still lies in one."""
+    path = Run(model_folder.parent).data
+    return DataRecord.load(path) if path.is_file() else None
+
+
+def seen_among(samples: Iterable[Sample], hashes: set[str]) -> int:
+    return sum(sample.image_digest in hashes for sample in samples)
+
+
+def seen_by(source: Path) -> set[str]:
+    """Hashes of the images that shaped a run, its model folder or one of its files, if the run is still around it."""
+    for folder in (source, *source.parents[:2]):
+        if (run := Run(folder)).data.is_file() and run.plan.is_file():
+            refitted = run.held_out_model.exists() and not source.is_relative_to(run.held_out_model)
+            return DataRecord.load(run.data).seen(refitted=refitted)
+    return set()
+
+
+def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, DataOptions]:
+    """The run's own data and the flags to read it with. A class file inside the data moves with it."""
+    if moved_to is None:
+        if not Path(record.root).is_dir():
+            raise FileError(
+                record.root,
+                "held the run's data, but is gone. Tell the run where it is now: maskwright resume RUN DATA",
+            )
+        return record.root, record.options
+    classes = record.options.classes
+    if classes and Path(classes).is_relative_to(record.root):
+        classes = os.path.abspath(Path(moved_to) / Path(classes).relative_to(record.root))
+    return moved_to, record.options.replace(classes=classes)
+
+
+def model_to_score(folder: Path, samples: Sequence[Sample]) -> Path:
+    """After a refit, the validation split is scored with the model from before it."""
+    run = Run(folder.parent)
+    before = folder == run.model and run.held_out_model.exists() and {sample.split for sample in samples} == {"val"}
+    return run.held_out_model if before else folder
+
+
+def described(scores: Scores, folder: Path, samples: Sequence[Sample], record: DataRecord | None) -> Scores:
+    """With their split, and with whether the model in `folder` trained on these images."""
+    splits = {sample.split for sample in samples}
+    scores = scores.replace(split=(splits.pop() or None) if len(splits) == 1 else None)
+    if record is None:
+        return scores
+    before_refit = Run(folder.parent).held_out_model
+    if seen := seen_among(samples, record.seen(refitted=before_refit.exists() and folder != before_refit)):
+        note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."
+        return scores.replace(held_out=False, note=note)
+    refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
+    return scores.replace(held_out=True, note=f"Held out{refit}.")

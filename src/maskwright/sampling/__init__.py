@@ -1,0 +1,1 @@
+"""Crops and tokens to train on, and the stores behind them."""

@@ -1,0 +1,89 @@
+"""A sample: a window of an image and of its label, with the files that they come from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from maskwright.schema.window import Window
+
+UNLABELLED = "unlabelled"
+"""The split of images that have no label."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """One drawn object. `data` depends on `kind`; `rasters.drawing` has the forms."""
+
+    name: str
+    kind: Literal["coco", "polygon", "relative", "ellipse", "line", "bitmap", "geometry"]
+    data: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """A mask file, or the shapes that a file holds for one image, bottom first."""
+
+    path: Path
+    shapes: tuple[Shape, ...] | None = None
+    size: tuple[int, int] | None = None
+    """The height and width that the file says the shapes were drawn on."""
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path,)
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    """The files behind a sample."""
+
+    images: tuple[Path, ...]
+    """One file, or one for each band. A mask that is scored without its image has none."""
+    label: Label | None = None
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (*self.images, *(self.label.files if self.label else ()))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """`SampleReader` reads it."""
+
+    name: str
+    """The image's path under the data's root, with forward slashes."""
+    sources: Sources
+    window: Window
+    """The part of the sources that is this sample."""
+    split: str
+    digest: str
+    """Hashes of the content of the image and of the label, joined by a dash."""
+    pixels: np.ndarray
+    """int64 labelled pixels by class."""
+    look: np.ndarray
+    """A short vector that is close for images that look alike."""
+    group: str
+    """Shared by copies of one picture, which must stay on one side of a split."""
+
+    @property
+    def image(self) -> Path:
+        """The file that names the sample in messages."""
+        return self.sources.images[0]
+
+    @property
+    def has_label(self) -> bool:
+        return self.sources.label is not None
+
+    @property
+    def image_digest(self) -> str:
+        return self.digest.partition("-")[0]
+
+    @property
+    def height(self) -> int:
+        return self.window.height
+
+    @property
+    def width(self) -> int:
+        return self.window.width

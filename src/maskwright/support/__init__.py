@@ -1,0 +1,1 @@
+"""What any program needs: the cache, the console, files, signals and threads."""

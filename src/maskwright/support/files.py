@@ -1,0 +1,103 @@
+"""Atomic writes, and JSON files that carry a format version."""
+
+import csv
+import hashlib
+import json
+import os
+import shutil
+import threading
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maskwright.errors import FileError
+
+PARTIAL = ".partial-"
+DERIVED = ".maskwright-derived"
+"""Marks a folder of pictures that Maskwright made from others, which are neither images nor labels."""
+_PARSING = threading.Lock()
+
+
+@contextmanager
+def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` if the block succeeds, and is removed if it does not.
+
+    The block may make a file there, or a folder when `path` does not exist yet.
+    With `durable`, the content reaches the disk before it gets its name.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:12]}{path.suffix}")
+    try:
+        yield temporary
+        if durable:
+            for written in temporary.iterdir() if temporary.is_dir() else [temporary]:
+                with written.open("r+b") as stream:
+                    os.fsync(stream.fileno())
+        os.replace(temporary, path)
+    finally:
+        remove(temporary)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def digest(*paths: Path) -> str:
+    """A hash of the files' content."""
+    total = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as stream:
+            total.update(hashlib.file_digest(stream, "sha256").digest())
+    return total.hexdigest()[:32]
+
+
+def map_array(path: Path) -> np.ndarray:
+    """A `.npy` file, read-only. NumPy parses its header with `ast`, which two threads at once break in Python 3.11."""
+    with _PARSING:
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+
+
+def write_json(path: Path, content: Mapping[str, Any], *, version: int) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(json.dumps({"format": version, **content}, indent=1, allow_nan=False) + "\n", "utf-8")
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+
+    def cell(value: object) -> object:
+        risky = isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r")))
+        return f"'{value}" if risky else value
+
+    with atomic(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace", newline="") as stream:
+        csv.writer(stream).writerows(map(cell, row) for row in rows)
+
+
+def read_json(path: Path, *, version: int) -> dict[str, Any]:
+    """Read a file of `write_json`, refusing a format newer than `version`."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise FileError(path, f"cannot be read ({error.strerror}). Check the path.") from None
+    except (ValueError, RecursionError) as error:
+        raise FileError(path, f"is not valid JSON ({error}). Mend it, or restore it from a copy.") from None
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise FileError(path, 'has no "format" number, so Maskwright did not write it. Check the path.')
+    check_version(path, content.pop("format"), version)
+    return content
+
+
+def check_version(path: Path, found: int, known: int) -> None:
+    if found > known:
+        raise FileError(path, f"has format {found}, and this Maskwright reads up to {known}. Upgrade Maskwright.")
+
+
+PathLike = str | os.PathLike[str]

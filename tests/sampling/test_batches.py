@@ -1,0 +1,138 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+from helpers import blob_set, noise, save, stripes
+
+from maskwright import MaskwrightError
+from maskwright.datasets.catalog import read_catalog
+from maskwright.models.presets import PRESETS
+from maskwright.planning.profile import card_of
+from maskwright.sampling import features
+from maskwright.sampling.crops import Crops, Source
+from maskwright.sampling.pixels import PixelStore, whole_blocks
+from maskwright.sampling.views import View, choose_views, diverse_first
+from maskwright.schema.catalog import DataOptions
+from maskwright.schema.plan import Augment
+from maskwright.support.cache import ArrayCache
+from maskwright.training.feeds import CropFeed, load, pixel_sources
+
+
+def opened(folder):
+    catalog = read_catalog(folder, DataOptions())
+    return catalog, PixelStore(catalog, ArrayCache())
+
+
+def crops_of(folder, augment, size=32, context=None):
+    catalog, store = opened(folder)
+    sources = [Source(source.region, source.counts, context) for source in pixel_sources(catalog.samples)]
+    return Crops(sources, store, card_of(catalog, PRESETS["tiny"]), augment, size, (0,))
+
+
+def test_pixels_labels_and_context_move_together_and_no_class_is_invented(tmp_path):
+    mask = np.kron(noise(size=(4, 5))[..., 0] > 127, np.ones((16, 16))).astype(np.uint8)
+    save(tmp_path / "images" / "a.png", mask * 255)
+    save(tmp_path / "masks" / "a.png", mask * 4)
+    crops = crops_of(
+        tmp_path, Augment(turn=True, warp=0.7, zoom=0.4, light=0), context=mask[::4, ::4, None].astype(np.float16)
+    )
+    seen = set()
+    for position in range(40):
+        pixels, labels, context = crops.crop(position)
+        seen |= set(np.unique(labels).tolist())
+        assert ((pixels[..., 0] > 127) == labels)[labels >= 0].mean() > 0.99
+        assert ((context[..., 0] > 0.5).repeat(2, 0).repeat(2, 1) == labels)[labels >= 0].mean() > 0.88
+    assert seen == {-1, 0, 1}
+
+
+def test_padding_has_no_label(tmp_path):
+    crops = crops_of(blob_set(tmp_path, 1, size=(7, 5), values=(0, 1)), Augment(warp=0))
+    assert all((crops.crop(position)[1] >= 0).sum() == 35 for position in range(5))
+
+
+def test_crops_depend_on_their_position_alone(tmp_path):
+    crops = crops_of(blob_set(tmp_path), Augment())
+
+    def batches(share, workers):
+        return torch.stack([x[0] for x, _ in load(CropFeed(crops, 2, share), range(4), workers, torch.device("cpu"))])
+
+    alone = batches([0, 1], 0)
+    assert len(alone.flatten(0, 1).unique(dim=0)) == 8
+    assert torch.equal(alone, batches([0, 1], 2))
+    assert torch.equal(alone[:, 1:], batches([1], 0))
+
+
+def test_rare_classes_are_aimed_at(tmp_path):
+    mask = np.zeros((300, 300), np.uint8)
+    mask[200:203, 40:43] = 1
+    save(tmp_path / "images" / "a.png", noise(size=mask.shape))
+    save(tmp_path / "masks" / "a.png", mask)
+    hits = [
+        sum((crops.crop(n)[1] == 1).any() for n in range(100))
+        for crops in (crops_of(tmp_path, Augment(rare=r)) for r in (0, 1))
+    ]
+    assert hits[0] < 10 < 35 < hits[1]
+
+
+def test_a_changed_file_is_never_served_stale(tmp_path):
+    catalog, store = opened(blob_set(tmp_path, 1))
+    store.read(whole_blocks(catalog.samples)[0])
+    path = catalog.samples[0].sources.label.path
+    stamp = path.stat()
+    save(path, stripes(size=(40, 48)))
+    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    catalog, store = opened(tmp_path)
+    np.testing.assert_array_equal(store.read(whole_blocks(catalog.samples)[0])[1], stripes(size=(40, 48)))
+
+
+def test_a_file_that_changes_during_a_run_is_refused(tmp_path):
+    catalog, store = opened(blob_set(tmp_path, 1, seed=77))
+    save(catalog.samples[0].image, noise(size=(40, 48)))
+    with pytest.raises(MaskwrightError, match="changed during the run"):
+        store.read(whole_blocks(catalog.samples)[0])
+
+
+def test_the_cache_stays_under_its_limit_and_survives_damage(tmp_path, monkeypatch):
+    monkeypatch.setenv("MASKWRIGHT_CACHE", str(tmp_path))
+    monkeypatch.setenv("MASKWRIGHT_CACHE_GB", "0.0001")
+    cache = ArrayCache()
+    for number in range(40):
+        cache.put(str(number), np.full(10_000, number, np.uint8))
+        assert sum(path.stat().st_size for path in cache.folder.iterdir()) <= 100_000
+    assert (cache.get("0"), cache.get("39")[0]) == (None, 39)
+    os.truncate(cache.folder / "39.npy", 500)
+    assert cache.get("39") is None
+
+
+@pytest.mark.parametrize("pose", range(8))
+def test_a_view_can_be_undone(pose):
+    np.testing.assert_array_equal(View(None, pose).undo(View(None, pose).apply(noise(size=(3, 5)))), noise(size=(3, 5)))
+
+
+def test_views_start_with_rare_classes_and_a_longer_list_extends_a_shorter(tmp_path):
+    save(blob_set(tmp_path, 6) / "masks" / "s0n4.png", stripes((0, 1, 2, 9), (40, 48)))
+    catalog, store = opened(tmp_path)
+    assert diverse_first(catalog.samples)[0].name == "images/s0n4.png"
+    few, every = (choose_views(catalog.samples, store, 30, Augment(), number) for number in (5, 1000))
+    assert (few, len(every)) == (every[:5], 6 * 4 * 2)
+
+
+def test_label_points_lie_under_their_cells():
+    labels = np.kron(np.arange(8 * 12).reshape(8, 12), np.ones((7, 7))).astype(np.int16)
+    points = torch.tensor(features.label_points(labels, (2, 3)))
+    for point in range(4):
+        spread = torch.pixel_shuffle(points[:, point].T.reshape(16, 2, 3), 4)[0]
+        np.testing.assert_array_equal(spread, labels[::7, ::7])
+
+
+def test_a_thinned_pool_keeps_rare_tokens_and_the_class_balance():
+    points = np.zeros((20_000, 4, 16), np.int16)
+    points[:50], points[50:100] = 1, -1
+    ((kept, weight),) = features._thin([points], 2, 2000)
+    assert kept[:50].tolist() == list(range(50))
+    assert (kept[50] >= 100, len(kept), weight.sum()) == (
+        True,
+        pytest.approx(2000, rel=0.1),
+        pytest.approx(19_950, rel=0.1),
+    )
