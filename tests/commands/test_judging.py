@@ -11,7 +11,7 @@ from sklearn.metrics import jaccard_score
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.scoring.label_review import worth_labelling
+from maskwright.scoring.label_review import rank_for_labelling
 
 
 def test_each_image_gets_a_row_from_evaluate_and_from_score(trained, tmp_path, capsys):
@@ -65,4 +65,4 @@ def test_review_finds_the_spoiled_label_and_the_strange_image(tmp_path, capsys, 
 
 def test_a_pick_makes_its_twin_less_urgent():
     new = np.array([[5, 0], [5, 0.01], [0, 5], [0, 0.01]])
-    assert [at for at, _ in worth_labelling(np.array([[1], [0.9], [0.5], [1]]), new, np.zeros((1, 2)))][:2] == [0, 2]
+    assert [at for at, _ in rank_for_labelling(np.array([[1], [0.9], [0.5], [1]]), new, np.zeros((1, 2)))][:2] == [0, 2]

@@ -56,7 +56,7 @@ def distill(
     seconds = None if steps else parse_time("10m" if time is None else time)
 
     from maskwright import kit
-    from maskwright.distributed.process_group import joined
+    from maskwright.distributed.process_group import join_process_group
     from maskwright.training.speed import best_precision
     from maskwright.training.teaching import Teaching
     from maskwright.workflows.session import Session
@@ -99,7 +99,7 @@ def distill(
             {"seed": seed} if seed else {}
         )
 
-    with handling(stop_now), Claim(Run(Path(out))) as claim, joined(device) as found:
+    with handling(stop_now), Claim(Run(Path(out))) as claim, join_process_group(device) as found:
         resuming = kit.on_first(lambda: claim.is_unfinished(overwrite=overwrite, score=score))
         session = Session(found, started, how)
         job = Job(session, claim, None, score)

@@ -51,7 +51,7 @@ def embed(
     `positions` (row and column), and the names of the `classes`. `probe` scores a linear classifier on them.
     """
     from maskwright import kit
-    from maskwright.distributed.process_group import joined
+    from maskwright.distributed.process_group import join_process_group
     from maskwright.models.segmenter import find_model, load_segmenter
     from maskwright.sampling.points import collect_points
 
@@ -64,7 +64,7 @@ def embed(
     if Card.in_folder(folder).model.head == "custom":
         raise MaskwrightError("`embed` does not know the encoder of your own module. Use kit.collect_features on it.")
     options = data_options(data, flags)
-    with joined(device) as found:
+    with join_process_group(device) as found:
         model = load_segmenter(folder).to(found)
         catalog = read_for_model(model.card, find_record(folder), data, options)
         samples = samples_of(catalog, split or "all")
@@ -93,7 +93,7 @@ def _probe(features: "torch.Tensor", labels: "torch.Tensor", owners: list[Sample
     import torch
 
     from maskwright import kit
-    from maskwright.scoring.tally import Tally
+    from maskwright.scoring.accumulator import ScoreAccumulator
 
     samples = list(dict.fromkeys(owners))
     split = next((name for name in ("test", "val") if any(sample.split == name for sample in samples)), None)
@@ -106,7 +106,7 @@ def _probe(features: "torch.Tensor", labels: "torch.Tensor", owners: list[Sample
     fit, test = (torch.tensor([row for row, sample in enumerate(owners) if sample in part]) for part in (fitted, held))
     fit = fit[:: len(fit) // _MOST_PROBE_ROWS + 1]
     layer = kit.linear_probe(features[fit], labels[fit], num_classes=len(classes))
-    tally = Tally(classes)
+    tally = ScoreAccumulator(classes)
     for rows in test.split(8192):
         tally.matrix.update(layer(features[rows].float()).argmax(1), labels[rows])
     note = f"A linear probe, fitted on {count(len(fitted), 'other image')} and scored at the sampled pixels only. The encoder may have trained on these images."

@@ -49,18 +49,18 @@ def evaluate(
     `run` may be an ONNX file. `per_image` names a CSV file. `module` is a fresh copy of your own, if the run trained one.
     """
     from maskwright import kit
-    from maskwright.distributed.process_group import joined
+    from maskwright.distributed.process_group import join_process_group
     from maskwright.models.segmenter import find_model
     from maskwright.prediction.loading import is_onnx, open_model
-    from maskwright.scoring.boundaries import Ruler
+    from maskwright.scoring.boundaries import BoundaryMetrics
     from maskwright.scoring.counting import count_samples
 
-    ruler = Ruler.of(boundaries, spacing, tolerance)
+    ruler = BoundaryMetrics.of(boundaries, spacing, tolerance)
     _check_table(per_image)
     path = Path(run) if is_onnx(Path(run)) else find_model(Path(run))
     record = None if is_onnx(path) else find_record(path)
     options = data_options(data or (record.root if record else None), flags)
-    with joined(device) as found:
+    with join_process_group(device) as found:
         predictor = open_model(path, found, precision, None, tta=tta)[0] if is_onnx(path) else None
         catalog = read_for_model(predictor.card if predictor else Card.in_folder(path), record, data, options)
         split = SPLITS.get(split, split) if split else held_out_split(catalog) if data is None else "all"
@@ -108,14 +108,14 @@ def score(
     **flags: Unpack[DataFlags],
 ) -> Scores:
     """Score a folder of masks from any tool against a folder of true masks, or against a whole data set."""
-    from maskwright.scoring.boundaries import Ruler
+    from maskwright.scoring.accumulator import ScoreAccumulator
+    from maskwright.scoring.boundaries import BoundaryMetrics
     from maskwright.scoring.counting import count_mask
-    from maskwright.scoring.tally import Tally
 
-    ruler, options = Ruler.of(boundaries, spacing, tolerance), data_options(truth, flags)
+    ruler, options = BoundaryMetrics.of(boundaries, spacing, tolerance), data_options(truth, flags)
     _check_table(per_image)
     found = read_mask_pairs(Path(predicted), Path(truth), options, split)
-    total = Tally(found.classes)
+    total = ScoreAccumulator(found.classes)
     with progress("Scoring", len(found.pairs)) as advance:
         for pair in found.pairs:
             try:

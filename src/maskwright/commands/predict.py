@@ -75,7 +75,7 @@ def predict(
     `confidence`, `overlays` and `polygons` each fill a subfolder of that name, and `areas` writes `areas.csv`.
     """
     from maskwright import kit
-    from maskwright.distributed.process_group import joined
+    from maskwright.distributed.process_group import join_process_group
     from maskwright.prediction.loading import model_digest, open_model
     from maskwright.prediction.outputs import Item, Outputs
 
@@ -83,7 +83,7 @@ def predict(
     sources = [Path(p) for item in inputs for p in ([item] if isinstance(item, str | os.PathLike) else item)]
     asked = {"confidence": confidence, "overlays": overlays, "polygons": polygons}
     extras = tuple(kind for kind, wanted in asked.items() if wanted)
-    with handling(stop_now), joined(device) as found:
+    with handling(stop_now), join_process_group(device) as found:
         ledger = Ledger(out, kit.rank())
         jobs = kit.on_first(lambda: _jobs(sources, out))
         _check_folders(out, extras, jobs)

@@ -12,7 +12,7 @@ import numpy as np
 from maskwright.datasets.for_model import read_for_model
 from maskwright.datasets.reading import unlabelled_images
 from maskwright.errors import FileError, MaskwrightError, count
-from maskwright.pages.pictures import marked
+from maskwright.pages.pictures import side_by_side
 from maskwright.pages.rendering import write_report
 from maskwright.planning.variants import for_review
 from maskwright.rasters.previews import preview_of, write_picture
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import torch
 
     from maskwright.models.segmenter import Segmenter
-    from maskwright.scoring.label_review import Looked
+    from maskwright.scoring.label_review import Inspection
     from maskwright.workflows.session import Session
 
 _PICTURES = 24
@@ -94,13 +94,13 @@ def review(
 
 def _looks(
     model: "Segmenter", precision: Precision, samples: Sequence[Sample], catalog: Catalog
-) -> "Iterator[tuple[Looked, np.ndarray]]":
+) -> "Iterator[tuple[Inspection, np.ndarray]]":
     """Each image as the model sees it, and the mean of its deepest features."""
     import torch
 
     from maskwright.prediction.model import Predictor
     from maskwright.sampling.features import FeatureStore
-    from maskwright.scoring.label_review import look
+    from maskwright.scoring.label_review import inspect_sample
     from maskwright.support.cache import ArrayCache
 
     device, means = model.mean.device, []
@@ -120,14 +120,17 @@ def _looks(
     with deepest.register_forward_hook(note), progress("Looking", len(samples)) as advance:
         for sample in samples:
             means.clear()
-            yield look(Predictor(model.card, forward), sample, catalog.classes), torch.stack(means).mean(0).numpy()
+            yield (
+                inspect_sample(Predictor(model.card, forward), sample, catalog.classes),
+                torch.stack(means).mean(0).numpy(),
+            )
             advance()
 
 
 def _suspects(
     session: "Session", run: Run, catalog: Catalog, plan: Plan, folds: int, pictures: dict[str, np.ndarray]
 ) -> tuple[Suspect, ...]:
-    from maskwright.scoring.label_review import suspicion
+    from maskwright.scoring.label_review import label_error_scores
     from maskwright.workflows.folds import fold_models
 
     folds = min(folds, len({sample.group for sample in catalog.samples}))
@@ -141,7 +144,8 @@ def _suspects(
             for sample, (looked, _) in zip(held, _looks(model, plan.precision, held, catalog), strict=True):
                 found.append((sample, model, looked.conflicts()))
     ranked = sorted(
-        zip(suspicion([item[2] for item in found]), found, strict=True), key=lambda item: (-item[0][0], item[1][0].name)
+        zip(label_error_scores([item[2] for item in found]), found, strict=True),
+        key=lambda item: (-item[0][0], item[1][0].name),
     )
     suspects: list[Suspect] = []
     for (score, pair), (sample, model, conflicts) in ranked:
@@ -155,7 +159,7 @@ def _suspects(
         if len(suspects) < _PICTURES:
             ((looked, _),) = _looks(model, plan.precision, [sample], catalog)
             picture = f"{run.review_pictures.name}/suspect-{len(suspects) + 1:02d}.jpg"
-            pictures[picture] = marked(looked.layers, [side // looked.stride for side in box], names)
+            pictures[picture] = side_by_side(looked.layers, [side // looked.stride for side in box], names)
         reason = f"{conflicts[pair].area:.1%} of it is labelled {names[pair[0]]}, where the model is sure of {names[pair[1]]}."
         suspects.append(Suspect(image=sample.name, score=score, reason=reason, box=box, picture=picture))
     return tuple(suspects)
@@ -164,14 +168,14 @@ def _suspects(
 def _picks(
     model: "Segmenter", plan: Plan, catalog: Catalog, new: list[Sample], pictures: dict[str, np.ndarray]
 ) -> tuple[Pick, ...]:
-    from maskwright.scoring.label_review import worth_labelling
+    from maskwright.scoring.label_review import rank_for_labelling
 
     say(f"Ranking {count(len(new), 'unlabelled image')}.")
     known = catalog.samples[:: -(-len(catalog.samples) // _MOST_KNOWN)]
-    seen = [(looked.doubts, mean) for looked, mean in _looks(model, plan.precision, [*new, *known], catalog)]
+    seen = [(looked.uncertainty, mean) for looked, mean in _looks(model, plan.precision, [*new, *known], catalog)]
     doubts, features = (np.array(column) for column in zip(*seen, strict=True))
     picks: list[Pick] = []
-    for at, score in worth_labelling(doubts[: len(new)], features[: len(new)], features[len(new) :]):
+    for at, score in rank_for_labelling(doubts[: len(new)], features[: len(new)], features[len(new) :]):
         picture = f"review/next-{len(picks) + 1:02d}.jpg" if len(picks) < _PICTURES // 2 else None
         if picture:
             pictures[picture] = preview_of(new[at], model.card)["photo"]

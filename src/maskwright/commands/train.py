@@ -93,11 +93,11 @@ def train(
     request = {key: str(value) for key, value in (asked | changes).items() if value is not None}
 
     from maskwright import kit
-    from maskwright.distributed.process_group import joined
+    from maskwright.distributed.process_group import join_process_group
     from maskwright.workflows.session import Session
     from maskwright.workflows.training import Job
 
-    with handling(stop_now), Claim(Run(Path(out or ""))) as claim, joined(device) as found:
+    with handling(stop_now), Claim(Run(Path(out or ""))) as claim, join_process_group(device) as found:
         resuming = not dry_run and kit.on_first(lambda: claim.is_unfinished(overwrite=overwrite, score=score))
         session = Session(found, started, how, None if isinstance(model, str) else model)
         job = Job(session, claim, folds, score)
@@ -137,11 +137,11 @@ def resume(
         raise FileError(folder.folder, "holds no run that has started. Start one with `maskwright train`.")
 
     from maskwright import kit
-    from maskwright.distributed.process_group import joined
+    from maskwright.distributed.process_group import join_process_group
     from maskwright.workflows.session import Session
     from maskwright.workflows.training import Job
 
-    with handling(stop_now), Claim(folder) as claim, joined(device) as found:
+    with handling(stop_now), Claim(folder) as claim, join_process_group(device) as found:
         kit.on_first(claim.exists)
         was = DataRecord.load(folder.data)
         if kit.on_first(folder.scores.exists):

@@ -79,7 +79,7 @@ class _Watchdog:
 
 
 @contextmanager
-def joined(device: str | torch.device) -> Iterator[torch.device]:
+def join_process_group(device: str | torch.device) -> Iterator[torch.device]:
     """Yield this process's device. One process may have hours more to do than another, so waiting has no limit."""
     theirs = dist.is_available() and dist.is_initialized()
     if str(device).startswith("cuda:") and LAUNCHED in os.environ:

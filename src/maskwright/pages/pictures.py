@@ -47,7 +47,7 @@ def errors(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return table[np.where(truth == IGNORE, 2, truth != predicted)]
 
 
-def marked(layers: Mapping[str, np.ndarray], box: Sequence[int], names: Sequence[str]) -> np.ndarray:
+def side_by_side(layers: Mapping[str, np.ndarray], box: Sequence[int], names: Sequence[str]) -> np.ndarray:
     """RGB: the photo, the label and the prediction side by side, each with a frame around the region in doubt."""
     top, left, height, width = box
     panels = [layers["photo"].copy()]

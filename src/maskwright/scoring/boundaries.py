@@ -19,13 +19,15 @@ _SQUARE = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True)
-class Ruler:
+class BoundaryMetrics:
     spacing: tuple[float, float]
     """The height and width of a pixel."""
     tolerance: float
 
     @classmethod
-    def of(cls, wanted: bool, spacing: str | float | Sequence[float] | None, tolerance: float | None) -> "Ruler | None":
+    def of(
+        cls, wanted: bool, spacing: str | float | Sequence[float] | None, tolerance: float | None
+    ) -> "BoundaryMetrics | None":
         """A spacing or a tolerance asks for boundary scores too."""
         if not wanted and spacing is None and tolerance is None:
             return None

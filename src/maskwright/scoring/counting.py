@@ -16,8 +16,8 @@ from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
 from maskwright.schema.scores import ImageCounts
 from maskwright.schema.window import Window
-from maskwright.scoring.boundaries import MOST_PIXELS, Ruler
-from maskwright.scoring.tally import Tally
+from maskwright.scoring.accumulator import ScoreAccumulator
+from maskwright.scoring.boundaries import MOST_PIXELS, BoundaryMetrics
 from maskwright.support.console import progress
 
 _EXAMPLE_SIDE = 520
@@ -25,12 +25,14 @@ Pairs = Iterable[tuple[Window, np.ndarray, np.ndarray]]
 """Windows with their predicted and true indices."""
 
 
-def _count(pairs: Pairs, image: Raster, classes: Classes, ruler: Ruler | None, **names: str) -> Tally:
+def _count(
+    pairs: Pairs, image: Raster, classes: Classes, ruler: BoundaryMetrics | None, **names: str
+) -> ScoreAccumulator:
     if ruler and image.whole.area > MOST_PIXELS:
         raise FileError(
             image.path, f"has over {MOST_PIXELS:,} pixels, the limit for boundary scores. Cut it into tiles."
         )
-    tally, whole = Tally(classes), Preview(image.height, image.width, max(image.whole))
+    tally, whole = ScoreAccumulator(classes), Preview(image.height, image.width, max(image.whole))
     for window, predicted, labels in pairs:
         tally.matrix.update(predicted, labels)
         if ruler:
@@ -67,12 +69,12 @@ def count_samples(
     predictor: Predictor,
     samples: Sequence[Sample],
     classes: Classes,
-    ruler: Ruler | None = None,
+    ruler: BoundaryMetrics | None = None,
     *,
     examples: bool = False,
-) -> Tally:
+) -> ScoreAccumulator:
     """Every process must call. Each counts its share, and all get the whole."""
-    own, total = kit.shard(samples), Tally(classes)
+    own, total = kit.shard(samples), ScoreAccumulator(classes)
     with progress("Scoring", len(own)) as advance:
         for sample in own:
             preview = Preview(sample.height, sample.width, _EXAMPLE_SIDE) if examples and sample.pixels.any() else None
@@ -88,7 +90,7 @@ def count_samples(
     return total.gathered()
 
 
-def count_mask(pair: MaskPair, comparison: Comparison, ruler: Ruler | None) -> Tally:
+def count_mask(pair: MaskPair, comparison: Comparison, ruler: BoundaryMetrics | None) -> ScoreAccumulator:
     """One predicted mask against its label."""
     classes = comparison.classes
     with open_raster(pair.predicted) as guess, SampleReader(pair.truth, classes, comparison.bands) as truth:

@@ -36,12 +36,12 @@ class Conflict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Looked:
+class Inspection:
     """One image as a model saw it. The layers are small: `photo`, `truth`, `predicted` and `contradicted`."""
 
     layers: dict[str, np.ndarray]
     stride: int
-    doubts: np.ndarray
+    uncertainty: np.ndarray
     """By class: the sum over pixels of p (1 - p), as a share of the image."""
 
     def conflicts(self) -> dict[Pair, Conflict]:
@@ -57,14 +57,14 @@ class Looked:
         return found
 
 
-def look(predictor: Predictor, sample: Sample, classes: Classes) -> Looked:
-    preview, doubts = Preview(sample.height, sample.width, _SIDE), np.zeros(len(classes))
+def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> Inspection:
+    preview, uncertainty = Preview(sample.height, sample.width, _SIDE), np.zeros(len(classes))
     with SampleReader.of(sample, classes, predictor.card.bands) as reader:
         for part, predicted in predictor.parts(reader.image):
             truth = reader.labels(part.window, part.pixels)
             chances = part.probabilities().cpu()
             lead = chances.amax(0) - chances.gather(0, torch.tensor(truth).long().clamp(min=0)[None])[0]
-            doubts += (chances * (1 - chances) * torch.tensor(predicted != IGNORE)).sum((1, 2)).numpy()
+            uncertainty += (chances * (1 - chances) * torch.tensor(predicted != IGNORE)).sum((1, 2)).numpy()
             preview.add(
                 part.window,
                 photo=as_photo(part.pixels, predictor.card),
@@ -72,10 +72,10 @@ def look(predictor: Predictor, sample: Sample, classes: Classes) -> Looked:
                 predicted=predicted,
                 contradicted=(lead > _MARGIN).numpy() & (truth != IGNORE),
             )
-    return Looked(preview.layers, preview.stride, doubts / (sample.height * sample.width))
+    return Inspection(preview.layers, preview.stride, uncertainty / (sample.height * sample.width))
 
 
-def suspicion(conflicts: Sequence[dict[Pair, Conflict]]) -> list[tuple[float, Pair | None]]:
+def label_error_scores(conflicts: Sequence[dict[Pair, Conflict]]) -> list[tuple[float, Pair | None]]:
     """For each image a score, and the pair of classes that adds most to it.
 
     Every model mixes up some classes, so a conflict counts by how far it exceeds what is usual for its pair, and by
@@ -90,13 +90,13 @@ def suspicion(conflicts: Sequence[dict[Pair, Conflict]]) -> list[tuple[float, Pa
     return found
 
 
-def worth_labelling(doubts: np.ndarray, new: np.ndarray, known: np.ndarray) -> list[tuple[int, float]]:
+def rank_for_labelling(uncertainty: np.ndarray, new: np.ndarray, known: np.ndarray) -> list[tuple[int, float]]:
     """Positions in `new`, best first, with their scores. `new` and `known` hold a vector of features for each image.
 
     Each pick is the most doubtful for its distance from the labelled images and from the picks before it.
-    `doubts` is [images, classes]. Each class counts alike, however small, as it does in mIoU.
+    `uncertainty` is [images, classes]. Each class counts alike, however small, as it does in mIoU.
     """
-    doubts = np.sqrt(doubts / (doubts.mean(0) + 1e-9)).mean(1)
+    uncertainty = np.sqrt(uncertainty / (uncertainty.mean(0) + 1e-9)).mean(1)
     every = np.concatenate([new, known])
     every = (every - every.mean(0)) / (every.std(0) + 1e-6) / np.sqrt(every.shape[1])
     new, distance = every[: len(new)], np.full(len(new), 2.0)
@@ -105,8 +105,8 @@ def worth_labelling(doubts: np.ndarray, new: np.ndarray, known: np.ndarray) -> l
     order: list[tuple[int, float]] = []
     left = np.ones(len(new), bool)
     while left.any() and len(order) < _MOST_ORDERED:
-        pick = int(np.where(left, doubts * distance, -1).argmax())
-        order.append((pick, float(doubts[pick] * distance[pick])))
+        pick = int(np.where(left, uncertainty * distance, -1).argmax())
+        order.append((pick, float(uncertainty[pick] * distance[pick])))
         left[pick], distance = False, np.minimum(distance, np.linalg.norm(new - new[pick], axis=1))
-    rest = [(int(at), float(doubts[at] * distance[at])) for at in np.flatnonzero(left)]
+    rest = [(int(at), float(uncertainty[at] * distance[at])) for at in np.flatnonzero(left)]
     return order + sorted(rest, key=lambda item: -item[1])

@@ -8,7 +8,7 @@ from maskwright.models.segmenter import Segmenter
 from maskwright.prediction.model import as_batch
 from maskwright.prediction.tiler import blend
 from maskwright.schema.plan import Precision
-from maskwright.scoring.tally import new_matrix
+from maskwright.scoring.accumulator import new_matrix
 from maskwright.training.feeds import Feeds
 
 

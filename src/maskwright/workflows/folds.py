@@ -18,8 +18,8 @@ from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
 from maskwright.schema.sample import Sample
 from maskwright.schema.scores import Scores
+from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples
-from maskwright.scoring.tally import Tally
 from maskwright.support.console import say
 from maskwright.workflows.session import Session
 
@@ -48,9 +48,11 @@ def fold_models(
         yield held, load_segmenter(fold.model, own.custom)
 
 
-def cross_validate(session: Session, run: Run, catalog: Catalog, plan: Plan, folds: int) -> tuple[Scores, Tally]:
+def cross_validate(
+    session: Session, run: Run, catalog: Catalog, plan: Plan, folds: int
+) -> tuple[Scores, ScoreAccumulator]:
     """One confusion matrix over all training images, each predicted by a model that did not train on it."""
-    pooled, each = Tally(catalog.classes), []
+    pooled, each = ScoreAccumulator(catalog.classes), []
     for held, model in fold_models(session, run, run.folds, catalog, plan, folds):
         tally = count_samples(Predictor.of(model, session.device), held, catalog.classes, examples=True)
         each.append(tally.matrix.compute(all_processes=False).miou)

@@ -22,8 +22,8 @@ from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
 from maskwright.schema.results import TrainResult
 from maskwright.schema.scores import Scores
+from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples
-from maskwright.scoring.tally import Tally
 from maskwright.support.cache import cache_key
 from maskwright.support.console import listening, say
 from maskwright.support.files import write_csv
@@ -112,7 +112,7 @@ class Job:
         return scores
 
 
-def _close(run: Run, scores: Scores, tally: Tally) -> None:
+def _close(run: Run, scores: Scores, tally: ScoreAccumulator) -> None:
     """The run counts as finished once `scores.json` is there."""
     tally.by_image().save(run.images)
     write_csv(run.table, tally.by_image().table())

@@ -19,7 +19,7 @@ def new_matrix(classes: Classes) -> kit.ConfusionMatrix:
 
 
 @dataclass
-class Tally:
+class ScoreAccumulator:
     classes: Classes
     images: list[ImageCounts] = field(default_factory=list)
     examples: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
@@ -28,7 +28,7 @@ class Tally:
     def __post_init__(self) -> None:
         self.matrix = new_matrix(self.classes)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "ScoreAccumulator") -> None:
         self.matrix.add_state(other.matrix.state_dict())
         self.images += other.images
         self.examples |= other.examples
@@ -37,9 +37,9 @@ class Tally:
             for _, name in ranked[EXAMPLES:-EXAMPLES]:
                 del self.examples[name]
 
-    def gathered(self) -> "Tally":
+    def gathered(self) -> "ScoreAccumulator":
         """Over all processes, each of which must call."""
-        total = Tally(self.classes)
+        total = ScoreAccumulator(self.classes)
         for part in kit.gather(self):
             total.add(part)
         return total
