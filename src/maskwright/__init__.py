@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from maskwright.commands.demo import demo
     from maskwright.commands.distill import distill
     from maskwright.commands.embed import embed
-    from maskwright.commands.evaluate import evaluate, score
+    from maskwright.commands.evaluate import evaluate
     from maskwright.commands.export import export
-    from maskwright.commands.predict import load, predict
+    from maskwright.commands.load import load
+    from maskwright.commands.predict import predict
     from maskwright.commands.report import report
     from maskwright.commands.review import review
+    from maskwright.commands.score import score
     from maskwright.commands.train import resume, train
     from maskwright.errors import MaskwrightError
 
@@ -46,12 +48,12 @@ _HOMES = {
     "embed": "commands.embed",
     "evaluate": "commands.evaluate",
     "export": "commands.export",
-    "load": "commands.predict",
+    "load": "commands.load",
     "predict": "commands.predict",
     "report": "commands.report",
     "resume": "commands.train",
     "review": "commands.review",
-    "score": "commands.evaluate",
+    "score": "commands.score",
     "train": "commands.train",
 }
 

@@ -64,7 +64,7 @@ def test_an_export_that_differs_is_caught(exported):
 
 
 def test_int8_says_what_it_costs(trained, exported, tmp_path, monkeypatch):
-    monkeypatch.setattr("maskwright.onnx_export.graph.to_onnx", lambda _: onnx.load(exported))
+    monkeypatch.setattr("maskwright.workflows.export.to_onnx", lambda _: onnx.load(exported))
     result = maskwright.export(trained[1], out=tmp_path / "small.onnx", int8=True)
     assert result.file.stat().st_size < 0.5 * exported.stat().st_size
     assert result.int8.miou_int8 == maskwright.evaluate(result.file, trained[0], split="val").miou

@@ -16,7 +16,7 @@ from rasterio.warp import transform_geom
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.prediction.model import Predictor
-from maskwright.rasters.measuring import class_areas
+from maskwright.rasters.measuring import AreaCounter
 from maskwright.rasters.raster import Geo, Raster, open_raster
 from maskwright.rasters.writing import write_mask
 from maskwright.schema.card import Card
@@ -97,7 +97,9 @@ def test_areas_are_those_on_the_ground(card, tmp_path, crs, transform, square_me
     with open_raster(
         save_tiff(tmp_path / "a.tif", np.zeros((100, 100), np.uint8), crs=crs, transform=transform)
     ) as mask:
-        assert class_areas(mask, card.classes)[1].tolist() == [pytest.approx(square_metres, rel=0.005), 0, 0]
+        counter = AreaCounter(mask, len(card.classes))
+        counter.add(mask.whole, np.zeros((100, 100), np.int16))
+        assert counter.areas().square_metres.tolist() == [pytest.approx(square_metres, rel=0.005), 0, 0]
 
 
 def blank_scene(side):

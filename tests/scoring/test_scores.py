@@ -74,4 +74,4 @@ def test_missed_and_absent_classes_and_unlabelled_pixels():
     _, missed, absent = BoundaryMetrics((1, 1), 1).measure(predicted, truth, 3)
     assert (missed.hd95, missed.surface_dice, missed.boundary_iou, absent.surface_dice) == (None, 0, 0, None)
     with pytest.raises(MaskwrightError, match="--spacing"):
-        BoundaryMetrics.of(True, "0,5mm", None)
+        BoundaryMetrics.from_flags("0,5mm", None)

@@ -3,15 +3,11 @@
 from pathlib import Path
 
 from maskwright.errors import FileError
-from maskwright.pages.rendering import check_replaceable, write_report
+from maskwright.pages.rendering import check_replaceable
 from maskwright.runs.folder import Run
-from maskwright.schema.record import Record
-from maskwright.support.console import say
+from maskwright.schema.results import ReportResult
 from maskwright.support.files import PathLike
-
-
-class ReportResult(Record):
-    file: Path
+from maskwright.workflows.report import report_run
 
 
 def report(run: PathLike, *, out: PathLike | None = None) -> ReportResult:
@@ -21,6 +17,4 @@ def report(run: PathLike, *, out: PathLike | None = None) -> ReportResult:
         raise FileError(run, "is not a run. Pass the folder that was given to `train --out`.")
     file = folder.report if out is None else Path(out)
     check_replaceable(file)
-    write_report(folder, file)
-    say(f"The report is {file}.")
-    return ReportResult(file=file)
+    return report_run(folder, file)

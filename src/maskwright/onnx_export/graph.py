@@ -46,14 +46,14 @@ def to_onnx(model: Segmenter) -> Any:
     for value in (graph.input[0], graph.output[0]):
         for axis, name in ((0, "batch"), (2, "height"), (3, "width")):
             value.type.tensor_type.shape.dim[axis].dim_param = name
-    return described(proto, model.card)
+    embed_card(proto, model.card)
+    return proto
 
 
-def described(proto: Any, card: Card) -> Any:
+def embed_card(proto: Any, card: Card) -> None:
     need("onnx").helper.set_model_props(
         proto, {METADATA: json.dumps({"format": card.FORMAT, **card.model_dump(mode="json")})}
     )
-    return proto
 
 
 def _pixels(card: Card, batch: int, height: int, width: int) -> torch.Tensor:

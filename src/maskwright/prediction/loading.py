@@ -1,6 +1,8 @@
 """A run, a model folder or an ONNX file as a Predictor."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -12,21 +14,43 @@ from maskwright.schema.plan import Precision
 from maskwright.support.files import digest
 
 
+@dataclass(frozen=True)
+class ModelOptions:
+    """How a saved model is run."""
+
+    precision: Precision = "fp32"
+    tta: bool = False
+    module: torch.nn.Module | None = None
+    """A fresh copy of the user's own module, if the run trained one."""
+
+
+class OpenModel(NamedTuple):
+    predictor: Predictor
+    module: torch.nn.Module | None
+    """The network behind it. An ONNX file has none."""
+
+
 def is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx" and not path.is_dir()
 
 
-def open_model(
-    path: Path, device: torch.device, precision: Precision, custom: torch.nn.Module | None, *, tta: bool = False
-) -> tuple[Predictor, torch.nn.Module | None]:
-    """With the torch module behind it, if there is one."""
+def open_model(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
     if is_onnx(path):
-        if precision != "fp32":
+        if options.precision != "fp32":
             raise MaskwrightError("An ONNX file has the precision that it was exported with. Leave out --precision.")
-        return Predictor(*open_onnx(path, device), tta=tta), None
-    model = load_segmenter(path, custom)
-    return Predictor.of(model, device, precision, tta=tta), model
+        card, forward = open_onnx(path, device)
+        return OpenModel(Predictor(card, forward, tta=options.tta), None)
+    model = load_segmenter(path, options.module)
+    return OpenModel(Predictor.of(model, device, options.precision, tta=options.tta), model)
 
 
 def model_digest(path: Path) -> str:
-    return digest(path) if is_onnx(path) else digest(*sorted(find_model(path).glob("model.*")))
+    if is_onnx(path):
+        return digest(path)
+    return digest(*sorted(find_model(path).glob("model.*")))
+
+
+def prediction_identity(path: Path, options: ModelOptions) -> str:
+    """Differs whenever the same image could get another mask. Ledgers store it."""
+    flips = "tta" if options.tta else ""
+    return model_digest(path) + options.precision + flips

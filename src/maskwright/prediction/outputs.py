@@ -1,162 +1,199 @@
-"""The files that `predict` writes for each image. Reading, predicting and writing each have a thread."""
+"""What `predict` can write. Each output is a class that gets an image's parts with `add`, and ends with `close`.
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+A new output is a class here, listed in OUTPUTS, and a flag of the same name in `commands/predict.py` and in
+`cli/parser.py`.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from maskwright.errors import FileError
-from maskwright.prediction.ledger import Ledger, Origin
-from maskwright.prediction.model import Predictor
-from maskwright.rasters.images import from_side_files
-from maskwright.rasters.measuring import class_areas, write_polygons
+from maskwright.prediction.tiler import Blended
+from maskwright.rasters.measuring import AreaCounter, ClassAreas, polygon_features
 from maskwright.rasters.previews import Preview, as_photo, tinted, write_picture
-from maskwright.rasters.raster import Raster, open_raster
-from maskwright.rasters.writing import mask_suffix, mask_writer, raster_writer
-from maskwright.schema.classes import IGNORE
+from maskwright.rasters.raster import Raster
+from maskwright.rasters.writing import mask_writer, raster_writer
+from maskwright.schema.card import Card
+from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.window import Window
-from maskwright.support.files import DERIVED, digest
-from maskwright.support.prefetch import prefetch
-
-_OVERLAY_SIDE = 4096
-_NO_CONFIDENCE = 255
-_SUFFIXES = {"confidence": None, "overlays": ".jpg", "polygons": ".geojson"}
 
 
-@dataclass
-class Item:
-    """One input, and what became of it."""
+class Part(NamedTuple):
+    """A window of the prediction. An image's parts hold each pixel once, in no fixed order."""
 
-    path: Path
-    relative: Path
-    mask: Path = Path()
-    origin: Origin = field(default_factory=Origin)
-    stale: dict[str, Path] = field(default_factory=dict)
-    """The files that have to be written, by kind."""
-    areas: tuple[np.ndarray, np.ndarray | None] | None = None
-    error: str = ""
-
-
-class _Part(NamedTuple):
     window: Window
-    pixels: np.ndarray
     indices: np.ndarray
-    percent: np.ndarray | None
+    """int16 class indices, and IGNORE where the image has no data."""
+    extracted: Mapping[str, Any]
+    """What each output's `extract` gave, under the output's name."""
 
 
-@dataclass
-class Outputs:
-    predictor: Predictor
-    identity: str
-    """Differs whenever the same image could get another mask."""
-    out: Path
-    extras: tuple[str, ...]
-    """The subfolders that are asked for: `confidence`, `overlays` and `polygons`."""
-    areas: bool
-    ledger: Ledger
-    inputs: set[Path]
-    overwrite: bool
+class Output(ExitStack):
+    """One output for one image. What it enters as an ExitStack is closed with it, and unwound if the image fails."""
 
-    def write(self, items: Iterable[Item], advance: Callable[..., None]) -> None:
-        """A file that cannot be used gets an `error`, and the rest go on."""
-        with closing(prefetch(self._predicted(items), 4)) as stream:
-            for item, image in stream:
-                parts = _counted(iter(stream.__next__, None), image, advance)
-                try:
-                    if image is not None:
-                        self._write(item, image, parts)
-                except FileError as error:
-                    item.error = str(error)
-                for _ in parts:
-                    pass
+    name: ClassVar[str]
+    """Of its flag, and of its subfolder or table."""
+    mask_block: ClassVar[int | None] = None
+    """If set, its parts are blocks of this side from the written mask, so a mask that is there needs no model."""
 
-    def _open(self, item: Item) -> tuple[Item, Raster | None]:
-        try:
-            with ExitStack() as stack:
-                image = stack.enter_context(open_raster(item.path))
-                suffix = mask_suffix(image, self.predictor.card.classes)
-                item.mask = self.out / item.relative.with_suffix(suffix)
-                content = digest(item.path) + from_side_files(image) + repr(image.geo and image.geo.transform)
-                item.origin = Origin(self.identity, content, os.path.abspath(item.path))
-                every = {k: self.out / k / item.relative.with_suffix(own or suffix) for k, own in _SUFFIXES.items()}
-                # What an earlier call wrote beside the mask must not come to contradict it.
-                extras = {k: path for k, path in every.items() if k in self.extras or self.ledger.origins(path)}
-                for kind, target in {"mask": item.mask, **extras}.items():
-                    if target.resolve() in self.inputs:
-                        raise FileError(target, "is an input, and would be replaced by its mask. Choose another --out.")
-                    if self.overwrite or not self.ledger.is_current(target, item.origin):
-                        item.stale[kind] = target
-                stack.pop_all()
-        except FileError as error:
-            item.error = str(error)
-            return item, None
-        return item, image
+    @staticmethod
+    def extract(blended: Blended) -> np.ndarray | None:
+        """What it needs beside the indices. This runs on the model's thread, so that no logits wait in a queue."""
+        return None
 
-    def _predicted(self, items: Iterable[Item]) -> Iterator:
-        """For each item: itself with its image, then its parts or an error, and then None."""
-        with closing(prefetch(map(self._open, items))) as opened:
-            for item, image in opened:
-                yield item, image
-                if image is not None:
-                    try:
-                        with image:
-                            yield from self._parts(item, image) if item.stale.keys() - {"polygons"} else ()
-                    except FileError as error:
-                        yield error
-                yield None
-
-    def _parts(self, item: Item, image: Raster) -> Iterator[_Part]:
-        for part, indices in self.predictor.parts(image):
-            percent = None
-            if "confidence" in item.stale:
-                percent = (100 * part.probabilities().amax(0)).round().byte().cpu().numpy()
-                percent[indices == IGNORE] = _NO_CONFIDENCE
-            yield _Part(part.window, part.pixels, indices, percent)
-
-    def _write(self, item: Item, image: Raster, parts: Iterator[_Part | FileError]) -> None:
-        card, preview = self.predictor.card, Preview(image.height, image.width, _OVERLAY_SIDE)
-        for kind in item.stale.keys() - {"mask"}:
-            (self.out / kind).mkdir(parents=True, exist_ok=True)
-            (self.out / kind / DERIVED).touch()
-        with ExitStack() as stack:
-            paths = {
-                kind: stack.enter_context(self.ledger.writing(target, item.origin))
-                for kind, target in item.stale.items()
-                if kind != "polygons"
-            }
-            mask = stack.enter_context(mask_writer(paths["mask"], image, card.classes)) if "mask" in paths else None
-            if "confidence" in paths:
-                blank = np.full((1, 1), _NO_CONFIDENCE, np.uint8)
-                confidence = stack.enter_context(raster_writer(paths["confidence"], image, blank))
-            for part in parts:
-                if isinstance(part, FileError):
-                    raise part
-                if mask:
-                    mask(part.window, part.indices)
-                if part.percent is not None:
-                    confidence(part.window, part.percent)
-                if "overlays" in paths:
-                    preview.add(part.window, photo=as_photo(part.pixels, card), indices=part.indices)
-            if "overlays" in paths:
-                write_picture(paths["overlays"], tinted(**preview.layers, colors=[c.color for c in card.classes.items]))
-        if "polygons" in item.stale or self.areas:
-            with open_raster(item.mask) as written:
-                if "polygons" in item.stale:
-                    with self.ledger.writing(item.stale["polygons"], item.origin) as path:
-                        write_polygons(path, written, card.classes)
-                item.areas = class_areas(written, card.classes) if self.areas else None
+    def add(self, part: Part) -> None:
+        raise NotImplementedError
 
 
-def _counted(parts: Iterator, image: Raster | None, advance: Callable[..., None]) -> Iterator[_Part | FileError]:
-    """Move the progress bar by one in all, and within a large scene as its parts arrive."""
-    done = 0.0
-    for part in parts:
-        if image is not None and isinstance(part, _Part):
-            done += (share := part.window.area / image.whole.area)
-            advance(by=share)
-        yield part
-    advance(by=1 - done)
+class FileOutput(Output):
+    """A file for each image. `path` is temporary, and gets its name once the output has closed."""
+
+    suffix: ClassVar[str | None] = None
+    """None stands for the mask's suffix."""
+    in_subfolder: ClassVar[bool] = True
+
+    def __init__(self, path: Path, raster: Raster, card: Card) -> None:
+        super().__init__()
+        self.path = path
+        self.raster = raster
+        """For its size and its place on the map."""
+        self.card = card
+
+
+class TableOutput(Output):
+    """One CSV file for all images. It sets `mask_block`, because it also covers masks that were there already."""
+
+    columns: ClassVar[tuple[str, ...]]
+    """Those after `image`."""
+    measurement: Any
+    """Set by `close`. It is kept for every image and sent between processes, so it is small."""
+
+    def __init__(self, raster: Raster, card: Card) -> None:
+        super().__init__()
+
+    @staticmethod
+    def rows(measurement: Any, classes: Classes) -> Iterator[Sequence[object]]:
+        raise NotImplementedError
+
+
+class MaskOutput(FileOutput):
+    """The classes, in the training labels' own encoding."""
+
+    name = "mask"
+    in_subfolder = False
+
+    def __init__(self, path: Path, raster: Raster, card: Card) -> None:
+        super().__init__(path, raster, card)
+        self._write = self.enter_context(mask_writer(path, raster, card.classes))
+
+    def add(self, part: Part) -> None:
+        self._write(part.window, part.indices)
+
+
+class ConfidenceOutput(FileOutput):
+    """The probability of each pixel's class, in percent."""
+
+    name = "confidence"
+    NO_DATA = 255
+
+    def __init__(self, path: Path, raster: Raster, card: Card) -> None:
+        super().__init__(path, raster, card)
+        blank = np.full((1, 1), self.NO_DATA, np.uint8)
+        self._write = self.enter_context(raster_writer(path, raster, blank))
+
+    @staticmethod
+    def extract(blended: Blended) -> np.ndarray:
+        percent = 100 * blended.probabilities().amax(0)
+        return percent.round().byte().cpu().numpy()
+
+    def add(self, part: Part) -> None:
+        percent = part.extracted[self.name]
+        percent[part.indices == IGNORE] = self.NO_DATA
+        self._write(part.window, percent)
+
+
+class OverlayOutput(FileOutput):
+    """The classes' colours over the image."""
+
+    name = "overlays"
+    suffix = ".jpg"
+    LONGEST_SIDE = 4096
+
+    def __init__(self, path: Path, raster: Raster, card: Card) -> None:
+        super().__init__(path, raster, card)
+        self._preview = Preview(raster.height, raster.width, self.LONGEST_SIDE)
+
+    @staticmethod
+    def extract(blended: Blended) -> np.ndarray:
+        return blended.pixels
+
+    def add(self, part: Part) -> None:
+        photo = as_photo(part.extracted[self.name], self.card)
+        self._preview.add(part.window, photo=photo, indices=part.indices)
+
+    def close(self) -> None:
+        layers = self._preview.layers
+        colors = [item.color for item in self.card.classes.items]
+        write_picture(self.path, tinted(layers["photo"], layers["indices"], colors))
+        super().close()
+
+
+class PolygonOutput(FileOutput):
+    """GeoJSON, one feature to a line. A region is cut where it crosses into another block."""
+
+    name = "polygons"
+    suffix = ".geojson"
+    mask_block = 4096
+
+    def __init__(self, path: Path, raster: Raster, card: Card) -> None:
+        super().__init__(path, raster, card)
+        self._stream = self.enter_context(path.open("w", encoding="utf-8"))
+        self._stream.write('{"type": "FeatureCollection", "features": [')
+        self._separator = "\n"
+
+    def add(self, part: Part) -> None:
+        for feature in polygon_features(self.raster, self.card.classes, part.window, part.indices):
+            self._stream.write(self._separator + json.dumps(feature))
+            self._separator = ",\n"
+
+    def close(self) -> None:
+        self._stream.write("\n]}\n")
+        super().close()
+
+
+class AreaOutput(TableOutput):
+    """Each class's pixels and square metres."""
+
+    name = "areas"
+    columns = ("class", "value", "pixels", "square_metres")
+    mask_block = 1024
+
+    def __init__(self, raster: Raster, card: Card) -> None:
+        super().__init__(raster, card)
+        self._counter = AreaCounter(raster, len(card.classes))
+
+    def add(self, part: Part) -> None:
+        self._counter.add(part.window, part.indices)
+
+    def close(self) -> None:
+        self.measurement = self._counter.areas()
+        super().close()
+
+    @staticmethod
+    def rows(measurement: ClassAreas, classes: Classes) -> Iterator[Sequence[object]]:
+        pixels, square_metres = measurement
+        for index, item in enumerate(classes.items):
+            area = "" if square_metres is None else round(square_metres[index], 6)
+            yield item.name, item.value, pixels[index], area
+
+
+OUTPUTS: tuple[type[Output], ...] = (MaskOutput, ConfidenceOutput, OverlayOutput, PolygonOutput, AreaOutput)
+
+
+def outputs_named(**flags: bool) -> list[type[Output]]:
+    """The outputs whose flags are set. Every output has a flag."""
+    return [output for output in OUTPUTS if flags[output.name]]

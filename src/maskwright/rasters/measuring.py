@@ -1,33 +1,37 @@
-"""A written mask as polygons, and as areas."""
+"""A mask as polygons and as areas, window by window."""
 
-import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from maskwright.errors import FileError
-from maskwright.rasters.labels import read_indices
 from maskwright.rasters.raster import Geo, Raster, gdal
 from maskwright.schema.classes import Classes, is_background
-from maskwright.schema.window import Window, blocks
-from maskwright.support.files import atomic
+from maskwright.schema.window import Window
 from maskwright.support.runlength import histogram
 
-_POLYGON_BLOCK = 4096
+_LONGITUDE_LATITUDE = "EPSG:4326"
+_LONGITUDE_LATITUDE_HEIGHT = "EPSG:4979"
 _EARTH_CENTRED = "EPSG:4978"
-_TRUE_ENOUGH = 0.01
+_MAP_AREA_TOLERANCE = 0.01
+"""A map's areas are taken as they are if they are this close to the ground's."""
+_POINTS_TO_TEST_MAP = 3
+_POINTS_TO_INTERPOLATE = 32
+"""Along each side of a window. A pixel's area changes slowly, so it is measured at these and interpolated."""
 
 
-def _on_earth(geo: Geo | None) -> bool:
-    return bool(geo and geo.transform and geo.crs and (geo.crs.is_geographic or geo.crs.is_projected))
+def _place_on_earth(mask: Raster) -> Geo | None:
+    geo = mask.geo
+    if geo and geo.transform and geo.crs and (geo.crs.is_geographic or geo.crs.is_projected):
+        return geo
+    return None
 
 
 @contextmanager
-def _placing(mask: Raster) -> Iterator[None]:
+def _reprojecting(mask: Raster) -> Iterator[None]:
     from rasterio._err import CPLE_BaseError
 
     try:
@@ -38,79 +42,102 @@ def _placing(mask: Raster) -> Iterator[None]:
         ) from None
 
 
-def write_polygons(path: Path, mask: Raster, classes: Classes) -> None:
+def polygon_features(mask: Raster, classes: Classes, window: Window, indices: np.ndarray) -> Iterator[dict[str, Any]]:
     """GeoJSON in longitude and latitude, or in pixels if the mask has no CRS. Regions of "background" are left out."""
-    with _placing(mask), atomic(path, durable=False) as temporary, temporary.open("w", encoding="utf-8") as stream:
-        stream.write('{"type": "FeatureCollection", "features": [')
-        for number, feature in enumerate(_features(mask, classes.as_written())):
-            stream.write(("," if number else "") + "\n" + json.dumps(feature))
-        stream.write("\n]}\n")
-
-
-def _features(mask: Raster, classes: Classes) -> Iterator[dict[str, Any]]:
     from rasterio import Affine, features, warp, windows
 
-    geo = mask.geo if _on_earth(mask.geo) else None
-    wanted = np.array([*(not is_background(name) for name in classes.names), False])
-    for window in blocks(mask.height, mask.width, _POLYGON_BLOCK):
-        indices = read_indices(mask, classes, window)
-        transform = windows.transform(
-            windows.Window.from_slices(*window.slices), geo.transform if geo else Affine.identity()
-        )
-        with gdal():
-            found = list(features.shapes(indices, wanted[indices], transform=transform))
-            geometries = [geometry for geometry, _ in found]
-            if geo and geometries:
-                geometries = warp.transform_geom(geo.crs, "EPSG:4326", geometries)
-        for geometry, (_, index) in zip(geometries, found, strict=True):
-            item = classes.items[int(index)]
-            yield {"type": "Feature", "properties": {"class": item.name, "value": item.value}, "geometry": geometry}
+    geo = _place_on_earth(mask)
+    # The last entry is for IGNORE, which is -1.
+    is_traced = np.array([*(not is_background(name) for name in classes.names), False])
+    mask_transform = geo.transform if geo else Affine.identity()
+    transform = windows.transform(windows.Window.from_slices(*window.slices), mask_transform)
+    with _reprojecting(mask), gdal():
+        shapes = list(features.shapes(indices, is_traced[indices], transform=transform))
+        geometries = [geometry for geometry, _ in shapes]
+        if geo and geometries:
+            geometries = warp.transform_geom(geo.crs, _LONGITUDE_LATITUDE, geometries)
+    for geometry, (_, index) in zip(geometries, shapes, strict=True):
+        item = classes.items[int(index)]
+        yield {"type": "Feature", "properties": {"class": item.name, "value": item.value}, "geometry": geometry}
+
+
+class ClassAreas(NamedTuple):
+    pixels: np.ndarray
+    """int64, by class."""
+    square_metres: np.ndarray | None
+    """None unless all of the mask has a place on the Earth."""
+
+
+class AreaCounter:
+    """Sums each class's area over the windows of a mask."""
+
+    def __init__(self, mask: Raster, num_classes: int) -> None:
+        self._mask = mask
+        self._geo = _place_on_earth(mask)
+        # Bin 0 is for IGNORE, which is -1.
+        self._pixels = np.zeros(num_classes + 1, np.int64)
+        self._square_metres = np.zeros(num_classes + 1)
+        self._pixel_area = None
+        if self._geo:
+            with self._forgetting_place_on_failure():
+                self._pixel_area = _uniform_pixel_area(self._geo, mask.whole)
+
+    @contextmanager
+    def _forgetting_place_on_failure(self) -> Iterator[None]:
+        """A mask that cannot be put on the Earth, such as one of Mars, still has its pixels counted."""
+        try:
+            with _reprojecting(self._mask):
+                yield
+        except FileError:
+            self._geo = None
+
+    def add(self, window: Window, indices: np.ndarray) -> None:
+        bins = indices + 1
+        present, counts = histogram(bins)
+        self._pixels[present] += counts
+        if self._geo and self._pixel_area is None:
+            with self._forgetting_place_on_failure():
+                coarse = _ground_areas(self._geo, window, _POINTS_TO_INTERPOLATE)
+                pixel_areas = cv2.resize(coarse, (window.width, window.height))
+                self._square_metres += np.bincount(bins.ravel(), pixel_areas.ravel(), len(self._square_metres))
+
+    def areas(self) -> ClassAreas:
+        pixels = self._pixels[1:]
+        square_metres = self._square_metres[1:]
+        if self._geo is None or not np.isfinite(square_metres).all():
+            return ClassAreas(pixels, None)
+        if self._pixel_area is not None:
+            return ClassAreas(pixels, pixels * self._pixel_area)
+        return ClassAreas(pixels, square_metres)
+
+
+def _uniform_pixel_area(geo: Geo, whole: Window) -> float | None:
+    """One area for all pixels, if the map's is close to the ground's. It is in UTM, but not in Web Mercator."""
+    if not geo.crs.is_projected:
+        return None
+    _, metres_per_unit = geo.crs.linear_units_factor
+    map_area = abs(geo.transform.determinant) * metres_per_unit**2
+    error = np.abs(_ground_areas(geo, whole, _POINTS_TO_TEST_MAP) / map_area - 1).max()
+    return map_area if error <= _MAP_AREA_TOLERANCE else None
 
 
 def _ground_areas(geo: Geo, window: Window, points: int) -> np.ndarray:
     """Square metres on the ellipsoid of one pixel, at the centres of `points` x `points` cells of the window."""
+    down, across = (np.mgrid[:points, :points].reshape(2, -1) + 0.5) / points
+    rows = window.top + down * window.height
+    columns = window.left + across * window.width
+    vertical = _earth_centred(geo, rows + 0.5, columns) - _earth_centred(geo, rows - 0.5, columns)
+    horizontal = _earth_centred(geo, rows, columns + 0.5) - _earth_centred(geo, rows, columns - 0.5)
+    return np.linalg.norm(np.cross(vertical, horizontal), axis=1).reshape(points, points)
+
+
+def _earth_centred(geo: Geo, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """[points, 3], in metres from the Earth's centre."""
     from rasterio import warp
 
-    rows, columns = (np.mgrid[:points, :points].reshape(2, -1) + 0.5) / points
-    rows, columns = window.top + rows * window.height, window.left + columns * window.width
-
-    def place(down: float, across: float) -> np.ndarray:
-        x, y = np.reshape(geo.transform[:6], (2, 3)) @ [columns + across, rows + down, np.ones(len(rows))]
-        with gdal():
-            longitude, latitude = warp.transform(geo.crs, "EPSG:4326", x, y)
-            return np.array(warp.transform("EPSG:4979", _EARTH_CENTRED, longitude, latitude, np.zeros(len(x)))).T
-
-    sides = np.cross(place(0.5, 0) - place(-0.5, 0), place(0, 0.5) - place(0, -0.5))
-    return np.linalg.norm(sides, axis=1).reshape(points, points)
-
-
-def _pixel_area(mask: Raster) -> float | None:
-    """One area for all pixels, if the map's is within 1% of the ground's. It is in UTM, but not in Web Mercator."""
-    assert mask.geo is not None
-    if not mask.geo.crs.is_projected:
-        return None
-    area = abs(mask.geo.transform.determinant) * mask.geo.crs.linear_units_factor[1] ** 2
-    return area if np.abs(_ground_areas(mask.geo, mask.whole, 3) / area - 1).max() <= _TRUE_ENOUGH else None
-
-
-def class_areas(mask: Raster, classes: Classes) -> tuple[np.ndarray, np.ndarray | None]:
-    """By class: int64 pixels, and square metres if all of the mask has a place on the Earth."""
-    classes = classes.as_written()
-    with suppress(FileError), _placing(mask):
-        if _on_earth(mask.geo):
-            return _areas(mask, classes, mask.geo)
-    return _areas(mask, classes, None)
-
-
-def _areas(mask: Raster, classes: Classes, geo: Geo | None) -> tuple[np.ndarray, np.ndarray | None]:
-    each = _pixel_area(mask) if geo else None
-    pixels, metres = np.zeros(len(classes) + 1, np.int64), np.zeros(len(classes) + 1)
-    for window in blocks(mask.height, mask.width, 1024):
-        indices = read_indices(mask, classes, window) + 1
-        values, counts = histogram(indices)
-        pixels[values] += counts
-        if geo and each is None:
-            areas = cv2.resize(_ground_areas(geo, window, 32), (window.width, window.height))
-            metres += np.bincount(indices.ravel(), areas.ravel(), len(metres))
-    known = geo and np.isfinite(metres[1:]).all()
-    return pixels[1:], (metres if each is None else pixels * each)[1:] if known else None
+    affine = np.reshape(geo.transform[:6], (2, 3))
+    x, y = affine @ [columns, rows, np.ones(len(rows))]
+    with gdal():
+        longitude, latitude = warp.transform(geo.crs, _LONGITUDE_LATITUDE, x, y)
+        heights = np.zeros(len(x))
+        return np.array(warp.transform(_LONGITUDE_LATITUDE_HEIGHT, _EARTH_CENTRED, longitude, latitude, heights)).T

@@ -2,14 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from maskwright.schema.scores import ENOUGH_GROUPS, LEAST_GROUPS, ImageCounts, Interval
 
+Statistic = Callable[[np.ndarray], np.ndarray]
+"""From sums of groups, [sums, ...], to [sums, values]."""
+
+_CONFIDENCE = 0.95
 _DRAWS = 1000
+_CHUNKS = 10
+"""The draws are worked through in this many pieces, to bound the memory."""
 _MOST_GROUPS = 250
 _MOST_VALUES = 60_000
+"""The jackknife in each draw costs groups times counts. Past either limit, groups are pooled."""
+_LEAST_ERROR = 1e-9
 
 
 def by_group(*scored: Sequence[ImageCounts]) -> np.ndarray:
@@ -20,7 +29,8 @@ def by_group(*scored: Sequence[ImageCounts]) -> np.ndarray:
     groups = defaultdict(list)
     for images in zip(*scored, strict=True):
         groups[images[0].group].append([(image.right, image.true, image.predicted) for image in images])
-    return np.array(sorted(np.sum(group, 0).tolist() for group in groups.values()), np.float64)
+    totals = [np.sum(group, 0).tolist() for group in groups.values()]
+    return np.array(sorted(totals), np.float64)
 
 
 def class_iou(totals: np.ndarray) -> np.ndarray:
@@ -35,52 +45,90 @@ def class_mean(scores: np.ndarray) -> np.ndarray:
 
 def overall(totals: np.ndarray) -> np.ndarray:
     """[..., 3]: mIoU, mean Dice and accuracy."""
+    right, true, _ = np.moveaxis(totals, -2, 0)
     iou = class_iou(totals)
-    accuracy = _ratio(totals[..., 0, :].sum(-1), totals[..., 1, :].sum(-1))
-    return np.stack([class_mean(iou), class_mean(2 * iou / (1 + iou)), accuracy], -1)
+    dice = 2 * iou / (1 + iou)
+    accuracy = _ratio(right.sum(-1), true.sum(-1))
+    return np.stack([class_mean(iou), class_mean(dice), accuracy], -1)
 
 
-def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    return np.where(below > 0, above / np.maximum(below, 1), np.nan)
+def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    return np.where(denominator > 0, numerator / np.maximum(denominator, 1), np.nan)
 
 
-def intervals(
-    groups: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray], least: float = 0.0
-) -> list[Interval | None]:
-    """One for each value, from `least` to 1, that `statistic` gives: it maps sums of groups to [sums, values].
+def miou_difference_interval(first: Sequence[ImageCounts], second: Sequence[ImageCounts]) -> Interval | None:
+    """Of the second model's mIoU less the first's, on the same images in the same order."""
+
+    def difference(totals: np.ndarray) -> np.ndarray:
+        first_miou, second_miou = class_mean(class_iou(totals)).T
+        return (second_miou - first_miou)[:, None]
+
+    (interval,) = intervals(by_group(first, second), difference, least=-1)
+    return interval
+
+
+def intervals(groups: np.ndarray, statistic: Statistic, least: float = 0.0) -> list[Interval | None]:
+    """One for each value, from `least` to 1, that `statistic` gives.
 
     This is the symmetric bootstrap-t, with the jackknife's standard error in each draw. Plain percentiles are too
-    narrow, because a few large objects can hold most of a class's pixels. Many groups are pooled into fewer first.
+    narrow, because a few large objects can hold most of a class's pixels.
     """
-    total, rng = groups.sum(0), np.random.default_rng(0)
-    observed = statistic(total[None])[0]
+    (observed,) = statistic(groups.sum(0)[None])
     if len(groups) < LEAST_GROUPS:
         return [None] * len(observed)
-    most = max(ENOUGH_GROUPS, min(_MOST_GROUPS, _MOST_VALUES // total.size))
-    if len(groups) > most:
-        groups = np.array([groups[own].sum(0) for own in np.array_split(rng.permutation(len(groups)), most)])
+    rng = np.random.default_rng(0)
+    groups = _pooled(groups, rng)
+    each_once = np.ones((1, len(groups)))
+    (errors,) = _jackknife(groups, statistic, each_once).errors
+    t_values = _bootstrap_t_values(groups, statistic, observed, rng)
+    return [_interval(value, error, t, least) for value, error, t in zip(observed, errors, t_values.T, strict=True)]
+
+
+def _pooled(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Many groups are merged at random into fewer, which keeps the width of an interval."""
+    counts_per_group = groups[0].size
+    most = max(ENOUGH_GROUPS, min(_MOST_GROUPS, _MOST_VALUES // counts_per_group))
+    if len(groups) <= most:
+        return groups
+    pools = np.array_split(rng.permutation(len(groups)), most)
+    return np.array([groups[pool].sum(0) for pool in pools])
+
+
+class _Estimate(NamedTuple):
+    """Both are [draws, values]."""
+
+    values: np.ndarray
+    errors: np.ndarray
+
+
+def _jackknife(groups: np.ndarray, statistic: Statistic, times: np.ndarray) -> _Estimate:
+    """Values and standard errors, for [draws, groups] counts of how often each group was drawn."""
+    number, *count_shape = groups.shape
+    sums = np.tensordot(times, groups, 1)
+    was_drawn = np.expand_dims(times > 0, tuple(range(-len(count_shape), 0)))
+    sums_without_one = sums[:, None] - groups * was_drawn
+    left_out = statistic(sums_without_one.reshape(-1, *count_shape)).reshape(*times.shape, -1)
+    weights = times[..., None] / number
+    mean = (weights * left_out).sum(1, keepdims=True)
+    variance = (weights * (left_out - mean) ** 2).sum(1)
+    return _Estimate(statistic(sums), np.sqrt((number - 1) * variance))
+
+
+def _bootstrap_t_values(
+    groups: np.ndarray, statistic: Statistic, observed: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """[draws, values]: how many of its own standard errors each draw lies from what was observed."""
     number = len(groups)
+    draws = rng.multinomial(number, np.full(number, 1 / number), _DRAWS)
+    t_values = []
+    for times in np.split(draws, _CHUNKS):
+        estimate = _jackknife(groups, statistic, times)
+        t_values.append(np.abs(estimate.values - observed) / np.maximum(estimate.errors, _LEAST_ERROR))
+    return np.concatenate(t_values)
 
-    def estimate(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Values and standard errors, for [draws, groups] counts of how often each group was drawn."""
-        sums = np.tensordot(times, groups, 1)
-        rests = (sums[:, None] - groups * (times > 0).reshape(*times.shape, *[1] * total.ndim)).reshape(
-            -1, *total.shape
-        )
-        left_out = statistic(rests).reshape(*times.shape, -1)
-        weights = times[..., None] / number
-        spread = (weights * (left_out - (weights * left_out).sum(1, keepdims=True)) ** 2).sum(1)
-        return statistic(sums), np.sqrt((number - 1) * spread)
 
-    error, ratios = estimate(np.ones((1, number)))[1][0], []
-    for times in np.split(rng.multinomial(number, np.full(number, 1 / number), _DRAWS), 10):
-        values, errors = estimate(times)
-        ratios.append(np.abs(values - observed) / np.maximum(errors, 1e-9))
-    found: list[Interval | None] = []
-    for value, own_error, own in zip(observed, error, np.concatenate(ratios).T, strict=True):
-        if np.isfinite(own_error):
-            reach = own_error * np.quantile(own[np.isfinite(own)], 0.95)
-            found.append((float(max(value - reach, least)), float(min(value + reach, 1))))
-        else:  # One group holds all of the class.
-            found.append(None)
-    return found
+def _interval(value: float, error: float, t_values: np.ndarray, least: float) -> Interval | None:
+    if not np.isfinite(error):  # One group holds all of the class.
+        return None
+    margin = error * np.quantile(t_values[np.isfinite(t_values)], _CONFIDENCE)
+    return float(max(value - margin, least)), float(min(value + margin, 1))

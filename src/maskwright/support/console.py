@@ -11,7 +11,7 @@ _PLAIN_INTERVAL = 10.0
 
 
 def _is_first() -> bool:
-    distributed = sys.modules.get("torch.distributed")  # Inspection up, so that this module never loads torch.
+    distributed = sys.modules.get("torch.distributed")  # Looked up, so that this module never loads torch.
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return bool(distributed.get_rank() == 0)
     return os.environ.get("RANK", "0") == "0"

@@ -16,6 +16,8 @@ import numpy as np
 
 from maskwright.errors import FileError
 
+PathLike = str | os.PathLike[str]
+
 PARTIAL = ".partial-"
 DERIVED = ".maskwright-derived"
 """Marks a folder of pictures that Maskwright made from others, which are neither images nor labels."""
@@ -48,6 +50,22 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def optional_path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def check_new_file(out: Path, *, overwrite: bool) -> None:
+    """For a command whose --out names one file."""
+    if out.is_dir() or (out.exists() and not overwrite):
+        raise FileError(out, "exists. Give --out a new file, or pass --overwrite.")
+
+
+def mark_derived(folder: Path) -> None:
+    """Make the folder, and hide it from whatever looks for images and labels."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / DERIVED).touch()
 
 
 def digest(*paths: Path) -> str:
@@ -98,6 +116,3 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
 def check_version(path: Path, found: int, known: int) -> None:
     if found > known:
         raise FileError(path, f"has format {found}, and this Maskwright reads up to {known}. Upgrade Maskwright.")
-
-
-PathLike = str | os.PathLike[str]

@@ -1,0 +1,27 @@
+"""`load`: a model to predict with in Python."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from maskwright.schema.plan import Precision
+from maskwright.support.files import PathLike
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from maskwright.prediction.model import Model
+
+
+def load(
+    run: PathLike,
+    *,
+    device: str = "auto",
+    precision: Precision = "fp32",
+    tta: bool = False,
+    module: "nn.Module | None" = None,
+) -> "Model":
+    """The model of a run, a model folder or an ONNX file. `module` is a fresh copy of your own, if the run trained one."""
+    from maskwright.prediction.loading import ModelOptions
+    from maskwright.workflows.load import load_model
+
+    return load_model(Path(run), ModelOptions(precision, tta, module), device)

@@ -1,0 +1,91 @@
+"""Which images `predict` works on, and the name that each one's outputs get."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from maskwright.errors import MaskwrightError, count, some
+from maskwright.prediction.ledger import Ledger, Origin
+from maskwright.prediction.outputs import FileOutput, TableOutput
+from maskwright.support.console import say
+
+_WORLD_FILES = {".jpg": (".jgw", ".wld"), ".png": (".pgw", ".wld")}
+
+
+@dataclass
+class Job:
+    """One input image, and what became of it."""
+
+    path: Path
+    relative: Path
+    """Its outputs get this path, with their own suffixes."""
+    mask: Path = Path()
+    origin: Origin = field(default_factory=Origin)
+    stale: dict[type[FileOutput], Path] = field(default_factory=dict)
+    """The files that have to be written."""
+    measurements: dict[type[TableOutput], Any] = field(default_factory=dict)
+    error: str = ""
+
+
+def plan_jobs(found: Sequence[Job], sources: Sequence[Path], out: Path) -> list[Job]:
+    """Of the images found in `sources`: each once, without earlier outputs, and each with a name of its own."""
+    unique: dict[Path, Job] = {}
+    for job in _without_earlier_outputs(found, out):
+        unique.setdefault(job.path.absolute(), job)
+    jobs = list(unique.values())
+    if not jobs:
+        raise MaskwrightError(
+            f"There is no image in {some(sources) or 'the inputs'}. Name image files or folders of them."
+        )
+    _warn_of_world_files(jobs)
+    if len(sources) > 1 and _name_clashes(jobs):
+        jobs = _named_from_common_folder(jobs)
+    clashes = _name_clashes(jobs)
+    if clashes:
+        raise MaskwrightError(
+            f"These images would get the same mask: {some(clashes)}. Rename them, or predict them apart."
+        )
+    return jobs
+
+
+def _without_earlier_outputs(jobs: Sequence[Job], out: Path) -> list[Job]:
+    """An input folder may hold this call's `out`, or an earlier call's."""
+    ledger_of = cache(Ledger)
+
+    def is_output(job: Job) -> bool:
+        folders_in_source = job.path.parents[: len(job.relative.parts)]
+        return any(ledger_of(folder).lists(job.path) for folder in (out, *folders_in_source))
+
+    kept = [job for job in jobs if not is_output(job)]
+    if len(kept) < len(jobs):
+        say(f"Left out {count(len(jobs) - len(kept), 'file')} that `predict` itself wrote.")
+    return kept
+
+
+def _has_world_file(image: Path) -> bool:
+    suffixes = _WORLD_FILES.get(image.suffix.lower(), ())
+    return any(image.with_suffix(suffix).exists() for suffix in suffixes)
+
+
+def _warn_of_world_files(jobs: Sequence[Job]) -> None:
+    paths = [job.path for job in jobs if _has_world_file(job.path)]
+    if paths:
+        say(f"  warning: world files are not read, so these masks get no place on the map: {some(paths)}. Use GeoTIFF.")
+
+
+def _name_clashes(jobs: Sequence[Job]) -> list[Path]:
+    """Images whose names differ only in suffix or case, such as `1.jpg` and `1.png`."""
+    by_name = defaultdict(list)
+    for job in jobs:
+        by_name[str(job.relative.with_suffix("")).casefold()].append(job.path)
+    return [path for paths in by_name.values() if len(paths) > 1 for path in paths]
+
+
+def _named_from_common_folder(jobs: Sequence[Job]) -> list[Job]:
+    """`a/1.png` and `b/1.png`, given apart, keep their folders."""
+    common = os.path.commonpath([os.path.abspath(job.path.parent) for job in jobs])
+    return [Job(job.path, Path(os.path.abspath(job.path)).relative_to(common)) for job in jobs]

@@ -1,0 +1,86 @@
+"""The folder of `predict --out`: where each output goes, which are stale, and what must not be replaced."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from maskwright.errors import FileError
+from maskwright.prediction.jobs import Job
+from maskwright.prediction.ledger import Ledger, Origin
+from maskwright.prediction.outputs import OUTPUTS, FileOutput, Output, TableOutput
+from maskwright.schema.classes import Classes
+from maskwright.support.files import DERIVED, mark_derived, write_csv
+
+
+class OutputFolder:
+    def __init__(
+        self, path: Path, outputs: Sequence[type[Output]], jobs: Sequence[Job], *, rank: int, overwrite: bool
+    ) -> None:
+        """`outputs` are those that were asked for, and `jobs` are those of all processes."""
+        self.path = path
+        self.ledger = Ledger(path, rank)
+        self.tables = [output for output in outputs if issubclass(output, TableOutput)]
+        self._files = [output for output in outputs if issubclass(output, FileOutput)]
+        self._inputs = {job.path.resolve() for job in jobs}
+        self._mask_folders = {job.relative.parts[0] for job in jobs if len(job.relative.parts) > 1}
+        self._overwrite = overwrite
+
+    def check_free(self) -> None:
+        """Raise, before any work, if someone's files are in the way of a subfolder or a table."""
+        for output in self._files:
+            if output.in_subfolder:
+                self._check_subfolder(output.name)
+        if not self._overwrite:
+            for table in self.tables:
+                self.ledger.check_replaceable(self._table_path(table), Origin())
+
+    def _check_subfolder(self, name: str) -> None:
+        """It is hidden from later reading, so it must hold nothing else."""
+        folder = self.path / name
+        holds_other_files = folder.is_dir() and not (folder / DERIVED).exists() and any(folder.iterdir())
+        if holds_other_files or name in self._mask_folders:
+            raise FileError(folder, f"is needed for --{name}, but also for other files. Choose another --out.")
+
+    def file_path(self, output: type[FileOutput], job: Job, mask_suffix: str) -> Path:
+        folder = self.path / output.name if output.in_subfolder else self.path
+        return folder / job.relative.with_suffix(output.suffix or mask_suffix)
+
+    def stale_files(self, job: Job, mask_suffix: str) -> dict[type[FileOutput], Path]:
+        """The job's files that are missing, or were made from another model or another version of the image.
+
+        A file that an earlier call wrote counts as asked for, so that it never comes to contradict the mask.
+        """
+        stale = {}
+        for output in OUTPUTS:
+            if not issubclass(output, FileOutput):
+                continue
+            target = self.file_path(output, job, mask_suffix)
+            is_wanted = output in self._files or self.ledger.origins(target)
+            if is_wanted and self._is_stale(target, job.origin):
+                stale[output] = target
+        return stale
+
+    def _is_stale(self, target: Path, origin: Origin) -> bool:
+        if target.resolve() in self._inputs:
+            raise FileError(target, "is an input, and would be replaced by its mask. Choose another --out.")
+        return self._overwrite or not self.ledger.is_current(target, origin)
+
+    def make_subfolders(self, job: Job) -> None:
+        for output in job.stale:
+            if output.in_subfolder:
+                mark_derived(self.path / output.name)
+
+    def write_tables(self, jobs: Sequence[Job], classes: Classes) -> None:
+        for table in self.tables:
+            with self.ledger.writing(self._table_path(table), Origin()) as temporary:
+                write_csv(temporary, _table_rows(table, jobs, classes))
+
+    def _table_path(self, table: type[TableOutput]) -> Path:
+        return self.path / f"{table.name}.csv"
+
+
+def _table_rows(table: type[TableOutput], jobs: Sequence[Job], classes: Classes) -> Iterator[Sequence[object]]:
+    yield "image", *table.columns
+    for job in jobs:
+        if table in job.measurements:
+            for row in table.rows(job.measurements[table], classes):
+                yield job.relative.as_posix(), *row

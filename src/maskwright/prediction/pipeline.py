@@ -1,0 +1,159 @@
+"""Images to outputs on three threads: one opens the next image, one runs the model, and the caller's writes."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from maskwright.errors import FileError
+from maskwright.prediction.jobs import Job
+from maskwright.prediction.ledger import Origin
+from maskwright.prediction.model import Predictor
+from maskwright.prediction.output_folder import OutputFolder
+from maskwright.prediction.outputs import FileOutput, MaskOutput, Output, Part, TableOutput
+from maskwright.rasters.images import from_side_files
+from maskwright.rasters.labels import read_indices
+from maskwright.rasters.raster import Raster, open_raster
+from maskwright.rasters.writing import mask_suffix
+from maskwright.schema.window import blocks
+from maskwright.support.files import digest
+from maskwright.support.prefetch import prefetch
+
+_QUEUE_LENGTH = 4
+"""How many parts the model may be ahead of the writer. This keeps memory flat when writing is slow."""
+_END_OF_IMAGE = object()
+
+Advance = Callable[..., None]
+
+
+class _Opened(NamedTuple):
+    job: Job
+    image: Raster | None
+    """None if the job has failed already."""
+
+
+def run_jobs(jobs: Iterable[Job], predictor: Predictor, identity: str, folder: OutputFolder, advance: Advance) -> None:
+    """Write each job's outputs. A file that cannot be used gives its job an `error`, and the rest go on.
+
+    `identity` differs whenever the same image could get another mask.
+    """
+    pipeline = _Pipeline(predictor, identity, folder)
+    with closing(prefetch(pipeline.predict(jobs), _QUEUE_LENGTH)) as stream:
+        for job, image in stream:
+            rest_of_image = takewhile(lambda message: message is not _END_OF_IMAGE, stream)
+            messages = _with_progress(rest_of_image, image, advance)
+            if image is not None:
+                try:
+                    pipeline.write(job, image, _parts_or_raise(messages))
+                except FileError as error:
+                    job.error = str(error)
+            for _ in messages:  # What a failure left over is not the next image's.
+                pass
+
+
+@dataclass
+class _Pipeline:
+    predictor: Predictor
+    identity: str
+    folder: OutputFolder
+
+    def open(self, job: Job) -> _Opened:
+        """The first thread: open the image, and find out what it needs."""
+        try:
+            with ExitStack() as stack:
+                image = stack.enter_context(open_raster(job.path))
+                suffix = mask_suffix(image, self.predictor.card.classes)
+                job.mask = self.folder.file_path(MaskOutput, job, suffix)
+                job.origin = Origin(self.identity, _image_identity(job, image), os.path.abspath(job.path))
+                job.stale = self.folder.stale_files(job, suffix)
+                stack.pop_all()  # The second thread closes it.
+        except FileError as error:
+            job.error = str(error)
+            return _Opened(job, None)
+        return _Opened(job, image)
+
+    def predict(self, jobs: Iterable[Job]) -> Iterator[Any]:
+        """The second thread. For each job: an _Opened, its Parts, a FileError if they break off, and _END_OF_IMAGE."""
+        with closing(prefetch(map(self.open, jobs))) as opened_jobs:
+            for opened in opened_jobs:
+                yield opened
+                if opened.image is not None:
+                    try:
+                        with opened.image:
+                            yield from self._predicted_parts(opened.job, opened.image)
+                    except FileError as error:
+                        yield error
+                yield _END_OF_IMAGE
+
+    def _predicted_parts(self, job: Job, image: Raster) -> Iterator[Part]:
+        outputs = _fed_by_model(job)
+        if not outputs:
+            return
+        for blended, indices in self.predictor.parts(image):
+            extracted = {output.name: output.extract(blended) for output in outputs}
+            yield Part(blended.window, indices, extracted)
+
+    def write(self, job: Job, image: Raster, parts: Iterable[Part]) -> None:
+        """The third thread: first the outputs that the model feeds, and then those that read the written mask."""
+        self.folder.make_subfolders(job)
+        self._feed(job, _fed_by_model(job), image, parts)
+        outputs: list[type[Output]] = [*job.stale, *self.folder.tables]
+        for output in outputs:
+            if output.mask_block is not None:
+                with open_raster(job.mask) as mask:
+                    self._feed(job, [output], mask, self._mask_parts(mask, output.mask_block))
+
+    def _mask_parts(self, mask: Raster, side: int) -> Iterator[Part]:
+        classes = self.predictor.card.classes.as_written()
+        for window in blocks(mask.height, mask.width, side):
+            yield Part(window, read_indices(mask, classes, window), {})
+
+    def _feed(self, job: Job, kinds: Sequence[type[Output]], raster: Raster, parts: Iterable[Part]) -> None:
+        """No file gets its name until all of these outputs have closed, so a failure leaves none of them."""
+        with ExitStack() as stack:
+            outputs = [stack.enter_context(self._start(job, kind, raster, stack)) for kind in kinds]
+            for part in parts:
+                for output in outputs:
+                    output.add(part)
+            for output in outputs:
+                output.close()
+        job.measurements |= {type(output): output.measurement for output in outputs if isinstance(output, TableOutput)}
+
+    def _start(self, job: Job, kind: type[Output], raster: Raster, stack: ExitStack) -> Output:
+        card = self.predictor.card
+        if issubclass(kind, TableOutput):
+            return kind(raster, card)
+        assert issubclass(kind, FileOutput)
+        temporary = stack.enter_context(self.folder.ledger.writing(job.stale[kind], job.origin))
+        return kind(temporary, raster, card)
+
+
+def _fed_by_model(job: Job) -> list[type[FileOutput]]:
+    return [output for output in job.stale if output.mask_block is None]
+
+
+def _image_identity(job: Job, image: Raster) -> str:
+    """Differs whenever the image's content or its place on the map does."""
+    transform = image.geo.transform if image.geo else None
+    return digest(job.path) + from_side_files(image) + repr(transform)
+
+
+def _parts_or_raise(messages: Iterator[Part | FileError]) -> Iterator[Part]:
+    for message in messages:
+        if isinstance(message, FileError):
+            raise message
+        yield message
+
+
+def _with_progress(messages: Iterator[Any], image: Raster | None, advance: Advance) -> Iterator[Part | FileError]:
+    """Move the progress bar by one in all, and within a large scene as its parts arrive."""
+    done = 0.0
+    for message in messages:
+        if image is not None and isinstance(message, Part):
+            share = message.window.area / image.whole.area
+            advance(by=share)
+            done += share
+        yield message
+    advance(by=1 - done)

@@ -1,0 +1,100 @@
+"""`evaluate`: read the data for a model, choose the samples, and count its predictions against their labels."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from maskwright import kit
+from maskwright.datasets.for_model import read_for_model
+from maskwright.datasets.layout.path_words import SPLITS
+from maskwright.datasets.splits.selection import held_out_split, samples_of
+from maskwright.distributed.process_group import join_process_group
+from maskwright.errors import MaskwrightError, some
+from maskwright.models.segmenter import find_model
+from maskwright.prediction.loading import ModelOptions, is_onnx, open_model
+from maskwright.runs.folder import DataRecord
+from maskwright.runs.history import described, find_record, model_to_score
+from maskwright.schema.card import Card
+from maskwright.schema.catalog import Catalog, DataOptions
+from maskwright.schema.sample import UNLABELLED
+from maskwright.schema.scores import Scores
+from maskwright.scoring.counting import count_samples
+from maskwright.scoring.request import ScoringRequest
+from maskwright.support.console import say
+from maskwright.support.files import PathLike, write_csv
+
+
+class SavedModel(NamedTuple):
+    path: Path
+    """A model folder, or an ONNX file."""
+    record: DataRecord | None
+    """Of its run's data, if it still lies in a run."""
+
+    @property
+    def data_root(self) -> str | None:
+        return self.record.root if self.record else None
+
+
+def locate_model(run: Path) -> SavedModel:
+    if is_onnx(run):
+        return SavedModel(run, None)
+    folder = find_model(run)
+    return SavedModel(folder, find_record(folder))
+
+
+def evaluate_model(
+    model: SavedModel,
+    data: PathLike | None,
+    options: DataOptions,
+    request: ScoringRequest,
+    model_options: ModelOptions,
+    device: str,
+) -> Scores:
+    """Without `data`, on the run's own."""
+    path, record = model
+    with join_process_group(device) as local_device:
+        # An ONNX file must be opened for its card. A run's weights wait for the samples, which decide on the model.
+        predictor = open_model(path, local_device, model_options).predictor if is_onnx(path) else None
+        card = predictor.card if predictor else Card.in_folder(path)
+        catalog = read_for_model(card, record, data, options)
+
+        split = _split_to_score(catalog, request.split, is_run_data=data is None)
+        if data is None and record:
+            _check_complete(catalog, record, split, skip_bad=options.skip_bad)
+        samples = samples_of(catalog, split)
+
+        if data is None:
+            path = model_to_score(path, samples)
+        if predictor is None:
+            with_copied_module = replace(model_options, module=copy.deepcopy(model_options.module))
+            predictor = open_model(path, local_device, with_copied_module).predictor
+
+        accumulator = count_samples(predictor, samples, catalog.classes, request.boundaries)
+        scores = described(accumulator.scores(), path, samples, record)
+        table = request.per_image
+        if table is not None:
+            kit.on_first(lambda: write_csv(table, accumulator.by_image().table()))
+    say(str(scores))
+    return scores
+
+
+def _split_to_score(catalog: Catalog, named: str | None, *, is_run_data: bool) -> str:
+    if named:
+        return SPLITS.get(named, named)
+    return held_out_split(catalog) if is_run_data else "all"
+
+
+def _check_complete(catalog: Catalog, record: DataRecord, split: str, *, skip_bad: bool) -> None:
+    """The run's images in this split must all be there still. Those that have changed get a warning."""
+    digests = {sample.name: sample.digest for sample in catalog.samples}
+    labelled = {name: its_split for name, its_split in record.splits.items() if its_split != UNLABELLED}
+    expected = [name for name, its_split in labelled.items() if split in (its_split, "all")]
+    gone = [name for name in expected if name not in digests]
+    if gone and not skip_bad:
+        raise MaskwrightError(
+            f"These images of the run are gone from {catalog.root}: {some(gone)}. Use --skip-bad to go on."
+        )
+    changed = [name for name in expected if name in digests and digests[name] != record.digests[name]]
+    if changed:
+        say(f"  warning: these images or their labels have changed since training: {some(changed)}.")

@@ -1,0 +1,74 @@
+"""`predict`: find the images, share them among the processes, write their outputs, and name those that failed."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from maskwright import kit
+from maskwright.datasets.layout.listing import list_images
+from maskwright.distributed.process_group import join_process_group
+from maskwright.errors import FileError, count
+from maskwright.prediction.jobs import Job, plan_jobs
+from maskwright.prediction.loading import ModelOptions, open_model, prediction_identity
+from maskwright.prediction.output_folder import OutputFolder
+from maskwright.prediction.outputs import MaskOutput, Output
+from maskwright.prediction.pipeline import run_jobs
+from maskwright.schema.catalog import DataError, Problem
+from maskwright.schema.results import PredictResult
+from maskwright.support.console import progress, say
+from maskwright.support.signals import handling, stop_now
+
+
+def predict_images(
+    run: Path,
+    sources: Sequence[Path],
+    *,
+    out: Path,
+    outputs: Sequence[type[Output]],
+    model_options: ModelOptions,
+    device: str,
+    overwrite: bool,
+) -> PredictResult:
+    with handling(stop_now), join_process_group(device) as local_device:
+        jobs = kit.on_first(lambda: _find_jobs(sources, out))
+        folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
+        folder.check_free()
+        predictor = open_model(run, local_device, model_options).predictor
+        identity = prediction_identity(run, model_options)
+
+        share = list(kit.shard(jobs))
+        with progress("Predicting", len(share)) as advance:
+            run_jobs(share, predictor, identity, folder, advance)
+        jobs = _gather_in_order(share)
+        if kit.rank() == 0:
+            folder.write_tables(jobs, predictor.card.classes)
+
+        done = [job for job in jobs if not job.error]
+        skipped = sum(MaskOutput not in job.stale for job in done)
+        ending = f", {skipped:,} of them there already." if skipped else "."
+        say(f"{count(len(done), 'mask')} in {out}{ending}")
+    _raise_failures(jobs)
+    return PredictResult(masks=tuple(job.mask for job in done), skipped=skipped)
+
+
+def _find_jobs(sources: Sequence[Path], out: Path) -> list[Job]:
+    if out.exists() and not out.is_dir():
+        raise FileError(out, "is a file. Give --out a folder.")
+    found = [Job(path, relative) for source in sources for path, relative in list_images(source)]
+    return plan_jobs(found, sources, out)
+
+
+def _gather_in_order(share: list[Job]) -> list[Job]:
+    """The jobs of all processes. `kit.shard` dealt them out in turn, so they are taken back in turn."""
+    turns = zip_longest(*kit.gather(share))
+    return [job for turn in turns for job in turn if job is not None]
+
+
+def _raise_failures(jobs: Sequence[Job]) -> None:
+    problems = tuple(
+        Problem("error", "unpredicted", (str(job.path),), job.error.replace(f"{job.path}: ", "This file ", 1))
+        for job in jobs
+        if job.error
+    )
+    if problems:
+        raise DataError(f"{count(len(problems), 'file')} could not be predicted:", problems)
