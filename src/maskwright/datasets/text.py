@@ -1,59 +1,121 @@
-"""Text, tables and JSON as people and their programs save them."""
+"""Text, tables, JSON, YAML and XML as people and their programs save them."""
 
-import codecs
 import csv
 import io
 import json
+import math
 import re
 import unicodedata
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+from xml.etree import ElementTree
 
-import numpy as np
+from charset_normalizer import CharsetMatch, from_bytes
 
 from maskwright.errors import FileError
 
-MOST_JSON_BYTES = 2 << 30
 MOST_TEXT_BYTES = 128 << 20
-MOST_NESTING = 64
 
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+_MARKED_UNICODE = ("utf_8", "utf_32", "utf_16")
+_UNMARKED_UTF16 = ("utf_16_le", "utf_16_be")
+_CODE_PAGES = ("cp1252", "latin_1")
+"""Latin-1 takes any byte, so the numbers and file names of a table in any other code page still read."""
+_ENCODINGS = (*_MARKED_UNICODE, *_UNMARKED_UTF16, *_CODE_PAGES)
+"""In order of preference. The library's own ranking is made for prose, and garbles short lists."""
+_PROBED_BYTES = 64
+"""How much the library rates for that ranking. More would only cost time."""
+_END_OF_FILE_MARKS = "\x1a\0"
+
+_SEPARATORS = "\t;|,"
+"""In order of preference: in `road;1,0` the comma is a decimal point."""
+_NO_SEPARATOR = "\x1f"
+_SNIFFED_LINES = 200
+_QUOTED = re.compile(r"""\"[^"]*"|["']""")
+_TOO_DEEP = "nests deeper than can be read. Flatten it or export it again."
 
 
-def decode(data: bytes, *, partial: bool = False) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding or "utf-8", "ignore" if partial else "strict")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
+def fold(text: str) -> str:
+    """A name as it compares: the same for any case and any Unicode normal form."""
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+
+
+def tidy(cell: str) -> str:
+    """Without odd spaces, and without the wrapping that keeps a spreadsheet from changing a cell: `="01"`."""
+    cell = " ".join(cell.replace("\u200b", "").replace("\u2212", "-").split())
+    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+
+
+def whole_number(text: object) -> int | None:
+    """3 for `3`, `3.0`, `3,00`, `+03` and `'3`; None for anything else."""
+    if isinstance(text, list | dict):  # Spelling out YAML's nested aliases could fill the memory.
+        return None
+    match = re.fullmatch(r"'?([+-]?\d{1,18})(?:[.,]0{1,2}|\.0{4,})?", tidy(str(text)))
+    return int(match[1]) if match else None
 
 
 def read_text(path: Path, limit: int = MOST_TEXT_BYTES) -> str:
+    """The whole file, with plain line ends."""
+    return _plain(str(_decode(path, _read_bytes(path, limit))))
+
+
+def read_start(path: Path, size: int) -> str:
+    """The text in the first `size` bytes, to recognise a format by. Empty if there is none."""
+    try:
+        with path.open("rb") as stream:
+            return _plain(str(_decode(path, stream.read(size))))
+    except (OSError, FileError):
+        return ""
+
+
+def is_unicode(path: Path) -> bool:
+    """False for a file in a code page. It is read as Western European, so other alphabets come out wrong."""
+    return _decode(path, _read_bytes(path, MOST_TEXT_BYTES)).encoding not in _CODE_PAGES
+
+
+def _read_bytes(path: Path, limit: int) -> bytes:
     try:
         if path.stat().st_size > limit:
             raise FileError(path, f"is larger than the limit of {limit >> 20} MiB for this kind of file. Split it.")
-        return decode(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise FileError(path, f"cannot be opened ({error.strerror}). Check the path and its permissions.") from None
 
 
+def _decode(path: Path, data: bytes) -> CharsetMatch:
+    matches = from_bytes(
+        data,
+        cp_isolation=list(_ENCODINGS),
+        threshold=math.inf,
+        steps=1,
+        chunk_size=_PROBED_BYTES,
+        preemptive_behaviour=False,
+    )
+    readings = [reading for match in matches for reading in (match, *match.submatch)]
+    for reading in sorted(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)):
+        if _starts_like_text(reading):
+            return reading
+    raise FileError(path, "is not text in an encoding that is read. Save it as UTF-8.")
+
+
+def _starts_like_text(reading: CharsetMatch) -> bool:
+    """UTF-16 read by the byte starts with a zero, and other text read as UTF-16 starts with no Latin character."""
+    start = str(reading)[:2]
+    if reading.encoding in _UNMARKED_UTF16 and start[:1] > "\xff":
+        return False
+    return "\0" not in start
+
+
+def _plain(text: str) -> str:
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip(_END_OF_FILE_MARKS)
+
+
 def parse_json(path: Path, text: str) -> Any:
-    marks = np.frombuffer(_STRING.sub("", text).encode("ascii", "ignore"), np.uint8) | 32  # [ and ] become { and }
-    brackets = marks[(marks == 123) | (marks == 125)]
-    if len(brackets) and np.cumsum(124 - brackets.astype(np.int32)).max() > MOST_NESTING:
-        raise FileError(path, f"nests deeper than the limit of {MOST_NESTING} levels. Export it again.")
     try:
         return json.loads(text)
+    except RecursionError:
+        raise FileError(path, _TOO_DEEP) from None
     except ValueError as error:
         raise FileError(path, f"is not valid JSON ({error}). Mend it or export it again.") from None
-
-
-def read_json(path: Path) -> Any:
-    return parse_json(path, read_text(path, MOST_JSON_BYTES))
 
 
 def parse_yaml(path: Path, text: str) -> Any:
@@ -61,47 +123,51 @@ def parse_yaml(path: Path, text: str) -> Any:
     import yaml
 
     try:
-        depth = 0
-        for event in yaml.parse(text, yaml.BaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MOST_NESTING:
-                raise FileError(path, f"nests deeper than the limit of {MOST_NESTING} levels. Flatten it.")
         return yaml.load(text, yaml.BaseLoader)
+    except RecursionError:
+        raise FileError(path, _TOO_DEEP) from None
     except yaml.YAMLError as error:
         raise FileError(path, f"is not valid YAML ({' '.join(str(error).split())}). Mend it.") from None
 
 
-def tidy(cell: str) -> str:
-    """Without odd spaces, and without the wrapping that keeps a spreadsheet from changing a cell."""
-    cell = " ".join(cell.replace("\u200b", "").replace("\u2212", "-").split())
-    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+def parse_xml(path: Path, text: str) -> ElementTree.Element:
+    """A DOCTYPE is refused, because its entities can expand without bound."""
 
+    class Builder(ElementTree.TreeBuilder):
+        def doctype(self, *_: object) -> NoReturn:
+            raise FileError(path, "has a DOCTYPE, which is not read. Export it again.")
 
-def rows(path: Path, text: str) -> list[list[str]]:
-    """The non-empty rows of a table, with whichever of the usual separators most of its lines have."""
-    separator = None
-    if declared := re.match(r'"?sep=(.)"?\n', text):
-        separator, text = declared[1], text[declared.end() :]
-    if separator is None:
-        lines = [_STRING.sub("", line).strip(" ") for line in text.split("\n")[:200] if line.strip()]
-        separator = max("\t;|,", key=lambda mark: sum(mark in line for line in lines))
-        if 2 * sum(separator in line for line in lines) <= len(lines):
-            separator = "\x1f"
     try:
-        table = [
-            [tidy(c) for c in row] for row in csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        ]
+        return ElementTree.fromstring(text, ElementTree.XMLParser(target=Builder()))
+    except ElementTree.ParseError as error:
+        raise FileError(path, f"is not valid XML ({error}). Export it again.") from None
+
+
+def parse_table(path: Path, text: str) -> list[list[str]]:
+    """The rows that are not empty, as tidy cells. A first line such as Excel's `sep=;` declares the separator."""
+    declared = re.match(r'"?sep=(.)"?\n', text)
+    if declared:
+        separator, text = declared[1], text[declared.end() :]
+    else:
+        separator = _sniff_separator(text)
+    try:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        rows = [[tidy(cell) for cell in row] for row in reader]
     except csv.Error as error:
         raise FileError(path, f"is not a readable table ({error}). Save it as CSV again.") from None
-    return [row for row in table if any(row)]
+    return [row for row in rows if any(row)]
 
 
-def whole_number(text: object) -> int | None:
-    """3 for `3`, `3.0`, `3,00`, `+03` and `'3`; None for anything else."""
-    match = re.fullmatch(r"'?([+-]?\d{1,18})(?:[.,]0{1,2}|\.0{4,})?", tidy(str(text)))
-    return int(match[1]) if match else None
-
-
-def fold(text: str) -> str:
-    """A name as it compares: the same for any case and any Unicode normal form."""
-    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+def _sniff_separator(text: str) -> str:
+    """Only a mark on most lines can be the separator: one `person, rider` among names makes no second column."""
+    lines = [_QUOTED.sub("", line) for line in text.split("\n")[:_SNIFFED_LINES] if line.strip()]
+    marks = [mark for mark in _SEPARATORS if sum(mark in line for line in lines) > len(lines) / 2]
+    if not marks:
+        return _NO_SEPARATOR
+    without_titles = [line for line in lines if any(mark in line for mark in marks)]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = marks
+    try:
+        return sniffer.sniff("\n".join(without_titles), "".join(marks)).delimiter
+    except csv.Error:  # The rows differ in length.
+        return marks[0]

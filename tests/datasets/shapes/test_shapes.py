@@ -94,7 +94,8 @@ def scene_as(folder, form):
 @pytest.mark.parametrize("form", FORMATS)
 def test_every_format_gives_the_same_labels(tmp_path, form):
     result, masks = understood(scene_as(tmp_path, form))
-    assert [(item.name, item.value) for item in result.classes] == [("background", 0), ("bush", 1), ("pond", 2)]
+    assert [item.name for item in result.classes] == ["background", "bush", "pond"]
+    assert [item.value for item in result.classes] == [0, 1, 2]
     np.testing.assert_array_equal(masks["images/a"], SCENE)
 
 
@@ -113,9 +114,9 @@ def test_holes_small_shapes_crowds_and_category_zero_survive(tmp_path, rle):
     write(tmp_path / "coco.json", coco(annotations, {0: "zero", 7: "seven"}, (16, 24)))
     result, masks = understood(tmp_path)
     np.testing.assert_array_equal(masks["a"], expected + ring)
-    assert any(
-        "1 crowd region kept" in text and "1 annotation without an outline" in text for text in result.assumptions
-    )
+    (assumption,) = (text for text in result.assumptions if text.startswith("coco.json"))
+    assert "1 crowd region kept" in assumption
+    assert "1 annotation without an outline" in assumption
 
 
 def test_an_rle_of_another_size_is_an_error(tmp_path):
@@ -137,7 +138,8 @@ def test_a_cut_label_file_is_named_and_an_empty_yolo_file_is_background(tmp_path
         save(tmp_path / "images" / f"{name}.png", noise(1))
         write(tmp_path / "labels" / f"{name}.txt", text)
     result = check(tmp_path)
-    assert (result.pairs, problems(result, "unreadable")[0].files) == (2, ("labels/c.txt",))
+    assert result.pairs == 2
+    assert problems(result, "unreadable")[0].files == ("labels/c.txt",)
 
 
 def test_shapes_meet_a_models_classes_by_name(tmp_path):
@@ -171,7 +173,8 @@ def test_a_small_feature_survives_a_later_large_one_and_one_without_a_class_is_n
     save(tmp_path / "a.png", noise())
     write(tmp_path / "a.geojson", features)
     result = check(tmp_path)
-    assert ([item.pixels for item in result.classes[1:]], result.ignored_pixels) == ([4, 96], 9)
+    assert [item.pixels for item in result.classes[1:]] == [4, 96]
+    assert result.ignored_pixels == 9
 
 
 def test_a_class_file_numbers_shapes_and_yolo_goes_by_place(tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.datasets.layout import path_words
-from maskwright.datasets.text import fold, parse_json, parse_yaml, read_text, rows, tidy, whole_number
+from maskwright.datasets.text import fold, parse_json, parse_table, parse_yaml, read_text, tidy, whole_number
 from maskwright.errors import FileError
 from maskwright.schema.classes import MOST_CLASSES
 
@@ -215,7 +215,7 @@ def _from_text(path: Path, text: str) -> list[Entry]:
     cvat = [re.fullmatch(r"([^:]+):(\d+,\d+,\d+):[^:]*:[^:]*", line) for line in lines]
     if all(cvat):
         return [_from_fields({"name": match[1], "color": match[2]}) for match in cvat if match]
-    table = rows(path, text)
+    table = parse_table(path, text)
     for start, row in enumerate(table[:12]):
         columns = _column_names(row)
         filled = sum(map(bool, row))

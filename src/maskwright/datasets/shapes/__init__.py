@@ -1,1 +1,1 @@
-"""Labels that are drawn shapes. Each format has a file here, and `formats.py` lists them."""
+"""Labels that are drawn shapes. Each format is a `ShapeFormat` in a file of its own, and `formats.py` lists them."""

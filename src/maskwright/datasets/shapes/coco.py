@@ -5,76 +5,138 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from maskwright.datasets.shapes.base import Candidate, ShapeFormat, small_over_large
+from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.datasets.text import tidy
 from maskwright.errors import count
 from maskwright.rasters.drawing import run_lengths
 from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label, Shape
 
-
-def recognises(content: Any) -> bool:
-    notes = content.get("annotations") if isinstance(content, dict) and "images" in content else None
-    return isinstance(notes, list) and any(isinstance(note, dict) and note.get("segmentation") for note in notes)
-
-
-def is_pose(content: dict[str, Any]) -> bool:
-    return all(category.get("keypoints") for category in content["categories"])
+_LEAST_COORDINATES = 6
+"""Three points. Fewer enclose nothing."""
+_FARTHEST_PIXEL = 1e6
+"""pycocotools takes memory in proportion to a polygon's length."""
 
 
-def read(path: Path, content: dict[str, Any], notes: Notes) -> tuple[dict[str, Label], list[str]]:
-    """Each listed image's label, and the categories in the order of their ids."""
-    categories = {str(item["id"]): tidy(str(item["name"])) for item in sorted(content["categories"], key=_id_order)}
-    images = {str(image["id"]): image for image in content["images"]}
-    if len(images) < len(content["images"]):
-        raise ValueError("two images have the same id")
-    drawn: dict[str, list[tuple[float, Shape]]] = defaultdict(list)
-    dropped = crowds = 0
-    for note in content["annotations"]:
-        image, category = str(note["image_id"]), str(note["category_id"])
-        if image not in images or category not in categories:
-            raise ValueError(
-                f"annotation {note.get('id')} has image {image} and category {category}; one is not listed"
+class Coco(ShapeFormat):
+    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes) -> None:
+        super().__init__(files, drawings, notes)
+        self._pose_files: list[Path] = []
+
+    def claims(self, file: Candidate) -> bool:
+        return file.may_be_json_with("images", "annotations") and has_outlines(file.json)
+
+    def read(self, file: Candidate) -> None:
+        content = file.json
+        names = _names_by_id(content["categories"])
+        images = _images_by_id(content["images"])
+        shapes: dict[str, list[tuple[Shape, float]]] = defaultdict(list)
+        dropped = crowds = 0
+        for annotation in content["annotations"]:
+            image_id, category_id = str(annotation["image_id"]), str(annotation["category_id"])
+            if image_id not in images or category_id not in names:
+                raise ValueError(
+                    f"annotation {annotation.get('id')} has image {image_id} and category {category_id}; "
+                    "one is not listed"
+                )
+            outline = _outline(annotation.get("segmentation"))
+            if not outline:
+                dropped += 1
+                continue
+            shapes[image_id].append((Shape(names[category_id], "coco", outline), _area(outline)))
+            if annotation.get("iscrowd"):
+                crowds += 1
+
+        labels = _labels_by_name(file.path, images, shapes)
+        drawn = {shape.name for label in labels.values() for shape in label.shapes or ()}
+        headings = supercategories(content["categories"]) - drawn
+        self.drawings.listed[file.path] = labels
+        self.drawings.categories[file.path] = [name for name in names.values() if name not in headings]
+        if is_pose(content["categories"]):
+            self._pose_files.append(file.path)
+        else:
+            self.notes.assume(
+                f"{self.notes.name(file.path)}: small shapes are drawn over large ones; "
+                f"{count(crowds, 'crowd region')} kept as their class; "
+                f"{count(dropped, 'annotation')} without an outline dropped."
             )
-        outline = _outline(note.get("segmentation"))
-        if outline:
-            drawn[image].append((_area(outline), Shape(categories[category], "coco", outline)))
-        dropped += not outline
-        crowds += bool(outline and note.get("iscrowd"))
-    if not is_pose(content):
-        notes.assume(
-            f"{notes.name(path)}: small shapes are drawn over large ones; {count(crowds, 'crowd region')} "
-            f"kept as their class; {count(dropped, 'annotation')} without an outline dropped."
-        )
-    labels: dict[str, Label] = {}
-    for key, image in images.items():
+
+    def finish(self) -> None:
+        """`person_keypoints.json` repeats some outlines of `instances.json`, so it counts only where it is alone."""
+        if len(self._pose_files) == len(self.drawings.listed):
+            return
+        for path in self._pose_files:
+            del self.drawings.listed[path]
+            self.notes.assume(f"{self.notes.name(path)} holds key points, and gives way to the other annotations.")
+
+
+def has_outlines(content: Any) -> bool:
+    """Whether this is COCO with a `segmentation`. COCO's files of captions or boxes have none."""
+    if not isinstance(content, dict) or "images" not in content or not isinstance(content.get("annotations"), list):
+        return False
+    return any(isinstance(annotation, dict) and annotation.get("segmentation") for annotation in content["annotations"])
+
+
+def is_pose(categories: list[dict[str, Any]]) -> bool:
+    """Whether every category has key points, as in `person_keypoints.json`."""
+    return all(category.get("keypoints") for category in categories)
+
+
+def supercategories(categories: list[dict[str, Any]]) -> set[str | None]:
+    """The names that other categories are filed under. Roboflow lists `animals` as a category beside `cat`."""
+    return {item.get("supercategory") for item in categories if item.get("supercategory") != item["name"]}
+
+
+def _names_by_id(categories: list[dict[str, Any]]) -> dict[str, str]:
+    """In the order of the ids, which may be numbers or text: 2 comes before 10."""
+    names = {str(category["id"]): tidy(str(category["name"])) for category in categories}
+    return {key: names[key] for key in sorted(names, key=lambda key: (len(key), key))}
+
+
+def _images_by_id(images: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    by_id = {str(image["id"]): image for image in images}
+    if len(by_id) < len(images):
+        raise ValueError("two images have the same id")
+    return by_id
+
+
+def _labels_by_name(
+    path: Path, images: dict[str, dict[str, Any]], shapes: dict[str, list[tuple[Shape, float]]]
+) -> dict[str, Label]:
+    labels = {}
+    for image_id, image in images.items():
         if image["file_name"] in labels:
             raise ValueError(f"{image['file_name']} is listed twice")
-        size = (int(image["height"]), int(image["width"])) if image.get("height") and image.get("width") else None
-        shapes = tuple(shape for _, shape in sorted(drawn[key], key=lambda item: -item[0]))
-        labels[image["file_name"]] = Label(path, shapes, size)
-    used = {shape.name for shapes in drawn.values() for _, shape in shapes}
-    parents = {item.get("supercategory") for item in content["categories"] if item.get("supercategory") != item["name"]}
-    return labels, [name for name in categories.values() if name in used or name not in parents]
-
-
-def _id_order(category: dict[str, Any]) -> tuple[int, str]:
-    return len(str(category["id"])), str(category["id"])
+        has_size = image.get("height") and image.get("width")
+        size = (int(image["height"]), int(image["width"])) if has_size else None
+        labels[image["file_name"]] = Label(path, small_over_large(shapes.get(image_id, [])), size)
+    return labels
 
 
 def _outline(segmentation: Any) -> Any:
+    """An RLE, or a list of polygons that may be empty."""
     if isinstance(segmentation, dict):
         return {"size": segmentation["size"], "counts": segmentation["counts"]}
-    polygons = segmentation or []
-    if polygons and not isinstance(polygons[0], list):
-        polygons = [polygons]
-    polygons = [[float(number) for number in polygon] for polygon in polygons if len(polygon) >= 6]
-    if any(len(polygon) % 2 or not all(abs(number) < 1e6 for number in polygon) for polygon in polygons):
-        raise ValueError("a polygon has an odd count of coordinates, or one beyond a million pixels")
+    if not segmentation:
+        return []
+    if not isinstance(segmentation[0], list):  # One polygon, without the list around it.
+        segmentation = [segmentation]
+    polygons = [list(map(float, polygon)) for polygon in segmentation if len(polygon) >= _LEAST_COORDINATES]
+    for polygon in polygons:
+        if len(polygon) % 2 or not all(abs(number) < _FARTHEST_PIXEL for number in polygon):
+            raise ValueError("a polygon has an odd count of coordinates, or one beyond a million pixels")
     return polygons
 
 
 def _area(outline: Any) -> float:
     """Measured, because exports often put 0 or the box's area in the field `area`."""
     if isinstance(outline, dict):
-        return sum(run_lengths(outline)[1::2])
-    return sum(abs(math.fsum(p[i - 2] * p[i + 1] - p[i] * p[i - 1] for i in range(0, len(p), 2))) / 2 for p in outline)
+        runs_inside = run_lengths(outline)[1::2]
+        return sum(runs_inside)
+    return sum(_polygon_area(polygon[::2], polygon[1::2]) for polygon in outline)
+
+
+def _polygon_area(x: list[float], y: list[float]) -> float:
+    """By the shoelace formula."""
+    return abs(math.fsum(x[i - 1] * y[i] - x[i] * y[i - 1] for i in range(len(x)))) / 2

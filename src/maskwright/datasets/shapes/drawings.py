@@ -1,9 +1,10 @@
-"""What the files of shapes in a folder hold."""
+"""What the files of shapes in a folder hold, and which images the names in them mean."""
 
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from maskwright.datasets.layout import path_words
 from maskwright.datasets.text import fold
@@ -19,6 +20,7 @@ class Drawings:
     listed: dict[Path, dict[str, Label]] = field(default_factory=dict)
     """Files that label many images, and name each."""
     categories: dict[Path, list[str]] = field(default_factory=dict)
+    """The class names that a file declares, in its order."""
 
     @property
     def found(self) -> bool:
@@ -27,15 +29,21 @@ class Drawings:
     def pair_listed(
         self, images: list[Path], candidates: dict[Path, list[Label]], notes: Notes, *, chosen: bool
     ) -> None:
-        """Add the labels of `listed` to the candidates of the images that they name."""
+        """Add the labels of `listed` to the candidates of the images that they name.
+
+        A file may label images that are not here if the images were `chosen`, or if none of its images is here.
+        """
+        if not self.listed:
+            return
         by_stem = defaultdict(list)
-        for image in images if self.listed else ():
+        for image in images:
             by_stem[fold(image.stem)].append(image)
         for path, labels in self.listed.items():
             absent = []
             for name, label in labels.items():
-                wanted = PurePosixPath(fold(name.replace("\\", "/")))
-                fits = _closest(by_stem.get(wanted.stem) or by_stem.get(wanted.name, []), wanted, path, notes.root)
+                listed = PurePosixPath(fold(name.replace("\\", "/")))
+                namesakes = by_stem.get(listed.stem) or by_stem.get(listed.name, [])
+                fits = closest_namesakes(namesakes, listed, path, notes.root)
                 if len(fits) == 1:
                     candidates[fits[0]].append(label)
                 elif fits:
@@ -48,23 +56,39 @@ class Drawings:
                 notes.error("unpaired", f"Labels for images that are not here: {some(absent)}. Add them.", path)
 
 
-def _closest(images: list[Path], wanted: PurePosixPath, source: Path, root: Path) -> list[Path]:
-    """The images of the file's split whose path ends most like `wanted`, and then those nearest to the file."""
-    split = path_words.split_named(source.stem) or path_words.split_of_folders(source, root)
+class _Closeness(NamedTuple):
+    """How well an image fits a listed name. Earlier fields count first."""
 
-    def closeness(image: Path) -> tuple[bool, int, bool, int]:
-        own = [fold(part) for part in image.parts[:-1]]
-        ending = sum(a == b for a, b in zip(reversed(own), reversed(wanted.parts[:-1]), strict=False))
-        near = len(image.parts) - len(path_words.folders(image, source.parent))
-        same_split = split is not None and path_words.split_of_folders(image, root) == split
-        return same_split, ending, image.suffix.lower() == wanted.suffix, near
+    is_in_the_files_split: bool
+    folders_as_listed: int
+    has_the_listed_suffix: bool
+    folders_shared_with_the_file: int
 
-    def contradicts(image: Path) -> bool:
-        """Whether the names of splits or of numbered folders say that this is another picture of the same name."""
-        listed, own = wanted.parent.name, fold(image.parent.name)
-        twins = listed != own and re.sub(r"\d+", "#", listed) == re.sub(r"\d+", "#", own)
-        return twins or (split is not None and path_words.split_of_folders(image, root) not in (None, split))
 
-    images = [image for image in images if not contradicts(image)]
-    best = max(map(closeness, images), default=None)
-    return [image for image in images if closeness(image) == best]
+def closest_namesakes(images: list[Path], listed: PurePosixPath, file: Path, root: Path) -> list[Path]:
+    """Of images with one stem, those that `file` most likely means by the name `listed`.
+
+    `a.jpg` in `train.json` is `train/a.jpg` rather than `extra/a.jpg`, and never `test/a.jpg`.
+    """
+    file_split = path_words.split_named(file.stem) or path_words.split_of_folders(file, root)
+    closeness = {}
+    for image in images:
+        image_split = path_words.split_of_folders(image, root)
+        if file_split and image_split and file_split != image_split:
+            continue
+        if are_numbered_siblings(listed.parent.name, fold(image.parent.name)):
+            continue
+        folders_from_the_end = zip(reversed(image.parts[:-1]), reversed(listed.parts[:-1]), strict=False)
+        closeness[image] = _Closeness(
+            is_in_the_files_split=file_split is not None and image_split == file_split,
+            folders_as_listed=sum(fold(folder) == listed_folder for folder, listed_folder in folders_from_the_end),
+            has_the_listed_suffix=image.suffix.lower() == listed.suffix,
+            folders_shared_with_the_file=len(image.parts) - len(path_words.folders(image, file.parent)),
+        )
+    best = max(closeness.values(), default=None)
+    return [image for image in closeness if closeness[image] == best]
+
+
+def are_numbered_siblings(folder: str, other: str) -> bool:
+    """`batch1` and `batch2` differ only in a number, so they hold different pictures under the same names."""
+    return folder != other and re.sub(r"\d+", "#", folder) == re.sub(r"\d+", "#", other)

@@ -3,51 +3,63 @@
 import base64
 import io
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from maskwright.datasets.shapes.base import Candidate, ShapeFormat
 from maskwright.datasets.text import tidy
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label, Shape
 
 _LINE_WIDTH = 10
 _POINT_RADIUS = 5
+_FARTHEST_PIXEL = 1e7
+_POLYGONS = ("polygon", "rectangle", "rotation", "oriented_rectangle")
+_LINES = ("line", "linestrip")
 
 
-def recognises(content: Any) -> bool:
-    return isinstance(content, dict) and isinstance(content.get("shapes"), list)
+class LabelMe(ShapeFormat):
+    def claims(self, file: Candidate) -> bool:
+        if not file.may_be_json_with("shapes"):
+            return False
+        return isinstance(file.json, dict) and isinstance(file.json.get("shapes"), list)
+
+    def read(self, file: Candidate) -> None:
+        self.notes.assume("LabelMe shapes are drawn in the order of their file, later ones on top.")
+        content = file.json
+        has_size = content.get("imageHeight") and content.get("imageWidth")
+        size = (int(content["imageHeight"]), int(content["imageWidth"])) if has_size else None
+        shapes = tuple(_shape(fields) for fields in content["shapes"])
+        if any(fields.get("shape_type") in (*_LINES, "point") for fields in content["shapes"]):
+            self.notes.assume(
+                f"Lines are drawn {_LINE_WIDTH} pixels wide and points with radius {_POINT_RADIUS}, as LabelMe does."
+            )
+        self.drawings.by_file[file.path] = Label(file.path, shapes, size)
 
 
-def read(path: Path, content: dict[str, Any], notes: Notes) -> Label:
-    notes.assume("LabelMe shapes are drawn in the order of their file, later ones on top.")
-    known = content.get("imageHeight") and content.get("imageWidth")
-    size = (int(content["imageHeight"]), int(content["imageWidth"])) if known else None
-    return Label(path, tuple(_shape(shape, notes) for shape in content["shapes"]), size)
-
-
-def _shape(shape: dict[str, Any], notes: Notes) -> Shape:
-    name, kind = tidy(str(shape["label"])), shape.get("shape_type") or "polygon"
-    points = [(float(x), float(y)) for x, y in shape["points"]]
-    if not points or not all(abs(number) < 1e7 for point in points for number in point):
+def _shape(fields: dict[str, Any]) -> Shape:
+    name = tidy(str(fields["label"]))
+    kind = fields.get("shape_type") or "polygon"
+    points = [(float(x), float(y)) for x, y in fields["points"]]
+    if not points or not all(abs(number) < _FARTHEST_PIXEL for point in points for number in point):
         raise ValueError(f"a shape of {name} has no points, or points far outside any image")
-    (x, y), (x2, y2) = points[0], points[-1]
+    (x, y), (last_x, last_y) = points[0], points[-1]
     if kind == "rectangle" and len(points) == 2:
-        return Shape(name, "polygon", [(x, y), (x2, y), (x2, y2), (x, y2)])
-    if kind in ("polygon", "rectangle", "rotation", "oriented_rectangle"):
-        return Shape(name, "polygon", points * 2 if len(points) == 1 else points)
-    if kind == "mask":
-        bits = np.asarray(Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]).convert("L")) > 0
-        return Shape(name, "bitmap", (int(x), int(y), bits))
-    if kind in ("line", "linestrip", "point"):
-        notes.assume(
-            f"Lines are drawn {_LINE_WIDTH} pixels wide and points with radius {_POINT_RADIUS}, as LabelMe does."
-        )
-    if kind in ("line", "linestrip"):
+        return Shape(name, "polygon", [(x, y), (last_x, y), (last_x, last_y), (x, last_y)])
+    if kind in _POLYGONS:
+        return Shape(name, "polygon", points * 2 if len(points) == 1 else points)  # Pillow needs two points.
+    if kind in _LINES:
         return Shape(name, "line", (points, _LINE_WIDTH))
-    if kind in ("circle", "point"):
-        radius = math.hypot(x2 - x, y2 - y) if kind == "circle" else _POINT_RADIUS
-        return Shape(name, "ellipse", [x - radius, y - radius, x + radius, y + radius])
+    if kind == "circle":
+        return _disc(name, x, y, radius=math.hypot(last_x - x, last_y - y))
+    if kind == "point":
+        return _disc(name, x, y, radius=_POINT_RADIUS)
+    if kind == "mask":
+        picture = Image.open(io.BytesIO(base64.b64decode(fields["mask"])), formats=["PNG"])
+        return Shape(name, "bitmap", (int(x), int(y), np.asarray(picture.convert("L")) > 0))
     raise ValueError(f"the shape type {kind!r} is not known")
+
+
+def _disc(name: str, x: float, y: float, radius: float) -> Shape:
+    return Shape(name, "ellipse", [x - radius, y - radius, x + radius, y + radius])

@@ -5,58 +5,102 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright.datasets.text import decode, fold, read_text, whole_number
+from maskwright.datasets.layout.listing import is_raster
+from maskwright.datasets.shapes.base import Candidate, ShapeFormat, small_over_large
+from maskwright.datasets.shapes.drawings import Drawings
+from maskwright.datasets.text import read_start, read_text, whole_number
 from maskwright.errors import FileError
 from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label, Shape
 
-_LINE = re.compile(r"\s*\d+(?:\.0+)?((?:[ \t]+[-+]?[\d.,]+(?:[eE][-+]?\d*)?){4,})")
+_LINE = re.compile(r"\s*\d+(?:\.0+)?(?P<coordinates>(?:[ \t]+[-+]?[\d.,]+(?:[eE][-+]?\d*)?){4,})")
+_START_BYTES = 512
+_BOX_COORDINATES = 4
+_LEAST_POLYGON_COORDINATES = 6
+_OVERHANG = 0.5
+"""How far past the image's edge a point may lie, as a share of its size. Beyond that, the numbers are pixels."""
+_CORNER_DIRECTIONS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 
 
-def label_files(files: list[Path], stems: set[str], notes: Notes) -> list[Path]:
-    """The text files that are YOLO labels. An empty one counts where others beside it hold polygons."""
-    numbers = {path: _first_line(path) for path in files if path.suffix.lower() == ".txt"}
-    drawn = [path for path, found in numbers.items() if found]
-    if not any(numbers[path] > 5 or _has_polygon(path) for path in drawn):
-        if drawn:
-            notes.warn("unsupported", "These YOLO files hold only boxes. Export polygons to use them.", *drawn)
-        return []
-    folders = {path.parent.name for path in drawn}
-    return [
-        path
-        for path, found in numbers.items()
-        if found
-        or (path.parent.name in folders and (fold(path.stem) in stems or (not stems and not path.stat().st_size)))
-    ]
+class Yolo(ShapeFormat):
+    """Nothing in a YOLO file names the format, so it is known by all of the folder's text files together."""
+
+    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes) -> None:
+        super().__init__(files, drawings, notes)
+        texts = (path for path in files if path.suffix.lower() == ".txt")
+        self._with_shapes = dict.fromkeys(path for path in texts if starts_with_a_shape(read_start(path, _START_BYTES)))
+        self._folder_names = {path.parent.name for path in self._with_shapes}
+        self._has_polygons = any(map(_may_hold_a_polygon, self._with_shapes))
+        self._has_images = any(map(is_raster, files))
+
+    def claims(self, file: Candidate) -> bool:
+        if file.suffix != ".txt" or not self._has_polygons:
+            return False
+        return file.path in self._with_shapes or self._stands_among_labels(file)
+
+    def _stands_among_labels(self, file: Candidate) -> bool:
+        """An empty `labels/b.txt` is the label of `b.png` if `labels/a.txt` holds shapes. `labels/notes.txt` is not."""
+        if file.path.parent.name not in self._folder_names:
+            return False
+        if self._has_images:
+            return file.is_named_like_an_image
+        return file.path.stat().st_size == 0  # --masks chose these files, so there are no images to compare with.
+
+    def read(self, file: Candidate) -> None:
+        shapes = []
+        for line_number, line in enumerate(read_text(file.path).split("\n"), 1):
+            if not line.strip() or line.lstrip().startswith("#"):
+                continue
+            first, *rest = line.replace(",", ".").split()
+            class_number = whole_number(first)
+            coordinates = np.array([float(text) for text in rest])
+            if len(coordinates) == _BOX_COORDINATES:
+                self.notes.assume("Boxes among the YOLO polygons are drawn as filled rectangles.")
+                coordinates = _corners_of_box(coordinates)
+            if class_number is None or class_number < 0 or not is_relative_polygon(coordinates):
+                raise FileError(
+                    file.path, f"has no class number and x y pairs from 0 to 1 on line {line_number}. Export it again."
+                )
+            points = coordinates.reshape(-1, 2)
+            shapes.append((Shape(str(class_number), "relative", points.tolist()), _area(points)))
+        self.notes.assume(
+            "YOLO polygons: class 0 is the first class after background; small shapes are drawn over large ones."
+        )
+        self.drawings.by_file[file.path] = Label(file.path, small_over_large(shapes))
+
+    def finish(self) -> None:
+        if self._with_shapes and not self._has_polygons:
+            message = "These YOLO files hold only boxes. Export polygons to use them."
+            self.notes.warn("unsupported", message, *self._with_shapes)
 
 
-def _first_line(path: Path) -> int:
+def starts_with_a_shape(text: str) -> bool:
+    """A class number and four or more coordinates with a fraction: `0 0.5 0.5 0.1 0.1`, but not `1 128 64 128 255`."""
+    match = _LINE.match(text)
+    return match is not None and re.search("[.,]", match["coordinates"]) is not None
+
+
+def is_relative_polygon(coordinates: np.ndarray) -> bool:
+    """Three or more x y pairs, from about 0 to about 1: `0 0 1.02 0 1 1`, but not `0 0 640 0 640 480`."""
+    if len(coordinates) < _LEAST_POLYGON_COORDINATES or len(coordinates) % 2:
+        return False
+    return bool(((coordinates > -_OVERHANG) & (coordinates < 1 + _OVERHANG)).all())
+
+
+def _may_hold_a_polygon(path: Path) -> bool:
     try:
-        with path.open("rb") as stream:
-            match = _LINE.match(decode(stream.read(512), partial=True))
-    except OSError:
-        return 0
-    return len(match[1].split()) if match and re.search("[.,]", match[1]) else 0
+        lines = read_text(path).split("\n")
+    except FileError:
+        return True  # So that it is claimed, and its fault reported.
+    return any(len(line.split()[1:]) >= _LEAST_POLYGON_COORDINATES for line in lines)
 
 
-def _has_polygon(path: Path) -> bool:
-    return any(len(line.split()) > 6 for line in read_text(path).split("\n"))
+def _corners_of_box(box: np.ndarray) -> np.ndarray:
+    centre, size = box[:2], box[2:]
+    return (centre + size / 2 * _CORNER_DIRECTIONS).ravel()
 
 
-def read(path: Path, notes: Notes) -> Label:
-    shapes = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if not line.strip() or line.lstrip().startswith("#"):
-            continue
-        first, *rest = line.replace(",", ".").split()
-        category, values = whole_number(first), np.array([float(text) for text in rest])
-        if len(values) == 4:
-            notes.assume("Boxes among the YOLO polygons are drawn as filled rectangles.")
-            values = (values[:2] + values[2:] / 2 * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])).ravel()
-        if category is None or category < 0 or len(values) < 6 or len(values) % 2 or not (abs(values - 0.5) < 1).all():
-            raise FileError(path, f"has no class number and x y pairs from 0 to 1 on line {number}. Export it again.")
-        x, y = values[::2], values[1::2]
-        area = abs(x @ np.roll(y, 1) - y @ np.roll(x, 1))
-        shapes.append((area, Shape(str(category), "relative", values.reshape(-1, 2).tolist())))
-    notes.assume("YOLO polygons: class 0 is the first class after background; small shapes are drawn over large ones.")
-    return Label(path, tuple(shape for _, shape in sorted(shapes, key=lambda item: -item[0])))
+def _area(points: np.ndarray) -> float:
+    """By the shoelace formula."""
+    x, y = points.T
+    return abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2

@@ -8,7 +8,7 @@ from typing import Any
 
 from maskwright.datasets.layout import path_words
 from maskwright.datasets.layout.listing import is_raster, select
-from maskwright.datasets.text import fold, parse_json, parse_yaml, read_text, rows, tidy
+from maskwright.datasets.text import fold, parse_json, parse_table, parse_yaml, read_text, tidy
 from maskwright.errors import FileError, count, some
 from maskwright.rasters.raster import SUFFIXES
 from maskwright.schema.catalog import Notes
@@ -144,7 +144,7 @@ def _read_list(path: Path, own: str | None) -> Listed:
     text, suffix = read_text(path), path.suffix.lower()
     if suffix in (".json", ".yaml", ".yml"):
         return list(_from_tree((parse_json if suffix == ".json" else parse_yaml)(path, text), own))
-    table = rows(path, text)
+    table = parse_table(path, text)
     if suffix not in (".csv", ".tsv"):
         lines = [tidy(line) for line in text.split("\n") if line.strip()]
         table = [[cell.strip("\"'") for cell in (line, *re.split(r"[\s,;]+", line))] for line in lines]

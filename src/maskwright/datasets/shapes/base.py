@@ -1,0 +1,75 @@
+"""What every format of shapes is given, and what it must answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from maskwright.datasets.shapes.drawings import Drawings
+from maskwright.datasets.text import parse_json, read_text
+from maskwright.schema.catalog import Notes
+from maskwright.schema.sample import Shape
+
+_MOST_BYTES = 2 << 30
+
+
+@dataclass
+class Candidate:
+    """A file that may hold shapes. It is read and parsed at most once, however many formats look at it."""
+
+    path: Path
+    is_named_like_an_image: bool
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    @cached_property
+    def text(self) -> str:
+        return read_text(self.path, _MOST_BYTES)
+
+    @cached_property
+    def json(self) -> Any:
+        return parse_json(self.path, self.text)
+
+    def may_be_json_with(self, *keys: str) -> bool:
+        """Whether to parse the file: a broken `a.json` beside `a.png` is an error, a broken `settings.json` is not."""
+        if self.suffix == ".geojson":
+            return True
+        if self.suffix != ".json":
+            return False
+        return self.is_named_like_an_image or any(f'"{key}"' in self.text for key in keys)
+
+
+class ShapeFormat(ABC):
+    """One format, for the time that one folder is read.
+
+    `claims` and `read` may raise FileError, or the KeyError, ValueError and the like that a malformed file causes.
+    Either becomes an error of the audit that names the file.
+    """
+
+    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes) -> None:
+        self.files = files
+        """All of the folder's files, for a format that cannot be known by one of them."""
+        self.drawings = drawings
+        self.notes = notes
+
+    @abstractmethod
+    def claims(self, file: Candidate) -> bool:
+        """Whether the file is in this format. Every file is offered, so look at the suffix first."""
+
+    @abstractmethod
+    def read(self, file: Candidate) -> None:
+        """Add a claimed file's labels to `self.drawings`, and say in `self.notes` what was assumed."""
+
+    def finish(self) -> None:
+        """Apply the rules that need all files to be read. Most formats have none."""
+        return
+
+
+def small_over_large(shapes_with_areas: Iterable[tuple[Shape, float]]) -> tuple[Shape, ...]:
+    """The drawing order for a format that has none: a car stays visible on the road that was outlined after it."""
+    largest_first = sorted(shapes_with_areas, key=lambda shape_and_area: shape_and_area[1], reverse=True)
+    return tuple(shape for shape, _ in largest_first)

@@ -1,0 +1,106 @@
+"""Bytes to text, and text to tables and trees."""
+
+import codecs
+import time
+from pathlib import Path
+
+import pytest
+from helpers import write
+
+from maskwright.datasets import text
+from maskwright.errors import FileError
+
+PATH = Path("file")
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+
+
+@pytest.mark.parametrize("encoding", UNICODE)
+@pytest.mark.parametrize(
+    "content", ["00", "0,__ignore__", "0,лес\n1,дорога", "1 道路", "a 🌳\nb 🚗", "a\u200bb", "0,पेड़"]
+)
+def test_short_lists_read_the_same_in_any_form_of_unicode(tmp_path, content, encoding):
+    file = write(tmp_path / "a.txt", content.encode(encoding))
+    assert text.read_text(file) == content
+    assert text.is_unicode(file)
+
+
+def test_utf_16_with_a_mark_may_start_with_any_letter(tmp_path):
+    file = write(tmp_path / "a.txt", codecs.BOM_UTF16_BE + "道路".encode("utf-16-be"))
+    assert text.read_text(file) == "道路"
+
+
+@pytest.mark.parametrize("content", ["Öl", "forêt\nœuf\n", "90°;µm;€"])
+def test_other_text_is_read_as_western_and_known_not_to_be_unicode(tmp_path, content):
+    file = write(tmp_path / "a.txt", content.encode("cp1252"))
+    assert text.read_text(file) == content
+    assert not text.is_unicode(file)
+
+
+def test_the_plain_cells_of_a_table_in_another_code_page_survive(tmp_path):
+    file = write(tmp_path / "a.csv", "01.jpg,train,ビル、家".encode("shift_jis"))
+    assert text.read_text(file).startswith("01.jpg,train,")
+    assert not text.is_unicode(file)
+
+
+def test_line_ends_and_end_of_file_marks_are_evened_out(tmp_path):
+    assert text.read_text(write(tmp_path / "a.txt", b"a\r\nb\rc\n\x1a")) == "a\nb\nc\n"
+    assert text.read_text(write(tmp_path / "empty.txt", b"")) == ""
+
+
+def test_what_is_not_text_is_refused(tmp_path):
+    file = write(tmp_path / "a.txt", b"\0\0\0\x18ftyp")
+    with pytest.raises(FileError, match=r"a\.txt.*Save it as UTF-8"):
+        text.read_text(file)
+    assert text.read_start(file, 8) == ""
+
+
+def test_a_file_past_the_limit_is_refused(tmp_path):
+    with pytest.raises(FileError, match="limit of 1 MiB"):
+        text.read_text(write(tmp_path / "a.txt", "a" * (2 << 20)), 1 << 20)
+
+
+@pytest.mark.parametrize(
+    ("content", "last_row"),
+    [
+        ("tall tree\nperson, rider\nsky", ["sky"]),
+        ("tall tree\nperson, rider", ["person, rider"]),
+        ('"a, b"\n"c, d"', ["c, d"]),
+        ("road;1,0\ntree;2,0", ["tree", "2,0"]),
+        ("Classes, final\nid;name\n0;road\n1;tree", ["1", "tree"]),
+        ("Title\nid,name\n0,building;edifice\n1,floor;flooring\n2,car;auto", ["2", "car;auto"]),
+        ("value;name;to\n0;ground\n1;car;vehicle", ["1", "car", "vehicle"]),
+        ("0\tdriver's seat, front\n1\tdriver's door", ["1", "driver's door"]),
+        ("sep=:\n0:a,b\n\n", ["0", "a,b"]),
+    ],
+)
+def test_the_separator_is_not_taken_from_names_or_titles(content, last_row):
+    assert text.parse_table(PATH, content)[-1] == last_row
+
+
+@pytest.mark.parametrize(
+    ("parse", "content", "cause"),
+    [
+        (text.parse_json, "[" * 100_000, "nests deeper"),
+        (text.parse_yaml, "- " * 100_000, "nests deeper"),
+        (text.parse_json, '["' + '\\"' * 48_000, "not valid JSON"),
+        (text.parse_yaml, "a: [", "not valid YAML"),
+        (text.parse_xml, "<a>" * 100_000, "not valid XML"),
+        (text.parse_xml, '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "DOCTYPE"),
+    ],
+    ids=["deep json", "deep yaml", "cut json", "cut yaml", "cut xml", "doctype"],
+)
+def test_a_broken_tree_is_refused_quickly(parse, content, cause):
+    start = time.process_time()
+    with pytest.raises(FileError, match=cause):
+        parse(PATH, content)
+    assert time.process_time() - start < 2
+
+
+@pytest.mark.parametrize("cell", ["3", "3.0", "3,00", "+03", "'3", '="3"', 3, 3.0])
+def test_a_whole_number_survives_a_spreadsheet(cell):
+    assert text.whole_number(cell) == 3
+
+
+@pytest.mark.parametrize("cell", ["3.5", "3,000", "3.000", "three", "", None, [3]])
+def test_what_may_be_something_else_is_no_whole_number(cell):
+    assert text.whole_number(cell) is None
