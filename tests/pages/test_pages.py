@@ -98,4 +98,4 @@ def test_a_report_needs_no_data_or_weights_and_replaces_no_other_file(run, tmp_p
 def test_even_noise_keeps_a_page_under_its_size():
     layers = noise(size=(520, 1560)), pictures.colored(noise(size=(520, 520))[..., 0], ["class"] * 256)
     most_pictures = 12 * 4 + 12 + 12
-    assert most_pictures * max(len(pictures.address(layer)) for layer in layers) < 11e6
+    assert most_pictures * max(len(pictures.data_url(layer)) for layer in layers) < 11e6

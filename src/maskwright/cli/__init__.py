@@ -4,59 +4,78 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import Any
+from typing import Any, NamedTuple
 
 import maskwright
 from maskwright.cli.parser import parse
 from maskwright.errors import MaskwrightError, ProcessFailed, Stopped
 from maskwright.support.console import printable
 from maskwright.support.malloc import keep_freed_memory
+from maskwright.support.signals import SIGNAL_EXIT_BASE
+
+_SUCCESS = 0
+_FAILURE = 1
+_MISTAKE = 2
+"""The input or the call is wrong."""
+_INTERRUPTED = 130
+_MISTAKEN_PATH = (PermissionError, NotADirectoryError, FileExistsError, FileNotFoundError)
+_STDOUT, _STDERR = 1, 2
 
 
-@contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    """Standard output is for the JSON alone, and compiled code writes there too: gloo does in torch 2.9."""
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(kept, 1)
-        os.close(kept)
+class _Outcome(NamedTuple):
+    exit_code: int
+    content: dict[str, Any]
+    """What --json prints."""
 
 
-def _run(arguments: Sequence[str]) -> tuple[int, dict[str, Any]]:
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    outcome = _run(arguments)
+    if "--json" in arguments and os.environ.get("RANK", "0") == "0":
+        print(json.dumps(outcome.content, allow_nan=False, default=os.fspath))
+    return outcome.exit_code
+
+
+def _run(arguments: Sequence[str]) -> _Outcome:
     try:
         command, positional, options = parse(arguments)
         keep_freed_memory()
         with _output_to_stderr():
             result = getattr(maskwright, command)(*positional, **options)
-        return 0 if getattr(result, "ok", True) else 2, result.model_dump()
+        is_ok = getattr(result, "ok", True)
+        return _Outcome(_SUCCESS if is_ok else _MISTAKE, result.model_dump())
     except MaskwrightError as error:
-        code, message, problems = 2, str(error), [vars(problem) for problem in getattr(error, "problems", ())]
+        return _fail(_MISTAKE, str(error), getattr(error, "problems", ()))
     except KeyboardInterrupt:
-        code, message, problems = 130, "Interrupted.", []
+        return _fail(_INTERRUPTED, "Interrupted.")
     except Stopped as stop:
-        code, message, problems = stop.args[0], f"Stopped by signal {stop.args[0] - 128}.", []
+        (exit_code,) = stop.args
+        return _fail(exit_code, f"Stopped by signal {exit_code - SIGNAL_EXIT_BASE}.")
     except ProcessFailed as error:
-        code, message, problems = 1, str(error), []
+        return _fail(_FAILURE, str(error))
     except OSError as error:
-        mistaken = isinstance(error, PermissionError | NotADirectoryError | FileExistsError | FileNotFoundError)
-        code, problems = 2 if mistaken else 1, []
         message = f"{error}. Check the path, its permissions and the free space, and run the command again."
+        return _fail(_MISTAKE if isinstance(error, _MISTAKEN_PATH) else _FAILURE, message)
     except Exception as error:
         traceback.print_exc()
-        code, message, problems = 1, f"This is a fault in Maskwright: {error!r}", []
+        return _fail(_FAILURE, f"This is a fault in Maskwright: {error!r}")
+
+
+def _fail(exit_code: int, message: str, problems: Iterable[object] = ()) -> _Outcome:
     print(f"maskwright: {printable(message)}", file=sys.stderr)
-    return code, {"error": message, "problems": problems}
+    return _Outcome(exit_code, {"error": message, "problems": [vars(problem) for problem in problems]})
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    code, content = _run(arguments)
-    if "--json" in arguments and os.environ.get("RANK", "0") == "0":
-        print(json.dumps(content, allow_nan=False, default=os.fspath))
-    return code
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """Standard output is for the JSON alone, and compiled code writes there too: gloo does in torch 2.9."""
+    real_stdout = os.dup(_STDOUT)
+    os.dup2(_STDERR, _STDOUT)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(real_stdout, _STDOUT)
+        os.close(real_stdout)

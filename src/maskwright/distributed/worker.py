@@ -8,30 +8,37 @@ import traceback
 from pathlib import Path
 
 import maskwright
+from maskwright.distributed.launcher import CALL_FILE, OUTCOME_PREFIX, Call
 from maskwright.errors import MaskwrightError, PeerLost, ProcessFailed
 from maskwright.support.files import atomic
 from maskwright.support.malloc import keep_freed_memory
 
 
-def _leave_with_launcher() -> None:
+def _exit_with_launcher() -> None:
     os.read(0, 1)  # The launcher never writes, so this returns when it is gone.
     os._exit(1)
 
 
-def main(folder: Path) -> int:
-    threading.Thread(target=_leave_with_launcher, daemon=True).start()
-    keep_freed_memory()
-    rank, sys.stdout = os.environ["RANK"], sys.stderr
-    sys.path, sys.argv, call = pickle.loads((folder / "call").read_bytes())
+def _outcome_of(pickled_call: bytes, rank: str) -> object:
+    """The command's result, or an error that can be pickled."""
     try:
-        name, arguments, options = pickle.loads(call)
-        outcome = getattr(maskwright, name)(*arguments, **options)
+        call: Call = pickle.loads(pickled_call)
+        return getattr(maskwright, call.command)(*call.arguments, **call.options)
     except (MaskwrightError, PeerLost, OSError, KeyboardInterrupt, SystemExit) as error:
-        outcome = error
+        return error
     except Exception as error:
         traceback.print_exc()
-        outcome = ProcessFailed(f"Process {rank} failed: {error!r}")
-    with atomic(folder / f"outcome-{rank}", durable=False) as temporary:
+        return ProcessFailed(f"Process {rank} failed: {error!r}")
+
+
+def main(folder: Path) -> int:
+    threading.Thread(target=_exit_with_launcher, daemon=True).start()
+    keep_freed_memory()
+    rank = os.environ["RANK"]
+    sys.stdout = sys.stderr  # Standard output is the launcher's.
+    sys.path, sys.argv, pickled_call = pickle.loads((folder / CALL_FILE).read_bytes())
+    outcome = _outcome_of(pickled_call, rank)
+    with atomic(folder / f"{OUTCOME_PREFIX}{rank}", durable=False) as temporary:
         temporary.write_bytes(pickle.dumps(outcome))
     if isinstance(outcome, BaseException):
         sys.stderr.flush()

@@ -3,7 +3,7 @@
 import json
 import logging
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,77 +11,115 @@ import torch
 from maskwright.errors import MaskwrightError
 from maskwright.models.portable import portable
 from maskwright.models.segmenter import Segmenter
-from maskwright.prediction.onnx_runtime import METADATA, need, start_session
+from maskwright.prediction.onnx_runtime import METADATA, import_extra, start_session
 from maskwright.schema.card import Card
 
-_CHECKED_SHAPES = ((2, 96, 160), (1, 65, 97), (1, 291, 233), (1, 5, 3))
+
+class _Shape(NamedTuple):
+    batch: int
+    height: int
+    width: int
+
+
+class ExportCheck(NamedTuple):
+    agreement: float
+    """The share of pixels with the same class."""
+    largest_difference: float
+    """Between logits."""
+
+
+_OPSET = 18
+_FREE_AXES = {0: "batch", 2: "height", 3: "width"}
+_TRACED_SHAPE = _Shape(2, 277, 331)
+"""No side is a multiple of any stride, so that tracing takes no shortcut that other sizes lack."""
+_CHECKED_SHAPES = (_Shape(2, 96, 160), _Shape(1, 65, 97), _Shape(1, 291, 233), _Shape(1, 5, 3))
+_NOISE_GRID = (9, 11)
 _TOLERANCE = 1e-3
 """Of the largest logit. float32 sums in another order differ by far less."""
+_MOST_CAUSE_CHARACTERS = 300
 
 
 def to_onnx(model: Segmenter) -> Any:
     """From `pixels`, raw float32 [batch, bands, height, width] with NaN for no data, to `logits`. All sizes are free."""
     for name in ("onnx", "onnxscript", "onnxruntime"):
-        need(name)
-    free = torch.export.Dim.DYNAMIC
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        import_extra(name)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            # Traced apart, because smp pools in a way that fixes the size if it sees that ONNX is asking.
-            example, sizes = _pixels(model.card, 2, 277, 331), {0: free, 2: free, 3: free}
-            traced = torch.export.export(portable(model), (example,), dynamic_shapes=(sizes,), strict=False)
-            program = torch.onnx.export(
-                traced, input_names=["pixels"], output_names=["logits"], opset_version=18, dynamo=True, verbose=False
-            )
+        proto = _trace(model)
     except Exception as error:  # Tracing passes on whatever an encoder's own code raises.
-        cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        first_line, _, _ = str(error.__cause__ or error).strip().partition("\n")
+        cause = first_line[:_MOST_CAUSE_CHARACTERS]
         raise MaskwrightError(f"This model cannot be exported ({cause}). `distill` makes one that can.") from error
-    assert program is not None
-    proto = program.model_proto
-    graph = proto.graph
-    for part in (graph, *graph.node, *graph.initializer, *graph.input, *graph.output):
-        del part.metadata_props[:]  # Stack traces, with the paths of this machine.
-    del graph.value_info[:]  # The sizes that tracing assumed do not hold for small images.
-    for value in (graph.input[0], graph.output[0]):
-        for axis, name in ((0, "batch"), (2, "height"), (3, "width")):
-            value.type.tensor_type.shape.dim[axis].dim_param = name
+    _clean(proto.graph)
     embed_card(proto, model.card)
     return proto
 
 
+def _trace(model: Segmenter) -> Any:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    example = _test_pixels(model.card, _TRACED_SHAPE)
+    free_sizes = dict.fromkeys(_FREE_AXES, torch.export.Dim.DYNAMIC)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # Traced apart, because smp pools in a way that fixes the size if it sees that ONNX is asking.
+        traced = torch.export.export(portable(model), (example,), dynamic_shapes=(free_sizes,), strict=False)
+        program = torch.onnx.export(
+            traced, input_names=["pixels"], output_names=["logits"], opset_version=_OPSET, dynamo=True, verbose=False
+        )
+    assert program is not None
+    return program.model_proto
+
+
+def _clean(graph: Any) -> None:
+    """Remove what tracing left behind, and name the free axes."""
+    for part in (graph, *graph.node, *graph.initializer, *graph.input, *graph.output):
+        del part.metadata_props[:]  # Stack traces, with the paths of this machine.
+    del graph.value_info[:]  # The sizes that tracing assumed do not hold for small images.
+    for value in (graph.input[0], graph.output[0]):
+        for axis, name in _FREE_AXES.items():
+            value.type.tensor_type.shape.dim[axis].dim_param = name
+
+
 def embed_card(proto: Any, card: Card) -> None:
-    need("onnx").helper.set_model_props(
-        proto, {METADATA: json.dumps({"format": card.FORMAT, **card.model_dump(mode="json")})}
-    )
+    """With its card in its metadata, the file alone is enough to predict."""
+    content = json.dumps({"format": card.FORMAT, **card.model_dump(mode="json")})
+    import_extra("onnx").helper.set_model_props(proto, {METADATA: content})
 
 
-def _pixels(card: Card, batch: int, height: int, width: int) -> torch.Tensor:
+def _test_pixels(card: Card, shape: _Shape) -> torch.Tensor:
     """Smooth noise, with the training images' mean and spread."""
-    coarse = torch.randn(batch, len(card.mean), 9, 11, generator=torch.Generator().manual_seed(height))
-    noise = torch.nn.functional.interpolate(coarse, (height, width), mode="bicubic")
+    generator = torch.Generator().manual_seed(shape.height)
+    coarse = torch.randn(shape.batch, len(card.mean), *_NOISE_GRID, generator=generator)
+    noise = torch.nn.functional.interpolate(coarse, (shape.height, shape.width), mode="bicubic")
     return noise * torch.tensor(card.std).view(-1, 1, 1) + torch.tensor(card.mean).view(-1, 1, 1)
 
 
 @torch.no_grad()
-def check_export(model: Segmenter, content: bytes) -> tuple[float, float]:
-    """The share of pixels with the same class, and the largest difference in logits, at sizes that were not traced."""
+def check_export(model: Segmenter, content: bytes) -> ExportCheck:
+    """Compare the file with the model at sizes that were not traced, and raise if they differ."""
     session = start_session(content, torch.device("cpu"))
-    same, total, worst = 0, 0, 0.0
+    same_class = []
+    largest_difference = 0.0
     for shape in _CHECKED_SHAPES:
-        pixels = _pixels(model.card, *shape)
-        pixels[0, :, 0, 0] = torch.nan
+        pixels = _test_pixels(model.card, shape)
+        pixels[0, :, 0, 0] = torch.nan  # A pixel without data.
         expected = model(pixels).numpy()
-        try:
-            found = session.run(None, {"pixels": pixels.numpy()})[0]
-            difference = float(np.abs(found - expected).max()) if found.shape == expected.shape else np.inf
-        except Exception:  # ONNX Runtime's errors share no type.
-            difference = np.inf
-        if not difference <= _TOLERANCE * max(np.abs(expected).max(), 1):
+        exported = _exported_logits(session, pixels.numpy(), expected.shape)
+        difference = float(np.abs(exported - expected).max())
+        is_close = difference <= _TOLERANCE * max(np.abs(expected).max(), 1)
+        if not is_close:
             raise MaskwrightError(
-                f"The exported model differs from PyTorch by {difference:.3g} at {shape[1]}x{shape[2]} pixels, "
+                f"The exported model differs from PyTorch by {difference:.3g} at {shape.height}x{shape.width} pixels, "
                 "so nothing was written. `distill` makes a model that can be exported."
             )
-        same, total = same + int((found.argmax(1) == expected.argmax(1)).sum()), total + int(np.prod(shape))
-        worst = max(worst, difference)
-    return same / total, worst
+        same_class.append((exported.argmax(1) == expected.argmax(1)).ravel())
+        largest_difference = max(largest_difference, difference)
+    return ExportCheck(float(np.concatenate(same_class).mean()), largest_difference)
+
+
+def _exported_logits(session: Any, pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Infinite if the file cannot be run at this size, or gives another shape."""
+    try:
+        (logits,) = session.run(["logits"], {"pixels": pixels})
+    except Exception:  # ONNX Runtime's errors share no type.
+        return np.full(shape, np.inf)
+    return logits if logits.shape == shape else np.full(shape, np.inf)

@@ -2,42 +2,69 @@
 
 import logging
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from maskwright.prediction.onnx_runtime import as_input, need
+from maskwright.prediction.onnx_runtime import as_input, import_extra
 
 _BETWEEN_CONVOLUTIONS = ("Add", "Relu", "MaxPool")
+_LEAST_MATRIX_SIDE = 256
+"""Smaller products stay float32."""
+_CALIBRATION = {"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1}
 
 
-def _convolutional(graph: Any) -> list[str]:
-    """Convolutions and what joins them. Those that give logits stay float32, where 256 levels would make ties."""
-    fed: set[str] = set()
-    inner = set()
+def _nodes_before_a_convolution(graph: Any) -> set[str]:
+    """Those whose values, and not merely their shapes, reach a later convolution."""
+    needed_values: set[str] = set()
+    names = set()
     for node in reversed(graph.node):
-        if fed.intersection(node.output):
-            inner.add(node.name)
-        if node.op_type == "Conv" or (node.name in inner and node.op_type != "Shape"):
-            fed.update(node.input)
+        if needed_values.intersection(node.output):
+            names.add(node.name)
+        passes_values_on = node.name in names and node.op_type != "Shape"
+        if node.op_type == "Conv" or passes_values_on:
+            needed_values.update(node.input)
+    return names
+
+
+def _weight_name(node: Any) -> str:
+    """Of a Conv or a MatMul."""
+    return node.input[1]
+
+
+def _convolutional_nodes(graph: Any) -> list[str]:
+    """Convolutions and what joins them. Those that give logits stay float32, where 256 levels would make ties."""
+    inner = _nodes_before_a_convolution(graph)
     chosen: list[str] = []
-    made: set[str] = set()
+    quantised_values: set[str] = set()
     for node in graph.node:
-        joins = node.op_type in _BETWEEN_CONVOLUTIONS and made.issuperset(node.input)
-        is_patches = node.op_type == "Conv" and "patch_embed" in node.input[1]
-        if node.name in inner and not is_patches and (node.op_type == "Conv" or joins):
+        is_convolution = node.op_type == "Conv" and "patch_embed" not in _weight_name(node)
+        joins_chosen = node.op_type in _BETWEEN_CONVOLUTIONS and quantised_values.issuperset(node.input)
+        if node.name in inner and (is_convolution or joins_chosen):
             chosen.append(node.name)
-            made.update(node.output)
+            quantised_values.update(node.output)
     return chosen
 
 
-def _linear(graph: Any) -> list[str]:
+def _linear_nodes(graph: Any) -> list[str]:
     """A transformer's large products with weights."""
-    large = {weight.name for weight in graph.initializer if len(weight.dims) == 2 and min(weight.dims) >= 256}
-    return [node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in large]
+    matrices = [weight for weight in graph.initializer if len(weight.dims) == 2]
+    large = {weight.name for weight in matrices if min(weight.dims) >= _LEAST_MATRIX_SIDE}
+    return [node.name for node in graph.node if node.op_type == "MatMul" and _weight_name(node) in large]
+
+
+@contextmanager
+def _without_logged_warnings() -> Iterator[None]:
+    earlier_level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(earlier_level)
 
 
 def quantise(proto: Any, tiles: Iterable[np.ndarray]) -> Any:
@@ -45,30 +72,28 @@ def quantise(proto: Any, tiles: Iterable[np.ndarray]) -> Any:
 
     Weights take 7 bits, because processors without VNNI overflow on 8.
     """
-    onnx, tools = need("onnx"), need("onnxruntime.quantization")
+    onnx = import_extra("onnx")
+    quantization = import_extra("onnxruntime.quantization")
     inputs = map(as_input, tiles)
-    shared = {"per_channel": True, "reduce_range": True, "weight_type": tools.QuantType.QInt8}
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with tempfile.TemporaryDirectory() as temporary:
-            path = Path(temporary) / "model.onnx"
-            onnx.save(proto, path)
-            if nodes := _convolutional(proto.graph):
-                tools.quantize_static(
-                    path,
-                    path,
-                    SimpleNamespace(get_next=lambda: next(inputs, None)),
-                    nodes_to_quantize=nodes,
-                    op_types_to_quantize=["Conv", *_BETWEEN_CONVOLUTIONS],
-                    activation_type=tools.QuantType.QUInt8,
-                    extra_options={"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1},
-                    **shared,
-                )
-            if nodes := _linear(proto.graph):
-                tools.quantize_dynamic(path, path, ["MatMul"], nodes_to_quantize=nodes, **shared)
-            quantised = onnx.load(path)
-    finally:
-        logging.disable(before)
+    weight_options = {"per_channel": True, "reduce_range": True, "weight_type": quantization.QuantType.QInt8}
+    convolutional = _convolutional_nodes(proto.graph)
+    linear = _linear_nodes(proto.graph)
+    with _without_logged_warnings(), tempfile.TemporaryDirectory() as temporary:
+        path = Path(temporary) / "model.onnx"
+        onnx.save(proto, path)
+        if convolutional:
+            quantization.quantize_static(
+                path,
+                path,
+                SimpleNamespace(get_next=lambda: next(inputs, None)),
+                nodes_to_quantize=convolutional,
+                op_types_to_quantize=["Conv", *_BETWEEN_CONVOLUTIONS],
+                activation_type=quantization.QuantType.QUInt8,
+                extra_options=dict(_CALIBRATION),
+                **weight_options,
+            )
+        if linear:
+            quantization.quantize_dynamic(path, path, ["MatMul"], nodes_to_quantize=linear, **weight_options)
+        quantised = onnx.load(path)
     del quantised.graph.value_info[:]
     return quantised

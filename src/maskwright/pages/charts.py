@@ -4,49 +4,109 @@ import json
 import math
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from maskwright.schema.plan import Plan
 from maskwright.schema.scores import Scores
 
+_SIDE = 100
+"""Of the square that a chart is drawn in."""
 _MOST_POINTS = 300
+_FEWEST_POINTS_WITHOUT_DOTS = 20
 _MOST_IN_MATRIX = 24
 
 
-def curves(metrics: Path, plan: Plan) -> list[dict[str, Any]]:
-    """For each of the loss and the validation score: lines in a square of 100, in which every stage is equally wide."""
-    rows = []
-    for line in metrics.read_bytes().splitlines() if metrics.is_file() else ():
-        with suppress(ValueError):
-            rows.append(json.loads(line))
-    ends = np.cumsum([0, *(stage.steps for stage in plan.stages)])
+class _Metric(NamedTuple):
+    key: str
+    title: str
+    scale: int
+    starts_at_zero: bool
+    breaks_between_stages: bool
+
+
+_METRICS = (
+    # Each stage has a loss of its own.
+    _Metric("loss", "Training loss", scale=1, starts_at_zero=True, breaks_between_stages=True),
+    _Metric("val_miou", "mIoU on validation tiles", scale=100, starts_at_zero=False, breaks_between_stages=False),
+)
+
+
+class Chart(NamedTuple):
+    title: str
+    lines: list[list[tuple[float, float]]]
+    """Points x and y, with y from the top. Every stage is equally wide."""
+    dots: bool
+    ticks: list[str]
+    """From the top."""
+    last: str
+
+
+class Confusion(NamedTuple):
+    shown: list[int]
+    """Class indices: at most the largest few."""
+    shares: np.ndarray
+    """Of each true class's pixels. Rows are truth."""
+
+
+def curves(metrics: Path, plan: Plan) -> list[Chart]:
+    """The loss and the validation score, as far as they were logged."""
+    rows = _read_rows(metrics)
+    stage_edges = np.cumsum([0, *(stage.steps for stage in plan.stages)])
     charts = []
-    for key, title, scale in (("loss", "Training loss", 1), ("val_miou", "mIoU on validation tiles", 100)):
-        points = [(row["step"], scale * row[key]) for row in rows if row.get(key) is not None]
-        if not points:
-            continue
-        steps, values = map(np.array, zip(*points[::-1][:: math.ceil(len(points) / _MOST_POINTS)][::-1], strict=True))
-        low, high = _range(0 if key == "loss" else values.min(), values.max())
-        x, y = np.array(np.interp(steps, ends, np.linspace(0, 100, len(ends)))), 100 * (high - values) / (high - low)
-        stage = np.searchsorted(ends, steps) * (key == "loss")  # Each stage has a loss of its own.
-        lines = [list(zip(x[stage == own].round(2), y[stage == own].round(2), strict=True)) for own in np.unique(stage)]
-        ticks = [f"{tick:.3g}" for tick in (high, (high + low) / 2, low)]
-        charts.append(
-            {"title": title, "lines": lines, "dots": len(steps) < 20, "ticks": ticks, "last": f"{values[-1]:.3g}"}
-        )
+    for metric in _METRICS:
+        logged = [row for row in rows if row.get(metric.key) is not None]
+        if logged:
+            charts.append(_chart(metric, _thinned(logged), stage_edges))
     return charts
 
 
-def _range(least: float, most: float) -> tuple[float, float]:
+def _read_rows(metrics: Path) -> list[dict[str, Any]]:
+    if not metrics.is_file():
+        return []
+    rows = []
+    for line in metrics.read_bytes().splitlines():
+        with suppress(ValueError):  # A line that a kill cut short.
+            rows.append(json.loads(line))
+    return rows
+
+
+def _thinned(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Evenly spaced, and with the last among them."""
+    stride = math.ceil(len(rows) / _MOST_POINTS)
+    first = (len(rows) - 1) % stride
+    return rows[first::stride]
+
+
+def _chart(metric: _Metric, rows: list[dict[str, Any]], stage_edges: np.ndarray) -> Chart:
+    steps = np.array([row["step"] for row in rows])
+    values = np.array([metric.scale * row[metric.key] for row in rows])
+    low, high = _round_range(0 if metric.starts_at_zero else values.min(), values.max())
+    x = np.interp(steps, stage_edges, np.linspace(0, _SIDE, len(stage_edges))).round(2)
+    y = (_SIDE * (high - values) / (high - low)).round(2)
+
+    line_of = np.searchsorted(stage_edges, steps) if metric.breaks_between_stages else np.zeros(len(steps))
+    lines = [list(zip(x[line_of == line], y[line_of == line], strict=True)) for line in np.unique(line_of)]
+    return Chart(
+        title=metric.title,
+        lines=lines,
+        dots=len(steps) < _FEWEST_POINTS_WITHOUT_DOTS,
+        ticks=[f"{tick:.3g}" for tick in (high, (high + low) / 2, low)],
+        last=f"{values[-1]:.3g}",
+    )
+
+
+def _round_range(least: float, most: float) -> tuple[float, float]:
+    """Round numbers around the values: 0.12 to 0.87 gives 0.1 to 0.9."""
     unit = 10 ** math.floor(math.log10(most - least)) / 2 if most > least else 1
-    return (math.floor(least / unit) * unit, (math.floor(most / unit) + 1) * unit)
+    return math.floor(least / unit) * unit, (math.floor(most / unit) + 1) * unit
 
 
-def confusion(scores: Scores) -> tuple[list[int], np.ndarray]:
-    """The classes that are shown, at most the largest few, and their shares of each true class's pixels."""
+def confusion(scores: Scores) -> Confusion:
     pixels = np.array([item.pixels for item in scores.classes])
-    scored = [at for at in np.argsort(-pixels, kind="stable").tolist() if scores.classes[at].iou is not None]
+    largest_first = np.argsort(-pixels, kind="stable").tolist()
+    scored = [index for index in largest_first if scores.classes[index].iou is not None]
     shown = sorted(scored[:_MOST_IN_MATRIX])
-    return shown, (np.array(scores.confusion) / pixels.clip(min=1)[:, None])[np.ix_(shown, shown)]
+    shares = np.array(scores.confusion) / pixels.clip(min=1)[:, None]
+    return Confusion(shown, shares[np.ix_(shown, shown)])

@@ -15,7 +15,9 @@ _LAYERS = ("photo", "truth", "predicted")
 
 
 def save_examples(path: Path, examples: Examples) -> None:
-    arrays = {f"{layer}{at}": own[layer] for at, own in enumerate(examples.values()) for layer in _LAYERS}
+    arrays: dict[str, np.ndarray] = {}
+    for number, layers in enumerate(examples.values()):
+        arrays |= {f"{layer}{number}": layers[layer] for layer in _LAYERS}
     with atomic(path) as temporary, temporary.open("wb") as stream:
         np.savez_compressed(stream, allow_pickle=False, format=_FORMAT, names=np.array(list(examples), str), **arrays)
 
@@ -27,8 +29,8 @@ def load_examples(path: Path) -> Examples:
         with np.load(path, allow_pickle=False) as stored:
             check_version(path, int(stored["format"]), _FORMAT)
             return {
-                str(name): {layer: stored[f"{layer}{at}"] for layer in _LAYERS}
-                for at, name in enumerate(stored["names"])
+                str(name): {layer: stored[f"{layer}{number}"] for layer in _LAYERS}
+                for number, name in enumerate(stored["names"])
             }
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
         raise FileError(path, "is damaged. Remove it, and the report will come without these pictures.") from None

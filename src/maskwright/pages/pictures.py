@@ -12,52 +12,68 @@ from maskwright.pages.colors import class_colors
 from maskwright.schema.classes import IGNORE, is_background
 
 ERROR_COLOR = (255, 214, 0)
+_OPAQUE = 255
 _MOST_BYTES = 110_000
+"""Of one picture. With the bounds on their number, this bounds a page."""
+_JPEG_QUALITY = 82
+_MASK_OPACITY = 0.65
+_FRAMES = (((0, 0, 0), 5), ((255, 255, 255), 2))
+"""Colour and thickness. White on black shows over any photo."""
+_GAPS_PER_PANEL = 60
 
 
-def address(picture: np.ndarray | Image.Image) -> str:
-    """A `data:` address: JPEG for RGB, and PNG with transparency. Noise is shrunk until it fits a fixed size."""
+def data_url(picture: np.ndarray | Image.Image) -> str:
+    """JPEG for RGB, and PNG with transparency. Noise is shrunk until it fits a fixed size."""
     image = Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture
     kind = "jpeg" if image.mode == "RGB" else "png"
     while True:
-        image.save(stream := io.BytesIO(), kind, quality=82)
+        stream = io.BytesIO()
+        image.save(stream, kind, quality=_JPEG_QUALITY)
         if stream.tell() <= _MOST_BYTES:
             return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"
-        image = image.resize([max(1, side * 3 // 4) for side in image.size], Image.Resampling.NEAREST)
+        smaller = [max(1, side * 3 // 4) for side in image.size]
+        image = image.resize(smaller, Image.Resampling.NEAREST)
 
 
 def palette(names: Sequence[str]) -> np.ndarray:
-    """uint8 RGBA by class."""
-    shown = np.array([not is_background(name) for name in names], bool)
+    """uint8 RGBA by class. A background is clear."""
+    is_shown = np.array([not is_background(name) for name in names], bool)
     table = np.zeros((len(names), 4), np.uint8)
-    table[shown, :3], table[shown, 3] = class_colors(int(shown.sum())), 255
+    table[is_shown, :3] = class_colors(int(is_shown.sum()))
+    table[is_shown, 3] = _OPAQUE
     return table
 
 
 def colored(indices: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """RGBA, and clear where there is no class, and for a background."""
-    table = np.zeros((len(names) + 1, 4), np.uint8)
+    table = np.zeros((len(names) + 1, 4), np.uint8)  # The last row is for IGNORE, which is -1.
     table[:-1] = palette(names)
     return table[indices]
 
 
-def errors(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+def error_map(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     """RGBA: bright where the prediction is wrong, dark where it is right, and clear where there is no label."""
-    table = np.array([(0, 0, 0, 255), (*ERROR_COLOR, 255), (0, 0, 0, 0)], np.uint8)
-    return table[np.where(truth == IGNORE, 2, truth != predicted)]
+    picture = np.full((*truth.shape, 4), (0, 0, 0, _OPAQUE), np.uint8)
+    picture[truth != predicted] = (*ERROR_COLOR, _OPAQUE)
+    picture[truth == IGNORE] = 0
+    return picture
 
 
 def side_by_side(layers: Mapping[str, np.ndarray], box: Sequence[int], names: Sequence[str]) -> np.ndarray:
-    """RGB: the photo, the label and the prediction side by side, each with a frame around the region in doubt."""
+    """RGB: the photo, the label and the prediction, each with a frame around the box."""
     top, left, height, width = box
-    panels = [layers["photo"].copy()]
-    for name in ("truth", "predicted"):
-        over = colored(layers[name], names)
-        panels.append(
-            np.where(over[..., 3:] > 0, layers["photo"] * 0.35 + over[..., :3] * 0.65, layers["photo"]).astype(np.uint8)
-        )
-    for panel in panels:
-        for color, thickness in (((0, 0, 0), 5), ((255, 255, 255), 2)):
+    photo = layers["photo"].copy()
+    truth = _over_photo(photo, colored(layers["truth"], names))
+    predicted = _over_photo(photo, colored(layers["predicted"], names))
+    for panel in (photo, truth, predicted):
+        for color, thickness in _FRAMES:
             cv2.rectangle(panel, (left, top), (left + width, top + height), color, thickness)
-    gap = np.full((len(panels[0]), max(2, panels[0].shape[1] // 60), 3), 255, np.uint8)
-    return np.concatenate([panels[0], gap, panels[1], gap, panels[2]], 1)
+    panel_height, panel_width, _ = photo.shape
+    gap = np.full((panel_height, max(2, panel_width // _GAPS_PER_PANEL), 3), 255, np.uint8)
+    return np.concatenate([photo, gap, truth, gap, predicted], axis=1)
+
+
+def _over_photo(photo: np.ndarray, rgba: np.ndarray) -> np.ndarray:
+    rgb, alpha = rgba[..., :3], rgba[..., 3:]
+    mixed = photo * (1 - _MASK_OPACITY) + rgb * _MASK_OPACITY
+    return np.where(alpha > 0, mixed, photo).astype(np.uint8)

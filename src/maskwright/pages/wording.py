@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,31 +17,51 @@ _GRADES = (
     (0.5, "The masks find most regions, but have many errors. Check them before you rely on them."),
     (0.0, "The masks match the labels poorly. Train for longer, and check the labels with `maskwright review`."),
 )
+"""The least mean IoU for each."""
+_WEAK_IOU = 0.9
+"""The weakest class is named only below this."""
+_LEAST_CONFUSION = 0.01
+"""The share of its pixels from which the class that it is taken for is named too."""
 
 
 def verdict(scores: Scores) -> list[str]:
     if scores.miou is None:
         return ["These images have no labelled pixel, so there is no score."]
-    # An easy background would flatter the grade.
-    graded = [c.iou for c in scores.classes if c.iou is not None and not is_background(c.name)] or [scores.miou]
-    lines = [next(text for least, text in _GRADES if np.mean(graded) >= least)]
+    return [*_grade(scores, scores.miou), *_weakest_class(scores), *_untested_classes(scores)]
+
+
+def _grade(scores: Scores, miou: float) -> Iterator[str]:
     if scores.held_out is False:
-        lines = ["This score comes from images that the model has trained on, so it says little about new ones."]
-    elif scores.interval:
-        lines.append(
-            "Over many more images like these, expect an mIoU of {} to {}.".format(*map(percent, scores.interval))
-        )
-    present = [(item.iou or 0.0, at) for at, item in enumerate(scores.classes) if item.pixels]
-    iou, weakest = min(present)
-    if len(present) > 1 and iou < 0.9:
-        missed = np.array(scores.confusion[weakest]) * (np.arange(len(scores.classes)) != weakest)
-        own = scores.classes[weakest]
-        lines.append(f"The weakest class is {own.name}, with an IoU of {percent(iou)}.")
-        if (share := missed.max() / own.pixels) >= 0.01:
-            lines[-1] += f" {share:.0%} of its pixels are taken for {scores.classes[missed.argmax()].name}."
-    if absent := [item.name for item in scores.classes if not item.pixels]:
-        lines.append(f"These images do not test {some(absent)}: none is labelled in them.")
-    return lines
+        yield "This score comes from images that the model has trained on, so it says little about new ones."
+        return
+    # An easy background would flatter the grade.
+    ious = [item.iou for item in scores.classes if item.iou is not None and not is_background(item.name)]
+    graded = np.mean(ious) if ious else miou
+    yield next(text for least, text in _GRADES if graded >= least)
+    if scores.interval:
+        low, high = scores.interval
+        yield f"Over many more images like these, expect an mIoU of {percent(low)} to {percent(high)}."
+
+
+def _weakest_class(scores: Scores) -> Iterator[str]:
+    labelled = [(item.iou or 0.0, index) for index, item in enumerate(scores.classes) if item.pixels]
+    iou, index = min(labelled)
+    if len(labelled) == 1 or iou >= _WEAK_IOU:
+        return
+    weakest = scores.classes[index]
+    text = f"The weakest class is {weakest.name}, with an IoU of {percent(iou)}."
+    mistaken = np.array(scores.confusion[index])
+    mistaken[index] = 0
+    share = mistaken.max() / weakest.pixels
+    if share >= _LEAST_CONFUSION:
+        text += f" {share:.0%} of its pixels are taken for {scores.classes[mistaken.argmax()].name}."
+    yield text
+
+
+def _untested_classes(scores: Scores) -> Iterator[str]:
+    names = [item.name for item in scores.classes if not item.pixels]
+    if names:
+        yield f"These images do not test {some(names)}: none is labelled in them."
 
 
 def command(run: Run, record: DataRecord) -> str:

@@ -21,10 +21,24 @@ from maskwright.schema.card import Card
 from maskwright.schema.classes import Class
 from maskwright.schema.plan import Precision
 
+_UP_DOWN, _LEFT_RIGHT = 0, 1
+
 
 def as_batch(pixels: np.ndarray) -> torch.Tensor:
     """[height, width, bands] as a channels-last batch of one."""
     return torch.tensor(pixels)[None].permute(0, 3, 1, 2)
+
+
+def _trained_flips(card: Card) -> list[tuple[int, ...]]:
+    """The axes of each flip that the model met in training. Flipping both is half a turn."""
+    flips: list[tuple[int, ...]] = []
+    if card.mirror:
+        flips.append((_LEFT_RIGHT,))
+    if card.turn:
+        flips.append((_UP_DOWN, _LEFT_RIGHT))
+    if card.mirror and card.turn:
+        flips.append((_UP_DOWN,))
+    return flips
 
 
 class Predictor:
@@ -34,13 +48,11 @@ class Predictor:
     """
 
     def __init__(self, card: Card, forward: Forward, *, tta: bool = False) -> None:
-        self.card, self.forward = card, forward
-        self._flips: list[tuple[int, ...]] = []
-        if tta:
-            self._flips = [*([(1,)] if card.mirror else []), *([(0, 1)] if card.turn else [])]
-            self._flips += [(0,)] if card.mirror and card.turn else []
-            if not self._flips:
-                raise MaskwrightError("This model trained without flips, so they would harm it. Leave out --tta.")
+        self.card = card
+        self.forward = forward
+        self._flips = _trained_flips(card) if tta else []
+        if tta and not self._flips:
+            raise MaskwrightError("This model trained without flips, so they would harm it. Leave out --tta.")
 
     @classmethod
     def of(cls, model: Segmenter, device: torch.device, precision: Precision = "fp32", *, tta: bool = False) -> Self:
@@ -50,7 +62,8 @@ class Predictor:
     def _logits(self, pixels: np.ndarray) -> torch.Tensor:
         total = self.forward(pixels).float()
         for axes in self._flips:
-            total = total + self.forward(np.flip(pixels, axes).copy()).flip([axis + 1 for axis in axes])
+            logits = self.forward(np.flip(pixels, axes).copy())
+            total = total + logits.flip([axis + 1 for axis in axes])  # Logits have their classes first.
         return total / (1 + len(self._flips)) if self._flips else total
 
     def blend(self, read: Read, size: tuple[int, int]) -> Iterator[Blended]:
@@ -59,8 +72,9 @@ class Predictor:
 
     def parts(self, image: Raster) -> Iterator[tuple[Blended, np.ndarray]]:
         """Each part with its class indices."""
+        read = partial(read_pixels, image, self.card.bands)
         try:
-            for part in self.blend(partial(read_pixels, image, self.card.bands), (image.height, image.width)):
+            for part in self.blend(read, (image.height, image.width)):
                 yield part, part.indices()
         except FloatingPointError as error:
             raise FileError(
@@ -92,10 +106,15 @@ class Model:
         It is in the training labels' encoding: values [height, width] or colours [height, width, 3].
         With `indices`, it is int16 positions in `classes`, and -1 where the image has no data.
         """
-        if isinstance(image, str | os.PathLike):
-            raster = open_raster(Path(image))
-        else:
-            raster = from_pillow(image) if isinstance(image, Image.Image) else ArrayRaster(np.asarray(image))
-        with raster:
-            found = assemble(((part.window, own) for part, own in self._predictor.parts(raster)), raster)
-        return found if indices else self._predictor.card.classes.to_values(found)
+        with _as_raster(image) as raster:
+            parts = ((part.window, part_indices) for part, part_indices in self._predictor.parts(raster))
+            mask = assemble(parts, raster)
+        return mask if indices else self._predictor.card.classes.to_values(mask)
+
+
+def _as_raster(image: str | os.PathLike[str] | Image.Image | np.ndarray) -> Raster:
+    if isinstance(image, str | os.PathLike):
+        return open_raster(Path(image))
+    if isinstance(image, Image.Image):
+        return from_pillow(image)
+    return ArrayRaster(np.asarray(image))

@@ -16,16 +16,19 @@ from maskwright.support.console import say
 from maskwright.support.files import check_version
 
 METADATA = "maskwright"
+"""The key of the card in an ONNX file's metadata."""
+_LOG_ERRORS_ONLY = 3
 
 
-def need(name: str) -> Any:
+def import_extra(name: str) -> Any:
     """A module of the extra `onnx`."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         return importlib.import_module(name)
     except ImportError:
+        package, _, _ = name.partition(".")
         raise MaskwrightError(
-            f'ONNX files need {name.partition(".")[0]}. In this environment, run: pip install "maskwright[onnx]"'
+            f'ONNX files need {package}. In this environment, run: pip install "maskwright[onnx]"'
         ) from None
 
 
@@ -34,9 +37,10 @@ def as_input(pixels: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def start_session(content: bytes, device: torch.device) -> Any:
-    runtime = need("onnxruntime")
+    runtime = import_extra("onnxruntime")
     options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = _LOG_ERRORS_ONLY
     # Spinning threads would keep the cores from blending, reading and writing.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
@@ -48,11 +52,15 @@ def start_session(content: bytes, device: torch.device) -> Any:
 
 
 def forward_of(session: Any) -> Forward:
-    return lambda pixels: torch.from_numpy(session.run(None, as_input(pixels))[0][0])
+    def forward(pixels: np.ndarray) -> torch.Tensor:
+        (logits,) = session.run(["logits"], as_input(pixels))
+        return torch.from_numpy(logits).squeeze(0)
+
+    return forward
 
 
 def open_onnx(path: Path, device: torch.device) -> tuple[Card, Forward]:
-    need("onnxruntime")
+    import_extra("onnxruntime")
     if not path.is_file():
         raise FileError(path, "does not exist. Check the path.")
     try:

@@ -1,7 +1,7 @@
 """What `predict` can write. Each output is a class that gets an image's parts with `add`, and ends with `close`.
 
 A new output is a class here, listed in OUTPUTS, and a flag of the same name in `commands/predict.py` and in
-`cli/parser.py`.
+`cli/subcommands.py`.
 """
 
 import json

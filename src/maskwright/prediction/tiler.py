@@ -1,5 +1,6 @@
 """The one tiler behind validation, evaluation and prediction."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import NamedTuple
@@ -19,7 +20,9 @@ Forward = Callable[[np.ndarray], Tensor]
 Read = Callable[[Window], np.ndarray]
 
 _CARRIED_VALUES = 1 << 24
+"""The most logits that a row of tiles leaves to the next. A wider picture is done in panels."""
 _READ_PIXELS = 1 << 22
+"""The most pixels in one read."""
 _PIXELS_BETWEEN_RELEASES = 1 << 21
 
 
@@ -35,13 +38,14 @@ class Blended(NamedTuple):
 
     def indices(self) -> np.ndarray:
         """int16, with IGNORE where the image has no data. The weights scale all classes of a pixel alike."""
-        best, indices = self.sums.max(0)
-        if not best.isfinite().all():
+        largest, argmax = self.sums.max(0)
+        if not largest.isfinite().all():
             raise FloatingPointError("the model's output is not finite")
-        found = indices.to("cpu", torch.int16).numpy()
-        if (missing := missing_in(self.pixels)) is not None:
-            found[missing] = IGNORE
-        return found
+        indices = argmax.to("cpu", torch.int16).numpy()
+        missing = missing_in(self.pixels)
+        if missing is not None:
+            indices[missing] = IGNORE
+        return indices
 
     def probabilities(self) -> Tensor:
         rows, columns = (weight.to(self.sums.device) for weight in self.weights)
@@ -49,51 +53,104 @@ class Blended(NamedTuple):
 
 
 class _Axis:
-    """The tiles along one side. A tile is the last to touch the pixels from its start to the next tile's."""
+    """The tiles along one side. A tile is the last to touch the pixels from its start to its end, the next's start."""
 
     def __init__(self, length: int, tile: int, overlap: int) -> None:
-        found = spans(length, tile, overlap)
-        self.starts, self.size = [start for start, _ in found], found[0][1]
+        starts, sizes = zip(*spans(length, tile, overlap), strict=True)
+        self.starts: list[int] = list(starts)
         self.ends = [*self.starts[1:], length]
-        # A tile's weight falls towards its ends, where it sees the least context.
-        inward = torch.minimum(torch.arange(self.size), torch.arange(self.size).flip(0)) + 0.5
-        self.taper = (inward / max(overlap, 0.5)).clamp(max=1) ** 2
-        self.total = torch.zeros(length)
+        self.size: int = sizes[0]
+        self.stride = self.ends[0]
+        # A tile's weight falls towards its edges, where it sees the least context.
+        positions = torch.arange(self.size)
+        from_edge = torch.minimum(positions, positions.flip(0)) + 0.5
+        self.taper = (from_edge / max(overlap, 0.5)).clamp(max=1) ** 2
+        self.total_weight = torch.zeros(length)
         for start in self.starts:
-            self.total[start : start + self.size] += self.taper
+            self.total_weight[start : start + self.size] += self.taper
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def first_overlapping(self, index: int) -> int:
+        """The first tile that reaches into this one, which is itself if no earlier one does."""
+        first = index
+        while first > 0 and self.starts[first - 1] + self.size > self.starts[index]:
+            first -= 1
+        return first
 
 
-def _panels(rows: _Axis, columns: _Axis, classes: int) -> Iterator[tuple[range, int]]:
-    """Runs of columns, and the first in each that no earlier run finished. What a row leaves to the next is bounded."""
-    step, number = columns.ends[0], len(columns.starts)
-    lead = -(-columns.size // max(step, 1))
-    most = max(_CARRIED_VALUES // max(classes * step * (rows.size - rows.ends[0]), 1), 2 * lead)
-    for first in range(0, number, most):
-        reaching = (
-            at
-            for at in range(max(first - 2 * lead, 0), first + 1)
-            if columns.starts[at] + columns.size > columns.starts[first]
-        )
-        yield range(next(reaching), min(first + most, number)), first
+class _Panel(NamedTuple):
+    """Columns of tiles that are done from top to bottom before the next columns."""
+
+    columns: range
+    first_new: int
+    """Those before it belong to the last panel, and are computed again for what they add to this one."""
 
 
-def _tiles(read: Read, rows: _Axis, columns: _Axis, panel: range) -> Iterator[tuple[int, int, np.ndarray]]:
-    """Row, column and pixels. Neighbours are read together, because a striped TIFF decodes whole lines for any window."""
+class _Tile(NamedTuple):
+    row: int
+    column: int
+    pixels: np.ndarray
+
+
+def _panels(rows: _Axis, columns: _Axis, classes: int) -> Iterator[_Panel]:
+    carried_per_column = classes * columns.stride * (rows.size - rows.stride)
+    tiles_over_a_pixel = math.ceil(columns.size / max(columns.stride, 1))
+    # In a narrower panel, most of the work would be on the last panel's tiles.
+    width = max(_CARRIED_VALUES // max(carried_per_column, 1), 2 * tiles_over_a_pixel)
+    for first_new in range(0, len(columns), width):
+        stop = min(first_new + width, len(columns))
+        yield _Panel(range(columns.first_overlapping(first_new), stop), first_new)
+
+
+def _read_tiles(read: Read, rows: _Axis, columns: _Axis, panel: _Panel) -> Iterator[_Tile]:
+    """Row by row. Neighbours are read together, because a striped TIFF decodes whole lines for any window."""
     together = max(1, _READ_PIXELS // (rows.size * columns.size))
-    runs = [
-        (row, panel[at : at + together]) for row in range(len(rows.starts)) for at in range(0, len(panel), together)
-    ]
+    runs = [panel.columns[start : start + together] for start in range(0, len(panel.columns), together)]
+    reads = [(row, run) for row in range(len(rows)) for run in runs]
 
-    def window(row: int, run: range) -> Window:
+    def read_run(row: int, run: range) -> np.ndarray:
         left = columns.starts[run[0]]
-        return Window(rows.starts[row], left, rows.size, columns.starts[run[-1]] + columns.size - left)
+        right = columns.starts[run[-1]] + columns.size
+        return read(Window(rows.starts[row], left, rows.size, right - left))
 
-    reads = (read(window(*run)) for run in runs)
-    with closing(prefetch(reads) if len(runs) > 1 else reads) as found:
-        for (row, run), pixels in zip(runs, found, strict=True):
+    strips = (read_run(row, run) for row, run in reads)
+    with closing(prefetch(strips) if len(reads) > 1 else strips) as stream:
+        for (row, run), strip in zip(reads, stream, strict=True):
             for column in run:
                 left = columns.starts[column] - columns.starts[run[0]]
-                yield row, column, np.ascontiguousarray(pixels[:, left : left + columns.size])
+                yield _Tile(row, column, np.ascontiguousarray(strip[:, left : left + columns.size]))
+
+
+class _PanelBlender:
+    """Sums a panel's tiles as they come. It keeps only what reaches into the next tile and the next row."""
+
+    def __init__(self, rows: _Axis, columns: _Axis, panel: _Panel) -> None:
+        self._rows, self._columns, self._panel = rows, columns, panel
+        self._from_left = torch.empty(0)
+        self._from_above: dict[int, Tensor] = {}
+
+    def add(self, tile: _Tile, sums: Tensor) -> Blended | None:
+        """The part that this tile finishes, unless an earlier panel has given it. `sums` is changed."""
+        top, bottom = self._rows.starts[tile.row], self._rows.ends[tile.row]
+        left, right = self._columns.starts[tile.column], self._columns.ends[tile.column]
+        height, width = bottom - top, right - left
+
+        if tile.column != self._panel.columns.start:
+            sums[:, :, : self._from_left.shape[2]] += self._from_left
+        self._from_left = sums[:, :, width:]
+        sums = sums[:, :, :width]
+        if tile.column < self._panel.first_new:
+            return None
+
+        if tile.row > 0:
+            from_above = self._from_above[tile.column]
+            sums[:, : from_above.shape[1]] += from_above
+        self._from_above[tile.column] = sums[:, height:].clone()
+
+        weights = self._rows.total_weight[top:bottom], self._columns.total_weight[left:right]
+        return Blended(Window(top, left, height, width), tile.pixels[:height, :width], sums[:, :height], weights)
 
 
 def blend(
@@ -104,31 +161,19 @@ def blend(
     Memory depends on the tile and not on the picture: a very wide one is done in panels, and a tile that two panels
     share is computed for each.
     """
-    rows, columns = _Axis(size[0], tile, overlap), _Axis(size[1], tile, overlap)
+    height, width = size
+    rows, columns = _Axis(height, tile, overlap), _Axis(width, tile, overlap)
     weight = rows.taper[:, None] * columns.taper
-    since_release = 0
-    for panel, first in _panels(rows, columns, classes):
-        above: dict[int, Tensor] = {}
-        beside = torch.empty(0)
-        for row, column, pixels in _tiles(read, rows, columns, panel):
-            if (since_release := since_release + weight.numel()) > _PIXELS_BETWEEN_RELEASES:
+    pixels_since_release = 0
+    for panel in _panels(rows, columns, classes):
+        blender = _PanelBlender(rows, columns, panel)
+        for next_tile in _read_tiles(read, rows, columns, panel):
+            pixels_since_release += weight.numel()
+            if pixels_since_release > _PIXELS_BETWEEN_RELEASES:
                 release_freed_memory()
-                since_release = 0
-            logits = forward(pixels)
+                pixels_since_release = 0
+            logits = forward(next_tile.pixels)
             weight = weight.to(logits.device)
-            sums = logits.float() * weight
-            if column != panel[0]:
-                sums[:, :, : beside.shape[2]] += beside
-            top, bottom, left, right = rows.starts[row], rows.ends[row], columns.starts[column], columns.ends[column]
-            sums, beside = sums[:, :, : right - left], sums[:, :, right - left :]
-            if column < first:
-                continue
-            if row:
-                sums[:, : above[column].shape[1]] += above[column]
-            above[column] = sums[:, bottom - top :].clone()
-            yield Blended(
-                Window(top, left, bottom - top, right - left),
-                pixels[: bottom - top, : right - left],
-                sums[:, : bottom - top],
-                (rows.total[top:bottom], columns.total[left:right]),
-            )
+            finished = blender.add(next_tile, logits.float() * weight)
+            if finished is not None:
+                yield finished

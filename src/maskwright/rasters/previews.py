@@ -14,6 +14,14 @@ from maskwright.schema.sample import Sample
 from maskwright.schema.window import Window
 from maskwright.support.files import atomic
 
+PREVIEW_SIDE = 520
+"""The longest side of a picture on a page."""
+_MID_GREY = 128
+_LEVELS_PER_STD = 51
+"""So that 2.5 standard deviations on either side of the mean fill the 256 levels."""
+_MOST_PHOTO_BANDS = 4
+_JPEG_QUALITY = 90
+
 
 class Preview:
     """Every n-th pixel of some layers, collected window by window, with at most `side` pixels on the longer side."""
@@ -26,24 +34,28 @@ class Preview:
     def add(self, window: Window, **layers: np.ndarray) -> None:
         stride = self.stride
         top, left = math.ceil(window.top / stride), math.ceil(window.left / stride)
+        first_row, first_column = top * stride - window.top, left * stride - window.left
         for name, layer in layers.items():
-            part = layer[-window.top % stride :: stride, -window.left % stride :: stride]
+            part = layer[first_row::stride, first_column::stride]
+            height, width = part.shape[:2]
             if name not in self.layers:
                 self.layers[name] = np.zeros((*self._shape, *layer.shape[2:]), layer.dtype)
-            self.layers[name][top : top + part.shape[0], left : left + part.shape[1]] = part
+            self.layers[name][top : top + height, left : left + width] = part
 
 
 def as_photo(pixels: np.ndarray, card: Card) -> np.ndarray:
     """uint8 RGB. Anything but an 8-bit picture is stretched by the training images' spread. No data is black."""
     bands = len(card.bands.chosen)
-    shown = color_positions(card.bands.chosen_names) or ([0, 1, 2] if bands >= 3 else [0, 0, 0])
+    first_three_or_grey = [0, 1, 2] if bands >= 3 else [0, 0, 0]
+    shown = color_positions(card.bands.chosen_names) or first_three_or_grey
     values = pixels if shown == list(range(bands)) else pixels[..., shown]
-    if card.bands.dtype != "uint8" or bands > 4:
-        values = 128 + 51 * (values - np.take(card.mean, shown)) / np.take(card.std, shown)
+    if card.bands.dtype != "uint8" or bands > _MOST_PHOTO_BANDS:
+        mean, std = np.take(card.mean, shown), np.take(card.std, shown)
+        values = _MID_GREY + _LEVELS_PER_STD * (values - mean) / std
     return np.nan_to_num(values).clip(0, 255).astype(np.uint8)
 
 
-def preview_of(sample: Sample, card: Card, side: int = 520) -> dict[str, np.ndarray]:
+def preview_of(sample: Sample, card: Card, side: int = PREVIEW_SIDE) -> dict[str, np.ndarray]:
     """The layers `photo` and `truth`."""
     preview = Preview(sample.height, sample.width, side)
     with SampleReader.of(sample, card.classes, card.bands) as reader:
@@ -55,10 +67,13 @@ def preview_of(sample: Sample, card: Card, side: int = 520) -> dict[str, np.ndar
 
 def tinted(photo: np.ndarray, indices: np.ndarray, colors: list[str]) -> np.ndarray:
     """The photo with each class's colour over it. A black class, and no class, leave it as it is."""
-    table = channels(np.array([*map(code_of, colors), 0])).astype(np.uint8)
-    return np.where((table.max(1) > 0)[indices][..., None], photo // 2 + (table // 2)[indices], photo)
+    codes = np.array([*map(code_of, colors), 0])  # The last is for IGNORE, which is -1.
+    table = channels(codes).astype(np.uint8)
+    has_color = table.max(axis=1) > 0
+    mixed = photo // 2 + (table // 2)[indices]
+    return np.where(has_color[indices, None], mixed, photo)
 
 
 def write_picture(path: Path, rgb: np.ndarray) -> None:
     with atomic(path, durable=False) as temporary:
-        Image.fromarray(rgb).save(temporary, "JPEG", quality=90)
+        Image.fromarray(rgb).save(temporary, "JPEG", quality=_JPEG_QUALITY)

@@ -73,28 +73,42 @@ class Scores(Record):
         return f"{few} for a firm interval: take it as a rough guide."
 
     def __str__(self) -> str:
-        width = max(5, *(len(item.name) for item in self.classes))
-        outlines = any(item.boundaries for item in self.classes)
-        rows = [f"{'class':{width}}  {'IoU':>5}  {'Dice':>5}  {'pixels':>13}"]
-        rows[0] += "  boundary IoU     HD95  surface Dice" * outlines
-        for c in self.classes:
-            rows.append(f"{c.name:{width}}  {percent(c.iou):>5}  {percent(c.dice):>5}  {c.pixels:>13,}")
-            if own := c.boundaries:
-                distance = "-" if own.hd95 is None else f"{own.hd95:.4g}"
-                rows[-1] += f"  {percent(own.boundary_iou):>12}  {distance:>7}  {percent(own.surface_dice):>12}"
-        where = count(self.images, f"{self.split or ''} image".strip())
-        spread = " (95%: {} to {})".format(*map(percent, self.interval)) if self.interval else ""
-        rows.append(
-            f"mIoU {percent(self.miou)}{spread}, mean Dice {percent(self.mean_dice)}, "
-            f"pixel accuracy {percent(self.accuracy)} on {where}. {self.note}".rstrip()
-        )
-        rows += filter(None, [self.caveat])
-        if missed := sum(self.unpredicted):
-            rows.append(
-                f"{missed:,} labelled pixels were predicted as no class, and count as misses. "
+        lines = [*self._class_table(), self._summary()]
+        if self.caveat:
+            lines.append(self.caveat)
+        if any(self.unpredicted):
+            lines.append(
+                f"{sum(self.unpredicted):,} labelled pixels were predicted as no class, and count as misses. "
                 "If the images have no data there, give `score` the whole data set as TRUTH."
             )
-        return "\n".join(rows)
+        return "\n".join(lines)
+
+    def _class_table(self) -> list[str]:
+        width = max(len("class"), *(len(item.name) for item in self.classes))
+        header = f"{'class':{width}}  {'IoU':>5}  {'Dice':>5}  {'pixels':>13}"
+        if any(item.boundaries for item in self.classes):
+            header += f"  {'boundary IoU':>12}  {'HD95':>7}  {'surface Dice':>12}"
+        lines = [header]
+        for item in self.classes:
+            line = f"{item.name:{width}}  {percent(item.iou):>5}  {percent(item.dice):>5}  {item.pixels:>13,}"
+            if item.boundaries:
+                line += _boundary_columns(item.boundaries)
+            lines.append(line)
+        return lines
+
+    def _summary(self) -> str:
+        miou = percent(self.miou)
+        if self.interval:
+            low, high = self.interval
+            miou += f" (95%: {percent(low)} to {percent(high)})"
+        images = count(self.images, f"{self.split or ''} image".strip())
+        others = f"mean Dice {percent(self.mean_dice)}, pixel accuracy {percent(self.accuracy)}"
+        return f"mIoU {miou}, {others} on {images}. {self.note}".rstrip()
+
+
+def _boundary_columns(scores: Boundaries) -> str:
+    hd95 = "-" if scores.hd95 is None else f"{scores.hd95:.4g}"
+    return f"  {percent(scores.boundary_iou):>12}  {hd95:>7}  {percent(scores.surface_dice):>12}"
 
 
 class ImageCounts(Record):
@@ -110,9 +124,12 @@ class ImageCounts(Record):
 
     @property
     def iou(self) -> list[float | None]:
-        return [
-            r / (t + p - r) if t + p else None for r, t, p in zip(self.right, self.true, self.predicted, strict=True)
-        ]
+        by_class = zip(self.right, self.true, self.predicted, strict=True)
+        return [right / (true + predicted - right) if true + predicted else None for right, true, predicted in by_class]
+
+    @property
+    def dice(self) -> list[float | None]:
+        return [None if iou is None else 2 * iou / (1 + iou) for iou in self.iou]
 
     @property
     def miou(self) -> float | None:
@@ -132,10 +149,10 @@ class ImageScores(Record):
 
     def table(self) -> Iterator[Sequence[object]]:
         """The rows of a CSV file. A score that is not defined is an empty cell."""
-        outlines = list(Boundaries.model_fields) if any(image.boundaries for image in self.images) else []
-        columns = (f"{kind} {name}" for kind in ("iou", "dice", *outlines) for name in self.classes)
+        has_boundaries = any(image.boundaries for image in self.images)
+        boundary_metrics = list(Boundaries.model_fields) if has_boundaries else []
+        columns = [f"{metric} {name}" for metric in ("iou", "dice", *boundary_metrics) for name in self.classes]
         yield "image", "miou", "accuracy", "pixels", *columns
         for image in self.images:
-            dice = (None if iou is None else 2 * iou / (1 + iou) for iou in image.iou)
-            rest = (getattr(own, kind) for kind in outlines for own in image.boundaries)
-            yield image.name, image.miou, image.accuracy, sum(image.true), *image.iou, *dice, *rest
+            boundaries = [getattr(scores, metric) for metric in boundary_metrics for scores in image.boundaries]
+            yield image.name, image.miou, image.accuracy, sum(image.true), *image.iou, *image.dice, *boundaries

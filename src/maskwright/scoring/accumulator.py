@@ -1,6 +1,7 @@
 """Counts over scored images, and the scores from them."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,18 @@ def new_matrix(classes: Classes) -> kit.ConfusionMatrix:
     return kit.ConfusionMatrix(len(classes), ignore_index=IGNORE)
 
 
+class _Intervals(NamedTuple):
+    class_iou: list[Interval | None]
+    miou: Interval | None = None
+    mean_dice: Interval | None = None
+    accuracy: Interval | None = None
+    groups: int | None = None
+
+
 @dataclass
 class ScoreAccumulator:
+    """One confusion matrix, each image's counts, and a few pictures."""
+
     classes: Classes
     images: list[ImageCounts] = field(default_factory=list)
     examples: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
@@ -33,52 +44,66 @@ class ScoreAccumulator:
         self.images += other.images
         self.examples |= other.examples
         if len(self.examples) > 2 * EXAMPLES:
-            ranked = sorted((image.miou or 0, image.name) for image in self.images if image.name in self.examples)
-            for _, name in ranked[EXAMPLES:-EXAMPLES]:
-                del self.examples[name]
+            self._drop_middling_examples()
+
+    def _drop_middling_examples(self) -> None:
+        ranked = sorted((image.miou or 0, image.name) for image in self.images if image.name in self.examples)
+        for _, name in ranked[EXAMPLES:-EXAMPLES]:
+            del self.examples[name]
 
     def gathered(self) -> "ScoreAccumulator":
         """Over all processes, each of which must call."""
         total = ScoreAccumulator(self.classes)
-        for part in kit.gather(self):
-            total.add(part)
+        for share in kit.gather(self):
+            total.add(share)
         return total
 
     def by_image(self) -> ImageScores:
-        return ImageScores(
-            classes=tuple(self.classes.names), images=tuple(sorted(self.images, key=lambda own: own.name))
-        )
+        images = sorted(self.images, key=lambda image: image.name)
+        return ImageScores(classes=tuple(self.classes.names), images=tuple(images))
 
     def scores(self) -> Scores:
-        metrics, number = self.matrix.compute(all_processes=False), len(self.classes)
-        spans: list[Interval | None] = [None] * (3 + number)
-        if len(groups := by_group(self.images)):
-            spans = intervals(groups[:, 0], lambda totals: np.concatenate([overall(totals), class_iou(totals)], -1))
-        outlines: list[Boundaries | None] = [
-            mean_boundaries(each) for each in zip(*(image.boundaries for image in self.images), strict=True)
-        ]
-        by_class = zip(
-            self.classes.items,
-            metrics.iou,
-            metrics.dice,
-            metrics.target_area.tolist(),
-            spans[3:],
-            outlines or [None] * number,
-            strict=True,
+        metrics = self.matrix.compute(all_processes=False)
+        bootstrap = self._intervals()
+        pixels = metrics.target_area.tolist()
+        class_scores = tuple(
+            ClassScore(
+                name=item.name,
+                value=item.value,
+                iou=metrics.iou[index],
+                dice=metrics.dice[index],
+                pixels=pixels[index],
+                interval=bootstrap.class_iou[index],
+                boundaries=self._boundaries(index),
+            )
+            for index, item in enumerate(self.classes.items)
         )
         return Scores(
             images=len(self.images),
             miou=metrics.miou,
             mean_dice=metrics.mean_dice,
             accuracy=metrics.accuracy,
-            classes=tuple(
-                ClassScore(name=c.name, value=c.value, iou=iou, dice=dice, pixels=n, interval=span, boundaries=outline)
-                for c, iou, dice, n, span, outline in by_class
-            ),
+            classes=class_scores,
             confusion=tuple(map(tuple, metrics.counts.tolist())),
             unpredicted=tuple(metrics.unpredicted.tolist()),
-            interval=spans[0],
-            dice_interval=spans[1],
-            accuracy_interval=spans[2],
-            groups=len(groups) or None,
+            interval=bootstrap.miou,
+            dice_interval=bootstrap.mean_dice,
+            accuracy_interval=bootstrap.accuracy,
+            groups=bootstrap.groups,
         )
+
+    def _intervals(self) -> _Intervals:
+        if not self.images:
+            return _Intervals([None] * len(self.classes))
+        groups = by_group(self.images).squeeze(axis=1)
+        miou, mean_dice, accuracy, *by_class = intervals(groups, _all_scores)
+        return _Intervals(by_class, miou=miou, mean_dice=mean_dice, accuracy=accuracy, groups=len(groups))
+
+    def _boundaries(self, index: int) -> Boundaries | None:
+        measured = [image.boundaries[index] for image in self.images if image.boundaries]
+        return mean_boundaries(measured) if measured else None
+
+
+def _all_scores(totals: np.ndarray) -> np.ndarray:
+    """mIoU, mean Dice, accuracy, and then each class's IoU."""
+    return np.concatenate([overall(totals), class_iou(totals)], -1)

@@ -9,30 +9,52 @@ import numpy as np
 import torch
 
 from maskwright.prediction.model import Predictor
-from maskwright.rasters.previews import Preview, as_photo
+from maskwright.rasters.previews import PREVIEW_SIDE, Preview, as_photo
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
 
-_SIDE = 520
 _MARGIN = 0.8
 """A pixel is contradicted when the model's class leads the label's by this much probability."""
-_USUAL = 0.9
-_FLOOR = 0.002
-_MOST_ORDERED = 500
+_USUAL_QUANTILE = 0.9
+"""A pair's usual conflict is this quantile of its areas over the images."""
+_LEAST_USUAL_AREA = 0.002
+"""Added to it, so that a speck of a pair that is never confused does not stand out."""
+_NORM = 4
+"""An image's conflicts are summed in this norm, so that one large conflict outweighs many small ones."""
+_FIRST_DISTANCE = 2.0
+"""No image counts as further than this from the labelled ones, in standard deviations."""
+_MOST_GREEDY_PICKS = 500
+"""Each pick costs a pass over all images. The rest are ranked as they stand after the last."""
 
 
-Pair = tuple[int, int]
-"""A label's class, and the class that a model is sure of."""
+class Pair(NamedTuple):
+    """Class indices."""
+
+    labelled: int
+    predicted: int
 
 
 class Conflict(NamedTuple):
+    """The pixels of an image that have one class in the label, while the model is sure of another."""
+
     area: float
     """As a share of the image."""
     share: float
     """Of the smaller of the labelled and the predicted class."""
     box: tuple[int, int, int, int]
     """Top, left, height and width of its largest region, in the image's own pixels."""
+
+
+class LabelErrorScore(NamedTuple):
+    score: float
+    pair: Pair | None
+    """The one that adds most to the score."""
+
+
+class RankedImage(NamedTuple):
+    position: int
+    score: float
 
 
 @dataclass(frozen=True)
@@ -45,68 +67,104 @@ class Inspection:
     """By class: the sum over pixels of p (1 - p), as a share of the image."""
 
     def conflicts(self) -> dict[Pair, Conflict]:
-        truth, predicted, marked = (self.layers[name] for name in ("truth", "predicted", "contradicted"))
-        pairs, found = np.unique(truth[marked].astype(np.int32) << 16 | predicted[marked]), {}
-        for label, guess in (divmod(pair, 1 << 16) for pair in pairs.tolist()):
-            sides = truth == label, (predicted == guess) & (truth != IGNORE)
-            region = marked & sides[0] & sides[1]
-            parts = cv2.connectedComponentsWithStats(region.view(np.uint8))[2][1:]
-            left, top, width, height, _ = (parts[parts[:, 4].argmax()] * self.stride).tolist()
-            share = region.sum() / min(side.sum() for side in sides)
-            found[label, guess] = Conflict(float(region.mean()), float(share), (top, left, height, width))
-        return found
+        contradicted = self.layers["contradicted"]
+        pixel_pairs = np.column_stack([self.layers["truth"][contradicted], self.layers["predicted"][contradicted]])
+        pairs = [Pair(*row) for row in np.unique(pixel_pairs, axis=0).tolist()]
+        return {pair: self._conflict(pair) for pair in pairs}
+
+    def _conflict(self, pair: Pair) -> Conflict:
+        truth = self.layers["truth"]
+        labelled = truth == pair.labelled
+        predicted = (self.layers["predicted"] == pair.predicted) & (truth != IGNORE)
+        region = self.layers["contradicted"] & labelled & predicted
+        share = region.sum() / min(labelled.sum(), predicted.sum())
+        return Conflict(float(region.mean()), float(share), self._box_of_largest_component(region))
+
+    def _box_of_largest_component(self, region: np.ndarray) -> tuple[int, int, int, int]:
+        _, _, stats, _ = cv2.connectedComponentsWithStats(region.view(np.uint8))
+        components = stats[1:]  # The first is the background.
+        largest = components[components[:, cv2.CC_STAT_AREA].argmax()]
+        left, top, width, height, _ = (largest * self.stride).tolist()
+        return top, left, height, width
 
 
 def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> Inspection:
-    preview, uncertainty = Preview(sample.height, sample.width, _SIDE), np.zeros(len(classes))
+    preview = Preview(sample.height, sample.width, PREVIEW_SIDE)
+    uncertainty = np.zeros(len(classes))
     with SampleReader.of(sample, classes, predictor.card.bands) as reader:
-        for part, predicted in predictor.parts(reader.image):
-            truth = reader.labels(part.window, part.pixels)
-            chances = part.probabilities().cpu()
-            lead = chances.amax(0) - chances.gather(0, torch.tensor(truth).long().clamp(min=0)[None])[0]
-            uncertainty += (chances * (1 - chances) * torch.tensor(predicted != IGNORE)).sum((1, 2)).numpy()
+        for blended, predicted in predictor.parts(reader.image):
+            truth = reader.labels(blended.window, blended.pixels)
+            probabilities = blended.probabilities().cpu()
+            has_data = torch.tensor(predicted != IGNORE)
+            uncertainty += (probabilities * (1 - probabilities) * has_data).sum((1, 2)).numpy()
             preview.add(
-                part.window,
-                photo=as_photo(part.pixels, predictor.card),
+                blended.window,
+                photo=as_photo(blended.pixels, predictor.card),
                 truth=truth,
                 predicted=predicted,
-                contradicted=(lead > _MARGIN).numpy() & (truth != IGNORE),
+                contradicted=_contradicted(probabilities, truth),
             )
     return Inspection(preview.layers, preview.stride, uncertainty / (sample.height * sample.width))
 
 
-def label_error_scores(conflicts: Sequence[dict[Pair, Conflict]]) -> list[tuple[float, Pair | None]]:
-    """For each image a score, and the pair of classes that adds most to it.
+def _contradicted(probabilities: torch.Tensor, truth: np.ndarray) -> np.ndarray:
+    labels = torch.tensor(truth).long().clamp(min=0)
+    label_probability = probabilities.gather(0, labels[None]).squeeze(0)
+    lead = probabilities.amax(0) - label_probability
+    return (lead > _MARGIN).numpy() & (truth != IGNORE)
+
+
+def label_error_scores(conflicts: Sequence[dict[Pair, Conflict]]) -> list[LabelErrorScore]:
+    """For each image, how likely its label is to be wrong.
 
     Every model mixes up some classes, so a conflict counts by how far it exceeds what is usual for its pair, and by
     how much of a class it takes in: a model errs on part of an object, and a wrong label on all of it.
     """
-    areas = {pair: [own[pair].area if pair in own else 0.0 for own in conflicts] for pair in set().union(*conflicts)}
-    usual = {pair: np.quantile(own, _USUAL, method="lower") + _FLOOR for pair, own in areas.items()}
-    found = []
-    for own in conflicts:
-        excess = {pair: float(np.log1p(one.area / usual[pair]) ** 4 * one.share**2) for pair, one in own.items()}
-        found.append((sum(excess.values()) ** 0.25, max(excess, key=excess.__getitem__, default=None)))
-    return found
+    usual_areas = {pair: _usual_area(pair, conflicts) for pair in set().union(*conflicts)}
+    scores = []
+    for image in conflicts:
+        terms = {}
+        for pair, conflict in image.items():
+            excess = np.log1p(conflict.area / usual_areas[pair])
+            terms[pair] = float(excess**_NORM * conflict.share ** (_NORM / 2))
+        worst_pair = max(terms, key=terms.__getitem__, default=None)
+        scores.append(LabelErrorScore(sum(terms.values()) ** (1 / _NORM), worst_pair))
+    return scores
 
 
-def rank_for_labelling(uncertainty: np.ndarray, new: np.ndarray, known: np.ndarray) -> list[tuple[int, float]]:
-    """Positions in `new`, best first, with their scores. `new` and `known` hold a vector of features for each image.
+def _usual_area(pair: Pair, conflicts: Sequence[dict[Pair, Conflict]]) -> float:
+    areas = [image[pair].area if pair in image else 0.0 for image in conflicts]
+    return float(np.quantile(areas, _USUAL_QUANTILE, method="lower")) + _LEAST_USUAL_AREA
 
-    Each pick is the most doubtful for its distance from the labelled images and from the picks before it.
+
+def rank_for_labelling(uncertainty: np.ndarray, unlabelled: np.ndarray, labelled: np.ndarray) -> list[RankedImage]:
+    """The unlabelled images, best first. `unlabelled` and `labelled` hold a vector of features for each image.
+
+    Each pick is the most uncertain for its distance from the labelled images and from the picks before it.
     `uncertainty` is [images, classes]. Each class counts alike, however small, as it does in mIoU.
     """
-    uncertainty = np.sqrt(uncertainty / (uncertainty.mean(0) + 1e-9)).mean(1)
-    every = np.concatenate([new, known])
-    every = (every - every.mean(0)) / (every.std(0) + 1e-6) / np.sqrt(every.shape[1])
-    new, distance = every[: len(new)], np.full(len(new), 2.0)
-    for vector in every[len(new) :]:
-        distance = np.minimum(distance, np.linalg.norm(new - vector, axis=1))
-    order: list[tuple[int, float]] = []
-    left = np.ones(len(new), bool)
-    while left.any() and len(order) < _MOST_ORDERED:
-        pick = int(np.where(left, uncertainty * distance, -1).argmax())
-        order.append((pick, float(uncertainty[pick] * distance[pick])))
-        left[pick], distance = False, np.minimum(distance, np.linalg.norm(new - new[pick], axis=1))
-    rest = [(int(at), float(uncertainty[at] * distance[at])) for at in np.flatnonzero(left)]
-    return order + sorted(rest, key=lambda item: -item[1])
+    image_uncertainty = np.sqrt(uncertainty / (uncertainty.mean(0) + 1e-9)).mean(1)
+    features = _standardised(np.concatenate([unlabelled, labelled]))
+    unlabelled, labelled = np.split(features, [len(unlabelled)])
+    distance = np.full(len(unlabelled), _FIRST_DISTANCE)
+    for vector in labelled:
+        distance = np.minimum(distance, np.linalg.norm(unlabelled - vector, axis=1))
+
+    picks: list[RankedImage] = []
+    is_left = np.ones(len(unlabelled), bool)
+    while is_left.any() and len(picks) < _MOST_GREEDY_PICKS:
+        scores = image_uncertainty * distance
+        pick = int(np.where(is_left, scores, -1).argmax())
+        picks.append(RankedImage(pick, float(scores[pick])))
+        is_left[pick] = False
+        distance = np.minimum(distance, np.linalg.norm(unlabelled - unlabelled[pick], axis=1))
+
+    scores = image_uncertainty * distance
+    rest = [RankedImage(int(position), float(scores[position])) for position in np.flatnonzero(is_left)]
+    return picks + sorted(rest, key=lambda image: -image.score)
+
+
+def _standardised(features: np.ndarray) -> np.ndarray:
+    """So that every feature counts alike, and a typical vector has a length of 1."""
+    _, width = features.shape
+    return (features - features.mean(0)) / (features.std(0) + 1e-6) / np.sqrt(width)

@@ -5,8 +5,10 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import platformdirs
 
 from maskwright.errors import MaskwrightError
 from maskwright.support.console import say
@@ -15,6 +17,11 @@ from maskwright.support.files import atomic, map_array
 _VERSION = 3
 """Raise it whenever code changes what is cached for the same input."""
 _DEFAULT_GB = 10.0
+_NPY_HEADER_BYTES = 128
+_FILL_AFTER_EVICTION = 0.9
+"""Of the limit, so that not every later write has to evict."""
+_SCANS_PER_FILL = 10
+"""Other processes write too, so the folder is measured again this often while it fills."""
 
 
 def cache_key(*parts: object) -> str:
@@ -36,14 +43,25 @@ def cache_limit() -> int:
         raise MaskwrightError("MASKWRIGHT_CACHE_GB must be a number of gigabytes, such as 10.") from None
 
 
+def cache_folder() -> Path:
+    """MASKWRIGHT_CACHE, or else the system's place for a user's caches."""
+    return Path(os.environ.get("MASKWRIGHT_CACHE") or platformdirs.user_cache_path("maskwright", appauthor=False))
+
+
+class _CachedFile(NamedTuple):
+    last_used: float
+    size: int
+    path: Path
+
+
 class ArrayCache:
     """Past its limit it drops what was used longest ago. Any failure of the disk only costs time."""
 
     def __init__(self) -> None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        self.folder = Path(os.environ.get("MASKWRIGHT_CACHE") or home / "maskwright") / "arrays"
+        self.folder = cache_folder() / "arrays"
         self._limit = cache_limit()
         self._room = -1
+        """The bytes that may be written before the folder is measured again."""
 
     def get(self, key: str) -> np.ndarray | None:
         """The array, memory-mapped and read-only."""
@@ -63,22 +81,29 @@ class ArrayCache:
                 self._make_room(array.nbytes)
             with atomic(self.folder / f"{key}.npy", durable=False) as temporary:
                 np.save(temporary, array)
-            self._room -= array.nbytes + 128
+            self._room -= array.nbytes + _NPY_HEADER_BYTES
         except OSError as error:
             say(f"Cannot write to the cache {self.folder} ({error.strerror}). MASKWRIGHT_CACHE names another folder.")
             self._limit = 0
 
     def _make_room(self, needed: int) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
+        files = self._files_oldest_first()
+        used = sum(file.size for file in files)
+        half_of_disk = (used + shutil.disk_usage(self.folder).free) // 2
+        limit = min(self._limit, half_of_disk)
+        for file in files:
+            if used + needed <= _FILL_AFTER_EVICTION * limit:
+                break
+            file.path.unlink(missing_ok=True)
+            used -= file.size
+        until_next_scan = max(limit // _SCANS_PER_FILL, needed)
+        self._room = min(limit - used, until_next_scan)
+
+    def _files_oldest_first(self) -> list[_CachedFile]:
         files = []
         for path in self.folder.glob("*.npy"):
             with suppress(FileNotFoundError):
-                files.append((path.stat().st_mtime, path.stat().st_size, path))
-        used = sum(size for _, size, _ in files)
-        limit = min(self._limit, (used + shutil.disk_usage(self.folder).free) // 2)
-        for _, size, path in sorted(files):
-            if used + needed <= 0.9 * limit:
-                break
-            path.unlink(missing_ok=True)
-            used -= size
-        self._room = min(limit - used, max(limit // 10, needed))  # Other processes write too, so look again soon.
+                status = path.stat()
+                files.append(_CachedFile(status.st_mtime, status.st_size, path))
+        return sorted(files)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _listeners: list[Callable[[str], None]] = []
-_PLAIN_INTERVAL = 10.0
+_SECONDS_BETWEEN_LINES = 10.0
+"""Of progress, where there is no terminal for a bar."""
 
 
 def _is_first() -> bool:
@@ -86,11 +87,10 @@ def _lines(label: str, total: int, done: int) -> Callable[..., None]:
         nonlocal position, shown
         position += by
         now = time.monotonic()
-        if now - shown >= _PLAIN_INTERVAL and position > done:
+        if now - shown >= _SECONDS_BETWEEN_LINES and position > done:
             shown = now
             left = (now - started) / (position - done) * (total - position)
-            print(
-                f"{label} {int(position)}/{total}, {duration(left)} left  {note}".rstrip(), file=sys.stderr, flush=True
-            )
+            line = f"{label} {int(position)}/{total}, {duration(left)} left  {note}"
+            print(line.rstrip(), file=sys.stderr, flush=True)
 
     return advance

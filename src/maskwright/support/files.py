@@ -36,12 +36,18 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
     try:
         yield temporary
         if durable:
-            for written in temporary.iterdir() if temporary.is_dir() else [temporary]:
-                with written.open("r+b") as stream:
-                    os.fsync(stream.fileno())
+            _flush_to_disk(temporary)
         os.replace(temporary, path)
     finally:
         remove(temporary)
+
+
+def _flush_to_disk(path: Path) -> None:
+    """A file, or the files of a folder."""
+    files = list(path.iterdir()) if path.is_dir() else [path]
+    for file in files:
+        with file.open("r+b") as stream:
+            os.fsync(stream.fileno())
 
 
 def remove(path: Path) -> None:
@@ -89,14 +95,16 @@ def write_json(path: Path, content: Mapping[str, Any], *, version: int) -> None:
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-
-    def cell(value: object) -> object:
-        risky = isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r")))
-        return f"'{value}" if risky else value
-
     with atomic(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace", newline="") as stream:
-        csv.writer(stream).writerows(map(cell, row) for row in rows)
+        csv.writer(stream).writerows(map(_escape_formula, row) for row in rows)
+
+
+def _escape_formula(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula, such as `=1+1`, gets an apostrophe before it."""
+    if not isinstance(cell, str):
+        return cell
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
+    return f"'{cell}" if is_formula else cell
 
 
 def read_json(path: Path, *, version: int) -> dict[str, Any]:

@@ -4,6 +4,11 @@ import ctypes
 import sys
 from contextlib import suppress
 
+# The numbers of these options in glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_MIB = 1 << 20
+
 
 def _call(name: str, *arguments: object) -> None:
     if sys.platform == "linux":
@@ -13,8 +18,8 @@ def _call(name: str, *arguments: object) -> None:
 
 def keep_freed_memory() -> None:
     """By default large blocks go back at once, and each training step then pays to fault them in again."""
-    _call("mallopt", -3, 32 << 20)  # M_MMAP_THRESHOLD
-    _call("mallopt", -1, 256 << 20)  # M_TRIM_THRESHOLD
+    _call("mallopt", _M_MMAP_THRESHOLD, 32 * _MIB)
+    _call("mallopt", _M_TRIM_THRESHOLD, 256 * _MIB)
 
 
 def release_freed_memory() -> None:

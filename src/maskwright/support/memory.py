@@ -4,7 +4,11 @@ import re
 
 import torch
 
+_MESSAGE = re.compile("out of memory|can't allocate memory")
+"""The allocators of the CPU and of Apple's GPUs raise a plain RuntimeError."""
+
 
 def is_out_of_memory(error: BaseException) -> bool:
-    said = isinstance(error, RuntimeError) and re.search("out of memory|can't allocate memory", str(error))
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(said)
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and bool(_MESSAGE.search(str(error)))

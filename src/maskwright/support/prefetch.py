@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _END = object()
+_POLL_SECONDS = 0.005
 
 
 def prefetch(items: Iterable[T], most: int = 1) -> Generator[T, None, None]:
@@ -15,7 +16,7 @@ def prefetch(items: Iterable[T], most: int = 1) -> Generator[T, None, None]:
     ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(most)
     closed = threading.Event()
 
-    def make() -> None:
+    def produce() -> None:
         source = iter(items)
         try:
             for item in source:
@@ -26,18 +27,22 @@ def prefetch(items: Iterable[T], most: int = 1) -> Generator[T, None, None]:
         except BaseException as error:
             ready.put((_END, error))
         finally:
-            getattr(source, "close", lambda: None)()
+            if hasattr(source, "close"):
+                source.close()
 
-    thread = threading.Thread(target=make, daemon=True)
+    thread = threading.Thread(target=produce, daemon=True)
     thread.start()
     try:
-        while (taken := ready.get())[0] is not _END:
-            yield taken[0]
-        if taken[1] is not None:
-            raise taken[1]
+        while True:
+            item, error = ready.get()
+            if error is not None:
+                raise error
+            if item is _END:
+                return
+            yield item
     finally:
         closed.set()
-        while thread.is_alive():
+        while thread.is_alive():  # It may be waiting for room in the queue.
             with suppress(queue.Empty):
                 ready.get_nowait()
-            thread.join(0.005)
+            thread.join(_POLL_SECONDS)

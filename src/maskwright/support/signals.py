@@ -9,21 +9,25 @@ from contextlib import contextmanager
 from maskwright.errors import Stopped
 
 SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name))
+SIGNAL_EXIT_BASE = 128
+"""As in a shell, the exit code after a signal is this plus the signal's number."""
 
 
 def stop_error(number: int) -> BaseException:
-    return KeyboardInterrupt() if number == signal.SIGINT else Stopped(128 + number)
+    return KeyboardInterrupt() if number == signal.SIGINT else Stopped(SIGNAL_EXIT_BASE + number)
 
 
 @contextmanager
 def handling(handler: Callable[[int], None]) -> Iterator[None]:
     """Only the main thread can handle signals, so elsewhere this does nothing."""
-    main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, lambda got, _: handler(got)) for number in SIGNALS if main}
+    earlier_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in SIGNALS:
+            earlier_handlers[number] = signal.signal(number, lambda received, _: handler(received))
     try:
         yield
     finally:
-        for number, earlier in before.items():
+        for number, earlier in earlier_handlers.items():
             signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
 
 

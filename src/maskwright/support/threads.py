@@ -10,9 +10,11 @@ from maskwright.errors import FileError
 from maskwright.support.console import progress
 
 T = TypeVar("T")
-
-
 R = TypeVar("R")
+
+_MOST_THREADS = 8
+_QUEUED_PER_THREAD = 4
+"""Bounds the results that wait in memory."""
 
 
 def in_threads(label: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | FileError]:
@@ -24,11 +26,14 @@ def in_threads(label: str, work: Callable[[T], R], items: Sequence[T]) -> Iterat
         except FileError as error:
             return error.with_traceback(None)
 
-    threads = min(os.cpu_count() or 1, 8)
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
     pending: deque[Future[R | FileError]] = deque()
     with ThreadPoolExecutor(threads) as pool, progress(label, len(items)) as advance:
-        for position in range(len(items)):
-            while len(pending) < 4 * threads and position + len(pending) < len(items):
-                pending.append(pool.submit(guarded, items[position + len(pending)]))
+        for item in items:
+            pending.append(pool.submit(guarded, item))
+            if len(pending) == _QUEUED_PER_THREAD * threads:
+                yield pending.popleft().result()
+                advance()
+        while pending:
             yield pending.popleft().result()
             advance()
