@@ -35,3 +35,11 @@ def trained(tmp_path_factory):
         blob_set(folder / "data" / split, number, seed=seed, values=(0, 3, 7))
     maskwright.train(folder / "data", out=folder / "run", model="tiny", steps=60)
     return folder / "data", folder / "run"
+
+
+@pytest.fixture
+def card(trained):
+    """Of the trained run's model."""
+    from maskwright.schema.card import Card
+
+    return Card.in_folder(trained[1] / "model")

@@ -21,7 +21,8 @@ def meters_reduce_exactly_and_repeatably():
     for _ in range(2):
         total = meters.reduce()
         assert total["big"].sum.tolist() == [[(2**53 + 1) * busy, busy]]
-        assert (total["fine"].mean, total["array"].sum.tolist()) == (1 + 2**-40, [busy] * 3)
+        assert total["fine"].mean == 1 + 2**-40
+        assert total["array"].sum.tolist() == [busy] * 3
 
 
 def counts_do_not_depend_on_the_processes():

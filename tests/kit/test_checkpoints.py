@@ -41,7 +41,8 @@ def test_every_kind_of_object_comes_back_and_the_file_needs_no_unpickling(tmp_pa
     expected = draws(saved)
     fresh = everything(5)
     restored = kit.restore(path, fresh)
-    assert (restored.step, restored.best) == (7, 0.3)
+    assert restored.step == 7
+    assert restored.best == 0.3
     assert restored.values == {"epoch": 2, "settings": {"rate": 0.5, "folder": str(Path("a/b"))}}
     assert draws(fresh) == expected
     assert fresh["meter"].mean.tolist() == [1.5, 2]
@@ -77,7 +78,8 @@ def test_a_failed_write_leaves_the_earlier_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "save", disk_full)
     with pytest.raises(OSError, match="No space"):
         checkpoints.save(2, {})
-    assert (checkpoints.restore({}).step, len(os.listdir(tmp_path))) == (1, 1)
+    assert checkpoints.restore({}).step == 1
+    assert len(os.listdir(tmp_path)) == 1
 
 
 @pytest.mark.parametrize(
@@ -118,11 +120,9 @@ def test_keys_that_do_not_fit_are_reported_and_no_fit_is_an_error(tmp_path):
     del state["0.0.bias"]
     torch.save(state, path := tmp_path / "theirs.pt")
     mismatch = kit.restore(path, {"model": network(1)}).mismatches["model"]
-    assert (mismatch.missing, mismatch.unexpected, mismatch.misshapen) == (
-        ("0.0.bias",),
-        ("extra",),
-        ("1.weight", "1.bias"),
-    )
+    assert mismatch.missing == ("0.0.bias",)
+    assert mismatch.unexpected == ("extra",)
+    assert mismatch.misshapen == ("1.weight", "1.bias")
     with pytest.raises(MaskwrightError, match="does not fit"):
         kit.restore(path, {"model": network(1)}, strict=True)
     torch.save({"other.weight": torch.ones(1)}, path)

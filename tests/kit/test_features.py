@@ -23,7 +23,9 @@ def test_a_layers_features_come_in_data_order(parts, tmp_path, on_disk):
     model, inputs, loader = parts
     found = kit.collect_features(model, loader, layer="0", out=tmp_path / "f.npy" if on_disk else None)
     torch.testing.assert_close(found.features, model[0](inputs).detach())
-    assert (found.labels.tolist(), found.ids, model.training) == (list(range(7)), list(range(10, 17)), True)
+    assert found.labels.tolist() == list(range(7))
+    assert found.ids == list(range(10, 17))
+    assert model.training
     assert [np.load(path).shape for path in tmp_path.iterdir()] == [(7, 4)] * on_disk
 
 

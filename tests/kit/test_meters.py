@@ -16,7 +16,8 @@ def test_mean_is_numpys_weighted_average(pairs, as_tensors):
         meter.update(value, torch.tensor(weight) if as_tensors else weight)
     values, weights = zip(*pairs, strict=True)
     assert meter.mean == pytest.approx(np.average(values, weights=weights), rel=1e-12, abs=1e-9)
-    assert (meter.last, meter.count) == (values[-1], sum(weights))
+    assert meter.last == values[-1]
+    assert meter.count == sum(weights)
 
 
 def test_integer_sums_stay_exact_past_float_precision():

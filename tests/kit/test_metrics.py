@@ -79,11 +79,9 @@ def test_ignored_pixels_count_nowhere_and_predicting_the_ignore_value_is_a_miss(
     found = scored([1, 1, 2, ignore], [ignore, 1, 2, 2], 3, ignore)
     assert found.iou == (None, 1.0, 0.5)
     assert found.miou == 0.75
-    assert (found.intersection.tolist(), found.union.tolist(), found.target_area.tolist()) == (
-        [0, 1, 1],
-        [0, 1, 2],
-        [0, 1, 2],
-    )
+    assert found.intersection.tolist() == [0, 1, 1]
+    assert found.union.tolist() == [0, 1, 2]
+    assert found.target_area.tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(("prediction", "target"), [([3], [0]), ([0], [3]), ([-1], [0]), ([256], [0]), ([0], [511])])
@@ -122,7 +120,8 @@ def test_an_image_without_an_object_is_left_out_or_given_a_score(empty, expected
 def test_counts_are_exact_past_float32():
     mask = torch.zeros(4097, 4097, dtype=torch.uint8)
     counts = scored(mask, mask, 1).counts
-    assert (counts.dtype, counts.item()) == (torch.int64, 16_785_409)
+    assert counts.dtype == torch.int64
+    assert counts.item() == 16_785_409
 
 
 @pytest.mark.parametrize("classes", [59, 150, 255])

@@ -103,7 +103,10 @@ def test_the_timer_leaves_out_warm_up(monkeypatch):
     with kit.Timer(enabled=False) as off:
         pass
     monkeypatch.undo()
-    assert (timer.times, timer.mean, timer.percentile(50), off.times) == ([1, 2, 6], 3, 2, [])
+    assert timer.times == [1, 2, 6]
+    assert timer.mean == 3
+    assert timer.percentile(50) == 2
+    assert off.times == []
     assert lines == ["load: 1.00 s", "load: 2.00 s", "load: 6.00 s"]
 
 

@@ -84,11 +84,9 @@ def test_dict_outputs_metrics_and_ids():
     validated, predicted = steps.validate(batch, metric=matrix), steps.predict(batch)
     assert matrix.counts.sum() == validated.weight == 129
     assert torch.equal(validated.output, predicted.output)
-    assert (predicted.ids, predicted.prediction.shape, predicted.output.requires_grad) == (
-        list("abc"),
-        masks.shape,
-        False,
-    )
+    assert predicted.ids == list("abc")
+    assert predicted.prediction.shape == masks.shape
+    assert not predicted.output.requires_grad
     steps.train(batch)
     assert model.training
 
@@ -109,7 +107,9 @@ def test_nested_batches_move_and_keep_their_types():
     batch = {"a": [one, (one, 3)], "b": Item(one, "x"), "c": Pair(one, None)}
     moved = kit.to_device(batch, "meta")
     assert all(tensor.is_meta for tensor in (moved["a"][0], moved["a"][1][0], moved["b"].pixels, moved["c"].left))
-    assert (moved["a"][1][1], moved["b"].name, batch["b"].pixels.is_meta) == (3, "x", False)
+    assert moved["a"][1][1] == 3
+    assert moved["b"].name == "x"
+    assert not batch["b"].pixels.is_meta
 
 
 def network():
@@ -143,7 +143,8 @@ def test_freezing_only_batchnorm_survives_train_and_copying():
     assert [part.training for part in twin[0]] == [True, False, True]
     assert twin[0][1].weight.requires_grad
     kit.unfreeze(twin)
-    assert (twin[0][1].training, model.train()[0][1].training) == (True, False)
+    assert twin[0][1].training
+    assert not model.train()[0][1].training
 
 
 def test_validation_never_trains_a_part_that_was_unfrozen():

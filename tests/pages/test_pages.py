@@ -60,7 +60,8 @@ def test_a_page_is_offline_quiet_and_fits_the_screen(browser, run, name, width):
     )
     page.locator("input[type=range]").fill("20")
     assert page.evaluate("getComputedStyle(document.querySelector('.stack img')).opacity") == "0.2"
-    assert (complaints, page.locator("script").count()) == ([], 1)
+    assert complaints == []
+    assert page.locator("script").count() == 1
 
 
 def test_colours_stay_apart_in_chromiums_simulations_of_colour_blindness(browser):

@@ -14,7 +14,7 @@ import maskwright
 from maskwright import MaskwrightError
 from maskwright.errors import ProcessFailed
 
-SCRIPT = ROOT / "tests" / "training" / "in_processes.py"
+SCRIPT = ROOT / "tests" / "distributed" / "in_processes.py"
 
 
 def test_three_processes_agree_with_one_on_two_images_and_unfreeze_alike(trained, tmp_path):

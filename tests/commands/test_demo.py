@@ -1,0 +1,22 @@
+"""`demo`."""
+
+from helpers import cli
+
+from maskwright.models import hub, segmenter
+
+
+def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsys, monkeypatch):
+    import huggingface_hub
+
+    def offline(*_):
+        raise ConnectionError
+
+    for module in (hub, segmenter):
+        monkeypatch.setattr(module, "cached_weights", lambda _: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    code, result, said = cli(capsys, "demo", "--out", tmp_path, "--time", "8s")
+    assert code == 0
+    assert result["plan"]["model"]["encoder"] is None
+    assert result["scores"]["images"] == 12
+    assert all(text in said for text in ("falls back to --model tiny", "synthetic"))
+    assert len(list(tmp_path.glob("predicted/*.png"))) == 12

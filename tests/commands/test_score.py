@@ -1,0 +1,29 @@
+"""`score`."""
+
+import pytest
+from helpers import save, stripes
+
+import maskwright
+from maskwright import MaskwrightError
+
+
+def test_score_counts_stray_classes_and_misses_and_skips_nothing_silently(tmp_path):
+    for name, truth, guess in (("a", (0, 1, 255, 1), (0, 255, 1, 2)), ("b", (0, 0, 1, 1), (0, 0, 1, 1))):
+        save(tmp_path / "true" / f"{name}_mask.png", stripes(truth, (1, 4)))
+        save(tmp_path / "guess" / f"{name}_pred.png", stripes(guess, (1, 4)))
+    scores = maskwright.score(tmp_path / "guess", tmp_path / "true")
+    assert [item.iou for item in scores.classes] == [1.0, 0.5, 0.0]
+    assert scores.unpredicted == (0, 1, 0)
+    save(tmp_path / "true" / "c_mask.png", stripes((0, 1), (1, 4)))
+    with pytest.raises(MaskwrightError, match=r"no prediction.*c_mask"):
+        maskwright.score(tmp_path / "guess", tmp_path / "true")
+    save(tmp_path / "guess" / "c_pred.png", stripes((0, 1), (2, 8)))
+    with pytest.raises(MaskwrightError, match="is 2x8"):
+        maskwright.score(tmp_path / "guess", tmp_path / "true")
+    assert maskwright.score(tmp_path / "guess", tmp_path / "true", skip_bad=True).images == 2
+
+
+@pytest.mark.parametrize(("truth", "guess"), [((0, 1), (0, 255)), ((0, 255), (0, 1))])
+def test_score_matches_the_two_ways_to_write_an_object(tmp_path, truth, guess):
+    paths = [save(tmp_path / name / "a.png", stripes(values)) for name, values in (("guess", guess), ("true", truth))]
+    assert maskwright.score(*(path.parent for path in paths)).miou == maskwright.score(*paths).miou == 1

@@ -1,0 +1,23 @@
+"""Tracing models with free sizes."""
+
+import pytest
+import torch
+from exports import untrained
+
+from maskwright.models.portable import portable
+from maskwright.onnx_export.graph import check_export, to_onnx
+
+
+@pytest.mark.parametrize(("name", "changes"), [("pspnet", {}), ("dinov2-small", {"encoder": "vit-256", "scale": 0.59})])
+def test_pooling_and_transformers_export_with_free_sizes(name, changes):
+    model = untrained(name, **changes)
+    agreement, difference = check_export(model, to_onnx(model).SerializeToString())
+    assert agreement >= 0.999
+    assert difference < 1e-4
+
+
+@pytest.mark.parametrize("scale", [0.25, 1.0, 1.41])
+def test_the_portable_encoder_equals_timms(scale):
+    model, pixels = untrained("vit-256", scale=scale), torch.randn(1, 3, 75, 131)
+    with torch.no_grad():
+        torch.testing.assert_close(portable(model).encoder(pixels), model.encoder(pixels), atol=1e-4, rtol=1e-4)
