@@ -15,7 +15,8 @@ from helpers import blob_set, cli, logged, same, save, stop_at, stripes, weights
 from soak import soak
 from torch import nn
 
-from maskwright import MaskwrightError, kit, locking, resume, train
+from maskwright import MaskwrightError, kit, resume, train
+from maskwright.runs import lock
 from maskwright.schema.plan import ModelSpec, Plan
 from maskwright.training import loop
 
@@ -96,7 +97,7 @@ def test_a_full_disk_fails_and_loses_nothing(unbroken, broken, capsys):
 
 
 def test_two_commands_cannot_write_one_run(unbroken, broken, monkeypatch):
-    monkeypatch.setattr(locking, "_PATIENCE", 0)
+    monkeypatch.setattr(lock, "_PATIENCE", 0)
     program = "import sys, pathlib, maskwright.runs.lock as m\nwith m.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", program, broken], stdin=-1, stdout=-1) as holder:
         holder.stdout.readline()
