@@ -59,7 +59,7 @@ def run_baseline(
         optimizer.step()
 
     model.eval()
-    for sample in read_catalog(test, DataOptions(), (catalog.classes, catalog.bands)).samples:
+    for sample in read_catalog(test, DataOptions(ignore=ignore)).samples:
         with open_raster(sample.image) as image, torch.no_grad():
             pixels = normalise(read_pixels(image, catalog.bands)[None]).to(device)
             logits = model(F.pad(pixels, (0, -image.width % 32, 0, -image.height % 32), mode="replicate"))

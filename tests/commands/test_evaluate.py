@@ -60,12 +60,12 @@ def test_evaluate_refuses_unknown_values_and_a_class_absent_everywhere_is_null(t
     assert cli(capsys, "evaluate", run, data, "--ignore", 5)[1]["classes"][2]["iou"] is None
 
 
-def test_evaluate_refuses_classes_in_another_order(tmp_path):
+def test_evaluate_aligns_classes_in_another_order(tmp_path):
     write(blob_set(tmp_path / "data", 2) / "classes.txt", "a\nb\nc")
     maskwright.train(tmp_path / "data", out=tmp_path / "run", model="tiny", steps=1, score=False)
-    write(blob_set(tmp_path / "other", 2) / "classes.txt", "a\nc\nb")
-    with pytest.raises(MaskwrightError, match="calls 1 'c', but the model calls it 'b'"):
-        maskwright.evaluate(tmp_path / "run", tmp_path / "other")
+    write(blob_set(tmp_path / "other", 2, values=(0, 2, 1)) / "classes.txt", "a\nc\nb")
+    expected = maskwright.evaluate(tmp_path / "run", tmp_path / "data").confusion
+    assert maskwright.evaluate(tmp_path / "run", tmp_path / "other").confusion == expected
 
 
 def test_a_class_ignored_only_in_evaluation_has_no_score(trained, tmp_path):

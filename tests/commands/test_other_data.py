@@ -26,7 +26,7 @@ def test_a_class_file_ignores_values_and_cannot_invent_a_class(trained, tmp_path
     data = blob_set(tmp_path / "other", 2, seed=9, values=(0, 3, 7))
     scores = maskwright.evaluate(trained[1], data, classes=write(tmp_path / "a.txt", "3 -> ignore"))
     assert [item.pixels > 0 for item in scores.classes] == [True, False, True]
-    with pytest.raises(MaskwrightError, match="no class of the model"):
+    with pytest.raises(MaskwrightError, match="no known class: 5"):
         maskwright.evaluate(trained[1], data, classes=write(tmp_path / "b.txt", "3 -> 5"))
 
 
@@ -47,8 +47,8 @@ def test_a_model_of_soft_masks_does_not_take_clean_ones_for_noise(tmp_path):
             save(tmp_path / name / "masks" / f"{index}.png", mask)
     run = maskwright.train(tmp_path / "soft", out=tmp_path / "run", model="tiny", steps=1, score=False)
     assert [item.value for item in maskwright.evaluate(run).classes] == [0, 255]
-    with pytest.raises(MaskwrightError, match="no known class: 1"):
-        maskwright.evaluate(run, tmp_path / "clean")
+    clean = maskwright.check(tmp_path / "clean").classes
+    assert [item.pixels for item in maskwright.evaluate(run, tmp_path / "clean").classes] == [c.pixels for c in clean]
 
 
 def test_palettes_that_number_the_colours_otherwise_are_named(tmp_path, capsys):

@@ -2,96 +2,122 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
-from maskwright.datasets.scan.samples import PairFacts
+from maskwright.datasets.scan.facts import SampleFacts
 from maskwright.errors import count, some
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import Classes, channels, code_of
 from maskwright.schema.sample import Sample
 
-_RARE = 1e-4
-_UNLABELLED = ("void", "unlabeled", "unlabelled", "unknown", "undefined")
+_RARE_SHARE = 1e-4
+_NAMES_OF_VOID = ("void", "unlabeled", "unlabelled", "unknown", "undefined")
+_NEAR_LEVELS = 4
+_MOST_CLASSES_COMPARED = 32
+_MOST_LEAKS_LISTED = 100
 
 
-def audit(samples: Sequence[Sample], pairs: Sequence[PairFacts], classes: Classes, notes: Notes) -> None:
-    _images(pairs, notes)
-    _balance(samples, classes, notes)
+def audit(samples: Sequence[Sample], scanned: Sequence[SampleFacts], classes: Classes, notes: Notes) -> None:
+    _images(scanned, notes)
+    pixels = class_pixels(samples)
+    names = np.array(classes.names)
+    if np.count_nonzero(pixels) < 2:
+        left = some(names[pixels > 0]) or "none"
+        notes.error("classes", f"Training needs two classes, and the labels leave {left}. Check --ignore and --masks.")
+    else:
+        _balance(pixels, names, notes)
+        _classes_by_split(samples, names, notes)
+        _sparseness(samples, notes)
     _near_values(classes, notes)
-    _empty(samples, classes, notes)
+    _empty_labels(samples, classes, notes)
     _copies(samples, notes)
 
 
-def _images(pairs: Sequence[PairFacts], notes: Notes) -> None:
-    if turned := [pair.image for pair in pairs if pair.turned]:
+def class_pixels(samples: Sequence[Sample]) -> np.ndarray:
+    return np.sum([sample.pixels for sample in samples], axis=0)
+
+
+def _images(scanned: Sequence[SampleFacts], notes: Notes) -> None:
+    turned = [facts.image for facts in scanned if facts.picture.turned]
+    if turned:
         message = (
             f"{count(len(turned), 'image')} with an EXIF orientation will be turned upright, as viewers show them."
         )
         notes.warn("orientation", f"{message} Their labels must have been drawn that way.", *turned)
-    if any(pair.alpha for pair in pairs):
+    if any(facts.picture.alpha for facts in scanned):
         notes.assume("The images' alpha band is not trained on. Wholly transparent pixels count as missing.")
-    if missing := sum(pair.missing for pair in pairs):
+    missing = sum(facts.picture.missing for facts in scanned)
+    if missing:
         notes.assume(f"{count(missing, 'image pixel')} with no data are left out of statistics, loss and scores.")
 
 
-def _balance(samples: Sequence[Sample], classes: Classes, notes: Notes) -> None:
-    pixels = np.sum([sample.pixels for sample in samples], axis=0)
-    names = np.array(classes.names)
-    if (pixels > 0).sum() < 2:
-        left = some(names[pixels > 0]) or "none"
-        notes.error("classes", f"Training needs two classes, and the labels leave {left}. Check --ignore and --masks.")
-        return
-    if (pixels == 0).any():
-        notes.warn("absent-class", f"No pixel has these listed classes: {some(names[pixels == 0], 8)}.")
-    rare = (pixels > 0) & (pixels < _RARE * pixels.sum())
-    if rare.any():
-        shares = (f"{name} ({count(int(n), 'pixel')})" for name, n in zip(names[rare], pixels[rare], strict=True))
-        notes.warn("rare-class", f"Under 0.01% of the pixels are {some(shares, 8)}. If that is a slip, use --ignore.")
-    if voids := [name for name in names[pixels > 0] if name.lower() in _UNLABELLED]:
+def _balance(pixels: np.ndarray, names: np.ndarray, notes: Notes) -> None:
+    present = pixels > 0
+    if not present.all():
+        notes.warn("absent-class", f"No pixel has these listed classes: {some(names[~present], 8)}.")
+    rare = np.flatnonzero(present & (pixels < _RARE_SHARE * pixels.sum()))
+    if len(rare):
+        shown = some((f"{names[index]} ({count(int(pixels[index]), 'pixel')})" for index in rare), 8)
+        notes.warn("rare-class", f"Under 0.01% of the pixels are {shown}. If that is a slip, use --ignore.")
+    voids = [name for name in names[present] if name.lower() in _NAMES_OF_VOID]
+    if voids:
         notes.warn("void-class", f"{some(voids)} is trained and scored as a class. If it means no label, use --ignore.")
+
+
+def _classes_by_split(samples: Sequence[Sample], names: np.ndarray, notes: Notes) -> None:
+    present = class_pixels(samples) > 0
     for split in ("train", "val", "test"):
-        part = [sample.pixels for sample in samples if sample.split == split]
-        if part and (absent := (pixels > 0) & (np.sum(part, axis=0) == 0)).any():
+        part = [sample for sample in samples if sample.split == split]
+        absent = present & (class_pixels(part) == 0)
+        if part and absent.any():
             effect = "cannot be learned" if split == "train" else "cannot be scored there"
             notes.warn("class-missing-from-split", f"The {split} split lacks {some(names[absent], 8)}, which {effect}.")
-    area = sum(sample.height * sample.width for sample in samples)
-    if pixels.sum() < area / 2:
-        notes.assume(
-            f"Labels are sparse: training and scores use the {pixels.sum() / area:.1%} of pixels that have one."
-        )
+
+
+def _sparseness(samples: Sequence[Sample], notes: Notes) -> None:
+    labelled = class_pixels(samples).sum() / sum(sample.window.area for sample in samples)
+    if labelled < 0.5:
+        notes.assume(f"Labels are sparse: training and scores use the {labelled:.1%} of pixels that have one.")
 
 
 def _near_values(classes: Classes, notes: Notes) -> None:
-    points = channels(np.array([code_of(item.value) for item in classes.items], np.int64), classes.reading)
-    for index in range(len(points) if len(points) <= 32 else 0):
-        for other in range(index):
-            if np.abs(points[index] - points[other]).max() <= 4 and 200 < points[index].max() <= 255:
-                pair = f"{classes.items[other].value} and {classes.items[index].value}"
-                notes.warn("near-values", f"{pair} are two classes. If they are one, give them one name in --classes.")
+    if len(classes) > _MOST_CLASSES_COMPARED:
+        return
+    for first, second in combinations(classes.items, 2):
+        points = channels(np.array([code_of(first.value), code_of(second.value)]), classes.reading)
+        if np.ptp(points, axis=0).max() <= _NEAR_LEVELS and 200 < points[1].max() <= 255:
+            message = f"{first.value} and {second.value} are two classes."
+            notes.warn("near-values", f"{message} If they are one, give them one name in --classes.")
 
 
-def _empty(samples: Sequence[Sample], classes: Classes, notes: Notes) -> None:
-    background = int(code_of(classes.items[0].value) == 0) if classes.items else 0
-    if empty := [sample.sources.files[-1] for sample in samples if not sample.pixels[background:].any()]:
-        message = (
-            f"{count(len(empty), 'image')} with nothing but background or no label. Check that they were labelled."
-        )
-        notes.warn("empty-mask", message, *dict.fromkeys(empty))
+def _empty_labels(samples: Sequence[Sample], classes: Classes, notes: Notes) -> None:
+    is_foreground = np.array([code_of(item.value) != 0 or index > 0 for index, item in enumerate(classes.items)], bool)
+    empty = [sample.sources.files[-1] for sample in samples if not sample.pixels[is_foreground].any()]
+    if empty:
+        message = f"{count(len(empty), 'image')} with nothing but background or no label."
+        notes.warn("empty-mask", f"{message} Check that they were labelled.", *dict.fromkeys(empty))
 
 
 def _copies(samples: Sequence[Sample], notes: Notes) -> None:
     groups = defaultdict(list)
     for sample in samples:
         groups[sample.group].append(sample)
-    across = [group for group in groups.values() if len({sample.split for sample in group} - {"unlisted"}) > 1]
-    within = [group for group in groups.values() if len(group) > 1 and len({sample.split for sample in group}) == 1]
-    for group in across[:100]:
-        splits = " and ".join(sorted({sample.split for sample in group}))
+    leaks = [group for group in groups.values() if len(_splits(group) - {"unlisted"}) > 1]
+    for group in leaks[:_MOST_LEAKS_LISTED]:
+        splits = " and ".join(sorted(_splits(group)))
         message = f"Duplicates or near-duplicates lie in {splits}, which flatters scores. Move them to one split."
         notes.warn("duplicate-across-splits", message, *(sample.image for sample in group))
-    if rest := [sample.image for group in across[100:] for sample in group]:
-        notes.warn("duplicate-across-splits", f"So do {len(across) - 100} more groups of near-duplicates.", *rest)
-    if within:
-        message = f"{count(len(within), 'group')} of duplicates or near-duplicates, each inside one split."
-        notes.warn("duplicate", message, *(sample.image for group in within for sample in group))
+    more = leaks[_MOST_LEAKS_LISTED:]
+    if more:
+        message = f"So do {len(more)} more groups of near-duplicates."
+        notes.warn("duplicate-across-splits", message, *(sample.image for group in more for sample in group))
+    harmless = [group for group in groups.values() if len(group) > 1 and len(_splits(group)) == 1]
+    if harmless:
+        message = f"{count(len(harmless), 'group')} of duplicates or near-duplicates, each inside one split."
+        notes.warn("duplicate", message, *(sample.image for group in harmless for sample in group))
+
+
+def _splits(samples: Sequence[Sample]) -> set[str]:
+    return {sample.split for sample in samples}

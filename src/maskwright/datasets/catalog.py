@@ -1,191 +1,107 @@
 """The order in which a folder becomes a Catalog."""
 
 import os
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from maskwright.datasets.audit import audit
-from maskwright.datasets.classes.align import fit_drawn_classes, fit_known_classes
+from maskwright.datasets.classes.align import align
 from maskwright.datasets.classes.class_files import side_files
-from maskwright.datasets.classes.encoding import Encoding, codes_as_read, find_encoding
-from maskwright.datasets.classes.names import name_drawn_classes
-from maskwright.datasets.classes.table import build_classes
+from maskwright.datasets.classes.counting import ClassCounts, count_classes, thickness
+from maskwright.datasets.classes.decision import decide_classes
+from maskwright.datasets.classes.drawn import name_drawn_classes
 from maskwright.datasets.layout.listing import list_files
-from maskwright.datasets.layout.sources import Pairs, find_sources
-from maskwright.datasets.scan.bands import choose_bands
-from maskwright.datasets.scan.cache import recall_or_survey
-from maskwright.datasets.scan.samples import MaskFacts, Misfit, PairFacts
+from maskwright.datasets.layout.sources import find_layout
+from maskwright.datasets.scan.bands import choose_bands, locate_bands
+from maskwright.datasets.scan.facts import SampleFacts
+from maskwright.datasets.scan.samples import scan_samples
 from maskwright.datasets.splits.duplicates import find_copies
 from maskwright.datasets.splits.given import own_splits
 from maskwright.datasets.splits.holdout import complete_splits
-from maskwright.errors import FileError, count, some
-from maskwright.rasters.images import band_positions
-from maskwright.rasters.raster import open_raster
-from maskwright.rasters.sample_reader import SampleReader
-from maskwright.schema.bands import Bands
+from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions, Notes
-from maskwright.schema.classes import UNKNOWN, Classes, value_of
-from maskwright.schema.sample import Sample, Sources
+from maskwright.schema.sample import Sample
 from maskwright.schema.window import Window
-from maskwright.support.cache import ArrayCache
-from maskwright.support.threads import in_threads
+
+_LOOK_SIDE = 4
 
 
-def read_catalog(
-    root: Path, options: DataOptions, known: tuple[Classes, Bands] | None = None, *, split: str | None = None
-) -> Catalog:
+def read_catalog(root: Path, options: DataOptions, model: Card | None = None, *, split: str | None = None) -> Catalog:
     """Read and check every file. Pairs with an error are left out, and the error is among the catalog's problems.
 
-    With a model's `known` classes and bands, the data is read their way, and nothing is decided anew.
+    For a `model`, the data is read in the same way, and its classes are then aligned to the model's.
     If the data has the `split` that is asked for, its splits stay as they are.
     """
-    root = Path(os.path.abspath(root))
-    notes = Notes(root)
-    files = list_files(root, notes)
-    sources = find_sources(files, options, notes)
-    sides = side_files(files, root)
-    shapes = None
-    if any(label.shapes is not None for label in sources.pairs.values()):
-        used = {shape.name for label in sources.pairs.values() for shape in label.shapes or ()}
-        shapes = name_drawn_classes(
-            used, sources.categories, Path(options.classes) if options.classes else None, sides, notes
-        )
-        if known:
-            known = (fit_drawn_classes(known[0], shapes, used, options, notes), known[1])
+    notes = Notes(Path(os.path.abspath(root)))
+    files = list_files(notes.root, notes)
+    layout = find_layout(files, options, notes)
+    class_files = side_files(files, notes.root)
+    drawn = name_drawn_classes(layout, options.class_file, class_files, notes) if layout.is_drawn else None
 
-    pairs = _survey(sources, known[0].drawn if known else shapes[0] if shapes else {}, notes)
-    bands = known[1] if known else choose_bands(pairs, options.bands, notes)
-    positions = _band_positions(pairs, bands, notes)
-    pairs = _any_left([pair for pair in pairs if pair.image in positions], notes)
-    masks = [pair.mask for pair in pairs]
-    if known:
-        classes = fit_known_classes(known[0], masks, options, sides, notes)
-    else:
-        encoding = _drawn_encoding(masks) if shapes else find_encoding(masks, notes)
-        classes = build_classes(encoding, masks, options, sides, notes, shapes)
-    counted = _count_classes(pairs, classes, notes)
-    pairs = _any_left([pair for pair in pairs if pair.image in counted], notes)
+    scanned = _any_left(scan_samples(layout.sources, drawn.codes if drawn else {}, notes), notes)
+    bands = model.bands if model else choose_bands([facts.picture for facts in scanned], options.bands, notes)
+    positions = locate_bands(scanned, bands, notes)
+    scanned = _any_left(positions, notes)
 
-    splits, copies = own_splits(sources.pairs, files, options.split_lists, notes), find_copies(pairs)
-    samples = [
-        Sample(
-            name=notes.name(pair.image),
-            sources=Sources((pair.image,), pair.label),
-            window=Window(0, 0, pair.height, pair.width),
-            split=splits.get(pair.image, ""),
-            digest=pair.digest,
-            pixels=counted[pair.image][0],
-            look=cv2.resize(pair.thumbnail.astype(np.float32), (4, 4), interpolation=cv2.INTER_AREA).ravel(),
-            group=notes.name(pairs[first].image),
-        )
-        for pair, first in zip(pairs, copies, strict=True)
-    ]
-    if not known:
-        samples = samples if split and split in splits.values() else complete_splits(samples, notes)
-        audit(samples, pairs, classes, notes)
-    area, inner = np.sum(list(counted.values()), axis=0).tolist()
+    masks = [facts.mask for facts in scanned]
+    table = decide_classes(masks, options, class_files, notes, drawn=drawn, expected=model.classes if model else None)
+    classes, unscored = align(table, model.classes, options, notes) if model else (table.classes, frozenset[int]())
+    counts = count_classes(scanned, classes, bands, notes)
+    scanned = _any_left(counts, notes)
+
+    given = own_splits(layout.labels, files, options.split_lists, notes)
+    samples = _samples(scanned, counts, given, notes)
+    if model is None:
+        if not split or split not in given.values():
+            samples = complete_splits(samples, notes)
+        audit(samples, scanned, classes, notes)
     return Catalog(
-        root=root,
+        root=notes.root,
         options=options,
         samples=tuple(samples),
         classes=classes,
+        unscored=unscored,
         bands=bands,
-        moments={notes.name(pair.image): pair.moments[:, positions[pair.image]] for pair in pairs},
-        thickness=tuple(2 * a / (a - i) if a else None for a, i in zip(area, inner, strict=True)),
-        own_validation=any(sample.split == "val" == splits.get(sample.image) for sample in samples)
-        and len({splits.get(s.image) for s in samples}) > 1,
+        moments={notes.name(facts.image): facts.picture.moments[:, positions[facts]] for facts in scanned},
+        thickness=thickness(list(counts.values())),
+        own_validation=_has_own_validation(samples, given),
         assumptions=tuple(notes.assumptions),
         problems=tuple(notes.problems),
     )
 
 
-def _any_left(pairs: list[PairFacts], notes: Notes) -> list[PairFacts]:
-    if not pairs:
+def _any_left(samples: Collection[SampleFacts], notes: Notes) -> list[SampleFacts]:
+    if not samples:
         raise notes.stop("layout", "No pair of image and label is usable.")
-    return pairs
+    return list(samples)
 
 
-def _survey(sources: Pairs, drawn: dict[str, int], notes: Notes) -> list[PairFacts]:
-    items = list(sources.pairs.items())
-    cache = ArrayCache()
-    results = list(in_threads("Reading", lambda item: recall_or_survey(*item, drawn, cache), items))
-    pairs = [result for result in results if isinstance(result, PairFacts)]
-    for (image, label), result in zip(items, results, strict=True):
-        if isinstance(result, Misfit):
-            # Some tools export an image that nobody labelled as a blank of another size. Leaving it out loses nothing.
-            harmless = result.blank and len(pairs) >= 40 * (len(items) - len(pairs))
-            report = notes.warn if harmless else notes.error
-            report(
-                "size",
-                f"This label {result.cause}" + " It is blank, so the pair is left out." * harmless,
-                label.path,
-                image,
-            )
-        elif isinstance(result, FileError):
-            notes.error("unreadable", f"This file {result.cause}", Path(str(result.path)))
-            if result.path == image and label.shapes is None:
-                try:
-                    open_raster(label.path).close()
-                except FileError as error:
-                    notes.error("unreadable", f"This file {error.cause}", label.path)
-    return _any_left(pairs, notes)
+def _samples(
+    scanned: Sequence[SampleFacts], counts: Mapping[SampleFacts, ClassCounts], splits: Mapping[Path, str], notes: Notes
+) -> list[Sample]:
+    return [
+        Sample(
+            name=notes.name(facts.image),
+            sources=facts.sources,
+            window=Window(0, 0, facts.picture.height, facts.picture.width),
+            split=splits.get(facts.image, ""),
+            digest=facts.digest,
+            pixels=counts[facts].pixels,
+            look=_look(facts.thumbnail),
+            group=notes.name(scanned[first_copy].image),
+        )
+        for facts, first_copy in zip(scanned, find_copies(scanned), strict=True)
+    ]
 
 
-def _band_positions(pairs: Sequence[PairFacts], bands: Bands, notes: Notes) -> dict[Path, list[int]]:
-    positions = {}
-    for pair in pairs:
-        try:
-            positions[pair.image] = band_positions(pair.bands, pair.band_names, pair.dtype, bands)
-        except ValueError as error:
-            notes.error("bands", f"This image {error}", pair.image)
-    return positions
+def _look(thumbnail: np.ndarray) -> np.ndarray:
+    return cv2.resize(thumbnail.astype(np.float32), (_LOOK_SIDE, _LOOK_SIDE), interpolation=cv2.INTER_AREA).ravel()
 
 
-def _drawn_encoding(masks: Sequence[MaskFacts]) -> Encoding:
-    counts: Counter[int] = Counter()
-    for mask in masks:
-        counts.update(dict(zip(mask.codes.tolist(), mask.counts.tolist(), strict=True)))
-    return Encoding("index", counts)
-
-
-def _count_classes(pairs: Sequence[PairFacts], classes: Classes, notes: Notes) -> dict[Path, np.ndarray]:
-    """By image, int64 [2, classes]: the pixels of each class, and those away from its edges."""
-    if classes.snap:
-        recounted = in_threads("Counting", lambda pair: _recount(pair, classes), pairs)
-    counted = {}
-    for pair in pairs:
-        facts = pair.mask
-        try:
-            if classes.snap:
-                result = next(recounted)
-                if isinstance(result, FileError):
-                    raise ValueError(result.cause)
-                facts, indices = result, result.codes
-            else:
-                codes = codes_as_read(facts, classes.reading)
-                indices = classes.lookup(codes)
-                if strays := [value_of(code, classes.reading) for code in codes[indices == UNKNOWN].tolist()]:
-                    verb = count(len(strays), "value")
-                    raise ValueError(f"holds {verb} of no known class: {some(strays)}. Leave them out with --ignore.")
-        except ValueError as error:
-            notes.error("values", f"This mask {error}", facts.path)
-            continue
-        kept = indices >= 0
-        sums = [np.bincount(indices[kept], weights[kept], len(classes)) for weights in (facts.counts, facts.inner)]
-        counted[pair.image] = np.array(sums, np.int64)
-    if classes.snap:
-        next(recounted, None)
-    return counted
-
-
-def _recount(pair: PairFacts, classes: Classes) -> MaskFacts:
-    """The facts of a noisy mask after snapping, with class indices as codes."""
-    facts = MaskFacts(pair.label.path)
-    with SampleReader.as_stored(Sources((pair.image,), pair.label), {}) as reader:
-        for window in reader.blocks():
-            facts.add(reader.label.to_indices(reader.stored(window).codes, classes))
-    return facts
+def _has_own_validation(samples: Sequence[Sample], given: Mapping[Path, str]) -> bool:
+    """A folder `val` that holds all of the data is no validation split."""
+    kept_for_validation = any(sample.split == "val" == given.get(sample.image) for sample in samples)
+    return kept_for_validation and len({given.get(sample.image) for sample in samples}) > 1

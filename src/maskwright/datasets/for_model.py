@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from maskwright.datasets.reading import read_data
-from maskwright.datasets.scan.bands import chosen_positions
+from maskwright.datasets.scan.bands import find_band
 from maskwright.errors import MaskwrightError
 from maskwright.runs.folder import DataRecord
 from maskwright.runs.history import run_data
@@ -16,7 +16,8 @@ from maskwright.support.files import PathLike
 
 def read_for_model(card: Card, record: DataRecord | None, data: PathLike | None, options: DataOptions) -> Catalog:
     """`data`, or else the run's own. The run's own data is read with the run's flags and has the run's splits."""
-    if options.bands and chosen_positions(options.bands, card.bands.count, card.bands.names) != [*card.bands.chosen]:
+    asked = tuple(find_band(text, card.bands.count, card.bands.names) for text in options.bands)
+    if asked and asked != card.bands.chosen:
         raise MaskwrightError("--bands cannot be changed after training: the model reads the bands that it trained on.")
     if data is None:
         if record is None:

@@ -35,9 +35,9 @@ def tell(assumptions: Sequence[str], problems: Sequence[Problem], *, skip_bad: b
 
 
 def read_data(data: PathLike, options: DataOptions, card: Card | None = None) -> Catalog:
-    """The data as it is, or as the model of `card` reads it."""
+    """The data as it is, or with its classes aligned to those of the model of `card`."""
     say(f"Reading {data}")
-    catalog = read_catalog(Path(data), options, (card.classes, card.bands) if card else None)
+    catalog = read_catalog(Path(data), options, card)
     tell(catalog.assumptions, catalog.problems, skip_bad=options.skip_bad)
     return catalog
 
@@ -58,4 +58,5 @@ def with_unlabelled(catalog: Catalog, source: PathLike | None) -> Catalog:
     if source is None:
         return catalog
     found = unlabelled_images(source, catalog, skip_bad=catalog.options.skip_bad)
-    return replace(catalog, samples=(*catalog.samples, *(replace(s, name=f"/{s.split}/{s.name}") for s in found)))
+    renamed = (replace(sample, name=f"/{sample.split}/{sample.name}") for sample in found)
+    return replace(catalog, samples=(*catalog.samples, *renamed))

@@ -28,7 +28,7 @@ def painter(label: Label, image: Raster, codes: Mapping[str, int]) -> Callable[[
     """A function from a window to its int32 codes: 0 for background, and later shapes over earlier ones."""
     shapes = label.shapes or ()
     if all(shape.kind in ("geometry", "relative") for shape in shapes):
-        return lambda window: _burn(shapes, image, codes, window)
+        return _reporting(lambda window: _burn(shapes, image, codes, window), label, image)
     if image.height * image.width * 4 > MOST_DECODED_BYTES:
         raise FileError(label.path, "draws on an image too large for this format. Convert the shapes to GeoJSON.")
 
@@ -39,7 +39,17 @@ def painter(label: Label, image: Raster, codes: Mapping[str, int]) -> Callable[[
             canvas[_inside(shape, image.height, image.width)] = codes[shape.name]
         return canvas
 
-    return lambda window: whole()[window.slices]
+    return _reporting(lambda window: whole()[window.slices], label, image)
+
+
+def _reporting(paint: Callable[[Window], np.ndarray], label: Label, image: Raster) -> Callable[[Window], np.ndarray]:
+    def guarded(window: Window) -> np.ndarray:
+        try:
+            return paint(window)
+        except (ValueError, TypeError) as error:
+            raise FileError(label.path, f"cannot be drawn on {image.path.name}: {error}. Export it again.") from None
+
+    return guarded
 
 
 def _burn(shapes: tuple[Shape, ...], image: Raster, codes: Mapping[str, int], window: Window) -> np.ndarray:

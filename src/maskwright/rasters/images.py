@@ -1,12 +1,11 @@
 """An image's pixels as a model takes them."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 
 from maskwright.errors import FileError, count
-from maskwright.rasters.raster import Raster
+from maskwright.rasters.raster import Raster, mask_side_file
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import channels
 from maskwright.schema.window import Window
@@ -85,5 +84,5 @@ def missing_in(pixels: np.ndarray) -> np.ndarray | None:
 
 def from_side_files(image: Raster) -> str:
     """What files beside an image can change about its pixels, as text for a hash."""
-    mask = Path(f"{image.path}.msk")
+    mask = mask_side_file(image.path)
     return json.dumps([image.nodata, image.band_names, digest(mask) if mask.is_file() else None], default=float)

@@ -11,12 +11,11 @@ import numpy as np
 from maskwright.errors import FileError, some
 from maskwright.rasters.drawing import painter
 from maskwright.rasters.raster import Raster, open_raster
-from maskwright.schema.classes import MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
+from maskwright.schema.classes import GREY, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
 from maskwright.schema.sample import Label
 from maskwright.schema.window import Window
 
 Kind = Literal["number", "palette", "color"]
-_GREY = 0x010101
 
 
 def mask_kind(raster: Raster) -> Kind:
@@ -59,7 +58,7 @@ def _whole_numbers(raster: Raster, values: np.ndarray) -> np.ndarray:
 
 
 def is_grey(colors: np.ndarray) -> np.ndarray:
-    return colors == (colors & 255) * _GREY
+    return colors == (colors & 255) * GREY
 
 
 def convert(codes: np.ndarray, kind: Kind, palette: np.ndarray | None, reading: Reading) -> np.ndarray:
@@ -74,7 +73,7 @@ def convert(codes: np.ndarray, kind: Kind, palette: np.ndarray | None, reading: 
     elif kind == "number":
         if colors.min() < 0 or colors.max() > 255:
             raise ValueError("holds numbers where the other masks hold colours. Save all masks in one form.")
-        colors *= _GREY
+        colors *= GREY
     if reading != "color":
         if not is_grey(colors).all():
             raise ValueError("holds colours where class numbers are expected. Save all masks in one form.")

@@ -229,7 +229,7 @@ class _Windowed(Raster):
             self.palette = np.array([colors[index][:3] for index in range(len(colors))]) @ [65536, 256, 1]
         self._levels = None
         # GDAL would open a mask in a side file with any driver.
-        flags = [] if _is_foreign(Path(f"{self.path}.msk")) else file.mask_flag_enums[0]
+        flags = [] if _is_foreign(mask_side_file(self.path)) else file.mask_flag_enums[0]
         self._has_mask = [flag.name for flag in flags] == ["per_dataset"]
         if self.palette is not None and sorted(self.palette.tolist()) == [0, 0xFFFFFF]:
             self._levels, self.palette, self.one_bit = (self.palette & 255).astype(np.uint8), None, True
@@ -254,6 +254,19 @@ class _Windowed(Raster):
 
     def close(self) -> None:
         self._file.close()
+
+
+def mask_side_file(path: Path) -> Path:
+    """Where GDAL keeps a mask band that is not inside the file."""
+    return Path(f"{path}.msk")
+
+
+def has_side_file(path: Path) -> bool:
+    """Whether GDAL would take anything about this raster from another file."""
+    if path.suffix.lower() in (".png", ".jpg", ".jpeg"):
+        return False
+    others = Path(f"{path}.aux.xml"), mask_side_file(path), *map(path.with_suffix, (".tfw", ".wld", ".j2w"))
+    return any(other.exists() for other in others)
 
 
 def _is_foreign(path: Path) -> bool:

@@ -24,6 +24,8 @@ class Stored(NamedTuple):
     missing: np.ndarray | None
     codes: np.ndarray
     """MISSING where the image has no data."""
+    whole_label: np.ndarray
+    """The codes as the label has them, also there."""
 
 
 class SampleReader(ExitStack):
@@ -75,7 +77,7 @@ class SampleReader(ExitStack):
         if pixels is None and self._sources.images:
             pixels = self.pixels(window)
         missing = None if pixels is None else missing_in(pixels)
-        return self.label.to_indices(self._codes(window, missing), self._classes)
+        return self.label.to_indices(_only_with_data(self._codes(window), missing), self._classes)
 
     def read(self, window: Window | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Pixels and labels."""
@@ -84,8 +86,12 @@ class SampleReader(ExitStack):
 
     def stored(self, window: Window) -> Stored:
         pixels, missing = read_image(self.image, window)
-        return Stored(pixels, missing, self._codes(window, missing))
+        codes = self._codes(window)
+        return Stored(pixels, missing, _only_with_data(codes, missing), codes)
 
-    def _codes(self, window: Window, missing: np.ndarray | None) -> np.ndarray:
-        codes = self.label.codes(window.inside(self._window))
-        return codes if missing is None else np.where(missing, np.int32(MISSING), codes)
+    def _codes(self, window: Window) -> np.ndarray:
+        return self.label.codes(window.inside(self._window))
+
+
+def _only_with_data(codes: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
+    return codes if missing is None else np.where(missing, np.int32(MISSING), codes)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from maskwright.errors import MaskwrightError, some
+from maskwright.errors import FileError, MaskwrightError, some
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import Classes
 from maskwright.schema.record import Record
@@ -24,6 +24,10 @@ class DataOptions(Record):
     ignore: tuple[str, ...] = ()
     bands: tuple[str, ...] = ()
     skip_bad: bool = False
+
+    @property
+    def class_file(self) -> Path | None:
+        return Path(self.classes) if self.classes else None
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ class Catalog:
     options: DataOptions
     samples: tuple[Sample, ...]
     classes: Classes
+    unscored: frozenset[int]
+    """In data that was read for a model: the indices of the classes that this call ignores."""
     bands: Bands
     moments: dict[str, np.ndarray]
     """By sample name: the count, mean and variance [3, bands] of a grid of its valid pixels."""
@@ -98,6 +104,9 @@ class Notes:
 
     def error(self, kind: str, message: str, *paths: Path) -> None:
         self.problems.append(Problem("error", kind, tuple(map(self.name, paths)), message))
+
+    def unreadable(self, error: FileError) -> None:
+        self.error("unreadable", f"This file {error.cause}", Path(str(error.path)))
 
     def stop(self, kind: str, message: str, *paths: Path) -> DataError:
         """The error for a fault that leaving files out cannot mend."""

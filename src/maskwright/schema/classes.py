@@ -17,6 +17,14 @@ MISSING = -(2**31)  # The code of NaN, and of a label whose image has no data th
 TRANSPARENT = MISSING + 1
 MOST_CLASSES = 1024
 SNAP_DISTANCE = 32
+GREY = 0x010101
+"""A grey level times this is its colour."""
+WHITE = 0xFFFFFF
+BACKGROUNDS = ("background", "_background_", "__background__", "bg")
+IGNORE_NAME = "__ignore__"
+"""The name of shapes that mean "no label"."""
+UNNAMED_OBJECT = "object"
+"""The one class of shapes that have none."""
 
 Reading = Literal["index", "grey", "color"]
 Value = int | str

@@ -44,8 +44,12 @@ class Sources:
     label: Label | None = None
 
     @property
+    def label_files(self) -> tuple[Path, ...]:
+        return self.label.files if self.label else ()
+
+    @property
     def files(self) -> tuple[Path, ...]:
-        return (*self.images, *(self.label.files if self.label else ()))
+        return (*self.images, *self.label_files)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,6 +1,6 @@
 """Counting predictions against labels, at the labels' own size."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,25 +37,35 @@ def count_samples(
     boundaries: BoundaryMetrics | None = None,
     *,
     examples: bool = False,
+    unscored: Collection[int] = (),
 ) -> ScoreAccumulator:
-    """Every process must call. Each counts its share, and all get the whole."""
+    """Every process must call. Each counts its share, and all get the whole.
+
+    `unscored` are classes that this call ignores. Predicting one is a miss, and gives that class no score.
+    """
     share = kit.shard(samples)
     total = ScoreAccumulator(classes)
     with progress("Scoring", len(share)) as advance:
         for sample in share:
-            total.add(_count_sample(predictor, sample, classes, boundaries, example=examples))
+            total.add(_count_sample(predictor, sample, classes, boundaries, unscored, example=examples))
             advance()
     return total.gathered()
 
 
 def _count_sample(
-    predictor: Predictor, sample: Sample, classes: Classes, boundaries: BoundaryMetrics | None, *, example: bool
+    predictor: Predictor,
+    sample: Sample,
+    classes: Classes,
+    boundaries: BoundaryMetrics | None,
+    unscored: Collection[int],
+    *,
+    example: bool,
 ) -> ScoreAccumulator:
     preview = None
     if example and sample.pixels.any():
         preview = Preview(sample.height, sample.width, PREVIEW_SIDE)
     with SampleReader.of(sample, classes, predictor.card.bands) as reader:
-        parts = _predicted_parts(predictor, reader, classes, preview)
+        parts = _predicted_parts(predictor, reader, unscored, preview)
         counted = _count_image(
             parts, reader.image, classes, boundaries, name=sample.name, group=sample.group, digest=sample.digest
         )
@@ -65,17 +75,15 @@ def _count_sample(
 
 
 def _predicted_parts(
-    predictor: Predictor, reader: SampleReader, classes: Classes, preview: Preview | None
+    predictor: Predictor, reader: SampleReader, unscored: Collection[int], preview: Preview | None
 ) -> Iterator[_Part]:
-    # Predicting a class that this call ignores is a miss, and gives that class no score.
-    ignored = [index for index in range(len(classes)) if index not in classes.table.values()]
     for blended, predicted in predictor.parts(reader.image):
         truth = reader.labels(blended.window, blended.pixels)
         if preview:
             photo = as_photo(blended.pixels, predictor.card)
             preview.add(blended.window, photo=photo, truth=truth, predicted=predicted)
-        if ignored:
-            predicted[np.isin(predicted, ignored)] = IGNORE
+        if unscored:
+            predicted[np.isin(predicted, list(unscored))] = IGNORE
         yield _Part(blended.window, predicted, truth)
 
 

@@ -70,7 +70,7 @@ def evaluate_model(
             with_copied_module = replace(model_options, module=copy.deepcopy(model_options.module))
             predictor = open_model(path, local_device, with_copied_module).predictor
 
-        accumulator = count_samples(predictor, samples, catalog.classes, request.boundaries)
+        accumulator = count_samples(predictor, samples, catalog.classes, request.boundaries, unscored=catalog.unscored)
         scores = described(accumulator.scores(), path, samples, record)
         table = request.per_image
         if table is not None:

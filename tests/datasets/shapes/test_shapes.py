@@ -150,7 +150,7 @@ def test_shapes_meet_a_models_classes_by_name(tmp_path):
     write(other / "data.yaml", "names: [pond, bush]")
     assert maskwright.evaluate(tmp_path / "run", other).confusion == tuple(expected.confusion[row] for row in (0, 2, 1))
     write(other / "data.yaml", "names: [pond, rock]")
-    with pytest.raises(MaskwrightError, match="does not know the classes rock"):
+    with pytest.raises(MaskwrightError, match="fit none: rock"):
         maskwright.evaluate(tmp_path / "run", other)
 
 

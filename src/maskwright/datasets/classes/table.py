@@ -1,13 +1,24 @@
-"""From the values in the masks, a class file and `--ignore` to Classes."""
+"""From the codes in the labels, a class file and `--ignore` to Classes. `build_classes` has the steps in order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from maskwright.datasets.classes.class_files import Entry, parse_color
-from maskwright.datasets.classes.encoding import Encoding, codes_as_read, void_codes
-from maskwright.datasets.classes.names import choose_entries
-from maskwright.datasets.scan.samples import MaskFacts
-from maskwright.datasets.text import fold, whole_number
+from maskwright.datasets.classes.drawn import Drawn
+from maskwright.datasets.classes.encoding import Encoding
+from maskwright.datasets.classes.moves import moved_values, place_transparent
+from maskwright.datasets.classes.names import Entries, choose_entries
+from maskwright.datasets.classes.void import (
+    Ignored,
+    conventional_void,
+    parse_ignore,
+    refuse_two_foregrounds,
+    void_in_training,
+    void_to_write,
+)
+from maskwright.datasets.scan.facts import MaskFacts
+from maskwright.datasets.text import fold
 from maskwright.errors import some
 from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.classes import (
@@ -17,164 +28,169 @@ from maskwright.schema.classes import (
     Class,
     Classes,
     Reading,
+    Value,
     code_of,
     display_color,
     hex_color,
     value_of,
 )
 
-
-def ignored_codes(
-    ignore: Sequence[str], reading: Reading, colors: Mapping[int, int]
-) -> tuple[dict[int, str], list[str]]:
-    """The codes that `--ignore` gives as numbers or colours, each with its text, and the rest, which are names."""
-    codes, rest = {}, []
-    for text in ignore:
-        number, color = whole_number(text), parse_color(text)
-        if number is not None:
-            codes[number * 0x010101 if reading == "color" and 0 <= number <= 255 else number] = text
-        elif color is None:
-            rest.append(text)
-        elif reading == "color":
-            codes[color] = text
-        elif indices := [index for index, own in colors.items() if own == color]:
-            codes[indices[0]] = text
-        elif color == (color & 255) * 0x010101 and not colors:
-            codes[color & 255] = text
-        else:
-            rest.append(text)
-    return codes, rest
+_NAMES_OF_VOID = ("void", "unlabeled", "unlabelled")
 
 
-def build_classes(
-    encoding: Encoding,
-    masks: Sequence[MaskFacts],
-    options: DataOptions,
-    side_files: list[Path],
-    notes: Notes,
-    shapes: tuple[dict[str, int], dict[int, Entry]] | None = None,
-) -> Classes:
-    reading = encoding.reading
-    if len(encoding.codes) > MOST_CLASSES:
-        busiest = max(masks, key=lambda mask: len(mask.codes)).path
-        raise notes.stop(
-            "classes",
-            f"The masks hold over {MOST_CLASSES:,} values, the limit for classes. "
-            "If these are photos or instance masks, name the class masks with --masks.",
-            busiest,
-        )
-    ignored, ignored_names = ignored_codes(options.ignore, reading, encoding.colors)
-    void = {} if shapes else void_codes(encoding, masks)
-    chosen = Path(options.classes) if options.classes else None
-    drawn, entries = shapes or ({}, choose_entries(chosen, side_files, encoding, {*ignored, *void}, notes))
-    if 255 in void and 255 not in ignored and 255 not in entries:
-        _refuse_two_foregrounds(encoding, masks, notes)
-    for code, reason in void.items():
-        listed = (
-            chosen and code in entries and fold(entries[code].name or "") not in ("void", "unlabeled", "unlabelled")
-        )
-        if code not in ignored and not listed:
-            notes.assume(f"{code} means no label, because {reason}. To make it a class, list it in --classes.")
-            ignored[code] = ""
-    for code, text in ignored.items():
-        if code not in encoding.counts:
-            notes.warn("ignore", f"--ignore {text} has no effect: no mask holds that value.")
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of a set's labels before its classes are decided."""
 
+    encoding: Encoding
+    masks: Sequence[MaskFacts]
+    side_files: list[Path]
+    drawn: Drawn | None = None
+    expected: Classes | None = None
+    """The classes that the result will be aligned to."""
+
+
+@dataclass(frozen=True)
+class FoundClass:
+    """A class with what `align` must know of it."""
+
+    name: str | None
+    """None unless the data gives one."""
+    value: Value
+    color: int
+    present: bool
+    moved: bool = False
+    """Whether `--classes` has set its value."""
+    is_place: bool = False
+    """Whether its name is only its place in a list that was not found, as YOLO's `0`."""
+
+
+@dataclass(frozen=True)
+class ClassTable:
+    classes: Classes
+    found: tuple[FoundClass, ...]
+    """By class index."""
+    dropped: tuple[FoundClass, ...] = ()
+    """The classes that `--ignore` or `--classes` has taken out."""
+
+    @property
+    def is_drawn(self) -> bool:
+        return bool(self.classes.drawn)
+
+
+def build_classes(evidence: Evidence, options: DataOptions, notes: Notes) -> ClassTable:
+    encoding, drawn = evidence.encoding, evidence.drawn
+    _check_code_count(encoding, evidence.masks, notes)
+    asked = parse_ignore(options.ignore, encoding.reading, encoding.colors)
+    entries, void = (drawn.entries, []) if drawn else _describe_masks(evidence, asked, options.class_file, notes)
     entries = {code: entries.get(code, Entry()) for code in sorted({*entries, *encoding.codes})}
-    if unknown := [text for text in ignored_names if fold(text) not in {fold(e.name or "") for e in entries.values()}]:
-        known = some((entry.name or value_of(code, reading) for code, entry in entries.items()), 30)
-        raise notes.stop("ignore", f"--ignore {some(unknown)} is no value, colour or class here. Choose from {known}.")
-    for code, entry in entries.items():
-        if entry.ignore or fold(entry.name or "") in map(fold, ignored_names):
-            ignored[code] = ""
-    kept = {code: entry for code, entry in entries.items() if code not in ignored}
-    targets = moved_values(kept, notes, merge_names=chosen is not None)
-    if TRANSPARENT in encoding.counts:
-        _place_transparent(targets, kept, ignored, reading, notes)
+    _check_ignored(asked, entries, evidence, notes)
+    dropped = _ignored_entries(entries, asked)
+    ignored = [*asked.codes, *void, *dropped]
 
+    kept = {code: entry for code, entry in entries.items() if code not in ignored}
+    targets = moved_values(kept, notes, merge_names=options.classes is not None)
+    if TRANSPARENT in encoding.counts:
+        place_transparent(targets, kept, ignored, encoding.reading, notes)
     values = sorted(set(targets.values()))
     if len(values) > MOST_CLASSES:
         raise notes.stop("classes", f"There are over {MOST_CLASSES:,} classes, the limit. Merge some with --classes.")
-    items = [_class(value, index, targets, kept, encoding, len(values)) for index, value in enumerate(values)]
-    spare = (*sorted(code for code in ignored if code in encoding.counts), *_spare_codes(reading))
-    if reading == "color":  # GDAL applies nodata to each band alone, so it must be a level that no class has in any.
-        levels = {value >> shift & 255 for value in values for shift in (0, 8, 16)}
-        greys = (level * 0x010101 for level in (0, *range(255, 0, -1)) if level not in levels)
-        spare = (*sorted(greys, key=lambda grey: (grey not in ignored, grey in targets)), *spare)
-    return Classes(
-        items=tuple(items),
-        reading=reading,
+
+    members: dict[int, Entries] = {value: {} for value in values}
+    for code, target in targets.items():
+        members[target][code] = kept[code]
+    found = tuple(_found_class(value, members[value], index, evidence) for index, value in enumerate(values))
+    stored_void = [] if drawn else sorted(code for code in ignored if code in encoding.counts)
+    classes = Classes(
+        items=tuple(_stored_class(one, values, encoding.reading) for one in found),
+        reading=encoding.reading,
         table={code: values.index(target) for code, target in targets.items()} | dict.fromkeys(ignored, IGNORE),
-        void=value_of(
-            next(code for code in (spare if not shapes else _spare_codes(reading)) if code not in values), reading
-        ),
+        void=value_of(void_to_write(targets, stored_void, encoding.reading), encoding.reading),
         snap=encoding.snap,
         palette=bool(encoding.colors),
-        drawn=drawn,
+        drawn=drawn.codes if drawn else {},
+    )
+    taken_out = {code: replace(entries.get(code, Entry()), to=None) for code in (*asked.codes, *dropped)}
+    return ClassTable(classes, found, tuple(_found_class(c, {c: entry}, 0, evidence) for c, entry in taken_out.items()))
+
+
+def _check_code_count(encoding: Encoding, masks: Sequence[MaskFacts], notes: Notes) -> None:
+    if len(encoding.codes) > MOST_CLASSES:
+        message = (
+            f"The masks hold over {MOST_CLASSES:,} values, the limit for classes. "
+            "If these are photos or instance masks, name the class masks with --masks."
+        )
+        raise notes.stop("classes", message, max(masks, key=lambda mask: len(mask.codes)).path)
+
+
+def _describe_masks(
+    evidence: Evidence, asked: Ignored, class_file: Path | None, notes: Notes
+) -> tuple[Entries, list[int]]:
+    """What a class file says of each code, and the codes that are void by convention, unless it lists them."""
+    encoding = evidence.encoding
+    reasons = conventional_void(encoding, evidence.masks, evidence.expected)
+    need_no_name = {*asked.codes, *reasons, *void_in_training(encoding, evidence.expected)}
+    entries = choose_entries(class_file, evidence.side_files, encoding, need_no_name, notes)
+    if 255 in reasons and 255 not in asked.codes and 255 not in entries:
+        refuse_two_foregrounds(encoding, evidence.masks, notes)
+    void = []
+    for code, reason in reasons.items():
+        made_a_class = class_file and code in entries and fold(entries[code].name or "") not in _NAMES_OF_VOID
+        if code not in asked.codes and not made_a_class:
+            notes.assume(f"{code} means no label, because {reason}. To make it a class, list it in --classes.")
+            void.append(code)
+    return entries, void
+
+
+def _check_ignored(asked: Ignored, entries: Entries, evidence: Evidence, notes: Notes) -> None:
+    encoding, expected = evidence.encoding, evidence.expected
+    for code, text in asked.codes.items():
+        if code not in encoding.counts and not expected:
+            notes.warn("ignore", f"--ignore {text} has no effect: no mask holds that value.")
+    names = [entry.name or "" for entry in entries.values()] + ([*expected.names, *expected.drawn] if expected else [])
+    unknown = [text for text in asked.names if fold(text) not in map(fold, names)]
+    if unknown and expected:
+        notes.warn("ignore", f"--ignore {some(unknown)} has no effect: the model has no such class.")
+    elif unknown:
+        known = some((entry.name or value_of(code, encoding.reading) for code, entry in entries.items()), 30)
+        raise notes.stop("ignore", f"--ignore {some(unknown)} is no value, colour or class here. Choose from {known}.")
+
+
+def _ignored_entries(entries: Entries, asked: Ignored) -> list[int]:
+    """The codes that the class file ignores, and those whose name `--ignore` gives."""
+    names = set(map(fold, asked.names))
+    return [code for code, entry in entries.items() if entry.ignore or fold(entry.name or "") in names]
+
+
+def _found_class(value: int, members: Entries, index: int, evidence: Evidence) -> FoundClass:
+    """Of several codes that are merged, the one that keeps its value gives the name and the colour."""
+    encoding = evidence.encoding
+    entries = [members[code] for code in sorted(members, key=lambda code: code != value)]
+    merged_into = [entry.to for entry in entries if isinstance(entry.to, str) and parse_color(entry.to) is None]
+    name = next(filter(None, [*merged_into, *(entry.name for entry in entries)]), None)
+    colors = [*(entry.color for entry in entries), *map(encoding.colors.get, members), code_of(display_color(index))]
+    return FoundClass(
+        name=name,
+        value=value_of(value, encoding.reading),
+        color=value if encoding.reading == "color" else next(color for color in colors if color is not None),
+        present=any(encoding.counts[code] for code in members),
+        moved=any(_is_moved_to_a_value(entry) for entry in entries),
+        is_place=evidence.drawn is not None and name in evidence.drawn.places,
     )
 
 
-def _spare_codes(reading: Reading) -> tuple[int, ...]:
-    return (0, 0xFFFFFF, *range(0x010101, 0x020202)) if reading == "color" else (255, 128, *range(254, 0, -1), 65535)
+def _is_moved_to_a_value(entry: Entry) -> bool:
+    """`to` can also be a name, which says nothing about values."""
+    return isinstance(entry.to, int) or (entry.to is not None and parse_color(entry.to) is not None)
 
 
-def _refuse_two_foregrounds(encoding: Encoding, masks: Sequence[MaskFacts], notes: Notes) -> None:
-    if encoding.codes != [0, 1, 255]:
-        return
-    held = [(mask.path, set(codes_as_read(mask, encoding.reading).tolist())) for mask in masks]
-    ones, highs = [path for path, codes in held if 1 in codes], [path for path, codes in held if codes == {0, 255}]
-    if highs and not any(codes >= {1, 255} for _, codes in held):
-        raise notes.stop(
-            "ambiguous",
-            "Some masks hold 0 and 1, and others 0 and 255. If 255 means no label, pass --ignore 255. "
-            "If both are the object, pass --classes with a file of the line `255 -> 1`.",
-            ones[0],
-            highs[0],
-        )
+def _stored_class(found: FoundClass, values: Sequence[int], reading: Reading) -> Class:
+    name = found.name or default_name(code_of(found.value), values, reading)
+    return Class(name=name, value=found.value, color=hex_color(found.color))
 
 
-def moved_values(entries: dict[int, Entry], notes: Notes, *, merge_names: bool) -> dict[int, int]:
-    """The value that each code ends up as. All moves happen at once, so they cannot chain."""
-    first: dict[str, int] = {}
-    for code, entry in entries.items():
-        if entry.name and not isinstance(entry.to, str):
-            first.setdefault(fold(entry.name), code if entry.to is None else entry.to)
-    targets = {}
-    for code, entry in entries.items():
-        if isinstance(entry.to, str):
-            color = parse_color(entry.to)
-            targets[code] = first.setdefault(fold(entry.to), code) if color is None else color
-        elif entry.to is not None:
-            targets[code] = entry.to
-        else:
-            targets[code] = first[fold(entry.name)] if entry.name and merge_names else code
-    if moved := [f"{entries[code].name or code} as {target}" for code, target in targets.items() if code != target]:
-        notes.assume(f"--classes reads {some(moved, 12)}.")
-    return targets
-
-
-def _place_transparent(
-    targets: dict[int, int], entries: dict[int, Entry], ignored: dict[int, str], reading: Reading, notes: Notes
-) -> None:
-    if 0 in ignored or (0 in targets and len(targets) > 1):
-        notes.assume("Transparent mask pixels have no label, because the background has a value of its own.")
-        return
-    notes.assume("Transparent mask pixels are the background.")
-    targets[TRANSPARENT] = 0
-    entries[TRANSPARENT] = Entry("background")
-    if 0 in targets:  # Black strokes on nothing.
-        targets[0] = 0xFFFFFF if reading == "color" else 255
-
-
-def _class(
-    value: int, index: int, targets: dict[int, int], entries: dict[int, Entry], encoding: Encoding, total: int
-) -> Class:
-    sources = [code for code, target in targets.items() if target == value]
-    members = [entries[code] for code in sorted(sources, key=lambda code: code != value)]
-    given = [e.to for e in members if isinstance(e.to, str) and parse_color(e.to) is None] + [e.name for e in members]
-    written = value_of(value, encoding.reading)
-    usual = ("background", "foreground")[index] if total == 2 and 0 in targets.values() else str(written)
-    colors = [entry.color for entry in members] + [encoding.colors.get(code) for code in sources]
-    color = code_of(written) if encoding.reading == "color" else next((c for c in colors if c is not None), None)
-    name = next(filter(None, given), usual)
-    return Class(name=name, value=written, color=display_color(index) if color is None else hex_color(color))
+def default_name(value: int, values: Sequence[int], reading: Reading) -> str:
+    """0 and one other value are the background and the foreground. Any other class is called by its value."""
+    if len(values) == 2 and 0 in values:
+        return "background" if value == values[0] else "foreground"
+    return str(value_of(value, reading))

@@ -2,74 +2,106 @@
 
 import re
 from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-
-import numpy as np
+from typing import Literal, NamedTuple
 
 from maskwright.datasets.layout import path_words
+from maskwright.datasets.layout.content import Look, look_of_files
 from maskwright.datasets.text import fold
-from maskwright.errors import FileError
-from maskwright.rasters.labels import stored_codes
-from maskwright.rasters.raster import open_raster
 from maskwright.schema.catalog import Notes
-from maskwright.schema.window import blocks
-from maskwright.support.runlength import histogram
 
-_LOOKED_AT = 5
-
-
-def split_roles(rasters: list[Path], notes: Notes, *, need_masks: bool) -> tuple[list[Path], list[Path]]:
-    """Images and masks. Without `need_masks`, a picture is a mask only on good evidence."""
-    root = notes.root
-    families = _families(rasters, root)
-    hints = [_hint(family[0], root) for family in families]
-    content = [_content(family) if hint != "image" else None for family, hint in zip(families, hints, strict=True)]
-    is_mask = [
-        look != "photo" if hint == "label" else look == "mask" and need_masks
-        for hint, look in zip(hints, content, strict=True)
-    ]
-    if need_masks and not any(is_mask):
-        is_mask = [hint == "label" or _content(f) == "mask" for f, hint in zip(families, hints, strict=True)]
-    if all(is_mask) and "label" in hints:
-        is_mask = [hint == "label" for hint in hints]
-    aside = [bool(path_words.words_in(family[0], root) & path_words.ASIDE) for family in families]
-    images: list[Path] = []
-    masks: list[Path] = []
-    for family, hint, mask, extra in zip(families, hints, is_mask, aside, strict=True):
-        if extra and any(other == mask and not skip for other, skip in zip(is_mask, aside, strict=True)):
-            notes.assume(f"Pictures like {notes.name(family[0])} are taken as previews, neither images nor labels.")
-            continue
-        (masks if mask else images).extend(family)
-        if mask and hint != "label" and len(masks) == len(family):
-            notes.assume(f"Files like {notes.name(family[0])} are taken as masks, from their few flat values.")
-    return sorted(images, key=str), sorted(masks, key=str)
+_USUAL_SHARE = 1 / 6
+"""A start or an ending that this share of a folder's names have marks a family."""
 
 
-def _families(rasters: list[Path], root: Path) -> list[list[Path]]:
+class Roles(NamedTuple):
+    images: list[Path]
+    masks: list[Path]
+
+
+@dataclass(eq=False)
+class _Family:
     """Files that are named alike, and so have one role."""
-    by_folder: dict[object, list[Path]] = defaultdict(list)
-    for path in rasters:
-        by_folder[path_words.folder_pattern(path, root)].append(path)
-    families: dict[object, list[Path]] = defaultdict(list)
-    for folder, paths in by_folder.items():
-        ends = [_ends(path) for path in paths]
-        often = Counter(end for pair in ends for end in enumerate(pair))
-        stems = {fold(path.stem) for path in paths}
-        for path, pair in zip(paths, ends, strict=True):
-            marks = tuple(end for end in enumerate(pair) if often[end] >= len(paths) / 6)
-            stem = fold(path.stem)
-            extends = any(stem[: cut.start()] in stems for cut in re.finditer(r"[_\-. ]", stem))
-            said = frozenset(path_words.all_words(path.stem)) & (path_words.LABEL | path_words.ASIDE)
-            families[folder, path.suffix.lower(), marks, said, extends].append(path)
-    return list(families.values())
+
+    paths: list[Path]
+    root: Path
+
+    @cached_property
+    def named(self) -> Literal["label", "image"] | None:
+        return role_by_name(self.paths[0], self.root)
+
+    @cached_property
+    def look(self) -> Look | None:
+        return look_of_files(self.paths)
+
+    @cached_property
+    def is_preview(self) -> bool:
+        return bool(path_words.words_in(self.paths[0], self.root) & path_words.ASIDE)
 
 
-def _ends(path: Path) -> tuple[str, str]:
-    chunks = [fold(chunk) for chunk in path_words.chunks(path.stem)] or [""]
-    return re.split(r"\d", chunks[0])[0], chunks[-1] if len(chunks) > 1 and not chunks[-1].isdigit() else ""
+def assign_roles(
+    rasters: list[Path], images: list[Path] | None, masks: list[Path] | None, notes: Notes, *, need_masks: bool
+) -> Roles:
+    """`images` and `masks` are what the flags name, or None. A flag may name a folder that holds both."""
+    if images is not None and masks is not None:
+        return _when_both_are_named(images, masks, notes)
+    if masks is not None:
+        rest = split_roles(_without(rasters, masks), Notes(notes.root), need_masks=True)
+        if rest.images or rest.masks:
+            return Roles(rest.images or rest.masks, masks)
+        return split_roles(masks, notes, need_masks=True)
+    found = split_roles(rasters, notes, need_masks=need_masks)
+    if images is None:
+        return found
+    images = _without(images, found.masks) or images
+    return Roles(images, _without(found.masks, images))
 
 
-def _hint(path: Path, root: Path) -> str | None:
+def _when_both_are_named(images: list[Path], masks: list[Path], notes: Notes) -> Roles:
+    if set(images) == set(masks):
+        return split_roles(images, notes, need_masks=True)
+    if set(images) < set(masks):
+        return Roles(images, _without(masks, images))
+    return Roles(_without(images, masks), masks)
+
+
+def _without(paths: list[Path], others: list[Path]) -> list[Path]:
+    return sorted(set(paths) - set(others))
+
+
+def split_roles(rasters: list[Path], notes: Notes, *, need_masks: bool) -> Roles:
+    """Without `need_masks`, because shapes were found, a picture is a mask only if its name says so."""
+    families = _families(rasters, notes.root)
+    of_masks = _families_of_masks(families, need_masks=need_masks)
+    roles = Roles([], [])
+    for family in families:
+        is_mask = family in of_masks
+        example = notes.name(family.paths[0])
+        if family.is_preview and any((other in of_masks) == is_mask and not other.is_preview for other in families):
+            notes.assume(f"Pictures like {example} are taken as previews, neither images nor labels.")
+            continue
+        if is_mask and family.named != "label" and not roles.masks:
+            notes.assume(f"Files like {example} are taken as masks, from their few flat values.")
+        (roles.masks if is_mask else roles.images).extend(family.paths)
+    return Roles(sorted(roles.images, key=str), sorted(roles.masks, key=str))
+
+
+def _families_of_masks(families: list[_Family], *, need_masks: bool) -> set[_Family]:
+    called_labels = {family for family in families if family.named == "label"}
+    masks = {family for family in called_labels if family.look != "photo"}
+    if need_masks:
+        masks |= {family for family in families if family.named is None and family.look == "mask"}
+    if need_masks and not masks:  # Name and content disagree, so either must do.
+        masks = {family for family in families if family.named == "label" or family.look == "mask"}
+    if called_labels and len(masks) == len(families):  # The images are flat too, as drawings are.
+        return called_labels
+    return masks
+
+
+def role_by_name(path: Path, root: Path) -> Literal["label", "image"] | None:
+    """`a_mask.png` is a label wherever it lies. Otherwise the nearest folder that says either decides."""
     if path_words.LABEL.intersection(path_words.all_words(path.stem)):
         return "label"
     for folder in reversed(path_words.folders(path, root)):
@@ -81,39 +113,35 @@ def _hint(path: Path, root: Path) -> str | None:
     return None
 
 
-def _content(family: list[Path]) -> str | None:
-    """`mask`, `photo`, or None when a few of the files do not agree or do not tell."""
-    votes = Counter(_looks_like(path) for path in family[:: max(1, len(family) // _LOOKED_AT)][:_LOOKED_AT])
-    masks, photos = votes["mask"] or votes["blank"], votes["photo"]
-    return "mask" if masks > photos else "photo" if photos > masks else None
+def _families(rasters: list[Path], root: Path) -> list[_Family]:
+    by_folder: dict[object, list[Path]] = defaultdict(list)
+    for path in rasters:
+        by_folder[path_words.folder_pattern(path, root)].append(path)
+    return [_Family(paths, root) for in_folder in by_folder.values() for paths in _named_alike(in_folder)]
 
 
-def _looks_like(path: Path) -> str | None:
-    try:
-        with open_raster(path) as raster:
-            windows = blocks(raster.height, raster.width)
-            try:
-                codes = stored_codes(raster, windows[len(windows) // 2])
-            except FileError:
-                return "photo"
-    except FileError:
-        return None
-    counts = np.sort(histogram(codes)[1])[::-1]
-    if len(counts) == 1:
-        return "blank"
-    if len(counts) <= 12:
-        return "mask"
-    # A photo's dark border is flat too, so the commonest value does not count.
-    rest = codes[:, 1:] != np.median(codes)
-    flatness = (codes[:, 1:] == codes[:, :-1])[rest].mean() if rest.any() else 1
-    covered = counts[:12].sum() / codes.size
-    if flatness > 0.8 or (covered > 0.9 and _two_levels(codes)):
-        return "mask"
-    return "photo" if len(counts) > 40 and flatness < 0.5 and covered < 0.8 else None
+def _named_alike(paths: list[Path]) -> list[list[Path]]:
+    """Files of one type, with the same usual start and ending, and the same words for labels and previews."""
+    ends = {path: _ends(path) for path in paths}
+    uses = Counter(end for pair in ends.values() for end in pair)
+    stems = {fold(path.stem) for path in paths}
+    alike: dict[object, list[Path]] = defaultdict(list)
+    for path in paths:
+        usual_ends = tuple(end for end in ends[path] if uses[end] >= _USUAL_SHARE * len(paths))
+        role_words = frozenset(path_words.all_words(path.stem)) & (path_words.LABEL | path_words.ASIDE)
+        alike[path.suffix.lower(), usual_ends, role_words, _extends_a_name(path, stems)].append(path)
+    return list(alike.values())
 
 
-def _two_levels(codes: np.ndarray) -> bool:
-    """Whether nearly all pixels are close to the darkest or the brightest, as in a compressed two-class mask."""
-    levels = (codes >> 8 & 255 if codes.dtype.itemsize == 4 else codes).astype(np.float32)
-    share = (levels - levels.min()) / max(float(np.ptp(levels)), 1)
-    return bool((share > 0.85).sum() > 2 * ((share > 0.3) & (share < 0.7)).sum())
+def _ends(path: Path) -> tuple[str, str]:
+    """`img12_left` starts with `img` and ends with `left`."""
+    chunks = [fold(chunk) for chunk in path_words.chunks(path.stem)] or [""]
+    start = re.split(r"\d", chunks[0])[0]
+    ending = chunks[-1] if len(chunks) > 1 and not chunks[-1].isdigit() else ""
+    return f"starts {start}", f"ends {ending}"
+
+
+def _extends_a_name(path: Path, stems: set[str]) -> bool:
+    """As `x1_vessels` extends `x1`."""
+    stem = fold(path.stem)
+    return any(stem[: separator.start()] in stems for separator in re.finditer(r"[_\-. ]", stem))

@@ -3,44 +3,71 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from maskwright.datasets.scan.samples import PairFacts
+from maskwright.datasets.scan.facts import ImageFacts, SampleFacts
 from maskwright.datasets.text import fold, whole_number
 from maskwright.errors import count
+from maskwright.rasters.images import band_positions
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Notes
 
-
-def chosen_positions(wanted: Sequence[str], total: int, names: Sequence[str]) -> list[int]:
-    """From 0, and -1 for what is no band."""
-    places = {fold(name): at for at, name in enumerate(names)}
-    numbers = ((whole_number(text) or 0, fold(text)) for text in wanted)
-    return [number - 1 if 1 <= number <= total else places.get(name, -1) for number, name in numbers]
+_MOST_SETS_OF_NAMES = 2
+"""The bands' names, and none. With more, the descriptions are dates or file names, and no guide to the bands."""
 
 
-def choose_bands(pairs: Sequence[PairFacts], wanted: Sequence[str], notes: Notes) -> Bands:
-    """The commonest kind of image, with the bands that `--bands` names or numbers from 1."""
-    dtype = Counter(pair.dtype for pair in pairs).most_common(1)[0][0]
-    typed = [pair for pair in pairs if pair.dtype == dtype]
-    counts = Counter(pair.bands for pair in typed)
-    if dtype == "uint8" and counts[1] and counts[3]:
-        notes.assume(f"{count(counts[1], 'grey image')} among colour ones are read as colour.")
-        counts[3] += counts.pop(1)
-    total = counts.most_common(1)[0][0]
-    described = Counter(pair.band_names for pair in typed if pair.bands == total)
-    names = next((names for names, _ in described.most_common() if names), ())
-    if len({frozenset(names) for names in described}) > 2:
-        notes.assume("Band descriptions differ from file to file, so bands are taken by position.")
-        names = ()
-    elif len(described) > 1 and names:
-        notes.assume(f"Bands are put in the order {', '.join(names)}, by their descriptions where files have them.")
-    chosen = chosen_positions(wanted, total, names)
-    for text, position in zip(wanted, chosen, strict=True):
-        if position < 0:
+def find_band(text: str, total: int, names: Sequence[str]) -> int | None:
+    """The position, from 0, of a band that is numbered from 1 or named: `4` and `NIR` can both be 3."""
+    number = whole_number(text)
+    if number is not None and 1 <= number <= total:
+        return number - 1
+    return {fold(name): position for position, name in enumerate(names)}.get(fold(text))
+
+
+def choose_bands(images: Sequence[ImageFacts], wanted: Sequence[str], notes: Notes) -> Bands:
+    """The commonest kind of image, with the bands that `--bands` asks for."""
+    dtype = Counter(image.dtype for image in images).most_common(1)[0][0]
+    images = [image for image in images if image.dtype == dtype]
+    total = _usual_band_count(images, notes)
+    names = _usual_band_names([image for image in images if image.bands == total], notes)
+    chosen = []
+    for text in wanted:
+        position = find_band(text, total, names)
+        if position is None:
             choices = f"1 to {total}" + (f", or {', '.join(names)}" if names else "")
             raise notes.stop("bands", f"--bands {text} is not a band of these images. Choose from {choices}.")
+        chosen.append(position)
     bands = Bands(count=total, dtype=dtype, names=names, chosen=tuple(chosen or range(total)))
-    if not bands.is_photo or chosen:
-        notes.assume(
-            f"Images have {count(total, 'band')} of {dtype}; {len(bands.chosen)} used, normalised from the data."
-        )
+    if chosen or not bands.is_photo:
+        held = f"{count(total, 'band')} of {dtype}"
+        notes.assume(f"Images have {held}; {len(bands.chosen)} used, normalised from the data.")
     return bands
+
+
+def _usual_band_count(images: Sequence[ImageFacts], notes: Notes) -> int:
+    counts = Counter(image.bands for image in images)
+    if images[0].dtype == "uint8" and counts[1] and counts[3]:
+        notes.assume(f"{count(counts[1], 'grey image')} among colour ones are read as colour.")
+        counts[3] += counts.pop(1)
+    return counts.most_common(1)[0][0]
+
+
+def _usual_band_names(images: Sequence[ImageFacts], notes: Notes) -> tuple[str, ...]:
+    orders = Counter(image.band_names for image in images)
+    if len({frozenset(names) for names in orders}) > _MOST_SETS_OF_NAMES:
+        notes.assume("Band descriptions differ from file to file, so bands are taken by position.")
+        return ()
+    names = next((names for names, _ in orders.most_common() if names), ())
+    if names and len(orders) > 1:
+        notes.assume(f"Bands are put in the order {', '.join(names)}, by their descriptions where files have them.")
+    return names
+
+
+def locate_bands(samples: Sequence[SampleFacts], bands: Bands, notes: Notes) -> dict[SampleFacts, list[int]]:
+    """Where the chosen bands are in each image. One that lacks them is an error, and is left out."""
+    positions = {}
+    for sample in samples:
+        image = sample.picture
+        try:
+            positions[sample] = band_positions(image.bands, image.band_names, image.dtype, bands)
+        except ValueError as error:
+            notes.error("bands", f"This image {error}", sample.image)
+    return positions

@@ -1,195 +1,128 @@
-"""Reading every file once, and keeping a few facts about it."""
+"""Reading every file once, on several threads. A file that cannot be used becomes a problem in the notes."""
 
 import hashlib
-from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-from maskwright.datasets.shapes.geojson import fit_to_image, is_geojson
+from maskwright.datasets.scan.cache import load_facts, store_facts
+from maskwright.datasets.scan.facts import MaskFacts, SampleFacts
+from maskwright.datasets.scan.fit import Misfit, check_mask_fits, check_size, place_features
+from maskwright.datasets.scan.statistics import ImageStatistics
+from maskwright.datasets.shapes.geojson import is_geojson
 from maskwright.errors import FileError
-from maskwright.rasters.drawing import painter
-from maskwright.rasters.images import band_count, from_side_files, read_image, value_type
-from maskwright.rasters.labels import Kind, mask_kind, stored_codes
-from maskwright.rasters.raster import Raster, open_raster
-from maskwright.schema.classes import MISSING
-from maskwright.schema.sample import Label
+from maskwright.rasters.composed import open_image
+from maskwright.rasters.images import from_side_files
+from maskwright.rasters.labels import stored_codes
+from maskwright.rasters.raster import has_side_file, open_raster
+from maskwright.rasters.sample_reader import SampleReader
+from maskwright.schema.catalog import Notes
+from maskwright.schema.sample import Label, Sources
 from maskwright.schema.window import blocks
-from maskwright.support.runlength import histogram
+from maskwright.support.cache import ArrayCache, cache_key
+from maskwright.support.files import digest
+from maskwright.support.threads import in_threads
 
-THUMBNAIL = 32
-_MOST_VALUES = 2048
-
-
-@dataclass(slots=True)
-class MaskFacts:
-    """`codes` are as stored. `inner` counts the pixels of each whose four neighbours have the same code."""
-
-    path: Path
-    kind: Kind = "number"
-    palette: np.ndarray | None = None
-    nodata: float | None = None
-    lossy: bool = False
-    one_bit: bool = False
-    format: str = ""
-    codes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    counts: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    inner: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-
-    def add(self, codes: np.ndarray) -> None:
-        centre = codes[1:-1, 1:-1]
-        flat = (centre == codes[:-2, 1:-1]) & (centre == codes[2:, 1:-1])
-        flat &= (centre == codes[1:-1, :-2]) & (centre == codes[1:-1, 2:])
-        values, counts = histogram(codes)
-        inner = np.zeros_like(counts)
-        inner_values, inner_counts = histogram(centre[flat])
-        inner[np.searchsorted(values, inner_values)] = inner_counts
-        self.codes, place = np.unique(np.concatenate([self.codes, values]), return_inverse=True)
-        self.counts = np.bincount(place, np.concatenate([self.counts, counts])).astype(np.int64)
-        self.inner = np.bincount(place, np.concatenate([self.inner, inner])).astype(np.int64)
-        if len(self.codes) > _MOST_VALUES:  # More than there can be classes: the rest is noise, or this is no mask.
-            self.keep(np.sort(np.argsort(-self.counts, kind="stable")[:_MOST_VALUES]))
-
-    def keep(self, chosen: np.ndarray) -> None:
-        self.codes, self.counts, self.inner = self.codes[chosen], self.counts[chosen], self.inner[chosen]
+_SOUND_PAIRS_FOR_EACH_BLANK = 40
 
 
-@dataclass(frozen=True, slots=True)
-class PairFacts:
-    image: Path
-    label: Label
-    height: int
-    width: int
-    bands: int
-    band_names: tuple[str, ...]
-    dtype: str
-    turned: bool
-    alpha: bool
-    missing: int
-    moments: np.ndarray
-    thumbnail: np.ndarray
-    """float16 [32, 32]: the bands' mean, standardised."""
-    image_digest: str
-    digest: str
-    mask: MaskFacts
+def scan_samples(pairs: Sequence[Sources], drawn: Mapping[str, int], notes: Notes) -> list[SampleFacts]:
+    """The facts of the pairs that can be read. `drawn` is the code of each name that shapes have."""
+    cache = ArrayCache()
+    results = list(in_threads("Reading", lambda sources: _scan_or_load(sources, drawn, cache), pairs))
+    sound = [result for result in results if isinstance(result, SampleFacts)]
+    faults_are_rare = len(sound) >= _SOUND_PAIRS_FOR_EACH_BLANK * (len(pairs) - len(sound))
+    for sources, result in zip(pairs, results, strict=True):
+        if isinstance(result, Misfit):
+            _report_misfit(result, sources, notes, faults_are_rare=faults_are_rare)
+        elif isinstance(result, FileError):
+            _report_unreadable(result, sources, notes)
+    return sound
 
 
-class Misfit(FileError):
-    """A label does not lie on its image."""
+def scan_masks(paths: Sequence[Path], notes: Notes) -> list[MaskFacts]:
+    """The facts of the masks that can be read, for masks that come without their images."""
+    sound = []
+    for result in in_threads("Reading", _scan_mask, paths):
+        if isinstance(result, FileError):
+            notes.unreadable(result)
+        else:
+            sound.append(result)
+    return sound
 
-    blank = False
+
+def _report_misfit(misfit: Misfit, sources: Sources, notes: Notes, *, faults_are_rare: bool) -> None:
+    """Some tools export an image that nobody labelled as a blank of another size. Leaving that out loses nothing."""
+    files = Path(str(misfit.path)), sources.images[0]
+    if misfit.blank and faults_are_rare:
+        notes.warn("size", f"This label {misfit.cause} It is blank, so the pair is left out.", *files)
+    else:
+        notes.error("size", f"This label {misfit.cause}", *files)
 
 
-def describe_mask(mask: Raster) -> MaskFacts:
-    return MaskFacts(mask.path, mask_kind(mask), mask.palette, mask.nodata, mask.lossy, mask.one_bit, mask.format)
+def _report_unreadable(error: FileError, sources: Sources, notes: Notes) -> None:
+    """An image that cannot be opened must not hide that its mask cannot be either."""
+    notes.unreadable(error)
+    if error.path in sources.images and sources.label and sources.label.shapes is None:
+        try:
+            open_raster(sources.label.path).close()
+        except FileError as second:
+            notes.unreadable(second)
 
 
-def survey_mask(path: Path) -> MaskFacts:
+def _scan_mask(path: Path) -> MaskFacts:
     with open_raster(path) as mask:
-        facts = describe_mask(mask)
+        facts = MaskFacts.of(mask)
         for window in blocks(mask.height, mask.width):
             facts.add(stored_codes(mask, window))
     return facts
 
 
-def survey_pair(image_path: Path, label: Label, drawn: Mapping[str, int], digests: tuple[str, str]) -> PairFacts:
-    """`digests` are those of the image and of the mask file; shapes are hashed as they are drawn."""
-    image_digest, label_digest = digests
-    with ExitStack() as stack:
-        image = stack.enter_context(open_raster(image_path))
-        if label.shapes is None:
-            mask = stack.enter_context(open_raster(label.path))
-            _check_mask_fits(image, mask)
-            facts = describe_mask(mask)
-        else:
-            label = _fit_shapes(image, label)
-            paint = painter(label, image, drawn)
-            facts = MaskFacts(label.path)
-        hashed = hashlib.sha256(f"{label_digest} {from_side_files(image)}".encode())
-        thumbnail = np.zeros((THUMBNAIL, THUMBNAIL), np.float32)
-        samples, missing_pixels = [], 0
-        stride = max(1, round((image.height * image.width / 4096) ** 0.5))
-        for window in blocks(image.height, image.width):
-            pixels, missing = read_image(image, window)
-            try:
-                codes = stored_codes(mask, window) if label.shapes is None else paint(window)
-            except (ValueError, TypeError) as error:
-                raise FileError(
-                    label.path, f"cannot be drawn on {image_path.name}: {error}. Export it again."
-                ) from None
-            if label.shapes is not None:
-                hashed.update(np.ascontiguousarray(codes).data)
-            grid = pixels[::stride, ::stride]
-            if missing is not None:
-                missing_pixels += int(missing.sum())
-                codes, grid = np.where(missing, np.int32(MISSING), codes), grid[~missing[::stride, ::stride]]
-                pixels = np.where(missing[..., None], 0, pixels)
-            samples.append(grid.reshape(-1, pixels.shape[2]).astype(np.float64))
-            facts.add(codes)
-            rows, columns = (
-                slice(part.start * THUMBNAIL // size, -(-part.stop * THUMBNAIL // size))
-                for part, size in zip(window.slices, (image.height, image.width), strict=True)
-            )
-            thumbnail[rows, columns] = _shrink(pixels, *thumbnail[rows, columns].shape)
-    values = np.concatenate(samples)
-    moments = np.zeros((3, values.shape[1]))
-    if len(values):
-        moments[0], moments[1], moments[2] = len(values), values.mean(0), values.var(0)
-    thumbnail = (thumbnail - thumbnail.mean()) / (thumbnail.std() + 1e-3 * abs(thumbnail.mean()) + 1e-20)
-    return PairFacts(
-        image_path, label, image.height, image.width, band_count(image), image.band_names, value_type(image),
-        image.orientation != 1, image.alpha, missing_pixels, moments, thumbnail.astype(np.float16),
-        image_digest, f"{image_digest}-{hashed.hexdigest()[:16]}", facts,
-    )  # fmt: skip
+def _scan_or_load(sources: Sources, drawn: Mapping[str, int], cache: ArrayCache) -> SampleFacts:
+    label = sources.label
+    assert label is not None
+    image_digest = label_digest = ""
+    with suppress(OSError):  # The scan names the file and the cause.
+        image_digest = digest(*sources.images)
+        label_digest = digest(*label.files) if label.shapes is None else ""
+    # Shapes depend on the class list, and GDAL reads side files, so the files' content does not settle their facts.
+    if label.shapes is not None or any(map(has_side_file, sources.files)):
+        return _scan(sources, label, drawn, image_digest, label_digest)
+    key = cache_key("scan", image_digest, label_digest)
+    facts = load_facts(cache, key, sources)
+    if facts is None:
+        facts = _scan(sources, label, drawn, image_digest, label_digest)
+        store_facts(cache, key, facts)
+    return facts
 
 
-def _shrink(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
-    pixels = pixels[..., :3]
-    pixels = np.ascontiguousarray(pixels, np.uint8 if pixels.dtype == np.uint8 else np.float32)
-    return np.atleast_3d(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)).mean(2)
+def _scan(
+    sources: Sources, label: Label, drawn: Mapping[str, int], image_digest: str, label_digest: str
+) -> SampleFacts:
+    if is_geojson(label):
+        with open_image(sources.images) as image:
+            sources = replace(sources, label=place_features(image, label))
+    with SampleReader.as_stored(sources, drawn) as reader:
+        mask = _fitting_label(reader, label)
+        statistics = ImageStatistics(reader.image)
+        label_hash = hashlib.sha256(f"{label_digest} {from_side_files(reader.image)}".encode())
+        for window in reader.blocks():
+            stored = reader.stored(window)
+            statistics.add(window, stored.pixels, stored.missing)
+            mask.add(stored.codes)
+            if label.shapes is not None:  # One file can label many images, so shapes are hashed as they are drawn.
+                label_hash.update(np.ascontiguousarray(stored.whole_label).data)
+    return SampleFacts(sources, statistics.facts(), mask, f"{image_digest}-{label_hash.hexdigest()[:16]}")
 
 
-def _size_fault(image: Raster, path: Path, height: int, width: int) -> Misfit:
-    remedy = "Export the labels again at the image's size."
-    if (width, height) == (image.height, image.width):
-        remedy = (
-            f"The sides are swapped, which points to EXIF rotation (the image's orientation is {image.orientation}). "
-            "Save both upright."
-        )
-    return Misfit(
-        path, f"is {height}x{width} (height x width), but its image is {image.height}x{image.width}. {remedy}"
-    )
-
-
-def _check_mask_fits(image: Raster, mask: Raster) -> None:
-    if mask.whole != image.whole:
-        fault = _size_fault(image, mask.path, mask.height, mask.width)
-        fault.blank = not any(mask.read(window).any() for window in blocks(mask.height, mask.width))
-        raise fault
-    if image.geo and mask.geo and image.geo.transform and mask.geo.transform and image.geo.crs and mask.geo.crs:
-        corners = np.array([[0, 0, 1], [image.width, image.height, 1]]).T
-        own, other = (np.reshape(raster.geo.transform[:9], (3, 3)) for raster in (image, mask) if raster.geo)
-        offset = np.abs(np.linalg.solve(own, other @ corners) - corners).max()
-        if offset > 1.5:
-            raise Misfit(
-                mask.path, f"lies {offset:,.0f} pixels from its image on the map. Warp it to the image's grid."
-            )
-
-
-def _fit_shapes(image: Raster, label: Label) -> Label:
-    if label.size and label.size != (image.height, image.width):
-        raise _size_fault(image, label.path, *label.size)
-    if not is_geojson(label):
-        return label
-    try:
-        fitted = fit_to_image(label, image)
-    except FileError:
-        raise
-    except Exception as error:  # PROJ's errors have no public type.
-        raise Misfit(label.path, f"cannot be moved to its image's CRS ({error}). Check both CRSs.") from None
-    if not fitted.shapes:
-        raise Misfit(label.path, "has no feature on its image. Check the CRS of both.")
-    return fitted
+def _fitting_label(reader: SampleReader, label: Label) -> MaskFacts:
+    """The label's facts with nothing counted yet. Raises unless it lies on its image."""
+    if label.size:
+        check_size(reader.image, label.path, *label.size)
+    if reader.label.mask is None:
+        return MaskFacts(label.path)
+    check_mask_fits(reader.image, reader.label.mask)
+    return MaskFacts.of(reader.label.mask)

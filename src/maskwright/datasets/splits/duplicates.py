@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from maskwright.datasets.scan.samples import THUMBNAIL, PairFacts
+from maskwright.datasets.scan.facts import SampleFacts
 
 _ALIKE = 0.92
 _CANDIDATES = 4
@@ -33,10 +33,10 @@ def _signature(texture: np.ndarray) -> np.ndarray:
 
 def _likeness(a: np.ndarray, b: np.ndarray) -> float:
     turns = np.stack([side[::y, ::x] for side in (b, b.T) for y in (1, -1) for x in (1, -1)])
-    return float((turns.reshape(8, THUMBNAIL**2) @ a.ravel()).max())
+    return float((turns.reshape(8, -1) @ a.ravel()).max())
 
 
-def find_copies(pairs: Sequence[PairFacts]) -> list[int]:
+def find_copies(pairs: Sequence[SampleFacts]) -> list[int]:
     """For each pair, the position of the first one that shows the same picture; its own if there is none."""
     first = list(range(len(pairs)))
 

@@ -7,7 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from maskwright.datasets.layout import path_words
-from maskwright.datasets.layout.listing import is_raster, select
+from maskwright.datasets.layout.globs import select
+from maskwright.datasets.layout.listing import is_raster
 from maskwright.datasets.text import fold, parse_json, parse_table, parse_yaml, read_text, tidy
 from maskwright.errors import FileError, count, some
 from maskwright.rasters.raster import SUFFIXES

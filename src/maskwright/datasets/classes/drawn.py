@@ -1,0 +1,96 @@
+"""Codes for the names that shapes carry. The background is 0, and the other classes count from 1."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from maskwright.datasets.classes.class_files import Entry, read_class_file
+from maskwright.datasets.classes.names import Entries, read_side_files
+from maskwright.datasets.layout.sources import Layout
+from maskwright.datasets.text import fold
+from maskwright.errors import some
+from maskwright.schema.catalog import Notes
+from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, UNNAMED_OBJECT
+
+Listed = dict[str, Entry]
+"""By the folded name that shapes have for the class."""
+
+
+@dataclass(frozen=True)
+class Drawn:
+    codes: dict[str, int]
+    """By name."""
+    entries: Entries
+    places: frozenset[str] = frozenset()
+    """The names that are only places in a list of classes that was not found."""
+
+
+def name_drawn_classes(layout: Layout, chosen: Path | None, side_files: list[Path], notes: Notes) -> Drawn:
+    """In the order of `--classes`, else of the names that the label files declare, else of a side file, else sorted."""
+    used, declared = layout.names_in_use, layout.categories
+    are_numbers = bool(used) and not declared and all(name.isdecimal() for name in used)
+    if chosen:
+        files = {chosen: read_class_file(chosen)}
+    else:
+        files = {} if declared else read_side_files(side_files, notes)
+    for path, entries in files.items():
+        listed = _from_class_file(entries, used, are_numbers=are_numbers)
+        unlisted = _class_keys(used) - listed.keys()
+        if not unlisted:
+            notes.assume(f"Class names come from {notes.name(path)}.")
+            return _numbered(listed | {fold(name): Entry(name) for name in used if fold(name) not in listed}, used)
+        message = f"The shapes have the classes {some(sorted(unlisted))}, which this file does not list."
+        if chosen:
+            raise notes.stop("classes", f"{message} Add them to it.", path)
+        notes.warn("classes", f"{message} It is not used.", path)
+    in_order = sorted(used, key=int) if are_numbers else sorted(used, key=fold)
+    drawn = _numbered(_from_names([*declared, *in_order], notes), used)
+    return replace(drawn, places=frozenset(used)) if layout.names_are_places else drawn
+
+
+def _class_keys(used: set[str]) -> set[str]:
+    return {fold(name) for name in used} - {IGNORE_NAME, *BACKGROUNDS}
+
+
+def _from_class_file(entries: list[Entry], used: set[str], *, are_numbers: bool) -> Listed:
+    entries = [entry for entry in entries if entry.name != IGNORE_NAME or entry.value is not None]
+    by_name = {fold(entry.name or ""): entry for entry in entries}
+    if used == {UNNAMED_OBJECT} and len(by_name.keys() - set(BACKGROUNDS)) == 1:
+        return {name if name in BACKGROUNDS else UNNAMED_OBJECT: entry for name, entry in by_name.items()}
+    by_number = {str(place if entry.value is None else entry.value): entry for place, entry in enumerate(entries)}
+    keys = _class_keys(used)
+    if are_numbers and (keys <= by_number.keys() or not keys <= by_name.keys()):
+        return by_number
+    if gives_values(entries):
+        return {name: _moved_to_its_value(entry) for name, entry in by_name.items()}
+    return by_name
+
+
+def gives_values(entries: list[Entry]) -> bool:
+    """`{"bush": 5, "pond": 2}` says what masks should hold. `0: bush` only counts from 0, which is the background's."""
+    return all(entry.value or fold(entry.name or "") in BACKGROUNDS for entry in entries)
+
+
+def _moved_to_its_value(entry: Entry) -> Entry:
+    return entry if entry.to is not None else replace(entry, to=entry.value)
+
+
+def _from_names(names: list[str], notes: Notes) -> Listed:
+    listed: Listed = {}
+    for name in names:
+        first = listed.setdefault(fold(name), Entry(name))
+        if first.name != name:
+            notes.assume(f"{name!r} and {first.name!r} are one class.")
+    return listed
+
+
+def _numbered(listed: Listed, used: set[str]) -> Drawn:
+    codes: dict[str, int] = {}
+    entries = {0: Entry("background")}
+    for key in sorted(listed, key=lambda key: (key == IGNORE_NAME, listed[key].value or 0)):
+        entry = listed[key]
+        if fold(entry.name or "") in BACKGROUNDS:
+            codes[key] = 0
+        else:
+            codes[key] = len(entries)
+            entries[codes[key]] = replace(entry, ignore=entry.ignore or key == IGNORE_NAME)
+    return Drawn(codes | {name: codes[fold(name)] for name in sorted(used)}, entries)

@@ -1,0 +1,36 @@
+"""Pairing labels with images by their place on the map, where names say nothing."""
+
+from pathlib import Path
+
+from maskwright.datasets.shapes.geojson import fit_to_image
+from maskwright.errors import FileError
+from maskwright.rasters.raster import Raster, open_raster
+from maskwright.schema.sample import Label
+
+
+def images_under(label: Label, images: list[Path]) -> list[Path]:
+    """The georeferenced images that a label lies on. A label with no place of its own fits only a lone scene."""
+    lone = len(images) == 1
+    fits = []
+    for path in images:
+        try:
+            with open_raster(path) as image:
+                if image.geo is None or image.geo.transform is None:
+                    return images if lone and label.shapes else []
+                if _lies_on(label, image, lone=lone):
+                    fits.append(path)
+        except FileError:  # The scan names the file and the cause.
+            continue
+    return fits
+
+
+def _lies_on(label: Label, image: Raster, *, lone: bool) -> bool:
+    assert image.geo is not None
+    if label.shapes is not None:
+        return bool(fit_to_image(label, image).shapes)
+    with open_raster(label.path) as mask:
+        if mask.whole != image.whole:
+            return False
+        if mask.geo is None or not mask.geo.transform:
+            return lone
+        return bool(mask.geo.transform.almost_equals(image.geo.transform))

@@ -1,0 +1,73 @@
+"""An image's statistics and thumbnail, gathered block by block."""
+
+import math
+
+import cv2
+import numpy as np
+
+from maskwright.datasets.scan.facts import ImageFacts
+from maskwright.rasters.images import band_count, value_type
+from maskwright.rasters.raster import Raster
+from maskwright.schema.window import Window
+
+_THUMBNAIL_SIDE = 32
+_GRID_POINTS = 4096
+"""About this many pixels of each image enter the mean and the variance."""
+
+
+class ImageStatistics:
+    def __init__(self, image: Raster) -> None:
+        self._image = image
+        self._stride = max(1, round((image.whole.area / _GRID_POINTS) ** 0.5))
+        self._grid_values: list[np.ndarray] = []
+        self._missing = 0
+        self._thumbnail = np.zeros((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), np.float32)
+
+    def add(self, window: Window, pixels: np.ndarray, missing: np.ndarray | None) -> None:
+        grid = pixels[:: self._stride, :: self._stride]
+        if missing is not None:
+            self._missing += int(missing.sum())
+            grid = grid[~missing[:: self._stride, :: self._stride]]
+            pixels = np.where(missing[..., None], 0, pixels)
+        self._grid_values.append(grid.reshape(-1, pixels.shape[2]).astype(np.float64))
+
+        rows = _in_thumbnail(window.slices[0], self._image.height)
+        columns = _in_thumbnail(window.slices[1], self._image.width)
+        self._thumbnail[rows, columns] = _shrink(pixels, rows.stop - rows.start, columns.stop - columns.start)
+
+    def facts(self) -> ImageFacts:
+        image = self._image
+        return ImageFacts(
+            height=image.height,
+            width=image.width,
+            bands=band_count(image),
+            band_names=image.band_names,
+            dtype=value_type(image),
+            turned=image.orientation != 1,
+            alpha=image.alpha,
+            missing=self._missing,
+            moments=_moments(np.concatenate(self._grid_values)),
+            thumbnail=_standardised(self._thumbnail).astype(np.float16),
+        )
+
+
+def _in_thumbnail(span: slice, length: int) -> slice:
+    return slice(span.start * _THUMBNAIL_SIDE // length, math.ceil(span.stop * _THUMBNAIL_SIDE / length))
+
+
+def _shrink(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """The mean of the first three bands."""
+    pixels = np.ascontiguousarray(pixels[..., :3], np.uint8 if pixels.dtype == np.uint8 else np.float32)
+    return np.atleast_3d(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)).mean(2)
+
+
+def _moments(values: np.ndarray) -> np.ndarray:
+    moments = np.zeros((3, values.shape[1]))
+    if len(values):
+        moments[0], moments[1], moments[2] = len(values), values.mean(0), values.var(0)
+    return moments
+
+
+def _standardised(thumbnail: np.ndarray) -> np.ndarray:
+    """A flat picture stays near zero, so that its rounding errors do not pass for structure."""
+    return (thumbnail - thumbnail.mean()) / (thumbnail.std() + 1e-3 * abs(thumbnail.mean()) + 1e-20)

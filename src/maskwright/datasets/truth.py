@@ -1,0 +1,92 @@
+"""The labels that `score` compares predictions with: a mask, a folder of masks, or a whole data set."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from maskwright.datasets.catalog import read_catalog
+from maskwright.datasets.classes.class_files import side_files
+from maskwright.datasets.classes.decision import decide_classes
+from maskwright.datasets.layout import path_words
+from maskwright.datasets.layout.globs import select_all
+from maskwright.datasets.layout.listing import is_raster, list_files
+from maskwright.datasets.layout.roles import split_roles
+from maskwright.datasets.scan.samples import scan_masks
+from maskwright.datasets.shapes.formats import read_drawings
+from maskwright.errors import some
+from maskwright.schema.bands import Bands
+from maskwright.schema.catalog import DataOptions, Notes, Problem
+from maskwright.schema.classes import Classes
+from maskwright.schema.sample import Label, Sources
+
+_ONLY_FOR_TRAINING = (
+    "absent-class",
+    "class-missing-from-split",
+    "duplicate",
+    "duplicate-across-splits",
+    "empty-mask",
+    "rare-class",
+    "split",
+)
+
+
+class TrueLabel(NamedTuple):
+    sources: Sources
+    name: str
+    group: str
+
+
+@dataclass(frozen=True)
+class Truth:
+    labels: dict[Path, TrueLabel]
+    """By the path that predictions are named after: the image's, or else the mask's."""
+    classes: Classes
+    bands: Bands | None
+    """None if the labels came without their images."""
+
+
+def read_truth(
+    truth: Path, predictions: Collection[Path], options: DataOptions, split: str | None, notes: Notes
+) -> Truth:
+    files = [truth] if truth.is_file() else list_files(truth, notes)
+    rasters = [path for path in files if is_raster(path)]
+    rasters = [path for path in rasters if path not in predictions] or rasters
+    if options.images or _is_data_set(files, rasters, notes.root):
+        return _from_data_set(truth, options, split, notes)
+    if options.masks:
+        rasters = [path for path in select_all(notes.root, files, options.masks, "--masks") if is_raster(path)]
+    if split:
+        rasters = [path for path in rasters if path_words.split_of_folders(path, notes.root) == split]
+    masks = scan_masks(rasters, notes)
+    if not masks:
+        message = "There are no readable masks here. For labels that are shapes, pass the whole data set."
+        raise notes.stop("layout", message)
+    table = decide_classes(masks, options, side_files(files, notes.root), notes)
+    labels = {
+        mask.path: TrueLabel(Sources((), Label(mask.path)), notes.name(mask.path), str(mask.path)) for mask in masks
+    }
+    return Truth(labels, table.classes, None)
+
+
+def _is_data_set(files: list[Path], rasters: list[Path], root: Path) -> bool:
+    unheard = Notes(root)
+    roles = split_roles(rasters, unheard, need_masks=True)
+    return bool(roles.images and (roles.masks or read_drawings(files, unheard).found))
+
+
+def _from_data_set(root: Path, options: DataOptions, split: str | None, notes: Notes) -> Truth:
+    catalog = read_catalog(root, options, split=split)
+    notes.assumptions += [text for text in catalog.assumptions if split or not text.startswith("Held out")]
+    notes.problems += filter(_bears_on_scores, catalog.problems)
+    samples = catalog.split(split) if split else catalog.samples
+    if not samples:
+        raise notes.stop("split", f"There is no split {split!r}. Choose from {some(catalog.splits)}.")
+    labels = {sample.image: TrueLabel(sample.sources, sample.name, sample.group) for sample in samples}
+    return Truth(labels, catalog.classes, catalog.bands)
+
+
+def _bears_on_scores(problem: Problem) -> bool:
+    if problem.severity == "error":
+        return bool(problem.files) or problem.kind != "classes"  # One class is enough to score.
+    return problem.kind not in _ONLY_FOR_TRAINING
