@@ -9,7 +9,7 @@ import numpy as np
 
 from maskwright.errors import FileError
 from maskwright.rasters.images import read_image
-from maskwright.rasters.raster import Geo, Raster, gdal, open_raster
+from maskwright.rasters.raster import Geo, Raster, gdal, open_raster, window_transform
 from maskwright.schema.window import Window
 
 
@@ -32,7 +32,7 @@ class Cropped(Raster):
 def _moved(geo: Geo, window: Window) -> Geo:
     with gdal() as rasterio:
         if geo.transform:
-            return replace(geo, transform=geo.transform * rasterio.Affine.translation(window.left, window.top))
+            return replace(geo, transform=window_transform(geo.transform, window))
         point = rasterio.control.GroundControlPoint
         return replace(geo, gcps=[point(p.row - window.top, p.col - window.left, p.x, p.y, p.z) for p in geo.gcps])
 

@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from maskwright.errors import FileError
-from maskwright.rasters.raster import MOST_DECODED_BYTES, Raster, gdal
+from maskwright.rasters.raster import MOST_DECODED_BYTES, Raster, gdal, window_transform
 from maskwright.schema.sample import Label, Shape
 from maskwright.schema.window import Window
 
@@ -64,12 +64,8 @@ def _burn(shapes: tuple[Shape, ...], image: Raster, codes: Mapping[str, int], wi
             transform = rasterio.Affine.scale(1 / image.width, 1 / image.height)
         elif image.geo and image.geo.transform:
             transform = image.geo.transform
-        a, b, c, d, e, f = transform[:6]
-        shifted = rasterio.Affine(
-            a, b, c + a * window.left + b * window.top, d, e, f + d * window.left + e * window.top
-        )
         geometries = ((_geometry(shape), codes[shape.name]) for shape in shapes)
-        return rasterize(geometries, out=canvas, transform=shifted)
+        return rasterize(geometries, out=canvas, transform=window_transform(transform, window))
 
 
 def _geometry(shape: Shape) -> Any:

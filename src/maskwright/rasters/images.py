@@ -42,9 +42,8 @@ def read_image(raster: Raster, window: Window | None = None) -> tuple[np.ndarray
 def band_positions(found: int, names: tuple[str, ...], dtype: str, bands: Bands) -> list[int]:
     """Where the chosen bands are in a file with this many bands, names and type. ValueError says why they are not."""
     if dtype != bands.dtype and found != bands.count:
-        raise ValueError(
-            f"has {count(found, 'band')} of {dtype} where {bands.count} of {bands.dtype} are expected. Use images like those of training."
-        )
+        held, expected = f"{count(found, 'band')} of {dtype}", f"{bands.count} of {bands.dtype}"
+        raise ValueError(f"has {held} where {expected} are expected. Use images like those of training.")
     if dtype != bands.dtype:
         raise ValueError(
             f"holds {dtype} values where {bands.dtype} is expected. Convert it to the same type and scale."

@@ -193,6 +193,12 @@ def gdal() -> Iterator[Any]:
         yield rasterio
 
 
+def window_transform(transform: Any, window: Window) -> Any:
+    """From the pixels of a window to the map, given the transform of the whole raster."""
+    a, b, c, d, e, f = transform[:6]
+    return type(transform)(a, b, c + a * window.left + b * window.top, d, e, f + d * window.left + e * window.top)
+
+
 class _Windowed(Raster):
     def __init__(self, path: Path, driver: str) -> None:
         self.path, self.format = path, driver
