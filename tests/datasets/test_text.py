@@ -70,6 +70,8 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
         ("Title\nid,name\n0,building;edifice\n1,floor;flooring\n2,car;auto", ["2", "car;auto"]),
         ("value;name;to\n0;ground\n1;car;vehicle", ["1", "car", "vehicle"]),
         ("0\tdriver's seat, front\n1\tdriver's door", ["1", "driver's door"]),
+        ("road\t128,64,128\nvoid\t0,0,0\tignore", ["void", "0,0,0", "ignore"]),
+        ("a,b;c\nd,e;f\ng,h\ni;j\nk,l", ["k", "l"]),
         ("sep=:\n0:a,b\n\n", ["0", "a,b"]),
     ],
 )

@@ -15,6 +15,10 @@ from charset_normalizer import CharsetMatch, from_bytes
 from maskwright.errors import FileError
 
 MOST_TEXT_BYTES = 128 << 20
+TABLE_SUFFIXES = (".csv", ".tsv")
+TREE_SUFFIXES = (".json", ".yaml", ".yml")
+ROWS_TO_FIND_A_HEADER = 12
+"""Titles and remarks may stand above it."""
 
 _MARKED_UNICODE = ("utf_8", "utf_32", "utf_16")
 _UNMARKED_UTF16 = ("utf_16_le", "utf_16_be")
@@ -30,7 +34,7 @@ _SEPARATORS = "\t;|,"
 """In order of preference: in `road;1,0` the comma is a decimal point."""
 _NO_SEPARATOR = "\x1f"
 _SNIFFED_LINES = 200
-_QUOTED = re.compile(r"""\"[^"]*"|["']""")
+_QUOTED = re.compile(r'"[^"]*"')
 _TOO_DEEP = "nests deeper than can be read. Flatten it or export it again."
 
 
@@ -109,6 +113,11 @@ def _plain(text: str) -> str:
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip(_END_OF_FILE_MARKS)
 
 
+def parse_tree(path: Path, text: str) -> Any:
+    """JSON or YAML, by the file's suffix."""
+    return parse_json(path, text) if path.suffix.lower() == ".json" else parse_yaml(path, text)
+
+
 def parse_json(path: Path, text: str) -> Any:
     try:
         return json.loads(text)
@@ -164,10 +173,11 @@ def _sniff_separator(text: str) -> str:
     marks = [mark for mark in _SEPARATORS if sum(mark in line for line in lines) > len(lines) / 2]
     if not marks:
         return _NO_SEPARATOR
-    without_titles = [line for line in lines if any(mark in line for mark in marks)]
+    # The sniffer sees each line's marks once and nothing else, or titles and rows of unequal length would mislead it.
+    sample = "\n".join("".join(mark for mark in marks if mark in line) for line in lines)
     sniffer = csv.Sniffer()
     sniffer.preferred = marks
     try:
-        return sniffer.sniff("\n".join(without_titles), "".join(marks)).delimiter
-    except csv.Error:  # The rows differ in length.
-        return marks[0]
+        return sniffer.sniff(sample).delimiter
+    except csv.Error:
+        return max(marks, key=sample.count)

@@ -83,11 +83,9 @@ def test_a_class_file_merges_ignores_and_can_make_255_a_class(tmp_path):
         "value,name,to\n0,ground,\n1,car,vehicle\n2,bus,vehicle\n3,ground,\n4,blur,ignore\n255,sky,",
     )
     result = check(data, classes=file)
-    assert [(c.name, c.value, c.pixels) for c in result.classes] == [
-        ("ground", 0, 2),
-        ("vehicle", 1, 2),
-        ("sky", 255, 1),
-    ]
+    assert [item.name for item in result.classes] == ["ground", "vehicle", "sky"]
+    assert values_of(result) == [0, 1, 255]
+    assert [item.pixels for item in result.classes] == [2, 2, 1]
     assert result.ignored_pixels == 1
 
 

@@ -1,139 +1,103 @@
 """Finding each label's image by name. Position in a listing is never used.
 
-Names are compared in four rounds, each only for labels that are still unpaired: as they are; without usual words
-such as `mask`; without parts that recur on one side and never occur on the other (`_1stHO`); and without such
-words inside parts (`t` in `t001`). A number is dropped only if every image has it and no label does,
-and leading zeros only if nothing pairs otherwise. Folders decide between equal names.
+Names are compared in the rounds of `name_keys.Round`, each only for the labels that are still unpaired.
+Folders decide between equal names.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
-from maskwright.datasets.layout import path_words
-from maskwright.datasets.text import fold
+from maskwright.datasets.layout.name_keys import FEW_FILES, File, Key, Round, Side
 
-_SMALL = 4
-_NO_PLACE = (path_words.KNOWN - path_words.SECONDARY) | {"tr", "ts"}
-_MOST_COMPARED = 64
-
-
-@dataclass(frozen=True, slots=True)
-class _File:
-    path: Path
-    chunks: tuple[str, ...]
-    place: tuple[str, ...]
-    split: str | None
-    family: object
-
-
-def _describe(path: Path, root: Path) -> _File:
-    folders = path_words.folders(path, root)
-    place = tuple(word for folder in folders for word in path_words.all_words(folder) if word not in _NO_PLACE)
-    split = path_words.split_of_folders(path, root) or path_words.split_named(path.stem)
-    family = (path_words.folder_pattern(path, root), path.suffix.lower())
-    return _File(path, tuple(path_words.chunks(path.stem)), place, split, family)
-
-
-class _Side:
-    """The images, or the labels."""
-
-    def __init__(self, paths: Iterable[Path], root: Path, *, are_images: bool) -> None:
-        self._are_images = are_images
-        self.files = [_describe(path, root) for path in paths]
-        self.sizes = Counter(file.family for file in self.files)
-        self.uses = Counter((file.family, part) for file in self.files for part in self._parts(file))
-        self.vocabulary = {part for _, part in self.uses}
-        self.places = {word for file in self.files for word in file.place}
-
-    @staticmethod
-    def _parts(file: _File) -> set[str]:
-        return {fold(chunk) for chunk in file.chunks} | {
-            word for chunk in file.chunks for word in path_words.words(chunk)
-        }
-
-    def _is_marker(self, file: _File, part: str, other: "_Side") -> bool:
-        if part in other.vocabulary:
-            return False
-        size = self.sizes[file.family]
-        if part.isdigit():  # Only one side may lose a number, or `tile1_5` would meet `tile2_5`.
-            return self._are_images and size > 1 and self.uses[file.family, part] == size
-        return size <= _SMALL or self.uses[file.family, part] >= max(2, size / 6)
-
-    def key(self, file: _File, level: int, other: "_Side") -> tuple[str, bool]:
-        """The name as round `level` compares it, and whether that dropped anything but usual words."""
-        if level == 0:
-            return fold(file.path.stem), False
-        kept, dropped = [], False
-        for chunk in file.chunks:
-            words = [word for word in path_words.words(chunk) if word not in path_words.KNOWN]
-            shares_number = any(word.isdigit() and len(word) > 1 and word in other.vocabulary for word in words)
-            last = len(file.chunks) == 1 or (level >= 3 and shares_number)
-            if level >= 2 and words and not last and self._is_marker(file, fold(chunk), other):
-                dropped = True
-                continue
-            plain = [word for word in words if level < 3 or not self._is_marker(file, word, other)]
-            dropped |= plain != words
-            kept += plain
-        return "".join(
-            f"/{word.lstrip('0') if level == 4 else word}/" if word.isdigit() else word for word in kept
-        ), dropped
+_MOST_NAMESAKES = 64
+"""With more, only the label's own place is searched, so that the time stays linear."""
 
 
 def match_names(labels: Iterable[Path], images: Iterable[Path], root: Path) -> dict[Path, list[Path]]:
     """The images that fit each label equally well: none, one, or several if the names leave it open."""
-    ours, theirs = _Side(labels, root, are_images=False), _Side(images, root, are_images=True)
-    shared_places = ours.places & theirs.places
-    found: dict[Path, list[Path]] = {file.path: [] for file in ours.files}
-    plain_pairs = False
-    for level in range(5):
-        waiting = [file for file in ours.files if not found[file.path]]
-        if not waiting or (level == 4 and any(found.values())):
+    label_side, image_side = Side(labels, root, are_images=False), Side(images, root, are_images=True)
+    shared_place_words = label_side.place_words & image_side.place_words
+    found: dict[Path, list[Path]] = {label.path: [] for label in label_side.files}
+    has_plain_pairs = False
+    for round_ in Round:
+        waiting = [label for label in label_side.files if not found[label.path]]
+        if not waiting:
             break
-        index = _Index(((theirs.key(file, level, ours), file) for file in theirs.files), shared_places)
-        taken = {paths[0] for paths in found.values() if len(paths) == 1}
+        if round_ == Round.WITHOUT_LEADING_ZEROS and any(found.values()):
+            break  # Where other names pair as they are, `01` and `1` are two pictures.
+        image_keys = {image.path: image_side.key(image, round_, label_side) for image in image_side.files}
+        index = _ImageIndex(image_side.files, image_keys, shared_place_words)
+        taken = {fits[0] for fits in found.values() if len(fits) == 1}
         for label in waiting:
-            key, dropped = ours.key(label, level, theirs)
-            fits = index.find(key, label) if key or level == 1 else []
-            if not key and not fits and level == 1:
-                fits = index.only_one_in(label.place)  # `case/mask.png` beside `case/scan.png`
-            # Where other pairs need no guess, two different leftover names are two orphans, not a pair.
-            guess = [file for file in fits if dropped and index.dropped[file.path] and file.path not in taken]
-            found[label.path] = [file.path for file in fits if not (plain_pairs and file in guess)]
-        plain_pairs |= level < 2 and any(found.values())
+            key = label_side.key(label, round_, image_side)
+            fits = index.fits(label, key, round_)
+            if has_plain_pairs:
+                fits = [image for image in fits if not is_guess(key, image_keys[image], image_is_taken=image in taken)]
+            found[label.path] = fits
+        if round_ <= Round.WITHOUT_USUAL_WORDS:
+            has_plain_pairs = any(found.values())
     return found
 
 
-class _Index:
-    def __init__(self, keyed: Iterable[tuple[tuple[str, bool], _File]], shared_places: set[str]) -> None:
-        self._shared = shared_places
-        self.dropped: dict[Path, bool] = {}
-        self._by_name: dict[str, list[_File]] = defaultdict(list)
-        self._by_both: dict[object, list[_File]] = defaultdict(list)
-        self._by_place: dict[object, list[_File]] = defaultdict(list)
-        for (key, dropped), file in keyed:
-            self.dropped[file.path] = dropped
-            self._by_name[key].append(file)
-            self._by_both[key, self._place(file)].append(file)
-            self._by_place[file.place].append(file)
-        self._repeats = any(len({file.place for file in files}) > 1 for files in self._by_name.values())
+def is_guess(label: Key, image: Key, *, image_is_taken: bool) -> bool:
+    """Whether two leftovers meet only because both lost a part, as `cat_7` and `dog_7` do.
 
-    def _place(self, file: _File) -> tuple[str, ...]:
-        return tuple(word for word in file.place if word.isdigit() or word in self._shared)
+    Beside pairs that need no such help they are two orphans. An image that has a label already is no leftover:
+    the match is then a second label, which must be reported.
+    """
+    return label.lost_a_marker and image.lost_a_marker and not image_is_taken
 
-    def only_one_in(self, place: tuple[str, ...]) -> list[_File]:
-        return self._by_place[place] if len(self._by_place[place]) <= _SMALL else []
 
-    def find(self, key: str, label: _File) -> list[_File]:
-        def same_split(files: list[_File]) -> list[_File]:
-            fitting = [file for file in files if None in (file.split, label.split) or file.split == label.split]
-            return [file for file in fitting if file.split == label.split] or fitting
+class _ImageIndex:
+    """The images by their keys of one round."""
 
-        fits = same_split(self._by_both.get((key, self._place(label)), []))
-        named = self._by_name.get(key, [])
-        if fits or len(named) > _MOST_COMPARED:
-            return fits
-        own = set(self._place(label))
-        nested = [file for file in named if own <= set(self._place(file)) or own >= set(self._place(file))]
-        return same_split(nested if self._repeats else named)
+    def __init__(self, images: list[File], keys: dict[Path, Key], shared_place_words: set[str]) -> None:
+        self._shared_place_words = shared_place_words
+        self._by_name: dict[str, list[File]] = defaultdict(list)
+        self._by_name_and_place: dict[tuple[str, tuple[str, ...]], list[File]] = defaultdict(list)
+        self._by_place: dict[tuple[str, ...], list[File]] = defaultdict(list)
+        for image in images:
+            name = keys[image.path].text
+            self._by_name[name].append(image)
+            self._by_name_and_place[name, self._telling_place(image)].append(image)
+            self._by_place[image.place].append(image)
+        self._names_repeat = any(len({image.place for image in named}) > 1 for named in self._by_name.values())
+
+    def fits(self, label: File, key: Key, round_: Round) -> list[Path]:
+        """A name of usual words alone, as in `case/mask.png`, fits by its place: `case/image.png`, or `case/t1.png`."""
+        if key.text:
+            images = self._namesakes(label, key.text)
+        elif round_ == Round.WITHOUT_USUAL_WORDS:
+            images = self._namesakes(label, "") or self._few_in_place_of(label)
+        else:
+            images = []
+        return [image.path for image in images]
+
+    def _namesakes(self, label: File, name: str) -> list[File]:
+        """Those in the label's place, or else elsewhere. Where names repeat, `north/a` never fits `south/a`."""
+        in_place = _in_split_of(label, self._by_name_and_place.get((name, self._telling_place(label)), []))
+        anywhere = self._by_name.get(name, [])
+        if in_place or len(anywhere) > _MOST_NAMESAKES:
+            return in_place
+        if self._names_repeat:
+            anywhere = [image for image in anywhere if self._are_nested(label, image)]
+        return _in_split_of(label, anywhere)
+
+    def _few_in_place_of(self, label: File) -> list[File]:
+        images = self._by_place.get(label.place, [])
+        return images if len(images) <= FEW_FILES else []
+
+    def _telling_place(self, file: File) -> tuple[str, ...]:
+        """Numbers, and words that both sides have. A word of one side, such as an annotator's name, tells nothing."""
+        return tuple(word for word in file.place if word.isdigit() or word in self._shared_place_words)
+
+    def _are_nested(self, label: File, image: File) -> bool:
+        label_words, image_words = set(self._telling_place(label)), set(self._telling_place(image))
+        return label_words <= image_words or image_words <= label_words
+
+
+def _in_split_of(label: File, images: list[File]) -> list[File]:
+    """Those in the label's split. Failing that, those where one of the two has no split."""
+    same = [image for image in images if image.split == label.split]
+    return same or [image for image in images if image.split is None or label.split is None]

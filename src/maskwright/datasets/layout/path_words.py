@@ -3,26 +3,27 @@
 import re
 import unicodedata
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 from maskwright.datasets.text import fold
 
 
-def _words(text: str) -> frozenset[str]:
+def _with_plurals(text: str) -> frozenset[str]:
     return frozenset(word + ending for word in text.split() for ending in ("", "s"))
 
 
-LABEL = _words(
+LABEL = _with_plurals(
     "mask msk label lbl lab annotation annot anno ann gt gtfine gtcoarse groundtruth truth seg segm segmentation "
     "segmap target manual trimap classmap semantic"
 )
-IMAGE = _words("image img im imagery photo picture pic raw input sat jpeg leftimg original frame scan")
-PREDICTED = _words("pred prediction predicted output result")
-ASIDE = _words("viz visualization visualisation visualized overlay preview thumbnail depth disparity superpixel")
+IMAGE = _with_plurals("image img im imagery photo picture pic raw input sat jpeg leftimg original frame scan")
+PREDICTED = _with_plurals("pred prediction predicted output result")
+ASIDE = _with_plurals("viz visualization visualisation visualized overlay preview thumbnail depth disparity superpixel")
 """Pictures that are neither image nor label, where there are others."""
-SECONDARY = _words("instance inst object panoptic color colour colored coloured part edge boundary contour rgb")
+SECONDARY = _with_plurals("instance inst object panoptic color colour colored coloured part edge boundary contour rgb")
 """Labels that give way to any other label of the same image."""
-_FILLER = _words("vis class id ground jpg png tif tiff bmp gif dir set map binary")
+_FILLER = _with_plurals("vis class id ground jpg png tif tiff bmp gif dir set map binary")
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate"), "val"),
@@ -30,13 +31,17 @@ SPLITS = {
 }
 KNOWN = LABEL | IMAGE | PREDICTED | ASIDE | SECONDARY | _FILLER | frozenset(SPLITS)
 
-_GLUED = re.compile("|".join(sorted((word for word in KNOWN if len(word) > 2 or word == "gt"), key=len, reverse=True)))
+_GLUABLE = [word for word in KNOWN if len(word) > 2 or word == "gt"]
+"""Shorter words, such as `im` and `id`, would be found inside names that have nothing to do with them."""
+_GLUED = re.compile("|".join(sorted(_GLUABLE, key=len, reverse=True)))
+_LEAST_TELLING_HUMP = 4
+_DECATHLON_SPLITS = {"tr": "train", "ts": "test"}
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _ORDINAL = re.compile(r"\d(st|nd|rd|th)")
 
 
 def chunks(name: str) -> list[str]:
-    """The parts of a name between its separators."""
+    """The parts of a name between its separators: `a`, `01` and `mask2` for `a_01 (mask2)`."""
     return re.findall(r"[^\s_\-.,()\[\]]+", name if name.isascii() else unicodedata.normalize("NFKC", name))
 
 
@@ -45,20 +50,21 @@ def words(chunk: str) -> tuple[str, ...]:
     """A chunk cut into numbers and words. `trainannot` and `JPEGImages` come apart; `Dubai` does not."""
     if _ORDINAL.fullmatch(chunk):
         return ()
-    found: list[str] = []
-    for run in re.findall(r"\d+|\D+", chunk):
-        folded = fold(run)
-        glued = _GLUED.findall(folded)
-        humps = [fold(part) for part in _CAMEL.split(run)]
-        if folded in KNOWN:
-            found.append(folded)
-        elif "".join(glued) == folded:
-            found += glued
-        elif any(part in KNOWN and len(part) > 3 for part in humps):
-            found += humps
-        else:
-            found.append(folded)
-    return tuple(found)
+    return tuple(word for run in re.findall(r"\d+|\D+", chunk) for word in _words_of_run(run))
+
+
+def _words_of_run(run: str) -> list[str]:
+    """Letters come apart if all of the pieces are known words, or at their capitals if one long piece is."""
+    folded = fold(run)
+    if folded in KNOWN:
+        return [folded]
+    glued = _GLUED.findall(folded)
+    if "".join(glued) == folded:
+        return glued
+    humps = [fold(hump) for hump in _CAMEL.split(run)]
+    if any(hump in KNOWN and len(hump) >= _LEAST_TELLING_HUMP for hump in humps):
+        return humps
+    return [folded]
 
 
 @lru_cache(maxsize=4096)
@@ -67,29 +73,44 @@ def all_words(name: str) -> tuple[str, ...]:
 
 
 def split_named(name: str) -> str | None:
-    """The split that one folder or file name stands for, if it names exactly one."""
+    """The split that one folder or file name stands for, if it names exactly one: `valid_labels`, or `imagesTr`.
+
+    `trainval` names two. The `train` of `labelTrainIds` is about classes.
+    """
     found = all_words(name)
-    if len(found) == 2 and found[0] in IMAGE | LABEL and found[1] in ("tr", "ts"):
-        return "train" if found[1] == "tr" else "test"
-    splits = {
-        SPLITS[word] for word, after in zip(found, (*found[1:], ""), strict=False) if word in SPLITS and after != "ids"
-    }
+    if len(found) == 2:
+        role, ending = found
+        if (role in IMAGE or role in LABEL) and ending in _DECATHLON_SPLITS:
+            return _DECATHLON_SPLITS[ending]
+    splits = {SPLITS[word] for word, following in pairwise((*found, "")) if word in SPLITS and following != "ids"}
     return splits.pop() if len(splits) == 1 else None
 
 
 def folders(path: Path, root: Path) -> tuple[str, ...]:
     """The folders between `root` and a file. For a file outside it, those past their common start."""
-    parts, start = path.parts[:-1], root.parts
-    shared = next((i for i, (a, b) in enumerate(zip(parts, start, strict=False)) if a != b), len(start))
-    return parts[shared:]
+    parts = path.parts[:-1]
+    for depth, (folder, root_folder) in enumerate(zip(parts, root.parts, strict=False)):
+        if folder != root_folder:
+            return parts[depth:]
+    return parts[len(root.parts) :]
 
 
 def split_of_folders(path: Path, root: Path) -> str | None:
-    return next(filter(None, map(split_named, reversed(folders(path, root)))), None)
+    """That of the nearest folder that names one: `val` for `train/val/images/a.png`."""
+    for folder in reversed(folders(path, root)):
+        split = split_named(folder)
+        if split:
+            return split
+    return None
+
+
+def words_in_folders(path: Path, root: Path) -> set[str]:
+    return {word for folder in folders(path, root) for word in all_words(folder)}
 
 
 def words_in(path: Path, root: Path) -> set[str]:
-    return {word for name in (*folders(path, root), path.stem) for word in all_words(name)}
+    """Those of the file's folders and of its stem."""
+    return words_in_folders(path, root).union(all_words(path.stem))
 
 
 def folder_pattern(path: Path, root: Path) -> tuple[str, ...]:

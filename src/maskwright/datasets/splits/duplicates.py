@@ -1,71 +1,116 @@
 """Finding copies of one picture: exact, recompressed, resized, brightened, flipped or turned."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
 
 import cv2
 import numpy as np
 
-from maskwright.datasets.scan.facts import SampleFacts
-
-_ALIKE = 0.92
-_CANDIDATES = 4
-_AUGMENTED = re.compile(
+_AUGMENTATION_MARK = re.compile(
     r"\.rf\.[0-9a-f]{16,}$|[ _-](aug(mented)?|[hv]?flip(ped)?|rot(ated?)?|mirror(ed)?|copy)[ _-]?\d*$", re.IGNORECASE
 )
+_LEAST_LIKENESS = 0.92
+"""The correlation of two textures from which they show one picture."""
+_LEAST_SIGNATURE_LIKENESS = 0.75
+_MOST_CANDIDATES = 4
+"""Signatures are cheap and rough. Only so many of the nearest are compared in full."""
+_SIGNATURE_FREQUENCIES = slice(2, 14)
+"""Lower ones are shared by many pictures, and higher ones do not survive resizing."""
+_ROWS_AT_ONCE = 256
+_LEAST_CONTRAST = 0.005
+_LEAST_NORM = 4.0
+"""The texture of a flat picture stays shorter than 1, and so matches nothing."""
+
+
+class Picture(Protocol):
+    @property
+    def image(self) -> Path: ...
+
+    @property
+    def image_digest(self) -> str: ...
+
+    @property
+    def thumbnail(self) -> np.ndarray:
+        """Grey and square, and of one size for all pictures."""
+
+
+def find_copies(pictures: Sequence[Picture]) -> list[int]:
+    """For each picture, the position of the first one that shows the same; its own if there is none."""
+    groups = _Groups(len(pictures))
+    first_with: dict[Hashable, int] = {}
+    for index, picture in enumerate(pictures):
+        for identity in (picture.image_digest, original_of(picture.image)):
+            groups.join(index, first_with.setdefault(identity, index))
+    for index, other in _candidates(pictures):
+        if groups.first(index) != groups.first(other) and look_alike(
+            pictures[index].thumbnail, pictures[other].thumbnail
+        ):
+            groups.join(index, other)
+    return [groups.first(index) for index in range(len(pictures))]
+
+
+def original_of(image: Path) -> tuple[Path | None, str]:
+    """The folder and stem of the picture that `image` was made from: `a` for `a_flip_aug2`.
+
+    Roboflow spreads its copies, `a.rf.<hash>`, over folders, so those have no folder.
+    """
+    stem = image.stem
+    while _AUGMENTATION_MARK.search(stem):
+        stem = _AUGMENTATION_MARK.sub("", stem)
+    folder = None if ".rf." in image.stem else image.parent
+    return folder, stem
+
+
+def look_alike(thumbnail: np.ndarray, other: np.ndarray) -> bool:
+    """Whether their fine structure matches in one of the eight flips and turns, as that of a mirrored copy does."""
+    texture = _texture(other)
+    turns = np.stack([side[::y, ::x].ravel() for side in (texture, texture.T) for y in (1, -1) for x in (1, -1)])
+    return float((turns @ _texture(thumbnail).ravel()).max()) > _LEAST_LIKENESS
+
+
+def _candidates(pictures: Sequence[Picture]) -> Iterator[tuple[int, int]]:
+    """Each picture's position with those of the earlier pictures whose signatures are nearest."""
+    signatures = np.stack([_signature(_texture(picture.thumbnail)) for picture in pictures])
+    for start in range(0, len(pictures), _ROWS_AT_ONCE):
+        stop = start + _ROWS_AT_ONCE
+        for index, likeness in enumerate(signatures[start:stop] @ signatures[:stop].T, start):
+            near = np.flatnonzero(likeness[:index] > _LEAST_SIGNATURE_LIKENESS)
+            nearest_first = near[np.argsort(-likeness[near], kind="stable")]
+            for other in nearest_first[:_MOST_CANDIDATES].tolist():
+                yield index, other
 
 
 def _texture(thumbnail: np.ndarray) -> np.ndarray:
     """Fine structure with its contrast evened out, so that a shared frame or vignette does not make a match."""
     plane = thumbnail.astype(np.float32)
     detail = plane - cv2.blur(plane, (3, 3))
-    detail = np.tanh(detail / (np.median(np.abs(detail)) + 0.005))
-    return detail / max(float(np.linalg.norm(detail)), 4.0)  # A flat picture stays short, and matches nothing.
+    detail = np.tanh(detail / (np.median(np.abs(detail)) + _LEAST_CONTRAST))
+    return detail / max(float(np.linalg.norm(detail)), _LEAST_NORM)
 
 
 def _signature(texture: np.ndarray) -> np.ndarray:
     """The same for all eight flips and turns: they only change the signs of a cosine transform, or transpose it."""
-    size = np.abs(cv2.dct(texture)[2:14, 2:14])
-    vector = (size + size.T)[np.triu_indices(len(size))]
+    amplitudes = np.abs(cv2.dct(texture)[_SIGNATURE_FREQUENCIES, _SIGNATURE_FREQUENCIES])
+    vector = (amplitudes + amplitudes.T)[np.triu_indices(len(amplitudes))]
     vector -= vector.mean()
     return vector / (np.linalg.norm(vector) + 1e-9)
 
 
-def _likeness(a: np.ndarray, b: np.ndarray) -> float:
-    turns = np.stack([side[::y, ::x] for side in (b, b.T) for y in (1, -1) for x in (1, -1)])
-    return float((turns.reshape(8, -1) @ a.ravel()).max())
+class _Groups:
+    """Disjoint sets of positions, each known by its first."""
 
+    def __init__(self, size: int) -> None:
+        self._parent = list(range(size))
 
-def find_copies(pairs: Sequence[SampleFacts]) -> list[int]:
-    """For each pair, the position of the first one that shows the same picture; its own if there is none."""
-    first = list(range(len(pairs)))
-
-    def root(index: int) -> int:
-        while first[index] != index:
-            first[index] = first[first[index]]
-            index = first[index]
+    def first(self, index: int) -> int:
+        while self._parent[index] != index:
+            grandparent = self._parent[self._parent[index]]
+            self._parent[index] = grandparent
+            index = grandparent
         return index
 
-    def join(a: int, b: int) -> None:
-        low, high = sorted((root(a), root(b)))
-        first[high] = low
-
-    seen: dict[object, int] = {}
-    for index, pair in enumerate(pairs):
-        join(index, seen.setdefault(pair.image_digest, index))
-        stem = pair.image.stem
-        while (plain := _AUGMENTED.sub("", stem)) != stem:
-            stem = plain
-        join(index, seen.setdefault((None if ".rf." in pair.image.stem else pair.image.parent, stem), index))
-
-    signatures = np.stack([_signature(_texture(pair.thumbnail)) for pair in pairs])
-    for start in range(0, len(pairs), 256):
-        scores = signatures[start : start + 256] @ signatures[: start + 256].T
-        for index, row in enumerate(scores, start):
-            close = np.flatnonzero(row[:index] > 0.75)
-            for other in close[np.argsort(-row[close], kind="stable")[:_CANDIDATES]].tolist():
-                if root(other) != root(index):
-                    textures = _texture(pairs[index].thumbnail), _texture(pairs[other].thumbnail)
-                    if _likeness(*textures) > _ALIKE:
-                        join(index, other)
-    return [root(index) for index in range(len(pairs))]
+    def join(self, index: int, other: int) -> None:
+        earlier, later = sorted((self.first(index), self.first(other)))
+        self._parent[later] = earlier

@@ -7,12 +7,14 @@ from maskwright.schema.sample import Sample
 
 
 def samples_of(catalog: Catalog, split: str) -> tuple[Sample, ...]:
+    """Those of one split, under any of its usual names. `all` is every sample that has a label."""
     split = SPLITS.get(split, split)
-    samples = tuple(s for s in catalog.samples if s.has_label) if split == "all" else catalog.split(split)
+    samples = (
+        tuple(sample for sample in catalog.samples if sample.has_label) if split == "all" else catalog.split(split)
+    )
     if not samples:
-        raise MaskwrightError(
-            f"{catalog.root} has no split {split!r}. Choose from {some([*filter(None, catalog.splits), 'all'])}."
-        )
+        choices = [name for name in catalog.splits if name]
+        raise MaskwrightError(f"{catalog.root} has no split {split!r}. Choose from {some([*choices, 'all'])}.")
     return samples
 
 
