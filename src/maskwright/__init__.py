@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from maskwright.commands.load import load
     from maskwright.commands.predict import predict
     from maskwright.commands.report import report
+    from maskwright.commands.resume import resume
     from maskwright.commands.review import review
     from maskwright.commands.score import score
-    from maskwright.commands.train import resume, train
+    from maskwright.commands.train import train
     from maskwright.errors import MaskwrightError
 
 __version__ = "0.1.0"
@@ -51,7 +52,7 @@ _HOMES = {
     "load": "commands.load",
     "predict": "commands.predict",
     "report": "commands.report",
-    "resume": "commands.train",
+    "resume": "commands.resume",
     "review": "commands.review",
     "score": "commands.score",
     "train": "commands.train",

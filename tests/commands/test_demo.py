@@ -2,7 +2,7 @@
 
 from helpers import cli
 
-from maskwright.models import hub, segmenter
+from maskwright.models import hub
 
 
 def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsys, monkeypatch):
@@ -11,8 +11,7 @@ def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsy
     def offline(*_):
         raise ConnectionError
 
-    for module in (hub, segmenter):
-        monkeypatch.setattr(module, "cached_weights", lambda _: None)
+    monkeypatch.setattr(hub, "cached_weights", lambda _: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     code, result, said = cli(capsys, "demo", "--out", tmp_path, "--time", "8s")
     assert code == 0

@@ -26,7 +26,7 @@ def agree(run, out):
         (out / "scores.json").write_text(scores.model_dump_json())
         Plan(model=ModelSpec(encoder="vit-256", head="attention"), stages=stages).save(out / "plan.json")
     kit.gather(None)
-    train = Loop.run
+    train = Loop.train
 
     def watched(loop, logger):
         kit.on_first(
@@ -38,7 +38,7 @@ def agree(run, out):
         sums = [value.double().sum().item() for value in loop.model.state_dict().values()]
         assert kit.gather(sums) == [sums] * 3
 
-    Loop.run = watched
+    Loop.train = watched
     assert maskwright.train(out / "data", out=out / "run", plan=out / "plan.json").scores.images == 1
 
 

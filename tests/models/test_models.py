@@ -1,4 +1,4 @@
-"""One contract for every model."""
+"""Every preset, and the networks behind them. test_families.py has the contract of a family."""
 
 import json
 
@@ -10,7 +10,7 @@ from helpers import blob_set
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.models.encoder import TokenEncoder, band_mix
+from maskwright.models.networks.vit import band_mix
 from maskwright.models.presets import PRESETS, find_preset
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.schema.bands import Bands
@@ -62,7 +62,7 @@ def test_dinov2_equals_transformers():
     torch.manual_seed(0)
     pixels = F.interpolate(torch.randn(1, 3, 20, 20), size=518, mode="bilinear")
     ours, theirs = (
-        TokenEncoder(PRESETS["dinov2-small"], band_mix(3), load=True),
+        build("dinov2-small", load=True).encoder,
         Dinov2Model.from_pretrained("facebook/dinov2-small"),
     )
     with torch.no_grad():
@@ -84,12 +84,10 @@ def test_a_standard_encoder_has_timms_pretrained_weights():
 def test_the_untrained_transformer_has_the_stated_shape():
     model = build("vit-256")
     vit = model.encoder.vit
-    assert (vit.embed_dim, len(vit.blocks), vit.blocks[0].attn.heads, model.head.layers[0].self_attn.num_heads) == (
-        256,
-        12,
-        8,
-        4,
-    )
+    assert vit.embed_dim == 256
+    assert len(vit.blocks) == 12
+    assert vit.blocks[0].attn.heads == 8
+    assert model.head.layers[0].self_attn.num_heads == 4
 
 
 def test_unknown_names_list_the_choices():

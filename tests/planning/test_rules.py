@@ -1,104 +1,76 @@
+"""The planner's rules, one at a time. test_planner.py has whole plans."""
+
 from dataclasses import replace
 
 import pytest
-from helpers import noise, save, stripes
-from hypothesis import given
-from hypothesis import strategies as st
 
 from maskwright import MaskwrightError
-from maskwright.datasets.catalog import read_catalog
-from maskwright.models.presets import PRESETS
-from maskwright.planning.budget import NominalSpeed, parse_time
-from maskwright.planning.profile import profile_of
-from maskwright.planning.rules import Planner, choose_model
-from maskwright.planning.variants import with_steps
-from maskwright.schema.catalog import DataOptions
+from maskwright.planning.budget import budget_seconds, parse_time
+from maskwright.planning.distillation import student_request, teacher_seconds
+from maskwright.planning.machine import choose_precision
+from maskwright.planning.model_choice import is_thin
+from maskwright.planning.recipes import HEAD_STAGE, fit_crop
+from maskwright.planning.refit import split_for_refit
 from maskwright.schema.profile import Profile
-from maskwright.schema.window import tiles
+from maskwright.schema.request import Request
 
-STREETS = Profile(((400, 500),) * 300, ((400, 500),) * 40, False, (0.6, 0.3, 0.1), (60.0, 30.0, 12.0), 0.3)
-VESSELS = Profile(((900, 900),) * 17, ((900, 900),) * 3, True, (0.93, 0.07), (70.0, 6.0), 0.0)
-FIELDS = replace(VESSELS, thickness=(70.0, 40.0))
+SMALL = Profile(((70, 70),) * 4, (), False, (0.9, 0.1), (30.0, 10.0), 0.0)
 
 
-def planned(profile, seconds, model=None, cache=10**10):
-    speed = NominalSpeed(1)
-    speed.left = lambda: seconds
-    return Planner(profile, PRESETS[model] if model else choose_model(profile)[0], speed, "fp32", cache).plan(), speed
+@pytest.mark.parametrize(
+    ("time", "seconds"), [("90s", 90), ("1.5 min", 90), ("1h30m", 5400), ("2 hours", 7200), ("0:01:30", 90), (7, 7)]
+)
+def test_times_are_read_in_any_unit(time, seconds):
+    assert parse_time(time) == seconds
 
 
-@pytest.mark.parametrize("profile", [STREETS, VESSELS, FIELDS])
-@pytest.mark.parametrize("seconds", [30, 300, 1200, 20000])
-def test_a_plan_fills_its_budget_and_gives_reasons(profile, seconds):
-    plan, speed = planned(profile, seconds)
-    tile = tiles(*profile.sizes[0], plan.model.tile)[0]
-    work = sum(stage.steps * speed.step(plan.model, stage) for stage in plan.stages)
-    assert 0.7 * seconds < work + plan.cached_views * speed.encode(plan.model, tile.height, tile.width) < 1.05 * seconds
-    assert {stage.name for stage in plan.stages if not stage.refit} <= plan.reasons.keys()
+@pytest.mark.parametrize("text", ["10", "5ms", "0s", "-1m", "soon"])
+def test_times_need_a_unit(text):
+    with pytest.raises(MaskwrightError, match="90s"):
+        parse_time(text)
 
 
-def test_thin_structures_get_the_detail_network_alone():
-    assert (choose_model(VESSELS)[0].encoder, choose_model(STREETS)[0].encoder) == (None, "dinov2-small")
+def test_without_a_budget_the_size_of_the_data_chooses_one():
+    assert budget_seconds(Request(), SMALL) == 120
+    assert budget_seconds(Request(), replace(SMALL, sizes=((20000, 20000),))) == 1800
+    assert budget_seconds(Request(seconds=7), SMALL) == 7
+    assert budget_seconds(Request(steps=7), SMALL) is None
 
 
-def test_more_time_buys_more_views_a_larger_scale_and_at_last_fine_tuning():
-    short, medium, long = (planned(STREETS, seconds)[0] for seconds in (40, 1200, 20000))
-    assert short.cached_views < 300 <= medium.cached_views
-    assert short.model.scale < medium.model.scale
-    assert [plan.stages[-1].kind for plan in (short, medium, long)] == ["detail", "detail", "whole"]
-    assert 0 < long.stages[-1].encoder_rate < long.stages[-1].rate
+def test_a_structure_is_thin_only_in_an_image_too_large_to_enlarge():
+    assert is_thin(6, side=900)
+    assert not is_thin(6, side=100)
+    assert not is_thin(12, side=900)
+    assert is_thin(12, side=3000)
 
 
-def test_the_cache_limit_bounds_the_views():
-    assert planned(STREETS, 1200, cache=10**8)[0].cached_views < 100
+def test_a_crop_is_hardly_larger_than_the_images():
+    assert fit_crop(SMALL, 160) == 96
+    assert fit_crop(SMALL, 40) == 64
 
 
-def test_only_borrowed_validation_images_are_refitted_on():
-    assert planned(VESSELS, 300)[0].stages[-1].refit
-    assert not planned(replace(VESSELS, may_refit=False), 300)[0].stages[-1].refit
+def test_a_refit_takes_the_last_third_of_the_steps_at_a_lower_rate():
+    held_out, refit = split_for_refit(HEAD_STAGE.replace(steps=100))
+    assert held_out.steps == 65
+    assert not held_out.refit
+    assert held_out.end_rate > 0
+    assert refit.steps == 35
+    assert refit.refit
+    assert refit.rate < held_out.rate
 
 
-@given(st.integers(1, 5000), st.sampled_from([STREETS, VESSELS, FIELDS]), st.sampled_from([None, "unet", "vit-256"]))
-def test_steps_are_met_exactly(steps, profile, model):
-    assert with_steps(planned(profile, 0.09 * steps, model)[0], steps).steps == steps
+def test_half_precision_is_for_hardware_that_has_it():
+    assert choose_precision(gpu=False, native_bf16=True) == "bf16"
+    assert choose_precision(gpu=True, native_bf16=False) == "fp16"
+    assert choose_precision(gpu=False, native_bf16=False) == "fp32"
 
 
-@pytest.mark.parametrize("upright", [False, True])
-def test_labels_that_depend_on_height_forbid_turns(tmp_path, upright):
-    for index in range(6):
-        save(tmp_path / "images" / f"{index}.png", noise(index))
-        save(tmp_path / "masks" / f"{index}.png", stripes().T.copy() if upright else stripes())
-    assert planned(profile_of(read_catalog(tmp_path, DataOptions())), 60)[0].augment.turn != upright
+def test_a_teacher_gets_more_time_for_unlabelled_images_and_no_limit_under_steps():
+    timed = Request(seconds=100)
+    assert teacher_seconds(timed, has_unlabelled=False) < teacher_seconds(timed, has_unlabelled=True) < 50
+    assert teacher_seconds(Request(steps=5), has_unlabelled=True) == float("inf")
 
 
-def test_overrides_reach_any_field_and_unknown_keys_are_errors():
-    plan = planned(STREETS, 60)[0]
-    changed = plan.override({"stages.head.rate": "1e-2", "augment.turn": "true", "model.detail": "[8,16]", "seed": 4})
-    assert (changed.stages[0].rate, changed.augment.turn, changed.model.detail, changed.seed) == (
-        0.01,
-        True,
-        (8, 16),
-        4,
-    )
-    for key, value, cause in (
-        ("model.scael", 1, "scale"),
-        ("stages.x.steps", 1, "head, detail"),
-        ("seed.x", 1, "none"),
-        ("model.overlap", 9999, "less than"),
-    ):
-        with pytest.raises(MaskwrightError, match=cause):
-            plan.override({key: value})
-
-
-def test_times_need_a_unit():
-    assert [parse_time(text) for text in ("90s", "1.5 min", "1h30m", "2 hours", "0:01:30", 7)] == [
-        90,
-        90,
-        5400,
-        7200,
-        90,
-        7,
-    ]
-    for text in ("10", "5ms", "0s", "-1m", "soon"):
-        with pytest.raises(MaskwrightError, match="90s"):
-            parse_time(text)
+def test_a_student_is_planned_for_less_time_since_its_steps_are_slower():
+    assert student_request(Request(seconds=130), spent=20).seconds == pytest.approx(120)
+    assert student_request(Request(steps=5), spent=20) == Request(steps=5)

@@ -8,15 +8,16 @@ from helpers import blob_set, noise, save, stripes
 from maskwright import MaskwrightError
 from maskwright.datasets.catalog import read_catalog
 from maskwright.models.presets import PRESETS
-from maskwright.planning.profile import card_of
-from maskwright.sampling import features
-from maskwright.sampling.crops import Crops, Source
+from maskwright.planning.normalisation import card_of
+from maskwright.sampling.batch import Batch
+from maskwright.sampling.crops import Crops, Source, pixel_sources
 from maskwright.sampling.pixels import PixelStore, whole_blocks
+from maskwright.sampling.token_pool import label_points, thin
 from maskwright.sampling.views import View, choose_views, diverse_first
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Augment
 from maskwright.support.cache import ArrayCache
-from maskwright.training.feeds import CropFeed, load, pixel_sources
+from maskwright.training.loader import CropFeed, load
 
 
 def opened(folder):
@@ -24,38 +25,42 @@ def opened(folder):
     return catalog, PixelStore(catalog, ArrayCache())
 
 
-def crops_of(folder, augment, size=32, context=None):
+def crops_of(folder, augment, size=32, **maps):
     catalog, store = opened(folder)
-    sources = [Source(source.region, source.counts, context) for source in pixel_sources(catalog.samples)]
+    sources = [Source(source.region, source.counts, **maps) for source in pixel_sources(catalog.samples)]
     return Crops(sources, store, card_of(catalog, PRESETS["tiny"]), augment, size, (0,))
 
 
-def test_pixels_labels_and_context_move_together_and_no_class_is_invented(tmp_path):
+@pytest.mark.parametrize("field", ["context", "teacher"])
+def test_pixels_labels_and_maps_move_together_and_no_class_is_invented(tmp_path, field):
     mask = np.kron(noise(size=(4, 5))[..., 0] > 127, np.ones((16, 16))).astype(np.uint8)
     save(tmp_path / "images" / "a.png", mask * 255)
     save(tmp_path / "masks" / "a.png", mask * 4)
     crops = crops_of(
-        tmp_path, Augment(turn=True, warp=0.7, zoom=0.4, light=0), context=mask[::4, ::4, None].astype(np.float16)
+        tmp_path, Augment(turn=True, warp=0.7, zoom=0.4, light=0), **{field: mask[::4, ::4, None].astype(np.float16)}
     )
     seen = set()
     for position in range(40):
-        pixels, labels, context = crops.crop(position)
+        crop = crops.crop(position)
+        pixels, labels, class_map = crop.pixels, crop.labels, getattr(crop, field)
         seen |= set(np.unique(labels).tolist())
         assert ((pixels[..., 0] > 127) == labels)[labels >= 0].mean() > 0.99
-        assert ((context[..., 0] > 0.5).repeat(2, 0).repeat(2, 1) == labels)[labels >= 0].mean() > 0.88
+        assert ((class_map[..., 0] > 0.5).repeat(2, 0).repeat(2, 1) == labels)[labels >= 0].mean() > 0.88
     assert seen == {-1, 0, 1}
 
 
 def test_padding_has_no_label(tmp_path):
     crops = crops_of(blob_set(tmp_path, 1, size=(7, 5), values=(0, 1)), Augment(warp=0))
-    assert all((crops.crop(position)[1] >= 0).sum() == 35 for position in range(5))
+    assert all((crops.crop(position).labels >= 0).sum() == 35 for position in range(5))
 
 
 def test_crops_depend_on_their_position_alone(tmp_path):
     crops = crops_of(blob_set(tmp_path), Augment())
 
     def batches(share, workers):
-        return torch.stack([x[0] for x, _ in load(CropFeed(crops, 2, share), range(4), workers, torch.device("cpu"))])
+        return torch.stack(
+            [batch.pixels for batch in load(CropFeed(crops, 2, share), range(4), workers, torch.device("cpu"))]
+        )
 
     alone = batches([0, 1], 0)
     assert len(alone.flatten(0, 1).unique(dim=0)) == 8
@@ -69,7 +74,7 @@ def test_rare_classes_are_aimed_at(tmp_path):
     save(tmp_path / "images" / "a.png", noise(size=mask.shape))
     save(tmp_path / "masks" / "a.png", mask)
     hits = [
-        sum((crops.crop(n)[1] == 1).any() for n in range(100))
+        sum((crops.crop(n).labels == 1).any() for n in range(100))
         for crops in (crops_of(tmp_path, Augment(rare=r)) for r in (0, 1))
     ]
     assert hits[0] < 10 < 35 < hits[1]
@@ -100,7 +105,8 @@ def test_the_cache_stays_under_its_limit_and_survives_damage(tmp_path, monkeypat
     for number in range(40):
         cache.put(str(number), np.full(10_000, number, np.uint8))
         assert sum(path.stat().st_size for path in cache.folder.iterdir()) <= 100_000
-    assert (cache.get("0"), cache.get("39")[0]) == (None, 39)
+    assert cache.get("0") is None
+    assert cache.get("39")[0] == 39
     os.truncate(cache.folder / "39.npy", 500)
     assert cache.get("39") is None
 
@@ -115,12 +121,13 @@ def test_views_start_with_rare_classes_and_a_longer_list_extends_a_shorter(tmp_p
     catalog, store = opened(tmp_path)
     assert diverse_first(catalog.samples)[0].name == "images/s0n4.png"
     few, every = (choose_views(catalog.samples, store, 30, Augment(), number) for number in (5, 1000))
-    assert (few, len(every)) == (every[:5], 6 * 4 * 2)
+    assert few == every[:5]
+    assert len(every) == 6 * 4 * 2
 
 
 def test_label_points_lie_under_their_cells():
     labels = np.kron(np.arange(8 * 12).reshape(8, 12), np.ones((7, 7))).astype(np.int16)
-    points = torch.tensor(features.label_points(labels, (2, 3)))
+    points = torch.tensor(label_points(labels, (2, 3)))
     for point in range(4):
         spread = torch.pixel_shuffle(points[:, point].T.reshape(16, 2, 3), 4)[0]
         np.testing.assert_array_equal(spread, labels[::7, ::7])
@@ -129,10 +136,18 @@ def test_label_points_lie_under_their_cells():
 def test_a_thinned_pool_keeps_rare_tokens_and_the_class_balance():
     points = np.zeros((20_000, 4, 16), np.int16)
     points[:50], points[50:100] = 1, -1
-    ((kept, weight),) = features._thin([points], 2, 2000)
+    ((kept, weight),) = thin([points], 2, 2000)
     assert kept[:50].tolist() == list(range(50))
-    assert (kept[50] >= 100, len(kept), weight.sum()) == (
-        True,
-        pytest.approx(2000, rel=0.1),
-        pytest.approx(19_950, rel=0.1),
-    )
+    assert kept[50] >= 100
+    assert len(kept) == pytest.approx(2000, rel=0.1)
+    assert weight.sum() == pytest.approx(19_950, rel=0.1)
+
+
+def test_a_batch_is_split_in_every_field_that_it_has():
+    rows = torch.arange(5)
+    first, second = Batch(labels=rows, pixels=rows + 10, teacher=rows + 20).split(2)
+    assert len(first) == 3
+    assert second.labels.tolist() == [3, 4]
+    assert second.pixels.tolist() == [13, 14]
+    assert second.teacher.tolist() == [23, 24]
+    assert second.context is None

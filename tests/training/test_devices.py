@@ -16,21 +16,24 @@ from torch.utils.data import DataLoader
 
 from maskwright import kit, train
 from maskwright.datasets.catalog import read_catalog
-from maskwright.planning.profile import card_of
-from maskwright.sampling.crops import Crops
+from maskwright.planning.normalisation import card_of
+from maskwright.sampling.batch import Batch
+from maskwright.sampling.crops import Crops, pixel_sources
 from maskwright.sampling.pixels import PixelStore
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Augment, ModelSpec, Stage
 from maskwright.support.cache import ArrayCache
-from maskwright.training import memory
-from maskwright.training.feeds import CropFeed, pixel_sources
-from maskwright.training.stage import default_loss, make_steps
+from maskwright.training import loader
+from maskwright.training.loader import CropFeed, fit_workers
+from maskwright.training.losses import Targets, default_objective
+from maskwright.training.micro_batches import fit_micro_batch, micro_batches
 
 STAGE = Stage(name="s", kind="whole", steps=1, batch=2, crop=32, rate=1e-3, encoder_rate=1e-4, balance=0.3)
 
 
 def batch(size=2, side=32):
-    return (torch.zeros(size, 3, side, side, dtype=torch.uint8),), torch.zeros(size, side, side, dtype=torch.int16)
+    pixels = torch.zeros(size, 3, side, side, dtype=torch.uint8)
+    return Batch(pixels=pixels, labels=torch.zeros(size, side, side, dtype=torch.int16))
 
 
 @pytest.mark.parametrize("name", ["tiny", "dinov2-small", "compact", "fpn"])
@@ -39,14 +42,16 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(name, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It knows no meta device.
     model, device = untrained(name).train().to("meta"), torch.device("meta")
     with FakeTensorMode(allow_non_fake_inputs=True):
+        objective = default_objective(STAGE, np.ones(3), device)
         steps = kit.Steps(
             model,
-            default_loss(STAGE, np.ones(3), device)[0],
+            objective.loss,
             torch.optim.SGD(model.parameters(), 0.1),
             device=device,
             clip_norm=1.0,
+            weigh=objective.weigh,
         )
-        result = steps.train(*[(inputs[0], target) for inputs, target in memory.split(batch(4), 2)])
+        result = steps.train(*[(part.pixels, Targets(part.labels)) for part in micro_batches(batch(4), 2)])
         kit.Meter().update(result.loss, result.weight)
     assert (
         {weight.grad.device for weight in model.parameters() if weight.grad is not None}
@@ -63,17 +68,18 @@ def test_the_micro_batch_is_halved_until_it_fits_and_the_model_is_untouched():
     model = untrained("tiny")
     model.detail.register_forward_pre_hook(limit)
     before = [value.clone() for value in model.state_dict().values()]
-    steps_of = partial(make_steps, stage=STAGE, pixels=np.ones(3), device=torch.device("cpu"), precision="fp32")
-    assert memory.fit_micro_batch(model, steps_of, batch(11), 1) == 3
+    objective = default_objective(STAGE, np.ones(3), model.device)
+    assert fit_micro_batch(model, STAGE, objective, "fp32", batch(11)) == 3
     assert all(map(torch.equal, before, model.state_dict().values()))
-    assert [len(target) for _, target in memory.split(batch(5), 1, least=2)] == [3, 2]
+    assert [len(part) for part in micro_batches(batch(5), 1, least=2)] == [3, 2]
 
 
 def test_workers_are_cut_to_what_shared_memory_holds(monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr(memory, "_SHARED_MEMORY", tmp_path)
+    monkeypatch.setattr(loader, "_SHARED_MEMORY", tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64 << 20))
-    large = (torch.empty(8, 3, 512, 512),), torch.empty(8, 512, 512, dtype=torch.int16)
-    assert (memory.fit_workers(2, large), memory.fit_workers(2, batch())) == (0, 2)
+    large = Batch(pixels=torch.empty(8, 3, 512, 512), labels=torch.empty(8, 512, 512, dtype=torch.int16))
+    assert fit_workers(2, large) == 0
+    assert fit_workers(2, batch()) == 2
     assert "--shm-size" in capsys.readouterr().err
 
 
@@ -87,9 +93,9 @@ def test_workers_read_a_tiled_tiff_as_one_process_does(tmp_path, monkeypatch, st
     catalog = read_catalog(tmp_path, DataOptions())
     card, store = card_of(catalog, ModelSpec(detail=(8,))), PixelStore(catalog, ArrayCache())
     feed = CropFeed(Crops(pixel_sources(catalog.samples), store, card, Augment(), 32, (0,)), 2, [0, 1])
-    alone = [feed[step][0][0] for step in range(20)]
-    loader = DataLoader(range(20), None, num_workers=2, collate_fn=feed.batch_or_error, multiprocessing_context=start)
-    assert all(map(torch.equal, alone, (inputs[0] for inputs, _ in loader)))
+    alone = [feed[step].pixels for step in range(20)]
+    loaded = DataLoader(range(20), None, num_workers=2, collate_fn=feed.batch_or_error, multiprocessing_context=start)
+    assert all(map(torch.equal, alone, (batch.pixels for batch in loaded)))
 
 
 def test_the_profile_says_whether_loading_is_the_bottleneck(trained, tmp_path, capsys, monkeypatch):
@@ -105,4 +111,6 @@ def test_compile_is_given_the_trained_module_and_the_saved_keys_stay_plain(train
     backend = lambda graph, _: graphs.append(graph) or graph.forward  # noqa: E731
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     result = train(trained[0], out=tmp_path, model="tiny", steps=2, compile=True, deterministic=True)
-    assert (bool(graphs), result.scores.images, torch.are_deterministic_algorithms_enabled()) == (True, 3, False)
+    assert bool(graphs)
+    assert result.scores.images == 3
+    assert not (torch.are_deterministic_algorithms_enabled())

@@ -15,21 +15,25 @@ def demo(
     *, out: PathLike = "runs/demo", time: str | float = "60s", device: str = "auto", overwrite: bool = False
 ) -> TrainResult:
     """Generate a small labelled set in `out`, train on it, score the model, and write masks for the test images."""
-    from maskwright.models.hub import WeightsUnavailable
-    from maskwright.models.segmenter import download
-
     data = Path(out) / "synthetic-data"
-    model = "dinov2-small"
-    try:
-        download(PRESETS[model])
-    except WeightsUnavailable:
-        model = "tiny"
-        say(
-            "The pretrained encoder cannot be downloaded, so the demo falls back to --model tiny, which needs no network."
-        )
+    model = _available_model()
     say(f"The demo's data is synthetic: drawn shapes, in {data}. Its scores say nothing about real data.")
     write_scenes(data)
     result = train(data, out=out, time=time, model=model, device=device, overwrite=overwrite)
     predict(out, data / "test" / "images", out=Path(out) / "predicted", device=device)
     say("Now try your own data: maskwright train FOLDER --out runs/mine --time 10m")
     return result
+
+
+def _available_model() -> str:
+    from maskwright.models.hub import WeightsUnavailable
+    from maskwright.models.segmenter import download
+
+    try:
+        download(PRESETS["dinov2-small"])
+    except WeightsUnavailable:
+        say(
+            "The pretrained encoder cannot be downloaded, so the demo falls back to --model tiny, which needs no network."
+        )
+        return "tiny"
+    return "dinov2-small"

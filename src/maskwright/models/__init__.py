@@ -1,4 +1,4 @@
-"""Encoders, heads and the saved model. timm and smp are imported only by the models that need them."""
+"""Model families, their networks, and the saved model. timm and smp are imported only by the models that need them."""
 
 import os
 

@@ -66,17 +66,29 @@ def _untested_classes(scores: Scores) -> Iterator[str]:
 
 def command(run: Run, record: DataRecord) -> str:
     """For a POSIX shell. Values follow an `=`, so that none is taken for a flag."""
-    folder = os.path.abspath(run.folder)
-    words = ["maskwright", "train", record.root, "--plan", os.path.abspath(run.plan), "--out", f"{folder}-again"]
+    out = ["--out", f"{os.path.abspath(run.folder)}-again"]
+    request = record.request
+    if request.teacher:
+        words = ["distill", os.path.dirname(request.teacher)]
+        if record.unlabelled:
+            words.append(record.unlabelled)
+        budget = f"--time={request.seconds}s" if request.steps is None else f"--steps={request.steps}"
+        words += [*out, f"--model={request.model}", f"--seed={request.changes['seed']}", budget]
+    else:
+        words = ["train", record.root, "--plan", os.path.abspath(run.plan), *out, *_data_flags(record)]
+        if request.folds:
+            words.append(f"--folds={request.folds}")
+    return shlex.join(["maskwright", *words])
+
+
+def _data_flags(record: DataRecord) -> list[str]:
+    words = []
     for name, value in record.options.model_dump(exclude_defaults=True).items():
         flag = "--" + name.replace("_", "-")
-        words += (
-            [flag] if value is True else [f"{flag}={one}" for one in (value if isinstance(value, tuple) else [value])]
-        )
-    request = record.request
-    if "teacher" in request:
-        teacher = os.path.dirname(request["teacher"])
-        words = ["maskwright", "distill", teacher, *filter(None, [record.unlabelled]), "--out", f"{folder}-again"]
-        words += [f"--model={request['--model']}", f"--seed={request['seed']}"]
-        words += [f"--steps={request['--steps']}" if "--steps" in request else f"--time={request['--time']}s"]
-    return shlex.join(words + ([f"--folds={request['--folds']}"] if "--folds" in request else []))
+        if value is True:
+            words.append(flag)
+        elif isinstance(value, tuple):
+            words += [f"{flag}={item}" for item in value]
+        else:
+            words.append(f"{flag}={value}")
+    return words

@@ -1,1 +1,1 @@
-"""From the data's profile and a budget to a Plan."""
+"""From the data's profile, the machine's speed and a request to a Plan. Start at planner.py."""

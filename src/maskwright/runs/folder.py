@@ -3,11 +3,15 @@
 import hashlib
 from pathlib import Path
 
+from maskwright.errors import some
 from maskwright.schema.catalog import Catalog, DataOptions, Problem
 from maskwright.schema.record import Record
+from maskwright.schema.request import Request, StoredRequest
 
 
 class Run:
+    """A run's folder. docs/training.md says what each file holds."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.plan = folder / "plan.json"
@@ -35,12 +39,10 @@ class Run:
 
     def contents(self) -> list[Path]:
         """All that Maskwright writes here, in the order to remove it in: without its plan, the rest is no run."""
-        between = (
-            path
-            for path in vars(self).values()
-            if path not in (self.folder, self.plan, self.data, self.review_pictures)
-        )
-        return [self.plan, *between, *self.pictures(), self.folder / "tensorboard", self.data]
+        # The folder of pictures may hold the user's files too.
+        apart = (self.folder, self.plan, self.data, self.review_pictures)
+        others = [path for path in vars(self).values() if path not in apart]
+        return [self.plan, *others, *self.pictures(), self.folder / "tensorboard", self.data]
 
 
 class DataRecord(Record):
@@ -52,7 +54,7 @@ class DataRecord(Record):
     digests: dict[str, str]
     reading: str
     """A hash of the classes and bands."""
-    request: dict[str, str]
+    request: StoredRequest
     """The other flags that shaped the run, so that only the same command continues it."""
     assumptions: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
@@ -64,11 +66,29 @@ class DataRecord(Record):
     def seen(self, *, refitted: bool) -> set[str]:
         """Hashes of all the images whose labels shaped the model."""
         trained = ("train", "val") if refitted else ("train",)
-        own = (digest.partition("-")[0] for name, digest in self.digests.items() if self.splits[name] in trained)
-        return {*own, *self.inherited}
+        hashes = set(self.inherited)
+        for name, digest in self.digests.items():
+            if self.splits[name] in trained:
+                of_image, _, _ = digest.partition("-")
+                hashes.add(of_image)
+        return hashes
+
+    def differences(self, now: "DataRecord") -> list[str]:
+        """In words, all that makes `now` another run than this one. The data may have moved."""
+        found = self.request.differences(now.request)
+        if self.reading != now.reading:
+            found.append("the classes, ignored values or bands differ")
+        changed = [
+            name
+            for name in sorted(self.digests | now.digests)
+            if self.digests.get(name) != now.digests.get(name) or self.splits.get(name) != now.splits.get(name)
+        ]
+        if changed:
+            found.append(f"these images or their labels changed: {some(changed)}")
+        return found
 
     @classmethod
-    def of(cls, catalog: Catalog, request: dict[str, str]) -> "DataRecord":
+    def of(cls, catalog: Catalog, request: Request, unlabelled: str | None = None) -> "DataRecord":
         # Without defaults, so that a field added later leaves stored hashes valid.
         reading = "".join(part.model_dump_json(exclude_defaults=True) for part in (catalog.classes, catalog.bands))
         return cls(
@@ -80,4 +100,5 @@ class DataRecord(Record):
             request=request,
             assumptions=catalog.assumptions,
             problems=catalog.problems,
+            unlabelled=unlabelled,
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from maskwright.errors import FileError, count
 from maskwright.runs.folder import DataRecord, Run
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.plan import Plan
 from maskwright.schema.sample import Sample
 from maskwright.schema.scores import Scores
 from maskwright.support.files import PathLike
@@ -25,10 +26,21 @@ def seen_among(samples: Iterable[Sample], hashes: set[str]) -> int:
 def seen_by(source: Path) -> set[str]:
     """Hashes of the images that shaped a run, its model folder or one of its files, if the run is still around it."""
     for folder in (source, *source.parents[:2]):
-        if (run := Run(folder)).data.is_file() and run.plan.is_file():
+        run = Run(folder)
+        if run.data.is_file() and run.plan.is_file():
             refitted = run.held_out_model.exists() and not source.is_relative_to(run.held_out_model)
             return DataRecord.load(run.data).seen(refitted=refitted)
     return set()
+
+
+def inherited_by(plan: Plan) -> tuple[str, ...]:
+    """Hashes of the images that shaped the plan's starting weights or its teacher."""
+    hashes: set[str] = set()
+    if plan.init:
+        hashes |= seen_by(Path(plan.init))
+    if plan.teacher:
+        hashes |= seen_by(Path(plan.teacher.model))
+    return tuple(sorted(hashes))
 
 
 def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, DataOptions]:
@@ -49,18 +61,22 @@ def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, D
 def model_to_score(folder: Path, samples: Sequence[Sample]) -> Path:
     """After a refit, the validation split is scored with the model from before it."""
     run = Run(folder.parent)
-    before = folder == run.model and run.held_out_model.exists() and {sample.split for sample in samples} == {"val"}
-    return run.held_out_model if before else folder
+    refitted = folder == run.model and run.held_out_model.exists()
+    on_validation = {sample.split for sample in samples} == {"val"}
+    return run.held_out_model if refitted and on_validation else folder
 
 
 def described(scores: Scores, folder: Path, samples: Sequence[Sample], record: DataRecord | None) -> Scores:
     """With their split, and with whether the model in `folder` trained on these images."""
     splits = {sample.split for sample in samples}
-    scores = scores.replace(split=(splits.pop() or None) if len(splits) == 1 else None)
+    common_split = splits.pop() if len(splits) == 1 else None
+    scores = scores.replace(split=common_split or None)
     if record is None:
         return scores
     before_refit = Run(folder.parent).held_out_model
-    if seen := seen_among(samples, record.seen(refitted=before_refit.exists() and folder != before_refit)):
+    refitted = before_refit.exists() and folder != before_refit
+    seen = seen_among(samples, record.seen(refitted=refitted))
+    if seen:
         note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."
         return scores.replace(held_out=False, note=note)
     refit = ", scored with the model from before its refit on them" if folder == before_refit else ""

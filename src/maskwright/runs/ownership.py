@@ -1,4 +1,4 @@
-"""Whether a folder may be written as a run: afresh, or going on with what is there."""
+"""Whether a folder may be written as a run: afresh, or going on with what is there. For the first process only."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,70 +9,51 @@ from maskwright.runs.lock import locked
 from maskwright.support.files import remove
 
 
-class Claim(ExitStack):
-    """The lock on a run. A new run's folder is made only when there is something to write, by the first process."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__()
-        self.run, self._held = run, False
-
-    def _hold(self) -> None:
-        if not self._held:
-            self.enter_context(locked(self.run.folder))
-            self._held = True
-
-    def exists(self) -> bool:
-        """Whether the folder holds a run, which is then locked. Raises if it holds something else."""
-        run = self.run
-        if run.folder.exists() and not run.folder.is_dir():
-            raise FileError(run.folder, "is a file. Give --out a folder.")
-        if _is_record(run.data):
-            self._hold()
-            return run.plan.exists()
-        # This is no run, so not even --overwrite may remove what is here.
-        if strangers := [path.name for path in run.contents() if path.exists()]:
-            raise FileError(run.folder, f"is not a run, but holds {some(strangers)}. Choose another --out.")
-        return False
-
-    def is_unfinished(self, *, overwrite: bool, score: bool) -> bool:
-        if not self.exists() or overwrite:
-            return False
-        if self.run.scores.exists() or (self.run.model.exists() and not score):
-            raise FileError(
-                self.run.folder, "holds a finished run. Choose another --out, or replace it with --overwrite."
-            )
+def lock_existing(run: Run, locks: ExitStack) -> bool:
+    """Whether the folder is a run's. It is then locked until `locks` closes. Raises if it holds something else."""
+    if run.folder.exists() and not run.folder.is_dir():
+        raise FileError(run.folder, "is a file. Give --out a folder.")
+    if _is_record(run.data):
+        locks.enter_context(locked(run.folder))
         return True
-
-    def start(self, record: DataRecord) -> None:
-        """Empty the run. It counts as started once its plan is written."""
-        if not self._held:
-            self._hold()
-            if self.run.plan.exists():
-                raise FileError(self.run.folder, "was started by another command meanwhile. Choose another --out.")
-        for path in self.run.contents():
-            remove(path)
-        record.save(self.run.data)
+    # This is no run, so not even --overwrite may remove what is here.
+    strangers = [path.name for path in run.contents() if path.exists()]
+    if strangers:
+        raise FileError(run.folder, f"is not a run, but holds {some(strangers)}. Choose another --out.")
+    return False
 
 
 def _is_record(path: Path) -> bool:
     return path.is_file() and b'"digests"' in path.read_bytes()
 
 
+def lock_new(run: Run, locks: ExitStack) -> None:
+    """Make the folder and lock it. This waits until there is something to write, so a refused call leaves nothing."""
+    locks.enter_context(locked(run.folder))
+    if run.plan.exists():
+        raise FileError(run.folder, "was started by another command meanwhile. Choose another --out.")
+
+
+def is_unfinished(run: Run, *, score: bool) -> bool:
+    """Whether the run has started. Raises if it has finished too, which without `score` takes only its model."""
+    if not run.plan.exists():
+        return False
+    if run.scores.exists() or (run.model.exists() and not score):
+        raise FileError(run.folder, "holds a finished run. Choose another --out, or replace it with --overwrite.")
+    return True
+
+
+def reset(run: Run, record: DataRecord) -> None:
+    """Empty the run, and note its data. It counts as started once its plan is written."""
+    for path in run.contents():
+        remove(path)
+    record.save(run.data)
+
+
 def relink(run: Run, now: DataRecord) -> None:
     """Note where the run's data is now. Any other change to the data or the settings is refused."""
     was = DataRecord.load(run.data)
-    differences = [
-        f"{key} was {was.request.get(key, 'not given')[:40]} and is {now.request.get(key, 'not given')[:40]}"
-        for key in sorted({*was.request, *now.request})
-        if was.request.get(key) != now.request.get(key)
-    ]
-    if was.reading != now.reading:
-        differences.append("the classes, ignored values or bands differ")
-    names = sorted({*was.digests, *now.digests})
-    if changed := [
-        n for n in names if (was.digests.get(n), was.splits.get(n)) != (now.digests.get(n), now.splits.get(n))
-    ]:
-        differences.append(f"these images or their labels changed: {some(changed)}")
+    differences = was.differences(now)
     if differences:
         raise FileError(
             run.folder,

@@ -1,30 +1,60 @@
 """Augmented crops. Each is a pure function of the seed and its position, whatever process or worker makes it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.sampling.pixels import PixelStore, Region
+from maskwright.sampling.augmentation import Affine, random_pose, relight, warp_bands, warp_labels
+from maskwright.sampling.batch import Batch
+from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
 from maskwright.schema.card import Card
-from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Augment
+from maskwright.schema.sample import Sample
 
-Batch = tuple[tuple[Tensor, ...], Tensor]
 _MARGIN = 0.3
+"""Of a crop's side, how near its centre comes to the edge. Crops hang over, or the border would rarely be seen."""
+_JITTER = 0.3
+"""Of a crop's side, how far its centre may be from the pixel that it aims at."""
 _TRIES = 16
+_CANDIDATES = 64
+"""A class is looked for on a grid that is fine enough to meet about this many of its pixels."""
+_MOST_STRIDE = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A region to crop from, with its pixels by class and, as `context` [y, x, class], a head's or a teacher's answer."""
+    """A region to crop from. Its maps are [y, x, class] of any size, and cover the whole of it."""
 
     region: Region
     counts: np.ndarray
+    """Its pixels by class."""
     context: np.ndarray | None = None
+    """A frozen head's log-probabilities."""
+    teacher: np.ndarray | None = None
+    """A teacher's probabilities, out of 255."""
+
+
+class Crop(NamedTuple):
+    """One item of a Batch, with the channels last."""
+
+    pixels: np.ndarray
+    labels: np.ndarray
+    context: np.ndarray | None
+    teacher: np.ndarray | None
+
+
+def pixel_sources(samples: Sequence[Sample]) -> list[Source]:
+    """Each block, with its image's class counts shared out by area. No pixel is read."""
+    sources = []
+    for region in whole_blocks(samples):
+        share = region.block.area / (region.sample.height * region.sample.width)
+        sources.append(Source(region, region.sample.pixels * share))
+    return sources
 
 
 class Crops:
@@ -37,102 +67,108 @@ class Crops:
         size: int,
         seed: tuple[int, ...],
     ) -> None:
-        self._sources, self._store, self._augment, self._size, self._seed = sources, store, augment, size, seed
-        self._mean, self._std = np.array(card.mean, np.float32), np.array(card.std, np.float32)
+        self._sources = sources
+        self._store = store
+        self._augment = augment
+        self._size = size
+        self._seed = seed
+        self._mean = np.array(card.mean, np.float32)
+        self._std = np.array(card.std, np.float32)
         counts = np.stack([source.counts for source in sources]).astype(np.float64)
-        self._present = np.flatnonzero(counts.sum(0))
-        self._by_area = counts.sum(1).cumsum()
-        self._by_class = np.sqrt(counts).cumsum(0).T
+        self._present_classes = np.flatnonzero(counts.sum(0))
+        self._cumulative_area = counts.sum(1).cumsum()
+        self._cumulative_by_class = np.sqrt(counts).cumsum(0).T
+        # Where most pixels have no label, a crop that is not aimed would often have none.
         sparse = counts.sum() < sum(source.region.window.area for source in sources) / 2
-        self._aimed = 1.0 if sparse else augment.rare
+        self._aimed_share = 1.0 if sparse else augment.rare
 
     def batch(self, positions: Sequence[int]) -> Batch:
-        """(Raw pixels, and context if the sources have it) and int16 class indices. Tensors are channels-last."""
-        pixels, labels, contexts = zip(*map(self.crop, positions), strict=True)
-        inputs = (pixels,) if contexts[0] is None else (pixels, contexts)
-        return tuple(torch.from_numpy(np.stack(x)).permute(0, 3, 1, 2) for x in inputs), torch.from_numpy(
-            np.stack(labels)
+        crops = [self.crop(position) for position in positions]
+        return Batch(
+            labels=torch.from_numpy(np.stack([crop.labels for crop in crops])),
+            pixels=_stacked([crop.pixels for crop in crops]),
+            context=_stacked([crop.context for crop in crops]),
+            teacher=_stacked([crop.teacher for crop in crops]),
         )
 
-    def crop(self, position: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    def crop(self, position: int) -> Crop:
         rng = np.random.default_rng([*self._seed, position])
         source, centre = self._choose(rng)
-        pixels, labels = self._store.read(source.region)
-        linear = self._pose(rng)
+        linear = random_pose(self._augment, rng)
         origin = (centre - linear @ [self._size / 2, self._size / 2]).round()
-        # Only the part under the crop is touched, and outside the region there is no label.
-        corners = origin[:, None] + linear @ (np.array([[0, 0, 1, 1], [0, 1, 0, 1]]) * self._size)
-        low = np.clip(corners.min(1).astype(int) - 2, 0, np.array(labels.shape[::-1]) - 1)
+        affine = Affine(linear, origin)
+        pixels, labels = self._cut(source.region, affine)
+        return Crop(
+            pixels=relight(pixels, self._augment.light, self._mean, self._std, rng),
+            labels=labels,
+            context=self._cut_map(source.context, source.region, affine),
+            teacher=self._cut_map(source.teacher, source.region, affine),
+        )
+
+    def _cut(self, region: Region, affine: Affine) -> tuple[np.ndarray, np.ndarray]:
+        """Pixels and labels. Only the part under the crop is touched, with a rim for interpolation."""
+        pixels, labels = self._store.read(region)
+        unit_square = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
+        corners = affine.origin[:, None] + affine.linear @ (unit_square * self._size)
+        low = np.clip(corners.min(1).astype(int) - 2, 0, _extent(region) - 1)
         high = np.maximum(corners.max(1).astype(int) + 3, low + 1)
-        part = slice(low[1], high[1]), slice(low[0], high[0])
-        matrix = _matrix(linear, origin - low)
-        flags = cv2.WARP_INVERSE_MAP | cv2.INTER_NEAREST
-        target = cv2.warpAffine(labels[part], matrix, (self._size, self._size), flags=flags, borderValue=IGNORE)
-        context = None
-        if source.context is not None:
-            cells = np.array(source.context.shape[1::-1]) / labels.shape[::-1]
-            half = -(-self._size // 2)
-            context = _warp(source.context, _matrix(linear * cells[:, None] * self._size / half, origin * cells), half)
-        return self._relight(_warp(pixels[part], matrix, self._size), rng), target, context
+        (left, top), (right, bottom) = low, high
+        under = np.s_[top:bottom, left:right]
+        within = Affine(affine.linear, affine.origin - low)
+        return warp_bands(pixels[under], within, self._size), warp_labels(labels[under], within, self._size)
+
+    def _cut_map(self, class_map: np.ndarray | None, region: Region, affine: Affine) -> np.ndarray | None:
+        """The same place in a map of the region, at half the crop's size."""
+        if class_map is None:
+            return None
+        rows, columns, _ = class_map.shape
+        cells_per_pixel = np.array([columns, rows]) / _extent(region)
+        half = math.ceil(self._size / 2)
+        linear = affine.linear * cells_per_pixel[:, None] * self._size / half
+        return warp_bands(class_map, Affine(linear, affine.origin * cells_per_pixel), half)
 
     def _choose(self, rng: np.random.Generator) -> tuple[Source, np.ndarray]:
         """A source and a point (x, y) in it: anywhere, or near a pixel of a class drawn evenly among the classes."""
-
-        def draw(cumulative: np.ndarray) -> Source:
-            return self._sources[int(np.searchsorted(cumulative, rng.random() * cumulative[-1], side="right"))]
-
-        for _ in range(_TRIES if rng.random() < self._aimed else 0):
-            wanted = rng.choice(self._present)
-            source = draw(self._by_class[wanted])
-            if not source.region.sample.has_label:
-                return source, rng.uniform(*self._bounds(source))
-            labels = self._store.read(source.region)[1]
-            stride = int(np.clip((source.counts[wanted] / 64) ** 0.5, 1, 16))
-            top, left = rng.integers(stride, size=2)
-            grid = labels[top::stride, left::stride]
-            if len(hits := np.flatnonzero(grid == wanted)):
-                row, column = divmod(int(rng.choice(hits)), grid.shape[1])
-                point = np.array([left + column * stride, top + row * stride]) + rng.uniform(-0.3, 0.3, 2) * self._size
-                return source, np.clip(point, *self._bounds(source))
-        source = draw(self._by_area)
+        if rng.random() < self._aimed_share:
+            for _ in range(_TRIES):
+                wanted = rng.choice(self._present_classes)
+                source = self._draw(self._cumulative_by_class[wanted], rng)
+                point = self._near_class(source, wanted, rng)
+                if point is not None:
+                    return source, point
+        source = self._draw(self._cumulative_area, rng)
         return source, rng.uniform(*self._bounds(source))
 
+    def _draw(self, cumulative: np.ndarray, rng: np.random.Generator) -> Source:
+        return self._sources[int(np.searchsorted(cumulative, rng.random() * cumulative[-1], side="right"))]
+
+    def _near_class(self, source: Source, wanted: int, rng: np.random.Generator) -> np.ndarray | None:
+        """None if the grid meets no pixel of the class. In an image without a label, any point will do."""
+        if not source.region.sample.has_label:
+            return rng.uniform(*self._bounds(source))
+        _, labels = self._store.read(source.region)
+        stride = int(np.clip((source.counts[wanted] / _CANDIDATES) ** 0.5, 1, _MOST_STRIDE))
+        top, left = rng.integers(stride, size=2)
+        grid = labels[top::stride, left::stride]
+        hits = np.flatnonzero(grid == wanted)
+        if not len(hits):
+            return None
+        row, column = divmod(int(rng.choice(hits)), grid.shape[1])
+        hit = np.array([left + column * stride, top + row * stride])
+        return np.clip(hit + rng.uniform(-_JITTER, _JITTER, 2) * self._size, *self._bounds(source))
+
     def _bounds(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
-        """A crop may hang over the edge, or else the image's border would rarely be seen."""
-        extent = np.array([source.region.window.width, source.region.window.height])
+        """The least and the largest centre."""
+        extent = _extent(source.region)
         margin = np.minimum(_MARGIN * self._size, extent / 2)
         return margin, extent - margin
 
-    def _pose(self, rng: np.random.Generator) -> np.ndarray:
-        """From crop to source coordinates. Without a warp, pixels are only moved, and stay as sharp as at prediction."""
-        augment = self._augment
-        warp = rng.random() < augment.warp
-        angle = (rng.uniform(0, 4) if warp else rng.integers(4)) * np.pi / 2 * augment.turn
-        linear = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-        linear = linear * np.exp(rng.uniform(-augment.zoom, augment.zoom)) if warp else linear.round()
-        return linear * [-1 if augment.mirror and rng.random() < 0.5 else 1, 1]
 
-    def _relight(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        strength = self._augment.light
-        if not strength:
-            return pixels
-        gain = np.float32(np.exp(0.7 * strength * rng.normal()))
-        shift = strength * self._std * (rng.normal() + 0.3 * rng.normal(size=len(self._std)))
-        offset = (self._mean * (1 - gain) + shift).astype(np.float32)
-        if pixels.dtype != np.uint8:
-            return pixels * gain + offset
-        table = (np.arange(256)[:, None] * gain + offset).round().clip(0, 255).astype(np.uint8)
-        return np.stack([table[:, band].take(pixels[..., band]) for band in range(pixels.shape[2])], 2)
+def _extent(region: Region) -> np.ndarray:
+    return np.array([region.window.width, region.window.height])
 
 
-def _matrix(linear: np.ndarray, origin: np.ndarray) -> np.ndarray:
-    """OpenCV counts from pixel centres, where `linear` and `origin` count from corners."""
-    return np.column_stack([linear, origin + linear @ [0.5, 0.5] - 0.5])
-
-
-def _warp(array: np.ndarray, matrix: np.ndarray, size: int) -> np.ndarray:
-    flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
-    dtype = array.dtype if array.dtype == np.uint8 else np.dtype(np.float32)
-    parts = (np.ascontiguousarray(array[..., band : band + 4], dtype) for band in range(0, array.shape[2], 4))
-    warped = [cv2.warpAffine(part, matrix, (size, size), flags=flags, borderMode=cv2.BORDER_REFLECT) for part in parts]
-    return np.concatenate([np.atleast_3d(part) for part in warped], 2)
+def _stacked(maps: Sequence[np.ndarray | None]) -> Tensor | None:
+    """[crops, channels, y, x], channels-last. Either all crops have the map, or none has."""
+    present = [item for item in maps if item is not None]
+    return torch.from_numpy(np.stack(present)).permute(0, 3, 1, 2) if present else None

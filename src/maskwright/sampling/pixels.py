@@ -37,7 +37,9 @@ class PixelStore:
     """Decodes each block once. A fixed amount stays in memory, and all of it goes to the disk cache."""
 
     def __init__(self, catalog: Catalog, cache: ArrayCache) -> None:
-        self._bands, self._classes, self._cache = catalog.bands, catalog.classes, cache
+        self._bands = catalog.bands
+        self._classes = catalog.classes
+        self._cache = cache
         self._reading = cache_key(catalog.bands.model_dump_json(), catalog.classes.model_dump_json())
         self._held: dict[tuple[str, Window], tuple[np.ndarray, np.ndarray]] = {}
         self._room = _IN_MEMORY
@@ -57,16 +59,17 @@ class PixelStore:
 
     def _load(self, sample: Sample, block: Window) -> tuple[np.ndarray, np.ndarray]:
         place = block.inside(sample.window)
-        keys = [cache_key(part, sample.digest, place, self._reading) for part in ("pixels", "labels")]
-        pixels, labels = map(self._cache.get, keys)
+        pixels_key = cache_key("pixels", sample.digest, place, self._reading)
+        labels_key = cache_key("labels", sample.digest, place, self._reading)
+        pixels, labels = self._cache.get(pixels_key), self._cache.get(labels_key)
         if pixels is None or labels is None:
             with SampleReader.of(sample, self._classes, self._bands) as reader:
                 pixels, labels = reader.read(block)
             for path in sample.sources.files:
                 if _stamp(path) != self._stamps[path]:  # It would be cached under the hash of its old content.
                     raise FileError(path, "changed during the run. Start again with --overwrite.")
-            self._cache.put(keys[0], pixels)
-            self._cache.put(keys[1], labels)
+            self._cache.put(pixels_key, pixels)
+            self._cache.put(labels_key, labels)
         return pixels, labels
 
 

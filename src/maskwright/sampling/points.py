@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,54 +20,83 @@ from maskwright.support.cache import ArrayCache
 from maskwright.support.console import progress
 
 
-def _at_points(model: nn.Module, inputs: tuple[Tensor, Tensor]) -> Tensor:
+class Points(NamedTuple):
+    """A row for each point."""
+
+    features: Tensor
+    """float16 [points, width]."""
+    labels: Tensor
+    positions: Tensor
+    """Its row and column in its sample."""
+    samples: list[Sample]
+
+
+class _Query(NamedTuple):
+    pixels: Tensor
+    """One tile, [1, bands, height, width]."""
+    places: Tensor
+    """The row and column of each point in the tile."""
+
+
+def _features_at(model: nn.Module, query: _Query) -> Tensor:
     assert isinstance(model, Segmenter)
-    pixels, points = inputs
-    grid = (points.flip(1) + 0.5) / torch.tensor(pixels.shape[:1:-1], device=points.device) * 2 - 1
-    sampled = (
+    height, width = query.pixels.shape[2:]
+    extent = torch.tensor([width, height], device=query.places.device)
+    grid = (query.places.flip(1) + 0.5) / extent * 2 - 1
+    sampled = [
         F.grid_sample(level.float(), grid[None, None], padding_mode="border", align_corners=False)
-        for level in model.feature_maps(pixels)
-    )
-    return torch.cat(list(sampled), 1)[0, :, 0].T.half()
+        for level in model.feature_maps(query.pixels)
+    ]
+    return torch.cat(sampled, 1)[0, :, 0].T.half()
 
 
 @dataclass
-class _Tiles:
-    regions: Sequence[tuple[int, Region]]
+class _Queries:
+    """Each tile's query, and for each of its points the class, the row, the column and the tile's number."""
+
+    numbered_tiles: Sequence[tuple[int, Region]]
     store: PixelStore
     points: int
 
-    def __iter__(self) -> Iterator[tuple[tuple[Tensor, Tensor], Tensor]]:
-        """Pixels and points, and for each point its class, row, column and tile."""
-        with progress("Embedding", len(self.regions)) as advance:
-            for number, region in self.regions:
-                pixels, labels = self.store.read(region)
-                if len(labelled := np.flatnonzero(labels >= 0)):
-                    rng = np.random.default_rng([int(region.sample.digest[:8], 16), *region.block, *region.window])
-                    picked = np.sort(rng.choice(labelled, min(self.points, len(labelled)), replace=False))
-                    places = np.stack(np.divmod(picked, labels.shape[1]), 1)
-                    corner = np.add(region.block[:2], region.window[:2])
-                    facts = np.column_stack([labels[tuple(places.T)], places + corner, np.full(len(places), number)])
-                    yield (torch.tensor(pixels)[None].permute(0, 3, 1, 2), torch.tensor(places)), torch.tensor(facts)
+    def __iter__(self) -> Iterator[tuple[_Query, Tensor]]:
+        with progress("Embedding", len(self.numbered_tiles)) as advance:
+            for number, tile in self.numbered_tiles:
+                pixels, labels = self.store.read(tile)
+                rows, columns = self._pick(tile, labels)
+                if len(rows):
+                    places = np.column_stack([rows, columns])
+                    query = _Query(torch.tensor(pixels)[None].permute(0, 3, 1, 2), torch.tensor(places))
+                    in_sample = tile.window.inside(tile.block)
+                    positions = np.add(places, (in_sample.top, in_sample.left))
+                    facts = np.column_stack([labels[rows, columns], positions, np.full(len(rows), number)])
+                    yield query, torch.tensor(facts)
                 advance()
 
+    def _pick(self, tile: Region, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of some labelled pixels, which depend on nothing but the tile."""
+        labelled = np.flatnonzero(labels >= 0)
+        rng = np.random.default_rng([int(tile.sample.digest[:8], 16), *tile.block, *tile.window])
+        picked = np.sort(rng.choice(labelled, min(self.points, len(labelled)), replace=False))
+        return np.divmod(picked, labels.shape[1])
 
-def collect_points(
-    model: Segmenter, catalog: Catalog, samples: Sequence[Sample], points: int
-) -> tuple[Tensor, Tensor, Tensor, list[Sample]]:
-    """float16 features, class indices, positions and each row's sample, in the data's order. Every process must call."""
+
+def collect_points(model: Segmenter, catalog: Catalog, samples: Sequence[Sample], points: int) -> Points:
+    """Up to `points` from each tile, in the data's order. Every process must call."""
     if not any(sample.pixels.any() for sample in samples):
         raise MaskwrightError("These images have no labelled pixel. Check --ignore.")
-    size = model.card.model.tile
-    regions = [replace(block, window=w) for block in whole_blocks(samples) for w in tiles(*block.window[2:], size)]
-    loader = _Tiles(kit.shard(list(enumerate(regions))), PixelStore(catalog, ArrayCache()), points)
-    found = kit.collect_features(model, loader, forward=_at_points)
+    regions = [
+        replace(block, window=window)
+        for block in whole_blocks(samples)
+        for window in tiles(block.window.height, block.window.width, model.card.model.tile)
+    ]
+    queries = _Queries(kit.shard(list(enumerate(regions))), PixelStore(catalog, ArrayCache()), points)
+    found = kit.collect_features(model, queries, forward=_features_at)
     assert found.labels is not None
-    order = found.labels[:, 3].argsort(stable=True)
-    facts = found.labels[order]
-    return (
-        found.features[order],
-        facts[:, 0],
-        facts[:, 1:3],
-        [regions[number].sample for number in facts[:, 3].tolist()],
+    labels, rows, columns, numbers = found.labels.unbind(1)
+    order = numbers.argsort(stable=True)
+    return Points(
+        features=found.features[order],
+        labels=labels[order],
+        positions=torch.stack([rows, columns], 1)[order],
+        samples=[regions[number].sample for number in numbers[order].tolist()],
     )

@@ -10,6 +10,10 @@ from maskwright.errors import MaskwrightError
 from maskwright.schema.record import Record, explain
 
 PATCH = 14
+"""The side of a transformer's token, in pixels at scale 1."""
+CUSTOM = "custom"
+"""The `head` of a user's own module, and its name as a `model`."""
+_TOKEN_HEADS = ("tokens", "attention")
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -33,15 +37,11 @@ class ModelSpec(Record):
             raise ValueError(f"an overlap of {self.overlap} must be less than the tile of {self.tile}")
         if self.head is None and not self.detail:
             raise ValueError("a model needs a head or a detail network")
-        if self.head != "custom" and (self.head is None) != (self.encoder is None):
+        if self.head != CUSTOM and (self.head is None) != (self.encoder is None):
             raise ValueError("encoder and head must be given together")
-        if self.detail and self.head is not None and not self.has_tokens:
+        if self.detail and self.head is not None and self.head not in _TOKEN_HEADS:
             raise ValueError(f"the head {self.head} takes no detail network")
         return self
-
-    @property
-    def has_tokens(self) -> bool:
-        return self.head in ("tokens", "attention")
 
     def grid(self, height: int, width: int) -> tuple[int, int]:
         """The rows and columns of tokens for a window of pixels."""
@@ -76,6 +76,9 @@ class Stage(Record):
     balance: Share = 0.0
     refit: bool = False
 
+    def with_rates_times(self, factor: float) -> Self:
+        return self.replace(rate=self.rate * factor, encoder_rate=self.encoder_rate * factor)
+
 
 class Teacher(Record):
     """The model that `distill` learns from, and how many blocks of images it predicts."""
@@ -109,12 +112,12 @@ class Plan(Record):
         refits = [stage.refit for stage in self.stages]
         if refits != sorted(refits) or refits[0]:
             raise ValueError("refit stages must follow the others")
-        if self.teacher and self.model.has_tokens:
+        if self.teacher and self.model.head in _TOKEN_HEADS:
             raise ValueError("only a convolutional model can learn from a teacher")
         for stage in self.stages:
-            if (stage.kind == "head" and self.model.head != "tokens") or (
-                stage.kind == "detail" and not self.model.detail
-            ):
+            lacks_head = stage.kind == "head" and self.model.head != "tokens"
+            lacks_detail = stage.kind == "detail" and not self.model.detail
+            if lacks_head or lacks_detail:
                 raise ValueError(f"the model has nothing for the stage {stage.name!r} to train")
             if stage.kind != "whole" and self.model.encoder and not self.cached_views:
                 raise ValueError(f"the stage {stage.name!r} needs cached_views above 0")
@@ -126,44 +129,65 @@ class Plan(Record):
 
     def differences(self, other: "Plan") -> list[str]:
         """The dotted keys of the settings that would train differently."""
-
-        def flat(value: Any, key: str) -> dict[str, Any]:
-            if key == "stages.":
-                value = {f"{stage['name']}": stage | {"place": at} for at, stage in enumerate(value)}
-            if not isinstance(value, dict):
-                return {key[:-1]: value}
-            return {k: v for name, part in value.items() for k, v in flat(part, f"{key}{name}.").items()}
-
-        ours, theirs = (
-            flat(plan.model_dump(exclude={"reasons", "seconds", "checkpoint_every"}), "") for plan in (self, other)
-        )
+        ours, theirs = self._settings(), other._settings()
         return [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+
+    def _settings(self) -> dict[str, Any]:
+        content = self.model_dump(exclude={"reasons", "seconds", "checkpoint_every"})
+        content["stages"] = {stage["name"]: stage | {"place": place} for place, stage in enumerate(content["stages"])}
+        return _by_dotted_key(content)
 
     def override(self, changes: Mapping[str, Any]) -> "Plan":
         """Set fields by dotted keys, such as `model.scale` or `stages.head.steps`. Text is read as JSON if it is that."""
         content = self.model_dump(mode="json")
         for key, value in changes.items():
-            *path, field = key.split(".")
-            holder: Any = content
-            for part in (*path, field):
-                parent = {item["name"]: item for item in holder} if holder is content["stages"] else holder
-                if not isinstance(parent, dict) or part not in parent or part == "reasons":
-                    choices = (
-                        ", ".join(name for name in parent if name != "reasons") if isinstance(parent, dict) else "none"
-                    )
-                    raise MaskwrightError(f"--set {key}: the plan has no {part!r} there. The choices are: {choices}.")
-                last, holder = holder, parent[part]
-            if last is content["stages"]:
-                raise MaskwrightError(f"--set {key}: name a field of the stage, such as {key}.steps.")
-            last[field] = parse_value(value)
-            content["reasons"][key] = f"{last[field]}, as asked."
+            holder, field = _find_field(content, key)
+            holder[field] = parse_value(value)
+            content["reasons"][key] = f"{holder[field]}, as asked."
         try:
             return Plan.model_validate(content)
         except ValidationError as error:
             raise MaskwrightError(f"--set gives a plan that is not valid: {explain(error)}.") from None
 
 
+def _by_dotted_key(content: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"model": {"scale": 1}}` as `{"model.scale": 1}`."""
+    flat: dict[str, Any] = {}
+    for name, value in content.items():
+        if isinstance(value, dict):
+            flat |= _by_dotted_key(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def _find_field(content: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
+    """The dict in a dumped plan that holds the field with this dotted key, and the field's name."""
+    holder: Any = None
+    value: Any = content
+    for name in key.split("."):
+        holder = value
+        choices = _choices(holder, are_stages=holder is content["stages"])
+        if name not in choices:
+            listed = ", ".join(choices) or "none"
+            raise MaskwrightError(f"--set {key}: the plan has no {name!r} there. The choices are: {listed}.")
+        value = choices[name]
+    if holder is content["stages"]:
+        raise MaskwrightError(f"--set {key}: name a field of the stage, such as {key}.steps.")
+    return holder, name
+
+
+def _choices(holder: Any, *, are_stages: bool) -> dict[str, Any]:
+    """What the next part of a dotted key may name."""
+    if are_stages:
+        return {stage["name"]: stage for stage in holder}
+    if isinstance(holder, dict):
+        return {name: value for name, value in holder.items() if name != "reasons"}
+    return {}
+
+
 def parse_value(text: Any) -> Any:
+    """The value of a `--set`: JSON if it is that, and else the text itself."""
     if not isinstance(text, str):
         return text
     try:

@@ -1,1 +1,1 @@
-"""One loop for all stages, and the set-up that hands it ready objects."""
+"""One loop for all stages, what feeds it, and the probes that time it."""

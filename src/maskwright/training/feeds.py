@@ -1,182 +1,129 @@
 """Where each stage's batches come from."""
 
 import math
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import islice
-from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
-from maskwright.models.heads import TokenHead
 from maskwright.models.segmenter import Segmenter
 from maskwright.runs.folder import Run
-from maskwright.sampling.crops import Batch, Crops, Source
-from maskwright.sampling.features import FeatureStore, TokenPool
-from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
+from maskwright.sampling.crops import Crops, Source, pixel_sources
+from maskwright.sampling.features import FeatureStore
+from maskwright.sampling.pixels import PixelStore, Region
+from maskwright.sampling.token_pool import TokenPool
 from maskwright.sampling.views import View, choose_views, class_counts, labelled_tiles
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.sample import Sample
 from maskwright.support.cache import ArrayCache
-from maskwright.support.signals import ignore_signals
-from maskwright.training.memory import fit_workers
-from maskwright.training.teaching import Teaching
-
-Batches = Generator[Batch, None, None]
-
-
-@dataclass
-class CropFeed:
-    """This process's share of the batch of each step."""
-
-    crops: Crops
-    size: int
-    share: Sequence[int]
-
-    def __getitem__(self, step: int) -> Batch:
-        return self.crops.batch([step * self.size + place for place in self.share])
-
-    def batch_or_error(self, step: int) -> Batch | MaskwrightError:
-        """A loader would turn a worker's error into one of another type, with a traceback in its message."""
-        try:
-            return self[step]
-        except MaskwrightError as error:
-            return error
+from maskwright.training.loader import Batches, CropFeed, load, pinned
+from maskwright.training.teacher import TeacherPredictions
 
 
 class Feeds:
     """The data of one run. Whatever a stage needs is made when it starts, from the caches and the model as it is."""
 
-    def __init__(
-        self, run: Run, catalog: Catalog, plan: Plan, model: Segmenter, device: torch.device, workers: int
-    ) -> None:
-        self._catalog, self._plan, self._model, self._device, self._workers = catalog, plan, model, device, workers
-        self._run, self._cache = run, ArrayCache()
-        self.pixels = PixelStore(catalog, self._cache)
+    def __init__(self, run: Run, catalog: Catalog, plan: Plan, model: Segmenter, workers: int) -> None:
+        self._run = run
+        self._catalog = catalog
+        self._plan = plan
+        self._model = model
+        self._workers = workers
+        self._cache = ArrayCache()
         self._features: FeatureStore | None = None
-        self._views: dict[str, list[View]] = {}
-        watched = labelled_tiles(catalog.split("val"), self.pixels, plan.model.tile)
-        self.validation: list[Region] = list(islice(watched, plan.validation_tiles))
+        self._views_by_split: dict[str, list[View]] = {}
+        self.pixels = PixelStore(catalog, self._cache)
+        candidates = labelled_tiles(catalog.split("val"), self.pixels, plan.model.tile)
+        self.validation_tiles: list[Region] = list(islice(candidates, plan.validation_tiles))
 
     def samples(self, stage: Stage) -> tuple[Sample, ...]:
-        return self._catalog.split("train", "val") if stage.refit else self._catalog.split("train")
+        return self._catalog.split(*_splits(stage))
 
-    @property
-    def features(self) -> FeatureStore:
-        if self._features is None:
-            self._features = FeatureStore(self._model, self._cache, self._device, self._plan.precision)
-        return self._features
-
-    def _encoded(self, split: str) -> list[View]:
-        """The cached views of a split. Validation images get as many for their size as training images."""
-        if split not in self._views:
-            plan, samples = self._plan, self._catalog.split(split)
-            share = _area(samples) / _area(self._catalog.split("train"))
-            number = math.ceil(plan.cached_views * share)
-            self._views[split] = choose_views(samples, self.pixels, plan.model.tile, plan.augment, number)
-            self.features.fill(self._views[split], self.pixels)
-        return self._views[split]
-
-    def _stage_views(self, stage: Stage) -> list[View]:
-        return self._encoded("train") + (self._encoded("val") if stage.refit else [])
+    def uses_cached_tokens(self, stage: Stage) -> bool:
+        """Whether the model has tokens, and the stage leaves them as they are."""
+        return self._model.family.has_tokens and stage.kind != "whole"
 
     def batches(self, stage: Stage, start: int) -> Batches:
         """This process's batches, from the stage's step `start` on. Every process must call."""
         seed = (self._plan.seed, self._plan.stages.index(stage))
         share = kit.shard(range(stage.batch))
+        steps = range(start, stage.steps)
         if stage.kind == "head":
-            return _pinned(self._token_feed(stage, seed, share), range(start, stage.steps), self._device)
-        if stage.kind == "detail" and self._model.encoder is not None:
-            sources = [self._with_context(view) for view in self._stage_views(stage)]
-        else:
-            self._features, self._views = None, {}  # The encoder is about to change.
-            sources = pixel_sources(self.samples(stage))
-            if teacher := self._plan.teacher:
-                teaching = Teaching(self._run.teacher, self._catalog, self._device, self._plan.precision)
-                sources = teaching.sources(sources, teacher.blocks)
-        crops = Crops(sources, self.pixels, self._model.card, self._plan.augment, stage.crop, seed)
-        return load(CropFeed(crops, stage.batch, share), range(start, stage.steps), self._workers, self._device)
+            pool = self._token_pool(stage)
+            places = np.array(share)
+            drawn = (pool.draw(np.random.default_rng([*seed, step]), stage.batch, places) for step in steps)
+            return pinned(drawn, self._model.device)
+        crops = Crops(self._sources(stage), self.pixels, self._model.card, self._plan.augment, stage.crop, seed)
+        return load(CropFeed(crops, stage.batch, share), steps, self._workers, self._model.device)
 
-    def _token_feed(self, stage: Stage, seed: tuple[int, ...], share: Sequence[int]) -> Callable[[int], Batch]:
-        pool = TokenPool(self._stage_views(stage), self.pixels, self.features, len(self._catalog.classes))
+    @torch.no_grad()
+    def context(self, pixels: np.ndarray) -> Tensor:
+        """The head's log-probabilities [1, classes, y, x] for a tile, from cached tokens."""
+        device = self._model.device
+        self._model.token_head.eval()
+        with torch.autocast(device.type, torch.bfloat16, enabled=self._plan.precision == "bf16"):
+            tokens = self._feature_store().tokens(pixels)
+            return self._model.context(tokens.to(device)[None])
+
+    def _sources(self, stage: Stage) -> list[Source]:
+        if self.uses_cached_tokens(stage):
+            return [self._with_context(view) for view in self._encoded_views(stage)]
+        self._features, self._views_by_split = None, {}  # The encoder is about to change.
+        sources = pixel_sources(self.samples(stage))
+        if self._plan.teacher is None:
+            return sources
+        teacher = TeacherPredictions(self._run.teacher, self._catalog, self._model.device, self._plan.precision)
+        return teacher.added_to(sources, self._plan.teacher.blocks)
+
+    def _with_context(self, view: View) -> Source:
+        pixels, labels = self.pixels.read(view.region)
+        context = self.context(view.apply(pixels))[0]
+        channels_last = context.permute(1, 2, 0).to("cpu", torch.float16).numpy()
+        return Source(view.region, class_counts(labels, len(context)), context=view.undo(channels_last))
+
+    def _token_pool(self, stage: Stage) -> TokenPool:
+        """Standardised as the head will standardise tokens."""
+        pool = TokenPool(self._encoded_views(stage), self.pixels, self._feature_store(), len(self._catalog.classes))
         if not len(pool.tokens):
             raise MaskwrightError("The labels are too sparse for the token head to see. Use --model tiny.")
-        head = self._model.head
-        assert isinstance(head, TokenHead)
+        head = self._model.token_head
         if (head.std == 1).all():  # A head that has trained keeps the statistics that it knows.
             mean, std = pool.statistics()
             head.mean.copy_(mean)
             head.std.copy_(std)
         pool.standardise(head.mean.cpu(), head.std.cpu())
-        own = np.array(share)
+        return pool
 
-        def batch(step: int) -> Batch:
-            rows, points = pool.draw(np.random.default_rng([*seed, step]), stage.batch)
-            return pool.batch(rows[own], points[own])
+    def _feature_store(self) -> FeatureStore:
+        if self._features is None:
+            self._features = FeatureStore(self._model, self._cache, self._plan.precision)
+        return self._features
 
-        return batch
+    def _encoded_views(self, stage: Stage) -> list[View]:
+        views = []
+        for split in _splits(stage):
+            if split not in self._views_by_split:
+                self._views_by_split[split] = self._encode(self._catalog.split(split))
+            views += self._views_by_split[split]
+        return views
 
-    @torch.no_grad()
-    def context(self, pixels: np.ndarray) -> Tensor:
-        """The head's log-probabilities [1, classes, y, x] for a tile, from cached tokens."""
-        assert self._model.head is not None
-        self._model.head.eval()
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._plan.precision == "bf16"):
-            return self._model.context(self.features.tokens(pixels).to(self._device)[None])
+    def _encode(self, samples: Sequence[Sample]) -> list[View]:
+        """Choose views and cache their tokens. Validation images get as many for their size as training images."""
+        share = _area(samples) / _area(self._catalog.split("train"))
+        number = math.ceil(self._plan.cached_views * share)
+        views = choose_views(samples, self.pixels, self._plan.model.tile, self._plan.augment, number)
+        self._feature_store().fill(views, self.pixels)
+        return views
 
-    def _with_context(self, view: View) -> Source:
-        pixels, labels = self.pixels.read(view.region)
-        context = self.context(view.apply(pixels))[0].permute(1, 2, 0).to("cpu", torch.float16).numpy()
-        return Source(view.region, class_counts(labels, context.shape[2]), view.undo(context))
+
+def _splits(stage: Stage) -> tuple[str, ...]:
+    return ("train", "val") if stage.refit else ("train",)
 
 
 def _area(samples: Sequence[Sample]) -> int:
     return sum(sample.height * sample.width for sample in samples)
-
-
-def pixel_sources(samples: Sequence[Sample]) -> list[Source]:
-    """Each block, with its image's class counts shared out by area. No pixel is read."""
-    return [Source(r, r.sample.pixels * (r.block.area / _area([r.sample]))) for r in whole_blocks(samples)]
-
-
-def _start_worker(_: int) -> None:
-    ignore_signals()
-    cv2.setNumThreads(0)
-
-
-def _pinned(feed: Callable[[int], Batch], steps: range, device: torch.device) -> Batches:
-    for inputs, target in map(feed, steps):
-        yield (
-            (tuple(x.pin_memory() for x in inputs), target.pin_memory()) if device.type == "cuda" else (inputs, target)
-        )
-
-
-def load(feed: CropFeed, steps: range, workers: int, device: torch.device) -> Batches:
-    """Close the result, because its workers outlast any signal."""
-    if not workers or not (workers := fit_workers(workers, feed[steps.start])):
-        yield from _pinned(feed.__getitem__, steps, device)
-        return
-    loader: DataLoader[Any] = DataLoader(
-        steps,  # type: ignore[arg-type]
-        batch_size=None,
-        num_workers=workers,
-        collate_fn=feed.batch_or_error,  # type: ignore[arg-type]
-        worker_init_fn=_start_worker,
-        pin_memory=device.type == "cuda",
-        generator=torch.Generator(),  # Or else starting the loader would draw from the global generator.
-    )
-    batches: Any = iter(loader)
-    try:
-        for batch in batches:
-            if isinstance(batch, MaskwrightError):
-                raise batch
-            yield batch
-    finally:
-        batches._shutdown_workers()

@@ -7,19 +7,26 @@ from typing import TYPE_CHECKING
 from maskwright.errors import MaskwrightError
 
 if TYPE_CHECKING:
-    from maskwright.training.stage import Loss
+    from torch import nn
+
+    from maskwright.training.losses import Loss
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
+    device: str = "auto"
     workers: int | None = None
     micro_batch: int | None = None
     compile: bool = False
     profile: bool = False
+    score: bool = True
+    # The caller's own objects, which no plan can hold.
+    module: "nn.Module | None" = None
     loss: "Loss | None" = None
     sink: Callable[[int, dict[str, float]], None] | None = None
 
     def __post_init__(self) -> None:
-        for flag, value, least in (("--workers", self.workers, 0), ("--micro-batch", self.micro_batch, 1)):
-            if value is not None and value < least:
-                raise MaskwrightError(f"{flag} must be at least {least}.")
+        if self.workers is not None and self.workers < 0:
+            raise MaskwrightError("--workers must be at least 0.")
+        if self.micro_batch is not None and self.micro_batch < 1:
+            raise MaskwrightError("--micro-batch must be at least 1.")

@@ -11,6 +11,7 @@ from maskwright.support.console import say
 
 T = TypeVar("T")
 _LOADING_IS_SLOW = 0.25
+"""The share of a step's time from which waiting for batches is called the bottleneck."""
 
 
 class Profiler(ExitStack):
@@ -18,7 +19,8 @@ class Profiler(ExitStack):
 
     def __init__(self, device: torch.device, *, enabled: bool) -> None:
         super().__init__()
-        self._enabled, self._on_cpu = enabled, device.type == "cpu"
+        self._enabled = enabled
+        self._on_cpu = device.type == "cpu"
         self.setup, self.loading, self.validation, self.saving = (kit.Timer(enabled=enabled) for _ in range(4))
         self.step, self._forward, self._optimizer = (kit.Timer(device=device, enabled=enabled) for _ in range(3))
 
@@ -49,7 +51,8 @@ class Profiler(ExitStack):
             yield batch
 
     def tell(self, stage: str) -> None:
-        if not (steps := len(self.step.times)):
+        steps = len(self.step.times)
+        if not steps:
             return
         parts = {
             "waiting for batches": self.loading.total,

@@ -4,123 +4,140 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import nn
 
 from maskwright import kit
-from maskwright.models.heads import CELLS
-from maskwright.models.presets import TRANSFORMERS
+from maskwright.models.networks.heads import CELLS
 from maskwright.models.segmenter import Segmenter, place
-from maskwright.planning.profile import card_of
-from maskwright.sampling.crops import Batch, Crops, Source
+from maskwright.planning.machine import choose_precision
+from maskwright.planning.normalisation import card_of
+from maskwright.sampling.batch import Batch
+from maskwright.sampling.crops import Crops, pixel_sources
 from maskwright.sampling.features import FeatureStore
 from maskwright.sampling.pixels import PixelStore
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Augment, ModelSpec, Precision, Stage
 from maskwright.support.cache import ArrayCache
-from maskwright.training.feeds import CropFeed, pixel_sources
-from maskwright.training.memory import fit_micro_batch, split
-from maskwright.training.stage import least_batch, make_steps
+from maskwright.training.loader import CropFeed
+from maskwright.training.losses import default_objective
+from maskwright.training.micro_batches import fit_micro_batch, micro_batches
+from maskwright.training.options import Options
+from maskwright.training.stage import make_steps
+
+_PROBE_SHARE = 0.006
+"""Of the budget, for each probe, within the next two limits in seconds."""
+_LEAST_PROBE = 0.4
+_MOST_PROBE = 8.0
+_MOST_CALLS = 2000
+_TRUSTED_SHARE = 0.8
+"""The slowest calls are left out: a hiccup in so short a probe would cost the whole run."""
+_TILE_OVERHEAD = 0.008
+"""Seconds to read a tile, hash it and cache its tokens."""
+_LOOP_OVERHEAD = 1.03
+"""What logging and looking for signals add to a step."""
+_PROBED_BLOCKS = 2
 
 
 def best_precision(device: torch.device) -> Precision:
-    """bfloat16 where all hardware computes in it, float16 on older GPUs, and else float32. Every process must call."""
-    if device.type == "cuda":
-        return "bf16" if all(kit.gather(torch.cuda.is_bf16_supported(including_emulation=False))) else "fp16"
-    native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
-    return "bf16" if all(kit.gather(device.type == "cpu" and native)) else "fp32"
+    """The one that suits the hardware of all processes. Every process must call."""
+    gpu = device.type == "cuda"
+    if gpu:
+        native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native_bf16 = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+    return choose_precision(gpu=gpu, native_bf16=all(kit.gather(native_bf16)))
 
 
 class MeasuredSpeed:
-    """Every process must ask the same questions, and all get the same answers."""
+    """The planner's Speed. Every process must ask the same questions, and all get the same answers."""
 
     def __init__(
-        self,
-        catalog: Catalog,
-        device: torch.device,
-        precision: Precision,
-        deadline: float,
-        custom: nn.Module | None,
-        micro_batch: int | None,
+        self, catalog: Catalog, device: torch.device, precision: Precision, deadline: float, options: Options
     ) -> None:
-        self._catalog, self._device, self._precision, self._deadline = catalog, device, precision, deadline
-        self._custom, self._micro_batch = custom, micro_batch
+        self._catalog = catalog
+        self._device = device
+        self._precision = precision
+        self._deadline = deadline
+        self._options = options
         self._store = PixelStore(catalog, ArrayCache())
         self._model: Segmenter | None = None
-        self._known: dict[object, float] = {}
-        self._patience = min(max(0.006 * self.left(), 0.4), 8.0)
+        self._measured: dict[object, float] = {}
+        self._probe_seconds = min(max(_PROBE_SHARE * self.left(), _LEAST_PROBE), _MOST_PROBE)
 
     def left(self) -> float:
         return min(kit.gather(self._deadline - time.monotonic()))
 
-    def _build(self, spec: ModelSpec) -> Segmenter:
-        card = card_of(self._catalog, spec)
-        if self._model is None or self._model.card.model.detail != spec.detail:
-            self._model = place(Segmenter(card, load=True, custom=copy.deepcopy(self._custom)), self._device)
-        self._model.card = card
-        if self._model.encoder is not None:
-            self._model.encoder.spec = spec
-        return self._model
-
-    def _time(self, work: Callable[[int], object], warmup: int) -> float:
-        """The mean of the faster four fifths of the calls: a hiccup in so short a probe would cost the whole run."""
-        timer = kit.Timer(device=self._device, warmup=warmup)
-        for call in range(2000):
-            with timer:
-                work(call)
-            if call > warmup and min(kit.gather(timer.total)) > self._patience:
-                break
-        times = sorted(timer.times)
-        return max(kit.gather(float(np.mean(times[: math.ceil(0.8 * len(times))]))))
-
     def encode(self, spec: ModelSpec, height: int, width: int) -> float:
         key = (spec.encoder, spec.grid(height, width))
-        if key not in self._known:
-            features = FeatureStore(self._build(spec), None, self._device, self._precision)
-            pixels = np.random.default_rng(0).integers(
-                256, size=(height, width, len(self._catalog.bands.chosen)), dtype=np.uint8
-            )
-            self._known[key] = self._time(lambda _: features.tokens(pixels), 1) / kit.world_size() + 0.008
-        return self._known[key]
+        if key not in self._measured:
+            self._measured[key] = self._time_encoder(self._model_for(spec), height, width)
+        return self._measured[key]
 
     def step(self, spec: ModelSpec, stage: Stage) -> float:
-        key = (
-            stage.kind,
-            stage.batch,
-            stage.crop,
-            stage.kind != "head" and spec.detail,
-            stage.kind == "whole" and spec.scale,
-        )
-        if key not in self._known:
-            model = self._build(spec)
-            pixels, least = np.ones(len(self._catalog.classes)), least_batch(spec, stage)
-            steps_of = partial(make_steps, stage=stage, pixels=pixels, device=self._device, precision=self._precision)
-            batch = self._tokens(spec, stage) if stage.kind == "head" else self._crops(model, stage)
-            most = self._micro_batch
-            if most is None and self._device.type == "cuda":
-                most = fit_micro_batch(model, partial(steps_of, alone=True), batch(0), least)
-            steps, most = steps_of(model), None if stage.kind == "head" else most
-            self._known[key] = self._time(lambda call: steps.train(*split(batch(call), most, least)), 2) * 1.03
-        return self._known[key]
+        # A field that does not bear on this kind of stage must not cause another probe.
+        detail = None if stage.kind == "head" else spec.detail
+        scale = spec.scale if stage.kind == "whole" else None
+        key = (stage.kind, stage.batch, stage.crop, detail, scale)
+        if key not in self._measured:
+            self._measured[key] = self._time_step(self._model_for(spec), stage)
+        return self._measured[key]
 
-    def _tokens(self, spec: ModelSpec, stage: Stage) -> Callable[[int], Batch]:
-        assert spec.encoder is not None
-        shape, size = TRANSFORMERS[spec.encoder], len(kit.shard(range(stage.batch)))
-        tokens = torch.randn(size, shape.width * len(shape.taps)).half()
+    def _model_for(self, spec: ModelSpec) -> Segmenter:
+        """Of all that the planner varies, only the detail network needs other weights."""
+        if self._model is None or self._model.card.model.detail != spec.detail:
+            model = Segmenter(card_of(self._catalog, spec), load=True, custom=copy.deepcopy(self._options.module))
+            self._model = place(model, self._device)
+        self._model.respecify(spec)
+        return self._model
+
+    def _time_encoder(self, model: Segmenter, height: int, width: int) -> float:
+        features = FeatureStore(model, None, self._precision)
+        shape = (height, width, len(self._catalog.bands.chosen))
+        pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        seconds = self._time(lambda _: features.tokens(pixels), warmup=1)
+        return seconds / kit.world_size() + _TILE_OVERHEAD
+
+    def _time_step(self, model: Segmenter, stage: Stage) -> float:
+        objective = default_objective(stage, np.ones(len(self._catalog.classes)), self._device)
+        batch_at = self._token_batches(model, stage) if stage.kind == "head" else self._crop_batches(model, stage)
+        most = None if stage.kind == "head" else self._options.micro_batch
+        if most is None and stage.kind != "head" and self._device.type == "cuda":
+            most = fit_micro_batch(model, stage, objective, self._precision, batch_at(0))
+        least = model.family.least_batch(stage)
+        steps = make_steps(model, stage, objective, self._precision)
+        seconds = self._time(lambda step: steps.train(*micro_batches(batch_at(step), most, least)), warmup=2)
+        return seconds * _LOOP_OVERHEAD
+
+    def _time(self, work: Callable[[int], object], warmup: int) -> float:
+        """The mean time of a call, in the slowest process."""
+        timer = kit.Timer(device=self._device, warmup=warmup)
+        for call in range(_MOST_CALLS):
+            with timer:
+                work(call)
+            if call > warmup and min(kit.gather(timer.total)) > self._probe_seconds:
+                break
+        fastest = sorted(timer.times)[: math.ceil(_TRUSTED_SHARE * len(timer.times))]
+        return max(kit.gather(float(np.mean(fastest))))
+
+    def _token_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
+        """Random tokens, gathered anew for each step as from a pool."""
+        size = len(kit.shard(range(stage.batch)))
+        tokens = torch.randn(size, model.family.token_width()).half()
         labels = torch.randint(len(self._catalog.classes), (size, CELLS**2), dtype=torch.int16)
-        return lambda _: ((tokens[torch.randperm(size)],), labels)
+        return lambda _: Batch(tokens=tokens[torch.randperm(size)], labels=labels)
 
-    def _crops(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
-        sources = pixel_sources([sample for sample in self._catalog.split("train") if sample.pixels.any()][:2])[:2]
-        if stage.kind == "detail" and model.encoder is not None:
-            shape = (
-                *(side * CELLS for side in model.card.model.grid(*[model.card.model.tile] * 2)),
-                len(model.card.classes),
-            )
-            sources = [Source(source.region, source.counts, np.full(shape, -1, np.float16)) for source in sources]
-        share = range(max(-(-stage.batch // kit.world_size()), least_batch(model.card.model, stage)))
-        crops = Crops(sources, self._store, model.card, Augment(), stage.crop, (0,))
-        return CropFeed(crops, stage.batch, share).__getitem__
+    def _crop_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
+        """Real crops, with a made-up context if the stage takes one."""
+        labelled = [sample for sample in self._catalog.split("train") if sample.pixels.any()]
+        sources = pixel_sources(labelled[:_PROBED_BLOCKS])[:_PROBED_BLOCKS]
+        if stage.kind == "detail" and model.family.has_tokens:
+            spec = model.card.model
+            rows, columns = spec.grid(spec.tile, spec.tile)
+            context = np.full((rows * CELLS, columns * CELLS, len(model.card.classes)), -1, np.float16)
+            sources = [replace(source, context=context) for source in sources]
+        largest_share = max(math.ceil(stage.batch / kit.world_size()), model.family.least_batch(stage))
+        crops = Crops(sources, self._store, model.card, Augment(), stage.crop, seed=(0,))
+        return CropFeed(crops, stage.batch, range(largest_share)).__getitem__

@@ -1,34 +1,40 @@
 """The score on the tiles that are watched during training."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
 from maskwright import kit
 from maskwright.models.segmenter import Segmenter
-from maskwright.prediction.model import as_batch
-from maskwright.prediction.tiler import blend
-from maskwright.schema.plan import Precision
+from maskwright.prediction.model import Predictor, as_batch
+from maskwright.prediction.tiler import Blended
+from maskwright.schema.plan import Precision, Stage
 from maskwright.scoring.accumulator import new_matrix
 from maskwright.training.feeds import Feeds
 
 
 @torch.no_grad()
-def validate(model: Segmenter, feeds: Feeds, precision: Precision, *, cached: bool) -> float | None:
-    """mIoU. With `cached`, an encoder's tokens come from the cache. Every process must call."""
-    spec, classes, device = model.card.model, model.card.classes, model.mean.device
+def validate(model: Segmenter, feeds: Feeds, stage: Stage, precision: Precision) -> float | None:
+    """mIoU. Every process must call."""
     dtype = torch.bfloat16 if precision == "bf16" else torch.float16
 
     def forward(pixels: np.ndarray) -> torch.Tensor:
-        context = feeds.context(pixels) if cached and model.encoder is not None else None
-        with torch.autocast(device.type, dtype, enabled=precision != "fp32"):
-            return model(as_batch(pixels).to(device), context)[0]
+        context = feeds.context(pixels) if feeds.uses_cached_tokens(stage) else None
+        with torch.autocast(model.device.type, dtype, enabled=precision != "fp32"):
+            return model(as_batch(pixels).to(model.device), context)[0]
 
     model.eval()
-    matrix = new_matrix(classes)
-    for region in kit.shard(feeds.validation):
-        pixels, labels = feeds.pixels.read(region)
-        read = lambda window, pixels=pixels: pixels[window.slices]  # noqa: E731
-        for part in blend(read, forward, labels.shape, len(classes), spec.tile, spec.overlap):
+    predictor = Predictor(model.card, forward)
+    matrix = new_matrix(model.card.classes)
+    for tile in kit.shard(feeds.validation_tiles):
+        pixels, labels = feeds.pixels.read(tile)
+        for part in _predicted_parts(predictor, pixels):
             matrix.update(part.indices(), labels[part.window.slices])
     model.train()
     return matrix.compute().miou
+
+
+def _predicted_parts(predictor: Predictor, pixels: np.ndarray) -> Iterator[Blended]:
+    height, width, _ = pixels.shape
+    return predictor.blend(lambda window: pixels[window.slices], (height, width))

@@ -8,7 +8,7 @@ from maskwright.datasets.catalog import read_catalog
 from maskwright.errors import count
 from maskwright.models.presets import PRESETS
 from maskwright.pages.rendering import write_check
-from maskwright.planning.profile import card_of
+from maskwright.planning.normalisation import card_of
 from maskwright.rasters.previews import preview_of
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.writing import mask_suffix, write_mask

@@ -12,6 +12,7 @@ from maskwright.datasets.splits.holdout import shuffled_groups
 from maskwright.datasets.splits.selection import samples_of
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import MaskwrightError, count
+from maskwright.models.families import family_of
 from maskwright.models.segmenter import find_model, load_segmenter
 from maskwright.runs.history import find_record
 from maskwright.sampling.points import collect_points
@@ -64,7 +65,7 @@ def embed_data(
     device: str,
 ) -> EmbedResult:
     folder = find_model(run)
-    if Card.in_folder(folder).model.head == "custom":
+    if family_of(Card.in_folder(folder).model).needs_module:
         raise MaskwrightError("`embed` does not know the encoder of your own module. Use kit.collect_features on it.")
     with join_process_group(device) as local_device:
         model = load_segmenter(folder).to(local_device)

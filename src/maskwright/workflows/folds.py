@@ -1,16 +1,15 @@
 """Cross-validation: the run's plan once for each fold. Cached features serve all of them."""
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from maskwright import kit
 from maskwright.datasets.splits.holdout import shuffled_groups
 from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter, load_segmenter
+from maskwright.planning.variants import for_fold
 from maskwright.prediction.model import Predictor
 from maskwright.runs.folder import DataRecord, Run
 from maskwright.runs.history import seen_among
@@ -21,7 +20,14 @@ from maskwright.schema.scores import Scores
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples
 from maskwright.support.console import say
-from maskwright.workflows.session import Session
+from maskwright.workflows.fitting import build_model, fit
+from maskwright.workflows.runtime import Runtime
+
+
+class Fold(NamedTuple):
+    held_out: list[Sample]
+    model: Segmenter
+    """Trained on the other folds."""
 
 
 def deal(samples: tuple[Sample, ...], folds: int) -> list[list[Sample]]:
@@ -32,36 +38,46 @@ def deal(samples: tuple[Sample, ...], folds: int) -> list[list[Sample]]:
     return parts
 
 
-def fold_models(
-    session: Session, run: Run, folder: Path, catalog: Catalog, plan: Plan, folds: int
-) -> Iterator[tuple[list[Sample], Segmenter]]:
-    """Each fold of the training images, with a model that trained on the others. The models are kept in `folder`."""
+def train_folds(run: Run, folder: Path, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime) -> Iterator[Fold]:
+    """Each fold of the training images. Its model starts as the run's did, and is kept in `folder`."""
     samples = catalog.split("train")
-    plan = plan.replace(stages=tuple(stage for stage in plan.stages if not stage.refit))
-    for number, held in enumerate(deal(samples, folds), 1):
+    plan = for_fold(plan)
+    for number, held_out in enumerate(deal(samples, folds), 1):
         say(f"Fold {number} of {folds}")
-        fold, names = Run(folder / str(number)), {sample.name for sample in held}
-        own = replace(session, custom=copy.deepcopy(session.untrained), options=replace(session.options, sink=None))
-        if not kit.on_first(fold.model.exists):
-            rest = replace(catalog, samples=tuple(sample for sample in samples if sample.name not in names))
-            own.fit(fold, rest, plan, own.build(rest, plan, run), [])
-        yield held, load_segmenter(fold.model, own.custom)
+        fold_run = Run(folder / str(number))
+        fold_runtime = runtime.for_fold()
+        if not kit.on_first(fold_run.model.exists):
+            names = {sample.name for sample in held_out}
+            others = replace(catalog, samples=tuple(sample for sample in samples if sample.name not in names))
+            model = build_model(others, plan, fold_runtime, started_run=run)
+            fit(fold_run, others, plan, model, fold_runtime)
+            del model  # Or else it would hold its memory while the saved one predicts.
+        yield Fold(held_out, load_segmenter(fold_run.model, fold_runtime.options.module))
 
 
 def cross_validate(
-    session: Session, run: Run, catalog: Catalog, plan: Plan, folds: int
+    run: Run, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime
 ) -> tuple[Scores, ScoreAccumulator]:
     """One confusion matrix over all training images, each predicted by a model that did not train on it."""
-    pooled, each = ScoreAccumulator(catalog.classes), []
-    for held, model in fold_models(session, run, run.folds, catalog, plan, folds):
-        tally = count_samples(Predictor.of(model, session.device), held, catalog.classes, examples=True)
-        each.append(tally.matrix.compute(all_processes=False).miou)
-        pooled.add(tally)
-    spread = np.array([miou for miou in each if miou is not None]) * 100
-    note = f"Cross-validated: each by a model that did not train on it. The folds score {spread.min():.1f} to {spread.max():.1f}."
-    if seen := seen_among(catalog.split("train"), set(DataRecord.load(run.data).inherited)):
-        note += f" Not held out: the model that this run started from trained on {count(seen, 'image')} of these."
-    scores = pooled.scores().replace(split="train", held_out=not seen, folds=tuple(each), note=note)
+    pooled = ScoreAccumulator(catalog.classes)
+    mious = []
+    for fold in train_folds(run, run.folds, catalog, plan, folds, runtime):
+        counts = count_samples(Predictor.of(fold.model, runtime.device), fold.held_out, catalog.classes, examples=True)
+        mious.append(counts.matrix.compute(all_processes=False).miou)
+        pooled.add(counts)
+    seen = seen_among(catalog.split("train"), set(DataRecord.load(run.data).inherited))
+    scores = pooled.scores().replace(split="train", held_out=not seen, folds=tuple(mious), note=_note(mious, seen))
     kit.on_first(lambda: scores.save(Run(run.folds).scores))
     say(str(scores))
     return scores, pooled
+
+
+def _note(mious: Sequence[float | None], seen: int) -> str:
+    percents = [100 * miou for miou in mious if miou is not None]
+    note = (
+        "Cross-validated: each by a model that did not train on it. "
+        f"The folds score {min(percents):.1f} to {max(percents):.1f}."
+    )
+    if seen:
+        note += f" Not held out: the model that this run started from trained on {count(seen, 'image')} of these."
+    return note

@@ -1,155 +1,168 @@
-"""What `train`, `resume` and `distill` share: starting a run or going on with it, and its closing scores."""
+"""The way of a run, from top to bottom: read, plan, start, fit, score. `train`, `resume` and `distill` all take it.
 
-import copy
+Every process runs all of it. Only the first locks and writes the run's folder.
+"""
+
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from maskwright import kit
-from maskwright.datasets.reading import split_counts
-from maskwright.datasets.splits.selection import held_out_split, samples_of
-from maskwright.errors import FileError, MaskwrightError, count, some
-from maskwright.models.segmenter import load_segmenter
-from maskwright.pages.examples import save_examples
-from maskwright.pages.rendering import write_report
-from maskwright.prediction.model import Predictor
+from maskwright.distributed.process_group import join_process_group
+from maskwright.errors import FileError, MaskwrightError
+from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.runs.folder import DataRecord, Run
-from maskwright.runs.history import described, model_to_score, seen_by
-from maskwright.runs.ownership import Claim, relink
+from maskwright.runs.history import inherited_by, run_data
+from maskwright.runs.ownership import is_unfinished, lock_existing, lock_new, relink, reset
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
+from maskwright.schema.request import Request
 from maskwright.schema.results import TrainResult
 from maskwright.schema.scores import Scores
-from maskwright.scoring.accumulator import ScoreAccumulator
-from maskwright.scoring.counting import count_samples
-from maskwright.support.cache import cache_key
 from maskwright.support.console import listening, say
-from maskwright.support.files import write_csv
-from maskwright.workflows.folds import cross_validate
-from maskwright.workflows.session import Session
+from maskwright.support.files import PathLike
+from maskwright.support.signals import handling, stop_now
+from maskwright.training.options import Options
+from maskwright.workflows.final_scores import score_run
+from maskwright.workflows.fitting import build_model, fit
+from maskwright.workflows.planning import plan_run
+from maskwright.workflows.runtime import Runtime
+from maskwright.workflows.training_data import DataSource, read_for_training
+
+_SECONDS_TO_APPEAR = 30
+"""A network disk can take a while to show a new file."""
+_POLL_SECONDS = 0.5
 
 
-@dataclass
-class Job:
-    """Every process must call each method."""
+def train_run(
+    run: Run,
+    source: DataSource,
+    request: Request,
+    options: Options,
+    *,
+    started: float,
+    stored_plan: Plan | None = None,
+    overwrite: bool = False,
+    dry_run: bool = False,
+) -> TrainResult:
+    """Start the run, or go on with it if it is unfinished. `started` is when the command did, on the monotonic clock."""
+    with handling(stop_now), ExitStack() as locks, join_process_group(options.device) as device, _transcript() as said:
+        runtime = Runtime.of(device, options, started)
+        exists = not dry_run and kit.on_first(lambda: lock_existing(run, locks))
+        resuming = exists and not overwrite and kit.on_first(lambda: is_unfinished(run, score=options.score))
 
-    session: Session
-    claim: Claim
-    folds: int | None
-    score: bool
-    lines: list[str] = field(default_factory=list)
-    """What was said before the run had a log."""
+        catalog = read_for_training(source, request.folds)
+        record = DataRecord.of(catalog, request, source.unlabelled)
+        if resuming:
+            return _go_on(run, catalog, record, runtime, said)
 
-    def read(self, read: Callable[[], Catalog]) -> Catalog:
-        with listening(self.lines.append):
-            catalog = _trainable(read(), self.folds)
-        if len(set(kit.gather(cache_key([(sample.digest, sample.split) for sample in catalog.samples])))) > 1:
-            raise FileError(catalog.root, "differs between the hosts. Give all of them the same data.")
-        return catalog
+        plan = plan_run(catalog, request, stored_plan, runtime)
+        if dry_run:
+            return TrainResult(run=None, plan=plan)
 
-    def plan(self, catalog: Catalog, make: Callable[[], Plan]) -> Plan:
-        with listening(self.lines.append):
-            plan = kit.gather(_without_refit(make()) if catalog.own_validation else make())[0]
-            say("Plan:")
-            for topic, reason in plan.reasons.items():
-                say(f"  {topic}: {reason}")
-        return plan
+        # All that can refuse the plan comes before anything is written.
+        model = build_model(catalog, plan, runtime)
+        teacher = _load_teacher(plan, catalog)
+        record = record.replace(inherited=inherited_by(plan))
+        if not exists:
+            kit.on_first(lambda: lock_new(run, locks))
+        kit.on_first(lambda: _start(run, record, plan, model, teacher))
+        _require_on_every_host(run)
 
-    def start(self, catalog: Catalog, record: DataRecord, plan: Plan) -> TrainResult:
-        run = self.claim.run
-        with listening(self.lines.append):
-            model = self.session.build(catalog, plan)
-        teacher = plan.teacher and load_segmenter(Path(plan.teacher.model))
-        if teacher and teacher.card.classes.names != catalog.classes.names:
-            raise MaskwrightError("The plan's teacher has other classes than this data. Use --set teacher=null.")
-        earlier = filter(None, [plan.init, plan.teacher.model if plan.teacher else None])
-        inherited = set().union(*(seen_by(Path(source)) for source in earlier))
-
-        def write() -> None:
-            self.claim.start(record.replace(inherited=tuple(sorted(inherited))))
-            if plan.init:
-                model.save(run.initial_model)
-            if teacher:
-                teacher.save(run.teacher)
-            plan.save(run.plan)
-
-        kit.on_first(write)
-        if not all(kit.gather(_appears(run.plan))):
-            raise FileError(run.folder, "is not seen by every host. Put it on a disk that all of them share.")
-        return self._finish(catalog, plan, self.session.fit(run, catalog, plan, model, self.lines))
-
-    def go_on(self, catalog: Catalog, record: DataRecord) -> TrainResult:
-        run = self.claim.run
-        kit.on_first(lambda: relink(run, record))
-        plan = Plan.load(run.plan)
-        if kit.on_first(run.model.exists):
-            return self._finish(catalog, plan, plan.steps)
-        model = self.session.build(catalog, plan, run)
-        return self._finish(catalog, plan, self.session.fit(run, catalog, plan, model, self.lines))
-
-    def _finish(self, catalog: Catalog, plan: Plan, start: int) -> TrainResult:
-        run, taken = self.claim.run, time.monotonic() - self.session.started
-        scores = self._score(run, catalog, plan) if self.score else None
-        return TrainResult(
-            run=run.folder, plan=plan, steps=plan.steps, resumed_from=start, seconds=taken, scores=scores
-        )
-
-    def _score(self, run: Run, catalog: Catalog, plan: Plan) -> Scores:
-        session = self.session
-        with _appending(run):
-            if self.folds:
-                scores, tally = cross_validate(session, run, catalog, plan, self.folds)
-            if not self.folds or catalog.split("test"):
-                samples = samples_of(catalog, held_out_split(catalog))
-                folder = model_to_score(run.model, samples)
-                predictor = Predictor.of(load_segmenter(folder, copy.deepcopy(session.custom)), session.device)
-                tally = count_samples(predictor, samples, catalog.classes, examples=True)
-                scores = described(tally.scores(), folder, samples, DataRecord.load(run.data))
-                say(str(scores))
-            kit.on_first(lambda: _close(run, scores, tally))
-        return scores
+        start = fit(run, catalog, plan, model, runtime, said)
+        return _finish(run, catalog, plan, request, runtime, resumed_from=start)
 
 
-def _close(run: Run, scores: Scores, tally: ScoreAccumulator) -> None:
-    """The run counts as finished once `scores.json` is there."""
-    tally.by_image().save(run.images)
-    write_csv(run.table, tally.by_image().table())
-    save_examples(run.examples, tally.examples)
-    write_report(run, run.report, scores)
-    scores.save(run.scores)
-    say(f"The report is {run.report}.")
+def resume_run(run: Run, moved_to: PathLike | None, options: Options, *, started: float) -> TrainResult:
+    """Go on with the data and the request that the run has on record."""
+    with handling(stop_now), ExitStack() as locks, join_process_group(options.device) as device, _transcript() as said:
+        kit.on_first(lambda: lock_existing(run, locks))
+        was = DataRecord.load(run.data)
+        if kit.on_first(run.scores.exists):
+            return _already_finished(run, was, moved_to)
+
+        request = replace(was.request, custom_loss=options.loss is not None)
+        catalog = read_for_training(_source_on_record(was, moved_to), request.folds)
+        return _go_on(run, catalog, DataRecord.of(catalog, request), Runtime.of(device, options, started), said)
+
+
+def _start(run: Run, record: DataRecord, plan: Plan, model: Segmenter, teacher: Segmenter | None) -> None:
+    """Write all that the run needs in order to go on by itself."""
+    reset(run, record)
+    if plan.init:
+        model.save(run.initial_model)
+    if teacher:
+        teacher.save(run.teacher)
+    plan.save(run.plan)
+
+
+def _go_on(run: Run, catalog: Catalog, record: DataRecord, runtime: Runtime, said: Sequence[str]) -> TrainResult:
+    kit.on_first(lambda: relink(run, record))
+    plan = Plan.load(run.plan)
+    if kit.on_first(run.model.exists):
+        start = plan.steps
+    else:
+        model = build_model(catalog, plan, runtime, started_run=run)
+        start = fit(run, catalog, plan, model, runtime, said)
+    return _finish(run, catalog, plan, record.request, runtime, resumed_from=start)
+
+
+def _finish(
+    run: Run, catalog: Catalog, plan: Plan, request: Request, runtime: Runtime, *, resumed_from: int
+) -> TrainResult:
+    seconds = runtime.clock.elapsed()
+    scores = score_run(run, catalog, plan, request.folds, runtime) if runtime.options.score else None
+    return TrainResult(
+        run=run.folder, plan=plan, steps=plan.steps, resumed_from=resumed_from, seconds=seconds, scores=scores
+    )
+
+
+def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None) -> TrainResult:
+    """Only the place of its data can still change."""
+    if moved_to is None:
+        say(f"{run.folder} has finished already.")
+    else:
+        catalog = _source_on_record(was, moved_to).read()
+        kit.on_first(lambda: relink(run, DataRecord.of(catalog, was.request)))
+        say(f"{run.folder} has finished already. Its data is now in {moved_to}.")
+    plan = Plan.load(run.plan)
+    scores = Scores.load(run.scores)
+    return TrainResult(run=run.folder, plan=plan, steps=plan.steps, resumed_from=plan.steps, scores=scores)
+
+
+def _source_on_record(record: DataRecord, moved_to: PathLike | None) -> DataSource:
+    root, options = run_data(record, moved_to)
+    return DataSource(root, options, record.unlabelled)
+
+
+def _load_teacher(plan: Plan, catalog: Catalog) -> Segmenter | None:
+    if plan.teacher is None:
+        return None
+    teacher = load_segmenter(Path(plan.teacher.model))
+    if teacher.card.classes.names != catalog.classes.names:
+        raise MaskwrightError("The plan's teacher has other classes than this data. Use --set teacher=null.")
+    return teacher
+
+
+def _require_on_every_host(run: Run) -> None:
+    if not all(kit.gather(_appears(run.plan))):
+        raise FileError(run.folder, "is not seen by every host. Put it on a disk that all of them share.")
 
 
 def _appears(path: Path) -> bool:
-    """A network disk can take a while to show a new file."""
-    for _ in range(60):
+    """Listing the folder makes a network disk look again."""
+    for _ in range(round(_SECONDS_TO_APPEAR / _POLL_SECONDS)):
         if path.parent.is_dir() and path in path.parent.iterdir():
             return True
-        time.sleep(0.5)
+        time.sleep(_POLL_SECONDS)
     return False
 
 
-def _trainable(catalog: Catalog, folds: int | None) -> Catalog:
-    if folds and not catalog.own_validation:  # The folds give the held-out score, so the model can have every image.
-        samples = (replace(s, split="train") if s.split == "val" else s for s in catalog.samples)
-        catalog = replace(catalog, samples=tuple(samples))
-    if not any(sample.pixels.any() for sample in catalog.split("train")):
-        raise MaskwrightError(f"{catalog.root} has no labelled training image. Check --ignore and the split folders.")
-    if folds and len(groups := {sample.group for sample in catalog.split("train")}) < folds:
-        raise MaskwrightError(f"--folds {folds} needs as many distinct training images, and there are {len(groups)}.")
-    say(f"{split_counts(catalog.splits)}; {count(len(catalog.classes), 'class')}: {some(catalog.classes.names, 20)}.")
-    return catalog
-
-
-def _without_refit(plan: Plan) -> Plan:
-    """A validation split that the data brought is never trained on, whatever data the plan was made for."""
-    reasons = {topic: reason for topic, reason in plan.reasons.items() if topic != "refit"}
-    return plan.replace(stages=tuple(stage.replace(refit=False) for stage in plan.stages), reasons=reasons)
-
-
 @contextmanager
-def _appending(run: Run) -> Iterator[None]:
-    with run.log.open("a", encoding="utf-8") as log, listening(lambda line: print(line, file=log, flush=True)):
-        yield
+def _transcript() -> Iterator[list[str]]:
+    """The lines that have been said so far, for the run's log once it has one."""
+    lines: list[str] = []
+    with listening(lines.append):
+        yield lines

@@ -5,6 +5,8 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from maskwright.models.networks.sizes import pad_to_multiple
+
 STRIDE = 2
 """The finest level works on 2 x 2 pixels, which a CPU does several times as fast as on single ones."""
 
@@ -48,8 +50,7 @@ class Detail(nn.Module):
     def forward(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
         """Logits at the size of the normalised `pixels`. `context` is log-probabilities at any size."""
         height, width = pixels.shape[2:]
-        below, right = ((side + self.multiple - 1) // self.multiple * self.multiple - side for side in (height, width))
-        x = self.stem(F.pad(pixels, (0, right, 0, below), mode="replicate"))
+        x = self.stem(pad_to_multiple(pixels, self.multiple))
         if self.context is not None and context is not None:
             half = F.interpolate(context, ((height + 1) // STRIDE, (width + 1) // STRIDE), mode="bilinear")
             half = F.pad(half, (0, x.shape[3] - half.shape[3], 0, x.shape[2] - half.shape[2]), mode="replicate")
@@ -58,4 +59,6 @@ class Detail(nn.Module):
         for narrow, up in zip(reversed(self.narrow), reversed(self.up), strict=True):
             x = up(skips.pop() + F.interpolate(narrow(x), scale_factor=2.0))
         logits = F.pixel_shuffle(self.out(x), STRIDE)[:, :, :height, :width].float()
-        return logits if context is None else logits + F.interpolate(context, (height, width), mode="bilinear")
+        if context is None:
+            return logits
+        return logits + F.interpolate(context, (height, width), mode="bilinear")

@@ -1,22 +1,23 @@
 """A vision transformer as a grid of tokens."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from maskwright.errors import MaskwrightError
-from maskwright.models.hub import weights_file
-from maskwright.models.presets import TRANSFORMERS
+from maskwright.models.families.transformer import VitShape
 from maskwright.schema.bands import color_positions
 from maskwright.schema.plan import PATCH, ModelSpec
 
 
 def band_mix(count: int, names: tuple[str, ...] = ()) -> Tensor:
     """[3, count]: the bands named red, green and blue; else the first three of four; else the means of three groups."""
-    if colors := color_positions(names):
+    colors = color_positions(names)
+    if colors:
         return torch.eye(count)[colors]
     if count <= 4:
         return torch.eye(count)[[index % count for index in range(3)]]
@@ -33,8 +34,10 @@ class _Attention(nn.Module):
     def forward(self, x: Tensor, **_: object) -> Tensor:
         q, k, v = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
         if q.dtype == torch.bfloat16 and q.device.type == "cpu":
-            heads = zip((q * q.shape[-1] ** -0.5).unbind(1), k.unbind(1), v.unbind(1), strict=True)
-            return self.proj(torch.cat([(a @ b.mT).softmax(-1) @ c for a, b, c in heads], 2))
+            scaled = q * q.shape[-1] ** -0.5
+            heads = zip(scaled.unbind(1), k.unbind(1), v.unbind(1), strict=True)
+            attended = [(query @ key.mT).softmax(-1) @ value for query, key, value in heads]
+            return self.proj(torch.cat(attended, 2))
         return self.proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
 
 
@@ -43,33 +46,28 @@ class TokenEncoder(nn.Module):
 
     mix: Tensor
 
-    def __init__(self, spec: ModelSpec, mix: Tensor, *, load: bool) -> None:
-        from timm.models.vision_transformer import VisionTransformer
-
+    def __init__(self, spec: ModelSpec, shape: VitShape, mix: Tensor, weights: Path | None) -> None:
+        """`mix` is from `band_mix`. `weights` is a file of DINOv2's, as transformers saves it."""
         super().__init__()
-        if spec.encoder not in TRANSFORMERS:
-            raise MaskwrightError(f"The head {spec.head} needs one of the encoders {', '.join(TRANSFORMERS)}.")
-        self.spec, self.shape = spec, TRANSFORMERS[spec.encoder]
-        self.width = self.shape.width * len(self.shape.taps)
+        self.spec = spec
+        self.shape = shape
+        self.width = shape.token_width
         self.register_buffer("mix", mix)
-        pretrained = load and spec.pretrained
         self.vit = VisionTransformer(
             img_size=518,
             patch_size=PATCH,
-            embed_dim=self.shape.width,
-            depth=self.shape.depth,
-            num_heads=self.shape.heads,
+            embed_dim=shape.width,
+            depth=shape.depth,
+            num_heads=shape.heads,
             init_values=0.1,
             num_classes=0,
             dynamic_img_size=True,
-            weight_init="skip" if pretrained else "",
+            weight_init="skip" if weights else "",
         )
         for block in self.vit.blocks:
-            block.attn = _Attention(block.attn.qkv, block.attn.proj, self.shape.heads)  # type: ignore[union-attr,arg-type]
-        if pretrained:
-            if self.shape.repository is None:
-                raise MaskwrightError(f"{spec.encoder} has no pretrained weights. Use --set model.pretrained=false.")
-            self.vit.load_state_dict(_timm_keys(load_file(weights_file(self.shape.repository)), self.shape.depth))
+            block.attn = _Attention(block.attn.qkv, block.attn.proj, shape.heads)  # type: ignore[union-attr,arg-type]
+        if weights:
+            self.vit.load_state_dict(_timm_keys(load_file(weights), shape.depth))
 
     @property
     def antialias(self) -> bool:
@@ -97,7 +95,6 @@ def _timm_keys(stored: Mapping[str, Tensor], depth: int) -> dict[str, Tensor]:
         layers |= {f"{ours}.{name}": [f"{theirs}.{name}"] for name in ("norm1", "norm2", "mlp.fc1", "mlp.fc2")}
         weights |= {f"{ours}.ls{number}.gamma": stored[f"{theirs}.layer_scale{number}.lambda1"] for number in (1, 2)}
     for name, sources in layers.items():
-        weights |= {
-            f"{name}.{kind}": torch.cat([stored[f"{s}.{kind}"] for s in sources]) for kind in ("weight", "bias")
-        }
+        for kind in ("weight", "bias"):
+            weights[f"{name}.{kind}"] = torch.cat([stored[f"{source}.{kind}"] for source in sources])
     return weights

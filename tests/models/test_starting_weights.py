@@ -19,7 +19,8 @@ def test_the_same_classes_keep_every_weight_and_earlier_training_images_are_not_
     shutil.copytree(data / "train", tmp_path / "data" / "test")
     scores = train(tmp_path / "data", out=tmp_path / "run", init=run, steps=2).scores
     assert same(weights(run), initial(tmp_path / "run"))
-    assert (scores.miou > 0.7, scores.held_out) == (True, False)
+    assert scores.miou > 0.7
+    assert scores.held_out is False
 
 
 @pytest.mark.parametrize("values", [(0, 1, 2, 3), (0, 3, 7)])

@@ -1,12 +1,10 @@
 """A fast model for much prediction: the first stages of a timm encoder, and a thin decoder."""
 
+from pathlib import Path
+
+import timm
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-from maskwright.errors import MaskwrightError
-from maskwright.models.hub import weights_file
-from maskwright.models.standard import repository_of, require_known
-from maskwright.schema.plan import ModelSpec
 
 _WIDTHS = (32, 64, 96)
 
@@ -19,34 +17,22 @@ def _layer(inputs: int, outputs: int, size: int = 3, dilation: int = 1) -> nn.Se
 class Compact(nn.Module):
     """Takes normalised pixels whose sides are multiples of 16, and works at a quarter of their size and below."""
 
-    def __init__(self, spec: ModelSpec, bands: int, classes: int, *, load: bool) -> None:
-        import timm
-
+    def __init__(self, encoder: str, bands: int, classes: int, weights: Path | None) -> None:
         super().__init__()
-        assert spec.encoder is not None
-        require_known(spec.encoder)
-        if not spec.encoder.startswith("resnet"):
-            raise MaskwrightError("The head compact needs a ResNet, such as resnet18.")
-        file = {"file": str(weights_file(repository_of(spec.encoder)))} if load and spec.pretrained else None
-        self.encoder = encoder = timm.create_model(
-            spec.encoder,
-            bool(file),
-            pretrained_cfg_overlay=file,
+        self.encoder = timm.create_model(
+            encoder,
+            pretrained=weights is not None,
+            pretrained_cfg_overlay={"file": str(weights)} if weights else None,
             features_only=True,
             out_indices=(1, 2, 3),
             in_chans=bands,
         )
-        channels = encoder.feature_info.channels()  # type: ignore[operator,union-attr]
+        channels = self.encoder.feature_info.channels()  # type: ignore[operator,union-attr]
         self.lateral = nn.ModuleList(_layer(a, b, 1) for a, b in zip(channels, _WIDTHS, strict=True))
         self.wide = nn.ModuleList(_layer(_WIDTHS[2], _WIDTHS[2], dilation=dilation) for dilation in (1, 3))
         self.narrow = nn.ModuleList(_layer(_WIDTHS[at + 1], _WIDTHS[at], 1) for at in range(2))
         self.fuse = nn.ModuleList(_layer(width, width) for width in _WIDTHS[:2])
         self.out = nn.Conv2d(_WIDTHS[0], classes, 1)
-
-    @property
-    def early(self) -> list[nn.Module]:
-        """Edges and colours, which pretraining has settled. Leaving them fixed saves a third of a step."""
-        return [part for name, part in self.encoder.named_children() if name not in ("layer2", "layer3")]
 
     def forward(self, pixels: Tensor) -> Tensor:
         *skips, x = (lateral(level) for lateral, level in zip(self.lateral, self.encoder(pixels), strict=True))

@@ -40,7 +40,8 @@ def test_a_run_broken_in_every_stage_ends_with_the_same_weights(data, tmp_path):
         with pytest.raises(KeyboardInterrupt):
             train(data, out=tmp_path / "broken", plan=file, sink=stop_at(step))
     result = train(data, out=tmp_path / "broken", plan=file, score=False)
-    assert (result.resumed_from, result.steps) == (10, 15)
+    assert result.resumed_from == 10
+    assert result.steps == 15
     assert same(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
     assert [(line["step"], line["loss"]) for line in logged(tmp_path / "broken")] == [
         (line["step"], line["loss"]) for line in logged(tmp_path / "whole")
@@ -67,7 +68,8 @@ def test_nothing_is_overwritten_unasked_and_other_files_never(data, tmp_path):
         train(data, out=run, steps=1, model="unet:nothing", set={"model.pretrained": False}, overwrite=True)
     assert (run / "scores.json").exists()
     assert train(data, out=run, steps=2, overwrite=True, **TINY).steps == 2
-    assert ((run / "notes.txt").read_text(), (run / "scores.json").exists()) == ("mine", False)
+    assert (run / "notes.txt").read_text() == "mine"
+    assert not ((run / "scores.json").exists())
     (tmp_path / "project" / "model").mkdir(parents=True)
     with pytest.raises(MaskwrightError, match="is not a run"):
         train(data, out=tmp_path / "project", steps=1, overwrite=True, **TINY)
@@ -76,7 +78,8 @@ def test_nothing_is_overwritten_unasked_and_other_files_never(data, tmp_path):
 def test_a_time_budget_becomes_stored_steps(data, tmp_path):
     result = train(data, out=tmp_path / "run", time="4s", **TINY)
     plan = Plan.load(tmp_path / "run" / "plan.json")
-    assert (plan.seconds, plan.steps) == (4, logged(tmp_path / "run")[-1]["step"])
+    assert plan.seconds == 4
+    assert plan.steps == logged(tmp_path / "run")[-1]["step"]
     assert result.steps == plan.steps
 
 
@@ -89,27 +92,31 @@ def test_a_dry_run_writes_nothing_and_names_its_own_budget(data, tmp_path, capsy
 def test_after_a_refit_only_the_model_before_it_is_called_held_out(data, tmp_path):
     run = tmp_path / "run"
     scores = train(data, out=run, model="tiny", steps=30).scores
-    assert (scores.held_out, scores.split, scores.images) == (True, "val", 1)
+    assert scores.held_out is True
+    assert scores.split == "val"
+    assert scores.images == 1
     assert maskwright.evaluate(run) == scores
     assert not same(weights(run), load_file(run / "model-before-refit" / "model.safetensors"))
     assert maskwright.evaluate(run, data, split="val").held_out is False
 
 
 def test_folds_score_every_image_once_by_a_model_that_never_saw_it(data, tmp_path, monkeypatch):
-    seen, run = [], Loop.run
+    seen, train_loop = [], Loop.train
 
     def watch(loop, logger):
         seen.append({sample.name for sample in loop.feeds.samples(loop.plan.stages[-1])})
-        run(loop, logger)
+        train_loop(loop, logger)
 
-    monkeypatch.setattr(Loop, "run", watch)
+    monkeypatch.setattr(Loop, "train", watch)
     scores = train(data, out=tmp_path / "run", model="tiny", steps=5, folds=3).scores
-    assert (len(scores.folds), scores.held_out, np.sum(scores.confusion)) == (3, True, 6 * 40 * 48)
+    assert len(scores.folds) == 3
+    assert scores.held_out is True
+    assert np.sum(scores.confusion) == 6 * 40 * 48
     assert sorted(name for fold in seen[1:] for name in seen[0] - fold) == sorted(seen[0])
 
 
 def test_a_second_run_encodes_nothing_again(data, tmp_path, monkeypatch):
-    from maskwright.models.encoder import TokenEncoder
+    from maskwright.models.networks.vit import TokenEncoder
 
     train(data, out=tmp_path / "a", model="dinov2-small", steps=10, score=False)
     monkeypatch.delattr(TokenEncoder, "forward")
@@ -160,7 +167,9 @@ def test_a_users_own_module_loss_and_sink(data, tmp_path):
     torch.manual_seed(0)
     options = {"loss": loss, "sink": lambda step, _: steps.append(step), "set": {"stages.whole.rate": 0.1}}
     result = train(data, out=tmp_path / "run", model=nn.Conv2d(3, 3, 1), steps=40, **options)
-    assert (result.scores.miou > 0.9, steps[-1], targets) == (True, 40, [torch.int64] * 40)
+    assert result.scores.miou > 0.9
+    assert steps[-1] == 40
+    assert targets == [torch.int64] * 40
     assert maskwright.load(result, module=nn.Conv2d(3, 3, 1)).predict(blobs(0)[0]).shape == (40, 48)
     with pytest.raises(MaskwrightError, match="module="):
         maskwright.load(result)
@@ -175,14 +184,18 @@ def test_a_loss_that_is_not_finite_stops_with_advice(data, tmp_path):
 def test_a_borrowed_plan_does_not_train_on_the_datas_own_validation(data, trained, tmp_path):
     plan = train(data, steps=20, dry_run=True, **TINY).plan
     plan.save(tmp_path / "p.json")
-    assert (plan.stages[-1].refit, train(trained[0], plan=tmp_path / "p.json", dry_run=True).plan.stages[-1].refit) == (
-        True,
-        False,
-    )
+    assert plan.stages[-1].refit is True
+    assert train(trained[0], plan=tmp_path / "p.json", dry_run=True).plan.stages[-1].refit is False
 
 
 def test_the_plan_is_made_around_changes_to_the_model(data):
     plan = train(
         data, steps=20, model="dinov2-small", set={"model.detail": "[]", "model.scale": 0.5}, dry_run=True
     ).plan
-    assert ({stage.kind for stage in plan.stages}, plan.model.tile) == ({"head"}, 1036)
+    assert {stage.kind for stage in plan.stages} == {"head"}
+    assert plan.model.tile == 1036
+
+
+def test_setting_the_teacher_to_null_does_not_make_a_run_a_distillation(data, tmp_path):
+    result = train(data, out=tmp_path / "run", model="tiny", steps=2, set={"teacher": "null"})
+    assert "maskwright train" in (result.run / "report.html").read_text()

@@ -57,7 +57,8 @@ def test_a_signal_saves_at_the_next_step(unbroken, tmp_path, number):
     before = signal.getsignal(number)
     with pytest.raises((KeyboardInterrupt, SystemExit)) as caught:
         train(unbroken[0], out=tmp_path, sink=lambda step, _: step == 3 and os.kill(os.getpid(), number), **TINY)
-    assert (getattr(caught.value, "code", 130), signal.getsignal(number)) == (128 + number, before)
+    assert getattr(caught.value, "code", 130) == 128 + number
+    assert signal.getsignal(number) == before
     assert resume(tmp_path, score=False).resumed_from == 3
     assert_ends_alike(tmp_path, unbroken[1])
 
@@ -68,7 +69,9 @@ def test_a_signal_to_a_whole_job_saves_and_the_run_goes_on_with_fewer_processes(
     faults.wait_for_step(job, run, 2)
     os.killpg(job.pid, signal.SIGTERM)
     printed, said = job.communicate(timeout=120)
-    assert (job.returncode, "Traceback" in said, "error" in json.loads(printed)) == (143, False, True), said
+    assert job.returncode == 143, said
+    assert "Traceback" not in said, said
+    assert "error" in json.loads(printed), said
     stopped = logged(run)[-1]["step"]
     assert resume(run, score=False).resumed_from == stopped < 50
     alone = train(unbroken[0], out=tmp_path / "alone", model="tiny", steps=50, score=False)
@@ -79,7 +82,9 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(unbroken, brok
     newest = kit.Checkpoints(broken / "checkpoints").paths()[-1]
     os.truncate(newest, newest.stat().st_size // 2)
     code, result, said = cli(capsys, "resume", broken, "--no-score")
-    assert (code, result["resumed_from"], newest.name in said) == (0, 4, True)
+    assert code == 0
+    assert result["resumed_from"] == 4
+    assert newest.name in said
     assert_ends_alike(broken, unbroken[1])
 
 
@@ -91,7 +96,9 @@ def test_a_full_disk_fails_and_loses_nothing(unbroken, broken, capsys):
         code, result, _ = cli(capsys, "resume", broken)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert (code, os.strerror(errno.EFBIG) in result["error"], "checkpoints" in result["error"]) == (1, True, True)
+    assert code == 1
+    assert os.strerror(errno.EFBIG) in result["error"]
+    assert "checkpoints" in result["error"]
     assert resume(broken, score=False).resumed_from == 6
     assert_ends_alike(broken, unbroken[1])
 
@@ -118,7 +125,8 @@ def test_moved_data_goes_on_and_changed_data_is_refused(unbroken, broken, tmp_pa
         resume(broken, tmp_path / "renamed")
     scores = resume(broken, shutil.copytree(unbroken[0], tmp_path / "moved")).scores
     assert_ends_alike(broken, unbroken[1])
-    assert (resume(broken).scores, resume(broken).resumed_from) == (scores, 12)
+    assert resume(broken).scores == scores
+    assert resume(broken).resumed_from == 12
 
 
 def test_the_best_score_outlives_a_resume(unbroken, tmp_path, monkeypatch):
@@ -170,7 +178,8 @@ def test_a_run_that_diverges_leaves_weights_to_start_from(unbroken, tmp_path):
 def test_memory_and_open_files_level_off(tmp_path):
     readings = list(soak(tmp_path, 30, 400).values())
     (early, early_files), (late, late_files) = readings[20], readings[-3]
-    assert (late < early + 40, late_files < early_files + 12) == (True, True)
+    assert late < early + 40
+    assert late_files < early_files + 12
 
 
 def test_a_plan_edited_during_the_run_is_refused_by_name(broken):

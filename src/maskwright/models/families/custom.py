@@ -1,0 +1,71 @@
+"""A torch module of the user's, from normalised pixels to logits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from maskwright.errors import MaskwrightError
+from maskwright.models.families.base import Parts
+from maskwright.models.families.network import NetworkFamily
+from maskwright.schema.card import Card
+from maskwright.schema.plan import CUSTOM, Stage
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from maskwright.models.segmenter import Segmenter
+
+
+class CustomFamily(NetworkFamily):
+    heads = (CUSTOM,)
+    needs_module = True
+    channels_last = False  # The module may call `view` on what channels-last makes non-contiguous.
+
+    def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
+        if custom is None:
+            raise MaskwrightError(
+                "This model is a torch module of your own, and its code is not stored. "
+                "Use it from Python, and pass a fresh one as `module=`."
+            )
+        return Parts(network=custom)
+
+    def padded_logits(self, model: Segmenter, padded: Tensor) -> Tensor:
+        """The module may answer with a dict, and at another size."""
+        import torch
+        import torch.nn.functional as F
+
+        output = super().padded_logits(model, padded)
+        logits = _main_output(output)
+        classes = len(model.card.classes)
+        if not isinstance(logits, torch.Tensor) or logits.ndim != 4 or logits.shape[1] != classes:
+            raise MaskwrightError(
+                f"The model must return logits [batch, {classes}, height, width], one channel for each "
+                f"class, or a dict with them under 'out'. It returned {getattr(logits, 'shape', type(output).__name__)}."
+            )
+        if logits.shape[2:] == padded.shape[2:]:
+            return logits
+        return F.interpolate(logits.float(), padded.shape[2:], mode="bilinear")
+
+    def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
+        raise MaskwrightError("The encoder of your own module is not known. Use kit.collect_features on it.")
+
+    def deepest_features(self, inputs: tuple[Tensor, ...], output: Any) -> Tensor:
+        """Nothing is known of its inside, so its logits stand in."""
+        return _main_output(super().deepest_features(inputs, output))
+
+    def freeze(self, model: Segmenter, stage: Stage) -> None:
+        """What the user froze stays frozen, and nothing else is."""
+
+    def class_layers(self, model: Segmenter) -> tuple[str, ...]:
+        """The last layer with an output for each class."""
+        classes = len(model.card.classes)
+        keys = [key for key, weight in model.named_parameters() if weight.ndim > 1 and classes in weight.shape[:2]]
+        if not keys:
+            return ()
+        layer, _, _ = keys[-1].rpartition(".")
+        return (f"{layer}.",)
+
+
+def _main_output(output: Any) -> Any:
+    return output.get("out") if isinstance(output, Mapping) else output

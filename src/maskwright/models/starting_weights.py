@@ -1,0 +1,111 @@
+"""`--init`: starting from the weights of a run, a checkpoint or someone else's state dict."""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from torch import nn
+
+from maskwright import kit
+from maskwright.errors import FileError, count, some
+from maskwright.models.segmenter import WEIGHTS_FILE, Segmenter, find_model
+from maskwright.runs.folder import Run
+from maskwright.schema.card import Card
+from maskwright.support.console import say
+
+_LEAST_FIT = 0.5
+"""A file without a card, of which a smaller share fits, is from another architecture."""
+
+
+class _Mismatch(NamedTuple):
+    missing: list[str]
+    """The keys that the file lacks, or has in another shape."""
+    unused: list[str]
+
+
+@dataclass(frozen=True)
+class StartingWeights:
+    file: Path
+    card: Card | None
+    """None for a file that Maskwright's training did not write."""
+
+    @classmethod
+    def find(cls, path: Path) -> Self:
+        """Of an unfinished run, the last sound checkpoint is taken."""
+        run = Run(path)
+        if not run.model.exists() and run.checkpoints.is_dir():
+            path = kit.Checkpoints(run.checkpoints).restore({}).path or path
+        if path.name == WEIGHTS_FILE and path.with_suffix(".json").is_file():
+            path = path.parent
+        if path.is_dir():
+            folder = find_model(path)
+            return cls(folder / WEIGHTS_FILE, Card.in_folder(folder))
+        card = kit.restore(path, {}).values.get("card")
+        return cls(path, Card.model_validate(card) if isinstance(card, dict) else None)
+
+    def with_normalisation(self, card: Card) -> Card:
+        """`card` with the mean and std that these weights trained with, if those are known."""
+        if self.card is None:
+            return card
+        was, now = self.card.bands, card.bands
+        renamed = was.chosen_names and now.chosen_names and was.chosen_names != now.chosen_names
+        if len(was.chosen) != len(now.chosen) or was.dtype != now.dtype or renamed:
+            raise FileError(self.file, f"reads {was}, and the data has {now}. Choose the same with --bands.")
+        return card.replace(mean=self.card.mean, std=self.card.std)
+
+    def load_into(self, model: Segmenter) -> None:
+        """Load all that fits. The layers that score classes start afresh if the classes are others."""
+        fresh = copy.deepcopy(model.state_dict())
+        missing, unused = self._restore(self._part_that_fits(model))
+        say(f"Starting from {self.file}.")
+        if self.card and self.card.model.pretrained:
+            left_out = tuple(f"{part}." for part in model.family.reloadable_parts)
+            missing = [key for key in missing if not key.startswith(left_out)]
+        if self.card and self.card.classes.names != model.card.classes.names:
+            class_layers = model.family.class_layers(model)
+            replaced = {key: value for key, value in fresh.items() if key.startswith(class_layers)}
+            model.load_state_dict(replaced, strict=False)
+            missing = [key for key in missing if key not in replaced]
+            say(f"  Its classes are others ({some(self.card.classes.names)}), so only the head is replaced.")
+        if missing:
+            tensors = count(len(missing), "tensor")
+            say(f"  Not in it, or of another shape, and so replaced: {tensors} ({some(missing)}).")
+        if unused:
+            say(f"  Not used: {count(len(unused), 'tensor')} ({some(unused)}).")
+
+    def _part_that_fits(self, model: Segmenter) -> nn.Module:
+        """Our own files have the whole model's keys. Another's may have those of any of its namings."""
+        part: nn.Module = model
+        if self.card:
+            fits = self._share_that_fits(part) > 0
+        else:
+            part = max(_namings(model), key=self._share_that_fits)
+            fits = self._share_that_fits(part) >= _LEAST_FIT
+        if not fits:
+            raise FileError(
+                self.file, "does not fit this model. Name the architecture that it was saved from with --model."
+            )
+        return part
+
+    def _share_that_fits(self, part: nn.Module) -> float:
+        """Of the part's keys. A key of the file that is not used counts as half a miss."""
+        try:
+            missing, unused = self._restore(copy.deepcopy(part))
+        except FileError:
+            return 0.0
+        keys = len(part.state_dict())
+        return (keys - len(missing)) / (keys + len(unused) / 2)
+
+    def _restore(self, part: nn.Module) -> _Mismatch:
+        found = kit.restore(self.file, {"model": part}, log=None).mismatches.get("model")
+        if not found:
+            return _Mismatch(missing=[], unused=[])
+        return _Mismatch(missing=[*found.missing, *found.misshapen], unused=list(found.unexpected))
+
+
+def _namings(model: Segmenter) -> list[nn.Module]:
+    """The model and its parts, under the keys that smp, timm, Lightning and users' own loops would have saved."""
+    parts = [model, *model.family.namings(model)]
+    as_lightning_saves = [nn.ModuleDict({"model": part}) for part in parts]
+    return [*parts, *as_lightning_saves]

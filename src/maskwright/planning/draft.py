@@ -1,0 +1,35 @@
+"""What the rules of a recipe are given, and what they give back."""
+
+from dataclasses import dataclass
+
+from maskwright.planning.machine import Speed
+from maskwright.schema.plan import Augment, ModelSpec, Stage
+from maskwright.schema.profile import Profile
+
+Reasons = dict[str, str]
+"""Why each choice was made, by topic, in the order in which a plan prints them."""
+
+
+@dataclass(frozen=True)
+class Given:
+    """What is settled before the time is shared out."""
+
+    profile: Profile
+    speed: Speed
+    cache_bytes: int
+    fixed: frozenset[str]
+    """The fields of the model's spec that must stay as they are."""
+    augment: Augment
+    validations: int
+    """How often the last stage is validated."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """How the time is shared out."""
+
+    spec: ModelSpec
+    stages: list[Stage]
+    validation_tiles: int
+    reasons: Reasons
+    cached_views: int = 0

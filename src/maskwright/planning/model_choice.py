@@ -1,0 +1,71 @@
+"""Which architecture to train."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from maskwright.errors import MaskwrightError
+from maskwright.models.presets import PRESETS, find_preset
+from maskwright.planning.measures import foreground_widths, typical_side
+from maskwright.schema.plan import CUSTOM, PATCH, ModelSpec, parse_value
+from maskwright.schema.profile import Profile
+from maskwright.schema.request import AUTO, Request
+
+_THIN_LIMITS = ((9.0, 32), (16.0, 200))
+"""A structure is thin if it is under this many pixels wide, and fits this often into the image's side."""
+_FIXED_BY_WEIGHTS = frozenset({"scale", "detail"})
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    spec: ModelSpec
+    reason: str
+    fixed: frozenset[str] = frozenset()
+    """The fields of `spec` that the planner may not change."""
+    has_trained: bool = False
+    """Whether it starts from an earlier run's weights."""
+
+
+def choose_model(profile: Profile, request: Request, trained: ModelSpec | None = None) -> ModelChoice:
+    """The architecture, with the request's changes to it. `trained` is that of `--init`, if its file says."""
+    spec, reason = _architecture(profile, request, trained)
+    changes = {
+        key.removeprefix("model."): parse_value(value)
+        for key, value in request.changes.items()
+        if key.startswith("model.")
+    }
+    with suppress(ValidationError):  # Plan.override says what is wrong.
+        spec = spec.replace(**changes)
+    if trained is None:
+        return ModelChoice(spec, reason, fixed=frozenset(changes))
+    return ModelChoice(spec, reason, fixed=frozenset(changes) | _FIXED_BY_WEIGHTS, has_trained=True)
+
+
+def _architecture(profile: Profile, request: Request, trained: ModelSpec | None) -> tuple[ModelSpec, str]:
+    if request.custom_model:
+        return ModelSpec(head=CUSTOM), "your own module."
+    asked = None if request.model == AUTO else find_preset(request.model)
+    if trained:
+        if asked and (asked.encoder, asked.head) != (trained.encoder, trained.head):
+            raise MaskwrightError(f"--init holds another model than --model {request.model}. Leave out --model.")
+        return trained, "that of --init, at a third of the usual rates."
+    if asked:
+        return asked, f"{request.model}, as asked."
+    return _automatic(profile)
+
+
+def _automatic(profile: Profile) -> tuple[ModelSpec, str]:
+    widest = max(foreground_widths(profile), default=math.inf)
+    if is_thin(widest, typical_side(profile)):
+        return PRESETS["tiny"], (
+            f"a detail network alone: the labelled structures are about {widest:.0f} pixels wide, "
+            f"and an encoder's {PATCH}-pixel tokens cannot draw them."
+        )
+    return PRESETS["dinov2-small"], "frozen DINOv2-small with a token head for context, and a detail network for edges."
+
+
+def is_thin(width: float, side: float) -> bool:
+    """Too thin for tokens, in images too large to enlarge: vessels 6 pixels wide at a side of 900, but not of 100."""
+    return any(width < pixels and width < side / times for pixels, times in _THIN_LIMITS)

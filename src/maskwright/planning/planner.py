@@ -1,0 +1,73 @@
+"""The planner, from top to bottom. Each rule notes its reason, and docs/benchmarks.md has the evidence."""
+
+import math
+
+from maskwright.models.families import family_of
+from maskwright.models.families.base import Recipe
+from maskwright.planning.budget import budget_seconds
+from maskwright.planning.draft import Given
+from maskwright.planning.machine import Machine, Speed
+from maskwright.planning.model_choice import ModelChoice
+from maskwright.planning.on_pixels import plan_on_pixels
+from maskwright.planning.on_tokens import plan_on_tokens
+from maskwright.planning.recipes import choose_augment
+from maskwright.planning.refit import refit_reason
+from maskwright.planning.validation import choose_validations
+from maskwright.planning.variants import with_steps
+from maskwright.schema.plan import ModelSpec, Plan, Stage
+from maskwright.schema.profile import Profile
+from maskwright.schema.request import Request
+from maskwright.support.console import duration
+
+_TRAINED_LR_SHARE = 1 / 3
+"""Weights that have trained already would be unsettled by the usual rates."""
+_CHECKPOINT_SECONDS = 60
+"""About the most work that a crash can cost."""
+
+
+def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> Plan:
+    """A plan that fills the request's budget. The caller applies the request's changes to it."""
+    reasons = {"model": model.reason}
+    seconds = budget_seconds(request, profile)
+    if seconds is not None and request.seconds is None:
+        reasons["time"] = f"{duration(seconds)}, chosen for this much data. --time sets another."
+    augment, reasons["augment"] = choose_augment(profile, model.spec)
+    validations = choose_validations(machine.speed.left())
+
+    given = Given(profile, machine.speed, machine.cache_bytes, model.fixed, augment, validations)
+    if family_of(model.spec).recipe is Recipe.CACHED_TOKENS:
+        draft = plan_on_tokens(given, model.spec)
+    else:
+        draft = plan_on_pixels(given, model.spec)
+    reasons |= draft.reasons
+    if any(stage.refit for stage in draft.stages):
+        reasons["refit"] = refit_reason(profile)
+
+    stages = [_shared_between(machine.processes, draft.spec, stage) for stage in draft.stages]
+    if model.has_trained:
+        stages = [stage.with_rates_times(_TRAINED_LR_SHARE) for stage in stages]
+    plan = Plan(
+        model=draft.spec,
+        stages=tuple(stages),
+        augment=augment,
+        cached_views=draft.cached_views,
+        validation_tiles=draft.validation_tiles,
+        validations=validations,
+        checkpoint_every=_checkpoint_interval(machine.speed, draft.spec, draft.stages),
+        precision=machine.precision,
+        seconds=seconds,
+        reasons=reasons,
+    )
+    return plan if request.steps is None else with_steps(plan, request.steps)
+
+
+def _shared_between(processes: int, spec: ModelSpec, stage: Stage) -> Stage:
+    """With a batch that gives every process the least that the model can train on."""
+    least = family_of(spec).least_batch(stage) * processes
+    return stage.replace(batch=max(stage.batch, least))
+
+
+def _checkpoint_interval(speed: Speed, spec: ModelSpec, stages: list[Stage]) -> int:
+    """In steps, rounded up to tens."""
+    slowest = max(speed.step(spec, stage) for stage in stages)
+    return 10 * math.ceil(_CHECKPOINT_SECONDS / 10 / slowest)

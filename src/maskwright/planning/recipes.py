@@ -1,0 +1,82 @@
+"""The rates, batches, crops and augmentation that training starts from. Steps are filled in later."""
+
+import math
+
+from maskwright.models.families import family_of
+from maskwright.models.families.base import Recipe
+from maskwright.planning.measures import typical_side
+from maskwright.schema.plan import PATCH, Augment, ModelSpec, Stage
+from maskwright.schema.profile import Profile
+
+_CROP_MULTIPLE = 32
+"""Networks pad to this, so any other size would waste work."""
+_CROP_SLACK = 0.01
+"""A side that is barely over a multiple is not rounded up."""
+_LEAST_PADDED_CROP = 64
+"""A timm encoder's input is padded to this anyway."""
+_LONG_BUDGET = 600
+"""In seconds. Many steps settle better at a lower rate, and can afford more context."""
+TUNING_CROP_TOKENS = 20
+"""The side of a crop when a pretrained transformer is fine-tuned."""
+
+_UPRIGHT = 0.02
+"""Above this share of the labels' variance, the height in the image matters and crops are not turned."""
+_FAINT_LIGHT = 0.08
+"""For small networks, which lean on colour and would spend their few steps on unlearning it."""
+_USUAL_LIGHT = 0.2
+
+HEAD_STAGE = Stage(name="head", kind="head", steps=1, batch=512, rate=3e-3, weight_decay=0.5, dice=0, balance=0.3)
+"""Single tokens have no Dice. Strong weight decay keeps a head on few images from learning them by heart."""
+TUNING_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=3e-4, encoder_rate=3e-5)
+"""A pretrained transformer keeps what it knows only at a tenth of the head's rate."""
+_DETAIL_STAGE = Stage(name="detail", kind="detail", steps=1, batch=12, rate=1.5e-2, optimizer="muon")
+_WHOLE_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=1e-3, encoder_rate=1e-3, balance=0.15)
+
+
+def fit_crop(profile: Profile, wanted: float) -> int:
+    """`wanted`, or the images' side if that is less, rounded up: 96 for 160 on images of 70 pixels."""
+    side = min(wanted, typical_side(profile))
+    return _CROP_MULTIPLE * max(1, math.ceil(side / _CROP_MULTIPLE - _CROP_SLACK))
+
+
+def detail_stage(profile: Profile, seconds: float) -> Stage:
+    if seconds > _LONG_BUDGET:
+        return _DETAIL_STAGE.replace(crop=fit_crop(profile, 128), batch=8, rate=1e-2)
+    return _DETAIL_STAGE.replace(crop=fit_crop(profile, 96))
+
+
+def lone_detail_stage(profile: Profile, seconds: float) -> Stage:
+    """A detail network trains alone on thin structures, which cross-entropy hardly feels. So Dice counts double."""
+    return detail_stage(profile, seconds).replace(dice=2.0)
+
+
+def compact_stage(profile: Profile) -> Stage:
+    """The encoder's rate is high: timm's ResNets have large weights, which a usual rate hardly moves."""
+    crop = max(_LEAST_PADDED_CROP, fit_crop(profile, 160))
+    return _WHOLE_STAGE.replace(crop=crop, batch=6, rate=6e-3, encoder_rate=2e-3, optimizer="muon")
+
+
+def standard_stage(profile: Profile) -> Stage:
+    return _WHOLE_STAGE.replace(crop=max(_LEAST_PADDED_CROP, fit_crop(profile, 256)))
+
+
+def transformer_stage(profile: Profile) -> Stage:
+    """Crops are from 2 to 16 tokens wide."""
+    crop = min(16 * PATCH, max(2 * PATCH, round(typical_side(profile))))
+    return _WHOLE_STAGE.replace(crop=crop, rate=3e-4, encoder_rate=3e-4)
+
+
+def tuning_stage(profile: Profile, scale: float) -> Stage:
+    return TUNING_STAGE.replace(crop=fit_crop(profile, TUNING_CROP_TOKENS * PATCH / scale))
+
+
+def choose_augment(profile: Profile, spec: ModelSpec) -> tuple[Augment, str]:
+    """The augmentation, and why."""
+    turn = profile.upright < _UPRIGHT
+    if turn:
+        reason = "mirror, turn, zoom and light: the labels do not depend on which way is up."
+    else:
+        reason = "mirror, zoom and light, but no turns: the labels differ between top and bottom."
+    is_small = bool(spec.detail) or family_of(spec).recipe is Recipe.COMPACT
+    augment = Augment(turn=turn, light=_FAINT_LIGHT if is_small else _USUAL_LIGHT)
+    return augment, f"{reason} Half of the crops aim at a class drawn evenly, so rare ones are seen."

@@ -1,0 +1,123 @@
+"""How large a frozen encoder sees the images, and what encoding them then costs."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from maskwright.planning.draft import Given, Reasons
+from maskwright.planning.measures import tile_sizes, total_pixels, typical_side, typical_thickness
+from maskwright.planning.refit import wants_refit
+from maskwright.schema.plan import PATCH, ModelSpec
+from maskwright.schema.profile import Profile
+
+_SCALES = tuple(round(2 ** (step / 4), 2) for step in range(-12, 7))
+"""Few and fixed, so that runs with other budgets often find each other's features in the cache."""
+_TILE_TOKENS = 37
+"""The side of the pictures that DINOv2 was last trained on."""
+_MOST_TILE = 2048
+_OVERLAP_TOKENS = 2
+_THICKNESS_AT_SCALE_ONE = 8
+"""Structures of this many pixels need the images at their own size. Four times as wide, they need half of it."""
+_LEAST_SIDE_TOKENS = 14
+"""Small images are enlarged to at least this many tokens."""
+_SCALE_SPAN = 1.8
+"""More than this many times the least scale is not worth its time."""
+_PLENTY_OF_TOKENS = 50_000
+_ATTENTION_TOKENS = 1500
+"""In a tile of this many tokens, attention costs as much as all else."""
+_WORTH_A_PROBE = 50
+"""With more seconds for encoding than this, the encoder is timed again at its final scale."""
+
+
+class EncoderCost(NamedTuple):
+    """From one timed tile, the time for tiles of any size."""
+
+    seconds_per_work: float
+
+    def of_tile(self, profile: Profile, spec: ModelSpec) -> "TileCost":
+        tokens = [math.prod(spec.grid(*size)) for size in tile_sizes(profile.sizes, spec.tile)]
+        mean_work = float(np.mean([encoder_work(number) for number in tokens]))
+        return TileCost(seconds=self.seconds_per_work * mean_work, tokens=float(np.mean(tokens)))
+
+
+class TileCost(NamedTuple):
+    """Of the mean training tile."""
+
+    seconds: float
+    tokens: float
+
+
+class Scaled(NamedTuple):
+    spec: ModelSpec
+    cost: EncoderCost
+    reasons: Reasons
+
+
+def encoder_work(tokens: int) -> float:
+    """The encoder's cost for one tile, in no unit. The second term is attention."""
+    return tokens * (1 + tokens / _ATTENTION_TOKENS)
+
+
+def at_least_scale(given: Given, spec: ModelSpec) -> Scaled:
+    """The model at the least scale that the data calls for, with its cost there."""
+    low, _ = _scale_range(given, spec)
+    spec = _at_scale(spec, low)
+    return Scaled(spec, _time_encoder(given, spec), {})
+
+
+def enlarge(given: Given, least: Scaled, seconds: float) -> Scaled:
+    """Enlarge the images as far as enough of them can still be encoded, within what their structures call for."""
+    low, high = _scale_range(given, least.spec)
+    most = min(high, _affordable_scale(given.profile, least, seconds))
+    spec = _at_scale(least.spec, max([low, *(scale for scale in _SCALES if scale <= most)]))
+    cost = least.cost
+    if spec.scale != low and seconds > _WORTH_A_PROBE:
+        cost = _time_encoder(given, spec)
+    reason = (
+        f"the encoder sees the images at {spec.scale} times their size: the thinner classes are about "
+        f"{typical_thickness(given.profile):.0f} pixels wide, which calls for {low} to {high}, "
+        "and the time decides between those."
+    )
+    return Scaled(spec, cost, {"scale": reason})
+
+
+def _affordable_scale(profile: Profile, least: Scaled, seconds: float) -> float:
+    """The scale at which the pixels that are worth encoding take just this time."""
+    pixels = total_pixels(profile.sizes)
+    if wants_refit(profile):
+        pixels += total_pixels(profile.validation_sizes)
+    # In a large set, a finer view of the most varied tiles is worth more than a coarse view of all.
+    enough_pixels = min(pixels, math.sqrt(pixels * _PLENTY_OF_TOKENS) * PATCH / least.spec.scale)
+    tile = least.cost.of_tile(profile, least.spec)
+    affordable_tokens = seconds / tile.seconds * tile.tokens
+    return PATCH * math.sqrt(affordable_tokens / enough_pixels)
+
+
+def _scale_range(given: Given, spec: ModelSpec) -> tuple[float, float]:
+    """The least and the largest scale that the data calls for."""
+    if "scale" in given.fixed:
+        return spec.scale, spec.scale
+    for_thin_classes = math.sqrt(_THICKNESS_AT_SCALE_ONE / typical_thickness(given.profile))
+    for_small_images = _LEAST_SIDE_TOKENS * PATCH / typical_side(given.profile)
+    least = max(for_thin_classes, for_small_images)
+    return _nearest_scale(least), _nearest_scale(_SCALE_SPAN * least)
+
+
+def _nearest_scale(goal: float) -> float:
+    return min(_SCALES, key=lambda scale: abs(math.log(scale / goal)))
+
+
+def _at_scale(spec: ModelSpec, scale: float) -> ModelSpec:
+    """With tiles that hold as many tokens at any scale."""
+    tile = min(int(_TILE_TOKENS * PATCH / scale), _MOST_TILE)
+    overlap = min(round(_OVERLAP_TOKENS * PATCH / scale), tile // 4)
+    return spec.replace(scale=scale, tile=tile, overlap=overlap)
+
+
+def _time_encoder(given: Given, spec: ModelSpec) -> EncoderCost:
+    """On the median tile."""
+    sizes = sorted(tile_sizes(given.profile.sizes, spec.tile), key=math.prod)
+    height, width = sizes[len(sizes) // 2]
+    tokens = math.prod(spec.grid(height, width))
+    return EncoderCost(given.speed.encode(spec, height, width) / encoder_work(tokens))

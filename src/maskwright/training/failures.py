@@ -1,0 +1,41 @@
+"""What to tell the user when a stage fails."""
+
+import math
+
+from maskwright import kit
+from maskwright.errors import MaskwrightError
+from maskwright.models.families.base import Family
+from maskwright.runs.folder import Run
+from maskwright.schema.plan import Stage
+
+
+def diverged(what: str, run: Run, step: int) -> MaskwrightError:
+    return MaskwrightError(
+        f"{what} is not finite at step {step}. The checkpoints in {run.checkpoints} are sound. "
+        f"Train into another --out with --init {run.folder}, and with a lower rate "
+        "(--set stages.NAME.rate=...) or with --set precision=fp32."
+    )
+
+
+def out_of_memory(run: Run, step: int, stage: Stage, family: Family, micro_batch: int | None) -> MaskwrightError:
+    at_once = micro_batch or math.ceil(stage.batch / kit.world_size())
+    fewer = at_once // 2
+    if stage.kind == "head" or fewer < family.least_batch(stage):
+        remedy = "train into another --out with a smaller model.tile or stages.NAME.crop (--set)."
+    else:
+        remedy = f"go on with fewer crops at once: maskwright resume {run.folder} --micro-batch {fewer}"
+    return MaskwrightError(
+        f"Out of memory after step {step}. The run's checkpoints are sound. Free some memory, or {remedy}"
+    )
+
+
+def is_nondeterministic(error: BaseException) -> bool:
+    return "deterministic implementation" in str(error)
+
+
+def not_repeatable(error: BaseException) -> MaskwrightError:
+    """torch's refusal starts with the name of the operation."""
+    operation, _, _ = str(error).partition(" ")
+    return MaskwrightError(
+        f"{operation} cannot be repeated exactly on this device. Choose another --model, or leave out --deterministic."
+    )

@@ -1,0 +1,114 @@
+"""A teacher's probabilities as a second target, beside the labels."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from maskwright import kit
+from maskwright.models.segmenter import load_segmenter, place
+from maskwright.prediction.loading import model_digest
+from maskwright.prediction.model import Predictor
+from maskwright.rasters.images import missing_in
+from maskwright.sampling.crops import Source
+from maskwright.sampling.features import FeatureStore
+from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
+from maskwright.sampling.views import diverse_first
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.plan import Precision
+from maskwright.schema.sample import UNLABELLED
+from maskwright.support.cache import ArrayCache, cache_key
+from maskwright.support.console import progress
+
+_MOST_BYTES = 700e6
+_CERTAIN = 255
+"""Probabilities are kept as bytes."""
+_STRIDE = 4
+_FINE_STRIDE = 2
+_THIN = 8
+"""If a class is under this many pixels wide, probabilities are kept at the fine stride."""
+
+
+class TeacherPredictions:
+    """For blocks of images in a fixed order, the unlabelled ones first. Every process must call each method."""
+
+    def __init__(self, folder: Path, catalog: Catalog, device: torch.device, precision: Precision) -> None:
+        self._folder = folder
+        self._device = device
+        self._precision = precision
+        self._cache = ArrayCache()
+        self._store = PixelStore(catalog, self._cache)
+        self._identity = cache_key("teacher", model_digest(folder), precision, device.type)
+        self._classes = len(catalog.classes)
+        has_thin_class = any(width and width < _THIN for width in catalog.thickness)
+        self._stride = _FINE_STRIDE if has_thin_class else _STRIDE
+        self.unlabelled = whole_blocks(sorted(catalog.split(UNLABELLED), key=lambda sample: sample.digest))
+        self.labelled = whole_blocks(diverse_first(catalog.split("train")))
+
+    def fill(self, most: int | None = None, deadline: float = math.inf) -> list[Region]:
+        """Cache the probabilities of the first blocks, as far as time and memory allow. Gives those blocks."""
+        blocks = self._blocks_that_fit()[:most]
+        done = 0
+        with progress("Teaching", len(blocks)) as advance:
+            while done < len(blocks):
+                one_for_each_process = blocks[done : done + kit.world_size()]
+                for block in kit.shard(one_for_each_process):
+                    self._probabilities(block)
+                done += len(one_for_each_process)
+                advance(by=len(one_for_each_process))
+                if any(kit.gather(time.monotonic() > deadline)):
+                    break
+        return blocks[:done]
+
+    def added_to(self, labelled: Sequence[Source], blocks: int) -> list[Source]:
+        """`labelled` with the probabilities of the first `blocks`, and then the unlabelled ones among those."""
+        predicted = {block: self._probabilities(block) for block in self.fill(blocks)}
+        nothing = np.zeros((1, 1, self._classes), np.uint8)
+        sources = [replace(source, teacher=predicted.get(source.region, nothing)) for source in labelled]
+        for block, probabilities in predicted.items():
+            if not block.sample.has_label:
+                counts = probabilities.sum((0, 1)) * (self._stride**2 / _CERTAIN)
+                sources.append(Source(block, counts, teacher=probabilities))
+        return sources
+
+    def _blocks_that_fit(self) -> list[Region]:
+        """In memory, and at least one."""
+        blocks = [*self.unlabelled, *self.labelled]
+        sizes = np.cumsum([region.block.area for region in blocks]) * self._classes / self._stride**2
+        return blocks[: max(1, int(np.searchsorted(sizes, _MOST_BYTES)))]
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        model = place(load_segmenter(self._folder), self._device)
+        if model.family.has_tokens:  # Those of the training images are probably still in the cache.
+            return Predictor(model.card, FeatureStore(model, self._cache, self._precision).logits)
+        return Predictor.of(model, self._device, self._precision)
+
+    def _probabilities(self, block: Region) -> np.ndarray:
+        """uint8 [y, x, class], out of 255. All are 0 where the image has no data."""
+        pixels, _ = self._store.read(block)
+        key = cache_key(self._identity, self._stride, pixels)
+        cached = self._cache.get(key)
+        if cached is not None:
+            return np.array(cached)
+        probabilities = self._predict(pixels)
+        self._cache.put(key, probabilities)
+        return probabilities
+
+    def _predict(self, pixels: np.ndarray) -> np.ndarray:
+        height, width, _ = pixels.shape
+        full_size = torch.zeros(self._classes, height, width, dtype=torch.uint8)
+        for part in self._predictor.blend(lambda window: pixels[window.slices], (height, width)):
+            full_size[:, *part.window.slices] = (_CERTAIN * part.probabilities()).round().to("cpu", torch.uint8)
+        missing = missing_in(pixels)
+        if missing is not None:
+            full_size[:, torch.tensor(missing)] = 0
+        size = math.ceil(height / self._stride), math.ceil(width / self._stride)
+        pooled = [F.adaptive_avg_pool2d(one_class[None].float(), size)[0] for one_class in full_size]
+        return torch.stack(pooled, 2).round().byte().numpy()

@@ -1,0 +1,61 @@
+"""The scores and the report that close a run."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from maskwright import kit
+from maskwright.datasets.splits.selection import held_out_split, samples_of
+from maskwright.models.segmenter import load_segmenter
+from maskwright.pages.examples import save_examples
+from maskwright.pages.rendering import write_report
+from maskwright.prediction.model import Predictor
+from maskwright.runs.folder import DataRecord, Run
+from maskwright.runs.history import described, model_to_score
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.plan import Plan
+from maskwright.schema.scores import Scores
+from maskwright.scoring.accumulator import ScoreAccumulator
+from maskwright.scoring.counting import count_samples
+from maskwright.support.console import listening, say
+from maskwright.support.files import write_csv
+from maskwright.workflows.folds import cross_validate
+from maskwright.workflows.runtime import Runtime
+
+
+def score_run(run: Run, catalog: Catalog, plan: Plan, folds: int | None, runtime: Runtime) -> Scores:
+    """On the held-out split, or by the folds. A test split has the last word over those. Every process must call."""
+    with _appending_to_log(run):
+        if folds:
+            scores, counts = cross_validate(run, catalog, plan, folds, runtime)
+        if not folds or catalog.split("test"):
+            scores, counts = _score_held_out(run, catalog, runtime)
+        kit.on_first(lambda: _write_results(run, scores, counts))
+    return scores
+
+
+def _score_held_out(run: Run, catalog: Catalog, runtime: Runtime) -> tuple[Scores, ScoreAccumulator]:
+    samples = samples_of(catalog, held_out_split(catalog))
+    folder = model_to_score(run.model, samples)
+    model = load_segmenter(folder, copy.deepcopy(runtime.options.module))
+    counts = count_samples(Predictor.of(model, runtime.device), samples, catalog.classes, examples=True)
+    scores = described(counts.scores(), folder, samples, DataRecord.load(run.data))
+    say(str(scores))
+    return scores, counts
+
+
+def _write_results(run: Run, scores: Scores, counts: ScoreAccumulator) -> None:
+    """The run counts as finished once `scores.json` is there."""
+    by_image = counts.by_image()
+    by_image.save(run.images)
+    write_csv(run.table, by_image.table())
+    save_examples(run.examples, counts.examples)
+    write_report(run, run.report, scores)
+    scores.save(run.scores)
+    say(f"The report is {run.report}.")
+
+
+@contextmanager
+def _appending_to_log(run: Run) -> Iterator[None]:
+    with run.log.open("a", encoding="utf-8") as log, listening(lambda line: print(line, file=log, flush=True)):
+        yield

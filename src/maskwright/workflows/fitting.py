@@ -1,0 +1,102 @@
+"""From a plan to a saved model, for a run or for one of its folds. Every process must call each function."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from maskwright import kit
+from maskwright.errors import MaskwrightError
+from maskwright.models.families import family_of
+from maskwright.models.segmenter import Segmenter, load_segmenter, place
+from maskwright.models.starting_weights import StartingWeights
+from maskwright.planning.machine import default_workers
+from maskwright.planning.normalisation import card_of
+from maskwright.runs.folder import Run
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.plan import Plan
+from maskwright.support.console import duration, listening, say
+from maskwright.training.feeds import Feeds
+from maskwright.training.loop import Loop
+from maskwright.training.stage import check_batch
+from maskwright.workflows.runtime import Runtime, download_off_the_clock
+
+
+def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run | None = None) -> Segmenter:
+    """The untrained model, as `started_run` began with it if that is given. A plan that cannot run is refused here."""
+    module = runtime.options.module
+    if family_of(plan.model).needs_module != (module is not None):
+        raise MaskwrightError(
+            "A plan for your own module runs only from Python, with that module as `model=` of `train` or "
+            "`module=` of `resume`. No other plan takes a module."
+        )
+    for stage in plan.stages:
+        check_batch(plan.model, stage)
+    kit.seed_everything(plan.seed)
+    if plan.init and started_run:
+        model = load_segmenter(started_run.initial_model, module)
+    else:
+        download_off_the_clock(plan.model, runtime.clock)
+        model = _new_model(catalog, plan, module)
+    model = place(model, runtime.device)
+    if model.family.needs_trial:
+        _try_out(model, plan.stages[0].crop)
+    return model
+
+
+def _new_model(catalog: Catalog, plan: Plan, module: torch.nn.Module | None) -> Segmenter:
+    card = card_of(catalog, plan.model).replace(mirror=plan.augment.mirror, turn=plan.augment.turn)
+    if not plan.init:
+        return Segmenter(card, load=True, custom=module)
+    weights = StartingWeights.find(Path(plan.init))
+    model = Segmenter(weights.with_normalisation(card), load=True, custom=module)
+    weights.load_into(model)
+    return model
+
+
+@torch.no_grad()
+def _try_out(model: Segmenter, crop: int) -> None:
+    model.eval()(torch.zeros(1, len(model.card.bands.chosen), crop, crop, device=model.device))
+
+
+def fit(run: Run, catalog: Catalog, plan: Plan, model: Segmenter, runtime: Runtime, said: Sequence[str] = ()) -> int:
+    """Train, or go on training, until the model is saved. Gives the step that it started from.
+
+    `said` has the lines that the command said before the run had a log.
+    """
+    options = runtime.options
+    workers = options.workers
+    if workers is None:
+        workers = default_workers(gpu=runtime.device.type == "cuda")
+    lines = list(said)
+    with _kernels_for(plan):
+        # The log can only be opened at the step that the checkpoint has.
+        with listening(lines.append):
+            loop = Loop(run, plan, model, Feeds(run, catalog, plan, model, workers), options)
+            start = loop.state.step
+            if start:
+                say(f"Going on from step {start:,} of {plan.steps:,}.")
+        sinks = [options.sink] if options.sink else []
+        with kit.Logger(run.folder, console=False, resume_from=start, sinks=sinks) as logger, listening(logger.info):
+            for line in lines:
+                logger.info(line)
+            loop.train(logger)
+            say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.")
+    return start
+
+
+@contextmanager
+def _kernels_for(plan: Plan) -> Iterator[None]:
+    """The fastest kernels or the repeatable ones, and afterwards the caller's own settings again."""
+    cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
+    before = cudnn.benchmark, cudnn.deterministic, mkldnn.deterministic
+    cudnn.benchmark = not was_deterministic
+    kit.seed_everything(plan.seed, per_process=True, deterministic=plan.deterministic)
+    try:
+        yield
+    finally:
+        cudnn.benchmark, cudnn.deterministic, mkldnn.deterministic = before
+        if plan.deterministic:
+            torch.use_deterministic_algorithms(was_deterministic)

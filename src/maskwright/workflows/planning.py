@@ -1,0 +1,81 @@
+"""Finding out what the planner needs to know, and asking it. Every decision is in the package `planning`."""
+
+import time
+from pathlib import Path
+
+from maskwright import kit
+from maskwright.models.presets import find_preset
+from maskwright.models.starting_weights import StartingWeights
+from maskwright.planning.budget import budget_seconds
+from maskwright.planning.distillation import Coverage, student_request, teacher_seconds, with_teacher
+from maskwright.planning.machine import Machine, NominalSpeed, Speed
+from maskwright.planning.model_choice import choose_model
+from maskwright.planning.planner import make_plan
+from maskwright.planning.profile import profile_of
+from maskwright.planning.refit import never_on_validation
+from maskwright.schema.card import Card
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.plan import ModelSpec, Plan, Precision
+from maskwright.schema.request import Request
+from maskwright.support.cache import cache_limit
+from maskwright.support.console import duration, say
+from maskwright.training.speed import MeasuredSpeed, best_precision
+from maskwright.training.teacher import TeacherPredictions
+from maskwright.workflows.runtime import Runtime, download_off_the_clock
+
+
+def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: Runtime) -> Plan:
+    """The plan of a new run, said with its reasons. Every process must call, and all get the first one's."""
+    if request.teacher:
+        plan = _plan_distillation(catalog, request, Path(request.teacher), runtime)
+    else:
+        plan = stored or _plan_for_budget(catalog, request, runtime)
+        plan = plan.override(request.changes)
+    if catalog.own_validation:
+        plan = never_on_validation(plan)
+    plan = kit.gather(plan)[0]
+    say("Plan:")
+    for topic, reason in plan.reasons.items():
+        say(f"  {topic}: {reason}")
+    return plan
+
+
+def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Plan:
+    profile = profile_of(catalog)
+    model = choose_model(profile, request, _architecture_of_init(request))
+    precision = best_precision(runtime.device)
+    seconds = budget_seconds(request, profile)
+    speed: Speed
+    if seconds is None:
+        assert request.steps is not None
+        speed = NominalSpeed(request.steps)
+    else:
+        download_off_the_clock(model.spec, runtime.clock)
+        speed = _measured_speed(catalog, precision, seconds, runtime)
+    machine = Machine(speed, precision, cache_bytes=min(kit.gather(cache_limit())), processes=kit.world_size())
+    return make_plan(profile, model, request, machine)
+
+
+def _architecture_of_init(request: Request) -> ModelSpec | None:
+    init = request.changes.get("init")
+    card = StartingWeights.find(Path(init)).card if init else None
+    return card.model if card else None
+
+
+def _measured_speed(catalog: Catalog, precision: Precision, seconds: float, runtime: Runtime) -> MeasuredSpeed:
+    speed = MeasuredSpeed(catalog, runtime.device, precision, runtime.clock.started + seconds, runtime.options)
+    left = speed.left()
+    if left < seconds / 2:
+        say(f"Reading the data has taken {duration(seconds - left)} of the budget. A longer --time would help.")
+    return speed
+
+
+def _plan_distillation(catalog: Catalog, request: Request, folder: Path, runtime: Runtime) -> Plan:
+    """The teacher in `folder` predicts for its share of the time, and the student is planned for the rest."""
+    download_off_the_clock(find_preset(request.model), runtime.clock)
+    teacher = TeacherPredictions(folder, catalog, runtime.device, best_precision(runtime.device))
+    deadline = time.monotonic() + teacher_seconds(request, has_unlabelled=bool(teacher.unlabelled))
+    predicted = teacher.fill(deadline=deadline)
+    coverage = Coverage(len(predicted), unlabelled=len(teacher.unlabelled), labelled=len(teacher.labelled))
+    student = _plan_for_budget(catalog, student_request(request, runtime.clock.elapsed()), runtime)
+    return with_teacher(student, request, Card.in_folder(folder), coverage)

@@ -1,0 +1,48 @@
+"""What a command that trains has in hand once it has joined the other processes."""
+
+import copy
+import time
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import nn
+
+from maskwright import kit
+from maskwright.models.segmenter import download
+from maskwright.schema.plan import ModelSpec
+from maskwright.training.options import Options
+
+
+@dataclass
+class Clock:
+    """The time that counts against the budget."""
+
+    started: float
+    """On the monotonic clock. A download moves it on."""
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    options: Options
+    clock: Clock
+    untrained_module: nn.Module | None
+    """A copy of the user's module as it was passed, since training changes that in place."""
+
+    @classmethod
+    def of(cls, device: torch.device, options: Options, started: float) -> Self:
+        return cls(device, options, Clock(started), copy.deepcopy(options.module))
+
+    def for_fold(self) -> Self:
+        """With a fresh module, and without the user's sink, which expects the steps of one run."""
+        options = replace(self.options, module=copy.deepcopy(self.untrained_module), sink=None)
+        return replace(self, options=options)
+
+
+def download_off_the_clock(spec: ModelSpec, clock: Clock) -> None:
+    """Every process must call."""
+    clock.started += max(kit.gather(download(spec)))
