@@ -10,7 +10,7 @@ from pathlib import Path
 from sets import timed
 
 import maskwright
-from maskwright.runs.folder import DataRecord
+from maskwright.runs.record import DataRecord
 from maskwright.support.malloc import keep_freed_memory
 
 

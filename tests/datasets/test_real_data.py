@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 
 import maskwright
 from maskwright import MaskwrightError, check
-from maskwright.runs.folder import DataRecord
+from maskwright.runs.record import DataRecord
 
 SETS = {
     "camvid": ({"ignore": 11}, 701, 11),

@@ -4,7 +4,7 @@ import pytest
 from helpers import ROOT, write
 
 from maskwright import MaskwrightError
-from maskwright.runs.folder import DataRecord
+from maskwright.runs.record import DataRecord
 from maskwright.schema.request import Request
 
 STORED = ROOT / "tests" / "promises" / "format1" / "finished" / "data.json"

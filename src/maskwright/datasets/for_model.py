@@ -7,8 +7,8 @@ from pathlib import Path
 from maskwright.datasets.reading import read_data
 from maskwright.datasets.scan.bands import find_band
 from maskwright.errors import MaskwrightError
-from maskwright.runs.folder import DataRecord
 from maskwright.runs.history import run_data
+from maskwright.runs.record import DataRecord
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.support.files import PathLike

@@ -14,7 +14,8 @@ from maskwright.errors import FileError, count, some
 from maskwright.pages import charts, wording
 from maskwright.pages.examples import load_examples
 from maskwright.pages.pictures import colored, data_url, error_map, palette
-from maskwright.runs.folder import DataRecord, Run
+from maskwright.runs.folder import Run
+from maskwright.runs.record import DataRecord
 from maskwright.schema.card import CARD_FILE, Card
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan

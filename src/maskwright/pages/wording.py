@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from maskwright.errors import some
-from maskwright.runs.folder import DataRecord, Run
+from maskwright.runs.folder import Run
+from maskwright.runs.record import DataRecord
 from maskwright.schema.classes import is_background
 from maskwright.schema.scores import Scores, percent
 

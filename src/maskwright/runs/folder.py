@@ -1,12 +1,6 @@
-"""Every path in a run folder, and the record of the data that the run was trained on."""
+"""Every path in a run folder."""
 
-import hashlib
 from pathlib import Path
-
-from maskwright.errors import some
-from maskwright.schema.catalog import Catalog, DataOptions, Problem
-from maskwright.schema.record import Record
-from maskwright.schema.request import Request, StoredRequest
 
 
 class Run:
@@ -43,62 +37,3 @@ class Run:
         apart = (self.folder, self.plan, self.data, self.review_pictures)
         others = [path for path in vars(self).values() if path not in apart]
         return [self.plan, *others, *self.pictures(), self.folder / "tensorboard", self.data]
-
-
-class DataRecord(Record):
-    """`data.json`: where the data was, how it was read, and each image's split and content."""
-
-    root: str
-    options: DataOptions
-    splits: dict[str, str]
-    digests: dict[str, str]
-    reading: str
-    """A hash of the classes and bands."""
-    request: StoredRequest
-    """The other flags that shaped the run, so that only the same command continues it."""
-    assumptions: tuple[str, ...] = ()
-    problems: tuple[Problem, ...] = ()
-    unlabelled: str | None = None
-    """The folder of further images that `distill` was given."""
-    inherited: tuple[str, ...] = ()
-    """Hashes of the images that an earlier run, which this one learned from, was trained on."""
-
-    def seen(self, *, refitted: bool) -> set[str]:
-        """Hashes of all the images whose labels shaped the model."""
-        trained = ("train", "val") if refitted else ("train",)
-        hashes = set(self.inherited)
-        for name, digest in self.digests.items():
-            if self.splits[name] in trained:
-                of_image, _, _ = digest.partition("-")
-                hashes.add(of_image)
-        return hashes
-
-    def differences(self, now: "DataRecord") -> list[str]:
-        """In words, all that makes `now` another run than this one. The data may have moved."""
-        found = self.request.differences(now.request)
-        if self.reading != now.reading:
-            found.append("the classes, ignored values or bands differ")
-        changed = [
-            name
-            for name in sorted(self.digests | now.digests)
-            if self.digests.get(name) != now.digests.get(name) or self.splits.get(name) != now.splits.get(name)
-        ]
-        if changed:
-            found.append(f"these images or their labels changed: {some(changed)}")
-        return found
-
-    @classmethod
-    def of(cls, catalog: Catalog, request: Request, unlabelled: str | None = None) -> "DataRecord":
-        # Without defaults, so that a field added later leaves stored hashes valid.
-        reading = "".join(part.model_dump_json(exclude_defaults=True) for part in (catalog.classes, catalog.bands))
-        return cls(
-            root=str(catalog.root),
-            options=catalog.options,
-            splits={sample.name: sample.split for sample in catalog.samples},
-            digests={sample.name: sample.digest for sample in catalog.samples},
-            reading=hashlib.sha256(reading.encode()).hexdigest()[:32],
-            request=request,
-            assumptions=catalog.assumptions,
-            problems=catalog.problems,
-            unlabelled=unlabelled,
-        )

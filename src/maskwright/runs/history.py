@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from maskwright.errors import FileError, count
-from maskwright.runs.folder import DataRecord, Run
+from maskwright.runs.folder import Run
+from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Plan
 from maskwright.schema.sample import Sample

@@ -4,8 +4,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from maskwright.errors import FileError, some
-from maskwright.runs.folder import DataRecord, Run
+from maskwright.runs.folder import Run
 from maskwright.runs.lock import locked
+from maskwright.runs.record import DataRecord
 from maskwright.support.files import remove
 
 

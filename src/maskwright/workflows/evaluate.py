@@ -13,8 +13,8 @@ from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import MaskwrightError, some
 from maskwright.models.segmenter import find_model
 from maskwright.prediction.loading import ModelOptions, is_onnx, open_model
-from maskwright.runs.folder import DataRecord
 from maskwright.runs.history import described, find_record, model_to_score
+from maskwright.runs.record import DataRecord
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.sample import UNLABELLED

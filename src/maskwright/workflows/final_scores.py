@@ -10,8 +10,9 @@ from maskwright.models.segmenter import load_segmenter
 from maskwright.pages.examples import save_examples
 from maskwright.pages.rendering import write_report
 from maskwright.prediction.model import Predictor
-from maskwright.runs.folder import DataRecord, Run
+from maskwright.runs.folder import Run
 from maskwright.runs.history import described, model_to_score
+from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
 from maskwright.schema.scores import Scores

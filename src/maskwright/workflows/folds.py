@@ -11,8 +11,9 @@ from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.variants import for_fold
 from maskwright.prediction.model import Predictor
-from maskwright.runs.folder import DataRecord, Run
+from maskwright.runs.folder import Run
 from maskwright.runs.history import seen_among
+from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
 from maskwright.schema.sample import Sample

@@ -13,8 +13,9 @@ from maskwright.models.segmenter import find_model, load_segmenter
 from maskwright.pages.rendering import write_report
 from maskwright.planning.variants import for_review
 from maskwright.rasters.previews import write_picture
-from maskwright.runs.folder import DataRecord, Run
+from maskwright.runs.folder import Run
 from maskwright.runs.ownership import lock_existing
+from maskwright.runs.record import DataRecord
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.plan import Plan

@@ -13,9 +13,10 @@ from maskwright import kit
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.segmenter import Segmenter, load_segmenter
-from maskwright.runs.folder import DataRecord, Run
+from maskwright.runs.folder import Run
 from maskwright.runs.history import inherited_by, run_data
 from maskwright.runs.ownership import is_unfinished, lock_existing, lock_new, relink, reset
+from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
 from maskwright.schema.request import Request
