@@ -21,6 +21,18 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--bands", metavar="LIST", action="append", help="the bands to train on, by name or number from 1: 4,3,2")
     add("--split-lists", metavar="GLOB", help="the files that list the splits, or none, if there are several sets")
+    add(
+        "--class-field",
+        metavar="NAME",
+        help="the column or property that names a shape's class, or `file` for the file's name",
+    )
+    add(
+        "--objects",
+        action="store_true",
+        help="the labels are separate objects, as in masks with a number for each cell",
+    )
+    add("--no-objects", dest="objects", action="store_false", help="a mask's numbers are classes")
+    add("--missing-labels", choices=["background", "skip"], help="what an image without a label file is")
     add("--skip-bad", action="store_true", help="go on without the files that have errors")
 
 

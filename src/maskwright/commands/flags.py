@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypedDict
+from typing import Literal, TypedDict
 
-from maskwright.errors import FileError
+from maskwright.errors import FileError, MaskwrightError
 from maskwright.schema.catalog import DataOptions
 from maskwright.support.files import PathLike
 
@@ -20,6 +20,9 @@ class DataFlags(TypedDict, total=False):
     bands: str | int | Iterable[str | int] | None
     split_lists: PathLike | None
     skip_bad: bool
+    objects: bool | None
+    missing_labels: Literal["background", "skip"] | None
+    class_field: str | None
 
 
 def _listed(values: object) -> tuple[str, ...]:
@@ -29,20 +32,29 @@ def _listed(values: object) -> tuple[str, ...]:
 
 
 def data_options(data: PathLike | None, flags: DataFlags) -> DataOptions:
-    if unknown := flags.keys() - DataFlags.__annotations__.keys():
+    unknown = flags.keys() - DataFlags.__annotations__.keys()
+    if unknown:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    classes = flags.get("classes")
-    if classes is not None:
-        places = [Path(classes), *([Path(data) / classes] if data is not None else [])]
-        classes = next((os.path.abspath(place) for place in places if place.is_file()), None)
-        if classes is None:
-            raise FileError(places[0], "is not a file, here or in the data's folder. Check --classes.")
+    if flags.get("missing_labels") not in (None, "background", "skip"):
+        raise MaskwrightError("--missing-labels is either background or skip.")
     return DataOptions(
         images=_listed(flags.get("images")),
         masks=_listed(flags.get("masks")),
         split_lists=next(iter(_listed(flags.get("split_lists"))), None),
-        classes=classes,
+        classes=_find_class_file(flags.get("classes"), data),
         ignore=tuple(text.strip() for text in _listed(flags.get("ignore"))),
         bands=tuple(part.strip() for text in _listed(flags.get("bands")) for part in text.split(",")),
         skip_bad=flags.get("skip_bad", False),
+        objects=flags.get("objects"),
+        missing_labels=flags.get("missing_labels"),
+        class_field=flags.get("class_field"),
     )
+
+
+def _find_class_file(given: PathLike | None, data: PathLike | None) -> str | None:
+    if given is None:
+        return None
+    for place in (Path(given), Path(data or "") / given):
+        if place.is_file():
+            return os.path.abspath(place)
+    raise FileError(given, "is not a file, here or in the data's folder. Check --classes.")

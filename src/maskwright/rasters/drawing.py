@@ -11,7 +11,7 @@
 | `geometry` | a GeoJSON geometry, in the image's CRS or else in its pixels | GDAL        |
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -24,8 +24,8 @@ from maskwright.schema.sample import Label, Shape
 from maskwright.schema.window import Window
 
 
-def painter(label: Label, image: Raster, codes: Mapping[str, int]) -> Callable[[Window], np.ndarray]:
-    """A function from a window to its int32 codes: 0 for background, and later shapes over earlier ones."""
+def painter(label: Label, image: Raster, codes: Sequence[int]) -> Callable[[Window], np.ndarray]:
+    """`codes` has one for each shape. Gives a function from a window to its int32 codes: 0 for background, and later shapes over earlier ones."""
     shapes = label.shapes or ()
     if all(shape.kind in ("geometry", "relative") for shape in shapes):
         return _reporting(lambda window: _burn(shapes, image, codes, window), label, image)
@@ -35,8 +35,8 @@ def painter(label: Label, image: Raster, codes: Mapping[str, int]) -> Callable[[
     @cache
     def whole() -> np.ndarray:
         canvas = np.zeros((image.height, image.width), np.int32)
-        for shape in shapes:
-            canvas[_inside(shape, image.height, image.width)] = codes[shape.name]
+        for shape, code in zip(shapes, codes, strict=True):
+            canvas[_inside(shape, image.height, image.width)] = code
         return canvas
 
     return _reporting(lambda window: whole()[window.slices], label, image)
@@ -52,7 +52,7 @@ def _reporting(paint: Callable[[Window], np.ndarray], label: Label, image: Raste
     return guarded
 
 
-def _burn(shapes: tuple[Shape, ...], image: Raster, codes: Mapping[str, int], window: Window) -> np.ndarray:
+def _burn(shapes: tuple[Shape, ...], image: Raster, codes: Sequence[int], window: Window) -> np.ndarray:
     canvas = np.zeros((window.height, window.width), np.int32)
     if not shapes:
         return canvas
@@ -64,7 +64,7 @@ def _burn(shapes: tuple[Shape, ...], image: Raster, codes: Mapping[str, int], wi
             transform = rasterio.Affine.scale(1 / image.width, 1 / image.height)
         elif image.geo and image.geo.transform:
             transform = image.geo.transform
-        geometries = ((_geometry(shape), codes[shape.name]) for shape in shapes)
+        geometries = zip(map(_geometry, shapes), codes, strict=True)
         return rasterize(geometries, out=canvas, transform=window_transform(transform, window))
 
 

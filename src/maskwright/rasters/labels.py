@@ -126,7 +126,7 @@ class LabelPixels:
 def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterator[LabelPixels]:
     """`drawn` is the code of each name that shapes have."""
     if label.shapes is not None:
-        yield LabelPixels(painter(label, image, drawn))
+        yield LabelPixels(painter(label, image, [drawn[shape.name] for shape in label.shapes]))
     else:
         with open_raster(label.path) as mask:
             yield LabelPixels.of_mask(mask)

@@ -24,6 +24,11 @@ class DataOptions(Record):
     ignore: tuple[str, ...] = ()
     bands: tuple[str, ...] = ()
     skip_bad: bool = False
+    objects: bool | None = None
+    """Whether the labels are separate objects. With None, the data decides."""
+    missing_labels: Literal["background", "skip"] | None = None
+    """What an image without a label file is. With None, the format decides."""
+    class_field: str | None = None
 
     @property
     def class_file(self) -> Path | None:
@@ -91,6 +96,10 @@ class Notes:
     root: Path
     assumptions: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    left_out: dict[Path, str] = field(default_factory=dict)
+    """Why each file is neither an image nor a label of a sample."""
+    consulted: set[Path] = field(default_factory=set)
+    """The other files that were used, such as lists of classes and the parts of a shapefile."""
 
     def name(self, path: Path) -> str:
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
@@ -98,6 +107,11 @@ class Notes:
     def assume(self, text: str) -> None:
         if text not in self.assumptions:
             self.assumptions.append(text)
+
+    def leave_out(self, reason: str, *paths: Path) -> None:
+        """`reason` completes "3 files left out:", as "previews" does."""
+        for path in paths:
+            self.left_out.setdefault(path, reason)
 
     def warn(self, kind: str, message: str, *paths: Path) -> None:
         self.problems.append(Problem("warning", kind, tuple(map(self.name, paths)), message))

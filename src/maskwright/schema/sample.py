@@ -29,10 +29,12 @@ class Label:
     shapes: tuple[Shape, ...] | None = None
     size: tuple[int, int] | None = None
     """The height and width that the file says the shapes were drawn on."""
+    others: tuple[Path, ...] = ()
+    """Further files that the label is made of."""
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return (self.path,)
+        return (self.path, *self.others)
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,7 +43,7 @@ class Layout:
 def find_layout(files: list[Path], options: DataOptions, notes: Notes) -> Layout:
     chosen_images = select_all(notes.root, files, options.images, "--images")
     chosen_labels = select_all(notes.root, files, options.masks, "--masks")
-    drawings = read_drawings(chosen_labels or files, notes)
+    drawings = read_drawings(chosen_labels or files, notes, options.class_field)
     roles = assign_roles(
         _rasters(files),
         _rasters(chosen_images) if chosen_images else None,

@@ -50,7 +50,9 @@ class ShapeFormat(ABC):
     Either becomes an error of the audit that names the file.
     """
 
-    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes) -> None:
+    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes, class_field: str | None) -> None:
+        self.class_field = class_field
+        """What `--class-field` names."""
         self.files = files
         """All of the folder's files, for a format that cannot be known by one of them."""
         self.drawings = drawings

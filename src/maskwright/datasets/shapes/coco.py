@@ -20,8 +20,8 @@ _FARTHEST_PIXEL = 1e6
 
 
 class Coco(ShapeFormat):
-    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes) -> None:
-        super().__init__(files, drawings, notes)
+    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes, class_field: str | None) -> None:
+        super().__init__(files, drawings, notes, class_field)
         self._pose_files: list[Path] = []
 
     def claims(self, file: Candidate) -> bool:

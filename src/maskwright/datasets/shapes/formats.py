@@ -33,10 +33,10 @@ _SIGNS_OF_A_MALFORMED_FILE = (
 )
 
 
-def read_drawings(files: list[Path], notes: Notes) -> Drawings:
+def read_drawings(files: list[Path], notes: Notes, class_field: str | None = None) -> Drawings:
     """The shapes in `files`. A file that cannot be read becomes an error in `notes`."""
     drawings = Drawings()
-    formats = [shape_format(files, drawings, notes) for shape_format in FORMATS]
+    formats = [shape_format(files, drawings, notes, class_field) for shape_format in FORMATS]
     image_stems = {fold(path.stem) for path in files if is_raster(path)}
     for path in files:
         file = Candidate(path, is_named_like_an_image=fold(path.stem) in image_stems)

@@ -25,8 +25,8 @@ _CORNER_DIRECTIONS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 class Yolo(ShapeFormat):
     """Nothing in a YOLO file names the format, so it is known by all of the folder's text files together."""
 
-    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes) -> None:
-        super().__init__(files, drawings, notes)
+    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes, class_field: str | None) -> None:
+        super().__init__(files, drawings, notes, class_field)
         texts = (path for path in files if path.suffix.lower() == ".txt")
         self._with_shapes = dict.fromkeys(path for path in texts if starts_with_a_shape(read_start(path, _START_BYTES)))
         self._folder_names = {path.parent.name for path in self._with_shapes}
