@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 import maskwright
 from maskwright import MaskwrightError, check
 from maskwright.datasets.catalog import read_catalog
-from maskwright.rasters import composed, labels, raster
+from maskwright.rasters import base, composed, labels, raster
 from maskwright.rasters.images import read_pixels
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.window import Window
@@ -171,7 +171,7 @@ def test_pillows_pixel_limit_is_neither_met_nor_changed(tmp_path, monkeypatch):
 
 
 def test_a_file_past_the_decoding_limit_is_refused_from_its_header(tmp_path, monkeypatch):
-    monkeypatch.setattr(raster, "MOST_DECODED_BYTES", 1000)
+    monkeypatch.setattr(base, "MOST_DECODED_BYTES", 1000)
     header = save(tmp_path / "a.png", noise()).read_bytes()[:60]
     with pytest.raises(MaskwrightError, match="tiled TIFF"):
         raster.open_raster(write(tmp_path / "a.png", header))

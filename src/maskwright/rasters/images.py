@@ -5,7 +5,9 @@ import json
 import numpy as np
 
 from maskwright.errors import FileError, count
-from maskwright.rasters.raster import Raster, mask_side_file
+from maskwright.rasters.base import Positions, Raster
+from maskwright.rasters.gaps import ALSO_REAL_VALUES, has_value, missing_by_value, union
+from maskwright.rasters.gdal_files import mask_side_file
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import channels
 from maskwright.schema.window import Window
@@ -20,23 +22,32 @@ def value_type(raster: Raster) -> str:
     return "uint8" if raster.palette is not None else "float" if raster.dtype.kind == "f" else raster.dtype.name
 
 
-def read_image(raster: Raster, window: Window | None = None) -> tuple[np.ndarray, np.ndarray | None]:
-    """All bands but alpha, [height, width, bands], and where there is no data, or None if there is data everywhere."""
-    pixels = raster.read(window)
-    gaps = [] if (masked := raster.masked(window)) is None else [masked]
-    if raster.alpha:
-        gaps.append(pixels[..., -1] == 0)
-        pixels = pixels[..., :-1]
-    if raster.dtype.kind == "f":
-        gaps.append(~np.isfinite(pixels).all(2))
-    if raster.nodata is not None:
-        equal = pixels == raster.nodata
-        # One band of a real pixel is often 0 or saturated. It is never -9999.
-        gaps.append(equal.all(2) if raster.nodata in (0, 255) else equal.any(2))
+def read_image(
+    raster: Raster, window: Window | None = None, positions: Positions = None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """All bands but alpha, [height, width, bands], and where there is no data, or None if there is data everywhere.
+
+    Only the bands at `positions` need to have data. The others may hold anything, also NaN.
+    """
+    stored = raster.read(window)
+    return colors_of(raster, stored), _missing(raster, stored, window, positions)
+
+
+def colors_of(raster: Raster, stored: np.ndarray) -> np.ndarray:
+    """What `raster.read` gave, without alpha, and with a palette's colours in the place of its indices."""
     if raster.palette is not None:
-        pixels = channels(raster.palette).astype(np.uint8)[pixels[..., 0]]
-    missing = np.logical_or.reduce(gaps) if gaps else None
-    return pixels, missing if missing is not None and missing.any() else None
+        return channels(raster.palette).astype(np.uint8)[stored[..., 0]]
+    return stored[..., :-1] if raster.alpha else stored
+
+
+def _missing(raster: Raster, stored: np.ndarray, window: Window | None, positions: Positions) -> np.ndarray | None:
+    if raster.palette is not None:
+        positions = None
+    gaps = [raster.masked(window, positions), has_value(stored, raster.transparent)]
+    if raster.alpha:
+        gaps.append(stored[..., -1] == 0)
+        stored = stored[..., :-1]
+    return union([*gaps, missing_by_value(raster, stored, positions)])
 
 
 def band_positions(found: int, names: tuple[str, ...], dtype: str, bands: Bands) -> list[int]:
@@ -62,7 +73,8 @@ def band_positions(found: int, names: tuple[str, ...], dtype: str, bands: Bands)
 
 def read_pixels(raster: Raster, bands: Bands, window: Window | None = None) -> np.ndarray:
     """The chosen bands, [height, width, bands]: uint8 as stored, or else float32 with NaN where there is no data."""
-    pixels, missing = read_image(raster, window)
+    stored = raster.read(window)
+    pixels = colors_of(raster, stored)
     if bands.count == 1 and pixels.shape[2] == 3 and (pixels == pixels[..., :1]).all():
         pixels = pixels[..., :1]
     try:
@@ -71,6 +83,7 @@ def read_pixels(raster: Raster, bands: Bands, window: Window | None = None) -> n
         raise FileError(raster.path, str(error)) from None
     if positions != list(range(pixels.shape[2])):
         pixels = pixels[..., positions]
+    missing = _missing(raster, stored, window, positions)
     if missing is not None:
         pixels = np.where(missing[..., None], np.float32("nan"), pixels)
     return np.ascontiguousarray(pixels, np.uint8 if pixels.dtype == np.uint8 else np.float32)
@@ -83,5 +96,11 @@ def missing_in(pixels: np.ndarray) -> np.ndarray | None:
 
 def from_side_files(image: Raster) -> str:
     """What files beside an image can change about its pixels, as text for a hash."""
+    if image.parts:
+        return json.dumps([image.band_names, *map(from_side_files, image.parts)])
     mask = mask_side_file(image.path)
-    return json.dumps([image.nodata, image.band_names, digest(mask) if mask.is_file() else None], default=float)
+    facts: list[object] = [image.nodata, image.band_names, digest(mask) if mask.is_file() else None]
+    # Runs store this hash, so it stays as it is for files with one nodata value and a quality band's 255.
+    if set(image.band_nodata[1:]) - {image.nodata, *ALSO_REAL_VALUES}:
+        facts.append(image.band_nodata)
+    return json.dumps(facts, default=float)

@@ -10,6 +10,7 @@ import numpy as np
 
 from maskwright.errors import FileError, some
 from maskwright.rasters.drawing import painter
+from maskwright.rasters.gaps import has_value, is_nodata
 from maskwright.rasters.raster import Raster, open_raster
 from maskwright.schema.classes import GREY, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
 from maskwright.schema.sample import Label
@@ -26,9 +27,18 @@ def mask_kind(raster: Raster) -> Kind:
 
 
 def stored_codes(raster: Raster, window: Window | None = None) -> np.ndarray:
-    """Integers [height, width] as the file has them: numbers, palette indices or colours, as `mask_kind` says."""
+    """Integers [height, width] as the file has them: numbers, palette indices or colours, as `mask_kind` says.
+
+    Transparent pixels are TRANSPARENT, and those that a mask band hides are MISSING.
+    """
     kind, array = mask_kind(raster), raster.read(window)
-    clear = None
+    if raster.white_is_zero:  # The set bit is the object, however a viewer shows it.
+        array = 255 - array
+    hidden = raster.masked(window)
+    if hidden is not None:  # What lies under a mask band need not be a class number.
+        array = np.where(hidden[..., None], array.dtype.type(0), array)
+    # A transparent 0 is the background that it would be without its transparency.
+    clear = has_value(array, filter(any, raster.transparent))
     if array.shape[2] in (2, 4):
         clear, array = array[..., -1] < (np.iinfo(array.dtype).max + 1) // 2, array[..., :-1]
     if kind == "color":
@@ -40,14 +50,19 @@ def stored_codes(raster: Raster, window: Window | None = None) -> np.ndarray:
         if array.shape[2] == 3 and not np.array_equal(array, array[..., [0, 0, 0]], equal_nan=True):
             raise FileError(raster.path, f"holds {array.dtype} colours. Save it as 8-bit colours, or as one band.")
         codes = _whole_numbers(raster, array[..., 0])
-    return codes if clear is None or not clear.any() else np.where(clear, np.int32(TRANSPARENT), codes)
+    return _with_code(_with_code(codes, clear, TRANSPARENT), hidden, MISSING)
+
+
+def _with_code(codes: np.ndarray, where: np.ndarray | None, code: int) -> np.ndarray:
+    return codes if where is None or not where.any() else np.where(where, np.int32(code), codes)
 
 
 def _whole_numbers(raster: Raster, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind != "f" and values.dtype.itemsize <= 2:
         return values
     huge = ~(np.abs(values.astype(np.float64)) < 2**31 - 2)
-    gaps = np.isnan(values) | (huge & (values == raster.nodata))
+    # A nodata value that could be a class number stays, and the whole set decides what it means.
+    gaps = np.isnan(values) | (is_nodata(values, raster.nodata) & (huge | (values != np.round(values))))
     if (huge & ~gaps).any():
         raise FileError(raster.path, f"holds {values[huge & ~gaps][0]}, which is no class number. Set it as nodata.")
     codes = np.where(gaps, 0, values).astype(np.int32)

@@ -7,6 +7,7 @@ import numpy as np
 
 from maskwright import kit
 from maskwright.datasets.predictions import Comparison, MaskPair
+from maskwright.datasets.scan.fit import check_same_place
 from maskwright.errors import FileError
 from maskwright.prediction.model import Predictor
 from maskwright.rasters.labels import read_indices
@@ -95,6 +96,9 @@ def count_mask(pair: MaskPair, comparison: Comparison, boundaries: BoundaryMetri
         if mask.whole != image.whole:
             sizes = f"is {mask.height}x{mask.width} (height x width), but its label is {image.height}x{image.width}"
             raise FileError(pair.predicted, f"{sizes}. Predict at the labels' own size.")
+        if reader.label.mask is not None:
+            check_same_place(reader.label.mask, mask, "label")
+        check_same_place(image, mask, "image")
         parts = (
             _Part(window, read_indices(mask, comparison.predicted_classes, window), reader.labels(window))
             for window in reader.blocks()

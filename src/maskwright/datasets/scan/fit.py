@@ -2,16 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from maskwright.datasets.shapes.geojson import fit_to_image
 from maskwright.errors import FileError
+from maskwright.rasters.placement import MOST_SHIFT, crs_remark, shift_on_map
 from maskwright.rasters.raster import Raster
 from maskwright.schema.sample import Label
 from maskwright.schema.window import blocks
-
-_MOST_SHIFT = 1.5
-"""In pixels. Programs disagree by half a pixel about where a grid starts."""
 
 
 class Misfit(FileError):
@@ -40,19 +36,15 @@ def check_mask_fits(image: Raster, mask: Raster) -> None:
     except Misfit as misfit:
         misfit.blank = not any(mask.read(window).any() for window in blocks(mask.height, mask.width))
         raise
-    shift = shift_on_map(image, mask)
-    if shift > _MOST_SHIFT:
-        raise Misfit(mask.path, f"lies {shift:,.0f} pixels from its image on the map. Warp it to the image's grid.")
+    check_same_place(image, mask, "image")
 
 
-def shift_on_map(image: Raster, mask: Raster) -> float:
-    """How many of the image's pixels lie between its corners and the mask's. 0 unless both have a place."""
-    if not (image.geo and image.geo.transform and image.geo.crs and mask.geo and mask.geo.transform and mask.geo.crs):
-        return 0.0
-    corners = np.array([[0, 0, 1], [image.width, image.height, 1]]).T
-    on_map = np.reshape(mask.geo.transform[:9], (3, 3)) @ corners
-    in_image = np.linalg.solve(np.reshape(image.geo.transform[:9], (3, 3)), on_map)
-    return float(np.abs(in_image - corners).max())
+def check_same_place(reference: Raster, mask: Raster, role: str) -> None:
+    """`role` says what `reference` is to the mask, such as its image. A file without a place fits anywhere."""
+    shift = shift_on_map(reference, mask)
+    if shift > MOST_SHIFT:
+        where = f"lies {shift:,.0f} pixels from its {role} on the map{crs_remark(reference, mask)}"
+        raise Misfit(mask.path, f"{where}. Check that they belong together, and warp it to the {role}'s grid.")
 
 
 def place_features(image: Raster, label: Label) -> Label:

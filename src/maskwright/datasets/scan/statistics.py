@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from maskwright.datasets.scan.facts import ImageFacts
+from maskwright.rasters.gaps import non_values
 from maskwright.rasters.images import band_count, value_type
 from maskwright.rasters.raster import Raster
 from maskwright.schema.window import Window
@@ -24,12 +25,18 @@ class ImageStatistics:
         self._thumbnail = np.zeros((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), np.float32)
 
     def add(self, window: Window, pixels: np.ndarray, missing: np.ndarray | None) -> None:
-        grid = pixels[:: self._stride, :: self._stride]
+        """What `read_image` gave. A band that was not chosen can lack data where nothing is `missing`."""
+        on_grid = np.s_[:: self._stride, :: self._stride]
+        grid = pixels[on_grid].astype(np.float64)
+        gaps = non_values(self._image, pixels) if self._image.palette is None else None
+        if gaps is not None and gaps.any():
+            grid[gaps[on_grid]] = np.nan
+            pixels = np.where(gaps, 0, pixels)
         if missing is not None:
             self._missing += int(missing.sum())
-            grid = grid[~missing[:: self._stride, :: self._stride]]
+            grid = grid[~missing[on_grid]]
             pixels = np.where(missing[..., None], 0, pixels)
-        self._grid_values.append(grid.reshape(-1, pixels.shape[2]).astype(np.float64))
+        self._grid_values.append(grid.reshape(-1, pixels.shape[2]))
 
         rows = _in_thumbnail(window.slices[0], self._image.height)
         columns = _in_thumbnail(window.slices[1], self._image.width)
@@ -62,10 +69,12 @@ def _shrink(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 def _moments(values: np.ndarray) -> np.ndarray:
-    moments = np.zeros((3, values.shape[1]))
-    if len(values):
-        moments[0], moments[1], moments[2] = len(values), values.mean(0), values.var(0)
-    return moments
+    """Of each band's values that are not NaN."""
+    valid = ~np.isnan(values)
+    counts = valid.sum(0)
+    means = np.where(valid, values, 0).sum(0) / counts.clip(min=1)
+    variances = (np.where(valid, values - means, 0) ** 2).sum(0) / counts.clip(min=1)
+    return np.stack([counts, means, variances])
 
 
 def _standardised(thumbnail: np.ndarray) -> np.ndarray:

@@ -1,0 +1,168 @@
+"""The formats that GDAL reads window by window: TIFF and JPEG 2000, with their side files."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maskwright.errors import FileError
+from maskwright.rasters.base import Geo, Positions, Raster, check_limits, distinct_names, naming_errors
+from maskwright.schema.window import Window
+
+DRIVERS = {b"II*\0": "GTiff", b"MM\0*": "GTiff", b"II+\0": "GTiff", b"MM\0+": "GTiff", b"\0\0\0\x0cjP": "JP2OpenJPEG"}
+_OPENING = threading.Lock()  # Warning filters are shared by all threads.
+_ALPHA_SAMPLE_SIDE = 512
+_LEAST_OPAQUE_OR_CLEAR = 0.9
+_LEAST_OPAQUE_IN_ARRAYS = 0.5
+
+
+@contextmanager
+def gdal() -> Iterator[Any]:
+    """rasterio, with a small block cache and without its warning about plain pictures."""
+    import rasterio
+
+    if "GDAL_CACHEMAX" not in os.environ:  # The default is a twentieth of the machine's memory, in each process.
+        rasterio.env.set_gdal_config("GDAL_CACHEMAX", 64 << 20)
+    with _OPENING, warnings.catch_warnings(), rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True):
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        yield rasterio
+
+
+def window_transform(transform: Any, window: Window) -> Any:
+    """From the pixels of a window to the map, given the transform of the whole raster."""
+    a, b, c, d, e, f = transform[:6]
+    return type(transform)(a, b, c + a * window.left + b * window.top, d, e, f + d * window.left + e * window.top)
+
+
+def _address(path: Path, page_offset: int | None) -> Path | str:
+    """With the driver named and the path absolute, a file cannot send GDAL to other files or hosts."""
+    return path.absolute() if page_offset is None else f"GTIFF_DIR:off:{page_offset}:{path.absolute()}"
+
+
+def _ranges(window: Window) -> tuple[tuple[int, int], ...]:
+    return tuple((span.start, span.stop) for span in window.slices)
+
+
+def read_page(path: Path, page_offset: int, window: Window | None = None) -> np.ndarray:
+    """The stored values [bands, height, width] of the TIFF page that begins at this byte."""
+    with naming_errors(path):
+        with gdal() as rasterio:
+            page = rasterio.open(_address(path, page_offset), driver="GTiff")
+        with page:
+            return page.read(window=window and _ranges(window))
+
+
+class GdalRaster(Raster):
+    """A file's first picture, or the TIFF page that begins at the byte `page_offset`."""
+
+    def __init__(self, path: Path, driver: str, page_offset: int | None = None) -> None:
+        self.path, self.format = path, driver
+        with gdal() as rasterio:
+            self._file = file = rasterio.open(_address(path, page_offset), driver=driver)
+            try:
+                self.has_more_pages = page_offset is None and bool(file.subdatasets)
+                self._describe_bands(file)
+                self._describe_gaps(file)
+                self._describe_colors(file)
+                self.geo = _place(file)
+            except BaseException:
+                file.close()
+                raise
+
+    def _describe_bands(self, file: Any) -> None:
+        self.height, self.width, self.bands = file.height, file.width, file.count
+        if file.dtypes[0].startswith("complex"):
+            raise FileError(self.path, f"holds {file.dtypes[0]} values. Save their amplitude as floats.")
+        self.dtype = np.dtype(file.dtypes[0])
+        check_limits(self.path, self.height, self.width, self.bands)
+        rows, columns = file.block_shapes[0]
+        check_limits(self.path, rows, columns, self.bands, self.dtype.itemsize)
+        self.lossy = file.compression is not None and file.compression.name == "jpeg"
+        self.band_names = distinct_names(file.descriptions, file.count)
+        self.scaling = tuple(zip(file.scales, file.offsets, strict=True))
+
+    def _describe_gaps(self, file: Any) -> None:
+        self.nodata = file.nodata
+        if len(set(map(repr, file.nodatavals))) > 1:  # As text, NaN equals itself.
+            self.band_nodata = tuple(file.nodatavals)
+        if _is_foreign(mask_side_file(self.path)):  # GDAL would open it with any driver.
+            return
+        flags = {flag.name for flag in file.mask_flag_enums[0]}
+        self._mask_for_each_band = not flags
+        self.has_mask = self._mask_for_each_band or ("per_dataset" in flags and "alpha" not in flags)
+
+    def _describe_colors(self, file: Any) -> None:
+        kinds = [kind.name for kind in file.colorinterp]
+        self._levels = None
+        if kinds[0] == "palette":
+            colors = file.colormap(1)
+            self.palette = np.array([colors[index][:3] for index in range(len(colors))]) @ [65536, 256, 1]
+        if self.palette is not None and sorted(self.palette.tolist()) == [0, 0xFFFFFF]:
+            self._levels, self.palette, self.one_bit = (self.palette & 255).astype(np.uint8), None, True
+            self.white_is_zero = file.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
+        if kinds[-1] == "alpha" and not self.band_names and self.dtype.kind == "u":
+            from_array = file.tags().get("TIFFTAG_IMAGEDESCRIPTION", "").startswith('{"shape"')
+            self.alpha = self._last_band_is_alpha(from_array=from_array)
+
+    def _last_band_is_alpha(self, *, from_array: bool) -> bool:
+        """GDAL and tifffile call the fourth of four bands alpha by default, so only its values can tell.
+
+        In an array that tifffile saved, a band that is mostly 0 is a dark channel or a class's plane.
+        """
+        side = _ALPHA_SAMPLE_SIDE
+        middle = Window(max(self.height // 2 - side // 2, 0), max(self.width // 2 - side // 2, 0), side, side)
+        values = self.read(middle)[..., -1]
+        opaque = values == np.iinfo(self.dtype).max
+        if from_array and opaque.mean() < _LEAST_OPAQUE_IN_ARRAYS:
+            return False
+        return bool((opaque | (values == 0)).mean() > _LEAST_OPAQUE_OR_CLEAR)
+
+    def read(self, window: Window | None = None) -> np.ndarray:
+        with naming_errors(self.path):
+            array = self._file.read(window=_ranges(window or self.whole))
+        array = np.ascontiguousarray(array.transpose(1, 2, 0))
+        return array if self._levels is None else self._levels[array]
+
+    def masked(self, window: Window | None = None, positions: Positions = None) -> np.ndarray | None:
+        if not self.has_mask:
+            return None
+        numbers = [1]
+        if self._mask_for_each_band and self.palette is None:
+            numbers = [position + 1 for position in positions or range(self.bands)]
+        with naming_errors(self.path):
+            return (self._file.read_masks(numbers, window=_ranges(window or self.whole)) == 0).any(0)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _place(file: Any) -> Geo | None:
+    points, crs_of_points = file.gcps
+    if points:
+        return Geo(crs_of_points, gcps=points)
+    return Geo(file.crs, file.transform) if file.crs or not file.transform.is_identity else None
+
+
+def mask_side_file(path: Path) -> Path:
+    """Where GDAL keeps a mask band that is not inside the file."""
+    return Path(f"{path}.msk")
+
+
+def has_side_file(path: Path) -> bool:
+    """Whether GDAL would take anything about this raster from another file."""
+    if path.suffix.lower() in (".png", ".jpg", ".jpeg"):
+        return False
+    others = Path(f"{path}.aux.xml"), mask_side_file(path), *map(path.with_suffix, (".tfw", ".wld", ".j2w"))
+    return any(other.exists() for other in others)
+
+
+def _is_foreign(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(4) not in DRIVERS
