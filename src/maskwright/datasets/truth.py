@@ -13,7 +13,7 @@ from maskwright.datasets.layout.globs import select_all
 from maskwright.datasets.layout.listing import is_raster, list_files
 from maskwright.datasets.layout.roles import split_roles
 from maskwright.datasets.scan.samples import scan_masks
-from maskwright.datasets.shapes.formats import read_drawings
+from maskwright.datasets.shapes.formats import holds_drawings
 from maskwright.errors import some
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import DataOptions, Notes, Problem
@@ -72,7 +72,7 @@ def read_truth(
 def _is_data_set(files: list[Path], rasters: list[Path], root: Path) -> bool:
     unheard = Notes(root)
     roles = split_roles(rasters, unheard, need_masks=True)
-    return bool(roles.images and (roles.masks or read_drawings(files, unheard).found))
+    return bool(roles.images and (roles.masks or holds_drawings(files, root)))
 
 
 def _from_data_set(root: Path, options: DataOptions, split: str | None, notes: Notes) -> Truth:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import write
 
-from maskwright.datasets.shapes import coco, formats, geojson, yolo
+from maskwright.datasets.shapes import coco, columns, features, formats, geojson, yolo
 from maskwright.datasets.shapes.base import ShapeFormat, small_over_large
 from maskwright.datasets.shapes.drawings import are_numbered_siblings, closest_namesakes
 from maskwright.schema.catalog import Notes
@@ -58,9 +58,9 @@ def test_deeply_nested_coordinates_are_an_error(tmp_path, depth):
     assert "nests deeper" in notes.problems[0].message
 
 
-def test_a_shapefile_is_pointed_out(tmp_path):
+def test_the_missing_parts_of_a_shapefile_are_named(tmp_path):
     _, notes = read(tmp_path, {"roads.shp": ""})
-    assert "export it as GeoJSON" in notes.problems[0].message
+    assert "lacks roads.shx (its index) and roads.dbf" in notes.problems[0].message
 
 
 def test_large_shapes_are_drawn_first_and_equal_ones_in_their_order():
@@ -141,22 +141,22 @@ def test_yolo_boxes_alone_are_not_labels(tmp_path):
 
 
 def test_the_class_of_a_feature_is_the_first_usual_property_that_is_filled_in():
-    assert geojson.class_field([{"class": "", "label": "a"}, {"category": "b"}]) == "label"
-    assert geojson.class_field([{"height": 3}]) is None
+    assert columns.class_column([{"class": "", "label": "a"}, {"category": "b"}]) == "label"
+    assert columns.class_column([{"height": 3}]) is None
 
 
 @pytest.mark.parametrize(("value", "name"), [(3.0, "3"), ({"name": "tumour"}, "tumour"), (None, ""), (" a ", "a")])
 def test_a_property_becomes_a_class_name(value, name):
-    assert geojson.class_name(value) == name
+    assert columns.class_name(value) == name
 
 
 def test_only_an_epsg_code_is_taken_from_a_file():
-    assert geojson.epsg_code({"properties": {"name": "urn:ogc:def:crs:EPSG::32633"}}) == 32633
-    assert geojson.epsg_code({"properties": {"name": "urn:ogc:def:crs:OGC:1.3:CRS84"}}) == 4326
+    assert geojson.named_crs({"properties": {"name": "urn:ogc:def:crs:EPSG::32633"}}) == "EPSG:32633"
+    assert geojson.named_crs({"properties": {"name": "urn:ogc:def:crs:OGC:1.3:CRS84"}}) == "EPSG:4326"
     with pytest.raises(ValueError, match="not an EPSG code"):
-        geojson.epsg_code({"properties": {"name": "site.prj"}})
+        geojson.named_crs({"properties": {"name": "site.prj"}})
 
 
 def test_coordinates_past_the_poles_are_not_degrees():
-    assert geojson.may_be_degrees(np.array([[15, 45, 16, 46]]))
-    assert not geojson.may_be_degrees(np.array([[15, 45, 16, 91]]))
+    assert features.may_be_degrees(np.array([[15, 45, 16, 46]]))
+    assert not features.may_be_degrees(np.array([[15, 45, 16, 91]]))

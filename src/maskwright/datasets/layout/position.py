@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from maskwright.datasets.shapes.geojson import fit_to_image
+from maskwright.datasets.shapes.features import fit_to_image
 from maskwright.errors import FileError
 from maskwright.rasters.raster import Raster, open_raster
 from maskwright.schema.sample import Label

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from maskwright.datasets.shapes.geojson import fit_to_image
+from maskwright.datasets.shapes.features import fit_to_image
 from maskwright.errors import FileError
 from maskwright.rasters.placement import MOST_SHIFT, crs_remark, shift_on_map
 from maskwright.rasters.raster import Raster

@@ -12,7 +12,7 @@ from maskwright.datasets.scan.cache import load_facts, store_facts
 from maskwright.datasets.scan.facts import MaskFacts, SampleFacts
 from maskwright.datasets.scan.fit import Misfit, check_mask_fits, check_size, place_features
 from maskwright.datasets.scan.statistics import ImageStatistics
-from maskwright.datasets.shapes.geojson import is_geojson
+from maskwright.datasets.shapes.features import has_map_features
 from maskwright.errors import FileError
 from maskwright.rasters.composed import open_image
 from maskwright.rasters.images import from_side_files
@@ -102,7 +102,7 @@ def _scan_or_load(sources: Sources, drawn: Mapping[str, int], cache: ArrayCache)
 def _scan(
     sources: Sources, label: Label, drawn: Mapping[str, int], image_digest: str, label_digest: str
 ) -> SampleFacts:
-    if is_geojson(label):
+    if has_map_features(label):
         with open_image(sources.images) as image:
             sources = replace(sources, label=place_features(image, label))
     with SampleReader.as_stored(sources, drawn) as reader:

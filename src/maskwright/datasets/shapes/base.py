@@ -1,6 +1,7 @@
 """What every format of shapes is given, and what it must answer."""
 
 from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.datasets.shapes.drawings import Drawings
-from maskwright.datasets.text import parse_json, read_text
+from maskwright.datasets.text import parse_json, read_text, tidy
+from maskwright.errors import count
 from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Shape
 
@@ -57,6 +59,7 @@ class ShapeFormat(ABC):
         """All of the folder's files, for a format that cannot be known by one of them."""
         self.drawings = drawings
         self.notes = notes
+        self._passed_over: dict[str, Counter[Path]] = defaultdict(Counter)
 
     @abstractmethod
     def claims(self, file: Candidate) -> bool:
@@ -69,6 +72,23 @@ class ShapeFormat(ABC):
     def finish(self) -> None:
         """Apply the rules that need all files to be read. Most formats have none."""
         return
+
+    def pass_over(self, noun: str, path: Path) -> None:
+        """Count something that covers no area, such as a `point`, for one warning at the end."""
+        self._passed_over[noun][path] += 1
+
+    def report_passed_over(self) -> None:
+        for noun, by_file in self._passed_over.items():
+            message = f"Left out {count(by_file.total(), noun)}, with no area to draw. To use any, outline it."
+            self.notes.warn("shapes", message, *by_file)
+
+
+def required_name(value: Any) -> str:
+    """A class name, in a format where every shape must have one."""
+    name = "" if value is None else tidy(str(value))
+    if not name:
+        raise ValueError("a class has no name")
+    return name
 
 
 def small_over_large(shapes_with_areas: Iterable[tuple[Shape, float]]) -> tuple[Shape, ...]:

@@ -5,9 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, small_over_large
+from maskwright.datasets.shapes.base import Candidate, ShapeFormat, required_name, small_over_large
 from maskwright.datasets.shapes.drawings import Drawings
-from maskwright.datasets.text import tidy
 from maskwright.errors import count
 from maskwright.rasters.drawing import run_lengths
 from maskwright.schema.catalog import Notes
@@ -90,7 +89,7 @@ def supercategories(categories: list[dict[str, Any]]) -> set[str | None]:
 
 def _names_by_id(categories: list[dict[str, Any]]) -> dict[str, str]:
     """In the order of the ids, which may be numbers or text: 2 comes before 10."""
-    names = {str(category["id"]): tidy(str(category["name"])) for category in categories}
+    names = {str(category["id"]): required_name(category["name"]) for category in categories}
     return {key: names[key] for key in sorted(names, key=lambda key: (len(key), key))}
 
 

@@ -5,19 +5,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from maskwright.datasets.layout.listing import is_raster
-from maskwright.datasets.shapes import coco, cvat, geojson, labelme, shapefile, yolo
+from maskwright.datasets.shapes import coco, cvat, labelme, vectors, yolo
 from maskwright.datasets.shapes.base import Candidate, ShapeFormat
+from maskwright.datasets.shapes.columns import FILE_NAME
 from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.datasets.text import fold
 from maskwright.errors import FileError
 from maskwright.schema.catalog import Notes
 
 FORMATS: tuple[type[ShapeFormat], ...] = (
-    geojson.GeoJson,
+    vectors.Vectors,
     labelme.LabelMe,
     coco.Coco,
     cvat.Cvat,
-    shapefile.Shapefile,
     yolo.Yolo,
 )
 """The first that claims a file reads it."""
@@ -47,7 +47,13 @@ def read_drawings(files: list[Path], notes: Notes, class_field: str | None = Non
                     break
     for shape_format in formats:
         shape_format.finish()
+        shape_format.report_passed_over()
     return drawings
+
+
+def holds_drawings(files: list[Path], root: Path) -> bool:
+    """Whether any file holds shapes. This asks nothing about their classes."""
+    return read_drawings(files, Notes(root), FILE_NAME).found
 
 
 @contextmanager

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat
-from maskwright.datasets.text import tidy
+from maskwright.datasets.shapes.base import Candidate, ShapeFormat, required_name
 from maskwright.schema.sample import Label, Shape
 
 _LINE_WIDTH = 10
@@ -39,7 +38,7 @@ class LabelMe(ShapeFormat):
 
 
 def _shape(fields: dict[str, Any]) -> Shape:
-    name = tidy(str(fields["label"]))
+    name = required_name(fields["label"])
     kind = fields.get("shape_type") or "polygon"
     points = [(float(x), float(y)) for x, y in fields["points"]]
     if not points or not all(abs(number) < _FARTHEST_PIXEL for point in points for number in point):

@@ -1,0 +1,53 @@
+"""The plane geometry that formats share. Points are arrays [count, 2] of x and y."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+LINE_WIDTH = 3
+"""In pixels, for a format whose lines have no width. Thinner ones are hard to learn."""
+_ELLIPSE_POINTS = 180
+_FARTHEST_PIXEL = 1e7
+
+
+def box(left: float, top: float, right: float, bottom: float) -> np.ndarray:
+    return np.array([[left, top], [right, top], [right, bottom], [left, bottom]], np.float64)
+
+
+def ellipse(x: float, y: float, radius_x: float, radius_y: float) -> np.ndarray:
+    angles = np.linspace(0, 2 * math.pi, _ELLIPSE_POINTS, endpoint=False)
+    return np.stack([x + radius_x * np.cos(angles), y + radius_y * np.sin(angles)], axis=1)
+
+
+def rotated(points: np.ndarray, degrees: float, about: np.ndarray | None = None) -> np.ndarray:
+    """Clockwise on a picture, about a point or else about their centre."""
+    if not degrees:
+        return points
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    centre = points.mean(axis=0) if about is None else about
+    return (points - centre) @ np.array([[cos, sin], [-sin, cos]]) + centre
+
+
+def signed_area(points: Any) -> float:
+    """By the shoelace formula, from the first point, so that large map coordinates lose no digits."""
+    x, y = (np.asarray(points, np.float64) - points[0]).T
+    return float(x[:-1] @ y[1:] - y[:-1] @ x[1:]) / 2
+
+
+def area(points: Any) -> float:
+    return abs(signed_area(points))
+
+
+def checked(points: Any) -> np.ndarray:
+    """Points in pixels as an array. ValueError if they are none."""
+    array = np.asarray(points, np.float64)
+    if array.ndim != 2 or array.shape[1] != 2 or not (np.abs(array) < _FARTHEST_PIXEL).all():
+        raise ValueError("a shape has no x y points, or points far outside any image")
+    return array
+
+
+def polygon(rings: Sequence[np.ndarray]) -> dict[str, Any]:
+    """A GeoJSON polygon that covers what lies within an odd count of the rings."""
+    return {"type": "Polygon", "coordinates": [[*ring.tolist(), ring[0].tolist()] for ring in rings]}
