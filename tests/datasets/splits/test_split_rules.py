@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import noise, write
 
-from maskwright.datasets.splits import duplicates, given, holdout, list_forms, lists, names
+from maskwright.datasets.splits import duplicates, given, holdout, list_forms, lists, named_copies, names
 from maskwright.datasets.splits.list_forms import Section
 from maskwright.datasets.splits.lookup import ImageLookup
 from maskwright.schema.catalog import Notes
@@ -148,10 +148,10 @@ def test_a_rare_class_is_held_out_once():
 
 
 def test_augmented_files_are_known_by_name():
-    assert duplicates.original_of(Path("x/a_flip_aug2.png")) == duplicates.original_of(Path("x/a.png"))
-    assert duplicates.original_of(Path("x/a.png")) != duplicates.original_of(Path("y/a.png"))
+    assert named_copies.families([Path("x/a_flip_aug2.png"), Path("x/a.png")]) == [{"": 1, "_flip": 0}]
+    assert named_copies.name_of(Path("x/a.png")) != named_copies.name_of(Path("y/a.png"))
     first, second = Path(f"train/a.rf.{'0' * 32}.jpg"), Path(f"valid/a.rf.{'f' * 32}.jpg")
-    assert duplicates.original_of(first) == duplicates.original_of(second)
+    assert named_copies.name_of(first) == named_copies.name_of(second)
 
 
 def thumbnail(seed):
@@ -165,8 +165,9 @@ def test_a_turned_copy_looks_alike_and_flat_pictures_do_not():
 
 
 def test_a_copy_of_a_copy_points_to_the_first():
+    original, copy = (f"a.rf.{digit * 32}.jpg" for digit in "01")
     pictures = [
         SimpleNamespace(image=Path(name), image_digest=digest, thumbnail=thumbnail(seed))
-        for name, digest, seed in [("a", "1", 0), ("b", "2", 1), ("a_flip", "3", 2), ("c", "3", 3), ("d", "4", 3)]
+        for name, digest, seed in [(original, "1", 0), ("b", "2", 1), (copy, "3", 2), ("c", "3", 3), ("d", "4", 3)]
     ]
     assert duplicates.find_copies(pictures) == [0, 1, 0, 0, 0]

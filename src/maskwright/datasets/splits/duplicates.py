@@ -1,16 +1,17 @@
 """Finding copies of one picture: exact, recompressed, resized, brightened, flipped or turned."""
 
-import re
 from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
 import cv2
 import numpy as np
 
-_AUGMENTATION_MARK = re.compile(
-    r"\.rf\.[0-9a-f]{16,}$|[ _-](aug(mented)?|[hv]?flip(ped)?|rot(ated?)?|mirror(ed)?|copy)[ _-]?\d*$", re.IGNORECASE
-)
+from maskwright.datasets.splits.keypoints import keypoints_line_up, small_grey
+from maskwright.datasets.splits.named_copies import confirmed_families, name_of
+
+_PICTURES_KEPT = 16
 _LEAST_LIKENESS = 0.92
 """The correlation of two textures from which they show one picture."""
 _LEAST_SIGNATURE_LIKENESS = 0.75
@@ -41,26 +42,30 @@ def find_copies(pictures: Sequence[Picture]) -> list[int]:
     groups = _Groups(len(pictures))
     first_with: dict[Hashable, int] = {}
     for index, picture in enumerate(pictures):
-        for identity in (picture.image_digest, original_of(picture.image)):
+        for identity in (picture.image_digest, name_of(picture.image)):
             groups.join(index, first_with.setdefault(identity, index))
     for index, other in _candidates(pictures):
         if groups.first(index) != groups.first(other) and look_alike(
             pictures[index].thumbnail, pictures[other].thumbnail
         ):
             groups.join(index, other)
+    _join_named_copies(pictures, groups)
     return [groups.first(index) for index in range(len(pictures))]
 
 
-def original_of(image: Path) -> tuple[Path | None, str]:
-    """The folder and stem of the picture that `image` was made from: `a` for `a_flip_aug2`.
+def _join_named_copies(pictures: Sequence[Picture], groups: "_Groups") -> None:
+    grey_of = lru_cache(_PICTURES_KEPT)(small_grey)
 
-    Roboflow spreads its copies, `a.rf.<hash>`, over folders, so those have no folder.
-    """
-    stem = image.stem
-    while _AUGMENTATION_MARK.search(stem):
-        stem = _AUGMENTATION_MARK.sub("", stem)
-    folder = None if ".rf." in image.stem else image.parent
-    return folder, stem
+    def match(index: int, other: int) -> bool:
+        first, second = pictures[index], pictures[other]
+        if groups.first(index) == groups.first(other) or look_alike(first.thumbnail, second.thumbnail):
+            return True
+        return keypoints_line_up(grey_of(first.image), grey_of(second.image))
+
+    for family in confirmed_families([picture.image for picture in pictures], match):
+        original, *copies = family.values()
+        for copy in copies:
+            groups.join(original, copy)
 
 
 def look_alike(thumbnail: np.ndarray, other: np.ndarray) -> bool:
