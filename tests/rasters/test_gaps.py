@@ -181,3 +181,12 @@ def test_the_set_bit_is_the_object_and_an_image_looks_as_in_a_viewer(tmp_path, p
     with open_raster(tmp_path / "a.tif") as raster:
         np.testing.assert_array_equal(stored_codes(raster), TOP * 255)
         np.testing.assert_array_equal(read_image(raster)[0][..., 0], Image.open(tmp_path / "a.tif").convert("L"))
+
+
+def test_a_side_file_can_mask_each_band_by_itself(tmp_path):
+    path = save_tiff(tmp_path / "a.tif", noise(bands=2), **UTM)
+    masks = save_tiff(tmp_path / "a.tif.msk", np.dstack([~TOP, ~RIGHT_THIRD]) * np.uint8(255))
+    with rasterio.open(masks, "r+") as file:
+        file.update_tags(INTERNAL_MASK_FLAGS_1=0, INTERNAL_MASK_FLAGS_2=0)
+    np.testing.assert_array_equal(missing(path), TOP | RIGHT_THIRD)
+    np.testing.assert_array_equal(missing(path, [1]), RIGHT_THIRD)

@@ -197,3 +197,23 @@ def test_channels_that_are_cut_short_are_refused(tmp_path, dialect):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(MaskwrightError, match=r"a\.tif"):
         open_raster(path).read()
+
+
+def test_rows_in_a_compression_that_only_gdal_decodes(tmp_path):
+    path = with_pages(tmp_path / "a.tif", *deep(5), compression="tiff_lzw")
+    assert_holds(path, deep(5), pages_as_bands=True)
+
+
+def test_a_channel_whose_metadata_names_other_files_is_read_by_itself(tmp_path):
+    planes = "".join(
+        f'<TiffData FirstC="{index}" IFD="0" PlaneCount="1"><UUID FileName="{index}.ome.tif">urn:uuid:{index}</UUID></TiffData>'
+        for index in range(2)
+    )
+    pixels = 'DimensionOrder="XYCZT" Type="uint16" SizeX="64" SizeY="48" SizeC="2" SizeZ="1" SizeT="1"'
+    for index in range(2):
+        description = (
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{index}"><Image><Pixels {pixels}>{planes}</Pixels></Image></OME>'
+        )
+        written(tmp_path / f"{index}.ome.tif", deep(2)[..., index], description=description, metadata=None)
+    for index in range(2):
+        assert_holds(tmp_path / f"{index}.ome.tif", deep(2)[..., [index]])

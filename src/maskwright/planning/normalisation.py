@@ -23,12 +23,18 @@ def card_of(catalog: Catalog, spec: ModelSpec) -> Card:
         mean, std = _IMAGENET_BY_BANDS[len(catalog.bands.chosen)]
     else:
         mean, std = _pooled_statistics(catalog)
-    return Card(model=spec, classes=catalog.classes, bands=catalog.bands, mean=mean, std=std)
+    value_range = _pooled_range(catalog)
+    return Card(model=spec, classes=catalog.classes, bands=catalog.bands, mean=mean, std=std, value_range=value_range)
+
+
+def _pooled_range(catalog: Catalog) -> tuple[float, float] | None:
+    *_, lows, highs = np.stack([catalog.moments[sample.name] for sample in catalog.split("train")], 1)
+    return None if np.isnan(lows).all() else (float(np.nanmin(lows)), float(np.nanmax(highs)))
 
 
 def _pooled_statistics(catalog: Catalog) -> Statistics:
     """Over the pixels of all training images, from each image's own moments."""
-    counts, means, variances = np.stack([catalog.moments[sample.name] for sample in catalog.split("train")], 1)
+    counts, means, variances, *_ = np.stack([catalog.moments[sample.name] for sample in catalog.split("train")], 1)
     weights = counts / counts.sum(0).clip(min=1)
     mean = (weights * means).sum(0)
     std = np.sqrt((weights * (variances + (means - mean) ** 2)).sum(0))

@@ -14,6 +14,7 @@ from maskwright import kit
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.segmenter import Segmenter, place
 from maskwright.prediction.tiler import Blended, Forward, Read, blend
+from maskwright.prediction.value_ranges import ImageSample, Seen, warn_of_other_scale
 from maskwright.rasters.images import read_pixels
 from maskwright.rasters.raster import ArrayRaster, Raster, from_pillow, open_raster
 from maskwright.rasters.writing import assemble
@@ -50,6 +51,7 @@ class Predictor:
     def __init__(self, card: Card, forward: Forward, *, tta: bool = False) -> None:
         self.card = card
         self.forward = forward
+        self._seen: list[Seen] = []
         self._flips = _trained_flips(card) if tta else []
         if tta and not self._flips:
             raise MaskwrightError("This model trained without flips, so they would harm it. Leave out --tta.")
@@ -70,16 +72,26 @@ class Predictor:
         spec = self.card.model
         return blend(read, self._logits, size, len(self.card.classes), spec.tile, spec.overlap)
 
-    def parts(self, image: Raster) -> Iterator[tuple[Blended, np.ndarray]]:
-        """Each part with its class indices."""
+    def parts(self, image: Raster, seen: list[Seen] | None = None) -> Iterator[tuple[Blended, np.ndarray]]:
+        """Each part with its class indices. The image's range goes to `seen`, or else is kept for `warn_of_scales`."""
         read = partial(read_pixels, image, self.card.bands)
+        sample = ImageSample(image.whole.area)
         try:
             for part in self.blend(read, (image.height, image.width)):
+                sample.add(part.pixels)
                 yield part, part.indices()
         except FloatingPointError as error:
             raise FileError(
                 image.path, f"cannot be predicted: {error}. Use --precision fp32, or train again."
             ) from None
+        values = sample.values()
+        if values:
+            (self._seen if seen is None else seen).append(Seen(image.path, values))
+
+    def warn_of_scales(self) -> None:
+        """Of images since the last call whose values are unlike those of training. Every process must call."""
+        seen, self._seen = self._seen, []
+        warn_of_other_scale([one for share in kit.gather(seen) for one in share], self.card)
 
 
 class Model:
@@ -106,9 +118,11 @@ class Model:
         It is in the training labels' encoding: values [height, width] or colours [height, width, 3].
         With `indices`, it is int16 positions in `classes`, and -1 where the image has no data.
         """
+        seen: list[Seen] = []
         with _as_raster(image) as raster:
-            parts = ((part.window, part_indices) for part, part_indices in self._predictor.parts(raster))
+            parts = ((part.window, part_indices) for part, part_indices in self._predictor.parts(raster, seen))
             mask = assemble(parts, raster)
+        warn_of_other_scale(seen, self._predictor.card)
         return mask if indices else self._predictor.card.classes.to_values(mask)
 
 

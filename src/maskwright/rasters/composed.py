@@ -13,6 +13,7 @@ from maskwright.rasters.gdal_files import gdal, window_transform
 from maskwright.rasters.images import band_count, colors_of, read_image
 from maskwright.rasters.raster import open_raster
 from maskwright.rasters.resampling import on_grid
+from maskwright.rasters.scaling import PLAIN
 from maskwright.schema.window import Window
 
 
@@ -101,7 +102,7 @@ def _nodata_in_stack(part: Raster) -> list[float | None]:
 
 def _scaling_in_stack(part: Raster) -> Sequence[tuple[float, float]]:
     if part.scaling is None or part.palette is not None:
-        return [(1.0, 0.0)] * band_count(part)
+        return [PLAIN] * band_count(part)
     return part.scaling[: band_count(part)]
 
 

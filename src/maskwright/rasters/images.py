@@ -8,6 +8,7 @@ from maskwright.errors import FileError, count
 from maskwright.rasters.base import Positions, Raster
 from maskwright.rasters.gaps import ALSO_REAL_VALUES, has_value, missing_by_value, union
 from maskwright.rasters.gdal_files import mask_side_file
+from maskwright.rasters.scaling import check_scaling, scaling_of
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import channels
 from maskwright.schema.window import Window
@@ -79,6 +80,7 @@ def read_pixels(raster: Raster, bands: Bands, window: Window | None = None) -> n
         pixels = pixels[..., :1]
     try:
         positions = band_positions(pixels.shape[2], raster.band_names, value_type(raster), bands)
+        check_scaling(scaling_of(raster), positions, bands)
     except ValueError as error:
         raise FileError(raster.path, str(error)) from None
     if positions != list(range(pixels.shape[2])):

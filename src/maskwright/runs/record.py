@@ -53,7 +53,8 @@ class DataRecord(Record):
     @classmethod
     def of(cls, catalog: Catalog, request: Request, unlabelled: str | None = None) -> "DataRecord":
         # Without defaults, so that a field added later leaves stored hashes valid.
-        reading = "".join(part.model_dump_json(exclude_defaults=True) for part in (catalog.classes, catalog.bands))
+        parts = catalog.classes, catalog.bands.without_scaling()
+        reading = "".join(part.model_dump_json(exclude_defaults=True) for part in parts)
         return cls(
             root=str(catalog.root),
             options=catalog.options,

@@ -1,5 +1,9 @@
 """Which bands of an image file the model sees."""
 
+from typing import Self
+
+from pydantic import model_validator
+
 from maskwright.schema.record import Record
 
 _COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("b4", "b3", "b2"), ("b04", "b03", "b02"))
@@ -20,6 +24,18 @@ class Bands(Record):
     """The description of every band in the files, if they have them."""
     chosen: tuple[int, ...]
     """Positions among the files' bands, from 0."""
+    scaling: tuple[tuple[float, float], ...] | None = None
+    """The scale and offset of every band in the files, or nothing if all are 1 and 0. None if they are not known."""
+
+    @model_validator(mode="after")
+    def _check_scaling(self) -> Self:
+        if self.scaling and len(self.scaling) != self.count:
+            raise ValueError("scaling needs a scale and an offset for each band")
+        return self
+
+    def without_scaling(self) -> Self:
+        """As a model of format 1 has them."""
+        return self.replace(scaling=None)
 
     @property
     def is_photo(self) -> bool:

@@ -21,6 +21,8 @@ class Card(Record):
     bands: Bands
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    value_range: tuple[float, float] | None = None
+    """Where the chosen bands' values lay in the training images, but for outliers."""
     mirror: bool = True
     """Whether it trained on mirrored images."""
     turn: bool = False

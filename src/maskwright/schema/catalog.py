@@ -72,7 +72,7 @@ class Catalog:
     """In data that was read for a model: the indices of the classes that this call ignores."""
     bands: Bands
     moments: dict[str, np.ndarray]
-    """By sample name: the count, mean and variance [3, bands] of a grid of its valid pixels."""
+    """By sample name: the count, mean, variance, low end and high end [5, bands] of a grid of its valid pixels."""
     thickness: tuple[float | None, ...]
     """By class: about how many pixels wide its regions are."""
     own_validation: bool

@@ -50,6 +50,7 @@ def count_samples(
         for sample in share:
             total.add(_count_sample(predictor, sample, classes, boundaries, unscored, example=examples))
             advance()
+    predictor.warn_of_scales()
     return total.gathered()
 
 

@@ -39,6 +39,7 @@ def predict_images(
         share = list(kit.shard(jobs))
         with progress("Predicting", len(share)) as advance:
             run_jobs(share, predictor, identity, folder, advance)
+        predictor.warn_of_scales()
         jobs = _gather_in_order(share)
         if kit.rank() == 0:
             folder.write_tables(jobs, predictor.card.classes)

@@ -24,7 +24,8 @@ class DataSource:
     def read(self) -> Catalog:
         catalog = read_data(self.root, self.options)
         teacher = self.teacher
-        if teacher and (catalog.classes.names != teacher.classes.names or catalog.bands != teacher.bands):
+        bands = catalog.bands.without_scaling() if teacher and teacher.bands.scaling is None else catalog.bands
+        if teacher and (catalog.classes.names != teacher.classes.names or bands != teacher.bands):
             raise FileError(self.root, "has other classes or bands now than the run trained on. Train the run again.")
         return with_unlabelled(catalog, self.unlabelled)
 

@@ -7,6 +7,7 @@ from maskwright.datasets.scan.facts import ImageFacts, SampleFacts
 from maskwright.datasets.text import fold, whole_number
 from maskwright.errors import count
 from maskwright.rasters.images import band_positions
+from maskwright.rasters.scaling import PLAIN, check_scaling
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Notes
 
@@ -27,7 +28,8 @@ def choose_bands(images: Sequence[ImageFacts], wanted: Sequence[str], notes: Not
     dtype = Counter(image.dtype for image in images).most_common(1)[0][0]
     images = [image for image in images if image.dtype == dtype]
     total = _usual_band_count(images, notes)
-    names = _usual_band_names([image for image in images if image.bands == total], notes)
+    images = [image for image in images if image.bands == total]
+    names = _usual_band_names(images, notes)
     chosen = []
     for text in wanted:
         position = find_band(text, total, names)
@@ -35,7 +37,8 @@ def choose_bands(images: Sequence[ImageFacts], wanted: Sequence[str], notes: Not
             choices = f"1 to {total}" + (f", or {', '.join(names)}" if names else "")
             raise notes.stop("bands", f"--bands {text} is not a band of these images. Choose from {choices}.")
         chosen.append(position)
-    bands = Bands(count=total, dtype=dtype, names=names, chosen=tuple(chosen or range(total)))
+    scaling = _usual_scaling(images, names)
+    bands = Bands(count=total, dtype=dtype, names=names, chosen=tuple(chosen or range(total)), scaling=scaling)
     if chosen or not bands.is_photo:
         held = f"{count(total, 'band')} of {dtype}"
         notes.assume(f"Images have {held}; {len(bands.chosen)} used, normalised from the data.")
@@ -61,13 +64,24 @@ def _usual_band_names(images: Sequence[ImageFacts], notes: Notes) -> tuple[str, 
     return names
 
 
+def _usual_scaling(images: Sequence[ImageFacts], names: tuple[str, ...]) -> tuple[tuple[float, float], ...] | None:
+    in_order = [image for image in images if not names or image.band_names in ((), names)]
+    stated = Counter(tuple(map(tuple, image.scaling.tolist())) for image in in_order if image.scaling is not None)
+    if not stated:
+        return None
+    usual = max(stated, key=stated.__getitem__)
+    return () if set(usual) == {PLAIN} else usual
+
+
 def locate_bands(samples: Sequence[SampleFacts], bands: Bands, notes: Notes) -> dict[SampleFacts, list[int]]:
-    """Where the chosen bands are in each image. One that lacks them is an error, and is left out."""
+    """Where the chosen bands are in each image. One that lacks them, or scales them otherwise, is left out as an error."""
     positions = {}
     for sample in samples:
         image = sample.picture
         try:
-            positions[sample] = band_positions(image.bands, image.band_names, image.dtype, bands)
+            found = band_positions(image.bands, image.band_names, image.dtype, bands)
+            check_scaling(image.scaling, found, bands)
+            positions[sample] = found
         except ValueError as error:
             notes.error("bands", f"This image {error}", sample.image)
     return positions

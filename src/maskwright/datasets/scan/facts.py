@@ -87,9 +87,11 @@ class ImageFacts:
     missing: int
     """Pixels with no data."""
     moments: np.ndarray
-    """The count, mean and variance [3, bands] of a grid of its valid pixels."""
+    """The count, mean, variance, low end and high end [5, bands] of a grid of its valid pixels."""
     thumbnail: np.ndarray
     """float16 [32, 32]: the bands' mean, standardised."""
+    scaling: np.ndarray | None = None
+    """Each band's scale and offset, if the file can state them."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

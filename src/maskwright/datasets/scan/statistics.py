@@ -8,33 +8,32 @@ import numpy as np
 from maskwright.datasets.scan.facts import ImageFacts
 from maskwright.rasters.gaps import non_values
 from maskwright.rasters.images import band_count, value_type
+from maskwright.rasters.ranges import band_ranges, on_grid
 from maskwright.rasters.raster import Raster
+from maskwright.rasters.scaling import scaling_of
 from maskwright.schema.window import Window
 
 _THUMBNAIL_SIDE = 32
-_GRID_POINTS = 4096
-"""About this many pixels of each image enter the mean and the variance."""
 
 
 class ImageStatistics:
     def __init__(self, image: Raster) -> None:
         self._image = image
-        self._stride = max(1, round((image.whole.area / _GRID_POINTS) ** 0.5))
+        self._on_grid = on_grid(image.whole.area)
         self._grid_values: list[np.ndarray] = []
         self._missing = 0
         self._thumbnail = np.zeros((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), np.float32)
 
     def add(self, window: Window, pixels: np.ndarray, missing: np.ndarray | None) -> None:
         """What `read_image` gave. A band that was not chosen can lack data where nothing is `missing`."""
-        on_grid = np.s_[:: self._stride, :: self._stride]
-        grid = pixels[on_grid].astype(np.float64)
+        grid = pixels[self._on_grid].astype(np.float64)
         gaps = non_values(self._image, pixels) if self._image.palette is None else None
         if gaps is not None and gaps.any():
-            grid[gaps[on_grid]] = np.nan
+            grid[gaps[self._on_grid]] = np.nan
             pixels = np.where(gaps, 0, pixels)
         if missing is not None:
             self._missing += int(missing.sum())
-            grid = grid[~missing[on_grid]]
+            grid = grid[~missing[self._on_grid]]
             pixels = np.where(missing[..., None], 0, pixels)
         self._grid_values.append(grid.reshape(-1, pixels.shape[2]))
 
@@ -55,6 +54,7 @@ class ImageStatistics:
             missing=self._missing,
             moments=_moments(np.concatenate(self._grid_values)),
             thumbnail=_standardised(self._thumbnail).astype(np.float16),
+            scaling=scaling_of(image),
         )
 
 
@@ -74,7 +74,7 @@ def _moments(values: np.ndarray) -> np.ndarray:
     counts = valid.sum(0)
     means = np.where(valid, values, 0).sum(0) / counts.clip(min=1)
     variances = (np.where(valid, values - means, 0) ** 2).sum(0) / counts.clip(min=1)
-    return np.stack([counts, means, variances])
+    return np.stack([counts, means, variances, *band_ranges(values)])
 
 
 def _standardised(thumbnail: np.ndarray) -> np.ndarray:
