@@ -2,20 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import combinations
 
 import numpy as np
 
 from maskwright.datasets.scan.facts import SampleFacts
 from maskwright.errors import count, some
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import Classes, channels, code_of
+from maskwright.schema.classes import Classes, code_of
+from maskwright.schema.mask_forms import Layers, Planes
 from maskwright.schema.sample import Sample
 
 _RARE_SHARE = 1e-4
 _NAMES_OF_VOID = ("void", "unlabeled", "unlabelled", "unknown", "undefined")
-_NEAR_LEVELS = 4
-_MOST_CLASSES_COMPARED = 32
 _MOST_LEAKS_LISTED = 100
 
 
@@ -30,7 +28,7 @@ def audit(samples: Sequence[Sample], scanned: Sequence[SampleFacts], classes: Cl
         _balance(pixels, names, notes)
         _classes_by_split(samples, names, notes)
         _sparseness(samples, notes)
-    _near_values(classes, notes)
+    _overlaps(scanned, notes)
     _empty_labels(samples, classes, notes)
     _copies(samples, notes)
 
@@ -51,6 +49,12 @@ def _images(scanned: Sequence[SampleFacts], notes: Notes) -> None:
     missing = sum(facts.picture.missing for facts in scanned)
     if missing:
         notes.assume(f"{count(missing, 'image pixel')} with no data are left out of statistics, loss and scores.")
+
+
+def _overlaps(scanned: Sequence[SampleFacts], notes: Notes) -> None:
+    if any(isinstance(facts.label.form, Layers | Planes) for facts in scanned):
+        overlap = sum(facts.mask.overlap for facts in scanned)
+        notes.assume(f"Where classes overlap, the smaller region wins. That decides {count(overlap, 'pixel')}.")
 
 
 def _balance(pixels: np.ndarray, names: np.ndarray, notes: Notes) -> None:
@@ -82,19 +86,9 @@ def _sparseness(samples: Sequence[Sample], notes: Notes) -> None:
         notes.assume(f"Labels are sparse: training and scores use the {labelled:.1%} of pixels that have one.")
 
 
-def _near_values(classes: Classes, notes: Notes) -> None:
-    if len(classes) > _MOST_CLASSES_COMPARED:
-        return
-    for first, second in combinations(classes.items, 2):
-        points = channels(np.array([code_of(first.value), code_of(second.value)]), classes.reading)
-        if np.ptp(points, axis=0).max() <= _NEAR_LEVELS and 200 < points[1].max() <= 255:
-            message = f"{first.value} and {second.value} are two classes."
-            notes.warn("near-values", f"{message} If they are one, give them one name in --classes.")
-
-
 def _empty_labels(samples: Sequence[Sample], classes: Classes, notes: Notes) -> None:
     is_foreground = np.array([code_of(item.value) != 0 or index > 0 for index, item in enumerate(classes.items)], bool)
-    empty = [sample.sources.files[-1] for sample in samples if not sample.pixels[is_foreground].any()]
+    empty = [path for s in samples if not s.pixels[is_foreground].any() for path in s.sources.label_files[:1]]
     if empty:
         message = f"{count(len(empty), 'image')} with nothing but background or no label."
         notes.warn("empty-mask", f"{message} Check that they were labelled.", *dict.fromkeys(empty))

@@ -2,19 +2,24 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import cv2
 import numpy as np
 
+from maskwright.datasets.accounting import account_for_files
 from maskwright.datasets.audit import audit
 from maskwright.datasets.classes.align import align
 from maskwright.datasets.classes.class_files import side_files
-from maskwright.datasets.classes.counting import ClassCounts, count_classes, thickness
+from maskwright.datasets.classes.counting import ClassCounts, count_classes, count_objects, thickness
 from maskwright.datasets.classes.decision import decide_classes
 from maskwright.datasets.classes.drawn import name_drawn_classes
+from maskwright.datasets.classes.objects import as_numbered, find_numbered_objects
 from maskwright.datasets.layout.listing import list_files
-from maskwright.datasets.layout.sources import find_layout
+from maskwright.datasets.layout.sources import Layout, find_layout
+from maskwright.datasets.plausibility import warn_of_implausible_labels
 from maskwright.datasets.scan.bands import choose_bands, locate_bands
 from maskwright.datasets.scan.facts import SampleFacts
 from maskwright.datasets.scan.samples import scan_samples
@@ -26,54 +31,90 @@ from maskwright.schema.catalog import Catalog, DataOptions, Notes
 from maskwright.schema.sample import Sample
 from maskwright.schema.window import Window
 
+T = TypeVar("T")
 _LOOK_SIDE = 4
 
 
-def read_catalog(root: Path, options: DataOptions, model: Card | None = None, *, split: str | None = None) -> Catalog:
+def read_catalog(
+    root: Path, options: DataOptions, model: Card | None = None, *, split: str | None = None, by_value: bool = False
+) -> Catalog:
     """Read and check every file. Pairs with an error are left out, and the error is among the catalog's problems.
 
     For a `model`, the data is read in the same way, and its classes are then aligned to the model's.
     If the data has the `split` that is asked for, its splits stay as they are.
+    With `by_value`, the class files in the folder are passed over.
     """
     notes = Notes(Path(os.path.abspath(root)))
     files = list_files(notes.root, notes)
     layout = find_layout(files, options, notes)
-    class_files = side_files(files, notes.root)
-    drawn = name_drawn_classes(layout, options.class_file, class_files, notes) if layout.is_drawn else None
+    class_files = [] if by_value else side_files(files, notes.root)
+    drawn = name_drawn_classes(layout.labels.values(), layout.categories, options.class_file, class_files, notes)
+    codes = drawn.codes if drawn else {}
 
-    scanned = _any_left(scan_samples(layout.sources, drawn.codes if drawn else {}, notes), notes)
+    scanned = _any_left(scan_samples(layout.sources, codes, notes), notes)
     bands = model.bands if model else choose_bands([facts.picture for facts in scanned], options.bands, notes)
-    positions = locate_bands(scanned, bands, notes)
-    scanned = _any_left(positions, notes)
+    positions = {facts.image: found for facts, found in locate_bands(scanned, bands, notes).items()}
+    scanned = _any_left([facts for facts in scanned if facts.image in positions], notes)
+    scanned = _with_gaps_of_chosen_bands(scanned, layout, codes, positions, notes)
 
-    masks = [facts.mask for facts in scanned]
-    table = decide_classes(masks, options, class_files, notes, drawn=drawn, expected=model.classes if model else None)
+    expected = model.classes if model else None
+    masks = [facts.mask for facts in scanned if facts.label.is_plain_mask]
+    numbered = find_numbered_objects(masks, options, class_files, expected, notes)
+    if numbered:
+        sources = [replace(facts.sources, label=as_numbered(facts.label, numbered)) for facts in scanned]
+        scanned = _any_left(scan_samples(sources, codes, notes, positions), notes)
+
+    masks = [facts.mask for facts in scanned if not facts.is_empty]
+    form = next((facts.label.form for facts in scanned if not facts.is_empty), None)
+    table = decide_classes(
+        _any_left(masks, notes), options, class_files, notes, drawn=drawn, expected=expected, form=form
+    )
     classes, unscored = align(table, model.classes, options, notes) if model else (table.classes, frozenset[int]())
     counts = count_classes(scanned, classes, bands, notes)
     scanned = _any_left(counts, notes)
 
-    given = own_splits(layout.labels, files, options.split_lists, notes)
+    given = own_splits(
+        layout.labels, [path for path in files if path not in notes.left_out], options.split_lists, notes
+    )
     samples = _samples(scanned, counts, given, notes)
-    if model is None:
-        if not split or split not in given.values():
-            samples = complete_splits(samples, notes)
-        audit(samples, scanned, classes, notes)
-    return Catalog(
+    if model is None and (not split or split not in given.values()):
+        samples = complete_splits(samples, notes)
+    catalog = Catalog(
         root=notes.root,
         options=options,
         samples=tuple(samples),
         classes=classes,
         unscored=unscored,
         bands=bands,
-        moments={notes.name(facts.image): facts.picture.moments[:, positions[facts]] for facts in scanned},
+        moments={notes.name(facts.image): facts.picture.moments[:, positions[facts.image]] for facts in scanned},
         thickness=thickness(list(counts.values())),
+        objects=count_objects(scanned, classes),
         own_validation=_has_own_validation(samples, given),
-        assumptions=tuple(notes.assumptions),
-        problems=tuple(notes.problems),
     )
+    if model is None:
+        audit(samples, scanned, classes, notes)
+    warn_of_implausible_labels(catalog, notes, for_training=model is None)
+    left_out = account_for_files(files, samples, options, notes)
+    return replace(catalog, assumptions=tuple(notes.assumptions), problems=tuple(notes.problems), left_out=left_out)
 
 
-def _any_left(samples: Collection[SampleFacts], notes: Notes) -> list[SampleFacts]:
+def _with_gaps_of_chosen_bands(
+    scanned: list[SampleFacts],
+    layout: Layout,
+    codes: Mapping[str, int],
+    positions: Mapping[Path, list[int]],
+    notes: Notes,
+) -> list[SampleFacts]:
+    """The first scan took a gap in any band for no data, because the bands were not chosen yet."""
+    stale = {f.image for f in scanned if f.picture.missing and len(set(positions[f.image])) < f.picture.bands}
+    if not stale:
+        return scanned
+    again = scan_samples([sources for sources in layout.sources if sources.path in stale], codes, notes, positions)
+    by_image = {facts.image: facts for facts in again}
+    return [by_image.get(facts.image, facts) for facts in scanned]
+
+
+def _any_left(samples: Collection[T], notes: Notes) -> list[T]:
     if not samples:
         raise notes.stop("layout", "No pair of image and label is usable.")
     return list(samples)

@@ -9,9 +9,10 @@ from maskwright.datasets.classes.predicted import align_predictions
 from maskwright.datasets.layout import path_words
 from maskwright.datasets.layout.listing import is_raster, list_files
 from maskwright.datasets.layout.pairing import match_names
-from maskwright.datasets.scan.samples import scan_masks
+from maskwright.datasets.lone_masks import read_masks
 from maskwright.datasets.truth import Truth, read_truth
 from maskwright.errors import FileError, count
+from maskwright.runs.ledger import Ledger
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.classes import Classes
@@ -23,7 +24,7 @@ Matches = dict[Path, list[Path]]
 
 @dataclass(frozen=True)
 class MaskPair:
-    predicted: Path
+    predicted: Sources
     truth: Sources
     name: str
     group: str
@@ -58,12 +59,14 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     else:
         matches = _match(predictions, folder, found, notes.root)
     paired = _one_to_one(matches, found, notes)
-    masks = scan_masks(list(paired), notes)
-    if not masks:
+    # Objects are numbered in the predictions only if they are in the labels, which then have two classes.
+    as_objects = DataOptions(objects=None if len(found.classes) == 2 else False)
+    masks = read_masks(list(paired), files, folder, as_objects, notes, found.classes)
+    if masks is None:
         raise notes.stop("unpaired", f"No readable prediction in {predicted} has the name of a label.")
 
-    classes, predicted_classes = align_predictions(masks, files, folder, found.classes, notes)
-    pairs = tuple(MaskPair(mask.path, *found.labels[paired[mask.path]]) for mask in masks)
+    classes, predicted_classes = align_predictions(masks, Ledger(folder).classes_of(paired), found.classes, notes)
+    pairs = tuple(MaskPair(Sources((), label), *found.labels[paired[label.path]]) for label in masks.facts)
     return Comparison(pairs, classes, predicted_classes, found.bands, notes)
 
 

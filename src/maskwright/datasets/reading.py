@@ -34,10 +34,10 @@ def tell(assumptions: Sequence[str], problems: Sequence[Problem], *, skip_bad: b
         say(f"  skipped: {str(problem).removeprefix('error: ')}")
 
 
-def read_data(data: PathLike, options: DataOptions, card: Card | None = None) -> Catalog:
+def read_data(data: PathLike, options: DataOptions, card: Card | None = None, *, by_value: bool = False) -> Catalog:
     """The data as it is, or with its classes aligned to those of the model of `card`."""
     say(f"Reading {data}")
-    catalog = read_catalog(Path(data), options, card)
+    catalog = read_catalog(Path(data), options, card, by_value=by_value)
     tell(catalog.assumptions, catalog.problems, skip_bad=options.skip_bad)
     return catalog
 

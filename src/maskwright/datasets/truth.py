@@ -6,23 +6,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from maskwright.datasets.catalog import read_catalog
-from maskwright.datasets.classes.class_files import side_files
-from maskwright.datasets.classes.decision import decide_classes
 from maskwright.datasets.layout import path_words
 from maskwright.datasets.layout.globs import select_all
 from maskwright.datasets.layout.listing import is_raster, list_files
 from maskwright.datasets.layout.roles import split_roles
-from maskwright.datasets.scan.samples import scan_masks
+from maskwright.datasets.lone_masks import read_masks
 from maskwright.datasets.shapes.formats import holds_drawings
 from maskwright.errors import some
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import DataOptions, Notes, Problem
 from maskwright.schema.classes import Classes
-from maskwright.schema.sample import Label, Sources
+from maskwright.schema.sample import Sources
 
 _ONLY_FOR_TRAINING = (
     "absent-class",
     "class-missing-from-split",
+    "class-in-one-file",
     "duplicate",
     "duplicate-across-splits",
     "empty-mask",
@@ -51,21 +50,19 @@ def read_truth(
 ) -> Truth:
     files = [truth] if truth.is_file() else list_files(truth, notes)
     rasters = [path for path in files if is_raster(path)]
-    rasters = [path for path in rasters if path not in predictions] or rasters
     if options.images or _is_data_set(files, rasters, notes.root):
         return _from_data_set(truth, options, split, notes)
+    rasters = [path for path in rasters if path not in predictions] or rasters
     if options.masks:
         rasters = [path for path in select_all(notes.root, files, options.masks, "--masks") if is_raster(path)]
     if split:
         rasters = [path for path in rasters if path_words.split_of_folders(path, notes.root) == split]
-    masks = scan_masks(rasters, notes)
-    if not masks:
+    found = read_masks(rasters, files, notes.root, options, notes)
+    if found is None:
         message = "There are no readable masks here. For labels that are shapes, pass the whole data set."
         raise notes.stop("layout", message)
-    table = decide_classes(masks, options, side_files(files, notes.root), notes)
-    labels = {
-        mask.path: TrueLabel(Sources((), Label(mask.path)), notes.name(mask.path), str(mask.path)) for mask in masks
-    }
+    table = found.classes(options, notes)
+    labels = {one.path: TrueLabel(Sources((), one), notes.name(one.path), str(one.path)) for one in found.facts}
     return Truth(labels, table.classes, None)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright.datasets.layout.listing import list_images
+from maskwright.datasets.layout.band_files import list_new_images
 from maskwright.errors import FileError, count
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.catalog import Catalog, Notes
@@ -22,7 +22,8 @@ def read_unlabelled(source: Path, catalog: Catalog) -> tuple[list[Sample], Notes
     source = Path(os.path.abspath(source))
     notes = Notes(source.parent if source.is_file() else source)
     labels = {os.path.realpath(path) for sample in catalog.samples for path in sample.sources.label_files}
-    images = [(path, name) for path, name in list_images(source) if os.path.realpath(path) not in labels]
+    images = list_new_images([source], catalog.bands.names)
+    images = [(image, name) for image, name in images if os.path.realpath(image.path) not in labels]
 
     seen = {sample.image_digest for sample in catalog.samples}
     samples = []
@@ -42,8 +43,7 @@ def read_unlabelled(source: Path, catalog: Catalog) -> tuple[list[Sample], Notes
     return samples, notes
 
 
-def _sample(path: Path, name: Path, catalog: Catalog) -> Sample:
-    sources = Sources((path,))
+def _sample(sources: Sources, name: Path, catalog: Catalog) -> Sample:
     with SampleReader(sources, catalog.classes, catalog.bands) as reader:
         whole = reader.image.whole
         reader.pixels(

@@ -88,6 +88,8 @@ def _data_flags(record: DataRecord) -> list[str]:
         flag = "--" + name.replace("_", "-")
         if value is True:
             words.append(flag)
+        elif value is False:
+            words.append(flag.replace("--", "--no-"))
         elif isinstance(value, tuple):
             words += [f"{flag}={item}" for item in value]
         else:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.errors import MaskwrightError, count, some
-from maskwright.prediction.ledger import Ledger, Origin
 from maskwright.prediction.outputs import FileOutput, TableOutput
+from maskwright.runs.ledger import Ledger, Origin
+from maskwright.schema.sample import Sources
 from maskwright.support.console import say
 
 _WORLD_FILES = {".jpg": (".jgw", ".wld"), ".png": (".pgw", ".wld")}
@@ -20,7 +21,7 @@ _WORLD_FILES = {".jpg": (".jgw", ".wld"), ".png": (".pgw", ".wld")}
 class Job:
     """One input image, and what became of it."""
 
-    path: Path
+    sources: Sources
     relative: Path
     """Its outputs get this path, with their own suffixes."""
     mask: Path = Path()
@@ -29,6 +30,10 @@ class Job:
     """The files that have to be written."""
     measurements: dict[type[TableOutput], Any] = field(default_factory=dict)
     error: str = ""
+
+    @property
+    def path(self) -> Path:
+        return self.sources.path
 
 
 def plan_jobs(found: Sequence[Job], sources: Sequence[Path], out: Path) -> list[Job]:
@@ -88,4 +93,4 @@ def _name_clashes(jobs: Sequence[Job]) -> list[Path]:
 def _named_from_common_folder(jobs: Sequence[Job]) -> list[Job]:
     """`a/1.png` and `b/1.png`, given apart, keep their folders."""
     common = os.path.commonpath([os.path.abspath(job.path.parent) for job in jobs])
-    return [Job(job.path, Path(os.path.abspath(job.path)).relative_to(common)) for job in jobs]
+    return [Job(job.sources, Path(os.path.abspath(job.path)).relative_to(common)) for job in jobs]

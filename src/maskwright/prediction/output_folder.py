@@ -1,12 +1,14 @@
 """The folder of `predict --out`: where each output goes, which are stale, and what must not be replaced."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from maskwright.errors import FileError
 from maskwright.prediction.jobs import Job
-from maskwright.prediction.ledger import Ledger, Origin
 from maskwright.prediction.outputs import OUTPUTS, FileOutput, Output, TableOutput
+from maskwright.rasters.writing import atomic_raster
+from maskwright.runs.ledger import Ledger, Origin
 from maskwright.schema.classes import Classes
 from maskwright.support.files import DERIVED, mark_derived, write_csv
 
@@ -20,7 +22,7 @@ class OutputFolder:
         self.ledger = Ledger(path, rank)
         self.tables = [output for output in outputs if issubclass(output, TableOutput)]
         self._files = [output for output in outputs if issubclass(output, FileOutput)]
-        self._inputs = {job.path.resolve() for job in jobs}
+        self._inputs = {path.resolve() for job in jobs for path in job.sources.images}
         self._mask_folders = {job.relative.parts[0] for job in jobs if len(job.relative.parts) > 1}
         self._overwrite = overwrite
 
@@ -64,6 +66,13 @@ class OutputFolder:
             raise FileError(target, "is an input, and would be replaced by its mask. Choose another --out.")
         return self._overwrite or not self.ledger.is_current(target, origin)
 
+    @contextmanager
+    def writing(self, target: Path, origin: Origin) -> Iterator[Path]:
+        """Yield a temporary path, which is listed in the ledger and then becomes `target`."""
+        with atomic_raster(target) as temporary:
+            yield temporary
+            self.ledger.add(target, origin, temporary)
+
     def make_subfolders(self, job: Job) -> None:
         for output in job.stale:
             if output.in_subfolder:
@@ -71,7 +80,7 @@ class OutputFolder:
 
     def write_tables(self, jobs: Sequence[Job], classes: Classes) -> None:
         for table in self.tables:
-            with self.ledger.writing(self._table_path(table), Origin()) as temporary:
+            with self.writing(self._table_path(table), Origin()) as temporary:
                 write_csv(temporary, _table_rows(table, jobs, classes))
 
     def _table_path(self, table: type[TableOutput]) -> Path:

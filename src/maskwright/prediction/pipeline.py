@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 from maskwright.errors import FileError
 from maskwright.prediction.jobs import Job
-from maskwright.prediction.ledger import Origin
 from maskwright.prediction.model import Predictor
 from maskwright.prediction.output_folder import OutputFolder
 from maskwright.prediction.outputs import FileOutput, MaskOutput, Output, Part, TableOutput
+from maskwright.rasters.composed import open_image
 from maskwright.rasters.images import from_side_files
 from maskwright.rasters.labels import read_indices
 from maskwright.rasters.raster import Raster, open_raster
 from maskwright.rasters.writing import mask_suffix
+from maskwright.runs.ledger import Origin
 from maskwright.schema.window import blocks
 from maskwright.support.files import digest
 from maskwright.support.prefetch import prefetch
@@ -63,7 +64,7 @@ class _Pipeline:
         """The first thread: open the image, and find out what it needs."""
         try:
             with ExitStack() as stack:
-                image = stack.enter_context(open_raster(job.path))
+                image = stack.enter_context(open_image(job.sources.images, job.sources.band_names))
                 suffix = mask_suffix(image, self.predictor.card.classes)
                 job.mask = self.folder.file_path(MaskOutput, job, suffix)
                 job.origin = Origin(self.identity, _image_identity(job, image), os.path.abspath(job.path))
@@ -98,6 +99,7 @@ class _Pipeline:
     def write(self, job: Job, image: Raster, parts: Iterable[Part]) -> None:
         """The third thread: first the outputs that the model feeds, and then those that read the written mask."""
         self.folder.make_subfolders(job)
+        self.folder.ledger.add_model(self.identity, self.predictor.card.classes)
         self._feed(job, _fed_by_model(job), image, parts)
         outputs: list[type[Output]] = [*job.stale, *self.folder.tables]
         for output in outputs:
@@ -126,7 +128,7 @@ class _Pipeline:
         if issubclass(kind, TableOutput):
             return kind(raster, card)
         assert issubclass(kind, FileOutput)
-        temporary = stack.enter_context(self.folder.ledger.writing(job.stale[kind], job.origin))
+        temporary = stack.enter_context(self.folder.writing(job.stale[kind], job.origin))
         return kind(temporary, raster, card)
 
 
@@ -137,7 +139,7 @@ def _fed_by_model(job: Job) -> list[type[FileOutput]]:
 def _image_identity(job: Job, image: Raster) -> str:
     """Differs whenever the image's content or its place on the map does."""
     transform = image.geo.transform if image.geo else None
-    return digest(job.path) + from_side_files(image) + repr(transform)
+    return digest(*job.sources.images) + from_side_files(image) + repr(transform)
 
 
 def _parts_or_raise(messages: Iterator[Part | FileError]) -> Iterator[Part]:

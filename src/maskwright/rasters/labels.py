@@ -1,19 +1,13 @@
 """A label's pixels as codes and as class indices."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 
 from maskwright.errors import FileError, some
-from maskwright.rasters.drawing import painter
 from maskwright.rasters.gaps import has_value, is_nodata
-from maskwright.rasters.raster import Raster, open_raster
+from maskwright.rasters.raster import Raster
 from maskwright.schema.classes import GREY, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
-from maskwright.schema.sample import Label
 from maskwright.schema.window import Window
 
 Kind = Literal["number", "palette", "color"]
@@ -96,14 +90,19 @@ def convert(codes: np.ndarray, kind: Kind, palette: np.ndarray | None, reading: 
     return np.where(special, codes, colors)
 
 
-def _to_indices(codes: np.ndarray, mask: Raster, classes: Classes) -> np.ndarray:
+def codes_as_read(codes: np.ndarray, mask: Raster, reading: Reading) -> np.ndarray:
+    """The `stored_codes` of a mask, as a set with this reading has them."""
     kind = mask_kind(mask)
-    if kind == "color" and mask.lossy and classes.reading != "color":
-        codes, kind = green_levels(codes), "number"
+    if kind == "color" and mask.lossy and reading != "color":
+        return green_levels(codes)
     try:
-        codes = convert(codes, kind, mask.palette, classes.reading)
+        return convert(codes, kind, mask.palette, reading)
     except ValueError as error:
         raise FileError(mask.path, str(error)) from None
+
+
+def indices_of(codes: np.ndarray, mask: Raster, classes: Classes) -> np.ndarray:
+    codes = codes_as_read(codes, mask, classes.reading)
     indices = classes.to_indices(codes)
     if indices.min() == UNKNOWN:
         strays = (value_of(code, classes.reading) for code in np.unique(codes[indices == UNKNOWN]).tolist())
@@ -118,30 +117,4 @@ def green_levels(colors: np.ndarray) -> np.ndarray:
 
 def read_indices(mask: Raster, classes: Classes, window: Window | None = None) -> np.ndarray:
     """int16 class indices [height, width] of a mask that belongs to no sample, such as a predicted one."""
-    return _to_indices(stored_codes(mask, window), mask, classes)
-
-
-@dataclass(frozen=True)
-class LabelPixels:
-    """An open label."""
-
-    codes: Callable[[Window], np.ndarray]
-    mask: Raster | None = None
-    """The file that the codes are stored in, unless they are drawn."""
-
-    @classmethod
-    def of_mask(cls, mask: Raster) -> Self:
-        return cls(partial(stored_codes, mask), mask)
-
-    def to_indices(self, codes: np.ndarray, classes: Classes) -> np.ndarray:
-        return classes.to_indices(codes) if self.mask is None else _to_indices(codes, self.mask, classes)
-
-
-@contextmanager
-def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterator[LabelPixels]:
-    """`drawn` is the code of each name that shapes have."""
-    if label.shapes is not None:
-        yield LabelPixels(painter(label, image, [drawn[shape.name] for shape in label.shapes]))
-    else:
-        with open_raster(label.path) as mask:
-            yield LabelPixels.of_mask(mask)
+    return indices_of(stored_codes(mask, window), mask, classes)

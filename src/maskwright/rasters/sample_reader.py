@@ -1,6 +1,6 @@
 """The only way to a sample's pixels and labels, for `check`, training and scoring alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,8 +9,8 @@ import numpy as np
 
 from maskwright.rasters.composed import Cropped, open_image
 from maskwright.rasters.images import missing_in, read_image, read_pixels
-from maskwright.rasters.labels import LabelPixels, open_label
-from maskwright.rasters.raster import Raster, open_raster
+from maskwright.rasters.label_pixels import LabelPixels, open_label, open_mask
+from maskwright.rasters.raster import Raster
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import IGNORE, MISSING, Classes
 from maskwright.schema.sample import Sample, Sources
@@ -40,7 +40,11 @@ class SampleReader(ExitStack):
     def __init__(self, sources: Sources, classes: Classes, bands: Bands | None, window: Window | None = None) -> None:
         super().__init__()
         self._sources, self._classes, self._bands = sources, classes, bands
-        frame = open_image(sources.images) if sources.images else open_raster(sources.files[0])
+        if sources.images:
+            frame = open_image(sources.images, sources.band_names)
+        else:
+            assert sources.label is not None
+            frame = open_mask(sources.label)
         self._frame = self.enter_context(frame)
         self._window = window or frame.whole
         self.image = frame if self._window == frame.whole else Cropped(frame, self._window)
@@ -57,7 +61,7 @@ class SampleReader(ExitStack):
     @cached_property
     def label(self) -> LabelPixels:
         assert self._sources.label is not None
-        if not self._sources.images:
+        if not self._sources.images and self._sources.label.is_plain_mask:
             return LabelPixels.of_mask(self._frame)
         return self.enter_context(open_label(self._sources.label, self._frame, self._classes.drawn))
 
@@ -84,8 +88,26 @@ class SampleReader(ExitStack):
         pixels = self.pixels(window)
         return pixels, self.labels(window, pixels)
 
-    def stored(self, window: Window) -> Stored:
-        pixels, missing = read_image(self.image, window)
+    def objects(self, window: Window | None = None) -> np.ndarray | None:
+        """int32: a number for each object that is the same in every window, and 0 for the background and no label.
+
+        None unless the labels are separate objects.
+        """
+        window = window or self.image.whole
+        if self._sources.label is None or not self._sources.label.are_objects:
+            return None
+        labels = self.labels(window)
+        is_object = (labels != IGNORE) & (labels != self._classes.background)
+        return np.where(is_object, self.stored_objects(window), 0)
+
+    def stored_objects(self, window: Window) -> np.ndarray:
+        if self.label.objects is None:
+            return np.zeros((window.height, window.width), np.int32)
+        return self.label.objects(window.inside(self._window))
+
+    def stored(self, window: Window, positions: Sequence[int] | None = None) -> Stored:
+        """With the `positions` of the chosen bands, gaps in the others do not count."""
+        pixels, missing = read_image(self.image, window, positions)
         codes = self._codes(window)
         return Stored(pixels, missing, _only_with_data(codes, missing), codes)
 

@@ -37,3 +37,8 @@ class Run:
         apart = (self.folder, self.plan, self.data, self.review_pictures)
         others = [path for path in vars(self).values() if path not in apart]
         return [self.plan, *others, *self.pictures(), self.folder / "tensorboard", self.data]
+
+
+def is_run_record(path: Path) -> bool:
+    """Users have files called `data.json` too."""
+    return path.is_file() and b'"digests"' in path.read_bytes()

@@ -1,10 +1,9 @@
 """Whether a folder may be written as a run: afresh, or going on with what is there. For the first process only."""
 
 from contextlib import ExitStack
-from pathlib import Path
 
 from maskwright.errors import FileError, some
-from maskwright.runs.folder import Run
+from maskwright.runs.folder import Run, is_run_record
 from maskwright.runs.lock import locked
 from maskwright.runs.record import DataRecord
 from maskwright.support.files import remove
@@ -14,7 +13,7 @@ def lock_existing(run: Run, locks: ExitStack) -> bool:
     """Whether the folder is a run's. It is then locked until `locks` closes. Raises if it holds something else."""
     if run.folder.exists() and not run.folder.is_dir():
         raise FileError(run.folder, "is a file. Give --out a folder.")
-    if _is_record(run.data):
+    if is_run_record(run.data):
         locks.enter_context(locked(run.folder))
         return True
     # This is no run, so not even --overwrite may remove what is here.
@@ -22,10 +21,6 @@ def lock_existing(run: Run, locks: ExitStack) -> bool:
     if strangers:
         raise FileError(run.folder, f"is not a run, but holds {some(strangers)}. Choose another --out.")
     return False
-
-
-def _is_record(path: Path) -> bool:
-    return path.is_file() and b'"digests"' in path.read_bytes()
 
 
 def lock_new(run: Run, locks: ExitStack) -> None:

@@ -1,6 +1,7 @@
 """What a run has on record about its data and its request."""
 
 import hashlib
+from typing import ClassVar, Self
 
 from maskwright.errors import some
 from maskwright.schema.catalog import Catalog, DataOptions, Problem
@@ -10,6 +11,8 @@ from maskwright.schema.request import Request, StoredRequest
 
 class DataRecord(Record):
     """`data.json`: where the data was, how it was read, and each image's split and content."""
+
+    FORMAT: ClassVar[int] = 2
 
     root: str
     options: DataOptions
@@ -25,6 +28,12 @@ class DataRecord(Record):
     """The folder of further images that `distill` was given."""
     inherited: tuple[str, ...] = ()
     """Hashes of the images that an earlier run, which this one learned from, was trained on."""
+
+    def migrated(self, stored_format: int) -> Self:
+        """Runs of format 1 took all values for classes, and left out every image without a label file."""
+        if stored_format > 1:
+            return self
+        return self.replace(options=self.options.replace(objects=False, missing_labels="skip"))
 
     def seen(self, *, refitted: bool) -> set[str]:
         """Hashes of all the images whose labels shaped the model."""

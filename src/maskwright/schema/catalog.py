@@ -48,6 +48,14 @@ class Problem:
         return f"{self.severity}: {self.message}" + (f" [{some(self.files, 8)}]" if self.files else "")
 
 
+@dataclass(frozen=True)
+class LeftOut:
+    """Files of a data set that are not used."""
+
+    reason: str
+    files: tuple[str, ...]
+
+
 class DataError(MaskwrightError):
     """The data cannot be used as it is. `problems` has every cause that was found."""
 
@@ -75,10 +83,13 @@ class Catalog:
     """By sample name: the count, mean, variance, low end and high end [5, bands] of a grid of its valid pixels."""
     thickness: tuple[float | None, ...]
     """By class: about how many pixels wide its regions are."""
+    objects: int | None
+    """How many the labels hold, if they are separate objects."""
     own_validation: bool
     """Whether the data itself has a validation split."""
-    assumptions: tuple[str, ...]
-    problems: tuple[Problem, ...]
+    assumptions: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
 
     def split(self, *names: str) -> tuple[Sample, ...]:
         return tuple(sample for sample in self.samples if sample.split in names)

@@ -93,6 +93,12 @@ class Classes(Record):
     def names(self) -> list[str]:
         return [item.name for item in self.items]
 
+    @property
+    def background(self) -> int:
+        """The index of the class that is called so, or else of the value 0. IGNORE if there is none."""
+        called = [index for index, name in enumerate(self.names) if name.casefold() in BACKGROUNDS]
+        return called[0] if called else self.table.get(0, IGNORE)
+
     def lookup(self, codes: np.ndarray) -> np.ndarray:
         """The int16 index of each of a few codes: a class, IGNORE or UNKNOWN."""
         table = {MISSING: IGNORE, TRANSPARENT: IGNORE, **self.table}
@@ -139,3 +145,10 @@ class Classes(Record):
     def to_values(self, indices: np.ndarray) -> np.ndarray:
         """Indices [height, width] in the labels' own encoding: numbers, or uint8 colours [height, width, 3]."""
         return self._written().take(indices, axis=0)  # IGNORE picks the last entry, which is `void`.
+
+
+def is_placeholder(item: Class, classes: Classes) -> bool:
+    """Whether we made the name up, as `3` for the value 3 and `foreground` for the other of two."""
+    if len(classes) == 2 and item.name in ("foreground", UNNAMED_OBJECT):
+        return True
+    return item.name == str(item.value)

@@ -26,10 +26,16 @@ class Record(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        content = read_json(path, version=cls.FORMAT)
+        stored_format = content.pop("format")
         try:
-            return cls.model_validate(read_json(path, version=cls.FORMAT))
+            return cls.model_validate(content).migrated(stored_format)
         except ValidationError as error:
             raise FileError(path, f"is not valid. Mend these fields: {explain(error)}") from None
+
+    def migrated(self, stored_format: int) -> Self:
+        """With the meaning that it had in an earlier format, where the defaults of later fields do not give that."""
+        return self
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, checked like the original."""

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from maskwright.schema.mask_forms import Empty, Layers, Legend, MaskForm
 from maskwright.schema.window import Window
 
 UNLABELLED = "unlabelled"
@@ -31,10 +32,32 @@ class Label:
     """The height and width that the file says the shapes were drawn on."""
     others: tuple[Path, ...] = ()
     """Further files that the label is made of."""
+    form: MaskForm | None = None
+    are_objects: bool = False
+    """Whether its shapes, layers or values are separate objects."""
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return (self.path, *self.others)
+        """None for an empty label, whose `path` is its image."""
+        return () if isinstance(self.form, Empty) else (self.path, *self.others)
+
+    @property
+    def is_plain_mask(self) -> bool:
+        return self.shapes is None and self.form is None
+
+    @property
+    def names(self) -> list[str] | None:
+        """The classes in it, if it gives them by name and not by value."""
+        if self.shapes is not None:
+            return [shape.name for shape in self.shapes]
+        if isinstance(self.form, Layers):
+            return [layer.name for layer in self.form.items]
+        return [name for _, name in self.form.names] if isinstance(self.form, Legend) else None
+
+    @property
+    def has_class_places(self) -> bool:
+        """YOLO gives a class by its place in a list."""
+        return self.shapes is not None and self.path.suffix.lower() == ".txt"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +67,15 @@ class Sources:
     images: tuple[Path, ...]
     """One file, or one for each band. A mask that is scored without its image has none."""
     label: Label | None = None
+    band_names: tuple[str, ...] = ()
+    """If there is a file for each band."""
+    stands_for: Path | None = None
+    """The path that those files would have as one."""
+
+    @property
+    def path(self) -> Path:
+        """What the image is called, in messages and in the names of its masks."""
+        return self.stands_for or self.files[0]
 
     @property
     def label_files(self) -> tuple[Path, ...]:
@@ -75,8 +107,7 @@ class Sample:
 
     @property
     def image(self) -> Path:
-        """The file that names the sample in messages."""
-        return self.sources.images[0]
+        return self.sources.path
 
     @property
     def has_label(self) -> bool:

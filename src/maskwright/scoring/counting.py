@@ -10,9 +10,8 @@ from maskwright.datasets.predictions import Comparison, MaskPair
 from maskwright.datasets.scan.fit import check_same_place
 from maskwright.errors import FileError
 from maskwright.prediction.model import Predictor
-from maskwright.rasters.labels import read_indices
 from maskwright.rasters.previews import PREVIEW_SIDE, Preview, as_photo
-from maskwright.rasters.raster import Raster, open_raster
+from maskwright.rasters.raster import Raster
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
@@ -92,18 +91,18 @@ def _predicted_parts(
 def count_mask(pair: MaskPair, comparison: Comparison, boundaries: BoundaryMetrics | None) -> ScoreAccumulator:
     """One predicted mask against its label."""
     classes = comparison.classes
-    with open_raster(pair.predicted) as mask, SampleReader(pair.truth, classes, comparison.bands) as reader:
-        image = reader.image
+    with (
+        SampleReader(pair.predicted, comparison.predicted_classes, None) as predicted,
+        SampleReader(pair.truth, classes, comparison.bands) as reader,
+    ):
+        image, mask = reader.image, predicted.image
         if mask.whole != image.whole:
             sizes = f"is {mask.height}x{mask.width} (height x width), but its label is {image.height}x{image.width}"
-            raise FileError(pair.predicted, f"{sizes}. Predict at the labels' own size.")
-        if reader.label.mask is not None:
-            check_same_place(reader.label.mask, mask, "label")
+            raise FileError(mask.path, f"{sizes}. Predict at the labels' own size.")
+        if reader.label.file is not None:
+            check_same_place(reader.label.file, mask, "label")
         check_same_place(image, mask, "image")
-        parts = (
-            _Part(window, read_indices(mask, comparison.predicted_classes, window), reader.labels(window))
-            for window in reader.blocks()
-        )
+        parts = (_Part(window, predicted.labels(window), reader.labels(window)) for window in reader.blocks())
         return _count_image(parts, image, classes, boundaries, name=pair.name, group=pair.group, digest="")
 
 

@@ -108,7 +108,7 @@ def _escape_formula(cell: object) -> object:
 
 
 def read_json(path: Path, *, version: int) -> dict[str, Any]:
-    """Read a file of `write_json`, refusing a format newer than `version`."""
+    """Read a file of `write_json`, refusing a format newer than `version`. The result has its "format"."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -117,7 +117,7 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
         raise FileError(path, f"is not valid JSON ({error}). Mend it, or restore it from a copy.") from None
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         raise FileError(path, 'has no "format" number, so Maskwright did not write it. Check the path.')
-    check_version(path, content.pop("format"), version)
+    check_version(path, content["format"], version)
     return content
 
 

@@ -52,6 +52,9 @@ def _summarise(catalog: Catalog, *, skip_bad: bool) -> CheckResult:
         splits=catalog.splits,
         assumptions=catalog.assumptions,
         problems=catalog.problems,
+        bands=len(catalog.bands.chosen),
+        objects=catalog.objects,
+        left_out=catalog.left_out,
     )
 
 

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from maskwright import kit
-from maskwright.datasets.layout.listing import list_images
+from maskwright.datasets.layout.band_files import list_new_images
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import FileError, count
 from maskwright.prediction.jobs import Job, plan_jobs
@@ -30,10 +30,10 @@ def predict_images(
     overwrite: bool,
 ) -> PredictResult:
     with handling(stop_now), join_process_group(device) as local_device:
-        jobs = kit.on_first(lambda: _find_jobs(sources, out))
+        predictor = open_model(run, local_device, model_options).predictor
+        jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.card.bands.names))
         folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
         folder.check_free()
-        predictor = open_model(run, local_device, model_options).predictor
         identity = prediction_identity(run, model_options)
 
         share = list(kit.shard(jobs))
@@ -52,10 +52,10 @@ def predict_images(
     return PredictResult(masks=tuple(job.mask for job in done), skipped=skipped)
 
 
-def _find_jobs(sources: Sequence[Path], out: Path) -> list[Job]:
+def _find_jobs(sources: Sequence[Path], out: Path, band_names: Sequence[str]) -> list[Job]:
     if out.exists() and not out.is_dir():
         raise FileError(out, "is a file. Give --out a folder.")
-    found = [Job(path, relative) for source in sources for path, relative in list_images(source)]
+    found = [Job(image, relative) for image, relative in list_new_images(sources, band_names)]
     return plan_jobs(found, sources, out)
 
 

@@ -185,7 +185,7 @@ def test_fractions_are_no_labels(tmp_path):
 def test_too_many_values_are_refused(tmp_path):
     mask = np.repeat(np.arange(1600, dtype=np.uint16).reshape(40, 40), 8, 1)
     with pytest.raises(MaskwrightError, match="1,024"):
-        check(with_masks(tmp_path, mask))
+        check(with_masks(tmp_path, mask), objects=False)
 
 
 def test_renumbering_happens_at_once_and_alike_in_evaluation(tmp_path):

@@ -1,18 +1,18 @@
 """Which of a model's classes each class of other data is: by name, then by value, and else a stop.
 
 The data has been read as for training, so its own names, values and noise are known. `score` aligns predictions to
-their labels in the same way.
+their labels in the same way. `match_classes` has the rules in order.
 """
 
 from typing import NamedTuple
 
-from maskwright.datasets.classes.by_value import index_by_value, is_recoloured
-from maskwright.datasets.classes.noise import LOWEST_SPREAD_LEVEL
+from maskwright.datasets.classes.by_name import index_by_name, names_are_values
+from maskwright.datasets.classes.by_value import index_by_value, index_of_the_object, is_recoloured
 from maskwright.datasets.classes.table import ClassTable, FoundClass
 from maskwright.datasets.text import fold
 from maskwright.errors import count, some
 from maskwright.schema.catalog import DataError, DataOptions, Notes
-from maskwright.schema.classes import BACKGROUNDS, IGNORE, UNNAMED_OBJECT, Class, Classes, code_of
+from maskwright.schema.classes import BACKGROUNDS, IGNORE, Class, Classes, code_of, is_placeholder
 
 Matches = dict[FoundClass, int]
 """The model's class index, or IGNORE, for each class of the data that has one."""
@@ -30,15 +30,33 @@ def align(data: ClassTable, model: Classes, options: DataOptions, notes: Notes) 
     matches = match_classes(data, model, notes)
     unfit = unfit_classes(data, matches)
     # A stray number in a few masks is those files' fault, which --skip-bad can leave out.
-    if unfit and not (options.skip_bad and all(found.name is None and not data.is_drawn for found in unfit)):
+    are_strays = not data.is_drawn and all(found.name is None for found in unfit)
+    if unfit and not (options.skip_bad and are_strays):
         raise do_not_fit(data, model, unfit, notes)
-    dropped = [_by_name(found, data, model) if found.name else None for found in data.dropped]
-    dropped += [index_by_value(found, data, model) for found in data.dropped if _may_go_by_value(found, data, model)]
-    dropped += [index for index, name in enumerate(model.names) if fold(name) in map(fold, options.ignore)]
-    unscored = frozenset(index for index in dropped if index is not None and index != IGNORE)
-    named_to_ignore = {index for index in unscored if fold(model.names[index]) in map(fold, options.ignore)}
-    matches = {found: IGNORE if index in named_to_ignore else index for found, index in matches.items()}
-    return Aligned(with_matches(data, matches, model.items), unscored - set(matches.values()))
+
+    ignored = {index for index, name in enumerate(model.names) if fold(name) in map(fold, options.ignore)}
+    matches = {found: IGNORE if index in ignored else index for found, index in matches.items()}
+    unscored = (ignored | _counterparts_of_dropped(data, model)) - {IGNORE, *matches.values()}
+    return Aligned(with_matches(data, matches, model.items), frozenset(unscored))
+
+
+def match_classes(data: ClassTable, model: Classes, notes: Notes) -> Matches:
+    named = _by_name(data, model, notes)
+    matches = named | _by_value(data, model, named)
+    _ask_about_255(data, model, matches, notes)
+    unfit = unfit_classes(data, matches)
+    if len(unfit) == 1:
+        index = index_of_the_object(unfit[0], data, model)
+        if index is not None and index not in matches.values():
+            matches[unfit[0]] = index
+    _tell_of_changed_values(matches, model, notes)
+    _warn_of_guesses({found: index for found, index in matches.items() if found not in named}, model, notes)
+    return matches
+
+
+def unfit_classes(data: ClassTable, matches: Matches) -> list[FoundClass]:
+    """A class that is only listed, and has no pixel, needs no match."""
+    return [found for found in data.found if found.present and found not in matches]
 
 
 def with_matches(data: ClassTable, matches: Matches, items: tuple[Class, ...]) -> Classes:
@@ -49,119 +67,117 @@ def with_matches(data: ClassTable, matches: Matches, items: tuple[Class, ...]) -
     return data.classes.replace(items=items, table=table)
 
 
-def unfit_classes(data: ClassTable, matches: Matches) -> list[FoundClass]:
-    """A class that is only listed, and has no pixel, needs no match."""
-    return [found for found in data.found if found.present and found not in matches]
+def _by_name(data: ClassTable, model: Classes, notes: Notes) -> Matches:
+    if names_are_values(data, model):
+        return _by_numbers_as_names(data, model, notes)
+    indices = {found: index_by_name(found, data, model) for found in data.found}
+    return {found: index for found, index in indices.items() if index is not None}
 
 
-def match_classes(data: ClassTable, model: Classes, notes: Notes) -> Matches:
-    by_name = {found: _by_name(found, data, model) for found in data.found}
-    named = {found: index for found, index in by_name.items() if index is not None}
+def _by_numbers_as_names(data: ClassTable, model: Classes, notes: Notes) -> Matches:
+    """Shapes called `2`, `3` and `4` got the values 1 to 3, so a mask of 2 and 3 could hold either."""
+    present = [found for found in data.found if found.present and found.value != 0]
+    as_names = {found: model.names.index(str(found.value)) for found in present}
+    as_values = {found: index_by_value(found, data, model) for found in present}
+    if None not in as_values.values() and as_values != as_names:
+        message = (
+            f"The values {some(found.value for found in present)} could be the names or the values of the classes "
+            f"{some(map(_shown, model.items[1:]), _MOST_LISTED)}. Put a classes.txt with each value and name beside them."
+        )
+        raise notes.stop("ambiguous", message)
+    return as_names
+
+
+def _by_value(data: ClassTable, model: Classes, named: Matches) -> Matches:
     numbered_alike = all(index_by_value(found, data, model) == index for found, index in named.items())
-    matches = dict(named)
+    matches = {}
     for found in data.found:
-        index = None if found in named else _by_value(found, data, model, numbered_alike=numbered_alike)
-        if index is not None and (found.moved or index == IGNORE or index not in named.values()):
+        index = index_by_value(found, data, model)
+        if found in named or index is None:
+            continue
+        is_taken = index in named.values() and not merges_values(model, index)
+        if found.moved or (not is_taken and value_decides(found, index, data, model, numbered_alike=numbered_alike)):
             matches[found] = index
-    _refuse_ignored_object(data, model, matches, notes)
-    matches |= _the_one_object(data, model, matches)
-    _tell(data, model, matches, named, notes)
     return matches
 
 
-def is_placeholder(item: Class, classes: Classes) -> bool:
-    """Whether we made the name up, as `3` for the value 3 and `foreground` for the other of two."""
-    if len(classes) == 2 and item.name in ("foreground", UNNAMED_OBJECT):
-        return True
-    return item.name == str(item.value)
+def value_decides(found: FoundClass, index: int, data: ClassTable, model: Classes, *, numbered_alike: bool) -> bool:
+    """Whether having the same value makes two classes one, where no name does.
 
-
-def _by_name(found: FoundClass, data: ClassTable, model: Classes) -> int | None:
-    """Also by a name that shapes had in training, before a class file merged, renamed or ignored it."""
-    of_shapes = {fold(name): model.table[code] for name, code in model.drawn.items() if code in model.table}
-    names = {fold(name): index for index, name in reversed(list(enumerate(model.names)))}
-    if found.name is None:
-        return names.get(str(found.value)) if _names_are_the_values(data, model) else None
-    name = fold(found.name)
-    if name in BACKGROUNDS:
-        return next((names[spelling] for spelling in BACKGROUNDS if spelling in names), None)
-    if found.is_place:  # YOLO's class 0 is not the value 0.
-        return of_shapes.get(name)
-    return names.get(name, None if name.isdecimal() else of_shapes.get(name))
-
-
-def _names_are_the_values(data: ClassTable, model: Classes) -> bool:
-    """Polygons of the classes `1`, `2` and `5` got the values 1 to 3. A raster of them holds 1, 2 and 5."""
-    values = {str(found.value) for found in data.found if found.present and found.value != 0}
-    return bool(model.drawn) and "0" not in model.names and values <= set(model.names)
-
-
-def _may_go_by_value(found: FoundClass, data: ClassTable, model: Classes) -> bool:
-    """Not if both sides have a name for it, and not by a value that we made up for a shape."""
-    index = index_by_value(found, data, model)
-    if index is None or found.moved:
-        return index is not None
+    `numbered_alike` is false once a name has shown that the data numbers its classes otherwise.
+    """
     item = None if index == IGNORE else model.items[index]
     if code_of(found.value) == 0 and any(fold(name or "") in BACKGROUNDS for name in (found.name, item and item.name)):
-        return True
-    if data.is_drawn or is_recoloured(found, data, model):
+        return True  # `ground` and `background`.
+    if data.is_drawn or is_recoloured(data, model):
+        return False  # We made the values of shapes up.
+    if item is None:  # It meant no label in training.
+        return numbered_alike or found.name is None
+    has_two_names = found.name is not None and not is_placeholder(item, model)
+    if has_two_names and not merges_values(model, index):
         return False
-    merged_in_training = list(model.table.values()).count(index) > 1 and not model.drawn
-    return found.name is None or item is None or is_placeholder(item, model) or merged_in_training
+    return numbered_alike or code_of(found.value) == 0
 
 
-def _by_value(found: FoundClass, data: ClassTable, model: Classes, *, numbered_alike: bool) -> int | None:
-    """Once a name has shown that the data numbers its classes otherwise, only 0 and the void keep their meaning."""
-    index = index_by_value(found, data, model)
-    keeps_meaning = found.moved or code_of(found.value) == 0 or (index == IGNORE and found.name is None)
-    return index if (numbered_alike or keeps_meaning) and _may_go_by_value(found, data, model) else None
+def merges_values(model: Classes, index: int) -> bool:
+    """Whether training read several values as this class, as `truck` and `car`, and so lost all names but one."""
+    return index == IGNORE or (not model.drawn and list(model.table.values()).count(index) > 1)
 
 
-def _refuse_ignored_object(data: ClassTable, model: Classes, matches: Matches, notes: Notes) -> None:
+def _counterparts_of_dropped(data: ClassTable, model: Classes) -> set[int]:
+    indices = set()
+    for found in data.dropped:
+        index = index_by_name(found, data, model)
+        by_value = index_by_value(found, data, model)
+        if index is None and by_value is not None and value_decides(found, by_value, data, model, numbered_alike=True):
+            index = by_value
+        if index is not None:
+            indices.add(index)
+    return indices
+
+
+def _ask_about_255(data: ClassTable, model: Classes, matches: Matches, notes: Notes) -> None:
     """Masks of 0 and 255, for a model whose training masks had 255 for "no label"."""
-    if [found.value for found in data.found if found.present] != [0, 255]:
+    present = [found for found in data.found if found.present]
+    if [found.value for found in present] != [0, 255] or matches.get(present[1]) != IGNORE:
         return
-    found = data.found[-1]
-    if matches.get(found) == IGNORE and not found.moved:
-        example = next(item for item in reversed(model.items))
-        message = (
-            "These masks hold 0 and 255, and in the model's training 255 meant no label. If it does here too, pass "
-            f"--ignore 255. If it is the object, pass --classes with a file of a line such as `255 -> {example.value}`."
-        )
+    message = (
+        "These masks hold 0 and 255, and in the model's training 255 meant no label. If it does here too, pass "
+        f"--ignore 255. If it is a class, pass --classes with a file of a line such as `255 -> {model.items[-1].value}`."
+    )
+    if len(model) == 2:
         raise notes.stop("ambiguous", message)
+    notes.warn("classes", message)
 
 
-def _the_one_object(data: ClassTable, model: Classes, matches: Matches) -> Matches:
-    """There are many ways to write one class on a background: 1, 255, white, or a shape. 2 is not among them."""
-    unfit = unfit_classes(data, matches)
-    if len(unfit) != 1 or len(data.found) > 2 or len(model) != 2 or code_of(model.items[0].value) != 0:
-        return {}
-    found, code = unfit[0], code_of(unfit[0].value)
-    is_class_number = not data.is_drawn and data.classes.reading != "color" and 1 < code < LOWEST_SPREAD_LEVEL
-    has_name = found.name not in (None, UNNAMED_OBJECT) and not found.is_place
-    names_differ = has_name and not is_placeholder(model.items[1], model)
-    if code == 0 or found.moved or is_class_number or names_differ or 1 in matches.values():
-        return {}
-    return {found: 1}
-
-
-def _tell(data: ClassTable, model: Classes, matches: Matches, named: Matches, notes: Notes) -> None:
-    """Say where values differ, and warn where nothing but a value connects two classes that may differ."""
-    changed, doubtful = [], []
-    for found, index in matches.items():
-        item = None if index == IGNORE else model.items[index]
-        text = f"{_shown(found)} as {_shown(item) if item else 'no label'}"
-        if found.present and (item is None or item.value != found.value):
-            changed.append(text)
-        if found.present and item and found not in named and not found.moved and len(model) > 2:
-            two_names = found.name and not is_placeholder(item, model)
-            if two_names or (model.drawn and code_of(item.value) != 0):
-                doubtful.append(text)
+def _tell_of_changed_values(matches: Matches, model: Classes, notes: Notes) -> None:
+    changed = [
+        _pairing(found, index, model)
+        for found, index in matches.items()
+        if found.present and (index == IGNORE or model.items[index].value != found.value)
+    ]
     if changed:
         notes.assume(f"Classes are matched by name, then by value: {some(changed, 12)}.")
-    if doubtful:
-        message = f"No name connects these classes, so they go by value: {some(doubtful, 12)}."
-        notes.warn("classes", f"{message} If that is wrong, so are the scores: name the classes with --classes.")
+
+
+def _warn_of_guesses(by_value: Matches, model: Classes, notes: Notes) -> None:
+    """Where the two have different names, or where the model's value is one that we made up for shapes."""
+    guesses = []
+    for found, index in by_value.items():
+        if not found.present or found.moved or index == IGNORE or len(model) == 2:
+            continue
+        has_two_names = found.name is not None and not is_placeholder(model.items[index], model)
+        if has_two_names or (model.drawn and code_of(found.value) != 0):
+            guesses.append(_pairing(found, index, model))
+    if guesses:
+        message = f"No name connects these classes, so they go by value: {some(guesses, 12)}."
+        notes.warn(
+            "classes", f"{message} If that is wrong, so are the scores: give them the same names in a class file."
+        )
+
+
+def _pairing(found: FoundClass, index: int, model: Classes) -> str:
+    return f"{_shown(found)} as {'no label' if index == IGNORE else _shown(model.items[index])}"
 
 
 def _shown(item: FoundClass | Class) -> str:
@@ -169,21 +185,25 @@ def _shown(item: FoundClass | Class) -> str:
 
 
 def do_not_fit(
-    data: ClassTable, model: Classes, unfit: list[FoundClass], notes: Notes, sides: tuple[str, str] = ("data", "model")
+    data: ClassTable, model: Classes, unfit: list[FoundClass], notes: Notes, *, are_predictions: bool = False
 ) -> DataError:
-    values = all(found.name is None for found in unfit)
-    what = count(len(unfit), "value") + " of no known class" if values else "classes that fit none"
-    message = f"There {'is' if values and len(unfit) == 1 else 'are'} {what}: {some(map(_shown, unfit), 12)}. "
-    if any(is_recoloured(found, data, model) for found in unfit):
-        message += "The palette shows them in the colours of other classes, so it may number the classes differently. "
-    ours = some((_shown(found) for found in data.found if found.present), _MOST_LISTED)
-    theirs = some(map(_shown, model.items), _MOST_LISTED)
-    message += f"Classes of the {sides[0]}: {ours}. Classes of the {sides[1]}: {theirs}. "
-    if sides[0] == "data":
-        message += (
-            "To say which is which, pass --classes with a table of `value,name,to`, where `to` is one of the model's. "
-            "If one means no label, pass it to --ignore."
-        )
+    shown = some(map(_shown, unfit), 12)
+    if all(found.name is None for found in unfit):
+        sentences = [f"The masks hold {count(len(unfit), 'value')} of no known class: {shown}."]
     else:
-        message += "Save both alike, or put a classes.txt with the labels' names beside the predictions."
-    return notes.stop("classes", message)
+        sentences = [f"These classes fit none: {shown}."]
+    if is_recoloured(data, model):
+        sentences.append("The palette has the same colours at other indices, so it may number the classes differently.")
+    ours, theirs = ("predictions", "labels") if are_predictions else ("data", "model")
+    sentences.append(
+        f"Classes of the {ours}: {some((_shown(one) for one in data.found if one.present), _MOST_LISTED)}."
+    )
+    sentences.append(f"Classes of the {theirs}: {some(map(_shown, model.items), _MOST_LISTED)}.")
+    if are_predictions:
+        sentences.append("Save both alike, or put a classes.txt with the labels' names beside the predictions.")
+    else:
+        sentences.append(
+            "To say which is which, give --classes a table of `value,name,to`, where `to` is a name or a value of the "
+            "model's, or `ignore`."
+        )
+    return notes.stop("classes", " ".join(sentences))

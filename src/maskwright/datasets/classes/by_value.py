@@ -4,7 +4,20 @@ import numpy as np
 
 from maskwright.datasets.classes.noise import LOWEST_SPREAD_LEVEL
 from maskwright.datasets.classes.table import ClassTable, FoundClass
-from maskwright.schema.classes import GREY, IGNORE, SNAP_DISTANCE, Classes, channels, code_of
+from maskwright.schema.classes import (
+    GREY,
+    IGNORE,
+    SNAP_DISTANCE,
+    UNNAMED_OBJECT,
+    WHITE,
+    Classes,
+    Value,
+    channels,
+    code_of,
+    is_placeholder,
+)
+
+_USUAL_OBJECTS = (1, 255, 65535, WHITE)
 
 
 def index_by_value(found: FoundClass, data: ClassTable, model: Classes) -> int | None:
@@ -13,10 +26,13 @@ def index_by_value(found: FoundClass, data: ClassTable, model: Classes) -> int |
     A value means what it meant in the training labels, before their class file renumbered it. One that this data's own
     class file has set means the model's class with that value.
     """
-    table = {code_of(item.value): index for index, item in enumerate(model.items)}
+    of_classes = {code_of(item.value): index for index, item in enumerate(model.items)}
+    # The codes of shapes were never values in a file, so for them the classes' values come first.
+    table = (model.table | of_classes) if model.drawn else (of_classes | model.table)
     if found.moved:
-        return table.get(code_of(found.value))
-    table = (model.table | table) if model.drawn else (table | model.table)
+        index = of_classes.get(code_of(found.value))
+        # With `9 -> 2`, the 2 that the masks also hold would mean two things if training had renumbered it.
+        return index if not found.has_unmoved_pixels or table.get(code_of(found.value)) == index else None
     if data.classes.reading == "color" and model.reading != "color":
         return _index_of_color(code_of(found.value), model, table)
     code = _code_as_model_reads(found, data.classes, model)
@@ -51,10 +67,33 @@ def _nearest(code: int, table: dict[int, int], model: Classes) -> int | None:
     return table[int(codes[distances.argmin()])] if distances.min() <= SNAP_DISTANCE else None
 
 
-def is_recoloured(found: FoundClass, data: ClassTable, model: Classes) -> bool:
-    """Whether a palette shows this value in the colour that the model gives another class."""
+def is_recoloured(data: ClassTable, model: Classes) -> bool:
+    """Whether a palette has the model's colours, but at other indices. Other colours altogether say nothing."""
     if not (data.classes.palette and model.palette and model.reading == data.classes.reading == "index"):
         return False
-    index = model.table.get(code_of(found.value), IGNORE)
     colors = [code_of(item.color) for item in model.items]
-    return index != IGNORE and colors[index] != found.color and found.color in colors and found.color != 0
+    shown = {model.table.get(code_of(found.value), IGNORE): found.color for found in data.found if found.present}
+    shown.pop(IGNORE, None)
+    are_distinct = len(set(shown.values())) == len(shown)
+    are_the_models = set(shown.values()) <= set(colors)
+    return are_distinct and are_the_models and any(colors[index] != color for index, color in shown.items())
+
+
+def index_of_the_object(found: FoundClass, data: ClassTable, model: Classes) -> int | None:
+    """1, if both sides have one class on a background and only write it differently: as 1, 255, white or a shape.
+
+    A colour can be the object of the other side's numbers. But 2 is not 1, and red is not green.
+    """
+    if len(data.found) > 2 or len(model) != 2 or code_of(model.items[0].value) != 0 or found.moved:
+        return None
+    item = model.items[1]
+    has_name = found.name not in (None, UNNAMED_OBJECT) and not found.is_place
+    if (has_name and not is_placeholder(item, model)) or (found.is_place and found.name != "0"):
+        return None
+    ours = data.is_drawn or _is_usual_object(found.value, other=item.value)
+    theirs = bool(model.drawn) or _is_usual_object(item.value, other=found.value)
+    return 1 if ours and theirs and code_of(found.value) != 0 else None
+
+
+def _is_usual_object(value: Value, *, other: Value) -> bool:
+    return code_of(value) in _USUAL_OBJECTS or (isinstance(value, str) and not isinstance(other, str))

@@ -10,7 +10,7 @@ from maskwright.errors import FileError, count, some
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import UNKNOWN, Classes, value_of
+from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
 from maskwright.support.threads import in_threads
 
 
@@ -29,7 +29,7 @@ def count_classes(
     if classes.snap:
         results = list(in_threads("Counting", lambda sample: _count_snapped(sample, classes, bands), samples))
     else:
-        results = [_count_stored(sample.mask, classes) for sample in samples]
+        results = [_count_stored(sample, classes) for sample in samples]
     counted = {}
     for sample, result in zip(samples, results, strict=True):
         if isinstance(result, FileError):
@@ -39,7 +39,10 @@ def count_classes(
     return counted
 
 
-def _count_stored(mask: MaskFacts, classes: Classes) -> ClassCounts | FileError:
+def _count_stored(sample: SampleFacts, classes: Classes) -> ClassCounts | FileError:
+    mask = sample.mask
+    if sample.is_empty:
+        return _by_class(mask, np.where(mask.codes == MISSING, IGNORE, classes.background), classes)
     try:
         codes = mask.codes_as(classes.reading)
     except ValueError as error:
@@ -66,6 +69,14 @@ def _by_class(mask: MaskFacts, indices: np.ndarray, classes: Classes) -> ClassCo
     pixels = np.bincount(indices[labelled], mask.counts[labelled], len(classes))
     interior = np.bincount(indices[labelled], mask.interior[labelled], len(classes))
     return ClassCounts(pixels.astype(np.int64), interior.astype(np.int64))
+
+
+def count_objects(samples: Sequence[SampleFacts], classes: Classes) -> int | None:
+    """None unless the labels are separate objects."""
+    if not any(sample.label.are_objects for sample in samples):
+        return None
+    indices = classes.lookup(np.concatenate([sample.mask.object_codes for sample in samples]))
+    return int(np.count_nonzero((indices >= 0) & (indices != classes.background)))
 
 
 def thickness(counts: Sequence[ClassCounts]) -> tuple[float | None, ...]:

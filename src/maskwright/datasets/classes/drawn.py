@@ -1,15 +1,17 @@
 """Codes for the names that shapes carry. The background is 0, and the other classes count from 1."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from maskwright.datasets.classes.class_files import Entry, read_class_file
-from maskwright.datasets.classes.names import Entries, read_side_files
-from maskwright.datasets.layout.sources import Layout
+from maskwright.datasets.classes.names import Entries, read_side_files, tell_of_class_file
 from maskwright.datasets.text import fold
 from maskwright.errors import some
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, UNNAMED_OBJECT
+from maskwright.schema.mask_forms import Legend
+from maskwright.schema.sample import Label
 
 Listed = dict[str, Entry]
 """By the folded name that shapes have for the class."""
@@ -24,19 +26,29 @@ class Drawn:
     """The names that are only places in a list of classes that was not found."""
 
 
-def name_drawn_classes(layout: Layout, chosen: Path | None, side_files: list[Path], notes: Notes) -> Drawn:
-    """In the order of `--classes`, else of the names that the label files declare, else of a side file, else sorted."""
-    used, declared = layout.names_in_use, layout.categories
+def name_drawn_classes(
+    labels: Collection[Label], declared: list[str], chosen: Path | None, side_files: list[Path], notes: Notes
+) -> Drawn | None:
+    """In the order of `--classes`, else of the names that the label files declare, else of a side file, else sorted.
+
+    None if the labels give their classes by value.
+    """
+    if all(label.names is None for label in labels):
+        return None
+    used = {name for label in labels for name in label.names or ()}
+    are_places = any(label.has_class_places for label in labels)
     are_numbers = bool(used) and not declared and all(name.isdecimal() for name in used)
+    if any(isinstance(label.form, Legend) for label in labels):
+        side_files = []  # They are the legends.
     if chosen:
         files = {chosen: read_class_file(chosen)}
     else:
         files = {} if declared else read_side_files(side_files, notes)
     for path, entries in files.items():
-        listed = _from_class_file(entries, used, are_numbers=are_numbers)
+        listed = _from_class_file(entries, used, are_numbers=are_numbers, are_places=are_places)
         unlisted = _class_keys(used) - listed.keys()
         if not unlisted:
-            notes.assume(f"Class names come from {notes.name(path)}.")
+            tell_of_class_file(path, notes)
             return _numbered(listed | {fold(name): Entry(name) for name in used if fold(name) not in listed}, used)
         message = f"The shapes have the classes {some(sorted(unlisted))}, which this file does not list."
         if chosen:
@@ -44,21 +56,22 @@ def name_drawn_classes(layout: Layout, chosen: Path | None, side_files: list[Pat
         notes.warn("classes", f"{message} It is not used.", path)
     in_order = sorted(used, key=int) if are_numbers else sorted(used, key=fold)
     drawn = _numbered(_from_names([*declared, *in_order], notes), used)
-    return replace(drawn, places=frozenset(used)) if layout.names_are_places else drawn
+    return replace(drawn, places=frozenset(used)) if are_places else drawn
 
 
 def _class_keys(used: set[str]) -> set[str]:
     return {fold(name) for name in used} - {IGNORE_NAME, *BACKGROUNDS}
 
 
-def _from_class_file(entries: list[Entry], used: set[str], *, are_numbers: bool) -> Listed:
+def _from_class_file(entries: list[Entry], used: set[str], *, are_numbers: bool, are_places: bool) -> Listed:
     entries = [entry for entry in entries if entry.name != IGNORE_NAME or entry.value is not None]
     by_name = {fold(entry.name or ""): entry for entry in entries}
     if used == {UNNAMED_OBJECT} and len(by_name.keys() - set(BACKGROUNDS)) == 1:
         return {name if name in BACKGROUNDS else UNNAMED_OBJECT: entry for name, entry in by_name.items()}
     by_number = {str(place if entry.value is None else entry.value): entry for place, entry in enumerate(entries)}
     keys = _class_keys(used)
-    if are_numbers and (keys <= by_number.keys() or not keys <= by_name.keys()):
+    # A class may be called `2`. Only where it is not listed so, or in YOLO, is that a place in the list.
+    if are_numbers and (not keys <= by_name.keys() or (are_places and keys <= by_number.keys())):
         return by_number
     if gives_values(entries):
         return {name: _moved_to_its_value(entry) for name, entry in by_name.items()}

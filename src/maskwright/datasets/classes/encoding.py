@@ -20,6 +20,11 @@ class Encoding:
     snap: bool = False
     colors: dict[int, int] = field(default_factory=dict)
     """The palette's colour of each code."""
+    lossy: bool = False
+    """Whether compression may have moved the codes, even where it has made no stray ones."""
+    zero_is_nodata: bool = False
+    planes: range = range(0)
+    """The values of the planes, if each class has one."""
 
     @property
     def codes(self) -> list[int]:
@@ -34,6 +39,8 @@ class Encoding:
 
 def find_encoding(masks: Sequence[MaskFacts], reading: Reading, notes: Notes) -> Encoding:
     encoding = Encoding(reading, colors=_palette_colors(masks) if reading == "index" else {})
+    encoding.lossy = any(mask.lossy for mask in masks)
+    encoding.zero_is_nodata = any(mask.nodata == 0 for mask in masks)
     interior: Counter[int] = Counter()
     certain: set[int] = set()
     for mask in masks:

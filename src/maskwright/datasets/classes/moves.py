@@ -7,7 +7,7 @@ from maskwright.datasets.classes.names import Entries
 from maskwright.datasets.text import fold
 from maskwright.errors import some
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import TRANSPARENT, WHITE, Reading
+from maskwright.schema.classes import TRANSPARENT, WHITE, Classes, Reading
 
 
 def moved_values(entries: Entries, notes: Notes, *, merge_names: bool) -> dict[int, int]:
@@ -34,14 +34,28 @@ def moved_values(entries: Entries, notes: Notes, *, merge_names: bool) -> dict[i
 
 
 def place_transparent(
-    targets: dict[int, int], entries: Entries, ignored: Collection[int], reading: Reading, notes: Notes
+    targets: dict[int, int],
+    entries: Entries,
+    ignored: Collection[int],
+    reading: Reading,
+    expected: Classes | None,
+    notes: Notes,
 ) -> None:
     """Transparency around strokes is their background. Beside a background of 0 it is no label."""
     if 0 in ignored or (0 in targets and len(targets) > 1):
         notes.assume("Transparent mask pixels have no label, because the background has a value of its own.")
+        return
+    if expected and _had_a_background_of_its_own(expected, targets):
+        message = "Transparent mask pixels have no label, because the background had a value of its own in training."
+        notes.warn("classes", f"{message} If they are the background, save the masks without transparency.")
         return
     notes.assume("Transparent mask pixels are the background.")
     targets[TRANSPARENT] = 0
     entries[TRANSPARENT] = Entry("background")
     if 0 in targets:  # Black strokes on nothing.
         targets[0] = WHITE if reading == "color" else 255
+
+
+def _had_a_background_of_its_own(expected: Classes, codes: Collection[int]) -> bool:
+    """Whether these could be training masks of several classes that only happen to lack the background."""
+    return len(expected) > 2 and TRANSPARENT not in expected.table and expected.table.keys() >= {0, *codes}

@@ -8,14 +8,26 @@ import numpy as np
 
 from maskwright.datasets.classes.class_files import Entry, read_class_file
 from maskwright.datasets.classes.encoding import Encoding
-from maskwright.datasets.text import fold
+from maskwright.datasets.text import fold, is_unicode, parse_tree, read_text
 from maskwright.errors import FileError, some
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import BACKGROUNDS, GREY, IGNORE_NAME, SNAP_DISTANCE, channels, value_of
+from maskwright.schema.classes import BACKGROUNDS, GREY, IGNORE, IGNORE_NAME, SNAP_DISTANCE, Classes, channels, value_of
 
 Entries = dict[int, Entry]
 """By code."""
 _WORDS_OF_CLASS_FILES = ("class", "label", "categ", "color", "colour")
+_NAMES_FOR_ZERO = (
+    *BACKGROUNDS,
+    "void",
+    "unlabeled",
+    "unlabelled",
+    "nodata",
+    "no data",
+    "none",
+    "unknown",
+    "other",
+    "ignore",
+)
 
 
 class ContradictsMasks(ValueError):
@@ -23,17 +35,43 @@ class ContradictsMasks(ValueError):
 
 
 def choose_entries(
-    chosen: Path | None, side_files: list[Path], encoding: Encoding, void: set[int], notes: Notes
+    chosen: Path | None, side_files: list[Path], encoding: Encoding, void: set[int], known: Classes | None, notes: Notes
 ) -> Entries:
     """The entries of the file given with --classes, or else of the side files if they fit the pixels and agree."""
     if chosen is None:
-        return _from_side_files(side_files, encoding, void, notes)
+        return _from_side_files(side_files, encoding, void, known, notes)
     entries = read_class_file(chosen)
+    notes.consulted.add(chosen)
+    _warn_unless_unicode(chosen, notes)
     try:
-        return entries_by_code(entries, encoding, set(encoding.codes) if only_renumbers(entries) else void)
+        return _place(chosen, entries, encoding, set(encoding.codes) if only_renumbers(entries) else void, known, notes)
     except ContradictsMasks as error:
         message = f"--classes does not fit: {error}. Mend the file, or use --ignore."
         raise notes.stop("classes", message, chosen) from None
+
+
+def _place(
+    path: Path, entries: list[Entry], encoding: Encoding, optional: set[int], known: Classes | None, notes: Notes
+) -> Entries:
+    as_in_training = placed_as_in_training(entries, encoding, known) if known else None
+    if as_in_training:
+        return as_in_training
+    _refuse_two_countings(path, entries, encoding, notes)
+    return entries_by_code(entries, encoding, optional)
+
+
+def placed_as_in_training(entries: list[Entry], encoding: Encoding, known: Classes) -> Entries | None:
+    """`road, tree, water` stood for 1, 2, 3 in training. So they do here, although these masks hold only 1 and 2."""
+    if entries[0].has_key or known.drawn or encoding.planes or not known.table.keys() >= set(encoding.codes):
+        return None
+    try:
+        found = by_place(entries, sorted(code for code, index in known.table.items() if index != IGNORE and code >= 0))
+    except ContradictsMasks:
+        return None
+    names = [fold(name) for name in known.names]
+    at_code = {code: names[index] for code, index in known.table.items() if index != IGNORE}
+    agreeing = [at_code.get(code) == fold(e.name or "") for code, e in found.items() if fold(e.name or "") in names]
+    return found if agreeing and all(agreeing) else None
 
 
 def only_renumbers(entries: list[Entry]) -> bool:
@@ -41,11 +79,13 @@ def only_renumbers(entries: list[Entry]) -> bool:
     return all(entry.value is not None and (entry.name is None or entry.ignore) for entry in entries)
 
 
-def _from_side_files(side_files: list[Path], encoding: Encoding, void: set[int], notes: Notes) -> Entries:
+def _from_side_files(
+    side_files: list[Path], encoding: Encoding, void: set[int], known: Classes | None, notes: Notes
+) -> Entries:
     fitting: dict[Path, Entries] = {}
     for path, entries in read_side_files(side_files, notes).items():
         try:
-            fitting[path] = entries_by_code([replace(entry, to=None) for entry in entries], encoding, void)
+            fitting[path] = _place(path, [replace(entry, to=None) for entry in entries], encoding, void, known, notes)
         except ContradictsMasks as error:
             notes.warn("classes", f"This class file is not used, because {error}. Name classes with --classes.", path)
     if not fitting:
@@ -54,8 +94,23 @@ def _from_side_files(side_files: list[Path], encoding: Encoding, void: set[int],
     if len(namings) > 1:
         raise notes.stop("classes", "These class files disagree. Choose one with --classes.", *fitting)
     nearest = next(iter(fitting))
-    notes.assume(f"Class names come from {notes.name(nearest)}.")
+    tell_of_class_file(nearest, notes)
+    notes.consulted.update(fitting)
     return fitting[nearest]
+
+
+def tell_of_class_file(path: Path, notes: Notes) -> None:
+    notes.assume(f"Class names come from {notes.name(path)}.")
+    notes.consulted.add(path)
+    _warn_unless_unicode(path, notes)
+
+
+def _warn_unless_unicode(path: Path, notes: Notes) -> None:
+    if not is_unicode(path):
+        message = (
+            "This class file is not Unicode, and is read as Western European. If names look wrong, save it as UTF-8."
+        )
+        notes.warn("classes", message, path)
 
 
 def read_side_files(side_files: list[Path], notes: Notes) -> dict[Path, list[Entry]]:
@@ -66,12 +121,25 @@ def read_side_files(side_files: list[Path], notes: Notes) -> dict[Path, list[Ent
         try:
             entries = read_class_file(path)
         except FileError as error:
-            if named_for_classes:
+            if named_for_classes or _is_broken_yaml(path):
                 notes.warn("classes", f"This class file is not used: it {error.cause}", path)
             continue
         if named_for_classes or _is_list_of_names(path, entries):
             found[path] = entries
     return found
+
+
+def _is_broken_yaml(path: Path) -> bool:
+    """A `data.yaml` that has names, and that no program could read."""
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return False
+    text = "names"
+    try:
+        text = read_text(path)
+        parse_tree(path, text)
+    except FileError:
+        return "names" in text
+    return False
 
 
 def _is_list_of_names(path: Path, entries: list[Entry]) -> bool:
@@ -87,7 +155,8 @@ def entries_by_code(entries: list[Entry], encoding: Encoding, optional: set[int]
     if encoding.reading == "color":
         if not by_color:
             raise ContradictsMasks(f"it gives no colours, and the masks hold {_shown(needed, encoding)}")
-        if encoding.snap and _are_near(needed, by_color):
+        is_inexact = encoding.snap or (encoding.lossy and not by_color.keys() >= set(needed))
+        if is_inexact and _are_near(needed, by_color):
             encoding.snap_to({*by_color, *optional})  # The file knows the exact colours, and the thin classes too.
             return by_color
         found = by_color
@@ -117,6 +186,8 @@ def _by_number(entries: list[Entry], by_color: Entries, needed: list[int], encod
     """By the values that the file gives, else by the palette's colours, and else by the order of its lines."""
     if entries[0].value is not None:
         return {entry.value: entry for entry in entries if entry.value is not None}
+    if len(entries) == len(encoding.planes):
+        return dict(zip(encoding.planes, entries, strict=True))
     colors = [encoding.colors.get(code, code * GREY) for code in needed]
     if not by_color or not by_color.keys() >= set(colors) or len(set(colors)) < len(colors):
         return by_place(entries, needed)
@@ -140,6 +211,29 @@ def by_place(entries: list[Entry], codes: list[int]) -> Entries:
     raise ContradictsMasks(
         f"its {len(entries)} names do not say which of {some(codes, 12)} they stand for; put the value before each"
     )
+
+
+def may_count_from_either(entries: list[Entry], encoding: Encoding) -> bool:
+    """Four names without values, for masks of 1, 2, 3: either the first name has no pixel, or the last has none."""
+    if entries[0].has_key or entries[0].name == IGNORE_NAME or encoding.reading == "color" or encoding.planes:
+        return False
+    codes = [code for code in encoding.codes if 0 <= code < 255]
+    if not codes or codes[-1] >= len(entries) or (codes[0] == 0 and len(entries) == codes[-1] + 1):
+        return False
+    is_void = codes[0] == 0 and encoding.zero_is_nodata
+    return (codes[0] > 0 or is_void) and fold(entries[0].name or "").strip("_") not in _NAMES_FOR_ZERO
+
+
+def _refuse_two_countings(path: Path, entries: list[Entry], encoding: Encoding, notes: Notes) -> None:
+    if not may_count_from_either(entries, encoding):
+        return
+    code = next(code for code in encoding.codes if code > 0)
+    message = (
+        f"No mask has a class 0, so these names can count from 0, which makes {code} {entries[code].name!r}, "
+        f"or from 1, which makes it {entries[code - 1].name!r}. Put the value before each name in the file, "
+        f"as `0 {entries[0].name}` or `1 {entries[0].name}`."
+    )
+    raise notes.stop("ambiguous", message, path)
 
 
 def counts_from_one(found: Entries, needed: list[int]) -> bool:

@@ -160,5 +160,5 @@ def _warn_of_snapping(histogram: Histogram, kept: list[int], strays: np.ndarray,
     pixels = count(int(histogram.pixels[strays].sum()), "pixel")
     message = f"{count(len(strays), 'stray value')} on {pixels} come from {cause}. They become {rule}."
     if histogram.reading == "color":
-        message += " A thin class can be lost among them: list every colour with --classes, or export clean PNGs."
+        message += " A thin class can be lost among them: list every colour in a class file, or export clean PNGs."
     notes.warn("stray-values", message)

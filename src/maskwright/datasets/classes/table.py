@@ -1,7 +1,7 @@
 """From the codes in the labels, a class file and `--ignore` to Classes. `build_classes` has the steps in order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from maskwright.datasets.classes.class_files import Entry, parse_color
@@ -48,6 +48,8 @@ class Evidence:
     drawn: Drawn | None = None
     expected: Classes | None = None
     """The classes that the result will be aligned to."""
+    implied: Entries = field(default_factory=dict)
+    """Classes that are known without a class file, as those of planes and of a model's own predictions are."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class FoundClass:
     present: bool
     moved: bool = False
     """Whether `--classes` has set its value."""
+    has_unmoved_pixels: bool = False
+    """Whether the masks also hold that value itself."""
     is_place: bool = False
     """Whether its name is only its place in a list that was not found, as YOLO's `0`."""
 
@@ -91,7 +95,7 @@ def build_classes(evidence: Evidence, options: DataOptions, notes: Notes) -> Cla
     kept = {code: entry for code, entry in entries.items() if code not in ignored}
     targets = moved_values(kept, notes, merge_names=options.classes is not None)
     if TRANSPARENT in encoding.counts:
-        place_transparent(targets, kept, ignored, encoding.reading, notes)
+        place_transparent(targets, kept, ignored, encoding.reading, evidence.expected, notes)
     values = sorted(set(targets.values()))
     if len(values) > MOST_CLASSES:
         raise notes.stop("classes", f"There are over {MOST_CLASSES:,} classes, the limit. Merge some with --classes.")
@@ -118,7 +122,7 @@ def _check_code_count(encoding: Encoding, masks: Sequence[MaskFacts], notes: Not
     if len(encoding.codes) > MOST_CLASSES:
         message = (
             f"The masks hold over {MOST_CLASSES:,} values, the limit for classes. "
-            "If these are photos or instance masks, name the class masks with --masks."
+            "If these are photos, or number objects of several classes, take other masks as the labels."
         )
         raise notes.stop("classes", message, max(masks, key=lambda mask: len(mask.codes)).path)
 
@@ -130,14 +134,16 @@ def _describe_masks(
     encoding = evidence.encoding
     reasons = conventional_void(encoding, evidence.masks, evidence.expected)
     need_no_name = {*asked.codes, *reasons, *void_in_training(encoding, evidence.expected)}
-    entries = choose_entries(class_file, evidence.side_files, encoding, need_no_name, notes)
+    entries = choose_entries(class_file, evidence.side_files, encoding, need_no_name, evidence.expected, notes)
+    entries = evidence.implied | entries
     if 255 in reasons and 255 not in asked.codes and 255 not in entries:
         refuse_two_foregrounds(encoding, evidence.masks, notes)
     void = []
     for code, reason in reasons.items():
         made_a_class = class_file and code in entries and fold(entries[code].name or "") not in _NAMES_OF_VOID
         if code not in asked.codes and not made_a_class:
-            notes.assume(f"{code} means no label, because {reason}. To make it a class, list it in --classes.")
+            where = "the class file" if class_file else "--classes"
+            notes.assume(f"{code} means no label, because {reason}. To make it a class, list it in {where}.")
             void.append(code)
     return entries, void
 
@@ -175,6 +181,7 @@ def _found_class(value: int, members: Entries, index: int, evidence: Evidence) -
         color=value if encoding.reading == "color" else next(color for color in colors if color is not None),
         present=any(encoding.counts[code] for code in members),
         moved=any(_is_moved_to_a_value(entry) for entry in entries),
+        has_unmoved_pixels=value in members and members[value].to is None and encoding.counts[value] > 0,
         is_place=evidence.drawn is not None and name in evidence.drawn.places,
     )
 

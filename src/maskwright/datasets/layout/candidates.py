@@ -1,32 +1,30 @@
 """Every label that could be each image's, and what is wrong with the labels that fit none or several."""
 
-import re
 from collections import defaultdict
 from pathlib import Path
 
 from maskwright.datasets.layout import path_words
 from maskwright.datasets.layout.globs import suggest_flags
-from maskwright.datasets.layout.pairing import match_names
+from maskwright.datasets.layout.owners import with_owners
+from maskwright.datasets.layout.pictures import Pictures, may_pair_by_position
 from maskwright.datasets.layout.position import images_under
 from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.errors import count
 from maskwright.schema.catalog import Notes
-from maskwright.schema.sample import Label
+from maskwright.schema.sample import Label, Sources
 
 Candidates = dict[Path, list[Label]]
 """By image."""
-_MOST_PAIRED_BY_POSITION = 8
 
 
-def find_candidates(
-    images: list[Path], masks: list[Path], drawings: Drawings, notes: Notes, *, images_chosen: bool
-) -> Candidates:
+def find_candidates(pictures: Pictures, drawings: Drawings, notes: Notes, *, images_chosen: bool) -> Candidates:
     """With `images_chosen` by a flag, labels of other images are no fault."""
-    labels = {path: Label(path) for path in masks} | drawings.by_file
-    matches = match_names(labels, images, notes.root)
+    labels = {path: Label(path) for path in pictures.masks} | drawings.by_file
+    images = list(pictures.images)
+    matches = with_owners(pictures.matches, pictures.masks, images, notes.root)
     candidates: Candidates = defaultdict(list)
-    if len(labels) <= _MOST_PAIRED_BY_POSITION and not any(matches.values()):
-        matches = _pair_by_position(labels, images, candidates, notes, images_chosen=images_chosen)
+    if may_pair_by_position(matches):
+        matches = _pair_by_position(labels, pictures.images, candidates, notes, images_chosen=images_chosen)
     for path, fits in matches.items():
         if len(fits) == 1:
             candidates[fits[0]].append(labels[path])
@@ -39,12 +37,12 @@ def find_candidates(
 
 
 def _pair_by_position(
-    labels: dict[Path, Label], images: list[Path], candidates: Candidates, notes: Notes, *, images_chosen: bool
+    labels: dict[Path, Label], images: dict[Path, Sources], candidates: Candidates, notes: Notes, *, images_chosen: bool
 ) -> dict[Path, list[Path]]:
     """Shapes label every image under them, and so does a mask if the images were chosen. Gives the other labels' fits."""
     others = {}
     for path, label in labels.items():
-        fits = images_under(label, images)
+        fits = images_under(label, list(images.values()))
         if fits and (label.shapes is not None or images_chosen):
             notes.assume(f"{notes.name(path)} labels every image that it overlaps on the map.")
         elif len(fits) != 1:
@@ -69,10 +67,10 @@ def _report_contested(contested: dict[Path, list[Path]], labels: int, notes: Not
 def _report_orphans(orphans: list[Path], candidates: Candidates, notes: Notes, *, images_chosen: bool) -> None:
     harmless = orphans if images_chosen else _of_another_kind(orphans, candidates, notes.root)
     if harmless:
+        notes.leave_out("labels of no chosen image", *harmless)
         example = notes.name(harmless[0])
         notes.assume(f"Left out {count(len(harmless), 'label')} of no chosen image, such as {example}.")
-    second = [] if images_chosen else _refuse_second_masks(orphans, candidates, notes)
-    unexplained = sorted(set(orphans) - {*harmless, *second})
+    unexplained = sorted(set(orphans) - set(harmless))
     if unexplained:
         message = f"{count(len(unexplained), 'label')} with no image of that name. Add or rename the images."
         notes.error("unpaired", message, *unexplained)
@@ -85,17 +83,3 @@ def _of_another_kind(orphans: list[Path], candidates: Candidates, root: Path) ->
         return []
     secondary = [path for path in orphans if path_words.words_in(path, root) & {*path_words.SECONDARY, "keypoints"}]
     return [path for path in secondary if path_words.folder_pattern(path, root) not in in_use]
-
-
-def _refuse_second_masks(orphans: list[Path], candidates: Candidates, notes: Notes) -> list[Path]:
-    """With `a_mask_1.png` beside it, `a_mask.png` is not the whole label, so its image is left out."""
-    images = {label.path.with_suffix(""): image for image, labels in candidates.items() for label in labels}
-    second = []
-    for path in orphans:
-        first = path.with_name(re.sub(r"[ _-]*\(?\d\)?$", "", path.stem) or path.name)
-        if first in images:
-            message = "This image has a second mask. Merge its masks into one file."
-            notes.error("duplicate", message, path, images[first])
-            candidates[images[first]] = []
-            second.append(path)
-    return second

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from maskwright.errors import FileError, count
 from maskwright.rasters.raster import SUFFIXES
+from maskwright.runs.folder import Run, is_run_record
 from maskwright.schema.catalog import Notes
 from maskwright.support.files import DERIVED
 
@@ -30,7 +31,8 @@ def list_files(root: Path, notes: Notes | None = None) -> list[Path]:
         cause = "is a file. Pass the folder that holds the images and labels." if root.exists() else "does not exist."
         raise FileError(root, cause)
     files: list[Path] = []
-    litter = 0
+    litter: list[Path] = []
+    our_own: set[Path] = set()
     pending: list[tuple[Path, tuple[str, ...]]] = [(root, ())]
     while pending:
         folder, above = pending.pop()
@@ -39,17 +41,25 @@ def list_files(root: Path, notes: Notes | None = None) -> list[Path]:
             continue
         _check_limits(root, depth=len(above), files=len(files))
         entries = _entries(folder)
-        if above and _is_our_own({entry.name for entry in entries}):
+        names = {entry.name for entry in entries}
+        if above and DERIVED in names:
+            our_own.add(folder)
             continue
+        our_own.update(_files_of_run(folder, names))
         for entry in entries:
+            if our_own and folder / entry.name in our_own:
+                continue
             if is_litter(entry.name):
-                litter += 1
+                litter.append(folder / entry.name)
             elif entry.is_dir():
                 pending.append((folder / entry.name, (*above, real)))
             elif entry.is_file() or entry.is_symlink():
                 files.append(folder / entry.name)
-    if litter and notes:
-        notes.assume(f"Skipped {count(litter, 'hidden or system file')}.")
+    if notes:
+        notes.leave_out("Maskwright's own files and folders", *filter(Path.exists, our_own))
+        notes.leave_out("hidden or system files", *litter)
+    if notes and litter:
+        notes.assume(f"Skipped {count(len(litter), 'hidden or system file')}.")
     return sorted(files, key=str)
 
 
@@ -66,12 +76,13 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         raise FileError(folder, f"cannot be listed ({error.strerror}). Check its permissions.") from None
 
 
-def _is_our_own(names: set[str]) -> bool:
-    return DERIVED in names or {"plan.json", "data.json"} <= names
+def _files_of_run(folder: Path, names: set[str]) -> list[Path]:
+    """What Maskwright wrote, if the folder holds a run. A run may lie among its user's images."""
+    if "data.json" not in names or names.isdisjoint({"plan.json", ".lock"}) or not is_run_record(Run(folder).data):
+        return []
+    return Run(folder).contents()
 
 
-def list_images(source: Path) -> list[tuple[Path, Path]]:
-    """Each picture at or under `source`, with its path relative to it."""
-    if source.is_file():
-        return [(source, Path(source.name))]
-    return [(path, path.relative_to(source)) for path in list_files(source) if is_raster(path)]
+def list_images(source: Path) -> list[Path]:
+    """Each picture at or under `source`."""
+    return [source] if source.is_file() else [path for path in list_files(source) if is_raster(path)]

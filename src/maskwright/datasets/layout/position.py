@@ -4,21 +4,22 @@ from pathlib import Path
 
 from maskwright.datasets.shapes.features import fit_to_image
 from maskwright.errors import FileError
+from maskwright.rasters.composed import open_image
 from maskwright.rasters.raster import Raster, open_raster
-from maskwright.schema.sample import Label
+from maskwright.schema.sample import Label, Sources
 
 
-def images_under(label: Label, images: list[Path]) -> list[Path]:
+def images_under(label: Label, images: list[Sources]) -> list[Path]:
     """The georeferenced images that a label lies on. A label with no place of its own fits only a lone scene."""
     lone = len(images) == 1
     fits = []
-    for path in images:
+    for sources in images:
         try:
-            with open_raster(path) as image:
+            with open_image(sources.images) as image:
                 if image.geo is None or image.geo.transform is None:
-                    return images if lone and label.shapes else []
+                    return [sources.path] if lone and label.shapes else []
                 if _lies_on(label, image, lone=lone):
-                    fits.append(path)
+                    fits.append(sources.path)
         except FileError:  # The scan names the file and the cause.
             continue
     return fits

@@ -81,6 +81,7 @@ def split_roles(rasters: list[Path], notes: Notes, *, need_masks: bool) -> Roles
         example = notes.name(family.paths[0])
         if family.is_preview and any((other in of_masks) == is_mask and not other.is_preview for other in families):
             notes.assume(f"Pictures like {example} are taken as previews, neither images nor labels.")
+            notes.leave_out("previews", *family.paths)
             continue
         if is_mask and family.named != "label" and not roles.masks:
             notes.assume(f"Files like {example} are taken as masks, from their few flat values.")

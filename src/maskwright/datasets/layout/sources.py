@@ -1,14 +1,21 @@
 """From a folder's files to one label for each labelled image. `find_layout` has the steps in order."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from maskwright.datasets.accounting import unread_labels, warn_of_masks_among_images
 from maskwright.datasets.layout.candidates import find_candidates
 from maskwright.datasets.layout.globs import select_all, suggest_flags
+from maskwright.datasets.layout.legends import with_legends
 from maskwright.datasets.layout.listing import is_raster
+from maskwright.datasets.layout.missing import empty_labels
+from maskwright.datasets.layout.own_predictions import without_own_predictions
+from maskwright.datasets.layout.pictures import match_pictures
+from maskwright.datasets.layout.planes import with_planes
 from maskwright.datasets.layout.rivals import one_label_each
 from maskwright.datasets.layout.roles import Roles, assign_roles
+from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.datasets.shapes.formats import read_drawings
 from maskwright.errors import count
 from maskwright.schema.catalog import DataError, DataOptions, Notes
@@ -17,77 +24,102 @@ from maskwright.schema.sample import Label, Sources
 
 @dataclass(frozen=True)
 class Layout:
-    labels: dict[Path, Label]
-    """By image."""
+    sources: list[Sources]
     categories: list[str]
     """The class names that files of shapes declare, in their order."""
 
     @property
-    def sources(self) -> list[Sources]:
-        return [Sources((image,), label) for image, label in self.labels.items()]
-
-    @property
-    def is_drawn(self) -> bool:
-        return any(label.shapes is not None for label in self.labels.values())
-
-    @property
-    def names_are_places(self) -> bool:
-        """YOLO gives a class by its place in a list."""
-        return all(label.path.suffix.lower() == ".txt" for label in self.labels.values())
-
-    @property
-    def names_in_use(self) -> set[str]:
-        return {shape.name for label in self.labels.values() for shape in label.shapes or ()}
+    def labels(self) -> dict[Path, Label]:
+        """By image."""
+        return {sources.path: sources.label for sources in self.sources if sources.label}
 
 
 def find_layout(files: list[Path], options: DataOptions, notes: Notes) -> Layout:
     chosen_images = select_all(notes.root, files, options.images, "--images")
     chosen_labels = select_all(notes.root, files, options.masks, "--masks")
+    files = without_own_predictions(files, chosen_labels, notes)
+    chosen_images = [path for path in chosen_images if path not in notes.left_out]
     drawings = read_drawings(chosen_labels or files, notes, options.class_field)
     roles = assign_roles(
         _rasters(files),
-        _rasters(chosen_images) if chosen_images else None,
-        _rasters(chosen_labels) if chosen_labels else None,
+        _rasters(chosen_images) if options.images else None,
+        _rasters(chosen_labels) if options.masks else None,
         notes,
         need_masks=not drawings.found,
     )
     if not roles.images or not (roles.masks or drawings.found):
-        raise _nothing_to_pair(roles, files, notes)
+        raise _nothing_to_pair(roles, drawings, files, options, notes)
 
-    candidates = find_candidates(roles.images, roles.masks, drawings, notes, images_chosen=bool(chosen_images))
-    labels = one_label_each(candidates, notes)
-    _check_pairs(labels, roles, notes)
-    unlabelled = [image for image in roles.images if image not in candidates]
-    if unlabelled:
-        notes.warn("unlabelled", f"{count(len(unlabelled), 'image')} without a label will not be used.", *unlabelled)
-    image, label = next(iter(labels.items()))
-    notes.assume(f"{count(len(labels), 'pair')}, such as {notes.name(image)} with {notes.name(label.path)}.")
+    pictures = match_pictures(roles, drawings, notes)
+    candidates = find_candidates(pictures, drawings, notes, images_chosen=bool(options.images))
+    labels = one_label_each(candidates, options, notes)
+    _check_pairs(labels, roles, files, options, notes)
+    labels = with_mask_forms(labels, files, options, notes)
 
-    used = {label.path for label in labels.values()}
+    unlabelled = [image for image in pictures.images if image not in candidates]
+    example = next(iter(labels), None)
+    labels |= empty_labels(unlabelled, labels, files, options, notes)
+    warn_of_masks_among_images([image for image in unlabelled if image not in labels], notes)
+    if example:
+        shown = f"{notes.name(example)} with {notes.name(labels[example].path)}"
+        notes.assume(f"{count(len(labels), 'pair')}, such as {shown}.")
+
+    used = {path for label in labels.values() for path in label.files}
     declared = (name for path, names in drawings.categories.items() if path in used for name in names)
-    return Layout(labels, list(dict.fromkeys(declared)))
+    sources = [replace(pictures.images[image], label=labels[image]) for image in sorted(labels, key=str)]
+    return Layout(sources, list(dict.fromkeys(declared)))
+
+
+def with_mask_forms(
+    labels: Mapping[Path, Label], files: list[Path], options: DataOptions, notes: Notes
+) -> dict[Path, Label]:
+    """With what only the whole set can tell of each label."""
+    labels = with_legends(with_planes(labels, notes), files, notes)
+    if options.objects:
+        return {
+            key: replace(label, are_objects=label.shapes is not None or label.are_objects)
+            for key, label in labels.items()
+        }
+    return labels
 
 
 def _rasters(files: list[Path]) -> list[Path]:
     return [path for path in files if is_raster(path)]
 
 
-def _nothing_to_pair(roles: Roles, files: list[Path], notes: Notes) -> DataError:
-    labels = "no labels" if roles.images else count(len(roles.masks), "mask")
-    message = f"Found {count(len(roles.images), 'image')} and {labels}."
-    for suffix, number in Counter(path.suffix.lower() for path in files if not is_raster(path)).most_common(1):
-        if number > 1:
-            message += f" {number} {suffix} files are in no format that is read: export masks, or COCO."
-    return notes.stop("layout", f"{message} Otherwise name them with --images and --masks, each a folder or a glob.")
+def _nothing_to_pair(
+    roles: Roles, drawings: Drawings, files: list[Path], options: DataOptions, notes: Notes
+) -> DataError:
+    if roles.images:
+        found = f"Found {count(len(roles.images), 'image')} and no labels."
+    else:
+        drawings.pair_listed([], {}, notes, chosen=False)
+        labels = len(roles.masks) + len(drawings.by_file) + sum(map(len, drawings.listed.values()))
+        found = f"Found 0 images and {count(labels, 'label')}."
+    predictions = [path for path, reason in notes.left_out.items() if "predict" in reason]
+    if predictions:
+        found += f" The {count(len(predictions), 'mask')} that `predict` wrote are no labels until they are corrected."
+    return _stop(found, files, options, notes)
 
 
-def _check_pairs(labels: dict[Path, Label], roles: Roles, notes: Notes) -> None:
+def _check_pairs(
+    labels: dict[Path, Label], roles: Roles, files: list[Path], options: DataOptions, notes: Notes
+) -> None:
     if not labels:
-        message = (
-            f"No label fits an image such as {notes.name(roles.images[0])} by name. "
-            "Give each pair a common name or number, or name the files with --images and --masks."
-        )
-        raise notes.stop("layout", message)
+        message = f"No label fits an image such as {notes.name(roles.images[0])} by name."
+        raise _stop(f"{message} Give each pair a common name or number.", files, options, notes)
     if len({label.shapes is None for label in labels.values()}) > 1:
         choices = suggest_flags("--masks", [(image, label.path) for image, label in labels.items()], notes)
         raise notes.stop("ambiguous", f"Some labels are masks and some are shapes. {choices}")
+
+
+def _stop(message: str, files: list[Path], options: DataOptions, notes: Notes) -> DataError:
+    """Labels in a format that is not read are the likeliest cause. Otherwise a flag that was not given may help."""
+    others = [path for path in files if not is_raster(path) and path not in notes.consulted]
+    unread = unread_labels(others, notes.root)
+    for description, paths in unread.items():
+        notes.error("unsupported", description, *paths)
+    flags = [flag for flag, given in (("--images", options.images), ("--masks", options.masks)) if not given]
+    if flags and not unread:
+        message += f" If there are others, name them with {' and '.join(flags)}: a folder or a quoted glob."
+    return notes.stop("layout", message)

@@ -42,6 +42,10 @@ class MaskFacts:
     """The pixels of each code."""
     interior: np.ndarray = field(default_factory=_no_counts)
     """Those of them that are not on an edge."""
+    object_codes: np.ndarray = field(default_factory=_no_counts)
+    """The code of each object, if the label tells them apart."""
+    overlap: int = 0
+    """The pixels that lie in two of its layers or planes."""
 
     @classmethod
     def of(cls, mask: Raster) -> Self:
@@ -104,12 +108,17 @@ class SampleFacts:
 
     @property
     def image(self) -> Path:
-        return self.sources.images[0]
+        return self.sources.path
 
     @property
     def label(self) -> Label:
         assert self.sources.label is not None
         return self.sources.label
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the image has no label file, and is all background."""
+        return not self.label.files
 
     @property
     def image_digest(self) -> str:

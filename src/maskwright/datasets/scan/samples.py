@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,23 +16,45 @@ from maskwright.datasets.shapes.features import has_map_features
 from maskwright.errors import FileError
 from maskwright.rasters.composed import open_image
 from maskwright.rasters.images import from_side_files
-from maskwright.rasters.labels import stored_codes
-from maskwright.rasters.raster import has_side_file, open_raster
+from maskwright.rasters.raster import has_side_file, mask_side_file, open_raster
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.catalog import Notes
+from maskwright.schema.classes import MISSING
+from maskwright.schema.mask_forms import Layers
 from maskwright.schema.sample import Label, Sources
-from maskwright.schema.window import blocks
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.files import digest
+from maskwright.support.runlength import runs
 from maskwright.support.threads import in_threads
 
 _SOUND_PAIRS_FOR_EACH_BLANK = 40
 
 
-def scan_samples(pairs: Sequence[Sources], drawn: Mapping[str, int], notes: Notes) -> list[SampleFacts]:
-    """The facts of the pairs that can be read. `drawn` is the code of each name that shapes have."""
+@dataclass(frozen=True)
+class _Task:
+    sources: Sources
+    drawn: Mapping[str, int]
+    positions: list[int] | None
+
+    @property
+    def label(self) -> Label:
+        assert self.sources.label is not None
+        return self.sources.label
+
+
+def scan_samples(
+    pairs: Sequence[Sources], drawn: Mapping[str, int], notes: Notes, positions: Mapping[Path, list[int]] | None = None
+) -> list[SampleFacts]:
+    """The facts of the pairs that can be read.
+
+    `drawn` is the code of each name that labels have. `positions` has the chosen bands of each image, once known.
+    """
     cache = ArrayCache()
-    results = list(in_threads("Reading", lambda sources: _scan_or_load(sources, drawn, cache), pairs))
+
+    def scan(sources: Sources) -> SampleFacts:
+        return _scan_or_load(_Task(sources, drawn, positions[sources.path] if positions else None), cache)
+
+    results = list(in_threads("Reading", scan, pairs))
     sound = [result for result in results if isinstance(result, SampleFacts)]
     faults_are_rare = len(sound) >= _SOUND_PAIRS_FOR_EACH_BLANK * (len(pairs) - len(sound))
     for sources, result in zip(pairs, results, strict=True):
@@ -43,20 +65,20 @@ def scan_samples(pairs: Sequence[Sources], drawn: Mapping[str, int], notes: Note
     return sound
 
 
-def scan_masks(paths: Sequence[Path], notes: Notes) -> list[MaskFacts]:
+def scan_masks(labels: Sequence[Label], drawn: Mapping[str, int], notes: Notes) -> dict[Label, MaskFacts]:
     """The facts of the masks that can be read, for masks that come without their images."""
-    sound = []
-    for result in in_threads("Reading", _scan_mask, paths):
+    sound = {}
+    for label, result in zip(labels, in_threads("Reading", lambda one: _scan_mask(one, drawn), labels), strict=True):
         if isinstance(result, FileError):
             notes.unreadable(result)
         else:
-            sound.append(result)
+            sound[label] = result
     return sound
 
 
 def _report_misfit(misfit: Misfit, sources: Sources, notes: Notes, *, faults_are_rare: bool) -> None:
     """Some tools export an image that nobody labelled as a blank of another size. Leaving that out loses nothing."""
-    files = Path(str(misfit.path)), sources.images[0]
+    files = Path(str(misfit.path)), sources.path
     if misfit.blank and faults_are_rare:
         notes.warn("size", f"This label {misfit.cause} It is blank, so the pair is left out.", *files)
     else:
@@ -66,63 +88,90 @@ def _report_misfit(misfit: Misfit, sources: Sources, notes: Notes, *, faults_are
 def _report_unreadable(error: FileError, sources: Sources, notes: Notes) -> None:
     """An image that cannot be opened must not hide that its mask cannot be either."""
     notes.unreadable(error)
-    if error.path in sources.images and sources.label and sources.label.shapes is None:
+    if error.path in sources.images and sources.label and sources.label.is_plain_mask:
         try:
             open_raster(sources.label.path).close()
         except FileError as second:
             notes.unreadable(second)
 
 
-def _scan_mask(path: Path) -> MaskFacts:
-    with open_raster(path) as mask:
-        facts = MaskFacts.of(mask)
-        for window in blocks(mask.height, mask.width):
-            facts.add(stored_codes(mask, window))
+def _scan_mask(label: Label, drawn: Mapping[str, int]) -> MaskFacts:
+    with SampleReader.as_stored(Sources((), label), drawn) as reader:
+        facts = _uncounted(reader, label)
+        for window in reader.blocks():
+            facts.add(reader.label.codes(window))
     return facts
 
 
-def _scan_or_load(sources: Sources, drawn: Mapping[str, int], cache: ArrayCache) -> SampleFacts:
-    label = sources.label
-    assert label is not None
+def _scan_or_load(task: _Task, cache: ArrayCache) -> SampleFacts:
+    sources, label = task.sources, task.label
     image_digest = label_digest = ""
+    side_masks = [path for path in map(mask_side_file, label.files) if path.is_file()]
     with suppress(OSError):  # The scan names the file and the cause.
         image_digest = digest(*sources.images)
-        label_digest = digest(*label.files) if label.shapes is None else ""
+        label_digest = digest(*label.files, *side_masks) + _meaning(label, task.drawn) if label.shapes is None else ""
     # Shapes depend on the class list, and GDAL reads side files, so the files' content does not settle their facts.
     if label.shapes is not None or any(map(has_side_file, sources.files)):
-        return _scan(sources, label, drawn, image_digest, label_digest)
-    key = cache_key("scan", image_digest, label_digest)
+        return _scan(task, image_digest, label_digest)
+    key = cache_key("scan", image_digest, label_digest, sources.band_names, label.are_objects, task.positions)
     facts = load_facts(cache, key, sources)
     if facts is None:
-        facts = _scan(sources, label, drawn, image_digest, label_digest)
+        facts = _scan(task, image_digest, label_digest)
         store_facts(cache, key, facts)
     return facts
 
 
-def _scan(
-    sources: Sources, label: Label, drawn: Mapping[str, int], image_digest: str, label_digest: str
-) -> SampleFacts:
+def _meaning(label: Label, drawn: Mapping[str, int]) -> str:
+    """All that turns the files of a label into its codes, as text for a hash. It names no path."""
+    if label.form is None:
+        return ""
+    codes = [drawn[name] for name in label.names or ()]
+    return repr(codes if isinstance(label.form, Layers) else (label.form, codes))
+
+
+def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
+    sources, label = task.sources, task.label
     if has_map_features(label):
         with open_image(sources.images) as image:
             sources = replace(sources, label=place_features(image, label))
-    with SampleReader.as_stored(sources, drawn) as reader:
-        mask = _fitting_label(reader, label)
+    with SampleReader.as_stored(sources, task.drawn) as reader:
+        _check_fit(reader, label)
+        mask = _uncounted(reader, label)
         statistics = ImageStatistics(reader.image)
         label_hash = hashlib.sha256(f"{label_digest} {from_side_files(reader.image)}".encode())
+        code_of_object: dict[int, int] = {}
         for window in reader.blocks():
-            stored = reader.stored(window)
+            stored = reader.stored(window, task.positions)
             statistics.add(window, stored.pixels, stored.missing)
             mask.add(stored.codes)
+            if label.are_objects:
+                code_of_object |= _objects(reader.stored_objects(window), stored.codes)
             if label.shapes is not None:  # One file can label many images, so shapes are hashed as they are drawn.
                 label_hash.update(np.ascontiguousarray(stored.whole_label).data)
+        mask.object_codes = np.array(list(code_of_object.values()), np.int64)
+        mask.overlap = reader.label.overlay.overlap if reader.label.overlay else 0
     return SampleFacts(sources, statistics.facts(), mask, f"{image_digest}-{label_hash.hexdigest()[:16]}")
 
 
-def _fitting_label(reader: SampleReader, label: Label) -> MaskFacts:
-    """The label's facts with nothing counted yet. Raises unless it lies on its image."""
+def _objects(numbers: np.ndarray, codes: np.ndarray) -> dict[int, int]:
+    """The code of each object that has a pixel with data."""
+    starts, _ = runs(numbers.ravel(), codes.ravel())
+    pairs = zip(numbers.ravel()[starts].tolist(), codes.ravel()[starts].tolist(), strict=True)
+    return {number: code for number, code in pairs if number > 0 and code != MISSING}
+
+
+def _check_fit(reader: SampleReader, label: Label) -> None:
+    """Raises unless the label lies on its image."""
     if label.size:
         check_size(reader.image, label.path, *label.size)
-    if reader.label.mask is None:
-        return MaskFacts(label.path)
-    check_mask_fits(reader.image, reader.label.mask)
-    return MaskFacts.of(reader.label.mask)
+    if reader.label.file:
+        check_mask_fits(reader.image, reader.label.file)
+    elif isinstance(label.form, Layers) and reader.image.geo:  # Their sizes are checked as they are read.
+        for path in label.files:
+            with open_raster(path) as layer:
+                check_mask_fits(reader.image, layer)
+
+
+def _uncounted(reader: SampleReader, label: Label) -> MaskFacts:
+    file = reader.label.file
+    return MaskFacts.of(file) if file and reader.label.is_as_stored else MaskFacts(label.path)

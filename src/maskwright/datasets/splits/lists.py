@@ -61,6 +61,7 @@ def splits_from_lists(pairs: dict[Path, Label], lists: list[Path], notes: Notes)
     if in_two_splits:
         remedy = "Choose lists with --split-lists GLOB, or use none with --split-lists none."
         raise notes.stop("split", f"{shown} put these images in two splits. {remedy}", *in_two_splits)
+    notes.consulted.update(used)
     notes.assume(f"The splits are the data's own, from {shown}.")
 
     splits = {image: split for image, (split,) in splits_by_image.items()}

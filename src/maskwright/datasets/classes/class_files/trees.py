@@ -13,7 +13,7 @@ from maskwright.datasets.classes.class_files.entries import (
 )
 from maskwright.datasets.text import fold, whole_number
 
-_KEYS_OF_CLASSES = ("classes", "names", "labels", "categories", "id2label", "class_names", "label2id")
+_KEYS_OF_CLASSES = ("classes", "names", "labels", "categories", "id2label", "class_names", "label_names", "label2id")
 """In order of preference."""
 _MOST_WRAPPINGS = 3
 

@@ -2,13 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from maskwright.errors import FileError
-from maskwright.rasters.writing import atomic_raster
+from maskwright.schema.classes import Classes
 from maskwright.support.files import check_version, digest
 
 _LEDGER = ".maskwright-masks"
@@ -45,15 +45,23 @@ class Ledger:
         # On a network disk, two processes cannot append to one file.
         self._file = self._folder / f"{_LEDGER}-{rank}.jsonl"
         self._entries: dict[Path, list[_Entry]] = {}
+        self._classes: dict[str, Classes] = {}
         if folder.is_dir():
             for path in folder.glob(f"{_LEDGER}-*.jsonl"):
                 self._read(path)
+
+    @staticmethod
+    def is_in(folder: Path) -> bool:
+        return (folder / f"{_LEDGER}-0.jsonl").is_file()
 
     def _read(self, path: Path) -> None:
         for line in path.read_bytes().splitlines():
             with suppress(ValueError, TypeError, KeyError):  # A line that a kill cut short.
                 fields = json.loads(line)
                 check_version(path, fields["format"], _FORMAT)
+                if "classes" in fields:
+                    self._classes[fields["model"]] = Classes.model_validate(fields["classes"])
+                    continue
                 entry = _Entry(Origin(*fields["origin"]), fields["digest"])
                 self._entries.setdefault(self._folder / fields["name"], []).append(entry)
 
@@ -86,13 +94,24 @@ class Ledger:
         """Whether `target` was made from this model and image. Raises if it is a file that must not be replaced."""
         return any(origin.gives_same_output(earlier) for earlier in self.check_replaceable(target, origin))
 
-    @contextmanager
-    def writing(self, target: Path, origin: Origin) -> Iterator[Path]:
-        """Yield a temporary path. It is listed before it becomes `target`, so no kill leaves a file that is not."""
-        with atomic_raster(target) as temporary:
-            yield temporary
-            relative = os.path.relpath(target.parent.resolve() / target.name, self._folder)
-            name = Path(relative).as_posix()
-            fields = {"format": _FORMAT, "name": name, "origin": origin, "digest": digest(temporary)}
-            with self._file.open("a", encoding="utf-8") as stream:
-                stream.write("\n" + json.dumps(fields))
+    def add(self, target: Path, origin: Origin, content: Path) -> None:
+        """List `target` before the file `content` gets that name, so that no kill leaves a file that is not listed."""
+        name = Path(os.path.relpath(target.parent.resolve() / target.name, self._folder)).as_posix()
+        self._append({"name": name, "origin": origin, "digest": digest(content)})
+
+    def add_model(self, model: str, classes: Classes) -> None:
+        """Keep what the values in a model's masks mean, so that `score` can match them by name."""
+        if model not in self._classes:
+            self._classes[model] = classes
+            self._append({"model": model, "classes": classes.model_dump(mode="json")})
+
+    def classes_of(self, masks: Iterable[Path]) -> Classes | None:
+        """Those of the model that wrote all of these masks, whether or not they were edited since."""
+        models = {self._entries[mask.resolve()][-1].origin.model if self.lists(mask) else "" for mask in masks}
+        found = [self._classes.get(model) for model in models]
+        return found[0] if found and all(classes == found[0] for classes in found) else None
+
+    def _append(self, fields: dict[str, object]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with self._file.open("a", encoding="utf-8") as stream:
+            stream.write("\n" + json.dumps({"format": _FORMAT, **fields}))

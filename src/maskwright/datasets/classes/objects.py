@@ -1,0 +1,166 @@
+"""Whether the values in masks number separate objects, as a cell counter writes them, or are classes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from maskwright.datasets.classes.class_files import read_class_file
+from maskwright.datasets.classes.names import only_renumbers, read_side_files
+from maskwright.datasets.classes.reading import choose_reading
+from maskwright.datasets.classes.void import parse_ignore
+from maskwright.datasets.layout.content import spread_over
+from maskwright.datasets.scan.facts import MaskFacts
+from maskwright.errors import count
+from maskwright.rasters.labels import codes_as_read, stored_codes
+from maskwright.rasters.raster import open_raster
+from maskwright.schema.catalog import DataOptions, Notes
+from maskwright.schema.classes import TRANSPARENT, Classes, Reading
+from maskwright.schema.mask_forms import Numbered
+from maskwright.schema.sample import Label
+from maskwright.schema.window import blocks
+
+ValueSets = Sequence[frozenset[int]]
+"""The values of each mask that has any, but for the background and the void."""
+_MASKS_LOOKED_AT = 12
+_VALUES_LOOKED_AT = 8
+_ONE_BLOB = 0.8
+"""The share of a value's pixels in its largest region, and the share of values for which that must hold."""
+_FIXED_PLACE = 0.1
+"""How far, in sides of the image, the centre of a class such as an organ or a tooth moves between images."""
+# Counts of values in one mask.
+_FEW = 4
+_SEVERAL = 8
+_MANY = 16
+_MORE_THAN_ANY_ATLAS = 64
+_LEAST_MASKS_FOR_FEW = 8
+
+
+@dataclass(frozen=True)
+class Blobs:
+    are_single: bool
+    """Whether nearly every value is one connected region."""
+    have_fixed_places: bool
+
+
+def find_numbered_objects(
+    masks: Sequence[MaskFacts], options: DataOptions, side_files: list[Path], expected: Classes | None, notes: Notes
+) -> Numbered | None:
+    """How to read the masks if they number objects. If they only might, there is a warning."""
+    if options.objects is False or not masks or any(mask.lossy for mask in masks):
+        return None
+    reading = choose_reading(masks, Notes(notes.root))
+    try:
+        held = [frozenset(mask.codes_as(reading).tolist()) for mask in masks]
+    except ValueError:  # Deciding the classes names the file and the cause.
+        return None
+    every = frozenset.union(*held)
+    void = _void(every, masks, options, reading)
+    values = [frozenset(code for code in codes - void if code > 0) for codes in held]
+    if not options.objects:
+        has_background = bool(every & {0, TRANSPARENT})
+        if not has_background or _are_known_classes(every - void, options, side_files, expected, notes.root):
+            return None
+        if not _look_like_objects(masks, values, reading, notes):
+            return None
+    elif len(frozenset.union(*values)) < 2:
+        notes.warn("objects", "These masks have one value for all objects, so they do not tell them apart.")
+        return None
+    other_reading = "" if options.objects else " If the values are classes, pass --no-objects."
+    notes.assume(f"Each value in a mask is one object, and all objects are one class.{other_reading}")
+    return Numbered(reading, tuple(sorted(void)))
+
+
+def as_numbered(label: Label, form: Numbered) -> Label:
+    return replace(label, form=form, are_objects=True) if label.is_plain_mask else label
+
+
+def _void(codes: frozenset[int], masks: Sequence[MaskFacts], options: DataOptions, reading: Reading) -> frozenset[int]:
+    """Among objects, 255 is a marker only if the count has not come near it."""
+    asked = parse_ignore(options.ignore, reading, {}).codes
+    markers = {top for top in (255, 65535) if reading != "color" and top == max(codes) and top - 1 not in codes}
+    nodata = {mask.nodata for mask in masks}
+    void = {code for code in codes if TRANSPARENT < code < 0 or code in asked or code in nodata}
+    if len([code for code in codes if code > 0]) > 1:
+        void |= markers
+    return frozenset(void - {0})
+
+
+def _are_known_classes(
+    codes: frozenset[int], options: DataOptions, side_files: list[Path], expected: Classes | None, root: Path
+) -> bool:
+    """Objects have one name at most, beside the background's."""
+    if expected and len(expected) > 2 and expected.table.keys() >= {code for code in codes if code > TRANSPARENT}:
+        return True
+    if options.class_file:
+        entries = read_class_file(options.class_file)
+        return len(entries) > 2 or only_renumbers(entries)
+    return any(len(entries) > 2 for entries in read_side_files(side_files, Notes(root)).values())
+
+
+def _look_like_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: Reading, notes: Notes) -> bool:
+    sets = [codes for codes in values if codes]
+    most = max(map(len, sets), default=0)
+    counted_off = are_counted_off(sets)
+    if most < 3 or (most < _FEW + 2 and not counted_off):
+        return False
+    busiest = sorted(zip(masks, values, strict=True), key=lambda pair: -len(pair[1]))[: len(sets)]
+    blobs = _survey_blobs(spread_over(busiest, _MASKS_LOOKED_AT), reading)
+    if not blobs.are_single:
+        return False
+    if are_surely_objects(sets, fixed_places=blobs.have_fixed_places):
+        return True
+    message = (
+        f"Each of up to {count(most, 'value')} in a mask is one connected region. They are read as classes. "
+        "If they number separate objects, pass --objects. If they are classes, --no-objects ends this warning."
+    )
+    notes.warn("objects", message, busiest[0][0].path)
+    return False
+
+
+def are_counted_off(sets: ValueSets) -> bool:
+    """1 to 3 in one mask and 1 to 7 in another. Classes come in any mixture, or all of them each time."""
+    masks_with = Counter(code for codes in sets for code in codes)
+    rank = {code: at for at, code in enumerate(sorted(masks_with, key=lambda code: (-masks_with[code], code)))}
+    without_gaps = sum(max(rank[code] for code in codes) < len(codes) for codes in sets)
+    return len(set(map(len, sets))) > 1 and without_gaps >= 0.9 * len(sets)
+
+
+def are_surely_objects(sets: ValueSets, *, fixed_places: bool) -> bool:
+    """For values that are each one blob. Organs, teeth and the parts of a face are too, but keep their places."""
+    counts = set(map(len, sets))
+    most = max(counts)
+    counted_off = are_counted_off(sets) and len(counts) >= 3
+    if most > _MORE_THAN_ANY_ATLAS or (counted_off and most >= _SEVERAL):
+        return True
+    if fixed_places:
+        return False
+    if counted_off and most >= _FEW and len(sets) >= _LEAST_MASKS_FOR_FEW:
+        return True
+    never_recur = len(frozenset().union(*sets)) > 0.9 * sum(map(len, sets)) and len(sets) >= 3
+    return (most >= _MANY and (len(sets) == 1 or len(counts) > 1)) or (most >= _SEVERAL and never_recur)
+
+
+def _survey_blobs(masks: Sequence[tuple[MaskFacts, frozenset[int]]], reading: Reading) -> Blobs:
+    single = []
+    centres = defaultdict(list)
+    for facts, values in masks:
+        with open_raster(facts.path) as mask:
+            windows = blocks(mask.height, mask.width)
+            codes = codes_as_read(stored_codes(mask, windows[len(windows) // 2]), mask, reading)
+        in_window = sorted(values.intersection(np.unique(codes).tolist()))
+        for value in {*in_window[:_FEW], *spread_over(in_window, _VALUES_LOOKED_AT)}:
+            _, _, regions, middles = cv2.connectedComponentsWithStats((codes == value).view(np.uint8))
+            areas = regions[1:, cv2.CC_STAT_AREA]
+            single.append(areas.max() >= _ONE_BLOB * areas.sum() and areas.max() > 1)
+            centres[value].append(middles[1 + areas.argmax()] / codes.shape[::-1])
+        if len(single) >= _MANY and np.mean(single) < _ONE_BLOB / 2:
+            break  # Streets and land cover show this in their first masks.
+    spreads = [np.std(found, axis=0).max() for found in centres.values() if len(found) >= 3]
+    return Blobs(
+        are_single=bool(single) and bool(np.mean(single) >= _ONE_BLOB),
+        have_fixed_places=bool(spreads) and bool(np.median(spreads) < _FIXED_PLACE),
+    )

@@ -1,0 +1,57 @@
+"""Images that have no label file: either nobody has labelled them, or there is nothing in them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from maskwright.datasets.text import fold
+from maskwright.errors import count
+from maskwright.schema.catalog import DataOptions, Notes
+from maskwright.schema.mask_forms import Empty
+from maskwright.schema.sample import Label
+
+
+def empty_labels(
+    unlabelled: list[Path], labels: Mapping[Path, Label], files: list[Path], options: DataOptions, notes: Notes
+) -> dict[Path, Label]:
+    """The labels of those that hold nothing. The others are reported."""
+    faulty = _with_faulty_label(unlabelled, notes)
+    sound = [image for image in unlabelled if image not in faulty]
+    empty = []
+    if options.missing_labels == "background":
+        empty = sound
+    elif options.missing_labels is None and all(label.has_class_places for label in labels.values()):
+        empty = _yolo_backgrounds(sound, labels, files)
+    if empty:
+        rule = "" if options.missing_labels else ", by YOLO's rule. To leave them out, pass --missing-labels skip"
+        notes.assume(f"{count(len(empty), 'image')} without a label file are all background{rule}.")
+
+    skipped = sorted(set(unlabelled) - set(empty), key=str)
+    notes.leave_out("images without a label", *skipped)
+    message = f"{count(len(skipped), 'image')} without a label will not be used."
+    if skipped and options.missing_labels == "skip":
+        notes.assume(message)
+    elif skipped:
+        may_be_empty = options.missing_labels is None and not faulty
+        advice = " If there is nothing in them to label, pass --missing-labels background." if may_be_empty else ""
+        notes.warn("unlabelled", message + advice, *skipped)
+    return {image: Label(image, form=Empty()) for image in empty}
+
+
+def _with_faulty_label(images: list[Path], notes: Notes) -> set[Path]:
+    """An image whose label could not be read or paired is not empty. Unless names tell which that is, it may be any."""
+    errors = [problem for problem in notes.problems if problem.severity == "error"]
+    stems = {fold(Path(name).stem) for e in errors if e.kind in ("unreadable", "unpaired") for name in e.files}
+    in_errors = {name for error in errors for name in error.files}
+    named = {image for image in images if fold(image.stem) in stems or notes.name(image) in in_errors}
+    return named if stems <= {fold(image.stem) for image in named} else set(images)
+
+
+def _yolo_backgrounds(images: list[Path], labels: Mapping[Path, Label], files: list[Path]) -> list[Path]:
+    """YOLO writes no file for an image without objects. A folder in which no image has one was not labelled."""
+    labelled_folders = {image.parent for image in labels}
+    label_folders = {label.path.parent for label in labels.values()}
+    with_file = {fold(path.stem) for path in files if path.parent in label_folders and path.suffix.lower() == ".txt"}
+    paired = {fold(label.path.stem) for label in labels.values()}
+    return [
+        image for image in images if image.parent in labelled_folders and fold(image.stem) not in with_file - paired
+    ]

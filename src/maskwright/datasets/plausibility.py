@@ -1,0 +1,116 @@
+"""The last line of defence: labels that are unlikely to be meant as they were read, whatever their format."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from maskwright.datasets.classes.noise import LOWEST_SPREAD_LEVEL
+from maskwright.errors import some
+from maskwright.schema.catalog import Catalog, Notes
+from maskwright.schema.classes import IGNORE, Class, channels, code_of
+from maskwright.schema.sample import Sample
+
+_NEARLY_EVERYTHING = 0.9
+_MOST_OF_A_SCENE = 0.7
+_FEW_SCENES = 3
+_STROKE_WIDTH = 12
+_STROKE_SHARE_OF_SIDE = 0.02
+_NEAR_LEVELS = 4
+_MOST_CLASSES_COMPARED = 32
+_LEAST_FILES_TO_BE_ALONE = 5
+
+
+def warn_of_implausible_labels(catalog: Catalog, notes: Notes, *, for_training: bool) -> None:
+    pixels = np.array([sample.pixels for sample in catalog.samples])
+    _unpainted_as_a_class(catalog, pixels.sum(0), notes)
+    _doubtful_background(catalog, pixels.sum(0), notes)
+    if for_training:
+        _near_values(catalog, pixels, notes)
+        _classes_of_one_file(catalog, pixels, notes)
+
+
+def _unpainted_as_a_class(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
+    """Strokes, or a few sample polygons on a scene, leave the rest unlabelled. That is no background."""
+    classes, largest = catalog.classes, int(pixels.argmax())
+    others = [index for index in np.flatnonzero(pixels).tolist() if index != largest]
+    if largest != classes.background or len(others) < 2:
+        return
+    share = pixels[largest] / pixels.sum()
+    side = float(np.median([sample.window.area for sample in catalog.samples])) ** 0.5
+    widest = max(catalog.thickness[index] or 0 for index in others)
+    are_strokes = share >= _NEARLY_EVERYTHING and widest <= max(_STROKE_WIDTH / 2, _STROKE_SHARE_OF_SIDE * side)
+    are_samples = share >= _MOST_OF_A_SCENE and len(catalog.samples) <= _FEW_SCENES
+    if are_strokes or are_samples or (share >= _NEARLY_EVERYTHING and _paints_the_background(catalog, others)):
+        item = classes.items[largest]
+        flag = item.name if classes.drawn else _as_flag_value(item)
+        message = (
+            f"{_called(item)} has {share:.1%} of the pixels, beside {'thin strokes' if are_strokes else 'a few patches'} "
+            f"of the other classes. If it only means that nothing was painted there, pass --ignore {flag}."
+        )
+        notes.warn("sparse-labels", message)
+
+
+def _paints_the_background(catalog: Catalog, others: Sequence[int]) -> bool:
+    """A painted class that is itself called the background shows that the unpainted rest is something else."""
+    return any("background" in catalog.classes.names[index].casefold() for index in others)
+
+
+def _near_values(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
+    """127 and 128 are one grey, rounded in two ways. 127 and 128 among the numbers 0 to 150 are two classes."""
+    classes = catalog.classes
+    if len(classes) > _MOST_CLASSES_COMPARED:
+        return
+    points = channels(np.array([code_of(item.value) for item in classes.items]), classes.reading)
+    for pair in combinations(np.flatnonzero(pixels.any(0)).tolist(), 2):
+        both = points[list(pair)]
+        never_meet = not pixels[:, pair].all(1).any()
+        is_level = both.max() > 200 or (both.max() >= LOWEST_SPREAD_LEVEL and never_meet)
+        if np.ptp(both, axis=0).max() <= _NEAR_LEVELS and is_level and both.max() <= 255 and not classes.drawn:
+            rarer, usual = sorted(pair, key=lambda index: np.count_nonzero(pixels[:, index]))
+            odd, meant = classes.items[rarer].value, classes.items[usual].value
+            remedy = (
+                "give them one name in the class file" if catalog.options.classes else "give them one name in --classes"
+            )
+            message = f"{meant} and {odd} are two classes, and {odd} is only in these files. If they are one, {remedy}."
+            notes.warn("near-values", message, *_labels_with(catalog.samples, pixels[:, rarer]))
+
+
+def _classes_of_one_file(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
+    alone = np.flatnonzero(np.count_nonzero(pixels, axis=0) == 1)
+    if len(catalog.samples) >= _LEAST_FILES_TO_BE_ALONE and len(alone):
+        names = some((catalog.classes.names[index] for index in alone), 8)
+        message = f"Only one image has each of these classes: {names}. Check its label for a slip or a misspelling."
+        notes.warn("class-in-one-file", message, *_labels_with(catalog.samples, pixels[:, alone].sum(1)))
+
+
+def _doubtful_background(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
+    """Images without a label file get the background. With black objects on white, 0 is not it."""
+    background = catalog.classes.background
+    empty = [sample for sample in catalog.samples if not sample.sources.label_files]
+    if empty and background == IGNORE:
+        notes.warn("background", "No class is the background, so the images without a label file have no label.")
+    if not empty or background == IGNORE or catalog.classes.drawn:
+        return
+    in_masks = pixels - np.sum([sample.pixels for sample in empty], axis=0)
+    if in_masks.argmax() != background:
+        message = (
+            f"Images without a label file are all {_called(catalog.classes.items[background])}, which is not the "
+            "largest class in the masks. If another is the background, give it that name in a class file."
+        )
+        notes.warn("background", message)
+
+
+def _labels_with(samples: Sequence[Sample], pixels: np.ndarray) -> list[Path]:
+    """A label's file, or its image where one file labels many."""
+    chosen = [samples[index] for index in np.flatnonzero(pixels).tolist()]
+    return [s.sources.label.path if s.sources.label and s.sources.label.shapes is None else s.image for s in chosen]
+
+
+def _called(item: Class) -> str:
+    return f"The value {item.value}" if item.name == str(item.value) else f"The class {item.name}"
+
+
+def _as_flag_value(item: Class) -> str:
+    return f"'{item.value}'" if isinstance(item.value, str) else str(item.value)
