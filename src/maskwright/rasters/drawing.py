@@ -7,12 +7,16 @@
 | `ellipse`  | two opposite corners                                         | LabelMe     |
 | `line`     | points and a width                                           | LabelMe     |
 | `bitmap`   | left, top and a boolean array                                |             |
+| `runs`     | a `Runs`                                                     |             |
+| `pixels`   | a GeoJSON geometry in pixels, wherever the image lies        | GDAL        |
 | `relative` | points as fractions of width and height                      | GDAL        |
 | `geometry` | a GeoJSON geometry, in the image's CRS or else in its pixels | GDAL        |
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -23,22 +27,44 @@ from maskwright.rasters.raster import MOST_DECODED_BYTES, Raster, gdal, window_t
 from maskwright.schema.sample import Label, Shape
 from maskwright.schema.window import Window
 
+_BY_GDAL = ("geometry", "relative", "pixels")
+"""These can be drawn for a window alone."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Runs:
+    """Stretches of pixels, which are counted from 0."""
+
+    starts: np.ndarray
+    lengths: np.ndarray
+    down_columns: bool = True
+
+    @property
+    def area(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def end(self) -> int:
+        return int((self.starts + self.lengths).max(initial=0))
+
+    def paint(self, canvas: np.ndarray, code: int) -> None:
+        if self.end > canvas.size:
+            height, width = canvas.shape
+            raise ValueError(f"a run ends at pixel {self.end:,}, past the end of the {height}x{width} image")
+        pixels = (canvas.T if self.down_columns else canvas).flat
+        for start, length in zip(self.starts.tolist(), self.lengths.tolist(), strict=True):
+            pixels[start : start + length] = code
+
 
 def painter(label: Label, image: Raster, codes: Sequence[int]) -> Callable[[Window], np.ndarray]:
     """`codes` has one for each shape. Gives a function from a window to its int32 codes: 0 for background, and later shapes over earlier ones."""
     shapes = label.shapes or ()
-    if all(shape.kind in ("geometry", "relative") for shape in shapes):
-        return _reporting(lambda window: _burn(shapes, image, codes, window), label, image)
+    coded = list(zip(shapes, codes, strict=True))
+    if all(shape.kind in _BY_GDAL for shape in shapes):
+        return _reporting(lambda window: _draw(coded, image, window), label, image)
     if image.height * image.width * 4 > MOST_DECODED_BYTES:
         raise FileError(label.path, "draws on an image too large for this format. Convert the shapes to GeoJSON.")
-
-    @cache
-    def whole() -> np.ndarray:
-        canvas = np.zeros((image.height, image.width), np.int32)
-        for shape, code in zip(shapes, codes, strict=True):
-            canvas[_inside(shape, image.height, image.width)] = code
-        return canvas
-
+    whole = cache(lambda: _draw(coded, image, image.whole))
     return _reporting(lambda window: whole()[window.slices], label, image)
 
 
@@ -52,26 +78,42 @@ def _reporting(paint: Callable[[Window], np.ndarray], label: Label, image: Raste
     return guarded
 
 
-def _burn(shapes: tuple[Shape, ...], image: Raster, codes: Sequence[int], window: Window) -> np.ndarray:
+def _draw(coded: list[tuple[Shape, int]], image: Raster, window: Window) -> np.ndarray:
+    """Unless GDAL draws all of the shapes, the window must be the whole image."""
     canvas = np.zeros((window.height, window.width), np.int32)
-    if not shapes:
-        return canvas
+    for kind, alike in groupby(coded, key=_kind):
+        if kind in _BY_GDAL:
+            _burn(canvas, [(_geometry(shape), code) for shape, code in alike], kind, image, window)
+            continue
+        for shape, code in alike:
+            if kind == "runs":
+                shape.data.paint(canvas, code)
+            else:
+                canvas[_inside(shape, image.height, image.width)] = code
+    return canvas
+
+
+def _kind(shape_and_code: tuple[Shape, int]) -> str:
+    shape, _ = shape_and_code
+    return shape.kind
+
+
+def _burn(canvas: np.ndarray, geometries: list[tuple[Any, int]], kind: str, image: Raster, window: Window) -> None:
     with gdal() as rasterio:
         from rasterio.features import rasterize
 
         transform = rasterio.Affine.identity()
-        if shapes[0].kind == "relative":
+        if kind == "relative":
             transform = rasterio.Affine.scale(1 / image.width, 1 / image.height)
-        elif image.geo and image.geo.transform:
+        elif kind == "geometry" and image.geo and image.geo.transform:
             transform = image.geo.transform
-        geometries = zip(map(_geometry, shapes), codes, strict=True)
-        return rasterize(geometries, out=canvas, transform=window_transform(transform, window))
+        rasterize(geometries, out=canvas, transform=window_transform(transform, window))
 
 
 def _geometry(shape: Shape) -> Any:
-    return (
-        shape.data if shape.kind == "geometry" else {"type": "Polygon", "coordinates": [[*shape.data, shape.data[0]]]}
-    )
+    if shape.kind == "relative":
+        return {"type": "Polygon", "coordinates": [[*shape.data, shape.data[0]]]}
+    return shape.data
 
 
 def _inside(shape: Shape, height: int, width: int) -> np.ndarray:

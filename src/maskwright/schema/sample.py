@@ -18,7 +18,7 @@ class Shape:
     """One drawn object. `data` depends on `kind`; `rasters.drawing` has the forms."""
 
     name: str
-    kind: Literal["coco", "polygon", "relative", "ellipse", "line", "bitmap", "geometry"]
+    kind: Literal["coco", "polygon", "relative", "ellipse", "line", "bitmap", "runs", "pixels", "geometry"]
     data: Any
 
 

@@ -6,13 +6,18 @@ makes. A scene gives each stem its boxes, as (class, (left, top, right, bottom))
 
 import csv
 import io
+import itertools
+import json
 import struct
 import warnings
 import zipfile
 
 import numpy as np
+import roifile
 from helpers import UTM, noise, save_tiff, write
 from pyogrio import raw
+
+from maskwright import check
 
 SIZE = (32, 40)
 SCENE = {
@@ -25,6 +30,11 @@ def write_images(folder, scene=SCENE, size=SIZE):
     for seed, stem in enumerate(scene):
         save_tiff(folder / "images" / f"{stem}.tif", noise(seed, size), **UTM)
     return folder
+
+
+def pixels(folder, **options):
+    """By the name of each class but the background."""
+    return {item.name: item.pixels for item in check(folder, **options).classes[1:]}
 
 
 def class_names(scene):
@@ -151,6 +161,110 @@ def cvat(folder, scene=SCENE, size=SIZE):
     return write(folder / "annotations.xml", f"<annotations>{text}</annotations>")
 
 
+def brush(mask, alpha=255):
+    """Label Studio's bits for a mask: a block for each run of equal bytes in its RGBA."""
+    values = np.stack([np.full(mask.shape, 9), 0 * mask, 0 * mask, mask * alpha], axis=-1).ravel()
+    bits = f"{len(values):032b}{7:05b}" + "".join(f"{size - 1:04b}" for size in (3, 4, 8, 16))
+    for value, run in itertools.groupby(values.tolist()):
+        bits += f"111{len(list(run)) - 1:016b}{value:08b}"
+    return np.packbits(np.array(list(bits), np.uint8)).tolist()
+
+
+def label_studio_result(value, size=SIZE, control="tag"):
+    return {
+        "from_name": control,
+        "to_name": "image",
+        "original_height": size[0],
+        "original_width": size[1],
+        "value": value,
+    }
+
+
+def label_studio_task(stem, *results):
+    return {"data": {"image": f"/data/upload/3/5e2cfa6e-{stem}.tif"}, "annotations": [{"result": list(results)}]}
+
+
+def label_studio(folder, scene=SCENE, size=SIZE):
+    tasks = []
+    for stem, boxes in scene.items():
+        values = [
+            {"points": (100 * np.divide(corners(box), size[::-1])).tolist(), "polygonlabels": [name]}
+            for name, box in boxes
+        ]
+        tasks.append(label_studio_task(stem, *(label_studio_result(value, size) for value in values)))
+    return write(folder / "project-3.json", tasks)
+
+
+def label_studio_min_brush(folder, scene=SCENE, size=SIZE):
+    records = []
+    for number, (stem, boxes) in enumerate(scene.items(), 1):
+        sizes = {"original_height": size[0], "original_width": size[1]}
+        regions = [{"rle": brush(mask_of([box], [box[0]], size)), "brushlabels": [box[0]], **sizes} for box in boxes]
+        image = f"/data/local-files/?d=images%2F{stem}.tif"
+        records.append({"image": image, "tag": regions, "annotator": 1, "annotation_id": number})
+    return write(folder / "project-3.json", records)
+
+
+def _via_geometry(box):
+    x, y = np.transpose(corners(box)).tolist()
+    return {"name": "polygon", "all_points_x": x, "all_points_y": y}
+
+
+def via(folder, scene=SCENE, size=SIZE):
+    content = {}
+    for stem, boxes in scene.items():
+        regions = [
+            {"shape_attributes": _via_geometry(box), "region_attributes": {"class": name}} for name, box in boxes
+        ]
+        content[f"{stem}.tif-1"] = {"filename": f"{stem}.tif", "size": -1, "regions": regions}
+    return write(folder / "via_region_data.json", content)
+
+
+def via_csv(folder, scene=SCENE, size=SIZE):
+    rows = [["filename", "file_size", "region_count", "region_shape_attributes", "region_attributes"]]
+    for stem, boxes in scene.items():
+        for name, box in boxes:
+            rows.append([f"{stem}.tif", -1, len(boxes), json.dumps(_via_geometry(box)), json.dumps({"class": name})])
+    return write(folder / "via_region_data.csv", table(rows))
+
+
+def roi(kind, box=(0, 0, 0, 0), **fields):
+    left, top, right, bottom = box
+    return roifile.ImagejRoi(roitype=roifile.ROI_TYPE[kind], left=left, top=top, right=right, bottom=bottom, **fields)
+
+
+def write_rois(path, *rois):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for number, item in enumerate(rois):
+            archive.writestr(f"0001-{number:04}.roi", item.tobytes())
+    return path
+
+
+def imagej(folder, scene=SCENE, size=SIZE):
+    """The names are read as classes only if an image has two of them. Else pass `class_field="kind"`."""
+    for stem, boxes in scene.items():
+        rois = [roi("RECT", box, name=f"{name}-{number}") for number, (name, box) in enumerate(boxes)]
+        write_rois(folder / "labels" / f"{stem}_RoiSet.zip", *rois)
+
+
+def runs_of(mask, order="F", first=1):
+    edges = np.flatnonzero(np.diff(np.pad(mask.ravel(order) > 0, 1)))
+    return " ".join(f"{start + first} {end - start}" for start, end in edges.reshape(-1, 2))
+
+
+def run_lengths(folder, scene=SCENE, size=SIZE):
+    rows = [["ImageId", "ClassId", "EncodedPixels"]]
+    for stem, boxes in scene.items():
+        found = [[f"{stem}.tif", name, runs_of(mask_of([(name, box)], [name], size))] for name, box in boxes]
+        rows += found or [[f"{stem}.tif", "", ""]]
+    return write(folder / "train.csv", table(rows))
+
+
 WRITERS = {
-    writer.__name__: writer for writer in (coco, labelme, yolo, cvat, geojson, shapefile, zipped_shapefile, geopackage)
+    writer.__name__: writer
+    for writer in (
+        *(coco, labelme, yolo, cvat, geojson, shapefile, zipped_shapefile, geopackage),
+        *(label_studio, label_studio_min_brush, via, via_csv, imagej, run_lengths),
+    )
 }

@@ -8,7 +8,7 @@ from helpers import write
 
 from maskwright.datasets.shapes import coco, columns, features, formats, geojson, yolo
 from maskwright.datasets.shapes.base import ShapeFormat, small_over_large
-from maskwright.datasets.shapes.drawings import are_numbered_siblings, closest_namesakes
+from maskwright.datasets.shapes.listed_names import are_numbered_siblings, closest_namesakes
 from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label
 

@@ -9,7 +9,7 @@ import rasterio
 from helpers import UTM, noise, problems, save, save_tiff, understood, write
 from rasterio.control import GroundControlPoint
 from rasterio.warp import transform_geom
-from shape_writers import SIZE, corners, feature, mask_of, on_map, polygon_wkb, ring_on_map, write_layer
+from shape_writers import SIZE, corners, feature, mask_of, on_map, pixels, polygon_wkb, ring_on_map, write_layer
 
 from maskwright import MaskwrightError, check
 from maskwright.datasets.shapes.columns import could_be_classes
@@ -30,10 +30,6 @@ LOCAL_CRS = rasterio.CRS.from_proj4("+proj=laea +lat_0=45 +lon_0=15.1 +datum=WGS
 def scene(tmp_path):
     save_tiff(tmp_path / "scene.tif", noise(size=SIZE), **UTM)
     return tmp_path
-
-
-def pixels(folder, **options):
-    return {item.name: item.pixels for item in check(folder, **options).classes[1:]}
 
 
 def moved(ring, crs):

@@ -47,13 +47,14 @@ def find_layout(files: list[Path], options: DataOptions, notes: Notes) -> Layout
         notes,
         need_masks=not drawings.found,
     )
+    not_read = [path for path in files if path not in drawings.by_file and path not in drawings.listed]
     if not roles.images or not (roles.masks or drawings.found):
-        raise _nothing_to_pair(roles, drawings, files, options, notes)
+        raise _nothing_to_pair(roles, drawings, not_read, options, notes)
 
     pictures = match_pictures(roles, drawings, notes)
     candidates = find_candidates(pictures, drawings, notes, images_chosen=bool(options.images))
     labels = one_label_each(candidates, options, notes)
-    _check_pairs(labels, roles, files, options, notes)
+    _check_pairs(labels, roles, not_read, options, notes)
     labels = with_mask_forms(labels, files, options, notes)
 
     unlabelled = [image for image in pictures.images if image not in candidates]
@@ -116,7 +117,10 @@ def _check_pairs(
 def _stop(message: str, files: list[Path], options: DataOptions, notes: Notes) -> DataError:
     """Labels in a format that is not read are the likeliest cause. Otherwise a flag that was not given may help."""
     others = [path for path in files if not is_raster(path) and path not in notes.consulted]
-    unread = unread_labels(others, notes.root)
+    for place, problem in enumerate(notes.problems):
+        if problem.kind == "unsupported":  # Such as a file of boxes alone. A stop shows only errors.
+            notes.problems[place] = replace(problem, severity="error")
+    unread = unread_labels([path for path in others if path not in notes.left_out], notes.root)
     for description, paths in unread.items():
         notes.error("unsupported", description, *paths)
     flags = [flag for flag, given in (("--images", options.images), ("--masks", options.masks)) if not given]

@@ -24,7 +24,7 @@ class Candidate:
     path: Path
     is_named_like_an_image: bool
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         return self.path.suffix.lower()
 
@@ -79,7 +79,7 @@ class ShapeFormat(ABC):
 
     def report_passed_over(self) -> None:
         for noun, by_file in self._passed_over.items():
-            message = f"Left out {count(by_file.total(), noun)}, with no area to draw. To use any, outline it."
+            message = f"Left out {count(by_file.total(), noun)}, with no area to draw. To use such a mark, outline it."
             self.notes.warn("shapes", message, *by_file)
 
 

@@ -1,10 +1,12 @@
 """COCO instances: polygons, and RLE as a list or as a string."""
 
-import math
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from maskwright.datasets.shapes import outlines
 from maskwright.datasets.shapes.base import Candidate, ShapeFormat, required_name, small_over_large
 from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.errors import count
@@ -22,16 +24,21 @@ class Coco(ShapeFormat):
     def __init__(self, files: list[Path], drawings: Drawings, notes: Notes, class_field: str | None) -> None:
         super().__init__(files, drawings, notes, class_field)
         self._pose_files: list[Path] = []
+        self._boxes: dict[Path, int] = {}
+        """By each file that was read: how many of its annotations have a box and no outline."""
 
     def claims(self, file: Candidate) -> bool:
-        return file.may_be_json_with("images", "annotations") and has_outlines(file.json)
+        return file.may_be_json_with("images", "annotations") and is_coco(file.json)
 
     def read(self, file: Candidate) -> None:
         content = file.json
+        if not has_outlines(content):
+            self._leave_out(file.path, content["annotations"])
+            return
         names = _names_by_id(content["categories"])
         images = _images_by_id(content["images"])
         shapes: dict[str, list[tuple[Shape, float]]] = defaultdict(list)
-        dropped = crowds = 0
+        dropped = crowds = boxes = 0
         for annotation in content["annotations"]:
             image_id, category_id = str(annotation["image_id"]), str(annotation["category_id"])
             if image_id not in images or category_id not in names:
@@ -40,6 +47,9 @@ class Coco(ShapeFormat):
                     "one is not listed"
                 )
             outline = _outline(annotation.get("segmentation"))
+            if not outline and _box(annotation):
+                outline = _outline(_box(annotation))
+                boxes += 1
             if not outline:
                 dropped += 1
                 continue
@@ -51,6 +61,7 @@ class Coco(ShapeFormat):
         drawn = {shape.name for label in labels.values() for shape in label.shapes or ()}
         headings = supercategories(content["categories"]) - drawn
         self.drawings.listed[file.path] = labels
+        self._boxes[file.path] = boxes
         self.drawings.categories[file.path] = [name for name in names.values() if name not in headings]
         if is_pose(content["categories"]):
             self._pose_files.append(file.path)
@@ -61,20 +72,46 @@ class Coco(ShapeFormat):
                 f"{count(dropped, 'annotation')} without an outline dropped."
             )
 
+    def _leave_out(self, path: Path, annotations: list[dict[str, Any]]) -> None:
+        if any("segments_info" in annotation for annotation in annotations):
+            return  # The panoptic form is described with the other formats that are not read.
+        if not any("bbox" in annotation for annotation in annotations):
+            self.notes.leave_out("COCO files without shapes", path)
+            return
+        message = "This COCO file holds only boxes, which do not outline objects. Export polygons or masks to use it."
+        self.notes.warn("unsupported", message, path)
+        self.notes.leave_out("COCO files of boxes alone", path)
+
     def finish(self) -> None:
         """`person_keypoints.json` repeats some outlines of `instances.json`, so it counts only where it is alone."""
-        if len(self._pose_files) == len(self.drawings.listed):
-            return
-        for path in self._pose_files:
-            del self.drawings.listed[path]
-            self.notes.assume(f"{self.notes.name(path)} holds key points, and gives way to the other annotations.")
+        if len(self._pose_files) < len(self._boxes):
+            for path in self._pose_files:
+                del self.drawings.listed[path], self._boxes[path]
+                self.notes.assume(f"{self.notes.name(path)} holds key points, and gives way to the other annotations.")
+                self.notes.leave_out("COCO files of key points", path)
+        for path, boxes in self._boxes.items():
+            if boxes:
+                message = f"{count(boxes, 'annotation')} with a box and no outline: drawn as filled rectangles."
+                self.notes.warn("shapes", f"{message} Outline them for exact labels.", path)
+
+
+def is_coco(content: Any) -> bool:
+    if not isinstance(content, dict) or "images" not in content or not isinstance(content.get("annotations"), list):
+        return False
+    return all(isinstance(item, dict) for item in content["annotations"])
 
 
 def has_outlines(content: Any) -> bool:
-    """Whether this is COCO with a `segmentation`. COCO's files of captions or boxes have none."""
-    if not isinstance(content, dict) or "images" not in content or not isinstance(content.get("annotations"), list):
-        return False
-    return any(isinstance(annotation, dict) and annotation.get("segmentation") for annotation in content["annotations"])
+    """Whether this COCO file has a `segmentation`. Files of captions or boxes have none."""
+    return any(annotation.get("segmentation") for annotation in content["annotations"])
+
+
+def _box(annotation: dict[str, Any]) -> list[float]:
+    """As a flat polygon. Empty if there is none."""
+    left, top, width, height = map(float, (annotation.get("bbox") or [0] * 4)[:4])
+    if width <= 0 or height <= 0:
+        return []
+    return outlines.box(left, top, left + width, top + height).ravel().tolist()
 
 
 def is_pose(categories: list[dict[str, Any]]) -> bool:
@@ -133,9 +170,4 @@ def _area(outline: Any) -> float:
     if isinstance(outline, dict):
         runs_inside = run_lengths(outline)[1::2]
         return sum(runs_inside)
-    return sum(_polygon_area(polygon[::2], polygon[1::2]) for polygon in outline)
-
-
-def _polygon_area(x: list[float], y: list[float]) -> float:
-    """By the shoelace formula."""
-    return abs(math.fsum(x[i - 1] * y[i] - x[i] * y[i - 1] for i in range(len(x)))) / 2
+    return sum(outlines.area(np.reshape(polygon, (-1, 2))) for polygon in outline)

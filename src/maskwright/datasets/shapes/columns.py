@@ -66,7 +66,7 @@ def name_classes(
 
     taken = list(dict.fromkeys(filter(None, columns)))
     message = f"The class of a shape comes from its field {' or '.join(map(repr, taken))}."
-    others = [] if asked else [column for column in possible_columns(tables) if column not in taken]
+    others = [] if asked else _other_choices(taken, tables)
     if others:
         message += f" --class-field can name another: {some(_with_examples(column, tables) for column in others)}."
     notes.assume(message)
@@ -78,6 +78,15 @@ def name_classes(
     if with_gaps:
         notes.warn("classes", "Some shapes have no class, although others do. Their pixels get no label.", *with_gaps)
     return [[name or IGNORE_NAME for name in found] for found in names]
+
+
+def _other_choices(taken: list[str], tables: Sequence[Table]) -> list[str]:
+    """Without the columns that only repeat one that was taken."""
+
+    def values(column: str) -> list[list[str]]:
+        return [table.values(column) for table in tables]
+
+    return [column for column in possible_columns(tables) if values(column) not in map(values, taken)]
 
 
 def _accept_one_class(tables: Sequence[Table], asked: str | None, notes: Notes) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from maskwright.datasets.layout.listing import is_raster
-from maskwright.datasets.shapes import coco, cvat, labelme, vectors, yolo
+from maskwright.datasets.shapes import coco, cvat, imagej, label_studio, labelme, run_lengths, vectors, via, yolo
 from maskwright.datasets.shapes.base import Candidate, ShapeFormat
 from maskwright.datasets.shapes.columns import FILE_NAME
 from maskwright.datasets.shapes.drawings import Drawings
@@ -17,7 +17,11 @@ FORMATS: tuple[type[ShapeFormat], ...] = (
     vectors.Vectors,
     labelme.LabelMe,
     coco.Coco,
+    label_studio.LabelStudio,
+    via.Via,
     cvat.Cvat,
+    imagej.ImageJ,
+    run_lengths.RunLengths,
     yolo.Yolo,
 )
 """The first that claims a file reads it."""

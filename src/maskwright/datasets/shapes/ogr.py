@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 
+from maskwright.datasets.shapes.archives import read_within
 from maskwright.datasets.shapes.features import Layer
 from maskwright.datasets.shapes.wkb import parse_wkb
 from maskwright.errors import FileError
@@ -58,21 +59,12 @@ def _unstated_encoding(path: Path, table: bytes, notes: Notes) -> bytes:
 
 def read_geopackage(path: Path, notes: Notes) -> list[Layer]:
     """With the edits that are still in the journal, as they are while QGIS has the file open."""
-    parts = {".gpkg": read_part(path)}
+    parts = {".gpkg": read_within(path, MOST_BYTES)}
     journal, its_index = (path.with_name(path.name + ending) for ending in ("-wal", "-shm"))
     if journal.is_file():
-        parts[".gpkg-wal"] = read_part(journal)
+        parts[".gpkg-wal"] = read_within(journal, MOST_BYTES)
     notes.consulted.update(side for side in (journal, its_index) if side.is_file())
     return _read_copy(path, parts, ".gpkg", "GPKG")
-
-
-def read_part(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise FileError(path, f"is larger than the limit of {MOST_BYTES >> 30} GiB. Export the labels alone.")
-        return path.read_bytes()
-    except OSError as error:
-        raise FileError(path, f"cannot be opened ({error.strerror}). Check the path and its permissions.") from None
 
 
 def _read_copy(path: Path, parts: Mapping[str, bytes], suffix: str, driver: str) -> list[Layer]:

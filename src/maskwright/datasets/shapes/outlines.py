@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from maskwright.schema.sample import Shape
+
 LINE_WIDTH = 3
 """In pixels, for a format whose lines have no width. Thinner ones are hard to learn."""
 _ELLIPSE_POINTS = 180
@@ -46,6 +48,11 @@ def checked(points: Any) -> np.ndarray:
     if array.ndim != 2 or array.shape[1] != 2 or not (np.abs(array) < _FARTHEST_PIXEL).all():
         raise ValueError("a shape has no x y points, or points far outside any image")
     return array
+
+
+def line(name: str, points: np.ndarray, width: int = LINE_WIDTH) -> Shape:
+    corners = [(x, y) for x, y in checked(points).tolist()]
+    return Shape(name, "line", (corners * 2 if len(corners) == 1 else corners, width))
 
 
 def polygon(rings: Sequence[np.ndarray]) -> dict[str, Any]:

@@ -85,7 +85,7 @@ _TABLES: _Signs = {
     (r"(?i)\A.*\b(multi)?polygon ?(z ?)?\(\(|\n.*\b(multi)?polygon ?(z ?)?\(\(",): Unread(
         "a table of WKT polygons", _VECTORS
     ),
-    (r"(?i)\A.*(polygon|points|vertices|contour|segmentation|encoded.?pixels|\brle\b)",): Unread(
+    (r"(?i)\A.*(polygon|points|vertices|contour|segmentation|shape.attributes|encoded.?pixels|\brle\b)",): Unread(
         "a table with shapes in an unknown layout", f"convert it to COCO JSON, or to {_MASKS}"
     ),
     (r"(?i)\A.*(x_?min|bbox)",): Unread("a table of boxes", _BOXES),

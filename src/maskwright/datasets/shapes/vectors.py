@@ -97,7 +97,7 @@ class Vectors(ShapeFormat):
         paths = _beside(path, ogr.SHAPEFILE_PARTS) | {".shp": path}
         self.notes.consulted.update(part for part in paths.values() if part != path)
         self.notes.leave_out("indexes and styles of shapefiles", *_beside(path, _SHAPEFILE_EXTRAS).values())
-        parts = {suffix: ogr.read_part(part) for suffix, part in paths.items()}
+        parts = {suffix: archives.read_within(part, ogr.MOST_BYTES) for suffix, part in paths.items()}
         return ogr.read_shapefile(path, path, parts, self.notes)
 
     def _read_zip(self, path: Path) -> list[Layer]:

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.datasets.layout.listing import is_raster
+from maskwright.datasets.shapes import outlines
 from maskwright.datasets.shapes.base import Candidate, ShapeFormat, small_over_large
 from maskwright.datasets.shapes.drawings import Drawings
+from maskwright.datasets.shapes.yolo_pose import are_poses
 from maskwright.datasets.text import read_start, read_text, whole_number
 from maskwright.errors import FileError
 from maskwright.schema.catalog import Notes
@@ -31,10 +33,11 @@ class Yolo(ShapeFormat):
         self._with_shapes = dict.fromkeys(path for path in texts if starts_with_a_shape(read_start(path, _START_BYTES)))
         self._folder_names = {path.parent.name for path in self._with_shapes}
         self._has_polygons = any(map(_may_hold_a_polygon, self._with_shapes))
+        self._are_poses = self._has_polygons and are_poses(self._with_shapes, files)
         self._has_images = any(map(is_raster, files))
 
     def claims(self, file: Candidate) -> bool:
-        if file.suffix != ".txt" or not self._has_polygons:
+        if file.suffix != ".txt" or not self._has_polygons or self._are_poses:
             return False
         return file.path in self._with_shapes or self._stands_among_labels(file)
 
@@ -62,7 +65,7 @@ class Yolo(ShapeFormat):
                     file.path, f"has no class number and x y pairs from 0 to 1 on line {line_number}. Export it again."
                 )
             points = coordinates.reshape(-1, 2)
-            shapes.append((Shape(str(class_number), "relative", points.tolist()), _area(points)))
+            shapes.append((Shape(str(class_number), "relative", points.tolist()), outlines.area(points)))
         self.notes.assume(
             "YOLO polygons: class 0 is the first class after background; small shapes are drawn over large ones."
         )
@@ -72,6 +75,11 @@ class Yolo(ShapeFormat):
         if self._with_shapes and not self._has_polygons:
             message = "These YOLO files hold only boxes. Export polygons to use them."
             self.notes.warn("unsupported", message, *self._with_shapes)
+            self.notes.leave_out("YOLO files of boxes alone", *self._with_shapes)
+        if self._are_poses:
+            message = "These YOLO pose files hold boxes and key points, and no outlines. Export polygons to use them."
+            self.notes.error("unsupported", message, *self._with_shapes)
+            self.notes.leave_out("YOLO pose files", *self._with_shapes)
 
 
 def starts_with_a_shape(text: str) -> bool:
@@ -98,9 +106,3 @@ def _may_hold_a_polygon(path: Path) -> bool:
 def _corners_of_box(box: np.ndarray) -> np.ndarray:
     centre, size = box[:2], box[2:]
     return (centre + size / 2 * _CORNER_DIRECTIONS).ravel()
-
-
-def _area(points: np.ndarray) -> float:
-    """By the shoelace formula."""
-    x, y = points.T
-    return abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2

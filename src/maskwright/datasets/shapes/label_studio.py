@@ -1,0 +1,190 @@
+"""Label Studio's own exports, JSON and JSON-MIN: which annotation of which image, and with which classes."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from maskwright.datasets.layout.listing import is_raster
+from maskwright.datasets.shapes.base import Candidate, ShapeFormat, small_over_large
+from maskwright.datasets.shapes.columns import Row, Table, class_name, name_classes
+from maskwright.datasets.shapes.drawings import Drawings
+from maskwright.datasets.shapes.label_studio_regions import GEOMETRY_KEYS, has_geometry, image_size, shape_of
+from maskwright.datasets.shapes.listed_names import file_name
+from maskwright.errors import count
+from maskwright.schema.catalog import Notes
+from maskwright.schema.sample import Label, Shape
+
+Json = dict[str, Any]
+_SIZE_KEYS = ("original_width", "original_height")
+
+
+class _Result(NamedTuple):
+    control: str
+    """The name of the tool or of the list of labels that made it."""
+    value: Json
+    """With the image's size, as in JSON-MIN."""
+
+
+class _Annotation(NamedTuple):
+    image: str
+    results: list[_Result]
+    rank: tuple[bool, str]
+    """Whether it is marked as the ground truth, and when it was last changed."""
+
+
+@dataclass
+class _Picture:
+    size: tuple[int, int] | None = None
+    shapes: list[tuple[Shape, float]] = field(default_factory=list)
+    """With their areas, and without names yet."""
+    rows: list[Row] = field(default_factory=list)
+
+
+class LabelStudio(ShapeFormat):
+    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes, class_field: str | None) -> None:
+        super().__init__(files, drawings, notes, class_field)
+        self._pictures: dict[Path, dict[str, _Picture]] = {}
+
+    def claims(self, file: Candidate) -> bool:
+        if not file.may_be_json_with("from_name", "annotation_id"):
+            return False
+        return any(_is_task(record) or _is_min_record(record) for record in _records(file.json))
+
+    def read(self, file: Candidate) -> None:
+        by_image: dict[str, list[_Annotation]] = defaultdict(list)
+        unfinished = 0
+        for record in _records(file.json):
+            annotations = list(_annotations(record))
+            unfinished += not annotations
+            for annotation in annotations:
+                by_image[annotation.image].append(annotation)
+        pictures = {image: self._picture(file.path, _best(found)) for image, found in by_image.items()}
+        if not any(picture.shapes for picture in pictures.values()):
+            message = "No submitted annotation in this Label Studio export has a region. Predictions are not labels."
+            self.notes.warn("unsupported", message, file.path)
+            self.notes.leave_out("Label Studio exports without submitted regions", file.path)
+            return
+        self._pictures[file.path] = pictures
+        self.notes.assume("Label Studio regions are filled, small over large. A brush counts where it is half opaque.")
+        if unfinished:
+            self.notes.assume(
+                f"{self.notes.name(file.path)}: {count(unfinished, 'task')} with no submitted annotation left out. "
+                "Drafts, predictions and skipped tasks are not labels."
+            )
+        contested = [image for image, found in by_image.items() if len(found) > 1]
+        if contested:
+            message = (
+                f"Several annotations label {count(len(contested), 'image')}, such as {file_name(contested[0])}. "
+                "The one marked as ground truth is used, or else the latest."
+            )
+            self.notes.warn("duplicate", message, file.path)
+
+    def _picture(self, path: Path, annotation: _Annotation) -> _Picture:
+        picture = _Picture()
+        for results in _regions(annotation.results):
+            value = results[0].value
+            picture.size = picture.size or image_size(value)
+            shape_and_area = shape_of(value)
+            if shape_and_area is None:
+                self.pass_over("key point or empty region", path)
+            else:
+                picture.shapes.append(shape_and_area)
+                picture.rows.append(_attributes(results))
+        return picture
+
+    def finish(self) -> None:
+        tables = [
+            Table(path, [row for picture in pictures.values() for row in picture.rows])
+            for path, pictures in self._pictures.items()
+        ]
+        for table, found in zip(tables, name_classes(tables, self.class_field, self.notes), strict=True):
+            names = iter(found)
+            labels = self.drawings.listed[table.path] = {}
+            for image, picture in self._pictures[table.path].items():
+                named = [(replace(shape, name=next(names)), area) for shape, area in picture.shapes]
+                labels[image] = Label(table.path, small_over_large(named), picture.size)
+
+
+def _records(content: Any) -> list[Any]:
+    return content if isinstance(content, list) else [content]
+
+
+def _is_task(record: Any) -> bool:
+    if not isinstance(record, dict) or not isinstance(record.get("data"), dict):
+        return False
+    return any(isinstance(record.get(key), list) for key in ("annotations", "completions", "predictions"))
+
+
+def _is_min_record(record: Any) -> bool:
+    return isinstance(record, dict) and "annotation_id" in record and "annotator" in record
+
+
+def _annotations(record: Json) -> Iterator[_Annotation]:
+    """Those that were submitted. A record of JSON-MIN is one annotation, with a list for each control."""
+    if not _is_task(record):
+        if record.get("annotation_id") and not record.get("was_cancelled"):
+            lists = {control: values for control, values in record.items() if isinstance(values, list)}
+            results = [_Result(control, value) for control in lists for value in lists[control] if has_geometry(value)]
+            yield _Annotation(_image(record, set()), results, _rank(record))
+        return
+    for annotation in record.get("annotations") or record.get("completions") or ():
+        if annotation.get("was_cancelled") or annotation.get("skipped"):
+            continue
+        regions = [result for result in annotation["result"] if has_geometry(result.get("value"))]
+        if any(result.get("item_index") for result in regions):
+            raise ValueError("a task has regions on several images, and only one image for each task is read")
+        results = [
+            _Result(str(result["from_name"]), result["value"] | {key: result.get(key) for key in _SIZE_KEYS})
+            for result in regions
+        ]
+        targets = {result.get("to_name") for result in regions}
+        yield _Annotation(_image(record["data"], targets), results, _rank(annotation))
+
+
+def _rank(annotation: Json) -> tuple[bool, str]:
+    return bool(annotation.get("ground_truth")), str(annotation.get("updated_at") or annotation.get("created_at") or "")
+
+
+def _best(annotations: list[_Annotation]) -> _Annotation:
+    return max(reversed(annotations), key=lambda annotation: annotation.rank)
+
+
+def _image(data: Json, targets: set[str]) -> str:
+    """The field of a task that is its picture: the only one, the one that the regions point to, or `image`."""
+    texts = {key: value for key, value in data.items() if isinstance(value, str)}
+    pictures = {key: value for key, value in texts.items() if is_raster(Path(file_name(value)))}
+    if len(targets) > 1:
+        raise ValueError("a task has regions on several images, and only one image for each task is read")
+    if len(pictures) == 1:
+        return next(iter(pictures.values()))
+    for key in (*targets, "image", "img"):
+        if key in texts:
+            return texts[key]
+    raise ValueError(f"none of a task's fields ({', '.join(data)}) is plainly its image, so call that one `image`")
+
+
+def _regions(results: list[_Result]) -> list[list[_Result]]:
+    """The tool, the labels and each choice give a result for one region, and all repeat its geometry."""
+    by_geometry = defaultdict(list)
+    for result in results:
+        by_geometry[json.dumps([result.value.get(key) for key in GEOMETRY_KEYS])].append(result)
+    return list(by_geometry.values())
+
+
+def _attributes(results: list[_Result]) -> Row:
+    """A field for each control. Where one list of labels speaks, that is the `class`, whatever it is called."""
+    labels: dict[str, set[str]] = defaultdict(set)
+    choices: Row = {}
+    for control, value in results:
+        for key, chosen in value.items():
+            if key.endswith("labels") and chosen:
+                labels[control].update(map(class_name, chosen))
+            elif key in ("choices", "taxonomy", "text"):
+                choices[control] = chosen
+    row = choices | {control: sorted(names) for control, names in labels.items()}
+    if len(labels) == 1:
+        row["class"] = sorted(*labels.values())
+    return row
