@@ -1,4 +1,4 @@
-"""What format 1 stored must always open. The files in format1/ come from generated data, and never change."""
+"""What each format stored must always open. The files in format1/ and format2/ are generated, and never change."""
 
 import json
 import shutil
@@ -14,6 +14,7 @@ from PIL import Image
 import maskwright
 from maskwright import kit
 from maskwright.models.segmenter import Segmenter
+from maskwright.runs.record import DataRecord
 from maskwright.schema.card import Card
 
 STORED = Path(__file__).with_name("format1")
@@ -24,6 +25,12 @@ def stored(tmp_path, monkeypatch):
     """A copy to work in. The runs name their data by the relative path `data`."""
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
     return Path()
+
+
+@pytest.fixture
+def stored_in_format_2(tmp_path, monkeypatch):
+    """Its data has a file for each band, numbered objects, and an image with nothing in it."""
+    monkeypatch.chdir(shutil.copytree(STORED.with_name("format2"), tmp_path / "stored"))
 
 
 def distance(first, second):
@@ -56,6 +63,27 @@ def test_an_unfinished_run_ends_where_the_unbroken_one_did(stored):
     # Other processors and versions of torch round differently.
     unbroken = weights(Path("finished"))
     assert distance(weights(Path("unfinished")), unbroken) < 0.05 * distance(stopped, unbroken)
+
+
+def test_a_run_of_format_1_still_leaves_out_what_it_left_out(stored):
+    options = DataRecord.load(Path("unfinished/data.json")).options
+    assert (options.objects, options.missing_labels) == (False, "skip")
+    maskwright.resume("unfinished")
+    assert json.loads(Path("unfinished/data.json").read_text())["format"] == 2
+    assert DataRecord.load(Path("unfinished/data.json")).options == options
+
+
+@pytest.mark.parametrize("model", ["finished", "model.onnx"])
+def test_a_model_of_format_2_gives_the_masks_that_it_gave(stored_in_format_2, model):
+    maskwright.predict(model, "data/test/images", out="new")
+    assert maskwright.score("new", "masks").accuracy > 0.999
+
+
+def test_runs_of_format_2_are_scored_and_go_on(stored_in_format_2):
+    was = json.loads(Path("finished/scores.json").read_text())["miou"]
+    assert maskwright.evaluate("finished").miou == pytest.approx(was, abs=1e-3)
+    resumed = maskwright.resume("unfinished")
+    assert (resumed.resumed_from, resumed.scores.miou) == (36, pytest.approx(was, abs=0.02))
 
 
 def test_a_plan_runs_with_every_setting_that_it_holds(stored):

@@ -7,6 +7,7 @@ from torch import nn
 
 import maskwright
 from maskwright import MaskwrightError, kit, train
+from maskwright.runs.record import DataRecord
 from maskwright.schema.plan import Plan
 from maskwright.training.loop import Loop
 
@@ -56,6 +57,17 @@ def test_an_unfinished_run_refuses_other_data_or_settings_by_name(data, tmp_path
     save(data / "masks" / "s0n1.png", stripes(size=(40, 48)))
     with pytest.raises(MaskwrightError, match="changed: images/s0n1"):
         train(data, out=tmp_path / "run", steps=8, **TINY)
+
+
+def test_a_run_goes_on_with_the_images_that_it_held_out(data, tmp_path):
+    """As if another release had held out another image."""
+    with pytest.raises(KeyboardInterrupt):
+        train(data, out=tmp_path / "run", steps=8, sink=stop_at(3), **TINY)
+    record = DataRecord.load(tmp_path / "run" / "data.json")
+    other = next(name for name, split in record.splits.items() if split == "train")
+    record.replace(splits=dict.fromkeys(record.splits, "train") | {other: "val"}).save(tmp_path / "run" / "data.json")
+    maskwright.resume(tmp_path / "run")
+    assert (tmp_path / "run" / "scores.csv").read_text().splitlines()[1].startswith(other)
 
 
 def test_nothing_is_overwritten_unasked_and_other_files_never(data, tmp_path):

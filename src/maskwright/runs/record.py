@@ -1,12 +1,15 @@
 """What a run has on record about its data and its request."""
 
 import hashlib
+from dataclasses import replace
 from typing import ClassVar, Self
 
 from maskwright.errors import some
 from maskwright.schema.catalog import Catalog, DataOptions, Problem
 from maskwright.schema.record import Record
 from maskwright.schema.request import Request, StoredRequest
+
+_CHOSEN_SPLITS = ("train", "val")
 
 
 class DataRecord(Record):
@@ -44,6 +47,17 @@ class DataRecord(Record):
                 of_image, _, _ = digest.partition("-")
                 hashes.add(of_image)
         return hashes
+
+    def with_held_out(self, catalog: Catalog) -> Catalog:
+        """With the images held out that this run held out. Another release may choose others."""
+        if catalog.own_validation:
+            return catalog
+        chosen = {name: split for name, split in self.splits.items() if split in _CHOSEN_SPLITS}
+        samples = (
+            replace(sample, split=chosen.get(sample.name, sample.split)) if sample.split in _CHOSEN_SPLITS else sample
+            for sample in catalog.samples
+        )
+        return replace(catalog, samples=tuple(samples))
 
     def differences(self, now: "DataRecord") -> list[str]:
         """In words, all that makes `now` another run than this one. The data may have moved."""

@@ -1,7 +1,7 @@
 """What a saved model says about itself."""
 
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import model_validator
 
@@ -15,6 +15,8 @@ CARD_FILE = "model.json"
 
 class Card(Record):
     """`model.json`: with the weights, all that prediction needs."""
+
+    FORMAT: ClassVar[int] = 2
 
     model: ModelSpec
     classes: Classes

@@ -55,9 +55,8 @@ def train_run(
         resuming = exists and not overwrite and kit.on_first(lambda: is_unfinished(run, score=options.score))
 
         catalog = read_for_training(source, request.folds)
-        record = DataRecord.of(catalog, request, source.unlabelled)
         if resuming:
-            return _go_on(run, catalog, record, runtime, said)
+            return _go_on(run, catalog, request, runtime, said)
 
         plan = plan_run(catalog, request, stored_plan, runtime)
         if dry_run:
@@ -66,7 +65,7 @@ def train_run(
         # All that can refuse the plan comes before anything is written.
         model = build_model(catalog, plan, runtime)
         teacher = _load_teacher(plan, catalog)
-        record = record.replace(inherited=inherited_by(plan))
+        record = DataRecord.of(catalog, request, source.unlabelled).replace(inherited=inherited_by(plan))
         if not exists:
             kit.on_first(lambda: lock_new(run, locks))
         kit.on_first(lambda: _start(run, record, plan, model, teacher))
@@ -86,7 +85,7 @@ def resume_run(run: Run, moved_to: PathLike | None, options: Options, *, started
 
         request = replace(was.request, custom_loss=options.loss is not None)
         catalog = read_for_training(_source_on_record(was, moved_to), request.folds)
-        return _go_on(run, catalog, DataRecord.of(catalog, request), Runtime.of(device, options, started), said)
+        return _go_on(run, catalog, request, Runtime.of(device, options, started), said)
 
 
 def _start(run: Run, record: DataRecord, plan: Plan, model: Segmenter, teacher: Segmenter | None) -> None:
@@ -99,15 +98,16 @@ def _start(run: Run, record: DataRecord, plan: Plan, model: Segmenter, teacher: 
     plan.save(run.plan)
 
 
-def _go_on(run: Run, catalog: Catalog, record: DataRecord, runtime: Runtime, said: Sequence[str]) -> TrainResult:
-    kit.on_first(lambda: relink(run, record))
+def _go_on(run: Run, catalog: Catalog, request: Request, runtime: Runtime, said: Sequence[str]) -> TrainResult:
+    catalog = DataRecord.load(run.data).with_held_out(catalog)
+    kit.on_first(lambda: relink(run, DataRecord.of(catalog, request)))
     plan = Plan.load(run.plan)
     if kit.on_first(run.model.exists):
         start = plan.steps
     else:
         model = build_model(catalog, plan, runtime, started_run=run)
         start = fit(run, catalog, plan, model, runtime, said)
-    return _finish(run, catalog, plan, record.request, runtime, resumed_from=start)
+    return _finish(run, catalog, plan, request, runtime, resumed_from=start)
 
 
 def _finish(
@@ -125,7 +125,7 @@ def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None) -> T
     if moved_to is None:
         say(f"{run.folder} has finished already.")
     else:
-        catalog = _source_on_record(was, moved_to).read()
+        catalog = was.with_held_out(_source_on_record(was, moved_to).read())
         kit.on_first(lambda: relink(run, DataRecord.of(catalog, was.request)))
         say(f"{run.folder} has finished already. Its data is now in {moved_to}.")
     plan = Plan.load(run.plan)

@@ -23,7 +23,7 @@ def empty_labels(
         empty = _yolo_backgrounds(sound, labels, files)
     if empty:
         rule = "" if options.missing_labels else ", by YOLO's rule. To leave them out, pass --missing-labels skip"
-        notes.assume(f"{count(len(empty), 'image')} without a label file are all background{rule}.")
+        notes.assume(f"Took {count(len(empty), 'image')} without a label file for all background{rule}.")
 
     skipped = sorted(set(unlabelled) - set(empty), key=str)
     notes.leave_out("images without a label", *skipped)
