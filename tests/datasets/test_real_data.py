@@ -1,5 +1,7 @@
 """Public data sets as their makers left them. These skip without MASKWRIGHT_TEST_DATA."""
 
+import shutil
+
 import numpy as np
 import pytest
 import rasterio
@@ -28,6 +30,12 @@ SETS = {
     "formats/landsat": ({"images": "*_stack.gtif"}, 2, 5),
     "formats/spacenet-scene": ({"masks": "*.geojson"}, 1, 2),
     "formats/spacenet-tiles": ({}, 100, 2),
+    "formats/labelme-folders": ({}, 29, 3),
+    "formats/numbered-nuclei": ({}, 1, 2),
+    "formats/imagej-rois": ({}, 1, 5),
+    "formats/geopackage": ({}, 1, 6),
+    "formats/landsat-bands": ({}, 1, 8),
+    "formats/via": ({"masks": "*/via_region_data.json"}, 23, 2),
 }
 QUESTIONS = {
     "chase-db1": "--masks.*1stHO.*--masks.*2ndHO",
@@ -105,6 +113,26 @@ def test_geojson_equals_its_reference_mask(real_data):
         np.testing.assert_array_equal(
             understood(folder, masks="*.geojson")[1]["sample_geotiff"] * 255, reference.read(1)
         )
+
+
+@pytest.mark.parametrize(("name", "pixels"), [("labelme-folders", [219_845, 251_468]), ("numbered-nuclei", [52_226])])
+def test_masks_with_their_own_numbering_have_their_known_pixels(real_data, name, pixels):
+    assert [item.pixels for item in check(real_data / "formats" / name).classes[1:]] == pixels
+
+
+def test_each_file_of_a_nucleus_is_one_object(real_data, tmp_path):
+    cases = sorted(path.parent for path in real_data.glob("dsb2018/**/masks"))[:12]
+    for case in cases:
+        shutil.copytree(case, tmp_path / case.name)
+    result = check(tmp_path)
+    masks = [[np.array(Image.open(path).convert("L")) > 0 for path in case.glob("masks/*")] for case in cases]
+    assert (result.pairs, result.objects) == (12, sum(map(len, masks)))
+    assert result.classes[1].pixels == sum(np.any(of_one, axis=0).sum() for of_one in masks)
+
+
+def test_an_export_without_its_images_names_them(real_data):
+    with pytest.raises(MaskwrightError, match="none is here"):
+        check(real_data / "formats" / "label-studio")
 
 
 def test_landsats_sparse_labels_are_all_there(real_data):

@@ -108,7 +108,10 @@ def test_each_command_is_a_function_that_takes_its_flags_and_has_an_example():
 
 
 if __name__ == "__main__":
+    promised = set(pinned())
     rows = {}
-    for name, item in dict.fromkeys([*pinned(), *surface()]):
-        rows.setdefault(name, []).append(item)
-    PINNED.write_text("".join(" | ".join([name, *items]) + "\n" for name, items in rows.items()))
+    for name, item in dict.fromkeys(surface()):
+        if (name, item) not in promised:
+            rows.setdefault(name, []).append(item)
+    with PINNED.open("a") as file:  # Lines are added, and never changed.
+        file.writelines(" | ".join([name, *items]) + "\n" for name, items in rows.items())

@@ -20,6 +20,7 @@ TREE_SUFFIXES = (".json", ".yaml", ".yml")
 ROWS_TO_FIND_A_HEADER = 12
 """Titles and remarks may stand above it."""
 
+_INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u200b]")
 _MARKED_UNICODE = ("utf_8", "utf_32", "utf_16")
 _UNMARKED_UTF16 = ("utf_16_le", "utf_16_be")
 _CODE_PAGES = ("cp1252", "latin_1")
@@ -44,8 +45,8 @@ def fold(text: str) -> str:
 
 
 def tidy(cell: str) -> str:
-    """Without odd spaces, and without the wrapping that keeps a spreadsheet from changing a cell: `="01"`."""
-    cell = " ".join(cell.replace("\u200b", "").replace("\u2212", "-").split())
+    """Without odd spaces, control codes, and the wrapping that keeps a spreadsheet from changing a cell: `="01"`."""
+    cell = " ".join(_INVISIBLE.sub("", cell).replace("\u2212", "-").split())
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 
 

@@ -94,9 +94,7 @@ def test_polygons_and_boxes_in_a_table_are_not_runs(tmp_path, cell):
         check(with_table(tmp_path, ("id", "segmentation"), ("a", cell)))
 
 
-def test_a_submission_is_no_label_and_masks_come_before_their_runs(tmp_path):
+def test_a_submission_is_no_label(tmp_path):
     with_table(tmp_path, ("id", "rle"), ("a", RUNS))
     write(tmp_path / "sample_submission.csv", "id,rle\na,1 1")
     assert pixels(tmp_path) == {"object": 170}
-    save(tmp_path / "masks" / "a.png", MASK)
-    assert any("give way to the masks" in text for text in check(tmp_path).assumptions)

@@ -6,7 +6,7 @@ from maskwright.datasets.classes.table import ClassTable, FoundClass
 from maskwright.datasets.lone_masks import LoneMasks
 from maskwright.errors import some
 from maskwright.schema.catalog import DataOptions, Notes
-from maskwright.schema.classes import IGNORE, Class, Classes, code_of, display_color, is_placeholder
+from maskwright.schema.classes import IGNORE, WHITE, Class, Classes, code_of, display_color, is_placeholder
 
 
 def align_predictions(
@@ -46,8 +46,9 @@ def _as_predictions_hold(truth: Classes, held: set[int]) -> Classes:
     """Predictions hold the classes' values, after any renumbering. In masks of 0 and 255 alone, 255 is the object."""
     values = {code_of(item.value): index for index, item in enumerate(truth.items)}
     table = {code_of(truth.void): IGNORE} | truth.table | values
-    if len(truth) == 2 and held <= {0, 255} and table.get(255) == IGNORE:
-        del table[255]
+    white = WHITE if truth.reading == "color" else 255
+    if len(truth) == 2 and held <= {0, 255, WHITE} and table.get(white) == IGNORE:
+        del table[white]
     return truth.replace(table=table)
 
 

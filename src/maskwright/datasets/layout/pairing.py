@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from maskwright.datasets.layout.name_keys import FEW_FILES, File, Key, Round, Side
+from maskwright.datasets.shapes.listed_names import ImageIndex, has_upload_prefixes
 
 _MOST_NAMESAKES = 64
 """With more, only the label's own place is searched, so that the time stays linear."""
@@ -37,6 +38,9 @@ def match_names(labels: Iterable[Path], images: Iterable[Path], root: Path) -> d
             found[label.path] = fits
         if round_ <= Round.WITHOUT_USUAL_WORDS:
             has_plain_pairs = any(found.values())
+    if not any(found.values()) and has_upload_prefixes(label.name for label in found):
+        originals = ImageIndex([image.path for image in image_side.files], root)
+        return {label: originals.named_before_upload(label.name, label, has_prefix=True) for label in found}
     return found
 
 

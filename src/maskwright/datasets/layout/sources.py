@@ -11,10 +11,12 @@ from maskwright.datasets.layout.legends import with_legends
 from maskwright.datasets.layout.listing import is_raster
 from maskwright.datasets.layout.missing import empty_labels
 from maskwright.datasets.layout.own_predictions import without_own_predictions
-from maskwright.datasets.layout.pictures import match_pictures
+from maskwright.datasets.layout.pairing import match_names
+from maskwright.datasets.layout.pictures import match_pictures, may_pair_by_position
 from maskwright.datasets.layout.planes import with_planes
+from maskwright.datasets.layout.position import images_under
 from maskwright.datasets.layout.rivals import one_label_each
-from maskwright.datasets.layout.roles import Roles, assign_roles
+from maskwright.datasets.layout.roles import Roles, assign_roles, split_roles
 from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.datasets.shapes.formats import read_drawings
 from maskwright.errors import count
@@ -39,7 +41,12 @@ def find_layout(files: list[Path], options: DataOptions, notes: Notes) -> Layout
     chosen_labels = select_all(notes.root, files, options.masks, "--masks")
     files = without_own_predictions(files, chosen_labels, notes)
     chosen_images = [path for path in chosen_images if path not in notes.left_out]
-    drawings = read_drawings(chosen_labels or files, notes, options.class_field)
+    drawings = read_drawings(
+        chosen_labels or files,
+        notes,
+        options.class_field,
+        gives_way=lambda others: (others.found and not options.masks) or _has_masks(files, chosen_labels, notes.root),
+    )
     roles = assign_roles(
         _rasters(files),
         _rasters(chosen_images) if options.images else None,
@@ -82,6 +89,17 @@ def with_mask_forms(
             for key, label in labels.items()
         }
     return labels
+
+
+def _has_masks(files: list[Path], chosen_labels: list[Path], root: Path) -> bool:
+    """Whether pictures that are named as masks fit images, by name or by place."""
+    roles = split_roles(_rasters(files), Notes(root), need_masks=False)
+    masks = sorted(set(roles.masks).intersection(chosen_labels or files))
+    matches = match_names(masks, roles.images, root)
+    if may_pair_by_position(matches):
+        images = [Sources((image,)) for image in roles.images]
+        return any(images_under(Label(mask), images) for mask in masks)
+    return any(matches.values())
 
 
 def _rasters(files: list[Path]) -> list[Path]:

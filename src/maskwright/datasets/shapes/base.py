@@ -69,6 +69,10 @@ class ShapeFormat(ABC):
     def read(self, file: Candidate) -> None:
         """Add a claimed file's labels to `self.drawings`, and say in `self.notes` what was assumed."""
 
+    def comes_second(self, file: Candidate) -> bool:
+        """Whether a claimed file gives way to other labels of the folder. People convert such exports, and keep both."""
+        return False
+
     def finish(self) -> None:
         """Apply the rules that need all files to be read. Most formats have none."""
         return

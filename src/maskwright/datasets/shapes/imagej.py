@@ -44,6 +44,9 @@ class ImageJ(ShapeFormat):
             return ROI_WORD.search(fold(file.path.stem)) is not None
         return all(name.suffix.lower() == ".roi" for name in members)
 
+    def comes_second(self, file: Candidate) -> bool:
+        return True
+
     def read(self, file: Candidate) -> None:
         from roifile import ImagejRoi
 

@@ -53,6 +53,9 @@ class LabelStudio(ShapeFormat):
             return False
         return any(_is_task(record) or _is_min_record(record) for record in _records(file.json))
 
+    def comes_second(self, file: Candidate) -> bool:
+        return True
+
     def read(self, file: Candidate) -> None:
         by_image: dict[str, list[_Annotation]] = defaultdict(list)
         unfinished = 0

@@ -26,6 +26,9 @@ class RunLengths(ShapeFormat):
     def claims(self, file: Candidate) -> bool:
         return run_table.is_run_table(file)
 
+    def comes_second(self, file: Candidate) -> bool:
+        return True
+
     def read(self, file: Candidate) -> None:
         if "submission" in file.path.stem.lower():
             self.notes.leave_out("submissions, which are predictions and not labels", file.path)
@@ -65,16 +68,12 @@ class RunLengths(ShapeFormat):
             self.drawings.last_steps.append(partial(self._settle, path))
 
     def _settle(self, path: Path, pairing: Pairing) -> None:
-        """Give the runs their order, unless the same labels are also here as masks."""
+        """Give the runs their order."""
         pairs = pairing.labels_from(path)
         if not pairs:
             return
         for image, label in pairs.items():
             pairing.candidates[image] = [rival for rival in pairing.candidates[image] if rival is not label]
-        if all(any(rival.shapes is None for rival in pairing.candidates[image]) for image in pairs):
-            self.notes.assume(f"The run lengths in {self.notes.name(path)} give way to the masks of their images.")
-            self.notes.leave_out("run lengths of images that also have masks", path)
-            return
         order = Order(self._stated[path], "its header says") if path in self._stated else find_order(pairs)
         self._report(path, order)
         for image, label in pairs.items():

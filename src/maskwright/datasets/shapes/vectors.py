@@ -41,6 +41,9 @@ class Vectors(ShapeFormat):
             return bool(_zipped_shapefiles(file.path))
         return file.suffix in (".shp", ".gpkg") or is_geojson(file)
 
+    def comes_second(self, file: Candidate) -> bool:
+        return file.suffix in (".shp", ".gpkg", ".zip")
+
     def read(self, file: Candidate) -> None:
         if file.suffix == ".zip" and self._is_unpacked(file.path):
             self.notes.leave_out("archives whose shapefiles are also here unpacked", file.path)

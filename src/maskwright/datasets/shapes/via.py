@@ -52,6 +52,9 @@ class Via(ShapeFormat):
             return re.search("(?i)region.shape.attributes", read_start(file.path, _START_BYTES)) is not None
         return file.may_be_json_with("shape_attributes", "_via_img_metadata") and bool(_entries(file.json))
 
+    def comes_second(self, file: Candidate) -> bool:
+        return True
+
     def read(self, file: Candidate) -> None:
         regions = _from_json(file.json) if file.suffix == ".json" else _from_csv(file)
         shapes, rows = [], []
