@@ -27,15 +27,35 @@ def test_every_file_is_used_or_left_out_for_a_reason(tmp_path):
         write(tmp_path / name, "MATLAB 5.0 MAT-file")
     result = check(tmp_path)
     assert {name: reason.split()[0] for name, reason in reasons(result).items()} == {
-        "images/new.png": "images",
-        "overlays/0.png": "previews",
+        "images/new.png": "image",
+        "overlays/0.png": "preview",
         "masks/0_instances.png": "instance,",
-        "masks/lost.png": "files",
+        "masks/lost.png": "file",
         "README.md": "other",
         "images/Thumbs.db": "hidden",
-        "gt/0.mat": "labels",
+        "gt/0.mat": "label",
     }
     assert problems(result, "unsupported")[0].files == ("gt/0.mat",)
+
+
+@pytest.mark.parametrize(("number", "line"), [(1, "1 image without a label ["), (2, "2 images without a label [")])
+def test_a_reason_agrees_with_its_count(tmp_path, number, line):
+    with_masks(tmp_path, stripes(), stripes(), stripes())
+    for index in range(number):
+        save(tmp_path / "images" / f"new{index}.png", noise(5 + index))
+    assert f"Not used: {line}" in str(check(tmp_path))
+
+
+def test_the_steps_of_a_soft_edge_are_questioned_and_the_advice_makes_one_object(tmp_path):
+    mask = np.zeros((96, 96), np.uint8)
+    for step, level in enumerate((51, 102, 153, 204, 255)):
+        mask[10 + 2 * step : 70 - 2 * step, 10 + 2 * step : 70 - 2 * step] = level
+    with_masks(tmp_path / "data", mask, mask)
+    [warning] = problems(check(tmp_path / "data"), "soft-edges")
+    write(tmp_path / "moves.txt", "\n".join(warning.message.split("`")[1::2]))
+    result = check(tmp_path / "data", classes=tmp_path / "moves.txt")
+    assert [(item.value, item.pixels) for item in result.classes][1:] == [(255, 2 * 52 * 52)]
+    assert not problems(check(with_masks(tmp_path / "wide", *[stripes((0, 85, 170, 255))] * 2)), "soft-edges")
 
 
 def test_labels_in_a_format_that_is_not_read_are_named_when_there_are_no_others(tmp_path):

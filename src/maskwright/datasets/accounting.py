@@ -21,25 +21,30 @@ def account_for_files(
     unexplained = [path for path in files if path not in used and path not in notes.consulted]
     unexplained = [path for path in unexplained if path not in notes.left_out]
     in_problems = {name for problem in notes.problems for name in problem.files}
-    notes.leave_out("files with a problem, as named below", *(p for p in unexplained if notes.name(p) in in_problems))
+    notes.leave_out("file(s) with a problem, as named below", *(p for p in unexplained if notes.name(p) in in_problems))
     unexplained = [path for path in unexplained if path not in notes.left_out]
 
     pictures = [path for path in unexplained if is_raster(path)]
     others = [path for path in unexplained if not is_raster(path)]
     if options.images or options.masks:
-        notes.leave_out("pictures that --images or --masks does not name", *pictures)
-    notes.leave_out("pictures whose image or label is left out", *pictures)
+        notes.leave_out("picture(s) that --images or --masks does not name", *pictures)
+    notes.leave_out("picture(s) whose image or label is left out", *pictures)
     for description, paths in unread_labels(others, notes.root).items():
-        notes.leave_out("labels in a form that is not used", *paths)
+        notes.leave_out("label(s) in a form that is not used", *paths)
         if not options.masks:
             notes.warn("unsupported", description, *paths)
-    notes.leave_out("other files, which are neither pictures nor labels", *others)
+    notes.leave_out("other file(s), neither picture nor label", *others)
 
     by_reason = defaultdict(list)
     for path, reason in notes.left_out.items():
         if path not in used:
             by_reason[reason].append(notes.name(path))
-    return tuple(LeftOut(reason, tuple(sorted(names))) for reason, names in by_reason.items())
+    return tuple(LeftOut(_inflected(reason, len(names)), tuple(sorted(names))) for reason, names in by_reason.items())
+
+
+def _inflected(reason: str, files: int) -> str:
+    """A reason is printed after its count, and marks its plurals as in `preview(s)`."""
+    return reason.replace("(s)", "" if files == 1 else "s")
 
 
 def unread_labels(files: Iterable[Path], root: Path) -> dict[str, list[Path]]:

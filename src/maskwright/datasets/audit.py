@@ -48,7 +48,7 @@ def _images(scanned: Sequence[SampleFacts], notes: Notes) -> None:
         notes.assume("The images' alpha band is not trained on. Wholly transparent pixels count as missing.")
     missing = sum(facts.picture.missing for facts in scanned)
     if missing:
-        notes.assume(f"{count(missing, 'image pixel')} with no data are left out of statistics, loss and scores.")
+        notes.assume(f"{count(missing, 'image pixel')} with no data will be left out of statistics, loss and scores.")
 
 
 def _overlaps(scanned: Sequence[SampleFacts], notes: Notes) -> None:
@@ -105,7 +105,7 @@ def _copies(samples: Sequence[Sample], notes: Notes) -> None:
         notes.warn("duplicate-across-splits", message, *(sample.image for sample in group))
     more = leaks[_MOST_LEAKS_LISTED:]
     if more:
-        message = f"So do {len(more)} more groups of near-duplicates."
+        message = f"The same holds for {count(len(more), 'more group')} of near-duplicates."
         notes.warn("duplicate-across-splits", message, *(sample.image for group in more for sample in group))
     harmless = [group for group in groups.values() if len(group) > 1 and len(_splits(group)) == 1]
     if harmless:

@@ -20,6 +20,8 @@ _STROKE_SHARE_OF_SIDE = 0.02
 _NEAR_LEVELS = 4
 _MOST_CLASSES_COMPARED = 32
 _LEAST_FILES_TO_BE_ALONE = 5
+_LEAST_STEPS_OF_AN_EDGE = 2
+_EDGE_SHARE_OF_WIDTH = 1 / 3
 
 
 def warn_of_implausible_labels(catalog: Catalog, notes: Notes, *, for_training: bool) -> None:
@@ -28,6 +30,7 @@ def warn_of_implausible_labels(catalog: Catalog, notes: Notes, *, for_training: 
     _doubtful_background(catalog, pixels.sum(0), notes)
     if for_training:
         _near_values(catalog, pixels, notes)
+        _soft_edges_as_classes(catalog, notes)
         _classes_of_one_file(catalog, pixels, notes)
 
 
@@ -75,6 +78,24 @@ def _near_values(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
             )
             message = f"{meant} and {odd} are two classes, and {odd} is only in these files. If they are one, {remedy}."
             notes.warn("near-values", message, *_labels_with(catalog.samples, pixels[:, rarer]))
+
+
+def _soft_edges_as_classes(catalog: Catalog, notes: Notes) -> None:
+    """The mean of several people's masks has a few greys, in thin bands between the background and the object."""
+    items = catalog.classes.items
+    if [items[0].value, items[-1].value] != [0, 255] or any(item.name != str(item.value) for item in items):
+        return
+    levels = [code_of(item.value) for item in items[1:-1]]
+    if len(levels) < _LEAST_STEPS_OF_AN_EDGE or levels[0] < 255 // (len(levels) + 1):
+        return
+    background, *bands, solid = (width or 0 for width in catalog.thickness)
+    if max(bands) <= _EDGE_SHARE_OF_WIDTH * min(background, solid):
+        moves = some((f"`{level} -> {255 if level > 255 / 2 else 0}`" for level in levels), _MOST_CLASSES_COMPARED)
+        message = (
+            f"The greys {some(levels, 8)} are thin bands beside 0 and 255, and are read as classes. "
+            f"If they are the soft edge of one object, pass --classes with a file of the lines {moves}."
+        )
+        notes.warn("soft-edges", message)
 
 
 def _classes_of_one_file(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:

@@ -25,7 +25,7 @@ def tell(assumptions: Sequence[str], problems: Sequence[Problem], *, skip_bad: b
     for problem in warnings[:_MOST_WARNINGS]:
         say(f"  {problem}")
     if len(warnings) > _MOST_WARNINGS:
-        say(f"  and {len(warnings) - _MOST_WARNINGS} more warnings; `maskwright check` lists all.")
+        say(f"  and {count(len(warnings) - _MOST_WARNINGS, 'more warning')}; `maskwright check` lists all.")
     skippable = all(problem.files for problem in errors)
     if errors and not (skip_bad and skippable):
         remedy = " Mend them, or go on without these files with --skip-bad." if skippable else ""

@@ -19,6 +19,9 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 TREE_SUFFIXES = (".json", ".yaml", ".yml")
 ROWS_TO_FIND_A_HEADER = 12
 """Titles and remarks may stand above it."""
+WITH_EXPONENT = re.compile(r"(?P<units>[+-]?\d)(?:[.,](?P<decimals>\d{1,30}))?[eE]\+(?P<exponent>\d\d)")
+SPREADSHEET_ERROR = re.compile(r"#(N/A|N/D|NV|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR|BEZUG|WERT)!)(?!\w)")
+"""What a formula that has failed leaves in its cell."""
 
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u200b]")
 _MARKED_UNICODE = ("utf_8", "utf_32", "utf_16")
@@ -51,11 +54,23 @@ def tidy(cell: str) -> str:
 
 
 def whole_number(text: object) -> int | None:
-    """3 for `3`, `3.0`, `3,00`, `+03` and `'3`; None for anything else."""
+    """3 for `3`, `3.0`, `3,00`, `+03`, `'3` and `3.00E+00`; None for anything else."""
     if isinstance(text, list | dict):  # Spelling out YAML's nested aliases could fill the memory.
         return None
-    match = re.fullmatch(r"'?([+-]?\d{1,18})(?:[.,]0{1,2}|\.0{4,})?", tidy(str(text)))
-    return int(match[1]) if match else None
+    cell = tidy(str(text))
+    match = re.fullmatch(r"'?([+-]?\d{1,18})(?:[.,]0{1,2}|\.0{4,})?", cell)
+    return int(match[1]) if match else _whole_with_exponent(cell)
+
+
+def _whole_with_exponent(cell: str) -> int | None:
+    """Only if every digit is shown: `2.55E+02` is 255, but `1.02E+03` may have been 1,024."""
+    match = WITH_EXPONENT.fullmatch(cell)
+    if not match:
+        return None
+    decimals, exponent = match["decimals"] or "", int(match["exponent"])
+    if exponent > len(decimals) or decimals[exponent:].strip("0"):
+        return None
+    return int(match["units"] + decimals[:exponent])
 
 
 def read_text(path: Path, limit: int = MOST_TEXT_BYTES) -> str:

@@ -183,3 +183,19 @@ def test_nested_aliases_are_refused_without_being_spelled_out(tmp_path, use):
     with pytest.raises(FileError, match="not a usable list of classes"):
         read_class_file(file)
     assert time.process_time() - start < 2
+
+
+@pytest.mark.parametrize("text", ["road\n#N/A\ntree", "name,value\nroad,0\n#N/A,1", "0 road\n1 #REF!"])
+def test_a_spreadsheets_error_is_neither_a_remark_nor_a_name(tmp_path, text):
+    write(tmp_path / "classes.csv", text)
+    with pytest.raises(FileError, match="spreadsheet's error"):
+        read_class_file(tmp_path / "classes.csv")
+
+
+@pytest.mark.parametrize("header", ["value,name\n", ""])
+def test_a_value_with_an_exponent_is_read_unless_it_is_rounded(tmp_path, header):
+    write(tmp_path / "classes.csv", f"{header}0.00E+00,soil\n1.20E+01,road\n2.55E+02,tree")
+    assert read_class_file(tmp_path / "classes.csv") == [Entry("soil", 0), Entry("road", 12), Entry("tree", 255)]
+    write(tmp_path / "classes.csv", f"{header}0.00E+00,soil\n1.02E+03,road")
+    with pytest.raises(FileError, match=r"1\.02E\+03 is rounded"):
+        read_class_file(tmp_path / "classes.csv")

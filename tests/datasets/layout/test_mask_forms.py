@@ -279,7 +279,7 @@ def test_good_parts_without_masks_are_kept_on_request_and_train(tmp_path):
     assert (result.pairs, result.ignored_pixels, pixels(result)) == (9, 0, {"foreground": 576})
     assert not masks["test/good/0"].any()
     scores = maskwright.train(data, out=tmp_path / "run", model="tiny", steps=2, missing_labels="background").scores
-    assert [item.pixels for item in scores.classes] == [6 * 48 * 64 - 576, 576]
+    assert [item.pixels for item in scores.classes] == [3 * 48 * 64 - 192, 192]
 
 
 def band(seed, size=SIZE):

@@ -67,7 +67,7 @@ def test_only_a_file_that_is_named_as_a_list_is_reported(tmp_path):
     notes = Notes(tmp_path)
     assert lists.splits_from_lists(paired("a.jpg", root=tmp_path), files, notes) == {tmp_path / "a.jpg": "train"}
     assert [problem.files for problem in notes.problems] == [("splits.json",), ("val.txt",), ("train.txt",)]
-    assert notes.problems[-1].message == "1 name here fit no labelled image: z."
+    assert notes.problems[-1].message == "No labelled image fits 1 name here: z."
 
 
 def test_a_line_is_one_name_or_several():

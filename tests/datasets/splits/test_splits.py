@@ -106,3 +106,12 @@ def test_one_of_several_folds_can_be_chosen(tmp_path):
         check(tmp_path)
     assert check(tmp_path, split_lists="fold1").splits == {"train": 1, "val": 2}
     assert check(tmp_path, split_lists="none").splits == {"train": 2, "val": 1}
+
+
+@pytest.mark.parametrize("words", [("train", "train", "val", "tset"), ("A", "A", "A", "tset")])
+def test_an_unknown_word_in_a_column_of_splits_is_named(tmp_path, words):
+    lay_out(tmp_path, "images/p{n}.png", "masks/p{n}.png", range(1, 5))
+    write(tmp_path / "table.csv", "image,split\n" + "\n".join(f"p{n},{word}" for n, word in enumerate(words, 1)))
+    warning = problems(check(tmp_path), "split")[0]
+    assert "'tset'" in warning.message
+    assert warning.files == ("table.csv",)

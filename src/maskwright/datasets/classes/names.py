@@ -9,7 +9,7 @@ import numpy as np
 from maskwright.datasets.classes.class_files import Entry, read_class_file
 from maskwright.datasets.classes.encoding import Encoding
 from maskwright.datasets.text import fold, is_unicode, parse_tree, read_text
-from maskwright.errors import FileError, some
+from maskwright.errors import FileError, count, some
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import BACKGROUNDS, GREY, IGNORE, IGNORE_NAME, SNAP_DISTANCE, Classes, channels, value_of
 
@@ -188,10 +188,12 @@ def _by_number(entries: list[Entry], by_color: Entries, needed: list[int], encod
         return {entry.value: entry for entry in entries if entry.value is not None}
     if len(entries) == len(encoding.planes):
         return dict(zip(encoding.planes, entries, strict=True))
-    colors = [encoding.colors.get(code, code * GREY) for code in needed]
-    if not by_color or not by_color.keys() >= set(colors) or len(set(colors)) < len(colors):
+    colors = {code: encoding.colors.get(code, code * GREY) for code in needed}
+    if len(colors) > 1 and colors.get(0) == 0 and 0 not in by_color:  # Lists often leave the black background out.
+        del colors[0]
+    if not by_color or not by_color.keys() >= set(colors.values()) or len(set(colors.values())) < len(colors):
         return by_place(entries, needed)
-    found = {code: by_color[color] for code, color in zip(needed, colors, strict=True)}
+    found = {code: by_color[color] for code, color in colors.items()}
     in_order = dict(enumerate(entries))
     return in_order if found.items() <= in_order.items() else found  # The order also places the absent classes.
 
@@ -209,7 +211,7 @@ def by_place(entries: list[Entry], codes: list[int]) -> Entries:
     if codes[0] >= 1 and codes[-1] == len(entries):
         return dict(enumerate(entries, 1))
     raise ContradictsMasks(
-        f"its {len(entries)} names do not say which of {some(codes, 12)} they stand for; put the value before each"
+        f"its {count(len(entries), 'name')} cannot be matched to {some(codes, 12)}; put the value before each name"
     )
 
 

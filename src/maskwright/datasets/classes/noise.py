@@ -158,7 +158,7 @@ def _warn_of_snapping(histogram: Histogram, kept: list[int], strays: np.ndarray,
         rule = f"the nearest of {', '.join(shown)} if within {SNAP_DISTANCE} levels, and are ignored otherwise"
     cause = "JPEG compression" if lossy else "soft edges or earlier compression"
     pixels = count(int(histogram.pixels[strays].sum()), "pixel")
-    message = f"{count(len(strays), 'stray value')} on {pixels} come from {cause}. They become {rule}."
+    message = f"{count(len(strays), 'stray value')} on {pixels}, from {cause}, will become {rule}."
     if histogram.reading == "color":
         message += " A thin class can be lost among them: list every colour in a class file, or export clean PNGs."
     notes.warn("stray-values", message)

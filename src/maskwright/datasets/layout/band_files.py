@@ -41,14 +41,14 @@ def find_band_files(
     Files are the bands of one image if their names differ in a usual name of a band, or in their last part. In the
     second case they could also be frames, so a label must have their common name, or they must lie at one place.
     """
-    for name_of_band in (usual_band_name, last_part):
+    for name_of_band in (_band_that_varies(images, notes.root), last_part):
         groups = _groups(images, name_of_band, notes.root)
         several = [path for path, files in groups.items() if len(files) > 1]
         named = labelled(several) if several else ()
         if not named and not by_position:
             continue
         needs_place = not named and name_of_band is last_part
-        is_sure = name_of_band is usual_band_name  # Then those without a label are one image each too.
+        is_sure = name_of_band is not last_part  # Then those without a label are one image each too.
         candidates = (
             groups if is_sure else {path: groups[path] for path in (labelled(list(groups)) if named else several)}
         )
@@ -60,13 +60,23 @@ def find_band_files(
     return {}
 
 
-def usual_band_name(path: Path, root: Path) -> str | None:
-    """`B02` for `T33_B02_10m.tif`, and `nir` for `train_nir/a.tif`."""
-    for name in (path.stem, *reversed(path_words.folders(path, root))):
-        for chunk in reversed(path_words.chunks(name)):
-            if _BAND.fullmatch(fold(chunk)):
-                return chunk
-    return None
+def usual_band_names(path: Path, root: Path) -> list[str]:
+    """`B02` for `T33_B02_10m.tif`, and `nir` for `train_nir/a.tif`. The nearest to the path's end comes first."""
+    names = (path.stem, *reversed(path_words.folders(path, root)))
+    chunks = (chunk for name in names for chunk in reversed(path_words.chunks(name)))
+    return list(dict.fromkeys(chunk for chunk in chunks if _BAND.fullmatch(fold(chunk))))
+
+
+def _band_that_varies(images: Sequence[Path], root: Path) -> Callable[[Path, Path], str | None]:
+    """Both `red` and `T1` could be the band of `red_a_T1.tif`. Beside `nir_a_T1.tif` it is `red`."""
+    wholes = {path: {band: path_without(path, band, root) for band in usual_band_names(path, root)} for path in images}
+    files = Counter(whole for by_band in wholes.values() for whole in by_band.values())
+
+    def name_of_band(path: Path, _: Path) -> str | None:
+        varying = (band for band, whole in wholes[path].items() if files[whole] > 1)
+        return next(varying, None) or next(iter(wholes[path]), None)
+
+    return name_of_band
 
 
 def last_part(path: Path, root: Path) -> str | None:
@@ -160,7 +170,7 @@ def _stack_for_model(images: Sequence[Path], names: Sequence[str], root: Path) -
     bands = {fold(name): name for name in names} if len(names) > 1 else {}
 
     def name_of_band(path: Path, root: Path) -> str | None:
-        found = (usual_band_name(path, root), last_part(path, root))
+        found = (*usual_band_names(path, root), last_part(path, root))
         return next((name for name in found if name and fold(name) in bands), None)
 
     stacks = {}
@@ -177,4 +187,4 @@ def _stack_for_model(images: Sequence[Path], names: Sequence[str], root: Path) -
 
 def _stands_for(path: Path, root: Path) -> set[Path]:
     """Also for a band that the model does not use, or a coarser copy of one."""
-    return {path_without(path, band, root) for band in (usual_band_name(path, root), last_part(path, root)) if band}
+    return {path_without(path, band, root) for band in (*usual_band_names(path, root), last_part(path, root)) if band}

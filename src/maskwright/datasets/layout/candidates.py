@@ -67,7 +67,7 @@ def _report_contested(contested: dict[Path, list[Path]], labels: int, notes: Not
 def _report_orphans(orphans: list[Path], candidates: Candidates, notes: Notes, *, images_chosen: bool) -> None:
     harmless = orphans if images_chosen else _of_another_kind(orphans, candidates, notes.root)
     if harmless:
-        notes.leave_out("labels of no chosen image", *harmless)
+        notes.leave_out("label(s) of no chosen image", *harmless)
         example = notes.name(harmless[0])
         notes.assume(f"Left out {count(len(harmless), 'label')} of no chosen image, such as {example}.")
     unexplained = sorted(set(orphans) - set(harmless))

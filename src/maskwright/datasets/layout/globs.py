@@ -69,8 +69,12 @@ def _set_of(anchor: Path, path: Path, root: Path) -> object:
     """The files of one set differ from their partners in the same way: by their folder, an ending or their type."""
     shared = path_words.chunks(anchor.stem)
     marks = tuple(re.sub(r"\d{3,}", "#", chunk) for chunk in path_words.chunks(path.stem) if chunk not in shared)
+    of_the_case = path_words.folders(anchor, root)  # `01_gold` beside `01` is in one set with `02_gold`.
     folders = (name for name in path_words.folders(path, root) if name not in anchor.parts)
-    place = tuple(word for name in folders for word in path_words.all_words(name) if word not in path_words.SPLITS)
+    chunks = (chunk for name in folders for chunk in path_words.chunks(name) if chunk not in of_the_case)
+    place = tuple(
+        word for chunk in chunks for word in path_words.words(chunk) or (chunk,) if word not in path_words.SPLITS
+    )
     return place, marks, path.suffix
 
 

@@ -56,8 +56,8 @@ def list_files(root: Path, notes: Notes | None = None) -> list[Path]:
             elif entry.is_file() or entry.is_symlink():
                 files.append(folder / entry.name)
     if notes:
-        notes.leave_out("Maskwright's own files and folders", *filter(Path.exists, our_own))
-        notes.leave_out("hidden or system files", *litter)
+        notes.leave_out("file(s) or folder(s) of Maskwright's own", *filter(Path.exists, our_own))
+        notes.leave_out("hidden or system file(s)", *litter)
     if notes and litter:
         notes.assume(f"Skipped {count(len(litter), 'hidden or system file')}.")
     return sorted(files, key=str)

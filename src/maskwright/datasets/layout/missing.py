@@ -1,13 +1,21 @@
 """Images that have no label file: either nobody has labelled them, or there is nothing in them."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from maskwright.datasets.layout import path_words
 from maskwright.datasets.text import fold
 from maskwright.errors import count
 from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.mask_forms import Empty
 from maskwright.schema.sample import Label
+
+_ENDS_IN_A_WORD = re.compile(r"(?P<start>.+)[ _.-][^\W\d_]{3,}\d*")
+_NOT_EMPTY = (
+    " Images in a held-out split that has no label at all, or named after a labelled image, are never taken for"
+    " background. If one is empty, give it an empty label."
+)
 
 
 def empty_labels(
@@ -15,7 +23,8 @@ def empty_labels(
 ) -> dict[Path, Label]:
     """The labels of those that hold nothing. The others are reported."""
     faulty = _with_faulty_label(unlabelled, notes)
-    sound = [image for image in unlabelled if image not in faulty]
+    not_empty = _in_a_split_without_labels(unlabelled, labels, notes.root) | _made_from_labelled(unlabelled, labels)
+    sound = [image for image in unlabelled if image not in faulty and image not in not_empty]
     empty = []
     if options.missing_labels == "background":
         empty = sound
@@ -26,15 +35,34 @@ def empty_labels(
         notes.assume(f"Took {count(len(empty), 'image')} without a label file for all background{rule}.")
 
     skipped = sorted(set(unlabelled) - set(empty), key=str)
-    notes.leave_out("images without a label", *skipped)
+    notes.leave_out("image(s) without a label", *skipped)
+    may_be_empty = options.missing_labels is None and not faulty
+    advice = " If there is nothing in them to label, pass --missing-labels background." if may_be_empty else ""
+    _report([image for image in skipped if image not in not_empty], advice, options, notes)
+    _report([image for image in skipped if image in not_empty], _NOT_EMPTY, options, notes)
+    return {image: Label(image, form=Empty()) for image in empty}
+
+
+def _report(skipped: list[Path], remark: str, options: DataOptions, notes: Notes) -> None:
     message = f"{count(len(skipped), 'image')} without a label will not be used."
     if skipped and options.missing_labels == "skip":
         notes.assume(message)
     elif skipped:
-        may_be_empty = options.missing_labels is None and not faulty
-        advice = " If there is nothing in them to label, pass --missing-labels background." if may_be_empty else ""
-        notes.warn("unlabelled", message + advice, *skipped)
-    return {image: Label(image, form=Empty()) for image in empty}
+        notes.warn("unlabelled", message + remark, *skipped)
+
+
+def _in_a_split_without_labels(images: list[Path], labels: Mapping[Path, Label], root: Path) -> set[Path]:
+    """A contest keeps the labels of its test split back. A training split may well hold only flawless parts."""
+    labelled = {path_words.split_of_folders(image, root) for image in labels}
+    withheld = {"val", "test"} - labelled
+    return {image for image in images if path_words.split_of_folders(image, root) in withheld}
+
+
+def _made_from_labelled(images: list[Path], labels: Mapping[Path, Label]) -> set[Path]:
+    """`a_flows.tif` and `a_flipped.png` show what the labelled `a.png` beside them does."""
+    labelled = {(image.parent, image.stem) for image in labels}
+    endings = {image: _ENDS_IN_A_WORD.fullmatch(image.stem) for image in images}
+    return {image for image, match in endings.items() if match and (image.parent, match["start"]) in labelled}
 
 
 def _with_faulty_label(images: list[Path], notes: Notes) -> set[Path]:

@@ -14,14 +14,14 @@ def without_own_predictions(files: list[Path], chosen_labels: list[Path], notes:
     predicted, corrected = _from_predict([*files, *chosen_labels], notes.root)
     if corrected:
         example = notes.name(corrected[0])
-        notes.assume(f"{count(len(corrected), 'mask')} from `predict`, such as {example}, were edited, and are labels.")
+        notes.assume(f"Took {count(len(corrected), 'edited mask')} from `predict` for labels, such as {example}.")
     chosen = sorted(predicted.intersection(chosen_labels))
     if chosen:
         message = "These labels are a model's own unedited predictions, so scores on them measure agreement with it."
         notes.warn("predictions", message, *chosen)
     left_out = sorted(predicted.difference(chosen))
     if left_out:
-        notes.leave_out("unedited masks from `predict`", *left_out)
+        notes.leave_out("unedited mask(s) from `predict`", *left_out)
         example = notes.name(left_out[0])
         notes.assume(f"Left out {count(len(left_out), 'unedited mask')} that `predict` wrote, such as {example}.")
     return [path for path in files if path not in predicted or path in chosen_labels]

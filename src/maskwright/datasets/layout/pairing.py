@@ -61,12 +61,15 @@ class _ImageIndex:
         self._by_name: dict[str, list[File]] = defaultdict(list)
         self._by_name_and_place: dict[tuple[str, tuple[str, ...]], list[File]] = defaultdict(list)
         self._by_place: dict[tuple[str, ...], list[File]] = defaultdict(list)
+        self._by_name_and_case: dict[tuple[str, Path], list[File]] = defaultdict(list)
         for image in images:
             name = keys[image.path].text
             self._by_name[name].append(image)
             self._by_name_and_place[name, self._telling_place(image)].append(image)
             self._by_place[image.place].append(image)
         self._names_repeat = any(len({image.place for image in named}) > 1 for named in self._by_name.values())
+        for image in images if self._names_repeat else ():
+            self._by_name_and_case[keys[image.path].text, image.path.parent.parent].append(image)
 
     def fits(self, label: File, key: Key, round_: Round) -> list[Path]:
         """A name of usual words alone, as in `case/mask.png`, fits by its place: `case/image.png`, or `case/t1.png`."""
@@ -82,11 +85,18 @@ class _ImageIndex:
         """Those in the label's place, or else elsewhere. Where names repeat, `north/a` never fits `south/a`."""
         in_place = _in_split_of(label, self._by_name_and_place.get((name, self._telling_place(label)), []))
         anywhere = self._by_name.get(name, [])
+        if not in_place and self._names_repeat:
+            in_place = self._alone_in_case_of(label, name)
         if in_place or len(anywhere) > _MOST_NAMESAKES:
             return in_place
         if self._names_repeat:
             anywhere = [image for image in anywhere if self._are_nested(label, image)]
         return _in_split_of(label, anywhere)
+
+    def _alone_in_case_of(self, label: File, name: str) -> list[File]:
+        """`case2/images/a` for `case2/mask1/a`, although `case1` has a number of that label too."""
+        beside = self._by_name_and_case.get((name, label.path.parent.parent), [])
+        return _in_split_of(label, beside) if len(beside) == 1 and self._are_nested(label, beside[0]) else []
 
     def _few_in_place_of(self, label: File) -> list[File]:
         images = self._by_place.get(label.place, [])

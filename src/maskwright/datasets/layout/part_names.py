@@ -12,9 +12,11 @@ from maskwright.datasets.text import fold
 _NO_CLASS = re.compile(
     r"(annotat(or|er|ed)|observer|rater|reader|expert|labell?er|user|doctor|grader|version|batch|round|fold)s?|"
     r"consensus|staple|final|old|new|copy|fixed|corrected|refined|auto|fov|roi|ignore|weights?|polygons?|shapes?|"
-    r"ho|v"
+    r"ho|v|bbox(es)?|scribbles?|nodata|void|cent(er|re)lines?|skeletons?|dist(ance)?s?"
 )
-"""Words for who made a label, or which version it is."""
+"""Words for who made a label, which version it is, or which aid to the real label."""
+_NO_PART_OF_A_NAME = path_words.KNOWN - path_words.SECONDARY
+"""`road_edge` is another class than `road`."""
 _HASH = re.compile(r"(?=.*\d)[0-9a-f]{8,}")
 _LEAST_TO_COUNT_AS_MANY = 8
 
@@ -44,10 +46,10 @@ def name_parts(files: Mapping[Path, Sequence[Path]], root: Path) -> dict[tuple[P
     parts = {}
     for key, words in marks.items():
         numbers = [word for word in words if word.isdecimal() or _HASH.fullmatch(word)]
-        telling = [word for word in words if word not in numbers and fold(word) not in shared | path_words.KNOWN]
+        telling = [word for word in words if word not in numbers and fold(word) not in shared | _NO_PART_OF_A_NAME]
         parts[key] = PartName("_".join(dict.fromkeys(telling)), tuple(numbers), frozenset(map(fold, words)))
     if _are_random(parts):
-        return {key: PartName("", (part.with_numbers,), part.words) for key, part in parts.items()}
+        return {key: PartName("", (part.with_numbers,), part.words & shared) for key, part in parts.items()}
     return parts
 
 

@@ -10,6 +10,7 @@ from maskwright.datasets.layout.candidates import Candidates
 from maskwright.datasets.layout.part_names import PartName, name_parts
 from maskwright.datasets.layout.part_overlap import hold_one_class_each, how_parts_relate
 from maskwright.datasets.shapes.features import has_map_features
+from maskwright.datasets.text import fold
 from maskwright.errors import some
 from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.classes import UNNAMED_OBJECT
@@ -54,7 +55,9 @@ def _join_masks(
     names_are_classes = all(part.could_be_a_class for part in parts.values())
     names_are_absent = not any(part.name for part in parts.values())
     are_classes = names_are_classes and relation in ("apart", "inside")
-    are_pieces = names_are_absent and are_numbered and relation in ("apart", "inside")
+    are_pieces = (
+        names_are_absent and are_numbered and _differ_only_in_numbers(parts) and relation in ("apart", "inside")
+    )
     if not (asked or are_classes or are_pieces):
         return None
     if are_numbered and not all(_are_told_apart(keys) for keys in several):
@@ -76,6 +79,14 @@ def _join_masks(
 def _repeats_a_name(parts: Parts) -> bool:
     """Whether one image has files that differ only in a number, as `a_car_1` and `a_car_2`."""
     return max(Counter((image, part.name) for (image, _), part in parts.items()).values()) > 1
+
+
+def _differ_only_in_numbers(parts: Parts) -> bool:
+    """As `a_mask` and `a_mask_1` do. `mask/a` and `manual1/a` are two kinds of label, such as a field of view and vessels."""
+    wordings = defaultdict(set)
+    for (image, _), part in parts.items():
+        wordings[image].add(part.words.difference(map(fold, part.numbers)))
+    return all(len(found) == 1 for found in wordings.values())
 
 
 def _are_told_apart(keys: Mapping[Path, str]) -> bool:

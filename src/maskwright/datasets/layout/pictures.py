@@ -58,6 +58,6 @@ def _beside_no_stack(images: list[Path], stacks: Stacks, notes: Notes) -> list[P
     folders = {path.parent for path in bands}
     warn_of_masks_among_images([path for path in images if path.parent in folders and path not in bands], notes)
     notes.leave_out(
-        "pictures beside the files of the bands", *(p for p in images if p.parent in folders and p not in bands)
+        "picture(s) beside the files of the bands", *(p for p in images if p.parent in folders and p not in bands)
     )
     return [path for path in images if path.parent not in folders]

@@ -5,7 +5,9 @@ from pathlib import Path
 from maskwright.datasets.layout import path_words
 from maskwright.datasets.layout.candidates import Candidates
 from maskwright.datasets.layout.globs import suggest_flags
-from maskwright.datasets.layout.parts import could_be_classes, join_parts, warn_of_classes_in_names
+from maskwright.datasets.layout.part_names import name_parts
+from maskwright.datasets.layout.part_overlap import hold_one_class_each
+from maskwright.datasets.layout.parts import FILE_NAME, could_be_classes, join_parts, warn_of_classes_in_names
 from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.sample import Label
 
@@ -14,9 +16,10 @@ _SHARE_THAT_IS_A_SLIP = 10
 
 
 def one_label_each(candidates: Candidates, options: DataOptions, notes: Notes) -> dict[Path, Label]:
-    candidates = _without_secondary(candidates, notes)
+    candidates, passed_over = _without_secondary(candidates, options, notes)
     joined = join_parts(candidates, options, notes)
     if joined:
+        _warn_of_classes_passed_over(passed_over, notes)
         return joined
     pairs = {image: labels[0] for image, labels in candidates.items() if len(labels) == 1}
     contested = {image: labels for image, labels in candidates.items() if len(labels) > 1}
@@ -26,16 +29,42 @@ def one_label_each(candidates: Candidates, options: DataOptions, notes: Notes) -
     return pairs
 
 
-def _without_secondary(candidates: Candidates, notes: Notes) -> Candidates:
-    kept = {image: preferred(candidates[image], image, notes.root) for image in sorted(candidates, key=str)}
+def _without_secondary(candidates: Candidates, options: DataOptions, notes: Notes) -> tuple[Candidates, list[Path]]:
+    """The labels that stay, and the files of those that give way."""
+    candidates = {image: candidates[image] for image in sorted(candidates, key=str)}
+    kept = {image: preferred(labels, image, notes.root) for image, labels in candidates.items()}
     fewer = (image for image, labels in kept.items() if len(labels) < len(candidates[image]))
     passed_over = [label.path for image in fewer for label in candidates[image] if label not in kept[image]]
+    if passed_over and _are_classes_too(passed_over, candidates, options, notes.root):
+        return candidates, []
     if passed_over:
-        notes.leave_out("instance, colour or edge masks", *passed_over)
+        notes.leave_out("instance, colour or edge mask(s)", *passed_over)
         notes.assume(
             f"Instance, colour or edge masks such as {notes.name(passed_over[0])} give way to the class masks."
         )
-    return kept
+    return kept, passed_over
+
+
+def _are_classes_too(secondary: list[Path], candidates: Candidates, options: DataOptions, root: Path) -> bool:
+    """`foreign_object` beside `car` names a class of its own. `car_edge` may only be drawn from `car`."""
+    if any(label.shapes is not None for labels in candidates.values() for label in labels):
+        return False
+    if options.class_field == FILE_NAME:
+        return hold_one_class_each(secondary)
+    parts = name_parts({image: [label.path for label in labels] for image, labels in candidates.items()}, root)
+    giving_way = set(secondary)
+    others = [part for (_, path), part in parts.items() if path not in giving_way]
+    own_words = set().union(*(part.words for (_, path), part in parts.items() if path in giving_way))
+    own_words = own_words.difference(path_words.KNOWN, *(part.words for part in others))
+    are_named = all(part.could_be_a_class for part in others) and any(word.isalpha() for word in own_words)
+    return are_named and hold_one_class_each(secondary)
+
+
+def _warn_of_classes_passed_over(passed_over: list[Path], notes: Notes) -> None:
+    """Where each file is a class, `edge` may be one more."""
+    if passed_over and hold_one_class_each(passed_over):
+        message = "These masks are named like edges or instances, and are not used. If they are classes too, pass"
+        notes.warn("unused-labels", f"{message} --class-field file.", *passed_over)
 
 
 def preferred(labels: list[Label], image: Path, root: Path) -> list[Label]:

@@ -79,14 +79,27 @@ def split_roles(rasters: list[Path], notes: Notes, *, need_masks: bool) -> Roles
     for family in families:
         is_mask = family in of_masks
         example = notes.name(family.paths[0])
-        if family.is_preview and any((other in of_masks) == is_mask and not other.is_preview for other in families):
+        has_others = any((other in of_masks) == is_mask and not other.is_preview for other in families)
+        if (family.is_preview and has_others) or (not is_mask and _shows_labels_on_images(family, families)):
             notes.assume(f"Pictures like {example} are taken as previews, neither images nor labels.")
-            notes.leave_out("previews", *family.paths)
+            notes.leave_out("preview(s)", *family.paths)
             continue
         if is_mask and family.named != "label" and not roles.masks:
             notes.assume(f"Files like {example} are taken as masks, from their few flat values.")
         (roles.masks if is_mask else roles.images).extend(family.paths)
     return Roles(sorted(roles.images, key=str), sorted(roles.masks, key=str))
+
+
+def _shows_labels_on_images(family: _Family, families: list[_Family]) -> bool:
+    """Photos in a folder such as `masks_to_view`, whose names are those of the files in a folder of images."""
+    if family.named != "label":
+        return False
+    images = {
+        path.stem for other in families if other.named == "image" and other.look != "mask" for path in other.paths
+    }
+    has_masks = any(other.named == "label" and other.look == "mask" for other in families)
+    is_named_for_images = path_words.IMAGE.intersection(path_words.all_words(family.paths[0].parent.name))
+    return has_masks and not is_named_for_images and all(path.stem in images for path in family.paths)
 
 
 def _families_of_masks(families: list[_Family], *, need_masks: bool) -> set[_Family]:

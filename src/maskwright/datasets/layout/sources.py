@@ -115,9 +115,9 @@ def _nothing_to_pair(
         drawings.pair_listed([], {}, notes, chosen=False)
         labels = len(roles.masks) + len(drawings.by_file) + sum(map(len, drawings.listed.values()))
         found = f"Found 0 images and {count(labels, 'label')}."
-    predictions = [path for path, reason in notes.left_out.items() if "predict" in reason]
+    predictions = [path for path, reason in notes.left_out.items() if "`predict`" in reason]
     if predictions:
-        found += f" The {count(len(predictions), 'mask')} that `predict` wrote are no labels until they are corrected."
+        found += f" What `predict` wrote ({count(len(predictions), 'mask')}) is no label until it is corrected."
     return _stop(found, files, options, notes)
 
 

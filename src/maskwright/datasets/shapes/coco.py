@@ -76,11 +76,11 @@ class Coco(ShapeFormat):
         if any("segments_info" in annotation for annotation in annotations):
             return  # The panoptic form is described with the other formats that are not read.
         if not any("bbox" in annotation for annotation in annotations):
-            self.notes.leave_out("COCO files without shapes", path)
+            self.notes.leave_out("COCO file(s) without shapes", path)
             return
         message = "This COCO file holds only boxes, which do not outline objects. Export polygons or masks to use it."
         self.notes.warn("unsupported", message, path)
-        self.notes.leave_out("COCO files of boxes alone", path)
+        self.notes.leave_out("COCO file(s) of boxes alone", path)
 
     def finish(self) -> None:
         """`person_keypoints.json` repeats some outlines of `instances.json`, so it counts only where it is alone."""
@@ -88,7 +88,7 @@ class Coco(ShapeFormat):
             for path in self._pose_files:
                 del self.drawings.listed[path], self._boxes[path]
                 self.notes.assume(f"{self.notes.name(path)} holds key points, and gives way to the other annotations.")
-                self.notes.leave_out("COCO files of key points", path)
+                self.notes.leave_out("COCO file(s) of key points", path)
         for path, boxes in self._boxes.items():
             if boxes:
                 message = f"{count(boxes, 'annotation')} with a box and no outline: drawn as filled rectangles."

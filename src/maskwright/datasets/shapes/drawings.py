@@ -98,7 +98,7 @@ def _report_absent(path: Path, absent: list[str], listed: int, pairing: Pairing,
     if pairing.chosen or len(absent) == listed:
         notes.assume(f"{notes.name(path)} also labels {count(len(absent), 'image')} not here or not chosen.")
         if len(absent) == listed:
-            notes.leave_out("labels of images that are not here or not chosen", path)
+            notes.leave_out("label(s) of images that are not here or not chosen", path)
     elif is_a_sample_of_the_set(len(absent), listed, all_are_labelled=all(map(pairing.candidates.get, pairing.images))):
         notes.warn("unpaired", f"{message} The folder seems to hold a part of the set, and that part is used.", path)
     else:

@@ -81,7 +81,7 @@ def _read_claimed(
 def _report_giving_way(paths: list[Path], files: list[Path], notes: Notes) -> None:
     stems = {path.with_suffix("") for path in paths if path.suffix.lower() == ".shp"}
     parts = [path for path in files if path.suffix.lower() in SHAPEFILE_PARTS and path.with_suffix("") in stems]
-    notes.leave_out("labels that give way to the others", *paths, *parts)
+    notes.leave_out("label file(s) giving way to the others", *paths, *parts)
     pattern = common_glob([notes.name(path) for path in paths if path.suffix == paths[0].suffix])
     message = f"These labels give way to the others in the folder. To use them instead, pass --masks '{pattern}'."
     notes.warn("unused-labels", message, *paths)

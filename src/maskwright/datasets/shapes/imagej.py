@@ -70,7 +70,7 @@ class ImageJ(ShapeFormat):
         if found:
             self._outlines[file.path] = found
         else:
-            self.notes.leave_out("ImageJ files without an outline", file.path)
+            self.notes.leave_out("ImageJ file(s) without an outline", file.path)
 
     def finish(self) -> None:
         if self._outlines:
@@ -108,7 +108,7 @@ class ImageJ(ShapeFormat):
             else:
                 loose[images[0]].append(path)
         if pairing.chosen:
-            self.notes.leave_out("outlines of no chosen image", *orphans)
+            self.notes.leave_out("outline(s) of no chosen image", *orphans)
         elif orphans:
             message = (
                 "These outlines fit no image. Name them after it, or put each image in a folder with its outlines."

@@ -68,7 +68,7 @@ class LabelStudio(ShapeFormat):
         if not any(picture.shapes for picture in pictures.values()):
             message = "No submitted annotation in this Label Studio export has a region. Predictions are not labels."
             self.notes.warn("unsupported", message, file.path)
-            self.notes.leave_out("Label Studio exports without submitted regions", file.path)
+            self.notes.leave_out("Label Studio export(s) without submitted regions", file.path)
             return
         self._pictures[file.path] = pictures
         self.notes.assume("Label Studio regions are filled, small over large. A brush counts where it is half opaque.")

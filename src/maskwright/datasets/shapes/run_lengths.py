@@ -31,12 +31,12 @@ class RunLengths(ShapeFormat):
 
     def read(self, file: Candidate) -> None:
         if "submission" in file.path.stem.lower():
-            self.notes.leave_out("submissions, which are predictions and not labels", file.path)
+            self.notes.leave_out("submission(s), with predictions and not labels", file.path)
             return
         records = read_records(file, run_table.RUN_COLUMNS)
         column = run_table.run_column(records)
         if column is None:
-            self.notes.leave_out("tables with no run in their column of run lengths", file.path)
+            self.notes.leave_out("table(s) with no run in the column of run lengths", file.path)
             return
         runs = self._runs(file.path, [run_table.numbers_in(row, column) for row in records.rows])
         self._entries[file.path] = run_table.entries_of(records, column, runs)

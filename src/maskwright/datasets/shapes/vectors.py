@@ -46,13 +46,13 @@ class Vectors(ShapeFormat):
 
     def read(self, file: Candidate) -> None:
         if file.suffix == ".zip" and self._is_unpacked(file.path):
-            self.notes.leave_out("archives whose shapefiles are also here unpacked", file.path)
+            self.notes.leave_out("archive(s) whose shapefiles are also here unpacked", file.path)
             return
         if file.suffix in (".shp", ".gpkg") and self._gives_way_to_its_mask(file):
             return
         layers = self._read_layers(file)
         if not layers:
-            self.notes.leave_out("GeoPackages with no layer of features", file.path)
+            self.notes.leave_out("GeoPackage(s) with no layer of features", file.path)
         if len(layers) > 1:
             names = some(layer.name for layer in layers)
             self.notes.assume(f"The layers of {self.notes.name(file.path)} are read together: {names}.")
@@ -71,7 +71,7 @@ class Vectors(ShapeFormat):
         suffix = file.path.suffix
         self.notes.assume(f"A {suffix} file gives way to the mask of its name. To use it, pass --masks '*{suffix}'.")
         parts = _beside(file.path, (*ogr.SHAPEFILE_PARTS, *_SHAPEFILE_EXTRAS)).values()
-        self.notes.leave_out("vector files that are also here as masks", file.path, *parts)
+        self.notes.leave_out("vector file(s) with the same labels as a mask", file.path, *parts)
         return True
 
     @cached_property
@@ -99,7 +99,7 @@ class Vectors(ShapeFormat):
     def _read_shapefile(self, path: Path) -> Layer:
         paths = _beside(path, ogr.SHAPEFILE_PARTS) | {".shp": path}
         self.notes.consulted.update(part for part in paths.values() if part != path)
-        self.notes.leave_out("indexes and styles of shapefiles", *_beside(path, _SHAPEFILE_EXTRAS).values())
+        self.notes.leave_out("index or style file(s) of shapefiles", *_beside(path, _SHAPEFILE_EXTRAS).values())
         parts = {suffix: archives.read_within(part, ogr.MOST_BYTES) for suffix, part in paths.items()}
         return ogr.read_shapefile(path, path, parts, self.notes)
 

@@ -69,7 +69,7 @@ class Via(ShapeFormat):
         if shapes:
             self._regions[file.path], self._shapes[file.path], self._rows[file.path] = regions, shapes, rows
         else:
-            self.notes.leave_out("VIA files without a region that has an area", file.path)
+            self.notes.leave_out("VIA file(s) without a region that has an area", file.path)
 
     def _shape(self, fields: dict[str, Any]) -> tuple[Shape, float] | None:
         if fields["name"] == "point":
@@ -107,7 +107,7 @@ class Via(ShapeFormat):
         kept: list[Path] = []
         for path in sorted(self._regions, key=lambda path: (-uses[path.name], path.suffix.lower() != ".json")):
             if any(other.parent == path.parent and self._regions[other] == self._regions[path] for other in kept):
-                self.notes.leave_out("VIA files with the same regions as another", path)
+                self.notes.leave_out("VIA file(s) with the same regions as another", path)
             else:
                 kept.append(path)
         return sorted(kept, key=str)

@@ -75,11 +75,11 @@ class Yolo(ShapeFormat):
         if self._with_shapes and not self._has_polygons:
             message = "These YOLO files hold only boxes. Export polygons to use them."
             self.notes.warn("unsupported", message, *self._with_shapes)
-            self.notes.leave_out("YOLO files of boxes alone", *self._with_shapes)
+            self.notes.leave_out("YOLO file(s) of boxes alone", *self._with_shapes)
         if self._are_poses:
             message = "These YOLO pose files hold boxes and key points, and no outlines. Export polygons to use them."
             self.notes.error("unsupported", message, *self._with_shapes)
-            self.notes.leave_out("YOLO pose files", *self._with_shapes)
+            self.notes.leave_out("YOLO pose file(s)", *self._with_shapes)
 
 
 def starts_with_a_shape(text: str) -> bool:

@@ -7,6 +7,7 @@ from maskwright.datasets.layout.globs import select
 from maskwright.datasets.splits.lists import likely_lists, splits_from_lists
 from maskwright.datasets.splits.names import splits_of_twins
 from maskwright.schema.catalog import Notes
+from maskwright.schema.mask_forms import Empty
 from maskwright.schema.sample import Label
 
 
@@ -22,6 +23,9 @@ def own_splits(pairs: dict[Path, Label], files: list[Path], chosen: str | None, 
         return by_list
 
     by_folder = splits_from_folders(pairs, root)
+    if _trains_on_nothing(by_folder, pairs):
+        notes.assume("No image in the training folders has a label file, so the folders are not taken for splits.")
+        by_folder = {}
     if len(set(by_folder.values())) > 1:
         notes.assume("The splits are the data's own, from its folder names.")
         return by_folder
@@ -36,6 +40,12 @@ def own_splits(pairs: dict[Path, Label], files: list[Path], chosen: str | None, 
         notes.assume("The splits are the data's own, from its file names.")
         return by_name
     return by_folder
+
+
+def _trains_on_nothing(splits: dict[Path, str], pairs: dict[Path, Label]) -> bool:
+    """A set for anomaly detection trains on flawless parts alone, from which no class can be learned."""
+    training = [pairs[image] for image, split in splits.items() if split == "train"]
+    return bool(training) and all(isinstance(label.form, Empty) for label in training)
 
 
 def splits_from_folders(pairs: dict[Path, Label], root: Path) -> dict[Path, str]:

@@ -28,6 +28,7 @@ class Section(NamedTuple):
     """The rows of one split. One cell of each names an image, or a folder of images."""
 
     split: str
+    """Or a word in a column of splits that stands for none."""
     rows: list[Row]
 
 
@@ -74,7 +75,19 @@ def sections_by_row(rows: list[Row]) -> list[Section]:
         for word in words:
             without_word = ["" if cell == word else cell for cell in row]  # Or `train` could be taken for a folder.
             by_split[SPLIT_WORDS[fold(word)]].append(without_word)
-    return [Section(split, split_rows) for split, split_rows in by_split.items()]
+    sections = [Section(split, split_rows) for split, split_rows in by_split.items()]
+    return sections if column is None else sections + _under_unknown_words(rows, column, has_splits=bool(sections))
+
+
+def _under_unknown_words(rows: list[Row], column: int, *, has_splits: bool) -> list[Section]:
+    """A column `phase` or `set` without any word for a split is about something else."""
+    by_word = defaultdict(list)
+    for row in rows:
+        if any(row[column : column + 1]) and fold(row[column]) not in SPLIT_WORDS:
+            by_word[row[column]].append([*row[:column], "", *row[column + 1 :]])
+    if not has_splits and "split" not in map(fold, by_word):
+        return []
+    return [Section(word, found) for word, found in by_word.items() if fold(word) not in _SPLIT_COLUMN_TITLES]
 
 
 def sections_of_tree(tree: Any, file_split: str | None) -> list[Section]:

@@ -8,7 +8,7 @@ from maskwright.datasets.layout import path_words
 from maskwright.datasets.layout.listing import is_raster
 from maskwright.datasets.splits.list_forms import Section, read_split_list
 from maskwright.datasets.splits.lookup import ImageLookup
-from maskwright.datasets.splits.names import split_hint, splits_of_twins
+from maskwright.datasets.splits.names import SPLIT_WORDS, split_hint, splits_of_twins
 from maskwright.datasets.text import TABLE_SUFFIXES, TREE_SUFFIXES, fold
 from maskwright.errors import FileError, count, some
 from maskwright.schema.catalog import Notes
@@ -86,12 +86,23 @@ def _read_and_report(path: Path, file_split: str | None, lookup: ImageLookup, no
         if is_named_as_a_list:
             notes.error("split", f"This split list {error.cause}", path)
         return []
+    strange = [s.split for s in sections if s.split not in SPLIT_WORDS and _names_an_image(s, lookup)]
+    if strange:
+        message = (
+            f"No split is called {some(map(repr, strange))}, so those rows are not used. Write train, val or test."
+        )
+        notes.warn("split", message, path)
+    sections = [section for section in sections if section.split in SPLIT_WORDS]
     placements, unknown = _look_up(sections, path, lookup, notes, may_start_with_a_header=file_split is not None)
     if placements and unknown:
-        notes.warn("split", f"{count(len(unknown), 'name')} here fit no labelled image: {some(unknown)}.", path)
-    if not placements and is_named_as_a_list:
+        notes.warn("split", f"No labelled image fits {count(len(unknown), 'name')} here: {some(unknown)}.", path)
+    if not placements and not strange and is_named_as_a_list:
         notes.warn("split", "This looks like a split list, but names no labelled image. It is not used.", path)
     return placements
+
+
+def _names_an_image(section: Section, lookup: ImageLookup) -> bool:
+    return any(fits for _, fits in lookup.best_column(section.rows))
 
 
 def _look_up(

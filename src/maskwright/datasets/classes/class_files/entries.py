@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from maskwright.datasets.text import fold, tidy, whole_number
+from maskwright.datasets.text import SPREADSHEET_ERROR, WITH_EXPONENT, fold, tidy, whole_number
 
 _IGNORE_WORDS = ("ignore", "__ignore__", "ignored")
 _YES_WORDS = ("true", "yes", "y", "1", "x")
@@ -68,6 +68,9 @@ def entry_of_fields(fields: Mapping[str, Any]) -> Entry:
     fields = {field: content for field, content in fields.items() if content not in (None, "")}
     if any(is_nested(fields.get(field)) for field in ("name", "to", "ignore", "number")):
         raise ValueError("an entry is a list where a name or number belongs")
+    for field in ("name", "value", "number", "color", "to"):
+        if isinstance(fields.get(field), str):
+            _refuse_spoiled_cell(fields[field])
     name = tidy(str(fields["name"])) if "name" in fields else None
     value, color = _value_and_color(fields, name or "an entry")
     if name is None and value is None and color is None:
@@ -75,6 +78,16 @@ def entry_of_fields(fields: Mapping[str, Any]) -> Entry:
     if says_ignore(fields):
         return Entry(name, value, color, ignore=True)
     return Entry(name, value, color, to=_target(fields))
+
+
+def _refuse_spoiled_cell(cell: str) -> None:
+    """What a spreadsheet has put in place of a name or a number. A row without a header has its cells joined."""
+    error = SPREADSHEET_ERROR.search(cell)
+    if error:
+        raise ValueError(f"{error[0]} is a spreadsheet's error; type the name or value in its place")
+    for word in cell.split():
+        if WITH_EXPONENT.fullmatch(word) and whole_number(word) is None:
+            raise ValueError(f"{word} is rounded or no whole number; format the column as plain numbers")
 
 
 def says_ignore(fields: Mapping[str, Any]) -> bool:

@@ -19,7 +19,8 @@ _MOST_ENTRIES = 4 * MOST_CLASSES
 _MOST_SIDE_FILES = 64
 _USUAL_STEM = re.compile(
     r"_?(class|label)(e?s)?[ _-]?(names?|dict(_seg)?|map(ping)?|colou?rs?|list|info|ids?|index)?|_darknet|obj|"
-    r"categories|codes|config|colou?r[ _-]?map|palette|legend|id2label|objectinfo\d*|data(set)?|meta"
+    r"categories|codes|config|colou?r[ _-]?map|palette|legend|id2label|objectinfo\d*|data(set)?|meta|"
+    r"(\w+_)?class(es)?_to_\w*(colou?r|id|idx|index)s?"
 )
 _SUFFIXES_WITH_ANY_STEM = (".yaml", ".yml")
 _SUFFIXES_WITH_A_USUAL_STEM = (".txt", ".csv", ".tsv", ".json", ".names", ".labels")

@@ -5,7 +5,14 @@ from pathlib import Path
 
 from maskwright.datasets.classes.class_files.columns import find_columns
 from maskwright.datasets.classes.class_files.entries import Entry, entry_of_cells, entry_of_fields, is_key, parse_color
-from maskwright.datasets.text import ROWS_TO_FIND_A_HEADER, TABLE_SUFFIXES, parse_table, tidy, whole_number
+from maskwright.datasets.text import (
+    ROWS_TO_FIND_A_HEADER,
+    SPREADSHEET_ERROR,
+    TABLE_SUFFIXES,
+    parse_table,
+    tidy,
+    whole_number,
+)
 
 _COMMENT = re.compile(r'\s*"?#(?![0-9a-fA-F]{6}\b)')
 _HEADING = re.compile(r"\A\s*((class|label)[ _]?names?|names?|classes|labels|[\w ]+:) *\n", re.IGNORECASE)
@@ -49,8 +56,12 @@ def entries_of_text(path: Path, text: str) -> list[Entry]:
 
 def without_remarks(text: str) -> str:
     """Without lines such as `# our classes`, and a first line such as `Classes:`. `#804080 road` is no remark."""
-    lines = [line for line in text.split("\n") if not _COMMENT.match(line)]
+    lines = [line for line in text.split("\n") if not _is_comment(line)]
     return _HEADING.sub("", "\n".join(lines))
+
+
+def _is_comment(line: str) -> bool:
+    return bool(_COMMENT.match(line)) and not SPREADSHEET_ERROR.match(line.lstrip(' \t"'))
 
 
 def find_header(rows: list[Row], suffix: str) -> int | None:
