@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 import maskwright
 from maskwright import MaskwrightError, check
 from maskwright.datasets.catalog import read_catalog
-from maskwright.rasters import base, composed, labels, raster
+from maskwright.rasters import base, composed, label_pixels, raster
 from maskwright.rasters.images import read_pixels
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.window import Window
@@ -189,8 +189,13 @@ def test_files_that_hold_more_or_other_than_one_picture_are_refused(tmp_path):
 def test_a_second_reading_decodes_only_what_changed(tmp_path, monkeypatch):
     with_masks(tmp_path, stripes(), stripes((0, 1)), palette=noise()[0])
     first, opened = check(tmp_path), []
-    for module in (composed, labels):
-        monkeypatch.setattr(module, "open_raster", lambda path: opened.append(path.name) or raster.open_raster(path))
+
+    def recording(path, **options):
+        opened.append(path.name)
+        return raster.open_raster(path, **options)
+
+    for module in (composed, label_pixels):
+        monkeypatch.setattr(module, "open_raster", recording)
     assert check(tmp_path) == first
     assert opened == []
     save(tmp_path / "masks" / "1.png", stripes((2, 1, 1, 1, 0)), noise()[0])
