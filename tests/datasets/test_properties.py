@@ -170,6 +170,7 @@ UNCLEAR = {
 OTHER_READINGS = {
     classes_in_an_unusual_column: [["--class-field", "none"]],
     classes_whose_numbers_could_be_objects: [["--objects"]],
+    images_with_nothing_in_them: [["--missing-labels", "skip"]],
     objects_with_few_numbers: [["--no-objects"]],
 }
 """Where the files allow two readings, the message says which flag is for which. These are for the untrue one."""

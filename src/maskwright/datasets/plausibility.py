@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.datasets.classes.noise import LOWEST_SPREAD_LEVEL
+from maskwright.datasets.outlines import are_closed_outlines
 from maskwright.errors import some
 from maskwright.schema.catalog import Catalog, Notes
 from maskwright.schema.classes import IGNORE, Class, channels, code_of
@@ -26,12 +27,29 @@ _EDGE_SHARE_OF_WIDTH = 1 / 3
 
 def warn_of_implausible_labels(catalog: Catalog, notes: Notes, *, for_training: bool) -> None:
     pixels = np.array([sample.pixels for sample in catalog.samples])
+    _unfilled_outlines(catalog, pixels.sum(0), notes)
     _unpainted_as_a_class(catalog, pixels.sum(0), notes)
     _doubtful_background(catalog, pixels.sum(0), notes)
     if for_training:
         _near_values(catalog, pixels, notes)
         _soft_edges_as_classes(catalog, notes)
         _classes_of_one_file(catalog, pixels, notes)
+
+
+def _unfilled_outlines(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
+    largest = int(pixels.argmax())
+    others = [index for index in np.flatnonzero(pixels).tolist() if index != largest]
+    if not others or pixels[largest] < _MOST_OF_A_SCENE * pixels.sum():
+        return
+    side = float(np.median([sample.window.area for sample in catalog.samples])) ** 0.5
+    widest = max(catalog.thickness[index] or 0 for index in others)
+    if widest <= max(_STROKE_WIDTH, _STROKE_SHARE_OF_SIDE * side) and are_closed_outlines(catalog, largest):
+        message = (
+            "The labels are thin closed outlines, and what they enclose is read as background. If the objects are "
+            "meant, and not their edges, fill the outlines first, as scipy.ndimage.binary_fill_holes does."
+        )
+        painted = np.array([sample.pixels[others].sum() for sample in catalog.samples])
+        notes.warn("outlines", message, *_labels_with(catalog.samples, painted))
 
 
 def _unpainted_as_a_class(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:

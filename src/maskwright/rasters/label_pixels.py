@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -12,9 +12,9 @@ from maskwright.errors import FileError, some
 from maskwright.rasters.drawing import painter
 from maskwright.rasters.labels import codes_as_read, indices_of, stored_codes
 from maskwright.rasters.raster import Raster, open_raster
-from maskwright.rasters.regions import Overlay, object_numbers, planes_of, region_of
+from maskwright.rasters.regions import Overlay, number_regions, object_numbers, opaque_in, planes_of, region_of
 from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
-from maskwright.schema.mask_forms import Empty, Layers, Legend, Numbered, Planes
+from maskwright.schema.mask_forms import Cutout, Empty, Layers, Legend, Numbered, Planes
 from maskwright.schema.sample import Label
 from maskwright.schema.window import Window
 
@@ -67,7 +67,9 @@ def open_mask(label: Label) -> Raster:
     return open_raster(label.path, pages_as_bands=isinstance(label.form, Planes))
 
 
-def _of_one_file(mask: Raster, form: Planes | Legend | Numbered | None, drawn: Mapping[str, int]) -> LabelPixels:
+def _of_one_file(
+    mask: Raster, form: Planes | Legend | Numbered | Cutout | None, drawn: Mapping[str, int]
+) -> LabelPixels:
     if isinstance(form, Planes):
         elsewhere = MISSING if form.complete else 0
         overlay = Overlay(partial(planes_of, mask, form.count), form.values, mask.whole, elsewhere=elsewhere)
@@ -76,7 +78,10 @@ def _of_one_file(mask: Raster, form: Planes | Legend | Numbered | None, drawn: M
         return LabelPixels(partial(_by_legend, mask, form, drawn), file=mask)
     if isinstance(form, Numbered):
         numbers = partial(_numbers, mask, form)
-        return LabelPixels(lambda window: _one_class(numbers(window)), objects=numbers, file=mask)
+        objects = _by_region(numbers, mask.whole) if form.by_region else numbers
+        return LabelPixels(lambda window: _one_class(numbers(window)), objects=objects, file=mask)
+    if isinstance(form, Cutout):
+        return LabelPixels(lambda window: opaque_in(mask, window) * np.uint8(255), file=mask)
     return LabelPixels.of_mask(mask)
 
 
@@ -100,6 +105,12 @@ def _by_legend(mask: Raster, legend: Legend, drawn: Mapping[str, int], window: W
 
 def _numbers(mask: Raster, form: Numbered, window: Window) -> np.ndarray:
     return object_numbers(codes_as_read(stored_codes(mask, window), mask, form.reading), form.void)
+
+
+def _by_region(values: Read, whole: Window) -> Read:
+    """The whole mask is numbered at once, so that a region has the same number in every window."""
+    numbers = cache(lambda: number_regions(values(whole)))
+    return lambda window: numbers()[window.slices]
 
 
 def _one_class(numbers: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import cv2
 import numpy as np
 
 from maskwright.errors import FileError
@@ -36,6 +37,14 @@ def region_of(mask: Raster, window: Window | None = None) -> np.ndarray:
     if has_soft_edges and mask.palette is None:
         return levels >= _HALF_LEVEL
     raise FileError(mask.path, "holds several values, where the other masks hold one class each. Save it as they are.")
+
+
+def opaque_in(mask: Raster, window: Window) -> np.ndarray:
+    """Where a cut-out is at least half opaque."""
+    if not mask.alpha:
+        raise FileError(mask.path, "has no alpha, where the other masks are cut-outs. Save it as they are.")
+    alpha = mask.read(window)[..., -1]
+    return np.asarray(alpha > np.iinfo(alpha.dtype).max // 2)
 
 
 def planes_of(mask: Raster, count: int, window: Window) -> Iterable[np.ndarray]:
@@ -91,6 +100,18 @@ class Overlay:
             ]
             self._areas = np.sum(by_block, axis=0).tolist()
         return self._areas
+
+
+def number_regions(values: np.ndarray) -> np.ndarray:
+    """int32: a number of its own for each connected region of a value above 0. Other pixels stay as they are."""
+    numbers = values.astype(np.int32)
+    taken = 0
+    for value in np.unique(values[values > 0]).tolist():
+        inside = values == value
+        with_background, regions = cv2.connectedComponents(inside.view(np.uint8))
+        numbers[inside] = regions[inside] + taken
+        taken += with_background - 1
+    return numbers
 
 
 def object_numbers(codes: np.ndarray, void: Sequence[int]) -> np.ndarray:

@@ -49,6 +49,13 @@ class Numbered:
 
     reading: Reading
     void: tuple[int, ...] = ()
+    by_region: bool = False
+    """Whether objects that do not touch share values, so that each connected region of a value is one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cutout:
+    """A photo that is transparent around its object. The alpha is the mask: 255 where it is opaque, and else 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,4 +63,4 @@ class Empty:
     """No file, because the image holds nothing but background."""
 
 
-MaskForm = Layers | Planes | Legend | Numbered | Empty
+MaskForm = Layers | Planes | Legend | Numbered | Cutout | Empty

@@ -8,6 +8,7 @@ import numpy as np
 
 from maskwright.datasets.classes.class_files import Entry, read_class_file
 from maskwright.datasets.classes.encoding import Encoding
+from maskwright.datasets.classes.one_channel import channel_of_numbers
 from maskwright.datasets.text import fold, is_unicode, parse_tree, read_text
 from maskwright.errors import FileError, count, some
 from maskwright.schema.catalog import Notes
@@ -53,6 +54,13 @@ def choose_entries(
 def _place(
     path: Path, entries: list[Entry], encoding: Encoding, optional: set[int], known: Classes | None, notes: Notes
 ) -> Entries:
+    channel = channel_of_numbers(encoding)
+    if channel and not any(entry.color and entry.color in encoding.counts for entry in entries):
+        optional = set(channel.numbers(optional).values())
+        known = channel.with_numbers(known) if known else None
+        by_number = _place(path, entries, channel.as_numbers(encoding), optional, known, notes)
+        notes.assume(f"The masks hold class numbers in their {channel.name} channel.")
+        return channel.as_colors(by_number)
     as_in_training = placed_as_in_training(entries, encoding, known) if known else None
     if as_in_training:
         return as_in_training

@@ -11,6 +11,7 @@ import numpy as np
 from maskwright.datasets.classes.class_files import read_class_file
 from maskwright.datasets.classes.names import only_renumbers, read_side_files
 from maskwright.datasets.classes.reading import choose_reading
+from maskwright.datasets.classes.reused_values import MOST_REUSED_VALUES, Reuse, survey_reuse
 from maskwright.datasets.classes.void import parse_ignore
 from maskwright.datasets.layout.content import spread_over
 from maskwright.datasets.scan.facts import MaskFacts
@@ -65,10 +66,14 @@ def find_numbered_objects(
         if not has_background or _are_known_classes(every - void, options, side_files, expected, notes.root):
             return None
         if not _look_like_objects(masks, values, reading, notes):
+            _warn_of_touching_objects(masks, values, reading, notes)
             return None
     elif len(frozenset.union(*values)) < 2:
         notes.warn("objects", "These masks have one value for all objects, so they do not tell them apart.")
         return None
+    elif _survey_reuse(masks, values, reading).is_reused:
+        notes.assume("Each connected region of one value is one object, and all objects are one class.")
+        return Numbered(reading, tuple(sorted(void)), by_region=True)
     other_reading = "" if options.objects else " If the values are classes, pass --no-objects."
     notes.assume(f"Each value in a mask is one object, and all objects are one class.{other_reading}")
     return Numbered(reading, tuple(sorted(void)))
@@ -121,6 +126,32 @@ def _look_like_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: R
     return False
 
 
+def _warn_of_touching_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: Reading, notes: Notes) -> None:
+    if _survey_reuse(masks, values, reading).only_where_touching:
+        message = (
+            "Many regions share one value, and the other values appear only where regions touch. They are read as "
+            "classes. If they only tell touching objects apart, pass --objects. "
+            "If they are classes, --no-objects ends this warning."
+        )
+        busiest, _ = max(zip(masks, values, strict=True), key=lambda pair: len(pair[1]))
+        notes.warn("objects", message, busiest.path)
+
+
+def _survey_reuse(masks: Sequence[MaskFacts], values: ValueSets, reading: Reading) -> Reuse:
+    every = frozenset[int]().union(*values)
+    if not 2 <= len(every) <= MOST_REUSED_VALUES:
+        return Reuse(is_reused=False, only_where_touching=False)
+    most_values_first = sorted(zip(masks, values, strict=True), key=lambda pair: -len(pair[1]))
+    chosen = most_values_first[:_MASKS_LOOKED_AT]
+    return survey_reuse([_middle_codes(facts, reading) for facts, _ in chosen], every)
+
+
+def _middle_codes(facts: MaskFacts, reading: Reading) -> np.ndarray:
+    with open_raster(facts.path) as mask:
+        windows = blocks(mask.height, mask.width)
+        return codes_as_read(stored_codes(mask, windows[len(windows) // 2]), mask, reading)
+
+
 def are_counted_off(sets: ValueSets) -> bool:
     """1 to 3 in one mask and 1 to 7 in another. Classes come in any mixture, or all of them each time."""
     masks_with = Counter(code for codes in sets for code in codes)
@@ -148,9 +179,7 @@ def _survey_blobs(masks: Sequence[tuple[MaskFacts, frozenset[int]]], reading: Re
     single = []
     centres = defaultdict(list)
     for facts, values in masks:
-        with open_raster(facts.path) as mask:
-            windows = blocks(mask.height, mask.width)
-            codes = codes_as_read(stored_codes(mask, windows[len(windows) // 2]), mask, reading)
+        codes = _middle_codes(facts, reading)
         in_window = sorted(values.intersection(np.unique(codes).tolist()))
         for value in {*in_window[:_FEW], *spread_over(in_window, _VALUES_LOOKED_AT)}:
             _, _, regions, middles = cv2.connectedComponentsWithStats((codes == value).view(np.uint8))

@@ -12,7 +12,7 @@ from maskwright.datasets.classes.names import Entries, choose_entries
 from maskwright.datasets.classes.void import (
     Ignored,
     conventional_void,
-    parse_ignore,
+    ignored_in,
     refuse_two_foregrounds,
     void_in_training,
     void_to_write,
@@ -85,7 +85,7 @@ class ClassTable:
 def build_classes(evidence: Evidence, options: DataOptions, notes: Notes) -> ClassTable:
     encoding, drawn = evidence.encoding, evidence.drawn
     _check_code_count(encoding, evidence.masks, notes)
-    asked = parse_ignore(options.ignore, encoding.reading, encoding.colors)
+    asked = ignored_in(encoding, options.ignore)
     entries, void = (drawn.entries, []) if drawn else _describe_masks(evidence, asked, options.class_file, notes)
     entries = {code: entries.get(code, Entry()) for code in sorted({*entries, *encoding.codes})}
     _check_ignored(asked, entries, evidence, notes)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from maskwright.datasets.classes.class_files import parse_color
 from maskwright.datasets.classes.encoding import Encoding
 from maskwright.datasets.classes.noise import LOWEST_SPREAD_LEVEL
+from maskwright.datasets.classes.one_channel import channel_of_numbers
 from maskwright.datasets.scan.facts import MaskFacts
 from maskwright.datasets.text import whole_number
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import GREY, IGNORE, WHITE, Classes, Reading
+from maskwright.schema.classes import GREY, IGNORE, WHITE, Classes, Reading, hex_color
 
 _SPARE_NUMBERS = (255, 128, *range(254, 0, -1), 65535)
 _SPARE_COLORS = (0, WHITE, *range(GREY, 2 * GREY))
@@ -93,6 +94,15 @@ def parse_ignore(texts: Sequence[str], reading: Reading, palette: Mapping[int, i
         else:
             ignored.codes[code] = text
     return ignored
+
+
+def ignored_in(encoding: Encoding, texts: Sequence[str]) -> Ignored:
+    """Where one channel holds the class numbers, a number means that channel's, and not a grey."""
+    channel = channel_of_numbers(encoding)
+    if channel:
+        colors = {text: hex_color(n * channel.step) for text in texts if (n := whole_number(text)) and 0 < n <= 255}
+        texts = [colors.get(text, text) for text in texts]
+    return parse_ignore(texts, encoding.reading, encoding.colors)
 
 
 def _code_to_ignore(text: str, reading: Reading, palette: Mapping[int, int]) -> int | None:

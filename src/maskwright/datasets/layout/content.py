@@ -69,6 +69,19 @@ def look_of_codes(codes: np.ndarray) -> Look | None:
     return None
 
 
+def look_of_region(pixels: np.ndarray, region: np.ndarray) -> Look | None:
+    """Of the part of a picture [height, width, bands] where `region` is set."""
+    codes = pixels.astype(np.int64) @ (1 << 16) ** np.arange(pixels.shape[2])
+    counts = np.sort(np.unique(codes[region], return_counts=True)[1])[::-1]
+    if len(counts) <= _FEW_VALUES:
+        return "mask"
+    same_as_neighbour = (codes[:, 1:] == codes[:, :-1])[region[:, 1:]]
+    flatness = same_as_neighbour.sum() / counts.sum()
+    cover = counts[:_FEW_VALUES].sum() / counts.sum()
+    is_photo = len(counts) > _MANY_VALUES and flatness < _FLATNESS_OF_PHOTOS and cover < _COVER_OF_PHOTOS
+    return "photo" if is_photo else None
+
+
 def _flatness(codes: np.ndarray) -> float:
     """A photo's dark border is flat too, so the commonest value does not count."""
     counted = codes[:, 1:] != np.median(codes)

@@ -16,6 +16,14 @@ _NOT_EMPTY = (
     " Images in a held-out split that has no label at all, or named after a labelled image, are never taken for"
     " background. If one is empty, give it an empty label."
 )
+_QUESTION = (
+    " Do they hold nothing, or were they just not labelled? If every one holds nothing to label, pass"
+    " --missing-labels background. If they were just not labelled, pass --missing-labels skip."
+)
+_WORDS_FOR_EMPTY = frozenset(
+    {"good", "ok", "normal", "healthy", "clean", "flawless", "free", "nondefective"}
+    | {"empty", "blank", "background", "backgrounds", "bg", "negative", "negatives", "neg", "no", "non", "without"}
+)
 
 
 def empty_labels(
@@ -28,6 +36,7 @@ def empty_labels(
     empty = []
     if options.missing_labels == "background":
         empty = sound
+        _doubt_that_most_are_empty(empty, labels, files, notes)
     elif options.missing_labels is None and all(label.has_class_places for label in labels.values()):
         empty = _yolo_backgrounds(sound, labels, files)
     if empty:
@@ -37,10 +46,27 @@ def empty_labels(
     skipped = sorted(set(unlabelled) - set(empty), key=str)
     notes.leave_out("image(s) without a label", *skipped)
     may_be_empty = options.missing_labels is None and not faulty
-    advice = " If there is nothing in them to label, pass --missing-labels background." if may_be_empty else ""
+    advice = _QUESTION if may_be_empty else ""
     _report([image for image in skipped if image not in not_empty], advice, options, notes)
     _report([image for image in skipped if image in not_empty], _NOT_EMPTY, options, notes)
     return {image: Label(image, form=Empty()) for image in empty}
+
+
+def _doubt_that_most_are_empty(
+    empty: list[Path], labels: Mapping[Path, Label], files: list[Path], notes: Notes
+) -> None:
+    """Many sets label only a few of their images. A folder such as `good` says that its images are empty."""
+    telling = _WORDS_FOR_EMPTY.difference(*(path_words.words_in(image, notes.root) for image in labels))
+    doubtful = {image for image in empty if not telling & path_words.words_in(image, notes.root)}
+    if all(label.has_class_places for label in labels.values()):
+        doubtful.difference_update(_yolo_backgrounds(empty, labels, files))
+    if len(doubtful) >= len(labels):
+        message = (
+            f"Only {len(labels):,} of {len(labels) + len(empty):,} images have a label, and no name of a folder or "
+            f"file says that these {len(doubtful):,} are empty. Anything in them counts as background, so look at some. "
+            "If they were just not labelled, pass --missing-labels skip instead."
+        )
+        notes.warn("mostly-unlabelled", message, *sorted(doubtful, key=str))
 
 
 def _report(skipped: list[Path], remark: str, options: DataOptions, notes: Notes) -> None:

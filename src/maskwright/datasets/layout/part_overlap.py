@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, permutations
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +23,7 @@ _SIDE_LOOKED_AT = 2048
 _IOU_OF_REPEATS = 0.5
 _IOU_OF_NEIGHBOURS = 0.2
 _INSIDE = 0.97
+_ALMOST_INSIDE = 0.9
 
 
 def hold_one_class_each(masks: Sequence[Path]) -> bool:
@@ -48,6 +49,18 @@ def how_parts_relate(images: Sequence[Mapping[Path, str]]) -> Relation | None:
                 second_area[first, second] += int(b.sum())
     relations = {relation_of(shared[pair], first_area[pair], second_area[pair]) for pair in shared}
     return next((relation for relation in _WORST_FIRST if relation in relations), "apart")
+
+
+def always_nested(images: Sequence[Mapping[Path, str]]) -> list[tuple[str, str]]:
+    """Pairs of keys, of which the first lies almost wholly inside the second wherever an image has both."""
+    nested: dict[tuple[str, str], bool] = {}
+    for keys in spread_over(images, _IMAGES_LOOKED_AT):
+        read = ((keys[path], _region(path)) for path in sorted(keys, key=keys.__getitem__)[:_FILES_LOOKED_AT])
+        regions = [(key, region) for key, region in read if region is not None and region.any()]
+        for (inner, a), (outer, b) in permutations(regions, 2):
+            if a.shape == b.shape and nested.get((inner, outer), True):
+                nested[inner, outer] = bool(b[a].mean() >= _ALMOST_INSIDE)
+    return sorted(pair for pair, always in nested.items() if always)
 
 
 def relation_of(shared: int, first: int, second: int) -> Relation:

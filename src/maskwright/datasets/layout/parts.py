@@ -8,7 +8,7 @@ from pathlib import Path
 
 from maskwright.datasets.layout.candidates import Candidates
 from maskwright.datasets.layout.part_names import PartName, name_parts
-from maskwright.datasets.layout.part_overlap import hold_one_class_each, how_parts_relate
+from maskwright.datasets.layout.part_overlap import always_nested, hold_one_class_each, how_parts_relate
 from maskwright.datasets.shapes.features import has_map_features
 from maskwright.datasets.text import fold
 from maskwright.errors import some
@@ -24,6 +24,7 @@ FILE_NAME = "file"
 _WORDS_FOR_OBJECTS = {"instance", "instances", "inst", "object", "objects"}
 _WORDS_FOR_CLASSES = {"class", "classes"}
 _MOST_NUMBERED_CLASSES = 32
+_MOST_INITIALS = 3
 
 
 def join_parts(candidates: Candidates, options: DataOptions, notes: Notes) -> dict[Path, Label] | None:
@@ -69,11 +70,32 @@ def _join_masks(
     are_objects = bool(options.objects) or (numbers_are_objects and len(several) >= len(files) / 2)
     what = "an object" if numbers_are_objects else "a class"
     notes.assume(f"Each mask file is {what}, named by its path: {some(sorted(set(names.values())), 12)}.")
+    if not asked and not numbers_are_objects:
+        named = [{path: names[image, path] for path in paths} for image, paths in files.items() if len(paths) > 1]
+        _tell_of_nested_classes(named, notes)
     labels = {}
     for image, paths in files.items():
         layers = Layers(tuple(Layer(path, names[image, path]) for path in paths))
         labels[image] = Label(paths[0], others=tuple(paths[1:]), form=layers, are_objects=are_objects)
     return labels
+
+
+def _tell_of_nested_classes(images: list[dict[Path, str]], notes: Notes) -> None:
+    """A pupil lies inside an eye. So does a careful observer's mask inside a generous one's."""
+    nested = always_nested(images)
+    if not nested:
+        return
+    shown = some((f"{inner} inside {outer}" for inner, outer in nested), 6)
+    notes.assume(f"Classes are nested, and the outer one keeps only what is left around the inner: {shown}.")
+    for inner, outer in nested:
+        if max(len(inner), len(outer)) <= _MOST_INITIALS:
+            message = (
+                f"The masks of {inner} lie inside those of {outer}, and are read as another class. If these are the "
+                "initials of two observers, choose one with --masks. If they are classes, --class-field file ends "
+                "this warning."
+            )
+            example = next(keys for keys in images if {inner, outer} <= set(keys.values()))
+            notes.warn("nested-masks", message, *(path for path, key in example.items() if key in (inner, outer)))
 
 
 def _repeats_a_name(parts: Parts) -> bool:

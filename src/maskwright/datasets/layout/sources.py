@@ -1,11 +1,14 @@
 """From a folder's files to one label for each labelled image. `find_layout` has the steps in order."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from maskwright.datasets.accounting import unread_labels, warn_of_masks_among_images
+from maskwright.datasets.layout import path_words
 from maskwright.datasets.layout.candidates import find_candidates
+from maskwright.datasets.layout.cutouts import are_cutouts, with_cutouts
 from maskwright.datasets.layout.globs import select_all, suggest_flags
 from maskwright.datasets.layout.legends import with_legends
 from maskwright.datasets.layout.listing import is_raster
@@ -82,7 +85,7 @@ def with_mask_forms(
     labels: Mapping[Path, Label], files: list[Path], options: DataOptions, notes: Notes
 ) -> dict[Path, Label]:
     """With what only the whole set can tell of each label."""
-    labels = with_legends(with_planes(labels, notes), files, notes)
+    labels = with_legends(with_cutouts(with_planes(labels, notes), notes), files, notes)
     if options.objects:
         return {
             key: replace(label, are_objects=label.shapes is not None or label.are_objects)
@@ -111,6 +114,9 @@ def _nothing_to_pair(
 ) -> DataError:
     if roles.images:
         found = f"Found {count(len(roles.images), 'image')} and no labels."
+        cutout = None if options.masks else _cutout_beside_photos(roles.images, notes.root)
+        if cutout:
+            found += f" If pictures like {notes.name(cutout)} are cut-outs, --masks takes their alpha as the mask."
     else:
         drawings.pair_listed([], {}, notes, chosen=False)
         labels = len(roles.masks) + len(drawings.by_file) + sum(map(len, drawings.listed.values()))
@@ -119,6 +125,14 @@ def _nothing_to_pair(
     if predictions:
         found += f" What `predict` wrote ({count(len(predictions), 'mask')}) is no label until it is corrected."
     return _stop(found, files, options, notes)
+
+
+def _cutout_beside_photos(images: list[Path], root: Path) -> Path | None:
+    """Transparency in a picture that is not named as a label may also be where a photo has no data."""
+    kinds = defaultdict(list)
+    for image in images:
+        kinds[path_words.folder_pattern(image, root), image.suffix].append(image)
+    return next((paths[0] for paths in kinds.values() if len(kinds) > 1 and are_cutouts(paths)), None)
 
 
 def _check_pairs(
