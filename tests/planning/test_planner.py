@@ -76,9 +76,9 @@ def test_steps_are_met_exactly(steps, profile, model):
 
 @pytest.mark.parametrize("upright", [False, True])
 def test_labels_that_depend_on_height_forbid_turns(tmp_path, upright):
-    for index in range(6):
+    for index in range(14):
         save(tmp_path / "images" / f"{index}.png", noise(index))
-        save(tmp_path / "masks" / f"{index}.png", stripes().T.copy() if upright else stripes())
+        save(tmp_path / "masks" / f"{index}.png", stripes((0, 1)).T.copy() if upright else stripes((0, 1)))
     assert planned(profile_of(read_catalog(tmp_path, DataOptions())), 60).augment.turn != upright
 
 

@@ -4,13 +4,13 @@ import math
 
 from maskwright.models.families import family_of
 from maskwright.models.families.base import Recipe
+from maskwright.planning.augmentation import choose_augment
 from maskwright.planning.budget import budget_seconds
 from maskwright.planning.draft import Given
 from maskwright.planning.machine import Machine, Speed
 from maskwright.planning.model_choice import ModelChoice
 from maskwright.planning.on_pixels import plan_on_pixels
 from maskwright.planning.on_tokens import plan_on_tokens
-from maskwright.planning.recipes import choose_augment
 from maskwright.planning.refit import refit_reason
 from maskwright.planning.validation import choose_validations
 from maskwright.planning.variants import with_steps

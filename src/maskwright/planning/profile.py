@@ -1,64 +1,97 @@
-"""Summing up a catalog for the planner."""
+"""Summing up a catalog for the planner. Nothing here may come from the test split."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 
-import cv2
 import numpy as np
 
+from maskwright.planning.side_names import named_pairs
+from maskwright.planning.side_positions import placed_pairs
+from maskwright.planning.upright import LEAST_IMAGES, uprightness
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.profile import Profile
+from maskwright.schema.profile import Imagery, Profile
+from maskwright.schema.sample import Sample
 from maskwright.schema.window import blocks
 
-_MOST_IMAGES_READ = 24
+_IMAGES_READ_FOR_UP = 24
+_IMAGES_READ_IN_DOUBT = 96
 _MOST_BLOCKS = 4
 """A larger image would take too long to read whole."""
-_LEAST_IMAGES = 3
-"""Fewer cannot tell a rule from chance."""
-_THUMBNAIL = (64, 64)
+_SMALL_SIDE = 256
+"""Labels are thinned out to this, at which an eye in a portrait still shows."""
+_COLOR_BANDS = 3
+_GREY_LEVELS = 0.5
+"""Bands whose means and deviations are this close hold one grey picture."""
 
 
 def profile_of(catalog: Catalog) -> Profile:
     training = catalog.split("train")
     pixels = np.sum([sample.pixels for sample in training], axis=0)
-    return Profile(
+    names = catalog.classes.names
+    named = ((names[first], names[second]) for first, second in named_pairs(names) if pixels[[first, second]].any())
+    profile = Profile(
         sizes=tuple((sample.height, sample.width) for sample in training),
         validation_sizes=tuple((sample.height, sample.width) for sample in catalog.split("val")),
         may_refit=not catalog.own_validation,
         shares=tuple((pixels / max(pixels.sum(), 1)).tolist()),
         thickness=catalog.thickness,
-        upright=_upright(catalog),
+        upright=None,
+        imagery=_imagery(catalog, training),
+        named_sides=next(named, None),
     )
+    distinct = _distinct_and_labelled(training)
+    if profile.imagery == "map":  # What lies north or west in these maps can lie anywhere in the next.
+        return replace(profile, upright=0.0) if len(distinct) >= LEAST_IMAGES else profile
+    readable = [sample for sample in distinct if len(blocks(sample.height, sample.width)) <= _MOST_BLOCKS]
+    return _with_places_of_classes(profile, catalog, readable) if readable else profile
 
 
-def _upright(catalog: Catalog) -> float:
-    """How much the labels depend on the height in the image. A map, seen from above, has no up."""
-    training = catalog.split("train")
-    uppers, lowers = [], []
-    for sample in training[:: math.ceil(len(training) / _MOST_IMAGES_READ)]:
-        if len(blocks(sample.height, sample.width)) > _MOST_BLOCKS:
-            continue
-        with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
-            if reader.image.geo:
-                return 0.0
-            labels = reader.labels()
-        upper, lower = np.split(cv2.resize(labels, _THUMBNAIL, interpolation=cv2.INTER_NEAREST_EXACT), 2)
-        uppers.append(_class_shares(upper, len(catalog.classes)))
-        lowers.append(_class_shares(lower, len(catalog.classes)))
-    if len(uppers) < _LEAST_IMAGES:
-        return 0.0
-    return _explained_by_half(np.array(uppers), np.array(lowers))
+def _imagery(catalog: Catalog, training: Sequence[Sample]) -> Imagery:
+    bands = catalog.bands
+    with SampleReader.of(training[0], catalog.classes, bands) as reader:
+        if reader.image.geo:
+            return "map"
+    if len(bands.chosen) == 1:
+        return "grey"
+    if not bands.is_photo or bands.count != _COLOR_BANDS:
+        return "multi-band"
+    _, means, variances, *_ = np.stack([catalog.moments[sample.name] for sample in training], 1)
+    between_bands = np.maximum(np.ptp(means, axis=1), np.ptp(np.sqrt(variances), axis=1))
+    return "grey" if np.median(between_bands) <= _GREY_LEVELS else "photo"
 
 
-def _class_shares(labels: np.ndarray, classes: int) -> np.ndarray:
-    return np.bincount(labels[labels >= 0], minlength=classes) / labels.size
+def _distinct_and_labelled(samples: Sequence[Sample]) -> list[Sample]:
+    """A copy of an image is no further evidence."""
+    by_group: dict[str, Sample] = {}
+    for sample in samples:
+        if sample.pixels.any():
+            by_group.setdefault(sample.group, sample)
+    return list(by_group.values())
 
 
-def _explained_by_half(upper: np.ndarray, lower: np.ndarray) -> float:
-    """The share of the labels' variance that the half explains, beyond what chance would. Both are [image, class]."""
-    differences = (upper - lower) / 2
-    by_chance = 2 * np.var(differences, 0, ddof=1) / len(differences)
-    explained = np.mean(differences, 0) ** 2 - by_chance
-    shares = np.mean((upper + lower) / 2, 0)
-    variance = (shares * (1 - shares)).sum()
-    return max(float(explained.sum() / max(variance, 1e-9)), 0.0)
+def _with_places_of_classes(profile: Profile, catalog: Catalog, samples: Sequence[Sample]) -> Profile:
+    classes = catalog.classes
+
+    @cache
+    def read(row: int) -> np.ndarray:
+        return _small_labels(samples[row], catalog)
+
+    def upright_in(most: int) -> float | None:
+        number = min(len(samples), most)
+        return uprightness([read(index * len(samples) // number) for index in range(number)], len(classes))
+
+    upright = upright_in(_IMAGES_READ_FOR_UP)
+    if upright is None:
+        upright = upright_in(_IMAGES_READ_IN_DOUBT)
+    pairs = list(placed_pairs(classes, np.stack([sample.pixels for sample in samples]), read))
+    names = {pair.side_by_side: (classes.names[pair.first], classes.names[pair.second]) for pair in reversed(pairs)}
+    return replace(profile, upright=upright, side_by_side=names.get(True), stacked=names.get(False))
+
+
+def _small_labels(sample: Sample, catalog: Catalog) -> np.ndarray:
+    step = math.ceil(max(sample.height, sample.width) / _SMALL_SIDE)
+    with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
+        return reader.labels()[::step, ::step].copy()

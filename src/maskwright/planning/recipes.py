@@ -1,11 +1,9 @@
-"""The rates, batches, crops and augmentation that training starts from. Steps are filled in later."""
+"""The rates, batches and crops that training starts from. Steps are filled in later."""
 
 import math
 
-from maskwright.models.families import family_of
-from maskwright.models.families.base import Recipe
 from maskwright.planning.measures import typical_side
-from maskwright.schema.plan import PATCH, Augment, ModelSpec, Stage
+from maskwright.schema.plan import PATCH, Stage
 from maskwright.schema.profile import Profile
 
 _CROP_MULTIPLE = 32
@@ -18,12 +16,6 @@ _LONG_BUDGET = 600
 """In seconds. Many steps settle better at a lower rate, and can afford more context."""
 TUNING_CROP_TOKENS = 20
 """The side of a crop when a pretrained transformer is fine-tuned."""
-
-_UPRIGHT = 0.02
-"""Above this share of the labels' variance, the height in the image matters and crops are not turned."""
-_FAINT_LIGHT = 0.08
-"""For small networks, which lean on colour and would spend their few steps on unlearning it."""
-_USUAL_LIGHT = 0.2
 
 HEAD_STAGE = Stage(name="head", kind="head", steps=1, batch=512, rate=3e-3, weight_decay=0.5, dice=0, balance=0.3)
 """Single tokens have no Dice. Strong weight decay keeps a head on few images from learning them by heart."""
@@ -68,15 +60,3 @@ def transformer_stage(profile: Profile) -> Stage:
 
 def tuning_stage(profile: Profile, scale: float) -> Stage:
     return TUNING_STAGE.replace(crop=fit_crop(profile, TUNING_CROP_TOKENS * PATCH / scale))
-
-
-def choose_augment(profile: Profile, spec: ModelSpec) -> tuple[Augment, str]:
-    """The augmentation, and why."""
-    turn = profile.upright < _UPRIGHT
-    if turn:
-        reason = "mirror, turn, zoom and light: the labels do not depend on which way is up."
-    else:
-        reason = "mirror, zoom and light, but no turns: the labels differ between top and bottom."
-    is_small = bool(spec.detail) or family_of(spec).recipe is Recipe.COMPACT
-    augment = Augment(turn=turn, light=_FAINT_LIGHT if is_small else _USUAL_LIGHT)
-    return augment, f"{reason} Half of the crops aim at a class drawn evenly, so rare ones are seen."

@@ -1,9 +1,12 @@
 """What planning needs to know about the data."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 Size = tuple[int, int]
 """Height and width."""
+Imagery = Literal["map", "grey", "multi-band", "photo"]
+"""A map is georeferenced, and a photo has three 8-bit bands that differ."""
 
 
 @dataclass(frozen=True)
@@ -17,5 +20,15 @@ class Profile:
     """By class: its share of the labelled training pixels."""
     thickness: tuple[float | None, ...]
     """By class: about how many pixels wide its regions are."""
-    upright: float
-    """How much the labels depend on the height in the image: near 0 for views from above or under a microscope."""
+    upright: float | None
+    """How much the labels depend on the height in the image: near 0 for views from above or under a microscope.
+
+    None if the images are too few to tell.
+    """
+    imagery: Imagery = "photo"
+    named_sides: tuple[str, str] | None = None
+    """Two classes whose names differ only in left and right."""
+    side_by_side: tuple[str, str] | None = None
+    """Two numbered classes of like size, of which the same one is nearly always on the left."""
+    stacked: tuple[str, str] | None = None
+    """Two such classes, of which the same one is nearly always on top."""

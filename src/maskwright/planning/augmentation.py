@@ -1,0 +1,70 @@
+"""How training images are varied: whether they may be mirrored and turned, and how much their light changes."""
+
+from typing import NamedTuple
+
+from maskwright.models.families import family_of
+from maskwright.models.families.base import Recipe
+from maskwright.planning.upright import UPRIGHT
+from maskwright.schema.plan import Augment, ModelSpec
+from maskwright.schema.profile import Imagery, Profile
+
+_FAINT_LIGHT = 0.08
+"""For small networks, which lean on colour and would spend their few steps on unlearning it."""
+_USUAL_LIGHT = 0.2
+
+_USUALLY: dict[Imagery, str] = {
+    "map": "maps have no right way up",
+    "grey": "grey images, such as those of a microscope, often have no right way up",
+    "multi-band": "images with special bands, such as those of a satellite, seldom have a right way up",
+    "photo": "colour photographs usually have a right way up",
+}
+
+
+class _Poses(NamedTuple):
+    mirror: bool
+    turn: bool
+    why: str
+
+
+def choose_augment(profile: Profile, spec: ModelSpec) -> tuple[Augment, str]:
+    """The augmentation, and why. `--set` is applied later, so the reason is worded to stay true beside it."""
+    mirror, turn, why = _choose_poses(profile)
+    is_small = bool(spec.detail) or family_of(spec).recipe is Recipe.COMPACT
+    augment = Augment(mirror=mirror, turn=turn, light=_FAINT_LIGHT if is_small else _USUAL_LIGHT)
+    poses = "mirrored and turned" if turn else "mirrored but not turned" if mirror else "neither mirrored nor turned"
+    return augment, (
+        f"{why}. So, unless you set otherwise, training images are {poses}. "
+        "For variety they are zoomed and made lighter or darker, and rare classes are shown more often."
+    )
+
+
+def _choose_poses(profile: Profile) -> _Poses:
+    """Half a turn swaps left and right as a mirror does, so nothing is turned that may not be mirrored."""
+    if profile.named_sides:
+        why = f"{_both(profile.named_sides)} are a left and a right, which a mirror or a turn would mix up"
+        return _Poses(mirror=False, turn=False, why=why)
+    if profile.side_by_side:
+        why = (
+            f"{_both(profile.side_by_side)} are of like size and nearly always on the same sides of each other, "
+            "like a left and a right, which a mirror or a turn would mix up"
+        )
+        return _Poses(mirror=False, turn=False, why=why)
+    turn, why = _choose_turns(profile)
+    return _Poses(mirror=True, turn=turn, why=why)
+
+
+def _choose_turns(profile: Profile) -> tuple[bool, str]:
+    if profile.upright is not None and profile.upright >= UPRIGHT:
+        return False, "the labels differ between the top and the bottom of the images, so it matters which way is up"
+    if profile.stacked:
+        return False, f"{_both(profile.stacked)} nearly always lie one above the other, in the same order"
+    if profile.upright is None:
+        why = f"there are too few images to tell whether it matters which way is up, but {_USUALLY[profile.imagery]}"
+        return profile.imagery != "photo", why
+    if profile.imagery == "map":
+        return True, "the images are maps, which have no right way up"
+    return True, "the labels show no clear difference between the top and the bottom of the images"
+
+
+def _both(names: tuple[str, str]) -> str:
+    return f"the classes '{names[0]}' and '{names[1]}'"
