@@ -79,6 +79,7 @@ def read_catalog(
     samples = _samples(scanned, counts, given, notes)
     if model is None and (not split or split not in given.values()):
         samples = complete_splits(samples, notes)
+    training = [counts[facts] for facts, sample in zip(scanned, samples, strict=True) if sample.split == "train"]
     catalog = Catalog(
         root=notes.root,
         options=options,
@@ -87,7 +88,7 @@ def read_catalog(
         unscored=unscored,
         bands=bands,
         moments={notes.name(facts.image): facts.picture.moments[:, positions[facts.image]] for facts in scanned},
-        thickness=thickness(list(counts.values())),
+        thickness=thickness(training or list(counts.values())),
         objects=count_objects(scanned, classes),
         own_validation=_has_own_validation(samples, given),
     )

@@ -82,7 +82,7 @@ class Catalog:
     moments: dict[str, np.ndarray]
     """By sample name: the count, mean, variance, low end and high end [5, bands] of a grid of its valid pixels."""
     thickness: tuple[float | None, ...]
-    """By class: about how many pixels wide its regions are."""
+    """By class: about how many pixels wide its regions are in the training images, or in all if there are none."""
     objects: int | None
     """How many the labels hold, if they are separate objects."""
     own_validation: bool
