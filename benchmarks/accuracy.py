@@ -11,7 +11,7 @@ import shutil
 from pathlib import Path
 from statistics import mean
 
-from sets import SETS, timed
+from sets import SETS, stage_images, timed
 
 import maskwright
 
@@ -29,11 +29,7 @@ def measure(name: str, tool: str, minutes: float, seed: int, arguments: argparse
     else:
         options = ["--out", folder, "--time", f"{minutes}m", "--seed", seed, "--no-score", *chosen.flags]
         _, figures["seconds"], figures["gigabytes"] = timed("train", train, *options, "--device", arguments.device)
-        images = list(test.rglob("*.jpg")) or list(test.glob("image/*"))
-        staged = folder / "images"
-        for path in images:
-            (staged / path.relative_to(test)).parent.mkdir(parents=True, exist_ok=True)
-            (staged / path.relative_to(test)).symlink_to(path.resolve())
+        staged = stage_images(test, folder / "images")
         timed("predict", folder, staged, "--out", folder / "masks", "--device", arguments.device)
     scores = maskwright.score(folder / "masks", test, ignore=chosen.ignore)
     return figures | {

@@ -59,14 +59,28 @@ SETS = {
 }
 
 
-def timed(*arguments: object, cache: Path | None = None) -> tuple[dict, float, float]:
-    """A command's JSON result, its wall time in seconds and its peak memory in GB. Without `cache`, a cold one."""
+def stage_images(test: Path, folder: Path) -> Path:
+    """Links to the test images alone."""
+    for path in list(test.rglob("*.jpg")) or list(test.glob("image/*")):
+        link = folder / path.relative_to(test)
+        if not link.exists():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(path.resolve())
+    return folder
+
+
+def timed(*arguments: object, cache: Path | None = None, source: Path | None = None) -> tuple[dict, float, float]:
+    """A command's JSON result, its wall time in seconds and its peak memory in GB.
+
+    Without `cache` it has a cold one. `source` is the `src` folder of another release to run.
+    """
     with tempfile.TemporaryDirectory() as cold:
+        environment = {**os.environ, "MASKWRIGHT_CACHE": str(cache or cold)}
+        if source:
+            environment["PYTHONPATH"] = str(source.resolve())
         command = [sys.executable, "-m", "maskwright", *map(str, arguments), "--json"]
         started = time.monotonic()
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, env={**os.environ, "MASKWRIGHT_CACHE": str(cache or cold)}
-        ) as process:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
             printed = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - started

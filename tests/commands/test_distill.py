@@ -21,6 +21,8 @@ def test_a_student_learns_from_its_teacher_what_no_label_shows(trained, tmp_path
     assert result["scores"]["miou"] > 0.7
     assert result["scores"]["held_out"] is True
     assert all(text in said for text in ("Left out 1 image", "3 of 3 unlabelled"))
+    assert f"Teacher: mIoU {100 * maskwright.resume(trained[1]).scores.miou:.1f}, " in said
+    assert f"Student: mIoU {100 * result['scores']['miou']:.1f}, " in said
     assert maskwright.evaluate(tmp_path / "run", split="all").images == 11
 
 

@@ -1,10 +1,13 @@
-"""Averaging over flips."""
+"""Averaging over flips, batches of tiles, and the module behind a model."""
 
 import numpy as np
 import pytest
 import torch
+from helpers import blobs
 
+import maskwright
 from maskwright import MaskwrightError
+from maskwright.models.segmenter import load_segmenter
 from maskwright.prediction.model import Predictor
 
 
@@ -20,3 +23,31 @@ def test_flips_average_out_a_bias_and_are_refused_for_a_model_that_knows_left_fr
     np.testing.assert_array_equal(part.indices(), pixels.argmax(2))
     with pytest.raises(MaskwrightError, match="without flips"):
         Predictor(card.replace(mirror=False, turn=False), leaning, tta=True)
+
+
+@pytest.mark.parametrize("tta", [False, True])
+def test_small_tiles_in_batches_give_what_they_give_alone(trained, tta):
+    model = load_segmenter(trained[1])
+    model.respecify(model.card.model.replace(tile=32, overlap=8))
+    alone = Predictor.of(model, torch.device("cpu"), "fp32", tta=tta)
+    batches = []
+
+    def forward(pixels):
+        batches.append(len(pixels))
+        return alone.forward(pixels)
+
+    pixels = blobs(0, (70, 100))[0]
+    results = [
+        [part.probabilities() for part in predictor.blend(lambda window: pixels[window.slices], (70, 100))]
+        for predictor in (alone, Predictor(model.card, forward, tta=tta, batch_pixels=5 * 32 * 32))
+    ]
+    assert max(batches) == 5
+    torch.testing.assert_close(*results, atol=1e-4, rtol=0)
+
+
+def test_a_change_to_the_module_of_a_loaded_model_shows_in_its_masks(trained):
+    model, image = maskwright.load(trained[1]), blobs(0)[0]
+    assert len(np.unique(model.predict(image))) == 3
+    with torch.no_grad():
+        model.module.detail.stem[0].weight.zero_()
+    assert np.array_equal(model.predict(image), model.predict(image[::-1]))

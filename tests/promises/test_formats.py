@@ -45,6 +45,15 @@ def test_a_model_gives_the_masks_that_it_gave(stored, model):
     assert [item.name for item in maskwright.load(model).classes] == ["ground", "pond", "hedge"]
 
 
+def test_a_model_of_format_1_predicts_in_float32_without_a_flag(stored):
+    maskwright.predict("finished", "data/test/images", out="exact", precision="fp32", confidence=True)
+    maskwright.predict("finished", "data/test/images", out="usual", confidence=True)
+    for path in Path("exact/confidence").iterdir():
+        assert path.read_bytes() == Path("usual/confidence", path.name).read_bytes()
+    again = maskwright.predict("finished", "data/test/images", out="exact")
+    assert again.skipped == len(again.masks)
+
+
 def test_a_finished_run_is_scored_compared_and_reported(stored):
     was = json.loads(Path("finished/scores.json").read_text())
     assert maskwright.resume("finished").scores.miou == was["miou"]
@@ -75,13 +84,14 @@ def test_a_run_of_format_1_still_leaves_out_what_it_left_out(stored):
 
 @pytest.mark.parametrize("model", ["finished", "model.onnx"])
 def test_a_model_of_format_2_gives_the_masks_that_it_gave(stored_in_format_2, model):
-    maskwright.predict(model, "data/test/images", out="new")
+    maskwright.predict(model, "data/test/images", out="new", precision="fp32")
     assert maskwright.score("new", "masks").accuracy > 0.999
 
 
 def test_runs_of_format_2_are_scored_and_go_on(stored_in_format_2):
     was = json.loads(Path("finished/scores.json").read_text())["miou"]
-    assert maskwright.evaluate("finished").miou == pytest.approx(was, abs=1e-3)
+    assert maskwright.evaluate("finished").miou == pytest.approx(was, abs=0.01)  # It may run in bfloat16.
+    assert maskwright.resume("finished").fps == json.loads(Path("finished/rate.json").read_text())["fps"]
     resumed = maskwright.resume("unfinished")
     assert (resumed.resumed_from, resumed.scores.miou) == (36, pytest.approx(was, abs=0.02))
 

@@ -17,6 +17,8 @@ from maskwright.prediction.model import Model
 from maskwright.schema.classes import Class
 
 PINNED = Path(__file__).with_name("surface.txt")
+WIDENED = {"precision='auto'": "precision='fp32'"}
+"""Defaults that still mean the earlier default for all that existed with it. test_formats.py checks that."""
 SPECIAL = {"__call__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__", "__contains__", "__fspath__"}
 
 
@@ -91,7 +93,9 @@ def pinned():
 
 
 def test_nothing_public_is_removed_or_changed():
-    assert not set(pinned()) - set(surface()), "Users' programs rely on these."
+    now = set(surface())
+    now |= {(name, WIDENED[item]) for name, item in now if item in WIDENED}
+    assert not set(pinned()) - now, "Users' programs rely on these."
 
 
 def test_nothing_becomes_public_unnoticed():

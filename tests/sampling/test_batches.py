@@ -1,4 +1,5 @@
 import os
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from maskwright.sampling.batch import Batch
 from maskwright.sampling.crops import Crops, Source, pixel_sources
 from maskwright.sampling.pixels import PixelStore, whole_blocks
 from maskwright.sampling.token_pool import label_points, thin
-from maskwright.sampling.views import View, choose_views, diverse_first
+from maskwright.sampling.views import View, diverse_first, views_in_order
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Augment
 from maskwright.support.cache import ArrayCache
@@ -120,7 +121,7 @@ def test_views_start_with_rare_classes_and_a_longer_list_extends_a_shorter(tmp_p
     save(blob_set(tmp_path, 6) / "masks" / "s0n4.png", stripes((0, 1, 2, 9), (40, 48)))
     catalog, store = opened(tmp_path)
     assert diverse_first(catalog.samples)[0].name == "images/s0n4.png"
-    few, every = (choose_views(catalog.samples, store, 30, Augment(), number) for number in (5, 1000))
+    few, every = (list(islice(views_in_order(catalog.samples, store, 30, Augment()), number)) for number in (5, 1000))
     assert few == every[:5]
     assert len(every) == 6 * 4 * 2
 

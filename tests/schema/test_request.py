@@ -7,7 +7,7 @@ from maskwright import MaskwrightError
 from maskwright.runs.record import DataRecord
 from maskwright.schema.request import Request
 
-STORED = ROOT / "tests" / "promises" / "format1" / "finished" / "data.json"
+STORED = ROOT / "tests" / "promises" / "format2" / "finished" / "data.json"
 
 
 @pytest.mark.parametrize(

@@ -128,10 +128,10 @@ def test_folds_score_every_image_once_by_a_model_that_never_saw_it(data, tmp_pat
 
 
 def test_a_second_run_encodes_nothing_again(data, tmp_path, monkeypatch):
-    from maskwright.models.networks.vit import TokenEncoder
+    from maskwright.sampling.features import FeatureStore
 
     train(data, out=tmp_path / "a", model="dinov2-small", steps=10, score=False)
-    monkeypatch.delattr(TokenEncoder, "forward")
+    monkeypatch.delattr(FeatureStore, "_encode")
     train(data, out=tmp_path / "b", model="dinov2-small", steps=10, score=False)
     assert same(weights(tmp_path / "a"), weights(tmp_path / "b"))
 

@@ -42,7 +42,9 @@ def add_device_flags(parser: argparse.ArgumentParser, *, precision: bool = False
         parser.add_argument("--processes", type=int, metavar="N", help="share the work; on GPUs, one for each")
     if precision:
         parser.add_argument(
-            "--precision", choices=["fp32", "bf16", "fp16"], help="fp32 (the default) is exact; bf16 can be faster"
+            "--precision",
+            choices=["auto", "fp32", "bf16", "fp16"],
+            help="auto (the default) is what the model was made for; fp32 is exact",
         )
         parser.add_argument("--tta", action="store_true", help="average over flips: slower, and often a little better")
 

@@ -36,6 +36,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="RUN", help="the folder for the plan, logs, model and scores")
     add("--time", help="from the start to the saved model: 90s, 10m, 2h (the default suits the data's size)")
     add("--steps", type=int, metavar="N", help="a number of steps in place of a time")
+    add("--fps", type=float, metavar="N", help="the model must predict N typical images a second on this machine")
     add("--model", help="auto (the default), tiny, dinov2-small, unet, fpn:resnet50, ...; a wrong name lists all")
     add("--plan", metavar="FILE", help="run this stored or edited plan.json")
     add(

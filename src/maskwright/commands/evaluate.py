@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from maskwright.commands.flags import DataFlags, data_options
 from maskwright.distributed.launcher import in_processes
-from maskwright.schema.plan import Precision
+from maskwright.schema.plan import PredictionPrecision
 from maskwright.schema.scores import Scores
 from maskwright.scoring.request import ScoringRequest
 from maskwright.support.files import PathLike
@@ -28,7 +28,7 @@ def evaluate(
     tta: bool = False,
     device: str = "auto",
     processes: int = 1,
-    precision: Precision = "fp32",
+    precision: PredictionPrecision = "auto",
     module: "torch.nn.Module | None" = None,
     **flags: Unpack[DataFlags],
 ) -> Scores:

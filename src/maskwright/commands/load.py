@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from maskwright.schema.plan import Precision
+from maskwright.schema.plan import PredictionPrecision
 from maskwright.support.files import PathLike
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ def load(
     run: PathLike,
     *,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: PredictionPrecision = "auto",
     tta: bool = False,
     module: "nn.Module | None" = None,
 ) -> "Model":

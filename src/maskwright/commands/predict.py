@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from maskwright.distributed.launcher import in_processes
-from maskwright.schema.plan import Precision
+from maskwright.schema.plan import PredictionPrecision
 from maskwright.schema.results import PredictResult
 from maskwright.support.files import PathLike
 
@@ -26,7 +26,7 @@ def predict(
     tta: bool = False,
     device: str = "auto",
     processes: int = 1,
-    precision: Precision = "fp32",
+    precision: PredictionPrecision = "auto",
     overwrite: bool = False,
     module: "nn.Module | None" = None,
 ) -> PredictResult:

@@ -1,6 +1,7 @@
 """`train` reads, plans, trains and scores."""
 
 import hashlib
+import math
 import os
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -31,6 +32,7 @@ def train(
     out: PathLike | None = None,
     time: str | float | timedelta | None = None,
     steps: int | None = None,
+    fps: float | None = None,
     model: "str | nn.Module" = "auto",
     seed: int | None = None,
     device: str = "auto",
@@ -64,6 +66,7 @@ def train(
     if out is None and not dry_run:
         raise MaskwrightError("Name the run's folder with --out.")
     _check_budget(seconds, steps, plan)
+    _check_fps(fps, plan)
     _check_model(model, plan)
     options = Options(
         device=device,
@@ -83,6 +86,7 @@ def train(
         model=model if isinstance(model, str) else CUSTOM,
         seconds=seconds,
         steps=steps,
+        fps=None if fps is None else float(fps),
         folds=folds,
         plan_digest=_digest(stored_plan) if stored_plan else None,
         custom_loss=loss is not None,
@@ -109,6 +113,15 @@ def _check_budget(seconds: float | None, steps: int | None, plan: PathLike | Non
         raise MaskwrightError("Give only one of --time, --steps and --plan. To change a plan's steps, use --set.")
     if steps is not None and steps < 1:
         raise MaskwrightError("--steps must be at least 1.")
+
+
+def _check_fps(fps: float | None, plan: PathLike | None) -> None:
+    if fps is None:
+        return
+    if not 0 < fps < math.inf:
+        raise MaskwrightError("--fps must be a number of images a second above 0, such as 10 or 0.5.")
+    if plan is not None:
+        raise MaskwrightError("A plan names its own model, so --fps has nothing to choose. Leave out one of the two.")
 
 
 def _check_model(model: object, plan: PathLike | None) -> None:

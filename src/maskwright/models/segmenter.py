@@ -1,6 +1,7 @@
 """The whole model, from raw pixels to logits, and its folder on disk."""
 
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -12,6 +13,7 @@ from maskwright import kit
 from maskwright.errors import FileError
 from maskwright.models import hub
 from maskwright.models.families import family_of
+from maskwright.models.kernels import has_bfloat16
 from maskwright.schema.card import CARD_FILE, Card
 from maskwright.schema.plan import ModelSpec
 from maskwright.support.files import atomic
@@ -81,6 +83,28 @@ class Segmenter(nn.Module):
         if self.card.model.detail:
             return log_probabilities.clamp(min=_LEAST_LOG_PROBABILITY)
         return log_probabilities
+
+    @property
+    def needs_byte_grids(self) -> bool:
+        """Whether it computes in int8, and has not seen what values its layers take."""
+        return self.card.model.precision == "int8" and not self.token_encoder.byte_grids.are_measured
+
+    def measure_byte_grids(self, tiles: Iterable[Tensor]) -> None:
+        """On batches of raw pixels."""
+        encoder = self.token_encoder
+
+        def run() -> None:
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device)):
+                for pixels in tiles:
+                    encoder(self.normalise(pixels.to(self.device)))
+
+        encoder.byte_grids.measure(encoder.vit.blocks, run)
+
+    def forget_byte_grids(self) -> None:
+        """They hold only for the weights and the kind of image that they were measured with."""
+        if self.card.model.precision == "int8":
+            for grid in self.token_encoder.byte_grids.buffers():
+                grid.zero_()
 
     def respecify(self, spec: ModelSpec) -> None:
         """Take on another scale or tile. The weights must fit both."""

@@ -19,6 +19,7 @@ from maskwright.runs.record import DataRecord
 from maskwright.schema.card import CARD_FILE, Card
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
+from maskwright.schema.rate import Rate
 from maskwright.schema.review import Review
 from maskwright.schema.scores import ImageCounts, ImageScores, Scores, percent
 from maskwright.support.files import atomic
@@ -61,6 +62,7 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
         title=Path(os.path.abspath(run.folder)).name,
         names=names,
         scores=scores,
+        rate=Rate.load(run.rate) if run.rate.is_file() else None,
         verdict=wording.verdict(scores) if scores else [],
         confusion=charts.confusion(scores) if scores else None,
         curves=charts.curves(run.metrics, plan),

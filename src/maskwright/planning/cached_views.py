@@ -8,7 +8,7 @@ from maskwright.planning.draft import Given, Reasons
 from maskwright.planning.measures import tile_sizes
 from maskwright.planning.refit import wants_refit
 from maskwright.planning.scale import TileCost
-from maskwright.schema.plan import ModelSpec
+from maskwright.schema.plan import Augment, ModelSpec
 
 _CACHE_SHARE = 0.7
 """Of the disk cache. The rest is for decoded pixels."""
@@ -16,9 +16,9 @@ _FLOAT16_BYTES = 2
 _CONTEXT_BYTES = 700e6
 """The memory for the head's answers, which the detail network trains on."""
 _CONTEXT_BYTES_PER_TOKEN_AND_CLASS = 16 * _FLOAT16_BYTES
-_LEAST_VIEWS = 2
+LEAST_VIEWS = 2
 _POSES_WITH_TURNS = 4
-_POSES_WITHOUT_TURNS = 2
+_POSES_WITH_MIRROR = 2
 _REFIT_TILE_SHARE = 0.6
 _REFIT_IMAGE_SHARE = 0.95
 
@@ -26,9 +26,13 @@ _REFIT_IMAGE_SHARE = 0.95
 class CachedViews(NamedTuple):
     number: int
     """Of the training images. In a refit, the validation images get as many for their size."""
+    most: int
+    """That there are, and that there is room for."""
     refit: bool
     seconds: float
     """To encode all, with those for a refit."""
+    training_share: float
+    """Of those seconds and of the tokens, the part that is not for a refit."""
     tokens: float
     reasons: Reasons
 
@@ -36,7 +40,8 @@ class CachedViews(NamedTuple):
 def choose_cached_views(given: Given, spec: ModelSpec, tile: TileCost, seconds: float) -> CachedViews:
     profile = given.profile
     tiles = len(tile_sizes(profile.sizes, spec.tile))
-    most = _most_views(given, spec, tile, seconds)
+    room = _room_for_views(given, spec, tile)
+    most = max(LEAST_VIEWS, min(room, seconds / tile.seconds))
 
     # Validation images are worth a refit only when every training image, and most tiles, are in use.
     growth_by_refit = 1 + len(tile_sizes(profile.validation_sizes, spec.tile)) / tiles
@@ -44,26 +49,39 @@ def choose_cached_views(given: Given, spec: ModelSpec, tile: TileCost, seconds: 
     refit = wants_refit(profile) and most >= growth_by_refit * needed
     growth = growth_by_refit if refit else 1
 
-    poses = _POSES_WITH_TURNS if given.augment.turn else _POSES_WITHOUT_TURNS
+    poses = _poses(given.augment)
     number = max(1, int(min(most / growth, tiles * poses)))
     encoded = number * growth
-    reasons = {"cached views": _reason(number, tiles)}
-    return CachedViews(number, refit, seconds=encoded * tile.seconds, tokens=encoded * tile.tokens, reasons=reasons)
+    return CachedViews(
+        number,
+        most=max(number, int(min(room / growth, tiles * poses))),
+        refit=refit,
+        seconds=encoded * tile.seconds,
+        training_share=1 / growth,
+        tokens=encoded * tile.tokens,
+        reasons={"tiles": _reason(number, tiles)},
+    )
 
 
-def _most_views(given: Given, spec: ModelSpec, tile: TileCost, seconds: float) -> float:
-    """As many as the time, the disk and the memory all allow."""
+def _poses(augment: Augment) -> int:
+    if augment.turn:
+        return _POSES_WITH_TURNS
+    return _POSES_WITH_MIRROR if augment.mirror else 1
+
+
+def _room_for_views(given: Given, spec: ModelSpec, tile: TileCost) -> float:
+    """As many as both the disk and the memory allow."""
     token_bytes = _FLOAT16_BYTES * family_of(spec).token_width()
     classes = len(given.profile.shares)
-    in_time = seconds / tile.seconds
     on_disk = _CACHE_SHARE * given.cache_bytes / (tile.tokens * token_bytes)
     in_memory = _CONTEXT_BYTES / (tile.tokens * _CONTEXT_BYTES_PER_TOKEN_AND_CLASS * classes)
-    return max(_LEAST_VIEWS, min(in_time, on_disk, in_memory))
+    return min(on_disk, in_memory)
 
 
 def _reason(views: int, tiles: int) -> str:
+    cut = f"the training images make {count(tiles, 'tile')}, and the encoder describes"
     if views < tiles:
-        which = "the most varied first, as many as time and space allow."
-    else:
-        which = "every tile, and mirrored or turned copies as far as time and space allow."
-    return f"{views:,} for {count(tiles, 'training tile')}: {which}"
+        return f"{cut} about {views:,} of them, the most varied first. There is no time or room for more."
+    if views == tiles:
+        return f"{cut} them all."
+    return f"{cut} them all, and about {views - tiles:,} mirrored or turned copies."

@@ -54,14 +54,14 @@ def student_request(request: Request, spent: float) -> Request:
 def with_teacher(plan: Plan, request: Request, teacher: Card, coverage: Coverage) -> Plan:
     """The plan of a student alone, made into that of the distillation which `request` asks for."""
     reasons = plan.reasons | {
-        "model": f"{request.model}, a small convolutional model.",
+        "model": f"{request.model}, a small and fast network.",
         "teacher": _coverage_reason(coverage),
     }
     plan = plan.replace(
         teacher=Teacher(model=str(request.teacher), blocks=coverage.predicted), seconds=request.seconds, reasons=reasons
     )
     if not teacher.mirror:
-        plan = plan.override({"augment.mirror": False})
+        plan = plan.override({"augment.mirror": False, "augment.turn": teacher.turn})
     seed = request.changes.get("seed")
     return plan.override({"seed": seed}) if seed else plan
 

@@ -1,6 +1,8 @@
 """What the rules of a recipe are given, and what they give back."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from maskwright.planning.machine import Speed
 from maskwright.schema.plan import Augment, ModelSpec, Stage
@@ -22,6 +24,14 @@ class Given:
     augment: Augment
     validations: int
     """How often the last stage is validated."""
+    most_scale: float = math.inf
+
+
+class Overhead(NamedTuple):
+    """The seconds that a stage takes before its steps, and to validate."""
+
+    before: float = 0.0
+    after: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -32,4 +42,9 @@ class Draft:
     stages: list[Stage]
     validation_tiles: int
     reasons: Reasons
+    overheads: dict[str, Overhead] = field(default_factory=dict)
+    """By the name of the stage."""
     cached_views: int = 0
+    most_views: int = 0
+    encoding_seconds: float = 0.0
+    """For the views of the training images."""

@@ -1,10 +1,14 @@
 """What the planner knows about the machine, and the defaults that follow from it."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from maskwright.models.families import family_of
-from maskwright.schema.plan import ModelSpec, Precision, Stage
+from maskwright.models.families.base import Recipe
+from maskwright.schema.plan import ModelPrecision, ModelSpec, Precision, Stage
+from maskwright.schema.profile import Size
 
 _GPU_WORKERS = 4
 """Enough to keep a GPU fed. On a CPU, workers would only take cores from training."""
@@ -14,6 +18,11 @@ _NOMINAL_ENCODED_TOKEN = 3e-4
 _NOMINAL_HEAD_TOKEN = 1.2e-5
 _NOMINAL_TRANSFORMER_PIXEL = 4e-6
 _NOMINAL_CONVOLUTION_PIXEL = 7e-7
+_NOMINAL_PREDICTED_PIXEL = 2e-7
+
+
+Trial = Callable[[ModelSpec, tuple[int, ...]], dict[int, float]]
+"""The mIoU that an encoder's tokens give with each number of blocks. Empty if it cannot be tried."""
 
 
 class Speed(Protocol):
@@ -51,6 +60,11 @@ class NominalSpeed:
         return self._seconds
 
 
+def _nominal_prediction(spec: ModelSpec, size: Size) -> float:
+    encoding = NominalSpeed(1).encode(spec, *size) if family_of(spec).has_tokens else 0.0
+    return encoding + _NOMINAL_PREDICTED_PIXEL * math.prod(size)
+
+
 @dataclass(frozen=True)
 class Machine:
     speed: Speed
@@ -58,6 +72,12 @@ class Machine:
     cache_bytes: int
     """The room in the disk cache."""
     processes: int = 1
+    int8: bool = False
+    """Whether it multiplies bytes faster than floats, and exactly."""
+    predict: Callable[[ModelSpec, Size], float] = _nominal_prediction
+    """Seconds for an image of this size."""
+    trial: Trial | None = None
+    """None where a plan must not depend on the machine."""
 
 
 def choose_precision(*, gpu: bool, native_bf16: bool) -> Precision:
@@ -65,6 +85,14 @@ def choose_precision(*, gpu: bool, native_bf16: bool) -> Precision:
     if native_bf16:
         return "bf16"
     return "fp16" if gpu else "fp32"
+
+
+def model_precision(spec: ModelSpec, machine: Machine) -> ModelPrecision:
+    """A model predicts in the arithmetic that it trains in. A user's own module is left in float32."""
+    family = family_of(spec)
+    if machine.int8 and family.recipe is Recipe.CACHED_TOKENS:
+        return "int8"
+    return "bf16" if machine.precision == "bf16" and not family.needs_module else "fp32"
 
 
 def default_workers(*, gpu: bool) -> int:

@@ -21,6 +21,12 @@ def typical_side(profile: Profile) -> float:
     return float(np.median([math.sqrt(height * width) for height, width in profile.sizes]))
 
 
+def typical_size(sizes: Iterable[Size]) -> Size:
+    """That of the median image."""
+    by_area = sorted(sizes, key=math.prod)
+    return by_area[len(by_area) // 2]
+
+
 def foreground_widths(profile: Profile) -> list[float]:
     """How wide the regions of each class are, leaving out the largest class and those that never occur."""
     largest = int(np.argmax(profile.shares))

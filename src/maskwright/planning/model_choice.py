@@ -15,7 +15,9 @@ from maskwright.schema.request import AUTO, Request
 
 _THIN_LIMITS = ((9.0, 32), (16.0, 200))
 """A structure is thin if it is under this many pixels wide, and fits this often into the image's side."""
-_FIXED_BY_WEIGHTS = frozenset({"scale", "detail"})
+_FIXED_BY_WEIGHTS = frozenset({"scale", "detail", "blocks", "encoder"})
+_KIND = frozenset({"encoder", "head", "pretrained", "scale", "detail", "blocks", "precision"})
+"""With any of these set, the user has a kind of model in mind."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class ModelChoice:
     """The fields of `spec` that the planner may not change."""
     has_trained: bool = False
     """Whether it starts from an earlier run's weights."""
+    is_automatic: bool = False
+    """Whether the request leaves the kind of model to the planner."""
+    most_scale: float = math.inf
+    speed_reason: str | None = None
+    """What `--fps` has led to."""
 
 
 def choose_model(profile: Profile, request: Request, trained: ModelSpec | None = None) -> ModelChoice:
@@ -39,7 +46,10 @@ def choose_model(profile: Profile, request: Request, trained: ModelSpec | None =
     with suppress(ValidationError):  # Plan.override says what is wrong.
         spec = spec.replace(**changes)
     if trained is None:
-        return ModelChoice(spec, reason, fixed=frozenset(changes))
+        is_automatic = request.model == AUTO and "init" not in request.changes and _KIND.isdisjoint(changes)
+        # Weights from someone else's file fit only the encoder as it is named.
+        fixed = frozenset(changes) | ({"blocks"} if "init" in request.changes else set())
+        return ModelChoice(spec, reason, fixed=fixed, is_automatic=is_automatic)
     return ModelChoice(spec, reason, fixed=frozenset(changes) | _FIXED_BY_WEIGHTS, has_trained=True)
 
 
@@ -50,7 +60,7 @@ def _architecture(profile: Profile, request: Request, trained: ModelSpec | None)
     if trained:
         if asked and (asked.encoder, asked.head) != (trained.encoder, trained.head):
             raise MaskwrightError(f"--init holds another model than --model {request.model}. Leave out --model.")
-        return trained, "that of --init, at a third of the usual rates."
+        return trained, "that of --init. It has trained already, so it is changed more gently."
     if asked:
         return asked, f"{request.model}, as asked."
     return _automatic(profile)
@@ -60,10 +70,17 @@ def _automatic(profile: Profile) -> tuple[ModelSpec, str]:
     widest = max(foreground_widths(profile), default=math.inf)
     if is_thin(widest, typical_side(profile)):
         return PRESETS["tiny"], (
-            f"a detail network alone: the labelled structures are about {widest:.0f} pixels wide, "
-            f"and an encoder's {PATCH}-pixel tokens cannot draw them."
+            f"a small network that learns from these images alone (tiny). The labelled structures are about "
+            f"{widest:.0f} pixels wide, and a pretrained network, which looks at squares of {PATCH}, cannot draw them."
         )
-    return PRESETS["dinov2-small"], "frozen DINOv2-small with a token head for context, and a detail network for edges."
+    return PRESETS["dinov2-small"], pretrained_reason("DINOv2-small")
+
+
+def pretrained_reason(encoder: str) -> str:
+    return (
+        f"three parts. A pretrained network ({encoder}, the encoder) describes each small square of an image, "
+        "a head learns your classes from those descriptions, and a detail network sharpens the edges."
+    )
 
 
 def is_thin(width: float, side: float) -> bool:

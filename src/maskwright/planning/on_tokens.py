@@ -3,9 +3,9 @@
 from maskwright.planning import recipes
 from maskwright.planning.budget import usable
 from maskwright.planning.cached_views import CachedViews, choose_cached_views
-from maskwright.planning.draft import Draft, Given
+from maskwright.planning.draft import Draft, Given, Overhead
 from maskwright.planning.measures import mean_tile_area
-from maskwright.planning.refit import REFIT_SHARE, drop_refits
+from maskwright.planning.refit import REFIT_SHARE, SUFFIX, drop_refits
 from maskwright.planning.scale import EncoderCost, TileCost, at_least_scale, encoder_work, enlarge
 from maskwright.planning.sizing import TimedStages, crops_reason, fill_time, grow_batch, widen_detail
 from maskwright.planning.validation import Validation, forward_seconds, plan_validation
@@ -17,14 +17,13 @@ _LEAST_TUNING_STEPS = 2500
 """Fewer would gain less than the frozen stages lose."""
 _PASSES_PER_TUNING_STEP = 3
 """A step costs about this many passes of the encoder, which rules most budgets out without a probe."""
-_ENCODING_SHARE = 0.5
+ENCODING_SHARE = 0.44
 """Of the frozen stages' time, the most that encoding gets."""
 
 _HEAD_EPOCHS = 10
-_LEAST_USEFUL_HEAD_STEPS = 600
-_HEAD_SHARE = 0.1
-"""Of the frozen stages' time. The head gets up to twice this, if it needs that for `_SETTLED_HEAD_STEPS`."""
-_SETTLED_HEAD_STEPS = 700
+_LEAST_USEFUL_HEAD_STEPS = 400
+_HEAD_SHARE = 0.18
+"""Of the frozen stages' time, the most that the head gets."""
 
 _READ_TOKEN_SECONDS = 1.5e-5
 _HEAD_FORWARD_SHARE = 0.4
@@ -33,8 +32,8 @@ _HANDLING_WITH_REFIT = 1.9
 
 _DETAIL_WIDTHS_FROM_STEPS = {1500: (32, 64, 96, 128), 20_000: (48, 96, 128, 192)}
 
-_HEAD_REASON = "tokens drawn at random, with rare classes weighted up."
-_TUNING_REASON = "the time is enough to fine-tune the encoder too, its lower blocks more gently."
+_HEAD_REASON = "it learns the classes from the encoder's descriptions, with extra weight on rare classes."
+_TUNING_REASON = "there is time to adapt the encoder itself to these images. That is kept only if it scores better."
 
 
 def plan_on_tokens(given: Given, spec: ModelSpec) -> Draft:
@@ -46,9 +45,9 @@ def plan_on_tokens(given: Given, spec: ModelSpec) -> Draft:
     least = at_least_scale(given, spec)
     tunes = _affords_tuning(least.cost, total)
     frozen_seconds = _FROZEN_SHARE * total if tunes else total
-    spec, cost, reasons = enlarge(given, least, _ENCODING_SHARE * frozen_seconds)
+    spec, cost, reasons = enlarge(given, least, ENCODING_SHARE * frozen_seconds)
     tile = cost.of_tile(given.profile, spec)
-    views = choose_cached_views(given, spec, tile, _ENCODING_SHARE * frozen_seconds)
+    views = choose_cached_views(given, spec, tile, ENCODING_SHARE * frozen_seconds)
     reasons |= views.reasons
 
     # The head takes what it needs, and the detail network gets the rest.
@@ -56,8 +55,7 @@ def plan_on_tokens(given: Given, spec: ModelSpec) -> Draft:
     head_seconds = _head_seconds(head_step, views.tokens, frozen_seconds)
     detail_seconds = frozen_seconds - views.seconds - head_seconds - _handling_seconds(head_step, views)
     if spec.detail:
-        spec, width_reasons = widen_detail(given, spec, detail, detail_seconds, _DETAIL_WIDTHS_FROM_STEPS)
-        reasons |= width_reasons
+        spec = widen_detail(given, spec, detail, detail_seconds, _DETAIL_WIDTHS_FROM_STEPS)
         detail = grow_batch(speed, spec, detail, detail_seconds)
     validation = _validation(given, spec, detail, tile, tunes=tunes)
     reasons |= validation.reasons
@@ -72,7 +70,27 @@ def plan_on_tokens(given: Given, spec: ModelSpec) -> Draft:
         spare = total - frozen_seconds
         timed = _with_tuning(given, spec, timed, spare, head_seconds + detail_seconds, refit=views.refit)
     refits_last = sorted(timed.stages, key=lambda stage: stage.refit)
-    return Draft(spec, refits_last, validation.tiles, reasons | timed.reasons, cached_views=views.number)
+    return Draft(
+        spec,
+        refits_last,
+        validation.tiles,
+        reasons | timed.reasons,
+        overheads=_overheads(refits_last, views, _handling_seconds(head_step, views), validation),
+        cached_views=views.number,
+        most_views=views.most,
+        encoding_seconds=views.seconds * views.training_share,
+    )
+
+
+def _overheads(stages: list[Stage], views: CachedViews, handling: float, validation: Validation) -> dict[str, Overhead]:
+    """Each frozen stage reads all tokens, and the first refit has the validation images encoded."""
+    frozen = [stage for stage in stages if stage.kind != "whole"]
+    before = {stage.name: handling / len(frozen) for stage in frozen}
+    if "head" + SUFFIX in before:
+        before["head" + SUFFIX] += views.seconds * (1 - views.training_share)
+    validated = [stage.name for stage in stages if not stage.refit]
+    after = dict.fromkeys(validated, validation.seconds / len(validated))
+    return {stage.name: Overhead(before.get(stage.name, 0.0), after.get(stage.name, 0.0)) for stage in stages}
 
 
 def _affords_tuning(cost: EncoderCost, seconds: float) -> bool:
@@ -84,9 +102,7 @@ def _affords_tuning(cost: EncoderCost, seconds: float) -> bool:
 def _head_seconds(step_seconds: float, tokens: float, frozen_seconds: float) -> float:
     """What the head can use, within its share of the time."""
     useful_steps = max(_LEAST_USEFUL_HEAD_STEPS, _HEAD_EPOCHS * tokens / recipes.HEAD_STAGE.batch)
-    share = _HEAD_SHARE * frozen_seconds
-    allowed = max(share, min(2 * share, _SETTLED_HEAD_STEPS * step_seconds))
-    return min(step_seconds * useful_steps, allowed)
+    return min(step_seconds * useful_steps, _HEAD_SHARE * frozen_seconds)
 
 
 def _handling_seconds(head_step: float, views: CachedViews) -> float:

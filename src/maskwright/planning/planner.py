@@ -1,20 +1,23 @@
 """The planner, from top to bottom. Each rule notes its reason, and docs/benchmarks.md has the evidence."""
 
 import math
+from dataclasses import replace
 
 from maskwright.models.families import family_of
 from maskwright.models.families.base import Recipe
 from maskwright.planning.augmentation import choose_augment
 from maskwright.planning.budget import budget_seconds
-from maskwright.planning.draft import Given
-from maskwright.planning.machine import Machine, Speed
+from maskwright.planning.draft import Draft, Given, Overhead
+from maskwright.planning.encoder_choice import choose_encoder
+from maskwright.planning.frame_rate import meet_frame_rate
+from maskwright.planning.machine import Machine, Speed, model_precision
 from maskwright.planning.model_choice import ModelChoice
 from maskwright.planning.on_pixels import plan_on_pixels
 from maskwright.planning.on_tokens import plan_on_tokens
 from maskwright.planning.refit import refit_reason
 from maskwright.planning.validation import choose_validations
 from maskwright.planning.variants import with_steps
-from maskwright.schema.plan import ModelSpec, Plan, Stage
+from maskwright.schema.plan import ModelSpec, Plan, Stage, StageTimes, Timing
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
 from maskwright.support.console import duration
@@ -27,14 +30,16 @@ _CHECKPOINT_SECONDS = 60
 
 def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> Plan:
     """A plan that fills the request's budget. The caller applies the request's changes to it."""
+    model = _fitted_model(profile, model, request, machine)
     reasons = {"model": model.reason}
+    if model.speed_reason:
+        reasons["speed"] = model.speed_reason
     seconds = budget_seconds(request, profile)
     if seconds is not None and request.seconds is None:
         reasons["time"] = f"{duration(seconds)}, chosen for this much data. --time sets another."
-    augment, reasons["augment"] = choose_augment(profile, model.spec)
-    validations = choose_validations(machine.speed.left())
+    _, reasons["augment"] = choose_augment(profile, model.spec)
 
-    given = Given(profile, machine.speed, machine.cache_bytes, model.fixed, augment, validations)
+    given = _given(profile, model, machine)
     if family_of(model.spec).recipe is Recipe.CACHED_TOKENS:
         draft = plan_on_tokens(given, model.spec)
     else:
@@ -49,16 +54,40 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
     plan = Plan(
         model=draft.spec,
         stages=tuple(stages),
-        augment=augment,
+        augment=given.augment,
         cached_views=draft.cached_views,
         validation_tiles=draft.validation_tiles,
-        validations=validations,
+        validations=given.validations,
         checkpoint_every=_checkpoint_interval(machine.speed, draft.spec, draft.stages),
         precision=machine.precision,
         seconds=seconds,
+        timing=None if seconds is None else _timing(machine.speed, draft),
         reasons=reasons,
     )
     return plan if request.steps is None else with_steps(plan, request.steps)
+
+
+def _fitted_model(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> ModelChoice:
+    """The choice of a kind of model, narrowed down by this machine, by trials and by `--fps`."""
+    if "precision" not in model.fixed:
+        model = replace(model, spec=model.spec.replace(precision=model_precision(model.spec, machine)))
+    if machine.trial:
+        model = choose_encoder(_given(profile, model, machine), model, machine.trial, for_speed=bool(request.fps))
+    return meet_frame_rate(profile, model, request.fps, machine) if request.fps else model
+
+
+def _given(profile: Profile, model: ModelChoice, machine: Machine) -> Given:
+    augment, _ = choose_augment(profile, model.spec)
+    validations = choose_validations(machine.speed.left())
+    return Given(profile, machine.speed, machine.cache_bytes, model.fixed, augment, validations, model.most_scale)
+
+
+def _timing(speed: Speed, draft: Draft) -> Timing:
+    stages = {}
+    for stage in draft.stages:
+        before, after = draft.overheads.get(stage.name, Overhead())
+        stages[stage.name] = StageTimes(before=before, steps=stage.steps * speed.step(draft.spec, stage), after=after)
+    return Timing(stages=stages, encoding=draft.encoding_seconds, most_views=draft.most_views)
 
 
 def _shared_between(processes: int, spec: ModelSpec, stage: Stage) -> Stage:

@@ -17,8 +17,8 @@ _LONG_BUDGET = 600
 TUNING_CROP_TOKENS = 20
 """The side of a crop when a pretrained transformer is fine-tuned."""
 
-HEAD_STAGE = Stage(name="head", kind="head", steps=1, batch=512, rate=3e-3, weight_decay=0.5, dice=0, balance=0.3)
-"""Single tokens have no Dice. Strong weight decay keeps a head on few images from learning them by heart."""
+HEAD_STAGE = Stage(name="head", kind="head", steps=1, batch=1024, rate=7e-3, weight_decay=0.5, balance=0.15)
+"""Strong weight decay keeps a head on few images from learning them by heart."""
 TUNING_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=3e-4, encoder_rate=3e-5)
 """A pretrained transformer keeps what it knows only at a tenth of the head's rate."""
 _DETAIL_STAGE = Stage(name="detail", kind="detail", steps=1, batch=12, rate=1.5e-2, optimizer="muon")

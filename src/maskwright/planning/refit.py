@@ -22,8 +22,8 @@ def wants_refit(profile: Profile) -> bool:
 
 def refit_reason(profile: Profile) -> str:
     return (
-        f"with {count(len(profile.sizes), 'training image')}, the last steps also use the validation "
-        "images. Held-out scores come from the model before those steps."
+        f"with only {count(len(profile.sizes), 'training image')}, the last steps also learn from the validation "
+        "images. So that the scores stay honest, those images are scored by the model from before these steps."
     )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.planning.draft import Given, Reasons
-from maskwright.planning.measures import tile_sizes, total_pixels, typical_side, typical_thickness
+from maskwright.planning.measures import tile_sizes, total_pixels, typical_side, typical_size, typical_thickness
 from maskwright.planning.refit import wants_refit
 from maskwright.schema.plan import PATCH, ModelSpec
 from maskwright.schema.profile import Profile
@@ -26,7 +26,7 @@ _SCALE_SPAN = 1.8
 _PLENTY_OF_TOKENS = 50_000
 _ATTENTION_TOKENS = 1500
 """In a tile of this many tokens, attention costs as much as all else."""
-_WORTH_A_PROBE = 50
+_WORTH_A_PROBE = 200
 """With more seconds for encoding than this, the encoder is timed again at its final scale."""
 
 
@@ -61,25 +61,33 @@ def encoder_work(tokens: int) -> float:
 
 def at_least_scale(given: Given, spec: ModelSpec) -> Scaled:
     """The model at the least scale that the data calls for, with its cost there."""
-    low, _ = _scale_range(given, spec)
-    spec = _at_scale(spec, low)
+    low, _ = _allowed_scales(given, spec)
+    spec = at_scale(spec, low)
     return Scaled(spec, _time_encoder(given, spec), {})
 
 
 def enlarge(given: Given, least: Scaled, seconds: float) -> Scaled:
     """Enlarge the images as far as enough of them can still be encoded, within what their structures call for."""
-    low, high = _scale_range(given, least.spec)
+    low, high = _allowed_scales(given, least.spec)
     most = min(high, _affordable_scale(given.profile, least, seconds))
-    spec = _at_scale(least.spec, max([low, *(scale for scale in _SCALES if scale <= most)]))
+    spec = at_scale(least.spec, max([low, *(scale for scale in _SCALES if scale <= most)]))
     cost = least.cost
     if spec.scale != low and seconds > _WORTH_A_PROBE:
         cost = _time_encoder(given, spec)
-    reason = (
-        f"the encoder sees the images at {spec.scale} times their size: the thinner classes are about "
-        f"{typical_thickness(given.profile):.0f} pixels wide, which calls for {low} to {high}, "
-        "and the time decides between those."
-    )
-    return Scaled(spec, cost, {"scale": reason})
+    return Scaled(spec, cost, {"scale": _reason(given, spec.scale, high)})
+
+
+def _reason(given: Given, scale: float, high: float) -> str:
+    seen = f"the encoder sees the images at {scale:.0%} of their size"
+    if "scale" in given.fixed:
+        return f"{seen}, as given."
+    if scale < high:
+        limit = "A longer --time would enlarge them, which helps with thin things"
+    elif scale < useful_scales(given.profile)[1]:
+        limit = "Any larger, and the model would be too slow for --fps"
+    else:
+        limit = "Any larger would add little"
+    return f"{seen}. The thinner classes are about {typical_thickness(given.profile):.0f} pixels wide. {limit}."
 
 
 def _affordable_scale(profile: Profile, least: Scaled, seconds: float) -> float:
@@ -94,12 +102,17 @@ def _affordable_scale(profile: Profile, least: Scaled, seconds: float) -> float:
     return PATCH * math.sqrt(affordable_tokens / enough_pixels)
 
 
-def _scale_range(given: Given, spec: ModelSpec) -> tuple[float, float]:
-    """The least and the largest scale that the data calls for."""
+def _allowed_scales(given: Given, spec: ModelSpec) -> tuple[float, float]:
     if "scale" in given.fixed:
         return spec.scale, spec.scale
-    for_thin_classes = math.sqrt(_THICKNESS_AT_SCALE_ONE / typical_thickness(given.profile))
-    for_small_images = _LEAST_SIDE_TOKENS * PATCH / typical_side(given.profile)
+    low, high = useful_scales(given.profile)
+    return min(low, given.most_scale), min(high, given.most_scale)
+
+
+def useful_scales(profile: Profile) -> tuple[float, float]:
+    """The least and the largest scale that the data calls for."""
+    for_thin_classes = math.sqrt(_THICKNESS_AT_SCALE_ONE / typical_thickness(profile))
+    for_small_images = _LEAST_SIDE_TOKENS * PATCH / typical_side(profile)
     least = max(for_thin_classes, for_small_images)
     return _nearest_scale(least), _nearest_scale(_SCALE_SPAN * least)
 
@@ -108,7 +121,7 @@ def _nearest_scale(goal: float) -> float:
     return min(_SCALES, key=lambda scale: abs(math.log(scale / goal)))
 
 
-def _at_scale(spec: ModelSpec, scale: float) -> ModelSpec:
+def at_scale(spec: ModelSpec, scale: float) -> ModelSpec:
     """With tiles that hold as many tokens at any scale."""
     tile = min(int(_TILE_TOKENS * PATCH / scale), _MOST_TILE)
     overlap = min(round(_OVERLAP_TOKENS * PATCH / scale), tile // 4)
@@ -117,7 +130,6 @@ def _at_scale(spec: ModelSpec, scale: float) -> ModelSpec:
 
 def _time_encoder(given: Given, spec: ModelSpec) -> EncoderCost:
     """On the median tile."""
-    sizes = sorted(tile_sizes(given.profile.sizes, spec.tile), key=math.prod)
-    height, width = sizes[len(sizes) // 2]
+    height, width = typical_size(tile_sizes(given.profile.sizes, spec.tile))
     tokens = math.prod(spec.grid(height, width))
     return EncoderCost(given.speed.encode(spec, height, width) / encoder_work(tokens))

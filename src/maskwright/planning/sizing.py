@@ -25,13 +25,13 @@ class TimedStages(NamedTuple):
 
 def widen_detail(
     given: Given, spec: ModelSpec, stage: Stage, seconds: float, widths_from_steps: Mapping[int, Widths]
-) -> tuple[ModelSpec, Reasons]:
+) -> ModelSpec:
     """A larger detail network pays only when there are many steps to train it."""
     steps = seconds / given.speed.step(spec, stage)
     affordable = [widths for least, widths in widths_from_steps.items() if steps >= least]
     if affordable and "detail" not in given.fixed:
         spec = spec.replace(detail=affordable[-1])
-    return spec, {"detail width": f"{', '.join(map(str, spec.detail))} channels, as many as the time can train."}
+    return spec
 
 
 def grow_batch(speed: Speed, spec: ModelSpec, stage: Stage, seconds: float) -> Stage:
@@ -46,9 +46,9 @@ def fill_time(speed: Speed, spec: ModelSpec, stage: Stage, seconds: float, why: 
     least = _LEAST_STEPS + 1 if refit else _LEAST_STEPS
     steps = max(least, int(seconds / speed.step(spec, stage)))
     stage = stage.replace(steps=steps)
-    reason = f"{steps:,} steps of {stage.batch}, about {duration(max(seconds, 1))}: {why}"
+    reason = f"about {duration(max(seconds, 1))}: {why}"
     return TimedStages(split_for_refit(stage) if refit else [stage], {stage.name: reason})
 
 
 def crops_reason(stage: Stage) -> str:
-    return f"crops of {stage.crop} pixels, with cross-entropy and Dice."
+    return f"it learns from random squares of {stage.crop} pixels, {stage.batch} at a time."

@@ -43,7 +43,7 @@ def plan_validation(given: Given, spec: ModelSpec, *, once: float, each_time: fl
     reasons = {}
     if available:
         reasons["validation"] = (
-            f"{tiles} of {count(available, 'tile')} watched in training, to spend little time "
+            f"progress is checked on {tiles} of {count(available, 'tile')} that are set aside, to spend little time "
             "on it. The final scores use whole images."
         )
     return Validation(tiles, tiles * tile_seconds, reasons)

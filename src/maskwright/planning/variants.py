@@ -9,7 +9,7 @@ from maskwright.schema.plan import Plan, Stage
 
 _STEPS_PER_STAGE_FOR_REFITS = 4
 """With fewer steps than this for each stage, the refits are left out."""
-_REVIEW_HEAD_STEPS = 700
+_REVIEW_HEAD_STEPS = 400
 _REVIEW_CROP_STEPS = 400
 _REVIEW_VIEWS = 300
 _NEVER = 10**6

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import torch
 
 from maskwright.errors import MaskwrightError
-from maskwright.models.segmenter import find_model, load_segmenter
+from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
 from maskwright.prediction.model import Predictor
 from maskwright.prediction.onnx_runtime import open_onnx
-from maskwright.schema.plan import Precision
+from maskwright.schema.card import Card
+from maskwright.schema.plan import PredictionPrecision
 from maskwright.support.files import digest
 
 
@@ -18,7 +19,7 @@ from maskwright.support.files import digest
 class ModelOptions:
     """How a saved model is run."""
 
-    precision: Precision = "fp32"
+    precision: PredictionPrecision = "auto"
     tta: bool = False
     module: torch.nn.Module | None = None
     """A fresh copy of the user's own module, if the run trained one."""
@@ -26,7 +27,7 @@ class ModelOptions:
 
 class OpenModel(NamedTuple):
     predictor: Predictor
-    module: torch.nn.Module | None
+    module: Segmenter | None
     """The network behind it. An ONNX file has none."""
 
 
@@ -36,7 +37,7 @@ def is_onnx(path: Path) -> bool:
 
 def open_model(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
     if is_onnx(path):
-        if options.precision != "fp32":
+        if options.precision not in ("auto", "fp32"):
             raise MaskwrightError("An ONNX file has the precision that it was exported with. Leave out --precision.")
         card, forward = open_onnx(path, device)
         return OpenModel(Predictor(card, forward, tta=options.tta), None)
@@ -50,7 +51,8 @@ def model_digest(path: Path) -> str:
     return digest(*sorted(find_model(path).glob("model.*")))
 
 
-def prediction_identity(path: Path, options: ModelOptions) -> str:
+def prediction_identity(path: Path, card: Card, options: ModelOptions) -> str:
     """Differs whenever the same image could get another mask. Ledgers store it."""
     flips = "tta" if options.tta else ""
-    return model_digest(path) + options.precision + flips
+    is_exact_anyway = options.precision == "auto" and (is_onnx(path) or card.model.precision == "fp32")
+    return model_digest(path) + ("fp32" if is_exact_anyway else options.precision) + flips

@@ -1,7 +1,7 @@
 """A trained model, ready to predict."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -12,6 +12,7 @@ from PIL import Image
 
 from maskwright import kit
 from maskwright.errors import FileError, MaskwrightError
+from maskwright.models.inference import Arithmetic, FastModel, choose_arithmetic
 from maskwright.models.segmenter import Segmenter, place
 from maskwright.prediction.tiler import Blended, Forward, Read, blend
 from maskwright.prediction.value_ranges import ImageSample, Seen, warn_of_other_scale
@@ -20,14 +21,24 @@ from maskwright.rasters.raster import ArrayRaster, Raster, from_pillow, open_ras
 from maskwright.rasters.writing import assemble
 from maskwright.schema.card import Card
 from maskwright.schema.classes import Class
-from maskwright.schema.plan import Precision
+from maskwright.schema.plan import PredictionPrecision
 
-_UP_DOWN, _LEFT_RIGHT = 0, 1
+_UP_DOWN, _LEFT_RIGHT = -3, -2
+_GPU_BATCH_PIXELS = 1 << 20
+"""A GPU waits for Python on fewer. This is one tile of the largest usual size, so batches need no more memory."""
 
 
 def as_batch(pixels: np.ndarray) -> torch.Tensor:
-    """[height, width, bands] as a channels-last batch of one."""
-    return torch.tensor(pixels)[None].permute(0, 3, 1, 2)
+    """[height, width, bands], or a stack of such, as a channels-last batch."""
+    return torch.tensor(pixels).reshape(-1, *pixels.shape[-3:]).permute(0, 3, 1, 2)
+
+
+def _forward_of(network: Callable[[torch.Tensor], torch.Tensor]) -> Forward:
+    def forward(pixels: np.ndarray) -> torch.Tensor:
+        logits = network(as_batch(pixels))
+        return logits[0] if pixels.ndim == 3 else logits
+
+    return forward
 
 
 def _trained_flips(card: Card) -> list[tuple[int, ...]]:
@@ -43,34 +54,56 @@ def _trained_flips(card: Card) -> list[tuple[int, ...]]:
 
 
 class Predictor:
-    """Class indices for any raster. Tiles go through one at a time, so no result depends on a batch.
+    """Class indices for any raster. A batch holds tiles of one image only, so no result depends on other images.
 
     With `tta`, logits are averaged over the flips that the model met in training.
     """
 
-    def __init__(self, card: Card, forward: Forward, *, tta: bool = False) -> None:
+    def __init__(self, card: Card, forward: Forward, *, tta: bool = False, batch_pixels: int = 0) -> None:
         self.card = card
         self.forward = forward
+        self._batch_pixels = batch_pixels
+        self._arithmetic = Arithmetic(torch.float32)
         self._seen: list[Seen] = []
         self._flips = _trained_flips(card) if tta else []
         if tta and not self._flips:
             raise MaskwrightError("This model trained without flips, so they would harm it. Leave out --tta.")
 
     @classmethod
-    def of(cls, model: Segmenter, device: torch.device, precision: Precision = "fp32", *, tta: bool = False) -> Self:
-        steps = kit.Steps(place(model, device), device=device, precision=precision)
-        return cls(model.card, lambda pixels: steps.predict(as_batch(pixels)).output[0], tta=tta)
+    def of(
+        cls, model: Segmenter, device: torch.device, precision: PredictionPrecision = "auto", *, tta: bool = False
+    ) -> Self:
+        """On the fastest path that the device has, with the weights as they are now."""
+        model = place(model, device)
+        fast = FastModel(model, choose_arithmetic(model, precision))
+        batch_pixels = _GPU_BATCH_PIXELS if device.type == "cuda" else 0
+        predictor = cls(model.card, _forward_of(fast), tta=tta, batch_pixels=batch_pixels)
+        predictor._arithmetic = fast.arithmetic
+        return predictor
+
+    def follow(self, model: Segmenter) -> None:
+        """From now on run the model itself, with its hooks and whatever weights it has then."""
+
+        @torch.no_grad()
+        def network(pixels: torch.Tensor) -> torch.Tensor:
+            with self._arithmetic.autocast(model.device):
+                return model.eval()(pixels.to(model.device))
+
+        self.forward = _forward_of(network)
+
+    def tiles_at_once(self, tile_pixels: int) -> int:
+        return max(1, self._batch_pixels // tile_pixels)
 
     def _logits(self, pixels: np.ndarray) -> torch.Tensor:
         total = self.forward(pixels).float()
         for axes in self._flips:
             logits = self.forward(np.flip(pixels, axes).copy())
-            total = total + logits.flip([axis + 1 for axis in axes])  # Logits have their classes first.
+            total = total + logits.flip([axis + 1 for axis in axes])  # Logits have no bands after their columns.
         return total / (1 + len(self._flips)) if self._flips else total
 
     def blend(self, read: Read, size: tuple[int, int]) -> Iterator[Blended]:
         spec = self.card.model
-        return blend(read, self._logits, size, len(self.card.classes), spec.tile, spec.overlap)
+        return blend(read, self._logits, size, len(self.card.classes), spec.tile, spec.overlap, self.tiles_at_once)
 
     def parts(self, image: Raster, seen: list[Seen] | None = None) -> Iterator[tuple[Blended, np.ndarray]]:
         """Each part with its class indices. The image's range goes to `seen`, or else is kept for `warn_of_scales`."""
@@ -97,7 +130,7 @@ class Predictor:
 class Model:
     """What `maskwright.load` returns."""
 
-    def __init__(self, predictor: Predictor, module: torch.nn.Module | None) -> None:
+    def __init__(self, predictor: Predictor, module: Segmenter | None) -> None:
         self._predictor, self._module = predictor, module
 
     @property
@@ -107,9 +140,13 @@ class Model:
 
     @property
     def module(self) -> torch.nn.Module:
-        """The network: raw pixels [batch, bands, height, width] to logits [batch, classes, height, width]."""
+        """The network: raw pixels [batch, bands, height, width] to logits [batch, classes, height, width].
+
+        Its weights may be changed, so from now on `predict` runs this very module and not a faster copy.
+        """
         if self._module is None:
             raise MaskwrightError("An ONNX file holds no torch module. Load the run that it was exported from.")
+        self._predictor.follow(self._module)
         return self._module
 
     def predict(self, image: str | os.PathLike[str] | Image.Image | np.ndarray, *, indices: bool = False) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""Images to outputs on three threads: one opens the next image, one runs the model, and the caller's writes."""
+"""Images to outputs on three threads: one opens the next image, the caller's runs the model, and one writes."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import takewhile
@@ -20,7 +20,7 @@ from maskwright.rasters.writing import mask_suffix
 from maskwright.runs.ledger import Origin
 from maskwright.schema.window import blocks
 from maskwright.support.files import digest
-from maskwright.support.prefetch import prefetch
+from maskwright.support.prefetch import hand_over, prefetch
 
 _QUEUE_LENGTH = 4
 """How many parts the model may be ahead of the writer. This keeps memory flat when writing is slow."""
@@ -41,7 +41,8 @@ def run_jobs(jobs: Iterable[Job], predictor: Predictor, identity: str, folder: O
     `identity` differs whenever the same image could get another mask.
     """
     pipeline = _Pipeline(predictor, identity, folder)
-    with closing(prefetch(pipeline.predict(jobs), _QUEUE_LENGTH)) as stream:
+
+    def write_all(stream: Iterator[Any]) -> None:
         for job, image in stream:
             rest_of_image = takewhile(lambda message: message is not _END_OF_IMAGE, stream)
             messages = _with_progress(rest_of_image, image, advance)
@@ -52,6 +53,9 @@ def run_jobs(jobs: Iterable[Job], predictor: Predictor, identity: str, folder: O
                     job.error = str(error)
             for _ in messages:  # What a failure left over is not the next image's.
                 pass
+
+    with closing(pipeline.predict(jobs)) as predicted:
+        hand_over(predicted, write_all, _QUEUE_LENGTH)
 
 
 @dataclass
@@ -75,7 +79,7 @@ class _Pipeline:
             return _Opened(job, None)
         return _Opened(job, image)
 
-    def predict(self, jobs: Iterable[Job]) -> Iterator[Any]:
+    def predict(self, jobs: Iterable[Job]) -> Generator[Any, None, None]:
         """The second thread. For each job: an _Opened, its Parts, a FileError if they break off, and _END_OF_IMAGE."""
         with closing(prefetch(map(self.open, jobs))) as opened_jobs:
             for opened in opened_jobs:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from maskwright.support.malloc import release_freed_memory
 from maskwright.support.prefetch import prefetch
 
 Forward = Callable[[np.ndarray], Tensor]
-"""Pixels [height, width, bands] to logits [classes, height, width]."""
+"""Pixels [height, width, bands] to logits [classes, height, width]. For batches, also a stack to a stack."""
 Read = Callable[[Window], np.ndarray]
 
 _CARRIED_VALUES = 1 << 24
@@ -153,13 +154,27 @@ class _PanelBlender:
         return Blended(Window(top, left, height, width), tile.pixels[:height, :width], sums[:, :height], weights)
 
 
+def _with_logits(tiles: Iterator[_Tile], forward: Forward, at_once: int) -> Iterator[tuple[_Tile, Tensor]]:
+    if at_once == 1:
+        yield from ((tile, forward(tile.pixels)) for tile in tiles)
+        return
+    for batch in iter(lambda: list(islice(tiles, at_once)), []):
+        yield from zip(batch, forward(np.stack([tile.pixels for tile in batch])), strict=True)
+
+
 def blend(
-    read: Read, forward: Forward, size: tuple[int, int], classes: int, tile: int, overlap: int
+    read: Read,
+    forward: Forward,
+    size: tuple[int, int],
+    classes: int,
+    tile: int,
+    overlap: int,
+    tiles_at_once: Callable[[int], int] = lambda _: 1,
 ) -> Iterator[Blended]:
     """Parts that hold each pixel once, with the logits of all tiles over it.
 
     Memory depends on the tile and not on the picture: a very wide one is done in panels, and a tile that two panels
-    share is computed for each.
+    share is computed for each. `tiles_at_once` gives the batch for tiles of so many pixels.
     """
     height, width = size
     rows, columns = _Axis(height, tile, overlap), _Axis(width, tile, overlap)
@@ -167,12 +182,12 @@ def blend(
     pixels_since_release = 0
     for panel in _panels(rows, columns, classes):
         blender = _PanelBlender(rows, columns, panel)
-        for next_tile in _read_tiles(read, rows, columns, panel):
+        tiles = _read_tiles(read, rows, columns, panel)
+        for next_tile, logits in _with_logits(tiles, forward, tiles_at_once(weight.numel())):
             pixels_since_release += weight.numel()
             if pixels_since_release > _PIXELS_BETWEEN_RELEASES:
                 release_freed_memory()
                 pixels_since_release = 0
-            logits = forward(next_tile.pixels)
             weight = weight.to(logits.device)
             finished = blender.add(next_tile, logits.float() * weight)
             if finished is not None:

@@ -13,6 +13,8 @@ class Run:
         self.log = folder / "log.txt"
         self.metrics = folder / "metrics.jsonl"
         self.checkpoints = folder / "checkpoints"
+        self.paced_plan = self.checkpoints / "plan.json"
+        self.rate = folder / "rate.json"
         self.folds = folder / "folds"
         self.model = folder / "model"
         self.held_out_model = folder / "model-before-refit"
@@ -34,7 +36,7 @@ class Run:
     def contents(self) -> list[Path]:
         """All that Maskwright writes here, in the order to remove it in: without its plan, the rest is no run."""
         # The folder of pictures may hold the user's files too.
-        apart = (self.folder, self.plan, self.data, self.review_pictures)
+        apart = (self.folder, self.plan, self.data, self.review_pictures, self.paced_plan)
         others = [path for path in vars(self).values() if path not in apart]
         return [self.plan, *others, *self.pictures(), self.folder / "tensorboard", self.data]
 

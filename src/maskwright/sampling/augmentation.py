@@ -53,7 +53,7 @@ def warp_bands(array: np.ndarray, affine: Affine, size: int) -> np.ndarray:
         bands = np.ascontiguousarray(array[..., first : first + _BANDS_AT_ONCE], dtype)
         moved = cv2.warpAffine(bands, matrix, (size, size), flags=flags, borderMode=cv2.BORDER_REFLECT)
         warped.append(np.atleast_3d(moved))
-    return np.concatenate(warped, 2)
+    return warped[0] if len(warped) == 1 else np.concatenate(warped, 2)
 
 
 def relight(
@@ -68,4 +68,4 @@ def relight(
     if pixels.dtype != np.uint8:
         return pixels * gain + offset
     table = (np.arange(256)[:, None] * gain + offset).round().clip(0, 255).astype(np.uint8)
-    return np.stack([table[:, band].take(pixels[..., band]) for band in range(pixels.shape[2])], 2)
+    return cv2.LUT(pixels, table[None]).reshape(pixels.shape)

@@ -24,6 +24,7 @@ _TRIES = 16
 _CANDIDATES = 64
 """A class is looked for on a grid that is fine enough to meet about this many of its pixels."""
 _MOST_STRIDE = 16
+_UNIT_SQUARE = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,15 +107,9 @@ class Crops:
         )
 
     def _cut(self, region: Region, affine: Affine) -> tuple[np.ndarray, np.ndarray]:
-        """Pixels and labels. Only the part under the crop is touched, with a rim for interpolation."""
+        """Pixels and labels."""
         pixels, labels = self._store.read(region)
-        unit_square = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
-        corners = affine.origin[:, None] + affine.linear @ (unit_square * self._size)
-        low = np.clip(corners.min(1).astype(int) - 2, 0, _extent(region) - 1)
-        high = np.maximum(corners.max(1).astype(int) + 3, low + 1)
-        (left, top), (right, bottom) = low, high
-        under = np.s_[top:bottom, left:right]
-        within = Affine(affine.linear, affine.origin - low)
+        under, within = _under(affine, self._size, _extent(region))
         return warp_bands(pixels[under], within, self._size), warp_labels(labels[under], within, self._size)
 
     def _cut_map(self, class_map: np.ndarray | None, region: Region, affine: Affine) -> np.ndarray | None:
@@ -125,7 +120,10 @@ class Crops:
         cells_per_pixel = np.array([columns, rows]) / _extent(region)
         half = math.ceil(self._size / 2)
         linear = affine.linear * cells_per_pixel[:, None] * self._size / half
-        return warp_bands(class_map, Affine(linear, affine.origin * cells_per_pixel), half)
+        under, within = _under(Affine(linear, affine.origin * cells_per_pixel), half, np.array([columns, rows]))
+        # torch widens float16 many times as fast as NumPy does.
+        part = class_map[under] if class_map.dtype == np.uint8 else torch.from_numpy(class_map[under]).float().numpy()
+        return warp_bands(part, within, half)
 
     def _choose(self, rng: np.random.Generator) -> tuple[Source, np.ndarray]:
         """A source and a point (x, y) in it: anywhere, or near a pixel of a class drawn evenly among the classes."""
@@ -162,6 +160,15 @@ class Crops:
         extent = _extent(source.region)
         margin = np.minimum(_MARGIN * self._size, extent / 2)
         return margin, extent - margin
+
+
+def _under(affine: Affine, size: int, extent: np.ndarray) -> tuple[tuple[slice, slice], Affine]:
+    """The part of a source that a crop touches, with a rim for interpolation, and the crop's place in that part."""
+    corners = affine.origin[:, None] + affine.linear @ (_UNIT_SQUARE * size)
+    low = np.clip(corners.min(1).astype(int) - 2, 0, extent - 1)
+    high = np.maximum(corners.max(1).astype(int) + 3, low + 1)
+    (left, top), (right, bottom) = low, high
+    return (slice(top, bottom), slice(left, right)), Affine(affine.linear, affine.origin - low)
 
 
 def _extent(region: Region) -> np.ndarray:

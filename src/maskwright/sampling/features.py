@@ -1,13 +1,14 @@
 """The frozen encoder's tokens, computed once."""
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
+from itertools import islice
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from maskwright import kit
+from maskwright.models.inference import Arithmetic, frozen_encoder
 from maskwright.models.segmenter import Segmenter
 from maskwright.sampling.pixels import PixelStore
 from maskwright.sampling.views import View
@@ -31,8 +32,7 @@ class FeatureStore:
         if cache:
             weights = (value.cpu().numpy() for value in encoder.state_dict().values())
             self._identity = cache_key(self.spec.scale, card.mean, card.std, precision, device.type, *weights)
-        runnable = _in_bfloat16(encoder) if precision == "bf16" else encoder
-        self._steps = kit.Steps(runnable, device=device, precision=precision)
+        self._encoder = frozen_encoder(model, Arithmetic.in_training(model, precision))
 
     def tokens(self, pixels: np.ndarray) -> Tensor:
         """float16 [rows, columns, width] on the CPU, for pixels [height, width, bands]."""
@@ -48,7 +48,7 @@ class FeatureStore:
 
     def _encode(self, pixels: np.ndarray) -> Tensor:
         normalised = self._model.normalise(self._as_batch(pixels))
-        return self._steps.predict(normalised).output[0].to("cpu", torch.float16)
+        return self._encoder(normalised)[0].to("cpu", torch.float16)
 
     def _as_batch(self, pixels: np.ndarray) -> Tensor:
         return torch.tensor(pixels).to(self._model.device)[None].permute(0, 3, 1, 2)
@@ -60,21 +60,19 @@ class FeatureStore:
         context = self._model.eval().context(tokens[None])
         return self._model(self._as_batch(pixels), context)[0]
 
-    def fill(self, views: Sequence[View], store: PixelStore) -> None:
-        """Encode what is not cached yet, each process its share. Every process must call."""
-        share = kit.shard(views)
-        with progress("Encoding", len(share)) as advance:
-            for view in share:
-                pixels, _ = view.read(store)
-                self.tokens(pixels)
-                advance()
-        kit.gather(None)
-
-
-def _in_bfloat16(encoder: nn.Module) -> nn.Module:
-    """A copy. Autocast would convert the weights again for every tile."""
-    encoder = copy.deepcopy(encoder)
-    for layer in encoder.modules():
-        if isinstance(layer, nn.Linear):
-            layer.bfloat16()
-    return encoder
+    def fill(
+        self, views: Iterable[View], store: PixelStore, expected: int, enough: Callable[[int], bool] = lambda _: False
+    ) -> list[View]:
+        """Encode what is not cached yet, until so many are `enough`. Gives those views. Every process must call."""
+        done: list[View] = []
+        views = iter(views)
+        with progress("Encoding", expected) as advance:
+            for one_for_each_process in iter(lambda: list(islice(views, kit.world_size())), []):
+                for view in kit.shard(one_for_each_process):
+                    pixels, _ = view.read(store)
+                    self.tokens(pixels)
+                done += one_for_each_process
+                advance(by=len(one_for_each_process))
+                if any(kit.gather(enough(len(done)))):
+                    break
+        return done

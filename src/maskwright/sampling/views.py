@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from operator import itemgetter
 
 import numpy as np
@@ -99,10 +98,14 @@ def _tiles_by_worth(block: Region, store: PixelStore, tile: int, rarity: np.ndar
     return [replace(block, window=window) for window in ranked if worth[window]]
 
 
-def choose_views(samples: Sequence[Sample], store: PixelStore, tile: int, augment: Augment, number: int) -> list[View]:
-    """Every tile once before any tile twice. There may be fewer than `number`."""
-    regions = list(islice(labelled_tiles(samples, store, tile), number))
-    return list(islice((View(region, pose) for pose in poses(augment) for region in regions), number))
+def views_in_order(samples: Sequence[Sample], store: PixelStore, tile: int, augment: Augment) -> Iterator[View]:
+    """Every tile once before any tile twice."""
+    regions = []
+    for region in labelled_tiles(samples, store, tile):
+        regions.append(region)
+        yield View(region)
+    for pose in poses(augment)[1:]:
+        yield from (View(region, pose) for region in regions)
 
 
 def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -14,10 +14,16 @@ PATCH = 14
 CUSTOM = "custom"
 """The `head` of a user's own module, and its name as a `model`."""
 _TOKEN_HEADS = ("tokens", "attention")
+_USUAL_WARMUP = {"head": 0.03, "detail": 0.03, "whole": 0.06}
+_USUAL_FALL = 0.7
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["fp32", "bf16", "fp16"]
+PredictionPrecision = Literal["auto", "fp32", "bf16", "fp16"]
+ModelPrecision = Literal["fp32", "bf16", "int8"]
+LEAST_BLOCKS = 3
+"""A head reads the tokens of this many blocks."""
 
 
 class ModelSpec(Record):
@@ -30,6 +36,10 @@ class ModelSpec(Record):
     detail: Annotated[tuple[Annotated[int, Field(ge=1, le=2048)], ...], Field(max_length=7)] = ()
     tile: Annotated[int, Field(ge=16, le=8192)] = 512
     overlap: Annotated[int, Field(ge=0)] = 32
+    blocks: Annotated[int, Field(ge=LEAST_BLOCKS)] | None = None
+    """How many of a transformer's blocks are kept, or None for all."""
+    precision: ModelPrecision = "fp32"
+    """What it predicts in unless told otherwise."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -41,6 +51,8 @@ class ModelSpec(Record):
             raise ValueError("encoder and head must be given together")
         if self.detail and self.head is not None and self.head not in _TOKEN_HEADS:
             raise ValueError(f"the head {self.head} takes no detail network")
+        if self.head not in _TOKEN_HEADS and (self.blocks or self.precision == "int8"):
+            raise ValueError("only a transformer has blocks, and the precision int8")
         return self
 
     def grid(self, height: int, width: int) -> tuple[int, int]:
@@ -75,6 +87,20 @@ class Stage(Record):
     dice: Amount = 1.0
     balance: Share = 0.0
     refit: bool = False
+    warmup: Share | None = None
+    hold: Share | None = None
+    """The shares of the steps after which the rate has reached its peak, and starts to fall. None is the usual."""
+
+    @property
+    def warmup_steps(self) -> int:
+        return round(self.steps * (_USUAL_WARMUP[self.kind] if self.warmup is None else self.warmup))
+
+    @property
+    def hold_steps(self) -> int:
+        """The warm-up counts among them. A refit usually has none."""
+        if self.hold is not None:
+            return min(round(self.hold * self.steps), self.steps - 1)
+        return 0 if self.refit else self.steps - max(1, round(_USUAL_FALL * self.steps))
 
     def with_rates_times(self, factor: float) -> Self:
         return self.replace(rate=self.rate * factor, encoder_rate=self.encoder_rate * factor)
@@ -88,7 +114,26 @@ class Teacher(Record):
     weight: Amount = 1.0
 
 
+class StageTimes(Record):
+    """In seconds: to get ready, for the steps, and to validate."""
+
+    before: Amount = 0.0
+    steps: Annotated[float, Field(gt=0)]
+    after: Amount = 0.0
+
+
+class Timing(Record):
+    """How the planner shared out a time budget. The run that it planned for fits its lengths to this as it goes."""
+
+    stages: dict[str, StageTimes]
+    encoding: Amount = 0.0
+    """Seconds for the views of the training images."""
+    most_views: Annotated[int, Field(ge=0)] = 0
+
+
 class Plan(Record):
+    FORMAT: ClassVar[int] = 2
+
     model: ModelSpec
     stages: Annotated[tuple[Stage, ...], Field(min_length=1, max_length=64)]
     augment: Augment = Augment()
@@ -102,6 +147,7 @@ class Plan(Record):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     teacher: Teacher | None = None
     seconds: Amount | None = None
+    timing: Timing | None = None
     reasons: dict[str, str] = {}
 
     @model_validator(mode="after")
@@ -127,13 +173,17 @@ class Plan(Record):
     def steps(self) -> int:
         return sum(stage.steps for stage in self.stages)
 
+    def with_stage(self, stage: Stage) -> Self:
+        """In place of the one of that name."""
+        return self.replace(stages=tuple(stage if old.name == stage.name else old for old in self.stages))
+
     def differences(self, other: "Plan") -> list[str]:
         """The dotted keys of the settings that would train differently."""
         ours, theirs = self._settings(), other._settings()
         return [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
 
     def _settings(self) -> dict[str, Any]:
-        content = self.model_dump(exclude={"reasons", "seconds", "checkpoint_every"})
+        content = self.model_dump(exclude={"reasons", "seconds", "timing", "checkpoint_every"})
         content["stages"] = {stage["name"]: stage | {"place": place} for place, stage in enumerate(content["stages"])}
         return _by_dotted_key(content)
 
@@ -182,7 +232,7 @@ def _choices(holder: Any, *, are_stages: bool) -> dict[str, Any]:
     if are_stages:
         return {stage["name"]: stage for stage in holder}
     if isinstance(holder, dict):
-        return {name: value for name, value in holder.items() if name != "reasons"}
+        return {name: value for name, value in holder.items() if name not in ("reasons", "timing")}
     return {}
 
 

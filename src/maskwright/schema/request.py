@@ -21,6 +21,7 @@ class Request:
     """As `--model` names it, or `CUSTOM` for a user's module."""
     seconds: float | None = None
     steps: int | None = None
+    fps: float | None = None
     folds: int | None = None
     plan_digest: str | None = None
     """A hash of the plan that `--plan` named."""
@@ -40,6 +41,7 @@ class Request:
             "teacher": self.teacher,
             "--time": self.seconds,
             "--steps": self.steps,
+            "--fps": self.fps,
             "--model": self.model,
             "--folds": self.folds,
             "--plan": self.plan_digest,
@@ -62,6 +64,7 @@ class Request:
             teacher=rest.pop("teacher") if distilled else None,
             seconds=take_number("--time"),
             steps=take_number("--steps"),
+            fps=take_number("--fps"),
             model=rest.pop("--model", AUTO),
             folds=take_number("--folds"),
             plan_digest=rest.pop("--plan", None),

@@ -16,6 +16,8 @@ class TrainResult(Record):
     seconds: float = 0.0
     """From the start of the command to the saved model, without downloads."""
     scores: Scores | None = None
+    fps: float | None = None
+    """How many typical images the model predicts in a second, on the machine that trained it."""
 
     def __fspath__(self) -> str:
         return str(self.run)

@@ -52,9 +52,9 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def progress(label: str, total: int, *, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yield `advance(note="", by=1)`. A terminal gets a bar with the time left; a log, a line every ten seconds."""
+    """Yield `advance(note="", by=1, total=total)`. A terminal gets a bar with the time left; a log, a line every ten seconds."""
     if not _is_first():
-        yield lambda note="", by=1: None
+        yield lambda note="", by=1, total=total: None
     elif sys.stderr.isatty():
         with _bar(label, total, done) as advance:
             yield advance
@@ -76,20 +76,20 @@ def _bar(label: str, total: int, done: int) -> Iterator[Callable[..., None]]:
     ]
     with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
         task = bar.add_task(label, total=total, completed=done, note="")
-        yield lambda note="", by=1: bar.update(task, advance=by, note=note)
+        yield lambda note="", by=1, total=total: bar.update(task, advance=by, total=total, note=note)
 
 
 def _lines(label: str, total: int, done: int) -> Callable[..., None]:
     started = shown = time.monotonic()
     position: float = done
 
-    def advance(note: str = "", by: float = 1) -> None:
+    def advance(note: str = "", by: float = 1, total: int = total) -> None:
         nonlocal position, shown
         position += by
         now = time.monotonic()
         if now - shown >= _SECONDS_BETWEEN_LINES and position > done:
             shown = now
-            left = (now - started) / (position - done) * (total - position)
+            left = (now - started) / (position - done) * max(total - position, 0)
             line = f"{label} {int(position)}/{total}, {duration(left)} left  {note}"
             print(line.rstrip(), file=sys.stderr, flush=True)
 

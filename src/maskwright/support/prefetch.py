@@ -1,8 +1,8 @@
-"""Running an iterator on a thread of its own, so that reading, computing and writing overlap."""
+"""Running an iterator, or what consumes it, on a thread of its own, so that reading, computing and writing overlap."""
 
 import queue
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -46,3 +46,50 @@ def prefetch(items: Iterable[T], most: int = 1) -> Generator[T, None, None]:
             with suppress(queue.Empty):
                 ready.get_nowait()
             thread.join(_POLL_SECONDS)
+
+
+class _BrokenOff(BaseException):
+    """The items will not come to their end, so nothing that is half done may be kept."""
+
+
+def hand_over(items: Iterable[T], consume: Callable[[Iterator[T]], None], most: int = 1) -> None:
+    """`consume(items)` on another thread, while this one makes the items up to `most` in advance.
+
+    A model belongs on the caller's thread. On another it gets a second team of OpenMP threads, and with more of those
+    than cores they sleep between operations, which slows a small model by a third.
+    """
+    ready: queue.Queue[Any] = queue.Queue(most)
+    failures: list[BaseException] = []
+
+    def received() -> Iterator[T]:
+        while (item := ready.get()) is not _END:
+            if item is _BrokenOff:
+                raise _BrokenOff
+            yield item
+
+    def run() -> None:
+        try:
+            consume(received())
+        except BaseException as error:
+            failures.append(error)
+
+    def send(item: object) -> bool:
+        while thread.is_alive():
+            with suppress(queue.Full):
+                ready.put(item, timeout=_POLL_SECONDS)
+                return True
+        return False
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    last: object = _BrokenOff
+    try:
+        for item in items:
+            if not send(item):
+                break
+        last = _END
+    finally:
+        send(last)
+        thread.join()
+    if failures:
+        raise failures[0]

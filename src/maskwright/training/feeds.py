@@ -1,7 +1,7 @@
 """Where each stage's batches come from."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 import numpy as np
@@ -11,18 +11,22 @@ from torch import Tensor
 from maskwright import kit
 from maskwright.errors import MaskwrightError
 from maskwright.models.segmenter import Segmenter
+from maskwright.prediction.model import as_batch
 from maskwright.runs.folder import Run
 from maskwright.sampling.crops import Crops, Source, pixel_sources
 from maskwright.sampling.features import FeatureStore
 from maskwright.sampling.pixels import PixelStore, Region
 from maskwright.sampling.token_pool import TokenPool
-from maskwright.sampling.views import View, choose_views, class_counts, labelled_tiles
+from maskwright.sampling.views import View, class_counts, labelled_tiles, views_in_order
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.sample import Sample
 from maskwright.support.cache import ArrayCache
 from maskwright.training.loader import Batches, CropFeed, load, pinned
 from maskwright.training.teacher import TeacherPredictions
+
+_GRID_TILES = 4
+"""The values that an int8 encoder can take are measured on this many, the most varied."""
 
 
 class Feeds:
@@ -50,7 +54,7 @@ class Feeds:
 
     def batches(self, stage: Stage, start: int) -> Batches:
         """This process's batches, from the stage's step `start` on. Every process must call."""
-        seed = (self._plan.seed, self._plan.stages.index(stage))
+        seed = (self._plan.seed, [planned.name for planned in self._plan.stages].index(stage.name))
         share = kit.shard(range(stage.batch))
         steps = range(start, stage.steps)
         if stage.kind == "head":
@@ -60,6 +64,19 @@ class Feeds:
             return pinned(drawn, self._model.device)
         crops = Crops(self._sources(stage), self.pixels, self._model.card, self._plan.augment, stage.crop, seed)
         return load(CropFeed(crops, stage.batch, share), steps, self._workers, self._model.device)
+
+    def encode_until(self, enough: Callable[[int], bool], most: int) -> int:
+        """Encode views of the training images until so many are `enough`. Their number replaces the plan's."""
+        views = self._encode(self._catalog.split("train"), most, enough)
+        self._views_by_split["train"] = views
+        self._plan = self._plan.replace(cached_views=len(views))
+        return len(views)
+
+    def complete_model(self) -> None:
+        """Measure the grids of an int8 encoder, if it has none."""
+        if self._model.needs_byte_grids:
+            tiles = labelled_tiles(self._catalog.split("train"), self.pixels, self._plan.model.tile)
+            self._model.measure_byte_grids(as_batch(self.pixels.read(tile)[0]) for tile in islice(tiles, _GRID_TILES))
 
     @torch.no_grad()
     def context(self, pixels: np.ndarray) -> Tensor:
@@ -74,6 +91,7 @@ class Feeds:
         if self.uses_cached_tokens(stage):
             return [self._with_context(view) for view in self._encoded_views(stage)]
         self._features, self._views_by_split = None, {}  # The encoder is about to change.
+        self._model.forget_byte_grids()
         sources = pixel_sources(self.samples(stage))
         if self._plan.teacher is None:
             return sources
@@ -101,6 +119,7 @@ class Feeds:
 
     def _feature_store(self) -> FeatureStore:
         if self._features is None:
+            self.complete_model()
             self._features = FeatureStore(self._model, self._cache, self._plan.precision)
         return self._features
 
@@ -108,17 +127,19 @@ class Feeds:
         views = []
         for split in _splits(stage):
             if split not in self._views_by_split:
-                self._views_by_split[split] = self._encode(self._catalog.split(split))
+                samples = self._catalog.split(split)
+                # Validation images get as many views for their size as training images.
+                share = _area(samples) / _area(self._catalog.split("train"))
+                self._views_by_split[split] = self._encode(samples, math.ceil(self._plan.cached_views * share))
             views += self._views_by_split[split]
         return views
 
-    def _encode(self, samples: Sequence[Sample]) -> list[View]:
-        """Choose views and cache their tokens. Validation images get as many for their size as training images."""
-        share = _area(samples) / _area(self._catalog.split("train"))
-        number = math.ceil(self._plan.cached_views * share)
-        views = choose_views(samples, self.pixels, self._plan.model.tile, self._plan.augment, number)
-        self._feature_store().fill(views, self.pixels)
-        return views
+    def _encode(
+        self, samples: Sequence[Sample], most: int, enough: Callable[[int], bool] = lambda _: False
+    ) -> list[View]:
+        """Choose views and cache their tokens."""
+        views = islice(views_in_order(samples, self.pixels, self._plan.model.tile, self._plan.augment), most)
+        return self._feature_store().fill(views, self.pixels, min(most, self._plan.cached_views), enough)
 
 
 def _splits(stage: Stage) -> tuple[str, ...]:

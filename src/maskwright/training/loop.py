@@ -1,6 +1,5 @@
 """The training loop. All that it needs in order to go on is in its last checkpoint."""
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
@@ -12,32 +11,31 @@ import numpy as np
 from maskwright import kit
 from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter
+from maskwright.planning.cached_views import LEAST_VIEWS
+from maskwright.planning.pacing import open_ended
 from maskwright.runs.folder import Run
 from maskwright.sampling.batch import Batch
 from maskwright.schema.plan import Plan, Stage
 from maskwright.support.console import progress, say
 from maskwright.support.memory import is_out_of_memory
 from maskwright.support.signals import StopRequest, handling, stop_error
+from maskwright.training.course import Course, Pacer
 from maskwright.training.failures import diverged, is_nondeterministic, not_repeatable, out_of_memory
 from maskwright.training.feeds import Feeds
 from maskwright.training.losses import Objective, custom_objective, default_objective, with_distillation
 from maskwright.training.micro_batches import fit_micro_batch, micro_batches
-from maskwright.training.optimizers import make_schedule
 from maskwright.training.options import Options
 from maskwright.training.profiling import Profiler
 from maskwright.training.stage import make_steps
 from maskwright.training.state import TrainingState
 from maskwright.training.validation import validate
 
-_LOGS_PER_STAGE = 50
-_MOST_STEPS_BETWEEN_LOGS = 200
 _CLEAR_LEAD = 0.02
 _TRUSTED_TILES = 8
 """A smaller lead in mIoU, or one on fewer tiles, is noise."""
 
 
 class _ReadyStage(NamedTuple):
-    stage: Stage
     start: int
     steps: kit.Steps
     batches: Iterator[list[Batch]]
@@ -58,7 +56,10 @@ class _Log(NamedTuple):
 class Loop:
     """Goes on from the run's last checkpoint, if it has one. Every process must build it, and call `train`."""
 
-    def __init__(self, run: Run, plan: Plan, model: Segmenter, feeds: Feeds, options: Options) -> None:
+    def __init__(
+        self, run: Run, plan: Plan, model: Segmenter, feeds: Feeds, options: Options, pacer: Pacer | None = None
+    ) -> None:
+        """With a `pacer`, the lengths of the plan are fitted to the clock, and `plan` follows them."""
         self.run = run
         self.plan = plan
         self.model = model
@@ -66,41 +67,66 @@ class Loop:
         self.options = options
         self.state = TrainingState(run, plan, model)
         self.state.restore()
-        self._last_before_refit = [stage for stage in plan.stages if not stage.refit][-1]
+        self._pacer = pacer
+        self._last_before_refit = [stage.name for stage in plan.stages if not stage.refit][-1]
 
     def train(self, logger: kit.Logger) -> None:
         """Train to the end of the plan, and save the model."""
-        end = 0
         with kit.SystemMonitor(self.model.device) as monitor:
             log = _Log(logger, monitor)
-            for stage in self.plan.stages:
-                start, end = end, end + stage.steps
-                if self.state.step < end:
+            self._pace_views()
+            start = 0
+            for index in range(len(self.plan.stages)):
+                stage = self.plan.stages[index]
+                if self.state.step < start + stage.steps:
                     with self._explaining_failures(stage):
                         self._train_stage(stage, self.state.step - start, log)
-                if stage == self._last_before_refit and self.state.step == end:
-                    self._prefer_best()
-                    if stage != self.plan.stages[-1]:
+                end = start + self.plan.stages[index].steps
+                if stage.name == self._last_before_refit and self.state.step == end:
+                    self._prefer_best(stage, start)
+                    if end < self.plan.steps:
                         self._save_model(self.run.held_out_model)
+                start = end
         self._save_model(self.run.model)
+
+    def _pace_views(self) -> None:
+        """Encode for the time that was planned, however many views that makes."""
+        pacer = self._pacer
+        if pacer is None or not pacer.pace.sets_views(self.plan) or self.plan.stages[0].kind == "whole":
+            return
+        timing = pacer.pace.timing
+        deadline = pacer.elapsed() + timing.encoding
+        with self._explaining_failures(self.plan.stages[0]):
+            views = self.feeds.encode_until(
+                lambda done: done >= LEAST_VIEWS and pacer.elapsed() > deadline, timing.most_views
+            )
+        say(f"The encoder has looked at {count(views, 'tile')}.")
+        self._record(self.plan.replace(cached_views=views))
+
+    def _record(self, plan: Plan) -> None:
+        self.plan = plan
+        self.state.record(plan)
 
     def _train_stage(self, stage: Stage, start: int, log: _Log) -> None:
         """From the stage's step `start` on."""
+        pacer = self._pacer if self._pacer and self._pacer.pace.sets_length(stage) else None
         with ExitStack() as stack:
             profiler = stack.enter_context(Profiler(self.model.device, enabled=self.options.profile))
             with profiler.setup:
-                batches = stack.enter_context(closing(self.feeds.batches(stage, start)))
-                ready = self._set_up(stage, start, batches)
+                batches = self.feeds.batches(open_ended(stage) if pacer else stage, start)
+                ready = self._set_up(stage, start, stack.enter_context(closing(batches)))
             profiler.watch(ready.steps)
             if not self.state.step:
                 self.state.save()
-            signal = self._take_steps(ready, profiler, log)
+            signal = self._take_steps(ready, Course(stage, self._validations(stage), pacer), profiler, log)
             profiler.tell(stage.name)
             if signal:
                 say(f"Saved at step {self.state.step:,}. To go on: maskwright resume {self.run.folder}")
                 raise stop_error(signal)
 
     def _set_up(self, stage: Stage, start: int, batches: Iterator[Batch]) -> _ReadyStage:
+        if self.state.keeps_encoder:
+            stage = stage.replace(encoder_rate=0.0)
         first = next(batches)
         objective = self._objective(stage)
         most = None if stage.kind == "head" else self.options.micro_batch
@@ -112,45 +138,51 @@ class Loop:
         self.state.begin_stage(steps, resumed=start > 0)
         least = self.model.family.least_batch(stage)
         split = (micro_batches(batch, most, least) for batch in chain([first], batches))
-        return _ReadyStage(stage, start, steps, split)
+        return _ReadyStage(start, steps, split)
 
-    def _take_steps(self, ready: _ReadyStage, profiler: Profiler, log: _Log) -> int:
+    def _take_steps(self, ready: _ReadyStage, course: Course, profiler: Profiler, log: _Log) -> int:
         """Gives the number of the signal that any process got, or 0. It ends the stage early, with a checkpoint."""
-        stage, start, steps, batches = ready
+        start, steps, batches = ready
         assert steps.optimizer is not None
         state = self.state
-        schedule = make_schedule(stage)
-        validated_steps = self._validated_steps(stage)
-        log_every = max(1, min(stage.steps // _LOGS_PER_STAGE, _MOST_STEPS_BETWEEN_LOGS))
         stop_request = StopRequest()
         note = ""
-        with handling(stop_request), progress(stage.name.capitalize(), stage.steps, done=start) as advance:
+        title = course.stage.name.capitalize()
+        with handling(stop_request), progress(title, course.stage.steps, done=start) as advance:
             for done, batch_parts in enumerate(profiler.timed(batches), start + 1):
-                lr = schedule(done - 1)
+                lr = course.lr(done - 1)
                 kit.set_rate(steps.optimizer, lr)
                 with profiler.step:
                     result = steps.train(*batch_parts)
                 state.loss.update(result.loss, result.weight)
                 state.step += 1
+                is_just_fixed = course.after_step()
 
                 score = None
-                if done in validated_steps:
+                if course.validates(done):
                     with profiler.validation:
-                        score = self._validate(stage)
-                is_milestone = done == stage.steps or score is not None
-                if is_milestone or done % log_every == 0:
+                        score = self._validate(course.stage)
+                is_last = done == course.stage.steps
+                if is_last or score is not None or course.logs(done):
                     loss = state.mean_loss()
                     state.loss.reset()
                     log.write(state.step, loss, lr, score)
                     note = f"loss {loss:.3f}"
                 stopping = max(kit.gather(stop_request.number))
+                is_milestone = is_last or is_just_fixed or score is not None
                 if stopping or is_milestone or state.step % self.plan.checkpoint_every == 0:
                     with profiler.saving:
-                        state.save(score)
-                if stopping:
+                        self._checkpoint(course.stage, score)
+                if stopping or is_last:
                     break
-                advance(note)
+                advance(note, total=course.stage.steps)
         return max(kit.gather(stop_request.number))
+
+    def _checkpoint(self, stage: Stage, score: float | None) -> None:
+        """The stored plan must give the steps that the checkpoint has taken."""
+        if stage not in self.plan.stages:
+            self._record(self.plan.with_stage(stage))
+        self.state.save(score)
 
     def _objective(self, stage: Stage) -> Objective:
         """A token head keeps its own loss, since a user's expects maps."""
@@ -161,12 +193,11 @@ class Loop:
             objective = default_objective(stage, class_pixels, self.model.device)
         return with_distillation(objective, self.plan.teacher.weight) if self.plan.teacher else objective
 
-    def _validated_steps(self, stage: Stage) -> set[int]:
-        """Evenly spread over the last stage before any refit, and at the end of each earlier one."""
+    def _validations(self, stage: Stage) -> int:
+        """The plan's number in the last stage before any refit, and one in each earlier stage."""
         if stage.refit or not self.feeds.validation_tiles:
-            return set()
-        times = self.plan.validations if stage == self._last_before_refit else min(1, self.plan.validations)
-        return {math.ceil(stage.steps * number / times) for number in range(1, times + 1)}
+            return 0
+        return self.plan.validations if stage.name == self._last_before_refit else min(1, self.plan.validations)
 
     def _validate(self, stage: Stage) -> float | None:
         self.state.mean_loss()  # A loss that is not finite is the first cause.
@@ -179,16 +210,23 @@ class Loop:
         self.state.score = score
         return score
 
-    def _prefer_best(self) -> None:
-        """The last weights are kept unless earlier ones lead clearly."""
+    def _prefer_best(self, stage: Stage, start: int) -> None:
+        """The last weights are kept unless earlier ones lead clearly. Fine-tuning an encoder keeps only its best."""
         best, last = self.state.best_score, self.state.score
-        if best is None or last is None or len(self.feeds.validation_tiles) < _TRUSTED_TILES:
+        if best is None or last is None:
             return
-        if best > last + _CLEAR_LEAD:
+        tunes_encoder = start > 0 and stage.kind == "whole" and self.model.family.has_tokens
+        is_clear = len(self.feeds.validation_tiles) >= _TRUSTED_TILES and best > last + _CLEAR_LEAD
+        is_from_before_tuning = tunes_encoder and self.state.best_step() <= start
+        if is_clear or is_from_before_tuning or (tunes_encoder and best > last):
             step = self.state.load_best_weights()
             say(f"Keeping the weights of step {step}, which validated better than the last.")
+        if is_from_before_tuning:
+            self.state.keeps_encoder = True
+            say("Fine-tuning the encoder did not pay, so it stays as it was.")
 
     def _save_model(self, folder: Path) -> None:
+        self.feeds.complete_model()
         if not kit.on_first(folder.exists):
             kit.on_first(lambda: self.model.save(folder))
 

@@ -1,7 +1,6 @@
 """What a stage minimises."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskwright import kit
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Stage
 
@@ -17,6 +15,7 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 """From logits and class indices."""
 _LEAST_SHARE = 1e-5
 """A class that is rarer, or absent, weighs no more than this."""
+_NOTHING = 1e-12
 
 
 class Targets(NamedTuple):
@@ -38,15 +37,36 @@ def default_objective(stage: Stage, class_pixels: np.ndarray, device: torch.devi
     if stage.balance:
         shares = (class_pixels / class_pixels.sum()).clip(min=_LEAST_SHARE)
         class_weights = torch.tensor(shares**-stage.balance, dtype=torch.float32, device=device)
-    terms = {"cross_entropy": (partial(kit.cross_entropy, ignore_index=IGNORE, weight=class_weights), 1.0)}
-    if stage.dice:
-        terms["dice"] = (partial(kit.dice_loss, ignore_index=IGNORE), stage.dice)
-    weighted_sum = kit.WeightedLoss(**terms)
 
     def loss(logits: Tensor, targets: Targets) -> Tensor:
-        return weighted_sum(logits, targets.labels)
+        return cross_entropy_and_dice(logits, targets.labels, class_weights, stage.dice)
 
     return Objective(loss, _count_labelled if class_weights is None else _summing(class_weights))
+
+
+def cross_entropy_and_dice(logits: Tensor, labels: Tensor, class_weights: Tensor | None, dice_weight: float) -> Tensor:
+    """The kit's two losses from one softmax. For a small network, the loss is otherwise a quarter of the step."""
+    crops, classes = logits.shape[:2]
+    with torch.autocast(logits.device.type, enabled=False):
+        logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
+        log_p = logits.reshape(crops, classes, -1).log_softmax(1)
+        labels = labels.reshape(crops, 1, -1).long()
+        labelled = (labels != IGNORE).float()
+        labels = labels.clamp(min=0)
+        log_true = log_p.gather(1, labels)
+        shares = labelled if class_weights is None else class_weights[labels] * labelled
+        cross_entropy = -(log_true * shares).sum() / shares.sum().clamp(min=_NOTHING)
+        if not dice_weight:
+            return cross_entropy
+
+        def by_class(values: Tensor) -> Tensor:
+            return values.new_zeros(crops, classes).scatter_add(1, labels[:, 0], values[:, 0]).sum(0)
+
+        overlap, true_area = by_class(log_true.exp() * labelled), by_class(labelled)
+        predicted_area = (log_p.exp() * labelled).sum((0, 2))
+        dice = 2 * overlap / (predicted_area + true_area).clamp(min=_NOTHING)
+        is_present = true_area > 0
+        return cross_entropy + dice_weight * ((1 - dice) * is_present).sum() / is_present.sum().clamp(min=1)
 
 
 def custom_objective(custom: Loss) -> Objective:

@@ -11,6 +11,8 @@ _NEW_SHARE = 0.1
 _ADAMW_RMS = 0.2
 """Updates are made about as large as AdamW's, so that one rate serves both."""
 _NEWTON_SCHULZ_STEPS = 4
+_NEWTON_SCHULZ_TERMS = (3.4445, -4.775, 2.0315)
+_LEAST_SQUARED_NORM = 1e-14
 
 
 class Muon(torch.optim.AdamW):
@@ -19,45 +21,67 @@ class Muon(torch.optim.AdamW):
     Small convolutional networks learn several times as fast this way.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], dtype: torch.dtype, **settings: Any) -> None:
+    def __init__(self, groups: list[dict[str, Any]], **settings: Any) -> None:
         super().__init__(groups, **settings)
-        self._dtype = dtype
         self._step_supports_amp_scaling = False  # A gradient scaler must unscale before this step, not inside it.
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             if group.get("orthogonal"):
-                for weight in group["params"]:
-                    self._update(weight, group["lr"], group["weight_decay"])
+                weights = [weight for weight in group["params"] if weight.grad is not None]
+                self._update(weights, group["lr"], group["weight_decay"])
         adamw_step: Any = torch.optim.AdamW.step
         # Once any AdamW exists, its `step` is wrapped to run the hooks, which this class's own `step` has done.
         if getattr(adamw_step, "hooked", False):
             adamw_step = adamw_step.__wrapped__
         return adamw_step(self, closure)
 
-    def _update(self, weight: Tensor, lr: float, weight_decay: float) -> None:
-        """The gradient is used up, so that AdamW passes over this weight."""
-        if weight.grad is None:
-            return
+    def _update(self, weights: list[Tensor], lr: float, weight_decay: float) -> None:
+        """The gradients are used up, so that AdamW passes over these weights."""
+        updates = orthogonalise([self._nesterov(weight).movedim(1, -1).flatten(1) for weight in weights])
+        for weight, update in zip(weights, updates, strict=True):
+            channels_last = weight.movedim(1, -1)  # As it lies in memory, so that nothing is copied.
+            channels_last.mul_(1 - lr * weight_decay)
+            channels_last.add_(update.reshape(channels_last.shape), alpha=-lr * _ADAMW_RMS * max(update.shape) ** 0.5)
+            weight.grad = None
+
+    def _nesterov(self, weight: Tensor) -> Tensor:
+        assert weight.grad is not None
         state = self.state[weight]
         if not state:
             state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
         momentum = state["momentum"].lerp_(weight.grad, _NEW_SHARE)
-        nesterov = weight.grad.lerp(momentum, _MOMENTUM)
-        update = _orthogonalise(nesterov.flatten(1).to(self._dtype))
-        size = _ADAMW_RMS * max(update.shape) ** 0.5
-        weight.mul_(1 - lr * weight_decay)
-        weight.add_(update.reshape(weight.shape), alpha=-lr * size)
-        weight.grad = None
+        return weight.grad.lerp(momentum, _MOMENTUM)
 
 
-def _orthogonalise(matrix: Tensor) -> Tensor:
-    """Newton-Schulz steps, which bring every singular value near 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalise(matrix.T).T
-    x = matrix / (matrix.norm() + 1e-7)
-    for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
+    """Newton-Schulz steps, which bring every singular value near 1.
+
+    They run on each matrix's Gram matrix, which is far smaller than a kernel, and on all of one size at once.
+    """
+    wide = [matrix if len(matrix) <= matrix.shape[1] else matrix.T for matrix in matrices]
+    results = list(matrices)
+    for rows in {len(matrix) for matrix in wide}:
+        places = [place for place, matrix in enumerate(wide) if len(matrix) == rows]
+        factors = _whitening(torch.stack([wide[place] @ wide[place].T for place in places]))
+        for place, factor in zip(places, factors, strict=True):
+            result = factor @ wide[place]
+            results[place] = result if wide[place] is matrices[place] else result.T
+    return results
+
+
+def _whitening(grams: Tensor) -> Tensor:
+    """For each `x @ x.T`, what the steps multiply `x` by."""
+    constant, linear, square = _NEWTON_SCHULZ_TERMS
+    squared_norms = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + _LEAST_SQUARED_NORM
+    grams = grams / squared_norms
+    factors = None
+    for left in reversed(range(_NEWTON_SCHULZ_STEPS)):
+        step = torch.baddbmm(grams, grams, grams, beta=linear, alpha=square)
+        step.diagonal(dim1=1, dim2=2).add_(constant)
+        factors = step if factors is None else step @ factors
+        if left:
+            grams = step @ grams @ step
+    assert factors is not None
+    return factors * squared_norms.rsqrt()

@@ -8,12 +8,10 @@ from torch import nn
 
 from maskwright import kit
 from maskwright.models.segmenter import Segmenter
-from maskwright.schema.plan import Precision, Stage
+from maskwright.schema.plan import Stage
 from maskwright.training.muon import Muon
 
 _BETAS = (0.9, 0.99)
-_WARMUP_SHARE = {"head": 0.03, "detail": 0.03, "whole": 0.06}
-_DECAY_SHARE = 0.7
 
 
 class _Group(NamedTuple):
@@ -22,7 +20,7 @@ class _Group(NamedTuple):
     orthogonal: bool
 
 
-def make_optimizer(model: Segmenter, stage: Stage, precision: Precision) -> torch.optim.Optimizer:
+def make_optimizer(model: Segmenter, stage: Stage) -> torch.optim.Optimizer:
     """Over the weights that are not frozen. Biases and norms have no weight decay."""
     encoder_share = stage.encoder_rate / stage.rate if stage.rate else 0.0
     lr_scales = model.family.lr_scales(model, encoder_share)
@@ -43,14 +41,11 @@ def make_optimizer(model: Segmenter, stage: Stage, precision: Precision) -> torc
     ]
     settings: dict[str, Any] = {"lr": stage.rate, "betas": _BETAS, "fused": True}
     if for_muon:
-        return Muon(groups, torch.bfloat16 if precision == "bf16" else torch.float32, **settings)
+        return Muon(groups, **settings)
     return torch.optim.AdamW(groups, **settings)
 
 
 def make_schedule(stage: Stage) -> Callable[[int], float]:
-    """From a step to its rate: a short warm-up, a hold, and a straight fall. A refit has no hold."""
-    decay_steps = stage.steps if stage.refit else max(1, round(_DECAY_SHARE * stage.steps))
-    decay = kit.polynomial(stage.rate, decay_steps, power=1, end=stage.rate * stage.end_rate)
-    decay_start = stage.steps - decay_steps
-    warmup_steps = round(_WARMUP_SHARE[stage.kind] * stage.steps)
-    return kit.warmup(lambda step: decay(step - decay_start), warmup_steps)
+    """From a step to its rate: a short warm-up, a hold, and a straight fall."""
+    fall = kit.polynomial(stage.rate, stage.steps - stage.hold_steps, power=1, end=stage.rate * stage.end_rate)
+    return kit.warmup(lambda step: fall(step - stage.hold_steps), stage.warmup_steps)

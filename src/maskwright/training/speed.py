@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,26 +9,32 @@ import numpy as np
 import torch
 
 from maskwright import kit
+from maskwright.models.hub import WeightsUnavailable
+from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.heads import CELLS
 from maskwright.models.segmenter import Segmenter, place
 from maskwright.planning.machine import choose_precision
 from maskwright.planning.normalisation import card_of
+from maskwright.prediction.model import Predictor
+from maskwright.prediction.rate import seconds_per_image
 from maskwright.sampling.batch import Batch
 from maskwright.sampling.crops import Crops, pixel_sources
 from maskwright.sampling.features import FeatureStore
 from maskwright.sampling.pixels import PixelStore
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.plan import Augment, ModelSpec, Precision, Stage
+from maskwright.schema.plan import PATCH, Augment, ModelSpec, Precision, Stage
+from maskwright.schema.profile import Size
 from maskwright.support.cache import ArrayCache
 from maskwright.training.loader import CropFeed
 from maskwright.training.losses import default_objective
 from maskwright.training.micro_batches import fit_micro_batch, micro_batches
 from maskwright.training.options import Options
 from maskwright.training.stage import make_steps
+from maskwright.training.trial import scores_by_depth
 
-_PROBE_SHARE = 0.006
-"""Of the budget, for each probe, within the next two limits in seconds."""
-_LEAST_PROBE = 0.4
+_PROBE_SHARE = 0.002
+"""Of the budget, for each probe, within the next two limits in seconds. Stages correct it as they run."""
+_LEAST_PROBE = 0.3
 _MOST_PROBE = 8.0
 _MOST_CALLS = 2000
 _TRUSTED_SHARE = 0.8
@@ -43,24 +48,32 @@ _PROBED_BLOCKS = 2
 
 def best_precision(device: torch.device) -> Precision:
     """The one that suits the hardware of all processes. Every process must call."""
-    gpu = device.type == "cuda"
-    if gpu:
-        native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native_bf16 = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
-    return choose_precision(gpu=gpu, native_bf16=all(kit.gather(native_bf16)))
+    return choose_precision(gpu=device.type == "cuda", native_bf16=all(kit.gather(has_bfloat16(device))))
+
+
+def _architecture(spec: ModelSpec) -> dict[str, object]:
+    return spec.model_dump(exclude={"scale", "tile", "overlap"})
 
 
 class MeasuredSpeed:
     """The planner's Speed. Every process must ask the same questions, and all get the same answers."""
 
     def __init__(
-        self, catalog: Catalog, device: torch.device, precision: Precision, deadline: float, options: Options
+        self,
+        catalog: Catalog,
+        device: torch.device,
+        precision: Precision,
+        options: Options,
+        *,
+        left: Callable[[], float],
+        download: Callable[[ModelSpec], None],
     ) -> None:
+        """`left` gives the seconds of the budget that remain. `download` fetches weights, and stops that clock."""
         self._catalog = catalog
         self._device = device
         self._precision = precision
-        self._deadline = deadline
+        self._left = left
+        self._download = download
         self._options = options
         self._store = PixelStore(catalog, ArrayCache())
         self._model: Segmenter | None = None
@@ -68,10 +81,10 @@ class MeasuredSpeed:
         self._probe_seconds = min(max(_PROBE_SHARE * self.left(), _LEAST_PROBE), _MOST_PROBE)
 
     def left(self) -> float:
-        return min(kit.gather(self._deadline - time.monotonic()))
+        return min(kit.gather(self._left()))
 
     def encode(self, spec: ModelSpec, height: int, width: int) -> float:
-        key = (spec.encoder, spec.grid(height, width))
+        key = (spec.encoder, spec.blocks, spec.grid(height, width))
         if key not in self._measured:
             self._measured[key] = self._time_encoder(self._model_for(spec), height, width)
         return self._measured[key]
@@ -80,16 +93,33 @@ class MeasuredSpeed:
         # A field that does not bear on this kind of stage must not cause another probe.
         detail = None if stage.kind == "head" else spec.detail
         scale = spec.scale if stage.kind == "whole" else None
-        key = (stage.kind, stage.batch, stage.crop, detail, scale)
+        key = (spec.encoder, stage.kind, stage.batch, stage.crop, detail, scale)
         if key not in self._measured:
             self._measured[key] = self._time_step(self._model_for(spec), stage)
         return self._measured[key]
 
+    def predict(self, spec: ModelSpec, size: Size) -> float:
+        """For one image, in the first process."""
+        predictor = Predictor.of(self._model_for(spec), self._device)
+        return kit.on_first(lambda: seconds_per_image(predictor, size))
+
+    def trial(self, spec: ModelSpec, depths: tuple[int, ...]) -> dict[int, float]:
+        """In the first process. An encoder that cannot be downloaded is not tried."""
+        try:
+            model = self._model_for(spec)
+        except WeightsUnavailable:
+            return {}
+        samples = self._catalog.split("train")
+        return kit.on_first(lambda: scores_by_depth(model, self._precision, samples, self._store, depths))
+
     def _model_for(self, spec: ModelSpec) -> Segmenter:
-        """Of all that the planner varies, only the detail network needs other weights."""
-        if self._model is None or self._model.card.model.detail != spec.detail:
+        """Another scale or tile needs no other weights."""
+        if self._model is None or _architecture(self._model.card.model) != _architecture(spec):
+            self._download(spec)
             model = Segmenter(card_of(self._catalog, spec), load=True, custom=copy.deepcopy(self._options.module))
             self._model = place(model, self._device)
+            if model.needs_byte_grids:  # Any will do for timing.
+                model.measure_byte_grids([torch.rand(1, len(model.card.bands.chosen), 2 * PATCH, 2 * PATCH)])
         self._model.respecify(spec)
         return self._model
 

@@ -86,7 +86,7 @@ def make_steps(
     return kit.Steps(
         trained,
         objective.loss,
-        make_optimizer(model, stage, precision),
+        make_optimizer(model, stage),
         device=model.device,
         precision=precision,
         clip_norm=model.family.clip_norm(stage),

@@ -42,6 +42,8 @@ class TrainingState:
         """Over all stages."""
         self.score: float | None = None
         """Of the last validation."""
+        self.keeps_encoder = False
+        """Whether validation has shown that fine-tuning the encoder does not pay."""
         self.loss = kit.Meter("loss")
         """Since it was last logged."""
         self._run = run
@@ -57,7 +59,8 @@ class TrainingState:
         restored = self._checkpoints.restore(self._objects)
         self.step = restored.step
         self.score = restored.values.get("score")
-        changed = Plan.model_validate(restored.values["plan"]).differences(self._plan) if restored.path else []
+        self.keeps_encoder = restored.values.get("keeps_encoder", False)
+        changed = self._edits(Plan.model_validate(restored.values["plan"])) if restored.path else []
         if changed:
             raise FileError(
                 self._run.plan,
@@ -66,6 +69,23 @@ class TrainingState:
             )
         if len(set(kit.gather(self.step))) > 1:
             raise FileError(self._run.folder, "differs between the hosts. Put it on a disk that all of them share.")
+
+    def _edits(self, at_checkpoint: Plan) -> list[str]:
+        """The keys of the plan that the run has not changed itself."""
+        if self._run.paced_plan.exists() and not Plan.load(self._run.paced_plan).differences(self._plan):
+            return []
+        return at_checkpoint.differences(self._plan)
+
+    def record(self, plan: Plan) -> None:
+        """Store a plan with other lengths. The copy comes first: it shows that no user made this change."""
+
+        def save() -> None:
+            self._run.checkpoints.mkdir(exist_ok=True)
+            plan.save(self._run.paced_plan)
+            plan.save(self._run.plan)
+
+        self._plan = plan
+        kit.on_first(save)
 
     def begin_stage(self, steps: kit.Steps, *, resumed: bool) -> None:
         """Checkpoints hold this step and its optimizer from now on. In mid-stage, they get the restored state."""
@@ -89,6 +109,7 @@ class TrainingState:
             raise diverged("A weight", self._run, self.step)
         values = {
             "score": self.score,
+            "keeps_encoder": self.keeps_encoder,
             "card": self._card.model_dump(mode="json"),
             "plan": self._plan.model_dump(mode="json"),
         }
@@ -97,6 +118,9 @@ class TrainingState:
     @property
     def best_score(self) -> float | None:
         return self._checkpoints.best
+
+    def best_step(self) -> int:
+        return kit.restore(self._checkpoints.best_path, {}).step
 
     def load_best_weights(self) -> int:
         """Gives the step that they are from."""
@@ -107,4 +131,7 @@ def _changing_parts(model: Segmenter, plan: Plan) -> nn.ModuleDict:
     """The model, less the parts that keep their downloaded weights through the whole plan."""
     tuned = plan.init or any(stage.kind == "whole" for stage in plan.stages)
     left_out = model.family.reloadable_parts if plan.model.pretrained and not tuned else ()
-    return nn.ModuleDict({name: part for name, part in model.named_children() if name not in left_out})
+    parts = nn.ModuleDict({name: part for name, part in model.named_children() if name not in left_out})
+    if left_out and plan.model.precision == "int8":
+        parts["byte_grids"] = model.token_encoder.byte_grids
+    return parts

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from maskwright import kit
+from maskwright.models.inference import Arithmetic, FastModel
 from maskwright.models.segmenter import Segmenter
 from maskwright.prediction.model import Predictor, as_batch
 from maskwright.prediction.tiler import Blended
@@ -17,14 +18,13 @@ from maskwright.training.feeds import Feeds
 @torch.no_grad()
 def validate(model: Segmenter, feeds: Feeds, stage: Stage, precision: Precision) -> float | None:
     """mIoU. Every process must call."""
-    dtype = torch.bfloat16 if precision == "bf16" else torch.float16
+    feeds.complete_model()  # An int8 model is scored as it would be saved.
+    fast = FastModel(model, Arithmetic.in_training(model, precision))
 
     def forward(pixels: np.ndarray) -> torch.Tensor:
         context = feeds.context(pixels) if feeds.uses_cached_tokens(stage) else None
-        with torch.autocast(model.device.type, dtype, enabled=precision != "fp32"):
-            return model(as_batch(pixels).to(model.device), context)[0]
+        return fast(as_batch(pixels), context)[0]
 
-    model.eval()
     predictor = Predictor(model.card, forward)
     matrix = new_matrix(model.card.classes)
     for tile in kit.shard(feeds.validation_tiles):
@@ -32,6 +32,8 @@ def validate(model: Segmenter, feeds: Feeds, stage: Stage, precision: Precision)
         for part in _predicted_parts(predictor, pixels):
             matrix.update(part.indices(), labels[part.window.slices])
     model.train()
+    if not feeds.uses_cached_tokens(stage):  # The encoder goes on changing.
+        model.forget_byte_grids()
     return matrix.compute().miou
 
 

@@ -3,36 +3,69 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from maskwright import kit
 from maskwright.datasets.splits.selection import held_out_split, samples_of
 from maskwright.models.segmenter import load_segmenter
 from maskwright.pages.examples import save_examples
 from maskwright.pages.rendering import write_report
+from maskwright.prediction.loading import model_digest
 from maskwright.prediction.model import Predictor
 from maskwright.runs.folder import Run
 from maskwright.runs.history import described, model_to_score
 from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
-from maskwright.schema.scores import Scores
+from maskwright.schema.rate import Rate
+from maskwright.schema.scores import ImageScores, Scores, percent
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples
 from maskwright.support.console import listening, say
 from maskwright.support.files import write_csv
 from maskwright.workflows.folds import cross_validate
+from maskwright.workflows.rates import measure_rate
 from maskwright.workflows.runtime import Runtime
 
 
 def score_run(run: Run, catalog: Catalog, plan: Plan, folds: int | None, runtime: Runtime) -> Scores:
     """On the held-out split, or by the folds. A test split has the last word over those. Every process must call."""
-    with _appending_to_log(run):
-        if folds:
-            scores, counts = cross_validate(run, catalog, plan, folds, runtime)
-        if not folds or catalog.split("test"):
-            scores, counts = _score_held_out(run, catalog, runtime)
-        kit.on_first(lambda: _write_results(run, scores, counts))
+    if folds:
+        scores, counts = cross_validate(run, catalog, plan, folds, runtime)
+    if not folds or catalog.split("test"):
+        scores, counts = _score_held_out(run, catalog, runtime)
+    kit.on_first(lambda: _write_results(run, scores, counts))
     return scores
+
+
+def compare_with_teacher(
+    run: Run, catalog: Catalog, source: Path, scores: Scores | None, rate: Rate, runtime: Runtime
+) -> None:
+    """Say both models' rates, and their scores if the student has any. The teacher was copied from `source`."""
+    teacher = load_segmenter(run.teacher)
+    teacher_rate = measure_rate(teacher, catalog, runtime.device)
+    student_line, teacher_line = rate.pace, teacher_rate.pace
+    if scores:
+        teacher_scores = kit.on_first(lambda: _stored_scores(run, source))
+        if teacher_scores is None:
+            samples = samples_of(catalog, held_out_split(catalog))
+            teacher_scores = count_samples(Predictor.of(teacher, runtime.device), samples, catalog.classes).scores()
+        student_line = f"mIoU {percent(scores.miou)}, {student_line}"
+        teacher_line = f"mIoU {percent(teacher_scores.miou)}, {teacher_line}"
+    say(f"Student: {student_line}.\nTeacher: {teacher_line}.")
+
+
+def _stored_scores(student: Run, source: Path) -> Scores | None:
+    """The teacher's own, if they are of these very weights, on the images and labels that the student was scored on."""
+    run = Run(source.parent)
+    if source != run.model or not run.scores.exists() or model_digest(source) != model_digest(student.teacher):
+        return None
+    theirs, ours = DataRecord.load(run.data), DataRecord.load(student.data)
+    scores = Scores.load(run.scores)
+    scored = [image.name for image in ImageScores.load(student.images).images]
+    is_same = all(theirs.digests.get(name) == ours.digests[name] for name in scored)
+    is_same &= scored == [image.name for image in ImageScores.load(run.images).images]
+    return scores if is_same and not scores.folds else None
 
 
 def _score_held_out(run: Run, catalog: Catalog, runtime: Runtime) -> tuple[Scores, ScoreAccumulator]:
@@ -57,6 +90,6 @@ def _write_results(run: Run, scores: Scores, counts: ScoreAccumulator) -> None:
 
 
 @contextmanager
-def _appending_to_log(run: Run) -> Iterator[None]:
+def appending_to_log(run: Run) -> Iterator[None]:
     with run.log.open("a", encoding="utf-8") as log, listening(lambda line: print(line, file=log, flush=True)):
         yield

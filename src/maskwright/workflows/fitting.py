@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -13,10 +14,12 @@ from maskwright.models.segmenter import Segmenter, load_segmenter, place
 from maskwright.models.starting_weights import StartingWeights
 from maskwright.planning.machine import default_workers
 from maskwright.planning.normalisation import card_of
+from maskwright.planning.pacing import Pace
 from maskwright.runs.folder import Run
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
 from maskwright.support.console import duration, listening, say
+from maskwright.training.course import Pacer
 from maskwright.training.feeds import Feeds
 from maskwright.training.loop import Loop
 from maskwright.training.stage import check_batch
@@ -39,10 +42,19 @@ def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run
     else:
         download_off_the_clock(plan.model, runtime.clock)
         model = _new_model(catalog, plan, module)
+    if started_run and started_run.model.exists() and model.needs_byte_grids:
+        _share_byte_grids(load_segmenter(started_run.model), model)
     model = place(model, runtime.device)
     if model.family.needs_trial:
         _try_out(model, plan.stages[0].crop)
     return model
+
+
+def _share_byte_grids(trained: Segmenter, model: Segmenter) -> None:
+    """If the run has left its encoder as it was, a fold can use the run's tokens, which are in the cache."""
+    theirs, ours = trained.token_encoder, model.token_encoder
+    if all(torch.equal(*pair) for pair in zip(theirs.parameters(), ours.parameters(), strict=True)):
+        ours.byte_grids.load_state_dict(theirs.byte_grids.state_dict())
 
 
 def _new_model(catalog: Catalog, plan: Plan, module: torch.nn.Module | None) -> Segmenter:
@@ -60,11 +72,28 @@ def _try_out(model: Segmenter, crop: int) -> None:
     model.eval()(torch.zeros(1, len(model.card.bands.chosen), crop, crop, device=model.device))
 
 
-def fit(run: Run, catalog: Catalog, plan: Plan, model: Segmenter, runtime: Runtime, said: Sequence[str] = ()) -> int:
-    """Train, or go on training, until the model is saved. Gives the step that it started from.
+class Fitted(NamedTuple):
+    plan: Plan
+    """With the lengths that the run has fixed."""
+    start: int
+    """The step that it went on from."""
 
-    `said` has the lines that the command said before the run had a log.
+
+def fit(
+    run: Run,
+    catalog: Catalog,
+    plan: Plan,
+    model: Segmenter,
+    runtime: Runtime,
+    said: Sequence[str] = (),
+    pace: Pace | None = None,
+) -> Fitted:
+    """Train, or go on training, until the model is saved.
+
+    `said` has the lines that the command said before the run had a log. Without a `pace`, the clock plays no part.
+    Nor does it with `compile`, whose time comes on top of the budget.
     """
+    pacer = Pacer(pace, runtime.clock.elapsed) if pace and not runtime.options.compile else None
     options = runtime.options
     workers = options.workers
     if workers is None:
@@ -73,7 +102,7 @@ def fit(run: Run, catalog: Catalog, plan: Plan, model: Segmenter, runtime: Runti
     with _kernels_for(plan):
         # The log can only be opened at the step that the checkpoint has.
         with listening(lines.append):
-            loop = Loop(run, plan, model, Feeds(run, catalog, plan, model, workers), options)
+            loop = Loop(run, plan, model, Feeds(run, catalog, plan, model, workers), options, pacer)
             start = loop.state.step
             if start:
                 say(f"Going on from step {start:,} of {plan.steps:,}.")
@@ -83,7 +112,7 @@ def fit(run: Run, catalog: Catalog, plan: Plan, model: Segmenter, runtime: Runti
                 logger.info(line)
             loop.train(logger)
             say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.")
-    return start
+    return Fitted(loop.plan, start)
 
 
 @contextmanager

@@ -2,8 +2,10 @@
 
 import time
 from pathlib import Path
+from typing import get_args
 
 from maskwright import kit
+from maskwright.models.kernels import has_int8
 from maskwright.models.presets import find_preset
 from maskwright.models.starting_weights import StartingWeights
 from maskwright.planning.budget import budget_seconds
@@ -43,16 +45,19 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
 def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Plan:
     profile = profile_of(catalog)
     model = choose_model(profile, request, _architecture_of_init(request))
-    precision = best_precision(runtime.device)
+    precision = _precision(request, runtime)
     seconds = budget_seconds(request, profile)
-    speed: Speed
-    if seconds is None:
-        assert request.steps is not None
-        speed = NominalSpeed(request.steps)
-    else:
-        download_off_the_clock(model.spec, runtime.clock)
-        speed = _measured_speed(catalog, precision, seconds, runtime)
-    machine = Machine(speed, precision, cache_bytes=min(kit.gather(cache_limit())), processes=kit.world_size())
+    measured = _measured_speed(catalog, precision, seconds, runtime)
+    speed: Speed = measured if request.steps is None else NominalSpeed(request.steps)
+    machine = Machine(
+        speed,
+        precision,
+        cache_bytes=min(kit.gather(cache_limit())),
+        processes=kit.world_size(),
+        int8="precision" not in request.changes and all(kit.gather(has_int8(runtime.device))),
+        predict=measured.predict,
+        trial=measured.trial if request.steps is None else None,
+    )
     return make_plan(profile, model, request, machine)
 
 
@@ -62,12 +67,26 @@ def _architecture_of_init(request: Request) -> ModelSpec | None:
     return card.model if card else None
 
 
-def _measured_speed(catalog: Catalog, precision: Precision, seconds: float, runtime: Runtime) -> MeasuredSpeed:
-    speed = MeasuredSpeed(catalog, runtime.device, precision, runtime.clock.started + seconds, runtime.options)
-    left = speed.left()
-    if left < seconds / 2:
-        say(f"Reading the data has taken {duration(seconds - left)} of the budget. A longer --time would help.")
-    return speed
+def _precision(request: Request, runtime: Runtime) -> Precision:
+    """A precision that is set must shape the probes and the model too. `Plan.override` refuses a wrong one."""
+    asked = request.changes.get("precision")
+    return asked if asked in get_args(Precision) else best_precision(runtime.device)  # type: ignore[return-value]
+
+
+def _measured_speed(catalog: Catalog, precision: Precision, seconds: float | None, runtime: Runtime) -> MeasuredSpeed:
+    """It probes nothing until it is asked."""
+    clock = runtime.clock
+    spent = max(kit.gather(clock.elapsed()))
+    if seconds and spent > seconds / 2:
+        say(f"Reading the data has taken {duration(spent)} of the budget. A longer --time would help.")
+    return MeasuredSpeed(
+        catalog,
+        runtime.device,
+        precision,
+        runtime.options,
+        left=lambda: (seconds or 0) - clock.elapsed(),
+        download=lambda spec: download_off_the_clock(spec, clock),
+    )
 
 
 def _plan_distillation(catalog: Catalog, request: Request, folder: Path, runtime: Runtime) -> Plan:

@@ -34,7 +34,7 @@ def predict_images(
         jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.card.bands.names))
         folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
         folder.check_free()
-        identity = prediction_identity(run, model_options)
+        identity = prediction_identity(run, predictor.card, model_options)
 
         share = list(kit.shard(jobs))
         with progress("Predicting", len(share)) as advance:

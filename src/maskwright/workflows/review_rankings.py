@@ -136,6 +136,7 @@ def _inspect(model: Segmenter, precision: Precision, samples: Sequence[Sample], 
         predictor = Predictor(model.card, FeatureStore(model, ArrayCache(), precision).logits)
     else:
         predictor = Predictor.of(model, model.device)
+        predictor.follow(model)  # For the hook.
     tile_means = []
 
     def note_mean(_: object, inputs: tuple[torch.Tensor, ...], output: Any) -> None:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from maskwright import kit
+from maskwright.models.hub import WeightsUnavailable
 from maskwright.models.segmenter import download
 from maskwright.schema.plan import ModelSpec
 from maskwright.training.options import Options
@@ -44,5 +45,13 @@ class Runtime:
 
 
 def download_off_the_clock(spec: ModelSpec, clock: Clock) -> None:
-    """Every process must call."""
-    clock.started += max(kit.gather(download(spec)))
+    """Every process must call. If one cannot download, all raise."""
+    started, failure = time.monotonic(), None
+    try:
+        seconds = download(spec)
+    except WeightsUnavailable as error:
+        seconds, failure = time.monotonic() - started, str(error)
+    durations, failures = zip(*kit.gather((seconds, failure)), strict=True)
+    clock.started += max(durations)
+    if any(failures):
+        raise WeightsUnavailable(next(filter(None, failures)))

@@ -13,12 +13,14 @@ from maskwright import kit
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.segmenter import Segmenter, load_segmenter
+from maskwright.planning.pacing import Pace
 from maskwright.runs.folder import Run
 from maskwright.runs.history import inherited_by, run_data
 from maskwright.runs.ownership import is_unfinished, lock_existing, lock_new, relink, reset
 from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
+from maskwright.schema.rate import Rate
 from maskwright.schema.request import Request
 from maskwright.schema.results import TrainResult
 from maskwright.schema.scores import Scores
@@ -26,9 +28,10 @@ from maskwright.support.console import listening, say
 from maskwright.support.files import PathLike
 from maskwright.support.signals import handling, stop_now
 from maskwright.training.options import Options
-from maskwright.workflows.final_scores import score_run
+from maskwright.workflows.final_scores import appending_to_log, compare_with_teacher, score_run
 from maskwright.workflows.fitting import build_model, fit
 from maskwright.workflows.planning import plan_run
+from maskwright.workflows.rates import record_rate
 from maskwright.workflows.runtime import Runtime
 from maskwright.workflows.training_data import DataSource, read_for_training
 
@@ -71,8 +74,8 @@ def train_run(
         kit.on_first(lambda: _start(run, record, plan, model, teacher))
         _require_on_every_host(run)
 
-        start = fit(run, catalog, plan, model, runtime, said)
-        return _finish(run, catalog, plan, request, runtime, resumed_from=start)
+        plan, _ = fit(run, catalog, plan, model, runtime, said, None if stored_plan else _pace(plan, request))
+        return _finish(run, catalog, plan, request, runtime, resumed_from=0)
 
 
 def resume_run(run: Run, moved_to: PathLike | None, options: Options, *, started: float) -> TrainResult:
@@ -86,6 +89,13 @@ def resume_run(run: Run, moved_to: PathLike | None, options: Options, *, started
         request = replace(was.request, custom_loss=options.loss is not None)
         catalog = read_for_training(_source_on_record(was, moved_to), request.folds)
         return _go_on(run, catalog, request, Runtime.of(device, options, started), said)
+
+
+def _pace(plan: Plan, request: Request) -> Pace | None:
+    """Only the command that made a plan for its time budget watches the clock. Any other runs the plan as it stands."""
+    if plan.seconds is None or plan.timing is None or "seconds" in request.changes:
+        return None
+    return Pace(plan.seconds, plan.timing, asked=request.changes.keys())
 
 
 def _start(run: Run, record: DataRecord, plan: Plan, model: Segmenter, teacher: Segmenter | None) -> None:
@@ -106,7 +116,7 @@ def _go_on(run: Run, catalog: Catalog, request: Request, runtime: Runtime, said:
         start = plan.steps
     else:
         model = build_model(catalog, plan, runtime, started_run=run)
-        start = fit(run, catalog, plan, model, runtime, said)
+        _, start = fit(run, catalog, plan, model, runtime, said)
     return _finish(run, catalog, plan, request, runtime, resumed_from=start)
 
 
@@ -114,9 +124,19 @@ def _finish(
     run: Run, catalog: Catalog, plan: Plan, request: Request, runtime: Runtime, *, resumed_from: int
 ) -> TrainResult:
     seconds = runtime.clock.elapsed()
-    scores = score_run(run, catalog, plan, request.folds, runtime) if runtime.options.score else None
+    with appending_to_log(run):
+        rate = record_rate(run, catalog, request.fps, runtime)
+        scores = score_run(run, catalog, plan, request.folds, runtime) if runtime.options.score else None
+        if request.teacher:
+            compare_with_teacher(run, catalog, Path(request.teacher), scores, rate, runtime)
     return TrainResult(
-        run=run.folder, plan=plan, steps=plan.steps, resumed_from=resumed_from, seconds=seconds, scores=scores
+        run=run.folder,
+        plan=plan,
+        steps=plan.steps,
+        resumed_from=resumed_from,
+        seconds=seconds,
+        scores=scores,
+        fps=rate.fps,
     )
 
 
@@ -130,7 +150,8 @@ def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None) -> T
         say(f"{run.folder} has finished already. Its data is now in {moved_to}.")
     plan = Plan.load(run.plan)
     scores = Scores.load(run.scores)
-    return TrainResult(run=run.folder, plan=plan, steps=plan.steps, resumed_from=plan.steps, scores=scores)
+    fps = Rate.load(run.rate).fps if run.rate.exists() else None
+    return TrainResult(run=run.folder, plan=plan, steps=plan.steps, resumed_from=plan.steps, scores=scores, fps=fps)
 
 
 def _source_on_record(record: DataRecord, moved_to: PathLike | None) -> DataSource:

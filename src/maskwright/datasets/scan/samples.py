@@ -1,9 +1,10 @@
 """Reading every file once, on several threads. A file that cannot be used becomes a problem in the notes."""
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -126,7 +127,13 @@ def _meaning(label: Label, drawn: Mapping[str, int]) -> str:
     if label.form is None:
         return ""
     codes = [drawn[name] for name in label.names or ()]
-    return repr(codes if isinstance(label.form, Layers) else (label.form, codes))
+    if isinstance(label.form, Layers):
+        return json.dumps(codes)
+    # Runs store the hash. Defaults are left out, so that a field added later does not change it.
+    settings = {field.name: getattr(label.form, field.name) for field in fields(label.form)}
+    defaults = {field.name: field.default for field in fields(label.form)}
+    given = {name: value for name, value in settings.items() if value != defaults[name]}
+    return json.dumps([type(label.form).__name__, given, codes], sort_keys=True, default=int)
 
 
 def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:

@@ -78,6 +78,10 @@ class Family(ABC):
         """How many numbers each token has, or 0 without tokens."""
         return 0
 
+    def blocks(self) -> int:
+        """How many transformer blocks its encoder runs."""
+        return 0
+
     def least_batch(self, stage: Stage) -> int:
         """BatchNorm on a single pixel needs two crops. Each level of a detail network halves the crop."""
         deepest_is_one_pixel = stage.kind != "head" and stage.crop <= 2 ** len(self.spec.detail)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from maskwright.errors import MaskwrightError
@@ -60,13 +60,19 @@ class TransformerFamily(Family):
     def _shape(self) -> VitShape:
         if self.spec.encoder not in VITS:
             raise MaskwrightError(f"The head {self.spec.head} needs one of the encoders {', '.join(VITS)}.")
-        return VITS[self.spec.encoder]
+        shape = VITS[self.spec.encoder]
+        if self.spec.blocks and self.spec.blocks > shape.depth:
+            raise MaskwrightError(f"{self.spec.encoder} has {shape.depth} blocks. Set model.blocks to at most that.")
+        return replace(shape, depth=self.spec.blocks or shape.depth)
 
     def repository(self) -> str | None:
         return self._shape().repository
 
     def token_width(self) -> int:
         return self._shape().token_width
+
+    def blocks(self) -> int:
+        return self._shape().depth
 
     def clip_norm(self, stage: Stage) -> float | None:
         return _CLIP_NORM if stage.kind == "whole" else None

@@ -25,7 +25,7 @@ class TokenHead(nn.Module):
         self.mlp = nn.Sequential(
             nn.Linear(width, hidden),
             nn.GELU(),
-            nn.Dropout(0.1),
+            nn.Identity(),  # Saved models number their layers around it.
             nn.Linear(hidden, classes * CELLS**2),
             nn.Unflatten(-1, (classes, CELLS**2)),
         )

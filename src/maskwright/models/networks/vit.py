@@ -6,12 +6,16 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
+from timm.layers import resample_abs_pos_embed
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from maskwright.models.families.transformer import VitShape
+from maskwright.models.networks.byte_grids import ByteGrids
 from maskwright.schema.bands import color_positions
 from maskwright.schema.plan import PATCH, ModelSpec
+
+_MLP_RATIO = 4
 
 
 def band_mix(count: int, names: tuple[str, ...] = ()) -> Tensor:
@@ -59,6 +63,7 @@ class TokenEncoder(nn.Module):
             embed_dim=shape.width,
             depth=shape.depth,
             num_heads=shape.heads,
+            mlp_ratio=_MLP_RATIO,
             init_values=0.1,
             num_classes=0,
             dynamic_img_size=True,
@@ -68,18 +73,29 @@ class TokenEncoder(nn.Module):
             block.attn = _Attention(block.attn.qkv, block.attn.proj, shape.heads)  # type: ignore[union-attr,arg-type]
         if weights:
             self.vit.load_state_dict(_timm_keys(load_file(weights), shape.depth))
+        if spec.precision == "int8":
+            self.byte_grids = ByteGrids(shape.depth, shape.width, _MLP_RATIO * shape.width)
 
     @property
     def antialias(self) -> bool:
         return self.spec.scale < 0.9
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def positions(self, rows: int, columns: int) -> Tensor:
+        """The position embeddings of the class token, and of a grid of this size."""
+        assert self.vit.pos_embed is not None
+        return resample_abs_pos_embed(self.vit.pos_embed, [rows, columns], list(self.vit.patch_embed.grid_size))
+
+    def resized(self, pixels: Tensor) -> Tensor:
+        """Three bands, at the size of a whole number of patches."""
         rows, columns = self.spec.grid(*pixels.shape[2:])
         with torch.autocast(pixels.device.type, enabled=False):
             rgb = torch.einsum("kc,bchw->bkhw", self.mix, pixels)
-            rgb = F.interpolate(rgb, (rows * PATCH, columns * PATCH), mode="bilinear", antialias=self.antialias)
+            return F.interpolate(rgb, (rows * PATCH, columns * PATCH), mode="bilinear", antialias=self.antialias)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        rows, columns = self.spec.grid(*pixels.shape[2:])
         maps = self.vit.forward_intermediates(
-            rgb, list(self.shape.taps), norm=True, output_fmt="NLC", intermediates_only=True
+            self.resized(pixels), list(self.shape.taps), norm=True, output_fmt="NLC", intermediates_only=True
         )
         return torch.cat(list(maps), 2).unflatten(1, (rows, columns))  # type: ignore[arg-type]
 

@@ -1,0 +1,84 @@
+"""A trained model on the fastest path that the device has."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from maskwright.models import kernels
+from maskwright.models.networks.frozen_vit import FrozenEncoder
+from maskwright.models.segmenter import Segmenter
+from maskwright.schema.plan import Precision, PredictionPrecision
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Arithmetic(NamedTuple):
+    dtype: torch.dtype
+    in_bytes: bool = False
+    """Whether the encoder's linear layers round to int8."""
+
+    @classmethod
+    def in_training(cls, model: Segmenter, precision: Precision) -> "Arithmetic":
+        """For a model's frozen parts, under a plan of this precision."""
+        return cls(_DTYPES[precision], in_bytes=model.card.model.precision == "int8")
+
+    def __str__(self) -> str:
+        floats = str(self.dtype).removeprefix("torch.")
+        return f"int8 and {floats}" if self.in_bytes else floats
+
+    def autocast(self, device: torch.device) -> torch.autocast:
+        if self.dtype == torch.float32:
+            return torch.autocast(device.type, enabled=False)
+        return torch.autocast(device.type, self.dtype)
+
+
+def choose_arithmetic(model: Segmenter, precision: PredictionPrecision) -> Arithmetic:
+    """`auto` is what the model was made for. bfloat16 only adds noise, so float32 stands in where that is faster."""
+    if precision != "auto":
+        return Arithmetic(_DTYPES[precision])
+    made_for = model.card.model.precision
+    is_short = made_for != "fp32" and kernels.has_bfloat16(model.device)
+    return Arithmetic(torch.bfloat16 if is_short else torch.float32, in_bytes=made_for == "int8")
+
+
+def frozen_encoder(model: Segmenter, arithmetic: Arithmetic) -> FrozenEncoder:
+    return FrozenEncoder(model.token_encoder, arithmetic.dtype, in_bytes=arithmetic.in_bytes)
+
+
+class FastModel:
+    """A Segmenter's logits, from its weights as they are now."""
+
+    def __init__(self, model: Segmenter, arithmetic: Arithmetic) -> None:
+        self.arithmetic = arithmetic
+        self._model = model.eval()
+        if model.family.needs_module:  # The user's code is run as it is.
+            return
+        weights = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
+        self._model = copy.deepcopy(model, memo=weights)  # New modules around the same weights.
+        if kernels.is_native(arithmetic.dtype, model.device):
+            _fuse_convolutions(self._model, arithmetic.dtype)
+        if model.family.has_tokens:
+            self._model.encoder = frozen_encoder(model, arithmetic)
+
+    @torch.no_grad()
+    def __call__(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
+        device = self._model.device
+        with self.arithmetic.autocast(device):
+            return self._model(pixels.to(device), context)
+
+
+def _fuse_convolutions(model: Segmenter, dtype: torch.dtype) -> None:
+    """A backbone from timm is left alone, since it may hook its layers by name."""
+    backbone = model.family.backbone(model)
+    foreign = set(backbone.modules()) if backbone else set()
+    for name, part in list(model.named_modules()):
+        if part not in foreign and _is_conv_norm_relu(part):
+            conv, norm, _ = part.children()
+            model.set_submodule(name, kernels.FusedConv(conv, norm, dtype))
+
+
+def _is_conv_norm_relu(part: nn.Module) -> bool:
+    kinds = [type(layer) for layer in part.children()]
+    return type(part).forward is nn.Sequential.forward and kinds == [nn.Conv2d, nn.BatchNorm2d, nn.ReLU]

@@ -1,0 +1,164 @@
+"""The fastest way that this machine has to multiply by fixed weights.
+
+On x86, torch's own float32 products run at as little as half the speed of the oneDNN kernels that it ships with.
+Those have no public name, so each is tried on a known answer before it is trusted. Elsewhere plain torch computes
+the same numbers.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+MOST_BYTE = 255
+_MOST_WEIGHT = 127
+_TYPICAL_ROWS = 1024
+"""A hint for the layout of packed weights. Any number of rows works."""
+_TRIAL_WIDTH = 64
+_CPU = torch.device("cpu")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in it. Emulation is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and _is_x86() and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+
+
+def is_native(dtype: torch.dtype, device: torch.device) -> bool:
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and has_bfloat16(device))
+
+
+def has_int8(device: torch.device) -> bool:
+    """Whether it multiplies bytes exactly. Without VNNI, a processor's sums of large products saturate."""
+    return device.type == "cpu" and _int8_kernel_works()
+
+
+def has_packed_floats(device: torch.device) -> bool:
+    return device.type == "cpu" and _float_kernel_works()
+
+
+def _is_x86() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+@cache
+def _float_kernel_works() -> bool:
+    ones = torch.ones(_TRIAL_WIDTH, _TRIAL_WIDTH)
+    return _gives(lambda: Linear(ones, ones[0], torch.float32, packed=True)(ones), _TRIAL_WIDTH + 1)
+
+
+@cache
+def _int8_kernel_works() -> bool:
+    ones = torch.ones(_TRIAL_WIDTH, _TRIAL_WIDTH)
+    largest = (MOST_BYTE * ones).byte()
+    return _gives(lambda: ByteLinear(ones, ones[0], torch.float32, packed=True)(largest), MOST_BYTE * _TRIAL_WIDTH + 1)
+
+
+def _gives(product: Callable[[], Tensor], expected: float) -> bool:
+    if not _is_x86():
+        return False
+    try:
+        with torch.autocast(_CPU.type, enabled=False):
+            return torch.allclose(product(), torch.tensor(float(expected)))
+    except (AttributeError, RuntimeError, TypeError):  # Another release of torch may have other kernels.
+        return False
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right.T` through oneDNN. `right` must be contiguous, or the transpose of such: else it crawls."""
+    return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+
+
+class Linear:
+    """A linear layer in `dtype`, perhaps followed by a GELU."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype, *, packed: bool, gelu: bool = False) -> None:
+        self._weight, self._bias = weight.to(dtype).contiguous(), bias.to(dtype)
+        self._packed, self._gelu = packed, gelu
+        if packed:
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _TYPICAL_ROWS)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x.to(self._bias.dtype)
+        if self._packed:
+            activation, variant = ("gelu", "none") if self._gelu else ("none", "")
+            return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, activation, [], variant)
+        x = F.linear(x, self._weight, self._bias)
+        return F.gelu(x) if self._gelu else x
+
+
+class ByteLinear:
+    """A linear layer on uint8, with each row of weights rounded to int8.
+
+    With `gelu_grid`, a step and a zero point, it ends in a GELU and gives uint8 on that grid.
+    Unless it is `packed`, the same whole numbers are multiplied in float32, on any device.
+    """
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor,
+        dtype: torch.dtype,
+        *,
+        packed: bool,
+        gelu_grid: tuple[float, int] | None = None,
+    ) -> None:
+        whole, self._steps = rounded_rows(weight)
+        self._bias, self._dtype, self._gelu_grid = bias, dtype, gelu_grid
+        self._in_floats = None
+        if packed:
+            shape = [_TYPICAL_ROWS, weight.shape[1]]
+            self._weight = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8).contiguous(), shape)
+            self._zero_points = torch.zeros(len(weight), dtype=torch.long)
+        else:
+            self._in_floats = Linear(
+                whole * self._steps[:, None],
+                bias,
+                torch.float32,
+                packed=has_packed_floats(weight.device),
+                gelu=gelu_grid is not None,
+            )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        step, zero_point = self._gelu_grid or (1.0, 0)
+        if self._in_floats:
+            x = self._in_floats(x)
+            return to_bytes(x / step + (zero_point + 0.5)) if self._gelu_grid else x.to(self._dtype)
+        weights = self._weight, self._steps, self._zero_points, self._bias
+        ending: tuple[object, ...] = (None, "gelu", [], "none") if self._gelu_grid else (self._dtype, "none", [], "")
+        return torch.ops.onednn.qlinear_pointwise(x, 1.0, 0, *weights, step, zero_point, *ending)
+
+
+def rounded_rows(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Whole numbers that fit int8, and the step of each row."""
+    steps = weight.abs().amax(1).clamp(min=torch.finfo(torch.float32).tiny * _MOST_WEIGHT) / _MOST_WEIGHT
+    return (weight / steps[:, None]).round(), steps
+
+
+def to_bytes(x: Tensor) -> Tensor:
+    """Clipped and rounded down. `x` is changed."""
+    return x.clamp_(0, MOST_BYTE).to(torch.uint8)
+
+
+class FusedConv(nn.Module):
+    """A convolution, the BatchNorm after it and a ReLU as one step, in `dtype`."""
+
+    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._conv = nn.utils.fuse_conv_bn_eval(conv, norm).to(dtype)
+        self._geometry = [list(sizes) for sizes in (conv.padding, conv.stride, conv.dilation)]
+        self._packed = None
+        if has_packed_floats(conv.weight.device):
+            self._packed = torch.ops.mkldnn._reorder_convolution_weight(self._conv.weight, *self._geometry, conv.groups)
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv = self._conv
+        x = x.to(conv.weight.dtype, memory_format=torch.channels_last)
+        if self._packed is None:
+            return conv(x).relu_()
+        return torch.ops.mkldnn._convolution_pointwise(
+            x, self._packed, conv.bias, *self._geometry, conv.groups, "relu", [], ""
+        )

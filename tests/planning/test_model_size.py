@@ -1,0 +1,100 @@
+"""`--fps`, and the trials that choose an encoder, on a machine of assumed speeds."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from maskwright import MaskwrightError
+from maskwright.planning.machine import Machine, NominalSpeed
+from maskwright.planning.model_choice import choose_model
+from maskwright.planning.planner import make_plan
+from maskwright.schema.profile import Profile
+from maskwright.schema.request import Request
+
+SIZE = (400, 500)
+STREETS = Profile((SIZE,) * 300, (SIZE,) * 40, False, (0.6, 0.3, 0.1), (60.0, 30.0, 12.0), 0.3)
+FEW_STREETS = replace(STREETS, sizes=(SIZE,) * 20)
+
+
+def prediction_seconds(spec, size):
+    if spec.head == "tokens":
+        return 0.02 + 0.25 * spec.scale**2 * (spec.blocks or 12) / 12
+    return 0.012 if spec.encoder else 0.002 * len(spec.detail)
+
+
+def planned(profile=STREETS, seconds=600, trial=None, int8=False, precision="fp32", **request):
+    speed = NominalSpeed(1)
+    speed.left = lambda: seconds
+    request = Request(seconds=seconds, **request)
+    machine = Machine(speed, precision, 10**10, int8=int8, predict=prediction_seconds, trial=trial)
+    return make_plan(profile, choose_model(profile, request), request, machine)
+
+
+@given(st.floats(0.1, 85), st.sampled_from([60, 600, 20000]))
+def test_a_plan_meets_its_rate(fps, seconds):
+    assert prediction_seconds(planned(seconds=seconds, fps=fps).model, SIZE) <= 1 / fps
+
+
+def test_the_scale_gives_way_first_then_the_blocks_and_then_the_kind_of_model():
+    free, easy, brisk, fast, faster, fastest = (planned(fps=fps).model for fps in (None, 0.5, 8, 21, 40, 70))
+    assert easy.scale == free.scale > brisk.scale
+    assert brisk.blocks is None
+    assert fast.blocks < 12
+    assert faster.head == "compact"
+    assert fastest.encoder is None
+
+
+def test_a_rate_out_of_reach_is_refused_with_the_best_there_is():
+    with pytest.raises(MaskwrightError, match=r"--fps 500 cannot be met.*500 x 400.*about 87 images a second"):
+        planned(fps=500)
+
+
+@pytest.mark.parametrize("asked", [{"model": "dinov2-small"}, {"changes": {"model.scale": 1}}])
+def test_a_model_that_was_asked_for_is_not_swapped_for_a_faster_one(asked):
+    with pytest.raises(MaskwrightError, match="leave the choice"):
+        planned(fps=40, **asked)
+
+
+@pytest.mark.parametrize(
+    ("scores", "blocks"),
+    [
+        ({12: 0.6, 9: 0.55, 6: 0.45}, None),
+        ({12: 0.6, 9: 0.6, 6: 0.5}, 9),
+        ({12: 0.6, 9: 0.61, 6: 0.598}, 6),
+        ({}, None),
+    ],
+)
+def test_blocks_are_left_out_only_where_a_trial_shows_that_they_add_nothing(scores, blocks):
+    assert planned(seconds=300, trial=lambda *_: scores).model.blocks == blocks
+
+
+@pytest.mark.parametrize(
+    ("seconds", "base", "model", "encoder"),
+    [
+        (3000, {12: 0.63}, "auto", "dinov2-base"),
+        (3000, {12: 0.603}, "auto", "dinov2-small"),
+        (3000, {}, "auto", "dinov2-small"),
+        (3000, {12: 0.63}, "dinov2-small", "dinov2-small"),
+        (250, {12: 0.63}, "auto", "dinov2-small"),
+    ],
+)
+def test_the_larger_encoder_needs_spare_time_and_a_lead_in_a_trial(seconds, base, model, encoder):
+    def trial(spec, _):
+        return base if spec.encoder == "dinov2-base" else {12: 0.6}
+
+    assert planned(FEW_STREETS, seconds, trial, model=model).model.encoder == encoder
+
+
+def test_a_model_predicts_in_the_arithmetic_that_it_trains_in():
+    assert planned(int8=True).model.precision == "int8"
+    assert planned(int8=True, precision="bf16", model="tiny").model.precision == "bf16"
+    assert planned(precision="fp16").model.precision == "fp32"
+    assert planned(precision="bf16", model="custom").model.precision == "fp32"
+
+
+@pytest.mark.parametrize("model", ["auto", "tiny", "fpn"])
+def test_reasons_use_no_jargon(model):
+    said = " ".join(planned(replace(FEW_STREETS, may_refit=True), 20000, model=model).reasons.values()).lower()
+    assert not [word for word in ("token", "logit", "dice", "entropy", "cached", "frozen", "channel") if word in said]

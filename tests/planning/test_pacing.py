@@ -1,0 +1,60 @@
+"""Lengths that are fixed by the clock, on a clock that the test turns."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from maskwright.planning.pacing import Pace
+from maskwright.planning.recipes import HEAD_STAGE
+from maskwright.planning.refit import split_for_refit
+from maskwright.schema.plan import StageTimes, Timing
+from maskwright.training import course
+from maskwright.training.course import Course, Pacer
+from maskwright.training.optimizers import make_schedule
+
+BUDGET = 120
+PLANNED_STEP = 0.1
+STAGES = split_for_refit(HEAD_STAGE.replace(steps=1000))
+TIMING = Timing(stages={stage.name: StageTimes(steps=stage.steps * PLANNED_STEP, before=3) for stage in STAGES})
+
+
+def run(step_seconds, started_at=10):
+    """Each stage with the rate of each step and the stage as it stood after that step; and the time at the end."""
+    now = started_at
+    records = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(course, "perf_counter", lambda: now)
+        for stage in STAGES:
+            now += 3
+            running = Course(stage, 4, Pacer(Pace(BUDGET, TIMING, asked=()), lambda: now))  # noqa: B023
+            steps = []
+            while len(steps) < running.stage.steps:
+                rate = running.lr(len(steps))
+                now += step_seconds(now)
+                running.after_step()
+                steps.append((rate, running.stage, running.validates(len(steps) + 1)))
+            records.append(steps)
+    return records, now
+
+
+@given(st.floats(0.3, 5), st.floats(1, 4), st.floats(2, 30))
+def test_the_budget_is_met_however_wrong_the_probe_was_and_after_a_busy_start(error, busy, started_at):
+    _, end = run(lambda now: PLANNED_STEP * error * (busy if now < started_at + 10 else 1), started_at)
+    assert 0.95 * BUDGET < end < BUDGET
+
+
+@pytest.mark.parametrize("error", [0.4, 1, 3, 100])
+def test_the_stage_as_it_stands_at_any_step_repeats_the_steps_so_far(error):
+    records, _ = run(lambda _: PLANNED_STEP * error)
+    for steps in records:
+        for done in [*range(1, len(steps), 37), len(steps)]:
+            stage = steps[done - 1][1]
+            again, schedule = Course(stage, 4, None), make_schedule(stage)
+            assert [schedule(step) for step in range(done)] == [rate for rate, _, _ in steps[:done]]
+            assert [again.validates(step + 1) for step in range(done)] == [validated for *_, validated in steps[:done]]
+        assert steps[-1][2]
+
+
+def test_a_length_that_the_user_has_set_is_kept():
+    assert Pace(BUDGET, TIMING, asked=["stages.head.rate"]).sets_length(STAGES[0])
+    assert not Pace(BUDGET, TIMING, asked=["stages.head.steps"]).sets_length(STAGES[0])
