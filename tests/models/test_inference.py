@@ -101,6 +101,11 @@ def test_fp32_is_exact_for_any_model_and_auto_is_exact_for_a_model_made_in_float
     assert choose_arithmetic(build("tiny"), "auto") == EXACT
 
 
+def test_an_unknown_precision_is_named_with_the_choices():
+    with pytest.raises(ValueError, match="'half'; choose from auto, fp32"):
+        choose_arithmetic(build("tiny"), "half")
+
+
 @torch.no_grad()
 def test_fewer_blocks_are_the_first_blocks(dinov2, scenes):
     pixels = dinov2.normalise(scenes[0])

@@ -75,7 +75,7 @@ def _whole_with_exponent(cell: str) -> int | None:
 
 def read_text(path: Path, limit: int = MOST_TEXT_BYTES) -> str:
     """The whole file, with plain line ends."""
-    return _plain(str(_decode(path, _read_bytes(path, limit))))
+    return _plain(str(_decode(path, read_within(path, limit))))
 
 
 def read_start(path: Path, size: int) -> str:
@@ -89,10 +89,10 @@ def read_start(path: Path, size: int) -> str:
 
 def is_unicode(path: Path) -> bool:
     """False for a file in a code page. It is read as Western European, so other alphabets come out wrong."""
-    return _decode(path, _read_bytes(path, MOST_TEXT_BYTES)).encoding not in _CODE_PAGES
+    return _decode(path, read_within(path, MOST_TEXT_BYTES)).encoding not in _CODE_PAGES
 
 
-def _read_bytes(path: Path, limit: int) -> bytes:
+def read_within(path: Path, limit: int) -> bytes:
     try:
         if path.stat().st_size > limit:
             raise FileError(path, f"is larger than the limit of {limit >> 20} MiB for this kind of file. Split it.")

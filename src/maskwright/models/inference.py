@@ -37,6 +37,8 @@ class Arithmetic(NamedTuple):
 def choose_arithmetic(model: Segmenter, precision: PredictionPrecision) -> Arithmetic:
     """`auto` is what the model was made for. bfloat16 only adds noise, so float32 stands in where that is faster."""
     if precision != "auto":
+        if precision not in _DTYPES:
+            raise ValueError(f"precision is {precision!r}; choose from auto, {', '.join(_DTYPES)}")
         return Arithmetic(_DTYPES[precision])
     made_for = model.card.model.precision
     is_short = made_for != "fp32" and kernels.has_bfloat16(model.device)

@@ -78,7 +78,7 @@ def _first_fast_enough(ladder: Sequence[ModelChoice], is_fast: Callable[[ModelSp
 def _ladders(profile: Profile, model: ModelChoice, machine: Machine) -> Iterator[list[ModelChoice]]:
     """The better kinds of model first. Each ladder leads from its best form to its fastest."""
     may_narrow = "detail" not in model.fixed
-    model = replace(model, fixed=model.fixed | {"detail", "encoder"})
+    model = replace(model, fixed=model.fixed | {"detail"})
     if family_of(model.spec).recipe is Recipe.CACHED_TOKENS:
         yield _smaller_encoders(profile, model, may_narrow=may_narrow)
     else:

@@ -15,7 +15,7 @@ from maskwright.schema.request import AUTO, Request
 
 _THIN_LIMITS = ((9.0, 32), (16.0, 200))
 """A structure is thin if it is under this many pixels wide, and fits this often into the image's side."""
-_FIXED_BY_WEIGHTS = frozenset({"scale", "detail", "blocks", "encoder"})
+_FIXED_BY_WEIGHTS = frozenset({"scale", "detail", "blocks"})
 _KIND = frozenset({"encoder", "head", "pretrained", "scale", "detail", "blocks", "precision"})
 """With any of these set, the user has a kind of model in mind."""
 

@@ -1,4 +1,4 @@
-"""The bytes of files and of the members of zips, within limits."""
+"""The members of zips, within limits."""
 
 import zipfile
 import zlib
@@ -9,15 +9,6 @@ from maskwright.datasets.layout.listing import is_litter
 from maskwright.errors import FileError
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
-
-
-def read_within(path: Path, most_bytes: int) -> bytes:
-    try:
-        if path.stat().st_size > most_bytes:
-            raise FileError(path, f"is larger than the limit of {most_bytes >> 20} MiB. Split it.")
-        return path.read_bytes()
-    except OSError as error:
-        raise FileError(path, f"cannot be opened ({error.strerror}). Check the path and its permissions.") from None
 
 
 def member_names(path: Path) -> list[PurePosixPath]:

@@ -14,7 +14,7 @@ from maskwright.datasets.shapes.drawings import Drawings, Pairing
 from maskwright.datasets.shapes.imagej_pairing import ROI_WORD, images_of
 from maskwright.datasets.shapes.imagej_rois import shape_of
 from maskwright.datasets.shapes.overhang import warn_of_overhang
-from maskwright.datasets.text import fold, tidy
+from maskwright.datasets.text import fold, read_within, tidy
 from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label, Shape
 
@@ -128,7 +128,7 @@ class ImageJ(ShapeFormat):
 def _contents(file: Candidate) -> list[tuple[str, bytes]]:
     if file.suffix == ".zip":
         return [(name.stem, data) for name, data in archives.read_members(file.path, {".roi"}, _MOST_BYTES).items()]
-    return [(file.path.stem, archives.read_within(file.path, _MOST_BYTES))]
+    return [(file.path.stem, read_within(file.path, _MOST_BYTES))]
 
 
 def _attributes(image_stem: str, outlines: list[_Outline]) -> list[Row]:

@@ -10,9 +10,9 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 
-from maskwright.datasets.shapes.archives import read_within
 from maskwright.datasets.shapes.features import Layer
 from maskwright.datasets.shapes.wkb import parse_wkb
+from maskwright.datasets.text import read_within
 from maskwright.errors import FileError
 from maskwright.schema.catalog import Notes
 

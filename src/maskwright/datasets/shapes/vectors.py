@@ -15,7 +15,7 @@ from maskwright.datasets.shapes.columns import Table, name_classes
 from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.datasets.shapes.features import Feature, Frame, Layer, bounds_of, drawable_parts, may_be_degrees
 from maskwright.datasets.shapes.geojson import is_geojson, read_geojson
-from maskwright.datasets.text import fold
+from maskwright.datasets.text import fold, read_within
 from maskwright.errors import some
 from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label, Shape
@@ -100,7 +100,7 @@ class Vectors(ShapeFormat):
         paths = _beside(path, ogr.SHAPEFILE_PARTS) | {".shp": path}
         self.notes.consulted.update(part for part in paths.values() if part != path)
         self.notes.leave_out("index or style file(s) of shapefiles", *_beside(path, _SHAPEFILE_EXTRAS).values())
-        parts = {suffix: archives.read_within(part, ogr.MOST_BYTES) for suffix, part in paths.items()}
+        parts = {suffix: read_within(part, ogr.MOST_BYTES) for suffix, part in paths.items()}
         return ogr.read_shapefile(path, path, parts, self.notes)
 
     def _read_zip(self, path: Path) -> list[Layer]:
