@@ -1,5 +1,7 @@
 """Lengths that are fixed by the clock, on a clock that the test turns."""
 
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -43,9 +45,24 @@ def test_the_budget_is_met_however_wrong_the_probe_was_and_after_a_busy_start(er
     assert 0.95 * BUDGET < end < BUDGET
 
 
+@given(st.floats(0.3, 3), st.floats(20, 115))
+def test_the_budget_is_met_if_the_speed_changes_while_the_rate_falls(factor, moment):
+    _, end = run(lambda now: PLANNED_STEP * (factor if now > moment else 1))
+    assert 0.93 * BUDGET < end < 1.05 * BUDGET
+
+
+def test_a_bent_fall_has_no_jump_and_reaches_its_end():
+    records, _ = run(lambda now: PLANNED_STEP * (2 if now > 100 else 1))
+    stage = records[-1][-1][1]
+    rates = [rate for rate, _, _ in records[-1]][stage.hold_steps :]
+    assert stage.bends
+    assert all(0 < earlier - later < 0.02 * stage.rate for earlier, later in pairwise([*rates, 0]))
+
+
+@pytest.mark.parametrize("late", [0.5, 1, 2])
 @pytest.mark.parametrize("error", [0.4, 1, 3, 100])
-def test_the_stage_as_it_stands_at_any_step_repeats_the_steps_so_far(error):
-    records, _ = run(lambda _: PLANNED_STEP * error)
+def test_the_stage_as_it_stands_at_any_step_repeats_the_steps_so_far(error, late):
+    records, _ = run(lambda now: PLANNED_STEP * error * (late if 50 < now < 100 else 1))
     for steps in records:
         for done in [*range(1, len(steps), 37), len(steps)]:
             stage = steps[done - 1][1]

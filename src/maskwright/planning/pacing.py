@@ -1,6 +1,7 @@
 """Fixing a stage's length from its real speed, once it is under way and before its learning rate starts to fall.
 
-Until then no step depends on the length. So the plan that records the decision gives the same steps when it is run again.
+Until then no step depends on the length. If the speed changes later, the fall bends towards a new end.
+The plan records both, and so gives the same steps when it is run again.
 """
 
 from collections.abc import Collection
@@ -18,6 +19,11 @@ _ENDLESS = 10**9
 _SECONDS_TO_SAVE = 1.0
 _AIM = 0.99
 """Of the budget. A machine's speed drifts by a few percent either way."""
+_TOLERATED_MISS = 0.015
+"""Of the budget. A smaller miss is not worth a bend."""
+_LOOKS_IN_FALL = 8
+_LOOK_SPACING_IN_HOLD = 8
+"""One part in this many of the steps that are done. At each look the processes wait for each other."""
 
 
 class Progress(NamedTuple):
@@ -54,11 +60,22 @@ class Pace:
         hold_steps = max(progress.steps, stage.warmup_steps, round(_hold(stage) * steps))
         return _with_lengths(stage, max(steps, hold_steps + 1), hold_steps)
 
+    def bent(self, stage: Stage, progress: Progress) -> Stage:
+        """The falling `stage` with another end, if the one that it has would miss the time."""
+        steps = progress.steps + max(1, int(self._seconds_left(stage, progress) / progress.step_seconds))
+        if abs(steps - stage.steps) * progress.step_seconds <= _TOLERATED_MISS * self.budget:
+            return stage
+        legs = stage.legs
+        bends = [*(leg.start for leg in legs[1:]), progress.steps]
+        shares = tuple((bend / steps, leg.length / steps) for bend, leg in zip(bends, legs, strict=True))
+        return _with_lengths(stage, steps, stage.hold_steps).replace(bends=shares)
+
     def _seconds_left(self, stage: Stage, progress: Progress) -> float:
         """The stages that are still to come share a gain or a loss in proportion to their planned times."""
         names = list(self.timing.stages)
         own, *later = (self.timing.stages[name] for name in names[names.index(stage.name) :])
-        besides_steps = own.after + sum(times.before + times.after for times in later) + _SECONDS_TO_SAVE
+        to_validate = own.after * _share_of_fall_ahead(stage, progress)
+        besides_steps = to_validate + sum(times.before + times.after for times in later) + _SECONDS_TO_SAVE
         for_steps = _AIM * self.budget - progress.elapsed + progress.seconds - besides_steps
         share = own.steps / (own.steps + sum(times.steps for times in later))
         return share * for_steps - progress.seconds
@@ -72,6 +89,22 @@ def open_ended(stage: Stage) -> Stage:
 def must_fall(fitted: Stage, progress: Progress) -> bool:
     """Whether the hold is over, so that the length can no longer change."""
     return progress.steps >= max(fitted.hold_steps, _LEAST_TIMED_STEPS)
+
+
+def next_look_in_hold(fitted: Stage, done: int) -> int:
+    """The step after which the clock is read again. It is never past the hold."""
+    return max(done + 1, min(done + done // _LOOK_SPACING_IN_HOLD, fitted.hold_steps))
+
+
+def next_look_in_fall(stage: Stage, done: int) -> int:
+    return done + max(_LEAST_TIMED_STEPS, (stage.steps - stage.hold_steps) // _LOOKS_IN_FALL)
+
+
+def _share_of_fall_ahead(stage: Stage, progress: Progress) -> float:
+    """All of it, while the length is open."""
+    if stage.hold is None:
+        return 1.0
+    return min(1.0, (stage.steps - progress.steps) / (stage.steps - stage.hold_steps))
 
 
 def _hold(stage: Stage) -> float:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -22,6 +22,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["fp32", "bf16", "fp16"]
 PredictionPrecision = Literal["auto", "fp32", "bf16", "fp16"]
 ModelPrecision = Literal["fp32", "bf16", "int8"]
+MOST_BENDS = 32
 LEAST_BLOCKS = 3
 """A head reads the tokens of this many blocks."""
 
@@ -71,6 +72,13 @@ class Augment(Record):
     rare: Share = 0.5
 
 
+class Leg(NamedTuple):
+    """From the step `start` on, the rate falls as if the stage had `length` steps."""
+
+    start: int
+    length: int
+
+
 class Stage(Record):
     """`head` and `detail` train that part alone, on cached features. `whole` trains end to end, on pixels."""
 
@@ -90,6 +98,8 @@ class Stage(Record):
     warmup: Share | None = None
     hold: Share | None = None
     """The shares of the steps after which the rate has reached its peak, and starts to fall. None is the usual."""
+    bends: Annotated[tuple[tuple[Share, Annotated[float, Field(ge=0, le=1e9)]], ...], Field(max_length=MOST_BENDS)] = ()
+    """Where the length changed during the fall, and what it was until then. Both are shares of the steps."""
 
     @property
     def warmup_steps(self) -> int:
@@ -101,6 +111,17 @@ class Stage(Record):
         if self.hold is not None:
             return min(round(self.hold * self.steps), self.steps - 1)
         return 0 if self.refit else self.steps - max(1, round(_USUAL_FALL * self.steps))
+
+    @property
+    def legs(self) -> list["Leg"]:
+        """The straight parts of the fall, in order."""
+        legs, start = [], self.hold_steps
+        for at, length in self.bends:
+            bend, end = round(at * self.steps), round(length * self.steps)
+            if start < bend < min(end, self.steps):
+                legs.append(Leg(start, end))
+                start = bend
+        return [*legs, Leg(start, self.steps)]
 
     def with_rates_times(self, factor: float) -> Self:
         return self.replace(rate=self.rate * factor, encoder_rate=self.encoder_rate * factor)

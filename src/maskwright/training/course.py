@@ -1,13 +1,15 @@
 """The course of one stage: each step's learning rate, when it is logged and validated, and where it ends."""
 
 import math
+from array import array
 from collections.abc import Callable
+from statistics import fmean
 from time import perf_counter
 from typing import NamedTuple
 
 from maskwright import kit
-from maskwright.planning.pacing import Pace, Progress, must_fall, open_ended
-from maskwright.schema.plan import Stage
+from maskwright.planning.pacing import Pace, Progress, must_fall, next_look_in_fall, next_look_in_hold, open_ended
+from maskwright.schema.plan import MOST_BENDS, Stage
 from maskwright.support.console import say
 from maskwright.training.optimizers import make_schedule
 
@@ -22,7 +24,7 @@ class Pacer(NamedTuple):
 
 
 class Course:
-    """With a `pacer`, the steps are timed from now on, and `stage` follows the clock until its length is fixed."""
+    """With a `pacer`, the steps are timed from now on, and the length of `stage` follows the clock."""
 
     def __init__(self, planned: Stage, validations: int, pacer: Pacer | None) -> None:
         self.stage = planned
@@ -30,28 +32,55 @@ class Course:
         self._planned = planned
         self._validations = validations
         self._pacer = pacer
-        self._times = [perf_counter()]
+        self._is_open = pacer is not None
+        self._next_look = 1
+        self._last_look = 0
+        self._seconds = array("d")
+        self._step_started = perf_counter()
 
     def after_step(self) -> bool:
-        """Whether this step has fixed the length. Every process must call, and all follow the first one's clock."""
+        """Whether this step has set the length. Every process must call, and all follow the first one's clock."""
         if self._pacer is None:
             return False
-        progress = kit.gather(self._progress(self._pacer))[0]
-        self.stage = self._pacer.pace.fitted(self._planned, progress)
-        if not must_fall(self.stage, progress):
+        now = perf_counter()
+        self._seconds.append(now - self._step_started)
+        self._step_started = now
+        if len(self._seconds) < self._next_look:
             return False
-        self._pacer = None
-        self.lr = make_schedule(self.stage)
+        is_set = self._look_in_hold(self._pacer) if self._is_open else self._look_in_fall(self._pacer)
+        self._last_look = len(self._seconds)
+        if is_set:
+            self.lr = make_schedule(self.stage)
+        return is_set
+
+    def after_validation(self) -> None:
+        """Its time is no step's."""
+        self._step_started = perf_counter()
+
+    def _look_in_hold(self, pacer: Pacer) -> bool:
+        # The first steps are slow, and the machine may have been busy.
+        progress = self._progress(pacer, since=len(self._seconds) // 2)
+        self.stage = pacer.pace.fitted(self._planned, progress)
+        if not must_fall(self.stage, progress):
+            self._next_look = next_look_in_hold(self.stage, progress.steps)
+            return False
+        self._is_open = False
+        self._next_look = next_look_in_fall(self.stage, progress.steps)
         say(f"At its real speed, the stage {self.stage.name} has time for {self.stage.steps:,} steps.")
         return True
 
-    def _progress(self, pacer: Pacer) -> Progress:
-        times = self._times
-        times.append(perf_counter())
-        steps = len(times) - 1
-        recent = math.ceil(steps / 2)  # The first steps are slow, and the machine may have been busy.
-        step_seconds = (times[-1] - times[-1 - recent]) / recent
-        return Progress(steps, times[-1] - times[0], step_seconds, pacer.elapsed())
+    def _look_in_fall(self, pacer: Pacer) -> bool:
+        before = self.stage
+        if len(self._seconds) >= before.steps or len(before.bends) == MOST_BENDS:
+            return False
+        progress = self._progress(pacer, since=self._last_look)
+        self.stage = pacer.pace.bent(before, progress)
+        self._next_look = next_look_in_fall(self.stage, progress.steps)
+        return self.stage != before
+
+    def _progress(self, pacer: Pacer, *, since: int) -> Progress:
+        seconds = self._seconds
+        return kit.gather(Progress(len(seconds), sum(seconds), fmean(seconds[since:]), pacer.elapsed()))[0]
 
     def logs(self, done: int) -> bool:
         every = min(self.stage.steps // _LOGS_PER_STAGE, _MOST_STEPS_BETWEEN_LOGS)
@@ -59,8 +88,9 @@ class Course:
 
     def validates(self, done: int) -> bool:
         """Evenly spread, with the last at the end. Where the clock sets the hold, all come after it."""
-        if self._pacer:
+        if self._is_open:
             return False
         first = 0 if self.stage.hold is None else self.stage.hold_steps
-        span, times = self.stage.steps - first, self._validations
+        begun = [leg for leg in self.stage.legs if leg.start <= done] or self.stage.legs[:1]
+        span, times = begun[-1].length - first, self._validations
         return any(done == first + math.ceil(span * number / times) for number in range(1, times + 1))

@@ -162,6 +162,7 @@ class Loop:
                 if course.validates(done):
                     with profiler.validation:
                         score = self._validate(course.stage)
+                    course.after_validation()
                 is_last = done == course.stage.steps
                 if is_last or score is not None or course.logs(done):
                     loss = state.mean_loss()

@@ -8,10 +8,11 @@ from torch import nn
 
 from maskwright import kit
 from maskwright.models.segmenter import Segmenter
-from maskwright.schema.plan import Stage
+from maskwright.schema.plan import Leg, Stage
 from maskwright.training.muon import Muon
 
 _BETAS = (0.9, 0.99)
+_Schedule = Callable[[int], float]
 
 
 class _Group(NamedTuple):
@@ -45,7 +46,20 @@ def make_optimizer(model: Segmenter, stage: Stage) -> torch.optim.Optimizer:
     return torch.optim.AdamW(groups, **settings)
 
 
-def make_schedule(stage: Stage) -> Callable[[int], float]:
-    """From a step to its rate: a short warm-up, a hold, and a straight fall."""
-    fall = kit.polynomial(stage.rate, stage.steps - stage.hold_steps, power=1, end=stage.rate * stage.end_rate)
-    return kit.warmup(lambda step: fall(step - stage.hold_steps), stage.warmup_steps)
+def make_schedule(stage: Stage) -> _Schedule:
+    """From a step to its rate: a short warm-up, a hold, and a fall that is straight between its bends."""
+    end = stage.rate * stage.end_rate
+    first, *later = stage.legs
+    lr = _falling(stage.rate, first, end)
+    for leg in later:
+        lr = _joined(lr, leg.start, _falling(lr(leg.start), leg, end))
+    return kit.warmup(lr, stage.warmup_steps)
+
+
+def _falling(start: float, leg: Leg, end: float) -> _Schedule:
+    fall = kit.polynomial(start, leg.length - leg.start, power=1, end=end)
+    return lambda step: fall(step - leg.start)
+
+
+def _joined(before: _Schedule, bend: int, after: _Schedule) -> _Schedule:
+    return lambda step: before(step) if step < bend else after(step)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -10,10 +10,8 @@ from torch import Tensor, nn
 
 from maskwright.models import kernels
 from maskwright.models.networks.byte_grids import BlockGrids, Grid
+from maskwright.models.networks.vit import TokenEncoder
 from maskwright.schema.plan import PATCH
-
-if TYPE_CHECKING:  # timm takes seconds to import, and other models do without it.
-    from maskwright.models.networks.vit import TokenEncoder
 
 _KEPT_POSITION_GRIDS = 8
 Layer = Callable[[Tensor], Tensor]
@@ -140,7 +138,7 @@ def _attend_by_head(qkv: Tensor) -> Tensor:
 class FrozenEncoder(nn.Module):
     """Gives a TokenEncoder's tokens, in float32. It computes in `dtype`, and with `in_bytes` on the encoder's grids."""
 
-    def __init__(self, encoder: "TokenEncoder", dtype: torch.dtype, *, in_bytes: bool = False) -> None:
+    def __init__(self, encoder: TokenEncoder, dtype: torch.dtype, *, in_bytes: bool = False) -> None:
         super().__init__()
         self.encoder = encoder
         self._dtype = dtype

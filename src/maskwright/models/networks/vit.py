@@ -6,16 +6,16 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
-from timm.layers import resample_abs_pos_embed
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from maskwright.models.families.transformer import VitShape
 from maskwright.models.networks.byte_grids import ByteGrids
+from maskwright.models.networks.resizing import resize
+from maskwright.models.networks.vit_layers import MLP_RATIO, POSITION_GRID, VitLayers
 from maskwright.schema.bands import color_positions
 from maskwright.schema.plan import PATCH, ModelSpec
 
-_MLP_RATIO = 4
+_ANTIALIASED_BELOW_SCALE = 0.9
 
 
 def band_mix(count: int, names: tuple[str, ...] = ()) -> Tensor:
@@ -28,27 +28,12 @@ def band_mix(count: int, names: tuple[str, ...] = ()) -> Tensor:
     return torch.stack([group.mean(0) for group in torch.eye(count).tensor_split(3)])
 
 
-class _Attention(nn.Module):
-    """timm's attention, under the same keys. On a CPU in bfloat16, plain products beat the fused kernel."""
-
-    def __init__(self, qkv: nn.Module, proj: nn.Module, heads: int) -> None:
-        super().__init__()
-        self.qkv, self.proj, self.heads = qkv, proj, heads
-
-    def forward(self, x: Tensor, **_: object) -> Tensor:
-        q, k, v = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
-        if q.dtype == torch.bfloat16 and q.device.type == "cpu":
-            scaled = q * q.shape[-1] ** -0.5
-            heads = zip(scaled.unbind(1), k.unbind(1), v.unbind(1), strict=True)
-            attended = [(query @ key.mT).softmax(-1) @ value for query, key, value in heads]
-            return self.proj(torch.cat(attended, 2))
-        return self.proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
-
-
 class TokenEncoder(nn.Module):
     """Normalised pixels [batch, bands, height, width] to tokens [batch, rows, columns, width] from three depths."""
 
     mix: Tensor
+    shrinks_by_products = False
+    """ONNX has no antialiasing like torch's."""
 
     def __init__(self, spec: ModelSpec, shape: VitShape, mix: Tensor, weights: Path | None) -> None:
         """`mix` is from `band_mix`. `weights` is a file of DINOv2's, as transformers saves it."""
@@ -57,47 +42,44 @@ class TokenEncoder(nn.Module):
         self.shape = shape
         self.width = shape.token_width
         self.register_buffer("mix", mix)
-        self.vit = VisionTransformer(
-            img_size=518,
-            patch_size=PATCH,
-            embed_dim=shape.width,
-            depth=shape.depth,
-            num_heads=shape.heads,
-            mlp_ratio=_MLP_RATIO,
-            init_values=0.1,
-            num_classes=0,
-            dynamic_img_size=True,
-            weight_init="skip" if weights else "",
-        )
-        for block in self.vit.blocks:
-            block.attn = _Attention(block.attn.qkv, block.attn.proj, shape.heads)  # type: ignore[union-attr,arg-type]
+        self.vit = VitLayers(shape.width, shape.depth, shape.heads)
         if weights:
             self.vit.load_state_dict(_timm_keys(load_file(weights), shape.depth))
+        elif not spec.pretrained:
+            self.vit.draw_weights()
         if spec.precision == "int8":
-            self.byte_grids = ByteGrids(shape.depth, shape.width, _MLP_RATIO * shape.width)
-
-    @property
-    def antialias(self) -> bool:
-        return self.spec.scale < 0.9
+            self.byte_grids = ByteGrids(shape.depth, shape.width, MLP_RATIO * shape.width)
 
     def positions(self, rows: int, columns: int) -> Tensor:
         """The position embeddings of the class token, and of a grid of this size."""
-        assert self.vit.pos_embed is not None
-        return resample_abs_pos_embed(self.vit.pos_embed, [rows, columns], list(self.vit.patch_embed.grid_size))
+        stored = self.vit.pos_embed
+        grid = stored[:, 1:].unflatten(1, (POSITION_GRID, POSITION_GRID)).permute(0, 3, 1, 2)
+        with torch.autocast(stored.device.type, enabled=False):
+            grid = resize(grid, rows, columns, cubic=True)
+        return torch.cat([stored[:, :1], grid.flatten(2).transpose(1, 2)], 1)
 
     def resized(self, pixels: Tensor) -> Tensor:
         """Three bands, at the size of a whole number of patches."""
         rows, columns = self.spec.grid(*pixels.shape[2:])
+        size = rows * PATCH, columns * PATCH
+        antialias = self.spec.scale < _ANTIALIASED_BELOW_SCALE
         with torch.autocast(pixels.device.type, enabled=False):
-            rgb = torch.einsum("kc,bchw->bkhw", self.mix, pixels)
-            return F.interpolate(rgb, (rows * PATCH, columns * PATCH), mode="bilinear", antialias=self.antialias)
+            rgb = (pixels.permute(0, 2, 3, 1) @ self.mix.T).permute(0, 3, 1, 2)
+            if antialias and self.shrinks_by_products:
+                return resize(rgb, *size)
+            return F.interpolate(rgb, size, mode="bilinear", antialias=antialias)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        vit = self.vit
         rows, columns = self.spec.grid(*pixels.shape[2:])
-        maps = self.vit.forward_intermediates(
-            self.resized(pixels), list(self.shape.taps), norm=True, output_fmt="NLC", intermediates_only=True
-        )
-        return torch.cat(list(maps), 2).unflatten(1, (rows, columns))  # type: ignore[arg-type]
+        patches = vit.patch_embed(self.resized(pixels)).flatten(2).transpose(1, 2)
+        x = torch.cat([vit.cls_token.expand(patches.shape[0], -1, -1), patches], 1) + self.positions(rows, columns)
+        taps = []
+        for depth, block in enumerate(vit.blocks):
+            x = block(x)
+            if depth in self.shape.taps:
+                taps.append(vit.norm(x)[:, 1:])
+        return torch.cat(taps, 2).reshape(-1, rows, columns, self.width)
 
 
 def _timm_keys(stored: Mapping[str, Tensor], depth: int) -> dict[str, Tensor]:

@@ -1,0 +1,54 @@
+"""Resizing and pooling as products of matrices, which ONNX and every device have at any size, with exact gradients."""
+
+import torch
+from torch import Tensor, nn
+
+
+def _resizing(old: int, new: int, *, cubic: bool) -> Tensor:
+    """[new, old]: the weights of torch's antialiased resizing along one side."""
+    centres, source = torch.arange(new) + 0.5, torch.arange(old) + 0.5
+    ratio = (source[-1] + 0.5) / (centres[-1] + 0.5)
+    x = (source - ratio * centres[:, None]).abs() / ratio.clamp(min=1)
+    if cubic:
+        weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((-0.5 * x + 2.5) * x - 4) * x + 2) * (x < 2))
+    else:
+        weights = (1 - x).clamp(min=0)
+    return weights / weights.sum(1, keepdim=True)
+
+
+def _pooling(old: int, new: int) -> Tensor:
+    """[new, old]: the weights of adaptive average pooling along one side."""
+    source, target = torch.arange(old), torch.arange(new)[:, None]
+    inside = (((source + 1) * new > target * old) & (source * new < (target + 1) * old)).float()
+    return inside / inside.sum(1, keepdim=True)
+
+
+def _applied(rows: Tensor, maps: Tensor, columns: Tensor) -> Tensor:
+    rows, columns = (weights.to(maps.device, maps.dtype, non_blocking=maps.is_cuda) for weights in (rows, columns))
+    return rows @ maps @ columns.T
+
+
+def resize(maps: Tensor, height: int, width: int, *, cubic: bool = False) -> Tensor:
+    """As `interpolate` with `antialias`."""
+    return _applied(_resizing(maps.shape[2], height, cubic=cubic), maps, _resizing(maps.shape[3], width, cubic=cubic))
+
+
+class _Pool(nn.Module):
+    """Adaptive average pooling."""
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__()
+        self.height, self.width = height, width
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return _applied(_pooling(maps.shape[2], self.height), maps, _pooling(maps.shape[3], self.width))
+
+
+def pool_by_products(model: nn.Module) -> None:
+    """Replace each adaptive pooling to several pixels. ONNX and MPS have it only for sides that divide evenly."""
+    for name, part in list(model.named_modules()):
+        if isinstance(part, nn.AdaptiveAvgPool2d):
+            size = part.output_size
+            height, width = size if isinstance(size, tuple | list) else (size, size)
+            if height and width and (height, width) != (1, 1):
+                model.set_submodule(name, _Pool(height, width))
