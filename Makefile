@@ -1,12 +1,15 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint test-gpu benchmark-gpu
+.PHONY: demo test test-spawn lint test-gpu benchmark-gpu
 
 demo: .venv/.installed
 	.venv/bin/maskwright demo --out runs/demo --overwrite
 
 test: .venv/.installed
 	.venv/bin/pytest -q -n 2
+
+test-spawn: .venv/.installed
+	MASKWRIGHT_TEST_START_METHOD=spawn .venv/bin/pytest -q -n 2
 
 test-gpu: .venv/.installed
 	.venv/bin/pytest -q tests/kit/test_accelerator.py tests/training/test_gpu.py

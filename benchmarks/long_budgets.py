@@ -1,6 +1,6 @@
 """What a long budget is best spent on: the frozen encoder, a larger one, or fine-tuning. Run it alone on the machine.
 
-The planner fine-tunes only when that gets thousands of steps. Here it is made to, to show what fewer are worth.
+The planner fine-tunes only in time that the other stages have no need of. Here it is made to do so sooner.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from sets import SETS
 import maskwright
 from maskwright.planning import on_tokens
 
+FEW_DETAIL_STEPS = 100
 WAYS = {
     "as planned": {},
     "dinov2-small": {"model": "dinov2-small"},
@@ -26,11 +27,11 @@ WAYS = {
 def measure(way: str, given: argparse.Namespace) -> str:
     chosen, run = SETS[given.set], given.out / f"{given.set}-{way.replace(' ', '-')}"
     train, test = chosen.link(given.data, given.out)
-    least_steps = 0 if way == "fine-tuned" else on_tokens._LEAST_TUNING_STEPS
+    detail_steps = FEW_DETAIL_STEPS if way == "fine-tuned" else on_tokens._USEFUL_DETAIL_STEPS
     with (
         tempfile.TemporaryDirectory() as cold,
         patch.dict(os.environ, MASKWRIGHT_CACHE=cold),
-        patch.object(on_tokens, "_LEAST_TUNING_STEPS", least_steps),
+        patch.object(on_tokens, "_USEFUL_DETAIL_STEPS", detail_steps),
     ):
         result = maskwright.train(train, out=run, time=given.time, ignore=chosen.ignore, overwrite=True, **WAYS[way])
         tested = maskwright.evaluate(run, test, ignore=chosen.ignore)

@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 import maskwright
 from maskwright.cli import main
+from maskwright.distributed.launcher import _free_port
 
 ROOT = Path(__file__).parents[1]
 COLORS = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0], [0, 0, 200]], np.uint8)
@@ -117,9 +118,10 @@ def cli(capsys, *arguments):
     return code, json.loads(printed.out), printed.err
 
 
-def torchrun(processes, *arguments):
+def torchrun(processes, *arguments, rendezvous="c10d"):
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--nnodes=1"]
-    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    port = 0 if rendezvous == "c10d" else _free_port()
+    command += [f"--rdzv-backend={rendezvous}", f"--rdzv-endpoint=127.0.0.1:{port}", "--local-addr=127.0.0.1"]
     done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr[-6000:]
     return done

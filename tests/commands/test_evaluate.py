@@ -35,7 +35,7 @@ def test_a_run_has_its_files_and_scores_on_training_images_say_so(trained, capsy
     data, run = trained
     assert {"plan.json", "log.txt", "metrics.jsonl", "tensorboard", "model"} <= {path.name for path in run.iterdir()}
     assert (run / "checkpoints" / "best.pt").exists()
-    assert all(text in (run / "log.txt").read_text() for text in ("Command:", "Plan:", "Saved", "mean Dice"))
+    assert all(text in (run / "log.txt").read_text() for text in ("Command:", "Plan, for", "Saved", "mean Dice"))
     scores = cli(capsys, "evaluate", run, data)[1]
     assert scores["images"] == 11
     assert scores["held_out"] is False

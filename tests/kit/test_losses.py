@@ -65,7 +65,7 @@ def test_no_loss_reads_a_value(loss, batch):
 
 
 def test_a_label_that_is_no_class_is_an_error(batch):
-    with pytest.raises(RuntimeError, match="out of bounds"):
+    with pytest.raises(ValueError, match="holds 255, but the classes are 0 to 3"):
         kit.cross_entropy(*batch, ignore_index=None)
 
 

@@ -51,6 +51,7 @@ def test_scores_equal_scikit_learn(seed, classes, dtype, run):
 def test_the_accelerator_path_counts_like_the_host(seed, ignore):
     values = [0, 1, 2, 3] + [ignore] * (ignore is not None)
     prediction, target = np.random.default_rng(seed).choice(values, (2, 200))
+    ignore = () if ignore is None else (ignore,)
     flat = counting.count_on_device(torch.tensor(prediction), torch.tensor(target), 4, ignore)
     assert flat.tolist() == [*counting.count_on_host(prediction, target, 4, ignore).ravel(), 0]
     prediction[0], target[1] = 9, -7

@@ -84,7 +84,7 @@ def test_a_standard_encoder_has_timms_pretrained_weights():
 def test_the_untrained_transformer_has_the_stated_shape():
     model = build("vit-256")
     vit = model.encoder.vit
-    assert vit.embed_dim == 256
+    assert vit.cls_token.shape[-1] == 256
     assert len(vit.blocks) == 12
     assert vit.blocks[0].attn.heads == 8
     assert model.head.layers[0].self_attn.num_heads == 4

@@ -7,13 +7,16 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import blob_set, cli, noise, same, weights, write
+from helpers import blob_set, cli, noise, same, save, weights, write
 from PIL import Image
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.pages import pictures
 from maskwright.pages.colors import class_colors
+from maskwright.pages.examples import save_examples
+from maskwright.runs.folder import Run
+from maskwright.schema.review import Pick, Review, Suspect
+from maskwright.schema.scores import ImageScores
 
 NAMES = ["<b>", "=1+1", "</td><script>alert(1)</script>"]
 
@@ -96,7 +99,17 @@ def test_a_report_needs_no_data_or_weights_and_replaces_no_other_file(run, tmp_p
         maskwright.report(copy, out=write(tmp_path / "thesis.html", "mine"))
 
 
-def test_even_noise_keeps_a_page_under_its_size():
-    layers = noise(size=(520, 1560)), pictures.colored(noise(size=(520, 520))[..., 0], ["class"] * 256)
-    most_pictures = 12 * 4 + 12 + 12
-    assert most_pictures * max(len(pictures.data_url(layer)) for layer in layers) < 11e6
+def test_even_noise_keeps_a_page_under_its_size(run, tmp_path):
+    copy = Run(shutil.copytree(run, tmp_path / "run"))
+    names = [f"{number}.png" for number in range(12)]
+    scored = ImageScores.load(copy.images)
+    scored.replace(images=tuple(scored.images[0].replace(name=name) for name in names)).save(copy.images)
+    photo = noise(size=(520, 520))
+    layers = {"photo": photo, "truth": photo[..., 0] % 3, "predicted": photo[..., 1] % 3}
+    save_examples(copy.examples, dict.fromkeys(names, layers))
+    save(copy.review_pictures / "noise.jpg", noise(size=(520, 1560)), quality=100)
+    suspect = Suspect(image="a", score=1, reason="", box=(0, 0, 1, 1), picture="noise.jpg")
+    Review(suspects=[suspect] * 500, label_next=[Pick(image="a", score=1, picture="noise.jpg")] * 500).save(copy.review)
+    page = maskwright.report(copy.folder).file.read_text()
+    assert page.count("data:image/") == 12 * 4 + 12 + 12
+    assert 3e6 < len(page) < 11e6

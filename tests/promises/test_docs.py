@@ -1,5 +1,7 @@
 """The examples in the README and the docs run, with a few steps in place of their budgets, and with no network."""
 
+import dataclasses
+import inspect
 import re
 import shlex
 import shutil
@@ -9,6 +11,7 @@ import pytest
 from helpers import ROOT, blob_set, blobs, cli, save
 
 import maskwright
+import maskwright.kit
 from maskwright.models.presets import PRESETS
 from maskwright.models.segmenter import download
 
@@ -57,15 +60,28 @@ def test_the_examples_of_a_page_run(page, folder, trained, tmp_path, capsys, mon
         for name in ("first", "second"):
             shutil.copytree(trained[1], f"runs/{name}")
     model = "auto" if page.stem in ("README", "training") else "tiny"
+    names = {}
     for language, block in BLOCK.findall(text):
         if language == "python":
             with monkeypatch.context() as patch:
                 patch.setitem(vars(maskwright), "train", lambda data, time, **rest: train(data, steps=4, **rest))
-                exec(block, {})
+                exec(block, names)
         for line in re.findall(r"^maskwright .*", block, re.M) if language == "sh" else ():
             code, _, said = cli(capsys, *shlex.split(shortened(line.partition("#")[0], model))[1:])
             assert code == 0, f"{line}\n{said}"
     assert not connections
+
+
+@pytest.mark.parametrize("name", maskwright.kit.__all__)
+def test_the_kit_page_has_each_part_with_its_arguments(name):
+    reference = "".join(re.findall(r"^```text\n(.*?)^```", (ROOT / "docs" / "kit.md").read_text(), re.M | re.S))
+    part = getattr(maskwright.kit, name)
+    if dataclasses.is_dataclass(part):
+        assert re.search(rf"^{name}[:,]", reference, re.M)
+        return
+    shown = re.search(rf"(?<![.\w]){name}\((.*?)\)", reference, re.S)[1]
+    arguments = [argument for argument in inspect.signature(part).parameters if argument != "log"]
+    assert [argument for argument in re.findall(r"(?:^|,)\s*\**([a-z]\w*)", shown) if argument != "log"] == arguments
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

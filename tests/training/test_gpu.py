@@ -9,6 +9,7 @@ from helpers import blob_set, same, stop_at, weights
 import maskwright
 from maskwright import MaskwrightError, kit, train
 from maskwright.models.segmenter import place
+from maskwright.prediction.model import Predictor
 from maskwright.sampling.batch import Batch
 from maskwright.schema.plan import Stage
 from maskwright.training.losses import default_objective
@@ -45,15 +46,32 @@ def test_a_step_makes_the_host_wait_for_nothing():
     assert meter.mean > 0
 
 
-def test_deterministic_runs_are_identical_or_name_the_operation(tmp_path):
-    data, refusals = blob_set(tmp_path / "data", size=(256, 256)), []
+@pytest.mark.parametrize("model", ["tiny", "dinov2-small"])
+def test_deterministic_runs_are_identical(tmp_path, model):
+    data = blob_set(tmp_path / "data", size=(256, 256))
     for name in "ab":
-        try:
-            train(data, out=tmp_path / name, model="fpn", steps=5, deterministic=True, score=False)
-        except MaskwrightError as error:
-            refusals.append(str(error))
-    assert all("cannot be repeated" in text for text in refusals)
-    assert len(refusals) == 2 or same(weights(tmp_path / "a"), weights(tmp_path / "b"))
+        train(data, out=tmp_path / name, model=model, steps=12, deterministic=True, score=False)
+    assert same(weights(tmp_path / "a"), weights(tmp_path / "b"))
+
+
+def test_an_operation_that_cannot_repeat_is_named(tmp_path):
+    """torch has no repeatable gradient for adaptive pooling on CUDA."""
+    with pytest.raises(MaskwrightError, match=r"adaptive_avg_pool2d.* cannot be repeated"):
+        train(blob_set(tmp_path / "data"), out=tmp_path / "run", model="pspnet", steps=2, deterministic=True)
+
+
+def test_float32_gives_the_logits_of_the_cpu():
+    model, pixels = untrained("fpn"), np.random.default_rng(0).integers(256, size=(96, 128, 3), dtype=np.uint8)
+    on_cpu = Predictor.of(model, torch.device("cpu"), "fp32").forward(pixels)
+    on_gpu = Predictor.of(model, torch.device("cuda"), "fp32").forward(pixels).cpu()
+    assert (on_gpu - on_cpu).abs().max() < 1e-4 * on_cpu.abs().max()  # With TF32 it is about 1e-3.
+
+
+def test_a_time_budget_names_the_gpu_and_gives_it_whole_batches(tmp_path):
+    result = train(blob_set(tmp_path / "data", 8, size=(256, 256)), out=tmp_path / "run", time=40)
+    assert result.plan.device == torch.cuda.get_device_name()
+    assert result.plan.stages[1].batch >= 8
+    assert result.scores.miou > 0.8
 
 
 def test_a_batch_too_large_for_the_memory_is_accumulated(tmp_path, capsys):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import maskwright
 from maskwright.cli.parser import parse
 from maskwright.errors import MaskwrightError, ProcessFailed, Stopped
-from maskwright.support.console import printable
+from maskwright.support.console import print_line, printable
 from maskwright.support.malloc import keep_freed_memory
 from maskwright.support.signals import SIGNAL_EXIT_BASE
 
@@ -32,10 +32,25 @@ class _Outcome(NamedTuple):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    outcome = _run(arguments)
+    _open_standard_streams()
+    try:
+        outcome = _run(arguments)
+    finally:
+        print_line("", sys.stdout, end="")  # What --help has left in the buffer.
     if "--json" in arguments and os.environ.get("RANK", "0") == "0":
-        print(json.dumps(outcome.content, allow_nan=False, default=os.fspath))
+        print_line(json.dumps(outcome.content, allow_nan=False, default=os.fspath), sys.stdout)
     return outcome.exit_code
+
+
+def _open_standard_streams() -> None:
+    """After `2>&-`, the next file to be opened would get that number, and with it whatever a library prints."""
+    descriptor = os.open(os.devnull, os.O_RDWR)
+    while descriptor <= _STDERR:
+        os.set_inheritable(descriptor, True)
+        descriptor = os.open(os.devnull, os.O_RDWR)
+    os.close(descriptor)
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(_STDERR, "w", closefd=False)
 
 
 def _run(arguments: Sequence[str]) -> _Outcome:
@@ -59,12 +74,12 @@ def _run(arguments: Sequence[str]) -> _Outcome:
         message = f"{error}. Check the path, its permissions and the free space, and run the command again."
         return _fail(_MISTAKE if isinstance(error, _MISTAKEN_PATH) else _FAILURE, message)
     except Exception as error:
-        traceback.print_exc()
+        print_line(traceback.format_exc(), sys.stderr, end="")
         return _fail(_FAILURE, f"This is a fault in Maskwright: {error!r}")
 
 
 def _fail(exit_code: int, message: str, problems: Iterable[object] = ()) -> _Outcome:
-    print(f"maskwright: {printable(message)}", file=sys.stderr)
+    print_line(f"maskwright: {printable(message)}", sys.stderr)
     return _Outcome(exit_code, {"error": message, "problems": [vars(problem) for problem in problems]})
 
 

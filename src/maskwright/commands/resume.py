@@ -15,6 +15,8 @@ from maskwright.training.options import Options
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from maskwright.sampling.custom import AugmentFunction
+
 
 @in_processes
 def resume(
@@ -30,11 +32,12 @@ def resume(
     score: bool = True,
     module: "nn.Module | None" = None,
     loss: "Callable[[Tensor, Tensor], Tensor] | None" = None,
+    augment: "AugmentFunction | None" = None,
     sink: Callable[[int, dict[str, float]], None] | None = None,
 ) -> TrainResult:
     """Go on exactly where the run stopped, on any number of processes. A finished run is left as it is.
 
-    `data` says where the run's data is, if it has moved. A run of your own `module` or `loss` needs them again.
+    `data` says where the run's data is, if it has moved. A run of your own `module`, `loss` or `augment` needs it again.
     """
     started = monotonic()
     options = Options(
@@ -46,6 +49,7 @@ def resume(
         score=score,
         module=module,
         loss=loss,
+        augment=augment,
         sink=sink,
     )
     folder = Run(Path(run))

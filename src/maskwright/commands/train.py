@@ -24,6 +24,8 @@ from maskwright.training.options import Options
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from maskwright.sampling.custom import AugmentFunction
+
 
 @in_processes
 def train(
@@ -51,6 +53,7 @@ def train(
     dry_run: bool = False,
     overwrite: bool = False,
     loss: "Callable[[Tensor, Tensor], Tensor] | None" = None,
+    augment: "AugmentFunction | None" = None,
     sink: Callable[[int, dict[str, float]], None] | None = None,
     **flags: Unpack[DataFlags],
 ) -> TrainResult:
@@ -58,7 +61,8 @@ def train(
 
     The options are those of the command. `set` maps keys of the plan, such as `model.scale`, to values.
     `model` may be a module from normalised pixels [batch, bands, height, width] to logits. `loss` takes logits and
-    int64 class indices, with -1 for no label. `sink` is called with each logged step and its values.
+    int64 class indices, with -1 for no label. `augment(image, mask, generator)` returns a changed image and mask.
+    `sink` is called with each logged step and its values.
     On an unfinished run, the same call goes on from the last checkpoint.
     """
     started = monotonic()
@@ -68,6 +72,8 @@ def train(
     _check_budget(seconds, steps, plan)
     _check_fps(fps, plan)
     _check_model(model, plan)
+    if set is not None and not isinstance(set, Mapping):
+        raise MaskwrightError("set= must be a dict, such as {'model.scale': 1}.")
     options = Options(
         device=device,
         workers=workers,
@@ -77,6 +83,7 @@ def train(
         score=score,
         module=None if isinstance(model, str) else model,
         loss=loss,
+        augment=augment,
         sink=sink,
     )
     reading = data_options(data, flags)
@@ -90,6 +97,7 @@ def train(
         folds=folds,
         plan_digest=_digest(stored_plan) if stored_plan else None,
         custom_loss=loss is not None,
+        custom_augment=augment is not None,
         changes={**_flag_changes(seed, checkpoint_every, init, deterministic=deterministic), **(set or {})},
     )
 
@@ -125,6 +133,8 @@ def _check_fps(fps: float | None, plan: PathLike | None) -> None:
 
 
 def _check_model(model: object, plan: PathLike | None) -> None:
+    if model is None:
+        raise MaskwrightError("model= must be the name of a model, such as 'auto', or an instance of torch.nn.Module.")
     if isinstance(model, str) and model != AUTO:
         find_preset(model)
         if plan is not None:

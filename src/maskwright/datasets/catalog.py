@@ -134,6 +134,7 @@ def _samples(
             pixels=counts[facts].pixels,
             look=_look(facts.thumbnail),
             group=notes.name(scanned[first_copy].image),
+            bands=facts.picture.bands,
         )
         for facts, first_copy in zip(scanned, find_copies(scanned), strict=True)
     ]

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 from charset_normalizer import CharsetMatch, from_bytes
 
 from maskwright.errors import FileError
+from maskwright.support.files import unopened
 
 MOST_TEXT_BYTES = 128 << 20
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -98,7 +99,7 @@ def read_within(path: Path, limit: int) -> bytes:
             raise FileError(path, f"is larger than the limit of {limit >> 20} MiB for this kind of file. Split it.")
         return path.read_bytes()
     except OSError as error:
-        raise FileError(path, f"cannot be opened ({error.strerror}). Check the path and its permissions.") from None
+        raise unopened(path, error) from None
 
 
 def _decode(path: Path, data: bytes) -> CharsetMatch:

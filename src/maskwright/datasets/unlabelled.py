@@ -58,4 +58,5 @@ def _sample(sources: Sources, name: Path, catalog: Catalog) -> Sample:
         pixels=np.zeros(len(catalog.classes), np.int64),
         look=np.zeros(0),
         group=name.as_posix(),
+        bands=reader.image.bands,
     )

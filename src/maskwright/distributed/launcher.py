@@ -23,7 +23,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 LAUNCHED = "MASKWRIGHT_LAUNCHED"
-"""Set in the environment of the processes that this launcher starts."""
+"""The launcher's process number, in the environment of those that it starts. None outlives it."""
 CALL_FILE = "call"
 OUTCOME_PREFIX = "outcome-"
 """With a rank, the file in which a worker leaves its result or its error."""
@@ -73,6 +73,8 @@ def _launch(number: int, call: Call) -> Any:
         if signal_number == signal.SIGINT and signal.SIGINT in signals:
             raise KeyboardInterrupt
         signals.append(signal_number)
+        if signal_number == signal.SIGINT and sys.platform == "win32":
+            return  # Windows cannot send it, and its console has given it to them all.
         for child in children:
             child.send_signal(signal_number)
 
@@ -80,7 +82,7 @@ def _launch(number: int, call: Call) -> Any:
         folder = Path(temporary)
         environment = _environment(number)
         # The call is pickled apart, because a worker needs our `sys.path` before it can load it.
-        (folder / CALL_FILE).write_bytes(pickle.dumps((sys.path, sys.argv, _pickled(call))))
+        (folder / CALL_FILE).write_bytes(pickle.dumps((sys.path, sys.argv, pickled_for_others(call))))
         try:
             for rank in range(number):
                 children.append(_start_worker(rank, folder, environment))
@@ -88,16 +90,16 @@ def _launch(number: int, call: Call) -> Any:
         finally:
             for child in children:
                 child.kill()
-                child.communicate()
+                child.wait()
         outcomes = _read_outcomes(folder)
     if all(code == 0 for code in exit_codes):
         return outcomes[0]
     raise _first_cause(exit_codes, outcomes, signals)
 
 
-def _pickled(call: Call) -> bytes:
+def pickled_for_others(value: object) -> bytes:
     try:
-        pickled = pickle.dumps(call)
+        pickled = pickle.dumps(value)
         if _PICKLED_MAIN in pickled:
             raise TypeError("it is defined in the main script")
     except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -115,7 +117,7 @@ def _free_port() -> int:
     return port
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     cores = psutil.cpu_count(logical=False) or 1
     if hasattr(os, "sched_getaffinity"):
         return min(cores, len(os.sched_getaffinity(0)))
@@ -124,24 +126,25 @@ def _usable_cores() -> int:
 
 def _environment(number: int) -> dict[str, str]:
     """What all the workers share."""
-    defaults = {"OMP_NUM_THREADS": str(max(1, _usable_cores() // number))}
+    defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // number))}
     if sys.platform == "linux":
         defaults["GLOO_SOCKET_IFNAME"] = "lo"
+    if sys.platform == "win32":
+        defaults["USE_LIBUV"] = "0"  # torch is built without it there.
     group = {
         "WORLD_SIZE": str(number),
         "LOCAL_WORLD_SIZE": str(number),
         "MASTER_ADDR": _LOOPBACK,
         "MASTER_PORT": str(_free_port()),
-        LAUNCHED: "1",
+        LAUNCHED: str(os.getpid()),
     }
     return {**defaults, **os.environ, **group}
 
 
 def _start_worker(rank: int, folder: Path, environment: dict[str, str]) -> subprocess.Popen[bytes]:
-    """The worker ends when the pipe to its standard input closes, so none outlives a killed launcher."""
     command = [sys.executable, "-m", "maskwright.distributed.worker", str(folder)]
     ranks = {"RANK": str(rank), "LOCAL_RANK": str(rank)}
-    return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment | ranks)
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment | ranks)
 
 
 def _wait(children: list[subprocess.Popen[bytes]]) -> list[int | None]:

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
-from maskwright.support.console import printable
+from maskwright.support.console import print_line, printable
 
 PEER_GONE = (
     "Another process has stopped or cannot be reached; its own output has the cause. `maskwright resume` goes on."
@@ -33,7 +33,7 @@ _CAUSE_KEY = "cause"
 
 def abort(cause: str) -> None:
     """End this process from any thread, even while its main thread waits in a collective."""
-    print(f"maskwright: {printable(cause)}", file=sys.stderr, flush=True)
+    print_line(f"maskwright: {printable(cause)}", sys.stderr)
     os._exit(1)
 
 

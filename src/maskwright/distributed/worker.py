@@ -4,18 +4,28 @@ import os
 import pickle
 import sys
 import threading
+import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 import maskwright
-from maskwright.distributed.launcher import CALL_FILE, OUTCOME_PREFIX, Call
+from maskwright.distributed.launcher import CALL_FILE, LAUNCHED, OUTCOME_PREFIX, Call
 from maskwright.errors import MaskwrightError, PeerLost, ProcessFailed
 from maskwright.support.files import atomic
 from maskwright.support.malloc import keep_freed_memory
 
+_POLL_SECONDS = 0.2
+
 
 def _exit_with_launcher() -> None:
-    os.read(0, 1)  # The launcher never writes, so this returns when it is gone.
+    """It polls, because on Windows a thread that waits on a pipe can hang the imports of others."""
+    with suppress(psutil.NoSuchProcess):
+        launcher = psutil.Process(int(os.environ[LAUNCHED]))
+        while launcher.is_running() and launcher.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_POLL_SECONDS)
     os._exit(1)
 
 

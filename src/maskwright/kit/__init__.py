@@ -1,4 +1,4 @@
-"""Parts for any PyTorch loop. Each works alone, in one process or many."""
+"""Parts for any PyTorch loop. Each works alone, in one process or many. docs/kit.md shows them all."""
 
 from maskwright.kit.batches import groups, to_device
 from maskwright.kit.checkpoints import Checkpoints, Restored, restore
@@ -14,6 +14,7 @@ from maskwright.kit.processes import gather, on_first, process_group, rank, shar
 from maskwright.kit.schedules import EarlyStopping, Plateau, cosine, polynomial, ramp, set_rate, warmup
 from maskwright.kit.seeding import RandomState, seed_everything, seed_worker
 from maskwright.kit.steps import StepResult, Steps
+from maskwright.kit.tiled import predict_tiled
 from maskwright.kit.timer import Timer
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "make_run_folder",
     "on_first",
     "polynomial",
+    "predict_tiled",
     "process_group",
     "ramp",
     "rank",

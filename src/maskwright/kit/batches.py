@@ -78,12 +78,3 @@ def unpack_batch(batch: Any) -> tuple[Any, Any, Any]:
         )
     inputs, target, ids = (fields[names[0]] if names else None for names in found)
     return inputs, target, ids
-
-
-def main_output(output: Any) -> Any:
-    """The model's output, or its entry `out` if it is a dict."""
-    if not isinstance(output, Mapping):
-        return output
-    if "out" not in output:
-        raise ValueError(f"the model returned a dict with the keys {list(output)}; it needs the key 'out'")
-    return output["out"]

@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 import torch
 from torch import nn
 
 from maskwright.errors import FileError, MaskwrightError, some
+from maskwright.kit.arguments import require, require_members, require_path, wrong
 from maskwright.kit.processes import gather, on_first, rank, world_size
-from maskwright.kit.schedules import Mode, improves
+from maskwright.kit.schedules import Mode, check_mode, improves
 from maskwright.kit.weights import DamagedFile, Mismatch, clean_keys, find_weights, match_weights, read_file
 from maskwright.support.console import say
 from maskwright.support.files import PARTIAL, atomic, check_version
@@ -22,13 +23,15 @@ from maskwright.support.files import PARTIAL, atomic, check_version
 _FORMAT = 1
 _MARK = "maskwright_checkpoint"
 _ARRAY = "numpy_array"
+_OBJECTS = "a dict of named objects, such as {'model': model, 'epoch': 0}"
 
 
 @dataclass(frozen=True)
 class Restored:
     """What was restored. A fresh start has no `path` and step 0.
 
-    `values` holds what was saved without being stateful, such as an epoch. `mismatches` holds, for each model
+    `values` holds what was saved without being stateful, such as an epoch; on a fresh start, the plain values
+    among the objects as they were given. `mismatches` holds, for each model
     that did not fit exactly, its `missing`, `unexpected` and `misshapen` keys.
     """
 
@@ -80,6 +83,20 @@ def _is_generator(item: Any) -> bool:
     return isinstance(item, torch.Generator | np.random.Generator)
 
 
+def _plain_values(objects: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that have no state to load, and so come back in `Restored.values`."""
+    require_members("objects", objects, ["items", "keys"], _OBJECTS)
+    if isinstance(objects, nn.Module):
+        raise wrong("objects", objects, _OBJECTS)
+    values = {}
+    for name, item in objects.items():
+        if isinstance(item, type):
+            raise wrong(name, item, "an instance")
+        if not hasattr(item, "load_state_dict") and not _is_generator(item):
+            values[name] = item
+    return values
+
+
 def _state(item: Any) -> Any:
     if isinstance(item, nn.Module):
         state = item.state_dict()
@@ -120,9 +137,12 @@ def restore(
 
     `module.` and `_orig_mod.` in keys do not matter. A model's keys that do not fit are reported, or refused
     with `strict`. It is an error when no key fits, or when the file lacks an object; nothing is loaded then.
+    A plain value among the objects, such as an epoch, cannot be changed in place: read it from the result's `values`.
     """
+    plain = _plain_values(objects)
     if path is None or path == "":
-        return Restored()
+        return Restored(values=plain)
+    require_path("path", path)
     path = Path(path)
     content = read_file(path)
     if not isinstance(content, Mapping):
@@ -131,12 +151,14 @@ def restore(
     if ours:
         check_version(path, content[_MARK], _FORMAT)
         content = _revive(content)
-        objects = {name: item for name, item in objects.items() if name not in content["values"]}
+    values = content["values"] if ours else _foreign_values(content, plain)
+    objects = {name: item for name, item in objects.items() if name not in values}
     shared, by_process = (content["objects"], content["by_process"]) if ours else (_foreign(content, objects), {})
     if absent := [name for name in objects if name not in shared and name not in by_process]:
-        raise FileError(
-            path, f"holds nothing for {some(absent)}. It holds: {some([*shared, *by_process]) or 'no state'}."
-        )
+        held = some([*shared, *by_process, *values]) or "no state"
+        raise FileError(path, f"holds nothing for {some(absent)}. It holds: {held}.")
+    for name in plain.keys() & objects.keys():
+        raise wrong(name, plain[name], f"the object whose state {path} holds")
 
     weights, mismatches = {}, {}
     for name, item in objects.items():
@@ -157,10 +179,13 @@ def restore(
         if log:
             log(f"{path}: not loaded into {name}: {mismatch}")
     if ours:
-        return Restored(path, content["step"], content["best"], content["values"], mismatches)
-    values = {key: value for key, value in content.items() if isinstance(value, int | float | str)}
+        return Restored(path, content["step"], content["best"], values, mismatches)
     step = values.get("step", values.get("global_step"))
     return Restored(path, step if isinstance(step, int) else 0, None, values, mismatches)
+
+
+def _foreign_values(content: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in content.items() if key in asked or isinstance(value, int | float | str)}
 
 
 def _foreign(content: Any, objects: Mapping[str, Any]) -> dict[str, Any]:
@@ -192,6 +217,8 @@ class Checkpoints:
     def __init__(self, folder: str | os.PathLike[str], *, keep: int = 3, mode: Mode = "max") -> None:
         if keep < 1:
             raise ValueError(f"keep is {keep}; it must be at least 1")
+        require_path("folder", folder)
+        check_mode(mode)
         self.folder = Path(folder)
         self.keep = keep
         self.mode = mode
@@ -228,6 +255,8 @@ class Checkpoints:
         An object is anything with `state_dict`, a torch or NumPy generator, or a plain value. Generators, and
         objects whose `per_process` is true, are stored for each process.
         """
+        require("step", step, SupportsInt, "the step's number, and then the objects")
+        _plain_values(objects)
         content: dict[str, Any] = {_MARK: _FORMAT, "step": int(step), "objects": {}, "by_process": {}, "values": {}}
         for name, item in objects.items():
             if _is_generator(item) or getattr(item, "per_process", False):
@@ -268,4 +297,4 @@ class Checkpoints:
                     log(f"{error} Trying the checkpoint before it.")
         if damaged:
             raise MaskwrightError(f"Every checkpoint is damaged: {some(damaged)}. Remove them to start afresh.")
-        return Restored()
+        return restore(None, objects)

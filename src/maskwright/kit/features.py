@@ -12,9 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset
 
-from maskwright.kit.batches import Unpack, main_output, to_device, unpack_batch
+from maskwright.kit.arguments import device_of, require, require_module
+from maskwright.kit.batches import Unpack, to_device, unpack_batch
+from maskwright.kit.freezing import evaluating
+from maskwright.kit.outputs import main_tensor
 from maskwright.kit.processes import gather, on_first, rank, world_size
-from maskwright.support.files import PARTIAL, atomic
+from maskwright.support.files import atomic
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,11 @@ def collect_features(
     With `gradients`, autograd stays on and the model's mode is left alone, for models that adapt as they predict.
     With `out`, a `.npy` file that every process can reach, the features go to disk and come back memory-mapped.
     """
+    require_module("model", model)
+    require("layer", layer, str | nn.Module | None, "a part of the model, or its name")
     while isinstance(model, nn.parallel.DistributedDataParallel):
         model = model.module
-    device = torch.device(device or next((p.device for p in model.parameters()), "cpu"))
+    device = device_of(model, device)
     store = _Rows(None if out is None else Path(out))
     order: list[Any] = []
     labels: list[Tensor] = []
@@ -57,10 +62,7 @@ def collect_features(
         stack.callback(store.discard)
         stack.enter_context(torch.set_grad_enabled(gradients))
         if not gradients:
-            for module in model.modules():
-                stack.callback(setattr, module, "training", module.training)
-            stack.callback(model.train, model.training)
-            model.eval()
+            stack.enter_context(evaluating(model))
         run = _reader(model, layer, forward, stack)
         for indices, batch in _indexed(loader):
             inputs, target, names = unpack(batch)
@@ -113,14 +115,14 @@ def _reader(
         return forward(model, inputs) if forward else model(inputs)
 
     if layer is None:
-        return lambda inputs: main_output(call(inputs))
+        return lambda inputs: main_tensor(call(inputs))
     layers = dict(model.named_modules())
     if isinstance(layer, str) and layer not in layers:
         raise ValueError(f"the model has no layer {layer!r}; its layers are {', '.join(filter(None, layers))}")
     seen: list[Tensor] = []
     # The copy keeps a later in-place activation from changing what the layer gave.
     hook = (layers[layer] if isinstance(layer, str) else layer).register_forward_hook(
-        lambda _module, _inputs, output: seen.append(main_output(output).detach().clone())
+        lambda _module, _inputs, output: seen.append(main_tensor(output).detach().clone())
     )
     stack.callback(hook.remove)
 
@@ -168,7 +170,7 @@ class _Rows:
 
     def _part(self, process: int) -> Path:
         assert self.path is not None
-        return self.path.with_name(f"{PARTIAL}{process}-{self.path.name}")
+        return self.path.with_name(f".rows-{process}-{self.path.name}")
 
     def add(self, rows: Tensor) -> None:
         rows = rows.to("cpu", torch.float32 if rows.dtype == torch.bfloat16 else rows.dtype, copy=True)

@@ -1,9 +1,13 @@
 """Freezing that holds when someone calls `model.train()`."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
+
+from maskwright.kit.arguments import require_module
 
 
 def _train_children_only(module: nn.Module, mode: bool = True) -> nn.Module:
@@ -28,6 +32,7 @@ def _fix_parameters(module: nn.Module) -> None:
 
 def freeze(module: nn.Module) -> None:
     """Fix the weights and BatchNorm statistics of `module`, and switch its dropout off, until `unfreeze`."""
+    require_module("module", module)
     _fix_parameters(module)
     for part in module.modules():
         _hold_in_eval(part)
@@ -35,6 +40,7 @@ def freeze(module: nn.Module) -> None:
 
 def freeze_batchnorm(module: nn.Module, *, affine: bool = True) -> None:
     """Fix the statistics of every BatchNorm in `module` and, with `affine`, its scale and shift too."""
+    require_module("module", module)
     for part in module.modules():
         if isinstance(part, _BatchNorm):
             _hold_in_eval(part)
@@ -47,9 +53,21 @@ def unfreeze(module: nn.Module) -> None:
 
     DistributedDataParallel synchronises only what was trainable when it was built: wrap the model again.
     """
+    require_module("module", module)
     for parameter in module.parameters():
         parameter.requires_grad_(parameter.is_floating_point())
     for part in module.modules():
         if "_mode_when_unfrozen" in vars(part):
             del vars(part)["train"]
             part.training = vars(part).pop("_mode_when_unfrozen")
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """`model.eval()`, and afterwards each part in the mode that it had."""
+    with ExitStack() as stack:
+        for module in model.modules():
+            stack.callback(setattr, module, "training", module.training)
+        stack.callback(model.train, model.training)
+        model.eval()
+        yield

@@ -14,9 +14,11 @@ from typing import Any, Self, TextIO
 
 import torch
 
+from maskwright.kit.arguments import require_function, require_members
 from maskwright.kit.processes import on_first, rank
 from maskwright.support.console import say
 from maskwright.support.files import atomic
+from maskwright.support.names import reachable
 
 Sink = Callable[[int, dict[str, float]], None]
 
@@ -65,7 +67,9 @@ class Logger:
         self.every = every
         self._first = rank() == 0
         self._console = console
-        self._sinks = list(sinks)
+        self._sinks = [sinks] if callable(sinks) else list(sinks)
+        for sink in self._sinks:
+            require_function("a sink", sink, "a function of the step and a dict of numbers")
         self._text: TextIO | None = None
         self._lines: TextIO | None = None
         self._board: Any = None
@@ -89,7 +93,7 @@ class Logger:
             from torch.utils.tensorboard import SummaryWriter
 
             purge = None if resume_from is None else resume_from + 1
-            self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=purge)
+            self._board = SummaryWriter(str(reachable(folder / "tensorboard")), purge_step=purge)
 
     def _write(self, text: str) -> None:
         if self._text:
@@ -98,7 +102,7 @@ class Logger:
     def info(self, text: str) -> None:
         self._write(text)
         if self._first and self._console:
-            say(text)
+            say(str(text))
 
     def due(self, step: int) -> bool:
         """Whether `log` writes at this step. The answer is the same on every process."""
@@ -106,6 +110,7 @@ class Logger:
 
     def log(self, step: int, values: Mapping[str, Any], *, force: bool = False) -> None:
         """Write scalars if the step is due, or with `force`. Otherwise tensors are not read, so nothing waits."""
+        require_members("values", values, ["items"], "the step and then a dict, such as {'loss': loss}")
         if not self._first or not (force or self.due(step)):
             return
         numbers = {

@@ -2,6 +2,7 @@
 
 Each takes logits [batch, classes, ...] in any float dtype and integer targets [batch, ...], and gives a float32
 scalar (float64 for float64 logits). Ignored pixels have no effect, and a batch that is wholly ignored gives 0.
+One channel is the logit of class 1 against class 0, and its targets may also be floats, or [batch, 1, ...].
 None makes the host wait for the device, and each runs in deterministic mode.
 """
 
@@ -12,28 +13,54 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from maskwright.kit.arguments import require, wrong
+from maskwright.kit.outputs import at_size_of, has_named_logits, main_tensor, with_background
 from maskwright.kit.schedules import Schedule
+from maskwright.kit.targets import Ignore, ignored_values, is_among, is_on_host, whole_numbers, without_channel
 
 _STRETCH = 512
 
 
-def _flatten(logits: Tensor, target: Tensor, ignore_index: int | None) -> tuple[Tensor, Tensor, Tensor]:
+def _flatten(logits: Tensor, target: Tensor, ignore_index: Ignore) -> tuple[Tensor, Tensor, Tensor]:
     """Log-probabilities [batch, classes, pixels]; class ids and validity, both [batch, 1, pixels]."""
-    if logits.ndim < 2 or (logits.shape[0], *logits.shape[2:]) != target.shape:
-        raise ValueError(f"logits of shape {tuple(logits.shape)} do not fit a target of shape {tuple(target.shape)}")
-    if logits.shape[1] < 2:
-        raise ValueError("logits need a channel for each class, so two for an object and its background")
-    if target.is_floating_point():
-        raise TypeError(f"target has dtype {target.dtype}; pass integer class ids")
+    logits, target = _checked(logits, target)
     target = target.reshape(len(target), 1, -1).long()
-    valid = target >= 0 if ignore_index is None else (target >= 0) & (target != ignore_index)
+    valid = (target >= 0) & ~is_among(target, ignored_values(ignore_index))
+    target = target * valid
     wide = torch.promote_types(logits.dtype, torch.float32)
-    logits = logits.to(wide, memory_format=torch.contiguous_format).reshape(*logits.shape[:2], -1)
-    return torch.where(valid, logits, 0).log_softmax(1), target * valid, valid
+    logits = with_background(logits).to(wide, memory_format=torch.contiguous_format)
+    classes = logits.shape[1]
+    if is_on_host(target) and target.numel() and target.max() >= classes:
+        raise ValueError(
+            f"target holds {int(target.max())}, but the classes are 0 to {classes - 1} and ignore_index is {ignore_index}"
+        )
+    return torch.where(valid, logits.reshape(*logits.shape[:2], -1), 0).log_softmax(1), target, valid
 
 
-def _weighted_mean(losses: Tensor, target: Tensor, valid: Tensor, weight: Tensor | None) -> Tensor:
-    shares = valid.to(losses.dtype) if weight is None else weight.to(losses)[target] * valid
+def _checked(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Logits [batch, classes, ...] and whole numbers [batch, ...]."""
+    require("target", target, Tensor, "a tensor of class ids")
+    if has_named_logits(logits):
+        logits = at_size_of(main_tensor(logits), target)
+    require("logits", logits, Tensor, "a tensor [batch, classes, ...], such as output['out']")
+    target = without_channel(target, logits.ndim - 1)
+    if logits.ndim < 2 or (logits.shape[0], *logits.shape[2:]) != target.shape:
+        raise ValueError(
+            f"logits of shape {tuple(logits.shape)} do not fit a target of shape {tuple(target.shape)}; "
+            "pass logits [batch, classes, ...] and then class ids [batch, ...] of the same size"
+        )
+    if target.is_floating_point() and logits.shape[1] > 1:
+        raise TypeError(f"target has dtype {target.dtype}; pass integer class ids")
+    return logits, whole_numbers(target) if target.is_floating_point() else target
+
+
+def _weighted_mean(losses: Tensor, target: Tensor, valid: Tensor, weight: Tensor | None, classes: int) -> Tensor:
+    shares = valid.to(losses.dtype)
+    if weight is not None:
+        require("weight", weight, Tensor, "a tensor with a number for each class")
+        if weight.shape != (classes,):
+            raise ValueError(f"weight has the shape {tuple(weight.shape)}; pass a number for each of {classes} classes")
+        shares = weight.to(losses)[target] * valid
     return (losses * shares).sum() / shares.sum().clamp(min=1e-12)
 
 
@@ -44,24 +71,24 @@ def _sum_by_class(values: Tensor, target: Tensor, classes: int) -> Tensor:
 
 
 def cross_entropy(
-    logits: Tensor, target: Tensor, *, ignore_index: int | None = 255, weight: Tensor | None = None
+    logits: Tensor, target: Tensor, *, ignore_index: Ignore = 255, weight: Tensor | None = None
 ) -> Tensor:
     """The mean over labelled pixels. With class weights [classes], their weighted mean, as in PyTorch."""
     log_p, target, valid = _flatten(logits, target, ignore_index)
-    return _weighted_mean(-log_p.gather(1, target), target, valid, weight)
+    return _weighted_mean(-log_p.gather(1, target), target, valid, weight, log_p.shape[1])
 
 
 def focal_loss(
-    logits: Tensor, target: Tensor, *, gamma: float = 2.0, ignore_index: int | None = 255, weight: Tensor | None = None
+    logits: Tensor, target: Tensor, *, gamma: float = 2.0, ignore_index: Ignore = 255, weight: Tensor | None = None
 ) -> Tensor:
     """Cross-entropy scaled by (1 - p) ** gamma, so that easy pixels count less."""
     log_p, target, valid = _flatten(logits, target, ignore_index)
     log_true = log_p.gather(1, target)
     doubt = (-log_true.expm1()).clamp(min=1e-12)  # The power's gradient is infinite at 0 for gamma below 1.
-    return _weighted_mean(-log_true * doubt**gamma, target, valid, weight)
+    return _weighted_mean(-log_true * doubt**gamma, target, valid, weight, log_p.shape[1])
 
 
-def dice_loss(logits: Tensor, target: Tensor, *, ignore_index: int | None = 255, smooth: float = 0.0) -> Tensor:
+def dice_loss(logits: Tensor, target: Tensor, *, ignore_index: Ignore = 255, smooth: float = 0.0) -> Tensor:
     """One minus soft Dice over the whole batch, averaged over the classes that are in its truth."""
     log_p, target, valid = _flatten(logits, target, ignore_index)
     p = log_p.exp() * valid
@@ -72,7 +99,7 @@ def dice_loss(logits: Tensor, target: Tensor, *, ignore_index: int | None = 255,
     return ((1 - dice) * (area > 0)).sum() / (area > 0).sum().clamp(min=1)
 
 
-def lovasz_loss(logits: Tensor, target: Tensor, *, ignore_index: int | None = 255) -> Tensor:
+def lovasz_loss(logits: Tensor, target: Tensor, *, ignore_index: Ignore = 255) -> Tensor:
     """Lovász-softmax, a surrogate of IoU, over the whole batch and the classes that are in its truth."""
     log_p, target, valid = _flatten(logits, target, ignore_index)
     p = log_p.exp().transpose(0, 1).flatten(1)
@@ -98,6 +125,9 @@ class WeightedLoss:
     def __init__(self, **terms: tuple[Callable[..., Tensor], float | Schedule]) -> None:
         if not terms:
             raise ValueError("give at least one term, such as ce=(cross_entropy, 1.0)")
+        for name, term in terms.items():
+            if not (isinstance(term, tuple | list) and len(term) == 2 and callable(term[0])):
+                raise wrong(name, term, "a loss and its weight, such as (cross_entropy, 1.0)")
         self.terms = terms
         self.step = 0
         self.parts: dict[str, Tensor] = {}

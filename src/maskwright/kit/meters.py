@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 import torch
 
+from maskwright.kit.arguments import require, require_members, wrong
 from maskwright.kit.processes import gather
 
 Summary = Literal["none", "mean", "sum", "count"]
@@ -24,6 +25,8 @@ def _widen(value: Any) -> Any:
     if isinstance(value, int | float):
         return value
     array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise wrong("the value or weight", value, "a number, an array or a tensor")
     return torch.from_numpy(array.astype(np.float64 if array.dtype.kind == "f" else np.int64))
 
 
@@ -53,6 +56,7 @@ class Meter:
     def __init__(self, name: str = "", *, format: str = ".4g", summary: Summary = "mean") -> None:
         if summary not in get_args(Summary):
             raise ValueError(f"summary is {summary!r}; choose from {', '.join(get_args(Summary))}")
+        require("format", format, str, "a format such as '.3f'")
         self.name = name
         self.format = format.removeprefix(":")
         self.summary = summary
@@ -180,6 +184,8 @@ class Meters(Mapping[str, Meter]):
     per_process = True
 
     def __init__(self, *meters: Meter, total: int | None = None, prefix: str = "") -> None:
+        for meter in meters:
+            require("a meter", meter, Meter, "each as an argument of its own, such as Meter('loss')")
         self._meters = {meter.name: meter for meter in meters}
         self.total = total
         self.prefix = prefix
@@ -199,6 +205,7 @@ class Meters(Mapping[str, Meter]):
         return self._meters[name]
 
     def update(self, values: Mapping[str, Any], weight: float | torch.Tensor = 1) -> None:
+        require_members("values", values, ["items"], "a dict, such as {'loss': loss}")
         for name, value in values.items():
             self._named(name).update(value, weight)
 
@@ -230,6 +237,7 @@ class Meters(Mapping[str, Meter]):
         return {name: meter.state_dict() for name, meter in self.items()}
 
     def add_state(self, state: Mapping[str, Any]) -> None:
+        require("state", state, Mapping, "what state_dict() gave")
         for name, part in state.items():
             self._named(name).add_state(part)
 

@@ -2,19 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 
+from maskwright.kit.arguments import require
 from maskwright.kit.batches import to_device
 from maskwright.kit.counting import as_labels, count_on_device, count_on_host, out_of_range
 from maskwright.kit.meters import Meter
 from maskwright.kit.processes import gather
+from maskwright.kit.targets import Ignore, as_stated, ignored_values, whole_numbers, without_channel
 
 
 def _ratios(above: torch.Tensor, below: torch.Tensor) -> tuple[float | None, ...]:
     return tuple(a / b if b else None for a, b in zip(above.tolist(), below.tolist(), strict=True))
+
+
+def _classes_among(values: tuple[int, ...], classes: int) -> list[int]:
+    return [value for value in values if 0 <= value < classes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +34,7 @@ class Metrics:
 
     counts: torch.Tensor
     unpredicted: torch.Tensor
-    ignore_index: int | None = None
+    ignore_index: int | tuple[int, ...] | None = None
     background: int | None = None
 
     @property
@@ -41,8 +48,7 @@ class Metrics:
     @property
     def predicted_area(self) -> torch.Tensor:
         area = self.counts.sum(0)
-        if self.ignore_index is not None and 0 <= self.ignore_index < len(area):
-            area[self.ignore_index] = 0
+        area[_classes_among(ignored_values(self.ignore_index), len(area))] = 0
         return area
 
     @property
@@ -107,14 +113,17 @@ class Metrics:
         return self._mean(self.iou, self.union)
 
 
-def _checked(prediction: Any, target: Any) -> tuple[Any, Any]:
+def _checked(prediction: Any, target: Any, classes: int) -> tuple[Any, Any]:
+    if classes == 2 and isinstance(target, torch.Tensor) and target.is_floating_point():
+        target = whole_numbers(target)  # As a one-channel model's own loss wants it.
     prediction, target = as_labels(prediction, "prediction"), as_labels(target, "target")
+    prediction, target = without_channel(prediction, target.ndim), without_channel(target, prediction.ndim)
     if tuple(prediction.shape) != tuple(target.shape):
         raise ValueError(f"prediction has shape {tuple(prediction.shape)} and target {tuple(target.shape)}")
     return prediction, target
 
 
-def _count(prediction: Any, target: Any, classes: int, ignore: int | None) -> torch.Tensor:
+def _count(prediction: Any, target: Any, classes: int, ignore: tuple[int, ...]) -> torch.Tensor:
     """Flat counts as `count_on_device` gives them, on the inputs' device."""
     if isinstance(prediction, np.ndarray) and isinstance(target, np.ndarray):
         return torch.from_numpy(np.append(count_on_host(prediction, target, classes, ignore), 0))
@@ -123,7 +132,7 @@ def _count(prediction: Any, target: Any, classes: int, ignore: int | None) -> to
     return count_on_device(prediction, target, classes, ignore)
 
 
-def _refuse_strays(strays: int, classes: int, ignore: int | None) -> None:
+def _refuse_strays(strays: int, classes: int, ignore: tuple[int, ...]) -> None:
     if strays:
         raise ValueError(out_of_range(f"{strays} pixels held other values", classes, ignore))
 
@@ -133,20 +142,35 @@ def _check_background(background: int | None, classes: int) -> None:
         raise ValueError(f"background is {background}, but the classes are 0 to {classes - 1}")
 
 
-class ConfusionMatrix:
+class _PixelMetric:
+    def __init__(self, num_classes: int, ignore_index: Ignore) -> None:
+        require("num_classes", num_classes, Integral, "how many classes there are, with the background")
+        if num_classes < 1:
+            raise ValueError(f"num_classes is {num_classes}; it must be at least 1")
+        self.num_classes = num_classes
+        self.ignore_index = as_stated(ignored_values(ignore_index))
+
+    @property
+    def _ignored(self) -> tuple[int, ...]:
+        return ignored_values(self.ignore_index)
+
+    def _also_ignore(self, values: tuple[int, ...]) -> None:
+        """Those that are no class, and could else only be refused."""
+        outside = [value for value in values if not 0 <= value < self.num_classes]
+        self.ignore_index = as_stated(ignored_values([*self._ignored, *outside]))
+
+
+class ConfusionMatrix(_PixelMetric):
     """Counts pixels by true and predicted class, over any number of batches and processes.
 
-    Pixels whose truth is `ignore_index` enter no count. Predicting it on a labelled pixel is a miss.
+    Pixels whose truth is `ignore_index`, or one of several, enter no count. Predicting it on a labelled pixel is a miss.
     Any other value out of range raises ValueError: at once on the CPU, and on reading for an accelerator.
     """
 
     per_process = True
 
-    def __init__(self, num_classes: int, ignore_index: int | None = None) -> None:
-        if num_classes < 1:
-            raise ValueError(f"num_classes is {num_classes}; it must be at least 1")
-        self.num_classes = num_classes
-        self.ignore_index = ignore_index
+    def __init__(self, num_classes: int, ignore_index: Ignore = None) -> None:
+        super().__init__(num_classes, ignore_index)
         self.reset()
 
     def reset(self) -> None:
@@ -154,7 +178,7 @@ class ConfusionMatrix:
 
     def update(self, prediction: Any, target: Any) -> None:
         """Add class ids: tensors or arrays of one shape, of any integer dtype and device. Neither is changed."""
-        self._add(_count(*_checked(prediction, target), self.num_classes, self.ignore_index))
+        self._add(_count(*_checked(prediction, target, self.num_classes), self.num_classes, self._ignored))
 
     def _add(self, flat: torch.Tensor) -> None:
         self._by_device[flat.device] = self._by_device.get(flat.device, 0) + flat
@@ -164,7 +188,7 @@ class ConfusionMatrix:
         return sum((part.cpu() for part in self._by_device.values()), nothing)
 
     def _metrics(self, flat: torch.Tensor, background: int | None = None) -> Metrics:
-        _refuse_strays(int(flat[-1]), self.num_classes, self.ignore_index)
+        _refuse_strays(int(flat[-1]), self.num_classes, self._ignored)
         table = flat[:-1].view(self.num_classes, -1)
         return Metrics(table[:, :-1].clone(), table[:, -1].clone(), self.ignore_index, background)
 
@@ -196,7 +220,7 @@ class ConfusionMatrix:
         self.add_state(state)
 
 
-class PerImageIoU:
+class PerImageIoU(_PixelMetric):
     """gIoU: each image's own mIoU, averaged over images. Small objects weigh as much as large ones.
 
     An image with no scored class in truth or prediction is left out, or scores `empty` if that is given
@@ -208,14 +232,13 @@ class PerImageIoU:
     def __init__(
         self,
         num_classes: int,
-        ignore_index: int | None = None,
+        ignore_index: Ignore = None,
         *,
         background: int | None = None,
         empty: float | None = None,
     ) -> None:
+        super().__init__(num_classes, ignore_index)
         _check_background(background, num_classes)
-        self.num_classes = num_classes
-        self.ignore_index = ignore_index
         self.background = background
         self.empty = empty
         self._sums = Meter()
@@ -225,17 +248,16 @@ class PerImageIoU:
 
     def update(self, prediction: Any, target: Any) -> None:
         """Add class ids of shape [images, height, width], or [height, width] for one image."""
-        prediction, target = _checked(prediction, target)
+        prediction, target = _checked(prediction, target, self.num_classes)
         if target.ndim < 3:
             prediction, target = prediction[None], target[None]
         for predicted, true in zip(prediction, target, strict=True):
-            flat = _count(predicted, true, self.num_classes, self.ignore_index)
+            flat = _count(predicted, true, self.num_classes, self._ignored)
             table = flat[:-1].view(self.num_classes, -1).to(torch.float32 if flat.is_mps else torch.float64)
             right = table.diagonal()
             union = table.sum(1) + table.sum(0)[:-1] - right
-            for left_out in (self.background, self.ignore_index):
-                if left_out is not None and 0 <= left_out < self.num_classes:
-                    union[left_out] = 0
+            for left_out in _classes_among((*ignored_values(self.background), *self._ignored), self.num_classes):
+                union[left_out] = 0
             present = (union > 0).sum()
             score = torch.where(union > 0, right / union, 0).sum() / present
             counted = present > 0 if self.empty is None else table.sum() > 0
@@ -248,7 +270,7 @@ class PerImageIoU:
         if not sums.count:
             return None
         total, images, strays = sums.sum.tolist()
-        _refuse_strays(int(strays), self.num_classes, self.ignore_index)
+        _refuse_strays(int(strays), self.num_classes, self._ignored)
         return total / images if images else None
 
     def state_dict(self) -> dict[str, Any]:

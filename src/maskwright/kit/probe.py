@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from maskwright.kit.arguments import require
+
 
 def linear_probe(
     features: Tensor, labels: Tensor, *, num_classes: int | None = None, l2: float = 1e-3, iterations: int = 100
@@ -13,6 +15,8 @@ def linear_probe(
     It minimises mean cross-entropy plus `l2 / 2` times the squared weights, on standardised features.
     The standardisation is folded into the layer, which takes the features as they are, in float32.
     """
+    require("features", features, Tensor, "a tensor [rows, width], such as collect_features(...).features")
+    require("labels", labels, Tensor, "a tensor of class ids")
     if features.ndim != 2 or labels.shape != features.shape[:1] or not len(labels):
         raise ValueError(
             f"features {tuple(features.shape)} and labels {tuple(labels.shape)} are not [n, width] and [n]"

@@ -6,14 +6,17 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
+from itertools import count
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
-from maskwright.errors import MaskwrightError
+from maskwright.kit.devices import find_device
 
 T = TypeVar("T")
+_GROUP_NUMBERS = count()
 
 
 def _joined() -> bool:
@@ -60,27 +63,25 @@ def on_first(action: Callable[[], T]) -> T:
     return outcome[0]
 
 
-def _find_device(name: str | torch.device) -> torch.device:
-    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        if str(name) == "mps":
-            raise MaskwrightError("Processes cannot work together on MPS. Use one process, or the device cpu.")
-        found["mps"] = False
-    if name == "auto":
-        name = next(kind for kind, there in found.items() if there)
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        raise MaskwrightError(f"Unknown device {name!r}. Choose auto, cpu, cuda, cuda:N or mps.") from None
-    if not found.get(device.type):
-        raise MaskwrightError(f"PyTorch finds no {device.type} device here. Choose the device auto or cpu.")
-    if device.type == "cuda":
-        index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
-        if index >= torch.cuda.device_count():
-            raise MaskwrightError(f"There is no cuda:{index}: this machine has {torch.cuda.device_count()} GPUs.")
-        device = torch.device("cuda", index)
-        torch.cuda.set_device(device)
-    return device
+def _backend(device: torch.device) -> str:
+    """Windows has no NCCL."""
+    return "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
+
+
+@cache
+def _store(address: str | None, port: str | None) -> dist.Store:
+    """Kept for the life of the process, since a slower one may still need it when this one has left its group."""
+    store, _, _ = next(dist.rendezvous("env://"))
+    return store
+
+
+def _join(device: torch.device, timeout: timedelta | None) -> None:
+    """Each group has keys of its own in the store. Else a second would find the addresses that the first has left."""
+    store = _store(os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT"))
+    store.set_timeout(timeout or dist.default_pg_timeout)
+    prefix = f"maskwright/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_GROUP_NUMBERS)}"
+    place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
+    dist.init_process_group(_backend(device), timeout=timeout, store=dist.PrefixStore(prefix, store), **place)  # type: ignore[arg-type]
 
 
 @contextmanager
@@ -89,11 +90,11 @@ def process_group(device: str | torch.device = "auto", *, timeout: timedelta | N
 
     `timeout` is how long one process waits for the others; the default is torch's.
     """
-    found = _find_device(device)
+    found = find_device(device)
     if _joined() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield found
         return
-    dist.init_process_group("cpu:gloo,cuda:nccl" if found.type == "cuda" else "gloo", timeout=timeout)
+    _join(found, timeout)
     ended = False
     try:
         yield found

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from torch.optim import Optimizer
 
+from maskwright.kit.arguments import require_optimizer, wrong
 from maskwright.support.console import say
 
 Schedule = Callable[[int], float]
@@ -59,15 +60,21 @@ def _put_rate(group: dict[str, Any], rate: float) -> None:
 
 def set_rate(optimizer: Optimizer, rate: float, *, log: Callable[[str], None] | None = None) -> None:
     """Set every group's learning rate to `rate`, times the group's `lr_scale` if it has one."""
+    require_optimizer(optimizer)
+    if callable(rate):
+        raise wrong("rate", rate, "a number, such as schedule(step)")
     for group in optimizer.param_groups:
         _put_rate(group, rate * group.get("lr_scale", 1.0))
     if log:
         log(f"Learning rate set to {rate:.3g}")
 
 
-def improves(score: float, best: float | None, mode: Mode, min_delta: float = 0.0) -> bool:
+def check_mode(mode: Mode) -> None:
     if mode not in ("max", "min"):
         raise ValueError(f"mode is {mode!r}; choose max or min")
+
+
+def improves(score: float, best: float | None, mode: Mode, min_delta: float = 0.0) -> bool:
     if math.isnan(score):
         return False
     return best is None or (score > best + min_delta if mode == "max" else score < best - min_delta)
@@ -75,6 +82,7 @@ def improves(score: float, best: float | None, mode: Mode, min_delta: float = 0.
 
 class _Watcher:
     def __init__(self, patience: int, mode: Mode, min_delta: float) -> None:
+        check_mode(mode)
         if patience < 1:
             raise ValueError(f"patience is {patience}; it must be at least 1")
         self.patience = patience
@@ -122,6 +130,7 @@ class Plateau(_Watcher):
         min_delta: float = 0.0,
         log: Callable[[str], None] | None = say,
     ) -> None:
+        require_optimizer(optimizer)
         if factor <= 1:
             raise ValueError(f"factor is {factor}; the rate is divided by it, so it must be above 1")
         super().__init__(patience, mode, min_delta)

@@ -1,20 +1,27 @@
 """One step of training, validation or prediction."""
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any, Literal
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from maskwright.kit.batches import Unpack, main_output, map_tensors, to_device, unpack_batch
-from maskwright.kit.losses import WeightedLoss
+from maskwright.kit.arguments import device_of, require_function, require_module, require_optimizer, wrong
+from maskwright.kit.batches import Unpack, map_tensors, to_device, unpack_batch
+from maskwright.kit.losses import WeightedLoss, cross_entropy, dice_loss, focal_loss, lovasz_loss
+from maskwright.kit.outputs import at_size_of, has_named_logits, main_output, main_tensor
+from maskwright.kit.precision import Precision, autocast, check_precision
+from maskwright.kit.scoring import apply_metrics, named_metrics
+from maskwright.kit.targets import Ignore, as_stated, ignored_values, is_among
 
-Precision = Literal["fp32", "bf16", "fp16"]
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_OUR_LOSSES = (cross_entropy, dice_loss, focal_loss, lovasz_loss)
+_USUAL_IGNORED = 255
+_TORCHS_IGNORED = -100
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,8 @@ class StepResult:
     """What a step gives. Tensors are detached and stay on the device.
 
     `loss` is a mean over `weight` items of this process, ready for `meter.update(loss, weight)`.
-    After several micro-batches, `output`, `target` and `ids` are the last one's.
+    `metrics` has what each plain function among the metrics returned, by its name.
+    After several micro-batches, `output`, `target`, `ids` and `metrics` are the last one's.
     """
 
     output: Tensor
@@ -31,23 +39,28 @@ class StepResult:
     loss: Tensor | None = None
     weight: Tensor | int = 0
     gradient_norm: Tensor | None = None
+    metrics: dict[str, Any] = field(default_factory=dict)
 
     @property
     def prediction(self) -> Tensor:
         """Class ids, int64 [batch, ...]."""
-        if self.output.shape[1] == 1:
+        if main_tensor(self.output).shape[1] == 1:
             return (self.output[:, 0] > 0).long()
         return self.output.max(1).indices  # On the CPU, `max` is several times as fast as `argmax`.
 
 
 class Steps:
-    """Runs batches through a model that returns a tensor, or a dict with `out`.
+    """Runs batches through a model that returns a tensor, a dict with `out`, or anything with `logits`.
+
+    `logits` are resized to the target, or else to the input. With `whole_output`, the loss gets all that the model
+    returned, for auxiliary heads.
 
     A batch is a tensor, `(inputs, target, ids)` or a start of that, or a dict or dataclass with names such as
     `image`, `mask` and `id`. For anything else pass `unpack`. `loss(output, target)` must be a mean over the
-    items that `weigh(target)` counts: by default, the entries of an integer target that are neither negative
-    nor `ignore_index`. That is taken from the loss if the loss shows it, and is else 255.
-    With `whole_output`, the loss gets the model's whole dict, for auxiliary heads.
+    items that `weigh(target)` counts: by default, the entries of a mask that are neither negative nor ignored.
+
+    `ignore_index` is a value or several. It holds for the kit's losses and metrics, and for any loss that shows an
+    `ignore_index`. Without it, the loss's own is taken, or else 255.
     """
 
     def __init__(
@@ -59,20 +72,29 @@ class Steps:
         device: str | torch.device | None = None,
         precision: Precision = "fp32",
         clip_norm: float | None = None,
-        ignore_index: int | None = None,
+        ignore_index: Ignore = None,
         weigh: Callable[[Any], Tensor | int] | None = None,
         unpack: Unpack = unpack_batch,
         whole_output: bool = False,
     ) -> None:
-        if precision not in _DTYPES:
-            raise ValueError(f"precision is {precision!r}; choose from {', '.join(_DTYPES)}")
+        require_module("model", model)
+        if loss is not None and (isinstance(loss, type) or not callable(loss)):
+            raise wrong("loss", loss, "a function of output and target, such as cross_entropy or CrossEntropyLoss()")
+        if optimizer is not None:
+            require_optimizer(optimizer)
+        require_function("weigh", weigh, "a function of the target")
+        require_function("unpack", unpack, "a function from a batch to (inputs, target, ids)")
+        check_precision(precision)
         self.model = model
         self.loss = loss
         self.optimizer = optimizer
-        self.device = torch.device(device or next((p.device for p in model.parameters()), "cpu"))
+        self.device = device_of(model, device)
         self.precision = precision
         self.clip_norm = clip_norm
-        self.ignore_index = _ignored_by(loss) if ignore_index is None else ignore_index
+        self._stated = ignored_values(ignore_index)
+        self._ignored_by_loss = _ignored_by(loss)
+        assumed = (_USUAL_IGNORED,) if self._ignored_by_loss is None else self._ignored_by_loss
+        self.ignore_index = as_stated(self._stated or assumed)
         self.step = 0
         self._weigh = weigh or self._count_labelled
         self._unpack = unpack
@@ -81,38 +103,59 @@ class Steps:
         inner = getattr(model, "_orig_mod", model)
         self._parallel = inner if isinstance(inner, DistributedDataParallel) else None
 
-    def _count_labelled(self, target: Any) -> Tensor | int:
-        if not isinstance(target, Tensor):
-            return 1
-        if target.is_floating_point():
-            return target.numel()
-        return ((target.long() != self.ignore_index) & (target >= 0)).sum()
+    def _is_mask(self, target: Any) -> bool:
+        """Floats are class ids only to the kit's losses. To another they may be any quantity."""
+        return isinstance(target, Tensor) and (not target.is_floating_point() or _is_ours(self.loss))
 
-    def _autocast(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self.precision == "fp32" else torch.autocast(self.device.type, _DTYPES[self.precision])
+    def _count_labelled(self, target: Any) -> Tensor | int:
+        if not self._is_mask(target):
+            return target.numel() if isinstance(target, Tensor) else 1
+        ignored = (*ignored_values(self.ignore_index), *(self._ignored_by_loss or ()))
+        return (~is_among(target.long(), ignored) & (target >= 0)).sum()
 
     def _prepare(self, batch: Any) -> tuple[Any, Any, Any]:
         inputs, target, ids = self._unpack(batch)
         return to_device(inputs, self.device), to_device(target, self.device), ids
 
-    def _loss(self, output: Any, target: Any, weight: Tensor | int) -> Tensor:
+    def _for_loss(self, target: Any) -> Any:
+        """With each ignored value as one that the loss knows to ignore."""
+        known = self._ignored_by_loss
+        is_ours = _is_ours(self.loss)
+        if not self._stated or not self._is_mask(target) or not (is_ours or known):
+            return target
+        target = target if target.is_floating_point() else target.long()
+        marker = known[0] if known and not is_ours else _TORCHS_IGNORED  # Ours ignore any negative value.
+        return target.masked_fill(is_among(target, self._stated), marker)
+
+    def _loss(self, whole: Any, logits: Tensor, target: Any, weight: Tensor | int) -> Tensor:
         assert self.loss is not None
+        if target is None and _is_ours(self.loss):
+            raise ValueError("the loss needs a target, and the batch has none; pass (inputs, target), or use predict")
         if isinstance(self.loss, WeightedLoss):
             self.loss.step = self.step
+        output = whole if self._whole_output else logits
         may_be_empty = isinstance(weight, Tensor) and not (weight.device.type == "cpu" and weight > 0)
         if may_be_empty:  # A caller's own mean over no pixels is NaN, and so is its gradient.
             output = map_tensors(output, lambda x: torch.where(torch.as_tensor(weight) > 0, x, x.detach()))
-        loss = self.loss(output if self._whole_output else main_output(output), target)
+        loss = self.loss(output, self._for_loss(target))
+        if not isinstance(loss, Tensor):
+            raise wrong("what the loss returned", loss, "a loss that returns one tensor")
         return torch.where(torch.as_tensor(weight) > 0, loss, 0) if may_be_empty else loss
+
+    def _scored(self, result: StepResult, metrics: dict[str, Any]) -> StepResult:
+        if not metrics:
+            return result
+        return replace(result, metrics=apply_metrics(metrics, result.prediction, result.target, self._stated))
 
     def train(self, *batches: Any, metric: Any = None) -> StepResult:
         """One optimizer step over one batch, or over several as if they were one. Every process must call.
 
         Each batch counts by its share of the labelled items of all batches and processes.
-        `metric.update(prediction, target)` is called for each batch.
+        `metric` is as in `validate`, and gets each batch.
         """
         if self.loss is None or self.optimizer is None or not batches:
             raise ValueError("train needs a loss, an optimizer and at least one batch")
+        metrics = named_metrics(metric)
         if not self.model.training or not self._unwrapped().training:
             self.model.train()
         parts = [self._prepare(batch) for batch in batches]
@@ -121,19 +164,18 @@ class Steps:
         everyone = self._mean_over_processes(own)
         self.optimizer.zero_grad(set_to_none=True)
         total: Any = 0
-        for index, ((inputs, target, _), weight) in enumerate(zip(parts, weights, strict=True)):
+        for index, ((inputs, target, ids), weight) in enumerate(zip(parts, weights, strict=True)):
             more = index < len(parts) - 1
             with self._parallel.no_sync() if self._parallel is not None and more else nullcontext():
-                with self._autocast():
+                with autocast(self.device, self.precision):
                     output = self.model(inputs)
-                    loss = self._loss(output, target, weight)
+                    logits = main_tensor(_logits(output, target, inputs))
+                    loss = self._loss(output, logits, target, weight)
                 self._scaler.scale(loss * _share(weight, everyone)).backward()
             total = total + loss.detach() * _share(weight, own)
-            output = main_output(output).detach()
-            if metric is not None:
-                metric.update(StepResult(output).prediction, target)
+            result = self._scored(StepResult(logits.detach(), target, ids), metrics)
         norm = self._apply_gradients(self.optimizer)
-        return StepResult(output, target, parts[-1][2], total, own, norm)
+        return replace(result, loss=total, weight=own, gradient_norm=norm)
 
     def _mean_over_processes(self, weight: Any) -> Any:
         if self._parallel is None:
@@ -175,23 +217,25 @@ class Steps:
 
     @torch.no_grad()
     def validate(self, batch: Any, *, metric: Any = None) -> StepResult:
-        """The loss, if there is one, and `metric.update(prediction, target)`. No other process is waited for."""
+        """The loss, if there is one, and the metrics. No other process is waited for.
+
+        `metric` is a function of prediction and target, an object with such an `update`, or a list or dict of these.
+        """
+        metrics = named_metrics(metric)
         inputs, target, ids = self._prepare(batch)
         weight = self._weigh(target)
-        with self._autocast():
+        with autocast(self.device, self.precision):
             output = self._infer(inputs)
-            loss = None if self.loss is None else self._loss(output, target, weight)
-        result = StepResult(main_output(output), target, ids, loss, weight)
-        if metric is not None:
-            metric.update(result.prediction, target)
-        return result
+            logits = _logits(output, target, inputs)
+            loss = None if self.loss is None else self._loss(output, logits, target, weight)
+        return self._scored(StepResult(logits, target, ids, loss, weight), metrics)
 
     @torch.no_grad()
     def predict(self, batch: Any) -> StepResult:
         """The model's output, with the batch's target and ids beside it. No other process is waited for."""
         inputs, target, ids = self._unpack(batch)
-        with self._autocast():
-            return StepResult(main_output(self._infer(to_device(inputs, self.device))), target, ids)
+        with autocast(self.device, self.precision):
+            return StepResult(_logits(self._infer(to_device(inputs, self.device)), target, inputs), target, ids)
 
     def state_dict(self) -> dict[str, Any]:
         return {"step": self.step, "scaler": self._scaler.state_dict()}
@@ -202,13 +246,30 @@ class Steps:
             self._scaler.load_state_dict(state["scaler"])
 
 
-def _ignored_by(loss: Any) -> int:
+def _logits(output: Any, target: Any, inputs: Any) -> Any:
+    if has_named_logits(output):
+        return at_size_of(main_tensor(output), target, inputs)
+    return main_output(output)
+
+
+def _is_ours(loss: Any) -> bool:
+    if isinstance(loss, WeightedLoss):
+        return all(_is_ours(term) for term, _ in loss.terms.values())
+    return (loss.func if isinstance(loss, partial) else loss) in _OUR_LOSSES
+
+
+def _ignored_by(loss: Any) -> tuple[int, ...] | None:
+    """None if the loss does not show it. Of several terms, the first speaks for all."""
     if isinstance(loss, WeightedLoss):
         return _ignored_by(next(iter(loss.terms.values()))[0])
+    if isinstance(loss, partial):
+        is_bound = "ignore_index" in loss.keywords
+        return ignored_values(loss.keywords["ignore_index"]) if is_bound else _ignored_by(loss.func)
     if loss is nn.functional.cross_entropy:
-        return -100
-    found = getattr(loss, "keywords", {}).get("ignore_index", getattr(loss, "ignore_index", 255))
-    return -100 if found is None else int(found)
+        return (_TORCHS_IGNORED,)
+    if loss in _OUR_LOSSES:
+        return (_USUAL_IGNORED,)
+    return ignored_values(loss.ignore_index) if hasattr(loss, "ignore_index") else None
 
 
 def _share(part: Any, whole: Any) -> Any:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from maskwright.errors import FileError, some
+from maskwright.support.checksums import has_sound_tensors
 
 _WRAPPERS = ("module", "_orig_mod")
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights")
@@ -41,9 +42,7 @@ def read_file(path: Path) -> Any:
         raise FileError(path, "is not a file. Check the path.")
     try:
         if path.suffix == ".safetensors":
-            from safetensors.torch import load_file
-
-            return load_file(path)
+            return _read_safetensors(path)
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 # torch.load does not look at the checksums; files written without them hold zeros there.
@@ -59,6 +58,15 @@ def read_file(path: Path) -> Any:
             ) from None
         reason = str(error).partition("\n")[0][:120] or type(error).__name__
         raise DamagedFile(path, f"is damaged or is no checkpoint ({reason}). Use another copy.") from None
+
+
+def _read_safetensors(path: Path) -> dict[str, Tensor]:
+    import safetensors.torch
+
+    content = path.read_bytes()
+    if not has_sound_tensors(content):
+        raise ValueError("its checksum does not match")
+    return safetensors.torch.load(content)
 
 
 def find_weights(content: Any, name: str) -> Mapping[str, Tensor] | None:

@@ -1,12 +1,15 @@
 """A trained model on the fastest path that the device has."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from maskwright.models import kernels
+from maskwright.models.backends import exact_float32
 from maskwright.models.networks.frozen_vit import FrozenEncoder
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.plan import Precision, PredictionPrecision
@@ -28,10 +31,14 @@ class Arithmetic(NamedTuple):
         floats = str(self.dtype).removeprefix("torch.")
         return f"int8 and {floats}" if self.in_bytes else floats
 
-    def autocast(self, device: torch.device) -> torch.autocast:
+    @contextmanager
+    def applied(self, device: torch.device) -> Iterator[None]:
         if self.dtype == torch.float32:
-            return torch.autocast(device.type, enabled=False)
-        return torch.autocast(device.type, self.dtype)
+            with torch.autocast(device.type, enabled=False), exact_float32(device):
+                yield
+        else:
+            with torch.autocast(device.type, self.dtype):
+                yield
 
 
 def choose_arithmetic(model: Segmenter, precision: PredictionPrecision) -> Arithmetic:
@@ -67,7 +74,7 @@ class FastModel:
     @torch.no_grad()
     def __call__(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
         device = self._model.device
-        with self.arithmetic.autocast(device):
+        with self.arithmetic.applied(device):
             return self._model(pixels.to(device), context)
 
 

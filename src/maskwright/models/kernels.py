@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from maskwright.models.backends import takes_channels_last
+
 MOST_BYTE = 255
 _MOST_WEIGHT = 127
 _TYPICAL_ROWS = 1024
@@ -156,7 +158,8 @@ class FusedConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         conv = self._conv
-        x = x.to(conv.weight.dtype, memory_format=torch.channels_last)
+        layout = torch.channels_last if takes_channels_last(x.device) else torch.contiguous_format
+        x = x.to(conv.weight.dtype, memory_format=layout)
         if self._packed is None:
             return conv(x).relu_()
         return torch.ops.mkldnn._convolution_pointwise(

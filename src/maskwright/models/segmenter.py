@@ -12,17 +12,20 @@ from torch import Tensor, nn
 from maskwright import kit
 from maskwright.errors import FileError
 from maskwright.models import hub
+from maskwright.models.backends import keep_contiguous, takes_channels_last
 from maskwright.models.families import family_of
 from maskwright.models.kernels import has_bfloat16
-from maskwright.schema.card import CARD_FILE, Card
+from maskwright.models.networks.resizing import pool_by_products
+from maskwright.runs.folder import Run, is_saved, missing_model
+from maskwright.schema.card import CARD_FILE, WEIGHTS_FILE, Card
 from maskwright.schema.plan import ModelSpec
+from maskwright.support.checksums import checksum_metadata
 from maskwright.support.files import atomic
 
 if TYPE_CHECKING:
     from maskwright.models.networks.heads import TokenHead
     from maskwright.models.networks.vit import TokenEncoder
 
-WEIGHTS_FILE = "model.safetensors"
 _MOST_DEVIATIONS = 12.0
 """A normalised pixel is clipped here, so that one hot pixel cannot swamp its neighbours."""
 _LEAST_LOG_PROBABILITY = -8.0
@@ -56,11 +59,15 @@ class Segmenter(nn.Module):
         return self.mean.device
 
     def normalise(self, pixels: Tensor) -> Tensor:
+        if not takes_channels_last(self.device):
+            pixels = pixels.contiguous()
         deviations = (pixels.float() - self.mean) / self.std
         return deviations.nan_to_num(0.0).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
 
     def forward(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
         """`context`, if it is known already, saves running the encoder and the head."""
+        if context is not None and not takes_channels_last(self.device):
+            context = context.contiguous()
         return self.family.forward(self, self.normalise(pixels), context)
 
     def feature_maps(self, pixels: Tensor) -> list[Tensor]:
@@ -113,29 +120,33 @@ class Segmenter(nn.Module):
         self.family.respecify(self)
 
     def save(self, folder: Path) -> None:
-        """Write a new model folder, whole or not at all."""
+        """The card comes last, since a folder counts as a model once it has one."""
         weights = {
             key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in self.state_dict().items()
         }
-        with atomic(folder) as temporary:
-            temporary.mkdir()
-            (temporary / WEIGHTS_FILE).write_bytes(serialise(weights))
-            self.card.save(temporary / CARD_FILE)
+        checksum = checksum_metadata(serialise(weights))
+        with atomic(folder / WEIGHTS_FILE) as temporary:
+            temporary.write_bytes(serialise(weights, checksum))
+        self.card.save(folder / CARD_FILE)
 
 
 def place(model: Segmenter, device: torch.device) -> Segmenter:
     """Move the model to the device, in its family's memory layout."""
-    layout = torch.channels_last if model.family.channels_last else torch.contiguous_format
+    is_channels_last = model.family.channels_last and takes_channels_last(device)
+    layout = torch.channels_last if is_channels_last else torch.contiguous_format
+    if device.type == "mps":
+        pool_by_products(model)
+        keep_contiguous(model)
     return model.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 
 def find_model(path: Path) -> Path:
     """The model folder of a run, or `path` if it is one."""
     for folder in (path / "model", path):
-        if (folder / CARD_FILE).is_file():
+        if is_saved(folder):
             return folder
-    if (path / "plan.json").is_file():
-        raise FileError(path, "has not finished training. Go on with `maskwright resume`.")
+    if Run(path).plan.is_file():
+        raise missing_model(Run(path))
     raise FileError(path, "is not a run or a model folder. Pass the folder that was given to `train --out`.")
 
 
@@ -144,7 +155,16 @@ def load_segmenter(path: Path, custom: nn.Module | None = None) -> Segmenter:
     with torch.random.fork_rng([]):
         model = Segmenter(Card.in_folder(folder), custom=custom)
     kit.restore(folder / WEIGHTS_FILE, {"model": model}, strict=True)
+    if not model.family.needs_module and _has_lost_statistics(model):
+        raise FileError(folder / WEIGHTS_FILE, "is damaged: part of it holds only zeros. Use another copy.")
     return model.eval()
+
+
+def _has_lost_statistics(model: Segmenter) -> bool:
+    """Files of format 1 have no checksum. Training never leaves all of a layer's spreads at zero."""
+    spreads = [buffer for name, buffer in model.named_buffers() if name.endswith(("running_var", "head.std"))]
+    scales = [part.weight for part in model.modules() if isinstance(part, nn.LayerNorm)]
+    return not all(values.any() for values in (*spreads, *scales))
 
 
 def download(spec: ModelSpec) -> float:

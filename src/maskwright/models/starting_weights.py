@@ -10,7 +10,7 @@ from torch import nn
 from maskwright import kit
 from maskwright.errors import FileError, count, some
 from maskwright.models.segmenter import WEIGHTS_FILE, Segmenter, find_model
-from maskwright.runs.folder import Run
+from maskwright.runs.folder import Run, is_saved
 from maskwright.schema.card import Card
 from maskwright.support.console import say
 
@@ -36,7 +36,7 @@ class StartingWeights:
     def find(cls, path: Path) -> Self:
         """Of an unfinished run, the last sound checkpoint is taken."""
         run = Run(path)
-        if not run.model.exists() and run.checkpoints.is_dir():
+        if not is_saved(run.model) and run.checkpoints.is_dir():
             path = kit.Checkpoints(run.checkpoints).restore({}).path or path
         if path.name == WEIGHTS_FILE and path.with_suffix(".json").is_file():
             path = path.parent

@@ -23,11 +23,27 @@ _REFIT_TILE_SHARE = 0.6
 _REFIT_IMAGE_SHARE = 0.95
 
 
+class ViewCost(NamedTuple):
+    tile: TileCost
+    handling: float
+    """Seconds for each token once it is encoded. On a GPU they outweigh the encoder's."""
+
+    @property
+    def seconds(self) -> float:
+        return self.tile.seconds + self.handling * self.tile.tokens
+
+    @property
+    def encoding_share(self) -> float:
+        return self.tile.seconds / self.seconds
+
+
 class CachedViews(NamedTuple):
     number: int
     """Of the training images. In a refit, the validation images get as many for their size."""
     most: int
     """That there are, and that there is room for."""
+    for_detail: int | None
+    """That memory holds the head's answers for, if that is fewer."""
     refit: bool
     seconds: float
     """To encode all, with those for a refit."""
@@ -37,11 +53,18 @@ class CachedViews(NamedTuple):
     reasons: Reasons
 
 
-def choose_cached_views(given: Given, spec: ModelSpec, tile: TileCost, seconds: float) -> CachedViews:
+def useful_views(given: Given, spec: ModelSpec, tile: TileCost) -> float:
+    """With all the time in the world, and with those for a refit."""
     profile = given.profile
+    sizes = profile.sizes + (profile.validation_sizes if wants_refit(profile) else ())
+    return min(len(tile_sizes(sizes, spec.tile)) * _poses(given.augment), _room_on_disk(given, spec, tile))
+
+
+def choose_cached_views(given: Given, spec: ModelSpec, cost: ViewCost, seconds: float) -> CachedViews:
+    profile, tile = given.profile, cost.tile
     tiles = len(tile_sizes(profile.sizes, spec.tile))
-    room = _room_for_views(given, spec, tile)
-    most = max(LEAST_VIEWS, min(room, seconds / tile.seconds))
+    room = _room_on_disk(given, spec, tile)
+    most = max(LEAST_VIEWS, min(room, seconds / cost.seconds))
 
     # Validation images are worth a refit only when every training image, and most tiles, are in use.
     growth_by_refit = 1 + len(tile_sizes(profile.validation_sizes, spec.tile)) / tiles
@@ -52,9 +75,12 @@ def choose_cached_views(given: Given, spec: ModelSpec, tile: TileCost, seconds: 
     poses = _poses(given.augment)
     number = max(1, int(min(most / growth, tiles * poses)))
     encoded = number * growth
+    most_at_any_speed = max(number, int(min(room / growth, tiles * poses)))
+    for_detail = max(1, int(_room_for_answers(given, tile) / growth))
     return CachedViews(
         number,
-        most=max(number, int(min(room / growth, tiles * poses))),
+        most=most_at_any_speed,
+        for_detail=for_detail if for_detail < most_at_any_speed else None,
         refit=refit,
         seconds=encoded * tile.seconds,
         training_share=1 / growth,
@@ -69,13 +95,13 @@ def _poses(augment: Augment) -> int:
     return _POSES_WITH_MIRROR if augment.mirror else 1
 
 
-def _room_for_views(given: Given, spec: ModelSpec, tile: TileCost) -> float:
-    """As many as both the disk and the memory allow."""
+def _room_on_disk(given: Given, spec: ModelSpec, tile: TileCost) -> float:
     token_bytes = _FLOAT16_BYTES * family_of(spec).token_width()
-    classes = len(given.profile.shares)
-    on_disk = _CACHE_SHARE * given.cache_bytes / (tile.tokens * token_bytes)
-    in_memory = _CONTEXT_BYTES / (tile.tokens * _CONTEXT_BYTES_PER_TOKEN_AND_CLASS * classes)
-    return min(on_disk, in_memory)
+    return _CACHE_SHARE * given.cache_bytes / (tile.tokens * token_bytes)
+
+
+def _room_for_answers(given: Given, tile: TileCost) -> float:
+    return _CONTEXT_BYTES / (tile.tokens * _CONTEXT_BYTES_PER_TOKEN_AND_CLASS * len(given.profile.shares))
 
 
 def _reason(views: int, tiles: int) -> str:

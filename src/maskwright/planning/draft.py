@@ -25,6 +25,7 @@ class Given:
     validations: int
     """How often the last stage is validated."""
     most_scale: float = math.inf
+    gpus: int = 0
 
 
 class Overhead(NamedTuple):
@@ -45,6 +46,7 @@ class Draft:
     overheads: dict[str, Overhead] = field(default_factory=dict)
     """By the name of the stage."""
     cached_views: int = 0
+    detail_views: int | None = None
     most_views: int = 0
     encoding_seconds: float = 0.0
     """For the views of the training images."""

@@ -12,8 +12,8 @@ from maskwright.planning.draft import Given
 from maskwright.planning.machine import Trial
 from maskwright.planning.measures import tile_sizes
 from maskwright.planning.model_choice import ModelChoice, pretrained_reason
-from maskwright.planning.on_tokens import ENCODING_SHARE
-from maskwright.planning.scale import at_least_scale, at_scale, encoder_work, useful_scales
+from maskwright.planning.scale import at_finest_scale, at_least_scale, encoder_work
+from maskwright.planning.shares import ENCODING_SHARE
 from maskwright.schema.plan import PATCH, ModelSpec
 
 TRIAL_TILES = 14
@@ -39,13 +39,13 @@ def choose_encoder(given: Given, model: ModelChoice, trial: Trial, *, for_speed:
     if family_of(spec).recipe is not Recipe.CACHED_TOKENS or not spec.pretrained or "blocks" in model.fixed:
         return model
     least = at_least_scale(given, spec)
-    tried = least.spec.replace(tile=int(_TRIAL_TILE_TOKENS * PATCH / least.spec.scale), overlap=0)
+    tried = least.spec.replace(tile=min(int(_TRIAL_TILE_TOKENS * PATCH / least.spec.scale), least.spec.tile), overlap=0)
     trial_seconds = _TRIAL_SLOWDOWN * TRIAL_TILES * least.cost.seconds_per_work * encoder_work(_TRIAL_TILE_TOKENS**2)
     spare_for_trials = _MOST_TRIAL_SHARE * given.speed.left()
     if trial_seconds > spare_for_trials or len(tile_sizes(given.profile.sizes, tried.tile)) < _LEAST_TRIAL_TILES:
         return model
 
-    finest = at_scale(spec, spec.scale if "scale" in model.fixed else useful_scales(given.profile)[1])
+    finest = at_finest_scale(given, spec)
     seconds_for_all = (
         len(tile_sizes(given.profile.sizes, finest.tile)) * least.cost.of_tile(given.profile, finest).seconds
     )

@@ -99,7 +99,7 @@ def _smaller_encoders(profile: Profile, model: ModelChoice, *, may_narrow: bool)
     if "scale" not in model.fixed:
         floor = max(_LEAST_SHARE_OF_SCALE * low, _LEAST_SIDE_TOKENS * PATCH / typical_side(profile))
         scales = [high, *(scale for scale in _FINE_SCALES if floor <= scale < high)]
-    specs = [at_scale(model.spec, scale) for scale in scales]
+    specs = [at_scale(profile, model.spec, scale) for scale in scales]
     if may_narrow:
         specs = [spec if spec.scale >= low else spec.replace(detail=_NARROW_DETAIL) for spec in specs]
     if "blocks" not in model.fixed:

@@ -72,6 +72,8 @@ class Machine:
     cache_bytes: int
     """The room in the disk cache."""
     processes: int = 1
+    gpus: int = 0
+    """Over all processes. 0 too where a plan must not depend on the machine."""
     int8: bool = False
     """Whether it multiplies bytes faster than floats, and exactly."""
     predict: Callable[[ModelSpec, Size], float] = _nominal_prediction

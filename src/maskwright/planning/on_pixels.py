@@ -6,9 +6,10 @@ from maskwright.planning import recipes
 from maskwright.planning.budget import usable
 from maskwright.planning.draft import Draft, Given, Overhead
 from maskwright.planning.measures import mean_tile_area, total_pixels
+from maskwright.planning.memory import with_bounded_batch, with_bounded_tile
 from maskwright.planning.refit import wants_refit
-from maskwright.planning.sizing import crops_reason, fill_time, grow_batch, widen_detail
-from maskwright.planning.validation import forward_seconds, plan_validation
+from maskwright.planning.sizing import crops_reason, fill_time, grow_batch, grow_detail
+from maskwright.planning.validation import forward_seconds, less_validation, plan_validation
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.profile import Profile
 
@@ -17,14 +18,17 @@ _STAGES = {
     Recipe.STANDARD: recipes.standard_stage,
     Recipe.TRANSFORMER: recipes.transformer_stage,
 }
-"""Without their steps. A detail network's stage depends on the time too."""
+"""Without their steps. A detail network's stage grows with them."""
 _DETAIL_WIDTHS_FROM_STEPS = {9000: (32, 64, 96, 128), 60_000: (48, 96, 128, 192, 256)}
+_WIDE_CROPS_FROM_STEPS = 12_000
 _LARGE_TILE = 1024
 """A small network sees only its near surroundings, so it predicts as well in tiles far larger than its crops."""
 _LARGE_TILE_OVERLAP = 64
 _LEAST_TILE = 64
 _READ_TILE_SECONDS = 0.01
 _DECODE_PIXEL_SECONDS = 1.5e-8
+_MOST_DECODING_SHARE = 0.2
+"""A large set is not decoded whole in a short run."""
 
 
 def plan_on_pixels(given: Given, spec: ModelSpec) -> Draft:
@@ -32,22 +36,19 @@ def plan_on_pixels(given: Given, spec: ModelSpec) -> Draft:
     profile, speed = given.profile, given.speed
     recipe = family_of(spec).recipe
     if recipe is Recipe.DETAIL:
-        stage = recipes.lone_detail_stage(profile, speed.left())
-        spec = widen_detail(given, spec, stage, speed.left(), _DETAIL_WIDTHS_FROM_STEPS)
+        stage = with_bounded_batch(given, recipes.lone_detail_stage(profile))
+        spec, stage = grow_detail(given, spec, stage, speed.left(), _DETAIL_WIDTHS_FROM_STEPS, _WIDE_CROPS_FROM_STEPS)
     else:
-        stage = _STAGES[recipe](profile)
+        stage = with_bounded_batch(given, _STAGES[recipe](profile))
     spec = with_tiles(profile, spec)
-    stage = grow_batch(speed, spec, stage, speed.left())
+    stage = grow_batch(given, spec, stage, speed.left())
 
     step_seconds = speed.step(spec, stage)
     area = mean_tile_area(profile, spec.tile)
     forward = forward_seconds(stage, step_seconds, area)
     validation = plan_validation(given, spec, once=_READ_TILE_SECONDS, each_time=forward)
-    # Each crop may come from a tile that has not been decoded yet, until all have been.
-    pixels_reached = area * stage.batch * speed.left() / step_seconds
-    decoding_seconds = _DECODE_PIXEL_SECONDS * min(total_pixels(profile.sizes), pixels_reached)
-
-    seconds = usable(speed.left()) - validation.seconds - decoding_seconds
+    seconds = less_validation(usable(speed.left()), validation)
+    seconds -= min(_DECODE_PIXEL_SECONDS * total_pixels(profile.sizes), _MOST_DECODING_SHARE * seconds)
     timed = fill_time(speed, spec, stage, seconds, crops_reason(stage), refit=wants_refit(profile))
     overheads = {stage.name: Overhead(after=validation.seconds)}
     return Draft(spec, timed.stages, validation.tiles, validation.reasons | timed.reasons, overheads)
@@ -57,6 +58,6 @@ def with_tiles(profile: Profile, spec: ModelSpec) -> ModelSpec:
     """A network that sees its whole input should predict at about the size that it trained at."""
     recipe = family_of(spec).recipe
     if recipe in (Recipe.DETAIL, Recipe.COMPACT):
-        return spec.replace(tile=_LARGE_TILE, overlap=_LARGE_TILE_OVERLAP)
+        return with_bounded_tile(profile, spec.replace(tile=_LARGE_TILE, overlap=_LARGE_TILE_OVERLAP))
     crop = _STAGES[recipe](profile).crop
-    return spec.replace(tile=max(2 * crop, _LEAST_TILE), overlap=crop // 4)
+    return with_bounded_tile(profile, spec.replace(tile=max(2 * crop, _LEAST_TILE), overlap=crop // 4))

@@ -2,84 +2,116 @@
 
 from maskwright.planning import recipes
 from maskwright.planning.budget import usable
-from maskwright.planning.cached_views import CachedViews, choose_cached_views
-from maskwright.planning.draft import Draft, Given, Overhead
+from maskwright.planning.cached_views import CachedViews, ViewCost, choose_cached_views, useful_views
+from maskwright.planning.draft import Draft, Given, Overhead, Reasons
 from maskwright.planning.measures import mean_tile_area
-from maskwright.planning.refit import REFIT_SHARE, SUFFIX, drop_refits
-from maskwright.planning.scale import EncoderCost, TileCost, at_least_scale, encoder_work, enlarge
-from maskwright.planning.sizing import TimedStages, crops_reason, fill_time, grow_batch, widen_detail
-from maskwright.planning.validation import Validation, forward_seconds, plan_validation
+from maskwright.planning.memory import with_bounded_batch
+from maskwright.planning.refit import SUFFIX, wants_refit
+from maskwright.planning.scale import Scaled, TileCost, at_finest_scale, at_least_scale, enlarge
+from maskwright.planning.shares import Demands, share_out
+from maskwright.planning.sizing import TimedStages, crops_reason, fill_time, grow_batch, grow_detail
+from maskwright.planning.validation import Validation, forward_seconds, less_validation, plan_validation
 from maskwright.schema.plan import ModelSpec, Stage
 
-_FROZEN_SHARE = 0.4
-"""Of the time, what the stages before fine-tuning get. It has the rest."""
-_LEAST_TUNING_STEPS = 2500
-"""Fewer would gain less than the frozen stages lose."""
-_PASSES_PER_TUNING_STEP = 3
-"""A step costs about this many passes of the encoder, which rules most budgets out without a probe."""
-ENCODING_SHARE = 0.44
-"""Of the frozen stages' time, the most that encoding gets."""
-
 _HEAD_EPOCHS = 10
-_LEAST_USEFUL_HEAD_STEPS = 400
-_HEAD_SHARE = 0.18
-"""Of the frozen stages' time, the most that the head gets."""
+_USEFUL_HEAD_STEPS = (400, 5000)
+"""The least and the most. A head draws from a pool of about half a million tokens."""
+_USEFUL_DETAIL_STEPS = 1500
+"""Beyond these, a second of fine-tuning gains more than a second of the detail network."""
+_LEAST_TUNING_STEPS = 200
+"""Fewer are not worth a stage."""
 
 _READ_TOKEN_SECONDS = 1.5e-5
 _HEAD_FORWARD_SHARE = 0.4
 _HANDLING_WITH_REFIT = 1.9
 """A refit reads nearly all tokens once more."""
 
+_WIDE_CROPS_FROM_STEPS = 2500
 _DETAIL_WIDTHS_FROM_STEPS = {1500: (32, 64, 96, 128), 20_000: (48, 96, 128, 192)}
 
 _HEAD_REASON = "it learns the classes from the encoder's descriptions, with extra weight on rare classes."
-_TUNING_REASON = "there is time to adapt the encoder itself to these images. That is kept only if it scores better."
+_TUNING_REASON = (
+    "there is time to adapt the encoder itself, on all of the training images. That is kept only if it scores better."
+)
 
 
 def plan_on_tokens(given: Given, spec: ModelSpec) -> Draft:
     speed = given.speed
-    total = usable(speed.left())
-    detail = recipes.detail_stage(given.profile, speed.left())
-
-    # The encoder's speed decides on fine-tuning, the scale and the views.
     least = at_least_scale(given, spec)
-    tunes = _affords_tuning(least.cost, total)
-    frozen_seconds = _FROZEN_SHARE * total if tunes else total
-    spec, cost, reasons = enlarge(given, least, ENCODING_SHARE * frozen_seconds)
+    head_step = speed.step(spec, recipes.HEAD_STAGE)
+    handling = _handling_per_token(given, head_step)
+    detail = with_bounded_batch(given, recipes.detail_stage(given.profile))
+    demands = _demands(given, least, detail, head_step, handling)
+
+    # The encoder's share decides on the scale and the views.
+    shares = share_out(less_validation(usable(speed.left())), demands)
+    for_encoder = shares.encoding * ViewCost(least.cost.of_tile(given.profile, least.spec), handling).encoding_share
+    spec, cost, reasons = enlarge(given, least, for_encoder)
     tile = cost.of_tile(given.profile, spec)
-    views = choose_cached_views(given, spec, tile, ENCODING_SHARE * frozen_seconds)
+    views = choose_cached_views(given, spec, ViewCost(tile, handling), shares.encoding)
     reasons |= views.reasons
 
-    # The head takes what it needs, and the detail network gets the rest.
-    head_step = speed.step(spec, recipes.HEAD_STAGE)
-    head_seconds = _head_seconds(head_step, views.tokens, frozen_seconds)
-    detail_seconds = frozen_seconds - views.seconds - head_seconds - _handling_seconds(head_step, views)
     if spec.detail:
-        spec = widen_detail(given, spec, detail, detail_seconds, _DETAIL_WIDTHS_FROM_STEPS)
-        detail = grow_batch(speed, spec, detail, detail_seconds)
-    validation = _validation(given, spec, detail, tile, tunes=tunes)
+        spec, detail = grow_detail(
+            given, spec, detail, shares.detail, _DETAIL_WIDTHS_FROM_STEPS, _WIDE_CROPS_FROM_STEPS
+        )
+        detail = grow_batch(given, spec, detail, shares.detail)
+    tuning = _tuning_stage(given, spec, shares.tuning)
+    validation = _validation(given, spec, detail, tile, tunes=tuning is not None)
     reasons |= validation.reasons
-    detail_seconds -= validation.seconds
-    detail_seconds -= total - usable(speed.left())  # What the probes have taken meanwhile.
 
-    # Seconds become steps.
-    timed = fill_time(speed, spec, recipes.HEAD_STAGE, head_seconds, _HEAD_REASON, refit=views.refit)
+    # Seconds become steps, now that the probes have taken theirs. Only the last stage needs a refit.
+    shares = share_out(less_validation(usable(speed.left()), validation), demands)
+    refit = views.refit and tuning is None
+    timed = fill_time(speed, spec, recipes.HEAD_STAGE, shares.head, _HEAD_REASON, refit=refit)
     if spec.detail:
-        timed = timed.then(fill_time(speed, spec, detail, detail_seconds, crops_reason(detail), refit=views.refit))
-    if tunes:
-        spare = total - frozen_seconds
-        timed = _with_tuning(given, spec, timed, spare, head_seconds + detail_seconds, refit=views.refit)
+        timed = timed.then(fill_time(speed, spec, detail, shares.detail, crops_reason(detail), refit=refit))
+    if tuning:
+        timed = timed.then(fill_time(speed, spec, tuning, shares.tuning, _TUNING_REASON, refit=views.refit))
+    return _draft(spec, timed, views, validation, reasons, handling * views.tokens)
+
+
+def _draft(
+    spec: ModelSpec, timed: TimedStages, views: CachedViews, validation: Validation, reasons: Reasons, handling: float
+) -> Draft:
     refits_last = sorted(timed.stages, key=lambda stage: stage.refit)
     return Draft(
         spec,
         refits_last,
         validation.tiles,
         reasons | timed.reasons,
-        overheads=_overheads(refits_last, views, _handling_seconds(head_step, views), validation),
+        overheads=_overheads(refits_last, views, handling, validation),
         cached_views=views.number,
+        detail_views=views.for_detail,
         most_views=views.most,
         encoding_seconds=views.seconds * views.training_share,
     )
+
+
+def _demands(given: Given, least: Scaled, detail: Stage, head_step: float, handling: float) -> Demands:
+    """For every useful view at the finest useful scale."""
+    finest = at_finest_scale(given, least.spec)
+    view = ViewCost(least.cost.of_tile(given.profile, finest), handling)
+    views = useful_views(given, finest, view.tile)
+    fewest, most = _USEFUL_HEAD_STEPS
+    head_steps = min(max(fewest, _HEAD_EPOCHS * views * view.tile.tokens / recipes.HEAD_STAGE.batch), most)
+    detail_step = given.speed.step(least.spec, detail) if least.spec.detail else 0.0
+    return Demands(views * view.seconds, head_steps * head_step, _USEFUL_DETAIL_STEPS * detail_step)
+
+
+def _handling_per_token(given: Given, head_step: float) -> float:
+    """Tokens are read for the pool, and again for the head's answers."""
+    seconds = _READ_TOKEN_SECONDS + _HEAD_FORWARD_SHARE * head_step / recipes.HEAD_STAGE.batch
+    return seconds * _HANDLING_WITH_REFIT if wants_refit(given.profile) else seconds
+
+
+def _tuning_stage(given: Given, spec: ModelSpec, seconds: float) -> Stage | None:
+    if not seconds:
+        return None
+    stage = with_bounded_batch(given, recipes.tuning_stage(given.profile, spec.scale))
+    if seconds < _LEAST_TUNING_STEPS * given.speed.step(spec, stage):
+        return None
+    return grow_batch(given, spec, stage, seconds)
 
 
 def _overheads(stages: list[Stage], views: CachedViews, handling: float, validation: Validation) -> dict[str, Overhead]:
@@ -93,25 +125,6 @@ def _overheads(stages: list[Stage], views: CachedViews, handling: float, validat
     return {stage.name: Overhead(before.get(stage.name, 0.0), after.get(stage.name, 0.0)) for stage in stages}
 
 
-def _affords_tuning(cost: EncoderCost, seconds: float) -> bool:
-    passes = _PASSES_PER_TUNING_STEP * recipes.TUNING_STAGE.batch
-    step_seconds = passes * cost.seconds_per_work * encoder_work(recipes.TUNING_CROP_TOKENS**2)
-    return (1 - _FROZEN_SHARE) * seconds / step_seconds >= _LEAST_TUNING_STEPS
-
-
-def _head_seconds(step_seconds: float, tokens: float, frozen_seconds: float) -> float:
-    """What the head can use, within its share of the time."""
-    useful_steps = max(_LEAST_USEFUL_HEAD_STEPS, _HEAD_EPOCHS * tokens / recipes.HEAD_STAGE.batch)
-    return min(step_seconds * useful_steps, _HEAD_SHARE * frozen_seconds)
-
-
-def _handling_seconds(head_step: float, views: CachedViews) -> float:
-    """Tokens are read for the pool, and again for the head's answers."""
-    per_token = _READ_TOKEN_SECONDS + _HEAD_FORWARD_SHARE * head_step / recipes.HEAD_STAGE.batch
-    seconds = views.tokens * per_token
-    return seconds * _HANDLING_WITH_REFIT if views.refit else seconds
-
-
 def _validation(given: Given, spec: ModelSpec, detail: Stage, tile: TileCost, *, tunes: bool) -> Validation:
     """A watched tile is encoded once. Each time it passes the detail network, and the encoder too if that changes."""
     each_time = 0.0
@@ -120,14 +133,3 @@ def _validation(given: Given, spec: ModelSpec, detail: Stage, tile: TileCost, *,
     if tunes:
         each_time += tile.seconds
     return plan_validation(given, spec, once=tile.seconds, each_time=each_time)
-
-
-def _with_tuning(
-    given: Given, spec: ModelSpec, frozen: TimedStages, seconds: float, frozen_stage_seconds: float, *, refit: bool
-) -> TimedStages:
-    """Add fine-tuning. Only the last stage needs a refit, so it also gets the time of the frozen stages' refits."""
-    stage = grow_batch(given.speed, spec, recipes.tuning_stage(given.profile, spec.scale), seconds)
-    if refit:
-        seconds += frozen_stage_seconds * REFIT_SHARE
-    tuning = fill_time(given.speed, spec, stage, seconds, _TUNING_REASON, refit=refit)
-    return TimedStages(drop_refits(frozen.stages), frozen.reasons).then(tuning)

@@ -11,6 +11,7 @@ from maskwright.planning.draft import Draft, Given, Overhead
 from maskwright.planning.encoder_choice import choose_encoder
 from maskwright.planning.frame_rate import meet_frame_rate
 from maskwright.planning.machine import Machine, Speed, model_precision
+from maskwright.planning.memory import memory_reasons
 from maskwright.planning.model_choice import ModelChoice
 from maskwright.planning.on_pixels import plan_on_pixels
 from maskwright.planning.on_tokens import plan_on_tokens
@@ -44,7 +45,7 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
         draft = plan_on_tokens(given, model.spec)
     else:
         draft = plan_on_pixels(given, model.spec)
-    reasons |= draft.reasons
+    reasons |= memory_reasons(profile, draft.spec) | draft.reasons
     if any(stage.refit for stage in draft.stages):
         reasons["refit"] = refit_reason(profile)
 
@@ -56,6 +57,7 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
         stages=tuple(stages),
         augment=given.augment,
         cached_views=draft.cached_views,
+        detail_views=draft.detail_views,
         validation_tiles=draft.validation_tiles,
         validations=given.validations,
         checkpoint_every=_checkpoint_interval(machine.speed, draft.spec, draft.stages),
@@ -79,7 +81,9 @@ def _fitted_model(profile: Profile, model: ModelChoice, request: Request, machin
 def _given(profile: Profile, model: ModelChoice, machine: Machine) -> Given:
     augment, _ = choose_augment(profile, model.spec)
     validations = choose_validations(machine.speed.left())
-    return Given(profile, machine.speed, machine.cache_bytes, model.fixed, augment, validations, model.most_scale)
+    return Given(
+        profile, machine.speed, machine.cache_bytes, model.fixed, augment, validations, model.most_scale, machine.gpus
+    )
 
 
 def _timing(speed: Speed, draft: Draft) -> Timing:

@@ -11,14 +11,14 @@ from maskwright.planning.side_names import named_pairs
 from maskwright.planning.side_positions import placed_pairs
 from maskwright.planning.upright import LEAST_IMAGES, uprightness
 from maskwright.rasters.sample_reader import SampleReader
+from maskwright.rasters.writing import assemble
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.profile import Imagery, Profile
 from maskwright.schema.sample import Sample
-from maskwright.schema.window import blocks
 
 _IMAGES_READ_FOR_UP = 24
 _IMAGES_READ_IN_DOUBT = 96
-_MOST_BLOCKS = 4
+_MOST_PIXELS = 5120**2
 """A larger image would take too long to read whole."""
 _SMALL_SIDE = 256
 """Labels are thinned out to this, at which an eye in a portrait still shows."""
@@ -40,12 +40,13 @@ def profile_of(catalog: Catalog) -> Profile:
         thickness=catalog.thickness,
         upright=None,
         imagery=_imagery(catalog, training),
+        bands=catalog.bands.count,
         named_sides=next(named, None),
     )
     distinct = _distinct_and_labelled(training)
     if profile.imagery == "map":  # What lies north or west in these maps can lie anywhere in the next.
         return replace(profile, upright=0.0) if len(distinct) >= LEAST_IMAGES else profile
-    readable = [sample for sample in distinct if len(blocks(sample.height, sample.width)) <= _MOST_BLOCKS]
+    readable = [sample for sample in distinct if sample.window.area <= _MOST_PIXELS]
     return _with_places_of_classes(profile, catalog, readable) if readable else profile
 
 
@@ -94,4 +95,6 @@ def _with_places_of_classes(profile: Profile, catalog: Catalog, samples: Sequenc
 def _small_labels(sample: Sample, catalog: Catalog) -> np.ndarray:
     step = math.ceil(max(sample.height, sample.width) / _SMALL_SIDE)
     with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
-        return reader.labels()[::step, ::step].copy()
+        return assemble(((block, reader.labels(block)) for block in reader.blocks()), reader.image)[
+            ::step, ::step
+        ].copy()

@@ -12,14 +12,12 @@ _CROP_SLACK = 0.01
 """A side that is barely over a multiple is not rounded up."""
 _LEAST_PADDED_CROP = 64
 """A timm encoder's input is padded to this anyway."""
-_LONG_BUDGET = 600
-"""In seconds. Many steps settle better at a lower rate, and can afford more context."""
-TUNING_CROP_TOKENS = 20
+_TUNING_CROP_TOKENS = 20
 """The side of a crop when a pretrained transformer is fine-tuned."""
 
 HEAD_STAGE = Stage(name="head", kind="head", steps=1, batch=1024, rate=7e-3, weight_decay=0.5, balance=0.15)
 """Strong weight decay keeps a head on few images from learning them by heart."""
-TUNING_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=3e-4, encoder_rate=3e-5)
+_TUNING_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=3e-4, encoder_rate=3e-5)
 """A pretrained transformer keeps what it knows only at a tenth of the head's rate."""
 _DETAIL_STAGE = Stage(name="detail", kind="detail", steps=1, batch=12, rate=1.5e-2, optimizer="muon")
 _WHOLE_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=1e-3, encoder_rate=1e-3, balance=0.15)
@@ -31,15 +29,18 @@ def fit_crop(profile: Profile, wanted: float) -> int:
     return _CROP_MULTIPLE * max(1, math.ceil(side / _CROP_MULTIPLE - _CROP_SLACK))
 
 
-def detail_stage(profile: Profile, seconds: float) -> Stage:
-    if seconds > _LONG_BUDGET:
-        return _DETAIL_STAGE.replace(crop=fit_crop(profile, 128), batch=8, rate=1e-2)
+def detail_stage(profile: Profile) -> Stage:
     return _DETAIL_STAGE.replace(crop=fit_crop(profile, 96))
 
 
-def lone_detail_stage(profile: Profile, seconds: float) -> Stage:
+def with_wide_crops(profile: Profile, detail: Stage) -> Stage:
+    """Many steps settle better at a lower rate, and can afford more context."""
+    return detail.replace(crop=fit_crop(profile, 128), batch=8, rate=1e-2)
+
+
+def lone_detail_stage(profile: Profile) -> Stage:
     """A detail network trains alone on thin structures, which cross-entropy hardly feels. So Dice counts double."""
-    return detail_stage(profile, seconds).replace(dice=2.0)
+    return detail_stage(profile).replace(dice=2.0)
 
 
 def compact_stage(profile: Profile) -> Stage:
@@ -59,4 +60,4 @@ def transformer_stage(profile: Profile) -> Stage:
 
 
 def tuning_stage(profile: Profile, scale: float) -> Stage:
-    return TUNING_STAGE.replace(crop=fit_crop(profile, TUNING_CROP_TOKENS * PATCH / scale))
+    return _TUNING_STAGE.replace(crop=fit_crop(profile, _TUNING_CROP_TOKENS * PATCH / scale))

@@ -7,6 +7,7 @@ import numpy as np
 
 from maskwright.planning.draft import Given, Reasons
 from maskwright.planning.measures import tile_sizes, total_pixels, typical_side, typical_size, typical_thickness
+from maskwright.planning.memory import with_bounded_tile
 from maskwright.planning.refit import wants_refit
 from maskwright.schema.plan import PATCH, ModelSpec
 from maskwright.schema.profile import Profile
@@ -62,15 +63,20 @@ def encoder_work(tokens: int) -> float:
 def at_least_scale(given: Given, spec: ModelSpec) -> Scaled:
     """The model at the least scale that the data calls for, with its cost there."""
     low, _ = _allowed_scales(given, spec)
-    spec = at_scale(spec, low)
+    spec = at_scale(given.profile, spec, low)
     return Scaled(spec, _time_encoder(given, spec), {})
+
+
+def at_finest_scale(given: Given, spec: ModelSpec) -> ModelSpec:
+    _, high = _allowed_scales(given, spec)
+    return at_scale(given.profile, spec, high)
 
 
 def enlarge(given: Given, least: Scaled, seconds: float) -> Scaled:
     """Enlarge the images as far as enough of them can still be encoded, within what their structures call for."""
     low, high = _allowed_scales(given, least.spec)
     most = min(high, _affordable_scale(given.profile, least, seconds))
-    spec = at_scale(least.spec, max([low, *(scale for scale in _SCALES if scale <= most)]))
+    spec = at_scale(given.profile, least.spec, max([low, *(scale for scale in _SCALES if scale <= most)]))
     cost = least.cost
     if spec.scale != low and seconds > _WORTH_A_PROBE:
         cost = _time_encoder(given, spec)
@@ -121,11 +127,11 @@ def _nearest_scale(goal: float) -> float:
     return min(_SCALES, key=lambda scale: abs(math.log(scale / goal)))
 
 
-def at_scale(spec: ModelSpec, scale: float) -> ModelSpec:
-    """With tiles that hold as many tokens at any scale."""
+def at_scale(profile: Profile, spec: ModelSpec, scale: float) -> ModelSpec:
+    """With tiles that hold as many tokens at any scale, as far as memory allows."""
     tile = min(int(_TILE_TOKENS * PATCH / scale), _MOST_TILE)
     overlap = min(round(_OVERLAP_TOKENS * PATCH / scale), tile // 4)
-    return spec.replace(scale=scale, tile=tile, overlap=overlap)
+    return with_bounded_tile(profile, spec.replace(scale=scale, tile=tile, overlap=overlap))
 
 
 def _time_encoder(given: Given, spec: ModelSpec) -> EncoderCost:

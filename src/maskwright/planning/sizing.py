@@ -3,15 +3,21 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from maskwright.planning import recipes
 from maskwright.planning.draft import Given, Reasons
 from maskwright.planning.machine import Speed
+from maskwright.planning.memory import fits_memory, with_bounded_batch
 from maskwright.planning.refit import split_for_refit
 from maskwright.schema.plan import ModelSpec, Stage
 from maskwright.support.console import duration
 
 Widths = tuple[int, ...]
 
-_BATCH_FACTOR_ABOVE_STEPS = {20_000: 2, 80_000: 4}
+_MANY_STEPS = 20_000
+_NEARLY_FREE = 1.25
+"""A step of twice the batch takes less than this many times as long."""
+_MOST_DOUBLINGS_ON_CPU = 2
+_MOST_DOUBLINGS_ON_GPU = 3
 _LEAST_STEPS = 2
 
 
@@ -23,22 +29,38 @@ class TimedStages(NamedTuple):
         return TimedStages(self.stages + later.stages, self.reasons | later.reasons)
 
 
-def widen_detail(
-    given: Given, spec: ModelSpec, stage: Stage, seconds: float, widths_from_steps: Mapping[int, Widths]
-) -> ModelSpec:
-    """A larger detail network pays only when there are many steps to train it."""
+def grow_detail(
+    given: Given,
+    spec: ModelSpec,
+    stage: Stage,
+    seconds: float,
+    widths_from_steps: Mapping[int, Widths],
+    wide_crops_from_steps: int,
+) -> tuple[ModelSpec, Stage]:
+    """A larger detail network, and more context for it, pay only when there are many steps to train it."""
     steps = seconds / given.speed.step(spec, stage)
     affordable = [widths for least, widths in widths_from_steps.items() if steps >= least]
     if affordable and "detail" not in given.fixed:
         spec = spec.replace(detail=affordable[-1])
-    return spec
+    if steps >= wide_crops_from_steps:
+        stage = with_bounded_batch(given, recipes.with_wide_crops(given.profile, stage))
+    return spec, stage
 
 
-def grow_batch(speed: Speed, spec: ModelSpec, stage: Stage, seconds: float) -> Stage:
-    """Past some ten thousand steps, larger batches use the time better, above all on a GPU."""
-    steps = seconds / speed.step(spec, stage)
-    factor = max((factor for least, factor in _BATCH_FACTOR_ABOVE_STEPS.items() if steps > least), default=1)
-    return stage.replace(batch=stage.batch * factor)
+def grow_batch(given: Given, spec: ModelSpec, stage: Stage, seconds: float) -> Stage:
+    """Each GPU gets a whole batch. That is doubled while it leaves many steps, or while a GPU would else wait for Python."""
+    speed = given.speed
+    stage = stage.replace(batch=stage.batch * max(given.gpus, 1))
+    for _ in range(_MOST_DOUBLINGS_ON_GPU if given.gpus else _MOST_DOUBLINGS_ON_CPU):
+        doubled = stage.replace(batch=2 * stage.batch)
+        step_seconds = speed.step(spec, stage)
+        has_many_steps = seconds / step_seconds > _MANY_STEPS
+        if not fits_memory(given, doubled):
+            break
+        if not has_many_steps and not (given.gpus and speed.step(spec, doubled) < _NEARLY_FREE * step_seconds):
+            break
+        stage = doubled
+    return stage
 
 
 def fill_time(speed: Speed, spec: ModelSpec, stage: Stage, seconds: float, why: str, *, refit: bool) -> TimedStages:

@@ -29,6 +29,11 @@ def choose_validations(seconds: float) -> int:
     return 1 if seconds < _SHORT_BUDGET else _VALIDATIONS
 
 
+def less_validation(seconds: float, validation: Validation | None = None) -> float:
+    """Its whole share is set aside, so that the stages' time does not depend on how much of it is used."""
+    return seconds - max(_TIME_SHARE * seconds, validation.seconds if validation else 0.0)
+
+
 def forward_seconds(stage: Stage, step_seconds: float, area: float) -> float:
     """To predict a tile of this many pixels, judging by a training step."""
     return _FORWARD_SHARE * step_seconds * area / (stage.batch * stage.crop**2)

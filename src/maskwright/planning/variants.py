@@ -59,6 +59,7 @@ def for_review(plan: Plan) -> Plan:
         stages=(stage.replace(steps=min(plan.steps, steps), end_rate=0),),
         augment=augment,
         cached_views=min(plan.cached_views, _REVIEW_VIEWS),
+        detail_views=plan.detail_views,
         validations=0,
         precision=plan.precision,
         seed=plan.seed,

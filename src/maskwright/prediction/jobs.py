@@ -73,7 +73,7 @@ def _without_earlier_outputs(jobs: Sequence[Job], out: Path) -> list[Job]:
 
 def _has_world_file(image: Path) -> bool:
     suffixes = _WORLD_FILES.get(image.suffix.lower(), ())
-    return any(image.with_suffix(suffix).exists() for suffix in suffixes)
+    return any(os.path.exists(image.with_suffix(suffix)) for suffix in suffixes)
 
 
 def _warn_of_world_files(jobs: Sequence[Job]) -> None:

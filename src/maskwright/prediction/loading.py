@@ -7,11 +7,13 @@ from typing import NamedTuple
 import torch
 
 from maskwright.errors import MaskwrightError
+from maskwright.models.backends import describe_device
 from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
 from maskwright.prediction.model import Predictor
 from maskwright.prediction.onnx_runtime import open_onnx
-from maskwright.schema.card import Card
+from maskwright.schema.card import CARD_FILE, WEIGHTS_FILE, Card
 from maskwright.schema.plan import PredictionPrecision
+from maskwright.support.console import say
 from maskwright.support.files import digest
 
 
@@ -45,10 +47,15 @@ def open_model(path: Path, device: torch.device, options: ModelOptions) -> OpenM
     return OpenModel(Predictor.of(model, device, options.precision, tta=options.tta), model)
 
 
+def say_device(predictor: Predictor, device: torch.device) -> None:
+    say(f"Predicting on {describe_device(device)}, in {predictor.arithmetic}.")
+
+
 def model_digest(path: Path) -> str:
     if is_onnx(path):
         return digest(path)
-    return digest(*sorted(find_model(path).glob("model.*")))
+    folder = find_model(path)
+    return digest(folder / CARD_FILE, folder / WEIGHTS_FILE)
 
 
 def prediction_identity(path: Path, card: Card, options: ModelOptions) -> str:

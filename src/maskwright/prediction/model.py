@@ -14,7 +14,6 @@ from maskwright import kit
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.inference import Arithmetic, FastModel, choose_arithmetic
 from maskwright.models.segmenter import Segmenter, place
-from maskwright.prediction.tiler import Blended, Forward, Read, blend
 from maskwright.prediction.value_ranges import ImageSample, Seen, warn_of_other_scale
 from maskwright.rasters.images import read_pixels
 from maskwright.rasters.raster import ArrayRaster, Raster, from_pillow, open_raster
@@ -22,6 +21,8 @@ from maskwright.rasters.writing import assemble
 from maskwright.schema.card import Card
 from maskwright.schema.classes import Class
 from maskwright.schema.plan import PredictionPrecision
+from maskwright.schema.window import most_tile
+from maskwright.tiling.tiler import Blended, Forward, Read, blend
 
 _UP_DOWN, _LEFT_RIGHT = -3, -2
 _GPU_BATCH_PIXELS = 1 << 20
@@ -63,7 +64,7 @@ class Predictor:
         self.card = card
         self.forward = forward
         self._batch_pixels = batch_pixels
-        self._arithmetic = Arithmetic(torch.float32)
+        self.arithmetic = Arithmetic(torch.float32)
         self._seen: list[Seen] = []
         self._flips = _trained_flips(card) if tta else []
         if tta and not self._flips:
@@ -78,7 +79,7 @@ class Predictor:
         fast = FastModel(model, choose_arithmetic(model, precision))
         batch_pixels = _GPU_BATCH_PIXELS if device.type == "cuda" else 0
         predictor = cls(model.card, _forward_of(fast), tta=tta, batch_pixels=batch_pixels)
-        predictor._arithmetic = fast.arithmetic
+        predictor.arithmetic = fast.arithmetic
         return predictor
 
     def follow(self, model: Segmenter) -> None:
@@ -86,13 +87,14 @@ class Predictor:
 
         @torch.no_grad()
         def network(pixels: torch.Tensor) -> torch.Tensor:
-            with self._arithmetic.autocast(model.device):
+            with self.arithmetic.applied(model.device):
                 return model.eval()(pixels.to(model.device))
 
         self.forward = _forward_of(network)
 
     def tiles_at_once(self, tile_pixels: int) -> int:
-        return max(1, self._batch_pixels // tile_pixels)
+        fitting = most_tile(len(self.card.classes), len(self.card.bands.chosen)) ** 2
+        return max(1, min(self._batch_pixels, fitting) // tile_pixels)
 
     def _logits(self, pixels: np.ndarray) -> torch.Tensor:
         total = self.forward(pixels).float()
@@ -103,7 +105,8 @@ class Predictor:
 
     def blend(self, read: Read, size: tuple[int, int]) -> Iterator[Blended]:
         spec = self.card.model
-        return blend(read, self._logits, size, len(self.card.classes), spec.tile, spec.overlap, self.tiles_at_once)
+        classes, bands = len(self.card.classes), self.card.bands.count
+        return blend(read, self._logits, size, classes, spec.tile, spec.overlap, self.tiles_at_once, bands=bands)
 
     def parts(self, image: Raster, seen: list[Seen] | None = None) -> Iterator[tuple[Blended, np.ndarray]]:
         """Each part with its class indices. The image's range goes to `seen`, or else is kept for `warn_of_scales`."""

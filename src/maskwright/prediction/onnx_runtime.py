@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 
 from maskwright.errors import FileError, MaskwrightError
-from maskwright.prediction.tiler import Forward
 from maskwright.schema.card import Card
+from maskwright.schema.record import explain
 from maskwright.support.console import say
 from maskwright.support.files import check_version
+from maskwright.tiling.tiler import Forward
 
 METADATA = "maskwright"
 """The key of the card in an ONNX file's metadata."""
@@ -68,6 +70,8 @@ def open_onnx(path: Path, device: torch.device) -> tuple[Card, Forward]:
         content = json.loads(session.get_modelmeta().custom_metadata_map[METADATA])
         check_version(path, content.pop("format"), Card.FORMAT)
         card = Card.model_validate(content)
+    except ValidationError as error:
+        raise FileError(path, f"has metadata that is not valid ({explain(error)}). Export the run again.") from None
     except (MaskwrightError, OSError, MemoryError):
         raise
     except Exception:  # ONNX Runtime's errors share no type.

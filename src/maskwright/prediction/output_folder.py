@@ -1,5 +1,6 @@
 """The folder of `predict --out`: where each output goes, which are stale, and what must not be replaced."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from maskwright.prediction.outputs import OUTPUTS, FileOutput, Output, TableOutp
 from maskwright.rasters.writing import atomic_raster
 from maskwright.runs.ledger import Ledger, Origin
 from maskwright.schema.classes import Classes
-from maskwright.support.files import DERIVED, mark_derived, write_csv
+from maskwright.support.files import DERIVED, mark_derived, remove_leftovers, write_csv
 
 
 class OutputFolder:
@@ -22,8 +23,9 @@ class OutputFolder:
         self.ledger = Ledger(path, rank)
         self.tables = [output for output in outputs if issubclass(output, TableOutput)]
         self._files = [output for output in outputs if issubclass(output, FileOutput)]
-        self._inputs = {path.resolve() for job in jobs for path in job.sources.images}
+        self._inputs = {os.path.realpath(path) for job in jobs for path in job.sources.images}
         self._mask_folders = {job.relative.parts[0] for job in jobs if len(job.relative.parts) > 1}
+        self._relative_folders = {job.relative.parent for job in jobs} | {Path()}
         self._overwrite = overwrite
 
     def check_free(self) -> None:
@@ -34,6 +36,12 @@ class OutputFolder:
         if not self._overwrite:
             for table in self.tables:
                 self.ledger.check_replaceable(self._table_path(table), Origin())
+
+    def remove_leftovers(self) -> None:
+        """Of a call that was killed, whichever outputs it was writing."""
+        for top in ("", *(output.name for output in OUTPUTS)):
+            for relative in self._relative_folders:
+                remove_leftovers(self.path / top / relative)
 
     def _check_subfolder(self, name: str) -> None:
         """It is hidden from later reading, so it must hold nothing else."""
@@ -62,7 +70,7 @@ class OutputFolder:
         return stale
 
     def _is_stale(self, target: Path, origin: Origin) -> bool:
-        if target.resolve() in self._inputs:
+        if os.path.realpath(target) in self._inputs:
             raise FileError(target, "is an input, and would be replaced by its mask. Choose another --out.")
         return self._overwrite or not self.ledger.is_current(target, origin)
 

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from maskwright.prediction.tiler import Blended
 from maskwright.rasters.measuring import AreaCounter, ClassAreas, polygon_features
 from maskwright.rasters.previews import Preview, as_photo, tinted, write_picture
 from maskwright.rasters.raster import Raster
@@ -20,6 +19,7 @@ from maskwright.rasters.writing import mask_writer, raster_writer
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.window import Window
+from maskwright.tiling.tiler import Blended
 
 
 class Part(NamedTuple):

@@ -1,8 +1,9 @@
 """Images to outputs on three threads: one opens the next image, the caller's runs the model, and one writes."""
 
+import errno
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -47,15 +48,26 @@ def run_jobs(jobs: Iterable[Job], predictor: Predictor, identity: str, folder: O
             rest_of_image = takewhile(lambda message: message is not _END_OF_IMAGE, stream)
             messages = _with_progress(rest_of_image, image, advance)
             if image is not None:
-                try:
+                with _failing_alone(job):
                     pipeline.write(job, image, _parts_or_raise(messages))
-                except FileError as error:
-                    job.error = str(error)
             for _ in messages:  # What a failure left over is not the next image's.
                 pass
 
     with closing(pipeline.predict(jobs)) as predicted:
         hand_over(predicted, write_all, _QUEUE_LENGTH)
+
+
+@contextmanager
+def _failing_alone(job: Job) -> Iterator[None]:
+    """A fault of this image's own files becomes its `error`. A full disk stops all."""
+    try:
+        yield
+    except FileError as error:
+        job.error = str(error)
+    except OSError as error:
+        if error.errno not in (errno.ENAMETOOLONG, errno.ELOOP):
+            raise
+        job.error = f"{job.path}: gives an output whose path cannot be used ({error.strerror}). Rename it."
 
 
 @dataclass
@@ -66,7 +78,7 @@ class _Pipeline:
 
     def open(self, job: Job) -> _Opened:
         """The first thread: open the image, and find out what it needs."""
-        try:
+        with _failing_alone(job):
             with ExitStack() as stack:
                 image = stack.enter_context(open_image(job.sources.images, job.sources.band_names))
                 suffix = mask_suffix(image, self.predictor.card.classes)
@@ -74,10 +86,8 @@ class _Pipeline:
                 job.origin = Origin(self.identity, _image_identity(job, image), os.path.abspath(job.path))
                 job.stale = self.folder.stale_files(job, suffix)
                 stack.pop_all()  # The second thread closes it.
-        except FileError as error:
-            job.error = str(error)
-            return _Opened(job, None)
-        return _Opened(job, image)
+            return _Opened(job, image)
+        return _Opened(job, None)
 
     def predict(self, jobs: Iterable[Job]) -> Generator[Any, None, None]:
         """The second thread. For each job: an _Opened, its Parts, a FileError if they break off, and _END_OF_IMAGE."""

@@ -10,6 +10,8 @@ import numpy as np
 
 from maskwright.errors import FileError
 from maskwright.schema.window import Window
+from maskwright.support.files import PATH_FAULTS, unopened
+from maskwright.support.malloc import release_pages
 
 MOST_DECODED_BYTES = 2 << 30
 MOST_PIXELS = 20 * 10**9
@@ -104,7 +106,12 @@ class ArrayRaster(Raster):
         check_limits(path, self.height, self.width, self.bands)
 
     def read(self, window: Window | None = None) -> np.ndarray:
-        return np.ascontiguousarray(self._array[(window or self.whole).slices], self.dtype)
+        part = self._array[(window or self.whole).slices]
+        if not isinstance(part, np.memmap) or part.mode != "r":
+            return np.ascontiguousarray(part, self.dtype)
+        copied = np.array(part, self.dtype, order="C")
+        release_pages(part)
+        return copied
 
     def masked(self, window: Window | None = None, positions: Positions = None) -> np.ndarray | None:
         return None if self._hidden is None else self._hidden[(window or self.whole).slices]
@@ -148,9 +155,9 @@ def naming_errors(path: Path) -> Iterator[None]:
         yield
     except (FileError, MemoryError):
         raise
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise FileError(path, f"cannot be opened ({error.strerror}). Check the path and its permissions.") from None
     except Exception as error:  # Decoders raise nearly every type on damaged input.
+        if isinstance(error, OSError) and error.errno in PATH_FAULTS:
+            raise unopened(path, error) from None
         raise FileError(
             path, f"is damaged or cut short ({error.__cause__ or error}). Copy or export it again."
         ) from None

@@ -13,6 +13,7 @@ import numpy as np
 from maskwright.errors import FileError
 from maskwright.rasters.base import Geo, Positions, Raster, check_limits, distinct_names, naming_errors
 from maskwright.schema.window import Window
+from maskwright.support.names import reachable
 
 DRIVERS = {b"II*\0": "GTiff", b"MM\0*": "GTiff", b"II+\0": "GTiff", b"MM\0+": "GTiff", b"\0\0\0\x0cjP": "JP2OpenJPEG"}
 _OPENING = threading.Lock()  # Warning filters are shared by all threads.
@@ -41,7 +42,7 @@ def window_transform(transform: Any, window: Window) -> Any:
 
 def _address(path: Path, page_offset: int | None) -> Path | str:
     """With the driver named and the path absolute, a file cannot send GDAL to other files or hosts."""
-    return path.absolute() if page_offset is None else f"GTIFF_DIR:off:{page_offset}:{path.absolute()}"
+    return reachable(path) if page_offset is None else f"GTIFF_DIR:off:{page_offset}:{reachable(path)}"
 
 
 def _ranges(window: Window) -> tuple[tuple[int, int], ...]:
@@ -158,11 +159,11 @@ def has_side_file(path: Path) -> bool:
     if path.suffix.lower() in (".png", ".jpg", ".jpeg"):
         return False
     others = Path(f"{path}.aux.xml"), mask_side_file(path), *map(path.with_suffix, (".tfw", ".wld", ".j2w"))
-    return any(other.exists() for other in others)
+    return any(map(os.path.exists, others))
 
 
 def _is_foreign(path: Path) -> bool:
-    if not path.is_file():
+    if not os.path.isfile(path):
         return False
     with path.open("rb") as stream:
         return stream.read(4) not in DRIVERS

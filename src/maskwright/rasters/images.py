@@ -1,6 +1,7 @@
 """An image's pixels as a model takes them."""
 
 import json
+import os
 
 import numpy as np
 
@@ -101,7 +102,7 @@ def from_side_files(image: Raster) -> str:
     if image.parts:
         return json.dumps([image.band_names, *map(from_side_files, image.parts)])
     mask = mask_side_file(image.path)
-    facts: list[object] = [image.nodata, image.band_names, digest(mask) if mask.is_file() else None]
+    facts: list[object] = [image.nodata, image.band_names, digest(mask) if os.path.isfile(mask) else None]
     # Runs store this hash, so it stays as it is for files with one nodata value and a quality band's 255.
     if set(image.band_nodata[1:]) - {image.nodata, *ALSO_REAL_VALUES}:
         facts.append(image.band_nodata)

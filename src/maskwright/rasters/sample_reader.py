@@ -14,7 +14,7 @@ from maskwright.rasters.raster import Raster
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import IGNORE, MISSING, Classes
 from maskwright.schema.sample import Sample, Sources
-from maskwright.schema.window import Window, blocks
+from maskwright.schema.window import Window, strips
 
 
 class Stored(NamedTuple):
@@ -66,7 +66,7 @@ class SampleReader(ExitStack):
         return self.enter_context(open_label(self._sources.label, self._frame, self._classes.drawn))
 
     def blocks(self) -> list[Window]:
-        return blocks(self.image.height, self.image.width)
+        return strips(self.image.height, self.image.width, self.image.bands)
 
     def pixels(self, window: Window | None = None) -> np.ndarray:
         """The chosen bands, [height, width, bands]: uint8 as stored, or else float32 with NaN where there is no data."""

@@ -1,6 +1,7 @@
 """Writing rasters window by window: masks in the labels' own encoding, and confidence."""
 
 import errno
+import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from maskwright.rasters.raster import Raster, gdal
 from maskwright.schema.classes import IGNORE, Classes, channels, code_of
 from maskwright.schema.window import Window
 from maskwright.support.files import atomic
+from maskwright.support.names import reachable
 
 Parts = Iterable[tuple[Window, np.ndarray]]
 Write = Callable[[Window, np.ndarray], None]
@@ -51,7 +53,8 @@ def atomic_raster(path: Path) -> Iterator[Path]:
         try:
             yield temporary
             for suffix in (".aux.xml", ".ovr", ".msk"):
-                Path(f"{path}{suffix}").unlink(missing_ok=True)
+                if os.path.exists(f"{path}{suffix}"):
+                    os.unlink(f"{path}{suffix}")
             if sidecar.exists():
                 sidecar.replace(f"{path}.aux.xml")
         finally:
@@ -117,7 +120,7 @@ class _Written(NamedTuple):
 @contextmanager
 def _tiff_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None) -> Iterator[Write]:
     with gdal() as rasterio:
-        file = rasterio.open(path.absolute(), "w", **_tiff_profile(image, blank))
+        file = rasterio.open(reachable(path), "w", **_tiff_profile(image, blank))
     written: list[_Written] = []
 
     def write(window: Window, values: np.ndarray) -> None:
@@ -166,6 +169,6 @@ def _tiff_profile(image: Raster, blank: np.ndarray) -> dict[str, Any]:
 def _reads_back(path: Path, written: Iterable[_Written]) -> bool:
     """GDAL writes its last blocks on closing, and only logs it if that fails."""
     with gdal() as rasterio:
-        file = rasterio.open(path.absolute(), driver="GTiff")
+        file = rasterio.open(reachable(path), driver="GTiff")
     with file:
         return all(zlib.crc32(file.read(window=part.ranges).data) == part.checksum for part in written)

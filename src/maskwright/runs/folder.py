@@ -1,6 +1,11 @@
 """Every path in a run folder."""
 
+from contextlib import suppress
 from pathlib import Path
+
+from maskwright.errors import FileError
+from maskwright.schema.card import CARD_FILE, WEIGHTS_FILE
+from maskwright.support.files import PARTIAL, remove
 
 
 class Run:
@@ -12,6 +17,7 @@ class Run:
         self.data = folder / "data.json"
         self.log = folder / "log.txt"
         self.metrics = folder / "metrics.jsonl"
+        self.tensorboard = folder / "tensorboard"
         self.checkpoints = folder / "checkpoints"
         self.paced_plan = self.checkpoints / "plan.json"
         self.rate = folder / "rate.json"
@@ -38,7 +44,58 @@ class Run:
         # The folder of pictures may hold the user's files too.
         apart = (self.folder, self.plan, self.data, self.review_pictures, self.paced_plan)
         others = [path for path in vars(self).values() if path not in apart]
-        return [self.plan, *others, *self.pictures(), self.folder / "tensorboard", self.data]
+        return [self.plan, *others, *self.pictures(), self.data]
+
+    def empty(self) -> None:
+        """Remove what Maskwright wrote. A file of the user's stays, with the folders that it lies in."""
+        models = (self.model, self.held_out_model, self.initial_model, self.teacher)
+        own_files = {
+            **dict.fromkeys(models, (CARD_FILE, WEIGHTS_FILE)),
+            self.checkpoints: ("step-*.pt", "step-*.abandoned", "best.pt", self.paced_plan.name),
+            self.tensorboard: ("events.out.tfevents.*",),
+            self.folds: (self.scores.name,),
+        }
+        for path in self.contents():
+            if path == self.folds:
+                self._empty_folds()
+            if path in own_files and not path.is_symlink():
+                _remove_from(path, own_files[path])
+            else:
+                remove(path)
+
+    def _empty_folds(self) -> None:
+        """Those of `review` lie one level deeper."""
+        inner = [folder for folder in self.folds.rglob("*") if folder.is_dir()]
+        for folder in inner:
+            if folder.name.isdecimal():
+                Run(folder).empty()
+        for folder in sorted(inner, reverse=True):
+            _remove_from(folder, ())
+
+
+def _remove_from(folder: Path, patterns: tuple[str, ...]) -> None:
+    """And the folder itself, if that leaves it empty."""
+    for pattern in (*patterns, f"{PARTIAL}*"):
+        for path in folder.glob(pattern):
+            remove(path)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def is_saved(model_folder: Path) -> bool:
+    """The folder alone says nothing, since it may hold a user's files."""
+    return (model_folder / CARD_FILE).is_file()
+
+
+def missing_model(run: Run) -> FileError:
+    """For a run that has started, and has no model."""
+    if run.scores.exists():
+        return FileError(
+            run.folder,
+            f"has finished, but its model is gone from {run.model}. If you have moved or renamed that folder, "
+            "put it back, or name it in place of the run.",
+        )
+    return FileError(run.folder, "has not finished training. Go on with `maskwright resume`.")
 
 
 def is_run_record(path: Path) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from maskwright.errors import FileError, count
-from maskwright.runs.folder import Run
+from maskwright.runs.folder import Run, is_saved
 from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Plan
@@ -29,7 +29,7 @@ def seen_by(source: Path) -> set[str]:
     for folder in (source, *source.parents[:2]):
         run = Run(folder)
         if run.data.is_file() and run.plan.is_file():
-            refitted = run.held_out_model.exists() and not source.is_relative_to(run.held_out_model)
+            refitted = is_saved(run.held_out_model) and not source.is_relative_to(run.held_out_model)
             return DataRecord.load(run.data).seen(refitted=refitted)
     return set()
 
@@ -62,7 +62,7 @@ def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, D
 def model_to_score(folder: Path, samples: Sequence[Sample]) -> Path:
     """After a refit, the validation split is scored with the model from before it."""
     run = Run(folder.parent)
-    refitted = folder == run.model and run.held_out_model.exists()
+    refitted = folder == run.model and is_saved(run.held_out_model)
     on_validation = {sample.split for sample in samples} == {"val"}
     return run.held_out_model if refitted and on_validation else folder
 
@@ -75,7 +75,7 @@ def described(scores: Scores, folder: Path, samples: Sequence[Sample], record: D
     if record is None:
         return scores
     before_refit = Run(folder.parent).held_out_model
-    refitted = before_refit.exists() and folder != before_refit
+    refitted = is_saved(before_refit) and folder != before_refit
     seen = seen_among(samples, record.seen(refitted=refitted))
     if seen:
         note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."

@@ -37,6 +37,11 @@ class _Entry(NamedTuple):
     """Of the file as it was written."""
 
 
+def _real(path: Path) -> Path:
+    """Unlike `resolve`, this takes a link to itself too."""
+    return Path(os.path.realpath(path))
+
+
 class Ledger:
     """Which files in a folder are our own, unchanged. Anything else there may be someone's labels."""
 
@@ -66,14 +71,14 @@ class Ledger:
                 self._entries.setdefault(self._folder / fields["name"], []).append(entry)
 
     def lists(self, path: Path) -> bool:
-        return bool(self._entries) and path.resolve() in self._entries
+        return bool(self._entries) and _real(path) in self._entries
 
     def origins(self, target: Path) -> list[Origin]:
         """Nothing, unless `target` is there as we wrote it."""
         if not self.lists(target) or not target.is_file():
             return []
         content = digest(target)
-        return [entry.origin for entry in self._entries[target.resolve()] if entry.digest == content]
+        return [entry.origin for entry in self._entries[_real(target)] if entry.digest == content]
 
     def check_replaceable(self, target: Path, origin: Origin) -> list[Origin]:
         """Raise unless `target` is missing, or is our own unchanged file for this input. Return its origins."""
@@ -107,7 +112,7 @@ class Ledger:
 
     def classes_of(self, masks: Iterable[Path]) -> Classes | None:
         """Those of the model that wrote all of these masks, whether or not they were edited since."""
-        models = {self._entries[mask.resolve()][-1].origin.model if self.lists(mask) else "" for mask in masks}
+        models = {self._entries[_real(mask)][-1].origin.model if self.lists(mask) else "" for mask in masks}
         found = [self._classes.get(model) for model in models]
         return found[0] if found and all(classes == found[0] for classes in found) else None
 

@@ -3,10 +3,9 @@
 from contextlib import ExitStack
 
 from maskwright.errors import FileError, some
-from maskwright.runs.folder import Run, is_run_record
+from maskwright.runs.folder import Run, is_run_record, is_saved
 from maskwright.runs.lock import locked
 from maskwright.runs.record import DataRecord
-from maskwright.support.files import remove
 
 
 def lock_existing(run: Run, locks: ExitStack) -> bool:
@@ -34,15 +33,14 @@ def is_unfinished(run: Run, *, score: bool) -> bool:
     """Whether the run has started. Raises if it has finished too, which without `score` takes only its model."""
     if not run.plan.exists():
         return False
-    if run.scores.exists() or (run.model.exists() and not score):
+    if run.scores.exists() or (is_saved(run.model) and not score):
         raise FileError(run.folder, "holds a finished run. Choose another --out, or replace it with --overwrite.")
     return True
 
 
 def reset(run: Run, record: DataRecord) -> None:
     """Empty the run, and note its data. It counts as started once its plan is written."""
-    for path in run.contents():
-        remove(path)
+    run.empty()
     record.save(run.data)
 
 

@@ -99,8 +99,11 @@ class Crops:
         origin = (centre - linear @ [self._size / 2, self._size / 2]).round()
         affine = Affine(linear, origin)
         pixels, labels = self._cut(source.region, affine)
+        pixels = relight(pixels, self._augment.light, self._mean, self._std, rng)
+        if self._store.custom and source.context is None:  # A source with a context is a variant already.
+            pixels, labels = self._store.custom(pixels, labels, rng)
         return Crop(
-            pixels=relight(pixels, self._augment.light, self._mean, self._std, rng),
+            pixels=pixels,
             labels=labels,
             context=self._cut_map(source.context, source.region, affine),
             teacher=self._cut_map(source.teacher, source.region, affine),

@@ -1,16 +1,17 @@
 """Decoded pixels and class indices, block by block."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from maskwright.errors import FileError
+from maskwright.errors import FileError, MaskwrightError
 from maskwright.rasters.sample_reader import SampleReader
+from maskwright.sampling.custom import CustomAugment
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.sample import Sample
-from maskwright.schema.window import Window, blocks
+from maskwright.schema.window import Window, block_side, blocks
 from maskwright.support.cache import ArrayCache, cache_key
 
 _IN_MEMORY = 384 << 20
@@ -23,39 +24,61 @@ class Region:
     sample: Sample
     block: Window
     window: Window
+    variant: int = 0
+    """From 1 on, the window as a user's own augmentation has changed it."""
 
 
 def whole_blocks(samples: Sequence[Sample]) -> list[Region]:
     return [
         Region(sample, block, Window(0, 0, block.height, block.width))
         for sample in samples
-        for block in blocks(sample.height, sample.width)
+        for block in blocks(sample.height, sample.width, block_side(sample.bands))
     ]
 
 
 class PixelStore:
     """Decodes each block once. A fixed amount stays in memory, and all of it goes to the disk cache."""
 
-    def __init__(self, catalog: Catalog, cache: ArrayCache) -> None:
+    def __init__(self, catalog: Catalog, cache: ArrayCache, custom: CustomAugment | None = None, seed: int = 0) -> None:
+        """`custom` and `seed` make the variants of regions."""
+        self.custom = custom
+        self._seed = seed
+        self._variant_keys: dict[object, str] = {}
         self._bands = catalog.bands
         self._classes = catalog.classes
         self._cache = cache
         self._reading = cache_key(catalog.bands.model_dump_json(), catalog.classes.model_dump_json())
-        self._held: dict[tuple[str, Window], tuple[np.ndarray, np.ndarray]] = {}
+        self._held: dict[object, tuple[np.ndarray, np.ndarray]] = {}
         self._room = _IN_MEMORY
         self._stamps = {path: _stamp(path) for sample in catalog.samples for path in sample.sources.files}
 
     def read(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Pixels as `read_pixels` gives them, and int16 indices. Both are shared: do not change them."""
         name = (region.sample.digest, region.block.inside(region.sample.window))
-        if name in self._held:
-            pixels, labels = self._held[name]
-        else:
-            pixels, labels = self._load(region.sample, region.block)
-            if pixels.nbytes + labels.nbytes <= self._room:
-                self._room -= pixels.nbytes + labels.nbytes
-                self._held[name] = np.array(pixels), np.array(labels)
+        if region.variant:
+            variant = (*name, region.window, region.variant)
+            return self._held.get(variant) or self._hold(variant, *self._vary(region, variant))
+        pixels, labels = self._held.get(name) or self._hold(name, *self._load(region.sample, region.block))
         return pixels[region.window.slices], labels[region.window.slices]
+
+    def _hold(self, name: object, pixels: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if pixels.nbytes + labels.nbytes <= self._room:
+            self._room -= pixels.nbytes + labels.nbytes
+            self._held[name] = np.array(pixels), np.array(labels)
+        return pixels, labels
+
+    def _vary(self, region: Region, name: object) -> tuple[np.ndarray, np.ndarray]:
+        """A variant's tokens and its labels come from separate reads, so each read must give the same."""
+        assert self.custom is not None
+        rng = np.random.default_rng([self._seed, int(cache_key(name), 16)])
+        varied = self.custom(*self.read(replace(region, variant=0)), rng)
+        key = cache_key(*varied)
+        if self._variant_keys.setdefault(name, key) != key:
+            raise MaskwrightError(
+                "Your augment function gave two results for the same input and generator. "
+                "Draw all of its random numbers from the generator that it is given."
+            )
+        return varied
 
     def _load(self, sample: Sample, block: Window) -> tuple[np.ndarray, np.ndarray]:
         place = block.inside(sample.window)

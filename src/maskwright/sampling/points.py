@@ -43,11 +43,14 @@ def _features_at(model: nn.Module, query: _Query) -> Tensor:
     height, width = query.pixels.shape[2:]
     extent = torch.tensor([width, height], device=query.places.device)
     grid = (query.places.flip(1) + 0.5) / extent * 2 - 1
-    sampled = [
-        F.grid_sample(level.float(), grid[None, None], padding_mode="border", align_corners=False)
-        for level in model.feature_maps(query.pixels)
-    ]
-    return torch.cat(sampled, 1)[0, :, 0].T.half()
+    return torch.cat([_sampled(level.float(), grid) for level in model.feature_maps(query.pixels)], 1).half()
+
+
+def _sampled(level: Tensor, grid: Tensor) -> Tensor:
+    """[points, width]. Points are kept within the outer cells' centres, since MPS cannot pad with the border."""
+    rows, columns = level.shape[2:]
+    reach = 1 - 1 / torch.tensor([columns, rows], device=grid.device)
+    return F.grid_sample(level, grid.clamp(-reach, reach)[None, None], align_corners=False)[0, :, 0].T
 
 
 @dataclass

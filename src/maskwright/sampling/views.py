@@ -99,13 +99,17 @@ def _tiles_by_worth(block: Region, store: PixelStore, tile: int, rarity: np.ndar
 
 
 def views_in_order(samples: Sequence[Sample], store: PixelStore, tile: int, augment: Augment) -> Iterator[View]:
-    """Every tile once before any tile twice."""
+    """Every tile once before any tile twice. With a user's own augmentation, each view is a variant of its own."""
+
+    def view(region: Region, pose: int) -> View:
+        return View(replace(region, variant=1 + pose) if store.custom else region, pose)
+
     regions = []
     for region in labelled_tiles(samples, store, tile):
         regions.append(region)
-        yield View(region)
+        yield view(region, 0)
     for pose in poses(augment)[1:]:
-        yield from (View(region, pose) for region in regions)
+        yield from (view(region, pose) for region in regions)
 
 
 def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:

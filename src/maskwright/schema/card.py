@@ -1,16 +1,20 @@
 """What a saved model says about itself."""
 
+import re
 from pathlib import Path
 from typing import ClassVar, Self
 
 from pydantic import model_validator
 
 from maskwright.schema.bands import Bands
-from maskwright.schema.classes import Classes
+from maskwright.schema.classes import IGNORE, Classes, Value, code_of
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.record import Record
 
 CARD_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
+_COLOR = re.compile("#[0-9a-fA-F]{6}")
+_DTYPE = re.compile("float|u?int(8|16|32|64)")
 
 
 class Card(Record):
@@ -38,4 +42,45 @@ class Card(Record):
     def _check(self) -> Self:
         if not len(self.mean) == len(self.std) == len(self.bands.chosen) or min(self.std) <= 0:
             raise ValueError("mean and std need one number for each chosen band, and std must be above 0")
+        _check_bands(self.bands)
+        _check_classes(self.classes)
         return self
+
+
+def _check_bands(bands: Bands) -> None:
+    for band in bands.chosen:
+        if not 0 <= band < bands.count:
+            raise ValueError(f"bands.chosen holds {band}, but the bands are 0 to {bands.count - 1}")
+    if len(bands.names) not in (0, bands.count):
+        raise ValueError(f"bands.names needs a name for each of the {bands.count} bands, or none")
+    if not _DTYPE.fullmatch(bands.dtype):
+        raise ValueError(f"bands.dtype is {bands.dtype!r}, and not a type such as uint8, int16 or float")
+
+
+def _check_classes(classes: Classes) -> None:
+    """Any of these faults would give masks in which a value means something else."""
+    if not classes.items:
+        raise ValueError("classes.items is empty")
+    taken = {_checked_code(classes.void, classes, "classes.void"): "classes.void"}
+    for item in classes.items:
+        owner = f"the class {item.name!r}"
+        first = taken.setdefault(_checked_code(item.value, classes, owner), owner)
+        if first is not owner:
+            raise ValueError(f"{first} and {owner} have the same value, {item.value}")
+        if not _COLOR.fullmatch(item.color):
+            raise ValueError(f"{owner} has the color {item.color!r}, and not one such as #804080")
+    for code, index in classes.table.items():
+        if not IGNORE <= index < len(classes):
+            raise ValueError(
+                f"classes.table gives {code} the index {index}, but the classes are 0 to {len(classes) - 1}"
+            )
+
+
+def _checked_code(value: Value, classes: Classes, owner: str) -> int:
+    is_color = isinstance(value, str) and bool(_COLOR.fullmatch(value))
+    is_number = isinstance(value, int) and abs(value) < 2**31
+    if not (is_color if classes.reading == "color" else is_number):
+        raise ValueError(
+            f"{owner} has the value {value!r}, which does not fit masks that are read by {classes.reading}"
+        )
+    return code_of(value)

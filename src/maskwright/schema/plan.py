@@ -159,6 +159,8 @@ class Plan(Record):
     stages: Annotated[tuple[Stage, ...], Field(min_length=1, max_length=64)]
     augment: Augment = Augment()
     cached_views: Annotated[int, Field(ge=0)] = 0
+    detail_views: Count | None = None
+    """How many of the cached views a detail network trains on, if memory cannot hold the head's answers for all."""
     validation_tiles: Annotated[int, Field(ge=0)] = 16
     validations: Annotated[int, Field(ge=0)] = 4
     checkpoint_every: Count = 1000
@@ -167,6 +169,8 @@ class Plan(Record):
     init: str | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     teacher: Teacher | None = None
+    device: str | None = None
+    """What the run started on."""
     seconds: Amount | None = None
     timing: Timing | None = None
     reasons: dict[str, str] = {}
@@ -204,7 +208,7 @@ class Plan(Record):
         return [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
 
     def _settings(self) -> dict[str, Any]:
-        content = self.model_dump(exclude={"reasons", "seconds", "timing", "checkpoint_every"})
+        content = self.model_dump(exclude={"reasons", "device", "seconds", "timing", "checkpoint_every"})
         content["stages"] = {stage["name"]: stage | {"place": place} for place, stage in enumerate(content["stages"])}
         return _by_dotted_key(content)
 
@@ -253,7 +257,7 @@ def _choices(holder: Any, *, are_stages: bool) -> dict[str, Any]:
     if are_stages:
         return {stage["name"]: stage for stage in holder}
     if isinstance(holder, dict):
-        return {name: value for name, value in holder.items() if name not in ("reasons", "timing")}
+        return {name: value for name, value in holder.items() if name not in ("reasons", "device", "timing")}
     return {}
 
 

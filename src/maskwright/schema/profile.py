@@ -26,6 +26,8 @@ class Profile:
     None if the images are too few to tell.
     """
     imagery: Imagery = "photo"
+    bands: int = 3
+    """That the files hold. All are read before some are chosen."""
     named_sides: tuple[str, str] | None = None
     """Two classes whose names differ only in left and right."""
     side_by_side: tuple[str, str] | None = None

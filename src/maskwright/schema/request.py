@@ -26,6 +26,7 @@ class Request:
     plan_digest: str | None = None
     """A hash of the plan that `--plan` named."""
     custom_loss: bool = False
+    custom_augment: bool = False
     teacher: str | None = None
     """The model folder that `distill` learns from."""
     changes: Mapping[str, Any] = field(default_factory=dict)
@@ -46,6 +47,7 @@ class Request:
             "--folds": self.folds,
             "--plan": self.plan_digest,
             "loss=": "your own" if self.custom_loss else None,
+            "augment=": "your own" if self.custom_augment else None,
         }
         given = {flag: value for flag, value in flags.items() if value is not None}
         changes = {key: value for key, value in self.changes.items() if value is not None}
@@ -69,6 +71,7 @@ class Request:
             folds=take_number("--folds"),
             plan_digest=rest.pop("--plan", None),
             custom_loss=rest.pop("loss=", None) is not None,
+            custom_augment=rest.pop("augment=", None) is not None,
             changes=rest,
         )
 

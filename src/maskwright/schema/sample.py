@@ -104,6 +104,8 @@ class Sample:
     """A short vector that is close for images that look alike."""
     group: str
     """Shared by copies of one picture, which must stay on one side of a split."""
+    bands: int = 3
+    """That its files hold, which bounds how much of it is read at once."""
 
     @property
     def image(self) -> Path:

@@ -3,6 +3,13 @@
 import math
 from typing import NamedTuple
 
+_BLOCK_SIDE = 2560
+_MOST_BANDS_IN_FULL_BLOCKS = 16
+_MOST_VALUES = 1 << 25
+"""In a tile, pixels times classes and bands. Predicting holds about five float32 copies of them."""
+_COPIES_OF_A_BAND = 2
+"""For each copy of a class's logits: bands are also read ahead, and normalised."""
+
 
 class Window(NamedTuple):
     top: int
@@ -39,7 +46,7 @@ def tiles(height: int, width: int, most: int, overlap: int = 0) -> list[Window]:
     return [Window(y, x, h, w) for y, h in spans(height, most, overlap) for x, w in spans(width, most, overlap)]
 
 
-def blocks(height: int, width: int, most: int = 2560) -> list[Window]:
+def blocks(height: int, width: int, most: int = _BLOCK_SIDE) -> list[Window]:
     """Windows that hold each pixel exactly once, and are small enough to hold in memory."""
 
     def cuts(length: int) -> list[tuple[int, int]]:
@@ -48,3 +55,23 @@ def blocks(height: int, width: int, most: int = 2560) -> list[Window]:
         return [(edges[index], edges[index + 1] - edges[index]) for index in range(number)]
 
     return [Window(y, x, h, w) for y, h in cuts(height) for x, w in cuts(width)]
+
+
+def most_tile(classes: int, bands: int) -> int:
+    """The side of the largest tile that a laptop's memory holds with ease."""
+    return math.isqrt(_MOST_VALUES // (classes + _COPIES_OF_A_BAND * bands))
+
+
+def block_side(bands: int) -> int:
+    """Stored runs with a usual number of bands go on exactly only in the blocks that they began with."""
+    return _BLOCK_SIDE if bands <= _MOST_BANDS_IN_FULL_BLOCKS else most_tile(0, bands)
+
+
+def strips(height: int, width: int, bands: int) -> list[Window]:
+    """The usual blocks, cut into strips if there are many bands. Their pixels come in the same order either way."""
+    found = []
+    for block in blocks(height, width):
+        rows = min(block.height, max(1, block_side(bands) ** 2 // block.width))
+        for top in range(0, block.height, rows):
+            found.append(Window(top, 0, min(rows, block.height - top), block.width).inside(block))
+    return found

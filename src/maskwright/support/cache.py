@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +15,12 @@ from maskwright.errors import MaskwrightError
 from maskwright.support.console import say
 from maskwright.support.files import atomic, map_array
 
-_VERSION = 5
+_VERSION = 6
 """Raise it whenever code changes what is cached for the same input."""
 _DEFAULT_GB = 10.0
 _NPY_HEADER_BYTES = 128
+_CHECKSUM_BYTES = 4
+"""They follow the array in its file, where NumPy does not look."""
 _FILL_AFTER_EVICTION = 0.9
 """Of the limit, so that not every later write has to evict."""
 _SCANS_PER_FILL = 10
@@ -48,6 +51,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("MASKWRIGHT_CACHE") or platformdirs.user_cache_path("maskwright", appauthor=False))
 
 
+def _checksum(array: np.ndarray) -> bytes:
+    layout = zlib.crc32(f"{array.shape}{array.dtype.str}".encode())
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data, layout).to_bytes(_CHECKSUM_BYTES)
+
+
+def _stored_checksum(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        stream.seek(-_CHECKSUM_BYTES, os.SEEK_END)
+        return stream.read()
+
+
 class _CachedFile(NamedTuple):
     last_used: float
     size: int
@@ -62,12 +76,17 @@ class ArrayCache:
         self._limit = cache_limit()
         self._room = -1
         """The bytes that may be written before the folder is measured again."""
+        self._sound: set[str] = set()
+        """Keys whose checksums have held. A block of pixels is read again for each crop."""
 
     def get(self, key: str) -> np.ndarray | None:
-        """The array, memory-mapped and read-only."""
+        """The array, memory-mapped and read-only. None too if it is damaged."""
         path = self.folder / f"{key}.npy"
         try:
             array = map_array(path)
+            if key not in self._sound and _checksum(array) != _stored_checksum(path):
+                return None
+            self._sound.add(key)
             os.utime(path)
         except (OSError, ValueError, EOFError):
             return None
@@ -79,12 +98,20 @@ class ArrayCache:
         try:
             if self._room < array.nbytes:
                 self._make_room(array.nbytes)
-            with atomic(self.folder / f"{key}.npy", durable=False) as temporary:
-                np.save(temporary, array)
+            self._write(self.folder / f"{key}.npy", np.asarray(array, order="C"))
             self._room -= array.nbytes + _NPY_HEADER_BYTES
         except OSError as error:
             say(f"Cannot write to the cache {self.folder} ({error.strerror}). MASKWRIGHT_CACHE names another folder.")
             self._limit = 0
+
+    def _write(self, path: Path, array: np.ndarray) -> None:
+        try:
+            with atomic(path, durable=False) as temporary, temporary.open("wb") as stream:
+                np.save(stream, array)
+                stream.write(_checksum(array))
+        except PermissionError:
+            if not path.exists():  # Windows cannot replace a file that is mapped, but that holds this array already.
+                raise
 
     def _make_room(self, needed: int) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -95,8 +122,9 @@ class ArrayCache:
         for file in files:
             if used + needed <= _FILL_AFTER_EVICTION * limit:
                 break
-            file.path.unlink(missing_ok=True)
-            used -= file.size
+            with suppress(PermissionError):  # Windows cannot delete a file that is mapped.
+                file.path.unlink(missing_ok=True)
+                used -= file.size
         until_next_scan = max(limit // _SCANS_PER_FILL, needed)
         self._room = min(limit - used, until_next_scan)
 

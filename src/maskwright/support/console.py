@@ -4,7 +4,8 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
 _listeners: list[Callable[[str], None]] = []
 _SECONDS_BETWEEN_LINES = 10.0
@@ -23,10 +24,21 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
+def print_line(text: str, stream: TextIO | None, end: str = "\n") -> None:
+    """The work goes on when nobody reads any more, as after `| head` or a closed terminal."""
+    if stream is None or stream.closed:
+        return
+    try:
+        print(text, file=stream, end=end, flush=True)
+    except OSError:
+        with suppress(OSError), open(os.devnull, "w") as nowhere:  # So that no later write fails, whoever makes it.
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
 def say(text: str) -> None:
     if _is_first():
         text = printable(text)
-        print(text, file=sys.stderr, flush=True)
+        print_line(text, sys.stderr)
         for listener in _listeners:
             listener(text)
 
@@ -55,7 +67,7 @@ def progress(label: str, total: int, *, done: int = 0) -> Iterator[Callable[...,
     """Yield `advance(note="", by=1, total=total)`. A terminal gets a bar with the time left; a log, a line every ten seconds."""
     if not _is_first():
         yield lambda note="", by=1, total=total: None
-    elif sys.stderr.isatty():
+    elif sys.stderr and sys.stderr.isatty():
         with _bar(label, total, done) as advance:
             yield advance
     else:
@@ -91,6 +103,6 @@ def _lines(label: str, total: int, done: int) -> Callable[..., None]:
             shown = now
             left = (now - started) / (position - done) * max(total - position, 0)
             line = f"{label} {int(position)}/{total}, {duration(left)} left  {note}"
-            print(line.rstrip(), file=sys.stderr, flush=True)
+            print_line(line.rstrip(), sys.stderr)
 
     return advance

@@ -1,14 +1,19 @@
 """Atomic writes, and JSON files that carry a format version."""
 
 import csv
+import errno
 import hashlib
 import json
 import os
+import re
 import shutil
+import socket
 import threading
+import time
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +26,13 @@ PathLike = str | os.PathLike[str]
 PARTIAL = ".partial-"
 DERIVED = ".maskwright-derived"
 """Marks a folder of pictures that Maskwright made from others, which are neither images nor labels."""
+PATH_FAULTS = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
+"""These concern one file, and the next may be sound."""
 _PARSING = threading.Lock()
+_HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
+_WRITER = re.compile(re.escape(PARTIAL) + r"(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9})-")
+_ABANDONED_SECONDS = 3600
+"""A process on another host cannot be asked, but it does not leave a file untouched for so long."""
 
 
 @contextmanager
@@ -32,7 +43,7 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
     With `durable`, the content reaches the disk before it gets its name.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:12]}{path.suffix}")
+    temporary = path.with_name(f"{PARTIAL}{_HOST}-{os.getpid()}-{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
         yield temporary
         if durable:
@@ -40,6 +51,28 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
         os.replace(temporary, path)
     finally:
         remove(temporary)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """What `atomic` was writing there for processes that were killed. Those that live keep theirs."""
+    with suppress(OSError):
+        for path in folder.glob(f"{PARTIAL}*"):
+            if _is_abandoned(path):
+                remove(path)
+
+
+def _is_abandoned(partial: Path) -> bool:
+    import psutil
+
+    writer = _WRITER.match(partial.name)
+    if writer is None:
+        return True
+    if writer["host"] != _HOST:
+        return time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS
+    try:
+        return psutil.Process(int(writer["process"])).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def _flush_to_disk(path: Path) -> None:
@@ -58,6 +91,12 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def unopened(path: Path, error: OSError) -> FileError:
+    if os.path.islink(path) and not os.path.exists(path):
+        return FileError(path, f"is a link to {os.readlink(path)}, which leads to no file. Mend or remove the link.")
+    return FileError(path, f"cannot be opened ({error.strerror}). Check the path and its permissions.")
+
+
 def optional_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path)
 
@@ -66,6 +105,7 @@ def check_new_file(out: Path, *, overwrite: bool) -> None:
     """For a command whose --out names one file."""
     if out.is_dir() or (out.exists() and not overwrite):
         raise FileError(out, "exists. Give --out a new file, or pass --overwrite.")
+    remove_leftovers(out.parent)
 
 
 def mark_derived(folder: Path) -> None:
@@ -95,7 +135,7 @@ def write_json(path: Path, content: Mapping[str, Any], *, version: int) -> None:
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
-    with atomic(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace", newline="") as stream:
+    with atomic(path) as temporary, temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
         csv.writer(stream).writerows(map(_escape_formula, row) for row in rows)
 
 

@@ -1,8 +1,10 @@
-"""When glibc's allocator hands freed memory back to the system. Elsewhere these do nothing."""
+"""When memory goes back to the system. Where that cannot be steered, these do nothing."""
 
 import ctypes
+import mmap
 import sys
 from contextlib import suppress
+from typing import Any
 
 # The numbers of these options in glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
@@ -25,3 +27,11 @@ def keep_freed_memory() -> None:
 def release_freed_memory() -> None:
     """Small blocks that live long pin the gaps between large freed ones, and those gaps add up over a long job."""
     _call("malloc_trim", ctypes.c_size_t(0))
+
+
+def release_pages(mapped: Any) -> None:
+    """Each page of a read-only mapped array that was once read would else count as this process's memory."""
+    while mapped is not None and not isinstance(mapped, mmap.mmap):
+        mapped = mapped.base
+    if mapped is not None and hasattr(mmap, "MADV_DONTNEED"):
+        mapped.madvise(mmap.MADV_DONTNEED)

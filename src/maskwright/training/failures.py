@@ -1,6 +1,8 @@
 """What to tell the user when a stage fails."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
@@ -29,13 +31,16 @@ def out_of_memory(run: Run, step: int, stage: Stage, family: Family, micro_batch
     )
 
 
-def is_nondeterministic(error: BaseException) -> bool:
-    return "deterministic implementation" in str(error)
-
-
-def not_repeatable(error: BaseException) -> MaskwrightError:
+@contextmanager
+def naming_unrepeatable() -> Iterator[None]:
     """torch's refusal starts with the name of the operation."""
-    operation, _, _ = str(error).partition(" ")
-    return MaskwrightError(
-        f"{operation} cannot be repeated exactly on this device. Choose another --model, or leave out --deterministic."
-    )
+    try:
+        yield
+    except RuntimeError as error:
+        if "deterministic implementation" not in str(error):
+            raise
+        operation, _, _ = str(error).partition(" ")
+        raise MaskwrightError(
+            f"{operation} cannot be repeated exactly on this device. "
+            "Choose another --model, or leave out --deterministic."
+        ) from None

@@ -22,7 +22,8 @@ from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.sample import Sample
 from maskwright.support.cache import ArrayCache
-from maskwright.training.loader import Batches, CropFeed, load, pinned
+from maskwright.training.loader import Batches, CropFeed, custom_augment, load, loader_workers, pinned
+from maskwright.training.options import Options
 from maskwright.training.teacher import TeacherPredictions
 
 _GRID_TILES = 4
@@ -32,16 +33,16 @@ _GRID_TILES = 4
 class Feeds:
     """The data of one run. Whatever a stage needs is made when it starts, from the caches and the model as it is."""
 
-    def __init__(self, run: Run, catalog: Catalog, plan: Plan, model: Segmenter, workers: int) -> None:
+    def __init__(self, run: Run, catalog: Catalog, plan: Plan, model: Segmenter, options: Options) -> None:
         self._run = run
         self._catalog = catalog
         self._plan = plan
         self._model = model
-        self._workers = workers
+        self._workers = loader_workers(options, model.device)
         self._cache = ArrayCache()
         self._features: FeatureStore | None = None
         self._views_by_split: dict[str, list[View]] = {}
-        self.pixels = PixelStore(catalog, self._cache)
+        self.pixels = PixelStore(catalog, self._cache, custom_augment(options, catalog), plan.seed)
         candidates = labelled_tiles(catalog.split("val"), self.pixels, plan.model.tile)
         self.validation_tiles: list[Region] = list(islice(candidates, plan.validation_tiles))
 
@@ -89,7 +90,7 @@ class Feeds:
 
     def _sources(self, stage: Stage) -> list[Source]:
         if self.uses_cached_tokens(stage):
-            return [self._with_context(view) for view in self._encoded_views(stage)]
+            return [self._with_context(view) for view in self._encoded_views(stage, most=self._plan.detail_views)]
         self._features, self._views_by_split = None, {}  # The encoder is about to change.
         self._model.forget_byte_grids()
         sources = pixel_sources(self.samples(stage))
@@ -123,15 +124,15 @@ class Feeds:
             self._features = FeatureStore(self._model, self._cache, self._plan.precision)
         return self._features
 
-    def _encoded_views(self, stage: Stage) -> list[View]:
+    def _encoded_views(self, stage: Stage, most: int | None = None) -> list[View]:
+        """`most` counts those of the training images. Validation images get as many for their size."""
         views = []
         for split in _splits(stage):
+            samples = self._catalog.split(split)
+            share = _area(samples) / _area(self._catalog.split("train"))
             if split not in self._views_by_split:
-                samples = self._catalog.split(split)
-                # Validation images get as many views for their size as training images.
-                share = _area(samples) / _area(self._catalog.split("train"))
                 self._views_by_split[split] = self._encode(samples, math.ceil(self._plan.cached_views * share))
-            views += self._views_by_split[split]
+            views += self._views_by_split[split][: most and math.ceil(most * share)]
         return views
 
     def _encode(

@@ -1,20 +1,29 @@
 """Batches of crops in the order of their steps, made in this process or by workers."""
 
+import multiprocessing
 import os
 import shutil
-from collections.abc import Generator, Iterable, Sequence
+import sys
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import cv2
 import torch
 from torch.utils.data import DataLoader
 
+from maskwright.distributed.launcher import pickled_for_others
 from maskwright.errors import MaskwrightError
+from maskwright.planning.machine import default_workers
 from maskwright.sampling.batch import Batch
 from maskwright.sampling.crops import Crops
+from maskwright.sampling.custom import CustomAugment
+from maskwright.schema.catalog import Catalog
 from maskwright.support.console import say
 from maskwright.support.signals import ignore_signals
+from maskwright.training.options import Options
 
 Batches = Generator[Batch, None, None]
 _SHARED_MEMORY = "/dev/shm"
@@ -63,7 +72,8 @@ def load(feed: CropFeed, steps: range, workers: int, device: torch.device) -> Ba
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # Or else starting the loader would draw from the global generator.
     )
-    batches: Any = iter(loader)
+    with _main_script_hidden():
+        batches: Any = iter(loader)
     try:
         for batch in batches:
             if isinstance(batch, MaskwrightError):
@@ -71,6 +81,39 @@ def load(feed: CropFeed, steps: range, workers: int, device: torch.device) -> Ba
             yield batch
     finally:
         batches._shutdown_workers()
+
+
+@contextmanager
+def _main_script_hidden() -> Iterator[None]:
+    """A worker that is not forked would first run the user's script again, and most have no guard against that."""
+    if _forks():
+        yield
+        return
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
+
+
+def _forks() -> bool:
+    """Asking for the start method outright would fix it, and the user could no longer set it."""
+    return (multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]) == "fork"
+
+
+def loader_workers(options: Options, device: torch.device) -> int:
+    workers = default_workers(gpu=device.type == "cuda") if options.workers is None else options.workers
+    if workers and options.augment and not _forks():
+        try:
+            pickled_for_others(options.augment)
+        except MaskwrightError:
+            say("  warning: loader workers cannot import your augment function, so none are used. Put it in a module.")
+            return 0
+    return workers
+
+
+def custom_augment(options: Options, catalog: Catalog) -> CustomAugment | None:
+    return CustomAugment(options.augment, len(catalog.classes)) if options.augment else None
 
 
 def _start_worker(_: int) -> None:

@@ -13,14 +13,14 @@ from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter
 from maskwright.planning.cached_views import LEAST_VIEWS
 from maskwright.planning.pacing import open_ended
-from maskwright.runs.folder import Run
+from maskwright.runs.folder import Run, is_saved
 from maskwright.sampling.batch import Batch
 from maskwright.schema.plan import Plan, Stage
 from maskwright.support.console import progress, say
 from maskwright.support.memory import is_out_of_memory
 from maskwright.support.signals import StopRequest, handling, stop_error
 from maskwright.training.course import Course, Pacer
-from maskwright.training.failures import diverged, is_nondeterministic, not_repeatable, out_of_memory
+from maskwright.training.failures import diverged, naming_unrepeatable, out_of_memory
 from maskwright.training.feeds import Feeds
 from maskwright.training.losses import Objective, custom_objective, default_objective, with_distillation
 from maskwright.training.micro_batches import fit_micro_batch, micro_batches
@@ -28,6 +28,7 @@ from maskwright.training.options import Options
 from maskwright.training.profiling import Profiler
 from maskwright.training.stage import make_steps
 from maskwright.training.state import TrainingState
+from maskwright.training.stopping import StopVote
 from maskwright.training.validation import validate
 
 _CLEAR_LEAD = 0.02
@@ -146,6 +147,7 @@ class Loop:
         assert steps.optimizer is not None
         state = self.state
         stop_request = StopRequest()
+        vote = StopVote(stop_request)
         note = ""
         title = course.stage.name.capitalize()
         with handling(stop_request), progress(title, course.stage.steps, done=start) as advance:
@@ -169,7 +171,7 @@ class Loop:
                     state.loss.reset()
                     log.write(state.step, loss, lr, score)
                     note = f"loss {loss:.3f}"
-                stopping = max(kit.gather(stop_request.number))
+                stopping = vote.after_step()
                 is_milestone = is_last or is_just_fixed or score is not None
                 if stopping or is_milestone or state.step % self.plan.checkpoint_every == 0:
                     with profiler.saving:
@@ -177,7 +179,7 @@ class Loop:
                 if stopping or is_last:
                     break
                 advance(note, total=course.stage.steps)
-        return max(kit.gather(stop_request.number))
+        return vote.now()
 
     def _checkpoint(self, stage: Stage, score: float | None) -> None:
         """The stored plan must give the steps that the checkpoint has taken."""
@@ -228,16 +230,15 @@ class Loop:
 
     def _save_model(self, folder: Path) -> None:
         self.feeds.complete_model()
-        if not kit.on_first(folder.exists):
+        if not kit.on_first(lambda: is_saved(folder)):
             kit.on_first(lambda: self.model.save(folder))
 
     @contextmanager
     def _explaining_failures(self, stage: Stage) -> Iterator[None]:
         try:
-            yield
+            with naming_unrepeatable():
+                yield
         except (RuntimeError, MemoryError) as error:
-            if is_nondeterministic(error):
-                raise not_repeatable(error) from None
             if is_out_of_memory(error):
                 micro_batch = self.options.micro_batch
                 raise out_of_memory(self.run, self.state.step, stage, self.model.family, micro_batch) from None

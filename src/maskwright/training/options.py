@@ -9,7 +9,10 @@ from maskwright.errors import MaskwrightError
 if TYPE_CHECKING:
     from torch import nn
 
+    from maskwright.sampling.custom import AugmentFunction
     from maskwright.training.losses import Loss
+
+_FUNCTIONS = {"loss": "logits and target", "augment": "image, mask and generator", "sink": "the step and its values"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +26,14 @@ class Options:
     # The caller's own objects, which no plan can hold.
     module: "nn.Module | None" = None
     loss: "Loss | None" = None
+    augment: "AugmentFunction | None" = None
     sink: Callable[[int, dict[str, float]], None] | None = None
 
     def __post_init__(self) -> None:
+        for name, arguments in _FUNCTIONS.items():
+            function = getattr(self, name)
+            if function is not None and (isinstance(function, type) or not callable(function)):
+                raise MaskwrightError(f"{name}= must be a function of {arguments}, and is {function!r}.")
         if self.workers is not None and self.workers < 0:
             raise MaskwrightError("--workers must be at least 0.")
         if self.micro_batch is not None and self.micro_batch < 1:

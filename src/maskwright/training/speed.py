@@ -2,13 +2,16 @@
 
 import copy
 import math
+import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from maskwright import kit
+from maskwright.distributed.launcher import usable_cores
 from maskwright.models.hub import WeightsUnavailable
 from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.heads import CELLS
@@ -25,7 +28,7 @@ from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import PATCH, Augment, ModelSpec, Precision, Stage
 from maskwright.schema.profile import Size
 from maskwright.support.cache import ArrayCache
-from maskwright.training.loader import CropFeed
+from maskwright.training.loader import CropFeed, custom_augment, loader_workers, pinned
 from maskwright.training.losses import default_objective
 from maskwright.training.micro_batches import fit_micro_batch, micro_batches
 from maskwright.training.options import Options
@@ -44,6 +47,7 @@ _TILE_OVERHEAD = 0.008
 _LOOP_OVERHEAD = 1.03
 """What logging and looking for signals add to a step."""
 _PROBED_BLOCKS = 2
+_ASKING_SPACING = 4
 
 
 def best_precision(device: torch.device) -> Precision:
@@ -53,6 +57,10 @@ def best_precision(device: torch.device) -> Precision:
 
 def _architecture(spec: ModelSpec) -> dict[str, object]:
     return spec.model_dump(exclude={"scale", "tile", "overlap"})
+
+
+def _cores_of_process() -> int:
+    return max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 class MeasuredSpeed:
@@ -75,7 +83,7 @@ class MeasuredSpeed:
         self._left = left
         self._download = download
         self._options = options
-        self._store = PixelStore(catalog, ArrayCache())
+        self._store = PixelStore(catalog, ArrayCache(), custom_augment(options, catalog))
         self._model: Segmenter | None = None
         self._measured: dict[object, float] = {}
         self._probe_seconds = min(max(_PROBE_SHARE * self.left(), _LEAST_PROBE), _MOST_PROBE)
@@ -93,7 +101,7 @@ class MeasuredSpeed:
         # A field that does not bear on this kind of stage must not cause another probe.
         detail = None if stage.kind == "head" else spec.detail
         scale = spec.scale if stage.kind == "whole" else None
-        key = (spec.encoder, stage.kind, stage.batch, stage.crop, detail, scale)
+        key = (spec.encoder, spec.blocks, stage.kind, stage.batch, stage.crop, detail, scale)
         if key not in self._measured:
             self._measured[key] = self._time_step(self._model_for(spec), stage)
         return self._measured[key]
@@ -138,8 +146,20 @@ class MeasuredSpeed:
             most = fit_micro_batch(model, stage, objective, self._precision, batch_at(0))
         least = model.family.least_batch(stage)
         steps = make_steps(model, stage, objective, self._precision)
-        seconds = self._time(lambda step: steps.train(*micro_batches(batch_at(step), most, least)), warmup=2)
-        return seconds * _LOOP_OVERHEAD
+
+        def train(batch: Batch) -> None:
+            steps.train(*micro_batches(batch, most, least))
+
+        if stage.kind == "head" or not self._workers:
+            return _LOOP_OVERHEAD * self._time(lambda step: train(batch_at(step)), warmup=2)
+        # Workers make the next batches during a step, so the slower of the two sets the pace.
+        (ready,) = pinned([batch_at(0)], self._device)
+        loading = self._time(batch_at, warmup=1) / min(self._workers, _cores_of_process())
+        return _LOOP_OVERHEAD * max(self._time(lambda _: train(ready), warmup=2), loading)
+
+    @cached_property
+    def _workers(self) -> int:
+        return loader_workers(self._options, self._device)
 
     def _time(self, work: Callable[[int], object], warmup: int) -> float:
         """The mean time of a call, in the slowest process."""
@@ -147,7 +167,9 @@ class MeasuredSpeed:
         for call in range(_MOST_CALLS):
             with timer:
                 work(call)
-            if call > warmup and min(kit.gather(timer.total)) > self._probe_seconds:
+            # Reading the timer waits for the device, so a quick one is asked seldom and its queue stays full.
+            is_asked = call > warmup and call % max(1, call // _ASKING_SPACING) == 0
+            if is_asked and min(kit.gather(timer.total)) > self._probe_seconds:
                 break
         fastest = sorted(timer.times)[: math.ceil(_TRUSTED_SHARE * len(timer.times))]
         return max(kit.gather(float(np.mean(fastest))))

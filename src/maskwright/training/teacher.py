@@ -9,18 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from maskwright import kit
 from maskwright.models.segmenter import load_segmenter, place
 from maskwright.prediction.loading import model_digest
 from maskwright.prediction.model import Predictor
-from maskwright.rasters.images import missing_in
 from maskwright.sampling.crops import Source
 from maskwright.sampling.features import FeatureStore
 from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
 from maskwright.sampling.views import diverse_first
 from maskwright.schema.catalog import Catalog
+from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Precision
 from maskwright.schema.sample import UNLABELLED
 from maskwright.support.cache import ArrayCache, cache_key
@@ -103,12 +102,13 @@ class TeacherPredictions:
 
     def _predict(self, pixels: np.ndarray) -> np.ndarray:
         height, width, _ = pixels.shape
-        full_size = torch.zeros(self._classes, height, width, dtype=torch.uint8)
+        rows, columns = math.ceil(height / self._stride), math.ceil(width / self._stride)
+        cell_of_row, cell_of_column = torch.arange(height) * rows // height, torch.arange(width) * columns // width
+        sums = torch.zeros(self._classes, rows * columns)
         for part in self._predictor.blend(lambda window: pixels[window.slices], (height, width)):
-            full_size[:, *part.window.slices] = (_CERTAIN * part.probabilities()).round().to("cpu", torch.uint8)
-        missing = missing_in(pixels)
-        if missing is not None:
-            full_size[:, torch.tensor(missing)] = 0
-        size = math.ceil(height / self._stride), math.ceil(width / self._stride)
-        pooled = [F.adaptive_avg_pool2d(one_class[None].float(), size)[0] for one_class in full_size]
-        return torch.stack(pooled, 2).round().byte().numpy()
+            down, across = part.window.slices
+            cells = cell_of_row[down, None] * columns + cell_of_column[across]
+            has_data = torch.from_numpy(part.indices() != IGNORE)
+            sums.index_add_(1, cells.flatten(), (part.probabilities().cpu() * has_data).flatten(1))
+        areas = cell_of_row.bincount()[:, None] * cell_of_column.bincount()
+        return (sums.T.reshape(rows, columns, -1) * (_CERTAIN / areas[..., None])).round().byte().numpy()

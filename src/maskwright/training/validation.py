@@ -9,9 +9,9 @@ from maskwright import kit
 from maskwright.models.inference import Arithmetic, FastModel
 from maskwright.models.segmenter import Segmenter
 from maskwright.prediction.model import Predictor, as_batch
-from maskwright.prediction.tiler import Blended
 from maskwright.schema.plan import Precision, Stage
 from maskwright.scoring.accumulator import new_matrix
+from maskwright.tiling.tiler import Blended
 from maskwright.training.feeds import Feeds
 
 

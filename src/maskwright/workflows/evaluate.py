@@ -12,7 +12,7 @@ from maskwright.datasets.splits.selection import held_out_split, samples_of
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import MaskwrightError, some
 from maskwright.models.segmenter import find_model
-from maskwright.prediction.loading import ModelOptions, is_onnx, open_model
+from maskwright.prediction.loading import ModelOptions, is_onnx, open_model, say_device
 from maskwright.runs.history import described, find_record, model_to_score
 from maskwright.runs.record import DataRecord
 from maskwright.schema.card import Card
@@ -70,6 +70,7 @@ def evaluate_model(
             with_copied_module = replace(model_options, module=copy.deepcopy(model_options.module))
             predictor = open_model(path, local_device, with_copied_module).predictor
 
+        say_device(predictor, local_device)
         accumulator = count_samples(predictor, samples, catalog.classes, request.boundaries, unscored=catalog.unscored)
         scores = described(accumulator.scores(), path, samples, record)
         table = request.per_image

@@ -1,7 +1,6 @@
 """From a plan to a saved model, for a run or for one of its folds. Every process must call each function."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,13 +8,13 @@ import torch
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
+from maskwright.models.backends import training_kernels
 from maskwright.models.families import family_of
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
 from maskwright.models.starting_weights import StartingWeights
-from maskwright.planning.machine import default_workers
 from maskwright.planning.normalisation import card_of
 from maskwright.planning.pacing import Pace
-from maskwright.runs.folder import Run
+from maskwright.runs.folder import Run, is_saved
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
 from maskwright.support.console import duration, listening, say
@@ -34,6 +33,8 @@ def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run
             "A plan for your own module runs only from Python, with that module as `model=` of `train` or "
             "`module=` of `resume`. No other plan takes a module."
         )
+    if plan.teacher and runtime.options.augment:
+        raise MaskwrightError("A teacher's predictions would not follow your augment function. Leave out one of them.")
     for stage in plan.stages:
         check_batch(plan.model, stage)
     kit.seed_everything(plan.seed)
@@ -42,7 +43,7 @@ def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run
     else:
         download_off_the_clock(plan.model, runtime.clock)
         model = _new_model(catalog, plan, module)
-    if started_run and started_run.model.exists() and model.needs_byte_grids:
+    if started_run and is_saved(started_run.model) and model.needs_byte_grids:
         _share_byte_grids(load_segmenter(started_run.model), model)
     model = place(model, runtime.device)
     if model.family.needs_trial:
@@ -95,14 +96,12 @@ def fit(
     """
     pacer = Pacer(pace, runtime.clock.elapsed) if pace and not runtime.options.compile else None
     options = runtime.options
-    workers = options.workers
-    if workers is None:
-        workers = default_workers(gpu=runtime.device.type == "cuda")
     lines = list(said)
-    with _kernels_for(plan):
+    kit.seed_everything(plan.seed, per_process=True)
+    with training_kernels(runtime.device, plan.precision, deterministic=plan.deterministic):
         # The log can only be opened at the step that the checkpoint has.
         with listening(lines.append):
-            loop = Loop(run, plan, model, Feeds(run, catalog, plan, model, workers), options, pacer)
+            loop = Loop(run, plan, model, Feeds(run, catalog, plan, model, options), options, pacer)
             start = loop.state.step
             if start:
                 say(f"Going on from step {start:,} of {plan.steps:,}.")
@@ -113,19 +112,3 @@ def fit(
             loop.train(logger)
             say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.")
     return Fitted(loop.plan, start)
-
-
-@contextmanager
-def _kernels_for(plan: Plan) -> Iterator[None]:
-    """The fastest kernels or the repeatable ones, and afterwards the caller's own settings again."""
-    cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
-    was_deterministic = torch.are_deterministic_algorithms_enabled()
-    before = cudnn.benchmark, cudnn.deterministic, mkldnn.deterministic
-    cudnn.benchmark = not was_deterministic
-    kit.seed_everything(plan.seed, per_process=True, deterministic=plan.deterministic)
-    try:
-        yield
-    finally:
-        cudnn.benchmark, cudnn.deterministic, mkldnn.deterministic = before
-        if plan.deterministic:
-            torch.use_deterministic_algorithms(was_deterministic)

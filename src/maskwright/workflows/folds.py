@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.variants import for_fold
 from maskwright.prediction.model import Predictor
-from maskwright.runs.folder import Run
+from maskwright.runs.folder import Run, is_saved
 from maskwright.runs.history import seen_among
 from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import Catalog
@@ -47,7 +48,7 @@ def train_folds(run: Run, folder: Path, catalog: Catalog, plan: Plan, folds: int
         say(f"Fold {number} of {folds}")
         fold_run = Run(folder / str(number))
         fold_runtime = runtime.for_fold()
-        if not kit.on_first(fold_run.model.exists):
+        if not kit.on_first(partial(is_saved, fold_run.model)):
             names = {sample.name for sample in held_out}
             others = replace(catalog, samples=tuple(sample for sample in samples if sample.name not in names))
             model = build_model(others, plan, fold_runtime, started_run=run)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from maskwright import kit
+from maskwright.models.backends import training_kernels
 from maskwright.models.kernels import has_int8
 from maskwright.models.presets import find_preset
 from maskwright.models.starting_weights import StartingWeights
@@ -17,10 +18,11 @@ from maskwright.planning.profile import profile_of
 from maskwright.planning.refit import never_on_validation
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.plan import ModelSpec, Plan, Precision
+from maskwright.schema.plan import ModelSpec, Plan, Precision, parse_value
 from maskwright.schema.request import Request
 from maskwright.support.cache import cache_limit
 from maskwright.support.console import duration, say
+from maskwright.training.failures import naming_unrepeatable
 from maskwright.training.speed import MeasuredSpeed, best_precision
 from maskwright.training.teacher import TeacherPredictions
 from maskwright.workflows.runtime import Runtime, download_off_the_clock
@@ -35,8 +37,8 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
         plan = plan.override(request.changes)
     if catalog.own_validation:
         plan = never_on_validation(plan)
-    plan = kit.gather(plan)[0]
-    say("Plan:")
+    plan = kit.gather(plan.replace(device=runtime.hardware))[0]
+    say(f"Plan, for {plan.device}, in {plan.precision}:")
     for topic, reason in plan.reasons.items():
         say(f"  {topic}: {reason}")
     return plan
@@ -54,11 +56,14 @@ def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Pl
         precision,
         cache_bytes=min(kit.gather(cache_limit())),
         processes=kit.world_size(),
+        gpus=kit.world_size() if runtime.device.type != "cpu" and request.steps is None else 0,
         int8="precision" not in request.changes and all(kit.gather(has_int8(runtime.device))),
         predict=measured.predict,
         trial=measured.trial if request.steps is None else None,
     )
-    return make_plan(profile, model, request, machine)
+    deterministic = parse_value(request.changes.get("deterministic")) is True
+    with training_kernels(runtime.device, precision, deterministic=deterministic), naming_unrepeatable():
+        return make_plan(profile, model, request, machine)
 
 
 def _architecture_of_init(request: Request) -> ModelSpec | None:

@@ -9,7 +9,7 @@ from maskwright.datasets.layout.band_files import list_new_images
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import FileError, count
 from maskwright.prediction.jobs import Job, plan_jobs
-from maskwright.prediction.loading import ModelOptions, open_model, prediction_identity
+from maskwright.prediction.loading import ModelOptions, open_model, prediction_identity, say_device
 from maskwright.prediction.output_folder import OutputFolder
 from maskwright.prediction.outputs import MaskOutput, Output
 from maskwright.prediction.pipeline import run_jobs
@@ -34,8 +34,10 @@ def predict_images(
         jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.card.bands.names))
         folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
         folder.check_free()
+        kit.on_first(folder.remove_leftovers)
         identity = prediction_identity(run, predictor.card, model_options)
 
+        say_device(predictor, local_device)
         share = list(kit.shard(jobs))
         with progress("Predicting", len(share)) as advance:
             run_jobs(share, predictor, identity, folder, advance)

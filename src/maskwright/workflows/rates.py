@@ -5,6 +5,7 @@ import copy
 import torch
 
 from maskwright import kit
+from maskwright.models.backends import describe_device
 from maskwright.models.inference import choose_arithmetic
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.measures import typical_size
@@ -24,7 +25,9 @@ def measure_rate(model: Segmenter, catalog: Catalog, device: torch.device) -> Ra
         height, width = typical_size([(sample.height, sample.width) for sample in catalog.split("train")])
         seconds = seconds_per_image(Predictor.of(model, device), (height, width))
         arithmetic = str(choose_arithmetic(model, "auto"))
-        return Rate(fps=1 / seconds, height=height, width=width, hardware=_hardware(device), arithmetic=arithmetic)
+        return Rate(
+            fps=1 / seconds, height=height, width=width, hardware=describe_device(device), arithmetic=arithmetic
+        )
 
     return kit.on_first(measure)
 
@@ -37,12 +40,3 @@ def record_rate(run: Run, catalog: Catalog, asked_fps: float | None, runtime: Ru
     if asked_fps and rate.fps < asked_fps:
         say(f"  warning: that is below --fps {asked_fps:g}. The machine is slower now than when the run was planned.")
     return rate
-
-
-def _hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    if device.type == "cpu":
-        threads = torch.get_num_threads()
-        return "one core" if threads == 1 else f"{threads} cores"
-    return device.type

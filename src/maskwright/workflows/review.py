@@ -9,7 +9,7 @@ from maskwright import kit
 from maskwright.datasets.for_model import read_for_model
 from maskwright.datasets.reading import unlabelled_images
 from maskwright.errors import FileError, MaskwrightError
-from maskwright.models.segmenter import find_model, load_segmenter
+from maskwright.models.segmenter import find_model, load_segmenter, place
 from maskwright.pages.rendering import write_report
 from maskwright.planning.variants import for_review
 from maskwright.rasters.previews import write_picture
@@ -47,7 +47,7 @@ def review_run(path: Path, unlabelled: PathLike | None, options: Options, *, fol
         suspects, pictures = find_suspects(run, catalog, for_review(plan), folds, runtime)
         picks: list[Pick] = []
         if new:
-            model = load_segmenter(run.model, options.module).to(device)
+            model = place(load_segmenter(run.model, options.module), device)
             picks, pick_pictures = pick_next(run, model, plan.precision, catalog, new)
             pictures |= pick_pictures
         review = Review(suspects=tuple(suspects), label_next=tuple(picks))

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from maskwright import kit
+from maskwright.models.backends import allow_repeatable_products, describe_device
 from maskwright.models.hub import WeightsUnavailable
 from maskwright.models.segmenter import download
 from maskwright.schema.plan import ModelSpec
@@ -36,7 +37,14 @@ class Runtime:
 
     @classmethod
     def of(cls, device: torch.device, options: Options, started: float) -> Self:
+        allow_repeatable_products()
         return cls(device, options, Clock(started), copy.deepcopy(options.module))
+
+    @property
+    def hardware(self) -> str:
+        """Such as `2 CPU cores` or `8 x NVIDIA H100`."""
+        times = f"{kit.world_size()} x " if kit.world_size() > 1 else ""
+        return times + describe_device(self.device)
 
     def for_fold(self) -> Self:
         """With a fresh module, and without the user's sink, which expects the steps of one run."""

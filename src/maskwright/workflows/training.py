@@ -14,7 +14,7 @@ from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.pacing import Pace
-from maskwright.runs.folder import Run
+from maskwright.runs.folder import Run, is_saved, missing_model
 from maskwright.runs.history import inherited_by, run_data
 from maskwright.runs.ownership import is_unfinished, lock_existing, lock_new, relink, reset
 from maskwright.runs.record import DataRecord
@@ -86,7 +86,7 @@ def resume_run(run: Run, moved_to: PathLike | None, options: Options, *, started
         if kit.on_first(run.scores.exists):
             return _already_finished(run, was, moved_to)
 
-        request = replace(was.request, custom_loss=options.loss is not None)
+        request = replace(was.request, custom_loss=options.loss is not None, custom_augment=options.augment is not None)
         catalog = read_for_training(_source_on_record(was, moved_to), request.folds)
         return _go_on(run, catalog, request, Runtime.of(device, options, started), said)
 
@@ -112,9 +112,10 @@ def _go_on(run: Run, catalog: Catalog, request: Request, runtime: Runtime, said:
     catalog = DataRecord.load(run.data).with_held_out(catalog)
     kit.on_first(lambda: relink(run, DataRecord.of(catalog, request)))
     plan = Plan.load(run.plan)
-    if kit.on_first(run.model.exists):
+    if kit.on_first(lambda: is_saved(run.model)):
         start = plan.steps
     else:
+        say(f"Training on {runtime.hardware}, in {plan.precision}.")
         model = build_model(catalog, plan, runtime, started_run=run)
         _, start = fit(run, catalog, plan, model, runtime, said)
     return _finish(run, catalog, plan, request, runtime, resumed_from=start)
@@ -142,6 +143,8 @@ def _finish(
 
 def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None) -> TrainResult:
     """Only the place of its data can still change."""
+    if not is_saved(run.model):
+        raise missing_model(run)
     if moved_to is None:
         say(f"{run.folder} has finished already.")
     else:

@@ -10,7 +10,7 @@ import numpy as np
 from maskwright.errors import FileError
 from maskwright.rasters.labels import stored_codes
 from maskwright.rasters.raster import open_raster
-from maskwright.schema.window import blocks
+from maskwright.schema.window import block_side, blocks
 from maskwright.support.runlength import histogram
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ def _look_of_file(path: Path) -> Look | None:
     except FileError:
         return None
     with raster:
-        windows = blocks(raster.height, raster.width)
+        windows = blocks(raster.height, raster.width, block_side(raster.bands))
         try:
             return look_of_codes(stored_codes(raster, windows[len(windows) // 2]))
         except FileError:  # Fractions, or many bands.

@@ -1,7 +1,10 @@
 """Which files are in a folder."""
 
 import os
+from collections import Counter, deque
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from maskwright.errors import FileError, count
 from maskwright.rasters.raster import SUFFIXES
@@ -11,6 +14,8 @@ from maskwright.support.files import DERIVED
 
 MOST_FILES = 2_000_000
 MOST_DEPTH = 32
+_MOST_LINKS_TO_A_FOLDER = 100
+_Entry = os.DirEntry[str]
 _LITTER = {"thumbs.db", "desktop.ini", "ehthumbs.db", "__macosx", "@eadir", "$recycle.bin", "__pycache__"}
 _SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ":zone.identifier")
 
@@ -30,50 +35,84 @@ def list_files(root: Path, notes: Notes | None = None) -> list[Path]:
     if not root.is_dir():
         cause = "is a file. Pass the folder that holds the images and labels." if root.exists() else "does not exist."
         raise FileError(root, cause)
-    files: list[Path] = []
-    litter: list[Path] = []
-    our_own: set[Path] = set()
-    pending: list[tuple[Path, tuple[str, ...]]] = [(root, ())]
-    while pending:
-        folder, above = pending.pop()
-        real = os.path.realpath(folder)
-        if real in above:  # A link back up.
-            continue
-        _check_limits(root, depth=len(above), files=len(files))
-        entries = _entries(folder)
-        names = {entry.name for entry in entries}
-        if above and DERIVED in names:
-            our_own.add(folder)
-            continue
-        our_own.update(_files_of_run(folder, names))
-        for entry in entries:
-            if our_own and folder / entry.name in our_own:
-                continue
-            if is_litter(entry.name):
-                litter.append(folder / entry.name)
-            elif entry.is_dir():
-                pending.append((folder / entry.name, (*above, real)))
-            elif entry.is_file() or entry.is_symlink():
-                files.append(folder / entry.name)
-    if notes:
-        notes.leave_out("file(s) or folder(s) of Maskwright's own", *filter(Path.exists, our_own))
-        notes.leave_out("hidden or system file(s)", *litter)
-    if notes and litter:
-        notes.assume(f"Skipped {count(len(litter), 'hidden or system file')}.")
-    return sorted(files, key=str)
-
-
-def _check_limits(root: Path, *, depth: int, files: int) -> None:
-    if depth > MOST_DEPTH or files > MOST_FILES:
-        raise FileError(root, f"holds over {MOST_FILES:,} files or {MOST_DEPTH} levels. Pass the data's own folder.")
-
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
-        with os.scandir(folder) as entries:
-            return list(entries)
+        found = _walk(root, each_folder_once=False)
+    except _Tangled:
+        found = _walk(root, each_folder_once=True)
+        if notes:
+            notes.assume("Links between folders lead in circles, so each folder is read once, by its shortest path.")
+    if notes:
+        notes.leave_out("file(s) or folder(s) of Maskwright's own", *filter(Path.exists, found.our_own))
+        notes.leave_out("hidden or system file(s)", *found.litter)
+    if notes and found.litter:
+        notes.assume(f"Skipped {count(len(found.litter), 'hidden or system file')}.")
+    return sorted(found.files, key=str)
+
+
+class _Found(NamedTuple):
+    files: list[Path]
+    litter: list[Path]
+    our_own: set[Path]
+
+
+class _Tangled(Exception):
+    """Following every link would list the same files without end, or nearly so."""
+
+
+def _walk(root: Path, *, each_folder_once: bool) -> _Found:
+    """All real folders come before any link."""
+    found = _Found([], [], set())
+    visits: Counter[str] = Counter()
+    pending: deque[tuple[Path, tuple[str, ...]]] = deque([(root, ())])
+    while pending:
+        folder, above = pending.popleft()
+        real = os.path.realpath(folder)
+        is_link_back_up = real in above and Path(above[-1]).is_relative_to(real)
+        if is_link_back_up or (each_folder_once and visits[real]):
+            continue
+        visits[real] += 1
+        if real in above or visits[real] > _MOST_LINKS_TO_A_FOLDER:
+            raise _Tangled
+        entries = _entries(folder, most=MOST_FILES - len(found.files))
+        if entries is None or len(above) > MOST_DEPTH:
+            raise FileError(
+                root, f"holds over {MOST_FILES:,} files or {MOST_DEPTH} levels. Pass the data's own folder."
+            )
+        for entry in _sort_out(folder, entries, found, is_root=not above):
+            add = pending.append if entry.is_symlink() else pending.appendleft
+            add((folder / entry.name, (*above, real)))
+    return found
+
+
+def _sort_out(folder: Path, entries: list[_Entry], found: _Found, *, is_root: bool) -> list[_Entry]:
+    """Add the files to `found`, and give the subfolders."""
+    names = {entry.name for entry in entries}
+    if DERIVED in names and not is_root:
+        found.our_own.add(folder)
+        return []
+    found.our_own.update(_files_of_run(folder, names))
+    subfolders = []
+    for entry in entries:
+        path = folder / entry.name
+        if found.our_own and path in found.our_own:
+            continue
+        if is_litter(entry.name):
+            found.litter.append(path)
+        elif os.path.isdir(path) if entry.is_symlink() else entry.is_dir():  # The entry raises for a link to itself.
+            subfolders.append(entry)
+        elif entry.is_symlink() or entry.is_file():
+            found.files.append(path)
+    return sorted(subfolders, key=lambda entry: entry.name)
+
+
+def _entries(folder: Path, most: int) -> list[_Entry] | None:
+    """None if there are more."""
+    try:
+        with os.scandir(folder) as scan:
+            entries = list(islice(scan, most + 1))
     except OSError as error:
         raise FileError(folder, f"cannot be listed ({error.strerror}). Check its permissions.") from None
+    return entries if len(entries) <= most else None
 
 
 def _files_of_run(folder: Path, names: set[str]) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -107,7 +108,7 @@ def _scan_mask(label: Label, drawn: Mapping[str, int]) -> MaskFacts:
 def _scan_or_load(task: _Task, cache: ArrayCache) -> SampleFacts:
     sources, label = task.sources, task.label
     image_digest = label_digest = ""
-    side_masks = [path for path in map(mask_side_file, label.files) if path.is_file()]
+    side_masks = [path for path in map(mask_side_file, label.files) if os.path.isfile(path)]
     with suppress(OSError):  # The scan names the file and the cause.
         image_digest = digest(*sources.images)
         label_digest = digest(*label.files, *side_masks) + _meaning(label, task.drawn) if label.shapes is None else ""

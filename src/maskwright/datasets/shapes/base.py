@@ -15,6 +15,7 @@ from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Shape
 
 _MOST_BYTES = 2 << 30
+_MOST_BITMAP_PIXELS = 16384**2
 
 
 @dataclass
@@ -85,6 +86,12 @@ class ShapeFormat(ABC):
         for noun, by_file in self._passed_over.items():
             message = f"Left out {count(by_file.total(), noun)}, with no area to draw. To use such a mark, outline it."
             self.notes.warn("shapes", message, *by_file)
+
+
+def check_bitmap_size(name: str, height: int, width: int) -> None:
+    """A few bytes can claim any size, and a drawn mask is held whole."""
+    if height * width > _MOST_BITMAP_PIXELS:
+        raise ValueError(f"a mask of {name} has {height}x{width} pixels, and the limit is {_MOST_BITMAP_PIXELS:,}")
 
 
 def required_name(value: Any) -> str:

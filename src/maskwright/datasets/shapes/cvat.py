@@ -6,9 +6,8 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from maskwright.datasets.shapes import outlines
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, required_name
+from maskwright.datasets.shapes.base import Candidate, ShapeFormat, check_bitmap_size, required_name
 from maskwright.datasets.text import parse_xml, read_start
-from maskwright.rasters.raster import MOST_DECODED_BYTES
 from maskwright.schema.sample import Label, Shape
 
 _START_BYTES = 1024
@@ -65,8 +64,9 @@ def _brush_mask(name: str, fields: dict[str, str], image_pixels: int) -> Shape:
     """Runs along the rows of a box, by turns outside and inside the mask."""
     left, top, width, height = (int(fields[key]) for key in ("left", "top", "width", "height"))
     runs = [int(text) for text in fields["rle"].split(",")]
-    if sum(runs) != width * height or width * height > min(image_pixels, MOST_DECODED_BYTES):
-        raise ValueError(f"a mask of {name} does not fill its box, or is too large")
+    check_bitmap_size(name, height, width)
+    if sum(runs) != width * height or width * height > image_pixels:
+        raise ValueError(f"a mask of {name} does not fill its box, or is larger than its image")
     is_inside = np.arange(len(runs)) % 2 == 1
     return Shape(name, "bitmap", (left, top, np.repeat(is_inside, runs).reshape(height, -1)))
 

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL.PngImagePlugin import PngImageFile
 
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, required_name
+from maskwright.datasets.shapes.base import Candidate, ShapeFormat, check_bitmap_size, required_name
 from maskwright.schema.sample import Label, Shape
 
 _LINE_WIDTH = 10
@@ -55,7 +55,8 @@ def _shape(fields: dict[str, Any]) -> Shape:
     if kind == "point":
         return _disc(name, x, y, radius=_POINT_RADIUS)
     if kind == "mask":
-        picture = Image.open(io.BytesIO(base64.b64decode(fields["mask"])), formats=["PNG"])
+        picture = PngImageFile(io.BytesIO(base64.b64decode(fields["mask"])))
+        check_bitmap_size(name, picture.height, picture.width)
         return Shape(name, "bitmap", (int(x), int(y), np.asarray(picture.convert("L")) > 0))
     raise ValueError(f"the shape type {kind!r} is not known")
 

@@ -23,6 +23,10 @@ class CustomFamily(NetworkFamily):
     channels_last = False  # The module may call `view` on what channels-last makes non-contiguous.
 
     def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
+        from torch import nn
+
+        if custom is not None and not isinstance(custom, nn.Module):
+            raise MaskwrightError(f"Your own model must be an instance of torch.nn.Module, and is {custom!r:.60}.")
         if custom is None:
             raise MaskwrightError(
                 "This model is a torch module of your own, and its code is not stored. "
@@ -31,17 +35,19 @@ class CustomFamily(NetworkFamily):
         return Parts(network=custom)
 
     def padded_logits(self, model: Segmenter, padded: Tensor) -> Tensor:
-        """The module may answer with a dict, and at another size."""
+        """The module may answer with a dict or with `logits`, at another size, and for two classes with one channel."""
         import torch
         import torch.nn.functional as F
 
         output = super().padded_logits(model, padded)
         logits = _main_output(output)
         classes = len(model.card.classes)
+        if classes == 2 and isinstance(logits, torch.Tensor) and logits.shape[1:2] == (1,):
+            logits = torch.cat([torch.zeros_like(logits), logits], 1)
         if not isinstance(logits, torch.Tensor) or logits.ndim != 4 or logits.shape[1] != classes:
             raise MaskwrightError(
                 f"The model must return logits [batch, {classes}, height, width], one channel for each "
-                f"class, or a dict with them under 'out'. It returned {getattr(logits, 'shape', type(output).__name__)}."
+                f"class, or hold them as 'out' or 'logits'. It returned {getattr(logits, 'shape', type(output).__name__)}."
             )
         if logits.shape[2:] == padded.shape[2:]:
             return logits
@@ -60,7 +66,10 @@ class CustomFamily(NetworkFamily):
     def class_layers(self, model: Segmenter) -> tuple[str, ...]:
         """The last layer with an output for each class."""
         classes = len(model.card.classes)
-        keys = [key for key, weight in model.named_parameters() if weight.ndim > 1 and classes in weight.shape[:2]]
+        matrices = {key: weight.shape[:2] for key, weight in model.named_parameters() if weight.ndim > 1}
+        keys = [key for key, sides in matrices.items() if classes in sides]
+        if classes == 2:
+            keys = [key for key, sides in matrices.items() if key in keys or sides[0] == 1]
         if not keys:
             return ()
         layer, _, _ = keys[-1].rpartition(".")
@@ -68,4 +77,6 @@ class CustomFamily(NetworkFamily):
 
 
 def _main_output(output: Any) -> Any:
-    return output.get("out") if isinstance(output, Mapping) else output
+    if isinstance(output, Mapping):
+        return output.get("out", output.get("logits"))
+    return getattr(output, "logits", output)

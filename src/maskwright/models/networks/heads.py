@@ -4,12 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from maskwright.models.backends import takes_channels_last
+
 CELLS = 4
 """A token is 14 pixels wide but knows where in its patch an edge runs, so it scores 4 x 4 cells."""
 
 
 def _spread(cells: Tensor) -> Tensor:
-    return F.pixel_shuffle(cells.flatten(3).permute(0, 3, 1, 2), CELLS)
+    maps = F.pixel_shuffle(cells.flatten(3).permute(0, 3, 1, 2), CELLS)
+    return maps if takes_channels_last(maps.device) else maps.contiguous()
 
 
 class TokenHead(nn.Module):

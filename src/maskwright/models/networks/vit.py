@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from maskwright.models.backends import takes_channels_last
 from maskwright.models.families.transformer import VitShape
 from maskwright.models.networks.byte_grids import ByteGrids
 from maskwright.models.networks.resizing import resize
@@ -65,6 +66,7 @@ class TokenEncoder(nn.Module):
         antialias = self.spec.scale < _ANTIALIASED_BELOW_SCALE
         with torch.autocast(pixels.device.type, enabled=False):
             rgb = (pixels.permute(0, 2, 3, 1) @ self.mix.T).permute(0, 3, 1, 2)
+            rgb = rgb if takes_channels_last(rgb.device) else rgb.contiguous()
             if antialias and self.shrinks_by_products:
                 return resize(rgb, *size)
             return F.interpolate(rgb, size, mode="bilinear", antialias=antialias)

@@ -22,8 +22,9 @@ Read = Callable[[Window], np.ndarray]
 
 _CARRIED_VALUES = 1 << 24
 """The most logits that a row of tiles leaves to the next. A wider picture is done in panels."""
-_READ_PIXELS = 1 << 22
-"""The most pixels in one read."""
+_READ_VALUES = 1 << 24
+"""The most pixels times bands in one read, unless one tile has more."""
+_LEAST_COUNTED_BANDS = 4
 _PIXELS_BETWEEN_RELEASES = 1 << 21
 
 
@@ -105,9 +106,9 @@ def _panels(rows: _Axis, columns: _Axis, classes: int) -> Iterator[_Panel]:
         yield _Panel(range(columns.first_overlapping(first_new), stop), first_new)
 
 
-def _read_tiles(read: Read, rows: _Axis, columns: _Axis, panel: _Panel) -> Iterator[_Tile]:
+def _read_tiles(read: Read, rows: _Axis, columns: _Axis, panel: _Panel, bands: int) -> Iterator[_Tile]:
     """Row by row. Neighbours are read together, because a striped TIFF decodes whole lines for any window."""
-    together = max(1, _READ_PIXELS // (rows.size * columns.size))
+    together = max(1, _READ_VALUES // (rows.size * columns.size * max(bands, _LEAST_COUNTED_BANDS)))
     runs = [panel.columns[start : start + together] for start in range(0, len(panel.columns), together)]
     reads = [(row, run) for row in range(len(rows)) for run in runs]
 
@@ -170,6 +171,8 @@ def blend(
     tile: int,
     overlap: int,
     tiles_at_once: Callable[[int], int] = lambda _: 1,
+    *,
+    bands: int = 1,
 ) -> Iterator[Blended]:
     """Parts that hold each pixel once, with the logits of all tiles over it.
 
@@ -182,7 +185,7 @@ def blend(
     pixels_since_release = 0
     for panel in _panels(rows, columns, classes):
         blender = _PanelBlender(rows, columns, panel)
-        tiles = _read_tiles(read, rows, columns, panel)
+        tiles = _read_tiles(read, rows, columns, panel, bands)
         for next_tile, logits in _with_logits(tiles, forward, tiles_at_once(weight.numel())):
             pixels_since_release += weight.numel()
             if pixels_since_release > _PIXELS_BETWEEN_RELEASES:

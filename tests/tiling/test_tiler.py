@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maskwright.prediction import tiler
 from maskwright.schema.window import blocks
+from maskwright.tiling import tiler
 
 
 def pointwise(pixels):
@@ -40,7 +40,7 @@ def test_blending_hides_seams_and_panels_change_nothing(monkeypatch):
     whole, blended = tiled(pixels, blurred, 512, 0), tiled(pixels, blurred, 64, 16)
     assert (blended != whole).mean() < 0.002 < 0.02 < (tiled(pixels, blurred, 64, 0) != whole).mean()
     monkeypatch.setattr(tiler, "_CARRIED_VALUES", 1)
-    monkeypatch.setattr(tiler, "_READ_PIXELS", 1)
+    monkeypatch.setattr(tiler, "_READ_VALUES", 1)
     np.testing.assert_array_equal(tiled(pixels, blurred, 64, 16), blended)
 
 

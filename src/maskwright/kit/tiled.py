@@ -1,0 +1,158 @@
+"""Predicting a picture of any size with any module."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from maskwright.kit.arguments import device_of, require, require_function, require_module, wrong
+from maskwright.kit.freezing import evaluating
+from maskwright.kit.outputs import has_named_logits, main_tensor, resized, with_background
+from maskwright.kit.precision import Precision, autocast, check_precision
+
+if TYPE_CHECKING:
+    from maskwright.schema.window import Window
+
+_BRIGHTEST_BYTE = 255
+_LEAST_SHARE_OF_SIDE = 0.5
+"""Logits that are smaller than their tile, but not this much, come from convolutions without padding."""
+
+
+class _Picture(NamedTuple):
+    read: Callable[["Window"], np.ndarray]
+    """float32 [height, width, bands], with NaN where there is no data."""
+    size: tuple[int, int]
+
+
+def predict_tiled(
+    model: nn.Module,
+    image: Any,
+    *,
+    tile: int = 512,
+    overlap: int = 64,
+    multiple: int = 32,
+    preprocess: Callable[[Tensor], Tensor] | None = None,
+    probabilities: bool = False,
+    device: str | torch.device | None = None,
+    precision: Precision = "fp32",
+) -> Tensor:
+    """Class ids, int64 [height, width] on the CPU, from blended tiles. They are -1 where the image has no data.
+
+    `image` is a tensor [bands, height, width]; or an array [height, width, bands], a PIL image or a path.
+    8-bit values are scaled to 0 to 1, as `ToTensor` does, and all others are left as they are.
+    `preprocess` then gets each tile, float32 [1, bands, height, width], padded to a `multiple`.
+    With `probabilities`, the result is float32 [classes, height, width]. A one-channel model has two classes.
+    """
+    from maskwright.schema.window import tiles
+    from maskwright.tiling.tiler import blend  # Only this part of the kit needs the readers of pictures.
+
+    require_module("model", model)
+    require_function("preprocess", preprocess, "a function of a tile, such as torchvision's Normalize(mean, std)")
+    check_precision(precision)
+    _check_sizes(tile, overlap, multiple)
+    while isinstance(model, nn.parallel.DistributedDataParallel):
+        model = model.module
+    found = device_of(model, device)
+
+    def forward(pixels: np.ndarray) -> Tensor:
+        height, width, _ = pixels.shape
+        batch = torch.tensor(pixels, device=found).nan_to_num().permute(2, 0, 1)[None]
+        batch = F.pad(batch, (0, -width % multiple, 0, -height % multiple), mode="replicate").contiguous()
+        with autocast(found, precision):
+            output = model(preprocess(batch) if preprocess else batch)
+        return with_background(_logits_over(batch, output))[0, :, :height, :width]
+
+    with torch.no_grad(), evaluating(model), _opened(image) as picture:
+        first = picture.read(tiles(*picture.size, tile, overlap)[0])
+        logits = forward(first)
+        is_one_tile = first.shape[:2] == picture.size
+        parts = blend(
+            picture.read,
+            (lambda _: logits) if is_one_tile else forward,
+            picture.size,
+            len(logits),
+            tile,
+            overlap,
+            bands=first.shape[2],
+        )
+        if probabilities:
+            result = torch.empty(len(logits), *picture.size)
+        else:
+            result = torch.empty(picture.size, dtype=torch.int64)
+        for part in parts:
+            indices = torch.from_numpy(part.indices())
+            values = part.probabilities().cpu().masked_fill(indices < 0, torch.nan) if probabilities else indices
+            result[..., *part.window.slices] = values
+    return result
+
+
+def _check_sizes(tile: int, overlap: int, multiple: int) -> None:
+    for name, size in (("tile", tile), ("overlap", overlap), ("multiple", multiple)):
+        require(name, size, int, "a number of pixels")
+    if not 0 <= overlap < tile or multiple < 1:
+        raise ValueError(
+            f"overlap is {overlap} and multiple {multiple}; they must be from 0 to under {tile}, and above 0"
+        )
+
+
+def _logits_over(batch: Tensor, output: Any) -> Tensor:
+    """At the size of the batch."""
+    logits = main_tensor(output).float()
+    if logits.ndim != batch.ndim:
+        raise ValueError(f"the model returned the shape {tuple(logits.shape)}; it must be [1, classes, height, width]")
+    share = logits.shape[2] / batch.shape[2]
+    if _LEAST_SHARE_OF_SIDE < share < 1 and not has_named_logits(output):
+        raise ValueError(
+            f"the model turned a tile of {tuple(batch.shape[2:])} into {tuple(logits.shape[2:])}, which may not cover it; "
+            "wrap it in a module that pads its input or resizes its output"
+        )
+    return resized(logits, batch.shape[2:])
+
+
+@contextmanager
+def _opened(image: Any) -> Iterator[_Picture]:
+    from PIL import Image
+
+    from maskwright.rasters.images import read_image
+    from maskwright.rasters.raster import ArrayRaster, Raster, from_pillow, open_raster
+
+    raster: Raster
+    if isinstance(image, str | os.PathLike):
+        raster = open_raster(Path(image))
+    elif isinstance(image, Image.Image):
+        raster = from_pillow(image)
+    elif isinstance(image, Tensor):
+        raster = ArrayRaster(_bands_last(image))
+    elif isinstance(image, np.ndarray):
+        raster = ArrayRaster(image)
+    else:
+        raise wrong("image", image, "a tensor, an array, a PIL image or a path")
+
+    def read(window: "Window") -> np.ndarray:
+        stored, missing = read_image(raster, window)
+        pixels = stored.astype(np.float32)
+        if stored.dtype == np.uint8:
+            pixels /= _BRIGHTEST_BYTE
+        if missing is not None:
+            pixels[missing] = np.nan
+        return pixels
+
+    with ExitStack() as stack:
+        stack.enter_context(raster)
+        yield _Picture(read, (raster.height, raster.width))
+
+
+def _bands_last(image: Tensor) -> np.ndarray:
+    if image.ndim == 4 and len(image) == 1:
+        image = image[0]
+    if image.ndim not in (2, 3):
+        raise ValueError(f"image has the shape {tuple(image.shape)}; pass one image, [bands, height, width]")
+    image = image.detach().cpu()
+    image = image.float() if image.is_floating_point() else image
+    return image.reshape(-1, *image.shape[-2:]).permute(1, 2, 0).numpy()

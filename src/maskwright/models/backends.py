@@ -1,0 +1,76 @@
+"""torch's process-wide settings, for the length of a block. Afterwards the caller has its own again."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from maskwright.schema.plan import Precision
+
+
+def allow_repeatable_products() -> None:
+    """cuBLAS reads this once, at its first use, which comes before a plan has said whether it must repeat."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
+
+@contextmanager
+def exact_float32(device: torch.device) -> Iterator[None]:
+    """Left alone, cuDNN rounds the inputs of a float32 convolution to ten bits."""
+    if device.type != "cuda":
+        yield
+        return
+    cudnn, products = torch.backends.cudnn, torch.backends.cuda.matmul
+    with ExitStack() as stack:
+        # torch has two sets of these switches, and raises when they disagree.
+        for holder, parts in ((cudnn, (cudnn.conv, cudnn.rnn)), (products, (products,))):  # type: ignore[attr-defined]
+            was = [part.fp32_precision for part in parts]
+            for part, precision in zip(parts, was, strict=True):
+                stack.callback(setattr, part, "fp32_precision", precision)
+            stack.callback(setattr, holder, "allow_tf32", was[0] == "tf32")
+            holder.allow_tf32 = False  # type: ignore[union-attr]
+        yield
+
+
+@contextmanager
+def training_kernels(device: torch.device, precision: Precision, *, deterministic: bool) -> Iterator[None]:
+    """The fastest kernels, or the repeatable ones."""
+    cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
+    with ExitStack() as stack:
+        for holder, name in ((cudnn, "benchmark"), (cudnn, "deterministic"), (mkldnn, "deterministic")):
+            stack.callback(setattr, holder, name, getattr(holder, name))
+        cudnn.benchmark = not (deterministic or was_deterministic)
+        if deterministic:
+            stack.callback(torch.use_deterministic_algorithms, was_deterministic)
+            cudnn.deterministic = mkldnn.deterministic = True  # type: ignore[assignment]
+            torch.use_deterministic_algorithms(True)
+        if precision == "fp32":
+            stack.enter_context(exact_float32(device))
+        yield
+
+
+def takes_channels_last(device: torch.device) -> bool:
+    """On Apple's GPUs that layout gives BatchNorm wrong gradients (pytorch issue 175189), and slow convolutions."""
+    return device.type != "mps"
+
+
+def keep_contiguous(model: torch.nn.Module) -> None:
+    """A layer that permutes, as a LayerNorm over channels does, would bring that layout back."""
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.modules.conv._ConvNd):
+            layer.register_forward_pre_hook(_contiguous)
+
+
+def _contiguous(_: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    return (inputs[0].contiguous(), *inputs[1:])
+
+
+def describe_device(device: torch.device) -> str:
+    """Such as `2 cores` or `NVIDIA H100`."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type == "mps":
+        return "Apple's GPU (MPS)"
+    threads = torch.get_num_threads()
+    return "one CPU core" if threads == 1 else f"{threads} CPU cores"

@@ -1,0 +1,45 @@
+"""File names that `pathlib` or a library gets wrong."""
+
+import glob
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+
+def reachable(path: Path) -> Path:
+    """The absolute path or, if that is not Unicode, as GDAL and TensorBoard need, a link that is.
+
+    The files that share its stem can be reached beside the link.
+    """
+    path = path.absolute()
+    if _is_unicode(str(path)):
+        return path
+    place = Path(_links().name, hashlib.sha256(os.fsencode(path)).hexdigest()[:32])
+    if _is_unicode(path.name):
+        _link(place, path.parent)
+        return place / path.name
+    place.mkdir(exist_ok=True)
+    for sibling in path.parent.glob(glob.escape(path.stem) + "*"):
+        _link(place / _escaped(sibling.name), sibling)
+    return place / _escaped(path.name)
+
+
+def _is_unicode(text: str) -> bool:
+    return _escaped(text) == text
+
+
+def _escaped(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def _link(link: Path, target: Path) -> None:
+    with suppress(FileExistsError):
+        link.symlink_to(target)
+
+
+@cache
+def _links() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="maskwright-")

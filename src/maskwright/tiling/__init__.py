@@ -1,0 +1,1 @@
+"""The one tiler, which the kit and the product share."""

@@ -1,0 +1,237 @@
+"""CUDA, Apple's GPUs and Windows, as far as mocks can stand in for them."""
+
+import os
+import signal
+import sys
+import time
+import tomllib
+from importlib import metadata
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from exports import untrained
+from helpers import ROOT, cli
+from packaging.requirements import Requirement
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import maskwright
+from maskwright import MaskwrightError, kit
+from maskwright.datasets.catalog import read_catalog
+from maskwright.distributed import launcher
+from maskwright.kit import devices, processes
+from maskwright.models import backends
+from maskwright.models.networks.resizing import pool_by_products
+from maskwright.models.segmenter import Segmenter, place
+from maskwright.sampling import points
+from maskwright.sampling.crops import Crops
+from maskwright.schema.catalog import DataOptions
+from maskwright.schema.plan import ModelSpec, Stage
+from maskwright.support.cache import ArrayCache
+from maskwright.support.signals import StopRequest
+from maskwright.training import speed, stopping
+from maskwright.training.options import Options
+
+CUDA, MPS = torch.device("cuda"), torch.device("mps")
+
+
+def test_the_probe_leaves_out_the_loading_that_workers_do(trained, monkeypatch):
+    make = Crops.batch
+    monkeypatch.setattr(Crops, "batch", lambda *given: time.sleep(0.1) or make(*given))
+    monkeypatch.setattr(speed, "usable_cores", lambda: 8)
+    monkeypatch.setattr(kit.Steps, "train", lambda *_: None)
+    monkeypatch.setattr(speed, "_LEAST_PROBE", 0)
+    catalog, stage = read_catalog(trained[0], DataOptions()), Stage(name="s", kind="detail", steps=1, batch=2, rate=1)
+
+    def step_seconds(workers):
+        measured = speed.MeasuredSpeed(
+            catalog, torch.device("cpu"), "fp32", Options(workers=workers), left=lambda: 0, download=lambda _: None
+        )
+        return measured.step(ModelSpec(detail=(4,)), stage)
+
+    assert 0.1 / 4 <= step_seconds(4) < 0.1 <= step_seconds(0)
+
+
+def test_the_device_and_the_precision_are_printed_and_stored(trained, tmp_path, capsys):
+    _, result, said = cli(capsys, "train", trained[0], "--out", tmp_path, "--model", "tiny", "--steps", 1)
+    plan = result["plan"]
+    assert "CPU core" in plan["device"]
+    assert f"for {plan['device']}, in {plan['precision']}" in said
+    assert plan["device"] in (tmp_path / "plan.json").read_text()
+    assert f"on {plan['device']}, in float32" in cli(capsys, "evaluate", tmp_path, "--precision", "fp32")[2]
+
+
+@pytest.mark.parametrize(("build", "cause"), [(None, "built without CUDA"), ("13.0", "needs CUDA 13.0")])
+def test_a_gpu_that_cannot_be_used_is_named(monkeypatch, capsys, build, cause):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    monkeypatch.setattr(devices, "_gpu_and_driver", lambda: "RTX 3060, driver 470.57")
+    assert devices.find_device("auto").type == "cpu"
+    said = capsys.readouterr().err
+    assert all(text in said for text in ("warning", "RTX 3060, driver 470.57", cause))
+    with pytest.raises(MaskwrightError, match=cause):
+        devices.find_device("cuda")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    devices.find_device("auto")
+    assert not capsys.readouterr().err
+
+
+def test_a_gpu_older_than_all_kernels_is_passed_over(monkeypatch, capsys):
+    facts = {"is_available": True, "get_arch_list": ["sm_75", "sm_90a"], "get_device_capability": (6, 1)}
+    for name, value in (facts | {"get_device_name": "GTX 1080"}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    assert devices.find_device("auto").type == "cpu"
+    assert "GTX 1080" in capsys.readouterr().err
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, function, _, arguments=(), options=None):
+        self.seen.append((function.__name__, arguments))
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("name", ["tiny", "dinov2-small", "compact", "pspnet", "upernet"])
+def test_on_mps_nothing_is_channels_last_or_pooled_unevenly(name, monkeypatch):
+    """The CPU stands in, and is called `mps` wherever a layout is chosen."""
+    for module in [module for key, module in sys.modules.items() if key.startswith("maskwright")]:
+        if hasattr(module, "takes_channels_last"):
+            monkeypatch.setattr(module, "takes_channels_last", lambda _, real=backends.takes_channels_last: real(MPS))
+    move = Segmenter.to
+    monkeypatch.setattr(Segmenter, "to", lambda model, _, **options: move(model, "cpu", **options))
+    model = place(untrained(name), MPS).train()
+    with Operations() as operations:
+        model(torch.zeros(2, 70, 45, 3).permute(0, 3, 1, 2))
+    maps = [given[0] for called, given in operations.seen if called.startswith(("convolution", "native_batch_norm"))]
+    assert maps
+    assert all(given.is_contiguous() for given in maps)
+    assert not [called for called, _ in operations.seen if "adaptive" in called]
+
+
+def test_pooling_by_products_equals_torchs():
+    pool, maps = nn.Sequential(nn.AdaptiveAvgPool2d(3)), torch.randn(2, 4, 7, 11)
+    expected = pool(maps)
+    pool_by_products(pool)
+    torch.testing.assert_close(pool(maps), expected)
+
+
+def test_points_are_sampled_as_with_a_border_but_without_asking_for_one():
+    level, grid = torch.randn(1, 4, 5, 7), 2 * torch.rand(200, 2) - 1
+    expected = F.grid_sample(level, grid[None, None], padding_mode="border", align_corners=False)[0, :, 0].T
+    with Operations() as operations:
+        torch.testing.assert_close(points._sampled(level, grid), expected)
+    assert [given[3] for called, given in operations.seen if "grid_sampler" in called] == [0]
+
+
+def test_without_nccl_gpus_work_together_through_gloo(monkeypatch):
+    monkeypatch.setattr(dist, "is_nccl_available", lambda: False)
+    assert processes._backend(CUDA) == "gloo"
+    monkeypatch.setattr(dist, "is_nccl_available", lambda: True)
+    assert "nccl" in processes._backend(CUDA)
+
+
+def test_on_windows_ctrl_c_is_not_sent_on_and_no_worker_reads_its_input(monkeypatch):
+    started = []
+
+    class Child:
+        def __init__(self, _, stdin, env):
+            started.append((stdin, env["USE_LIBUV"]))
+
+        def send_signal(self, number):
+            raise ValueError(f"Unsupported signal: {number}")
+
+        def poll(self):
+            return 1
+
+        kill = wait = poll
+
+    def wait(_):
+        os.kill(os.getpid(), signal.SIGINT)
+        return [1, 1]
+
+    monkeypatch.setattr(launcher, "sys", SimpleNamespace(**vars(sys) | {"platform": "win32"}))
+    monkeypatch.setattr(launcher.subprocess, "Popen", Child)
+    monkeypatch.setattr(launcher, "_wait", wait)
+    with pytest.raises(KeyboardInterrupt):
+        maskwright.evaluate("run", processes=2)
+    assert started == [(launcher.subprocess.DEVNULL, "0")] * 2
+
+
+def test_a_cache_file_that_is_mapped_and_so_locked_stops_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("MASKWRIGHT_CACHE", str(tmp_path))
+    monkeypatch.setenv("MASKWRIGHT_CACHE_GB", "3e-5")
+    cache, array = ArrayCache(), np.arange(1000)
+    cache.put("held", array)
+
+    def unless_held(action):
+        def guarded(*paths, **options):
+            if "held" in str(paths[-1]):
+                raise PermissionError(13, "The process cannot access the file", str(paths[-1]))
+            return action(*paths, **options)
+
+        return guarded
+
+    monkeypatch.setattr(os, "replace", unless_held(os.replace))
+    monkeypatch.setattr(Path, "unlink", unless_held(Path.unlink))
+    for key in ("held", *"abcdef"):
+        cache.put(key, array)
+    assert np.array_equal(cache.get("f"), array)
+    assert cache.get("a") is None
+    assert not capsys.readouterr().err
+
+
+def test_processes_vote_on_stopping_twice_a_second_and_not_at_each_step(monkeypatch):
+    now, votes, request = [0.0], [], StopRequest()
+    monkeypatch.setattr(stopping, "monotonic", lambda: now[0])
+    monkeypatch.setattr(kit, "world_size", lambda: 8)
+    monkeypatch.setattr(kit, "gather", lambda value: votes.append(now[0]) or [value])
+    vote = stopping.StopVote(request)
+    while not vote.after_step():
+        now[0] += 0.01
+        request.number = signal.SIGTERM if now[0] > 10 else 0
+    assert len(votes) < 30
+    assert 10 < now[0] < 10.55
+
+
+def test_float32_switches_tf32_off_and_gives_the_caller_its_settings_back():
+    cudnn = torch.backends.cudnn
+    assert cudnn.allow_tf32
+    with backends.training_kernels(CUDA, "fp32", deterministic=False):
+        assert not cudnn.allow_tf32
+        assert not torch.backends.cuda.matmul.allow_tf32
+    assert cudnn.allow_tf32
+    with backends.training_kernels(CUDA, "bf16", deterministic=False):
+        assert cudnn.allow_tf32
+
+
+def test_the_probe_runs_on_the_kernels_and_cublas_setting_of_a_deterministic_run(trained, monkeypatch):
+    seen = set()
+
+    def probe(*_):
+        seen.add((os.environ.get("CUBLAS_WORKSPACE_CONFIG"), torch.are_deterministic_algorithms_enabled()))
+        return 0.1
+
+    monkeypatch.delenv("CUBLAS_WORKSPACE_CONFIG", raising=False)
+    monkeypatch.setattr(speed.MeasuredSpeed, "step", probe)
+    maskwright.train(trained[0], model="tiny", time=60, deterministic=True, dry_run=True)
+    assert seen == {(":4096:8", True)}
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_the_lower_bounds_have_what_is_used():
+    """onnxscript has had torch's module since 0.6, and `savez` has taken `allow_pickle` since NumPy 2.2."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = [Requirement(text) for text in project["dependencies"] + project["optional-dependencies"]["onnx"]]
+    bounds = {requirement.name: requirement.specifier for requirement in wanted}
+    assert "0.5.7" not in bounds["onnxscript"]
+    assert "2.1.3" not in bounds["numpy"]
+    assert all(metadata.version(name) in specifier for name, specifier in bounds.items() if name != "torch")
