@@ -53,7 +53,7 @@ def test_thin_structures_get_the_detail_network_alone():
 
 
 def test_more_time_buys_more_views_a_larger_scale_and_at_last_fine_tuning():
-    short, medium, long = (planned(STREETS, seconds) for seconds in (40, 1200, 20000))
+    short, medium, long = (planned(STREETS, seconds) for seconds in (40, 500, 20000))
     assert short.cached_views < 300 <= medium.cached_views
     assert short.model.scale < medium.model.scale
     assert [plan.stages[-1].kind for plan in (short, medium, long)] == ["detail", "detail", "whole"]

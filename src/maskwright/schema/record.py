@@ -22,7 +22,8 @@ class Record(BaseModel):
     FORMAT: ClassVar[int] = 1
 
     def save(self, path: Path) -> None:
-        write_json(path, self.model_dump(mode="json"), version=self.FORMAT)
+        # pydantic's JSON mode garbles keys that are not Unicode, as file names can be.
+        write_json(path, self.model_dump(), version=self.FORMAT)
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -135,7 +135,10 @@ def write_json(path: Path, content: Mapping[str, Any], *, version: int) -> None:
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
-    with atomic(path) as temporary, temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+    with (
+        atomic(path) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
+    ):
         csv.writer(stream).writerows(map(_escape_formula, row) for row in rows)
 
 
