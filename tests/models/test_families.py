@@ -1,4 +1,4 @@
-"""One contract for every family. A new one is tested as soon as it is in the table."""
+"""One contract for every family for pictures. A new one is tested as soon as it is in the table."""
 
 import numpy as np
 import pytest
@@ -16,9 +16,10 @@ from maskwright.sampling.batch import Batch
 from maskwright.schema.bands import Bands
 from maskwright.schema.card import Card
 from maskwright.schema.classes import Class, Classes
-from maskwright.schema.plan import ModelSpec, Stage
+from maskwright.schema.plan import VOLUMETRIC, ModelSpec, Stage
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
+from maskwright.schema.volume import VolumeSpec
 from maskwright.training.losses import default_objective
 from maskwright.training.stage import make_steps
 
@@ -26,7 +27,9 @@ CLASSES = 5
 WHOLE = Stage(name="s", kind="whole", steps=1, batch=2, crop=32, rate=1e-2, encoder_rate=1e-3, optimizer="muon")
 
 
-@pytest.fixture(params=FAMILIES, ids=lambda family: family.__name__)
+@pytest.fixture(
+    params=[family for family in FAMILIES if VOLUMETRIC not in family.heads], ids=lambda family: family.__name__
+)
 def spec(request):
     family = request.param
     return next(iter(family.presets.values()), None) or ModelSpec(head=family.heads[0])
@@ -58,7 +61,7 @@ def test_each_head_and_preset_belongs_to_one_family():
 
 
 def test_an_unknown_head_lists_the_choices():
-    with pytest.raises(MaskwrightError, match="Choose tokens, attention, compact, unet"):
+    with pytest.raises(MaskwrightError, match="Choose tokens, attention, 3d, compact, unet"):
         family_of(ModelSpec(encoder="resnet18", head="segnet"))
 
 
@@ -148,3 +151,12 @@ def test_it_has_feature_maps_and_tokens_as_it_says(spec):
         tokens = model.token_encoder(model.normalise(image))
         assert tokens.shape[-1] == model.family.token_width()
         torch.testing.assert_close(model(image, model.context(tokens)), model(image))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("spacing", [(1, 1, 1), (5, 1, 1)])
+def test_the_3d_network_gives_logits_at_any_size(spacing):
+    volume = VolumeSpec(spacing=spacing, usual_spacing=spacing, ct=[None] * 3)
+    model = build(PRESETS["tiny-3d"].replace(volume=volume)).eval()
+    for size in ((9, 17, 14), (1, 2, 1)):
+        assert model(pixels(2, size)).shape == (2, CLASSES, *size)

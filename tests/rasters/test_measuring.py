@@ -23,4 +23,4 @@ def test_areas_are_those_on_the_ground(card, tmp_path, crs, transform, square_me
     ) as mask:
         counter = AreaCounter(mask, len(card.classes))
         counter.add(mask.whole, np.zeros((100, 100), np.int16))
-        assert counter.areas().square_metres.tolist() == [pytest.approx(square_metres, rel=0.005), 0, 0]
+        assert counter.areas().sizes.tolist() == [pytest.approx(square_metres, rel=0.005), 0, 0]

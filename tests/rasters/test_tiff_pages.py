@@ -147,22 +147,26 @@ def test_planes_are_bands_when_asked_for(tmp_path, form, planes, dtype):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"imagej": True, "metadata": {"axes": "ZCYX"}}, "5 slices in depth"),
-        ({"imagej": True, "metadata": {"axes": "ZCYX"}, "truncate": True}, "5 slices in depth"),
         ({"ome": True, "metadata": {"axes": "TCYX"}}, "5 frames in time"),
         ({}, "10 pages"),
     ],
 )
-def test_stacks_are_refused_by_name(tmp_path, options, cause, pages_as_bands):
+def test_stacks_in_time_or_of_unnamed_axes_are_refused_by_name(tmp_path, options, cause, pages_as_bands):
     path = written(tmp_path / "stack.tif", np.zeros((5, 2, *SIZE), np.uint8), **options)
     with pytest.raises(MaskwrightError, match=rf"stack\.tif.*{cause}"):
         open_raster(path, pages_as_bands=pages_as_bands)
 
 
-def test_pages_that_do_not_say_what_they_are_are_refused(tmp_path):
+@pytest.mark.parametrize("options", [{"imagej": True}, {"imagej": True, "truncate": True}, {"ome": True}])
+def test_slices_with_channels_are_a_volume(tmp_path, options):
+    stored = np.random.default_rng(0).integers(256, size=(5, 2, *SIZE), dtype=np.uint8)
+    volume = open_raster(written(tmp_path / "stack.tif", stored, metadata={"axes": "ZCYX"}, **options))
+    assert np.array_equal(volume.voxels, np.moveaxis(stored, 1, 3))
+
+
+def test_a_few_pages_that_do_not_say_what_they_are_are_refused(tmp_path):
     for path in (
         written(tmp_path / "array.tif", deep(2).transpose(2, 0, 1)),
-        written(tmp_path / "volume.tif", deep(40)),
         with_pages(tmp_path / "two.tif", noise(size=SIZE), noise(size=(40, 50))),
     ):
         with pytest.raises(MaskwrightError, match=rf"{path.name}.*pages, and does not say"):

@@ -36,6 +36,12 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add("--skip-bad", action="store_true", help="go on without the files that have errors")
 
 
+def add_spacing_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--spacing", metavar="Z,Y,X", help="a voxel's sides in mm, if the files lack them: slices, rows, columns"
+    )
+
+
 def add_device_flags(parser: argparse.ArgumentParser, *, precision: bool = False, processes: bool = False) -> None:
     parser.add_argument("--device", help="auto (the default), cpu, cuda, cuda:N or mps")
     if processes:
@@ -56,7 +62,7 @@ def add_scoring_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--spacing",
         metavar="SIZE",
-        help="for those, a pixel's size, or its height and width: 0.5,0.8 (the default is 1)",
+        help="for those, a pixel's size, or its height and width: 0.5,0.8 (the default is 1); or a voxel's three sides",
     )
     add("--tolerance", type=float, metavar="DISTANCE", help="for surface Dice (the default is two pixels)")
 

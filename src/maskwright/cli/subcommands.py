@@ -4,7 +4,13 @@ import argparse
 from collections.abc import Callable
 from typing import NamedTuple
 
-from maskwright.cli.shared_flags import add_data_flags, add_device_flags, add_running_flags, add_scoring_flags
+from maskwright.cli.shared_flags import (
+    add_data_flags,
+    add_device_flags,
+    add_running_flags,
+    add_scoring_flags,
+    add_spacing_flag,
+)
 
 
 class Subcommand(NamedTuple):
@@ -27,6 +33,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA")
     add("--write-masks", metavar="DIR", help="write the labels as they were understood")
     add("--report", metavar="FILE.html", help="write a page that shows the labels over their images")
+    add_spacing_flag(parser)
     add_data_flags(parser)
 
 
@@ -53,6 +60,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint-every", type=int, metavar="STEPS")
     add("--overwrite", action="store_true", help="replace the run that is in --out")
     add_running_flags(parser)
+    add_spacing_flag(parser)
     add_data_flags(parser)
 
 
@@ -91,7 +99,8 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--confidence", action="store_true", help="also write each pixel's probability, in percent, to DIR/confidence")
     add("--overlays", action="store_true", help="also write the masks over their images to DIR/overlays")
     add("--polygons", action="store_true", help="also write GeoJSON to DIR/polygons")
-    add("--areas", action="store_true", help="also write each class's pixels and square metres to DIR/areas.csv")
+    add("--areas", action="store_true", help="also write each class's square metres or millilitres to DIR/areas.csv")
+    add_spacing_flag(parser)
     add_device_flags(parser, precision=True, processes=True)
 
 

@@ -1,5 +1,6 @@
 """`check`: how the data is read, and what is wrong with it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
@@ -7,6 +8,7 @@ from maskwright.commands.flags import DataFlags, data_options
 from maskwright.errors import FileError
 from maskwright.pages.rendering import check_replaceable
 from maskwright.schema.check import CheckResult
+from maskwright.schema.volume import voxel_spacing
 from maskwright.support.files import PathLike, optional_path
 from maskwright.workflows.check import check_data
 
@@ -16,6 +18,7 @@ def check(
     *,
     write_masks: PathLike | None = None,
     report: PathLike | None = None,
+    spacing: str | Sequence[float] | None = None,
     **flags: Unpack[DataFlags],
 ) -> CheckResult:
     """Read every file of `data` as `train` would. Faults in single files are in the result; an unclear layout raises.
@@ -23,7 +26,7 @@ def check(
     `write_masks` is a new or empty folder for the labels as they were understood. `report` names a page that shows
     them over their images.
     """
-    options = data_options(data, flags)
+    options = data_options(data, flags, voxel_spacing(spacing))
     if write_masks is not None:
         _check_empty(Path(write_masks))
     if report is not None:

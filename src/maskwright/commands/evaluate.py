@@ -41,5 +41,5 @@ def evaluate(
 
     request = ScoringRequest.from_flags(split, per_image, boundaries, spacing, tolerance)
     model = locate_model(Path(run))
-    options = data_options(data or model.data_root, flags)
+    options = data_options(data or model.data_root, flags, request.voxel)
     return evaluate_model(model, data, options, request, ModelOptions(precision, tta, module), device)

@@ -7,6 +7,7 @@ from typing import Literal, TypedDict
 
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.volume import Spacing
 from maskwright.support.files import PathLike
 
 
@@ -31,7 +32,7 @@ def _listed(values: object) -> tuple[str, ...]:
     return tuple(map(str, values if isinstance(values, Iterable) and not isinstance(values, str) else [values]))
 
 
-def data_options(data: PathLike | None, flags: DataFlags) -> DataOptions:
+def data_options(data: PathLike | None, flags: DataFlags, spacing: Spacing | None = None) -> DataOptions:
     unknown = flags.keys() - DataFlags.__annotations__.keys()
     if unknown:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -48,6 +49,7 @@ def data_options(data: PathLike | None, flags: DataFlags) -> DataOptions:
         objects=flags.get("objects"),
         missing_labels=flags.get("missing_labels"),
         class_field=flags.get("class_field"),
+        spacing=spacing,
     )
 
 

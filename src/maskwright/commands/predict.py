@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from maskwright.distributed.launcher import in_processes
 from maskwright.schema.plan import PredictionPrecision
 from maskwright.schema.results import PredictResult
+from maskwright.schema.volume import voxel_spacing
 from maskwright.support.files import PathLike
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ def predict(
     overlays: bool = False,
     polygons: bool = False,
     areas: bool = False,
+    spacing: str | Sequence[float] | None = None,
     tta: bool = False,
     device: str = "auto",
     processes: int = 1,
@@ -34,6 +36,7 @@ def predict(
 
     A mask has its input's size, relative path and stem. A bad file is named in an error after the rest are done.
     `confidence`, `overlays` and `polygons` each fill a subfolder of that name, and `areas` writes `areas.csv`.
+    `spacing` replaces that in the header of a volume.
     """
     from maskwright.prediction.loading import ModelOptions
     from maskwright.prediction.outputs import outputs_named
@@ -47,6 +50,7 @@ def predict(
         model_options=ModelOptions(precision, tta, module),
         device=device,
         overwrite=overwrite,
+        spacing=voxel_spacing(spacing),
     )
 
 

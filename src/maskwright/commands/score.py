@@ -25,4 +25,4 @@ def score(
     from maskwright.workflows.score import score_masks
 
     request = ScoringRequest.from_flags(split, per_image, boundaries, spacing, tolerance)
-    return score_masks(Path(predicted), Path(truth), data_options(truth, flags), request)
+    return score_masks(Path(predicted), Path(truth), data_options(truth, flags, request.voxel), request)

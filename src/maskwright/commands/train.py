@@ -3,7 +3,7 @@
 import hashlib
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from time import monotonic
@@ -18,6 +18,7 @@ from maskwright.runs.folder import Run
 from maskwright.schema.plan import CUSTOM, Plan
 from maskwright.schema.request import AUTO, Request
 from maskwright.schema.results import TrainResult
+from maskwright.schema.volume import voxel_spacing
 from maskwright.support.files import PathLike
 from maskwright.training.options import Options
 
@@ -55,6 +56,7 @@ def train(
     loss: "Callable[[Tensor, Tensor], Tensor] | None" = None,
     augment: "AugmentFunction | None" = None,
     sink: Callable[[int, dict[str, float]], None] | None = None,
+    spacing: str | Sequence[float] | None = None,
     **flags: Unpack[DataFlags],
 ) -> TrainResult:
     """Train the best model that `time` or `steps` allow on the folder `data`, and save it in the run `out`.
@@ -86,7 +88,7 @@ def train(
         augment=augment,
         sink=sink,
     )
-    reading = data_options(data, flags)
+    reading = data_options(data, flags, voxel_spacing(spacing))
     stored_plan = None if plan is None else Plan.load(Path(plan))
     _check_folds(folds, stored_plan, score=score)
     request = Request(

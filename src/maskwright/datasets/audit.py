@@ -9,15 +9,19 @@ from maskwright.datasets.scan.facts import SampleFacts
 from maskwright.errors import count, some
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import Classes, code_of
-from maskwright.schema.mask_forms import Layers, Planes
+from maskwright.schema.mask_forms import Layers, Planes, Segments
 from maskwright.schema.sample import Sample
 
 _RARE_SHARE = 1e-4
+_RARE_SHARE_OF_VOXELS = 1e-6
 _NAMES_OF_VOID = ("void", "unlabeled", "unlabelled", "unknown", "undefined")
 _MOST_LEAKS_LISTED = 100
 
 
-def audit(samples: Sequence[Sample], scanned: Sequence[SampleFacts], classes: Classes, notes: Notes) -> None:
+def audit(
+    samples: Sequence[Sample], scanned: Sequence[SampleFacts], copies: Sequence[int], classes: Classes, notes: Notes
+) -> None:
+    """`copies` is shared by the samples that show one picture."""
     _images(scanned, notes)
     pixels = class_pixels(samples)
     names = np.array(classes.names)
@@ -25,12 +29,13 @@ def audit(samples: Sequence[Sample], scanned: Sequence[SampleFacts], classes: Cl
         left = some(names[pixels > 0]) or "none"
         notes.error("classes", f"Training needs two classes, and the labels leave {left}. Check --ignore and --masks.")
     else:
-        _balance(pixels, names, notes)
+        _balance(pixels, names, notes, _RARE_SHARE_OF_VOXELS if samples[0].scan else _RARE_SHARE)
         _classes_by_split(samples, names, notes)
         _sparseness(samples, notes)
     _overlaps(scanned, notes)
     _empty_labels(samples, classes, notes)
-    _copies(samples, notes)
+    _copies(samples, copies, notes)
+    _relatives(samples, copies, notes)
 
 
 def class_pixels(samples: Sequence[Sample]) -> np.ndarray:
@@ -52,19 +57,21 @@ def _images(scanned: Sequence[SampleFacts], notes: Notes) -> None:
 
 
 def _overlaps(scanned: Sequence[SampleFacts], notes: Notes) -> None:
-    if any(isinstance(facts.label.form, Layers | Planes) for facts in scanned):
+    if any(isinstance(facts.label.form, Layers | Planes | Segments) for facts in scanned):
         overlap = sum(facts.mask.overlap for facts in scanned)
         notes.assume(f"Where classes overlap, the smaller region wins. That decides {count(overlap, 'pixel')}.")
 
 
-def _balance(pixels: np.ndarray, names: np.ndarray, notes: Notes) -> None:
+def _balance(pixels: np.ndarray, names: np.ndarray, notes: Notes, rare_share: float) -> None:
     present = pixels > 0
     if not present.all():
         notes.warn("absent-class", f"No pixel has these listed classes: {some(names[~present], 8)}.")
-    rare = np.flatnonzero(present & (pixels < _RARE_SHARE * pixels.sum()))
+    rare = np.flatnonzero(present & (pixels < rare_share * pixels.sum()))
     if len(rare):
         shown = some((f"{names[index]} ({count(int(pixels[index]), 'pixel')})" for index in rare), 8)
-        notes.warn("rare-class", f"Under 0.01% of the pixels are {shown}. If that is a slip, use --ignore.")
+        notes.warn(
+            "rare-class", f"Under {100 * rare_share:g}% of the pixels are {shown}. If that is a slip, use --ignore."
+        )
     voids = [name for name in names[present] if name.lower() in _NAMES_OF_VOID]
     if voids:
         notes.warn("void-class", f"{some(voids)} is trained and scored as a class. If it means no label, use --ignore.")
@@ -94,10 +101,10 @@ def _empty_labels(samples: Sequence[Sample], classes: Classes, notes: Notes) -> 
         notes.warn("empty-mask", f"{message} Check that they were labelled.", *dict.fromkeys(empty))
 
 
-def _copies(samples: Sequence[Sample], notes: Notes) -> None:
+def _copies(samples: Sequence[Sample], copies: Sequence[int], notes: Notes) -> None:
     groups = defaultdict(list)
-    for sample in samples:
-        groups[sample.group].append(sample)
+    for sample, first in zip(samples, copies, strict=True):
+        groups[first].append(sample)
     leaks = [group for group in groups.values() if len(_splits(group) - {"unlisted"}) > 1]
     for group in leaks[:_MOST_LEAKS_LISTED]:
         splits = " and ".join(sorted(_splits(group)))
@@ -111,6 +118,17 @@ def _copies(samples: Sequence[Sample], notes: Notes) -> None:
     if harmless:
         message = f"{count(len(harmless), 'group')} of duplicates or near-duplicates, each inside one split."
         notes.warn("duplicate", message, *(sample.image for group in harmless for sample in group))
+
+
+def _relatives(samples: Sequence[Sample], copies: Sequence[int], notes: Notes) -> None:
+    groups = defaultdict(list)
+    for index, sample in enumerate(samples):
+        if copies[index] == index:
+            groups[sample.group].append(sample)
+    leaks = [group for group in groups.values() if len(_splits(group) - {"unlisted"}) > 1]
+    if leaks:
+        message = "By their names or headers, scans of one patient lie in two splits, which flatters scores. Move them."
+        notes.warn("duplicate-across-splits", message, *(sample.image for group in leaks for sample in group))
 
 
 def _splits(samples: Sequence[Sample]) -> set[str]:

@@ -19,16 +19,21 @@ from maskwright.datasets.classes.drawn import name_drawn_classes
 from maskwright.datasets.classes.objects import as_numbered, find_numbered_objects
 from maskwright.datasets.layout.listing import list_files
 from maskwright.datasets.layout.sources import Layout, find_layout
+from maskwright.datasets.modalities import find_ct_bands
 from maskwright.datasets.plausibility import warn_of_implausible_labels
 from maskwright.datasets.scan.bands import choose_bands, locate_bands
 from maskwright.datasets.scan.facts import SampleFacts
 from maskwright.datasets.scan.samples import scan_samples
-from maskwright.datasets.splits.duplicates import find_copies
+from maskwright.datasets.scan.volumes import of_one_kind
+from maskwright.datasets.splits.duplicates import find_copies, joined
 from maskwright.datasets.splits.given import own_splits
 from maskwright.datasets.splits.holdout import complete_splits
+from maskwright.datasets.splits.patients import patients_of
+from maskwright.errors import count
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions, Notes
 from maskwright.schema.sample import Sample
+from maskwright.schema.volume import Scan
 from maskwright.schema.window import Window
 
 T = TypeVar("T")
@@ -52,6 +57,7 @@ def read_catalog(
     codes = drawn.codes if drawn else {}
 
     scanned = _any_left(scan_samples(layout.sources, codes, notes), notes)
+    scanned = _any_left(of_one_kind(scanned, options, model, notes), notes)
     bands = model.bands if model else choose_bands([facts.picture for facts in scanned], options.bands, notes)
     positions = {facts.image: found for facts, found in locate_bands(scanned, bands, notes).items()}
     scanned = _any_left([facts for facts in scanned if facts.image in positions], notes)
@@ -76,7 +82,10 @@ def read_catalog(
     given = own_splits(
         layout.labels, [path for path in files if path not in notes.left_out], options.split_lists, notes
     )
-    samples = _samples(scanned, counts, given, notes)
+    copies = find_copies(scanned)
+    scans = [facts.picture.scan for facts in scanned if facts.picture.scan]
+    groups = _with_patients(copies, scanned, scans, notes) if scans else copies
+    samples = _samples(scanned, counts, given, groups, notes)
     if model is None and (not split or split not in given.values()):
         samples = complete_splits(samples, notes)
     training = [counts[facts] for facts, sample in zip(scanned, samples, strict=True) if sample.split == "train"]
@@ -91,9 +100,10 @@ def read_catalog(
         thickness=thickness(training or list(counts.values())),
         objects=count_objects(scanned, classes),
         own_validation=_has_own_validation(samples, given),
+        ct_bands=find_ct_bands(scans, bands, files, notes) if scans and not model else frozenset(),
     )
     if model is None:
-        audit(samples, scanned, classes, notes)
+        audit(samples, scanned, copies, classes, notes)
     warn_of_implausible_labels(catalog, notes, for_training=model is None)
     left_out = account_for_files(files, samples, options, notes)
     return replace(catalog, assumptions=tuple(notes.assumptions), problems=tuple(notes.problems), left_out=left_out)
@@ -121,8 +131,24 @@ def _any_left(samples: Collection[T], notes: Notes) -> list[T]:
     return list(samples)
 
 
+def _with_patients(copies: list[int], scanned: Sequence[SampleFacts], scans: Sequence[Scan], notes: Notes) -> list[int]:
+    images = [facts.image for facts in scanned]
+    groups = joined(copies, patients_of(images, [scan.patient for scan in scans], notes.root))
+    if groups != copies:
+        other, first = next((index, first) for index, first in enumerate(groups) if first != copies[index])
+        example = f"{notes.name(images[first])} and {notes.name(images[other])}"
+        notes.assume(
+            f"The scans are of {count(len(set(groups)), 'patient')}. Those of one, as {example}, stay together."
+        )
+    return groups
+
+
 def _samples(
-    scanned: Sequence[SampleFacts], counts: Mapping[SampleFacts, ClassCounts], splits: Mapping[Path, str], notes: Notes
+    scanned: Sequence[SampleFacts],
+    counts: Mapping[SampleFacts, ClassCounts],
+    splits: Mapping[Path, str],
+    groups: Sequence[int],
+    notes: Notes,
 ) -> list[Sample]:
     return [
         Sample(
@@ -133,10 +159,11 @@ def _samples(
             digest=facts.digest,
             pixels=counts[facts].pixels,
             look=_look(facts.thumbnail),
-            group=notes.name(scanned[first_copy].image),
+            group=notes.name(scanned[first].image),
             bands=facts.picture.bands,
+            scan=facts.picture.scan,
         )
-        for facts, first_copy in zip(scanned, find_copies(scanned), strict=True)
+        for facts, first in zip(scanned, groups, strict=True)
     ]
 
 

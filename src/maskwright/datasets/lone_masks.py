@@ -9,6 +9,7 @@ from maskwright.datasets.classes.drawn import Drawn, name_drawn_classes
 from maskwright.datasets.classes.names import Entries
 from maskwright.datasets.classes.objects import as_numbered, find_numbered_objects
 from maskwright.datasets.classes.table import ClassTable
+from maskwright.datasets.layout.segments import declared_segments
 from maskwright.datasets.layout.sources import with_mask_forms
 from maskwright.datasets.scan.facts import MaskFacts
 from maskwright.datasets.scan.samples import scan_masks
@@ -44,7 +45,7 @@ def read_masks(
     """`files` are all that lie in their `folder`. None if no mask can be read."""
     labels = list(with_mask_forms({path: Label(path) for path in paths}, files, options, notes).values())
     class_files = side_files(files, folder)
-    drawn = name_drawn_classes(labels, [], options.class_file, class_files, notes)
+    drawn = name_drawn_classes(labels, declared_segments(labels), options.class_file, class_files, notes)
     facts = scan_masks(labels, drawn.codes if drawn else {}, notes)
     plain = [mask for label, mask in facts.items() if label.is_plain_mask]
     numbered = find_numbered_objects(plain, options, class_files, expected, notes)

@@ -27,8 +27,9 @@ _EDGE_SHARE_OF_WIDTH = 1 / 3
 
 def warn_of_implausible_labels(catalog: Catalog, notes: Notes, *, for_training: bool) -> None:
     pixels = np.array([sample.pixels for sample in catalog.samples])
-    _unfilled_outlines(catalog, pixels.sum(0), notes)
-    _unpainted_as_a_class(catalog, pixels.sum(0), notes)
+    if not catalog.has_volumes:  # Small organs in much background are the rule there.
+        _unfilled_outlines(catalog, pixels.sum(0), notes)
+        _unpainted_as_a_class(catalog, pixels.sum(0), notes)
     _doubtful_background(catalog, pixels.sum(0), notes)
     if for_training:
         _near_values(catalog, pixels, notes)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from maskwright.datasets.classes.predicted import align_predictions
 from maskwright.datasets.layout import path_words
-from maskwright.datasets.layout.listing import is_raster, list_files
+from maskwright.datasets.layout.listing import is_picture, is_raster, list_files
 from maskwright.datasets.layout.pairing import match_names
 from maskwright.datasets.lone_masks import read_masks
 from maskwright.datasets.truth import Truth, read_truth
@@ -47,7 +47,7 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     predicted, truth = Path(os.path.abspath(predicted)), Path(os.path.abspath(truth))
     notes = Notes(truth.parent if truth.is_file() else truth)
     files = [predicted] if predicted.is_file() else list_files(predicted)
-    predictions = [path for path in files if is_raster(path)]
+    predictions = [path for path in files if is_picture(path)] or [path for path in files if is_raster(path)]
     if not predictions:
         raise FileError(predicted, "holds no masks. Pass the folder that the predictions were written to.")
     split = None if split in (None, "all") else path_words.SPLITS.get(split, split)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from maskwright.datasets.catalog import read_catalog
 from maskwright.datasets.layout import path_words
 from maskwright.datasets.layout.globs import select_all
-from maskwright.datasets.layout.listing import is_raster, list_files
+from maskwright.datasets.layout.kinds import only_pictures, with_series
+from maskwright.datasets.layout.listing import is_picture, is_raster, list_files
 from maskwright.datasets.layout.roles import split_roles
 from maskwright.datasets.lone_masks import read_masks
 from maskwright.datasets.shapes.formats import holds_drawings
@@ -17,6 +18,7 @@ from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import DataOptions, Notes, Problem
 from maskwright.schema.classes import Classes
 from maskwright.schema.sample import Sources
+from maskwright.volumes.opening import is_medical
 
 _ONLY_FOR_TRAINING = (
     "absent-class",
@@ -49,12 +51,13 @@ def read_truth(
     truth: Path, predictions: Collection[Path], options: DataOptions, split: str | None, notes: Notes
 ) -> Truth:
     files = [truth] if truth.is_file() else list_files(truth, notes)
-    rasters = [path for path in files if is_raster(path)]
+    kind = with_series if any(map(is_medical, predictions)) or not any(map(is_picture, files)) else only_pictures
+    rasters = [path for path in kind(files) if is_raster(path)]
     if options.images or _is_data_set(files, rasters, notes.root):
         return _from_data_set(truth, options, split, notes)
     rasters = [path for path in rasters if path not in predictions] or rasters
     if options.masks:
-        rasters = [path for path in select_all(notes.root, files, options.masks, "--masks") if is_raster(path)]
+        rasters = [path for path in kind(select_all(notes.root, files, options.masks, "--masks")) if is_raster(path)]
     if split:
         rasters = [path for path in rasters if path_words.split_of_folders(path, notes.root) == split]
     found = read_masks(rasters, files, notes.root, options, notes)
@@ -62,7 +65,10 @@ def read_truth(
         message = "There are no readable masks here. For labels that are shapes, pass the whole data set."
         raise notes.stop("layout", message)
     table = found.classes(options, notes)
-    labels = {one.path: TrueLabel(Sources((), one), notes.name(one.path), str(one.path)) for one in found.facts}
+    labels = {
+        one.path: TrueLabel(Sources((), one, spacing=options.spacing), notes.name(one.path), str(one.path))
+        for one in found.facts
+    }
     return Truth(labels, table.classes, None)
 
 

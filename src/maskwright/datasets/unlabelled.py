@@ -7,11 +7,11 @@ import numpy as np
 
 from maskwright.datasets.layout.band_files import list_new_images
 from maskwright.errors import FileError, count
+from maskwright.rasters.raster import content_digest
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.catalog import Catalog, Notes
 from maskwright.schema.sample import UNLABELLED, Sample, Sources
 from maskwright.schema.window import Window
-from maskwright.support.files import digest
 from maskwright.support.threads import in_threads
 
 _PROBED_SIDE = 8
@@ -54,7 +54,7 @@ def _sample(sources: Sources, name: Path, catalog: Catalog) -> Sample:
         sources=sources,
         window=whole,
         split=UNLABELLED,
-        digest=f"{digest(*sources.images)}-",
+        digest=f"{content_digest(*sources.images)}-",
         pixels=np.zeros(len(catalog.classes), np.int64),
         look=np.zeros(0),
         group=name.as_posix(),

@@ -35,6 +35,7 @@ _LEAST_LOG_PROBABILITY = -8.0
 class Segmenter(nn.Module):
     """Raw pixels [batch, bands, height, width], of any dtype and size and NaN where missing, to logits of that size.
 
+    A model of volumes takes them as `volumes.preparing` gives them, and a 3-D one has slices before the height.
     Its `family` builds the parts, runs them, and answers every question about them.
     With `load`, pretrained weights are loaded. A `custom` network takes normalised pixels.
     """
@@ -46,8 +47,9 @@ class Segmenter(nn.Module):
         super().__init__()
         self.card = card
         self.family = family_of(card.model)
-        self.register_buffer("mean", torch.tensor(card.mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(card.std).view(-1, 1, 1), persistent=False)
+        by_band = (1, -1, 1, 1, 1) if card.model.is_3d else (-1, 1, 1)
+        self.register_buffer("mean", torch.tensor(card.mean).view(by_band), persistent=False)
+        self.register_buffer("std", torch.tensor(card.std).view(by_band), persistent=False)
         parts = self.family.build(card, load=load, custom=custom)
         self.network = parts.network
         self.encoder = parts.encoder
@@ -133,7 +135,8 @@ class Segmenter(nn.Module):
 def place(model: Segmenter, device: torch.device) -> Segmenter:
     """Move the model to the device, in its family's memory layout."""
     is_channels_last = model.family.channels_last and takes_channels_last(device)
-    layout = torch.channels_last if is_channels_last else torch.contiguous_format
+    channels_last = torch.channels_last_3d if model.card.model.is_3d else torch.channels_last
+    layout = channels_last if is_channels_last else torch.contiguous_format
     if device.type == "mps":
         pool_by_products(model)
         keep_contiguous(model)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import warnings
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ class _Shape(NamedTuple):
     batch: int
     height: int
     width: int
+    slices: int
+    """For a 3-D network."""
 
 
 class ExportCheck(NamedTuple):
@@ -30,9 +33,11 @@ class ExportCheck(NamedTuple):
 
 _OPSET = 18
 _FREE_AXES = {0: "batch", 2: "height", 3: "width"}
-_TRACED_SHAPE = _Shape(2, 277, 331)
+_FREE_AXES_IN_3D = {0: "batch", 2: "slices", 3: "height", 4: "width"}
+_SHRUNK_IN_3D = 4
+_TRACED_SHAPE = _Shape(2, 277, 331, 67)
 """No side is a multiple of any stride, so that tracing takes no shortcut that other sizes lack."""
-_CHECKED_SHAPES = (_Shape(2, 96, 160), _Shape(1, 65, 97), _Shape(1, 291, 233), _Shape(1, 5, 3))
+_CHECKED_SHAPES = (_Shape(2, 96, 160, 16), _Shape(1, 65, 97, 9), _Shape(1, 291, 233, 35), _Shape(1, 5, 3, 2))
 _NOISE_GRID = (9, 11)
 _TOLERANCE = 1e-3
 """Of the largest logit. float32 sums in another order differ by far less."""
@@ -49,7 +54,7 @@ def to_onnx(model: Segmenter) -> Any:
         first_line, _, _ = str(error.__cause__ or error).strip().partition("\n")
         cause = first_line[:_MOST_CAUSE_CHARACTERS]
         raise MaskwrightError(f"This model cannot be exported ({cause}). `distill` makes one that can.") from error
-    _clean(proto.graph)
+    _clean(proto.graph, _free_axes(model.card))
     embed_card(proto, model.card)
     return proto
 
@@ -57,7 +62,7 @@ def to_onnx(model: Segmenter) -> Any:
 def _trace(model: Segmenter) -> Any:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     example = _test_pixels(model.card, _TRACED_SHAPE)
-    free_sizes = dict.fromkeys(_FREE_AXES, torch.export.Dim.DYNAMIC)
+    free_sizes = dict.fromkeys(_free_axes(model.card), torch.export.Dim.DYNAMIC)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # Traced apart, because smp pools in a way that fixes the size if it sees that ONNX is asking.
@@ -69,13 +74,17 @@ def _trace(model: Segmenter) -> Any:
     return program.model_proto
 
 
-def _clean(graph: Any) -> None:
+def _free_axes(card: Card) -> dict[int, str]:
+    return _FREE_AXES_IN_3D if card.model.is_3d else _FREE_AXES
+
+
+def _clean(graph: Any, free_axes: dict[int, str]) -> None:
     """Remove what tracing left behind, and name the free axes."""
     for part in (graph, *graph.node, *graph.initializer, *graph.input, *graph.output):
         del part.metadata_props[:]  # Stack traces, with the paths of this machine.
     del graph.value_info[:]  # The sizes that tracing assumed do not hold for small images.
     for value in (graph.input[0], graph.output[0]):
-        for axis, name in _FREE_AXES.items():
+        for axis, name in free_axes.items():
             value.type.tensor_type.shape.dim[axis].dim_param = name
 
 
@@ -88,6 +97,9 @@ def embed_card(proto: Any, card: Card) -> None:
 def _test_pixels(card: Card, shape: _Shape) -> torch.Tensor:
     """Smooth noise, with the training images' mean and spread."""
     generator = torch.Generator().manual_seed(shape.height)
+    if card.model.is_3d:  # Its voxels are standardised.
+        sides = (math.ceil(side / _SHRUNK_IN_3D) for side in (shape.height, shape.width))
+        return torch.randn(shape.batch, card.channels, shape.slices, *sides, generator=generator)
     coarse = torch.randn(shape.batch, len(card.mean), *_NOISE_GRID, generator=generator)
     noise = torch.nn.functional.interpolate(coarse, (shape.height, shape.width), mode="bicubic")
     return noise * torch.tensor(card.std).view(-1, 1, 1) + torch.tensor(card.mean).view(-1, 1, 1)

@@ -90,6 +90,8 @@ def _data_flags(record: DataRecord) -> list[str]:
             words.append(flag)
         elif value is False:
             words.append(flag.replace("--", "--no-"))
+        elif name == "spacing":
+            words.append(f"{flag}={','.join(map(str, value))}")
         elif isinstance(value, tuple):
             words += [f"{flag}={item}" for item in value]
         else:

@@ -6,11 +6,14 @@ from maskwright.models.families import family_of
 from maskwright.models.families.base import Recipe
 from maskwright.planning.upright import UPRIGHT
 from maskwright.schema.plan import Augment, ModelSpec
-from maskwright.schema.profile import Imagery, Profile
+from maskwright.schema.profile import Imagery, Profile, VolumeProfile
 
 _FAINT_LIGHT = 0.08
 """For small networks, which lean on colour and would spend their few steps on unlearning it."""
 _USUAL_LIGHT = 0.2
+_TILT_OF_PATIENTS = 15.0
+_LEFT_TO_RIGHT = 2
+"""The axis of a volume."""
 
 _USUALLY: dict[Imagery, str] = {
     "map": "maps have no right way up",
@@ -31,6 +34,8 @@ def choose_augment(profile: Profile, spec: ModelSpec) -> tuple[Augment, str]:
     mirror, turn, why = _choose_poses(profile)
     is_small = bool(spec.detail) or family_of(spec).recipe is Recipe.COMPACT
     augment = Augment(mirror=mirror, turn=turn, light=_FAINT_LIGHT if is_small else _USUAL_LIGHT)
+    if profile.volume:
+        augment = augment.replace(light=_USUAL_LIGHT, tilt=_TILT_OF_PATIENTS)
     poses = "mirrored and turned" if turn else "mirrored but not turned" if mirror else "neither mirrored nor turned"
     return augment, (
         f"{why}. So, unless you set otherwise, training images are {poses}. "
@@ -43,6 +48,8 @@ def _choose_poses(profile: Profile) -> _Poses:
     if profile.named_sides:
         why = f"{_both(profile.named_sides)} are a left and a right, which a mirror or a turn would mix up"
         return _Poses(mirror=False, turn=False, why=why)
+    if profile.volume:
+        return _poses_of_volumes(profile.volume)
     if profile.side_by_side:
         why = (
             f"{_both(profile.side_by_side)} are of like size and nearly always on the same sides of each other, "
@@ -51,6 +58,17 @@ def _choose_poses(profile: Profile) -> _Poses:
         return _Poses(mirror=False, turn=False, why=why)
     turn, why = _choose_turns(profile)
     return _Poses(mirror=True, turn=turn, why=why)
+
+
+def _poses_of_volumes(volume: VolumeProfile) -> _Poses:
+    if volume.keeps_a_side:
+        why = f"the class '{volume.keeps_a_side}' nearly always lies to the same side, so left and right matter"
+        return _Poses(mirror=False, turn=False, why=why)
+    if not volume.spec.is_placed:
+        return _Poses(mirror=True, turn=True, why="stacks, such as those of a microscope, have no right way up")
+    if _LEFT_TO_RIGHT in volume.spec.thick_axes:
+        return _Poses(mirror=False, turn=False, why="slices show patients from the side, and all face one way")
+    return _Poses(mirror=True, turn=False, why="patients all lie the same way up, and no class keeps to one side")
 
 
 def _choose_turns(profile: Profile) -> tuple[bool, str]:

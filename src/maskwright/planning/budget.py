@@ -70,12 +70,12 @@ def budget_seconds(request: Request, profile: Profile) -> float | None:
     """The time that the run may take, or None if it is given in steps."""
     if request.steps is not None:
         return None
-    return default_seconds(profile) if request.seconds is None else request.seconds
+    return default_seconds(total_pixels(profile.sizes)) if request.seconds is None else request.seconds
 
 
-def default_seconds(profile: Profile) -> float:
+def default_seconds(pixels: int) -> float:
     """Two minutes for a handful of small images, and up to half an hour for a large set."""
-    megapixels = total_pixels(profile.sizes) / 1e6
+    megapixels = pixels / 1e6
     for limit, minutes in _MINUTES_BELOW_MEGAPIXELS.items():
         if megapixels < limit:
             return 60.0 * minutes

@@ -51,7 +51,7 @@ class NominalSpeed:
     def step(self, spec: ModelSpec, stage: Stage) -> float:
         if stage.kind == "head":
             return _NOMINAL_HEAD_TOKEN * stage.batch
-        pixels = stage.batch * stage.crop**2
+        pixels = stage.batch_pixels
         if stage.kind == "whole" and family_of(spec).has_tokens:
             return pixels * (_NOMINAL_TRANSFORMER_PIXEL * spec.scale**2)
         return pixels * _NOMINAL_CONVOLUTION_PIXEL

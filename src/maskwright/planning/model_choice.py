@@ -38,10 +38,12 @@ class ModelChoice:
 def choose_model(profile: Profile, request: Request, trained: ModelSpec | None = None) -> ModelChoice:
     """The architecture, with the request's changes to it. `trained` is that of `--init`, if its file says."""
     spec, reason = _architecture(profile, request, trained)
+    if profile.volume:
+        spec = spec.replace(volume=profile.volume.spec)
     changes = {
         key.removeprefix("model."): parse_value(value)
         for key, value in request.changes.items()
-        if key.startswith("model.")
+        if key.startswith("model.") and not key.startswith("model.volume")
     }
     with suppress(ValidationError):  # Plan.override says what is wrong.
         spec = spec.replace(**changes)
@@ -67,6 +69,17 @@ def _architecture(profile: Profile, request: Request, trained: ModelSpec | None)
 
 
 def _automatic(profile: Profile) -> tuple[ModelSpec, str]:
+    if profile.volume and not profile.volume.spec.in_slices:
+        return PRESETS[
+            "tiny-3d"
+        ], "a small 3-D network that learns from these volumes alone (tiny-3d), since their voxels are near-cubic."
+    spec, reason = _for_pictures(profile)
+    if profile.volume:
+        reason += " The slices are thick, so it sees one at a time, between its two neighbours."
+    return spec, reason
+
+
+def _for_pictures(profile: Profile) -> tuple[ModelSpec, str]:
     widest = max(foreground_widths(profile), default=math.inf)
     if is_thin(widest, typical_side(profile)):
         return PRESETS["tiny"], (

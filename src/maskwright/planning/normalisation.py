@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from maskwright.schema.card import Card
+from maskwright.schema.card import Card, channels_of
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import ModelSpec
 
@@ -19,6 +19,9 @@ _CONSTANT = 1e-6
 
 def card_of(catalog: Catalog, spec: ModelSpec) -> Card:
     """Pretrained encoders get 8-bit pictures as they know them. All else is standardised by the training images."""
+    if spec.volume:  # It is standardised as it is resampled.
+        channels = channels_of(spec, catalog.bands)
+        return Card(model=spec, classes=catalog.classes, bands=catalog.bands, mean=(0,) * channels, std=(1,) * channels)
     if spec.pretrained and catalog.bands.is_photo:
         mean, std = _IMAGENET_BY_BANDS[len(catalog.bands.chosen)]
     else:

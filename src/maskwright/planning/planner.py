@@ -13,6 +13,7 @@ from maskwright.planning.frame_rate import meet_frame_rate
 from maskwright.planning.machine import Machine, Speed, model_precision
 from maskwright.planning.memory import memory_reasons
 from maskwright.planning.model_choice import ModelChoice
+from maskwright.planning.on_patches import plan_on_patches
 from maskwright.planning.on_pixels import plan_on_pixels
 from maskwright.planning.on_tokens import plan_on_tokens
 from maskwright.planning.refit import refit_reason
@@ -32,7 +33,7 @@ _CHECKPOINT_SECONDS = 60
 def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> Plan:
     """A plan that fills the request's budget. The caller applies the request's changes to it."""
     model = _fitted_model(profile, model, request, machine)
-    reasons = {"model": model.reason}
+    reasons = {"model": model.reason} | (profile.volume.reasons if profile.volume else {})
     if model.speed_reason:
         reasons["speed"] = model.speed_reason
     seconds = budget_seconds(request, profile)
@@ -41,7 +42,9 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
     _, reasons["augment"] = choose_augment(profile, model.spec)
 
     given = _given(profile, model, machine)
-    if family_of(model.spec).recipe is Recipe.CACHED_TOKENS:
+    if model.spec.is_3d:
+        draft = plan_on_patches(given, model.spec)
+    elif family_of(model.spec).recipe is Recipe.CACHED_TOKENS:
         draft = plan_on_tokens(given, model.spec)
     else:
         draft = plan_on_pixels(given, model.spec)

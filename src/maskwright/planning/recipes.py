@@ -23,6 +23,11 @@ _DETAIL_STAGE = Stage(name="detail", kind="detail", steps=1, batch=12, rate=1.5e
 _WHOLE_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=1e-3, encoder_rate=1e-3, balance=0.15)
 
 
+PATCH_STAGE = _DETAIL_STAGE.replace(batch=2)
+OWN_PATCH_STAGE = _WHOLE_STAGE.replace(batch=2)
+"""For a user's own 3-D module."""
+
+
 def fit_crop(profile: Profile, wanted: float) -> int:
     """`wanted`, or the images' side if that is less, rounded up: 96 for 160 on images of 70 pixels."""
     side = min(wanted, typical_side(profile))

@@ -17,12 +17,12 @@ SUFFIX = "-refit"
 
 
 def wants_refit(profile: Profile) -> bool:
-    return profile.may_refit and len(profile.validation_sizes) > 0 and len(profile.sizes) < _FEW_IMAGES
+    return profile.may_refit and len(profile.validation_sizes) > 0 and profile.cases < _FEW_IMAGES
 
 
 def refit_reason(profile: Profile) -> str:
     return (
-        f"with only {count(len(profile.sizes), 'training image')}, the last steps also learn from the validation "
+        f"with only {count(profile.cases, 'training image')}, the last steps also learn from the validation "
         "images. So that the scores stay honest, those images are scored by the model from before these steps."
     )
 

@@ -36,14 +36,17 @@ def less_validation(seconds: float, validation: Validation | None = None) -> flo
 
 def forward_seconds(stage: Stage, step_seconds: float, area: float) -> float:
     """To predict a tile of this many pixels, judging by a training step."""
-    return _FORWARD_SHARE * step_seconds * area / (stage.batch * stage.crop**2)
+    return _FORWARD_SHARE * step_seconds * area / stage.batch_pixels
 
 
-def plan_validation(given: Given, spec: ModelSpec, *, once: float, each_time: float) -> Validation:
+def plan_validation(
+    given: Given, spec: ModelSpec, *, once: float, each_time: float, available: int | None = None
+) -> Validation:
     """As many tiles as a small share of the time allows. A tile costs some seconds `once`, and some `each_time`."""
     tile_seconds = once + (given.validations + 1) * each_time
     affordable = int(_TIME_SHARE * given.speed.left() / tile_seconds)
-    available = len(tile_sizes(given.profile.validation_sizes, spec.tile))
+    if available is None:
+        available = len(tile_sizes(given.profile.validation_sizes, spec.tile))
     tiles = min(available, _MOST_TILES, max(_LEAST_TILES, affordable))
     reasons = {}
     if available:

@@ -13,6 +13,7 @@ from maskwright.prediction.outputs import FileOutput, TableOutput
 from maskwright.runs.ledger import Ledger, Origin
 from maskwright.schema.sample import Sources
 from maskwright.support.console import say
+from maskwright.support.names import with_suffix
 
 _WORLD_FILES = {".jpg": (".jgw", ".wld"), ".png": (".pgw", ".wld")}
 
@@ -34,6 +35,11 @@ class Job:
     @property
     def path(self) -> Path:
         return self.sources.path
+
+    @property
+    def name(self) -> Path:
+        """`relative` without its suffix. The folder of a DICOM series has none, whatever dots are in its name."""
+        return self.relative if self.sources.images[0].is_dir() else with_suffix(self.relative, "")
 
 
 def plan_jobs(found: Sequence[Job], sources: Sequence[Path], out: Path) -> list[Job]:
@@ -86,7 +92,7 @@ def _name_clashes(jobs: Sequence[Job]) -> list[Path]:
     """Images whose names differ only in suffix or case, such as `1.jpg` and `1.png`."""
     by_name = defaultdict(list)
     for job in jobs:
-        by_name[str(job.relative.with_suffix("")).casefold()].append(job.path)
+        by_name[str(job.name).casefold()].append(job.path)
     return [path for paths in by_name.values() if len(paths) > 1 for path in paths]
 
 

@@ -1,6 +1,5 @@
 """Running an exported model in ONNX Runtime."""
 
-import importlib
 import json
 import os
 from pathlib import Path
@@ -14,6 +13,7 @@ from maskwright.errors import FileError, MaskwrightError
 from maskwright.schema.card import Card
 from maskwright.schema.record import explain
 from maskwright.support.console import say
+from maskwright.support.extras import import_from_extra
 from maskwright.support.files import check_version
 from maskwright.tiling.tiler import Forward
 
@@ -25,17 +25,11 @@ _LOG_ERRORS_ONLY = 3
 def import_extra(name: str) -> Any:
     """A module of the extra `onnx`."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        package, _, _ = name.partition(".")
-        raise MaskwrightError(
-            f'ONNX files need {package}. In this environment, run: pip install "maskwright[onnx]"'
-        ) from None
+    return import_from_extra(name, "onnx", "ONNX files")
 
 
 def as_input(pixels: np.ndarray) -> dict[str, np.ndarray]:
-    return {"pixels": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)}
+    return {"pixels": np.ascontiguousarray(np.moveaxis(pixels, -1, 0)[None], np.float32)}
 
 
 def start_session(content: bytes, device: torch.device) -> Any:

@@ -10,7 +10,7 @@ from maskwright.prediction.jobs import Job
 from maskwright.prediction.outputs import OUTPUTS, FileOutput, Output, TableOutput
 from maskwright.rasters.writing import atomic_raster
 from maskwright.runs.ledger import Ledger, Origin
-from maskwright.schema.classes import Classes
+from maskwright.schema.card import Card
 from maskwright.support.files import DERIVED, mark_derived, remove_leftovers, write_csv
 
 
@@ -52,7 +52,7 @@ class OutputFolder:
 
     def file_path(self, output: type[FileOutput], job: Job, mask_suffix: str) -> Path:
         folder = self.path / output.name if output.in_subfolder else self.path
-        return folder / job.relative.with_suffix(output.suffix or mask_suffix)
+        return folder / f"{job.name}{output.suffix or mask_suffix}"
 
     def stale_files(self, job: Job, mask_suffix: str) -> dict[type[FileOutput], Path]:
         """The job's files that are missing, or were made from another model or another version of the image.
@@ -86,18 +86,18 @@ class OutputFolder:
             if output.in_subfolder:
                 mark_derived(self.path / output.name)
 
-    def write_tables(self, jobs: Sequence[Job], classes: Classes) -> None:
+    def write_tables(self, jobs: Sequence[Job], card: Card) -> None:
         for table in self.tables:
             with self.writing(self._table_path(table), Origin()) as temporary:
-                write_csv(temporary, _table_rows(table, jobs, classes))
+                write_csv(temporary, _table_rows(table, jobs, card))
 
     def _table_path(self, table: type[TableOutput]) -> Path:
         return self.path / f"{table.name}.csv"
 
 
-def _table_rows(table: type[TableOutput], jobs: Sequence[Job], classes: Classes) -> Iterator[Sequence[object]]:
-    yield "image", *table.columns
+def _table_rows(table: type[TableOutput], jobs: Sequence[Job], card: Card) -> Iterator[Sequence[object]]:
+    yield "image", *table.columns(card)
     for job in jobs:
         if table in job.measurements:
-            for row in table.rows(job.measurements[table], classes):
+            for row in table.rows(job.measurements[table], card.classes):
                 yield job.relative.as_posix(), *row

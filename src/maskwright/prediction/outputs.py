@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from maskwright.rasters.measuring import AreaCounter, ClassAreas, polygon_features
-from maskwright.rasters.previews import Preview, as_photo, tinted, write_picture
+from maskwright.rasters.previews import photo_for, start_preview, tinted, write_picture
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.writing import mask_writer, raster_writer
 from maskwright.schema.card import Card
@@ -67,13 +67,16 @@ class FileOutput(Output):
 class TableOutput(Output):
     """One CSV file for all images. It sets `mask_block`, because it also covers masks that were there already."""
 
-    columns: ClassVar[tuple[str, ...]]
-    """Those after `image`."""
     measurement: Any
     """Set by `close`. It is kept for every image and sent between processes, so it is small."""
 
     def __init__(self, raster: Raster, card: Card) -> None:
         super().__init__()
+
+    @staticmethod
+    def columns(card: Card) -> tuple[str, ...]:
+        """Those after `image`."""
+        raise NotImplementedError
 
     @staticmethod
     def rows(measurement: Any, classes: Classes) -> Iterator[Sequence[object]]:
@@ -125,14 +128,14 @@ class OverlayOutput(FileOutput):
 
     def __init__(self, path: Path, raster: Raster, card: Card) -> None:
         super().__init__(path, raster, card)
-        self._preview = Preview(raster.height, raster.width, self.LONGEST_SIDE)
+        self._preview = start_preview(raster, card, self.LONGEST_SIDE)
 
     @staticmethod
     def extract(blended: Blended) -> np.ndarray:
         return blended.pixels
 
     def add(self, part: Part) -> None:
-        photo = as_photo(part.extracted[self.name], self.card)
+        photo = photo_for(self._preview, part.extracted[self.name], self.card)
         self._preview.add(part.window, photo=photo, indices=part.indices)
 
     def close(self) -> None:
@@ -166,10 +169,9 @@ class PolygonOutput(FileOutput):
 
 
 class AreaOutput(TableOutput):
-    """Each class's pixels and square metres."""
+    """Each class's pixels and square metres, or voxels and millilitres."""
 
     name = "areas"
-    columns = ("class", "value", "pixels", "square_metres")
     mask_block = 1024
 
     def __init__(self, raster: Raster, card: Card) -> None:
@@ -184,11 +186,19 @@ class AreaOutput(TableOutput):
         super().close()
 
     @staticmethod
+    def columns(card: Card) -> tuple[str, ...]:
+        return "class", "value", *(("voxels", "millilitres") if card.model.volume else ("pixels", "square_metres"))
+
+    @staticmethod
     def rows(measurement: ClassAreas, classes: Classes) -> Iterator[Sequence[object]]:
-        pixels, square_metres = measurement
+        pixels, sizes = measurement
         for index, item in enumerate(classes.items):
-            area = "" if square_metres is None else round(square_metres[index], 6)
-            yield item.name, item.value, pixels[index], area
+            yield item.name, item.value, pixels[index], "" if sizes is None else _rounded(sizes[index])
+
+
+def _rounded(size: float) -> float:
+    """To six decimals, or for a cell's few millionths of a millilitre to six digits."""
+    return round(size, 6) if size >= 1 else float(f"{size:.6g}")
 
 
 OUTPUTS: tuple[type[Output], ...] = (MaskOutput, ConfidenceOutput, OverlayOutput, PolygonOutput, AreaOutput)

@@ -16,11 +16,10 @@ from maskwright.prediction.outputs import FileOutput, MaskOutput, Output, Part, 
 from maskwright.rasters.composed import open_image
 from maskwright.rasters.images import from_side_files
 from maskwright.rasters.labels import read_indices
-from maskwright.rasters.raster import Raster, open_raster
+from maskwright.rasters.raster import Raster, content_digest
 from maskwright.rasters.writing import mask_suffix
 from maskwright.runs.ledger import Origin
 from maskwright.schema.window import blocks
-from maskwright.support.files import digest
 from maskwright.support.prefetch import hand_over, prefetch
 
 _QUEUE_LENGTH = 4
@@ -80,7 +79,7 @@ class _Pipeline:
         """The first thread: open the image, and find out what it needs."""
         with _failing_alone(job):
             with ExitStack() as stack:
-                image = stack.enter_context(open_image(job.sources.images, job.sources.band_names))
+                image = stack.enter_context(open_image(job.sources.images, job.sources.band_names, job.sources.spacing))
                 suffix = mask_suffix(image, self.predictor.card.classes)
                 job.mask = self.folder.file_path(MaskOutput, job, suffix)
                 job.origin = Origin(self.identity, _image_identity(job, image), os.path.abspath(job.path))
@@ -118,7 +117,7 @@ class _Pipeline:
         outputs: list[type[Output]] = [*job.stale, *self.folder.tables]
         for output in outputs:
             if output.mask_block is not None:
-                with open_raster(job.mask) as mask:
+                with open_image([job.mask], spacing=job.sources.spacing) as mask:
                     self._feed(job, [output], mask, self._mask_parts(mask, output.mask_block))
 
     def _mask_parts(self, mask: Raster, side: int) -> Iterator[Part]:
@@ -153,7 +152,7 @@ def _fed_by_model(job: Job) -> list[type[FileOutput]]:
 def _image_identity(job: Job, image: Raster) -> str:
     """Differs whenever the image's content or its place on the map does."""
     transform = image.geo.transform if image.geo else None
-    return digest(*job.sources.images) + from_side_files(image) + repr(transform)
+    return content_digest(*job.sources.images) + from_side_files(image) + repr(job.sources.spacing or transform)
 
 
 def _parts_or_raise(messages: Iterator[Part | FileError]) -> Iterator[Part]:

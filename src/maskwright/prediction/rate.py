@@ -6,7 +6,8 @@ import numpy as np
 
 from maskwright.prediction.model import Predictor
 from maskwright.schema.profile import Size
-from maskwright.schema.window import tiles
+from maskwright.schema.volume import Shape3
+from maskwright.schema.window import spans, tiles
 
 _ENOUGH_SECONDS = 0.4
 _MOST_CALLS = 20
@@ -21,7 +22,7 @@ def seconds_per_image(predictor: Predictor, size: Size) -> float:
     timed = windows[: predictor.tiles_at_once(windows[0].area)]
     height = max(window.top + window.height for window in timed)
     width = max(window.left + window.width for window in timed)
-    shape = (height, width, len(predictor.card.bands.chosen))
+    shape = (height, width, predictor.card.channels)
     pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
 
     def predict() -> float:
@@ -35,3 +36,23 @@ def seconds_per_image(predictor: Predictor, size: Size) -> float:
     while sum(times) < _ENOUGH_SECONDS and len(times) < _MOST_CALLS:
         times.append(predict())
     return float(np.quantile(times, _UNDISTURBED)) * len(windows) / len(tiles(height, width, spec.tile, spec.overlap))
+
+
+def seconds_per_volume(predictor: Predictor, shape: Shape3) -> float:
+    """From a prepared volume to logits. One tile is timed."""
+    spec = predictor.card.model
+    assert spec.volume is not None
+    slices, rows, columns = shape
+    if spec.takes_slices:
+        return slices * seconds_per_image(predictor, (rows, columns))
+
+    slabs = spans(slices, spec.volume.depth, min(spec.overlap, spec.volume.depth // 4))
+    windows = tiles(rows, columns, spec.tile, spec.overlap)
+    (_, depth), window = slabs[0], windows[0]
+    voxels = np.zeros((depth, window.height, window.width, predictor.card.channels), np.float16)
+    times = []
+    for _ in range(2):  # Kernels are made for each new size.
+        started = time.perf_counter()
+        list(predictor.slices(voxels))
+        times.append(time.perf_counter() - started)
+    return min(times) * len(slabs) * len(windows)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskwright.errors import count
+from maskwright.errors import count, some
 from maskwright.rasters.ranges import ValueRange, band_ranges, on_grid
 from maskwright.schema.card import Card
 from maskwright.support.console import say
@@ -63,6 +63,16 @@ class Seen(NamedTuple):
     values: ValueRange
 
 
+class Doubt(NamedTuple):
+    """About a volume."""
+
+    path: Path
+    text: str
+
+
+Remarks = list[Seen | Doubt]
+
+
 class ImageSample:
     """A grid of an image's pixels, gathered part by part."""
 
@@ -94,8 +104,13 @@ def images_on_other_scale(seen: list[Seen], trained: ValueRange) -> list[Seen]:
     return seen if is_sliver(together, trained, len(seen)) else []
 
 
-def warn_of_other_scale(seen: list[Seen], card: Card) -> None:
-    """One warning for all the images of a call."""
+def warn_of_other_scale(remarks: Remarks, card: Card) -> None:
+    """One warning of a kind for all the images of a call."""
+    doubts = [remark for remark in remarks if isinstance(remark, Doubt)]
+    for text in dict.fromkeys(doubt.text for doubt in doubts):
+        say(f"  warning: {text} [{some(doubt.path for doubt in doubts if doubt.text == text)}]")
+
+    seen = [remark for remark in remarks if isinstance(remark, Seen)]
     if not seen or card.bands.dtype == "uint8":
         return
     trained = trained_range(card)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from maskwright.errors import FileError
+from maskwright.errors import FileError, MaskwrightError
 from maskwright.schema.window import Window
 from maskwright.support.files import PATH_FAULTS, unopened
 from maskwright.support.malloc import release_pages
@@ -153,11 +153,10 @@ def naming_errors(path: Path) -> Iterator[None]:
     """Turn whatever a decoder raises into a FileError."""
     try:
         yield
-    except (FileError, MemoryError):
+    except (MaskwrightError, MemoryError):
         raise
     except Exception as error:  # Decoders raise nearly every type on damaged input.
         if isinstance(error, OSError) and error.errno in PATH_FAULTS:
             raise unopened(path, error) from None
-        raise FileError(
-            path, f"is damaged or cut short ({error.__cause__ or error}). Copy or export it again."
-        ) from None
+        *_, cause = str(error.__cause__ or error).strip().splitlines() or [""]  # ITK's own source file comes first.
+        raise FileError(path, f"is damaged or cut short ({cause}). Copy or export it again.") from None

@@ -14,6 +14,8 @@ from maskwright.rasters.images import band_count, colors_of, read_image
 from maskwright.rasters.raster import open_raster
 from maskwright.rasters.resampling import on_grid
 from maskwright.rasters.scaling import PLAIN
+from maskwright.rasters.volume_rasters import VolumeChannels, VolumeRaster
+from maskwright.schema.volume import Spacing
 from maskwright.schema.window import Window
 
 
@@ -106,11 +108,20 @@ def _scaling_in_stack(part: Raster) -> Sequence[tuple[float, float]]:
     return part.scaling[: band_count(part)]
 
 
-def open_image(paths: Sequence[Path], names: Sequence[str] = ()) -> Raster:
-    """One file as it is, or several as its bands. `names` then has the name of each file's band."""
-    if len(paths) == 1:
-        return open_raster(paths[0])
+def open_image(paths: Sequence[Path], names: Sequence[str] = (), spacing: Spacing | None = None) -> Raster:
+    """One file as it is, or several as its bands. `names` then has the name of each file's band.
+
+    A volume takes the `spacing` in place of its own.
+    """
     with ExitStack() as stack:
-        image = Stacked([stack.enter_context(open_raster(path)) for path in paths], names)
+        parts = [stack.enter_context(open_raster(path)) for path in paths]
+        if len(parts) == 1:
+            (image,) = parts
+        elif any(isinstance(part, VolumeRaster) for part in parts):
+            image = VolumeChannels(parts, names)
+        else:
+            image = Stacked(parts, names)
         stack.pop_all()
+    if spacing and isinstance(image, VolumeRaster):
+        image.set_spacing(spacing)
     return image

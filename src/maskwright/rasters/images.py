@@ -10,6 +10,7 @@ from maskwright.rasters.base import Positions, Raster
 from maskwright.rasters.gaps import ALSO_REAL_VALUES, has_value, missing_by_value, union
 from maskwright.rasters.gdal_files import mask_side_file
 from maskwright.rasters.scaling import check_scaling, scaling_of
+from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import channels
 from maskwright.schema.window import Window
@@ -21,6 +22,9 @@ def band_count(raster: Raster) -> int:
 
 
 def value_type(raster: Raster) -> str:
+    """A volume is standardised by its values, so the type that they are stored in makes no difference."""
+    if isinstance(raster, VolumeRaster):
+        return "float"
     return "uint8" if raster.palette is not None else "float" if raster.dtype.kind == "f" else raster.dtype.name
 
 

@@ -13,8 +13,10 @@ from maskwright.rasters.drawing import painter
 from maskwright.rasters.labels import codes_as_read, indices_of, stored_codes
 from maskwright.rasters.raster import Raster, open_raster
 from maskwright.rasters.regions import Overlay, number_regions, object_numbers, opaque_in, planes_of, region_of
+from maskwright.rasters.volume_labels import VolumeOverlay, layer_regions, segment_regions
+from maskwright.rasters.volume_rasters import AS_CHANNELS, VolumeRaster, on_grid_of
 from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
-from maskwright.schema.mask_forms import Cutout, Empty, Layers, Legend, Numbered, Planes
+from maskwright.schema.mask_forms import Cutout, Empty, Layers, Legend, Numbered, Planes, Segments
 from maskwright.schema.sample import Label
 from maskwright.schema.window import Window
 
@@ -31,7 +33,7 @@ class LabelPixels:
     is_as_stored: bool = False
     """Whether the codes are the file's own, so that its palette and its noise bear on them."""
     is_empty: bool = False
-    overlay: Overlay | None = None
+    overlay: Overlay | VolumeOverlay | None = None
 
     @classmethod
     def of_mask(cls, mask: Raster) -> Self:
@@ -49,7 +51,15 @@ class LabelPixels:
 def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterator[LabelPixels]:
     """`drawn` is the code of each name that shapes, layers and legends have."""
     form = label.form
-    if label.shapes is not None:
+    if isinstance(image, VolumeRaster) and isinstance(form, Layers | Segments):
+        found = layer_regions(form, image) if isinstance(form, Layers) else segment_regions(label.path, image)
+        painted = VolumeOverlay(found, [drawn[name] for name in label.names or ()], image.whole)
+        yield LabelPixels(painted.codes, objects=painted.numbers, overlay=painted)
+    elif isinstance(form, Segments):
+        raise FileError(label.path, "holds segments of a volume, but its image is one picture. Add the other slices.")
+    elif label.shapes is not None and isinstance(image, VolumeRaster):
+        raise FileError(label.path, f"holds flat shapes, but its image is a volume. Export a mask. {AS_CHANNELS}")
+    elif label.shapes is not None:
         codes = painter(label, image, [drawn[shape.name] for shape in label.shapes])
         yield LabelPixels(codes, objects=painter(label, image, range(1, len(label.shapes) + 1)))
     elif isinstance(form, Empty):
@@ -60,7 +70,7 @@ def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterato
         yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay)
     else:
         with open_mask(label) as mask:
-            yield _of_one_file(mask, form, drawn)
+            yield _of_one_file(on_grid_of(image, mask), form, drawn)
 
 
 def open_mask(label: Label) -> Raster:
@@ -78,7 +88,7 @@ def _of_one_file(
         return LabelPixels(partial(_by_legend, mask, form, drawn), file=mask)
     if isinstance(form, Numbered):
         numbers = partial(_numbers, mask, form)
-        objects = _by_region(numbers, mask.whole) if form.by_region else numbers
+        objects = _by_region(numbers, mask) if form.by_region else numbers
         return LabelPixels(lambda window: _one_class(numbers(window)), objects=objects, file=mask)
     if isinstance(form, Cutout):
         return LabelPixels(lambda window: opaque_in(mask, window) * np.uint8(255), file=mask)
@@ -107,9 +117,10 @@ def _numbers(mask: Raster, form: Numbered, window: Window) -> np.ndarray:
     return object_numbers(codes_as_read(stored_codes(mask, window), mask, form.reading), form.void)
 
 
-def _by_region(values: Read, whole: Window) -> Read:
+def _by_region(values: Read, mask: Raster) -> Read:
     """The whole mask is numbered at once, so that a region has the same number in every window."""
-    numbers = cache(lambda: number_regions(values(whole)))
+    shape = mask.grid.shape if isinstance(mask, VolumeRaster) else (mask.height, mask.width)
+    numbers = cache(lambda: number_regions(values(mask.whole).reshape(shape)).reshape(-1, mask.width))
     return lambda window: numbers()[window.slices]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from maskwright.errors import FileError
 from maskwright.rasters.raster import Geo, Raster, gdal
+from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.classes import Classes, is_background
 from maskwright.schema.window import Window
 from maskwright.support.runlength import histogram
@@ -18,6 +19,7 @@ _LONGITUDE_LATITUDE_HEIGHT = "EPSG:4979"
 _EARTH_CENTRED = "EPSG:4978"
 _MAP_AREA_TOLERANCE = 0.01
 """A map's areas are taken as they are if they are this close to the ground's."""
+_CUBIC_MILLIMETRES_IN_A_MILLILITRE = 1000
 _POINTS_TO_TEST_MAP = 3
 _POINTS_TO_INTERPOLATE = 32
 """Along each side of a window. A pixel's area changes slowly, so it is measured at these and interpolated."""
@@ -64,8 +66,8 @@ def polygon_features(mask: Raster, classes: Classes, window: Window, indices: np
 class ClassAreas(NamedTuple):
     pixels: np.ndarray
     """int64, by class."""
-    square_metres: np.ndarray | None
-    """None unless all of the mask has a place on the Earth."""
+    sizes: np.ndarray | None
+    """Square metres, if all of the mask has a place on the Earth. Millilitres, if it is a volume that has a spacing."""
 
 
 class AreaCounter:
@@ -104,6 +106,8 @@ class AreaCounter:
     def areas(self) -> ClassAreas:
         pixels = self._pixels[1:]
         square_metres = self._square_metres[1:]
+        if isinstance(self._mask, VolumeRaster) and self._mask.is_measured:
+            return ClassAreas(pixels, pixels * self._mask.cubic_millimetres / _CUBIC_MILLIMETRES_IN_A_MILLILITRE)
         if self._geo is None or not np.isfinite(square_metres).all():
             return ClassAreas(pixels, None)
         if self._pixel_area is not None:

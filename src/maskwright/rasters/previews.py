@@ -6,7 +6,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from maskwright.rasters.raster import Raster
 from maskwright.rasters.sample_reader import SampleReader
+from maskwright.rasters.three_planes import ThreePlanes
+from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.bands import color_positions
 from maskwright.schema.card import Card
 from maskwright.schema.classes import channels, code_of
@@ -16,6 +19,7 @@ from maskwright.support.files import atomic
 
 PREVIEW_SIDE = 520
 """The longest side of a picture on a page."""
+_MOST_SIDE_OF_PLANES = 1024
 _MID_GREY = 128
 _LEVELS_PER_STD = 51
 """So that 2.5 standard deviations on either side of the mean fill the 256 levels."""
@@ -43,6 +47,17 @@ class Preview:
             self.layers[name][top : top + height, left : left + width] = part
 
 
+def start_preview(image: Raster, card: Card, side: int = PREVIEW_SIDE) -> Preview | ThreePlanes:
+    if isinstance(image, VolumeRaster):
+        return ThreePlanes(image.grid.shape, image.spacing, card.classes.background, min(side, _MOST_SIDE_OF_PLANES))
+    return Preview(image.height, image.width, side)
+
+
+def photo_for(preview: Preview | ThreePlanes, pixels: np.ndarray, card: Card) -> np.ndarray:
+    """Of a volume, the first band as it is, since its range is known only at the end."""
+    return pixels[..., 0] if isinstance(preview, ThreePlanes) else as_photo(pixels, card)
+
+
 def as_photo(pixels: np.ndarray, card: Card) -> np.ndarray:
     """uint8 RGB. Anything but an 8-bit picture is stretched by the training images' spread. No data is black."""
     bands = len(card.bands.chosen)
@@ -57,11 +72,11 @@ def as_photo(pixels: np.ndarray, card: Card) -> np.ndarray:
 
 def preview_of(sample: Sample, card: Card, side: int = PREVIEW_SIDE) -> dict[str, np.ndarray]:
     """The layers `photo` and `truth`."""
-    preview = Preview(sample.height, sample.width, side)
     with SampleReader.of(sample, card.classes, card.bands) as reader:
+        preview = start_preview(reader.image, card, side)
         for window in reader.blocks():
             pixels, truth = reader.read(window)
-            preview.add(window, photo=as_photo(pixels, card), truth=truth)
+            preview.add(window, photo=photo_for(preview, pixels, card), truth=truth)
     return preview.layers
 
 

@@ -1,4 +1,4 @@
-"""Opening any picture file as a Raster. The format comes from the content, never from the name."""
+"""Opening any picture file as a Raster. Outside medicine, the format comes from the content and not from the name."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,7 +7,10 @@ from maskwright.errors import FileError
 from maskwright.rasters.base import MOST_DECODED_BYTES, ArrayRaster, Geo, Raster, naming_errors
 from maskwright.rasters.gdal_files import DRIVERS, GdalRaster, gdal, has_side_file, mask_side_file, window_transform
 from maskwright.rasters.pillow_files import PLUGINS, decode, from_pillow
-from maskwright.support.files import map_array
+from maskwright.rasters.volume_rasters import VolumeRaster, as_raster
+from maskwright.schema.volume import Grid
+from maskwright.support.files import digest, map_array
+from maskwright.volumes.opening import files_of, is_medical, open_volume
 
 __all__ = [
     "MOST_DECODED_BYTES",
@@ -15,8 +18,10 @@ __all__ = [
     "ArrayRaster",
     "Geo",
     "Raster",
+    "content_digest",
     "from_pillow",
     "gdal",
+    "grid_of",
     "has_side_file",
     "mask_side_file",
     "open_raster",
@@ -35,6 +40,8 @@ def open_raster(path: Path, *, pages_as_bands: bool = False) -> Raster:
     With `pages_as_bands`, a TIFF's pages of one size are its bands even if it does not say what they are.
     """
     with naming_errors(path):
+        if path.suffix.lower() not in SUFFIXES and is_medical(path):
+            return as_raster(open_volume(path))
         with path.open("rb") as stream:
             head = stream.read(32)
         if head.startswith(b"\x93NUMPY"):
@@ -49,6 +56,20 @@ def open_raster(path: Path, *, pages_as_bands: bool = False) -> Raster:
         raise FileError(path, "is a Git LFS pointer and not the picture. Run `git lfs pull`.")
     cause = "is not a PNG, JPEG, TIFF, GIF, BMP, WebP, PPM, JPEG 2000 or NumPy file" if head else "is empty"
     raise FileError(path, f"{cause}. Copy or export it again.")
+
+
+def grid_of(path: Path) -> Grid | None:
+    """None unless the file is a volume that can be opened."""
+    try:
+        with open_raster(path) as raster:
+            return raster.grid if isinstance(raster, VolumeRaster) else None
+    except FileError:
+        return None
+
+
+def content_digest(*paths: Path) -> str:
+    """A hash of all that these paths stand for."""
+    return digest(*(file for path in paths for file in files_of(path)))
 
 
 def _load_array(path: Path) -> Raster:

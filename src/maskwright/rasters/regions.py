@@ -108,10 +108,20 @@ def number_regions(values: np.ndarray) -> np.ndarray:
     taken = 0
     for value in np.unique(values[values > 0]).tolist():
         inside = values == value
-        with_background, regions = cv2.connectedComponents(inside.view(np.uint8))
+        regions, found = connected_regions(inside)
         numbers[inside] = regions[inside] + taken
-        taken += with_background - 1
+        taken += found
     return numbers
+
+
+def connected_regions(inside: np.ndarray) -> tuple[np.ndarray, int]:
+    """int32 numbers from 1, and how many there are, in a picture or a volume. Corners connect."""
+    if inside.ndim == 2:
+        with_background, regions = cv2.connectedComponents(inside.view(np.uint8))
+        return regions, with_background - 1
+    from scipy import ndimage
+
+    return ndimage.label(inside, np.ones((3, 3, 3)))
 
 
 def object_numbers(codes: np.ndarray, void: Sequence[int]) -> np.ndarray:

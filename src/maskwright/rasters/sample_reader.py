@@ -11,6 +11,8 @@ from maskwright.rasters.composed import Cropped, open_image
 from maskwright.rasters.images import missing_in, read_image, read_pixels
 from maskwright.rasters.label_pixels import LabelPixels, open_label, open_mask
 from maskwright.rasters.raster import Raster
+from maskwright.rasters.volume_rasters import VolumeRaster, on_grid_of
+from maskwright.rasters.writing import assemble
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import IGNORE, MISSING, Classes
 from maskwright.schema.sample import Sample, Sources
@@ -41,10 +43,12 @@ class SampleReader(ExitStack):
         super().__init__()
         self._sources, self._classes, self._bands = sources, classes, bands
         if sources.images:
-            frame = open_image(sources.images, sources.band_names)
+            frame = open_image(sources.images, sources.band_names, sources.spacing)
         else:
             assert sources.label is not None
             frame = open_mask(sources.label)
+            if sources.spacing and isinstance(frame, VolumeRaster):
+                frame.set_spacing(sources.spacing)
         self._frame = self.enter_context(frame)
         self._window = window or frame.whole
         self.image = frame if self._window == frame.whole else Cropped(frame, self._window)
@@ -65,6 +69,11 @@ class SampleReader(ExitStack):
             return LabelPixels.of_mask(self._frame)
         return self.enter_context(open_label(self._sources.label, self._frame, self._classes.drawn))
 
+    def move_onto(self, image: Raster, role: str) -> None:
+        """For a mask that comes without its image: if it is a volume, read it on the grid of this one."""
+        self.image = on_grid_of(image, self._frame, role)
+        self._window = self.image.whole
+
     def blocks(self) -> list[Window]:
         return strips(self.image.height, self.image.width, self.image.bands)
 
@@ -82,6 +91,11 @@ class SampleReader(ExitStack):
             pixels = self.pixels(window)
         missing = None if pixels is None else missing_in(pixels)
         return self.label.to_indices(_only_with_data(self._codes(window), missing), self._classes)
+
+    def all_labels(self) -> np.ndarray:
+        """[height, width], or for a volume [slices, rows, columns]."""
+        labels = assemble(((block, self.labels(block)) for block in self.blocks()), self.image)
+        return labels.reshape(self.image.grid.shape) if isinstance(self.image, VolumeRaster) else labels
 
     def read(self, window: Window | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Pixels and labels."""

@@ -1,9 +1,9 @@
-"""Opening a TIFF as one picture, however its pages hold it."""
+"""Opening a TIFF as one picture or one volume, however its pages hold it."""
 
 from pathlib import Path
 
 import numpy as np
-from tifffile import COMPRESSION, PREDICTOR, TiffFile
+from tifffile import TiffFile
 
 from maskwright.rasters.base import (
     ORIENTATION_TAG,
@@ -15,11 +15,10 @@ from maskwright.rasters.base import (
     valid_orientation,
 )
 from maskwright.rasters.gdal_files import GdalRaster, read_page
-from maskwright.rasters.tiff_layout import Layout, find_layout, open_tiff_file
+from maskwright.rasters.tiff_layout import Layout, find_layout, open_tiff_file, tifffile_decodes
+from maskwright.rasters.tiff_stacks import TiffStack
+from maskwright.rasters.volume_rasters import as_raster
 from maskwright.schema.window import Window
-
-_COMPRESSIONS_OF_TIFFFILE = (COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
-"""For the others it needs imagecodecs, so GDAL decodes them."""
 
 
 def open_tiff(first_page: GdalRaster, *, pages_as_bands: bool) -> Raster:
@@ -27,6 +26,8 @@ def open_tiff(first_page: GdalRaster, *, pages_as_bands: bool) -> Raster:
     path = first_page.path
     with open_tiff_file(path) as tiff:
         layout = find_layout(tiff, path, pages_as_bands=pages_as_bands)
+        if layout.kind == "stack":
+            return as_raster(TiffStack(tiff, layout, path))
         orientation = valid_orientation(layout.keyframe.tags.valueof(ORIENTATION_TAG))
         picture: Raster
         if layout.kind != "page":
@@ -67,7 +68,7 @@ def _decoded_rows(layout: Layout, page: Raster) -> np.ndarray:
     offsets, keyframe = layout.offsets, layout.keyframe
     shape = (len(offsets), page.height, page.width)
     check_limits(page.path, *shape, page.width * page.dtype.itemsize)
-    if keyframe.compression in _COMPRESSIONS_OF_TIFFFILE and keyframe.predictor == PREDICTOR.NONE:
+    if tifffile_decodes(keyframe):
         return layout.series[0].asarray(maxworkers=1).reshape(shape)
     rows = np.concatenate([read_page(page.path, offset) for offset in offsets])
     return rows.astype(bool) if page.one_bit else rows

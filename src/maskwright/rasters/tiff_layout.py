@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
-from tifffile import TiffFile, TiffPage, TiffPageSeries
+from tifffile import COMPRESSION, PREDICTOR, TiffFile, TiffPage, TiffPageSeries
 
 from maskwright.errors import FileError
 
 # It logs each tag that it cannot parse, such as a rounded nodata value. GDAL reads those.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
-_STACK_AXES = {"Z": "slices in depth", "T": "frames in time"}
+_COMPRESSIONS_OF_TIFFFILE = (COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
+_LEAST_UNNAMED_SLICES = 5
+"""Fewer pages that do not say what they are could as well be channels."""
 _UNNAMED_AXES = ("QYX", "IYX")
 _SIDE_FOR_EACH_BAND = 2
 """An array of 512 x 512 x 13 is a picture with bands. One of 240 x 240 x 155 is a volume."""
@@ -23,7 +25,7 @@ _SLICE_TITLE = re.compile(r"^c:\d+|\.(tiff?|png|jpe?g|czi|nd2|lif|lsm)\b", re.IG
 
 
 class Layout(NamedTuple):
-    kind: Literal["page", "page for each band", "page for each row"]
+    kind: Literal["page", "page for each band", "page for each row", "stack"]
     series: list[TiffPageSeries]
     """Those that hold the picture: one, unless each page was written by itself."""
     names: tuple[str | None, ...] = ()
@@ -43,14 +45,21 @@ def open_tiff_file(path: Path) -> TiffFile:
     return TiffFile(path, _multifile=False)
 
 
+def tifffile_decodes(page: TiffPage) -> bool:
+    """For other compressions it needs imagecodecs, so GDAL decodes them."""
+    return page.compression in _COMPRESSIONS_OF_TIFFFILE and page.predictor == PREDICTOR.NONE
+
+
 def find_layout(tiff: TiffFile, path: Path, *, pages_as_bands: bool) -> Layout:
-    """Raises FileError unless the file holds one picture."""
+    """Raises FileError unless the file holds one picture or one stack."""
     if _lost_pages(tiff):
         raise FileError(path, "is cut short: it points to a page beyond its end. Copy or export it again.")
     pictures = _full_pictures(tiff)
     if len(pictures) > 1:
         if pages_as_bands and not tiff.is_ome and _are_plain_planes(pictures):
             return Layout("page for each band", pictures)
+        if len(pictures) >= _LEAST_UNNAMED_SLICES and not tiff.is_ome and _are_plain_planes(pictures):
+            return Layout("stack", pictures)
         raise _unexplained_pages(path, sum(map(len, pictures)))
     (series,) = pictures
     # A slice that was cut from a stack often keeps the stack's description, so the pages are counted.
@@ -63,13 +72,13 @@ def find_layout(tiff: TiffFile, path: Path, *, pages_as_bands: bool) -> Layout:
 def _layout_by_axes(tiff: TiffFile, series: TiffPageSeries, path: Path, *, pages_as_bands: bool) -> Layout:
     """In tifffile's letters: Y and X span the picture, C and S are channels, and Q and I have no stated meaning."""
     sizes = [(axis, size) for axis, size in zip(series.axes, series.shape, strict=True) if size > 1]
-    for axis, size in sizes:
-        if axis in _STACK_AXES:
-            raise FileError(
-                path,
-                f"is a stack of {size} {_STACK_AXES[axis]}. Save each, or a projection, as a file. "
-                "If they are channels, save them as such (in ImageJ: Image > Properties).",
-            )
+    frames = dict(sizes).get("T")
+    if frames:
+        raise FileError(
+            path,
+            f"is a stack of {frames} frames in time. Save each as a file. "
+            "If they are channels or slices, save them as such (in ImageJ: Image > Properties).",
+        )
     if any(page is None for page in series):
         raise FileError(path, "has some of its channels in other files, or has lost them. Export it as one file.")
 
@@ -80,6 +89,9 @@ def _layout_by_axes(tiff: TiffFile, series: TiffPageSeries, path: Path, *, pages
         return Layout("page for each row" if shape[2] < min(shape[:2]) else "page for each band", [series])
     if axes in ("YXC", "YXS") or (axes == "QYX" and _SIDE_FOR_EACH_BAND * shape[2] <= min(shape[:2])):
         return Layout("page for each row", [series])
+    is_unnamed_stack = axes.removesuffix("S") in _UNNAMED_AXES and shape[0] >= _LEAST_UNNAMED_SLICES
+    if is_unnamed_stack or axes.replace("C", "").replace("S", "") == "ZYX":
+        return Layout("stack", [series])
     raise _unexplained_pages(path, series.size // series.keyframe.size)
 
 
@@ -96,8 +108,8 @@ def _lost_pages(tiff: TiffFile) -> bool:
 def _unexplained_pages(path: Path, pages: int) -> FileError:
     return FileError(
         path,
-        f"holds {pages} pages, and does not say that they are the channels of one picture. Save each as a file, "
-        "or all as channels (in ImageJ: Image > Color > Make Composite; in tifffile: metadata={'axes': 'CYX'}).",
+        f"holds {pages} pages, and does not say whether they are channels or slices. Save each as a file, or say it "
+        "(in ImageJ: Image > Properties; in tifffile: metadata={'axes': 'CYX'}, or 'ZYX').",
     )
 
 

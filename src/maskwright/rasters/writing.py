@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from maskwright.rasters.raster import Raster, gdal
+from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.classes import IGNORE, Classes, channels, code_of
 from maskwright.schema.window import Window
 from maskwright.support.files import atomic
@@ -32,7 +33,9 @@ def _blank(classes: Classes) -> np.ndarray:
 
 
 def mask_suffix(image: Raster, classes: Classes) -> str:
-    """PNG, unless it cannot hold the position on the map, the values or the size."""
+    """PNG, unless it cannot hold the position on the map, the values or the size. A volume keeps its format."""
+    if isinstance(image, VolumeRaster):
+        return image.file.mask_suffix
     values_fit = _blank(classes).dtype != np.int32
     size_fits = image.height * image.width <= _MOST_PNG_PIXELS
     return ".png" if image.geo is None and values_fit and size_fits else ".tif"
@@ -67,7 +70,8 @@ def raster_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndar
 
     `blank` is one pixel of no data, [1, 1] or [1, 1, 3], and gives the type.
     """
-    format_writer = _tiff_writer if path.suffix == ".tif" else _png_writer
+    is_tiled = path.suffix == ".tif" and not isinstance(image, VolumeRaster)
+    format_writer = _tiff_writer if is_tiled else _whole_writer
     with atomic_raster(path) as temporary, format_writer(temporary, image, blank, palette) as write:
         yield write
 
@@ -98,13 +102,17 @@ def _palette(classes: Classes, dtype: np.dtype) -> np.ndarray:
 
 
 @contextmanager
-def _png_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None) -> Iterator[Write]:
+def _whole_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None) -> Iterator[Write]:
+    """For a PNG or a volume."""
     whole = np.full((image.height, image.width, *blank.shape[2:]), blank)
 
     def write(window: Window, values: np.ndarray) -> None:
         whole[window.slices] = values
 
     yield write
+    if isinstance(image, VolumeRaster):
+        image.write_like(path, whole)
+        return
     picture = Image.fromarray(whole)
     if palette is not None and picture.mode == "L":
         picture.putpalette(palette.tobytes())

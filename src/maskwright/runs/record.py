@@ -62,6 +62,8 @@ class DataRecord(Record):
     def differences(self, now: "DataRecord") -> list[str]:
         """In words, all that makes `now` another run than this one. The data may have moved."""
         found = self.request.differences(now.request)
+        if self.options.spacing != now.options.spacing:
+            found.append("--spacing differs")
         if self.reading != now.reading:
             found.append("the classes, ignored values or bands differ")
         changed = [

@@ -30,7 +30,8 @@ def random_pose(augment: Augment, rng: np.random.Generator) -> np.ndarray:
     """The linear part of an Affine. Without a warp, pixels are only moved, and stay as sharp as at prediction."""
     warp = rng.random() < augment.warp
     quarter_turns = rng.uniform(0, 4) if warp else rng.integers(4)
-    angle = quarter_turns * np.pi / 2 if augment.turn else 0.0
+    tilt = np.radians(augment.tilt) * (quarter_turns / 2 - 1) if warp else 0.0
+    angle = quarter_turns * np.pi / 2 if augment.turn else tilt
     linear = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     linear = linear * np.exp(rng.uniform(-augment.zoom, augment.zoom)) if warp else linear.round()
     mirrored = augment.mirror and rng.random() < 0.5

@@ -26,11 +26,14 @@ class CustomAugment:
         result = self._function(pixels.copy(), labels.copy(), rng)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise _mistake(f"returned a {type(result).__name__}. Return (image, mask).")
-        image, mask = np.atleast_3d(np.asarray(result[0])), np.asarray(result[1])
-        if image.shape != (*mask.shape, pixels.shape[2]) or not mask.size:
+        image, mask = np.asarray(result[0]), np.asarray(result[1])
+        if image.ndim < pixels.ndim:
+            image = image[..., None]
+        if image.shape != (*mask.shape, pixels.shape[-1]) or mask.ndim != labels.ndim or not mask.size:
+            sides = "height, width" if labels.ndim == 2 else "slices, height, width"
             raise _mistake(
                 f"returned an image of shape {image.shape} and a mask of {mask.shape}. "
-                f"Return [height, width, {pixels.shape[2]}] and [height, width]."
+                f"Return [{sides}, {pixels.shape[-1]}] and [{sides}]."
             )
         return _fitted(_like(image, pixels), self._checked(mask, labels), labels.shape)
 

@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
-from maskwright.errors import FileError, MaskwrightError
+from maskwright.errors import MaskwrightError
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.sampling.custom import CustomAugment
+from maskwright.sampling.stamps import Stamps
+from maskwright.sampling.volumes import Prepared, VolumeStore
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.sample import Sample
 from maskwright.schema.window import Window, block_side, blocks
 from maskwright.support.cache import ArrayCache, cache_key
+from maskwright.volumes.preparing import with_neighbours
 
 _IN_MEMORY = 384 << 20
 
@@ -50,15 +52,23 @@ class PixelStore:
         self._reading = cache_key(catalog.bands.model_dump_json(), catalog.classes.model_dump_json())
         self._held: dict[object, tuple[np.ndarray, np.ndarray]] = {}
         self._room = _IN_MEMORY
-        self._stamps = {path: _stamp(path) for sample in catalog.samples for path in sample.sources.files}
+        self._stamps = Stamps(catalog.samples)
+        self._volumes = VolumeStore(catalog, cache, self._stamps) if catalog.prepared else None
+
+    def volume(self, sample: Sample) -> Prepared:
+        assert self._volumes is not None
+        return self._volumes.read(sample)
 
     def read(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Pixels as `read_pixels` gives them, and int16 indices. Both are shared: do not change them."""
-        name = (region.sample.digest, region.block.inside(region.sample.window))
+        sample = region.sample
+        name: tuple[object, ...] = (sample.digest, region.block.inside(sample.window))
+        if sample.plane is not None:
+            name += (sample.plane,)
         if region.variant:
             variant = (*name, region.window, region.variant)
             return self._held.get(variant) or self._hold(variant, *self._vary(region, variant))
-        pixels, labels = self._held.get(name) or self._hold(name, *self._load(region.sample, region.block))
+        pixels, labels = self._held.get(name) or self._hold(name, *self._load(sample, region.block))
         return pixels[region.window.slices], labels[region.window.slices]
 
     def _hold(self, name: object, pixels: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,6 +91,10 @@ class PixelStore:
         return varied
 
     def _load(self, sample: Sample, block: Window) -> tuple[np.ndarray, np.ndarray]:
+        if sample.plane is not None:
+            volume = self.volume(sample)
+            return with_neighbours(volume.voxels, sample.plane)[block.slices], volume.labels[sample.plane][block.slices]
+
         place = block.inside(sample.window)
         pixels_key = cache_key("pixels", sample.digest, place, self._reading)
         labels_key = cache_key("labels", sample.digest, place, self._reading)
@@ -88,14 +102,7 @@ class PixelStore:
         if pixels is None or labels is None:
             with SampleReader.of(sample, self._classes, self._bands) as reader:
                 pixels, labels = reader.read(block)
-            for path in sample.sources.files:
-                if _stamp(path) != self._stamps[path]:  # It would be cached under the hash of its old content.
-                    raise FileError(path, "changed during the run. Start again with --overwrite.")
+            self._stamps.check(sample)
             self._cache.put(pixels_key, pixels)
             self._cache.put(labels_key, labels)
         return pixels, labels
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_mtime_ns, status.st_size

@@ -6,10 +6,12 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
+from maskwright.errors import MaskwrightError
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import IGNORE, Classes, Value, code_of
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.record import Record
+from maskwright.schema.volume import NEIGHBOURS
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -38,13 +40,31 @@ class Card(Record):
     def in_folder(cls, folder: Path) -> Self:
         return cls.load(folder / CARD_FILE)
 
+    @property
+    def channels(self) -> int:
+        """Of the network's input."""
+        return channels_of(self.model, self.bands)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not len(self.mean) == len(self.std) == len(self.bands.chosen) or min(self.std) <= 0:
+        if not len(self.mean) == len(self.std) == self.channels or min(self.std) <= 0:
             raise ValueError("mean and std need one number for each chosen band, and std must be above 0")
+        if self.model.volume and len(self.model.volume.ct) != len(self.bands.chosen):
+            raise ValueError("model.volume.ct needs an entry for each chosen band")
         _check_bands(self.bands)
         _check_classes(self.classes)
         return self
+
+
+def refuse_volumes(card: Card, what: str) -> None:
+    if card.model.volume:
+        raise MaskwrightError(
+            f"{what} cannot take volumes, which this model trained on. It works on 2-D pictures only."
+        )
+
+
+def channels_of(spec: ModelSpec, bands: Bands) -> int:
+    return len(bands.chosen) * (NEIGHBOURS if spec.takes_slices else 1)
 
 
 def _check_bands(bands: Bands) -> None:

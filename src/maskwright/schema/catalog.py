@@ -12,6 +12,7 @@ from maskwright.schema.bands import Bands
 from maskwright.schema.classes import Classes
 from maskwright.schema.record import Record
 from maskwright.schema.sample import Sample
+from maskwright.schema.volume import Spacing, VolumeSpec
 
 
 class DataOptions(Record):
@@ -29,6 +30,8 @@ class DataOptions(Record):
     missing_labels: Literal["background", "skip"] | None = None
     """What an image without a label file is. With None, the format decides."""
     class_field: str | None = None
+    spacing: Spacing | None = None
+    """Of every volume, in its file's own order."""
 
     @property
     def class_file(self) -> Path | None:
@@ -87,9 +90,17 @@ class Catalog:
     """How many the labels hold, if they are separate objects."""
     own_validation: bool
     """Whether the data itself has a validation split."""
+    ct_bands: frozenset[int] = frozenset()
+    """Of volumes: positions among the files' bands."""
+    prepared: VolumeSpec | None = None
+    """If its samples are volumes as a model sees them."""
     assumptions: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     left_out: tuple[LeftOut, ...] = ()
+
+    @property
+    def has_volumes(self) -> bool:
+        return self.samples[0].scan is not None
 
     def split(self, *names: str) -> tuple[Sample, ...]:
         return tuple(sample for sample in self.samples if sample.split in names)
@@ -113,6 +124,8 @@ class Notes:
     """The other files that were used, such as lists of classes and the parts of a shapefile."""
 
     def name(self, path: Path) -> str:
+        if path == self.root:  # A DICOM series.
+            return path.name
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
 
     def assume(self, text: str) -> None:

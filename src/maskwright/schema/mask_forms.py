@@ -44,6 +44,13 @@ class Legend:
 
 
 @dataclass(frozen=True, slots=True)
+class Segments:
+    """One file of named regions of a volume. Where they overlap, the smaller region wins."""
+
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Numbered:
     """One file with a value for each object, on a background of 0. All are one class, with the value 1."""
 
@@ -63,4 +70,4 @@ class Empty:
     """No file, because the image holds nothing but background."""
 
 
-MaskForm = Layers | Planes | Legend | Numbered | Cutout | Empty
+MaskForm = Layers | Planes | Legend | Segments | Numbered | Cutout | Empty

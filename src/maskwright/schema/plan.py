@@ -1,6 +1,7 @@
 """Every setting of a run. A plan holds no "auto": the same plan on the same data gives the same model."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -8,17 +9,21 @@ from pydantic import Field, ValidationError, model_validator
 
 from maskwright.errors import MaskwrightError
 from maskwright.schema.record import Record, explain
+from maskwright.schema.volume import VolumeSpec
 
 PATCH = 14
 """The side of a transformer's token, in pixels at scale 1."""
 CUSTOM = "custom"
 """The `head` of a user's own module, and its name as a `model`."""
+VOLUMETRIC = "3d"
+"""The `head` of the 3-D network."""
 _TOKEN_HEADS = ("tokens", "attention")
 _USUAL_WARMUP = {"head": 0.03, "detail": 0.03, "whole": 0.06}
 _USUAL_FALL = 0.7
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+CropSide = Annotated[int, Field(ge=1, le=1024)]
 Precision = Literal["fp32", "bf16", "fp16"]
 PredictionPrecision = Literal["auto", "fp32", "bf16", "fp16"]
 ModelPrecision = Literal["fp32", "bf16", "int8"]
@@ -41,6 +46,8 @@ class ModelSpec(Record):
     """How many of a transformer's blocks are kept, or None for all."""
     precision: ModelPrecision = "fp32"
     """What it predicts in unless told otherwise."""
+    volume: VolumeSpec | None = None
+    """None for a model of pictures."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -48,13 +55,25 @@ class ModelSpec(Record):
             raise ValueError(f"an overlap of {self.overlap} must be less than the tile of {self.tile}")
         if self.head is None and not self.detail:
             raise ValueError("a model needs a head or a detail network")
-        if self.head != CUSTOM and (self.head is None) != (self.encoder is None):
+        if self.head not in (CUSTOM, VOLUMETRIC) and (self.head is None) != (self.encoder is None):
             raise ValueError("encoder and head must be given together")
-        if self.detail and self.head is not None and self.head not in _TOKEN_HEADS:
+        if self.detail and self.head not in (None, VOLUMETRIC, *_TOKEN_HEADS):
             raise ValueError(f"the head {self.head} takes no detail network")
+        if self.head == VOLUMETRIC and (not self.detail or self.takes_slices):
+            raise ValueError(f"the head {VOLUMETRIC} needs the widths of a detail network, and takes no slices")
+        if self.is_3d and self.head not in (CUSTOM, VOLUMETRIC):
+            raise ValueError("a 2-D network takes volumes only in_slices")
         if self.head not in _TOKEN_HEADS and (self.blocks or self.precision == "int8"):
             raise ValueError("only a transformer has blocks, and the precision int8")
         return self
+
+    @property
+    def is_3d(self) -> bool:
+        return self.volume is not None and not self.volume.in_slices
+
+    @property
+    def takes_slices(self) -> bool:
+        return self.volume is not None and self.volume.in_slices
 
     def grid(self, height: int, width: int) -> tuple[int, int]:
         """The rows and columns of tokens for a window of pixels."""
@@ -70,6 +89,7 @@ class Augment(Record):
     zoom: Share = 0.2
     light: Share = 0.2
     rare: Share = 0.5
+    tilt: Annotated[float, Field(ge=0, le=180)] = 0.0
 
 
 class Leg(NamedTuple):
@@ -87,6 +107,8 @@ class Stage(Record):
     steps: Count
     batch: Count
     crop: Annotated[int, Field(ge=8, le=4096)] = 128
+    patch: tuple[CropSide, CropSide, CropSide] | None = None
+    """For a 3-D network, in place of `crop`."""
     rate: Amount
     encoder_rate: Amount = 0.0
     optimizer: Literal["adamw", "muon"] = "adamw"
@@ -100,6 +122,14 @@ class Stage(Record):
     """The shares of the steps after which the rate has reached its peak, and starts to fall. None is the usual."""
     bends: Annotated[tuple[tuple[Share, Annotated[float, Field(ge=0, le=1e9)]], ...], Field(max_length=MOST_BENDS)] = ()
     """Where the length changed during the fall, and what it was until then. Both are shares of the steps."""
+
+    @property
+    def crop_shape(self) -> tuple[int, ...]:
+        return self.patch or (self.crop, self.crop)
+
+    @property
+    def batch_pixels(self) -> int:
+        return self.batch * math.prod(self.crop_shape)
 
     @property
     def warmup_steps(self) -> int:
@@ -183,13 +213,15 @@ class Plan(Record):
         refits = [stage.refit for stage in self.stages]
         if refits != sorted(refits) or refits[0]:
             raise ValueError("refit stages must follow the others")
-        if self.teacher and self.model.head in _TOKEN_HEADS:
-            raise ValueError("only a convolutional model can learn from a teacher")
+        if self.teacher and (self.model.head in _TOKEN_HEADS or self.model.volume):
+            raise ValueError("only a convolutional model of pictures can learn from a teacher")
         for stage in self.stages:
             lacks_head = stage.kind == "head" and self.model.head != "tokens"
             lacks_detail = stage.kind == "detail" and not self.model.detail
             if lacks_head or lacks_detail:
                 raise ValueError(f"the model has nothing for the stage {stage.name!r} to train")
+            if self.model.is_3d != (stage.patch is not None):
+                raise ValueError(f"the stage {stage.name!r} needs a patch if, and only if, the network is 3-D")
             if stage.kind != "whole" and self.model.encoder and not self.cached_views:
                 raise ValueError(f"the stage {stage.name!r} needs cached_views above 0")
         return self

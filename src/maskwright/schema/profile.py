@@ -3,10 +3,23 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from maskwright.schema.volume import Shape3, VolumeSpec
+
 Size = tuple[int, int]
 """Height and width."""
 Imagery = Literal["map", "grey", "multi-band", "photo"]
 """A map is georeferenced, and a photo has three 8-bit bands that differ."""
+
+
+@dataclass(frozen=True)
+class VolumeProfile:
+    spec: VolumeSpec
+    reasons: dict[str, str]
+    shapes: tuple[Shape3, ...]
+    """Of each training volume, as the model sees it."""
+    validation_cases: int
+    keeps_a_side: str | None
+    """A class that nearly always lies to the same side of the middle, or of another class."""
 
 
 @dataclass(frozen=True)
@@ -34,3 +47,10 @@ class Profile:
     """Two numbered classes of like size, of which the same one is nearly always on the left."""
     stacked: tuple[str, str] | None = None
     """Two such classes, of which the same one is nearly always on top."""
+    volume: VolumeProfile | None = None
+    """The images are then slices, or for a 3-D network all slices of a volume, one below the other."""
+
+    @property
+    def cases(self) -> int:
+        """The training images, or volumes."""
+        return len(self.volume.shapes if self.volume else self.sizes)

@@ -10,16 +10,21 @@ class Rate(Record):
     height: int
     width: int
     """Of the training image of median size."""
+    slices: int | None = None
     hardware: str
     arithmetic: str
 
     @property
     def pace(self) -> str:
         """Such as `12 images a second`, or `an image in 3.5 s`."""
-        return images_a_second(self.fps)
+        text = images_a_second(self.fps)
+        return text.replace("an image", "a volume").replace("images", "volumes") if self.slices else text
 
     def __str__(self) -> str:
-        return f"{self.pace} at {self.width} x {self.height} pixels, on {self.hardware}, in {self.arithmetic}"
+        size = f"{self.width} x {self.height} pixels"
+        if self.slices:
+            size = f"{self.slices} x {self.height} x {self.width} voxels, without resampling"
+        return f"{self.pace} at {size}, on {self.hardware}, in {self.arithmetic}"
 
 
 def images_a_second(fps: float) -> str:

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from maskwright.schema.mask_forms import Empty, Layers, Legend, MaskForm
+from maskwright.schema.mask_forms import Empty, Layers, Legend, MaskForm, Segments
+from maskwright.schema.volume import Scan, Spacing
 from maskwright.schema.window import Window
 
 UNLABELLED = "unlabelled"
@@ -52,6 +53,8 @@ class Label:
             return [shape.name for shape in self.shapes]
         if isinstance(self.form, Layers):
             return [layer.name for layer in self.form.items]
+        if isinstance(self.form, Segments):
+            return list(self.form.names)
         return [name for _, name in self.form.names] if isinstance(self.form, Legend) else None
 
     @property
@@ -71,6 +74,8 @@ class Sources:
     """If there is a file for each band."""
     stands_for: Path | None = None
     """The path that those files would have as one."""
+    spacing: Spacing | None = None
+    """From `--spacing`, for a volume."""
 
     @property
     def path(self) -> Path:
@@ -106,6 +111,10 @@ class Sample:
     """Shared by copies of one picture, which must stay on one side of a split."""
     bands: int = 3
     """That its files hold, which bounds how much of it is read at once."""
+    scan: Scan | None = None
+    """If it is a volume. Its window then spans all slices, one below the other."""
+    plane: int | None = None
+    """If it is one slice of a volume as a model sees it: which."""
 
     @property
     def image(self) -> Path:

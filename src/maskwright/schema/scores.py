@@ -36,6 +36,8 @@ class ClassScore(Record):
     """Of `iou`, at 95%."""
     boundaries: Boundaries | None = None
     """Means over the images, if they were asked for."""
+    case_dice: float | None = None
+    """For volumes: the mean of each one's own Dice, over those that have the class or are predicted to."""
 
 
 class Scores(Record):
@@ -54,6 +56,9 @@ class Scores(Record):
     """Of `miou`, at 95%."""
     dice_interval: Interval | None = None
     accuracy_interval: Interval | None = None
+    case_dice: float | None = None
+    """For volumes: the mean of the classes' `case_dice`, without the background."""
+    case_dice_interval: Interval | None = None
     groups: int | None = None
     """The distinct images: copies of one picture count once."""
     split: str | None = None
@@ -64,10 +69,14 @@ class Scores(Record):
     note: str = ""
 
     @property
+    def of_volumes(self) -> bool:
+        return any(item.case_dice is not None for item in self.classes)
+
+    @property
     def caveat(self) -> str:
         if self.groups is None or self.groups >= ENOUGH_GROUPS:
             return ""
-        few = f"Too few images ({self.groups} distinct)"
+        few = f"Too few {'patients' if self.of_volumes else 'images'} ({self.groups} distinct)"
         if self.groups < LEAST_GROUPS:
             return f"{few} for an interval: other images may score very differently."
         return f"{few} for a firm interval: take it as a rough guide."
@@ -85,25 +94,36 @@ class Scores(Record):
 
     def _class_table(self) -> list[str]:
         width = max(len("class"), *(len(item.name) for item in self.classes))
-        header = f"{'class':{width}}  {'IoU':>5}  {'Dice':>5}  {'pixels':>13}"
+        header = f"{'class':{width}}  {'IoU':>5}  {'Dice':>5}  {'voxels' if self.of_volumes else 'pixels':>13}"
+        if self.of_volumes:
+            header += f"  {'case Dice':>9}"
         if any(item.boundaries for item in self.classes):
             header += f"  {'boundary IoU':>12}  {'HD95':>7}  {'surface Dice':>12}"
         lines = [header]
         for item in self.classes:
             line = f"{item.name:{width}}  {percent(item.iou):>5}  {percent(item.dice):>5}  {item.pixels:>13,}"
+            if self.of_volumes:
+                line += f"  {percent(item.case_dice):>9}"
             if item.boundaries:
                 line += _boundary_columns(item.boundaries)
             lines.append(line)
         return lines
 
     def _summary(self) -> str:
-        miou = percent(self.miou)
-        if self.interval:
-            low, high = self.interval
-            miou += f" (95%: {percent(low)} to {percent(high)})"
-        images = count(self.images, f"{self.split or ''} image".strip())
+        miou = _with_interval(self.miou, self.interval)
+        images = count(self.images, f"{self.split or ''} {'volume' if self.of_volumes else 'image'}".strip())
+        if self.of_volumes:
+            case_dice = _with_interval(self.case_dice, self.case_dice_interval)
+            return f"Case Dice {case_dice}, mIoU {miou} on {images}. {self.note}".rstrip()
         others = f"mean Dice {percent(self.mean_dice)}, pixel accuracy {percent(self.accuracy)}"
         return f"mIoU {miou}, {others} on {images}. {self.note}".rstrip()
+
+
+def _with_interval(score: float | None, interval: Interval | None) -> str:
+    if interval is None:
+        return percent(score)
+    low, high = interval
+    return f"{percent(score)} (95%: {percent(low)} to {percent(high)})"
 
 
 def _boundary_columns(scores: Boundaries) -> str:
@@ -121,6 +141,7 @@ class ImageCounts(Record):
     true: tuple[int, ...]
     predicted: tuple[int, ...]
     boundaries: tuple[Boundaries, ...] = ()
+    is_volume: bool = False
 
     @property
     def iou(self) -> list[float | None]:

@@ -9,6 +9,7 @@ from maskwright import kit
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.scores import Boundaries, ClassScore, ImageCounts, ImageScores, Interval, Scores
 from maskwright.scoring.boundaries import mean_boundaries
+from maskwright.scoring.cases import case_dice
 from maskwright.scoring.intervals import by_group, class_iou, intervals, overall
 
 EXAMPLES = 6
@@ -65,6 +66,7 @@ class ScoreAccumulator:
     def scores(self) -> Scores:
         metrics = self.matrix.compute(all_processes=False)
         bootstrap = self._intervals()
+        cases = case_dice(self.images, len(self.classes), self.classes.background)
         pixels = metrics.target_area.tolist()
         class_scores = tuple(
             ClassScore(
@@ -75,6 +77,7 @@ class ScoreAccumulator:
                 pixels=pixels[index],
                 interval=bootstrap.class_iou[index],
                 boundaries=self._boundaries(index),
+                case_dice=cases.by_class[index],
             )
             for index, item in enumerate(self.classes.items)
         )
@@ -89,6 +92,8 @@ class ScoreAccumulator:
             interval=bootstrap.miou,
             dice_interval=bootstrap.mean_dice,
             accuracy_interval=bootstrap.accuracy,
+            case_dice=cases.mean,
+            case_dice_interval=cases.interval,
             groups=bootstrap.groups,
         )
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import cv2
@@ -11,6 +11,7 @@ import numpy as np
 from maskwright.errors import MaskwrightError
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.scores import Boundaries
+from maskwright.schema.volume import Spacing, parse_spacing, voxel_spacing
 
 MOST_PIXELS = 100_000_000
 """Outlines need both masks whole in memory."""
@@ -19,28 +20,32 @@ _BAND = 0.02
 _DEFAULT_TOLERANCE_PIXELS = 2
 _ROUNDING = 1e-9
 """A distance that equals the tolerance is within it, however it was rounded."""
-_CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 _SQUARE = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True)
 class BoundaryMetrics:
-    spacing: tuple[float, float]
-    """The height and width of a pixel."""
-    tolerance: float
+    spacing: tuple[float, ...]
+    """The height and width of a pixel, or the three sides of a voxel. Nothing if it was not given."""
+    tolerance: float | None
     """For surface Dice, in the unit of the spacing."""
 
     @classmethod
     def from_flags(cls, spacing: str | float | Sequence[float] | None, tolerance: float | None) -> Self:
-        sides = _parse_spacing(1 if spacing is None else spacing)
-        if tolerance is None:
-            return cls(sides, _DEFAULT_TOLERANCE_PIXELS * min(sides))
-        if not 0 <= tolerance < math.inf:
+        if tolerance is not None and not 0 <= tolerance < math.inf:
             raise MaskwrightError("--tolerance is a distance of 0 or more, in the unit of --spacing.")
-        return cls(sides, tolerance)
+        sides = parse_spacing(spacing)
+        return cls(sides * 2 if len(sides) == 1 else sides, tolerance)
+
+    def for_volume(self, spacing: Spacing) -> Self:
+        """With the spacing that it was read with."""
+        voxel_spacing(self.spacing or None)
+        return replace(self, spacing=spacing)
 
     def measure(self, predicted: np.ndarray, truth: np.ndarray, classes: int) -> tuple[Boundaries, ...]:
-        """By class, for whole masks of indices. The rim of an unlabelled region is no outline."""
+        """By class, for whole masks of indices, flat or not. The rim of an unlabelled region is no outline."""
+        if len(self.spacing) > truth.ndim:
+            raise MaskwrightError("--spacing with three sides is for volumes, and these masks are pictures.")
         void = truth == IGNORE
         return tuple(
             self._measure_class((predicted == index) & ~void, truth == index, void) for index in range(classes)
@@ -51,9 +56,10 @@ class BoundaryMetrics:
 
         if not predicted.any() and not truth.any():
             return Boundaries(boundary_iou=None, hd95=None, surface_dice=None)
-        iou = _boundary_iou(predicted, truth, void)
-        predicted_outline = np.argwhere(_rim(predicted, void, _CROSS, 1)) * self.spacing
-        true_outline = np.argwhere(_rim(truth, void, _CROSS, 1)) * self.spacing
+        iou = _boundary_iou(predicted, truth, void) if truth.ndim == 2 else None
+
+        spacing = self.spacing or (1.0, 1.0)
+        predicted_outline, true_outline = (_outline(mask, void) * spacing for mask in (predicted, truth))
         if not len(predicted_outline) and not len(true_outline):
             return Boundaries(boundary_iou=iou, hd95=None, surface_dice=None)
         if not len(predicted_outline) or not len(true_outline):
@@ -62,32 +68,33 @@ class BoundaryMetrics:
         to_truth, _ = KDTree(true_outline).query(predicted_outline)
         to_prediction, _ = KDTree(predicted_outline).query(true_outline)
         hd95 = max(np.percentile(to_truth, 95), np.percentile(to_prediction, 95))
-        is_close = np.concatenate([to_truth, to_prediction]) <= self.tolerance * (1 + _ROUNDING)
+        tolerance = _DEFAULT_TOLERANCE_PIXELS * min(spacing) if self.tolerance is None else self.tolerance
+        is_close = np.concatenate([to_truth, to_prediction]) <= tolerance * (1 + _ROUNDING)
         return Boundaries(boundary_iou=iou, hd95=float(hd95), surface_dice=float(is_close.mean()))
 
 
-def _parse_spacing(spacing: str | float | Sequence[float]) -> tuple[float, float]:
-    """`0.5` is (0.5, 0.5), and `"0.5,0.8"` is (0.5, 0.8)."""
-    try:
-        given = spacing.split(",") if isinstance(spacing, str) else np.atleast_1d(spacing)
-        sides = [float(side) for side in given]
-    except ValueError:
-        sides = []
-    if len(sides) not in (1, 2) or not all(0 < side < math.inf for side in sides):
-        raise MaskwrightError("--spacing is a pixel's size, such as 0.5, or its height and width, such as 0.5,0.8.")
-    return sides[0], sides[-1]
+def _outline(mask: np.ndarray, void: np.ndarray) -> np.ndarray:
+    """The indices of the pixels or voxels that share a side with another class, or with the image's edge."""
+    solid = mask | void
+    inner = solid.copy()
+    for axis in range(mask.ndim):
+        along, neighbours = np.moveaxis(inner, axis, 0), np.moveaxis(solid, axis, 0)
+        along[1:] &= neighbours[:-1]
+        along[:-1] &= neighbours[1:]
+        along[[0, -1]] = False
+    return np.argwhere(mask & ~inner)
 
 
-def _rim(mask: np.ndarray, void: np.ndarray, kernel: np.ndarray, width: int) -> np.ndarray:
+def _rim(mask: np.ndarray, void: np.ndarray, width: int) -> np.ndarray:
     """The pixels of `mask` within `width` of another class or of the image's edge."""
-    inner = cv2.erode((mask | void).view(np.uint8), kernel, iterations=width, borderValue=0)
+    inner = cv2.erode((mask | void).view(np.uint8), _SQUARE, iterations=width, borderValue=0)
     return mask & (inner == 0)
 
 
 def _boundary_iou(predicted: np.ndarray, truth: np.ndarray, void: np.ndarray) -> float | None:
     width = max(1, round(_BAND * math.hypot(*truth.shape)))
-    predicted_band = _rim(predicted, void, _SQUARE, width)
-    true_band = _rim(truth, void, _SQUARE, width)
+    predicted_band = _rim(predicted, void, width)
+    true_band = _rim(truth, void, width)
     union = int((predicted_band | true_band).sum())
     intersection = int((predicted_band & true_band).sum())
     return intersection / union if union else None

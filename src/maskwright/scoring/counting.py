@@ -10,9 +10,12 @@ from maskwright.datasets.predictions import Comparison, MaskPair
 from maskwright.datasets.scan.fit import check_same_place
 from maskwright.errors import FileError
 from maskwright.prediction.model import Predictor
-from maskwright.rasters.previews import PREVIEW_SIDE, Preview, as_photo
+from maskwright.rasters.previews import Preview, photo_for, start_preview
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.sample_reader import SampleReader
+from maskwright.rasters.three_planes import ThreePlanes
+from maskwright.rasters.volume_rasters import VolumeRaster
+from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
 from maskwright.schema.scores import Boundaries, ImageCounts
@@ -62,10 +65,8 @@ def _count_sample(
     *,
     example: bool,
 ) -> ScoreAccumulator:
-    preview = None
-    if example and sample.pixels.any():
-        preview = Preview(sample.height, sample.width, PREVIEW_SIDE)
     with SampleReader.of(sample, classes, predictor.card.bands) as reader:
+        preview = start_preview(reader.image, predictor.card) if example and sample.pixels.any() else None
         parts = _predicted_parts(predictor, reader, unscored, preview)
         counted = _count_image(
             parts, reader.image, classes, boundaries, name=sample.name, group=sample.group, digest=sample.digest
@@ -76,12 +77,12 @@ def _count_sample(
 
 
 def _predicted_parts(
-    predictor: Predictor, reader: SampleReader, unscored: Collection[int], preview: Preview | None
+    predictor: Predictor, reader: SampleReader, unscored: Collection[int], preview: Preview | ThreePlanes | None
 ) -> Iterator[_Part]:
     for blended, predicted in predictor.parts(reader.image):
         truth = reader.labels(blended.window, blended.pixels)
         if preview:
-            photo = as_photo(blended.pixels, predictor.card)
+            photo = photo_for(preview, blended.pixels, predictor.card)
             preview.add(blended.window, photo=photo, truth=truth, predicted=predicted)
         if unscored:
             predicted[np.isin(predicted, list(unscored))] = IGNORE
@@ -95,7 +96,10 @@ def count_mask(pair: MaskPair, comparison: Comparison, boundaries: BoundaryMetri
         SampleReader(pair.predicted, comparison.predicted_classes, None) as predicted,
         SampleReader(pair.truth, classes, comparison.bands) as reader,
     ):
+        predicted.move_onto(reader.image, "label")
         image, mask = reader.image, predicted.image
+        if isinstance(mask, VolumeRaster):
+            _tell_of_move(mask, comparison.notes)
         if mask.whole != image.whole:
             sizes = f"is {mask.height}x{mask.width} (height x width), but its label is {image.height}x{image.width}"
             raise FileError(mask.path, f"{sizes}. Predict at the labels' own size.")
@@ -104,6 +108,13 @@ def count_mask(pair: MaskPair, comparison: Comparison, boundaries: BoundaryMetri
         check_same_place(image, mask, "image")
         parts = (_Part(window, predicted.labels(window), reader.labels(window)) for window in reader.blocks())
         return _count_image(parts, image, classes, boundaries, name=pair.name, group=pair.group, digest="")
+
+
+def _tell_of_move(mask: VolumeRaster, notes: Notes) -> None:
+    if mask.was_resampled:
+        notes.assume("Predictions on another grid than their labels are resampled to it, by position.")
+    for doubt in mask.doubts:
+        notes.warn("geometry", doubt, mask.path)
 
 
 def _count_image(
@@ -116,7 +127,8 @@ def _count_image(
     group: str,
     digest: str,
 ) -> ScoreAccumulator:
-    if boundaries and image.whole.area > MOST_PIXELS:
+    is_volume = isinstance(image, VolumeRaster)
+    if boundaries and not is_volume and image.whole.area > MOST_PIXELS:
         raise FileError(
             image.path, f"has over {MOST_PIXELS:,} pixels, the limit for boundary scores. Cut it into tiles."
         )
@@ -129,7 +141,11 @@ def _count_image(
 
     measured: tuple[Boundaries, ...] = ()
     if boundaries:
-        measured = boundaries.measure(full_size.layers["predicted"], full_size.layers["truth"], len(classes))
+        predicted, truth = full_size.layers["predicted"], full_size.layers["truth"]
+        if isinstance(image, VolumeRaster):
+            boundaries = boundaries.for_volume(image.spacing)
+            predicted, truth = predicted.reshape(image.grid.shape), truth.reshape(image.grid.shape)
+        measured = boundaries.measure(predicted, truth, len(classes))
     metrics = counted.matrix.compute(all_processes=False)
     counted.images.append(
         ImageCounts(
@@ -140,6 +156,7 @@ def _count_image(
             true=tuple(metrics.target_area.tolist()),
             predicted=tuple(metrics.predicted_area.tolist()),
             boundaries=measured,
+            is_volume=is_volume,
         )
     )
     return counted

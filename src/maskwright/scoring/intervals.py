@@ -36,11 +36,11 @@ def by_group(*scored: Sequence[ImageCounts]) -> np.ndarray:
 def class_iou(totals: np.ndarray) -> np.ndarray:
     """From [..., 3, classes]; NaN for a class in neither truth nor prediction."""
     right, true, predicted = np.moveaxis(totals, -2, 0)
-    return _ratio(right, true + predicted - right)
+    return ratio(right, true + predicted - right)
 
 
 def class_mean(scores: np.ndarray) -> np.ndarray:
-    return _ratio(np.nansum(scores, -1), np.isfinite(scores).sum(-1))
+    return ratio(np.nansum(scores, -1), np.isfinite(scores).sum(-1))
 
 
 def overall(totals: np.ndarray) -> np.ndarray:
@@ -48,11 +48,11 @@ def overall(totals: np.ndarray) -> np.ndarray:
     right, true, _ = np.moveaxis(totals, -2, 0)
     iou = class_iou(totals)
     dice = 2 * iou / (1 + iou)
-    accuracy = _ratio(right.sum(-1), true.sum(-1))
+    accuracy = ratio(right.sum(-1), true.sum(-1))
     return np.stack([class_mean(iou), class_mean(dice), accuracy], -1)
 
 
-def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     return np.where(denominator > 0, numerator / np.maximum(denominator, 1), np.nan)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from maskwright.errors import FileError
+from maskwright.schema.volume import Spacing, parse_spacing, voxel_spacing
 from maskwright.scoring.boundaries import BoundaryMetrics
 from maskwright.support.files import PathLike, optional_path
 
@@ -19,6 +20,8 @@ class ScoringRequest:
     per_image: Path | None
     """A CSV file for each image's scores."""
     boundaries: BoundaryMetrics | None
+    voxel: Spacing | None = None
+    """A spacing of three sides, which is also how volumes are read."""
 
     @classmethod
     def from_flags(
@@ -35,7 +38,12 @@ class ScoringRequest:
             metrics = BoundaryMetrics.from_flags(spacing, tolerance)
         if per_image is not None:
             _check_replaceable(Path(per_image))
-        return cls(split, optional_path(per_image), metrics)
+        return cls(
+            split,
+            optional_path(per_image),
+            metrics,
+            voxel_spacing(spacing) if len(parse_spacing(spacing)) == 3 else None,
+        )
 
 
 def _check_replaceable(table: Path) -> None:

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from maskwright.errors import FileError
+from maskwright.support.names import suffix_of
 
 PathLike = str | os.PathLike[str]
 
@@ -43,7 +44,7 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
     With `durable`, the content reaches the disk before it gets its name.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{PARTIAL}{_HOST}-{os.getpid()}-{uuid.uuid4().hex[:12]}{path.suffix}")
+    temporary = path.with_name(f"{PARTIAL}{_HOST}-{os.getpid()}-{uuid.uuid4().hex[:12]}{suffix_of(path)}")
     try:
         yield temporary
         if durable:

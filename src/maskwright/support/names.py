@@ -3,10 +3,27 @@
 import glob
 import hashlib
 import os
+import re
 import tempfile
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
+
+_SUFFIX = re.compile(r"(?<=.)\.(nii\.gz|[^\W\d_]\w{0,11})$", re.IGNORECASE)
+
+
+def suffix_of(path: PurePath) -> str:
+    """`.nii.gz` is one suffix, and the end of a DICOM name such as `1.2.840.7` is none."""
+    match = _SUFFIX.search(path.name)
+    return match.group() if match else ""
+
+
+def stem_of(path: PurePath) -> str:
+    return path.name.removesuffix(suffix_of(path))
+
+
+def with_suffix(path: Path, suffix: str) -> Path:
+    return path.with_name(stem_of(path) + suffix)
 
 
 def reachable(path: Path) -> Path:

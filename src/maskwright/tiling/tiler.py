@@ -49,12 +49,15 @@ class Blended(NamedTuple):
             indices[missing] = IGNORE
         return indices
 
-    def probabilities(self) -> Tensor:
+    def logits(self) -> Tensor:
         rows, columns = (weight.to(self.sums.device) for weight in self.weights)
-        return (self.sums / (rows[:, None] * columns)).softmax(0)
+        return self.sums / (rows[:, None] * columns)
+
+    def probabilities(self) -> Tensor:
+        return self.logits().softmax(0)
 
 
-class _Axis:
+class Axis:
     """The tiles along one side. A tile is the last to touch the pixels from its start to its end, the next's start."""
 
     def __init__(self, length: int, tile: int, overlap: int) -> None:
@@ -96,7 +99,7 @@ class _Tile(NamedTuple):
     pixels: np.ndarray
 
 
-def _panels(rows: _Axis, columns: _Axis, classes: int) -> Iterator[_Panel]:
+def _panels(rows: Axis, columns: Axis, classes: int) -> Iterator[_Panel]:
     carried_per_column = classes * columns.stride * (rows.size - rows.stride)
     tiles_over_a_pixel = math.ceil(columns.size / max(columns.stride, 1))
     # In a narrower panel, most of the work would be on the last panel's tiles.
@@ -106,7 +109,7 @@ def _panels(rows: _Axis, columns: _Axis, classes: int) -> Iterator[_Panel]:
         yield _Panel(range(columns.first_overlapping(first_new), stop), first_new)
 
 
-def _read_tiles(read: Read, rows: _Axis, columns: _Axis, panel: _Panel, bands: int) -> Iterator[_Tile]:
+def _read_tiles(read: Read, rows: Axis, columns: Axis, panel: _Panel, bands: int) -> Iterator[_Tile]:
     """Row by row. Neighbours are read together, because a striped TIFF decodes whole lines for any window."""
     together = max(1, _READ_VALUES // (rows.size * columns.size * max(bands, _LEAST_COUNTED_BANDS)))
     runs = [panel.columns[start : start + together] for start in range(0, len(panel.columns), together)]
@@ -128,7 +131,7 @@ def _read_tiles(read: Read, rows: _Axis, columns: _Axis, panel: _Panel, bands: i
 class _PanelBlender:
     """Sums a panel's tiles as they come. It keeps only what reaches into the next tile and the next row."""
 
-    def __init__(self, rows: _Axis, columns: _Axis, panel: _Panel) -> None:
+    def __init__(self, rows: Axis, columns: Axis, panel: _Panel) -> None:
         self._rows, self._columns, self._panel = rows, columns, panel
         self._from_left = torch.empty(0)
         self._from_above: dict[int, Tensor] = {}
@@ -180,7 +183,7 @@ def blend(
     share is computed for each. `tiles_at_once` gives the batch for tiles of so many pixels.
     """
     height, width = size
-    rows, columns = _Axis(height, tile, overlap), _Axis(width, tile, overlap)
+    rows, columns = Axis(height, tile, overlap), Axis(width, tile, overlap)
     weight = rows.taper[:, None] * columns.taper
     pixels_since_release = 0
     for panel in _panels(rows, columns, classes):

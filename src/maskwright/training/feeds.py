@@ -1,7 +1,7 @@
 """Where each stage's batches come from."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 import numpy as np
@@ -15,9 +15,11 @@ from maskwright.prediction.model import as_batch
 from maskwright.runs.folder import Run
 from maskwright.sampling.crops import Crops, Source, pixel_sources
 from maskwright.sampling.features import FeatureStore
+from maskwright.sampling.patches import Patches
 from maskwright.sampling.pixels import PixelStore, Region
 from maskwright.sampling.token_pool import TokenPool
 from maskwright.sampling.views import View, class_counts, labelled_tiles, views_in_order
+from maskwright.sampling.volumes import as_trained
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.sample import Sample
@@ -35,7 +37,7 @@ class Feeds:
 
     def __init__(self, run: Run, catalog: Catalog, plan: Plan, model: Segmenter, options: Options) -> None:
         self._run = run
-        self._catalog = catalog
+        self._catalog = catalog = as_trained(catalog, plan.model.volume)
         self._plan = plan
         self._model = model
         self._workers = loader_workers(options, model.device)
@@ -43,7 +45,10 @@ class Feeds:
         self._features: FeatureStore | None = None
         self._views_by_split: dict[str, list[View]] = {}
         self.pixels = PixelStore(catalog, self._cache, custom_augment(options, catalog), plan.seed)
-        candidates = labelled_tiles(catalog.split("val"), self.pixels, plan.model.tile)
+        watched = catalog.split("val")
+        candidates: Iterable[Region] = labelled_tiles(watched, self.pixels, plan.model.tile)
+        if plan.model.is_3d:
+            candidates = (Region(one, one.window, one.window) for one in watched if one.pixels.any())
         self.validation_tiles: list[Region] = list(islice(candidates, plan.validation_tiles))
 
     def samples(self, stage: Stage) -> tuple[Sample, ...]:
@@ -63,8 +68,13 @@ class Feeds:
             places = np.array(share)
             drawn = (pool.draw(np.random.default_rng([*seed, step]), stage.batch, places) for step in steps)
             return pinned(drawn, self._model.device)
-        crops = Crops(self._sources(stage), self.pixels, self._model.card, self._plan.augment, stage.crop, seed)
-        return load(CropFeed(crops, stage.batch, share), steps, self._workers, self._model.device)
+        return load(CropFeed(self._crops(stage, seed), stage.batch, share), steps, self._workers, self._model.device)
+
+    def _crops(self, stage: Stage, seed: tuple[int, ...]) -> Crops | Patches:
+        volume, augment = self._plan.model.volume, self._plan.augment
+        if volume and stage.patch:
+            return Patches(self.samples(stage), self.pixels, volume, augment, stage.patch, seed)
+        return Crops(self._sources(stage), self.pixels, self._model.card, augment, stage.crop, seed)
 
     def encode_until(self, enough: Callable[[int], bool], most: int) -> int:
         """Encode views of the training images until so many are `enough`. Their number replaces the plan's."""

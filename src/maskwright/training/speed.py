@@ -23,6 +23,7 @@ from maskwright.prediction.rate import seconds_per_image
 from maskwright.sampling.batch import Batch
 from maskwright.sampling.crops import Crops, pixel_sources
 from maskwright.sampling.features import FeatureStore
+from maskwright.sampling.patches import Patches
 from maskwright.sampling.pixels import PixelStore
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import PATCH, Augment, ModelSpec, Precision, Stage
@@ -101,7 +102,7 @@ class MeasuredSpeed:
         # A field that does not bear on this kind of stage must not cause another probe.
         detail = None if stage.kind == "head" else spec.detail
         scale = spec.scale if stage.kind == "whole" else None
-        key = (spec.encoder, spec.blocks, stage.kind, stage.batch, stage.crop, detail, scale)
+        key = (spec.encoder, spec.blocks, stage.kind, stage.batch, stage.crop_shape, detail, scale)
         if key not in self._measured:
             self._measured[key] = self._time_step(self._model_for(spec), stage)
         return self._measured[key]
@@ -127,13 +128,13 @@ class MeasuredSpeed:
             model = Segmenter(card_of(self._catalog, spec), load=True, custom=copy.deepcopy(self._options.module))
             self._model = place(model, self._device)
             if model.needs_byte_grids:  # Any will do for timing.
-                model.measure_byte_grids([torch.rand(1, len(model.card.bands.chosen), 2 * PATCH, 2 * PATCH)])
+                model.measure_byte_grids([torch.rand(1, model.card.channels, 2 * PATCH, 2 * PATCH)])
         self._model.respecify(spec)
         return self._model
 
     def _time_encoder(self, model: Segmenter, height: int, width: int) -> float:
         features = FeatureStore(model, None, self._precision)
-        shape = (height, width, len(self._catalog.bands.chosen))
+        shape = (height, width, model.card.channels)
         pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         seconds = self._time(lambda _: features.tokens(pixels), warmup=1)
         return seconds / kit.world_size() + _TILE_OVERHEAD
@@ -184,12 +185,17 @@ class MeasuredSpeed:
     def _crop_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
         """Real crops, with a made-up context if the stage takes one."""
         labelled = [sample for sample in self._catalog.split("train") if sample.pixels.any()]
+        largest_share = range(max(math.ceil(stage.batch / kit.world_size()), model.family.least_batch(stage)))
+        volume = model.card.model.volume
+        if volume and stage.patch:
+            patches = Patches(labelled[:_PROBED_BLOCKS], self._store, volume, Augment(), stage.patch, seed=(0,))
+            return CropFeed(patches, stage.batch, largest_share).__getitem__
+
         sources = pixel_sources(labelled[:_PROBED_BLOCKS])[:_PROBED_BLOCKS]
         if stage.kind == "detail" and model.family.has_tokens:
             spec = model.card.model
             rows, columns = spec.grid(spec.tile, spec.tile)
             context = np.full((rows * CELLS, columns * CELLS, len(model.card.classes)), -1, np.float16)
             sources = [replace(source, context=context) for source in sources]
-        largest_share = max(math.ceil(stage.batch / kit.world_size()), model.family.least_batch(stage))
         crops = Crops(sources, self._store, model.card, Augment(), stage.crop, seed=(0,))
-        return CropFeed(crops, stage.batch, range(largest_share)).__getitem__
+        return CropFeed(crops, stage.batch, largest_share).__getitem__

@@ -9,7 +9,9 @@ from maskwright import kit
 from maskwright.models.inference import Arithmetic, FastModel
 from maskwright.models.segmenter import Segmenter
 from maskwright.prediction.model import Predictor, as_batch
-from maskwright.schema.plan import Precision, Stage
+from maskwright.sampling.patches import cut
+from maskwright.sampling.volumes import Prepared
+from maskwright.schema.plan import ModelSpec, Precision, Stage
 from maskwright.scoring.accumulator import new_matrix
 from maskwright.tiling.tiler import Blended
 from maskwright.training.feeds import Feeds
@@ -28,6 +30,10 @@ def validate(model: Segmenter, feeds: Feeds, stage: Stage, precision: Precision)
     predictor = Predictor(model.card, forward)
     matrix = new_matrix(model.card.classes)
     for tile in kit.shard(feeds.validation_tiles):
+        if model.card.model.is_3d:
+            voxels, labels = _around_labels(feeds.pixels.volume(tile.sample), model.card.model)
+            matrix.update(fast(torch.from_numpy(voxels).movedim(-1, 0)[None])[0].max(0).indices.cpu().numpy(), labels)
+            continue
         pixels, labels = feeds.pixels.read(tile)
         for part in _predicted_parts(predictor, pixels):
             matrix.update(part.indices(), labels[part.window.slices])
@@ -40,3 +46,12 @@ def validate(model: Segmenter, feeds: Feeds, stage: Stage, precision: Precision)
 def _predicted_parts(predictor: Predictor, pixels: np.ndarray) -> Iterator[Blended]:
     height, width, _ = pixels.shape
     return predictor.blend(lambda window: pixels[window.slices], (height, width))
+
+
+def _around_labels(volume: Prepared, spec: ModelSpec) -> tuple[np.ndarray, np.ndarray]:
+    """One tile."""
+    assert spec.volume is not None
+    shape = np.array(volume.labels.shape)
+    size = np.minimum(shape, (spec.volume.depth, spec.tile, spec.tile))
+    centre = np.median(volume.points[:, 1:], axis=0) if len(volume.points) else shape / 2
+    return cut(volume, (centre - size / 2).clip(0, shape - size), size)

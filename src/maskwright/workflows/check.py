@@ -17,6 +17,7 @@ from maskwright.schema.check import CheckResult, ClassCount
 from maskwright.schema.sample import Sample
 from maskwright.support.console import progress, say
 from maskwright.support.files import mark_derived
+from maskwright.support.names import with_suffix
 
 _MOST_SHOWN = 32
 """Images on the page. The next two limits leave room for ordinary ones."""
@@ -75,7 +76,7 @@ def _mask_path(sample: Sample, root: Path, out: Path, suffix: str) -> Path:
     """The sample's name under `out`. An image from outside the data keeps its whole path."""
     is_inside = sample.image.is_relative_to(root)
     relative = sample.name if is_inside else sample.image.relative_to(sample.image.anchor)
-    target = (out / relative).with_suffix(suffix)
+    target = out / f"{relative}{suffix}" if sample.image.is_dir() else with_suffix(out / relative, suffix)
     if target.exists():  # `1.jpg` and `1.png`
         return target.with_name(sample.image.name + suffix)
     return target

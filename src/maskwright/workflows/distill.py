@@ -10,7 +10,7 @@ from maskwright.models.segmenter import find_model
 from maskwright.planning.distillation import choose_student
 from maskwright.runs.folder import Run
 from maskwright.runs.history import find_record, run_data
-from maskwright.schema.card import Card
+from maskwright.schema.card import Card, refuse_volumes
 from maskwright.schema.request import Request
 from maskwright.schema.results import TrainResult
 from maskwright.training.options import Options
@@ -33,6 +33,7 @@ def distill_run(
     folder = Path(os.path.abspath(find_model(teacher)))
     record = find_record(folder)
     card = Card.in_folder(folder)
+    refuse_volumes(card, "`distill`")
     if record is None:
         raise FileError(teacher, "is a model without its run, so its labels are unknown. Pass the run's folder.")
     if family_of(card.model).needs_module:

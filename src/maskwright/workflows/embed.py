@@ -16,7 +16,7 @@ from maskwright.models.families import family_of
 from maskwright.models.segmenter import find_model, load_segmenter
 from maskwright.runs.history import find_record
 from maskwright.sampling.points import collect_points
-from maskwright.schema.card import Card
+from maskwright.schema.card import Card, refuse_volumes
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import Classes
 from maskwright.schema.results import EmbedResult
@@ -65,6 +65,7 @@ def embed_data(
     device: str,
 ) -> EmbedResult:
     folder = find_model(run)
+    refuse_volumes(Card.in_folder(folder), "`embed`")
     if family_of(Card.in_folder(folder).model).needs_module:
         raise MaskwrightError("`embed` does not know the encoder of your own module. Use kit.collect_features on it.")
     with join_process_group(device) as local_device:

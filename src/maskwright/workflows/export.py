@@ -19,7 +19,7 @@ from maskwright.prediction.onnx_runtime import forward_of, start_session
 from maskwright.runs.history import find_record
 from maskwright.sampling.pixels import PixelStore
 from maskwright.sampling.views import labelled_tiles
-from maskwright.schema.card import Card
+from maskwright.schema.card import Card, refuse_volumes
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import Classes
 from maskwright.schema.results import ExportResult, Int8Cost
@@ -44,6 +44,8 @@ def export_model(
 ) -> ExportResult:
     folder = find_model(run)
     model = load_segmenter(folder, module)
+    if int8:
+        refuse_volumes(model.card, "--int8")
     # Before the slow export, so that a mistake in the data shows at once.
     catalog = read_for_model(model.card, find_record(folder), data, DataOptions()) if int8 else None
 

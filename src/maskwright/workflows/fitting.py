@@ -47,7 +47,7 @@ def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run
         _share_byte_grids(load_segmenter(started_run.model), model)
     model = place(model, runtime.device)
     if model.family.needs_trial:
-        _try_out(model, plan.stages[0].crop)
+        _try_out(model, plan.stages[0].crop_shape)
     return model
 
 
@@ -69,8 +69,8 @@ def _new_model(catalog: Catalog, plan: Plan, module: torch.nn.Module | None) -> 
 
 
 @torch.no_grad()
-def _try_out(model: Segmenter, crop: int) -> None:
-    model.eval()(torch.zeros(1, len(model.card.bands.chosen), crop, crop, device=model.device))
+def _try_out(model: Segmenter, crop: tuple[int, ...]) -> None:
+    model.eval()(torch.zeros(1, model.card.channels, *crop, device=model.device))
 
 
 class Fitted(NamedTuple):

@@ -4,28 +4,38 @@ import time
 from pathlib import Path
 from typing import get_args
 
+from torch import nn
+
 from maskwright import kit
+from maskwright.errors import MaskwrightError, count
 from maskwright.models.backends import training_kernels
 from maskwright.models.kernels import has_int8
 from maskwright.models.presets import find_preset
 from maskwright.models.starting_weights import StartingWeights
-from maskwright.planning.budget import budget_seconds
+from maskwright.planning.budget import budget_seconds, default_seconds
 from maskwright.planning.distillation import Coverage, student_request, teacher_seconds, with_teacher
 from maskwright.planning.machine import Machine, NominalSpeed, Speed
 from maskwright.planning.model_choice import choose_model
 from maskwright.planning.planner import make_plan
 from maskwright.planning.profile import profile_of
 from maskwright.planning.refit import never_on_validation
+from maskwright.planning.resampling import choose_resampling
+from maskwright.planning.volume_profile import profile_of_volumes
+from maskwright.sampling.volumes import as_trained
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.plan import ModelSpec, Plan, Precision, parse_value
-from maskwright.schema.request import Request
+from maskwright.schema.plan import CUSTOM, VOLUMETRIC, ModelSpec, Plan, Precision, parse_value
+from maskwright.schema.profile import Profile
+from maskwright.schema.request import AUTO, Request
 from maskwright.support.cache import cache_limit
 from maskwright.support.console import duration, say
 from maskwright.training.failures import naming_unrepeatable
 from maskwright.training.speed import MeasuredSpeed, best_precision
 from maskwright.training.teacher import TeacherPredictions
 from maskwright.workflows.runtime import Runtime, download_off_the_clock
+
+_GPU_IN_LAPTOPS = 30
+"""A guess: it only decides how finely volumes are resampled, before anything can be timed."""
 
 
 def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: Runtime) -> Plan:
@@ -35,6 +45,7 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
     else:
         plan = stored or _plan_for_budget(catalog, request, runtime)
         plan = plan.override(request.changes)
+        _check_kind(catalog, plan.model, "The plan")
     if catalog.own_validation:
         plan = never_on_validation(plan)
     plan = kit.gather(plan.replace(device=runtime.hardware))[0]
@@ -45,8 +56,15 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
 
 
 def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Plan:
-    profile = profile_of(catalog)
-    model = choose_model(profile, request, _architecture_of_init(request))
+    trained = _architecture_of_init(request)
+    _check_kind(catalog, trained, "--init")
+    if catalog.has_volumes:
+        profile = _profile_of_volumes(catalog, request, trained, runtime)
+        catalog = as_trained(catalog, profile.volume.spec if profile.volume else None)
+    else:
+        profile = profile_of(catalog)
+    model = choose_model(profile, request, trained)
+    _check_kind(catalog, model.spec, "--model")
     precision = _precision(request, runtime)
     seconds = budget_seconds(request, profile)
     measured = _measured_speed(catalog, precision, seconds, runtime)
@@ -64,6 +82,36 @@ def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Pl
     deterministic = parse_value(request.changes.get("deterministic")) is True
     with training_kernels(runtime.device, precision, deterministic=deterministic), naming_unrepeatable():
         return make_plan(profile, model, request, machine)
+
+
+def _check_kind(catalog: Catalog, spec: ModelSpec | None, source: str) -> None:
+    if spec is None:
+        return
+    is_for_volumes = spec.volume is not None or spec.head == VOLUMETRIC
+    if is_for_volumes != catalog.has_volumes:
+        made_for, found = ("volumes", "pictures") if is_for_volumes else ("pictures", "volumes")
+        raise MaskwrightError(f"{source} is for {made_for}, and this data has {found}. Leave it out.")
+    if spec.volume and len(spec.volume.ct) != len(catalog.bands.chosen):
+        raise MaskwrightError(
+            f"{source} is for volumes of {count(len(spec.volume.ct), 'band')}. Choose as many with --bands."
+        )
+
+
+def _profile_of_volumes(catalog: Catalog, request: Request, trained: ModelSpec | None, runtime: Runtime) -> Profile:
+    if request.fps:
+        raise MaskwrightError("--fps cannot plan for volumes. Leave it out: --model tiny and tiny-3d are the fastest.")
+    if trained and trained.volume:
+        return profile_of_volumes(catalog, trained.volume, {})
+
+    if request.steps is None:
+        seconds = request.seconds or default_seconds(sum(sample.window.area for sample in catalog.split("train")))
+        seconds *= kit.world_size() * _GPU_IN_LAPTOPS if runtime.device.type == "cuda" else 1
+    else:
+        seconds = NominalSpeed(request.steps).left()
+    in_3d = None if request.model in (AUTO, CUSTOM) else find_preset(request.model).head == VOLUMETRIC
+    if isinstance(runtime.options.module, nn.Module):
+        in_3d = any(isinstance(layer, nn.Conv3d) for layer in runtime.options.module.modules())
+    return profile_of_volumes(catalog, *choose_resampling(catalog, request, in_3d=in_3d, seconds=seconds))
 
 
 def _architecture_of_init(request: Request) -> ModelSpec | None:

@@ -1,20 +1,23 @@
 """`predict`: find the images, share them among the processes, write their outputs, and name those that failed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
 from maskwright import kit
 from maskwright.datasets.layout.band_files import list_new_images
 from maskwright.distributed.process_group import join_process_group
-from maskwright.errors import FileError, count
+from maskwright.errors import FileError, MaskwrightError, count
 from maskwright.prediction.jobs import Job, plan_jobs
 from maskwright.prediction.loading import ModelOptions, open_model, prediction_identity, say_device
 from maskwright.prediction.output_folder import OutputFolder
-from maskwright.prediction.outputs import MaskOutput, Output
+from maskwright.prediction.outputs import MaskOutput, Output, PolygonOutput
 from maskwright.prediction.pipeline import run_jobs
+from maskwright.schema.card import Card, refuse_volumes
 from maskwright.schema.catalog import DataError, Problem
 from maskwright.schema.results import PredictResult
+from maskwright.schema.volume import Spacing
 from maskwright.support.console import progress, say
 from maskwright.support.signals import handling, stop_now
 
@@ -28,10 +31,13 @@ def predict_images(
     model_options: ModelOptions,
     device: str,
     overwrite: bool,
+    spacing: Spacing | None = None,
 ) -> PredictResult:
     with handling(stop_now), join_process_group(device) as local_device:
         predictor = open_model(run, local_device, model_options).predictor
-        jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.card.bands.names))
+        if PolygonOutput in outputs:
+            refuse_volumes(predictor.card, "--polygons")
+        jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.card, spacing))
         folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
         folder.check_free()
         kit.on_first(folder.remove_leftovers)
@@ -44,7 +50,7 @@ def predict_images(
         predictor.warn_of_scales()
         jobs = _gather_in_order(share)
         if kit.rank() == 0:
-            folder.write_tables(jobs, predictor.card.classes)
+            folder.write_tables(jobs, predictor.card)
 
         done = [job for job in jobs if not job.error]
         skipped = sum(MaskOutput not in job.stale for job in done)
@@ -54,10 +60,13 @@ def predict_images(
     return PredictResult(masks=tuple(job.mask for job in done), skipped=skipped)
 
 
-def _find_jobs(sources: Sequence[Path], out: Path, band_names: Sequence[str]) -> list[Job]:
+def _find_jobs(sources: Sequence[Path], out: Path, card: Card, spacing: Spacing | None) -> list[Job]:
+    if spacing and not card.model.volume:
+        raise MaskwrightError("--spacing is for volumes, and this model trained on single pictures.")
     if out.exists() and not out.is_dir():
         raise FileError(out, "is a file. Give --out a folder.")
-    found = [Job(image, relative) for image, relative in list_new_images(sources, band_names)]
+    images = list_new_images(sources, card.bands.names, volumes=card.model.volume is not None)
+    found = [Job(replace(image, spacing=spacing), relative) for image, relative in images]
     return plan_jobs(found, sources, out)
 
 

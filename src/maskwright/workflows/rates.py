@@ -1,16 +1,16 @@
 """The rate that closes every run. Every process must call each function."""
 
 import copy
+import math
 
 import torch
 
 from maskwright import kit
 from maskwright.models.backends import describe_device
-from maskwright.models.inference import choose_arithmetic
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.measures import typical_size
 from maskwright.prediction.model import Predictor
-from maskwright.prediction.rate import seconds_per_image
+from maskwright.prediction.rate import seconds_per_image, seconds_per_volume
 from maskwright.runs.folder import Run
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.rate import Rate
@@ -22,11 +22,23 @@ def measure_rate(model: Segmenter, catalog: Catalog, device: torch.device) -> Ra
     """In the first process, while the others wait."""
 
     def measure() -> Rate:
-        height, width = typical_size([(sample.height, sample.width) for sample in catalog.split("train")])
-        seconds = seconds_per_image(Predictor.of(model, device), (height, width))
-        arithmetic = str(choose_arithmetic(model, "auto"))
+        predictor, training = Predictor.of(model, device), catalog.split("train")
+        volume, slices = model.card.model.volume, None
+        if volume:
+            scans = sorted((sample.scan for sample in training if sample.scan), key=lambda scan: math.prod(scan.shape))
+            typical = scans[len(scans) // 2]
+            slices, height, width = typical.shape
+            seconds = seconds_per_volume(predictor, volume.prepared_shape(typical))
+        else:
+            height, width = typical_size([(sample.height, sample.width) for sample in training])
+            seconds = seconds_per_image(predictor, (height, width))
         return Rate(
-            fps=1 / seconds, height=height, width=width, hardware=describe_device(device), arithmetic=arithmetic
+            fps=1 / seconds,
+            height=height,
+            width=width,
+            slices=slices,
+            hardware=describe_device(device),
+            arithmetic=str(predictor.arithmetic),
         )
 
     return kit.on_first(measure)

@@ -16,7 +16,7 @@ from maskwright.rasters.previews import write_picture
 from maskwright.runs.folder import Run
 from maskwright.runs.ownership import lock_existing
 from maskwright.runs.record import DataRecord
-from maskwright.schema.card import Card
+from maskwright.schema.card import Card, refuse_volumes
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.plan import Plan
 from maskwright.schema.review import Pick, Review
@@ -39,6 +39,7 @@ def review_run(path: Path, unlabelled: PathLike | None, options: Options, *, fol
             raise MaskwrightError("`review` runs in one process. Start it without torchrun.")
         lock_existing(run, locks)
         card, plan = Card.in_folder(run.model), Plan.load(run.plan)
+        refuse_volumes(card, "`review`")
         catalog = read_for_model(card, DataRecord.load(run.data), None, DataOptions(skip_bad=skip_bad))
         new = [] if unlabelled is None else unlabelled_images(unlabelled, catalog, skip_bad=skip_bad)
         catalog = _training_images(catalog)

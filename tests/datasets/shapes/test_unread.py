@@ -26,7 +26,7 @@ LABELS = {
     "a.ilp": (b"", "ilastik"),
     "a.KMZ": (b"", "KML"),
     "a_seg.npy": (b"", "Cellpose"),
-    "a.nii.gz": (b"", "NIfTI"),
+    "a.mgz": (b"", "save it as NIfTI"),
     "a.psd": (b"", "Photoshop"),
 }
 OTHERS = {

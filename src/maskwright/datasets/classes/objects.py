@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from maskwright.datasets.classes.class_files import read_class_file
@@ -17,7 +16,9 @@ from maskwright.datasets.layout.content import spread_over
 from maskwright.datasets.scan.facts import MaskFacts
 from maskwright.errors import count
 from maskwright.rasters.labels import codes_as_read, stored_codes
-from maskwright.rasters.raster import open_raster
+from maskwright.rasters.raster import grid_of, open_raster
+from maskwright.rasters.regions import connected_regions
+from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.classes import TRANSPARENT, Classes, Reading
 from maskwright.schema.mask_forms import Numbered
@@ -28,6 +29,7 @@ ValueSets = Sequence[frozenset[int]]
 """The values of each mask that has any, but for the background and the void."""
 _MASKS_LOOKED_AT = 12
 _VALUES_LOOKED_AT = 8
+_SIDE_OF_CUBE = 160
 _ONE_BLOB = 0.8
 """The share of a value's pixels in its largest region, and the share of values for which that must hold."""
 _FIXED_PLACE = 0.1
@@ -64,6 +66,10 @@ def find_numbered_objects(
     if not options.objects:
         has_background = bool(every & {0, TRANSPARENT})
         if not has_background or _are_known_classes(every - void, options, side_files, expected, notes.root):
+            return None
+        grid = grid_of(masks[0].path)
+        if grid and grid.is_placed:  # A patient has many organs, and most are one region.
+            _warn_of_counted_values(masks, values, notes)
             return None
         if not _look_like_objects(masks, values, reading, notes):
             _warn_of_touching_objects(masks, values, reading, notes)
@@ -126,6 +132,17 @@ def _look_like_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: R
     return False
 
 
+def _warn_of_counted_values(masks: Sequence[MaskFacts], values: ValueSets, notes: Notes) -> None:
+    sets = [codes for codes in values if codes]
+    counts = set(map(len, sets))
+    if len(counts) >= _FEW and are_counted_off(sets):
+        message = (
+            f"These masks count from 1 up to between {min(counts)} and {max(counts)}. They are read as classes. "
+            "If they number separate objects, pass --objects. If they are classes, --no-objects ends this warning."
+        )
+        notes.warn("objects", message, masks[0].path)
+
+
 def _warn_of_touching_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: Reading, notes: Notes) -> None:
     if _survey_reuse(masks, values, reading).only_where_touching:
         message = (
@@ -143,11 +160,16 @@ def _survey_reuse(masks: Sequence[MaskFacts], values: ValueSets, reading: Readin
         return Reuse(is_reused=False, only_where_touching=False)
     most_values_first = sorted(zip(masks, values, strict=True), key=lambda pair: -len(pair[1]))
     chosen = most_values_first[:_MASKS_LOOKED_AT]
-    return survey_reuse([_middle_codes(facts, reading) for facts, _ in chosen], every)
+    middles = (_middle_codes(facts, reading) for facts, _ in chosen)
+    return survey_reuse([codes[len(codes) // 2] if codes.ndim == 3 else codes for codes in middles], every)
 
 
 def _middle_codes(facts: MaskFacts, reading: Reading) -> np.ndarray:
     with open_raster(facts.path) as mask:
+        if isinstance(mask, VolumeRaster):
+            codes = codes_as_read(stored_codes(mask), mask, reading).reshape(mask.grid.shape)
+            starts = (max(0, (side - _SIDE_OF_CUBE) // 2) for side in codes.shape)
+            return codes[tuple(slice(start, start + _SIDE_OF_CUBE) for start in starts)]
         windows = blocks(mask.height, mask.width)
         return codes_as_read(stored_codes(mask, windows[len(windows) // 2]), mask, reading)
 
@@ -182,10 +204,11 @@ def _survey_blobs(masks: Sequence[tuple[MaskFacts, frozenset[int]]], reading: Re
         codes = _middle_codes(facts, reading)
         in_window = sorted(values.intersection(np.unique(codes).tolist()))
         for value in {*in_window[:_FEW], *spread_over(in_window, _VALUES_LOOKED_AT)}:
-            _, _, regions, middles = cv2.connectedComponentsWithStats((codes == value).view(np.uint8))
-            areas = regions[1:, cv2.CC_STAT_AREA]
+            inside = codes == value
+            regions = connected_regions(inside)[0][inside]
+            areas = np.bincount(regions)
             single.append(areas.max() >= _ONE_BLOB * areas.sum() and areas.max() > 1)
-            centres[value].append(middles[1 + areas.argmax()] / codes.shape[::-1])
+            centres[value].append(np.argwhere(inside)[regions == areas.argmax()].mean(0) / codes.shape)
         if len(single) >= _MANY and np.mean(single) < _ONE_BLOB / 2:
             break  # Streets and land cover show this in their first masks.
     spreads = [np.std(found, axis=0).max() for found in centres.values() if len(found) >= 3]

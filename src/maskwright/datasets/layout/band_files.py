@@ -1,5 +1,6 @@
 """Images that come as a file for each band, such as `a_B02.tif` and `a_B03.tif`, or `case_0000.png` and `case_0001.png`."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -7,13 +8,14 @@ from itertools import groupby
 from pathlib import Path
 
 from maskwright.datasets.layout import path_words
-from maskwright.datasets.layout.listing import list_images
+from maskwright.datasets.layout.kinds import list_images
 from maskwright.datasets.text import fold
 from maskwright.errors import FileError, count, some
 from maskwright.rasters.composed import open_image
 from maskwright.rasters.raster import open_raster
 from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Sources
+from maskwright.support.names import stem_of, suffix_of
 
 Stacks = dict[Path, Sources]
 """By the path that the image would have as one file."""
@@ -22,7 +24,7 @@ Groups = dict[Path, dict[str, Path]]
 
 _BAND = re.compile(
     r"(b|band|ch?|channel|w)\d{1,3}|b8a|red|green|blue|yellow|nir|swir\d?|rededge\d?|[vh][vh]|"
-    r"dapi|hoechst|[gyrc]fp|fitc|tritc|cy[357]|mcherry|brightfield|t[12](ce|c|w)?|flair|adc|dwi"
+    r"dapi|hoechst|[gyrc]fp|fitc|tritc|cy[357]|mcherry|brightfield|t[12](ce|c|w|n|f)?|flair|adc|dwi"
 )
 _COLOR_ORDER = ("red", "green", "blue")
 _RESOLUTION = re.compile(r"r?\d{1,3}m")
@@ -62,7 +64,7 @@ def find_band_files(
 
 def usual_band_names(path: Path, root: Path) -> list[str]:
     """`B02` for `T33_B02_10m.tif`, and `nir` for `train_nir/a.tif`. The nearest to the path's end comes first."""
-    names = (path.stem, *reversed(path_words.folders(path, root)))
+    names = (stem_of(path), *reversed(path_words.folders(path, root)))
     chunks = (chunk for name in names for chunk in reversed(path_words.chunks(name)))
     return list(dict.fromkeys(chunk for chunk in chunks if _BAND.fullmatch(fold(chunk))))
 
@@ -81,7 +83,7 @@ def _band_that_varies(images: Sequence[Path], root: Path) -> Callable[[Path, Pat
 
 def last_part(path: Path, root: Path) -> str | None:
     """`0001` for `case_0001.png`. A date is another picture, and `a_prob.tif` is none of a's bands."""
-    *start, last = path_words.chunks(path.stem) or [""]
+    *start, last = path_words.chunks(stem_of(path)) or [""]
     is_other = _DATE.fullmatch(fold(last)) or _MADE_FROM_AN_IMAGE.match(fold(last)) or fold(last) in path_words.KNOWN
     return None if is_other or not last or (not start and last.isdigit()) else last
 
@@ -91,9 +93,9 @@ def path_without(path: Path, band: str, root: Path) -> Path:
     folders = path_words.folders(path, root)
     base = path.parents[len(folders)]
     is_usual = _BAND.fullmatch(fold(band))
-    stem = _name_without(path.stem, band, everywhere=bool(is_usual))
+    stem = _name_without(stem_of(path), band, everywhere=bool(is_usual))
     kept = [_name_without(folder, band, everywhere=True) for folder in folders] if is_usual else list(folders)
-    return base.joinpath(*filter(None, kept), (stem or _UNNAMED) + path.suffix)
+    return base.joinpath(*filter(None, kept), (stem or _UNNAMED) + suffix_of(path))
 
 
 def _name_without(name: str, band: str, *, everywhere: bool) -> str:
@@ -153,16 +155,23 @@ def band_order(name: str) -> tuple[int, list[tuple[int, str]]]:
     return color, [(int(run), "") if run.isdecimal() else (0, run) for run in re.findall(r"\d+|\D+", fold(name))]
 
 
-def list_new_images(inputs: Sequence[Path], names: Sequence[str]) -> list[tuple[Sources, Path]]:
+def list_new_images(
+    inputs: Sequence[Path], names: Sequence[str], *, volumes: bool = False
+) -> list[tuple[Sources, Path]]:
     """Each image among the files and under the folders, with its path relative to them, for a model with these bands."""
     found = []
     # Files that are named one after the other may be the bands of one image.
     for parent, group in groupby(inputs, lambda path: path.parent if path.is_file() else None):
         paths = list(group)
-        listed = [(parent, paths)] if parent else [(folder, list_images(folder)) for folder in paths]
+        listed = [(parent, paths)] if parent else [(folder, list_images(folder, volumes=volumes)) for folder in paths]
         for root, images in listed:
-            found += [(image, image.path.relative_to(root)) for image in _stack_for_model(images, names, root)]
+            found += [(image, _relative(image.path, root)) for image in _stack_for_model(images, names, root)]
     return found
+
+
+def _relative(image: Path, root: Path) -> Path:
+    """A DICOM series can be the very folder that was named."""
+    return Path(Path(os.path.abspath(root)).name) if image == root else image.relative_to(root)
 
 
 def _stack_for_model(images: Sequence[Path], names: Sequence[str], root: Path) -> list[Sources]:

@@ -10,6 +10,7 @@ import numpy as np
 from maskwright.errors import FileError
 from maskwright.rasters.labels import stored_codes
 from maskwright.rasters.raster import open_raster
+from maskwright.rasters.volume_rasters import glimpse
 from maskwright.schema.window import block_side, blocks
 from maskwright.support.runlength import histogram
 
@@ -42,7 +43,7 @@ def look_of_files(paths: Sequence[Path]) -> Look | None:
 
 def _look_of_file(path: Path) -> Look | None:
     try:
-        raster = open_raster(path)
+        raster = glimpse(open_raster(path))
     except FileError:
         return None
     with raster:

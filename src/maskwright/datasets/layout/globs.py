@@ -13,6 +13,7 @@ from maskwright.datasets.layout.listing import list_files
 from maskwright.datasets.text import fold
 from maskwright.errors import MaskwrightError, some
 from maskwright.schema.catalog import Notes
+from maskwright.support.names import stem_of, suffix_of
 
 Rival = tuple[Path, Path]
 """A file, and one of several that could be its partner."""
@@ -67,15 +68,15 @@ def suggest_flags(flag: str, rivals: Sequence[Rival], notes: Notes, settled: Ite
 
 def _set_of(anchor: Path, path: Path, root: Path) -> object:
     """The files of one set differ from their partners in the same way: by their folder, an ending or their type."""
-    shared = path_words.chunks(anchor.stem)
-    marks = tuple(re.sub(r"\d{3,}", "#", chunk) for chunk in path_words.chunks(path.stem) if chunk not in shared)
+    shared = path_words.chunks(stem_of(anchor))
+    marks = tuple(re.sub(r"\d{3,}", "#", chunk) for chunk in path_words.chunks(stem_of(path)) if chunk not in shared)
     of_the_case = path_words.folders(anchor, root)  # `01_gold` beside `01` is in one set with `02_gold`.
     folders = (name for name in path_words.folders(path, root) if name not in anchor.parts)
     chunks = (chunk for name in folders for chunk in path_words.chunks(name) if chunk not in of_the_case)
     place = tuple(
         word for chunk in chunks for word in path_words.words(chunk) or (chunk,) if word not in path_words.SPLITS
     )
-    return place, marks, path.suffix
+    return place, marks, suffix_of(path)
 
 
 def common_glob(paths: list[str]) -> str:

@@ -14,6 +14,7 @@ from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, Reading
 from maskwright.schema.mask_forms import Legend
 from maskwright.schema.sample import Label
+from maskwright.support.names import stem_of
 
 _OWN_LIST_SUFFIXES = (".yaml", ".yml", ".txt")
 _USUAL_VOID = 255
@@ -48,7 +49,7 @@ def _lists_of_folders(masks: Mapping[Path, Path], files: list[Path]) -> dict[Pat
     """For each mask, the class file in the nearest folder above it that has one. One named for classes comes first."""
     by_folder: dict[Path, Path] = {}
     for path in sorted(
-        filter(may_list_classes, files), key=lambda path: not any(w in fold(path.stem) for w in ("class", "label"))
+        filter(may_list_classes, files), key=lambda path: not any(w in fold(stem_of(path)) for w in ("class", "label"))
     ):
         by_folder.setdefault(path.parent, path)
     if len(by_folder) < 2:
@@ -62,8 +63,10 @@ def _lists_of_files(masks: Mapping[Path, Path], files: list[Path]) -> dict[Path,
     by_stem = defaultdict(list)
     for path in files:
         if path.suffix.lower() in _OWN_LIST_SUFFIXES:
-            by_stem[fold(path.stem)].append(path)
-    namesakes = {key: by_stem.get(fold(mask.stem)) or by_stem.get(fold(key.stem), []) for key, mask in masks.items()}
+            by_stem[fold(stem_of(path))].append(path)
+    namesakes = {
+        key: by_stem.get(fold(stem_of(mask))) or by_stem.get(fold(stem_of(key)), []) for key, mask in masks.items()
+    }
     lists = {key: found[0] for key, found in namesakes.items() if len(found) == 1}
     first = _read_legend(next(iter(lists.values())), "index") if lists else None
     return lists if first and fold(first.names[0][1]) in BACKGROUNDS else {}

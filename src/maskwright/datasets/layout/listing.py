@@ -11,6 +11,7 @@ from maskwright.rasters.raster import SUFFIXES
 from maskwright.runs.folder import Run, is_run_record
 from maskwright.schema.catalog import Notes
 from maskwright.support.files import DERIVED
+from maskwright.volumes.opening import is_medical
 
 MOST_FILES = 2_000_000
 MOST_DEPTH = 32
@@ -21,6 +22,10 @@ _SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ":zone.identifi
 
 
 def is_raster(path: Path) -> bool:
+    return is_picture(path) or is_medical(path)
+
+
+def is_picture(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
@@ -120,8 +125,3 @@ def _files_of_run(folder: Path, names: set[str]) -> list[Path]:
     if "data.json" not in names or names.isdisjoint({"plan.json", ".lock"}) or not is_run_record(Run(folder).data):
         return []
     return Run(folder).contents()
-
-
-def list_images(source: Path) -> list[Path]:
-    """Each picture at or under `source`."""
-    return [source] if source.is_file() else [path for path in list_files(source) if is_raster(path)]

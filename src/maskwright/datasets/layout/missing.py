@@ -10,6 +10,7 @@ from maskwright.errors import count
 from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.mask_forms import Empty
 from maskwright.schema.sample import Label
+from maskwright.support.names import stem_of
 
 _ENDS_IN_A_WORD = re.compile(r"(?P<start>.+)[ _.-][^\W\d_]{3,}\d*")
 _NOT_EMPTY = (
@@ -86,26 +87,28 @@ def _in_a_split_without_labels(images: list[Path], labels: Mapping[Path, Label],
 
 def _made_from_labelled(images: list[Path], labels: Mapping[Path, Label]) -> set[Path]:
     """`a_flows.tif` and `a_flipped.png` show what the labelled `a.png` beside them does."""
-    labelled = {(image.parent, image.stem) for image in labels}
-    endings = {image: _ENDS_IN_A_WORD.fullmatch(image.stem) for image in images}
+    labelled = {(image.parent, stem_of(image)) for image in labels}
+    endings = {image: _ENDS_IN_A_WORD.fullmatch(stem_of(image)) for image in images}
     return {image for image, match in endings.items() if match and (image.parent, match["start"]) in labelled}
 
 
 def _with_faulty_label(images: list[Path], notes: Notes) -> set[Path]:
     """An image whose label could not be read or paired is not empty. Unless names tell which that is, it may be any."""
     errors = [problem for problem in notes.problems if problem.severity == "error"]
-    stems = {fold(Path(name).stem) for e in errors if e.kind in ("unreadable", "unpaired") for name in e.files}
+    stems = {fold(stem_of(Path(name))) for e in errors if e.kind in ("unreadable", "unpaired") for name in e.files}
     in_errors = {name for error in errors for name in error.files}
-    named = {image for image in images if fold(image.stem) in stems or notes.name(image) in in_errors}
-    return named if stems <= {fold(image.stem) for image in named} else set(images)
+    named = {image for image in images if fold(stem_of(image)) in stems or notes.name(image) in in_errors}
+    return named if stems <= {fold(stem_of(image)) for image in named} else set(images)
 
 
 def _yolo_backgrounds(images: list[Path], labels: Mapping[Path, Label], files: list[Path]) -> list[Path]:
     """YOLO writes no file for an image without objects. A folder in which no image has one was not labelled."""
     labelled_folders = {image.parent for image in labels}
     label_folders = {label.path.parent for label in labels.values()}
-    with_file = {fold(path.stem) for path in files if path.parent in label_folders and path.suffix.lower() == ".txt"}
-    paired = {fold(label.path.stem) for label in labels.values()}
+    with_file = {
+        fold(stem_of(path)) for path in files if path.parent in label_folders and path.suffix.lower() == ".txt"
+    }
+    paired = {fold(stem_of(label.path)) for label in labels.values()}
     return [
-        image for image in images if image.parent in labelled_folders and fold(image.stem) not in with_file - paired
+        image for image in images if image.parent in labelled_folders and fold(stem_of(image)) not in with_file - paired
     ]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from maskwright.datasets.layout import path_words
 from maskwright.datasets.text import fold
+from maskwright.support.names import stem_of, suffix_of
 
 FEW_FILES = 4
 """Among so few, nothing can be told from how often a part recurs."""
@@ -51,10 +52,10 @@ class File:
         folder_words = (word for folder in path_words.folders(path, root) for word in path_words.all_words(folder))
         return cls(
             path,
-            chunks=tuple(path_words.chunks(path.stem)),
+            chunks=tuple(path_words.chunks(stem_of(path))),
             place=tuple(word for word in folder_words if word not in _NOT_A_PLACE),
-            split=path_words.split_of_folders(path, root) or path_words.split_named(path.stem),
-            family=(path_words.folder_pattern(path, root), path.suffix.lower()),
+            split=path_words.split_of_folders(path, root) or path_words.split_named(stem_of(path)),
+            family=(path_words.folder_pattern(path, root), suffix_of(path).lower()),
         )
 
     @property
@@ -91,7 +92,7 @@ class Side:
     def key(self, file: File, round_: Round, other: "Side") -> Key:
         """The name as this round compares it."""
         if round_ == Round.EXACT:
-            return Key(fold(file.path.stem))
+            return Key(fold(stem_of(file.path)))
         unusual: list[str] = []
         kept: list[str] = []
         for chunk in file.chunks:

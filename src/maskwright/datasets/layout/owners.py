@@ -7,6 +7,7 @@ from pathlib import Path
 
 from maskwright.datasets.layout import path_words
 from maskwright.datasets.text import fold
+from maskwright.support.names import stem_of, with_suffix
 
 Matches = dict[Path, list[Path]]
 """The images that fit each label."""
@@ -41,7 +42,7 @@ def folders_decide(owners: Mapping[Path, Path], masks: int, images_matched_by_na
     images = set(owners.values())
     if len(owners) <= len(images) or len(owners) < masks / 2:
         return False
-    have_words = all(not all(map(str.isdecimal, plain_name(image.stem))) for image in images)
+    have_words = all(not all(map(str.isdecimal, plain_name(stem_of(image)))) for image in images)
     return have_words or len(images) >= images_matched_by_name
 
 
@@ -54,7 +55,7 @@ def plain_name(name: str) -> Name:
 def _by_unique_name(images: Iterable[Path]) -> dict[Name, Path]:
     by_name = defaultdict(list)
     for image in images:
-        by_name[plain_name(image.stem)].append(image)
+        by_name[plain_name(stem_of(image))].append(image)
     return {name: found[0] for name, found in by_name.items() if name and len(found) == 1}
 
 
@@ -75,8 +76,8 @@ def owners_by_folder(masks: Sequence[Path], images: Sequence[Path], root: Path) 
 
 
 def _is_its_usual_mask(mask: Path, image: Path) -> bool:
-    name = plain_name(image.stem)
-    return bool(name) and plain_name(mask.stem) == name and plain_name(mask.parent.name) != name
+    name = plain_name(stem_of(image))
+    return bool(name) and plain_name(stem_of(mask)) == name and plain_name(mask.parent.name) != name
 
 
 def _folders(path: Path, root: Path) -> Sequence[Path]:
@@ -91,7 +92,7 @@ def owners_by_start(masks: Sequence[Path], images: Sequence[Path]) -> dict[Path,
     patterns = {_pattern(name) for name in by_name}
     owners = {}
     for mask in masks:
-        name = plain_name(mask.stem)
+        name = plain_name(stem_of(mask))
         starts = (name[:length] for length in range(len(name) - 1, 0, -1))
         image = next((by_name[start] for start in starts if start in by_name), None)
         if image and _pattern(name) not in patterns:
@@ -105,6 +106,6 @@ def _pattern(name: Name) -> Name:
 
 def owners_of_second_masks(masks: Sequence[Path], matches: Mapping[Path, list[Path]]) -> dict[Path, Path]:
     """`a_mask_1.png` belongs to the image of `a_mask.png`."""
-    images = {fold(str(label.with_suffix(""))): fits[0] for label, fits in matches.items() if len(fits) == 1}
-    firsts = {mask: fold(str(mask.parent / re.sub(r"[ _-]+\(?\d\)?$|(?<=\D)\d$", "", mask.stem))) for mask in masks}
+    images = {fold(str(with_suffix(label, ""))): fits[0] for label, fits in matches.items() if len(fits) == 1}
+    firsts = {mask: fold(str(mask.parent / re.sub(r"[ _-]+\(?\d\)?$|(?<=\D)\d$", "", stem_of(mask)))) for mask in masks}
     return {mask: images[first] for mask, first in firsts.items() if first in images}

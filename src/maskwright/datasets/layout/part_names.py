@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from maskwright.datasets.layout import path_words
 from maskwright.datasets.text import fold
+from maskwright.support.names import stem_of
 
 _NO_CLASS = re.compile(
     r"(annotat(or|er|ed)|observer|rater|reader|expert|labell?er|user|doctor|grader|version|batch|round|fold)s?|"
@@ -68,7 +69,7 @@ def _marks(path: Path, image: Path, root: Path) -> list[str]:
 def _words(path: Path, root: Path) -> list[str]:
     """In their own case. Those of the stem come first, because it repeats the image's name most surely."""
     words: list[str] = []
-    for name in (path.stem, *path_words.folders(path, root)):
+    for name in (stem_of(path), *path_words.folders(path, root)):
         for chunk in path_words.chunks(name):
             parts = path_words.words(chunk)
             is_whole = _HASH.fullmatch(chunk) or len(parts) == 1

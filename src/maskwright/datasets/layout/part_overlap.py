@@ -13,6 +13,7 @@ from maskwright.errors import FileError
 from maskwright.rasters.previews import Preview
 from maskwright.rasters.raster import open_raster
 from maskwright.rasters.regions import region_of
+from maskwright.rasters.volume_rasters import glimpse
 from maskwright.schema.window import blocks
 
 Relation = Literal["apart", "inside", "unclear", "repeats"]
@@ -75,7 +76,8 @@ def relation_of(shared: int, first: int, second: int) -> Relation:
 
 def _region(path: Path) -> np.ndarray | None:
     try:
-        with open_raster(path) as mask:
+        with open_raster(path) as file:
+            mask = glimpse(file)
             small = Preview(mask.height, mask.width, _SIDE_LOOKED_AT)
             for window in blocks(mask.height, mask.width):
                 small.add(window, region=region_of(mask, window))

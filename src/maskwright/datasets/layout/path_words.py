@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from maskwright.datasets.text import fold
+from maskwright.support.names import stem_of
 
 
 def _with_plurals(text: str) -> frozenset[str]:
@@ -110,7 +111,7 @@ def words_in_folders(path: Path, root: Path) -> set[str]:
 
 def words_in(path: Path, root: Path) -> set[str]:
     """Those of the file's folders and of its stem."""
-    return words_in_folders(path, root).union(all_words(path.stem))
+    return words_in_folders(path, root).union(all_words(stem_of(path)))
 
 
 def folder_pattern(path: Path, root: Path) -> tuple[str, ...]:

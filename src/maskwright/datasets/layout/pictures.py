@@ -9,10 +9,12 @@ from maskwright.datasets.layout.band_files import Stacks, find_band_files
 from maskwright.datasets.layout.owners import Matches
 from maskwright.datasets.layout.pairing import match_names
 from maskwright.datasets.layout.roles import Roles
+from maskwright.datasets.layout.segments import with_lone_volume, with_series_of_labels
 from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.datasets.text import fold
 from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Sources
+from maskwright.support.names import stem_of
 
 _MOST_PAIRED_BY_POSITION = 32
 
@@ -33,12 +35,15 @@ def match_pictures(roles: Roles, drawings: Drawings, notes: Notes) -> Pictures:
     labels = [*roles.masks, *drawings.by_file]
     listed = {PurePosixPath(fold(name.replace("\\", "/"))).stem for names in drawings.listed.values() for name in names}
 
-    def labelled(images: list[Path], matches: Matches | None = None) -> Collection[Path]:
-        matches = match_names(labels, images, notes.root) if matches is None else matches
-        by_name = {fits[0] for fits in matches.values() if len(fits) == 1}
-        return [image for image in images if image in by_name or fold(image.stem) in listed]
+    def match(images: Collection[Path]) -> Matches:
+        return with_lone_volume(with_series_of_labels(match_names(labels, images, notes.root), images), images)
 
-    matches = match_names(labels, roles.images, notes.root)
+    def labelled(images: list[Path], matches: Matches | None = None) -> Collection[Path]:
+        matches = match(images) if matches is None else matches
+        by_name = {fits[0] for fits in matches.values() if len(fits) == 1}
+        return [image for image in images if image in by_name or fold(stem_of(image)) in listed]
+
+    matches = match(roles.images)
     has_label = set(labelled(roles.images, matches))
     unlabelled = [image for image in roles.images if image not in has_label]
     by_position = bool(labels) and may_pair_by_position(matches)
@@ -49,7 +54,7 @@ def match_pictures(roles: Roles, drawings: Drawings, notes: Notes) -> Pictures:
     rest = _beside_no_stack(unlabelled, stacks, notes)
     images = stacks | {image: Sources((image,)) for image in (*has_label, *rest)}
     images = {path: images[path] for path in sorted(images, key=str)}
-    return Pictures(images, roles.masks, match_names(labels, images, notes.root))
+    return Pictures(images, roles.masks, match(images))
 
 
 def _beside_no_stack(images: list[Path], stacks: Stacks, notes: Notes) -> list[Path]:

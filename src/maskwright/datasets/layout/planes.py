@@ -1,6 +1,7 @@
 """Recognising masks that have a plane for each class."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,13 +9,15 @@ import numpy as np
 
 from maskwright.datasets.layout.content import spread_over
 from maskwright.errors import FileError
-from maskwright.rasters.raster import open_raster
+from maskwright.rasters.raster import grid_of, open_raster
+from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.catalog import Notes
 from maskwright.schema.mask_forms import Planes
 from maskwright.schema.sample import Label
 from maskwright.schema.window import blocks
 
 _FILES_LOOKED_AT = 24
+_SHARED_BY_SLICES = 0.4
 _ONLY_COLORS = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp")
 """Their channels are colours and alpha, so three planes in such a file are read as the colours that they make."""
 
@@ -22,11 +25,25 @@ _ONLY_COLORS = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp")
 def with_planes(labels: Mapping[Path, Label], notes: Notes) -> dict[Path, Label]:
     masks = [label.path for label in labels.values() if label.is_plain_mask]
     form = find_planes([path for path in masks if path.suffix.lower() not in _ONLY_COLORS])
-    if form is None:
+    if form is None or _pages_are_slices(labels):
         return dict(labels)
     rest = "Every pixel is in one." if form.complete else "Pixels in none are the background, 0."
     notes.assume(f"Masks have a plane for each class, with the values {form.values[0]} to {form.values[-1]}. {rest}")
     return {key: replace(label, form=form) if label.is_plain_mask else label for key, label in labels.items()}
+
+
+def _pages_are_slices(labels: Mapping[Path, Label]) -> bool:
+    """They are if the image is a volume. A mask without its image must show it: neighbouring slices overlap."""
+    for key, label in spread_over(list(labels.items()), _FILES_LOOKED_AT):
+        with suppress(FileError), open_raster(label.path) as mask:
+            if not isinstance(mask, VolumeRaster) or mask.bands > 1:
+                return False
+            if key != label.path and key.exists():
+                return grid_of(key) is not None
+            inside = mask.voxels != 0
+            if (inside[1:] & inside[:-1]).sum() > _SHARED_BY_SLICES * inside.sum():
+                return True
+    return False
 
 
 def find_planes(masks: Sequence[Path]) -> Planes | None:

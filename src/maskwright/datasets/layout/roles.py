@@ -11,6 +11,8 @@ from maskwright.datasets.layout import path_words
 from maskwright.datasets.layout.content import Look, look_of_files
 from maskwright.datasets.text import fold
 from maskwright.schema.catalog import Notes
+from maskwright.support.names import stem_of, suffix_of
+from maskwright.volumes.dicom_files import is_dicom_label
 
 _USUAL_SHARE = 1 / 6
 """A start or an ending that this share of a folder's names have marks a family."""
@@ -95,11 +97,11 @@ def _shows_labels_on_images(family: _Family, families: list[_Family]) -> bool:
     if family.named != "label":
         return False
     images = {
-        path.stem for other in families if other.named == "image" and other.look != "mask" for path in other.paths
+        stem_of(path) for other in families if other.named == "image" and other.look != "mask" for path in other.paths
     }
     has_masks = any(other.named == "label" and other.look == "mask" for other in families)
     is_named_for_images = path_words.IMAGE.intersection(path_words.all_words(family.paths[0].parent.name))
-    return has_masks and not is_named_for_images and all(path.stem in images for path in family.paths)
+    return has_masks and not is_named_for_images and all(stem_of(path) in images for path in family.paths)
 
 
 def _families_of_masks(families: list[_Family], *, need_masks: bool) -> set[_Family]:
@@ -116,7 +118,7 @@ def _families_of_masks(families: list[_Family], *, need_masks: bool) -> set[_Fam
 
 def role_by_name(path: Path, root: Path) -> Literal["label", "image"] | None:
     """`a_mask.png` is a label wherever it lies. Otherwise the nearest folder that says either decides."""
-    if path_words.LABEL.intersection(path_words.all_words(path.stem)):
+    if path_words.LABEL.intersection(path_words.all_words(stem_of(path))) or is_dicom_label(path):
         return "label"
     for folder in reversed(path_words.folders(path, root)):
         words = path_words.all_words(folder)
@@ -138,18 +140,20 @@ def _named_alike(paths: list[Path]) -> list[list[Path]]:
     """Files of one type, with the same usual start and ending, and the same words for labels and previews."""
     ends = {path: _ends(path) for path in paths}
     uses = Counter(end for pair in ends.values() for end in pair)
-    stems = {fold(path.stem) for path in paths}
+    stems = {fold(stem_of(path)) for path in paths}
     alike: dict[object, list[Path]] = defaultdict(list)
     for path in paths:
         usual_ends = tuple(end for end in ends[path] if uses[end] >= _USUAL_SHARE * len(paths))
-        role_words = frozenset(path_words.all_words(path.stem)) & (path_words.LABEL | path_words.ASIDE)
-        alike[path.suffix.lower(), usual_ends, role_words, _extends_a_name(path, stems)].append(path)
+        role_words = frozenset(path_words.all_words(stem_of(path))) & (path_words.LABEL | path_words.ASIDE)
+        alike[
+            suffix_of(path).lower(), is_dicom_label(path), usual_ends, role_words, _extends_a_name(path, stems)
+        ].append(path)
     return list(alike.values())
 
 
 def _ends(path: Path) -> tuple[str, str]:
     """`img12_left` starts with `img` and ends with `left`."""
-    chunks = [fold(chunk) for chunk in path_words.chunks(path.stem)] or [""]
+    chunks = [fold(chunk) for chunk in path_words.chunks(stem_of(path))] or [""]
     start = re.split(r"\d", chunks[0])[0]
     ending = chunks[-1] if len(chunks) > 1 and not chunks[-1].isdigit() else ""
     return f"starts {start}", f"ends {ending}"
@@ -157,5 +161,5 @@ def _ends(path: Path) -> tuple[str, str]:
 
 def _extends_a_name(path: Path, stems: set[str]) -> bool:
     """As `x1_vessels` extends `x1`."""
-    stem = fold(path.stem)
+    stem = fold(stem_of(path))
     return any(stem[: separator.start()] in stems for separator in re.finditer(r"[_\-. ]", stem))

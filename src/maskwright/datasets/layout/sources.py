@@ -1,5 +1,6 @@
 """From a folder's files to one label for each labelled image. `find_layout` has the steps in order."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,8 +11,9 @@ from maskwright.datasets.layout import path_words
 from maskwright.datasets.layout.candidates import find_candidates
 from maskwright.datasets.layout.cutouts import are_cutouts, with_cutouts
 from maskwright.datasets.layout.globs import select_all, suggest_flags
+from maskwright.datasets.layout.kinds import Kind, only_pictures, only_volumes, with_series
 from maskwright.datasets.layout.legends import with_legends
-from maskwright.datasets.layout.listing import is_raster
+from maskwright.datasets.layout.listing import is_picture, is_raster
 from maskwright.datasets.layout.missing import empty_labels
 from maskwright.datasets.layout.own_predictions import without_own_predictions
 from maskwright.datasets.layout.pairing import match_names
@@ -20,11 +22,14 @@ from maskwright.datasets.layout.planes import with_planes
 from maskwright.datasets.layout.position import images_under
 from maskwright.datasets.layout.rivals import one_label_each
 from maskwright.datasets.layout.roles import Roles, assign_roles, split_roles
+from maskwright.datasets.layout.segments import declared_segments, with_segments
 from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.datasets.shapes.formats import read_drawings
-from maskwright.errors import count
+from maskwright.errors import MaskwrightError, count
 from maskwright.schema.catalog import DataError, DataOptions, Notes
+from maskwright.schema.mask_forms import Segments
 from maskwright.schema.sample import Label, Sources
+from maskwright.support.names import suffix_of
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,47 @@ class Layout:
 def find_layout(files: list[Path], options: DataOptions, notes: Notes) -> Layout:
     chosen_images = select_all(notes.root, files, options.images, "--images")
     chosen_labels = select_all(notes.root, files, options.masks, "--masks")
+    listed = [*files, *chosen_images, *chosen_labels]
+    medical = set(listed).difference(only_pictures(listed))
+    if not medical:
+        return _layout_of(files, chosen_images, chosen_labels, options, notes)
+
+    failures: dict[Kind, MaskwrightError] = {}
+    for kind in (only_pictures, only_volumes, with_series):
+        trial = copy.deepcopy(notes)
+        try:
+            counted, images, labels = kind(files), kind(chosen_images), kind(chosen_labels)
+            if (chosen_images and not images) or (chosen_labels and not labels):
+                continue
+            layout = _layout_of(counted, images, labels, options, trial)
+        except MaskwrightError as error:
+            failures[kind] = error
+        else:
+            vars(notes).update(vars(trial))
+            _account_for_other_kind(sorted(set(files).difference(counted)), kind, options, notes)
+            return layout
+    are_most_medical = len(medical) >= sum(map(is_picture, files))
+    raise failures.get(only_volumes if are_most_medical else only_pictures) or _nothing_chosen(failures, notes)
+
+
+def _nothing_chosen(failures: Mapping[Kind, MaskwrightError], notes: Notes) -> MaskwrightError:
+    return failures.get(with_series) or notes.stop("layout", "--images or --masks names no image or label.")
+
+
+def _account_for_other_kind(others: list[Path], kind: Kind, options: DataOptions, notes: Notes) -> None:
+    if kind is not only_pictures:
+        notes.leave_out("picture(s) beside the volumes", *filter(is_picture, others))
+        notes.consulted.update(others)
+        return
+    notes.leave_out("file(s) of volumes beside the pictures", *others)
+    if not options.masks:
+        message = "The pictures are read, and these volumes are not. To read them, name them with --images and --masks."
+        notes.warn("unused-labels", message, *others)
+
+
+def _layout_of(
+    files: list[Path], chosen_images: list[Path], chosen_labels: list[Path], options: DataOptions, notes: Notes
+) -> Layout:
     files = without_own_predictions(files, chosen_labels, notes)
     chosen_images = [path for path in chosen_images if path not in notes.left_out]
     drawings = read_drawings(
@@ -77,18 +123,24 @@ def find_layout(files: list[Path], options: DataOptions, notes: Notes) -> Layout
 
     used = {path for label in labels.values() for path in label.files}
     declared = (name for path, names in drawings.categories.items() if path in used for name in names)
-    sources = [replace(pictures.images[image], label=labels[image]) for image in sorted(labels, key=str)]
-    return Layout(sources, list(dict.fromkeys(declared)))
+    sources = [
+        replace(pictures.images[image], label=labels[image], spacing=options.spacing)
+        for image in sorted(labels, key=str)
+    ]
+    return Layout(sources, list(dict.fromkeys([*declared, *declared_segments(labels.values())])))
 
 
 def with_mask_forms(
     labels: Mapping[Path, Label], files: list[Path], options: DataOptions, notes: Notes
 ) -> dict[Path, Label]:
     """With what only the whole set can tell of each label."""
-    labels = with_legends(with_cutouts(with_planes(labels, notes), notes), files, notes)
+    labels = with_planes(with_segments(labels, notes), notes)
+    labels = with_legends(with_cutouts(labels, notes), files, notes)
     if options.objects:
         return {
-            key: replace(label, are_objects=label.shapes is not None or label.are_objects)
+            key: replace(
+                label, are_objects=label.shapes is not None or isinstance(label.form, Segments) or label.are_objects
+            )
             for key, label in labels.items()
         }
     return labels
@@ -131,7 +183,7 @@ def _cutout_beside_photos(images: list[Path], root: Path) -> Path | None:
     """Transparency in a picture that is not named as a label may also be where a photo has no data."""
     kinds = defaultdict(list)
     for image in images:
-        kinds[path_words.folder_pattern(image, root), image.suffix].append(image)
+        kinds[path_words.folder_pattern(image, root), suffix_of(image)].append(image)
     return next((paths[0] for paths in kinds.values() if len(kinds) > 1 and are_cutouts(paths)), None)
 
 

@@ -39,7 +39,9 @@ def choose_bands(images: Sequence[ImageFacts], wanted: Sequence[str], notes: Not
         chosen.append(position)
     scaling = _usual_scaling(images, names)
     bands = Bands(count=total, dtype=dtype, names=names, chosen=tuple(chosen or range(total)), scaling=scaling)
-    if chosen or not bands.is_photo:
+    if images[0].scan and total > 1:
+        notes.assume(f"Volumes have {count(total, 'band')}; {len(bands.chosen)} used.")
+    elif not images[0].scan and (chosen or not bands.is_photo):
         held = f"{count(total, 'band')} of {dtype}"
         notes.assume(f"Images have {held}; {len(bands.chosen)} used, normalised from the data.")
     return bands

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from maskwright.datasets.scan.facts import ImageFacts, MaskFacts, SampleFacts
 from maskwright.schema.sample import Sources
+from maskwright.schema.volume import Scan
 from maskwright.support.cache import ArrayCache
 
 _PLAIN = "plain"
@@ -25,6 +26,8 @@ def store_facts(cache: ArrayCache, key: str, facts: SampleFacts) -> None:
             value = getattr(part, field.name)
             if isinstance(value, np.ndarray):
                 arrays[field.name] = np.ascontiguousarray(value)
+            elif isinstance(value, Scan):
+                plain[field.name] = value.model_dump()
             elif not isinstance(value, Path):
                 plain[field.name] = value
     arrays[_PLAIN] = np.frombuffer(json.dumps(plain).encode(), np.uint8)
@@ -40,6 +43,7 @@ def load_facts(cache: ArrayCache, key: str, sources: Sources) -> SampleFacts | N
         values: dict[str, Any] = safetensors.numpy.load(stored.tobytes())
         values |= json.loads(values[_PLAIN].tobytes())
         values |= {"path": sources.label.path, "band_names": tuple(values["band_names"])}
+        values["scan"] = values["scan"] and Scan.model_validate(values["scan"])
         picture = ImageFacts(**{field.name: values[field.name] for field in fields(ImageFacts)})
         mask = MaskFacts(**{field.name: values[field.name] for field in fields(MaskFacts)})
     except (SafetensorError, ValueError, KeyError):

@@ -14,18 +14,19 @@ from maskwright.datasets.scan.cache import load_facts, store_facts
 from maskwright.datasets.scan.facts import MaskFacts, SampleFacts
 from maskwright.datasets.scan.fit import Misfit, check_mask_fits, check_size, place_features
 from maskwright.datasets.scan.statistics import ImageStatistics
+from maskwright.datasets.scan.volumes import VolumeStatistics
 from maskwright.datasets.shapes.features import has_map_features
 from maskwright.errors import FileError
 from maskwright.rasters.composed import open_image
 from maskwright.rasters.images import from_side_files
-from maskwright.rasters.raster import has_side_file, mask_side_file, open_raster
+from maskwright.rasters.raster import content_digest, has_side_file, mask_side_file, open_raster
 from maskwright.rasters.sample_reader import SampleReader
+from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MISSING
 from maskwright.schema.mask_forms import Layers
 from maskwright.schema.sample import Label, Sources
 from maskwright.support.cache import ArrayCache, cache_key
-from maskwright.support.files import digest
 from maskwright.support.runlength import runs
 from maskwright.support.threads import in_threads
 
@@ -109,13 +110,15 @@ def _scan_or_load(task: _Task, cache: ArrayCache) -> SampleFacts:
     sources, label = task.sources, task.label
     image_digest = label_digest = ""
     side_masks = [path for path in map(mask_side_file, label.files) if os.path.isfile(path)]
-    with suppress(OSError):  # The scan names the file and the cause.
-        image_digest = digest(*sources.images)
-        label_digest = digest(*label.files, *side_masks) + _meaning(label, task.drawn) if label.shapes is None else ""
+    with suppress(OSError, FileError):  # The scan names the file and the cause.
+        image_digest = content_digest(*sources.images)
+        if label.shapes is None:
+            label_digest = content_digest(*label.files, *side_masks) + _meaning(label, task.drawn)
     # Shapes depend on the class list, and GDAL reads side files, so the files' content does not settle their facts.
     if label.shapes is not None or any(map(has_side_file, sources.files)):
         return _scan(task, image_digest, label_digest)
-    key = cache_key("scan", image_digest, label_digest, sources.band_names, label.are_objects, task.positions)
+    settings = sources.band_names, sources.spacing, label.are_objects, task.positions
+    key = cache_key("scan", image_digest, label_digest, *settings)
     facts = load_facts(cache, key, sources)
     if facts is None:
         facts = _scan(task, image_digest, label_digest)
@@ -146,19 +149,34 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
         _check_fit(reader, label)
         mask = _uncounted(reader, label)
         statistics = ImageStatistics(reader.image)
+        volume = VolumeStatistics(reader.image) if isinstance(reader.image, VolumeRaster) else None
         label_hash = hashlib.sha256(f"{label_digest} {from_side_files(reader.image)}".encode())
         code_of_object: dict[int, int] = {}
         for window in reader.blocks():
             stored = reader.stored(window, task.positions)
             statistics.add(window, stored.pixels, stored.missing)
             mask.add(stored.codes)
+            if volume:
+                volume.add(window, stored)
             if label.are_objects:
                 code_of_object |= _objects(reader.stored_objects(window), stored.codes)
             if label.shapes is not None:  # One file can label many images, so shapes are hashed as they are drawn.
                 label_hash.update(np.ascontiguousarray(stored.whole_label).data)
+        if isinstance(reader.image, VolumeRaster) and np.argmax(reader.image.spacing):
+            mask = _counted_across_thick_axis(reader, reader.image, task)
         mask.object_codes = np.array(list(code_of_object.values()), np.int64)
         mask.overlap = reader.label.overlay.overlap if reader.label.overlay else 0
-    return SampleFacts(sources, statistics.facts(), mask, f"{image_digest}-{label_hash.hexdigest()[:16]}")
+        picture = replace(statistics.facts(), scan=volume.scan(reader) if volume else None)
+    return SampleFacts(sources, picture, mask, f"{image_digest}-{label_hash.hexdigest()[:16]}")
+
+
+def _counted_across_thick_axis(reader: SampleReader, image: VolumeRaster, task: _Task) -> MaskFacts:
+    """The edges of regions tell how wide they are, which only the plane of the finer axes shows."""
+    facts = _uncounted(reader, task.label)
+    codes = reader.stored(image.whole, task.positions).codes.reshape(image.grid.shape)
+    for plane in np.moveaxis(codes, int(np.argmax(image.spacing)), 0):
+        facts.add(np.ascontiguousarray(plane))
+    return facts
 
 
 def _objects(numbers: np.ndarray, codes: np.ndarray) -> dict[int, int]:

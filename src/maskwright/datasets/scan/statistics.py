@@ -11,6 +11,7 @@ from maskwright.rasters.images import band_count, value_type
 from maskwright.rasters.ranges import band_ranges, on_grid
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.scaling import scaling_of
+from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.window import Window
 
 _THUMBNAIL_SIDE = 32
@@ -43,6 +44,8 @@ class ImageStatistics:
 
     def facts(self) -> ImageFacts:
         image = self._image
+        if isinstance(image, VolumeRaster):
+            self._thumbnail = _shrink(np.nan_to_num(_middle_slice(image)), _THUMBNAIL_SIDE, _THUMBNAIL_SIDE)
         return ImageFacts(
             height=image.height,
             width=image.width,
@@ -56,6 +59,12 @@ class ImageStatistics:
             thumbnail=_standardised(self._thumbnail).astype(np.float16),
             scaling=scaling_of(image),
         )
+
+
+def _middle_slice(image: VolumeRaster) -> np.ndarray:
+    """Across the shortest side. A mean of all slices would look alike for any two patients."""
+    axis = int(np.argmin(image.grid.shape))
+    return np.moveaxis(image.voxels, axis, 0)[image.grid.shape[axis] // 2]
 
 
 def _in_thumbnail(span: slice, length: int) -> slice:

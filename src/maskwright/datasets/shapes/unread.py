@@ -12,7 +12,7 @@ _START_BYTES = 16 << 10
 """Enough to get past the list of classes and the settings that most exports start with."""
 _MASKS = "a PNG or TIFF mask for each image"
 _VECTORS = "save the layer as GeoPackage or GeoJSON, as QGIS or ogr2ogr can"
-_SLICES = "save its slices as PNG or TIFF files, with a mask for each"
+_NIFTI = "save it as NIfTI or NRRD, as 3D Slicer can"
 _BOXES = "boxes do not outline objects, so export polygons or masks"
 
 
@@ -36,10 +36,7 @@ _BY_ENDING = {
         "a vector file other than GeoJSON, a shapefile or a GeoPackage", _VECTORS
     ),
     (".dbf", ".shx"): Unread("a part of a shapefile without its .shp file", "copy all of its files together"),
-    (".nii", ".nii.gz"): Unread("a NIfTI volume", _SLICES),
-    (".nrrd", ".nhdr"): Unread("an NRRD volume", _SLICES),
-    (".mha", ".mhd"): Unread("a MetaImage volume", _SLICES),
-    (".dcm", ".dicom"): Unread("a DICOM file", _SLICES),
+    (".img.gz", ".mgz", ".mgh", ".mnc", ".mrc", ".gipl"): Unread("a volume in a rarer format", _NIFTI),
     (".psd", ".psb"): Unread("a Photoshop document", "export the picture and the layer of labels as two PNG files"),
     (".xcf", ".kra", ".ora"): Unread("a painting in layers", "export the picture and the labels as two PNG files"),
     (".svg",): Unread("an SVG drawing", f"if it holds labels, export {_MASKS}, without smoothing"),

@@ -53,6 +53,16 @@ def find_copies(pictures: Sequence[Picture]) -> list[int]:
     return [groups.first(index) for index in range(len(pictures))]
 
 
+def joined(*partitions: Sequence[Hashable]) -> list[int]:
+    """For each position, the first one that it is linked to, through keys that they share in any of the lists."""
+    groups = _Groups(len(partitions[0]))
+    for keys in partitions:
+        first_with: dict[Hashable, int] = {}
+        for index, key in enumerate(keys):
+            groups.join(index, first_with.setdefault(key, index))
+    return [groups.first(index) for index in range(len(partitions[0]))]
+
+
 def _join_named_copies(pictures: Sequence[Picture], groups: "_Groups") -> None:
     grey_of = lru_cache(_PICTURES_KEPT)(small_grey)
 

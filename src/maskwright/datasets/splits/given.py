@@ -9,6 +9,7 @@ from maskwright.datasets.splits.names import splits_of_twins
 from maskwright.schema.catalog import Notes
 from maskwright.schema.mask_forms import Empty
 from maskwright.schema.sample import Label
+from maskwright.support.names import stem_of
 
 
 def own_splits(pairs: dict[Path, Label], files: list[Path], chosen: str | None, notes: Notes) -> dict[Path, str]:
@@ -55,7 +56,7 @@ def splits_from_folders(pairs: dict[Path, Label], root: Path) -> dict[Path, str]
     for image, label in pairs.items():
         split = path_words.split_of_folders(image, root) or path_words.split_of_folders(label.path, root)
         if not split and label.shapes is not None:
-            split = path_words.split_named(label.path.stem)
+            split = path_words.split_named(stem_of(label.path))
         if not split:
             nearest_first = reversed(path_words.folders(image, root))
             split = next((twins[folder] for folder in nearest_first if folder in twins), None)
@@ -68,7 +69,7 @@ def splits_from_file_names(images: list[Path]) -> dict[Path, str]:
     """`01_training.tif` beside `21_test.tif`. Every name must tell a split: one `test_tube.jpg` makes none."""
     splits = {}
     for image in images:
-        split = path_words.split_named(image.stem)
+        split = path_words.split_named(stem_of(image))
         if not split:
             return {}
         splits[image] = split

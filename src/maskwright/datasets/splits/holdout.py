@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from maskwright.datasets.text import fold
 from maskwright.errors import count
 from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Sample
+from maskwright.support.names import suffix_of
 
 _SHARE = 0.15
 _SHARE_BESIDE_A_TEST_SPLIT = _SHARE / 3
@@ -29,7 +31,7 @@ def shuffled_groups(samples: list[Sample] | tuple[Sample, ...]) -> list[list[Sam
 
 
 def _hash_without_suffix(name: str) -> bytes:
-    stem, _, _ = fold(name).rpartition(".")
+    stem = fold(name).removesuffix(fold(suffix_of(PurePosixPath(name))))
     return hashlib.sha256(stem.encode("utf-8", "replace")).digest()
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from maskwright.rasters.images import read_image
 from maskwright.rasters.raster import open_raster
+from maskwright.rasters.volume_rasters import glimpse
 from maskwright.schema.window import Window
 
 _SIDE = 256
@@ -31,7 +32,8 @@ class Keypoints(NamedTuple):
 
 def small_grey(path: Path) -> np.ndarray:
     """uint8, of one size and with its contrast stretched, so that tiny and 16-bit pictures have keypoints too."""
-    with open_raster(path) as image:
+    with open_raster(path) as file:
+        image = glimpse(file)
         height, width = min(image.height, _MOST_SIDE_READ), min(image.width, _MOST_SIDE_READ)
         middle = Window((image.height - height) // 2, (image.width - width) // 2, height, width)
         pixels, missing = read_image(image, middle, range(min(3, image.bands - image.alpha)))

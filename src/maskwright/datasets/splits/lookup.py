@@ -9,9 +9,11 @@ from maskwright.datasets.layout import path_words
 from maskwright.datasets.text import fold
 from maskwright.rasters.raster import SUFFIXES
 from maskwright.schema.sample import Label
+from maskwright.support.names import stem_of, suffix_of
+from maskwright.volumes.opening import MEDICAL_SUFFIXES
 
 _MOST_COLUMNS = 16
-_LISTED_SUFFIXES = (*SUFFIXES, ".txt", ".json")
+_LISTED_SUFFIXES = (*SUFFIXES, *MEDICAL_SUFFIXES, ".txt", ".json")
 """Those of images and labels. Any other dot is part of the stem, as in `scan.v2`."""
 
 
@@ -36,9 +38,9 @@ class ImageLookup:
         self._by_number: dict[str, list[Path]] = defaultdict(list)
         self._by_folder: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         for image, label in pairs.items():
-            for stem in {fold(image.stem), fold(label.path.stem)}:
+            for stem in {fold(stem_of(image)), fold(stem_of(label.path))}:
                 self._by_stem[stem].append(image)
-            numbers = re.findall(r"\d+", image.stem)
+            numbers = re.findall(r"\d+", stem_of(image))
             if len(numbers) == 1:
                 self._by_number[numbers[0].lstrip("0")].append(image)
             folders = tuple(map(fold, path_words.folders(image, root)))
@@ -67,7 +69,7 @@ class ImageLookup:
         Between namesakes, the folders in the cell decide.
         """
         listed = _as_path(cell)
-        stem = listed.stem if listed.suffix in _LISTED_SUFFIXES else listed.name
+        stem = stem_of(listed) if suffix_of(listed) in _LISTED_SUFFIXES else listed.name
         images = self._by_stem.get(stem) or self._numbered(stem)
         shared = {image: self._count_shared_folders(listed, image) for image in images}
         most = max(shared.values(), default=0)

@@ -7,6 +7,8 @@ from itertools import combinations, islice
 from pathlib import Path
 from string import digits
 
+from maskwright.support.names import stem_of
+
 _ROBOFLOW_MARK = re.compile(r"\.rf\.[0-9a-f]{16,}$", re.IGNORECASE)
 _AUGMENTATION_MARK = re.compile(
     r"[ _-](aug(mented)?|[hv]?flip(ped)?|rot(ated?)?|mirror(ed)?|copy)[ _-]?\d*$", re.IGNORECASE
@@ -24,14 +26,14 @@ Family = dict[str, int]
 
 def name_of(image: Path) -> Name:
     """Roboflow's copies, `a.rf.<hash>`, have one name. It spreads them over folders, so that name has no folder."""
-    stem = _ROBOFLOW_MARK.sub("", image.stem)
-    return (image.parent if stem == image.stem else None), stem
+    stem = _ROBOFLOW_MARK.sub("", stem_of(image))
+    return (image.parent if stem == stem_of(image) else None), stem
 
 
 def families(images: Sequence[Path]) -> list[Family]:
     """One mark at a time: `a_rot_1_flip` is in the family of `a_rot_1`, and that is in the family of `a`."""
     found: dict[Name, Family] = defaultdict(dict)
-    shortest_first = sorted(range(len(images)), key=lambda index: len(images[index].stem))
+    shortest_first = sorted(range(len(images)), key=lambda index: len(stem_of(images[index])))
     for index in shortest_first:
         folder, stem = name_of(images[index])
         found[folder, stem].setdefault("", index)

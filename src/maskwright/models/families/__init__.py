@@ -7,12 +7,14 @@ from maskwright.models.families.custom import CustomFamily
 from maskwright.models.families.smp import SmpFamily
 from maskwright.models.families.tiny import TinyFamily
 from maskwright.models.families.transformer import AttentionFamily, TokenFamily
+from maskwright.models.families.volumetric import VolumetricFamily
 from maskwright.schema.plan import ModelSpec
 
 FAMILIES: tuple[type[Family], ...] = (
     TokenFamily,
     AttentionFamily,
     TinyFamily,
+    VolumetricFamily,
     CompactFamily,
     SmpFamily,
     CustomFamily,

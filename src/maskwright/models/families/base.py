@@ -12,11 +12,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from maskwright.schema.card import Card
 from maskwright.schema.plan import ModelSpec, Stage
+from maskwright.schema.volume import Shape3
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from maskwright.models.segmenter import Segmenter
+
+
+PATCH_MULTIPLE = 16
+"""What a usual 3-D network needs, with its four halvings."""
 
 
 class Recipe(Enum):
@@ -81,6 +86,10 @@ class Family(ABC):
     def blocks(self) -> int:
         """How many transformer blocks its encoder runs."""
         return 0
+
+    def patch_multiple(self) -> Shape3:
+        """The sides to which it pads a volume."""
+        return PATCH_MULTIPLE, PATCH_MULTIPLE, PATCH_MULTIPLE
 
     def least_batch(self, stage: Stage) -> int:
         """BatchNorm on a single pixel needs two crops. Each level of a detail network halves the crop."""

@@ -44,14 +44,15 @@ class CustomFamily(NetworkFamily):
         classes = len(model.card.classes)
         if classes == 2 and isinstance(logits, torch.Tensor) and logits.shape[1:2] == (1,):
             logits = torch.cat([torch.zeros_like(logits), logits], 1)
-        if not isinstance(logits, torch.Tensor) or logits.ndim != 4 or logits.shape[1] != classes:
+        if not isinstance(logits, torch.Tensor) or logits.ndim != padded.ndim or logits.shape[1] != classes:
+            sides = "slices, height, width" if self.spec.is_3d else "height, width"
             raise MaskwrightError(
-                f"The model must return logits [batch, {classes}, height, width], one channel for each "
+                f"The model must return logits [batch, {classes}, {sides}], one channel for each "
                 f"class, or hold them as 'out' or 'logits'. It returned {getattr(logits, 'shape', type(output).__name__)}."
             )
         if logits.shape[2:] == padded.shape[2:]:
             return logits
-        return F.interpolate(logits.float(), padded.shape[2:], mode="bilinear")
+        return F.interpolate(logits.float(), padded.shape[2:], mode="trilinear" if self.spec.is_3d else "bilinear")
 
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
         raise MaskwrightError("The encoder of your own module is not known. Use kit.collect_features on it.")

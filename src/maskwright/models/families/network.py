@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from maskwright.models.families.base import Family, Recipe
+from maskwright.models.families.base import PATCH_MULTIPLE, Family, Recipe
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -26,7 +26,7 @@ class NetworkFamily(Family):
     needs_trial = True
 
     def padding(self) -> Padding:
-        return Padding()
+        return Padding(PATCH_MULTIPLE, least=0) if self.spec.is_3d else Padding()
 
     def padded_logits(self, model: Segmenter, padded: Tensor) -> Tensor:
         """Logits at the size of the padded pixels."""
@@ -35,10 +35,10 @@ class NetworkFamily(Family):
     def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
         from maskwright.models.networks.sizes import pad_to_multiple
 
-        height, width = pixels.shape[2:]
         padding = self.padding()
         padded = pad_to_multiple(pixels, padding.multiple, padding.least)
-        return self.padded_logits(model, padded)[:, :, :height, :width]
+        without_padding = [slice(None), slice(None), *(slice(side) for side in pixels.shape[2:])]
+        return self.padded_logits(model, padded)[tuple(without_padding)]
 
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
         from maskwright.models.networks.sizes import stretch_to_multiple

@@ -85,10 +85,11 @@ class TransformerFamily(Family):
         from maskwright.models.networks.detail import Detail
         from maskwright.models.networks.vit import TokenEncoder, band_mix
 
-        bands, classes = len(card.bands.chosen), len(card.classes)
+        bands, classes = card.channels, len(card.classes)
         weights = self._pretrained_weights() if load and self.spec.pretrained else None
+        mix = band_mix(bands, () if self.spec.volume else card.bands.chosen_names)
         return Parts(
-            encoder=TokenEncoder(self.spec, self._shape(), band_mix(bands, card.bands.chosen_names), weights),
+            encoder=TokenEncoder(self.spec, self._shape(), mix, weights),
             head=self.build_head(classes),
             detail=Detail(bands, classes, self.spec.detail, context=True) if self.spec.detail else None,
         )

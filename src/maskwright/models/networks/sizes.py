@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def pad_to_multiple(pixels: Tensor, multiple: int, least: int = 0) -> Tensor:
-    """Repeat the last row and column until both sides are multiples of `multiple`, and at least `least`."""
+    """Repeat the last row and column until all sides are multiples of `multiple`, and at least `least`."""
 
     def missing(side: int) -> int:
         cells = (side + multiple - 1) // multiple
@@ -13,8 +13,8 @@ def pad_to_multiple(pixels: Tensor, multiple: int, least: int = 0) -> Tensor:
             cells = max(cells, least // multiple)
         return cells * multiple - side
 
-    height, width = pixels.shape[2:]
-    return F.pad(pixels, (0, missing(width), 0, missing(height)), mode="replicate")
+    last_axis_first = [end for side in reversed(pixels.shape[2:]) for end in (0, missing(side))]
+    return F.pad(pixels, last_axis_first, mode="replicate")
 
 
 def stretch_to_multiple(pixels: Tensor, multiple: int = 32) -> Tensor:

@@ -1,0 +1,44 @@
+"""Which bands of a set of volumes are CT, whose values mean the same in every scan."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from maskwright.datasets.text import parse_tree, read_text
+from maskwright.errors import FileError, some
+from maskwright.schema.bands import Bands
+from maskwright.schema.catalog import Notes
+from maskwright.schema.volume import AIR, Scan
+
+
+def find_ct_bands(scans: Sequence[Scan], bands: Bands, files: Sequence[Path], notes: Notes) -> frozenset[int]:
+    """Positions among the files' bands. nnU-Net's `dataset.json` decides, or else the headers, or else the values."""
+    declared = _declared(files, notes)
+
+    def is_ct(band: int) -> bool:
+        if str(band) in declared:
+            return str(declared[str(band)]).casefold() == "ct"
+        votes = [scan.modality == "CT" if scan.modality and band == 0 else scan.lows[band] <= AIR for scan in scans]
+        return bool(np.mean(votes) > 0.5)
+
+    found = frozenset(filter(is_ct, bands.chosen))
+    if not found:
+        notes.assume("Each volume is standardised by its own values, as MRI and microscopy need.")
+    else:
+        which = "The volumes are" if len(bands.chosen) == 1 else f"Band {some(band + 1 for band in sorted(found))} is"
+        notes.assume(f"{which} CT, clipped and standardised by the values under the training labels.")
+    return found
+
+
+def _declared(files: Sequence[Path], notes: Notes) -> Mapping[str, object]:
+    for path in files:
+        if path.name == "dataset.json":
+            with suppress(FileError):  # Reading the classes names the file and the cause.
+                tree = parse_tree(path, read_text(path))
+                names = isinstance(tree, Mapping) and (tree.get("channel_names") or tree.get("modality"))
+                if isinstance(names, Mapping):
+                    notes.consulted.add(path)
+                    return names
+    return {}

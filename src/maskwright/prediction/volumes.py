@@ -1,0 +1,107 @@
+"""Predicting a volume: to the model's grid, through the tiler, and back onto its own grid, slice by slice."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from maskwright.errors import FileError
+from maskwright.rasters.images import read_pixels
+from maskwright.rasters.volume_rasters import VolumeRaster
+from maskwright.schema.card import Card
+from maskwright.schema.volume import AIR, UNIT, Shape3, Spacing, VolumeSpec, show_spacing
+from maskwright.tiling.slabs import blend_picture, blend_slices
+from maskwright.tiling.tiler import Blended, Forward
+from maskwright.volumes.base import MOST_VALUES
+from maskwright.volumes.orientation import VIEWS
+from maskwright.volumes.preparing import prepare, sample_of, with_neighbours
+
+_FAR_FROM_USUAL = 4
+"""Times the mean side of a voxel. Thin and thick slices differ by less."""
+
+
+def predict_volume(image: VolumeRaster, card: Card, forward: Forward) -> Iterator[Blended]:
+    """A part for each slice of the image."""
+    spec = card.model.volume
+    assert spec is not None
+    shape, spacing = image.grid.shape, spacing_for(image, spec)
+    resampled = spec.resampled_shape(shape, spacing)
+    if np.prod(resampled, dtype=float) * len(card.bands.chosen) > MOST_VALUES:
+        sizes = f"has voxels of {show_spacing(spacing)} mm, and would be too large at the model's {show_spacing(spec.spacing)}"
+        raise FileError(image.path, f"{sizes}. Crop it or, if its header is wrong, pass --spacing.")
+
+    def read(index: int) -> np.ndarray:
+        return read_pixels(image, card.bands, image.slice_at(index))
+
+    planes = slice_logits(prepare(read, shape, spacing, spec), card, forward)
+    weights = torch.ones(shape[1]), torch.ones(shape[2])
+    for index, logits in enumerate(_on_grid(_upright(planes, spec.slice_axis(spacing)), resampled[0], shape)):
+        yield Blended(image.slice_at(index), read(index), logits, weights)
+
+
+def slice_logits(voxels: np.ndarray, card: Card, forward: Forward) -> Iterator[Tensor]:
+    """[classes, rows, columns] for each slice of a prepared volume."""
+    spec, classes = card.model, len(card.classes)
+    assert spec.volume is not None
+    if spec.is_3d:
+        return blend_slices(voxels, forward, classes, spec.volume.depth, spec.tile, spec.overlap)
+    slices = (with_neighbours(voxels, index) for index in range(len(voxels)))
+    return (blend_picture(pixels, forward, classes, spec.tile, spec.overlap) for pixels in slices)
+
+
+def _upright(planes: Iterator[Tensor], slice_axis: int) -> Iterator[Tensor]:
+    """Along the volume's own first axis, even if the model has cut its slices across another."""
+    if slice_axis == 0:
+        return planes
+    whole = VIEWS[slice_axis].undo(np.stack([plane.half().movedim(0, 2).numpy() for plane in planes]))
+    return (torch.from_numpy(plane.copy()).movedim(2, 0).float() for plane in whole)
+
+
+def _on_grid(planes: Iterator[Tensor], number: int, shape: Shape3) -> Iterator[Tensor]:
+    """So many planes, interpolated to this shape. Both grids cover the same extent."""
+    slices, rows, columns = shape
+    lower = upper = next(planes)
+    reached = 0
+    for index in range(slices):
+        position = min(max((index + 0.5) * number / slices - 0.5, 0), number - 1)
+        while reached < position:
+            lower, upper, reached = upper, next(planes), reached + 1
+        logits = upper if reached == position else upper.lerp(lower, reached - position)
+        if logits.shape[1:] != (rows, columns):
+            logits = F.interpolate(logits[None], (rows, columns), mode="bilinear")[0]
+        yield logits
+
+
+def spacing_for(image: VolumeRaster, spec: VolumeSpec) -> Spacing:
+    """What training was told stands in for a header that says nothing, or only 1 x 1 x 1."""
+    if spec.given_spacing and not image.is_given_spacing and image.spacing == UNIT:
+        return image.turning.spacing(spec.given_spacing)
+    return image.spacing if image.is_measured else spec.assumed_spacing
+
+
+def doubts_about(image: VolumeRaster, card: Card) -> Iterator[str]:
+    """Why its prediction may be wrong."""
+    spec = card.model.volume
+    assert spec is not None
+    yield from image.file.doubts
+    if spec.is_placed and not image.grid.is_placed:
+        yield "A volume does not say which way it lies. It is taken to run to the head, the back and the left."
+    if not image.is_measured and not spec.given_spacing and spec.usual_spacing != UNIT:
+        usual = show_spacing(spec.usual_spacing)
+        yield f"A volume does not say how large its voxels are. They are taken to be {usual} mm, unless you pass --spacing."
+
+    zoom = np.cbrt(np.prod(np.divide(spacing_for(image, spec), spec.usual_spacing)))
+    if not 1 / _FAR_FROM_USUAL < zoom < _FAR_FROM_USUAL:
+        usual = show_spacing(spec.usual_spacing)
+        yield f"A volume's voxels are far from the {usual} mm of training. If its header is wrong, pass --spacing."
+
+    if spec.thick_axes and spec.slice_axis(spacing_for(image, spec)) not in spec.thick_axes:
+        yield "A volume's slices lie in another plane than those of training."
+
+    if any(spec.ct):
+        bands = sample_of(lambda index: read_pixels(image, card.bands, image.slice_at(index)), image.grid.shape)
+        for values, ct in zip(np.nan_to_num(bands), spec.ct, strict=True):
+            if ct and ct.has_air and values.min() > AIR:
+                yield "The model trained on CT, and a volume holds no air in Hounsfield units. Check that it is in those."

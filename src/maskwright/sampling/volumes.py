@@ -1,0 +1,121 @@
+"""Volumes as a model trains on them: each prepared once, and for a 2-D network with a sample for each slice."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from maskwright.errors import FileError
+from maskwright.rasters.sample_reader import SampleReader
+from maskwright.rasters.volume_rasters import VolumeRaster
+from maskwright.sampling.stamps import Stamps
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.sample import Sample
+from maskwright.schema.volume import VolumeSpec
+from maskwright.schema.window import Window
+from maskwright.support.cache import ArrayCache, cache_key
+from maskwright.support.threads import in_threads
+from maskwright.volumes.preparing import prepare, prepare_labels
+
+_IN_MEMORY = 768 << 20
+_POINTS_OF_A_CLASS = 256
+
+
+class Prepared(NamedTuple):
+    """Shared: do not change them."""
+
+    voxels: np.ndarray
+    """As `prepare` gives them."""
+    labels: np.ndarray
+    points: np.ndarray
+    """[points, 4]: some voxels of each class, as the class, the slice, the row and the column."""
+
+
+class VolumeStore:
+    """A fixed amount stays in memory, and all of it goes to the disk cache."""
+
+    def __init__(self, catalog: Catalog, cache: ArrayCache, stamps: Stamps) -> None:
+        assert catalog.prepared is not None
+        self._spec, self._bands, self._classes = catalog.prepared, catalog.bands, catalog.classes
+        self._cache, self._stamps = cache, stamps
+        settings = self._spec.model_dump_json(exclude={"depth"})
+        self._reading = cache_key(settings, catalog.bands.model_dump_json(), catalog.classes.model_dump_json())
+        self._held: dict[str, Prepared] = {}
+        self._room = _IN_MEMORY
+
+    def read(self, sample: Sample) -> Prepared:
+        return self._held.get(sample.digest) or self._hold(sample.digest, self.load(sample))
+
+    def _hold(self, name: str, volume: Prepared) -> Prepared:
+        size = sum(array.nbytes for array in volume)
+        if size <= self._room:
+            self._room -= size
+            self._held[name] = Prepared(*map(np.array, volume))
+        return volume
+
+    def load(self, sample: Sample) -> Prepared:
+        keys = [cache_key(name, sample.digest, self._reading) for name in Prepared._fields]
+        cached = [array for array in map(self._cache.get, keys) if array is not None]
+        if len(cached) == len(keys):
+            return Prepared(*cached)
+
+        volume = self._prepare(sample)
+        self._stamps.check(sample)
+        for key, array in zip(keys, volume, strict=True):
+            self._cache.put(key, array)
+        return volume
+
+    def _prepare(self, sample: Sample) -> Prepared:
+        assert sample.scan is not None
+        spacing = self._spec.spacing_of(sample.scan)
+        with SampleReader(sample.sources, self._classes, self._bands) as reader:
+            image = reader.image
+            assert isinstance(image, VolumeRaster)
+            voxels = prepare(lambda index: reader.pixels(image.slice_at(index)), image.grid.shape, spacing, self._spec)
+            labels = prepare_labels(reader.all_labels(), spacing, self._spec)
+        return Prepared(voxels, labels, _points_in(labels, np.flatnonzero(sample.pixels)))
+
+
+def _points_in(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    points = [np.zeros((0, 4), np.int64)]
+    for index in classes.tolist():
+        places = np.flatnonzero(labels == index)
+        chosen = (
+            places[np.random.default_rng(index).integers(len(places), size=_POINTS_OF_A_CLASS)]
+            if len(places)
+            else places
+        )
+        points.append(np.column_stack([np.full(len(chosen), index), *np.unravel_index(chosen, labels.shape)]))
+    return np.concatenate(points)
+
+
+def as_trained(catalog: Catalog, spec: VolumeSpec | None) -> Catalog:
+    """The training and validation samples as the model sees them. Pictures stay as they are."""
+    if spec is None:
+        return catalog
+    catalog = replace(catalog, samples=catalog.split("train", "val"), prepared=spec)
+    store = VolumeStore(catalog, ArrayCache(), Stamps(catalog.samples))
+
+    def samples_of(sample: Sample) -> list[Sample]:
+        labels = store.load(sample).labels
+        slices, rows, columns = labels.shape
+        if not spec.in_slices:
+            return [replace(sample, window=Window(0, 0, slices * rows, columns))]
+        return [
+            replace(
+                sample,
+                window=Window(0, 0, rows, columns),
+                plane=index,
+                pixels=np.bincount(plane[plane != IGNORE], minlength=len(sample.pixels)),
+                look=np.append(sample.look, np.full(len(sample.look), index / slices)),
+            )
+            for index, plane in enumerate(labels)
+        ]
+
+    samples = []
+    for found in in_threads("Resampling", samples_of, catalog.samples):
+        if isinstance(found, FileError):
+            raise found
+        samples += found
+    return replace(catalog, samples=tuple(samples))

@@ -1,0 +1,72 @@
+"""The one kind of object that every file of a volume is opened as, and the limit on its size."""
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maskwright.errors import FileError
+from maskwright.schema.volume import Grid
+from maskwright.support.extras import import_from_extra
+
+MOST_VALUES = 1 << 30
+"""Voxels times bands. A volume is held whole."""
+MILLIMETRES = {
+    **dict.fromkeys(("m", "meter", "metre"), 1e3),
+    "cm": 10.0,
+    "mm": 1.0,
+    **dict.fromkeys(("micron", "microns", "um", "µm", "μm", r"\u00b5m"), 1e-3),
+    "nm": 1e-6,
+}
+"""By the name of a unit, in lower case."""
+
+
+def library(name: str) -> Any:
+    return import_from_extra(name, "volumes", "NIfTI, NRRD, MetaImage and DICOM files")
+
+
+class Segment(NamedTuple):
+    """The voxels that hold `value` in the band `layer`."""
+
+    name: str
+    layer: int
+    value: int
+
+
+class Volume:
+    """A file's header. Its grid and its voxels are in the file's own order."""
+
+    path: Path
+    grid: Grid
+    bands: int = 1
+    mask_suffix: str
+    """Of the files that `write_like` makes."""
+    modality: str = ""
+    patient: str = ""
+    segments: tuple[Segment, ...] = ()
+    doubts: tuple[str, ...] = ()
+
+    def load(self) -> np.ndarray:
+        """[slices, rows, columns, bands], scaled as the header says."""
+        raise NotImplementedError
+
+    def write_like(self, path: Path, values: np.ndarray) -> None:
+        """Write [slices, rows, columns] numbers, or colours, on this grid and with this header."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        shape = self.grid.shape
+        if math.prod(shape) * self.bands > MOST_VALUES:
+            size = " x ".join(map(str, (*shape, self.bands)))
+            raise FileError(self.path, f"holds {size} values, and the limit is {MOST_VALUES:,}. Crop or shrink it.")
+        affine = self.grid.affine
+        if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+            raise FileError(self.path, "has a header whose voxels have no size or no direction. Export it again.")
+
+
+def affine_of(steps: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """`steps` has a column for each axis."""
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = steps, origin
+    return affine

@@ -1,0 +1,111 @@
+"""NIfTI, through nibabel, which can give a mask its image's header as it is."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from maskwright.errors import FileError
+from maskwright.schema.volume import Grid
+from maskwright.support.names import suffix_of
+from maskwright.volumes.base import MILLIMETRES, Volume, library
+from maskwright.volumes.positions import are_same
+
+SUFFIXES = (".nii", ".nii.gz")
+_OTHER_FRAME = np.diag([-1.0, -1.0, 1.0, 1.0])
+"""NIfTI counts to the right and the front, and DICOM to the left and the back."""
+_OTHER_ORDER = [2, 1, 0, 3]
+_NEARLY_WHOLE = 0.01
+_SAME_SIDE = 0.01
+_SCANNER_FRAME = 1
+
+
+class Nifti(Volume):
+    def __init__(self, path: Path) -> None:
+        nibabel = library("nibabel")
+        logging.getLogger("nibabel.global").setLevel(logging.ERROR)  # It remarks on harmless flaws of headers.
+        self.path, self.mask_suffix = path, suffix_of(path)
+        self._file = nibabel.load(path, mmap=False)
+        header = self._file.header
+        sizes: list[int] = [*self._file.shape, 1, 1, 1]
+        columns, rows, slices, *more = sizes
+        if sum(size > 1 for size in more) > 1:
+            raise FileError(path, "has both times and channels. Save each time as a file.")
+        self.bands = int(np.prod(more)) * max(len(header.get_data_dtype().names or ()), 1)
+
+        shape = (slices, rows, columns)
+        unit = MILLIMETRES.get(_unit(header), 1.0)
+        if header["sform_code"] or header["qform_code"]:
+            self.grid = _grid(shape, self._affine(), unit)
+        else:
+            column, row, slice_ = (unit * float(side) for side in header["pixdim"][1:4])
+            self.grid = Grid.unplaced(shape, (slice_ or unit, row, column))
+        self.check()
+        if (
+            header["sform_code"]
+            and header["qform_code"]
+            and not are_same(self.grid, _grid(shape, header.get_qform(), unit))
+        ):
+            self.doubts += ("A header has an sform and a qform that disagree. The sform is taken.",)
+
+    def _affine(self) -> np.ndarray:
+        """Some programs put only directions into the sform, and leave the voxel's size to `pixdim`."""
+        affine, sides = self._file.affine, np.abs(self._file.header["pixdim"][1:4])
+        steps = np.linalg.norm(affine[:3, :3], axis=0)
+        if not sides.all() or np.allclose(steps, sides, rtol=_SAME_SIDE) or np.allclose(sides, 1):
+            return affine
+        if np.allclose(steps, 1):
+            self.doubts += ("A header's sform has voxels of 1 mm, and its pixdim has others. pixdim's size is taken.",)
+            return affine * [*sides, 1]
+        self.doubts += ("A header's sform and pixdim give different sizes of a voxel. The sform's is taken.",)
+        return affine
+
+    def load(self) -> np.ndarray:
+        stored = self._file.dataobj
+        values = np.asarray(stored.get_unscaled())
+        if values.dtype.names:
+            values = structured_to_unstructured(values)
+        elif (stored.slope, stored.inter) != (1, 0):
+            values = _scaled(values, stored.slope, stored.inter)
+        return values.reshape((*self.grid.shape[::-1], self.bands), order="F").transpose(_OTHER_ORDER)
+
+    def write_like(self, path: Path, values: np.ndarray) -> None:
+        header = self._file.header.copy()
+        header.extensions.clear()
+        header.set_data_dtype(values.dtype)
+        header.set_slope_inter(1, 0)
+        header.set_intent("none")
+        header["cal_min"] = header["cal_max"] = 0
+        type(self._file)(values.swapaxes(0, 2), None, header).to_filename(path)
+
+
+def write_nifti(path: Path, values: np.ndarray, grid: Grid) -> None:
+    """With a new header."""
+    affine = _OTHER_FRAME @ grid.affine[:, _OTHER_ORDER]
+    image = library("nibabel").Nifti1Image(values.swapaxes(0, 2), affine)
+    image.set_sform(affine, _SCANNER_FRAME)
+    image.set_qform(affine, _SCANNER_FRAME)
+    if not are_same(grid, _grid(grid.shape, image.get_qform(), 1.0)):  # Only an sform can hold a tilted gantry.
+        image.set_qform(None)
+    image.header.set_xyzt_units("mm")
+    image.to_filename(path)
+
+
+def _unit(header: Any) -> str:
+    try:
+        return str(header.get_xyzt_units()[0])
+    except KeyError:  # Some programs fill this field with a code that does not exist.
+        return "mm"
+
+
+def _grid(shape: tuple[int, int, int], affine: np.ndarray, unit: float) -> Grid:
+    return Grid(shape, np.diag([unit, unit, unit, 1]) @ _OTHER_FRAME @ affine[:, _OTHER_ORDER])
+
+
+def _scaled(values: np.ndarray, slope: float, intercept: float) -> np.ndarray:
+    """Labels that were saved from floats come back as 0.9999 and 2.0001, and are meant to be whole."""
+    scaled = values.astype(np.float32) * np.float32(slope) + np.float32(intercept)
+    whole = scaled.round()
+    return whole if whole.any() and np.abs(scaled - whole).max() < _NEARLY_WHOLE else scaled
