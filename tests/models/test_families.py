@@ -7,6 +7,7 @@ from torch import nn
 
 from maskwright import MaskwrightError
 from maskwright.models.families import FAMILIES, family_of
+from maskwright.models.inference import Arithmetic, FastModel
 from maskwright.models.presets import PRESETS
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
 from maskwright.planning.machine import Machine, NominalSpeed
@@ -155,8 +156,12 @@ def test_it_has_feature_maps_and_tokens_as_it_says(spec):
 
 @torch.no_grad()
 @pytest.mark.parametrize("spacing", [(1, 1, 1), (5, 1, 1)])
-def test_the_3d_network_gives_logits_at_any_size(spacing):
+def test_the_3d_network_gives_logits_at_any_size_and_the_same_on_the_fast_path(spacing):
     volume = VolumeSpec(spacing=spacing, usual_spacing=spacing, ct=[None] * 3)
     model = build(PRESETS["tiny-3d"].replace(volume=volume)).eval()
+    nn.init.normal_(model.detail.out.weight)
+    fast = FastModel(model, Arithmetic(torch.float32))
     for size in ((9, 17, 14), (1, 2, 1)):
-        assert model(pixels(2, size)).shape == (2, CLASSES, *size)
+        voxels = pixels(2, size)
+        assert model(voxels).shape == (2, CLASSES, *size)
+        torch.testing.assert_close(fast(voxels), model(voxels), atol=1e-3, rtol=1e-4)

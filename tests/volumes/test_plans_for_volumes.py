@@ -10,6 +10,7 @@ from volume_files import organs, placed, save_series, save_volume, volume_set
 import maskwright
 from maskwright.datasets.catalog import read_catalog
 from maskwright.datasets.splits.patients import patients_of
+from maskwright.planning.augmentation import for_passes
 from maskwright.schema.catalog import DataOptions
 
 
@@ -22,6 +23,14 @@ def planned(folder, **options):
 )
 def test_near_cubic_voxels_get_a_3d_network_and_thick_ones_slices(tmp_path, spacing, is_3d):
     assert planned(volume_set(tmp_path / "data", 3, spacing=spacing)).model.is_3d == is_3d
+
+
+def test_patches_are_warped_only_in_a_run_that_sees_them_often(tmp_path):
+    data = volume_set(tmp_path / "data", 3)
+    plan = planned(data)
+    assert plan.augment.warp > 0
+    once = for_passes(plan.augment, 1)
+    assert (once.warp, once.light < plan.augment.light) == (0, True)
 
 
 def test_volumes_are_resampled_to_the_usual_spacing(tmp_path):

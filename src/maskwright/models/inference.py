@@ -15,6 +15,7 @@ from maskwright.models.segmenter import Segmenter
 from maskwright.schema.plan import Precision, PredictionPrecision
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_CONV_NORM_RELU = ([nn.Conv2d, nn.BatchNorm2d, nn.ReLU], [nn.Conv3d, nn.BatchNorm3d, nn.ReLU])
 
 
 class Arithmetic(NamedTuple):
@@ -90,4 +91,4 @@ def _fuse_convolutions(model: Segmenter, dtype: torch.dtype) -> None:
 
 def _is_conv_norm_relu(part: nn.Module) -> bool:
     kinds = [type(layer) for layer in part.children()]
-    return type(part).forward is nn.Sequential.forward and kinds == [nn.Conv2d, nn.BatchNorm2d, nn.ReLU]
+    return type(part).forward is nn.Sequential.forward and kinds in _CONV_NORM_RELU

@@ -148,7 +148,7 @@ def to_bytes(x: Tensor) -> Tensor:
 class FusedConv(nn.Module):
     """A convolution, the BatchNorm after it and a ReLU as one step, in `dtype`."""
 
-    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, dtype: torch.dtype) -> None:
+    def __init__(self, conv: nn.Conv2d | nn.Conv3d, norm: nn.BatchNorm2d | nn.BatchNorm3d, dtype: torch.dtype) -> None:
         super().__init__()
         self._conv = nn.utils.fuse_conv_bn_eval(conv, norm).to(dtype)
         self._geometry = [list(sizes) for sizes in (conv.padding, conv.stride, conv.dilation)]
@@ -158,7 +158,8 @@ class FusedConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         conv = self._conv
-        layout = torch.channels_last if takes_channels_last(x.device) else torch.contiguous_format
+        channels_last = torch.channels_last if isinstance(conv, nn.Conv2d) else torch.channels_last_3d
+        layout = channels_last if takes_channels_last(x.device) else torch.contiguous_format
         x = x.to(conv.weight.dtype, memory_format=layout)
         if self._packed is None:
             return conv(x).relu_()

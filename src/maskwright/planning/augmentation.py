@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from maskwright.models.families import family_of
 from maskwright.models.families.base import Recipe
 from maskwright.planning.upright import UPRIGHT
@@ -12,6 +14,8 @@ _FAINT_LIGHT = 0.08
 """For small networks, which lean on colour and would spend their few steps on unlearning it."""
 _USUAL_LIGHT = 0.2
 _TILT_OF_PATIENTS = 15.0
+_PASSES_TO_LEARN_BY_HEART = (10, 100)
+"""Below the first, new patches are variety enough, and changing them only costs time and sharpness."""
 _LEFT_TO_RIGHT = 2
 """The axis of a volume."""
 
@@ -41,6 +45,13 @@ def choose_augment(profile: Profile, spec: ModelSpec) -> tuple[Augment, str]:
         f"{why}. So, unless you set otherwise, training images are {poses}. "
         "For variety they are zoomed and made lighter or darker, and rare classes are shown more often."
     )
+
+
+def for_passes(augment: Augment, passes: float) -> Augment:
+    """`augment`, made milder for a run that sees its data only a few times."""
+    strength = float(np.interp(passes, _PASSES_TO_LEARN_BY_HEART, (0, 1)))
+    light = _FAINT_LIGHT + strength * (augment.light - _FAINT_LIGHT)
+    return augment.replace(warp=round(strength * augment.warp, 2), light=round(light, 2))
 
 
 def _choose_poses(profile: Profile) -> _Poses:

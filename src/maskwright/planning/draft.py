@@ -50,3 +50,5 @@ class Draft:
     most_views: int = 0
     encoding_seconds: float = 0.0
     """For the views of the training images."""
+    augment: Augment | None = None
+    """In place of the one that was given."""

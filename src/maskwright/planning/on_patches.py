@@ -7,6 +7,7 @@ import numpy as np
 from maskwright.models.families import family_of
 from maskwright.models.families.base import Recipe
 from maskwright.planning import recipes
+from maskwright.planning.augmentation import for_passes
 from maskwright.planning.budget import usable
 from maskwright.planning.draft import Draft, Given, Overhead
 from maskwright.planning.refit import wants_refit
@@ -15,7 +16,7 @@ from maskwright.planning.validation import forward_seconds, less_validation, pla
 from maskwright.schema.plan import ModelSpec, Stage
 from maskwright.schema.volume import Shape3
 
-_LEAST_PATCH = 48**3
+_LEAST_PATCH = 32**3
 _MOST_PATCH_ON_CPU = 96**3
 _MOST_PATCH_ON_GPU = 128**3
 _MOST_PATCH_VALUES = 10 << 20
@@ -54,7 +55,15 @@ def plan_on_patches(given: Given, spec: ModelSpec) -> Draft:
     seconds = less_validation(usable(speed.left()), validation)
     timed = fill_time(speed, spec, stage, seconds, _patches_reason(stage), refit=wants_refit(profile))
     overheads = {stage.name: Overhead(after=validation.seconds)}
-    return Draft(spec, timed.stages, validation.tiles, validation.reasons | timed.reasons, overheads)
+    augment = for_passes(given.augment, _passes(given, timed.stages))
+    return Draft(spec, timed.stages, validation.tiles, validation.reasons | timed.reasons, overheads, augment=augment)
+
+
+def _passes(given: Given, stages: list[Stage]) -> float:
+    """How often training sees a voxel."""
+    assert given.profile.volume is not None
+    seen = sum(stage.steps * stage.batch * math.prod(stage.crop_shape) for stage in stages)
+    return seen / sum(map(math.prod, given.profile.volume.shapes))
 
 
 def _typical_shape(given: Given) -> np.ndarray:

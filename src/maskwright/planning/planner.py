@@ -58,7 +58,7 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
     plan = Plan(
         model=draft.spec,
         stages=tuple(stages),
-        augment=given.augment,
+        augment=draft.augment or given.augment,
         cached_views=draft.cached_views,
         detail_views=draft.detail_views,
         validation_tiles=draft.validation_tiles,
