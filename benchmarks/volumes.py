@@ -9,7 +9,7 @@ import numpy as np
 from sets import Set, timed
 
 RUNS = [("hippocampus", "1m", "auto"), ("hippocampus", "5m", "auto")]
-RUNS += [("mscmrseg", "5m", model) for model in ("auto", "tiny", "tiny-3d")]
+RUNS += [("mscmrseg", "5m", model) for model in ("auto", "dinov2-small", "tiny-3d")]
 ORGANS = 19
 LARGE_CT = (512, 512, 600)
 VOXEL = (0.8, 0.8, 1.0)

@@ -12,6 +12,7 @@ from maskwright.planning.measures import foreground_widths, typical_side
 from maskwright.schema.plan import CUSTOM, PATCH, ModelSpec, parse_value
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import AUTO, Request
+from maskwright.schema.volume import VolumeSpec
 
 _THIN_LIMITS = ((9.0, 32), (16.0, 200))
 """A structure is thin if it is under this many pixels wide, and fits this often into the image's side."""
@@ -65,18 +66,18 @@ def _architecture(profile: Profile, request: Request, trained: ModelSpec | None)
         return trained, "that of --init. It has trained already, so it is changed more gently."
     if asked:
         return asked, f"{request.model}, as asked."
-    return _automatic(profile)
+    return _for_volumes(profile.volume.spec) if profile.volume else _for_pictures(profile)
 
 
-def _automatic(profile: Profile) -> tuple[ModelSpec, str]:
-    if profile.volume and not profile.volume.spec.in_slices:
-        return PRESETS[
-            "tiny-3d"
-        ], "a small 3-D network that learns from these volumes alone (tiny-3d), since their voxels are near-cubic."
-    spec, reason = _for_pictures(profile)
-    if profile.volume:
-        reason += " The slices are thick, so it sees one at a time, between its two neighbours."
-    return spec, reason
+def _for_volumes(volume: VolumeSpec) -> tuple[ModelSpec, str]:
+    if volume.in_slices:
+        return PRESETS["tiny"], (
+            "a small network that learns from these volumes alone (tiny). The slices are thick, so it sees one at "
+            "a time, between its two neighbours. With very few labels, --model dinov2-small may do better."
+        )
+    return PRESETS["tiny-3d"], (
+        "a small 3-D network that learns from these volumes alone (tiny-3d), since their voxels are near-cubic."
+    )
 
 
 def _for_pictures(profile: Profile) -> tuple[ModelSpec, str]:
