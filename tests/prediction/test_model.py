@@ -8,7 +8,7 @@ from helpers import blobs
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.models.segmenter import load_segmenter
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.predictor import Predictor
 
 
 def test_flips_average_out_a_bias_and_are_refused_for_a_model_that_knows_left_from_right(card):

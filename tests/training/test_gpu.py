@@ -9,7 +9,7 @@ from helpers import blob_set, same, stop_at, weights
 import maskwright
 from maskwright import MaskwrightError, kit, train
 from maskwright.models.segmenter import place
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.predictor import Predictor
 from maskwright.sampling.batch import Batch
 from maskwright.schema.plan import Stage
 from maskwright.training.losses import default_objective

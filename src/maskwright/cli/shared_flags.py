@@ -42,6 +42,12 @@ def add_spacing_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_caution_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("fewer false alarms, or fewer misses").add_argument
+    add("--threshold", type=float, metavar="P", help="how sure a pixel must be to leave the background, from 0 to 1")
+    add("--min-size", type=int, metavar="N", help="the fewest pixels in a region; smaller ones become background")
+
+
 def add_device_flags(parser: argparse.ArgumentParser, *, precision: bool = False, processes: bool = False) -> None:
     parser.add_argument("--device", help="auto (the default), cpu, cuda, cuda:N or mps")
     if processes:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from maskwright.cli.shared_flags import (
+    add_caution_flags,
     add_data_flags,
     add_device_flags,
     add_running_flags,
@@ -77,6 +78,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA", nargs="?", help="the default is the run's held-out images")
     add("--split", help="train, val, test or all")
     add_device_flags(parser, precision=True, processes=True)
+    add_caution_flags(parser)
     add_scoring_flags(parser)
     add_data_flags(parser)
 
@@ -100,7 +102,17 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--overlays", action="store_true", help="also write the masks over their images to DIR/overlays")
     add("--polygons", action="store_true", help="also write GeoJSON to DIR/polygons")
     add("--areas", action="store_true", help="also write each class's square metres or millilitres to DIR/areas.csv")
-    add_spacing_flag(parser)
+    add(
+        "--objects",
+        action="store_true",
+        help="also number, count and measure objects: DIR/objects, DIR/counts.csv, DIR/objects.csv",
+    )
+    add(
+        "--spacing",
+        metavar="SIZE",
+        help="for --objects a pixel's size, or its height and width; or a voxel's Z,Y,X in mm",
+    )
+    add_caution_flags(parser)
     add_device_flags(parser, precision=True, processes=True)
 
 

@@ -25,6 +25,8 @@ def evaluate(
     boundaries: bool = False,
     spacing: str | float | Sequence[float] | None = None,
     tolerance: float | None = None,
+    threshold: float | None = None,
+    min_size: int = 0,
     tta: bool = False,
     device: str = "auto",
     processes: int = 1,
@@ -35,11 +37,15 @@ def evaluate(
     """Score a model at the labels' own size: on the run's held-out images, or on all of `data`, unless a split is named.
 
     `run` may be an ONNX file. `per_image` names a CSV file. `module` is a fresh copy of your own, if the run trained one.
+    `threshold` and `min_size` are those of `predict`.
     """
+    from maskwright.prediction.caution import Caution
     from maskwright.prediction.loading import ModelOptions
     from maskwright.workflows.evaluate import evaluate_model, locate_model
 
     request = ScoringRequest.from_flags(split, per_image, boundaries, spacing, tolerance)
     model = locate_model(Path(run))
     options = data_options(data or model.data_root, flags, request.voxel)
-    return evaluate_model(model, data, options, request, ModelOptions(precision, tta, module), device)
+    return evaluate_model(
+        model, data, options, request, ModelOptions(precision, tta, module, Caution(threshold, min_size)), device
+    )

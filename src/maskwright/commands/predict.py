@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from maskwright.distributed.launcher import in_processes
 from maskwright.schema.plan import PredictionPrecision
 from maskwright.schema.results import PredictResult
-from maskwright.schema.volume import voxel_spacing
+from maskwright.schema.volume import parse_spacing
 from maskwright.support.files import PathLike
 
 if TYPE_CHECKING:
@@ -24,7 +24,10 @@ def predict(
     overlays: bool = False,
     polygons: bool = False,
     areas: bool = False,
-    spacing: str | Sequence[float] | None = None,
+    objects: bool = False,
+    spacing: str | float | Sequence[float] | None = None,
+    threshold: float | None = None,
+    min_size: int = 0,
     tta: bool = False,
     device: str = "auto",
     processes: int = 1,
@@ -36,8 +39,11 @@ def predict(
 
     A mask has its input's size, relative path and stem. A bad file is named in an error after the rest are done.
     `confidence`, `overlays` and `polygons` each fill a subfolder of that name, and `areas` writes `areas.csv`.
-    `spacing` replaces that in the header of a volume.
+    `objects` writes numbered masks to its subfolder, with `objects.csv` and `counts.csv`.
+    `spacing` replaces that in the header of a volume, or is the size of a picture's pixels for its objects.
+    A pixel leaves the background only if it is at least `threshold` sure to, in a region of at least `min_size` pixels.
     """
+    from maskwright.prediction.caution import Caution
     from maskwright.prediction.loading import ModelOptions
     from maskwright.prediction.outputs import outputs_named
     from maskwright.workflows.predict import predict_images
@@ -46,11 +52,13 @@ def predict(
         Path(run),
         _flatten(inputs),
         out=Path(out),
-        outputs=outputs_named(mask=True, confidence=confidence, overlays=overlays, polygons=polygons, areas=areas),
-        model_options=ModelOptions(precision, tta, module),
+        outputs=outputs_named(
+            mask=True, confidence=confidence, overlays=overlays, polygons=polygons, areas=areas, objects=objects
+        ),
+        model_options=ModelOptions(precision, tta, module, Caution(threshold, min_size)),
         device=device,
         overwrite=overwrite,
-        spacing=voxel_spacing(spacing),
+        spacing=parse_spacing(spacing),
     )
 
 

@@ -28,6 +28,8 @@ class MaskPair:
     truth: Sources
     name: str
     group: str
+    numbered: Path | None = None
+    """The objects that `predict` wrote with this mask."""
 
 
 @dataclass(frozen=True)
@@ -59,15 +61,31 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     else:
         matches = _match(predictions, folder, found, notes.root)
     paired = _one_to_one(matches, found, notes)
-    # Objects are numbered in the predictions only if they are in the labels, which then have two classes.
-    as_objects = DataOptions(objects=None if len(found.classes) == 2 else False)
-    masks = read_masks(list(paired), files, folder, as_objects, notes, found.classes)
+    their_notes = Notes(notes.root)
+    as_objects = DataOptions(objects=_may_be_numbered(found))
+    try:
+        masks = read_masks(list(paired), files, folder, as_objects, their_notes, found.classes)
+    finally:  # Plain masks are as good as numbered ones.
+        notes.problems += [one for one in their_notes.problems if not as_objects.objects or one.kind != "objects"]
+    for text in their_notes.assumptions:
+        notes.assume(text)
     if masks is None:
         raise notes.stop("unpaired", f"No readable prediction in {predicted} has the name of a label.")
 
-    classes, predicted_classes = align_predictions(masks, Ledger(folder).classes_of(paired), found.classes, notes)
-    pairs = tuple(MaskPair(Sources((), label), *found.labels[paired[label.path]]) for label in masks.facts)
+    ledger = Ledger(folder)
+    classes, predicted_classes = align_predictions(masks, ledger.classes_of(paired), found.classes, notes)
+    pairs = tuple(
+        MaskPair(Sources((), label), *found.labels[paired[label.path]], ledger.numbered_mask(label.path))
+        for label in masks.facts
+    )
     return Comparison(pairs, classes, predicted_classes, found.bands, notes)
+
+
+def _may_be_numbered(truth: Truth) -> bool | None:
+    """Predictions can number objects only of one class. With None, their values decide."""
+    if len(truth.classes) != 2:
+        return False
+    return any(one.sources.label and one.sources.label.are_objects for one in truth.labels.values()) or None
 
 
 def _match(predictions: list[Path], folder: Path, truth: Truth, root: Path) -> Matches:

@@ -58,7 +58,7 @@ def frozen_encoder(model: Segmenter, arithmetic: Arithmetic) -> FrozenEncoder:
 
 
 class FastModel:
-    """A Segmenter's logits, from its weights as they are now."""
+    """A Segmenter's outputs, with any depth, from its weights as they are now."""
 
     def __init__(self, model: Segmenter, arithmetic: Arithmetic) -> None:
         self.arithmetic = arithmetic
@@ -76,7 +76,7 @@ class FastModel:
     def __call__(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
         device = self._model.device
         with self.arithmetic.applied(device):
-            return self._model(pixels.to(device), context)
+            return self._model(pixels.to(device), context, with_depth=True)
 
 
 def _fuse_convolutions(model: Segmenter, dtype: torch.dtype) -> None:

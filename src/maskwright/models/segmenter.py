@@ -66,11 +66,15 @@ class Segmenter(nn.Module):
         deviations = (pixels.float() - self.mean) / self.std
         return deviations.nan_to_num(0.0).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
 
-    def forward(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
-        """`context`, if it is known already, saves running the encoder and the head."""
+    def forward(self, pixels: Tensor, context: Tensor | None = None, *, with_depth: bool = False) -> Tensor:
+        """`context`, if it is known already, saves running the encoder and the head.
+
+        `with_depth`, a model that learns objects gives the logit of each pixel's depth as a last channel.
+        """
         if context is not None and not takes_channels_last(self.device):
             context = context.contiguous()
-        return self.family.forward(self, self.normalise(pixels), context)
+        outputs = self.family.forward(self, self.normalise(pixels), context)
+        return outputs[:, :-1] if self.card.model.objects and not with_depth else outputs
 
     def feature_maps(self, pixels: Tensor) -> list[Tensor]:
         """The encoder's features, [batch, width, y, x] for each level, each covering the whole of `pixels`."""

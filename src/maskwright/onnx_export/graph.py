@@ -12,7 +12,7 @@ import torch
 from maskwright.errors import MaskwrightError
 from maskwright.models.portable import portable
 from maskwright.models.segmenter import Segmenter
-from maskwright.prediction.onnx_runtime import METADATA, import_extra, start_session
+from maskwright.prediction.onnx_runtime import METADATA, import_extra, outputs_of, start_session
 from maskwright.schema.card import Card
 
 
@@ -45,7 +45,10 @@ _MOST_CAUSE_CHARACTERS = 300
 
 
 def to_onnx(model: Segmenter) -> Any:
-    """From `pixels`, raw float32 [batch, bands, height, width] with NaN for no data, to `logits`. All sizes are free."""
+    """From `pixels`, raw float32 [batch, bands, height, width] with NaN for no data, to `logits`. All sizes are free.
+
+    A model that learns objects has the second output `depth_logits`.
+    """
     for name in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(name)
     try:
@@ -59,16 +62,29 @@ def to_onnx(model: Segmenter) -> Any:
     return proto
 
 
+class _WithDepth(torch.nn.Module):
+    def __init__(self, model: Segmenter) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        outputs = self.model(pixels, with_depth=True)
+        return outputs[:, :-1], outputs[:, -1:]
+
+
 def _trace(model: Segmenter) -> Any:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     example = _test_pixels(model.card, _TRACED_SHAPE)
     free_sizes = dict.fromkeys(_free_axes(model.card), torch.export.Dim.DYNAMIC)
+    network, outputs = portable(model), ["logits"]
+    if model.card.model.objects:
+        network, outputs = _WithDepth(network).eval(), ["logits", "depth_logits"]  # type: ignore[assignment]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # Traced apart, because smp pools in a way that fixes the size if it sees that ONNX is asking.
-        traced = torch.export.export(portable(model), (example,), dynamic_shapes=(free_sizes,), strict=False)
+        traced = torch.export.export(network, (example,), dynamic_shapes=(free_sizes,), strict=False)
         program = torch.onnx.export(
-            traced, input_names=["pixels"], output_names=["logits"], opset_version=_OPSET, dynamo=True, verbose=False
+            traced, input_names=["pixels"], output_names=outputs, opset_version=_OPSET, dynamo=True, verbose=False
         )
     assert program is not None
     return program.model_proto
@@ -83,7 +99,7 @@ def _clean(graph: Any, free_axes: dict[int, str]) -> None:
     for part in (graph, *graph.node, *graph.initializer, *graph.input, *graph.output):
         del part.metadata_props[:]  # Stack traces, with the paths of this machine.
     del graph.value_info[:]  # The sizes that tracing assumed do not hold for small images.
-    for value in (graph.input[0], graph.output[0]):
+    for value in (graph.input[0], *graph.output):
         for axis, name in free_axes.items():
             value.type.tensor_type.shape.dim[axis].dim_param = name
 
@@ -114,7 +130,7 @@ def check_export(model: Segmenter, content: bytes) -> ExportCheck:
     for shape in _CHECKED_SHAPES:
         pixels = _test_pixels(model.card, shape)
         pixels[0, :, 0, 0] = torch.nan  # A pixel without data.
-        expected = model(pixels).numpy()
+        expected = model(pixels, with_depth=True).numpy()
         exported = _exported_logits(session, pixels.numpy(), expected.shape)
         difference = float(np.abs(exported - expected).max())
         is_close = difference <= _TOLERANCE * max(np.abs(expected).max(), 1)
@@ -123,7 +139,8 @@ def check_export(model: Segmenter, content: bytes) -> ExportCheck:
                 f"The exported model differs from PyTorch by {difference:.3g} at {shape.height}x{shape.width} pixels, "
                 "so nothing was written. `distill` makes a model that can be exported."
             )
-        same_class.append((exported.argmax(1) == expected.argmax(1)).ravel())
+        classes = len(model.card.classes)
+        same_class.append((exported[:, :classes].argmax(1) == expected[:, :classes].argmax(1)).ravel())
         largest_difference = max(largest_difference, difference)
     return ExportCheck(float(np.concatenate(same_class).mean()), largest_difference)
 
@@ -131,7 +148,7 @@ def check_export(model: Segmenter, content: bytes) -> ExportCheck:
 def _exported_logits(session: Any, pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Infinite if the file cannot be run at this size, or gives another shape."""
     try:
-        (logits,) = session.run(["logits"], {"pixels": pixels})
+        logits = outputs_of(session, {"pixels": pixels})
     except Exception:  # ONNX Runtime's errors share no type.
         return np.full(shape, np.inf)
     return logits if logits.shape == shape else np.full(shape, np.inf)

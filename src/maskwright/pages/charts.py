@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maskwright.schema.plan import Plan
-from maskwright.schema.scores import Scores
+from maskwright.schema.scores import Scores, Verdict, Verdicts
 
 _SIDE = 100
 """Of the square that a chart is drawn in."""
 _MOST_POINTS = 300
 _FEWEST_POINTS_WITHOUT_DOTS = 20
 _MOST_IN_MATRIX = 24
+_MOST_NAMED_POINTS = 5
 
 
 class _Metric(NamedTuple):
@@ -48,6 +49,40 @@ class Confusion(NamedTuple):
     """Class indices: at most the largest few."""
     shares: np.ndarray
     """Of each true class's pixels. Rows are truth."""
+
+
+class TradeOff(NamedTuple):
+    line: list[tuple[float, float]]
+    """False alarms to the right, and misses upwards."""
+    as_scored: tuple[float, float]
+    named: list[tuple[Verdict, tuple[float, float]]]
+    """The few points whose flags are given."""
+    most_missed: int
+    most_false_alarms: int
+
+
+def trade_off(verdicts: Verdicts) -> TradeOff | None:
+    curve = verdicts.curve
+    if not curve:
+        return None
+    shown = (*curve, verdicts.as_scored)
+    most_missed = max(1, *(point.missed for point in shown))
+    most_false_alarms = max(1, *(point.false_alarms for point in shown))
+
+    def place(point: Verdict) -> tuple[float, float]:
+        return round(_SIDE * point.false_alarms / most_false_alarms, 2), round(
+            _SIDE * (1 - point.missed / most_missed), 2
+        )
+
+    evenly = np.linspace(0, len(curve) - 1, _MOST_NAMED_POINTS - 1).round().astype(int).tolist()
+    named = [curve[index] for index in sorted({*evenly, curve.index(verdicts.fewest_errors)})]
+    return TradeOff(
+        line=list(map(place, curve)),
+        as_scored=place(verdicts.as_scored),
+        named=[(point, place(point)) for point in named],
+        most_missed=most_missed,
+        most_false_alarms=most_false_alarms,
+    )
 
 
 def curves(metrics: Path, plan: Plan) -> list[Chart]:

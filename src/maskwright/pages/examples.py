@@ -12,12 +12,13 @@ from maskwright.support.files import atomic, check_version
 Examples = Mapping[str, Mapping[str, np.ndarray]]
 _FORMAT = 1
 _LAYERS = ("photo", "truth", "predicted")
+_LAYERS_OF_OBJECTS = ("true_objects", "predicted_objects", "fates")
 
 
 def save_examples(path: Path, examples: Examples) -> None:
     arrays: dict[str, np.ndarray] = {}
     for number, layers in enumerate(examples.values()):
-        arrays |= {f"{layer}{number}": layers[layer] for layer in _LAYERS}
+        arrays |= {f"{layer}{number}": layers[layer] for layer in _LAYERS + _LAYERS_OF_OBJECTS if layer in layers}
     with atomic(path) as temporary, temporary.open("wb") as stream:
         np.savez_compressed(stream, allow_pickle=False, format=_FORMAT, names=np.array(list(examples), str), **arrays)
 
@@ -28,8 +29,9 @@ def load_examples(path: Path) -> Examples:
     try:
         with np.load(path, allow_pickle=False) as stored:
             check_version(path, int(stored["format"]), _FORMAT)
+            layers = _LAYERS + _LAYERS_OF_OBJECTS if "fates0" in stored else _LAYERS
             return {
-                str(name): {layer: stored[f"{layer}{number}"] for layer in _LAYERS}
+                str(name): {layer: stored[f"{layer}{number}"] for layer in layers}
                 for number, name in enumerate(stored["names"])
             }
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile):

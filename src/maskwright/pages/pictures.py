@@ -10,8 +10,17 @@ from PIL import Image
 
 from maskwright.pages.colors import class_colors
 from maskwright.schema.classes import IGNORE, is_background
+from maskwright.schema.scores import Fate
 
 ERROR_COLOR = (255, 214, 0)
+FATE_COLORS = {
+    Fate.MATCHED: (150, 150, 150),
+    Fate.SPLIT: (255, 214, 0),
+    Fate.MERGED: (255, 60, 200),
+    Fate.MISSED: (0, 190, 255),
+    Fate.SPURIOUS: (255, 70, 0),
+}
+_OBJECT_COLORS = 11
 _OPAQUE = 255
 _MOST_BYTES = 110_000
 """Of one picture. With the bounds on their number, this bounds a page."""
@@ -56,6 +65,29 @@ def error_map(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     picture = np.full((*truth.shape, 4), (0, 0, 0, _OPAQUE), np.uint8)
     picture[truth != predicted] = (*ERROR_COLOR, _OPAQUE)
     picture[truth == IGNORE] = 0
+    return picture
+
+
+def numbered(numbers: np.ndarray) -> np.ndarray:
+    """RGBA: objects in a few colours, with a dark line where two touch."""
+    picture = np.full((*numbers.shape, 4), _OPAQUE, np.uint8)
+    picture[..., :3] = class_colors(_OBJECT_COLORS)[np.searchsorted(np.unique(numbers), numbers) % _OBJECT_COLORS]
+    picture[numbers <= 0] = 0
+    return _with_seams(picture, numbers)
+
+
+def fate_map(fates: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """RGBA: what became of each object."""
+    picture = np.full((*fates.shape, 4), (0, 0, 0, _OPAQUE), np.uint8)
+    for fate, color in FATE_COLORS.items():
+        picture[fates == fate, :3] = color
+    return _with_seams(picture, predicted)
+
+
+def _with_seams(picture: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    padded = np.pad(numbers, [(0, 1), (0, 1)])
+    for neighbours in (padded[1:, :-1], padded[:-1, 1:]):
+        picture[(numbers > 0) & (neighbours > 0) & (neighbours != numbers)] = (0, 0, 0, _OPAQUE)
     return picture
 
 

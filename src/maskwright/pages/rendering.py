@@ -13,7 +13,7 @@ from PIL import Image
 from maskwright.errors import FileError, count, some
 from maskwright.pages import charts, wording
 from maskwright.pages.examples import load_examples
-from maskwright.pages.pictures import colored, data_url, error_map, palette
+from maskwright.pages.pictures import FATE_COLORS, colored, data_url, error_map, fate_map, numbered, palette
 from maskwright.runs.folder import Run
 from maskwright.runs.record import DataRecord
 from maskwright.schema.card import CARD_FILE, Card
@@ -65,6 +65,9 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
         rate=Rate.load(run.rate) if run.rate.is_file() else None,
         verdict=wording.verdict(scores) if scores else [],
         confusion=charts.confusion(scores) if scores else None,
+        foreground_iou=wording.foreground_iou(scores) if scores else None,
+        trade_off=charts.trade_off(scores.verdicts) if scores and scores.verdicts else None,
+        fates={fate.name.lower(): "#" + bytes(color).hex() for fate, color in FATE_COLORS.items()},
         curves=charts.curves(run.metrics, plan),
         examples=_examples(run, names) if scores else {},
         suspects=[(suspect, _review_picture(run, suspect.picture)) for suspect in suspects],
@@ -91,7 +94,7 @@ def _examples(run: Run, names: list[str]) -> dict[str, list[dict[str, Any]]]:
     if not stored:
         return {}
     images = [image for image in ImageScores.load(run.images).images if image.name in stored]
-    images.sort(key=lambda image: (image.miou or 0, image.name))
+    images.sort(key=lambda image: (image.merit, image.name))
     examples = [_example(image, stored[image.name], names) for image in images]
     half = math.ceil(len(examples) / 2)
     worst, best = examples[:half], examples[half:]
@@ -100,16 +103,17 @@ def _examples(run: Run, names: list[str]) -> dict[str, list[dict[str, Any]]]:
 
 def _example(image: ImageCounts, layers: Layers, names: list[str]) -> dict[str, Any]:
     truth, predicted = layers["truth"], layers["predicted"]
+    pictures = colored(truth, names), colored(predicted, names), error_map(truth, predicted)
+    if "fates" in layers:
+        true, found = layers["true_objects"], layers["predicted_objects"]
+        pictures = numbered(true), numbered(found), fate_map(layers["fates"], found)
     return {
         "name": image.name,
         "miou": image.miou,
+        "objects": image.objects,
         "shape": truth.shape,
         "photo": data_url(layers["photo"]),
-        "layers": {
-            "Truth": data_url(colored(truth, names)),
-            "Prediction": data_url(colored(predicted, names)),
-            "Errors": data_url(error_map(truth, predicted)),
-        },
+        "layers": dict(zip(("Truth", "Prediction", "Errors"), map(data_url, pictures), strict=True)),
     }
 
 

@@ -10,7 +10,7 @@ from maskwright.errors import some
 from maskwright.runs.folder import Run
 from maskwright.runs.record import DataRecord
 from maskwright.schema.classes import is_background
-from maskwright.schema.scores import Scores, percent
+from maskwright.schema.scores import Scores, Verdicts, percent
 
 _GRADES = (
     (0.85, "The masks match the labels closely."),
@@ -19,6 +19,8 @@ _GRADES = (
     (0.0, "The masks match the labels poorly. Train for longer, and check the labels with `maskwright review`."),
 )
 """The least mean IoU for each."""
+_MOST_WRONG_VERDICTS = 0.05
+"""With a larger share of false alarms or of misses, the masks get no grade."""
 _WEAK_IOU = 0.9
 """The weakest class is named only below this."""
 _LEAST_CONFUSION = 0.01
@@ -31,17 +33,45 @@ def verdict(scores: Scores) -> list[str]:
     return [*_grade(scores, scores.miou), *_weakest_class(scores), *_untested_classes(scores)]
 
 
+def foreground_iou(scores: Scores) -> float | None:
+    """The mean over the classes but the background, if there is one. It is easy, and would flatter."""
+    others = [item for item in scores.classes if item.name != scores.background and not is_background(item.name)]
+    ious = [item.iou for item in others if item.iou is not None]
+    return float(np.mean(ious)) if ious and len(others) < len(scores.classes) else None
+
+
 def _grade(scores: Scores, miou: float) -> Iterator[str]:
     if scores.held_out is False:
         yield "This score comes from images that the model has trained on, so it says little about new ones."
         return
-    # An easy background would flatter the grade.
-    ious = [item.iou for item in scores.classes if item.iou is not None and not is_background(item.name)]
-    graded = np.mean(ious) if ious else miou
-    yield next(text for least, text in _GRADES if graded >= least)
+    graded = foreground_iou(scores)
+    if scores.verdicts and _are_often_wrong(scores.verdicts):
+        yield f"The model often gives an image the wrong verdict. {scores.verdicts}"
+        yield from _better_flags(scores.verdicts)
+    else:
+        yield next(text for least, text in _GRADES if (miou if graded is None else graded) >= least)
+        if scores.verdicts:
+            yield str(scores.verdicts)
+    if graded is not None:
+        yield f"Without the background, the IoU is {percent(graded)}."
+    objects = scores.objects
+    if objects and objects.recall is not None and objects.precision is not None:
+        yield f"It finds {objects.recall:.0%} of the objects, and {objects.precision:.0%} of those that it counts are right."
     if scores.interval:
         low, high = scores.interval
         yield f"Over many more images like these, expect an mIoU of {percent(low)} to {percent(high)}."
+
+
+def _are_often_wrong(verdicts: Verdicts) -> bool:
+    wrong = verdicts.as_scored
+    has_many_false_alarms = wrong.false_alarms > _MOST_WRONG_VERDICTS * verdicts.empty_images
+    return has_many_false_alarms or wrong.missed > _MOST_WRONG_VERDICTS * verdicts.other_images
+
+
+def _better_flags(verdicts: Verdicts) -> Iterator[str]:
+    best = verdicts.fewest_errors
+    if best.errors < verdicts.as_scored.errors:
+        yield f"With {best.flags}, that would be {best.false_alarms:,} and {best.missed:,}."
 
 
 def _weakest_class(scores: Scores) -> Iterator[str]:

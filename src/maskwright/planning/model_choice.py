@@ -63,7 +63,7 @@ def _architecture(profile: Profile, request: Request, trained: ModelSpec | None)
     if trained:
         if asked and (asked.encoder, asked.head) != (trained.encoder, trained.head):
             raise MaskwrightError(f"--init holds another model than --model {request.model}. Leave out --model.")
-        return trained, "that of --init. It has trained already, so it is changed more gently."
+        return trained.replace(objects=False), "that of --init. It has trained already, so it is changed more gently."
     if asked:
         return asked, f"{request.model}, as asked."
     return _for_volumes(profile.volume.spec) if profile.volume else _for_pictures(profile)

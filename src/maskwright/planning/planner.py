@@ -34,6 +34,9 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
     """A plan that fills the request's budget. The caller applies the request's changes to it."""
     model = _fitted_model(profile, model, request, machine)
     reasons = {"model": model.reason} | (profile.volume.reasons if profile.volume else {})
+    if profile.has_objects and "objects" not in model.fixed:
+        learns, reasons["objects"] = _learns_objects(model.spec, request)
+        model = replace(model, spec=model.spec.replace(objects=learns))
     if model.speed_reason:
         reasons["speed"] = model.speed_reason
     seconds = budget_seconds(request, profile)
@@ -79,6 +82,15 @@ def _fitted_model(profile: Profile, model: ModelChoice, request: Request, machin
     if machine.trial:
         model = choose_encoder(_given(profile, model, machine), model, machine.trial, for_speed=bool(request.fps))
     return meet_frame_rate(profile, model, request.fps, machine) if request.fps else model
+
+
+def _learns_objects(spec: ModelSpec, request: Request) -> tuple[bool, str]:
+    counted_as_one = "so objects that touch are counted as one."
+    if not spec.can_learn_objects:
+        return False, f"this model can only learn classes, {counted_as_one}"
+    if request.custom_augment:
+        return False, f"your augment function moves only the classes, {counted_as_one}"
+    return True, "it also learns how deep each pixel lies in its object, to tell apart those that touch."
 
 
 def _given(profile: Profile, model: ModelChoice, machine: Machine) -> Given:

@@ -42,6 +42,7 @@ def profile_of(catalog: Catalog) -> Profile:
         imagery=_imagery(catalog, training),
         bands=catalog.bands.count,
         named_sides=next(named, None),
+        has_objects=catalog.objects is not None,
     )
     distinct = _distinct_and_labelled(training)
     if profile.imagery == "map":  # What lies north or west in these maps can lie anywhere in the next.

@@ -37,6 +37,7 @@ def profile_of_volumes(catalog: Catalog, spec: VolumeSpec, reasons: Reasons) -> 
         imagery="grey",
         bands=len(catalog.bands.chosen) * (NEIGHBOURS if spec.in_slices else 1),
         named_sides=next(named, None),
+        has_objects=catalog.objects is not None,
         volume=VolumeProfile(
             spec=spec,
             reasons=reasons,

@@ -3,13 +3,14 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from maskwright.errors import MaskwrightError, count, some
-from maskwright.prediction.outputs import FileOutput, TableOutput
+from maskwright.prediction.outputs.base import FileOutput, TableOutput
+from maskwright.rasters.base import PixelSize
 from maskwright.runs.ledger import Ledger, Origin
 from maskwright.schema.sample import Sources
 from maskwright.support.console import say
@@ -25,6 +26,8 @@ class Job:
     sources: Sources
     relative: Path
     """Its outputs get this path, with their own suffixes."""
+    pixel_size: PixelSize | None = None
+    """From `--spacing`, for a picture."""
     mask: Path = Path()
     origin: Origin = field(default_factory=Origin)
     stale: dict[type[FileOutput], Path] = field(default_factory=dict)
@@ -99,4 +102,4 @@ def _name_clashes(jobs: Sequence[Job]) -> list[Path]:
 def _named_from_common_folder(jobs: Sequence[Job]) -> list[Job]:
     """`a/1.png` and `b/1.png`, given apart, keep their folders."""
     common = os.path.commonpath([os.path.abspath(job.path.parent) for job in jobs])
-    return [Job(job.sources, Path(os.path.abspath(job.path)).relative_to(common)) for job in jobs]
+    return [replace(job, relative=Path(os.path.abspath(job.path)).relative_to(common)) for job in jobs]

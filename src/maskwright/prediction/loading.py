@@ -1,6 +1,6 @@
 """A run, a model folder or an ONNX file as a Predictor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +9,9 @@ import torch
 from maskwright.errors import MaskwrightError
 from maskwright.models.backends import describe_device
 from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.caution import Caution
 from maskwright.prediction.onnx_runtime import open_onnx
+from maskwright.prediction.predictor import Predictor
 from maskwright.schema.card import CARD_FILE, WEIGHTS_FILE, Card
 from maskwright.schema.plan import PredictionPrecision
 from maskwright.support.console import say
@@ -25,6 +26,7 @@ class ModelOptions:
     tta: bool = False
     module: torch.nn.Module | None = None
     """A fresh copy of the user's own module, if the run trained one."""
+    caution: Caution = field(default_factory=Caution)
 
 
 class OpenModel(NamedTuple):
@@ -38,6 +40,13 @@ def is_onnx(path: Path) -> bool:
 
 
 def open_model(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
+    opened = _open(path, device, options)
+    options.caution.check(opened.predictor.card.classes)
+    opened.predictor.caution = options.caution
+    return opened
+
+
+def _open(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
     if is_onnx(path):
         if options.precision not in ("auto", "fp32"):
             raise MaskwrightError("An ONNX file has the precision that it was exported with. Leave out --precision.")
@@ -62,4 +71,4 @@ def prediction_identity(path: Path, card: Card, options: ModelOptions) -> str:
     """Differs whenever the same image could get another mask. Ledgers store it."""
     flips = "tta" if options.tta else ""
     is_exact_anyway = options.precision == "auto" and (is_onnx(path) or card.model.precision == "fp32")
-    return model_digest(path) + ("fp32" if is_exact_anyway else options.precision) + flips
+    return model_digest(path) + ("fp32" if is_exact_anyway else options.precision) + flips + str(options.caution)

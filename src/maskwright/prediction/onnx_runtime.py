@@ -47,10 +47,15 @@ def start_session(content: bytes, device: torch.device) -> Any:
     return runtime.InferenceSession(content, options, providers)
 
 
+def outputs_of(session: Any, inputs: dict[str, np.ndarray]) -> np.ndarray:
+    """The logits, with those of any depths as a last channel."""
+    logits, *depths = session.run(None, inputs)
+    return np.concatenate([logits, *depths], 1) if depths else logits
+
+
 def forward_of(session: Any) -> Forward:
     def forward(pixels: np.ndarray) -> torch.Tensor:
-        (logits,) = session.run(["logits"], as_input(pixels))
-        return torch.from_numpy(logits).squeeze(0)
+        return torch.from_numpy(outputs_of(session, as_input(pixels))).squeeze(0)
 
     return forward
 

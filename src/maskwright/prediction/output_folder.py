@@ -7,7 +7,8 @@ from pathlib import Path
 
 from maskwright.errors import FileError
 from maskwright.prediction.jobs import Job
-from maskwright.prediction.outputs import OUTPUTS, FileOutput, Output, TableOutput
+from maskwright.prediction.outputs import OUTPUTS
+from maskwright.prediction.outputs.base import FileOutput, Output, TableOutput
 from maskwright.rasters.writing import atomic_raster
 from maskwright.runs.ledger import Ledger, Origin
 from maskwright.schema.card import Card
@@ -52,7 +53,7 @@ class OutputFolder:
 
     def file_path(self, output: type[FileOutput], job: Job, mask_suffix: str) -> Path:
         folder = self.path / output.name if output.in_subfolder else self.path
-        return folder / f"{job.name}{output.suffix or mask_suffix}"
+        return folder / f"{job.name}{output.suffix(mask_suffix)}"
 
     def stale_files(self, job: Job, mask_suffix: str) -> dict[type[FileOutput], Path]:
         """The job's files that are missing, or were made from another model or another version of the image.
@@ -60,9 +61,8 @@ class OutputFolder:
         A file that an earlier call wrote counts as asked for, so that it never comes to contradict the mask.
         """
         stale = {}
-        for output in OUTPUTS:
-            if not issubclass(output, FileOutput):
-                continue
+        by_name = {output.name: output for output in (*OUTPUTS, *self._files) if issubclass(output, FileOutput)}
+        for output in by_name.values():
             target = self.file_path(output, job, mask_suffix)
             is_wanted = output in self._files or self.ledger.origins(target)
             if is_wanted and self._is_stale(target, job.origin):
@@ -96,8 +96,9 @@ class OutputFolder:
 
 
 def _table_rows(table: type[TableOutput], jobs: Sequence[Job], card: Card) -> Iterator[Sequence[object]]:
-    yield "image", *table.columns(card)
-    for job in jobs:
-        if table in job.measurements:
-            for row in table.rows(job.measurements[table], card.classes):
-                yield job.relative.as_posix(), *row
+    measured = {job.relative.as_posix(): job.measurements[table] for job in jobs if table in job.measurements}
+    columns = table.columns(card, list(measured.values()))
+    yield "image", *columns
+    for name, measurement in measured.items():
+        for row in table.rows(measurement, card):
+            yield name, *row, *[""] * (len(columns) - len(row))

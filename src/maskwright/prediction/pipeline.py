@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 from maskwright.errors import FileError
 from maskwright.prediction.jobs import Job
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.masks import Part, Wanted
 from maskwright.prediction.output_folder import OutputFolder
-from maskwright.prediction.outputs import FileOutput, MaskOutput, Output, Part, TableOutput
+from maskwright.prediction.outputs.base import FileOutput, Output, TableOutput
+from maskwright.prediction.outputs.of_masks import MaskOutput
+from maskwright.prediction.predictor import Predictor
 from maskwright.rasters.composed import open_image
 from maskwright.rasters.images import from_side_files
 from maskwright.rasters.labels import read_indices
@@ -80,6 +82,7 @@ class _Pipeline:
         with _failing_alone(job):
             with ExitStack() as stack:
                 image = stack.enter_context(open_image(job.sources.images, job.sources.band_names, job.sources.spacing))
+                image.pixel_size = job.pixel_size or image.pixel_size
                 suffix = mask_suffix(image, self.predictor.card.classes)
                 job.mask = self.folder.file_path(MaskOutput, job, suffix)
                 job.origin = Origin(self.identity, _image_identity(job, image), os.path.abspath(job.path))
@@ -102,20 +105,22 @@ class _Pipeline:
                 yield _END_OF_IMAGE
 
     def _predicted_parts(self, job: Job, image: Raster) -> Iterator[Part]:
-        outputs = _fed_by_model(job)
-        if not outputs:
-            return
-        for blended, indices in self.predictor.parts(image):
-            extracted = {output.name: output.extract(blended) for output in outputs}
-            yield Part(blended.window, indices, extracted)
+        wishes = [output.wanted for output in self._fed_by_model(job)]
+        if wishes:
+            yield from self.predictor.masks(image, Wanted(*map(any, zip(*wishes, strict=True))))
+
+    def _outputs(self, job: Job) -> list[type[Output]]:
+        return [*job.stale, *self.folder.tables]
+
+    def _fed_by_model(self, job: Job) -> list[type[Output]]:
+        return [output for output in self._outputs(job) if output.mask_block is None]
 
     def write(self, job: Job, image: Raster, parts: Iterable[Part]) -> None:
         """The third thread: first the outputs that the model feeds, and then those that read the written mask."""
         self.folder.make_subfolders(job)
         self.folder.ledger.add_model(self.identity, self.predictor.card.classes)
-        self._feed(job, _fed_by_model(job), image, parts)
-        outputs: list[type[Output]] = [*job.stale, *self.folder.tables]
-        for output in outputs:
+        self._feed(job, self._fed_by_model(job), image, parts)
+        for output in self._outputs(job):
             if output.mask_block is not None:
                 with open_image([job.mask], spacing=job.sources.spacing) as mask:
                     self._feed(job, [output], mask, self._mask_parts(mask, output.mask_block))
@@ -123,7 +128,7 @@ class _Pipeline:
     def _mask_parts(self, mask: Raster, side: int) -> Iterator[Part]:
         classes = self.predictor.card.classes.as_written()
         for window in blocks(mask.height, mask.width, side):
-            yield Part(window, read_indices(mask, classes, window), {})
+            yield Part(window, read_indices(mask, classes, window))
 
     def _feed(self, job: Job, kinds: Sequence[type[Output]], raster: Raster, parts: Iterable[Part]) -> None:
         """No file gets its name until all of these outputs have closed, so a failure leaves none of them."""
@@ -133,6 +138,7 @@ class _Pipeline:
                 for output in outputs:
                     output.add(part)
             for output in outputs:
+                output.finish()
                 output.close()
         job.measurements |= {type(output): output.measurement for output in outputs if isinstance(output, TableOutput)}
 
@@ -143,10 +149,6 @@ class _Pipeline:
         assert issubclass(kind, FileOutput)
         temporary = stack.enter_context(self.folder.writing(job.stale[kind], job.origin))
         return kind(temporary, raster, card)
-
-
-def _fed_by_model(job: Job) -> list[type[FileOutput]]:
-    return [output for output in job.stale if output.mask_block is None]
 
 
 def _image_identity(job: Job, image: Raster) -> str:

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.predictor import Predictor
 from maskwright.schema.profile import Size
 from maskwright.schema.volume import Shape3
 from maskwright.schema.window import spans, tiles

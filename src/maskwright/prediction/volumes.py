@@ -38,17 +38,17 @@ def predict_volume(image: VolumeRaster, card: Card, forward: Forward) -> Iterato
     planes = slice_logits(prepare(read, shape, spacing, spec), card, forward)
     weights = torch.ones(shape[1]), torch.ones(shape[2])
     for index, logits in enumerate(_on_grid(_upright(planes, spec.slice_axis(spacing)), resampled[0], shape)):
-        yield Blended(image.slice_at(index), read(index), logits, weights)
+        yield Blended(image.slice_at(index), read(index), logits, weights).with_depth_apart(len(card.classes))
 
 
 def slice_logits(voxels: np.ndarray, card: Card, forward: Forward) -> Iterator[Tensor]:
-    """[classes, rows, columns] for each slice of a prepared volume."""
-    spec, classes = card.model, len(card.classes)
+    """[outputs, rows, columns] for each slice of a prepared volume."""
+    spec, outputs = card.model, card.outputs
     assert spec.volume is not None
     if spec.is_3d:
-        return blend_slices(voxels, forward, classes, spec.volume.depth, spec.tile, spec.overlap)
+        return blend_slices(voxels, forward, outputs, spec.volume.depth, spec.tile, spec.overlap)
     slices = (with_neighbours(voxels, index) for index in range(len(voxels)))
-    return (blend_picture(pixels, forward, classes, spec.tile, spec.overlap) for pixels in slices)
+    return (blend_picture(pixels, forward, outputs, spec.tile, spec.overlap) for pixels in slices)
 
 
 def _upright(planes: Iterator[Tensor], slice_axis: int) -> Iterator[Tensor]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,8 @@ MOST_DECODED_BYTES = 2 << 30
 MOST_PIXELS = 20 * 10**9
 MOST_BANDS = 512
 ORIENTATION_TAG = 274
+FIRST_SIDEWAYS = 5
+"""From this orientation on, rows and columns change places."""
 
 Positions = Sequence[int] | None
 """Some of a picture's bands, counted from 0, or None for all."""
@@ -29,6 +31,12 @@ class Geo:
     crs: Any
     transform: Any = None
     gcps: Any = None
+
+
+class PixelSize(NamedTuple):
+    height: float
+    width: float
+    unit: str
 
 
 class Raster:
@@ -54,6 +62,8 @@ class Raster:
     scaling: tuple[tuple[float, float], ...] | None = None
     """Each band's scale and offset, which `read` does not apply. None if the format cannot state them."""
     geo: Geo | None = None
+    pixel_size: PixelSize | None = None
+    """As a microscope or a scanner states it."""
     orientation: int = 1
     format: str = ""
     lossy: bool = False
@@ -133,7 +143,7 @@ def check_limits(path: Path, height: int, width: int, bands: int, decoded_bytes:
 
 def upright(array: np.ndarray, orientation: int) -> np.ndarray:
     """Apply an EXIF orientation, 1 to 8."""
-    if orientation >= 5:
+    if orientation >= FIRST_SIDEWAYS:
         array = array.swapaxes(0, 1)
     return array[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 

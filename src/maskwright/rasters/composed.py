@@ -52,7 +52,7 @@ class Stacked(Raster):
     def __init__(self, parts: Sequence[Raster], names: Sequence[str] = ()) -> None:
         grid = max(parts, key=lambda part: (part.whole.area, part.geo is not None))
         self.path, self.geo, self.parts = parts[0].path, grid.geo, tuple(parts)
-        self.height, self.width = grid.height, grid.width
+        self.height, self.width, self.pixel_size = grid.height, grid.width, grid.pixel_size
         self.bands = sum(map(band_count, parts))
         check_limits(self.path, self.height, self.width, self.bands)
         self._aligned = [on_grid(part, grid) for part in parts]

@@ -14,7 +14,7 @@ from maskwright.rasters.labels import codes_as_read, indices_of, stored_codes
 from maskwright.rasters.raster import Raster, open_raster
 from maskwright.rasters.regions import Overlay, number_regions, object_numbers, opaque_in, planes_of, region_of
 from maskwright.rasters.volume_labels import VolumeOverlay, layer_regions, segment_regions
-from maskwright.rasters.volume_rasters import AS_CHANNELS, VolumeRaster, on_grid_of
+from maskwright.rasters.volume_rasters import AS_CHANNELS, VolumeRaster, on_grid_of, shape_of
 from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
 from maskwright.schema.mask_forms import Cutout, Empty, Layers, Legend, Numbered, Planes, Segments
 from maskwright.schema.sample import Label
@@ -119,8 +119,7 @@ def _numbers(mask: Raster, form: Numbered, window: Window) -> np.ndarray:
 
 def _by_region(values: Read, mask: Raster) -> Read:
     """The whole mask is numbered at once, so that a region has the same number in every window."""
-    shape = mask.grid.shape if isinstance(mask, VolumeRaster) else (mask.height, mask.width)
-    numbers = cache(lambda: number_regions(values(mask.whole).reshape(shape)).reshape(-1, mask.width))
+    numbers = cache(lambda: number_regions(values(mask.whole).reshape(shape_of(mask))).reshape(-1, mask.width))
     return lambda window: numbers()[window.slices]
 
 

@@ -1,14 +1,14 @@
 """A mask as polygons and as areas, window by window."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from maskwright.errors import FileError
-from maskwright.rasters.raster import Geo, Raster, gdal
+from maskwright.rasters.raster import Geo, Raster, gdal, window_transform
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.classes import Classes, is_background
 from maskwright.schema.window import Window
@@ -46,21 +46,49 @@ def _reprojecting(mask: Raster) -> Iterator[None]:
 
 def polygon_features(mask: Raster, classes: Classes, window: Window, indices: np.ndarray) -> Iterator[dict[str, Any]]:
     """GeoJSON in longitude and latitude, or in pixels if the mask has no CRS. Regions of "background" are left out."""
-    from rasterio import Affine, features, warp, windows
-
-    geo = _place_on_earth(mask)
     # The last entry is for IGNORE, which is -1.
     is_traced = np.array([*(not is_background(name) for name in classes.names), False])
-    mask_transform = geo.transform if geo else Affine.identity()
-    transform = windows.transform(windows.Window.from_slices(*window.slices), mask_transform)
+    for geometry, index in traced(mask, window, indices, is_traced[indices]):
+        item = classes.items[index]
+        yield {"type": "Feature", "properties": {"class": item.name, "value": item.value}, "geometry": geometry}
+
+
+def traced(mask: Raster, window: Window, values: np.ndarray, where: np.ndarray) -> list[tuple[dict[str, Any], int]]:
+    """A polygon for each region of one value whose pixels share sides, with that value."""
+    from rasterio import Affine, features, warp
+
+    geo = _place_on_earth(mask)
+    transform = window_transform(geo.transform if geo else Affine.identity(), window)
     with _reprojecting(mask), gdal():
-        shapes = list(features.shapes(indices, is_traced[indices], transform=transform))
+        shapes = list(features.shapes(values, where, transform=transform))
         geometries = [geometry for geometry, _ in shapes]
         if geo and geometries:
             geometries = warp.transform_geom(geo.crs, _LONGITUDE_LATITUDE, geometries)
-    for geometry, (_, index) in zip(geometries, shapes, strict=True):
-        item = classes.items[int(index)]
-        yield {"type": "Feature", "properties": {"class": item.name, "value": item.value}, "geometry": geometry}
+    return [(geometry, int(value)) for geometry, (_, value) in zip(geometries, shapes, strict=True)]
+
+
+class OnTheGround(NamedTuple):
+    """For each of some points."""
+
+    longitude: np.ndarray
+    latitude: np.ndarray
+    steps: np.ndarray
+    """[points, 2, any]: one pixel down and one to the right, as vectors in metres."""
+
+
+def on_the_ground(mask: Raster, rows: np.ndarray, columns: np.ndarray) -> OnTheGround | None:
+    """None if the mask has no place on the Earth. Points count from the corners of pixels."""
+    geo = _place_on_earth(mask)
+    if geo is None or not len(rows):
+        return None
+    with suppress(FileError), _reprojecting(mask):
+        if _uniform_pixel_area(geo, mask.whole) is None:
+            steps = np.stack(_ground_steps(geo, rows, columns), 1)
+        else:
+            (a, b, _), (d, e, _) = np.reshape(geo.transform[:6], (2, 3)) * geo.crs.linear_units_factor[1]
+            steps = np.broadcast_to([[b, e], [a, d]], (len(rows), 2, 2))
+        return OnTheGround(*_longitude_latitude(geo, rows, columns), steps) if np.isfinite(steps).all() else None
+    return None
 
 
 class ClassAreas(NamedTuple):
@@ -130,18 +158,29 @@ def _ground_areas(geo: Geo, window: Window, points: int) -> np.ndarray:
     down, across = (np.mgrid[:points, :points].reshape(2, -1) + 0.5) / points
     rows = window.top + down * window.height
     columns = window.left + across * window.width
+    return np.linalg.norm(np.cross(*_ground_steps(geo, rows, columns)), axis=1).reshape(points, points)
+
+
+def _ground_steps(geo: Geo, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     vertical = _earth_centred(geo, rows + 0.5, columns) - _earth_centred(geo, rows - 0.5, columns)
     horizontal = _earth_centred(geo, rows, columns + 0.5) - _earth_centred(geo, rows, columns - 0.5)
-    return np.linalg.norm(np.cross(vertical, horizontal), axis=1).reshape(points, points)
+    return vertical, horizontal
+
+
+def _longitude_latitude(geo: Geo, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from rasterio import warp
+
+    x, y = np.reshape(geo.transform[:6], (2, 3)) @ [columns, rows, np.ones(len(rows))]
+    with gdal():
+        longitude, latitude = warp.transform(geo.crs, _LONGITUDE_LATITUDE, x, y)
+    return np.array(longitude), np.array(latitude)
 
 
 def _earth_centred(geo: Geo, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """[points, 3], in metres from the Earth's centre."""
     from rasterio import warp
 
-    affine = np.reshape(geo.transform[:6], (2, 3))
-    x, y = affine @ [columns, rows, np.ones(len(rows))]
+    longitude, latitude = _longitude_latitude(geo, rows, columns)
     with gdal():
-        longitude, latitude = warp.transform(geo.crs, _LONGITUDE_LATITUDE, x, y)
-        heights = np.zeros(len(x))
+        heights = np.zeros(len(rows))
         return np.array(warp.transform(_LONGITUDE_LATITUDE_HEIGHT, _EARTH_CENTRED, longitude, latitude, heights)).T

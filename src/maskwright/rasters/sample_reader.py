@@ -11,7 +11,7 @@ from maskwright.rasters.composed import Cropped, open_image
 from maskwright.rasters.images import missing_in, read_image, read_pixels
 from maskwright.rasters.label_pixels import LabelPixels, open_label, open_mask
 from maskwright.rasters.raster import Raster
-from maskwright.rasters.volume_rasters import VolumeRaster, on_grid_of
+from maskwright.rasters.volume_rasters import VolumeRaster, on_grid_of, shape_of
 from maskwright.rasters.writing import assemble
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import IGNORE, MISSING, Classes
@@ -95,7 +95,7 @@ class SampleReader(ExitStack):
     def all_labels(self) -> np.ndarray:
         """[height, width], or for a volume [slices, rows, columns]."""
         labels = assemble(((block, self.labels(block)) for block in self.blocks()), self.image)
-        return labels.reshape(self.image.grid.shape) if isinstance(self.image, VolumeRaster) else labels
+        return labels.reshape(shape_of(self.image))
 
     def read(self, window: Window | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Pixels and labels."""
@@ -110,7 +110,12 @@ class SampleReader(ExitStack):
         window = window or self.image.whole
         if self._sources.label is None or not self._sources.label.are_objects:
             return None
-        labels = self.labels(window)
+        return self.numbers(window, self.labels(window))
+
+    def numbers(self, window: Window, labels: np.ndarray) -> np.ndarray:
+        """Like `objects`, given the window's `labels`, and 0 throughout if they are no objects."""
+        if self._sources.label is None or not self._sources.label.are_objects:
+            return np.zeros(labels.shape, np.int32)
         is_object = (labels != IGNORE) & (labels != self._classes.background)
         return np.where(is_object, self.stored_objects(window), 0)
 

@@ -6,6 +6,7 @@ import numpy as np
 from tifffile import TiffFile
 
 from maskwright.rasters.base import (
+    FIRST_SIDEWAYS,
     ORIENTATION_TAG,
     ArrayRaster,
     Raster,
@@ -16,7 +17,7 @@ from maskwright.rasters.base import (
 )
 from maskwright.rasters.gdal_files import GdalRaster, read_page
 from maskwright.rasters.tiff_layout import Layout, find_layout, open_tiff_file, tifffile_decodes
-from maskwright.rasters.tiff_stacks import TiffStack
+from maskwright.rasters.tiff_stacks import TiffStack, stated_pixel_size
 from maskwright.rasters.volume_rasters import as_raster
 from maskwright.schema.window import Window
 
@@ -36,6 +37,7 @@ def open_tiff(first_page: GdalRaster, *, pages_as_bands: bool) -> Raster:
             picture = first_page
         else:
             picture = GdalRaster(path, "GTiff", layout.keyframe.offset)
+        picture.pixel_size = stated_pixel_size(tiff)
     return picture if orientation == 1 or picture.geo else _turned(picture, orientation)
 
 
@@ -98,4 +100,7 @@ def _turned(stored: Raster, orientation: int) -> Raster:
     )
     turned.describe_as(stored)
     turned.orientation = orientation
+    size = stored.pixel_size
+    if size and orientation >= FIRST_SIDEWAYS:
+        turned.pixel_size = size._replace(height=size.width, width=size.height)
     return turned

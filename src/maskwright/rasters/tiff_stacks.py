@@ -1,5 +1,6 @@
 """A TIFF whose pages are slices, as microscopes and ImageJ write them."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -8,12 +9,11 @@ import numpy as np
 import tifffile
 from tifffile import TiffFile
 
+from maskwright.rasters.base import PixelSize
 from maskwright.rasters.gdal_files import read_page
 from maskwright.rasters.tiff_layout import Layout, open_tiff_file, tifffile_decodes
 from maskwright.schema.volume import Grid, Spacing
-from maskwright.volumes.base import MILLIMETRES, Volume
-
-_MICRONS_IN_A_MILLIMETRE = 1000
+from maskwright.volumes.base import MICRON, MICRONS_IN_A_MILLIMETRE, MILLIMETRES, Volume
 
 
 class TiffStack(Volume):
@@ -50,7 +50,7 @@ class TiffStack(Volume):
         metadata: dict[str, Any] = {"axes": "ZYXS"[: values.ndim]}
         resolution = None
         if self.grid.is_measured:
-            depth, height, width = (side * _MICRONS_IN_A_MILLIMETRE for side in self.grid.spacing)
+            depth, height, width = (side * MICRONS_IN_A_MILLIMETRE for side in self.grid.spacing)
             if is_ome:
                 metadata |= {"PhysicalSizeZ": depth, "PhysicalSizeY": height, "PhysicalSizeX": width}
             else:
@@ -75,6 +75,15 @@ def _spacing(tiff: TiffFile) -> Spacing | None:
         return None
     depth, height, width = sides
     return depth, height, width
+
+
+def stated_pixel_size(tiff: TiffFile) -> PixelSize | None:
+    """Of a single picture from ImageJ or OME. A plain TIFF's resolution is that of printing it."""
+    with suppress(ElementTree.ParseError, ValueError):
+        _, height, width = _ome_sides(tiff) if tiff.is_ome else _imagej_sides(tiff)
+        if min(height, width) > 0:
+            return PixelSize(height * MICRONS_IN_A_MILLIMETRE, width * MICRONS_IN_A_MILLIMETRE, MICRON)
+    return None
 
 
 def _ome_sides(tiff: TiffFile) -> list[float]:

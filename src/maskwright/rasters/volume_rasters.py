@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.errors import FileError
-from maskwright.rasters.base import ArrayRaster, Raster, check_limits, distinct_names, naming_errors
+from maskwright.rasters.base import ArrayRaster, PixelSize, Raster, check_limits, distinct_names, naming_errors
 from maskwright.schema.volume import Grid, Spacing
 from maskwright.schema.window import Window
 from maskwright.volumes.base import Volume
@@ -151,7 +151,17 @@ def as_raster(file: Volume) -> Raster:
     """A file of one slice is a picture."""
     if min(file.grid.shape) > 1:
         return VolumeRaster(file)
-    return ArrayRaster(file.load().squeeze(file.grid.shape.index(1)), file.path)
+    flat_axis = file.grid.shape.index(1)
+    picture = ArrayRaster(file.load().squeeze(flat_axis), file.path)
+    if file.grid.is_measured:
+        height, width = np.delete(file.grid.spacing, flat_axis).tolist()
+        picture.pixel_size = PixelSize(height, width, "mm")
+    return picture
+
+
+def shape_of(raster: Raster) -> tuple[int, ...]:
+    """Height and width, or a volume's slices, rows and columns."""
+    return raster.grid.shape if isinstance(raster, VolumeRaster) else (raster.height, raster.width)
 
 
 def glimpse(raster: Raster) -> Raster:

@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,13 +66,15 @@ def atomic_raster(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def raster_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None = None) -> Iterator[Write]:
+def raster_writer(
+    path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None = None, *, tiled: bool = True
+) -> Iterator[Write]:
     """Yield `write(window, values)` for a raster like `image`. A failure leaves nothing at `path`.
 
-    `blank` is one pixel of no data, [1, 1] or [1, 1, 3], and gives the type.
+    `blank` is one pixel of no data, [1, 1] or [1, 1, 3], and gives the type. ImageJ opens no TIFF that is `tiled`.
     """
-    is_tiled = path.suffix == ".tif" and not isinstance(image, VolumeRaster)
-    format_writer = _tiff_writer if is_tiled else _whole_writer
+    is_by_window = path.suffix == ".tif" and not isinstance(image, VolumeRaster)
+    format_writer = partial(_tiff_writer, tiled=tiled) if is_by_window else _whole_writer
     with atomic_raster(path) as temporary, format_writer(temporary, image, blank, palette) as write:
         yield write
 
@@ -126,9 +129,11 @@ class _Written(NamedTuple):
 
 
 @contextmanager
-def _tiff_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None) -> Iterator[Write]:
+def _tiff_writer(
+    path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None, tiled: bool
+) -> Iterator[Write]:
     with gdal() as rasterio:
-        file = rasterio.open(reachable(path), "w", **_tiff_profile(image, blank))
+        file = rasterio.open(reachable(path), "w", tiled=tiled, **_tiff_profile(image, blank))
     written: list[_Written] = []
 
     def write(window: Window, values: np.ndarray) -> None:
@@ -167,7 +172,6 @@ def _tiff_profile(image: Raster, blank: np.ndarray) -> dict[str, Any]:
         "count": len(band_values),
         "dtype": blank.dtype,
         "nodata": nodata,
-        "tiled": True,
         "compress": "deflate",
         "bigtiff": "if_safer",
         **place,

@@ -13,6 +13,13 @@ from maskwright.support.files import check_version, digest
 
 _LEDGER = ".maskwright-masks"
 _FORMAT = 1
+NUMBERED_MASKS = "objects"
+"""The subfolder for them."""
+
+
+def numbered_suffix(mask_suffix: str) -> str:
+    """A PNG could not hold every count."""
+    return ".tif" if mask_suffix == ".png" else mask_suffix
 
 
 class Origin(NamedTuple):
@@ -79,6 +86,14 @@ class Ledger:
             return []
         content = digest(target)
         return [entry.origin for entry in self._entries[_real(target)] if entry.digest == content]
+
+    def numbered_mask(self, mask: Path) -> Path | None:
+        """The one that was written with this mask, if neither has changed since."""
+        if not self.lists(mask) or not _real(mask).is_relative_to(self._folder):
+            return None
+        relative = _real(mask).relative_to(self._folder)
+        numbered = self._folder / NUMBERED_MASKS / relative.with_suffix(numbered_suffix(relative.suffix))
+        return numbered if set(self.origins(mask)) & set(self.origins(numbered)) else None
 
     def check_replaceable(self, target: Path, origin: Origin) -> list[Origin]:
         """Raise unless `target` is missing, or is our own unchanged file for this input. Return its origins."""

@@ -20,6 +20,8 @@ class Batch:
     """A frozen head's log-probabilities [crops, classes, y / 2, x / 2]. An input of the detail network."""
     teacher: Tensor | None = None
     """A teacher's probabilities out of 255, [crops, classes, y / 2, x / 2]. A second target."""
+    depths: Tensor | None = None
+    """uint8, in the shape of the labels: how deep each pixel lies in its object. A target too."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -47,6 +47,7 @@ class Crop(NamedTuple):
     labels: np.ndarray
     context: np.ndarray | None
     teacher: np.ndarray | None
+    depths: np.ndarray | None
 
 
 def pixel_sources(samples: Sequence[Sample]) -> list[Source]:
@@ -73,6 +74,7 @@ class Crops:
         self._augment = augment
         self._size = size
         self._seed = seed
+        self._with_depths = card.model.objects
         self._mean = np.array(card.mean, np.float32)
         self._std = np.array(card.std, np.float32)
         counts = np.stack([source.counts for source in sources]).astype(np.float64)
@@ -85,11 +87,13 @@ class Crops:
 
     def batch(self, positions: Sequence[int]) -> Batch:
         crops = [self.crop(position) for position in positions]
+        depths = _stacked([crop.depths for crop in crops])
         return Batch(
             labels=torch.from_numpy(np.stack([crop.labels for crop in crops])),
             pixels=_stacked([crop.pixels for crop in crops]),
             context=_stacked([crop.context for crop in crops]),
             teacher=_stacked([crop.teacher for crop in crops]),
+            depths=None if depths is None else depths[:, 0],
         )
 
     def crop(self, position: int) -> Crop:
@@ -107,6 +111,7 @@ class Crops:
             labels=labels,
             context=self._cut_map(source.context, source.region, affine),
             teacher=self._cut_map(source.teacher, source.region, affine),
+            depths=self._cut_depths(source.region, affine) if self._with_depths else None,
         )
 
     def _cut(self, region: Region, affine: Affine) -> tuple[np.ndarray, np.ndarray]:
@@ -114,6 +119,10 @@ class Crops:
         pixels, labels = self._store.read(region)
         under, within = _under(affine, self._size, _extent(region))
         return warp_bands(pixels[under], within, self._size), warp_labels(labels[under], within, self._size)
+
+    def _cut_depths(self, region: Region, affine: Affine) -> np.ndarray:
+        under, within = _under(affine, self._size, _extent(region))
+        return warp_bands(self._store.depths(region)[under][..., None], within, self._size)
 
     def _cut_map(self, class_map: np.ndarray | None, region: Region, affine: Affine) -> np.ndarray | None:
         """The same place in a map of the region, at half the crop's size."""

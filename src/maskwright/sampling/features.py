@@ -55,10 +55,10 @@ class FeatureStore:
 
     @torch.no_grad()
     def logits(self, pixels: np.ndarray) -> Tensor:
-        """The whole model's [classes, height, width], from cached tokens."""
+        """The whole model's [outputs, height, width], from cached tokens."""
         tokens = self.tokens(pixels).to(self._model.device)
         context = self._model.eval().context(tokens[None])
-        return self._model(self._as_batch(pixels), context)[0]
+        return self._model(self._as_batch(pixels), context, with_depth=True)[0]
 
     def fill(
         self, views: Iterable[View], store: PixelStore, expected: int, enough: Callable[[int], bool] = lambda _: False

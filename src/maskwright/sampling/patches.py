@@ -12,9 +12,9 @@ from maskwright.sampling.batch import Batch
 from maskwright.sampling.pixels import PixelStore
 from maskwright.sampling.volumes import Prepared
 from maskwright.schema.classes import IGNORE
-from maskwright.schema.plan import Augment
+from maskwright.schema.plan import Augment, ModelSpec
 from maskwright.schema.sample import Sample
-from maskwright.schema.volume import NEAR_CUBIC, Shape3, VolumeSpec
+from maskwright.schema.volume import NEAR_CUBIC, Shape3
 
 _MARGIN = 0.4
 """Of a patch's side, how near its centre comes to the edge."""
@@ -28,14 +28,16 @@ class Patches:
         self,
         samples: Sequence[Sample],
         store: PixelStore,
-        spec: VolumeSpec,
+        model: ModelSpec,
         augment: Augment,
         size: Shape3,
         seed: tuple[int, ...],
     ) -> None:
+        assert model.volume is not None
+        self._with_depths = model.objects
         self._samples = [sample for sample in samples if sample.pixels.any()]
         self._store, self._augment, self._seed = store, augment, seed
-        self._size, self._spacing = np.array(size), np.array(spec.spacing)
+        self._size, self._spacing = np.array(size), np.array(model.volume.spacing)
         self._has_class = np.stack([sample.pixels for sample in self._samples]) > 0
 
         totals = np.sum([sample.pixels for sample in self._samples], axis=0)
@@ -46,23 +48,31 @@ class Patches:
             self._aimed_classes = self._aimed_classes[self._aimed_classes != totals.argmax()]
 
     def batch(self, positions: Sequence[int]) -> Batch:
-        voxels, labels = (torch.from_numpy(np.stack(part)) for part in zip(*map(self.patch, positions), strict=True))
-        return Batch(labels=labels, pixels=voxels.movedim(-1, 1))
+        parts = zip(*map(self.patch, positions), strict=True)
+        voxels, labels, *depths = (torch.from_numpy(np.stack(part)) for part in parts)
+        return Batch(labels=labels, pixels=voxels.movedim(-1, 1), depths=depths[0] if depths else None)
 
-    def patch(self, position: int) -> tuple[np.ndarray, np.ndarray]:
-        """float32 [slices, rows, columns, bands], and its labels."""
+    def patch(self, position: int) -> tuple[np.ndarray, ...]:
+        """float32 [slices, rows, columns, bands], its labels, and its depths for a model that learns objects."""
         rng = np.random.default_rng([*self._seed, position])
         volume, centre = self._choose(rng)
         linear = self._pose(rng)
-        if np.array_equal(np.abs(linear), np.eye(3)):
-            flipped = tuple(np.flatnonzero(linear.diagonal() < 0).tolist())
-            voxels, labels = (np.flip(part, flipped) for part in cut(volume, centre - self._size / 2, self._size))
-        else:
-            voxels, labels = _warped(volume, centre, linear, self._size)
+        voxels, labels = self._posed(volume, centre, linear)
 
         bands = voxels.shape[3]
         voxels = relight(voxels, self._augment.light, np.zeros(bands), np.ones(bands), rng)
+        if self._with_depths:
+            whole = volume.depths if volume.depths.size else np.zeros(volume.labels.shape, np.uint8)
+            depths, _ = self._posed(volume._replace(voxels=whole[..., None]), centre, linear)
+            return voxels, labels, depths[..., 0].astype(np.uint8)
         return self._store.custom(voxels, labels, rng) if self._store.custom else (voxels, labels)
+
+    def _posed(self, volume: Prepared, centre: np.ndarray, linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not np.array_equal(np.abs(linear), np.eye(3)):
+            return _warped(volume, centre, linear, self._size)
+        flipped = tuple(np.flatnonzero(linear.diagonal() < 0).tolist())
+        voxels, labels = cut(volume, centre - self._size / 2, self._size)
+        return np.flip(voxels, flipped), np.flip(labels, flipped)
 
     def _choose(self, rng: np.random.Generator) -> tuple[Prepared, np.ndarray]:
         """A volume and a point in it: anywhere, or near a voxel of a class drawn evenly among the classes."""

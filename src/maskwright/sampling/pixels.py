@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from maskwright.errors import MaskwrightError
+from maskwright.objects.depths import depths_of
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.sampling.custom import CustomAugment
 from maskwright.sampling.stamps import Stamps
@@ -17,6 +18,8 @@ from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.volumes.preparing import with_neighbours
 
 _IN_MEMORY = 384 << 20
+_Arrays = tuple[np.ndarray, ...]
+"""Pixels, labels and, if those are objects, depths."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,9 +51,10 @@ class PixelStore:
         self._variant_keys: dict[object, str] = {}
         self._bands = catalog.bands
         self._classes = catalog.classes
+        self._has_objects = catalog.objects is not None
         self._cache = cache
         self._reading = cache_key(catalog.bands.model_dump_json(), catalog.classes.model_dump_json())
-        self._held: dict[object, tuple[np.ndarray, np.ndarray]] = {}
+        self._held: dict[object, _Arrays] = {}
         self._room = _IN_MEMORY
         self._stamps = Stamps(catalog.samples)
         self._volumes = VolumeStore(catalog, cache, self._stamps) if catalog.prepared else None
@@ -61,6 +65,15 @@ class PixelStore:
 
     def read(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Pixels as `read_pixels` gives them, and int16 indices. Both are shared: do not change them."""
+        pixels, labels, *_ = self._arrays(region)
+        return pixels, labels
+
+    def depths(self, region: Region) -> np.ndarray:
+        """Of each pixel in its object. All are 0 if the labels are no objects."""
+        _, labels, *depths = self._arrays(region)
+        return depths[0] if depths else np.zeros(labels.shape, np.uint8)
+
+    def _arrays(self, region: Region) -> _Arrays:
         sample = region.sample
         name: tuple[object, ...] = (sample.digest, region.block.inside(sample.window))
         if sample.plane is not None:
@@ -68,14 +81,15 @@ class PixelStore:
         if region.variant:
             variant = (*name, region.window, region.variant)
             return self._held.get(variant) or self._hold(variant, *self._vary(region, variant))
-        pixels, labels = self._held.get(name) or self._hold(name, *self._load(sample, region.block))
-        return pixels[region.window.slices], labels[region.window.slices]
+        arrays = self._held.get(name) or self._hold(name, *self._load(sample, region.block))
+        return tuple(array[region.window.slices] for array in arrays)
 
-    def _hold(self, name: object, pixels: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if pixels.nbytes + labels.nbytes <= self._room:
-            self._room -= pixels.nbytes + labels.nbytes
-            self._held[name] = np.array(pixels), np.array(labels)
-        return pixels, labels
+    def _hold(self, name: object, *arrays: np.ndarray) -> _Arrays:
+        size = sum(array.nbytes for array in arrays)
+        if size <= self._room:
+            self._room -= size
+            self._held[name] = tuple(map(np.array, arrays))
+        return arrays
 
     def _vary(self, region: Region, name: object) -> tuple[np.ndarray, np.ndarray]:
         """A variant's tokens and its labels come from separate reads, so each read must give the same."""
@@ -90,19 +104,27 @@ class PixelStore:
             )
         return varied
 
-    def _load(self, sample: Sample, block: Window) -> tuple[np.ndarray, np.ndarray]:
+    def _load(self, sample: Sample, block: Window) -> _Arrays:
         if sample.plane is not None:
             volume = self.volume(sample)
-            return with_neighbours(volume.voxels, sample.plane)[block.slices], volume.labels[sample.plane][block.slices]
+            planes = [with_neighbours(volume.voxels, sample.plane), volume.labels[sample.plane]]
+            if self._has_objects:
+                planes.append(volume.depths[sample.plane])
+            return tuple(plane[block.slices] for plane in planes)
 
-        place = block.inside(sample.window)
-        pixels_key = cache_key("pixels", sample.digest, place, self._reading)
-        labels_key = cache_key("labels", sample.digest, place, self._reading)
-        pixels, labels = self._cache.get(pixels_key), self._cache.get(labels_key)
-        if pixels is None or labels is None:
-            with SampleReader.of(sample, self._classes, self._bands) as reader:
-                pixels, labels = reader.read(block)
-            self._stamps.check(sample)
-            self._cache.put(pixels_key, pixels)
-            self._cache.put(labels_key, labels)
-        return pixels, labels
+        names = ["pixels", "labels", "depths"] if self._has_objects else ["pixels", "labels"]
+        keys = [cache_key(name, sample.digest, block.inside(sample.window), self._reading) for name in names]
+        cached = tuple(array for array in map(self._cache.get, keys) if array is not None)
+        if len(cached) == len(keys):
+            return cached
+
+        arrays = self._decode(sample, block)
+        self._stamps.check(sample)
+        for key, array in zip(keys, arrays, strict=True):
+            self._cache.put(key, array)
+        return arrays
+
+    def _decode(self, sample: Sample, block: Window) -> _Arrays:
+        with SampleReader.of(sample, self._classes, self._bands) as reader:
+            pixels, labels = reader.read(block)
+            return (pixels, labels, depths_of(reader.numbers(block, labels))) if self._has_objects else (pixels, labels)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.errors import FileError
+from maskwright.objects.depths import depths_of
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.sampling.stamps import Stamps
@@ -30,6 +31,8 @@ class Prepared(NamedTuple):
     labels: np.ndarray
     points: np.ndarray
     """[points, 4]: some voxels of each class, as the class, the slice, the row and the column."""
+    depths: np.ndarray
+    """Of each voxel in its object, or empty if the labels are no objects."""
 
 
 class VolumeStore:
@@ -40,7 +43,10 @@ class VolumeStore:
         self._spec, self._bands, self._classes = catalog.prepared, catalog.bands, catalog.classes
         self._cache, self._stamps = cache, stamps
         settings = self._spec.model_dump_json(exclude={"depth"})
-        self._reading = cache_key(settings, catalog.bands.model_dump_json(), catalog.classes.model_dump_json())
+        self._has_objects = catalog.objects is not None
+        self._reading = cache_key(
+            settings, self._has_objects, catalog.bands.model_dump_json(), catalog.classes.model_dump_json()
+        )
         self._held: dict[str, Prepared] = {}
         self._room = _IN_MEMORY
 
@@ -73,8 +79,12 @@ class VolumeStore:
             image = reader.image
             assert isinstance(image, VolumeRaster)
             voxels = prepare(lambda index: reader.pixels(image.slice_at(index)), image.grid.shape, spacing, self._spec)
-            labels = prepare_labels(reader.all_labels(), spacing, self._spec)
-        return Prepared(voxels, labels, _points_in(labels, np.flatnonzero(sample.pixels)))
+            labels, depths = reader.all_labels(), np.zeros(0, np.uint8)
+            if self._has_objects:
+                numbers = reader.numbers(image.whole, labels.reshape(-1, image.width)).reshape(labels.shape)
+                depths = depths_of(prepare_labels(numbers, spacing, self._spec), self._spec.spacing)
+        labels = prepare_labels(labels, spacing, self._spec)
+        return Prepared(voxels, labels, _points_in(labels, np.flatnonzero(sample.pixels)), depths)
 
 
 def _points_in(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -45,6 +45,11 @@ class Card(Record):
         """Of the network's input."""
         return channels_of(self.model, self.bands)
 
+    @property
+    def outputs(self) -> int:
+        """The network's channels: a logit for each class, and one for the depth if it learns objects."""
+        return len(self.classes) + self.model.objects
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not len(self.mean) == len(self.std) == self.channels or min(self.std) <= 0:

@@ -48,6 +48,8 @@ class ModelSpec(Record):
     """What it predicts in unless told otherwise."""
     volume: VolumeSpec | None = None
     """None for a model of pictures."""
+    objects: bool = False
+    """Whether it also says how deep each pixel lies in its object, which tells apart those that touch."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -65,7 +67,13 @@ class ModelSpec(Record):
             raise ValueError("a 2-D network takes volumes only in_slices")
         if self.head not in _TOKEN_HEADS and (self.blocks or self.precision == "int8"):
             raise ValueError("only a transformer has blocks, and the precision int8")
+        if self.objects and not self.can_learn_objects:
+            raise ValueError("neither your own module nor a transformer without a detail network can learn objects")
         return self
+
+    @property
+    def can_learn_objects(self) -> bool:
+        return self.head != CUSTOM and (self.head not in _TOKEN_HEADS or bool(self.detail))
 
     @property
     def is_3d(self) -> bool:

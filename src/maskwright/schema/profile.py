@@ -47,6 +47,8 @@ class Profile:
     """Two numbered classes of like size, of which the same one is nearly always on the left."""
     stacked: tuple[str, str] | None = None
     """Two such classes, of which the same one is nearly always on top."""
+    has_objects: bool = False
+    """Whether the labels are separate objects."""
     volume: VolumeProfile | None = None
     """The images are then slices, or for a 3-D network all slices of a volume, one below the other."""
 

@@ -1,6 +1,7 @@
 """Scores as users get them."""
 
 from collections.abc import Iterator, Sequence
+from enum import IntEnum
 
 from maskwright.errors import count
 from maskwright.schema.classes import Value
@@ -38,6 +39,79 @@ class ClassScore(Record):
     """Means over the images, if they were asked for."""
     case_dice: float | None = None
     """For volumes: the mean of each one's own Dice, over those that have the class or are predicted to."""
+    precision: float | None = None
+    recall: float | None = None
+    """Both by pixel."""
+    missed_images: int | None = None
+    """Those that hold the class and get none of it."""
+    false_alarm_images: int | None = None
+    """Those that get the class and hold none of it."""
+
+
+class ObjectScores(Record):
+    """Pooled over the images. A predicted object matches a true one of its class at an IoU over 0.5."""
+
+    f1: float | None
+    precision: float | None
+    recall: float | None
+    panoptic_quality: float | None
+    count_error: float | None
+    """How far each image's count of each class is off, summed, as a share of the true objects."""
+    true: int
+    predicted: int
+    splits: int
+    """True objects that hold most of two or more predicted ones."""
+    merges: int
+    """Predicted objects that hold most of two or more true ones."""
+    intervals: dict[str, Interval | None]
+    """At 95%, by the name of the score."""
+
+    def __str__(self) -> str:
+        shown = {name: _with_interval(getattr(self, name), interval) for name, interval in self.intervals.items()}
+        return (
+            f"Objects: F1 {shown['f1']}, precision {percent(self.precision)}, recall {percent(self.recall)}, "
+            f"panoptic quality {percent(self.panoptic_quality)}.\n"
+            f"{self.predicted:,} found for {self.true:,}, with {count(self.splits, 'split')} and "
+            f"{count(self.merges, 'merge')}. Image by image, counts are off by {shown['count_error']} in 100."
+        )
+
+
+class Verdict(Record):
+    """How many images get the wrong verdict with these flags."""
+
+    threshold: float | None = None
+    min_size: int = 0
+    missed: int
+    false_alarms: int
+
+    @property
+    def flags(self) -> str:
+        return f"--threshold {self.threshold}" + (f" --min-size {self.min_size}" if self.min_size else "")
+
+    @property
+    def errors(self) -> int:
+        return self.missed + self.false_alarms
+
+
+class Verdicts(Record):
+    """An image is flagged if it gets any class but the background."""
+
+    empty_images: int
+    """Whose labels hold only background."""
+    other_images: int
+    as_scored: Verdict
+    curve: tuple[Verdict, ...] = ()
+    """The flags that no others beat on both counts, from the fewest misses to the fewest false alarms."""
+
+    @property
+    def fewest_errors(self) -> Verdict:
+        return min(self.curve or [self.as_scored], key=lambda verdict: verdict.errors)
+
+    def __str__(self) -> str:
+        return (
+            f"False alarms on {self.as_scored.false_alarms:,} of {count(self.empty_images, 'empty image')}; "
+            f"nothing found in {self.as_scored.missed:,} of the {self.other_images:,} that hold something."
+        )
 
 
 class Scores(Record):
@@ -67,6 +141,12 @@ class Scores(Record):
     folds: tuple[float | None, ...] = ()
     """After cross-validation, the mIoU of each fold."""
     note: str = ""
+    background: str | None = None
+    """The name of that class, if one is so called, or has the value 0 and either no name or images to itself."""
+    objects: ObjectScores | None = None
+    """If the labels are separate objects."""
+    verdicts: Verdicts | None = None
+    """If there is a background, and some images hold nothing else."""
 
     @property
     def of_volumes(self) -> bool:
@@ -83,6 +163,7 @@ class Scores(Record):
 
     def __str__(self) -> str:
         lines = [*self._class_table(), self._summary()]
+        lines += [str(part) for part in (self.objects, self.verdicts) if part]
         if self.caveat:
             lines.append(self.caveat)
         if any(self.unpredicted):
@@ -94,14 +175,16 @@ class Scores(Record):
 
     def _class_table(self) -> list[str]:
         width = max(len("class"), *(len(item.name) for item in self.classes))
-        header = f"{'class':{width}}  {'IoU':>5}  {'Dice':>5}  {'voxels' if self.of_volumes else 'pixels':>13}"
+        header = f"{'class':{width}}  {'IoU':>5}  {'Dice':>5}  precision  recall"
+        header += f"  {'voxels' if self.of_volumes else 'pixels':>13}"
         if self.of_volumes:
             header += f"  {'case Dice':>9}"
         if any(item.boundaries for item in self.classes):
             header += f"  {'boundary IoU':>12}  {'HD95':>7}  {'surface Dice':>12}"
         lines = [header]
         for item in self.classes:
-            line = f"{item.name:{width}}  {percent(item.iou):>5}  {percent(item.dice):>5}  {item.pixels:>13,}"
+            line = f"{item.name:{width}}  {percent(item.iou):>5}  {percent(item.dice):>5}"
+            line += f"  {percent(item.precision):>9}  {percent(item.recall):>6}  {item.pixels:>13,}"
             if self.of_volumes:
                 line += f"  {percent(item.case_dice):>9}"
             if item.boundaries:
@@ -131,6 +214,34 @@ def _boundary_columns(scores: Boundaries) -> str:
     return f"  {percent(scores.boundary_iou):>12}  {hd95:>7}  {percent(scores.surface_dice):>12}"
 
 
+class Fate(IntEnum):
+    """What became of the object at a pixel. Runs store these numbers."""
+
+    NONE = 0
+    MATCHED = 1
+    SPLIT = 2
+    MERGED = 3
+    MISSED = 4
+    SPURIOUS = 5
+
+
+class ObjectCounts(Record):
+    """In one image."""
+
+    true: int
+    predicted: int
+    matched: int
+    iou_sum: float
+    """Over the matches."""
+    count_error: int
+    splits: int
+    merges: int
+
+    @property
+    def f1(self) -> float | None:
+        return 2 * self.matched / (self.true + self.predicted) if self.true + self.predicted else None
+
+
 class ImageCounts(Record):
     """One scored image, with its pixels by class."""
 
@@ -142,6 +253,15 @@ class ImageCounts(Record):
     predicted: tuple[int, ...]
     boundaries: tuple[Boundaries, ...] = ()
     is_volume: bool = False
+    objects: ObjectCounts | None = None
+    largest_regions: tuple[int, ...] = ()
+    """The pixels of the largest one beside the background, at each of the thresholds that a report tries."""
+
+    @property
+    def merit(self) -> float:
+        """What a report ranks images by."""
+        f1 = self.objects.f1 if self.objects else None
+        return (self.miou or 0) if f1 is None else f1
 
     @property
     def iou(self) -> list[float | None]:
@@ -173,7 +293,11 @@ class ImageScores(Record):
         has_boundaries = any(image.boundaries for image in self.images)
         boundary_metrics = list(Boundaries.model_fields) if has_boundaries else []
         columns = [f"{metric} {name}" for metric in ("iou", "dice", *boundary_metrics) for name in self.classes]
-        yield "image", "miou", "accuracy", "pixels", *columns
+        has_objects = any(image.objects for image in self.images)
+        object_metrics = ["f1", "true", "predicted", "matched", "splits", "merges"] if has_objects else []
+        yield "image", "miou", "accuracy", "pixels", *columns, *(f"objects {metric}" for metric in object_metrics)
         for image in self.images:
             boundaries = [getattr(scores, metric) for metric in boundary_metrics for scores in image.boundaries]
-            yield image.name, image.miou, image.accuracy, sum(image.true), *image.iou, *image.dice, *boundaries
+            objects = [getattr(image.objects, metric, None) for metric in object_metrics]
+            overall = image.name, image.miou, image.accuracy, sum(image.true)
+            yield *overall, *image.iou, *image.dice, *boundaries, *objects

@@ -25,6 +25,12 @@ class Window(NamedTuple):
     def area(self) -> int:
         return self.height * self.width
 
+    def in_strips(self) -> list["Window"]:
+        """From the top, each no larger than a block."""
+        rows = max(1, _BLOCK_SIDE**2 // self.width)
+        tops = range(0, self.height, rows)
+        return [Window(top, 0, min(rows, self.height - top), self.width).inside(self) for top in tops]
+
     def inside(self, outer: "Window") -> "Window":
         """This window, which counts from the corner of `outer`, in the coordinates that `outer` has."""
         return Window(outer.top + self.top, outer.left + self.left, self.height, self.width)

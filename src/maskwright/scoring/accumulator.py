@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright import kit
-from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.classes import BACKGROUNDS, IGNORE, Classes, is_placeholder
 from maskwright.schema.scores import Boundaries, ClassScore, ImageCounts, ImageScores, Interval, Scores
 from maskwright.scoring.boundaries import mean_boundaries
 from maskwright.scoring.cases import case_dice
 from maskwright.scoring.intervals import by_group, class_iou, intervals, overall
+from maskwright.scoring.objects import object_scores
+from maskwright.scoring.verdicts import verdicts
 
 EXAMPLES = 6
 """Pictures are kept for this many of the best images, and as many of the worst."""
@@ -35,7 +37,7 @@ class ScoreAccumulator:
     classes: Classes
     images: list[ImageCounts] = field(default_factory=list)
     examples: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
-    """By image: small layers `photo`, `truth` and `predicted`."""
+    """By image: small layers `photo`, `truth` and `predicted`, and those of any objects."""
 
     def __post_init__(self) -> None:
         self.matrix = new_matrix(self.classes)
@@ -48,7 +50,7 @@ class ScoreAccumulator:
             self._drop_middling_examples()
 
     def _drop_middling_examples(self) -> None:
-        ranked = sorted((image.miou or 0, image.name) for image in self.images if image.name in self.examples)
+        ranked = sorted((image.merit, image.name) for image in self.images if image.name in self.examples)
         for _, name in ranked[EXAMPLES:-EXAMPLES]:
             del self.examples[name]
 
@@ -68,6 +70,8 @@ class ScoreAccumulator:
         bootstrap = self._intervals()
         cases = case_dice(self.images, len(self.classes), self.classes.background)
         pixels = metrics.target_area.tolist()
+        right, predicted = metrics.intersection.tolist(), metrics.predicted_area.tolist()
+        by_image = verdicts(self.images, self.classes.background)
         class_scores = tuple(
             ClassScore(
                 name=item.name,
@@ -78,6 +82,10 @@ class ScoreAccumulator:
                 interval=bootstrap.class_iou[index],
                 boundaries=self._boundaries(index),
                 case_dice=cases.by_class[index],
+                precision=_share(right[index], predicted[index]),
+                recall=_share(right[index], pixels[index]),
+                missed_images=sum(bool(one.true[index] and not one.predicted[index]) for one in self.images),
+                false_alarm_images=sum(bool(one.predicted[index] and not one.true[index]) for one in self.images),
             )
             for index, item in enumerate(self.classes.items)
         )
@@ -95,7 +103,18 @@ class ScoreAccumulator:
             case_dice=cases.mean,
             case_dice_interval=cases.interval,
             groups=bootstrap.groups,
+            background=self._background(has_empty_images=by_image is not None),
+            objects=object_scores(self.images),
+            verdicts=by_image,
         )
+
+    def _background(self, *, has_empty_images: bool) -> str | None:
+        """The value 0 may as well be the sky, or a road."""
+        if self.classes.background == IGNORE:
+            return None
+        item = self.classes.items[self.classes.background]
+        is_one = has_empty_images or item.name.casefold() in BACKGROUNDS or is_placeholder(item, self.classes)
+        return item.name if is_one else None
 
     def _intervals(self) -> _Intervals:
         if not self.images:
@@ -107,6 +126,10 @@ class ScoreAccumulator:
     def _boundaries(self, index: int) -> Boundaries | None:
         measured = [image.boundaries[index] for image in self.images if image.boundaries]
         return mean_boundaries(measured) if measured else None
+
+
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
 
 
 def _all_scores(totals: np.ndarray) -> np.ndarray:

@@ -9,28 +9,36 @@ from maskwright import kit
 from maskwright.datasets.predictions import Comparison, MaskPair
 from maskwright.datasets.scan.fit import check_same_place
 from maskwright.errors import FileError
-from maskwright.prediction.model import Predictor
-from maskwright.rasters.previews import Preview, photo_for, start_preview
-from maskwright.rasters.raster import Raster
+from maskwright.objects.finding import ObjectFinder
+from maskwright.prediction.masks import Part, Parts, Wanted, mask_parts
+from maskwright.prediction.predictor import Predictor
+from maskwright.rasters.labels import stored_codes
+from maskwright.rasters.previews import photo_for, start_preview
+from maskwright.rasters.raster import Raster, open_raster
 from maskwright.rasters.sample_reader import SampleReader
-from maskwright.rasters.three_planes import ThreePlanes
-from maskwright.rasters.volume_rasters import VolumeRaster
+from maskwright.rasters.volume_rasters import VolumeRaster, on_grid_of
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import IGNORE, Classes
-from maskwright.schema.sample import Sample
-from maskwright.schema.scores import Boundaries, ImageCounts
-from maskwright.schema.window import Window
+from maskwright.schema.sample import Sample, Sources
 from maskwright.scoring.accumulator import ScoreAccumulator
-from maskwright.scoring.boundaries import MOST_PIXELS, BoundaryMetrics
+from maskwright.scoring.boundaries import BoundaryMetrics
+from maskwright.scoring.image_counter import ImageCounter
+from maskwright.scoring.verdicts import RegionSizes, has_trade_off
 from maskwright.support.console import progress
 
 
-class _Part(NamedTuple):
-    """A window with its predicted and true class indices."""
+class _Asked(NamedTuple):
+    classes: Classes
+    boundaries: BoundaryMetrics | None
+    unscored: Collection[int]
+    objects: bool
+    examples: bool
+    trade_off: bool
 
-    window: Window
-    predicted: np.ndarray
-    truth: np.ndarray
+
+def are_objects(sources: Iterable[Sources]) -> bool:
+    """For all of them together, since an image without a label file holds no objects either."""
+    return any(one.label and one.label.are_objects for one in sources)
 
 
 def count_samples(
@@ -39,57 +47,62 @@ def count_samples(
     classes: Classes,
     boundaries: BoundaryMetrics | None = None,
     *,
-    examples: bool = False,
+    report_of: Sequence[Sample] = (),
     unscored: Collection[int] = (),
 ) -> ScoreAccumulator:
     """Every process must call. Each counts its share, and all get the whole.
 
+    `report_of` has all the samples of a report, if these are among them. It needs examples, and verdicts with other flags.
     `unscored` are classes that this call ignores. Predicting one is a miss, and gives that class no score.
     """
+    objects = are_objects(sample.sources for sample in report_of or samples)
+    asked = _Asked(
+        classes, boundaries, unscored, objects, bool(report_of), has_trade_off(report_of, classes.background)
+    )
     share = kit.shard(samples)
     total = ScoreAccumulator(classes)
     with progress("Scoring", len(share)) as advance:
         for sample in share:
-            total.add(_count_sample(predictor, sample, classes, boundaries, unscored, example=examples))
+            with SampleReader.of(sample, classes, predictor.card.bands) as reader:
+                total.add(_count_sample(predictor, sample, reader, asked))
             advance()
     predictor.warn_of_scales()
     return total.gathered()
 
 
-def _count_sample(
-    predictor: Predictor,
-    sample: Sample,
-    classes: Classes,
-    boundaries: BoundaryMetrics | None,
-    unscored: Collection[int],
-    *,
-    example: bool,
-) -> ScoreAccumulator:
-    with SampleReader.of(sample, classes, predictor.card.bands) as reader:
-        preview = start_preview(reader.image, predictor.card) if example and sample.pixels.any() else None
-        parts = _predicted_parts(predictor, reader, unscored, preview)
-        counted = _count_image(
-            parts, reader.image, classes, boundaries, name=sample.name, group=sample.group, digest=sample.digest
-        )
-    if preview:
-        counted.examples[sample.name] = preview.layers
-    return counted
-
-
-def _predicted_parts(
-    predictor: Predictor, reader: SampleReader, unscored: Collection[int], preview: Preview | ThreePlanes | None
-) -> Iterator[_Part]:
-    for blended, predicted in predictor.parts(reader.image):
-        truth = reader.labels(blended.window, blended.pixels)
+def _count_sample(predictor: Predictor, sample: Sample, reader: SampleReader, asked: _Asked) -> ScoreAccumulator:
+    image, card = reader.image, predictor.card
+    preview = start_preview(image, card) if asked.examples and sample.pixels.any() else None
+    counter = ImageCounter(reader, asked.classes, asked.boundaries, preview, objects=asked.objects)
+    sizes = RegionSizes(image, asked.classes.background) if asked.trade_off else None
+    parts = _watched(predictor.parts(image), sizes)
+    for part in mask_parts(parts, image, card, predictor.caution, Wanted(objects=asked.objects)):
         if preview:
-            photo = photo_for(preview, blended.pixels, predictor.card)
-            preview.add(blended.window, photo=photo, truth=truth, predicted=predicted)
-        if unscored:
-            predicted[np.isin(predicted, list(unscored))] = IGNORE
-        yield _Part(blended.window, predicted, truth)
+            preview.add(part.window, photo=photo_for(preview, part.pixels, card))
+        counter.add(_without(asked.unscored, part))
+    largest = sizes.largest(reader.all_labels() != IGNORE) if sizes else ()
+    return counter.finish(name=sample.name, group=sample.group, digest=sample.digest, largest_regions=largest)
 
 
-def count_mask(pair: MaskPair, comparison: Comparison, boundaries: BoundaryMetrics | None) -> ScoreAccumulator:
+def _watched(parts: Parts, sizes: RegionSizes | None) -> Parts:
+    for blended, likeliest in parts:
+        if sizes:
+            sizes.add(blended, likeliest)
+        yield blended, likeliest
+
+
+def _without(unscored: Collection[int], part: Part) -> Part:
+    if unscored:
+        is_unscored = np.isin(part.indices, list(unscored))
+        part.indices[is_unscored] = IGNORE
+        if part.objects.size:
+            part.objects[is_unscored] = 0
+    return part
+
+
+def count_mask(
+    pair: MaskPair, comparison: Comparison, boundaries: BoundaryMetrics | None, *, objects: bool
+) -> ScoreAccumulator:
     """One predicted mask against its label."""
     classes = comparison.classes
     with (
@@ -106,8 +119,29 @@ def count_mask(pair: MaskPair, comparison: Comparison, boundaries: BoundaryMetri
         if reader.label.file is not None:
             check_same_place(reader.label.file, mask, "label")
         check_same_place(image, mask, "image")
-        parts = (_Part(window, predicted.labels(window), reader.labels(window)) for window in reader.blocks())
-        return _count_image(parts, image, classes, boundaries, name=pair.name, group=pair.group, digest="")
+        counter = ImageCounter(reader, classes, boundaries, objects=objects)
+        parts: Iterable[Part] = (Part(window, predicted.labels(window)) for window in reader.blocks())
+        for part in _with_objects(parts, pair, predicted, image, classes) if objects else parts:
+            counter.add(part)
+        return counter.finish(name=pair.name, group=pair.group, digest="")
+
+
+def _with_objects(
+    parts: Iterable[Part], pair: MaskPair, predicted: SampleReader, image: Raster, classes: Classes
+) -> Iterator[Part]:
+    """As the mask numbers them, or else as `predict` did beside it, or else its connected regions."""
+    if are_objects([pair.predicted]):
+        yield from (part._replace(objects=predicted.numbers(part.window, part.indices)) for part in parts)
+    elif pair.numbered:
+        with open_raster(pair.numbered) as file:
+            numbered = on_grid_of(image, file, "label")
+            yield from (part._replace(objects=stored_codes(numbered, part.window)) for part in parts)
+    else:
+        with ObjectFinder(image, classes.background) as finder:
+            for part in parts:
+                finder.add(part.window, part.indices)
+            finder.find()
+            yield from (Part(window, indices, objects=numbers) for window, indices, numbers in finder.strips())
 
 
 def _tell_of_move(mask: VolumeRaster, notes: Notes) -> None:
@@ -115,48 +149,3 @@ def _tell_of_move(mask: VolumeRaster, notes: Notes) -> None:
         notes.assume("Predictions on another grid than their labels are resampled to it, by position.")
     for doubt in mask.doubts:
         notes.warn("geometry", doubt, mask.path)
-
-
-def _count_image(
-    parts: Iterable[_Part],
-    image: Raster,
-    classes: Classes,
-    boundaries: BoundaryMetrics | None,
-    *,
-    name: str,
-    group: str,
-    digest: str,
-) -> ScoreAccumulator:
-    is_volume = isinstance(image, VolumeRaster)
-    if boundaries and not is_volume and image.whole.area > MOST_PIXELS:
-        raise FileError(
-            image.path, f"has over {MOST_PIXELS:,} pixels, the limit for boundary scores. Cut it into tiles."
-        )
-    counted = ScoreAccumulator(classes)
-    full_size = Preview(image.height, image.width, side=max(image.height, image.width))
-    for part in parts:
-        counted.matrix.update(part.predicted, part.truth)
-        if boundaries:
-            full_size.add(part.window, predicted=part.predicted, truth=part.truth)
-
-    measured: tuple[Boundaries, ...] = ()
-    if boundaries:
-        predicted, truth = full_size.layers["predicted"], full_size.layers["truth"]
-        if isinstance(image, VolumeRaster):
-            boundaries = boundaries.for_volume(image.spacing)
-            predicted, truth = predicted.reshape(image.grid.shape), truth.reshape(image.grid.shape)
-        measured = boundaries.measure(predicted, truth, len(classes))
-    metrics = counted.matrix.compute(all_processes=False)
-    counted.images.append(
-        ImageCounts(
-            name=name,
-            group=group,
-            digest=digest,
-            right=tuple(metrics.intersection.tolist()),
-            true=tuple(metrics.target_area.tolist()),
-            predicted=tuple(metrics.predicted_area.tolist()),
-            boundaries=measured,
-            is_volume=is_volume,
-        )
-    )
-    return counted

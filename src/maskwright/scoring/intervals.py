@@ -67,8 +67,8 @@ def miou_difference_interval(first: Sequence[ImageCounts], second: Sequence[Imag
     return interval
 
 
-def intervals(groups: np.ndarray, statistic: Statistic, least: float = 0.0) -> list[Interval | None]:
-    """One for each value, from `least` to 1, that `statistic` gives.
+def intervals(groups: np.ndarray, statistic: Statistic, least: float = 0.0, most: float = 1.0) -> list[Interval | None]:
+    """One for each value, from `least` to `most`, that `statistic` gives.
 
     This is the symmetric bootstrap-t, with the jackknife's standard error in each draw. Plain percentiles are too
     narrow, because a few large objects can hold most of a class's pixels.
@@ -81,7 +81,9 @@ def intervals(groups: np.ndarray, statistic: Statistic, least: float = 0.0) -> l
     each_once = np.ones((1, len(groups)))
     (errors,) = _jackknife(groups, statistic, each_once).errors
     t_values = _bootstrap_t_values(groups, statistic, observed, rng)
-    return [_interval(value, error, t, least) for value, error, t in zip(observed, errors, t_values.T, strict=True)]
+    return [
+        _interval(value, error, t, least, most) for value, error, t in zip(observed, errors, t_values.T, strict=True)
+    ]
 
 
 def _pooled(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -127,8 +129,8 @@ def _bootstrap_t_values(
     return np.concatenate(t_values)
 
 
-def _interval(value: float, error: float, t_values: np.ndarray, least: float) -> Interval | None:
+def _interval(value: float, error: float, t_values: np.ndarray, least: float, most: float) -> Interval | None:
     if not np.isfinite(error):  # One group holds all of the class.
         return None
     margin = error * np.quantile(t_values[np.isfinite(t_values)], _CONFIDENCE)
-    return float(max(value - margin, least)), float(min(value + margin, 1))
+    return float(max(value - margin, least)), float(min(value + margin, most))

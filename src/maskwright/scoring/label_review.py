@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import torch
 
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.predictor import Predictor
 from maskwright.rasters.previews import PREVIEW_SIDE, Preview, as_photo
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.classes import IGNORE, Classes

@@ -37,6 +37,14 @@ class Blended(NamedTuple):
     """Weighted sums of logits, [classes, height, width]."""
     weights: tuple[Tensor, Tensor]
     """The sum of the weights is the product of these two: one for each row, and one for each column."""
+    depth_sums: Tensor | None = None
+    """Like `sums`, [1, height, width]."""
+
+    def with_depth_apart(self, classes: int) -> "Blended":
+        """A model that learns objects has one channel beyond its classes."""
+        if len(self.sums) == classes:
+            return self
+        return self._replace(sums=self.sums[:classes], depth_sums=self.sums[classes:])
 
     def indices(self) -> np.ndarray:
         """int16, with IGNORE where the image has no data. The weights scale all classes of a pixel alike."""
@@ -50,8 +58,15 @@ class Blended(NamedTuple):
         return indices
 
     def logits(self) -> Tensor:
-        rows, columns = (weight.to(self.sums.device) for weight in self.weights)
-        return self.sums / (rows[:, None] * columns)
+        return self._mean(self.sums)
+
+    def depths(self) -> Tensor | None:
+        """From 0 at an object's edge to 1 in its middle."""
+        return None if self.depth_sums is None else self._mean(self.depth_sums)[0].sigmoid()
+
+    def _mean(self, sums: Tensor) -> Tensor:
+        rows, columns = (weight.to(sums.device) for weight in self.weights)
+        return sums / (rows[:, None] * columns)
 
     def probabilities(self) -> Tensor:
         return self.logits().softmax(0)

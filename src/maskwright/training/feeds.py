@@ -11,7 +11,7 @@ from torch import Tensor
 from maskwright import kit
 from maskwright.errors import MaskwrightError
 from maskwright.models.segmenter import Segmenter
-from maskwright.prediction.model import as_batch
+from maskwright.prediction.predictor import as_batch
 from maskwright.runs.folder import Run
 from maskwright.sampling.crops import Crops, Source, pixel_sources
 from maskwright.sampling.features import FeatureStore
@@ -71,9 +71,9 @@ class Feeds:
         return load(CropFeed(self._crops(stage, seed), stage.batch, share), steps, self._workers, self._model.device)
 
     def _crops(self, stage: Stage, seed: tuple[int, ...]) -> Crops | Patches:
-        volume, augment = self._plan.model.volume, self._plan.augment
-        if volume and stage.patch:
-            return Patches(self.samples(stage), self.pixels, volume, augment, stage.patch, seed)
+        augment = self._plan.augment
+        if stage.patch:
+            return Patches(self.samples(stage), self.pixels, self._plan.model, augment, stage.patch, seed)
         return Crops(self._sources(stage), self.pixels, self._model.card, augment, stage.crop, seed)
 
     def encode_until(self, enough: Callable[[int], bool], most: int) -> int:

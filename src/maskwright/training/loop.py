@@ -22,7 +22,7 @@ from maskwright.support.signals import StopRequest, handling, stop_error
 from maskwright.training.course import Course, Pacer
 from maskwright.training.failures import diverged, naming_unrepeatable, out_of_memory
 from maskwright.training.feeds import Feeds
-from maskwright.training.losses import Objective, custom_objective, default_objective, with_distillation
+from maskwright.training.losses import Objective, custom_objective, default_objective, with_depths, with_distillation
 from maskwright.training.micro_batches import fit_micro_batch, micro_batches
 from maskwright.training.options import Options
 from maskwright.training.profiling import Profiler
@@ -194,7 +194,9 @@ class Loop:
         else:
             class_pixels = np.sum([sample.pixels for sample in self.feeds.samples(stage)], axis=0)
             objective = default_objective(stage, class_pixels, self.model.device)
-        return with_distillation(objective, self.plan.teacher.weight) if self.plan.teacher else objective
+        if self.plan.teacher:
+            objective = with_distillation(objective, self.plan.teacher.weight)
+        return with_depths(objective)
 
     def _validations(self, stage: Stage) -> int:
         """The plan's number in the last stage before any refit, and one in each earlier stage."""

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from maskwright.objects.depths import LEVELS
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Stage
 
@@ -16,6 +17,9 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 _LEAST_SHARE = 1e-5
 """A class that is rarer, or absent, weighs no more than this."""
 _NOTHING = 1e-12
+_DEPTH_WEIGHT = 4.0
+_OUTSIDE_WEIGHT = 0.1
+"""Of a pixel outside the objects, against one inside. Its depth matters only where it is taken for an object's."""
 
 
 class Targets(NamedTuple):
@@ -23,6 +27,7 @@ class Targets(NamedTuple):
 
     labels: Tensor
     teacher: Tensor | None = None
+    depths: Tensor | None = None
 
 
 class Objective(NamedTuple):
@@ -93,6 +98,27 @@ def distillation_loss(logits: Tensor, teacher: Tensor) -> Tensor:
     log_probabilities = F.avg_pool2d(logits.float(), 2, ceil_mode=True).log_softmax(1)
     shares = teacher.float()
     return -(shares * log_probabilities).sum() / shares.sum().clamp(min=1)
+
+
+def with_depths(on_classes: Objective) -> Objective:
+    """Where a batch has depths, they are the target of the last channel."""
+
+    def loss(outputs: Tensor, targets: Targets) -> Tensor:
+        if targets.depths is None:
+            return on_classes.loss(outputs, targets)
+        on_depths = depth_loss(outputs[:, -1], targets.depths, targets.labels)
+        return on_classes.loss(outputs[:, :-1], targets) + _DEPTH_WEIGHT * on_depths
+
+    return Objective(loss, on_classes.weigh)
+
+
+def depth_loss(logits: Tensor, depths: Tensor, labels: Tensor) -> Tensor:
+    """The divergence from the true depths, as if they were probabilities."""
+    truth = depths.float() / LEVELS
+    weights = torch.where(depths > 0, 1.0, _OUTSIDE_WEIGHT) * (labels != IGNORE)
+    entropy = torch.special.entr(truth) + torch.special.entr(1 - truth)
+    divergence = F.binary_cross_entropy_with_logits(logits.float(), truth, reduction="none") - entropy
+    return (divergence * weights).sum() / weights.sum().clamp(min=_NOTHING)
 
 
 def _count_labelled(targets: Targets) -> Tensor:

@@ -18,7 +18,7 @@ from maskwright.models.networks.heads import CELLS
 from maskwright.models.segmenter import Segmenter, place
 from maskwright.planning.machine import choose_precision
 from maskwright.planning.normalisation import card_of
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.predictor import Predictor
 from maskwright.prediction.rate import seconds_per_image
 from maskwright.sampling.batch import Batch
 from maskwright.sampling.crops import Crops, pixel_sources
@@ -30,7 +30,7 @@ from maskwright.schema.plan import PATCH, Augment, ModelSpec, Precision, Stage
 from maskwright.schema.profile import Size
 from maskwright.support.cache import ArrayCache
 from maskwright.training.loader import CropFeed, custom_augment, loader_workers, pinned
-from maskwright.training.losses import default_objective
+from maskwright.training.losses import default_objective, with_depths
 from maskwright.training.micro_batches import fit_micro_batch, micro_batches
 from maskwright.training.options import Options
 from maskwright.training.stage import make_steps
@@ -141,6 +141,7 @@ class MeasuredSpeed:
 
     def _time_step(self, model: Segmenter, stage: Stage) -> float:
         objective = default_objective(stage, np.ones(len(self._catalog.classes)), self._device)
+        objective = with_depths(objective)
         batch_at = self._token_batches(model, stage) if stage.kind == "head" else self._crop_batches(model, stage)
         most = None if stage.kind == "head" else self._options.micro_batch
         if most is None and stage.kind != "head" and self._device.type == "cuda":
@@ -186,14 +187,13 @@ class MeasuredSpeed:
         """Real crops, with a made-up context if the stage takes one."""
         labelled = [sample for sample in self._catalog.split("train") if sample.pixels.any()]
         largest_share = range(max(math.ceil(stage.batch / kit.world_size()), model.family.least_batch(stage)))
-        volume = model.card.model.volume
-        if volume and stage.patch:
-            patches = Patches(labelled[:_PROBED_BLOCKS], self._store, volume, Augment(), stage.patch, seed=(0,))
+        spec = model.card.model
+        if stage.patch:
+            patches = Patches(labelled[:_PROBED_BLOCKS], self._store, spec, Augment(), stage.patch, seed=(0,))
             return CropFeed(patches, stage.batch, largest_share).__getitem__
 
         sources = pixel_sources(labelled[:_PROBED_BLOCKS])[:_PROBED_BLOCKS]
         if stage.kind == "detail" and model.family.has_tokens:
-            spec = model.card.model
             rows, columns = spec.grid(spec.tile, spec.tile)
             context = np.full((rows * CELLS, columns * CELLS, len(model.card.classes)), -1, np.float16)
             sources = [replace(source, context=context) for source in sources]

@@ -26,7 +26,7 @@ class _Inputs(NamedTuple):
 
 def _unpack(batch: Batch) -> tuple[_Inputs, Targets, None]:
     """Inputs, target and ids, as the kit wants them."""
-    return _Inputs(batch.pixels, batch.tokens, batch.context), Targets(batch.labels, batch.teacher), None
+    return _Inputs(batch.pixels, batch.tokens, batch.context), Targets(batch.labels, batch.teacher, batch.depths), None
 
 
 class _OnPixels(nn.Module):
@@ -35,7 +35,7 @@ class _OnPixels(nn.Module):
         self.model = model
 
     def forward(self, inputs: _Inputs) -> Tensor:
-        return self.model(inputs.pixels, inputs.context)
+        return self.model(inputs.pixels, inputs.context, with_depth=True)
 
 
 class _OnTokens(nn.Module):

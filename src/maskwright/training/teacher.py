@@ -13,7 +13,7 @@ import torch
 from maskwright import kit
 from maskwright.models.segmenter import load_segmenter, place
 from maskwright.prediction.loading import model_digest
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.predictor import Predictor
 from maskwright.sampling.crops import Source
 from maskwright.sampling.features import FeatureStore
 from maskwright.sampling.pixels import PixelStore, Region, whole_blocks

@@ -8,7 +8,7 @@ import torch
 from maskwright import kit
 from maskwright.models.inference import Arithmetic, FastModel
 from maskwright.models.segmenter import Segmenter
-from maskwright.prediction.model import Predictor, as_batch
+from maskwright.prediction.predictor import Predictor, as_batch
 from maskwright.sampling.patches import cut
 from maskwright.sampling.volumes import Prepared
 from maskwright.schema.plan import ModelSpec, Precision, Stage
@@ -32,7 +32,8 @@ def validate(model: Segmenter, feeds: Feeds, stage: Stage, precision: Precision)
     for tile in kit.shard(feeds.validation_tiles):
         if model.card.model.is_3d:
             voxels, labels = _around_labels(feeds.pixels.volume(tile.sample), model.card.model)
-            matrix.update(fast(torch.from_numpy(voxels).movedim(-1, 0)[None])[0].max(0).indices.cpu().numpy(), labels)
+            logits = fast(torch.from_numpy(voxels).movedim(-1, 0)[None])[0, : len(model.card.classes)]
+            matrix.update(logits.max(0).indices.cpu().numpy(), labels)
             continue
         pixels, labels = feeds.pixels.read(tile)
         for part in _predicted_parts(predictor, pixels):

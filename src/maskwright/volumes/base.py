@@ -20,6 +20,8 @@ MILLIMETRES = {
     "nm": 1e-6,
 }
 """By the name of a unit, in lower case."""
+MICRON = "um"
+MICRONS_IN_A_MILLIMETRE = 1000
 
 
 def library(name: str) -> Any:

@@ -33,6 +33,11 @@ class Orientation(NamedTuple):
     def undo(self, turned: np.ndarray) -> np.ndarray:
         return np.moveaxis(np.flip(turned, self.reversed_axes), range(3), self.order)
 
+    def stored_places(self, places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """[points, 3] in a turned volume of this shape, as the file counts them."""
+        is_reversed = np.isin(range(3), self.reversed_axes)
+        return np.where(is_reversed, np.array(shape) - 1 - places, places)[:, np.argsort(self.order)]
+
     def spacing(self, stored: Spacing) -> Spacing:
         slices, rows, columns = (stored[axis] for axis in self.order)
         return slices, rows, columns

@@ -14,8 +14,8 @@ from maskwright.errors import count
 from maskwright.models.segmenter import find_model, load_segmenter
 from maskwright.onnx_export.graph import check_export, embed_card, to_onnx
 from maskwright.onnx_export.quantisation import quantise
-from maskwright.prediction.model import Predictor
 from maskwright.prediction.onnx_runtime import forward_of, start_session
+from maskwright.prediction.predictor import Predictor
 from maskwright.runs.history import find_record
 from maskwright.sampling.pixels import PixelStore
 from maskwright.sampling.views import labelled_tiles

@@ -11,7 +11,7 @@ from maskwright.models.segmenter import load_segmenter
 from maskwright.pages.examples import save_examples
 from maskwright.pages.rendering import write_report
 from maskwright.prediction.loading import model_digest
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.predictor import Predictor
 from maskwright.runs.folder import Run
 from maskwright.runs.history import described, model_to_score
 from maskwright.runs.record import DataRecord
@@ -72,7 +72,7 @@ def _score_held_out(run: Run, catalog: Catalog, runtime: Runtime) -> tuple[Score
     samples = samples_of(catalog, held_out_split(catalog))
     folder = model_to_score(run.model, samples)
     model = load_segmenter(folder, copy.deepcopy(runtime.options.module))
-    counts = count_samples(Predictor.of(model, runtime.device), samples, catalog.classes, examples=True)
+    counts = count_samples(Predictor.of(model, runtime.device), samples, catalog.classes, report_of=samples)
     scores = described(counts.scores(), folder, samples, DataRecord.load(run.data))
     say(str(scores))
     return scores, counts

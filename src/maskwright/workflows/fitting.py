@@ -35,6 +35,8 @@ def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run
         )
     if plan.teacher and runtime.options.augment:
         raise MaskwrightError("A teacher's predictions would not follow your augment function. Leave out one of them.")
+    if plan.model.objects and runtime.options.augment:
+        raise MaskwrightError("Objects would not follow your augment function. Set model.objects=false.")
     for stage in plan.stages:
         check_batch(plan.model, stage)
     kit.seed_everything(plan.seed)

@@ -11,7 +11,7 @@ from maskwright.datasets.splits.holdout import shuffled_groups
 from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.variants import for_fold
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.predictor import Predictor
 from maskwright.runs.folder import Run, is_saved
 from maskwright.runs.history import seen_among
 from maskwright.runs.record import DataRecord
@@ -64,7 +64,9 @@ def cross_validate(
     pooled = ScoreAccumulator(catalog.classes)
     mious = []
     for fold in train_folds(run, run.folds, catalog, plan, folds, runtime):
-        counts = count_samples(Predictor.of(fold.model, runtime.device), fold.held_out, catalog.classes, examples=True)
+        counts = count_samples(
+            Predictor.of(fold.model, runtime.device), fold.held_out, catalog.classes, report_of=catalog.split("train")
+        )
         mious.append(counts.matrix.compute(all_processes=False).miou)
         pooled.add(counts)
     seen = seen_among(catalog.split("train"), set(DataRecord.load(run.data).inherited))

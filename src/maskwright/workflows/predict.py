@@ -9,15 +9,20 @@ from maskwright import kit
 from maskwright.datasets.layout.band_files import list_new_images
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import FileError, MaskwrightError, count
+from maskwright.objects.units import GIVEN
 from maskwright.prediction.jobs import Job, plan_jobs
 from maskwright.prediction.loading import ModelOptions, open_model, prediction_identity, say_device
 from maskwright.prediction.output_folder import OutputFolder
-from maskwright.prediction.outputs import MaskOutput, Output, PolygonOutput
+from maskwright.prediction.outputs.base import FeatureOutput, Output
+from maskwright.prediction.outputs.of_masks import MaskOutput
+from maskwright.prediction.outputs.of_objects import CountTable, ObjectPolygonOutput
 from maskwright.prediction.pipeline import run_jobs
+from maskwright.rasters.base import PixelSize
 from maskwright.schema.card import Card, refuse_volumes
 from maskwright.schema.catalog import DataError, Problem
+from maskwright.schema.classes import IGNORE, is_background
 from maskwright.schema.results import PredictResult
-from maskwright.schema.volume import Spacing
+from maskwright.schema.volume import voxel_spacing
 from maskwright.support.console import progress, say
 from maskwright.support.signals import handling, stop_now
 
@@ -31,17 +36,23 @@ def predict_images(
     model_options: ModelOptions,
     device: str,
     overwrite: bool,
-    spacing: Spacing | None = None,
+    spacing: tuple[float, ...] = (),
 ) -> PredictResult:
     with handling(stop_now), join_process_group(device) as local_device:
         predictor = open_model(run, local_device, model_options).predictor
-        if PolygonOutput in outputs:
+        if any(issubclass(output, FeatureOutput) for output in outputs):
             refuse_volumes(predictor.card, "--polygons")
+        if spacing and not predictor.card.model.volume and CountTable not in outputs:
+            raise MaskwrightError(
+                "--spacing is for volumes and for --objects, and this model trained on single pictures."
+            )
         jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.card, spacing))
         folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
         folder.check_free()
         kit.on_first(folder.remove_leftovers)
         identity = prediction_identity(run, predictor.card, model_options)
+        if ObjectPolygonOutput in outputs:  # They have the names of other polygons, and hold areas.
+            identity += f"objects{spacing}"
 
         say_device(predictor, local_device)
         share = list(kit.shard(jobs))
@@ -56,18 +67,37 @@ def predict_images(
         skipped = sum(MaskOutput not in job.stale for job in done)
         ending = f", {skipped:,} of them there already." if skipped else "."
         say(f"{count(len(done), 'mask')} in {out}{ending}")
+        if CountTable in outputs:
+            _say_objects(done, predictor.card, out)
     _raise_failures(jobs)
     return PredictResult(masks=tuple(job.mask for job in done), skipped=skipped)
 
 
-def _find_jobs(sources: Sequence[Path], out: Path, card: Card, spacing: Spacing | None) -> list[Job]:
-    if spacing and not card.model.volume:
-        raise MaskwrightError("--spacing is for volumes, and this model trained on single pictures.")
+def _find_jobs(sources: Sequence[Path], out: Path, card: Card, spacing: tuple[float, ...]) -> list[Job]:
+    voxel, pixel = (voxel_spacing(spacing or None), None) if card.model.volume else (None, _pixel_size(spacing))
     if out.exists() and not out.is_dir():
         raise FileError(out, "is a file. Give --out a folder.")
     images = list_new_images(sources, card.bands.names, volumes=card.model.volume is not None)
-    found = [Job(replace(image, spacing=spacing), relative) for image, relative in images]
+    found = [Job(replace(image, spacing=voxel), relative, pixel) for image, relative in images]
     return plan_jobs(found, sources, out)
+
+
+def _pixel_size(sides: tuple[float, ...]) -> PixelSize | None:
+    if len(sides) == 3:
+        raise MaskwrightError(
+            "--spacing has a voxel's three sides, and this model trained on single pictures. Give one or two."
+        )
+    return PixelSize(sides[0], sides[-1], GIVEN) if sides else None
+
+
+def _say_objects(jobs: Sequence[Job], card: Card, out: Path) -> None:
+    total = sum(int(job.measurements[CountTable].sum()) for job in jobs)
+    say(f"{count(total, 'object')}, counted in {out / 'counts.csv'} and measured in {out / 'objects.csv'}.")
+    classes = card.classes
+    if classes.background != IGNORE and not is_background(classes.names[classes.background]):
+        say(f"  The class '{classes.names[classes.background]}' is taken as the background, since its value is 0.")
+    if not card.model.objects:
+        say("  Objects that touch count as one. To tell them apart, train on labels that do: see `train --objects`.")
 
 
 def _gather_in_order(share: list[Job]) -> list[Job]:

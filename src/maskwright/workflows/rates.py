@@ -9,7 +9,7 @@ from maskwright import kit
 from maskwright.models.backends import describe_device
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.measures import typical_size
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.predictor import Predictor
 from maskwright.prediction.rate import seconds_per_image, seconds_per_volume
 from maskwright.runs.folder import Run
 from maskwright.schema.catalog import Catalog

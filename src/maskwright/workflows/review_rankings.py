@@ -12,7 +12,7 @@ import torch
 from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter
 from maskwright.pages.pictures import side_by_side
-from maskwright.prediction.model import Predictor
+from maskwright.prediction.predictor import Predictor
 from maskwright.rasters.previews import preview_of
 from maskwright.runs.folder import Run
 from maskwright.sampling.features import FeatureStore

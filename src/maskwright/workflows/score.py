@@ -8,7 +8,7 @@ from maskwright.errors import FileError
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.scores import Scores
 from maskwright.scoring.accumulator import ScoreAccumulator
-from maskwright.scoring.counting import count_mask
+from maskwright.scoring.counting import are_objects, count_mask
 from maskwright.scoring.request import ScoringRequest
 from maskwright.support.console import progress, say
 from maskwright.support.files import write_csv
@@ -18,10 +18,11 @@ def score_masks(predicted: Path, truth: Path, options: DataOptions, request: Sco
     comparison = read_mask_pairs(predicted, truth, options, request.split)
     notes = comparison.notes
     accumulator = ScoreAccumulator(comparison.classes)
+    objects = are_objects(pair.truth for pair in comparison.pairs)
     with progress("Scoring", len(comparison.pairs)) as advance:
         for pair in comparison.pairs:
             try:
-                accumulator.add(count_mask(pair, comparison, request.boundaries))
+                accumulator.add(count_mask(pair, comparison, request.boundaries, objects=objects))
             except FileError as error:
                 notes.error("mismatch", f"This file {error.cause}", Path(str(error.path)))
             advance()

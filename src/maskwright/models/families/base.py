@@ -108,7 +108,7 @@ class Family(ABC):
 
     @abstractmethod
     def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
-        """Logits at the size of `pixels`."""
+        """The card's `outputs`, at the size of `pixels`."""
 
     @abstractmethod
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:

@@ -41,7 +41,7 @@ class CompactFamily(NetworkFamily):
         if not encoder.startswith("resnet"):
             raise MaskwrightError("The head compact needs a ResNet, such as resnet18.")
         weights = weights_file(self.repository()) if load and self.spec.pretrained else None
-        return Parts(network=Compact(encoder, card.channels, len(card.classes), weights))
+        return Parts(network=Compact(encoder, card.channels, card.outputs, weights))
 
     def frozen_parts(self, model: Segmenter, stage: Stage) -> list[nn.Module]:
         frozen = super().frozen_parts(model, stage)

@@ -55,7 +55,7 @@ class SmpFamily(NetworkFamily):
         decoder, encoder = str(self.spec.head), str(self.spec.encoder)
         require_timm_encoder(encoder)
         weights = weights_file(self.repository()) if load and self.spec.pretrained else None
-        return Parts(network=SmpNetwork(decoder, encoder, card.channels, len(card.classes), weights))
+        return Parts(network=SmpNetwork(decoder, encoder, card.channels, card.outputs, weights))
 
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
         _image, _half_size, *deeper = super().feature_maps(model, pixels)

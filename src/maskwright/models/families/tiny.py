@@ -23,7 +23,7 @@ class TinyFamily(Family):
     def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.networks.detail import Detail
 
-        return Parts(detail=Detail(card.channels, len(card.classes), self.spec.detail, context=False))
+        return Parts(detail=Detail(card.channels, card.outputs, self.spec.detail))
 
     def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
         return _detail(model)(pixels)

@@ -91,7 +91,7 @@ class TransformerFamily(Family):
         return Parts(
             encoder=TokenEncoder(self.spec, self._shape(), mix, weights),
             head=self.build_head(classes),
-            detail=Detail(bands, classes, self.spec.detail, context=True) if self.spec.detail else None,
+            detail=Detail(bands, card.outputs, self.spec.detail, context=classes) if self.spec.detail else None,
         )
 
     def _pretrained_weights(self) -> Path:

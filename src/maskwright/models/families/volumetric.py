@@ -37,7 +37,7 @@ class VolumetricFamily(Family):
         if self.spec.volume is None:
             raise MaskwrightError("tiny-3d needs volumes. For pictures, use --model tiny.")
         levels = levels_of(self.spec.volume.spacing, len(self.spec.detail))
-        return Parts(detail=Volumetric(card.channels, len(card.classes), self.spec.detail, levels))
+        return Parts(detail=Volumetric(card.channels, card.outputs, self.spec.detail, levels))
 
     def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
         return model.get_submodule("detail")(pixels)

@@ -27,16 +27,17 @@ class _Residual(nn.Module):
 
 
 class Detail(nn.Module):
-    def __init__(self, bands: int, classes: int, widths: tuple[int, ...], *, context: bool) -> None:
+    def __init__(self, bands: int, outputs: int, widths: tuple[int, ...], *, context: int = 0) -> None:
+        """`context` is the number of classes that a head has scored already. They are the first outputs."""
         super().__init__()
         self.multiple = STRIDE * 2 ** (len(widths) - 1)
         self.stem = _layer(bands, widths[0], 2 * STRIDE, STRIDE)
-        self.context = nn.Conv2d(classes, widths[0], 1) if context else None
+        self.context = nn.Conv2d(context, widths[0], 1) if context else None
         self.first = _Residual(widths[0])
         self.down = nn.ModuleList(nn.Sequential(_layer(a, b, stride=2), _Residual(b)) for a, b in pairwise(widths))
         self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise(widths))
         self.up = nn.ModuleList(_Residual(width) for width in widths[:-1])
-        self.out = nn.Conv2d(widths[0], classes * STRIDE**2, 1)
+        self.out = nn.Conv2d(widths[0], outputs * STRIDE**2, 1)
         for parameter in self.out.parameters():
             nn.init.zeros_(parameter)  # The correction starts at nothing.
 
@@ -61,4 +62,7 @@ class Detail(nn.Module):
         logits = F.pixel_shuffle(self.out(x), STRIDE)[:, :, :height, :width].float()
         if context is None:
             return logits
+        further_outputs = logits.shape[1] - context.shape[1]
+        if further_outputs:
+            context = F.pad(context, (0, 0, 0, 0, 0, further_outputs))
         return logits + F.interpolate(context, (height, width), mode="bilinear")

@@ -1,0 +1,35 @@
+"""How deep each pixel lies inside its object. A model learns this, and objects part where it dips between them."""
+
+import cv2
+import numpy as np
+
+from maskwright.schema.volume import Spacing
+
+LEVELS = 255
+"""Depths are kept as uint8, where this is an object's middle."""
+_DEEPEST = 16.0
+"""In pixels. A network cannot tell how much further an edge is."""
+
+
+def depths_of(numbers: np.ndarray, spacing: Spacing | None = None) -> np.ndarray:
+    """Each object rises from its edge to LEVELS, whatever its size. The border of the image is no edge."""
+    from scipy import ndimage
+
+    depths = np.zeros(numbers.shape, np.uint8)
+    places = np.searchsorted(np.union1d(numbers, 0), numbers)  # Colours are numbers of up to 16 million.
+    for place, box in enumerate(ndimage.find_objects(places), 1):
+        with_rim = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)
+        inside = places[with_rim] == place
+        distances = _distances(inside, spacing)[inside].clip(max=_DEEPEST)
+        depths[with_rim][inside] = np.round(LEVELS * distances / distances.max())
+    return depths
+
+
+def _distances(inside: np.ndarray, spacing: Spacing | None) -> np.ndarray:
+    from scipy import ndimage
+
+    if inside.all():
+        return np.full(inside.shape, _DEEPEST)
+    if spacing is None:
+        return cv2.distanceTransform(inside.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    return ndimage.distance_transform_edt(inside, np.divide(spacing, min(spacing)))

@@ -1,0 +1,66 @@
+"""From hills to objects: which belong together, and which are too small."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from maskwright.objects.depths import LEVELS
+from maskwright.objects.hills import Landscape, highest_first
+
+_SHALLOW = 0.75
+"""A saddle at this share of the lower top, or above, is a dent in one object and no gap between two."""
+_LEAST_TOP = 0.4 * LEVELS
+"""A lower hill is the fringe of the one beside it."""
+
+
+class Numbering(NamedTuple):
+    numbers: np.ndarray
+    """For each hill: its object, counted from 1 in reading order, or 0 if its region is too small."""
+    count: int
+
+
+def number_objects(landscape: Landscape, min_size: int, *, by_depth: bool) -> Numbering:
+    """Without `by_depth`, each connected region is one object."""
+    hills, saddles = landscape
+    regions = _joined(len(hills), saddles)
+    is_kept = np.bincount(regions, hills["area"])[regions] >= max(min_size, 1)
+    objects = _parted_at_dips(landscape, min_size) if by_depth else regions
+
+    starts = np.full(len(hills), np.iinfo(np.int64).max)
+    np.minimum.at(starts, objects, hills["start"])
+    distinct, in_reading_order = np.unique(starts[objects[is_kept]], return_inverse=True)
+    numbers = np.zeros(len(hills), np.int32)
+    numbers[is_kept] = in_reading_order + 1
+    return Numbering(numbers, len(distinct))
+
+
+def _joined(hills: int, saddles: np.ndarray) -> np.ndarray:
+    """For each hill, a number that it shares with all that these saddles lead to."""
+    from scipy.sparse import coo_array, csgraph
+
+    graph = coo_array((np.ones(len(saddles), bool), (saddles["first"], saddles["second"])), shape=(hills, hills))
+    return csgraph.connected_components(graph, directed=False)[1]
+
+
+def _parted_at_dips(landscape: Landscape, min_size: int) -> np.ndarray:
+    """Hills are joined from the highest saddle down, unless both sides stand clear above it."""
+    hills, saddles = landscape
+    owners = list(range(len(hills)))
+    tops, areas = hills["top"].tolist(), hills["area"].tolist()
+
+    def owner_of(hill: int) -> int:
+        while owners[hill] != hill:
+            owners[hill] = owners[owners[hill]]
+            hill = owners[hill]
+        return hill
+
+    for one, other, height, _ in map(np.void.item, highest_first(saddles)):
+        one, other = owner_of(one), owner_of(other)
+        lower_top = min(tops[one], tops[other])
+        are_two = height < _SHALLOW * lower_top and lower_top >= _LEAST_TOP
+        is_too_small = min(areas[one], areas[other]) < min_size
+        if one != other and (is_too_small or not are_two):
+            owners[other] = one
+            tops[one] = max(tops[one], tops[other])
+            areas[one] += areas[other]
+    return np.array([owner_of(hill) for hill in range(len(hills))])

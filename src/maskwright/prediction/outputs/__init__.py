@@ -1,0 +1,33 @@
+"""What `predict` can write.
+
+A new output is a class in this package, listed in OUTPUTS, and a flag in `commands/predict.py` and in
+`cli/subcommands.py`.
+"""
+
+from maskwright.prediction.outputs.base import Output
+from maskwright.prediction.outputs.of_masks import (
+    AreaOutput,
+    ConfidenceOutput,
+    MaskOutput,
+    OverlayOutput,
+    PolygonOutput,
+)
+from maskwright.prediction.outputs.of_objects import CountTable, NumberedOutput, ObjectPolygonOutput, ObjectTable
+
+OUTPUTS: dict[type[Output], str] = {
+    MaskOutput: "mask",
+    ConfidenceOutput: "confidence",
+    OverlayOutput: "overlays",
+    PolygonOutput: "polygons",
+    AreaOutput: "areas",
+    NumberedOutput: "objects",
+    ObjectTable: "objects",
+    CountTable: "objects",
+}
+"""Each with its flag."""
+
+
+def outputs_named(**flags: bool) -> list[type[Output]]:
+    """The outputs whose flags are set. With objects, polygons are those of the objects."""
+    asked = [output for output, flag in OUTPUTS.items() if flags[flag]]
+    return [ObjectPolygonOutput if output is PolygonOutput and flags["objects"] else output for output in asked]

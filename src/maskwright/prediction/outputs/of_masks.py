@@ -1,0 +1,106 @@
+"""The mask, and what shows or sums up its classes."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from maskwright.prediction.masks import Part, Wanted
+from maskwright.prediction.outputs.base import FeatureOutput, FileOutput, TableOutput, rounded
+from maskwright.rasters.measuring import AreaCounter, ClassAreas, polygon_features
+from maskwright.rasters.previews import photo_for, start_preview, tinted, write_picture
+from maskwright.rasters.raster import Raster
+from maskwright.rasters.writing import mask_writer, raster_writer
+from maskwright.schema.card import Card
+from maskwright.schema.classes import IGNORE
+
+
+class MaskOutput(FileOutput):
+    """The classes, in the training labels' own encoding."""
+
+    name = "mask"
+    in_subfolder = False
+
+    def __init__(self, path: Path, raster: Raster, card: Card) -> None:
+        super().__init__(path, raster, card)
+        self._write = self.enter_context(mask_writer(path, raster, card.classes))
+
+    def add(self, part: Part) -> None:
+        self._write(part.window, part.indices)
+
+
+class ConfidenceOutput(FileOutput):
+    """The probability of each pixel's class, in percent."""
+
+    name = "confidence"
+    wanted = Wanted(confidence=True)
+    NO_DATA = 255
+
+    def __init__(self, path: Path, raster: Raster, card: Card) -> None:
+        super().__init__(path, raster, card)
+        blank = np.full((1, 1), self.NO_DATA, np.uint8)
+        self._write = self.enter_context(raster_writer(path, raster, blank))
+
+    def add(self, part: Part) -> None:
+        self._write(part.window, np.where(part.indices == IGNORE, np.uint8(self.NO_DATA), part.confidence))
+
+
+class OverlayOutput(FileOutput):
+    """The classes' colours over the image."""
+
+    name = "overlays"
+    LONGEST_SIDE = 4096
+
+    def __init__(self, path: Path, raster: Raster, card: Card) -> None:
+        super().__init__(path, raster, card)
+        self._preview = start_preview(raster, card, self.LONGEST_SIDE)
+
+    @staticmethod
+    def suffix(mask_suffix: str) -> str:
+        return ".jpg"
+
+    def add(self, part: Part) -> None:
+        photo = photo_for(self._preview, part.pixels, self.card)
+        self._preview.add(part.window, photo=photo, indices=part.indices)
+
+    def finish(self) -> None:
+        layers = self._preview.layers
+        colors = [item.color for item in self.card.classes.items]
+        write_picture(self.path, tinted(layers["photo"], layers["indices"], colors))
+
+
+class PolygonOutput(FeatureOutput):
+    """A region is cut where it crosses into another block."""
+
+    mask_block = 4096
+
+    def add(self, part: Part) -> None:
+        for feature in polygon_features(self.raster, self.card.classes, part.window, part.indices):
+            self.write(feature)
+
+
+class AreaOutput(TableOutput):
+    """Each class's pixels and square metres, or voxels and millilitres."""
+
+    name = "areas"
+    mask_block = 1024
+
+    def __init__(self, raster: Raster, card: Card) -> None:
+        super().__init__(raster, card)
+        self._counter = AreaCounter(raster, len(card.classes))
+
+    def add(self, part: Part) -> None:
+        self._counter.add(part.window, part.indices)
+
+    def finish(self) -> None:
+        self.measurement = self._counter.areas()
+
+    @staticmethod
+    def columns(card: Card, measurements: Sequence[ClassAreas]) -> tuple[str, ...]:
+        return "class", "value", *(("voxels", "millilitres") if card.model.volume else ("pixels", "square_metres"))
+
+    @staticmethod
+    def rows(measurement: ClassAreas, card: Card) -> Iterator[Sequence[object]]:
+        pixels, sizes = measurement
+        for index, item in enumerate(card.classes.items):
+            yield item.name, item.value, pixels[index], "" if sizes is None else rounded(sizes[index])

@@ -1,0 +1,166 @@
+"""Separate objects: as a numbered mask, as polygons, and in tables."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maskwright.objects.measuring import Measures, ObjectMeter
+from maskwright.objects.scratch import Scratch
+from maskwright.objects.units import OF_PICTURES, OF_VOLUMES, ON_A_MAP, Columns, in_real_units
+from maskwright.prediction.masks import Part, Wanted
+from maskwright.prediction.outputs.base import FeatureOutput, FileOutput, TableOutput, rounded
+from maskwright.rasters.measuring import traced
+from maskwright.rasters.raster import Raster, gdal
+from maskwright.rasters.volume_rasters import shape_of
+from maskwright.rasters.writing import Write, raster_writer
+from maskwright.runs.ledger import NUMBERED_MASKS, numbered_suffix
+from maskwright.schema.card import Card
+from maskwright.schema.window import Window
+
+
+class NumberedOutput(FileOutput):
+    """0 for the background and for no data, and each object's number."""
+
+    name = NUMBERED_MASKS
+    wanted = Wanted(objects=True)
+    suffix = staticmethod(numbered_suffix)
+    _write: Write | None = None
+
+    def add(self, part: Part) -> None:
+        dtype = np.uint16 if part.object_count <= np.iinfo(np.uint16).max else np.int32
+        if self._write is None:
+            self._write = self.enter_context(
+                raster_writer(self.path, self.raster, np.zeros((1, 1), dtype), tiled=False)
+            )
+        self._write(part.window, part.objects.astype(dtype))
+
+
+class _Measuring:
+    """An ObjectMeter needs the count, which comes with the first part."""
+
+    def __init__(self, raster: Raster) -> None:
+        self._shape = shape_of(raster)
+        self._meter: ObjectMeter | None = None
+
+    def add(self, part: Part, layers: Sequence[np.ndarray] = ()) -> None:
+        self._meter = self._meter or ObjectMeter(self._shape, part.object_count, len(layers))
+        self._meter.add(part.window, part.objects, part.indices, layers)
+
+    def finish(self) -> Measures:
+        assert self._meter is not None
+        return self._meter.finish()
+
+
+class ObjectPolygonOutput(FeatureOutput):
+    """One feature for each object, however far it reaches."""
+
+    wanted = Wanted(objects=True)
+
+    def __init__(self, path: Path, raster: Raster, card: Card) -> None:
+        super().__init__(path, raster, card)
+        self._measuring = _Measuring(raster)
+        self._numbers = self.enter_context(closing(Scratch(raster.width, np.int32)))
+
+    def add(self, part: Part) -> None:
+        self._measuring.add(part)
+        self._numbers.write(part.window, part.objects)
+
+    def finish(self) -> None:
+        measures = self._measuring.finish()
+        sizes = in_real_units(measures, self.raster)
+        boxes = np.column_stack([measures.first, measures.last - measures.first + 1])
+        with gdal():
+            for row, box in enumerate(boxes.tolist()):
+                item = self.card.classes.items[measures.indices[row]]
+                properties = {"object": row + 1, "class": item.name, "value": item.value}
+                properties |= {"area": rounded(sizes["area"][row].item()), "unit": sizes["unit"][row]}
+                self.write({"type": "Feature", "properties": properties, "geometry": self._outline(row + 1, box)})
+        super().finish()
+
+    def _outline(self, number: int, box: Sequence[int]) -> dict[str, Any]:
+        """Parts that meet only at corners are polygons of their own, as a valid geometry must have them."""
+        window = Window(*box)
+        inside = np.concatenate([self._numbers.read(strip) == number for strip in window.in_strips()])
+        polygons = [polygon for polygon, _ in traced(self.raster, window, inside.view(np.uint8), inside)]
+        if len(polygons) == 1:
+            return polygons[0]
+        parts = [one["coordinates"] if one["type"] == "MultiPolygon" else [one["coordinates"]] for one in polygons]
+        return {"type": "MultiPolygon", "coordinates": [rings for part in parts for rings in part]}
+
+
+class ObjectTable(TableOutput):
+    """A row for each object."""
+
+    name = "objects"
+    wanted = Wanted(confidence=True, objects=True)
+
+    def __init__(self, raster: Raster, card: Card) -> None:
+        super().__init__(raster, card)
+        self._raster, self._card = raster, card
+        self._measuring = _Measuring(raster)
+
+    def add(self, part: Part) -> None:
+        self._measuring.add(part, [*np.moveaxis(part.pixels, 2, 0), part.confidence])
+
+    def finish(self) -> None:
+        measures = self._measuring.finish()
+        *band_means, percent = measures.means.T
+        at_border = (measures.first == 0) | (measures.last + 1 == shape_of(self._raster))
+        self.measurement = {
+            "object": np.arange(len(percent)) + 1,
+            "class": measures.indices,
+            **in_real_units(measures, self._raster),
+            **dict(zip(_band_columns(self._card), band_means, strict=True)),
+            "confidence": (percent / 100).round(3),
+            "touches_border": at_border.any(1),
+        }
+
+    @staticmethod
+    def columns(card: Card, measurements: Sequence[Columns]) -> tuple[str, ...]:
+        sizes = OF_VOLUMES if card.model.volume else OF_PICTURES
+        places = [name for name in ON_A_MAP if any(name in measurement for measurement in measurements)]
+        return "object", "class", *sizes, *_band_columns(card), "confidence", "touches_border", *places
+
+    @staticmethod
+    def rows(measurement: Columns, card: Card) -> Iterator[Sequence[object]]:
+        names = card.classes.names
+        columns = [measurement[name].tolist() for name in ObjectTable.columns(card, [measurement])]
+        for number, index, *cells in zip(*columns, strict=True):
+            yield number, names[index], *(rounded(cell) if isinstance(cell, float) else cell for cell in cells)
+
+
+def _band_columns(card: Card) -> list[str]:
+    bands = card.bands
+    return [f"mean_{name}" for name in bands.chosen_names or [band + 1 for band in bands.chosen]]
+
+
+class CountTable(TableOutput):
+    """A row for each class but the background, also where there is none of it."""
+
+    name = "counts"
+    wanted = Wanted(objects=True)
+
+    def __init__(self, raster: Raster, card: Card) -> None:
+        super().__init__(raster, card)
+        self._classes = len(card.classes)
+
+    def add(self, part: Part) -> None:
+        if part.window.top == 0:
+            self._indices = np.zeros(part.object_count + 1, np.int16)
+        self._indices[part.objects] = part.indices
+
+    def finish(self) -> None:
+        self.measurement = np.bincount(self._indices[1:], minlength=self._classes)
+
+    @staticmethod
+    def columns(card: Card, measurements: Sequence[np.ndarray]) -> tuple[str, ...]:
+        return "class", "count"
+
+    @staticmethod
+    def rows(measurement: np.ndarray, card: Card) -> Iterator[Sequence[object]]:
+        for index, name in enumerate(card.classes.names):
+            if index != card.classes.background:
+                yield name, measurement[index]

@@ -1,0 +1,81 @@
+"""All that is counted in one image, part by part."""
+
+from maskwright.errors import FileError
+from maskwright.prediction.masks import Part
+from maskwright.rasters.previews import Preview
+from maskwright.rasters.sample_reader import SampleReader
+from maskwright.rasters.three_planes import ThreePlanes
+from maskwright.rasters.volume_rasters import VolumeRaster
+from maskwright.schema.classes import Classes
+from maskwright.schema.scores import Boundaries, ImageCounts
+from maskwright.scoring.accumulator import ScoreAccumulator
+from maskwright.scoring.boundaries import MOST_PIXELS, BoundaryMetrics
+from maskwright.scoring.objects import Numbers, ObjectMatcher
+
+
+class ImageCounter:
+    def __init__(
+        self,
+        truth: SampleReader,
+        classes: Classes,
+        boundaries: BoundaryMetrics | None,
+        preview: Preview | ThreePlanes | None = None,
+        *,
+        objects: bool,
+    ) -> None:
+        image = truth.image
+        if boundaries and not isinstance(image, VolumeRaster) and image.whole.area > MOST_PIXELS:
+            raise FileError(
+                image.path, f"has over {MOST_PIXELS:,} pixels, the limit for boundary scores. Cut it into tiles."
+            )
+        self._truth, self._boundaries, self._preview = truth, boundaries, preview
+        self._counted = ScoreAccumulator(classes)
+        self._full_size = Preview(image.height, image.width, side=max(image.height, image.width))
+        self._matcher = ObjectMatcher() if objects else None
+
+    def add(self, part: Part) -> None:
+        labels = self._truth.labels(part.window, part.pixels if part.pixels.size else None)
+        layers = {"truth": labels, "predicted": part.indices}
+        self._counted.matrix.update(part.indices, labels)
+        if self._boundaries:
+            self._full_size.add(part.window, **layers)
+        if self._matcher:
+            numbers = self._truth.numbers(part.window, labels)
+            self._matcher.add(Numbers(numbers, labels), Numbers(part.objects, part.indices))
+            layers |= {"true_objects": numbers, "predicted_objects": part.objects}
+        if self._preview:
+            self._preview.add(part.window, **layers)
+
+    def finish(self, *, name: str, group: str, digest: str, largest_regions: tuple[int, ...] = ()) -> ScoreAccumulator:
+        counted = self._counted
+        metrics = counted.matrix.compute(all_processes=False)
+        matching = self._matcher.match() if self._matcher else None
+        counted.images.append(
+            ImageCounts(
+                name=name,
+                group=group,
+                digest=digest,
+                right=tuple(metrics.intersection.tolist()),
+                true=tuple(metrics.target_area.tolist()),
+                predicted=tuple(metrics.predicted_area.tolist()),
+                boundaries=self._measure_boundaries(),
+                is_volume=isinstance(self._truth.image, VolumeRaster),
+                objects=matching.counts() if matching else None,
+                largest_regions=largest_regions,
+            )
+        )
+        if self._preview:
+            layers = counted.examples[name] = self._preview.layers
+            if matching:
+                layers["fates"] = matching.fates(layers["true_objects"], layers["predicted_objects"])
+        return counted
+
+    def _measure_boundaries(self) -> tuple[Boundaries, ...]:
+        boundaries, image = self._boundaries, self._truth.image
+        if not boundaries:
+            return ()
+        predicted, truth = self._full_size.layers["predicted"], self._full_size.layers["truth"]
+        if isinstance(image, VolumeRaster):
+            boundaries = boundaries.for_volume(image.spacing)
+            predicted, truth = predicted.reshape(image.grid.shape), truth.reshape(image.grid.shape)
+        return boundaries.measure(predicted, truth, len(self._counted.classes))

@@ -1,0 +1,147 @@
+"""Matching predicted objects with true ones, and the scores from that."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.scores import Fate, ImageCounts, ObjectCounts, ObjectScores
+from maskwright.scoring.intervals import intervals, ratio
+
+_SHARES = ("f1", "precision", "recall", "panoptic_quality")
+
+
+class Numbers(NamedTuple):
+    """A window's objects, with the class index of each pixel."""
+
+    objects: np.ndarray
+    indices: np.ndarray
+
+
+class _Side(NamedTuple):
+    """The true or the predicted objects. The first stands for none."""
+
+    numbers: np.ndarray
+    indices: np.ndarray
+    areas: np.ndarray
+    of_overlaps: np.ndarray
+    """Which of them each overlap is of."""
+
+    @classmethod
+    def of(cls, numbers: np.ndarray, indices: np.ndarray, pixels: np.ndarray) -> "_Side":
+        distinct, first, inverse = np.unique(numbers, return_index=True, return_inverse=True)
+        return cls(distinct, indices[first], np.bincount(inverse, pixels), inverse)
+
+    def holds_several(self, others: "_Side", pixels: np.ndarray) -> np.ndarray:
+        """For each: whether most of two or more of the `others` lie in it."""
+        is_held = (self.of_overlaps > 0) & (others.of_overlaps > 0) & (2 * pixels > others.areas[others.of_overlaps])
+        return np.bincount(self.of_overlaps[is_held], minlength=len(self.numbers)) > 1
+
+    def pick(self, values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """`values` has one for each object."""
+        return values[np.searchsorted(self.numbers, numbers.clip(min=0))]
+
+
+class ObjectMatcher:
+    """Sums overlaps over the windows of an image. Pixels without a label count for nothing, as in COCO's panoptic task."""
+
+    def __init__(self) -> None:
+        self._overlaps = [np.zeros((1, 5), np.int64)]
+        """Rows of the true and the predicted number, their classes, and their shared pixels."""
+
+    def add(self, truth: Numbers, predicted: Numbers) -> None:
+        inside = (truth.objects > 0) | (predicted.objects > 0)
+        true, found = truth.objects[inside].astype(np.int64), predicted.objects[inside]
+        true_classes, found_classes = truth.indices[inside], predicted.indices[inside]
+        true[true_classes == IGNORE] = IGNORE
+        _, first, pixels = np.unique(true << 32 | found, return_index=True, return_counts=True)
+        self._overlaps.append(
+            np.column_stack([*(one[first] for one in (true, found, true_classes, found_classes)), pixels])
+        )
+
+    def match(self) -> "Matching":
+        overlaps = np.concatenate(self._overlaps)
+        _, first, inverse = np.unique(overlaps[:, 0] << 32 | overlaps[:, 1], return_index=True, return_inverse=True)
+        return Matching(overlaps[first, :4], np.bincount(inverse, overlaps[:, 4]))
+
+
+class Matching:
+    """At an IoU over a half, no object can match two."""
+
+    def __init__(self, overlaps: np.ndarray, pixels: np.ndarray) -> None:
+        true_numbers, found_numbers, true_classes, found_classes = overlaps.T
+        unlabelled = pixels * (true_numbers == IGNORE)
+        pixels = pixels - unlabelled
+        self._true = true = _Side.of(true_numbers.clip(min=0), true_classes, pixels)
+        self._found = found = _Side.of(found_numbers, found_classes, pixels)
+
+        iou = ratio(pixels, true.areas[true.of_overlaps] + found.areas[found.of_overlaps] - pixels)
+        is_match = (true_numbers > 0) & (found_numbers > 0) & (true_classes == found_classes) & (iou > 0.5)
+        self._ious = iou[is_match]
+        self._is_matched = np.isin(true.numbers, true_numbers[is_match])
+        self._is_right = np.isin(found.numbers, found_numbers[is_match])
+        is_mostly_labelled = found.areas >= np.bincount(found.of_overlaps, unlabelled)
+        self._is_counted = (found.numbers > 0) & (self._is_right | is_mostly_labelled)
+        self._is_split, self._is_merged = true.holds_several(found, pixels), found.holds_several(true, pixels)
+
+    def counts(self) -> ObjectCounts:
+        true, found = self._true.indices[1:], self._found.indices[self._is_counted]
+        surplus = np.bincount(np.concatenate([true, found]), np.repeat([-1, 1], [len(true), len(found)]))
+        return ObjectCounts(
+            true=len(true),
+            predicted=len(found),
+            matched=len(self._ious),
+            iou_sum=math.fsum(self._ious),
+            count_error=int(np.abs(surplus).sum()),
+            splits=int(self._is_split.sum()),
+            merges=int(self._is_merged.sum()),
+        )
+
+    def fates(self, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """A Fate for each pixel of some of the numbers that were added."""
+        true, found = self._true, self._found
+        is_right = found.pick(self._is_right, predicted)
+        by_precedence = {
+            Fate.SPLIT: true.pick(self._is_split, truth),
+            Fate.MERGED: found.pick(self._is_merged, predicted),
+            Fate.MATCHED: is_right,
+            Fate.SPURIOUS: found.pick(self._is_counted, predicted),
+            Fate.MISSED: (truth > 0) & ~true.pick(self._is_matched, truth),
+        }
+        return np.select(list(by_precedence.values()), list(by_precedence), Fate.NONE).astype(np.uint8)
+
+
+def object_scores(images: Sequence[ImageCounts]) -> ObjectScores | None:
+    by_group = defaultdict(list)
+    for image in sorted(images, key=lambda image: image.name):
+        if image.objects:
+            one = image.objects
+            by_group[image.group].append((one.true, one.predicted, one.matched, one.iou_sum, one.count_error))
+    if not by_group:
+        return None
+    groups = np.array(sorted(np.sum(group, 0).tolist() for group in by_group.values()))
+    totals = groups.sum(0, keepdims=True)
+
+    names = (*_SHARES, "count_error")
+    values = [*_shares(totals)[0].tolist(), _count_error(totals).item()]
+    spans = [*intervals(groups, _shares), *intervals(groups, _count_error, most=math.inf)]
+    counts = [image.objects for image in images if image.objects]
+    return ObjectScores.model_validate(
+        {name: None if math.isnan(value) else value for name, value in zip(names, values, strict=True)}
+        | {name: sum(getattr(one, name) for one in counts) for name in ("true", "predicted", "splits", "merges")}
+        | {"intervals": dict(zip(names, spans, strict=True))}
+    )
+
+
+def _shares(totals: np.ndarray) -> np.ndarray:
+    true, predicted, matched, iou_sum, _ = totals.T
+    f1, quality = ratio(2 * matched, true + predicted), ratio(2 * iou_sum, true + predicted)
+    return np.column_stack([f1, ratio(matched, predicted), ratio(matched, true), quality])
+
+
+def _count_error(totals: np.ndarray) -> np.ndarray:
+    true, *_, error = totals.T
+    return ratio(error, true)[:, None]

@@ -1,0 +1,88 @@
+"""Whether each image is flagged, and how `--threshold` and `--min-size` trade misses against false alarms."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+
+from maskwright.prediction.caution import foreground
+from maskwright.rasters.raster import Raster
+from maskwright.rasters.regions import number_regions
+from maskwright.rasters.volume_rasters import shape_of
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.sample import Sample
+from maskwright.schema.scores import ImageCounts, Verdict, Verdicts
+from maskwright.tiling.tiler import Blended
+
+_THRESHOLDS = (0.5, 0.7, 0.3, 0.9, 0.1, 0.97, 0.99, 0.999)
+_MIN_SIZES = (0, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
+"""Both from the mildest, which is named where several do equally well."""
+_MOST_PIXELS = 1 << 25
+"""An image is held whole to try them."""
+
+
+def has_trade_off(samples: Sequence[Sample], background: int) -> bool:
+    """Whether some images are empty and others are not."""
+    if background == IGNORE or any(sample.window.area > _MOST_PIXELS for sample in samples):
+        return False
+    return len({_holds_something(sample.pixels, background) for sample in samples if sample.pixels.any()}) == 2
+
+
+def _holds_something(pixels: Sequence[int] | np.ndarray, background: int) -> bool:
+    return bool(np.delete(pixels, background).any())
+
+
+class RegionSizes:
+    """An image's largest region at each threshold. It is flagged at any `--min-size` up to that."""
+
+    def __init__(self, image: Raster, background: int) -> None:
+        self._shape, self._background = shape_of(image), background
+        self._sureness = np.zeros((image.height, image.width), np.float32)
+        self._indices = np.zeros((image.height, image.width), np.int16)
+
+    def add(self, blended: Blended, likeliest: np.ndarray) -> None:
+        sureness, indices = foreground(blended.probabilities(), self._background)
+        self._sureness[blended.window.slices] = sureness * (likeliest != IGNORE)
+        self._indices[blended.window.slices] = indices
+
+    def largest(self, is_labelled: np.ndarray) -> tuple[int, ...]:
+        """Of those that reach a labelled pixel."""
+        found = []
+        for threshold in _THRESHOLDS:
+            regions = number_regions(((self._indices + 1) * (self._sureness >= threshold)).reshape(self._shape))
+            counted = regions[is_labelled & (regions > 0)]
+            found.append(int(np.bincount(regions.ravel())[counted].max(initial=0)))
+        return tuple(found)
+
+
+def verdicts(images: Sequence[ImageCounts], background: int) -> Verdicts | None:
+    images = [image for image in images if any(image.true)]
+    if background == IGNORE:
+        return None
+    holds = np.array([_holds_something(image.true, background) for image in images], bool)
+    if holds.all():
+        return None
+
+    def verdict(is_flagged: np.ndarray, threshold: float | None = None, min_size: int = 0) -> Verdict:
+        missed, false_alarms = int((holds & ~is_flagged).sum()), int((~holds & is_flagged).sum())
+        return Verdict(threshold=threshold, min_size=min_size, missed=missed, false_alarms=false_alarms)
+
+    tried = []
+    if all(image.largest_regions for image in images):
+        largest = np.array([image.largest_regions for image in images]).T
+        for min_size, (threshold, sizes) in product(_MIN_SIZES, zip(_THRESHOLDS, largest, strict=True)):
+            tried.append(verdict(sizes >= max(min_size, 1), threshold, min_size))
+    return Verdicts(
+        empty_images=int((~holds).sum()),
+        other_images=int(holds.sum()),
+        as_scored=verdict(np.array([_holds_something(image.predicted, background) for image in images])),
+        curve=_unbeaten(tried),
+    )
+
+
+def _unbeaten(tried: Sequence[Verdict]) -> tuple[Verdict, ...]:
+    curve: list[Verdict] = []
+    for verdict in sorted(tried, key=lambda verdict: (verdict.missed, verdict.false_alarms)):
+        if not curve or verdict.false_alarms < curve[-1].false_alarms:
+            curve.append(verdict)
+    return tuple(curve)
