@@ -78,7 +78,8 @@ def test_a_region_keeps_its_number_in_every_window(tmp_path):
     catalog = read_catalog(with_masks(tmp_path, TOUCHING, TOUCHING), DataOptions(objects=True))
     window = Window(44, 10, 40, 50)
     with SampleReader.of(catalog.samples[0], catalog.classes, catalog.bands) as reader:
-        np.testing.assert_array_equal(reader.objects(window), reader.objects()[window.slices])
+        part, whole = (reader.numbers(one, reader.labels(one)) for one in (window, reader.image.whole))
+        np.testing.assert_array_equal(part, whole[window.slices])
 
 
 @pytest.mark.parametrize(

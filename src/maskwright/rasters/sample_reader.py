@@ -102,18 +102,11 @@ class SampleReader(ExitStack):
         pixels = self.pixels(window)
         return pixels, self.labels(window, pixels)
 
-    def objects(self, window: Window | None = None) -> np.ndarray | None:
+    def numbers(self, window: Window, labels: np.ndarray) -> np.ndarray:
         """int32: a number for each object that is the same in every window, and 0 for the background and no label.
 
-        None unless the labels are separate objects.
+        `labels` are the window's. If they are no objects, all is 0.
         """
-        window = window or self.image.whole
-        if self._sources.label is None or not self._sources.label.are_objects:
-            return None
-        return self.numbers(window, self.labels(window))
-
-    def numbers(self, window: Window, labels: np.ndarray) -> np.ndarray:
-        """Like `objects`, given the window's `labels`, and 0 throughout if they are no objects."""
         if self._sources.label is None or not self._sources.label.are_objects:
             return np.zeros(labels.shape, np.int32)
         is_object = (labels != IGNORE) & (labels != self._classes.background)

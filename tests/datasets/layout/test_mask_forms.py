@@ -38,7 +38,8 @@ def with_parts(folder, parts, images=3, image="images/p{}.png"):
 def objects_of(folder, window=None, **options):
     catalog = read_catalog(folder, DataOptions(**options))
     with SampleReader.of(catalog.samples[0], catalog.classes, catalog.bands) as reader:
-        return reader.objects(window)
+        window = window or reader.image.whole
+        return reader.numbers(window, reader.labels(window))
 
 
 def test_each_folders_mask_is_read_with_the_names_beside_it_also_under_a_class_file(tmp_path):
