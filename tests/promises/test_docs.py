@@ -9,6 +9,7 @@ import socket
 
 import pytest
 from helpers import ROOT, blob_set, blobs, cli, save
+from object_files import cell_set
 from volume_files import organs, save_volume, volume_set
 
 import maskwright
@@ -30,6 +31,7 @@ def folder(trained, tmp_path_factory):
     blob_set(folder / "other_data", 2, seed=5, values=(0, 3, 7))
     save(folder / "scene.png", blobs(7)[0])
     save(folder / "new_images" / "a.png", blobs(8)[0])
+    cell_set(folder / "cells", range(4))
     volume_set(folder / "scans")
     save_volume(folder / "new_scans" / "a.nii.gz", organs(9)[0])
     download(PRESETS["dinov2-small"])

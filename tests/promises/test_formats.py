@@ -88,6 +88,13 @@ def test_a_model_of_format_2_gives_the_masks_that_it_gave(stored_in_format_2, mo
     assert maskwright.score("new", "masks").accuracy > 0.999
 
 
+@pytest.mark.parametrize(("kind", "suffix"), [("volumes", ".nii.gz"), ("objects", ".png")])
+def test_models_of_volumes_and_of_objects_find_what_they_found(stored_in_format_2, kind, suffix):
+    model, expected = maskwright.load(f"{kind}/model", precision="fp32"), np.load(f"{kind}/objects.npz")["numbers"]
+    assert expected.max() > 1
+    assert (model.objects(f"{kind}/image{suffix}") == expected).mean() > 0.999
+
+
 def test_runs_of_format_2_are_scored_and_go_on(stored_in_format_2):
     was = json.loads(Path("finished/scores.json").read_text())["miou"]
     assert maskwright.evaluate("finished").miou == pytest.approx(was, abs=0.01)  # It may run in bfloat16.

@@ -117,6 +117,14 @@ def test_a_view_can_be_undone(pose):
     np.testing.assert_array_equal(View(None, pose).undo(View(None, pose).apply(noise(size=(3, 5)))), noise(size=(3, 5)))
 
 
+def test_empty_images_take_turns_with_the_others(tmp_path):
+    for index in range(20):
+        save(tmp_path / "images" / f"{index}.png", noise(index))
+        save(tmp_path / "masks" / f"{index}.png", stripes((0, 0, 0, index % 2)))
+    first = diverse_first(opened(tmp_path)[0].samples)[:8]
+    assert 3 <= sum(not sample.pixels[1] for sample in first) <= 5
+
+
 def test_views_start_with_rare_classes_and_a_longer_list_extends_a_shorter(tmp_path):
     save(blob_set(tmp_path, 6) / "masks" / "s0n4.png", stripes((0, 1, 2, 9), (40, 48)))
     catalog, store = opened(tmp_path)

@@ -55,8 +55,12 @@ def poses(augment: Augment) -> tuple[int, ...]:
 
 
 def diverse_first(samples: Sequence[Sample]) -> list[Sample]:
-    """Each next image adds the most to the classes that have least so far, and looks least like those before it."""
+    """Each next image adds the most to the classes that have least so far, and looks least like those before it.
+
+    Being empty counts as a class. Otherwise a short run would never see what is harmless on a good part.
+    """
     pixels = np.stack([sample.pixels for sample in samples]).astype(np.float32)
+    pixels = np.column_stack([pixels, _are_empty(pixels)])
     shares = pixels / pixels.sum(0).clip(min=1)
     looks = np.stack([sample.look for sample in samples])
     covered = np.zeros(shares.shape[1], np.float32)
@@ -71,6 +75,12 @@ def diverse_first(samples: Sequence[Sample]) -> list[Sample]:
         distance = np.minimum(distance, np.abs(looks - looks[best]).mean(1))
     rest = sorted(set(range(len(samples))) - set(order), key=lambda index: samples[index].digest)
     return [samples[index] for index in (*order, *rest)]
+
+
+def _are_empty(pixels: np.ndarray) -> np.ndarray:
+    """Whether each image holds the commonest class alone. `pixels` is [images, classes]."""
+    commonest = pixels.sum(0).argmax()
+    return (pixels[:, commonest] > 0) & (np.count_nonzero(pixels, axis=1) == 1)
 
 
 def labelled_tiles(samples: Sequence[Sample], store: PixelStore, tile: int) -> Iterator[Region]:
