@@ -39,7 +39,9 @@ def discs(seed: int) -> tuple[np.ndarray, np.ndarray]:
         for number, side in enumerate((-9, 9), 2 * index + 1):
             centre = middle + side * np.array([np.cos(angle), np.sin(angle)])
             cv2.circle(numbers, centre.astype(int).tolist(), 10, number, -1)
-    return (40 + 120 * (numbers[..., None] > 0) + rng.integers(40, size=(PATTERN, PATTERN, 3))).astype(np.uint8), numbers
+    return (40 + 120 * (numbers[..., None] > 0) + rng.integers(40, size=(PATTERN, PATTERN, 3))).astype(
+        np.uint8
+    ), numbers
 
 
 def count_scenes(_: Path, work: Path) -> None:

@@ -16,7 +16,7 @@ _LEAST_TOP = 0.4 * LEVELS
 class Numbering(NamedTuple):
     numbers: np.ndarray
     """For each hill: its object, counted from 1 in reading order, or 0 if its region is too small."""
-    count: int
+    objects: int
 
 
 def number_objects(landscape: Landscape, min_size: int, *, by_depth: bool) -> Numbering:

@@ -23,9 +23,11 @@ from maskwright.schema.volume import (
     usual_spacing,
 )
 
-_VOXELS_PER_SECOND = 10_000
+_VOXELS_PER_SECOND = 2_800
 _PIXELS_PER_SECOND = 170
 """Of the budget on a laptop: how large a volume, or a slice, can be learned in that time."""
+_VOXELS_IN_ANY_TIME = 650_000
+"""Both come to about twenty patches. A patch that shows less takes other tissue for the organs."""
 _LEAST_WIDTH = 5
 """In voxels, of the thinnest class, when they are made larger."""
 _WORTH_RESAMPLING = 1.15
@@ -54,7 +56,7 @@ def choose_resampling(
     extent = np.median([as_scanned.prepared_shape(scan) for scan in scans], axis=0) * usual
     widest = _thinnest_class(catalog, usual) / _LEAST_WIDTH
 
-    spacing = _coarsened(usual, extent, range(3), _VOXELS_PER_SECOND * seconds, widest)
+    spacing = _coarsened(usual, extent, range(3), max(_VOXELS_PER_SECOND * seconds, _VOXELS_IN_ANY_TIME), widest)
     if in_3d is None:
         in_3d = max(spacing) <= NEAR_CUBIC * min(spacing)
     if not in_3d:
