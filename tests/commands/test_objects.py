@@ -105,7 +105,7 @@ def test_any_model_counts_its_regions_by_class_in_the_units_of_the_file_or_the_f
     save(tmp_path / "in" / "plain.png", image)
     tifffile.imwrite(tmp_path / "in" / "fiji.tif", image, imagej=True, resolution=(4, 4), metadata={"unit": "um"})
     regions = measure.regionprops(measure.label(maskwright.load(trained[1]).predict(image)))
-    for flags, units in (([], {"µm": 1 / 16, "pixel": 1}), (["--spacing", 3], {"given": 9})):
+    for flags, units in (([], {"um": 1 / 16, "pixel": 1}), (["--spacing", 3], {"given": 9})):
         code, _, said = cli(
             capsys, "predict", trained[1], tmp_path / "in", "--out", tmp_path / "out", "--objects", *flags
         )

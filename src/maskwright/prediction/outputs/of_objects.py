@@ -13,7 +13,7 @@ from maskwright.objects.units import OF_PICTURES, OF_VOLUMES, ON_A_MAP, Columns,
 from maskwright.prediction.masks import Part, Wanted
 from maskwright.prediction.outputs.base import FeatureOutput, FileOutput, TableOutput, rounded
 from maskwright.rasters.measuring import traced
-from maskwright.rasters.raster import Raster, gdal
+from maskwright.rasters.raster import Raster
 from maskwright.rasters.volume_rasters import shape_of
 from maskwright.rasters.writing import Write, raster_writer
 from maskwright.runs.ledger import NUMBERED_MASKS, numbered_suffix
@@ -72,12 +72,11 @@ class ObjectPolygonOutput(FeatureOutput):
         measures = self._measuring.finish()
         sizes = in_real_units(measures, self.raster)
         boxes = np.column_stack([measures.first, measures.last - measures.first + 1])
-        with gdal():
-            for row, box in enumerate(boxes.tolist()):
-                item = self.card.classes.items[measures.indices[row]]
-                properties = {"object": row + 1, "class": item.name, "value": item.value}
-                properties |= {"area": rounded(sizes["area"][row].item()), "unit": sizes["unit"][row]}
-                self.write({"type": "Feature", "properties": properties, "geometry": self._outline(row + 1, box)})
+        for row, box in enumerate(boxes.tolist()):
+            item = self.card.classes.items[measures.indices[row]]
+            properties = {"object": row + 1, "class": item.name, "value": item.value}
+            properties |= {"area": rounded(sizes["area"][row].item()), "unit": sizes["unit"][row]}
+            self.write({"type": "Feature", "properties": properties, "geometry": self._outline(row + 1, box)})
         super().finish()
 
     def _outline(self, number: int, box: Sequence[int]) -> dict[str, Any]:
