@@ -47,16 +47,15 @@ class ObjectFinder(ExitStack):
         finder = HillFinder(self._shape[1:])
         for planes in self._strips:
             self._hills.write(self._window(planes), finder.add(*self._with_neighbours(planes)))
-        self._numbers, count = number_objects(finder.landscape(), min_size, by_depth=self._has_depths)
-        return count
+        self._numbering = number_objects(finder.landscape(), min_size, by_depth=self._has_depths)
+        return self._numbering.objects
 
     def strips(self) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
         """Whole rows or slices from the top: their class indices, and the numbers of their objects."""
         for window in map(self._window, self._strips):
             indices, hills = self._pixels.read(window)["index"].copy(), self._hills.read(window)
-            numbers = self._numbers[hills]
-            indices[(hills > 0) & (numbers == 0)] = self._background
-            yield window, indices, numbers
+            indices[self._numbering.is_too_small[hills]] = self._background
+            yield window, indices, self._numbering.numbers[hills]
 
     def _window(self, planes: range) -> Window:
         return Window(planes.start * self._rows_of_plane, 0, len(planes) * self._rows_of_plane, self._shape[-1])

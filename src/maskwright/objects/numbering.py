@@ -7,15 +7,19 @@ import numpy as np
 from maskwright.objects.depths import LEVELS
 from maskwright.objects.hills import Landscape, highest_first
 
-_SHALLOW = 0.75
+_SHALLOW = 0.8
 """A saddle at this share of the lower top, or above, is a dent in one object and no gap between two."""
-_LEAST_TOP = 0.4 * LEVELS
-"""A lower hill is the fringe of the one beside it."""
+_LEAST_TOP = 0.55 * LEVELS
+"""A lower hill is no object's middle: it is the fringe of the one beside it, or a speck."""
+_LARGEST_SPECK = 200
+"""In pixels. A speck stays in the mask, and is not counted."""
 
 
 class Numbering(NamedTuple):
     numbers: np.ndarray
-    """For each hill: its object, counted from 1 in reading order, or 0 if its region is too small."""
+    """For each hill: its object, counted from 1 in reading order, or 0 if it is none."""
+    is_too_small: np.ndarray
+    """For each hill: whether its region is."""
     objects: int
 
 
@@ -23,15 +27,19 @@ def number_objects(landscape: Landscape, min_size: int, *, by_depth: bool) -> Nu
     """Without `by_depth`, each connected region is one object."""
     hills, saddles = landscape
     regions = _joined(len(hills), saddles)
-    is_kept = np.bincount(regions, hills["area"])[regions] >= max(min_size, 1)
-    objects = _parted_at_dips(landscape, min_size) if by_depth else regions
+    areas = np.bincount(regions, hills["area"])[regions]
+    is_kept, objects = areas >= max(min_size, 1), regions
+    if by_depth:
+        objects = _parted_at_dips(landscape, min_size)
+        has_middle = np.isin(regions, regions[hills["top"] >= _LEAST_TOP])
+        is_kept &= has_middle | (areas > _LARGEST_SPECK)
 
     starts = np.full(len(hills), np.iinfo(np.int64).max)
     np.minimum.at(starts, objects, hills["start"])
     distinct, in_reading_order = np.unique(starts[objects[is_kept]], return_inverse=True)
     numbers = np.zeros(len(hills), np.int32)
     numbers[is_kept] = in_reading_order + 1
-    return Numbering(numbers, len(distinct))
+    return Numbering(numbers, (areas > 0) & (areas < min_size), len(distinct))
 
 
 def _joined(hills: int, saddles: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ from maskwright.schema.volume import VolumeSpec
 
 _THIN_LIMITS = ((9.0, 32), (16.0, 200))
 """A structure is thin if it is under this many pixels wide, and fits this often into the image's side."""
+_SMALL_OBJECT = 2 * PATCH
+_IMAGES_FOR_TINY = 100
 _FIXED_BY_WEIGHTS = frozenset({"scale", "detail", "blocks"})
 _KIND = frozenset({"encoder", "head", "pretrained", "scale", "detail", "blocks", "precision"})
 """With any of these set, the user has a kind of model in mind."""
@@ -86,6 +88,11 @@ def _for_pictures(profile: Profile) -> tuple[ModelSpec, str]:
         return PRESETS["tiny"], (
             f"a small network that learns from these images alone (tiny). The labelled structures are about "
             f"{widest:.0f} pixels wide, and a pretrained network, which looks at squares of {PATCH}, cannot draw them."
+        )
+    if profile.has_objects and widest < _SMALL_OBJECT and len(profile.sizes) >= _IMAGES_FOR_TINY:
+        return PRESETS["tiny"], (
+            f"a small network that learns from these images alone (tiny). The objects are about {widest:.0f} pixels "
+            "wide, and with so many images it counts them as well as a pretrained network, and faster."
         )
     return PRESETS["dinov2-small"], pretrained_reason("DINOv2-small")
 

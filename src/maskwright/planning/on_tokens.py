@@ -44,7 +44,7 @@ def plan_on_tokens(given: Given, spec: ModelSpec) -> Draft:
     demands = _demands(given, least, detail, head_step, handling)
 
     # The encoder's share decides on the scale and the views.
-    shares = share_out(less_validation(usable(speed.left())), demands)
+    shares = share_out(less_validation(usable(speed.left())), demands, objects=spec.objects)
     for_encoder = shares.encoding * ViewCost(least.cost.of_tile(given.profile, least.spec), handling).encoding_share
     spec, cost, reasons = enlarge(given, least, for_encoder)
     tile = cost.of_tile(given.profile, spec)
@@ -61,7 +61,7 @@ def plan_on_tokens(given: Given, spec: ModelSpec) -> Draft:
     reasons |= validation.reasons
 
     # Seconds become steps, now that the probes have taken theirs. Only the last stage needs a refit.
-    shares = share_out(less_validation(usable(speed.left()), validation), demands)
+    shares = share_out(less_validation(usable(speed.left()), validation), demands, objects=spec.objects)
     refit = views.refit and tuning is None
     timed = fill_time(speed, spec, recipes.HEAD_STAGE, shares.head, _HEAD_REASON, refit=refit)
     if spec.detail:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 ENCODING_SHARE = 0.48
 """With reading the tokens back."""
 _HEAD_SHARE = 0.18
+_SHARES_WITH_OBJECTS = (0.33, 0.08)
+"""Of both. Only the detail network learns to tell objects apart."""
 _TUNING_SHARE_OF_SURPLUS = 0.75
 
 
@@ -29,10 +31,11 @@ class Shares(NamedTuple):
     tuning: float
 
 
-def share_out(seconds: float, demands: Demands) -> Shares:
+def share_out(seconds: float, demands: Demands, *, objects: bool) -> Shares:
     """The encoder is fine-tuned only in time that the other parts have no need of."""
-    encoding = min(ENCODING_SHARE * seconds, demands.encoding)
-    head = min(_HEAD_SHARE * seconds, demands.head)
+    encoding_share, head_share = _SHARES_WITH_OBJECTS if objects else (ENCODING_SHARE, _HEAD_SHARE)
+    encoding = min(encoding_share * seconds, demands.encoding)
+    head = min(head_share * seconds, demands.head)
     rest = seconds - encoding - head
     tuning = _TUNING_SHARE_OF_SURPLUS * max(rest - demands.detail, 0)
     return Shares(encoding, head, rest - tuning, tuning)

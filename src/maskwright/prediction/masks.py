@@ -81,7 +81,7 @@ def _by_objects(parts: Parts, image: Raster, card: Card, min_size: int, wanted: 
             part = Part(window, indices, read_pixels(image, card.bands, window), objects=numbers, object_count=count)
             if wanted.confidence:
                 both = confidences.read(window)
-                part = part._replace(confidence=np.where(numbers > 0, both["own"], both["background"]))
+                part = part._replace(confidence=np.where(indices == background, both["background"], both["own"]))
             yield part
 
 
