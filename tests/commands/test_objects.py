@@ -9,6 +9,7 @@ import pytest
 import rasterio.features
 import SimpleITK
 import tifffile
+import torch
 from helpers import UTM, blobs, cli, same, save, save_tiff, stop_at, weights, write
 from object_files import cell_set, cells
 from PIL import Image
@@ -18,6 +19,7 @@ from volume_files import SPACING, save_volume
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.objects import finding
+from maskwright.planning.variants import for_review
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +40,6 @@ def column(rows, name):
 
 
 def test_a_model_learns_to_part_objects_that_touch_and_its_module_keeps_to_the_classes(learned):
-    import torch
-
     _, run, scores = learned
     assert (scores.objects.true, scores.objects.f1 > 0.9, scores.objects.count_error < 0.1) == (48, True, True)
     low, high = scores.objects.intervals["panoptic_quality"]
@@ -129,6 +129,11 @@ def test_shapes_of_two_classes_are_learned_as_objects(tmp_path):
     result = maskwright.train(tmp_path / "data", out=tmp_path / "run", model="tiny", steps=100, objects=True)
     assert (len(result.scores.classes), result.scores.objects.f1 > 0.85) == (3, True)
 
+    maskwright.predict(result, sorted((tmp_path / "data").glob("*.png")), out=tmp_path / "out", objects=True)
+    flags = {"objects": True, "ignore": ["blue"]}
+    scored = maskwright.score(tmp_path / "out", tmp_path / "data", **flags)
+    assert scored.objects == maskwright.evaluate(result, tmp_path / "data", **flags).objects
+
 
 def test_a_run_on_objects_resumes_exactly_and_starts_one_on_classes(learned, tmp_path):
     options = {"model": "tiny", "steps": 8, "objects": True, "checkpoint_every": 2, "score": False}
@@ -149,6 +154,7 @@ def test_a_run_on_objects_resumes_exactly_and_starts_one_on_classes(learned, tmp
 def test_pretrained_models_learn_objects_too(learned, tmp_path, model):
     result = maskwright.train(learned[0], out=tmp_path, model=model, steps=6, objects=True)
     assert (result.plan.model.objects, result.scores.objects.true) == (True, 48)
+    assert not for_review(result.plan).model.objects
 
 
 def test_touching_balls_in_a_volume_are_counted_where_they_lie(tmp_path):
@@ -217,8 +223,33 @@ def test_the_flags_on_the_reports_curve_give_what_it_says(learned, tmp_path):
     assert (found.empty_images, found.as_scored.false_alarms, found.fewest_errors.errors) == (2, 1, 0)
     for point in found.curve:
         again = maskwright.evaluate(result, threshold=point.threshold, min_size=point.min_size).verdicts.as_scored
-        assert (again.missed, again.false_alarms) == (point.missed, point.false_alarms)
+        assert again == point
 
     page = (tmp_path / "run" / "report.html").read_text()
     assert all(text in page for text in ("wrong verdict", found.fewest_errors.flags, "Object F1", "Foreground IoU"))
     assert "match the labels" not in page
+
+
+def test_later_calls_keep_the_objects_polygons_and_warn_of_tables_that_they_outdate(learned, tmp_path, capsys):
+    call = "predict", learned[1], learned[0] / "test" / "images" / "10.png", "--out", tmp_path
+    assert "now replaced" not in cli(capsys, *call, "--objects", "--polygons")[2]
+    assert "counts.csv describes masks that are now replaced" in cli(capsys, *call, "--min-size", 5)[2]
+    features = json.loads((tmp_path / "polygons" / "10.geojson").read_text())["features"]
+    assert len(features) == tifffile.imread(tmp_path / "objects" / "10.tif").max() == 8
+
+
+def test_score_finds_the_objects_of_a_subfolder_and_says_when_it_has_only_regions(learned, tmp_path, capsys):
+    data, run, scores = learned
+    shutil.copytree(data / "test" / "images", tmp_path / "in" / "monday")
+    maskwright.predict(run, tmp_path / "in", out=tmp_path / "out", objects=True)
+    call = "score", tmp_path / "out" / "monday", data / "test", "--objects"
+    _, found, said = cli(capsys, *call)
+    assert (found["objects"]["f1"], "connected region" in said) == (scores.objects.f1, False)
+    shutil.rmtree(tmp_path / "out" / "objects")
+    _, found, said = cli(capsys, *call)
+    assert (found["objects"]["f1"] < 0.6, "connected region" in said) == (True, True)
+
+
+def test_a_plan_for_objects_is_refused_on_classes(learned, trained, tmp_path):
+    with pytest.raises(MaskwrightError, match="these labels are classes"):
+        maskwright.train(trained[0], out=tmp_path, plan=learned[1] / "plan.json")

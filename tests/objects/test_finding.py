@@ -69,6 +69,15 @@ def test_only_regions_under_the_least_size_become_background(seed, shape, strip_
     np.testing.assert_array_equal(np.concatenate([kept for _, kept, _ in strips]).reshape(shape), expected)
 
 
+def test_a_speck_without_a_middle_stays_in_the_mask_and_is_no_object():
+    indices, depths = np.zeros((2, 30, 40), np.int16)
+    indices[1:4, 1:4] = indices[1:4, 8:11] = indices[8:28, 2:30] = 1
+    depths[2, 9] = LEVELS
+    count, [(_, kept, numbers)] = strips_of(indices, depths)
+    assert (count, numbers[2, 2], numbers[2, 9], numbers[9, 9]) == (2, 0, 1, 2)
+    np.testing.assert_array_equal(kept, indices)
+
+
 def rings_and_bars():
     numbers = np.zeros((70, 120), np.uint8)
     cv2.circle(numbers, (22, 22), 14, 1, 6)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import save
+from helpers import noise, save, write
 from hypothesis import given
 from hypothesis import strategies as st
 from monai.metrics import compute_panoptic_quality
@@ -111,3 +111,17 @@ def test_the_curve_holds_the_mildest_flags_that_no_others_beat():
     assert (found.as_scored.missed, found.as_scored.false_alarms) == (0, 2)
     curve = [(point.flags, point.missed, point.false_alarms) for point in found.curve]
     assert curve == [("--threshold 0.5 --min-size 10", 0, 1), ("--threshold 0.9 --min-size 10", 1, 0)]
+
+
+def test_objects_in_a_coco_crowd_are_neither_right_nor_wrong(tmp_path):
+    def square(left, right, crowd):
+        return {"image_id": 1, "category_id": 1, "iscrowd": crowd, "segmentation": [[left, 2, right, 2, right, 9, left, 9]]}
+
+    save(tmp_path / "truth" / "a.png", noise())
+    listed = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "name": "cell"}]}
+    write(tmp_path / "truth" / "coco.json", listed | {"annotations": [square(1, 8, 0), square(12, 30, 1)]})
+    found = np.zeros((32, 32), np.uint8)
+    found[2:9, 1:8], found[2:9, 12:20], found[2:9, 21:30] = 1, 2, 3
+    save(tmp_path / "found" / "a.png", found)
+    objects = maskwright.score(tmp_path / "found", tmp_path / "truth", objects=True).objects
+    assert (objects.true, objects.predicted, objects.f1) == (1, 1, 1)

@@ -17,6 +17,7 @@ from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.classes import Classes
 from maskwright.schema.sample import Sources
+from maskwright.support.files import DERIVED
 
 Matches = dict[Path, list[Path]]
 """For each prediction, the keys of the labels that it fits."""
@@ -61,8 +62,11 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     else:
         matches = _match(predictions, folder, found, notes.root)
     paired = _one_to_one(matches, found, notes)
+    # What `predict` numbers lies in a subfolder that is marked as derived. Its other masks hold classes.
+    ledger = Ledger(folder) if _is_derived(folder) else Ledger.around(folder)
+    written_classes = ledger.classes_of(paired)
     their_notes = Notes(notes.root)
-    as_objects = DataOptions(objects=_may_be_numbered(found))
+    as_objects = DataOptions(objects=False if written_classes else _may_be_numbered(found, options))
     try:
         masks = read_masks(list(paired), files, folder, as_objects, their_notes, found.classes)
     finally:  # Plain masks are as good as numbered ones.
@@ -72,8 +76,7 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     if masks is None:
         raise notes.stop("unpaired", f"No readable prediction in {predicted} has the name of a label.")
 
-    ledger = Ledger(folder)
-    classes, predicted_classes = align_predictions(masks, ledger.classes_of(paired), found.classes, notes)
+    classes, predicted_classes = align_predictions(masks, written_classes, found.classes, notes)
     pairs = tuple(
         MaskPair(Sources((), label), *found.labels[paired[label.path]], ledger.numbered_mask(label.path))
         for label in masks.facts
@@ -81,10 +84,16 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     return Comparison(pairs, classes, predicted_classes, found.bands, notes)
 
 
-def _may_be_numbered(truth: Truth) -> bool | None:
+def _is_derived(folder: Path) -> bool:
+    return any((one / DERIVED).exists() for one in (folder, *folder.parents))
+
+
+def _may_be_numbered(truth: Truth, options: DataOptions) -> bool | None:
     """Predictions can number objects only of one class. With None, their values decide."""
     if len(truth.classes) != 2:
         return False
+    if options.ignore:  # A further value may be a class that is ignored.
+        return None
     return any(one.sources.label and one.sources.label.are_objects for one in truth.labels.values()) or None
 
 

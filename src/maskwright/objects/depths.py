@@ -16,6 +16,7 @@ def depths_of(numbers: np.ndarray, spacing: Spacing | None = None) -> np.ndarray
     from scipy import ndimage
 
     depths = np.zeros(numbers.shape, np.uint8)
+    numbers = numbers.clip(min=0)
     places = np.searchsorted(np.union1d(numbers, 0), numbers)  # Colours are numbers of up to 16 million.
     for place, box in enumerate(ndimage.find_objects(places), 1):
         with_rim = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)

@@ -42,6 +42,8 @@ class HillFinder:
         self._passed = 0
         self._hills = [np.zeros(1, HILL)]
         self._saddles = [np.zeros(0, SADDLE)]
+        self._grown: list[tuple[np.ndarray, np.ndarray]] = []
+        """Hills of earlier strips, and how many pixels of a later one climb back to each."""
         self._count = 1
         self._last_plane = np.zeros(self._plane, np.int32)
         self._climbing_on = np.zeros((2, 0), np.int64)
@@ -63,11 +65,13 @@ class HillFinder:
         tops = _tops(pixels, np.where(goes_back | goes_on, pixels, uphill), len(indices))
         hills = np.zeros(len(indices), np.int32)
         hills[:start] = self._last_plane
-        hills[pixels] = self._new_hills(pixels, tops, indices, depths)
+        is_new = ~goes_back[tops]
+        hills[pixels[is_new]] = self._new_hills(pixels[is_new], pixels[tops[is_new]], indices, depths)
+        hills[pixels[~is_new]] = hills[uphill[tops[~is_new]]]
+        self._grown.append(np.unique(hills[pixels[~is_new]], return_counts=True))
 
         climbers, places = self._climbing_on
         self._join(climbers, hills[start + places])
-        self._join(hills[pixels[goes_back]], hills[uphill[goes_back]])
         self._saddles.append(self._find_saddles(pixels, hills, indices, depths))
 
         self._climbing_on = np.stack([hills[pixels[goes_on]], uphill[goes_on] - stop])
@@ -76,7 +80,10 @@ class HillFinder:
         return hills.reshape(padded.shape)[(slice(1, -1),) * padded.ndim]
 
     def landscape(self) -> Landscape:
-        return Landscape(np.concatenate(self._hills), np.concatenate(self._saddles))
+        hills = np.concatenate(self._hills)
+        for grown, pixels in self._grown:
+            hills["area"][grown] += pixels
+        return Landscape(hills, np.concatenate(self._saddles))
 
     def _uphill(self, pixels: np.ndarray, indices: np.ndarray, depths: np.ndarray) -> np.ndarray:
         """The deepest of each pixel and its neighbours of the same class. Of equals, the first in reading order."""
@@ -89,8 +96,8 @@ class HillFinder:
         return pixels + self._steps[::-1][best % _RANKS]
 
     def _new_hills(self, pixels: np.ndarray, tops: np.ndarray, indices: np.ndarray, depths: np.ndarray) -> np.ndarray:
-        top_pixels = pixels[tops == np.arange(len(tops))]
-        numbers = (np.cumsum(tops == np.arange(len(tops))) - 1)[tops]
+        top_pixels = pixels[tops == pixels]
+        numbers = np.searchsorted(top_pixels, tops)
         hills = np.zeros(len(top_pixels), HILL)
         starts = top_pixels.copy()
         np.minimum.at(starts, numbers, pixels)

@@ -21,6 +21,8 @@ _GRADES = (
 """The least mean IoU for each."""
 _MOST_WRONG_VERDICTS = 0.05
 """With a larger share of false alarms or of misses, the masks get no grade."""
+_FEW_WRONG_VERDICTS = 0.02
+"""Of all images. One false alarm is a large share of a single empty image."""
 _WEAK_IOU = 0.9
 """The weakest class is named only below this."""
 _LEAST_CONFUSION = 0.01
@@ -64,6 +66,8 @@ def _grade(scores: Scores, miou: float) -> Iterator[str]:
 
 def _are_often_wrong(verdicts: Verdicts) -> bool:
     wrong = verdicts.as_scored
+    if wrong.errors <= _FEW_WRONG_VERDICTS * (verdicts.empty_images + verdicts.other_images):
+        return False
     has_many_false_alarms = wrong.false_alarms > _MOST_WRONG_VERDICTS * verdicts.empty_images
     return has_many_false_alarms or wrong.missed > _MOST_WRONG_VERDICTS * verdicts.other_images
 

@@ -47,7 +47,7 @@ def for_fold(plan: Plan) -> Plan:
 
 def for_review(plan: Plan) -> Plan:
     """A quick form of a run's plan, for models that only have to contradict gross errors, and that know no label yet."""
-    stage, model, augment = plan.stages[0], plan.model, plan.augment
+    stage, model, augment = plan.stages[0], plan.model.replace(objects=False), plan.augment
     steps = _REVIEW_CROP_STEPS
     if stage.kind == "head":
         steps = _REVIEW_HEAD_STEPS

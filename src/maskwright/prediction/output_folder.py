@@ -9,6 +9,8 @@ from maskwright.errors import FileError
 from maskwright.prediction.jobs import Job
 from maskwright.prediction.outputs import OUTPUTS
 from maskwright.prediction.outputs.base import FileOutput, Output, TableOutput
+from maskwright.prediction.outputs.of_masks import MaskOutput, PolygonOutput
+from maskwright.prediction.outputs.of_objects import NumberedOutput, ObjectPolygonOutput
 from maskwright.rasters.writing import atomic_raster
 from maskwright.runs.ledger import Ledger, Origin
 from maskwright.schema.card import Card
@@ -62,6 +64,9 @@ class OutputFolder:
         """
         stale = {}
         by_name = {output.name: output for output in (*OUTPUTS, *self._files) if issubclass(output, FileOutput)}
+        is_numbered = self.ledger.lists(self.file_path(NumberedOutput, job, mask_suffix))
+        if is_numbered and PolygonOutput not in self._files:
+            by_name[PolygonOutput.name] = ObjectPolygonOutput
         for output in by_name.values():
             target = self.file_path(output, job, mask_suffix)
             is_wanted = output in self._files or self.ledger.origins(target)
@@ -90,6 +95,13 @@ class OutputFolder:
         for table in self.tables:
             with self.writing(self._table_path(table), Origin()) as temporary:
                 write_csv(temporary, _table_rows(table, jobs, card))
+
+    def outdated_tables(self, jobs: Sequence[Job]) -> list[Path]:
+        """Those of an earlier call, if this one has replaced masks. They may have rows of other images, so they stay."""
+        if not any(MaskOutput in job.stale and self.ledger.lists(job.mask) for job in jobs):
+            return []
+        unasked = [output for output in OUTPUTS if issubclass(output, TableOutput) and output not in self.tables]
+        return [path for path in map(self._table_path, unasked) if self.ledger.origins(path)]
 
     def _table_path(self, table: type[TableOutput]) -> Path:
         return self.path / f"{table.name}.csv"

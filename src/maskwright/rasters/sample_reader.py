@@ -105,7 +105,7 @@ class SampleReader(ExitStack):
     def numbers(self, window: Window, labels: np.ndarray) -> np.ndarray:
         """int32: a number for each object that is the same in every window, and 0 for the background and no label.
 
-        `labels` are the window's. If they are no objects, all is 0.
+        `labels` are the window's. If they are no objects, all is 0. A crowd is IGNORE.
         """
         if self._sources.label is None or not self._sources.label.are_objects:
             return np.zeros(labels.shape, np.int32)

@@ -66,6 +66,11 @@ class Ledger:
     def is_in(folder: Path) -> bool:
         return (folder / f"{_LEDGER}-0.jsonl").is_file()
 
+    @classmethod
+    def around(cls, folder: Path) -> "Ledger":
+        """That of the folder, or of the nearest one above it that has one."""
+        return cls(next(filter(cls.is_in, (folder, *folder.parents)), folder))
+
     def _read(self, path: Path) -> None:
         for line in path.read_bytes().splitlines():
             with suppress(ValueError, TypeError, KeyError):  # A line that a kill cut short.

@@ -21,6 +21,8 @@ class Shape:
     name: str
     kind: Literal["coco", "polygon", "relative", "ellipse", "line", "bitmap", "runs", "pixels", "geometry"]
     data: Any
+    is_crowd: bool = False
+    """Many objects in one shape. Its pixels have its class, and count for no object."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -135,7 +135,8 @@ def _with_objects(
     elif pair.numbered:
         with open_raster(pair.numbered) as file:
             numbered = on_grid_of(image, file, "label")
-            yield from (part._replace(objects=stored_codes(numbered, part.window)) for part in parts)
+            for part in parts:
+                yield part._replace(objects=stored_codes(numbered, part.window) * (part.indices != IGNORE))
     else:
         with ObjectFinder(image, classes.background) as finder:
             for part in parts:

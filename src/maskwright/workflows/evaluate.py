@@ -1,7 +1,7 @@
 """`evaluate`: read the data for a model, choose the samples, and count its predictions against their labels."""
 
 import copy
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,6 +73,9 @@ def evaluate_model(
         say_device(predictor, local_device)
         accumulator = count_samples(predictor, samples, catalog.classes, request.boundaries, unscored=catalog.unscored)
         scores = described(accumulator.scores(), path, samples, record)
+        if scores.verdicts:
+            as_scored = scores.verdicts.as_scored.replace(**asdict(model_options.caution))
+            scores = scores.replace(verdicts=scores.verdicts.replace(as_scored=as_scored))
         table = request.per_image
         if table is not None:
             kit.on_first(lambda: write_csv(table, accumulator.by_image().table()))

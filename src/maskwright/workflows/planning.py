@@ -46,6 +46,10 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
         plan = stored or _plan_for_budget(catalog, request, runtime)
         plan = plan.override(request.changes)
         _check_kind(catalog, plan.model, "The plan")
+    if plan.model.objects and catalog.objects is None:
+        raise MaskwrightError(
+            "The plan learns objects, and these labels are classes. Pass --objects, or --set model.objects=false."
+        )
     if catalog.own_validation:
         plan = never_on_validation(plan)
     plan = kit.gather(plan.replace(device=runtime.hardware))[0]

@@ -67,6 +67,8 @@ def predict_images(
         skipped = sum(MaskOutput not in job.stale for job in done)
         ending = f", {skipped:,} of them there already." if skipped else "."
         say(f"{count(len(done), 'mask')} in {out}{ending}")
+        for table in folder.outdated_tables(done):
+            say(f"  warning: {table} describes masks that are now replaced. Run again with the flag that writes it.")
         if CountTable in outputs:
             _say_objects(done, predictor.card, out)
     _raise_failures(jobs)

@@ -19,6 +19,8 @@ def score_masks(predicted: Path, truth: Path, options: DataOptions, request: Sco
     notes = comparison.notes
     accumulator = ScoreAccumulator(comparison.classes)
     objects = are_objects(pair.truth for pair in comparison.pairs)
+    if objects and not all(pair.numbered or are_objects([pair.predicted]) for pair in comparison.pairs):
+        notes.assume("Each connected region of a prediction is one object. `predict --objects` can tell more apart.")
     with progress("Scoring", len(comparison.pairs)) as advance:
         for pair in comparison.pairs:
             try:

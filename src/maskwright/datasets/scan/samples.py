@@ -159,9 +159,12 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
             if volume:
                 volume.add(window, stored)
             if label.are_objects:
-                code_of_object |= _objects(reader.stored_objects(window), stored.codes)
+                numbers = reader.stored_objects(window)
+                code_of_object |= _objects(numbers, stored.codes)
             if label.shapes is not None:  # One file can label many images, so shapes are hashed as they are drawn.
                 label_hash.update(np.ascontiguousarray(stored.whole_label).data)
+                if label.are_objects:
+                    label_hash.update(np.ascontiguousarray(numbers).data)
         if isinstance(reader.image, VolumeRaster) and np.argmax(reader.image.spacing):
             mask = _counted_across_thick_axis(reader, reader.image, task)
         mask.object_codes = np.array(list(code_of_object.values()), np.int64)

@@ -53,9 +53,9 @@ class Coco(ShapeFormat):
             if not outline:
                 dropped += 1
                 continue
-            shapes[image_id].append((Shape(names[category_id], "coco", outline), _area(outline)))
-            if annotation.get("iscrowd"):
-                crowds += 1
+            shape = Shape(names[category_id], "coco", outline, is_crowd=bool(annotation.get("iscrowd")))
+            shapes[image_id].append((shape, _area(outline)))
+            crowds += shape.is_crowd
 
         labels = _labels_by_name(file.path, images, shapes)
         drawn = {shape.name for label in labels.values() for shape in label.shapes or ()}
