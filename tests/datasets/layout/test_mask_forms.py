@@ -177,6 +177,15 @@ def test_a_file_for_each_object_is_one_class_whose_objects_stay_apart(tmp_path, 
     assert np.bincount(objects_of(tmp_path).ravel())[1:].tolist() == [20, 20, 20]
 
 
+def test_one_file_that_was_named_by_hand_is_an_object_like_the_rest(tmp_path):
+    for index in range(12):
+        save(tmp_path / f"c{index}/images/c{index}.png", noise(index, SIZE))
+        for number in range(3):
+            name = "mask1" if index == number == 2 else f"{7919**4 * (3 * index + number + 1):x}"
+            save(tmp_path / f"c{index}/masks/{name}.png", box(5 * number, 0, 5 * number + 5, 4 + index))
+    assert check(tmp_path).objects == 36
+
+
 def test_objects_in_a_folder_do_not_go_to_the_images_of_their_numbers(tmp_path):
     with_parts(tmp_path, {}, 6)
     for index in range(3):

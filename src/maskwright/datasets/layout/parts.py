@@ -25,6 +25,7 @@ _WORDS_FOR_OBJECTS = {"instance", "instances", "inst", "object", "objects"}
 _WORDS_FOR_CLASSES = {"class", "classes"}
 _MOST_NUMBERED_CLASSES = 32
 _MOST_INITIALS = 3
+_SHARE_NAMED_BY_HAND = 0.1
 
 
 def join_parts(candidates: Candidates, options: DataOptions, notes: Notes) -> dict[Path, Label] | None:
@@ -104,11 +105,14 @@ def _repeats_a_name(parts: Parts) -> bool:
 
 
 def _differ_only_in_numbers(parts: Parts) -> bool:
-    """As `a_mask` and `a_mask_1` do. `mask/a` and `manual1/a` are two kinds of label, such as a field of view and vessels."""
+    """As `a_mask` and `a_mask_1` do. `mask/a` and `manual1/a` are two kinds of label, such as a field of view and vessels.
+
+    Those would be in most images. A few files that were named by hand are pieces like the rest.
+    """
     wordings = defaultdict(set)
     for (image, _), part in parts.items():
         wordings[image].add(part.words.difference(map(fold, part.numbers)))
-    return all(len(found) == 1 for found in wordings.values())
+    return sum(len(found) > 1 for found in wordings.values()) <= _SHARE_NAMED_BY_HAND * len(wordings)
 
 
 def _are_told_apart(keys: Mapping[Path, str]) -> bool:
