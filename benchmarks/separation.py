@@ -25,9 +25,10 @@ from maskwright.scoring.objects import Numbers, ObjectMatcher
 from maskwright.training.losses import depth_loss
 from maskwright.training.muon import Muon
 
-STEPS, BATCH, CROP, RATE = 600, 12, 96, 1.5e-2
+STEPS, BATCH, CROP, RATE = 700, 8, 64, 1.5e-2
 OFFSET_UNIT = 10
 LEAST_VOTES = 15
+LEAST_SEED = 8
 
 
 class Way(NamedTuple):
@@ -40,9 +41,8 @@ class Way(NamedTuple):
 
 
 def grown(seeds: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    numbers = segmentation.watershed(np.zeros(inside.shape), seeds * inside, mask=inside)
-    rest = measure.label(inside & (numbers == 0))
-    return np.where(rest > 0, rest + numbers.max(), numbers)
+    seeds = seeds * (np.bincount(seeds.ravel())[seeds] >= LEAST_SEED)
+    return segmentation.watershed(np.zeros(inside.shape), seeds, mask=inside)
 
 
 def offsets_of(numbers: np.ndarray) -> np.ndarray:

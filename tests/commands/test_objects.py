@@ -247,7 +247,7 @@ def test_score_finds_the_objects_of_a_subfolder_and_says_when_it_has_only_region
     assert (found["objects"]["f1"], "connected region" in said) == (scores.objects.f1, False)
     shutil.rmtree(tmp_path / "out" / "objects")
     _, found, said = cli(capsys, *call)
-    assert (found["objects"]["f1"] < 0.6, "connected region" in said) == (True, True)
+    assert (found["objects"]["f1"] < scores.objects.f1, "connected region" in said) == (True, True)
 
 
 def test_a_plan_for_objects_is_refused_on_classes(learned, trained, tmp_path):

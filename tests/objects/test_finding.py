@@ -100,7 +100,7 @@ def test_depth_peaks_in_each_object_of_any_size_and_the_border_of_the_image_is_n
     numbers[2, 2], numbers[5:16, 5:16], numbers[:, 25:] = 7, 0xFFFFFF, 3
     depths = depths_of(numbers)
     assert depths[2, 2] == depths[10, 10] == depths[0, 29] == LEVELS
-    assert (depths[5, 10], depths[0, 25]) == (round(LEVELS / 6), LEVELS // 5)
+    assert (depths[5, 10], depths[0, 25]) == (round(LEVELS / 4.5), round(LEVELS / 3.75))
     np.testing.assert_array_equal(depths > 0, numbers > 0)
 
 

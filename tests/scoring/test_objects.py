@@ -115,7 +115,12 @@ def test_the_curve_holds_the_mildest_flags_that_no_others_beat():
 
 def test_objects_in_a_coco_crowd_are_neither_right_nor_wrong(tmp_path):
     def square(left, right, crowd):
-        return {"image_id": 1, "category_id": 1, "iscrowd": crowd, "segmentation": [[left, 2, right, 2, right, 9, left, 9]]}
+        return {
+            "image_id": 1,
+            "category_id": 1,
+            "iscrowd": crowd,
+            "segmentation": [[left, 2, right, 2, right, 9, left, 9]],
+        }
 
     save(tmp_path / "truth" / "a.png", noise())
     listed = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "name": "cell"}]}

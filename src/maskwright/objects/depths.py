@@ -9,6 +9,8 @@ LEVELS = 255
 """Depths are kept as uint8, where this is an object's middle."""
 _DEEPEST = 16.0
 """In pixels. A network cannot tell how much further an edge is."""
+_MIDDLE = 0.75
+"""Of an object's largest distance from its edge. All beyond is level, so that a long object has no dips along it."""
 
 
 def depths_of(numbers: np.ndarray, spacing: Spacing | None = None) -> np.ndarray:
@@ -22,7 +24,7 @@ def depths_of(numbers: np.ndarray, spacing: Spacing | None = None) -> np.ndarray
         with_rim = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)
         inside = places[with_rim] == place
         distances = _distances(inside, spacing)[inside].clip(max=_DEEPEST)
-        depths[with_rim][inside] = np.round(LEVELS * distances / distances.max())
+        depths[with_rim][inside] = np.round(LEVELS * (distances / (_MIDDLE * distances.max())).clip(max=1))
     return depths
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from maskwright.objects.depths import LEVELS
 from maskwright.objects.hills import Landscape, highest_first
 
-_SHALLOW = 0.8
+_SHALLOW = 0.88
 """A saddle at this share of the lower top, or above, is a dent in one object and no gap between two."""
-_LEAST_TOP = 0.55 * LEVELS
+_LEAST_TOP = 0.6 * LEVELS
 """A lower hill is no object's middle: it is the fringe of the one beside it, or a speck."""
 _LARGEST_SPECK = 200
 """In pixels. A speck stays in the mask, and is not counted."""
