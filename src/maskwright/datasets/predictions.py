@@ -94,7 +94,7 @@ def _may_be_numbered(truth: Truth, options: DataOptions) -> bool | None:
         return False
     if options.ignore:  # A further value may be a class that is ignored.
         return None
-    return any(one.sources.label and one.sources.label.are_objects for one in truth.labels.values()) or None
+    return any(one.sources.has_objects for one in truth.labels.values()) or None
 
 
 def _match(predictions: list[Path], folder: Path, truth: Truth, root: Path) -> Matches:

@@ -9,7 +9,7 @@ from maskwright.objects.hills import Landscape, highest_first
 
 _SHALLOW = 0.88
 """A saddle at this share of the lower top, or above, is a dent in one object and no gap between two."""
-_LEAST_TOP = 0.6 * LEVELS
+_LEAST_TOP = 0.7 * LEVELS
 """A lower hill is no object's middle: it is the fringe of the one beside it, or a speck."""
 _LARGEST_SPECK = 200
 """In pixels. A speck stays in the mask, and is not counted."""

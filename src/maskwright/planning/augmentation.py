@@ -14,6 +14,7 @@ _FAINT_LIGHT = 0.08
 """For small networks, which lean on colour and would spend their few steps on unlearning it."""
 _USUAL_LIGHT = 0.2
 _TILT_OF_PATIENTS = 15.0
+_CROPS_AT_OBJECTS = 0.8
 _PASSES_TO_LEARN_BY_HEART = (10, 100)
 """Below the first, new patches are variety enough, and changing them only costs time and sharpness."""
 _LEFT_TO_RIGHT = 2
@@ -40,6 +41,8 @@ def choose_augment(profile: Profile, spec: ModelSpec) -> tuple[Augment, str]:
     augment = Augment(mirror=mirror, turn=turn, light=_FAINT_LIGHT if is_small else _USUAL_LIGHT)
     if profile.volume:
         augment = augment.replace(light=_USUAL_LIGHT, tilt=_TILT_OF_PATIENTS)
+    elif profile.has_objects:
+        augment = augment.replace(rare=_CROPS_AT_OBJECTS)
     poses = "mirrored and turned" if turn else "mirrored but not turned" if mirror else "neither mirrored nor turned"
     return augment, (
         f"{why}. So, unless you set otherwise, training images are {poses}. "

@@ -13,7 +13,7 @@ from maskwright.planning.machine import Trial
 from maskwright.planning.measures import tile_sizes
 from maskwright.planning.model_choice import ModelChoice, pretrained_reason
 from maskwright.planning.scale import at_finest_scale, at_least_scale, encoder_work
-from maskwright.planning.shares import ENCODING_SHARE
+from maskwright.planning.shares import most_shares
 from maskwright.schema.plan import PATCH, ModelSpec
 
 TRIAL_TILES = 14
@@ -49,7 +49,8 @@ def choose_encoder(given: Given, model: ModelChoice, trial: Trial, *, for_speed:
     seconds_for_all = (
         len(tile_sizes(given.profile.sizes, finest.tile)) * least.cost.of_tile(given.profile, finest).seconds
     )
-    times_over = ENCODING_SHARE * usable(given.speed.left()) / seconds_for_all
+    encoding_share, _ = most_shares(objects=given.profile.has_objects)
+    times_over = encoding_share * usable(given.speed.left()) / seconds_for_all
     if for_speed or times_over < 1:
         return _with_fewest_blocks(model, tried, trial)
     if model.is_automatic and times_over >= _BASE_COST and (1 + _BASE_COST) * trial_seconds <= spare_for_trials:

@@ -31,9 +31,14 @@ class Shares(NamedTuple):
     tuning: float
 
 
+def most_shares(*, objects: bool) -> tuple[float, float]:
+    """Of encoding, and of the head."""
+    return _SHARES_WITH_OBJECTS if objects else (ENCODING_SHARE, _HEAD_SHARE)
+
+
 def share_out(seconds: float, demands: Demands, *, objects: bool) -> Shares:
     """The encoder is fine-tuned only in time that the other parts have no need of."""
-    encoding_share, head_share = _SHARES_WITH_OBJECTS if objects else (ENCODING_SHARE, _HEAD_SHARE)
+    encoding_share, head_share = most_shares(objects=objects)
     encoding = min(encoding_share * seconds, demands.encoding)
     head = min(head_share * seconds, demands.head)
     rest = seconds - encoding - head

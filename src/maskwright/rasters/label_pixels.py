@@ -11,8 +11,9 @@ import numpy as np
 from maskwright.errors import FileError, some
 from maskwright.rasters.drawing import painter
 from maskwright.rasters.labels import codes_as_read, indices_of, stored_codes
+from maskwright.rasters.layer_files import layer_region
 from maskwright.rasters.raster import Raster, open_raster
-from maskwright.rasters.regions import Overlay, number_regions, object_numbers, opaque_in, planes_of, region_of
+from maskwright.rasters.regions import Overlay, number_regions, object_numbers, opaque_in, planes_of
 from maskwright.rasters.volume_labels import VolumeOverlay, layer_regions, segment_regions
 from maskwright.rasters.volume_rasters import AS_CHANNELS, VolumeRaster, on_grid_of, shape_of
 from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
@@ -97,12 +98,7 @@ def _of_one_file(
 
 
 def _layer_regions(layers: Layers, image: Raster, window: Window) -> Iterator[np.ndarray]:
-    for layer in layers.items:
-        with open_raster(layer.path) as mask:
-            if mask.whole != image.whole:
-                sizes = f"is {mask.height}x{mask.width} (height x width), but its image is {image.height}x{image.width}"
-                raise FileError(layer.path, f"{sizes}. Export the labels again at the image's size.")
-            yield region_of(mask, window)
+    return (layer_region(layer.path, image.whole, window) for layer in layers.items)
 
 
 def _by_legend(mask: Raster, legend: Legend, drawn: Mapping[str, int], window: Window) -> np.ndarray:

@@ -20,12 +20,12 @@ _LEAST_LEVELS_OF_SOFT_EDGES = 6
 def region_of(mask: Raster, window: Window | None = None) -> np.ndarray:
     """Where a mask of one class is set. Raises FileError if it holds more than one."""
     codes = stored_codes(mask, window)
-    visible = codes > TRANSPARENT if codes.dtype.itemsize >= 4 else np.True_
+    visible = codes > TRANSPARENT if codes.dtype.itemsize >= 4 else np.ones(codes.shape, bool)
     is_color = mask_kind(mask) == "color"
     if mask.lossy:
         return (channels(codes).max(2) if is_color else codes) >= _HALF_LEVEL
     if is_color and not np.all(visible):  # Strokes of any colour on nothing.
-        return np.asarray(visible)
+        return visible
     region = (codes != 0) & visible
     if mask.nodata is not None and mask.nodata not in (1, 255):
         region &= codes != mask.nodata

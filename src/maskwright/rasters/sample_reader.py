@@ -107,7 +107,7 @@ class SampleReader(ExitStack):
 
         `labels` are the window's. If they are no objects, all is 0. A crowd is IGNORE.
         """
-        if self._sources.label is None or not self._sources.label.are_objects:
+        if not self._sources.has_objects:
             return np.zeros(labels.shape, np.int32)
         is_object = (labels != IGNORE) & (labels != self._classes.background)
         return np.where(is_object, self.stored_objects(window), 0)

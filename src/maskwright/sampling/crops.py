@@ -78,7 +78,9 @@ class Crops:
         self._mean = np.array(card.mean, np.float32)
         self._std = np.array(card.std, np.float32)
         counts = np.stack([source.counts for source in sources]).astype(np.float64)
-        self._present_classes = np.flatnonzero(counts.sum(0))
+        self._aimed_classes = np.flatnonzero(counts.sum(0))
+        if self._with_depths and len(self._aimed_classes) > 1:  # Any other crop shows the background.
+            self._aimed_classes = self._aimed_classes[self._aimed_classes != card.classes.background]
         self._cumulative_area = counts.sum(1).cumsum()
         self._cumulative_by_class = np.sqrt(counts).cumsum(0).T
         # Where most pixels have no label, a crop that is not aimed would often have none.
@@ -141,7 +143,7 @@ class Crops:
         """A source and a point (x, y) in it: anywhere, or near a pixel of a class drawn evenly among the classes."""
         if rng.random() < self._aimed_share:
             for _ in range(_TRIES):
-                wanted = rng.choice(self._present_classes)
+                wanted = rng.choice(self._aimed_classes)
                 source = self._draw(self._cumulative_by_class[wanted], rng)
                 point = self._near_class(source, wanted, rng)
                 if point is not None:

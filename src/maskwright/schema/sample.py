@@ -85,6 +85,10 @@ class Sources:
         return self.stands_for or self.files[0]
 
     @property
+    def has_objects(self) -> bool:
+        return self.label is not None and self.label.are_objects
+
+    @property
     def label_files(self) -> tuple[Path, ...]:
         return self.label.files if self.label else ()
 

@@ -38,7 +38,7 @@ class _Asked(NamedTuple):
 
 def are_objects(sources: Iterable[Sources]) -> bool:
     """For all of them together, since an image without a label file holds no objects either."""
-    return any(one.label and one.label.are_objects for one in sources)
+    return any(one.has_objects for one in sources)
 
 
 def count_samples(

@@ -112,7 +112,8 @@ def _differ_only_in_numbers(parts: Parts) -> bool:
     wordings = defaultdict(set)
     for (image, _), part in parts.items():
         wordings[image].add(part.words.difference(map(fold, part.numbers)))
-    return sum(len(found) > 1 for found in wordings.values()) <= _SHARE_NAMED_BY_HAND * len(wordings)
+    allowed = max(_SHARE_NAMED_BY_HAND * len(wordings), len(wordings) > 2)
+    return sum(len(found) > 1 for found in wordings.values()) <= allowed
 
 
 def _are_told_apart(keys: Mapping[Path, str]) -> bool:

@@ -36,6 +36,8 @@ _GLUABLE = [word for word in KNOWN if len(word) > 2 or word == "gt"]
 """Shorter words, such as `im` and `id`, would be found inside names that have nothing to do with them."""
 _GLUED = re.compile("|".join(sorted(_GLUABLE, key=len, reverse=True)))
 _LEAST_TELLING_HUMP = 4
+_NAMES_KEPT = 1 << 15
+"""Each rule goes over all names in turn, so a cache helps only if it holds them all."""
 _DECATHLON_SPLITS = {"tr": "train", "ts": "test"}
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _ORDINAL = re.compile(r"\d(st|nd|rd|th)")
@@ -46,7 +48,7 @@ def chunks(name: str) -> list[str]:
     return re.findall(r"[^\s_\-.,()\[\]]+", name if name.isascii() else unicodedata.normalize("NFKC", name))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(_NAMES_KEPT)
 def words(chunk: str) -> tuple[str, ...]:
     """A chunk cut into numbers and words. `trainannot` and `JPEGImages` come apart; `Dubai` does not."""
     if _ORDINAL.fullmatch(chunk):
@@ -54,6 +56,7 @@ def words(chunk: str) -> tuple[str, ...]:
     return tuple(word for run in re.findall(r"\d+|\D+", chunk) for word in _words_of_run(run))
 
 
+@lru_cache(_NAMES_KEPT)
 def _words_of_run(run: str) -> list[str]:
     """Letters come apart if all of the pieces are known words, or at their capitals if one long piece is."""
     folded = fold(run)
@@ -68,7 +71,7 @@ def _words_of_run(run: str) -> list[str]:
     return [folded]
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(_NAMES_KEPT)
 def all_words(name: str) -> tuple[str, ...]:
     return tuple(word for chunk in chunks(name) for word in words(chunk))
 
