@@ -12,8 +12,8 @@ from PIL import Image
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.pages.colors import class_colors
 from maskwright.pages.examples import save_examples
+from maskwright.rasters.colors import class_colors
 from maskwright.runs.folder import Run
 from maskwright.schema.review import Pick, Review, Suspect
 from maskwright.schema.scores import ImageScores

@@ -22,6 +22,11 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add("--bands", metavar="LIST", action="append", help="the bands to train on, by name or number from 1: 4,3,2")
     add("--split-lists", metavar="GLOB", help="the files that list the splits, or none, if there are several sets")
     add(
+        "--group",
+        metavar="REGEX",
+        help="files whose paths give the same match stay in one split: 'patient[0-9]+'; '.+' for no groups",
+    )
+    add(
         "--class-field",
         metavar="NAME",
         help="the column or property that names a shape's class; `file` for the file's name; `none` for one class",

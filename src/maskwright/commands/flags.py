@@ -1,6 +1,7 @@
 """The options that say how to read data, as the commands take them."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, TypedDict
@@ -24,6 +25,7 @@ class DataFlags(TypedDict, total=False):
     objects: bool | None
     missing_labels: Literal["background", "skip"] | None
     class_field: str | None
+    group: str | None
 
 
 def _listed(values: object) -> tuple[str, ...]:
@@ -49,8 +51,16 @@ def data_options(data: PathLike | None, flags: DataFlags, spacing: Spacing | Non
         objects=flags.get("objects"),
         missing_labels=flags.get("missing_labels"),
         class_field=flags.get("class_field"),
+        group=_checked_pattern(flags.get("group")),
         spacing=spacing,
     )
+
+
+def _checked_pattern(pattern: str | None) -> str | None:
+    try:
+        return re.compile(pattern).pattern if pattern else None
+    except re.error as error:
+        raise MaskwrightError(f"--group is no regular expression: {error}. An example is 'patient[0-9]+'.") from None
 
 
 def _find_class_file(given: PathLike | None, data: PathLike | None) -> str | None:

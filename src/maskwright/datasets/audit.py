@@ -7,10 +7,11 @@ import numpy as np
 
 from maskwright.datasets.scan.facts import SampleFacts
 from maskwright.errors import count, some
-from maskwright.schema.catalog import Notes
+from maskwright.schema.catalog import Catalog, Notes
 from maskwright.schema.classes import Classes, code_of
 from maskwright.schema.mask_forms import Layers, Planes, Segments
-from maskwright.schema.sample import Sample
+from maskwright.schema.sample import GAP, Sample
+from maskwright.schema.scores import of_absent
 
 _RARE_SHARE = 1e-4
 _RARE_SHARE_OF_VOXELS = 1e-6
@@ -18,10 +19,8 @@ _NAMES_OF_VOID = ("void", "unlabeled", "unlabelled", "unknown", "undefined")
 _MOST_LEAKS_LISTED = 100
 
 
-def audit(
-    samples: Sequence[Sample], scanned: Sequence[SampleFacts], copies: Sequence[int], classes: Classes, notes: Notes
-) -> None:
-    """`copies` is shared by the samples that show one picture."""
+def audit(catalog: Catalog, scanned: Sequence[SampleFacts], notes: Notes) -> None:
+    samples, classes = catalog.samples, catalog.classes
     _images(scanned, notes)
     pixels = class_pixels(samples)
     names = np.array(classes.names)
@@ -30,12 +29,12 @@ def audit(
         notes.error("classes", f"Training needs two classes, and the labels leave {left}. Check --ignore and --masks.")
     else:
         _balance(pixels, names, notes, _RARE_SHARE_OF_VOXELS if samples[0].scan else _RARE_SHARE)
-        _classes_by_split(samples, names, notes)
+        _classes_by_split(catalog, names, notes)
         _sparseness(samples, notes)
     _overlaps(scanned, notes)
     _empty_labels(samples, classes, notes)
-    _copies(samples, copies, notes)
-    _relatives(samples, copies, notes)
+    _copies(samples, notes)
+    _relatives(samples, notes)
 
 
 def class_pixels(samples: Sequence[Sample]) -> np.ndarray:
@@ -77,14 +76,14 @@ def _balance(pixels: np.ndarray, names: np.ndarray, notes: Notes, rare_share: fl
         notes.warn("void-class", f"{some(voids)} is trained and scored as a class. If it means no label, use --ignore.")
 
 
-def _classes_by_split(samples: Sequence[Sample], names: np.ndarray, notes: Notes) -> None:
-    present = class_pixels(samples) > 0
+def _classes_by_split(catalog: Catalog, names: np.ndarray, notes: Notes) -> None:
+    present = class_pixels(catalog.samples) > 0
     for split in ("train", "val", "test"):
-        part = [sample for sample in samples if sample.split == split]
+        part = catalog.split(split)
         absent = present & (class_pixels(part) == 0)
         if part and absent.any():
-            effect = "cannot be learned" if split == "train" else "cannot be scored there"
-            notes.warn("class-missing-from-split", f"The {split} split lacks {some(names[absent], 8)}, which {effect}.")
+            message = f"The train split lacks {some(names[absent], 8)}, which cannot be learned."
+            notes.warn("class-missing-from-split", message if split == "train" else of_absent(names[absent], split))
 
 
 def _sparseness(samples: Sequence[Sample], notes: Notes) -> None:
@@ -101,11 +100,11 @@ def _empty_labels(samples: Sequence[Sample], classes: Classes, notes: Notes) -> 
         notes.warn("empty-mask", f"{message} Check that they were labelled.", *dict.fromkeys(empty))
 
 
-def _copies(samples: Sequence[Sample], copies: Sequence[int], notes: Notes) -> None:
+def _copies(samples: Sequence[Sample], notes: Notes) -> None:
     groups = defaultdict(list)
-    for sample, first in zip(samples, copies, strict=True):
-        groups[first].append(sample)
-    leaks = [group for group in groups.values() if len(_splits(group) - {"unlisted"}) > 1]
+    for sample in samples:
+        groups[sample.kin.original].append(sample)
+    leaks = [group for group in groups.values() if _leaks(group)]
     for group in leaks[:_MOST_LEAKS_LISTED]:
         splits = " and ".join(sorted(_splits(group)))
         message = f"Duplicates or near-duplicates lie in {splits}, which flatters scores. Move them to one split."
@@ -120,15 +119,21 @@ def _copies(samples: Sequence[Sample], copies: Sequence[int], notes: Notes) -> N
         notes.warn("duplicate", message, *(sample.image for group in harmless for sample in group))
 
 
-def _relatives(samples: Sequence[Sample], copies: Sequence[int], notes: Notes) -> None:
+def _relatives(samples: Sequence[Sample], notes: Notes) -> None:
     groups = defaultdict(list)
-    for index, sample in enumerate(samples):
-        if copies[index] == index:
+    for sample in samples:
+        if sample.kin.original == sample.name:
             groups[sample.group].append(sample)
-    leaks = [group for group in groups.values() if len(_splits(group) - {"unlisted"}) > 1]
+    leaks = [group for group in groups.values() if _leaks(group)]
     if leaks:
-        message = "By their names or headers, scans of one patient lie in two splits, which flatters scores. Move them."
-        notes.warn("duplicate-across-splits", message, *(sample.image for group in leaks for sample in group))
+        one_of_each = [{sample.split: sample.image for sample in group} for group in leaks]
+        kind = "Scans of one patient" if samples[0].scan else "Related slices, frames or tiles"
+        message = f"{kind} lie in two splits, in {count(len(leaks), 'group')}. That flatters scores."
+        notes.warn("duplicate-across-splits", message, *(image for images in one_of_each for image in images.values()))
+
+
+def _leaks(group: Sequence[Sample]) -> bool:
+    return len(_splits(group) - {"unlisted", GAP}) > 1
 
 
 def _splits(samples: Sequence[Sample]) -> set[str]:

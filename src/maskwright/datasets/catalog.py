@@ -25,15 +25,13 @@ from maskwright.datasets.scan.bands import choose_bands, locate_bands
 from maskwright.datasets.scan.facts import SampleFacts
 from maskwright.datasets.scan.samples import scan_samples
 from maskwright.datasets.scan.volumes import of_one_kind
-from maskwright.datasets.splits.duplicates import find_copies, joined
+from maskwright.datasets.splits.duplicates import find_copies, fingerprint
+from maskwright.datasets.splits.families import Relation, find_relations
 from maskwright.datasets.splits.given import own_splits
 from maskwright.datasets.splits.holdout import complete_splits
-from maskwright.datasets.splits.patients import patients_of
-from maskwright.errors import count
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions, Notes
 from maskwright.schema.sample import Sample
-from maskwright.schema.volume import Scan
 from maskwright.schema.window import Window
 
 T = TypeVar("T")
@@ -84,10 +82,10 @@ def read_catalog(
     )
     copies = find_copies(scanned)
     scans = [facts.picture.scan for facts in scanned if facts.picture.scan]
-    groups = _with_patients(copies, scanned, scans, notes) if scans else copies
-    samples = _samples(scanned, counts, given, groups, notes)
+    splits = [given.get(facts.image, "") for facts in scanned]
+    samples = _samples(scanned, counts, splits, find_relations(scanned, copies, splits, options.group, notes), notes)
     if model is None and (not split or split not in given.values()):
-        samples = complete_splits(samples, notes)
+        samples = complete_splits(samples, classes, bands, notes)
     training = [counts[facts] for facts, sample in zip(scanned, samples, strict=True) if sample.split == "train"]
     catalog = Catalog(
         root=notes.root,
@@ -103,7 +101,7 @@ def read_catalog(
         ct_bands=find_ct_bands(scans, bands, files, notes) if scans and not model else frozenset(),
     )
     if model is None:
-        audit(samples, scanned, copies, classes, notes)
+        audit(catalog, scanned, notes)
     warn_of_implausible_labels(catalog, notes, for_training=model is None)
     left_out = account_for_files(files, samples, options, notes)
     return replace(catalog, assumptions=tuple(notes.assumptions), problems=tuple(notes.problems), left_out=left_out)
@@ -131,23 +129,11 @@ def _any_left(samples: Collection[T], notes: Notes) -> list[T]:
     return list(samples)
 
 
-def _with_patients(copies: list[int], scanned: Sequence[SampleFacts], scans: Sequence[Scan], notes: Notes) -> list[int]:
-    images = [facts.image for facts in scanned]
-    groups = joined(copies, patients_of(images, [scan.patient for scan in scans], notes.root))
-    if groups != copies:
-        other, first = next((index, first) for index, first in enumerate(groups) if first != copies[index])
-        example = f"{notes.name(images[first])} and {notes.name(images[other])}"
-        notes.assume(
-            f"The scans are of {count(len(set(groups)), 'patient')}. Those of one, as {example}, stay together."
-        )
-    return groups
-
-
 def _samples(
     scanned: Sequence[SampleFacts],
     counts: Mapping[SampleFacts, ClassCounts],
-    splits: Mapping[Path, str],
-    groups: Sequence[int],
+    splits: Sequence[str],
+    relations: Sequence[Relation],
     notes: Notes,
 ) -> list[Sample]:
     return [
@@ -155,15 +141,18 @@ def _samples(
             name=notes.name(facts.image),
             sources=facts.sources,
             window=Window(0, 0, facts.picture.height, facts.picture.width),
-            split=splits.get(facts.image, ""),
+            split=split,
             digest=facts.digest,
             pixels=counts[facts].pixels,
             look=_look(facts.thumbnail),
-            group=notes.name(scanned[first].image),
+            group=relation.group,
             bands=facts.picture.bands,
             scan=facts.picture.scan,
+            kin=relation.kin,
+            fingerprint=fingerprint(facts.thumbnail),
+            footprint=relation.footprint,
         )
-        for facts, first in zip(scanned, groups, strict=True)
+        for facts, split, relation in zip(scanned, splits, relations, strict=True)
     ]
 
 

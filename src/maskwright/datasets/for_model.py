@@ -33,5 +33,4 @@ def read_for_model(card: Card, record: DataRecord | None, data: PathLike | None,
     # Without the file that renamed the classes, the names beside the masks would contradict the model's.
     by_value = stored.classes != record.options.classes
     catalog = read_data(data, stored.replace(**options.model_dump(exclude_defaults=True)), card, by_value=by_value)
-    samples = (replace(sample, split=record.splits.get(sample.name, sample.split)) for sample in catalog.samples)
-    return replace(catalog, samples=tuple(samples))
+    return replace(catalog, samples=tuple(map(record.as_split, catalog.samples)))

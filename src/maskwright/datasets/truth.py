@@ -83,9 +83,11 @@ def _from_data_set(root: Path, options: DataOptions, split: str | None, notes: N
     notes.assumptions += [text for text in catalog.assumptions if split or not text.startswith("Held out")]
     notes.problems += filter(_bears_on_scores, catalog.problems)
     samples = catalog.split(split) if split else catalog.samples
+    if any(sample.side for sample in samples):
+        raise notes.stop("split", "This data's splits are parts of its scenes. `maskwright evaluate RUN` scores those.")
     if not samples:
         raise notes.stop("split", f"There is no split {split!r}. Choose from {some(catalog.splits)}.")
-    labels = {sample.image: TrueLabel(sample.sources, sample.name, sample.group) for sample in samples}
+    labels = {sample.image: TrueLabel(sample.sources, sample.name, sample.kin.unit) for sample in samples}
     return Truth(labels, catalog.classes, catalog.bands)
 
 

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from maskwright.pages.colors import class_colors
-from maskwright.schema.classes import IGNORE, is_background
+from maskwright.rasters.colors import OPAQUE, class_colors, colored, over_photo
+from maskwright.schema.classes import IGNORE
 from maskwright.schema.scores import Fate
 
 ERROR_COLOR = (255, 214, 0)
@@ -20,12 +20,11 @@ FATE_COLORS = {
     Fate.MISSED: (0, 190, 255),
     Fate.SPURIOUS: (255, 70, 0),
 }
+SIDE_COLORS = {"trained on": (0, 114, 178), "held out": (255, 170, 0), "gap": (255, 255, 255)}
 _OBJECT_COLORS = 11
-_OPAQUE = 255
 _MOST_BYTES = 110_000
 """Of one picture. With the bounds on their number, this bounds a page."""
 _JPEG_QUALITY = 82
-_MASK_OPACITY = 0.65
 _FRAMES = (((0, 0, 0), 5), ((255, 255, 255), 2))
 """Colour and thickness. White on black shows over any photo."""
 _GAPS_PER_PANEL = 60
@@ -44,33 +43,17 @@ def data_url(picture: np.ndarray | Image.Image) -> str:
         image = image.resize(smaller, Image.Resampling.NEAREST)
 
 
-def palette(names: Sequence[str]) -> np.ndarray:
-    """uint8 RGBA by class. A background is clear."""
-    is_shown = np.array([not is_background(name) for name in names], bool)
-    table = np.zeros((len(names), 4), np.uint8)
-    table[is_shown, :3] = class_colors(int(is_shown.sum()))
-    table[is_shown, 3] = _OPAQUE
-    return table
-
-
-def colored(indices: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """RGBA, and clear where there is no class, and for a background."""
-    table = np.zeros((len(names) + 1, 4), np.uint8)  # The last row is for IGNORE, which is -1.
-    table[:-1] = palette(names)
-    return table[indices]
-
-
 def error_map(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     """RGBA: bright where the prediction is wrong, dark where it is right, and clear where there is no label."""
-    picture = np.full((*truth.shape, 4), (0, 0, 0, _OPAQUE), np.uint8)
-    picture[truth != predicted] = (*ERROR_COLOR, _OPAQUE)
+    picture = np.full((*truth.shape, 4), (0, 0, 0, OPAQUE), np.uint8)
+    picture[truth != predicted] = (*ERROR_COLOR, OPAQUE)
     picture[truth == IGNORE] = 0
     return picture
 
 
 def numbered(numbers: np.ndarray) -> np.ndarray:
     """RGBA: objects in a few colours, with a dark line where two touch."""
-    picture = np.full((*numbers.shape, 4), _OPAQUE, np.uint8)
+    picture = np.full((*numbers.shape, 4), OPAQUE, np.uint8)
     picture[..., :3] = class_colors(_OBJECT_COLORS)[np.searchsorted(np.unique(numbers), numbers) % _OBJECT_COLORS]
     picture[numbers <= 0] = 0
     return _with_seams(picture, numbers)
@@ -78,7 +61,7 @@ def numbered(numbers: np.ndarray) -> np.ndarray:
 
 def fate_map(fates: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     """RGBA: what became of each object."""
-    picture = np.full((*fates.shape, 4), (0, 0, 0, _OPAQUE), np.uint8)
+    picture = np.full((*fates.shape, 4), (0, 0, 0, OPAQUE), np.uint8)
     for fate, color in FATE_COLORS.items():
         picture[fates == fate, :3] = color
     return _with_seams(picture, predicted)
@@ -87,16 +70,16 @@ def fate_map(fates: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 def _with_seams(picture: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     padded = np.pad(numbers, [(0, 1), (0, 1)])
     for neighbours in (padded[1:, :-1], padded[:-1, 1:]):
-        picture[(numbers > 0) & (neighbours > 0) & (neighbours != numbers)] = (0, 0, 0, _OPAQUE)
+        picture[(numbers > 0) & (neighbours > 0) & (neighbours != numbers)] = (0, 0, 0, OPAQUE)
     return picture
 
 
-def side_by_side(layers: Mapping[str, np.ndarray], box: Sequence[int], names: Sequence[str]) -> np.ndarray:
+def side_by_side(layers: Mapping[str, np.ndarray], box: Sequence[int], colors: np.ndarray) -> np.ndarray:
     """RGB: the photo, the label and the prediction, each with a frame around the box."""
     top, left, height, width = box
     photo = layers["photo"].copy()
-    truth = _over_photo(photo, colored(layers["truth"], names))
-    predicted = _over_photo(photo, colored(layers["predicted"], names))
+    truth = over_photo(photo, colored(layers["truth"], colors))
+    predicted = over_photo(photo, colored(layers["predicted"], colors))
     for panel in (photo, truth, predicted):
         for color, thickness in _FRAMES:
             cv2.rectangle(panel, (left, top), (left + width, top + height), color, thickness)
@@ -105,7 +88,6 @@ def side_by_side(layers: Mapping[str, np.ndarray], box: Sequence[int], names: Se
     return np.concatenate([photo, gap, truth, gap, predicted], axis=1)
 
 
-def _over_photo(photo: np.ndarray, rgba: np.ndarray) -> np.ndarray:
-    rgb, alpha = rgba[..., :3], rgba[..., 3:]
-    mixed = photo * (1 - _MASK_OPACITY) + rgb * _MASK_OPACITY
-    return np.where(alpha > 0, mixed, photo).astype(np.uint8)
+def split_map(sides: np.ndarray) -> np.ndarray:
+    """RGBA. `sides` holds places in SIDE_COLORS, and IGNORE where there is no label."""
+    return colored(sides, np.array([(*color, OPAQUE) for color in SIDE_COLORS.values()], np.uint8))

@@ -12,8 +12,9 @@ from PIL import Image
 
 from maskwright.errors import FileError, count, some
 from maskwright.pages import charts, wording
-from maskwright.pages.examples import load_examples
-from maskwright.pages.pictures import FATE_COLORS, colored, data_url, error_map, fate_map, numbered, palette
+from maskwright.pages.examples import Examples, load_examples
+from maskwright.pages.pictures import FATE_COLORS, SIDE_COLORS, data_url, error_map, fate_map, numbered, split_map
+from maskwright.rasters.colors import OPAQUE, class_colors, colored, palette
 from maskwright.runs.folder import Run
 from maskwright.runs.record import DataRecord
 from maskwright.schema.card import CARD_FILE, Card
@@ -53,7 +54,7 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
     if scores is None and run.scores.is_file():
         scores = Scores.load(run.scores)
     review = Review.load(run.review) if run.review.is_file() else Review(suspects=())
-    names = _class_names(run, scores)
+    names, colors = _classes(run, scores)
     suspects = [suspect for suspect in review.suspects[:_MOST_REVIEWED] if suspect.box]
     picks = review.label_next[:_MOST_REVIEWED]
     _render(
@@ -61,15 +62,17 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
         path,
         title=Path(os.path.abspath(run.folder)).name,
         names=names,
+        colors=colors,
+        scenes=_scenes(load_examples(run.scenes), colors),
         scores=scores,
         rate=Rate.load(run.rate) if run.rate.is_file() else None,
         verdict=wording.verdict(scores) if scores else [],
         confusion=charts.confusion(scores) if scores else None,
         foreground_iou=wording.foreground_iou(scores) if scores else None,
         trade_off=charts.trade_off(scores.verdicts) if scores and scores.verdicts else None,
-        fates={fate.name.lower(): "#" + bytes(color).hex() for fate, color in FATE_COLORS.items()},
+        fates={fate.name.lower(): _hex(color) for fate, color in FATE_COLORS.items()},
         curves=charts.curves(run.metrics, plan),
-        examples=_examples(run, names) if scores else {},
+        examples=_examples(run, colors) if scores else {},
         suspects=[(suspect, _review_picture(run, suspect.picture)) for suspect in suspects],
         picks=[(pick, _review_picture(run, pick.picture)) for pick in picks],
         reviewed=len(review.suspects),
@@ -80,30 +83,40 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
     )
 
 
-def _class_names(run: Run, scores: Scores | None) -> list[str]:
-    if scores:
-        return [item.name for item in scores.classes]
+def _classes(run: Run, scores: Scores | None) -> tuple[list[str], np.ndarray]:
+    """Their names and their palette. Only the model knows the colours that the data gave them."""
     if (run.model / CARD_FILE).is_file():
-        return Card.in_folder(run.model).classes.names
-    return []
+        card = Card.in_folder(run.model)
+        return card.classes.names, palette(card.classes, of_volumes=card.model.volume is not None)
+    names = [item.name for item in scores.classes] if scores else []
+    return names, np.pad(class_colors(len(names)), [(0, 0), (0, 1)], constant_values=OPAQUE)
 
 
-def _examples(run: Run, names: list[str]) -> dict[str, list[dict[str, Any]]]:
+def _scenes(scenes: Examples, colors: np.ndarray) -> dict[str, list[str]]:
+    """Each one's photo, labels and split."""
+    return {
+        name: [data_url(one) for one in (layers["photo"], colored(layers["truth"], colors), split_map(layers["sides"]))]
+        for name, layers in scenes.items()
+    }
+
+
+def _examples(run: Run, colors: np.ndarray) -> dict[str, list[dict[str, Any]]]:
     """By heading, each with its most extreme image first."""
     stored = load_examples(run.examples)
     if not stored:
         return {}
     images = [image for image in ImageScores.load(run.images).images if image.name in stored]
     images.sort(key=lambda image: (image.merit, image.name))
-    examples = [_example(image, stored[image.name], names) for image in images]
+    examples = [_example(image, stored[image.name], colors) for image in images]
     half = math.ceil(len(examples) / 2)
     worst, best = examples[:half], examples[half:]
-    return {"Worst images": worst, "Best images": best[::-1]}
+    noun = images[0].part_of.kind if images[0].part_of else "image"
+    return {f"Worst {noun}s": worst, f"Best {noun}s": best[::-1]}
 
 
-def _example(image: ImageCounts, layers: Layers, names: list[str]) -> dict[str, Any]:
+def _example(image: ImageCounts, layers: Layers, colors: np.ndarray) -> dict[str, Any]:
     truth, predicted = layers["truth"], layers["predicted"]
-    pictures = colored(truth, names), colored(predicted, names), error_map(truth, predicted)
+    pictures = colored(truth, colors), colored(predicted, colors), error_map(truth, predicted)
     if "fates" in layers:
         true, found = layers["true_objects"], layers["predicted_objects"]
         pictures = numbered(true), numbered(found), fate_map(layers["fates"], found)
@@ -125,24 +138,30 @@ def _review_picture(run: Run, name: str | None) -> str | None:
         return data_url(image.convert("RGB"))
 
 
-def write_check(path: Path, catalog: Catalog, previews: Sequence[tuple[str, Layers]]) -> None:
+def write_check(path: Path, catalog: Catalog, previews: Sequence[tuple[str, Layers]], scenes: Examples) -> None:
     """`previews` has each shown image's name, and its layers `photo` and `truth`."""
-    names = catalog.classes.names
+    colors = palette(catalog.classes, of_volumes=catalog.has_volumes)
     pixels = np.array([sample.pixels for sample in catalog.samples])
     class_shares = pixels.sum(0) / max(pixels.sum(), 1)
     images_with_class = (pixels > 0).sum(0)
-    shown = [(name, data_url(layers["photo"]), data_url(colored(layers["truth"], names))) for name, layers in previews]
+    shown = [(name, data_url(layers["photo"]), data_url(colored(layers["truth"], colors))) for name, layers in previews]
     _render(
         "check.html",
         path,
         title=catalog.root.name,
-        names=names,
+        names=catalog.classes.names,
+        colors=colors,
+        scenes=_scenes(scenes, colors),
         classes=list(zip(catalog.classes.items, class_shares, images_with_class, strict=True)),
         shown=shown,
         pairs=len(catalog.samples),
         data=catalog,
         splits=catalog.splits,
     )
+
+
+def _hex(color: Sequence[int]) -> str:
+    return "#" + bytes(color).hex()
 
 
 def _shortened(value: Any) -> Any:
@@ -152,7 +171,7 @@ def _shortened(value: Any) -> Any:
     return value
 
 
-def _render(template: str, path: Path, /, *, names: Sequence[str], **values: Any) -> None:
+def _render(template: str, path: Path, /, *, colors: np.ndarray, **values: Any) -> None:
     import jinja2
 
     environment = jinja2.Environment(
@@ -164,7 +183,7 @@ def _render(template: str, path: Path, /, *, names: Sequence[str], **values: Any
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "count": count, "some": some}
-    colors = ["#" + bytes(color).hex() for color in palette(names)]
-    page = environment.get_template(template).render(names=names, colors=colors, **values)
+    environment.globals["sides"] = {side: _hex(color) for side, color in SIDE_COLORS.items()}
+    page = environment.get_template(template).render(colors=list(map(_hex, colors.tolist())), **values)
     with atomic(path) as temporary:
         temporary.write_text(page, "utf-8", "replace")

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from maskwright.errors import some
 from maskwright.runs.folder import Run
 from maskwright.runs.record import DataRecord
 from maskwright.schema.classes import is_background
@@ -32,7 +31,7 @@ _LEAST_CONFUSION = 0.01
 def verdict(scores: Scores) -> list[str]:
     if scores.miou is None:
         return ["These images have no labelled pixel, so there is no score."]
-    return [*_grade(scores, scores.miou), *_weakest_class(scores), *_untested_classes(scores)]
+    return [*_grade(scores, scores.miou), *_weakest_class(scores), *filter(None, [scores.absent])]
 
 
 def foreground_iou(scores: Scores) -> float | None:
@@ -44,7 +43,7 @@ def foreground_iou(scores: Scores) -> float | None:
 
 def _grade(scores: Scores, miou: float) -> Iterator[str]:
     if scores.held_out is False:
-        yield "This score comes from images that the model has trained on, so it says little about new ones."
+        yield f"On labels that it has trained on, its mIoU is {percent(miou)}. That says little about new images."
         return
     graded = foreground_iou(scores)
     if scores.verdicts and _are_often_wrong(scores.verdicts):
@@ -61,7 +60,7 @@ def _grade(scores: Scores, miou: float) -> Iterator[str]:
         yield f"It finds {objects.recall:.0%} of the objects, and {objects.precision:.0%} of those that it counts are right."
     if scores.interval:
         low, high = scores.interval
-        yield f"Over many more images like these, expect an mIoU of {percent(low)} to {percent(high)}."
+        yield f"Over many more {scores.part_kind or 'image'}s like these, expect an mIoU of {percent(low)} to {percent(high)}."
 
 
 def _are_often_wrong(verdicts: Verdicts) -> bool:
@@ -81,7 +80,8 @@ def _better_flags(verdicts: Verdicts) -> Iterator[str]:
 def _weakest_class(scores: Scores) -> Iterator[str]:
     labelled = [(item.iou or 0.0, index) for index, item in enumerate(scores.classes) if item.pixels]
     iou, index = min(labelled)
-    if len(labelled) == 1 or iou >= _WEAK_IOU:
+    is_only_foreground = len(labelled) == 2 and scores.background is not None and scores.held_out is not False
+    if len(labelled) == 1 or is_only_foreground or iou >= _WEAK_IOU:
         return
     weakest = scores.classes[index]
     text = f"The weakest class is {weakest.name}, with an IoU of {percent(iou)}."
@@ -91,12 +91,6 @@ def _weakest_class(scores: Scores) -> Iterator[str]:
     if share >= _LEAST_CONFUSION:
         text += f" {share:.0%} of its pixels are taken for {scores.classes[mistaken.argmax()].name}."
     yield text
-
-
-def _untested_classes(scores: Scores) -> Iterator[str]:
-    names = [item.name for item in scores.classes if not item.pixels]
-    if names:
-        yield f"These images do not test {some(names)}: none is labelled in them."
 
 
 def command(run: Run, record: DataRecord) -> str:

@@ -56,7 +56,7 @@ class CachedViews(NamedTuple):
 def useful_views(given: Given, spec: ModelSpec, tile: TileCost) -> float:
     """With all the time in the world, and with those for a refit."""
     profile = given.profile
-    sizes = profile.sizes + (profile.validation_sizes if wants_refit(profile) else ())
+    sizes = profile.sizes + (profile.sizes_for_refit if wants_refit(profile) else ())
     return min(len(tile_sizes(sizes, spec.tile)) * _poses(given.augment), _room_on_disk(given, spec, tile))
 
 
@@ -67,9 +67,9 @@ def choose_cached_views(given: Given, spec: ModelSpec, cost: ViewCost, seconds: 
     most = max(LEAST_VIEWS, min(room, seconds / cost.seconds))
 
     # Validation images are worth a refit only when every training image, and most tiles, are in use.
-    growth_by_refit = 1 + len(tile_sizes(profile.validation_sizes, spec.tile)) / tiles
+    growth_by_refit = 1 + len(tile_sizes(profile.sizes_for_refit, spec.tile)) / tiles
     needed = max(_REFIT_TILE_SHARE * tiles, _REFIT_IMAGE_SHARE * len(profile.sizes))
-    refit = wants_refit(profile) and most >= growth_by_refit * needed
+    refit = wants_refit(profile) and (profile.needs_refit or most >= growth_by_refit * needed)
     growth = growth_by_refit if refit else 1
 
     poses = _poses(given.augment)

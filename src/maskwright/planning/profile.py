@@ -22,6 +22,7 @@ _MOST_PIXELS = 5120**2
 """A larger image would take too long to read whole."""
 _SMALL_SIDE = 256
 """Labels are thinned out to this, at which an eye in a portrait still shows."""
+_FEW_GROUPS = 200
 _COLOR_BANDS = 3
 _GREY_LEVELS = 0.5
 """Bands whose means and deviations are this close hold one grey picture."""
@@ -42,6 +43,8 @@ def profile_of(catalog: Catalog) -> Profile:
         imagery=_imagery(catalog, training),
         bands=catalog.bands.count,
         named_sides=next(named, None),
+        is_cut=bool(catalog.cuts),
+        needs_refit=bool(catalog.cuts) or _lacks_much(catalog),
         has_objects=catalog.objects is not None,
     )
     distinct = _distinct_and_labelled(training)
@@ -49,6 +52,13 @@ def profile_of(catalog: Catalog) -> Profile:
         return replace(profile, upright=0.0) if len(distinct) >= LEAST_IMAGES else profile
     readable = [sample for sample in distinct if sample.window.area <= _MOST_PIXELS]
     return _with_places_of_classes(profile, catalog, readable) if readable else profile
+
+
+def _lacks_much(catalog: Catalog) -> bool:
+    """Whether one of only a few groups is held out."""
+    groups = {sample.group for sample in catalog.split("train", "val")}
+    originals = {sample.kin.original for sample in catalog.split("train", "val")}
+    return len(groups) < min(len(originals), _FEW_GROUPS)
 
 
 def _imagery(catalog: Catalog, training: Sequence[Sample]) -> Imagery:
@@ -67,11 +77,11 @@ def _imagery(catalog: Catalog, training: Sequence[Sample]) -> Imagery:
 
 def _distinct_and_labelled(samples: Sequence[Sample]) -> list[Sample]:
     """A copy of an image is no further evidence."""
-    by_group: dict[str, Sample] = {}
+    by_original: dict[str, Sample] = {}
     for sample in samples:
         if sample.pixels.any():
-            by_group.setdefault(sample.group, sample)
-    return list(by_group.values())
+            by_original.setdefault(sample.kin.original, sample)
+    return list(by_original.values())
 
 
 def _with_places_of_classes(profile: Profile, catalog: Catalog, samples: Sequence[Sample]) -> Profile:

@@ -17,10 +17,16 @@ SUFFIX = "-refit"
 
 
 def wants_refit(profile: Profile) -> bool:
-    return profile.may_refit and len(profile.validation_sizes) > 0 and profile.cases < _FEW_IMAGES
+    is_worth_it = profile.needs_refit or profile.cases < _FEW_IMAGES
+    return profile.may_refit and len(profile.validation_sizes) > 0 and is_worth_it
 
 
 def refit_reason(profile: Profile) -> str:
+    if profile.needs_refit:
+        return (
+            "the last steps also learn from what is held out, so that the model has seen all labels. "
+            "So that the scores stay honest, they come from the model from before these steps."
+        )
     return (
         f"with only {count(profile.cases, 'training image')}, the last steps also learn from the validation "
         "images. So that the scores stay honest, those images are scored by the model from before these steps."

@@ -100,7 +100,7 @@ def _affordable_scale(profile: Profile, least: Scaled, seconds: float) -> float:
     """The scale at which the pixels that are worth encoding take just this time."""
     pixels = total_pixels(profile.sizes)
     if wants_refit(profile):
-        pixels += total_pixels(profile.validation_sizes)
+        pixels += total_pixels(profile.sizes_for_refit)
     # In a large set, a finer view of the most varied tiles is worth more than a coarse view of all.
     enough_pixels = min(pixels, math.sqrt(pixels * _PLENTY_OF_TOKENS) * PATCH / least.spec.scale)
     tile = least.cost.of_tile(profile, least.spec)

@@ -16,8 +16,6 @@ from maskwright.schema.sample import Sources
 from maskwright.support.console import say
 from maskwright.support.names import with_suffix
 
-_WORLD_FILES = {".jpg": (".jgw", ".wld"), ".png": (".pgw", ".wld")}
-
 
 @dataclass
 class Job:
@@ -55,7 +53,6 @@ def plan_jobs(found: Sequence[Job], sources: Sequence[Path], out: Path) -> list[
         raise MaskwrightError(
             f"There is no image in {some(sources) or 'the inputs'}. Name image files or folders of them."
         )
-    _warn_of_world_files(jobs)
     if len(sources) > 1 and _name_clashes(jobs):
         jobs = _named_from_common_folder(jobs)
     clashes = _name_clashes(jobs)
@@ -78,17 +75,6 @@ def _without_earlier_outputs(jobs: Sequence[Job], out: Path) -> list[Job]:
     if len(kept) < len(jobs):
         say(f"Left out {count(len(jobs) - len(kept), 'file')} that `predict` itself wrote.")
     return kept
-
-
-def _has_world_file(image: Path) -> bool:
-    suffixes = _WORLD_FILES.get(image.suffix.lower(), ())
-    return any(os.path.exists(image.with_suffix(suffix)) for suffix in suffixes)
-
-
-def _warn_of_world_files(jobs: Sequence[Job]) -> None:
-    paths = [job.path for job in jobs if _has_world_file(job.path)]
-    if paths:
-        say(f"  warning: world files are not read, so these masks get no place on the map: {some(paths)}. Use GeoTIFF.")
 
 
 def _name_clashes(jobs: Sequence[Job]) -> list[Path]:

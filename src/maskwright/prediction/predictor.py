@@ -21,7 +21,7 @@ from maskwright.rasters.volume_rasters import AS_CHANNELS, VolumeRaster
 from maskwright.schema.card import Card
 from maskwright.schema.plan import PredictionPrecision
 from maskwright.schema.window import most_tile
-from maskwright.tiling.tiler import Blended, Forward, Read, blend
+from maskwright.tiling.tiler import Blended, Forward, Needed, Read, blend, everywhere
 
 _UP_DOWN, _LEFT_RIGHT = -3, -2
 _GPU_BATCH_PIXELS = 1 << 20
@@ -105,9 +105,11 @@ class Predictor:
             total = total + logits.flip([axis + 1 for axis in axes])  # Logits have no bands after their columns.
         return total / (1 + len(self._flips)) if self._flips else total
 
-    def blend(self, read: Read, size: tuple[int, int]) -> Iterator[Blended]:
+    def blend(self, read: Read, size: tuple[int, int], needed: Needed = everywhere) -> Iterator[Blended]:
         spec, outputs, bands = self.card.model, self.card.outputs, self.card.bands.count
-        for part in blend(read, self._logits, size, outputs, spec.tile, spec.overlap, self.tiles_at_once, bands=bands):
+        for part in blend(
+            read, self._logits, size, outputs, spec.tile, spec.overlap, self.tiles_at_once, bands=bands, needed=needed
+        ):
             yield part.with_depth_apart(len(self.card.classes))
 
     def slices(self, voxels: np.ndarray) -> Iterator[torch.Tensor]:
@@ -118,9 +120,11 @@ class Predictor:
         """The mask as `caution` has it."""
         return mask_parts(self.parts(image, seen), image, self.card, self.caution, wanted)
 
-    def parts(self, image: Raster, seen: Remarks | None = None) -> Iterator[tuple[Blended, np.ndarray]]:
+    def parts(
+        self, image: Raster, seen: Remarks | None = None, needed: Needed = everywhere
+    ) -> Iterator[tuple[Blended, np.ndarray]]:
         """Each part with its likeliest classes. Remarks on the image go to `seen`, or else are kept for `warn_of_scales`."""
-        parts_of = self._parts_of_volume if self.card.model.volume else self._parts_of_picture
+        parts_of = self._parts_of_volume if self.card.model.volume else partial(self._parts_of_picture, needed=needed)
         try:
             for part in parts_of(image, self._seen if seen is None else seen):
                 yield part, part.indices()
@@ -129,11 +133,11 @@ class Predictor:
                 image.path, f"cannot be predicted: {error}. Use --precision fp32, or train again."
             ) from None
 
-    def _parts_of_picture(self, image: Raster, seen: Remarks) -> Iterator[Blended]:
+    def _parts_of_picture(self, image: Raster, seen: Remarks, needed: Needed) -> Iterator[Blended]:
         if isinstance(image, VolumeRaster):
             raise FileError(image.path, f"is a volume, but the model trained on single pictures. {AS_CHANNELS}")
         sample = ImageSample(image.whole.area)
-        for part in self.blend(partial(read_pixels, image, self.card.bands), (image.height, image.width)):
+        for part in self.blend(partial(read_pixels, image, self.card.bands), (image.height, image.width), needed):
             sample.add(part.pixels)
             yield part
         values = sample.values()

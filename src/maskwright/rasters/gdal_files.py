@@ -154,14 +154,6 @@ def mask_side_file(path: Path) -> Path:
     return Path(f"{path}.msk")
 
 
-def has_side_file(path: Path) -> bool:
-    """Whether GDAL would take anything about this raster from another file."""
-    if path.suffix.lower() in (".png", ".jpg", ".jpeg"):
-        return False
-    others = Path(f"{path}.aux.xml"), mask_side_file(path), *map(path.with_suffix, (".tfw", ".wld", ".j2w"))
-    return any(map(os.path.exists, others))
-
-
 def _is_foreign(path: Path) -> bool:
     if not os.path.isfile(path):
         return False

@@ -1,11 +1,14 @@
 """Whether two rasters cover the same ground."""
 
+import re
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from maskwright.rasters.base import Geo, Raster
 from maskwright.rasters.gdal_files import gdal
+from maskwright.schema.traces import Footprint
 
 MOST_SHIFT = 1.5
 """In pixels. Programs disagree by half a pixel about where a grid starts."""
@@ -74,3 +77,27 @@ def _in_crs(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
         return points
     is_same_grid = target.is_projected and np.abs(moved - points).max() < _MOST_DATUM_SHIFT
     return points if is_same_grid or not np.isfinite(moved).all() else moved
+
+
+def footprint_of(raster: Raster) -> Footprint | None:
+    matrix = _to_map(raster, raster.geo) if raster.geo else None
+    if raster.geo is None or matrix is None:
+        return None
+    crs = raster.geo.crs.to_string() if raster.geo.crs else ""
+    return Footprint(crs, tuple((matrix * [raster.width, raster.height, 1]).ravel().tolist()))
+
+
+def moved_between(points: np.ndarray, source: str, target: str) -> np.ndarray:
+    """Points [2, n] from the CRS of one Footprint to that of another."""
+    if not source or not target or source == target:
+        return points
+    return _in_crs(points, parse_crs(source), parse_crs(target))
+
+
+@cache
+def parse_crs(crs: str) -> Any:
+    """Only as a code or as WKT: for other text, GDAL would open a path or an address."""
+    from rasterio.crs import CRS
+
+    code = re.fullmatch(r"([A-Z_0-9]+):(\w+)", crs)
+    return CRS.from_authority(*code.groups()) if code else CRS.from_wkt(crs)

@@ -12,7 +12,6 @@ from maskwright.rasters.three_planes import ThreePlanes
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.bands import color_positions
 from maskwright.schema.card import Card
-from maskwright.schema.classes import channels, code_of
 from maskwright.schema.sample import Sample
 from maskwright.schema.window import Window
 from maskwright.support.files import atomic
@@ -78,15 +77,6 @@ def preview_of(sample: Sample, card: Card, side: int = PREVIEW_SIDE) -> dict[str
             pixels, truth = reader.read(window)
             preview.add(window, photo=photo_for(preview, pixels, card), truth=truth)
     return preview.layers
-
-
-def tinted(photo: np.ndarray, indices: np.ndarray, colors: list[str]) -> np.ndarray:
-    """The photo with each class's colour over it. A black class, and no class, leave it as it is."""
-    codes = np.array([*map(code_of, colors), 0])  # The last is for IGNORE, which is -1.
-    table = channels(codes).astype(np.uint8)
-    has_color = table.max(axis=1) > 0
-    mixed = photo // 2 + (table // 2)[indices]
-    return np.where(has_color[indices, None], mixed, photo)
 
 
 def write_picture(path: Path, rgb: np.ndarray) -> None:

@@ -1,12 +1,14 @@
 """Opening any picture file as a Raster. Outside medicine, the format comes from the content and not from the name."""
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
 from maskwright.errors import FileError
 from maskwright.rasters.base import MOST_DECODED_BYTES, ArrayRaster, Geo, Raster, naming_errors
-from maskwright.rasters.gdal_files import DRIVERS, GdalRaster, gdal, has_side_file, mask_side_file, window_transform
+from maskwright.rasters.gdal_files import DRIVERS, GdalRaster, gdal, mask_side_file, window_transform
 from maskwright.rasters.pillow_files import PLUGINS, decode, from_pillow
+from maskwright.rasters.side_files import WORLD_SUFFIXES, aux_file, place_of_picture, world_file
 from maskwright.rasters.volume_rasters import VolumeRaster, as_raster
 from maskwright.schema.volume import Grid
 from maskwright.support.files import digest, map_array
@@ -48,7 +50,7 @@ def open_raster(path: Path, *, pages_as_bands: bool = False) -> Raster:
             return _load_array(path)
         for magic, plugin in PLUGINS.items():
             if head.startswith(magic):
-                return decode(path, plugin, head)
+                return _with_place(decode(path, plugin, head))
         for magic, driver in DRIVERS.items():
             if head.startswith(magic):
                 return _open_with_gdal(path, driver, pages_as_bands=pages_as_bands)
@@ -56,6 +58,20 @@ def open_raster(path: Path, *, pages_as_bands: bool = False) -> Raster:
         raise FileError(path, "is a Git LFS pointer and not the picture. Run `git lfs pull`.")
     cause = "is not a PNG, JPEG, TIFF, GIF, BMP, WebP, PPM, JPEG 2000 or NumPy file" if head else "is empty"
     raise FileError(path, f"{cause}. Copy or export it again.")
+
+
+def _with_place(picture: Raster) -> Raster:
+    if picture.format in ("PNG", "JPEG") and picture.orientation == 1:
+        picture.geo = place_of_picture(picture.path, picture.format)
+    return picture
+
+
+def has_side_file(path: Path) -> bool:
+    """Whether anything about this raster is taken from another file."""
+    if path.suffix.lower() in WORLD_SUFFIXES:
+        return world_file(path) is not None
+    others = aux_file(path), mask_side_file(path), *map(path.with_suffix, (".tfw", ".wld", ".j2w"))
+    return any(map(os.path.exists, others))
 
 
 def grid_of(path: Path) -> Grid | None:

@@ -15,6 +15,7 @@ from maskwright.rasters.volume_rasters import VolumeRaster, on_grid_of, shape_of
 from maskwright.rasters.writing import assemble
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import IGNORE, MISSING, Classes
+from maskwright.schema.cut import Side
 from maskwright.schema.sample import Sample, Sources
 from maskwright.schema.window import Window, strips
 
@@ -39,7 +40,7 @@ class SampleReader(ExitStack):
     image: Raster
     """The sample's window of its image, or of its mask if it has no image."""
 
-    def __init__(self, sources: Sources, classes: Classes, bands: Bands | None, window: Window | None = None) -> None:
+    def __init__(self, sources: Sources, classes: Classes, bands: Bands | None) -> None:
         super().__init__()
         self._sources, self._classes, self._bands = sources, classes, bands
         if sources.images:
@@ -50,12 +51,20 @@ class SampleReader(ExitStack):
             if sources.spacing and isinstance(frame, VolumeRaster):
                 frame.set_spacing(sources.spacing)
         self._frame = self.enter_context(frame)
-        self._window = window or frame.whole
-        self.image = frame if self._window == frame.whole else Cropped(frame, self._window)
+        self._look_at(frame.whole, None)
+
+    def _look_at(self, window: Window, side: Side | None) -> None:
+        self._window, self._side = window, side
+        self.image = self._frame if window == self._frame.whole else Cropped(self._frame, window)
+
+    def turn_to(self, sample: Sample) -> Self:
+        """Another sample of the same files."""
+        self._look_at(sample.window, sample.side)
+        return self
 
     @classmethod
     def of(cls, sample: Sample, classes: Classes, bands: Bands) -> Self:
-        return cls(sample.sources, classes, bands, sample.window)
+        return cls(sample.sources, classes, bands).turn_to(sample)
 
     @classmethod
     def as_stored(cls, sources: Sources, drawn: Mapping[str, int]) -> Self:
@@ -90,7 +99,10 @@ class SampleReader(ExitStack):
         if pixels is None and self._sources.images:
             pixels = self.pixels(window)
         missing = None if pixels is None else missing_in(pixels)
-        return self.label.to_indices(_only_with_data(self._codes(window), missing), self._classes)
+        labels = self.label.to_indices(_only_with_data(self._codes(window), missing), self._classes)
+        if self._side is None:
+            return labels
+        return np.where(self._side.keeps(window.inside(self._window)), labels, np.int16(IGNORE))
 
     def all_labels(self) -> np.ndarray:
         """[height, width], or for a volume [slices, rows, columns]."""

@@ -4,15 +4,16 @@ import errno
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from maskwright.rasters.colors import palette
 from maskwright.rasters.raster import Raster, gdal
+from maskwright.rasters.side_files import WORLD_SUFFIXES, aux_file, write_class_names, write_place
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.classes import IGNORE, Classes, channels, code_of
 from maskwright.schema.window import Window
@@ -24,7 +25,7 @@ Write = Callable[[Window, np.ndarray], None]
 _MOST_PNG_PIXELS = 64_000_000
 """A PNG is held whole until it is written."""
 _PNG_COMPRESSION = 3
-_VOID_COLOR = 0xE0E0C0
+_VOID_COLOR = (224, 224, 192)
 """As in Pascal VOC."""
 
 
@@ -39,7 +40,8 @@ def mask_suffix(image: Raster, classes: Classes) -> str:
         return image.file.mask_suffix
     values_fit = _blank(classes).dtype != np.int32
     size_fits = image.height * image.width <= _MOST_PNG_PIXELS
-    return ".png" if image.geo is None and values_fit and size_fits else ".tif"
+    place_fits = image.geo is None or image.format in ("PNG", "JPEG")  # Those have world files.
+    return ".png" if place_fits and values_fit and size_fits else ".tif"
 
 
 def assemble(parts: Parts, image: Raster) -> np.ndarray:
@@ -51,43 +53,49 @@ def assemble(parts: Parts, image: Raster) -> np.ndarray:
 
 @contextmanager
 def atomic_raster(path: Path) -> Iterator[Path]:
-    """Like `atomic`. A side file that GDAL writes moves along, and an earlier raster's pyramids and statistics go."""
+    """Like `atomic`. Side files move along, and an earlier raster's pyramids and statistics go."""
     with atomic(path, durable=False) as temporary:
-        sidecar = Path(f"{temporary}.aux.xml")
+        moves = {aux_file(temporary): aux_file(path)}
+        if path.suffix in WORLD_SUFFIXES:
+            moves[temporary.with_suffix(WORLD_SUFFIXES[path.suffix])] = path.with_suffix(WORLD_SUFFIXES[path.suffix])
         try:
             yield temporary
-            for suffix in (".aux.xml", ".ovr", ".msk"):
-                if os.path.exists(f"{path}{suffix}"):
-                    os.unlink(f"{path}{suffix}")
-            if sidecar.exists():
-                sidecar.replace(f"{path}.aux.xml")
+            for earlier in filter(os.path.exists, [*moves.values(), Path(f"{path}.ovr"), Path(f"{path}.msk")]):
+                os.unlink(earlier)
+            for side_file in filter(os.path.exists, moves):
+                side_file.replace(moves[side_file])
         finally:
-            sidecar.unlink(missing_ok=True)
+            for side_file in filter(os.path.exists, moves):
+                side_file.unlink()
 
 
 @contextmanager
-def raster_writer(
-    path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None = None, *, tiled: bool = True
-) -> Iterator[Write]:
+def raster_writer(path: Path, image: Raster, blank: np.ndarray, *, tiled: bool = True) -> Iterator[Write]:
     """Yield `write(window, values)` for a raster like `image`. A failure leaves nothing at `path`.
 
     `blank` is one pixel of no data, [1, 1] or [1, 1, 3], and gives the type. ImageJ opens no TIFF that is `tiled`.
     """
-    is_by_window = path.suffix == ".tif" and not isinstance(image, VolumeRaster)
-    format_writer = partial(_tiff_writer, tiled=tiled) if is_by_window else _whole_writer
-    with atomic_raster(path) as temporary, format_writer(temporary, image, blank, palette) as write:
+    with atomic_raster(path) as temporary, _format_writer(temporary, image, blank, None, tiled=tiled) as write:
         yield write
 
 
 @contextmanager
 def mask_writer(path: Path, image: Raster, classes: Classes) -> Iterator[Write]:
     """Yield `write(window, class indices)`."""
-    blank = _blank(classes)
-    can_have_palette = blank.ndim == 2 and blank.dtype.kind == "u"
-    wants_palette = classes.palette or path.suffix == ".tif"
-    palette = _palette(classes, blank.dtype) if can_have_palette and wants_palette else None
-    with raster_writer(path, image, blank, palette) as write:
-        yield lambda window, indices: write(window, classes.to_values(indices))
+    blank, colors = _blank(classes), palette(classes)
+    table = None
+    if blank.ndim == 2 and blank.dtype.kind == "u":
+        if path.suffix == ".tif" and (image.geo or not classes.palette):
+            table = _color_table(classes, colors[:, :3], blank.dtype)
+        elif classes.palette:  # That of the labels is part of their encoding.
+            table = _color_table(
+                classes, channels(np.array([code_of(one.color) for one in classes.items])), blank.dtype
+            )
+    with atomic_raster(path) as temporary:
+        with _format_writer(temporary, image, blank, table) as write:
+            yield lambda window, indices: write(window, classes.to_values(indices))
+        if image.geo and blank.ndim == 2:
+            write_class_names(temporary, classes, colors)
 
 
 def write_mask(path: Path, parts: Parts, image: Raster, classes: Classes) -> None:
@@ -96,16 +104,23 @@ def write_mask(path: Path, parts: Parts, image: Raster, classes: Classes) -> Non
             write(window, indices)
 
 
-def _palette(classes: Classes, dtype: np.dtype) -> np.ndarray:
-    colors = np.zeros(np.iinfo(dtype).max + 1, np.int64)
-    colors[code_of(classes.void)] = _VOID_COLOR
-    for item in classes.items:
-        colors[code_of(item.value)] = code_of(item.color)
-    return channels(colors).astype(np.uint8)
+def _color_table(classes: Classes, colors: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    table = np.zeros((np.iinfo(dtype).max + 1, 3), np.uint8)
+    table[code_of(classes.void)] = _VOID_COLOR
+    table[[code_of(item.value) for item in classes.items]] = colors
+    return table
+
+
+def _format_writer(
+    path: Path, image: Raster, blank: np.ndarray, table: np.ndarray | None, *, tiled: bool = True
+) -> AbstractContextManager[Write]:
+    if path.suffix == ".tif" and not isinstance(image, VolumeRaster):
+        return _tiff_writer(path, image, blank, table, tiled)
+    return _whole_writer(path, image, blank, table)
 
 
 @contextmanager
-def _whole_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None) -> Iterator[Write]:
+def _whole_writer(path: Path, image: Raster, blank: np.ndarray, table: np.ndarray | None) -> Iterator[Write]:
     """For a PNG or a volume."""
     whole = np.full((image.height, image.width, *blank.shape[2:]), blank)
 
@@ -117,9 +132,10 @@ def _whole_writer(path: Path, image: Raster, blank: np.ndarray, palette: np.ndar
         image.write_like(path, whole)
         return
     picture = Image.fromarray(whole)
-    if palette is not None and picture.mode == "L":
-        picture.putpalette(palette.tobytes())
+    if table is not None and picture.mode == "L":
+        picture.putpalette(table.tobytes())
     picture.save(path, "PNG", compress_level=_PNG_COMPRESSION)
+    write_place(path, image.geo)
 
 
 class _Written(NamedTuple):
@@ -130,7 +146,7 @@ class _Written(NamedTuple):
 
 @contextmanager
 def _tiff_writer(
-    path: Path, image: Raster, blank: np.ndarray, palette: np.ndarray | None, tiled: bool
+    path: Path, image: Raster, blank: np.ndarray, table: np.ndarray | None, tiled: bool
 ) -> Iterator[Write]:
     with gdal() as rasterio:
         file = rasterio.open(reachable(path), "w", tiled=tiled, **_tiff_profile(image, blank))
@@ -144,8 +160,8 @@ def _tiff_writer(
 
     try:
         with file:
-            if palette is not None:
-                file.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
+            if table is not None:
+                file.write_colormap(1, dict(enumerate(map(tuple, table.tolist()))))
             yield write
         is_whole = _reads_back(path, written)
     except rasterio.errors.RasterioError:

@@ -31,7 +31,9 @@ class Run:
         self.table = folder / "scores.csv"
         self.images = folder / "images.json"
         self.examples = folder / "examples.npz"
+        self.scenes = folder / "scenes.npz"
         self.report = folder / "report.html"
+        self.maps = folder / "maps"
         self.review = folder / "review.json"
         self.review_pictures = folder / "review"
 
@@ -41,8 +43,8 @@ class Run:
 
     def contents(self) -> list[Path]:
         """All that Maskwright writes here, in the order to remove it in: without its plan, the rest is no run."""
-        # The folder of pictures may hold the user's files too.
-        apart = (self.folder, self.plan, self.data, self.review_pictures, self.paced_plan)
+        # The folders of pictures and of maps may hold the user's files too. A new map replaces the one before.
+        apart = (self.folder, self.plan, self.data, self.review_pictures, self.maps, self.paced_plan)
         others = [path for path in vars(self).values() if path not in apart]
         return [self.plan, *others, *self.pictures(), self.data]
 

@@ -1,16 +1,15 @@
 """Finding the data of a run again, and knowing which of it the model has seen."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from maskwright.errors import FileError, count
+from maskwright.errors import FileError
 from maskwright.runs.folder import Run, is_saved
 from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Plan
 from maskwright.schema.sample import Sample
-from maskwright.schema.scores import Scores
 from maskwright.support.files import PathLike
 
 
@@ -18,10 +17,6 @@ def find_record(model_folder: Path) -> DataRecord | None:
     """The record of the run that a model folder lies in, if it still lies in one."""
     path = Run(model_folder.parent).data
     return DataRecord.load(path) if path.is_file() else None
-
-
-def seen_among(samples: Iterable[Sample], hashes: set[str]) -> int:
-    return sum(sample.image_digest in hashes for sample in samples)
 
 
 def seen_by(source: Path) -> set[str]:
@@ -65,20 +60,3 @@ def model_to_score(folder: Path, samples: Sequence[Sample]) -> Path:
     refitted = folder == run.model and is_saved(run.held_out_model)
     on_validation = {sample.split for sample in samples} == {"val"}
     return run.held_out_model if refitted and on_validation else folder
-
-
-def described(scores: Scores, folder: Path, samples: Sequence[Sample], record: DataRecord | None) -> Scores:
-    """With their split, and with whether the model in `folder` trained on these images."""
-    splits = {sample.split for sample in samples}
-    common_split = splits.pop() if len(splits) == 1 else None
-    scores = scores.replace(split=common_split or None)
-    if record is None:
-        return scores
-    before_refit = Run(folder.parent).held_out_model
-    refitted = is_saved(before_refit) and folder != before_refit
-    seen = seen_among(samples, record.seen(refitted=refitted))
-    if seen:
-        note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."
-        return scores.replace(held_out=False, note=note)
-    refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
-    return scores.replace(held_out=True, note=f"Held out{refit}.")

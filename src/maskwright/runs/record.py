@@ -4,12 +4,13 @@ import hashlib
 from dataclasses import replace
 from typing import ClassVar, Self
 
-from maskwright.errors import some
+from maskwright.errors import FileError, some
 from maskwright.schema.catalog import Catalog, DataOptions, Problem
+from maskwright.schema.cut import Cut
 from maskwright.schema.record import Record
 from maskwright.schema.request import Request, StoredRequest
-
-_CHOSEN_SPLITS = ("train", "val")
+from maskwright.schema.sample import Sample
+from maskwright.schema.traces import Trace
 
 
 class DataRecord(Record):
@@ -31,6 +32,9 @@ class DataRecord(Record):
     """The folder of further images that `distill` was given."""
     inherited: tuple[str, ...] = ()
     """Hashes of the images that an earlier run, which this one learned from, was trained on."""
+    cuts: dict[str, Cut] = {}
+    """Of the images that are scenes in parts."""
+    traces: dict[str, Trace] = {}
 
     def migrated(self, stored_format: int) -> Self:
         """Runs of format 1 took all values for classes, and left out every image without a label file."""
@@ -38,32 +42,40 @@ class DataRecord(Record):
             return self
         return self.replace(options=self.options.replace(objects=False, missing_labels="skip"))
 
+    def trained_on(self, *, refitted: bool) -> list[str]:
+        splits = Catalog.REFITTED if refitted else ("train",)
+        return [name for name, split in self.splits.items() if split in splits]
+
     def seen(self, *, refitted: bool) -> set[str]:
         """Hashes of all the images whose labels shaped the model."""
-        trained = ("train", "val") if refitted else ("train",)
-        hashes = set(self.inherited)
-        for name, digest in self.digests.items():
-            if self.splits[name] in trained:
-                of_image, _, _ = digest.partition("-")
-                hashes.add(of_image)
-        return hashes
+        return {self.digests[name].partition("-")[0] for name in self.trained_on(refitted=refitted)}.union(
+            self.inherited
+        )
+
+    def as_split(self, sample: Sample) -> Sample:
+        """In the split that it had in the run, and cut as it was."""
+        cut = self.cuts.get(sample.name)
+        if cut and not cut.fits(sample.window):
+            raise FileError(sample.image, "has another size than the run trained on. Put the earlier file back.")
+        return replace(sample, split=self.splits.get(sample.name, sample.split), cut=cut)
 
     def with_held_out(self, catalog: Catalog) -> Catalog:
-        """With the images held out that this run held out. Another release may choose others."""
+        """With the images and parts held out that this run held out. Another release may choose others."""
+
+        def is_our_choice(sample: Sample) -> bool:
+            return {sample.split, self.splits.get(sample.name)} <= set(Catalog.REFITTED)
+
         if catalog.own_validation:
             return catalog
-        chosen = {name: split for name, split in self.splits.items() if split in _CHOSEN_SPLITS}
-        samples = (
-            replace(sample, split=chosen.get(sample.name, sample.split)) if sample.split in _CHOSEN_SPLITS else sample
-            for sample in catalog.samples
-        )
-        return replace(catalog, samples=tuple(samples))
+        return replace(catalog, samples=tuple(self.as_split(s) if is_our_choice(s) else s for s in catalog.samples))
 
     def differences(self, now: "DataRecord") -> list[str]:
         """In words, all that makes `now` another run than this one. The data may have moved."""
         found = self.request.differences(now.request)
         if self.options.spacing != now.options.spacing:
             found.append("--spacing differs")
+        if self.options.group != now.options.group:
+            found.append("--group differs")
         if self.reading != now.reading:
             found.append("the classes, ignored values or bands differ")
         changed = [
@@ -90,4 +102,5 @@ class DataRecord(Record):
             assumptions=catalog.assumptions,
             problems=catalog.problems,
             unlabelled=unlabelled,
+            cuts=catalog.cuts,
         )

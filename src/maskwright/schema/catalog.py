@@ -3,15 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from maskwright.errors import FileError, MaskwrightError, some
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import Classes
+from maskwright.schema.cut import Cut
 from maskwright.schema.record import Record
-from maskwright.schema.sample import Sample
+from maskwright.schema.sample import GAP, Sample
 from maskwright.schema.volume import Spacing, VolumeSpec
 
 
@@ -30,6 +31,8 @@ class DataOptions(Record):
     missing_labels: Literal["background", "skip"] | None = None
     """What an image without a label file is. With None, the format decides."""
     class_field: str | None = None
+    group: str | None = None
+    """A regular expression. Files whose paths give the same match are related."""
     spacing: Spacing | None = None
     """Of every volume, in its file's own order."""
 
@@ -75,6 +78,9 @@ class DataError(MaskwrightError):
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
+    REFITTED: ClassVar = ("train", "val", GAP)
+    """The splits that a refit trains on."""
+
     root: Path
     options: DataOptions
     samples: tuple[Sample, ...]
@@ -103,7 +109,21 @@ class Catalog:
         return self.samples[0].scan is not None
 
     def split(self, *names: str) -> tuple[Sample, ...]:
-        return tuple(sample for sample in self.samples if sample.split in names)
+        """A scene in parts is in `train` and in `val`, with other labels in each. Both together give it whole."""
+        found = []
+        for sample in self.samples:
+            cut = sample.cut
+            if not (cut and cut.held_out) or {"train", "val"} <= set(names):
+                found += [sample] if sample.split in names else []
+            elif "train" in names:
+                found.append(sample.on_side(cut.apart_from(cut.held_out), "train"))
+            elif "val" in names:
+                found.append(sample.on_side(cut.inside(cut.held_out), "val"))
+        return tuple(found)
+
+    @property
+    def cuts(self) -> dict[str, Cut]:
+        return {sample.name: sample.cut for sample in self.samples if sample.cut}
 
     @property
     def splits(self) -> dict[str, int]:

@@ -47,10 +47,19 @@ class Profile:
     """Two numbered classes of like size, of which the same one is nearly always on the left."""
     stacked: tuple[str, str] | None = None
     """Two such classes, of which the same one is nearly always on top."""
+    is_cut: bool = False
+    """Whether the validation labels lie in the training images, as parts of scenes."""
+    needs_refit: bool = False
+    """Whether training lacks whole groups or parts, which may be unlike the rest."""
     has_objects: bool = False
     """Whether the labels are separate objects."""
     volume: VolumeProfile | None = None
     """The images are then slices, or for a 3-D network all slices of a volume, one below the other."""
+
+    @property
+    def sizes_for_refit(self) -> tuple[Size, ...]:
+        """Of the images that a refit adds."""
+        return () if self.is_cut else self.validation_sizes
 
     @property
     def cases(self) -> int:

@@ -1,17 +1,24 @@
 """A sample: a window of an image and of its label, with the files that they come from."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from maskwright.schema.cut import Cut, Side
 from maskwright.schema.mask_forms import Empty, Layers, Legend, MaskForm, Segments
+from maskwright.schema.traces import Footprint
 from maskwright.schema.volume import Scan, Spacing
 from maskwright.schema.window import Window
 
 UNLABELLED = "unlabelled"
 """The split of images that have no label."""
+GAP = "gap"
+"""The split of images that show some of what held-out ones show. Only a refit trains on them."""
+_MARGIN_OF_PARTS = 64
+"""In pixels. A part is shown with this much of its surroundings."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +104,19 @@ class Sources:
         return (*self.images, *self.label_files)
 
 
+class Kin(NamedTuple):
+    """How a sample is related to the others of its group."""
+
+    original: str = ""
+    """Shared by copies of one picture."""
+    unit: str = ""
+    """Shared by those that count as one in an interval."""
+    place: int | None = None
+    """In a series or a mosaic, which may be parted if there is no other way to hold something out."""
+    overlaps: frozenset[str] = frozenset()
+    """The samples that cover some of the same ground."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Sample:
     """`SampleReader` reads it."""
@@ -114,13 +134,45 @@ class Sample:
     look: np.ndarray
     """A short vector that is close for images that look alike."""
     group: str
-    """Shared by copies of one picture, which must stay on one side of a split."""
+    """Shared by copies of one picture and by related files, which should stay on one side of a split."""
     bands: int = 3
     """That its files hold, which bounds how much of it is read at once."""
     scan: Scan | None = None
     """If it is a volume. Its window then spans all slices, one below the other."""
     plane: int | None = None
     """If it is one slice of a volume as a model sees it: which."""
+    kin: Kin = field(default_factory=Kin)
+    fingerprint: str = ""
+    footprint: Footprint | None = None
+    cut: Cut | None = None
+    """If it is a scene in parts."""
+    side: Side | None = None
+    """If it keeps only some of a scene's labels."""
+
+    def on_side(self, side: Side, split: str) -> "Sample":
+        digest = f"{self.digest}-{side.digest()}"
+        return replace(self, split=split, digest=digest, pixels=side.pixels(len(self.pixels)), cut=None, side=side)
+
+    def each_part(self) -> Iterator["Sample"]:
+        """Of the held-out side of a scene, each in a window of its own. Any other sample is its own one part."""
+        if self.side is None:
+            yield self
+            return
+        cut = self.side.cut
+        for number in self.side.parts:
+            side = cut.inside((number,))
+            yield replace(
+                self.on_side(side, self.split),
+                window=side.box(self.window, _MARGIN_OF_PARTS),
+                kin=self.kin._replace(unit=f"{self.group}, {cut.kind} {number}"),
+            )
+
+    @property
+    def title(self) -> str:
+        """Its name, and which part it is if it is one."""
+        if self.side is None or len(self.side.parts) != 1:
+            return self.name
+        return f"{self.name}, {self.side.cut.kind} {self.side.parts[0]}"
 
     @property
     def image(self) -> Path:

@@ -1,10 +1,11 @@
 """Scores as users get them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 
-from maskwright.errors import count
+from maskwright.errors import count, some
 from maskwright.schema.classes import Value
+from maskwright.schema.cut import PartKind
 from maskwright.schema.record import Record
 
 Interval = tuple[float, float]
@@ -16,6 +17,14 @@ ENOUGH_GROUPS = 30
 
 def percent(score: float | None) -> str:
     return "-" if score is None else f"{100 * score:.1f}"
+
+
+def of_absent(names: Iterable[str], split: str | None) -> str:
+    """The one explanation of classes that the scored labels lack."""
+    return (
+        f"The {split or 'scored'} labels lack {some(names, 8)}. Such a class has no score, unless it is predicted "
+        "there: then its IoU is 0, and counts in the mIoU."
+    )
 
 
 class Boundaries(Record):
@@ -134,10 +143,15 @@ class Scores(Record):
     """For volumes: the mean of the classes' `case_dice`, without the background."""
     case_dice_interval: Interval | None = None
     groups: int | None = None
-    """The distinct images: copies of one picture count once."""
+    """What the intervals are drawn from: images, of which copies and related ones count as one, or parts of scenes."""
+    parts: int = 0
+    """If the images are scenes, of which only so many parts are scored."""
+    part_kind: PartKind | None = None
     split: str | None = None
     held_out: bool | None = None
-    """Whether the scored model trained on none of these images, where that is known."""
+    """Whether the scored model trained on none of these labelled pixels, where that is known."""
+    leak: str = ""
+    """A warning, if it trained on relatives of these images."""
     folds: tuple[float | None, ...] = ()
     """After cross-validation, the mIoU of each fold."""
     note: str = ""
@@ -153,19 +167,45 @@ class Scores(Record):
         return any(item.case_dice is not None for item in self.classes)
 
     @property
+    def scored(self) -> str:
+        """Such as `12 val images`, or `13 val blocks of 1 image`."""
+        if self.part_kind:
+            parts = count(self.parts, f"{self.split or ''} {self.part_kind}".strip())
+            return f"{parts} of {count(self.images, 'image')}"
+        return count(self.images, f"{self.split or ''} {'volume' if self.of_volumes else 'image'}".strip())
+
+    @property
+    def training_warning(self) -> str:
+        """It comes before all figures."""
+        if self.held_out is not False:
+            return ""
+        return "There is no held-out score. The model has trained on these labels, so the figures below flatter it."
+
+    @property
     def caveat(self) -> str:
         if self.groups is None or self.groups >= ENOUGH_GROUPS:
             return ""
-        few = f"Too few {'patients' if self.of_volumes else 'images'} ({self.groups} distinct)"
+        noun = "patient" if self.of_volumes else self.part_kind or ("group" if self.groups < self.images else "image")
+        few = f"Too few {noun}s ({self.groups} distinct)"
         if self.groups < LEAST_GROUPS:
-            return f"{few} for an interval: other images may score very differently."
+            return f"{few} for an interval: others may score very differently."
         return f"{few} for a firm interval: take it as a rough guide."
 
+    @property
+    def reach(self) -> str:
+        return "The score holds for the labelled scenes. Another place or date may score less." if self.parts else ""
+
+    @property
+    def absent(self) -> str:
+        names = [item.name for item in self.classes if not item.pixels]
+        return of_absent(names, self.split) if names and len(names) < len(self.classes) else ""
+
     def __str__(self) -> str:
-        lines = [*self._class_table(), self._summary()]
+        lines = [self.training_warning, *self._class_table(), self._summary(), self.leak]
         lines += [str(part) for part in (self.objects, self.verdicts) if part]
-        if self.caveat:
-            lines.append(self.caveat)
+        if self.parts:
+            lines.append("Precision is the user's accuracy, and recall is the producer's.")
+        lines = [line for line in (*lines, self.absent, self.reach, self.caveat) if line]
         if any(self.unpredicted):
             lines.append(
                 f"{sum(self.unpredicted):,} labelled pixels were predicted as no class, and count as misses. "
@@ -194,7 +234,7 @@ class Scores(Record):
 
     def _summary(self) -> str:
         miou = _with_interval(self.miou, self.interval)
-        images = count(self.images, f"{self.split or ''} {'volume' if self.of_volumes else 'image'}".strip())
+        images = self.scored
         if self.of_volumes:
             case_dice = _with_interval(self.case_dice, self.case_dice_interval)
             return f"Case Dice {case_dice}, mIoU {miou} on {images}. {self.note}".rstrip()
@@ -242,6 +282,11 @@ class ObjectCounts(Record):
         return 2 * self.matched / (self.true + self.predicted) if self.true + self.predicted else None
 
 
+class PartOf(Record):
+    scene: str
+    kind: PartKind
+
+
 class ImageCounts(Record):
     """One scored image, with its pixels by class."""
 
@@ -256,6 +301,7 @@ class ImageCounts(Record):
     objects: ObjectCounts | None = None
     largest_regions: tuple[int, ...] = ()
     """The pixels of the largest one beside the background, at each of the thresholds that a report tries."""
+    part_of: PartOf | None = None
 
     @property
     def merit(self) -> float:

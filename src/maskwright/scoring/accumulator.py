@@ -71,7 +71,8 @@ class ScoreAccumulator:
         cases = case_dice(self.images, len(self.classes), self.classes.background)
         pixels = metrics.target_area.tolist()
         right, predicted = metrics.intersection.tolist(), metrics.predicted_area.tolist()
-        by_image = verdicts(self.images, self.classes.background)
+        parts = [image.part_of for image in self.images if image.part_of]
+        by_image = None if parts else verdicts(self.images, self.classes.background)
         class_scores = tuple(
             ClassScore(
                 name=item.name,
@@ -90,7 +91,9 @@ class ScoreAccumulator:
             for index, item in enumerate(self.classes.items)
         )
         return Scores(
-            images=len(self.images),
+            images=len(self.images) - len(parts) + len({part.scene for part in parts}),
+            parts=len(parts),
+            part_kind=parts[0].kind if parts else None,
             miou=metrics.miou,
             mean_dice=metrics.mean_dice,
             accuracy=metrics.accuracy,

@@ -1,6 +1,7 @@
 """Counting predictions against labels, at the labels' own size."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from maskwright.datasets.predictions import Comparison, MaskPair
 from maskwright.datasets.scan.fit import check_same_place
 from maskwright.errors import FileError
 from maskwright.objects.finding import ObjectFinder
+from maskwright.objects.scratch import Scratch
 from maskwright.prediction.masks import Part, Parts, Wanted, mask_parts
 from maskwright.prediction.predictor import Predictor
 from maskwright.rasters.labels import stored_codes
@@ -20,11 +22,14 @@ from maskwright.rasters.volume_rasters import VolumeRaster, on_grid_of
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample, Sources
+from maskwright.schema.scores import PartOf
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.boundaries import BoundaryMetrics
 from maskwright.scoring.image_counter import ImageCounter
 from maskwright.scoring.verdicts import RegionSizes, has_trade_off
 from maskwright.support.console import progress
+
+_PREDICTED = np.dtype([("index", np.int16), ("object", np.int32)])
 
 
 class _Asked(NamedTuple):
@@ -64,7 +69,8 @@ def count_samples(
     with progress("Scoring", len(share)) as advance:
         for sample in share:
             with SampleReader.of(sample, classes, predictor.card.bands) as reader:
-                total.add(_count_sample(predictor, sample, reader, asked))
+                is_in_parts = sample.side is not None and sample.side.parts
+                total.add((_count_scene if is_in_parts else _count_sample)(predictor, sample, reader, asked))
             advance()
     predictor.warn_of_scales()
     return total.gathered()
@@ -81,7 +87,32 @@ def _count_sample(predictor: Predictor, sample: Sample, reader: SampleReader, as
             preview.add(part.window, photo=photo_for(preview, part.pixels, card))
         counter.add(_without(asked.unscored, part))
     largest = sizes.largest(reader.all_labels() != IGNORE) if sizes else ()
-    return counter.finish(name=sample.name, group=sample.group, digest=sample.digest, largest_regions=largest)
+    return counter.finish(name=sample.name, group=sample.kin.unit, digest=sample.digest, largest_regions=largest)
+
+
+def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, asked: _Asked) -> ScoreAccumulator:
+    """The held-out parts are cut from the mask that the whole scene gets, and each is counted as an image is."""
+    assert scene.side is not None
+    card, total = predictor.card, ScoreAccumulator(asked.classes)
+    with closing(Scratch(scene.width, _PREDICTED)) as mask:
+        parts = predictor.parts(reader.image, needed=scene.side.has_labels_in)
+        for part in mask_parts(parts, reader.image, card, predictor.caution, Wanted(objects=asked.objects)):
+            predicted = np.zeros(part.indices.shape, _PREDICTED)
+            predicted["index"], predicted["object"] = part.indices, part.objects if asked.objects else 0
+            mask.write(part.window, predicted)
+
+        for sample in scene.each_part():
+            preview = start_preview(reader.turn_to(sample).image, card) if asked.examples else None
+            counter = ImageCounter(reader, asked.classes, asked.boundaries, preview, objects=asked.objects)
+            for window in reader.blocks():
+                predicted, pixels = mask.read(window.inside(sample.window)), reader.pixels(window)
+                if preview:
+                    preview.add(window, photo=photo_for(preview, pixels, card))
+                part = Part(window, predicted["index"].copy(), pixels, objects=predicted["object"])
+                counter.add(_without(asked.unscored, part))
+            origin = PartOf(scene=scene.name, kind=scene.side.cut.kind)
+            total.add(counter.finish(name=sample.title, group=sample.kin.unit, digest=sample.digest, part_of=origin))
+    return total
 
 
 def _watched(parts: Parts, sizes: RegionSizes | None) -> Parts:

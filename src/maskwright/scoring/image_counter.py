@@ -7,7 +7,7 @@ from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.three_planes import ThreePlanes
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.classes import Classes
-from maskwright.schema.scores import Boundaries, ImageCounts
+from maskwright.schema.scores import Boundaries, ImageCounts, PartOf
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.boundaries import MOST_PIXELS, BoundaryMetrics
 from maskwright.scoring.objects import Numbers, ObjectMatcher
@@ -46,7 +46,15 @@ class ImageCounter:
         if self._preview:
             self._preview.add(part.window, **layers)
 
-    def finish(self, *, name: str, group: str, digest: str, largest_regions: tuple[int, ...] = ()) -> ScoreAccumulator:
+    def finish(
+        self,
+        *,
+        name: str,
+        group: str,
+        digest: str,
+        largest_regions: tuple[int, ...] = (),
+        part_of: PartOf | None = None,
+    ) -> ScoreAccumulator:
         counted = self._counted
         metrics = counted.matrix.compute(all_processes=False)
         matching = self._matcher.match() if self._matcher else None
@@ -62,6 +70,7 @@ class ImageCounter:
                 is_volume=isinstance(self._truth.image, VolumeRaster),
                 objects=matching.counts() if matching else None,
                 largest_regions=largest_regions,
+                part_of=part_of,
             )
         )
         if self._preview:

@@ -65,6 +65,8 @@ class Inspection:
     stride: int
     uncertainty: np.ndarray
     """By class: the sum over pixels of p (1 - p), as a share of the image."""
+    is_part: bool = False
+    """Of a scene. Its surroundings then count for nothing."""
 
     def conflicts(self) -> dict[Pair, Conflict]:
         contradicted = self.layers["contradicted"]
@@ -78,7 +80,8 @@ class Inspection:
         predicted = (self.layers["predicted"] == pair.predicted) & (truth != IGNORE)
         region = self.layers["contradicted"] & labelled & predicted
         share = region.sum() / min(labelled.sum(), predicted.sum())
-        return Conflict(float(region.mean()), float(share), self._box_of_largest_component(region))
+        area = region.sum() / (truth != IGNORE).sum() if self.is_part else region.mean()
+        return Conflict(float(area), float(share), self._box_of_largest_component(region))
 
     def _box_of_largest_component(self, region: np.ndarray) -> tuple[int, int, int, int]:
         _, _, stats, _ = cv2.connectedComponentsWithStats(region.view(np.uint8))
@@ -104,7 +107,7 @@ def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> In
                 predicted=predicted,
                 contradicted=_contradicted(probabilities, truth),
             )
-    return Inspection(preview.layers, preview.stride, uncertainty / (sample.height * sample.width))
+    return Inspection(preview.layers, preview.stride, uncertainty / sample.window.area, is_part=sample.side is not None)
 
 
 def _contradicted(probabilities: torch.Tensor, truth: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from maskwright.errors import MaskwrightError
 from maskwright.support.console import say
 from maskwright.support.files import atomic, map_array
 
-_VERSION = 7
+_VERSION = 8
 """Raise it whenever code changes what is cached for the same input."""
 _DEFAULT_GB = 10.0
 _NPY_HEADER_BYTES = 128

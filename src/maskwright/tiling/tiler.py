@@ -19,6 +19,8 @@ from maskwright.support.prefetch import prefetch
 Forward = Callable[[np.ndarray], Tensor]
 """Pixels [height, width, bands] to logits [classes, height, width]. For batches, also a stack to a stack."""
 Read = Callable[[Window], np.ndarray]
+Needed = Callable[[Window], bool]
+"""Whether a tile holds a pixel that counts. The logits of other pixels mean nothing."""
 
 _CARRIED_VALUES = 1 << 24
 """The most logits that a row of tiles leaves to the next. A wider picture is done in panels."""
@@ -111,6 +113,7 @@ class _Panel(NamedTuple):
 class _Tile(NamedTuple):
     row: int
     column: int
+    window: Window
     pixels: np.ndarray
 
 
@@ -140,7 +143,8 @@ def _read_tiles(read: Read, rows: Axis, columns: Axis, panel: _Panel, bands: int
         for (row, run), strip in zip(reads, stream, strict=True):
             for column in run:
                 left = columns.starts[column] - columns.starts[run[0]]
-                yield _Tile(row, column, np.ascontiguousarray(strip[:, left : left + columns.size]))
+                window = Window(rows.starts[row], columns.starts[column], rows.size, columns.size)
+                yield _Tile(row, column, window, np.ascontiguousarray(strip[:, left : left + columns.size]))
 
 
 class _PanelBlender:
@@ -173,12 +177,23 @@ class _PanelBlender:
         return Blended(Window(top, left, height, width), tile.pixels[:height, :width], sums[:, :height], weights)
 
 
-def _with_logits(tiles: Iterator[_Tile], forward: Forward, at_once: int) -> Iterator[tuple[_Tile, Tensor]]:
-    if at_once == 1:
-        yield from ((tile, forward(tile.pixels)) for tile in tiles)
-        return
+def _with_logits(
+    tiles: Iterator[_Tile], forward: Forward, at_once: int, needed: Needed
+) -> Iterator[tuple[_Tile, Tensor]]:
+    last = None
     for batch in iter(lambda: list(islice(tiles, at_once)), []):
-        yield from zip(batch, forward(np.stack([tile.pixels for tile in batch])), strict=True)
+        if last is not None and not any(needed(tile.window) for tile in batch):
+            logits = torch.zeros_like(last).expand(len(batch), *last.shape)
+        elif at_once == 1:
+            logits = forward(batch[0].pixels)[None]
+        else:
+            logits = forward(np.stack([tile.pixels for tile in batch]))
+        last = logits[0]
+        yield from zip(batch, logits, strict=True)
+
+
+def everywhere(_: Window) -> bool:
+    return True
 
 
 def blend(
@@ -191,6 +206,7 @@ def blend(
     tiles_at_once: Callable[[int], int] = lambda _: 1,
     *,
     bands: int = 1,
+    needed: Needed = everywhere,
 ) -> Iterator[Blended]:
     """Parts that hold each pixel once, with the logits of all tiles over it.
 
@@ -204,7 +220,7 @@ def blend(
     for panel in _panels(rows, columns, classes):
         blender = _PanelBlender(rows, columns, panel)
         tiles = _read_tiles(read, rows, columns, panel, bands)
-        for next_tile, logits in _with_logits(tiles, forward, tiles_at_once(weight.numel())):
+        for next_tile, logits in _with_logits(tiles, forward, tiles_at_once(weight.numel()), needed):
             pixels_since_release += weight.numel()
             if pixels_since_release > _PIXELS_BETWEEN_RELEASES:
                 release_freed_memory()

@@ -22,7 +22,7 @@ from maskwright.sampling.views import View, class_counts, labelled_tiles, views_
 from maskwright.sampling.volumes import as_trained
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan, Stage
-from maskwright.schema.sample import Sample
+from maskwright.schema.sample import GAP, Sample
 from maskwright.support.cache import ArrayCache
 from maskwright.training.loader import Batches, CropFeed, custom_augment, load, loader_workers, pinned
 from maskwright.training.options import Options
@@ -43,7 +43,7 @@ class Feeds:
         self._workers = loader_workers(options, model.device)
         self._cache = ArrayCache()
         self._features: FeatureStore | None = None
-        self._views_by_split: dict[str, list[View]] = {}
+        self._views_by_split: dict[tuple[str, ...], list[View]] = {}
         self.pixels = PixelStore(catalog, self._cache, custom_augment(options, catalog), plan.seed)
         watched = catalog.split("val")
         candidates: Iterable[Region] = labelled_tiles(watched, self.pixels, plan.model.tile)
@@ -79,7 +79,7 @@ class Feeds:
     def encode_until(self, enough: Callable[[int], bool], most: int) -> int:
         """Encode views of the training images until so many are `enough`. Their number replaces the plan's."""
         views = self._encode(self._catalog.split("train"), most, enough)
-        self._views_by_split["train"] = views
+        self._views_by_split["train",] = views
         self._plan = self._plan.replace(cached_views=len(views))
         return len(views)
 
@@ -137,13 +137,19 @@ class Feeds:
     def _encoded_views(self, stage: Stage, most: int | None = None) -> list[View]:
         """`most` counts those of the training images. Validation images get as many for their size."""
         views = []
-        for split in _splits(stage):
-            samples = self._catalog.split(split)
+        for splits in self._encoded_apart(stage):
+            samples = self._catalog.split(*splits)
             share = _area(samples) / _area(self._catalog.split("train"))
-            if split not in self._views_by_split:
-                self._views_by_split[split] = self._encode(samples, math.ceil(self._plan.cached_views * share))
-            views += self._views_by_split[split][: most and math.ceil(most * share)]
+            if splits not in self._views_by_split:
+                self._views_by_split[splits] = self._encode(samples, math.ceil(self._plan.cached_views * share))
+            views += self._views_by_split[splits][: most and math.ceil(most * share)]
         return views
+
+    def _encoded_apart(self, stage: Stage) -> list[tuple[str, ...]]:
+        """A refit keeps the views of the training images. Scenes in parts get theirs again, with all labels."""
+        if not stage.refit or self._catalog.cuts:
+            return [_splits(stage)]
+        return [("train",), ("val", GAP)]
 
     def _encode(
         self, samples: Sequence[Sample], most: int, enough: Callable[[int], bool] = lambda _: False
@@ -154,7 +160,7 @@ class Feeds:
 
 
 def _splits(stage: Stage) -> tuple[str, ...]:
-    return ("train", "val") if stage.refit else ("train",)
+    return Catalog.REFITTED if stage.refit else ("train",)
 
 
 def _area(samples: Sequence[Sample]) -> int:

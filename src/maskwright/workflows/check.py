@@ -8,6 +8,7 @@ from maskwright.datasets.catalog import read_catalog
 from maskwright.errors import count
 from maskwright.models.presets import PRESETS
 from maskwright.pages.rendering import write_check
+from maskwright.pages.scenes import scene_layers
 from maskwright.planning.normalisation import card_of
 from maskwright.rasters.previews import preview_of
 from maskwright.rasters.sample_reader import SampleReader
@@ -85,7 +86,7 @@ def _mask_path(sample: Sample, root: Path, out: Path, suffix: str) -> Path:
 def _write_page(catalog: Catalog, page: Path) -> None:
     card = card_of(catalog, PRESETS["tiny"])
     previews = [(sample.name, preview_of(sample, card)) for sample in _samples_to_show(catalog)]
-    write_check(page, catalog, previews)
+    write_check(page, catalog, previews, scene_layers(catalog, card))
     say(f"The labels are shown over their images in {page}.")
 
 

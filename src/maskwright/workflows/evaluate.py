@@ -13,7 +13,7 @@ from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import MaskwrightError, some
 from maskwright.models.segmenter import find_model
 from maskwright.prediction.loading import ModelOptions, is_onnx, open_model, say_device
-from maskwright.runs.history import described, find_record, model_to_score
+from maskwright.runs.history import find_record, model_to_score
 from maskwright.runs.record import DataRecord
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions
@@ -23,6 +23,7 @@ from maskwright.scoring.counting import count_samples
 from maskwright.scoring.request import ScoringRequest
 from maskwright.support.console import say
 from maskwright.support.files import PathLike, write_csv
+from maskwright.workflows.held_out import described
 
 
 class SavedModel(NamedTuple):
@@ -72,7 +73,7 @@ def evaluate_model(
 
         say_device(predictor, local_device)
         accumulator = count_samples(predictor, samples, catalog.classes, request.boundaries, unscored=catalog.unscored)
-        scores = described(accumulator.scores(), path, samples, record)
+        scores = described(accumulator.scores(), path, samples, catalog, record)
         if scores.verdicts:
             as_scored = scores.verdicts.as_scored.replace(**asdict(model_options.caution))
             scores = scores.replace(verdicts=scores.verdicts.replace(as_scored=as_scored))

@@ -10,11 +10,13 @@ from maskwright.datasets.splits.selection import held_out_split, samples_of
 from maskwright.models.segmenter import load_segmenter
 from maskwright.pages.examples import save_examples
 from maskwright.pages.rendering import write_report
+from maskwright.pages.scenes import scene_layers
 from maskwright.prediction.loading import model_digest
 from maskwright.prediction.predictor import Predictor
 from maskwright.runs.folder import Run
-from maskwright.runs.history import described, model_to_score
+from maskwright.runs.history import model_to_score
 from maskwright.runs.record import DataRecord
+from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan
 from maskwright.schema.rate import Rate
@@ -24,6 +26,7 @@ from maskwright.scoring.counting import count_samples
 from maskwright.support.console import listening, say
 from maskwright.support.files import write_csv
 from maskwright.workflows.folds import cross_validate
+from maskwright.workflows.held_out import described
 from maskwright.workflows.rates import measure_rate
 from maskwright.workflows.runtime import Runtime
 
@@ -34,7 +37,7 @@ def score_run(run: Run, catalog: Catalog, plan: Plan, folds: int | None, runtime
         scores, counts = cross_validate(run, catalog, plan, folds, runtime)
     if not folds or catalog.split("test"):
         scores, counts = _score_held_out(run, catalog, runtime)
-    kit.on_first(lambda: _write_results(run, scores, counts))
+    kit.on_first(lambda: _write_results(run, catalog, scores, counts))
     return scores
 
 
@@ -60,12 +63,12 @@ def _stored_scores(student: Run, source: Path) -> Scores | None:
     run = Run(source.parent)
     if source != run.model or not run.scores.exists() or model_digest(source) != model_digest(student.teacher):
         return None
-    theirs, ours = DataRecord.load(run.data), DataRecord.load(student.data)
     scores = Scores.load(run.scores)
-    scored = [image.name for image in ImageScores.load(student.images).images]
-    is_same = all(theirs.digests.get(name) == ours.digests[name] for name in scored)
-    is_same &= scored == [image.name for image in ImageScores.load(run.images).images]
-    return scores if is_same and not scores.folds else None
+    return scores if _scored_content(student) == _scored_content(run) and not scores.folds else None
+
+
+def _scored_content(run: Run) -> list[tuple[str, str]]:
+    return [(image.name, image.digest) for image in ImageScores.load(run.images).images]
 
 
 def _score_held_out(run: Run, catalog: Catalog, runtime: Runtime) -> tuple[Scores, ScoreAccumulator]:
@@ -73,17 +76,20 @@ def _score_held_out(run: Run, catalog: Catalog, runtime: Runtime) -> tuple[Score
     folder = model_to_score(run.model, samples)
     model = load_segmenter(folder, copy.deepcopy(runtime.options.module))
     counts = count_samples(Predictor.of(model, runtime.device), samples, catalog.classes, report_of=samples)
-    scores = described(counts.scores(), folder, samples, DataRecord.load(run.data))
+    scores = described(counts.scores(), folder, samples, catalog, DataRecord.load(run.data))
     say(str(scores))
     return scores, counts
 
 
-def _write_results(run: Run, scores: Scores, counts: ScoreAccumulator) -> None:
+def _write_results(run: Run, catalog: Catalog, scores: Scores, counts: ScoreAccumulator) -> None:
     """The run counts as finished once `scores.json` is there."""
     by_image = counts.by_image()
     by_image.save(run.images)
     write_csv(run.table, by_image.table())
     save_examples(run.examples, counts.examples)
+    scenes = scene_layers(catalog, Card.in_folder(run.model))
+    if scenes:
+        save_examples(run.scenes, scenes)
     write_report(run, run.report, scores)
     scores.save(run.scores)
     say(f"The report is {run.report}.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from maskwright import kit
 from maskwright.datasets.for_model import read_for_model
 from maskwright.datasets.reading import unlabelled_images
+from maskwright.datasets.splits.folds import for_folds
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.segmenter import find_model, load_segmenter, place
 from maskwright.pages.rendering import write_report
@@ -17,7 +18,7 @@ from maskwright.runs.folder import Run
 from maskwright.runs.ownership import lock_existing
 from maskwright.runs.record import DataRecord
 from maskwright.schema.card import Card, refuse_volumes
-from maskwright.schema.catalog import Catalog, DataOptions
+from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Plan
 from maskwright.schema.review import Pick, Review
 from maskwright.support.console import say
@@ -25,9 +26,9 @@ from maskwright.support.files import PathLike, remove
 from maskwright.training.options import Options
 from maskwright.workflows.review_rankings import Pictures, find_suspects, pick_next
 from maskwright.workflows.runtime import Runtime
-from maskwright.workflows.training_data import without_validation
 
 _MOST_SAID = 10
+_LEAST_FOLDS = 2
 
 
 def review_run(path: Path, unlabelled: PathLike | None, options: Options, *, folds: int, skip_bad: bool) -> Review:
@@ -42,7 +43,8 @@ def review_run(path: Path, unlabelled: PathLike | None, options: Options, *, fol
         refuse_volumes(card, "`review`")
         catalog = read_for_model(card, DataRecord.load(run.data), None, DataOptions(skip_bad=skip_bad))
         new = [] if unlabelled is None else unlabelled_images(unlabelled, catalog, skip_bad=skip_bad)
-        catalog = _training_images(catalog)
+        catalog = for_folds(catalog, _LEAST_FOLDS)
+        catalog = replace(catalog, samples=catalog.split("train"))
 
         runtime = Runtime.of(device, options, time.monotonic())
         suspects, pictures = find_suspects(run, catalog, for_review(plan), folds, runtime)
@@ -55,13 +57,6 @@ def review_run(path: Path, unlabelled: PathLike | None, options: Options, *, fol
         _write(run, review, pictures)
     _tell(run, review)
     return review
-
-
-def _training_images(catalog: Catalog) -> Catalog:
-    """With the validation images, if those were only taken from them."""
-    if not catalog.own_validation:
-        catalog = without_validation(catalog)
-    return replace(catalog, samples=catalog.split("train"))
 
 
 def _write(run: Run, review: Review, pictures: Pictures) -> None:

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from maskwright.datasets.splits.folds import most_folds
 from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter
 from maskwright.pages.pictures import side_by_side
 from maskwright.prediction.predictor import Predictor
+from maskwright.rasters.colors import palette
 from maskwright.rasters.previews import preview_of
 from maskwright.runs.folder import Run
 from maskwright.sampling.features import FeatureStore
@@ -20,6 +22,7 @@ from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan, Precision
 from maskwright.schema.review import Pick, Suspect
 from maskwright.schema.sample import Sample
+from maskwright.schema.window import Window
 from maskwright.scoring.label_review import (
     Conflict,
     Inspection,
@@ -59,30 +62,28 @@ def find_suspects(
 ) -> tuple[list[Suspect], Pictures]:
     judged = _judge(run, catalog, plan, folds, runtime)
     errors = label_error_scores([image.conflicts for image in judged])
-    suspects = [
-        _suspect(image, score, pair, catalog.classes.names) for image, (score, pair) in zip(judged, errors, strict=True)
-    ]
-    suspects.sort(key=lambda suspect: (-suspect.score, suspect.image))
-
-    by_name = {image.sample.name: image for image in judged}
-    pictures = {}
-    for place, suspect in enumerate(suspects[:_SUSPECT_PICTURES]):
-        if suspect.box:
+    ranked = sorted(zip(judged, errors, strict=True), key=lambda item: (-item[1].score, item[0].sample.title))
+    suspects, pictures = [], {}
+    for place, (image, (score, pair)) in enumerate(ranked):
+        suspect = _suspect(image, score, pair, catalog.classes.names)
+        if pair and place < _SUSPECT_PICTURES:
             name = _picture_name(run, "suspect", place)
-            pictures[name] = _picture(by_name[suspect.image], suspect.box, plan.precision, catalog)
-            suspects[place] = suspect.replace(picture=name)
+            pictures[name] = _picture(image, image.conflicts[pair].box, plan.precision, catalog)
+            suspect = suspect.replace(picture=name)
+        suspects.append(suspect)
     return suspects, pictures
 
 
 def _judge(run: Run, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime) -> list[_Judged]:
-    folds = min(folds, len({sample.group for sample in catalog.samples}))
+    folds = min(folds, most_folds(catalog.samples))
     if folds < 2:
         say("With one image no model can be trained without it, so its label cannot be judged.")
         return []
     judged = []
     with tempfile.TemporaryDirectory() as temporary:
-        for held_out, model in train_folds(run, Path(temporary), catalog, plan, folds, runtime):
+        for samples, _, model in train_folds(run, Path(temporary), catalog, plan, folds, runtime):
             model.to(runtime.device)
+            held_out = [part for sample in samples for part in sample.each_part()]
             for sample, seen in zip(held_out, _inspect(model, plan.precision, held_out, catalog), strict=True):
                 judged.append(_Judged(sample, model, seen.inspection.conflicts()))
     return judged
@@ -94,9 +95,12 @@ def _suspect(image: _Judged, score: float, pair: Pair | None, names: Sequence[st
         return Suspect(image=sample.name, score=score, reason="The model contradicts none of it.", box=None)
     conflict = image.conflicts[pair]
     top, left, height, width = conflict.box
-    box = (top, left, min(height, sample.height - top), min(width, sample.width - left))
+    box = Window(top, left, min(height, sample.height - top), min(width, sample.width - left)).inside(sample.window)
     labelled, predicted = (names[index] for index in pair)
     reason = f"{conflict.area:.1%} of it is labelled {labelled}, where the model is sure of {predicted}."
+    if sample.side:
+        where = f"The {sample.side.cut.kind} at row {box.top:,}, column {box.left:,}"
+        reason = f"{where} has {labelled} where the model is sure of {predicted}."
     return Suspect(image=sample.name, score=score, reason=reason, box=box)
 
 
@@ -104,7 +108,7 @@ def _picture(image: _Judged, box: Sequence[int], precision: Precision, catalog: 
     """The image is predicted again, because the layers of all images would not fit in memory."""
     (seen,) = _inspect(image.model, precision, [image.sample], catalog)
     small_box = [side // seen.inspection.stride for side in box]
-    return side_by_side(seen.inspection.layers, small_box, catalog.classes.names)
+    return side_by_side(seen.inspection.layers, small_box, palette(catalog.classes))
 
 
 def pick_next(

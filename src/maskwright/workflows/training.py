@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from maskwright import kit
+from maskwright.datasets.splits.seen import traces_of
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.segmenter import Segmenter, load_segmenter
@@ -30,6 +31,7 @@ from maskwright.support.signals import handling, stop_now
 from maskwright.training.options import Options
 from maskwright.workflows.final_scores import appending_to_log, compare_with_teacher, score_run
 from maskwright.workflows.fitting import build_model, fit
+from maskwright.workflows.maps import write_maps
 from maskwright.workflows.planning import plan_run
 from maskwright.workflows.rates import record_rate
 from maskwright.workflows.runtime import Runtime
@@ -68,7 +70,8 @@ def train_run(
         # All that can refuse the plan comes before anything is written.
         model = build_model(catalog, plan, runtime)
         teacher = _load_teacher(plan, catalog)
-        record = DataRecord.of(catalog, request, source.unlabelled).replace(inherited=inherited_by(plan))
+        record = DataRecord.of(catalog, request, source.unlabelled)
+        record = record.replace(inherited=inherited_by(plan), traces=traces_of(catalog))
         if not exists:
             kit.on_first(lambda: lock_new(run, locks))
         kit.on_first(lambda: _start(run, record, plan, model, teacher))
@@ -128,6 +131,8 @@ def _finish(
     with appending_to_log(run):
         rate = record_rate(run, catalog, request.fps, runtime)
         scores = score_run(run, catalog, plan, request.folds, runtime) if runtime.options.score else None
+        if runtime.options.score:
+            kit.on_first(lambda: write_maps(run, catalog, rate, runtime))
         if request.teacher:
             compare_with_teacher(run, catalog, Path(request.teacher), scores, rate, runtime)
     return TrainResult(

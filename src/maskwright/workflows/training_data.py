@@ -1,9 +1,10 @@
 """Reading the data of a run, and making sure that it can be trained on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from maskwright import kit
 from maskwright.datasets.reading import read_data, split_counts, with_unlabelled
+from maskwright.datasets.splits.folds import for_folds, most_folds
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions
@@ -33,8 +34,8 @@ class DataSource:
 def read_for_training(source: DataSource, folds: int | None) -> Catalog:
     """Every process must call."""
     catalog = source.read()
-    if folds and not catalog.own_validation:  # The folds give the held-out score, so the model can have every image.
-        catalog = without_validation(catalog)
+    if folds:  # They give the held-out score, so the model can have every image.
+        catalog = for_folds(catalog, folds)
     _check_trainable(catalog, folds)
     say(f"{split_counts(catalog.splits)}; {count(len(catalog.classes), 'class')}: {some(catalog.classes.names, 20)}.")
     content = cache_key([(sample.digest, sample.split) for sample in catalog.samples])
@@ -43,16 +44,12 @@ def read_for_training(source: DataSource, folds: int | None) -> Catalog:
     return catalog
 
 
-def without_validation(catalog: Catalog) -> Catalog:
-    """With the validation images among the training images."""
-    samples = (replace(sample, split="train") if sample.split == "val" else sample for sample in catalog.samples)
-    return replace(catalog, samples=tuple(samples))
-
-
 def _check_trainable(catalog: Catalog, folds: int | None) -> None:
     training = catalog.split("train")
     if not any(sample.pixels.any() for sample in training):
         raise MaskwrightError(f"{catalog.root} has no labelled training image. Check --ignore and the split folders.")
-    distinct = len({sample.group for sample in training})
-    if folds and distinct < folds:
-        raise MaskwrightError(f"--folds {folds} needs as many distinct training images, and there are {distinct}.")
+    if folds and most_folds(training) < folds:
+        there_are = f"there are {most_folds(training)}"
+        raise MaskwrightError(
+            f"--folds {folds} needs as many distinct training images, groups or parts, and {there_are}."
+        )

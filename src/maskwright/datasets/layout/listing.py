@@ -18,7 +18,7 @@ MOST_DEPTH = 32
 _MOST_LINKS_TO_A_FOLDER = 100
 _Entry = os.DirEntry[str]
 _LITTER = {"thumbs.db", "desktop.ini", "ehthumbs.db", "__macosx", "@eadir", "$recycle.bin", "__pycache__"}
-_SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ":zone.identifier")
+_SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ".pngw", ".jpgw", ".wld", ":zone.identifier")
 
 
 def is_raster(path: Path) -> bool:

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from maskwright.datasets.scan.facts import ImageFacts, MaskFacts, SampleFacts
 from maskwright.schema.sample import Sources
+from maskwright.schema.traces import Footprint
 from maskwright.schema.volume import Scan
 from maskwright.support.cache import ArrayCache
 
@@ -44,6 +45,9 @@ def load_facts(cache: ArrayCache, key: str, sources: Sources) -> SampleFacts | N
         values |= json.loads(values[_PLAIN].tobytes())
         values |= {"path": sources.label.path, "band_names": tuple(values["band_names"])}
         values["scan"] = values["scan"] and Scan.model_validate(values["scan"])
+        if values["footprint"]:
+            crs, to_map = values["footprint"]
+            values["footprint"] = Footprint(crs, tuple(to_map))
         picture = ImageFacts(**{field.name: values[field.name] for field in fields(ImageFacts)})
         mask = MaskFacts(**{field.name: values[field.name] for field in fields(MaskFacts)})
     except (SafetensorError, ValueError, KeyError):

@@ -10,6 +10,7 @@ from maskwright.rasters.labels import Kind, convert, green_levels, mask_kind
 from maskwright.rasters.raster import Raster
 from maskwright.schema.classes import MOST_CLASSES, TRANSPARENT, Reading
 from maskwright.schema.sample import Label, Sources
+from maskwright.schema.traces import Footprint
 from maskwright.schema.volume import Scan
 from maskwright.support.runlength import histogram
 
@@ -98,6 +99,7 @@ class ImageFacts:
     scaling: np.ndarray | None = None
     """Each band's scale and offset, if the file can state them."""
     scan: Scan | None = None
+    footprint: Footprint | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

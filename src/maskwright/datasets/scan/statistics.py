@@ -8,6 +8,7 @@ import numpy as np
 from maskwright.datasets.scan.facts import ImageFacts
 from maskwright.rasters.gaps import non_values
 from maskwright.rasters.images import band_count, value_type
+from maskwright.rasters.placement import footprint_of
 from maskwright.rasters.ranges import band_ranges, on_grid
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.scaling import scaling_of
@@ -58,6 +59,7 @@ class ImageStatistics:
             moments=_moments(np.concatenate(self._grid_values)),
             thumbnail=_standardised(self._thumbnail).astype(np.float16),
             scaling=scaling_of(image),
+            footprint=footprint_of(image),
         )
 
 

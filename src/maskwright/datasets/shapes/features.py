@@ -1,6 +1,5 @@
 """The features of vector files, and their place on an image. They are in any CRS, or in pixels."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from maskwright.datasets.shapes import outlines
 from maskwright.datasets.shapes.base import small_over_large
 from maskwright.datasets.shapes.columns import Row
 from maskwright.errors import FileError
+from maskwright.rasters.placement import parse_crs
 from maskwright.rasters.raster import Raster, gdal
 from maskwright.schema.sample import Label, Shape
 
@@ -160,10 +160,10 @@ def _moved(shapes: list[Shape], boxes: np.ndarray, frame: Frame, image: Raster) 
     named = frame.crs or (LONGITUDE_LATITUDE if frame.may_be_degrees else None)
     image_crs = image.geo.crs if image.geo else None
     footprint = _footprint(image)
-    with gdal() as rasterio:
+    with gdal():
         from rasterio.warp import transform_bounds, transform_geom
 
-        label_crs = _parse_crs(rasterio, named) if named and image_crs else image_crs
+        label_crs = parse_crs(named) if named and image_crs else image_crs
         if label_crs != image_crs:
             footprint = transform_bounds(image_crs, label_crs, *footprint)
         shapes = [shapes[index] for index in np.flatnonzero(_touching(boxes, footprint))]
@@ -171,12 +171,6 @@ def _moved(shapes: list[Shape], boxes: np.ndarray, frame: Frame, image: Raster) 
         if label_crs != image_crs and geometries:
             geometries = transform_geom(label_crs, image_crs, geometries)
     return [replace(shape, data=geometry) for shape, geometry in zip(shapes, geometries, strict=True)]
-
-
-def _parse_crs(rasterio: Any, crs: str) -> Any:
-    """Only as a code or as WKT: for other text, GDAL would open a path or an address."""
-    code = re.fullmatch(r"(EPSG|ESRI):(\d+)", crs)
-    return rasterio.CRS.from_authority(*code.groups()) if code else rasterio.CRS.from_wkt(crs)
 
 
 def _footprint(image: Raster) -> tuple[float, ...]:

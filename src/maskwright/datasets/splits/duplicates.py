@@ -1,6 +1,6 @@
 """Finding copies of one picture: exact, recompressed, resized, brightened, flipped or turned."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
@@ -19,6 +19,7 @@ _MOST_CANDIDATES = 4
 """Signatures are cheap and rough. Only so many of the nearest are compared in full."""
 _SIGNATURE_FREQUENCIES = slice(2, 14)
 """Lower ones are shared by many pictures, and higher ones do not survive resizing."""
+_PRINTED_FREQUENCIES = slice(4, 20)
 _ROWS_AT_ONCE = 256
 _LEAST_CONTRAST = 0.005
 _LEAST_NORM = 4.0
@@ -63,6 +64,14 @@ def joined(*partitions: Sequence[Hashable]) -> list[int]:
     return [groups.first(index) for index in range(len(partitions[0]))]
 
 
+def linked(size: int, links: Iterable[tuple[int, int]]) -> list[int]:
+    """For each of so many positions, the first one that these links lead to."""
+    groups = _Groups(size)
+    for index, other in links:
+        groups.join(index, other)
+    return [groups.first(index) for index in range(size)]
+
+
 def _join_named_copies(pictures: Sequence[Picture], groups: "_Groups") -> None:
     grey_of = lru_cache(_PICTURES_KEPT)(small_grey)
 
@@ -83,6 +92,14 @@ def look_alike(thumbnail: np.ndarray, other: np.ndarray) -> bool:
     texture = _texture(other)
     turns = np.stack([side[::y, ::x].ravel() for side in (texture, texture.T) for y in (1, -1) for x in (1, -1)])
     return float((turns @ _texture(thumbnail).ravel()).max()) > _LEAST_LIKENESS
+
+
+def fingerprint(thumbnail: np.ndarray) -> str:
+    """256 bits in hexadecimal, of which a copy in the same pose has nearly all. Runs store it. Empty if it is flat."""
+    texture = _texture(thumbnail)
+    if np.linalg.norm(texture) < _LEAST_LIKENESS:
+        return ""
+    return np.packbits(cv2.dct(texture)[_PRINTED_FREQUENCIES, _PRINTED_FREQUENCIES] > 0).tobytes().hex()
 
 
 def _candidates(pictures: Sequence[Picture]) -> Iterator[tuple[int, int]]:

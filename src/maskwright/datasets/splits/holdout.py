@@ -2,15 +2,20 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 
 import numpy as np
 
+from maskwright.datasets.splits import scenes
 from maskwright.datasets.text import fold
 from maskwright.errors import count
+from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Notes
-from maskwright.schema.sample import Sample
+from maskwright.schema.classes import Classes
+from maskwright.schema.sample import GAP, Sample
 from maskwright.support.names import suffix_of
 
 _SHARE = 0.15
@@ -19,11 +24,14 @@ _SHARE_BESIDE_A_TEST_SPLIT = _SHARE / 3
 _MOST_HELD_OUT = 200
 _ENOUGH_TO_SPARE = 200
 """With a test split, fewer training images than this are all trained on."""
+_LEAST_OF_WANTED = 1 / 3
+"""If whole groups give less than this, the end of a series is held out."""
+_LEAST_SHARE_LEFT = 1 / 3
 _UNPLACED = ""
 
 
-def shuffled_groups(samples: list[Sample] | tuple[Sample, ...]) -> list[list[Sample]]:
-    """Groups of copies, in an order that depends on their names alone."""
+def shuffled_groups(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """In an order that depends on their names alone."""
     groups = defaultdict(list)
     for sample in samples:
         groups[sample.group].append(sample)
@@ -35,7 +43,7 @@ def _hash_without_suffix(name: str) -> bytes:
     return hashlib.sha256(stem.encode("utf-8", "replace")).digest()
 
 
-def complete_splits(samples: list[Sample], notes: Notes) -> list[Sample]:
+def complete_splits(samples: list[Sample], classes: Classes, bands: Bands, notes: Notes) -> list[Sample]:
     """Give every sample a split. Those that the data does not place have the split ""."""
     trained = split_to_train_on({sample.split for sample in samples}, notes)
     samples = [replace(sample, split="train") if sample.split == trained else sample for sample in samples]
@@ -46,12 +54,83 @@ def complete_splits(samples: list[Sample], notes: Notes) -> list[Sample]:
     if "test" in splits and len(training) < _ENOUGH_TO_SPARE:
         notes.assume("With a test split and few images, none is held back for validation.")
         return samples
-    held = hold_out(training, share=_SHARE_BESIDE_A_TEST_SPLIT if "test" in splits else _SHARE)
-    if held:
-        notes.assume(f"Held out {count(len(held), 'image')} for validation, chosen by name. Copies stay together.")
-    else:
-        notes.warn("split", "No image can be held out, so scores will come from training images. Label more images.")
-    return [replace(sample, split="val") if sample.name in held else sample for sample in samples]
+
+    whole_groups = partial(_with_groups_held_out, share=_SHARE_BESIDE_A_TEST_SPLIT if "test" in splits else _SHARE)
+    parts = partial(_with_parts_held_out, classes=classes, bands=bands)
+    for way in (parts, whole_groups) if scenes.are_few_scenes(training) else (whole_groups, parts):
+        placed = {sample.name: sample for sample in way(training, notes)}
+        if placed:
+            return [placed.get(sample.name, sample) for sample in samples]
+    notes.warn("split", "No image can be held out, so scores will come from training images. Label more images.")
+    return samples
+
+
+def _with_parts_held_out(samples: list[Sample], notes: Notes, classes: Classes, bands: Bands) -> list[Sample]:
+    """Empty if none can be."""
+    if not scenes.can_be_cut(samples) or not any(sample.pixels.any() for sample in samples):
+        return []
+    samples = scenes.with_cuts(samples, classes, bands)
+    chosen = scenes.choose_clusters(samples)
+    if not chosen:
+        return []
+    samples = scenes.holding_out(samples, chosen)
+    notes.assume(scenes.describe_parts(samples))
+    return samples
+
+
+def _with_groups_held_out(samples: list[Sample], notes: Notes, share: float) -> list[Sample]:
+    """Or else the end of a series. Empty if neither can be."""
+    held = hold_out(samples, share)
+    how = "chosen by name. Copies and groups stay together."
+    if len(held) < _LEAST_OF_WANTED * _wanted(samples, share):
+        end = _end_of_series(samples, share)
+        if len(end) > len(held) and _has_enough_left(holding_out(samples, end)):
+            held, how = end, "as one run at the end of their series or mosaic."
+    if not held:
+        return []
+    notes.assume(f"Held out {count(len(held), 'image')} for validation, {how}")
+    return holding_out(samples, held)
+
+
+def holding_out(samples: Sequence[Sample], held: Collection[str]) -> list[Sample]:
+    """These names become validation images, and those that overlap them lie in the gap."""
+
+    def split_of(sample: Sample) -> str:
+        if sample.name in held:
+            return "val"
+        return sample.split if sample.kin.overlaps.isdisjoint(held) else GAP
+
+    return [replace(sample, split=split_of(sample)) for sample in samples]
+
+
+def _has_enough_left(samples: list[Sample]) -> bool:
+    training = [sample for sample in samples if sample.split == "train"]
+    keeps_classes = bool(training) and np.array_equal(_images_by_class(training) > 0, _images_by_class(samples) > 0)
+    return keeps_classes and len(training) >= _LEAST_SHARE_LEFT * len(samples)
+
+
+def in_order_of_series(group: Sequence[Sample]) -> list[list[Sample]]:
+    """Its pictures, each with its copies. A group that is no series or mosaic cannot be parted, and is one item."""
+    if any(sample.kin.place is None for sample in group):
+        return [list(group)]
+    by_original = defaultdict(list)
+    for sample in sorted(group, key=lambda sample: sample.kin.place or 0):
+        by_original[sample.kin.original].append(sample)
+    return list(by_original.values())
+
+
+def _end_of_series(samples: list[Sample], share: float) -> set[str]:
+    longest = max(shuffled_groups(samples), key=len)
+    held: list[Sample] = []
+    for copies in reversed(in_order_of_series(longest)):
+        if len(held) >= _wanted(samples, share) or len(held) + len(copies) > len(longest) / 2:
+            break
+        held += copies
+    return {sample.name for sample in held} if any(sample.pixels.any() for sample in held) else set()
+
+
+def _wanted(samples: list[Sample], share: float) -> int:
+    return min(max(1, round(share * len(samples))), _MOST_HELD_OUT)
 
 
 def split_to_train_on(splits: set[str], notes: Notes) -> str:
@@ -65,12 +144,13 @@ def split_to_train_on(splits: set[str], notes: Notes) -> str:
 
 
 def hold_out(samples: list[Sample], share: float) -> set[str]:
-    """The names of about `share` of the samples, and never more than half, in whole groups of copies.
+    """The names of about `share` of the samples, and never more than half, in whole groups.
 
     Groups that bring a new class to validation are taken first, so that a rare class gets a score.
     """
-    wanted = min(max(1, round(share * len(samples))), _MOST_HELD_OUT)
+    wanted = _wanted(samples, share)
     groups = [(group, _images_by_class(group)) for group in shuffled_groups(samples)]
+    groups.sort(key=lambda item: max(len(item[0]), 2 * wanted))  # Large ones come last, from the smallest on.
     in_all = _images_by_class(samples)
     in_validation = np.zeros_like(in_all)
     held: set[str] = set()
@@ -78,7 +158,8 @@ def hold_out(samples: list[Sample], share: float) -> set[str]:
         for group, in_group in groups:
             if len(held) >= wanted:
                 return held
-            if group[0].name in held or len(held) + len(group) > len(samples) / 2:
+            comes_no_nearer = bool(held) and len(held) + len(group) / 2 > wanted
+            if group[0].name in held or comes_no_nearer or len(held) + len(group) > len(samples) / 2:
                 continue
             if needs_a_new_class and not in_group[in_validation == 0].any():
                 continue

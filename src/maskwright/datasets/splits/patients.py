@@ -1,4 +1,4 @@
-"""Which volumes are of one patient, by their headers or their names."""
+"""Which files are of one patient, by their headers or their names."""
 
 import re
 from collections import Counter
@@ -19,17 +19,23 @@ def patients_of(images: Sequence[Path], stated: Sequence[str], root: Path) -> li
     if all(stated) and len(set(stated)) > 1:
         return list(stated)
 
-    names = [_words(image, root) for image in images]
-    named = [_up_to_patient(words) for words in names]
-    if all(named) and len(set(named)) > 1:
-        return list(named)
+    named = named_patients(images, root)
+    if named:
+        return named
 
+    names = [_words(image, root) for image in images]
     for numbers in range(1, 1 + min(sum(map(str.isdecimal, words)) for words in names)):
         starts = [_up_to_number(words, numbers) for words in names]
         sizes = Counter(starts)
         if len(sizes) >= _LEAST_PATIENTS and len(images) / len(sizes) <= _MOST_SCANS:
             return list(starts)
     return list(images)
+
+
+def named_patients(images: Sequence[Path], root: Path) -> list[Hashable]:
+    """A key for each image, or none at all unless each name has a patient, and they are not all one."""
+    named = [_up_to_patient(_words(image, root)) for image in images]
+    return list(named) if all(named) and len(set(named)) > 1 else []
 
 
 def _words(image: Path, root: Path) -> tuple[str, ...]:

@@ -29,5 +29,5 @@ OUTPUTS: dict[type[Output], str] = {
 
 def outputs_named(**flags: bool) -> list[type[Output]]:
     """The outputs whose flags are set. With objects, polygons are those of the objects."""
-    asked = [output for output, flag in OUTPUTS.items() if flags[flag]]
-    return [ObjectPolygonOutput if output is PolygonOutput and flags["objects"] else output for output in asked]
+    asked = [output for output, flag in OUTPUTS.items() if flags.get(flag)]
+    return [ObjectPolygonOutput if output is PolygonOutput and flags.get("objects") else output for output in asked]

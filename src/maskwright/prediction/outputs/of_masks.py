@@ -7,12 +7,16 @@ import numpy as np
 
 from maskwright.prediction.masks import Part, Wanted
 from maskwright.prediction.outputs.base import FeatureOutput, FileOutput, TableOutput, rounded
+from maskwright.rasters.colors import colored, over_photo, palette
+from maskwright.rasters.legends import with_legend
 from maskwright.rasters.measuring import AreaCounter, ClassAreas, polygon_features
-from maskwright.rasters.previews import photo_for, start_preview, tinted, write_picture
+from maskwright.rasters.previews import Preview, photo_for, start_preview, write_picture
 from maskwright.rasters.raster import Raster
+from maskwright.rasters.side_files import write_place
 from maskwright.rasters.writing import mask_writer, raster_writer
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
+from maskwright.support.runlength import histogram
 
 
 class MaskOutput(FileOutput):
@@ -46,7 +50,7 @@ class ConfidenceOutput(FileOutput):
 
 
 class OverlayOutput(FileOutput):
-    """The classes' colours over the image."""
+    """The classes' colours over the image, with a legend."""
 
     name = "overlays"
     LONGEST_SIDE = 4096
@@ -64,9 +68,14 @@ class OverlayOutput(FileOutput):
         self._preview.add(part.window, photo=photo, indices=part.indices)
 
     def finish(self) -> None:
-        layers = self._preview.layers
-        colors = [item.color for item in self.card.classes.items]
-        write_picture(self.path, tinted(layers["photo"], layers["indices"], colors))
+        layers, classes = self._preview.layers, self.card.classes
+        colors = palette(classes, of_volumes=self.card.model.volume is not None)
+        indices, areas = histogram(layers["indices"])
+        shown = [index for index in indices[np.argsort(-areas)].tolist() if index != IGNORE and colors[index, 3]]
+        picture = over_photo(layers["photo"], colored(layers["indices"], colors))
+        write_picture(self.path, with_legend(picture, [(classes.names[index], colors[index]) for index in shown]))
+        if isinstance(self._preview, Preview):
+            write_place(self.path, self.raster.geo, self._preview.stride)
 
 
 class PolygonOutput(FeatureOutput):

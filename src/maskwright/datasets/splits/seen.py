@@ -1,0 +1,132 @@
+"""Whether a model has trained on the labelled pixels that it is scored on, whatever files they are in now."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from maskwright.datasets.splits import mosaics
+from maskwright.datasets.splits.cutting import coarse_classes, stride_of
+from maskwright.rasters.placement import moved_between
+from maskwright.runs.record import DataRecord
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.cut import PackedGrid
+from maskwright.schema.sample import Sample
+from maskwright.schema.traces import Trace
+
+_MOST_TRACED = 32
+"""Of more images than this, each counts as labelled all over."""
+_WHOLLY_LABELLED = 0.9
+_MOST_OTHER_BITS = 24
+_SAME_MINORITY = 0.02
+"""Pictures from a fixed camera look like copies. Those are told apart by their labels."""
+_LEAST_SHARE_SEEN = 0.01
+"""Of an image's labelled cells. Two regions that only touch can share a cell."""
+
+
+class _Trained(NamedTuple):
+    digest: str
+    trace: Trace
+    cells: np.ndarray | None
+    """Where its labels were trained on. None stands for everywhere."""
+
+
+def traces_of(catalog: Catalog) -> dict[str, Trace]:
+    """Of all images that a run on this data may train on."""
+    samples = catalog.split(*Catalog.REFITTED)
+    traces = {}
+    for sample in samples:
+        trace = Trace(fingerprint=sample.fingerprint, minority=_minority(sample), footprint=sample.footprint)
+        is_partly_labelled = sample.pixels.sum() < _WHOLLY_LABELLED * sample.window.area
+        if sample.cut or (is_partly_labelled and len(samples) <= _MOST_TRACED and not sample.scan):
+            labelled = coarse_classes(sample, catalog.classes, catalog.bands) != IGNORE
+            trace = trace.replace(labelled=PackedGrid.of(labelled), stride=_cell_shares(sample))
+        traces[sample.name] = trace
+    return traces
+
+
+def _minority(sample: Sample) -> float:
+    return float(1 - sample.pixels.max() / sample.pixels.sum()) if sample.pixels.any() else 0.0
+
+
+def _cell_shares(sample: Sample) -> tuple[float, float]:
+    return stride_of(sample) / sample.width, stride_of(sample) / sample.height
+
+
+def seen_among(samples: Sequence[Sample], catalog: Catalog, record: DataRecord, *, refitted: bool) -> int:
+    """How many have labelled pixels that shaped the run's model, or one that it learned from."""
+    trained = list(_trained(record, refitted=refitted))
+    boxes = {crs: mosaics.boxes_of([one.trace.footprint for one in trained], crs) for crs in _systems(samples)}
+    inherited = set(record.inherited)
+    digests = np.array([one.digest for one in trained])
+    prints = np.array([list(bytes.fromhex(one.trace.fingerprint or "00" * 32)) for one in trained], np.uint8)
+
+    def is_seen(sample: Sample) -> bool:
+        if sample.image_digest in inherited:
+            return True
+        alike = [trained[index] for index in _with_near_prints(sample, prints)]
+        same = [trained[index] for index in np.flatnonzero(digests == sample.image_digest)]
+        same += [one for one in alike if _is_copy(sample, one)]
+        if any(one.cells is None for one in same):
+            return True
+        meeting = []
+        if sample.footprint:
+            (box,) = mosaics.boxes_of([sample.footprint])
+            overlaps = mosaics.overlap(mosaics.shared_sides(box, boxes[sample.footprint.crs]))
+            meeting = [trained[index] for index in np.flatnonzero(overlaps)]
+        return bool(same or meeting) and _share_seen(sample, catalog, same, meeting) > _LEAST_SHARE_SEEN
+
+    return sum(map(is_seen, samples))
+
+
+def _systems(samples: Sequence[Sample]) -> set[str]:
+    return {sample.footprint.crs for sample in samples if sample.footprint}
+
+
+def _trained(record: DataRecord, *, refitted: bool) -> Iterator[_Trained]:
+    for name in record.trained_on(refitted=refitted):
+        trace = record.traces.get(name) or Trace(fingerprint="", minority=0)
+        cells = trace.labelled.unpacked() > 0 if trace.labelled else None
+        cut = record.cuts.get(name)
+        if cut and cells is not None and not refitted:
+            cells &= cut.apart_from(cut.held_out).cells
+        yield _Trained(record.digests[name].partition("-")[0], trace, cells)
+
+
+def _with_near_prints(sample: Sample, prints: np.ndarray) -> np.ndarray:
+    if not sample.fingerprint:
+        return np.zeros(0, int)
+    other_bits = np.bitwise_count(prints ^ np.frombuffer(bytes.fromhex(sample.fingerprint), np.uint8)).sum(1)
+    return np.flatnonzero(other_bits <= _MOST_OTHER_BITS)
+
+
+def _is_copy(sample: Sample, alike: _Trained) -> bool:
+    if alike.trace.minority == 0:
+        return False
+    is_labelled_alike = abs(_minority(sample) / alike.trace.minority - 1) <= _SAME_MINORITY
+    return is_labelled_alike or (alike.cells is not None and alike.cells.mean() < _WHOLLY_LABELLED)
+
+
+def _share_seen(sample: Sample, catalog: Catalog, same: list[_Trained], meeting: list[_Trained]) -> float:
+    """`same` show the same picture, and `meeting` some of the same ground."""
+    rows, columns = np.nonzero(coarse_classes(sample, catalog.classes, catalog.bands) != IGNORE)
+    shares = np.minimum((np.stack([columns, rows]) + 0.5) * np.array(_cell_shares(sample))[:, None], 1 - 1e-9)
+    is_seen = np.zeros(len(rows), bool)
+    for one in same:
+        is_seen |= _was_trained_at(one, shares)
+    for one in meeting:
+        here, there = sample.footprint, one.trace.footprint
+        assert here is not None
+        assert there is not None
+        is_seen |= _was_trained_at(one, there.in_picture(moved_between(here.on_map(shares), here.crs, there.crs)))
+    return float(is_seen.mean()) if len(rows) else 0.0
+
+
+def _was_trained_at(trained: _Trained, shares: np.ndarray) -> np.ndarray:
+    """`shares` are of its width and height, [2, points]."""
+    is_inside = np.asarray(((shares >= 0) & (shares < 1)).all(0))
+    if trained.cells is not None:
+        columns, rows = (shares[:, is_inside] / np.array(trained.trace.stride)[:, None]).astype(int)
+        is_inside[is_inside] = trained.cells[rows, columns]
+    return is_inside

@@ -1,0 +1,118 @@
+"""A scene that is cut into parts, so that some of its labels can be held out."""
+
+import base64
+import hashlib
+import math
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.record import Record
+from maskwright.schema.window import Window
+
+MOST_CELLS = 1024
+"""Along a side of a grid over a scene. In a larger scene, a cell is a square of several pixels."""
+PartKind = Literal["block", "region"]
+"""Squares of the scene, or where labels are sparse, whole polygons and strokes."""
+
+
+class PackedGrid(Record):
+    """Small integers, compressed into text."""
+
+    rows: int = Field(gt=0, le=MOST_CELLS)
+    columns: int = Field(gt=0, le=MOST_CELLS)
+    packed: str
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        packed = base64.b64encode(zlib.compress(values.astype("<i2").tobytes())).decode()
+        return cls(rows=values.shape[0], columns=values.shape[1], packed=packed)
+
+    def unpacked(self) -> np.ndarray:
+        content = zlib.decompressobj().decompress(base64.b64decode(self.packed), 2 * self.rows * self.columns)
+        return np.frombuffer(content, "<i2").reshape(self.rows, self.columns)
+
+
+class Cut(Record):
+    kind: PartKind
+    stride: int
+    """The side of a cell, in pixels."""
+    gap: int
+    """In cells. Labels this near to a held-out part are not trained on."""
+    classes: PackedGrid
+    """The index of a class that each cell holds, or IGNORE."""
+    numbers: PackedGrid
+    """The part of each cell, from 1, or 0."""
+    clusters: tuple[tuple[int, ...], ...]
+    """Parts that are held out together, because a gap around each would cost too much."""
+    held_out: tuple[int, ...] = ()
+
+    @cached_property
+    def class_of_cells(self) -> np.ndarray:
+        return self.classes.unpacked()
+
+    @cached_property
+    def part_of_cells(self) -> np.ndarray:
+        return self.numbers.unpacked()
+
+    @property
+    def parts(self) -> int:
+        return sum(map(len, self.clusters))
+
+    def fits(self, scene: Window) -> bool:
+        return self.part_of_cells.shape == (math.ceil(scene.height / self.stride), math.ceil(scene.width / self.stride))
+
+    def holding_out(self, parts: tuple[int, ...]) -> "Cut":
+        return self.model_copy(update={"held_out": tuple(sorted(parts))})
+
+    def inside(self, parts: tuple[int, ...]) -> "Side":
+        return Side(self, parts, np.isin(self.part_of_cells, np.array(parts, int), kind="table"))
+
+    def apart_from(self, parts: tuple[int, ...]) -> "Side":
+        """All that lies beyond the gap around them."""
+        reach = np.ones((2 * self.gap + 1,) * 2, np.uint8)
+        return Side(self, (), cv2.dilate(self.inside(parts).cells.view(np.uint8), reach) == 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The cells of a scene whose labels a sample keeps. It keeps all of the scene's pixels."""
+
+    cut: Cut
+    parts: tuple[int, ...]
+    """If it is held out."""
+    cells: np.ndarray
+
+    @property
+    def classes(self) -> np.ndarray:
+        return np.where(self.cells, self.cut.class_of_cells, IGNORE)
+
+    def pixels(self, classes: int) -> np.ndarray:
+        """By class. Exact only if a cell is one pixel."""
+        indices = self.cut.class_of_cells[self.cells]
+        return np.bincount(indices[indices != IGNORE], minlength=classes)[:classes] * self.cut.stride**2
+
+    def digest(self) -> str:
+        return hashlib.sha256(np.packbits(self.cells).data).hexdigest()[:16]
+
+    def keeps(self, window: Window) -> np.ndarray:
+        """For each pixel of a window of the scene."""
+        rows, columns = (np.arange(span.start, span.stop) // self.cut.stride for span in window.slices)
+        return self.cells[rows][:, columns]
+
+    def has_labels_in(self, window: Window) -> bool:
+        stride = self.cut.stride
+        under = tuple(slice(span.start // stride, (span.stop - 1) // stride + 1) for span in window.slices)
+        return bool((self.cells[under] & (self.cut.class_of_cells[under] != IGNORE)).any())
+
+    def box(self, scene: Window, margin: int) -> Window:
+        left, top, width, height = (side * self.cut.stride for side in cv2.boundingRect(self.cells.view(np.uint8)))
+        bottom, right = min(top + height + margin, scene.height), min(left + width + margin, scene.width)
+        top, left = max(top - margin, 0), max(left - margin, 0)
+        return Window(top, left, bottom - top, right - left)
