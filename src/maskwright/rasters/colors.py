@@ -33,7 +33,7 @@ _SIGHT = np.array(
 _LEVELS = 11
 """Of each channel, in the grid that colours are chosen from."""
 # In CIELAB. Near black, white or grey, a colour would be lost over a photo or on the page.
-_LEAST_LIGHTNESS = 18
+_LEAST_LIGHTNESS = 28
 _MOST_LIGHTNESS = 95
 _LEAST_CHROMA = 28
 

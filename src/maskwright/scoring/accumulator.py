@@ -124,6 +124,8 @@ class ScoreAccumulator:
             return _Intervals([None] * len(self.classes))
         groups = by_group(self.images).squeeze(axis=1)
         miou, mean_dice, accuracy, *by_class = intervals(groups, _all_scores)
+        groups_with_class = (groups[:, 1] > 0).sum(0)
+        by_class = [one if number > 1 else None for one, number in zip(by_class, groups_with_class, strict=True)]
         return _Intervals(by_class, miou=miou, mean_dice=mean_dice, accuracy=accuracy, groups=len(groups))
 
     def _boundaries(self, index: int) -> Boundaries | None:

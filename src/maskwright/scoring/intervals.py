@@ -19,6 +19,8 @@ _MOST_GROUPS = 250
 _MOST_VALUES = 60_000
 """The jackknife in each draw costs groups times counts. Past either limit, groups are pooled."""
 _LEAST_ERROR = 1e-9
+_MOST_ERRORS = 4.3
+"""The widest margin, which is Student's for three groups. Of very few groups, many draws have next to no spread."""
 
 
 def by_group(*scored: Sequence[ImageCounts]) -> np.ndarray:
@@ -132,5 +134,5 @@ def _bootstrap_t_values(
 def _interval(value: float, error: float, t_values: np.ndarray, least: float, most: float) -> Interval | None:
     if not np.isfinite(error):  # One group holds all of the class.
         return None
-    margin = error * np.quantile(t_values[np.isfinite(t_values)], _CONFIDENCE)
+    margin = error * min(np.quantile(t_values[np.isfinite(t_values)], _CONFIDENCE), _MOST_ERRORS)
     return float(max(value - margin, least)), float(min(value + margin, most))

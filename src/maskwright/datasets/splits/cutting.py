@@ -117,7 +117,7 @@ def _blocks(is_labelled: np.ndarray, gap: int) -> tuple[np.ndarray, tuple[tuple[
     side = math.sqrt(width * height)
     block_side = max(side / math.sqrt(_BLOCKS), gap)
     cluster_side = min(max(block_side, _CLUSTER_PER_GAP * gap), side / math.sqrt(_LEAST_CLUSTERS))
-    per_cluster = max(1, round(cluster_side / block_side))
+    per_cluster = max(1, min(math.ceil(cluster_side / block_side), int(cluster_side / gap)))
 
     def places(length: int) -> np.ndarray:
         return np.arange(length) * max(1, round(length / cluster_side)) * per_cluster // length
