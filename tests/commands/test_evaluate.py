@@ -45,7 +45,8 @@ def test_a_one_pixel_line_is_scored_at_its_own_size_by_a_coarse_model(tmp_path):
     mask = np.zeros((64, 64), np.uint8)
     mask[:, 30] = 1
     data, run = with_masks(tmp_path / "data", mask), tmp_path / "run"
-    scores = maskwright.train(data, out=run, model="dinov2-small", steps=2, set={"model.scale": 0.25}).scores
+    maskwright.train(data, out=run, model="dinov2-small", steps=2, set={"model.scale": 0.25})
+    scores = maskwright.evaluate(run, data)
     assert np.sum(scores.confusion, 1).tolist() == [4096 - 64, 64]
     maskwright.predict(run, data / "images", out=tmp_path / "out")
     assert maskwright.score(tmp_path / "out", data / "masks").confusion == scores.confusion

@@ -37,7 +37,7 @@ def test_extras_agree_with_the_mask_and_do_not_disturb_scoring(trained, tmp_path
         assert int(row["pixels"]) == (mask == value).sum()
         assert float(row["square_metres"]) == 4.0 * (mask == value).sum()
     overlay = np.array(Image.open(out / "overlays" / "=1+1.jpg"), int)
-    assert np.abs(overlay - image)[mask == 0].mean() < 15 < np.abs(overlay - image)[mask == 3].mean()
+    assert min(np.abs(overlay - image)[mask == value].mean() for value in (0, 3, 7)) > 15
     truth = save_tiff(tmp_path / "truth" / scene.name, np.array([0, 3, 7], np.uint8)[labels], **UTM)
     assert maskwright.score(out, truth.parent).accuracy == (mask == np.array([0, 3, 7])[labels]).mean()
 

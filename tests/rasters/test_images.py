@@ -94,7 +94,8 @@ def test_missing_pixels_stay_out_of_statistics_scores_and_masks(tmp_path):
         pixels[5, 6, 1] = gap
         image = save_tiff(data / "images" / "a.tif", pixels, nodata=nodata, **UTM)
         save(data / "masks" / "a.png", stripes(size=(64, 64)))
-        assert np.sum(maskwright.train(data, out=run, model="tiny", steps=3).scores.confusion) == 64 * 64 - 1
+        maskwright.train(data, out=run, model="tiny", steps=3)
+        assert np.sum(maskwright.evaluate(run, data).confusion) == 64 * 64 - 1
         with rasterio.open(maskwright.predict(run, image, out=run / "out").masks[0]) as mask:
             assert (mask.crs, mask.transform, mask.nodata) == (UTM["crs"], UTM["transform"], 255)
             assert np.argwhere(mask.read(1) == 255).tolist() == [[5, 6]]

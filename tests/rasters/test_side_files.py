@@ -21,7 +21,7 @@ def test_a_world_file_places_the_mask_and_the_overlay(trained, tmp_path, suffix,
     write(image.with_suffix(suffix), ending.join(WORLD))
     write(image.with_suffix(".prj"), rasterio.CRS.from_string(UTM["crs"]).to_wkt())
     maskwright.predict(trained[1], image, out=tmp_path / "out", overlays=True)
-    for name in ("a.tif", "overlays/a.jpg"):
+    for name in ("a.png", "overlays/a.jpg"):
         with rasterio.open(tmp_path / "out" / name) as file:
             assert (file.crs, file.transform) == (UTM["crs"], UTM["transform"])
 

@@ -48,7 +48,7 @@ def test_no_read_and_no_tile_grows_with_the_bands(tmp_path, monkeypatch):
     monkeypatch.setattr(GdalRaster, "read", lambda *given: sizes.append((found := read(*given)).size) or found)
     result = maskwright.train(tmp_path / "data", out=tmp_path / "run", **QUICK)
     maskwright.predict(result, tmp_path / "data" / "images", out=tmp_path / "masks")
-    assert sum(item.pixels for item in result.scores.classes) == 150**2
+    assert sum(item.pixels for item in maskwright.evaluate(result, tmp_path / "data").classes) == 150**2
     assert max(sizes) <= 50_000
 
 

@@ -13,6 +13,7 @@ from maskwright.datasets.layout.listing import is_picture, is_raster, list_files
 from maskwright.datasets.layout.roles import split_roles
 from maskwright.datasets.lone_masks import read_masks
 from maskwright.datasets.shapes.formats import holds_drawings
+from maskwright.datasets.splits.scenes import HELD_OUT
 from maskwright.errors import some
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import DataOptions, Notes, Problem
@@ -80,7 +81,7 @@ def _is_data_set(files: list[Path], rasters: list[Path], root: Path) -> bool:
 
 def _from_data_set(root: Path, options: DataOptions, split: str | None, notes: Notes) -> Truth:
     catalog = read_catalog(root, options, split=split)
-    notes.assumptions += [text for text in catalog.assumptions if split or not text.startswith("Held out")]
+    notes.assumptions += [text for text in catalog.assumptions if split or not text.startswith(HELD_OUT)]
     notes.problems += filter(_bears_on_scores, catalog.problems)
     samples = catalog.split(split) if split else catalog.samples
     if any(sample.side for sample in samples):

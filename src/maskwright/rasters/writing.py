@@ -80,8 +80,8 @@ def raster_writer(path: Path, image: Raster, blank: np.ndarray, *, tiled: bool =
 
 
 @contextmanager
-def mask_writer(path: Path, image: Raster, classes: Classes) -> Iterator[Write]:
-    """Yield `write(window, class indices)`."""
+def mask_writer(path: Path, image: Raster, classes: Classes, *, named: bool = True) -> Iterator[Write]:
+    """Yield `write(window, class indices)`. A map that is `named` gets a file with its classes' names."""
     blank, colors = _blank(classes), palette(classes)
     table = None
     if blank.ndim == 2 and blank.dtype.kind == "u":
@@ -94,12 +94,12 @@ def mask_writer(path: Path, image: Raster, classes: Classes) -> Iterator[Write]:
     with atomic_raster(path) as temporary:
         with _format_writer(temporary, image, blank, table) as write:
             yield lambda window, indices: write(window, classes.to_values(indices))
-        if image.geo and blank.ndim == 2:
+        if named and image.geo and blank.ndim == 2:
             write_class_names(temporary, classes, colors)
 
 
 def write_mask(path: Path, parts: Parts, image: Raster, classes: Classes) -> None:
-    with mask_writer(path, image, classes) as write:
+    with mask_writer(path, image, classes, named=False) as write:
         for window, indices in parts:
             write(window, indices)
 

@@ -92,7 +92,9 @@ def test_an_absent_class_is_explained_alike_in_the_warning_and_the_score(tmp_pat
         save(tmp_path / "data" / split / "images/a.png", noise(seed))
         save(tmp_path / "data" / split / "masks/a.png", stripes(values))
     (warning,) = problems(maskwright.check(tmp_path / "data"), "class-missing-from-split")
-    assert warning.message in str(maskwright.train(tmp_path / "data", out=tmp_path / "run", model="tiny", steps=2).scores)
+    assert warning.message in str(
+        maskwright.train(tmp_path / "data", out=tmp_path / "run", model="tiny", steps=2).scores
+    )
 
 
 def test_isbis_slices_are_held_out_as_one_run(real_data):

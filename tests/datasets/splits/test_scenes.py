@@ -83,7 +83,7 @@ def test_random_classes_score_at_chance_and_the_training_score_is_no_headline(ma
 
 def test_the_run_has_its_map_its_split_and_a_review_of_parts(mapped):
     run = mapped[0] / "run"
-    with rasterio.open(run / "maps/scene.tif") as file:
+    with rasterio.open(run / "maps/images/scene.tif") as file:
         assert (file.shape, file.transform) == ((256, 256), UTM["transform"])
     assert "What is held out" in (run / "report.html").read_text()
     assert maskwright.evaluate(run).held_out
@@ -107,7 +107,9 @@ def test_where_nothing_can_be_held_out_that_is_said_first(tmp_path, capsys):
     pixels, labels, _ = (one[:40, :40] for one in random_scene(12, np.random.default_rng(0), sparse=False))
     save(tmp_path / "data/images/a.png", pixels)
     save(tmp_path / "data/masks/a.png", labels)
-    code, result, _ = cli(capsys, "train", tmp_path / "data", "--out", tmp_path / "run", "--model", "tiny", "--steps", 4)
+    code, result, _ = cli(
+        capsys, "train", tmp_path / "data", "--out", tmp_path / "run", "--model", "tiny", "--steps", 4
+    )
     page = (tmp_path / "run/report.html").read_text()
     assert (code, result["scores"]["held_out"]) == (0, False)
     assert page.index("There is no held-out score") < page.index("mIoU")

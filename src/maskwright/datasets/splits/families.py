@@ -58,7 +58,7 @@ def find_relations(
         runs = [mosaics.across(members, boxes) for members in _members(by_place) if len(members) > 1]
         evidence = _Evidence(by_place, "their places on the map", runs)
         if sum(map(len, runs)) < len(scanned) / 2:
-            by_name = _by_names_and_content(scanned, splits, notes)
+            by_name = _by_names_and_content(scanned, copies, splits, notes)
             if len(set(by_name.keys)) < len(scanned):
                 evidence = by_name._replace(keys=joined(by_place, by_name.keys))
 
@@ -88,7 +88,9 @@ def _matches(pattern: str, names: Sequence[str], notes: Notes) -> list[Hashable]
     return [(match.groups() or match.group()) if match else index for index, match in enumerate(matches)]
 
 
-def _by_names_and_content(scanned: Sequence[SampleFacts], splits: Sequence[str], notes: Notes) -> _Evidence:
+def _by_names_and_content(
+    scanned: Sequence[SampleFacts], copies: list[int], splits: Sequence[str], notes: Notes
+) -> _Evidence:
     images = [facts.image for facts in scanned]
     patients = named_patients(images, notes.root)
     if patients and len(set(patients)) < len(patients):
@@ -98,9 +100,15 @@ def _by_names_and_content(scanned: Sequence[SampleFacts], splits: Sequence[str],
     parents = named_parents(names)
     series = find_series([numbered(name) for name in names], [facts.thumbnail for facts in scanned])
     in_series = linked(len(images), [(run[0], index) for run in series for index in run])
-    if parents is None:
+    if parents is None or _name_kinds_of_copies(parents, copies):
         return _Evidence(in_series, "their likeness as slices or frames", series, _FRAMES_THAT_COUNT_AS_ONE)
     return _Evidence(joined(parents, in_series), "their names", series, _FRAMES_THAT_COUNT_AS_ONE)
+
+
+def _name_kinds_of_copies(parents: Sequence[Hashable], copies: list[int]) -> bool:
+    """As in `rot90_01` and `rot180_01`, where most pictures turn up under several first words."""
+    spread = [len({parents[index] for index in members}) > 1 for members in _members(copies)]
+    return sum(spread) > len(spread) / 2
 
 
 def _members(keys: Sequence[Hashable]) -> list[list[int]]:
