@@ -34,7 +34,7 @@ def audit(catalog: Catalog, scanned: Sequence[SampleFacts], notes: Notes) -> Non
     _overlaps(scanned, notes)
     _empty_labels(samples, classes, notes)
     _copies(samples, notes)
-    _relatives(samples, notes)
+    _relatives(samples, notes, is_own_split=catalog.own_validation or "test" in catalog.splits)
 
 
 def class_pixels(samples: Sequence[Sample]) -> np.ndarray:
@@ -119,7 +119,7 @@ def _copies(samples: Sequence[Sample], notes: Notes) -> None:
         notes.warn("duplicate", message, *(sample.image for group in harmless for sample in group))
 
 
-def _relatives(samples: Sequence[Sample], notes: Notes) -> None:
+def _relatives(samples: Sequence[Sample], notes: Notes, *, is_own_split: bool) -> None:
     groups = defaultdict(list)
     for sample in samples:
         if sample.kin.original == sample.name:
@@ -129,6 +129,10 @@ def _relatives(samples: Sequence[Sample], notes: Notes) -> None:
         one_of_each = [{sample.split: sample.image for sample in group} for group in leaks]
         kind = "Scans of one patient" if samples[0].scan else "Related slices, frames or tiles"
         message = f"{kind} lie in two splits, in {count(len(leaks), 'group')}. That flatters scores."
+        if is_own_split:
+            message += " Move each group to one split."
+        else:
+            message += " No whole group could be spared: for a score that holds elsewhere, label an unrelated one."
         notes.warn("duplicate-across-splits", message, *(image for images in one_of_each for image in images.values()))
 
 

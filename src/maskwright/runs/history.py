@@ -10,6 +10,7 @@ from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Plan
 from maskwright.schema.sample import Sample
+from maskwright.schema.traces import Trace
 from maskwright.support.files import PathLike
 
 
@@ -19,24 +20,20 @@ def find_record(model_folder: Path) -> DataRecord | None:
     return DataRecord.load(path) if path.is_file() else None
 
 
-def seen_by(source: Path) -> set[str]:
-    """Hashes of the images that shaped a run, its model folder or one of its files, if the run is still around it."""
+def seen_by(source: Path) -> list[Trace]:
+    """The images that shaped a run, its model folder or one of its files, if the run is still around it."""
     for folder in (source, *source.parents[:2]):
         run = Run(folder)
         if run.data.is_file() and run.plan.is_file():
             refitted = is_saved(run.held_out_model) and not source.is_relative_to(run.held_out_model)
             return DataRecord.load(run.data).seen(refitted=refitted)
-    return set()
+    return []
 
 
-def inherited_by(plan: Plan) -> tuple[str, ...]:
-    """Hashes of the images that shaped the plan's starting weights or its teacher."""
-    hashes: set[str] = set()
-    if plan.init:
-        hashes |= seen_by(Path(plan.init))
-    if plan.teacher:
-        hashes |= seen_by(Path(plan.teacher.model))
-    return tuple(sorted(hashes))
+def inherited_by(plan: Plan) -> list[Trace]:
+    """The images that shaped the plan's starting weights or its teacher."""
+    sources = plan.init, plan.teacher and plan.teacher.model
+    return [trace for source in sources if source for trace in seen_by(Path(source))]
 
 
 def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, DataOptions]:

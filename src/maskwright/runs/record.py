@@ -1,12 +1,13 @@
 """What a run has on record about its data and its request."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Self
 
 from maskwright.errors import FileError, some
 from maskwright.schema.catalog import Catalog, DataOptions, Problem
-from maskwright.schema.cut import Cut
+from maskwright.schema.cut import Cut, PackedGrid
 from maskwright.schema.record import Record
 from maskwright.schema.request import Request, StoredRequest
 from maskwright.schema.sample import Sample
@@ -32,6 +33,8 @@ class DataRecord(Record):
     """The folder of further images that `distill` was given."""
     inherited: tuple[str, ...] = ()
     """Hashes of the images that an earlier run, which this one learned from, was trained on."""
+    inherited_traces: tuple[Trace, ...] = ()
+    """Of the same images."""
     cuts: dict[str, Cut] = {}
     """Of the images that are scenes in parts."""
     traces: dict[str, Trace] = {}
@@ -46,11 +49,21 @@ class DataRecord(Record):
         splits = Catalog.REFITTED if refitted else ("train",)
         return [name for name, split in self.splits.items() if split in splits]
 
-    def seen(self, *, refitted: bool) -> set[str]:
-        """Hashes of all the images whose labels shaped the model."""
-        return {self.digests[name].partition("-")[0] for name in self.trained_on(refitted=refitted)}.union(
-            self.inherited
-        )
+    def seen(self, *, refitted: bool) -> list[Trace]:
+        """All images whose labels shaped the model, each as far as they did."""
+        traced = {trace.digest for trace in self.inherited_traces}
+        found = [*self.inherited_traces, *(Trace(digest=one) for one in self.inherited if one not in traced)]
+        for name in self.trained_on(refitted=refitted):
+            trace = self.traces.get(name, Trace()).replace(digest=self.digests[name].partition("-")[0])
+            cut = self.cuts.get(name)
+            if cut and trace.labelled and not refitted:
+                kept = trace.labelled.unpacked() * cut.apart_from(cut.held_out).cells
+                trace = trace.replace(labelled=PackedGrid.of(kept))
+            found.append(trace)
+        return found
+
+    def inheriting(self, traces: Sequence[Trace]) -> Self:
+        return self.replace(inherited=tuple(sorted({one.digest for one in traces})), inherited_traces=tuple(traces))
 
     def as_split(self, sample: Sample) -> Sample:
         """In the split that it had in the run, and cut as it was."""

@@ -31,8 +31,10 @@ class Footprint(NamedTuple):
 class Trace(Record):
     """Of an image that a run trains on."""
 
-    fingerprint: str
-    minority: float
+    digest: str = ""
+    """Of its file."""
+    fingerprint: str = ""
+    minority: float = 0
     """The share of its labelled pixels that are not of its commonest class."""
     footprint: Footprint | None = None
     labelled: PackedGrid | None = None

@@ -102,7 +102,8 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
             mask.write(part.window, predicted)
 
         for sample in scene.each_part():
-            preview = start_preview(reader.turn_to(sample).image, card) if asked.examples else None
+            reader.turn_to(sample)
+            preview = start_preview(reader.image, card) if asked.examples else None
             counter = ImageCounter(reader, asked.classes, asked.boundaries, preview, objects=asked.objects)
             for window in reader.blocks():
                 predicted, pixels = mask.read(window.inside(sample.window)), reader.pixels(window)

@@ -71,7 +71,10 @@ def embed_data(
     with join_process_group(device) as local_device:
         model = load_segmenter(folder).to(local_device)
         catalog = read_for_model(model.card, find_record(folder), data, options)
-        rows = _Rows(*collect_points(model, catalog, samples_of(catalog, split), points))
+        samples = samples_of(catalog, split)
+        if catalog.cuts and split == "all":  # Each row then has the split of its part.
+            samples = (*catalog.split("train"), *catalog.split("val"), *catalog.split("test"))
+        rows = _Rows(*collect_points(model, catalog, samples, points))
         kit.on_first(lambda: _write_archive(out, rows, catalog.classes))
         number, width = rows.features.shape
         say(f"Wrote {count(number, 'row')} of {width} features to {out}.")

@@ -22,9 +22,9 @@ _MOST_SECONDS = 300
 
 def write_maps(run: Run, catalog: Catalog, rate: Rate, runtime: Runtime) -> None:
     """With overlays, as `predict` would write them. For the first process only."""
-    scenes = [sample for sample in catalog.samples if sample.cut]
-    if not scenes:
+    if not catalog.cuts:
         return
+    scenes = catalog.split(*Catalog.REFITTED)
     seconds = len(scenes) / rate.fps
     if seconds > _MOST_SECONDS:
         say(f"Mapping the scenes takes about {duration(seconds)}: maskwright predict {run.folder} SCENE --out maps")

@@ -71,7 +71,7 @@ def train_run(
         model = build_model(catalog, plan, runtime)
         teacher = _load_teacher(plan, catalog)
         record = DataRecord.of(catalog, request, source.unlabelled)
-        record = record.replace(inherited=inherited_by(plan), traces=traces_of(catalog))
+        record = record.inheriting(inherited_by(plan)).replace(traces=traces_of(catalog))
         if not exists:
             kit.on_first(lambda: lock_new(run, locks))
         kit.on_first(lambda: _start(run, record, plan, model, teacher))

@@ -113,3 +113,33 @@ def test_where_nothing_can_be_held_out_that_is_said_first(tmp_path, capsys):
     page = (tmp_path / "run/report.html").read_text()
     assert (code, result["scores"]["held_out"]) == (0, False)
     assert page.index("There is no held-out score") < page.index("mIoU")
+
+
+@pytest.fixture(scope="module")
+def in_blocks(tmp_path_factory):
+    """A run on one picture that is labelled all over, and has no place on the map."""
+    folder = tmp_path_factory.mktemp("blocks")
+    pixels, labels, _ = random_scene(24, np.random.default_rng(1), sparse=False)
+    result = maskwright.train(write_scene(folder / "data", pixels, labels), out=folder / "run", model="tiny", steps=30)
+    return result, pixels, labels
+
+
+def test_evaluate_and_the_probe_score_the_same_parts(in_blocks, tmp_path):
+    result, *_ = in_blocks
+    assert maskwright.evaluate(result.run).confusion == result.scores.confusion
+    assert maskwright.embed(result.run, out=tmp_path / "features.npz", probe=True).probe.split == "val"
+
+
+def test_a_copy_is_not_held_out_with_other_labels_or_in_another_pose(in_blocks, tmp_path):
+    result, pixels, labels = in_blocks
+    relabelled = np.where(np.arange(len(labels)) < 100, 0, labels).astype(np.uint8)
+    copies = [(pixels // 2, relabelled), (pixels[:, ::-1], labels[:, ::-1]), (np.rot90(pixels), np.rot90(labels))]
+    for number, copy in enumerate(copies):
+        assert maskwright.evaluate(result.run, write_scene(tmp_path / str(number), *copy)).held_out is False
+
+
+def test_a_run_knows_which_parts_its_teacher_or_its_start_has_seen(in_blocks, tmp_path):
+    result, pixels, labels = in_blocks
+    assert maskwright.distill(result.run, out=tmp_path / "student", model="tiny", steps=2).scores.held_out is True
+    again = write_scene(tmp_path / "data", pixels // 2, labels)
+    assert maskwright.train(again, out=tmp_path / "tuned", init=result.run, steps=2).scores.held_out is False

@@ -20,6 +20,7 @@ _MOST_CANDIDATES = 4
 _SIGNATURE_FREQUENCIES = slice(2, 14)
 """Lower ones are shared by many pictures, and higher ones do not survive resizing."""
 _PRINTED_FREQUENCIES = slice(4, 20)
+_PRINT_SIDE = _PRINTED_FREQUENCIES.stop - _PRINTED_FREQUENCIES.start
 _ROWS_AT_ONCE = 256
 _LEAST_CONTRAST = 0.005
 _LEAST_NORM = 4.0
@@ -100,6 +101,23 @@ def fingerprint(thumbnail: np.ndarray) -> str:
     if np.linalg.norm(texture) < _LEAST_LIKENESS:
         return ""
     return np.packbits(cv2.dct(texture)[_PRINTED_FREQUENCIES, _PRINTED_FREQUENCIES] > 0).tobytes().hex()
+
+
+def as_bytes(fingerprints: Sequence[str]) -> np.ndarray:
+    return np.array([list(bytes.fromhex(one) or bytes(_PRINT_SIDE**2 // 8)) for one in fingerprints], np.uint8)
+
+
+def bits_apart(one: str, others: np.ndarray) -> np.ndarray:
+    """[poses, others], from a fingerprint in each flip and turn, the plain one first. A flat picture has no poses.
+
+    A flip turns the signs of the odd frequencies along its axis.
+    """
+    if not one:
+        return np.zeros((0, len(others)), int)
+    bits = np.unpackbits(as_bytes([one])).reshape(_PRINT_SIDE, _PRINT_SIDE)
+    odd = np.arange(_PRINTED_FREQUENCIES.start, _PRINTED_FREQUENCIES.stop, dtype=np.uint8) % 2
+    poses = [side ^ down ^ across for side in (bits, bits.T) for down in (0, odd[:, None]) for across in (0, odd)]
+    return np.array([np.bitwise_count(others ^ np.packbits(pose)).sum(1) for pose in poses])
 
 
 def _candidates(pictures: Sequence[Picture]) -> Iterator[tuple[int, int]]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from maskwright.datasets.splits import scenes
 from maskwright.datasets.text import fold
-from maskwright.errors import count
+from maskwright.errors import count, some
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import Classes
@@ -75,6 +75,9 @@ def _with_parts_held_out(samples: list[Sample], notes: Notes, classes: Classes, 
         return []
     samples = scenes.holding_out(samples, chosen)
     notes.assume(scenes.describe_parts(samples))
+    waiting = [sample.name for sample in samples if sample.split == GAP]
+    if waiting:
+        notes.assume(f"Not scored, and trained on only in the refit, for overlapping another scene: {some(waiting)}.")
     return samples
 
 

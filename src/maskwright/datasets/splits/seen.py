@@ -1,12 +1,13 @@
 """Whether a model has trained on the labelled pixels that it is scored on, whatever files they are in now."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from maskwright.datasets.splits import mosaics
 from maskwright.datasets.splits.cutting import coarse_classes, stride_of
+from maskwright.datasets.splits.duplicates import as_bytes, bits_apart
 from maskwright.rasters.placement import moved_between
 from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import Catalog
@@ -26,7 +27,6 @@ _LEAST_SHARE_SEEN = 0.01
 
 
 class _Trained(NamedTuple):
-    digest: str
     trace: Trace
     cells: np.ndarray | None
     """Where its labels were trained on. None stands for everywhere."""
@@ -56,18 +56,21 @@ def _cell_shares(sample: Sample) -> tuple[float, float]:
 
 def seen_among(samples: Sequence[Sample], catalog: Catalog, record: DataRecord, *, refitted: bool) -> int:
     """How many have labelled pixels that shaped the run's model, or one that it learned from."""
-    trained = list(_trained(record, refitted=refitted))
+    trained = [
+        _Trained(one, one.labelled.unpacked() > 0 if one.labelled else None) for one in record.seen(refitted=refitted)
+    ]
     boxes = {crs: mosaics.boxes_of([one.trace.footprint for one in trained], crs) for crs in _systems(samples)}
-    inherited = set(record.inherited)
-    digests = np.array([one.digest for one in trained])
-    prints = np.array([list(bytes.fromhex(one.trace.fingerprint or "00" * 32)) for one in trained], np.uint8)
+    digests = np.array([one.trace.digest for one in trained])
+    prints = as_bytes([one.trace.fingerprint for one in trained])
 
     def is_seen(sample: Sample) -> bool:
-        if sample.image_digest in inherited:
-            return True
-        alike = [trained[index] for index in _with_near_prints(sample, prints)]
         same = [trained[index] for index in np.flatnonzero(digests == sample.image_digest)]
-        same += [one for one in alike if _is_copy(sample, one)]
+        other_bits = bits_apart(sample.fingerprint, prints)
+        for pose, index in np.argwhere(other_bits <= _MOST_OTHER_BITS).tolist():
+            if not _is_copy(sample, trained[index], other_bits[pose, index]):
+                continue
+            is_turned = other_bits[pose, index] < other_bits[0, index]
+            same.append(trained[index]._replace(cells=None) if is_turned else trained[index])
         if any(one.cells is None for one in same):
             return True
         meeting = []
@@ -84,28 +87,12 @@ def _systems(samples: Sequence[Sample]) -> set[str]:
     return {sample.footprint.crs for sample in samples if sample.footprint}
 
 
-def _trained(record: DataRecord, *, refitted: bool) -> Iterator[_Trained]:
-    for name in record.trained_on(refitted=refitted):
-        trace = record.traces.get(name) or Trace(fingerprint="", minority=0)
-        cells = trace.labelled.unpacked() > 0 if trace.labelled else None
-        cut = record.cuts.get(name)
-        if cut and cells is not None and not refitted:
-            cells &= cut.apart_from(cut.held_out).cells
-        yield _Trained(record.digests[name].partition("-")[0], trace, cells)
-
-
-def _with_near_prints(sample: Sample, prints: np.ndarray) -> np.ndarray:
-    if not sample.fingerprint:
-        return np.zeros(0, int)
-    other_bits = np.bitwise_count(prints ^ np.frombuffer(bytes.fromhex(sample.fingerprint), np.uint8)).sum(1)
-    return np.flatnonzero(other_bits <= _MOST_OTHER_BITS)
-
-
-def _is_copy(sample: Sample, alike: _Trained) -> bool:
+def _is_copy(sample: Sample, alike: _Trained, other_bits: int) -> bool:
+    """Of a picture whose fine structure is nearly the same."""
     if alike.trace.minority == 0:
         return False
     is_labelled_alike = abs(_minority(sample) / alike.trace.minority - 1) <= _SAME_MINORITY
-    return is_labelled_alike or (alike.cells is not None and alike.cells.mean() < _WHOLLY_LABELLED)
+    return is_labelled_alike or alike.cells is not None or (other_bits == 0 and _minority(sample) > 0)
 
 
 def _share_seen(sample: Sample, catalog: Catalog, same: list[_Trained], meeting: list[_Trained]) -> float:
