@@ -64,7 +64,7 @@ def test_slices_are_known_by_their_content_and_held_out_as_one_run(tmp_path):
 
 def test_tiles_that_overlap_held_out_ones_are_not_trained_on(tmp_path):
     for index in range(20):
-        place = UTM | {"transform": UTM["transform"] * rasterio.Affine.translation(24 * index, 0)}
+        place = UTM | {"transform": UTM["transform"] @ rasterio.Affine.translation(24 * index, 0)}
         save_tiff(tmp_path / f"images/{chr(97 + 7 * index % 20)}.tif", noise(index), **place)
         save_tiff(tmp_path / f"masks/{chr(97 + 7 * index % 20)}.tif", stripes(), **place)
     splits = splits_of(tmp_path)

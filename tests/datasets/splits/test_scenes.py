@@ -81,11 +81,10 @@ def test_random_classes_score_at_chance_and_the_training_score_is_no_headline(ma
     assert str(on_all).startswith("There is no held-out score")
 
 
-def test_the_run_has_its_map_its_split_and_a_review_of_parts(mapped):
+def test_the_run_has_its_map_and_a_review_of_parts(mapped):
     run = mapped[0] / "run"
     with rasterio.open(run / "maps/images/scene.tif") as file:
         assert (file.shape, file.transform) == ((256, 256), UTM["transform"])
-    assert "What is held out" in (run / "report.html").read_text()
     assert maskwright.evaluate(run).held_out
     assert all("region" in suspect.image for suspect in maskwright.review(run, folds=2).suspects)
 
@@ -96,7 +95,7 @@ def test_held_out_follows_the_labelled_pixels_and_not_the_file(mapped, tmp_path)
     save_tiff(new / "masks/scene.tif", other_polygons, **UTM)
     assert maskwright.evaluate(folder / "run", new).held_out is True
 
-    place = UTM | {"transform": UTM["transform"] * rasterio.Affine.translation(100, 50)}
+    place = UTM | {"transform": UTM["transform"] @ rasterio.Affine.translation(100, 50)}
     with rasterio.open(folder / "data/masks/scene.tif") as file:
         save_tiff(tmp_path / "crop/masks/piece.tif", file.read(1)[50:, 100:], **place)
     save_tiff(tmp_path / "crop/images/piece.tif", pixels[50:, 100:], **place)
@@ -126,6 +125,7 @@ def in_blocks(tmp_path_factory):
 
 def test_evaluate_and_the_probe_score_the_same_parts(in_blocks, tmp_path):
     result, *_ = in_blocks
+    assert "What is held out" in (result.run / "report.html").read_text()
     assert maskwright.evaluate(result.run).confusion == result.scores.confusion
     assert maskwright.embed(result.run, out=tmp_path / "features.npz", probe=True).probe.split == "val"
 
