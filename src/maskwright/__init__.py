@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from maskwright.commands.evaluate import evaluate
     from maskwright.commands.export import export
     from maskwright.commands.load import load
+    from maskwright.commands.paint import paint
     from maskwright.commands.predict import predict
     from maskwright.commands.report import report
     from maskwright.commands.resume import resume
@@ -31,6 +32,7 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "paint",
     "predict",
     "report",
     "resume",
@@ -50,6 +52,7 @@ _HOMES = {
     "evaluate": "commands.evaluate",
     "export": "commands.export",
     "load": "commands.load",
+    "paint": "commands.paint",
     "predict": "commands.predict",
     "report": "commands.report",
     "resume": "commands.resume",

@@ -38,6 +38,18 @@ def _check(parser: argparse.ArgumentParser) -> None:
     add_data_flags(parser)
 
 
+def _paint(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("images", metavar="IMAGES", help="a folder of images, which is never changed")
+    add("--out", metavar="DIR", required=True, help="the folder for the strokes; pass it again to go on")
+    add("--port", type=int, metavar="N", help="the default is 8765, or any that is free")
+    add("--masks", metavar="GLOB", action="append", help="labels to load and correct, as for check; repeatable")
+    add("--classes", metavar="FILE", help="the names of the classes in --masks")
+    add("--ignore", metavar="VALUE", action="append", help="a value in --masks that means no label; repeatable")
+    add("--init", metavar="RUN", help="start from this trained model and its classes")
+    add_device_flags(parser)
+
+
 def _train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help="the folder of images and labels")
@@ -175,6 +187,7 @@ def _embed(parser: argparse.ArgumentParser) -> None:
 SUBCOMMANDS = (
     Subcommand("demo", "train and score on a small generated set", "--out runs/demo", _demo),
     Subcommand("check", "say how the data is read and what is wrong with it", "tiles/ --ignore 255", _check),
+    Subcommand("paint", "paint a few strokes in the browser, and get a model", "photos/ --out painted/", _paint),
     Subcommand("train", "plan, train and score a model", "tiles/ --out runs/first --time 10m", _train),
     Subcommand("resume", "go on exactly where a run stopped", "runs/first --processes 2", _resume),
     Subcommand("evaluate", "score a model at the labels' own size", "runs/first --split test", _evaluate),

@@ -15,11 +15,13 @@ from maskwright.datasets.classes.align import align
 from maskwright.datasets.classes.class_files import side_files
 from maskwright.datasets.classes.counting import ClassCounts, count_classes, count_objects, thickness
 from maskwright.datasets.classes.decision import decide_classes
-from maskwright.datasets.classes.drawn import name_drawn_classes
+from maskwright.datasets.classes.drawn import Drawn, name_drawn_classes
 from maskwright.datasets.classes.objects import as_numbered, find_numbered_objects
 from maskwright.datasets.layout.listing import list_files
 from maskwright.datasets.layout.sources import Layout, find_layout
 from maskwright.datasets.modalities import find_ct_bands
+from maskwright.datasets.painted.folder import PaintFolder
+from maskwright.datasets.painted.layout import read_painting
 from maskwright.datasets.plausibility import warn_of_implausible_labels
 from maskwright.datasets.scan.bands import choose_bands, locate_bands
 from maskwright.datasets.scan.facts import SampleFacts
@@ -47,11 +49,9 @@ def read_catalog(
     If the data has the `split` that is asked for, its splits stay as they are.
     With `by_value`, the class files in the folder are passed over.
     """
-    notes = Notes(Path(os.path.abspath(root)))
-    files = list_files(notes.root, notes)
-    layout = find_layout(files, options, notes)
-    class_files = [] if by_value else side_files(files, notes.root)
-    drawn = name_drawn_classes(layout.labels.values(), layout.categories, options.class_file, class_files, notes)
+    root = Path(os.path.abspath(root))
+    notes = Notes(root)
+    files, class_files, layout, drawn = _find_labels(options, notes, by_value=by_value)
     codes = drawn.codes if drawn else {}
 
     scanned = _any_left(scan_samples(layout.sources, codes, notes), notes)
@@ -88,7 +88,7 @@ def read_catalog(
         samples = complete_splits(samples, classes, bands, notes)
     training = [counts[facts] for facts, sample in zip(scanned, samples, strict=True) if sample.split == "train"]
     catalog = Catalog(
-        root=notes.root,
+        root=root,
         options=options,
         samples=tuple(samples),
         classes=classes,
@@ -105,6 +105,24 @@ def read_catalog(
     warn_of_implausible_labels(catalog, notes, for_training=model is None)
     left_out = account_for_files(files, samples, options, notes)
     return replace(catalog, assumptions=tuple(notes.assumptions), problems=tuple(notes.problems), left_out=left_out)
+
+
+def _find_labels(
+    options: DataOptions, notes: Notes, *, by_value: bool
+) -> tuple[list[Path], list[Path], Layout, Drawn | None]:
+    """All files, the class files among them, each image's label, and the classes if labels have them by name."""
+    painted = PaintFolder(notes.root)
+    if painted.exists():
+        if options.images or options.masks or options.classes:
+            raise notes.stop(
+                "layout", "A painting has its own images and classes. Leave out --images, --masks and --classes."
+            )
+        return [], [], *read_painting(painted, notes)
+    files = list_files(notes.root, notes)
+    layout = find_layout(files, options, notes)
+    class_files = [] if by_value else side_files(files, notes.root)
+    drawn = name_drawn_classes(layout.labels.values(), layout.categories, options.class_file, class_files, notes)
+    return files, class_files, layout, drawn
 
 
 def _with_gaps_of_chosen_bands(

@@ -83,6 +83,8 @@ def _for_volumes(volume: VolumeSpec) -> tuple[ModelSpec, str]:
 
 
 def _for_pictures(profile: Profile) -> tuple[ModelSpec, str]:
+    if profile.is_sparse:
+        return PRESETS["dinov2-small"], pretrained_reason("DINOv2-small")
     widest = max(foreground_widths(profile), default=math.inf)
     if is_thin(widest, typical_side(profile)):
         return PRESETS["tiny"], (

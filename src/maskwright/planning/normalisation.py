@@ -9,7 +9,7 @@ from maskwright.schema.plan import ModelSpec
 Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 """The mean and the std of each band."""
 
-_IMAGENET_BY_BANDS: dict[int, Statistics] = {
+IMAGENET_BY_BANDS: dict[int, Statistics] = {
     3: ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
     1: ((114.495,), (57.63,)),
 }
@@ -23,7 +23,7 @@ def card_of(catalog: Catalog, spec: ModelSpec) -> Card:
         channels = channels_of(spec, catalog.bands)
         return Card(model=spec, classes=catalog.classes, bands=catalog.bands, mean=(0,) * channels, std=(1,) * channels)
     if spec.pretrained and catalog.bands.is_photo:
-        mean, std = _IMAGENET_BY_BANDS[len(catalog.bands.chosen)]
+        mean, std = IMAGENET_BY_BANDS[len(catalog.bands.chosen)]
     else:
         mean, std = _pooled_statistics(catalog)
     value_range = _pooled_range(catalog)

@@ -106,7 +106,7 @@ def _handling_per_token(given: Given, head_step: float) -> float:
 
 
 def _tuning_stage(given: Given, spec: ModelSpec, seconds: float) -> Stage | None:
-    if not seconds:
+    if not seconds or given.profile.is_sparse:
         return None
     stage = with_bounded_batch(given, recipes.tuning_stage(given.profile, spec.scale))
     if seconds < _LEAST_TUNING_STEPS * given.speed.step(spec, stage):

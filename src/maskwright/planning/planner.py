@@ -26,6 +26,10 @@ from maskwright.support.console import duration
 
 _TRAINED_LR_SHARE = 1 / 3
 """Weights that have trained already would be unsettled by the usual rates."""
+_FILL_REASON = (
+    "the labels are sparse. So a quick classifier learns from them and labels the rest of each training tile, with edges "
+    "that follow the image, and the model learns from both. Scores use your own labels alone."
+)
 _CHECKPOINT_SECONDS = 60
 """About the most work that a crash can cost."""
 
@@ -55,6 +59,10 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
     if any(stage.refit for stage in draft.stages):
         reasons["refit"] = refit_reason(profile)
 
+    fill = profile.is_sparse and draft.spec.head == "tokens" and not model.has_trained
+    if fill:
+        reasons["fill"] = _FILL_REASON
+
     stages = [_shared_between(machine.processes, draft.spec, stage) for stage in draft.stages]
     if model.has_trained:
         stages = [stage.with_rates_times(_TRAINED_LR_SHARE) for stage in stages]
@@ -64,6 +72,7 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
         augment=draft.augment or given.augment,
         cached_views=draft.cached_views,
         detail_views=draft.detail_views,
+        fill=fill,
         validation_tiles=draft.validation_tiles,
         validations=given.validations,
         checkpoint_every=_checkpoint_interval(machine.speed, draft.spec, draft.stages),

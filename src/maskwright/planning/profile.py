@@ -23,6 +23,7 @@ _MOST_PIXELS = 5120**2
 _SMALL_SIDE = 256
 """Labels are thinned out to this, at which an eye in a portrait still shows."""
 _FEW_GROUPS = 200
+_SPARSE_SHARE = 0.15
 _COLOR_BANDS = 3
 _GREY_LEVELS = 0.5
 """Bands whose means and deviations are this close hold one grey picture."""
@@ -45,6 +46,7 @@ def profile_of(catalog: Catalog) -> Profile:
         named_sides=next(named, None),
         is_cut=bool(catalog.cuts),
         needs_refit=bool(catalog.cuts) or _lacks_much(catalog),
+        is_sparse=_is_sparse(catalog),
         has_objects=catalog.objects is not None,
     )
     distinct = _distinct_and_labelled(training)
@@ -52,6 +54,15 @@ def profile_of(catalog: Catalog) -> Profile:
         return replace(profile, upright=0.0) if len(distinct) >= LEAST_IMAGES else profile
     readable = [sample for sample in distinct if sample.window.area <= _MOST_PIXELS]
     return _with_places_of_classes(profile, catalog, readable) if readable else profile
+
+
+def _is_sparse(catalog: Catalog) -> bool:
+    """Most images are mostly without a label. Pixels without data do not count."""
+    if catalog.has_volumes or catalog.objects is not None:
+        return False
+    whole = catalog.split(*Catalog.REFITTED) if catalog.cuts else catalog.split("train")
+    shares = [one.pixels.sum() / max(catalog.moments[one.name][0].max(), 1) for one in whole if one.pixels.any()]
+    return bool(shares) and float(np.median(shares)) < _SPARSE_SHARE
 
 
 def _lacks_much(catalog: Catalog) -> bool:

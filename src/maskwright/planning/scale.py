@@ -22,6 +22,9 @@ _THICKNESS_AT_SCALE_ONE = 8
 """Structures of this many pixels need the images at their own size. Four times as wide, they need half of it."""
 _LEAST_SIDE_TOKENS = 14
 """Small images are enlarged to at least this many tokens."""
+_SIDE_TOKENS_FOR_STROKES = 42
+_PHOTO_SIDE = 1000
+_LARGEST_PHOTO_SIDE = 7500
 _SCALE_SPAN = 1.8
 """More than this many times the least scale is not worth its time."""
 _PLENTY_OF_TOKENS = 50_000
@@ -93,6 +96,8 @@ def _reason(given: Given, scale: float, high: float) -> str:
         limit = "Any larger, and the model would be too slow for --fps"
     else:
         limit = "Any larger would add little"
+    if given.profile.is_sparse:
+        return f"{seen}. {limit}."
     return f"{seen}. The thinner classes are about {typical_thickness(given.profile):.0f} pixels wide. {limit}."
 
 
@@ -117,10 +122,20 @@ def _allowed_scales(given: Given, spec: ModelSpec) -> tuple[float, float]:
 
 def useful_scales(profile: Profile) -> tuple[float, float]:
     """The least and the largest scale that the data calls for."""
+    if profile.is_sparse:
+        scale = scale_for_strokes(typical_side(profile), is_photo=profile.imagery == "photo")
+        return min(scale, 1.0), scale
     for_thin_classes = math.sqrt(_THICKNESS_AT_SCALE_ONE / typical_thickness(profile))
     for_small_images = _LEAST_SIDE_TOKENS * PATCH / typical_side(profile)
     least = max(for_thin_classes, for_small_images)
     return _nearest_scale(least), _nearest_scale(_SCALE_SPAN * least)
+
+
+def scale_for_strokes(side: float, *, is_photo: bool) -> float:
+    """Small images are enlarged, and a camera's large photos are shrunk. A scene keeps its size."""
+    if is_photo and _PHOTO_SIDE < side < _LARGEST_PHOTO_SIDE:
+        return _nearest_scale(_PHOTO_SIDE / side)
+    return _nearest_scale(np.clip(_SIDE_TOKENS_FOR_STROKES * PATCH / side, 1, 2))
 
 
 def _nearest_scale(goal: float) -> float:

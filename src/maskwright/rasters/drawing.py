@@ -7,6 +7,7 @@
 | `ellipse`  | two opposite corners                                         | LabelMe     |
 | `line`     | points and a width                                           | LabelMe     |
 | `bitmap`   | left, top and a boolean array                                |             |
+| `patch`    | a window, and a function that gives its boolean array        |             |
 | `runs`     | a `Runs`                                                     |             |
 | `pixels`   | a GeoJSON geometry in pixels, wherever the image lies        | GDAL        |
 | `relative` | points as fractions of width and height                      | GDAL        |
@@ -28,6 +29,7 @@ from maskwright.schema.sample import Label, Shape
 from maskwright.schema.window import Window
 
 _BY_GDAL = ("geometry", "relative", "pixels")
+_BY_WINDOW = (*_BY_GDAL, "patch")
 """These can be drawn for a window alone."""
 
 
@@ -60,11 +62,11 @@ def painter(label: Label, image: Raster, codes: Sequence[int]) -> Callable[[Wind
     """`codes` has one for each shape. Gives a function from a window to its int32 codes: 0 for background, and later shapes over earlier ones."""
     shapes = label.shapes or ()
     coded = list(zip(shapes, codes, strict=True))
-    if all(shape.kind in _BY_GDAL for shape in shapes):
-        return _reporting(lambda window: _draw(coded, image, window), label, image)
+    if all(shape.kind in _BY_WINDOW for shape in shapes):
+        return _reporting(lambda window: draw(coded, window, image), label, image)
     if image.height * image.width * 4 > MOST_DECODED_BYTES:
         raise FileError(label.path, "draws on an image too large for this format. Convert the shapes to GeoJSON.")
-    whole = cache(lambda: _draw(coded, image, image.whole))
+    whole = cache(lambda: draw(coded, image.whole, image))
     return _reporting(lambda window: whole()[window.slices], label, image)
 
 
@@ -78,8 +80,8 @@ def _reporting(paint: Callable[[Window], np.ndarray], label: Label, image: Raste
     return guarded
 
 
-def _draw(coded: list[tuple[Shape, int]], image: Raster, window: Window) -> np.ndarray:
-    """Unless GDAL draws all of the shapes, the window must be the whole image."""
+def draw(coded: list[tuple[Shape, int]], window: Window, image: Raster | None = None) -> np.ndarray:
+    """The window must be the whole image, unless all can be drawn by window. Shapes in pixels need no `image`."""
     canvas = np.zeros((window.height, window.width), np.int32)
     for kind, alike in groupby(coded, key=_kind):
         if kind in _BY_GDAL:
@@ -88,9 +90,18 @@ def _draw(coded: list[tuple[Shape, int]], image: Raster, window: Window) -> np.n
         for shape, code in alike:
             if kind == "runs":
                 shape.data.paint(canvas, code)
+            elif kind == "patch":
+                _paste(canvas, shape, code, window)
             else:
-                canvas[_inside(shape, image.height, image.width)] = code
+                canvas[_inside(shape, window.height, window.width)] = code
     return canvas
+
+
+def _paste(canvas: np.ndarray, patch: Shape, code: int, window: Window) -> None:
+    place, bits = patch.data
+    shared = window.shared_with(place)
+    if shared:
+        canvas[shared.seen_from(window).slices][bits()[shared.seen_from(place).slices]] = code
 
 
 def _kind(shape_and_code: tuple[Shape, int]) -> str:
@@ -98,14 +109,16 @@ def _kind(shape_and_code: tuple[Shape, int]) -> str:
     return shape.kind
 
 
-def _burn(canvas: np.ndarray, geometries: list[tuple[Any, int]], kind: str, image: Raster, window: Window) -> None:
+def _burn(
+    canvas: np.ndarray, geometries: list[tuple[Any, int]], kind: str, image: Raster | None, window: Window
+) -> None:
     with gdal() as rasterio:
         from rasterio.features import rasterize
 
         transform = rasterio.Affine.identity()
-        if kind == "relative":
+        if kind == "relative" and image:
             transform = rasterio.Affine.scale(1 / image.width, 1 / image.height)
-        elif kind == "geometry" and image.geo and image.geo.transform:
+        elif kind == "geometry" and image and image.geo and image.geo.transform:
             transform = image.geo.transform
         rasterize(geometries, out=canvas, transform=window_transform(transform, window))
 
@@ -120,13 +133,13 @@ def _inside(shape: Shape, height: int, width: int) -> np.ndarray:
     if shape.kind == "coco":
         return _coco(shape.data, height, width)
     canvas = Image.new("1", (width, height))
-    draw = ImageDraw.Draw(canvas)
+    pen = ImageDraw.Draw(canvas)
     if shape.kind == "polygon":
-        draw.polygon(shape.data, fill=1, outline=1)
+        pen.polygon(shape.data, fill=1, outline=1)
     elif shape.kind == "ellipse":
-        draw.ellipse(shape.data, fill=1, outline=1)
+        pen.ellipse(shape.data, fill=1, outline=1)
     elif shape.kind == "line":
-        draw.line(shape.data[0], fill=1, width=shape.data[1])
+        pen.line(shape.data[0], fill=1, width=shape.data[1])
     else:
         left, top, bits = shape.data
         canvas.paste(Image.fromarray(bits), (left, top))

@@ -1,7 +1,7 @@
 """Decoded pixels and class indices, block by block."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class Region:
     window: Window
     variant: int = 0
     """From 1 on, the window as a user's own augmentation has changed it."""
+    labels: np.ndarray | None = field(default=None, compare=False)
+    """In place of the sample's own."""
 
 
 def whole_blocks(samples: Sequence[Sample]) -> list[Region]:
@@ -66,7 +68,7 @@ class PixelStore:
     def read(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Pixels as `read_pixels` gives them, and int16 indices. Both are shared: do not change them."""
         pixels, labels, *_ = self._arrays(region)
-        return pixels, labels
+        return pixels, labels if region.labels is None else region.labels
 
     def depths(self, region: Region) -> np.ndarray:
         """Of each pixel in its object. All are 0 if the labels are no objects."""

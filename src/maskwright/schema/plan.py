@@ -199,6 +199,8 @@ class Plan(Record):
     cached_views: Annotated[int, Field(ge=0)] = 0
     detail_views: Count | None = None
     """How many of the cached views a detail network trains on, if memory cannot hold the head's answers for all."""
+    fill: bool = False
+    """Whether a classifier that is fitted to the labels gives one to each pixel of the cached views that has none."""
     validation_tiles: Annotated[int, Field(ge=0)] = 16
     validations: Annotated[int, Field(ge=0)] = 4
     checkpoint_every: Count = 1000
@@ -223,6 +225,8 @@ class Plan(Record):
             raise ValueError("refit stages must follow the others")
         if self.teacher and (self.model.head in _TOKEN_HEADS or self.model.volume):
             raise ValueError("only a convolutional model of pictures can learn from a teacher")
+        if self.fill and (self.model.head != "tokens" or any(stage.kind == "whole" for stage in self.stages)):
+            raise ValueError("only stages on cached tokens can fill labels")
         for stage in self.stages:
             lacks_head = stage.kind == "head" and self.model.head != "tokens"
             lacks_detail = stage.kind == "detail" and not self.model.detail

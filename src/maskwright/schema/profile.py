@@ -51,6 +51,8 @@ class Profile:
     """Whether the validation labels lie in the training images, as parts of scenes."""
     needs_refit: bool = False
     """Whether training lacks whole groups or parts, which may be unlike the rest."""
+    is_sparse: bool = False
+    """Whether the labels are strokes or sample patches, whose widths say nothing of the things that they lie on."""
     has_objects: bool = False
     """Whether the labels are separate objects."""
     volume: VolumeProfile | None = None

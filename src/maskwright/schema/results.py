@@ -77,3 +77,10 @@ class ExportResult(Record):
 
 class ReportResult(Record):
     file: Path
+
+
+class PaintResult(Record):
+    folder: Path
+    images: int
+    """That have strokes."""
+    strokes: int

@@ -26,7 +26,7 @@ class Shape:
     """One drawn object. `data` depends on `kind`; `rasters.drawing` has the forms."""
 
     name: str
-    kind: Literal["coco", "polygon", "relative", "ellipse", "line", "bitmap", "runs", "pixels", "geometry"]
+    kind: Literal["coco", "polygon", "relative", "ellipse", "line", "bitmap", "patch", "runs", "pixels", "geometry"]
     data: Any
     is_crowd: bool = False
     """Many objects in one shape. Its pixels have its class, and count for no object."""
@@ -45,6 +45,8 @@ class Label:
     form: MaskForm | None = None
     are_objects: bool = False
     """Whether its shapes, layers or values are separate objects."""
+    is_model_made: bool = False
+    """Whether some of it is a prediction that was accepted."""
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -166,6 +168,10 @@ class Sample:
                 window=side.box(self.window, _MARGIN_OF_PARTS),
                 kin=self.kin._replace(unit=f"{self.group}, {cut.kind} {number}"),
             )
+
+    @property
+    def is_model_made(self) -> bool:
+        return self.sources.label is not None and self.sources.label.is_model_made
 
     @property
     def title(self) -> str:

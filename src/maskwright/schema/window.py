@@ -31,6 +31,16 @@ class Window(NamedTuple):
         tops = range(0, self.height, rows)
         return [Window(top, 0, min(rows, self.height - top), self.width).inside(self) for top in tops]
 
+    def shared_with(self, other: "Window") -> "Window | None":
+        top, left = max(self.top, other.top), max(self.left, other.left)
+        height = min(self.top + self.height, other.top + other.height) - top
+        width = min(self.left + self.width, other.left + other.width) - left
+        return Window(top, left, height, width) if height > 0 and width > 0 else None
+
+    def seen_from(self, outer: "Window") -> "Window":
+        """The reverse of `inside`."""
+        return Window(self.top - outer.top, self.left - outer.left, self.height, self.width)
+
     def inside(self, outer: "Window") -> "Window":
         """This window, which counts from the corner of `outer`, in the coordinates that `outer` has."""
         return Window(outer.top + self.top, outer.left + self.left, self.height, self.width)

@@ -15,6 +15,7 @@ from maskwright.prediction.predictor import as_batch
 from maskwright.runs.folder import Run
 from maskwright.sampling.crops import Crops, Source, pixel_sources
 from maskwright.sampling.features import FeatureStore
+from maskwright.sampling.filling import filled
 from maskwright.sampling.patches import Patches
 from maskwright.sampling.pixels import PixelStore, Region
 from maskwright.sampling.token_pool import TokenPool
@@ -44,6 +45,8 @@ class Feeds:
         self._cache = ArrayCache()
         self._features: FeatureStore | None = None
         self._views_by_split: dict[tuple[str, ...], list[View]] = {}
+        self._filled: tuple[list[View], list[View]] = [], []
+        """The last views that were filled, before and after."""
         self.pixels = PixelStore(catalog, self._cache, custom_augment(options, catalog), plan.seed)
         watched = catalog.split("val")
         candidates: Iterable[Region] = labelled_tiles(watched, self.pixels, plan.model.tile)
@@ -135,6 +138,14 @@ class Feeds:
         return self._features
 
     def _encoded_views(self, stage: Stage, most: int | None = None) -> list[View]:
+        views = self._views_with_own_labels(stage, most)
+        if not self._plan.fill:
+            return views
+        if self._filled[0] != views:
+            self._filled = views, filled(views, self.pixels, self._feature_store(), self._model.card)
+        return self._filled[1]
+
+    def _views_with_own_labels(self, stage: Stage, most: int | None) -> list[View]:
         """`most` counts those of the training images. Validation images get as many for their size."""
         views = []
         for splits in self._encoded_apart(stage):

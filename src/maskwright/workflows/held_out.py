@@ -32,7 +32,8 @@ def described(
     digests = {record.digests[name] for name in names}
     related = related_among(samples, [sample for sample in catalog.samples if sample.digest in digests])
     refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
-    return scores.replace(held_out=True, note=f"Held out{refit}.", leak=of_leak(related))
+    leak = f"{of_leak(related)} {of_model_made(samples)}".strip()
+    return scores.replace(held_out=True, note=f"Held out{refit}.", leak=leak)
 
 
 def related_among(scored: Sequence[Sample], trained: Collection[Sample]) -> int:
@@ -47,4 +48,11 @@ def of_leak(related: int) -> str:
     return (
         f"The splits leak: {count(related, 'image')} of these share a series, a parent or a patient with training "
         "images, or are near-copies. Expect less on unrelated ones."
+    )
+
+
+def of_model_made(scored: Sequence[Sample]) -> str:
+    number = sum(sample.is_model_made for sample in scored)
+    return (
+        f"The labels of {count(number, 'image')} of these hold accepted predictions, which flatter." if number else ""
     )

@@ -164,6 +164,8 @@ def hold_out(samples: list[Sample], share: float) -> set[str]:
             comes_no_nearer = bool(held) and len(held) + len(group) / 2 > wanted
             if group[0].name in held or comes_no_nearer or len(held) + len(group) > len(samples) / 2:
                 continue
+            if any(sample.is_model_made for sample in group):  # A score on predictions would flatter.
+                continue
             if needs_a_new_class and not in_group[in_validation == 0].any():
                 continue
             if can_be_spared(in_group, in_training=in_all - in_validation):

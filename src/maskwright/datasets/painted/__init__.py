@@ -1,0 +1,1 @@
+"""The folder that `paint` writes, as a data set."""

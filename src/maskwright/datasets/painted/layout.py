@@ -1,0 +1,69 @@
+"""The images that have strokes, with their labels and classes. What is not painted has no label."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from maskwright.datasets.classes.class_files import Entry
+from maskwright.datasets.classes.drawn import Drawn
+from maskwright.datasets.layout.sources import Layout
+from maskwright.datasets.painted.folder import PaintFolder
+from maskwright.datasets.painted.shapes import shapes_of
+from maskwright.errors import count
+from maskwright.schema.catalog import Notes
+from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, code_of
+from maskwright.schema.painting import NO_CLASS, Painting, Stroke
+from maskwright.schema.sample import Label, Shape, Sources
+
+_VOID = 255
+_EVERYWHERE = Shape(IGNORE_NAME, "relative", [(0, 0), (1, 0), (1, 1), (0, 1)])
+
+
+def read_painting(folder: PaintFolder, notes: Notes) -> tuple[Layout, Drawn]:
+    """From then on, `notes` names files from the folder of the images."""
+    painting = Painting.load(folder.painting)
+    images = folder.images(painting)
+    names = {NO_CLASS: IGNORE_NAME} | {one.number: one.name for one in painting.active}
+    by_image: dict[str, dict[Path, Stroke]] = defaultdict(dict)
+    for number, stroke in folder.read_strokes().items():
+        if not stroke.undone:
+            by_image[stroke.image][folder.stroke_file(number)] = stroke
+
+    sources = [_sources(by_image[name], names, images) for name in sorted(by_image)]
+    sources = [one for one in sources if one.label and set(one.label.names or ()) != {IGNORE_NAME}]
+    if not sources:
+        raise notes.stop("layout", f"Nothing is painted yet. Run: maskwright paint {images} --out {folder.folder}")
+    notes.root = images
+    notes.assume(f"The labels are painted on {count(len(sources), 'image')} in {images}. The rest has no label.")
+    model_made = [one.path for one in sources if one.label and one.label.is_model_made]
+    if model_made:
+        notes.assume(f"Accepted predictions are among the labels of {count(len(model_made), 'image')}: model-made.")
+    return Layout(sources, []), _classes(painting)
+
+
+def _sources(strokes: dict[Path, Stroke], names: dict[int, str], images: Path) -> Sources:
+    path, *others = strokes
+    first = strokes[path]
+    label = Label(
+        path,
+        (_EVERYWHERE, *(shape for stroke in strokes.values() for shape in shapes_of(stroke, names))),
+        first.size,
+        tuple(others),
+        is_model_made=any(stroke.origin == "model" for stroke in strokes.values()),
+    )
+    if not first.bands:
+        return Sources((images / first.image,), label)
+    return Sources(
+        tuple(images / file for file in first.bands.values()), label, tuple(first.bands), images / first.image
+    )
+
+
+def _classes(painting: Painting) -> Drawn:
+    """They count from 1 in the page's order. One that is called the background is 0."""
+    background = next((one for one in painting.active if one.name.casefold() in BACKGROUNDS), None)
+    numbered = dict(enumerate((one for one in painting.active if one is not background), 1))
+    if background:
+        numbered = {0: background} | numbered
+    entries = {code: Entry(one.name, color=code_of(one.color)) for code, one in numbered.items()}
+    void = max(_VOID, len(numbered) + 1)
+    codes = {one.name: code for code, one in numbered.items()}
+    return Drawn(codes | {IGNORE_NAME: void}, entries | {void: Entry(IGNORE_NAME, ignore=True)})

@@ -1,0 +1,1 @@
+"""The painting page, and the server behind it."""

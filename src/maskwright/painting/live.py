@@ -1,0 +1,184 @@
+"""The model that follows the strokes. It is refitted when it is asked for something, so no stale work is ever done."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskwright.datasets.layout.content import spread_over
+from maskwright.errors import FileError, MaskwrightError
+from maskwright.painting.ink import Ink
+from maskwright.painting.seeing import Place, Seeing, Start
+from maskwright.painting.store import Store
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.painting import NO_CLASS, Patch, Stroke
+from maskwright.schema.window import Window
+from maskwright.strokes.classifier import Classifier
+from maskwright.strokes.edges import resized
+from maskwright.strokes.spots import best_spot
+from maskwright.strokes.tiles import Points
+
+_MOST_TILES = 96
+"""That it learns from: those that were painted on last."""
+_MOST_TILES_OF_MASKS = 12
+_MOST_TILES_OF_A_STROKE = 6
+_NEW_TILES_FOR_A_SPOT = 2
+_MOST_ACCEPTED_TILES = 64
+_AWAY_FROM_LABELS = 5
+"""In tokens, across."""
+_START_WEIGHT = 0.5
+_START_POINTS_EVERY = 24
+"""In pixels. The run that a painting starts from labels such a grid, so that its other classes are not forgotten."""
+
+
+class Scores(NamedTuple):
+    numbers: Tensor
+    """Of the classes."""
+    logits: Tensor
+
+    def likeliest(self) -> np.ndarray:
+        return self.numbers.to(torch.uint8)[self.logits.max(0).indices].numpy()
+
+
+class LiveModel:
+    """Use it from one thread."""
+
+    def __init__(self, store: Store, ink: Ink, seeing: Seeing, start: Start | None) -> None:
+        self._store, self._ink, self._seeing, self._start = store, ink, seeing, start
+        self._places_by_stroke: dict[str, list[Place]] = {}
+        self._points = lru_cache(2 * _MOST_TILES)(self._sample)
+        self._fitted = lru_cache(1)(self._fit)
+        self._offered: list[tuple[Place, float, float]] = []
+
+    def _classifier(self) -> Classifier | None:
+        """None until two classes are painted."""
+        active = frozenset(one.number for one in self._store.painting.active)
+        return self._fitted(tuple(self._taught().items()), active)
+
+    def _taught(self) -> dict[Place, tuple[int, ...]]:
+        """The tiles to learn from, each with the numbers of the strokes that may touch it."""
+        painted = self._store.painted()
+        strokes = [(number, key, one) for key, found in painted.items() for number, one in found.items()]
+        by_hand: dict[Place, None] = {}
+        of_masks: dict[Place, None] = {}
+        for _, key, stroke in sorted(strokes, key=lambda item: -item[0]):
+            places, most = (by_hand, _MOST_TILES) if stroke.origin == "hand" else (of_masks, _MOST_TILES_OF_MASKS)
+            if len(places) < most:
+                places.update(dict.fromkeys(self._places_of(key, stroke)))
+        return {
+            place: tuple(n for n, one in painted[place.key].items() if self._ink.box(one).shared_with(place.window))
+            for place in sorted(by_hand | of_masks)
+        }
+
+    def _places_of(self, key: str, stroke: Stroke) -> list[Place]:
+        if stroke.id not in self._places_by_stroke:
+            try:
+                near = [place for place in self._seeing.places(key) if self._ink.box(stroke).shared_with(place.window)]
+            except FileError:  # The page says so when that image is opened.
+                near = []
+            if stroke.tool == "brush" and len(near) > _MOST_TILES_OF_A_STROKE:
+                pixels = [Window(int(y), int(x), 1, 1) for x, y in stroke.points]
+                near = [place for place in near if any(map(place.window.shared_with, pixels))]
+            self._places_by_stroke[stroke.id] = list(spread_over(near, _MOST_TILES_OF_A_STROKE))
+        return self._places_by_stroke[stroke.id]
+
+    def _sample(self, place: Place, _strokes: tuple[int, ...], active: frozenset[int]) -> Points | None:
+        try:
+            numbers = self._ink.numbers(*place) * self._seeing.has_data(place)
+        except FileError:
+            return None
+        if not numbers.any():
+            return None
+        if self._start:
+            on_grid = np.s_[::_START_POINTS_EVERY, ::_START_POINTS_EVERY]
+            guessed = self._of_start(place, active, numbers.shape).likeliest()[on_grid]
+            numbers[on_grid] = np.where(_near(numbers, 4 * _START_POINTS_EVERY)[on_grid], numbers[on_grid], guessed)
+        return self._seeing.tile(place).points(np.where(numbers == NO_CLASS, IGNORE, numbers.astype(np.int16)))
+
+    def _fit(self, taught: tuple[tuple[Place, tuple[int, ...]], ...], active: frozenset[int]) -> Classifier | None:
+        found = [points for place, strokes in taught if (points := self._points(place, strokes, active))]
+        if not found:
+            return None
+        points = Points.joined(found)
+        return Classifier(points) if len(points.classes.unique()) > 1 else None
+
+    def _of_start(self, place: Place, active: frozenset[int], size: tuple[int, ...]) -> Scores:
+        assert self._start is not None
+        is_kept = torch.tensor([number in active for number in self._start.numbers])
+        numbers = torch.tensor(self._start.numbers) * is_kept
+        return Scores(numbers, resized(self._start.log_probabilities(place), size))
+
+    def _scores(self, place: Place) -> Scores | None:
+        tile, classifier = self._seeing.tile(place), self._classifier()
+        painted = Scores(classifier.classes, classifier.logits(tile)) if classifier else None
+        if self._start is None:
+            return painted
+        active = frozenset(one.number for one in self._store.painting.active)
+        start = self._of_start(place, active, tile.pixels.shape[:2])
+        if painted is None:
+            return start
+        for number, logits in zip(painted.numbers, painted.logits, strict=True):
+            known = start.logits[start.numbers == number]
+            logits += _START_WEIGHT * (known[0] if len(known) else start.logits.amax(0))
+        return painted
+
+    def overlay(self, place: Place) -> np.ndarray | None:
+        """uint8 [3, y, x]: the class where no stroke lies, the doubt, and whether the model contradicts a stroke."""
+        scores = self._scores(place)
+        if scores is None:
+            return None
+        best, positions = scores.logits.max(0)
+        second = scores.logits.scatter(0, positions[None], -torch.inf).amax(0)
+        doubt = (255 * (second - best).exp()).to(torch.uint8).numpy()
+        predicted = scores.numbers.to(torch.uint8)[positions].numpy()
+        strokes = _fitted(self._ink.numbers(*place), predicted.shape)
+        has_data = _fitted(self._seeing.has_data(place).view(np.uint8), predicted.shape)
+        is_free = (strokes == NO_CLASS) * has_data
+        return np.stack([predicted * is_free, doubt * is_free, (strokes != NO_CLASS) & (strokes != predicted)])
+
+    def prediction(self, key: str, window: Window) -> list[Patch]:
+        """For the pixels of the window that have no label yet."""
+        places = [place for place in self._seeing.places(key) if place.window.shared_with(window)]
+        if len(places) > _MOST_ACCEPTED_TILES:
+            raise MaskwrightError("That is too much to accept at once. Zoom in, and accept what is in view.")
+        patches = []
+        for place in places:
+            scores, shared = self._scores(place), place.window.shared_with(window) or window
+            if scores is None:
+                raise MaskwrightError("There is no prediction yet. Paint a stroke of two classes first.")
+            numbers = scores._replace(logits=resized(scores.logits, place.window[2:])).likeliest()
+            numbers *= (self._ink.numbers(*place) == NO_CLASS) & self._seeing.has_data(place)
+            patches.append(Patch.of(numbers[shared.seen_from(place.window).slices], shared))
+        return patches
+
+    def next_spot(self) -> tuple[str, float, float]:
+        """An image, and x and y in it. It is looked for in all tiles that are encoded, and in a few more each time."""
+        classifier = self._classifier()
+        if classifier is None:
+            raise MaskwrightError("Paint a stroke of two classes first. Then the model can say where it is unsure.")
+        places = self._seeing.encoded(more=_NEW_TILES_FOR_A_SPOT)
+        logits = [classifier.coarse_logits(self._seeing.tokens(place)) for place in places]
+        free = [self._free(place, one.shape[1:]) for place, one in zip(places, logits, strict=True)]
+        spot = best_spot(logits, free, classifier.strokes_by_class)
+        key, window = place = places[spot.tile]
+        self._offered.append((place, spot.down, spot.across))
+        return key, window.left + spot.across * window.width, window.top + spot.down * window.height
+
+    def _free(self, place: Place, grid: tuple[int, ...]) -> Tensor:
+        """Where a token has data, and is not near a label or a spot that was offered before."""
+        is_taken = (self._ink.numbers(*place) != NO_CLASS) | ~self._seeing.has_data(place)
+        taken = cv2.resize(is_taken.astype(np.float32), grid[::-1], interpolation=cv2.INTER_AREA) > 0
+        for offered, down, across in self._offered:
+            taken[int(down * grid[0]), int(across * grid[1])] |= offered == place
+        return torch.from_numpy(~_near(taken.view(np.uint8), _AWAY_FROM_LABELS))
+
+
+def _near(values: np.ndarray, across: int) -> np.ndarray:
+    return cv2.dilate(values, np.ones((across, across), np.uint8)) > 0
+
+
+def _fitted(numbers: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    return cv2.resize(numbers, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)

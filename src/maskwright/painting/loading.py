@@ -1,0 +1,45 @@
+"""Labels that exist already, as strokes that can be corrected."""
+
+import uuid
+
+import numpy as np
+
+from maskwright.errors import count
+from maskwright.painting.gallery import Gallery
+from maskwright.painting.store import Store
+from maskwright.rasters.colors import palette
+from maskwright.rasters.sample_reader import SampleReader
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.classes import Classes
+from maskwright.schema.painting import NO_CLASS, Mark, Patch
+from maskwright.schema.window import blocks
+from maskwright.support.console import progress, say
+
+_PATCH_SIDE = 2048
+
+
+def new_fill() -> Mark:
+    return Mark(id=uuid.uuid4().hex, tool="fill")
+
+
+def numbers_of(classes: Classes, store: Store) -> list[int]:
+    """Those that the painting lacks are added to it."""
+    colors = (f"#{bytes(rgba[:3]).hex()}" if rgba[3] else "#606060" for rgba in palette(classes))
+    return [store.class_named(name, color).number for name, color in zip(classes.names, colors, strict=True)]
+
+
+def load_labels(catalog: Catalog, store: Store, gallery: Gallery) -> None:
+    """Of each image that has never been painted on."""
+    keys = {sources.path: key for key, sources in gallery.sources.items()}
+    samples = [one for one in catalog.samples if one.image in keys and not store.has_had_strokes(keys[one.image])]
+    if not samples:
+        return
+    numbers = np.array([*numbers_of(catalog.classes, store), NO_CLASS], np.uint8)  # IGNORE picks the last.
+    with progress("Loading labels", len(samples)) as advance:
+        for sample in samples:
+            with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
+                windows = blocks(sample.height, sample.width, _PATCH_SIDE)
+                patches = [Patch.of(numbers[reader.labels(window)], window) for window in windows]
+            store.add(keys[sample.image], new_fill(), patches, "file")
+            advance()
+    say(f"Loaded the labels of {count(len(samples), 'image')}.")

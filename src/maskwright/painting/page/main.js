@@ -1,0 +1,188 @@
+// Opening images, what the buttons and keys do, and what the page says.
+
+import { Refusal, change, getJson, keepInTouch, post, refresh, report, unsaved } from "./api.js";
+import { addClass, choose, chooseNext, deleteClass, recolor, rename, showClasses } from "./classes.js";
+import { bindKeys } from "./keys.js";
+import { hasPrediction, isAllPredicted, pictures, prediction, updateLayers, visibleTiles } from "./layers.js";
+import { redraw } from "./render.js";
+import { activeClasses, brushWidth, byId, changed, element, onChange, state, toast } from "./state.js";
+import { fillStrip, showStrip } from "./strip.js";
+import { abandon, finish, held } from "./tools.js";
+import { showReport, showTraining, startJob } from "./training.js";
+import { canvas, firstView, fit, moveTo, panBy, view, visibleWindow, zoomBy } from "./view.js";
+
+const PAN_STEP = 120;
+const MOST_TILES_ACCEPTED_WHOLE = 16;
+let openKey = null;
+let busyWith = "";
+
+function notice(title, text = "") {
+  byId("notice").hidden = !title;
+  byId("notice").querySelector("h1").textContent = title;
+  byId("notice").querySelector("p").textContent = text;
+}
+
+function showBands({ bands, shown }) {
+  byId("bands").hidden = bands.length < 2;
+  byId("bands").querySelectorAll("select").forEach((select, place) => {
+    select.replaceChildren(...bands.map((name) => element("option", {}, name)));
+    select.selectedIndex = (state.look.bands ?? shown)[place];
+  });
+}
+
+async function open(key) {
+  if (key === state.image?.key && key === openKey) return;
+  finish();
+  openKey = key;
+  const { name } = state.images.find((image) => image.key === key);
+  history.replaceState(null, "", `#${key}`);
+  document.title = `${name} - Maskwright paint`;
+  try {
+    const image = await getJson("/image", { image: key });
+    if (openKey !== key) return;
+    finish();
+    state.image = { key, name, ...image };
+    notice("");
+    showBands(image);
+    firstView();
+    await refresh();
+  } catch (error) {
+    if (!(error instanceof Refusal)) return report(error);
+    state.image = null;
+    notice("This image cannot be opened", `${error.message} You can go on with another one below.`);
+    changed();
+  }
+}
+
+async function loadImages() {
+  const { folder, images } = await getJson("/images");
+  Object.assign(state, { images, image: null });
+  fillStrip(open);
+  if (!images.length) return notice("There are no images yet", `Put PNG, JPEG or TIFF files into ${folder}`);
+  await open((images.find(({ key }) => `#${key}` === location.hash) ?? images[0]).key);
+}
+
+async function busy(text, work) {
+  if (busyWith) return;
+  busyWith = text;
+  changed();
+  await work().catch(report);
+  busyWith = "";
+  changed();
+}
+
+async function nextSpot() {
+  const spot = await post("/spot", {});
+  await open(spot.image);
+  const [top, left, height, width] = visibleWindow();
+  state.spot = spot;
+  if (spot.y < top || spot.y > top + height || spot.x < left || spot.x > left + width) moveTo(spot.x, spot.y);
+}
+
+async function accept() {
+  const isWhole = state.image.tiles.length <= MOST_TILES_ACCEPTED_WHOLE;
+  const before = state.server.version;
+  await change("/accept", { window: isWhole ? [0, 0, state.image.height, state.image.width] : visibleWindow() });
+  if (state.server.version > before) toast(`${isWhole ? "The prediction" : "What is in view"} is now a label, marked as model-made. Undo takes it back.`);
+}
+
+function step(input, steps) {
+  input.stepUp(steps);
+  changed();
+}
+
+function set(changes) {
+  Object.assign(state, changes);
+  changed();
+}
+
+const withImage = (action) => (value) => state.image && action(value);
+const actions = {
+  tool: (tool) => [finish(), set({ tool })],
+  resize: (way) => step(byId("size"), 2 * way),
+  fade: (way) => step(byId("opacity"), 2 * way),
+  finish,
+  abandon,
+  undo: () => (state.drawing ? abandon() : change("/undo")),
+  redo: () => change("/redo"),
+  chooseClass: (place) => choose(activeClasses()[place]),
+  nextClass: chooseNext,
+  addClass,
+  rename,
+  recolor,
+  deleteClass,
+  nextImage: (way) => state.images.length && open(state.images.at((state.images.findIndex(({ key }) => key === openKey) + way) % state.images.length).key),
+  nextSpot: () => busy("Looking for the spot most worth painting…", nextSpot),
+  accept: withImage(() => busy("Accepting the prediction…", accept)),
+  zoomIn: withImage(() => zoomBy(1.4)),
+  zoomOut: withImage(() => zoomBy(1 / 1.4)),
+  fit: withImage(fit),
+  pan: withImage(([across, down]) => panBy(across * PAN_STEP, down * PAN_STEP)),
+  holdSpace: (isHeld) => [(held.space = isHeld), changed()],
+  peek: (isPeeking) => set({ isPeeking }),
+  toggle: (id) => byId(id).click(),
+  look: () => byId("look").toggleAttribute("open") && byId("contrast").focus(),
+  train: () => startJob("train"),
+  masks: () => startJob("masks"),
+  onnx: () => startJob("onnx"),
+  cancel: () => change("/cancel"),
+  report: showReport,
+  help: () => byId("help").showModal(),
+  reload: () => loadImages().catch(report),
+};
+
+function hint() {
+  if (!state.isOnline) return "The server is not running. Start maskwright paint again: your strokes wait here until then.";
+  if (busyWith || !state.image) return busyWith;
+  if (!pictures.visible().length && pictures.missing().length) return "Loading the image…";
+  if (state.drawing?.tool === "polygon") return "Click the corners. Enter or a double click closes the polygon.";
+  if (state.spot?.image === state.image.key) return "The model is unsure in the ring. Paint there with the right class.";
+  const isPainted = Object.keys(state.server.painted).length > 0;
+  if (!isPainted && !state.server.hasStart) return "Paint a stroke on something that you want to find. Then press 2, and paint one on something else.";
+  const unseen = prediction.missing().filter(({ id }) => !prediction.pieces.has(id)).length;
+  if (unseen) return visibleTiles().length > 1 ? `The model is looking at the image: ${unseen} to go…` : "The model is looking at the image…";
+  if (!hasPrediction() && !prediction.missing().length) return "Choose another class, and paint a stroke of that too.";
+  return isAllPredicted() ? "" : "Only the middle is predicted. Zoom in on the part that you want to see.";
+}
+
+function showAll() {
+  updateLayers();
+  showClasses();
+  showStrip(openKey);
+  showTraining();
+  for (const button of document.querySelectorAll("[data-tool]")) button.ariaPressed = button.dataset.tool === state.tool;
+  const waiting = unsaved().length;
+  const isCurrent = Boolean(state.image) && !waiting && !prediction.missing().length;
+  const canPredict = Boolean(state.image) && hasPrediction();
+  byId("saved").textContent = waiting ? (state.isOnline ? "Saving…" : `${waiting} not saved yet`) : "All saved";
+  byId("saved").className = waiting && !state.isOnline ? "unsaved" : "";
+  byId("undo").disabled = !state.server.canUndo;
+  byId("redo").disabled = !state.server.canRedo;
+  byId("next-spot").disabled = byId("accept").disabled = !canPredict;
+  byId("size-shown").value = `${brushWidth()} px`;
+  byId("zoom").textContent = `${Math.round(100 * view.zoom)}%`;
+  byId("hint").textContent = hint();
+  canvas.ariaBusy = !isCurrent;
+  canvas.classList.toggle("pan", state.tool === "pan" || held.space);
+  redraw();
+}
+
+function readLook() {
+  const bands = byId("bands").hidden ? null : [...byId("bands").querySelectorAll("select")].map((select) => select.selectedIndex);
+  set({ look: { bands, contrast: 2 ** byId("contrast").value, brightness: Number(byId("brightness").value) } });
+}
+
+addEventListener("click", (event) => {
+  const { action, tool } = event.target.closest("button")?.dataset ?? {};
+  const isByPointer = event.detail > 0;
+  if (isByPointer && document.activeElement.matches("button, summary, input[type=range], input[type=checkbox], input[readonly]")) document.activeElement.blur();
+  if (tool) actions.tool(tool);
+  if (action) actions[action]();
+});
+addEventListener("input", (event) => (event.target.closest("#look") ? readLook() : changed()));
+new ResizeObserver(changed).observe(canvas);
+bindKeys(actions);
+onChange(showAll);
+await refresh();
+keepInTouch();
+await actions.reload();

@@ -1,0 +1,125 @@
+"""What the page shows of an image: squares of it at any zoom, in the chosen bands and contrast."""
+
+import io
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Annotated
+
+import cv2
+import numpy as np
+from PIL import Image
+from pydantic import Field
+
+from maskwright.errors import MaskwrightError
+from maskwright.painting.gallery import Gallery
+from maskwright.schema.bands import color_positions
+from maskwright.schema.record import Record
+from maskwright.schema.window import Window
+
+SQUARE = 512
+"""The side of a square on the screen. At level n, it shows 2 ** n times as many pixels of the image."""
+_MOST_LEVEL = 9
+_READ_SIDE = 2048
+_SQUARES_KEPT = 128
+_THUMBNAIL_SIDE = 160
+_MOST_THUMBNAIL_PIXELS = 6000
+"""Along a side. Of a larger scene, the thumbnail shows the middle."""
+_STRETCHED_PERCENTILES = (1, 99.5)
+_MID_GREY = 127.5
+Shown = tuple[int, ...]
+
+
+class Square(Record):
+    image: str
+    level: Annotated[int, Field(ge=0, le=_MOST_LEVEL)]
+    row: Annotated[int, Field(ge=0)]
+    column: Annotated[int, Field(ge=0)]
+
+    def window(self, gallery: Gallery) -> Window:
+        side = SQUARE << self.level
+        found = Window(self.row * side, self.column * side, side, side).shared_with(gallery.size(self.image).whole)
+        if found is None:
+            raise MaskwrightError("That square lies outside the image.")
+        return found
+
+
+class Look(Record):
+    bands: tuple[int, int, int] | None = None
+    """Those for red, green and blue, from 0."""
+    contrast: Annotated[float, Field(ge=0.05, le=20)] = 1
+    brightness: Annotated[float, Field(ge=-1, le=1)] = 0
+
+
+def shrunk(
+    read: Callable[[Window], np.ndarray], window: Window, step: int, shrink: Callable[[np.ndarray, int], np.ndarray]
+) -> np.ndarray:
+    """A window of any size, read in parts of which each is made `step` times smaller."""
+    side = max(_READ_SIDE // step, 1) * step
+
+    def part(top: int, left: int) -> np.ndarray:
+        place = Window(top, left, min(side, window.height - top), min(side, window.width - left))
+        return shrink(read(place.inside(window)), step)
+
+    rows = [[part(top, left) for left in range(0, window.width, side)] for top in range(0, window.height, side)]
+    return np.concatenate([np.concatenate(row, 1) for row in rows])
+
+
+def _averaged(pixels: np.ndarray, step: int) -> np.ndarray:
+    height, width, _ = pixels.shape
+    return cv2.resize(pixels, (math.ceil(width / step), math.ceil(height / step)), interpolation=cv2.INTER_AREA)
+
+
+class Pictures:
+    def __init__(self, gallery: Gallery) -> None:
+        self._gallery = gallery
+        self._values = lru_cache(_SQUARES_KEPT)(self._read)
+        self._range = lru_cache(_SQUARES_KEPT)(self._measure_range)
+
+    def usual_bands(self) -> Shown:
+        bands = self._gallery.kind.bands
+        return tuple(color_positions(bands.names) or ([0, 1, 2] if bands.count >= 3 else [0, 0, 0]))
+
+    def _read(self, key: str, window: Window, step: int, shown: Shown) -> np.ndarray:
+        bands = self._gallery.kind.bands
+        if not all(0 <= band < bands.count for band in shown):
+            raise MaskwrightError(f"These images have the bands 1 to {bands.count}.")
+        chosen = bands.replace(chosen=shown)
+        return shrunk(lambda part: self._gallery.pixels(key, part, chosen), window, step, _averaged)
+
+    def _measure_range(self, key: str, shown: Shown) -> np.ndarray:
+        """[2, bands]: the values that are black and white. An 8-bit photo is shown as it is."""
+        values = np.zeros((0, 3))
+        if not self._gallery.kind.bands.is_photo:
+            values = self._gallery.middle_pixels(key)[..., shown].reshape(-1, len(shown))
+            values = values[np.isfinite(values).all(1)]
+        return np.percentile(values, _STRETCHED_PERCENTILES, 0) if len(values) else np.array([[0], [255]])
+
+    def rgb(self, key: str, window: Window, step: int, look: Look) -> np.ndarray:
+        shown = look.bands or self.usual_bands()
+        values = self._values(key, window, step, shown)
+        black, white = self._range(key, shown).astype(np.float32)
+        levels = 2 * (values - black) / np.where(white > black, white - black, 1) - 1
+        return (
+            np.nan_to_num(_MID_GREY * (1 + (levels + look.brightness) * look.contrast))
+            .clip(0, 255)
+            .round()
+            .astype(np.uint8)
+        )
+
+    def square(self, square: Square, look: Look) -> bytes:
+        return _encoded(self.rgb(square.image, square.window(self._gallery), 1 << square.level, look), "PNG")
+
+    def thumbnail_window(self, key: str) -> Window:
+        size = self._gallery.size(key)
+        return size.whole if max(size) <= _MOST_THUMBNAIL_PIXELS else size.middle(_READ_SIDE)
+
+    def thumbnail(self, key: str) -> bytes:
+        window = self.thumbnail_window(key)
+        return _encoded(self.rgb(key, window, math.ceil(max(window[2:]) / _THUMBNAIL_SIDE), Look()), "JPEG")
+
+
+def _encoded(rgb: np.ndarray, kind: str) -> bytes:
+    stream = io.BytesIO()
+    Image.fromarray(rgb).save(stream, kind, compress_level=1)
+    return stream.getvalue()

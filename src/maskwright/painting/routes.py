@@ -1,0 +1,215 @@
+"""What the page can ask for."""
+
+import tempfile
+import zipfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import resources
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from maskwright.errors import MaskwrightError
+from maskwright.painting.gallery import Gallery, key_of
+from maskwright.painting.ink import Ink
+from maskwright.painting.jobs import Jobs, Result, Task
+from maskwright.painting.live import LiveModel
+from maskwright.painting.loading import new_fill
+from maskwright.painting.pictures import Look, Pictures, Square
+from maskwright.painting.seeing import Seeing, Start
+from maskwright.painting.server import Reply, Route
+from maskwright.painting.store import Store
+from maskwright.schema.painting import Mark
+from maskwright.schema.record import Record
+from maskwright.schema.window import Window
+
+R = TypeVar("R", bound=Record)
+_KINDS = {"html": "text/html; charset=utf-8", "css": "text/css; charset=utf-8", "js": "text/javascript; charset=utf-8"}
+_REPORT_POLICY = (
+    "sandbox allow-scripts; default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+)
+_MOST_SECONDS = 24 * 3600
+
+
+class _Image(Record):
+    image: str = ""
+    """The one that the page shows."""
+
+
+class _Picture(Square):
+    look: Look = Look()
+
+
+class _Tile(_Image):
+    tile: Annotated[int, Field(ge=0)]
+    step: Annotated[int, Field(ge=1, le=64)] = 1
+
+
+class _Stroke(_Image):
+    painting: str
+    mark: Mark
+    look: Look = Look()
+
+
+class _Accepted(_Image):
+    window: Window
+
+
+class _ClassChange(_Image):
+    number: int
+    name: str | None = None
+    color: str | None = None
+    deleted: bool | None = None
+
+
+class _Job(_Image):
+    task: Task
+    seconds: Annotated[float, Field(ge=1, le=_MOST_SECONDS)] = 60
+
+
+class Routes:
+    def __init__(self, store: Store, gallery: Gallery, seeing: Seeing, start: Start | None, jobs: Jobs) -> None:
+        self._store, self._gallery, self._seeing, self._jobs = store, gallery, seeing, jobs
+        self._pictures, self._ink = Pictures(gallery), Ink(store, gallery)
+        self._model = LiveModel(store, self._ink, seeing, start)
+        self._has_start = start is not None
+        self._id = key_of(str(store.folder.folder.resolve()))
+        self._model_thread = ThreadPoolExecutor(1)
+        self._job_thread = ThreadPoolExecutor(1)
+
+    def table(self) -> dict[str, Route]:
+        store = self._store
+        return _static_files() | {
+            "GET /state": _taking(_Image, self._state),
+            "GET /images": _taking(_Image, self._images),
+            "GET /image": _taking(_Image, self._image),
+            "GET /picture": _taking(_Picture, lambda ask: Reply(self._pictures.square(ask, ask.look), "image/png")),
+            "GET /thumbnail": _taking(_Image, lambda ask: Reply(self._pictures.thumbnail(ask.image), "image/jpeg")),
+            "GET /ink": _taking(Square, lambda ask: _raster(self._ink.square(ask).astype("<u2"))),
+            "GET /overlay": _taking(_Tile, self._overlay),
+            "GET /report": _taking(_Image, self._report),
+            "GET /masks.zip": _taking(_Image, self._masks),
+            "GET /model.onnx": _taking(_Image, self._onnx),
+            "POST /stroke": self._changing(_Stroke, self._add_stroke),
+            "POST /undo": self._changing(_Image, lambda ask: store.undo(ask.image)),
+            "POST /redo": self._changing(_Image, lambda ask: store.redo(ask.image)),
+            "POST /accept": self._changing(_Accepted, self._accept),
+            "POST /new-class": self._changing(_Image, lambda _: store.add_class()),
+            "POST /class": self._changing(_ClassChange, self._change_class),
+            "POST /spot": _taking(_Image, self._spot),
+            "POST /job": self._changing(_Job, self._start_job),
+            "POST /cancel": self._changing(_Image, lambda _: self._job_thread.submit(self._jobs.cancel).result()),
+        }
+
+    def _changing(self, form: type[R], change: Callable[[Any], object]) -> Route:
+        def changed(ask: Any) -> Reply:
+            change(ask)
+            return self._state(ask)
+
+        return _taking(form, changed)
+
+    def _state(self, ask: _Image) -> Reply:
+        store = self._store
+        version = store.version
+        painted = store.painted()
+        return Reply.json(
+            {
+                "painting": self._id,
+                "version": version,
+                "classes": [one.model_dump() for one in store.painting.classes],
+                "painted": {key: sorted({one.origin for one in strokes.values()}) for key, strokes in painted.items()},
+                "canUndo": ask.image in painted,
+                "canRedo": bool(store.undone_last(ask.image)),
+                "hasStart": self._has_start,
+                **self._jobs.state(),
+            }
+        )
+
+    def _images(self, _: _Image) -> Reply:
+        gallery = self._gallery
+        gallery.look_again()
+        images = [{"key": key, "name": gallery.name(key)} for key in gallery.sources]
+        return Reply.json({"folder": str(gallery.folder), "images": images})
+
+    def _image(self, ask: _Image) -> Reply:
+        size, bands = self._gallery.size(ask.image), self._gallery.kind.bands
+        self._gallery.pixels(ask.image, size.middle(1))  # Checks the bands.
+        return Reply.json(
+            {
+                **size._asdict(),
+                "tiles": [place.window for place in self._seeing.places(ask.image)],
+                "thumbnail": self._pictures.thumbnail_window(ask.image),
+                "bands": [] if bands.is_photo else bands.names or [f"Band {at + 1}" for at in range(bands.count)],
+                "shown": self._pictures.usual_bands(),
+            }
+        )
+
+    def _overlay(self, ask: _Tile) -> Reply:
+        places = self._seeing.places(ask.image)
+        if ask.tile >= len(places):
+            raise MaskwrightError("That tile lies outside the image.")
+        planes = self._model_thread.submit(self._model.overlay, places[ask.tile]).result()
+        return _raster(np.zeros((3, 0, 0), np.uint8) if planes is None else planes[:, :: ask.step, :: ask.step])
+
+    def _add_stroke(self, ask: _Stroke) -> None:
+        if ask.painting != self._id:
+            raise MaskwrightError("This page belongs to another painting. Reload it.")
+        is_fill = ask.mark.tool == "fill"
+        patches = [self._ink.flood(ask.image, ask.mark, self._pictures, ask.look)] if is_fill else []
+        self._store.add(ask.image, ask.mark, patches)
+
+    def _accept(self, ask: _Accepted) -> None:
+        patches = self._model_thread.submit(self._model.prediction, ask.image, ask.window).result()
+        self._store.add(ask.image, new_fill(), patches, "model")
+
+    def _change_class(self, ask: _ClassChange) -> None:
+        self._store.change_class(**ask.model_dump(exclude={"image"}, exclude_none=True))
+
+    def _spot(self, _: _Image) -> Reply:
+        key, x, y = self._model_thread.submit(self._model.next_spot).result()
+        return Reply.json({"image": key, "x": x, "y": y})
+
+    def _start_job(self, ask: _Job) -> None:
+        if not self._store.painted():
+            raise MaskwrightError("Paint a stroke of two classes first.")
+        self._job_thread.submit(self._jobs.start, ask.task, ask.seconds).result()
+
+    def _result(self) -> Result:
+        result = self._jobs.latest()
+        if result is None:
+            raise MaskwrightError("Train a model first.")
+        return result
+
+    def _report(self, _: _Image) -> Reply:
+        return Reply(self._result().run.report.open("rb"), _KINDS["html"], {"Content-Security-Policy": _REPORT_POLICY})
+
+    def _onnx(self, _: _Image) -> Reply:
+        if not self._result().onnx.is_file():
+            raise MaskwrightError("Export the ONNX file first.")
+        return Reply(self._result().onnx.open("rb"), "application/octet-stream")
+
+    def _masks(self, _: _Image) -> Reply:
+        folder, stream = self._result().masks, tempfile.TemporaryFile()  # noqa: SIM115
+        with zipfile.ZipFile(stream, "w") as archive:
+            for path in sorted(folder.rglob("[!.]*")):
+                archive.write(path, path.relative_to(folder))
+        return Reply(stream, "application/zip")
+
+
+def _taking(form: type[R], answer: Callable[[R], Reply]) -> Route:
+    return lambda content: answer(form.model_validate(content))
+
+
+def _raster(values: np.ndarray) -> Reply:
+    height, width = values.shape[-2:]
+    return Reply(values.tobytes(), "application/octet-stream", {"Raster-Size": f"{height} {width}"})
+
+
+def _static_files() -> dict[str, Route]:
+    def of(content: bytes, kind: str) -> Route:
+        return lambda _: Reply(content, kind)
+
+    files = (resources.files(__package__) / "page").iterdir()
+    routes = {f"GET /{file.name}": of(file.read_bytes(), _KINDS[file.name.rpartition(".")[2]]) for file in files}
+    return routes | {"GET /": routes["GET /index.html"]}

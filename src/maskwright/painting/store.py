@@ -1,0 +1,151 @@
+"""The classes and strokes of a painting. A change is on the disk before anyone sees it."""
+
+import os
+import shutil
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from maskwright.datasets.painted.folder import PaintFolder
+from maskwright.errors import FileError, MaskwrightError
+from maskwright.painting.gallery import Gallery, key_of
+from maskwright.rasters.colors import class_colors
+from maskwright.schema.painting import MOST_NUMBER, NO_CLASS, Mark, Origin, PaintedClass, Painting, Patch, Stroke
+from maskwright.support.files import mark_derived, remove_leftovers
+
+MOST_STROKES = 200_000
+
+
+def check_folder(folder: PaintFolder, images: Path) -> None:
+    """Before anything is written to it."""
+    if folder.folder.resolve() == images.resolve():
+        raise FileError(folder.folder, "is the folder of the images, which is never changed. Choose another --out.")
+    others = set(folder.folder.glob("[!.]*")) - {folder.strokes}
+    if others and not folder.exists():
+        raise FileError(folder.folder, "holds other files, and no painting. Give --out a new or empty folder.")
+
+
+class Store:
+    def __init__(self, folder: PaintFolder, gallery: Gallery) -> None:
+        self.folder, self._gallery = folder, gallery
+        self._lock = threading.RLock()
+        self.version = time.time_ns() // 10**6
+        """It grows with each change, and from one server to the next."""
+        self.painting = Painting.load(folder.painting) if folder.exists() else Painting(images="")
+        self._strokes = folder.read_strokes()
+        self._ids = {stroke.id for stroke in self._strokes.values()}
+        self._by_image: dict[str, list[int]] = defaultdict(list)
+        for number, stroke in self._strokes.items():
+            self._by_image[key_of(stroke.image)].append(number)
+        self._check_images()
+
+        mark_derived(folder.folder)
+        folder.strokes.mkdir(exist_ok=True)
+        remove_leftovers(folder.strokes)
+        way = Path(os.path.relpath(gallery.folder.resolve(), folder.folder.resolve()))
+        self._save(self.painting.replace(images=way.as_posix()))
+
+    def _check_images(self) -> None:
+        """They may have moved, but strokes must not come to lie on others of the same names."""
+        before = Path(os.path.normpath(self.folder.folder.resolve() / self.painting.images))
+        if self._strokes and before.is_dir() and not before.samefile(self._gallery.folder):
+            raise FileError(
+                self.folder.folder, f"is a painting of the images in {before}. Pass those, or another --out."
+            )
+
+    def _save(self, painting: Painting) -> None:
+        painting.save(self.folder.painting)
+        self.painting = painting
+        self.version += 1
+
+    def add_class(self, name: str | None = None, color: str | None = None) -> PaintedClass:
+        with self._lock:
+            number = len(self.painting.classes) + 1
+            if number > MOST_NUMBER:
+                raise MaskwrightError(f"A painting can have {MOST_NUMBER} classes. Rename one that you do not need.")
+            names, colors = ({getattr(one, field) for one in self.painting.active} for field in ("name", "color"))
+            free_names = (f"class {place}" for place in range(number, 3 * MOST_NUMBER))
+            free_colors = (f"#{bytes(rgb).hex()}" for rgb in class_colors(len(colors) + 1))
+            added = PaintedClass(
+                number=number,
+                name=name or next(one for one in free_names if one not in names),
+                color=color or next(one for one in free_colors if one not in colors),
+            )
+            self._save(self.painting.replace(classes=(*self.painting.classes, added)))
+            return added
+
+    def class_named(self, name: str, color: str | None) -> PaintedClass:
+        """It is added if there is none."""
+        found = [one for one in self.painting.classes if one.name.casefold() == name.casefold()]
+        return min(found, key=lambda one: one.deleted) if found else self.add_class(name, color)
+
+    def change_class(self, number: int, **changes: Any) -> None:
+        with self._lock:
+            classes = (one.replace(**changes) if one.number == number else one for one in self.painting.classes)
+            self._save(self.painting.replace(classes=tuple(classes)))
+
+    def add(self, key: str, mark: Mark, patches: Sequence[Patch] = (), origin: Origin = "hand") -> None:
+        gallery = self._gallery
+        stroke = Stroke(
+            **dict(mark),
+            image=gallery.name(key),
+            bands=gallery.band_files(key),
+            size=gallery.size(key),
+            patches=tuple(patches),
+            origin=origin,
+        )
+        with self._lock:
+            if mark.id in self._ids:
+                return
+            if mark.number not in {NO_CLASS, *(one.number for one in self.painting.classes)}:
+                raise MaskwrightError("There is no such class. Reload the page.")
+            if len(self._strokes) >= MOST_STROKES:
+                raise MaskwrightError(f"A painting can have {MOST_STROKES:,} strokes. Start another with a new --out.")
+            number = next(reversed(self._strokes), 0) + 1
+            self._write(number, stroke)
+            self._ids.add(mark.id)
+            self._by_image[key].append(number)
+
+    def _write(self, number: int, stroke: Stroke) -> None:
+        stroke.save(self.folder.stroke_file(number))
+        self._strokes[number] = stroke
+        self.version += 1
+
+    def undo(self, key: str) -> None:
+        with self._lock:
+            for number, stroke in list(self.of_image(key).items())[-1:]:
+                self._write(number, stroke.replace(undone=True))
+
+    def redo(self, key: str) -> None:
+        with self._lock:
+            for number in self.undone_last(key)[:1]:
+                self._write(number, self._strokes[number].replace(undone=False))
+
+    def undone_last(self, key: str) -> list[int]:
+        """Those that can be redone, since nothing was painted after them."""
+        with self._lock:
+            last = max(self.of_image(key), default=0)
+            return [number for number in self._by_image.get(key, ()) if number > last]
+
+    def of_image(self, key: str) -> dict[int, Stroke]:
+        """Those that are not undone, by number."""
+        with self._lock:
+            return {n: self._strokes[n] for n in self._by_image.get(key, ()) if not self._strokes[n].undone}
+
+    def painted(self) -> dict[str, dict[int, Stroke]]:
+        with self._lock:
+            found = {key: self.of_image(key) for key in self._by_image if key in self._gallery.sources}
+        return {key: strokes for key, strokes in found.items() if strokes}
+
+    def has_had_strokes(self, key: str) -> bool:
+        return key in self._by_image
+
+    def copy_to(self, copy: PaintFolder) -> None:
+        """As it is now, so that painting can go on while a model trains."""
+        with self._lock:
+            shutil.copytree(self.folder.strokes, copy.strokes)
+            way = Path(os.path.relpath(self._gallery.folder.resolve(), copy.folder.resolve()))
+            self.painting.replace(images=way.as_posix()).save(copy.painting)

@@ -1,0 +1,88 @@
+"""`paint`: serve the painting page until it is stopped."""
+
+import errno
+import os
+import signal
+import sys
+import threading
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
+
+from maskwright import kit
+from maskwright.datasets.painted.folder import PaintFolder
+from maskwright.datasets.reading import read_data
+from maskwright.errors import MaskwrightError, count
+from maskwright.painting.gallery import Gallery
+from maskwright.painting.jobs import Jobs
+from maskwright.painting.loading import load_labels, numbers_of
+from maskwright.painting.routes import Routes
+from maskwright.painting.seeing import Seeing, Start
+from maskwright.painting.server import LOOPBACK, Server
+from maskwright.painting.store import Store, check_folder
+from maskwright.prediction.loading import ModelOptions, open_model
+from maskwright.runs.lock import locked
+from maskwright.schema.card import refuse_volumes
+from maskwright.schema.catalog import DataOptions
+from maskwright.schema.results import PaintResult
+from maskwright.support.console import say
+
+_USUAL_PORT = 8765
+"""A page that was left open finds its server there again."""
+_FIRST_CLASSES = 2
+
+
+def serve_page(
+    images: Path, out: Path, *, port: int | None, labels: DataOptions | None, init: Path | None, device: str
+) -> PaintResult:
+    images, folder = Path(os.path.abspath(images)), PaintFolder(out)
+    check_folder(folder, images)
+    catalog = read_data(images, labels) if labels else None
+    gallery = Gallery(images, [path for one in catalog.samples for path in one.sources.label_files] if catalog else ())
+    with kit.process_group(device) as local_device:
+        predictor = open_model(init, local_device, ModelOptions()).predictor if init else None
+        if predictor:
+            refuse_volumes(predictor.card, "`paint`")
+        with locked(folder.folder):
+            store = Store(folder, gallery)
+            start = Start(predictor, numbers_of(predictor.card.classes, store), gallery) if predictor else None
+            if catalog:
+                load_labels(catalog, store, gallery)
+            while len(store.painting.classes) < _FIRST_CLASSES:
+                store.add_class()
+            jobs = Jobs(store, gallery, device, init and init.absolute())
+            routes = Routes(store, gallery, Seeing(gallery, local_device), start, jobs)
+            with _listen(port, routes) as server:
+                say(f"{count(len(gallery.sources), 'image')} in {images}. Each stroke is saved in {folder.folder}.")
+                _serve(server, jobs)
+    painted = store.painted()
+    say(f"Next: maskwright train {out} --out RUN" if painted else "Nothing is painted yet.")
+    return PaintResult(folder=folder.folder, images=len(painted), strokes=sum(map(len, painted.values())))
+
+
+def _listen(port: int | None, routes: Routes) -> Server:
+    try:
+        return Server(_USUAL_PORT if port is None else port, routes.table())
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return Server(0, routes.table())
+        raise MaskwrightError(f"The port {port} cannot be used ({error.strerror}). Choose another --port.") from None
+
+
+def _serve(server: Server, jobs: Jobs) -> None:
+    address = f"http://{LOOPBACK}:{server.port}/"
+    if threading.current_thread() is threading.main_thread():
+        earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    else:
+        earlier = None
+    say(f"Paint at {address} and stop with Ctrl+C.")
+    has_screen = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
+    if has_screen and sys.stderr.isatty():
+        threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+    try:
+        with suppress(KeyboardInterrupt):
+            server.serve_forever()
+    finally:
+        jobs.cancel()
+        if earlier is not None:
+            signal.signal(signal.SIGTERM, earlier)
