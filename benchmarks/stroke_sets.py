@@ -16,6 +16,8 @@ NAMES = ("camvid", "dubai", "chase", "dsb2018")
 PAINTED, SCORED = 5, 8
 STROKES_OF_A_CLASS = 2
 WIDTH, LENGTH = 3, 60
+_SCORED_PIXELS = np.s_[::3, ::3]
+"""The forest would take too long on all."""
 _TURNS = np.array([0, 0.4, -0.4, 0.8, -0.8, 1.3, -1.3])
 
 
@@ -74,8 +76,8 @@ def strokes_on(labels: np.ndarray, rng: np.random.Generator, number: int = STROK
 
 
 def miou(scored: list[Pair], predictions: list[np.ndarray], classes: int) -> float:
-    truth = np.concatenate([pair.labels.ravel() for pair in scored]).astype(int)
-    predicted = np.concatenate([mask.ravel() for mask in predictions])[truth >= 0]
+    truth = np.concatenate([pair.labels[_SCORED_PIXELS].ravel() for pair in scored]).astype(int)
+    predicted = np.concatenate([mask[_SCORED_PIXELS].ravel() for mask in predictions])[truth >= 0]
     counts = np.bincount(truth[truth >= 0] * classes + predicted, minlength=classes**2).reshape(classes, -1)
     unions = counts.sum(0) + counts.sum(1) - counts.diagonal()
     return float(100 * np.mean(counts.diagonal()[unions > 0] / unions[unions > 0]))
@@ -92,4 +94,8 @@ def forest(painted: list[Pair], scored: list[Pair]) -> list[np.ndarray]:
     rows = np.concatenate([features(pair)[pair.labels >= 0] for pair in painted])
     classes = np.concatenate([pair.labels[pair.labels >= 0] for pair in painted])
     trees = RandomForestClassifier(100, n_jobs=-1, random_state=0).fit(rows, classes)
-    return [trees.predict(features(pair).reshape(pair.labels.size, -1)).reshape(pair.labels.shape) for pair in scored]
+    masks = [np.zeros(pair.labels.shape, int) for pair in scored]
+    for mask, pair in zip(masks, scored, strict=True):
+        grid = features(pair)[_SCORED_PIXELS]
+        mask[_SCORED_PIXELS] = trees.predict(grid.reshape(-1, grid.shape[2])).reshape(grid.shape[:2])
+    return masks

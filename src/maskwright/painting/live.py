@@ -53,7 +53,7 @@ class LiveModel:
         self._fitted = lru_cache(1)(self._fit)
         self._offered: list[tuple[Place, float, float]] = []
 
-    def _classifier(self) -> Classifier | None:
+    def classifier(self) -> Classifier | None:
         """None until two classes are painted."""
         active = frozenset(one.number for one in self._store.painting.active)
         return self._fitted(tuple(self._taught().items()), active)
@@ -112,7 +112,7 @@ class LiveModel:
         return Scores(numbers, resized(self._start.log_probabilities(place), size))
 
     def _scores(self, place: Place) -> Scores | None:
-        tile, classifier = self._seeing.tile(place), self._classifier()
+        tile, classifier = self._seeing.tile(place), self.classifier()
         painted = Scores(classifier.classes, classifier.logits(tile)) if classifier else None
         if self._start is None:
             return painted
@@ -156,7 +156,7 @@ class LiveModel:
 
     def next_spot(self) -> tuple[str, float, float]:
         """An image, and x and y in it. It is looked for in all tiles that are encoded, and in a few more each time."""
-        classifier = self._classifier()
+        classifier = self.classifier()
         if classifier is None:
             raise MaskwrightError("Paint a stroke of two classes first. Then the model can say where it is unsure.")
         places = self._seeing.encoded(more=_NEW_TILES_FOR_A_SPOT)

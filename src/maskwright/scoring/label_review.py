@@ -13,6 +13,7 @@ from maskwright.rasters.previews import PREVIEW_SIDE, Preview, as_photo
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
+from maskwright.strokes.spots import doubt_by_class, need_of
 
 _MARGIN = 0.8
 """A pixel is contradicted when the model's class leads the label's by this much probability."""
@@ -22,8 +23,8 @@ _LEAST_USUAL_AREA = 0.002
 """Added to it, so that a speck of a pair that is never confused does not stand out."""
 _NORM = 4
 """An image's conflicts are summed in this norm, so that one large conflict outweighs many small ones."""
-_FIRST_DISTANCE = 2.0
-"""No image counts as further than this from the labelled ones, in standard deviations."""
+_FIRST_DISTANCE = 0.6
+"""No image counts as further than this from the labelled ones, in standard deviations. So only near-twins lose."""
 _MOST_GREEDY_PICKS = 500
 """Each pick costs a pass over all images. The rest are ranked as they stand after the last."""
 
@@ -64,7 +65,7 @@ class Inspection:
     layers: dict[str, np.ndarray]
     stride: int
     uncertainty: np.ndarray
-    """By class: the sum over pixels of p (1 - p), as a share of the image."""
+    """By class: the sum over pixels of `doubt_by_class`, as a share of the image."""
     is_part: bool = False
     """Of a scene. Its surroundings then count for nothing."""
 
@@ -99,7 +100,7 @@ def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> In
             truth = reader.labels(blended.window, blended.pixels)
             probabilities = blended.probabilities().cpu()
             has_data = torch.tensor(predicted != IGNORE)
-            uncertainty += (probabilities * (1 - probabilities) * has_data).sum((1, 2)).numpy()
+            uncertainty += (doubt_by_class(probabilities) * has_data).sum((1, 2)).numpy()
             preview.add(
                 blended.window,
                 photo=as_photo(blended.pixels, predictor.card),
@@ -140,29 +141,36 @@ def _usual_area(pair: Pair, conflicts: Sequence[dict[Pair, Conflict]]) -> float:
     return float(np.quantile(areas, _USUAL_QUANTILE, method="lower")) + _LEAST_USUAL_AREA
 
 
-def rank_for_labelling(uncertainty: np.ndarray, unlabelled: np.ndarray, labelled: np.ndarray) -> list[RankedImage]:
+def rank_for_labelling(
+    doubt: np.ndarray, unlabelled: np.ndarray, labelled: np.ndarray, images_by_class: np.ndarray
+) -> list[RankedImage]:
     """The unlabelled images, best first. `unlabelled` and `labelled` hold a vector of features for each image.
 
-    Each pick is the most uncertain for its distance from the labelled images and from the picks before it.
-    `uncertainty` is [images, classes]. Each class counts alike, however small, as it does in mIoU.
+    As in `paint`, each pick has the most `doubt` [images, classes] about the classes that have the fewest labels so far.
+    Each class counts alike, however small, as it does in mIoU.
     """
-    image_uncertainty = np.sqrt(uncertainty / (uncertainty.mean(0) + 1e-9)).mean(1)
+    relative = np.sqrt(doubt / (doubt.mean(0) + 1e-9))
     features = _standardised(np.concatenate([unlabelled, labelled]))
     unlabelled, labelled = np.split(features, [len(unlabelled)])
     distance = np.full(len(unlabelled), _FIRST_DISTANCE)
     for vector in labelled:
         distance = np.minimum(distance, np.linalg.norm(unlabelled - vector, axis=1))
 
+    def scores_now() -> np.ndarray:
+        need = need_of(torch.tensor(images_by_class)).numpy()
+        return relative @ (need / need.sum()) * distance / _FIRST_DISTANCE
+
     picks: list[RankedImage] = []
     is_left = np.ones(len(unlabelled), bool)
     while is_left.any() and len(picks) < _MOST_GREEDY_PICKS:
-        scores = image_uncertainty * distance
+        scores = scores_now()
         pick = int(np.where(is_left, scores, -1).argmax())
         picks.append(RankedImage(pick, float(scores[pick])))
         is_left[pick] = False
+        images_by_class = images_by_class + (relative[pick] > 1)
         distance = np.minimum(distance, np.linalg.norm(unlabelled - unlabelled[pick], axis=1))
 
-    scores = image_uncertainty * distance
+    scores = scores_now()
     rest = [RankedImage(int(position), float(scores[position])) for position in np.flatnonzero(is_left)]
     return picks + sorted(rest, key=lambda image: -image.score)
 

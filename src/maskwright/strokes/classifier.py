@@ -13,6 +13,8 @@ _TOKEN_PENALTY = 2.5
 _FILTER_PENALTY = 0.08
 _HIDDEN = 192
 """Random features of the filters, which let a linear fit draw bent borders."""
+_FILTER_SCORES = (0.0, 1.0)
+"""Far from all strokes, that regression would be sure of anything."""
 _BALANCE = 0.5
 _PIXELS_AT_ONCE = 4096
 _LEAST_STD = 1e-2
@@ -42,11 +44,10 @@ class Classifier:
 
         can_be_judged = torch.stack([targets[folds == fold].any(0) for fold in range(_FOLDS)]).sum(0)[positions] > 1
         strokes = len(points.strokes[can_be_judged].unique())
-        held_out = torch.stack([on_tokens.held_out, on_filters.held_out])
-        self.gains = token_gain, filter_gain = _best_gains(held_out, positions, shares * can_be_judged, strokes)
-        self._of_tokens = token_gain * on_tokens.weights / spread[:, None]
-        self._of_filters = filter_gain * on_filters.weights if filter_gain else None
-        self._offsets = token_gain * on_tokens.offsets + filter_gain * on_filters.offsets
+        held_out = torch.stack([on_tokens.held_out, on_filters.held_out.clamp(*_FILTER_SCORES)])
+        self._token_gain, self._filter_gain = _best_gains(held_out, positions, shares * can_be_judged, strokes)
+        self._on_tokens = on_tokens._replace(weights=on_tokens.weights / spread[:, None])
+        self._on_filters = on_filters
 
     def _expanded(self, filters: Tensor) -> Tensor:
         weights, offsets = self._hidden
@@ -55,14 +56,16 @@ class Classifier:
     def logits(self, tile: Tile) -> Tensor:
         """[painted classes, y, x], at the size of the tile's `pixels`."""
         found = tile.guide.followed_by(self.coarse_logits(tile.tokens))
-        if self._of_filters is not None:
+        if self._filter_gain:
             parts = tile.filters.flatten(1).split(_PIXELS_AT_ONCE, 1)
             for part, target in zip(parts, found.view(len(found), -1).split(_PIXELS_AT_ONCE, 1), strict=True):
-                target += (self._expanded(part.T) @ self._of_filters).T
+                scores = self._on_filters.scores(self._expanded(part.T)).clamp_(*_FILTER_SCORES)
+                target.add_(scores.T, alpha=self._filter_gain)
         return found
 
     def coarse_logits(self, tokens: Tensor) -> Tensor:
-        return (tokens.float() @ self._of_tokens + self._offsets).permute(2, 0, 1)
+        """From the tokens alone, at their size."""
+        return self._token_gain * self._on_tokens.scores(tokens.float()).permute(2, 0, 1)
 
     def indices(self, logits: Tensor) -> Tensor:
         return self.classes.to(torch.int16)[logits.max(0).indices]

@@ -13,6 +13,9 @@ class Ridge(NamedTuple):
     held_out: Tensor
     """[points, classes]: each point's scores from a fit without its fold."""
 
+    def scores(self, features: Tensor) -> Tensor:
+        return features @ self.weights + self.offsets
+
 
 def fit_ridge(features: Tensor, targets: Tensor, shares: Tensor, folds: Tensor, penalty: float) -> Ridge:
     """`shares` weigh the points, and add up to 1. The `penalty` is relative to the features' mean variance."""

@@ -24,9 +24,13 @@ def doubt_by_class(probabilities: Tensor) -> Tensor:
     return torch.zeros_like(probabilities).scatter_(0, classes, (1 - best[0] + best[-1]).expand_as(best))
 
 
+def need_of(labels_by_class: Tensor) -> Tensor:
+    return 1 / (1 + labels_by_class)
+
+
 def best_spot(logits: Sequence[Tensor], free: Sequence[Tensor], strokes_by_class: Tensor) -> Spot:
     """For each tile, `logits` are [classes, y, x], and `free` says where a spot may lie, as booleans [y, x]."""
-    need = (1 + strokes_by_class.float()) ** -1
+    need = need_of(strokes_by_class)
     worths = []
     for scores, is_free in zip(logits, free, strict=True):
         doubt = F.avg_pool2d(doubt_by_class(scores.softmax(0)), _AROUND, 1, _AROUND // 2)

@@ -121,7 +121,8 @@ def pick_next(
         uncertainties.append(seen.inspection.uncertainty)
         embeddings.append(seen.embedding)
     of_new, of_labelled = np.split(np.array(embeddings), [len(new)])
-    ranked = rank_for_labelling(np.array(uncertainties[: len(new)]), of_new, of_labelled)
+    images_by_class = np.sum([sample.pixels > 0 for sample in catalog.samples], axis=0)
+    ranked = rank_for_labelling(np.array(uncertainties[: len(new)]), of_new, of_labelled, images_by_class)
 
     picks, pictures = [], {}
     for place, (index, score) in enumerate(ranked):

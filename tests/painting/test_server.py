@@ -1,0 +1,228 @@
+"""What the page's server stores, predicts and refuses."""
+
+import http.client
+import json
+import threading
+import uuid
+from urllib.parse import quote
+
+import numpy as np
+import pytest
+import torch
+from helpers import blob_set, blobs, save, save_tiff, understood, write
+from scipy import ndimage
+
+import maskwright
+from maskwright import MaskwrightError
+from maskwright.datasets.catalog import read_catalog
+from maskwright.datasets.painted.folder import PaintFolder
+from maskwright.painting.gallery import Gallery, key_of
+from maskwright.painting.jobs import Jobs
+from maskwright.painting.loading import load_labels, numbers_of
+from maskwright.painting.routes import Routes
+from maskwright.painting.seeing import Seeing, Start
+from maskwright.painting.server import Server
+from maskwright.painting.store import Store
+from maskwright.schema.catalog import DataOptions
+
+
+class Client:
+    def __init__(self, images, out, predictor=None):
+        self.gallery, self.out = Gallery(images), out
+        self.store = store = Store(PaintFolder(out), self.gallery)
+        start = predictor and Start(predictor, numbers_of(predictor.card.classes, store), self.gallery)
+        seeing, jobs = Seeing(self.gallery, torch.device("cpu")), Jobs(store, self.gallery, "cpu", None)
+        self.server = Server(0, Routes(store, self.gallery, seeing, start, jobs).table())
+        threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
+        self.image = next(iter(self.gallery.sources))
+
+    def ask(self, route, headers=None, body=None, **content):
+        method, path = route.split()
+        text = json.dumps({"image": self.image} | content)
+        connection = http.client.HTTPConnection("127.0.0.1", self.server.port)
+        headers = {"Origin": f"http://127.0.0.1:{self.server.port}"} | (headers or {})
+        connection.request(
+            method,
+            f"{path}?{quote(text)}" if method == "GET" else path,
+            body or text if method == "POST" else None,
+            headers,
+        )
+        response = connection.getresponse()
+        self.status, self.headers = response.status, response.headers
+        return json.loads(response.read()) if "json" in response.headers["Content-Type"] else response.read()
+
+    def stroke(self, number, *points, tool="brush", width=3, name=None):
+        mark = {"id": name or uuid.uuid4().hex, "tool": tool, "number": number, "points": points, "width": width}
+        return self.ask("POST /stroke", painting=self.ask("GET /state")["painting"], mark=mark)
+
+    def raster(self, route, dtype=np.uint8, **content):
+        values = np.frombuffer(self.ask(route, **content), dtype)
+        return values.reshape(-1, *map(int, self.headers["Raster-Size"].split()))
+
+    def ink(self, level=0, row=0, column=0):
+        return self.raster("GET /ink", "<u2", level=level, row=row, column=column)[0] % 256
+
+
+@pytest.fixture
+def start(tmp_path):
+    clients = []
+
+    def started(images=None, classes=3, **options):
+        if images is None:
+            images = tmp_path / "images"
+            for seed in range(3):
+                save(images / f"{'abc'[seed]}.png", blobs(seed, (60, 72))[0])
+        clients.append(Client(images, tmp_path / "painted", **options))
+        for _ in range(classes):
+            clients[-1].ask("POST /new-class")
+        return clients[-1]
+
+    yield started
+    for client in clients:
+        client.server.shutdown()
+        client.server.server_close()
+
+
+def paint_each_class(client, labels):
+    for index in range(labels.max() + 1):
+        y, x = np.unravel_index(
+            ndimage.distance_transform_edt(np.pad(labels == index, 1)).argmax(), np.add(labels.shape, 2)
+        )
+        client.stroke(index + 1, (int(x) - 4, int(y) - 1), (int(x) + 2, int(y) - 1), width=5)
+
+
+def test_training_reads_what_the_page_shows_across_squares(start, tmp_path):
+    client = start(save(tmp_path / "wide/a.png", blobs(0, (90, 1100))[0]).parent)
+    rng = np.random.default_rng(0)
+    for number in rng.integers(4, size=14).tolist():
+        points = rng.uniform(-20, (1120, 110), (4, 2)).tolist()
+        client.stroke(number, *points, tool=rng.choice(["brush", "brush", "polygon"]), width=rng.integers(1, 20).item())
+    shown = np.hstack([client.ink(column=column) for column in range(3)])
+    (mask,) = understood(client.out)[1].values()
+    assert len(np.unique(shown)) == 4
+    np.testing.assert_array_equal(np.where(mask == 255, 0, mask), shown)
+    assert set(np.unique(client.ink(level=2))) >= {1, 2, 3}
+
+
+def test_a_brush_has_its_width(start):
+    client = start()
+    client.stroke(1, (10.5, 20.5), (50.5, 20.5), width=7)
+    rows, columns = np.mgrid[:60, :72]
+    np.testing.assert_array_equal(client.ink(), np.hypot(rows - 20, columns - columns.clip(10, 50)) <= 3.5)
+
+
+def test_the_prediction_follows_edges_and_is_accepted_as_model_made(start):
+    client = start()
+    paint_each_class(client, blobs(0, (60, 72))[1])
+    classes, _, _ = client.raster("GET /overlay", tile=0)
+    np.testing.assert_array_equal(classes == 0, client.ink() > 0)
+
+    client.image = key_of("b.png")
+    assert (client.raster("GET /overlay", tile=0)[0] - 1 == blobs(1, (60, 72))[1]).mean() > 0.95
+    client.stroke(3, (68, 55))
+    assert client.ask("POST /accept", window=[0, 0, 60, 72])["painted"][client.image] == ["hand", "model"]
+    assert (client.ink().min(), client.ink()[55, 68]) == (1, 3)
+    catalog = read_catalog(client.out, DataOptions())
+    assert [(one.is_model_made, one.split) for one in catalog.samples] == [(False, "val"), (True, "train")]
+
+
+def test_a_fill_stays_inside_strokes_or_else_in_what_looks_alike(start):
+    client, labels = start(), blobs(0, (60, 72))[1]
+    y, x = map(int, ndimage.center_of_mass(labels == 1))
+    client.stroke(2, (x, y), tool="fill")
+    assert (labels[client.ink() == 2] == 1).all()
+    assert (client.ink() == 2).sum() > 0.5 * (labels == 1).sum()
+    client.stroke(1, (45, 5), (68, 5), (68, 50), (45, 50), (45, 5))
+    client.stroke(3, (55, 20), tool="fill")
+    assert (client.ink()[8:48, 48:66] == 3).all()
+    assert (client.ink() == 3).sum() < 23 * 45
+
+
+def test_classes_change_at_any_time_and_a_stroke_is_stored_once(start):
+    client = start()
+    for number in (1, 2, 2, 3):
+        client.stroke(number, (10 * number, 10), name=f"sent-{number}")
+    client.ask("POST /class", number=1, name="Background")
+    client.ask("POST /class", number=3, name="pond", color="#123456")
+    client.ask("POST /class", number=2, deleted=True)
+    assert "another class has that name" in client.ask("POST /class", number=1, name="POND")["error"]
+    items = read_catalog(client.out, DataOptions()).classes.items
+    assert [(one.name, one.value) for one in items] == [("Background", 0), ("pond", 1)]
+    assert (items[1].color, len(list(client.out.glob("strokes/*")))) == ("#123456", 3)
+    client.ask("POST /class", number=2, deleted=False)
+    assert set(np.unique(start(classes=0).ink())) == {0, 1, 2, 3}
+
+
+def test_masks_are_loaded_once_and_can_be_corrected(start, tmp_path):
+    data = blob_set(tmp_path / "data", 3)
+    client = start(data, classes=0)
+    for _ in range(2):
+        load_labels(read_catalog(data, DataOptions()), client.store, client.gallery)
+    np.testing.assert_array_equal(client.ink() - 1, blobs(0)[1])
+    client.stroke(3, (1, 1), width=1)
+    assert (client.ink() - 1 != blobs(0)[1]).sum() == 1
+    assert (len(client.gallery.sources), client.gallery.inputs()) == (3, [data / "images"])
+    assert len(list(client.out.glob("strokes/*"))) == 4
+
+
+def test_it_starts_from_a_run_whose_other_classes_outlive_a_stroke(start, trained):
+    model = maskwright.load(trained[1])
+    client = start(trained[0] / "test/images", classes=0, predictor=model._predictor)
+    expected = model.predict(trained[0] / "test/images/s2n0.png", indices=True) + 1
+    np.testing.assert_array_equal(client.raster("GET /overlay", tile=0)[0], expected)
+    client.stroke(1, (44, 2), (44, 10))
+    assert (client.raster("GET /overlay", tile=0)[0] == expected).mean() > 0.9
+
+
+def test_sixteen_bits_and_many_bands_are_stretched_and_learned(start, tmp_path):
+    pixels, labels = blobs(0, (60, 72))
+    save_tiff(tmp_path / "deep/a.tif", np.dstack([pixels[::-1, :, :2] * 0, pixels]).astype(np.uint16) * 9 + 5000)
+    client = start(tmp_path / "deep")
+    assert len(client.ask("GET /image")["bands"]) == 5
+    square = {"level": 0, "row": 0, "column": 0}
+    assert client.ask("GET /picture", **square) != client.ask("GET /picture", **square, look={"bands": [2, 3, 4]})
+    paint_each_class(client, labels)
+    assert (client.raster("GET /overlay", tile=0)[0] + client.ink() - 1 == labels).mean() > 0.93
+
+
+@pytest.mark.parametrize(
+    ("route", "options", "status"),
+    [
+        ("GET /state", {"headers": {"Host": "example.org"}}, 403),
+        ("GET /thumbnail", {"headers": {"Sec-Fetch-Site": "cross-site"}}, 403),
+        ("POST /new-class", {"headers": {"Origin": "http://example.org"}}, 403),
+        ("POST /undo", {"headers": {"Content-Length": str(1 << 30)}}, 413),
+        ("POST /undo", {"body": "[" * 100_000}, 400),
+        ("GET /../painting.json", {}, 404),
+        ("GET /thumbnail", {"image": "../painted/painting.json"}, 400),
+        ("GET /ink", {"level": 0, "row": 5, "column": 0}, 400),
+        ("GET /overlay", {"tile": 7}, 400),
+        ("GET /report", {}, 400),
+        ("POST /stroke", {"painting": "other", "mark": {"id": "a", "tool": "brush", "points": [[1, 1]]}}, 400),
+        ("POST /job", {"task": "train"}, 400),
+    ],
+)
+def test_what_is_not_the_pages_own_request_is_refused(start, route, options, status):
+    client = start()
+    version = client.store.version
+    assert client.ask(route, **options)["error"]
+    assert (client.status, client.store.version, client.server.server_address[0]) == (status, version, "127.0.0.1")
+
+
+def test_wrong_folders_are_named(start, tmp_path):
+    client = start()
+    with pytest.raises(MaskwrightError, match="Nothing is painted yet"):
+        maskwright.train(client.out, out=tmp_path / "run")
+    client.stroke(1, (5, 5))
+    other = save(tmp_path / "other/a.png", blobs(5)[0]).parent
+    for images, out, message in (
+        (other, client.out, "is a painting of the images in"),
+        (other, other, "never changed"),
+        (other, write(tmp_path / "busy/notes.txt", "").parent, "holds other files"),
+    ):
+        with pytest.raises(MaskwrightError, match=message):
+            maskwright.paint(images, out=out)
+    (tmp_path / "images").rename(tmp_path / "moved")
+    with pytest.raises(MaskwrightError, match="If they have moved"):
+        maskwright.train(client.out, out=tmp_path / "run")
+    assert start(tmp_path / "moved", classes=0).ink()[5, 5] == 1

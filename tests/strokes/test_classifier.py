@@ -1,0 +1,56 @@
+"""The classifier for strokes, and training from them."""
+
+import numpy as np
+import torch
+from helpers import blobs, save
+from sklearn.linear_model import Ridge
+
+import maskwright
+from maskwright.strokes.edges import Guide
+from maskwright.strokes.ridge import fit_ridge
+from maskwright.strokes.spots import best_spot
+
+
+def test_ridge_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    features, targets = rng.normal(3, 2, (60, 8)), np.eye(3)[rng.integers(3, size=60)]
+    shares = rng.dirichlet(np.ones(60))
+    fit = fit_ridge(*map(torch.tensor, (features, targets, shares, np.arange(60) % 3)), penalty=0.5)
+    variance = np.cov(features.T, aweights=shares, ddof=0).diagonal().mean()
+    expected = Ridge(0.5 * variance).fit(features, targets, shares).predict(features)
+    np.testing.assert_allclose(fit.scores(torch.tensor(features)), expected, atol=1e-6)
+    assert ((fit.held_out.numpy() - targets) ** 2).T @ shares @ np.ones(3) > (
+        (expected - targets) ** 2
+    ).T @ shares @ np.ones(3)
+
+
+def test_a_coarse_edge_moves_to_the_images_own():
+    rows, columns = np.mgrid[:112, :112]
+    inside = torch.tensor(np.hypot(rows - 50, columns - 60) < 33).float()
+    coarse = torch.nn.functional.avg_pool2d(inside[None], 14).round()
+    plain = torch.nn.functional.interpolate(coarse[None], (112, 112), mode="bilinear")[0]
+    guided = Guide(2 * inside[None]).followed_by(coarse)
+    assert (guided.round() != inside).sum() < (plain.round() != inside).sum() / 3
+
+
+def test_the_spot_is_where_the_least_painted_class_is_in_doubt():
+    logits = torch.zeros(3, 12, 12)
+    logits[0] = 8
+    logits[1, 1:4, 1:4] = logits[2, 7:10, 7:10] = 8
+    free = [torch.ones(12, 12, dtype=torch.bool)]
+    assert best_spot([logits], free, torch.tensor([9, 1, 5])).down == 2.5 / 12
+    assert best_spot([logits], free, torch.tensor([9, 5, 1])).down == 8.5 / 12
+
+
+def test_strokes_one_pixel_wide_get_the_encoder_and_whole_regions(tmp_path):
+    for seed in range(4):
+        pixels, labels = blobs(seed, (64, 72))
+        strokes = np.full(labels.shape, 255, np.uint8)
+        strokes[3::11] = labels[3::11]
+        save(tmp_path / f"data/images/{'abcd'[seed]}.png", pixels)
+        save(tmp_path / f"data/masks/{'abcd'[seed]}.png", strokes)
+    result = maskwright.train(tmp_path / "data", out=tmp_path / "run", steps=80, ignore=255)
+    assert (result.plan.model.encoder, result.plan.fill, result.scores.held_out) == ("dinov2-small", True, True)
+    assert sum(item.pixels for item in result.scores.classes) == 6 * 72
+    pixels, labels = blobs(9, (64, 72))
+    assert (maskwright.load(result).predict(pixels) == labels).mean() > 0.97
