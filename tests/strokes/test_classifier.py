@@ -6,6 +6,11 @@ from helpers import blobs, save
 from sklearn.linear_model import Ridge
 
 import maskwright
+from maskwright.datasets.catalog import read_catalog
+from maskwright.planning.model_choice import choose_model
+from maskwright.planning.profile import profile_of
+from maskwright.schema.catalog import DataOptions
+from maskwright.schema.request import Request
 from maskwright.strokes.edges import Guide
 from maskwright.strokes.ridge import fit_ridge
 from maskwright.strokes.spots import best_spot
@@ -40,6 +45,16 @@ def test_the_spot_is_where_the_least_painted_class_is_in_doubt():
     free = [torch.ones(12, 12, dtype=torch.bool)]
     assert best_spot([logits], free, torch.tensor([9, 1, 5])).down == 2.5 / 12
     assert best_spot([logits], free, torch.tensor([9, 5, 1])).down == 8.5 / 12
+
+
+def test_a_brush_is_not_taken_for_a_thin_structure(tmp_path):
+    for seed in range(3):
+        strokes = np.full((360, 480), 255, np.uint8)
+        strokes[20:23], strokes[200:203], strokes[300:303] = 0, 1, 2
+        save(tmp_path / f"images/{seed}.png", blobs(seed, strokes.shape)[0])
+        save(tmp_path / f"masks/{seed}.png", strokes)
+    profile = profile_of(read_catalog(tmp_path, DataOptions(ignore=("255",))))
+    assert choose_model(profile, Request()).spec.encoder == "dinov2-small"
 
 
 def test_strokes_one_pixel_wide_get_the_encoder_and_whole_regions(tmp_path):

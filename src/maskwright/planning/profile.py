@@ -57,11 +57,11 @@ def profile_of(catalog: Catalog) -> Profile:
 
 
 def _is_sparse(catalog: Catalog) -> bool:
-    """Most images are mostly without a label. Pixels without data do not count."""
+    """Most images are mostly without a label."""
     if catalog.has_volumes or catalog.objects is not None:
         return False
     whole = catalog.split(*Catalog.REFITTED) if catalog.cuts else catalog.split("train")
-    shares = [one.pixels.sum() / max(catalog.moments[one.name][0].max(), 1) for one in whole if one.pixels.any()]
+    shares = [one.pixels.sum() / one.window.area for one in whole if one.pixels.any()]
     return bool(shares) and float(np.median(shares)) < _SPARSE_SHARE
 
 
