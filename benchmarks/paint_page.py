@@ -1,15 +1,11 @@
 """Running `paint`, and using its page in Chromium as a person would. The tests use this too."""
 
-import re
 import shutil
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+
+from servers import running
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 PATIENCE_MILLISECONDS = 180_000
@@ -20,30 +16,8 @@ _ON_SCREEN = """async (points) => {
 }"""
 
 
-class Served(NamedTuple):
-    process: subprocess.Popen
-    address: str
-
-    @property
-    def port(self) -> int:
-        return int(self.address.strip("/").rpartition(":")[2])
-
-
-@contextmanager
-def served(images: Path, out: Path, *flags: object, port: int = 0) -> Iterator[Served]:
-    arguments = map(str, ("paint", images, "--out", out, "--port", port, *flags))
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
-        process = subprocess.Popen([sys.executable, "-m", "maskwright", *arguments], stderr=log)
-        try:
-            while not (found := re.search(r"http://\S+/", Path(log.name).read_text())):
-                if process.poll() is not None:
-                    raise RuntimeError(Path(log.name).read_text())
-                time.sleep(0.05)
-            yield Served(process, found.group())
-        finally:
-            process.terminate()
-            process.wait()
-            sys.stderr.write(Path(log.name).read_text())
+def served(images: Path, out: Path, *, port: int = 0):
+    return running("paint", images, "--out", out, "--port", port)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from maskwright.commands.resume import resume
     from maskwright.commands.review import review
     from maskwright.commands.score import score
+    from maskwright.commands.serve import serve
     from maskwright.commands.train import train
     from maskwright.errors import MaskwrightError
 
@@ -38,6 +39,7 @@ __all__ = [
     "resume",
     "review",
     "score",
+    "serve",
     "train",
 ]
 
@@ -58,6 +60,7 @@ _HOMES = {
     "resume": "commands.resume",
     "review": "commands.review",
     "score": "commands.score",
+    "serve": "commands.serve",
     "train": "commands.train",
 }
 

@@ -14,11 +14,46 @@ from helpers import cli, write
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.onnx_export.graph import check_export
+from maskwright.onnx_export.tiling import with_tiling
+from maskwright.prediction.predictor import Predictor
 
 
 @pytest.fixture(scope="module")
 def exported(trained, tmp_path_factory):
     return maskwright.export(trained[1], out=tmp_path_factory.mktemp("onnx") / "model.onnx").file
+
+
+@pytest.fixture(scope="module")
+def one_tile(trained, tmp_path_factory):
+    return maskwright.export(trained[1], out=tmp_path_factory.mktemp("onnx") / "plain.onnx", one_tile=True).file
+
+
+@pytest.mark.parametrize(("tile", "overlap"), [(48, 8), (32, 0), (40, 29)])
+def test_the_graph_tiles_and_blends_as_predict_does(trained, one_tile, tile, overlap):
+    model = maskwright.load(trained[1]).module
+    model.respecify(model.card.model.replace(tile=tile, overlap=overlap))
+    predictor = Predictor.of(model, torch.device("cpu"), "fp32")
+    plain = onnx.load(one_tile)
+    assert "Loop" not in {node.op_type for node in plain.graph.node}
+    tiled = with_tiling(plain, model.card.model)
+    onnx.checker.check_model(tiled)
+    session, rng = onnxruntime.InferenceSession(tiled.SerializeToString()), np.random.default_rng(0)
+    for size in [(3, 5), (tile, tile + 1), *rng.integers(20, 130, (4, 2)).tolist()]:
+        pixels = rng.uniform(0, 255, (2, *size, 3)).astype(np.float32)
+        (logits,) = session.run(None, {"pixels": pixels.transpose(0, 3, 1, 2)})
+        for part in predictor.blend(lambda window, image=pixels[1]: image[window.slices], size):
+            np.testing.assert_allclose(logits[1][:, *part.window.slices], part.logits(), atol=2e-4)
+
+
+def test_a_graph_that_does_not_tile_is_caught_on_a_real_image(trained, one_tile, tmp_path, monkeypatch):
+    monkeypatch.setattr("maskwright.workflows.export.to_onnx", lambda _: onnx.load(one_tile))
+    monkeypatch.setattr(
+        "maskwright.workflows.export.with_tiling",
+        lambda plain, spec: with_tiling(plain, spec.replace(tile=16, overlap=0)),
+    )
+    with pytest.raises(MaskwrightError, match=r"On .*\.png, the file agrees with `predict` on only"):
+        maskwright.export(trained[1], out=tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_file_alone_predicts_and_scores_like_the_run(trained, exported, tmp_path, capsys):
@@ -44,8 +79,8 @@ def test_an_export_that_differs_is_caught(exported):
         check_export(untrained("tiny"), exported.read_bytes())
 
 
-def test_int8_says_what_it_costs(trained, exported, tmp_path, monkeypatch):
-    monkeypatch.setattr("maskwright.workflows.export.to_onnx", lambda _: onnx.load(exported))
+def test_int8_says_what_it_costs(trained, exported, one_tile, tmp_path, monkeypatch):
+    monkeypatch.setattr("maskwright.workflows.export.to_onnx", lambda _: onnx.load(one_tile))
     result = maskwright.export(trained[1], out=tmp_path / "small.onnx", int8=True)
     assert result.file.stat().st_size < 0.5 * exported.stat().st_size
     assert result.int8.miou_int8 == maskwright.evaluate(result.file, trained[0], split="val").miou

@@ -60,7 +60,7 @@ def _run(arguments: Sequence[str]) -> _Outcome:
         with _output_to_stderr():
             result = getattr(maskwright, command)(*positional, **options)
         is_ok = getattr(result, "ok", True)
-        return _Outcome(_SUCCESS if is_ok else _MISTAKE, result.model_dump())
+        return _Outcome(_SUCCESS if is_ok else _MISTAKE, {} if result is None else result.model_dump())
     except MaskwrightError as error:
         return _fail(_MISTAKE, str(error), getattr(error, "problems", ()))
     except KeyboardInterrupt:

@@ -86,7 +86,7 @@ def _resume(parser: argparse.ArgumentParser) -> None:
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", help="a run, its model folder, or an ONNX file")
+    add("run", metavar="RUN", help="a run, its model folder, an ONNX file, or hf://OWNER/NAME")
     add("data", metavar="DATA", nargs="?", help="the default is the run's held-out images")
     add("--split", help="train, val, test or all")
     add_device_flags(parser, precision=True, processes=True)
@@ -106,7 +106,7 @@ def _score(parser: argparse.ArgumentParser) -> None:
 
 def _predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", help="a run, its model folder, or an ONNX file")
+    add("run", metavar="RUN", help="a run, its model folder, an ONNX file, or hf://OWNER/NAME")
     add("inputs", metavar="INPUT", nargs="+")
     add("--out", metavar="DIR", required=True)
     add("--overwrite", action="store_true", help="replace any file in DIR that has a mask's name")
@@ -120,6 +120,12 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         help="also number, count and measure objects: DIR/objects, DIR/counts.csv, DIR/objects.csv",
     )
     add(
+        "--format",
+        metavar="TOOL",
+        action="append",
+        help="also write for coco, labelme, cvat or label-studio to import, to DIR/TOOL; repeatable",
+    )
+    add(
         "--spacing",
         metavar="SIZE",
         help="for --objects a pixel's size, or its height and width; or a voxel's Z,Y,X in mm",
@@ -131,10 +137,25 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 def _export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN")
-    add("data", metavar="DATA", nargs="?", help="for --int8; the default is the run's own data")
+    add(
+        "data",
+        metavar="DATA",
+        nargs="?",
+        help="to check the file on, and for --int8; the default is the run's own data",
+    )
     add("--out", metavar="FILE.onnx", required=True)
     add("--int8", action="store_true", help="quantise, and say what that costs and gains")
+    add("--one-tile", action="store_true", help="the network alone, without tiling, for runtimes that have no loops")
     add("--overwrite", action="store_true", help="replace FILE.onnx")
+
+
+def _serve(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run, its model folder, an ONNX file, or hf://OWNER/NAME")
+    add("--host", metavar="H", help="the default is 127.0.0.1; any other needs a token in MASKWRIGHT_TOKEN")
+    add("--port", type=int, metavar="N", help="the default is 8000")
+    add_caution_flags(parser)
+    add_device_flags(parser, precision=True)
 
 
 def _distill(parser: argparse.ArgumentParser) -> None:
@@ -196,6 +217,7 @@ SUBCOMMANDS = (
     Subcommand(
         "export", "write the model as one ONNX file, and check it", "runs/first --out model.onnx --int8", _export
     ),
+    Subcommand("serve", "answer predictions over HTTP", "runs/first --port 8000", _serve),
     Subcommand("distill", "train a small, fast model from a run", "runs/first more_images/ --out runs/fast", _distill),
     Subcommand("report", "write a run's offline HTML report", "runs/first", _report),
     Subcommand("review", "rank labels to check, and images to label next", "runs/first more_images/", _review),

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from maskwright.commands.flags import DataFlags, data_options
 from maskwright.distributed.launcher import in_processes
 from maskwright.errors import MaskwrightError
+from maskwright.models.hub_models import on_this_machine
 from maskwright.models.presets import find_preset
 from maskwright.planning.budget import parse_time
 from maskwright.runs.folder import Run
@@ -162,7 +163,7 @@ def _flag_changes(
         "seed": seed,
         "checkpoint_every": checkpoint_every,
         "deterministic": deterministic or None,
-        "init": None if init is None else os.path.abspath(init),
+        "init": None if init is None else os.path.abspath(on_this_machine(Path(init))),
     }
     return {key: value for key, value in changes.items() if value is not None}
 

@@ -31,10 +31,20 @@ def warn_of_implausible_labels(catalog: Catalog, notes: Notes, *, for_training: 
         _unfilled_outlines(catalog, pixels.sum(0), notes)
         _unpainted_as_a_class(catalog, pixels.sum(0), notes)
     _doubtful_background(catalog, pixels.sum(0), notes)
+    _model_made(catalog, notes)
     if for_training:
         _near_values(catalog, pixels, notes)
         _soft_edges_as_classes(catalog, notes)
         _classes_of_one_file(catalog, pixels, notes)
+
+
+def _model_made(catalog: Catalog, notes: Notes) -> None:
+    images = [sample.image for sample in catalog.samples if sample.is_model_made]
+    if images:
+        message = (
+            "These images have labels that are marked as model-made. Scores on them measure agreement with a model."
+        )
+        notes.warn("predictions", message, *images)
 
 
 def _unfilled_outlines(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:

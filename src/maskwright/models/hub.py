@@ -1,4 +1,4 @@
-"""Pretrained weights: the only use of the network."""
+"""Pretrained weights, from the Hugging Face Hub."""
 
 import errno
 import hashlib
@@ -39,7 +39,7 @@ def cached_weights(repository: str) -> Path | None:
 
 def weights_file(repository: str) -> Path:
     """The cached file, without asking the hub; or else download it."""
-    return _checked(cached_weights(repository) or _download(repository))
+    return checked(cached_weights(repository) or _download(repository))
 
 
 def _download(repository: str) -> Path:
@@ -49,13 +49,15 @@ def _download(repository: str) -> Path:
     try:
         path = Path(hf_hub_download(repository, _FILE, revision=_REVISIONS.get(repository)))
     except Exception as error:  # The hub's client passes on its HTTP library's errors, whose types vary.
-        raise WeightsUnavailable(f"Cannot download {repository} from huggingface.co: {_cause(error)}") from None
+        raise WeightsUnavailable(
+            f"Cannot download {repository} from huggingface.co: {download_fault(error, _BY_HAND)}"
+        ) from None
     if repository not in _REVISIONS:
         say(f"That is revision {path.parent.name}, which this machine uses from now on.")
     return path
 
 
-def _cause(error: BaseException) -> str:
+def download_fault(error: BaseException, otherwise: str) -> str:
     """With its remedy. The client wraps the first error in others."""
     from huggingface_hub import constants
 
@@ -63,20 +65,20 @@ def _cause(error: BaseException) -> str:
     while link:
         status = getattr(getattr(link, "response", None), "status_code", None)
         if status in _REFUSALS:
-            return f"it refuses access (HTTP {status}). Check HF_TOKEN and any proxy, or {_BY_HAND}"
+            return f"it refuses access (HTTP {status}). Check HF_TOKEN and any proxy, or {otherwise}"
         if status:
-            return f"it answers with HTTP {status}. Check HF_ENDPOINT and try again later, or {_BY_HAND}"
+            return f"it answers with HTTP {status}. Check HF_ENDPOINT and try again later, or {otherwise}"
         if isinstance(link, OSError) and (link.filename or link.errno == errno.ENOSPC):
             folder = constants.HF_HUB_CACHE
             return f"the cache {folder} cannot be written ({link.strerror}). Set HF_HOME to a folder that can."
         link = link.__cause__
     if constants.HF_HUB_OFFLINE:
-        return f"HF_HUB_OFFLINE is set. Unset it once, or {_BY_HAND}"
-    return f"there is no connection. Connect once, or {_BY_HAND}"
+        return f"HF_HUB_OFFLINE is set. Unset it once, or {otherwise}"
+    return f"there is no connection. Connect once, or {otherwise}"
 
 
 @cache
-def _checked(path: Path) -> Path:
+def checked(path: Path) -> Path:
     """The hub's cache names each file by its hash, wherever the system has links."""
     blob = path.resolve()
     if _SHA256.fullmatch(blob.name):

@@ -14,6 +14,7 @@ from maskwright.errors import FileError
 from maskwright.models import hub
 from maskwright.models.backends import keep_contiguous, takes_channels_last
 from maskwright.models.families import family_of
+from maskwright.models.hub_models import on_this_machine
 from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.resizing import pool_by_products
 from maskwright.runs.folder import Run, is_saved, missing_model
@@ -148,7 +149,8 @@ def place(model: Segmenter, device: torch.device) -> Segmenter:
 
 
 def find_model(path: Path) -> Path:
-    """The model folder of a run, or `path` if it is one."""
+    """The model folder of a run, or `path` if it is one. One on the Hub is downloaded."""
+    path = on_this_machine(path)
     for folder in (path / "model", path):
         if is_saved(folder):
             return folder

@@ -121,6 +121,10 @@ def _test_pixels(card: Card, shape: _Shape) -> torch.Tensor:
     return noise * torch.tensor(card.std).view(-1, 1, 1) + torch.tensor(card.mean).view(-1, 1, 1)
 
 
+def generated_picture(card: Card, height: int, width: int) -> np.ndarray:
+    return _test_pixels(card, _Shape(1, height, width, 1))[0].permute(1, 2, 0).numpy()
+
+
 @torch.no_grad()
 def check_export(model: Segmenter, content: bytes) -> ExportCheck:
     """Compare the file with the model at sizes that were not traced, and raise if they differ."""

@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.errors import MaskwrightError, count, some
-from maskwright.prediction.outputs.base import FileOutput, TableOutput
+from maskwright.objects.units import GIVEN
+from maskwright.prediction.outputs.base import FileOutput, JointOutput
 from maskwright.rasters.base import PixelSize
 from maskwright.runs.ledger import Ledger, Origin
+from maskwright.schema.card import Card
 from maskwright.schema.sample import Sources
+from maskwright.schema.volume import Spacing, voxel_spacing
 from maskwright.support.console import say
 from maskwright.support.names import with_suffix
 
@@ -30,7 +33,7 @@ class Job:
     origin: Origin = field(default_factory=Origin)
     stale: dict[type[FileOutput], Path] = field(default_factory=dict)
     """The files that have to be written."""
-    measurements: dict[type[TableOutput], Any] = field(default_factory=dict)
+    measurements: dict[type[JointOutput], Any] = field(default_factory=dict)
     error: str = ""
 
     @property
@@ -41,6 +44,17 @@ class Job:
     def name(self) -> Path:
         """`relative` without its suffix. The folder of a DICOM series has none, whatever dots are in its name."""
         return self.relative if self.sources.images[0].is_dir() else with_suffix(self.relative, "")
+
+
+def spacing_for(card: Card, sides: tuple[float, ...]) -> tuple[Spacing | None, PixelSize | None]:
+    """`--spacing` as the size of a voxel, or else of a pixel."""
+    if card.model.volume:
+        return voxel_spacing(sides or None), None
+    if len(sides) == 3:
+        raise MaskwrightError(
+            "--spacing has a voxel's three sides, and this model trained on single pictures. Give one or two."
+        )
+    return None, PixelSize(sides[0], sides[-1], GIVEN) if sides else None
 
 
 def plan_jobs(found: Sequence[Job], sources: Sequence[Path], out: Path) -> list[Job]:

@@ -8,6 +8,7 @@ import torch
 
 from maskwright.errors import MaskwrightError
 from maskwright.models.backends import describe_device
+from maskwright.models.hub_models import on_this_machine
 from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
 from maskwright.prediction.caution import Caution
 from maskwright.prediction.onnx_runtime import open_onnx
@@ -36,7 +37,7 @@ class OpenModel(NamedTuple):
 
 
 def is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx" and not path.is_dir()
+    return path.suffix.lower() == ".onnx" and not on_this_machine(path).is_dir()
 
 
 def open_model(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:

@@ -8,13 +8,13 @@ from pathlib import Path
 from maskwright.errors import FileError
 from maskwright.prediction.jobs import Job
 from maskwright.prediction.outputs import OUTPUTS
-from maskwright.prediction.outputs.base import FileOutput, Output, TableOutput
+from maskwright.prediction.outputs.base import FileOutput, JointOutput, Output
 from maskwright.prediction.outputs.of_masks import MaskOutput, PolygonOutput
 from maskwright.prediction.outputs.of_objects import NumberedOutput, ObjectPolygonOutput
 from maskwright.rasters.writing import atomic_raster
 from maskwright.runs.ledger import Ledger, Origin
 from maskwright.schema.card import Card
-from maskwright.support.files import DERIVED, mark_derived, remove_leftovers, write_csv
+from maskwright.support.files import DERIVED, mark_derived, remove_leftovers
 
 
 class OutputFolder:
@@ -24,7 +24,7 @@ class OutputFolder:
         """`outputs` are those that were asked for, and `jobs` are those of all processes."""
         self.path = path
         self.ledger = Ledger(path, rank)
-        self.tables = [output for output in outputs if issubclass(output, TableOutput)]
+        self.tables = [output for output in outputs if issubclass(output, JointOutput)]
         self._files = [output for output in outputs if issubclass(output, FileOutput)]
         self._inputs = {os.path.realpath(path) for job in jobs for path in job.sources.images}
         self._mask_folders = {job.relative.parts[0] for job in jobs if len(job.relative.parts) > 1}
@@ -33,7 +33,7 @@ class OutputFolder:
 
     def check_free(self) -> None:
         """Raise, before any work, if someone's files are in the way of a subfolder or a table."""
-        for output in self._files:
+        for output in (*self._files, *self.tables):
             if output.in_subfolder:
                 self._check_subfolder(output.name)
         if not self._overwrite:
@@ -51,7 +51,7 @@ class OutputFolder:
         folder = self.path / name
         holds_other_files = folder.is_dir() and not (folder / DERIVED).exists() and any(folder.iterdir())
         if holds_other_files or name in self._mask_folders:
-            raise FileError(folder, f"is needed for --{name}, but also for other files. Choose another --out.")
+            raise FileError(folder, f"is needed for the output {name}, but also for other files. Choose another --out.")
 
     def file_path(self, output: type[FileOutput], job: Job, mask_suffix: str) -> Path:
         folder = self.path / output.name if output.in_subfolder else self.path
@@ -93,24 +93,18 @@ class OutputFolder:
 
     def write_tables(self, jobs: Sequence[Job], card: Card) -> None:
         for table in self.tables:
+            measured = {job.relative.as_posix(): job.measurements[table] for job in jobs if table in job.measurements}
+            if table.in_subfolder:
+                mark_derived(self.path / table.name)
             with self.writing(self._table_path(table), Origin()) as temporary:
-                write_csv(temporary, _table_rows(table, jobs, card))
+                table.write(temporary, measured, card)
 
     def outdated_tables(self, jobs: Sequence[Job]) -> list[Path]:
         """Those of an earlier call, if this one has replaced masks. They may have rows of other images, so they stay."""
         if not any(MaskOutput in job.stale and self.ledger.lists(job.mask) for job in jobs):
             return []
-        unasked = [output for output in OUTPUTS if issubclass(output, TableOutput) and output not in self.tables]
+        unasked = [output for output in OUTPUTS if issubclass(output, JointOutput) and output not in self.tables]
         return [path for path in map(self._table_path, unasked) if self.ledger.origins(path)]
 
-    def _table_path(self, table: type[TableOutput]) -> Path:
-        return self.path / f"{table.name}.csv"
-
-
-def _table_rows(table: type[TableOutput], jobs: Sequence[Job], card: Card) -> Iterator[Sequence[object]]:
-    measured = {job.relative.as_posix(): job.measurements[table] for job in jobs if table in job.measurements}
-    columns = table.columns(card, list(measured.values()))
-    yield "image", *columns
-    for name, measurement in measured.items():
-        for row in table.rows(measurement, card):
-            yield name, *row, *[""] * (len(columns) - len(row))
+    def _table_path(self, table: type[JointOutput]) -> Path:
+        return self.path / table.relative_path()

@@ -12,7 +12,7 @@ from maskwright.errors import FileError
 from maskwright.prediction.jobs import Job
 from maskwright.prediction.masks import Part, Wanted
 from maskwright.prediction.output_folder import OutputFolder
-from maskwright.prediction.outputs.base import FileOutput, Output, TableOutput
+from maskwright.prediction.outputs.base import FileOutput, JointOutput, Output, feed
 from maskwright.prediction.outputs.of_masks import MaskOutput
 from maskwright.prediction.predictor import Predictor
 from maskwright.rasters.composed import open_image
@@ -134,17 +134,12 @@ class _Pipeline:
         """No file gets its name until all of these outputs have closed, so a failure leaves none of them."""
         with ExitStack() as stack:
             outputs = [stack.enter_context(self._start(job, kind, raster, stack)) for kind in kinds]
-            for part in parts:
-                for output in outputs:
-                    output.add(part)
-            for output in outputs:
-                output.finish()
-                output.close()
-        job.measurements |= {type(output): output.measurement for output in outputs if isinstance(output, TableOutput)}
+            feed(outputs, parts)
+        job.measurements |= {type(output): output.measurement for output in outputs if isinstance(output, JointOutput)}
 
     def _start(self, job: Job, kind: type[Output], raster: Raster, stack: ExitStack) -> Output:
         card = self.predictor.card
-        if issubclass(kind, TableOutput):
+        if issubclass(kind, JointOutput):
             return kind(raster, card)
         assert issubclass(kind, FileOutput)
         temporary = stack.enter_context(self.folder.writing(job.stale[kind], job.origin))

@@ -1,5 +1,6 @@
 """Noticing images whose numbers are on another scale than the training images' were, as 0 to 255 for 0 to 1."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -105,10 +106,15 @@ def images_on_other_scale(seen: list[Seen], trained: ValueRange) -> list[Seen]:
 
 
 def warn_of_other_scale(remarks: Remarks, card: Card) -> None:
+    for text in remarks_in_words(remarks, card):
+        say(f"  warning: {text}")
+
+
+def remarks_in_words(remarks: Remarks, card: Card) -> Iterator[str]:
     """One warning of a kind for all the images of a call."""
     doubts = [remark for remark in remarks if isinstance(remark, Doubt)]
     for text in dict.fromkeys(doubt.text for doubt in doubts):
-        say(f"  warning: {text} [{some(doubt.path for doubt in doubts if doubt.text == text)}]")
+        yield f"{text} [{some(doubt.path for doubt in doubts if doubt.text == text)}]"
 
     seen = [remark for remark in remarks if isinstance(remark, Seen)]
     if not seen or card.bands.dtype == "uint8":
@@ -119,7 +125,7 @@ def warn_of_other_scale(remarks: Remarks, card: Card) -> None:
         return
     others = f" So it is with {count(len(odd) - 1, 'other image')}." if len(odd) > 1 else ""
     about = "" if card.value_range else "about "
-    say(
-        f"  warning: {odd[0].path} holds values from {odd[0].values}, but the model trained on {about}{trained}."
+    yield (
+        f"{odd[0].path} holds values from {odd[0].values}, but the model trained on {about}{trained}."
         f"{others} The prediction is probably wrong. Scale the images as the training images were."
     )

@@ -1,13 +1,23 @@
 """The formats that Pillow decodes whole: PNG, JPEG, GIF, BMP, WebP and PPM."""
 
 import importlib
+import math
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image
 
 from maskwright.errors import FileError
-from maskwright.rasters.base import ORIENTATION_TAG, ArrayRaster, Raster, check_limits, upright, valid_orientation
+from maskwright.rasters.base import (
+    ORIENTATION_TAG,
+    ArrayRaster,
+    Raster,
+    check_limits,
+    naming_errors,
+    upright,
+    valid_orientation,
+)
 
 PLUGINS = {
     b"\x89PNG": "Png",
@@ -48,11 +58,21 @@ def _transparent_values(image: Image.Image) -> tuple[tuple[int, ...], ...]:
     return (stated,) if isinstance(stated, tuple) else ()
 
 
+def _opened(stream: IO[bytes], plugin: str) -> Image.Image:
+    """The plug-in's own class has no pixel limit, so Pillow's process-wide setting is neither met nor changed."""
+    return getattr(importlib.import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")(stream)
+
+
+def pixels_to_decode(path: Path) -> int:
+    """As its header says. 0 for a format that is not decoded whole."""
+    with naming_errors(path), path.open("rb") as stream:
+        plugins = [plugin for magic, plugin in PLUGINS.items() if stream.peek().startswith(magic)]
+        return math.prod(_opened(stream, plugins[0]).size) if plugins else 0
+
+
 def decode(path: Path, plugin: str, head: bytes) -> Raster:
-    # The plug-in's own class has no pixel limit, so Pillow's process-wide setting is neither met nor changed.
-    reader = getattr(importlib.import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")
     with path.open("rb") as stream:
-        image = reader(stream)
+        image = _opened(stream, plugin)
         bits = head[_PNG_BITS_AT] if plugin == "Png" else 8
         bands = len(image.getbands())
         check_limits(path, image.height, image.width, bands, bands * (2 if bits == 16 else 1))

@@ -1,7 +1,6 @@
 """What GIS programs read beside a raster: a world file with its place, and an `.aux.xml` with its CRS and class names."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
@@ -13,12 +12,12 @@ from maskwright.rasters.base import Geo
 from maskwright.rasters.gdal_files import gdal
 from maskwright.schema.classes import Classes, code_of
 from maskwright.support.names import reachable
+from maskwright.support.xml import write_xml
 
 WORLD_SUFFIXES = {".png": ".pgw", ".jpg": ".jgw", ".jpeg": ".jgw"}
 _MOST_LISTED_VALUE = 65535
 _FIELDS = {"Value": (0, 5), "Class": (2, 2), "Red": (0, 6), "Green": (0, 7), "Blue": (0, 8), "Alpha": (0, 9)}
 """GDAL's numbers for the type and the use of each column of an attribute table."""
-_NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def aux_file(path: Path) -> Path:
@@ -82,7 +81,7 @@ def write_class_names(path: Path, classes: Classes, colors: np.ndarray) -> None:
 
 def _element(tag: str, content: object) -> ElementTree.Element:
     element = ElementTree.Element(tag)
-    element.text = _NOT_IN_XML.sub(" ", str(content))
+    element.text = str(content)
     return element
 
 
@@ -97,5 +96,4 @@ def _add_to_aux_file(path: Path, element: ElementTree.Element) -> None:
     aux = aux_file(path)
     root = ElementTree.parse(aux).getroot() if aux.exists() else ElementTree.Element("PAMDataset")
     root.append(element)
-    ElementTree.indent(root)
-    aux.write_text(ElementTree.tostring(root, "unicode"), "utf-8")
+    write_xml(aux, root)

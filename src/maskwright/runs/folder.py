@@ -7,6 +7,9 @@ from maskwright.errors import FileError
 from maskwright.schema.card import CARD_FILE, WEIGHTS_FILE
 from maskwright.support.files import PARTIAL, remove
 
+MODEL_README = "README.md"
+README_START = "---\nlibrary_name: maskwright\n"
+
 
 class Run:
     """A run's folder. docs/training.md says what each file holds."""
@@ -57,6 +60,8 @@ class Run:
             self.tensorboard: ("events.out.tfevents.*",),
             self.folds: (self.scores.name,),
         }
+        if is_own_readme(self.model / MODEL_README) and not self.model.is_symlink():
+            remove(self.model / MODEL_README)
         for path in self.contents():
             if path == self.folds:
                 self._empty_folds()
@@ -82,6 +87,10 @@ def _remove_from(folder: Path, patterns: tuple[str, ...]) -> None:
             remove(path)
     with suppress(OSError):
         folder.rmdir()
+
+
+def is_own_readme(path: Path) -> bool:
+    return path.is_file() and path.read_text("utf-8", "replace").startswith(README_START)
 
 
 def is_saved(model_folder: Path) -> bool:

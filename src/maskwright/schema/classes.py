@@ -23,6 +23,8 @@ WHITE = 0xFFFFFF
 BACKGROUNDS = ("background", "_background_", "__background__", "bg")
 IGNORE_NAME = "__ignore__"
 """The name of shapes that mean "no label"."""
+MODEL_MADE = "model-made by Maskwright"
+"""The mark of predictions that are written for a labelling tool."""
 UNNAMED_OBJECT = "object"
 """The one class of shapes that have none."""
 

@@ -201,7 +201,7 @@ class Scores(Record):
         return of_absent(names, self.split) if names and len(names) < len(self.classes) else ""
 
     def __str__(self) -> str:
-        lines = [self.training_warning, *self._class_table(), self._summary(), self.leak]
+        lines = [self.training_warning, *self._class_table(), self.summary, self.leak]
         lines += [str(part) for part in (self.objects, self.verdicts) if part]
         if self.parts:
             lines.append("Precision is the user's accuracy, and recall is the producer's.")
@@ -232,7 +232,8 @@ class Scores(Record):
             lines.append(line)
         return lines
 
-    def _summary(self) -> str:
+    @property
+    def summary(self) -> str:
         miou = _with_interval(self.miou, self.interval)
         images = self.scored
         if self.of_volumes:

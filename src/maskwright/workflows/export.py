@@ -3,19 +3,23 @@
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from maskwright.datasets.for_model import read_for_model
-from maskwright.errors import count
-from maskwright.models.segmenter import find_model, load_segmenter
-from maskwright.onnx_export.graph import check_export, embed_card, to_onnx
+from maskwright.errors import MaskwrightError, count
+from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
+from maskwright.onnx_export.graph import check_export, embed_card, generated_picture, to_onnx
 from maskwright.onnx_export.quantisation import quantise
-from maskwright.prediction.onnx_runtime import forward_of, start_session
+from maskwright.onnx_export.tiling import with_tiling
+from maskwright.prediction.onnx_runtime import as_input, forward_of, start_session
 from maskwright.prediction.predictor import Predictor
+from maskwright.rasters.sample_reader import SampleReader
 from maskwright.runs.history import find_record
 from maskwright.sampling.pixels import PixelStore
 from maskwright.sampling.views import labelled_tiles
@@ -24,6 +28,7 @@ from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import Classes
 from maskwright.schema.results import ExportResult, Int8Cost
 from maskwright.schema.sample import Sample
+from maskwright.schema.window import Window
 from maskwright.scoring.counting import count_samples
 from maskwright.support.cache import ArrayCache
 from maskwright.support.console import say
@@ -32,6 +37,8 @@ from maskwright.support.files import PathLike, atomic
 _CALIBRATION_TILES = 32
 _LARGEST_CALIBRATION_TILE = 512
 _MOST_SCORED_IMAGES = 32
+_CHECKED_SHARES_OF_A_TILE = (1.1, 1.3)
+_LEAST_AGREEMENT = 0.999
 
 
 class _Trial(NamedTuple):
@@ -40,30 +47,79 @@ class _Trial(NamedTuple):
 
 
 def export_model(
-    run: Path, data: PathLike | None, *, out: Path, int8: bool, module: torch.nn.Module | None
+    run: Path, data: PathLike | None, *, out: Path, int8: bool, one_tile: bool, module: torch.nn.Module | None
 ) -> ExportResult:
     folder = find_model(run)
     model = load_segmenter(folder, module)
     if int8:
         refuse_volumes(model.card, "--int8")
     # Before the slow export, so that a mistake in the data shows at once.
-    catalog = read_for_model(model.card, find_record(folder), data, DataOptions()) if int8 else None
+    catalog, is_tiled = None, not one_tile and model.card.model.volume is None
+    if int8 or data:
+        catalog = read_for_model(model.card, find_record(folder), data, DataOptions())
+    elif is_tiled:
+        with suppress(MaskwrightError):  # A model can be exported without its data.
+            catalog = read_for_model(model.card, find_record(folder), None, DataOptions())
 
     say("Exporting. This can take a minute.")
     proto = to_onnx(model)
     agreement, difference = check_export(model, proto.SerializeToString())
-    say(f"At other sizes it agrees with PyTorch on {agreement:.3%} of pixels, and logits differ by {difference:.1g}.")
+    say(f"On single tiles it agrees with PyTorch on {agreement:.3%} of pixels, and logits differ by {difference:.1g}.")
+    if is_tiled:
+        agreement = min(agreement, _check_tiling(model, with_tiling(proto, model.card.model), catalog))
+    else:
+        say("It holds the network alone, so it gives other masks than `predict` unless you tile as that does.")
 
     cost = None
-    if catalog is not None:
+    if int8 and catalog is not None:
         quantised = _calibrate_and_quantise(proto, model.card, catalog)
         cost = _measure_cost(proto, quantised, model.card, catalog)
         proto = quantised
 
+    if is_tiled:
+        proto = with_tiling(proto, model.card.model)
     with atomic(out) as temporary:
         temporary.write_bytes(proto.SerializeToString())
     say(f"Wrote {out}, {out.stat().st_size / 1e6:.1f} MB.")
     return ExportResult(file=out, agreement=agreement, largest_difference=difference, int8=cost)
+
+
+def _check_tiling(model: Segmenter, tiled: Any, catalog: Catalog | None) -> float:
+    """The share of pixels that ONNX Runtime alone gives the class that `predict` gives them in float32."""
+    pixels, source = _larger_than_a_tile(model.card, catalog)
+    session = start_session(tiled.SerializeToString(), torch.device("cpu"))
+    exported = session.run(["logits"], as_input(pixels))[0][0].argmax(0)
+
+    def agreement(predictor: Predictor) -> float:
+        parts = predictor.blend(lambda window: pixels[window.slices], exported.shape)
+        return (
+            sum(int((part.sums.argmax(0).numpy() == exported[part.window.slices]).sum()) for part in parts)
+            / exported.size
+        )
+
+    exact, usual = (Predictor.of(model, torch.device("cpu"), precision) for precision in ("fp32", "auto"))
+    found, (height, width) = agreement(exact), exported.shape
+    if found < _LEAST_AGREEMENT:
+        raise MaskwrightError(
+            f"On {source}, the file agrees with `predict` on only {found:.2%} of pixels, so nothing was written. Try --one-tile."
+        )
+    say(f"On {source}, at {width} x {height} pixels, it agrees with `predict` in float32 on {found:.3%}.")
+    if usual.arithmetic != exact.arithmetic:
+        say(
+            f"Without --precision fp32, `predict` runs in {usual.arithmetic} here, and agrees on {agreement(usual):.3%}."
+        )
+    return found
+
+
+def _larger_than_a_tile(card: Card, catalog: Catalog | None) -> tuple[np.ndarray, str]:
+    """A part of the largest image, mirrored at its edges if it is too small; and what that is, in words."""
+    height, width = (round(share * card.model.tile) for share in _CHECKED_SHARES_OF_A_TILE)
+    if catalog is None:
+        return generated_picture(card, height, width), "generated pixels, since the run's data is not at hand"
+    sample = max(catalog.samples, key=lambda sample: sample.window.area)
+    with SampleReader.of(sample, catalog.classes, card.bands) as reader:
+        pixels = reader.pixels(Window(0, 0, min(height, sample.height), min(width, sample.width)))
+    return np.pad(pixels, [(0, height - len(pixels)), (0, width - pixels.shape[1]), (0, 0)], "symmetric"), sample.name
 
 
 def _calibrate_and_quantise(proto: Any, card: Card, catalog: Catalog) -> Any:

@@ -53,6 +53,4 @@ def of_leak(related: int) -> str:
 
 def of_model_made(scored: Sequence[Sample]) -> str:
     number = sum(sample.is_model_made for sample in scored)
-    return (
-        f"The labels of {count(number, 'image')} of these hold accepted predictions, which flatter." if number else ""
-    )
+    return f"The labels of {count(number, 'image')} of these are model-made, which flatters." if number else ""

@@ -13,6 +13,7 @@ from maskwright import kit
 from maskwright.datasets.painted.folder import PaintFolder
 from maskwright.datasets.reading import read_data
 from maskwright.errors import MaskwrightError, count
+from maskwright.models.hub_models import on_this_machine
 from maskwright.painting.gallery import Gallery
 from maskwright.painting.jobs import Jobs
 from maskwright.painting.loading import load_labels, numbers_of
@@ -50,7 +51,7 @@ def serve_page(
                 load_labels(catalog, store, gallery)
             while len(store.painting.classes) < _FIRST_CLASSES:
                 store.add_class()
-            jobs = Jobs(store, gallery, device, init and init.absolute())
+            jobs = Jobs(store, gallery, device, init and on_this_machine(init).absolute())
             routes = Routes(store, gallery, Seeing(gallery, local_device), start, jobs)
             with _listen(port, routes) as server:
                 say(f"{count(len(gallery.sources), 'image')} in {images}. Each stroke is saved in {folder.folder}.")

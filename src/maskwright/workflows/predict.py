@@ -9,20 +9,18 @@ from maskwright import kit
 from maskwright.datasets.layout.band_files import list_new_images
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import FileError, MaskwrightError, count
-from maskwright.objects.units import GIVEN
-from maskwright.prediction.jobs import Job, plan_jobs
+from maskwright.prediction.jobs import Job, plan_jobs, spacing_for
 from maskwright.prediction.loading import ModelOptions, open_model, prediction_identity, say_device
 from maskwright.prediction.output_folder import OutputFolder
+from maskwright.prediction.outputs import FORMATS
 from maskwright.prediction.outputs.base import FeatureOutput, Output
 from maskwright.prediction.outputs.of_masks import MaskOutput
 from maskwright.prediction.outputs.of_objects import CountTable, ObjectPolygonOutput
 from maskwright.prediction.pipeline import run_jobs
-from maskwright.rasters.base import PixelSize
 from maskwright.schema.card import Card, refuse_volumes
 from maskwright.schema.catalog import DataError, Problem
 from maskwright.schema.classes import IGNORE, is_background
 from maskwright.schema.results import PredictResult
-from maskwright.schema.volume import voxel_spacing
 from maskwright.support.console import progress, say
 from maskwright.support.signals import handling, stop_now
 
@@ -42,6 +40,9 @@ def predict_images(
         predictor = open_model(run, local_device, model_options).predictor
         if any(issubclass(output, FeatureOutput) for output in outputs):
             refuse_volumes(predictor.card, "--polygons")
+        formats = [output.name for output in outputs if output.name in FORMATS]
+        if formats:
+            refuse_volumes(predictor.card, "--format")
         if spacing and not predictor.card.model.volume and CountTable not in outputs:
             raise MaskwrightError(
                 "--spacing is for volumes and for --objects, and this model trained on single pictures."
@@ -69,6 +70,8 @@ def predict_images(
         say(f"{count(len(done), 'mask')} in {out}{ending}")
         for table in folder.outdated_tables(done):
             say(f"  warning: {table} describes masks that are now replaced. Run again with the flag that writes it.")
+        for name in formats:
+            say(f"The predictions to import and correct are in {out / name}.")
         if CountTable in outputs:
             _say_objects(done, predictor.card, out)
     _raise_failures(jobs)
@@ -76,20 +79,12 @@ def predict_images(
 
 
 def _find_jobs(sources: Sequence[Path], out: Path, card: Card, spacing: tuple[float, ...]) -> list[Job]:
-    voxel, pixel = (voxel_spacing(spacing or None), None) if card.model.volume else (None, _pixel_size(spacing))
+    voxel, pixel = spacing_for(card, spacing)
     if out.exists() and not out.is_dir():
         raise FileError(out, "is a file. Give --out a folder.")
     images = list_new_images(sources, card.bands.names, volumes=card.model.volume is not None)
     found = [Job(replace(image, spacing=voxel), relative, pixel) for image, relative in images]
     return plan_jobs(found, sources, out)
-
-
-def _pixel_size(sides: tuple[float, ...]) -> PixelSize | None:
-    if len(sides) == 3:
-        raise MaskwrightError(
-            "--spacing has a voxel's three sides, and this model trained on single pictures. Give one or two."
-        )
-    return PixelSize(sides[0], sides[-1], GIVEN) if sides else None
 
 
 def _say_objects(jobs: Sequence[Job], card: Card, out: Path) -> None:

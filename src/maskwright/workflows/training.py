@@ -14,6 +14,7 @@ from maskwright.datasets.splits.seen import traces_of
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.segmenter import Segmenter, load_segmenter
+from maskwright.pages.model_card import write_model_card
 from maskwright.planning.pacing import Pace
 from maskwright.runs.folder import Run, is_saved, missing_model
 from maskwright.runs.history import inherited_by, run_data
@@ -131,6 +132,7 @@ def _finish(
     with appending_to_log(run):
         rate = record_rate(run, catalog, request.fps, runtime)
         scores = score_run(run, catalog, plan, request.folds, runtime) if runtime.options.score else None
+        kit.on_first(lambda: write_model_card(run.model, scores))
         if runtime.options.score:
             kit.on_first(lambda: write_maps(run, catalog, rate, runtime))
         if request.teacher:

@@ -34,9 +34,6 @@ def read_painting(folder: PaintFolder, notes: Notes) -> tuple[Layout, Drawn]:
         raise notes.stop("layout", f"Nothing is painted yet. Run: maskwright paint {images} --out {folder.folder}")
     notes.root = images
     notes.assume(f"The labels are painted on {count(len(sources), 'image')} in {images}. The rest has no label.")
-    model_made = [one.path for one in sources if one.label and one.label.is_model_made]
-    if model_made:
-        notes.assume(f"Accepted predictions are among the labels of {count(len(model_made), 'image')}: model-made.")
     return Layout(sources, []), _classes(painting)
 
 

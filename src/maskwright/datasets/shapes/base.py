@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.datasets.text import parse_json, read_text, tidy
 from maskwright.errors import count
 from maskwright.schema.catalog import Notes
-from maskwright.schema.sample import Shape
+from maskwright.schema.sample import Label, Shape
 
 _MOST_BYTES = 2 << 30
 _MOST_BITMAP_PIXELS = 16384**2
@@ -86,6 +86,10 @@ class ShapeFormat(ABC):
         for noun, by_file in self._passed_over.items():
             message = f"Left out {count(by_file.total(), noun)}, with no area to draw. To use such a mark, outline it."
             self.notes.warn("shapes", message, *by_file)
+
+
+def as_model_made(labels: dict[str, Label]) -> dict[str, Label]:
+    return {name: replace(label, is_model_made=True) for name, label in labels.items()}
 
 
 def check_bitmap_size(name: str, height: int, width: int) -> None:

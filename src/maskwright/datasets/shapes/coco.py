@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from maskwright.datasets.shapes import outlines
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, required_name, small_over_large
+from maskwright.datasets.shapes.base import Candidate, ShapeFormat, as_model_made, required_name, small_over_large
 from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.errors import count
 from maskwright.rasters.drawing import run_lengths
 from maskwright.schema.catalog import Notes
+from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.sample import Label, Shape
 
 _LEAST_COORDINATES = 6
@@ -60,7 +61,8 @@ class Coco(ShapeFormat):
         labels = _labels_by_name(file.path, images, shapes)
         drawn = {shape.name for label in labels.values() for shape in label.shapes or ()}
         headings = supercategories(content["categories"]) - drawn
-        self.drawings.listed[file.path] = labels
+        is_marked = content.get("info") == {"description": MODEL_MADE}
+        self.drawings.listed[file.path] = as_model_made(labels) if is_marked else labels
         self._boxes[file.path] = boxes
         self.drawings.categories[file.path] = [name for name in names.values() if name not in headings]
         if is_pose(content["categories"]):

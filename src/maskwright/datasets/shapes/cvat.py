@@ -6,8 +6,9 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from maskwright.datasets.shapes import outlines
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, check_bitmap_size, required_name
+from maskwright.datasets.shapes.base import Candidate, ShapeFormat, as_model_made, check_bitmap_size, required_name
 from maskwright.datasets.text import parse_xml, read_start
+from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.sample import Label, Shape
 
 _START_BYTES = 1024
@@ -35,7 +36,8 @@ class Cvat(ShapeFormat):
         if tree.find("track") is not None:
             message = 'The tracks in this file are not read. Export all of it as "CVAT for images 1.1".'
             self.notes.warn("unsupported", message, file.path)
-        self.drawings.listed[file.path] = labels
+        is_marked = tree.findtext("meta/task/name") == MODEL_MADE
+        self.drawings.listed[file.path] = as_model_made(labels) if is_marked else labels
         declared = tree.iterfind("meta//labels/label/name")
         self.drawings.categories[file.path] = [required_name(name.text) for name in declared]
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from maskwright.datasets.layout.listing import is_raster
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, small_over_large
+from maskwright.datasets.shapes.base import Candidate, ShapeFormat, as_model_made, small_over_large
 from maskwright.datasets.shapes.columns import Row, Table, class_name, name_classes
 from maskwright.datasets.shapes.drawings import Drawings
 from maskwright.datasets.shapes.label_studio_regions import GEOMETRY_KEYS, has_geometry, image_size, shape_of
 from maskwright.datasets.shapes.listed_names import file_name
 from maskwright.errors import count
 from maskwright.schema.catalog import Notes
+from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.sample import Label, Shape
 
 Json = dict[str, Any]
@@ -47,6 +48,7 @@ class LabelStudio(ShapeFormat):
     def __init__(self, files: list[Path], drawings: Drawings, notes: Notes, class_field: str | None) -> None:
         super().__init__(files, drawings, notes, class_field)
         self._pictures: dict[Path, dict[str, _Picture]] = {}
+        self._model_made: set[Path] = set()
 
     def claims(self, file: Candidate) -> bool:
         if not file.may_be_json_with("from_name", "annotation_id"):
@@ -59,7 +61,11 @@ class LabelStudio(ShapeFormat):
     def read(self, file: Candidate) -> None:
         by_image: dict[str, list[_Annotation]] = defaultdict(list)
         unfinished = 0
-        for record in _records(file.json):
+        records = _records(file.json)
+        if all(map(_is_from_predict, records)):
+            records = [record | {"annotations": record["predictions"]} for record in records]
+            self._model_made.add(file.path)
+        for record in records:
             annotations = list(_annotations(record))
             unfinished += not annotations
             for annotation in annotations:
@@ -109,6 +115,8 @@ class LabelStudio(ShapeFormat):
             for image, picture in self._pictures[table.path].items():
                 named = [(replace(shape, name=next(names)), area) for shape, area in picture.shapes]
                 labels[image] = Label(table.path, small_over_large(named), picture.size)
+            if table.path in self._model_made:
+                labels.update(as_model_made(labels))
 
 
 def _records(content: Any) -> list[Any]:
@@ -119,6 +127,12 @@ def _is_task(record: Any) -> bool:
     if not isinstance(record, dict) or not isinstance(record.get("data"), dict):
         return False
     return any(isinstance(record.get(key), list) for key in ("annotations", "completions", "predictions"))
+
+
+def _is_from_predict(record: Any) -> bool:
+    """A task as `predict` wrote it. Once Label Studio has exported it, only its annotations count."""
+    is_bare = isinstance(record, dict) and record.keys() == {"data", "predictions"}
+    return is_bare and [one.get("model_version") for one in record["predictions"]] == [MODEL_MADE]
 
 
 def _is_min_record(record: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from PIL.PngImagePlugin import PngImageFile
 
 from maskwright.datasets.shapes.base import Candidate, ShapeFormat, check_bitmap_size, required_name
+from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.sample import Label, Shape
 
 _LINE_WIDTH = 10
@@ -34,7 +35,8 @@ class LabelMe(ShapeFormat):
             self.notes.assume(
                 f"Lines are drawn {_LINE_WIDTH} pixels wide and points with radius {_POINT_RADIUS}, as LabelMe does."
             )
-        self.drawings.by_file[file.path] = Label(file.path, shapes, size)
+        is_marked = isinstance(content.get("flags"), dict) and bool(content["flags"].get(MODEL_MADE))
+        self.drawings.by_file[file.path] = Label(file.path, shapes, size, is_model_made=is_marked)
 
 
 def _shape(fields: dict[str, Any]) -> Shape:

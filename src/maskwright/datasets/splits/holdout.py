@@ -154,6 +154,8 @@ def hold_out(samples: list[Sample], share: float) -> set[str]:
     wanted = _wanted(samples, share)
     groups = [(group, _images_by_class(group)) for group in shuffled_groups(samples)]
     groups.sort(key=lambda item: max(len(item[0]), 2 * wanted))  # Large ones come last, from the smallest on.
+    by_hand = [item for item in groups if not any(sample.is_model_made for sample in item[0])]
+    groups = by_hand or groups  # A score on predictions would flatter.
     in_all = _images_by_class(samples)
     in_validation = np.zeros_like(in_all)
     held: set[str] = set()
@@ -163,8 +165,6 @@ def hold_out(samples: list[Sample], share: float) -> set[str]:
                 return held
             comes_no_nearer = bool(held) and len(held) + len(group) / 2 > wanted
             if group[0].name in held or comes_no_nearer or len(held) + len(group) > len(samples) / 2:
-                continue
-            if any(sample.is_model_made for sample in group):  # A score on predictions would flatter.
                 continue
             if needs_a_new_class and not in_group[in_validation == 0].any():
                 continue

@@ -5,6 +5,7 @@ A new output is a class in this package, listed in OUTPUTS, and a flag in `comma
 """
 
 from maskwright.prediction.outputs.base import Output
+from maskwright.prediction.outputs.for_tools import CocoOutput, CvatOutput, LabelMeOutput, LabelStudioOutput
 from maskwright.prediction.outputs.of_masks import (
     AreaOutput,
     ConfidenceOutput,
@@ -14,6 +15,9 @@ from maskwright.prediction.outputs.of_masks import (
 )
 from maskwright.prediction.outputs.of_objects import CountTable, NumberedOutput, ObjectPolygonOutput, ObjectTable
 
+_FOR_TOOLS: tuple[type[Output], ...] = (CocoOutput, LabelMeOutput, CvatOutput, LabelStudioOutput)
+FORMATS = tuple(output.name for output in _FOR_TOOLS)
+"""Of --format."""
 OUTPUTS: dict[type[Output], str] = {
     MaskOutput: "mask",
     ConfidenceOutput: "confidence",
@@ -23,6 +27,7 @@ OUTPUTS: dict[type[Output], str] = {
     NumberedOutput: "objects",
     ObjectTable: "objects",
     CountTable: "objects",
+    **{output: output.name for output in _FOR_TOOLS},
 }
 """Each with its flag."""
 

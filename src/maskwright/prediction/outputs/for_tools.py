@@ -1,0 +1,211 @@
+"""Predictions in the forms that labelling tools import, each marked as model-made."""
+
+import base64
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+from xml.etree.ElementTree import Element, SubElement
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from maskwright.prediction.masks import Part, Wanted
+from maskwright.prediction.outputs.base import FileOutput, JointOutput
+from maskwright.prediction.outputs.regions import Region, RegionFinder
+from maskwright.rasters.colors import palette
+from maskwright.rasters.raster import Raster
+from maskwright.schema.card import Card
+from maskwright.schema.classes import MODEL_MADE
+from maskwright.support.xml import write_xml
+
+_LABELME_VERSION = "5.4.0"
+"""The first that has shapes of the type `mask`."""
+_LEAST_CORNERS = 3
+_BRUSH_LENGTH_BITS = (3, 4, 8, 16)
+_BRUSH_CHANNELS = 4
+
+
+class _Encoded(NamedTuple):
+    height: int
+    width: int
+    regions: list[tuple[int, Any]]
+    """Each one's class index, and its form in the tool."""
+
+
+class _OneFile(JointOutput):
+    wanted = Wanted(objects=True)
+    file_name: str
+
+    def __init__(self, raster: Raster, card: Card) -> None:
+        super().__init__(raster, card)
+        self._finder, self._size = RegionFinder(raster, card), (raster.height, raster.width)
+
+    def add(self, part: Part) -> None:
+        self._finder.add(part)
+
+    def finish(self) -> None:
+        self.measurement = _Encoded(
+            *self._size, [(one.class_index, self.encode(one)) for one in self._finder.regions()]
+        )
+
+    def encode(self, region: Region) -> Any:
+        raise NotImplementedError
+
+    @classmethod
+    def relative_path(cls) -> Path:
+        return Path(cls.name, cls.file_name)
+
+
+def _colors(card: Card) -> dict[int, str]:
+    """By the index of each class that is written."""
+    return {index: f"#{bytes(rgba[:3]).hex()}" for index, rgba in enumerate(palette(card.classes)) if rgba[3]}
+
+
+class CocoOutput(_OneFile):
+    name, file_name = "coco", "annotations.json"
+
+    def encode(self, region: Region) -> dict[str, Any]:
+        from pycocotools import mask
+
+        top, left, height, width = region.box
+        rle = mask.frPyObjects({"size": self._size, "counts": region.runs(self._size, down_columns=True)}, *self._size)
+        segmentation = {"size": self._size, "counts": rle["counts"].decode()}
+        return {"segmentation": segmentation, "area": int(region.inside.sum()), "bbox": [left, top, width, height]}
+
+    @classmethod
+    def write(cls, path: Path, measured: Mapping[str, _Encoded], card: Card) -> None:
+        ids = {index: number for number, index in enumerate(_colors(card), 1)}
+        images: list[dict[str, Any]] = []
+        annotations: list[dict[str, Any]] = []
+        for number, (name, (height, width, regions)) in enumerate(measured.items(), 1):
+            images.append({"id": number, "file_name": name, "height": height, "width": width})
+            for index, fields in regions:
+                links = {"id": len(annotations) + 1, "image_id": number, "category_id": ids[index], "iscrowd": 0}
+                annotations.append(links | fields)
+        categories = [{"id": number, "name": card.classes.names[index]} for index, number in ids.items()]
+        content = {"images": images, "categories": categories, "annotations": annotations}
+        path.write_text(json.dumps({"info": {"description": MODEL_MADE}, "licenses": [], **content}), "utf-8")
+
+
+class CvatOutput(_OneFile):
+    name, file_name = "cvat", "annotations.xml"
+
+    def encode(self, region: Region) -> dict[str, str]:
+        top, left, height, width = region.box
+        runs = region._replace(box=region.box.seen_from(region.box)).runs((height, width))
+        fields = {"rle": ", ".join(map(str, runs)), "left": left, "top": top, "width": width, "height": height}
+        return {key: str(value) for key, value in fields.items()}
+
+    @classmethod
+    def write(cls, path: Path, measured: Mapping[str, _Encoded], card: Card) -> None:
+        root = Element("annotations")
+        SubElement(root, "version").text = "1.1"
+        task = SubElement(SubElement(root, "meta"), "task")
+        SubElement(task, "name").text = MODEL_MADE
+        labels = SubElement(task, "labels")
+        for index, color in _colors(card).items():
+            label = SubElement(labels, "label")
+            SubElement(label, "name").text = card.classes.names[index]
+            SubElement(label, "color").text = color
+        for number, (name, (height, width, regions)) in enumerate(measured.items()):
+            image = SubElement(root, "image", id=str(number), name=name, width=str(width), height=str(height))
+            for index, fields in regions:
+                SubElement(
+                    image, "mask", fields, label=card.classes.names[index], source="auto", occluded="0", z_order="0"
+                )
+        write_xml(path, root)
+
+
+class LabelStudioOutput(_OneFile):
+    name, file_name = "label-studio", "tasks.json"
+
+    def encode(self, region: Region) -> bytes:
+        """Its RGBA values as a stream of bits: a head, and then blocks that each repeat one value."""
+        longest = 1 << _BRUSH_LENGTH_BITS[-1]
+        runs = [_BRUSH_CHANNELS * run for run in region.runs(self._size)]
+        bits = [f"{sum(runs):032b}", f"{8 - 1:05b}", *(f"{size - 1:04b}" for size in _BRUSH_LENGTH_BITS)]
+        for place, run in enumerate(runs):
+            for length in (min(longest, run - start) for start in range(0, run, longest)):
+                choice, size = next(pair for pair in enumerate(_BRUSH_LENGTH_BITS) if length <= 1 << pair[1])
+                bits.append(f"1{choice:02b}{length - 1:0{size}b}{255 * (place % 2):08b}")
+        return np.packbits(np.frombuffer("".join(bits).encode(), np.uint8) - ord("0")).tobytes()
+
+    @classmethod
+    def write(cls, path: Path, measured: Mapping[str, _Encoded], card: Card) -> None:
+        tasks = []
+        for name, (height, width, regions) in measured.items():
+            shared = {"type": "brushlabels", "from_name": "labels", "to_name": "image", "image_rotation": 0}
+            shared |= {"original_height": height, "original_width": width}
+            values = [
+                {"format": "rle", "rle": list(rle), "brushlabels": [card.classes.names[at]]} for at, rle in regions
+            ]
+            results = [{"id": f"region{number}", **shared, "value": value} for number, value in enumerate(values)]
+            address = f"/data/local-files/?d={quote(os.fsencode(name))}"
+            tasks.append(
+                {"data": {"image": address}, "predictions": [{"model_version": MODEL_MADE, "result": results}]}
+            )
+        path.write_text(json.dumps(tasks, separators=(",", ":")), "utf-8")
+
+        view = Element("View")
+        SubElement(view, "Image", name="image", value="$image", zoom="true")
+        labels = SubElement(view, "BrushLabels", name="labels", toName="image")
+        for index, color in _colors(card).items():
+            SubElement(labels, "Label", value=card.classes.names[index], background=color)
+        write_xml(path.with_name("interface.xml"), view)
+
+
+class LabelMeOutput(FileOutput):
+    """A polygon for each region. One with holes, which no polygon can hold, is a mask."""
+
+    name = "labelme"
+    wanted = Wanted(objects=True)
+
+    def __init__(self, path: Path, raster: Raster, card: Card) -> None:
+        super().__init__(path, raster, card)
+        self._finder = RegionFinder(raster, card)
+
+    @staticmethod
+    def suffix(mask_suffix: str) -> str:
+        return ".json"
+
+    def add(self, part: Part) -> None:
+        self._finder.add(part)
+
+    def finish(self) -> None:
+        content = {
+            "version": _LABELME_VERSION,
+            "flags": {MODEL_MADE: True},
+            "shapes": list(self._shapes()),
+            "imagePath": Path(os.path.relpath(self.raster.path, self.path.parent)).as_posix(),
+            "imageData": None,
+            "imageHeight": self.raster.height,
+            "imageWidth": self.raster.width,
+        }
+        self.path.write_text(json.dumps(content), "utf-8")
+
+    def _shapes(self) -> Iterator[dict[str, Any]]:
+        for region in self._finder.regions(connected=True):
+            top, left, height, width = region.box
+            shape = {
+                "label": self.card.classes.names[region.class_index],
+                "group_id": None,
+                "description": "",
+                "flags": {},
+            }
+            outlines, _ = cv2.findContours(region.inside.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+            if len(outlines) == 1 and len(outlines[0]) >= _LEAST_CORNERS:
+                yield shape | {"shape_type": "polygon", "points": np.add(outlines[0][:, 0], (left, top)).tolist()}
+                continue
+            picture = io.BytesIO()
+            Image.fromarray(region.inside.view(np.uint8)).save(picture, "PNG")
+            corners = [[left, top], [left + width - 1, top + height - 1]]
+            yield shape | {
+                "shape_type": "mask",
+                "points": corners,
+                "mask": base64.b64encode(picture.getvalue()).decode(),
+            }

@@ -1,0 +1,154 @@
+"""The routes, and their description."""
+
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from importlib import resources
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import jinja2
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response, UploadFile
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, Field
+
+from maskwright.errors import MaskwrightError, some
+from maskwright.prediction.caution import Caution
+from maskwright.schema.bands import Bands
+from maskwright.schema.classes import Class, Value
+from maskwright.schema.volume import parse_spacing
+from maskwright.serving.answers import MOST_PIXELS, Answerer, Figures, Kind, TooLarge
+from maskwright.serving.gate import MOST_UPLOAD_BYTES, MOST_WAITING, Gate
+from maskwright.support.names import suffix_of
+
+_AT_ONCE = 3
+"""Images that are open: one at the model, one being decoded and one being encoded."""
+_MOST_NAME = 200
+_BYTES = "application/octet-stream"
+_KINDS = {".png": "image/png", ".tif": "image/tiff", ".jpg": "image/jpeg", ".geojson": "application/geo+json"}
+
+
+class Fault(BaseModel):
+    detail: str = Field(description="The cause, and what to do.")
+
+
+class Health(BaseModel):
+    status: str
+
+
+class Limits(BaseModel):
+    upload_bytes: int = MOST_UPLOAD_BYTES
+    pixels: int = MOST_PIXELS
+    queue: int = MOST_WAITING
+
+
+class About(BaseModel):
+    classes: list[Class]
+    void: Value = Field(description="What a mask holds where the image has no data.")
+    bands: Bands
+    volumes: bool
+    threshold: float | None
+    min_size: int
+    limits: Limits
+
+
+def _faults(**by_name: str) -> dict[int | str, dict[str, Any]]:
+    return {HTTPStatus[name].value: {"model": Fault, "description": text} for name, text in by_name.items()}
+
+
+_OF_PREDICT = {
+    200: {
+        "model": Figures,
+        "description": "The file, or the figures.",
+        "content": {kind: {} for kind in (*_KINDS.values(), _BYTES)},
+    }
+} | _faults(
+    BAD_REQUEST="The body is no form.",
+    REQUEST_TIMEOUT="The upload stalled.",
+    REQUEST_ENTITY_TOO_LARGE="The upload or the image is past a limit.",
+    UNPROCESSABLE_ENTITY="The image or an option cannot be used.",
+    SERVICE_UNAVAILABLE="The queue is full.",
+)
+
+
+def make_app(answerer: Answerer, token: str | None) -> FastAPI:
+    faults = _faults(UNAUTHORIZED="The token is wrong.") if token else _faults(FORBIDDEN="The host is not loopback.")
+    app = FastAPI(title="Maskwright", version="1", docs_url=None, redoc_url=None, responses=faults)
+    app.add_middleware(Gate, token=token)
+    guarded = [Depends(HTTPBearer())] if token else []  # For the description. The gate checks the token.
+    workers, card, usual = ThreadPoolExecutor(_AT_ONCE), answerer.card, answerer.caution
+
+    @app.exception_handler(RequestValidationError)
+    async def explain(_: Request, error: RequestValidationError) -> JSONResponse:
+        causes = some(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        return JSONResponse({"detail": f"{causes}. See /docs."}, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+    @app.get("/health")
+    async def health() -> Health:
+        """The model is loaded, and the server answers."""
+        return Health(status="ok")
+
+    @app.get("/model", dependencies=guarded)
+    async def model() -> About:
+        """The model's classes and bands, and the server's settings."""
+        return About(
+            classes=list(card.classes.items),
+            void=card.classes.void,
+            bands=card.bands,
+            volumes=card.model.volume is not None,
+            threshold=usual.threshold,
+            min_size=usual.min_size,
+            limits=Limits(),
+        )
+
+    @app.post("/predict", dependencies=guarded, response_class=JSONResponse, responses=_OF_PREDICT)
+    async def predict(
+        request: Request,
+        image: UploadFile,
+        output: Annotated[
+            Kind | None, Query(description="The default is mask, or json with `Accept: application/json`.")
+        ] = None,
+        threshold: Annotated[
+            float | None, Query(ge=0, le=1, description="How sure a pixel must be to leave the background.")
+        ] = None,
+        min_size: Annotated[
+            int, Query(ge=0, le=MOST_PIXELS, description="The fewest pixels in a region.")
+        ] = usual.min_size,
+        spacing: Annotated[
+            str, Query(max_length=100, description="A pixel's size or its height and width; or a voxel's Z,Y,X.")
+        ] = "",
+    ) -> Response:
+        """The file that `maskwright predict` would write for the multipart field `image`, or its areas, objects and verdict."""
+        name = image.filename or "image"
+        kind: Kind = output or ("json" if request.headers.get("accept") == "application/json" else "mask")
+        try:
+            caution = Caution(usual.threshold if threshold is None else threshold, min_size)
+            work = workers.submit(answerer.answer, image.file, name, kind, caution, parse_spacing(spacing or None))
+            answer = await asyncio.wrap_future(work)
+        except MaskwrightError as error:
+            status = (
+                HTTPStatus.REQUEST_ENTITY_TOO_LARGE if isinstance(error, TooLarge) else HTTPStatus.UNPROCESSABLE_ENTITY
+            )
+            raise HTTPException(status, str(error)) from None
+        if isinstance(answer, Figures):
+            return JSONResponse(answer.model_dump())
+        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{_stem(name)}{answer.suffix}"}
+        if answer.warnings:
+            headers["Maskwright-Warnings"] = json.dumps(answer.warnings)
+        return Response(answer.content, headers=headers, media_type=_KINDS.get(answer.suffix, _BYTES))
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        template = jinja2.Template((resources.files(__package__) / "docs.html").read_text("utf-8"), autoescape=True)
+        return HTMLResponse(template.render(api=app.openapi(), has_token=bool(token)))
+
+    return app
+
+
+def _stem(name: str) -> str:
+    path = PurePosixPath(name[-_MOST_NAME:])
+    return quote(path.name.removesuffix(suffix_of(path)) or "image", safe="", errors="replace")
