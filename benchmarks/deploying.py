@@ -109,6 +109,8 @@ def soak(data: Path, work: Path) -> None:
 
 
 def schema(data: Path, work: Path) -> None:
+    """With all checks. Random bytes fit the schema of an upload and are no image, so 422 is a right answer to them."""
+    (work / "schemathesis.toml").write_text('[checks.positive_data_acceptance]\nexpected-statuses = ["2xx", "422"]\n')
     run, _ = trained("camvid", "tiny", data, work)
     with running("serve", run, "--port", 0) as server:
         subprocess.run(["schemathesis", "run", f"{server.address}openapi.json", "--checks", "all"], cwd=work)

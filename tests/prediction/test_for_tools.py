@@ -34,7 +34,7 @@ def written(trained, tmp_path_factory):
 @pytest.mark.parametrize("tool", FORMATS)
 def test_our_readers_give_the_predicted_masks_and_know_them_for_model_made(written, tool):
     folder, masks = written
-    result, read = understood(folder / "images", masks=folder / "out" / tool)
+    result, read = understood(folder / "images", images="**/*.png", masks=folder / "out" / tool)
     values = {item.value: int(item.name) for item in result.classes if item.pixels}
     assert len(problems(result, "predictions")[0].files) == len(masks)
     for name, mask in masks.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import logged, weights
+from helpers import logged, understood, weights
 from PIL import Image
 
 import maskwright
@@ -101,6 +101,15 @@ def test_runs_of_format_2_are_scored_and_go_on(stored_in_format_2):
     assert maskwright.resume("finished").fps == json.loads(Path("finished/rate.json").read_text())["fps"]
     resumed = maskwright.resume("unfinished")
     assert (resumed.resumed_from, resumed.scores.miou) == (36, pytest.approx(was, abs=0.02))
+
+
+def test_a_painting_has_the_labels_that_it_had_and_its_run_the_same_parts(stored_in_format_2):
+    result, masks = understood("painted/painting")
+    assert [item.name for item in result.classes] == ["background", "pond", "hedge"]
+    np.testing.assert_array_equal(masks["a"], Image.open("painted/labels.png"))
+    was, again = json.loads(Path("painted/run/scores.json").read_text()), maskwright.evaluate("painted/run")
+    assert [item.pixels for item in again.classes] == [item["pixels"] for item in was["classes"]]
+    assert (again.parts, again.held_out) == (was["parts"], True)
 
 
 def test_a_plan_runs_with_every_setting_that_it_holds(stored):

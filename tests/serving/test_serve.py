@@ -75,7 +75,7 @@ def test_json_has_areas_objects_and_the_verdict(predictor):
         (png(np.zeros((100, 100), np.uint8)), {}, 413, "10,000 pixels"),
         (bytes(300_000), {}, 413, "An upload may have"),
         (None, {"threshold": "nan"}, 422, "threshold"),
-        (None, {"spacing": "1,2,3"}, 422, "three sides"),
+        (None, {"spacing": "1,2,3"}, 422, "spacing"),
     ],
     ids=range(8),
 )

@@ -45,6 +45,8 @@ class CachedViews(NamedTuple):
     for_detail: int | None
     """That memory holds the head's answers for, if that is fewer."""
     refit: bool
+    refits_detail: bool
+    """In a short run, only the head learns from what is held out."""
     seconds: float
     """To encode all, with those for a refit."""
     training_share: float
@@ -69,7 +71,8 @@ def choose_cached_views(given: Given, spec: ModelSpec, cost: ViewCost, seconds: 
     # Validation images are worth a refit only when every training image, and most tiles, are in use.
     growth_by_refit = 1 + len(tile_sizes(profile.sizes_for_refit, spec.tile)) / tiles
     needed = max(_REFIT_TILE_SHARE * tiles, _REFIT_IMAGE_SHARE * len(profile.sizes))
-    refit = wants_refit(profile) and (profile.needs_refit or most >= growth_by_refit * needed)
+    has_time_for_refit = most >= growth_by_refit * needed
+    refit = wants_refit(profile) and (profile.needs_refit or has_time_for_refit)
     growth = growth_by_refit if refit else 1
 
     poses = _poses(given.augment)
@@ -82,6 +85,7 @@ def choose_cached_views(given: Given, spec: ModelSpec, cost: ViewCost, seconds: 
         most=most_at_any_speed,
         for_detail=for_detail if for_detail < most_at_any_speed else None,
         refit=refit,
+        refits_detail=refit and has_time_for_refit,
         seconds=encoded * tile.seconds,
         training_share=1 / growth,
         tokens=encoded * tile.tokens,

@@ -65,6 +65,7 @@ def plan_on_tokens(given: Given, spec: ModelSpec) -> Draft:
     refit = views.refit and tuning is None
     timed = fill_time(speed, spec, recipes.HEAD_STAGE, shares.head, _HEAD_REASON, refit=refit)
     if spec.detail:
+        refit = refit and views.refits_detail
         timed = timed.then(fill_time(speed, spec, detail, shares.detail, crops_reason(detail), refit=refit))
     if tuning:
         timed = timed.then(fill_time(speed, spec, tuning, shares.tuning, _TUNING_REASON, refit=views.refit))

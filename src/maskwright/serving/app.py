@@ -27,6 +27,8 @@ from maskwright.support.names import suffix_of
 
 _AT_ONCE = 3
 """Images that are open: one at the model, one being decoded and one being encoded."""
+_SIDE = r"([1-9][0-9]{0,8}(\.[0-9]{1,9})?|0\.[0-9]{0,8}[1-9][0-9]{0,8})"
+_OF_UPLOAD = {"multipart/form-data": {"encoding": {"image": {"contentType": "image/png, image/jpeg, image/tiff"}}}}
 _MOST_NAME = 200
 _BYTES = "application/octet-stream"
 _KINDS = {".png": "image/png", ".tif": "image/tiff", ".jpg": "image/jpeg", ".geojson": "application/geo+json"}
@@ -81,6 +83,7 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
     app.add_middleware(Gate, token=token)
     guarded = [Depends(HTTPBearer())] if token else []  # For the description. The gate checks the token.
     workers, card, usual = ThreadPoolExecutor(_AT_ONCE), answerer.card, answerer.caution
+    sides = f"{_SIDE}(,{_SIDE}){{2}}" if card.model.volume else f"{_SIDE}(,{_SIDE})?"
 
     @app.exception_handler(RequestValidationError)
     async def explain(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -105,7 +108,13 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
             limits=Limits(),
         )
 
-    @app.post("/predict", dependencies=guarded, response_class=JSONResponse, responses=_OF_PREDICT)
+    @app.post(
+        "/predict",
+        dependencies=guarded,
+        response_class=JSONResponse,
+        responses=_OF_PREDICT,
+        openapi_extra={"requestBody": {"content": _OF_UPLOAD}},
+    )
     async def predict(
         request: Request,
         image: UploadFile,
@@ -119,7 +128,12 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
             int, Query(ge=0, le=MOST_PIXELS, description="The fewest pixels in a region.")
         ] = usual.min_size,
         spacing: Annotated[
-            str, Query(max_length=100, description="A pixel's size or its height and width; or a voxel's Z,Y,X.")
+            str,
+            Query(
+                max_length=100,
+                pattern=f"^({sides})?$",
+                description="A pixel's size or its height and width; or a voxel's Z,Y,X.",
+            ),
         ] = "",
     ) -> Response:
         """The file that `maskwright predict` would write for the multipart field `image`, or its areas, objects and verdict."""

@@ -66,16 +66,16 @@ def _write_masks(catalog: Catalog, out: Path) -> None:
     with progress("Writing", len(catalog.samples)) as advance:
         for sample in catalog.samples:
             with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
-                target = _mask_path(sample, catalog.root, out, mask_suffix(reader.image, catalog.classes))
+                target = _mask_path(sample, out, mask_suffix(reader.image, catalog.classes))
                 parts = ((window, reader.labels(window)) for window in reader.blocks())
                 write_mask(target, parts, reader.image, catalog.classes)
             advance()
     say(f"Wrote {count(len(catalog.samples), 'mask')} to {out}. Pixels without a label hold {catalog.classes.void}.")
 
 
-def _mask_path(sample: Sample, root: Path, out: Path, suffix: str) -> Path:
+def _mask_path(sample: Sample, out: Path, suffix: str) -> Path:
     """The sample's name under `out`. An image from outside the data keeps its whole path."""
-    is_inside = sample.image.is_relative_to(root)
+    is_inside = not Path(sample.name).is_absolute()
     relative = sample.name if is_inside else sample.image.relative_to(sample.image.anchor)
     target = out / f"{relative}{suffix}" if sample.image.is_dir() else with_suffix(out / relative, suffix)
     if target.exists():  # `1.jpg` and `1.png`

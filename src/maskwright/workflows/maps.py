@@ -32,7 +32,7 @@ def write_maps(run: Run, catalog: Catalog, rate: Rate, runtime: Runtime) -> None
 
     options = ModelOptions(module=copy.deepcopy(runtime.options.module))
     predictor = open_model(run.model, runtime.device, options).predictor
-    jobs = [Job(replace(scene.sources, label=None), _name(scene, catalog)) for scene in scenes]
+    jobs = [Job(replace(scene.sources, label=None), _name(scene)) for scene in scenes]
     mark_derived(run.maps)
     folder = OutputFolder(run.maps, outputs_named(mask=True, overlays=True), jobs, rank=0, overwrite=False)
     with progress("Mapping", len(jobs)) as advance:
@@ -41,5 +41,5 @@ def write_maps(run: Run, catalog: Catalog, rate: Rate, runtime: Runtime) -> None
         say(f"  warning: no map was written. {job.error}" if job.error else f"The map is {job.mask}.")
 
 
-def _name(scene: Sample, catalog: Catalog) -> Path:
-    return Path(scene.name if scene.image.is_relative_to(catalog.root) else scene.image.name)
+def _name(scene: Sample) -> Path:
+    return Path(scene.image.name if Path(scene.name).is_absolute() else scene.name)

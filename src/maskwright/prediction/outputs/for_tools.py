@@ -191,7 +191,7 @@ class LabelMeOutput(FileOutput):
     def _shapes(self) -> Iterator[dict[str, Any]]:
         for region in self._finder.regions(connected=True):
             top, left, height, width = region.box
-            shape = {
+            shape: dict[str, Any] = {
                 "label": self.card.classes.names[region.class_index],
                 "group_id": None,
                 "description": "",
