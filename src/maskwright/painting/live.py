@@ -10,6 +10,7 @@ from torch import Tensor
 
 from maskwright.datasets.layout.content import spread_over
 from maskwright.errors import FileError, MaskwrightError
+from maskwright.models.networks.guided import resized
 from maskwright.painting.ink import Ink
 from maskwright.painting.seeing import Place, Seeing, Start
 from maskwright.painting.store import Store
@@ -17,7 +18,6 @@ from maskwright.schema.classes import IGNORE
 from maskwright.schema.painting import NO_CLASS, Patch, Stroke
 from maskwright.schema.window import Window
 from maskwright.strokes.classifier import Classifier
-from maskwright.strokes.edges import resized
 from maskwright.strokes.spots import best_spot
 from maskwright.strokes.tiles import Points
 

@@ -17,7 +17,7 @@ from maskwright.models.presets import PRESETS
 from maskwright.models.segmenter import Segmenter, place
 from maskwright.painting.gallery import Gallery
 from maskwright.planning.normalisation import IMAGENET_BY_BANDS
-from maskwright.planning.scale import scale_for_strokes
+from maskwright.planning.scale import scale_for_strokes, tile_tokens_for_strokes
 from maskwright.prediction.predictor import Predictor
 from maskwright.rasters.images import missing_in
 from maskwright.sampling.features import FeatureStore
@@ -28,9 +28,6 @@ from maskwright.schema.window import Window, blocks
 from maskwright.strokes.tiles import Tile
 from maskwright.support.cache import ArrayCache
 
-_TILE_TOKENS = 37
-_MOST_TOKENS_OF_ONE_TILE = 52
-"""Along a side. An image that is no larger is not cut, and so has no seams."""
 _MOST_TILE = 3072
 _TOKENS_KEPT = 96
 _TILES_KEPT = 8
@@ -75,9 +72,9 @@ class Seeing:
         return FeatureStore(model, ArrayCache(), "bf16" if has_bfloat16(self._device) else "fp32")
 
     def places(self, key: str) -> list[Place]:
-        size, token = self._gallery.size(key), PATCH / self._card.model.scale
-        tokens = _MOST_TOKENS_OF_ONE_TILE if max(size) <= _MOST_TOKENS_OF_ONE_TILE * token else _TILE_TOKENS
-        return [Place(key, window) for window in blocks(*size, min(round(tokens * token), _MOST_TILE))]
+        size, scale = self._gallery.size(key), self._card.model.scale
+        side = round(tile_tokens_for_strokes(max(size), scale) * PATCH / scale)
+        return [Place(key, window) for window in blocks(*size, min(side, _MOST_TILE))]
 
     def tokens(self, place: Place) -> Tensor:
         if place not in self._tokens:

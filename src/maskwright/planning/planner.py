@@ -41,6 +41,10 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
     if profile.has_objects and "objects" not in model.fixed:
         learns, reasons["objects"] = _learns_objects(model.spec, request)
         model = replace(model, spec=model.spec.replace(objects=learns))
+    fill = profile.is_sparse and model.spec.head == "tokens" and not model.has_trained
+    if fill:
+        reasons["fill"] = _FILL_REASON
+        model = replace(model, spec=model.spec.replace(guided=True))
     if model.speed_reason:
         reasons["speed"] = model.speed_reason
     seconds = budget_seconds(request, profile)
@@ -58,10 +62,6 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
     reasons |= memory_reasons(profile, draft.spec) | draft.reasons
     if any(stage.refit for stage in draft.stages):
         reasons["refit"] = refit_reason(profile)
-
-    fill = profile.is_sparse and draft.spec.head == "tokens" and not model.has_trained
-    if fill:
-        reasons["fill"] = _FILL_REASON
 
     stages = [_shared_between(machine.processes, draft.spec, stage) for stage in draft.stages]
     if model.has_trained:

@@ -16,6 +16,7 @@ _SCALES = tuple(round(2 ** (step / 4), 2) for step in range(-12, 7))
 """Few and fixed, so that runs with other budgets often find each other's features in the cache."""
 _TILE_TOKENS = 37
 """The side of the pictures that DINOv2 was last trained on."""
+_MOST_TOKENS_OF_ONE_TILE = 52
 _MOST_TILE = 2048
 _OVERLAP_TOKENS = 2
 _THICKNESS_AT_SCALE_ONE = 8
@@ -138,13 +139,20 @@ def scale_for_strokes(side: float, *, is_photo: bool) -> float:
     return _nearest_scale(np.clip(_SIDE_TOKENS_FOR_STROKES * PATCH / side, 1, 2))
 
 
+def tile_tokens_for_strokes(longest_side: int, scale: float) -> int:
+    """With few labels, context counts for much. So an image that is little larger than a tile is not cut."""
+    return _MOST_TOKENS_OF_ONE_TILE if longest_side * scale <= _MOST_TOKENS_OF_ONE_TILE * PATCH else _TILE_TOKENS
+
+
 def _nearest_scale(goal: float) -> float:
     return min(_SCALES, key=lambda scale: abs(math.log(scale / goal)))
 
 
 def at_scale(profile: Profile, spec: ModelSpec, scale: float) -> ModelSpec:
     """With tiles that hold as many tokens at any scale, as far as memory allows."""
-    tile = min(int(_TILE_TOKENS * PATCH / scale), _MOST_TILE)
+    longest = max(typical_size(profile.sizes))
+    tokens = tile_tokens_for_strokes(longest, scale) if profile.is_sparse else _TILE_TOKENS
+    tile = min(int(tokens * PATCH / scale), _MOST_TILE)
     overlap = min(round(_OVERLAP_TOKENS * PATCH / scale), tile // 4)
     return with_bounded_tile(profile, spec.replace(scale=scale, tile=tile, overlap=overlap))
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from maskwright.models.networks.guided import resized
 from maskwright.rasters.images import missing_in
 from maskwright.sampling.features import FeatureStore
 from maskwright.sampling.pixels import PixelStore, Region
@@ -12,7 +13,6 @@ from maskwright.sampling.views import View
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
 from maskwright.strokes.classifier import Classifier
-from maskwright.strokes.edges import resized
 from maskwright.strokes.tiles import Points, Tile
 
 _MOST_TILES = 64

@@ -50,6 +50,8 @@ class ModelSpec(Record):
     """None for a model of pictures."""
     objects: bool = False
     """Whether it also says how deep each pixel lies in its object, which tells apart those that touch."""
+    guided: bool = False
+    """Whether a guided filter moves the edges of a transformer's answer to those of the image."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -65,8 +67,8 @@ class ModelSpec(Record):
             raise ValueError(f"the head {VOLUMETRIC} needs the widths of a detail network, and takes no slices")
         if self.is_3d and self.head not in (CUSTOM, VOLUMETRIC):
             raise ValueError("a 2-D network takes volumes only in_slices")
-        if self.head not in _TOKEN_HEADS and (self.blocks or self.precision == "int8"):
-            raise ValueError("only a transformer has blocks, and the precision int8")
+        if self.head not in _TOKEN_HEADS and (self.blocks or self.guided or self.precision == "int8"):
+            raise ValueError("only a transformer has blocks, a guided filter and the precision int8")
         if self.objects and not self.can_learn_objects:
             raise ValueError("neither your own module nor a transformer without a detail network can learn objects")
         return self

@@ -55,7 +55,7 @@ class Classifier:
 
     def logits(self, tile: Tile) -> Tensor:
         """[painted classes, y, x], at the size of the tile's `pixels`."""
-        found = tile.guide.followed_by(self.coarse_logits(tile.tokens))
+        found = tile.guide.followed_by(self.coarse_logits(tile.tokens)[None])[0].contiguous()
         if self._filter_gain:
             parts = tile.filters.flatten(1).split(_PIXELS_AT_ONCE, 1)
             for part, target in zip(parts, found.view(len(found), -1).split(_PIXELS_AT_ONCE, 1), strict=True):

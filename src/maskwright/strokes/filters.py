@@ -13,7 +13,7 @@ _FAINT = 0.05
 """In standard deviations of a band. Responses above this count by their logarithm."""
 
 
-def few_bands(pixels: np.ndarray, most: int = _COLORS) -> np.ndarray:
+def _few_bands(pixels: np.ndarray, most: int = _COLORS) -> np.ndarray:
     """Neighbouring bands are averaged, until there are at most so many."""
     if pixels.shape[2] <= most:
         return pixels
@@ -23,9 +23,9 @@ def few_bands(pixels: np.ndarray, most: int = _COLORS) -> np.ndarray:
 def filter_bank(pixels: np.ndarray) -> np.ndarray:
     """float32 [filters, height, width] from normalised [height, width, bands]."""
     found = []
-    for band in np.moveaxis(few_bands(pixels, _MOST_BANDS), 2, 0):
+    for band in np.moveaxis(_few_bands(pixels, _MOST_BANDS), 2, 0):
         found += [band, *(_blurred(band, scale) for scale in _SCALES[::2])]
-    for band in np.moveaxis(few_bands(pixels), 2, 0):
+    for band in np.moveaxis(_few_bands(pixels), 2, 0):
         found += _local_contrasts(band)
     grey = pixels.mean(2)
     for scale in _SCALES:

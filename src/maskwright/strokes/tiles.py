@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from maskwright.models.networks.guided import Guide
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
-from maskwright.strokes.edges import Guide
-from maskwright.strokes.filters import few_bands, filter_bank
+from maskwright.strokes.filters import filter_bank
 
 _POINTS_OF_A_CLASS = 160
 """The most in one tile."""
@@ -64,7 +64,7 @@ class Tile:
 
     @cached_property
     def guide(self) -> Guide:
-        return Guide(torch.from_numpy(few_bands(self.pixels)).permute(2, 0, 1).contiguous())
+        return Guide(torch.from_numpy(self.pixels).permute(2, 0, 1)[None])
 
     def points(self, labels: np.ndarray) -> Points:
         """From class indices, of which some are not IGNORE. However thin a stroke is, it has its share."""

@@ -103,8 +103,12 @@ class TransformerFamily(Family):
     def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
         import torch.nn.functional as F
 
+        from maskwright.models.networks.guided import along_edges
+
         if context is None:
             context = model.context(model.token_encoder(pixels))
+        if self.spec.guided:
+            context = along_edges(context, pixels)
         if self.spec.detail:
             return model.get_submodule("detail")(pixels, context)
         return F.interpolate(context, pixels.shape[2:], mode="bilinear")
