@@ -153,6 +153,27 @@ def test_classes_change_at_any_time_and_a_stroke_is_stored_once(start):
     assert set(np.unique(start(classes=0).ink())) == {0, 1, 2, 3}
 
 
+def test_redo_brings_back_the_stroke_that_was_undone_last(start):
+    client = start()
+    for number in (1, 2):
+        client.stroke(number, (10 * number, 10))
+    client.ask("POST /undo")
+    client.stroke(3, (30, 10))
+    client.ask("POST /undo")
+    assert not client.ask("POST /redo")["canRedo"]
+    assert set(np.unique(client.ink())) == {0, 1, 3}
+
+
+@pytest.mark.parametrize("values", [(0, 3, 7), (0, 255), (1, 2, 3)])
+def test_loaded_masks_keep_their_values_under_new_names(start, tmp_path, values):
+    data = blob_set(tmp_path / "data", 2, values=values)
+    client, catalog = start(data, classes=0), read_catalog(data, DataOptions())
+    load_labels(catalog, client.store, client.gallery)
+    client.ask("POST /class", number=2, name="renamed")
+    assert numbers_of(catalog.classes, client.store) == list(range(1, len(values) + 1))
+    np.testing.assert_array_equal(understood(client.out)[1]["images/s0n0"], understood(data)[1]["images/s0n0"])
+
+
 def test_masks_are_loaded_once_and_can_be_corrected(start, tmp_path):
     data = blob_set(tmp_path / "data", 3)
     client = start(data, classes=0)
@@ -172,6 +193,9 @@ def test_it_starts_from_a_run_whose_other_classes_outlive_a_stroke(start, traine
     np.testing.assert_array_equal(client.raster("GET /overlay", tile=0)[0], expected)
     client.stroke(1, (44, 2), (44, 10))
     assert (client.raster("GET /overlay", tile=0)[0] == expected).mean() > 0.9
+    client.ask("POST /new-class")
+    client.stroke(4, (40, 30), (46, 30))
+    assert {2, 3} <= set(np.unique(client.raster("GET /overlay", tile=0)[0]))
 
 
 def test_sixteen_bits_and_many_bands_are_stretched_and_learned(start, tmp_path):

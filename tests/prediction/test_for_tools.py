@@ -35,7 +35,7 @@ def written(trained, tmp_path_factory):
 def test_our_readers_give_the_predicted_masks_and_know_them_for_model_made(written, tool):
     folder, masks = written
     result, read = understood(folder / "images", images="**/*.png", masks=folder / "out" / tool)
-    values = {item.value: int(item.name) for item in result.classes if item.pixels}
+    values = {item.value: int(item.name) for item in result.classes[1:]} | {0: 0}
     assert len(problems(result, "predictions")[0].files) == len(masks)
     for name, mask in masks.items():
         assert (np.vectorize(values.get)(read[name]) == mask).mean() >= (0.99 if tool == "labelme" else 1)
@@ -50,7 +50,7 @@ def test_they_are_not_taken_for_labels_of_the_folder_around_them(written, traine
 def test_pycocotools_reads_coco(written):
     folder, masks = written
     coco = COCO(folder / "out/coco/annotations.json")
-    assert len(coco.anns) == sum(len(np.unique(mask)) for mask in masks.values())
+    assert len(coco.anns) == sum(len(np.unique(mask[mask > 0])) for mask in masks.values())
     for one in coco.anns.values():
         inside = masks[coco.imgs[one["image_id"]]["file_name"][:-4]] == int(coco.cats[one["category_id"]]["name"])
         np.testing.assert_array_equal(coco.annToMask(one), inside)

@@ -74,10 +74,11 @@ def test_json_has_areas_objects_and_the_verdict(predictor):
         (png(np.zeros((9, 9), np.uint16)), {}, 422, "where 3 of uint8"),
         (png(np.zeros((100, 100), np.uint8)), {}, 413, "10,000 pixels"),
         (bytes(300_000), {}, 413, "An upload may have"),
+        (None, {"min-size": 5}, 422, "min_size"),
         (None, {"threshold": "nan"}, 422, "threshold"),
         (None, {"spacing": "1,2,3"}, 422, "spacing"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_request_gets_its_cause(predictor, monkeypatch, tmp_path, content, options, status, cause):
     monkeypatch.setattr(answers, "MOST_PIXELS", 5000)

@@ -113,9 +113,10 @@ def _find_labels(
     """All files, the class files among them, each image's label, and the classes if labels have them by name."""
     painted = PaintFolder(notes.root)
     if painted.exists():
-        if options.images or options.masks or options.classes:
+        if options.images or options.masks or options.classes or options.objects:
             raise notes.stop(
-                "layout", "A painting has its own images and classes. Leave out --images, --masks and --classes."
+                "layout",
+                "A painting has its own images and classes, and no objects. Leave out --images, --masks, --classes and --objects.",
             )
         return [], [], *read_painting(painted, notes)
     files = list_files(notes.root, notes)

@@ -12,6 +12,7 @@ import numpy as np
 from maskwright.datasets.layout.band_files import find_band_files
 from maskwright.datasets.layout.content import spread_over
 from maskwright.datasets.layout.listing import is_picture, list_files
+from maskwright.datasets.layout.pictures import beside_no_stack
 from maskwright.datasets.layout.roles import split_roles
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.rasters.composed import open_image
@@ -68,10 +69,10 @@ class Gallery:
     def look_again(self) -> None:
         notes = Notes(self.folder)
         pictures = [path for path in list_files(self.folder) if is_picture(path) and path not in self._labels]
-        images = (split_roles(pictures, notes, need_masks=False).images if pictures else []) or pictures
+        images = (split_roles(pictures, notes, need_masks=True).images if pictures else []) or pictures
         stacks = find_band_files(images, lambda _: (), notes, by_position=True) if images else {}
-        in_stacks = {path for stack in stacks.values() for path in stack.images}
-        found = [*stacks.values(), *(Sources((path,)) for path in images if path not in in_stacks)]
+        found = [*stacks.values(), *(Sources((path,)) for path in beside_no_stack(images, stacks, notes))]
+        self.left_out = sorted(map(notes.name, set(pictures).difference(*(one.images for one in found))))
         self.sources = {key_of(notes.name(one.path)): one for one in sorted(found, key=lambda one: str(one.path))}
 
     def inputs(self) -> list[Path]:
@@ -149,7 +150,8 @@ class Gallery:
                 fault = error
         if not found:
             raise fault
-        bands = max((one.bands for one in found), key=[one.bands for one in found].count)
+        kinds = [one.bands for one in found]
+        bands = max(kinds, key=lambda one: (kinds.count(one), one.count))
         alike = [one for one in found if one.bands == bands]
         side = float(np.median([one.side for one in alike]))
         return Kind(bands, side, alike[0].is_map, tuple(one.sampled[0] for one in alike))

@@ -123,7 +123,13 @@ class LiveModel:
         for number, logits in zip(painted.numbers, painted.logits, strict=True):
             known = start.logits[start.numbers == number]
             logits += _START_WEIGHT * (known[0] if len(known) else start.logits.amax(0))
-        return painted
+        is_new = torch.isin(start.numbers, painted.numbers, invert=True) & (start.numbers != NO_CLASS)
+        if is_new.all():
+            return painted
+        # A class that no point has taught wins wherever the run prefers it to those that were taught.
+        leads = start.logits[is_new] - start.logits[~is_new].amax(0)
+        numbers = torch.cat([painted.numbers, start.numbers[is_new]])
+        return Scores(numbers, torch.cat([painted.logits, painted.logits.amax(0) + leads]))
 
     def overlay(self, place: Place) -> np.ndarray | None:
         """uint8 [3, y, x]: the class where no stroke lies, the doubt, and whether the model contradicts a stroke."""

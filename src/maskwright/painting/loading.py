@@ -10,8 +10,8 @@ from maskwright.painting.store import Store
 from maskwright.rasters.colors import palette
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.classes import Classes
-from maskwright.schema.painting import NO_CLASS, Mark, Patch
+from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.painting import MOST_VALUE, NO_CLASS, Mark, Patch
 from maskwright.schema.window import blocks
 from maskwright.support.console import progress, say
 
@@ -25,7 +25,13 @@ def new_fill() -> Mark:
 def numbers_of(classes: Classes, store: Store) -> list[int]:
     """Those that the painting lacks are added to it."""
     colors = (f"#{bytes(rgba[:3]).hex()}" if rgba[3] else "#606060" for rgba in palette(classes))
-    return [store.class_named(name, color).number for name, color in zip(classes.names, colors, strict=True)]
+    values = [item.value if item.value in range(MOST_VALUE + 1) else None for item in classes.items]
+    if classes.reading == "color" and classes.background != IGNORE:
+        values[classes.background] = 0
+    found = zip(classes.names, colors, values, strict=True)
+    return [
+        store.loaded_class(name, color, None if value is None else int(value)).number for name, color, value in found
+    ]
 
 
 def load_labels(catalog: Catalog, store: Store, gallery: Gallery) -> None:
@@ -40,6 +46,10 @@ def load_labels(catalog: Catalog, store: Store, gallery: Gallery) -> None:
             with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
                 windows = blocks(sample.height, sample.width, _PATCH_SIDE)
                 patches = [Patch.of(numbers[reader.labels(window)], window) for window in windows]
-            store.add(keys[sample.image], new_fill(), patches, "file")
+            store.add(keys[sample.image], new_fill(), patches, "model" if sample.is_model_made else "file")
             advance()
     say(f"Loaded the labels of {count(len(samples), 'image')}.")
+    if catalog.objects is not None:
+        say(
+            "  warning: a painting holds classes alone, so objects that touch have become one. Keep your own labels for counting."
+        )

@@ -77,10 +77,18 @@ class Store:
             self._save(self.painting.replace(classes=(*self.painting.classes, added)))
             return added
 
-    def class_named(self, name: str, color: str | None) -> PaintedClass:
-        """It is added if there is none."""
-        found = [one for one in self.painting.classes if one.name.casefold() == name.casefold()]
-        return min(found, key=lambda one: one.deleted) if found else self.add_class(name, color)
+    def loaded_class(self, name: str, color: str, value: int | None) -> PaintedClass:
+        """That of a class in masks or in a model. It is added if there is none."""
+        found = [
+            one
+            for one in self.painting.classes
+            if name.casefold() in (one.name.casefold(), (one.loaded_as or "").casefold())
+        ]
+        if found:
+            return min(found, key=lambda one: one.deleted)
+        added = self.add_class(name, color)
+        self.change_class(added.number, loaded_as=name, value=value)
+        return added
 
     def change_class(self, number: int, **changes: Any) -> None:
         with self._lock:
@@ -104,6 +112,8 @@ class Store:
                 raise MaskwrightError("There is no such class. Reload the page.")
             if len(self._strokes) >= MOST_STROKES:
                 raise MaskwrightError(f"A painting can have {MOST_STROKES:,} strokes. Start another with a new --out.")
+            for number in self.undone_last(key):
+                self._write(number, self._strokes[number].replace(discarded=True))
             number = next(reversed(self._strokes), 0) + 1
             self._write(number, stroke)
             self._ids.add(mark.id)
@@ -128,7 +138,7 @@ class Store:
         """Those that can be redone, since nothing was painted after them."""
         with self._lock:
             last = max(self.of_image(key), default=0)
-            return [number for number in self._by_image.get(key, ()) if number > last]
+            return [n for n in self._by_image.get(key, ()) if n > last and not self._strokes[n].discarded]
 
     def of_image(self, key: str) -> dict[int, Stroke]:
         """Those that are not undone, by number."""
@@ -139,6 +149,11 @@ class Store:
         with self._lock:
             found = {key: self.of_image(key) for key in self._by_image if key in self._gallery.sources}
         return {key: strokes for key, strokes in found.items() if strokes}
+
+    def missing_images(self) -> list[str]:
+        """That have strokes, and are not in the folder."""
+        gone = (self.of_image(key) for key in self._by_image if key not in self._gallery.sources)
+        return sorted({stroke.image for strokes in gone for stroke in strokes.values()})
 
     def has_had_strokes(self, key: str) -> bool:
         return key in self._by_image

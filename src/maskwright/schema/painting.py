@@ -17,6 +17,7 @@ MOST_NUMBER = 255
 MOST_POINTS = 20_000
 MOST_WIDTH = 512
 MOST_PATCH_SIDE = 4096
+MOST_VALUE = 65534
 _FARTHEST = 1e6
 
 Number = Annotated[int, Field(ge=NO_CLASS, le=MOST_NUMBER)]
@@ -31,6 +32,9 @@ class PaintedClass(Record):
     color: Annotated[str, Field(pattern="^#[0-9a-f]{6}$")]
     deleted: bool = False
     """Its strokes are then passed over, and kept."""
+    loaded_as: str | None = None
+    value: Annotated[int, Field(ge=0, le=MOST_VALUE)] | None = None
+    """Both are what it had in the masks or the model that it came from."""
 
 
 class Painting(Record):
@@ -100,6 +104,8 @@ class Stroke(Mark):
     """Of a fill. A mask that was loaded, and a prediction that was accepted, are fills of several classes."""
     origin: Origin = "hand"
     undone: bool = False
+    discarded: bool = False
+    """Another was painted after it was undone, so it cannot be redone."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -29,6 +29,7 @@ _AT_ONCE = 3
 """Images that are open: one at the model, one being decoded and one being encoded."""
 _SIDE = r"([1-9][0-9]{0,8}(\.[0-9]{1,9})?|0\.[0-9]{0,8}[1-9][0-9]{0,8})"
 _OF_UPLOAD = {"multipart/form-data": {"encoding": {"image": {"contentType": "image/png, image/jpeg, image/tiff"}}}}
+_OPTIONS = ("output", "threshold", "min_size", "spacing")
 _MOST_NAME = 200
 _BYTES = "application/octet-stream"
 _KINDS = {".png": "image/png", ".tif": "image/tiff", ".jpg": "image/jpeg", ".geojson": "application/geo+json"}
@@ -137,6 +138,17 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
         ] = "",
     ) -> Response:
         """The file that `maskwright predict` would write for the multipart field `image`, or its areas, objects and verdict."""
+        in_form = (await request.form()).keys() & set(_OPTIONS)
+        if in_form:
+            raise HTTPException(
+                HTTPStatus.UNPROCESSABLE_ENTITY, f"Put {some(sorted(in_form))} in the address, after a `?`."
+            )
+        unknown = request.query_params.keys() - set(_OPTIONS)
+        if unknown:
+            raise HTTPException(
+                HTTPStatus.UNPROCESSABLE_ENTITY,
+                f"{some(sorted(unknown))} is no option. Choose from {', '.join(_OPTIONS)}.",
+            )
         name = image.filename or "image"
         kind: Kind = output or ("json" if request.headers.get("accept") == "application/json" else "mask")
         try:

@@ -12,7 +12,7 @@ from pathlib import Path
 from maskwright import kit
 from maskwright.datasets.painted.folder import PaintFolder
 from maskwright.datasets.reading import read_data
-from maskwright.errors import MaskwrightError, count
+from maskwright.errors import MaskwrightError, count, some
 from maskwright.models.hub_models import on_this_machine
 from maskwright.painting.gallery import Gallery
 from maskwright.painting.jobs import Jobs
@@ -51,9 +51,17 @@ def serve_page(
                 load_labels(catalog, store, gallery)
             while len(store.painting.classes) < _FIRST_CLASSES:
                 store.add_class()
+            if store.missing_images():
+                say(
+                    f"  warning: these images have strokes, and are not in the folder. Give them their names back: {some(store.missing_images())}"
+                )
             jobs = Jobs(store, gallery, device, init and on_this_machine(init).absolute())
             routes = Routes(store, gallery, Seeing(gallery, local_device), start, jobs)
             with _listen(port, routes) as server:
+                if gallery.left_out:
+                    say(
+                        f"Left out {count(len(gallery.left_out), 'picture')}, taken for masks or previews: {some(gallery.left_out)}"
+                    )
                 say(f"{count(len(gallery.sources), 'image')} in {images}. Each stroke is saved in {folder.folder}.")
                 _serve(server, jobs)
     painted = store.painted()

@@ -51,13 +51,13 @@ def match_pictures(roles: Roles, drawings: Drawings, notes: Notes) -> Pictures:
     if not stacks:
         return Pictures({image: Sources((image,)) for image in roles.images}, roles.masks, matches)
 
-    rest = _beside_no_stack(unlabelled, stacks, notes)
+    rest = beside_no_stack(unlabelled, stacks, notes)
     images = stacks | {image: Sources((image,)) for image in (*has_label, *rest)}
     images = {path: images[path] for path in sorted(images, key=str)}
     return Pictures(images, roles.masks, match(images))
 
 
-def _beside_no_stack(images: list[Path], stacks: Stacks, notes: Notes) -> list[Path]:
+def beside_no_stack(images: list[Path], stacks: Stacks, notes: Notes) -> list[Path]:
     """A product of bands also holds quality layers, previews and coarser copies, which are no further images."""
     bands = {path for stack in stacks.values() for path in stack.images}
     folders = {path.parent for path in bands}

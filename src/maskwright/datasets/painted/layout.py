@@ -11,7 +11,7 @@ from maskwright.datasets.painted.shapes import shapes_of
 from maskwright.errors import count
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, code_of
-from maskwright.schema.painting import NO_CLASS, Painting, Stroke
+from maskwright.schema.painting import NO_CLASS, PaintedClass, Painting, Stroke
 from maskwright.schema.sample import Label, Shape, Sources
 
 _VOID = 255
@@ -55,12 +55,16 @@ def _sources(strokes: dict[Path, Stroke], names: dict[int, str], images: Path) -
 
 
 def _classes(painting: Painting) -> Drawn:
-    """They count from 1 in the page's order. One that is called the background is 0."""
-    background = next((one for one in painting.active if one.name.casefold() in BACKGROUNDS), None)
-    numbered = dict(enumerate((one for one in painting.active if one is not background), 1))
-    if background:
-        numbered = {0: background} | numbered
-    entries = {code: Entry(one.name, color=code_of(one.color)) for code, one in numbered.items()}
-    void = max(_VOID, len(numbered) + 1)
+    """One that is called the background is 0, and one that was loaded keeps its value. The others count on from those."""
+    numbered: dict[int, PaintedClass] = {}
+    for one in sorted(painting.active, key=lambda one: (not _is_background(one), one.value is None)):
+        value = 0 if _is_background(one) and one.value is None else one.value
+        numbered[max(numbered, default=0) + 1 if value is None or value in numbered else value] = one
+    entries = {code: Entry(one.name, color=code_of(one.color)) for code, one in sorted(numbered.items())}
+    void = max(numbered) + 1 if _VOID in numbered else _VOID
     codes = {one.name: code for code, one in numbered.items()}
     return Drawn(codes | {IGNORE_NAME: void}, entries | {void: Entry(IGNORE_NAME, ignore=True)})
+
+
+def _is_background(one: PaintedClass) -> bool:
+    return one.name.casefold() in BACKGROUNDS

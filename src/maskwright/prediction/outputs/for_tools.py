@@ -16,7 +16,7 @@ from PIL import Image
 
 from maskwright.prediction.masks import Part, Wanted
 from maskwright.prediction.outputs.base import FileOutput, JointOutput
-from maskwright.prediction.outputs.regions import Region, RegionFinder
+from maskwright.prediction.outputs.regions import Region, RegionFinder, written_classes
 from maskwright.rasters.colors import palette
 from maskwright.rasters.raster import Raster
 from maskwright.schema.card import Card
@@ -63,7 +63,8 @@ class _OneFile(JointOutput):
 
 def _colors(card: Card) -> dict[int, str]:
     """By the index of each class that is written."""
-    return {index: f"#{bytes(rgba[:3]).hex()}" for index, rgba in enumerate(palette(card.classes)) if rgba[3]}
+    colors = palette(card.classes)
+    return {index: f"#{bytes(colors[index, :3]).hex()}" for index in written_classes(card.classes)}
 
 
 class CocoOutput(_OneFile):

@@ -8,10 +8,10 @@ from scipy import ndimage
 
 from maskwright.errors import FileError
 from maskwright.prediction.masks import Part
-from maskwright.rasters.colors import colored, palette
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.regions import number_regions
 from maskwright.schema.card import Card
+from maskwright.schema.classes import BACKGROUNDS, Class, Classes, is_placeholder
 from maskwright.schema.window import Window
 
 _MOST_PIXELS = 100_000_000
@@ -33,6 +33,15 @@ class Region(NamedTuple):
         return np.trim_zeros(np.diff(changes, prepend=0, append=size[0] * size[1]), "b").tolist()
 
 
+def written_classes(classes: Classes) -> list[int]:
+    """All indices but a background's. The value 0 is none if it has a name such as `sky`."""
+
+    def is_left_out(index: int, item: Class) -> bool:
+        return index == classes.background and (item.name.casefold() in BACKGROUNDS or is_placeholder(item, classes))
+
+    return [index for index, item in enumerate(classes.items) if not is_left_out(index, item)]
+
+
 class RegionFinder:
     """Each object, if the model has learned objects, and otherwise each class. A background is left out."""
 
@@ -50,7 +59,7 @@ class RegionFinder:
 
     def regions(self, *, connected: bool = False) -> Iterator[Region]:
         """With `connected`, a class comes in pieces."""
-        is_shown = colored(self._indices, palette(self._card.classes))[..., 3] > 0
+        is_shown = np.isin(self._indices, written_classes(self._card.classes))
         classes = (self._indices + 1) * (is_shown & (self._objects == 0))
         for numbers in (number_regions(classes) if connected else classes, self._objects):
             for number, found in enumerate(ndimage.find_objects(numbers), 1):
