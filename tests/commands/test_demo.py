@@ -2,7 +2,9 @@
 
 from helpers import cli
 
+import maskwright
 from maskwright.models import hub
+from maskwright.rasters.colors import palette
 
 
 def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsys, monkeypatch):
@@ -19,3 +21,7 @@ def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsy
     assert result["scores"]["images"] == 12
     assert all(text in said for text in ("falls back to --model tiny", "synthetic"))
     assert len(list(tmp_path.glob("predicted/*.png"))) == 12
+
+    classes = maskwright.load(tmp_path).classes
+    red, green, blue = palette(classes)[classes.names.index("pond"), :3]
+    assert blue > green > red

@@ -2,6 +2,7 @@
 
 import html
 import io
+import json
 import shlex
 import shutil
 
@@ -12,11 +13,13 @@ from PIL import Image
 
 import maskwright
 from maskwright import MaskwrightError
+from maskwright.pages.charts import curves
 from maskwright.pages.examples import save_examples
 from maskwright.rasters.colors import class_colors
 from maskwright.runs.folder import Run
+from maskwright.schema.plan import Plan
 from maskwright.schema.review import Pick, Review, Suspect
-from maskwright.schema.scores import ImageScores
+from maskwright.schema.scores import ImageScores, Scores
 
 NAMES = ["<b>", "=1+1", "</td><script>alert(1)</script>"]
 
@@ -113,3 +116,29 @@ def test_even_noise_keeps_a_page_under_its_size(run, tmp_path):
     page = maskwright.report(copy.folder).file.read_text()
     assert page.count("data:image/") == 12 * 4 + 12 + 12
     assert 3e6 < len(page) < 11e6
+
+
+def test_pictures_follow_the_score_and_commands_are_set_as_code(run, tmp_path):
+    copy = Run(shutil.copytree(run, tmp_path / "run"))
+    Scores.load(copy.scores).replace(miou=0.1, note="Try `maskwright <review>`.").save(copy.scores)
+    page = maskwright.report(copy.folder).file.read_text()
+    assert page.index("Worst images") < page.index("<h2>Classes")
+    assert "<code>maskwright &lt;review&gt;</code>" in page
+    assert "`" not in page
+
+
+@pytest.mark.parametrize(
+    ("values", "ticks"),
+    [
+        ([0.973], ["98", "97"]),
+        ([1.0, 1.0], ["100", "99"]),
+        ([0.9996, 0.9999], ["100", "99"]),
+        ([0.0], ["1", "0"]),
+        ([0.12, 0.87], ["100", "80", "60", "40", "20", "0"]),
+        ([0.951, 0.975], ["98", "97", "96", "95"]),
+    ],
+)
+def test_a_short_curve_has_round_ticks_within_the_scale(run, tmp_path, values, ticks):
+    rows = [json.dumps({"step": step, "val_miou": value}) for step, value in enumerate(values)]
+    (chart,) = curves(write(tmp_path / "metrics.jsonl", "\n".join(rows)), Plan.load(run / "plan.json"))
+    assert chart.ticks == ticks

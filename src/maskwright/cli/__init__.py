@@ -9,9 +9,10 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, NamedTuple
 
 import maskwright
+from maskwright.cli.next_steps import next_step
 from maskwright.cli.parser import parse
 from maskwright.errors import MaskwrightError, ProcessFailed, Stopped
-from maskwright.support.console import print_line, printable
+from maskwright.support.console import print_line, printable, say
 from maskwright.support.malloc import keep_freed_memory
 from maskwright.support.signals import SIGNAL_EXIT_BASE
 
@@ -55,10 +56,11 @@ def _open_standard_streams() -> None:
 
 def _run(arguments: Sequence[str]) -> _Outcome:
     try:
-        command, positional, options = parse(arguments)
+        call = parse(arguments)
         keep_freed_memory()
         with _output_to_stderr():
-            result = getattr(maskwright, command)(*positional, **options)
+            result = getattr(maskwright, call.command)(*call.positional, **call.options)
+        say(next_step(call, result))
         is_ok = getattr(result, "ok", True)
         return _Outcome(_SUCCESS if is_ok else _MISTAKE, {} if result is None else result.model_dump())
     except MaskwrightError as error:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from maskwright import __version__
-from maskwright.cli.subcommands import SUBCOMMANDS
+from maskwright.cli.subcommands import SUBCOMMANDS, Subcommand
 from maskwright.errors import MaskwrightError
 
 
@@ -29,17 +29,22 @@ def _build() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"maskwright {__version__}")
     subparsers = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for command in SUBCOMMANDS:
-        parser = subparsers.add_parser(
-            command.name,
-            help=command.summary,
-            description=command.summary[0].upper() + command.summary[1:] + ".",
-            epilog=f"example: maskwright {command.name} {command.example}",
-            argument_default=argparse.SUPPRESS,
-            allow_abbrev=False,
-        )
-        parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
-        command.add_flags(parser)
+        add_command(subparsers, command)
     return top
+
+
+def add_command(subparsers: argparse._SubParsersAction, command: Subcommand) -> argparse.ArgumentParser:
+    parser = subparsers.add_parser(
+        command.name,
+        help=command.summary,
+        description=command.summary[0].upper() + command.summary[1:] + ".",
+        epilog=f"example: maskwright {command.name} {command.example}",
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    command.add_flags(parser)
+    return parser
 
 
 def parse(arguments: Sequence[str]) -> Invocation:

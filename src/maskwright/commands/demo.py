@@ -21,7 +21,6 @@ def demo(
     write_scenes(data)
     result = train(data, out=out, time=time, model=model, device=device, overwrite=overwrite)
     predict(out, data / "test" / "images", out=Path(out) / "predicted", device=device)
-    say("Now try your own data: maskwright train FOLDER --out runs/mine --time 10m")
     return result
 
 

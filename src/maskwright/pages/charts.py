@@ -17,20 +17,32 @@ _MOST_POINTS = 300
 _FEWEST_POINTS_WITHOUT_DOTS = 20
 _MOST_IN_MATRIX = 24
 _MOST_NAMED_POINTS = 5
+_USUAL_STEPS = 4
+"""Between the ticks of an axis."""
+_ROUND_STEPS = (1, 2, 5, 10)
 
 
 class _Metric(NamedTuple):
     key: str
     title: str
     scale: int
+    least_step: float
+    """Between ticks, so that noise on a flat curve is not blown up."""
     starts_at_zero: bool
     breaks_between_stages: bool
 
 
 _METRICS = (
     # Each stage has a loss of its own.
-    _Metric("loss", "Training loss", scale=1, starts_at_zero=True, breaks_between_stages=True),
-    _Metric("val_miou", "mIoU on validation tiles", scale=100, starts_at_zero=False, breaks_between_stages=False),
+    _Metric("loss", "Training loss", scale=1, least_step=0.001, starts_at_zero=True, breaks_between_stages=True),
+    _Metric(
+        "val_miou",
+        "mIoU on validation tiles",
+        scale=100,
+        least_step=1,
+        starts_at_zero=False,
+        breaks_between_stages=False,
+    ),
 )
 
 
@@ -117,7 +129,8 @@ def _thinned(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _chart(metric: _Metric, rows: list[dict[str, Any]], stage_edges: np.ndarray) -> Chart:
     steps = np.array([row["step"] for row in rows])
     values = np.array([metric.scale * row[metric.key] for row in rows])
-    low, high = _round_range(0 if metric.starts_at_zero else values.min(), values.max())
+    ticks = _ticks(0 if metric.starts_at_zero else values.min(), values.max(), metric.least_step)
+    low, high = ticks[0], ticks[-1]
     x = np.interp(steps, stage_edges, np.linspace(0, _SIDE, len(stage_edges))).round(2)
     y = (_SIDE * (high - values) / (high - low)).round(2)
 
@@ -127,15 +140,21 @@ def _chart(metric: _Metric, rows: list[dict[str, Any]], stage_edges: np.ndarray)
         title=metric.title,
         lines=lines,
         dots=len(steps) < _FEWEST_POINTS_WITHOUT_DOTS,
-        ticks=[f"{tick:.3g}" for tick in (high, (high + low) / 2, low)],
+        ticks=[f"{tick:g}" for tick in reversed(ticks)],
         last=f"{values[-1]:.3g}",
     )
 
 
-def _round_range(least: float, most: float) -> tuple[float, float]:
-    """Round numbers around the values: 0.12 to 0.87 gives 0.1 to 0.9."""
-    unit = 10 ** math.floor(math.log10(most - least)) / 2 if most > least else 1
-    return math.floor(least / unit) * unit, (math.floor(most / unit) + 1) * unit
+def _ticks(least: float, most: float, least_step: float) -> list[float]:
+    """Round numbers around the values, from below: 0.12 to 0.87 gives 0, 0.2, ... 1."""
+    wanted = max((most - least) / _USUAL_STEPS, least_step)
+    power = 10.0 ** math.floor(math.log10(wanted))
+    step = next(multiple * power for multiple in _ROUND_STEPS if multiple * power >= wanted)
+    last = math.ceil(most / step)
+    first = min(math.floor(least / step), last - 1)
+    if least >= 0 > first:
+        first, last = 0, 1
+    return [number * step for number in range(first, last + 1)]
 
 
 def confusion(scores: Scores) -> Confusion:

@@ -2,12 +2,14 @@
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup, escape
 from PIL import Image
 
 from maskwright.errors import FileError, count, some
@@ -31,6 +33,7 @@ _MARK = b'<meta name="generator" content="Maskwright">'
 _MARK_WITHIN_BYTES = 400
 _MOST_CHARACTERS = 600
 """Of any one text on a page."""
+_IN_BACKTICKS = re.compile(r"`([^`]+)`")
 _MOST_REVIEWED = 12
 """Of the labels to check, and of the images to label next."""
 
@@ -171,6 +174,11 @@ def _shortened(value: Any) -> Any:
     return value
 
 
+def _prose(text: str) -> Markup:
+    """A sentence that was written for a terminal, where backticks mark a command."""
+    return Markup(_IN_BACKTICKS.sub(r"<code>\1</code>", str(escape(_shortened(text)))))
+
+
 def _render(template: str, path: Path, /, *, colors: np.ndarray, **values: Any) -> None:
     import jinja2
 
@@ -182,7 +190,7 @@ def _render(template: str, path: Path, /, *, colors: np.ndarray, **values: Any) 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": percent, "count": count, "some": some}
+    environment.filters |= {"percent": percent, "count": count, "some": some, "prose": _prose}
     environment.globals["sides"] = {side: _hex(color) for side, color in SIDE_COLORS.items()}
     page = environment.get_template(template).render(colors=list(map(_hex, colors.tolist())), **values)
     with atomic(path) as temporary:

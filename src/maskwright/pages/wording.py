@@ -1,7 +1,6 @@
 """A run in plain words: its verdict, and the command that repeats it."""
 
 import os
-import shlex
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +9,7 @@ from maskwright.runs.folder import Run
 from maskwright.runs.record import DataRecord
 from maskwright.schema.classes import is_background
 from maskwright.schema.scores import Scores, Verdicts, percent
+from maskwright.support.shell import command_line
 
 _GRADES = (
     (0.85, "The masks match the labels closely."),
@@ -94,34 +94,18 @@ def _weakest_class(scores: Scores) -> Iterator[str]:
 
 
 def command(run: Run, record: DataRecord) -> str:
-    """For a POSIX shell. Values follow an `=`, so that none is taken for a flag."""
-    out = ["--out", f"{os.path.abspath(run.folder)}-again"]
+    out = f"{os.path.abspath(run.folder)}-again"
     request = record.request
-    if request.teacher:
-        words = ["distill", os.path.dirname(request.teacher)]
-        if record.unlabelled:
-            words.append(record.unlabelled)
-        budget = f"--time={request.seconds}s" if request.steps is None else f"--steps={request.steps}"
-        words += [*out, f"--model={request.model}", f"--seed={request.changes['seed']}", budget]
-    else:
-        words = ["train", record.root, "--plan", os.path.abspath(run.plan), *out, *_data_flags(record)]
-        if request.folds:
-            words.append(f"--folds={request.folds}")
-    return shlex.join(["maskwright", *words])
-
-
-def _data_flags(record: DataRecord) -> list[str]:
-    words = []
-    for name, value in record.options.model_dump(exclude_defaults=True).items():
-        flag = "--" + name.replace("_", "-")
-        if value is True:
-            words.append(flag)
-        elif value is False:
-            words.append(flag.replace("--", "--no-"))
-        elif name == "spacing":
-            words.append(f"{flag}={','.join(map(str, value))}")
-        elif isinstance(value, tuple):
-            words += [f"{flag}={item}" for item in value]
-        else:
-            words.append(f"{flag}={value}")
-    return words
+    if request.teacher is None:
+        plan = os.path.abspath(run.plan)
+        return command_line("train", record.root, plan=plan, out=out, **record.options.flags(), folds=request.folds)
+    return command_line(
+        "distill",
+        os.path.dirname(request.teacher),
+        *filter(None, [record.unlabelled]),
+        out=out,
+        model=request.model,
+        seed=request.changes["seed"],
+        time=f"{request.seconds}s" if request.steps is None else None,
+        steps=request.steps,
+    )

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -39,6 +39,13 @@ class DataOptions(Record):
     @property
     def class_file(self) -> Path | None:
         return Path(self.classes) if self.classes else None
+
+    def flags(self) -> dict[str, Any]:
+        """Those that were given, as the command line takes them."""
+        flags = self.model_dump(exclude_defaults=True)
+        if self.spacing:
+            flags["spacing"] = ",".join(map(str, self.spacing))
+        return flags
 
 
 @dataclass(frozen=True)

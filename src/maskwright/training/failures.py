@@ -9,6 +9,7 @@ from maskwright.errors import MaskwrightError
 from maskwright.models.families.base import Family
 from maskwright.runs.folder import Run
 from maskwright.schema.plan import Stage
+from maskwright.support.shell import command_line
 
 
 def diverged(what: str, run: Run, step: int) -> MaskwrightError:
@@ -25,7 +26,7 @@ def out_of_memory(run: Run, step: int, stage: Stage, family: Family, micro_batch
     if stage.kind == "head" or fewer < family.least_batch(stage):
         remedy = "train into another --out with a smaller model.tile or stages.NAME.crop (--set)."
     else:
-        remedy = f"go on with fewer crops at once: maskwright resume {run.folder} --micro-batch {fewer}"
+        remedy = f"go on with fewer crops at once: {command_line('resume', run.folder, micro_batch=fewer)}"
     return MaskwrightError(
         f"Out of memory after step {step}. The run's checkpoints are sound. Free some memory, or {remedy}"
     )

@@ -18,6 +18,7 @@ from maskwright.sampling.batch import Batch
 from maskwright.schema.plan import Plan, Stage
 from maskwright.support.console import progress, say
 from maskwright.support.memory import is_out_of_memory
+from maskwright.support.shell import command_line
 from maskwright.support.signals import StopRequest, handling, stop_error
 from maskwright.training.course import Course, Pacer
 from maskwright.training.failures import diverged, naming_unrepeatable, out_of_memory
@@ -122,7 +123,7 @@ class Loop:
             signal = self._take_steps(ready, Course(stage, self._validations(stage), pacer), profiler, log)
             profiler.tell(stage.name)
             if signal:
-                say(f"Saved at step {self.state.step:,}. To go on: maskwright resume {self.run.folder}")
+                say(f"Saved at step {self.state.step:,}. To go on: {command_line('resume', self.run.folder)}")
                 raise stop_error(signal)
 
     def _set_up(self, stage: Stage, start: int, batches: Iterator[Batch]) -> _ReadyStage:

@@ -15,6 +15,7 @@ from maskwright.schema.rate import Rate
 from maskwright.schema.sample import Sample
 from maskwright.support.console import duration, progress, say
 from maskwright.support.files import mark_derived
+from maskwright.support.shell import command_line
 from maskwright.workflows.runtime import Runtime
 
 _MOST_SECONDS = 300
@@ -27,7 +28,9 @@ def write_maps(run: Run, catalog: Catalog, rate: Rate, runtime: Runtime) -> None
     scenes = catalog.split(*Catalog.REFITTED)
     seconds = len(scenes) / rate.fps
     if seconds > _MOST_SECONDS:
-        say(f"Mapping the scenes takes about {duration(seconds)}: maskwright predict {run.folder} SCENE --out maps")
+        say(
+            f"Mapping the scenes takes about {duration(seconds)}: {command_line('predict', run.folder, 'SCENE', out='maps')}"
+        )
         return
 
     options = ModelOptions(module=copy.deepcopy(runtime.options.module))

@@ -65,7 +65,6 @@ def serve_page(
                 say(f"{count(len(gallery.sources), 'image')} in {images}. Each stroke is saved in {folder.folder}.")
                 _serve(server, jobs)
     painted = store.painted()
-    say(f"Next: maskwright train {out} --out RUN" if painted else "Nothing is painted yet.")
     return PaintResult(folder=folder.folder, images=len(painted), strokes=sum(map(len, painted.values())))
 
 

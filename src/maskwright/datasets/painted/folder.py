@@ -5,6 +5,7 @@ from pathlib import Path
 
 from maskwright.errors import FileError
 from maskwright.schema.painting import Painting, Stroke
+from maskwright.support.shell import command_line
 
 
 class PaintFolder:
@@ -20,7 +21,7 @@ class PaintFolder:
     def images(self, painting: Painting) -> Path:
         found = Path(os.path.normpath(self.folder.resolve() / painting.images))
         if not found.is_dir():
-            remedy = f"If they have moved, run: maskwright paint IMAGES --out {self.folder}"
+            remedy = f"If they have moved, run: {command_line('paint', 'IMAGES', out=self.folder)}"
             raise FileError(self.painting, f"is of the images in {found}, which is not there. {remedy}")
         return found
 

@@ -13,6 +13,7 @@ from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, code_of
 from maskwright.schema.painting import NO_CLASS, PaintedClass, Painting, Stroke
 from maskwright.schema.sample import Label, Shape, Sources
+from maskwright.support.shell import command_line
 
 _VOID = 255
 _EVERYWHERE = Shape(IGNORE_NAME, "relative", [(0, 0), (1, 0), (1, 1), (0, 1)])
@@ -31,7 +32,7 @@ def read_painting(folder: PaintFolder, notes: Notes) -> tuple[Layout, Drawn]:
     sources = [_sources(by_image[name], names, images) for name in sorted(by_image)]
     sources = [one for one in sources if one.label and set(one.label.names or ()) != {IGNORE_NAME}]
     if not sources:
-        raise notes.stop("layout", f"Nothing is painted yet. Run: maskwright paint {images} --out {folder.folder}")
+        raise notes.stop("layout", f"Nothing is painted yet. Run: {command_line('paint', images, out=folder.folder)}")
     notes.root = images
     notes.assume(f"The labels are painted on {count(len(sources), 'image')} in {images}. The rest has no label.")
     return Layout(sources, []), _classes(painting)
