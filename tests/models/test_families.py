@@ -68,7 +68,9 @@ def test_an_unknown_head_lists_the_choices():
 
 def test_it_gets_a_plan_whose_batches_it_can_train_on(spec):
     profile = Profile(((300, 400),) * 9, ((300, 400),), True, (0.6, 0.4), (60.0, 30.0), 0.0)
-    plan = make_plan(profile, ModelChoice(spec, ""), Request(steps=200), Machine(NominalSpeed(200), "fp32", 10**10))
+    plan = make_plan(
+        profile, ModelChoice(spec, ""), Request(steps=200), Machine(NominalSpeed(200), "fp32", 10**10, predict=None)
+    )
     assert plan.steps == 200
     assert all(stage.batch >= family_of(spec).least_batch(stage) for stage in plan.stages)
 

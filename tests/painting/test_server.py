@@ -24,6 +24,7 @@ from maskwright.painting.seeing import Seeing, Start
 from maskwright.painting.server import Server
 from maskwright.painting.store import Store
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.classes import Class, Classes
 
 
 class Client:
@@ -250,3 +251,22 @@ def test_wrong_folders_are_named(start, tmp_path):
     with pytest.raises(MaskwrightError, match="If they have moved"):
         maskwright.train(client.out, out=tmp_path / "run")
     assert start(tmp_path / "moved", classes=0).ink()[5, 5] == 1
+
+
+def test_masks_that_were_left_half_written_are_not_offered(start):
+    client = start()
+    write(client.out / "runs/1/run/report.html", "")
+    save(client.out / "runs/1/masks/a.png", blobs(0)[1])
+    assert client.ask("GET /state")["result"]["masks"] is False
+
+
+def test_classes_that_differ_only_in_case_are_not_merged(start, tmp_path):
+    client = start(classes=0)
+    items = tuple(Class(name=name, value=value, color="#ff0000") for value, name in enumerate(["Car", "car"]))
+    with pytest.raises(MaskwrightError, match="differ only in case"):
+        numbers_of(Classes(items=items, table={}), client.store)
+
+
+def test_an_onnx_file_is_refused_as_a_start_before_anything_is_painted(tmp_path):
+    with pytest.raises(MaskwrightError, match="cannot be trained further"):
+        maskwright.paint(blob_set(tmp_path / "data"), out=tmp_path / "out", init=write(tmp_path / "model.onnx", ""))

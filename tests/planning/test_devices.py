@@ -59,7 +59,7 @@ def h100s(seconds, gpus=1):
 
 def planned(profile, speed, model="auto", trial=None):
     request = Request(model=model, seconds=speed.seconds)
-    machine = Machine(speed, "bf16", 10**10, processes=max(speed.gpus, 1), gpus=speed.gpus, trial=trial)
+    machine = Machine(speed, "bf16", 10**10, processes=max(speed.gpus, 1), gpus=speed.gpus, predict=None, trial=trial)
     return make_plan(profile, choose_model(profile, request), request, machine)
 
 

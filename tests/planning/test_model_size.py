@@ -20,7 +20,7 @@ FEW_STREETS = replace(STREETS, sizes=(SIZE,) * 20)
 
 def prediction_seconds(spec, size):
     if spec.head == "tokens":
-        return 0.02 + 0.25 * spec.scale**2 * (spec.blocks or 12) / 12
+        return 0.02 + 0.1 * spec.guided + 0.25 * spec.scale**2 * (spec.blocks or 12) / 12
     return 0.012 if spec.encoder else 0.002 * len(spec.detail)
 
 
@@ -35,6 +35,13 @@ def planned(profile=STREETS, seconds=600, trial=None, int8=False, precision="fp3
 @given(st.floats(0.1, 85), st.sampled_from([60, 600, 20000]))
 def test_a_plan_meets_its_rate(fps, seconds):
     assert prediction_seconds(planned(seconds=seconds, fps=fps).model, SIZE) <= 1 / fps
+
+
+@pytest.mark.parametrize("fps", [2, 5, 7])
+def test_the_rate_counts_the_filter_that_sparse_labels_add(fps):
+    model = planned(replace(STREETS, is_sparse=True), fps=fps).model
+    assert model.guided == (model.head == "tokens")
+    assert prediction_seconds(model, SIZE) <= 1 / fps
 
 
 def test_the_scale_gives_way_first_then_the_blocks_and_then_the_kind_of_model():

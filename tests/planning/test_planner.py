@@ -33,7 +33,7 @@ def speed_with(seconds):
 
 def planned(profile, seconds, model="auto", cache=10**10, processes=1, trained=None):
     request = Request(model=model, seconds=seconds)
-    machine = Machine(speed_with(seconds), "fp32", cache, processes)
+    machine = Machine(speed_with(seconds), "fp32", cache, processes, predict=None)
     return make_plan(profile, choose_model(profile, request, trained), request, machine)
 
 
@@ -125,7 +125,7 @@ from maskwright.schema.request import Request
 profile = Profile(((400, 500),) * 9, ((400, 500),), True, (0.6, 0.4), (60.0, 30.0), 0.3)
 for name in [*PRESETS, "custom"]:
     request = Request(model=name, steps=500)
-    make_plan(profile, choose_model(profile, request), request, Machine(NominalSpeed(500), "fp32", 10**10))
+    make_plan(profile, choose_model(profile, request), request, Machine(NominalSpeed(500), "fp32", 10**10, predict=None))
 assert "torch" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

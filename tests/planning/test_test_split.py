@@ -33,7 +33,7 @@ def planned(model, *test_split):
     with tempfile.TemporaryDirectory() as folder:
         catalog = read_catalog(with_test_split(Path(folder), *test_split), DataOptions())
         profile, request = profile_of(catalog), Request(model=model, steps=100)
-    machine = Machine(NominalSpeed(100), "fp32", 10**10, 1)
+    machine = Machine(NominalSpeed(100), "fp32", 10**10, 1, predict=None)
     plan = make_plan(profile, choose_model(profile, request, None), request, machine)
     return profile, plan, card_of(catalog, plan.model)
 

@@ -1,6 +1,7 @@
 """The classifier for strokes, and training from them."""
 
 import numpy as np
+import pytest
 import torch
 from exports import untrained
 from helpers import blobs, save
@@ -76,3 +77,10 @@ def test_strokes_one_pixel_wide_get_the_encoder_and_whole_regions(tmp_path):
     assert sum(item.pixels for item in result.scores.classes) == 6 * 72
     pixels, labels = blobs(9, (64, 72))
     assert (maskwright.load(result).predict(pixels) == labels).mean() > 0.97
+
+
+@pytest.mark.parametrize("side", [97, 98, 100])
+def test_the_guide_keeps_scores_in_their_place_whatever_the_size(side):
+    ramp = torch.arange(side).float().expand(1, 1, side, side)
+    kept = Guide(torch.zeros(1, 3, side, side)).followed_by(ramp)
+    assert kept[0, 0, 50, 55] == pytest.approx(55, abs=0.05)

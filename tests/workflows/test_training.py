@@ -127,6 +127,24 @@ def test_folds_score_every_image_once_by_a_model_that_never_saw_it(data, tmp_pat
     assert sorted(name for fold in seen[1:] for name in seen[0] - fold) == sorted(seen[0])
 
 
+def test_folds_know_the_images_of_the_starting_model_when_they_are_saved_again(tmp_path):
+    for seed in range(4):
+        image, labels = blobs(seed, (96, 96))
+        for name, level in (("old", 1), ("again", 9)):
+            save(tmp_path / name / "images" / f"{'abcd'[seed]}.png", image, compress_level=level)
+            save(tmp_path / name / "masks" / f"{'abcd'[seed]}.png", labels)
+    first = train(tmp_path / "old", out=tmp_path / "first", steps=3, **TINY)
+    assert train(tmp_path / "again", out=tmp_path / "second", init=first, steps=3, folds=2).scores.held_out is False
+
+
+def test_folds_say_that_model_made_labels_flatter(trained, tmp_path):
+    images = blob_set(tmp_path / "new", 4, seed=7) / "images"
+    maskwright.predict(trained[1], images, out=tmp_path / "out", format="coco")
+    labels = tmp_path / "out" / "coco" / "annotations.json"
+    scores = train(images, masks=labels, out=tmp_path / "run", model="tiny", steps=3, folds=2).scores
+    assert "model-made" in scores.leak
+
+
 def test_a_second_run_encodes_nothing_again(data, tmp_path, monkeypatch):
     from maskwright.sampling.features import FeatureStore
 

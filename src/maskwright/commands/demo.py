@@ -26,7 +26,7 @@ def demo(
 
 def _available_model() -> str:
     from maskwright.models.hub import WeightsUnavailable
-    from maskwright.models.segmenter import download
+    from maskwright.models.presets import download
 
     try:
         download(PRESETS["dinov2-small"])

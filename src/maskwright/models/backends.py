@@ -67,7 +67,7 @@ def _contiguous(_: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[t
 
 
 def describe_device(device: torch.device) -> str:
-    """Such as `2 cores` or `NVIDIA H100`."""
+    """Such as `2 CPU cores` or `NVIDIA H100`."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     if device.type == "mps":

@@ -1,6 +1,9 @@
-"""The names that `--model` takes. Importing this loads no torch."""
+"""The names that `--model` takes, and their weights. Importing this loads no torch."""
+
+import time
 
 from maskwright.errors import MaskwrightError
+from maskwright.models import hub
 from maskwright.models.families import FAMILIES, family_of
 from maskwright.schema.plan import ModelSpec
 
@@ -18,3 +21,13 @@ def find_preset(name: str) -> ModelSpec:
             "or a decoder with a timm encoder, such as unet:resnet50."
         )
     return spec.replace(encoder=encoder.removeprefix("tu-")) if encoder else spec
+
+
+def download(spec: ModelSpec) -> float:
+    """Make sure that the pretrained weights are in the cache. Gives the seconds that a download took."""
+    repository = family_of(spec).repository() if spec.pretrained else None
+    if repository is None or hub.cached_weights(repository):
+        return 0.0
+    started = time.monotonic()
+    hub.weights_file(repository)
+    return time.monotonic() - started

@@ -1,6 +1,5 @@
 """The whole model, from raw pixels to logits, and its folder on disk."""
 
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -11,10 +10,10 @@ from torch import Tensor, nn
 
 from maskwright import kit
 from maskwright.errors import FileError
-from maskwright.models import hub
 from maskwright.models.backends import keep_contiguous, takes_channels_last
 from maskwright.models.families import family_of
 from maskwright.models.hub_models import on_this_machine
+from maskwright.models.inputs import normalised
 from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.resizing import pool_by_products
 from maskwright.runs.folder import Run, is_saved, missing_model
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
     from maskwright.models.networks.heads import TokenHead
     from maskwright.models.networks.vit import TokenEncoder
 
-_MOST_DEVIATIONS = 12.0
-"""A normalised pixel is clipped here, so that one hot pixel cannot swamp its neighbours."""
 _LEAST_LOG_PROBABILITY = -8.0
 """A head may be no surer than this, so that a detail network can still overrule it."""
 
@@ -64,8 +61,7 @@ class Segmenter(nn.Module):
     def normalise(self, pixels: Tensor) -> Tensor:
         if not takes_channels_last(self.device):
             pixels = pixels.contiguous()
-        deviations = (pixels.float() - self.mean) / self.std
-        return deviations.nan_to_num(0.0).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        return normalised(pixels, self.mean, self.std)
 
     def forward(self, pixels: Tensor, context: Tensor | None = None, *, with_depth: bool = False) -> Tensor:
         """`context`, if it is known already, saves running the encoder and the head.
@@ -174,13 +170,3 @@ def _has_lost_statistics(model: Segmenter) -> bool:
     spreads = [buffer for name, buffer in model.named_buffers() if name.endswith(("running_var", "head.std"))]
     scales = [part.weight for part in model.modules() if isinstance(part, nn.LayerNorm)]
     return not all(values.any() for values in (*spreads, *scales))
-
-
-def download(spec: ModelSpec) -> float:
-    """Make sure that the pretrained weights are in the cache. Gives the seconds that a download took."""
-    repository = family_of(spec).repository() if spec.pretrained else None
-    if repository is None or hub.cached_weights(repository):
-        return 0.0
-    started = time.monotonic()
-    hub.weights_file(repository)
-    return time.monotonic() - started

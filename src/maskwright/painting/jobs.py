@@ -29,6 +29,13 @@ class Result:
         self.masks = folder / "masks"
         self.onnx = folder / "model.onnx"
         self.log = folder / "log.txt"
+        self._masks_are_whole = folder / ".masks-are-whole"
+
+    def has_all_masks(self) -> bool:
+        return self._masks_are_whole.is_file()
+
+    def note_all_masks(self) -> None:
+        self._masks_are_whole.touch()
 
 
 class Jobs:
@@ -90,6 +97,8 @@ class Jobs:
 
     def state(self) -> dict[str, Any]:
         latest = self.latest()
+        if latest and self._process and self._job["task"] == "masks" and self._process.poll() == 0:
+            latest.note_all_masks()
         found: dict[str, Any] = {"result": latest and _offers(latest), "job": None}
         if self._process:
             lines = self._log.read_text("utf-8", "replace")[-_LOG_TAIL:].strip().splitlines() or ["Starting."]
@@ -105,4 +114,4 @@ class Jobs:
 
 
 def _offers(result: Result) -> dict[str, Any]:
-    return {"folder": str(result.folder), "masks": result.masks.is_dir(), "onnx": result.onnx.is_file()}
+    return {"folder": str(result.folder), "masks": result.has_all_masks(), "onnx": result.onnx.is_file()}

@@ -1,10 +1,12 @@
 """Labels that exist already, as strokes that can be corrected."""
 
 import uuid
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
-from maskwright.errors import count
+from maskwright.errors import MaskwrightError, count, some
 from maskwright.painting.gallery import Gallery
 from maskwright.painting.store import Store
 from maskwright.rasters.colors import palette
@@ -24,6 +26,7 @@ def new_fill() -> Mark:
 
 def numbers_of(classes: Classes, store: Store) -> list[int]:
     """Those that the painting lacks are added to it."""
+    _require_distinct(classes.names)
     colors = (f"#{bytes(rgba[:3]).hex()}" if rgba[3] else "#606060" for rgba in palette(classes))
     values = [item.value if item.value in range(MOST_VALUE + 1) else None for item in classes.items]
     if classes.reading == "color" and classes.background != IGNORE:
@@ -32,6 +35,15 @@ def numbers_of(classes: Classes, store: Store) -> list[int]:
     return [
         store.loaded_class(name, color, None if value is None else int(value)).number for name, color, value in found
     ]
+
+
+def _require_distinct(names: Sequence[str]) -> None:
+    spellings = Counter(name.casefold() for name in names)
+    alike = [name for name in names if spellings[name.casefold()] > 1]
+    if alike:
+        raise MaskwrightError(
+            f"The classes {some(alike)} differ only in case, so a painting would merge them. Rename them with --classes."
+        )
 
 
 def load_labels(catalog: Catalog, store: Store, gallery: Gallery) -> None:

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from maskwright.errors import MaskwrightError
 from maskwright.painting.gallery import Gallery
-from maskwright.schema.bands import color_positions
+from maskwright.schema.bands import shown_bands
 from maskwright.schema.record import Record
 from maskwright.schema.window import Window
 
@@ -78,7 +78,7 @@ class Pictures:
 
     def usual_bands(self) -> Shown:
         bands = self._gallery.kind.bands
-        return tuple(color_positions(bands.names) or ([0, 1, 2] if bands.count >= 3 else [0, 0, 0]))
+        return tuple(shown_bands(bands.names, bands.count))
 
     def _read(self, key: str, window: Window, step: int, shown: Shown) -> np.ndarray:
         bands = self._gallery.kind.bands

@@ -198,7 +198,7 @@ class Routes:
 
 
 def _taking(form: type[R], answer: Callable[[R], Reply]) -> Route:
-    return lambda content: answer(form.model_validate(content))
+    return lambda content: answer(form.model_validate_json(content or "{}"))
 
 
 def _raster(values: np.ndarray) -> Reply:

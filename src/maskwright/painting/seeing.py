@@ -16,7 +16,7 @@ from maskwright.models.kernels import has_bfloat16
 from maskwright.models.presets import PRESETS
 from maskwright.models.segmenter import Segmenter, place
 from maskwright.painting.gallery import Gallery
-from maskwright.planning.normalisation import IMAGENET_BY_BANDS
+from maskwright.planning.normalisation import IMAGENET_BY_BANDS, Statistics, usable_statistics
 from maskwright.planning.scale import scale_for_strokes, tile_tokens_for_strokes
 from maskwright.prediction.predictor import Predictor
 from maskwright.rasters.images import missing_in
@@ -59,12 +59,11 @@ class Seeing:
         mean, std = IMAGENET_BY_BANDS[kind.bands.count] if kind.bands.is_photo else self._statistics()
         return Card(model=spec, classes=_ONE_CLASS, bands=kind.bands, mean=mean, std=std)
 
-    def _statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    def _statistics(self) -> Statistics:
         kind = self._gallery.kind
         parts = [self._gallery.middle_pixels(key)[::4, ::4].reshape(-1, kind.bands.count) for key in kind.sampled]
         values = np.ma.masked_invalid(np.concatenate(parts).astype(np.float64))
-        std = values.std(0).filled(0)
-        return tuple(values.mean(0).filled(0).tolist()), tuple(np.where(std > 0, std, 1).tolist())
+        return usable_statistics(values.mean(0).filled(0), values.std(0).filled(0))
 
     @cached_property
     def _features(self) -> FeatureStore:

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
 from socketserver import TCPServer
 from typing import IO, Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote_to_bytes
 
 from pydantic import ValidationError
 
@@ -44,7 +44,8 @@ class Reply(NamedTuple):
         return cls(json.dumps(content).encode(), "application/json", status=status)
 
 
-Route = Callable[[dict[str, Any]], Reply]
+Route = Callable[[bytes], Reply]
+"""From a request's JSON."""
 """It is given a POST's body or a GET's query, both of which are JSON."""
 
 
@@ -126,7 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
         route = self.server.routes.get(f"{self.command} {path}")
         if route is None:
             raise _Refused(HTTPStatus.NOT_FOUND, "There is no such page.")
-        return route(_parsed(self._body() if self.command == "POST" else unquote(query)))
+        return route(self._body() if self.command == "POST" else unquote_to_bytes(query))
 
     def _body(self) -> bytes:
         length = self.headers.get("Content-Length", "")
@@ -144,11 +145,3 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
             self.end_headers()
             shutil.copyfileobj(stream, self.wfile)
-
-
-def _parsed(text: str | bytes) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        content = json.loads(text or "{}")
-        if isinstance(content, dict):
-            return content
-    raise _Refused(HTTPStatus.BAD_REQUEST, "A request must be a JSON object.")

@@ -59,17 +59,19 @@ def useful_views(given: Given, spec: ModelSpec, tile: TileCost) -> float:
     """With all the time in the world, and with those for a refit."""
     profile = given.profile
     sizes = profile.sizes + (profile.sizes_for_refit if wants_refit(profile) else ())
-    return min(len(tile_sizes(sizes, spec.tile)) * _poses(given.augment), _room_on_disk(given, spec, tile))
+    return min(
+        len(tile_sizes(sizes, spec.tile, given.profile.bands)) * _poses(given.augment), _room_on_disk(given, spec, tile)
+    )
 
 
 def choose_cached_views(given: Given, spec: ModelSpec, cost: ViewCost, seconds: float) -> CachedViews:
     profile, tile = given.profile, cost.tile
-    tiles = len(tile_sizes(profile.sizes, spec.tile))
+    tiles = len(tile_sizes(profile.sizes, spec.tile, profile.bands))
     room = _room_on_disk(given, spec, tile)
     most = max(LEAST_VIEWS, min(room, seconds / cost.seconds))
 
     # Validation images are worth a refit only when every training image, and most tiles, are in use.
-    growth_by_refit = 1 + len(tile_sizes(profile.sizes_for_refit, spec.tile)) / tiles
+    growth_by_refit = 1 + len(tile_sizes(profile.sizes_for_refit, spec.tile, profile.bands)) / tiles
     needed = max(_REFIT_TILE_SHARE * tiles, _REFIT_IMAGE_SHARE * len(profile.sizes))
     has_time_for_refit = most >= growth_by_refit * needed
     refit = wants_refit(profile) and (profile.needs_refit or has_time_for_refit)

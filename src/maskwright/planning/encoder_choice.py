@@ -42,12 +42,16 @@ def choose_encoder(given: Given, model: ModelChoice, trial: Trial, *, for_speed:
     tried = least.spec.replace(tile=min(int(_TRIAL_TILE_TOKENS * PATCH / least.spec.scale), least.spec.tile), overlap=0)
     trial_seconds = _TRIAL_SLOWDOWN * TRIAL_TILES * least.cost.seconds_per_work * encoder_work(_TRIAL_TILE_TOKENS**2)
     spare_for_trials = _MOST_TRIAL_SHARE * given.speed.left()
-    if trial_seconds > spare_for_trials or len(tile_sizes(given.profile.sizes, tried.tile)) < _LEAST_TRIAL_TILES:
+    if (
+        trial_seconds > spare_for_trials
+        or len(tile_sizes(given.profile.sizes, tried.tile, given.profile.bands)) < _LEAST_TRIAL_TILES
+    ):
         return model
 
     finest = at_finest_scale(given, spec)
     seconds_for_all = (
-        len(tile_sizes(given.profile.sizes, finest.tile)) * least.cost.of_tile(given.profile, finest).seconds
+        len(tile_sizes(given.profile.sizes, finest.tile, given.profile.bands))
+        * least.cost.of_tile(given.profile, finest).seconds
     )
     encoding_share, _ = most_shares(objects=given.profile.has_objects)
     times_over = encoding_share * usable(given.speed.left()) / seconds_for_all

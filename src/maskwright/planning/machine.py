@@ -1,8 +1,7 @@
 """What the planner knows about the machine, and the defaults that follow from it."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from maskwright.models.families import family_of
@@ -18,7 +17,6 @@ _NOMINAL_ENCODED_TOKEN = 3e-4
 _NOMINAL_HEAD_TOKEN = 1.2e-5
 _NOMINAL_TRANSFORMER_PIXEL = 4e-6
 _NOMINAL_CONVOLUTION_PIXEL = 7e-7
-_NOMINAL_PREDICTED_PIXEL = 2e-7
 
 
 Trial = Callable[[ModelSpec, tuple[int, ...]], dict[int, float]]
@@ -60,11 +58,6 @@ class NominalSpeed:
         return self._seconds
 
 
-def _nominal_prediction(spec: ModelSpec, size: Size) -> float:
-    encoding = NominalSpeed(1).encode(spec, *size) if family_of(spec).has_tokens else 0.0
-    return encoding + _NOMINAL_PREDICTED_PIXEL * math.prod(size)
-
-
 @dataclass(frozen=True)
 class Machine:
     speed: Speed
@@ -76,7 +69,7 @@ class Machine:
     """Over all processes. 0 too where a plan must not depend on the machine."""
     int8: bool = False
     """Whether it multiplies bytes faster than floats, and exactly."""
-    predict: Callable[[ModelSpec, Size], float] = _nominal_prediction
+    predict: Callable[[ModelSpec, Size], float] = field(kw_only=True)
     """Seconds for an image of this size."""
     trial: Trial | None = None
     """None where a plan must not depend on the machine."""

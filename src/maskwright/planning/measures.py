@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from maskwright.schema.profile import Profile, Size
-from maskwright.schema.window import blocks, tiles
+from maskwright.schema.window import block_side, blocks, tiles
 
 _UNKNOWN_THICKNESS = 32.0
 _IMAGES_FOR_A_MEAN = 200
@@ -40,15 +40,15 @@ def typical_thickness(profile: Profile) -> float:
     return float(np.percentile(foreground_widths(profile) or [_UNKNOWN_THICKNESS], 25))
 
 
-def tile_sizes(sizes: Iterable[Size], tile: int) -> list[Size]:
+def tile_sizes(sizes: Iterable[Size], tile: int, bands: int) -> list[Size]:
     """The size of each tile that images of these sizes are cut into."""
     found = []
     for height, width in sizes:
-        for block in blocks(height, width):
+        for block in blocks(height, width, block_side(bands)):
             found += [(window.height, window.width) for window in tiles(block.height, block.width, tile)]
     return found
 
 
 def mean_tile_area(profile: Profile, tile: int) -> float:
-    sizes = tile_sizes(profile.sizes[:_IMAGES_FOR_A_MEAN], tile)
+    sizes = tile_sizes(profile.sizes[:_IMAGES_FOR_A_MEAN], tile, profile.bands)
     return float(np.mean([height * width for height, width in sizes]))

@@ -30,7 +30,7 @@ def memory_reasons(profile: Profile, spec: ModelSpec) -> Reasons:
 
 def fits_memory(given: Given, stage: Stage) -> bool:
     """On a GPU, a batch that is too large is found at its first step, and is done in parts."""
-    values = stage.batch_pixels * (len(given.profile.shares) + given.profile.bands)
+    values = stage.batch_pixels * given.profile.values_per_pixel
     return given.gpus > 0 or values <= _MOST_BATCH_VALUES
 
 

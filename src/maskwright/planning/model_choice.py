@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from maskwright.errors import MaskwrightError
 from maskwright.models.presets import PRESETS, find_preset
 from maskwright.planning.measures import foreground_widths, typical_side
-from maskwright.schema.plan import CUSTOM, PATCH, ModelSpec, parse_value
+from maskwright.schema.plan import CUSTOM, PATCH, ModelSpec
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import AUTO, Request
 from maskwright.schema.volume import VolumeSpec
@@ -43,11 +43,7 @@ def choose_model(profile: Profile, request: Request, trained: ModelSpec | None =
     spec, reason = _architecture(profile, request, trained)
     if profile.volume:
         spec = spec.replace(volume=profile.volume.spec)
-    changes = {
-        key.removeprefix("model."): parse_value(value)
-        for key, value in request.changes.items()
-        if key.startswith("model.") and not key.startswith("model.volume")
-    }
+    changes = {key: value for key, value in request.changes_under("model.").items() if not key.startswith("volume")}
     with suppress(ValidationError):  # Plan.override says what is wrong.
         spec = spec.replace(**changes)
     if trained is None:

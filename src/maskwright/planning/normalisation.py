@@ -41,5 +41,9 @@ def _pooled_statistics(catalog: Catalog) -> Statistics:
     weights = counts / counts.sum(0).clip(min=1)
     mean = (weights * means).sum(0)
     std = np.sqrt((weights * (variances + (means - mean) ** 2)).sum(0))
+    return usable_statistics(mean, std)
+
+
+def usable_statistics(mean: np.ndarray, std: np.ndarray) -> Statistics:
     std = np.where(std > _CONSTANT * np.abs(mean), std, 1.0)
     return tuple(mean.tolist()), tuple(std.tolist())

@@ -62,7 +62,7 @@ def plan_on_patches(given: Given, spec: ModelSpec) -> Draft:
 def _passes(given: Given, stages: list[Stage]) -> float:
     """How often training sees a voxel."""
     assert given.profile.volume is not None
-    seen = sum(stage.steps * stage.batch * math.prod(stage.crop_shape) for stage in stages)
+    seen = sum(stage.steps * stage.batch_pixels for stage in stages)
     return seen / sum(map(math.prod, given.profile.volume.shapes))
 
 
@@ -71,12 +71,12 @@ def _typical_shape(given: Given) -> np.ndarray:
     return np.median(given.profile.volume.shapes, axis=0)
 
 
-def _values_per_voxel(given: Given) -> int:
-    return len(given.profile.shares) + given.profile.bands
-
-
 def _most_voxels(given: Given) -> float:
-    return _MOST_PATCH_ON_GPU if given.gpus else min(_MOST_PATCH_ON_CPU, _MOST_PATCH_VALUES / _values_per_voxel(given))
+    return (
+        _MOST_PATCH_ON_GPU
+        if given.gpus
+        else min(_MOST_PATCH_ON_CPU, _MOST_PATCH_VALUES / given.profile.values_per_pixel)
+    )
 
 
 def _patch(given: Given, spec: ModelSpec, most: float) -> Shape3:
@@ -101,7 +101,7 @@ def _sized(spec: ModelSpec, patch: Shape3, steps: float) -> ModelSpec:
 def _with_tiles(given: Given, spec: ModelSpec) -> ModelSpec:
     assert spec.volume is not None
     most_depth, most_side = _MOST_TILE
-    voxels = _MOST_TILE_VALUES / _values_per_voxel(given)
+    voxels = _MOST_TILE_VALUES / given.profile.values_per_pixel
     depth = min(most_depth, int((voxels / 4) ** (1 / 3)))
     tile = min(most_side, int(math.sqrt(voxels / depth)))
     volume = spec.volume.replace(depth=depth)

@@ -20,7 +20,7 @@ from maskwright.planning.refit import refit_reason
 from maskwright.planning.validation import choose_validations
 from maskwright.planning.variants import with_steps
 from maskwright.schema.plan import ModelSpec, Plan, Stage, StageTimes, Timing
-from maskwright.schema.profile import Profile
+from maskwright.schema.profile import Profile, Size
 from maskwright.schema.request import Request
 from maskwright.support.console import duration
 
@@ -38,13 +38,12 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
     """A plan that fills the request's budget. The caller applies the request's changes to it."""
     model = _fitted_model(profile, model, request, machine)
     reasons = {"model": model.reason} | (profile.volume.reasons if profile.volume else {})
-    if profile.has_objects and "objects" not in model.fixed:
-        learns, reasons["objects"] = _learns_objects(model.spec, request)
-        model = replace(model, spec=model.spec.replace(objects=learns))
-    fill = profile.is_sparse and model.spec.head == "tokens" and not model.has_trained
+    model = replace(model, spec=_for_labels(profile, model, request, model.spec))
+    if _decides_objects(profile, model):
+        _, reasons["objects"] = _learns_objects(model.spec, request)
+    fill = _fills(profile, model, model.spec)
     if fill:
         reasons["fill"] = _FILL_REASON
-        model = replace(model, spec=model.spec.replace(guided=True))
     if model.speed_reason:
         reasons["speed"] = model.speed_reason
     seconds = budget_seconds(request, profile)
@@ -90,7 +89,29 @@ def _fitted_model(profile: Profile, model: ModelChoice, request: Request, machin
         model = replace(model, spec=model.spec.replace(precision=model_precision(model.spec, machine)))
     if machine.trial:
         model = choose_encoder(_given(profile, model, machine), model, machine.trial, for_speed=bool(request.fps))
-    return meet_frame_rate(profile, model, request.fps, machine) if request.fps else model
+    if not request.fps:
+        return model
+
+    def predict_as_trained(spec: ModelSpec, size: Size) -> float:
+        return machine.predict(_for_labels(profile, model, request, spec), size)
+
+    return meet_frame_rate(profile, model, request.fps, replace(machine, predict=predict_as_trained))
+
+
+def _for_labels(profile: Profile, model: ModelChoice, request: Request, spec: ModelSpec) -> ModelSpec:
+    """With the parts that objects and sparse labels call for."""
+    if _decides_objects(profile, model):
+        learns, _ = _learns_objects(spec, request)
+        spec = spec.replace(objects=learns)
+    return spec.replace(guided=True) if _fills(profile, model, spec) else spec
+
+
+def _decides_objects(profile: Profile, model: ModelChoice) -> bool:
+    return profile.has_objects and "objects" not in model.fixed
+
+
+def _fills(profile: Profile, model: ModelChoice, spec: ModelSpec) -> bool:
+    return profile.is_sparse and family_of(spec).recipe is Recipe.CACHED_TOKENS and not model.has_trained
 
 
 def _learns_objects(spec: ModelSpec, request: Request) -> tuple[bool, str]:

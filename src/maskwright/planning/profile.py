@@ -31,19 +31,16 @@ _GREY_LEVELS = 0.5
 
 def profile_of(catalog: Catalog) -> Profile:
     training = catalog.split("train")
-    pixels = np.sum([sample.pixels for sample in training], axis=0)
-    names = catalog.classes.names
-    named = ((names[first], names[second]) for first, second in named_pairs(names) if pixels[[first, second]].any())
     profile = Profile(
         sizes=tuple((sample.height, sample.width) for sample in training),
         validation_sizes=tuple((sample.height, sample.width) for sample in catalog.split("val")),
         may_refit=not catalog.own_validation,
-        shares=tuple((pixels / max(pixels.sum(), 1)).tolist()),
+        shares=class_shares(catalog),
         thickness=catalog.thickness,
         upright=None,
         imagery=_imagery(catalog, training),
         bands=catalog.bands.count,
-        named_sides=next(named, None),
+        named_sides=named_sides(catalog),
         is_cut=bool(catalog.cuts),
         needs_refit=bool(catalog.cuts) or _lacks_much(catalog),
         is_sparse=_is_sparse(catalog),
@@ -54,6 +51,18 @@ def profile_of(catalog: Catalog) -> Profile:
         return replace(profile, upright=0.0) if len(distinct) >= LEAST_IMAGES else profile
     readable = [sample for sample in distinct if sample.window.area <= _MOST_PIXELS]
     return _with_places_of_classes(profile, catalog, readable) if readable else profile
+
+
+def class_shares(catalog: Catalog) -> tuple[float, ...]:
+    pixels = np.sum([sample.pixels for sample in catalog.split("train")], axis=0)
+    return tuple((pixels / max(pixels.sum(), 1)).tolist())
+
+
+def named_sides(catalog: Catalog) -> tuple[str, str] | None:
+    """The first left and right of which training has any."""
+    names, shares = catalog.classes.names, class_shares(catalog)
+    pairs = ((names[first], names[second]) for first, second in named_pairs(names) if shares[first] or shares[second])
+    return next(pairs, None)
 
 
 def _is_sparse(catalog: Catalog) -> bool:

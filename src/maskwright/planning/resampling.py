@@ -9,7 +9,6 @@ from pydantic import ValidationError
 
 from maskwright.planning.draft import Reasons
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.plan import parse_value
 from maskwright.schema.request import Request
 from maskwright.schema.volume import (
     AIR,
@@ -63,11 +62,7 @@ def choose_resampling(
         spacing = _coarsened(usual, extent, (1, 2), _PIXELS_PER_SECOND * seconds, widest)
 
     spec = as_scanned.replace(spacing=spacing, in_slices=not in_3d)
-    changes = {
-        key.removeprefix(_PREFIX): parse_value(value)
-        for key, value in request.changes.items()
-        if key.startswith(_PREFIX)
-    }
+    changes = request.changes_under(_PREFIX)
     with suppress(ValidationError):  # Plan.override says what is wrong.
         spec = spec.replace(**changes)
     return spec, {} if "spacing" in changes else {"spacing": _reason(spec)}

@@ -41,7 +41,7 @@ class EncoderCost(NamedTuple):
     seconds_per_work: float
 
     def of_tile(self, profile: Profile, spec: ModelSpec) -> "TileCost":
-        tokens = [math.prod(spec.grid(*size)) for size in tile_sizes(profile.sizes, spec.tile)]
+        tokens = [math.prod(spec.grid(*size)) for size in tile_sizes(profile.sizes, spec.tile, profile.bands)]
         mean_work = float(np.mean([encoder_work(number) for number in tokens]))
         return TileCost(seconds=self.seconds_per_work * mean_work, tokens=float(np.mean(tokens)))
 
@@ -159,6 +159,6 @@ def at_scale(profile: Profile, spec: ModelSpec, scale: float) -> ModelSpec:
 
 def _time_encoder(given: Given, spec: ModelSpec) -> EncoderCost:
     """On the median tile."""
-    height, width = typical_size(tile_sizes(given.profile.sizes, spec.tile))
+    height, width = typical_size(tile_sizes(given.profile.sizes, spec.tile, given.profile.bands))
     tokens = math.prod(spec.grid(height, width))
     return EncoderCost(given.speed.encode(spec, height, width) / encoder_work(tokens))

@@ -46,7 +46,7 @@ def plan_validation(
     tile_seconds = once + (given.validations + 1) * each_time
     affordable = int(_TIME_SHARE * given.speed.left() / tile_seconds)
     if available is None:
-        available = len(tile_sizes(given.profile.validation_sizes, spec.tile))
+        available = len(tile_sizes(given.profile.validation_sizes, spec.tile, given.profile.bands))
     tiles = min(available, _MOST_TILES, max(_LEAST_TILES, affordable))
     reasons = {}
     if available:

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from maskwright.planning.draft import Reasons
-from maskwright.planning.side_names import named_pairs
+from maskwright.planning.profile import class_shares, named_sides
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import Classes
 from maskwright.schema.profile import Profile, Size, VolumeProfile
@@ -23,20 +23,17 @@ _MOST_CLASSES_COMPARED = 200
 
 def profile_of_volumes(catalog: Catalog, spec: VolumeSpec, reasons: Reasons) -> Profile:
     training, validation = ([one.scan for one in catalog.split(name) if one.scan] for name in ("train", "val"))
-    pixels = np.sum([sample.pixels for sample in catalog.split("train")], axis=0)
-    names = catalog.classes.names
-    named = ((names[first], names[second]) for first, second in named_pairs(names) if pixels[[first, second]].any())
     zoom = min(spec.usual_spacing) / min(spec.spacing)
     return Profile(
         sizes=_sizes(training, spec),
         validation_sizes=_sizes(validation, spec),
         may_refit=not catalog.own_validation,
-        shares=tuple((pixels / max(pixels.sum(), 1)).tolist()),
+        shares=class_shares(catalog),
         thickness=tuple(width and width * zoom for width in catalog.thickness),
         upright=None,
         imagery="grey",
         bands=len(catalog.bands.chosen) * (NEIGHBOURS if spec.in_slices else 1),
-        named_sides=next(named, None),
+        named_sides=named_sides(catalog),
         has_objects=catalog.objects is not None,
         volume=VolumeProfile(
             spec=spec,

@@ -30,6 +30,10 @@ class Wanted(NamedTuple):
     confidence: bool = False
     objects: bool = False
 
+    @classmethod
+    def by_any(cls, wishes: Iterable["Wanted"]) -> "Wanted":
+        return cls(*map(any, zip(*wishes, strict=True)))
+
 
 class Part(NamedTuple):
     """A window of a mask. An image's parts hold each pixel once. With objects, they are whole rows or slices in order."""

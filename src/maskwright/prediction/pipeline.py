@@ -107,7 +107,7 @@ class _Pipeline:
     def _predicted_parts(self, job: Job, image: Raster) -> Iterator[Part]:
         wishes = [output.wanted for output in self._fed_by_model(job)]
         if wishes:
-            yield from self.predictor.masks(image, Wanted(*map(any, zip(*wishes, strict=True))))
+            yield from self.predictor.masks(image, Wanted.by_any(wishes))
 
     def _outputs(self, job: Job) -> list[type[Output]]:
         return [*job.stale, *self.folder.tables]

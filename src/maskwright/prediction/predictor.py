@@ -10,6 +10,7 @@ import torch
 from maskwright import kit
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.inference import Arithmetic, FastModel, choose_arithmetic
+from maskwright.models.inputs import as_batch
 from maskwright.models.segmenter import Segmenter, place
 from maskwright.prediction.caution import Caution
 from maskwright.prediction.masks import Part, Wanted, mask_parts
@@ -26,11 +27,6 @@ from maskwright.tiling.tiler import Blended, Forward, Needed, Read, blend, every
 _UP_DOWN, _LEFT_RIGHT = -3, -2
 _GPU_BATCH_PIXELS = 1 << 20
 """A GPU waits for Python on fewer. This is one tile of the largest usual size, so batches need no more memory."""
-
-
-def as_batch(pixels: np.ndarray) -> torch.Tensor:
-    """[height, width, bands], or a stack of such, as a channels-last batch."""
-    return torch.tensor(pixels).reshape(-1, *pixels.shape[-3:]).permute(0, 3, 1, 2)
 
 
 def _forward_of(network: Callable[[torch.Tensor], torch.Tensor], card: Card) -> Forward:
@@ -111,6 +107,10 @@ class Predictor:
             read, self._logits, size, outputs, spec.tile, spec.overlap, self.tiles_at_once, bands=bands, needed=needed
         ):
             yield part.with_depth_apart(len(self.card.classes))
+
+    def blend_array(self, pixels: np.ndarray) -> Iterator[Blended]:
+        height, width, _ = pixels.shape
+        return self.blend(lambda window: pixels[window.slices], (height, width))
 
     def slices(self, voxels: np.ndarray) -> Iterator[torch.Tensor]:
         """The logits of each slice of a volume that is prepared already."""

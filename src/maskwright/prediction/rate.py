@@ -27,7 +27,7 @@ def seconds_per_image(predictor: Predictor, size: Size) -> float:
 
     def predict() -> float:
         started = time.perf_counter()
-        for part in predictor.blend(lambda window: pixels[window.slices], (height, width)):
+        for part in predictor.blend_array(pixels):
             part.indices()
         return time.perf_counter() - started
 

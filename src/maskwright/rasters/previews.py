@@ -10,7 +10,7 @@ from maskwright.rasters.raster import Raster
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.three_planes import ThreePlanes
 from maskwright.rasters.volume_rasters import VolumeRaster
-from maskwright.schema.bands import color_positions
+from maskwright.schema.bands import shown_bands
 from maskwright.schema.card import Card
 from maskwright.schema.sample import Sample
 from maskwright.schema.window import Window
@@ -60,8 +60,7 @@ def photo_for(preview: Preview | ThreePlanes, pixels: np.ndarray, card: Card) ->
 def as_photo(pixels: np.ndarray, card: Card) -> np.ndarray:
     """uint8 RGB. Anything but an 8-bit picture is stretched by the training images' spread. No data is black."""
     bands = len(card.bands.chosen)
-    first_three_or_grey = [0, 1, 2] if bands >= 3 else [0, 0, 0]
-    shown = color_positions(card.bands.chosen_names) or first_three_or_grey
+    shown = shown_bands(card.bands.chosen_names, bands)
     values = pixels if shown == list(range(bands)) else pixels[..., shown]
     if card.bands.dtype != "uint8" or bands > _MOST_PHOTO_BANDS:
         mean, std = np.take(card.mean, shown), np.take(card.std, shown)
@@ -69,10 +68,10 @@ def as_photo(pixels: np.ndarray, card: Card) -> np.ndarray:
     return np.nan_to_num(values).clip(0, 255).astype(np.uint8)
 
 
-def preview_of(sample: Sample, card: Card, side: int = PREVIEW_SIDE) -> dict[str, np.ndarray]:
+def preview_of(sample: Sample, card: Card) -> dict[str, np.ndarray]:
     """The layers `photo` and `truth`."""
     with SampleReader.of(sample, card.classes, card.bands) as reader:
-        preview = start_preview(reader.image, card, side)
+        preview = start_preview(reader.image, card, PREVIEW_SIDE)
         for window in reader.blocks():
             pixels, truth = reader.read(window)
             preview.add(window, photo=photo_for(preview, pixels, card), truth=truth)

@@ -49,10 +49,14 @@ class DataRecord(Record):
         splits = Catalog.REFITTED if refitted else ("train",)
         return [name for name, split in self.splits.items() if split in splits]
 
+    def seen_earlier(self) -> list[Trace]:
+        """The images of the runs that this one learned from."""
+        traced = {trace.digest for trace in self.inherited_traces}
+        return [*self.inherited_traces, *(Trace(digest=one) for one in self.inherited if one not in traced)]
+
     def seen(self, *, refitted: bool) -> list[Trace]:
         """All images whose labels shaped the model, each as far as they did."""
-        traced = {trace.digest for trace in self.inherited_traces}
-        found = [*self.inherited_traces, *(Trace(digest=one) for one in self.inherited if one not in traced)]
+        found = self.seen_earlier()
         for name in self.trained_on(refitted=refitted):
             trace = self.traces.get(name, Trace()).replace(digest=self.digests[name].partition("-")[0])
             cut = self.cuts.get(name)

@@ -1,7 +1,6 @@
 """The frozen encoder's tokens, computed once."""
 
 from collections.abc import Callable, Iterable
-from itertools import islice
 
 import numpy as np
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from maskwright import kit
 from maskwright.models.inference import Arithmetic, frozen_encoder
+from maskwright.models.inputs import as_batch
 from maskwright.models.segmenter import Segmenter
 from maskwright.sampling.pixels import PixelStore
 from maskwright.sampling.views import View
@@ -51,7 +51,7 @@ class FeatureStore:
         return self._encoder(normalised)[0].to("cpu", torch.float16)
 
     def _as_batch(self, pixels: np.ndarray) -> Tensor:
-        return torch.tensor(pixels).to(self._model.device)[None].permute(0, 3, 1, 2)
+        return as_batch(pixels).to(self._model.device)
 
     @torch.no_grad()
     def logits(self, pixels: np.ndarray) -> Tensor:
@@ -65,9 +65,8 @@ class FeatureStore:
     ) -> list[View]:
         """Encode what is not cached yet, until so many are `enough`. Gives those views. Every process must call."""
         done: list[View] = []
-        views = iter(views)
         with progress("Encoding", expected) as advance:
-            for one_for_each_process in iter(lambda: list(islice(views, kit.world_size())), []):
+            for one_for_each_process in kit.groups(views, kit.world_size()):
                 for view in kit.shard(one_for_each_process):
                     pixels, _ = view.read(store)
                     self.tokens(pixels)

@@ -9,7 +9,7 @@ from maskwright.errors import MaskwrightError
 from maskwright.objects.depths import depths_of
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.sampling.custom import CustomAugment
-from maskwright.sampling.stamps import Stamps
+from maskwright.sampling.keeping import Arrays, InMemory, OnDisk
 from maskwright.sampling.volumes import Prepared, VolumeStore
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.sample import Sample
@@ -18,8 +18,6 @@ from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.volumes.preparing import with_neighbours
 
 _IN_MEMORY = 384 << 20
-_Arrays = tuple[np.ndarray, ...]
-"""Pixels, labels and, if those are objects, depths."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,12 +52,9 @@ class PixelStore:
         self._bands = catalog.bands
         self._classes = catalog.classes
         self._has_objects = catalog.objects is not None
-        self._cache = cache
         self._reading = cache_key(catalog.bands.model_dump_json(), catalog.classes.model_dump_json())
-        self._held: dict[object, _Arrays] = {}
-        self._room = _IN_MEMORY
-        self._stamps = Stamps(catalog.samples)
-        self._volumes = VolumeStore(catalog, cache, self._stamps) if catalog.prepared else None
+        self._in_memory, self._on_disk = InMemory(_IN_MEMORY), OnDisk(cache, catalog.samples)
+        self._volumes = VolumeStore(catalog, self._on_disk) if catalog.prepared else None
 
     def volume(self, sample: Sample) -> Prepared:
         assert self._volumes is not None
@@ -75,23 +70,17 @@ class PixelStore:
         _, labels, *depths = self._arrays(region)
         return depths[0] if depths else np.zeros(labels.shape, np.uint8)
 
-    def _arrays(self, region: Region) -> _Arrays:
+    def _arrays(self, region: Region) -> Arrays:
+        """Pixels, labels and, if those are objects, depths."""
         sample = region.sample
         name: tuple[object, ...] = (sample.digest, region.block.inside(sample.window))
         if sample.plane is not None:
             name += (sample.plane,)
         if region.variant:
             variant = (*name, region.window, region.variant)
-            return self._held.get(variant) or self._hold(variant, *self._vary(region, variant))
-        arrays = self._held.get(name) or self._hold(name, *self._load(sample, region.block))
+            return self._in_memory.get(variant, lambda: self._vary(region, variant))
+        arrays = self._in_memory.get(name, lambda: self._load(sample, region.block))
         return tuple(array[region.window.slices] for array in arrays)
-
-    def _hold(self, name: object, *arrays: np.ndarray) -> _Arrays:
-        size = sum(array.nbytes for array in arrays)
-        if size <= self._room:
-            self._room -= size
-            self._held[name] = tuple(map(np.array, arrays))
-        return arrays
 
     def _vary(self, region: Region, name: object) -> tuple[np.ndarray, np.ndarray]:
         """A variant's tokens and its labels come from separate reads, so each read must give the same."""
@@ -106,7 +95,7 @@ class PixelStore:
             )
         return varied
 
-    def _load(self, sample: Sample, block: Window) -> _Arrays:
+    def _load(self, sample: Sample, block: Window) -> Arrays:
         if sample.plane is not None:
             volume = self.volume(sample)
             planes = [with_neighbours(volume.voxels, sample.plane), volume.labels[sample.plane]]
@@ -116,17 +105,9 @@ class PixelStore:
 
         names = ["pixels", "labels", "depths"] if self._has_objects else ["pixels", "labels"]
         keys = [cache_key(name, sample.digest, block.inside(sample.window), self._reading) for name in names]
-        cached = tuple(array for array in map(self._cache.get, keys) if array is not None)
-        if len(cached) == len(keys):
-            return cached
+        return self._on_disk.get(keys, sample, lambda: self._decode(sample, block))
 
-        arrays = self._decode(sample, block)
-        self._stamps.check(sample)
-        for key, array in zip(keys, arrays, strict=True):
-            self._cache.put(key, array)
-        return arrays
-
-    def _decode(self, sample: Sample, block: Window) -> _Arrays:
+    def _decode(self, sample: Sample, block: Window) -> Arrays:
         with SampleReader.of(sample, self._classes, self._bands) as reader:
             pixels, labels = reader.read(block)
             return (pixels, labels, depths_of(reader.numbers(block, labels))) if self._has_objects else (pixels, labels)

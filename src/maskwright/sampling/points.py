@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
+from maskwright.models.inputs import as_batch
+from maskwright.models.networks.resizing import features_at
 from maskwright.models.segmenter import Segmenter
 from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
 from maskwright.schema.catalog import Catalog
@@ -40,17 +41,8 @@ class _Query(NamedTuple):
 
 def _features_at(model: nn.Module, query: _Query) -> Tensor:
     assert isinstance(model, Segmenter)
-    height, width = query.pixels.shape[2:]
-    extent = torch.tensor([width, height], device=query.places.device)
-    grid = (query.places.flip(1) + 0.5) / extent * 2 - 1
-    return torch.cat([_sampled(level.float(), grid) for level in model.feature_maps(query.pixels)], 1).half()
-
-
-def _sampled(level: Tensor, grid: Tensor) -> Tensor:
-    """[points, width]. Points are kept within the outer cells' centres, since MPS cannot pad with the border."""
-    rows, columns = level.shape[2:]
-    reach = 1 - 1 / torch.tensor([columns, rows], device=grid.device)
-    return F.grid_sample(level, grid.clamp(-reach, reach)[None, None], align_corners=False)[0, :, 0].T
+    size = query.pixels.shape[2:]
+    return torch.cat([features_at(level, query.places, size) for level in model.feature_maps(query.pixels)], 1)
 
 
 @dataclass
@@ -68,7 +60,7 @@ class _Queries:
                 rows, columns = self._pick(tile, labels)
                 if len(rows):
                     places = np.column_stack([rows, columns])
-                    query = _Query(torch.tensor(pixels)[None].permute(0, 3, 1, 2), torch.tensor(places))
+                    query = _Query(as_batch(pixels), torch.tensor(places))
                     in_sample = tile.window.inside(tile.block)
                     positions = np.add(places, (in_sample.top, in_sample.left))
                     facts = np.column_stack([labels[rows, columns], positions, np.full(len(rows), number)])

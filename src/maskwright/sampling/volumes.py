@@ -9,7 +9,7 @@ from maskwright.errors import FileError
 from maskwright.objects.depths import depths_of
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.volume_rasters import VolumeRaster
-from maskwright.sampling.stamps import Stamps
+from maskwright.sampling.keeping import InMemory, OnDisk
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.sample import Sample
@@ -38,39 +38,22 @@ class Prepared(NamedTuple):
 class VolumeStore:
     """A fixed amount stays in memory, and all of it goes to the disk cache."""
 
-    def __init__(self, catalog: Catalog, cache: ArrayCache, stamps: Stamps) -> None:
+    def __init__(self, catalog: Catalog, on_disk: OnDisk) -> None:
         assert catalog.prepared is not None
         self._spec, self._bands, self._classes = catalog.prepared, catalog.bands, catalog.classes
-        self._cache, self._stamps = cache, stamps
+        self._in_memory, self._on_disk = InMemory(_IN_MEMORY), on_disk
         settings = self._spec.model_dump_json(exclude={"depth"})
         self._has_objects = catalog.objects is not None
         self._reading = cache_key(
             settings, self._has_objects, catalog.bands.model_dump_json(), catalog.classes.model_dump_json()
         )
-        self._held: dict[str, Prepared] = {}
-        self._room = _IN_MEMORY
 
     def read(self, sample: Sample) -> Prepared:
-        return self._held.get(sample.digest) or self._hold(sample.digest, self.load(sample))
-
-    def _hold(self, name: str, volume: Prepared) -> Prepared:
-        size = sum(array.nbytes for array in volume)
-        if size <= self._room:
-            self._room -= size
-            self._held[name] = Prepared(*map(np.array, volume))
-        return volume
+        return Prepared(*self._in_memory.get(sample.digest, lambda: self.load(sample)))
 
     def load(self, sample: Sample) -> Prepared:
         keys = [cache_key(name, sample.digest, self._reading) for name in Prepared._fields]
-        cached = [array for array in map(self._cache.get, keys) if array is not None]
-        if len(cached) == len(keys):
-            return Prepared(*cached)
-
-        volume = self._prepare(sample)
-        self._stamps.check(sample)
-        for key, array in zip(keys, volume, strict=True):
-            self._cache.put(key, array)
-        return volume
+        return Prepared(*self._on_disk.get(keys, sample, lambda: self._prepare(sample)))
 
     def _prepare(self, sample: Sample) -> Prepared:
         assert sample.scan is not None
@@ -105,7 +88,7 @@ def as_trained(catalog: Catalog, spec: VolumeSpec | None) -> Catalog:
     if spec is None:
         return catalog
     catalog = replace(catalog, samples=catalog.split("train", "val"), prepared=spec)
-    store = VolumeStore(catalog, ArrayCache(), Stamps(catalog.samples))
+    store = VolumeStore(catalog, OnDisk(ArrayCache(), catalog.samples))
 
     def samples_of(sample: Sample) -> list[Sample]:
         labels = store.load(sample).labels

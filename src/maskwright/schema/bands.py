@@ -15,6 +15,11 @@ def color_positions(names: tuple[str, ...]) -> list[int]:
     return next(([lower.index(color) for color in colors] for colors in _COLOR_NAMES if set(colors) <= set(lower)), [])
 
 
+def shown_bands(names: tuple[str, ...], count: int) -> list[int]:
+    """Those that a picture shows as red, green and blue."""
+    return color_positions(names) or ([0, 1, 2] if count >= 3 else [0, 0, 0])
+
+
 class Bands(Record):
     """What the training files held, and the bands chosen from them."""
 
@@ -34,7 +39,7 @@ class Bands(Record):
         return self
 
     def without_scaling(self) -> Self:
-        """As a model of format 1 has them."""
+        """As the stored hashes of how data was read have them."""
         return self.replace(scaling=None)
 
     @property

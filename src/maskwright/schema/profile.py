@@ -64,6 +64,11 @@ class Profile:
         return () if self.is_cut else self.validation_sizes
 
     @property
+    def values_per_pixel(self) -> int:
+        """Its bands and its logits."""
+        return self.bands + len(self.shares)
+
+    @property
     def cases(self) -> int:
         """The training images, or volumes."""
         return len(self.volume.shapes if self.volume else self.sizes)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
-from maskwright.schema.plan import CUSTOM
+from maskwright.schema.plan import CUSTOM, parse_value
 
 AUTO = "auto"
 _SHOWN_CHARACTERS = 40
@@ -35,6 +35,11 @@ class Request:
     @property
     def custom_model(self) -> bool:
         return self.model == CUSTOM
+
+    def changes_under(self, prefix: str) -> dict[str, Any]:
+        """The values of the keys that start so, by the rest of each key."""
+        asked = {key: value for key, value in self.changes.items() if key.startswith(prefix)}
+        return {key.removeprefix(prefix): parse_value(value) for key, value in asked.items()}
 
     def to_flags(self) -> dict[str, str]:
         """As format 1 of `data.json` spells it, and as messages name it."""

@@ -94,7 +94,7 @@ class Answerer:
     def _feed(self, outputs: list[Any], image: Raster, caution: Caution) -> list[str]:
         """Gives the warnings."""
         seen: Remarks = []
-        wanted = Wanted(*map(any, zip(*(output.wanted for output in outputs), strict=True)))
+        wanted = Wanted.by_any(output.wanted for output in outputs)
         feed(outputs, mask_parts(self._predictor.parts(image, seen), image, self.card, caution, wanted))
         return [text.replace(str(image.path), "the image") for text in remarks_in_words(seen, self.card)]
 

@@ -10,7 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from maskwright.models.inputs import as_batch, normalised
 from maskwright.models.networks.guided import Guide
+from maskwright.models.networks.resizing import features_at
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
 from maskwright.strokes.filters import filter_bank
@@ -18,7 +20,6 @@ from maskwright.strokes.filters import filter_bank
 _POINTS_OF_A_CLASS = 160
 """The most in one tile."""
 _MOST_JOINED = 20_000
-_DEVIATIONS = (-12, 12)
 _STRETCH = 128
 """In pixels. A region that is larger than this counts as a stroke for each square of it."""
 
@@ -48,13 +49,12 @@ class Points(NamedTuple):
 class Tile:
     def __init__(self, pixels: np.ndarray, tokens: Tensor, card: Card) -> None:
         """`pixels` are as `read_pixels` gives them, and `tokens` are theirs, [rows, columns, width]."""
-        mean, std = np.array([card.mean, card.std], np.float32)
-        normalised = np.nan_to_num((pixels - mean) / std).clip(*_DEVIATIONS)
+        mean, std = torch.tensor([card.mean, card.std])[..., None, None]
+        picture = normalised(as_batch(pixels)[0], mean, std)
         if card.model.scale < 1:
             height, width = (max(1, round(card.model.scale * side)) for side in pixels.shape[:2])
-            shrunk = F.adaptive_avg_pool2d(torch.from_numpy(normalised).permute(2, 0, 1), (height, width))
-            normalised = shrunk.permute(1, 2, 0).numpy()
-        self.pixels = np.ascontiguousarray(normalised, np.float32)
+            picture = F.adaptive_avg_pool2d(picture, (height, width))
+        self.pixels = picture.permute(1, 2, 0).contiguous().numpy()
         """No larger than the encoder sees them."""
         self.tokens = tokens
 
@@ -77,13 +77,9 @@ class Tile:
             places * new // old
             for places, new, old in zip((rows, columns), self.pixels.shape, labels.shape, strict=False)
         )
-        return Points(self._tokens_at(rows, columns), self.filters[:, rows, columns].T, classes, strokes)
-
-    def _tokens_at(self, rows: Tensor, columns: Tensor) -> Tensor:
-        height, width, _ = self.pixels.shape
-        places = torch.stack([(columns + 0.5) / width, (rows + 0.5) / height], 1) * 2 - 1
-        grid = self.tokens.float().permute(2, 0, 1)[None]
-        return F.grid_sample(grid, places[None, None], padding_mode="border", align_corners=False)[0, :, 0].T.half()
+        places = torch.stack([rows, columns], 1)
+        tokens = features_at(self.tokens.permute(2, 0, 1)[None], places, self.pixels.shape[:2])
+        return Points(tokens, self.filters[:, rows, columns].T, classes, strokes)
 
 
 def _spread_over_strokes(inside: np.ndarray) -> np.ndarray:

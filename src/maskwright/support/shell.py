@@ -1,14 +1,14 @@
 """Commands for people to paste into a shell."""
 
-import os
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 
-def command_line(*words: str | os.PathLike[str], **options: object) -> str:
+def command_line(*words: str | Path, **options: object) -> str:
     """`maskwright`, the words, and a flag for each option that is not None. Quoted for a POSIX shell."""
     flags = [word for name, value in options.items() for word in _flag(name.replace("_", "-"), value)]
-    return shlex.join(["maskwright", *map(os.fspath, words), *flags])
+    return shlex.join(["maskwright", *map(str, words), *flags])
 
 
 def _flag(name: str, value: object) -> Iterator[str]:

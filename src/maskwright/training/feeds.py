@@ -10,8 +10,8 @@ from torch import Tensor
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
+from maskwright.models.inputs import as_batch
 from maskwright.models.segmenter import Segmenter
-from maskwright.prediction.predictor import as_batch
 from maskwright.runs.folder import Run
 from maskwright.sampling.crops import Crops, Source, pixel_sources
 from maskwright.sampling.features import FeatureStore

@@ -24,7 +24,7 @@ from maskwright.training.course import Course, Pacer
 from maskwright.training.failures import diverged, naming_unrepeatable, out_of_memory
 from maskwright.training.feeds import Feeds
 from maskwright.training.losses import Objective, custom_objective, default_objective, with_depths, with_distillation
-from maskwright.training.micro_batches import fit_micro_batch, micro_batches
+from maskwright.training.micro_batches import micro_batches, most_at_once
 from maskwright.training.options import Options
 from maskwright.training.profiling import Profiler
 from maskwright.training.stage import make_steps
@@ -131,11 +131,10 @@ class Loop:
             stage = stage.replace(encoder_rate=0.0)
         first = next(batches)
         objective = self._objective(stage)
-        most = None if stage.kind == "head" else self.options.micro_batch
-        if most is None and self.model.device.type == "cuda":
-            most = fit_micro_batch(self.model, stage, objective, self.plan.precision, first)
-            if most < len(first):
-                say(f"The GPU's memory holds {most} of {len(first)} crops at once, so gradients are accumulated.")
+        asked = self.options.micro_batch
+        most = most_at_once(self.model, stage, objective, self.plan.precision, first, asked=asked)
+        if asked is None and most and most < len(first):
+            say(f"The GPU's memory holds {most} of {len(first)} crops at once, so gradients are accumulated.")
         steps = make_steps(self.model, stage, objective, self.plan.precision, compile=self.options.compile)
         self.state.begin_stage(steps, resumed=start > 0)
         least = self.model.family.least_batch(stage)

@@ -26,6 +26,17 @@ def micro_batches(batch: Batch, most: int | None, least: int = 1) -> list[Batch]
     return batch.split(max(1, parts))
 
 
+def most_at_once(
+    model: Segmenter, stage: Stage, objective: Objective, precision: Precision, batch: Batch, *, asked: int | None
+) -> int | None:
+    """The size of a micro-batch, or None for the whole batch. A head's tokens always fit."""
+    if stage.kind == "head":
+        return None
+    if asked is None and model.device.type == "cuda":
+        return fit_micro_batch(model, stage, objective, precision, batch)
+    return asked
+
+
 def fit_micro_batch(model: Segmenter, stage: Stage, objective: Objective, precision: Precision, batch: Batch) -> int:
     """The most items that this process can train on at once, found by halving, on a copy of the model."""
     size = len(batch)

@@ -31,7 +31,7 @@ from maskwright.schema.profile import Size
 from maskwright.support.cache import ArrayCache
 from maskwright.training.loader import CropFeed, custom_augment, loader_workers, pinned
 from maskwright.training.losses import default_objective, with_depths
-from maskwright.training.micro_batches import fit_micro_batch, micro_batches
+from maskwright.training.micro_batches import micro_batches, most_at_once
 from maskwright.training.options import Options
 from maskwright.training.stage import make_steps
 from maskwright.training.trial import scores_by_depth
@@ -143,9 +143,7 @@ class MeasuredSpeed:
         objective = default_objective(stage, np.ones(len(self._catalog.classes)), self._device)
         objective = with_depths(objective)
         batch_at = self._token_batches(model, stage) if stage.kind == "head" else self._crop_batches(model, stage)
-        most = None if stage.kind == "head" else self._options.micro_batch
-        if most is None and stage.kind != "head" and self._device.type == "cuda":
-            most = fit_micro_batch(model, stage, objective, self._precision, batch_at(0))
+        most = most_at_once(model, stage, objective, self._precision, batch_at(0), asked=self._options.micro_batch)
         least = model.family.least_batch(stage)
         steps = make_steps(model, stage, objective, self._precision)
 

@@ -55,8 +55,7 @@ class TeacherPredictions:
         blocks = self._blocks_that_fit()[:most]
         done = 0
         with progress("Teaching", len(blocks)) as advance:
-            while done < len(blocks):
-                one_for_each_process = blocks[done : done + kit.world_size()]
+            for one_for_each_process in kit.groups(blocks, kit.world_size()):
                 for block in kit.shard(one_for_each_process):
                     self._probabilities(block)
                 done += len(one_for_each_process)
@@ -105,7 +104,7 @@ class TeacherPredictions:
         rows, columns = math.ceil(height / self._stride), math.ceil(width / self._stride)
         cell_of_row, cell_of_column = torch.arange(height) * rows // height, torch.arange(width) * columns // width
         sums = torch.zeros(self._classes, rows * columns)
-        for part in self._predictor.blend(lambda window: pixels[window.slices], (height, width)):
+        for part in self._predictor.blend_array(pixels):
             down, across = part.window.slices
             cells = cell_of_row[down, None] * columns + cell_of_column[across]
             has_data = torch.from_numpy(part.indices() != IGNORE)

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from maskwright.models.inference import Arithmetic, frozen_encoder
+from maskwright.models.inputs import as_batch
 from maskwright.models.segmenter import Segmenter
 from maskwright.planning.encoder_choice import TRIAL_TILES
-from maskwright.prediction.predictor import as_batch
 from maskwright.sampling.pixels import PixelStore
 from maskwright.sampling.token_pool import label_points
 from maskwright.sampling.views import labelled_tiles

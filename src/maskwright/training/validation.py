@@ -1,19 +1,17 @@
 """The score on the tiles that are watched during training."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 
 from maskwright import kit
 from maskwright.models.inference import Arithmetic, FastModel
+from maskwright.models.inputs import as_batch
 from maskwright.models.segmenter import Segmenter
-from maskwright.prediction.predictor import Predictor, as_batch
+from maskwright.prediction.predictor import Predictor
 from maskwright.sampling.patches import cut
 from maskwright.sampling.volumes import Prepared
 from maskwright.schema.plan import ModelSpec, Precision, Stage
 from maskwright.scoring.accumulator import new_matrix
-from maskwright.tiling.tiler import Blended
 from maskwright.training.feeds import Feeds
 
 
@@ -36,17 +34,12 @@ def validate(model: Segmenter, feeds: Feeds, stage: Stage, precision: Precision)
             matrix.update(logits.max(0).indices.cpu().numpy(), labels)
             continue
         pixels, labels = feeds.pixels.read(tile)
-        for part in _predicted_parts(predictor, pixels):
+        for part in predictor.blend_array(pixels):
             matrix.update(part.indices(), labels[part.window.slices])
     model.train()
     if not feeds.uses_cached_tokens(stage):  # The encoder goes on changing.
         model.forget_byte_grids()
     return matrix.compute().miou
-
-
-def _predicted_parts(predictor: Predictor, pixels: np.ndarray) -> Iterator[Blended]:
-    height, width, _ = pixels.shape
-    return predictor.blend(lambda window: pixels[window.slices], (height, width))
 
 
 def _around_labels(volume: Prepared, spec: ModelSpec) -> tuple[np.ndarray, np.ndarray]:

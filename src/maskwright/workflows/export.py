@@ -1,49 +1,23 @@
 """`export`: trace the model, check the result against PyTorch, quantise it if asked, and write it."""
 
-import math
-import time
-from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from maskwright.datasets.for_model import read_for_model
-from maskwright.errors import MaskwrightError, count
-from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
-from maskwright.onnx_export.graph import check_export, embed_card, generated_picture, to_onnx
-from maskwright.onnx_export.quantisation import quantise
+from maskwright.errors import MaskwrightError
+from maskwright.models.segmenter import find_model, load_segmenter
+from maskwright.onnx_export.graph import check_export, to_onnx
 from maskwright.onnx_export.tiling import with_tiling
-from maskwright.prediction.onnx_runtime import as_input, forward_of, start_session
-from maskwright.prediction.predictor import Predictor
-from maskwright.rasters.sample_reader import SampleReader
 from maskwright.runs.history import find_record
-from maskwright.sampling.pixels import PixelStore
-from maskwright.sampling.views import labelled_tiles
-from maskwright.schema.card import Card, refuse_volumes
-from maskwright.schema.catalog import Catalog, DataOptions
-from maskwright.schema.classes import Classes
-from maskwright.schema.results import ExportResult, Int8Cost
-from maskwright.schema.sample import Sample
-from maskwright.schema.window import Window
-from maskwright.scoring.counting import count_samples
-from maskwright.support.cache import ArrayCache
+from maskwright.schema.card import refuse_volumes
+from maskwright.schema.catalog import DataOptions
+from maskwright.schema.results import ExportResult
 from maskwright.support.console import say
 from maskwright.support.files import PathLike, atomic
-
-_CALIBRATION_TILES = 32
-_LARGEST_CALIBRATION_TILE = 512
-_MOST_SCORED_IMAGES = 32
-_CHECKED_SHARES_OF_A_TILE = (1.1, 1.3)
-_LEAST_AGREEMENT = 0.999
-
-
-class _Trial(NamedTuple):
-    miou: float | None
-    seconds: float
+from maskwright.workflows.export_check import check_tiling
+from maskwright.workflows.export_int8 import calibrate_and_quantise, measure_cost
 
 
 def export_model(
@@ -66,14 +40,14 @@ def export_model(
     agreement, difference = check_export(model, proto.SerializeToString())
     say(f"On single tiles it agrees with PyTorch on {agreement:.3%} of pixels, and logits differ by {difference:.1g}.")
     if is_tiled:
-        agreement = min(agreement, _check_tiling(model, with_tiling(proto, model.card.model), catalog))
+        agreement = min(agreement, check_tiling(model, with_tiling(proto, model.card.model), catalog))
     else:
         say("It holds the network alone, so it gives other masks than `predict` unless you tile as that does.")
 
     cost = None
     if int8 and catalog is not None:
-        quantised = _calibrate_and_quantise(proto, model.card, catalog)
-        cost = _measure_cost(proto, quantised, model.card, catalog)
+        quantised = calibrate_and_quantise(proto, model.card, catalog)
+        cost = measure_cost(proto, quantised, model.card, catalog)
         proto = quantised
 
     if is_tiled:
@@ -82,75 +56,3 @@ def export_model(
         temporary.write_bytes(proto.SerializeToString())
     say(f"Wrote {out}, {out.stat().st_size / 1e6:.1f} MB.")
     return ExportResult(file=out, agreement=agreement, largest_difference=difference, int8=cost)
-
-
-def _check_tiling(model: Segmenter, tiled: Any, catalog: Catalog | None) -> float:
-    """The share of pixels that ONNX Runtime alone gives the class that `predict` gives them in float32."""
-    pixels, source = _larger_than_a_tile(model.card, catalog)
-    session = start_session(tiled.SerializeToString(), torch.device("cpu"))
-    exported = session.run(["logits"], as_input(pixels))[0][0].argmax(0)
-
-    def agreement(predictor: Predictor) -> float:
-        parts = predictor.blend(lambda window: pixels[window.slices], exported.shape)
-        return (
-            sum(int((part.sums.argmax(0).numpy() == exported[part.window.slices]).sum()) for part in parts)
-            / exported.size
-        )
-
-    exact, usual = (Predictor.of(model, torch.device("cpu"), precision) for precision in ("fp32", "auto"))
-    found, (height, width) = agreement(exact), exported.shape
-    if found < _LEAST_AGREEMENT:
-        raise MaskwrightError(
-            f"On {source}, the file agrees with `predict` on only {found:.2%} of pixels, so nothing was written. Try --one-tile."
-        )
-    say(f"On {source}, at {width} x {height} pixels, it agrees with `predict` in float32 on {found:.3%}.")
-    if usual.arithmetic != exact.arithmetic:
-        say(
-            f"Without --precision fp32, `predict` runs in {usual.arithmetic} here, and agrees on {agreement(usual):.3%}."
-        )
-    return found
-
-
-def _larger_than_a_tile(card: Card, catalog: Catalog | None) -> tuple[np.ndarray, str]:
-    """A part of the largest image, mirrored at its edges if it is too small; and what that is, in words."""
-    height, width = (round(share * card.model.tile) for share in _CHECKED_SHARES_OF_A_TILE)
-    if catalog is None:
-        return generated_picture(card, height, width), "generated pixels, since the run's data is not at hand"
-    sample = max(catalog.samples, key=lambda sample: sample.window.area)
-    with SampleReader.of(sample, catalog.classes, card.bands) as reader:
-        pixels = reader.pixels(Window(0, 0, min(height, sample.height), min(width, sample.width)))
-    return np.pad(pixels, [(0, height - len(pixels)), (0, width - pixels.shape[1]), (0, 0)], "symmetric"), sample.name
-
-
-def _calibrate_and_quantise(proto: Any, card: Card, catalog: Catalog) -> Any:
-    say("Calibrating on training images.")
-    store = PixelStore(catalog, ArrayCache())
-    samples = catalog.split("train") or catalog.samples
-    side = min(card.model.tile, _LARGEST_CALIBRATION_TILE)
-    regions = islice(labelled_tiles(samples, store, side), _CALIBRATION_TILES)
-    tiles = (pixels for pixels, _ in map(store.read, regions))
-    quantised = quantise(proto, tiles)
-    embed_card(quantised, card)
-    return quantised
-
-
-def _measure_cost(proto: Any, quantised: Any, card: Card, catalog: Catalog) -> Int8Cost:
-    split = next(name for name in ("val", "test", *catalog.splits) if catalog.split(name))
-    samples = catalog.split(split)
-    samples = samples[:: math.ceil(len(samples) / _MOST_SCORED_IMAGES)]
-    before = _score_on_cpu(proto, card, samples, catalog.classes)
-    after = _score_on_cpu(quantised, card, samples, catalog.classes)
-    speedup = before.seconds / after.seconds
-    say(
-        f"int8 takes mIoU from {100 * (before.miou or 0):.1f} to {100 * (after.miou or 0):.1f} "
-        f"on {count(len(samples), f'{split} image')}, and is {speedup:.2f} times as fast as float32 here."
-    )
-    return Int8Cost(images=len(samples), split=split, miou_float=before.miou, miou_int8=after.miou, speedup=speedup)
-
-
-def _score_on_cpu(proto: Any, card: Card, samples: Sequence[Sample], classes: Classes) -> _Trial:
-    session = start_session(proto.SerializeToString(), torch.device("cpu"))
-    predictor = Predictor(card, forward_of(session))
-    started = time.perf_counter()
-    miou = count_samples(predictor, samples, classes).scores().miou
-    return _Trial(miou, time.perf_counter() - started)

@@ -1,8 +1,6 @@
 """The scores and the report that close a run."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from maskwright import kit
@@ -23,7 +21,7 @@ from maskwright.schema.rate import Rate
 from maskwright.schema.scores import ImageScores, Scores, percent
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples
-from maskwright.support.console import listening, say
+from maskwright.support.console import say
 from maskwright.support.files import write_csv
 from maskwright.workflows.folds import cross_validate
 from maskwright.workflows.held_out import described
@@ -93,9 +91,3 @@ def _write_results(run: Run, catalog: Catalog, scores: Scores, counts: ScoreAccu
     write_report(run, run.report, scores)
     scores.save(run.scores)
     say(f"The report is {run.report}.")
-
-
-@contextmanager
-def appending_to_log(run: Run) -> Iterator[None]:
-    with run.log.open("a", encoding="utf-8") as log, listening(lambda line: print(line, file=log, flush=True)):
-        yield

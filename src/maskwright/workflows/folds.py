@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from maskwright import kit
 from maskwright.datasets.splits.folds import deal
+from maskwright.datasets.splits.seen import seen_among
 from maskwright.errors import MaskwrightError, count
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.variants import for_fold
@@ -22,7 +23,7 @@ from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples
 from maskwright.support.console import say
 from maskwright.workflows.fitting import build_model, fit
-from maskwright.workflows.held_out import of_leak, related_among
+from maskwright.workflows.held_out import flattery, related_among
 from maskwright.workflows.runtime import Runtime
 
 
@@ -63,10 +64,10 @@ def cross_validate(
         mious.append(counts.matrix.compute(all_processes=False).miou)
         pooled.add(counts)
         related += related_among(fold.held_out, fold.trained_on)
-    inherited = set(DataRecord.load(run.data).inherited)
-    seen = sum(sample.image_digest in inherited for sample in catalog.split("train"))
+    samples = catalog.split("train")
+    seen = seen_among(samples, catalog, DataRecord.load(run.data).seen_earlier())
     scores = pooled.scores().replace(split="train", held_out=not seen, folds=tuple(mious), note=_note(mious, seen))
-    scores = scores.replace(leak=of_leak(related))
+    scores = scores.replace(leak=flattery(samples, related))
     kit.on_first(lambda: scores.save(Run(run.folds).scores))
     say(str(scores))
     return scores, pooled

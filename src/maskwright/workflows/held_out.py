@@ -18,12 +18,12 @@ def described(
     """With their split, and with whether the model in `folder` trained on these labelled pixels."""
     splits = {sample.split for sample in samples}
     common_split = splits.pop() if len(splits) == 1 else None
-    scores = scores.replace(split=common_split or None)
+    scores = scores.replace(split=common_split or None, leak=flattery(samples))
     if record is None:
         return scores
     before_refit = Run(folder.parent).held_out_model
     refitted = is_saved(before_refit) and folder != before_refit
-    seen = seen_among(samples, catalog, record, refitted=refitted)
+    seen = seen_among(samples, catalog, record.seen(refitted=refitted))
     if seen:
         note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."
         return scores.replace(held_out=False, note=note)
@@ -32,8 +32,7 @@ def described(
     digests = {record.digests[name] for name in names}
     related = related_among(samples, [sample for sample in catalog.samples if sample.digest in digests])
     refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
-    leak = f"{of_leak(related)} {of_model_made(samples)}".strip()
-    return scores.replace(held_out=True, note=f"Held out{refit}.", leak=leak)
+    return scores.replace(held_out=True, note=f"Held out{refit}.", leak=flattery(samples, related))
 
 
 def related_among(scored: Sequence[Sample], trained: Collection[Sample]) -> int:
@@ -42,7 +41,12 @@ def related_among(scored: Sequence[Sample], trained: Collection[Sample]) -> int:
     return sum(sample.group in groups for sample in scored if not sample.side)
 
 
-def of_leak(related: int) -> str:
+def flattery(scored: Sequence[Sample], related: int = 0) -> str:
+    """What makes a score on these look better than it is. So many of them are `related` to training images."""
+    return f"{_of_leak(related)} {_of_model_made(scored)}".strip()
+
+
+def _of_leak(related: int) -> str:
     if not related:
         return ""
     return (
@@ -51,6 +55,6 @@ def of_leak(related: int) -> str:
     )
 
 
-def of_model_made(scored: Sequence[Sample]) -> str:
+def _of_model_made(scored: Sequence[Sample]) -> str:
     number = sum(sample.is_model_made for sample in scored)
     return f"The labels of {count(number, 'image')} of these are model-made, which flatters." if number else ""

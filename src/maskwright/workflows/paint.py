@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 import sys
 import threading
 import webbrowser
@@ -12,7 +11,7 @@ from pathlib import Path
 from maskwright import kit
 from maskwright.datasets.painted.folder import PaintFolder
 from maskwright.datasets.reading import read_data
-from maskwright.errors import MaskwrightError, count, some
+from maskwright.errors import FileError, MaskwrightError, Stopped, count, some
 from maskwright.models.hub_models import on_this_machine
 from maskwright.painting.gallery import Gallery
 from maskwright.painting.jobs import Jobs
@@ -21,12 +20,13 @@ from maskwright.painting.routes import Routes
 from maskwright.painting.seeing import Seeing, Start
 from maskwright.painting.server import LOOPBACK, Server
 from maskwright.painting.store import Store, check_folder
-from maskwright.prediction.loading import ModelOptions, open_model
+from maskwright.prediction.loading import ModelOptions, is_onnx, open_model
 from maskwright.runs.lock import locked
 from maskwright.schema.card import refuse_volumes
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.results import PaintResult
 from maskwright.support.console import say
+from maskwright.support.signals import handling, stop_now
 
 _USUAL_PORT = 8765
 """A page that was left open finds its server there again."""
@@ -38,6 +38,8 @@ def serve_page(
 ) -> PaintResult:
     images, folder = Path(os.path.abspath(images)), PaintFolder(out)
     check_folder(folder, images)
+    if init and is_onnx(init):
+        raise FileError(init, "cannot be trained further. Give --init the run or the model folder that it came from.")
     catalog = read_data(images, labels) if labels else None
     gallery = Gallery(images, [path for one in catalog.samples for path in one.sources.label_files] if catalog else ())
     with kit.process_group(device) as local_device:
@@ -79,18 +81,12 @@ def _listen(port: int | None, routes: Routes) -> Server:
 
 def _serve(server: Server, jobs: Jobs) -> None:
     address = f"http://{LOOPBACK}:{server.port}/"
-    if threading.current_thread() is threading.main_thread():
-        earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    else:
-        earlier = None
-    say(f"Paint at {address} and stop with Ctrl+C.")
     has_screen = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
     if has_screen and sys.stderr.isatty():
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
     try:
-        with suppress(KeyboardInterrupt):
+        with handling(stop_now), suppress(KeyboardInterrupt, Stopped):
+            say(f"Paint at {address} and stop with Ctrl+C.")
             server.serve_forever()
     finally:
         jobs.cancel()
-        if earlier is not None:
-            signal.signal(signal.SIGTERM, earlier)

@@ -11,7 +11,7 @@ from torch import nn
 from maskwright import kit
 from maskwright.models.backends import allow_repeatable_products, describe_device
 from maskwright.models.hub import WeightsUnavailable
-from maskwright.models.segmenter import download
+from maskwright.models.presets import download
 from maskwright.schema.plan import ModelSpec
 from maskwright.training.options import Options
 

@@ -30,7 +30,7 @@ from maskwright.support.console import listening, say
 from maskwright.support.files import PathLike
 from maskwright.support.signals import handling, stop_now
 from maskwright.training.options import Options
-from maskwright.workflows.final_scores import appending_to_log, compare_with_teacher, score_run
+from maskwright.workflows.final_scores import compare_with_teacher, score_run
 from maskwright.workflows.fitting import build_model, fit
 from maskwright.workflows.maps import write_maps
 from maskwright.workflows.planning import plan_run
@@ -129,7 +129,7 @@ def _finish(
     run: Run, catalog: Catalog, plan: Plan, request: Request, runtime: Runtime, *, resumed_from: int
 ) -> TrainResult:
     seconds = runtime.clock.elapsed()
-    with appending_to_log(run):
+    with _appending_to_log(run):
         rate = record_rate(run, catalog, request.fps, runtime)
         scores = score_run(run, catalog, plan, request.folds, runtime) if runtime.options.score else None
         kit.on_first(lambda: write_model_card(run.model, scores))
@@ -198,3 +198,9 @@ def _transcript() -> Iterator[list[str]]:
     lines: list[str] = []
     with listening(lines.append):
         yield lines
+
+
+@contextmanager
+def _appending_to_log(run: Run) -> Iterator[None]:
+    with run.log.open("a", encoding="utf-8") as log, listening(lambda line: print(line, file=log, flush=True)):
+        yield

@@ -9,7 +9,6 @@ from maskwright.datasets.splits import mosaics
 from maskwright.datasets.splits.cutting import coarse_classes, stride_of
 from maskwright.datasets.splits.duplicates import as_bytes, bits_apart
 from maskwright.rasters.placement import moved_between
-from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.cut import PackedGrid
@@ -54,11 +53,11 @@ def _cell_shares(sample: Sample) -> tuple[float, float]:
     return stride_of(sample) / sample.width, stride_of(sample) / sample.height
 
 
-def seen_among(samples: Sequence[Sample], catalog: Catalog, record: DataRecord, *, refitted: bool) -> int:
-    """How many have labelled pixels that shaped the run's model, or one that it learned from."""
-    trained = [
-        _Trained(one, one.labelled.unpacked() > 0 if one.labelled else None) for one in record.seen(refitted=refitted)
-    ]
+def seen_among(samples: Sequence[Sample], catalog: Catalog, traces: Sequence[Trace]) -> int:
+    """How many have labelled pixels that lie in the traces of what a model trained on."""
+    if not traces:
+        return 0
+    trained = [_Trained(one, one.labelled.unpacked() > 0 if one.labelled else None) for one in traces]
     boxes = {crs: mosaics.boxes_of([one.trace.footprint for one in trained], crs) for crs in _systems(samples)}
     digests = np.array([one.trace.digest for one in trained])
     prints = as_bytes([one.trace.fingerprint for one in trained])

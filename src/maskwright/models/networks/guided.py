@@ -64,8 +64,8 @@ class Guide:
 
     def followed_by(self, scores: Tensor) -> Tensor:
         """[batch, classes, y, x] of any size become a linear function of the pixels, which varies from place to place."""
-        scores = F.interpolate(scores, self._small[0].shape[2:], mode="bilinear")
-        scores = scores.contiguous(memory_format=torch.channels_last)
+        scores = F.interpolate(scores.contiguous(memory_format=torch.channels_last), self._size, mode="bilinear")
+        scores = F.avg_pool2d(pad_to_multiple(scores, _SHRINK), _SHRINK)
         mean = _local_mean(scores)
         covariances = [_local_mean(self._small[band] * scores) - self._means[band] * mean for band in _BANDS]
         slopes = [_dot(row, covariances) for row in self._inverse]

@@ -8,6 +8,9 @@ from maskwright.models.backends import takes_channels_last
 
 CELLS = 4
 """A token is 14 pixels wide but knows where in its patch an edge runs, so it scores 4 x 4 cells."""
+_HIDDEN = 256
+_ATTENTION_HEADS = 4
+_ATTENTION_LAYERS = 2
 
 
 def _spread(cells: Tensor) -> Tensor:
@@ -21,15 +24,15 @@ class TokenHead(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, width: int, classes: int, hidden: int = 256) -> None:
+    def __init__(self, width: int, classes: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("std", torch.ones(width))
         self.mlp = nn.Sequential(
-            nn.Linear(width, hidden),
+            nn.Linear(width, _HIDDEN),
             nn.GELU(),
             nn.Identity(),  # Saved models number their layers around it.
-            nn.Linear(hidden, classes * CELLS**2),
+            nn.Linear(_HIDDEN, classes * CELLS**2),
             nn.Unflatten(-1, (classes, CELLS**2)),
         )
 
@@ -43,17 +46,19 @@ class TokenHead(nn.Module):
 class AttentionHead(nn.Module):
     """Tokens and one learned query for each class attend to each other. A cell's logit is their product."""
 
-    def __init__(self, width: int, classes: int, hidden: int = 256, heads: int = 4, depth: int = 2) -> None:
+    def __init__(self, width: int, classes: int) -> None:
         super().__init__()
-        self.project = nn.Linear(width, hidden)
-        self.queries = nn.Parameter(torch.randn(1, classes, hidden) * 0.02)
+        self.project = nn.Linear(width, _HIDDEN)
+        self.queries = nn.Parameter(torch.randn(1, classes, _HIDDEN) * 0.02)
         self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(hidden, heads, 2 * hidden, 0.0, "gelu", batch_first=True, norm_first=True)
-            for _ in range(depth)
+            nn.TransformerEncoderLayer(
+                _HIDDEN, _ATTENTION_HEADS, 2 * _HIDDEN, 0.0, "gelu", batch_first=True, norm_first=True
+            )
+            for _ in range(_ATTENTION_LAYERS)
         )
-        self.norm = nn.LayerNorm(hidden)
-        self.to_cells = nn.Linear(hidden, 64 * CELLS**2)
-        self.to_classes = nn.Linear(hidden, 64)
+        self.norm = nn.LayerNorm(_HIDDEN)
+        self.to_cells = nn.Linear(_HIDDEN, 64 * CELLS**2)
+        self.to_classes = nn.Linear(_HIDDEN, 64)
 
     def forward(self, tokens: Tensor) -> Tensor:
         classes = self.queries.shape[1]

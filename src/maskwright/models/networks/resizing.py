@@ -1,6 +1,9 @@
-"""Resizing and pooling as products of matrices, which ONNX and every device have at any size, with exact gradients."""
+"""Resizing, pooling and sampling in forms that every device has. The first two are products of matrices, as ONNX needs."""
+
+from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -31,6 +34,14 @@ def _applied(rows: Tensor, maps: Tensor, columns: Tensor) -> Tensor:
 def resize(maps: Tensor, height: int, width: int, *, cubic: bool = False) -> Tensor:
     """As `interpolate` with `antialias`."""
     return _applied(_resizing(maps.shape[2], height, cubic=cubic), maps, _resizing(maps.shape[3], width, cubic=cubic))
+
+
+def features_at(maps: Tensor, places: Tensor, size: Sequence[int]) -> Tensor:
+    """float16 [points, width] from [1, width, y, x], at the centres of pixels (row, column) in a picture of `size`."""
+    grid = ((places + 0.5) / torch.tensor(size, device=places.device) * 2 - 1).flip(1)
+    # Points are kept within the outer cells' centres, since MPS cannot pad with the border.
+    reach = 1 - 1 / torch.tensor(maps.shape[2:], device=places.device).flip(0)
+    return F.grid_sample(maps.float(), grid.clamp(-reach, reach)[None, None], align_corners=False)[0, :, 0].T.half()
 
 
 class _Pool(nn.Module):

@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+_DEEPEST_STRIDE = 32
+
 
 def pad_to_multiple(pixels: Tensor, multiple: int, least: int = 0) -> Tensor:
     """Repeat the last row and column until all sides are multiples of `multiple`, and at least `least`."""
@@ -17,7 +19,7 @@ def pad_to_multiple(pixels: Tensor, multiple: int, least: int = 0) -> Tensor:
     return F.pad(pixels, last_axis_first, mode="replicate")
 
 
-def stretch_to_multiple(pixels: Tensor, multiple: int = 32) -> Tensor:
+def stretch_to_multiple(pixels: Tensor) -> Tensor:
     """Resize to the nearest multiples. Unlike padding, this leaves features that cover just the picture."""
-    size = [max(multiple, round(side / multiple) * multiple) for side in pixels.shape[2:]]
+    size = [_DEEPEST_STRIDE * max(1, round(side / _DEEPEST_STRIDE)) for side in pixels.shape[2:]]
     return F.interpolate(pixels, size, mode="bilinear")
