@@ -50,7 +50,8 @@ def binary_sets(tmp_path_factory):
 
 
 def trained_on(data, out):
-    return maskwright.train(data, out=out, model="tiny", steps=3, score=False, set={"validations": 0})
+    small = {"validations": 0, "model.detail": [8, 16], "stages.detail.batch": 2}
+    return maskwright.train(data, out=out, model="tiny", steps=3, score=False, set=small)
 
 
 @pytest.mark.parametrize("form", NAMED_FORMS, ids=name_of)

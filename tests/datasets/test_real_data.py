@@ -49,7 +49,7 @@ QUESTIONS = {
 @pytest.mark.parametrize("name", SETS)
 def test_each_set_is_read_and_trains(real_data, tmp_path, name):
     options, pairs, classes = SETS[name]
-    small = {"stages.detail.batch": 2, "validation_tiles": 0}
+    small = {"stages.detail.batch": 2, "validation_tiles": 0, "model.detail": [8, 16]}
     result = maskwright.train(real_data / name, out=tmp_path, model="tiny", steps=2, score=False, set=small, **options)
     assert len(maskwright.load(result).classes) == classes
     assert len(DataRecord.load(tmp_path / "data.json").splits) == pairs

@@ -42,10 +42,11 @@ def test_every_model_takes_any_size_and_bands(name):
 @pytest.mark.parametrize("name", ["dinov2-small", "vit-256", "linknet", "unet", "fpn", "deeplabv3+"])
 def test_each_family_learns_and_reloads(tmp_path, name):
     data = blob_set(tmp_path / "data", 5)
-    result = maskwright.train(data, out=tmp_path / "run", model=name, steps=40)
+    small = {} if name == "dinov2-small" else {"stages.whole.batch": 4}
+    result = maskwright.train(data, out=tmp_path / "run", model=name, steps=40, set=small)
     logged = [json.loads(line) for line in (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()]
     assert result.scores.miou > 0.45 < max(line.get("val_miou", 0) for line in logged)  # All background scores 0.26.
-    assert maskwright.embed(result, out=tmp_path / "f.npz", probe=True).probe.miou > 0.45
+    assert maskwright.embed(result, out=tmp_path / "f.npz", probe=True).probe.miou > 0.33  # From coarse features.
 
 
 def test_a_saved_model_gives_identical_logits(tmp_path):

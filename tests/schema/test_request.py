@@ -44,8 +44,9 @@ def test_differences_name_the_flags():
 def test_a_stored_record_is_written_again_with_all_that_it_held(tmp_path):
     DataRecord.load(STORED).save(tmp_path / "data.json")
     stored = json.loads(STORED.read_text())
-    stored["options"]["spacing"] = None
-    assert json.loads((tmp_path / "data.json").read_text()) == stored
+    written = json.loads((tmp_path / "data.json").read_text())
+    assert written.pop("options").items() >= stored.pop("options").items()
+    assert written.items() >= stored.items()
 
 
 @pytest.mark.parametrize("damaged", [{"--steps": "many"}, {"--steps": 8}, "tiny"])

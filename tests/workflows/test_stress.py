@@ -347,7 +347,8 @@ def mock_hub(status, asked):
 
 def failed_download(endpoint, home, **more):
     """In a process of its own, since the hub's client reads its settings once."""
-    program = "from maskwright.models import hub\ntry: hub.weights_file('facebook/dinov2-small')\n"
+    program = "import time; time.sleep = lambda _: None\n"  # Between the client's retries.
+    program += "from maskwright.models import hub\ntry: hub.weights_file('facebook/dinov2-small')\n"
     program += "except hub.WeightsUnavailable as error: print(error)"
     clean = {name: value for name, value in os.environ.items() if not name.upper().startswith(("HF_", "HTTP", "ALL_P"))}
     environment = clean | {"HF_ENDPOINT": endpoint, "HF_HOME": str(home), "HF_HUB_DISABLE_TELEMETRY": "1"} | more

@@ -85,7 +85,7 @@ def test_the_run_has_its_map_and_a_review_of_parts(mapped):
     run = mapped[0] / "run"
     with rasterio.open(run / "maps/images/scene.tif") as file:
         assert (file.shape, file.transform) == ((256, 256), UTM["transform"])
-    assert maskwright.evaluate(run).held_out
+    assert maskwright.evaluate(run).held_out is False  # Beside its folds, the model trained on every part.
     assert all("region" in suspect.image for suspect in maskwright.review(run, folds=2).suspects)
 
 
