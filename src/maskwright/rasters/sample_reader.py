@@ -51,6 +51,8 @@ class SampleReader(ExitStack):
             if sources.spacing and isinstance(frame, VolumeRaster):
                 frame.set_spacing(sources.spacing)
         self._frame = self.enter_context(frame)
+        self._under_label = frame
+        """The raster whose grid the label is read on."""
         self._look_at(frame.whole, None)
 
     def _look_at(self, window: Window, side: Side | None) -> None:
@@ -76,12 +78,14 @@ class SampleReader(ExitStack):
         assert self._sources.label is not None
         if not self._sources.images and self._sources.label.is_plain_mask:
             return LabelPixels.of_mask(self._frame)
-        return self.enter_context(open_label(self._sources.label, self._frame, self._classes.drawn))
+        return self.enter_context(open_label(self._sources.label, self._under_label, self._classes.drawn))
 
     def move_onto(self, image: Raster, role: str) -> None:
         """For a mask that comes without its image: if it is a volume, read it on the grid of this one."""
         self.image = on_grid_of(image, self._frame, role)
         self._window = self.image.whole
+        if isinstance(image, VolumeRaster):
+            self._under_label = image
 
     def blocks(self) -> list[Window]:
         return strips(self.image.height, self.image.width, self.image.bands)
