@@ -1,7 +1,7 @@
 """`score`."""
 
 import pytest
-from helpers import save, stripes
+from helpers import save, stripes, write
 
 import maskwright
 from maskwright import MaskwrightError
@@ -27,3 +27,30 @@ def test_score_counts_stray_classes_and_misses_and_skips_nothing_silently(tmp_pa
 def test_score_matches_the_two_ways_to_write_an_object(tmp_path, truth, guess):
     paths = [save(tmp_path / name / "a.png", stripes(values)) for name, values in (("guess", guess), ("true", truth))]
     assert maskwright.score(*(path.parent for path in paths)).miou == maskwright.score(*paths).miou == 1
+
+
+def lone_masks(folder, names, wrong=()):
+    for name in names:
+        save(folder / "true" / f"{name}.png", stripes((0, 1)))
+        save(folder / "guess" / f"{name}.png", stripes((1, 0) if name in wrong else (0, 1)))
+    return folder / "guess", folder / "true"
+
+
+def test_masks_without_images_form_the_groups_that_are_asked_for(tmp_path):
+    folders = lone_masks(tmp_path, [f"p{patient}_{view}" for patient in range(3) for view in "ab"])
+    assert maskwright.score(*folders).groups == 6
+    assert maskwright.score(*folders, group=r"p\d").groups == 3
+    with pytest.raises(MaskwrightError, match="--group q matches no"):
+        maskwright.score(*folders, group="q")
+
+
+def test_masks_without_images_are_split_by_the_lists_that_are_asked_for(tmp_path):
+    guess, true = lone_masks(tmp_path, "abc", wrong="a")
+    write(true / "lists" / "train.txt", "a")
+    write(true / "lists" / "val.txt", "b\nc")
+    scores = maskwright.score(guess, true, split="val", split_lists="lists/*.txt")
+    assert (scores.images, scores.miou) == (2, 1)
+    with pytest.raises(MaskwrightError, match="no split 'test'"):
+        maskwright.score(guess, true, split="test", split_lists="lists/*.txt")
+    with pytest.raises(MaskwrightError, match="--split-lists"):
+        maskwright.score(guess, true, split_lists="absent/*.txt")

@@ -49,7 +49,7 @@ def find_relations(
         overlaps[second].add(names[first])
 
     if pattern:
-        evidence = _Evidence(_matches(pattern, names, notes), "--group")
+        evidence = _Evidence(group_keys(pattern, names, notes), "--group")
     elif all(facts.picture.scan for facts in scanned):
         stated = [facts.picture.scan.patient for facts in scanned if facts.picture.scan]
         evidence = _Evidence(patients_of([facts.image for facts in scanned], stated, notes.root), "their patients")
@@ -77,7 +77,7 @@ def find_relations(
     ]
 
 
-def _matches(pattern: str, names: Sequence[str], notes: Notes) -> list[Hashable]:
+def group_keys(pattern: str, names: Sequence[str], notes: Notes) -> list[Hashable]:
     """The parentheses of the pattern count, if it has any."""
     matches = [re.search(pattern, name) for name in names]
     if not any(matches):
