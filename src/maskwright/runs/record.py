@@ -93,6 +93,8 @@ class DataRecord(Record):
             found.append("--spacing differs")
         if self.options.group != now.options.group:
             found.append("--group differs")
+        if bool(self.options.objects) != bool(now.options.objects):  # Any other change of it shows in the classes.
+            found.append("--objects differs")
         if self.reading != now.reading:
             found.append("the classes, ignored values or bands differ")
         changed = [
