@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from maskwright.schema.classes import (
-    BACKGROUNDS,
     Classes,
     channels,
     code_of,
@@ -58,7 +57,7 @@ def palette(classes: Classes, *, of_volumes: bool = False) -> np.ndarray:
 def _is_background(classes: Classes, index: int, of_volumes: bool) -> bool:
     """Among several numbered classes of a picture, 0 may as well be the sky."""
     item = classes.items[index]
-    if is_background(item.name) or item.name.casefold() in BACKGROUNDS:
+    if is_background(item.name):
         return True
     return index == classes.background and is_placeholder(item, classes) and (len(classes) == 2 or of_volumes)
 

@@ -62,7 +62,7 @@ def display_color(index: int) -> str:
 
 
 def is_background(name: str) -> bool:
-    return name.casefold().strip("_ ") == "background"
+    return name.casefold() in BACKGROUNDS
 
 
 class Class(Record):
@@ -98,7 +98,7 @@ class Classes(Record):
     @property
     def background(self) -> int:
         """The index of the class that is called so, or else of the value 0. IGNORE if there is none."""
-        called = [index for index, name in enumerate(self.names) if name.casefold() in BACKGROUNDS]
+        called = [index for index, name in enumerate(self.names) if is_background(name)]
         return called[0] if called else self.table.get(0, IGNORE)
 
     def lookup(self, codes: np.ndarray) -> np.ndarray:
@@ -154,3 +154,11 @@ def is_placeholder(item: Class, classes: Classes) -> bool:
     if len(classes) == 2 and item.name in ("foreground", UNNAMED_OBJECT):
         return True
     return item.name == str(item.value)
+
+
+def has_sure_background(classes: Classes) -> bool:
+    """The value 0 is none if it has a name such as `sky`."""
+    if classes.background == IGNORE:
+        return False
+    item = classes.items[classes.background]
+    return is_background(item.name) or is_placeholder(item, classes)

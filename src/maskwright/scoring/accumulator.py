@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright import kit
-from maskwright.schema.classes import BACKGROUNDS, IGNORE, Classes, is_placeholder
+from maskwright.schema.classes import IGNORE, Classes, has_sure_background
 from maskwright.schema.scores import Boundaries, ClassScore, ImageCounts, ImageScores, Interval, Scores
 from maskwright.scoring.boundaries import mean_boundaries
 from maskwright.scoring.cases import case_dice
@@ -115,9 +115,8 @@ class ScoreAccumulator:
         """The value 0 may as well be the sky, or a road."""
         if self.classes.background == IGNORE:
             return None
-        item = self.classes.items[self.classes.background]
-        is_one = has_empty_images or item.name.casefold() in BACKGROUNDS or is_placeholder(item, self.classes)
-        return item.name if is_one else None
+        is_one = has_empty_images or has_sure_background(self.classes)
+        return self.classes.names[self.classes.background] if is_one else None
 
     def _intervals(self) -> _Intervals:
         if not self.images:

@@ -10,7 +10,7 @@ from maskwright.datasets.painted.folder import PaintFolder
 from maskwright.datasets.painted.shapes import shapes_of
 from maskwright.errors import count
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, code_of
+from maskwright.schema.classes import IGNORE_NAME, code_of, is_background
 from maskwright.schema.painting import NO_CLASS, PaintedClass, Painting, Stroke
 from maskwright.schema.sample import Label, Shape, Sources
 from maskwright.support.shell import command_line
@@ -58,14 +58,10 @@ def _sources(strokes: dict[Path, Stroke], names: dict[int, str], images: Path) -
 def _classes(painting: Painting) -> Drawn:
     """One that is called the background is 0, and one that was loaded keeps its value. The others count on from those."""
     numbered: dict[int, PaintedClass] = {}
-    for one in sorted(painting.active, key=lambda one: (not _is_background(one), one.value is None)):
-        value = 0 if _is_background(one) and one.value is None else one.value
+    for one in sorted(painting.active, key=lambda one: (not is_background(one.name), one.value is None)):
+        value = 0 if is_background(one.name) and one.value is None else one.value
         numbered[max(numbered, default=0) + 1 if value is None or value in numbered else value] = one
     entries = {code: Entry(one.name, color=code_of(one.color)) for code, one in sorted(numbered.items())}
     void = max(numbered) + 1 if _VOID in numbered else _VOID
     codes = {one.name: code for code, one in numbered.items()}
     return Drawn(codes | {IGNORE_NAME: void}, entries | {void: Entry(IGNORE_NAME, ignore=True)})
-
-
-def _is_background(one: PaintedClass) -> bool:
-    return one.name.casefold() in BACKGROUNDS

@@ -11,7 +11,7 @@ from maskwright.prediction.masks import Part
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.regions import number_regions
 from maskwright.schema.card import Card
-from maskwright.schema.classes import BACKGROUNDS, Class, Classes, is_placeholder
+from maskwright.schema.classes import Classes, has_sure_background
 from maskwright.schema.window import Window
 
 _MOST_PIXELS = 100_000_000
@@ -35,11 +35,8 @@ class Region(NamedTuple):
 
 def written_classes(classes: Classes) -> list[int]:
     """All indices but a background's. The value 0 is none if it has a name such as `sky`."""
-
-    def is_left_out(index: int, item: Class) -> bool:
-        return index == classes.background and (item.name.casefold() in BACKGROUNDS or is_placeholder(item, classes))
-
-    return [index for index, item in enumerate(classes.items) if not is_left_out(index, item)]
+    left_out = classes.background if has_sure_background(classes) else None
+    return [index for index in range(len(classes)) if index != left_out]
 
 
 class RegionFinder:
