@@ -174,3 +174,10 @@ def test_a_run_among_the_images_hides_only_its_own_files(trained, tmp_path):
     assert (result.pairs, result.ok) == (5, True)
     assert not problems(result, "unlabelled")
     assert not problems(result, "unsupported")
+
+
+def test_a_mask_is_empty_if_it_holds_only_the_class_that_is_called_the_background(tmp_path):
+    with_masks(tmp_path, stripes((0, 1)), stripes((0, 1, 1)), stripes((0,)), stripes((1,)))
+    write(tmp_path / "classes.txt", "road\nbackground")
+    (warning,) = problems(check(tmp_path), "empty-mask")
+    assert warning.files == ("masks/3.png",)

@@ -8,7 +8,7 @@ import numpy as np
 from maskwright.datasets.scan.facts import SampleFacts
 from maskwright.errors import count, some
 from maskwright.schema.catalog import Catalog, Notes
-from maskwright.schema.classes import Classes, code_of
+from maskwright.schema.classes import Classes
 from maskwright.schema.mask_forms import Layers, Planes, Segments
 from maskwright.schema.sample import GAP, Sample
 from maskwright.schema.scores import of_absent
@@ -93,7 +93,7 @@ def _sparseness(samples: Sequence[Sample], notes: Notes) -> None:
 
 
 def _empty_labels(samples: Sequence[Sample], classes: Classes, notes: Notes) -> None:
-    is_foreground = np.array([code_of(item.value) != 0 or index > 0 for index, item in enumerate(classes.items)], bool)
+    is_foreground = np.arange(len(classes)) != classes.background
     empty = [path for s in samples if not s.pixels[is_foreground].any() for path in s.sources.label_files[:1]]
     if empty:
         message = f"{count(len(empty), 'image')} with nothing but background or no label."
