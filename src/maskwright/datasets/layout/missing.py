@@ -109,6 +109,5 @@ def _yolo_backgrounds(images: list[Path], labels: Mapping[Path, Label], files: l
         fold(stem_of(path)) for path in files if path.parent in label_folders and path.suffix.lower() == ".txt"
     }
     paired = {fold(stem_of(label.path)) for label in labels.values()}
-    return [
-        image for image in images if image.parent in labelled_folders and fold(stem_of(image)) not in with_file - paired
-    ]
+    unpaired = with_file - paired
+    return [image for image in images if image.parent in labelled_folders and fold(stem_of(image)) not in unpaired]

@@ -19,12 +19,13 @@ def without_own_predictions(files: list[Path], chosen_labels: list[Path], notes:
     if chosen:
         message = "These labels are a model's own unedited predictions, so scores on them measure agreement with it."
         notes.warn("predictions", message, *chosen)
-    left_out = sorted(predicted.difference(chosen))
-    if left_out:
+    unchosen = predicted.difference(chosen)
+    if unchosen:
+        left_out = sorted(unchosen)
         notes.leave_out("unedited mask(s) from `predict`", *left_out)
         example = notes.name(left_out[0])
         notes.assume(f"Left out {count(len(left_out), 'unedited mask')} that `predict` wrote, such as {example}.")
-    return [path for path in files if path not in predicted or path in chosen_labels]
+    return [path for path in files if path not in unchosen]
 
 
 def _from_predict(files: list[Path], root: Path) -> tuple[set[Path], list[Path]]:
