@@ -48,6 +48,7 @@ def _pages_are_slices(labels: Mapping[Path, Label]) -> bool:
 
 def find_planes(masks: Sequence[Path]) -> Planes | None:
     arrays = []
+    are_pictures = True
     for path in spread_over(masks, _FILES_LOOKED_AT):
         try:
             with open_raster(path, pages_as_bands=True) as mask:
@@ -58,11 +59,11 @@ def find_planes(masks: Sequence[Path]) -> Planes | None:
         if array.shape[2] == 1 or not is_binary(array):
             return None
         arrays.append((array != 0).reshape(-1, array.shape[2]))
-        is_picture = array.dtype == np.uint8 and array.max() != 1 and not mask.one_bit
+        are_pictures &= array.dtype == np.uint8 and array.max() != 1 and not mask.one_bit
     if not arrays or len({array.shape[1] for array in arrays}) > 1:
         return None
     pixels = np.concatenate(arrays)
-    if repeats_one_plane(pixels) or (is_picture and shows_colors(pixels)):
+    if repeats_one_plane(pixels) or (are_pictures and shows_colors(pixels)):
         return None
     return Planes(pixels.shape[1], complete=bool(pixels.any(1).all()))
 
