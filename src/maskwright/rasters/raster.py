@@ -8,7 +8,7 @@ from maskwright.errors import FileError
 from maskwright.rasters.base import MOST_DECODED_BYTES, ArrayRaster, Geo, Raster, naming_errors
 from maskwright.rasters.gdal_files import DRIVERS, GdalRaster, gdal, mask_side_file, window_transform
 from maskwright.rasters.pillow_files import PLUGINS, decode, from_pillow
-from maskwright.rasters.side_files import WORLD_SUFFIXES, aux_file, place_of_picture, world_file
+from maskwright.rasters.side_files import PLACED_BY_WORLD_FILES, aux_file, place_of_picture, world_file
 from maskwright.rasters.volume_rasters import VolumeRaster, as_raster
 from maskwright.schema.volume import Grid
 from maskwright.support.files import digest, map_array
@@ -68,10 +68,11 @@ def _with_place(picture: Raster) -> Raster:
 
 def has_side_file(path: Path) -> bool:
     """Whether anything about this raster is taken from another file."""
-    if path.suffix.lower() in WORLD_SUFFIXES:
-        return world_file(path) is not None
-    others = aux_file(path), mask_side_file(path), *map(path.with_suffix, (".tfw", ".wld", ".j2w"))
-    return any(map(os.path.exists, others))
+    if world_file(path):
+        return True
+    if path.suffix.lower() in PLACED_BY_WORLD_FILES:
+        return False
+    return any(map(os.path.exists, (aux_file(path), mask_side_file(path))))
 
 
 def grid_of(path: Path) -> Grid | None:

@@ -14,7 +14,8 @@ from maskwright.schema.classes import Classes, code_of
 from maskwright.support.names import reachable
 from maskwright.support.xml import write_xml
 
-WORLD_SUFFIXES = {".png": ".pgw", ".jpg": ".jgw", ".jpeg": ".jgw"}
+PLACED_BY_WORLD_FILES = (".png", ".jpg", ".jpeg")
+"""Formats that cannot hold their place on a map themselves."""
 _MOST_LISTED_VALUE = 65535
 _FIELDS = {"Value": (0, 5), "Class": (2, 2), "Red": (0, 6), "Green": (0, 7), "Blue": (0, 8), "Alpha": (0, 9)}
 """GDAL's numbers for the type and the use of each column of an attribute table."""
@@ -24,19 +25,20 @@ def aux_file(path: Path) -> Path:
     return Path(f"{path}.aux.xml")
 
 
+def world_suffixes(suffix: str) -> tuple[str, ...]:
+    """Those that GDAL looks for beside a picture, the usual one first: `.pgw`, `.pngw` and `.wld` for `.png`."""
+    return f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld"
+
+
 def world_file(path: Path) -> Path | None:
-    """That of a PNG or a JPEG, if it has one."""
-    suffix = path.suffix.lower()
-    if suffix not in WORLD_SUFFIXES:
-        return None
-    endings = WORLD_SUFFIXES[suffix], f"{suffix}w", ".wld"
-    candidates = (path.with_suffix(ending.upper() if path.suffix.isupper() else ending) for ending in endings)
+    endings = world_suffixes(path.suffix.lower())
+    candidates = (path.with_name(path.stem + cased) for ending in endings for cased in (ending, ending.upper()))
     return next(filter(os.path.isfile, candidates), None)
 
 
 def place_of_picture(path: Path, driver: str) -> Geo | None:
     """From its world file. The CRS is that of its `.aux.xml` or its `.prj`."""
-    world = world_file(path)
+    world = world_file(path) if path.suffix.lower() in PLACED_BY_WORLD_FILES else None
     if world is None:
         return None
     with gdal() as rasterio, rasterio.open(reachable(path), driver=driver) as file:
@@ -56,7 +58,7 @@ def write_place(path: Path, geo: Geo | None, stride: int = 1) -> None:
     a, b, c, d, e, f = geo.transform[:6]
     a, b, d, e = (stride * step for step in (a, b, d, e))
     lines = a, d, b, e, c + (a + b) / 2, f + (d + e) / 2  # It gives the centre of the first pixel.
-    path.with_suffix(WORLD_SUFFIXES[path.suffix]).write_text("".join(f"{line!r}\n" for line in lines), "ascii")
+    path.with_suffix(world_suffixes(path.suffix)[0]).write_text("".join(f"{line!r}\n" for line in lines), "ascii")
     if geo.crs:
         _add_to_aux_file(path, _element("SRS", geo.crs.to_wkt()))
 

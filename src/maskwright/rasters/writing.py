@@ -13,7 +13,13 @@ from PIL import Image
 
 from maskwright.rasters.colors import palette
 from maskwright.rasters.raster import Raster, gdal
-from maskwright.rasters.side_files import WORLD_SUFFIXES, aux_file, write_class_names, write_place
+from maskwright.rasters.side_files import (
+    PLACED_BY_WORLD_FILES,
+    aux_file,
+    world_suffixes,
+    write_class_names,
+    write_place,
+)
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.classes import IGNORE, Classes, channels, code_of
 from maskwright.schema.window import Window
@@ -56,8 +62,9 @@ def atomic_raster(path: Path) -> Iterator[Path]:
     """Like `atomic`. Side files move along, and an earlier raster's pyramids and statistics go."""
     with atomic(path, durable=False) as temporary:
         moves = {aux_file(temporary): aux_file(path)}
-        if path.suffix in WORLD_SUFFIXES:
-            moves[temporary.with_suffix(WORLD_SUFFIXES[path.suffix])] = path.with_suffix(WORLD_SUFFIXES[path.suffix])
+        if path.suffix in PLACED_BY_WORLD_FILES:
+            world_suffix = world_suffixes(path.suffix)[0]
+            moves[temporary.with_suffix(world_suffix)] = path.with_suffix(world_suffix)
         try:
             yield temporary
             for earlier in filter(os.path.exists, [*moves.values(), Path(f"{path}.ovr"), Path(f"{path}.msk")]):

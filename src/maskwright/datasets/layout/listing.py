@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from maskwright.errors import FileError, count
 from maskwright.rasters.raster import SUFFIXES
+from maskwright.rasters.side_files import world_suffixes
 from maskwright.runs.folder import Run, is_run_record
 from maskwright.schema.catalog import Notes
 from maskwright.support.files import DERIVED
@@ -18,7 +19,8 @@ MOST_DEPTH = 32
 _MOST_LINKS_TO_A_FOLDER = 100
 _Entry = os.DirEntry[str]
 _LITTER = {"thumbs.db", "desktop.ini", "ehthumbs.db", "__macosx", "@eadir", "$recycle.bin", "__pycache__"}
-_SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ".pngw", ".jpgw", ".wld", ":zone.identifier")
+_WORLD_SUFFIXES = {ending for suffix in SUFFIXES for ending in world_suffixes(suffix)}
+_SIDECARS = (".aux.xml", ".ovr", ".msk", ":zone.identifier", *_WORLD_SUFFIXES)
 
 
 def is_raster(path: Path) -> bool:
