@@ -1,25 +1,25 @@
 """A scene that is cut into parts, so that some of its labels can be held out."""
 
-import base64
 import hashlib
 import math
-import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
 
 import cv2
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.record import Record
 from maskwright.schema.window import Window
+from maskwright.support.packing import pack, unpack
 
 MOST_CELLS = 1024
 """Along a side of a grid over a scene. In a larger scene, a cell is a square of several pixels."""
 PartKind = Literal["block", "region"]
 """Squares of the scene, or where labels are sparse, whole polygons and strokes."""
+_CELL = np.dtype("<i2")
 
 
 class PackedGrid(Record):
@@ -29,14 +29,20 @@ class PackedGrid(Record):
     columns: int = Field(gt=0, le=MOST_CELLS)
     packed: str
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        """Damage shows on loading, where the file can be named."""
+        self.unpacked()
+        return self
+
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        packed = base64.b64encode(zlib.compress(values.astype("<i2").tobytes())).decode()
+        packed = pack(values.astype(_CELL).tobytes())
         return cls(rows=values.shape[0], columns=values.shape[1], packed=packed)
 
     def unpacked(self) -> np.ndarray:
-        content = zlib.decompressobj().decompress(base64.b64decode(self.packed), 2 * self.rows * self.columns)
-        return np.frombuffer(content, "<i2").reshape(self.rows, self.columns)
+        content = unpack(self.packed, _CELL.itemsize * self.rows * self.columns)
+        return np.frombuffer(content, _CELL).reshape(self.rows, self.columns)
 
 
 class Cut(Record):

@@ -1,7 +1,5 @@
 """What `paint` stores: its classes, and each stroke."""
 
-import base64
-import zlib
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -10,6 +8,7 @@ from pydantic import Field, model_validator
 from maskwright.schema.classes import IGNORE_NAME
 from maskwright.schema.record import Record
 from maskwright.schema.window import Window
+from maskwright.support.packing import pack, unpack
 
 NO_CLASS = 0
 """The number of what the eraser paints."""
@@ -71,13 +70,10 @@ class Patch(Record):
 
     @classmethod
     def of(cls, numbers: np.ndarray, window: Window) -> Self:
-        return cls(window=window, packed=base64.b64encode(zlib.compress(numbers.astype(np.uint8).tobytes())).decode())
+        return cls(window=window, packed=pack(numbers.astype(np.uint8).tobytes()))
 
     def unpacked(self) -> np.ndarray:
-        try:
-            content = zlib.decompressobj().decompress(base64.b64decode(self.packed), self.window.area)
-        except zlib.error as error:
-            raise ValueError(f"a patch is damaged ({error})") from None
+        content = unpack(self.packed, self.window.area)
         return np.frombuffer(content, np.uint8).reshape(self.window[2:])
 
 
