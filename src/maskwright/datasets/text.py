@@ -38,7 +38,7 @@ _END_OF_FILE_MARKS = "\x1a\0"
 _SEPARATORS = "\t;|,"
 """In order of preference: in `road;1,0` the comma is a decimal point."""
 _NO_SEPARATOR = "\x1f"
-_SNIFFED_LINES = 200
+_LINES_LOOKED_AT = 200
 _QUOTED = re.compile(r'"[^"]*"')
 _TOO_DEEP = "nests deeper than can be read. Flatten it or export it again."
 
@@ -90,7 +90,12 @@ def read_start(path: Path, size: int) -> str:
 
 def is_unicode(path: Path) -> bool:
     """False for a file in a code page. It is read as Western European, so other alphabets come out wrong."""
-    return _decode(path, read_within(path, MOST_TEXT_BYTES)).encoding not in _CODE_PAGES
+    return is_unicode_text(path, read_within(path, MOST_TEXT_BYTES))
+
+
+def is_unicode_text(path: Path, data: bytes) -> bool:
+    """Of some of a file's bytes."""
+    return _decode(path, data).encoding not in _CODE_PAGES
 
 
 def read_within(path: Path, limit: int) -> bytes:
@@ -175,7 +180,7 @@ def parse_table(path: Path, text: str) -> list[list[str]]:
     if declared:
         separator, text = declared[1], text[declared.end() :]
     else:
-        separator = _sniff_separator(text)
+        separator = _separator_of(text)
     try:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         rows = [[tidy(cell) for cell in row] for row in reader]
@@ -184,17 +189,9 @@ def parse_table(path: Path, text: str) -> list[list[str]]:
     return [row for row in rows if any(row)]
 
 
-def _sniff_separator(text: str) -> str:
-    """Only a mark on most lines can be the separator: one `person, rider` among names makes no second column."""
-    lines = [_QUOTED.sub("", line) for line in text.split("\n")[:_SNIFFED_LINES] if line.strip()]
-    marks = [mark for mark in _SEPARATORS if sum(mark in line for line in lines) > len(lines) / 2]
-    if not marks:
-        return _NO_SEPARATOR
-    # The sniffer sees each line's marks once and nothing else, or titles and rows of unequal length would mislead it.
-    sample = "\n".join("".join(mark for mark in marks if mark in line) for line in lines)
-    sniffer = csv.Sniffer()
-    sniffer.preferred = marks
-    try:
-        return sniffer.sniff(sample).delimiter
-    except csv.Error:
-        return max(marks, key=sample.count)
+def _separator_of(text: str) -> str:
+    """The mark that is on the most lines, and on over half: one `person, rider` among names makes no second column."""
+    lines = [_QUOTED.sub("", line) for line in text.split("\n")[:_LINES_LOOKED_AT] if line.strip()]
+    lines_with = {mark: sum(mark in line for line in lines) for mark in _SEPARATORS}
+    commonest = max(_SEPARATORS, key=lines_with.__getitem__)
+    return commonest if lines_with[commonest] > len(lines) / 2 else _NO_SEPARATOR

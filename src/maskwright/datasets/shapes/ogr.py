@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 
 from maskwright.datasets.shapes.features import Layer
 from maskwright.datasets.shapes.wkb import parse_wkb
-from maskwright.datasets.text import read_within
+from maskwright.datasets.text import is_unicode_text, read_within
 from maskwright.errors import FileError
 from maskwright.schema.catalog import Notes
 
@@ -50,7 +50,7 @@ def read_shapefile(path: Path, name: PurePath, parts: Mapping[str, bytes], notes
 
 def _unstated_encoding(path: Path, table: bytes, notes: Notes) -> bytes:
     records = table[int.from_bytes(table[_HEADER_LENGTH], "little") :]
-    if "\ufffd" not in records.decode(errors="replace"):
+    if is_unicode_text(path, records.replace(b"\0", b" ")):  # Some programs pad their fields with zeros.
         return b"UTF-8"
     message = "This shapefile names no encoding, and is read as Western European. If names look wrong, add a .cpg file."
     notes.warn("classes", message, path)
