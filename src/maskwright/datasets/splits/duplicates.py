@@ -7,6 +7,7 @@ from typing import Protocol
 
 import cv2
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from maskwright.datasets.splits.keypoints import keypoints_line_up, small_grey
 from maskwright.datasets.splits.named_copies import confirmed_families, name_of
@@ -41,51 +42,57 @@ class Picture(Protocol):
 
 def find_copies(pictures: Sequence[Picture]) -> list[int]:
     """For each picture, the position of the first one that shows the same; its own if there is none."""
-    groups = _Groups(len(pictures))
-    first_with: dict[Hashable, int] = {}
-    for index, picture in enumerate(pictures):
-        for identity in (picture.image_digest, name_of(picture.image)):
-            groups.join(index, first_with.setdefault(identity, index))
+    groups = DisjointSet(range(len(pictures)))
+    digests = [picture.image_digest for picture in pictures]
+    names = [name_of(picture.image) for picture in pictures]
+    for index, other in _sharing_a_key(digests, names):
+        groups.merge(index, other)
     for index, other in _candidates(pictures):
-        if groups.first(index) != groups.first(other) and look_alike(
-            pictures[index].thumbnail, pictures[other].thumbnail
-        ):
-            groups.join(index, other)
+        if not groups.connected(index, other) and look_alike(pictures[index].thumbnail, pictures[other].thumbnail):
+            groups.merge(index, other)
     _join_named_copies(pictures, groups)
-    return [groups.first(index) for index in range(len(pictures))]
+    return _firsts(groups)
 
 
 def joined(*partitions: Sequence[Hashable]) -> list[int]:
     """For each position, the first one that it is linked to, through keys that they share in any of the lists."""
-    groups = _Groups(len(partitions[0]))
-    for keys in partitions:
-        first_with: dict[Hashable, int] = {}
-        for index, key in enumerate(keys):
-            groups.join(index, first_with.setdefault(key, index))
-    return [groups.first(index) for index in range(len(partitions[0]))]
+    return linked(len(partitions[0]), _sharing_a_key(*partitions))
 
 
 def linked(size: int, links: Iterable[tuple[int, int]]) -> list[int]:
     """For each of so many positions, the first one that these links lead to."""
-    groups = _Groups(size)
+    groups = DisjointSet(range(size))
     for index, other in links:
-        groups.join(index, other)
-    return [groups.first(index) for index in range(size)]
+        groups.merge(index, other)
+    return _firsts(groups)
 
 
-def _join_named_copies(pictures: Sequence[Picture], groups: "_Groups") -> None:
+def _sharing_a_key(*partitions: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
+    """Each position with the first one that has its key, list by list."""
+    for keys in partitions:
+        first_with: dict[Hashable, int] = {}
+        for index, key in enumerate(keys):
+            yield index, first_with.setdefault(key, index)
+
+
+def _firsts(groups: DisjointSet) -> list[int]:
+    first_under: dict[int, int] = {}
+    return [first_under.setdefault(groups[index], index) for index in range(len(groups))]
+
+
+def _join_named_copies(pictures: Sequence[Picture], groups: DisjointSet) -> None:
     grey_of = lru_cache(_PICTURES_KEPT)(small_grey)
 
     def match(index: int, other: int) -> bool:
         first, second = pictures[index], pictures[other]
-        if groups.first(index) == groups.first(other) or look_alike(first.thumbnail, second.thumbnail):
+        if groups.connected(index, other) or look_alike(first.thumbnail, second.thumbnail):
             return True
         return keypoints_line_up(grey_of(first.image), grey_of(second.image))
 
     for family in confirmed_families([picture.image for picture in pictures], match):
         original, *copies = family.values()
         for copy in copies:
-            groups.join(original, copy)
+            groups.merge(original, copy)
 
 
 def look_alike(thumbnail: np.ndarray, other: np.ndarray) -> bool:
@@ -146,21 +153,3 @@ def _signature(texture: np.ndarray) -> np.ndarray:
     vector = (amplitudes + amplitudes.T)[np.triu_indices(len(amplitudes))]
     vector -= vector.mean()
     return vector / (np.linalg.norm(vector) + 1e-9)
-
-
-class _Groups:
-    """Disjoint sets of positions, each known by its first."""
-
-    def __init__(self, size: int) -> None:
-        self._parent = list(range(size))
-
-    def first(self, index: int) -> int:
-        while self._parent[index] != index:
-            grandparent = self._parent[self._parent[index]]
-            self._parent[index] = grandparent
-            index = grandparent
-        return index
-
-    def join(self, index: int, other: int) -> None:
-        earlier, later = sorted((self.first(index), self.first(other)))
-        self._parent[later] = earlier
