@@ -48,13 +48,10 @@ def _model_made(catalog: Catalog, notes: Notes) -> None:
 
 
 def _unfilled_outlines(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
-    largest = int(pixels.argmax())
-    others = [index for index in np.flatnonzero(pixels).tolist() if index != largest]
+    largest, others = _largest_and_others(pixels)
     if not others or pixels[largest] < _MOST_OF_A_SCENE * pixels.sum():
         return
-    side = float(np.median([sample.window.area for sample in catalog.samples])) ** 0.5
-    widest = max(catalog.thickness[index] or 0 for index in others)
-    if widest <= max(_STROKE_WIDTH, _STROKE_SHARE_OF_SIDE * side) and are_closed_outlines(catalog, largest):
+    if _are_thin(catalog, others, _STROKE_WIDTH) and are_closed_outlines(catalog, largest):
         message = (
             "The labels are thin closed outlines, and what they enclose is read as background. If the objects are "
             "meant, and not their edges, fill the outlines first, as scipy.ndimage.binary_fill_holes does."
@@ -65,14 +62,12 @@ def _unfilled_outlines(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> No
 
 def _unpainted_as_a_class(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
     """Strokes, or a few sample polygons on a scene, leave the rest unlabelled. That is no background."""
-    classes, largest = catalog.classes, int(pixels.argmax())
-    others = [index for index in np.flatnonzero(pixels).tolist() if index != largest]
+    classes = catalog.classes
+    largest, others = _largest_and_others(pixels)
     if largest != classes.background or len(others) < 2:
         return
     share = pixels[largest] / pixels.sum()
-    side = float(np.median([sample.window.area for sample in catalog.samples])) ** 0.5
-    widest = max(catalog.thickness[index] or 0 for index in others)
-    are_strokes = share >= _NEARLY_EVERYTHING and widest <= max(_STROKE_WIDTH / 2, _STROKE_SHARE_OF_SIDE * side)
+    are_strokes = share >= _NEARLY_EVERYTHING and _are_thin(catalog, others, _STROKE_WIDTH / 2)
     are_samples = share >= _MOST_OF_A_SCENE and len(catalog.samples) <= _FEW_SCENES
     if are_strokes or are_samples or (share >= _NEARLY_EVERYTHING and _paints_the_background(catalog, others)):
         item = classes.items[largest]
@@ -82,6 +77,19 @@ def _unpainted_as_a_class(catalog: Catalog, pixels: np.ndarray, notes: Notes) ->
             f"of the other classes. If it only means that nothing was painted there, pass --ignore {flag}."
         )
         notes.warn("sparse-labels", message)
+
+
+def _largest_and_others(pixels: np.ndarray) -> tuple[int, list[int]]:
+    """Indices of the classes that have pixels."""
+    largest = int(pixels.argmax())
+    return largest, [index for index in np.flatnonzero(pixels).tolist() if index != largest]
+
+
+def _are_thin(catalog: Catalog, indices: Sequence[int], width: float) -> bool:
+    """No wider than this, or than a stroke on images of their size."""
+    side = float(np.median([sample.window.area for sample in catalog.samples])) ** 0.5
+    widest = max(catalog.thickness[index] or 0 for index in indices)
+    return bool(widest <= max(width, _STROKE_SHARE_OF_SIDE * side))
 
 
 def _paints_the_background(catalog: Catalog, others: Sequence[int]) -> bool:

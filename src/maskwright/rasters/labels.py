@@ -70,8 +70,10 @@ def is_grey(colors: np.ndarray) -> np.ndarray:
     return colors == (colors & 255) * GREY
 
 
-def convert(codes: np.ndarray, kind: Kind, palette: np.ndarray | None, reading: Reading) -> np.ndarray:
+def convert(codes: np.ndarray, kind: Kind, palette: np.ndarray | None, reading: Reading, *, lossy: bool) -> np.ndarray:
     """Stored codes as the data set reads them. ValueError says why a file does not fit that reading."""
+    if kind == "color" and lossy and reading != "color":
+        return green_levels(codes)
     if reading != "color" and (kind == "number" or (kind == "palette" and reading == "index")):
         return codes
     special = codes <= TRANSPARENT if codes.dtype.itemsize >= 4 else np.False_
@@ -93,10 +95,8 @@ def convert(codes: np.ndarray, kind: Kind, palette: np.ndarray | None, reading: 
 def codes_as_read(codes: np.ndarray, mask: Raster, reading: Reading) -> np.ndarray:
     """The `stored_codes` of a mask, as a set with this reading has them."""
     kind = mask_kind(mask)
-    if kind == "color" and mask.lossy and reading != "color":
-        return green_levels(codes)
     try:
-        return convert(codes, kind, mask.palette, reading)
+        return convert(codes, kind, mask.palette, reading, lossy=mask.lossy)
     except ValueError as error:
         raise FileError(mask.path, str(error)) from None
 

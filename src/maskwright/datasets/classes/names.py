@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright.datasets.classes.class_files import Entry, read_class_file
+from maskwright.datasets.classes.class_files import Entry, read_class_file, without_ignore_line
 from maskwright.datasets.classes.encoding import Encoding
 from maskwright.datasets.classes.one_channel import channel_of_numbers
 from maskwright.datasets.text import fold, is_unicode, parse_tree, read_text
@@ -208,8 +208,7 @@ def _by_number(entries: list[Entry], by_color: Entries, needed: list[int], encod
 
 def by_place(entries: list[Entry], codes: list[int]) -> Entries:
     """Names without values. Three names stand for 0, 1, 2; or for 0, 128, 255; or for 1, 2, 3."""
-    if entries[0].name == IGNORE_NAME:  # LabelMe gives this line the number -1.
-        entries = entries[1:]
+    entries = without_ignore_line(entries)
     if not codes or (codes[0] >= 0 and codes[-1] < len(entries)):
         return dict(enumerate(entries))
     if len(entries) == len(codes):

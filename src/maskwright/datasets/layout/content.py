@@ -65,9 +65,7 @@ def look_of_codes(codes: np.ndarray) -> Look | None:
     cover = counts[:_FEW_VALUES].sum() / codes.size
     if flatness > _FLATNESS_OF_MASKS or (cover > _COVER_OF_MASKS and _has_two_levels(codes)):
         return "mask"
-    if len(counts) > _MANY_VALUES and flatness < _FLATNESS_OF_PHOTOS and cover < _COVER_OF_PHOTOS:
-        return "photo"
-    return None
+    return "photo" if _is_photo(len(counts), flatness, cover) else None
 
 
 def look_of_region(pixels: np.ndarray, region: np.ndarray) -> Look | None:
@@ -79,8 +77,11 @@ def look_of_region(pixels: np.ndarray, region: np.ndarray) -> Look | None:
     same_as_neighbour = (codes[:, 1:] == codes[:, :-1])[region[:, 1:]]
     flatness = same_as_neighbour.sum() / counts.sum()
     cover = counts[:_FEW_VALUES].sum() / counts.sum()
-    is_photo = len(counts) > _MANY_VALUES and flatness < _FLATNESS_OF_PHOTOS and cover < _COVER_OF_PHOTOS
-    return "photo" if is_photo else None
+    return "photo" if _is_photo(len(counts), flatness, cover) else None
+
+
+def _is_photo(values: int, flatness: float, cover: float) -> bool:
+    return values > _MANY_VALUES and flatness < _FLATNESS_OF_PHOTOS and cover < _COVER_OF_PHOTOS
 
 
 def _flatness(codes: np.ndarray) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from maskwright.datasets.classes.class_files import Entry, may_list_classes, read_class_file
+from maskwright.datasets.classes.class_files import Entry, may_list_classes, read_class_file, without_ignore_line
 from maskwright.datasets.text import fold
 from maskwright.errors import FileError
 from maskwright.rasters.labels import mask_kind
@@ -89,8 +89,7 @@ def _read_legend(path: Path, reading: Reading) -> Legend | None:
         return None
     if reading == "color" and all(entry.color is not None for entry in entries):
         return Legend(tuple((entry.color or 0, _name(entry)) for entry in entries), "color")
-    if entries[0].name == IGNORE_NAME and entries[0].value is None:  # LabelMe gives this line the number -1.
-        entries = entries[1:]
+    entries = without_ignore_line(entries)
     names = {place if entry.value is None else entry.value: _name(entry) for place, entry in enumerate(entries)}
     return Legend(tuple(({0: "background", _USUAL_VOID: IGNORE_NAME} | names).items()), "index")
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from maskwright.rasters.labels import Kind, convert, green_levels, mask_kind
+from maskwright.rasters.labels import Kind, convert, mask_kind
 from maskwright.rasters.raster import Raster
 from maskwright.schema.classes import MOST_CLASSES, TRANSPARENT, Reading
 from maskwright.schema.sample import Label, Sources
@@ -61,9 +61,7 @@ class MaskFacts:
 
     def codes_as(self, reading: Reading) -> np.ndarray:
         """`codes` as a set with this reading has them. ValueError says why the file does not fit it."""
-        if self.kind == "color" and self.lossy and reading != "color":
-            return green_levels(self.codes)
-        return convert(self.codes, self.kind, self.palette, reading)
+        return convert(self.codes, self.kind, self.palette, reading, lossy=self.lossy)
 
     def add(self, codes: np.ndarray) -> None:
         """Count one more block of the mask."""

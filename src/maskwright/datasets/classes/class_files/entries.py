@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from maskwright.datasets.text import SPREADSHEET_ERROR, WITH_EXPONENT, fold, tidy, whole_number
+from maskwright.schema.classes import IGNORE_NAME
 
 _IGNORE_WORDS = ("ignore", "__ignore__", "ignored")
 _YES_WORDS = ("true", "yes", "y", "1", "x")
@@ -27,6 +28,11 @@ class Entry:
     def has_key(self) -> bool:
         """Whether the entry itself says which pixels it is about."""
         return self.value is not None or self.color is not None
+
+
+def without_ignore_line(entries: list[Entry]) -> list[Entry]:
+    """LabelMe's lists start with `__ignore__`, which has the number -1 and so takes no place."""
+    return entries[1:] if entries[0].name == IGNORE_NAME and entries[0].value is None else entries
 
 
 def parse_color(value: Any) -> int | None:
