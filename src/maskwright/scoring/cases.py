@@ -1,13 +1,12 @@
 """Dice case by case, as medical challenges report it: a small patient counts as much as a large one."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from maskwright.schema.scores import ImageCounts, Interval
-from maskwright.scoring.intervals import class_mean, intervals, ratio
+from maskwright.scoring.intervals import class_mean, intervals, ratio, sum_by_group
 
 
 class CaseDice(NamedTuple):
@@ -22,10 +21,10 @@ def case_dice(cases: Sequence[ImageCounts], classes: int, background: int) -> Ca
     if not any(case.is_volume for case in cases):
         return CaseDice([None] * classes)
 
-    by_patient: dict[str, list[list[list[float]]]] = defaultdict(list)
-    for case in sorted(cases, key=lambda case: case.name):
-        by_patient[case.group].append([[dice or 0 for dice in case.dice], [dice is not None for dice in case.dice]])
-    groups = np.array(sorted(np.sum(group, 0).tolist() for group in by_patient.values()))
+    groups = sum_by_group(
+        (case.group, [[dice or 0 for dice in case.dice], [dice is not None for dice in case.dice]])
+        for case in sorted(cases, key=lambda case: case.name)
+    )
     is_counted = np.arange(classes) != background
 
     def mean(totals: np.ndarray) -> np.ndarray:

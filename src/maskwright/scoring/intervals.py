@@ -1,8 +1,8 @@
 """95% intervals by bootstrap over images, or over groups of copies."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,14 +24,22 @@ _MOST_ERRORS = 4.3
 
 
 def by_group(*scored: Sequence[ImageCounts]) -> np.ndarray:
-    """[groups, models, 3, classes]: right, true and predicted pixels. Each model's images must be in the same order.
+    """[groups, models, 3, classes]: right, true and predicted pixels. Each model's images must be in the same order."""
+    return sum_by_group(
+        (images[0].group, [(image.right, image.true, image.predicted) for image in images])
+        for images in zip(*scored, strict=True)
+    )
 
-    The groups are sorted by their counts, so that no interval depends on names or on the order of the files.
+
+def sum_by_group(counts: Iterable[tuple[str, Sequence[Any]]]) -> np.ndarray:
+    """[groups, ...], from each image's group and counts.
+
+    The groups are sorted by their sums, so that no interval depends on names or on the order of the files.
     """
     groups = defaultdict(list)
-    for images in zip(*scored, strict=True):
-        groups[images[0].group].append([(image.right, image.true, image.predicted) for image in images])
-    totals = [np.sum(group, 0).tolist() for group in groups.values()]
+    for group, values in counts:
+        groups[group].append(values)
+    totals = [np.sum(members, 0).tolist() for members in groups.values()]
     return np.array(sorted(totals), np.float64)
 
 

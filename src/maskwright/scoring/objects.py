@@ -1,7 +1,6 @@
 """Matching predicted objects with true ones, and the scores from that."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.scores import Fate, ImageCounts, ObjectCounts, ObjectScores
-from maskwright.scoring.intervals import intervals, ratio
+from maskwright.scoring.intervals import intervals, ratio, sum_by_group
 
 _SHARES = ("f1", "precision", "recall", "panoptic_quality")
 
@@ -115,14 +114,13 @@ class Matching:
 
 
 def object_scores(images: Sequence[ImageCounts]) -> ObjectScores | None:
-    by_group = defaultdict(list)
-    for image in sorted(images, key=lambda image: image.name):
-        if image.objects:
-            one = image.objects
-            by_group[image.group].append((one.true, one.predicted, one.matched, one.iou_sum, one.count_error))
-    if not by_group:
+    groups = sum_by_group(
+        (image.group, (one.true, one.predicted, one.matched, one.iou_sum, one.count_error))
+        for image in sorted(images, key=lambda image: image.name)
+        if (one := image.objects)
+    )
+    if not len(groups):
         return None
-    groups = np.array(sorted(np.sum(group, 0).tolist() for group in by_group.values()))
     totals = groups.sum(0, keepdims=True)
 
     names = (*_SHARES, "count_error")
