@@ -7,6 +7,7 @@ from maskwright.datasets.layout.content import spread_over
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE
+from maskwright.schema.window import middle
 
 _SAMPLES_LOOKED_AT = 8
 _MOST_OF_THE_STROKES = 0.7
@@ -22,8 +23,8 @@ def are_closed_outlines(catalog: Catalog, background: int) -> bool:
     shares = []
     for sample in spread_over(painted, _SAMPLES_LOOKED_AT):
         with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
-            windows = reader.blocks()
-            labels = reader.labels(windows[len(windows) // 2])
+            window = middle(reader.blocks())
+            labels = reader.labels(window)
         shares.append(_share_in_outlines((labels != background) & (labels != IGNORE)))
     return bool(shares) and bool(np.median(shares) >= _MOST_OF_THE_STROKES)
 

@@ -25,9 +25,9 @@ class Window(NamedTuple):
     def area(self) -> int:
         return self.height * self.width
 
-    def in_strips(self) -> list["Window"]:
-        """From the top, each no larger than a block."""
-        rows = max(1, _BLOCK_SIDE**2 // self.width)
+    def in_strips(self, side: int = _BLOCK_SIDE) -> list["Window"]:
+        """From the top, each no larger than a square block of this side."""
+        rows = max(1, side**2 // self.width)
         tops = range(0, self.height, rows)
         return [Window(top, 0, min(rows, self.height - top), self.width).inside(self) for top in tops]
 
@@ -73,21 +73,24 @@ def blocks(height: int, width: int, most: int = _BLOCK_SIDE) -> list[Window]:
     return [Window(y, x, h, w) for y, h in cuts(height) for x, w in cuts(width)]
 
 
+def middle(windows: list[Window]) -> Window:
+    """For rules that look at one block of a picture."""
+    return windows[len(windows) // 2]
+
+
 def most_tile(classes: int, bands: int) -> int:
     """The side of the largest tile that a laptop's memory holds with ease."""
     return math.isqrt(_MOST_VALUES // (classes + _COPIES_OF_A_BAND * bands))
 
 
 def block_side(bands: int) -> int:
-    """Stored runs with a usual number of bands go on exactly only in the blocks that they began with."""
+    """The side of the largest block that memory holds with this many bands.
+
+    It is the same for any usual number, because stored runs go on exactly only in the blocks that they began with.
+    """
     return _BLOCK_SIDE if bands <= _MOST_BANDS_IN_FULL_BLOCKS else most_tile(0, bands)
 
 
 def strips(height: int, width: int, bands: int) -> list[Window]:
     """The usual blocks, cut into strips if there are many bands. Their pixels come in the same order either way."""
-    found = []
-    for block in blocks(height, width):
-        rows = min(block.height, max(1, block_side(bands) ** 2 // block.width))
-        for top in range(0, block.height, rows):
-            found.append(Window(top, 0, min(rows, block.height - top), block.width).inside(block))
-    return found
+    return [strip for block in blocks(height, width) for strip in block.in_strips(block_side(bands))]

@@ -23,7 +23,7 @@ from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.classes import TRANSPARENT, Classes, Reading
 from maskwright.schema.mask_forms import Numbered
 from maskwright.schema.sample import Label
-from maskwright.schema.window import blocks
+from maskwright.schema.window import blocks, middle
 
 ValueSets = Sequence[frozenset[int]]
 """The values of each mask that has any, but for the background and the void."""
@@ -170,8 +170,8 @@ def _middle_codes(facts: MaskFacts, reading: Reading) -> np.ndarray:
             codes = codes_as_read(stored_codes(mask), mask, reading).reshape(mask.grid.shape)
             starts = (max(0, (side - _SIDE_OF_CUBE) // 2) for side in codes.shape)
             return codes[tuple(slice(start, start + _SIDE_OF_CUBE) for start in starts)]
-        windows = blocks(mask.height, mask.width)
-        return codes_as_read(stored_codes(mask, windows[len(windows) // 2]), mask, reading)
+        window = middle(blocks(mask.height, mask.width))
+        return codes_as_read(stored_codes(mask, window), mask, reading)
 
 
 def are_counted_off(sets: ValueSets) -> bool:

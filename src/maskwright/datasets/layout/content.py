@@ -11,7 +11,7 @@ from maskwright.errors import FileError
 from maskwright.rasters.labels import stored_codes
 from maskwright.rasters.raster import open_raster
 from maskwright.rasters.volume_rasters import glimpse
-from maskwright.schema.window import block_side, blocks
+from maskwright.schema.window import block_side, blocks, middle
 from maskwright.support.runlength import histogram
 
 T = TypeVar("T")
@@ -47,9 +47,9 @@ def _look_of_file(path: Path) -> Look | None:
     except FileError:
         return None
     with raster:
-        windows = blocks(raster.height, raster.width, block_side(raster.bands))
+        window = middle(blocks(raster.height, raster.width, block_side(raster.bands)))
         try:
-            return look_of_codes(stored_codes(raster, windows[len(windows) // 2]))
+            return look_of_codes(stored_codes(raster, window))
         except FileError:  # Fractions, or many bands.
             return "photo"
 

@@ -13,7 +13,7 @@ from maskwright.rasters.regions import opaque_in
 from maskwright.schema.catalog import Notes
 from maskwright.schema.mask_forms import Cutout
 from maskwright.schema.sample import Label
-from maskwright.schema.window import blocks
+from maskwright.schema.window import blocks, middle
 
 _FILES_LOOKED_AT = 12
 
@@ -40,8 +40,7 @@ def are_cutouts(paths: Sequence[Path]) -> bool:
 
 
 def _look_of_opaque_part(picture: Raster) -> Look | None:
-    windows = blocks(picture.height, picture.width)
-    window = windows[len(windows) // 2]
+    window = middle(blocks(picture.height, picture.width))
     opaque = opaque_in(picture, window)
     if not opaque.any():
         return "blank"

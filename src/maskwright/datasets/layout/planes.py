@@ -14,7 +14,7 @@ from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.catalog import Notes
 from maskwright.schema.mask_forms import Planes
 from maskwright.schema.sample import Label
-from maskwright.schema.window import blocks
+from maskwright.schema.window import blocks, middle
 
 _FILES_LOOKED_AT = 24
 _SHARED_BY_SLICES = 0.4
@@ -52,8 +52,8 @@ def find_planes(masks: Sequence[Path]) -> Planes | None:
     for path in spread_over(masks, _FILES_LOOKED_AT):
         try:
             with open_raster(path, pages_as_bands=True) as mask:
-                windows = blocks(mask.height, mask.width, 1024)
-                array = mask.read(windows[len(windows) // 2])
+                window = middle(blocks(mask.height, mask.width, 1024))
+                array = mask.read(window)
         except FileError:  # The scan names the file and the cause.
             continue
         if array.shape[2] == 1 or not is_binary(array):
