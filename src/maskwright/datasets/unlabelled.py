@@ -10,7 +10,7 @@ from maskwright.errors import FileError, count
 from maskwright.rasters.raster import content_digest
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.catalog import Catalog, Notes
-from maskwright.schema.sample import UNLABELLED, Sample, Sources
+from maskwright.schema.sample import UNLABELLED, Digest, Sample, Sources
 from maskwright.schema.window import Window
 from maskwright.support.threads import in_threads
 
@@ -54,7 +54,7 @@ def _sample(sources: Sources, name: Path, catalog: Catalog) -> Sample:
         sources=sources,
         window=whole,
         split=UNLABELLED,
-        digest=f"{content_digest(*sources.images)}-",
+        digest=str(Digest(content_digest(*sources.images))),
         pixels=np.zeros(len(catalog.classes), np.int64),
         look=np.zeros(0),
         group=name.as_posix(),

@@ -10,7 +10,7 @@ from maskwright.schema.catalog import Catalog, DataOptions, Problem
 from maskwright.schema.cut import Cut, PackedGrid
 from maskwright.schema.record import Record
 from maskwright.schema.request import Request, StoredRequest
-from maskwright.schema.sample import Sample
+from maskwright.schema.sample import Digest, Sample
 from maskwright.schema.traces import Trace
 
 
@@ -58,7 +58,7 @@ class DataRecord(Record):
         """All images whose labels shaped the model, each as far as they did."""
         found = self.seen_earlier()
         for name in self.trained_on(refitted=refitted):
-            trace = self.traces.get(name, Trace()).replace(digest=self.digests[name].partition("-")[0])
+            trace = self.traces.get(name, Trace()).replace(digest=Digest.parse(self.digests[name]).image)
             cut = self.cuts.get(name)
             if cut and trace.labelled and not refitted:
                 kept = trace.labelled.unpacked() * cut.apart_from(cut.held_out).cells

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Label:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        """None for an empty label, whose `path` is its image."""
+        """An empty label has no files: its `path` is its image."""
         return () if isinstance(self.form, Empty) else (self.path, *self.others)
 
     @property
@@ -106,6 +106,21 @@ class Sources:
         return (*self.images, *self.label_files)
 
 
+class Digest(NamedTuple):
+    """Hashes of a sample's content. As text, they are joined by a dash."""
+
+    image: str
+    label: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        image, _, label = text.partition("-")
+        return cls(image, label)
+
+    def __str__(self) -> str:
+        return f"{self.image}-{self.label}"
+
+
 class Kin(NamedTuple):
     """How a sample is related to the others of its group."""
 
@@ -130,7 +145,7 @@ class Sample:
     """The part of the sources that is this sample."""
     split: str
     digest: str
-    """Hashes of the content of the image and of the label, joined by a dash."""
+    """A `Digest`, as text."""
     pixels: np.ndarray
     """int64 labelled pixels by class."""
     look: np.ndarray
@@ -190,7 +205,7 @@ class Sample:
 
     @property
     def image_digest(self) -> str:
-        return self.digest.partition("-")[0]
+        return Digest.parse(self.digest).image
 
     @property
     def height(self) -> int:

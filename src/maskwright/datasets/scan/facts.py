@@ -9,7 +9,7 @@ import numpy as np
 from maskwright.rasters.labels import Kind, convert, mask_kind
 from maskwright.rasters.raster import Raster
 from maskwright.schema.classes import MOST_CLASSES, TRANSPARENT, Reading
-from maskwright.schema.sample import Label, Sources
+from maskwright.schema.sample import Digest, Label, Sources
 from maskwright.schema.traces import Footprint
 from maskwright.schema.volume import Scan
 from maskwright.support.runlength import histogram
@@ -124,7 +124,7 @@ class SampleFacts:
 
     @property
     def image_digest(self) -> str:
-        return self.digest.partition("-")[0]
+        return Digest.parse(self.digest).image
 
     @property
     def thumbnail(self) -> np.ndarray:

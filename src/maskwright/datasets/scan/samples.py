@@ -25,7 +25,7 @@ from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MISSING
 from maskwright.schema.mask_forms import Layers
-from maskwright.schema.sample import Label, Sources
+from maskwright.schema.sample import Digest, Label, Sources
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.runlength import runs
 from maskwright.support.threads import in_threads
@@ -170,7 +170,7 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
         mask.object_codes = np.array(list(code_of_object.values()), np.int64)
         mask.overlap = reader.label.overlay.overlap if reader.label.overlay else 0
         picture = replace(statistics.facts(), scan=volume.scan(reader) if volume else None)
-    return SampleFacts(sources, picture, mask, f"{image_digest}-{label_hash.hexdigest()[:16]}")
+    return SampleFacts(sources, picture, mask, str(Digest(image_digest, label_hash.hexdigest()[:16])))
 
 
 def _counted_across_thick_axis(reader: SampleReader, image: VolumeRaster, task: _Task) -> MaskFacts:

@@ -11,7 +11,7 @@ from maskwright.datasets.splits.cutting import coarse_classes, cut_scene, stride
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import Classes
 from maskwright.schema.cut import Cut
-from maskwright.schema.sample import GAP, Sample
+from maskwright.schema.sample import GAP, Digest, Sample
 from maskwright.schema.scores import LEAST_GROUPS
 
 HELD_OUT = "Held out"
@@ -67,7 +67,7 @@ def _show_the_same(one: Sample, other: Sample) -> bool:
 
 def _have_the_same_labels(one: Sample, other: Sample) -> bool:
     """As two dates of one place have."""
-    return one.window == other.window and one.digest.partition("-")[2] == other.digest.partition("-")[2]
+    return one.window == other.window and Digest.parse(one.digest).label == Digest.parse(other.digest).label
 
 
 def clusters_of(samples: Sequence[Sample]) -> list[Cluster]:
