@@ -45,7 +45,8 @@ def _address(path: Path, page_offset: int | None) -> Path | str:
     return reachable(path) if page_offset is None else f"GTIFF_DIR:off:{page_offset}:{reachable(path)}"
 
 
-def _ranges(window: Window) -> tuple[tuple[int, int], ...]:
+def window_ranges(window: Window) -> tuple[tuple[int, int], ...]:
+    """Of rows and of columns, as rasterio takes a window."""
     return tuple((span.start, span.stop) for span in window.slices)
 
 
@@ -55,7 +56,7 @@ def read_page(path: Path, page_offset: int, window: Window | None = None) -> np.
         with gdal() as rasterio:
             page = rasterio.open(_address(path, page_offset), driver="GTiff")
         with page:
-            return page.read(window=window and _ranges(window))
+            return page.read(window=window and window_ranges(window))
 
 
 class GdalRaster(Raster):
@@ -125,7 +126,7 @@ class GdalRaster(Raster):
 
     def read(self, window: Window | None = None) -> np.ndarray:
         with naming_errors(self.path):
-            array = self._file.read(window=_ranges(window or self.whole))
+            array = self._file.read(window=window_ranges(window or self.whole))
         array = np.ascontiguousarray(array.transpose(1, 2, 0))
         return array if self._levels is None else self._levels[array]
 
@@ -136,7 +137,7 @@ class GdalRaster(Raster):
         if self._mask_for_each_band and self.palette is None:
             numbers = [position + 1 for position in positions or range(self.bands)]
         with naming_errors(self.path):
-            return (self._file.read_masks(numbers, window=_ranges(window or self.whole)) == 0).any(0)
+            return (self._file.read_masks(numbers, window=window_ranges(window or self.whole)) == 0).any(0)
 
     def close(self) -> None:
         self._file.close()

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from maskwright.rasters.colors import palette
+from maskwright.rasters.gdal_files import window_ranges
 from maskwright.rasters.raster import Raster, gdal
 from maskwright.rasters.side_files import (
     PLACED_BY_WORLD_FILES,
@@ -161,7 +162,7 @@ def _tiff_writer(
 
     def write(window: Window, values: np.ndarray) -> None:
         bands = np.ascontiguousarray(np.atleast_3d(values).transpose(2, 0, 1))
-        ranges = tuple((part.start, part.stop) for part in window.slices)
+        ranges = window_ranges(window)
         written.append(_Written(ranges, zlib.crc32(bands.data)))
         file.write(bands, window=ranges)
 

@@ -11,9 +11,9 @@ _END = object()
 _POLL_SECONDS = 0.005
 
 
-def prefetch(items: Iterable[T], most: int = 1) -> Generator[T, None, None]:
-    """The same items and errors, made up to `most` in advance. Closing the result waits for the item being made."""
-    ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(most)
+def prefetch(items: Iterable[T]) -> Generator[T, None, None]:
+    """The same items and errors, made one in advance. Closing the result waits for the item being made."""
+    ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(1)
     closed = threading.Event()
 
     def produce() -> None:

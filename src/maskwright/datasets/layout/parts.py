@@ -9,6 +9,7 @@ from pathlib import Path
 from maskwright.datasets.layout.candidates import Candidates
 from maskwright.datasets.layout.part_names import PartName, name_parts
 from maskwright.datasets.layout.part_overlap import always_nested, hold_one_class_each, how_parts_relate
+from maskwright.datasets.shapes.columns import FILE_NAME
 from maskwright.datasets.shapes.features import has_map_features
 from maskwright.datasets.text import fold
 from maskwright.errors import some
@@ -19,8 +20,6 @@ from maskwright.schema.sample import Label
 
 Parts = Mapping[tuple[Path, Path], PartName]
 """By image and label file."""
-FILE_NAME = "file"
-"""The `--class-field` that makes each file's name its class."""
 _WORDS_FOR_OBJECTS = {"instance", "instances", "inst", "object", "objects"}
 _WORDS_FOR_CLASSES = {"class", "classes"}
 _MOST_NUMBERED_CLASSES = 32

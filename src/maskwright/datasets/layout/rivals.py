@@ -7,7 +7,8 @@ from maskwright.datasets.layout.candidates import Candidates
 from maskwright.datasets.layout.globs import suggest_flags
 from maskwright.datasets.layout.part_names import name_parts
 from maskwright.datasets.layout.part_overlap import hold_one_class_each
-from maskwright.datasets.layout.parts import FILE_NAME, could_be_classes, join_parts, warn_of_classes_in_names
+from maskwright.datasets.layout.parts import could_be_classes, join_parts, warn_of_classes_in_names
+from maskwright.datasets.shapes.columns import FILE_NAME
 from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.sample import Label
 

@@ -9,12 +9,12 @@ import numpy as np
 from PIL.PngImagePlugin import PngImageFile
 
 from maskwright.datasets.shapes.base import Candidate, ShapeFormat, check_bitmap_size, required_name
+from maskwright.datasets.shapes.outlines import checked
 from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.sample import Label, Shape
 
 _LINE_WIDTH = 10
 _POINT_RADIUS = 5
-_FARTHEST_PIXEL = 1e7
 _POLYGONS = ("polygon", "rectangle", "rotation", "oriented_rectangle")
 _LINES = ("line", "linestrip")
 
@@ -42,9 +42,7 @@ class LabelMe(ShapeFormat):
 def _shape(fields: dict[str, Any]) -> Shape:
     name = required_name(fields["label"])
     kind = fields.get("shape_type") or "polygon"
-    points = [(float(x), float(y)) for x, y in fields["points"]]
-    if not points or not all(abs(number) < _FARTHEST_PIXEL for point in points for number in point):
-        raise ValueError(f"a shape of {name} has no points, or points far outside any image")
+    points = [(x, y) for x, y in checked(fields["points"]).tolist()]
     (x, y), (last_x, last_y) = points[0], points[-1]
     if kind == "rectangle" and len(points) == 2:
         return Shape(name, "polygon", [(x, y), (last_x, y), (last_x, last_y), (x, last_y)])
