@@ -3,11 +3,11 @@
 import time
 
 from maskwright.datasets.layout import own_predictions
-from maskwright.datasets.layout.missing import empty_labels
-from maskwright.schema.catalog import DataOptions, Notes
+from maskwright.datasets.layout.missing import _yolo_backgrounds
+from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label
 
-MOST_SECONDS = 3
+MOST_SECONDS = 2
 
 
 def test_many_yolo_backgrounds_are_found_quickly(tmp_path):
@@ -15,7 +15,7 @@ def test_many_yolo_backgrounds_are_found_quickly(tmp_path):
     labels = {image: Label(tmp_path / "labels" / f"{image.stem}.txt", shapes=()) for image in images[::2]}
     files = [*images, *(label.path for label in labels.values())]
     start = time.process_time()
-    assert len(empty_labels(images[1::2], labels, files, DataOptions(), Notes(tmp_path))) == 15_000
+    assert len(_yolo_backgrounds(images[1::2], labels, files)) == 15_000
     assert time.process_time() - start < MOST_SECONDS
 
 
