@@ -9,6 +9,7 @@ from maskwright.datasets.unlabelled import read_unlabelled
 from maskwright.errors import count
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
+from maskwright.schema.check import split_counts as split_counts
 from maskwright.schema.sample import Sample
 from maskwright.support.console import say
 from maskwright.support.files import PathLike
@@ -40,10 +41,6 @@ def read_data(data: PathLike, options: DataOptions, card: Card | None = None, *,
     catalog = read_catalog(Path(data), options, card, by_value=by_value)
     tell(catalog.assumptions, catalog.problems, skip_bad=options.skip_bad)
     return catalog
-
-
-def split_counts(splits: dict[str, int]) -> str:
-    return ", ".join(f"{number:,} {name}" for name, number in splits.items())
 
 
 def unlabelled_images(source: PathLike, catalog: Catalog, *, skip_bad: bool) -> list[Sample]:

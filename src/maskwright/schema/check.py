@@ -11,6 +11,10 @@ _MOST_CLASSES_SHOWN = 40
 _MOST_PROBLEMS_OF_A_KIND = 10
 
 
+def split_counts(splits: dict[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in splits.items())
+
+
 class ClassCount(Record):
     name: str
     value: Value
@@ -34,11 +38,10 @@ class CheckResult(Record):
     """Every file that is not used."""
 
     def __str__(self) -> str:
-        splits = ", ".join(f"{number:,} {name}" for name, number in self.splits.items())
         lines = [
             *self.assumptions,
             *(f"Not used: {len(group.files):,} {group.reason} [{some(group.files, 3)}]" for group in self.left_out),
-            f"Splits: {splits}.",
+            f"Splits: {split_counts(self.splits)}.",
             *self._class_table(),
             f"{count(self.ignored_pixels, 'pixel')} without a label.",
             *([] if self.objects is None else [f"{count(self.objects, 'object')}."]),
