@@ -4,7 +4,7 @@ from helpers import cli
 
 import maskwright
 from maskwright.models import hub
-from maskwright.rasters.colors import palette
+from maskwright.rasters.display.colors import palette
 
 
 def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsys, monkeypatch):

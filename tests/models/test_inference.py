@@ -14,10 +14,10 @@ from maskwright.models import kernels
 from maskwright.models.inference import Arithmetic, FastModel, choose_arithmetic, frozen_encoder
 from maskwright.models.presets import PRESETS
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
-from maskwright.rasters.synthetic import scene
 from maskwright.schema.bands import Bands
 from maskwright.schema.card import Card
 from maskwright.schema.classes import Class, Classes
+from maskwright.workflows.demo_data import scene
 
 CPU = torch.device("cpu")
 EXACT = Arithmetic(torch.float32)

@@ -15,7 +15,7 @@ import maskwright
 from maskwright import MaskwrightError
 from maskwright.pages.charts import curves
 from maskwright.pages.examples import save_examples
-from maskwright.rasters.colors import class_colors
+from maskwright.rasters.display.colors import class_colors
 from maskwright.runs.folder import Run
 from maskwright.schema.plan import Plan
 from maskwright.schema.review import Pick, Review, Suspect

@@ -10,7 +10,7 @@ from helpers import UTM, blobs, save, save_tiff, write
 from PIL import Image
 
 import maskwright
-from maskwright.rasters.colors import palette
+from maskwright.rasters.display.colors import palette
 
 WORLD = ["2.0", "0.0", "0.0", "-2.0", "500001.0", "4999999.0"]
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from maskwright.commands.predict import predict
 from maskwright.commands.train import train
 from maskwright.models.presets import PRESETS
-from maskwright.rasters.synthetic import write_scenes
 from maskwright.schema.results import TrainResult
 from maskwright.support.console import say
 from maskwright.support.files import PathLike
+from maskwright.workflows.demo_data import write_scenes
 
 
 def demo(

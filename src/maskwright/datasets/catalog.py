@@ -26,11 +26,11 @@ from maskwright.datasets.plausibility import warn_of_implausible_labels
 from maskwright.datasets.scan.bands import choose_bands, locate_bands
 from maskwright.datasets.scan.facts import SampleFacts
 from maskwright.datasets.scan.samples import scan_samples
-from maskwright.datasets.scan.volumes import of_one_kind
 from maskwright.datasets.splits.duplicates import find_copies, fingerprint
 from maskwright.datasets.splits.families import Relation, find_relations
 from maskwright.datasets.splits.given import own_splits
 from maskwright.datasets.splits.holdout import complete_splits
+from maskwright.datasets.volume_set import of_one_kind
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions, Notes
 from maskwright.schema.sample import Sample

@@ -9,7 +9,6 @@ from maskwright.datasets.unlabelled import read_unlabelled
 from maskwright.errors import count
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
-from maskwright.schema.check import split_counts as split_counts
 from maskwright.schema.sample import Sample
 from maskwright.support.console import say
 from maskwright.support.files import PathLike

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright.datasets.layout.band_files import list_new_images
+from maskwright.datasets.layout.new_images import list_new_images
 from maskwright.errors import FileError, count
 from maskwright.rasters.raster import content_digest
 from maskwright.rasters.sample_reader import SampleReader

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from maskwright.rasters.colors import OPAQUE, class_colors, colored, over_photo
+from maskwright.rasters.display.colors import OPAQUE, class_colors, colored, over_photo
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.scores import Fate
 

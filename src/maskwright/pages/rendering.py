@@ -16,11 +16,12 @@ from maskwright.errors import FileError, count, some
 from maskwright.pages import charts, wording
 from maskwright.pages.examples import Examples, load_examples
 from maskwright.pages.pictures import FATE_COLORS, SIDE_COLORS, data_url, error_map, fate_map, numbered, split_map
-from maskwright.rasters.colors import OPAQUE, class_colors, colored, palette
-from maskwright.runs.folder import Run
+from maskwright.rasters.display.colors import OPAQUE, class_colors, colored, palette
+from maskwright.runs.folder import Run, is_saved
 from maskwright.runs.record import DataRecord
-from maskwright.schema.card import CARD_FILE, Card
+from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog
+from maskwright.schema.classes import rgb_as_hex
 from maskwright.schema.plan import Plan
 from maskwright.schema.rate import Rate
 from maskwright.schema.review import Review
@@ -73,7 +74,7 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
         confusion=charts.confusion(scores) if scores else None,
         foreground_iou=wording.foreground_iou(scores) if scores else None,
         trade_off=charts.trade_off(scores.verdicts) if scores and scores.verdicts else None,
-        fates={fate.name.lower(): _hex(color) for fate, color in FATE_COLORS.items()},
+        fates={fate.name.lower(): rgb_as_hex(color) for fate, color in FATE_COLORS.items()},
         curves=charts.curves(run.metrics, plan),
         examples=_examples(run, colors) if scores else {},
         suspects=[(suspect, _review_picture(run, suspect.picture)) for suspect in suspects],
@@ -88,7 +89,7 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
 
 def _classes(run: Run, scores: Scores | None) -> tuple[list[str], np.ndarray]:
     """Their names and their palette. Only the model knows the colours that the data gave them."""
-    if (run.model / CARD_FILE).is_file():
+    if is_saved(run.model):
         card = Card.in_folder(run.model)
         return card.classes.names, palette(card.classes, of_volumes=card.model.volume is not None)
     names = [item.name for item in scores.classes] if scores else []
@@ -163,10 +164,6 @@ def write_check(path: Path, catalog: Catalog, previews: Sequence[tuple[str, Laye
     )
 
 
-def _hex(color: Sequence[int]) -> str:
-    return "#" + bytes(color).hex()
-
-
 def _shortened(value: Any) -> Any:
     """Only plain text: what a template has marked as safe, such as a picture, is a subclass of str."""
     if type(value) is str and len(value) > _MOST_CHARACTERS:
@@ -191,7 +188,7 @@ def _render(template: str, path: Path, /, *, colors: np.ndarray, **values: Any) 
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "count": count, "some": some, "prose": _prose}
-    environment.globals["sides"] = {side: _hex(color) for side, color in SIDE_COLORS.items()}
-    page = environment.get_template(template).render(colors=list(map(_hex, colors.tolist())), **values)
+    environment.globals["sides"] = {side: rgb_as_hex(color) for side, color in SIDE_COLORS.items()}
+    page = environment.get_template(template).render(colors=list(map(rgb_as_hex, colors.tolist())), **values)
     with atomic(path) as temporary:
         temporary.write_text(page, "utf-8", "replace")

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from maskwright.pages.examples import Examples
-from maskwright.rasters.previews import preview_of
+from maskwright.rasters.display.previews import preview_of
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE

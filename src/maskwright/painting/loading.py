@@ -9,10 +9,10 @@ import numpy as np
 from maskwright.errors import MaskwrightError, count, some
 from maskwright.painting.gallery import Gallery
 from maskwright.painting.store import Store
-from maskwright.rasters.colors import palette
+from maskwright.rasters.display.colors import palette
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.classes import IGNORE, Classes, rgb_as_hex
 from maskwright.schema.painting import MOST_VALUE, NO_CLASS, Mark, Patch
 from maskwright.schema.window import blocks
 from maskwright.support.console import progress, say
@@ -27,7 +27,7 @@ def new_fill() -> Mark:
 def numbers_of(classes: Classes, store: Store) -> list[int]:
     """Those that the painting lacks are added to it."""
     _require_distinct(classes.names)
-    colors = (f"#{bytes(rgba[:3]).hex()}" if rgba[3] else "#606060" for rgba in palette(classes))
+    colors = (rgb_as_hex(rgba) if rgba[3] else "#606060" for rgba in palette(classes))
     values = [item.value if item.value in range(MOST_VALUE + 1) else None for item in classes.items]
     if classes.reading == "color" and classes.background != IGNORE:
         values[classes.background] = 0

@@ -12,7 +12,8 @@ from typing import Any
 from maskwright.datasets.painted.folder import PaintFolder
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.painting.gallery import Gallery, key_of
-from maskwright.rasters.colors import class_colors
+from maskwright.rasters.display.colors import class_colors
+from maskwright.schema.classes import rgb_as_hex
 from maskwright.schema.painting import MOST_NUMBER, NO_CLASS, Mark, Origin, PaintedClass, Painting, Patch, Stroke
 from maskwright.support.files import mark_derived, remove_leftovers
 
@@ -68,7 +69,7 @@ class Store:
                 raise MaskwrightError(f"A painting can have {MOST_NUMBER} classes. Rename one that you do not need.")
             names, colors = ({getattr(one, field) for one in self.painting.active} for field in ("name", "color"))
             free_names = (f"class {place}" for place in range(number, 3 * MOST_NUMBER))
-            free_colors = (f"#{bytes(rgb).hex()}" for rgb in class_colors(len(colors) + 1))
+            free_colors = map(rgb_as_hex, class_colors(len(colors) + 1))
             added = PaintedClass(
                 number=number,
                 name=name or next(one for one in free_names if one not in names),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from maskwright.rasters.colors import palette
+from maskwright.rasters.display.colors import palette
 from maskwright.rasters.gdal_files import window_ranges
 from maskwright.rasters.raster import Raster, gdal
 from maskwright.rasters.side_files import (

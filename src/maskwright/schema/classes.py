@@ -4,6 +4,7 @@ A *code* is a file's value as one integer: the number itself, or 0xRRGGBB for a 
 """
 
 import colorsys
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -36,6 +37,11 @@ def hex_color(code: int) -> str:
     return f"#{code:06x}"
 
 
+def rgb_as_hex(rgb: Sequence[int] | np.ndarray) -> str:
+    red, green, blue = map(int, rgb[:3])
+    return f"#{red:02x}{green:02x}{blue:02x}"
+
+
 def code_of(value: Value) -> int:
     return int(value[1:], 16) if isinstance(value, str) else value
 
@@ -58,7 +64,7 @@ def distance_to_line(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> 
 def display_color(index: int) -> str:
     """A colour for a class that has none, far in hue from its neighbours."""
     rgb = colorsys.hsv_to_rgb(index * 0.618034 % 1, 0.7, 0.95 if index % 2 else 0.75)
-    return "#" + "".join(f"{round(255 * part):02x}" for part in rgb) if index else "#000000"
+    return rgb_as_hex([round(255 * part) for part in rgb]) if index else "#000000"
 
 
 def is_background(name: str) -> bool:

@@ -14,8 +14,8 @@ from maskwright.objects.finding import ObjectFinder
 from maskwright.objects.scratch import Scratch
 from maskwright.prediction.masks import Part, Parts, Wanted, mask_parts
 from maskwright.prediction.predictor import Predictor
+from maskwright.rasters.display.previews import photo_for, start_preview
 from maskwright.rasters.labels import stored_codes
-from maskwright.rasters.previews import photo_for, start_preview
 from maskwright.rasters.raster import Raster, open_raster
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.volume_rasters import VolumeRaster, on_grid_of

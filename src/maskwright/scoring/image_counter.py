@@ -2,9 +2,9 @@
 
 from maskwright.errors import FileError
 from maskwright.prediction.masks import Part
-from maskwright.rasters.previews import Preview
+from maskwright.rasters.display.previews import Preview
+from maskwright.rasters.display.three_planes import ThreePlanes
 from maskwright.rasters.sample_reader import SampleReader
-from maskwright.rasters.three_planes import ThreePlanes
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.classes import Classes
 from maskwright.schema.scores import Boundaries, ImageCounts, PartOf

@@ -1,4 +1,4 @@
-"""Where a model is sure that a label is wrong, and which images it would learn most from."""
+"""Where a model is sure that a label is wrong."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from maskwright.prediction.predictor import Predictor
-from maskwright.rasters.previews import PREVIEW_SIDE, Preview, as_photo
+from maskwright.rasters.display.previews import PREVIEW_SIDE, Preview, as_photo
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
-from maskwright.strokes.spots import doubt_by_class, need_of
+from maskwright.strokes.spots import doubt_by_class
 
 _MARGIN = 0.8
 """A pixel is contradicted when the model's class leads the label's by this much probability."""
@@ -23,10 +23,6 @@ _LEAST_USUAL_AREA = 0.002
 """Added to it, so that a speck of a pair that is never confused does not stand out."""
 _NORM = 4
 """An image's conflicts are summed in this norm, so that one large conflict outweighs many small ones."""
-_FIRST_DISTANCE = 0.6
-"""No image counts as further than this from the labelled ones, in standard deviations. So only near-twins lose."""
-_MOST_GREEDY_PICKS = 500
-"""Each pick costs a pass over all images. The rest are ranked as they stand after the last."""
 
 
 class Pair(NamedTuple):
@@ -51,11 +47,6 @@ class LabelErrorScore(NamedTuple):
     score: float
     pair: Pair | None
     """The one that adds most to the score."""
-
-
-class RankedImage(NamedTuple):
-    position: int
-    score: float
 
 
 @dataclass(frozen=True)
@@ -139,43 +130,3 @@ def label_error_scores(conflicts: Sequence[dict[Pair, Conflict]]) -> list[LabelE
 def _usual_area(pair: Pair, conflicts: Sequence[dict[Pair, Conflict]]) -> float:
     areas = [image[pair].area if pair in image else 0.0 for image in conflicts]
     return float(np.quantile(areas, _USUAL_QUANTILE, method="lower")) + _LEAST_USUAL_AREA
-
-
-def rank_for_labelling(
-    doubt: np.ndarray, unlabelled: np.ndarray, labelled: np.ndarray, images_by_class: np.ndarray
-) -> list[RankedImage]:
-    """The unlabelled images, best first. `unlabelled` and `labelled` hold a vector of features for each image.
-
-    As in `paint`, each pick has the most `doubt` [images, classes] about the classes that have the fewest labels so far.
-    Each class counts alike, however small, as it does in mIoU.
-    """
-    relative = np.sqrt(doubt / (doubt.mean(0) + 1e-9))
-    features = _standardised(np.concatenate([unlabelled, labelled]))
-    unlabelled, labelled = np.split(features, [len(unlabelled)])
-    distance = np.full(len(unlabelled), _FIRST_DISTANCE)
-    for vector in labelled:
-        distance = np.minimum(distance, np.linalg.norm(unlabelled - vector, axis=1))
-
-    def scores_now() -> np.ndarray:
-        need = need_of(torch.tensor(images_by_class)).numpy()
-        return relative @ (need / need.sum()) * distance / _FIRST_DISTANCE
-
-    picks: list[RankedImage] = []
-    is_left = np.ones(len(unlabelled), bool)
-    while is_left.any() and len(picks) < _MOST_GREEDY_PICKS:
-        scores = scores_now()
-        pick = int(np.where(is_left, scores, -1).argmax())
-        picks.append(RankedImage(pick, float(scores[pick])))
-        is_left[pick] = False
-        images_by_class = images_by_class + (relative[pick] > 1)
-        distance = np.minimum(distance, np.linalg.norm(unlabelled - unlabelled[pick], axis=1))
-
-    scores = scores_now()
-    rest = [RankedImage(int(position), float(scores[position])) for position in np.flatnonzero(is_left)]
-    return picks + sorted(rest, key=lambda image: -image.score)
-
-
-def _standardised(features: np.ndarray) -> np.ndarray:
-    """So that every feature counts alike, and a typical vector has a length of 1."""
-    _, width = features.shape
-    return (features - features.mean(0)) / (features.std(0) + 1e-6) / np.sqrt(width)

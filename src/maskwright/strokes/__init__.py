@@ -1,1 +1,1 @@
-"""A classifier that learns from a few strokes in a fraction of a second."""
+"""Learning from few labels: a classifier that takes a fraction of a second, and what to label next."""

@@ -10,7 +10,7 @@ from maskwright.models.presets import PRESETS
 from maskwright.pages.rendering import write_check
 from maskwright.pages.scenes import scene_layers
 from maskwright.planning.normalisation import card_of
-from maskwright.rasters.previews import preview_of
+from maskwright.rasters.display.previews import preview_of
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.writing import mask_suffix, write_mask
 from maskwright.schema.catalog import Catalog, DataOptions, Notes

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from maskwright import kit
-from maskwright.datasets.layout.band_files import list_new_images
+from maskwright.datasets.layout.new_images import list_new_images
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import FileError, MaskwrightError, count
 from maskwright.prediction.jobs import Job, plan_jobs, spacing_for

@@ -13,7 +13,7 @@ from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.segmenter import find_model, load_segmenter, place
 from maskwright.pages.rendering import write_report
 from maskwright.planning.variants import for_review
-from maskwright.rasters.previews import write_picture
+from maskwright.rasters.display.previews import write_picture
 from maskwright.runs.folder import Run
 from maskwright.runs.ownership import lock_existing
 from maskwright.runs.record import DataRecord

@@ -14,8 +14,8 @@ from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter
 from maskwright.pages.pictures import side_by_side
 from maskwright.prediction.predictor import Predictor
-from maskwright.rasters.colors import palette
-from maskwright.rasters.previews import preview_of
+from maskwright.rasters.display.colors import palette
+from maskwright.rasters.display.previews import preview_of
 from maskwright.runs.folder import Run
 from maskwright.sampling.features import FeatureStore
 from maskwright.schema.catalog import Catalog
@@ -29,8 +29,8 @@ from maskwright.scoring.label_review import (
     Pair,
     inspect_sample,
     label_error_scores,
-    rank_for_labelling,
 )
+from maskwright.strokes.picks import rank_for_labelling
 from maskwright.support.cache import ArrayCache
 from maskwright.support.console import progress, say
 from maskwright.workflows.folds import train_folds

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from maskwright import kit
-from maskwright.datasets.reading import read_data, split_counts, with_unlabelled
+from maskwright.datasets.reading import read_data, with_unlabelled
 from maskwright.datasets.splits.folds import for_folds, most_folds
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions
+from maskwright.schema.check import split_counts
 from maskwright.support.cache import cache_key
 from maskwright.support.console import say
 from maskwright.support.files import PathLike

@@ -141,7 +141,10 @@ def test_a_class_keeps_its_last_training_image():
 def test_a_rare_class_is_held_out_once():
     rare = {"7.png", "23.png"}
     files = [f"{number}.png" for number in range(40)]
-    samples = [SimpleNamespace(name=name, group=name, is_model_made=False, pixels=np.array([9, name in rare])) for name in files]
+    samples = [
+        SimpleNamespace(name=name, group=name, is_model_made=False, pixels=np.array([9, name in rare]))
+        for name in files
+    ]
     held = holdout.hold_out(samples, share=0.1)
     assert len(held) == 4
     assert len(held & rare) == 1

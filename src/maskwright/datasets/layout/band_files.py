@@ -1,14 +1,11 @@
 """Images that come as a file for each band, such as `a_B02.tif` and `a_B03.tif`, or `case_0000.png` and `case_0001.png`."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import groupby
 from pathlib import Path
 
 from maskwright.datasets.layout import path_words
-from maskwright.datasets.layout.kinds import list_images
 from maskwright.datasets.text import fold
 from maskwright.errors import FileError, count, some
 from maskwright.rasters.composed import open_image
@@ -44,7 +41,7 @@ def find_band_files(
     second case they could also be frames, so a label must have their common name, or they must lie at one place.
     """
     for name_of_band in (_band_that_varies(images, notes.root), last_part):
-        groups = _groups(images, name_of_band, notes.root)
+        groups = grouped_by_image(images, name_of_band, notes.root)
         several = [path for path, files in groups.items() if len(files) > 1]
         named = labelled(several) if several else ()
         if not named and not by_position:
@@ -106,7 +103,7 @@ def _name_without(name: str, band: str, *, everywhere: bool) -> str:
     return name.lstrip(" _-.")
 
 
-def _groups(images: Iterable[Path], name_of_band: Callable[[Path, Path], str | None], root: Path) -> Groups:
+def grouped_by_image(images: Iterable[Path], name_of_band: Callable[[Path, Path], str | None], root: Path) -> Groups:
     """Of one band at several resolutions, the first by name is taken: `10m` before `20m`."""
     groups: Groups = defaultdict(dict)
     for path in sorted(images, key=str):
@@ -153,47 +150,3 @@ def band_order(name: str) -> tuple[int, list[tuple[int, str]]]:
     """Red, green and blue, and then as people count: B2, B8, B8A, B11."""
     color = _COLOR_ORDER.index(fold(name)) if fold(name) in _COLOR_ORDER else len(_COLOR_ORDER)
     return color, [(int(run), "") if run.isdecimal() else (0, run) for run in re.findall(r"\d+|\D+", fold(name))]
-
-
-def list_new_images(
-    inputs: Sequence[Path], names: Sequence[str], *, volumes: bool = False
-) -> list[tuple[Sources, Path]]:
-    """Each image among the files and under the folders, with its path relative to them, for a model with these bands."""
-    found = []
-    # Files that are named one after the other may be the bands of one image.
-    for parent, group in groupby(inputs, lambda path: path.parent if path.is_file() else None):
-        paths = list(group)
-        listed = [(parent, paths)] if parent else [(folder, list_images(folder, volumes=volumes)) for folder in paths]
-        for root, images in listed:
-            found += [(image, _relative(image.path, root)) for image in _stack_for_model(images, names, root)]
-    return found
-
-
-def _relative(image: Path, root: Path) -> Path:
-    """A DICOM series can be the very folder that was named."""
-    return Path(Path(os.path.abspath(root)).name) if image == root else image.relative_to(root)
-
-
-def _stack_for_model(images: Sequence[Path], names: Sequence[str], root: Path) -> list[Sources]:
-    """New images, where those that are a file for each of a model's bands are put together."""
-    bands = {fold(name): name for name in names} if len(names) > 1 else {}
-
-    def name_of_band(path: Path, root: Path) -> str | None:
-        found = (*usual_band_names(path, root), last_part(path, root))
-        return next((name for name in found if name and fold(name) in bands), None)
-
-    stacks = {}
-    for path, files in _groups(images if bands else (), name_of_band, root).items():
-        by_name = {bands[fold(name)]: file for name, file in files.items()}
-        if len(by_name) == len(names):
-            stacks[path] = Sources(tuple(by_name[name] for name in names), band_names=tuple(names), stands_for=path)
-    found: dict[Path, Sources] = {}
-    for path in images:
-        stack = next((stacks[name] for name in _stands_for(path, root) if name in stacks), None) if stacks else None
-        found[stack.path if stack else path] = stack or Sources((path,))
-    return list(found.values())
-
-
-def _stands_for(path: Path, root: Path) -> set[Path]:
-    """Also for a band that the model does not use, or a coarser copy of one."""
-    return {path_without(path, band, root) for band in (*usual_band_names(path, root), last_part(path, root)) if band}

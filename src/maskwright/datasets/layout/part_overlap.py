@@ -10,7 +10,7 @@ import numpy as np
 
 from maskwright.datasets.layout.content import spread_over
 from maskwright.errors import FileError
-from maskwright.rasters.previews import Preview
+from maskwright.rasters.display.previews import Preview
 from maskwright.rasters.raster import open_raster
 from maskwright.rasters.regions import region_of
 from maskwright.rasters.volume_rasters import glimpse

@@ -1,27 +1,17 @@
-"""What the scan keeps of a volume, and what it has to say about a set of them."""
-
-from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
+"""What the scan keeps of a volume."""
 
 import numpy as np
 
-from maskwright.datasets.scan.facts import SampleFacts
-from maskwright.errors import count
 from maskwright.rasters.sample_reader import SampleReader, Stored
-from maskwright.rasters.volume_rasters import AS_CHANNELS, VolumeRaster
-from maskwright.schema.card import Card
-from maskwright.schema.catalog import DataOptions, Notes
+from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.classes import MOST_CLASSES
-from maskwright.schema.volume import Scan, show_spacing, slice_axis_of, thick_axes_of, usual_spacing, with_first
+from maskwright.schema.volume import Scan
 from maskwright.schema.window import Window
 from maskwright.volumes.preparing import sample_of
 
 _MOST_FOREGROUND = 1 << 22
 _QUANTILES = np.linspace(0, 1, 201)
 _LOW_PERCENT = 1
-_FAR_FROM_USUAL = 20
-"""Thin and thick slices differ by less. Metres and millimetres differ by more."""
 
 
 class VolumeStatistics:
@@ -63,59 +53,3 @@ class VolumeStatistics:
             doubts=tuple(dict.fromkeys([*image.doubts, *label.doubts])),
             label_was_resampled=image.was_resampled or label.was_resampled,
         )
-
-
-def of_one_kind(
-    scanned: Sequence[SampleFacts], options: DataOptions, model: Card | None, notes: Notes
-) -> list[SampleFacts]:
-    """Volumes or pictures: those that the model takes, or else those that most are. The others are errors."""
-    volumes = [facts for facts in scanned if facts.picture.scan]
-    pictures = [facts for facts in scanned if not facts.picture.scan]
-    takes_volumes = model.model.volume is not None if model else len(volumes) > len(pictures)
-    others = "the model trained on" if model else "the other images are"
-
-    if takes_volumes and pictures:
-        message = f"These images are single pictures, but {others} volumes. Save all slices in one file."
-        notes.error("bands", message, *(facts.image for facts in pictures))
-    if not takes_volumes and volumes:
-        message = f"These images are volumes, but {others} single pictures. {AS_CHANNELS}"
-        notes.error("bands", message, *(facts.image for facts in volumes))
-    if not takes_volumes and options.spacing:
-        raise notes.stop("layout", "--spacing with three sides is for volumes, and these images are pictures.")
-    if takes_volumes and volumes:
-        _tell_of_geometry({facts.image: scan for facts in volumes if (scan := facts.picture.scan)}, notes)
-    return volumes if takes_volumes else pictures
-
-
-def _tell_of_geometry(scans: dict[Path, Scan], notes: Notes) -> None:
-    usual, axes = usual_spacing([*scans.values()]), thick_axes_of([*scans.values()])
-    shapes = [with_first(scan.shape, slice_axis_of(scan.spacing, axes)) for scan in scans.values()]
-    shape = " x ".join(str(int(side)) for side in np.median(shapes, axis=0))
-    unmeasured = [path for path, scan in scans.items() if not scan.is_measured]
-    size = "" if len(unmeasured) == len(scans) else f" of {show_spacing(usual)} mm"
-    notes.assume(f"The images are volumes, usually {shape} voxels{size} (slices, rows, columns).")
-    if unmeasured:
-        taken = "as large as the others'" if size else "cubes"
-        message = f"These volumes do not say how large their voxels are, so they are taken to be {taken}."
-        notes.warn("spacing", f"{message} If they are not, pass --spacing SLICES,ROWS,COLUMNS in mm.", *unmeasured)
-
-    ratios = {path: np.divide(sorted(scan.spacing), sorted(usual)) for path, scan in scans.items() if scan.is_measured}
-    far = [path for path, ratio in ratios.items() if np.abs(np.log(ratio)).max() > np.log(_FAR_FROM_USUAL)]
-    if far:
-        message = f"Their voxels are over {_FAR_FROM_USUAL} times as large or as small as usual. Mend their headers."
-        notes.warn("spacing", message, *far)
-    unplaced = [path for path, scan in scans.items() if not scan.is_placed]
-    if 0 < len(unplaced) < len(scans):
-        notes.warn(
-            "orientation", "These volumes do not say which way they lie, so they are taken as stored.", *unplaced
-        )
-
-    resampled = sum(scan.label_was_resampled for scan in scans.values())
-    if resampled:
-        notes.assume(f"Resampled {count(resampled, 'label')} from another grid, by position.")
-    doubted = defaultdict(list)
-    for path, scan in scans.items():
-        for doubt in scan.doubts:
-            doubted[doubt].append(path)
-    for doubt, paths in doubted.items():
-        notes.warn("geometry", doubt, *paths)

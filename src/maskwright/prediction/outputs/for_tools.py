@@ -17,10 +17,10 @@ from PIL import Image
 from maskwright.prediction.masks import Part, Wanted
 from maskwright.prediction.outputs.base import FileOutput, JointOutput
 from maskwright.prediction.outputs.regions import Region, RegionFinder, written_classes
-from maskwright.rasters.colors import palette
+from maskwright.rasters.display.colors import palette
 from maskwright.rasters.raster import Raster
 from maskwright.schema.card import Card
-from maskwright.schema.classes import MODEL_MADE
+from maskwright.schema.classes import MODEL_MADE, rgb_as_hex
 from maskwright.support.xml import write_xml
 
 _LABELME_VERSION = "5.4.0"
@@ -64,7 +64,7 @@ class _OneFile(JointOutput):
 def _colors(card: Card) -> dict[int, str]:
     """By the index of each class that is written."""
     colors = palette(card.classes)
-    return {index: f"#{bytes(colors[index, :3]).hex()}" for index in written_classes(card.classes)}
+    return {index: rgb_as_hex(colors[index]) for index in written_classes(card.classes)}
 
 
 class CocoOutput(_OneFile):

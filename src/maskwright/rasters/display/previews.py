@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from maskwright.rasters.display.three_planes import ThreePlanes
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.sample_reader import SampleReader
-from maskwright.rasters.three_planes import ThreePlanes
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.bands import shown_bands
 from maskwright.schema.card import Card

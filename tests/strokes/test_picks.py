@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from maskwright.scoring.label_review import rank_for_labelling
+from maskwright.strokes.picks import rank_for_labelling
 
 
 def test_a_pick_makes_its_twin_less_urgent():
