@@ -1,15 +1,18 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-spawn lint test-gpu benchmark-gpu
+.PHONY: demo docs test test-spawn lint test-gpu benchmark-gpu
 
 demo: .venv/.installed
 	.venv/bin/maskwright demo --out runs/demo --overwrite
 
+docs: .venv/.installed
+	.venv/bin/mkdocs build
+
 test: .venv/.installed
-	.venv/bin/pytest -q -n 2
+	.venv/bin/pytest -q -n 2 --dist worksteal
 
 test-spawn: .venv/.installed
-	MASKWRIGHT_TEST_START_METHOD=spawn .venv/bin/pytest -q -n 2
+	MASKWRIGHT_TEST_START_METHOD=spawn .venv/bin/pytest -q -n 2 --dist worksteal
 
 test-gpu: .venv/.installed
 	.venv/bin/pytest -q tests/kit/test_accelerator.py tests/training/test_gpu.py

@@ -6,18 +6,22 @@ import re
 import shlex
 import shutil
 import socket
+import subprocess
+import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import ROOT, blob_set, blobs, cli, save
+from helpers import ROOT, UTM, blob_set, blobs, cli, save, save_tiff, write
 from object_files import cell_set
 from volume_files import organs, save_volume, volume_set
 
 import maskwright
 import maskwright.kit
-from maskwright.models.presets import PRESETS
-from maskwright.models.segmenter import download
+from maskwright.cli.subcommands import SUBCOMMANDS
+from maskwright.models.presets import PRESETS, download
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.M | re.S)
 
 
@@ -34,8 +38,48 @@ def folder(trained, tmp_path_factory):
     cell_set(folder / "cells", range(4))
     volume_set(folder / "scans")
     save_volume(folder / "new_scans" / "a.nii.gz", organs(9)[0])
+    for name, seed in (("parts", 0), ("more_parts", 1)):
+        blob_set(folder / name, seed=seed, values=(0, 255))
+        save(folder / name / "images" / "good.png", blobs(seed, classes=1)[0])
+    save(folder / "part.png", blobs(9, classes=2)[0])
+    sampled_scene(folder / "site")
+    painted = ROOT / "tests" / "promises" / "format2" / "painted"
+    shutil.copytree(painted / "painting", folder / "painted")
+    shutil.copytree(painted / "images", folder / "photos")
     download(PRESETS["dinov2-small"])
     return folder
+
+
+def sampled_scene(folder):
+    """Fields of two classes, with a small square drawn in each."""
+    fields = np.indices((4, 4)).sum(0) % 2
+    pixels = 60 + 100 * np.kron(fields, np.ones((24, 24))) + np.random.default_rng(0).normal(0, 9, (96, 96))
+    save_tiff(folder / "scene.tif", pixels.astype(np.uint8), **UTM)
+    features = []
+    for (row, column), index in np.ndenumerate(fields):
+        corners = 24 * np.array([column, row]) + [(8, 8), (16, 8), (16, 16), (8, 16), (8, 8)]
+        geometry = {"type": "Polygon", "coordinates": [[UTM["transform"] @ corner for corner in corners.tolist()]]}
+        features.append({"type": "Feature", "properties": {"class": ["soil", "crop"][index]}, "geometry": geometry})
+    crs = {"type": "name", "properties": {"name": UTM["crs"]}}
+    write(folder / "samples.geojson", {"type": "FeatureCollection", "crs": crs, "features": features})
+
+
+@pytest.fixture
+def served(monkeypatch):
+    """`paint` and `serve` end as soon as they listen. The list gets the server's app."""
+    apps = []
+    monkeypatch.setattr("maskwright.painting.server.Server.serve_forever", lambda _: None)
+    monkeypatch.setattr("uvicorn.Server.run", lambda server, _: apps.append(server.config.app))
+    return apps
+
+
+def curl(app, line):
+    from fastapi.testclient import TestClient
+
+    _, _, form, address, *_ = shlex.split(line)
+    field, _, name = form.partition("=@")
+    with open(name, "rb") as file:
+        return TestClient(app, base_url="http://127.0.0.1").post(f"http://{address}", files={field: file})
 
 
 @pytest.fixture
@@ -54,11 +98,12 @@ def connections(monkeypatch):
 def shortened(line, model):
     line = re.sub(r"--time \S+", "--steps 4", line).replace("steps=5000", "steps=3")
     line = line.replace("--processes 4", "--processes 2").replace(" review ", " review --folds 2 ")
+    line = line.replace("--fps 20", "--fps 2") + " --port 0" * bool(re.search(" (paint|serve) ", line))
     return line + f" --model {model}" * (" train " in line and not re.search("--plan|--init", line))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem)
-def test_the_examples_of_a_page_run(page, folder, trained, tmp_path, capsys, monkeypatch, connections):
+def test_the_examples_of_a_page_run(page, folder, trained, tmp_path, capsys, monkeypatch, connections, served):
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "work"))
     text, train = page.read_text(), maskwright.train
     if "--out runs/first" not in text:
@@ -74,6 +119,11 @@ def test_the_examples_of_a_page_run(page, folder, trained, tmp_path, capsys, mon
         for line in re.findall(r"^maskwright .*", block, re.M) if language == "sh" else ():
             code, _, said = cli(capsys, *shlex.split(shortened(line.partition("#")[0], model))[1:])
             assert code == 0, f"{line}\n{said}"
+            assert said.splitlines()[-1].startswith("Next, ")
+        for line in re.findall(r"^curl .*", block, re.M) if language == "sh" else ():
+            assert curl(served[-1], line).status_code == 200
+    for named in re.findall(r"`((?:runs|counted|masks|mapped)/[\w/.]+)`", text) if "guides" in page.parts else ():
+        assert Path(named).exists(), named
     assert not connections
 
 
@@ -94,4 +144,16 @@ def test_links_lead_somewhere(page):
     for target, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         assert (linked := page.parent / target if target else page).exists(), target
         if heading:
-            assert heading in [h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", linked.read_text(), re.M)]
+            assert heading in [
+                h.lower().replace(",", "").replace(" ", "-") for h in re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            ]
+
+
+def test_the_site_builds_with_every_public_name_and_loads_nothing_from_outside(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", tmp_path], cwd=ROOT, check=True)
+    commands, python = ((tmp_path / name).read_text("utf-8") for name in ("commands.html", "python.html"))
+    assert all(f"usage: maskwright {command.name} " in commands for command in SUBCOMMANDS)
+    assert all(f">{name}</h3>" in python for name in maskwright.__all__)
+    assert all(f">kit.{name}</h3>" in python for name in maskwright.kit.__all__)
+    for page in tmp_path.rglob("*.html"):
+        assert not re.search(r"<(script|link|img)[^>]+(src|href)=.(https?:)?//", page.read_text("utf-8")), page
