@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-_CLASSES = {"ground": (0, 0, 0), "pond": (0, 114, 178), "house": (213, 94, 0), "path": (240, 228, 66)}
+_CLASSES = {"ground": (0, 158, 115), "pond": (0, 114, 178), "house": (213, 94, 0), "path": (240, 228, 66)}
 _PAINTS = np.array([[96, 128, 72], [64, 104, 144], [160, 96, 80], [176, 164, 132]], np.float32)
 _SIDE = 192
 
