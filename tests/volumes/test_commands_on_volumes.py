@@ -207,3 +207,16 @@ def test_models_of_pictures_and_of_volumes_refuse_each_others_data(in_3d, traine
         maskwright.predict(trained[1], in_3d[0] / "data" / "test" / "images", out=tmp_path / "b")
     with pytest.raises(maskwright.MaskwrightError, match="is for volumes"):
         maskwright.train(pictures, out=tmp_path / "c", model="tiny-3d", steps=2)
+
+
+def test_on_a_cpu_a_3d_model_learns_in_float32_whatever_is_planned(tmp_path):
+    volume_set(tmp_path / "data", 1, 0, spacing=SPACING)
+    types = set()
+
+    def note_type(layer, _, output):
+        if isinstance(layer, torch.nn.Conv3d) and output.requires_grad:
+            types.add(output.dtype)
+
+    with torch.nn.modules.module.register_module_forward_hook(note_type):
+        maskwright.train(tmp_path / "data", out=tmp_path / "run", steps=4, set={"precision": "bf16"}, device="cpu")
+    assert types == {torch.float32}

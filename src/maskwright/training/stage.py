@@ -62,6 +62,11 @@ def check_batch(spec: ModelSpec, stage: Stage) -> None:
         )
 
 
+def _sound_precision(model: Segmenter, planned: Precision) -> Precision:
+    """In bfloat16, oneDNN's 3-D convolutions give wrong gradients on maps that are a voxel or two thick."""
+    return "fp32" if model.card.model.is_3d and model.device.type == "cpu" else planned
+
+
 def make_steps(
     model: Segmenter,
     stage: Stage,
@@ -88,7 +93,7 @@ def make_steps(
         objective.loss,
         make_optimizer(model, stage),
         device=model.device,
-        precision=precision,
+        precision=_sound_precision(model, precision),
         clip_norm=model.family.clip_norm(stage),
         weigh=objective.weigh,
         unpack=_unpack,
