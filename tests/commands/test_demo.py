@@ -5,6 +5,7 @@ from helpers import cli
 import maskwright
 from maskwright.models import hub
 from maskwright.rasters.display.colors import palette
+from maskwright.schema.classes import Classes
 
 
 def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsys, monkeypatch):
@@ -22,6 +23,6 @@ def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsy
     assert all(text in said for text in ("falls back to --model tiny", "synthetic"))
     assert len(list(tmp_path.glob("predicted/*.png"))) == 12
 
-    classes = maskwright.load(tmp_path).classes
+    classes = Classes(items=maskwright.load(tmp_path).classes, table={})
     red, green, blue = palette(classes)[classes.names.index("pond"), :3]
     assert blue > green > red

@@ -80,7 +80,9 @@ def test_no_message_advises_a_flag_that_was_given(tmp_path, capsys):
     assert "--masks" not in said
     assert "--images" not in said
     save(tmp_path / "masks" / "a.png", stripes((0,)))
-    assert "--skip-bad" not in cli(capsys, "check", tmp_path, "--skip-bad")[2]
+    *findings, next_command = cli(capsys, "check", tmp_path, "--skip-bad")[2].splitlines()
+    assert not any("--skip-bad" in line for line in findings)
+    assert "--skip-bad" in next_command
 
 
 def test_hundreds_of_classes_do_not_fill_the_screen(tmp_path, capsys):

@@ -72,7 +72,7 @@ def work_by_stage(plan):
 
 
 def tokens_encoded(profile, plan):
-    tiles = tile_sizes(profile.sizes[:1], plan.model.tile)
+    tiles = tile_sizes(profile.sizes[:1], plan.model.tile, profile.bands)
     return plan.cached_views * math.prod(plan.model.grid(*tiles[0]))
 
 

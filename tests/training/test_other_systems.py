@@ -26,9 +26,8 @@ from maskwright.datasets.catalog import read_catalog
 from maskwright.distributed import launcher
 from maskwright.kit import devices, processes
 from maskwright.models import backends
-from maskwright.models.networks.resizing import pool_by_products
+from maskwright.models.networks.resizing import features_at, pool_by_products
 from maskwright.models.segmenter import Segmenter, place
-from maskwright.sampling import points
 from maskwright.sampling.crops import Crops
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import ModelSpec, Stage
@@ -125,10 +124,10 @@ def test_pooling_by_products_equals_torchs():
 
 
 def test_points_are_sampled_as_with_a_border_but_without_asking_for_one():
-    level, grid = torch.randn(1, 4, 5, 7), 2 * torch.rand(200, 2) - 1
-    expected = F.grid_sample(level, grid[None, None], padding_mode="border", align_corners=False)[0, :, 0].T
+    level, every_pixel = torch.randn(1, 4, 5, 7), torch.ones(20, 35).nonzero()
+    expected = F.interpolate(level, (20, 35), mode="bilinear")[0].flatten(1).T.half()
     with Operations() as operations:
-        torch.testing.assert_close(points._sampled(level, grid), expected)
+        torch.testing.assert_close(features_at(level, every_pixel, (20, 35)), expected, atol=2e-3, rtol=2e-3)
     assert [given[3] for called, given in operations.seen if "grid_sampler" in called] == [0]
 
 

@@ -86,7 +86,9 @@ def test_the_run_has_its_map_and_a_review_of_parts(mapped):
     with rasterio.open(run / "maps/images/scene.tif") as file:
         assert (file.shape, file.transform) == ((256, 256), UTM["transform"])
     assert maskwright.evaluate(run).held_out is False  # Beside its folds, the model trained on every part.
-    assert all("region" in suspect.image for suspect in maskwright.review(run, folds=2).suspects)
+    suspects = maskwright.review(run, folds=2).suspects
+    assert {suspect.image for suspect in suspects} == {"images/scene.tif"}
+    assert suspects[0].reason.startswith(f"The region at row {suspects[0].box[0]}")
 
 
 def test_held_out_follows_the_labelled_pixels_and_not_the_file(mapped, tmp_path):
