@@ -32,6 +32,19 @@ def test_a_hint_counts_only_beside_a_twin_for_training():
     assert names.splits_of_twins(["valcrop", "testcrop"]) == {}
 
 
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"train/stage1_train/a.jpg": "train", "test/stage1_train/b.jpg": "test"},
+        {"stage1_train/a.jpg": "train", "val/stage1_train/b.jpg": "val"},
+        {"train/a.jpg": "train", "train/val/b.jpg": "val"},
+        {"test/train/a.jpg": "train", "test/val/b.jpg": "val"},
+    ],
+)
+def test_of_two_folders_that_name_a_split_the_one_that_tells_images_apart_counts(splits):
+    assert given.splits_from_folders(paired(*splits), ROOT) == {ROOT / name: split for name, split in splits.items()}
+
+
 def test_a_file_of_shapes_tells_a_split_by_its_name_and_a_mask_does_not():
     image = ROOT / "a.jpg"
     assert given.splits_from_folders({image: Label(ROOT / "val.json", ())}, ROOT) == {image: "val"}

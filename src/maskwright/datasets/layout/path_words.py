@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -99,9 +100,13 @@ def folders(path: Path, root: Path) -> tuple[str, ...]:
     return parts[len(root.parts) :]
 
 
-def split_of_folders(path: Path, root: Path) -> str | None:
-    """That of the nearest folder that names one: `val` for `train/val/images/a.png`."""
-    for folder in reversed(folders(path, root)):
+def split_of_folders(path: Path, root: Path, common: Collection[str] = ()) -> str | None:
+    """That of the nearest folder that names one: `val` for `train/val/images/a.png`.
+
+    The folders that are `common` to all files come last, so `test/stage1_train` can stand beside `train/stage1_train`.
+    """
+    nearest_first = reversed(folders(path, root))
+    for folder in sorted(nearest_first, key=lambda folder: folder in common):
         split = split_named(folder)
         if split:
             return split

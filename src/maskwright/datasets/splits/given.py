@@ -1,5 +1,6 @@
 """The data's own splits: from folders, lists or file names, in that order."""
 
+from collections import Counter
 from pathlib import Path
 
 from maskwright.datasets.layout import path_words
@@ -51,10 +52,12 @@ def _trains_on_nothing(splits: dict[Path, str], pairs: dict[Path, Label]) -> boo
 
 def splits_from_folders(pairs: dict[Path, Label], root: Path) -> dict[Path, str]:
     """By the image's folders, the label's folders, the name of a file of shapes (`val.json`), or a twin folder."""
-    twins = splits_of_twins({folder for image in pairs for folder in path_words.folders(image, root)})
+    images_under = Counter(folder for image in pairs for folder in set(path_words.folders(image, root)))
+    common = {folder for folder, images in images_under.items() if images == len(pairs)}
+    twins = splits_of_twins(images_under)
     splits = {}
     for image, label in pairs.items():
-        split = path_words.split_of_folders(image, root) or path_words.split_of_folders(label.path, root)
+        split = path_words.split_of_folders(image, root, common) or path_words.split_of_folders(label.path, root)
         if not split and label.shapes is not None:
             split = path_words.split_named(stem_of(label.path))
         if not split:
