@@ -81,7 +81,7 @@ def picks(camvid: Path, work: Path, seed: int) -> None:
 
 
 if __name__ == "__main__":
-    jobs = [(spoiled, 0), (picks, 0), (picks, 1), (picks, 2)]
+    jobs = [(spoiled, 0), *((picks, seed) for seed in range(10))]
     for job, seed in jobs:
         if job.__name__ in (sys.argv[2:3] or [job.__name__]):
             with tempfile.TemporaryDirectory() as temporary:
