@@ -1,6 +1,7 @@
 """Lengths that are fixed by the clock, on a clock that the test turns."""
 
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -75,3 +76,10 @@ def test_the_stage_as_it_stands_at_any_step_repeats_the_steps_so_far(error, late
 def test_a_length_that_the_user_has_set_is_kept():
     assert Pace(BUDGET, TIMING, asked=["stages.head.rate"]).sets_length(STAGES[0])
     assert not Pace(BUDGET, TIMING, asked=["stages.head.steps"]).sets_length(STAGES[0])
+
+
+def test_a_delay_does_not_drop_the_planned_views_of_a_few_images():
+    pace, plan = Pace(BUDGET, TIMING.replace(encoding=2), asked=()), SimpleNamespace(cached_views=8)
+    assert not pace.has_encoded_enough(plan, views=3, seconds=5)
+    assert pace.has_encoded_enough(plan, views=8, seconds=5)
+    assert pace.has_encoded_enough(plan, views=3, seconds=BUDGET / 3)

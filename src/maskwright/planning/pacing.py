@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from maskwright.planning.cached_views import LEAST_VIEWS
 from maskwright.schema.plan import Plan, Stage, Timing
 
 _LEAST_HOLD = 0.15
@@ -15,6 +16,8 @@ _LEAST_HOLD = 0.15
 _LEAST_PACED_STEPS = 8
 """A shorter stage is over before its speed is known."""
 _LEAST_TIMED_STEPS = 4
+_SURE_SHARE_OF_ENCODING = 0.25
+"""Of the budget: what the planned views may always take."""
 _ENDLESS = 10**9
 _SECONDS_TO_SAVE = 1.0
 _AIM = 0.99
@@ -49,6 +52,13 @@ class Pace:
 
     def sets_views(self, plan: Plan) -> bool:
         return plan.cached_views > 0 and self.timing.most_views > 0 and "cached_views" not in self.asked
+
+    def has_encoded_enough(self, plan: Plan, views: int, seconds: float) -> bool:
+        """A few images get a short time, which any delay would use up. None of them is dropped for that."""
+        allowed = self.timing.encoding
+        if views < plan.cached_views:
+            allowed = max(allowed, _SURE_SHARE_OF_ENCODING * self.budget)
+        return views >= LEAST_VIEWS and seconds > allowed
 
     def sets_length(self, stage: Stage) -> bool:
         keys = {"stages", *(f"stages.{stage.name}.{field}" for field in ("steps", "warmup", "hold"))}

@@ -11,7 +11,6 @@ import numpy as np
 from maskwright import kit
 from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter
-from maskwright.planning.cached_views import LEAST_VIEWS
 from maskwright.planning.pacing import open_ended
 from maskwright.runs.folder import Run, is_saved
 from maskwright.sampling.batch import Batch
@@ -96,11 +95,10 @@ class Loop:
         pacer = self._pacer
         if pacer is None or not pacer.pace.sets_views(self.plan) or self.plan.stages[0].kind == "whole":
             return
-        timing = pacer.pace.timing
-        deadline = pacer.elapsed() + timing.encoding
+        pace, started = pacer.pace, pacer.elapsed()
         with self._explaining_failures(self.plan.stages[0]):
             views = self.feeds.encode_until(
-                lambda done: done >= LEAST_VIEWS and pacer.elapsed() > deadline, timing.most_views
+                lambda done: pace.has_encoded_enough(self.plan, done, pacer.elapsed() - started), pace.timing.most_views
             )
         say(f"The encoder has looked at {count(views, 'tile')}.")
         self._record(self.plan.replace(cached_views=views))
