@@ -74,6 +74,11 @@ class Cut(Record):
     def fits(self, scene: Window) -> bool:
         return self.part_of_cells.shape == (math.ceil(scene.height / self.stride), math.ceil(scene.width / self.stride))
 
+    def under(self, window: Window, cells: np.ndarray) -> np.ndarray:
+        """The value in `cells` for each pixel of a window of the scene."""
+        rows, columns = (np.arange(span.start, span.stop) // self.stride for span in window.slices)
+        return cells[rows][:, columns]
+
     def holding_out(self, parts: tuple[int, ...]) -> "Cut":
         return self.model_copy(update={"held_out": tuple(sorted(parts))})
 
@@ -109,8 +114,7 @@ class Side:
 
     def keeps(self, window: Window) -> np.ndarray:
         """For each pixel of a window of the scene."""
-        rows, columns = (np.arange(span.start, span.stop) // self.cut.stride for span in window.slices)
-        return self.cells[rows][:, columns]
+        return self.cut.under(window, self.cells)
 
     def has_labels_in(self, window: Window) -> bool:
         stride = self.cut.stride

@@ -193,7 +193,12 @@ class Scores(Record):
 
     @property
     def reach(self) -> str:
-        return "The score holds for the labelled scenes. Another place or date may score less." if self.parts else ""
+        if not self.parts:
+            return ""
+        text = "The score holds for the labelled scenes. Another place or date may score less."
+        if self.objects:
+            text += f" Each {self.part_kind} counts as an image, with the whole of the objects that lie mostly in it."
+        return text
 
     @property
     def absent(self) -> str:

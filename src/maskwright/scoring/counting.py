@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,9 +26,12 @@ from maskwright.schema.sample import Sample, Sources
 from maskwright.schema.scores import PartOf
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.boundaries import BoundaryMetrics
+from maskwright.scoring.homes import Homes
 from maskwright.scoring.image_counter import ImageCounter
+from maskwright.scoring.objects import Matching, Numbers, ObjectMatcher
 from maskwright.scoring.verdicts import RegionSizes, has_trade_off
 from maskwright.support.console import progress
+from maskwright.tiling.tiler import everywhere
 
 _PREDICTED = np.dtype([("index", np.int16), ("object", np.int32)])
 
@@ -95,13 +99,14 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
     assert scene.side is not None
     card, total = predictor.card, ScoreAccumulator(asked.classes)
     with closing(Scratch(scene.width, _PREDICTED)) as mask:
-        parts = predictor.parts(reader.image, needed=scene.side.has_labels_in)
+        parts = predictor.parts(reader.image, needed=everywhere if asked.objects else scene.side.has_labels_in)
         for part in mask_parts(parts, reader.image, card, predictor.caution, Wanted(objects=asked.objects)):
             predicted = np.zeros(part.indices.shape, _PREDICTED)
             predicted["index"], predicted["object"] = part.indices, part.objects if asked.objects else 0
             mask.write(part.window, predicted)
 
-        for sample in scene.each_part():
+        matchings = _match_by_part(scene, reader, mask, asked) if asked.objects else [None] * len(scene.side.parts)
+        for sample, matching in zip(scene.each_part(), matchings, strict=True):
             reader.turn_to(sample)
             preview = start_preview(reader.image, card) if asked.examples else None
             counter = ImageCounter(reader, asked.classes, asked.boundaries, preview, objects=asked.objects)
@@ -112,8 +117,29 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
                 part = Part(window, predicted["index"].copy(), pixels, objects=predicted["object"])
                 counter.add(_without(asked.unscored, part))
             origin = PartOf(scene=scene.name, kind=scene.side.cut.kind)
-            total.add(counter.finish(name=sample.title, group=sample.kin.unit, digest=sample.digest, part_of=origin))
+            total.add(
+                counter.finish(
+                    name=sample.title, group=sample.kin.unit, digest=sample.digest, part_of=origin, matching=matching
+                )
+            )
     return total
+
+
+def _match_by_part(scene: Sample, reader: SampleReader, mask: Scratch, asked: _Asked) -> Iterable[Matching]:
+    """Objects are matched whole, over all of the scene, and then dealt to its held-out parts."""
+    assert scene.side is not None
+    cut, matcher, true_homes, found_homes = scene.side.cut, ObjectMatcher(), Homes(), Homes()
+    reader.turn_to(replace(scene, side=None))
+    for window in reader.blocks():
+        predicted, labels = mask.read(window), reader.labels(window)
+        found = _without(asked.unscored, Part(window, predicted["index"].copy(), objects=predicted["object"].copy()))
+        true = reader.numbers(window, labels)
+        matcher.add(Numbers(true, labels), Numbers(found.objects, found.indices))
+        parts = cut.under(window, cut.part_of_cells)
+        true_homes.add(true, parts)
+        found_homes.add(found.objects, parts)
+    matching = matcher.match()
+    return (matching.in_part(part, true_homes, found_homes) for part in scene.side.parts)
 
 
 def _watched(parts: Parts, sizes: RegionSizes | None) -> Parts:

@@ -10,7 +10,7 @@ from maskwright.schema.classes import Classes
 from maskwright.schema.scores import Boundaries, ImageCounts, PartOf
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.boundaries import MOST_PIXELS, BoundaryMetrics
-from maskwright.scoring.objects import Numbers, ObjectMatcher
+from maskwright.scoring.objects import Matching, Numbers, ObjectMatcher
 
 
 class ImageCounter:
@@ -54,10 +54,13 @@ class ImageCounter:
         digest: str,
         largest_regions: tuple[int, ...] = (),
         part_of: PartOf | None = None,
+        matching: Matching | None = None,
     ) -> ScoreAccumulator:
+        """A part of a scene brings its `matching`, since objects reach beyond it."""
         counted = self._counted
         metrics = counted.matrix.compute(all_processes=False)
-        matching = self._matcher.match() if self._matcher else None
+        if self._matcher and not matching:
+            matching = self._matcher.match()
         counted.images.append(
             ImageCounts(
                 name=name,

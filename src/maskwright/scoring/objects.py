@@ -1,5 +1,6 @@
 """Matching predicted objects with true ones, and the scores from that."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.scores import Fate, ImageCounts, ObjectCounts, ObjectScores
+from maskwright.scoring.homes import Homes
 from maskwright.scoring.intervals import intervals, ratio, sum_by_group
 
 _SHARES = ("f1", "precision", "recall", "panoptic_quality")
@@ -80,14 +82,30 @@ class Matching:
         iou = ratio(pixels, true.areas[true.of_overlaps] + found.areas[found.of_overlaps] - pixels)
         is_match = (true_numbers > 0) & (found_numbers > 0) & (true_classes == found_classes) & (iou > 0.5)
         self._ious = iou[is_match]
+        self._matches = true.of_overlaps[is_match], found.of_overlaps[is_match]
+        self._is_true = true.numbers > 0
         self._is_matched = np.isin(true.numbers, true_numbers[is_match])
         self._is_right = np.isin(found.numbers, found_numbers[is_match])
         is_mostly_labelled = found.areas >= np.bincount(found.of_overlaps, unlabelled)
         self._is_counted = (found.numbers > 0) & (self._is_right | is_mostly_labelled)
         self._is_split, self._is_merged = true.holds_several(found, pixels), found.holds_several(true, pixels)
 
+    def in_part(self, part: int, true_homes: Homes, found_homes: Homes) -> "Matching":
+        """Only the objects that are at home in this part of a scene. A matched object goes with its true one."""
+        is_true_here = true_homes.of(self._true.numbers) == part
+        is_found_here = found_homes.of(self._found.numbers) == part
+        matched_true, matched_found = self._matches
+        is_found_here[matched_found] = is_true_here[matched_true]
+
+        here = copy.copy(self)
+        here._ious = self._ious[is_true_here[matched_true]]
+        here._is_true, here._is_split = self._is_true & is_true_here, self._is_split & is_true_here
+        here._is_counted, here._is_merged = self._is_counted & is_found_here, self._is_merged & is_found_here
+        here._is_right = self._is_right & is_found_here
+        return here
+
     def counts(self) -> ObjectCounts:
-        true, found = self._true.indices[1:], self._found.indices[self._is_counted]
+        true, found = self._true.indices[self._is_true], self._found.indices[self._is_counted]
         surplus = np.bincount(np.concatenate([true, found]), np.repeat([-1, 1], [len(true), len(found)]))
         return ObjectCounts(
             true=len(true),
@@ -108,7 +126,7 @@ class Matching:
             Fate.MERGED: found.pick(self._is_merged, predicted),
             Fate.MATCHED: is_right,
             Fate.SPURIOUS: found.pick(self._is_counted, predicted),
-            Fate.MISSED: (truth > 0) & ~true.pick(self._is_matched, truth),
+            Fate.MISSED: true.pick(self._is_true & ~self._is_matched, truth),
         }
         return np.select(list(by_precedence.values()), list(by_precedence), Fate.NONE).astype(np.uint8)
 
