@@ -127,6 +127,15 @@ def test_folds_score_every_image_once_by_a_model_that_never_saw_it(data, tmp_pat
     assert sorted(name for fold in seen[1:] for name in seen[0] - fold) == sorted(seen[0])
 
 
+def test_evaluate_scores_by_the_folds_models_until_the_labels_change(data, tmp_path):
+    result = train(data, out=tmp_path / "run", model="tiny", steps=5, folds=3)
+    again = maskwright.evaluate(result)
+    assert (again.held_out, again.confusion, again.folds) == (True, result.scores.confusion, result.scores.folds)
+
+    save(min((data / "masks").iterdir()), blobs(99)[1])
+    assert maskwright.evaluate(result).held_out is False
+
+
 def test_folds_know_the_images_of_the_starting_model_when_they_are_saved_again(tmp_path):
     for seed in range(4):
         image, labels = blobs(seed, (96, 96))

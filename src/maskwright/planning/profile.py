@@ -23,7 +23,7 @@ _MOST_PIXELS = 5120**2
 _SMALL_SIDE = 256
 """Labels are thinned out to this, at which an eye in a portrait still shows."""
 _FEW_GROUPS = 200
-_SPARSE_SHARE = 0.15
+SPARSE_SHARE = 0.15
 _COLOR_BANDS = 3
 _GREY_LEVELS = 0.5
 """Bands whose means and deviations are this close hold one grey picture."""
@@ -71,7 +71,7 @@ def _is_sparse(catalog: Catalog) -> bool:
         return False
     whole = catalog.split(*Catalog.REFITTED) if catalog.cuts else catalog.split("train")
     shares = [one.pixels.sum() / one.window.area for one in whole if one.pixels.any()]
-    return bool(shares) and float(np.median(shares)) < _SPARSE_SHARE
+    return bool(shares) and float(np.median(shares)) < SPARSE_SHARE
 
 
 def _lacks_much(catalog: Catalog) -> bool:

@@ -1,6 +1,7 @@
 """`evaluate`: read the data for a model, choose the samples, and count its predictions against their labels."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,16 +14,19 @@ from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import MaskwrightError, some
 from maskwright.models.segmenter import find_model
 from maskwright.prediction.loading import ModelOptions, is_onnx, open_model, say_device
+from maskwright.runs.folder import Run
 from maskwright.runs.history import find_record, model_to_score
 from maskwright.runs.record import DataRecord
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions
-from maskwright.schema.sample import UNLABELLED
+from maskwright.schema.sample import UNLABELLED, Sample
 from maskwright.schema.scores import Scores
+from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples
 from maskwright.scoring.request import ScoringRequest
 from maskwright.support.console import say
 from maskwright.support.files import PathLike, write_csv
+from maskwright.workflows.folds import CountedFold, pool_folds, saved_folds
 from maskwright.workflows.held_out import described
 
 
@@ -65,15 +69,25 @@ def evaluate_model(
             _check_complete(catalog, record, split, skip_bad=options.skip_bad)
         samples = samples_of(catalog, split)
 
-        if data is None:
-            path = model_to_score(path, samples)
-        if predictor is None:
+        def count_with(folder: Path, scored: Sequence[Sample]) -> ScoreAccumulator:
             with_copied_module = replace(model_options, module=copy.deepcopy(model_options.module))
-            predictor = open_model(path, local_device, with_copied_module).predictor
+            opened = predictor or open_model(folder, local_device, with_copied_module).predictor
+            say_device(opened, local_device)
+            return count_samples(opened, scored, catalog.classes, request.boundaries, unscored=catalog.unscored)
 
-        say_device(predictor, local_device)
-        accumulator = count_samples(predictor, samples, catalog.classes, request.boundaries, unscored=catalog.unscored)
-        scores = described(accumulator.scores(), path, samples, catalog, record)
+        run = Run(path.parent)
+        is_by_folds = data is None and request.split is None and path == run.model and not catalog.split("test")
+        folds = saved_folds(run, catalog) if is_by_folds else []
+        if folds:
+            counted = (
+                CountedFold(fold.split("val"), fold.split("train"), count_with(its_run.model, fold.split("val")))
+                for fold, its_run in folds
+            )
+            scores, accumulator = pool_folds(run, catalog, counted)
+        else:
+            path = model_to_score(path, samples) if data is None else path
+            accumulator = count_with(path, samples)
+            scores = described(accumulator.scores(), path, samples, catalog, record)
         if scores.verdicts:
             as_scored = scores.verdicts.as_scored.replace(**asdict(model_options.caution))
             scores = scores.replace(verdicts=scores.verdicts.replace(as_scored=as_scored))

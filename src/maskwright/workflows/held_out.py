@@ -5,6 +5,7 @@ from pathlib import Path
 
 from maskwright.datasets.splits.seen import seen_among
 from maskwright.errors import count
+from maskwright.planning.profile import SPARSE_SHARE
 from maskwright.runs.folder import Run, is_saved
 from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import Catalog
@@ -32,7 +33,9 @@ def described(
     digests = {record.digests[name] for name in names}
     related = related_among(samples, [sample for sample in catalog.samples if sample.digest in digests])
     refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
-    return scores.replace(held_out=True, note=f"Held out{refit}.", leak=flattery(samples, related))
+    return scores.replace(
+        held_out=True, note=f"Held out{refit}.{of_sparse_labels(samples)}", leak=flattery(samples, related)
+    )
 
 
 def related_among(scored: Sequence[Sample], trained: Collection[Sample]) -> int:
@@ -58,3 +61,12 @@ def _of_leak(related: int) -> str:
 def _of_model_made(scored: Sequence[Sample]) -> str:
     number = sum(sample.is_model_made for sample in scored)
     return f"The labels of {count(number, 'image')} of these are model-made, which flatters." if number else ""
+
+
+def of_sparse_labels(scored: Sequence[Sample]) -> str:
+    """It follows a note."""
+    are_sparse = all(
+        sample.side.cut.kind == "region" if sample.side else sample.pixels.sum() < SPARSE_SHARE * sample.window.area
+        for sample in scored
+    )
+    return " Sparse labels seldom lie on edges, so judge those by eye." if are_sparse else ""

@@ -81,7 +81,7 @@ def _judge(run: Run, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime)
         return []
     judged = []
     with tempfile.TemporaryDirectory() as temporary:
-        for samples, _, model in train_folds(run, Path(temporary), catalog, plan, folds, runtime):
+        for samples, _, model, _ in train_folds(run, Path(temporary), catalog, plan, folds, runtime):
             model.to(runtime.device)
             held_out = [part for sample in samples for part in sample.each_part()]
             for sample, seen in zip(held_out, _inspect(model, plan.precision, held_out, catalog), strict=True):

@@ -37,6 +37,8 @@ def read_for_training(source: DataSource, folds: int | None) -> Catalog:
     catalog = source.read()
     if folds:  # They give the held-out score, so the model can have every image.
         catalog = for_folds(catalog, folds)
+        if not catalog.own_validation:
+            say("  With --folds, the folds take turns at being held out instead.")
     _check_trainable(catalog, folds)
     say(f"{split_counts(catalog.splits)}; {count(len(catalog.classes), 'class')}: {some(catalog.classes.names, 20)}.")
     content = cache_key([(sample.digest, sample.split) for sample in catalog.samples])

@@ -75,6 +75,7 @@ def test_random_classes_score_at_chance_and_the_training_score_is_no_headline(ma
     folder, result, *_ = mapped
     assert (result.scores.held_out, result.scores.part_kind) == (True, "region")
     assert result.scores.accuracy < 1 / CLASSES + 0.17
+    assert "judge those by eye" in result.scores.note
     on_all = maskwright.evaluate(folder / "run", folder / "data")
     assert on_all.held_out is False
     assert on_all.accuracy > result.scores.accuracy + 0.15
@@ -85,7 +86,7 @@ def test_the_run_has_its_map_and_a_review_of_parts(mapped):
     run = mapped[0] / "run"
     with rasterio.open(run / "maps/images/scene.tif") as file:
         assert (file.shape, file.transform) == ((256, 256), UTM["transform"])
-    assert maskwright.evaluate(run).held_out is False  # Beside its folds, the model trained on every part.
+    assert maskwright.evaluate(run).confusion == mapped[1].scores.confusion
     suspects = maskwright.review(run, folds=2).suspects
     assert {suspect.image for suspect in suspects} == {"images/scene.tif"}
     assert suspects[0].reason.startswith(f"The region at row {suspects[0].box[0]}")
