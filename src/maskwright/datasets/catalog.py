@@ -33,6 +33,7 @@ from maskwright.datasets.splits.holdout import complete_splits
 from maskwright.datasets.volume_set import of_one_kind
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions, Notes
+from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
 from maskwright.schema.window import Window
 
@@ -70,10 +71,11 @@ def read_catalog(
 
     masks = [facts.mask for facts in scanned if not facts.is_empty]
     form = next((facts.label.form for facts in scanned if not facts.is_empty), None)
-    table = decide_classes(
-        _any_left(masks, notes), options, class_files, notes, drawn=drawn, expected=expected, form=form
-    )
-    classes, unscored = align(table, model.classes, options, notes) if model else (table.classes, frozenset[int]())
+    if masks:
+        table = decide_classes(masks, options, class_files, notes, drawn=drawn, expected=expected, form=form)
+        classes, unscored = align(table, model.classes, options, notes) if model else (table.classes, frozenset[int]())
+    else:
+        classes, unscored = _classes_without_labels(expected, notes), frozenset()
     counts = count_classes(scanned, classes, bands, notes)
     scanned = _any_left(counts, notes)
 
@@ -140,6 +142,15 @@ def _with_gaps_of_chosen_bands(
     again = scan_samples([sources for sources in layout.sources if sources.path in stale], codes, notes, positions)
     by_image = {facts.image: facts for facts in again}
     return [by_image.get(facts.image, facts) for facts in scanned]
+
+
+def _classes_without_labels(expected: Classes | None, notes: Notes) -> Classes:
+    """Images that all hold nothing can still show a model's false alarms."""
+    if expected is None:
+        raise notes.stop("layout", "No image has a usable label. Add labels, or say where they are with --masks.")
+    if expected.background == IGNORE:
+        raise notes.stop("layout", "No image has a usable label, and the model has no background class. Add labels.")
+    return expected
 
 
 def _any_left(samples: Collection[T], notes: Notes) -> list[T]:

@@ -17,6 +17,10 @@ _NOT_EMPTY = (
     " Images in a held-out split that has no label at all, or named after a labelled image, are never taken for"
     " background. If one is empty, give it an empty label."
 )
+_MAY_HAVE_A_LABEL = (
+    " Despite --missing-labels, they are not taken for background, since a label that is unreadable or fits no image"
+    " may be theirs. Mend that label, or move it out of the folder."
+)
 _QUESTION = (
     " Do they hold nothing, or were they just not labelled? If every one holds nothing to label, pass"
     " --missing-labels background. If they were just not labelled, pass --missing-labels skip."
@@ -46,8 +50,9 @@ def empty_labels(
 
     skipped = sorted(set(unlabelled) - set(empty), key=str)
     notes.leave_out("image(s) without a label", *skipped)
-    may_be_empty = options.missing_labels is None and not faulty
-    advice = _QUESTION if may_be_empty else ""
+    advice = _QUESTION if options.missing_labels is None and not faulty else ""
+    if options.missing_labels == "background":
+        advice = _MAY_HAVE_A_LABEL
     _report([image for image in skipped if image not in not_empty], advice, options, notes)
     _report([image for image in skipped if image in not_empty], _NOT_EMPTY, options, notes)
     return {image: Label(image, form=Empty()) for image in empty}
@@ -61,7 +66,7 @@ def _doubt_that_most_are_empty(
     doubtful = {image for image in empty if not telling & path_words.words_in(image, notes.root)}
     if all(label.has_class_places for label in labels.values()):
         doubtful.difference_update(_yolo_backgrounds(empty, labels, files))
-    if len(doubtful) >= len(labels):
+    if doubtful and len(doubtful) >= len(labels):
         message = (
             f"Only {len(labels):,} of {len(labels) + len(empty):,} images have a label, and no name of a folder or "
             f"file says that these {len(doubtful):,} are empty. Anything in them counts as background, so look at some. "

@@ -50,7 +50,8 @@ def find_layout(files: list[Path], options: DataOptions, notes: Notes) -> Layout
     listed = [*files, *chosen_images, *chosen_labels]
     medical = set(listed).difference(only_pictures(listed))
     if not medical:
-        return _layout_of(files, chosen_images, chosen_labels, options, notes)
+        may_be_empty = options.missing_labels == "background" and not options.masks
+        return _layout_of(files, chosen_images, chosen_labels, options, notes, may_be_empty=may_be_empty)
 
     failures: dict[Kind, MaskwrightError] = {}
     for kind in (only_pictures, only_volumes, with_series):
@@ -86,8 +87,15 @@ def _account_for_other_kind(others: list[Path], kind: Kind, options: DataOptions
 
 
 def _layout_of(
-    files: list[Path], chosen_images: list[Path], chosen_labels: list[Path], options: DataOptions, notes: Notes
+    files: list[Path],
+    chosen_images: list[Path],
+    chosen_labels: list[Path],
+    options: DataOptions,
+    notes: Notes,
+    *,
+    may_be_empty: bool = False,
 ) -> Layout:
+    """If all images `may_be_empty`, a folder of images alone needs no label."""
     files = without_own_predictions(files, chosen_labels, notes)
     chosen_images = [path for path in chosen_images if path not in notes.left_out]
     drawings = read_drawings(
@@ -104,13 +112,15 @@ def _layout_of(
         need_masks=not drawings.found,
     )
     not_read = [path for path in files if path not in drawings.by_file and path not in drawings.listed]
-    if not roles.images or not (roles.masks or drawings.found):
+    are_all_empty = may_be_empty and set(roles.images) == set(files)
+    if not roles.images or not (roles.masks or drawings.found or are_all_empty):
         raise _nothing_to_pair(roles, drawings, not_read, options, notes)
 
     pictures = match_pictures(roles, drawings, notes)
     candidates = find_candidates(pictures, drawings, notes, images_chosen=bool(options.images))
     labels = one_label_each(candidates, options, notes)
-    _check_pairs(labels, roles, not_read, options, notes)
+    if not are_all_empty:
+        _check_pairs(labels, roles, not_read, options, notes)
     labels = with_mask_forms(labels, files, options, notes)
 
     unlabelled = [image for image in pictures.images if image not in candidates]
