@@ -253,3 +253,30 @@ def test_score_finds_the_objects_of_a_subfolder_and_says_when_it_has_only_region
 def test_a_plan_for_objects_is_refused_on_classes(learned, trained, tmp_path):
     with pytest.raises(MaskwrightError, match="these labels are classes"):
         maskwright.train(trained[0], out=tmp_path, plan=learned[1] / "plan.json")
+
+
+def test_each_object_of_a_scene_is_scored_once_and_whole(learned, tmp_path):
+    image, numbers, _ = (values[16:, 16:] for values in cells(30, (320, 320)))
+    save(tmp_path / "data" / "images" / "scene.png", image)
+    save(tmp_path / "data" / "masks" / "scene.png", numbers)
+    result = maskwright.train(tmp_path / "data", out=tmp_path / "run", init=learned[1], steps=4, objects=True, folds=2)
+    assert (result.scores.part_kind, result.scores.objects.true) == ("block", len(np.unique(numbers)) - 1)
+    assert result.scores.objects.f1 > 0.85
+
+
+def test_good_parts_alone_are_scored_for_false_alarms(learned, tmp_path):
+    for name in ("16.png", "17.png"):
+        shutil.copy(learned[0] / "test" / "images" / name, tmp_path)
+    verdicts = maskwright.evaluate(learned[1], tmp_path, missing_labels="background").verdicts
+    assert (verdicts.empty_images, verdicts.as_scored.false_alarms) == (2, 0)
+    with pytest.raises(MaskwrightError, match="No image has a usable label"):
+        maskwright.train(tmp_path, out=tmp_path / "run", missing_labels="background")
+
+
+def test_an_overlay_of_objects_replaces_the_plain_one_and_parts_those_that_touch(learned, tmp_path):
+    def white_pixels(**flags):
+        maskwright.predict(learned[1], learned[0] / "test" / "images" / "10.png", out=tmp_path, overlays=True, **flags)
+        return (np.array(Image.open(tmp_path / "overlays" / "10.jpg"))[:60, :60].min(2) > 180).sum()
+
+    assert white_pixels() == 0
+    assert white_pixels(objects=True) > 10

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from maskwright.rasters.display.colors import OPAQUE, class_colors, colored, over_photo
+from maskwright.rasters.display.colors import OPAQUE, class_colors, colored, over_photo, seams
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.scores import Fate
 
@@ -68,9 +68,7 @@ def fate_map(fates: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 
 def _with_seams(picture: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    padded = np.pad(numbers, [(0, 1), (0, 1)])
-    for neighbours in (padded[1:, :-1], padded[:-1, 1:]):
-        picture[(numbers > 0) & (neighbours > 0) & (neighbours != numbers)] = (0, 0, 0, OPAQUE)
+    picture[seams(numbers)] = (0, 0, 0, OPAQUE)
     return picture
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from maskwright.errors import FileError
 from maskwright.prediction.jobs import Job
-from maskwright.prediction.outputs import OUTPUTS
+from maskwright.prediction.outputs import OF_OBJECTS, OUTPUTS
 from maskwright.prediction.outputs.base import FileOutput, JointOutput, Output
-from maskwright.prediction.outputs.of_masks import MaskOutput, PolygonOutput
-from maskwright.prediction.outputs.of_objects import NumberedOutput, ObjectPolygonOutput
+from maskwright.prediction.outputs.of_masks import MaskOutput
+from maskwright.prediction.outputs.of_objects import NumberedOutput
 from maskwright.rasters.writing import atomic_raster
 from maskwright.runs.ledger import Ledger, Origin
 from maskwright.schema.card import Card
@@ -65,8 +65,8 @@ class OutputFolder:
         stale = {}
         by_name = {output.name: output for output in (*OUTPUTS, *self._files) if issubclass(output, FileOutput)}
         is_numbered = self.ledger.lists(self.file_path(NumberedOutput, job, mask_suffix))
-        if is_numbered and PolygonOutput not in self._files:
-            by_name[PolygonOutput.name] = ObjectPolygonOutput
+        if is_numbered:
+            by_name |= {plain.name: output for plain, output in OF_OBJECTS.items() if plain not in self._files}
         for output in by_name.values():
             target = self.file_path(output, job, mask_suffix)
             is_wanted = output in self._files or self.ledger.origins(target)

@@ -15,7 +15,7 @@ from maskwright.prediction.output_folder import OutputFolder
 from maskwright.prediction.outputs import FORMATS
 from maskwright.prediction.outputs.base import FeatureOutput, Output
 from maskwright.prediction.outputs.of_masks import MaskOutput
-from maskwright.prediction.outputs.of_objects import CountTable, ObjectPolygonOutput
+from maskwright.prediction.outputs.of_objects import CountTable, ObjectOverlayOutput, ObjectPolygonOutput
 from maskwright.prediction.pipeline import run_jobs
 from maskwright.schema.card import Card, refuse_volumes
 from maskwright.schema.catalog import DataError, Problem
@@ -52,7 +52,7 @@ def predict_images(
         folder.check_free()
         kit.on_first(folder.remove_leftovers)
         identity = prediction_identity(run, predictor.card, model_options)
-        if ObjectPolygonOutput in outputs:  # They have the names of other polygons, and hold areas.
+        if ObjectPolygonOutput in outputs or ObjectOverlayOutput in outputs:  # They have the plain ones' names.
             identity += f"objects{spacing}"
 
         say_device(predictor, local_device)

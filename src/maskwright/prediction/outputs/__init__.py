@@ -4,7 +4,7 @@ A new output is a class in this package, listed in OUTPUTS, and a flag in `comma
 `cli/subcommands.py`.
 """
 
-from maskwright.prediction.outputs.base import Output
+from maskwright.prediction.outputs.base import FileOutput, Output
 from maskwright.prediction.outputs.for_tools import CocoOutput, CvatOutput, LabelMeOutput, LabelStudioOutput
 from maskwright.prediction.outputs.of_masks import (
     AreaOutput,
@@ -13,7 +13,13 @@ from maskwright.prediction.outputs.of_masks import (
     OverlayOutput,
     PolygonOutput,
 )
-from maskwright.prediction.outputs.of_objects import CountTable, NumberedOutput, ObjectPolygonOutput, ObjectTable
+from maskwright.prediction.outputs.of_objects import (
+    CountTable,
+    NumberedOutput,
+    ObjectOverlayOutput,
+    ObjectPolygonOutput,
+    ObjectTable,
+)
 
 _FOR_TOOLS: tuple[type[Output], ...] = (CocoOutput, LabelMeOutput, CvatOutput, LabelStudioOutput)
 FORMATS = tuple(output.name for output in _FOR_TOOLS)
@@ -30,9 +36,14 @@ OUTPUTS: dict[type[Output], str] = {
     **{output: output.name for output in _FOR_TOOLS},
 }
 """Each with its flag."""
+OF_OBJECTS: dict[type[Output], type[FileOutput]] = {
+    OverlayOutput: ObjectOverlayOutput,
+    PolygonOutput: ObjectPolygonOutput,
+}
+"""What stands in for these when objects are asked for."""
 
 
 def outputs_named(**flags: bool) -> list[type[Output]]:
-    """The outputs whose flags are set. With objects, polygons are those of the objects."""
+    """The outputs whose flags are set."""
     asked = [output for output, flag in OUTPUTS.items() if flags.get(flag)]
-    return [ObjectPolygonOutput if output is PolygonOutput and flags.get("objects") else output for output in asked]
+    return [OF_OBJECTS.get(output, output) for output in asked] if flags.get("objects") else asked

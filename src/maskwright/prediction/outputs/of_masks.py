@@ -1,6 +1,6 @@
 """The mask, and what shows or sums up its classes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -72,10 +72,13 @@ class OverlayOutput(FileOutput):
         colors = palette(classes, of_volumes=self.card.model.volume is not None)
         indices, areas = histogram(layers["indices"])
         shown = [index for index in indices[np.argsort(-areas)].tolist() if index != IGNORE and colors[index, 3]]
-        picture = over_photo(layers["photo"], colored(layers["indices"], colors))
+        picture = self._painted(layers, colors)
         write_picture(self.path, with_legend(picture, [(classes.names[index], colors[index]) for index in shown]))
         if isinstance(self._preview, Preview):
             write_place(self.path, self.raster.geo, self._preview.stride)
+
+    def _painted(self, layers: Mapping[str, np.ndarray], colors: np.ndarray) -> np.ndarray:
+        return over_photo(layers["photo"], colored(layers["indices"], colors))
 
 
 class PolygonOutput(FeatureOutput):

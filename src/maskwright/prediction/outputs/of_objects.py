@@ -1,6 +1,6 @@
 """Separate objects: as a numbered mask, as polygons, and in tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from maskwright.objects.scratch import Scratch
 from maskwright.objects.units import OF_PICTURES, OF_VOLUMES, ON_A_MAP, Columns, in_real_units
 from maskwright.prediction.masks import Part, Wanted
 from maskwright.prediction.outputs.base import FeatureOutput, FileOutput, TableOutput, rounded
+from maskwright.prediction.outputs.of_masks import OverlayOutput
+from maskwright.rasters.display.colors import seams
 from maskwright.rasters.measuring import traced
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.volume_rasters import shape_of
@@ -36,6 +38,22 @@ class NumberedOutput(FileOutput):
                 raster_writer(self.path, self.raster, np.zeros((1, 1), dtype), tiled=False)
             )
         self._write(part.window, part.objects.astype(dtype))
+
+
+class ObjectOverlayOutput(OverlayOutput):
+    """With a line between objects that touch."""
+
+    wanted = Wanted(objects=True)
+    _WHITE = 255
+
+    def add(self, part: Part) -> None:
+        super().add(part)
+        self._preview.add(part.window, objects=part.objects)
+
+    def _painted(self, layers: Mapping[str, np.ndarray], colors: np.ndarray) -> np.ndarray:
+        picture = super()._painted(layers, colors)
+        picture[seams(layers["objects"])] = self._WHITE
+        return picture
 
 
 class _Measuring:

@@ -72,6 +72,13 @@ def colored(indices: np.ndarray, colors: np.ndarray) -> np.ndarray:
     return np.pad(colors, [(0, 1), (0, 0)])[indices]  # The last row is for IGNORE, which is -1.
 
 
+def seams(numbers: np.ndarray) -> np.ndarray:
+    """The pixels at which an object touches another."""
+    padded = np.pad(numbers, [(0, 1), (0, 1)])
+    touching = [(numbers > 0) & (beside > 0) & (beside != numbers) for beside in (padded[1:, :-1], padded[:-1, 1:])]
+    return np.logical_or(*touching)
+
+
 def over_photo(photo: np.ndarray, rgba: np.ndarray) -> np.ndarray:
     return np.where(rgba[..., 3:] > 0, cv2.addWeighted(photo, 1 - _OPACITY, rgba[..., :3].copy(), _OPACITY, 0), photo)
 
