@@ -1,5 +1,7 @@
 """The classifier for strokes, and training from them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,12 @@ from maskwright.models.networks.guided import Guide
 from maskwright.onnx_export.graph import check_export, to_onnx
 from maskwright.planning.model_choice import choose_model
 from maskwright.planning.profile import profile_of
+from maskwright.sampling.filling import near_own_labels
+from maskwright.sampling.pixels import Region
+from maskwright.sampling.token_pool import label_points
+from maskwright.sampling.views import View
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.classes import IGNORE
 from maskwright.schema.request import Request
 from maskwright.strokes.ridge import fit_ridge
 from maskwright.strokes.spots import best_spot
@@ -84,3 +91,15 @@ def test_the_guide_keeps_scores_in_their_place_whatever_the_size(side):
     ramp = torch.arange(side).float().expand(1, 1, side, side)
     kept = Guide(torch.zeros(1, 3, side, side)).followed_by(ramp)
     assert kept[0, 0, 50, 55] == pytest.approx(55, abs=0.05)
+
+
+def test_a_head_sees_a_hairline_wherever_it_lies_and_nothing_far_from_it(card):
+    card = card.replace(model=card.model.replace(scale=0.5))
+    for row in range(20, 34):
+        own = np.full((56, 56), IGNORE, np.int16)
+        own[row] = 1
+        store = SimpleNamespace(read=lambda region, own=own: (None, own if region.labels is None else region.labels))
+        view = View(Region(None, None, None, labels=np.ones_like(own)))
+        labels = near_own_labels(view, store, card).region.labels
+        assert (label_points(labels, (2, 2)) == 1).any()
+        assert np.flatnonzero((labels == 1).any(1)).tolist() == list(range(row - 3, row + 4))

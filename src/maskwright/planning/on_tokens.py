@@ -63,7 +63,7 @@ def plan_on_tokens(given: Given, spec: ModelSpec) -> Draft:
     # Seconds become steps, now that the probes have taken theirs. Only the last stage needs a refit.
     shares = share_out(less_validation(usable(speed.left()), validation), demands, objects=spec.objects)
     refit = views.refit and tuning is None
-    timed = fill_time(speed, spec, recipes.HEAD_STAGE, shares.head, _HEAD_REASON, refit=refit)
+    timed = fill_time(speed, spec, recipes.head_stage(given.profile), shares.head, _HEAD_REASON, refit=refit)
     if spec.detail:
         refit = refit and views.refits_detail
         timed = timed.then(fill_time(speed, spec, detail, shares.detail, crops_reason(detail), refit=refit))

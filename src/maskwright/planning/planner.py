@@ -28,7 +28,7 @@ _TRAINED_LR_SHARE = 1 / 3
 """Weights that have trained already would be unsettled by the usual rates."""
 _FILL_REASON = (
     "the labels are sparse. So a quick classifier learns from them and labels the rest of each training tile, with edges "
-    "that follow the image, and the model learns from both. Scores use your own labels alone."
+    "that follow the image, and the model learns its edges from that. Scores use your own labels alone."
 )
 _CHECKPOINT_SECONDS = 60
 """About the most work that a crash can cost."""

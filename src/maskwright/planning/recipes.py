@@ -17,6 +17,8 @@ _TUNING_CROP_TOKENS = 20
 
 HEAD_STAGE = Stage(name="head", kind="head", steps=1, batch=1024, rate=7e-3, weight_decay=0.5, balance=0.15)
 """Strong weight decay keeps a head on few images from learning them by heart."""
+_BALANCE_OF_SPARSE_LABELS = 0.5
+"""How many pixels a class has then says more about the brush than about the images."""
 _TUNING_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=3e-4, encoder_rate=3e-5)
 """A pretrained transformer keeps what it knows only at a tenth of the head's rate."""
 _DETAIL_STAGE = Stage(name="detail", kind="detail", steps=1, batch=12, rate=1.5e-2, optimizer="muon")
@@ -32,6 +34,10 @@ def fit_crop(profile: Profile, wanted: float) -> int:
     """`wanted`, or the images' side if that is less, rounded up: 96 for 160 on images of 70 pixels."""
     side = min(wanted, typical_side(profile))
     return _CROP_MULTIPLE * max(1, math.ceil(side / _CROP_MULTIPLE - _CROP_SLACK))
+
+
+def head_stage(profile: Profile) -> Stage:
+    return HEAD_STAGE.replace(balance=_BALANCE_OF_SPARSE_LABELS) if profile.is_sparse else HEAD_STAGE
 
 
 def detail_stage(profile: Profile) -> Stage:

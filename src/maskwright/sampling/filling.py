@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import cv2
 import numpy as np
+import torch
+from torch import Tensor
 
 from maskwright.models.networks.guided import resized
 from maskwright.rasters.images import missing_in
@@ -12,11 +15,16 @@ from maskwright.sampling.pixels import PixelStore, Region
 from maskwright.sampling.views import View
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
+from maskwright.schema.plan import PATCH
 from maskwright.strokes.classifier import Classifier
 from maskwright.strokes.tiles import Points, Tile
 
 _MOST_TILES = 64
 """That the classifier learns from. Views come with the most varied first."""
+_PRIOR_WEIGHT = 0.5
+"""A small class gets as many strokes as a large one, and would swell if its area did not count."""
+_REACH = 1 / 8
+"""In tokens. It is as far as the points at which a head reads labels lie apart, so no stroke falls between them."""
 
 
 def filled(views: Sequence[View], store: PixelStore, features: FeatureStore, card: Card) -> list[View]:
@@ -34,11 +42,28 @@ def filled(views: Sequence[View], store: PixelStore, features: FeatureStore, car
     if not points:
         return list(views)
     classifier = Classifier(Points.joined(points))
+    areas = torch.stack([_areas(classifier, tile) for tile, _, _ in map(seen, taught)]).sum(0)
+    prior = _PRIOR_WEIGHT * areas.log1p()[:, None, None]
+
     regions = {}
     for region, view in first_of.items():
         tile, pixels, labels = seen(view)
-        guessed = classifier.indices(resized(classifier.logits(tile), labels.shape)).numpy()
+        guessed = classifier.indices(resized(classifier.logits(tile) + prior, labels.shape)).numpy()
         missing = missing_in(pixels)
         is_kept = labels != IGNORE if missing is None else (labels != IGNORE) | missing
         regions[region] = replace(region, labels=view.undo(np.where(is_kept, labels, guessed)))
     return [replace(view, region=regions[view.region]) for view in views]
+
+
+def _areas(classifier: Classifier, tile: Tile) -> Tensor:
+    """In tokens, for each class that was painted."""
+    return classifier.coarse_logits(tile.tokens).argmax(0).flatten().bincount(minlength=len(classifier.classes))
+
+
+def near_own_labels(view: View, store: PixelStore, card: Card) -> View:
+    """A filled view, with labels only around the sample's own. A head that learns all the guesses scores less."""
+    _, own = store.read(replace(view.region, labels=None))
+    distances = cv2.distanceTransform((own == IGNORE).view(np.uint8), cv2.DIST_C, 3)
+    is_near = distances <= _REACH * PATCH / card.model.scale
+    _, labels = store.read(view.region)
+    return replace(view, region=replace(view.region, labels=np.where(is_near, labels, IGNORE)))

@@ -15,7 +15,7 @@ from maskwright.models.segmenter import Segmenter
 from maskwright.runs.folder import Run
 from maskwright.sampling.crops import Crops, Source, pixel_sources
 from maskwright.sampling.features import FeatureStore
-from maskwright.sampling.filling import filled
+from maskwright.sampling.filling import filled, near_own_labels
 from maskwright.sampling.patches import Patches
 from maskwright.sampling.pixels import PixelStore, Region
 from maskwright.sampling.token_pool import TokenPool
@@ -143,6 +143,8 @@ class Feeds:
             return views
         if self._filled[0] != views:
             self._filled = views, filled(views, self.pixels, self._feature_store(), self._model.card)
+        if stage.kind == "head":
+            return [near_own_labels(view, self.pixels, self._model.card) for view in self._filled[1]]
         return self._filled[1]
 
     def _views_with_own_labels(self, stage: Stage, most: int | None) -> list[View]:
