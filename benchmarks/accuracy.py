@@ -114,7 +114,7 @@ def main() -> None:
     file = arguments.out / "results.json"
     results = json.loads(file.read_text()) if file.exists() else []
     budgets = [(m, "maskwright") for m in arguments.minutes] + [(m, "baseline") for m in arguments.baseline_minutes]
-    for minutes, tool in sorted(budgets):
+    for minutes, tool in budgets:  # The baseline is last: a command's peak memory starts at that of this process.
         for name in arguments.sets:
             for seed in range(arguments.seeds if minutes <= 1 else 1):
                 job = {"set": name, "tool": tool, "minutes": minutes, "seed": seed}

@@ -41,17 +41,14 @@ def agreement(data: Path, work: Path) -> None:
     for name in ("auto", "tiny", "compact"):
         run, images = trained("dubai", name, data, work)
         session = onnxruntime.InferenceSession(maskwright.export(run, out=work / f"{name}.onnx").file)
-        model, same = maskwright.load(run), []
-        for path in images:
-            pixels = np.asarray(Image.open(path), np.float32).transpose(2, 0, 1)[None]
-            same.append(
-                session.run(["logits"], {"pixels": pixels})[0][0].argmax(0) == model.predict(path, indices=True)
-            )
-        overall = sum(one.sum() for one in same) / sum(one.size for one in same)
-        print(
-            f"{name}: {overall:.5%} of pixels, and at least {min(one.mean() for one in same):.5%} of an image",
-            flush=True,
-        )
+        batches = (np.asarray(Image.open(path), np.float32).transpose(2, 0, 1)[None] for path in images)
+        masks = [session.run(["logits"], {"pixels": pixels})[0][0].argmax(0) for pixels in batches]
+        for options in ({"precision": "fp32"}, {}):
+            model = maskwright.load(run, **options)
+            same = [
+                (mask == model.predict(path, indices=True)).ravel() for mask, path in zip(masks, images, strict=True)
+            ]
+            print(f"{name} {options}: {np.concatenate(same).mean():.5%} of pixels", flush=True)
 
 
 def statuses(address: str, uploads: list[bytes]) -> Counter[int]:
