@@ -1,5 +1,7 @@
 """The command line: arguments in, an exit code out."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -34,6 +36,7 @@ class _Outcome(NamedTuple):
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     _open_standard_streams()
+    atexit.register(gc.freeze)  # Or else Python spends a second on collecting torch before it exits.
     try:
         outcome = _run(arguments)
     finally:
