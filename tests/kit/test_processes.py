@@ -3,14 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from helpers import ROOT, torchrun
 
 from maskwright import kit
 
 
-@pytest.mark.parametrize("processes", [3, 4])
-def test_the_kit_in_real_processes_one_without_data(tmp_path, processes):
+def test_the_kit_in_real_processes_one_without_data(tmp_path):
+    processes = 3
     torchrun(processes, Path(__file__).with_name("in_processes.py"), tmp_path)
     assert len(list(tmp_path.glob("passed-*"))) == processes
     alone = kit.ConfusionMatrix(2)

@@ -8,8 +8,10 @@ from maskwright.models.portable import portable
 from maskwright.onnx_export.graph import check_export, to_onnx
 
 
-@pytest.mark.parametrize(("name", "changes"), [("pspnet", {}), ("dinov2-small", {"encoder": "vit-256", "scale": 0.59})])
-def test_pooling_and_transformers_export_with_free_sizes(name, changes):
+@pytest.mark.parametrize(
+    ("name", "changes"), [("pspnet", {}), ("dinov2-small", {"encoder": "vit-256", "scale": 0.59, "guided": True})]
+)
+def test_pooling_transformers_and_the_guided_filter_export_with_free_sizes(name, changes):
     model = untrained(name, **changes)
     agreement, difference = check_export(model, to_onnx(model).SerializeToString())
     assert agreement >= 0.999

@@ -5,14 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from exports import untrained
 from helpers import blobs, save
 from sklearn.linear_model import Ridge
 
 import maskwright
 from maskwright.datasets.catalog import read_catalog
 from maskwright.models.networks.guided import Guide
-from maskwright.onnx_export.graph import check_export, to_onnx
 from maskwright.planning.model_choice import choose_model
 from maskwright.planning.profile import profile_of
 from maskwright.sampling.filling import near_own_labels
@@ -46,11 +44,6 @@ def test_a_coarse_edge_moves_to_the_images_own():
     plain = torch.nn.functional.interpolate(coarse[None], (112, 112), mode="bilinear")[0]
     guided = Guide(2 * inside[None, None]).followed_by(coarse[None])[0]
     assert (guided.round() != inside).sum() < (plain.round() != inside).sum() / 3
-
-
-def test_the_guided_filter_can_be_exported():
-    model = untrained("dinov2-small", guided=True, blocks=3, detail=())
-    assert check_export(model, to_onnx(model).SerializeToString()).agreement > 0.999
 
 
 def test_the_spot_is_where_the_least_painted_class_is_in_doubt():
