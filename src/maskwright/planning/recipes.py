@@ -37,7 +37,9 @@ def fit_crop(profile: Profile, wanted: float) -> int:
 
 
 def head_stage(profile: Profile) -> Stage:
-    return HEAD_STAGE.replace(balance=_BALANCE_OF_SPARSE_LABELS) if profile.is_sparse else HEAD_STAGE
+    if profile.is_sparse and not profile.is_cut:
+        return HEAD_STAGE.replace(balance=_BALANCE_OF_SPARSE_LABELS)
+    return HEAD_STAGE
 
 
 def detail_stage(profile: Profile) -> Stage:

@@ -27,8 +27,13 @@ _REACH = 1 / 8
 """In tokens. It is as far as the points at which a head reads labels lie apart, so no stroke falls between them."""
 
 
-def filled(views: Sequence[View], store: PixelStore, features: FeatureStore, card: Card) -> list[View]:
-    """With a label for every pixel that has data. All poses of a tile get those of its first."""
+def filled(
+    views: Sequence[View], store: PixelStore, features: FeatureStore, card: Card, *, by_area: bool
+) -> list[View]:
+    """With a label for every pixel that has data. All poses of a tile get those of its first.
+
+    `by_area`, a class that covers more of the tiles is favoured.
+    """
     first_of: dict[Region, View] = {}
     for view in views:
         first_of.setdefault(view.region, view)
@@ -42,8 +47,10 @@ def filled(views: Sequence[View], store: PixelStore, features: FeatureStore, car
     if not points:
         return list(views)
     classifier = Classifier(Points.joined(points))
-    areas = torch.stack([_areas(classifier, tile) for tile, _, _ in map(seen, taught)]).sum(0)
-    prior = _PRIOR_WEIGHT * areas.log1p()[:, None, None]
+    prior = torch.zeros(())
+    if by_area:
+        areas = torch.stack([_areas(classifier, tile) for tile, _, _ in map(seen, taught)]).sum(0)
+        prior = _PRIOR_WEIGHT * areas.log1p()[:, None, None]
 
     regions = {}
     for region, view in first_of.items():

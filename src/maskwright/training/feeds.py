@@ -141,9 +141,12 @@ class Feeds:
         views = self._views_with_own_labels(stage, most)
         if not self._plan.fill:
             return views
+        # A map is of the very scene that is filled, and its small classes gain from all of the guesses as they are.
+        is_for_other_images = not any(sample.cut or sample.side for sample in self._catalog.samples)
         if self._filled[0] != views:
-            self._filled = views, filled(views, self.pixels, self._feature_store(), self._model.card)
-        if stage.kind == "head":
+            features, card = self._feature_store(), self._model.card
+            self._filled = views, filled(views, self.pixels, features, card, by_area=is_for_other_images)
+        if stage.kind == "head" and is_for_other_images:
             return [near_own_labels(view, self.pixels, self._model.card) for view in self._filled[1]]
         return self._filled[1]
 
