@@ -127,7 +127,8 @@ def useful_scales(profile: Profile) -> tuple[float, float]:
     """The least and the largest scale that the data calls for."""
     if profile.is_sparse:
         scale = scale_for_strokes(typical_side(profile), is_photo=profile.imagery == "photo")
-        return min(scale, 1.0), scale if profile.is_cut else _nearest_scale(_SCALE_SPAN_FOR_STROKES * scale)
+        largest = scale if profile.is_cut else _nearest_scale(_SCALE_SPAN_FOR_STROKES * scale)
+        return min(scale, 1.0), largest
     for_thin_classes = math.sqrt(_THICKNESS_AT_SCALE_ONE / typical_thickness(profile))
     for_small_images = _LEAST_SIDE_TOKENS * PATCH / typical_side(profile)
     least = max(for_thin_classes, for_small_images)

@@ -12,6 +12,7 @@ from maskwright.models.networks.guided import resized
 from maskwright.rasters.images import missing_in
 from maskwright.sampling.features import FeatureStore
 from maskwright.sampling.pixels import PixelStore, Region
+from maskwright.sampling.token_pool import POINTS_ACROSS_A_TOKEN
 from maskwright.sampling.views import View
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
@@ -23,7 +24,7 @@ _MOST_TILES = 64
 """That the classifier learns from. Views come with the most varied first."""
 _PRIOR_WEIGHT = 0.5
 """A small class gets as many strokes as a large one, and would swell if its area did not count."""
-_REACH = 1 / 8
+_REACH = 1 / POINTS_ACROSS_A_TOKEN
 """In tokens. It is as far as the points at which a head reads labels lie apart, so no stroke falls between them."""
 
 

@@ -18,6 +18,7 @@ from maskwright.schema.classes import IGNORE
 _POOL_BYTES = 1100 << 20
 _POINTS = 2
 """Labels are kept at 2 x 2 points in each cell, and each draw takes one of them."""
+POINTS_ACROSS_A_TOKEN = CELLS * _POINTS
 _TOKENS_FOR_STATISTICS = 16384
 _LEAST_STD = 1e-2
 _TOKENS_AT_ONCE = 4096
@@ -38,7 +39,7 @@ class Kept(NamedTuple):
 def label_points(labels: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
     """int16 [tokens, points, cells]: the labels on a fine grid under each token."""
     rows, columns = grid
-    side = CELLS * _POINTS
+    side = POINTS_ACROSS_A_TOKEN
     points = cv2.resize(labels, (columns * side, rows * side), interpolation=cv2.INTER_NEAREST_EXACT)
     points = points.reshape(rows, CELLS, _POINTS, columns, CELLS, _POINTS).transpose(0, 3, 2, 5, 1, 4)
     return points.reshape(rows * columns, _POINTS**2, CELLS**2)
