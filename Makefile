@@ -1,32 +1,63 @@
 PYTHON ?= python3
+UV = .venv/bin/uv
+SYNC = $(UV) sync --locked --inexact
+PYTEST = pytest -q -n 2 --dist worksteal
 
-.PHONY: demo docs test test-spawn lint test-gpu benchmark-gpu
+.PHONY: demo docs test test-quick test-lowest test-spawn lint lock test-gpu benchmark-gpu scoreboard
 
-demo: .venv/.installed
+demo: .venv/.core
 	.venv/bin/maskwright demo --out runs/demo --overwrite
 
-docs: .venv/.installed
+docs: .venv/.dev
 	.venv/bin/mkdocs build
 
-test: .venv/.installed
-	.venv/bin/pytest -q -n 2 --dist worksteal
+test: .venv/.dev
+	.venv/bin/$(PYTEST)
 
-test-spawn: .venv/.installed
-	MASKWRIGHT_TEST_START_METHOD=spawn .venv/bin/pytest -q -n 2 --dist worksteal
+test-quick: .venv/.dev
+	.venv/bin/$(PYTEST) -m "not slow"
 
-test-gpu: .venv/.installed
+# Each dependency that pyproject.toml names is at its lower bound. The test tools then have to fit those.
+test-lowest: $(UV)
+	$(UV) venv --clear --python .venv/bin/python .venv-lowest
+	$(UV) pip install --python .venv-lowest --resolution lowest-direct -e ".[onnx,serve,volumes]"
+	$(UV) pip freeze --python .venv-lowest --exclude-editable > .venv-lowest/lowest.txt
+	$(UV) pip install --python .venv-lowest --constraints .venv-lowest/lowest.txt -e ".[dev]"
+	.venv-lowest/bin/$(PYTEST) -m "not slow or lowest"
+
+test-spawn: .venv/.dev
+	MASKWRIGHT_TEST_START_METHOD=spawn .venv/bin/$(PYTEST)
+
+test-gpu: .venv/.dev
 	.venv/bin/pytest -q tests/kit/test_accelerator.py tests/training/test_gpu.py
 
-benchmark-gpu: .venv/.installed
+benchmark-gpu: .venv/.dev
 	.venv/bin/python benchmarks/accuracy.py "$(DATA)" --device cuda --minutes 1 --baseline-minutes 1 --seeds 1 --out runs/benchmark-gpu
 
-lint: .venv/.installed
+scoreboard: .venv/.dev
+	.venv/bin/python benchmarks/scoreboard.py "$(DATA)" "$(COMMIT)"
+
+lint: .venv/.dev node_modules/.package-lock.json
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	npm run --silent lint
 
-.venv/.installed: pyproject.toml
+lock: $(UV)
+	$(UV) lock
+
+$(UV):
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install $(PIP_FLAGS) -e ".[dev]"
+	.venv/bin/pip install --quiet uv==0.14.0
+
+.venv/.core: pyproject.toml uv.lock | $(UV)
+	$(SYNC)
 	touch $@
+
+.venv/.dev: pyproject.toml uv.lock | $(UV)
+	$(SYNC) --extra dev
+	touch $@
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci

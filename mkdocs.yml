@@ -42,7 +42,7 @@ nav:
       - commands.md
       - python.md
       - benchmarks.md
-      - upgrading.md
+      - CHANGELOG.md
   - The project:
       - architecture.md
       - contributing.md

@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from maskwright import cli
 from maskwright.schema.plan import ModelSpec, Plan, Stage
 from maskwright.workflows.demo_data import write_scenes
 
@@ -62,12 +63,18 @@ def finish(job: subprocess.Popen) -> None:
         raise SystemExit(said)
 
 
+def run_here(*arguments: object) -> None:
+    """In this process, which has imported torch already."""
+    if cli.main(list(map(str, arguments))):
+        raise SystemExit(f"{arguments} failed")
+
+
 def check(data: Path, work: Path, runs: int, kills: int, *flags: object, plan: Plan = PLAN, seed: int = 0) -> Counter:
     """How many kills fell in each stage. Raises if a run ends differently."""
     rng, fell = random.Random(seed), Counter()
     plan.save(work / "plan.json")
     train = ["train", data, "--plan", work / "plan.json", "--no-score", *flags, "--out"]
-    finish(start(*train, work / "unbroken"))
+    run_here(*train, work / "unbroken")
     for number in range(runs):
         run = work / f"broken-{number}"
         for step in sorted(rng.sample(range(plan.steps - 2), kills)):
@@ -87,7 +94,7 @@ def check(data: Path, work: Path, runs: int, kills: int, *flags: object, plan: P
             said = job.communicate()[1]
             if job.returncode not in (0, -signal.SIGKILL) and not (run / "model").exists():
                 raise SystemExit(said)
-        finish(start("resume", run, "--no-score", *flags))
+        run_here("resume", run, "--no-score", *flags)
         if outcome(run) != outcome(work / "unbroken"):
             raise SystemExit(f"{run} differs from the unbroken run")
     return fell

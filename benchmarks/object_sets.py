@@ -1,4 +1,4 @@
-"""Sets of objects: the nuclei of DSB 2018, and generated ones that are long, hollow, or flaws on parts."""
+"""Generated objects that are long, hollow, or flaws on parts."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,18 +6,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 from PIL import Image
-from sets import Set
 
 SIDE = 192
 Pair = tuple[np.ndarray, np.ndarray]
 """An RGB image and its numbered mask."""
 Draw = Callable[[np.ndarray, np.random.Generator], None]
-
-
-def nuclei(data: Path) -> Set:
-    names = sorted(path.name for path in (data / "dsb2018" / "stage1_train").iterdir())
-    parts = {name: "test" if index % 5 == 4 else "train" for index, name in enumerate(names)}
-    return Set("DSB 2018", "dsb2018", lambda path: parts[path.parts[1]] if len(path.parts) > 2 else None)
 
 
 def worm(canvas: np.ndarray, rng: np.random.Generator) -> None:

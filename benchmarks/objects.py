@@ -7,8 +7,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from object_sets import nuclei, part, write_pairs
-from sets import timed, write_geotiff
+from object_sets import part, write_pairs
+from sets import nuclei, timed, write_geotiff
 
 PATTERN = 512
 DISCS = 7

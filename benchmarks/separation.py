@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from object_sets import Pair, crowd, nuclei, ring, worm
+from object_sets import Pair, crowd, ring, worm
 from PIL import Image
 from scipy import ndimage
+from sets import nuclei
 from skimage import measure, segmentation
 
 from maskwright.models.families.base import hidden_matrices

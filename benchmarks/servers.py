@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 
 class Served(NamedTuple):
@@ -17,7 +18,7 @@ class Served(NamedTuple):
 
     @property
     def port(self) -> int:
-        return int(self.address.strip("/").rpartition(":")[2])
+        return urlsplit(self.address).port
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def running(*command: object) -> Iterator[Served]:
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         process = subprocess.Popen([sys.executable, "-m", "maskwright", *arguments], stderr=log)
         try:
-            while not (found := re.search(r"http://[^/]+/", Path(log.name).read_text())):
+            while not (found := re.search(r"http://\S+/\S*(?= )", Path(log.name).read_text())):
                 if process.poll() is not None:
                     raise RuntimeError(Path(log.name).read_text())
                 time.sleep(0.05)

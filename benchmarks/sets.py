@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import rasterio
@@ -59,9 +60,19 @@ SETS = {
 }
 
 
+def nuclei(data: Path) -> Set:
+    every_fifth = sorted(path.name for path in (data / "dsb2018" / "stage1_train").iterdir())[4::5]
+    return Set("Nuclei", "dsb2018", lambda path: _side(path.parts[1] in every_fifth) if len(path.parts) > 2 else None)
+
+
+def hippocampus(data: Path) -> Set:
+    every_fifth = sorted(path.name for path in (data / "hippocampus" / "images").iterdir())[4::5]
+    return Set("Hippocampus", "hippocampus", lambda path: _side(path.name in every_fifth))
+
+
 def stage_images(test: Path, folder: Path) -> Path:
     """Links to the test images alone."""
-    for path in list(test.rglob("*.jpg")) or list(test.glob("image/*")):
+    for path in list(test.rglob("*.jpg")) or list(test.glob("image/*")) or list(test.rglob("images/*")):
         link = folder / path.relative_to(test)
         if not link.exists():
             link.parent.mkdir(parents=True, exist_ok=True)
@@ -69,10 +80,13 @@ def stage_images(test: Path, folder: Path) -> Path:
     return folder
 
 
-def timed(*arguments: object, cache: Path | None = None, source: Path | None = None) -> tuple[dict, float, float]:
+def timed(
+    *arguments: object, cache: Path | None = None, source: Path | None = None, log: IO | None = None
+) -> tuple[dict, float, float]:
     """A command's JSON result, its wall time in seconds and its peak memory in GB.
 
-    Without `cache` it has a cold one. `source` is the `src` folder of another release to run.
+    Without `cache` it has a cold one. `source` is the `src` folder of another release to run, and `log` takes
+    what it says.
     """
     with tempfile.TemporaryDirectory() as cold:
         environment = {**os.environ, "MASKWRIGHT_CACHE": str(cache or cold)}
@@ -80,13 +94,14 @@ def timed(*arguments: object, cache: Path | None = None, source: Path | None = N
             environment["PYTHONPATH"] = str(source.resolve())
         command = [sys.executable, "-m", "maskwright", *map(str, arguments), "--json"]
         started = time.monotonic()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment) as process:
             printed = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - started
     if status:
         raise SystemExit(f"{' '.join(command)} failed")
-    return json.loads(printed), seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    result = {} if "--help" in arguments else json.loads(printed)
+    return result, seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def write_geotiff(path: Path, pattern: np.ndarray, height: int, width: int) -> None:

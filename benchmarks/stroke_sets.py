@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from object_sets import nuclei
-from sets import SETS
+from sets import SETS, nuclei
 
 from maskwright.datasets.catalog import read_catalog
 from maskwright.rasters.sample_reader import SampleReader

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
-from sets import Set, timed
+from sets import Set, hippocampus, timed
 
-RUNS = [("hippocampus", "1m", "auto"), ("hippocampus", "5m", "auto")]
+RUNS = [("hippocampus", "5m", "auto")]
 RUNS += [("mscmrseg", "5m", model) for model in ("auto", "dinov2-small", "tiny-3d")]
 ORGANS = 19
 LARGE_CT = (512, 512, 600)
@@ -17,10 +17,8 @@ ORGAN_SIDE = 8
 
 
 def volume_sets(data: Path) -> dict[str, Set]:
-    names = sorted(path.name for path in (data / "hippocampus" / "images").iterdir())
-    every_fifth = set(names[4::5])
     return {
-        "hippocampus": Set("Hippocampus", "hippocampus", lambda path: "test" if path.name in every_fifth else "train"),
+        "hippocampus": hippocampus(data),
         "mscmrseg": Set("MS-CMRSeg", "mscmrseg", lambda path: {"TestSet": "train", "val": "test"}.get(path.parts[0])),
     }
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from sharing import shared_fixture
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests run side by side.
@@ -15,9 +16,21 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session")
+def common_folder(tmp_path_factory):
+    """Of all the workers that run side by side."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    os.environ["MASKWRIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def _without_waiting(common_folder):
+    """No test cuts the power, or needs more than a rough throughput. Processes that a test starts do both in full."""
+    os.environ["MASKWRIGHT_CACHE"] = str(common_folder / "cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        patch.setattr("maskwright.prediction.rate._ENOUGH_SECONDS", 0)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -28,14 +41,13 @@ def real_data():
     return Path(folder)
 
 
-@pytest.fixture(scope="session")
-def trained(tmp_path_factory):
+@shared_fixture
+def trained(folder):
     """A small data set with splits, and a finished run of the tiny model on it."""
     from helpers import blob_set
 
     import maskwright
 
-    folder = tmp_path_factory.mktemp("trained")
     for seed, (split, number) in enumerate({"train": 6, "val": 2, "test": 3}.items()):
         blob_set(folder / "data" / split, number, seed=seed, values=(0, 3, 7))
     maskwright.train(folder / "data", out=folder / "run", model="tiny", steps=60)
@@ -48,3 +60,8 @@ def card(trained):
     from maskwright.schema.card import Card
 
     return Card.in_folder(trained[1] / "model")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow tests first, so that the workers end together."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))

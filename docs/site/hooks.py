@@ -1,4 +1,4 @@
-"""What MkDocs adds to `docs/`: the README as the first page, the examples, and the generated reference."""
+"""What MkDocs adds to `docs/`: the README as the first page, the changelog, the examples, and the generated reference."""
 
 import re
 import runpy
@@ -15,6 +15,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     reference = runpy.run_path(str(Path(__file__).with_name("reference.py")))
     added = {
         "index.md": (_ROOT / "README.md").read_text("utf-8").replace("](docs/", "]("),
+        "CHANGELOG.md": (_ROOT / "CHANGELOG.md").read_text("utf-8").replace("](docs/", "]("),
         "commands.md": reference["commands_page"](),
         "python.md": reference["python_page"](),
         **{f"examples/{path.name}": path.read_text("utf-8") for path in _ROOT.glob("examples/*.py")},

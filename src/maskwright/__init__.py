@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from maskwright.commands.train import train
     from maskwright.errors import MaskwrightError
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "MaskwrightError",
     "check",

@@ -19,6 +19,14 @@ class FileError(MaskwrightError):
         return f"{self.path}: {self.cause}"
 
 
+class NewerFormat(FileError):
+    """A later release has written the file."""
+
+
+class TooLarge(FileError):
+    """A file is past a stated limit, as it is stored, decoded or resampled."""
+
+
 class ProcessFailed(RuntimeError):
     """One of the processes that work together has failed or is gone."""
 

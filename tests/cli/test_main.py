@@ -1,10 +1,14 @@
 """Exit codes, and what the command line loads."""
 
+import re
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
-from helpers import cli
+from helpers import ROOT, cli
+
+from maskwright.cli import main
 
 
 @pytest.mark.parametrize(
@@ -43,3 +47,10 @@ def test_report_loads_no_torch(trained, tmp_path):
     program = "import sys, maskwright; maskwright.report(sys.argv[1], out=sys.argv[2]); print('torch' in sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", program, trained[1], tmp_path / "report.html"], text=True)
     assert printed.strip() == "False"
+
+
+def test_the_version_is_the_changelogs_latest_and_the_installed_one(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    latest = re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.M)[1]
+    assert capsys.readouterr().out == f"maskwright {latest}\n" == f"maskwright {metadata.version('maskwright')}\n"

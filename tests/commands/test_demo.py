@@ -11,8 +11,8 @@ from maskwright.schema.classes import Classes
 def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsys, monkeypatch):
     import huggingface_hub
 
-    def offline(*_):
-        raise ConnectionError
+    def offline(*_, **__):
+        raise ConnectionError("no route")
 
     monkeypatch.setattr(hub, "cached_weights", lambda _: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
@@ -20,7 +20,7 @@ def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsy
     assert code == 0
     assert result["plan"]["model"]["encoder"] is None
     assert result["scores"]["images"] == 12
-    assert all(text in said for text in ("falls back to --model tiny", "synthetic"))
+    assert all(text in said for text in ("no route", "falls back to --model tiny", "synthetic"))
     assert len(list(tmp_path.glob("predicted/*.png"))) == 12
 
     classes = Classes(items=maskwright.load(tmp_path).classes, table={})

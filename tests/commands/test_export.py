@@ -10,6 +10,7 @@ import pytest
 import torch
 from exports import untrained
 from helpers import cli, write
+from sharing import shared_fixture
 
 import maskwright
 from maskwright import MaskwrightError
@@ -18,14 +19,14 @@ from maskwright.onnx_export.tiling import with_tiling
 from maskwright.prediction.predictor import Predictor
 
 
-@pytest.fixture(scope="module")
-def exported(trained, tmp_path_factory):
-    return maskwright.export(trained[1], out=tmp_path_factory.mktemp("onnx") / "model.onnx").file
+@shared_fixture
+def exported(folder, trained):
+    return maskwright.export(trained[1], out=folder / "model.onnx").file
 
 
-@pytest.fixture(scope="module")
-def one_tile(trained, tmp_path_factory):
-    return maskwright.export(trained[1], out=tmp_path_factory.mktemp("onnx") / "plain.onnx", one_tile=True).file
+@shared_fixture
+def one_tile(folder, trained):
+    return maskwright.export(trained[1], out=folder / "plain.onnx", one_tile=True).file
 
 
 @pytest.mark.parametrize(("tile", "overlap"), [(48, 8), (32, 0), (40, 29)])

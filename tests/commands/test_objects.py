@@ -13,6 +13,7 @@ import torch
 from helpers import UTM, blobs, cli, same, save, save_tiff, stop_at, weights, write
 from object_files import cell_set, cells
 from PIL import Image
+from sharing import shared_fixture
 from skimage import measure
 from volume_files import SPACING, save_volume
 
@@ -22,9 +23,8 @@ from maskwright.objects import finding
 from maskwright.planning.variants import for_review
 
 
-@pytest.fixture(scope="module")
-def learned(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("objects")
+@shared_fixture
+def learned(folder):
     cell_set(folder / "data" / "train", range(8), empty=[8, 9])
     cell_set(folder / "data" / "test", range(10, 16), empty=[16, 17])
     result = maskwright.train(folder / "data", out=folder / "run", model="tiny", steps=80, objects=True)
@@ -230,10 +230,13 @@ def test_the_flags_on_the_reports_curve_give_what_it_says(learned, tmp_path):
     assert "match the labels" not in page
 
 
-def test_later_calls_keep_the_objects_polygons_and_warn_of_tables_that_they_outdate(learned, tmp_path, capsys):
+def test_later_calls_keep_the_objects_polygons_and_tables_in_step_with_the_masks(learned, tmp_path, capsys):
     call = "predict", learned[1], learned[0] / "test" / "images" / "10.png", "--out", tmp_path
-    assert "now replaced" not in cli(capsys, *call, "--objects", "--polygons")[2]
-    assert "counts.csv describes masks that are now replaced" in cli(capsys, *call, "--min-size", 5)[2]
+    cli(capsys, *call, "--objects", "--polygons")
+    cli(capsys, *call, "--min-size", 5000)
+    assert (column(rows_of(tmp_path / "counts.csv"), "count"), rows_of(tmp_path / "objects.csv")) == ([0], [])
+    cli(capsys, *call, "--min-size", 5)
+    assert column(rows_of(tmp_path / "counts.csv"), "count") == [8]
     features = json.loads((tmp_path / "polygons" / "10.geojson").read_text())["features"]
     assert len(features) == tifffile.imread(tmp_path / "objects" / "10.tif").max() == 8
 

@@ -13,7 +13,8 @@ import maskwright
 @pytest.mark.parametrize("model", ["tiny", "dinov2-small"])
 def test_review_finds_the_spoiled_label_and_the_strange_image(tmp_path, capsys, model):
     data = blob_set(tmp_path / "data", 9)
-    run = maskwright.train(data, out=tmp_path / "run", model=model, steps=50, set={"model.scale": 2}, score=False)
+    small = {"model.scale": 2, "model.detail": [8, 16]} | ({} if model == "tiny" else {"model.blocks": 6})
+    run = maskwright.train(data, out=tmp_path / "run", model=model, steps=50, set=small, score=False)
     labels = np.array(Image.open(data / "masks" / "s0n4.png"))
     save(data / "masks" / "s0n4.png", labels * (labels != 2))
     for seed in range(4):

@@ -138,7 +138,9 @@ def test_names_beside_a_nodata_of_0_are_the_same_question(tmp_path):
 def test_a_broken_data_yaml_is_named(tmp_path):
     yolo(Scenes.random(0, ["cat", "dog"]), tmp_path)
     write(tmp_path / "data.yaml", "names:\n\t0: cat\n\t1: dog\n")
-    (problem,) = problems(check(tmp_path), "classes")
+    with pytest.raises(MaskwrightError) as raised:
+        check(tmp_path)
+    (problem,) = problems(raised.value, "classes")
     assert problem.files == ("data.yaml",)
     assert "not valid YAML" in problem.message
 

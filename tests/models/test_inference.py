@@ -1,6 +1,7 @@
 """The fast path of a trained model, against the plain modules that it replaces."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
@@ -135,3 +136,20 @@ def test_a_kernel_that_is_missing_or_wrong_is_not_trusted():
 
     assert not kernels._gives(missing, 1)
     assert not kernels._gives(lambda: torch.tensor([1.0, 2.0]), 1)
+
+
+@pytest.mark.parametrize(
+    ("feature", "is_used"),
+    [
+        ("avx2", kernels.has_packed_floats),
+        ("avx2", kernels.has_packed_convolutions),
+        ("avx512_vnni", kernels.has_int8),
+        ("avx512_bf16", kernels.has_bfloat16),
+    ],
+)
+def test_a_feature_of_the_processor_is_used(feature, is_used):
+    """Each rests on private names in torch. If a release drops one, the product only gets slower."""
+    described = Path("/proc/cpuinfo")
+    if not described.exists() or feature not in described.read_text().split():
+        pytest.skip(f"the system does not list {feature} for this processor")
+    assert is_used(CPU)

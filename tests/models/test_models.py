@@ -42,7 +42,7 @@ def test_every_model_takes_any_size_and_bands(name):
 @pytest.mark.parametrize("name", ["dinov2-small", "vit-256", "linknet", "unet", "fpn", "deeplabv3+"])
 def test_each_family_learns_and_reloads(tmp_path, name):
     data = blob_set(tmp_path / "data", 5)
-    small = {} if name == "dinov2-small" else {"stages.whole.batch": 4}
+    small = {"stages.detail.batch": 4} if name == "dinov2-small" else {"stages.whole.batch": 4, "stages.whole.crop": 32}
     result = maskwright.train(data, out=tmp_path / "run", model=name, steps=40, set=small)
     logged = [json.loads(line) for line in (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()]
     assert result.scores.miou > 0.45 < max(line.get("val_miou", 0) for line in logged)  # All background scores 0.26.

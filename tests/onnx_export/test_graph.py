@@ -9,7 +9,8 @@ from maskwright.onnx_export.graph import check_export, to_onnx
 
 
 @pytest.mark.parametrize(
-    ("name", "changes"), [("pspnet", {}), ("dinov2-small", {"encoder": "vit-256", "scale": 0.59, "guided": True})]
+    ("name", "changes"),
+    [("pspnet", {}), ("dinov2-small", {"encoder": "vit-256", "blocks": 3, "scale": 0.59, "guided": True})],
 )
 def test_pooling_transformers_and_the_guided_filter_export_with_free_sizes(name, changes):
     model = untrained(name, **changes)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from helpers import blob_set, cli, noise, same, save, weights, write
 from PIL import Image
+from sharing import shared_fixture
 
 import maskwright
 from maskwright import MaskwrightError
@@ -34,9 +35,8 @@ def browser():
         yield playwright.chromium.launch(executable_path=path)
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pages")
+@shared_fixture
+def run(folder):
     data = blob_set(folder / "it's <data> $HOME", 5)
     write(data / "classes.txt", "\n".join(NAMES))
     for path in list(data.glob("*/*.png")):

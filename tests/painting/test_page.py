@@ -107,6 +107,7 @@ def test_no_stroke_is_lost_to_a_reload_a_second_tab_or_a_killed_server(page, tmp
     with served(images, out) as server:
         page.goto(server.address)
         settle(page)
+        assert "token" not in page.url
         paint_with_mouse(page, [(10, 10), (30, 10)])
         page.reload()
         settle(page)
@@ -122,9 +123,9 @@ def test_no_stroke_is_lost_to_a_reload_a_second_tab_or_a_killed_server(page, tmp
         paint_with_mouse(page, [(10, 30), (30, 30)])
         page.get_by_text("1 not saved yet").wait_for()
         assert color_at(page, (20, 30)) == [0, 114, 178]
-        page.goto("about:blank")
-    with served(images, out, port=server.port):
-        page.goto(server.address)
+    with served(images, out, port=server.port) as again:
+        page.get_by_text("Open the new address").wait_for()
+        page.goto(again.address)
         settle(page)
         assert [round(stroke["points"][0][1]) for stroke in stored(out)] == [10, 20, 30]
 

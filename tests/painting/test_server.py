@@ -1,87 +1,24 @@
 """What the page's server stores, predicts and refuses."""
 
-import http.client
-import json
-import threading
-import uuid
-from urllib.parse import quote
+import os
+import socket
 
+import httpx
 import numpy as np
 import pytest
-import torch
 from helpers import blob_set, blobs, save, save_tiff, understood, write
 from scipy import ndimage
 
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.datasets.catalog import read_catalog
-from maskwright.datasets.painted.folder import PaintFolder
-from maskwright.painting.gallery import Gallery, key_of
-from maskwright.painting.jobs import Jobs
+from maskwright.datasets.painted.shapes import shapes_of
+from maskwright.painting.gallery import key_of
 from maskwright.painting.loading import load_labels, numbers_of
-from maskwright.painting.routes import Routes
-from maskwright.painting.seeing import Seeing, Start
 from maskwright.painting.server import Server
-from maskwright.painting.store import Store
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import Class, Classes
-
-
-class Client:
-    def __init__(self, images, out, predictor=None):
-        self.gallery, self.out = Gallery(images), out
-        self.store = store = Store(PaintFolder(out), self.gallery)
-        start = predictor and Start(predictor, numbers_of(predictor.card.classes, store), self.gallery)
-        seeing, jobs = Seeing(self.gallery, torch.device("cpu")), Jobs(store, self.gallery, "cpu", None)
-        self.server = Server(0, Routes(store, self.gallery, seeing, start, jobs).table())
-        threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
-        self.image = next(iter(self.gallery.sources))
-
-    def ask(self, route, headers=None, body=None, **content):
-        method, path = route.split()
-        text = json.dumps({"image": self.image} | content)
-        connection = http.client.HTTPConnection("127.0.0.1", self.server.port)
-        headers = {"Origin": f"http://127.0.0.1:{self.server.port}"} | (headers or {})
-        connection.request(
-            method,
-            f"{path}?{quote(text)}" if method == "GET" else path,
-            body or text if method == "POST" else None,
-            headers,
-        )
-        response = connection.getresponse()
-        self.status, self.headers = response.status, response.headers
-        return json.loads(response.read()) if "json" in response.headers["Content-Type"] else response.read()
-
-    def stroke(self, number, *points, tool="brush", width=3, name=None):
-        mark = {"id": name or uuid.uuid4().hex, "tool": tool, "number": number, "points": points, "width": width}
-        return self.ask("POST /stroke", painting=self.ask("GET /state")["painting"], mark=mark)
-
-    def raster(self, route, dtype=np.uint8, **content):
-        values = np.frombuffer(self.ask(route, **content), dtype)
-        return values.reshape(-1, *map(int, self.headers["Raster-Size"].split()))
-
-    def ink(self, level=0, row=0, column=0):
-        return self.raster("GET /ink", "<u2", level=level, row=row, column=column)[0] % 256
-
-
-@pytest.fixture
-def start(tmp_path):
-    clients = []
-
-    def started(images=None, classes=3, **options):
-        if images is None:
-            images = tmp_path / "images"
-            for seed in range(3):
-                save(images / f"{'abc'[seed]}.png", blobs(seed, (60, 72))[0])
-        clients.append(Client(images, tmp_path / "painted", **options))
-        for _ in range(classes):
-            clients[-1].ask("POST /new-class")
-        return clients[-1]
-
-    yield started
-    for client in clients:
-        client.server.shutdown()
-        client.server.server_close()
+from maskwright.schema.painting import Stroke
 
 
 def paint_each_class(client, labels):
@@ -213,6 +150,9 @@ def test_sixteen_bits_and_many_bands_are_stretched_and_learned(start, tmp_path):
 @pytest.mark.parametrize(
     ("route", "options", "status"),
     [
+        ("GET /", {"headers": {"Cookie": ""}}, 401),
+        ("GET /thumbnail", {"headers": {"Cookie": ""}}, 401),
+        ("POST /new-class", {"headers": {"Cookie": "maskwright=guess"}}, 401),
         ("GET /state", {"headers": {"Host": "example.org"}}, 403),
         ("GET /thumbnail", {"headers": {"Sec-Fetch-Site": "cross-site"}}, 403),
         ("POST /new-class", {"headers": {"Origin": "http://example.org"}}, 403),
@@ -231,7 +171,11 @@ def test_what_is_not_the_pages_own_request_is_refused(start, route, options, sta
     client = start()
     version = client.store.version
     assert client.ask(route, **options)["error"]
-    assert (client.status, client.store.version, client.server.server_address[0]) == (status, version, "127.0.0.1")
+    assert (client.status, client.store.version, client.server.socket.getsockname()[0]) == (
+        status,
+        version,
+        "127.0.0.1",
+    )
 
 
 def test_wrong_folders_are_named(start, tmp_path):
@@ -270,3 +214,31 @@ def test_classes_that_differ_only_in_case_are_not_merged(start, tmp_path):
 def test_an_onnx_file_is_refused_as_a_start_before_anything_is_painted(tmp_path):
     with pytest.raises(MaskwrightError, match="cannot be trained further"):
         maskwright.paint(blob_set(tmp_path / "data"), out=tmp_path / "out", init=write(tmp_path / "model.onnx", ""))
+
+
+def test_the_printed_address_opens_the_page_and_its_token_is_good_for_one_start(start):
+    first, second = start().server, start(classes=0).server
+    with httpx.Client(base_url=f"http://127.0.0.1:{first.port}", trust_env=False) as browser:
+        assert browser.get("/", params={"token": second.token}).status_code == 401
+        assert "HttpOnly" in browser.get(first.address).headers["Set-Cookie"]
+        assert browser.get("/images").status_code == 200
+
+
+def test_on_windows_a_second_server_cannot_share_the_port(monkeypatch):
+    """There, SO_REUSEADDR would let it."""
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "name", "nt")
+        server = Server(0, {})
+    with server:
+        assert not server.socket.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR)
+        with pytest.raises(MaskwrightError, match="another --port"):
+            Server(server.port, {})
+
+
+def test_a_stroke_far_beyond_the_image_is_refused_or_drawn_only_where_it_lies_on_it(start):
+    client, zigzag = start(), [(1e6 * (-1) ** place, 20.5) for place in range(60)]
+    assert "pixels long" in client.stroke(1, *zigzag)["error"]
+    client.stroke(1, (-9e5, 20.5), (9e5, 20.5), width=1)
+    assert np.flatnonzero(client.ink().all(1)).tolist() == np.flatnonzero(client.ink().any(1)).tolist() == [20]
+    stored = Stroke(id="a", tool="brush", number=1, points=zigzag, image="a.png", size=(60, 72))
+    assert len(list(shapes_of(stored, {1: "a"}))) < 4 * len(zigzag)

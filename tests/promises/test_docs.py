@@ -21,7 +21,7 @@ import maskwright.kit
 from maskwright.cli.subcommands import SUBCOMMANDS
 from maskwright.models.presets import PRESETS, download
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.M | re.S)
 
 

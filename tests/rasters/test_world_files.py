@@ -4,7 +4,8 @@ import pytest
 from helpers import save, stripes, write
 
 from maskwright.datasets.layout.listing import list_files
-from maskwright.rasters.raster import has_side_file
+from maskwright.errors import FileError
+from maskwright.rasters.raster import has_side_file, open_raster
 
 
 @pytest.mark.parametrize(
@@ -27,3 +28,16 @@ def test_a_world_file_belongs_to_its_picture(tmp_path, name, world):
     write(tmp_path / world, "2\n0\n0\n-2\n100\n200\n")
     assert has_side_file(picture)
     assert list_files(tmp_path) == [picture]
+
+
+@pytest.mark.parametrize("lines", ["nan 0 0 -2 100 200", "2 0 0 -2 inf 200", "0 0 0 0 100 200", "2 2 2 2 100 200"])
+def test_a_world_file_that_places_nothing_is_named(tmp_path, lines):
+    write(tmp_path / "a.pgw", lines.replace(" ", "\n"))
+    with pytest.raises(FileError, match=r"a\.pgw: is no world file"):
+        open_raster(save(tmp_path / "a.png", stripes()))
+
+
+def test_a_tiff_that_is_placed_nowhere_is_named(tmp_path):
+    write(tmp_path / "a.tfw", "nan\n0\n0\n-2\n100\n200\n")
+    with pytest.raises(FileError, match=r"a\.t(if|fw): .*finite"):
+        open_raster(save(tmp_path / "a.tif", stripes()))

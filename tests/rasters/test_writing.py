@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import rasterio
-from helpers import UTM
+from helpers import UTM, save
+from volume_files import save_volume
 
-from maskwright.rasters.raster import Geo, Raster
+from maskwright.rasters.raster import Geo, Raster, open_raster
 from maskwright.rasters.writing import write_mask
 from maskwright.schema.window import Window
 
@@ -38,3 +39,20 @@ def test_a_write_that_fails_on_closing_leaves_nothing(card, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".mha", ".nii.gz", ".nii", ".png"])
+def test_a_full_disk_is_named_with_the_file_and_leaves_nothing(card, tmp_path, suffix):
+    resource = pytest.importorskip("resource")
+    values = np.random.default_rng(0).integers(3, size=(40, 200, 200), dtype=np.uint8)
+    source = tmp_path / f"image{suffix}"
+    save(source, values.reshape(-1, 200)) if suffix == ".png" else save_volume(source, values)
+    limits, mask = resource.getrlimit(resource.RLIMIT_FSIZE), tmp_path / "out" / f"mask{suffix}"
+    with open_raster(source) as image:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+        try:
+            with pytest.raises(OSError, match=mask.name):
+                write_mask(mask, [(image.whole, image.read()[..., 0])], image, card.classes)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(mask.parent.iterdir())

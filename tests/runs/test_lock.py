@@ -97,6 +97,7 @@ def test_a_file_system_without_locks_gets_a_warning(tmp_path, monkeypatch, capsy
 
 
 def test_what_a_killed_writer_left_is_removed(tmp_path):
-    leftover = write(tmp_path / ".partial-0123.json", "{")
+    leftover = write(tmp_path / ".partial-0123abcd-1-0123456789ab.json", "{")
+    os.utime(leftover, (0, 0))
     with locked(tmp_path):
         assert not leftover.exists()

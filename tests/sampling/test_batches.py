@@ -17,7 +17,7 @@ from maskwright.sampling.token_pool import label_points, thin
 from maskwright.sampling.views import View, diverse_first, views_in_order
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Augment
-from maskwright.support.cache import ArrayCache
+from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.training.loader import CropFeed, load
 
 
@@ -104,12 +104,12 @@ def test_the_cache_stays_under_its_limit_and_survives_damage(tmp_path, monkeypat
     monkeypatch.setenv("MASKWRIGHT_CACHE_GB", "0.0001")
     cache = ArrayCache()
     for number in range(40):
-        cache.put(str(number), np.full(10_000, number, np.uint8))
+        cache.put(cache_key(number), np.full(10_000, number, np.uint8))
         assert sum(path.stat().st_size for path in cache.folder.iterdir()) <= 100_000
-    assert cache.get("0") is None
-    assert cache.get("39")[0] == 39
-    os.truncate(cache.folder / "39.npy", 500)
-    assert cache.get("39") is None
+    assert cache.get(cache_key(0)) is None
+    assert cache.get(cache_key(39))[0] == 39
+    os.truncate(cache.folder / f"{cache_key(39)}.npy", 500)
+    assert cache.get(cache_key(39)) is None
 
 
 @pytest.mark.parametrize("pose", range(8))

@@ -2,14 +2,19 @@
 
 import io
 import signal
+import socket
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
+import psutil
 import pytest
+import tifffile
 import torch
+import uvicorn
 from helpers import UTM, blobs, save, save_tiff
 from PIL import Image
 from servers import running
@@ -17,8 +22,10 @@ from starlette.testclient import TestClient
 
 import maskwright
 from maskwright.prediction.loading import ModelOptions, open_model
+from maskwright.prediction.predictor import Predictor
 from maskwright.serving import answers, gate
 from maskwright.serving.app import make_app
+from maskwright.support import limits
 
 TOKEN = "0123456789abcdef"
 
@@ -81,7 +88,7 @@ def test_json_has_areas_objects_and_the_verdict(predictor):
     ids=range(9),
 )
 def test_a_bad_request_gets_its_cause(predictor, monkeypatch, tmp_path, content, options, status, cause):
-    monkeypatch.setattr(answers, "MOST_PIXELS", 5000)
+    monkeypatch.setattr(limits, "MAX_UPLOAD_PIXELS", 5000)
     monkeypatch.setattr(gate, "MOST_UPLOAD_BYTES", 200_000)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     answer = post(client_of(predictor), content, **options)
@@ -136,3 +143,70 @@ def test_sigterm_lets_a_request_finish(trained):
 
         assert client.post("/predict", content=slowly(), headers=request.headers).status_code == 200
         assert server.process.wait(60) == 128 + signal.SIGTERM
+
+
+def test_a_thin_scratch_gets_one_verdict_everywhere(card):
+    """Its pixels are foreground, and none of them is an object's middle."""
+
+    def forward(pixels):
+        logits = torch.zeros(4, *pixels.shape[:2])
+        logits[0], logits[1], logits[3] = 5, 10 * torch.tensor(pixels[..., 0] > 0), -5
+        return logits
+
+    predictor = Predictor(card.replace(model=card.model.replace(objects=True)), forward)
+    part = np.zeros((80, 80, 3), np.uint8)
+    assert post(client_of(predictor), png(part), output="json").json()["flagged"] is False
+    part[20:23, 10:70] = 255
+    found = post(client_of(predictor), png(part), output="json").json()
+    assert (found["flagged"], found["counts"][0]["count"], found["objects"][0]["pixels"]) == (True, 1, 180)
+
+
+def test_an_image_without_data_is_never_passed(predictor):
+    found = post(client_of(predictor), png(np.zeros((40, 48, 4), np.uint8)), output="json").json()
+    assert (found["flagged"], found["counts"][0]["count"], "no data" in found["warnings"][0]) == (None, None, True)
+
+
+@pytest.mark.parametrize(
+    ("origin", "status"),
+    [("http://127.0.0.1", 200), ("https://example.org", 403), ("http://127.0.0.1:9", 403), ("null", 403)],
+)
+def test_another_sites_page_is_refused(predictor, origin, status):
+    assert post(client_of(predictor), headers={"Origin": origin}).status_code == status
+
+
+def test_an_upload_is_neither_open_nor_mapped_when_it_is_deleted(predictor, tmp_path, monkeypatch):
+    """Windows could not delete it."""
+    tifffile.imwrite(tmp_path / "a.tif", blobs(0)[0].transpose(2, 0, 1), imagej=True, metadata={"axes": "CYX"})
+    held, cleanup, process = [], tempfile.TemporaryDirectory.cleanup, psutil.Process()
+
+    def watched(folder):
+        files = [*process.open_files(), *getattr(process, "memory_maps", list)()]
+        held.append([file.path for file in files if folder.name in file.path])
+        cleanup(folder)
+
+    monkeypatch.setattr(tempfile.TemporaryDirectory, "cleanup", watched)
+    assert post(client_of(predictor), (tmp_path / "a.tif").read_bytes(), "a.tif").status_code == 200
+    assert held == [[]]
+
+
+def test_work_ends_when_the_client_leaves(predictor, monkeypatch):
+    tiles, started, forward, answer, events = [], threading.Event(), predictor.forward, answers.Answerer.answer, []
+    monkeypatch.setattr(answers.Answerer, "answer", lambda *given: events.append(given[-1]) or answer(*given))
+
+    def after_the_client_has_left(pixels):
+        started.set()
+        tiles.append(events[0].wait(20))
+        return forward(pixels)
+
+    predictor.forward = after_the_client_has_left
+    server = uvicorn.Server(uvicorn.Config(make_app(answers.Answerer(predictor), None), lifespan="off"))
+    wide = png(np.zeros((40, 4 * predictor.card.model.tile, 3), np.uint8))
+    request = httpx.Request("POST", "http://127.0.0.1/predict", files={"image": wide})
+    head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        pool.submit(server.run, [listener])
+        with socket.create_connection(listener.getsockname()) as connection:
+            connection.sendall(f"POST /predict HTTP/1.1\r\n{head}\r\n".encode() + request.read())
+            started.wait(60)
+        server.should_exit = True
+    assert tiles == [True]

@@ -72,7 +72,9 @@ def test_strokes_one_pixel_wide_get_the_encoder_and_whole_regions(tmp_path):
         strokes[3::11] = labels[3::11]
         save(tmp_path / f"data/images/{'abcd'[seed]}.png", pixels)
         save(tmp_path / f"data/masks/{'abcd'[seed]}.png", strokes)
-    result = maskwright.train(tmp_path / "data", out=tmp_path / "run", steps=80, ignore=255)
+    result = maskwright.train(
+        tmp_path / "data", out=tmp_path / "run", steps=80, ignore=255, set={"stages.detail.batch": 4}
+    )
     assert (result.plan.model.encoder, result.plan.fill, result.scores.held_out) == ("dinov2-small", True, True)
     assert sum(item.pixels for item in result.scores.classes) == 6 * 72
     pixels, labels = blobs(9, (64, 72))

@@ -1,12 +1,11 @@
 """CUDA, Apple's GPUs and Windows, as far as mocks can stand in for them."""
 
+import json
 import os
 import signal
 import sys
 import time
-import tomllib
-from importlib import metadata
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,23 +14,27 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from exports import untrained
-from helpers import ROOT, cli
-from packaging.requirements import Requirement
+from helpers import blobs, cli, save
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import maskwright
 from maskwright import MaskwrightError, kit
 from maskwright.datasets.catalog import read_catalog
+from maskwright.datasets.painted.folder import PaintFolder
 from maskwright.distributed import launcher
 from maskwright.kit import devices, processes
 from maskwright.models import backends
 from maskwright.models.networks.resizing import features_at, pool_by_products
 from maskwright.models.segmenter import Segmenter, place
+from maskwright.painting.gallery import Gallery
+from maskwright.painting.store import Store
 from maskwright.sampling.crops import Crops
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.painting import Painting
 from maskwright.schema.plan import ModelSpec, Stage
-from maskwright.support.cache import ArrayCache
+from maskwright.support.cache import ArrayCache, cache_key
+from maskwright.support.names import below_common_folder
 from maskwright.support.signals import StopRequest
 from maskwright.training import speed, stopping
 from maskwright.training.options import Options
@@ -169,11 +172,12 @@ def test_a_cache_file_that_is_mapped_and_so_locked_stops_nothing(tmp_path, monke
     monkeypatch.setenv("MASKWRIGHT_CACHE", str(tmp_path))
     monkeypatch.setenv("MASKWRIGHT_CACHE_GB", "3e-5")
     cache, array = ArrayCache(), np.arange(1000)
-    cache.put("held", array)
+    held, *others = map(cache_key, range(7))
+    cache.put(held, array)
 
     def unless_held(action):
         def guarded(*paths, **options):
-            if "held" in str(paths[-1]):
+            if held in str(paths[-1]):
                 raise PermissionError(13, "The process cannot access the file", str(paths[-1]))
             return action(*paths, **options)
 
@@ -181,10 +185,10 @@ def test_a_cache_file_that_is_mapped_and_so_locked_stops_nothing(tmp_path, monke
 
     monkeypatch.setattr(os, "replace", unless_held(os.replace))
     monkeypatch.setattr(Path, "unlink", unless_held(Path.unlink))
-    for key in ("held", *"abcdef"):
+    for key in (held, *others):
         cache.put(key, array)
-    assert np.array_equal(cache.get("f"), array)
-    assert cache.get("a") is None
+    assert np.array_equal(cache.get(others[-1]), array)
+    assert cache.get(others[0]) is None
     assert not capsys.readouterr().err
 
 
@@ -226,11 +230,20 @@ def test_the_probe_runs_on_the_kernels_and_cublas_setting_of_a_deterministic_run
     assert not torch.are_deterministic_algorithms_enabled()
 
 
-def test_the_lower_bounds_have_what_is_used():
-    """onnxscript has had torch's module since 0.6, and `savez` has taken `allow_pickle` since NumPy 2.2."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = [Requirement(text) for text in project["dependencies"] + project["optional-dependencies"]["onnx"]]
-    bounds = {requirement.name: requirement.specifier for requirement in wanted}
-    assert "0.5.7" not in bounds["onnxscript"]
-    assert "2.1.3" not in bounds["numpy"]
-    assert all(metadata.version(name) in specifier for name, specifier in bounds.items() if name != "torch")
+def test_on_windows_images_and_results_can_lie_on_two_drives(trained, tmp_path, monkeypatch):
+    image, relpath = save(tmp_path / "D" / "a.png", blobs(0)[0]), os.path.relpath
+
+    def on_two_drives(path, start=os.curdir):
+        if Path(path).is_relative_to(image.parent) != Path(start).is_relative_to(image.parent):
+            raise ValueError("path is on mount 'D:', start on mount 'C:'")
+        return relpath(path, start)
+
+    monkeypatch.setattr(os.path, "relpath", on_two_drives)
+    maskwright.predict(trained[1], image, out=tmp_path / "C/masks", format="labelme")
+    assert json.loads((tmp_path / "C/masks/labelme/a.json").read_text())["imagePath"] == image.as_posix()
+    store, copy = Store(PaintFolder(tmp_path / "C/painted"), Gallery(image.parent)), PaintFolder(tmp_path / "C/copy")
+    store.copy_to(copy)
+    assert store.folder.images(store.painting) == copy.images(Painting.load(copy.painting)) == image.parent
+
+    paths = [PureWindowsPath(name) for name in ("C:/a/1.png", "D:/a/1.png")]
+    assert below_common_folder(paths) == [Path("C/a/1.png"), Path("D/a/1.png")]

@@ -12,6 +12,7 @@ import tifffile
 import torch
 from helpers import blob_set, cli, same, stop_at, weights
 from monai.metrics import compute_dice, compute_hausdorff_distance, compute_surface_dice
+from sharing import shared_fixture
 from volume_files import ORIENTATIONS, SPACING, as_upright, organs, placed, save_volume, volume_set
 
 import maskwright
@@ -26,15 +27,13 @@ def train(folder, spacing, **options):
     return maskwright.train(folder / "data", out=folder / "run", steps=40, **options)
 
 
-@pytest.fixture(scope="module")
-def in_3d(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("in_3d")
+@shared_fixture
+def in_3d(folder):
     return folder, train(folder, SPACING), SPACING
 
 
-@pytest.fixture(scope="module")
-def in_slices(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("in_slices")
+@shared_fixture
+def in_slices(folder):
     return folder, train(folder, THICK, model="tiny"), THICK
 
 

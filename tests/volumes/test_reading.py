@@ -239,5 +239,38 @@ def test_a_picture_is_no_label_of_a_volume(tmp_path):
 def test_without_the_extra_the_message_says_how_to_install_it(tmp_path, monkeypatch):
     volume_set(tmp_path, 1, seed=77)
     monkeypatch.setitem(sys.modules, "nibabel", None)
-    with pytest.raises(maskwright.MaskwrightError, match=r'pip install "maskwright\[volumes\]"'):
+    with pytest.raises(maskwright.MaskwrightError, match=r"pip install .*\[volumes\]"):
         maskwright.check(tmp_path)
+
+
+def test_a_dataset_json_that_does_not_parse_is_refused_with_the_place(tmp_path):
+    save_volume(tmp_path / "imagesTr" / "a_0000.nii.gz", VOXELS)
+    save_volume(tmp_path / "labelsTr" / "a.nii.gz", LABELS)
+    write(tmp_path / "dataset.json", '{"labels": {"background": 0, "core": 1,\n"ignore": 2,}}')
+    for options in ({}, {"classes": write(tmp_path / "mine.txt", "background\ncore\nrim")}):
+        with pytest.raises(maskwright.MaskwrightError, match=r"(?s)(?=.*dataset\.json).*line 2 column"):
+            maskwright.check(tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    ("names", "air", "is_ct"),
+    [
+        *(({"0": name}, 0, True) for name in ("CT ", "CT.", " ct", "ＣＴ")),
+        ({"0000": "CT"}, 0, True),
+        (["CT"], 0, True),
+        ({"0": "contrast CT"}, -1000, True),
+        ({"0": "nonCT"}, 0, False),
+        ({"0": "T2"}, -1000, False),
+    ],
+)
+def test_a_modality_is_known_however_it_is_typed(tmp_path, names, air, is_ct):
+    save_volume(tmp_path / "imagesTr" / "a_0000.nii.gz", np.where(LABELS, VOXELS, air).astype(np.int16))
+    save_volume(tmp_path / "labelsTr" / "a.nii.gz", LABELS)
+    write(tmp_path / "dataset.json", {"channel_names": names})
+    assert bool(read_catalog(tmp_path, DataOptions()).ct_bands) is is_ct
+
+
+def test_a_nifti_of_no_slices_is_named(trained, tmp_path):
+    path = save_nifti(tmp_path / "a.nii.gz", np.zeros((8, 8, 0), np.uint8))
+    with pytest.raises(maskwright.MaskwrightError, match=r"(?s)(?=.*a\.nii\.gz).*holds no voxels.*Export it again"):
+        maskwright.predict(trained[1], path, out=tmp_path / "out")

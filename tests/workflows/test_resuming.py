@@ -12,6 +12,7 @@ import faults
 import pytest
 import torch
 from helpers import blob_set, cli, logged, same, save, stop_at, stripes, weights, write
+from sharing import shared_fixture
 from soak import soak
 from torch import nn
 
@@ -23,9 +24,8 @@ from maskwright.training import loop
 TINY = {"model": "tiny", "steps": 12, "checkpoint_every": 2, "score": False}
 
 
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("unbroken")
+@shared_fixture
+def unbroken(folder):
     train(blob_set(folder / "data", 6), out=folder / "run", **TINY)
     return folder / "data", folder / "run"
 

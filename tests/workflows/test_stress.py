@@ -1,7 +1,6 @@
-"""Faults of files, pipes, processes and the hub. benchmarks/memory.py measures what many classes and bands take."""
+"""Faults of files, pipes and processes. benchmarks/memory.py measures what many classes and bands take."""
 
 import base64
-import http.server
 import io
 import json
 import os
@@ -9,11 +8,9 @@ import shutil
 import struct
 import subprocess
 import sys
-import threading
 import time
 import tracemalloc
 import zlib
-from contextlib import contextmanager
 from itertools import permutations
 from pathlib import Path
 
@@ -25,11 +22,10 @@ from PIL import Image
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.datasets.layout import listing
-from maskwright.models import hub
 from maskwright.rasters.gdal_files import GdalRaster
 from maskwright.schema import window
 from maskwright.support.cache import ArrayCache
-from maskwright.support.files import atomic
+from maskwright.support.files import atomic, check_new_file
 
 QUICK = {"model": "tiny", "steps": 4}
 
@@ -326,50 +322,15 @@ maskwright.train({str(trained[0])!r}, out="own", augment=lambda image, mask, _: 
     assert same(weights(tmp_path / "forkserver"), weights(tmp_path / "own"))
 
 
-@contextmanager
-def mock_hub(status, asked):
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            asked.append(self.path)
-            self.send_response(status)
-            for name, value in {"X-Repo-Commit": "0" * 40, "ETag": '"a"', "Content-Length": "1"}.items():
-                self.send_header(name, value)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def failed_download(endpoint, home, **more):
-    """In a process of its own, since the hub's client reads its settings once."""
-    program = "import time; time.sleep = lambda _: None\n"  # Between the client's retries.
-    program += "from maskwright.models import hub\ntry: hub.weights_file('facebook/dinov2-small')\n"
-    program += "except hub.WeightsUnavailable as error: print(error)"
-    clean = {name: value for name, value in os.environ.items() if not name.upper().startswith(("HF_", "HTTP", "ALL_P"))}
-    environment = clean | {"HF_ENDPOINT": endpoint, "HF_HOME": str(home), "HF_HUB_DISABLE_TELEMETRY": "1"} | more
-    return subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True).stdout
-
-
-def test_a_failed_download_names_its_cause_and_asks_for_a_pinned_revision(tmp_path):
-    asked = []
-    with mock_hub(403, asked) as endpoint:
-        assert "refuses access (HTTP 403)" in failed_download(endpoint, tmp_path)
-        assert "HF_HUB_OFFLINE is set" in failed_download(endpoint, tmp_path, HF_HUB_OFFLINE="1")
-    with mock_hub(200, asked) as endpoint:
-        assert "cannot be written" in failed_download(endpoint, write(tmp_path / "file", "") / "home")
-    assert "no connection" in failed_download(endpoint, tmp_path)
-    downloads = {path for path in asked if "resolve" in path}
-    assert downloads == {"/facebook/dinov2-small/resolve/ed25f3a31f01632728cabb09d1542f84ab7b0056/model.safetensors"}
-
-
-def test_damaged_weights_in_the_hubs_cache_are_refused(tmp_path, monkeypatch):
-    blob = write(tmp_path / ("0" * 64), "other bytes")
-    (tmp_path / "model.safetensors").symlink_to(blob)
-    monkeypatch.setattr(hub, "cached_weights", lambda _: tmp_path / "model.safetensors")
-    with pytest.raises(MaskwrightError, match="checksum"):
-        hub.weights_file("facebook/dinov2-small")
+def test_a_users_files_that_are_named_like_our_temporary_ones_stay(trained, tmp_path, monkeypatch):
+    monkeypatch.setenv("MASKWRIGHT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("MASKWRIGHT_CACHE_GB", "0.0001")
+    folders = ["", "masks", "masks/overlays", "run", "run/model", "run/checkpoints", "cache/arrays"]
+    maskwright.predict(trained[1], trained[0] / "test" / "images", out=tmp_path / "masks", overlays=True)
+    shutil.copytree(trained[1], tmp_path / "run")
+    names = (".partial-upload/a.txt", ".partial-notes.txt", ".lock", "mine.npy")
+    own = [write(tmp_path / folder / name, "mine" * 30_000) for folder in folders for name in names]
+    maskwright.predict(trained[1], trained[0] / "test" / "images", out=tmp_path / "masks", overlays=True)
+    maskwright.train(trained[0], out=tmp_path / "run", overwrite=True, checkpoint_every=1, **QUICK)
+    check_new_file(tmp_path / "model.onnx", overwrite=False)
+    assert [path for path in own if not path.is_file() or path.stat().st_size != 120_000] == []

@@ -29,7 +29,14 @@ def test_a_stored_plan_gives_the_same_model_and_a_seed_another(data, tmp_path):
 
 
 def test_a_run_broken_in_every_stage_ends_with_the_same_weights(data, tmp_path):
-    plan = train(data, steps=400, model="dinov2-small", dry_run=True, checkpoint_every=2, set={"model.scale": 1}).plan
+    plan = train(
+        data,
+        steps=400,
+        model="dinov2-small",
+        dry_run=True,
+        checkpoint_every=2,
+        set={"model.scale": 1, "model.blocks": 3},
+    ).plan
     tuning = plan.stages[1].replace(name="whole", kind="whole", crop=28, encoder_rate=1e-5, rate=1e-4)
     stages = (*plan.stages[:2], tuning, *plan.stages[2:])
     assert [stage.name for stage in stages] == ["head", "detail", "whole", "head-refit", "detail-refit"]

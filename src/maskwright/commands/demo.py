@@ -30,9 +30,7 @@ def _available_model() -> str:
 
     try:
         download(PRESETS["dinov2-small"])
-    except WeightsUnavailable:
-        say(
-            "The pretrained encoder cannot be downloaded, so the demo falls back to --model tiny, which needs no network."
-        )
+    except WeightsUnavailable as error:
+        say(f"{error}\nThe demo falls back to --model tiny, which needs no network.")
         return "tiny"
     return "dinov2-small"

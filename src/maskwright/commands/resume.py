@@ -35,7 +35,7 @@ def resume(
     augment: "AugmentFunction | None" = None,
     sink: Callable[[int, dict[str, float]], None] | None = None,
 ) -> TrainResult:
-    """Go on exactly where the run stopped, on any number of processes. A finished run is left as it is.
+    """Go on exactly where the run stopped, on any number of processes. A finished run keeps all that it has.
 
     `data` says where the run's data is, if it has moved. A run of your own `module`, `loss` or `augment` needs it again.
     """

@@ -18,7 +18,7 @@ from maskwright.kit.processes import gather, on_first, rank, world_size
 from maskwright.kit.schedules import Mode, check_mode, improves
 from maskwright.kit.weights import DamagedFile, Mismatch, clean_keys, find_weights, match_weights, read_file
 from maskwright.support.console import say
-from maskwright.support.files import PARTIAL, atomic, check_version
+from maskwright.support.files import atomic, check_version, remove_leftovers
 
 _FORMAT = 1
 _MARK = "maskwright_checkpoint"
@@ -278,8 +278,9 @@ class Checkpoints:
         for step, later in self._numbered():
             if step > content["step"]:  # Left by a run that was rolled back: `restore` must not take it for the newest.
                 later.replace(later.with_suffix(".abandoned"))
-        for stale in [*self.paths()[: -self.keep], *self.folder.glob(f"{PARTIAL}*")]:
+        for stale in self.paths()[: -self.keep]:
             stale.unlink(missing_ok=True)
+        remove_leftovers(self.folder)
         return content["best"]
 
     def restore(self, objects: Mapping[str, Any], *, log: Callable[[str], None] | None = say) -> Restored:

@@ -2,67 +2,114 @@
 
 import errno
 import hashlib
-import re
-from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from maskwright.errors import FileError, MaskwrightError
+from safetensors import SafetensorError, safe_open
+
+from maskwright.errors import MaskwrightError
 from maskwright.support.console import say
 
+
+class _Pin(NamedTuple):
+    revision: str
+    sha256: str
+
+
 _FILE = "model.safetensors"
-_REVISIONS = {
-    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
-    "facebook/dinov2-large": "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
-    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
-    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+_PINS = {
+    "facebook/dinov2-small": _Pin(
+        "ed25f3a31f01632728cabb09d1542f84ab7b0056", "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"
+    ),
+    "facebook/dinov2-base": _Pin(
+        "f9e44c814b77203eaa57a6bdbbd535f21ede1415", "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841"
+    ),
+    "facebook/dinov2-large": _Pin(
+        "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c", "399fba97a95f22c36834418bc69373364a99af3a1153da1c0fb31db567c92e23"
+    ),
+    "timm/resnet18.a1_in1k": _Pin(
+        "491b427b45c94c7fb0e78b5474cc919aff584bbf", "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
+    ),
+    "timm/resnet50.a1_in1k": _Pin(
+        "767268603ca0cb0bfe326fa87277f19c419566ef", "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb"
+    ),
 }
 """Checkpoints leave a frozen encoder out, so it must be the same on every machine and in every year."""
-_SHA256 = re.compile("[0-9a-f]{64}")
 _BY_HAND = "copy the Hugging Face cache from a machine that has the weights, or use --model tiny."
 _REFUSALS = (401, 403)
+_verified: set[Path] = set()
+"""Files whose checksums have held in this process."""
 
 
 class WeightsUnavailable(MaskwrightError):
     """The weights are not in the cache, and cannot be downloaded."""
 
 
+def _revision(repository: str) -> str | None:
+    return _PINS[repository].revision if repository in _PINS else None
+
+
 def cached_weights(repository: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        found = try_to_load_from_cache(repository, _FILE, revision=_REVISIONS.get(repository))
+        found = try_to_load_from_cache(repository, _FILE, revision=_revision(repository))
     except OSError:  # The download names the cause.
         return None
     return Path(found) if isinstance(found, str) else None
 
 
 def weights_file(repository: str) -> Path:
-    """The cached file, without asking the hub; or else download it."""
-    return checked(cached_weights(repository) or _download(repository))
+    """The cached file, without asking the hub. One that is missing or damaged is downloaded."""
+    cached = cached_weights(repository)
+    if cached and _is_sound(cached, repository):
+        return cached
+    path = _download(repository, damaged=cached)
+    if not _is_sound(path, repository):
+        raise WeightsUnavailable(
+            f"The download of {repository} is damaged: {path} fails its checksum. "
+            f"Check HF_ENDPOINT and any proxy and try again, or {_BY_HAND}"
+        )
+    return path
 
 
-def _download(repository: str) -> Path:
+def _is_sound(path: Path, repository: str) -> bool:
+    """Weights that are not pinned have no known checksum, but their header states the file's size."""
+    if repository in _PINS:
+        with path.open("rb") as stream:
+            if path in _verified or hashlib.file_digest(stream, "sha256").hexdigest() == _PINS[repository].sha256:
+                _verified.add(path)
+        return path in _verified
+    try:
+        with safe_open(path, "numpy"):
+            return True
+    except SafetensorError:
+        return False
+
+
+def _download(repository: str, damaged: Path | None) -> Path:
     from huggingface_hub import hf_hub_download
 
-    say(f"Downloading {repository} from huggingface.co. This happens once.")
+    reason = f"The copy in {damaged} fails its checksum." if damaged else "This happens once."
+    say(f"Downloading {repository} from huggingface.co. {reason}")
     try:
-        path = Path(hf_hub_download(repository, _FILE, revision=_REVISIONS.get(repository)))
+        return Path(hf_hub_download(repository, _FILE, revision=_revision(repository), force_download=bool(damaged)))
     except Exception as error:  # The hub's client passes on its HTTP library's errors, whose types vary.
         raise WeightsUnavailable(
             f"Cannot download {repository} from huggingface.co: {download_fault(error, _BY_HAND)}"
         ) from None
-    if repository not in _REVISIONS:
-        say(f"That is revision {path.parent.name}, which this machine uses from now on.")
-    return path
 
 
 def download_fault(error: BaseException, otherwise: str) -> str:
-    """With its remedy. The client wraps the first error in others."""
+    """The cause, with its remedy. The client wraps the first error in others."""
     from huggingface_hub import constants
 
-    link: BaseException | None = error
-    while link:
+    if constants.HF_HUB_OFFLINE:
+        return f"HF_HUB_OFFLINE is set. Unset it once, or {otherwise}"
+    chain = [error]
+    while chain[-1].__cause__:
+        chain.append(chain[-1].__cause__)
+    for link in chain:
         status = getattr(getattr(link, "response", None), "status_code", None)
         if status in _REFUSALS:
             return f"it refuses access (HTTP {status}). Check HF_TOKEN and any proxy, or {otherwise}"
@@ -71,21 +118,8 @@ def download_fault(error: BaseException, otherwise: str) -> str:
         if isinstance(link, OSError) and (link.filename or link.errno == errno.ENOSPC):
             folder = constants.HF_HUB_CACHE
             return f"the cache {folder} cannot be written ({link.strerror}). Set HF_HOME to a folder that can."
-        link = link.__cause__
-    if constants.HF_HUB_OFFLINE:
-        return f"HF_HUB_OFFLINE is set. Unset it once, or {otherwise}"
-    return f"there is no connection. Connect once, or {otherwise}"
-
-
-@cache
-def checked(path: Path) -> Path:
-    """The hub's cache names each file by its hash, wherever the system has links."""
-    blob = path.resolve()
-    if _SHA256.fullmatch(blob.name):
-        with blob.open("rb") as stream:
-            if hashlib.file_digest(stream, "sha256").hexdigest() != blob.name:
-                raise FileError(blob, "is damaged: its checksum does not match. Delete it, and it is downloaded again.")
-    return path
+    cause = " ".join(f"{type(chain[-1]).__name__}: {chain[-1]}".split())
+    return f"{cause.rstrip('.')}. Check the connection, any proxy (HTTPS_PROXY) and its certificate (SSL_CERT_FILE), or {otherwise}"
 
 
 def require_timm_encoder(encoder: str) -> None:

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from maskwright.errors import MaskwrightError
-from maskwright.models.hub import checked, download_fault
+from maskwright.models.hub import download_fault
 from maskwright.schema.card import CARD_FILE, WEIGHTS_FILE
 
 _SCHEME = "hf:/"
@@ -21,15 +21,20 @@ def on_this_machine(path: Path) -> Path:
 
 @cache
 def _downloaded(address: str) -> Path:
+    """The weights hold their own checksum, which loading them checks."""
     from huggingface_hub import hf_hub_download
 
     found = _ADDRESS.fullmatch(address)
     if found is None:
         raise MaskwrightError(f"hf://{address} is no model's name. Write hf://OWNER/NAME, or hf://OWNER/NAME@REVISION.")
     try:
-        folder = Path(hf_hub_download(found["repository"], CARD_FILE, revision=found["revision"])).parent
-        weights = Path(hf_hub_download(found["repository"], WEIGHTS_FILE, revision=folder.name))  # Of the same commit.
+        card, weights = (
+            Path(hf_hub_download(found["repository"], name, revision=found["revision"]))
+            for name in (CARD_FILE, WEIGHTS_FILE)
+        )
     except Exception as error:  # The hub's client passes on its HTTP library's errors, whose types vary.
         remedy = f"check the name, and that {CARD_FILE} and {WEIGHTS_FILE} lie at the top of that repository."
         raise MaskwrightError(f"Cannot download hf://{address}: {download_fault(error, remedy)}") from None
-    return checked(weights).parent
+    if card.parent != weights.parent:
+        raise MaskwrightError(f"hf://{address} got a new commit during the download. Run the command again.")
+    return card.parent

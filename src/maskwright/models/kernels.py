@@ -5,7 +5,7 @@ Those have no public name, so each is tried on a known answer before it is trust
 the same numbers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import torch
@@ -42,6 +42,10 @@ def has_packed_floats(device: torch.device) -> bool:
     return device.type == "cpu" and _float_kernel_works()
 
 
+def has_packed_convolutions(device: torch.device) -> bool:
+    return has_packed_floats(device) and _convolution_kernel_works()
+
+
 def _is_x86() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
@@ -50,6 +54,13 @@ def _is_x86() -> bool:
 def _float_kernel_works() -> bool:
     ones = torch.ones(_TRIAL_WIDTH, _TRIAL_WIDTH)
     return _gives(lambda: Linear(ones, ones[0], torch.float32, packed=True)(ones), _TRIAL_WIDTH + 1)
+
+
+@cache
+def _convolution_kernel_works() -> bool:
+    ones = torch.ones(_TRIAL_WIDTH, _TRIAL_WIDTH, 1, 1)
+    geometry = [0, 0], [1, 1], [1, 1], 1
+    return _gives(lambda: _convolve(ones, _packed_filters(ones, geometry), None, geometry), _TRIAL_WIDTH)
 
 
 @cache
@@ -145,16 +156,26 @@ def to_bytes(x: Tensor) -> Tensor:
     return x.clamp_(0, MOST_BYTE).to(torch.uint8)
 
 
+def _packed_filters(weight: Tensor, geometry: Sequence[object]) -> Tensor:
+    """`geometry` is the padding, the stride, the dilation and the groups."""
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry)
+
+
+def _convolve(x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Sequence[object]) -> Tensor:
+    """With a ReLU."""
+    return torch.ops.mkldnn._convolution_pointwise(x, packed, bias, *geometry, "relu", [], "")
+
+
 class FusedConv(nn.Module):
     """A convolution, the BatchNorm after it and a ReLU as one step, in `dtype`."""
 
     def __init__(self, conv: nn.Conv2d | nn.Conv3d, norm: nn.BatchNorm2d | nn.BatchNorm3d, dtype: torch.dtype) -> None:
         super().__init__()
         self._conv = nn.utils.fuse_conv_bn_eval(conv, norm).to(dtype)
-        self._geometry = [list(sizes) for sizes in (conv.padding, conv.stride, conv.dilation)]
+        self._geometry = list(conv.padding), list(conv.stride), list(conv.dilation), conv.groups
         self._packed = None
-        if has_packed_floats(conv.weight.device):
-            self._packed = torch.ops.mkldnn._reorder_convolution_weight(self._conv.weight, *self._geometry, conv.groups)
+        if has_packed_convolutions(conv.weight.device):
+            self._packed = _packed_filters(self._conv.weight, self._geometry)
 
     def forward(self, x: Tensor) -> Tensor:
         conv = self._conv
@@ -163,6 +184,4 @@ class FusedConv(nn.Module):
         x = x.to(conv.weight.dtype, memory_format=layout)
         if self._packed is None:
             return conv(x).relu_()
-        return torch.ops.mkldnn._convolution_pointwise(
-            x, self._packed, conv.bias, *self._geometry, conv.groups, "relu", [], ""
-        )
+        return _convolve(x, self._packed, conv.bias, self._geometry)

@@ -26,8 +26,8 @@ def find_preset(name: str) -> ModelSpec:
 def download(spec: ModelSpec) -> float:
     """Make sure that the pretrained weights are in the cache. Gives the seconds that a download took."""
     repository = family_of(spec).repository() if spec.pretrained else None
-    if repository is None or hub.cached_weights(repository):
+    if repository is None:
         return 0.0
-    started = time.monotonic()
+    started, was_cached = time.monotonic(), hub.cached_weights(repository)
     hub.weights_file(repository)
-    return time.monotonic() - started
+    return 0.0 if was_cached else time.monotonic() - started

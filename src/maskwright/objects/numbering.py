@@ -12,7 +12,7 @@ _SHALLOW = 0.88
 _LEAST_TOP = 0.7 * LEVELS
 """A lower hill is no object's middle: it is the fringe of the one beside it, or a speck."""
 _LARGEST_SPECK = 200
-"""In pixels. A speck stays in the mask, and is not counted."""
+"""In pixels. A speck stays in the mask, and is not counted beside other objects."""
 
 
 class Numbering(NamedTuple):
@@ -32,7 +32,9 @@ def number_objects(landscape: Landscape, min_size: int, *, by_depth: bool) -> Nu
     if by_depth:
         objects = _parted_at_dips(landscape, min_size)
         has_middle = np.isin(regions, regions[hills["top"] >= _LEAST_TOP])
-        is_kept &= has_middle | (areas > _LARGEST_SPECK)
+        is_clear = is_kept & (has_middle | (areas > _LARGEST_SPECK))
+        if is_clear.any():  # Else the specks count, so that a flagged image never has a count of 0.
+            is_kept = is_clear
 
     starts = np.full(len(hills), np.iinfo(np.int64).max)
     np.minimum.at(starts, objects, hills["start"])

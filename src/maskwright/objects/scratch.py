@@ -1,12 +1,13 @@
 """A picture that is too large for memory, in a temporary file."""
 
 from collections.abc import Iterator
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, gettempdir
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from maskwright.schema.window import Window
+from maskwright.support.files import naming_writes
 
 _IN_MEMORY = 32 << 20
 
@@ -19,8 +20,9 @@ class Scratch:
         self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
 
     def write(self, window: Window, values: np.ndarray) -> None:
-        for stretch in self._stretches(window, np.ascontiguousarray(values, self._dtype)):
-            self._file.write(stretch.data)
+        with naming_writes(gettempdir()):
+            for stretch in self._stretches(window, np.ascontiguousarray(values, self._dtype)):
+                self._file.write(stretch.data)
 
     def read(self, window: Window) -> np.ndarray:
         values = np.empty((window.height, window.width), self._dtype)

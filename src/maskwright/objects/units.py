@@ -15,8 +15,8 @@ Columns = dict[str, np.ndarray]
 GIVEN = "given"
 """The unit of a picture's `--spacing`, whichever the user has in mind."""
 ON_A_MAP = ("longitude", "latitude")
-OF_PICTURES = ("x", "y", "pixels", "area", "perimeter", "major_axis", "minor_axis", "unit")
-OF_VOLUMES = ("x", "y", "z", "voxels", "volume", "major_axis", "middle_axis", "minor_axis", "unit")
+_OF_PICTURES = ("x", "y", "pixels", "area", "perimeter", "major_axis", "minor_axis", "unit")
+_OF_VOLUMES = ("x", "y", "z", "voxels", "volume", "major_axis", "middle_axis", "minor_axis", "unit")
 
 
 class _Ruler(NamedTuple):
@@ -51,7 +51,7 @@ def _of_picture(measures: Measures, image: Raster) -> Columns:
     step_lengths = np.sqrt(np.concatenate([squares, squares.sum(-1, keepdims=True)], -1))
     perimeters = (measures.edge_steps * step_lengths).sum(1)
     found = [columns, rows, measures.pixels, measures.pixels * ruler.pixel, perimeters, *_axes(measures, ruler)]
-    table = dict(zip(OF_PICTURES, [*found, np.full(len(rows), ruler.unit)], strict=True))
+    table = dict(zip(_OF_PICTURES, [*found, np.full(len(rows), ruler.unit)], strict=True))
     return table | dict(zip(ON_A_MAP, (ground.longitude, ground.latitude), strict=True)) if ground else table
 
 
@@ -67,7 +67,7 @@ def _of_volume(measures: Measures, image: VolumeRaster) -> Columns:
 
     slices, rows, columns = image.turning.stored_places(measures.centres, image.grid.shape).T
     found = [columns, rows, slices, measures.pixels, measures.pixels * ruler.pixel, *_axes(measures, ruler)]
-    return dict(zip(OF_VOLUMES, [*found, np.full(len(rows), ruler.unit)], strict=True))
+    return dict(zip(_OF_VOLUMES, [*found, np.full(len(rows), ruler.unit)], strict=True))
 
 
 def _axes(measures: Measures, ruler: _Ruler) -> np.ndarray:

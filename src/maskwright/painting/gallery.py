@@ -14,6 +14,7 @@ from maskwright.datasets.layout.content import spread_over
 from maskwright.datasets.layout.listing import is_picture, list_files
 from maskwright.datasets.layout.pictures import beside_no_stack
 from maskwright.datasets.layout.roles import split_roles
+from maskwright.datasets.painted.fingerprints import fingerprint, is_in
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.rasters.composed import open_image
 from maskwright.rasters.images import band_count, read_pixels, value_type
@@ -21,6 +22,7 @@ from maskwright.rasters.raster import Raster
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Notes
+from maskwright.schema.painting import Fingerprint
 from maskwright.schema.sample import Sources
 from maskwright.schema.window import Window
 from maskwright.support.cache import cache_key
@@ -64,6 +66,7 @@ class Gallery:
         self._lock = threading.RLock()
         self._open: OrderedDict[str, Raster] = OrderedDict()
         self._sizes: dict[str, Size] = {}
+        self._fingerprints: dict[str, Fingerprint] = {}
         self.look_again()
 
     def look_again(self) -> None:
@@ -111,6 +114,8 @@ class Gallery:
     def _raster(self, key: str) -> Raster:
         if key not in self._open:
             sources = self._sources(key)
+            if key in self._fingerprints and not is_in(sources.images, self._fingerprints[key]):
+                raise FileError(sources.path, "was replaced while `paint` was running. Stop it, and start it again.")
             raster = open_image(sources.images, sources.band_names)
             if isinstance(raster, VolumeRaster):
                 raster.close()
@@ -122,6 +127,18 @@ class Gallery:
                 self._open.popitem(last=False)[1].close()
         self._open.move_to_end(key)
         return self._open[key]
+
+    def fingerprint(self, key: str) -> Fingerprint:
+        """Of the image as it was when this was first asked. From then on, another file of its name is refused."""
+        with self._lock:
+            if key not in self._fingerprints:
+                self._open.pop(key, Raster()).close()  # It may have been opened before the file was replaced.
+                self._fingerprints[key] = fingerprint(self.name(key), self._sources(key).images, self._raster(key))
+            return self._fingerprints[key]
+
+    def expect(self, key: str, painted: Fingerprint) -> None:
+        """The image holds this, as was just checked."""
+        self._fingerprints[key] = painted.replace(image=self.name(key))
 
     def size(self, key: str) -> Size:
         if key not in self._sizes:

@@ -48,6 +48,8 @@ class _Tile(_Image):
 
 class _Stroke(_Image):
     painting: str
+    content: str | None = None
+    """What the image held when the page opened it."""
     mark: Mark
     look: Look = Look()
 
@@ -133,11 +135,13 @@ class Routes:
         return Reply.json({"folder": str(gallery.folder), "images": images})
 
     def _image(self, ask: _Image) -> Reply:
+        content = self._gallery.fingerprint(ask.image)
         size, bands = self._gallery.size(ask.image), self._gallery.kind.bands
         self._gallery.pixels(ask.image, size.middle(1))  # Checks the bands.
         return Reply.json(
             {
                 **size._asdict(),
+                "content": content.pixels or content.files,
                 "tiles": [place.window for place in self._seeing.places(ask.image)],
                 "thumbnail": self._pictures.thumbnail_window(ask.image),
                 "bands": [] if bands.is_photo else bands.names or [f"Band {at + 1}" for at in range(bands.count)],
@@ -155,6 +159,9 @@ class Routes:
     def _add_stroke(self, ask: _Stroke) -> None:
         if ask.painting != self._id:
             raise MaskwrightError("This page belongs to another painting. Reload it.")
+        content = self._gallery.fingerprint(ask.image)
+        if ask.content not in (None, content.pixels, content.files):
+            raise MaskwrightError("That stroke was painted on an image that has been replaced since. Reload the page.")
         is_fill = ask.mark.tool == "fill"
         patches = [self._ink.flood(ask.image, ask.mark, self._pictures, ask.look)] if is_fill else []
         self._store.add(ask.image, ask.mark, patches)

@@ -1,6 +1,9 @@
-"""HTTP on loopback, for one page alone. Any other site that the browser has open is refused."""
+"""HTTP on loopback, for one page alone. Other sites that the browser has open, and the machine's other users, are refused."""
 
+import hmac
 import json
+import re
+import secrets
 import shutil
 import threading
 import time
@@ -10,24 +13,27 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
-from socketserver import TCPServer
 from typing import IO, Any, NamedTuple
-from urllib.parse import unquote_to_bytes
+from urllib.parse import parse_qs, unquote_to_bytes
 
 from pydantic import ValidationError
 
 from maskwright.errors import MaskwrightError
 from maskwright.schema.record import explain
 from maskwright.support.console import say
+from maskwright.support.sockets import listen
 
 LOOPBACK = "127.0.0.1"
 _MOST_BODY_BYTES = 1 << 20
 _MOST_CONNECTIONS = 64
 _MOST_REQUESTS_A_SECOND = 1000
 _IDLE_SECONDS = 60
+_TOKEN_FIELD = re.compile(r"(^|&)token=\w*&?")
+_OPEN_THE_ADDRESS = "Open the address that `maskwright paint` has printed, with its token."
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
@@ -45,7 +51,6 @@ class Reply(NamedTuple):
 
 
 Route = Callable[[bytes], Reply]
-"""From a request's JSON."""
 """It is given a POST's body or a GET's query, both of which are JSON."""
 
 
@@ -54,19 +59,20 @@ class _Refused(Exception):
 
 
 class Server(ThreadingHTTPServer):
-    request_queue_size = _MOST_CONNECTIONS
-
     def __init__(self, port: int, routes: Mapping[str, Route]) -> None:
         """A route is named as in `GET /state`."""
-        super().__init__((LOOPBACK, port), _Handler)
+        super().__init__((LOOPBACK, port), _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = listen(LOOPBACK, port)
         self.routes = routes
-        self.port = self.server_address[1]
+        self.port = self.socket.getsockname()[1]
+        self.token = secrets.token_hex(24)
+        """New at each start, since a page that is left open sends its cookie to whoever takes the port next."""
+        self.cookie = f"maskwright-{self.port}"
+        self.address = f"http://{LOOPBACK}:{self.port}/?token={self.token}"
         self.hosts = {f"{name}:{self.port}" for name in (LOOPBACK, "localhost")}
         self._connections = threading.BoundedSemaphore(_MOST_CONNECTIONS)
         self._second, self._requests = 0, 0
-
-    def server_bind(self) -> None:
-        TCPServer.server_bind(self)  # HTTPServer would also ask a name server.
 
     def verify_request(self, *_: Any) -> bool:
         return self._connections.acquire(blocking=False)
@@ -121,13 +127,29 @@ class _Handler(BaseHTTPRequestHandler):
         path, _, query = self.path.partition("?")
         is_embedded = self.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and path != "/"
         if host not in self.server.hosts or is_from_elsewhere or is_embedded:
-            raise _Refused(HTTPStatus.FORBIDDEN, f"Open the page at http://{LOOPBACK}:{self.server.port}/.")
+            raise _Refused(HTTPStatus.FORBIDDEN, _OPEN_THE_ADDRESS)
+        if not self._has_token(query):
+            raise _Refused(HTTPStatus.UNAUTHORIZED, _OPEN_THE_ADDRESS)
         if self.server.is_overrun():
             raise _Refused(HTTPStatus.TOO_MANY_REQUESTS, "There are too many requests. Try again in a second.")
         route = self.server.routes.get(f"{self.command} {path}")
         if route is None:
             raise _Refused(HTTPStatus.NOT_FOUND, "There is no such page.")
-        return route(self._body() if self.command == "POST" else unquote_to_bytes(query))
+        reply = route(self._body() if self.command == "POST" else unquote_to_bytes(_TOKEN_FIELD.sub("", query)))
+        if path == "/":
+            return reply._replace(
+                headers={"Set-Cookie": f"{self.server.cookie}={self.server.token}; HttpOnly; SameSite=Lax"}
+            )
+        return reply
+
+    def _has_token(self, query: str) -> bool:
+        """In the printed address, or in the cookie that opening it has set."""
+        cookies = (cookie.strip().partition("=") for cookie in self.headers.get("Cookie", "").split(";"))
+        given = [
+            *parse_qs(query).get("token", ()),
+            *(value for name, _, value in cookies if name == self.server.cookie),
+        ]
+        return any(hmac.compare_digest(token.encode(), self.server.token.encode()) for token in given)
 
     def _body(self) -> bytes:
         length = self.headers.get("Content-Length", "")

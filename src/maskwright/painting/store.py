@@ -6,16 +6,30 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from maskwright.datasets.painted.folder import PaintFolder
+from maskwright.datasets.painted.fingerprints import is_same_image
+from maskwright.datasets.painted.folder import PaintFolder, numbered_files
+from maskwright.datasets.painted.strokes import Strokes, read_strokes
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.painting.gallery import Gallery, key_of
 from maskwright.rasters.display.colors import class_colors
 from maskwright.schema.classes import rgb_as_hex
-from maskwright.schema.painting import MOST_NUMBER, NO_CLASS, Mark, Origin, PaintedClass, Painting, Patch, Stroke
+from maskwright.schema.painting import (
+    MAX_BRUSH_LENGTH,
+    MOST_NUMBER,
+    NO_CLASS,
+    Mark,
+    Origin,
+    PaintedClass,
+    Painting,
+    Patch,
+    Stroke,
+)
 from maskwright.support.files import mark_derived, remove_leftovers
+from maskwright.support.names import relative_path
 
 MOST_STROKES = 200_000
 
@@ -36,23 +50,40 @@ class Store:
         self.version = time.time_ns() // 10**6
         """It grows with each change, and from one server to the next."""
         self.painting = Painting.load(folder.painting) if folder.exists() else Painting(images="")
-        self._strokes = folder.read_strokes()
+        self._last_number = max([*numbered_files(folder.strokes), *numbered_files(folder.fingerprints)], default=0)
+        self._check_images()
+        found = read_strokes(folder, gallery.folder)
+        self._strokes, self._fingerprints = found.stored, found.fingerprints
         self._ids = {stroke.id for stroke in self._strokes.values()}
         self._by_image: dict[str, list[int]] = defaultdict(list)
-        for number, stroke in self._strokes.items():
-            self._by_image[key_of(stroke.image)].append(number)
-        self._check_images()
 
         mark_derived(folder.folder)
         folder.strokes.mkdir(exist_ok=True)
         remove_leftovers(folder.strokes)
-        way = Path(os.path.relpath(gallery.folder.resolve(), folder.folder.resolve()))
-        self._save(self.painting.replace(images=way.as_posix()))
+        for number, name in found.images.items():
+            self._place(number, name, found)
+        self.warnings = list(found.warnings)
+        self._save(self.painting.replace(images=relative_path(gallery.folder.resolve(), folder.folder.resolve())))
+
+    def _place(self, number: int, name: str, found: Strokes) -> None:
+        """An image's first stroke that has no fingerprint gets that of the image as it is now."""
+        key, stroke, gallery = key_of(name), self._strokes[number], self._gallery
+        if key not in gallery.sources:
+            if not stroke.undone:
+                found.warn(gallery.folder / name, "This image has strokes, and is not in the folder. Put it back.")
+        elif key not in self._by_image and number in found.painted_on:
+            gallery.expect(key, found.painted_on[number])
+        elif key not in self._by_image:
+            with suppress(FileError):  # The page says so when that image is opened.
+                if gallery.size(key) == stroke.size:
+                    gallery.fingerprint(key).save(self.folder.fingerprint_file(number))
+                    self._fingerprints.setdefault(name, gallery.fingerprint(key))
+        self._by_image[key].append(number)
 
     def _check_images(self) -> None:
         """They may have moved, but strokes must not come to lie on others of the same names."""
         before = Path(os.path.normpath(self.folder.folder.resolve() / self.painting.images))
-        if self._strokes and before.is_dir() and not before.samefile(self._gallery.folder):
+        if self._last_number and before.is_dir() and not before.samefile(self._gallery.folder):
             raise FileError(
                 self.folder.folder, f"is a painting of the images in {before}. Pass those, or another --out."
             )
@@ -97,7 +128,10 @@ class Store:
             self._save(self.painting.replace(classes=tuple(classes)))
 
     def add(self, key: str, mark: Mark, patches: Sequence[Patch] = (), origin: Origin = "hand") -> None:
+        if mark.tool == "brush" and mark.length > MAX_BRUSH_LENGTH:
+            raise MaskwrightError(f"A stroke can be {MAX_BRUSH_LENGTH:,} pixels long. Paint it in several.")
         gallery = self._gallery
+        painted_on = gallery.fingerprint(key)
         stroke = Stroke(
             **dict(mark),
             image=gallery.name(key),
@@ -115,7 +149,11 @@ class Store:
                 raise MaskwrightError(f"A painting can have {MOST_STROKES:,} strokes. Start another with a new --out.")
             for number in self.undone_last(key):
                 self._write(number, self._strokes[number].replace(discarded=True))
-            number = next(reversed(self._strokes), 0) + 1
+            number = self._last_number = self._last_number + 1
+            known = self._fingerprints.get(stroke.image)
+            if known is None or not is_same_image(known, painted_on):
+                painted_on.save(self.folder.fingerprint_file(number))
+                self._fingerprints[stroke.image] = painted_on
             self._write(number, stroke)
             self._ids.add(mark.id)
             self._by_image[key].append(number)
@@ -151,11 +189,6 @@ class Store:
             found = {key: self.of_image(key) for key in self._by_image if key in self._gallery.sources}
         return {key: strokes for key, strokes in found.items() if strokes}
 
-    def missing_images(self) -> list[str]:
-        """That have strokes, and are not in the folder."""
-        gone = (self.of_image(key) for key in self._by_image if key not in self._gallery.sources)
-        return sorted({stroke.image for strokes in gone for stroke in strokes.values()})
-
     def has_had_strokes(self, key: str) -> bool:
         return key in self._by_image
 
@@ -163,5 +196,7 @@ class Store:
         """As it is now, so that painting can go on while a model trains."""
         with self._lock:
             shutil.copytree(self.folder.strokes, copy.strokes)
-            way = Path(os.path.relpath(self._gallery.folder.resolve(), copy.folder.resolve()))
-            self.painting.replace(images=way.as_posix()).save(copy.painting)
+            if self.folder.fingerprints.is_dir():
+                shutil.copytree(self.folder.fingerprints, copy.fingerprints)
+            images = relative_path(self._gallery.folder.resolve(), copy.folder.resolve())
+            self.painting.replace(images=images).save(copy.painting)

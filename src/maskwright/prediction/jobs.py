@@ -10,14 +10,14 @@ from typing import Any
 
 from maskwright.errors import MaskwrightError, count, some
 from maskwright.objects.units import GIVEN
-from maskwright.prediction.outputs.base import FileOutput, JointOutput
+from maskwright.prediction.outputs.base import FileOutput, JointOutput, Output
 from maskwright.rasters.base import PixelSize
 from maskwright.runs.ledger import Ledger, Origin
 from maskwright.schema.card import Card
 from maskwright.schema.sample import Sources
 from maskwright.schema.volume import Spacing, voxel_spacing
 from maskwright.support.console import say
-from maskwright.support.names import with_suffix
+from maskwright.support.names import below_common_folder, with_suffix
 
 
 @dataclass
@@ -33,8 +33,12 @@ class Job:
     origin: Origin = field(default_factory=Origin)
     stale: dict[type[FileOutput], Path] = field(default_factory=dict)
     """The files that have to be written."""
+    needed: list[type[Output]] = field(default_factory=list)
+    """Those files, and the tables that have to measure it."""
     measurements: dict[type[JointOutput], Any] = field(default_factory=dict)
     error: str = ""
+    is_earlier: bool = False
+    """An earlier call wrote its mask, and this one only measures it for the tables."""
 
     @property
     def path(self) -> Path:
@@ -101,5 +105,5 @@ def _name_clashes(jobs: Sequence[Job]) -> list[Path]:
 
 def _named_from_common_folder(jobs: Sequence[Job]) -> list[Job]:
     """`a/1.png` and `b/1.png`, given apart, keep their folders."""
-    common = os.path.commonpath([os.path.abspath(job.path.parent) for job in jobs])
-    return [replace(job, relative=Path(os.path.abspath(job.path)).relative_to(common)) for job in jobs]
+    names = below_common_folder([Path(os.path.abspath(job.path)) for job in jobs])
+    return [replace(job, relative=name) for job, name in zip(jobs, names, strict=True)]

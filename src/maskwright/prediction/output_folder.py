@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from maskwright.errors import FileError
 from maskwright.prediction.jobs import Job
@@ -11,6 +12,7 @@ from maskwright.prediction.outputs import OF_OBJECTS, OUTPUTS
 from maskwright.prediction.outputs.base import FileOutput, JointOutput, Output
 from maskwright.prediction.outputs.of_masks import MaskOutput
 from maskwright.prediction.outputs.of_objects import NumberedOutput
+from maskwright.prediction.tables import Table
 from maskwright.rasters.writing import atomic_raster
 from maskwright.runs.ledger import Ledger, Origin
 from maskwright.schema.card import Card
@@ -24,7 +26,11 @@ class OutputFolder:
         """`outputs` are those that were asked for, and `jobs` are those of all processes."""
         self.path = path
         self.ledger = Ledger(path, rank)
-        self.tables = [output for output in outputs if issubclass(output, JointOutput)]
+        self.tables = [
+            Table(kind, path, is_asked=kind in outputs)
+            for kind in OUTPUTS
+            if issubclass(kind, JointOutput) and (kind in outputs or self.ledger.origins(path / kind.relative_path()))
+        ]
         self._files = [output for output in outputs if issubclass(output, FileOutput)]
         self._inputs = {os.path.realpath(path) for job in jobs for path in job.sources.images}
         self._mask_folders = {job.relative.parts[0] for job in jobs if len(job.relative.parts) > 1}
@@ -33,12 +39,12 @@ class OutputFolder:
 
     def check_free(self) -> None:
         """Raise, before any work, if someone's files are in the way of a subfolder or a table."""
-        for output in (*self._files, *self.tables):
+        for output in (*self._files, *(table.kind for table in self.tables)):
             if output.in_subfolder:
                 self._check_subfolder(output.name)
         if not self._overwrite:
             for table in self.tables:
-                self.ledger.check_replaceable(self._table_path(table), Origin())
+                self.ledger.check_replaceable(table.path, Origin())
 
     def remove_leftovers(self) -> None:
         """Of a call that was killed, whichever outputs it was writing."""
@@ -74,6 +80,12 @@ class OutputFolder:
                 stale[output] = target
         return stale
 
+    def kept_measurements(self, job: Job) -> dict[type[JointOutput], Any]:
+        """Those that need not be taken again."""
+        if MaskOutput in job.stale:
+            return {}
+        return {table.kind: kept for table in self.tables if (kept := table.kept_for(job)) is not None}
+
     def _is_stale(self, target: Path, origin: Origin) -> bool:
         if os.path.realpath(target) in self._inputs:
             raise FileError(target, "is an input, and would be replaced by its mask. Choose another --out.")
@@ -92,19 +104,7 @@ class OutputFolder:
                 mark_derived(self.path / output.name)
 
     def write_tables(self, jobs: Sequence[Job], card: Card) -> None:
+        """`jobs` are those of all processes, whose masks a new Ledger lists."""
+        ledger = Ledger(self.path) if self.tables else self.ledger
         for table in self.tables:
-            measured = {job.relative.as_posix(): job.measurements[table] for job in jobs if table in job.measurements}
-            if table.in_subfolder:
-                mark_derived(self.path / table.name)
-            with self.writing(self._table_path(table), Origin()) as temporary:
-                table.write(temporary, measured, card)
-
-    def outdated_tables(self, jobs: Sequence[Job]) -> list[Path]:
-        """Those of an earlier call, if this one has replaced masks. They may have rows of other images, so they stay."""
-        if not any(MaskOutput in job.stale and self.ledger.lists(job.mask) for job in jobs):
-            return []
-        unasked = [output for output in OUTPUTS if issubclass(output, JointOutput) and output not in self.tables]
-        return [path for path in map(self._table_path, unasked) if self.ledger.origins(path)]
-
-    def _table_path(self, table: type[JointOutput]) -> Path:
-        return self.path / table.relative_path()
+            table.write(jobs, card, ledger, overwrite=self._overwrite)

@@ -85,8 +85,14 @@ class _Pipeline:
                 image.pixel_size = job.pixel_size or image.pixel_size
                 suffix = mask_suffix(image, self.predictor.card.classes)
                 job.mask = self.folder.file_path(MaskOutput, job, suffix)
-                job.origin = Origin(self.identity, _image_identity(job, image), os.path.abspath(job.path))
-                job.stale = self.folder.stale_files(job, suffix)
+                content = _image_identity(job, image)
+                if not job.is_earlier:
+                    job.origin = Origin(self.identity, content, os.path.abspath(job.path))
+                    job.stale = self.folder.stale_files(job, suffix)
+                elif content != job.origin.image:
+                    raise FileError(job.path, "has changed since its mask was written.")
+                job.measurements = self.folder.kept_measurements(job)
+                job.needed = [*job.stale, *(one.kind for one in self.folder.tables if one.kind not in job.measurements)]
                 stack.pop_all()  # The second thread closes it.
             return _Opened(job, image)
         return _Opened(job, None)
@@ -109,18 +115,15 @@ class _Pipeline:
         if wishes:
             yield from self.predictor.masks(image, Wanted.by_any(wishes))
 
-    def _outputs(self, job: Job) -> list[type[Output]]:
-        return [*job.stale, *self.folder.tables]
-
     def _fed_by_model(self, job: Job) -> list[type[Output]]:
-        return [output for output in self._outputs(job) if output.mask_block is None]
+        return [output for output in job.needed if output.mask_block is None]
 
     def write(self, job: Job, image: Raster, parts: Iterable[Part]) -> None:
         """The third thread: first the outputs that the model feeds, and then those that read the written mask."""
         self.folder.make_subfolders(job)
         self.folder.ledger.add_model(self.identity, self.predictor.card.classes)
         self._feed(job, self._fed_by_model(job), image, parts)
-        for output in self._outputs(job):
+        for output in job.needed:
             if output.mask_block is not None:
                 with open_image([job.mask], spacing=job.sources.spacing) as mask:
                     self._feed(job, [output], mask, self._mask_parts(mask, output.mask_block))

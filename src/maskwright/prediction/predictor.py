@@ -20,10 +20,12 @@ from maskwright.rasters.images import read_pixels
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.volume_rasters import AS_CHANNELS, VolumeRaster
 from maskwright.schema.card import Card
+from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import PredictionPrecision
 from maskwright.schema.window import most_tile
 from maskwright.tiling.tiler import Blended, Forward, Needed, Read, blend, everywhere
 
+NO_DATA = "An image has no data at all: each pixel is transparent, NaN or nodata. It gets no class, count or verdict."
 _UP_DOWN, _LEFT_RIGHT = -3, -2
 _GPU_BATCH_PIXELS = 1 << 20
 """A GPU waits for Python on fewer. This is one tile of the largest usual size, so batches need no more memory."""
@@ -125,13 +127,19 @@ class Predictor:
     ) -> Iterator[tuple[Blended, np.ndarray]]:
         """Each part with its likeliest classes. Remarks on the image go to `seen`, or else are kept for `warn_of_scales`."""
         parts_of = self._parts_of_volume if self.card.model.volume else partial(self._parts_of_picture, needed=needed)
+        seen = self._seen if seen is None else seen
+        has_data = False
         try:
-            for part in parts_of(image, self._seen if seen is None else seen):
-                yield part, part.indices()
+            for part in parts_of(image, seen):
+                indices = part.indices()
+                has_data = has_data or bool((indices != IGNORE).any())
+                yield part, indices
         except FloatingPointError as error:
             raise FileError(
                 image.path, f"cannot be predicted: {error}. Use --precision fp32, or train again."
             ) from None
+        if not has_data and needed is everywhere:
+            seen.append(Doubt(image.path, NO_DATA))
 
     def _parts_of_picture(self, image: Raster, seen: Remarks, needed: Needed) -> Iterator[Blended]:
         if isinstance(image, VolumeRaster):

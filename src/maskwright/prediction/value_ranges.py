@@ -65,7 +65,7 @@ class Seen(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """About a volume."""
+    """Why an image's prediction may be wrong."""
 
     path: Path
     text: str

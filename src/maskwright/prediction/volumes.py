@@ -7,16 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskwright.errors import FileError
 from maskwright.rasters.images import read_pixels
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.card import Card
 from maskwright.schema.volume import AIR, UNIT, Shape3, Spacing, VolumeSpec, show_spacing
 from maskwright.tiling.slabs import blend_picture, blend_slices
 from maskwright.tiling.tiler import Blended, Forward
-from maskwright.volumes.base import MOST_VALUES
 from maskwright.volumes.orientation import VIEWS
-from maskwright.volumes.preparing import prepare, sample_of, with_neighbours
+from maskwright.volumes.preparing import check_resampled_size, prepare, sample_of, with_neighbours
 
 _FAR_FROM_USUAL = 4
 """Times the mean side of a voxel. Thin and thick slices differ by less."""
@@ -27,10 +25,8 @@ def predict_volume(image: VolumeRaster, card: Card, forward: Forward) -> Iterato
     spec = card.model.volume
     assert spec is not None
     shape, spacing = image.grid.shape, spacing_for(image, spec)
+    check_resampled_size(image.path, shape, spacing, spec)
     resampled = spec.resampled_shape(shape, spacing)
-    if np.prod(resampled, dtype=float) * len(card.bands.chosen) > MOST_VALUES:
-        sizes = f"has voxels of {show_spacing(spacing)} mm, and would be too large at the model's {show_spacing(spec.spacing)}"
-        raise FileError(image.path, f"{sizes}. Crop it or, if its header is wrong, pass --spacing.")
 
     def read(index: int) -> np.ndarray:
         return read_pixels(image, card.bands, image.slice_at(index))

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from maskwright.errors import FileError, MaskwrightError
+from maskwright.errors import FileError, MaskwrightError, TooLarge
 from maskwright.schema.window import Window
 from maskwright.support.files import PATH_FAULTS, unopened
+from maskwright.support.limits import check_upload_size
 from maskwright.support.malloc import release_pages
 
 MOST_DECODED_BYTES = 2 << 30
@@ -126,15 +127,21 @@ class ArrayRaster(Raster):
     def masked(self, window: Window | None = None, positions: Positions = None) -> np.ndarray | None:
         return None if self._hidden is None else self._hidden[(window or self.whole).slices]
 
+    def close(self) -> None:
+        """Windows cannot delete or replace a file while it is mapped."""
+        if isinstance(self._array, np.memmap):
+            del self._array
+
 
 def check_limits(path: Path, height: int, width: int, bands: int, decoded_bytes: int = 0) -> None:
     """`decoded_bytes` is what one pixel takes, if all of them are about to be decoded at once."""
+    check_upload_size(path, height * width, bands)
     if bands > MOST_BANDS:
-        raise FileError(path, f"has {bands} bands, and the limit is {MOST_BANDS}. Is it height x width x bands?")
+        raise TooLarge(path, f"has {bands} bands, and the limit is {MOST_BANDS}. Is it height x width x bands?")
     if height * width > MOST_PIXELS:
-        raise FileError(path, f"has {height}x{width} pixels, and the limit is {MOST_PIXELS:,}. Cut it into scenes.")
+        raise TooLarge(path, f"has {height}x{width} pixels, and the limit is {MOST_PIXELS:,}. Cut it into scenes.")
     if height * width * decoded_bytes > MOST_DECODED_BYTES:
-        raise FileError(
+        raise TooLarge(
             path,
             f"needs {height * width * decoded_bytes / 2**30:.1f} GiB to decode, and the limit is "
             f"{MOST_DECODED_BYTES >> 30} GiB. Convert it to a tiled TIFF, which is read in windows.",

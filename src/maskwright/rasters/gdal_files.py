@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from maskwright.errors import FileError
+from maskwright.errors import FileError, TooLarge
 from maskwright.rasters.base import Geo, Positions, Raster, check_limits, distinct_names, naming_errors
 from maskwright.schema.window import Window
 from maskwright.support.names import reachable
 
 DRIVERS = {b"II*\0": "GTiff", b"MM\0*": "GTiff", b"II+\0": "GTiff", b"MM\0+": "GTiff", b"\0\0\0\x0cjP": "JP2OpenJPEG"}
 _OPENING = threading.Lock()  # Warning filters are shared by all threads.
+_MOST_USUAL_BLOCK = 1 << 26
+"""In values: 4096 x 4096 pixels of four bands."""
 _ALPHA_SAMPLE_SIDE = 512
 _LEAST_OPAQUE_OR_CLEAR = 0.9
 _LEAST_OPAQUE_IN_ARRAYS = 0.5
@@ -56,7 +58,17 @@ def read_page(path: Path, page_offset: int, window: Window | None = None) -> np.
         with gdal() as rasterio:
             page = rasterio.open(_address(path, page_offset), driver="GTiff")
         with page:
+            _check_blocks(path, page)
             return page.read(window=window and window_ranges(window))
+
+
+def _check_blocks(path: Path, file: Any) -> None:
+    """A strip or a tile is decoded whole, however little of it lies in the picture."""
+    rows, columns = file.block_shapes[0]
+    if rows * columns * file.count > _MOST_USUAL_BLOCK and rows * columns > 2 * file.height * file.width:
+        sizes = f"has {file.height}x{file.width} pixels in tiles of {rows}x{columns}, which are decoded whole"
+        raise TooLarge(path, f"{sizes}. Save it with tiles of up to 1024x1024.")
+    check_limits(path, rows, columns, file.count, np.dtype(file.dtypes[0]).itemsize)
 
 
 class GdalRaster(Raster):
@@ -71,7 +83,7 @@ class GdalRaster(Raster):
                 self._describe_bands(file)
                 self._describe_gaps(file)
                 self._describe_colors(file)
-                self.geo = _place(file)
+                self.geo = _place(file, self.path)
             except BaseException:
                 file.close()
                 raise
@@ -82,8 +94,7 @@ class GdalRaster(Raster):
             raise FileError(self.path, f"holds {file.dtypes[0]} values. Save their amplitude as floats.")
         self.dtype = np.dtype(file.dtypes[0])
         check_limits(self.path, self.height, self.width, self.bands)
-        rows, columns = file.block_shapes[0]
-        check_limits(self.path, rows, columns, self.bands, self.dtype.itemsize)
+        _check_blocks(self.path, file)
         self.lossy = file.compression is not None and file.compression.name == "jpeg"
         self.band_names = distinct_names(file.descriptions, file.count)
         self.scaling = tuple(zip(file.scales, file.offsets, strict=True))
@@ -143,11 +154,17 @@ class GdalRaster(Raster):
         self._file.close()
 
 
-def _place(file: Any) -> Geo | None:
+def _place(file: Any, path: Path) -> Geo | None:
     points, crs_of_points = file.gcps
     if points:
         return Geo(crs_of_points, gcps=points)
+    if not is_usable(file.transform):
+        raise FileError(path, "has a geotransform that is not finite, or gives pixels no size. Georeference it again.")
     return Geo(file.crs, file.transform) if file.crs or not file.transform.is_identity else None
+
+
+def is_usable(transform: Any) -> bool:
+    return bool(np.isfinite(transform[:6]).all()) and not transform.is_degenerate
 
 
 def mask_side_file(path: Path) -> Path:

@@ -1,7 +1,6 @@
 """The formats that Pillow decodes whole: PNG, JPEG, GIF, BMP, WebP and PPM."""
 
 import importlib
-import math
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +13,6 @@ from maskwright.rasters.base import (
     ArrayRaster,
     Raster,
     check_limits,
-    naming_errors,
     upright,
     valid_orientation,
 )
@@ -61,13 +59,6 @@ def _transparent_values(image: Image.Image) -> tuple[tuple[int, ...], ...]:
 def _opened(stream: IO[bytes], plugin: str) -> Image.Image:
     """The plug-in's own class has no pixel limit, so Pillow's process-wide setting is neither met nor changed."""
     return getattr(importlib.import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")(stream)
-
-
-def pixels_to_decode(path: Path) -> int:
-    """As its header says. 0 for a format that is not decoded whole."""
-    with naming_errors(path), path.open("rb") as stream:
-        plugins = [plugin for magic, plugin in PLUGINS.items() if stream.peek().startswith(magic)]
-        return math.prod(_opened(stream, plugins[0]).size) if plugins else 0
 
 
 def decode(path: Path, plugin: str, head: bytes) -> Raster:

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from maskwright.errors import FileError
-from maskwright.rasters.base import Geo
-from maskwright.rasters.gdal_files import gdal
+from maskwright.rasters.base import Geo, naming_errors
+from maskwright.rasters.gdal_files import gdal, is_usable
 from maskwright.schema.classes import Classes, code_of
 from maskwright.support.names import reachable
 from maskwright.support.xml import write_xml
@@ -43,11 +43,12 @@ def place_of_picture(path: Path, driver: str) -> Geo | None:
         return None
     with gdal() as rasterio, rasterio.open(reachable(path), driver=driver) as file:
         crs, transform = file.crs, file.transform
-    if transform.is_identity:
-        raise FileError(world, "is no world file, which has six lines of one number each. Mend it, or remove it.")
+    if transform.is_identity or not is_usable(transform):
+        raise FileError(world, "is no world file, which has six lines of one finite number each. Fix it, or remove it.")
     projection = path.with_suffix(".prj")
     if not crs and projection.is_file():
-        crs = rasterio.CRS.from_wkt(projection.read_text("utf-8-sig"))
+        with naming_errors(projection):
+            crs = rasterio.CRS.from_wkt(projection.read_text("utf-8-sig"))
     return Geo(crs or None, transform)
 
 

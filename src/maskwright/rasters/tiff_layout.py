@@ -14,7 +14,6 @@ from maskwright.errors import FileError
 # It logs each tag that it cannot parse, such as a rounded nodata value. GDAL reads those.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
-_COMPRESSIONS_OF_TIFFFILE = (COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
 _LEAST_UNNAMED_SLICES = 5
 """Fewer pages that do not say what they are could as well be channels."""
 _UNNAMED_AXES = ("QYX", "IYX")
@@ -46,8 +45,8 @@ def open_tiff_file(path: Path) -> TiffFile:
 
 
 def tifffile_decodes(page: TiffPage) -> bool:
-    """For other compressions it needs imagecodecs, so GDAL decodes them."""
-    return page.compression in _COMPRESSIONS_OF_TIFFFILE and page.predictor == PREDICTOR.NONE
+    """GDAL decodes compressed pages. tifffile would need imagecodecs, or inflate a strip past its stated size."""
+    return page.compression == COMPRESSION.NONE and page.predictor == PREDICTOR.NONE
 
 
 def find_layout(tiff: TiffFile, path: Path, *, pages_as_bands: bool) -> Layout:

@@ -175,7 +175,7 @@ def _tiff_writer(
     except rasterio.errors.RasterioError:
         is_whole = False
     if not is_whole:
-        raise OSError(errno.EIO, "A TIFF could not be written whole", str(path.parent))
+        raise OSError(errno.EIO, "A TIFF could not be written whole")
 
 
 def _tiff_profile(image: Raster, blank: np.ndarray) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from maskwright.errors import FileError
 from maskwright.schema.card import CARD_FILE, WEIGHTS_FILE
-from maskwright.support.files import PARTIAL, remove
+from maskwright.support.files import remove, remove_leftovers
 
 MODEL_README = "README.md"
 README_START = "---\nlibrary_name: maskwright\n"
@@ -82,7 +82,8 @@ class Run:
 
 def _remove_from(folder: Path, patterns: tuple[str, ...]) -> None:
     """And the folder itself, if that leaves it empty."""
-    for pattern in (*patterns, f"{PARTIAL}*"):
+    remove_leftovers(folder)
+    for pattern in patterns:
         for path in folder.glob(pattern):
             remove(path)
     with suppress(OSError):

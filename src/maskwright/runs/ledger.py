@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 from maskwright.errors import FileError
 from maskwright.schema.classes import Classes
-from maskwright.support.files import check_version, digest
+from maskwright.support.files import DERIVED, check_version, digest
+from maskwright.support.names import relative_path
 
 _LEDGER = ".maskwright-masks"
 _FORMAT = 1
 NUMBERED_MASKS = "objects"
 """The subfolder for them."""
+OF_OBJECTS = "objects"
+"""Follows the model in an Origin, if the polygons and overlays are those of objects."""
 
 
 def numbered_suffix(mask_suffix: str) -> str:
@@ -33,6 +36,10 @@ class Origin(NamedTuple):
     def is_same_input(self, other: "Origin") -> bool:
         """An image stays the same input when it is moved, or when it is edited in place."""
         return self.image == other.image or self.path == other.path
+
+    def has_model(self, identity: str) -> bool:
+        """Whether the mask is this model's, whatever was written beside it."""
+        return self.model.partition(OF_OBJECTS)[0] == identity.partition(OF_OBJECTS)[0]
 
     def gives_same_output(self, other: "Origin") -> bool:
         return self.model == other.model and self.image == other.image
@@ -92,6 +99,16 @@ class Ledger:
         content = digest(target)
         return [entry.origin for entry in self._entries[_real(target)] if entry.digest == content]
 
+    def masks(self) -> dict[Path, list[Origin]]:
+        """Those that are still there, edited or not, by their paths in the folder. Each has all origins that it has had."""
+        found = {}
+        for path, entries in self._entries.items():
+            if entries[-1].origin.model and path.is_relative_to(self._folder) and path.is_file():
+                relative = path.relative_to(self._folder)
+                if not (self._folder / relative.parts[0] / DERIVED).exists():
+                    found[relative] = [entry.origin for entry in entries]
+        return found
+
     def numbered_mask(self, mask: Path) -> Path | None:
         """The one that was written with this mask, if neither has changed since."""
         if not self.lists(mask) or not _real(mask).is_relative_to(self._folder):
@@ -121,7 +138,7 @@ class Ledger:
 
     def add(self, target: Path, origin: Origin, content: Path) -> None:
         """List `target` before the file `content` gets that name, so that no kill leaves a file that is not listed."""
-        name = Path(os.path.relpath(target.parent.resolve() / target.name, self._folder)).as_posix()
+        name = relative_path(target.parent.resolve() / target.name, self._folder)
         self._append({"name": name, "origin": origin, "digest": digest(content)})
 
     def add_model(self, model: str, classes: Classes) -> None:

@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 
 from maskwright.errors import FileError
 from maskwright.support.console import say
-from maskwright.support.files import PARTIAL, remove
+from maskwright.support.files import remove_leftovers
 
 _PATIENCE = 3.0
 """Seconds. A job that was just killed can take a moment to go."""
@@ -22,7 +22,7 @@ def locked(folder: Path) -> Iterator[None]:
     """
     folder.mkdir(parents=True, exist_ok=True)
     # A soft lock is a marker file, which would outlive a killed job.
-    lock = FileLock(folder / ".lock", timeout=_PATIENCE, fallback_to_soft=False)
+    lock = FileLock(folder / ".maskwright-lock", timeout=_PATIENCE, fallback_to_soft=False)
     with ExitStack() as stack:
         try:
             stack.enter_context(lock)
@@ -34,6 +34,5 @@ def locked(folder: Path) -> Iterator[None]:
             if error.filename is not None:  # The file cannot be opened, which is no lack of locks.
                 raise
             say(f"  warning: {folder} cannot be locked ({error.strerror}). Make sure that no other command writes it.")
-        for leftover in folder.glob(f"{PARTIAL}*"):
-            remove(leftover)
+        remove_leftovers(folder)
         yield

@@ -17,7 +17,7 @@ from maskwright.schema.volume import VolumeSpec
 from maskwright.schema.window import Window
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.threads import in_threads
-from maskwright.volumes.preparing import prepare, prepare_labels
+from maskwright.volumes.preparing import check_resampled_size, prepare, prepare_labels
 
 _IN_MEMORY = 768 << 20
 _POINTS_OF_A_CLASS = 256
@@ -61,6 +61,7 @@ class VolumeStore:
         with SampleReader(sample.sources, self._classes, self._bands) as reader:
             image = reader.image
             assert isinstance(image, VolumeRaster)
+            check_resampled_size(image.path, image.grid.shape, spacing, self._spec)
             voxels = prepare(lambda index: reader.pixels(image.slice_at(index)), image.grid.shape, spacing, self._spec)
             labels, depths = reader.all_labels(), np.zeros(0, np.uint8)
             if self._has_objects:

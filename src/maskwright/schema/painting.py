@@ -15,6 +15,7 @@ NO_CLASS = 0
 MOST_NUMBER = 255
 MOST_POINTS = 20_000
 MOST_WIDTH = 512
+MAX_BRUSH_LENGTH = 2_000_000
 MOST_PATCH_SIDE = 4096
 MOST_VALUE = 65534
 _FARTHEST = 1e6
@@ -87,6 +88,23 @@ class Mark(Record):
     points: Annotated[tuple[tuple[Coordinate, Coordinate], ...], Field(max_length=MOST_POINTS)] = ()
     """x and y, in pixels from the image's top left corner."""
     width: Annotated[float, Field(ge=1, le=MOST_WIDTH)] = 1
+
+    @property
+    def length(self) -> float:
+        return float(np.hypot(*np.diff(np.reshape(self.points, (-1, 2)), axis=0).T).sum())
+
+
+class Fingerprint(Record):
+    """What an image held when it was painted on."""
+
+    image: str
+    """Its path in the folder of images."""
+    size: int
+    """Of its files, in bytes."""
+    files: str
+    """A hash of them."""
+    pixels: str | None
+    """A hash that outlasts a change of metadata. A large image has none."""
 
 
 class Stroke(Mark):

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 
+import numpy as np
+
 from maskwright.errors import count, some
-from maskwright.schema.classes import Value
+from maskwright.schema.classes import IGNORE, Value
 from maskwright.schema.cut import PartKind
 from maskwright.schema.record import Record
 
@@ -83,6 +85,16 @@ class ObjectScores(Record):
             f"{self.predicted:,} found for {self.true:,}, with {count(self.splits, 'split')} and "
             f"{count(self.merges, 'merge')}. Image by image, counts are off by {shown['count_error']} in 100."
         )
+
+
+def is_flagged(pixels: Sequence[int] | np.ndarray, background: int) -> bool | None:
+    """An image's verdict, from its mask's pixels by class: whether any class but the background has one.
+
+    None if there is nothing to judge: no pixel has a class, or there is no background.
+    """
+    if background == IGNORE or not np.any(pixels):
+        return None
+    return bool(np.delete(pixels, background).any())
 
 
 class Verdict(Record):

@@ -11,7 +11,7 @@ from maskwright.rasters.regions import number_regions
 from maskwright.rasters.volume_rasters import shape_of
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.sample import Sample
-from maskwright.schema.scores import ImageCounts, Verdict, Verdicts
+from maskwright.schema.scores import ImageCounts, Verdict, Verdicts, is_flagged
 from maskwright.tiling.tiler import Blended
 
 _THRESHOLDS = (0.5, 0.7, 0.3, 0.9, 0.1, 0.97, 0.99, 0.999)
@@ -25,11 +25,7 @@ def has_trade_off(samples: Sequence[Sample], background: int) -> bool:
     """Whether some images are empty and others are not."""
     if background == IGNORE or any(sample.window.area > _MOST_PIXELS for sample in samples):
         return False
-    return len({_holds_something(sample.pixels, background) for sample in samples if sample.pixels.any()}) == 2
-
-
-def _holds_something(pixels: Sequence[int] | np.ndarray, background: int) -> bool:
-    return bool(np.delete(pixels, background).any())
+    return len({is_flagged(sample.pixels, background) for sample in samples if sample.pixels.any()}) == 2
 
 
 class RegionSizes:
@@ -59,12 +55,12 @@ def verdicts(images: Sequence[ImageCounts], background: int) -> Verdicts | None:
     images = [image for image in images if any(image.true)]
     if background == IGNORE:
         return None
-    holds = np.array([_holds_something(image.true, background) for image in images], bool)
+    holds = np.array([is_flagged(image.true, background) for image in images], bool)
     if holds.all():
         return None
 
-    def verdict(is_flagged: np.ndarray, threshold: float | None = None, min_size: int = 0) -> Verdict:
-        missed, false_alarms = int((holds & ~is_flagged).sum()), int((~holds & is_flagged).sum())
+    def verdict(flagged: np.ndarray, threshold: float | None = None, min_size: int = 0) -> Verdict:
+        missed, false_alarms = int((holds & ~flagged).sum()), int((~holds & flagged).sum())
         return Verdict(threshold=threshold, min_size=min_size, missed=missed, false_alarms=false_alarms)
 
     tried = []
@@ -75,7 +71,7 @@ def verdicts(images: Sequence[ImageCounts], background: int) -> Verdicts | None:
     return Verdicts(
         empty_images=int((~holds).sum()),
         other_images=int(holds.sum()),
-        as_scored=verdict(np.array([_holds_something(image.predicted, background) for image in images])),
+        as_scored=verdict(np.array([is_flagged(image.predicted, background) for image in images], bool)),
         curve=_unbeaten(tried),
     )
 

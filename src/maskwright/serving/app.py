@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from http import HTTPStatus
 from importlib import resources
 from pathlib import PurePosixPath
@@ -16,13 +19,14 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
 
-from maskwright.errors import MaskwrightError, some
+from maskwright.errors import FileError, MaskwrightError, TooLarge, some
 from maskwright.prediction.caution import Caution
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import Class, Value
 from maskwright.schema.volume import parse_spacing
-from maskwright.serving.answers import MOST_PIXELS, Answerer, Figures, Kind, TooLarge
+from maskwright.serving.answers import Answerer, Figures, Kind
 from maskwright.serving.gate import MOST_UPLOAD_BYTES, MOST_WAITING, Gate
+from maskwright.support.limits import MAX_UPLOAD_PIXELS
 from maskwright.support.names import suffix_of
 
 _AT_ONCE = 3
@@ -45,7 +49,7 @@ class Health(BaseModel):
 
 class Limits(BaseModel):
     upload_bytes: int = MOST_UPLOAD_BYTES
-    pixels: int = MOST_PIXELS
+    pixels: int = MAX_UPLOAD_PIXELS
     queue: int = MOST_WAITING
 
 
@@ -79,7 +83,11 @@ _OF_PREDICT = {
 
 
 def make_app(answerer: Answerer, token: str | None) -> FastAPI:
-    faults = _faults(UNAUTHORIZED="The token is wrong.") if token else _faults(FORBIDDEN="The host is not loopback.")
+    faults = (
+        _faults(UNAUTHORIZED="The token is wrong.")
+        if token
+        else _faults(FORBIDDEN="The host is not loopback, or the request comes from another site.")
+    )
     app = FastAPI(title="Maskwright", version="1", docs_url=None, redoc_url=None, responses=faults)
     app.add_middleware(Gate, token=token)
     guarded = [Depends(HTTPBearer())] if token else []  # For the description. The gate checks the token.
@@ -126,7 +134,7 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
             float | None, Query(ge=0, le=1, description="How sure a pixel must be to leave the background.")
         ] = None,
         min_size: Annotated[
-            int, Query(ge=0, le=MOST_PIXELS, description="The fewest pixels in a region.")
+            int, Query(ge=0, le=MAX_UPLOAD_PIXELS, description="The fewest pixels in a region.")
         ] = usual.min_size,
         spacing: Annotated[
             str,
@@ -153,13 +161,16 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
         kind: Kind = output or ("json" if request.headers.get("accept") == "application/json" else "mask")
         try:
             caution = Caution(usual.threshold if threshold is None else threshold, min_size)
-            work = workers.submit(answerer.answer, image.file, name, kind, caution, parse_spacing(spacing or None))
-            answer = await asyncio.wrap_future(work)
+            with _watching(request) as client_left:
+                voxel = parse_spacing(spacing or None)
+                work = workers.submit(answerer.answer, image.file, name, kind, caution, voxel, client_left)
+                answer = await asyncio.wrap_future(work)
         except MaskwrightError as error:
             status = (
                 HTTPStatus.REQUEST_ENTITY_TOO_LARGE if isinstance(error, TooLarge) else HTTPStatus.UNPROCESSABLE_ENTITY
             )
-            raise HTTPException(status, str(error)) from None
+            detail = f"{error.path} {error.cause}" if isinstance(error, FileError) else str(error)
+            raise HTTPException(status, detail) from None
         if isinstance(answer, Figures):
             return JSONResponse(answer.model_dump())
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{_stem(name)}{answer.suffix}"}
@@ -173,6 +184,18 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
         return HTMLResponse(template.render(api=app.openapi(), has_token=bool(token)))
 
     return app
+
+
+@contextmanager
+def _watching(request: Request) -> Iterator[threading.Event]:
+    """Yield an event that is set if the client leaves. After the body, that is the only message that can come."""
+    client_left = threading.Event()
+    watch = asyncio.ensure_future(request.receive())
+    watch.add_done_callback(lambda _: client_left.set())
+    try:
+        yield client_left
+    finally:
+        watch.cancel()
 
 
 def _stem(name: str) -> str:

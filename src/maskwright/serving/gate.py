@@ -1,4 +1,4 @@
-"""What a request must pass before its body is read: the token or the host, its size, and room in the queue."""
+"""What a request must pass before its body is read: the token, or else its host and origin; its size; and room in the queue."""
 
 import asyncio
 import hmac
@@ -48,6 +48,9 @@ class Gate:
             return _error(
                 HTTPStatus.FORBIDDEN, "This server answers only on loopback. For other hosts, give it a token."
             )
+        origin = headers.get("origin")
+        if self._token is None and origin is not None and origin.partition("://")[2] != headers.get("host"):
+            return _error(HTTPStatus.FORBIDDEN, "This request comes from another site's page. For those, set a token.")
         if self._token and scope["path"] not in _OPEN_PATHS:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), self._token.encode()):
@@ -74,10 +77,12 @@ def _error(status: HTTPStatus, detail: str, headers: dict[str, str] | None = Non
 
 def _limited(receive: Receive) -> Receive:
     """A body that comes in chunks states no size."""
-    received = 0
+    received, is_complete = 0, False
 
     async def limited() -> Message:
-        nonlocal received
+        nonlocal received, is_complete
+        if is_complete:
+            return await receive()
         try:
             message = await asyncio.wait_for(receive(), _PATIENCE)
         except TimeoutError:
@@ -85,6 +90,7 @@ def _limited(receive: Receive) -> Receive:
                 HTTPStatus.REQUEST_TIMEOUT, f"Nothing came for {_PATIENCE} seconds. Send it again."
             ) from None
         received += len(message.get("body", b""))
+        is_complete = not message.get("more_body")
         if received > MOST_UPLOAD_BYTES:
             raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE)
         return message

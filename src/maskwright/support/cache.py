@@ -13,11 +13,12 @@ import platformdirs
 
 from maskwright.errors import MaskwrightError
 from maskwright.support.console import say
-from maskwright.support.files import atomic, map_array
+from maskwright.support.files import atomic, map_array, remove_leftovers
 
 _VERSION = 8
 """Raise it whenever code changes what is cached for the same input."""
 _DEFAULT_GB = 10.0
+_KEY_LENGTH = 40
 _NPY_HEADER_BYTES = 128
 _CHECKSUM_BYTES = 4
 """They follow the array in its file, where NumPy does not look."""
@@ -35,7 +36,7 @@ def cache_key(*parts: object) -> str:
             total.update(np.ascontiguousarray(part).data)
         else:
             total.update(f"{part!r}\0".encode())
-    return total.hexdigest()[:40]
+    return total.hexdigest()[:_KEY_LENGTH]
 
 
 def cache_limit() -> int:
@@ -114,7 +115,8 @@ class ArrayCache:
                 raise
 
     def _make_room(self, needed: int) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)  # It holds the pixels of images that may be private.
+        remove_leftovers(self.folder)
         files = self._files_oldest_first()
         used = sum(file.size for file in files)
         half_of_disk = (used + shutil.disk_usage(self.folder).free) // 2
@@ -130,7 +132,7 @@ class ArrayCache:
 
     def _files_oldest_first(self) -> list[_CachedFile]:
         files = []
-        for path in self.folder.glob("*.npy"):
+        for path in self.folder.glob(f"{'[0-9a-f]' * _KEY_LENGTH}.npy"):
             with suppress(FileNotFoundError):
                 status = path.stat()
                 files.append(_CachedFile(status.st_mtime, status.st_size, path))

@@ -19,19 +19,20 @@ from typing import Any
 
 import numpy as np
 
-from maskwright.errors import FileError
+from maskwright.errors import FileError, NewerFormat
 from maskwright.support.names import suffix_of
 
 PathLike = str | os.PathLike[str]
 
-PARTIAL = ".partial-"
+_PARTIAL = ".partial-"
 DERIVED = ".maskwright-derived"
 """Marks a folder of pictures that Maskwright made from others, which are neither images nor labels."""
 PATH_FAULTS = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 """These concern one file, and the next may be sound."""
 _PARSING = threading.Lock()
 _HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
-_WRITER = re.compile(re.escape(PARTIAL) + r"(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9})-")
+_WRITER = re.compile(re.escape(_PARTIAL) + r"(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9})-[0-9a-f]{12}(\.|$)")
+_WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 _ABANDONED_SECONDS = 3600
 """A process on another host cannot be asked, but it does not leave a file untouched for so long."""
 
@@ -43,31 +44,47 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
     The block may make a file there, or a folder when `path` does not exist yet.
     With `durable`, the content reaches the disk before it gets its name.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{PARTIAL}{_HOST}-{os.getpid()}-{uuid.uuid4().hex[:12]}{suffix_of(path)}")
-    try:
+    with naming_writes(path), temporary_beside(path) as temporary:
         yield temporary
         if durable:
             _flush_to_disk(temporary)
         os.replace(temporary, path)
+
+
+@contextmanager
+def temporary_beside(path: Path) -> Iterator[Path]:
+    """A free name with the same suffix. What is made there goes after the block, or else with `remove_leftovers`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f"{_PARTIAL}{_HOST}-{os.getpid()}-{uuid.uuid4().hex[:12]}{suffix_of(path)}")
+    try:
+        yield temporary
     finally:
         remove(temporary)
 
 
+@contextmanager
+def naming_writes(path: PathLike) -> Iterator[None]:
+    """The error of a full disk names no file, or a temporary one. It gets this path."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _WRITE_FAULTS and (not error.filename or _PARTIAL in str(error.filename)):
+            error.filename = os.fspath(path)
+        raise
+
+
 def remove_leftovers(folder: Path) -> None:
-    """What `atomic` was writing there for processes that were killed. Those that live keep theirs."""
+    """What `atomic` was writing there for processes that were killed, and nothing of a user's with a like name."""
     with suppress(OSError):
-        for path in folder.glob(f"{PARTIAL}*"):
-            if _is_abandoned(path):
+        for path in folder.glob(f"{_PARTIAL}*"):
+            writer = _WRITER.match(path.name)
+            if writer and _is_abandoned(path, writer):
                 remove(path)
 
 
-def _is_abandoned(partial: Path) -> bool:
+def _is_abandoned(partial: Path, writer: re.Match[str]) -> bool:
     import psutil
 
-    writer = _WRITER.match(partial.name)
-    if writer is None:
-        return True
     if writer["host"] != _HOST:
         return time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS
     try:
@@ -167,4 +184,4 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
 
 def check_version(path: Path, found: int, known: int) -> None:
     if found > known:
-        raise FileError(path, f"has format {found}, and this Maskwright reads up to {known}. Upgrade Maskwright.")
+        raise NewerFormat(path, f"has format {found}, and this Maskwright reads up to {known}. Upgrade Maskwright.")

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePath
@@ -24,6 +25,22 @@ def stem_of(path: PurePath) -> str:
 
 def with_suffix(path: Path, suffix: str) -> Path:
     return path.with_name(stem_of(path) + suffix)
+
+
+def relative_path(path: Path, start: Path) -> str:
+    """The way from the folder `start`, with slashes. On Windows none leads to another drive, so that is absolute."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:
+        return Path(os.path.abspath(path)).as_posix()
+
+
+def below_common_folder(paths: Sequence[PurePath]) -> list[Path]:
+    """Absolute paths, less the folders that all share. Where drives differ, each is a folder such as `D`."""
+    shared = len(os.path.commonprefix([path.parent.parts for path in paths]))
+    return [
+        Path(*(part.strip(":\\/") if part == path.anchor else part for part in path.parts[shared:])) for path in paths
+    ]
 
 
 def reachable(path: Path) -> Path:

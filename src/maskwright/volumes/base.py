@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskwright.errors import FileError
+from maskwright.errors import FileError, TooLarge
 from maskwright.schema.volume import Grid
 from maskwright.support.extras import import_from_extra
+from maskwright.support.limits import check_upload_size
 
 MOST_VALUES = 1 << 30
 """Voxels times bands. A volume is held whole."""
@@ -59,9 +60,12 @@ class Volume:
 
     def check(self) -> None:
         shape = self.grid.shape
+        size = " x ".join(map(str, (*shape, self.bands)))
+        if min(*shape, self.bands) < 1:
+            raise FileError(self.path, f"holds no voxels: its header gives {size} values. Export it again.")
+        check_upload_size(self.path, math.prod(shape), self.bands, "voxels")
         if math.prod(shape) * self.bands > MOST_VALUES:
-            size = " x ".join(map(str, (*shape, self.bands)))
-            raise FileError(self.path, f"holds {size} values, and the limit is {MOST_VALUES:,}. Crop or shrink it.")
+            raise TooLarge(self.path, f"holds {size} values, and the limit is {MOST_VALUES:,}. Crop or shrink it.")
         affine = self.grid.affine
         if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
             raise FileError(self.path, "has a header whose voxels have no size or no direction. Export it again.")

@@ -1,5 +1,6 @@
 """NRRD and MetaImage, through SimpleITK, with the segments that 3D Slicer names in a `.seg.nrrd`."""
 
+import errno
 import re
 from itertools import count, takewhile
 from pathlib import Path
@@ -89,7 +90,14 @@ class ItkFile(Volume):
         image.SetDirection(self._direction.ravel().tolist())
         image.SetSpacing(self._spacing.tolist())
         image.SetOrigin(self._origin.tolist())
-        itk().WriteImage(image, str(reachable(path)), useCompression=True, imageIO=self._reader.GetImageIO())
+        address, driver = str(reachable(path)), self._reader.GetImageIO()
+        try:  # ITK passes over some failed writes, so the file is read back.
+            itk().WriteImage(image, address, useCompression=True, imageIO=driver)
+            is_whole = np.array_equal(itk().GetArrayFromImage(itk().ReadImage(address, imageIO=driver)), values)
+        except RuntimeError:
+            is_whole = False
+        if not is_whole:
+            raise OSError(errno.EIO, "A volume could not be written whole")
 
 
 def _geometry(reader: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

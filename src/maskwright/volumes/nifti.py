@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from maskwright.errors import FileError
+from maskwright.errors import FileError, TooLarge
 from maskwright.schema.volume import Grid
 from maskwright.support.names import suffix_of
 from maskwright.volumes.base import MILLIMETRES, Volume, library
@@ -20,6 +20,7 @@ _OTHER_ORDER = [2, 1, 0, 3]
 _NEARLY_WHOLE = 0.01
 _SAME_SIDE = 0.01
 _SCANNER_FRAME = 1
+_MAX_HEADER_BYTES = 64 << 20
 
 
 class Nifti(Volume):
@@ -27,9 +28,9 @@ class Nifti(Volume):
         nibabel = library("nibabel")
         logging.getLogger("nibabel.global").setLevel(logging.ERROR)  # It remarks on harmless flaws of headers.
         self.path, self.mask_suffix = path, suffix_of(path)
-        self._file = nibabel.load(path, mmap=False)
-        header = self._file.header
-        sizes: list[int] = [*self._file.shape, 1, 1, 1]
+        self._image_class, header = _read_header(path)
+        self._header, self._stored = header, nibabel.arrayproxy.ArrayProxy(path, header, mmap=False)
+        sizes: list[int] = [*self._stored.shape, 1, 1, 1]
         columns, rows, slices, *more = sizes
         if sum(size > 1 for size in more) > 1:
             raise FileError(path, "has both times and channels. Save each time as a file.")
@@ -52,7 +53,7 @@ class Nifti(Volume):
 
     def _affine(self) -> np.ndarray:
         """Some programs put only directions into the sform, and leave the voxel's size to `pixdim`."""
-        affine, sides = self._file.affine, np.abs(self._file.header["pixdim"][1:4])
+        affine, sides = self._header.get_best_affine(), np.abs(self._header["pixdim"][1:4])
         steps = np.linalg.norm(affine[:3, :3], axis=0)
         if not sides.all() or np.allclose(steps, sides, rtol=_SAME_SIDE) or np.allclose(sides, 1):
             return affine
@@ -63,7 +64,7 @@ class Nifti(Volume):
         return affine
 
     def load(self) -> np.ndarray:
-        stored = self._file.dataobj
+        stored = self._stored
         values = np.asarray(stored.get_unscaled())
         if values.dtype.names:
             values = structured_to_unstructured(values)
@@ -72,13 +73,24 @@ class Nifti(Volume):
         return values.reshape((*self.grid.shape[::-1], self.bands), order="F").transpose(_OTHER_ORDER)
 
     def write_like(self, path: Path, values: np.ndarray) -> None:
-        header = self._file.header.copy()
-        header.extensions.clear()
+        header = self._header.copy()
         header.set_data_dtype(values.dtype)
         header.set_slope_inter(1, 0)
         header.set_intent("none")
         header["cal_min"] = header["cal_max"] = 0
-        type(self._file)(values.swapaxes(0, 2), None, header).to_filename(path)
+        self._image_class(values.swapaxes(0, 2), None, header).to_filename(path)
+
+
+def _read_header(path: Path) -> tuple[Any, Any]:
+    """nibabel's class of image, and the header without its extensions, which could fill the memory."""
+    nibabel = library("nibabel")
+    with nibabel.openers.ImageOpener(path) as stream:
+        start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+    image_class = nibabel.Nifti2Image if nibabel.Nifti2Header.may_contain_header(start) else nibabel.Nifti1Image
+    header = image_class.header_class(start[: image_class.header_class.sizeof_hdr])
+    if header.get_data_offset() > _MAX_HEADER_BYTES:
+        raise TooLarge(path, f"has header extensions of over {_MAX_HEADER_BYTES >> 20} MiB. Save it without them.")
+    return image_class, header
 
 
 def write_nifti(path: Path, values: np.ndarray, grid: Grid) -> None:

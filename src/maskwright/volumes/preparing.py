@@ -1,11 +1,16 @@
 """A volume as a model sees it: standardised, resampled, and with the slices' axis first."""
 
+import math
 from collections.abc import Callable
+from pathlib import Path
 
 import cv2
 import numpy as np
 
-from maskwright.schema.volume import NEIGHBOURS, Intensities, Shape3, Spacing, VolumeSpec
+from maskwright.errors import TooLarge
+from maskwright.schema.volume import NEIGHBOURS, Intensities, Shape3, Spacing, VolumeSpec, show_spacing
+from maskwright.support.limits import check_upload_size
+from maskwright.volumes.base import MOST_VALUES
 from maskwright.volumes.orientation import VIEWS
 
 _MOST_SAMPLED = 1 << 20
@@ -13,6 +18,19 @@ _OUTLIER_PERCENT = 0.05
 _MOST_DEVIATIONS = 100
 """float16 must hold it."""
 _COLUMNS_AT_ONCE = 1 << 14
+_MAX_UPSAMPLING = 256
+"""Times the voxels. PET at 4 mm, for a model at 1 mm, is 64."""
+_SMALL_VOLUME = 1 << 24
+"""Up to so many voxels, any upsampling is cheap."""
+
+
+def check_resampled_size(path: Path, shape: Shape3, spacing: Spacing, spec: VolumeSpec) -> None:
+    """A few bytes with a wrong spacing can ask for gigabytes."""
+    voxels, bands = math.prod(spec.resampled_shape(shape, spacing)), len(spec.ct)
+    if voxels * bands > MOST_VALUES or voxels > max(_SMALL_VOLUME, _MAX_UPSAMPLING * math.prod(shape)):
+        sizes = f"has voxels of {show_spacing(spacing)} mm, and would be too large at the model's {show_spacing(spec.spacing)}"
+        raise TooLarge(path, f"{sizes}. Crop it or, if its header is wrong, pass --spacing.")
+    check_upload_size(path, voxels, bands, "voxels once it is resampled")
 
 
 def prepare(read: Callable[[int], np.ndarray], shape: Shape3, spacing: Spacing, spec: VolumeSpec) -> np.ndarray:

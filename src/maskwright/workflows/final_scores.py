@@ -80,7 +80,7 @@ def _score_held_out(run: Run, catalog: Catalog, runtime: Runtime) -> tuple[Score
 
 
 def _write_results(run: Run, catalog: Catalog, scores: Scores, counts: ScoreAccumulator) -> None:
-    """The run counts as finished once `scores.json` is there."""
+    """All but `scores.json`."""
     by_image = counts.by_image()
     by_image.save(run.images)
     write_csv(run.table, by_image.table())
@@ -89,5 +89,4 @@ def _write_results(run: Run, catalog: Catalog, scores: Scores, counts: ScoreAccu
     if scenes:
         save_examples(run.scenes, scenes)
     write_report(run, run.report, scores)
-    scores.save(run.scores)
     say(f"The report is {run.report}.")

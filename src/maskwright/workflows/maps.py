@@ -10,6 +10,7 @@ from maskwright.prediction.output_folder import OutputFolder
 from maskwright.prediction.outputs import outputs_named
 from maskwright.prediction.pipeline import run_jobs
 from maskwright.runs.folder import Run
+from maskwright.runs.ledger import Ledger
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.rate import Rate
 from maskwright.schema.sample import Sample
@@ -19,6 +20,11 @@ from maskwright.support.shell import command_line
 from maskwright.workflows.runtime import Runtime
 
 _MOST_SECONDS = 300
+
+
+def has_maps(run: Run, scenes: int, rate: Rate) -> bool:
+    """All that `write_maps` would write."""
+    return scenes / rate.fps > _MOST_SECONDS or len(Ledger(run.maps).masks()) >= scenes
 
 
 def write_maps(run: Run, catalog: Catalog, rate: Rate, runtime: Runtime) -> None:

@@ -1,6 +1,5 @@
 """`paint`: serve the painting page until it is stopped."""
 
-import errno
 import os
 import sys
 import threading
@@ -18,7 +17,7 @@ from maskwright.painting.jobs import Jobs
 from maskwright.painting.loading import load_labels, numbers_of
 from maskwright.painting.routes import Routes
 from maskwright.painting.seeing import Seeing, Start
-from maskwright.painting.server import LOOPBACK, Server
+from maskwright.painting.server import Server
 from maskwright.painting.store import Store, check_folder
 from maskwright.prediction.loading import ModelOptions, is_onnx, open_model
 from maskwright.runs.lock import locked
@@ -26,6 +25,7 @@ from maskwright.schema.card import refuse_volumes
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.results import PaintResult
 from maskwright.support.console import say
+from maskwright.support.files import temporary_beside
 from maskwright.support.signals import handling, stop_now
 
 _USUAL_PORT = 8765
@@ -53,10 +53,8 @@ def serve_page(
                 load_labels(catalog, store, gallery)
             while len(store.painting.classes) < _FIRST_CLASSES:
                 store.add_class()
-            if store.missing_images():
-                say(
-                    f"  warning: these images have strokes, and are not in the folder. Give them their names back: {some(store.missing_images())}"
-                )
+            for path, warning in store.warnings:
+                say(f"  warning: {warning} [{path}]")
             jobs = Jobs(store, gallery, device, init and on_this_machine(init).absolute())
             routes = Routes(store, gallery, Seeing(gallery, local_device), start, jobs)
             with _listen(port, routes) as server:
@@ -65,28 +63,33 @@ def serve_page(
                         f"Left out {count(len(gallery.left_out), 'picture')}, taken for masks or previews: {some(gallery.left_out)}"
                     )
                 say(f"{count(len(gallery.sources), 'image')} in {images}. Each stroke is saved in {folder.folder}.")
-                _serve(server, jobs)
+                _serve(server, jobs, folder)
     painted = store.painted()
     return PaintResult(folder=folder.folder, images=len(painted), strokes=sum(map(len, painted.values())))
 
 
 def _listen(port: int | None, routes: Routes) -> Server:
-    try:
-        return Server(_USUAL_PORT if port is None else port, routes.table())
-    except OSError as error:
-        if port is None and error.errno == errno.EADDRINUSE:
-            return Server(0, routes.table())
-        raise MaskwrightError(f"The port {port} cannot be used ({error.strerror}). Choose another --port.") from None
+    if port is None:
+        with suppress(MaskwrightError):
+            return Server(_USUAL_PORT, routes.table())
+    return Server(port or 0, routes.table())
 
 
-def _serve(server: Server, jobs: Jobs) -> None:
-    address = f"http://{LOOPBACK}:{server.port}/"
-    has_screen = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
-    if has_screen and sys.stderr.isatty():
-        threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+def _serve(server: Server, jobs: Jobs, folder: PaintFolder) -> None:
     try:
-        with handling(stop_now), suppress(KeyboardInterrupt, Stopped):
-            say(f"Paint at {address} and stop with Ctrl+C.")
+        with handling(stop_now), suppress(KeyboardInterrupt, Stopped), temporary_beside(folder.painting) as private:
+            has_screen = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
+            if has_screen and sys.stderr.isatty():
+                _open_in_browser(server.address, private)
+            say(f"Paint at {server.address} and stop with Ctrl+C.")
             server.serve_forever()
     finally:
         jobs.cancel()
+
+
+def _open_in_browser(address: str, new_folder: Path) -> None:
+    """Through a page that only this user can read. On the browser's command line, all users would see the token."""
+    new_folder.mkdir(0o700)
+    page = new_folder / "open.html"
+    page.write_text(f'<meta http-equiv="refresh" content="0;url={address}"><a href="{address}">Paint</a>', "utf-8")
+    threading.Thread(target=webbrowser.open, args=(page.as_uri(),), daemon=True).start()

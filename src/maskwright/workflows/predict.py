@@ -1,6 +1,7 @@
 """`predict`: find the images, share them among the processes, write their outputs, and name those that failed."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
@@ -17,6 +18,9 @@ from maskwright.prediction.outputs.base import FeatureOutput, Output
 from maskwright.prediction.outputs.of_masks import MaskOutput
 from maskwright.prediction.outputs.of_objects import CountTable, ObjectOverlayOutput, ObjectPolygonOutput
 from maskwright.prediction.pipeline import run_jobs
+from maskwright.prediction.tables import earlier_jobs
+from maskwright.runs.ledger import OF_OBJECTS
+from maskwright.runs.lock import locked
 from maskwright.schema.card import Card, refuse_volumes
 from maskwright.schema.catalog import DataError, Problem
 from maskwright.schema.classes import IGNORE, is_background
@@ -36,7 +40,7 @@ def predict_images(
     overwrite: bool,
     spacing: tuple[float, ...] = (),
 ) -> PredictResult:
-    with handling(stop_now), join_process_group(device) as local_device:
+    with handling(stop_now), ExitStack() as locks, join_process_group(device) as local_device:
         predictor = open_model(run, local_device, model_options).predictor
         if any(issubclass(output, FeatureOutput) for output in outputs):
             refuse_volumes(predictor.card, "--polygons")
@@ -48,28 +52,30 @@ def predict_images(
                 "--spacing is for volumes and for --objects, and this model trained on single pictures."
             )
         jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.card, spacing))
+        kit.on_first(lambda: locks.enter_context(locked(out)))
         folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
         folder.check_free()
         kit.on_first(folder.remove_leftovers)
         identity = prediction_identity(run, predictor.card, model_options)
         if ObjectPolygonOutput in outputs or ObjectOverlayOutput in outputs:  # They have the plain ones' names.
-            identity += f"objects{spacing}"
+            identity += f"{OF_OBJECTS}{spacing}"
+        voxel = jobs[0].sources.spacing
+        earlier = kit.on_first(lambda: earlier_jobs(folder.tables, out, jobs, identity, voxel))
 
         say_device(predictor, local_device)
-        share = list(kit.shard(jobs))
+        share = list(kit.shard(earlier + jobs))
         with progress("Predicting", len(share)) as advance:
             run_jobs(share, predictor, identity, folder, advance)
         predictor.warn_of_scales()
-        jobs = _gather_in_order(share)
+        every_job = _gather_in_order(share)
         if kit.rank() == 0:
-            folder.write_tables(jobs, predictor.card)
+            folder.write_tables(every_job, predictor.card)
+        jobs = every_job[len(earlier) :]
 
         done = [job for job in jobs if not job.error]
         skipped = sum(MaskOutput not in job.stale for job in done)
         ending = f", {skipped:,} of them there already." if skipped else "."
         say(f"{count(len(done), 'mask')} in {out}{ending}")
-        for table in folder.outdated_tables(done):
-            say(f"  warning: {table} describes masks that are now replaced. Run again with the flag that writes it.")
         for name in formats:
             say(f"The predictions to import and correct are in {out / name}.")
         if CountTable in outputs:
@@ -88,8 +94,12 @@ def _find_jobs(sources: Sequence[Path], out: Path, card: Card, spacing: tuple[fl
 
 
 def _say_objects(jobs: Sequence[Job], card: Card, out: Path) -> None:
-    total = sum(int(job.measurements[CountTable].sum()) for job in jobs)
-    say(f"{count(total, 'object')}, counted in {out / 'counts.csv'} and measured in {out / 'objects.csv'}.")
+    counted = [counts for job in jobs if None not in (counts := job.measurements[CountTable]["count"])]
+    if counted:
+        found = f"{count(sum(map(sum, counted)), 'object')} in {count(len(counted), 'image')}"
+        say(f"{found}, counted in {out / 'counts.csv'} and measured in {out / 'objects.csv'}.")
+    if len(counted) < len(jobs):
+        say(f"  warning: no count for {count(len(jobs) - len(counted), 'image')} with no data.")
     classes = card.classes
     if classes.background != IGNORE and not is_background(classes.names[classes.background]):
         say(f"  The class '{classes.names[classes.background]}' is taken as the background, since its value is 0.")

@@ -1,7 +1,6 @@
 """`serve`: load the model, listen, and answer until a signal comes."""
 
 import os
-import socket
 from pathlib import Path
 
 from maskwright import kit
@@ -10,6 +9,7 @@ from maskwright.prediction.loading import ModelOptions, open_model, say_device
 from maskwright.support.console import say
 from maskwright.support.extras import import_from_extra
 from maskwright.support.signals import handling, stop_now
+from maskwright.support.sockets import listen
 
 TOKEN = "MASKWRIGHT_TOKEN"
 _LEAST_TOKEN = 16
@@ -33,18 +33,7 @@ def serve_model(run: Path, host: str, port: int, options: ModelOptions, device: 
         say_device(predictor, local_device)
         app = make_app(Answerer(predictor), token)
         config = uvicorn.Config(app, log_level="warning", lifespan="off", limit_concurrency=_MOST_CONNECTIONS)
-        with _listen(host, port) as listener:
+        with listen(host, port) as listener:
             address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
             say(f"Serving at {address} until Ctrl+C. Next: open {address}docs")
             uvicorn.Server(config).run([listener])
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise MaskwrightError(
-            f"Cannot listen on {host} at port {port} ({error}). Choose another --host or --port."
-        ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

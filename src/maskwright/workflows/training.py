@@ -16,7 +16,7 @@ from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.pages.model_card import write_model_card
 from maskwright.planning.pacing import Pace
-from maskwright.runs.folder import Run, is_saved, missing_model
+from maskwright.runs.folder import MODEL_README, Run, is_saved, missing_model
 from maskwright.runs.history import inherited_by, run_data
 from maskwright.runs.ownership import is_unfinished, lock_existing, lock_new, relink, reset
 from maskwright.runs.record import DataRecord
@@ -32,7 +32,7 @@ from maskwright.support.signals import handling, stop_now
 from maskwright.training.options import Options
 from maskwright.workflows.final_scores import compare_with_teacher, score_run
 from maskwright.workflows.fitting import build_model, fit
-from maskwright.workflows.maps import write_maps
+from maskwright.workflows.maps import has_maps, write_maps
 from maskwright.workflows.planning import plan_run
 from maskwright.workflows.rates import record_rate
 from maskwright.workflows.runtime import Runtime
@@ -88,7 +88,7 @@ def resume_run(run: Run, moved_to: PathLike | None, options: Options, *, started
         kit.on_first(lambda: lock_existing(run, locks))
         was = DataRecord.load(run.data)
         if kit.on_first(run.scores.exists):
-            return _already_finished(run, was, moved_to)
+            return _already_finished(run, was, moved_to, Runtime.of(device, options, started))
 
         request = replace(was.request, custom_loss=options.loss is not None, custom_augment=options.augment is not None)
         catalog = read_for_training(_source_on_record(was, moved_to), request.folds)
@@ -133,8 +133,9 @@ def _finish(
         rate = record_rate(run, catalog, request.fps, runtime)
         scores = score_run(run, catalog, plan, request.folds, runtime) if runtime.options.score else None
         kit.on_first(lambda: write_model_card(run.model, scores))
-        if runtime.options.score:
+        if scores:
             kit.on_first(lambda: write_maps(run, catalog, rate, runtime))
+            kit.on_first(lambda: scores.save(run.scores))  # Last, since the run then counts as finished.
         if request.teacher:
             compare_with_teacher(run, catalog, Path(request.teacher), scores, rate, runtime)
     return TrainResult(
@@ -148,8 +149,8 @@ def _finish(
     )
 
 
-def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None) -> TrainResult:
-    """Only the place of its data can still change."""
+def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None, runtime: Runtime) -> TrainResult:
+    """The place of its data can still change, and a model card or maps that it lacks are written."""
     if not is_saved(run.model):
         raise missing_model(run)
     if moved_to is None:
@@ -160,7 +161,13 @@ def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None) -> T
         say(f"{run.folder} has finished already. Its data is now in {moved_to}.")
     plan = Plan.load(run.plan)
     scores = Scores.load(run.scores)
-    fps = Rate.load(run.rate).fps if run.rate.exists() else None
+    rate = Rate.load(run.rate) if run.rate.exists() else None
+    if rate and was.cuts and kit.on_first(lambda: not has_maps(run, len(was.trained_on(refitted=True)), rate)):
+        catalog = was.with_held_out(_source_on_record(was, moved_to).read())
+        kit.on_first(lambda: write_maps(run, catalog, rate, runtime))
+    if kit.on_first(lambda: not (run.model / MODEL_README).exists()):
+        kit.on_first(lambda: write_model_card(run.model, scores))
+    fps = rate.fps if rate else None
     return TrainResult(run=run.folder, plan=plan, steps=plan.steps, resumed_from=plan.steps, scores=scores, fps=fps)
 
 

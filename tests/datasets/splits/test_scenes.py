@@ -8,6 +8,7 @@ import rasterio
 from helpers import UTM, cli, save, save_tiff
 from scene_splits import CLASSES, NO_LABEL, coverage, random_scene, write_scene
 from scipy import ndimage
+from sharing import shared_fixture
 
 import maskwright
 from maskwright.datasets.catalog import read_catalog
@@ -60,14 +61,15 @@ def test_intervals_over_blocks_hold_the_true_score():
     assert width < 0.3
 
 
-@pytest.fixture(scope="module")
-def mapped(tmp_path_factory):
+@shared_fixture
+def mapped(folder):
     """A georeferenced scene with a polygon in some of its fields, whose classes are random, and a run on it."""
-    folder = tmp_path_factory.mktemp("scene")
     pixels, labels, fields = (one[:256, :256] for one in random_scene(24, np.random.default_rng(0), sparse=True))
     save_tiff(folder / "data/images/scene.tif", pixels, **UTM)
     save_tiff(folder / "data/masks/scene.tif", np.where(fields % 4, labels, NO_LABEL).astype(np.uint8), **UTM)
-    result = maskwright.train(folder / "data", out=folder / "run", model="tiny", steps=90, folds=2)
+    result = maskwright.train(
+        folder / "data", out=folder / "run", model="tiny", steps=90, folds=2, set={"stages.detail.batch": 4}
+    )
     return folder, result, pixels, np.where(fields % 4, NO_LABEL, labels).astype(np.uint8)
 
 
@@ -90,6 +92,29 @@ def test_the_run_has_its_map_and_a_review_of_parts(mapped):
     suspects = maskwright.review(run, folds=2).suspects
     assert {suspect.image for suspect in suspects} == {"images/scene.tif"}
     assert suspects[0].reason.startswith(f"The region at row {suspects[0].box[0]}")
+
+
+def test_a_run_that_lacks_its_map_or_its_card_gets_them_from_resume(mapped, tmp_path):
+    run = shutil.copytree(mapped[0] / "run", tmp_path / "run")
+    files = [run / "maps/images/scene.tif", run / "model/README.md"]
+    before = [path.read_bytes() for path in files]
+    shutil.rmtree(run / "maps")
+    files[1].unlink()
+    assert maskwright.resume(run).scores == mapped[1].scores
+    assert [path.read_bytes() for path in files] == before
+
+
+def test_a_run_is_not_finished_before_its_map(mapped, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("maskwright.workflows.maps.run_jobs", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            maskwright.train(mapped[0] / "data", out=tmp_path, model="tiny", steps=2)
+    assert not (tmp_path / "scores.json").exists()
+    maskwright.resume(tmp_path)
+    assert all((tmp_path / name).is_file() for name in ("maps/images/scene.tif", "model/README.md", "scores.json"))
 
 
 def test_held_out_follows_the_labelled_pixels_and_not_the_file(mapped, tmp_path):
@@ -117,12 +142,17 @@ def test_where_nothing_can_be_held_out_that_is_said_first(tmp_path, capsys):
     assert page.index("There is no held-out score") < page.index("mIoU")
 
 
-@pytest.fixture(scope="module")
-def in_blocks(tmp_path_factory):
+@shared_fixture
+def in_blocks(folder):
     """A run on one picture that is labelled all over, and has no place on the map."""
-    folder = tmp_path_factory.mktemp("blocks")
     pixels, labels, _ = random_scene(24, np.random.default_rng(1), sparse=False)
-    result = maskwright.train(write_scene(folder / "data", pixels, labels), out=folder / "run", model="tiny", steps=30)
+    result = maskwright.train(
+        write_scene(folder / "data", pixels, labels),
+        out=folder / "run",
+        model="tiny",
+        steps=30,
+        set={"stages.detail.batch": 4},
+    )
     return result, pixels, labels
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.datasets.classes.class_files import Entry, read_class_file, without_ignore_line
+from maskwright.datasets.classes.class_files.files import MOST_CLASS_FILE_BYTES
+from maskwright.datasets.classes.class_files.trees import has_key_of_classes
 from maskwright.datasets.classes.encoding import Encoding
 from maskwright.datasets.classes.one_channel import channel_of_numbers
-from maskwright.datasets.text import fold, is_unicode, parse_tree, read_text
+from maskwright.datasets.text import TREE_SUFFIXES, fold, is_unicode, parse_tree, read_text
 from maskwright.errors import FileError, count, some
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import BACKGROUNDS, GREY, IGNORE, IGNORE_NAME, SNAP_DISTANCE, Classes, channels, value_of
@@ -129,7 +131,9 @@ def read_side_files(side_files: list[Path], notes: Notes) -> dict[Path, list[Ent
         try:
             entries = read_class_file(path)
         except FileError as error:
-            if named_for_classes or _is_broken_yaml(path):
+            if _has_broken_syntax(path, named_for_classes=named_for_classes):
+                raise notes.stop("classes", f"This class file {error.cause}", path) from None
+            if named_for_classes:
                 notes.warn("classes", f"This class file is not used: it {error.cause}", path)
             continue
         if named_for_classes or _is_list_of_names(path, entries):
@@ -137,16 +141,16 @@ def read_side_files(side_files: list[Path], notes: Notes) -> dict[Path, list[Ent
     return found
 
 
-def _is_broken_yaml(path: Path) -> bool:
-    """A `data.yaml` that has names, and that no program could read."""
-    if path.suffix.lower() not in (".yaml", ".yml"):
+def _has_broken_syntax(path: Path, *, named_for_classes: bool) -> bool:
+    """JSON or YAML that lists classes, and does not parse. Without it, a value that it ignores would be a class."""
+    if path.suffix.lower() not in TREE_SUFFIXES:
         return False
-    text = "names"
+    text = ""
     try:
-        text = read_text(path)
+        text = read_text(path, MOST_CLASS_FILE_BYTES)
         parse_tree(path, text)
     except FileError:
-        return "names" in text
+        return bool(text.strip()) and (named_for_classes or has_key_of_classes(text))
     return False
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from maskwright.errors import FileError
-from maskwright.schema.painting import Painting, Stroke
+from maskwright.schema.painting import Painting
 from maskwright.support.shell import command_line
 
 
@@ -13,6 +13,7 @@ class PaintFolder:
         self.folder = Path(os.path.abspath(folder))
         self.painting = self.folder / "painting.json"
         self.strokes = self.folder / "strokes"
+        self.fingerprints = self.folder / "fingerprints"
         self.runs = self.folder / "runs"
 
     def exists(self) -> bool:
@@ -28,7 +29,11 @@ class PaintFolder:
     def stroke_file(self, number: int) -> Path:
         return self.strokes / f"{number:06}.json"
 
-    def read_strokes(self) -> dict[int, Stroke]:
-        """By their numbers, in the order in which they were painted."""
-        numbers = sorted(int(path.stem) for path in self.strokes.glob("*.json") if path.stem.isdecimal())
-        return {number: Stroke.load(self.stroke_file(number)) for number in numbers}
+    def fingerprint_file(self, number: int) -> Path:
+        """Of the image of that stroke. It holds for that name's later strokes too, until there is another."""
+        return self.fingerprints / f"{number:06}.json"
+
+
+def numbered_files(folder: Path) -> dict[int, Path]:
+    """In the order of their numbers."""
+    return dict(sorted((int(path.stem), path) for path in folder.glob("*.json") if path.stem.isdecimal()))

@@ -8,6 +8,7 @@ from maskwright.datasets.classes.drawn import Drawn
 from maskwright.datasets.layout.sources import Layout
 from maskwright.datasets.painted.folder import PaintFolder
 from maskwright.datasets.painted.shapes import shapes_of
+from maskwright.datasets.painted.strokes import read_strokes
 from maskwright.errors import count
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import IGNORE_NAME, code_of, is_background
@@ -25,11 +26,14 @@ def read_painting(folder: PaintFolder, notes: Notes) -> tuple[Layout, Drawn]:
     images = folder.images(painting)
     names = {NO_CLASS: IGNORE_NAME} | {one.number: one.name for one in painting.active}
     by_image: dict[str, dict[Path, Stroke]] = defaultdict(dict)
-    for number, stroke in folder.read_strokes().items():
-        if not stroke.undone:
-            by_image[stroke.image][folder.stroke_file(number)] = stroke
+    strokes = read_strokes(folder, images)
+    for number, name in strokes.images.items():
+        if not strokes.stored[number].undone:
+            by_image[name][folder.stroke_file(number)] = strokes.stored[number]
+    for path, warning in strokes.warnings:
+        notes.warn("painting", warning, path)
 
-    sources = [_sources(by_image[name], names, images) for name in sorted(by_image)]
+    sources = [_sources(name, by_image[name], names, images) for name in sorted(by_image)]
     sources = [one for one in sources if one.label and set(one.label.names or ()) != {IGNORE_NAME}]
     if not sources:
         raise notes.stop("layout", f"Nothing is painted yet. Run: {command_line('paint', images, out=folder.folder)}")
@@ -38,7 +42,7 @@ def read_painting(folder: PaintFolder, notes: Notes) -> tuple[Layout, Drawn]:
     return Layout(sources, []), _classes(painting)
 
 
-def _sources(strokes: dict[Path, Stroke], names: dict[int, str], images: Path) -> Sources:
+def _sources(image: str, strokes: dict[Path, Stroke], names: dict[int, str], images: Path) -> Sources:
     path, *others = strokes
     first = strokes[path]
     label = Label(
@@ -49,10 +53,8 @@ def _sources(strokes: dict[Path, Stroke], names: dict[int, str], images: Path) -
         is_model_made=any(stroke.origin == "model" for stroke in strokes.values()),
     )
     if not first.bands:
-        return Sources((images / first.image,), label)
-    return Sources(
-        tuple(images / file for file in first.bands.values()), label, tuple(first.bands), images / first.image
-    )
+        return Sources((images / image,), label)
+    return Sources(tuple(images / file for file in first.bands.values()), label, tuple(first.bands), images / image)
 
 
 def _classes(painting: Painting) -> Drawn:

@@ -55,9 +55,14 @@ def _pixels_with(number: int, patch: Patch) -> np.ndarray:
 
 
 def _pieces(stroke: Stroke) -> Iterator[_Path]:
+    """Those that can reach the image."""
     points = np.array(stroke.points)
     travelled = np.concatenate([[0], np.hypot(*np.diff(points, axis=0).T).cumsum()])
-    for start in np.arange(0, max(travelled[-1], 1), _LONGEST_PIECE):
+    starts = np.arange(0, max(travelled[-1], 1), _LONGEST_PIECE)
+    for axis, side in zip(points.T, stroke.size[::-1], strict=True):
+        is_near = np.abs(np.interp(starts, travelled, axis) - side / 2) <= side / 2 + _LONGEST_PIECE + stroke.width + 1
+        starts = starts[is_near]
+    for start in starts:
         stop = start + _LONGEST_PIECE
         places = [start, *travelled[(travelled > start) & (travelled < stop)], stop]
         x, y = (np.floor(np.interp(places, travelled, axis)).astype(int).tolist() for axis in points.T)

@@ -4,12 +4,15 @@ import { changed, pause, state, toast } from "./state.js";
 
 const POLL_MILLISECONDS = 1000;
 const BAD_REQUEST = 400;
+const UNAUTHORIZED = 401;
 
 export class Refusal extends Error {}
 
 async function answered(request) {
   const response = await request;
+  state.needsToken = response.status === UNAUTHORIZED;
   if (response.ok) return response;
+  if (state.needsToken) throw new Error("The server has a new token."); // As if it were down, so that all waits.
   const { error } = await response.json();
   throw Object.assign(new Refusal(error), { status: response.status });
 }
@@ -33,8 +36,11 @@ function accept(server) {
 
 export const refresh = async () => accept(await getJson("/state", { image: state.image?.key ?? "" }));
 
+export const offlineAdvice = () =>
+  state.needsToken ? "The server was started again. Open the new address that it printed." : "The server does not answer. Start maskwright paint again.";
+
 export function report(error) {
-  toast(error instanceof Refusal ? error.message : "The server does not answer. Start maskwright paint again.");
+  toast(error instanceof Refusal ? error.message : offlineAdvice());
 }
 
 let queue = Promise.resolve();
@@ -53,7 +59,7 @@ const prefix = () => `stroke ${state.server.painting} `;
 export const unsaved = () => state.wet.filter((stroke) => !stroke.savedAt);
 
 export function save(mark) {
-  const stroke = { image: state.image.key, mark, look: state.look, time: Date.now() };
+  const stroke = { image: state.image.key, content: state.image.content, mark, look: state.look, time: Date.now() };
   state.wet.push(stroke);
   queue = queue.then(sendWaiting).catch(lostTouch);
   localStorage.setItem(prefix() + mark.id, JSON.stringify(stroke));
@@ -61,9 +67,9 @@ export function save(mark) {
 
 async function sendWaiting() {
   for (const stroke of unsaved()) {
-    const { image, mark, look } = stroke;
+    const { image, content, mark, look } = stroke;
     try {
-      const server = await post("/stroke", { painting: state.server.painting, image, mark, look });
+      const server = await post("/stroke", { painting: state.server.painting, image, content, mark, look });
       stroke.savedAt = server.version;
       accept(server);
     } catch (error) {

@@ -18,7 +18,7 @@ export function chooseNext(step) {
   choose(classes.at((classes.findIndex((one) => one.number === state.chosenClass) + step) % classes.length));
 }
 
-const chosenInput = (type) => document.querySelector(`#classes .chosen input[type=${type}]`);
+const chosenInput = (type) => /** @type {HTMLInputElement} */ (document.querySelector(`#classes .chosen input[type=${type}]`));
 
 export function rename() {
   const input = chosenInput("text");
@@ -81,5 +81,5 @@ export function showClasses() {
     byId("deleted").hidden = !deleted.length;
     byId("deleted").querySelector("ul").replaceChildren(...deleted.map(deletedRow));
   }
-  [...byId("classes").children].forEach((item, place) => item.classList.toggle("chosen", classes[place]?.number === state.chosenClass));
+  for (const [place, item] of [...byId("classes").children].entries()) item.classList.toggle("chosen", classes[place]?.number === state.chosenClass);
 }

@@ -1,6 +1,6 @@
 // Class numbers from the server, as pictures.
 
-import { byId, state } from "./state.js";
+import { control, state } from "./state.js";
 
 const AREA = 256;
 const opaque = (red, green, blue, alpha = 255) => (red | (green << 8) | (blue << 16) | (alpha << 24)) >>> 0;
@@ -8,7 +8,7 @@ const DISPUTED = [opaque(255, 255, 255), opaque(255, 0, 0)];
 const STRIPE = 2;
 
 /** Pictures that were made with another of these are out of date. */
-export const styleNow = () => JSON.stringify([state.server.classes, ...["outlines", "doubt"].map((id) => byId(id).checked), byId("opacity").value]);
+export const styleNow = () => JSON.stringify([state.server.classes, ...["outlines", "doubt"].map((id) => control(id).checked), control("opacity").value]);
 
 function palette(alpha = 255) {
   const colors = new Uint32Array(AREA);
@@ -34,7 +34,7 @@ function isEdge(numbers, at, width) {
 }
 
 const plane = ({ height, width, bytes }, number) => new Uint8Array(bytes, number * height * width, height * width);
-const alphaNow = () => Math.round(255 * byId("opacity").value);
+const alphaNow = () => Math.round(255 * control("opacity").valueAsNumber);
 
 /** A brush is solid. Areas let the image through, a little less than the prediction does. */
 export function inkPicture(raster) {
@@ -49,11 +49,11 @@ export function classPicture(raster, alpha) {
 }
 
 export function overlayPicture(raster) {
-  if (byId("doubt").checked) {
+  if (control("doubt").checked) {
     const doubt = plane(raster, 1);
     return picture(raster, (at) => opaque(doubt[at], doubt[at] * 0.85, 0, 170 + doubt[at] / 5));
   }
-  if (!byId("outlines").checked) return classPicture(raster, alphaNow());
+  if (!control("outlines").checked) return classPicture(raster, alphaNow());
   const [numbers, colors] = [plane(raster, 0), palette()];
   return picture(raster, (at) => (isEdge(numbers, at, raster.width) ? colors[numbers[at]] : 0));
 }

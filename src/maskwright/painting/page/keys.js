@@ -1,8 +1,11 @@
 // The keyboard, and the sheet that lists it.
 
-import { byId, element } from "./state.js";
+import { byId, element, targetOf } from "./state.js";
 
-/** The keys, how the sheet shows them, what they do, and the action with what it is given for each key. */
+/**
+ * How the sheet shows the keys, what they do, and the action with what it is given for each key.
+ * @type {[string, string, string, Record<string, unknown>][]}
+ */
 const KEYS = [
   ["B E P F M", "Brush, eraser, polygon, fill, move", "tool", { b: "brush", e: "eraser", p: "polygon", f: "fill", m: "pan" }],
   ["[ ]", "Smaller or larger brush", "resize", { "[": -1, "]": 1 }],
@@ -43,8 +46,8 @@ export function bindKeys(actions) {
   byId("help").querySelector("dl").append(...KEYS.flatMap(([keys, what]) => [element("dt", {}, keys), element("dd", {}, what)]));
   addEventListener("keydown", (event) => {
     const name = nameOf(event);
-    const isTyping = event.target.matches("input[type=text]:not([readonly])");
-    const isForControl = event.target.matches("button, input, select, summary, a") && /^(Enter| |Arrow.*)$/.test(name);
+    const isTyping = targetOf(event).matches("input[type=text]:not([readonly])");
+    const isForControl = targetOf(event).matches("button, input, select, summary, a") && /^(Enter| |Arrow.*)$/.test(name);
     const [, , action, values] = KEYS.find((entry) => name in entry[3]) ?? [];
     if (!action || isTyping || isForControl || document.querySelector("dialog[open]")) return;
     event.preventDefault();

@@ -15,7 +15,10 @@ export class Layer {
 
   /** `wanted` lists pieces, the most urgent first. One that was fetched with another `stamp` is out of date. */
   constructor({ wanted, stamp, fetchPiece, mustWait = () => false }) {
-    Object.assign(this, { wanted, stamp, fetchPiece, mustWait });
+    this.wanted = wanted;
+    this.stamp = stamp;
+    this.fetchPiece = fetchPiece;
+    this.mustWait = mustWait;
   }
 
   missing() {

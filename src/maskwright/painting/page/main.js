@@ -1,11 +1,11 @@
 // Opening images, what the buttons and keys do, and what the page says.
 
-import { Refusal, change, getJson, keepInTouch, post, refresh, report, unsaved } from "./api.js";
+import { Refusal, change, getJson, keepInTouch, offlineAdvice, post, refresh, report, unsaved } from "./api.js";
 import { addClass, choose, chooseNext, deleteClass, recolor, rename, showClasses } from "./classes.js";
 import { bindKeys } from "./keys.js";
 import { hasPrediction, isAllPredicted, pictures, prediction, updateLayers, visibleTiles } from "./layers.js";
 import { redraw } from "./render.js";
-import { activeClasses, brushWidth, byId, changed, element, onChange, state, toast } from "./state.js";
+import { activeClasses, brushWidth, byId, changed, control, dialog, element, focused, onChange, state, targetOf, toast } from "./state.js";
 import { fillStrip, showStrip } from "./strip.js";
 import { abandon, finish, held } from "./tools.js";
 import { showReport, showTraining, startJob } from "./training.js";
@@ -35,7 +35,7 @@ async function open(key) {
   finish();
   openKey = key;
   const { name } = state.images.find((image) => image.key === key);
-  history.replaceState(null, "", `#${key}`);
+  history.replaceState(null, "", `/#${key}`);
   document.title = `${name} - Maskwright paint`;
   try {
     const image = await getJson("/image", { image: key });
@@ -118,7 +118,10 @@ const actions = {
   zoomOut: withImage(() => zoomBy(1 / 1.4)),
   fit: withImage(fit),
   pan: withImage(([across, down]) => panBy(across * PAN_STEP, down * PAN_STEP)),
-  holdSpace: (isHeld) => [(held.space = isHeld), changed()],
+  holdSpace(isHeld) {
+    held.space = isHeld;
+    changed();
+  },
   peek: (isPeeking) => set({ isPeeking }),
   toggle: (id) => byId(id).click(),
   look: () => byId("look").toggleAttribute("open") && byId("contrast").focus(),
@@ -127,12 +130,12 @@ const actions = {
   onnx: () => startJob("onnx"),
   cancel: () => change("/cancel"),
   report: showReport,
-  help: () => byId("help").showModal(),
+  help: () => dialog("help").showModal(),
   reload: () => loadImages().catch(report),
 };
 
 function hint() {
-  if (!state.isOnline) return "The server is not running. Start maskwright paint again: your strokes wait here until then.";
+  if (!state.isOnline) return `${offlineAdvice()} Your strokes wait here until then.`;
   if (busyWith || !state.image) return busyWith;
   if (!pictures.visible().length && pictures.missing().length) return "Loading the image…";
   if (state.drawing?.tool === "polygon") return "Click the corners. Enter or a double click closes the polygon.";
@@ -150,36 +153,36 @@ function showAll() {
   showClasses();
   showStrip(openKey);
   showTraining();
-  for (const button of document.querySelectorAll("[data-tool]")) button.ariaPressed = button.dataset.tool === state.tool;
+  for (const button of document.querySelectorAll("[data-tool]")) button.ariaPressed = String(button.getAttribute("data-tool") === state.tool);
   const waiting = unsaved().length;
   const isCurrent = Boolean(state.image) && !waiting && !prediction.missing().length;
   const canPredict = Boolean(state.image) && hasPrediction();
   byId("saved").textContent = waiting ? (state.isOnline ? "Saving…" : `${waiting} not saved yet`) : "All saved";
   byId("saved").className = waiting && !state.isOnline ? "unsaved" : "";
-  byId("undo").disabled = !state.server.canUndo;
-  byId("redo").disabled = !state.server.canRedo;
-  byId("next-spot").disabled = byId("accept").disabled = !canPredict;
-  byId("size-shown").value = `${brushWidth()} px`;
+  control("undo").disabled = !state.server.canUndo;
+  control("redo").disabled = !state.server.canRedo;
+  control("next-spot").disabled = control("accept").disabled = !canPredict;
+  control("size-shown").value = `${brushWidth()} px`;
   byId("zoom").textContent = `${Math.round(100 * view.zoom)}%`;
   byId("hint").textContent = hint();
-  canvas.ariaBusy = !isCurrent;
+  canvas.ariaBusy = String(!isCurrent);
   canvas.classList.toggle("pan", state.tool === "pan" || held.space);
   redraw();
 }
 
 function readLook() {
   const bands = byId("bands").hidden ? null : [...byId("bands").querySelectorAll("select")].map((select) => select.selectedIndex);
-  set({ look: { bands, contrast: 2 ** byId("contrast").value, brightness: Number(byId("brightness").value) } });
+  set({ look: { bands, contrast: 2 ** control("contrast").valueAsNumber, brightness: control("brightness").valueAsNumber } });
 }
 
 addEventListener("click", (event) => {
-  const { action, tool } = event.target.closest("button")?.dataset ?? {};
+  const { action, tool } = targetOf(event).closest("button")?.dataset ?? {};
   const isByPointer = event.detail > 0;
-  if (isByPointer && document.activeElement.matches("button, summary, input[type=range], input[type=checkbox], input[readonly]")) document.activeElement.blur();
+  if (isByPointer && focused().matches("button, summary, input[type=range], input[type=checkbox], input[readonly]")) focused().blur();
   if (tool) actions.tool(tool);
   if (action) actions[action]();
 });
-addEventListener("input", (event) => (event.target.closest("#look") ? readLook() : changed()));
+addEventListener("input", (event) => (targetOf(event).closest("#look") ? readLook() : changed()));
 new ResizeObserver(changed).observe(canvas);
 bindKeys(actions);
 onChange(showAll);

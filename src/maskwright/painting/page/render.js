@@ -2,7 +2,7 @@
 
 import { disputePicture, inkPicture, overlayPicture, styleNow } from "./colors.js";
 import { ink, pictures, prediction } from "./layers.js";
-import { brushWidth, byId, colorOf, state } from "./state.js";
+import { brushWidth, colorOf, control, state } from "./state.js";
 import { canvas, view } from "./view.js";
 
 const SPOT_RADIUS = 28;
@@ -43,7 +43,7 @@ function colored(piece, color, style) {
 /** Those of the present zoom come last. Others fill in until they are there. */
 function inOrder(layer) {
   const wanted = new Set(layer.wanted().map(({ id }) => id));
-  return layer.visible().sort((one, other) => wanted.has(one.id) - wanted.has(other.id));
+  return layer.visible().sort((one, other) => Number(wanted.has(one.id)) - Number(wanted.has(other.id)));
 }
 
 function trace(context, { tool, number, points, width }, { isOpen = false } = {}) {
@@ -65,7 +65,7 @@ function trace(context, { tool, number, points, width }, { isOpen = false } = {}
 function ring([x, y], radius) {
   screen.beginPath();
   screen.arc(x, y, radius, 0, 2 * Math.PI);
-  for (const [color, width] of [["black", 3.5], ["white", 1.5]]) {
+  for (const [color, width] of Object.entries({ black: 3.5, white: 1.5 })) {
     Object.assign(screen, { strokeStyle: color, lineWidth: width / view.zoom }).stroke();
   }
 }
@@ -93,7 +93,7 @@ function draw() {
     const predicted = prediction.visible();
     for (const piece of predicted) place(screen, colored(piece, overlayPicture, style), piece.window);
     drawInk(style);
-    if (byId("disputes").checked) for (const piece of predicted) place(screen, colored(piece, disputePicture, style), piece.window);
+    if (control("disputes").checked) for (const piece of predicted) place(screen, colored(piece, disputePicture, style), piece.window);
   }
   if (state.spot?.image === state.image.key) ring([state.spot.x, state.spot.y], SPOT_RADIUS / view.zoom);
   if (state.drawing?.tool === "polygon") ring(state.drawing.points[0], 5 / view.zoom);

@@ -1,10 +1,17 @@
 // What all parts of the page share.
 
 export const byId = (id) => document.getElementById(id);
+/** An input, a select, an output or a button. */
+export const control = (id) => /** @type {HTMLInputElement} */ (byId(id));
+export const dialog = (id) => /** @type {HTMLDialogElement} */ (byId(id));
+/** @param {Event} event */
+export const targetOf = (event) => /** @type {HTMLElement} */ (event.target);
+export const focused = () => /** @type {HTMLElement} */ (document.activeElement);
 
 export const state = {
   server: { version: 0, classes: [], painted: {} },
   isOnline: true,
+  needsToken: false,
   images: [],
   /** The one that is open: its key, name, size and tiles. */
   image: null,
@@ -23,13 +30,23 @@ export const state = {
 
 const listeners = [];
 export const onChange = (listener) => listeners.push(listener);
-export const changed = () => listeners.forEach((listener) => listener());
+
+export function changed() {
+  for (const listener of listeners) listener();
+}
 
 export const activeClasses = () => state.server.classes.filter((one) => !one.deleted);
 export const colorOf = (number) => state.server.classes.find((one) => one.number === number)?.color ?? "#ffffff";
-export const brushWidth = () => Math.round(2 ** byId("size").value);
+export const brushWidth = () => Math.round(2 ** control("size").valueAsNumber);
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Partial<HTMLElementTagNameMap[Tag]>} properties
+ * @param {(Node | string)[]} children
+ * @returns {HTMLElementTagNameMap[Tag]}
+ */
 export function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);

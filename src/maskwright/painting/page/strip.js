@@ -17,7 +17,7 @@ let isLoading = false;
 let current = null;
 
 const watcher = new IntersectionObserver((changes) => {
-  for (const { target, isIntersecting } of changes) inSight[isIntersecting ? "add" : "delete"](entries.get(target.dataset.key));
+  for (const { target, isIntersecting } of changes) inSight[isIntersecting ? "add" : "delete"](entries.get(target.getAttribute("data-key")));
   changed();
 }, { root: byId("strip") });
 

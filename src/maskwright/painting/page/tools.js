@@ -2,7 +2,7 @@
 
 import { save } from "./api.js";
 import { redraw } from "./render.js";
-import { brushWidth, changed, state, toast } from "./state.js";
+import { brushWidth, changed, focused, state, toast } from "./state.js";
 import { canvas, inImage, meet, panBy, view, zoomBy } from "./view.js";
 
 const NO_CLASS = 0;
@@ -53,7 +53,7 @@ function addCorner(point) {
 
 function press(event) {
   if (!state.image) return;
-  document.activeElement.blur();
+  focused().blur();
   canvas.setPointerCapture(event.pointerId);
   if (event.pointerType === "touch" && drawingPointer?.pointerType === "pen") return; // A resting hand.
   touches.set(event.pointerId, event);

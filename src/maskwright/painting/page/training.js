@@ -1,17 +1,17 @@
 // The full model: its progress, its report, its masks and its ONNX file.
 
 import { change } from "./api.js";
-import { byId, state } from "./state.js";
+import { byId, control, dialog, state } from "./state.js";
 
 const DONE = { train: "The model is trained.", masks: "The masks are written.", onnx: "The ONNX file is written." };
 let wasTraining = false;
 
-export const startJob = (task) => change("/job", { task, seconds: Number(byId("seconds").value) });
+export const startJob = (task) => change("/job", { task, seconds: Number(control("seconds").value) });
 
 export function showReport() {
   if (!state.server.result) return;
   byId("report").querySelector("iframe").src = "/report";
-  byId("report").showModal();
+  dialog("report").showModal();
 }
 
 function showJob({ task, status, elapsed, seconds, said }) {
@@ -28,7 +28,7 @@ function showJob({ task, status, elapsed, seconds, said }) {
 export function showTraining() {
   const { job, result, painted } = state.server;
   const isRunning = job?.status === "running";
-  byId("train").disabled = isRunning || !Object.keys(painted).length;
+  control("train").disabled = isRunning || !Object.keys(painted).length;
   byId("job").hidden = !job;
   byId("result").hidden = !result || (isRunning && job.task === "train");
   if (job) showJob(job);

@@ -8,7 +8,7 @@ const MARGIN = 0.96;
 const LARGE_SIDE = 6000;
 const FIRST_ZOOM_OF_LARGE = 0.5;
 
-export const canvas = byId("canvas");
+export const canvas = /** @type {HTMLCanvasElement} */ (byId("canvas"));
 /** `x` and `y` are the image's pixel in the middle of the screen. */
 export const view = { x: 0, y: 0, zoom: 1 };
 
@@ -38,6 +38,7 @@ export function zoomBy(factor, [x, y] = [view.x, view.y]) {
   moveTo(x + (before.x - x) * kept, y + (before.y - y) * kept);
 }
 
+/** @returns {[number, number]} */
 export function inImage({ clientX, clientY }) {
   const box = canvas.getBoundingClientRect();
   return [view.x + (clientX - box.left - box.width / 2) / view.zoom, view.y + (clientY - box.top - box.height / 2) / view.zoom];

@@ -1,16 +1,21 @@
 """An output gets an image's parts with `add`, and ends with `finish`."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+
 from maskwright.prediction.masks import Part, Wanted
 from maskwright.rasters.raster import Raster
 from maskwright.schema.card import Card
 from maskwright.support.files import write_csv
+
+Cell = str | int | float | bool | None
 
 
 class Output(ExitStack):
@@ -82,10 +87,11 @@ class JointOutput(Output):
     """One file for all images. Without a `mask_block`, the model also runs for masks that were there already."""
 
     measurement: Any
-    """Set by `finish`. It is kept for every image and sent between processes, so it is small."""
+    """Set by `finish`. It is small and plain JSON, since the folder keeps it for the calls that add more images."""
 
     def __init__(self, raster: Raster, card: Card) -> None:
         super().__init__()
+        self._card = card
 
     @classmethod
     def relative_path(cls) -> Path:
@@ -96,11 +102,22 @@ class JointOutput(Output):
         """`measured` has each image's measurement, by its relative path."""
         raise NotImplementedError
 
+    @classmethod
+    def templates(cls, card: Card) -> dict[str, Callable[[Path], None]]:
+        """Files beside it that users edit, by name, each with what writes it."""
+        return {}
+
 
 class TableOutput(JointOutput):
     """A CSV file."""
 
     in_subfolder = False
+    measurement: dict[str, list[Cell]]
+    """The columns after `image`."""
+
+    def set_columns(self, columns: Mapping[str, Any]) -> None:
+        """Each is a list or an array."""
+        self.measurement = {name: [_cell(value) for value in values] for name, values in columns.items()}
 
     @classmethod
     def relative_path(cls) -> Path:
@@ -108,23 +125,20 @@ class TableOutput(JointOutput):
 
     @classmethod
     def write(cls, path: Path, measured: Mapping[str, Any], card: Card) -> None:
-        columns = cls.columns(card, list(measured.values()))
-        rows = (
-            (name, *row, *[""] * (len(columns) - len(row)))
-            for name, measurement in measured.items()
-            for row in cls.rows(measurement, card)
-        )
-        write_csv(path, chain([("image", *columns)], rows))
+        names = list(dict.fromkeys(name for columns in measured.values() for name in columns))
+        rows = ((image, *map(row.get, names)) for image, columns in measured.items() for row in rows_of(columns))
+        write_csv(path, chain([("image", *names)], rows))
 
-    @staticmethod
-    def columns(card: Card, measurements: Sequence[Any]) -> tuple[str, ...]:
-        """Those after `image`."""
-        raise NotImplementedError
 
-    @staticmethod
-    def rows(measurement: Any, card: Card) -> Iterator[Sequence[object]]:
-        """One may end before the last columns."""
-        raise NotImplementedError
+def rows_of(columns: Mapping[str, Sequence[Cell]]) -> list[dict[str, Cell]]:
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def _cell(value: Any) -> Cell:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float):
+        return rounded(value) if math.isfinite(value) else None
+    return value
 
 
 def rounded(size: float) -> float:

@@ -4,9 +4,9 @@ import base64
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement
 
@@ -21,6 +21,7 @@ from maskwright.rasters.display.colors import palette
 from maskwright.rasters.raster import Raster
 from maskwright.schema.card import Card
 from maskwright.schema.classes import MODEL_MADE, rgb_as_hex
+from maskwright.support.names import relative_path
 from maskwright.support.xml import write_xml
 
 _LABELME_VERSION = "5.4.0"
@@ -30,11 +31,9 @@ _BRUSH_LENGTH_BITS = (3, 4, 8, 16)
 _BRUSH_CHANNELS = 4
 
 
-class _Encoded(NamedTuple):
-    height: int
-    width: int
-    regions: list[tuple[int, Any]]
-    """Each one's class index, and its form in the tool."""
+_Encoded = tuple[int, int, list[tuple[str, Any]]]
+"""An image's height and width, and each region's class name and its form in the tool."""
+_GREY = "#808080"
 
 
 class _OneFile(JointOutput):
@@ -49,9 +48,8 @@ class _OneFile(JointOutput):
         self._finder.add(part)
 
     def finish(self) -> None:
-        self.measurement = _Encoded(
-            *self._size, [(one.class_index, self.encode(one)) for one in self._finder.regions()]
-        )
+        names = self._card.classes.names
+        self.measurement = *self._size, [(names[one.class_index], self.encode(one)) for one in self._finder.regions()]
 
     def encode(self, region: Region) -> Any:
         raise NotImplementedError
@@ -61,10 +59,11 @@ class _OneFile(JointOutput):
         return Path(cls.name, cls.file_name)
 
 
-def _colors(card: Card) -> dict[int, str]:
-    """By the index of each class that is written."""
+def _colors(card: Card, measured: Mapping[str, _Encoded]) -> dict[str, str]:
+    """By the name of each class that is written: the model's, and then those that only other models' masks have."""
     colors = palette(card.classes)
-    return {index: rgb_as_hex(colors[index]) for index in written_classes(card.classes)}
+    own = {card.classes.names[index]: rgb_as_hex(colors[index]) for index in written_classes(card.classes)}
+    return own | {name: _GREY for *_, regions in measured.values() for name, _ in regions if name not in own}
 
 
 class CocoOutput(_OneFile):
@@ -80,15 +79,15 @@ class CocoOutput(_OneFile):
 
     @classmethod
     def write(cls, path: Path, measured: Mapping[str, _Encoded], card: Card) -> None:
-        ids = {index: number for number, index in enumerate(_colors(card), 1)}
+        ids = {label: number for number, label in enumerate(_colors(card, measured), 1)}
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
         for number, (name, (height, width, regions)) in enumerate(measured.items(), 1):
             images.append({"id": number, "file_name": name, "height": height, "width": width})
-            for index, fields in regions:
-                links = {"id": len(annotations) + 1, "image_id": number, "category_id": ids[index], "iscrowd": 0}
+            for label, fields in regions:
+                links = {"id": len(annotations) + 1, "image_id": number, "category_id": ids[label], "iscrowd": 0}
                 annotations.append(links | fields)
-        categories = [{"id": number, "name": card.classes.names[index]} for index, number in ids.items()]
+        categories = [{"id": number, "name": label} for label, number in ids.items()]
         content = {"images": images, "categories": categories, "annotations": annotations}
         path.write_text(json.dumps({"info": {"description": MODEL_MADE}, "licenses": [], **content}), "utf-8")
 
@@ -109,24 +108,22 @@ class CvatOutput(_OneFile):
         task = SubElement(SubElement(root, "meta"), "task")
         SubElement(task, "name").text = MODEL_MADE
         labels = SubElement(task, "labels")
-        for index, color in _colors(card).items():
+        for class_name, color in _colors(card, measured).items():
             label = SubElement(labels, "label")
-            SubElement(label, "name").text = card.classes.names[index]
+            SubElement(label, "name").text = class_name
             SubElement(label, "color").text = color
         for number, (name, (height, width, regions)) in enumerate(measured.items()):
             image = SubElement(root, "image", id=str(number), name=name, width=str(width), height=str(height))
-            for index, fields in regions:
-                SubElement(
-                    image, "mask", fields, label=card.classes.names[index], source="auto", occluded="0", z_order="0"
-                )
+            for class_name, fields in regions:
+                SubElement(image, "mask", fields, label=class_name, source="auto", occluded="0", z_order="0")
         write_xml(path, root)
 
 
 class LabelStudioOutput(_OneFile):
     name, file_name = "label-studio", "tasks.json"
 
-    def encode(self, region: Region) -> bytes:
-        """Its RGBA values as a stream of bits: a head, and then blocks that each repeat one value."""
+    def encode(self, region: Region) -> str:
+        """Its RGBA values as a stream of bits, in hex: a head, and then blocks that each repeat one value."""
         longest = 1 << _BRUSH_LENGTH_BITS[-1]
         runs = [_BRUSH_CHANNELS * run for run in region.runs(self._size)]
         bits = [f"{sum(runs):032b}", f"{8 - 1:05b}", *(f"{size - 1:04b}" for size in _BRUSH_LENGTH_BITS)]
@@ -134,7 +131,7 @@ class LabelStudioOutput(_OneFile):
             for length in (min(longest, run - start) for start in range(0, run, longest)):
                 choice, size = next(pair for pair in enumerate(_BRUSH_LENGTH_BITS) if length <= 1 << pair[1])
                 bits.append(f"1{choice:02b}{length - 1:0{size}b}{255 * (place % 2):08b}")
-        return np.packbits(np.frombuffer("".join(bits).encode(), np.uint8) - ord("0")).tobytes()
+        return np.packbits(np.frombuffer("".join(bits).encode(), np.uint8) - ord("0")).tobytes().hex()
 
     @classmethod
     def write(cls, path: Path, measured: Mapping[str, _Encoded], card: Card) -> None:
@@ -143,7 +140,7 @@ class LabelStudioOutput(_OneFile):
             shared = {"type": "brushlabels", "from_name": "labels", "to_name": "image", "image_rotation": 0}
             shared |= {"original_height": height, "original_width": width}
             values = [
-                {"format": "rle", "rle": list(rle), "brushlabels": [card.classes.names[at]]} for at, rle in regions
+                {"format": "rle", "rle": list(bytes.fromhex(rle)), "brushlabels": [label]} for label, rle in regions
             ]
             results = [{"id": f"region{number}", **shared, "value": value} for number, value in enumerate(values)]
             address = f"/data/local-files/?d={quote(os.fsencode(name))}"
@@ -152,12 +149,14 @@ class LabelStudioOutput(_OneFile):
             )
         path.write_text(json.dumps(tasks, separators=(",", ":")), "utf-8")
 
+    @classmethod
+    def templates(cls, card: Card) -> dict[str, Callable[[Path], None]]:
         view = Element("View")
         SubElement(view, "Image", name="image", value="$image", zoom="true")
         labels = SubElement(view, "BrushLabels", name="labels", toName="image")
-        for index, color in _colors(card).items():
-            SubElement(labels, "Label", value=card.classes.names[index], background=color)
-        write_xml(path.with_name("interface.xml"), view)
+        for label, color in _colors(card, {}).items():
+            SubElement(labels, "Label", value=label, background=color)
+        return {"interface.xml": lambda path: write_xml(path, view)}
 
 
 class LabelMeOutput(FileOutput):
@@ -182,7 +181,7 @@ class LabelMeOutput(FileOutput):
             "version": _LABELME_VERSION,
             "flags": {MODEL_MADE: True},
             "shapes": list(self._shapes()),
-            "imagePath": Path(os.path.relpath(self.raster.path, self.path.parent)).as_posix(),
+            "imagePath": relative_path(self.raster.path, self.path.parent),
             "imageData": None,
             "imageHeight": self.raster.height,
             "imageWidth": self.raster.width,

@@ -1,16 +1,16 @@
 """The mask, and what shows or sums up its classes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from maskwright.prediction.masks import Part, Wanted
-from maskwright.prediction.outputs.base import FeatureOutput, FileOutput, TableOutput, rounded
+from maskwright.prediction.outputs.base import FeatureOutput, FileOutput, TableOutput
 from maskwright.rasters.display.colors import colored, over_photo, palette
 from maskwright.rasters.display.legends import with_legend
 from maskwright.rasters.display.previews import Preview, photo_for, start_preview, write_picture
-from maskwright.rasters.measuring import AreaCounter, ClassAreas, polygon_features
+from maskwright.rasters.measuring import AreaCounter, polygon_features
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.side_files import write_place
 from maskwright.rasters.writing import mask_writer, raster_writer
@@ -105,14 +105,14 @@ class AreaOutput(TableOutput):
         self._counter.add(part.window, part.indices)
 
     def finish(self) -> None:
-        self.measurement = self._counter.areas()
-
-    @staticmethod
-    def columns(card: Card, measurements: Sequence[ClassAreas]) -> tuple[str, ...]:
-        return "class", "value", *(("voxels", "millilitres") if card.model.volume else ("pixels", "square_metres"))
-
-    @staticmethod
-    def rows(measurement: ClassAreas, card: Card) -> Iterator[Sequence[object]]:
-        pixels, sizes = measurement
-        for index, item in enumerate(card.classes.items):
-            yield item.name, item.value, pixels[index], "" if sizes is None else rounded(sizes[index])
+        pixels, sizes = self._counter.areas()
+        classes = self._card.classes
+        count, size = ("voxels", "millilitres") if self._card.model.volume else ("pixels", "square_metres")
+        self.set_columns(
+            {
+                "class": classes.names,
+                "value": [item.value for item in classes.items],
+                count: pixels,
+                size: [None] * len(classes) if sizes is None else sizes,
+            }
+        )

@@ -1,6 +1,6 @@
 """Separate objects: as a numbered mask, as polygons, and in tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from maskwright.objects.measuring import Measures, ObjectMeter
 from maskwright.objects.scratch import Scratch
-from maskwright.objects.units import OF_PICTURES, OF_VOLUMES, ON_A_MAP, Columns, in_real_units
+from maskwright.objects.units import ON_A_MAP, in_real_units
 from maskwright.prediction.masks import Part, Wanted
 from maskwright.prediction.outputs.base import FeatureOutput, FileOutput, TableOutput, rounded
 from maskwright.prediction.outputs.of_masks import OverlayOutput
@@ -20,6 +20,7 @@ from maskwright.rasters.volume_rasters import shape_of
 from maskwright.rasters.writing import Write, raster_writer
 from maskwright.runs.ledger import NUMBERED_MASKS, numbered_suffix
 from maskwright.schema.card import Card
+from maskwright.schema.classes import IGNORE
 from maskwright.schema.window import Window
 
 
@@ -116,7 +117,7 @@ class ObjectTable(TableOutput):
 
     def __init__(self, raster: Raster, card: Card) -> None:
         super().__init__(raster, card)
-        self._raster, self._card = raster, card
+        self._raster = raster
         self._measuring = _Measuring(raster)
 
     def add(self, part: Part) -> None:
@@ -126,27 +127,20 @@ class ObjectTable(TableOutput):
         measures = self._measuring.finish()
         *band_means, percent = measures.means.T
         at_border = (measures.first == 0) | (measures.last + 1 == shape_of(self._raster))
-        self.measurement = {
-            "object": np.arange(len(percent)) + 1,
-            "class": measures.indices,
-            **in_real_units(measures, self._raster),
-            **dict(zip(_band_columns(self._card), band_means, strict=True)),
-            "confidence": (percent / 100).round(3),
-            "touches_border": at_border.any(1),
-        }
-
-    @staticmethod
-    def columns(card: Card, measurements: Sequence[Columns]) -> tuple[str, ...]:
-        sizes = OF_VOLUMES if card.model.volume else OF_PICTURES
-        places = [name for name in ON_A_MAP if any(name in measurement for measurement in measurements)]
-        return "object", "class", *sizes, *_band_columns(card), "confidence", "touches_border", *places
-
-    @staticmethod
-    def rows(measurement: Columns, card: Card) -> Iterator[Sequence[object]]:
-        names = card.classes.names
-        columns = [measurement[name].tolist() for name in ObjectTable.columns(card, [measurement])]
-        for number, index, *cells in zip(*columns, strict=True):
-            yield number, names[index], *(rounded(cell) if isinstance(cell, float) else cell for cell in cells)
+        sizes = in_real_units(measures, self._raster)
+        place = {name: sizes.pop(name) for name in ON_A_MAP if name in sizes}
+        names = self._card.classes.names
+        self.set_columns(
+            {
+                "object": np.arange(len(percent)) + 1,
+                "class": [names[index] for index in measures.indices],
+                **sizes,
+                **dict(zip(_band_columns(self._card), band_means, strict=True)),
+                "confidence": (percent / 100).round(3),
+                "touches_border": at_border.any(1),
+                **place,
+            }
+        )
 
 
 def _band_columns(card: Card) -> list[str]:
@@ -155,29 +149,25 @@ def _band_columns(card: Card) -> list[str]:
 
 
 class CountTable(TableOutput):
-    """A row for each class but the background, also where there is none of it."""
+    """A row for each class but the background, also where there is none of it. An image without data has no count."""
 
     name = "counts"
     wanted = Wanted(objects=True)
-
-    def __init__(self, raster: Raster, card: Card) -> None:
-        super().__init__(raster, card)
-        self._classes = len(card.classes)
+    _has_data = False
 
     def add(self, part: Part) -> None:
         if part.window.top == 0:
             self._indices = np.zeros(part.object_count + 1, np.int16)
         self._indices[part.objects] = part.indices
+        self._has_data = self._has_data or bool((part.indices != IGNORE).any())
 
     def finish(self) -> None:
-        self.measurement = np.bincount(self._indices[1:], minlength=self._classes)
-
-    @staticmethod
-    def columns(card: Card, measurements: Sequence[np.ndarray]) -> tuple[str, ...]:
-        return "class", "count"
-
-    @staticmethod
-    def rows(measurement: np.ndarray, card: Card) -> Iterator[Sequence[object]]:
-        for index, name in enumerate(card.classes.names):
-            if index != card.classes.background:
-                yield name, measurement[index]
+        classes = self._card.classes
+        counts = np.bincount(self._indices[1:], minlength=len(classes))
+        listed = [index for index in range(len(classes)) if index != classes.background]
+        self.set_columns(
+            {
+                "class": [classes.names[index] for index in listed],
+                "count": [counts[index] if self._has_data else None for index in listed],
+            }
+        )

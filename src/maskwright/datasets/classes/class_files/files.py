@@ -13,7 +13,7 @@ from maskwright.datasets.text import TREE_SUFFIXES, fold, parse_tree, read_text
 from maskwright.errors import FileError
 from maskwright.schema.classes import MOST_CLASSES
 
-_MOST_BYTES = 4 << 20
+MOST_CLASS_FILE_BYTES = 4 << 20
 _MOST_ENTRIES = 4 * MOST_CLASSES
 """More than there may be classes, because entries can be merged or ignored."""
 _MOST_SIDE_FILES = 64
@@ -42,7 +42,7 @@ def may_list_classes(path: Path) -> bool:
 
 def read_class_file(path: Path) -> list[Entry]:
     """One or more entries in the file's order. Either all of them have a value or colour, or none has."""
-    text = read_text(path, _MOST_BYTES)
+    text = read_text(path, MOST_CLASS_FILE_BYTES)
     try:
         if path.suffix.lower() in TREE_SUFFIXES:
             entries = entries_of_tree(parse_tree(path, text))

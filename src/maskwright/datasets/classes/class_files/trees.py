@@ -1,5 +1,6 @@
 """Class files in JSON and YAML."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,11 @@ from maskwright.datasets.text import fold, whole_number
 _KEYS_OF_CLASSES = ("classes", "names", "labels", "categories", "id2label", "class_names", "label_names", "label2id")
 """In order of preference."""
 _MOST_WRAPPINGS = 3
+
+
+def has_key_of_classes(text: str) -> bool:
+    """For a file that does not parse."""
+    return bool(re.search(rf"\b({'|'.join(_KEYS_OF_CLASSES)})\b\W?\s*:", text, re.IGNORECASE))
 
 
 def entries_of_tree(tree: Any) -> list[Entry]:

@@ -1,0 +1,59 @@
+"""A painting's server in this process, with a client that asks as the page does."""
+
+import http.client
+import json
+import threading
+import uuid
+from urllib.parse import quote
+
+import numpy as np
+import torch
+
+from maskwright.datasets.painted.folder import PaintFolder
+from maskwright.painting.gallery import Gallery
+from maskwright.painting.jobs import Jobs
+from maskwright.painting.loading import numbers_of
+from maskwright.painting.routes import Routes
+from maskwright.painting.seeing import Seeing, Start
+from maskwright.painting.server import Server
+from maskwright.painting.store import Store
+
+
+class Client:
+    def __init__(self, images, out, predictor=None):
+        self.gallery, self.out = Gallery(images), out
+        self.store = store = Store(PaintFolder(out), self.gallery)
+        start = predictor and Start(predictor, numbers_of(predictor.card.classes, store), self.gallery)
+        seeing, jobs = Seeing(self.gallery, torch.device("cpu")), Jobs(store, self.gallery, "cpu", None)
+        self.server = Server(0, Routes(store, self.gallery, seeing, start, jobs).table())
+        threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
+        self.image = next(iter(self.gallery.sources))
+
+    def ask(self, route, headers=None, body=None, **content):
+        method, path = route.split()
+        text = json.dumps({"image": self.image} | content)
+        connection = http.client.HTTPConnection("127.0.0.1", self.server.port)
+        headers = {
+            "Origin": f"http://127.0.0.1:{self.server.port}",
+            "Cookie": f"other=1; {self.server.cookie}={self.server.token}",
+        } | (headers or {})
+        connection.request(
+            method,
+            f"{path}?{quote(text)}" if method == "GET" else path,
+            body or text if method == "POST" else None,
+            headers,
+        )
+        response = connection.getresponse()
+        self.status, self.headers = response.status, response.headers
+        return json.loads(response.read()) if "json" in response.headers["Content-Type"] else response.read()
+
+    def stroke(self, number, *points, tool="brush", width=3, name=None):
+        mark = {"id": name or uuid.uuid4().hex, "tool": tool, "number": number, "points": points, "width": width}
+        return self.ask("POST /stroke", painting=self.ask("GET /state")["painting"], mark=mark)
+
+    def raster(self, route, dtype=np.uint8, **content):
+        values = np.frombuffer(self.ask(route, **content), dtype)
+        return values.reshape(-1, *map(int, self.headers["Raster-Size"].split()))
+
+    def ink(self, level=0, row=0, column=0):
+        return self.raster("GET /ink", "<u2", level=level, row=row, column=column)[0] % 256
