@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds camvid, dubai-aerial, chase-db1 and isbi2012")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--minutes", nargs="*", type=float, default=[3, 20])
+    parser.add_argument("--minutes", nargs="*", type=float, default=[1, 5, 20])
     parser.add_argument("--baseline-minutes", nargs="*", type=float, default=[3])
     parser.add_argument("--seeds", type=int, default=3, help="for budgets of up to a minute")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from sharing import shared_fixture
+from sharing import NAMES, shared_fixture
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests run side by side.
@@ -62,6 +62,10 @@ def card(trained):
     return Card.in_folder(trained[1] / "model")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Slow tests first, so that the workers end together."""
+    """A test that needs a shared model beyond `trained` is slow. Those come first, so that the workers end together."""
+    for item in items:
+        if (NAMES - {"trained"}) & set(item.fixturenames):
+            item.add_marker("slow")
     items.sort(key=lambda item: not item.get_closest_marker("slow"))

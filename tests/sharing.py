@@ -7,6 +7,8 @@ import shutil
 import pytest
 from filelock import FileLock
 
+NAMES = set()
+
 
 def shared_fixture(make):
     """`make` takes a new `folder` and then other fixtures. Its result is pickled, and no test may change its files."""
@@ -20,6 +22,7 @@ def shared_fixture(make):
                 result.write_bytes(pickle.dumps(make(folder, **others)))
         return pickle.loads(result.read_bytes())
 
+    NAMES.add(make.__name__)
     first, *others = inspect.signature(make).parameters.values()
     fixture.__signature__ = inspect.Signature([first.replace(name="common_folder"), *others])
     return pytest.fixture(fixture, scope="session", name=make.__name__)

@@ -28,7 +28,7 @@ def test_the_demo_runs_with_an_empty_home_and_no_settings(tmp_path):
     in_ascii = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     with mock_hub({f"{name}/model.safetensors": weights_file(name).read_bytes()}) as hub:
         settings = {"HOME": str(tmp_path / "home"), "PATH": "", "HF_ENDPOINT": hub.address} | in_ascii
-        command = [*MASKWRIGHT, "demo", "--time", "10s", "--json"]
+        command = [*MASKWRIGHT, "demo", "--time", "4s", "--json"]
         done = subprocess.run(command, env=settings, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["plan"]["model"]["encoder"] == "dinov2-small"

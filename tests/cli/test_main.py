@@ -11,6 +11,7 @@ from helpers import ROOT, cli
 from maskwright.cli import main
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "remedy"),
     [
@@ -38,6 +39,7 @@ def test_a_mistake_gets_exit_code_2_and_a_remedy(trained, tmp_path, capsys, argu
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_help_and_check_load_no_torch(trained):
     program = f"import sys; from maskwright.cli import main; assert main(['check', {str(trained[0])!r}]) == 0"
     subprocess.run([sys.executable, "-c", f"{program}; assert 'torch' not in sys.modules"], check=True)

@@ -7,6 +7,7 @@ import maskwright
 from maskwright import MaskwrightError
 
 
+@pytest.mark.slow
 def test_compare_tells_a_real_difference_from_none_and_refuses_other_data(trained, tmp_path, capsys):
     blob_set(tmp_path / "data" / "train", 3)
     blob_set(tmp_path / "data" / "test", 8, seed=1)

@@ -1,5 +1,6 @@
 """`demo`."""
 
+import pytest
 from helpers import cli
 
 import maskwright
@@ -8,6 +9,7 @@ from maskwright.rasters.display.colors import palette
 from maskwright.schema.classes import Classes
 
 
+@pytest.mark.slow
 def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsys, monkeypatch):
     import huggingface_hub
 
@@ -16,7 +18,7 @@ def test_the_demo_falls_back_to_the_tiny_model_without_a_network(tmp_path, capsy
 
     monkeypatch.setattr(hub, "cached_weights", lambda _: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    code, result, said = cli(capsys, "demo", "--out", tmp_path, "--time", "8s")
+    code, result, said = cli(capsys, "demo", "--out", tmp_path, "--time", "3s")
     assert code == 0
     assert result["plan"]["model"]["encoder"] is None
     assert result["scores"]["images"] == 12

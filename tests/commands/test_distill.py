@@ -11,6 +11,7 @@ from maskwright.training import loop
 from maskwright.training.losses import Objective
 
 
+@pytest.mark.slow
 def test_a_student_learns_from_its_teacher_what_no_label_shows(trained, tmp_path, capsys, monkeypatch):
     for seed in range(3):
         save(tmp_path / "new" / f"{seed}.png", blobs(900 + seed)[0])
@@ -26,6 +27,7 @@ def test_a_student_learns_from_its_teacher_what_no_label_shows(trained, tmp_path
     assert maskwright.evaluate(tmp_path / "run", split="all").images == 11
 
 
+@pytest.mark.slow
 def test_distilling_goes_on_exactly_without_its_teacher(trained, tmp_path, monkeypatch):
     teacher, new = shutil.copytree(trained[1], tmp_path / "teacher"), blob_set(tmp_path / "new", 2, seed=8) / "images"
     maskwright.distill(teacher, new, out=tmp_path / "whole", steps=4, model="compact", score=False)

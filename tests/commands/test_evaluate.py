@@ -41,6 +41,7 @@ def test_a_run_has_its_files_and_scores_on_training_images_say_so(trained, capsy
     assert scores["held_out"] is False
 
 
+@pytest.mark.slow
 def test_a_one_pixel_line_is_scored_at_its_own_size_by_a_coarse_model(tmp_path):
     mask = np.zeros((64, 64), np.uint8)
     mask[:, 30] = 1

@@ -18,6 +18,8 @@ from maskwright.onnx_export.graph import check_export
 from maskwright.onnx_export.tiling import with_tiling
 from maskwright.prediction.predictor import Predictor
 
+pytestmark = pytest.mark.lowest
+
 
 @shared_fixture
 def exported(folder, trained):
@@ -29,6 +31,7 @@ def one_tile(folder, trained):
     return maskwright.export(trained[1], out=folder / "plain.onnx", one_tile=True).file
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tile", "overlap"), [(48, 8), (32, 0), (40, 29)])
 def test_the_graph_tiles_and_blends_as_predict_does(trained, one_tile, tile, overlap):
     model = maskwright.load(trained[1]).module
@@ -46,6 +49,7 @@ def test_the_graph_tiles_and_blends_as_predict_does(trained, one_tile, tile, ove
             np.testing.assert_allclose(logits[1][:, *part.window.slices], part.logits(), atol=2e-4)
 
 
+@pytest.mark.slow
 def test_a_graph_that_does_not_tile_is_caught_on_a_real_image(trained, one_tile, tmp_path, monkeypatch):
     monkeypatch.setattr("maskwright.workflows.export.to_onnx", lambda _: onnx.load(one_tile))
     monkeypatch.setattr(
@@ -57,6 +61,7 @@ def test_a_graph_that_does_not_tile_is_caught_on_a_real_image(trained, one_tile,
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_file_alone_predicts_and_scores_like_the_run(trained, exported, tmp_path, capsys):
     data, run = trained
     scores = cli(capsys, "evaluate", exported, data, "--split", "test")[1]
@@ -80,6 +85,7 @@ def test_an_export_that_differs_is_caught(exported):
         check_export(untrained("tiny"), exported.read_bytes())
 
 
+@pytest.mark.slow
 def test_int8_says_what_it_costs(trained, exported, one_tile, tmp_path, monkeypatch):
     monkeypatch.setattr("maskwright.workflows.export.to_onnx", lambda _: onnx.load(one_tile))
     result = maskwright.export(trained[1], out=tmp_path / "small.onnx", int8=True)

@@ -31,6 +31,7 @@ def test_a_newer_format_is_refused_by_name(trained, tmp_path):
         maskwright.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_deep_images_get_one_mask_from_a_file_and_from_an_array(tmp_path):
     for path in list((blob_set(tmp_path / "data", 3) / "images").iterdir()):
         image = np.array(Image.open(path)).astype(np.uint16) * 40

@@ -39,6 +39,8 @@ def column(rows, name):
     return [float(row[name]) for row in rows]
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 def test_a_model_learns_to_part_objects_that_touch_and_its_module_keeps_to_the_classes(learned):
     _, run, scores = learned
     assert (scores.objects.true, scores.objects.f1 > 0.9, scores.objects.count_error < 0.1) == (48, True, True)
@@ -60,6 +62,8 @@ def test_evaluate_and_score_agree_with_the_run_on_objects(learned, tmp_path):
     assert (len(counts), counts["16.png"], sum(counts.values())) == (8, 0, scores.objects.predicted)
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 def test_an_onnx_file_gives_the_same_objects(learned, tmp_path):
     image = cells(21, (96, 128))[0]
     expected = maskwright.load(learned[1], precision="fp32").objects(image)
@@ -116,6 +120,7 @@ def test_any_model_counts_its_regions_by_class_in_the_units_of_the_file_or_the_f
     assert list(rows_of(tmp_path / "out" / "counts.csv")[0]) == ["image", "class", "count"]
 
 
+@pytest.mark.slow
 def test_shapes_of_two_classes_are_learned_as_objects(tmp_path):
     for seed in range(10):
         image, numbers, classes = cells(seed)
@@ -135,6 +140,7 @@ def test_shapes_of_two_classes_are_learned_as_objects(tmp_path):
     assert scored.objects == maskwright.evaluate(result, tmp_path / "data", **flags).objects
 
 
+@pytest.mark.slow
 def test_a_run_on_objects_resumes_exactly_and_starts_one_on_classes(learned, tmp_path):
     options = {"model": "tiny", "steps": 8, "objects": True, "checkpoint_every": 2, "score": False}
     maskwright.train(learned[0], out=tmp_path / "whole", **options)
@@ -150,6 +156,7 @@ def test_a_run_on_objects_resumes_exactly_and_starts_one_on_classes(learned, tmp
     assert (tuned.plan.model.objects, tuned.scores.objects, tuned.scores.miou > 0.8) == (False, None, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["dinov2-small", "compact"])
 def test_pretrained_models_learn_objects_too(learned, tmp_path, model):
     result = maskwright.train(learned[0], out=tmp_path, model=model, steps=6, objects=True)
@@ -157,6 +164,7 @@ def test_pretrained_models_learn_objects_too(learned, tmp_path, model):
     assert not for_review(result.plan).model.objects
 
 
+@pytest.mark.slow
 def test_touching_balls_in_a_volume_are_counted_where_they_lie(tmp_path):
     def balls(seed):
         rng = np.random.default_rng(seed)
@@ -213,6 +221,7 @@ def test_flags_out_of_range_are_refused(trained, flags):
         maskwright.load(trained[1], **flags)
 
 
+@pytest.mark.slow
 def test_the_flags_on_the_reports_curve_give_what_it_says(learned, tmp_path):
     data = shutil.copytree(learned[0], tmp_path / "data")
     speck = np.array(Image.open(data / "test" / "images" / "16.png"))
@@ -258,6 +267,7 @@ def test_a_plan_for_objects_is_refused_on_classes(learned, trained, tmp_path):
         maskwright.train(trained[0], out=tmp_path, plan=learned[1] / "plan.json")
 
 
+@pytest.mark.slow
 def test_each_object_of_a_scene_is_scored_once_and_whole(learned, tmp_path):
     image, numbers, _ = (values[16:, 16:] for values in cells(30, (320, 320)))
     save(tmp_path / "data" / "images" / "scene.png", image)

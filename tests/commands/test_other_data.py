@@ -30,6 +30,7 @@ def test_a_class_file_ignores_values_and_cannot_invent_a_class(trained, tmp_path
         maskwright.evaluate(trained[1], data, classes=write(tmp_path / "b.txt", "3 -> 5"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["1 -> 2\n2 -> 1", "value,name,to\n0,ground,\n1,car,vehicle\n2,bus,vehicle"])
 def test_the_runs_own_class_file_is_applied_once(tmp_path, text):
     data, moves = blob_set(tmp_path / "data", 2), write(tmp_path / "moves.txt", text)

@@ -13,6 +13,8 @@ from maskwright import MaskwrightError
 TURNED = {"crs": "EPSG:32633", "transform": rasterio.Affine(2, 0.3, 500000, 0.2, -3, 5000000)}
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 @pytest.mark.parametrize("form", ["binary", "colour", "palette"])
 def test_masks_come_back_in_the_datas_own_encoding(tmp_path, form):
     for index in range(3):

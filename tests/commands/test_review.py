@@ -10,6 +10,7 @@ from PIL import Image
 import maskwright
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["tiny", "dinov2-small"])
 def test_review_finds_the_spoiled_label_and_the_strange_image(tmp_path, capsys, model):
     data = blob_set(tmp_path / "data", 9)

@@ -17,6 +17,8 @@ from maskwright.sampling.pixels import PixelStore, whole_blocks
 from maskwright.schema.catalog import DataOptions
 from maskwright.support.cache import ArrayCache
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["pond", "bush", "roof"]
 ORDERS = list(itertools.permutations(NAMES))
 

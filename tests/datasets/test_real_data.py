@@ -46,6 +46,7 @@ QUESTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
 def test_each_set_is_read_and_trains(real_data, tmp_path, name):
     options, pairs, classes = SETS[name]
@@ -61,6 +62,7 @@ def test_ambiguous_sets_ask(real_data, name):
         check(real_data / name)
 
 
+@pytest.mark.slow
 def test_dubais_colours_are_counted_and_its_class_file_is_not_trusted(real_data):
     result = check(real_data / "dubai-aerial")
     expected = dict.fromkeys((item.value for item in result.classes), 0)
@@ -76,6 +78,7 @@ def names_of(result, mask):
     return np.array([names.get(value) for value in range(256)])[mask]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(
     "file", ["coco/annotations/instances_val2017.json", "coco-rle/panoptic_coco_detection_format.json"]
@@ -98,6 +101,7 @@ def test_coco_equals_pycocotools(real_data, file):
         np.testing.assert_array_equal(explained, covered)
 
 
+@pytest.mark.slow
 def test_labelme_equals_its_own_export(real_data):
     (drawn, ours), (exported, theirs) = (
         understood(real_data / "formats" / name) for name in ("labelme", "labelme-as-voc")
@@ -120,6 +124,7 @@ def test_masks_with_their_own_numbering_have_their_known_pixels(real_data, name,
     assert [item.pixels for item in check(real_data / "formats" / name).classes[1:]] == pixels
 
 
+@pytest.mark.slow
 def test_each_file_of_a_nucleus_is_one_object(real_data, tmp_path):
     cases = sorted(path.parent for path in real_data.glob("dsb2018/**/masks"))[:12]
     for case in cases:

@@ -14,6 +14,8 @@ import maskwright
 from maskwright import MaskwrightError
 from maskwright.errors import ProcessFailed
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = ROOT / "tests" / "distributed" / "in_processes.py"
 
 
@@ -29,6 +31,7 @@ def test_three_processes_agree_with_one_on_two_images_and_unfreeze_alike(trained
     assert not weights(tmp_path / "run")[key].equal(load_file(tmp_path / "before.safetensors")[key])
 
 
+@pytest.mark.lowest
 def test_the_processes_option_scores_like_one_process(trained):
     assert maskwright.evaluate(trained[1], processes=2) == maskwright.evaluate(trained[1])
 

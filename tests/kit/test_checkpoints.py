@@ -29,6 +29,7 @@ def everything(seed):
     return objects | generators | {"random": kit.RandomState(), "meter": kit.Meter()}
 
 
+@pytest.mark.slow
 def test_every_kind_of_object_comes_back_and_the_file_needs_no_unpickling(tmp_path):
     saved = everything(0)
     saved["model"](torch.ones(2, 3)).sum().backward()

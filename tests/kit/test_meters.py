@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from maskwright.kit import Meter, Meters
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.floats(-1e3, 1e3), st.integers(1, 1000)), min_size=1, max_size=20), st.booleans())
 def test_mean_is_numpys_weighted_average(pairs, as_tensors):
     meter = Meter()

@@ -18,6 +18,7 @@ def floats(scores):
     return np.array(scores, float)
 
 
+@pytest.mark.slow
 @given(
     st.integers(0, 999),
     st.integers(2, 7),

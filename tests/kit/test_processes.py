@@ -3,9 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, torchrun
 
 from maskwright import kit
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_kit_in_real_processes_one_without_data(tmp_path):

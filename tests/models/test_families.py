@@ -79,6 +79,7 @@ def test_pretrained_weights_have_a_repository(spec):
     assert bool(family_of(spec).repository()) == spec.pretrained
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_it_gives_logits_at_any_size_and_the_same_after_saving(spec, tmp_path):
     model, image = build(spec).eval(), pixels()
@@ -88,6 +89,7 @@ def test_it_gives_logits_at_any_size_and_the_same_after_saving(spec, tmp_path):
     torch.testing.assert_close(load_segmenter(tmp_path, module_for(spec))(image), model(image), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_its_class_layers_are_all_that_depends_on_the_classes(spec):
     model = build(spec)
     class_layers = model.family.class_layers(model)

@@ -15,6 +15,8 @@ from safetensors.numpy import save
 
 from maskwright.models import hub as weights
 
+pytestmark = [pytest.mark.slow, pytest.mark.lowest]
+
 PINNED = "timm/resnet18.a1_in1k"
 DOWNLOAD = """
 import sys, time

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from helpers import blobs, save
 from huggingface_hub import ModelCard
 from mock_hub import as_client, mock_hub
@@ -21,6 +22,8 @@ for name in ("hf://someone/nothing", "hf://ponds"):
 """
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 def test_a_model_on_the_hub_is_the_model(trained, tmp_path):
     image = save(tmp_path / "a.png", blobs(0)[0])
     with mock_hub(

@@ -78,6 +78,8 @@ def test_float32_gives_the_logits_of_the_plain_model_and_leaves_it_as_it_was(nam
     assert same(before, model.state_dict())
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 @torch.no_grad()
 def test_shorter_numbers_stay_close_to_dinov2_on_an_unseen_image(dinov2, scenes, without_onednn):
     pixels = dinov2.normalise(scenes[3])
@@ -88,6 +90,8 @@ def test_shorter_numbers_stay_close_to_dinov2_on_an_unseen_image(dinov2, scenes,
     assert 0.985 < cosine(frozen_encoder(dinov2, IN_BYTES)(pixels), expected) < 0.99999
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 def test_a_saved_int8_model_rounds_in_the_same_places(dinov2, scenes, tmp_path):
     dinov2.save(tmp_path / "model")
     loaded = place(load_segmenter(tmp_path), CPU)

@@ -27,6 +27,8 @@ def build(name, bands=3, load=False):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 @pytest.mark.parametrize("name", [*(name for name in PRESETS if name != "tiny-3d"), "fpn:mobilenetv3_small_050"])
 def test_every_model_takes_any_size_and_bands(name):
     model = build(name, bands=5).eval()
@@ -39,6 +41,7 @@ def test_every_model_takes_any_size_and_bands(name):
             assert logits.isfinite().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dinov2-small", "vit-256", "linknet", "unet", "fpn", "deeplabv3+"])
 def test_each_family_learns_and_reloads(tmp_path, name):
     data = blob_set(tmp_path / "data", 5)
@@ -57,6 +60,7 @@ def test_a_saved_model_gives_identical_logits(tmp_path):
     torch.testing.assert_close(load_segmenter(tmp_path)(pixels), model(pixels))
 
 
+@pytest.mark.slow
 def test_dinov2_equals_transformers():
     from transformers import Dinov2Model
 

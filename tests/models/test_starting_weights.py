@@ -23,6 +23,7 @@ def test_the_same_classes_keep_every_weight_and_earlier_training_images_are_not_
     assert scores.held_out is False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", [(0, 1, 2, 3), (0, 3, 7)])
 def test_other_classes_replace_only_the_head(trained, tmp_path, capsys, values):
     data = blob_set(tmp_path / "data", values=values)
@@ -37,6 +38,7 @@ def test_other_classes_replace_only_the_head(trained, tmp_path, capsys, values):
     assert len(maskwright.resume(tmp_path / "run").scores.classes) == len(values)
 
 
+@pytest.mark.slow
 def test_a_state_dict_from_smp_loads_into_the_same_architecture_and_no_other(trained, tmp_path, capsys):
     import segmentation_models_pytorch as smp
 

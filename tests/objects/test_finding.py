@@ -113,6 +113,7 @@ def measured(indices, depths, values, strip_pixels, image):
     return measures, in_real_units(measures, image)
 
 
+@pytest.mark.slow
 @given(seeds, strip_sizes, st.sampled_from([(1, 1), (0.25, 0.25), (0.5, 2)]))
 def test_measures_of_a_picture_are_those_of_scikit_image(seed, strip_pixels, spacing):
     indices, depths = clouds(seed, (31, 37))
@@ -140,6 +141,7 @@ def test_a_perimeter_counts_each_direction_with_its_own_side_of_the_pixel():
     assert table["perimeter"].tolist() == pytest.approx([2 * (4 * 3 + 10 * 0.5)])
 
 
+@pytest.mark.slow
 @given(seeds, strip_sizes)
 def test_measures_of_a_volume_are_those_of_scikit_image(seed, strip_pixels):
     indices, depths = clouds(seed, (9, 10, 11))

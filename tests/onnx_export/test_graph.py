@@ -8,6 +8,7 @@ from maskwright.models.portable import portable
 from maskwright.onnx_export.graph import check_export, to_onnx
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "changes"),
     [("pspnet", {}), ("dinov2-small", {"encoder": "vit-256", "blocks": 3, "scale": 0.59, "guided": True})],

@@ -36,7 +36,7 @@ def browser():
 
 
 @shared_fixture
-def run(folder):
+def reviewed(folder):
     data = blob_set(folder / "it's <data> $HOME", 5)
     write(data / "classes.txt", "\n".join(NAMES))
     for path in list(data.glob("*/*.png")):
@@ -47,14 +47,15 @@ def run(folder):
     return folder / "run"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["report.html", "check.html"])
 @pytest.mark.parametrize("width", [360, 1280])
-def test_a_page_is_offline_quiet_and_fits_the_screen(browser, run, name, width):
+def test_a_page_is_offline_quiet_and_fits_the_screen(browser, reviewed, name, width):
     page, complaints = browser.new_page(viewport={"width": width, "height": 800}), []
     page.on("request", lambda request: request.url.startswith(("data:", "file:")) or complaints.append(request.url))
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda what: complaints.append(what))
-    page.goto((run / name).as_uri())
+    page.goto((reviewed / name).as_uri())
     assert all(text in page.inner_text("main") for text in (*NAMES, "<b>long"))
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
@@ -82,28 +83,32 @@ def test_colours_stay_apart_in_chromiums_simulations_of_colour_blindness(browser
         assert np.sort(np.linalg.norm(seen - seen[:, None], axis=2))[:, 1].min() > 30
 
 
-def test_too_few_images_are_said_and_names_stay_text_in_the_table(run):
-    assert "Too few images" in (run / "report.html").read_text()
+def test_too_few_images_are_said_and_names_stay_text_in_the_table(reviewed):
+    assert "Too few images" in (reviewed / "report.html").read_text()
     assert all(
-        not cell.startswith("=") for line in (run / "scores.csv").read_text().splitlines() for cell in line.split(",")
+        not cell.startswith("=")
+        for line in (reviewed / "scores.csv").read_text().splitlines()
+        for cell in line.split(",")
     )
 
 
-def test_the_printed_command_repeats_the_run(run, capsys):
-    command = html.unescape((run / "report.html").read_text().partition("<pre>")[2].partition("</pre>")[0])
+@pytest.mark.slow
+def test_the_printed_command_repeats_the_run(reviewed, capsys):
+    command = html.unescape((reviewed / "report.html").read_text().partition("<pre>")[2].partition("</pre>")[0])
     assert cli(capsys, *shlex.split(command)[1:])[0] == 0
-    assert same(weights(run), weights(run.with_name("run-again")))
+    assert same(weights(reviewed), weights(reviewed.with_name("run-again")))
 
 
-def test_a_report_needs_no_data_or_weights_and_replaces_no_other_file(run, tmp_path):
-    copy = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("model*", "checkpoints", "*.html"))
+def test_a_report_needs_no_data_or_weights_and_replaces_no_other_file(reviewed, tmp_path):
+    copy = shutil.copytree(reviewed, tmp_path / "run", ignore=shutil.ignore_patterns("model*", "checkpoints", "*.html"))
     assert "Worst images" in maskwright.report(copy).file.read_text()
     with pytest.raises(MaskwrightError, match="no report of"):
         maskwright.report(copy, out=write(tmp_path / "thesis.html", "mine"))
 
 
-def test_even_noise_keeps_a_page_under_its_size(run, tmp_path):
-    copy = Run(shutil.copytree(run, tmp_path / "run"))
+@pytest.mark.slow
+def test_even_noise_keeps_a_page_under_its_size(reviewed, tmp_path):
+    copy = Run(shutil.copytree(reviewed, tmp_path / "run"))
     names = [f"{number}.png" for number in range(12)]
     scored = ImageScores.load(copy.images)
     scored.replace(images=tuple(scored.images[0].replace(name=name) for name in names)).save(copy.images)
@@ -118,8 +123,8 @@ def test_even_noise_keeps_a_page_under_its_size(run, tmp_path):
     assert 3e6 < len(page) < 11e6
 
 
-def test_pictures_follow_the_score_and_commands_are_set_as_code(run, tmp_path):
-    copy = Run(shutil.copytree(run, tmp_path / "run"))
+def test_pictures_follow_the_score_and_commands_are_set_as_code(reviewed, tmp_path):
+    copy = Run(shutil.copytree(reviewed, tmp_path / "run"))
     Scores.load(copy.scores).replace(miou=0.1, note="Try `maskwright <review>`.").save(copy.scores)
     page = maskwright.report(copy.folder).file.read_text()
     assert page.index("Worst images") < page.index("<h2>Classes")
@@ -138,7 +143,7 @@ def test_pictures_follow_the_score_and_commands_are_set_as_code(run, tmp_path):
         ([0.951, 0.975], ["98", "97", "96", "95"]),
     ],
 )
-def test_a_short_curve_has_round_ticks_within_the_scale(run, tmp_path, values, ticks):
+def test_a_short_curve_has_round_ticks_within_the_scale(reviewed, tmp_path, values, ticks):
     rows = [json.dumps({"step": step, "val_miou": value}) for step, value in enumerate(values)]
-    (chart,) = curves(write(tmp_path / "metrics.jsonl", "\n".join(rows)), Plan.load(run / "plan.json"))
+    (chart,) = curves(write(tmp_path / "metrics.jsonl", "\n".join(rows)), Plan.load(reviewed / "plan.json"))
     assert chart.ticks == ticks

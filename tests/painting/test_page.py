@@ -55,6 +55,7 @@ def stored(out):
     return [json.loads(path.read_text()) for path in sorted((out / "strokes").glob("*.json"))]
 
 
+@pytest.mark.slow
 def test_from_an_empty_folder_to_a_trained_model(page, tmp_path):
     images, out = tmp_path / "images", tmp_path / "painted"
     images.mkdir()
@@ -85,6 +86,7 @@ def test_from_an_empty_folder_to_a_trained_model(page, tmp_path):
         page.get_by_text("unsure in the ring").wait_for()
 
         page.select_option("#seconds", "20")
+        page.locator("#seconds option:checked").evaluate("(option) => (option.value = 12)")
         page.click("#train")
         page.get_by_role("button", name="Cancel").click()
         page.get_by_text("Cancelled").wait_for()
@@ -102,6 +104,7 @@ def test_from_an_empty_folder_to_a_trained_model(page, tmp_path):
     assert [hashlib.sha256(path.read_bytes()).digest() for path in sorted(images.iterdir())] == hashes
 
 
+@pytest.mark.slow
 def test_no_stroke_is_lost_to_a_reload_a_second_tab_or_a_killed_server(page, tmp_path):
     images, out = save(tmp_path / "images/a.png", blobs(0, (64, 80))[0]).parent, tmp_path / "painted"
     with served(images, out) as server:

@@ -49,6 +49,7 @@ def test_a_brush_has_its_width(start):
     np.testing.assert_array_equal(client.ink(), np.hypot(rows - 20, columns - columns.clip(10, 50)) <= 3.5)
 
 
+@pytest.mark.slow
 def test_the_prediction_follows_edges_and_is_accepted_as_model_made(start):
     client = start()
     paint_each_class(client, blobs(0, (60, 72))[1])

@@ -133,6 +133,7 @@ def test_chance_seldom_passes_for_an_up():
     assert uprightness([horizon()] * 12, 2) == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "options", "turn"),
     [

@@ -80,6 +80,7 @@ def exponents(most):
     return st.floats(0, math.log(most)).map(math.exp)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.sampled_from([(STREETS, "auto"), (FIELDS, "auto"), (VESSELS, "auto"), (FEWER_SCENES, "auto"), (FIELDS, "fpn")]),
@@ -121,6 +122,7 @@ def test_the_batch_grows_with_the_gpus(model):
     assert batches == [batches[0], 2 * batches[0], 8 * batches[0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gpus", [1, 8])
 def test_a_long_run_learns_from_all_the_data(gpus):
     plan = planned(SCENES, h100s(3 * 3600, gpus))

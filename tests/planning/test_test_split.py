@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 from helpers import blob_set, noise, same, save, stripes, weights
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -38,6 +39,7 @@ def planned(model, *test_split):
     return profile, plan, card_of(catalog, plan.model)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     st.sampled_from(["auto", "tiny", "unet"]),
@@ -47,6 +49,7 @@ def test_the_plan_and_the_card_do_not_depend_on_the_test_split(model, test_split
     assert planned(model, *test_split) == planned(model, 1, 48, 16, 255)
 
 
+@pytest.mark.slow
 def test_a_model_and_its_student_do_not_depend_on_the_test_split(tmp_path):
     for name, test_split in {"thick": (1, 48, 16, 255), "thin": (3, 96, 1, 60)}.items():
         data = with_test_split(tmp_path / name / "data", *test_split)

@@ -31,6 +31,7 @@ def listed(out):
     return sorted({row["image"] for row in csv.DictReader((out / "counts.csv").read_text().splitlines())})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "second"), [(ALL, ALL), (ALL, {}), ({}, ALL)], ids=["both", "first", "second"])
 def test_two_calls_give_the_tables_of_one(trained, images, tmp_path, first, second):
     maskwright.predict(trained[1], images, out=tmp_path / "once", **ALL)

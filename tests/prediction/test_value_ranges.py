@@ -76,6 +76,7 @@ def test_unusual_images_on_the_same_scale_are_no_alarm(card, capsys, kind, forma
     assert not warns(card, capsys, *SAME_SCALE[kind], format_1=format_1)
 
 
+@pytest.mark.slow
 def test_each_call_warns_once_with_a_file_and_both_ranges(tmp_path, capsys):
     for folder, divisor in (("fractions", 255), ("levels", 1)):
         for seed in range(3):

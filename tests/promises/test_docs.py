@@ -102,6 +102,7 @@ def shortened(line, model):
     return line + f" --model {model}" * (" train " in line and not re.search("--plan|--init", line))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem)
 def test_the_examples_of_a_page_run(page, folder, trained, tmp_path, capsys, monkeypatch, connections, served):
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "work"))
@@ -149,6 +150,7 @@ def test_links_lead_somewhere(page):
             ]
 
 
+@pytest.mark.slow
 def test_the_site_builds_with_every_public_name_and_loads_nothing_from_outside(tmp_path):
     subprocess.run([sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", tmp_path], cwd=ROOT, check=True)
     commands, python = ((tmp_path / name).read_text("utf-8") for name in ("commands.html", "python.html"))

@@ -1,4 +1,4 @@
-"""What each format stored must always open. The files in format1/ and format2/ are generated, and never change."""
+"""What each format stored must always open. The files in the folders beside this one are generated, and never change."""
 
 import json
 import shutil
@@ -95,6 +95,8 @@ def test_models_of_volumes_and_of_objects_find_what_they_found(stored_in_format_
     assert (model.objects(f"{kind}/image{suffix}") == expected).mean() > 0.999
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 def test_runs_of_format_2_are_scored_and_go_on(stored_in_format_2):
     was = json.loads(Path("finished/scores.json").read_text())["miou"]
     assert maskwright.evaluate("finished").miou == pytest.approx(was, abs=0.01)  # It may run in bfloat16.
@@ -161,8 +163,30 @@ def logits_for_named_weights(card):
         return model(pixels)[0, :, ::4, ::4].numpy()
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 @pytest.mark.parametrize("name", ["tokens", "attention", "compact", "fpn"])
 def test_larger_architectures_keep_their_keys_and_meaning(name):
     expected = np.load(STORED / "architectures" / f"{name}.npy")
     found = logits_for_named_weights(STORED / "architectures" / f"{name}.json")
     np.testing.assert_allclose(found, expected, atol=0.01 * expected.std((1, 2)).min())
+
+
+def test_a_painting_with_fingerprints_finds_its_images_under_other_names(tmp_path):
+    stored = shutil.copytree(STORED.with_name("fingerprints1"), tmp_path / "stored")
+    assert {name: mask.min() for name, mask in understood(stored / "painting")[1].items()} == {"a": 1, "b": 2}
+    (stored / "images/a.png").rename(stored / "images/c.png")
+    with Image.open(stored / "images/b.png") as image:
+        image.copy().save(stored / "images/b.png", compress_level=0)
+    assert {name: mask.min() for name, mask in understood(stored / "painting")[1].items()} == {"b": 2, "c": 1}
+
+
+def test_a_folder_of_predict_keeps_the_rows_of_an_image_that_is_gone(stored, tmp_path):
+    out = shutil.copytree(STORED.with_name("tables1"), tmp_path / "out")
+    names = ["areas.csv", "counts.csv", "objects.csv"]
+    before = [(out / name).read_text() for name in names]
+    maskwright.predict("finished", "data/test/images/s1n1.png", out=out)
+    for name, rows in zip(names, before, strict=True):
+        assert (out / name).read_text().removeprefix(rows).startswith("s1n1.png,")
+    for name in ("coco/annotations.json", "cvat/annotations.xml", "label-studio/tasks.json"):
+        assert all(image in (out / name).read_text() for image in ("gone.png", "s1n1.png"))

@@ -72,6 +72,7 @@ DEEP = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", DEEP)
 def test_deep_and_many_band_images_load_exactly_and_train(tmp_path, kind):
     data, pixels = tmp_path / "data", DEEP[kind]
@@ -87,6 +88,7 @@ def test_deep_and_many_band_images_load_exactly_and_train(tmp_path, kind):
     )
 
 
+@pytest.mark.slow
 def test_missing_pixels_stay_out_of_statistics_scores_and_masks(tmp_path):
     weights = []
     for name, gap, nodata in (("nan", np.nan, None), ("marked", -9999, -9999)):

@@ -31,6 +31,7 @@ def scenes(folder, *scalings):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("usual", "odd"), [(REFLECTANCE, SHIFTED), (REFLECTANCE, PLAIN), (PLAIN, REFLECTANCE)])
 def test_a_file_that_is_scaled_otherwise_is_named_also_from_the_cache(tmp_path, usual, odd):
     scenes(tmp_path, [odd], [usual], [usual])
@@ -54,6 +55,7 @@ def test_rounding_and_bands_that_are_not_chosen_do_not_matter(tmp_path):
     assert problems(check(tmp_path), "bands")[0].files == ("images/2.tif",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trained_on", [PLAIN, REFLECTANCE])
 def test_a_model_refuses_another_scale_than_that_of_training(tmp_path, trained_on):
     data = scenes(tmp_path / "data", [trained_on], [trained_on])

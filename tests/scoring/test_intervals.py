@@ -7,6 +7,8 @@ from simulation import coverage, images
 from maskwright.schema.scores import ImageCounts
 from maskwright.scoring.intervals import by_group, intervals, overall
 
+pytestmark = pytest.mark.slow
+
 
 def miou_interval(groups):
     return intervals(groups, overall)[0]

@@ -41,6 +41,7 @@ def test_matches_are_those_of_monai(seed):
     assert found == pytest.approx(expected.tolist(), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @given(st.integers(0, 10**6))
 def test_with_classes_and_unlabelled_pixels_the_quality_is_that_of_torchmetrics(seed):

@@ -125,6 +125,8 @@ def test_a_full_queue_answers_503_and_then_goes_on(predictor, monkeypatch):
         assert (first.result().status_code, post(client).status_code) == (200, 200)
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 def test_sigterm_lets_a_request_finish(trained):
     with (
         running("serve", trained[1], "--port", 0) as server,

@@ -65,6 +65,7 @@ def test_a_brush_is_not_taken_for_a_thin_structure(tmp_path):
     assert choose_model(profile, Request()).spec.encoder == "dinov2-small"
 
 
+@pytest.mark.slow
 def test_strokes_one_pixel_wide_get_the_encoder_and_whole_regions(tmp_path):
     for seed in range(4):
         pixels, labels = blobs(seed, (64, 72))

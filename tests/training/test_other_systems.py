@@ -42,6 +42,7 @@ from maskwright.training.options import Options
 CUDA, MPS = torch.device("cuda"), torch.device("mps")
 
 
+@pytest.mark.slow
 def test_the_probe_leaves_out_the_loading_that_workers_do(trained, monkeypatch):
     make = Crops.batch
     monkeypatch.setattr(Crops, "batch", lambda *given: time.sleep(0.1) or make(*given))

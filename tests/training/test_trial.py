@@ -20,6 +20,7 @@ def tried(folder, labels_of):
     return speed.trial(PRESETS["dinov2-small"].replace(scale=4, blocks=4), (4, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("are_true", "least", "most"), [(True, 0.7, 1), (False, 0, 0.5)])
 def test_a_trial_scores_on_tiles_that_it_was_not_fitted_to(tmp_path, are_true, least, most):
     def renumbered(index, labels):

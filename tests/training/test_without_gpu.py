@@ -28,6 +28,8 @@ from maskwright.training.loader import CropFeed, fit_workers
 from maskwright.training.losses import Targets, default_objective
 from maskwright.training.micro_batches import fit_micro_batch, micro_batches
 
+pytestmark = pytest.mark.slow
+
 STAGE = Stage(name="s", kind="whole", steps=1, batch=2, crop=32, rate=1e-3, encoder_rate=1e-4, balance=0.3)
 
 

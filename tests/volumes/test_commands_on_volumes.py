@@ -42,6 +42,7 @@ def either(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.slow
 def test_a_run_learns_and_is_scored_by_case(either):
     folder, result, spacing = either
     assert result.plan.model.is_3d == (spacing == SPACING)
@@ -50,6 +51,7 @@ def test_a_run_learns_and_is_scored_by_case(either):
     assert f"{100 * result.scores.case_dice:.1f}" in page
 
 
+@pytest.mark.slow
 def test_evaluate_counts_what_predict_writes(either, tmp_path):
     folder, result, _ = either
     maskwright.predict(folder / "run", folder / "data" / "test" / "images", out=tmp_path)
@@ -57,6 +59,7 @@ def test_evaluate_counts_what_predict_writes(either, tmp_path):
     assert (scores.confusion, scores.case_dice) == (result.scores.confusion, result.scores.case_dice)
 
 
+@pytest.mark.slow
 def test_predictions_land_on_the_same_points_in_all_48_orientations(either, tmp_path):
     folder, _, spacing = either
     image, suffixes = placed(VOXELS, spacing, tilt=0.1), [".nii.gz", ".nrrd", ".mha", ".nii", ""]
@@ -125,6 +128,7 @@ def test_areas_are_millilitres_and_each_extra_is_written(in_3d, tmp_path):
     assert (out / "overlays" / "a.jpg").stat().st_size
 
 
+@pytest.mark.slow
 def test_an_onnx_file_gives_the_masks_of_its_model(either, tmp_path):
     folder, _, spacing = either
     image = save_volume(tmp_path / "a.mha", placed(np.tile(VOXELS, (2, 1, 2))[:-1, :-3], spacing), "RIA")
@@ -133,6 +137,7 @@ def test_an_onnx_file_gives_the_masks_of_its_model(either, tmp_path):
     assert (maskwright.load(tmp_path / "model.onnx").predict(image) == exact).mean() > 0.999
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_with_the_same_weights(either, tmp_path):
     folder, *_ = either
     options = {"plan": folder / "run" / "plan.json", "checkpoint_every": 10}
@@ -142,6 +147,7 @@ def test_a_resumed_run_ends_with_the_same_weights(either, tmp_path):
     assert same(weights(tmp_path / "run"), weights(folder / "run"))
 
 
+@pytest.mark.slow
 def test_two_processes_train_on_volumes(in_3d, tmp_path):
     result = maskwright.train(in_3d[0] / "data", out=tmp_path / "run", steps=40, processes=2)
     assert (result.scores.case_dice > 0.9, result.scores.images) == (True, 2)

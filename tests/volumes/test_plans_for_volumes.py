@@ -79,6 +79,7 @@ def test_names_tell_which_scans_are_of_one_patient(pattern, patients):
     assert (len(set(keys)), keys[0] == keys[1]) == (patients, patients == 6)
 
 
+@pytest.mark.slow
 def test_one_patients_scans_stay_in_one_split(tmp_path):
     for seed in range(14):
         voxels, labels = organs(seed)

@@ -50,6 +50,8 @@ def said(result):
     return " ".join([*result.assumptions, *(problem.message for problem in result.problems)])
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 @pytest.mark.parametrize(("suffix", "tilt"), [(".nii.gz", 0), (".nii", 0.2), (".nrrd", 0.2), (".mha", 0.2), ("", 0.2)])
 def test_all_48_orientations_are_one_volume(tmp_path, suffix, tilt):
     for orientation in ORIENTATIONS:
@@ -163,6 +165,8 @@ def test_slicer_segments_are_classes_by_name_whatever_their_numbers(tmp_path):
     assert [labels.tolist() for _, labels, _ in read(tmp_path)] == [LABELS.tolist()] * 2
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 @pytest.mark.parametrize("orientation", ["LPS", "RAI", "PIL"])
 def test_a_dicom_seg_lies_on_the_series_that_it_names(tmp_path, orientation):
     for seed, name in enumerate(("first", "second")):

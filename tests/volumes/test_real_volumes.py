@@ -42,6 +42,7 @@ def test_a_seg_holds_what_dcmqi_made_it_from(samples, tmp_path):
     assert np.array_equal(as_upright(mask) > 0, as_upright(folder / "liver_seg.nrrd") > 0)
 
 
+@pytest.mark.slow
 def test_a_label_of_a_series_without_suffixes_stays_where_itk_has_it(samples, tmp_path):
     folder = samples / "dicom-ct-totalseg"
     mask = SimpleITK.ReadImage(str(understood(folder, tmp_path)))
@@ -50,6 +51,7 @@ def test_a_label_of_a_series_without_suffixes_stays_where_itk_has_it(samples, tm
     assert np.array_equal(*map(SimpleITK.GetArrayFromImage, (mask, expected)))
 
 
+@pytest.mark.slow
 def test_the_one_label_of_ms_cmrseg_with_another_header_is_reported(real_data):
     (problem,) = problems(maskwright.check(real_data / "mscmrseg" / "TestSet"), "geometry")
     assert ["subject43" in str(name) for name in problem.files] == [True]

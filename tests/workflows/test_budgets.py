@@ -15,6 +15,8 @@ from maskwright.training import course, loop
 from maskwright.training.state import TrainingState
 from maskwright.workflows.runtime import Clock
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):

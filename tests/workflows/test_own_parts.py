@@ -26,6 +26,7 @@ def with_swapped_classes(image, mask, _):
     return image, np.where(mask > 0, 3 - mask, mask)
 
 
+@pytest.mark.slow
 def test_an_augmented_run_resumes_exactly_and_only_with_its_function(trained, tmp_path):
     options = {"model": "tiny", "steps": 8, "checkpoint_every": 2, "score": False}
     whole = maskwright.train(trained[0], out=tmp_path / "whole", augment=shaken, **options)
@@ -37,6 +38,7 @@ def test_an_augmented_run_resumes_exactly_and_only_with_its_function(trained, tm
     assert same(weights(whole.run), weights(tmp_path / "broken"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"model": "tiny"}, {"set": {"model.blocks": 3}}], ids=["pixels", "tokens"])
 def test_every_stage_learns_from_the_function_and_scores_do_not(trained, tmp_path, options):
     scores = maskwright.train(trained[0], out=tmp_path, steps=40, augment=with_swapped_classes, **options).scores
@@ -95,6 +97,7 @@ def test_a_mistake_of_the_function_is_named(trained, tmp_path, function, cause):
         maskwright.train(trained[0], out=tmp_path, model="tiny", steps=1, augment=function)
 
 
+@pytest.mark.slow
 def test_a_hugging_face_model_trains_and_loads(trained, tmp_path):
     from transformers import SegformerConfig, SegformerForSemanticSegmentation
 

@@ -21,6 +21,8 @@ from maskwright.runs import lock
 from maskwright.schema.plan import ModelSpec, Plan
 from maskwright.training import loop
 
+pytestmark = pytest.mark.slow
+
 TINY = {"model": "tiny", "steps": 12, "checkpoint_every": 2, "score": False}
 
 
@@ -52,6 +54,7 @@ def test_a_killed_run_on_three_processes_ends_bit_identical(unbroken, tmp_path):
     assert faults.check(unbroken[0], tmp_path, 1, 1, "--processes", 3, "--workers", 0, plan=plan, seed=7).total() == 1
 
 
+@pytest.mark.lowest
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
 def test_a_signal_saves_at_the_next_step(unbroken, tmp_path, number):
     before = signal.getsignal(number)

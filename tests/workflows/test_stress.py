@@ -35,6 +35,7 @@ def run(trained, tmp_path):
     return shutil.copytree(trained[1], tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_no_read_and_no_tile_grows_with_the_bands(tmp_path, monkeypatch):
     monkeypatch.setattr(window, "_MOST_VALUES", 100_000)
     save_tiff(tmp_path / "data" / "images" / "a.tif", noise(size=(150, 150), bands=20).astype(np.uint16))
@@ -85,6 +86,7 @@ def test_small_files_and_links_cannot_hang_check(tmp_path, capsys, spoil):
         assert code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 def test_names_that_are_not_unicode_work_throughout(tmp_path, capsys, suffix):
     data, run = tmp_path / os.fsdecode(b"donn\xe9es"), tmp_path / os.fsdecode(b"essai\xe9")
@@ -130,6 +132,7 @@ def test_one_changed_byte_of_the_weights_is_refused(run):
         maskwright.load(run)
 
 
+@pytest.mark.slow
 def test_damaged_cache_entries_are_made_again(trained, tmp_path, monkeypatch):
     monkeypatch.setenv("MASKWRIGHT_CACHE", str(tmp_path / "cache"))
     maskwright.train(trained[0], out=tmp_path / "first", score=False, **QUICK)
@@ -174,6 +177,7 @@ def shell(line, **names):
     return subprocess.run(["bash", "-c", command], capture_output=True, text=True, env=environment, timeout=200)
 
 
+@pytest.mark.slow
 def test_training_goes_on_when_its_reader_has_gone(trained, tmp_path):
     done = shell('train "$D" --out "$R" --model tiny --steps 4 --json 2>&1 | head -3', D=trained[0], R=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
@@ -181,6 +185,7 @@ def test_training_goes_on_when_its_reader_has_gone(trained, tmp_path):
     assert (tmp_path / "report.html").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ['check "$D" --json | true', "--help | true", 'check "$D" --json >&- 2>&-'])
 def test_a_closed_pipe_gives_a_quiet_end(trained, line):
     done = shell(line, D=trained[0])
@@ -188,10 +193,12 @@ def test_a_closed_pipe_gives_a_quiet_end(trained, line):
     assert "Error" not in done.stderr
 
 
+@pytest.mark.slow
 def test_without_standard_error_the_json_stands_alone(trained):
     assert json.loads(shell('check "$D" --json 2>&-', D=trained[0]).stdout)["pairs"] == 11
 
 
+@pytest.mark.slow
 def test_overwriting_keeps_the_users_own_files(trained, run):
     folders = ["", "model", "model-before-refit", "checkpoints", "tensorboard", "folds/1/model", "review"]
     own = [write(run / folder / "model.onnx", "mine") for folder in folders]
@@ -218,6 +225,7 @@ def test_bad_links_are_named_and_the_rest_is_done(trained, tmp_path, capsys):
     assert len(list((tmp_path / "out").glob("*.png"))) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 def test_a_name_of_255_bytes_is_read_and_predicted(trained, tmp_path, capsys, suffix):
     data, name = blob_set(tmp_path / "data"), "n" * 251
@@ -290,6 +298,7 @@ def test_a_renamed_model_folder_gets_one_true_message(trained, run, capsys):
     assert maskwright.evaluate(run / "mine").images == 3
 
 
+@pytest.mark.slow
 def test_two_commands_in_one_torchrun_script_survive_a_late_process(trained, tmp_path):
     script = f"""
 import os, time, maskwright
@@ -303,6 +312,7 @@ print("done")
     assert done.stdout.count("done") == 2
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_can_have_workers_that_are_not_forked(trained, tmp_path):
     script = f"""
 import multiprocessing, maskwright
@@ -322,6 +332,7 @@ maskwright.train({str(trained[0])!r}, out="own", augment=lambda image, mask, _: 
     assert same(weights(tmp_path / "forkserver"), weights(tmp_path / "own"))
 
 
+@pytest.mark.slow
 def test_a_users_files_that_are_named_like_our_temporary_ones_stay(trained, tmp_path, monkeypatch):
     monkeypatch.setenv("MASKWRIGHT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("MASKWRIGHT_CACHE_GB", "0.0001")

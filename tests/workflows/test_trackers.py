@@ -12,6 +12,7 @@ def run_example(name, data, folder):
     return {row["step"]: row["loss"] for row in logged(folder / "run")}
 
 
+@pytest.mark.slow
 def test_mlflow_gets_each_logged_step_and_the_report(trained, tmp_path):
     losses = run_example("mlflow_sink.py", trained[0], tmp_path)
     from mlflow import MlflowClient
@@ -25,6 +26,7 @@ def test_mlflow_gets_each_logged_step_and_the_report(trained, tmp_path):
     assert [item.path for item in client.list_artifacts(run.info.run_id)] == ["report.html"]
 
 
+@pytest.mark.slow
 def test_weights_and_biases_gets_each_logged_step(trained, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):

@@ -11,6 +11,8 @@ from maskwright.runs.record import DataRecord
 from maskwright.schema.plan import Plan
 from maskwright.training.loop import Loop
 
+pytestmark = pytest.mark.slow
+
 TINY = {"model": "tiny", "score": False}
 
 

@@ -96,6 +96,7 @@ def test_yaml_words_stay_names(tmp_path):
     assert list(named(result).values()) == ["no", "yes", "null"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [

@@ -148,6 +148,7 @@ def test_one_bit_masks_have_two_classes(tmp_path, suffix):
     np.testing.assert_array_equal(masks["images/0"], stripes((255, 0, 0, 0)))
 
 
+@pytest.mark.slow
 def test_large_ids_survive_into_predictions(tmp_path):
     mask = stripes((0, 1, 256, 300), dtype=np.uint16)
     for index in range(2):

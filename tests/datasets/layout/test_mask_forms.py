@@ -296,6 +296,7 @@ def band(seed, size=SIZE):
     return noise(seed, size)[..., 0].astype(np.uint16) * 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "names", "predicted"),
     [

@@ -200,6 +200,8 @@ def test_degrees_are_never_drawn_as_pixels(tmp_path):
         check(tmp_path / "photo")
 
 
+@pytest.mark.slow
+@pytest.mark.lowest
 @pytest.mark.parametrize(
     ("name", "image", "raster", "labelled"),
     [

@@ -88,6 +88,7 @@ def test_regions_far_past_the_edge_point_to_a_resized_image(tmp_path):
     assert "resized" in problems(check(project(tmp_path, (RECT | {"width": 70}, {}))), "size")[0].message
 
 
+@pytest.mark.slow
 def test_a_real_set_has_its_images_and_regions(real_data):
     folder = real_data / "formats" / "via"
     with pytest.raises(MaskwrightError, match=r"--masks '\*/via_region_data\.json'.*val_multiclass"):

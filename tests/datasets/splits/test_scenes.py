@@ -55,6 +55,7 @@ def test_folds_score_each_label_once(tmp_path, sparse):
     assert not any(((labels_of(fold, "val") >= 0) & (labels_of(fold, "train") >= 0)).any() for fold in dealt)
 
 
+@pytest.mark.slow
 def test_intervals_over_blocks_hold_the_true_score():
     share, width = coverage(16, 20, sparse=False)
     assert share >= 0.85
@@ -73,6 +74,7 @@ def mapped(folder):
     return folder, result, pixels, np.where(fields % 4, NO_LABEL, labels).astype(np.uint8)
 
 
+@pytest.mark.slow
 def test_random_classes_score_at_chance_and_the_training_score_is_no_headline(mapped):
     folder, result, *_ = mapped
     assert (result.scores.held_out, result.scores.part_kind) == (True, "region")
@@ -84,6 +86,7 @@ def test_random_classes_score_at_chance_and_the_training_score_is_no_headline(ma
     assert str(on_all).startswith("There is no held-out score")
 
 
+@pytest.mark.slow
 def test_the_run_has_its_map_and_a_review_of_parts(mapped):
     run = mapped[0] / "run"
     with rasterio.open(run / "maps/images/scene.tif") as file:
@@ -104,6 +107,7 @@ def test_a_run_that_lacks_its_map_or_its_card_gets_them_from_resume(mapped, tmp_
     assert [path.read_bytes() for path in files] == before
 
 
+@pytest.mark.slow
 def test_a_run_is_not_finished_before_its_map(mapped, tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -156,6 +160,7 @@ def in_blocks(folder):
     return result, pixels, labels
 
 
+@pytest.mark.slow
 def test_evaluate_and_the_probe_score_the_same_parts(in_blocks, tmp_path):
     result, *_ = in_blocks
     assert "What is held out" in (result.run / "report.html").read_text()
@@ -171,6 +176,7 @@ def test_a_copy_is_not_held_out_with_other_labels_or_in_another_pose(in_blocks, 
         assert maskwright.evaluate(result.run, write_scene(tmp_path / str(number), *copy)).held_out is False
 
 
+@pytest.mark.slow
 def test_a_run_knows_which_parts_its_teacher_or_its_start_has_seen(in_blocks, tmp_path):
     result, pixels, labels = in_blocks
     assert maskwright.distill(result.run, out=tmp_path / "student", model="tiny", steps=2).scores.held_out is True
