@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import blobs, cli, save, stripes, write
+from helpers import UTM, blobs, cli, save, save_tiff, stripes, write
 
 import maskwright
 from maskwright import MaskwrightError
@@ -117,3 +117,44 @@ def test_an_image_without_data_gets_a_warning_and_no_count(trained, tmp_path, ca
     code, _, said = cli(capsys, "predict", trained[1], clear, "--out", tmp_path / "out", "--objects")
     assert (code, "no data at all" in said, "clear.png" in said, "0 objects" in said) == (0, True, True, False)
     assert (tmp_path / "out/counts.csv").read_text().splitlines()[1:] == ["clear.png,3,", "clear.png,7,"]
+
+
+def test_no_row_outlives_the_mask_that_it_describes(trained, images, tmp_path, capsys):
+    out, strict = tmp_path / "out", ("--objects", "--min-size", 5000)
+    cli(capsys, "predict", trained[1], images[0], "--out", out, *strict)
+    for table in out.glob("*.csv"):
+        table.unlink()
+    maskwright.predict(trained[1], images[0], out=out)
+    said = cli(capsys, "predict", trained[1], images[1], "--out", out, *strict)[2]
+    assert (listed(out), "lacks 1 mask" in said) == (["1.png"], True)
+
+
+def test_a_table_that_is_not_asked_for_keeps_its_spacing_and_its_edited_interface(trained, images, tmp_path, capsys):
+    out = tmp_path / "out"
+    maskwright.predict(trained[1], images[0], out=out, spacing=0.5, overlays=True, **ALL)
+    edited = [write(out / name, "mine") for name in ("label-studio/interface.xml", "areas.csv")]
+    said = cli(capsys, "predict", trained[1], *images[:2], "--out", out, "--overwrite")[2]
+    units = {(row["image"], row["unit"]) for row in csv.DictReader((out / "objects.csv").read_text().splitlines())}
+    assert (units, [path.read_text() for path in edited]) == ({("0.png", "given"), ("1.png", "pixel")}, ["mine"] * 2)
+    assert all(text in said for text in ("with and without --spacing", "areas.csv was edited"))
+
+
+def test_a_mask_that_is_moved_away_is_named_and_gets_its_rows_back(trained, images, tmp_path, capsys):
+    call = "predict", trained[1], images[1], "--out", tmp_path / "out"
+    maskwright.predict(trained[1], images[:2], out=tmp_path / "out", objects=True)
+    images[0].unlink()
+    (tmp_path / "out/0.png").rename(tmp_path / "0.png")
+    assert "no longer has: 0.png" in cli(capsys, *call)[2]
+    (tmp_path / "0.png").rename(tmp_path / "out/0.png")
+    write(tmp_path / "out/.maskwright-table-areas.json", "{")
+    assert (cli(capsys, *call, "--areas")[0], listed(tmp_path / "out")) == (0, ["0.png", "1.png"])
+
+
+def test_two_images_of_one_name_and_a_linked_subfolder_keep_their_rows(trained, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/sub").symlink_to(tmp_path / "elsewhere")
+    for folder, place in (("a", UTM), ("b", {})):
+        save_tiff(tmp_path / folder / "sub/k.tif", blobs(0)[0], **place)
+        maskwright.predict(trained[1], tmp_path / folder, out=tmp_path / "out", areas=True)
+    assert len({line.partition(",")[0] for line in (tmp_path / "out/areas.csv").read_text().splitlines()[1:]}) == 2

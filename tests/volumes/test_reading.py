@@ -259,7 +259,7 @@ def test_a_dataset_json_that_does_not_parse_is_refused_with_the_place(tmp_path):
 @pytest.mark.parametrize(
     ("names", "air", "is_ct"),
     [
-        *(({"0": name}, 0, True) for name in ("CT ", "CT.", " ct", "ＣＴ")),
+        *(({"0": name}, 0, True) for name in ("CT ", "CT.", " ct", "HU", "Computed Tomography", "ＣＴ")),
         ({"0000": "CT"}, 0, True),
         (["CT"], 0, True),
         ({"0": "contrast CT"}, -1000, True),
@@ -278,3 +278,14 @@ def test_a_nifti_of_no_slices_is_named(trained, tmp_path):
     path = save_nifti(tmp_path / "a.nii.gz", np.zeros((8, 8, 0), np.uint8))
     with pytest.raises(maskwright.MaskwrightError, match=r"(?s)(?=.*a\.nii\.gz).*holds no voxels.*Export it again"):
         maskwright.predict(trained[1], path, out=tmp_path / "out")
+
+
+@pytest.mark.parametrize("text", ["", '{"na', '{"labels" {"ignore": 2}}', '{"labels": {"a": [0, 1], "ignore": 2}}'])
+def test_no_ignored_value_becomes_a_class_because_its_file_is_unusable(tmp_path, text):
+    save_volume(tmp_path / "imagesTr" / "a_0000.nii.gz", VOXELS)
+    save_volume(tmp_path / "labelsTr" / "a.nii.gz", LABELS)
+    write(tmp_path / "config.json", '// Of another program.\n{"labels": true}')
+    assert maskwright.check(tmp_path).ok
+    write(tmp_path / "dataset.json", text)
+    with pytest.raises(maskwright.MaskwrightError, match=r"dataset\.json"):
+        maskwright.check(tmp_path)

@@ -12,6 +12,8 @@ from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Notes
 from maskwright.schema.volume import AIR, Scan
 
+_NAMES_OF_CT = ("ct", "hu", "computed tomography")
+
 
 def find_ct_bands(scans: Sequence[Scan], bands: Bands, files: Sequence[Path], notes: Notes) -> frozenset[int]:
     """Positions among the files' bands. nnU-Net's `dataset.json` decides, or else the headers, or else the values.
@@ -22,8 +24,9 @@ def find_ct_bands(scans: Sequence[Scan], bands: Bands, files: Sequence[Path], no
 
     def is_ct(band: int) -> bool:
         words = re.findall(r"[^\W\d_]+", fold(declared.get(band, "")))
-        if words == ["ct"] or (words and "ct" not in "".join(words)):
-            return words == ["ct"]
+        name = " ".join(words)
+        if name in _NAMES_OF_CT or (name and "ct" not in name):
+            return name in _NAMES_OF_CT
         votes = [scan.modality == "CT" if scan.modality and band == 0 else scan.lows[band] <= AIR for scan in scans]
         return bool(np.mean(votes) > 0.5)
 

@@ -11,11 +11,13 @@ from maskwright.prediction.jobs import Job
 from maskwright.prediction.outputs import OF_OBJECTS, OUTPUTS
 from maskwright.prediction.outputs.base import FileOutput, JointOutput, Output
 from maskwright.prediction.outputs.of_masks import MaskOutput
-from maskwright.prediction.outputs.of_objects import NumberedOutput
+from maskwright.prediction.outputs.of_objects import NumberedOutput, ObjectTable
 from maskwright.prediction.tables import Table
+from maskwright.rasters.base import PixelSize
 from maskwright.rasters.writing import atomic_raster
 from maskwright.runs.ledger import Ledger, Origin
 from maskwright.schema.card import Card
+from maskwright.support.console import say
 from maskwright.support.files import DERIVED, mark_derived, remove_leftovers
 
 
@@ -27,7 +29,7 @@ class OutputFolder:
         self.path = path
         self.ledger = Ledger(path, rank)
         self.tables = [
-            Table(kind, path, is_asked=kind in outputs)
+            Table(kind, path, self.ledger, is_asked=kind in outputs)
             for kind in OUTPUTS
             if issubclass(kind, JointOutput) and (kind in outputs or self.ledger.origins(path / kind.relative_path()))
         ]
@@ -80,6 +82,11 @@ class OutputFolder:
                 stale[output] = target
         return stale
 
+    def kept_pixel_size(self, job: Job) -> PixelSize | None:
+        return next(
+            filter(None, (table.pixel_size_for(job) for table in self.tables if table.kind is ObjectTable)), None
+        )
+
     def kept_measurements(self, job: Job) -> dict[type[JointOutput], Any]:
         """Those that need not be taken again."""
         if MaskOutput in job.stale:
@@ -105,6 +112,10 @@ class OutputFolder:
 
     def write_tables(self, jobs: Sequence[Job], card: Card) -> None:
         """`jobs` are those of all processes, whose masks a new Ledger lists."""
-        ledger = Ledger(self.path) if self.tables else self.ledger
+        masks = Ledger(self.path).masks() if self.tables else {}
         for table in self.tables:
-            table.write(jobs, card, ledger, overwrite=self._overwrite)
+            table.write(jobs, card, masks, overwrite=self._overwrite)
+        others = {self.path / kind.relative_path() for kind in OUTPUTS if issubclass(kind, JointOutput)}
+        for path in sorted(others - {table.path for table in self.tables}):
+            if path.exists() and self.ledger.lists(path) and any(MaskOutput in job.stale for job in jobs):
+                say(f"  warning: {path} was edited, so it stays as it is, and is out of date.")

@@ -82,9 +82,10 @@ class _Pipeline:
         with _failing_alone(job):
             with ExitStack() as stack:
                 image = stack.enter_context(open_image(job.sources.images, job.sources.band_names, job.sources.spacing))
-                image.pixel_size = job.pixel_size or image.pixel_size
                 suffix = mask_suffix(image, self.predictor.card.classes)
                 job.mask = self.folder.file_path(MaskOutput, job, suffix)
+                job.pixel_size = job.pixel_size or self.folder.kept_pixel_size(job)
+                image.pixel_size = job.pixel_size or image.pixel_size
                 content = _image_identity(job, image)
                 if not job.is_earlier:
                     job.origin = Origin(self.identity, content, os.path.abspath(job.path))

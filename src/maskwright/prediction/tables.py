@@ -3,15 +3,16 @@
 So each image's measurements are kept in a hidden file, and the image itself is not needed again.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from maskwright.errors import FileError, count, some
+from maskwright.errors import FileError, NewerFormat, count, some
 from maskwright.prediction.jobs import Job
 from maskwright.prediction.outputs.base import JointOutput
+from maskwright.prediction.outputs.of_objects import ObjectTable
 from maskwright.rasters.base import PixelSize
-from maskwright.runs.ledger import Ledger, Origin
+from maskwright.runs.ledger import Ledger, Origin, WrittenMask
 from maskwright.schema.card import Card
 from maskwright.schema.record import Record
 from maskwright.schema.sample import Sources
@@ -31,88 +32,105 @@ class _Measured(Record):
 
 class _Kept(Record):
     masks: dict[str, _Measured] = {}
-    """By each mask's path in the folder."""
+    """By each mask's path in the folder. One that is moved away stays here, in case it comes back."""
 
 
 class Table:
-    def __init__(self, kind: type[JointOutput], folder: Path, *, is_asked: bool) -> None:
+    def __init__(self, kind: type[JointOutput], folder: Path, ledger: Ledger, *, is_asked: bool) -> None:
         """One that is not asked for is there already, and is kept up to date."""
         self.kind, self.is_asked = kind, is_asked
         self.path = folder / kind.relative_path()
-        self._folder, self._file = folder, folder / f".maskwright-table-{kind.name}.json"
-        self._masks = dict(_Kept.load(self._file).masks) if self._file.exists() else {}
+        self._ledger, self._file = ledger, folder / f".maskwright-table-{kind.name}.json"
+        kept = _load(self._file)
+        self._masks, self._had_measurements = dict(kept.masks) if kept else {}, kept is not None
 
-    def _key(self, job: Job) -> str:
-        return job.mask.relative_to(self._folder).as_posix()
+    def pixel_size_for(self, job: Job) -> PixelSize | None:
+        """The `--spacing` that an earlier call measured this image with, unless this call asks for the table anew."""
+        kept = self._masks.get(self._ledger.name_of(job.mask))
+        return kept.pixel_size if kept and not self.is_asked else None
 
     def kept_for(self, job: Job) -> Any:
         """An earlier call's measurement of this job's image, if it still holds."""
-        kept = self._masks.get(self._key(job))
+        kept = self._masks.get(self._ledger.name_of(job.mask))
         if kept is None or not kept.origin.gives_same_output(job.origin):
             return None
         return kept.measurement if kept.pixel_size == job.pixel_size or not self.is_asked else None
 
-    def covers(self, mask: Path, origins: Iterable[Origin]) -> bool:
-        kept = self._masks.get(mask.as_posix())
-        return kept is not None and any(map(kept.origin.gives_same_output, origins))
+    def covers(self, name: str, mask: WrittenMask) -> bool:
+        return name in self._masks and any(map(self._masks[name].origin.gives_same_output, mask.origins))
 
-    def write(self, jobs: Sequence[Job], card: Card, ledger: Ledger, *, overwrite: bool) -> None:
+    def write(self, jobs: Sequence[Job], card: Card, masks: Mapping[str, WrittenMask], *, overwrite: bool) -> None:
         for job in jobs:
             if self.kind in job.needed and self.kind in job.measurements:
-                self._masks[self._key(job)] = _Measured(
+                self._masks[self._ledger.name_of(job.mask)] = _Measured(
                     image=job.relative.as_posix(),
                     origin=job.origin,
                     pixel_size=job.pixel_size,
                     measurement=job.measurements[self.kind],
                 )
-        masks = ledger.masks()
-        present = {mask.as_posix() for mask, origins in masks.items() if self.covers(mask, origins)}
-        left_out = [mask for mask in masks if mask.as_posix() not in present]
-        if left_out and self.path.exists() and not self._file.exists() and not overwrite:
-            raise FileError(  # Without its hidden file, the table itself is the only record of those masks.
+        lacking = [name for name, mask in masks.items() if not self.covers(name, mask)]
+        if lacking and self.path.exists() and not self._had_measurements and not overwrite:
+            raise FileError(  # The table itself is then the only record of those masks.
                 self.path,
-                f"would lose the rows of {some(left_out)}, so it is left as it was. "
+                f"would lose the rows of {some(lacking)}, so it is left as it was. "
                 "Predict their images too, choose another --out, or pass --overwrite.",
             )
-        kept = _Kept(masks={key: one for key, one in self._masks.items() if key in present})
-        kept.save(self._file)
+        rows = {name: one for name, one in self._masks.items() if name in masks and self.covers(name, masks[name])}
+        _Kept(masks=self._masks).save(self._file)
+        self._write_files(rows, card, overwrite=overwrite and self.is_asked)
 
+        if lacking:
+            self._warn(f"lacks {count(len(lacking), 'mask')}. Predict their images again: {some(lacking)}")
+        if gone := [name for name in self._masks if name not in masks]:
+            self._warn(f"leaves out {count(len(gone), 'mask')} that the folder no longer has: {some(gone)}")
+        if self.kind is ObjectTable and len({one.pixel_size is None for one in rows.values()}) > 1:
+            self._warn("has images with and without --spacing. Mind its column `unit`.")
+
+    def _write_files(self, rows: Mapping[str, _Measured], card: Card, *, overwrite: bool) -> None:
         if self.kind.in_subfolder:
             mark_derived(self.path.parent)
-        measured = {one.image: one.measurement for one in kept.masks.values()}
+        measured: dict[str, Any] = {}
+        for name, one in rows.items():  # Two calls can bring images of one name, if their masks' formats differ.
+            measured[f"{one.image} ({name})" if one.image in measured else one.image] = one.measurement
         writers = {self.path.name: lambda path: self.kind.write(path, measured, card)}
         for name, write in (self.kind.templates(card) | writers).items():
             target = self.path.with_name(name)
-            if name in writers or overwrite or not target.exists() or ledger.origins(target):
+            if name in writers or overwrite or not target.exists() or self._ledger.origins(target):
                 with atomic(target, durable=False) as temporary:
                     write(temporary)
-                    ledger.add(target, Origin(), temporary)
-        if left_out:
-            say(
-                f"  warning: {self.path} lacks {count(len(left_out), 'mask')}. Predict their images again: {some(left_out)}"
-            )
+                    self._ledger.add(target, Origin(), temporary)
+
+    def _warn(self, text: str) -> None:
+        say(f"  warning: {self.path} {text}")
+
+
+def _load(path: Path) -> _Kept | None:
+    """None if the file is missing or damaged, and the images must be measured again."""
+    try:
+        return _Kept.load(path)
+    except NewerFormat:
+        raise
+    except FileError:
+        return None
 
 
 def earlier_jobs(
-    tables: Sequence[Table], folder: Path, jobs: Sequence[Job], identity: str, spacing: Spacing | None
+    tables: Sequence[Table], ledger: Ledger, jobs: Sequence[Job], identity: str, spacing: Spacing | None
 ) -> list[Job]:
     """For the folder's other masks that a table lacks: their images, where those are still there and this model made them."""
-    ledger, named = Ledger(folder), {job.name for job in jobs}
+    named = {job.name for job in jobs}
     found, edited = [], []
-    for mask, all_origins in ledger.masks().items() if tables else ():
-        name = mask.as_posix().removesuffix(suffix_of(mask))
-        if Path(name) in named:
+    for name, mask in ledger.masks().items() if tables else ():
+        stem = name.removesuffix(suffix_of(Path(name)))
+        if Path(stem) in named:
             continue
-        origins = ledger.origins(folder / mask)
-        if all(table.covers(mask, origins or all_origins) for table in tables):
-            edited += [] if origins else [mask]
-            continue
-        origin = next((one for one in origins if one.has_model(identity) and Path(one.path).exists()), None)
-        if origin is None:
-            continue
-        image = Path(origin.path)
-        relative = Path(name + ("" if image.is_dir() else suffix_of(image)))
-        found.append(Job(Sources((image,), spacing=spacing), relative, origin=origin, is_earlier=True))
+        origin = next((one for one in mask.origins if one.has_model(identity) and Path(one.path).exists()), None)
+        if mask.is_edited:
+            edited.append(name)
+        elif origin and not all(table.covers(name, mask) for table in tables):
+            image = Path(origin.path)
+            relative = Path(stem + ("" if image.is_dir() else suffix_of(image)))
+            found.append(Job(Sources((image,), spacing=spacing), relative, origin=origin, is_earlier=True))
     if edited:
         say(
             f"  warning: the tables describe these masks as they were predicted, not as they were edited: {some(edited)}"

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 from tifffile import COMPRESSION, PREDICTOR, TiffFile, TiffPage, TiffPageSeries
 
 from maskwright.errors import FileError
+from maskwright.support.limits import is_upload
 
 # It logs each tag that it cannot parse, such as a rounded nodata value. GDAL reads those.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -45,8 +46,12 @@ def open_tiff_file(path: Path) -> TiffFile:
 
 
 def tifffile_decodes(page: TiffPage) -> bool:
-    """GDAL decodes compressed pages. tifffile would need imagecodecs, or inflate a strip past its stated size."""
-    return page.compression == COMPRESSION.NONE and page.predictor == PREDICTOR.NONE
+    """For other compressions it needs imagecodecs, so GDAL decodes them.
+
+    GDAL is far slower on many small pages. But it inflates no strip past its stated size, so it takes uploads.
+    """
+    is_quick = page.compression in (COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE) and not is_upload()
+    return (is_quick or page.compression == COMPRESSION.NONE) and page.predictor == PREDICTOR.NONE
 
 
 def find_layout(tiff: TiffFile, path: Path, *, pages_as_bands: bool) -> Layout:

@@ -45,6 +45,12 @@ class Origin(NamedTuple):
         return self.model == other.model and self.image == other.image
 
 
+class WrittenMask(NamedTuple):
+    origins: list[Origin]
+    """Those that gave this very file. If it was edited, the one that it last had."""
+    is_edited: bool
+
+
 class _Entry(NamedTuple):
     origin: Origin
     digest: str
@@ -87,7 +93,7 @@ class Ledger:
                     self._classes[fields["model"]] = Classes.model_validate(fields["classes"])
                     continue
                 entry = _Entry(Origin(*fields["origin"]), fields["digest"])
-                self._entries.setdefault(self._folder / fields["name"], []).append(entry)
+                self._entries.setdefault(Path(os.path.normpath(self._folder / fields["name"])), []).append(entry)
 
     def lists(self, path: Path) -> bool:
         return bool(self._entries) and _real(path) in self._entries
@@ -99,15 +105,20 @@ class Ledger:
         content = digest(target)
         return [entry.origin for entry in self._entries[_real(target)] if entry.digest == content]
 
-    def masks(self) -> dict[Path, list[Origin]]:
-        """Those that are still there, edited or not, by their paths in the folder. Each has all origins that it has had."""
+    def masks(self) -> dict[str, WrittenMask]:
+        """Those that are still there, by their names."""
         found = {}
         for path, entries in self._entries.items():
-            if entries[-1].origin.model and path.is_relative_to(self._folder) and path.is_file():
-                relative = path.relative_to(self._folder)
-                if not (self._folder / relative.parts[0] / DERIVED).exists():
-                    found[relative] = [entry.origin for entry in entries]
+            name = self.name_of(path)
+            is_beside_masks = not entries[-1].origin.model or (self._folder / name.partition("/")[0] / DERIVED).exists()
+            if path.is_file() and not is_beside_masks:
+                origins = self.origins(path)
+                found[name] = WrittenMask(origins or [entries[-1].origin], is_edited=not origins)
         return found
+
+    def name_of(self, path: Path) -> str:
+        """Its path from the folder."""
+        return relative_path(path.parent.resolve() / path.name, self._folder)
 
     def numbered_mask(self, mask: Path) -> Path | None:
         """The one that was written with this mask, if neither has changed since."""
@@ -138,8 +149,7 @@ class Ledger:
 
     def add(self, target: Path, origin: Origin, content: Path) -> None:
         """List `target` before the file `content` gets that name, so that no kill leaves a file that is not listed."""
-        name = relative_path(target.parent.resolve() / target.name, self._folder)
-        self._append({"name": name, "origin": origin, "digest": digest(content)})
+        self._append({"name": self.name_of(target), "origin": origin, "digest": digest(content)})
 
     def add_model(self, model: str, classes: Classes) -> None:
         """Keep what the values in a model's masks mean, so that `score` can match them by name."""

@@ -22,8 +22,12 @@ def upload_limits() -> Iterator[None]:
         _is_upload.reset(token)
 
 
+def is_upload() -> bool:
+    return _is_upload.get()
+
+
 def check_upload_size(path: Path, pixels: int, bands: int, unit: str = "pixels") -> None:
     max_values = _BANDS_AT_MAX * MAX_UPLOAD_PIXELS
-    if _is_upload.get() and (pixels > MAX_UPLOAD_PIXELS or pixels * bands > max_values):
+    if is_upload() and (pixels > MAX_UPLOAD_PIXELS or pixels * bands > max_values):
         limit = f"{MAX_UPLOAD_PIXELS:,}, or {max_values:,} values in all bands"
         raise TooLarge(path, f"has {pixels:,} {unit}, and the limit is {limit}. Cut it, or use `maskwright predict`.")

@@ -60,7 +60,7 @@ def predict_images(
         if ObjectPolygonOutput in outputs or ObjectOverlayOutput in outputs:  # They have the plain ones' names.
             identity += f"{OF_OBJECTS}{spacing}"
         voxel = jobs[0].sources.spacing
-        earlier = kit.on_first(lambda: earlier_jobs(folder.tables, out, jobs, identity, voxel))
+        earlier = kit.on_first(lambda: earlier_jobs(folder.tables, folder.ledger, jobs, identity, voxel))
 
         say_device(predictor, local_device)
         share = list(kit.shard(earlier + jobs))

@@ -163,8 +163,11 @@ def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None, runt
     scores = Scores.load(run.scores)
     rate = Rate.load(run.rate) if run.rate.exists() else None
     if rate and was.cuts and kit.on_first(lambda: not has_maps(run, len(was.trained_on(refitted=True)), rate)):
-        catalog = was.with_held_out(_source_on_record(was, moved_to).read())
-        kit.on_first(lambda: write_maps(run, catalog, rate, runtime))
+        try:
+            catalog = was.with_held_out(_source_on_record(was, moved_to).read())
+            kit.on_first(lambda: write_maps(run, catalog, rate, runtime))
+        except MaskwrightError as error:
+            say(f"  warning: the run lacks its maps, and they cannot be written. {error}")
     if kit.on_first(lambda: not (run.model / MODEL_README).exists()):
         kit.on_first(lambda: write_model_card(run.model, scores))
     fps = rate.fps if rate else None

@@ -1,6 +1,8 @@
 """Matching the entries of a class file to the values that the masks really hold."""
 
+import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +21,8 @@ from maskwright.schema.classes import BACKGROUNDS, GREY, IGNORE, IGNORE_NAME, SN
 Entries = dict[int, Entry]
 """By code."""
 _WORDS_OF_CLASS_FILES = ("class", "label", "categ", "color", "colour")
+_USUAL_NAMES = ("dataset.json", "data.yaml")
+"""nnU-Net's and YOLO's."""
 _NAMES_FOR_ZERO = (
     *BACKGROUNDS,
     "void",
@@ -131,9 +135,13 @@ def read_side_files(side_files: list[Path], notes: Notes) -> dict[Path, list[Ent
         try:
             entries = read_class_file(path)
         except FileError as error:
-            if _has_broken_syntax(path, named_for_classes=named_for_classes):
+            text = _text_of_tree(path)
+            is_nnunets = path.name == "dataset.json" and bool(re.search(r'"labels"\s*:\s*\{', text or ""))
+            is_for_classes = named_for_classes or path.name in _USUAL_NAMES or has_key_of_classes(text or "")
+            # Without such a file, a value that it ignores would become a class.
+            if text is not None and is_for_classes and (not _parses(path, text) or (is_nnunets and '"ignore"' in text)):
                 raise notes.stop("classes", f"This class file {error.cause}", path) from None
-            if named_for_classes:
+            if named_for_classes or is_nnunets:
                 notes.warn("classes", f"This class file is not used: it {error.cause}", path)
             continue
         if named_for_classes or _is_list_of_names(path, entries):
@@ -141,17 +149,19 @@ def read_side_files(side_files: list[Path], notes: Notes) -> dict[Path, list[Ent
     return found
 
 
-def _has_broken_syntax(path: Path, *, named_for_classes: bool) -> bool:
-    """JSON or YAML that lists classes, and does not parse. Without it, a value that it ignores would be a class."""
-    if path.suffix.lower() not in TREE_SUFFIXES:
-        return False
-    text = ""
+def _text_of_tree(path: Path) -> str | None:
+    """None unless it is JSON or YAML, and small enough for a class file."""
+    with suppress(FileError):
+        return read_text(path, MOST_CLASS_FILE_BYTES) if path.suffix.lower() in TREE_SUFFIXES else None
+    return None
+
+
+def _parses(path: Path, text: str) -> bool:
     try:
-        text = read_text(path, MOST_CLASS_FILE_BYTES)
         parse_tree(path, text)
     except FileError:
-        return bool(text.strip()) and (named_for_classes or has_key_of_classes(text))
-    return False
+        return False
+    return True
 
 
 def _is_list_of_names(path: Path, entries: list[Entry]) -> bool:

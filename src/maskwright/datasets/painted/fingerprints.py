@@ -13,7 +13,7 @@ from maskwright.rasters.raster import Raster
 from maskwright.schema.painting import Fingerprint
 
 _CHUNK = 1 << 20
-_MAX_CHUNKS = 64
+_MAX_CHUNKS = 256
 """A larger file is hashed in so many places, evenly spread, so that a huge scene opens at once."""
 _MAX_HASHED_VALUES = 1 << 27
 

@@ -42,9 +42,11 @@ def read_strokes(folder: PaintFolder, images: Path) -> Strokes:
         return other or (None if all(map(Path.exists, files)) else painted.image)
 
     for number in sorted(stroke_files | fingerprint_files):
+        stroke = _load_stroke(stroke_files[number], found) if number in stroke_files else None
         if number in fingerprint_files and (painted := _load_fingerprint(fingerprint_files[number], found)):
             found.fingerprints[painted.image] = painted
-        stroke = _load_stroke(stroke_files[number], found) if number in stroke_files else None
+        elif number in fingerprint_files and stroke:  # The one before the damaged one is of another image.
+            found.fingerprints.pop(stroke.image, None)
         if stroke is None:
             continue
         found.stored[number] = stroke

@@ -20,8 +20,8 @@ _MOST_WRAPPINGS = 3
 
 
 def has_key_of_classes(text: str) -> bool:
-    """For a file that does not parse."""
-    return bool(re.search(rf"\b({'|'.join(_KEYS_OF_CLASSES)})\b\W?\s*:", text, re.IGNORECASE))
+    """Followed by a list or a mapping. This is for a file that does not parse."""
+    return bool(re.search(rf"\b({'|'.join(_KEYS_OF_CLASSES)})\b\W?[ :]*[\[{{\n]", text, re.IGNORECASE))
 
 
 def entries_of_tree(tree: Any) -> list[Entry]:
