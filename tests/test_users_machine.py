@@ -30,7 +30,7 @@ def test_the_demo_runs_with_an_empty_home_and_no_settings(tmp_path):
         settings = {"HOME": str(tmp_path / "home"), "PATH": "", "HF_ENDPOINT": hub.address} | in_ascii
         command = [*MASKWRIGHT, "demo", "--time", "4s", "--json"]
         done = subprocess.run(command, env=settings, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr.splitlines()[-1].startswith("Next, ")) == (0, True), done.stderr
     assert json.loads(done.stdout)["plan"]["model"]["encoder"] == "dinov2-small"
     assert any("/xorbs/" in path for path in hub.asked)
     assert all(re.search("/resolve/|/token|/reconstructions?/|/xorbs/", path) for path in hub.asked), hub.asked

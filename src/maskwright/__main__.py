@@ -1,5 +1,3 @@
-import sys
+from maskwright.cli import console
 
-from maskwright.cli import main
-
-sys.exit(main())
+console()

@@ -1,14 +1,13 @@
 """The command line: arguments in, an exit code out."""
 
 import atexit
-import gc
 import json
 import os
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import maskwright
 from maskwright.cli.next_steps import next_step
@@ -33,10 +32,20 @@ class _Outcome(NamedTuple):
     """What --json prints."""
 
 
+def console() -> NoReturn:
+    """The program. It ends after all other exit handlers, without tearing the interpreter down.
+
+    That takes torch a second, and newer releases of Triton then print pages about leaks.
+    """
+    exit_code: list[int] = []
+    atexit.register(lambda: exit_code and os._exit(exit_code[0]))
+    exit_code.append(main())
+    sys.exit(exit_code[0])
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     _open_standard_streams()
-    atexit.register(gc.freeze)  # Or else Python spends a second on collecting torch before it exits.
     try:
         outcome = _run(arguments)
     finally:
