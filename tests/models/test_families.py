@@ -6,7 +6,9 @@ import torch
 from torch import nn
 
 from maskwright import MaskwrightError
-from maskwright.models.families import FAMILIES, family_of
+from maskwright.models.encoders import encoder_of
+from maskwright.models.encoders.base import Encoder
+from maskwright.models.families import FAMILIES, check_plan, family_of
 from maskwright.models.inference import Arithmetic, FastModel
 from maskwright.models.presets import PRESETS
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
@@ -17,7 +19,7 @@ from maskwright.sampling.batch import Batch
 from maskwright.schema.bands import Bands
 from maskwright.schema.card import Card
 from maskwright.schema.classes import Class, Classes
-from maskwright.schema.plan import VOLUMETRIC, ModelSpec, Stage
+from maskwright.schema.plan import ModelSpec, Plan, Stage
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
 from maskwright.schema.volume import VolumeSpec
@@ -28,9 +30,7 @@ CLASSES = 5
 WHOLE = Stage(name="s", kind="whole", steps=1, batch=2, crop=32, rate=1e-2, encoder_rate=1e-3, optimizer="muon")
 
 
-@pytest.fixture(
-    params=[family for family in FAMILIES if VOLUMETRIC not in family.heads], ids=lambda family: family.__name__
-)
+@pytest.fixture(params=[family for family in FAMILIES if 2 in family.dimensions], ids=lambda family: family.__name__)
 def spec(request):
     family = request.param
     return next(iter(family.presets.values()), None) or ModelSpec(head=family.heads[0])
@@ -71,8 +71,48 @@ def test_it_gets_a_plan_whose_batches_it_can_train_on(spec):
     plan = make_plan(
         profile, ModelChoice(spec, ""), Request(steps=200), Machine(NominalSpeed(200), "fp32", 10**10, predict=None)
     )
+    check_plan(plan)
     assert plan.steps == 200
     assert all(stage.batch >= family_of(spec).least_batch(stage) for stage in plan.stages)
+
+
+VOLUME = VolumeSpec(spacing=(1, 1, 1), usual_spacing=(1, 1, 1), ct=[None])
+HEAD = WHOLE.replace(kind="head")
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "settings", "fault"),
+    [
+        ("tiny", {"detail": ()}, {}, "without a head needs model.detail"),
+        ("tiny", {"encoder": "resnet18"}, {}, "takes no model.encoder"),
+        ("tiny", {"precision": "int8"}, {}, "int8"),
+        ("tiny", {"volume": VOLUME}, {}, "only in_slices"),
+        ("tiny-3d", {"volume": VOLUME.replace(in_slices=True)}, {}, "takes no slices"),
+        ("tiny-3d", {"volume": VOLUME}, {}, "needs a patch"),
+        ("unet", {"encoder": None}, {}, "needs model.encoder"),
+        ("unet", {"detail": (8,)}, {}, "takes no model.detail"),
+        ("unet", {"blocks": 3}, {}, "takes no model.blocks"),
+        ("unet", {"guided": True}, {}, "takes no model.guided"),
+        ("unet", {}, {"stages": [WHOLE.replace(kind="detail")]}, "nothing for the stage"),
+        ("vit-256", {}, {"stages": [HEAD]}, "nothing for the stage"),
+        ("vit-256", {}, {"teacher": {"model": "a", "blocks": 1}}, "teacher"),
+        ("vit-256", {"objects": True}, {}, "learn objects"),
+        ("dinov2-small", {}, {"fill": True}, "fill"),
+        ("dinov2-small", {}, {"stages": [HEAD]}, "cached_views"),
+    ],
+)
+def test_a_family_refuses_what_it_cannot_do(preset, changes, settings, fault):
+    plan = Plan(model=PRESETS[preset].replace(**changes), **{"stages": [WHOLE]} | settings)
+    with pytest.raises(MaskwrightError, match=fault):
+        check_plan(plan)
+
+
+def test_a_saved_model_that_its_family_cannot_be_is_named(tmp_path):
+    model = build(PRESETS["tiny"])
+    model.save(tmp_path / "model")
+    model.card.replace(model=model.card.model.replace(precision="int8")).save(tmp_path / "model" / "model.json")
+    with pytest.raises(MaskwrightError, match=r"model\.json: is not valid.*int8"):
+        load_segmenter(tmp_path)
 
 
 def test_pretrained_weights_have_a_repository(spec):
@@ -151,10 +191,10 @@ def test_it_has_feature_maps_and_tokens_as_it_says(spec):
     levels = model.feature_maps(image)
     assert levels
     assert all(level.ndim == 4 for level in levels)
-    assert model.family.has_tokens == (model.family.token_width() > 0)
+    assert model.family.has_tokens == isinstance(model.encoder, Encoder)
     if model.family.has_tokens:
         tokens = model.token_encoder(model.normalise(image))
-        assert tokens.shape[-1] == model.family.token_width()
+        assert tokens.shape[-1] == encoder_of(spec).width
         torch.testing.assert_close(model(image, model.context(tokens)), model(image))
 
 

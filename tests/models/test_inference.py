@@ -22,7 +22,7 @@ from maskwright.workflows.demo_data import scene
 
 CPU = torch.device("cpu")
 EXACT = Arithmetic(torch.float32)
-IN_BYTES = Arithmetic(torch.float32, in_bytes=True)
+IN_BYTES = Arithmetic(torch.float32, int8=True)
 
 
 def build(name, *, load=False, **changes):
@@ -96,7 +96,7 @@ def test_a_saved_int8_model_rounds_in_the_same_places(dinov2, scenes, tmp_path):
     dinov2.save(tmp_path / "model")
     loaded = place(load_segmenter(tmp_path), CPU)
     arithmetic = choose_arithmetic(loaded, "auto")
-    assert arithmetic.in_bytes
+    assert arithmetic.int8
     assert {"encoder.byte_grids.narrow", "encoder.byte_grids.wide"} <= loaded.state_dict().keys()
     assert torch.equal(FastModel(loaded, arithmetic)(scenes[3]), FastModel(dinov2, arithmetic)(scenes[3]))
 

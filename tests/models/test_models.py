@@ -10,7 +10,7 @@ from helpers import blob_set
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.models.networks.vit import band_mix
+from maskwright.models.encoders.base import band_mix
 from maskwright.models.presets import PRESETS, find_preset
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.schema.bands import Bands

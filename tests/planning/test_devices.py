@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from maskwright.models.encoders import token_grid
 from maskwright.planning.machine import Machine, NominalSpeed
 from maskwright.planning.measures import tile_sizes
 from maskwright.planning.model_choice import choose_model
@@ -30,7 +31,7 @@ def step_work(spec, stage):
 
 
 def encoding_work(spec, height, width):
-    return 2e-4 * encoder_work(math.prod(spec.grid(height, width))) * (2.5 if "base" in spec.encoder else 1)
+    return 2e-4 * encoder_work(math.prod(token_grid(spec, height, width))) * (2.5 if "base" in spec.encoder else 1)
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def work_by_stage(plan):
 
 def tokens_encoded(profile, plan):
     tiles = tile_sizes(profile.sizes[:1], plan.model.tile, profile.bands)
-    return plan.cached_views * math.prod(plan.model.grid(*tiles[0]))
+    return plan.cached_views * math.prod(token_grid(plan.model, *tiles[0]))
 
 
 def exponents(most):

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 from maskwright.commands.flags import DataFlags, data_options
 from maskwright.distributed.launcher import in_processes
 from maskwright.errors import MaskwrightError
+from maskwright.models.families import completed
 from maskwright.models.hub_models import on_this_machine
-from maskwright.models.presets import find_preset
+from maskwright.models.presets import find_preset, with_encoder
 from maskwright.planning.budget import parse_time
 from maskwright.runs.folder import Run
 from maskwright.schema.plan import CUSTOM, Plan
@@ -38,6 +39,7 @@ def train(
     steps: int | None = None,
     fps: float | None = None,
     model: "str | nn.Module" = "auto",
+    encoder: str | None = None,
     seed: int | None = None,
     device: str = "auto",
     processes: int = 1,
@@ -63,6 +65,7 @@ def train(
     """Train the best model that `time` or `steps` allow on the folder `data`, and save it in the run `out`.
 
     The options are those of the command. `set` maps keys of the plan, such as `model.scale`, to values.
+    `encoder` names any timm model as the frozen encoder of the default recipe.
     `model` may be a module from normalised pixels [batch, bands, height, width] to logits. `loss` takes logits and
     int64 class indices, with -1 for no label. `augment(image, mask, generator)` returns a changed image and mask.
     `sink` is called with each logged step and its values.
@@ -75,6 +78,7 @@ def train(
     _check_budget(seconds, steps, plan)
     _check_fps(fps, plan)
     _check_model(model, plan)
+    _check_encoder(encoder, model, plan)
     if set is not None and not isinstance(set, Mapping):
         raise MaskwrightError("set= must be a dict, such as {'model.scale': 1}.")
     options = Options(
@@ -94,6 +98,7 @@ def train(
     _check_folds(folds, stored_plan, score=score)
     request = Request(
         model=model if isinstance(model, str) else CUSTOM,
+        encoder=encoder,
         seconds=seconds,
         steps=steps,
         fps=None if fps is None else float(fps),
@@ -142,6 +147,20 @@ def _check_model(model: object, plan: PathLike | None) -> None:
         find_preset(model)
         if plan is not None:
             raise MaskwrightError("A plan names its own model. Leave out --model, or change the plan with --set.")
+
+
+def _check_encoder(encoder: str | None, model: object, plan: PathLike | None) -> None:
+    if encoder is None:
+        return
+    if not isinstance(encoder, str) or not encoder:
+        raise MaskwrightError("--encoder must be the name of a timm model, such as convnext_tiny.fb_in22k.")
+    if plan is not None:
+        raise MaskwrightError("A plan names its own model. Leave out --encoder, or change the plan with --set.")
+    if model != AUTO:
+        raise MaskwrightError(
+            f"--encoder is for the default recipe. Leave out --model, or name both as in --model unet:{encoder}."
+        )
+    completed(with_encoder(encoder))
 
 
 def _check_folds(folds: int | None, plan: Plan | None, *, score: bool) -> None:

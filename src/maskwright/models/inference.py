@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from maskwright.models import kernels
 from maskwright.models.backends import exact_float32
-from maskwright.models.networks.frozen_vit import FrozenEncoder
+from maskwright.models.encoders.base import FrozenEncoder
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.plan import Precision, PredictionPrecision
 
@@ -19,18 +19,20 @@ _CONV_NORM_RELU = ([nn.Conv2d, nn.BatchNorm2d, nn.ReLU], [nn.Conv3d, nn.BatchNor
 
 
 class Arithmetic(NamedTuple):
+    """The precision that a model computes in."""
+
     dtype: torch.dtype
-    in_bytes: bool = False
+    int8: bool = False
     """Whether the encoder's linear layers round to int8."""
 
     @classmethod
     def in_training(cls, model: Segmenter, precision: Precision) -> "Arithmetic":
         """For a model's frozen parts, under a plan of this precision."""
-        return cls(_DTYPES[precision], in_bytes=model.card.model.precision == "int8")
+        return cls(_DTYPES[precision], int8=model.card.model.precision == "int8")
 
     def __str__(self) -> str:
         floats = str(self.dtype).removeprefix("torch.")
-        return f"int8 and {floats}" if self.in_bytes else floats
+        return f"int8 and {floats}" if self.int8 else floats
 
     @contextmanager
     def applied(self, device: torch.device) -> Iterator[None]:
@@ -50,11 +52,11 @@ def choose_arithmetic(model: Segmenter, precision: PredictionPrecision) -> Arith
         return Arithmetic(_DTYPES[precision])
     made_for = model.card.model.precision
     is_short = made_for != "fp32" and kernels.has_bfloat16(model.device)
-    return Arithmetic(torch.bfloat16 if is_short else torch.float32, in_bytes=made_for == "int8")
+    return Arithmetic(torch.bfloat16 if is_short else torch.float32, int8=made_for == "int8")
 
 
 def frozen_encoder(model: Segmenter, arithmetic: Arithmetic) -> FrozenEncoder:
-    return FrozenEncoder(model.token_encoder, arithmetic.dtype, in_bytes=arithmetic.in_bytes)
+    return model.token_encoder.frozen(arithmetic.dtype, int8=arithmetic.int8)
 
 
 class FastModel:

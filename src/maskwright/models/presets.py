@@ -8,6 +8,8 @@ from maskwright.models.families import FAMILIES, family_of
 from maskwright.schema.plan import ModelSpec
 
 PRESETS = {name: spec for family in FAMILIES for name, spec in family.presets.items()}
+DEFAULT = PRESETS["dinov2-small"]
+"""The default recipe: cached features of a frozen encoder, a head and a detail network."""
 
 
 def find_preset(name: str) -> ModelSpec:
@@ -21,6 +23,11 @@ def find_preset(name: str) -> ModelSpec:
             "or a decoder with a timm encoder, such as unet:resnet50."
         )
     return spec.replace(encoder=encoder.removeprefix("tu-")) if encoder else spec
+
+
+def with_encoder(name: str) -> ModelSpec:
+    """The default recipe on the encoder that `--encoder` names, as timm or as the Hub does."""
+    return DEFAULT.replace(encoder=name.removeprefix("timm/"))
 
 
 def download(spec: ModelSpec) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
@@ -23,8 +24,8 @@ from maskwright.support.checksums import checksum_metadata
 from maskwright.support.files import atomic
 
 if TYPE_CHECKING:
+    from maskwright.models.encoders.base import Encoder
     from maskwright.models.networks.heads import TokenHead
-    from maskwright.models.networks.vit import TokenEncoder
 
 _LEAST_LOG_PROBABILITY = -8.0
 """A head may be no surer than this, so that a detail network can still overrule it."""
@@ -78,9 +79,9 @@ class Segmenter(nn.Module):
         return self.family.feature_maps(self, self.normalise(pixels))
 
     @property
-    def token_encoder(self) -> "TokenEncoder":
+    def token_encoder(self) -> "Encoder":
         """Only in a family that has tokens."""
-        return cast("TokenEncoder", self.encoder)
+        return cast("Encoder", self.encoder)
 
     @property
     def token_head(self) -> "TokenHead":
@@ -97,10 +98,10 @@ class Segmenter(nn.Module):
     @property
     def needs_byte_grids(self) -> bool:
         """Whether it computes in int8, and has not seen what values its layers take."""
-        return self.card.model.precision == "int8" and not self.token_encoder.byte_grids.are_measured
+        return self.family.has_tokens and self.token_encoder.needs_calibration
 
     def measure_byte_grids(self, tiles: Iterable[Tensor]) -> None:
-        """On batches of raw pixels."""
+        """Calibrate the quantisation parameters, on batches of raw pixels."""
         encoder = self.token_encoder
 
         def run() -> None:
@@ -108,13 +109,11 @@ class Segmenter(nn.Module):
                 for pixels in tiles:
                     encoder(self.normalise(pixels.to(self.device)))
 
-        encoder.byte_grids.measure(encoder.vit.blocks, run)
+        encoder.calibrate(run)
 
     def forget_byte_grids(self) -> None:
-        """They hold only for the weights and the kind of image that they were measured with."""
-        if self.card.model.precision == "int8":
-            for grid in self.token_encoder.byte_grids.buffers():
-                grid.zero_()
+        if self.family.has_tokens:
+            self.token_encoder.forget_calibration()
 
     def respecify(self, spec: ModelSpec) -> None:
         """Take on another scale or tile. The weights must fit both."""
@@ -157,16 +156,25 @@ def find_model(path: Path) -> Path:
 
 def load_segmenter(path: Path, custom: nn.Module | None = None) -> Segmenter:
     folder = find_model(path)
+    card = Card.in_folder(folder)
+    fault = next(family_of(card.model).faults(), None)
+    if fault:
+        raise FileError(folder / CARD_FILE, f"is not valid: {fault}. Mend it, or use another copy.")
     with torch.random.fork_rng([]):
-        model = Segmenter(Card.in_folder(folder), custom=custom)
+        model = Segmenter(card, custom=custom)
     kit.restore(folder / WEIGHTS_FILE, {"model": model}, strict=True)
-    if not model.family.needs_module and _has_lost_statistics(model):
+    if not model.family.needs_module and not _has_checksum(folder / WEIGHTS_FILE) and _has_lost_statistics(model):
         raise FileError(folder / WEIGHTS_FILE, "is damaged: part of it holds only zeros. Use another copy.")
     return model.eval()
 
 
+def _has_checksum(weights: Path) -> bool:
+    with safe_open(weights, "pt") as stored:
+        return bool(stored.metadata())
+
+
 def _has_lost_statistics(model: Segmenter) -> bool:
-    """Files of format 1 have no checksum. Training never leaves all of a layer's spreads at zero."""
+    """Training never leaves all of a layer's variances or scales at zero."""
     spreads = [buffer for name, buffer in model.named_buffers() if name.endswith(("running_var", "head.std"))]
     scales = [part.weight for part in model.modules() if isinstance(part, nn.LayerNorm)]
     return not all(values.any() for values in (*spreads, *scales))

@@ -1,4 +1,4 @@
-"""The tiles of a gallery as models see them. Tokens are kept on disk, and the latest in memory."""
+"""The feature cache of a gallery's tiles, and the predictions of a model to start from."""
 
 import random
 from collections import OrderedDict
@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from maskwright.errors import FileError
+from maskwright.models.encoders import encoder_of
 from maskwright.models.kernels import has_bfloat16
-from maskwright.models.presets import PRESETS
+from maskwright.models.presets import DEFAULT
 from maskwright.models.segmenter import Segmenter, place
 from maskwright.painting.gallery import Gallery
 from maskwright.planning.normalisation import IMAGENET_BY_BANDS, Statistics, usable_statistics
@@ -23,11 +24,11 @@ from maskwright.rasters.images import missing_in
 from maskwright.sampling.features import FeatureStore
 from maskwright.schema.card import Card
 from maskwright.schema.classes import Class, Classes
-from maskwright.schema.plan import PATCH
 from maskwright.schema.window import Window, blocks
 from maskwright.strokes.tiles import Tile
 from maskwright.support.cache import ArrayCache
 
+_STRIDE = encoder_of(DEFAULT).stride
 _MOST_TILE = 3072
 _TOKENS_KEPT = 96
 _TILES_KEPT = 8
@@ -44,6 +45,8 @@ class Place(NamedTuple):
 
 
 class Seeing:
+    """The tokens of a gallery's tiles. They are kept on disk, and the latest in memory."""
+
     def __init__(self, gallery: Gallery, device: torch.device) -> None:
         self._gallery, self._device = gallery, device
         self._tokens: OrderedDict[Place, Tensor] = OrderedDict()
@@ -54,8 +57,8 @@ class Seeing:
     @cached_property
     def _card(self) -> Card:
         kind = self._gallery.kind
-        scale = scale_for_strokes(kind.side, is_photo=kind.bands.is_photo and not kind.is_map)
-        spec = PRESETS["dinov2-small"].replace(scale=scale, detail=())
+        scale = scale_for_strokes(kind.side, _STRIDE, is_photo=kind.bands.is_photo and not kind.is_map)
+        spec = DEFAULT.replace(scale=scale, detail=())
         mean, std = IMAGENET_BY_BANDS[kind.bands.count] if kind.bands.is_photo else self._statistics()
         return Card(model=spec, classes=_ONE_CLASS, bands=kind.bands, mean=mean, std=std)
 
@@ -72,7 +75,7 @@ class Seeing:
 
     def places(self, key: str) -> list[Place]:
         size, scale = self._gallery.size(key), self._card.model.scale
-        side = round(tile_tokens_for_strokes(max(size), scale) * PATCH / scale)
+        side = round(tile_tokens_for_strokes(max(size), _STRIDE, scale) * _STRIDE / scale)
         return [Place(key, window) for window in blocks(*size, min(side, _MOST_TILE))]
 
     def tokens(self, place: Place) -> Tensor:

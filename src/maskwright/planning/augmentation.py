@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.models.families import family_of
-from maskwright.models.families.base import Recipe
 from maskwright.planning.upright import UPRIGHT
 from maskwright.schema.plan import Augment, ModelSpec
 from maskwright.schema.profile import Imagery, Profile, VolumeProfile
@@ -37,7 +36,7 @@ class _Poses(NamedTuple):
 def choose_augment(profile: Profile, spec: ModelSpec) -> tuple[Augment, str]:
     """The augmentation, and why. `--set` is applied later, so the reason is worded to stay true beside it."""
     mirror, turn, why = _choose_poses(profile)
-    is_small = bool(spec.detail) or family_of(spec).recipe is Recipe.COMPACT
+    is_small = bool(spec.detail) or family_of(spec).recipe().is_small
     augment = Augment(mirror=mirror, turn=turn, light=_FAINT_LIGHT if is_small else _USUAL_LIGHT)
     if profile.volume:
         augment = augment.replace(light=_USUAL_LIGHT, tilt=_TILT_OF_PATIENTS)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from maskwright.errors import count
-from maskwright.models.families import family_of
+from maskwright.models.encoders import encoder_of
 from maskwright.planning.draft import Given, Reasons
 from maskwright.planning.measures import tile_sizes
 from maskwright.planning.refit import wants_refit
@@ -91,7 +91,7 @@ def choose_cached_views(given: Given, spec: ModelSpec, cost: ViewCost, seconds: 
         seconds=encoded * tile.seconds,
         training_share=1 / growth,
         tokens=encoded * tile.tokens,
-        reasons={"tiles": _reason(number, tiles)},
+        reasons={"tiles": _views_reason(number, tiles)},
     )
 
 
@@ -102,7 +102,7 @@ def _poses(augment: Augment) -> int:
 
 
 def _room_on_disk(given: Given, spec: ModelSpec, tile: TileCost) -> float:
-    token_bytes = _FLOAT16_BYTES * family_of(spec).token_width()
+    token_bytes = _FLOAT16_BYTES * encoder_of(spec).width
     return _CACHE_SHARE * given.cache_bytes / (tile.tokens * token_bytes)
 
 
@@ -110,7 +110,7 @@ def _room_for_answers(given: Given, tile: TileCost) -> float:
     return _CONTEXT_BYTES / (tile.tokens * _CONTEXT_BYTES_PER_TOKEN_AND_CLASS * len(given.profile.shares))
 
 
-def _reason(views: int, tiles: int) -> str:
+def _views_reason(views: int, tiles: int) -> str:
     cut = f"the training images make {count(tiles, 'tile')}, and the encoder describes"
     if views < tiles:
         return f"{cut} about {views:,} of them, the most varied first. There is no time or room for more."

@@ -1,6 +1,5 @@
 """Plans for a student: which model, how the time is shared with the teacher, and what the teacher adds."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from maskwright.errors import MaskwrightError, count
@@ -30,7 +29,7 @@ def choose_student(model: str, teacher: Card) -> str:
     """The student's `--model`. A teacher that needed no download gets a student that needs none."""
     if model == AUTO:
         return "compact" if teacher.model.pretrained else "tiny"
-    if family_of(find_preset(model)).has_tokens:
+    if not family_of(find_preset(model)).can_be_student():
         raise MaskwrightError(f"--model {model} is no convolutional model. Choose compact, tiny or one such as fpn.")
     return model
 
@@ -48,7 +47,7 @@ def student_request(request: Request, spent: float) -> Request:
     if request.seconds is None:
         return alone
     left = max(request.seconds - spent, 0)
-    return replace(alone, seconds=spent + left / _SLOWER_WITH_TEACHER)
+    return alone.replace(seconds=spent + left / _SLOWER_WITH_TEACHER)
 
 
 def with_teacher(plan: Plan, request: Request, teacher: Card, coverage: Coverage) -> Plan:

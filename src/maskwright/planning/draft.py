@@ -1,4 +1,4 @@
-"""What the rules of a recipe are given, and what they give back."""
+"""The input of the planner's rules, and the draft that they return."""
 
 import math
 from dataclasses import dataclass, field

@@ -5,8 +5,8 @@ Streets need all of an encoder's blocks, while fields seen from above are told a
 
 from dataclasses import replace
 
+from maskwright.models.encoders import encoder_of
 from maskwright.models.families import family_of
-from maskwright.models.families.base import Recipe
 from maskwright.planning.budget import usable
 from maskwright.planning.draft import Given
 from maskwright.planning.machine import Trial
@@ -14,7 +14,7 @@ from maskwright.planning.measures import tile_sizes
 from maskwright.planning.model_choice import ModelChoice, pretrained_reason
 from maskwright.planning.scale import at_finest_scale, at_least_scale, encoder_work
 from maskwright.planning.shares import most_shares
-from maskwright.schema.plan import PATCH, ModelSpec
+from maskwright.schema.plan import ModelSpec
 
 TRIAL_TILES = 14
 _LEAST_TRIAL_TILES = 8
@@ -36,10 +36,14 @@ _BASE_LEAD = 0.01
 def choose_encoder(given: Given, model: ModelChoice, trial: Trial, *, for_speed: bool) -> ModelChoice:
     """Fewer blocks if time is short or the model must be fast, and a larger encoder if there is time to spare."""
     spec = model.spec
-    if family_of(spec).recipe is not Recipe.CACHED_TOKENS or not spec.pretrained or "blocks" in model.fixed:
+    if not family_of(spec).trains_on_tokens or not spec.pretrained or "blocks" in model.fixed:
+        return model
+    encoder = encoder_of(spec)
+    if not encoder.blocks:
         return model
     least = at_least_scale(given, spec)
-    tried = least.spec.replace(tile=min(int(_TRIAL_TILE_TOKENS * PATCH / least.spec.scale), least.spec.tile), overlap=0)
+    side = int(_TRIAL_TILE_TOKENS * encoder.stride / least.spec.scale)
+    tried = least.spec.replace(tile=min(side, least.spec.tile), overlap=0)
     trial_seconds = _TRIAL_SLOWDOWN * TRIAL_TILES * least.cost.seconds_per_work * encoder_work(_TRIAL_TILE_TOKENS**2)
     spare_for_trials = _MOST_TRIAL_SHARE * given.speed.left()
     if (
@@ -63,7 +67,7 @@ def choose_encoder(given: Given, model: ModelChoice, trial: Trial, *, for_speed:
 
 
 def _with_fewest_blocks(model: ModelChoice, tried: ModelSpec, trial: Trial) -> ModelChoice:
-    depth = family_of(tried).blocks()
+    depth = encoder_of(tried).blocks
     scores = trial(tried, (depth, *(round(share * depth) for share in SHARES_OF_BLOCKS)))
     if not scores:
         return model
@@ -77,7 +81,7 @@ def _with_fewest_blocks(model: ModelChoice, tried: ModelSpec, trial: Trial) -> M
 
 
 def _with_base_if_better(model: ModelChoice, tried: ModelSpec, trial: Trial) -> ModelChoice:
-    depth = family_of(tried).blocks()
+    depth = encoder_of(tried).blocks
     small, base = trial(tried, (depth,)), trial(tried.replace(encoder=_BASE), (depth,))
     if not small or not base:
         return model

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cache
 
 from maskwright.errors import MaskwrightError
+from maskwright.models.encoders import encoder_of
 from maskwright.models.families import family_of
-from maskwright.models.families.base import Recipe
 from maskwright.models.presets import PRESETS
 from maskwright.planning.encoder_choice import SHARES_OF_BLOCKS
 from maskwright.planning.machine import Machine, model_precision
@@ -16,7 +16,7 @@ from maskwright.planning.measures import typical_side, typical_size
 from maskwright.planning.model_choice import ModelChoice
 from maskwright.planning.on_pixels import with_tiles
 from maskwright.planning.scale import at_scale, useful_scales
-from maskwright.schema.plan import PATCH, ModelSpec
+from maskwright.schema.plan import ModelSpec
 from maskwright.schema.profile import Profile
 from maskwright.schema.rate import images_a_second
 
@@ -43,27 +43,27 @@ def meet_frame_rate(profile: Profile, model: ModelChoice, fps: float, machine: M
     size = typical_size(profile.sizes)
 
     @cache
-    def rate_of(spec: ModelSpec) -> float:
+    def fps_of(spec: ModelSpec) -> float:
         return 1 / (_MARGIN * machine.predict(spec, size) + _FILE_SECONDS_PER_PIXEL * math.prod(size))
 
-    rates = []
+    reached = []
     for ladder in _ladders(profile, model, machine):
-        choice = _first_fast_enough(ladder, lambda spec: rate_of(spec) >= fps)
+        choice = _first_fast_enough(ladder, lambda spec: fps_of(spec) >= fps)
         if choice:
-            return replace(choice, speed_reason=_reason(fps, rate_of(choice.spec), model.spec, choice.spec))
-        rates.append(rate_of(ladder[-1].spec))
+            return replace(choice, speed_reason=_fps_reason(fps, fps_of(choice.spec), model.spec, choice.spec))
+        reached.append(fps_of(ladder[-1].spec))
     remedy = "Ask for less, or use smaller images or a faster machine"
     if not model.is_automatic:
         remedy += ", or leave the choice of the model to Maskwright"
     height, width = size
     raise MaskwrightError(
         f"--fps {fps:g} cannot be met on this machine. At {width} x {height} pixels, the fastest model that is allowed "
-        f"predicts about {images_a_second(max(rates))}. {remedy}."
+        f"predicts about {images_a_second(max(reached))}. {remedy}."
     )
 
 
-def _reason(fps: float, rate: float, before: ModelSpec, after: ModelSpec) -> str:
-    reason = f"--fps {fps:g} can be met: this model should predict {images_a_second(rate)} or more on this machine."
+def _fps_reason(fps: float, expected: float, before: ModelSpec, after: ModelSpec) -> str:
+    reason = f"--fps {fps:g} can be met: this model should predict {images_a_second(expected)} or more on this machine."
     if after.blocks and after.blocks != before.blocks:
         reason += f" For that, the encoder keeps only its first {after.blocks} layers."
     return reason
@@ -79,7 +79,7 @@ def _ladders(profile: Profile, model: ModelChoice, machine: Machine) -> Iterator
     """The better kinds of model first. Each ladder leads from its best form to its fastest."""
     may_narrow = "detail" not in model.fixed
     model = replace(model, fixed=model.fixed | {"detail"})
-    if family_of(model.spec).recipe is Recipe.CACHED_TOKENS:
+    if family_of(model.spec).trains_on_tokens:
         yield _smaller_encoders(profile, model, may_narrow=may_narrow)
     else:
         yield [replace(model, spec=_as_asked(model, with_tiles(profile, model.spec)))]
@@ -94,17 +94,17 @@ def _ladders(profile: Profile, model: ModelChoice, machine: Machine) -> Iterator
 
 def _smaller_encoders(profile: Profile, model: ModelChoice, *, may_narrow: bool) -> list[ModelChoice]:
     """Ever smaller scales, and then fewer blocks. Below the scale that the data calls for, edges give way too."""
-    low, high = useful_scales(profile)
+    encoder = encoder_of(model.spec)
+    low, high = useful_scales(profile, model.spec)
     scales = [model.spec.scale]
     if "scale" not in model.fixed:
-        floor = max(_LEAST_SHARE_OF_SCALE * low, _LEAST_SIDE_TOKENS * PATCH / typical_side(profile))
+        floor = max(_LEAST_SHARE_OF_SCALE * low, _LEAST_SIDE_TOKENS * encoder.stride / typical_side(profile))
         scales = [high, *(scale for scale in _FINE_SCALES if floor <= scale < high)]
     specs = [at_scale(profile, model.spec, scale) for scale in scales]
     if may_narrow:
         specs = [spec if spec.scale >= low else spec.replace(detail=_NARROW_DETAIL) for spec in specs]
-    if "blocks" not in model.fixed:
-        depth = family_of(model.spec).blocks()
-        specs += [specs[-1].replace(blocks=round(share * depth)) for share in SHARES_OF_BLOCKS]
+    if encoder.blocks and "blocks" not in model.fixed:
+        specs += [specs[-1].replace(blocks=round(share * encoder.blocks)) for share in SHARES_OF_BLOCKS]
     return [replace(model, spec=_as_asked(model, spec), most_scale=spec.scale) for spec in specs]
 
 

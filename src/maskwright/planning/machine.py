@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from maskwright.models.encoders import token_grid
 from maskwright.models.families import family_of
-from maskwright.models.families.base import Recipe
 from maskwright.schema.plan import ModelPrecision, ModelSpec, Precision, Stage
 from maskwright.schema.profile import Size
 
@@ -43,14 +43,14 @@ class NominalSpeed:
         self._seconds = _NOMINAL_STEP * steps
 
     def encode(self, spec: ModelSpec, height: int, width: int) -> float:
-        rows, columns = spec.grid(height, width)
+        rows, columns = token_grid(spec, height, width)
         return _NOMINAL_ENCODED_TOKEN * rows * columns
 
     def step(self, spec: ModelSpec, stage: Stage) -> float:
-        if stage.kind == "head":
+        if stage.is_on_tokens:
             return _NOMINAL_HEAD_TOKEN * stage.batch
         pixels = stage.batch_pixels
-        if stage.kind == "whole" and family_of(spec).has_tokens:
+        if family_of(spec).recomputes_tokens(stage):
             return pixels * (_NOMINAL_TRANSFORMER_PIXEL * spec.scale**2)
         return pixels * _NOMINAL_CONVOLUTION_PIXEL
 
@@ -83,9 +83,9 @@ def choose_precision(*, gpu: bool, native_bf16: bool) -> Precision:
 
 
 def model_precision(spec: ModelSpec, machine: Machine) -> ModelPrecision:
-    """A model predicts in the arithmetic that it trains in. A user's own module is left in float32."""
+    """A model predicts in the precision that it trains in. A user's own module is left in float32."""
     family = family_of(spec)
-    if machine.int8 and family.recipe is Recipe.CACHED_TOKENS:
+    if machine.int8 and family.trains_on_tokens and family.has_int8():
         return "int8"
     return "bf16" if machine.precision == "bf16" and not family.needs_module else "fp32"
 

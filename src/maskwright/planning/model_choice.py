@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from maskwright.errors import MaskwrightError
-from maskwright.models.presets import PRESETS, find_preset
+from maskwright.models.encoders import encoder_of
+from maskwright.models.presets import DEFAULT, PRESETS, find_preset, with_encoder
 from maskwright.planning.measures import foreground_widths, typical_side
-from maskwright.schema.plan import CUSTOM, PATCH, ModelSpec
+from maskwright.schema.plan import CUSTOM, ModelSpec
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import AUTO, Request
 from maskwright.schema.volume import VolumeSpec
 
 _THIN_LIMITS = ((9.0, 32), (16.0, 200))
 """A structure is thin if it is under this many pixels wide, and fits this often into the image's side."""
-_SMALL_OBJECT = 2 * PATCH
+_SMALL_OBJECT_TOKENS = 2
 _IMAGES_FOR_TINY = 100
 _FIXED_BY_WEIGHTS = frozenset({"scale", "detail", "blocks"})
 _KIND = frozenset({"encoder", "head", "pretrained", "scale", "detail", "blocks", "precision"})
@@ -47,23 +48,33 @@ def choose_model(profile: Profile, request: Request, trained: ModelSpec | None =
     with suppress(ValidationError):  # Plan.override says what is wrong.
         spec = spec.replace(**changes)
     if trained is None:
-        is_automatic = request.model == AUTO and "init" not in request.changes and _KIND.isdisjoint(changes)
+        is_automatic = asked_model(request) is None and "init" not in request.changes and _KIND.isdisjoint(changes)
         # Weights from someone else's file fit only the encoder as it is named.
         fixed = frozenset(changes) | ({"blocks"} if "init" in request.changes else set())
         return ModelChoice(spec, reason, fixed=fixed, is_automatic=is_automatic)
     return ModelChoice(spec, reason, fixed=frozenset(changes) | _FIXED_BY_WEIGHTS, has_trained=True)
 
 
-def _architecture(profile: Profile, request: Request, trained: ModelSpec | None) -> tuple[ModelSpec, str]:
+def asked_model(request: Request) -> ModelSpec | None:
+    """The architecture that `--model` or `--encoder` names, or None if that is left to the planner."""
     if request.custom_model:
-        return ModelSpec(head=CUSTOM), "your own module."
-    asked = None if request.model == AUTO else find_preset(request.model)
+        return ModelSpec(head=CUSTOM)
+    if request.encoder:
+        return with_encoder(request.encoder)
+    return None if request.model == AUTO else find_preset(request.model)
+
+
+def _architecture(profile: Profile, request: Request, trained: ModelSpec | None) -> tuple[ModelSpec, str]:
+    asked = asked_model(request)
+    if asked and request.custom_model:
+        return asked, "your own module."
     if trained:
         if asked and (asked.encoder, asked.head) != (trained.encoder, trained.head):
-            raise MaskwrightError(f"--init holds another model than --model {request.model}. Leave out --model.")
+            flag, name = ("--encoder", request.encoder) if request.encoder else ("--model", request.model)
+            raise MaskwrightError(f"--init holds another model than {flag} {name}. Leave out {flag}.")
         return trained.replace(objects=False), "that of --init. It has trained already, so it is changed more gently."
     if asked:
-        return asked, f"{request.model}, as asked."
+        return asked, pretrained_reason(request.encoder) if request.encoder else f"{request.model}, as asked."
     return _for_volumes(profile.volume.spec) if profile.volume else _for_pictures(profile)
 
 
@@ -80,19 +91,19 @@ def _for_volumes(volume: VolumeSpec) -> tuple[ModelSpec, str]:
 
 def _for_pictures(profile: Profile) -> tuple[ModelSpec, str]:
     if profile.is_sparse:
-        return PRESETS["dinov2-small"], pretrained_reason("DINOv2-small")
-    widest = max(foreground_widths(profile), default=math.inf)
+        return DEFAULT, pretrained_reason("DINOv2-small")
+    widest, stride = max(foreground_widths(profile), default=math.inf), encoder_of(DEFAULT).stride
     if is_thin(widest, typical_side(profile)):
         return PRESETS["tiny"], (
             f"a small network that learns from these images alone (tiny). The labelled structures are about "
-            f"{widest:.0f} pixels wide, and a pretrained network, which looks at squares of {PATCH}, cannot draw them."
+            f"{widest:.0f} pixels wide, and a pretrained network, which looks at squares of {stride}, cannot draw them."
         )
-    if profile.has_objects and widest < _SMALL_OBJECT and len(profile.sizes) >= _IMAGES_FOR_TINY:
+    if profile.has_objects and widest < _SMALL_OBJECT_TOKENS * stride and len(profile.sizes) >= _IMAGES_FOR_TINY:
         return PRESETS["tiny"], (
             f"a small network that learns from these images alone (tiny). The objects are about {widest:.0f} pixels "
             "wide, and with so many images it counts them as well as a pretrained network, and faster."
         )
-    return PRESETS["dinov2-small"], pretrained_reason("DINOv2-small")
+    return DEFAULT, pretrained_reason("DINOv2-small")
 
 
 def pretrained_reason(encoder: str) -> str:

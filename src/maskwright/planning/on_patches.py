@@ -5,8 +5,6 @@ import math
 import numpy as np
 
 from maskwright.models.families import family_of
-from maskwright.models.families.base import Recipe
-from maskwright.planning import recipes
 from maskwright.planning.augmentation import for_passes
 from maskwright.planning.budget import usable
 from maskwright.planning.draft import Draft, Given, Overhead
@@ -14,6 +12,7 @@ from maskwright.planning.refit import wants_refit
 from maskwright.planning.sizing import fill_time, grow_batch
 from maskwright.planning.validation import forward_seconds, less_validation, plan_validation
 from maskwright.schema.plan import ModelSpec, Stage
+from maskwright.schema.profile import VolumeProfile
 from maskwright.schema.volume import Shape3
 
 _LEAST_PATCH = 32**3
@@ -33,42 +32,39 @@ _WIDTHS_FROM_STEPS = {0: (32, 48, 64, 96, 128), 6000: (48, 64, 96, 128, 192), 40
 _LEAST_LEVELS = 3
 
 
-def plan_on_patches(given: Given, spec: ModelSpec) -> Draft:
+def plan_on_patches(given: Given, spec: ModelSpec, volumes: VolumeProfile) -> Draft:
     speed, profile = given.speed, given.profile
-    is_ours = family_of(spec).recipe is Recipe.DETAIL
-    stage = recipes.PATCH_STAGE if is_ours else recipes.OWN_PATCH_STAGE
+    recipe = family_of(spec).recipe()
+    stage = recipe.stage
 
-    probed = stage.replace(patch=_patch(given, spec, _LEAST_PATCH))
+    probed = stage.replace(patch=_patch(given, spec, volumes, _LEAST_PATCH))
     affordable = speed.left() / speed.step(spec, probed) * math.prod(probed.crop_shape)
     most = min(max(affordable / _WANTED_STEPS, _LEAST_PATCH), _most_voxels(given))
-    patch = _patch(given, spec, most)
-    if is_ours and "detail" not in given.fixed:
+    patch = _patch(given, spec, volumes, most)
+    if recipe.grows and "detail" not in given.fixed:
         spec = _sized(spec, patch, steps=affordable / math.prod(patch))
-    stage = grow_batch(given, spec, stage.replace(patch=_patch(given, spec, most)), speed.left())
-    spec = _with_tiles(given, spec)
+    stage = grow_batch(given, spec, stage.replace(patch=_patch(given, spec, volumes, most)), speed.left())
+    depth, side = _tile_shape(given)
+    spec = spec.replace(tile=side, overlap=min(_MOST_OVERLAP, side // 4), volume=volumes.spec.replace(depth=depth))
 
-    assert profile.volume is not None
-    assert spec.volume is not None
-    tile = np.minimum(_typical_shape(given), (spec.volume.depth, spec.tile, spec.tile)).prod()
+    tile = np.minimum(_typical_shape(volumes), (depth, side, side)).prod()
     forward = forward_seconds(stage, speed.step(spec, stage), float(tile))
-    validation = plan_validation(given, spec, once=0, each_time=forward, available=profile.volume.validation_cases)
+    validation = plan_validation(given, spec, once=0, each_time=forward, available=volumes.validation_cases)
     seconds = less_validation(usable(speed.left()), validation)
     timed = fill_time(speed, spec, stage, seconds, _patches_reason(stage), refit=wants_refit(profile))
     overheads = {stage.name: Overhead(after=validation.seconds)}
-    augment = for_passes(given.augment, _passes(given, timed.stages))
+    augment = for_passes(given.augment, _passes(volumes, timed.stages))
     return Draft(spec, timed.stages, validation.tiles, validation.reasons | timed.reasons, overheads, augment=augment)
 
 
-def _passes(given: Given, stages: list[Stage]) -> float:
+def _passes(volumes: VolumeProfile, stages: list[Stage]) -> float:
     """How often training sees a voxel."""
-    assert given.profile.volume is not None
     seen = sum(stage.steps * stage.batch_pixels for stage in stages)
-    return seen / sum(map(math.prod, given.profile.volume.shapes))
+    return seen / sum(map(math.prod, volumes.shapes))
 
 
-def _typical_shape(given: Given) -> np.ndarray:
-    assert given.profile.volume is not None
-    return np.median(given.profile.volume.shapes, axis=0)
+def _typical_shape(volumes: VolumeProfile) -> np.ndarray:
+    return np.median(volumes.shapes, axis=0)
 
 
 def _most_voxels(given: Given) -> float:
@@ -79,13 +75,12 @@ def _most_voxels(given: Given) -> float:
     )
 
 
-def _patch(given: Given, spec: ModelSpec, most: float) -> Shape3:
+def _patch(given: Given, spec: ModelSpec, volumes: VolumeProfile, most: float) -> Shape3:
     """A typical volume, from which the side that is longest in millimetres is cut until it is small enough."""
-    assert spec.volume is not None
     unit = np.array(family_of(spec).patch_multiple())
-    sides = np.maximum(np.round(_typical_shape(given) / unit + 0.25), 1).astype(int) * unit
+    sides = np.maximum(np.round(_typical_shape(volumes) / unit + 0.25), 1).astype(int) * unit
     while sides.prod() > min(most, _most_voxels(given)) and (sides > unit).any():
-        longest = np.where(sides > unit, sides * np.array(spec.volume.spacing), 0).argmax()
+        longest = np.where(sides > unit, sides * np.array(volumes.spec.spacing), 0).argmax()
         sides[longest] -= unit[longest]
     slices, rows, columns = sides.tolist()
     return slices, rows, columns
@@ -98,14 +93,12 @@ def _sized(spec: ModelSpec, patch: Shape3, steps: float) -> ModelSpec:
     return spec.replace(detail=widths[: max(levels, _LEAST_LEVELS)])
 
 
-def _with_tiles(given: Given, spec: ModelSpec) -> ModelSpec:
-    assert spec.volume is not None
+def _tile_shape(given: Given) -> tuple[int, int]:
+    """Its slices, and its height and width."""
     most_depth, most_side = _MOST_TILE
     voxels = _MOST_TILE_VALUES / given.profile.values_per_pixel
     depth = min(most_depth, int((voxels / 4) ** (1 / 3)))
-    tile = min(most_side, int(math.sqrt(voxels / depth)))
-    volume = spec.volume.replace(depth=depth)
-    return spec.replace(tile=tile, overlap=min(_MOST_OVERLAP, tile // 4), volume=volume)
+    return depth, min(most_side, int(math.sqrt(voxels / depth)))
 
 
 def _patches_reason(stage: Stage) -> str:

@@ -1,28 +1,21 @@
 """Plans with one stage, which trains on crops of pixels."""
 
 from maskwright.models.families import family_of
-from maskwright.models.families.base import Recipe
-from maskwright.planning import recipes
 from maskwright.planning.budget import usable
 from maskwright.planning.draft import Draft, Given, Overhead
 from maskwright.planning.measures import mean_tile_area, total_pixels
 from maskwright.planning.memory import with_bounded_batch, with_bounded_tile
+from maskwright.planning.recipes import stage_of
 from maskwright.planning.refit import wants_refit
 from maskwright.planning.sizing import crops_reason, fill_time, grow_batch, grow_detail
 from maskwright.planning.validation import forward_seconds, less_validation, plan_validation
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.profile import Profile
 
-_STAGES = {
-    Recipe.COMPACT: recipes.compact_stage,
-    Recipe.STANDARD: recipes.standard_stage,
-    Recipe.TRANSFORMER: recipes.transformer_stage,
-}
-"""Without their steps. A detail network's stage grows with them."""
 _DETAIL_WIDTHS_FROM_STEPS = {9000: (32, 64, 96, 128), 60_000: (48, 96, 128, 192, 256)}
 _WIDE_CROPS_FROM_STEPS = 12_000
 _LARGE_TILE = 1024
-"""A small network sees only its near surroundings, so it predicts as well in tiles far larger than its crops."""
+"""A small network predicts as well in tiles far larger than its crops."""
 _LARGE_TILE_OVERLAP = 64
 _LEAST_TILE = 64
 _READ_TILE_SECONDS = 0.01
@@ -34,12 +27,10 @@ _MOST_DECODING_SHARE = 0.2
 def plan_on_pixels(given: Given, spec: ModelSpec) -> Draft:
     """The stage gets the time that validation and decoding the images leave."""
     profile, speed = given.profile, given.speed
-    recipe = family_of(spec).recipe
-    if recipe is Recipe.DETAIL:
-        stage = with_bounded_batch(given, recipes.lone_detail_stage(profile))
+    recipe = family_of(spec).recipe()
+    stage = with_bounded_batch(given, stage_of(profile, recipe))
+    if recipe.grows:
         spec, stage = grow_detail(given, spec, stage, speed.left(), _DETAIL_WIDTHS_FROM_STEPS, _WIDE_CROPS_FROM_STEPS)
-    else:
-        stage = with_bounded_batch(given, _STAGES[recipe](profile))
     spec = with_tiles(profile, spec)
     stage = grow_batch(given, spec, stage, speed.left())
 
@@ -56,8 +47,8 @@ def plan_on_pixels(given: Given, spec: ModelSpec) -> Draft:
 
 def with_tiles(profile: Profile, spec: ModelSpec) -> ModelSpec:
     """A network that sees its whole input should predict at about the size that it trained at."""
-    recipe = family_of(spec).recipe
-    if recipe in (Recipe.DETAIL, Recipe.COMPACT):
+    recipe = family_of(spec).recipe()
+    if recipe.is_small:
         return with_bounded_tile(profile, spec.replace(tile=_LARGE_TILE, overlap=_LARGE_TILE_OVERLAP))
-    crop = _STAGES[recipe](profile).crop
+    crop = stage_of(profile, recipe).crop
     return with_bounded_tile(profile, spec.replace(tile=max(2 * crop, _LEAST_TILE), overlap=crop // 4))

@@ -1,11 +1,11 @@
 """Plans for a frozen encoder: encode once, train a head, train a detail network, and fine-tune if there is time."""
 
-from maskwright.planning import recipes
 from maskwright.planning.budget import usable
 from maskwright.planning.cached_views import CachedViews, ViewCost, choose_cached_views, useful_views
 from maskwright.planning.draft import Draft, Given, Overhead, Reasons
 from maskwright.planning.measures import mean_tile_area
 from maskwright.planning.memory import with_bounded_batch
+from maskwright.planning.recipes import HEAD_STAGE, detail_stage, head_stage, tuning_stage
 from maskwright.planning.refit import SUFFIX, wants_refit
 from maskwright.planning.scale import Scaled, TileCost, at_finest_scale, at_least_scale, enlarge
 from maskwright.planning.shares import Demands, share_out
@@ -38,9 +38,9 @@ _TUNING_REASON = (
 def plan_on_tokens(given: Given, spec: ModelSpec) -> Draft:
     speed = given.speed
     least = at_least_scale(given, spec)
-    head_step = speed.step(spec, recipes.HEAD_STAGE)
+    head_step = speed.step(spec, HEAD_STAGE)
     handling = _handling_per_token(given, head_step)
-    detail = with_bounded_batch(given, recipes.detail_stage(given.profile))
+    detail = with_bounded_batch(given, detail_stage(given.profile))
     demands = _demands(given, least, detail, head_step, handling)
 
     # The encoder's share decides on the scale and the views.
@@ -56,14 +56,14 @@ def plan_on_tokens(given: Given, spec: ModelSpec) -> Draft:
             given, spec, detail, shares.detail, _DETAIL_WIDTHS_FROM_STEPS, _WIDE_CROPS_FROM_STEPS
         )
         detail = grow_batch(given, spec, detail, shares.detail)
-    tuning = _tuning_stage(given, spec, shares.tuning)
+    tuning = _affordable_tuning(given, spec, shares.tuning)
     validation = _validation(given, spec, detail, tile, tunes=tuning is not None)
     reasons |= validation.reasons
 
     # Seconds become steps, now that the probes have taken theirs. Only the last stage needs a refit.
     shares = share_out(less_validation(usable(speed.left()), validation), demands, objects=spec.objects)
     refit = views.refit and tuning is None
-    timed = fill_time(speed, spec, recipes.head_stage(given.profile), shares.head, _HEAD_REASON, refit=refit)
+    timed = fill_time(speed, spec, head_stage(given.profile), shares.head, _HEAD_REASON, refit=refit)
     if spec.detail:
         refit = refit and views.refits_detail
         timed = timed.then(fill_time(speed, spec, detail, shares.detail, crops_reason(detail), refit=refit))
@@ -95,21 +95,21 @@ def _demands(given: Given, least: Scaled, detail: Stage, head_step: float, handl
     view = ViewCost(least.cost.of_tile(given.profile, finest), handling)
     views = useful_views(given, finest, view.tile)
     fewest, most = _USEFUL_HEAD_STEPS
-    head_steps = min(max(fewest, _HEAD_EPOCHS * views * view.tile.tokens / recipes.HEAD_STAGE.batch), most)
+    head_steps = min(max(fewest, _HEAD_EPOCHS * views * view.tile.tokens / HEAD_STAGE.batch), most)
     detail_step = given.speed.step(least.spec, detail) if least.spec.detail else 0.0
     return Demands(views * view.seconds, head_steps * head_step, _USEFUL_DETAIL_STEPS * detail_step)
 
 
 def _handling_per_token(given: Given, head_step: float) -> float:
     """Tokens are read for the pool, and again for the head's answers."""
-    seconds = _READ_TOKEN_SECONDS + _HEAD_FORWARD_SHARE * head_step / recipes.HEAD_STAGE.batch
+    seconds = _READ_TOKEN_SECONDS + _HEAD_FORWARD_SHARE * head_step / HEAD_STAGE.batch
     return seconds * _HANDLING_WITH_REFIT if wants_refit(given.profile) else seconds
 
 
-def _tuning_stage(given: Given, spec: ModelSpec, seconds: float) -> Stage | None:
+def _affordable_tuning(given: Given, spec: ModelSpec, seconds: float) -> Stage | None:
     if not seconds or given.profile.is_sparse:
         return None
-    stage = with_bounded_batch(given, recipes.tuning_stage(given.profile, spec.scale))
+    stage = with_bounded_batch(given, tuning_stage(given.profile, spec))
     if seconds < _LEAST_TUNING_STEPS * given.speed.step(spec, stage):
         return None
     return grow_batch(given, spec, stage, seconds)
@@ -117,7 +117,7 @@ def _tuning_stage(given: Given, spec: ModelSpec, seconds: float) -> Stage | None
 
 def _overheads(stages: list[Stage], views: CachedViews, handling: float, validation: Validation) -> dict[str, Overhead]:
     """Each frozen stage reads all tokens, and the first refit has the validation images encoded."""
-    frozen = [stage for stage in stages if stage.kind != "whole"]
+    frozen = [stage for stage in stages if not stage.is_end_to_end]
     before = {stage.name: handling / len(frozen) for stage in frozen}
     if "head" + SUFFIX in before:
         before["head" + SUFFIX] += views.seconds * (1 - views.training_share)

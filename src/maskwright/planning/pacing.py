@@ -1,6 +1,6 @@
-"""Fixing a stage's length from its real speed, once it is under way and before its learning rate starts to fall.
+"""Fixing a stage's length from its real speed, once it is under way and before its learning rate starts to decay.
 
-Until then no step depends on the length. If the speed changes later, the fall bends towards a new end.
+Until then no step depends on the length. If the speed changes later, the decay turns towards a new end.
 The plan records both, and so gives the same steps when it is run again.
 """
 
@@ -23,8 +23,8 @@ _SECONDS_TO_SAVE = 1.0
 _AIM = 0.99
 """Of the budget. A machine's speed drifts by a few percent either way."""
 _TOLERATED_MISS = 0.015
-"""Of the budget. A smaller miss is not worth a bend."""
-_LOOKS_IN_FALL = 8
+"""Of the budget. A smaller miss is not worth a new segment."""
+_LOOKS_IN_DECAY = 8
 _LOOK_SPACING_IN_HOLD = 8
 """One part in this many of the steps that are done. At each look the processes wait for each other."""
 
@@ -65,26 +65,26 @@ class Pace:
         return stage.name in self.timing.stages and stage.steps >= _LEAST_PACED_STEPS and keys.isdisjoint(self.asked)
 
     def fitted(self, stage: Stage, progress: Progress) -> Stage:
-        """The planned `stage` with the steps that fit the time, and with the same rates for those that are done."""
+        """The planned `stage` with the steps that fit the time, and with the same learning rates for those that are done."""
         steps = progress.steps + int(self._seconds_left(stage, progress) / progress.step_seconds)
         hold_steps = max(progress.steps, stage.warmup_steps, round(_hold(stage) * steps))
         return _with_lengths(stage, max(steps, hold_steps + 1), hold_steps)
 
     def bent(self, stage: Stage, progress: Progress) -> Stage:
-        """The falling `stage` with another end, if the one that it has would miss the time."""
+        """The decaying `stage` with another end, if the one that it has would miss the time."""
         steps = progress.steps + max(1, int(self._seconds_left(stage, progress) / progress.step_seconds))
         if abs(steps - stage.steps) * progress.step_seconds <= _TOLERATED_MISS * self.budget:
             return stage
         legs = stage.legs
-        bends = [*(leg.start for leg in legs[1:]), progress.steps]
-        shares = tuple((bend / steps, leg.length / steps) for bend, leg in zip(bends, legs, strict=True))
-        return _with_lengths(stage, steps, stage.hold_steps).replace(bends=shares)
+        ends = [*(leg.start for leg in legs[1:]), progress.steps]
+        fractions = tuple((end / steps, leg.length / steps) for end, leg in zip(ends, legs, strict=True))
+        return _with_lengths(stage, steps, stage.hold_steps).replace(bends=fractions)
 
     def _seconds_left(self, stage: Stage, progress: Progress) -> float:
         """The stages that are still to come share a gain or a loss in proportion to their planned times."""
         names = list(self.timing.stages)
         own, *later = (self.timing.stages[name] for name in names[names.index(stage.name) :])
-        to_validate = own.after * _share_of_fall_ahead(stage, progress)
+        to_validate = own.after * _fraction_of_decay_ahead(stage, progress)
         besides_steps = to_validate + sum(times.before + times.after for times in later) + _SECONDS_TO_SAVE
         for_steps = _AIM * self.budget - progress.elapsed + progress.seconds - besides_steps
         share = own.steps / (own.steps + sum(times.steps for times in later))
@@ -92,7 +92,7 @@ class Pace:
 
 
 def open_ended(stage: Stage) -> Stage:
-    """The stage as it runs until its length is fixed: it warms up as planned, and then holds its rate."""
+    """The stage as it runs until its length is fixed: it warms up as planned, and then holds its learning rate."""
     return _with_lengths(stage, _ENDLESS, _ENDLESS - 1)
 
 
@@ -107,10 +107,10 @@ def next_look_in_hold(fitted: Stage, done: int) -> int:
 
 
 def next_look_in_fall(stage: Stage, done: int) -> int:
-    return done + max(_LEAST_TIMED_STEPS, (stage.steps - stage.hold_steps) // _LOOKS_IN_FALL)
+    return done + max(_LEAST_TIMED_STEPS, (stage.steps - stage.hold_steps) // _LOOKS_IN_DECAY)
 
 
-def _share_of_fall_ahead(stage: Stage, progress: Progress) -> float:
+def _fraction_of_decay_ahead(stage: Stage, progress: Progress) -> float:
     """All of it, while the length is open."""
     if stage.hold is None:
         return 1.0

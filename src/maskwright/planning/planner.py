@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from maskwright.models.families import family_of
-from maskwright.models.families.base import Recipe
 from maskwright.planning.augmentation import choose_augment
 from maskwright.planning.budget import budget_seconds
 from maskwright.planning.draft import Draft, Given, Overhead
@@ -24,9 +23,9 @@ from maskwright.schema.profile import Profile, Size
 from maskwright.schema.request import Request
 from maskwright.support.console import duration
 
-_TRAINED_LR_SHARE = 1 / 3
-"""Weights that have trained already would be unsettled by the usual rates."""
-_FILL_REASON = (
+_TRAINED_LR_FRACTION = 1 / 3
+"""Weights that have trained already would be unsettled by the usual learning rates."""
+_PSEUDO_LABEL_REASON = (
     "the labels are sparse. So a quick classifier learns from them and labels the rest of each training tile, with edges "
     "that follow the image, and the model learns its edges from that. Scores use your own labels alone."
 )
@@ -37,13 +36,13 @@ _CHECKPOINT_SECONDS = 60
 def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> Plan:
     """A plan that fills the request's budget. The caller applies the request's changes to it."""
     model = _fitted_model(profile, model, request, machine)
-    reasons = {"model": model.reason} | (profile.volume.reasons if profile.volume else {})
+    reasons = {"model": model.reason} | profile.reasons
     model = replace(model, spec=_for_labels(profile, model, request, model.spec))
     if _decides_objects(profile, model):
         _, reasons["objects"] = _learns_objects(model.spec, request)
-    fill = _fills(profile, model, model.spec)
+    fill = _uses_pseudo_labels(profile, model, model.spec)
     if fill:
-        reasons["fill"] = _FILL_REASON
+        reasons["fill"] = _PSEUDO_LABEL_REASON
     if model.speed_reason:
         reasons["speed"] = model.speed_reason
     seconds = budget_seconds(request, profile)
@@ -52,9 +51,9 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
     _, reasons["augment"] = choose_augment(profile, model.spec)
 
     given = _given(profile, model, machine)
-    if model.spec.is_3d:
-        draft = plan_on_patches(given, model.spec)
-    elif family_of(model.spec).recipe is Recipe.CACHED_TOKENS:
+    if profile.volume and model.spec.is_3d:
+        draft = plan_on_patches(given, model.spec, profile.volume)
+    elif family_of(model.spec).trains_on_tokens:
         draft = plan_on_tokens(given, model.spec)
     else:
         draft = plan_on_pixels(given, model.spec)
@@ -64,7 +63,7 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
 
     stages = [_shared_between(machine.processes, draft.spec, stage) for stage in draft.stages]
     if model.has_trained:
-        stages = [stage.with_rates_times(_TRAINED_LR_SHARE) for stage in stages]
+        stages = [stage.with_lr_times(_TRAINED_LR_FRACTION) for stage in stages]
     plan = Plan(
         model=draft.spec,
         stages=tuple(stages),
@@ -103,20 +102,20 @@ def _for_labels(profile: Profile, model: ModelChoice, request: Request, spec: Mo
     if _decides_objects(profile, model):
         learns, _ = _learns_objects(spec, request)
         spec = spec.replace(objects=learns)
-    return spec.replace(guided=True) if _fills(profile, model, spec) else spec
+    return spec.replace(guided=True) if _uses_pseudo_labels(profile, model, spec) else spec
 
 
 def _decides_objects(profile: Profile, model: ModelChoice) -> bool:
     return profile.has_objects and "objects" not in model.fixed
 
 
-def _fills(profile: Profile, model: ModelChoice, spec: ModelSpec) -> bool:
-    return profile.is_sparse and family_of(spec).recipe is Recipe.CACHED_TOKENS and not model.has_trained
+def _uses_pseudo_labels(profile: Profile, model: ModelChoice, spec: ModelSpec) -> bool:
+    return profile.is_sparse and family_of(spec).trains_on_tokens and not model.has_trained
 
 
 def _learns_objects(spec: ModelSpec, request: Request) -> tuple[bool, str]:
     counted_as_one = "so objects that touch are counted as one."
-    if not spec.can_learn_objects:
+    if not family_of(spec).can_learn_objects():
         return False, f"this model can only learn classes, {counted_as_one}"
     if request.custom_augment:
         return False, f"your augment function moves only the classes, {counted_as_one}"

@@ -10,9 +10,9 @@ _FEW_IMAGES = 200
 """With more, the validation images add too little to be worth a second model."""
 REFIT_SHARE = 0.35
 """Of a stage's steps."""
-_END_LR_SHARE = 0.3
-"""The rate falls only this far before a refit, so that the weights can still move in it."""
-_REFIT_LR_SHARE = 0.4
+_END_LR_FRACTION = 0.3
+"""The learning rate decays only this far before a refit, so that the weights can still move in it."""
+_REFIT_LR_FRACTION = 0.4
 SUFFIX = "-refit"
 
 
@@ -34,15 +34,15 @@ def refit_reason(profile: Profile) -> str:
 
 
 def split_for_refit(stage: Stage) -> list[Stage]:
-    """100 steps become 65 on the training images, and 35 at a lower rate on all."""
+    """100 steps become 65 on the training images, and 35 at a lower learning rate on all."""
     refit_steps = max(1, round(stage.steps * REFIT_SHARE))
-    held_out = stage.replace(steps=stage.steps - refit_steps, end_rate=_END_LR_SHARE)
+    held_out = stage.replace(steps=stage.steps - refit_steps, end_rate=_END_LR_FRACTION)
     refit = stage.replace(name=stage.name + SUFFIX, steps=refit_steps, refit=True)
-    return [held_out, refit.with_rates_times(_REFIT_LR_SHARE)]
+    return [held_out, refit.with_lr_times(_REFIT_LR_FRACTION)]
 
 
 def drop_refits(stages: Iterable[Stage]) -> list[Stage]:
-    """The other stages, with rates that fall all the way."""
+    """The other stages, with learning rates that decay all the way."""
     return [stage.replace(end_rate=0) for stage in stages if not stage.refit]
 
 

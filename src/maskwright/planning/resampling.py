@@ -65,7 +65,7 @@ def choose_resampling(
     changes = request.changes_under(_PREFIX)
     with suppress(ValidationError):  # Plan.override says what is wrong.
         spec = spec.replace(**changes)
-    return spec, {} if "spacing" in changes else {"spacing": _reason(spec)}
+    return spec, {} if "spacing" in changes else {"spacing": _spacing_reason(spec)}
 
 
 def _thinnest_class(catalog: Catalog, usual: Spacing) -> float:
@@ -104,7 +104,7 @@ def _ct_range(scans: Sequence[Scan], band: int) -> Intensities:
     )
 
 
-def _reason(spec: VolumeSpec) -> str:
+def _spacing_reason(spec: VolumeSpec) -> str:
     if spec.spacing == spec.usual_spacing:
         return f"volumes are resampled to the usual voxel of this data, {show_spacing(spec.spacing)} mm."
     return (

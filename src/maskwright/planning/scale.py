@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskwright.models.encoders import encoder_of, token_grid
 from maskwright.planning.draft import Given, Reasons
 from maskwright.planning.measures import tile_sizes, total_pixels, typical_side, typical_size, typical_thickness
 from maskwright.planning.memory import with_bounded_tile
 from maskwright.planning.refit import wants_refit
-from maskwright.schema.plan import PATCH, ModelSpec
+from maskwright.schema.plan import ModelSpec
 from maskwright.schema.profile import Profile
 
 _SCALES = tuple(round(2 ** (step / 4), 2) for step in range(-12, 7))
@@ -19,8 +20,8 @@ _TILE_TOKENS = 37
 _MOST_TOKENS_OF_ONE_TILE = 52
 _MOST_TILE = 2048
 _OVERLAP_TOKENS = 2
-_THICKNESS_AT_SCALE_ONE = 8
-"""Structures of this many pixels need the images at their own size. Four times as wide, they need half of it."""
+_TOKEN_AREA_PER_THICKNESS = 24.5
+"""In pixels of the image. Structures 8 pixels wide need tokens of 14 x 14, and four times as wide ones of 28 x 28."""
 _LEAST_SIDE_TOKENS = 14
 """Small images are enlarged to at least this many tokens."""
 _SIDE_TOKENS_FOR_STROKES = 42
@@ -43,7 +44,8 @@ class EncoderCost(NamedTuple):
     seconds_per_work: float
 
     def of_tile(self, profile: Profile, spec: ModelSpec) -> "TileCost":
-        tokens = [math.prod(spec.grid(*size)) for size in tile_sizes(profile.sizes, spec.tile, profile.bands)]
+        encoder, sizes = encoder_of(spec), tile_sizes(profile.sizes, spec.tile, profile.bands)
+        tokens = [math.prod(encoder.grid(*size, spec.scale)) for size in sizes]
         mean_work = float(np.mean([encoder_work(number) for number in tokens]))
         return TileCost(seconds=self.seconds_per_work * mean_work, tokens=float(np.mean(tokens)))
 
@@ -86,16 +88,17 @@ def enlarge(given: Given, least: Scaled, seconds: float) -> Scaled:
     cost = least.cost
     if spec.scale != low and seconds > _WORTH_A_PROBE:
         cost = _time_encoder(given, spec)
-    return Scaled(spec, cost, {"scale": _reason(given, spec.scale, high)})
+    return Scaled(spec, cost, {"scale": _scale_reason(given, spec, high)})
 
 
-def _reason(given: Given, scale: float, high: float) -> str:
+def _scale_reason(given: Given, spec: ModelSpec, high: float) -> str:
+    scale = spec.scale
     seen = f"the encoder sees the images at {scale:.0%} of their size"
     if "scale" in given.fixed:
         return f"{seen}, as given."
     if scale < high:
         limit = "A longer --time would enlarge them, which helps with thin things"
-    elif scale < useful_scales(given.profile)[1]:
+    elif scale < useful_scales(given.profile, spec)[1]:
         limit = "Any larger, and the model would be too slow for --fps"
     else:
         limit = "Any larger would add little"
@@ -106,45 +109,46 @@ def _reason(given: Given, scale: float, high: float) -> str:
 
 def _affordable_scale(profile: Profile, least: Scaled, seconds: float) -> float:
     """The scale at which the pixels that are worth encoding take just this time."""
-    pixels = total_pixels(profile.sizes)
+    pixels, stride = total_pixels(profile.sizes), encoder_of(least.spec).stride
     if wants_refit(profile):
         pixels += total_pixels(profile.sizes_for_refit)
     # In a large set, a finer view of the most varied tiles is worth more than a coarse view of all.
-    enough_pixels = min(pixels, math.sqrt(pixels * _PLENTY_OF_TOKENS) * PATCH / least.spec.scale)
+    enough_pixels = min(pixels, math.sqrt(pixels * _PLENTY_OF_TOKENS) * stride / least.spec.scale)
     tile = least.cost.of_tile(profile, least.spec)
     affordable_tokens = seconds / tile.seconds * tile.tokens
-    return PATCH * math.sqrt(affordable_tokens / enough_pixels)
+    return stride * math.sqrt(affordable_tokens / enough_pixels)
 
 
 def _allowed_scales(given: Given, spec: ModelSpec) -> tuple[float, float]:
     if "scale" in given.fixed:
         return spec.scale, spec.scale
-    low, high = useful_scales(given.profile)
+    low, high = useful_scales(given.profile, spec)
     return min(low, given.most_scale), min(high, given.most_scale)
 
 
-def useful_scales(profile: Profile) -> tuple[float, float]:
+def useful_scales(profile: Profile, spec: ModelSpec) -> tuple[float, float]:
     """The least and the largest scale that the data calls for."""
+    stride = encoder_of(spec).stride
     if profile.is_sparse:
-        scale = scale_for_strokes(typical_side(profile), is_photo=profile.imagery == "photo")
+        scale = scale_for_strokes(typical_side(profile), stride, is_photo=profile.imagery == "photo")
         largest = scale if profile.is_cut else _nearest_scale(_SCALE_SPAN_FOR_STROKES * scale)
         return min(scale, 1.0), largest
-    for_thin_classes = math.sqrt(_THICKNESS_AT_SCALE_ONE / typical_thickness(profile))
-    for_small_images = _LEAST_SIDE_TOKENS * PATCH / typical_side(profile)
+    for_thin_classes = stride / math.sqrt(_TOKEN_AREA_PER_THICKNESS * typical_thickness(profile))
+    for_small_images = _LEAST_SIDE_TOKENS * stride / typical_side(profile)
     least = max(for_thin_classes, for_small_images)
     return _nearest_scale(least), _nearest_scale(_SCALE_SPAN * least)
 
 
-def scale_for_strokes(side: float, *, is_photo: bool) -> float:
+def scale_for_strokes(side: float, stride: int, *, is_photo: bool) -> float:
     """Small images are enlarged, and a camera's large photos are shrunk. A scene keeps its size."""
     if is_photo and _PHOTO_SIDE < side < _LARGEST_PHOTO_SIDE:
         return _nearest_scale(_PHOTO_SIDE / side)
-    return _nearest_scale(np.clip(_SIDE_TOKENS_FOR_STROKES * PATCH / side, 1, 2))
+    return _nearest_scale(np.clip(_SIDE_TOKENS_FOR_STROKES * stride / side, 1, 2))
 
 
-def tile_tokens_for_strokes(longest_side: int, scale: float) -> int:
+def tile_tokens_for_strokes(longest_side: int, stride: int, scale: float) -> int:
     """With few labels, context counts for much. So an image that is little larger than a tile is not cut."""
-    return _MOST_TOKENS_OF_ONE_TILE if longest_side * scale <= _MOST_TOKENS_OF_ONE_TILE * PATCH else _TILE_TOKENS
+    return _MOST_TOKENS_OF_ONE_TILE if longest_side * scale <= _MOST_TOKENS_OF_ONE_TILE * stride else _TILE_TOKENS
 
 
 def _nearest_scale(goal: float) -> float:
@@ -153,15 +157,19 @@ def _nearest_scale(goal: float) -> float:
 
 def at_scale(profile: Profile, spec: ModelSpec, scale: float) -> ModelSpec:
     """With tiles that hold as many tokens at any scale, as far as memory allows."""
-    longest = max(typical_size(profile.sizes))
-    tokens = tile_tokens_for_strokes(longest, scale) if profile.is_sparse else _TILE_TOKENS
-    tile = min(int(tokens * PATCH / scale), _MOST_TILE)
-    overlap = min(round(_OVERLAP_TOKENS * PATCH / scale), tile // 4)
+    encoder, longest = encoder_of(spec), max(typical_size(profile.sizes))
+    stride = encoder.stride
+    tokens = tile_tokens_for_strokes(longest, stride, scale) if profile.is_sparse else _TILE_TOKENS
+    if encoder.input_size:  # Whole windows, so that little of them is padding.
+        window = encoder.input_size // stride
+        tokens = window * max(1, round(tokens / window))
+    tile = min(int(tokens * stride / scale), _MOST_TILE)
+    overlap = min(round(_OVERLAP_TOKENS * stride / scale), tile // 4)
     return with_bounded_tile(profile, spec.replace(scale=scale, tile=tile, overlap=overlap))
 
 
 def _time_encoder(given: Given, spec: ModelSpec) -> EncoderCost:
     """On the median tile."""
     height, width = typical_size(tile_sizes(given.profile.sizes, spec.tile, given.profile.bands))
-    tokens = math.prod(spec.grid(height, width))
+    tokens = math.prod(token_grid(spec, height, width))
     return EncoderCost(given.speed.encode(spec, height, width) / encoder_work(tokens))

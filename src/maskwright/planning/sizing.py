@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from maskwright.planning import recipes
 from maskwright.planning.draft import Given, Reasons
 from maskwright.planning.machine import Speed
 from maskwright.planning.memory import fits_memory, with_bounded_batch
+from maskwright.planning.recipes import with_wide_crops
 from maskwright.planning.refit import split_for_refit
 from maskwright.schema.plan import ModelSpec, Stage
 from maskwright.support.console import duration
@@ -43,7 +43,7 @@ def grow_detail(
     if affordable and "detail" not in given.fixed:
         spec = spec.replace(detail=affordable[-1])
     if steps >= wide_crops_from_steps:
-        stage = with_bounded_batch(given, recipes.with_wide_crops(given.profile, stage))
+        stage = with_bounded_batch(given, with_wide_crops(given.profile, stage))
     return spec, stage
 
 

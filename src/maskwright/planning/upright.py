@@ -9,7 +9,7 @@ LEAST_IMAGES = 10
 """Fewer cannot tell a rule from chance."""
 UPRIGHT = 0.02
 """Above this share of the labels' variance, the height in the image matters."""
-_MOST_CHANCE = 0.01
+_SIGNIFICANCE = 0.01
 _SHUFFLES = 2000
 _THUMBNAIL = (64, 64)
 
@@ -20,7 +20,7 @@ def uprightness(labels: Sequence[np.ndarray], classes: int) -> float | None:
         return None
     upper, lower = np.stack([_shares_by_half(one, classes) for one in labels], 1)
     explained = _explained_by_half(upper, lower)
-    could_be_luck = explained >= UPRIGHT and _chance_of(upper - lower) > _MOST_CHANCE
+    could_be_luck = explained >= UPRIGHT and _p_value(upper - lower) > _SIGNIFICANCE
     return None if could_be_luck else explained
 
 
@@ -39,7 +39,7 @@ def _explained_by_half(upper: np.ndarray, lower: np.ndarray) -> float:
     return max(float(explained.sum() / max(variance, 1e-9)), 0.0)
 
 
-def _chance_of(differences: np.ndarray) -> float:
+def _p_value(differences: np.ndarray) -> float:
     """How often the halves differ as much when images are put upside down at random: a permutation test."""
     signs = np.random.default_rng(0).choice([-1, 1], (_SHUFFLES, len(differences)))
     shuffled = np.square(signs @ differences).sum(1)

@@ -49,7 +49,7 @@ def for_review(plan: Plan) -> Plan:
     """A quick form of a run's plan, for models that only have to contradict gross errors, and that know no label yet."""
     stage, model, augment = plan.stages[0], plan.model.replace(objects=False), plan.augment
     steps = _REVIEW_CROP_STEPS
-    if stage.kind == "head":
+    if stage.is_on_tokens:
         steps = _REVIEW_HEAD_STEPS
         model = model.replace(detail=())
         # Plain views are those that prediction needs, so the encoder sees each tile once for all folds.

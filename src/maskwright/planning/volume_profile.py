@@ -35,9 +35,9 @@ def profile_of_volumes(catalog: Catalog, spec: VolumeSpec, reasons: Reasons) -> 
         bands=len(catalog.bands.chosen) * (NEIGHBOURS if spec.in_slices else 1),
         named_sides=named_sides(catalog),
         has_objects=catalog.objects is not None,
+        reasons=reasons,
         volume=VolumeProfile(
             spec=spec,
-            reasons=reasons,
             shapes=tuple(map(spec.prepared_shape, training)),
             validation_cases=len(validation),
             keeps_a_side=class_that_keeps_a_side(training, catalog.classes),

@@ -3,13 +3,16 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
+
+from pydantic import BeforeValidator
 
 from maskwright.errors import FileError, some
+from maskwright.runs.migrations import migrated_request
 from maskwright.schema.catalog import Catalog, DataOptions, Problem
 from maskwright.schema.cut import Cut, PackedGrid
 from maskwright.schema.record import Record
-from maskwright.schema.request import Request, StoredRequest
+from maskwright.schema.request import Request
 from maskwright.schema.sample import Digest, Sample
 from maskwright.schema.traces import Trace
 
@@ -17,7 +20,7 @@ from maskwright.schema.traces import Trace
 class DataRecord(Record):
     """`data.json`: where the data was, how it was read, and each image's split and content."""
 
-    FORMAT: ClassVar[int] = 2
+    FORMAT: ClassVar[int] = 3
 
     root: str
     options: DataOptions
@@ -25,7 +28,7 @@ class DataRecord(Record):
     digests: dict[str, str]
     reading: str
     """A hash of the classes and bands."""
-    request: StoredRequest
+    request: Annotated[Request, BeforeValidator(migrated_request)]
     """The other flags that shaped the run, so that only the same command continues it."""
     assumptions: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()

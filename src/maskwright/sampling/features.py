@@ -1,4 +1,4 @@
-"""The frozen encoder's tokens, computed once."""
+"""The feature cache: a frozen encoder's tokens, computed once."""
 
 from collections.abc import Callable, Iterable
 
@@ -28,10 +28,11 @@ class FeatureStore:
         self._cache = cache
         encoder, card, device = model.token_encoder, model.card, model.device
         self.spec = card.model
-        self.width = encoder.width
+        self.width = encoder.info.width
         if cache:
             weights = (value.cpu().numpy() for value in encoder.state_dict().values())
-            self._identity = cache_key(self.spec.scale, card.mean, card.std, precision, device.type, *weights)
+            settings = repr(encoder.info), self.spec.scale, card.mean, card.std, precision, device.type
+            self._identity = cache_key(*settings, *weights)
         self._encoder = frozen_encoder(model, Arithmetic.in_training(model, precision))
 
     def tokens(self, pixels: np.ndarray) -> Tensor:

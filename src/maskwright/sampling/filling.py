@@ -1,4 +1,7 @@
-"""Sparse labels, filled in by the classifier for strokes. It learns from the views that are trained on, and no others."""
+"""Pseudo-labels for the pixels that sparse labels leave out, from the classifier for strokes.
+
+It learns from the views that are trained on, and no others.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maskwright.models.encoders import encoder_of
 from maskwright.models.networks.guided import resized
 from maskwright.rasters.images import missing_in
 from maskwright.sampling.features import FeatureStore
@@ -16,7 +20,6 @@ from maskwright.sampling.token_pool import POINTS_ACROSS_A_TOKEN
 from maskwright.sampling.views import View
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
-from maskwright.schema.plan import PATCH
 from maskwright.strokes.classifier import Classifier
 from maskwright.strokes.tiles import Points, Tile
 
@@ -56,10 +59,10 @@ def filled(
     regions = {}
     for region, view in first_of.items():
         tile, pixels, labels = seen(view)
-        guessed = classifier.indices(resized(classifier.logits(tile) + prior, labels.shape)).numpy()
+        pseudo_labels = classifier.indices(resized(classifier.logits(tile) + prior, labels.shape)).numpy()
         missing = missing_in(pixels)
         is_kept = labels != IGNORE if missing is None else (labels != IGNORE) | missing
-        regions[region] = replace(region, labels=view.undo(np.where(is_kept, labels, guessed)))
+        regions[region] = replace(region, labels=view.undo(np.where(is_kept, labels, pseudo_labels)))
     return [replace(view, region=regions[view.region]) for view in views]
 
 
@@ -69,9 +72,9 @@ def _areas(classifier: Classifier, tile: Tile) -> Tensor:
 
 
 def near_own_labels(view: View, store: PixelStore, card: Card) -> View:
-    """A filled view, with labels only around the sample's own. A head that learns all the guesses scores less."""
+    """A view with its pseudo-labels only around the sample's own labels. A head that learns all of them scores less."""
     _, own = store.read(replace(view.region, labels=None))
     distances = cv2.distanceTransform((own == IGNORE).view(np.uint8), cv2.DIST_C, 3)
-    is_near = distances <= _REACH * PATCH / card.model.scale
+    is_near = distances <= _REACH * encoder_of(card.model).stride / card.model.scale
     _, labels = store.read(view.region)
     return replace(view, region=replace(view.region, labels=np.where(is_near, labels, IGNORE)))

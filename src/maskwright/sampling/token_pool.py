@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maskwright.models.encoders import token_grid
 from maskwright.models.networks.heads import CELLS
 from maskwright.sampling.batch import Batch
 from maskwright.sampling.features import FeatureStore
@@ -52,7 +53,7 @@ class TokenPool:
         points = []
         for view in views:
             _, labels = view.read(store)
-            points.append(label_points(labels, features.spec.grid(*labels.shape)))
+            points.append(label_points(labels, token_grid(features.spec, *labels.shape)))
         token_bytes = features.width * torch.float16.itemsize
         kept_by_view = thin(points, classes, _POOL_BYTES // token_bytes)
         kept_points = [labels[kept.indices] for labels, kept in zip(points, kept_by_view, strict=True)]

@@ -1,4 +1,4 @@
-"""What a saved model says about itself."""
+"""A saved model's config."""
 
 import re
 from pathlib import Path

@@ -5,21 +5,25 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import (
+    Field,
+    PositiveFloat,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from maskwright.errors import MaskwrightError
 from maskwright.schema.record import Record, explain
 from maskwright.schema.volume import VolumeSpec
 
-PATCH = 14
-"""The side of a transformer's token, in pixels at scale 1."""
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 CUSTOM = "custom"
 """The `head` of a user's own module, and its name as a `model`."""
-VOLUMETRIC = "3d"
-"""The `head` of the 3-D network."""
-_TOKEN_HEADS = ("tokens", "attention")
 _USUAL_WARMUP = {"head": 0.03, "detail": 0.03, "whole": 0.06}
-_USUAL_FALL = 0.7
+_USUAL_DECAY = 0.7
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -32,8 +36,37 @@ LEAST_BLOCKS = 3
 """A head reads the tokens of this many blocks."""
 
 
+class EncoderInfo(Record):
+    """What an encoder says about itself: all that planning needs, and that builds it again as it was."""
+
+    name: str
+    stride: Annotated[int, Field(ge=1, le=256)]
+    """The side of a token, in pixels at scale 1."""
+    width: Count
+    """How many features a token has."""
+    levels: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1)]
+    """The indices of the blocks or stages whose features make up a token."""
+    mean: tuple[float, float, float] = IMAGENET_MEAN
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = IMAGENET_STD
+    """Its normalisation in pretraining, of RGB from 0 to 1."""
+    input_size: Annotated[int, Field(ge=1, le=8192)] | None = None
+    """The side of the only images that its network takes, or None if that takes any."""
+    repository: str | None = None
+    """Where the Hugging Face Hub has its pretrained weights."""
+    blocks: Annotated[int, Field(ge=0)] = 0
+    """How many blocks it runs, if `model.blocks` can leave some out; else 0."""
+    has_int8: bool = False
+
+    def grid(self, height: int, width: int, scale: float) -> tuple[int, int]:
+        """The rows and columns of tokens for a window of pixels."""
+        permille = round(1000 * scale)  # Whole numbers, so that an exported model rounds as this does.
+        unit = 1000 * self.stride
+        rows, columns = (max(1, (side * permille + unit // 2) // unit) for side in (height, width))
+        return rows, columns
+
+
 class ModelSpec(Record):
-    """An architecture. docs/training.md explains each field of a plan."""
+    """An architecture. docs/training.md explains each field of a plan, and a family says which go together."""
 
     encoder: str | None = None
     head: str | None = None
@@ -52,30 +85,18 @@ class ModelSpec(Record):
     """Whether it also says how deep each pixel lies in its object, which tells apart those that touch."""
     guided: bool = False
     """Whether a guided filter moves the edges of a transformer's answer to those of the image."""
+    encoder_info: EncoderInfo | None = None
+    """Stored only for an encoder under a token head that is not built in."""
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if key != "encoder_info" or value}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.overlap >= self.tile:
             raise ValueError(f"an overlap of {self.overlap} must be less than the tile of {self.tile}")
-        if self.head is None and not self.detail:
-            raise ValueError("a model needs a head or a detail network")
-        if self.head not in (CUSTOM, VOLUMETRIC) and (self.head is None) != (self.encoder is None):
-            raise ValueError("encoder and head must be given together")
-        if self.detail and self.head not in (None, VOLUMETRIC, *_TOKEN_HEADS):
-            raise ValueError(f"the head {self.head} takes no detail network")
-        if self.head == VOLUMETRIC and (not self.detail or self.takes_slices):
-            raise ValueError(f"the head {VOLUMETRIC} needs the widths of a detail network, and takes no slices")
-        if self.is_3d and self.head not in (CUSTOM, VOLUMETRIC):
-            raise ValueError("a 2-D network takes volumes only in_slices")
-        if self.head not in _TOKEN_HEADS and (self.blocks or self.guided or self.precision == "int8"):
-            raise ValueError("only a transformer has blocks, a guided filter and the precision int8")
-        if self.objects and not self.can_learn_objects:
-            raise ValueError("neither your own module nor a transformer without a detail network can learn objects")
         return self
-
-    @property
-    def can_learn_objects(self) -> bool:
-        return self.head != CUSTOM and (self.head not in _TOKEN_HEADS or bool(self.detail))
 
     @property
     def is_3d(self) -> bool:
@@ -84,12 +105,6 @@ class ModelSpec(Record):
     @property
     def takes_slices(self) -> bool:
         return self.volume is not None and self.volume.in_slices
-
-    def grid(self, height: int, width: int) -> tuple[int, int]:
-        """The rows and columns of tokens for a window of pixels."""
-        scale = round(1000 * self.scale)  # Whole numbers, so that an exported model rounds as this does.
-        rows, columns = (max(1, (side * scale + 500 * PATCH) // (1000 * PATCH)) for side in (height, width))
-        return rows, columns
 
 
 class Augment(Record):
@@ -103,7 +118,7 @@ class Augment(Record):
 
 
 class Leg(NamedTuple):
-    """From the step `start` on, the rate falls as if the stage had `length` steps."""
+    """A straight part of a schedule: from the step `start` on, the learning rate decays as if the stage had `length` steps."""
 
     start: int
     length: int
@@ -121,17 +136,28 @@ class Stage(Record):
     """For a 3-D network, in place of `crop`."""
     rate: Amount
     encoder_rate: Amount = 0.0
+    """The peak learning rates."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     weight_decay: Amount = 0.05
     end_rate: Share = 0.0
+    """The last learning rate, as a fraction of the peak."""
     dice: Amount = 1.0
     balance: Share = 0.0
     refit: bool = False
     warmup: Share | None = None
     hold: Share | None = None
-    """The shares of the steps after which the rate has reached its peak, and starts to fall. None is the usual."""
+    """The fractions of the steps after which the learning rate has peaked, and starts to decay. None is the usual."""
     bends: Annotated[tuple[tuple[Share, Annotated[float, Field(ge=0, le=1e9)]], ...], Field(max_length=MOST_BENDS)] = ()
-    """Where the length changed during the fall, and what it was until then. Both are shares of the steps."""
+    """Where the length changed during the decay, and what it was until then. Both are fractions of the steps."""
+
+    @property
+    def is_on_tokens(self) -> bool:
+        """Whether its batches are single tokens, and not crops."""
+        return self.kind == "head"
+
+    @property
+    def is_end_to_end(self) -> bool:
+        return self.kind == "whole"
 
     @property
     def crop_shape(self) -> tuple[int, ...]:
@@ -150,20 +176,20 @@ class Stage(Record):
         """The warm-up counts among them. A refit usually has none."""
         if self.hold is not None:
             return min(round(self.hold * self.steps), self.steps - 1)
-        return 0 if self.refit else self.steps - max(1, round(_USUAL_FALL * self.steps))
+        return 0 if self.refit else self.steps - max(1, round(_USUAL_DECAY * self.steps))
 
     @property
-    def legs(self) -> list["Leg"]:
-        """The straight parts of the fall, in order."""
-        legs, start = [], self.hold_steps
+    def legs(self) -> list[Leg]:
+        """In order."""
+        segments, start = [], self.hold_steps
         for at, length in self.bends:
-            bend, end = round(at * self.steps), round(length * self.steps)
-            if start < bend < min(end, self.steps):
-                legs.append(Leg(start, end))
-                start = bend
-        return [*legs, Leg(start, self.steps)]
+            change, end = round(at * self.steps), round(length * self.steps)
+            if start < change < min(end, self.steps):
+                segments.append(Leg(start, end))
+                start = change
+        return [*segments, Leg(start, self.steps)]
 
-    def with_rates_times(self, factor: float) -> Self:
+    def with_lr_times(self, factor: float) -> Self:
         return self.replace(rate=self.rate * factor, encoder_rate=self.encoder_rate * factor)
 
 
@@ -202,7 +228,7 @@ class Plan(Record):
     detail_views: Count | None = None
     """How many of the cached views a detail network trains on, if memory cannot hold the head's answers for all."""
     fill: bool = False
-    """Whether a classifier that is fitted to the labels gives one to each pixel of the cached views that has none."""
+    """Whether a classifier that is fitted to sparse labels gives pseudo-labels to the rest of the cached views."""
     validation_tiles: Annotated[int, Field(ge=0)] = 16
     validations: Annotated[int, Field(ge=0)] = 4
     checkpoint_every: Count = 1000
@@ -225,19 +251,6 @@ class Plan(Record):
         refits = [stage.refit for stage in self.stages]
         if refits != sorted(refits) or refits[0]:
             raise ValueError("refit stages must follow the others")
-        if self.teacher and (self.model.head in _TOKEN_HEADS or self.model.volume):
-            raise ValueError("only a convolutional model of pictures can learn from a teacher")
-        if self.fill and (self.model.head != "tokens" or any(stage.kind == "whole" for stage in self.stages)):
-            raise ValueError("only stages on cached tokens can fill labels")
-        for stage in self.stages:
-            lacks_head = stage.kind == "head" and self.model.head != "tokens"
-            lacks_detail = stage.kind == "detail" and not self.model.detail
-            if lacks_head or lacks_detail:
-                raise ValueError(f"the model has nothing for the stage {stage.name!r} to train")
-            if self.model.is_3d != (stage.patch is not None):
-                raise ValueError(f"the stage {stage.name!r} needs a patch if, and only if, the network is 3-D")
-            if stage.kind != "whole" and self.model.encoder and not self.cached_views:
-                raise ValueError(f"the stage {stage.name!r} needs cached_views above 0")
         return self
 
     @property

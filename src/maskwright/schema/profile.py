@@ -1,6 +1,6 @@
 """What planning needs to know about the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from maskwright.schema.volume import Shape3, VolumeSpec
@@ -14,7 +14,6 @@ Imagery = Literal["map", "grey", "multi-band", "photo"]
 @dataclass(frozen=True)
 class VolumeProfile:
     spec: VolumeSpec
-    reasons: dict[str, str]
     shapes: tuple[Shape3, ...]
     """Of each training volume, as the model sees it."""
     validation_cases: int
@@ -57,6 +56,8 @@ class Profile:
     """Whether the labels are separate objects."""
     volume: VolumeProfile | None = None
     """The images are then slices, or for a 3-D network all slices of a volume, one below the other."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For what was settled in order to measure the data, such as the spacing of voxels."""
 
     @property
     def sizes_for_refit(self) -> tuple[Size, ...]:

@@ -1,4 +1,4 @@
-"""How fast a run's model predicts."""
+"""A model's throughput."""
 
 from maskwright.schema.record import Record
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _AROUND = 3
-"""In tokens. Doubt over an area says more than doubt along an edge, which is always there."""
+"""In tokens. Uncertainty over an area says more than uncertainty along an edge, which is always there."""
 
 
 class Spot(NamedTuple):

@@ -12,6 +12,7 @@ import torch
 
 from maskwright import kit
 from maskwright.distributed.launcher import usable_cores
+from maskwright.models.encoders import encoder_of, token_grid
 from maskwright.models.hub import WeightsUnavailable
 from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.heads import CELLS
@@ -26,7 +27,7 @@ from maskwright.sampling.features import FeatureStore
 from maskwright.sampling.patches import Patches
 from maskwright.sampling.pixels import PixelStore
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.plan import PATCH, Augment, ModelSpec, Precision, Stage
+from maskwright.schema.plan import Augment, ModelSpec, Precision, Stage
 from maskwright.schema.profile import Size
 from maskwright.support.cache import ArrayCache
 from maskwright.training.loader import CropFeed, custom_augment, loader_workers, pinned
@@ -93,15 +94,15 @@ class MeasuredSpeed:
         return min(kit.gather(self._left()))
 
     def encode(self, spec: ModelSpec, height: int, width: int) -> float:
-        key = (spec.encoder, spec.blocks, spec.grid(height, width))
+        key = (spec.encoder, spec.blocks, token_grid(spec, height, width))
         if key not in self._measured:
             self._measured[key] = self._time_encoder(self._model_for(spec), height, width)
         return self._measured[key]
 
     def step(self, spec: ModelSpec, stage: Stage) -> float:
         # A field that does not bear on this kind of stage must not cause another probe.
-        detail = None if stage.kind == "head" else spec.detail
-        scale = spec.scale if stage.kind == "whole" else None
+        detail = None if stage.is_on_tokens else spec.detail
+        scale = spec.scale if stage.is_end_to_end else None
         key = (spec.encoder, spec.blocks, stage.kind, stage.batch, stage.crop_shape, detail, scale)
         if key not in self._measured:
             self._measured[key] = self._time_step(self._model_for(spec), stage)
@@ -128,7 +129,8 @@ class MeasuredSpeed:
             model = Segmenter(card_of(self._catalog, spec), load=True, custom=copy.deepcopy(self._options.module))
             self._model = place(model, self._device)
             if model.needs_byte_grids:  # Any will do for timing.
-                model.measure_byte_grids([torch.rand(1, model.card.channels, 2 * PATCH, 2 * PATCH)])
+                side = 2 * encoder_of(spec).stride
+                model.measure_byte_grids([torch.rand(1, model.card.channels, side, side)])
         self._model.respecify(spec)
         return self._model
 
@@ -142,7 +144,7 @@ class MeasuredSpeed:
     def _time_step(self, model: Segmenter, stage: Stage) -> float:
         objective = default_objective(stage, np.ones(len(self._catalog.classes)), self._device)
         objective = with_depths(objective)
-        batch_at = self._token_batches(model, stage) if stage.kind == "head" else self._crop_batches(model, stage)
+        batch_at = self._token_batches(model, stage) if stage.is_on_tokens else self._crop_batches(model, stage)
         most = most_at_once(model, stage, objective, self._precision, batch_at(0), asked=self._options.micro_batch)
         least = model.family.least_batch(stage)
         steps = make_steps(model, stage, objective, self._precision)
@@ -150,7 +152,7 @@ class MeasuredSpeed:
         def train(batch: Batch) -> None:
             steps.train(*micro_batches(batch, most, least))
 
-        if stage.kind == "head" or not self._workers:
+        if stage.is_on_tokens or not self._workers:
             return _LOOP_OVERHEAD * self._time(lambda step: train(batch_at(step)), warmup=2)
         # Workers make the next batches during a step, so the slower of the two sets the pace.
         (ready,) = pinned([batch_at(0)], self._device)
@@ -177,7 +179,7 @@ class MeasuredSpeed:
     def _token_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
         """Random tokens, gathered anew for each step as from a pool."""
         size = len(kit.shard(range(stage.batch)))
-        tokens = torch.randn(size, model.family.token_width()).half()
+        tokens = torch.randn(size, encoder_of(model.card.model).width).half()
         labels = torch.randint(len(self._catalog.classes), (size, CELLS**2), dtype=torch.int16)
         return lambda _: Batch(tokens=tokens[torch.randperm(size)], labels=labels)
 
@@ -191,8 +193,8 @@ class MeasuredSpeed:
             return CropFeed(patches, stage.batch, largest_share).__getitem__
 
         sources = pixel_sources(labelled[:_PROBED_BLOCKS])[:_PROBED_BLOCKS]
-        if stage.kind == "detail" and model.family.has_tokens:
-            rows, columns = spec.grid(spec.tile, spec.tile)
+        if model.family.uses_cached_tokens(stage):
+            rows, columns = token_grid(spec, spec.tile, spec.tile)
             context = np.full((rows * CELLS, columns * CELLS, len(model.card.classes)), -1, np.float16)
             sources = [replace(source, context=context) for source in sources]
         crops = Crops(sources, self._store, model.card, Augment(), stage.crop, seed=(0,))

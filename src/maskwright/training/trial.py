@@ -1,7 +1,6 @@
 """How well an encoder's tokens tell the classes apart: a linear classifier on a few training tiles, scored on others."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,29 +9,32 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskwright.models.inference import Arithmetic, frozen_encoder
+from maskwright import kit
+from maskwright.models.inference import Arithmetic
 from maskwright.models.inputs import as_batch
 from maskwright.models.segmenter import Segmenter
 from maskwright.planning.encoder_choice import TRIAL_TILES
 from maskwright.sampling.pixels import PixelStore
 from maskwright.sampling.token_pool import label_points
 from maskwright.sampling.views import labelled_tiles
-from maskwright.schema.plan import ModelSpec, Precision
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.plan import Precision
 from maskwright.schema.sample import Sample
+from maskwright.strokes.ridge import fit_ridge
 
 _TOKENS_PER_TILE = 300
 _LEAST_TOKENS = 500
 """In each half. Fewer, as from a few strokes, cannot rank encoders."""
-_RIDGE = 0.1
-_LEAST_SHARE = 1e-4
+_RIDGE_PENALTY = 0.05
+_MIN_CLASS_FRACTION = 1e-4
 _LEAST_STD = 1e-2
 
 
 class _Tokens(NamedTuple):
-    by_block: Tensor
-    """[block, token, width]."""
-    shares: Tensor
-    """[token, class]: how much of each token's patch has the class."""
+    by_depth: Tensor
+    """[depth, token, width]."""
+    labels: Tensor
+    """[token, point]: the class indices on a fine grid under each token."""
 
 
 @torch.no_grad()
@@ -40,50 +42,38 @@ def scores_by_depth(
     model: Segmenter, precision: Precision, samples: Sequence[Sample], store: PixelStore, depths: Sequence[int]
 ) -> dict[int, float]:
     """The mIoU with only so many blocks. Empty if the labels are too few. The model must have tokens."""
-    spec, shape = model.card.model, model.token_encoder.shape
-    encoder = frozen_encoder(model, Arithmetic.in_training(model, precision)._replace(in_bytes=False))
+    encoder = model.token_encoder.frozen(Arithmetic.in_training(model, precision).dtype)
     tiles = []
-    for tile in islice(labelled_tiles(samples, store, spec.tile), TRIAL_TILES):
+    for tile in islice(labelled_tiles(samples, store, model.card.model.tile), TRIAL_TILES):
         pixels, labels = store.read(tile)
         normalised = model.normalise(as_batch(pixels).to(model.device))
-        tokens = torch.cat(encoder.tokens_after(normalised, tuple(range(shape.depth)))).cpu()
-        tiles.append(_labelled(tokens, labels, spec, len(model.card.classes)))
-    if min(sum(len(tile.shares) for tile in tiles[start::2]) for start in (0, 1)) < _LEAST_TOKENS:
+        tiles.append(_labelled(torch.cat(encoder.at_depths(normalised, depths)).cpu(), labels))
+    if min(sum(len(tile.labels) for tile in tiles[start::2]) for start in (0, 1)) < _LEAST_TOKENS:
         return {}
-    first, second = _joined(tiles[::2]), _joined(tiles[1::2])
-    scores = {}
-    for depth in depths:
-        taps = list(replace(shape, depth=depth).taps)
-        scores[depth] = _miou(_confusion(first, second, taps) + _confusion(second, first, taps))
-    return scores
+    points = torch.cat([tile.labels for tile in tiles])
+    folds = torch.cat([torch.full((len(tile.labels),), number % 2) for number, tile in enumerate(tiles)])
+    by_depth = torch.cat([tile.by_depth for tile in tiles], 1)
+    return {
+        depth: _cross_validated_miou(tokens, points, folds, len(model.card.classes))
+        for depth, tokens in zip(depths, by_depth, strict=True)
+    }
 
 
-def _labelled(tokens: Tensor, labels: np.ndarray, spec: ModelSpec, classes: int) -> _Tokens:
-    """Some of the tokens that have a label, evenly spread."""
-    points = torch.tensor(label_points(labels, spec.grid(*labels.shape))).flatten(1).long()
-    counts = torch.zeros(len(points), 1 + classes).scatter_add_(1, points + 1, torch.ones(points.shape))
-    shares = counts[:, 1:] / points.shape[1]  # The first column counts the points without a label.
-    labelled = shares.any(1).nonzero()[:, 0]
+def _labelled(tokens: Tensor, labels: np.ndarray) -> _Tokens:
+    """Of tokens [depth, rows, columns, width], some that have a label, evenly spread."""
+    _, rows, columns, _ = tokens.shape
+    points = torch.tensor(label_points(labels, (rows, columns))).flatten(1).long()
+    labelled = (points != IGNORE).any(1).nonzero()[:, 0]
     kept = labelled[np.linspace(0, len(labelled) - 1, min(len(labelled), _TOKENS_PER_TILE)).astype(int)]
-    return _Tokens(tokens[:, kept], shares[kept])
+    return _Tokens(tokens.flatten(1, 2)[:, kept], points[kept])
 
 
-def _joined(tiles: list[_Tokens]) -> _Tokens:
-    return _Tokens(torch.cat([tile.by_block for tile in tiles], 1), torch.cat([tile.shares for tile in tiles]))
-
-
-def _confusion(fitted: _Tokens, scored: _Tokens, taps: list[int]) -> Tensor:
-    """Of ridge regression with rare classes weighted up. Rows are truth."""
-    known, new = (torch.cat(list(part.by_block[taps]), 1) for part in (fitted, scored))
-    mean, std = known.mean(0), known.std(0).clamp(min=_LEAST_STD)
-    known, new = (F.pad((features - mean) / std, (0, 1), value=1) for features in (known, new))
-    weights = fitted.shares @ fitted.shares.mean(0).clamp(min=_LEAST_SHARE).rsqrt()
-    weighted = (known * (weights / weights.sum())[:, None]).T
-    classifier = torch.linalg.solve(weighted @ known + _RIDGE * torch.eye(len(weighted)), weighted @ fitted.shares)
-    predicted = F.one_hot((new @ classifier).argmax(1), fitted.shares.shape[1])
-    return scored.shares.T @ predicted.float()
-
-
-def _miou(confusion: Tensor) -> float:
-    hits, true = confusion.diagonal(), confusion.sum(1)
-    return float((hits / (true + confusion.sum(0) - hits))[true > 0].mean())
+def _cross_validated_miou(tokens: Tensor, points: Tensor, folds: Tensor, classes: int) -> float:
+    """Of ridge regression onto each token's fractions of the classes, with rare classes weighted up."""
+    counts = torch.zeros(len(points), 1 + classes).scatter_add_(1, points + 1, torch.ones(points.shape))
+    fractions = counts[:, 1:] / points.shape[1]  # The first column counts the points without a label.
+    weights = F.normalize(fractions @ fractions.mean(0).clamp(min=_MIN_CLASS_FRACTION).rsqrt(), p=1, dim=0)
+    ridge = fit_ridge(tokens / tokens.std(0).clamp(min=_LEAST_STD), fractions, weights, folds, _RIDGE_PENALTY)
+    matrix = kit.ConfusionMatrix(classes, ignore_index=IGNORE)
+    matrix.update(ridge.held_out.argmax(1, keepdim=True).expand_as(points), points)
+    return matrix.compute(all_processes=False).miou or 0.0

@@ -1,7 +1,6 @@
 """`distill`: a run on its teacher's data, whose request names that teacher."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from maskwright.errors import FileError, MaskwrightError
@@ -41,7 +40,7 @@ def distill_run(
     if run.folder.resolve() == folder.parent.resolve():
         raise FileError(run.folder, "is the teacher's own run. Choose another --out.")
 
-    request = replace(request, model=choose_student(request.model, card), teacher=str(_before_any_refit(folder)))
+    request = request.replace(model=choose_student(request.model, card), teacher=str(_before_any_refit(folder)))
     root, data_options = run_data(record, None)
     if skip_bad:
         data_options = data_options.replace(skip_bad=True)

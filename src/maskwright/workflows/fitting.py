@@ -9,7 +9,7 @@ import torch
 from maskwright import kit
 from maskwright.errors import MaskwrightError
 from maskwright.models.backends import training_kernels
-from maskwright.models.families import family_of
+from maskwright.models.families import check_plan, family_of
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
 from maskwright.models.starting_weights import StartingWeights
 from maskwright.planning.normalisation import card_of
@@ -27,6 +27,7 @@ from maskwright.workflows.runtime import Runtime, download_off_the_clock
 
 def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run | None = None) -> Segmenter:
     """The untrained model, as `started_run` began with it if that is given. A plan that cannot run is refused here."""
+    check_plan(plan)
     module = runtime.options.module
     if family_of(plan.model).needs_module != (module is not None):
         raise MaskwrightError(
@@ -46,14 +47,14 @@ def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run
         download_off_the_clock(plan.model, runtime.clock)
         model = _new_model(catalog, plan, module)
     if started_run and is_saved(started_run.model) and model.needs_byte_grids:
-        _share_byte_grids(load_segmenter(started_run.model), model)
+        _share_calibration(load_segmenter(started_run.model), model)
     model = place(model, runtime.device)
     if model.family.needs_trial:
         _try_out(model, plan.stages[0].crop_shape)
     return model
 
 
-def _share_byte_grids(trained: Segmenter, model: Segmenter) -> None:
+def _share_calibration(trained: Segmenter, model: Segmenter) -> None:
     """If the run has left its encoder as it was, a fold can use the run's tokens, which are in the cache."""
     theirs, ours = trained.token_encoder, model.token_encoder
     if all(torch.equal(*pair) for pair in zip(theirs.parameters(), ours.parameters(), strict=True)):

@@ -1,21 +1,23 @@
 """Finding out what the planner needs to know, and asking it. Every decision is in the package `planning`."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import cast, get_args
 
 from torch import nn
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError, count
 from maskwright.models.backends import training_kernels
+from maskwright.models.families import check_plan, completed, family_of
 from maskwright.models.kernels import has_int8
 from maskwright.models.presets import find_preset
 from maskwright.models.starting_weights import StartingWeights
 from maskwright.planning.budget import budget_seconds, default_seconds
 from maskwright.planning.distillation import Coverage, student_request, teacher_seconds, with_teacher
 from maskwright.planning.machine import Machine, NominalSpeed, Speed
-from maskwright.planning.model_choice import choose_model
+from maskwright.planning.model_choice import asked_model, choose_model
 from maskwright.planning.planner import make_plan
 from maskwright.planning.profile import profile_of
 from maskwright.planning.refit import never_on_validation
@@ -24,9 +26,9 @@ from maskwright.planning.volume_profile import profile_of_volumes
 from maskwright.sampling.volumes import as_trained
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.plan import CUSTOM, VOLUMETRIC, ModelSpec, Plan, Precision, parse_value
+from maskwright.schema.plan import ModelSpec, Plan, Precision
 from maskwright.schema.profile import Profile
-from maskwright.schema.request import AUTO, Request
+from maskwright.schema.request import Request
 from maskwright.support.cache import cache_limit
 from maskwright.support.console import duration, say
 from maskwright.training.failures import naming_unrepeatable
@@ -46,6 +48,8 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
         plan = stored or _plan_for_budget(catalog, request, runtime)
         plan = plan.override(request.changes)
         _check_kind(catalog, plan.model, "The plan")
+        plan = plan.replace(model=completed(plan.model))
+    check_plan(plan)
     if plan.model.objects and catalog.objects is None:
         raise MaskwrightError(
             "The plan learns objects, and these labels are classes. Pass --objects, or --set model.objects=false."
@@ -69,6 +73,7 @@ def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Pl
         profile = profile_of(catalog)
     model = choose_model(profile, request, trained)
     _check_kind(catalog, model.spec, "--model")
+    model = replace(model, spec=completed(model.spec))
     precision = _precision(request, runtime)
     seconds = budget_seconds(request, profile)
     measured = _measured_speed(catalog, precision, seconds, runtime)
@@ -83,7 +88,7 @@ def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Pl
         predict=measured.predict,
         trial=measured.trial if request.steps is None else None,
     )
-    deterministic = parse_value(request.changes.get("deterministic")) is True
+    deterministic = request.changes.get("deterministic") is True
     with training_kernels(runtime.device, precision, deterministic=deterministic), naming_unrepeatable():
         return make_plan(profile, model, request, machine)
 
@@ -91,7 +96,7 @@ def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Pl
 def _check_kind(catalog: Catalog, spec: ModelSpec | None, source: str) -> None:
     if spec is None:
         return
-    is_for_volumes = spec.volume is not None or spec.head == VOLUMETRIC
+    is_for_volumes = spec.volume is not None or 2 not in family_of(spec).dimensions
     if is_for_volumes != catalog.has_volumes:
         made_for, found = ("volumes", "pictures") if is_for_volumes else ("pictures", "volumes")
         raise MaskwrightError(f"{source} is for {made_for}, and this data has {found}. Leave it out.")
@@ -112,7 +117,8 @@ def _profile_of_volumes(catalog: Catalog, request: Request, trained: ModelSpec |
         seconds *= kit.world_size() * _GPU_IN_LAPTOPS if runtime.device.type == "cuda" else 1
     else:
         seconds = NominalSpeed(request.steps).left()
-    in_3d = None if request.model in (AUTO, CUSTOM) else find_preset(request.model).head == VOLUMETRIC
+    asked = asked_model(request)
+    in_3d = 3 in family_of(asked).dimensions if asked else None
     if isinstance(runtime.options.module, nn.Module):
         in_3d = any(isinstance(layer, nn.Conv3d) for layer in runtime.options.module.modules())
     return profile_of_volumes(catalog, *choose_resampling(catalog, request, in_3d=in_3d, seconds=seconds))
@@ -120,14 +126,14 @@ def _profile_of_volumes(catalog: Catalog, request: Request, trained: ModelSpec |
 
 def _architecture_of_init(request: Request) -> ModelSpec | None:
     init = request.changes.get("init")
-    card = StartingWeights.find(Path(init)).card if init else None
+    card = StartingWeights.find(Path(str(init))).card if init else None
     return card.model if card else None
 
 
 def _precision(request: Request, runtime: Runtime) -> Precision:
     """A precision that is set must shape the probes and the model too. `Plan.override` refuses a wrong one."""
     asked = request.changes.get("precision")
-    return asked if asked in get_args(Precision) else best_precision(runtime.device)  # type: ignore[return-value]
+    return cast(Precision, asked) if asked in get_args(Precision) else best_precision(runtime.device)
 
 
 def _measured_speed(catalog: Catalog, precision: Precision, seconds: float | None, runtime: Runtime) -> MeasuredSpeed:

@@ -1,4 +1,4 @@
-"""The rate that closes every run. Every process must call each function."""
+"""The throughput that closes every run. Every process must call each function."""
 
 import copy
 import math
@@ -46,9 +46,9 @@ def measure_rate(model: Segmenter, catalog: Catalog, device: torch.device) -> Ra
 
 def record_rate(run: Run, catalog: Catalog, asked_fps: float | None, runtime: Runtime) -> Rate:
     model = load_segmenter(run.model, copy.deepcopy(runtime.options.module))
-    rate = measure_rate(model, catalog, runtime.device)
-    kit.on_first(lambda: rate.save(run.rate))
-    say(f"The model predicts {rate}.")
-    if asked_fps and rate.fps < asked_fps:
+    throughput = measure_rate(model, catalog, runtime.device)
+    kit.on_first(lambda: throughput.save(run.rate))
+    say(f"The model predicts {throughput}.")
+    if asked_fps and throughput.fps < asked_fps:
         say(f"  warning: that is below --fps {asked_fps:g}. The machine is slower now than when the run was planned.")
-    return rate
+    return throughput

@@ -6,7 +6,6 @@ Every process runs all of it. Only the first locks and writes the run's folder.
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from maskwright import kit
@@ -90,7 +89,7 @@ def resume_run(run: Run, moved_to: PathLike | None, options: Options, *, started
         if kit.on_first(run.scores.exists):
             return _already_finished(run, was, moved_to, Runtime.of(device, options, started))
 
-        request = replace(was.request, custom_loss=options.loss is not None, custom_augment=options.augment is not None)
+        request = was.request.replace(custom_loss=options.loss is not None, custom_augment=options.augment is not None)
         catalog = read_for_training(_source_on_record(was, moved_to), request.folds)
         return _go_on(run, catalog, request, Runtime.of(device, options, started), said)
 
@@ -130,14 +129,14 @@ def _finish(
 ) -> TrainResult:
     seconds = runtime.clock.elapsed()
     with _appending_to_log(run):
-        rate = record_rate(run, catalog, request.fps, runtime)
+        throughput = record_rate(run, catalog, request.fps, runtime)
         scores = score_run(run, catalog, plan, request.folds, runtime) if runtime.options.score else None
         kit.on_first(lambda: write_model_card(run.model, scores))
         if scores:
-            kit.on_first(lambda: write_maps(run, catalog, rate, runtime))
+            kit.on_first(lambda: write_maps(run, catalog, throughput, runtime))
             kit.on_first(lambda: scores.save(run.scores))  # Last, since the run then counts as finished.
         if request.teacher:
-            compare_with_teacher(run, catalog, Path(request.teacher), scores, rate, runtime)
+            compare_with_teacher(run, catalog, Path(request.teacher), scores, throughput, runtime)
     return TrainResult(
         run=run.folder,
         plan=plan,
@@ -145,7 +144,7 @@ def _finish(
         resumed_from=resumed_from,
         seconds=seconds,
         scores=scores,
-        fps=rate.fps,
+        fps=throughput.fps,
     )
 
 
@@ -161,13 +160,17 @@ def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None, runt
         say(f"{run.folder} has finished already. Its data is now in {moved_to}.")
     plan = Plan.load(run.plan)
     scores = Scores.load(run.scores)
-    rate = Rate.load(run.rate) if run.rate.exists() else None
-    if rate and was.cuts and kit.on_first(lambda: not has_maps(run, len(was.trained_on(refitted=True)), rate)):
+    throughput = Rate.load(run.rate) if run.rate.exists() else None
+    if (
+        throughput
+        and was.cuts
+        and kit.on_first(lambda: not has_maps(run, len(was.trained_on(refitted=True)), throughput))
+    ):
         catalog = was.with_held_out(_source_on_record(was, moved_to).read())
-        kit.on_first(lambda: write_maps(run, catalog, rate, runtime))
+        kit.on_first(lambda: write_maps(run, catalog, throughput, runtime))
     if kit.on_first(lambda: not (run.model / MODEL_README).exists()):
         kit.on_first(lambda: write_model_card(run.model, scores))
-    fps = rate.fps if rate else None
+    fps = throughput.fps if throughput else None
     return TrainResult(run=run.folder, plan=plan, steps=plan.steps, resumed_from=plan.steps, scores=scores, fps=fps)
 
 

@@ -7,11 +7,11 @@ only inside the methods that build or are handed a model.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from enum import Enum, auto
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from maskwright.schema.card import Card
-from maskwright.schema.plan import ModelSpec, Stage
+from maskwright.schema.plan import ModelSpec, Plan, Stage
 from maskwright.schema.volume import Shape3
 
 if TYPE_CHECKING:
@@ -22,21 +22,27 @@ if TYPE_CHECKING:
 
 PATCH_MULTIPLE = 16
 """What a usual 3-D network needs, with its four halvings."""
+MIN_PADDED_SIDE = 64
+"""A network of timm or smp gets images that are padded to at least this."""
+WHOLE_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=1e-3, encoder_rate=1e-3, balance=0.15)
+DETAIL_STAGE = Stage(name="detail", kind="detail", steps=1, batch=12, rate=1.5e-2, optimizer="muon")
+DETAIL_CROP = 96
+PATCHES_IN_A_BATCH = 2
+_OPTIONAL_FIELDS = ("encoder", "detail", "blocks", "guided")
 
 
-class Recipe(Enum):
-    """A way to train. planning/recipes.py has the rates, batches and crops of each."""
+class Recipe(NamedTuple):
+    """The one stage that trains a network on crops, before the planner fits it to the data and the time."""
 
-    CACHED_TOKENS = auto()
-    """A head on a frozen encoder's cached tokens, then a detail network, then all of it if there is time."""
-    DETAIL = auto()
-    """A detail network from scratch, as wide as the time can train."""
-    COMPACT = auto()
-    """A thin decoder with Muon, on a pretrained ResNet."""
-    TRANSFORMER = auto()
-    """End to end with AdamW, at a transformer's low rate."""
-    STANDARD = auto()
-    """End to end with AdamW, at the usual rate of a convolutional network."""
+    stage: Stage
+    """With the crop for large images."""
+    min_crop: int = 0
+    pads: bool = True
+    """Whether the network pads a crop to a multiple of 32, so that any other size would waste work."""
+    is_small: bool = False
+    """A small network sees only its near surroundings, so it predicts in large tiles. And it leans on colour."""
+    grows: bool = False
+    """Whether the planner makes it as wide as the time can train."""
 
 
 class Parts(NamedTuple):
@@ -55,11 +61,18 @@ class Family(ABC):
     """The values of a plan's `model.head` that mean this family."""
     presets: ClassVar[dict[str, ModelSpec]] = {}
     """Its names for `--model`."""
-    recipe: ClassVar[Recipe]
+    needs: ClassVar[tuple[str, ...]] = ("encoder",)
+    """Of the spec's fields `encoder`, `detail`, `blocks` and `guided`, those that must be set."""
+    takes: ClassVar[tuple[str, ...]] = ()
+    """And those that may be."""
+    dimensions: ClassVar[tuple[int, ...]] = (2,)
+    """How many axes its images may have. A 2-D network takes a volume in slices."""
     takes_timm_encoder: ClassVar[bool] = False
     """Whether `--model` may name another encoder, as in `unet:resnet50`."""
     has_tokens: ClassVar[bool] = False
     """Whether it has a head on an encoder's tokens, which can be cached."""
+    trains_on_tokens: ClassVar[bool] = False
+    """Whether it trains in stages: a head on cached tokens, a detail network, and then all of it if there is time."""
     needs_module: ClassVar[bool] = False
     """Whether its code is the user's, who must pass it to each command as a module."""
     needs_trial: ClassVar[bool] = False
@@ -79,13 +92,62 @@ class Family(ABC):
         """Where the Hugging Face hub has its pretrained weights."""
         return None
 
-    def token_width(self) -> int:
-        """How many numbers each token has, or 0 without tokens."""
-        return 0
+    def described(self) -> ModelSpec:
+        """The spec, with the facts of its encoder that planning needs. Finding those may import torch."""
+        return self.spec.replace(encoder_info=None)
 
-    def blocks(self) -> int:
-        """How many transformer blocks its encoder runs."""
-        return 0
+    def has_int8(self) -> bool:
+        """Whether it can compute in int8."""
+        return False
+
+    def recipe(self) -> Recipe:
+        """Unless it trains on tokens. This is the usual one of a convolutional network."""
+        return Recipe(WHOLE_STAGE.replace(crop=256), min_crop=MIN_PADDED_SIDE)
+
+    def faults(self) -> Iterator[str]:
+        """What the spec asks for that this family cannot be."""
+        spec = self.spec
+        subject = f"the head {spec.head}" if spec.head else "a model without a head"
+        for field in _OPTIONAL_FIELDS:
+            if field in self.needs and not getattr(spec, field):
+                yield f"{subject} needs model.{field}"
+            if field not in self.needs + self.takes and getattr(spec, field):
+                yield f"{subject} takes no model.{field}"
+        if spec.volume and (3 if spec.is_3d else 2) not in self.dimensions:
+            yield "a 2-D network takes volumes only in_slices" if spec.is_3d else f"{subject} takes no slices"
+        if spec.precision == "int8" and not self.has_int8():
+            yield "only a built-in transformer has the model.precision int8"
+        if spec.objects and not self.can_learn_objects():
+            yield "neither your own module nor a transformer without a detail network can learn objects"
+
+    def plan_faults(self, plan: Plan) -> Iterator[str]:
+        """What a plan for the spec asks for that this family cannot do."""
+        if plan.teacher and not self.can_be_student():
+            yield "only a convolutional model of pictures can learn from a teacher"
+        if plan.fill and not (self.trains_on_tokens and all(map(self.uses_cached_tokens, plan.stages))):
+            yield "only stages on cached tokens can fill labels"
+        has_part = {"head": self.trains_on_tokens, "detail": bool(self.spec.detail), "whole": True}
+        for stage in plan.stages:
+            if not has_part[stage.kind]:
+                yield f"the model has nothing for the stage {stage.name!r} to train"
+            if self.spec.is_3d != (stage.patch is not None):
+                yield f"the stage {stage.name!r} needs a patch if, and only if, the network is 3-D"
+            if self.uses_cached_tokens(stage) and not plan.cached_views:
+                yield f"the stage {stage.name!r} needs cached_views above 0"
+
+    def can_learn_objects(self) -> bool:
+        return True
+
+    def can_be_student(self) -> bool:
+        return not self.has_tokens and self.spec.volume is None
+
+    def uses_cached_tokens(self, stage: Stage) -> bool:
+        """Whether it has tokens, and the stage leaves them as they are."""
+        return self.has_tokens and not stage.is_end_to_end
+
+    def recomputes_tokens(self, stage: Stage) -> bool:
+        """Whether it has tokens, and each step of the stage runs their encoder."""
+        return self.has_tokens and stage.is_end_to_end
 
     def patch_multiple(self) -> Shape3:
         """The sides to which it pads a volume."""
@@ -93,7 +155,7 @@ class Family(ABC):
 
     def least_batch(self, stage: Stage) -> int:
         """BatchNorm on a single pixel needs two crops. Each level of a detail network halves the crop."""
-        deepest_is_one_pixel = stage.kind != "head" and stage.crop <= 2 ** len(self.spec.detail)
+        deepest_is_one_pixel = not stage.is_on_tokens and stage.crop <= 2 ** len(self.spec.detail)
         return 2 if deepest_is_one_pixel else 1
 
     def clip_norm(self, stage: Stage) -> float | None:
@@ -133,7 +195,7 @@ class Family(ABC):
     def frozen_parts(self, model: Segmenter, stage: Stage) -> list[nn.Module]:
         """What the stage does not train."""
         backbone = self.backbone(model)
-        trains_backbone = stage.kind == "whole" and stage.encoder_rate > 0
+        trains_backbone = stage.is_end_to_end and stage.encoder_rate > 0
         return [] if backbone is None or trains_backbone else [backbone]
 
     def freeze(self, model: Segmenter, stage: Stage) -> None:
@@ -144,8 +206,12 @@ class Family(ABC):
         for part in self.frozen_parts(model, stage):
             kit.freeze(part)
 
+    def checkpointed_parts(self, model: Segmenter, plan: Plan) -> dict[str, nn.Module]:
+        """The model's parts, less any that keep their downloaded weights through the whole plan."""
+        return dict(model.named_children())
+
     def lr_scales(self, model: Segmenter, encoder_share: float) -> dict[nn.Parameter, float]:
-        """The weights that learn at a share of the stage's rate, with that share."""
+        """The weights that learn at a fraction of the stage's learning rate, with that fraction."""
         backbone = self.backbone(model)
         return {} if backbone is None else dict.fromkeys(backbone.parameters(), encoder_share)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from maskwright.errors import MaskwrightError
-from maskwright.models.families.base import Parts, Recipe, hidden_matrices
+from maskwright.models.families.base import MIN_PADDED_SIDE, WHOLE_STAGE, Parts, Recipe, hidden_matrices
 from maskwright.models.families.network import NetworkFamily, Padding
 from maskwright.models.hub import require_timm_encoder, timm_repository, weights_file
 from maskwright.schema.card import Card
@@ -23,12 +23,16 @@ _TUNED_LAYERS = ("layer2", "layer3")
 class CompactFamily(NetworkFamily):
     heads = ("compact",)
     presets = {"compact": ModelSpec(encoder="resnet18", head="compact", pretrained=True)}
-    recipe = Recipe.COMPACT
     takes_timm_encoder = True
     backbone_name = "network.encoder"
 
     def repository(self) -> str:
         return timm_repository(str(self.spec.encoder))
+
+    def recipe(self) -> Recipe:
+        """The encoder's learning rate is high: timm's ResNets have large weights, which a usual one hardly moves."""
+        stage = WHOLE_STAGE.replace(crop=160, batch=6, rate=6e-3, encoder_rate=2e-3, optimizer="muon")
+        return Recipe(stage, min_crop=MIN_PADDED_SIDE, is_small=True)
 
     def padding(self) -> Padding:
         return Padding(multiple=16)

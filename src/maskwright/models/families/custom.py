@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from maskwright.errors import MaskwrightError
-from maskwright.models.families.base import Parts
+from maskwright.models.families.base import PATCHES_IN_A_BATCH, WHOLE_STAGE, Parts, Recipe
 from maskwright.models.families.network import NetworkFamily
 from maskwright.schema.card import Card
 from maskwright.schema.plan import CUSTOM, Stage
@@ -19,8 +19,16 @@ if TYPE_CHECKING:
 
 class CustomFamily(NetworkFamily):
     heads = (CUSTOM,)
+    needs = ()
+    dimensions = (2, 3)
     needs_module = True
     channels_last = False  # The module may call `view` on what channels-last makes non-contiguous.
+
+    def recipe(self) -> Recipe:
+        return Recipe(WHOLE_STAGE.replace(batch=PATCHES_IN_A_BATCH)) if self.spec.is_3d else super().recipe()
+
+    def can_learn_objects(self) -> bool:
+        return False
 
     def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
         from torch import nn

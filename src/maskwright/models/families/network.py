@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from maskwright.models.families.base import PATCH_MULTIPLE, Family, Recipe
+from maskwright.models.families.base import MIN_PADDED_SIDE, PATCH_MULTIPLE, Family
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -16,13 +16,12 @@ class Padding(NamedTuple):
     """Skip connections need sides that halve evenly, and some poolings need a least size."""
 
     multiple: int = 32
-    least: int = 64
+    least: int = MIN_PADDED_SIDE
 
 
 class NetworkFamily(Family):
     """A subclass builds `Parts(network=...)`, and the network gets pixels that are padded to fit it."""
 
-    recipe = Recipe.STANDARD
     needs_trial = True
 
     def padding(self) -> Padding:

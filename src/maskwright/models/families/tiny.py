@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
-from maskwright.models.families.base import Family, Parts, Recipe, hidden_matrices
+from maskwright.models.families.base import DETAIL_CROP, DETAIL_STAGE, Family, Parts, Recipe, hidden_matrices
 from maskwright.schema.card import Card
 from maskwright.schema.plan import ModelSpec
 
@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 class TinyFamily(Family):
     heads = (None,)
     presets = {"tiny": ModelSpec(detail=(16, 32, 64, 96))}
-    recipe = Recipe.DETAIL
+    needs = ("detail",)
+
+    def recipe(self) -> Recipe:
+        """It trains alone on thin structures, which cross-entropy hardly feels. So Dice counts double."""
+        return Recipe(DETAIL_STAGE.replace(crop=DETAIL_CROP, dice=2.0), is_small=True, grows=True)
 
     def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.networks.detail import Detail

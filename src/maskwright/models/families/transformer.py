@@ -1,16 +1,17 @@
-"""A vision transformer, a head on its tokens, and perhaps a detail network that sharpens the head's answer."""
+"""An encoder, a head on its tokens, and perhaps a detail network that sharpens the head's answer."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from maskwright.errors import MaskwrightError
-from maskwright.models.families.base import Family, Parts, Recipe, hidden_matrices
+from maskwright.models.encoders import encoder_class, encoder_of, with_encoder_info
+from maskwright.models.families.base import WHOLE_STAGE, Family, Parts, Recipe, hidden_matrices
 from maskwright.models.hub import weights_file
 from maskwright.schema.card import Card
-from maskwright.schema.plan import ModelSpec, Stage
+from maskwright.schema.plan import ModelSpec, Plan, Stage
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -19,77 +20,51 @@ if TYPE_CHECKING:
 
     from maskwright.models.segmenter import Segmenter
 
-_LAYER_DECAY = 0.85
-"""Each block down a pretrained encoder learns at this share of the rate of the block above it."""
 _CLIP_NORM = 1.0
 _DETAIL_CLASS_LAYERS = ("detail.context.", "detail.out.")
-
-
-@dataclass(frozen=True)
-class VitShape:
-    width: int
-    depth: int
-    heads: int
-    repository: str | None = None
-
-    @property
-    def taps(self) -> tuple[int, ...]:
-        """The blocks whose tokens are kept: after a third, two thirds and all of the depth."""
-        return tuple(self.depth * third // 3 - 1 for third in (1, 2, 3))
-
-    @property
-    def token_width(self) -> int:
-        return self.width * len(self.taps)
-
-
-VITS = {
-    "dinov2-small": VitShape(384, 12, 6, "facebook/dinov2-small"),
-    "dinov2-base": VitShape(768, 12, 12, "facebook/dinov2-base"),
-    "dinov2-large": VitShape(1024, 24, 16, "facebook/dinov2-large"),
-    "vit-256": VitShape(256, 12, 8),
-}
 
 
 class TransformerFamily(Family):
     """A subclass builds the head."""
 
+    takes = ("detail", "blocks", "guided")
     has_tokens = True
     backbone_name = "encoder"
     reloadable_parts = ("encoder",)
 
-    def _shape(self) -> VitShape:
-        if self.spec.encoder not in VITS:
-            raise MaskwrightError(f"The head {self.spec.head} needs one of the encoders {', '.join(VITS)}.")
-        shape = VITS[self.spec.encoder]
-        if self.spec.blocks and self.spec.blocks > shape.depth:
-            raise MaskwrightError(f"{self.spec.encoder} has {shape.depth} blocks. Set model.blocks to at most that.")
-        return replace(shape, depth=self.spec.blocks or shape.depth)
-
     def repository(self) -> str | None:
-        return self._shape().repository
+        return encoder_of(self.spec).repository
 
-    def token_width(self) -> int:
-        return self._shape().token_width
+    def described(self) -> ModelSpec:
+        return with_encoder_info(self.spec)
 
-    def blocks(self) -> int:
-        return self._shape().depth
+    def has_int8(self) -> bool:
+        return encoder_of(self.spec).has_int8
+
+    def faults(self) -> Iterator[str]:
+        yield from super().faults()
+        if self.spec.blocks and not encoder_of(self.spec).blocks:
+            yield "only a built-in transformer takes model.blocks"
+
+    def can_learn_objects(self) -> bool:
+        return bool(self.spec.detail)
 
     def clip_norm(self, stage: Stage) -> float | None:
-        return _CLIP_NORM if stage.kind == "whole" else None
+        return _CLIP_NORM if stage.is_end_to_end else None
 
     @abstractmethod
     def build_head(self, classes: int) -> nn.Module:
         """From tokens to logits for their cells."""
 
     def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
+        from maskwright.models.encoders.base import band_mix
         from maskwright.models.networks.detail import Detail
-        from maskwright.models.networks.vit import TokenEncoder, band_mix
 
         bands, classes = card.channels, len(card.classes)
         weights = self._pretrained_weights() if load and self.spec.pretrained else None
         mix = band_mix(bands, () if self.spec.volume else card.bands.chosen_names)
         return Parts(
-            encoder=TokenEncoder(self.spec, self._shape(), mix, weights),
+            encoder=encoder_class(str(self.spec.encoder))(self.spec, mix, weights),
             head=self.build_head(classes),
             detail=Detail(bands, card.outputs, self.spec.detail, context=classes) if self.spec.detail else None,
         )
@@ -125,7 +100,7 @@ class TransformerFamily(Family):
         return tokens.movedim(-1, 1)
 
     def respecify(self, model: Segmenter) -> None:
-        model.token_encoder.spec = self.spec
+        model.token_encoder.scale = self.spec.scale
 
     def frozen_parts(self, model: Segmenter, stage: Stage) -> list[nn.Module]:
         frozen = super().frozen_parts(model, stage)
@@ -137,40 +112,42 @@ class TransformerFamily(Family):
 
     def freeze(self, model: Segmenter, stage: Stage) -> None:
         super().freeze(model, stage)
-        if self.spec.pretrained:
-            model.get_parameter("encoder.vit.pos_embed").requires_grad_(False)
+        for weight in model.token_encoder.fixed_weights():
+            weight.requires_grad_(False)
+
+    def checkpointed_parts(self, model: Segmenter, plan: Plan) -> dict[str, nn.Module]:
+        parts = super().checkpointed_parts(model, plan)
+        if self.spec.pretrained and not plan.init and all(map(self.uses_cached_tokens, plan.stages)):
+            del parts["encoder"]
+            if self.spec.precision == "int8":
+                parts["byte_grids"] = model.token_encoder.byte_grids
+        return parts
 
     def lr_scales(self, model: Segmenter, encoder_share: float) -> dict[nn.Parameter, float]:
-        decay = _LAYER_DECAY if self.spec.pretrained else 1.0
-        vit = model.token_encoder.vit
-        scales = dict.fromkeys(vit.parameters(), encoder_share * decay ** len(vit.blocks))  # Left for the embeddings.
-        scales |= dict.fromkeys(vit.norm.parameters(), encoder_share)
-        for below_top, block in enumerate(reversed(vit.blocks)):
-            scales |= dict.fromkeys(block.parameters(), encoder_share * decay**below_top)
-        return scales
+        return {weight: encoder_share * scale for weight, scale in model.token_encoder.lr_scales().items()}
 
     def muon_weights(self, model: Segmenter) -> set[nn.Parameter]:
         return hidden_matrices(model.get_submodule("detail"), besides=("out.",)) if self.spec.detail else set()
 
     def namings(self, model: Segmenter) -> list[nn.Module]:
-        vit = model.token_encoder.vit
-        return [model.get_submodule("detail"), vit] if self.spec.detail else [vit]
+        network = model.token_encoder.network
+        return [model.get_submodule("detail"), network] if self.spec.detail else [network]
 
 
 class TokenFamily(TransformerFamily):
-    """`dinov2-*`: an MLP on each token alone, which can learn from cached tokens."""
+    """`dinov2-*` and `--encoder`: an MLP on each token alone, which can learn from cached tokens."""
 
     heads = ("tokens",)
     presets = {
         name: ModelSpec(encoder=name, head="tokens", pretrained=True, detail=(32, 64, 96))
         for name in ("dinov2-small", "dinov2-base", "dinov2-large")
     }
-    recipe = Recipe.CACHED_TOKENS
+    trains_on_tokens = True
 
     def build_head(self, classes: int) -> nn.Module:
         from maskwright.models.networks.heads import TokenHead
 
-        return TokenHead(self.token_width(), classes)
+        return TokenHead(encoder_of(self.spec).width, classes)
 
     def class_layers(self, model: Segmenter) -> tuple[str, ...]:
         return ("head.mlp.3.", *_DETAIL_CLASS_LAYERS)
@@ -181,12 +158,17 @@ class AttentionFamily(TransformerFamily):
 
     heads = ("attention",)
     presets = {"vit-256": ModelSpec(encoder="vit-256", head="attention")}
-    recipe = Recipe.TRANSFORMER
+
+    def recipe(self) -> Recipe:
+        """At a transformer's low learning rate, on crops from 2 to 16 tokens wide."""
+        stride = encoder_of(self.spec).stride
+        stage = WHOLE_STAGE.replace(crop=16 * stride, rate=3e-4, encoder_rate=3e-4)
+        return Recipe(stage, min_crop=2 * stride, pads=False)
 
     def build_head(self, classes: int) -> nn.Module:
         from maskwright.models.networks.heads import AttentionHead
 
-        return AttentionHead(self.token_width(), classes)
+        return AttentionHead(encoder_of(self.spec).width, classes)
 
     def class_layers(self, model: Segmenter) -> tuple[str, ...]:
         return ("head.queries", *_DETAIL_CLASS_LAYERS)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from maskwright.errors import MaskwrightError
-from maskwright.models.families.base import Family, Parts, Recipe, hidden_matrices
+from maskwright.models.families.base import DETAIL_STAGE, PATCHES_IN_A_BATCH, Family, Parts, Recipe, hidden_matrices
 from maskwright.models.strides import levels_of, multiple_of
 from maskwright.schema.card import Card
-from maskwright.schema.plan import VOLUMETRIC, ModelSpec, Stage
+from maskwright.schema.plan import ModelSpec, Stage
 from maskwright.schema.volume import UNIT, Shape3
 
 if TYPE_CHECKING:
@@ -16,11 +16,17 @@ if TYPE_CHECKING:
 
     from maskwright.models.segmenter import Segmenter
 
+VOLUMETRIC = "3d"
+
 
 class VolumetricFamily(Family):
     heads = (VOLUMETRIC,)
     presets = {"tiny-3d": ModelSpec(head=VOLUMETRIC, detail=(32, 48, 64))}
-    recipe = Recipe.DETAIL
+    needs = ("detail",)
+    dimensions = (3,)
+
+    def recipe(self) -> Recipe:
+        return Recipe(DETAIL_STAGE.replace(batch=PATCHES_IN_A_BATCH), is_small=True, grows=True)
 
     def patch_multiple(self) -> Shape3:
         return multiple_of(levels_of(self.spec.volume.spacing if self.spec.volume else UNIT, len(self.spec.detail)))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from maskwright.models.backends import takes_channels_last
 
 CELLS = 4
-"""A token is 14 pixels wide but knows where in its patch an edge runs, so it scores 4 x 4 cells."""
+"""A token is many pixels wide but knows where in its patch an edge runs, so it scores 4 x 4 cells."""
 _HIDDEN = 256
 _ATTENTION_HEADS = 4
 _ATTENTION_LAYERS = 2

@@ -9,16 +9,16 @@ from maskwright.models.strides import Level, multiple_of
 from maskwright.schema.volume import Shape3
 
 
-def _layer(inputs: int, outputs: int, size: Shape3, stride: Shape3 = (1, 1, 1)) -> nn.Sequential:
+def _layer_3d(inputs: int, outputs: int, size: Shape3, stride: Shape3 = (1, 1, 1)) -> nn.Sequential:
     depth, height, width = ((side - 1) // 2 for side in size)
     convolution = nn.Conv3d(inputs, outputs, size, stride, (depth, height, width), bias=False)
     return nn.Sequential(convolution, nn.BatchNorm3d(outputs), nn.ReLU(True))
 
 
-class _Residual(nn.Module):
+class _Residual3d(nn.Module):
     def __init__(self, width: int, size: Shape3) -> None:
         super().__init__()
-        self.layer = _layer(width, width, size)
+        self.layer = _layer_3d(width, width, size)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.layer(x)
@@ -31,14 +31,14 @@ class Volumetric(nn.Module):
         finest, *deeper = levels
         depth, height, width = finest.stride
 
-        self.stem = _layer(bands, widths[0], (depth**2, height**2, width**2), finest.stride)
-        self.first = _Residual(widths[0], finest.kernel)
+        self.stem = _layer_3d(bands, widths[0], (depth**2, height**2, width**2), finest.stride)
+        self.first = _Residual3d(widths[0], finest.kernel)
         self.down = nn.ModuleList(
-            nn.Sequential(_layer(a, b, level.kernel, level.stride), _Residual(b, level.kernel))
+            nn.Sequential(_layer_3d(a, b, level.kernel, level.stride), _Residual3d(b, level.kernel))
             for (a, b), level in zip(pairwise(widths), deeper, strict=True)
         )
         self.narrow = nn.ModuleList(nn.Conv3d(b, a, 1) for a, b in pairwise(widths))
-        self.up = nn.ModuleList(_Residual(a, level.kernel) for a, level in zip(widths[:-1], levels, strict=False))
+        self.up = nn.ModuleList(_Residual3d(a, level.kernel) for a, level in zip(widths[:-1], levels, strict=False))
         self.out = nn.Conv3d(widths[0], classes * depth * height * width, 1)
         for parameter in self.out.parameters():
             nn.init.zeros_(parameter)

@@ -1,6 +1,6 @@
-"""Which 256 values each input of a transformer's linear layers can take, when it computes in int8.
+"""Quantisation parameters: the scale and offset of each input of a transformer's linear layers, when it computes in int8.
 
-The grids are measured once, on training tiles, and saved with the weights. So a tile's tokens depend on no other tile,
+They are calibrated once, on training tiles, and saved with the weights. So a tile's tokens depend on no other tile,
 and a machine without int8 kernels can round in just the same places.
 """
 
@@ -23,7 +23,7 @@ _GELU_FLOOR = 0.17
 _LEAST_SPAN = 1e-3
 
 
-class Grid(NamedTuple):
+class Quantisation(NamedTuple):
     """For each channel, the values `start + step * byte`."""
 
     step: Tensor
@@ -34,16 +34,18 @@ class Grid(NamedTuple):
         return float(self.step[0]), round(float(-self.start[0] / self.step[0]))
 
 
-class BlockGrids(NamedTuple):
+class BlockQuantisation(NamedTuple):
     """Of the input of each layer."""
 
-    qkv: Grid
-    proj: Grid
-    fc1: Grid
-    fc2: Grid
+    qkv: Quantisation
+    proj: Quantisation
+    fc1: Quantisation
+    fc2: Quantisation
 
 
-class ByteGrids(nn.Module):
+class QuantParams(nn.Module):
+    """Of all blocks."""
+
     narrow: Tensor
     """[block, layer, step or start, channel], for the first three layers."""
     wide: Tensor
@@ -55,15 +57,15 @@ class ByteGrids(nn.Module):
         self.register_buffer("wide", torch.zeros(depth, 2, hidden))
 
     @property
-    def are_measured(self) -> bool:
+    def are_calibrated(self) -> bool:
         return bool(self.wide.any())
 
-    def of_block(self, index: int) -> BlockGrids:
-        return BlockGrids(*(Grid(*grid) for grid in (*self.narrow[index], self.wide[index])))
+    def of_block(self, index: int) -> BlockQuantisation:
+        return BlockQuantisation(*(Quantisation(*grid) for grid in (*self.narrow[index], self.wide[index])))
 
     @torch.no_grad()
-    def measure(self, blocks: Any, run: Callable[[], object]) -> None:
-        """Fit the grids to what the `blocks` are given during `run`."""
+    def calibrate(self, blocks: Any, run: Callable[[], object]) -> None:
+        """Fit them to what the `blocks` are given during `run`."""
         lows: dict[nn.Module, Tensor] = {}
         highs: dict[nn.Module, Tensor] = {}
 
@@ -85,17 +87,17 @@ class ByteGrids(nn.Module):
             self.wide[index] = torch.stack(_after_gelu(highs[wide]))
 
 
-def _by_channel(low: Tensor, high: Tensor, weight: Tensor) -> Grid:
+def _by_channel(low: Tensor, high: Tensor, weight: Tensor) -> Quantisation:
     """As in SmoothQuant: a few channels are far wider than the rest, and the weights take on part of that."""
     span = (high - low).clamp(min=_LEAST_SPAN)
     influence = weight.norm(dim=0).clamp(min=_LEAST_SPAN)
     relative = span**_INPUT_PRIORITY / influence ** (1 - _INPUT_PRIORITY)
     step = relative * (span / relative).max() * _MARGIN / MOST_BYTE
-    return Grid(step, start=(low + high - MOST_BYTE * step) / 2)
+    return Quantisation(step, start=(low + high - MOST_BYTE * step) / 2)
 
 
-def _after_gelu(high: Tensor) -> Grid:
+def _after_gelu(high: Tensor) -> Quantisation:
     """One grid for all channels, which holds 0, so that the kernel of the layer before can round to it."""
     step = (high.max().clamp(min=0) + _GELU_FLOOR) / MOST_BYTE
     start = -(_GELU_FLOOR / step).round() * step
-    return Grid(step.expand_as(high), start.expand_as(high))
+    return Quantisation(step.expand_as(high), start.expand_as(high))

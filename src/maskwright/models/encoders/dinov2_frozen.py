@@ -1,17 +1,20 @@
-"""A TokenEncoder whose weights no longer change, rearranged to run fast. The residual stream stays in float32."""
+"""DINOv2 whose weights no longer change, rearranged to run fast. The residual stream stays in float32."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from maskwright.models import kernels
-from maskwright.models.networks.byte_grids import BlockGrids, Grid
-from maskwright.models.networks.vit import TokenEncoder
-from maskwright.schema.plan import PATCH
+from maskwright.models.encoders import at_thirds
+from maskwright.models.encoders.base import FrozenEncoder
+from maskwright.models.encoders.quantisation import BlockQuantisation, Quantisation
+
+if TYPE_CHECKING:
+    from maskwright.models.encoders.dinov2 import Dinov2
 
 _KEPT_POSITION_GRIDS = 8
 Layer = Callable[[Tensor], Tensor]
@@ -31,12 +34,12 @@ class _Affine(NamedTuple):
         """With each output multiplied by its factor."""
         return _Affine((self.weight.movedim(0, -1) * factors).movedim(-1, 0), self.bias * factors)
 
-    def onto(self, grid: Grid) -> "_Affine":
+    def onto(self, grid: Quantisation) -> "_Affine":
         """With outputs that count the grid's steps, and half a step more, so that rounding down rounds."""
         weight, bias = self.times(1 / grid.step)
         return _Affine(weight, bias - grid.start / grid.step + 0.5)
 
-    def reading(self, grid: Grid) -> "_Affine":
+    def reading(self, grid: Quantisation) -> "_Affine":
         """For inputs that count the grid's steps. Rounding the weights will not move the output for a 0."""
         whole, steps = kernels.rounded_rows(self.weight * grid.step)
         rounded = whole * steps[:, None]
@@ -97,7 +100,7 @@ def _float_block(weights: _Weights, eps: float, dtype: torch.dtype) -> _Block:
     )
 
 
-def _byte_block(weights: _Weights, grids: BlockGrids, eps: float, dtype: torch.dtype) -> _Block:
+def _int8_block(weights: _Weights, grids: BlockQuantisation, eps: float, dtype: torch.dtype) -> _Block:
     """Each linear layer reads bytes. `dtype` is that of attention."""
     packed = kernels.has_int8(weights.qkv.weight.device)
     norm1, norm2 = _norm(weights.norm1.onto(grids.qkv), eps), _norm(weights.norm2.onto(grids.fc1), eps)
@@ -135,14 +138,14 @@ def _attend_by_head(qkv: Tensor) -> Tensor:
     return attended.flatten(2)
 
 
-class FrozenEncoder(nn.Module):
-    """Gives a TokenEncoder's tokens, in float32. It computes in `dtype`, and with `in_bytes` on the encoder's grids."""
+class FrozenDinov2(FrozenEncoder):
+    """With `int8`, its linear layers use the encoder's quantisation parameters."""
 
-    def __init__(self, encoder: TokenEncoder, dtype: torch.dtype, *, in_bytes: bool = False) -> None:
-        super().__init__()
-        self.encoder = encoder
-        self._dtype = dtype
-        self._in_bytes = in_bytes
+    encoder: "Dinov2"
+
+    def __init__(self, encoder: "Dinov2", dtype: torch.dtype, *, int8: bool) -> None:
+        super().__init__(encoder, dtype)
+        self._int8 = int8
         packed = _packs(encoder.mix.device, dtype)
         patches = _Affine.of(encoder.vit.patch_embed.proj)
         self._embed = kernels.Linear(patches.weight.flatten(1), patches.bias, dtype, packed=packed)
@@ -156,25 +159,32 @@ class FrozenEncoder(nn.Module):
         blocks = []
         for index, block in enumerate(vit.blocks):
             weights, eps = _Weights.of(block), block.norm1.eps
-            if self._in_bytes:
-                blocks.append(_byte_block(weights, self.encoder.byte_grids.of_block(index), eps, self._dtype))
+            if self._int8:
+                blocks.append(_int8_block(weights, self.encoder.byte_grids.of_block(index), eps, self._dtype))
             else:
                 blocks.append(_float_block(weights, eps, self._dtype))
         return blocks
 
-    @torch.no_grad()
     def forward(self, pixels: Tensor) -> Tensor:
-        rows, columns = self.encoder.spec.grid(*pixels.shape[2:])
+        (tokens,) = self.at_depths(pixels, [self.encoder.info.blocks])
+        return tokens
+
+    @torch.no_grad()
+    def at_depths(self, pixels: Tensor, depths: Sequence[int]) -> list[Tensor]:
+        """All in one pass."""
+        levels = [at_thirds(depth) for depth in depths]
+        blocks = tuple(sorted(set().union(*levels)))
         with torch.autocast(pixels.device.type, enabled=False):
-            taps = self.tokens_after(pixels, self.encoder.shape.taps)
-        return torch.cat(taps, 2).unflatten(1, (rows, columns))
+            after = dict(zip(blocks, self.tokens_after(pixels, blocks), strict=True))
+        grid = self.encoder.grid(pixels)
+        return [torch.cat([after[block] for block in read], 2).unflatten(1, grid) for read in levels]
 
     def tokens_after(self, pixels: Tensor, blocks: tuple[int, ...]) -> list[Tensor]:
         """[batch, tokens, width] after each of these blocks."""
         x = self._embedded(pixels)
         taps = []
         for index, block in enumerate(self._blocks):
-            qkv = block.qkv(block.before_qkv(x)).unflatten(2, (3, self.encoder.shape.heads, -1))
+            qkv = block.qkv(block.before_qkv(x)).unflatten(2, (3, self.encoder.heads, -1))
             x += block.proj(block.before_proj(self._attend(qkv)))
             x += block.fc2(block.fc1(block.before_fc1(x)))
             if index in blocks:
@@ -184,8 +194,8 @@ class FrozenEncoder(nn.Module):
     def _embedded(self, pixels: Tensor) -> Tensor:
         """The class token, and then a token for each patch."""
         vit: Any = self.encoder.vit
-        rows, columns = self.encoder.spec.grid(*pixels.shape[2:])
-        rgb = self.encoder.resized(pixels).unflatten(3, (columns, PATCH)).unflatten(2, (rows, PATCH))
+        rows, columns = self.encoder.grid(pixels)
+        rgb = self.encoder.as_rgb(pixels).unflatten(3, (columns, -1)).unflatten(2, (rows, -1))
         patches = rgb.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
         class_tokens = vit.cls_token.expand(len(pixels), -1, -1)
         return torch.cat([class_tokens, self._embed(patches).float()], 1) + self._positions(rows, columns)
