@@ -161,13 +161,13 @@ def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None, runt
     plan = Plan.load(run.plan)
     scores = Scores.load(run.scores)
     throughput = Rate.load(run.rate) if run.rate.exists() else None
-    if (
-        throughput
-        and was.cuts
-        and kit.on_first(lambda: not has_maps(run, len(was.trained_on(refitted=True)), throughput))
-    ):
-        catalog = was.with_held_out(_source_on_record(was, moved_to).read())
-        kit.on_first(lambda: write_maps(run, catalog, throughput, runtime))
+    images = len(was.trained_on(refitted=True))
+    if throughput and was.cuts and kit.on_first(lambda: not has_maps(run, images, throughput)):
+        try:
+            catalog = was.with_held_out(_source_on_record(was, moved_to).read())
+            kit.on_first(lambda: write_maps(run, catalog, throughput, runtime))
+        except MaskwrightError as error:
+            say(f"  warning: the run lacks its maps, and they cannot be written. {error}")
     if kit.on_first(lambda: not (run.model / MODEL_README).exists()):
         kit.on_first(lambda: write_model_card(run.model, scores))
     fps = throughput.fps if throughput else None
