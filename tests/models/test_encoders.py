@@ -119,13 +119,12 @@ def test_the_planner_follows_the_facts_that_a_spec_stores():
         ({"encoder": "convnext_tinny"}, "timm has no encoder 'convnext_tinny'"),
         ({"encoder": "local-dir:elsewhere"}, "timm has no encoder"),
         ({"encoder": "convnext_tiny.in22k"}, "no weights 'in22k' for convnext_tiny. Choose convnext_tiny"),
-        ({"encoder": "convit_tiny"}, "convit_tiny gives no feature maps.*another --encoder"),
         ({"encoder": ""}, "name of a timm model"),
         ({"encoder": RESNET, "model": "unet"}, f"--model unet:{RESNET}"),
         ({"encoder": RESNET, "plan": "plan.json", "steps": None}, "Leave out --encoder"),
         ({"encoder": RESNET, "set": {"model.blocks": 3}}, "model.blocks"),
         ({"encoder": RESNET, "set": {"model.precision": "int8"}}, "int8"),
-        ({"encoder": "resnet34d.untrained"}, "no weights"),
+        ({"encoder": "test_mambaout"}, "no pretrained weights"),
         ({"encoder": "vit-256"}, "no pretrained weights"),
     ],
 )
@@ -133,6 +132,16 @@ def test_a_wrong_or_unusable_encoder_is_refused_before_a_run_is_written(trained,
     with pytest.raises(MaskwrightError, match=message):
         maskwright.train(trained[0], out=tmp_path / "run", **{"steps": 4} | options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_a_model_without_feature_maps_is_refused_before_the_data_is_read(tmp_path, monkeypatch):
+    def create_model(*_, **__):
+        raise RuntimeError("features_only not implemented for this model.")
+
+    monkeypatch.setattr("timm.create_model", create_model)
+    with pytest.raises(MaskwrightError, match=r"resnet34 gives no feature maps.*not implemented.*another --encoder"):
+        maskwright.train(tmp_path / "no-data", encoder="resnet34", dry_run=True)
 
 
 @pytest.mark.slow

@@ -43,7 +43,8 @@ def test_a_plan_fills_its_budget_and_gives_reasons(profile, seconds):
     plan, speed = planned(profile, seconds), speed_with(seconds)
     tile = tiles(*profile.sizes[0], plan.model.tile)[0]
     work = sum(stage.steps * speed.step(plan.model, stage) for stage in plan.stages)
-    assert 0.7 * seconds < work + plan.cached_views * speed.encode(plan.model, tile.height, tile.width) < 1.05 * seconds
+    encoding = plan.cached_views and plan.cached_views * speed.encode(plan.model, tile.height, tile.width)
+    assert 0.7 * seconds < work + encoding < 1.05 * seconds
     assert {stage.name for stage in plan.stages if not stage.refit} <= plan.reasons.keys()
 
 
