@@ -11,6 +11,7 @@ from sklearn.linear_model import Ridge
 import maskwright
 from maskwright.datasets.catalog import read_catalog
 from maskwright.models.networks.guided import Guide
+from maskwright.models.presets import DEFAULT
 from maskwright.planning.model_choice import choose_model
 from maskwright.planning.profile import profile_of
 from maskwright.sampling.filling import near_own_labels
@@ -90,7 +91,7 @@ def test_the_guide_keeps_scores_in_their_place_whatever_the_size(side):
 
 
 def test_a_head_sees_a_hairline_wherever_it_lies_and_nothing_far_from_it(card):
-    card = card.replace(model=card.model.replace(scale=0.5))
+    card = card.replace(model=DEFAULT.replace(scale=0.5))
     for row in range(20, 34):
         own = np.full((56, 56), IGNORE, np.int16)
         own[row] = 1
