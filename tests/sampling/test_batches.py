@@ -11,7 +11,7 @@ from maskwright.datasets.catalog import read_catalog
 from maskwright.models.presets import PRESETS
 from maskwright.planning.normalisation import card_of
 from maskwright.sampling.batch import Batch
-from maskwright.sampling.crops import Crops, Source, pixel_sources
+from maskwright.sampling.crops import CropSampler, Source, pixel_sources
 from maskwright.sampling.pixels import PixelStore, whole_blocks
 from maskwright.sampling.token_pool import label_points, thin
 from maskwright.sampling.views import View, diverse_first, views_in_order
@@ -29,7 +29,7 @@ def opened(folder):
 def crops_of(folder, augment, size=32, **maps):
     catalog, store = opened(folder)
     sources = [Source(source.region, source.counts, **maps) for source in pixel_sources(catalog.samples)]
-    return Crops(sources, store, card_of(catalog, PRESETS["tiny"]), augment, size, (0,))
+    return CropSampler(sources, store, card_of(catalog, PRESETS["tiny"]), augment, (size, size), (0,))
 
 
 @pytest.mark.parametrize("field", ["context", "teacher"])

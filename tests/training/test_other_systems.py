@@ -29,7 +29,7 @@ from maskwright.models.networks.resizing import features_at, pool_by_products
 from maskwright.models.segmenter import Segmenter, place
 from maskwright.painting.gallery import Gallery
 from maskwright.painting.store import Store
-from maskwright.sampling.crops import Crops
+from maskwright.sampling.crops import CropSampler
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.painting import Painting
 from maskwright.schema.plan import ModelSpec, Stage
@@ -44,8 +44,8 @@ CUDA, MPS = torch.device("cuda"), torch.device("mps")
 
 @pytest.mark.slow
 def test_the_probe_leaves_out_the_loading_that_workers_do(trained, monkeypatch):
-    make = Crops.batch
-    monkeypatch.setattr(Crops, "batch", lambda *given: time.sleep(0.1) or make(*given))
+    make = CropSampler.batch
+    monkeypatch.setattr(CropSampler, "batch", lambda *given: time.sleep(0.1) or make(*given))
     monkeypatch.setattr(speed, "usable_cores", lambda: 8)
     monkeypatch.setattr(kit.Steps, "train", lambda *_: None)
     monkeypatch.setattr(speed, "_LEAST_PROBE", 0)

@@ -18,7 +18,7 @@ from maskwright import kit, train
 from maskwright.datasets.catalog import read_catalog
 from maskwright.planning.normalisation import card_of
 from maskwright.sampling.batch import Batch
-from maskwright.sampling.crops import Crops, pixel_sources
+from maskwright.sampling.crops import CropSampler, pixel_sources
 from maskwright.sampling.pixels import PixelStore
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Augment, ModelSpec, Stage
@@ -94,15 +94,15 @@ def test_workers_read_a_tiled_tiff_as_one_process_does(tmp_path, monkeypatch, st
     save_tiff(tmp_path / "masks" / "a.tif", stripes(size=ramp.shape))
     catalog = read_catalog(tmp_path, DataOptions())
     card, store = card_of(catalog, ModelSpec(detail=(8,))), PixelStore(catalog, ArrayCache())
-    feed = CropFeed(Crops(pixel_sources(catalog.samples), store, card, Augment(), 32, (0,)), 2, [0, 1])
+    feed = CropFeed(CropSampler(pixel_sources(catalog.samples), store, card, Augment(), (32, 32), (0,)), 2, [0, 1])
     alone = [feed[step].pixels for step in range(20)]
     loaded = DataLoader(range(20), None, num_workers=2, collate_fn=feed.batch_or_error, multiprocessing_context=start)
     assert all(map(torch.equal, alone, (batch.pixels for batch in loaded)))
 
 
 def test_the_profile_says_whether_loading_is_the_bottleneck(trained, tmp_path, capsys, monkeypatch):
-    make, options = Crops.batch, {"model": "tiny", "steps": 3, "score": False, "profile": True}
-    monkeypatch.setattr(Crops, "batch", lambda *given: time.sleep(0.5) or make(*given))
+    make, options = CropSampler.batch, {"model": "tiny", "steps": 3, "score": False, "profile": True}
+    monkeypatch.setattr(CropSampler, "batch", lambda *given: time.sleep(0.5) or make(*given))
     train(trained[0], out=tmp_path, **options)
     said = capsys.readouterr().err
     assert all(text in said for text in ("forward", "optimizer", "Loading is the bottleneck"))

@@ -11,9 +11,9 @@ class Batch:
     """Crops or tokens, with their labels. Each tensor has a row for each item, and maps are channels-last."""
 
     labels: Tensor
-    """int16 class indices: [crops, y, x], or [tokens, cells]."""
+    """int16 class indices: [crops, *axes], or [tokens, cells]."""
     pixels: Tensor | None = None
-    """Raw [crops, bands, y, x]."""
+    """Raw [crops, bands, *axes]."""
     tokens: Tensor | None = None
     """Standardised float16 [tokens, width], in place of pixels."""
     context: Tensor | None = None

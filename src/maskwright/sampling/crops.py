@@ -1,6 +1,5 @@
-"""Augmented crops. Each is a pure function of the seed and its position, whatever process or worker makes it."""
+"""Augmented crops of images or volumes. Each is a pure function of the seed and its position, in any process."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,27 +8,63 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.sampling.augmentation import Affine, random_pose, relight, warp_bands, warp_labels
+from maskwright.sampling.augmentation import Affine, PlaneKernel, VolumeKernel, color_jitter, random_affine
 from maskwright.sampling.batch import Batch
-from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
+from maskwright.sampling.pixels import Decoded, PixelStore, Region, counted_area, whole_blocks
 from maskwright.schema.card import Card
 from maskwright.schema.plan import Augment
 from maskwright.schema.sample import Sample
 
-_MARGIN = 0.3
-"""Of a crop's side, how near its centre comes to the edge. Crops hang over, or the border would rarely be seen."""
-_JITTER = 0.3
+_MAX_OFFSET = 0.3
 """Of a crop's side, how far its centre may be from the pixel that it aims at."""
 _TRIES = 16
 _CANDIDATES = 64
 """A class is looked for on a grid that is fine enough to meet about this many of its pixels."""
-_MOST_STRIDE = 16
-_UNIT_SQUARE = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
+_MAX_STRIDE = 16
+
+
+class _Rules(NamedTuple):
+    """All that depends on the number of axes. A stored run resumes exactly only while these stay as they are."""
+
+    kernel: type[PlaneKernel | VolumeKernel]
+    margin: float
+    """Of a crop's side, how near its centre comes to the edge. Crops hang over, or the border would rarely be seen."""
+    play: float
+    """Of a crop's side, how far it still shifts either way when it covers its whole source."""
+    weighs_by_size: bool
+    """Whether a source with more labels is drawn more often. A volume is one case, and all cases count alike."""
+    skips_commonest: bool
+    """Whether no crop is aimed at the commonest class, if labels are dense. The others show it anyway."""
+    draw_order: int
+    """1 if the coordinates of a point are drawn in the order of the axes, and -1 for the reverse."""
+    jitter_dtype: type
+
+
+_RULES_BY_AXES = {
+    2: _Rules(
+        PlaneKernel,
+        margin=0.3,
+        play=0.0,
+        weighs_by_size=True,
+        skips_commonest=False,
+        draw_order=-1,
+        jitter_dtype=np.float32,
+    ),
+    3: _Rules(
+        VolumeKernel,
+        margin=0.4,
+        play=0.1,
+        weighs_by_size=False,
+        skips_commonest=True,
+        draw_order=1,
+        jitter_dtype=np.float64,
+    ),
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A region to crop from. Its maps are [y, x, class] of any size, and cover the whole of it."""
+    """A region to crop from. Its class maps are [*axes, class] of any size, and cover the whole of it."""
 
     region: Region
     counts: np.ndarray
@@ -47,149 +82,141 @@ class Crop(NamedTuple):
     labels: np.ndarray
     context: np.ndarray | None
     teacher: np.ndarray | None
-    depths: np.ndarray | None
+    extra: np.ndarray | None
 
 
 def pixel_sources(samples: Sequence[Sample]) -> list[Source]:
-    """Each block, with its image's class counts shared out by area. No pixel is read."""
-    sources = []
-    for region in whole_blocks(samples):
-        share = region.block.area / (region.sample.height * region.sample.width)
-        sources.append(Source(region, region.sample.pixels * share))
-    return sources
+    """Each block, with its sample's class counts scaled to its area. No pixel is read."""
+    return [
+        Source(region, region.sample.pixels * (region.block.area / counted_area(region.sample)))
+        for region in whole_blocks(samples)
+    ]
 
 
-class Crops:
+class CropSampler:
+    """Chooses a source and a centre, cuts there through a random affine, and jitters the colours."""
+
     def __init__(
         self,
         sources: Sequence[Source],
         store: PixelStore,
         card: Card,
         augment: Augment,
-        size: int,
+        shape: tuple[int, ...],
         seed: tuple[int, ...],
     ) -> None:
-        self._sources = sources
-        self._store = store
-        self._augment = augment
-        self._size = size
-        self._seed = seed
-        self._with_depths = card.model.objects
-        self._mean = np.array(card.mean, np.float32)
-        self._std = np.array(card.std, np.float32)
+        self._sources, self._store, self._augment, self._seed = sources, store, augment, seed
+        self._size = np.array(shape)
+        self._rules = rules = _RULES_BY_AXES[len(shape)]
+        self._spacing = np.array(card.model.volume.spacing if card.model.volume else ())
+        self._mean, self._std = np.array([card.mean, card.std], rules.jitter_dtype)
+        self._with_extra = card.model.objects
+
         counts = np.stack([source.counts for source in sources]).astype(np.float64)
-        self._aimed_classes = np.flatnonzero(counts.sum(0))
-        if self._with_depths and len(self._aimed_classes) > 1:  # Any other crop shows the background.
-            self._aimed_classes = self._aimed_classes[self._aimed_classes != card.classes.background]
-        self._cumulative_area = counts.sum(1).cumsum()
-        self._cumulative_by_class = np.sqrt(counts).cumsum(0).T
+        weights = (counts.sum(1), np.sqrt(counts)) if rules.weighs_by_size else (counts.any(1), counts > 0)
+        self._cumulative, self._cumulative_by_class = (np.cumsum(weight, 0).T for weight in weights)
         # Where most pixels have no label, a crop that is not aimed would often have none.
-        sparse = counts.sum() < sum(source.region.window.area for source in sources) / 2
-        self._aimed_share = 1.0 if sparse else augment.rare
+        is_sparse = counts.sum() < sum(source.region.window.area for source in sources) / 2
+        self._aimed_fraction = 1.0 if is_sparse else augment.rare
+        if rules.skips_commonest:
+            skipped = None if is_sparse else int(counts.sum(0).argmax())
+        else:
+            skipped = card.classes.background if self._with_extra else None  # Any other crop shows it.
+        present = np.flatnonzero(counts.sum(0))
+        self._aimed_classes = present[present != skipped] if len(present) > 1 else present
 
     def batch(self, positions: Sequence[int]) -> Batch:
-        crops = [self.crop(position) for position in positions]
-        depths = _stacked([crop.depths for crop in crops])
+        pixels, labels, context, teacher, extra = zip(*map(self.crop, positions), strict=True)
         return Batch(
-            labels=torch.from_numpy(np.stack([crop.labels for crop in crops])),
-            pixels=_stacked([crop.pixels for crop in crops]),
-            context=_stacked([crop.context for crop in crops]),
-            teacher=_stacked([crop.teacher for crop in crops]),
-            depths=None if depths is None else depths[:, 0],
+            labels=torch.from_numpy(np.stack(labels)),
+            pixels=_stacked(pixels),
+            context=_stacked(context),
+            teacher=_stacked(teacher),
+            depths=torch.from_numpy(np.stack(extra)) if self._with_extra else None,
         )
 
     def crop(self, position: int) -> Crop:
         rng = np.random.default_rng([*self._seed, position])
-        source, centre = self._choose(rng)
-        linear = random_pose(self._augment, rng)
-        origin = (centre - linear @ [self._size / 2, self._size / 2]).round()
-        affine = Affine(linear, origin)
-        pixels, labels = self._cut(source.region, affine)
-        pixels = relight(pixels, self._augment.light, self._mean, self._std, rng)
+        source, whole, centre = self._choose(rng)
+        affine = random_affine(self._augment, centre, self._size, self._spacing, rng)
+        kernel = self._rules.kernel(affine, self._size, whole.extent)
+        pixels = color_jitter(kernel.bands(whole.pixels), self._augment.light, self._mean, self._std, rng)
+        labels = kernel.labels(whole.labels)
         if self._store.custom and source.context is None:  # A source with a context is a variant already.
             pixels, labels = self._store.custom(pixels, labels, rng)
-        return Crop(
-            pixels=pixels,
-            labels=labels,
-            context=self._cut_map(source.context, source.region, affine),
-            teacher=self._cut_map(source.teacher, source.region, affine),
-            depths=self._cut_depths(source.region, affine) if self._with_depths else None,
-        )
+        extra = None
+        if self._with_extra:  # It is 0 if the labels give none.
+            extra = (
+                np.zeros_like(labels, np.uint8) if whole.extra is None else kernel.bands(whole.extra[..., None])[..., 0]
+            )
+        context, teacher = (self._cut_map(one, affine, whole.extent) for one in (source.context, source.teacher))
+        return Crop(pixels, labels, context, teacher, extra)
 
-    def _cut(self, region: Region, affine: Affine) -> tuple[np.ndarray, np.ndarray]:
-        """Pixels and labels."""
-        pixels, labels = self._store.read(region)
-        under, within = _under(affine, self._size, _extent(region))
-        return warp_bands(pixels[under], within, self._size), warp_labels(labels[under], within, self._size)
-
-    def _cut_depths(self, region: Region, affine: Affine) -> np.ndarray:
-        under, within = _under(affine, self._size, _extent(region))
-        return warp_bands(self._store.depths(region)[under][..., None], within, self._size)
-
-    def _cut_map(self, class_map: np.ndarray | None, region: Region, affine: Affine) -> np.ndarray | None:
-        """The same place in a map of the region, at half the crop's size."""
+    def _cut_map(self, class_map: np.ndarray | None, affine: Affine, extent: np.ndarray) -> np.ndarray | None:
+        """The same place in a class map of the source, at half the crop's size."""
         if class_map is None:
             return None
-        rows, columns, _ = class_map.shape
-        cells_per_pixel = np.array([columns, rows]) / _extent(region)
-        half = math.ceil(self._size / 2)
-        linear = affine.linear * cells_per_pixel[:, None] * self._size / half
-        under, within = _under(Affine(linear, affine.origin * cells_per_pixel), half, np.array([columns, rows]))
-        # torch widens float16 many times as fast as NumPy does.
-        part = class_map[under] if class_map.dtype == np.uint8 else torch.from_numpy(class_map[under]).float().numpy()
-        return warp_bands(part, within, half)
+        cells, half = np.array(class_map.shape[:-1]), (self._size + 1) // 2
+        cells_per_pixel = cells / extent
+        scaled = Affine(affine.linear * cells_per_pixel[:, None] * self._size / half, affine.origin * cells_per_pixel)
+        return self._rules.kernel(scaled, half, cells).bands(class_map)
 
-    def _choose(self, rng: np.random.Generator) -> tuple[Source, np.ndarray]:
-        """A source and a point (x, y) in it: anywhere, or near a pixel of a class drawn evenly among the classes."""
-        if rng.random() < self._aimed_share:
+    def _choose(self, rng: np.random.Generator) -> tuple[Source, Decoded, np.ndarray]:
+        """A source, its arrays, and a centre: anywhere, or near a pixel of a class drawn evenly among the classes."""
+        if rng.random() < self._aimed_fraction:
             for _ in range(_TRIES):
                 wanted = rng.choice(self._aimed_classes)
-                source = self._draw(self._cumulative_by_class[wanted], rng)
-                point = self._near_class(source, wanted, rng)
-                if point is not None:
-                    return source, point
-        source = self._draw(self._cumulative_area, rng)
-        return source, rng.uniform(*self._bounds(source))
+                source, whole = self._draw_source(self._cumulative_by_class[wanted], rng)
+                if not source.region.sample.has_label:
+                    return source, whole, self._anywhere(whole.extent, rng)
+                pixel = _pixel_of_class(whole, wanted, source.counts[wanted], rng)
+                if pixel is not None:
+                    return source, whole, self._near(pixel, whole.extent, rng)
+        source, whole = self._draw_source(self._cumulative, rng)
+        return source, whole, self._anywhere(whole.extent, rng)
 
-    def _draw(self, cumulative: np.ndarray, rng: np.random.Generator) -> Source:
-        return self._sources[int(np.searchsorted(cumulative, rng.random() * cumulative[-1], side="right"))]
+    def _draw_source(self, cumulative: np.ndarray, rng: np.random.Generator) -> tuple[Source, Decoded]:
+        drawn = rng.random() * cumulative[-1] if self._rules.weighs_by_size else rng.integers(cumulative[-1])
+        source = self._sources[int(np.searchsorted(cumulative, drawn, side="right"))]
+        return source, self._store.arrays(source.region)
 
-    def _near_class(self, source: Source, wanted: int, rng: np.random.Generator) -> np.ndarray | None:
-        """None if the grid meets no pixel of the class. In an image without a label, any point will do."""
-        if not source.region.sample.has_label:
-            return rng.uniform(*self._bounds(source))
-        _, labels = self._store.read(source.region)
-        stride = int(np.clip((source.counts[wanted] / _CANDIDATES) ** 0.5, 1, _MOST_STRIDE))
-        top, left = rng.integers(stride, size=2)
-        grid = labels[top::stride, left::stride]
-        hits = np.flatnonzero(grid == wanted)
-        if not len(hits):
-            return None
-        row, column = divmod(int(rng.choice(hits)), grid.shape[1])
-        hit = np.array([left + column * stride, top + row * stride])
-        return np.clip(hit + rng.uniform(-_JITTER, _JITTER, 2) * self._size, *self._bounds(source))
+    def _anywhere(self, extent: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        margin = self._margin(extent)
+        return self._uniform(margin, extent - margin, rng)
 
-    def _bounds(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the largest centre."""
-        extent = _extent(source.region)
-        margin = np.minimum(_MARGIN * self._size, extent / 2)
-        return margin, extent - margin
+    def _near(self, pixel: np.ndarray, extent: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A centre that falls beyond the margin is put back inside it, by up to the whole play."""
+        centre = pixel + self._uniform(-_MAX_OFFSET, _MAX_OFFSET, rng) * self._size
+        margin = inset = self._margin(extent)
+        if self._rules.play:
+            inset = margin + self._uniform(0, 2 * self._play(extent), rng)
+        return np.where(centre < margin, inset, np.where(centre > extent - margin, extent - inset, centre))
 
+    def _margin(self, extent: np.ndarray) -> np.ndarray:
+        return np.minimum(self._rules.margin * self._size, extent / 2 - self._play(extent))
 
-def _under(affine: Affine, size: int, extent: np.ndarray) -> tuple[tuple[slice, slice], Affine]:
-    """The part of a source that a crop touches, with a rim for interpolation, and the crop's place in that part."""
-    corners = affine.origin[:, None] + affine.linear @ (_UNIT_SQUARE * size)
-    low = np.clip(corners.min(1).astype(int) - 2, 0, extent - 1)
-    high = np.maximum(corners.max(1).astype(int) + 3, low + 1)
-    (left, top), (right, bottom) = low, high
-    return (slice(top, bottom), slice(left, right)), Affine(affine.linear, affine.origin - low)
+    def _play(self, extent: np.ndarray) -> np.ndarray:
+        return self._rules.play * np.minimum(self._size, extent)
+
+    def _uniform(self, low: np.ndarray | float, high: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:
+        """A number for each axis."""
+        return low + (high - low) * rng.random(len(self._size))[:: self._rules.draw_order]
 
 
-def _extent(region: Region) -> np.ndarray:
-    return np.array([region.window.width, region.window.height])
+def _pixel_of_class(whole: Decoded, wanted: int, count: float, rng: np.random.Generator) -> np.ndarray | None:
+    """One of the stored points, or else of a random grid over the `count` that there are. None if none is met."""
+    if whole.points is not None:
+        points = whole.points[whole.points[:, 0] == wanted, 1:]
+        return rng.choice(points) if len(points) else None
+    axes = whole.labels.ndim
+    stride = int(np.clip((count / _CANDIDATES) ** (1 / axes), 1, _MAX_STRIDE))
+    first = rng.integers(stride, size=axes)
+    grid = whole.labels[tuple(slice(start, None, stride) for start in first)]
+    hits = np.flatnonzero(grid == wanted)
+    return first + stride * np.array(np.unravel_index(rng.choice(hits), grid.shape)) if len(hits) else None
 
 
 def _stacked(maps: Sequence[np.ndarray | None]) -> Tensor | None:
-    """[crops, channels, y, x], channels-last. Either all crops have the map, or none has."""
+    """[crops, channels, *axes], channels-last. Either all crops have the map, or none has."""
     present = [item for item in maps if item is not None]
-    return torch.from_numpy(np.stack(present)).permute(0, 3, 1, 2) if present else None
+    return torch.from_numpy(np.stack(present)).movedim(-1, 1) if present else None

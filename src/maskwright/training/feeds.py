@@ -13,11 +13,10 @@ from maskwright.errors import MaskwrightError
 from maskwright.models.inputs import as_batch
 from maskwright.models.segmenter import Segmenter
 from maskwright.runs.folder import Run
-from maskwright.sampling.crops import Crops, Source, pixel_sources
+from maskwright.sampling.crops import CropSampler, Source, pixel_sources
 from maskwright.sampling.features import FeatureStore
 from maskwright.sampling.filling import filled, near_own_labels
-from maskwright.sampling.patches import Patches
-from maskwright.sampling.pixels import PixelStore, Region
+from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
 from maskwright.sampling.token_pool import TokenPool
 from maskwright.sampling.views import View, class_counts, labelled_tiles, views_in_order
 from maskwright.sampling.volumes import as_trained
@@ -48,11 +47,15 @@ class Feeds:
         self._filled: tuple[list[View], list[View]] = [], []
         """The last views that were filled, before and after."""
         self.pixels = PixelStore(catalog, self._cache, custom_augment(options, catalog), plan.seed)
-        watched = catalog.split("val")
-        candidates: Iterable[Region] = labelled_tiles(watched, self.pixels, plan.model.tile)
-        if plan.model.is_3d:
-            candidates = (Region(one, one.window, one.window) for one in watched if one.pixels.any())
-        self.validation_tiles: list[Region] = list(islice(candidates, plan.validation_tiles))
+        self.validation_tiles = list(islice(self._tiles_to_validate(), plan.validation_tiles))
+
+    def _tiles_to_validate(self) -> Iterable[Region]:
+        """The most varied first. For a 3-D network, one tile of each volume."""
+        samples, spec = self._catalog.split("val"), self._plan.model
+        if spec.volume is None or spec.volume.in_slices:
+            return labelled_tiles(samples, self.pixels, spec.tile)
+        tile = (spec.volume.depth, spec.tile, spec.tile)
+        return (self.pixels.around_labels(one, tile) for one in whole_blocks(samples) if one.sample.pixels.any())
 
     def samples(self, stage: Stage) -> tuple[Sample, ...]:
         return self._catalog.split(*_splits(stage))
@@ -71,13 +74,9 @@ class Feeds:
             places = np.array(share)
             drawn = (pool.draw(np.random.default_rng([*seed, step]), stage.batch, places) for step in steps)
             return pinned(drawn, self._model.device)
-        return load(CropFeed(self._crops(stage, seed), stage.batch, share), steps, self._workers, self._model.device)
-
-    def _crops(self, stage: Stage, seed: tuple[int, ...]) -> Crops | Patches:
-        augment = self._plan.augment
-        if stage.patch:
-            return Patches(self.samples(stage), self.pixels, self._plan.model, augment, stage.patch, seed)
-        return Crops(self._sources(stage), self.pixels, self._model.card, augment, stage.crop, seed)
+        sources, card = self._sources(stage), self._model.card
+        crops = CropSampler(sources, self.pixels, card, self._plan.augment, stage.crop_shape, seed)
+        return load(CropFeed(crops, stage.batch, share), steps, self._workers, self._model.device)
 
     def encode_until(self, enough: Callable[[int], bool], most: int) -> int:
         """Encode views of the training images until so many are `enough`. Their number replaces the plan's."""

@@ -18,9 +18,8 @@ from maskwright.distributed.launcher import pickled_for_others
 from maskwright.errors import MaskwrightError
 from maskwright.planning.machine import default_workers
 from maskwright.sampling.batch import Batch
-from maskwright.sampling.crops import Crops
+from maskwright.sampling.crops import CropSampler
 from maskwright.sampling.custom import CustomAugment
-from maskwright.sampling.patches import Patches
 from maskwright.schema.catalog import Catalog
 from maskwright.support.console import say
 from maskwright.support.signals import ignore_signals
@@ -36,7 +35,7 @@ _BATCHES_PER_WORKER = 3
 class CropFeed:
     """This process's share of the batch of each step."""
 
-    crops: Crops | Patches
+    crops: CropSampler
     size: int
     share: Sequence[int]
 
