@@ -112,7 +112,7 @@ class PlaneKernel:
         if part.dtype == np.float16:  # torch widens it many times as fast as NumPy does.
             part = torch.from_numpy(part).float().numpy()
         flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
-        dtype = np.uint8 if part.dtype == np.uint8 else np.float32
+        dtype = part.dtype if part.dtype == np.uint8 else np.dtype(np.float32)
         warped = []
         for first in range(0, part.shape[2], _BANDS_AT_ONCE):
             bands = np.ascontiguousarray(part[..., first : first + _BANDS_AT_ONCE], dtype)

@@ -144,13 +144,8 @@ class CropSampler:
         labels = kernel.labels(whole.labels)
         if self._store.custom and source.context is None:  # A source with a context is a variant already.
             pixels, labels = self._store.custom(pixels, labels, rng)
-        extra = None
-        if self._with_extra:  # It is 0 if the labels give none.
-            extra = (
-                np.zeros_like(labels, np.uint8) if whole.extra is None else kernel.bands(whole.extra[..., None])[..., 0]
-            )
         context, teacher = (self._cut_map(one, affine, whole.extent) for one in (source.context, source.teacher))
-        return Crop(pixels, labels, context, teacher, extra)
+        return Crop(pixels, labels, context, teacher, _cut_extra(whole, kernel, labels) if self._with_extra else None)
 
     def _cut_map(self, class_map: np.ndarray | None, affine: Affine, extent: np.ndarray) -> np.ndarray | None:
         """The same place in a class map of the source, at half the crop's size."""
@@ -214,6 +209,11 @@ def _pixel_of_class(whole: Decoded, wanted: int, count: float, rng: np.random.Ge
     grid = whole.labels[tuple(slice(start, None, stride) for start in first)]
     hits = np.flatnonzero(grid == wanted)
     return first + stride * np.array(np.unravel_index(rng.choice(hits), grid.shape)) if len(hits) else None
+
+
+def _cut_extra(whole: Decoded, kernel: PlaneKernel | VolumeKernel, labels: np.ndarray) -> np.ndarray:
+    """In the shape of the crop's `labels`. All is 0 for data that has no such map."""
+    return np.zeros_like(labels, np.uint8) if whole.extra is None else kernel.bands(whole.extra[..., None])[..., 0]
 
 
 def _stacked(maps: Sequence[np.ndarray | None]) -> Tensor | None:
