@@ -12,8 +12,7 @@ from maskwright.planning.recipes import HEAD_STAGE
 from maskwright.planning.refit import split_for_refit
 from maskwright.schema.plan import StageTimes, Timing
 from maskwright.training import course
-from maskwright.training.course import Course, Pacer
-from maskwright.training.optimizers import make_schedule
+from maskwright.training.course import Course, Pacer, make_schedule
 
 BUDGET = 120
 PLANNED_STEP = 0.1

@@ -1,4 +1,4 @@
-"""The one kind of object that every picture file is opened as, and the limits on its size."""
+"""`Raster`, the interface of every open image file, and the limits on its size."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ FIRST_SIDEWAYS = 5
 """From this orientation on, rows and columns change places."""
 
 Positions = Sequence[int] | None
-"""Some of a picture's bands, counted from 0, or None for all."""
+"""Some of an image's bands, counted from 0, or None for all."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class PixelSize(NamedTuple):
 
 
 class Raster:
-    """A picture, upright. `read` gives the values as stored, [height, width, bands], with any alpha band last."""
+    """An image, upright. `read` gives the values as stored, [height, width, bands], with any alpha band last."""
 
     path: Path
     height: int
@@ -69,9 +69,9 @@ class Raster:
     format: str = ""
     lossy: bool = False
     one_bit: bool = False
-    """Such a picture is read as 0 for black and 255 for white."""
+    """Such an image is read as 0 for black and 255 for white."""
     white_is_zero: bool = False
-    """Whether the set bits of a one-bit picture are its black ones."""
+    """Whether the set bits of a one-bit image are its black ones."""
     parts: tuple["Raster", ...] = ()
     """The files that it is made of, if there is one for each band."""
 
@@ -102,7 +102,7 @@ class Raster:
 
 
 class ArrayRaster(Raster):
-    """A picture that is held whole, or mapped. `hidden` is where its mask band says that there is no data."""
+    """An image that is held whole, or mapped. `hidden` is where its mask band says that there is no data."""
 
     def __init__(self, array: np.ndarray, path: Path = Path("the array"), hidden: np.ndarray | None = None) -> None:
         self.path = path

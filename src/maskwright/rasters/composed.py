@@ -12,7 +12,7 @@ from maskwright.rasters.gaps import ALSO_REAL_VALUES, can_lack_data, nodata_of_b
 from maskwright.rasters.gdal_files import gdal, window_transform
 from maskwright.rasters.images import band_count, colors_of, read_image
 from maskwright.rasters.raster import open_raster
-from maskwright.rasters.resampling import on_grid
+from maskwright.rasters.resampling import aligned_to
 from maskwright.rasters.scaling import PLAIN
 from maskwright.rasters.volume_rasters import VolumeChannels, VolumeRaster
 from maskwright.schema.volume import Spacing
@@ -44,7 +44,7 @@ def _moved(geo: Geo, window: Window) -> Geo:
 
 
 class Stacked(Raster):
-    """Files as the bands of one image, in the order given, on the grid of the finest and in a type that holds all.
+    """Files as the bands of one image, in the order given, on the grid of the finest and in a type that fits all.
 
     `names` has one for each file. A band has no data where its own file has none.
     """
@@ -55,7 +55,7 @@ class Stacked(Raster):
         self.height, self.width, self.pixel_size = grid.height, grid.width, grid.pixel_size
         self.bands = sum(map(band_count, parts))
         check_limits(self.path, self.height, self.width, self.bands)
-        self._aligned = [on_grid(part, grid) for part in parts]
+        self._aligned = [aligned_to(part, grid) for part in parts]
         types = {np.dtype(np.uint8) if part.palette is not None else part.dtype for part in parts}
         self.dtype = np.result_type(*sorted(types, key=str))
         self.band_names = distinct_names(_band_names(parts, names), self.bands)

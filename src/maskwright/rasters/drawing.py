@@ -24,7 +24,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from maskwright.errors import FileError
-from maskwright.rasters.raster import MOST_DECODED_BYTES, Raster, gdal, window_transform
+from maskwright.rasters.base import MOST_DECODED_BYTES, Raster
+from maskwright.rasters.gdal_files import gdal, window_transform
 from maskwright.schema.sample import Label, Shape
 from maskwright.schema.window import Window
 

@@ -1,4 +1,4 @@
-"""Where a picture has no data: by its nodata value, NaN, a mask band, or transparency."""
+"""Where an image has no data: by its nodata value, NaN, a mask band, or transparency."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ import numpy as np
 from maskwright.rasters.base import Positions, Raster
 
 _FLOAT_TOLERANCE = 4 * float(np.finfo(np.float32).eps)
-"""Relative. GDAL allows this much, because the tag holds the value as decimal text."""
+"""Relative. GDAL allows this much, because the tag stores the value as decimal text."""
 _END_OF_FLOATS = 1e38
 ALSO_REAL_VALUES = (0, 255)
 """One band of a real pixel is often black or saturated. It is never -9999."""
@@ -34,7 +34,7 @@ def nodata_of_bands(raster: Raster) -> tuple[float | None, ...]:
 
 
 def non_values(raster: Raster, pixels: np.ndarray) -> np.ndarray | None:
-    """For each band of stored `pixels` [height, width, bands], where it holds no measurement, if it ever can."""
+    """For each band of stored `pixels` [height, width, bands], where it contains no measurement, if it ever can."""
     gaps = ~np.isfinite(pixels) if pixels.dtype.kind == "f" else None
     markers = nodata_of_bands(raster)[: pixels.shape[2]]
     for band, nodata in enumerate(markers):

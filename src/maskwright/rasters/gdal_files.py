@@ -26,7 +26,7 @@ _LEAST_OPAQUE_IN_ARRAYS = 0.5
 
 @contextmanager
 def gdal() -> Iterator[Any]:
-    """rasterio, with a small block cache and without its warning about plain pictures."""
+    """rasterio, with a small block cache and without its warning about plain images."""
     import rasterio
 
     if "GDAL_CACHEMAX" not in os.environ:  # The default is a twentieth of the machine's memory, in each process.
@@ -63,7 +63,7 @@ def read_page(path: Path, page_offset: int, window: Window | None = None) -> np.
 
 
 def _check_blocks(path: Path, file: Any) -> None:
-    """A strip or a tile is decoded whole, however little of it lies in the picture."""
+    """A strip or a tile is decoded whole, however little of it lies in the image."""
     rows, columns = file.block_shapes[0]
     if rows * columns * file.count > _MOST_USUAL_BLOCK and rows * columns > 2 * file.height * file.width:
         sizes = f"has {file.height}x{file.width} pixels in tiles of {rows}x{columns}, which are decoded whole"
@@ -72,7 +72,7 @@ def _check_blocks(path: Path, file: Any) -> None:
 
 
 class GdalRaster(Raster):
-    """A file's first picture, or the TIFF page that begins at the byte `page_offset`."""
+    """A file's first image, or the TIFF page that begins at the byte `page_offset`."""
 
     def __init__(self, path: Path, driver: str, page_offset: int | None = None) -> None:
         self.path, self.format = path, driver

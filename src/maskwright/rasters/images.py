@@ -33,7 +33,7 @@ def read_image(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """All bands but alpha, [height, width, bands], and where there is no data, or None if there is data everywhere.
 
-    Only the bands at `positions` need to have data. The others may hold anything, also NaN.
+    Only the bands at `positions` need to have data. The others may contain anything, also NaN.
     """
     stored = raster.read(window)
     return colors_of(raster, stored), _missing(raster, stored, window, positions)

@@ -9,12 +9,13 @@ from typing import Self
 import numpy as np
 
 from maskwright.errors import FileError, some
+from maskwright.rasters.base import Raster
 from maskwright.rasters.drawing import painter
 from maskwright.rasters.labels import codes_as_read, indices_of, stored_codes
 from maskwright.rasters.layer_files import layer_region
-from maskwright.rasters.raster import Raster, open_raster
+from maskwright.rasters.raster import open_raster
 from maskwright.rasters.regions import Overlay, number_regions, object_numbers, opaque_in, planes_of
-from maskwright.rasters.volume_labels import VolumeOverlay, layer_regions, segment_regions
+from maskwright.rasters.volume_labels import layer_regions, segment_regions
 from maskwright.rasters.volume_rasters import AS_CHANNELS, VolumeRaster, on_grid_of, shape_of
 from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
 from maskwright.schema.mask_forms import Cutout, Empty, Layers, Legend, Numbered, Planes, Segments
@@ -34,7 +35,7 @@ class LabelPixels:
     is_as_stored: bool = False
     """Whether the codes are the file's own, so that its palette and its noise bear on them."""
     is_empty: bool = False
-    overlay: Overlay | VolumeOverlay | None = None
+    overlay: Overlay | None = None
 
     @classmethod
     def of_mask(cls, mask: Raster) -> Self:
@@ -54,8 +55,9 @@ def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterato
     form = label.form
     if isinstance(image, VolumeRaster) and isinstance(form, Layers | Segments):
         found = layer_regions(form, image) if isinstance(form, Layers) else segment_regions(label.path, image)
-        painted = VolumeOverlay(found, [drawn[name] for name in label.names or ()], image.whole)
-        yield LabelPixels(painted.codes, objects=painted.numbers, overlay=painted)
+        overlay = Overlay(lambda _: found, [drawn[name] for name in label.names or ()], image.whole)
+        overlay.draw_whole()
+        yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay)
     elif isinstance(form, Segments):
         raise FileError(label.path, "holds segments of a volume, but its image is one picture. Add the other slices.")
     elif label.shapes is not None and isinstance(image, VolumeRaster):

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 
 from maskwright.errors import FileError, some
+from maskwright.rasters.base import Raster
 from maskwright.rasters.gaps import has_value, is_nodata
-from maskwright.rasters.raster import Raster
 from maskwright.schema.classes import GREY, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
 from maskwright.schema.window import Window
 
@@ -111,7 +111,7 @@ def indices_of(codes: np.ndarray, mask: Raster, classes: Classes) -> np.ndarray:
 
 
 def green_levels(colors: np.ndarray) -> np.ndarray:
-    """The grey levels of a picture that compression has tinted."""
+    """The grey levels of an image that compression has tinted."""
     return np.where(colors > TRANSPARENT, colors >> 8 & 255, colors)
 
 

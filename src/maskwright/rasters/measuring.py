@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 
 from maskwright.errors import FileError
-from maskwright.rasters.raster import Geo, Raster, gdal, window_transform
+from maskwright.rasters.base import Geo, Raster
+from maskwright.rasters.gdal_files import gdal, window_transform
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.classes import Classes, is_background
 from maskwright.schema.window import Window

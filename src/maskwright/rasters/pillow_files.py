@@ -47,7 +47,7 @@ def from_pillow(image: Image.Image, path: Path = Path("the image"), array: np.nd
 
 
 def _transparent_values(image: Image.Image) -> tuple[tuple[int, ...], ...]:
-    """A PNG's tRNS chunk holds a level, a colour, or the opacity of each entry of the palette."""
+    """A PNG's tRNS chunk contains a level, a colour, or the opacity of each entry of the palette."""
     stated = image.info.get("transparency")
     if isinstance(stated, bytes):
         return tuple((index,) for index, opacity in enumerate(stated) if opacity == 0)

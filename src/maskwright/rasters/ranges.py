@@ -7,7 +7,7 @@ import numpy as np
 _GRID_POINTS = 4096
 """About this many pixels of each image are looked at."""
 _OUTLIERS = 0.002
-"""The share at each end that does not count, so that hot pixels do not set the range."""
+"""The fraction at each end that does not count, so that hot pixels do not set the range."""
 
 
 class ValueRange(NamedTuple):

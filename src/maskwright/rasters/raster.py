@@ -1,4 +1,4 @@
-"""Opening any picture file as a Raster. Outside medicine, the format comes from the content and not from the name."""
+"""Opening any image file as a Raster. Outside medicine, the format comes from the content and not from the name."""
 
 import os
 from contextlib import ExitStack
@@ -8,10 +8,10 @@ from maskwright.errors import FileError
 from maskwright.rasters.base import MOST_DECODED_BYTES, ArrayRaster, Geo, Raster, naming_errors
 from maskwright.rasters.gdal_files import DRIVERS, GdalRaster, gdal, mask_side_file, window_transform
 from maskwright.rasters.pillow_files import PLUGINS, decode, from_pillow
-from maskwright.rasters.side_files import PLACED_BY_WORLD_FILES, aux_file, place_of_picture, world_file
+from maskwright.rasters.side_files import PLACED_BY_WORLD_FILES, aux_file, place_of_image, world_file
 from maskwright.rasters.volume_rasters import VolumeRaster, as_raster
-from maskwright.schema.volume import Grid
 from maskwright.support.files import digest, map_array
+from maskwright.volumes.base import Grid
 from maskwright.volumes.opening import files_of, is_medical, open_volume
 
 __all__ = [
@@ -60,10 +60,10 @@ def open_raster(path: Path, *, pages_as_bands: bool = False) -> Raster:
     raise FileError(path, f"{cause}. Copy or export it again.")
 
 
-def _with_place(picture: Raster) -> Raster:
-    if picture.format in ("PNG", "JPEG") and picture.orientation == 1:
-        picture.geo = place_of_picture(picture.path, picture.format)
-    return picture
+def _with_place(image: Raster) -> Raster:
+    if image.format in ("PNG", "JPEG") and image.orientation == 1:
+        image.geo = place_of_image(image.path, image.format)
+    return image
 
 
 def has_side_file(path: Path) -> bool:
@@ -106,7 +106,7 @@ def _open_with_gdal(path: Path, driver: str, *, pages_as_bands: bool) -> Raster:
             raise FileError(path, "holds several pictures. Save each as a file, or all as bands.")
         from maskwright.rasters.tiff_files import open_tiff
 
-        picture = open_tiff(first, pages_as_bands=pages_as_bands)
-        if picture is first:
+        image = open_tiff(first, pages_as_bands=pages_as_bands)
+        if image is first:
             stack.pop_all()
-    return picture
+    return image

@@ -1,13 +1,14 @@
 """Masks that only say where one class or object is, and several of them as one label."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from maskwright.errors import FileError
+from maskwright.rasters.base import Raster
 from maskwright.rasters.labels import green_levels, mask_kind, stored_codes
-from maskwright.rasters.raster import Raster
 from maskwright.schema.classes import MISSING, TRANSPARENT, channels
 from maskwright.schema.window import Window, blocks
 
@@ -18,7 +19,7 @@ _LEAST_LEVELS_OF_SOFT_EDGES = 6
 
 
 def region_of(mask: Raster, window: Window | None = None) -> np.ndarray:
-    """Where a mask of one class is set. Raises FileError if it holds more than one."""
+    """Where a mask of one class is set. Raises FileError if it contains more than one."""
     codes = stored_codes(mask, window)
     visible = codes > TRANSPARENT if codes.dtype.itemsize >= 4 else np.ones(codes.shape, bool)
     is_color = mask_kind(mask) == "color"
@@ -63,43 +64,42 @@ class Overlay:
     def __init__(self, regions: Regions, codes: Sequence[int], whole: Window, *, elsewhere: int = 0) -> None:
         self._regions, self._whole = regions, whole
         self._codes = np.array([elsewhere, *codes], np.int32)
-        self._areas: list[int] | None = None
         self._last: tuple[Window, np.ndarray] | None = None
         self.overlap = 0
         """The pixels so far that lay in regions of two classes."""
+
+    def draw_whole(self) -> None:
+        """Draw once for all windows, so that the regions are read only once."""
+        self._last = self._whole, self._draw(self._whole)
 
     def codes(self, window: Window) -> np.ndarray:
         return self._codes[self.numbers(window)]
 
     def numbers(self, window: Window) -> np.ndarray:
         """int32: the number, from 1, of the region that is on top, or 0."""
-        if self._last is None or self._last[0] != window:
+        if self._last is None or self._last[0] not in (window, self._whole):
             self._last = window, self._draw(window)
-        return self._last[1]
+        drawn, on_top = self._last
+        return on_top[window.seen_from(drawn).slices].astype(np.int32)
 
     def _draw(self, window: Window) -> np.ndarray:
-        areas = None if window == self._whole else self._whole_areas()
-        on_top = np.zeros(window.area, np.int32)
-        area_on_top = np.full(window.area, np.iinfo(np.int64).max)
+        whole_areas = None if window == self._whole else self._whole_areas
+        areas = np.full(len(self._codes), np.iinfo(np.int64).max)
+        on_top = np.zeros(window.area, np.min_scalar_type(len(self._codes)))
         contested = np.zeros(window.area, bool)
         for number, region in enumerate(self._regions(window), 1):
             inside = np.flatnonzero(region)
-            area = len(inside) if areas is None else areas[number - 1]
+            areas[number] = len(inside) if whole_areas is None else whole_areas[number - 1]
             below = on_top[inside]
             contested[inside] |= (below > 0) & (self._codes[below] != self._codes[number])
-            won = inside[area <= area_on_top[inside]]
-            on_top[won], area_on_top[won] = number, area
+            on_top[inside[areas[number] <= areas[below]]] = number
         self.overlap += int(contested.sum())
         return on_top.reshape(window.height, window.width)
 
-    def _whole_areas(self) -> list[int]:
-        if self._areas is None:
-            by_block = [
-                [np.count_nonzero(region) for region in self._regions(block)]
-                for block in blocks(self._whole.height, self._whole.width)
-            ]
-            self._areas = np.sum(by_block, axis=0).tolist()
-        return self._areas
+    @cached_property
+    def _whole_areas(self) -> np.ndarray:
+        windows = blocks(self._whole.height, self._whole.width)
+        return np.sum([[np.count_nonzero(region) for region in self._regions(block)] for block in windows], axis=0)
 
 
 def number_regions(values: np.ndarray) -> np.ndarray:
@@ -115,7 +115,7 @@ def number_regions(values: np.ndarray) -> np.ndarray:
 
 
 def connected_regions(inside: np.ndarray) -> tuple[np.ndarray, int]:
-    """int32 numbers from 1, and how many there are, in a picture or a volume. Corners connect."""
+    """int32 numbers from 1, and how many there are, in an image or a volume. Corners connect."""
     if inside.ndim == 2:
         with_background, regions = cv2.connectedComponents(inside.view(np.uint8))
         return regions, with_background - 1

@@ -1,4 +1,4 @@
-"""Bringing a band's file to the grid of a finer one."""
+"""Resampling a band's file onto the grid of a finer one."""
 
 import numpy as np
 
@@ -49,12 +49,12 @@ class _Resampled(Raster):
 
 
 def _nearest(length: int, source_length: int, start: float, stop: float) -> np.ndarray:
-    """For each of `length` pixels, the one of `source_length` between `start` and `stop` that holds its centre."""
+    """For each of `length` pixels, the one of `source_length` between `start` and `stop` that contains its centre."""
     centres = (np.arange(length) + 0.5 - start) * source_length / (stop - start)
     return np.floor(centres.round(_DECIMALS_OF_A_PLACE)).astype(np.intp).clip(0, source_length - 1)
 
 
-def on_grid(part: Raster, grid: Raster) -> Raster:
+def aligned_to(part: Raster, grid: Raster) -> Raster:
     """Raises unless both cover the same ground.
 
     Bands that were clipped to one area end within a pixel of the coarser one, so that much is allowed.

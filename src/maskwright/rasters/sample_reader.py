@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from maskwright.rasters.base import Raster
 from maskwright.rasters.composed import Cropped, open_image
 from maskwright.rasters.images import missing_in, read_image, read_pixels
 from maskwright.rasters.label_pixels import LabelPixels, open_label, open_mask
-from maskwright.rasters.raster import Raster
 from maskwright.rasters.volume_rasters import VolumeRaster, on_grid_of, shape_of
 from maskwright.rasters.writing import assemble
 from maskwright.schema.bands import Bands
@@ -34,7 +34,7 @@ class Stored(NamedTuple):
 class SampleReader(ExitStack):
     """The open files of one sample. Windows count from the sample's own corner.
 
-    Where the image has no data there is no label, whatever the label's file holds there.
+    Where the image has no data there is no label, whatever the label's file contains there.
     """
 
     image: Raster

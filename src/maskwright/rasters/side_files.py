@@ -15,7 +15,7 @@ from maskwright.support.names import reachable
 from maskwright.support.xml import write_xml
 
 PLACED_BY_WORLD_FILES = (".png", ".jpg", ".jpeg")
-"""Formats that cannot hold their place on a map themselves."""
+"""Formats that cannot store their place on a map themselves."""
 _MOST_LISTED_VALUE = 65535
 _FIELDS = {"Value": (0, 5), "Class": (2, 2), "Red": (0, 6), "Green": (0, 7), "Blue": (0, 8), "Alpha": (0, 9)}
 """GDAL's numbers for the type and the use of each column of an attribute table."""
@@ -26,7 +26,7 @@ def aux_file(path: Path) -> Path:
 
 
 def world_suffixes(suffix: str) -> tuple[str, ...]:
-    """Those that GDAL looks for beside a picture, the usual one first: `.pgw`, `.pngw` and `.wld` for `.png`."""
+    """Those that GDAL looks for beside an image, the usual one first: `.pgw`, `.pngw` and `.wld` for `.png`."""
     return f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld"
 
 
@@ -36,7 +36,7 @@ def world_file(path: Path) -> Path | None:
     return next(filter(os.path.isfile, candidates), None)
 
 
-def place_of_picture(path: Path, driver: str) -> Geo | None:
+def place_of_image(path: Path, driver: str) -> Geo | None:
     """From its world file. The CRS is that of its `.aux.xml` or its `.prj`."""
     world = world_file(path) if path.suffix.lower() in PLACED_BY_WORLD_FILES else None
     if world is None:

@@ -1,4 +1,4 @@
-"""Opening a TIFF as one picture or one volume, however its pages hold it."""
+"""Opening a TIFF as one image or one volume, however its pages store it."""
 
 from pathlib import Path
 
@@ -23,38 +23,38 @@ from maskwright.schema.window import Window
 
 
 def open_tiff(first_page: GdalRaster, *, pages_as_bands: bool) -> Raster:
-    """The file's picture, upright. The caller closes `first_page`, unless that is the picture."""
+    """The file's image, upright. The caller closes `first_page`, unless that is the image."""
     path = first_page.path
     with open_tiff_file(path) as tiff:
         layout = find_layout(tiff, path, pages_as_bands=pages_as_bands)
         if layout.kind == "stack":
             return as_raster(TiffStack(tiff, layout, path))
         orientation = valid_orientation(layout.keyframe.tags.valueof(ORIENTATION_TAG))
-        picture: Raster
+        image: Raster
         if layout.kind != "page":
-            picture = _from_pages(tiff, layout, path)
+            image = _from_pages(tiff, layout, path)
         elif layout.keyframe.offset == tiff.pages.first.offset:
-            picture = first_page
+            image = first_page
         else:
-            picture = GdalRaster(path, "GTiff", layout.keyframe.offset)
-        picture.pixel_size = stated_pixel_size(tiff)
-    return picture if orientation == 1 or picture.geo else _turned(picture, orientation)
+            image = GdalRaster(path, "GTiff", layout.keyframe.offset)
+        image.pixel_size = stated_pixel_size(tiff)
+    return image if orientation == 1 or image.geo else _made_upright(image, orientation)
 
 
 def _from_pages(tiff: TiffFile, layout: Layout, path: Path) -> Raster:
-    """Channels hold measurements, so a page's colour table and its idea of white play no part."""
+    """Channels contain measurements, so a page's colour table and its idea of white play no part."""
     with GdalRaster(path, "GTiff", layout.offsets[0]) as page:
         mapped = _mapped(tiff, layout, path)
-        picture: Raster
+        image: Raster
         if layout.kind == "page for each row":
-            picture = ArrayRaster(_decoded_rows(layout, page) if mapped is None else mapped, path)
+            image = ArrayRaster(_decoded_rows(layout, page) if mapped is None else mapped, path)
         elif mapped is None:
-            picture = _Pages(page, layout.offsets)
+            image = _Pages(page, layout.offsets)
         else:
-            picture = ArrayRaster(mapped.transpose(1, 2, 0), path)
-    picture.format, picture.lossy, picture.nodata, picture.geo = page.format, page.lossy, page.nodata, page.geo
-    picture.band_names = distinct_names(layout.names, picture.bands)
-    return picture
+            image = ArrayRaster(mapped.transpose(1, 2, 0), path)
+    image.format, image.lossy, image.nodata, image.geo = page.format, page.lossy, page.nodata, page.geo
+    image.band_names = distinct_names(layout.names, image.bands)
+    return image
 
 
 def _mapped(tiff: TiffFile, layout: Layout, path: Path) -> np.ndarray | None:
@@ -91,16 +91,16 @@ class _Pages(Raster):
         return array * np.uint8(255) if self.one_bit else array
 
 
-def _turned(stored: Raster, orientation: int) -> Raster:
+def _made_upright(stored: Raster, orientation: int) -> Raster:
     with stored:
         check_limits(stored.path, stored.height, stored.width, stored.bands, stored.bands * stored.dtype.itemsize)
         array, hidden = stored.read(), stored.masked()
-    turned = ArrayRaster(
+    reoriented = ArrayRaster(
         upright(array, orientation), stored.path, None if hidden is None else upright(hidden, orientation)
     )
-    turned.describe_as(stored)
-    turned.orientation = orientation
+    reoriented.describe_as(stored)
+    reoriented.orientation = orientation
     size = stored.pixel_size
     if size and orientation >= FIRST_SIDEWAYS:
-        turned.pixel_size = size._replace(height=size.width, width=size.height)
-    return turned
+        reoriented.pixel_size = size._replace(height=size.width, width=size.height)
+    return reoriented

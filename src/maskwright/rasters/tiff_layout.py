@@ -1,4 +1,4 @@
-"""What the pages of a TIFF are: the picture, its channels, its thumbnails, or a stack. tifffile knows the dialects."""
+"""What the pages of a TIFF are: the image, its channels, its thumbnails, or a stack. tifffile knows the dialects."""
 
 import logging
 import math
@@ -18,7 +18,7 @@ _LEAST_UNNAMED_SLICES = 5
 """Fewer pages that do not say what they are could as well be channels."""
 _UNNAMED_AXES = ("QYX", "IYX")
 _SIDE_FOR_EACH_BAND = 2
-"""An array of 512 x 512 x 13 is a picture with bands. One of 240 x 240 x 155 is a volume."""
+"""An array of 512 x 512 x 13 is an image with bands. One of 240 x 240 x 155 is a volume."""
 _SLICE_TITLE = re.compile(r"^c:\d+|\.(tiff?|png|jpe?g|czi|nd2|lif|lsm)\b", re.IGNORECASE)
 """ImageJ labels a channel with its number or its source file unless someone names it."""
 
@@ -26,7 +26,7 @@ _SLICE_TITLE = re.compile(r"^c:\d+|\.(tiff?|png|jpe?g|czi|nd2|lif|lsm)\b", re.IG
 class Layout(NamedTuple):
     kind: Literal["page", "page for each band", "page for each row", "stack"]
     series: list[TiffPageSeries]
-    """Those that hold the picture: one, unless each page was written by itself."""
+    """Those that contain the image: one, unless each page was written by itself."""
     names: tuple[str | None, ...] = ()
 
     @property
@@ -50,26 +50,26 @@ def tifffile_decodes(page: TiffPage) -> bool:
 
 
 def find_layout(tiff: TiffFile, path: Path, *, pages_as_bands: bool) -> Layout:
-    """Raises FileError unless the file holds one picture or one stack."""
+    """Raises FileError unless the file contains one image or one stack."""
     if _lost_pages(tiff):
         raise FileError(path, "is cut short: it points to a page beyond its end. Copy or export it again.")
-    pictures = _full_pictures(tiff)
-    if len(pictures) > 1:
-        if pages_as_bands and not tiff.is_ome and _are_plain_planes(pictures):
-            return Layout("page for each band", pictures)
-        if len(pictures) >= _LEAST_UNNAMED_SLICES and not tiff.is_ome and _are_plain_planes(pictures):
-            return Layout("stack", pictures)
-        raise _unexplained_pages(path, sum(map(len, pictures)))
-    (series,) = pictures
+    images = _full_images(tiff)
+    if len(images) > 1:
+        if pages_as_bands and not tiff.is_ome and _are_plain_planes(images):
+            return Layout("page for each band", images)
+        if len(images) >= _LEAST_UNNAMED_SLICES and not tiff.is_ome and _are_plain_planes(images):
+            return Layout("stack", images)
+        raise _unexplained_pages(path, sum(map(len, images)))
+    (series,) = images
     # A slice that was cut from a stack often keeps the stack's description, so the pages are counted.
     is_one_page = len(series) == 1 or len(tiff.pages) == 1
     if is_one_page and not series.is_truncated and series.keyframe.imagedepth == 1:
-        return Layout("page", pictures)
+        return Layout("page", images)
     return _layout_by_axes(tiff, series, path, pages_as_bands=pages_as_bands)
 
 
 def _layout_by_axes(tiff: TiffFile, series: TiffPageSeries, path: Path, *, pages_as_bands: bool) -> Layout:
-    """In tifffile's letters: Y and X span the picture, C and S are channels, and Q and I have no stated meaning."""
+    """In tifffile's letters: Y and X span the image, C and S are channels, and Q and I have no stated meaning."""
     sizes = [(axis, size) for axis, size in zip(series.axes, series.shape, strict=True) if size > 1]
     frames = dict(sizes).get("T")
     if frames:
@@ -112,25 +112,25 @@ def _unexplained_pages(path: Path, pages: int) -> FileError:
     )
 
 
-def _full_pictures(tiff: TiffFile) -> list[TiffPageSeries]:
+def _full_images(tiff: TiffFile) -> list[TiffPageSeries]:
     """Without mask bands, thumbnails and the levels of a pyramid: pages that say so, or are at most half as large."""
-    pictures = [series for series in tiff.series if not series.keyframe.is_mask]
-    full_side = max(map(_longer_side, pictures))
+    images = [series for series in tiff.series if not series.keyframe.is_mask]
+    full_side = max(map(_longer_side, images))
 
     def is_reduced(series: TiffPageSeries) -> bool:
         side = _longer_side(series)
         return side < full_side and (series.keyframe.is_reduced or side <= math.ceil(full_side / 2))
 
-    return [series for series in pictures if not is_reduced(series)]
+    return [series for series in images if not is_reduced(series)]
 
 
 def _longer_side(series: TiffPageSeries) -> int:
     return max(series.keyframe.imagelength, series.keyframe.imagewidth)
 
 
-def _are_plain_planes(pictures: list[TiffPageSeries]) -> bool:
-    forms = {(series.shape, series.dtype) for series in pictures}
-    return len(forms) == 1 and pictures[0].axes == "YX"
+def _are_plain_planes(images: list[TiffPageSeries]) -> bool:
+    forms = {(series.shape, series.dtype) for series in images}
+    return len(forms) == 1 and images[0].axes == "YX"
 
 
 def _channel_names(tiff: TiffFile, series: TiffPageSeries) -> tuple[str | None, ...]:

@@ -12,8 +12,8 @@ from tifffile import TiffFile
 from maskwright.rasters.base import PixelSize
 from maskwright.rasters.gdal_files import read_page
 from maskwright.rasters.tiff_layout import Layout, open_tiff_file, tifffile_decodes
-from maskwright.schema.volume import Grid, Spacing
-from maskwright.volumes.base import MICRON, MICRONS_IN_A_MILLIMETRE, MILLIMETRES, Volume
+from maskwright.schema.volume import Spacing
+from maskwright.volumes.base import MICRON, MICRONS_IN_A_MILLIMETRE, MILLIMETRES, Grid, Volume
 
 
 class TiffStack(Volume):
@@ -45,7 +45,7 @@ class TiffStack(Volume):
         return in_order.reshape(*self.grid.shape, self.bands)
 
     def write_like(self, path: Path, values: np.ndarray) -> None:
-        """As OME if the stack is that, or if ImageJ's own form cannot hold the type."""
+        """As OME if the stack is that, or if ImageJ's own form cannot store the type."""
         is_ome = self._is_ome or values.dtype not in (np.uint8, np.uint16)
         metadata: dict[str, Any] = {"axes": "ZYXS"[: values.ndim]}
         resolution = None
@@ -78,7 +78,7 @@ def _spacing(tiff: TiffFile) -> Spacing | None:
 
 
 def stated_pixel_size(tiff: TiffFile) -> PixelSize | None:
-    """Of a single picture from ImageJ or OME. A plain TIFF's resolution is that of printing it."""
+    """Of a single image from ImageJ or OME. A plain TIFF's resolution is that of printing it."""
     with suppress(ElementTree.ParseError, ValueError):
         _, height, width = _ome_sides(tiff) if tiff.is_ome else _imagej_sides(tiff)
         if min(height, width) > 0:

@@ -1,6 +1,6 @@
 """Labels of a volume that come as regions: named segments, or a file for each class or object."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,31 +10,8 @@ from maskwright.rasters.raster import open_raster
 from maskwright.rasters.regions import region_of
 from maskwright.rasters.volume_rasters import VolumeRaster, on_grid_of
 from maskwright.schema.mask_forms import Layers
-from maskwright.schema.window import Window
 from maskwright.volumes.dicom_files import is_dicom_label
 from maskwright.volumes.dicom_labels import DicomLabel
-
-
-class VolumeOverlay:
-    """Regions drawn on each other, small over large. It answers as `regions.Overlay` does, but reads each file once."""
-
-    def __init__(self, regions: Iterable[np.ndarray], codes: Sequence[int], whole: Window) -> None:
-        self._codes = np.array([0, *codes], np.int32)
-        places = [np.flatnonzero(region).astype(np.int32) for region in regions]
-        on_top = np.zeros(whole.area, np.min_scalar_type(len(codes)))
-        contested = np.zeros(whole.area, bool)
-        for number, inside in sorted(enumerate(places, 1), key=lambda region: -len(region[1])):
-            below = on_top[inside]
-            contested[inside] |= (below > 0) & (self._codes[below] != self._codes[number])
-            on_top[inside] = number
-        self._on_top = on_top.reshape(whole.height, whole.width)
-        self.overlap = int(contested.sum())
-
-    def codes(self, window: Window) -> np.ndarray:
-        return self._codes[self._on_top[window.slices]]
-
-    def numbers(self, window: Window) -> np.ndarray:
-        return self._on_top[window.slices].astype(np.int32)
 
 
 def segment_names(path: Path) -> tuple[str, ...] | None:

@@ -8,11 +8,11 @@ import numpy as np
 
 from maskwright.errors import FileError
 from maskwright.rasters.base import ArrayRaster, PixelSize, Raster, check_limits, distinct_names, naming_errors
-from maskwright.schema.volume import Grid, Spacing
+from maskwright.schema.volume import Spacing
 from maskwright.schema.window import Window
-from maskwright.volumes.base import Volume
+from maskwright.volumes.base import Grid, Volume
 from maskwright.volumes.orientation import Orientation
-from maskwright.volumes.positions import are_same, moved, share_outside
+from maskwright.volumes.positions import are_same, fraction_outside, resample_onto
 
 FIRST_CHANNEL = "first channel"
 _MOST_OUTSIDE = 0.5
@@ -103,7 +103,7 @@ class VolumeRaster(Raster):
                 )
         elif are_placed:
             self._check_overlap(image.grid, role)
-            self.voxels = moved(self.voxels, self.grid, image.grid, smooth=smooth)
+            self.voxels = resample_onto(self.voxels, self.grid, image.grid, smooth=smooth)
             self.was_resampled = True
         else:
             shapes = [" x ".join(map(str, one.file.grid.shape)) for one in (self, image)]
@@ -115,7 +115,7 @@ class VolumeRaster(Raster):
         self.grid = image.grid
 
     def _check_overlap(self, grid: Grid, role: str) -> None:
-        outside = share_outside(self.voxels, self.grid, grid)
+        outside = fraction_outside(self.voxels, self.grid, grid)
         if outside > _MOST_OUTSIDE and (outside == 1 or role != FIRST_CHANNEL):
             raise FileError(
                 self.path, f"lies {outside:.0%} outside its {role}, by their headers. Check that they belong together."
@@ -148,15 +148,15 @@ class ArrayVolume(Volume):
 
 
 def as_raster(file: Volume) -> Raster:
-    """A file of one slice is a picture."""
+    """A file of one slice is an image."""
     if min(file.grid.shape) > 1:
         return VolumeRaster(file)
     flat_axis = file.grid.shape.index(1)
-    picture = ArrayRaster(file.load().squeeze(flat_axis), file.path)
+    image = ArrayRaster(file.load().squeeze(flat_axis), file.path)
     if file.grid.is_measured:
         height, width = np.delete(file.grid.spacing, flat_axis).tolist()
-        picture.pixel_size = PixelSize(height, width, "mm")
-    return picture
+        image.pixel_size = PixelSize(height, width, "mm")
+    return image
 
 
 def shape_of(raster: Raster) -> tuple[int, ...]:
@@ -165,7 +165,7 @@ def shape_of(raster: Raster) -> tuple[int, ...]:
 
 
 def glimpse(raster: Raster) -> Raster:
-    """For rules that look at one block: a picture itself, and of a volume one picture that shows all parts of it."""
+    """For rules that look at one block: an image itself, and of a volume one image that shows all parts of it."""
     if not isinstance(raster, VolumeRaster):
         return raster
     thinned = raster.thinned()

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from maskwright.rasters.base import Raster
 from maskwright.rasters.display.colors import palette
-from maskwright.rasters.gdal_files import window_ranges
-from maskwright.rasters.raster import Raster, gdal
+from maskwright.rasters.gdal_files import gdal, window_ranges
 from maskwright.rasters.side_files import (
     PLACED_BY_WORLD_FILES,
     aux_file,
@@ -37,12 +37,12 @@ _VOID_COLOR = (224, 224, 192)
 
 
 def _blank(classes: Classes) -> np.ndarray:
-    """One pixel without a label, as a mask holds it."""
+    """One pixel without a label, as a mask stores it."""
     return classes.to_values(np.full((1, 1), IGNORE))
 
 
 def mask_suffix(image: Raster, classes: Classes) -> str:
-    """PNG, unless it cannot hold the position on the map, the values or the size. A volume keeps its format."""
+    """PNG, unless it cannot store the position on the map, the values or the size. A volume keeps its format."""
     if isinstance(image, VolumeRaster):
         return image.file.mask_suffix
     values_fit = _blank(classes).dtype != np.int32
@@ -139,10 +139,10 @@ def _whole_writer(path: Path, image: Raster, blank: np.ndarray, table: np.ndarra
     if isinstance(image, VolumeRaster):
         image.write_like(path, whole)
         return
-    picture = Image.fromarray(whole)
-    if table is not None and picture.mode == "L":
-        picture.putpalette(table.tobytes())
-    picture.save(path, "PNG", compress_level=_PNG_COMPRESSION)
+    png = Image.fromarray(whole)
+    if table is not None and png.mode == "L":
+        png.putpalette(table.tobytes())
+    png.save(path, "PNG", compress_level=_PNG_COMPRESSION)
     write_place(path, image.geo)
 
 

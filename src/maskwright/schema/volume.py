@@ -1,4 +1,4 @@
-"""Volumes: where their voxels lie, what a scan finds in them, and how a model sees them.
+"""Volumes: their spacing, what a scan finds in them, and how a model sees them.
 
 Axes are always in the order of an array: slices, rows, columns.
 """
@@ -6,7 +6,7 @@ Axes are always in the order of an array: slices, rows, columns.
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -34,34 +34,8 @@ def show_spacing(spacing: Spacing) -> str:
     return " x ".join(f"{side:.3g}" for side in spacing)
 
 
-class Grid(NamedTuple):
-    shape: Shape3
-    affine: np.ndarray
-    """[4, 4], from a voxel's indices to its centre in DICOM's frame: millimetres to the left, the back and the head."""
-    is_placed: bool = True
-    """Whether the file says which way it lies."""
-    is_measured: bool = True
-    """Whether it says how large its voxels are."""
-
-    @classmethod
-    def unplaced(cls, shape: Shape3, spacing: Spacing | None) -> "Grid":
-        affine = np.eye(4)
-        affine[:3, :3] = np.diag(spacing or UNIT)[::-1]
-        return cls(shape, affine, is_placed=False, is_measured=spacing is not None)
-
-    @property
-    def spacing(self) -> Spacing:
-        """Rounded, since formats differ in their last digits."""
-        slices, rows, columns = (float(f"{side:.5g}") for side in np.linalg.norm(self.affine[:3, :3], axis=0))
-        return slices, rows, columns
-
-    def to(self, other: "Grid") -> np.ndarray:
-        """[4, 4], from indices of this grid to those of the other."""
-        return np.linalg.solve(other.affine, self.affine)
-
-
 class Scan(Record):
-    """What is kept of a volume once it has been read. Its axes are turned to run upward, backward and leftward."""
+    """What is kept of a volume once it has been read. Its axes are reordered to run upward, backward and leftward."""
 
     shape: Shape3
     spacing: Spacing
@@ -74,7 +48,7 @@ class Scan(Record):
     foreground: tuple[tuple[float, ...], ...] = ()
     """For each band, evenly spread quantiles of its values under the label."""
     across: tuple[tuple[int, float, float], ...] = ()
-    """Each code of the label, with the mean and the deviation of its columns as shares of the width."""
+    """Each code of the label, with the mean and the deviation of its columns as fractions of the width."""
     doubts: tuple[str, ...] = ()
     """Where headers disagree, with the reading that was taken."""
     label_was_resampled: bool = False
@@ -153,7 +127,7 @@ class Intensities(Record):
 
 
 class VolumeSpec(Record):
-    """How a volume is brought into the form that a model sees. There, the axis across its thick slices is first."""
+    """How a volume is converted to the form that a model sees. There, the axis across its thick slices is first."""
 
     spacing: Spacing
     """It is resampled to this."""

@@ -1,4 +1,4 @@
-"""Rectangles of pixels, and how a picture is cut into them."""
+"""Rectangles of pixels, and how an image is cut into them."""
 
 import math
 from typing import NamedTuple
@@ -58,12 +58,12 @@ def spans(length: int, most: int, overlap: int = 0) -> list[tuple[int, int]]:
 
 
 def tiles(height: int, width: int, most: int, overlap: int = 0) -> list[Window]:
-    """Equal windows that cover a picture. Neighbours can share a pixel more than `overlap`."""
+    """Equal windows that cover an image. Neighbours can share a pixel more than `overlap`."""
     return [Window(y, x, h, w) for y, h in spans(height, most, overlap) for x, w in spans(width, most, overlap)]
 
 
 def blocks(height: int, width: int, most: int = _BLOCK_SIDE) -> list[Window]:
-    """Windows that hold each pixel exactly once, and are small enough to hold in memory."""
+    """Windows that contain each pixel exactly once, and are small enough to hold in memory."""
 
     def cuts(length: int) -> list[tuple[int, int]]:
         number = math.ceil(length / most)
@@ -74,7 +74,7 @@ def blocks(height: int, width: int, most: int = _BLOCK_SIDE) -> list[Window]:
 
 
 def middle(windows: list[Window]) -> Window:
-    """For rules that look at one block of a picture."""
+    """For rules that look at one block of an image."""
     return windows[len(windows) // 2]
 
 

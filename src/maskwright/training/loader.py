@@ -33,14 +33,14 @@ _BATCHES_PER_WORKER = 3
 
 @dataclass
 class CropFeed:
-    """This process's share of the batch of each step."""
+    """This process's shard of the batch of each step."""
 
     crops: CropSampler
     size: int
-    share: Sequence[int]
+    shard: Sequence[int]
 
     def __getitem__(self, step: int) -> Batch:
-        return self.crops.batch([step * self.size + place for place in self.share])
+        return self.crops.batch([step * self.size + place for place in self.shard])
 
     def batch_or_error(self, step: int) -> Batch | MaskwrightError:
         """A loader would turn a worker's error into one of another type, with a traceback in its message."""

@@ -13,8 +13,8 @@ from maskwright.schema.plan import Precision, Stage
 from maskwright.training.losses import Objective
 from maskwright.training.stage import make_steps
 
-_SPARE_SHARE = 16
-"""A rehearsal leaves one part in this many of the GPU's memory free, for what a real run holds besides."""
+_SPARE_DIVISOR = 16
+"""A dry run leaves one part in this many of the GPU's memory free, for what a real run needs besides."""
 _MOST_SPARE_BYTES = 512 << 20
 
 
@@ -45,7 +45,7 @@ def fit_micro_batch(model: Segmenter, stage: Stage, objective: Objective, precis
         while size > least:
             try:
                 # The copy gets no name here, so that a failure frees it.
-                _rehearse(
+                _dry_run(
                     make_steps(copy.deepcopy(model), stage, objective, precision, alone=True),
                     micro_batches(batch, size, least),
                 )
@@ -57,10 +57,10 @@ def fit_micro_batch(model: Segmenter, stage: Stage, objective: Objective, precis
     return size
 
 
-def _rehearse(steps: kit.Steps, batches: list[Batch]) -> None:
+def _dry_run(steps: kit.Steps, batches: list[Batch]) -> None:
     """Two steps, as the first makes the optimizer's state. Two micro-batches, as the first leaves gradients."""
     total = torch.cuda.get_device_properties(steps.device).total_memory if steps.device.type == "cuda" else 0
-    spare = torch.empty(min(total // _SPARE_SHARE, _MOST_SPARE_BYTES), dtype=torch.uint8, device=steps.device)
+    spare = torch.empty(min(total // _SPARE_DIVISOR, _MOST_SPARE_BYTES), dtype=torch.uint8, device=steps.device)
     for _ in range(2):
         steps.train(*batches[:2])
     del spare

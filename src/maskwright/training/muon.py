@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 _MOMENTUM = 0.9
-_NEW_SHARE = 0.1
+_GRADIENT_WEIGHT = 0.1
 """Of each gradient in the momentum."""
 _ADAMW_RMS = 0.2
-"""Updates are made about as large as AdamW's, so that one rate serves both."""
+"""Updates are made about as large as AdamW's, so that one learning rate serves both."""
 _NEWTON_SCHULZ_STEPS = 4
 _NEWTON_SCHULZ_TERMS = (3.4445, -4.775, 2.0315)
 _LEAST_SQUARED_NORM = 1e-14
@@ -51,12 +51,12 @@ class Muon(torch.optim.AdamW):
         state = self.state[weight]
         if not state:
             state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-        momentum = state["momentum"].lerp_(weight.grad, _NEW_SHARE)
+        momentum = state["momentum"].lerp_(weight.grad, _GRADIENT_WEIGHT)
         return weight.grad.lerp(momentum, _MOMENTUM)
 
 
 def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
-    """Newton-Schulz steps, which bring every singular value near 1.
+    """Newton-Schulz steps, which move every singular value close to 1.
 
     They run on each matrix's Gram matrix, which is far smaller than a kernel, and on all of one size at once.
     """

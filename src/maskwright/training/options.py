@@ -23,7 +23,7 @@ class Options:
     compile: bool = False
     profile: bool = False
     score: bool = True
-    # The caller's own objects, which no plan can hold.
+    # The caller's own objects, which no plan can store.
     module: "nn.Module | None" = None
     loss: "Loss | None" = None
     augment: "AugmentFunction | None" = None

@@ -11,7 +11,7 @@ from maskwright.support.console import say
 
 T = TypeVar("T")
 _LOADING_IS_SLOW = 0.25
-"""The share of a step's time from which waiting for batches is called the bottleneck."""
+"""The fraction of a step's time from which waiting for batches is called the bottleneck."""
 
 
 class Profiler(ExitStack):

@@ -1,4 +1,4 @@
-"""All that a run needs in order to go on, and its checkpoints."""
+"""All that a run needs in order to resume, and its checkpoints."""
 
 import math
 from collections.abc import Mapping
@@ -88,7 +88,7 @@ class TrainingState:
         kit.on_first(save)
 
     def begin_stage(self, steps: kit.Steps, *, resumed: bool) -> None:
-        """Checkpoints hold this step and its optimizer from now on. In mid-stage, they get the restored state."""
+        """Checkpoints contain this step and its optimizer from now on. In mid-stage, they get the restored state."""
         if resumed and steps.optimizer:
             steps.load_state_dict(self._stage.loaded["steps"])
             steps.optimizer.load_state_dict(self._stage.loaded["optimizer"])

@@ -1,4 +1,4 @@
-"""The one kind of object that every file of a volume is opened as, and the limit on its size."""
+"""`Volume`, the interface of every open volume file, and the limit on its size."""
 
 import math
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maskwright.errors import FileError, TooLarge
-from maskwright.schema.volume import Grid
+from maskwright.schema.volume import UNIT, Shape3, Spacing
 from maskwright.support.extras import import_from_extra
 from maskwright.support.limits import check_upload_size
 
@@ -29,8 +29,34 @@ def library(name: str) -> Any:
     return import_from_extra(name, "volumes", "NIfTI, NRRD, MetaImage and DICOM files")
 
 
+class Grid(NamedTuple):
+    shape: Shape3
+    affine: np.ndarray
+    """[4, 4], from a voxel's indices to its centre in DICOM's frame: millimetres to the left, the back and the head."""
+    is_placed: bool = True
+    """Whether the file says which way it lies."""
+    is_measured: bool = True
+    """Whether it says how large its voxels are."""
+
+    @classmethod
+    def unplaced(cls, shape: Shape3, spacing: Spacing | None) -> "Grid":
+        affine = np.eye(4)
+        affine[:3, :3] = np.diag(spacing or UNIT)[::-1]
+        return cls(shape, affine, is_placed=False, is_measured=spacing is not None)
+
+    @property
+    def spacing(self) -> Spacing:
+        """Rounded, since formats differ in their last digits."""
+        slices, rows, columns = (float(f"{side:.5g}") for side in np.linalg.norm(self.affine[:3, :3], axis=0))
+        return slices, rows, columns
+
+    def to(self, other: "Grid") -> np.ndarray:
+        """[4, 4], from indices of this grid to those of the other."""
+        return np.linalg.solve(other.affine, self.affine)
+
+
 class Segment(NamedTuple):
-    """The voxels that hold `value` in the band `layer`."""
+    """The voxels that contain `value` in the band `layer`."""
 
     name: str
     layer: int

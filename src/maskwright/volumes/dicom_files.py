@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maskwright.errors import FileError
-from maskwright.schema.volume import Grid
 from maskwright.support.names import reachable, suffix_of
-from maskwright.volumes.base import Volume, affine_of, library
+from maskwright.volumes.base import Grid, Volume, affine_of, library
 from maskwright.volumes.itk_files import ItkFile, itk
 from maskwright.volumes.nifti import write_nifti
 
@@ -35,7 +34,7 @@ class Header(NamedTuple):
     patient: str
     series: str
     is_slice: bool
-    """Whether it is one picture with a place in the patient. A localiser is not."""
+    """Whether it is one image with a place in the patient. A localiser is not."""
     has_pixels: bool
     size: tuple[int, ...]
     """Rows, columns and bands."""
@@ -78,12 +77,12 @@ def _header(path: Path, *stamp: int) -> Header | None:
         return None
     is_placed = all(tags.get(name) for name in ("PixelSpacing", "ImagePositionPatient", "ImageOrientationPatient"))
     modality = str(tags.get("Modality", ""))
-    is_one_picture = int(tags.get("NumberOfFrames") or 1) == 1 and modality not in LABEL_MODALITIES
+    is_one_image = int(tags.get("NumberOfFrames") or 1) == 1 and modality not in LABEL_MODALITIES
     return Header(
         modality=modality,
         patient=str(tags.get("PatientID") or ""),
         series=str(tags.get("SeriesInstanceUID") or ""),
-        is_slice=is_placed and is_one_picture and "LOCALIZER" not in (tags.get("ImageType") or ()),
+        is_slice=is_placed and is_one_image and "LOCALIZER" not in (tags.get("ImageType") or ()),
         has_pixels="Rows" in tags and modality != "RTDOSE",
         size=tuple(int(tags.get(name) or 1) for name in ("Rows", "Columns", "SamplesPerPixel")),
         position=tuple(map(float, tags.ImagePositionPatient)) if is_placed else (),
@@ -185,7 +184,7 @@ def _even_step(positions: np.ndarray, folder: Path) -> np.ndarray:
 
 
 class DicomFile(ItkFile):
-    """One picture, or a file of many frames."""
+    """One image, or a file of many frames."""
 
     def __init__(self, path: Path) -> None:
         header = header_of(path)

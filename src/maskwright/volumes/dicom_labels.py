@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from maskwright.errors import FileError
-from maskwright.schema.volume import Grid
-from maskwright.volumes.base import affine_of, library
+from maskwright.volumes.base import Grid, affine_of, library
 from maskwright.volumes.dicom_files import plane_steps, read_dataset
-from maskwright.volumes.positions import moved
+from maskwright.volumes.positions import resample_onto
 
 _MOST_OFF_PLANE = 0.25
 """In slices. Further from one, a plane was drawn on another series."""
@@ -89,7 +88,7 @@ class DicomLabel:
         of_frame[:, 0] = on_slice[:, axis]  # As thick as a slice.
         slices, rows, columns = (1 if at == axis else side for at, side in enumerate(grid.shape))
         target = Grid((slices, rows, columns), on_slice)
-        painted = moved(inside.view(np.uint8)[None, ..., None], frame._replace(affine=of_frame), target)
+        painted = resample_onto(inside.view(np.uint8)[None, ..., None], frame._replace(affine=of_frame), target)
         np.moveaxis(region, axis, 0)[index] |= painted[..., 0].squeeze(axis).astype(bool)
 
     def _group(self, frame: Any, name: str) -> Any:

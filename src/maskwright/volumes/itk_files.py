@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from maskwright.errors import FileError
-from maskwright.schema.volume import Grid
 from maskwright.support.names import reachable
-from maskwright.volumes.base import MILLIMETRES, Segment, Volume, affine_of, library
+from maskwright.volumes.base import MILLIMETRES, Grid, Segment, Volume, affine_of, library
 
 READERS = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}
 _WITH_DATA_INSIDE = {".nhdr": ".nrrd", ".mhd": ".mha"}
@@ -39,7 +38,7 @@ def _header(path: Path) -> bytes:
 
 
 def data_file(path: Path) -> Path | None:
-    """The file that holds a header's voxels, if that is another. A header cannot send us to other folders."""
+    """The file that contains a header's voxels, if that is another. A header cannot send us to other folders."""
     header = _header(path)
     if len(header) >= _MOST_HEADER_BYTES:
         raise FileError(path, "has no header that ends. Copy or export it again.")

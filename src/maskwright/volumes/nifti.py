@@ -8,9 +8,8 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from maskwright.errors import FileError, TooLarge
-from maskwright.schema.volume import Grid
 from maskwright.support.names import suffix_of
-from maskwright.volumes.base import MILLIMETRES, Volume, library
+from maskwright.volumes.base import MILLIMETRES, Grid, Volume, library
 from maskwright.volumes.positions import are_same
 
 SUFFIXES = (".nii", ".nii.gz")

@@ -26,7 +26,7 @@ def open_volume(path: Path) -> Volume:
 
 
 def files_of(path: Path) -> list[Path]:
-    """Those that hold what a path stands for: the slices of a series, or a header and its voxels."""
+    """Those that contain what a path stands for: the slices of a series, or a header and its voxels."""
     if path.is_dir():
         return dicom_files.slices_in(path)
     voxels = itk_files.data_file(path) if path.suffix.lower() in itk_files.READERS else None

@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from maskwright.schema.volume import Grid, Spacing
+from maskwright.schema.volume import Spacing
+from maskwright.volumes.base import Grid
 
 _FRAME_AXES = (2, 1, 0)
 """The axis of DICOM's frame along which slices, rows and columns run."""
@@ -30,11 +31,11 @@ class Orientation(NamedTuple):
         """Further axes, such as the bands, stay last."""
         return np.flip(np.moveaxis(stored, self.order, range(3)), self.reversed_axes)
 
-    def undo(self, turned: np.ndarray) -> np.ndarray:
-        return np.moveaxis(np.flip(turned, self.reversed_axes), range(3), self.order)
+    def undo(self, reoriented: np.ndarray) -> np.ndarray:
+        return np.moveaxis(np.flip(reoriented, self.reversed_axes), range(3), self.order)
 
     def stored_places(self, places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        """[points, 3] in a turned volume of this shape, as the file counts them."""
+        """[points, 3] in a reoriented volume of this shape, as the file counts them."""
         is_reversed = np.isin(range(3), self.reversed_axes)
         return np.where(is_reversed, np.array(shape) - 1 - places, places)[:, np.argsort(self.order)]
 
@@ -54,5 +55,5 @@ class Orientation(NamedTuple):
 VIEWS = (Orientation((0, 1, 2), ()), Orientation((1, 0, 2), (1,)), Orientation((2, 0, 1), (0, 1)))
 """Slices across each axis as radiologists view them: from the feet, from the front, and from the left.
 
-These are turns and no mirror images, so oblique slices look alike whichever axis they are nearest to.
+These are rotations and not mirror images, so oblique slices look alike whichever axis they are nearest to.
 """

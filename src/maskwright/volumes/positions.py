@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from maskwright.schema.volume import Grid
+from maskwright.volumes.base import Grid
 
 MOST_SHIFT = 0.51
 """In voxels. Programs disagree by half a voxel about where a grid starts."""
@@ -21,7 +21,7 @@ def are_same(grid: Grid, other: Grid) -> bool:
     return grid.shape == other.shape and shift_between(grid, other) <= MOST_SHIFT
 
 
-def moved(values: np.ndarray, source: Grid, target: Grid, *, smooth: bool = False) -> np.ndarray:
+def resample_onto(values: np.ndarray, source: Grid, target: Grid, *, smooth: bool = False) -> np.ndarray:
     """[slices, rows, columns, bands] on the target, and 0 outside the source. Unless `smooth`, the nearest value."""
     from scipy.ndimage import affine_transform
 
@@ -33,7 +33,7 @@ def moved(values: np.ndarray, source: Grid, target: Grid, *, smooth: bool = Fals
     return np.stack(bands, 3)
 
 
-def share_outside(values: np.ndarray, source: Grid, target: Grid) -> float:
+def fraction_outside(values: np.ndarray, source: Grid, target: Grid) -> float:
     """Of the voxels that are not 0."""
     places = np.flatnonzero(values.any(3))
     if not len(places):

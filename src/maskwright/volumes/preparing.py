@@ -16,7 +16,7 @@ from maskwright.volumes.orientation import VIEWS
 _MOST_SAMPLED = 1 << 20
 _OUTLIER_PERCENT = 0.05
 _MOST_DEVIATIONS = 100
-"""float16 must hold it."""
+"""It must fit float16."""
 _COLUMNS_AT_ONCE = 1 << 14
 _MAX_UPSAMPLING = 256
 """Times the voxels. PET at 4 mm, for a model at 1 mm, is 64."""

@@ -1,1 +1,1 @@
-"""Pixels and classes as people see them: colours, legends and small pictures."""
+"""Pixels and classes as people see them: colours, legends and small images."""

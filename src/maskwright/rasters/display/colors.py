@@ -55,7 +55,7 @@ def palette(classes: Classes, *, of_volumes: bool = False) -> np.ndarray:
 
 
 def _is_background(classes: Classes, index: int, of_volumes: bool) -> bool:
-    """Among several numbered classes of a picture, 0 may as well be the sky."""
+    """Among several numbered classes of an image, 0 may as well be the sky."""
     item = classes.items[index]
     if is_background(item.name):
         return True

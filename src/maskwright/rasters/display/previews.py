@@ -1,4 +1,4 @@
-"""Small pictures of large rasters, for people to look at."""
+"""Small images of large rasters, for people to look at."""
 
 import math
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from maskwright.rasters.base import Raster
 from maskwright.rasters.display.three_planes import ThreePlanes
-from maskwright.rasters.raster import Raster
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.bands import shown_bands
@@ -17,7 +17,7 @@ from maskwright.schema.window import Window
 from maskwright.support.files import atomic
 
 PREVIEW_SIDE = 520
-"""The longest side of a picture on a page."""
+"""The longest side of an image on a page."""
 _MOST_SIDE_OF_PLANES = 1024
 _MID_GREY = 128
 _LEVELS_PER_STD = 51
@@ -58,7 +58,7 @@ def photo_for(preview: Preview | ThreePlanes, pixels: np.ndarray, card: Card) ->
 
 
 def as_photo(pixels: np.ndarray, card: Card) -> np.ndarray:
-    """uint8 RGB. Anything but an 8-bit picture is stretched by the training images' spread. No data is black."""
+    """uint8 RGB. Anything but an 8-bit image is stretched by the training images' spread. No data is black."""
     bands = len(card.bands.chosen)
     shown = shown_bands(card.bands.chosen_names, bands)
     values = pixels if shown == list(range(bands)) else pixels[..., shown]

@@ -1,4 +1,4 @@
-"""A small picture of a volume: three cuts through its labels, seen from below, from the front and from the side."""
+"""A small image of a volume: three cuts through its labels, seen from below, from the front and from the side."""
 
 import math
 
@@ -41,7 +41,7 @@ class ThreePlanes:
 
     @property
     def layers(self) -> dict[str, np.ndarray]:
-        """As a picture's: `photo` in RGB."""
+        """As an image's: `photo` in RGB."""
         labels = dict(self._kept)
         values = np.nan_to_num(labels.pop("photo").astype(np.float32))
         inside = np.logical_or.reduce([(one != self._background) & (one != IGNORE) for one in labels.values()])
