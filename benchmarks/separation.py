@@ -19,11 +19,11 @@ from skimage import measure, segmentation
 
 from maskwright.models.families.base import hidden_matrices
 from maskwright.models.networks.detail import Detail
+from maskwright.models.targets import distance_loss
 from maskwright.objects.depths import LEVELS, depths_of
 from maskwright.objects.finding import ObjectFinder
 from maskwright.rasters.raster import ArrayRaster
 from maskwright.scoring.objects import Numbers, ObjectMatcher
-from maskwright.training.losses import depth_loss
 from maskwright.training.muon import Muon
 
 STEPS, BATCH, CROP, RATE = 700, 8, 64, 1.5e-2
@@ -87,7 +87,7 @@ WAYS = {
     ),
     "Depth": Way(
         lambda numbers: depths_of(numbers)[None],
-        lambda logits, depths, inside: 4 * depth_loss(logits[:, 0], depths[:, 0], inside),
+        lambda logits, depths, inside: 4 * distance_loss(logits[:, 0], depths[:, 0], inside),
         by_depth,
     ),
 }

@@ -7,8 +7,8 @@ import pytest
 from helpers import blob_set, blobs, cli, same, save, weights
 
 import maskwright
+from maskwright.models.targets import ClassTarget
 from maskwright.training import loop
-from maskwright.training.losses import Objective
 
 
 @pytest.mark.slow
@@ -16,7 +16,7 @@ def test_a_student_learns_from_its_teacher_what_no_label_shows(trained, tmp_path
     for seed in range(3):
         save(tmp_path / "new" / f"{seed}.png", blobs(900 + seed)[0])
     shutil.copy(next((trained[0] / "test" / "images").iterdir()), tmp_path / "new")
-    monkeypatch.setattr(loop, "default_objective", lambda *_: Objective(loss=lambda *_: 0, weigh=None))
+    monkeypatch.setattr(ClassTarget, "class_loss", lambda *_: 0)
     code, result, said = cli(capsys, "distill", trained[1], tmp_path / "new", "--out", tmp_path / "run", "--steps", 60)
     assert code == 0
     assert result["scores"]["miou"] > 0.7

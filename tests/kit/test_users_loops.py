@@ -154,6 +154,13 @@ def test_tiles_give_what_a_pixelwise_model_gives_whole_from_every_kind_of_image(
     assert model.training
 
 
+def test_tiled_prediction_refuses_output_that_is_not_finite():
+    model = nn.Conv2d(3, 2, 1)
+    nn.init.constant_(model.bias, torch.nan)
+    with pytest.raises(FloatingPointError, match="not finite"):
+        kit.predict_tiled(model, torch.zeros(3, 9, 9))
+
+
 def test_tiled_prediction_pads_resizes_and_marks_missing_data(tmp_path):
     pixels = np.ones((50, 70, 3), np.float32)
     pixels[:5] = np.nan

@@ -1,5 +1,7 @@
 """Averaging over flips, batches of tiles, and the module behind a model."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -20,7 +22,7 @@ def test_flips_average_out_a_bias_and_are_refused_for_a_model_that_knows_left_fr
 
     pixels = np.random.default_rng(0).random((8, 9, 3), np.float32)
     (part,) = Predictor(card.replace(turn=True), leaning, tta=True).blend(lambda _: pixels, (8, 9))
-    np.testing.assert_array_equal(part.indices(), pixels.argmax(2))
+    np.testing.assert_array_equal(part.indices, pixels.argmax(2))
     with pytest.raises(MaskwrightError, match="without flips"):
         Predictor(card.replace(mirror=False, turn=False), leaning, tta=True)
 
@@ -42,6 +44,18 @@ def test_small_tiles_in_batches_give_what_they_give_alone(trained, tta):
         for predictor in (alone, Predictor(model.card, forward, tta=tta, batch_pixels=5 * 32 * 32))
     ]
     assert max(batches) == 5
+    torch.testing.assert_close(*results, atol=1e-4, rtol=0)
+
+
+def test_tiles_of_a_volume_in_batches_give_what_they_give_alone():
+    model = load_segmenter(Path(__file__).parents[1] / "promises" / "format2" / "volumes")
+    spec = model.card.model
+    model.respecify(spec.replace(tile=16, overlap=4, volume=spec.volume.replace(depth=8)))
+    alone = Predictor.of(model, torch.device("cpu"), "fp32")
+    batched = Predictor(model.card, alone.forward, batch_pixels=3 * 8 * 16 * 16)
+    voxels = np.random.default_rng(0).normal(size=(14, 16, 28, model.card.channels)).astype(np.float32)
+    assert batched.batch_size(batched.axes(voxels.shape[:3])) == 3
+    results = [[part.probabilities() for part in predictor.blend_array(voxels)] for predictor in (alone, batched)]
     torch.testing.assert_close(*results, atol=1e-4, rtol=0)
 
 

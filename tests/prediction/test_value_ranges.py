@@ -7,17 +7,17 @@ import pytest
 from helpers import blobs, save
 
 import maskwright
-from maskwright.prediction.value_ranges import ImageSample, Seen, warn_of_other_scale
+from maskwright.prediction.value_ranges import ImageRange, ImageSample, print_warnings
 from maskwright.schema.bands import Bands
 
 
-def picture(high, low=0, *, whole=False):
+def image_up_to(high, low=0, *, whole=False):
     values = np.random.default_rng(0).uniform(low, high, (64, 64, 3))
     return (values.round() if whole else values).astype(np.float32)
 
 
 def warns(card, capsys, trained, images, *, format_1=False):
-    trained = picture(trained)
+    trained = image_up_to(trained)
     card = card.replace(
         bands=Bands(count=3, dtype="float", chosen=(0, 1, 2)),
         mean=trained.mean((0, 1)).tolist(),
@@ -29,9 +29,9 @@ def warns(card, capsys, trained, images, *, format_1=False):
         sample = ImageSample(64 * 64)
         sample.add(pixels)
         if sample.values():
-            seen.append(Seen(Path("a.tif"), sample.values()))
+            seen.append(ImageRange(Path("a.tif"), sample.values()))
     capsys.readouterr()
-    warn_of_other_scale(seen, card)
+    print_warnings(seen, card.migrated(1) if format_1 else card)
     return "warning" in capsys.readouterr().err
 
 
@@ -41,26 +41,26 @@ def with_hot_pixel(pixels):
 
 
 OTHER_SCALES = {
-    "8 bits for fractions": (1, [picture(255)]),
-    "fractions for 8 bits": (255, [picture(1)]),
-    "fractions among 8 bits": (255, [picture(255), picture(1)]),
-    "reflectance for its integers": (4000, [picture(0.4)]),
-    "16 bits for 12": (4095, [picture(65535)]),
-    "12 bits for 16": (65535, [picture(4095)]),
-    "8 bits for 12": (4095, [picture(255)]),
-    "many dim images of 12 bits for 16": (20000, [picture(1250)] * 8),
-    "decibels for power": (1, [picture(-3, -25)]),
+    "8 bits for fractions": (1, [image_up_to(255)]),
+    "fractions for 8 bits": (255, [image_up_to(1)]),
+    "fractions among 8 bits": (255, [image_up_to(255), image_up_to(1)]),
+    "reflectance for its integers": (4000, [image_up_to(0.4)]),
+    "16 bits for 12": (4095, [image_up_to(65535)]),
+    "12 bits for 16": (65535, [image_up_to(4095)]),
+    "8 bits for 12": (4095, [image_up_to(255)]),
+    "many dim images of 12 bits for 16": (20000, [image_up_to(1250)] * 8),
+    "decibels for power": (1, [image_up_to(-3, -25)]),
 }
 SAME_SCALE = {
-    "alike": (255, [picture(255)]),
-    "dark": (255, [picture(6)]),
-    "nearly black": (255, [picture(1, whole=True)]),
-    "dark in 16 bits": (65535, [picture(900, 100)]),
-    "dark among others": (65535, [picture(4000), picture(50000)]),
-    "water": (10000, [picture(600)]),
-    "blank": (255, [picture(0), picture(0.5, 0.5), np.full((64, 64, 3), np.nan, np.float32)]),
-    "cloudy": (3000, [picture(12000, 8000)]),
-    "a hot pixel": (4095, [with_hot_pixel(picture(4095))]),
+    "alike": (255, [image_up_to(255)]),
+    "dark": (255, [image_up_to(6)]),
+    "nearly black": (255, [image_up_to(1, whole=True)]),
+    "dark in 16 bits": (65535, [image_up_to(900, 100)]),
+    "dark among others": (65535, [image_up_to(4000), image_up_to(50000)]),
+    "water": (10000, [image_up_to(600)]),
+    "blank": (255, [image_up_to(0), image_up_to(0.5, 0.5), np.full((64, 64, 3), np.nan, np.float32)]),
+    "cloudy": (3000, [image_up_to(12000, 8000)]),
+    "a hot pixel": (4095, [with_hot_pixel(image_up_to(4095))]),
 }
 
 

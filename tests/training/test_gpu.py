@@ -9,10 +9,11 @@ from helpers import blob_set, same, stop_at, weights
 import maskwright
 from maskwright import MaskwrightError, kit, train
 from maskwright.models.segmenter import place
+from maskwright.models.targets import target_of
 from maskwright.prediction.predictor import Predictor
 from maskwright.sampling.batch import Batch
 from maskwright.schema.plan import Stage
-from maskwright.training.losses import default_objective
+from maskwright.training.losses import make_objective
 from maskwright.training.stage import make_steps
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -32,7 +33,8 @@ def test_a_model_learns_resumes_and_scores_as_on_the_cpu(tmp_path, model, precis
 def test_a_step_makes_the_host_wait_for_nothing():
     device = torch.device("cuda")
     stage = Stage(name="s", kind="detail", steps=1, batch=2, rate=1e-3, optimizer="muon", balance=0.3)
-    steps = make_steps(place(untrained("tiny"), device), stage, default_objective(stage, np.ones(3), device), "bf16")
+    model = place(untrained("tiny"), device)
+    steps = make_steps(model, stage, make_objective(target_of(model.card), stage, np.ones(3), device), "bf16")
     meter = kit.Meter()
     pixels = torch.zeros(2, 3, 64, 64, dtype=torch.uint8)
     batch = Batch(pixels=pixels, labels=torch.zeros(2, 64, 64).short()).pin_memory()

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 
 from maskwright import kit, train
 from maskwright.datasets.catalog import read_catalog
+from maskwright.models.targets import Truth, target_of
 from maskwright.planning.normalisation import card_of
 from maskwright.sampling.batch import Batch
 from maskwright.sampling.crops import Crops, pixel_sources
@@ -25,7 +26,7 @@ from maskwright.schema.plan import Augment, ModelSpec, Stage
 from maskwright.support.cache import ArrayCache
 from maskwright.training import loader
 from maskwright.training.loader import CropFeed, fit_workers
-from maskwright.training.losses import Targets, default_objective
+from maskwright.training.losses import make_objective
 from maskwright.training.micro_batches import fit_micro_batch, micro_batches
 
 pytestmark = pytest.mark.slow
@@ -44,7 +45,7 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(name, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It knows no meta device.
     model, device = untrained(name).train().to("meta"), torch.device("meta")
     with FakeTensorMode(allow_non_fake_inputs=True):
-        objective = default_objective(STAGE, np.ones(3), device)
+        objective = make_objective(target_of(model.card), STAGE, np.ones(3), device)
         steps = kit.Steps(
             model,
             objective.loss,
@@ -53,7 +54,7 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(name, monkeypatch):
             clip_norm=1.0,
             weigh=objective.weigh,
         )
-        result = steps.train(*[(part.pixels, Targets(part.labels)) for part in micro_batches(batch(4), 2)])
+        result = steps.train(*[(part.pixels, Truth(part.labels)) for part in micro_batches(batch(4), 2)])
         kit.Meter().update(result.loss, result.weight)
     assert (
         {weight.grad.device for weight in model.parameters() if weight.grad is not None}
@@ -70,7 +71,7 @@ def test_the_micro_batch_is_halved_until_it_fits_and_the_model_is_untouched():
     model = untrained("tiny")
     model.detail.register_forward_pre_hook(limit)
     before = [value.clone() for value in model.state_dict().values()]
-    objective = default_objective(STAGE, np.ones(3), model.device)
+    objective = make_objective(target_of(model.card), STAGE, np.ones(3), model.device)
     assert fit_micro_batch(model, STAGE, objective, "fp32", batch(11)) == 3
     assert all(map(torch.equal, before, model.state_dict().values()))
     assert [len(part) for part in micro_batches(batch(5), 1, least=2)] == [3, 2]

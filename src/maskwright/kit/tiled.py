@@ -1,4 +1,4 @@
-"""Predicting a picture of any size with any module."""
+"""Predicting an image of any size with any module."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -24,7 +24,7 @@ _LEAST_SHARE_OF_SIDE = 0.5
 """Logits that are smaller than their tile, but not this much, come from convolutions without padding."""
 
 
-class _Picture(NamedTuple):
+class _Source(NamedTuple):
     read: Callable[["Window"], np.ndarray]
     """float32 [height, width, bands], with NaN where there is no data."""
     size: tuple[int, int]
@@ -49,8 +49,7 @@ def predict_tiled(
     `preprocess` then gets each tile, float32 [1, bands, height, width], padded to a `multiple`.
     With `probabilities`, the result is float32 [classes, height, width]. A one-channel model has two classes.
     """
-    from maskwright.schema.window import tiles
-    from maskwright.tiling.tiler import blend  # Only this part of the kit needs the readers of pictures.
+    from maskwright.tiling.tiler import Axis, blend, tile_box, window_of
 
     require_module("model", model)
     require_function("preprocess", preprocess, "a function of a tile, such as torchvision's Normalize(mean, std)")
@@ -68,27 +67,28 @@ def predict_tiled(
             output = model(preprocess(batch) if preprocess else batch)
         return with_background(_logits_over(batch, output))[0, :, :height, :width]
 
-    with torch.no_grad(), evaluating(model), _opened(image) as picture:
-        first = picture.read(tiles(*picture.size, tile, overlap)[0])
+    with torch.no_grad(), evaluating(model), _opened(image) as source:
+        axes = [Axis(side, tile, overlap) for side in source.size]
+        first = source.read(window_of(tile_box(axes, (0, 0))))
         logits = forward(first)
-        is_one_tile = first.shape[:2] == picture.size
+        is_one_tile = first.shape[:2] == source.size
         parts = blend(
-            picture.read,
+            lambda box: source.read(window_of(box)),
             (lambda _: logits) if is_one_tile else forward,
-            picture.size,
+            axes,
             len(logits),
-            tile,
-            overlap,
             bands=first.shape[2],
         )
         if probabilities:
-            result = torch.empty(len(logits), *picture.size)
+            result = torch.empty(len(logits), *source.size)
         else:
-            result = torch.empty(picture.size, dtype=torch.int64)
+            result = torch.empty(source.size, dtype=torch.int64)
         for part in parts:
-            indices = torch.from_numpy(part.indices())
-            values = part.probabilities().cpu().masked_fill(indices < 0, torch.nan) if probabilities else indices
-            result[..., *part.window.slices] = values
+            largest, indices = part.sums.max(0)
+            if not largest.isfinite().all():
+                raise FloatingPointError("the model's output is not finite")
+            values, no_data = (part.mean().softmax(0), torch.nan) if probabilities else (indices, -1)
+            result[..., *part.box] = values.cpu().masked_fill(torch.tensor(np.isnan(part.pixels[..., 0])), no_data)
     return result
 
 
@@ -116,7 +116,7 @@ def _logits_over(batch: Tensor, output: Any) -> Tensor:
 
 
 @contextmanager
-def _opened(image: Any) -> Iterator[_Picture]:
+def _opened(image: Any) -> Iterator[_Source]:
     from PIL import Image
 
     from maskwright.rasters.images import read_image
@@ -145,7 +145,7 @@ def _opened(image: Any) -> Iterator[_Picture]:
 
     with ExitStack() as stack:
         stack.enter_context(raster)
-        yield _Picture(read, (raster.height, raster.width))
+        yield _Source(read, (raster.height, raster.width))
 
 
 def _bands_last(image: Tensor) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Separate objects: telling them apart in a mask of any size, and measuring them."""
+"""Instances: telling them apart in a mask of any size, and measuring them."""

@@ -1,76 +1,70 @@
-"""From hills to objects: which belong together, and which are too small."""
+"""From basins to instances: which belong together, and which are too small."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from maskwright.objects.depths import LEVELS
-from maskwright.objects.hills import Landscape, highest_first
+from maskwright.objects.hills import BasinGraph, highest_first
 
 _SHALLOW = 0.88
-"""A saddle at this share of the lower top, or above, is a dent in one object and no gap between two."""
-_LEAST_TOP = 0.7 * LEVELS
-"""A lower hill is no object's middle: it is the fringe of the one beside it, or a speck."""
+"""A saddle at this fraction of the lower peak, or above, is a dent in one instance and no gap between two."""
+_MIN_PEAK = 0.7 * LEVELS
+"""A lower basin is no instance's middle: it is the fringe of the one beside it, or a speck."""
 _LARGEST_SPECK = 200
-"""In pixels. A speck stays in the mask, and is not counted beside other objects."""
+"""In pixels. A speck stays in the mask, and is not counted beside other instances."""
 
 
 class Numbering(NamedTuple):
     numbers: np.ndarray
-    """For each hill: its object, counted from 1 in reading order, or 0 if it is none."""
+    """For each basin: its instance, counted from 1 in reading order, or 0 if it is none."""
     is_too_small: np.ndarray
-    """For each hill: whether its region is."""
-    objects: int
+    """For each basin: whether its region is."""
+    instances: int
 
 
-def number_objects(landscape: Landscape, min_size: int, *, by_depth: bool) -> Numbering:
-    """Without `by_depth`, each connected region is one object."""
-    hills, saddles = landscape
-    regions = _joined(len(hills), saddles)
-    areas = np.bincount(regions, hills["area"])[regions]
-    is_kept, objects = areas >= max(min_size, 1), regions
-    if by_depth:
-        objects = _parted_at_dips(landscape, min_size)
-        has_middle = np.isin(regions, regions[hills["top"] >= _LEAST_TOP])
+def number_instances(graph: BasinGraph, min_size: int, *, by_distance: bool) -> Numbering:
+    """Without `by_distance`, each connected region is one instance."""
+    basins, saddles = graph
+    regions = _connected_components(len(basins), saddles)
+    areas = np.bincount(regions, basins["area"])[regions]
+    is_kept, instances = areas >= max(min_size, 1), regions
+    if by_distance:
+        instances = _split_at_saddles(graph, min_size)
+        has_middle = np.isin(regions, regions[basins["peak"] >= _MIN_PEAK])
         is_clear = is_kept & (has_middle | (areas > _LARGEST_SPECK))
         if is_clear.any():  # Else the specks count, so that a flagged image never has a count of 0.
             is_kept = is_clear
 
-    starts = np.full(len(hills), np.iinfo(np.int64).max)
-    np.minimum.at(starts, objects, hills["start"])
-    distinct, in_reading_order = np.unique(starts[objects[is_kept]], return_inverse=True)
-    numbers = np.zeros(len(hills), np.int32)
+    starts = np.full(len(basins), np.iinfo(np.int64).max)
+    np.minimum.at(starts, instances, basins["start"])
+    distinct, in_reading_order = np.unique(starts[instances[is_kept]], return_inverse=True)
+    numbers = np.zeros(len(basins), np.int32)
     numbers[is_kept] = in_reading_order + 1
     return Numbering(numbers, (areas > 0) & (areas < min_size), len(distinct))
 
 
-def _joined(hills: int, saddles: np.ndarray) -> np.ndarray:
-    """For each hill, a number that it shares with all that these saddles lead to."""
+def _connected_components(basins: int, saddles: np.ndarray) -> np.ndarray:
+    """For each basin, a number that it shares with all that these saddles lead to."""
     from scipy.sparse import coo_array, csgraph
 
-    graph = coo_array((np.ones(len(saddles), bool), (saddles["first"], saddles["second"])), shape=(hills, hills))
+    graph = coo_array((np.ones(len(saddles), bool), (saddles["first"], saddles["second"])), shape=(basins, basins))
     return csgraph.connected_components(graph, directed=False)[1]
 
 
-def _parted_at_dips(landscape: Landscape, min_size: int) -> np.ndarray:
-    """Hills are joined from the highest saddle down, unless both sides stand clear above it."""
-    hills, saddles = landscape
-    owners = list(range(len(hills)))
-    tops, areas = hills["top"].tolist(), hills["area"].tolist()
+def _split_at_saddles(graph: BasinGraph, min_size: int) -> np.ndarray:
+    """Basins are merged from the highest saddle down, unless both sides stand clear above it."""
+    from scipy.cluster.hierarchy import DisjointSet
 
-    def owner_of(hill: int) -> int:
-        while owners[hill] != hill:
-            owners[hill] = owners[owners[hill]]
-            hill = owners[hill]
-        return hill
-
-    for one, other, height, _ in map(np.void.item, highest_first(saddles)):
-        one, other = owner_of(one), owner_of(other)
-        lower_top = min(tops[one], tops[other])
-        are_two = height < _SHALLOW * lower_top and lower_top >= _LEAST_TOP
+    basins, saddles = graph
+    merged = DisjointSet(range(len(basins)))
+    peaks, areas = basins["peak"].tolist(), basins["area"].tolist()
+    for first, second, height, _ in map(np.void.item, highest_first(saddles)):
+        one, other = merged[first], merged[second]
+        lower_peak = min(peaks[one], peaks[other])
+        are_two = height < _SHALLOW * lower_peak and lower_peak >= _MIN_PEAK
         is_too_small = min(areas[one], areas[other]) < min_size
-        if one != other and (is_too_small or not are_two):
-            owners[other] = one
-            tops[one] = max(tops[one], tops[other])
-            areas[one] += areas[other]
-    return np.array([owner_of(hill) for hill in range(len(hills))])
+        if (is_too_small or not are_two) and merged.merge(one, other):
+            root = merged[one]
+            peaks[root], areas[root] = max(peaks[one], peaks[other]), areas[one] + areas[other]
+    return np.array([merged[basin] for basin in range(len(basins))])

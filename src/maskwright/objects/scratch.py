@@ -1,4 +1,4 @@
-"""A picture that is too large for memory, in a temporary file."""
+"""A 2-D array that is too large for memory, in a temporary file."""
 
 from collections.abc import Iterator
 from tempfile import SpooledTemporaryFile, gettempdir

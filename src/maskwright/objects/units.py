@@ -13,9 +13,9 @@ from maskwright.volumes.base import MICRON, MICRONS_IN_A_MILLIMETRE
 
 Columns = dict[str, np.ndarray]
 GIVEN = "given"
-"""The unit of a picture's `--spacing`, whichever the user has in mind."""
+"""The unit of an image's `--spacing`, whichever the user has in mind."""
 ON_A_MAP = ("longitude", "latitude")
-_OF_PICTURES = ("x", "y", "pixels", "area", "perimeter", "major_axis", "minor_axis", "unit")
+_OF_IMAGES = ("x", "y", "pixels", "area", "perimeter", "major_axis", "minor_axis", "unit")
 _OF_VOLUMES = ("x", "y", "z", "voxels", "volume", "major_axis", "middle_axis", "minor_axis", "unit")
 
 
@@ -35,10 +35,10 @@ class _Ruler(NamedTuple):
 
 
 def in_real_units(measures: Measures, image: Raster) -> Columns:
-    return _of_volume(measures, image) if isinstance(image, VolumeRaster) else _of_picture(measures, image)
+    return _of_volume(measures, image) if isinstance(image, VolumeRaster) else _of_image(measures, image)
 
 
-def _of_picture(measures: Measures, image: Raster) -> Columns:
+def _of_image(measures: Measures, image: Raster) -> Columns:
     rows, columns = measures.centres.T
     ground = on_the_ground(image, rows + 0.5, columns + 0.5)
     size = image.pixel_size
@@ -51,7 +51,7 @@ def _of_picture(measures: Measures, image: Raster) -> Columns:
     step_lengths = np.sqrt(np.concatenate([squares, squares.sum(-1, keepdims=True)], -1))
     perimeters = (measures.edge_steps * step_lengths).sum(1)
     found = [columns, rows, measures.pixels, measures.pixels * ruler.pixel, perimeters, *_axes(measures, ruler)]
-    table = dict(zip(_OF_PICTURES, [*found, np.full(len(rows), ruler.unit)], strict=True))
+    table = dict(zip(_OF_IMAGES, [*found, np.full(len(rows), ruler.unit)], strict=True))
     return table | dict(zip(ON_A_MAP, (ground.longitude, ground.latitude), strict=True)) if ground else table
 
 

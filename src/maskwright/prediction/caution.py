@@ -1,10 +1,7 @@
-"""`--threshold` and `--min-size`: how much it takes for a pixel to leave the background."""
+"""The settings of post-processing."""
 
 from dataclasses import dataclass
 from numbers import Integral, Real
-
-import numpy as np
-from torch import Tensor
 
 from maskwright.errors import MaskwrightError
 from maskwright.schema.classes import IGNORE, Classes
@@ -12,6 +9,8 @@ from maskwright.schema.classes import IGNORE, Classes
 
 @dataclass(frozen=True)
 class Caution:
+    """`--threshold` and `--min-size`: how much it takes for a pixel to leave the background."""
+
     threshold: float | None = None
     """None takes the likeliest class."""
     min_size: int = 0
@@ -36,10 +35,3 @@ class Caution:
                 f"{self} needs a background, and this model has no class of that name or with the value 0. "
                 "Leave it out, or name one `background` with --classes and train again."
             )
-
-
-def foreground(probabilities: Tensor, background: int) -> tuple[np.ndarray, np.ndarray]:
-    """How sure each pixel is to be no background, and its likeliest other class."""
-    others = probabilities.clone()
-    others[background] = -1
-    return (1 - probabilities[background]).cpu().numpy(), others.max(0).indices.short().cpu().numpy()

@@ -28,7 +28,7 @@ class Job:
     relative: Path
     """Its outputs get this path, with their own suffixes."""
     pixel_size: PixelSize | None = None
-    """From `--spacing`, for a picture."""
+    """From `--spacing`, for a 2-D image."""
     mask: Path = Path()
     origin: Origin = field(default_factory=Origin)
     stale: dict[type[FileOutput], Path] = field(default_factory=dict)

@@ -1,27 +1,62 @@
-"""From logits to a mask, with its confidence and its objects."""
+"""From a network's outputs to a mask, with its confidence and its instances."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from maskwright.objects.depths import LEVELS
+from maskwright.models.targets import Target
 from maskwright.objects.finding import ObjectFinder
 from maskwright.objects.scratch import Scratch
-from maskwright.prediction.caution import Caution, foreground
-from maskwright.rasters.images import read_pixels
+from maskwright.prediction.caution import Caution
+from maskwright.rasters.images import missing_in, read_pixels
 from maskwright.rasters.raster import Raster
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.window import Window
-from maskwright.tiling.tiler import Blended
+from maskwright.tiling.tiler import Blended, window_of
 
-Parts = Iterable[tuple[Blended, np.ndarray]]
-"""Each with its likeliest classes."""
 _CONFIDENCES = np.dtype([("own", np.uint8), ("background", np.uint8)])
+
+
+class Prediction:
+    """A network's blended outputs over a region, as its target decodes them."""
+
+    def __init__(self, blended: Blended, target: Target) -> None:
+        self._blended, self.target = blended, target
+        self.box, self.pixels = blended.box, blended.pixels
+
+    @property
+    def window(self) -> Window:
+        return window_of(self.box)
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        """The likeliest mask, with IGNORE where the image has no data."""
+        return self._with_gaps(self.target.decode(self.target.class_logits(self._blended.sums)))
+
+    def mask(self, threshold: float | None) -> np.ndarray:
+        if threshold is None:
+            return self.indices
+        return self._with_gaps(self.target.decode_at(self.probabilities(), threshold))
+
+    def _with_gaps(self, mask: np.ndarray) -> np.ndarray:
+        missing = missing_in(self.pixels)
+        if missing is not None:
+            mask[missing] = IGNORE
+        return mask
+
+    def logits(self) -> Tensor:
+        return self.target.class_logits(self._blended.mean())
+
+    def probabilities(self) -> Tensor:
+        return self.target.probabilities(self.logits())
+
+    def distances(self) -> np.ndarray | None:
+        return self.target.distances(self._blended.mean())
 
 
 class Wanted(NamedTuple):
@@ -50,37 +85,37 @@ class Part(NamedTuple):
     """In the whole image."""
 
 
-def mask_parts(parts: Parts, image: Raster, card: Card, caution: Caution, wanted: Wanted) -> Iterator[Part]:
-    if caution.threshold is not None:
-        parts = _thresholded(parts, caution.threshold, card.classes.background)
+def mask_parts(
+    predictions: Iterable[Prediction], image: Raster, card: Card, caution: Caution, wanted: Wanted
+) -> Iterator[Part]:
+    """An image's mask after post-processing."""
     if wanted.objects or caution.min_size > 1:
-        yield from _by_objects(parts, image, card, caution.min_size, wanted)
+        yield from _with_instances(predictions, image, card, caution, wanted)
         return
-    for blended, indices in parts:
-        part = Part(blended.window, indices, blended.pixels)
-        yield part._replace(confidence=_confidence(blended.probabilities(), indices)) if wanted.confidence else part
+    for prediction in predictions:
+        part = Part(prediction.window, prediction.mask(caution.threshold), prediction.pixels)
+        if wanted.confidence:
+            confidence = prediction.target.confidence(prediction.probabilities(), part.indices)
+            part = part._replace(confidence=_in_percent(confidence))
+        yield part
 
 
-def _thresholded(parts: Parts, threshold: float, background: int) -> Parts:
-    for blended, likeliest in parts:
-        sureness, others = foreground(blended.probabilities(), background)
-        indices = np.where(sureness >= threshold, others, np.int16(background))
-        yield blended, np.where(likeliest == IGNORE, likeliest, indices)
-
-
-def _by_objects(parts: Parts, image: Raster, card: Card, min_size: int, wanted: Wanted) -> Iterator[Part]:
+def _with_instances(
+    predictions: Iterable[Prediction], image: Raster, card: Card, caution: Caution, wanted: Wanted
+) -> Iterator[Part]:
     """No part is final until the whole image is predicted, so they wait on disk."""
     background = card.classes.background
     with ObjectFinder(image, background) as finder, closing(Scratch(image.width, _CONFIDENCES)) as confidences:
-        for blended, indices in parts:
-            depths = blended.depths() if wanted.objects else None
-            finder.add(blended.window, indices, None if depths is None else _as_bytes(depths, LEVELS))
+        for prediction in predictions:
+            indices = prediction.mask(caution.threshold)
+            finder.add(prediction.window, indices, prediction.distances() if wanted.objects else None)
             if wanted.confidence:
-                probabilities = blended.probabilities()
-                both = np.stack([_confidence(probabilities, indices), _as_bytes(probabilities[background], 100)], -1)
-                confidences.write(blended.window, both.view(_CONFIDENCES)[..., 0])
+                probabilities = prediction.probabilities()
+                own = prediction.target.confidence(probabilities, indices)
+                both = np.stack([_in_percent(own), _in_percent(probabilities[background])], -1)
+                confidences.write(prediction.window, both.view(_CONFIDENCES)[..., 0])
 
-        count = finder.find(min_size)
+        count = finder.find(caution.min_size)
         for window, indices, numbers in finder.strips():
             part = Part(window, indices, read_pixels(image, card.bands, window), objects=numbers, object_count=count)
             if wanted.confidence:
@@ -89,10 +124,5 @@ def _by_objects(parts: Parts, image: Raster, card: Card, min_size: int, wanted: 
             yield part
 
 
-def _confidence(probabilities: Tensor, indices: np.ndarray) -> np.ndarray:
-    chosen = torch.from_numpy(indices).to(probabilities.device, torch.int64).clamp(min=0)
-    return _as_bytes(probabilities.gather(0, chosen[None])[0], 100)
-
-
-def _as_bytes(shares: Tensor, whole: int) -> np.ndarray:
-    return (whole * shares).round().byte().cpu().numpy()
+def _in_percent(probabilities: Tensor) -> np.ndarray:
+    return (100 * probabilities).round().byte().cpu().numpy()

@@ -13,7 +13,7 @@ from maskwright.errors import MaskwrightError
 from maskwright.models.segmenter import Segmenter
 from maskwright.prediction.masks import Wanted
 from maskwright.prediction.predictor import Predictor
-from maskwright.prediction.value_ranges import Remarks, warn_of_other_scale
+from maskwright.prediction.value_ranges import Remarks, print_warnings
 from maskwright.rasters.composed import open_image
 from maskwright.rasters.raster import ArrayRaster, Raster, from_pillow
 from maskwright.rasters.volume_rasters import ArrayVolume, VolumeRaster
@@ -22,7 +22,7 @@ from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE, Class
 from maskwright.schema.volume import Spacing, voxel_spacing
 
-Picture = str | os.PathLike[str] | Image.Image | np.ndarray
+ImageInput = str | os.PathLike[str] | Image.Image | np.ndarray
 
 
 class Model:
@@ -49,7 +49,7 @@ class Model:
 
     def predict(
         self,
-        image: Picture,
+        image: ImageInput,
         *,
         indices: bool = False,
         spacing: Sequence[float] | None = None,
@@ -62,39 +62,39 @@ class Model:
         A volume is a file, a DICOM folder or an array [slices, rows, columns]. Its mask has those axes as the file
         stores them, which is how SimpleITK and tifffile give them, and the transpose of nibabel's. So has `spacing`.
         """
-        with self._opened(image, spacing) as (raster, seen):
-            parts = self._predictor.masks(raster, Wanted(), seen)
+        with self._opened(image, spacing) as (raster, remarks):
+            parts = self._predictor.masks(raster, Wanted(), remarks)
             mask = _as_stored(assemble(((part.window, part.indices) for part in parts), raster), raster)
         return mask if indices else self._predictor.card.classes.to_values(mask)
 
-    def probabilities(self, image: Picture, *, spacing: Sequence[float] | None = None) -> np.ndarray:
+    def probabilities(self, image: ImageInput, *, spacing: Sequence[float] | None = None) -> np.ndarray:
         """float32 [height, width, classes] in the order of `classes`, and NaN where the image has no data.
 
         It takes what `predict` takes. `threshold` and `min_size` play no part.
         """
-        with self._opened(image, spacing) as (raster, seen):
+        with self._opened(image, spacing) as (raster, remarks):
             whole = np.empty((raster.height, raster.width, len(self.classes)), np.float32)
-            for blended, likeliest in self._predictor.parts(raster, seen):
-                part = whole[blended.window.slices]
-                part[:] = blended.probabilities().movedim(0, 2).cpu().numpy()
-                part[likeliest == IGNORE] = np.nan
+            for prediction in self._predictor.parts(raster, remarks):
+                part = whole[prediction.window.slices]
+                part[:] = prediction.probabilities().movedim(0, 2).cpu().numpy()
+                part[prediction.indices == IGNORE] = np.nan
             return _as_stored(whole, raster)
 
-    def objects(self, image: Picture, *, spacing: Sequence[float] | None = None) -> np.ndarray:
+    def objects(self, image: ImageInput, *, spacing: Sequence[float] | None = None) -> np.ndarray:
         """int32 [height, width]: 0 for the background, and a number from 1 for each object. It takes what `predict` takes.
 
         Unless the model has learned from separate objects, each connected region of a class is one.
         """
-        with self._opened(image, spacing) as (raster, seen):
-            strips = [part.objects for part in self._predictor.masks(raster, Wanted(objects=True), seen)]
+        with self._opened(image, spacing) as (raster, remarks):
+            strips = [part.objects for part in self._predictor.masks(raster, Wanted(objects=True), remarks)]
             return _as_stored(np.concatenate(strips), raster)
 
     @contextmanager
-    def _opened(self, image: Picture, spacing: Sequence[float] | None) -> Iterator[tuple[Raster, Remarks]]:
-        seen: Remarks = []
+    def _opened(self, image: ImageInput, spacing: Sequence[float] | None) -> Iterator[tuple[Raster, Remarks]]:
+        remarks: Remarks = []
         with _as_raster(image, self._predictor.card, voxel_spacing(spacing)) as raster:
-            yield raster, seen
-        warn_of_other_scale(seen, self._predictor.card)
+            yield raster, remarks
+        print_warnings(remarks, self._predictor.card)
 
 
 def _as_stored(values: np.ndarray, raster: Raster) -> np.ndarray:
@@ -103,7 +103,7 @@ def _as_stored(values: np.ndarray, raster: Raster) -> np.ndarray:
     return np.ascontiguousarray(raster.turning.undo(values.reshape(*raster.grid.shape, *values.shape[2:])))
 
 
-def _as_raster(image: Picture, card: Card, spacing: Spacing | None) -> Raster:
+def _as_raster(image: ImageInput, card: Card, spacing: Spacing | None) -> Raster:
     if isinstance(image, str | os.PathLike):
         return open_image([Path(image)], spacing=spacing)
     if isinstance(image, Image.Image):

@@ -48,9 +48,8 @@ def start_session(content: bytes, device: torch.device) -> Any:
 
 
 def outputs_of(session: Any, inputs: dict[str, np.ndarray]) -> np.ndarray:
-    """The logits, with those of any depths as a last channel."""
-    logits, *depths = session.run(None, inputs)
-    return np.concatenate([logits, *depths], 1) if depths else logits
+    """All of the file's outputs, as the channels of one array."""
+    return np.concatenate(session.run(None, inputs), 1)
 
 
 def forward_of(session: Any) -> Forward:
@@ -67,8 +66,9 @@ def open_onnx(path: Path, device: torch.device) -> tuple[Card, Forward]:
     try:
         session = start_session(path.read_bytes(), device)
         content = json.loads(session.get_modelmeta().custom_metadata_map[METADATA])
-        check_version(path, content.pop("format"), Card.FORMAT)
-        card = Card.model_validate(content)
+        stored_format = content.pop("format")
+        check_version(path, stored_format, Card.FORMAT)
+        card = Card.model_validate(content).migrated(stored_format)
     except ValidationError as error:
         raise FileError(path, f"has metadata that is not valid ({explain(error)}). Export the run again.") from None
     except (MaskwrightError, OSError, MemoryError):

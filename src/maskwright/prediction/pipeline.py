@@ -168,8 +168,8 @@ def _with_progress(messages: Iterator[Any], image: Raster | None, advance: Advan
     done = 0.0
     for message in messages:
         if image is not None and isinstance(message, Part):
-            share = message.window.area / image.whole.area
-            advance(by=share)
-            done += share
+            fraction = message.window.area / image.whole.area
+            advance(by=fraction)
+            done += fraction
         yield message
     advance(by=1 - done)

@@ -1,48 +1,63 @@
-"""Running a trained network over a raster of any size."""
+"""Running a trained network over an image or a volume of any size."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from maskwright import kit
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.models.inference import Arithmetic, FastModel, choose_arithmetic
-from maskwright.models.inputs import as_batch
 from maskwright.models.segmenter import Segmenter, place
+from maskwright.models.targets import target_of
 from maskwright.prediction.caution import Caution
-from maskwright.prediction.masks import Part, Wanted, mask_parts
-from maskwright.prediction.value_ranges import Doubt, ImageSample, Remarks, Seen, warn_of_other_scale
-from maskwright.prediction.volumes import doubts_about, predict_volume, slice_logits
+from maskwright.prediction.masks import Part, Prediction, Wanted, mask_parts
+from maskwright.prediction.value_ranges import ImageRange, ImageSample, InputWarning, Remarks, print_warnings
+from maskwright.prediction.volumes import predict_volume, volume_warnings
 from maskwright.rasters.images import read_pixels
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.volume_rasters import AS_CHANNELS, VolumeRaster
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import PredictionPrecision
-from maskwright.schema.window import most_tile
-from maskwright.tiling.tiler import Blended, Forward, Needed, Read, blend, everywhere
+from maskwright.schema.window import Window, most_tile
+from maskwright.tiling import tiler
+from maskwright.tiling.tiler import Axis, Blended, Box, Forward, window_of
+
+Needed = Callable[[Window], bool] | None
+"""Whether a tile holds a pixel that counts. None if all do."""
 
 NO_DATA = "An image has no data at all: each pixel is transparent, NaN or nodata. It gets no class, count or verdict."
 _UP_DOWN, _LEFT_RIGHT = -3, -2
 _GPU_BATCH_PIXELS = 1 << 20
 """A GPU waits for Python on fewer. This is one tile of the largest usual size, so batches need no more memory."""
+_MAX_SLAB_VALUES = 1 << 28
+"""A 3-D network's outputs are held for a whole layer of tiles, so wide slices get thinner tiles."""
+_MIN_TILE_SLICES = 8
 
 
-def _forward_of(network: Callable[[torch.Tensor], torch.Tensor], card: Card) -> Forward:
-    def forward(pixels: np.ndarray) -> torch.Tensor:
-        if card.model.is_3d:
-            return network(torch.tensor(pixels).movedim(-1, 0)[None])[0]
-        logits = network(as_batch(pixels))
-        return logits[0] if pixels.ndim == 3 else logits
+def network_axes(card: Card) -> int:
+    """How many axes the network's tiles have."""
+    return 3 if card.model.is_3d else 2
+
+
+def as_forward(network: Callable[[Tensor], Tensor], card: Card) -> Forward:
+    """A network of batches [batch, bands, *axes] as the tiler calls it."""
+    tile_dims = network_axes(card) + 1
+
+    def forward(pixels: np.ndarray) -> Tensor:
+        outputs = network(torch.tensor(pixels).reshape(-1, *pixels.shape[-tile_dims:]).movedim(-1, 1))
+        return outputs[0] if pixels.ndim == tile_dims else outputs
 
     return forward
 
 
 def _trained_flips(card: Card) -> list[tuple[int, ...]]:
-    """The axes of each flip that the model met in training. Flipping both is half a turn."""
+    """The axes of each flip that the model met in training. Flipping both is a rotation by 180 degrees."""
     flips: list[tuple[int, ...]] = []
     if card.mirror:
         flips.append((_LEFT_RIGHT,))
@@ -54,18 +69,18 @@ def _trained_flips(card: Card) -> list[tuple[int, ...]]:
 
 
 class Predictor:
-    """Class indices for any raster. A batch holds tiles of one image only, so no result depends on other images.
+    """A model with its tiling and decoding. A batch holds tiles of one image only, so no result depends on other images.
 
-    With `tta`, logits are averaged over the flips that the model met in training.
+    With `tta` (test-time augmentation), outputs are averaged over the flips that the model met in training.
     """
 
     def __init__(self, card: Card, forward: Forward, *, tta: bool = False, batch_pixels: int = 0) -> None:
-        self.card = card
+        self.card, self.target = card, target_of(card)
         self.forward = forward
         self._batch_pixels = batch_pixels
         self.arithmetic = Arithmetic(torch.float32)
         self.caution = Caution()
-        self._seen: Remarks = []
+        self._remarks: Remarks = []
         self._flips = _trained_flips(card) if tta else []
         if tta and not self._flips:
             raise MaskwrightError("This model trained without flips, so they would harm it. Leave out --tta.")
@@ -78,7 +93,7 @@ class Predictor:
         model = place(model, device)
         fast = FastModel(model, choose_arithmetic(model, precision))
         batch_pixels = _GPU_BATCH_PIXELS if device.type == "cuda" else 0
-        predictor = cls(model.card, _forward_of(fast, model.card), tta=tta, batch_pixels=batch_pixels)
+        predictor = cls(model.card, as_forward(fast, model.card), tta=tta, batch_pixels=batch_pixels)
         predictor.arithmetic = fast.arithmetic
         return predictor
 
@@ -86,62 +101,90 @@ class Predictor:
         """From now on run the model itself, with its hooks and whatever weights it has then."""
 
         @torch.no_grad()
-        def network(pixels: torch.Tensor) -> torch.Tensor:
+        def network(pixels: Tensor) -> Tensor:
             with self.arithmetic.applied(model.device):
                 return model.eval()(pixels.to(model.device), with_depth=True)
 
-        self.forward = _forward_of(network, self.card)
+        self.forward = as_forward(network, self.card)
 
-    def tiles_at_once(self, tile_pixels: int) -> int:
+    def axes(self, shape: Sequence[int]) -> list[Axis]:
+        """How an input of this shape is cut into tiles."""
+        spec = self.card.model
+        axes = [Axis(side, spec.tile, spec.overlap) for side in shape[-2:]]
+        if spec.volume and len(shape) == 3:
+            fitting = _MAX_SLAB_VALUES // (self.target.channels * math.prod(shape[1:]))
+            slices = min(spec.volume.depth, max(fitting, _MIN_TILE_SLICES))
+            axes.insert(0, Axis(shape[0], slices, min(spec.overlap, slices // 4)))
+        return axes
+
+    def batch_size(self, axes: Sequence[Axis]) -> int:
         fitting = most_tile(len(self.card.classes), self.card.channels) ** 2
-        return max(1, min(self._batch_pixels, fitting) // tile_pixels)
+        return max(1, min(self._batch_pixels, fitting) // math.prod(axis.size for axis in axes))
 
-    def _logits(self, pixels: np.ndarray) -> torch.Tensor:
+    def _outputs(self, pixels: np.ndarray) -> Tensor:
         total = self.forward(pixels).float()
         for axes in self._flips:
-            logits = self.forward(np.flip(pixels, axes).copy())
-            total = total + logits.flip([axis + 1 for axis in axes])  # Logits have no bands after their columns.
+            outputs = self.forward(np.flip(pixels, axes).copy())
+            total = total + outputs.flip([axis + 1 for axis in axes])  # Outputs have no bands after their columns.
         return total / (1 + len(self._flips)) if self._flips else total
 
-    def blend(self, read: Read, size: tuple[int, int], needed: Needed = everywhere) -> Iterator[Blended]:
-        spec, outputs, bands = self.card.model, self.card.outputs, self.card.bands.count
-        for part in blend(
-            read, self._logits, size, outputs, spec.tile, spec.overlap, self.tiles_at_once, bands=bands, needed=needed
-        ):
-            yield part.with_depth_apart(len(self.card.classes))
+    def _blend(
+        self,
+        read: tiler.Read,
+        shape: Sequence[int],
+        needed: Callable[[Box], bool] | None = None,
+        *,
+        in_order: bool = False,
+    ) -> Iterator[Blended]:
+        axes = self.axes(shape)
+        return tiler.blend(
+            read,
+            self._outputs,
+            axes,
+            self.target.channels,
+            bands=self.card.bands.count,
+            batch_size=self.batch_size(axes),
+            needed=needed,
+            in_order=in_order,
+        )
 
-    def blend_array(self, pixels: np.ndarray) -> Iterator[Blended]:
-        height, width, _ = pixels.shape
-        return self.blend(lambda window: pixels[window.slices], (height, width))
+    def blend(
+        self, read: Callable[[Window], np.ndarray], size: tuple[int, int], needed: Needed = None
+    ) -> Iterator[Prediction]:
+        """For an image that is read window by window."""
+        is_needed = (lambda box: needed(window_of(box))) if needed else None
+        return (Prediction(one, self.target) for one in self._blend(lambda box: read(window_of(box)), size, is_needed))
 
-    def slices(self, voxels: np.ndarray) -> Iterator[torch.Tensor]:
-        """The logits of each slice of a volume that is prepared already."""
-        return slice_logits(voxels, self.card, self._logits)
+    def blend_array(self, pixels: np.ndarray) -> Iterator[Prediction]:
+        """For pixels [*axes, bands] as the network takes them."""
+        return (Prediction(one, self.target) for one in self._blend(pixels.__getitem__, pixels.shape[:-1]))
 
-    def masks(self, image: Raster, wanted: Wanted, seen: Remarks | None = None) -> Iterator[Part]:
-        """The mask as `caution` has it."""
-        return mask_parts(self.parts(image, seen), image, self.card, self.caution, wanted)
+    def _slabs(self, voxels: np.ndarray) -> Iterator[Tensor]:
+        shape = voxels.shape[:-1]
+        return tiler.slabs(self._blend(voxels.__getitem__, shape, in_order=True), shape, self.target.channels)
 
-    def parts(
-        self, image: Raster, seen: Remarks | None = None, needed: Needed = everywhere
-    ) -> Iterator[tuple[Blended, np.ndarray]]:
-        """Each part with its likeliest classes. Remarks on the image go to `seen`, or else are kept for `warn_of_scales`."""
-        parts_of = self._parts_of_volume if self.card.model.volume else partial(self._parts_of_picture, needed=needed)
-        seen = self._seen if seen is None else seen
+    def masks(self, image: Raster, wanted: Wanted, remarks: Remarks | None = None) -> Iterator[Part]:
+        """The mask after post-processing."""
+        return mask_parts(self.parts(image, remarks), image, self.card, self.caution, wanted)
+
+    def parts(self, image: Raster, remarks: Remarks | None = None, needed: Needed = None) -> Iterator[Prediction]:
+        """Predictions that hold each pixel once. Remarks on the image go to `remarks`, or else wait for `print_warnings`."""
+        predict = self._predict_volume if self.card.model.volume else partial(self._predict_image, needed=needed)
+        remarks = self._remarks if remarks is None else remarks
         has_data = False
         try:
-            for part in parts_of(image, seen):
-                indices = part.indices()
+            for prediction in predict(image, remarks):
+                indices = prediction.indices  # Decoding is what finds outputs that are not finite.
                 has_data = has_data or bool((indices != IGNORE).any())
-                yield part, indices
+                yield prediction
         except FloatingPointError as error:
             raise FileError(
                 image.path, f"cannot be predicted: {error}. Use --precision fp32, or train again."
             ) from None
-        if not has_data and needed is everywhere:
-            seen.append(Doubt(image.path, NO_DATA))
+        if not has_data and needed is None:
+            remarks.append(InputWarning(image.path, NO_DATA))
 
-    def _parts_of_picture(self, image: Raster, seen: Remarks, needed: Needed) -> Iterator[Blended]:
+    def _predict_image(self, image: Raster, remarks: Remarks, needed: Needed) -> Iterator[Prediction]:
         if isinstance(image, VolumeRaster):
             raise FileError(image.path, f"is a volume, but the model trained on single pictures. {AS_CHANNELS}")
         sample = ImageSample(image.whole.area)
@@ -150,16 +193,18 @@ class Predictor:
             yield part
         values = sample.values()
         if values:
-            seen.append(Seen(image.path, values))
+            remarks.append(ImageRange(image.path, values))
 
-    def _parts_of_volume(self, image: Raster, seen: Remarks) -> Iterator[Blended]:
+    def _predict_volume(self, image: Raster, remarks: Remarks) -> Iterator[Prediction]:
         if not isinstance(image, VolumeRaster):
             cause = "is one picture, but the model trained on volumes. Pass a volume, or the folder of a DICOM series."
             raise FileError(image.path, cause)
-        yield from predict_volume(image, self.card, self._logits)
-        seen += [Doubt(image.path, text) for text in doubts_about(image, self.card)]
+        spec, bands = self.card.model.volume, self.card.bands
+        assert spec is not None
+        yield from (Prediction(one, self.target) for one in predict_volume(image, spec, bands, self._slabs))
+        remarks += [InputWarning(image.path, text) for text in volume_warnings(image, spec, bands)]
 
-    def warn_of_scales(self) -> None:
-        """Of images since the last call whose values are unlike those of training. Every process must call."""
-        seen, self._seen = self._seen, []
-        warn_of_other_scale([one for share in kit.gather(seen) for one in share], self.card)
+    def print_warnings(self) -> None:
+        """About the images since the last call. Every process must call."""
+        remarks, self._remarks = self._remarks, []
+        print_warnings([one for share in kit.gather(remarks) for one in share], self.card)

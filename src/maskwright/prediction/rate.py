@@ -1,58 +1,38 @@
-"""How fast a model predicts on this machine."""
+"""A model's throughput on this machine."""
 
+import math
 import time
+from collections.abc import Sequence
+from itertools import islice, product
 
 import numpy as np
 
-from maskwright.prediction.predictor import Predictor
-from maskwright.schema.profile import Size
-from maskwright.schema.volume import Shape3
-from maskwright.schema.window import spans, tiles
+from maskwright.prediction.predictor import Predictor, network_axes
+from maskwright.tiling.tiler import tile_box
 
 _ENOUGH_SECONDS = 0.4
-_MOST_CALLS = 20
+_MAX_CALLS = 20
 _UNDISTURBED = 0.25
-"""This quantile of the times counts. In so short a look, a hiccup could decide the mean."""
+"""This quantile of the times counts. In so short a measurement, a hiccup could decide the mean."""
 
 
-def seconds_per_image(predictor: Predictor, size: Size) -> float:
-    """From pixels in memory to class indices. An image's tiles are all of one size, so only a few are timed."""
-    spec = predictor.card.model
-    windows = tiles(*size, spec.tile, spec.overlap)
-    timed = windows[: predictor.tiles_at_once(windows[0].area)]
-    height = max(window.top + window.height for window in timed)
-    width = max(window.left + window.width for window in timed)
-    shape = (height, width, predictor.card.channels)
-    pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+def seconds_per_image(predictor: Predictor, shape: Sequence[int]) -> float:
+    """From an image or a prepared volume in memory to class indices. Its tiles are all of one size, so one batch is timed."""
+    leading = len(shape) - network_axes(predictor.card)  # A 2-D network takes a volume slice by slice.
+    axes = predictor.axes(shape[leading:])
+    batch = islice(product(*(range(len(axis)) for axis in axes)), predictor.batch_size(axes))
+    timed_shape = [side.stop for side in tile_box(axes, np.max(list(batch), 0))]
+    pixels = np.random.default_rng(0).integers(256, size=(*timed_shape, predictor.card.channels), dtype=np.uint8)
 
     def predict() -> float:
         started = time.perf_counter()
-        for part in predictor.blend_array(pixels):
-            part.indices()
+        for prediction in predictor.blend_array(pixels):
+            _ = prediction.indices
         return time.perf_counter() - started
 
     predict()  # Kernels are made for each new size.
     times = [predict()]
-    while sum(times) < _ENOUGH_SECONDS and len(times) < _MOST_CALLS:
+    while sum(times) < _ENOUGH_SECONDS and len(times) < _MAX_CALLS:
         times.append(predict())
-    return float(np.quantile(times, _UNDISTURBED)) * len(windows) / len(tiles(height, width, spec.tile, spec.overlap))
-
-
-def seconds_per_volume(predictor: Predictor, shape: Shape3) -> float:
-    """From a prepared volume to logits. One tile is timed."""
-    spec = predictor.card.model
-    assert spec.volume is not None
-    slices, rows, columns = shape
-    if spec.takes_slices:
-        return slices * seconds_per_image(predictor, (rows, columns))
-
-    slabs = spans(slices, spec.volume.depth, min(spec.overlap, spec.volume.depth // 4))
-    windows = tiles(rows, columns, spec.tile, spec.overlap)
-    (_, depth), window = slabs[0], windows[0]
-    voxels = np.zeros((depth, window.height, window.width, predictor.card.channels), np.float16)
-    times = []
-    for _ in range(2):  # Kernels are made for each new size.
-        started = time.perf_counter()
-        list(predictor.slices(voxels))
-        times.append(time.perf_counter() - started)
-    return min(times) * len(slabs) * len(windows)
+    tiles = math.prod(shape[:leading]) * math.prod(map(len, axes))
+    return float(np.quantile(times, _UNDISTURBED)) * tiles / math.prod(map(len, predictor.axes(timed_shape)))

@@ -1,4 +1,4 @@
-"""Noticing images whose numbers are on another scale than the training images' were, as 0 to 255 for 0 to 1."""
+"""Warnings about inputs, such as images on another scale than the training images: 0 to 255 for 0 to 1."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,19 +21,6 @@ _LEAST_BEYOND_FRACTIONS = 16
 _ENDS_OF_BIT_DEPTHS = (255, 4095)
 _MOST_DARK_BY_CHANCE = 7
 """So many images may all be dark ones. More than that are on another scale."""
-_DEVIATIONS = 3
-
-
-def trained_range(card: Card) -> ValueRange:
-    """A model of format 1 has only its mean and deviation to tell it."""
-    if card.value_range:
-        return ValueRange(*card.value_range)
-    mean, reach = np.array(card.mean), _DEVIATIONS * np.array(card.std)
-    low, high = float((mean - reach).min()), float((mean + reach).max())
-    if card.bands.dtype == "float":
-        return ValueRange(low, high)
-    limits = np.iinfo(card.bands.dtype)
-    return ValueRange(max(low, limits.min), min(high, limits.max))
 
 
 def is_far_outside(found: ValueRange, trained: ValueRange) -> bool:
@@ -59,19 +46,22 @@ def is_sliver(found: ValueRange, trained: ValueRange, images: int) -> bool:
     return fills_fewer_bits or images > _MOST_DARK_BY_CHANCE
 
 
-class Seen(NamedTuple):
+class ImageRange(NamedTuple):
+    """The range of an image's values."""
+
     path: Path
     values: ValueRange
 
 
-class Doubt(NamedTuple):
+class InputWarning(NamedTuple):
     """Why an image's prediction may be wrong."""
 
     path: Path
     text: str
 
 
-Remarks = list[Seen | Doubt]
+Remarks = list[ImageRange | InputWarning]
+"""What was noticed about the images of a call. Ranges are judged together, at its end."""
 
 
 class ImageSample:
@@ -82,7 +72,7 @@ class ImageSample:
         self._grids: list[np.ndarray] = []
 
     def add(self, pixels: np.ndarray) -> None:
-        """8-bit pictures have only one scale, so nothing is kept of them."""
+        """8-bit images have only one scale, so nothing is kept of them."""
         if pixels.dtype != np.uint8:
             self._grids.append(pixels[on_grid(self._area)].reshape(-1, pixels.shape[2]).copy())
 
@@ -96,36 +86,35 @@ class ImageSample:
         return ValueRange(float(np.nanmin(lows)), float(np.nanmax(highs)))
 
 
-def images_on_other_scale(seen: list[Seen], trained: ValueRange) -> list[Seen]:
+def images_on_other_scale(ranges: list[ImageRange], trained: ValueRange) -> list[ImageRange]:
     """Small numbers beside images of the usual range are darkness, unless they are fractions."""
-    odd = [one for one in seen if is_far_outside(one.values, trained) or looks_like_fractions(one.values, trained)]
-    if odd or not seen:
+    odd = [one for one in ranges if is_far_outside(one.values, trained) or looks_like_fractions(one.values, trained)]
+    if odd or not ranges:
         return odd
-    together = ValueRange(min(one.values.low for one in seen), max(one.values.high for one in seen))
-    return seen if is_sliver(together, trained, len(seen)) else []
+    together = ValueRange(min(one.values.low for one in ranges), max(one.values.high for one in ranges))
+    return ranges if is_sliver(together, trained, len(ranges)) else []
 
 
-def warn_of_other_scale(remarks: Remarks, card: Card) -> None:
+def print_warnings(remarks: Remarks, card: Card) -> None:
     for text in remarks_in_words(remarks, card):
         say(f"  warning: {text}")
 
 
 def remarks_in_words(remarks: Remarks, card: Card) -> Iterator[str]:
     """One warning of a kind for all the images of a call."""
-    doubts = [remark for remark in remarks if isinstance(remark, Doubt)]
-    for text in dict.fromkeys(doubt.text for doubt in doubts):
-        yield f"{text} [{some(doubt.path for doubt in doubts if doubt.text == text)}]"
+    warnings = [remark for remark in remarks if isinstance(remark, InputWarning)]
+    for text in dict.fromkeys(warning.text for warning in warnings):
+        yield f"{text} [{some(warning.path for warning in warnings if warning.text == text)}]"
 
-    seen = [remark for remark in remarks if isinstance(remark, Seen)]
-    if not seen or card.bands.dtype == "uint8":
+    ranges = [remark for remark in remarks if isinstance(remark, ImageRange)]
+    if card.value_range is None or card.bands.dtype == "uint8":
         return
-    trained = trained_range(card)
-    odd = images_on_other_scale(seen, trained)
+    trained = ValueRange(*card.value_range)
+    odd = images_on_other_scale(ranges, trained)
     if not odd:
         return
     others = f" So it is with {count(len(odd) - 1, 'other image')}." if len(odd) > 1 else ""
-    about = "" if card.value_range else "about "
     yield (
-        f"{odd[0].path} holds values from {odd[0].values}, but the model trained on {about}{trained}."
+        f"{odd[0].path} holds values from {odd[0].values}, but the model trained on {trained}."
         f"{others} The prediction is probably wrong. Scale the images as the training images were."
     )

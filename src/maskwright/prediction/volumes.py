@@ -1,6 +1,6 @@
-"""Predicting a volume: to the model's grid, through the tiler, and back onto its own grid, slice by slice."""
+"""Predicting a volume: resampled to the model's spacing, tiled, and resampled back to its own grid, slice by slice."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -9,42 +9,42 @@ from torch import Tensor
 
 from maskwright.rasters.images import read_pixels
 from maskwright.rasters.volume_rasters import VolumeRaster
-from maskwright.schema.card import Card
+from maskwright.schema.bands import Bands
 from maskwright.schema.volume import AIR, UNIT, Shape3, Spacing, VolumeSpec, show_spacing
-from maskwright.tiling.slabs import blend_picture, blend_slices
-from maskwright.tiling.tiler import Blended, Forward
+from maskwright.tiling.tiler import Blended
 from maskwright.volumes.orientation import VIEWS
 from maskwright.volumes.preparing import check_resampled_size, prepare, sample_of, with_neighbours
 
+Slabs = Callable[[np.ndarray], Iterator[Tensor]]
+"""From an array that the network takes to its outputs, as the tiler's `slabs` gives them."""
 _FAR_FROM_USUAL = 4
 """Times the mean side of a voxel. Thin and thick slices differ by less."""
 
 
-def predict_volume(image: VolumeRaster, card: Card, forward: Forward) -> Iterator[Blended]:
-    """A part for each slice of the image."""
-    spec = card.model.volume
-    assert spec is not None
-    shape, spacing = image.grid.shape, spacing_for(image, spec)
+def predict_volume(image: VolumeRaster, spec: VolumeSpec, bands: Bands, slabs: Slabs) -> Iterator[Blended]:
+    """The outputs for each slice of the image."""
+    shape, spacing = image.grid.shape, _spacing_of(image, spec)
     check_resampled_size(image.path, shape, spacing, spec)
     resampled = spec.resampled_shape(shape, spacing)
 
     def read(index: int) -> np.ndarray:
-        return read_pixels(image, card.bands, image.slice_at(index))
+        return read_pixels(image, bands, image.slice_at(index))
 
-    planes = slice_logits(prepare(read, shape, spacing, spec), card, forward)
+    planes = _planes(prepare(read, shape, spacing, spec), spec, slabs)
     weights = torch.ones(shape[1]), torch.ones(shape[2])
-    for index, logits in enumerate(_on_grid(_upright(planes, spec.slice_axis(spacing)), resampled[0], shape)):
-        yield Blended(image.slice_at(index), read(index), logits, weights).with_depth_apart(len(card.classes))
+    for index, outputs in enumerate(_on_grid(_upright(planes, spec.slice_axis(spacing)), resampled[0], shape)):
+        yield Blended(image.slice_at(index).slices, read(index), outputs, weights)
 
 
-def slice_logits(voxels: np.ndarray, card: Card, forward: Forward) -> Iterator[Tensor]:
-    """[outputs, rows, columns] for each slice of a prepared volume."""
-    spec, outputs = card.model, card.outputs
-    assert spec.volume is not None
-    if spec.is_3d:
-        return blend_slices(voxels, forward, outputs, spec.volume.depth, spec.tile, spec.overlap)
-    slices = (with_neighbours(voxels, index) for index in range(len(voxels)))
-    return (blend_picture(pixels, forward, outputs, spec.tile, spec.overlap) for pixels in slices)
+def _planes(voxels: np.ndarray, spec: VolumeSpec, slabs: Slabs) -> Iterator[Tensor]:
+    """[channels, rows, columns] for each slice of a prepared volume."""
+    if spec.in_slices:
+        for index in range(len(voxels)):
+            yield torch.cat(list(slabs(with_neighbours(voxels, index))), 1)
+        return
+    for slab in slabs(voxels):
+        yield from map(torch.clone, slab.unbind(1))
+        del slab  # With only copies handed out, this frees it before the next is filled.
 
 
 def _upright(planes: Iterator[Tensor], slice_axis: int) -> Iterator[Tensor]:
@@ -64,23 +64,21 @@ def _on_grid(planes: Iterator[Tensor], number: int, shape: Shape3) -> Iterator[T
         position = min(max((index + 0.5) * number / slices - 0.5, 0), number - 1)
         while reached < position:
             lower, upper, reached = upper, next(planes), reached + 1
-        logits = upper if reached == position else upper.lerp(lower, reached - position)
-        if logits.shape[1:] != (rows, columns):
-            logits = F.interpolate(logits[None], (rows, columns), mode="bilinear")[0]
-        yield logits
+        outputs = upper if reached == position else upper.lerp(lower, reached - position)
+        if outputs.shape[1:] != (rows, columns):
+            outputs = F.interpolate(outputs[None], (rows, columns), mode="bilinear")[0]
+        yield outputs
 
 
-def spacing_for(image: VolumeRaster, spec: VolumeSpec) -> Spacing:
+def _spacing_of(image: VolumeRaster, spec: VolumeSpec) -> Spacing:
     """What training was told stands in for a header that says nothing, or only 1 x 1 x 1."""
     if spec.given_spacing and not image.is_given_spacing and image.spacing == UNIT:
         return image.turning.spacing(spec.given_spacing)
     return image.spacing if image.is_measured else spec.assumed_spacing
 
 
-def doubts_about(image: VolumeRaster, card: Card) -> Iterator[str]:
+def volume_warnings(image: VolumeRaster, spec: VolumeSpec, bands: Bands) -> Iterator[str]:
     """Why its prediction may be wrong."""
-    spec = card.model.volume
-    assert spec is not None
     yield from image.file.doubts
     if spec.is_placed and not image.grid.is_placed:
         yield "A volume does not say which way it lies. It is taken to run to the head, the back and the left."
@@ -88,16 +86,16 @@ def doubts_about(image: VolumeRaster, card: Card) -> Iterator[str]:
         usual = show_spacing(spec.usual_spacing)
         yield f"A volume does not say how large its voxels are. They are taken to be {usual} mm, unless you pass --spacing."
 
-    zoom = np.cbrt(np.prod(np.divide(spacing_for(image, spec), spec.usual_spacing)))
+    zoom = np.cbrt(np.prod(np.divide(_spacing_of(image, spec), spec.usual_spacing)))
     if not 1 / _FAR_FROM_USUAL < zoom < _FAR_FROM_USUAL:
         usual = show_spacing(spec.usual_spacing)
         yield f"A volume's voxels are far from the {usual} mm of training. If its header is wrong, pass --spacing."
 
-    if spec.thick_axes and spec.slice_axis(spacing_for(image, spec)) not in spec.thick_axes:
+    if spec.thick_axes and spec.slice_axis(_spacing_of(image, spec)) not in spec.thick_axes:
         yield "A volume's slices lie in another plane than those of training."
 
     if any(spec.ct):
-        bands = sample_of(lambda index: read_pixels(image, card.bands, image.slice_at(index)), image.grid.shape)
-        for values, ct in zip(np.nan_to_num(bands), spec.ct, strict=True):
+        sampled = sample_of(lambda index: read_pixels(image, bands, image.slice_at(index)), image.grid.shape)
+        for values, ct in zip(np.nan_to_num(sampled), spec.ct, strict=True):
             if ct and ct.has_air and values.min() > AIR:
                 yield "The model trained on CT, and a volume holds no air in Hounsfield units. Check that it is in those."

@@ -67,7 +67,7 @@ class ObjectScores(Record):
     recall: float | None
     panoptic_quality: float | None
     count_error: float | None
-    """How far each image's count of each class is off, summed, as a share of the true objects."""
+    """How far each image's count of each class is off, summed, as a fraction of the true objects."""
     true: int
     predicted: int
     splits: int

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright import kit
-from maskwright.schema.classes import IGNORE, Classes, has_sure_background
+from maskwright.models.targets import Target
+from maskwright.schema.classes import IGNORE, has_sure_background
 from maskwright.schema.scores import Boundaries, ClassScore, ImageCounts, ImageScores, Interval, Scores
 from maskwright.scoring.boundaries import mean_boundaries
 from maskwright.scoring.cases import case_dice
@@ -15,11 +16,7 @@ from maskwright.scoring.objects import object_scores
 from maskwright.scoring.verdicts import verdicts
 
 EXAMPLES = 6
-"""Pictures are kept for this many of the best images, and as many of the worst."""
-
-
-def new_matrix(classes: Classes) -> kit.ConfusionMatrix:
-    return kit.ConfusionMatrix(len(classes), ignore_index=IGNORE)
+"""Previews are kept for this many of the best images, and as many of the worst."""
 
 
 class _Intervals(NamedTuple):
@@ -32,15 +29,16 @@ class _Intervals(NamedTuple):
 
 @dataclass
 class ScoreAccumulator:
-    """One confusion matrix, each image's counts, and a few pictures."""
+    """One confusion matrix, each image's counts, and a few previews."""
 
-    classes: Classes
+    target: Target
+    """Of the labels."""
     images: list[ImageCounts] = field(default_factory=list)
     examples: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     """By image: small layers `photo`, `truth` and `predicted`, and those of any objects."""
 
     def __post_init__(self) -> None:
-        self.matrix = new_matrix(self.classes)
+        self.classes, self.matrix = self.target.classes, self.target.confusion_matrix()
 
     def add(self, other: "ScoreAccumulator") -> None:
         self.matrix.add_state(other.matrix.state_dict())
@@ -56,7 +54,7 @@ class ScoreAccumulator:
 
     def gathered(self) -> "ScoreAccumulator":
         """Over all processes, each of which must call."""
-        total = ScoreAccumulator(self.classes)
+        total = ScoreAccumulator(self.target)
         for share in kit.gather(self):
             total.add(share)
         return total
@@ -83,8 +81,8 @@ class ScoreAccumulator:
                 interval=bootstrap.class_iou[index],
                 boundaries=self._boundaries(index),
                 case_dice=cases.by_class[index],
-                precision=_share(right[index], predicted[index]),
-                recall=_share(right[index], pixels[index]),
+                precision=_fraction(right[index], predicted[index]),
+                recall=_fraction(right[index], pixels[index]),
                 missed_images=sum(bool(one.true[index] and not one.predicted[index]) for one in self.images),
                 false_alarm_images=sum(bool(one.predicted[index] and not one.true[index]) for one in self.images),
             )
@@ -132,7 +130,7 @@ class ScoreAccumulator:
         return mean_boundaries(measured) if measured else None
 
 
-def _share(part: int, whole: int) -> float | None:
+def _fraction(part: int, whole: int) -> float | None:
     return part / whole if whole else None
 
 

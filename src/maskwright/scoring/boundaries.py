@@ -16,7 +16,7 @@ from maskwright.schema.volume import Spacing, parse_spacing, voxel_spacing
 MOST_PIXELS = 100_000_000
 """Outlines need both masks whole in memory."""
 _BAND = 0.02
-"""Boundary IoU looks at a band of this share of the image's diagonal."""
+"""Boundary IoU looks at a band of this fraction of the image's diagonal."""
 _DEFAULT_TOLERANCE_PIXELS = 2
 _ROUNDING = 1e-9
 """A distance that equals the tolerance is within it, however it was rounded."""
@@ -75,14 +75,9 @@ class BoundaryMetrics:
 
 def _outline(mask: np.ndarray, void: np.ndarray) -> np.ndarray:
     """The indices of the pixels or voxels that share a side with another class, or with the image's edge."""
-    solid = mask | void
-    inner = solid.copy()
-    for axis in range(mask.ndim):
-        along, neighbours = np.moveaxis(inner, axis, 0), np.moveaxis(solid, axis, 0)
-        along[1:] &= neighbours[:-1]
-        along[:-1] &= neighbours[1:]
-        along[[0, -1]] = False
-    return np.argwhere(mask & ~inner)
+    from scipy import ndimage
+
+    return np.argwhere(mask & ~ndimage.binary_erosion(mask | void, mask=mask))
 
 
 def _rim(mask: np.ndarray, void: np.ndarray, width: int) -> np.ndarray:

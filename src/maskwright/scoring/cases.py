@@ -17,7 +17,7 @@ class CaseDice(NamedTuple):
 
 
 def case_dice(cases: Sequence[ImageCounts], classes: int, background: int) -> CaseDice:
-    """A class that is in neither a case's truth nor its prediction has no Dice there. Pictures have none at all."""
+    """A class that is in neither a case's truth nor its prediction has no Dice there. 2-D images have none at all."""
     if not any(case.is_volume for case in cases):
         return CaseDice([None] * classes)
 

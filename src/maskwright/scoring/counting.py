@@ -11,9 +11,10 @@ from maskwright import kit
 from maskwright.datasets.predictions import Comparison, MaskPair
 from maskwright.datasets.scan.fit import check_same_place
 from maskwright.errors import FileError
+from maskwright.models.targets import Target, target_for
 from maskwright.objects.finding import ObjectFinder
 from maskwright.objects.scratch import Scratch
-from maskwright.prediction.masks import Part, Parts, Wanted, mask_parts
+from maskwright.prediction.masks import Part, Prediction, Wanted, mask_parts
 from maskwright.prediction.predictor import Predictor
 from maskwright.rasters.display.previews import photo_for, start_preview
 from maskwright.rasters.labels import stored_codes
@@ -26,28 +27,33 @@ from maskwright.schema.sample import Sample, Sources
 from maskwright.schema.scores import PartOf
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.boundaries import BoundaryMetrics
-from maskwright.scoring.homes import Homes
+from maskwright.scoring.homes import PartAssignment
 from maskwright.scoring.image_counter import ImageCounter
 from maskwright.scoring.objects import Matching, Numbers, ObjectMatcher
 from maskwright.scoring.verdicts import RegionSizes, has_trade_off
 from maskwright.support.console import progress
-from maskwright.tiling.tiler import everywhere
 
 _PREDICTED = np.dtype([("index", np.int16), ("object", np.int32)])
 
 
 class _Asked(NamedTuple):
-    classes: Classes
+    target: Target
+    """Of the labels."""
     boundaries: BoundaryMetrics | None
     unscored: Collection[int]
-    objects: bool
     examples: bool
     trade_off: bool
 
+    def mask(self, predictor: Predictor, predictions: Iterable[Prediction], image: Raster) -> Iterator[Part]:
+        """With all that the labels' scores need."""
+        wanted = Wanted(objects=self.target.has_instances)
+        parts = mask_parts(predictions, image, predictor.card, predictor.caution, wanted)
+        return (_without(self.unscored, part) for part in parts)
 
-def are_objects(sources: Iterable[Sources]) -> bool:
+
+def target_of_labels(classes: Classes, sources: Iterable[Sources]) -> Target:
     """For all of them together, since an image without a label file holds no objects either."""
-    return any(one.has_objects for one in sources)
+    return target_for(classes, instances=any(one.has_objects for one in sources))
 
 
 def count_samples(
@@ -64,32 +70,30 @@ def count_samples(
     `report_of` has all the samples of a report, if these are among them. It needs examples, and verdicts with other flags.
     `unscored` are classes that this call ignores. Predicting one is a miss, and gives that class no score.
     """
-    objects = are_objects(sample.sources for sample in report_of or samples)
-    asked = _Asked(
-        classes, boundaries, unscored, objects, bool(report_of), has_trade_off(report_of, classes.background)
-    )
+    target = target_of_labels(classes, (sample.sources for sample in report_of or samples))
+    asked = _Asked(target, boundaries, unscored, bool(report_of), has_trade_off(report_of, classes.background))
     share = kit.shard(samples)
-    total = ScoreAccumulator(classes)
+    total = ScoreAccumulator(target)
     with progress("Scoring", len(share)) as advance:
         for sample in share:
             with SampleReader.of(sample, classes, predictor.card.bands) as reader:
                 is_in_parts = sample.side is not None and sample.side.parts
                 total.add((_count_scene if is_in_parts else _count_sample)(predictor, sample, reader, asked))
             advance()
-    predictor.warn_of_scales()
+    predictor.print_warnings()
     return total.gathered()
 
 
 def _count_sample(predictor: Predictor, sample: Sample, reader: SampleReader, asked: _Asked) -> ScoreAccumulator:
     image, card = reader.image, predictor.card
     preview = start_preview(image, card) if asked.examples and sample.pixels.any() else None
-    counter = ImageCounter(reader, asked.classes, asked.boundaries, preview, objects=asked.objects)
-    sizes = RegionSizes(image, asked.classes.background) if asked.trade_off else None
-    parts = _watched(predictor.parts(image), sizes)
-    for part in mask_parts(parts, image, card, predictor.caution, Wanted(objects=asked.objects)):
+    counter = ImageCounter(reader, asked.target, asked.boundaries, preview)
+    sizes = RegionSizes(image) if asked.trade_off else None
+    predictions = predictor.parts(image)
+    for part in asked.mask(predictor, sizes.watch(predictions) if sizes else predictions, image):
         if preview:
             preview.add(part.window, photo=photo_for(preview, part.pixels, card))
-        counter.add(_without(asked.unscored, part))
+        counter.add(part)
     largest = sizes.largest(reader.all_labels() != IGNORE) if sizes else ()
     return counter.finish(name=sample.name, group=sample.kin.unit, digest=sample.digest, largest_regions=largest)
 
@@ -97,25 +101,25 @@ def _count_sample(predictor: Predictor, sample: Sample, reader: SampleReader, as
 def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, asked: _Asked) -> ScoreAccumulator:
     """The held-out parts are cut from the mask that the whole scene gets, and each is counted as an image is."""
     assert scene.side is not None
-    card, total = predictor.card, ScoreAccumulator(asked.classes)
+    card, total = predictor.card, ScoreAccumulator(asked.target)
+    is_matched_whole = asked.target.has_instances  # Instances reach beyond the parts that they are scored in.
     with closing(Scratch(scene.width, _PREDICTED)) as mask:
-        parts = predictor.parts(reader.image, needed=everywhere if asked.objects else scene.side.has_labels_in)
-        for part in mask_parts(parts, reader.image, card, predictor.caution, Wanted(objects=asked.objects)):
+        predictions = predictor.parts(reader.image, needed=None if is_matched_whole else scene.side.has_labels_in)
+        for part in asked.mask(predictor, predictions, reader.image):
             predicted = np.zeros(part.indices.shape, _PREDICTED)
-            predicted["index"], predicted["object"] = part.indices, part.objects if asked.objects else 0
+            predicted["index"], predicted["object"] = part.indices, part.objects if is_matched_whole else 0
             mask.write(part.window, predicted)
 
-        matchings = _match_by_part(scene, reader, mask, asked) if asked.objects else [None] * len(scene.side.parts)
+        matchings = _match_by_part(scene, reader, mask) if is_matched_whole else [None] * len(scene.side.parts)
         for sample, matching in zip(scene.each_part(), matchings, strict=True):
             reader.turn_to(sample)
             preview = start_preview(reader.image, card) if asked.examples else None
-            counter = ImageCounter(reader, asked.classes, asked.boundaries, preview, objects=asked.objects)
+            counter = ImageCounter(reader, asked.target, asked.boundaries, preview)
             for window in reader.blocks():
                 predicted, pixels = mask.read(window.inside(sample.window)), reader.pixels(window)
                 if preview:
                     preview.add(window, photo=photo_for(preview, pixels, card))
-                part = Part(window, predicted["index"].copy(), pixels, objects=predicted["object"])
-                counter.add(_without(asked.unscored, part))
+                counter.add(Part(window, predicted["index"].copy(), pixels, objects=predicted["object"]))
             origin = PartOf(scene=scene.name, kind=scene.side.cut.kind)
             total.add(
                 counter.finish(
@@ -125,28 +129,20 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
     return total
 
 
-def _match_by_part(scene: Sample, reader: SampleReader, mask: Scratch, asked: _Asked) -> Iterable[Matching]:
-    """Objects are matched whole, over all of the scene, and then dealt to its held-out parts."""
+def _match_by_part(scene: Sample, reader: SampleReader, mask: Scratch) -> Iterable[Matching]:
+    """Objects are matched whole, over all of the scene, and then assigned to its held-out parts."""
     assert scene.side is not None
-    cut, matcher, true_homes, found_homes = scene.side.cut, ObjectMatcher(), Homes(), Homes()
+    cut, matcher, true_parts, found_parts = scene.side.cut, ObjectMatcher(), PartAssignment(), PartAssignment()
     reader.turn_to(replace(scene, side=None))
     for window in reader.blocks():
         predicted, labels = mask.read(window), reader.labels(window)
-        found = _without(asked.unscored, Part(window, predicted["index"].copy(), objects=predicted["object"].copy()))
         true = reader.numbers(window, labels)
-        matcher.add(Numbers(true, labels), Numbers(found.objects, found.indices))
+        matcher.add(Numbers(true, labels), Numbers(predicted["object"], predicted["index"]))
         parts = cut.under(window, cut.part_of_cells)
-        true_homes.add(true, parts)
-        found_homes.add(found.objects, parts)
+        true_parts.add(true, parts)
+        found_parts.add(predicted["object"], parts)
     matching = matcher.match()
-    return (matching.in_part(part, true_homes, found_homes) for part in scene.side.parts)
-
-
-def _watched(parts: Parts, sizes: RegionSizes | None) -> Parts:
-    for blended, likeliest in parts:
-        if sizes:
-            sizes.add(blended, likeliest)
-        yield blended, likeliest
+    return (matching.in_part(part, true_parts, found_parts) for part in scene.side.parts)
 
 
 def _without(unscored: Collection[int], part: Part) -> Part:
@@ -159,7 +155,7 @@ def _without(unscored: Collection[int], part: Part) -> Part:
 
 
 def count_mask(
-    pair: MaskPair, comparison: Comparison, boundaries: BoundaryMetrics | None, *, objects: bool
+    pair: MaskPair, comparison: Comparison, target: Target, boundaries: BoundaryMetrics | None
 ) -> ScoreAccumulator:
     """One predicted mask against its label."""
     classes = comparison.classes
@@ -177,9 +173,9 @@ def count_mask(
         if reader.label.file is not None:
             check_same_place(reader.label.file, mask, "label")
         check_same_place(image, mask, "image")
-        counter = ImageCounter(reader, classes, boundaries, objects=objects)
+        counter = ImageCounter(reader, target, boundaries)
         parts: Iterable[Part] = (Part(window, predicted.labels(window)) for window in reader.blocks())
-        for part in _with_objects(parts, pair, predicted, image, classes) if objects else parts:
+        for part in _with_objects(parts, pair, predicted, image, classes) if target.has_instances else parts:
             counter.add(part)
         return counter.finish(name=pair.name, group=pair.group, digest="")
 
@@ -188,7 +184,7 @@ def _with_objects(
     parts: Iterable[Part], pair: MaskPair, predicted: SampleReader, image: Raster, classes: Classes
 ) -> Iterator[Part]:
     """As the mask numbers them, or else as `predict` did beside it, or else its connected regions."""
-    if are_objects([pair.predicted]):
+    if pair.predicted.has_objects:
         yield from (part._replace(objects=predicted.numbers(part.window, part.indices)) for part in parts)
     elif pair.numbered:
         with open_raster(pair.numbered) as file:
@@ -206,5 +202,5 @@ def _with_objects(
 def _tell_of_move(mask: VolumeRaster, notes: Notes) -> None:
     if mask.was_resampled:
         notes.assume("Predictions on another grid than their labels are resampled to it, by position.")
-    for doubt in mask.doubts:
-        notes.warn("geometry", doubt, mask.path)
+    for warning in mask.doubts:
+        notes.warn("geometry", warning, mask.path)

@@ -1,4 +1,4 @@
-"""The part of a scene that each object belongs to, so that one on a border is scored once, and whole."""
+"""The part of a scene that each instance belongs to, so that one on a border is scored once, and whole."""
 
 from functools import cached_property
 
@@ -7,12 +7,12 @@ import numpy as np
 _PART_BITS = 16
 
 
-class Homes:
-    """An object is at home in the part that holds most of it. Add all windows before asking."""
+class PartAssignment:
+    """Assigns each instance to the part that holds most of it. Add all windows before asking."""
 
     def __init__(self) -> None:
         self._keys = [np.zeros(1, np.int64)]
-        """An object's number, with a part in the low bits."""
+        """An instance's number, with a part in the low bits."""
         self._pixels = [np.ones(1, np.int64)]
 
     def add(self, numbers: np.ndarray, parts: np.ndarray) -> None:
@@ -23,11 +23,11 @@ class Homes:
 
     def of(self, numbers: np.ndarray) -> np.ndarray:
         """0 for the number 0."""
-        known, homes = self._homes
-        return homes[np.searchsorted(known, numbers)]
+        known, parts = self._assigned
+        return parts[np.searchsorted(known, numbers)]
 
     @cached_property
-    def _homes(self) -> tuple[np.ndarray, np.ndarray]:
+    def _assigned(self) -> tuple[np.ndarray, np.ndarray]:
         keys, inverse = np.unique(np.concatenate(self._keys), return_inverse=True)
         pixels = np.bincount(inverse, np.concatenate(self._pixels))
         numbers, parts = np.divmod(keys[np.argsort(-pixels, kind="stable")], 1 << _PART_BITS)

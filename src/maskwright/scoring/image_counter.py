@@ -1,12 +1,12 @@
 """All that is counted in one image, part by part."""
 
 from maskwright.errors import FileError
+from maskwright.models.targets import Target
 from maskwright.prediction.masks import Part
 from maskwright.rasters.display.previews import Preview
 from maskwright.rasters.display.three_planes import ThreePlanes
 from maskwright.rasters.sample_reader import SampleReader
-from maskwright.rasters.volume_rasters import VolumeRaster
-from maskwright.schema.classes import Classes
+from maskwright.rasters.volume_rasters import VolumeRaster, shape_of
 from maskwright.schema.scores import Boundaries, ImageCounts, PartOf
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.boundaries import MOST_PIXELS, BoundaryMetrics
@@ -17,21 +17,22 @@ class ImageCounter:
     def __init__(
         self,
         truth: SampleReader,
-        classes: Classes,
+        target: Target,
         boundaries: BoundaryMetrics | None,
         preview: Preview | ThreePlanes | None = None,
-        *,
-        objects: bool,
     ) -> None:
         image = truth.image
-        if boundaries and not isinstance(image, VolumeRaster) and image.whole.area > MOST_PIXELS:
+        if boundaries and isinstance(image, VolumeRaster):
+            boundaries = boundaries.for_volume(image.spacing)
+        elif boundaries and image.whole.area > MOST_PIXELS:
             raise FileError(
                 image.path, f"has over {MOST_PIXELS:,} pixels, the limit for boundary scores. Cut it into tiles."
             )
         self._truth, self._boundaries, self._preview = truth, boundaries, preview
-        self._counted = ScoreAccumulator(classes)
+        self._shape = shape_of(image)
+        self._counted = ScoreAccumulator(target)
         self._full_size = Preview(image.height, image.width, side=max(image.height, image.width))
-        self._matcher = ObjectMatcher() if objects else None
+        self._matcher = ObjectMatcher() if target.has_instances else None
 
     def add(self, part: Part) -> None:
         labels = self._truth.labels(part.window, part.pixels if part.pixels.size else None)
@@ -70,7 +71,7 @@ class ImageCounter:
                 true=tuple(metrics.target_area.tolist()),
                 predicted=tuple(metrics.predicted_area.tolist()),
                 boundaries=self._measure_boundaries(),
-                is_volume=isinstance(self._truth.image, VolumeRaster),
+                is_volume=len(self._shape) == 3,
                 objects=matching.counts() if matching else None,
                 largest_regions=largest_regions,
                 part_of=part_of,
@@ -83,11 +84,7 @@ class ImageCounter:
         return counted
 
     def _measure_boundaries(self) -> tuple[Boundaries, ...]:
-        boundaries, image = self._boundaries, self._truth.image
-        if not boundaries:
+        if not self._boundaries:
             return ()
-        predicted, truth = self._full_size.layers["predicted"], self._full_size.layers["truth"]
-        if isinstance(image, VolumeRaster):
-            boundaries = boundaries.for_volume(image.spacing)
-            predicted, truth = predicted.reshape(image.grid.shape), truth.reshape(image.grid.shape)
-        return boundaries.measure(predicted, truth, len(self._counted.classes))
+        predicted, truth = (self._full_size.layers[name].reshape(self._shape) for name in ("predicted", "truth"))
+        return self._boundaries.measure(predicted, truth, len(self._counted.classes))

@@ -36,7 +36,7 @@ class Conflict(NamedTuple):
     """The pixels of an image that have one class in the label, while the model is sure of another."""
 
     area: float
-    """As a share of the image."""
+    """As a fraction of the image."""
     share: float
     """Of the smaller of the labelled and the predicted class."""
     box: tuple[int, int, int, int]
@@ -56,7 +56,7 @@ class Inspection:
     layers: dict[str, np.ndarray]
     stride: int
     uncertainty: np.ndarray
-    """By class: the sum over pixels of `doubt_by_class`, as a share of the image."""
+    """By class: the sum over pixels of `doubt_by_class`, as a fraction of the image."""
     is_part: bool = False
     """Of a scene. Its surroundings then count for nothing."""
 
@@ -87,14 +87,15 @@ def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> In
     preview = Preview(sample.height, sample.width, PREVIEW_SIDE)
     uncertainty = np.zeros(len(classes))
     with SampleReader.of(sample, classes, predictor.card.bands) as reader:
-        for blended, predicted in predictor.parts(reader.image):
-            truth = reader.labels(blended.window, blended.pixels)
-            probabilities = blended.probabilities().cpu()
+        for prediction in predictor.parts(reader.image):
+            predicted = prediction.indices
+            truth = reader.labels(prediction.window, prediction.pixels)
+            probabilities = prediction.probabilities().cpu()
             has_data = torch.tensor(predicted != IGNORE)
             uncertainty += (doubt_by_class(probabilities) * has_data).sum((1, 2)).numpy()
             preview.add(
-                blended.window,
-                photo=as_photo(blended.pixels, predictor.card),
+                prediction.window,
+                photo=as_photo(prediction.pixels, predictor.card),
                 truth=truth,
                 predicted=predicted,
                 contradicted=_contradicted(probabilities, truth),

@@ -1,4 +1,4 @@
-"""Matching predicted objects with true ones, and the scores from that."""
+"""Instance matching, and the scores from it: F1, panoptic quality and the count error."""
 
 import copy
 import math
@@ -9,10 +9,10 @@ import numpy as np
 
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.scores import Fate, ImageCounts, ObjectCounts, ObjectScores
-from maskwright.scoring.homes import Homes
+from maskwright.scoring.homes import PartAssignment
 from maskwright.scoring.intervals import intervals, ratio, sum_by_group
 
-_SHARES = ("f1", "precision", "recall", "panoptic_quality")
+_RATIOS = ("f1", "precision", "recall", "panoptic_quality")
 
 
 class Numbers(NamedTuple):
@@ -22,7 +22,7 @@ class Numbers(NamedTuple):
     indices: np.ndarray
 
 
-class _Side(NamedTuple):
+class _Instances(NamedTuple):
     """The true or the predicted objects. The first stands for none."""
 
     numbers: np.ndarray
@@ -32,11 +32,11 @@ class _Side(NamedTuple):
     """Which of them each overlap is of."""
 
     @classmethod
-    def of(cls, numbers: np.ndarray, indices: np.ndarray, pixels: np.ndarray) -> "_Side":
+    def of(cls, numbers: np.ndarray, indices: np.ndarray, pixels: np.ndarray) -> "_Instances":
         distinct, first, inverse = np.unique(numbers, return_index=True, return_inverse=True)
         return cls(distinct, indices[first], np.bincount(inverse, pixels), inverse)
 
-    def holds_several(self, others: "_Side", pixels: np.ndarray) -> np.ndarray:
+    def holds_several(self, others: "_Instances", pixels: np.ndarray) -> np.ndarray:
         """For each: whether most of two or more of the `others` lie in it."""
         is_held = (self.of_overlaps > 0) & (others.of_overlaps > 0) & (2 * pixels > others.areas[others.of_overlaps])
         return np.bincount(self.of_overlaps[is_held], minlength=len(self.numbers)) > 1
@@ -76,8 +76,8 @@ class Matching:
         true_numbers, found_numbers, true_classes, found_classes = overlaps.T
         unlabelled = pixels * (true_numbers == IGNORE)
         pixels = pixels - unlabelled
-        self._true = true = _Side.of(true_numbers.clip(min=0), true_classes, pixels)
-        self._found = found = _Side.of(found_numbers, found_classes, pixels)
+        self._true = true = _Instances.of(true_numbers.clip(min=0), true_classes, pixels)
+        self._found = found = _Instances.of(found_numbers, found_classes, pixels)
 
         iou = ratio(pixels, true.areas[true.of_overlaps] + found.areas[found.of_overlaps] - pixels)
         is_match = (true_numbers > 0) & (found_numbers > 0) & (true_classes == found_classes) & (iou > 0.5)
@@ -90,10 +90,10 @@ class Matching:
         self._is_counted = (found.numbers > 0) & (self._is_right | is_mostly_labelled)
         self._is_split, self._is_merged = true.holds_several(found, pixels), found.holds_several(true, pixels)
 
-    def in_part(self, part: int, true_homes: Homes, found_homes: Homes) -> "Matching":
-        """Only the objects that are at home in this part of a scene. A matched object goes with its true one."""
-        is_true_here = true_homes.of(self._true.numbers) == part
-        is_found_here = found_homes.of(self._found.numbers) == part
+    def in_part(self, part: int, true_parts: PartAssignment, found_parts: PartAssignment) -> "Matching":
+        """Only the objects that are assigned to this part of a scene. A matched object goes with its true one."""
+        is_true_here = true_parts.of(self._true.numbers) == part
+        is_found_here = found_parts.of(self._found.numbers) == part
         matched_true, matched_found = self._matches
         is_found_here[matched_found] = is_true_here[matched_true]
 
@@ -141,9 +141,9 @@ def object_scores(images: Sequence[ImageCounts]) -> ObjectScores | None:
         return None
     totals = groups.sum(0, keepdims=True)
 
-    names = (*_SHARES, "count_error")
-    values = [*_shares(totals)[0].tolist(), _count_error(totals).item()]
-    spans = [*intervals(groups, _shares), *intervals(groups, _count_error, most=math.inf)]
+    names = (*_RATIOS, "count_error")
+    values = [*_ratios(totals)[0].tolist(), _count_error(totals).item()]
+    spans = [*intervals(groups, _ratios), *intervals(groups, _count_error, most=math.inf)]
     counts = [image.objects for image in images if image.objects]
     return ObjectScores.model_validate(
         {name: None if math.isnan(value) else value for name, value in zip(names, values, strict=True)}
@@ -152,7 +152,7 @@ def object_scores(images: Sequence[ImageCounts]) -> ObjectScores | None:
     )
 
 
-def _shares(totals: np.ndarray) -> np.ndarray:
+def _ratios(totals: np.ndarray) -> np.ndarray:
     true, predicted, matched, iou_sum, _ = totals.T
     f1, quality = ratio(2 * matched, true + predicted), ratio(2 * iou_sum, true + predicted)
     return np.column_stack([f1, ratio(matched, predicted), ratio(matched, true), quality])

@@ -1,18 +1,17 @@
 """Whether each image is flagged, and how `--threshold` and `--min-size` trade misses against false alarms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 import numpy as np
 
-from maskwright.prediction.caution import foreground
+from maskwright.prediction.masks import Prediction
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.regions import number_regions
 from maskwright.rasters.volume_rasters import shape_of
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.sample import Sample
 from maskwright.schema.scores import ImageCounts, Verdict, Verdicts, is_flagged
-from maskwright.tiling.tiler import Blended
 
 _THRESHOLDS = (0.5, 0.7, 0.3, 0.9, 0.1, 0.97, 0.99, 0.999)
 _MIN_SIZES = (0, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
@@ -31,21 +30,24 @@ def has_trade_off(samples: Sequence[Sample], background: int) -> bool:
 class RegionSizes:
     """An image's largest region at each threshold. It is flagged at any `--min-size` up to that."""
 
-    def __init__(self, image: Raster, background: int) -> None:
-        self._shape, self._background = shape_of(image), background
-        self._sureness = np.zeros((image.height, image.width), np.float32)
+    def __init__(self, image: Raster) -> None:
+        self._shape = shape_of(image)
+        self._foreground = np.zeros((image.height, image.width), np.float32)
         self._indices = np.zeros((image.height, image.width), np.int16)
 
-    def add(self, blended: Blended, likeliest: np.ndarray) -> None:
-        sureness, indices = foreground(blended.probabilities(), self._background)
-        self._sureness[blended.window.slices] = sureness * (likeliest != IGNORE)
-        self._indices[blended.window.slices] = indices
+    def watch(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
+        """Passes on all of the image's predictions, and notes each."""
+        for prediction in predictions:
+            probability, indices = prediction.target.foreground(prediction.probabilities())
+            self._foreground[prediction.box] = probability * (prediction.indices != IGNORE)
+            self._indices[prediction.box] = indices
+            yield prediction
 
     def largest(self, is_labelled: np.ndarray) -> tuple[int, ...]:
         """Of those that reach a labelled pixel."""
         found = []
         for threshold in _THRESHOLDS:
-            regions = number_regions(((self._indices + 1) * (self._sureness >= threshold)).reshape(self._shape))
+            regions = number_regions(((self._indices + 1) * (self._foreground >= threshold)).reshape(self._shape))
             counted = regions[is_labelled & (regions > 0)]
             found.append(int(np.bincount(regions.ravel())[counted].max(initial=0)))
         return tuple(found)
@@ -72,11 +74,11 @@ def verdicts(images: Sequence[ImageCounts], background: int) -> Verdicts | None:
         empty_images=int((~holds).sum()),
         other_images=int(holds.sum()),
         as_scored=verdict(np.array([is_flagged(image.predicted, background) for image in images], bool)),
-        curve=_unbeaten(tried),
+        curve=_pareto_front(tried),
     )
 
 
-def _unbeaten(tried: Sequence[Verdict]) -> tuple[Verdict, ...]:
+def _pareto_front(tried: Sequence[Verdict]) -> tuple[Verdict, ...]:
     curve: list[Verdict] = []
     for verdict in sorted(tried, key=lambda verdict: (verdict.missed, verdict.false_alarms)):
         if not curve or verdict.false_alarms < curve[-1].false_alarms:

@@ -1,84 +1,64 @@
-"""The one tiler behind validation, evaluation and prediction."""
+"""Sliding-window inference over any number of axes: overlapping tiles, blended as they come.
+
+Validation, evaluation, prediction and the kit all use it. What the channels mean is the caller's business.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
+from functools import reduce
+from itertools import groupby, islice, product
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.rasters.images import missing_in
-from maskwright.schema.classes import IGNORE
 from maskwright.schema.window import Window, spans
 from maskwright.support.malloc import release_freed_memory
 from maskwright.support.prefetch import prefetch
 
+Box = tuple[slice, ...]
+"""A region, as an index into an array: one slice for each axis."""
+Read = Callable[[Box], np.ndarray]
+"""Gives the pixels [*axes, bands] of a region."""
 Forward = Callable[[np.ndarray], Tensor]
-"""Pixels [height, width, bands] to logits [classes, height, width]. For batches, also a stack to a stack."""
-Read = Callable[[Window], np.ndarray]
-Needed = Callable[[Window], bool]
-"""Whether a tile holds a pixel that counts. The logits of other pixels mean nothing."""
+"""Pixels [*axes, bands] to outputs [channels, *axes]. For batches, also a stack to a stack."""
 
 _CARRIED_VALUES = 1 << 24
-"""The most logits that a row of tiles leaves to the next. A wider picture is done in panels."""
+"""The most outputs that a row of tiles leaves to the next. A wider image is done in panels."""
 _READ_VALUES = 1 << 24
 """The most pixels times bands in one read, unless one tile has more."""
-_LEAST_COUNTED_BANDS = 4
+_MIN_COUNTED_BANDS = 4
 _PIXELS_BETWEEN_RELEASES = 1 << 21
 
 
-class Blended(NamedTuple):
-    """A finished part of the picture."""
+def window_of(box: Box) -> Window:
+    """A box of two axes as a Window."""
+    rows, columns = box
+    return Window(rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start)
 
-    window: Window
+
+class Blended(NamedTuple):
+    """A region to which no further tile will add."""
+
+    box: Box
     pixels: np.ndarray
     sums: Tensor
-    """Weighted sums of logits, [classes, height, width]."""
-    weights: tuple[Tensor, Tensor]
-    """The sum of the weights is the product of these two: one for each row, and one for each column."""
-    depth_sums: Tensor | None = None
-    """Like `sums`, [1, height, width]."""
+    """Weighted sums of the tiles' outputs, [channels, *axes]. The weights scale all channels of a pixel alike."""
+    weights: tuple[Tensor, ...]
+    """For each axis. Their outer product is the sum of the weights."""
 
-    def with_depth_apart(self, classes: int) -> "Blended":
-        """A model that learns objects has one channel beyond its classes."""
-        if len(self.sums) == classes:
-            return self
-        return self._replace(sums=self.sums[:classes], depth_sums=self.sums[classes:])
-
-    def indices(self) -> np.ndarray:
-        """int16, with IGNORE where the image has no data. The weights scale all classes of a pixel alike."""
-        largest, argmax = self.sums.max(0)
-        if not largest.isfinite().all():
-            raise FloatingPointError("the model's output is not finite")
-        indices = argmax.to("cpu", torch.int16).numpy()
-        missing = missing_in(self.pixels)
-        if missing is not None:
-            indices[missing] = IGNORE
-        return indices
-
-    def logits(self) -> Tensor:
-        return self._mean(self.sums)
-
-    def depths(self) -> Tensor | None:
-        """From 0 at an object's edge to 1 in its middle."""
-        return None if self.depth_sums is None else self._mean(self.depth_sums)[0].sigmoid()
-
-    def _mean(self, sums: Tensor) -> Tensor:
-        rows, columns = (weight.to(sums.device) for weight in self.weights)
-        return sums / (rows[:, None] * columns)
-
-    def probabilities(self) -> Tensor:
-        return self.logits().softmax(0)
+    def mean(self) -> Tensor:
+        return self.sums / _outer(weight.to(self.sums.device) for weight in self.weights)
 
 
 class Axis:
-    """The tiles along one side. A tile is the last to touch the pixels from its start to its end, the next's start."""
+    """The tiles along one axis. A tile is the last to touch the pixels from its start to its end, the next's start."""
 
     def __init__(self, length: int, tile: int, overlap: int) -> None:
         starts, sizes = zip(*spans(length, tile, overlap), strict=True)
+        self.length = length
         self.starts: list[int] = list(starts)
         self.ends = [*self.starts[1:], length]
         self.size: int = sizes[0]
@@ -102,8 +82,17 @@ class Axis:
         return first
 
 
+def tile_box(axes: Sequence[Axis], index: Sequence[int]) -> Box:
+    """The region of the tile with this position along each axis."""
+    return tuple(slice(axis.starts[at], axis.starts[at] + axis.size) for axis, at in zip(axes, index, strict=True))
+
+
+def _outer(vectors: Iterable[Tensor]) -> Tensor:
+    return reduce(lambda so_far, vector: so_far[..., None] * vector, vectors)
+
+
 class _Panel(NamedTuple):
-    """Columns of tiles that are done from top to bottom before the next columns."""
+    """Some columns of tiles, which are done to their end before the next. Columns lie along the last axis."""
 
     columns: range
     first_new: int
@@ -111,14 +100,15 @@ class _Panel(NamedTuple):
 
 
 class _Tile(NamedTuple):
-    row: int
-    column: int
-    window: Window
+    position: tuple[int, ...]
+    box: Box
     pixels: np.ndarray
 
 
-def _panels(rows: Axis, columns: Axis, classes: int) -> Iterator[_Panel]:
-    carried_per_column = classes * columns.stride * (rows.size - rows.stride)
+def _panels(axes: Sequence[Axis], channels: int) -> Iterator[_Panel]:
+    first, columns = axes[0], axes[-1]
+    between = math.prod(axis.length for axis in axes[1:-1])
+    carried_per_column = channels * (first.size - first.stride) * between * columns.stride
     tiles_over_a_pixel = math.ceil(columns.size / max(columns.stride, 1))
     # In a narrower panel, most of the work would be on the last panel's tiles.
     width = max(_CARRIED_VALUES // max(carried_per_column, 1), 2 * tiles_over_a_pixel)
@@ -127,105 +117,102 @@ def _panels(rows: Axis, columns: Axis, classes: int) -> Iterator[_Panel]:
         yield _Panel(range(columns.first_overlapping(first_new), stop), first_new)
 
 
-def _read_tiles(read: Read, rows: Axis, columns: Axis, panel: _Panel, bands: int) -> Iterator[_Tile]:
-    """Row by row. Neighbours are read together, because a striped TIFF decodes whole lines for any window."""
-    together = max(1, _READ_VALUES // (rows.size * columns.size * max(bands, _LEAST_COUNTED_BANDS)))
+def _read_tiles(read: Read, axes: Sequence[Axis], panel: _Panel, bands: int) -> Iterator[_Tile]:
+    """In reading order. Neighbours are read together, because a striped TIFF decodes whole lines for any window."""
+    *leading, columns = axes
+    together = max(1, _READ_VALUES // (math.prod(axis.size for axis in axes) * max(bands, _MIN_COUNTED_BANDS)))
     runs = [panel.columns[start : start + together] for start in range(0, len(panel.columns), together)]
-    reads = [(row, run) for row in range(len(rows)) for run in runs]
+    reads = list(product(product(*(range(len(axis)) for axis in leading)), runs))
 
-    def read_run(row: int, run: range) -> np.ndarray:
-        left = columns.starts[run[0]]
-        right = columns.starts[run[-1]] + columns.size
-        return read(Window(rows.starts[row], left, rows.size, right - left))
-
-    strips = (read_run(row, run) for row, run in reads)
+    strips = (
+        read((*tile_box(leading, row), slice(columns.starts[run[0]], columns.starts[run[-1]] + columns.size)))
+        for row, run in reads
+    )
     with closing(prefetch(strips) if len(reads) > 1 else strips) as stream:
         for (row, run), strip in zip(reads, stream, strict=True):
             for column in run:
-                left = columns.starts[column] - columns.starts[run[0]]
-                window = Window(rows.starts[row], columns.starts[column], rows.size, columns.size)
-                yield _Tile(row, column, window, np.ascontiguousarray(strip[:, left : left + columns.size]))
+                left, position = columns.starts[column] - columns.starts[run[0]], (*row, column)
+                pixels = np.ascontiguousarray(strip[..., left : left + columns.size, :])
+                yield _Tile(position, tile_box(axes, position), pixels)
 
 
 class _PanelBlender:
-    """Sums a panel's tiles as they come. It keeps only what reaches into the next tile and the next row."""
+    """Sums a panel's tiles as they come. Along each axis, it keeps only what reaches into the next tile."""
 
-    def __init__(self, rows: Axis, columns: Axis, panel: _Panel) -> None:
-        self._rows, self._columns, self._panel = rows, columns, panel
-        self._from_left = torch.empty(0)
-        self._from_above: dict[int, Tensor] = {}
+    def __init__(self, axes: Sequence[Axis], panel: _Panel) -> None:
+        self._axes, self._first_new = axes, panel.first_new
+        self._last = (*(len(axis) - 1 for axis in axes[:-1]), panel.columns[-1])
+        self._carried: dict[tuple[int, ...], Tensor] = {}
+        """By the position along the later axes. So a key's length tells which axis it is carried along."""
 
     def add(self, tile: _Tile, sums: Tensor) -> Blended | None:
-        """The part that this tile finishes, unless an earlier panel has given it. `sums` is changed."""
-        top, bottom = self._rows.starts[tile.row], self._rows.ends[tile.row]
-        left, right = self._columns.starts[tile.column], self._columns.ends[tile.column]
-        height, width = bottom - top, right - left
-
-        if tile.column != self._panel.columns.start:
-            sums[:, :, : self._from_left.shape[2]] += self._from_left
-        self._from_left = sums[:, :, width:]
-        sums = sums[:, :, :width]
-        if tile.column < self._panel.first_new:
-            return None
-
-        if tile.row > 0:
-            from_above = self._from_above[tile.column]
-            sums[:, : from_above.shape[1]] += from_above
-        self._from_above[tile.column] = sums[:, height:].clone()
-
-        weights = self._rows.total_weight[top:bottom], self._columns.total_weight[left:right]
-        return Blended(Window(top, left, height, width), tile.pixels[:height, :width], sums[:, :height], weights)
+        """The region that this tile finishes, unless an earlier panel has given it. `sums` is changed."""
+        placed = zip(self._axes, tile.position, strict=True)
+        box = tuple(slice(axis.starts[at], axis.ends[at]) for axis, at in placed)
+        for number, side in reversed(list(enumerate(box))):
+            dim, key = number + 1, tile.position[number + 1 :]
+            if (earlier := self._carried.pop(key, None)) is not None:
+                sums.narrow(dim, 0, earlier.shape[dim]).add_(earlier)
+            sums, beyond = sums.tensor_split([side.stop - side.start], dim)
+            if tile.position[number] < self._last[number]:
+                self._carried[key] = beyond.clone()
+            if tile.position[-1] < self._first_new:
+                return None
+        weights = tuple(axis.total_weight[side] for axis, side in zip(self._axes, box, strict=True))
+        return Blended(box, tile.pixels[tuple(map(slice, sums.shape[1:]))], sums, weights)
 
 
-def _with_logits(
-    tiles: Iterator[_Tile], forward: Forward, at_once: int, needed: Needed
+def _with_outputs(
+    tiles: Iterator[_Tile], forward: Forward, batch_size: int, needed: Callable[[Box], bool] | None
 ) -> Iterator[tuple[_Tile, Tensor]]:
     last = None
-    for batch in iter(lambda: list(islice(tiles, at_once)), []):
-        if last is not None and not any(needed(tile.window) for tile in batch):
-            logits = torch.zeros_like(last).expand(len(batch), *last.shape)
-        elif at_once == 1:
-            logits = forward(batch[0].pixels)[None]
+    for batch in iter(lambda: list(islice(tiles, batch_size)), []):
+        if needed and last is not None and not any(needed(tile.box) for tile in batch):
+            outputs = torch.zeros_like(last).expand(len(batch), *last.shape)
+        elif batch_size == 1:
+            outputs = forward(batch[0].pixels)[None]
         else:
-            logits = forward(np.stack([tile.pixels for tile in batch]))
-        last = logits[0]
-        yield from zip(batch, logits, strict=True)
-
-
-def everywhere(_: Window) -> bool:
-    return True
+            outputs = forward(np.stack([tile.pixels for tile in batch]))
+        last = outputs[0]
+        yield from zip(batch, outputs, strict=True)
 
 
 def blend(
     read: Read,
     forward: Forward,
-    size: tuple[int, int],
-    classes: int,
-    tile: int,
-    overlap: int,
-    tiles_at_once: Callable[[int], int] = lambda _: 1,
+    axes: Sequence[Axis],
+    channels: int,
     *,
     bands: int = 1,
-    needed: Needed = everywhere,
+    batch_size: int = 1,
+    needed: Callable[[Box], bool] | None = None,
+    in_order: bool = False,
 ) -> Iterator[Blended]:
-    """Parts that hold each pixel once, with the logits of all tiles over it.
+    """Regions that hold each pixel once, with the outputs of all tiles over it.
 
-    Memory depends on the tile and not on the picture: a very wide one is done in panels, and a tile that two panels
-    share is computed for each. `tiles_at_once` gives the batch for tiles of so many pixels.
+    Memory depends on the tile and not on the image: a very wide one is done in panels, and a tile that two panels
+    share is computed for each. `in_order` does without panels, so that the regions come in reading order.
+    `needed` says whether a tile holds a pixel that counts. Other tiles are skipped, and their outputs mean nothing.
     """
-    height, width = size
-    rows, columns = Axis(height, tile, overlap), Axis(width, tile, overlap)
-    weight = rows.taper[:, None] * columns.taper
+    weight = _outer(axis.taper for axis in axes)
     pixels_since_release = 0
-    for panel in _panels(rows, columns, classes):
-        blender = _PanelBlender(rows, columns, panel)
-        tiles = _read_tiles(read, rows, columns, panel, bands)
-        for next_tile, logits in _with_logits(tiles, forward, tiles_at_once(weight.numel()), needed):
+    for panel in [_Panel(range(len(axes[-1])), 0)] if in_order else _panels(axes, channels):
+        blender = _PanelBlender(axes, panel)
+        for tile, outputs in _with_outputs(_read_tiles(read, axes, panel, bands), forward, batch_size, needed):
             pixels_since_release += weight.numel()
             if pixels_since_release > _PIXELS_BETWEEN_RELEASES:
                 release_freed_memory()
                 pixels_since_release = 0
-            weight = weight.to(logits.device)
-            finished = blender.add(next_tile, logits.float() * weight)
+            weight = weight.to(outputs.device)
+            finished = blender.add(tile, outputs.float() * weight)
             if finished is not None:
                 yield finished
+
+
+def slabs(regions: Iterable[Blended], shape: Sequence[int], channels: int) -> Iterator[Tensor]:
+    """Regions in reading order, put together on the CPU: [channels, some of the first axis, all of the others]."""
+    for along, group in groupby(regions, lambda region: region.box[0]):
+        slab = torch.empty(channels, along.stop - along.start, *shape[1:])
+        for region in group:
+            slab[:, :, *region.box[1:]] = region.mean()
+        yield slab

@@ -11,6 +11,7 @@ import numpy as np
 from maskwright import kit
 from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter
+from maskwright.models.targets import target_of
 from maskwright.planning.pacing import open_ended
 from maskwright.runs.folder import Run, is_saved
 from maskwright.sampling.batch import Batch
@@ -22,7 +23,7 @@ from maskwright.support.signals import StopRequest, handling, stop_error
 from maskwright.training.course import Course, Pacer
 from maskwright.training.failures import diverged, naming_unrepeatable, out_of_memory
 from maskwright.training.feeds import Feeds
-from maskwright.training.losses import Objective, custom_objective, default_objective, with_depths, with_distillation
+from maskwright.training.losses import Objective, make_objective
 from maskwright.training.micro_batches import micro_batches, most_at_once
 from maskwright.training.options import Options
 from maskwright.training.profiling import Profiler
@@ -187,14 +188,14 @@ class Loop:
 
     def _objective(self, stage: Stage) -> Objective:
         """A token head keeps its own loss, since a user's expects maps."""
-        if self.options.loss and stage.kind != "head":
-            objective = custom_objective(self.options.loss)
-        else:
-            class_pixels = np.sum([sample.pixels for sample in self.feeds.samples(stage)], axis=0)
-            objective = default_objective(stage, class_pixels, self.model.device)
-        if self.plan.teacher:
-            objective = with_distillation(objective, self.plan.teacher.weight)
-        return with_depths(objective)
+        return make_objective(
+            target_of(self.model.card),
+            stage,
+            np.sum([sample.pixels for sample in self.feeds.samples(stage)], axis=0),
+            self.model.device,
+            custom=None if stage.kind == "head" else self.options.loss,
+            teacher_weight=self.plan.teacher.weight if self.plan.teacher else None,
+        )
 
     def _validations(self, stage: Stage) -> int:
         """The plan's number in the last stage before any refit, and one in each earlier stage."""

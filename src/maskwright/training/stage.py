@@ -10,23 +10,24 @@ from maskwright import kit
 from maskwright.errors import MaskwrightError
 from maskwright.models.families import family_of
 from maskwright.models.segmenter import Segmenter
+from maskwright.models.targets import Truth
 from maskwright.sampling.batch import Batch
 from maskwright.schema.plan import ModelSpec, Precision, Stage
-from maskwright.training.losses import Objective, Targets
+from maskwright.training.losses import Objective
 from maskwright.training.optimizers import make_optimizer
 
 
 class _Inputs(NamedTuple):
-    """Those of a Batch."""
+    """What the model is given. The fields are those of a Batch."""
 
     pixels: Tensor | None
     tokens: Tensor | None
     context: Tensor | None
 
 
-def _unpack(batch: Batch) -> tuple[_Inputs, Targets, None]:
+def _unpack(batch: Batch) -> tuple[_Inputs, Truth, None]:
     """Inputs, target and ids, as the kit wants them."""
-    return _Inputs(batch.pixels, batch.tokens, batch.context), Targets(batch.labels, batch.teacher, batch.depths), None
+    return _Inputs(batch.pixels, batch.tokens, batch.context), Truth(batch.labels, batch.teacher, batch.depths), None
 
 
 class _OnPixels(nn.Module):
@@ -53,12 +54,12 @@ class _OnTokens(nn.Module):
 
 def check_batch(spec: ModelSpec, stage: Stage) -> None:
     processes = kit.world_size()
-    least = family_of(spec).least_batch(stage)
-    if stage.batch < least * processes:
-        why = "BatchNorm on a single pixel needs two crops" if least == 2 else "every process needs a crop"
+    min_batch = family_of(spec).least_batch(stage)
+    if stage.batch < min_batch * processes:
+        why = "BatchNorm on a single pixel needs two crops" if min_batch == 2 else "every process needs a crop"
         raise MaskwrightError(
             f"A batch of {stage.batch} is too small for {processes} process(es): {why}. "
-            f"Use fewer processes, or start with --set stages.{stage.name}.batch={least * processes}."
+            f"Use fewer processes, or start with --set stages.{stage.name}.batch={min_batch * processes}."
         )
 
 

@@ -1,4 +1,4 @@
-"""A teacher's probabilities as a second target, beside the labels."""
+"""A teacher's probabilities, as soft labels for distillation."""
 
 import math
 import time
@@ -105,9 +105,9 @@ class TeacherPredictions:
         cell_of_row, cell_of_column = torch.arange(height) * rows // height, torch.arange(width) * columns // width
         sums = torch.zeros(self._classes, rows * columns)
         for part in self._predictor.blend_array(pixels):
-            down, across = part.window.slices
+            down, across = part.box
             cells = cell_of_row[down, None] * columns + cell_of_column[across]
-            has_data = torch.from_numpy(part.indices() != IGNORE)
+            has_data = torch.from_numpy(part.indices != IGNORE)
             sums.index_add_(1, cells.flatten(), (part.probabilities().cpu() * has_data).flatten(1))
         areas = cell_of_row.bincount()[:, None] * cell_of_column.bincount()
         return (sums.T.reshape(rows, columns, -1) * (_CERTAIN / areas[..., None])).round().byte().numpy()

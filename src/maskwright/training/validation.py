@@ -7,11 +7,10 @@ from maskwright import kit
 from maskwright.models.inference import Arithmetic, FastModel
 from maskwright.models.inputs import as_batch
 from maskwright.models.segmenter import Segmenter
-from maskwright.prediction.predictor import Predictor
+from maskwright.prediction.predictor import Predictor, as_forward
 from maskwright.sampling.patches import cut
 from maskwright.sampling.volumes import Prepared
 from maskwright.schema.plan import ModelSpec, Precision, Stage
-from maskwright.scoring.accumulator import new_matrix
 from maskwright.training.feeds import Feeds
 
 
@@ -21,21 +20,19 @@ def validate(model: Segmenter, feeds: Feeds, stage: Stage, precision: Precision)
     feeds.complete_model()  # An int8 model is scored as it would be saved.
     fast = FastModel(model, Arithmetic.in_training(model, precision))
 
-    def forward(pixels: np.ndarray) -> torch.Tensor:
-        context = feeds.context(pixels) if feeds.uses_cached_tokens(stage) else None
-        return fast(as_batch(pixels), context)[0]
+    def with_cached_context(pixels: np.ndarray) -> torch.Tensor:
+        return fast(as_batch(pixels), feeds.context(pixels))[0]
 
-    predictor = Predictor(model.card, forward)
-    matrix = new_matrix(model.card.classes)
+    card = model.card
+    predictor = Predictor(card, with_cached_context if feeds.uses_cached_tokens(stage) else as_forward(fast, card))
+    matrix = predictor.target.confusion_matrix()
     for tile in kit.shard(feeds.validation_tiles):
-        if model.card.model.is_3d:
-            voxels, labels = _around_labels(feeds.pixels.volume(tile.sample), model.card.model)
-            logits = fast(torch.from_numpy(voxels).movedim(-1, 0)[None])[0, : len(model.card.classes)]
-            matrix.update(logits.max(0).indices.cpu().numpy(), labels)
-            continue
-        pixels, labels = feeds.pixels.read(tile)
-        for part in predictor.blend_array(pixels):
-            matrix.update(part.indices(), labels[part.window.slices])
+        if card.model.is_3d:
+            pixels, labels = _around_labels(feeds.pixels.volume(tile.sample), card.model)
+        else:
+            pixels, labels = feeds.pixels.read(tile)
+        for prediction in predictor.blend_array(pixels):
+            matrix.update(prediction.indices, labels[prediction.box])
     model.train()
     if not feeds.uses_cached_tokens(stage):  # The encoder goes on changing.
         model.forget_byte_grids()

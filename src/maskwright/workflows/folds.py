@@ -20,7 +20,7 @@ from maskwright.schema.plan import Plan
 from maskwright.schema.sample import Sample
 from maskwright.schema.scores import ImageScores, Scores
 from maskwright.scoring.accumulator import ScoreAccumulator
-from maskwright.scoring.counting import count_samples
+from maskwright.scoring.counting import count_samples, target_of_labels
 from maskwright.support.console import say
 from maskwright.workflows.fitting import build_model, fit
 from maskwright.workflows.held_out import flattery, of_sparse_labels, related_among
@@ -98,13 +98,13 @@ def _was_scored_on(run: Run, samples: Sequence[Sample]) -> bool:
 
 
 def pool_folds(run: Run, catalog: Catalog, folds: Iterable[CountedFold]) -> tuple[Scores, ScoreAccumulator]:
-    pooled = ScoreAccumulator(catalog.classes)
+    samples = catalog.split("train")
+    pooled = ScoreAccumulator(target_of_labels(catalog.classes, (sample.sources for sample in samples)))
     mious, related = [], 0
     for fold in folds:
         mious.append(fold.counts.matrix.compute(all_processes=False).miou)
         pooled.add(fold.counts)
         related += related_among(fold.held_out, fold.trained_on)
-    samples = catalog.split("train")
     seen = seen_among(samples, catalog, DataRecord.load(run.data).seen_earlier())
     note = _note(mious, seen) + of_sparse_labels(samples)
     scores = pooled.scores().replace(split="train", held_out=not seen, folds=tuple(mious), note=note)

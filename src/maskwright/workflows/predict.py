@@ -10,6 +10,7 @@ from maskwright import kit
 from maskwright.datasets.layout.new_images import list_new_images
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import FileError, MaskwrightError, count
+from maskwright.models.targets import Target
 from maskwright.prediction.jobs import Job, plan_jobs, spacing_for
 from maskwright.prediction.loading import ModelOptions, open_model, prediction_identity, say_device
 from maskwright.prediction.output_folder import OutputFolder
@@ -19,12 +20,14 @@ from maskwright.prediction.outputs.of_masks import MaskOutput
 from maskwright.prediction.outputs.of_objects import CountTable, ObjectOverlayOutput, ObjectPolygonOutput
 from maskwright.prediction.pipeline import run_jobs
 from maskwright.prediction.tables import earlier_jobs
+from maskwright.rasters.base import PixelSize
 from maskwright.runs.ledger import OF_OBJECTS
 from maskwright.runs.lock import locked
 from maskwright.schema.card import Card, refuse_volumes
 from maskwright.schema.catalog import DataError, Problem
 from maskwright.schema.classes import IGNORE, is_background
 from maskwright.schema.results import PredictResult
+from maskwright.schema.volume import Spacing
 from maskwright.support.console import progress, say
 from maskwright.support.signals import handling, stop_now
 
@@ -51,7 +54,8 @@ def predict_images(
             raise MaskwrightError(
                 "--spacing is for volumes and for --objects, and this model trained on single pictures."
             )
-        jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.card, spacing))
+        voxel, pixel = spacing_for(predictor.card, spacing)
+        jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.card, voxel, pixel))
         kit.on_first(lambda: locks.enter_context(locked(out)))
         folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
         folder.check_free()
@@ -59,14 +63,13 @@ def predict_images(
         identity = prediction_identity(run, predictor.card, model_options)
         if ObjectPolygonOutput in outputs or ObjectOverlayOutput in outputs:  # They have the plain ones' names.
             identity += f"{OF_OBJECTS}{spacing}"
-        voxel = jobs[0].sources.spacing
         earlier = kit.on_first(lambda: earlier_jobs(folder.tables, folder.ledger, jobs, identity, voxel))
 
         say_device(predictor, local_device)
         share = list(kit.shard(earlier + jobs))
         with progress("Predicting", len(share)) as advance:
             run_jobs(share, predictor, identity, folder, advance)
-        predictor.warn_of_scales()
+        predictor.print_warnings()
         every_job = _gather_in_order(share)
         if kit.rank() == 0:
             folder.write_tables(every_job, predictor.card)
@@ -79,13 +82,14 @@ def predict_images(
         for name in formats:
             say(f"The predictions to import and correct are in {out / name}.")
         if CountTable in outputs:
-            _say_objects(done, predictor.card, out)
+            _say_objects(done, predictor.target, out)
     _raise_failures(jobs)
     return PredictResult(masks=tuple(job.mask for job in done), skipped=skipped)
 
 
-def _find_jobs(sources: Sequence[Path], out: Path, card: Card, spacing: tuple[float, ...]) -> list[Job]:
-    voxel, pixel = spacing_for(card, spacing)
+def _find_jobs(
+    sources: Sequence[Path], out: Path, card: Card, voxel: Spacing | None, pixel: PixelSize | None
+) -> list[Job]:
     if out.exists() and not out.is_dir():
         raise FileError(out, "is a file. Give --out a folder.")
     images = list_new_images(sources, card.bands.names, volumes=card.model.volume is not None)
@@ -93,17 +97,17 @@ def _find_jobs(sources: Sequence[Path], out: Path, card: Card, spacing: tuple[fl
     return plan_jobs(found, sources, out)
 
 
-def _say_objects(jobs: Sequence[Job], card: Card, out: Path) -> None:
+def _say_objects(jobs: Sequence[Job], target: Target, out: Path) -> None:
     counted = [counts for job in jobs if None not in (counts := job.measurements[CountTable]["count"])]
     if counted:
         found = f"{count(sum(map(sum, counted)), 'object')} in {count(len(counted), 'image')}"
         say(f"{found}, counted in {out / 'counts.csv'} and measured in {out / 'objects.csv'}.")
     if len(counted) < len(jobs):
         say(f"  warning: no count for {count(len(jobs) - len(counted), 'image')} with no data.")
-    classes = card.classes
+    classes = target.classes
     if classes.background != IGNORE and not is_background(classes.names[classes.background]):
         say(f"  The class '{classes.names[classes.background]}' is taken as the background, since its value is 0.")
-    if not card.model.objects:
+    if not target.has_instances:
         say("  Objects that touch count as one. To tell them apart, train on labels that do: see `train --objects`.")
 
 

@@ -8,7 +8,7 @@ from maskwright.errors import FileError
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.scores import Scores
 from maskwright.scoring.accumulator import ScoreAccumulator
-from maskwright.scoring.counting import are_objects, count_mask
+from maskwright.scoring.counting import count_mask, target_of_labels
 from maskwright.scoring.request import ScoringRequest
 from maskwright.support.console import progress, say
 from maskwright.support.files import write_csv
@@ -17,14 +17,14 @@ from maskwright.support.files import write_csv
 def score_masks(predicted: Path, truth: Path, options: DataOptions, request: ScoringRequest) -> Scores:
     comparison = read_mask_pairs(predicted, truth, options, request.split)
     notes = comparison.notes
-    accumulator = ScoreAccumulator(comparison.classes)
-    objects = are_objects(pair.truth for pair in comparison.pairs)
-    if objects and not all(pair.numbered or are_objects([pair.predicted]) for pair in comparison.pairs):
+    target = target_of_labels(comparison.classes, (pair.truth for pair in comparison.pairs))
+    accumulator = ScoreAccumulator(target)
+    if target.has_instances and not all(pair.numbered or pair.predicted.has_objects for pair in comparison.pairs):
         notes.assume("Each connected region of a prediction is one object. `predict --objects` can tell more apart.")
     with progress("Scoring", len(comparison.pairs)) as advance:
         for pair in comparison.pairs:
             try:
-                accumulator.add(count_mask(pair, comparison, request.boundaries, objects=objects))
+                accumulator.add(count_mask(pair, comparison, target, request.boundaries))
             except FileError as error:
                 notes.error("mismatch", f"This file {error.cause}", Path(str(error.path)))
             advance()

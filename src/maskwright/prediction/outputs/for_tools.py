@@ -201,11 +201,11 @@ class LabelMeOutput(FileOutput):
             if len(outlines) == 1 and len(outlines[0]) >= _LEAST_CORNERS:
                 yield shape | {"shape_type": "polygon", "points": np.add(outlines[0][:, 0], (left, top)).tolist()}
                 continue
-            picture = io.BytesIO()
-            Image.fromarray(region.inside.view(np.uint8)).save(picture, "PNG")
+            png = io.BytesIO()
+            Image.fromarray(region.inside.view(np.uint8)).save(png, "PNG")
             corners = [[left, top], [left + width - 1, top + height - 1]]
             yield shape | {
                 "shape_type": "mask",
                 "points": corners,
-                "mask": base64.b64encode(picture.getvalue()).decode(),
+                "mask": base64.b64encode(png.getvalue()).decode(),
             }

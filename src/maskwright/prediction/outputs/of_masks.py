@@ -72,8 +72,8 @@ class OverlayOutput(FileOutput):
         colors = palette(classes, of_volumes=self.card.model.volume is not None)
         indices, areas = histogram(layers["indices"])
         shown = [index for index in indices[np.argsort(-areas)].tolist() if index != IGNORE and colors[index, 3]]
-        picture = self._painted(layers, colors)
-        write_picture(self.path, with_legend(picture, [(classes.names[index], colors[index]) for index in shown]))
+        overlay = self._painted(layers, colors)
+        write_picture(self.path, with_legend(overlay, [(classes.names[index], colors[index]) for index in shown]))
         if isinstance(self._preview, Preview):
             write_place(self.path, self.raster.geo, self._preview.stride)
 

@@ -52,9 +52,9 @@ class ObjectOverlayOutput(OverlayOutput):
         self._preview.add(part.window, objects=part.objects)
 
     def _painted(self, layers: Mapping[str, np.ndarray], colors: np.ndarray) -> np.ndarray:
-        picture = super()._painted(layers, colors)
-        picture[seams(layers["objects"])] = self._WHITE
-        return picture
+        overlay = super()._painted(layers, colors)
+        overlay[seams(layers["objects"])] = self._WHITE
+        return overlay
 
 
 class _Measuring:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from maskwright.errors import FileError
+from maskwright.models.targets import target_of
 from maskwright.prediction.masks import Part
 from maskwright.rasters.raster import Raster
 from maskwright.rasters.regions import number_regions
@@ -45,18 +46,18 @@ class RegionFinder:
     def __init__(self, raster: Raster, card: Card) -> None:
         if raster.whole.area > _MOST_PIXELS:
             raise FileError(raster.path, f"has over {_MOST_PIXELS:,} pixels, the limit for --format. Use --polygons.")
-        self._card = card
+        self._target = target_of(card)
         self._indices = np.zeros((raster.height, raster.width), np.int16)
         self._objects = np.zeros((raster.height, raster.width), np.int32)
 
     def add(self, part: Part) -> None:
         self._indices[part.window.slices] = part.indices
-        if self._card.model.objects:
+        if self._target.has_instances:
             self._objects[part.window.slices] = part.objects
 
     def regions(self, *, connected: bool = False) -> Iterator[Region]:
         """With `connected`, a class comes in pieces."""
-        is_shown = np.isin(self._indices, written_classes(self._card.classes))
+        is_shown = np.isin(self._indices, written_classes(self._target.classes))
         classes = (self._indices + 1) * (is_shown & (self._objects == 0))
         for numbers in (number_regions(classes) if connected else classes, self._objects):
             for number, found in enumerate(ndimage.find_objects(numbers), 1):

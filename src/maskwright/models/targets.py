@@ -1,0 +1,217 @@
+"""What a model predicts: its output channels, the label maps and losses that train them, their decoding, and their scores.
+
+Losses take batches, [batch, channels, ...]. Decoding takes one region of an image or a volume, [channels, ...].
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from maskwright import kit
+from maskwright.objects.depths import LEVELS, depths_of
+from maskwright.schema.card import Card
+from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.volume import Spacing
+
+_EPSILON = 1e-12
+_DISTANCE_WEIGHT = 4.0
+_OUTSIDE_WEIGHT = 0.1
+"""Of a pixel outside the instances, against one inside. Its distance matters only where it is taken for an instance's."""
+
+
+class Truth(NamedTuple):
+    """What a batch's outputs are compared with. The fields are those of a Batch."""
+
+    labels: Tensor
+    teacher: Tensor | None = None
+    extra: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """A kind of segmentation. The first channels are the logits of the classes, and any others are extra."""
+
+    classes: Classes
+    has_extra_map: ClassVar[bool] = False
+    """Whether it trains on a further map beside the labels."""
+    has_instances: ClassVar[bool] = False
+    """Whether objects that touch are told apart. Labels of such a target get object scores."""
+
+    # Channels
+
+    @property
+    def outputs(self) -> dict[str, int]:
+        """How many channels each output has, in their order, by its name in an ONNX file."""
+        return {"logits": len(self.classes)}
+
+    @property
+    def channels(self) -> int:
+        return sum(self.outputs.values())
+
+    def class_logits(self, outputs: Tensor, dim: int = 0) -> Tensor:
+        """The outputs without the extra channels."""
+        return outputs if outputs.shape[dim] == len(self.classes) else outputs.narrow(dim, 0, len(self.classes))
+
+    # Training
+
+    def extra_map(self, read_instances: Callable[[], np.ndarray], spacing: Spacing | None = None) -> np.ndarray | None:
+        """uint8, in the shape of the labels. `read_instances` gives the number of each pixel's instance."""
+        return None
+
+    @abstractmethod
+    def class_loss(self, logits: Tensor, labels: Tensor, class_weights: Tensor | None, dice_weight: float) -> Tensor:
+        """The loss on the labels, unless the user gives another."""
+
+    @abstractmethod
+    def labelled_weight(self, labels: Tensor, class_weights: Tensor | None) -> Tensor:
+        """What `class_loss` is a mean over."""
+
+    @abstractmethod
+    def distillation_loss(self, logits: Tensor, teacher: Tensor) -> Tensor:
+        """The loss on a teacher's probabilities, which are out of 255 and at half the size."""
+
+    def extra_loss(self, outputs: Tensor, truth: Truth) -> Tensor | None:
+        """The loss on the extra channels, already weighted."""
+        return None
+
+    # Decoding
+
+    @abstractmethod
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """The activation: float32 [classes, ...]."""
+
+    @abstractmethod
+    def decode(self, logits: Tensor) -> np.ndarray:
+        """The likeliest mask. A pixel's logits may be scaled by any positive number. Raises if they are not finite."""
+
+    @abstractmethod
+    def decode_at(self, probabilities: Tensor, threshold: float) -> np.ndarray:
+        """The mask under `--threshold`."""
+
+    @abstractmethod
+    def foreground(self, probabilities: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Each pixel's probability of not being background, and its likeliest other class."""
+
+    @abstractmethod
+    def confidence(self, probabilities: Tensor, mask: np.ndarray) -> Tensor:
+        """The probability of what the mask says at each pixel."""
+
+    def distances(self, outputs: Tensor) -> np.ndarray | None:
+        """The uint8 distance map on which a watershed splits instances. Without one, they are connected components."""
+        return None
+
+    # Scores
+
+    @abstractmethod
+    def confusion_matrix(self) -> kit.ConfusionMatrix:
+        """An empty one, which counts masks as `decode` gives them against labels."""
+
+
+class ClassTarget(Target):
+    """Semantic segmentation: one class for each pixel, by a softmax. Labels and masks are int16 class indices."""
+
+    def class_loss(self, logits: Tensor, labels: Tensor, class_weights: Tensor | None, dice_weight: float) -> Tensor:
+        """Cross-entropy and Dice from one softmax. Taken apart, they are a quarter of a small network's step."""
+        crops, classes = logits.shape[:2]
+        with torch.autocast(logits.device.type, enabled=False):
+            logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
+            log_p = logits.reshape(crops, classes, -1).log_softmax(1)
+            labels = labels.reshape(crops, 1, -1).long()
+            labelled = (labels != IGNORE).float()
+            labels = labels.clamp(min=0)
+            log_true = log_p.gather(1, labels)
+            weights = labelled if class_weights is None else class_weights[labels] * labelled
+            cross_entropy = -(log_true * weights).sum() / weights.sum().clamp(min=_EPSILON)
+            if not dice_weight:
+                return cross_entropy
+
+            def by_class(values: Tensor) -> Tensor:
+                return values.new_zeros(crops, classes).scatter_add(1, labels[:, 0], values[:, 0]).sum(0)
+
+            overlap, true_area = by_class(log_true.exp() * labelled), by_class(labelled)
+            predicted_area = (log_p.exp() * labelled).sum((0, 2))
+            dice = 2 * overlap / (predicted_area + true_area).clamp(min=_EPSILON)
+            is_present = true_area > 0
+            return cross_entropy + dice_weight * ((1 - dice) * is_present).sum() / is_present.sum().clamp(min=1)
+
+    def labelled_weight(self, labels: Tensor, class_weights: Tensor | None) -> Tensor:
+        if class_weights is None:
+            return (labels != IGNORE).sum()
+        return F.pad(class_weights, (0, 1))[labels.long()].sum()  # IGNORE picks the added 0.
+
+    def distillation_loss(self, logits: Tensor, teacher: Tensor) -> Tensor:
+        """Cross-entropy, over the pixels for which the teacher has answered."""
+        log_probabilities = F.avg_pool2d(logits.float(), 2, ceil_mode=True).log_softmax(1)
+        weights = teacher.float()
+        return -(weights * log_probabilities).sum() / weights.sum().clamp(min=1)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(0)
+
+    def decode(self, logits: Tensor) -> np.ndarray:
+        largest, indices = logits.max(0)
+        if not largest.isfinite().all():
+            raise FloatingPointError("the model's output is not finite")
+        return indices.to("cpu", torch.int16).numpy()
+
+    def decode_at(self, probabilities: Tensor, threshold: float) -> np.ndarray:
+        probability, indices = self.foreground(probabilities)
+        return np.where(probability >= threshold, indices, np.int16(self.classes.background))
+
+    def foreground(self, probabilities: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        background, others = self.classes.background, probabilities.clone()
+        others[background] = -1
+        return (1 - probabilities[background]).cpu().numpy(), others.max(0).indices.short().cpu().numpy()
+
+    def confidence(self, probabilities: Tensor, mask: np.ndarray) -> Tensor:
+        chosen = torch.from_numpy(mask).to(probabilities.device, torch.int64).clamp(min=0)
+        return probabilities.gather(0, chosen[None])[0]
+
+    def confusion_matrix(self) -> kit.ConfusionMatrix:
+        return kit.ConfusionMatrix(len(self.classes), ignore_index=IGNORE)
+
+
+class InstanceTarget(ClassTarget):
+    """Instance segmentation: the classes, and a last channel with the logit of each instance's distance map."""
+
+    has_extra_map = True
+    has_instances = True
+
+    @property
+    def outputs(self) -> dict[str, int]:
+        return super().outputs | {"depth_logits": 1}
+
+    def extra_map(self, read_instances: Callable[[], np.ndarray], spacing: Spacing | None = None) -> np.ndarray | None:
+        return depths_of(read_instances(), spacing)
+
+    def extra_loss(self, outputs: Tensor, truth: Truth) -> Tensor | None:
+        if truth.extra is None:  # A head on cached tokens learns only the classes.
+            return None
+        return _DISTANCE_WEIGHT * distance_loss(outputs[:, -1], truth.extra, truth.labels)
+
+    def distances(self, outputs: Tensor) -> np.ndarray:
+        return (LEVELS * outputs[-1].contiguous().sigmoid()).round().byte().cpu().numpy()
+
+
+def distance_loss(logits: Tensor, distances: Tensor, labels: Tensor) -> Tensor:
+    """The KL divergence from the true distance map, as if it held probabilities."""
+    truth = distances.float() / LEVELS
+    weights = torch.where(distances > 0, 1.0, _OUTSIDE_WEIGHT) * (labels != IGNORE)
+    entropy = torch.special.entr(truth) + torch.special.entr(1 - truth)
+    divergence = F.binary_cross_entropy_with_logits(logits.float(), truth, reduction="none") - entropy
+    return (divergence * weights).sum() / weights.sum().clamp(min=_EPSILON)
+
+
+def target_for(classes: Classes, *, instances: bool = False) -> Target:
+    """The target of a model or of a set of labels. The two may differ: any model is scored as its labels ask."""
+    return InstanceTarget(classes) if instances else ClassTarget(classes)
+
+
+def target_of(card: Card) -> Target:
+    return target_for(card.classes, instances=card.model.objects)

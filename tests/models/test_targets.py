@@ -1,0 +1,79 @@
+"""What every target must do, and the losses of each against the kit's."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from maskwright import kit
+from maskwright.models.targets import ClassTarget, InstanceTarget, Truth
+from maskwright.schema.classes import IGNORE, Class, Classes
+from maskwright.schema.plan import Stage
+from maskwright.training.losses import make_objective
+
+CLASSES = Classes(
+    items=tuple(
+        Class(name=name, value=at, color="#808080") for at, name in enumerate(["background", "cell", "debris"])
+    ),
+    table={0: 0, 1: 1, 2: 2},
+)
+STAGE = Stage(name="s", kind="whole", steps=1, batch=1, rate=1e-3)
+TARGETS = [ClassTarget(CLASSES), InstanceTarget(CLASSES)]
+
+
+@pytest.mark.parametrize("shape", [(8, 12), (3, 8, 12)])
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: type(target).__name__)
+def test_outputs_that_minimise_the_loss_decode_to_the_labels(target, shape):
+    instances = np.zeros(shape, np.int32)
+    instances[..., 1:7, 1:6], instances[..., 1:7, 6:11] = 1, 2
+    labels = instances.astype(np.int16)
+    extra = target.extra_map(lambda: instances, (1, 1, 1) if len(shape) == 3 else None)
+    truth = Truth(torch.tensor(labels)[None], extra=torch.tensor(extra)[None] if target.has_extra_map else None)
+
+    loss = make_objective(target, STAGE, np.ones(len(CLASSES)), torch.device("cpu")).loss
+    batch = torch.zeros(1, target.channels, *shape, requires_grad=True)
+    for step in range(60):
+        (gradient,) = torch.autograd.grad(loss(batch, truth), batch)
+        batch = batch - 0.9**step * gradient.sign()
+    outputs = batch.detach()[0]
+
+    logits = target.class_logits(outputs)
+    mask, probabilities = target.decode(logits), target.probabilities(logits)
+    matrix = target.confusion_matrix()
+    matrix.update(mask, labels)
+    assert matrix.compute().miou == 1
+    np.testing.assert_array_equal(target.decode_at(probabilities, 0.9), mask)
+    assert target.confidence(probabilities, mask).min() > 0.99
+    if target.has_instances:
+        np.testing.assert_allclose(target.distances(outputs).astype(int), extra, atol=1)
+    else:
+        assert target.distances(outputs) is None
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: type(target).__name__)
+def test_outputs_that_are_not_finite_are_refused(target):
+    with pytest.raises(FloatingPointError):
+        target.decode(torch.full((len(CLASSES), 9, 9), torch.nan))
+
+
+def test_the_distillation_loss_is_cross_entropy_where_the_teacher_has_answered():
+    logits, labels = torch.randn(2, 3, 4, 4), torch.randint(-1, 3, (2, 4, 4))
+    answer = 255 * nn.functional.one_hot(labels + 1, 4)[..., 1:].permute(0, 3, 1, 2)
+    doubled = logits.repeat_interleave(2, 2).repeat_interleave(2, 3)
+    found = ClassTarget(CLASSES).distillation_loss(doubled, answer)
+    torch.testing.assert_close(found, kit.cross_entropy(logits, labels, ignore_index=IGNORE))
+
+
+@given(st.integers(0, 99), st.booleans(), st.sampled_from([0.0, 2.0]), st.sampled_from([0, 0.3, 1]))
+def test_the_joint_loss_is_the_sum_of_the_kits_two(seed, is_weighted, dice, unlabelled):
+    torch.manual_seed(seed)
+    logits = torch.randn(2, 4, 5, 3).to(memory_format=torch.channels_last).requires_grad_()
+    labels = torch.randint(3, (2, 5, 3)).masked_fill(torch.rand(2, 5, 3) < unlabelled, -1).short()
+    weights = torch.rand(4) + 0.1 if is_weighted else None
+    found = ClassTarget(CLASSES).class_loss(logits, labels, weights, dice)
+    expected = kit.cross_entropy(logits, labels, ignore_index=-1, weight=weights)
+    expected = expected + dice * kit.dice_loss(logits, labels, ignore_index=-1)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(torch.autograd.grad(found, logits), torch.autograd.grad(expected, logits))
