@@ -88,7 +88,7 @@ def predict_tiled(
             if not largest.isfinite().all():
                 raise FloatingPointError("the model's output is not finite")
             values, no_data = (part.mean().softmax(0), torch.nan) if probabilities else (indices, -1)
-            result[..., *part.box] = values.cpu().masked_fill(torch.tensor(np.isnan(part.pixels[..., 0])), no_data)
+            result[..., *window_of(part.box).slices] = values.cpu().masked_fill(torch.tensor(np.isnan(part.pixels[..., 0])), no_data)
     return result
 
 
