@@ -58,6 +58,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=int, metavar="N", help="a number of steps in place of a time")
     add("--fps", type=float, metavar="N", help="the model must predict N typical images a second on this machine")
     add("--model", help="auto (the default), tiny, dinov2-small, unet, fpn:resnet50, ...; a wrong name lists all")
+    add("--encoder", metavar="NAME", help="any timm model as the frozen encoder of the default recipe")
     add("--plan", metavar="FILE", help="run this stored or edited plan.json")
     add(
         "--set",
