@@ -8,6 +8,7 @@ import rasterio
 from helpers import problems, understood
 from PIL import Image
 from pycocotools.coco import COCO
+from spec_checks import assert_spec_reads_as_folder
 
 import maskwright
 from maskwright import MaskwrightError, check
@@ -54,6 +55,12 @@ def test_each_set_is_read_and_trains(real_data, tmp_path, name):
     result = maskwright.train(real_data / name, out=tmp_path, model="tiny", steps=2, score=False, set=small, **options)
     assert len(maskwright.load(result).classes) == classes
     assert len(DataRecord.load(tmp_path / "data.json").splits) == pairs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*SETS, "dsb2018", "magnetic-tile"])
+def test_the_spec_of_each_set_reads_as_its_folder(real_data, tmp_path, name):
+    assert_spec_reads_as_folder(real_data / name, tmp_path / "spec.yaml", **SETS.get(name, [{}])[0])
 
 
 @pytest.mark.parametrize("name", QUESTIONS)

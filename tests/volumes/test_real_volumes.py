@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK
 from helpers import problems
+from spec_checks import assert_spec_reads_as_folder
 from volume_files import as_upright
 
 import maskwright
@@ -34,6 +35,12 @@ def test_each_sample_is_read(samples, name):
     options, pairs, classes = SETS[name]
     result = maskwright.check(samples / name, **options)
     assert (result.ok, result.pairs, len(result.classes)) == (True, pairs, classes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*SETS, "dicom-ct-totalseg", "../../hippocampus", "../../mscmrseg"])
+def test_the_spec_of_each_set_reads_as_its_folder(samples, tmp_path, name):
+    assert_spec_reads_as_folder(samples / name, tmp_path / "spec.yaml", **SETS.get(name, [{}])[0])
 
 
 def test_a_seg_holds_what_dcmqi_made_it_from(samples, tmp_path):

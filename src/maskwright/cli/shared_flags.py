@@ -4,7 +4,7 @@ import argparse
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("reading the data").add_argument
+    add = parser.add_argument_group("reading a folder of data; of these, a spec takes only --skip-bad").add_argument
     add(
         "--images",
         metavar="GLOB",

@@ -31,7 +31,8 @@ def _demo(parser: argparse.ArgumentParser) -> None:
 
 def _check(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", metavar="DATA")
+    add("data", metavar="DATA", help="a folder of images and labels, or a spec")
+    add("--write-spec", metavar="FILE.yaml", help="write the whole reading, to edit and to pass in place of DATA")
     add("--write-masks", metavar="DIR", help="write the labels as they were understood")
     add("--report", metavar="FILE.html", help="write a page that shows the labels over their images")
     add_spacing_flag(parser)
@@ -43,7 +44,12 @@ def _paint(parser: argparse.ArgumentParser) -> None:
     add("images", metavar="IMAGES", help="a folder of images, which is never changed")
     add("--out", metavar="DIR", required=True, help="the folder for the strokes; pass it again to go on")
     add("--port", type=int, metavar="N", help="the default is 8765, or any that is free")
-    add("--masks", metavar="GLOB", action="append", help="labels to load and correct, as for check; repeatable")
+    add(
+        "--masks",
+        metavar="GLOB",
+        action="append",
+        help="labels to load and correct, as for check, or a spec; repeatable",
+    )
     add("--classes", metavar="FILE", help="the names of the classes in --masks")
     add("--ignore", metavar="VALUE", action="append", help="a value in --masks that means no label; repeatable")
     add("--init", metavar="RUN", help="start from this trained model and its classes")
@@ -52,7 +58,7 @@ def _paint(parser: argparse.ArgumentParser) -> None:
 
 def _train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", metavar="DATA", help="the folder of images and labels")
+    add("data", metavar="DATA", help="a folder of images and labels, or a spec")
     add("--out", metavar="RUN", help="the folder for the plan, logs, model and scores")
     add("--time", help="from the start to the saved model: 90s, 10m, 2h (the default suits the data's size)")
     add("--steps", type=int, metavar="N", help="a number of steps in place of a time")
@@ -99,7 +105,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 def _score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("predicted", metavar="PREDICTED", help="a folder of masks")
-    add("truth", metavar="TRUTH", help="a folder of masks, or a whole data set")
+    add("truth", metavar="TRUTH", help="a folder of masks, a whole data set, or a spec")
     add("--split", help="only this split of TRUTH")
     add_scoring_flags(parser)
     add_data_flags(parser)

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from maskwright.datasets.layout import path_words
-from maskwright.datasets.layout.content import look_of_files, spread_over
+from maskwright.datasets.layout.content import spread_over
 from maskwright.datasets.layout.listing import is_raster
+from maskwright.datasets.layout.looks import look_of_files
 from maskwright.datasets.shapes.unread import describe_unread
-from maskwright.schema.catalog import DataOptions, LeftOut, Notes
+from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.sample import Sample
 
 _FILES_LOOKED_AT = 3
 
 
-def account_for_files(
-    files: Sequence[Path], samples: Sequence[Sample], options: DataOptions, notes: Notes
-) -> tuple[LeftOut, ...]:
+def account_for_files(files: Sequence[Path], samples: Sequence[Sample], options: DataOptions, notes: Notes) -> None:
+    """Give `notes` a reason for each file that no sample uses."""
     used = {path for sample in samples for path in sample.sources.files}
     unexplained = [path for path in files if path not in used and path not in notes.consulted]
     unexplained = [path for path in unexplained if path not in notes.left_out]
@@ -34,17 +34,6 @@ def account_for_files(
         if not options.masks:
             notes.warn("unsupported", description, *paths)
     notes.leave_out("other file(s), neither picture nor label", *others)
-
-    by_reason = defaultdict(list)
-    for path, reason in notes.left_out.items():
-        if path not in used:
-            by_reason[reason].append(notes.name(path))
-    return tuple(LeftOut(_inflected(reason, len(names)), tuple(sorted(names))) for reason, names in by_reason.items())
-
-
-def _inflected(reason: str, files: int) -> str:
-    """A reason is printed after its count, and marks its plurals as in `preview(s)`."""
-    return reason.replace("(s)", "" if files == 1 else "s")
 
 
 def unread_labels(files: Iterable[Path], root: Path) -> dict[str, list[Path]]:

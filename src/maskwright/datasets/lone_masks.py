@@ -6,9 +6,9 @@ from pathlib import Path
 from maskwright.datasets.classes.class_files import side_files
 from maskwright.datasets.classes.decision import decide_classes
 from maskwright.datasets.classes.drawn import Drawn, name_drawn_classes
+from maskwright.datasets.classes.found import ClassTable
 from maskwright.datasets.classes.names import Entries
 from maskwright.datasets.classes.objects import as_numbered, find_numbered_objects
-from maskwright.datasets.classes.table import ClassTable
 from maskwright.datasets.layout.segments import declared_segments
 from maskwright.datasets.layout.sources import with_mask_forms
 from maskwright.datasets.scan.facts import MaskFacts

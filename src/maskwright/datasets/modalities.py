@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.datasets.text import fold, parse_tree, read_text, whole_number
-from maskwright.errors import some
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Notes
 from maskwright.schema.volume import AIR, Scan
@@ -30,13 +29,7 @@ def find_ct_bands(scans: Sequence[Scan], bands: Bands, files: Sequence[Path], no
         votes = [scan.modality == "CT" if scan.modality and band == 0 else scan.lows[band] <= AIR for scan in scans]
         return bool(np.mean(votes) > 0.5)
 
-    found = frozenset(filter(is_ct, bands.chosen))
-    if not found:
-        notes.assume("Each volume is standardised by its own values, as MRI and microscopy need.")
-    else:
-        which = "The volumes are" if len(bands.chosen) == 1 else f"Band {some(band + 1 for band in sorted(found))} is"
-        notes.assume(f"{which} CT, clipped and standardised by the values under the training labels.")
-    return found
+    return frozenset(filter(is_ct, bands.chosen))
 
 
 def _declared(files: Sequence[Path], notes: Notes) -> dict[int | None, str]:

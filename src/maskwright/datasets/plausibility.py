@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright.datasets.classes.noise import LOWEST_SPREAD_LEVEL
 from maskwright.datasets.outlines import are_closed_outlines
 from maskwright.errors import some
 from maskwright.schema.catalog import Catalog, Notes
-from maskwright.schema.classes import IGNORE, Class, channels, code_of
+from maskwright.schema.classes import IGNORE, LOWEST_SPREAD_LEVEL, Class, channels, code_of
 from maskwright.schema.sample import Sample
 
 _NEARLY_EVERYTHING = 0.9

@@ -17,9 +17,10 @@ from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.classes import Classes
 from maskwright.schema.sample import Sources
+from maskwright.schema.spec import is_spec
 from maskwright.support.files import DERIVED
 
-Matches = dict[Path, list[Path]]
+_Fits = dict[Path, list[Path]]
 """For each prediction, the keys of the labels that it fits."""
 
 
@@ -57,7 +58,7 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     found = read_truth(truth, set(predictions), options, split, notes)
 
     folder = predicted.parent if predicted.is_file() else predicted
-    if predicted.is_file() and truth.is_file():
+    if predicted.is_file() and truth.is_file() and not is_spec(truth):
         matches = {predicted: list(found.labels)}
     else:
         matches = _match(predictions, folder, found, notes.root)
@@ -97,7 +98,7 @@ def _may_be_numbered(truth: Truth, options: DataOptions) -> bool | None:
     return any(one.sources.has_objects for one in truth.labels.values()) or None
 
 
-def _match(predictions: list[Path], folder: Path, truth: Truth, root: Path) -> Matches:
+def _match(predictions: list[Path], folder: Path, truth: Truth, root: Path) -> _Fits:
     """By the images' names, and else by the masks'. Folders count as if the predictions lay in the truth's folder."""
     as_if_inside = {root / path.relative_to(folder): path for path in predictions}
     matches = match_names(as_if_inside, truth.labels, root)
@@ -110,7 +111,7 @@ def _match(predictions: list[Path], folder: Path, truth: Truth, root: Path) -> M
     return {as_if_inside[path]: fits for path, fits in matches.items()}
 
 
-def _one_to_one(matches: Matches, truth: Truth, notes: Notes) -> dict[Path, Path]:
+def _one_to_one(matches: _Fits, truth: Truth, notes: Notes) -> dict[Path, Path]:
     claims = Counter(key for fits in matches.values() for key in fits)
     contested = [path for path, fits in matches.items() if len(fits) > 1 or any(claims[key] > 1 for key in fits)]
     if contested:

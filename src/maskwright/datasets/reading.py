@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from maskwright.datasets.catalog import read_catalog
-from maskwright.datasets.unlabelled import read_unlabelled
 from maskwright.errors import count
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
@@ -43,6 +42,8 @@ def read_data(data: PathLike, options: DataOptions, card: Card | None = None, *,
 
 
 def unlabelled_images(source: PathLike, catalog: Catalog, *, skip_bad: bool) -> list[Sample]:
+    from maskwright.datasets.unlabelled import read_unlabelled
+
     say(f"Reading {source}")
     samples, notes = read_unlabelled(Path(source), catalog)
     tell(notes.assumptions, notes.problems, skip_bad=skip_bad)

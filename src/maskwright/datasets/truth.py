@@ -11,16 +11,15 @@ from maskwright.datasets.layout.kinds import only_pictures, with_series
 from maskwright.datasets.layout.listing import is_picture, is_raster, list_files
 from maskwright.datasets.layout.roles import split_roles
 from maskwright.datasets.lone_masks import read_masks
-from maskwright.datasets.shapes.formats import holds_drawings
-from maskwright.datasets.splits.duplicates import joined
-from maskwright.datasets.splits.families import group_keys
+from maskwright.datasets.shapes.finders import holds_drawings
 from maskwright.datasets.splits.given import own_splits
-from maskwright.datasets.splits.scenes import HELD_OUT
+from maskwright.datasets.splits.groups import group_keys, joined
 from maskwright.errors import some
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import DataError, DataOptions, Notes, Problem
 from maskwright.schema.classes import Classes
 from maskwright.schema.sample import Label, Sources
+from maskwright.schema.spec import is_spec
 from maskwright.volumes.opening import is_medical
 
 _ONLY_FOR_TRAINING = (
@@ -53,6 +52,8 @@ class Truth:
 def read_truth(
     truth: Path, predictions: Collection[Path], options: DataOptions, split: str | None, notes: Notes
 ) -> Truth:
+    if is_spec(truth):
+        return _from_data_set(truth, options, split, notes)
     files = [truth] if truth.is_file() else list_files(truth, notes)
     kind = with_series if any(map(is_medical, predictions)) or not any(map(is_picture, files)) else only_pictures
     rasters = [path for path in kind(files) if is_raster(path)]
@@ -102,8 +103,10 @@ def _is_data_set(files: list[Path], rasters: list[Path], root: Path) -> bool:
 
 
 def _from_data_set(root: Path, options: DataOptions, split: str | None, notes: Notes) -> Truth:
-    catalog = read_catalog(root, options, split=split)
-    notes.assumptions += [text for text in catalog.assumptions if split or not text.startswith(HELD_OUT)]
+    """From then on, `notes` names files from the root of the data set's spec."""
+    catalog = read_catalog(root, options, split=split or "all")
+    notes.root = catalog.spec.root
+    notes.assumptions += catalog.assumptions
     notes.problems += filter(_bears_on_scores, catalog.problems)
     samples = catalog.split(split) if split else catalog.samples
     if any(sample.side for sample in samples):

@@ -1,24 +1,31 @@
 """Whether a set is one of volumes, and what there is to say about its geometry."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
 from maskwright.datasets.scan.facts import SampleFacts
-from maskwright.errors import count
+from maskwright.errors import count, some
 from maskwright.rasters.volume_rasters import AS_CHANNELS
+from maskwright.schema.bands import Bands
 from maskwright.schema.card import Card
-from maskwright.schema.catalog import DataOptions, Notes
-from maskwright.schema.volume import Scan, show_spacing, slice_axis_of, thick_axes_of, usual_spacing, with_first
+from maskwright.schema.catalog import Notes
+from maskwright.schema.volume import (
+    Spacing,
+    show_spacing,
+    slice_axis_of,
+    thick_axes_of,
+    usual_spacing,
+    with_first,
+)
 
 _FAR_FROM_USUAL = 20
 """Thin and thick slices differ by less. Metres and millimetres differ by more."""
 
 
 def of_one_kind(
-    scanned: Sequence[SampleFacts], options: DataOptions, model: Card | None, notes: Notes
+    scanned: Collection[SampleFacts], spacing: Spacing | None, model: Card | None, notes: Notes
 ) -> list[SampleFacts]:
     """Volumes or pictures: those that the model takes, or else those that most are. The others are errors."""
     volumes = [facts for facts in scanned if facts.picture.scan]
@@ -32,14 +39,23 @@ def of_one_kind(
     if not takes_volumes and volumes:
         message = f"These images are volumes, but {others} single pictures. {AS_CHANNELS}"
         notes.error("bands", message, *(facts.image for facts in volumes))
-    if not takes_volumes and options.spacing:
+    if not takes_volumes and spacing:
         raise notes.stop("layout", "--spacing with three sides is for volumes, and these images are pictures.")
-    if takes_volumes and volumes:
-        _tell_of_geometry({facts.image: scan for facts in volumes if (scan := facts.picture.scan)}, notes)
     return volumes if takes_volumes else pictures
 
 
-def _tell_of_geometry(scans: dict[Path, Scan], notes: Notes) -> None:
+def tell_of_intensities(ct_bands: frozenset[int], bands: Bands, notes: Notes) -> None:
+    if not ct_bands:
+        notes.assume("Each volume is standardised by its own values, as MRI and microscopy need.")
+        return
+    which = "The volumes are" if len(bands.chosen) == 1 else f"Band {some(band + 1 for band in sorted(ct_bands))} is"
+    notes.assume(f"{which} CT, clipped and standardised by the values under the training labels.")
+
+
+def tell_of_geometry(scanned: Iterable[SampleFacts], notes: Notes) -> None:
+    scans = {facts.image: facts.picture.scan for facts in scanned if facts.picture.scan}
+    if not scans:
+        return
     usual, axes = usual_spacing([*scans.values()]), thick_axes_of([*scans.values()])
     shapes = [with_first(scan.shape, slice_axis_of(scan.spacing, axes)) for scan in scans.values()]
     shape = " x ".join(str(int(side)) for side in np.median(shapes, axis=0))

@@ -10,6 +10,7 @@ from maskwright.runs.record import DataRecord
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Plan
 from maskwright.schema.sample import Sample
+from maskwright.schema.spec import is_spec
 from maskwright.schema.traces import Trace
 from maskwright.support.files import PathLike
 
@@ -39,12 +40,14 @@ def inherited_by(plan: Plan) -> list[Trace]:
 def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, DataOptions]:
     """The run's own data and the flags to read it with. A class file inside the data moves with it."""
     if moved_to is None:
-        if not Path(record.root).is_dir():
+        if not Path(record.root).exists():
             raise FileError(
                 record.root,
                 "held the run's data, but is gone. Tell the run where it is now: maskwright resume RUN DATA",
             )
         return record.root, record.options
+    if is_spec(Path(moved_to)):
+        return moved_to, DataOptions(skip_bad=record.options.skip_bad)
     classes = record.options.classes
     if classes and Path(classes).is_relative_to(record.root):
         classes = os.path.abspath(Path(moved_to) / Path(classes).relative_to(record.root))

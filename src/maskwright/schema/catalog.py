@@ -1,6 +1,7 @@
 """A data set as it was understood: its pairs, classes and problems."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -13,6 +14,7 @@ from maskwright.schema.classes import Classes
 from maskwright.schema.cut import Cut
 from maskwright.schema.record import Record
 from maskwright.schema.sample import GAP, Sample
+from maskwright.schema.spec import DatasetSpec
 from maskwright.schema.volume import Spacing, VolumeSpec
 
 
@@ -89,7 +91,9 @@ class Catalog:
     """The splits that a refit trains on."""
 
     root: Path
+    """The folder or the spec file that was named as the data."""
     options: DataOptions
+    spec: DatasetSpec
     samples: tuple[Sample, ...]
     classes: Classes
     unscored: frozenset[int]
@@ -103,13 +107,15 @@ class Catalog:
     """How many the labels hold, if they are separate objects."""
     own_validation: bool
     """Whether the data itself has a validation split."""
-    ct_bands: frozenset[int] = frozenset()
-    """Of volumes: positions among the files' bands."""
     prepared: VolumeSpec | None = None
     """If its samples are volumes as a model sees them."""
     assumptions: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     left_out: tuple[LeftOut, ...] = ()
+
+    @property
+    def ct_bands(self) -> frozenset[int]:
+        return self.spec.ct_bands
 
     @property
     def has_volumes(self) -> bool:
@@ -170,8 +176,28 @@ class Notes:
     def error(self, kind: str, message: str, *paths: Path) -> None:
         self.problems.append(Problem("error", kind, tuple(map(self.name, paths)), message))
 
+    def add(self, other: "Notes") -> None:
+        for text in other.assumptions:
+            self.assume(text)
+        self.problems += other.problems
+        for path, reason in other.left_out.items():
+            self.leave_out(reason, path)
+        self.consulted |= other.consulted
+
     def unreadable(self, error: FileError) -> None:
         self.error("unreadable", f"This file {error.cause}", Path(str(error.path)))
+
+    def unused(self, samples: Iterable[Sample]) -> tuple[LeftOut, ...]:
+        """The files that are left out, and that none of the samples uses. A reason marks its plurals as `(s)`."""
+        used = {path for sample in samples for path in sample.sources.files}
+        by_reason = defaultdict(list)
+        for path, reason in self.left_out.items():
+            if path not in used:
+                by_reason[reason].append(self.name(path))
+        return tuple(
+            LeftOut(reason.replace("(s)", "" if len(names) == 1 else "s"), tuple(sorted(names)))
+            for reason, names in by_reason.items()
+        )
 
     def stop(self, kind: str, message: str, *paths: Path) -> DataError:
         """The error for a fault that leaving files out cannot mend."""

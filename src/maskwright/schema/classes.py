@@ -18,6 +18,8 @@ MISSING = -(2**31)  # The code of NaN, and of a label whose image has no data th
 TRANSPARENT = MISSING + 1
 MOST_CLASSES = 1024
 SNAP_DISTANCE = 32
+LOWEST_SPREAD_LEVEL = 41
+"""Below this, grey levels are taken for class numbers."""
 GREY = 0x010101
 """A grey level times this is its colour."""
 WHITE = 0xFFFFFF

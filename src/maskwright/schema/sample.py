@@ -9,10 +9,17 @@ import numpy as np
 
 from maskwright.schema.cut import Cut, Side
 from maskwright.schema.mask_forms import Empty, Layers, Legend, MaskForm, Segments
+from maskwright.schema.spec import LabelSpec
 from maskwright.schema.traces import Footprint
 from maskwright.schema.volume import Scan, Spacing
 from maskwright.schema.window import Window
 
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+"""By the usual spellings."""
 UNLABELLED = "unlabelled"
 """The split of images that have no label."""
 GAP = "gap"
@@ -47,6 +54,8 @@ class Label:
     """Whether its shapes, layers or values are separate objects."""
     is_model_made: bool = False
     """Whether some of it is a prediction that was accepted."""
+    spec: LabelSpec | None = field(default=None, compare=False)
+    """What its shapes were read from."""
 
     @property
     def files(self) -> tuple[Path, ...]:

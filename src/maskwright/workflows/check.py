@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.datasets.catalog import read_catalog
+from maskwright.datasets.spec_writing import write_spec
 from maskwright.errors import count
 from maskwright.models.presets import PRESETS
 from maskwright.pages.rendering import write_check
@@ -27,10 +28,15 @@ _MOST_SHOWN_FOR_CLASSES = 16
 _FILES_PER_PROBLEM = 2
 
 
-def check_data(data: Path, options: DataOptions, *, masks: Path | None, page: Path | None) -> CheckResult:
+def check_data(
+    data: Path, options: DataOptions, *, masks: Path | None, spec: Path | None, page: Path | None
+) -> CheckResult:
     catalog = read_catalog(data, options)
     result = _summarise(catalog, skip_bad=options.skip_bad)
     say(str(result))
+    if spec is not None:
+        write_spec(catalog, spec)
+        say(f"Wrote the reading to {spec}. Any command takes that file in place of the folder and these flags.")
     if masks is not None:
         _write_masks(catalog, masks)
     if page is not None:
@@ -61,7 +67,7 @@ def _summarise(catalog: Catalog, *, skip_bad: bool) -> CheckResult:
 
 
 def _write_masks(catalog: Catalog, out: Path) -> None:
-    if out.resolve().is_relative_to(catalog.root.resolve()):
+    if out.resolve().is_relative_to(catalog.spec.root.resolve()):
         mark_derived(out)
     with progress("Writing", len(catalog.samples)) as advance:
         for sample in catalog.samples:
@@ -93,7 +99,7 @@ def _write_page(catalog: Catalog, page: Path) -> None:
 def _samples_to_show(catalog: Catalog) -> list[Sample]:
     """Images with a warning, the one with most of each class, and others from all over the set."""
     samples = catalog.samples
-    notes = Notes(catalog.root)
+    notes = Notes(catalog.spec.root)
     problem_files = {name for problem in catalog.problems for name in problem.files[:_FILES_PER_PROBLEM]}
     warned = [sample for sample in samples if problem_files.intersection(map(notes.name, sample.sources.files))]
     richest = [samples[index] for index in np.argmax([sample.pixels for sample in samples], axis=0)]

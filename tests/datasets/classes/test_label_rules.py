@@ -10,10 +10,10 @@ from maskwright.datasets.classes import noise, reading
 from maskwright.datasets.classes.class_files import Entry
 from maskwright.datasets.classes.drawn import gives_values
 from maskwright.datasets.classes.encoding import Encoding, is_clean
+from maskwright.datasets.classes.found import default_name, void_to_write
 from maskwright.datasets.classes.moves import moved_values
 from maskwright.datasets.classes.names import ContradictsMasks, by_place, counts_from_one, only_renumbers
-from maskwright.datasets.classes.table import default_name
-from maskwright.datasets.classes.void import conventional_void, is_void_marker, parse_ignore, void_to_write
+from maskwright.datasets.classes.void import conventional_void, is_void_marker, parse_ignore
 from maskwright.datasets.scan.facts import MaskFacts
 from maskwright.schema.catalog import Notes
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from helpers import noise, stripes, write
 
-from maskwright.datasets.layout.content import look_of_codes
 from maskwright.datasets.layout.globs import common_glob, select
 from maskwright.datasets.layout.listing import is_litter, list_files
+from maskwright.datasets.layout.looks import look_of_codes
 from maskwright.datasets.layout.rivals import preferred
 from maskwright.datasets.layout.roles import role_by_name
 from maskwright.schema.sample import Label

@@ -17,24 +17,33 @@ def with_table(folder, *rows, stems="a"):
 
 
 @pytest.mark.parametrize(("order", "words"), [("F", "down the columns"), ("C", "along the rows")])
-@pytest.mark.parametrize("size", [SIZE, (32, 33), (32, 64), (32, 32)])
+@pytest.mark.parametrize("size", [SIZE, (32, 33), (32, 64)])
 def test_the_order_of_the_runs_is_found_and_stated(tmp_path, order, words, size):
     mask = mask_of([("", (2, 13, 12, 30))], [""], size)
-    is_square = size[0] == size[1]
-    save(tmp_path / "a.png", noise(size=size) // 3 + (100 * mask[..., None] if is_square else 0))
+    save(tmp_path / "a.png", noise(size=size))
     write(tmp_path / "train.csv", table([("id", "rle"), ("a", runs_of(mask, order))]))
     result, masks = understood(tmp_path)
     np.testing.assert_array_equal(masks["a"], mask)
     assert any(words in text for text in result.assumptions)
 
 
-def test_an_order_that_nothing_shows_is_a_warning_and_the_header_settles_it(tmp_path):
-    mask = MASK[:, :32]
-    save(tmp_path / "a.png", noise())
-    write(tmp_path / "train.csv", table([("id", "rle"), ("a", runs_of(mask, "C"))]))
-    assert "rle_by_rows" in problems(check(tmp_path), "order")[0].message
-    write(tmp_path / "train.csv", table([("id", "rle_by_rows"), ("a", runs_of(mask, "C"))]))
-    np.testing.assert_array_equal(understood(tmp_path)[1]["a"], mask)
+@pytest.mark.parametrize(("order", "word"), [("F", "columns"), ("C", "rows")])
+def test_on_square_images_the_order_is_a_question_that_the_spec_or_the_header_settles(tmp_path, order, word):
+    mask, data, spec = MASK[:, :32], tmp_path / "data", tmp_path / "spec.yaml"
+    save(data / "a.png", noise() // 3 + 100 * mask[..., None])
+    write(data / "train.csv", table([("id", "rle"), ("a", runs_of(mask, order))]))
+    result = check(data, write_spec=spec, skip_bad=True)
+    assert not result.ok
+    assert "rle_by_rows" in problems(result, "order")[0].message
+
+    line = spec.read_text().splitlines().index("  run_order: unknown") + 1
+    with pytest.raises(MaskwrightError, match=f"line {line}: .*columns, rows"):
+        check(spec)
+    spec.write_text(spec.read_text().replace("unknown", word))
+    np.testing.assert_array_equal(understood(spec)[1]["a"], mask)
+
+    write(data / "train.csv", table([("id", f"rle_by_{word}"), ("a", runs_of(mask, order))]))
+    np.testing.assert_array_equal(understood(data)[1]["a"], mask)
 
 
 @pytest.mark.parametrize(

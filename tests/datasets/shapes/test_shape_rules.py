@@ -7,10 +7,11 @@ import pytest
 from helpers import write
 
 from maskwright.datasets.shapes import coco, columns, features, formats, geojson, yolo
-from maskwright.datasets.shapes.base import ShapeFormat, small_over_large
+from maskwright.datasets.shapes.base import ShapeFile, ShapeFormat, small_over_large
+from maskwright.datasets.shapes.fields import class_name
+from maskwright.datasets.shapes.finders import read_drawings
 from maskwright.datasets.shapes.listed_names import are_numbered_siblings, closest_namesakes
 from maskwright.schema.catalog import Notes
-from maskwright.schema.sample import Label
 
 ROOT = Path("/data")
 POLYGON = "0 0.1 0.1 0.9 0.1 0.5 0.9"
@@ -19,7 +20,7 @@ POLYGON = "0 0.1 0.1 0.9 0.1 0.5 0.9"
 def read(folder, contents):
     notes = Notes(folder)
     files = [write(folder / name, content) for name, content in contents.items()]
-    return formats.read_drawings(files, notes), notes
+    return read_drawings(files, notes), notes
 
 
 def coco_file(categories):
@@ -30,15 +31,11 @@ def coco_file(categories):
     }
 
 
-def test_a_format_is_one_class_and_one_line_and_its_faults_name_the_file(tmp_path, monkeypatch):
-    class Sizes(ShapeFormat):
-        def claims(self, file):
-            return file.may_be_json_with("side")
+def test_a_format_is_two_functions_and_one_line_and_its_faults_name_the_file(tmp_path, monkeypatch):
+    def read_sizes(file, settings, notes):
+        return ShapeFile(file.path, size=(file.json["side"], file.json["width"]))
 
-        def read(self, file):
-            self.drawings.by_file[file.path] = Label(file.path, (), (file.json["side"], file.json["width"]))
-
-    monkeypatch.setattr(formats, "FORMATS", (*formats.FORMATS, Sizes))
+    monkeypatch.setitem(formats.FORMATS, "sizes", ShapeFormat(lambda file: file.may_be_json_with("side"), read_sizes))
     drawings, notes = read(tmp_path, {"a.json": {"side": 3, "width": 4}, "b.json": {"side": 3}})
     assert drawings.by_file[tmp_path / "a.json"].size == (3, 4)
     (problem,) = notes.problems
@@ -147,7 +144,7 @@ def test_the_class_of_a_feature_is_the_first_usual_property_that_is_filled_in():
 
 @pytest.mark.parametrize(("value", "name"), [(3.0, "3"), ({"name": "tumour"}, "tumour"), (None, ""), (" a ", "a")])
 def test_a_property_becomes_a_class_name(value, name):
-    assert columns.class_name(value) == name
+    assert class_name(value) == name
 
 
 def test_only_an_epsg_code_is_taken_from_a_file():

@@ -14,7 +14,7 @@ from shape_writers import SIZE, corners, feature, mask_of, on_map, pixels, polyg
 from maskwright import MaskwrightError, check
 from maskwright.datasets.shapes.columns import could_be_classes
 from maskwright.datasets.shapes.features import fit_to_image, true_area
-from maskwright.datasets.shapes.formats import read_drawings
+from maskwright.datasets.shapes.finders import read_drawings
 from maskwright.rasters.raster import open_raster
 from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label

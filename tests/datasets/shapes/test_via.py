@@ -7,7 +7,7 @@ from helpers import problems, understood, write
 from shape_writers import pixels, via, via_csv, write_images
 
 from maskwright import MaskwrightError, check
-from maskwright.datasets.shapes.formats import read_drawings
+from maskwright.datasets.shapes.finders import read_drawings
 from maskwright.schema.catalog import Notes
 
 RECT = {"name": "rect", "x": 2, "y": 3, "width": 10, "height": 4}

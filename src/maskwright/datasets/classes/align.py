@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from maskwright.datasets.classes.by_name import index_by_name, names_are_values
 from maskwright.datasets.classes.by_value import index_by_value, index_of_the_object, is_recoloured
-from maskwright.datasets.classes.table import ClassTable, FoundClass
+from maskwright.datasets.classes.found import ClassTable, FoundClass
 from maskwright.datasets.text import fold
 from maskwright.errors import count, some
 from maskwright.schema.catalog import DataError, DataOptions, Notes

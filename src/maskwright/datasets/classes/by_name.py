@@ -1,7 +1,7 @@
 """The class of a model that has the same name as a class of other data."""
 
 from maskwright.datasets.classes.by_value import index_by_value
-from maskwright.datasets.classes.table import ClassTable, FoundClass
+from maskwright.datasets.classes.found import ClassTable, FoundClass
 from maskwright.datasets.text import fold
 from maskwright.schema.classes import BACKGROUNDS, Classes
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from maskwright.datasets.classes.noise import LOWEST_SPREAD_LEVEL
-from maskwright.datasets.classes.table import ClassTable, FoundClass
+from maskwright.datasets.classes.found import ClassTable, FoundClass
 from maskwright.schema.classes import (
     GREY,
     IGNORE,
+    LOWEST_SPREAD_LEVEL,
     SNAP_DISTANCE,
     UNNAMED_OBJECT,
     WHITE,

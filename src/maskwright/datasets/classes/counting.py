@@ -23,13 +23,13 @@ class ClassCounts(NamedTuple):
 
 
 def count_classes(
-    samples: Sequence[SampleFacts], classes: Classes, bands: Bands, notes: Notes
+    samples: Sequence[SampleFacts], classes: Classes, bands: Bands, remedy: str, notes: Notes
 ) -> dict[SampleFacts, ClassCounts]:
-    """A mask with a value of no class is an error, and is left out."""
+    """A mask with a value of no class is an error with this `remedy`, and is left out."""
     if classes.snap:
         results = list(in_threads("Counting", lambda sample: _count_snapped(sample, classes, bands), samples))
     else:
-        results = [_count_stored(sample, classes) for sample in samples]
+        results = [_count_stored(sample, classes, remedy) for sample in samples]
     counted = {}
     for sample, result in zip(samples, results, strict=True):
         if isinstance(result, FileError):
@@ -39,7 +39,7 @@ def count_classes(
     return counted
 
 
-def _count_stored(sample: SampleFacts, classes: Classes) -> ClassCounts | FileError:
+def _count_stored(sample: SampleFacts, classes: Classes, remedy: str) -> ClassCounts | FileError:
     mask = sample.mask
     if sample.is_empty:
         return _by_class(mask, np.where(mask.codes == MISSING, IGNORE, classes.background), classes)
@@ -51,7 +51,7 @@ def _count_stored(sample: SampleFacts, classes: Classes) -> ClassCounts | FileEr
     strays = [value_of(code, classes.reading) for code in codes[indices == UNKNOWN].tolist()]
     if strays:
         held = f"{count(len(strays), 'value')} of no known class: {some(strays)}"
-        return FileError(mask.path, f"holds {held}. Leave them out with --ignore.")
+        return FileError(mask.path, f"holds {held}. {remedy}")
     return _by_class(mask, indices, classes)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from maskwright.datasets.classes.class_files import Entry
 from maskwright.datasets.classes.drawn import Drawn
 from maskwright.datasets.classes.encoding import Encoding, drawn_encoding, find_encoding
+from maskwright.datasets.classes.found import ClassTable
 from maskwright.datasets.classes.names import Entries
 from maskwright.datasets.classes.reading import choose_reading
-from maskwright.datasets.classes.table import ClassTable, Evidence, build_classes
+from maskwright.datasets.classes.table import Evidence, build_classes
 from maskwright.datasets.classes.void import parse_ignore
 from maskwright.datasets.scan.facts import MaskFacts
 from maskwright.schema.catalog import DataOptions, Notes

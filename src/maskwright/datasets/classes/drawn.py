@@ -9,10 +9,12 @@ from maskwright.datasets.classes.names import Entries, read_side_files, tell_of_
 from maskwright.datasets.text import fold
 from maskwright.errors import some
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, UNNAMED_OBJECT
+from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, UNNAMED_OBJECT, code_of, is_background
 from maskwright.schema.mask_forms import Legend
+from maskwright.schema.painting import PaintedClass, Painting
 from maskwright.schema.sample import Label
 
+_VOID = 255
 Listed = dict[str, Entry]
 """By the folded name that shapes have for the class."""
 
@@ -107,3 +109,15 @@ def _numbered(listed: Listed, used: set[str]) -> Drawn:
             codes[key] = len(entries)
             entries[codes[key]] = replace(entry, ignore=entry.ignore or key == IGNORE_NAME)
     return Drawn(codes | {name: codes[fold(name)] for name in sorted(used)}, entries)
+
+
+def painted_classes(painting: Painting) -> Drawn:
+    """One that is called the background is 0, and one that was loaded keeps its value. The others count on from those."""
+    numbered: dict[int, PaintedClass] = {}
+    for one in sorted(painting.active, key=lambda one: (not is_background(one.name), one.value is None)):
+        value = 0 if is_background(one.name) and one.value is None else one.value
+        numbered[max(numbered, default=0) + 1 if value is None or value in numbered else value] = one
+    entries = {code: Entry(one.name, color=code_of(one.color)) for code, one in sorted(numbered.items())}
+    void = max(numbered) + 1 if _VOID in numbered else _VOID
+    codes = {one.name: code for code, one in numbered.items()}
+    return Drawn(codes | {IGNORE_NAME: void}, entries | {void: Entry(IGNORE_NAME, ignore=True)})

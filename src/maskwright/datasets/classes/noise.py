@@ -13,10 +13,8 @@ import numpy as np
 
 from maskwright.errors import count
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import SNAP_DISTANCE, Reading, channels, distance_to_line, value_of
+from maskwright.schema.classes import LOWEST_SPREAD_LEVEL, SNAP_DISTANCE, Reading, channels, distance_to_line, value_of
 
-LOWEST_SPREAD_LEVEL = 41
-"""Below this, grey levels are taken for class numbers."""
 _LEAST_CODES = 6
 _LEAST_CODES_IN_JPEG = 3
 _LEAST_INTERIOR = 8

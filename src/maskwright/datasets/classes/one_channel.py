@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from maskwright.datasets.classes.class_files import Entry
 from maskwright.datasets.classes.encoding import Encoding
-from maskwright.datasets.classes.noise import LOWEST_SPREAD_LEVEL
-from maskwright.schema.classes import Classes
+from maskwright.schema.classes import LOWEST_SPREAD_LEVEL, Classes
 
 
 class Channel(NamedTuple):

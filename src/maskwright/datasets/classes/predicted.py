@@ -2,7 +2,7 @@
 
 from maskwright.datasets.classes.align import Matches, do_not_fit, match_classes, unfit_classes, with_matches
 from maskwright.datasets.classes.class_files import Entry
-from maskwright.datasets.classes.table import ClassTable, FoundClass
+from maskwright.datasets.classes.found import ClassTable, FoundClass
 from maskwright.datasets.lone_masks import LoneMasks
 from maskwright.errors import some
 from maskwright.schema.catalog import DataOptions, Notes

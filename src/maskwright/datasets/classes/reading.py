@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from maskwright.datasets.classes.noise import LOWEST_SPREAD_LEVEL
 from maskwright.datasets.scan.facts import MaskFacts
 from maskwright.rasters.labels import is_grey
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import SNAP_DISTANCE, TRANSPARENT, Reading, channels
+from maskwright.schema.classes import LOWEST_SPREAD_LEVEL, SNAP_DISTANCE, TRANSPARENT, Reading, channels
 
 Palette = dict[int, int]
 """The colour of each index that one file uses."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from maskwright.datasets.classes.class_files import Entry, parse_color
 from maskwright.datasets.classes.drawn import Drawn
 from maskwright.datasets.classes.encoding import Encoding
+from maskwright.datasets.classes.found import ClassTable, FoundClass, default_name, void_to_write
 from maskwright.datasets.classes.moves import moved_values, place_transparent
 from maskwright.datasets.classes.names import Entries, choose_entries
 from maskwright.datasets.classes.void import (
@@ -15,7 +16,6 @@ from maskwright.datasets.classes.void import (
     ignored_in,
     refuse_two_foregrounds,
     void_in_training,
-    void_to_write,
 )
 from maskwright.datasets.scan.facts import MaskFacts
 from maskwright.datasets.text import fold
@@ -28,7 +28,6 @@ from maskwright.schema.classes import (
     Class,
     Classes,
     Reading,
-    Value,
     code_of,
     display_color,
     hex_color,
@@ -50,36 +49,6 @@ class Evidence:
     """The classes that the result will be aligned to."""
     implied: Entries = field(default_factory=dict)
     """Classes that are known without a class file, as those of planes and of a model's own predictions are."""
-
-
-@dataclass(frozen=True)
-class FoundClass:
-    """A class with what `align` must know of it."""
-
-    name: str | None
-    """None unless the data gives one."""
-    value: Value
-    color: int
-    present: bool
-    moved: bool = False
-    """Whether `--classes` has set its value."""
-    has_unmoved_pixels: bool = False
-    """Whether the masks also hold that value itself."""
-    is_place: bool = False
-    """Whether its name is only its place in a list that was not found, as YOLO's `0`."""
-
-
-@dataclass(frozen=True)
-class ClassTable:
-    classes: Classes
-    found: tuple[FoundClass, ...]
-    """By class index."""
-    dropped: tuple[FoundClass, ...] = ()
-    """The classes that `--ignore` or `--classes` has taken out."""
-
-    @property
-    def is_drawn(self) -> bool:
-        return bool(self.classes.drawn)
 
 
 def build_classes(evidence: Evidence, options: DataOptions, notes: Notes) -> ClassTable:
@@ -194,10 +163,3 @@ def _is_moved_to_a_value(entry: Entry) -> bool:
 def _stored_class(found: FoundClass, values: Sequence[int], reading: Reading) -> Class:
     name = found.name or default_name(code_of(found.value), values, reading)
     return Class(name=name, value=found.value, color=hex_color(found.color))
-
-
-def default_name(value: int, values: Sequence[int], reading: Reading) -> str:
-    """0 and one other value are the background and the foreground. Any other class is called by its value."""
-    if len(values) == 2 and 0 in values:
-        return "background" if value == values[0] else "foreground"
-    return str(value_of(value, reading))

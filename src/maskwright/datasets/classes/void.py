@@ -5,15 +5,12 @@ from typing import NamedTuple
 
 from maskwright.datasets.classes.class_files import parse_color
 from maskwright.datasets.classes.encoding import Encoding
-from maskwright.datasets.classes.noise import LOWEST_SPREAD_LEVEL
 from maskwright.datasets.classes.one_channel import channel_of_numbers
 from maskwright.datasets.scan.facts import MaskFacts
 from maskwright.datasets.text import whole_number
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import GREY, IGNORE, WHITE, Classes, Reading, hex_color
+from maskwright.schema.classes import GREY, IGNORE, LOWEST_SPREAD_LEVEL, Classes, Reading, hex_color
 
-_SPARE_NUMBERS = (255, 128, *range(254, 0, -1), 65535)
-_SPARE_COLORS = (0, WHITE, *range(GREY, 2 * GREY))
 _CLASS_NUMBERS_END = {65535: 4096, 255: LOWEST_SPREAD_LEVEL}
 """For each usual marker of "no label": below what the other values are plainly class numbers."""
 
@@ -116,15 +113,3 @@ def _code_to_ignore(text: str, reading: Reading, palette: Mapping[int, int]) -> 
         return next((index for index, shown in palette.items() if shown == color), None)
     level = color & 255
     return level if color == level * GREY else None
-
-
-def void_to_write(targets: dict[int, int], stored_void: Collection[int], reading: Reading) -> int:
-    """What a written mask holds where there is no class: what the labels hold there, or else a spare code."""
-    values = set(targets.values())
-    if reading != "color":
-        return next(code for code in (*stored_void, *_SPARE_NUMBERS) if code not in values)
-    # GDAL applies nodata to each band alone, so it must be a level that no class has in any band.
-    levels = {value >> shift & 255 for value in values for shift in (0, 8, 16)}
-    greys = [level * GREY for level in (0, *range(255, 0, -1)) if level not in levels]
-    greys.sort(key=lambda grey: (grey not in stored_void, grey in targets))
-    return next(code for code in (*greys, *stored_void, *_SPARE_COLORS) if code not in values)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright.datasets.layout.content import Look, look_of_region, spread_over
+from maskwright.datasets.layout.content import spread_over
+from maskwright.datasets.layout.looks import Look, look_of_region
 from maskwright.errors import FileError
 from maskwright.rasters.raster import Raster, open_raster
 from maskwright.rasters.regions import opaque_in
@@ -15,7 +16,7 @@ from maskwright.schema.mask_forms import Cutout
 from maskwright.schema.sample import Label
 from maskwright.schema.window import blocks, middle
 
-_FILES_LOOKED_AT = 12
+_CUTOUTS_LOOKED_AT = 12
 
 
 def with_cutouts(labels: Mapping[Path, Label], notes: Notes) -> dict[Path, Label]:
@@ -28,7 +29,7 @@ def with_cutouts(labels: Mapping[Path, Label], notes: Notes) -> dict[Path, Label
 def are_cutouts(paths: Sequence[Path]) -> bool:
     """Flat colours on a transparent ground could be classes, so one such file speaks against all."""
     looks = []
-    for path in spread_over(paths, _FILES_LOOKED_AT):
+    for path in spread_over(paths, _CUTOUTS_LOOKED_AT):
         try:
             with open_raster(path) as picture:
                 if not picture.alpha or picture.dtype.kind != "u":

@@ -1,7 +1,9 @@
 """Which files are in a folder."""
 
 import os
+import re
 from collections import Counter, deque
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from maskwright.rasters.raster import SUFFIXES
 from maskwright.rasters.side_files import world_suffixes
 from maskwright.runs.folder import Run, is_run_record
 from maskwright.schema.catalog import Notes
+from maskwright.schema.spec import is_spec
 from maskwright.support.files import DERIVED
 from maskwright.volumes.opening import is_medical
 
@@ -40,7 +43,11 @@ def is_litter(name: str) -> bool:
 def list_files(root: Path, notes: Notes | None = None) -> list[Path]:
     """Every file under `root`, sorted, without what systems and Maskwright's own runs leave behind."""
     if not root.is_dir():
-        cause = "is a file. Pass the folder that holds the images and labels." if root.exists() else "does not exist."
+        cause = (
+            "is a file. Pass the folder that holds the images and labels, or a spec."
+            if root.exists()
+            else "does not exist."
+        )
         raise FileError(root, cause)
     try:
         found = _walk(root, each_folder_once=False)
@@ -107,6 +114,8 @@ def _sort_out(folder: Path, entries: list[_Entry], found: _Found, *, is_root: bo
             found.litter.append(path)
         elif os.path.isdir(path) if entry.is_symlink() else entry.is_dir():  # The entry raises for a link to itself.
             subfolders.append(entry)
+        elif _holds_a_spec(path, entry):
+            found.our_own.add(path)
         elif entry.is_symlink() or entry.is_file():
             found.files.append(path)
     return sorted(subfolders, key=lambda entry: entry.name)
@@ -127,3 +136,13 @@ def _files_of_run(folder: Path, names: set[str]) -> list[Path]:
     if "data.json" not in names or names.isdisjoint({"plan.json", ".lock"}) or not is_run_record(Run(folder).data):
         return []
     return Run(folder).contents()
+
+
+def _holds_a_spec(path: Path, entry: _Entry) -> bool:
+    """A spec that lies among its data is no class file of it."""
+    if not is_spec(path) or not entry.is_file():
+        return False
+    with suppress(OSError):
+        content = path.read_bytes().replace(b"\0", b"")  # The keys are ASCII, also in UTF-16.
+        return all(re.search(rb"(?m)^\W{0,4}%b\W?:" % key, content) for key in (b"format", b"pairs", b"classes"))
+    return False

@@ -8,6 +8,9 @@ from maskwright.errors import count
 from maskwright.runs.ledger import Ledger
 from maskwright.schema.catalog import Notes
 
+UNEDITED = "unedited mask(s) from `predict`"
+"""The reason for which they are left out."""
+
 
 def without_own_predictions(files: list[Path], chosen_labels: list[Path], notes: Notes) -> list[Path]:
     """Those that `--masks` names stay, with a warning."""
@@ -22,7 +25,7 @@ def without_own_predictions(files: list[Path], chosen_labels: list[Path], notes:
     unchosen = predicted.difference(chosen)
     if unchosen:
         left_out = sorted(unchosen)
-        notes.leave_out("unedited mask(s) from `predict`", *left_out)
+        notes.leave_out(UNEDITED, *left_out)
         example = notes.name(left_out[0])
         notes.assume(f"Left out {count(len(left_out), 'unedited mask')} that `predict` wrote, such as {example}.")
     return [path for path in files if path not in unchosen]

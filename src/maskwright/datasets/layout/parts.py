@@ -17,6 +17,7 @@ from maskwright.schema.catalog import DataOptions, Notes
 from maskwright.schema.classes import UNNAMED_OBJECT
 from maskwright.schema.mask_forms import Layer, Layers
 from maskwright.schema.sample import Label
+from maskwright.schema.spec import LabelFile
 
 Parts = Mapping[tuple[Path, Path], PartName]
 """By image and label file."""
@@ -193,7 +194,11 @@ def _as_one_label(image: Path, labels: list[Label], class_of: Mapping[tuple[Path
         for label in labels
         for shape in label.shapes or ()
     )
-    return Label(labels[0].path, tuple(shapes), others=tuple(label.path for label in labels[1:]))
+    spec = next((label.spec for label in labels if label.shapes), labels[0].spec)
+    assert spec is not None
+    files = tuple(LabelFile(label.path, class_of.get((image, label.path))) for label in labels)
+    others = tuple(label.path for label in labels[1:])
+    return Label(labels[0].path, tuple(shapes), others=others, spec=replace(spec, files=files))
 
 
 def could_be_classes(candidates: Candidates, root: Path) -> bool:

@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from maskwright.datasets.text import fold
+from maskwright.schema.sample import SPLITS
 from maskwright.support.names import stem_of
 
 
@@ -26,11 +27,6 @@ ASIDE = _with_plurals("viz visualization visualisation visualized overlay previe
 SECONDARY = _with_plurals("instance inst object panoptic color colour colored coloured part edge boundary contour rgb")
 """Labels that give way to any other label of the same image."""
 _FILLER = _with_plurals("vis class id ground jpg png tif tiff bmp gif dir set map binary")
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 KNOWN = LABEL | IMAGE | PREDICTED | ASIDE | SECONDARY | _FILLER | frozenset(SPLITS)
 
 _GLUABLE = [word for word in KNOWN if len(word) > 2 or word == "gt"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from maskwright.datasets.layout import path_words
-from maskwright.datasets.layout.content import Look, look_of_files
+from maskwright.datasets.layout.looks import Look, look_of_files
 from maskwright.datasets.text import fold
 from maskwright.schema.catalog import Notes
 from maskwright.support.names import stem_of, suffix_of

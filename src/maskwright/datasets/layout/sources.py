@@ -1,6 +1,5 @@
 """From a folder's files to one label for each labelled image. `find_layout` has the steps in order."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from maskwright.datasets.layout.kinds import Kind, only_pictures, only_volumes, 
 from maskwright.datasets.layout.legends import with_legends
 from maskwright.datasets.layout.listing import is_picture, is_raster
 from maskwright.datasets.layout.missing import empty_labels
-from maskwright.datasets.layout.own_predictions import without_own_predictions
+from maskwright.datasets.layout.own_predictions import UNEDITED, without_own_predictions
 from maskwright.datasets.layout.pairing import match_names
 from maskwright.datasets.layout.pictures import match_pictures, may_pair_by_position
 from maskwright.datasets.layout.planes import with_planes
@@ -24,7 +23,8 @@ from maskwright.datasets.layout.rivals import one_label_each
 from maskwright.datasets.layout.roles import Roles, assign_roles, split_roles
 from maskwright.datasets.layout.segments import declared_segments, with_segments
 from maskwright.datasets.shapes.drawings import Drawings
-from maskwright.datasets.shapes.formats import read_drawings
+from maskwright.datasets.shapes.finders import read_drawings
+from maskwright.datasets.shapes.formats import ShapeReader
 from maskwright.errors import MaskwrightError, count
 from maskwright.schema.catalog import DataError, DataOptions, Notes
 from maskwright.schema.mask_forms import Segments
@@ -37,6 +37,8 @@ class Layout:
     sources: list[Sources]
     categories: list[str]
     """The class names that files of shapes declare, in their order."""
+    shapes: ShapeReader
+    """It has parsed those files."""
 
     @property
     def labels(self) -> dict[Path, Label]:
@@ -55,7 +57,7 @@ def find_layout(files: list[Path], options: DataOptions, notes: Notes) -> Layout
 
     failures: dict[Kind, MaskwrightError] = {}
     for kind in (only_pictures, only_volumes, with_series):
-        trial = copy.deepcopy(notes)
+        trial = Notes(notes.root)
         try:
             counted, images, labels = kind(files), kind(chosen_images), kind(chosen_labels)
             if (chosen_images and not images) or (chosen_labels and not labels):
@@ -64,7 +66,7 @@ def find_layout(files: list[Path], options: DataOptions, notes: Notes) -> Layout
         except MaskwrightError as error:
             failures[kind] = error
         else:
-            vars(notes).update(vars(trial))
+            notes.add(trial)
             _account_for_other_kind(sorted(set(files).difference(counted)), kind, options, notes)
             return layout
     are_most_medical = len(medical) >= sum(map(is_picture, files))
@@ -137,7 +139,7 @@ def _layout_of(
         replace(pictures.images[image], label=labels[image], spacing=options.spacing)
         for image in sorted(labels, key=str)
     ]
-    return Layout(sources, list(dict.fromkeys([*declared, *declared_segments(labels.values())])))
+    return Layout(sources, list(dict.fromkeys([*declared, *declared_segments(labels.values())])), drawings.reader)
 
 
 def with_mask_forms(
@@ -183,7 +185,7 @@ def _nothing_to_pair(
         drawings.pair_listed([], {}, notes, chosen=False)
         labels = len(roles.masks) + len(drawings.by_file) + sum(map(len, drawings.listed.values()))
         found = f"Found 0 images and {count(labels, 'label')}."
-    predictions = [path for path, reason in notes.left_out.items() if "`predict`" in reason]
+    predictions = [path for path, reason in notes.left_out.items() if reason == UNEDITED]
     if predictions:
         found += f" What `predict` wrote ({count(len(predictions), 'mask')}) is no label until it is corrected."
     return _stop(found, files, options, notes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from maskwright.rasters.labels import Kind, convert, mask_kind
 from maskwright.rasters.raster import Raster
+from maskwright.schema.bands import Bands
 from maskwright.schema.classes import MOST_CLASSES, TRANSPARENT, Reading
 from maskwright.schema.sample import Digest, Label, Sources
 from maskwright.schema.traces import Footprint
@@ -121,6 +122,10 @@ class SampleFacts:
     def is_empty(self) -> bool:
         """Whether the image has no label file, and is all background."""
         return not self.label.files
+
+    def holds_for(self, bands: Bands | None) -> bool:
+        """Whether this scan of all bands is one of the chosen bands too. It may not be if the image has gaps."""
+        return not (bands and self.picture.missing and len(set(bands.chosen)) < self.picture.bands)
 
     @property
     def image_digest(self) -> str:

@@ -18,10 +18,11 @@ from maskwright.datasets.scan.volumes import VolumeStatistics
 from maskwright.datasets.shapes.features import has_map_features
 from maskwright.errors import FileError
 from maskwright.rasters.composed import open_image
-from maskwright.rasters.images import from_side_files
-from maskwright.rasters.raster import content_digest, has_side_file, mask_side_file, open_raster
+from maskwright.rasters.images import band_count, band_positions, from_side_files, value_type
+from maskwright.rasters.raster import Raster, content_digest, has_side_file, mask_side_file, open_raster
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.volume_rasters import VolumeRaster
+from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MISSING
 from maskwright.schema.mask_forms import Layers
@@ -37,7 +38,7 @@ _SOUND_PAIRS_FOR_EACH_BLANK = 40
 class _Task:
     sources: Sources
     drawn: Mapping[str, int]
-    positions: list[int] | None
+    bands: Bands | None
 
     @property
     def label(self) -> Label:
@@ -46,16 +47,16 @@ class _Task:
 
 
 def scan_samples(
-    pairs: Sequence[Sources], drawn: Mapping[str, int], notes: Notes, positions: Mapping[Path, list[int]] | None = None
+    pairs: Sequence[Sources], drawn: Mapping[str, int], bands: Bands | None, notes: Notes
 ) -> list[SampleFacts]:
     """The facts of the pairs that can be read.
 
-    `drawn` is the code of each name that labels have. `positions` has the chosen bands of each image, once known.
+    `drawn` is the code of each name that labels have. Until the `bands` are chosen, a gap in any band is no data.
     """
     cache = ArrayCache()
 
     def scan(sources: Sources) -> SampleFacts:
-        return _scan_or_load(_Task(sources, drawn, positions[sources.path] if positions else None), cache)
+        return _scan_or_load(_Task(sources, drawn, bands), cache)
 
     results = list(in_threads("Reading", scan, pairs))
     sound = [result for result in results if isinstance(result, SampleFacts)]
@@ -117,8 +118,11 @@ def _scan_or_load(task: _Task, cache: ArrayCache) -> SampleFacts:
     # Shapes depend on the class list, and GDAL reads side files, so the files' content does not settle their facts.
     if label.shapes is not None or any(map(has_side_file, sources.files)):
         return _scan(task, image_digest, label_digest)
-    settings = sources.band_names, sources.spacing, label.are_objects, task.positions
-    key = cache_key("scan", image_digest, label_digest, *settings)
+    settings = image_digest, label_digest, sources.band_names, sources.spacing, label.are_objects
+    facts = load_facts(cache, cache_key("scan", *settings, None), sources) if task.bands else None
+    if facts and facts.holds_for(task.bands):
+        return facts
+    key = cache_key("scan", *settings, task.bands and task.bands.model_dump_json())
     facts = load_facts(cache, key, sources)
     if facts is None:
         facts = _scan(task, image_digest, label_digest)
@@ -148,12 +152,13 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
     with SampleReader.as_stored(sources, task.drawn) as reader:
         _check_fit(reader, label)
         mask = _uncounted(reader, label)
+        positions = _positions(reader.image, task.bands)
         statistics = ImageStatistics(reader.image)
         volume = VolumeStatistics(reader.image) if isinstance(reader.image, VolumeRaster) else None
         label_hash = hashlib.sha256(f"{label_digest} {from_side_files(reader.image)}".encode())
         code_of_object: dict[int, int] = {}
         for window in reader.blocks():
-            stored = reader.stored(window, task.positions)
+            stored = reader.stored(window, positions)
             statistics.add(window, stored.pixels, stored.missing)
             mask.add(stored.codes)
             if volume:
@@ -173,10 +178,17 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
     return SampleFacts(sources, picture, mask, str(Digest(image_digest, label_hash.hexdigest()[:16])))
 
 
+def _positions(image: Raster, bands: Bands | None) -> list[int] | None:
+    try:
+        return band_positions(band_count(image), image.band_names, value_type(image), bands) if bands else None
+    except ValueError:  # `locate_bands` names the file and the cause.
+        return None
+
+
 def _counted_across_thick_axis(reader: SampleReader, image: VolumeRaster, task: _Task) -> MaskFacts:
     """The edges of regions tell how wide they are, which only the plane of the finer axes shows."""
     facts = _uncounted(reader, task.label)
-    codes = reader.stored(image.whole, task.positions).codes.reshape(image.grid.shape)
+    codes = reader.stored(image.whole, _positions(image, task.bands)).codes.reshape(image.grid.shape)
     for plane in np.moveaxis(codes, int(np.argmax(image.spacing)), 0):
         facts.add(np.ascontiguousarray(plane))
     return facts

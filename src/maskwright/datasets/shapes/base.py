@@ -1,20 +1,26 @@
-"""What every format of shapes is given, and what it must answer."""
+"""What a format of shapes is given, and what it returns."""
 
-from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
-from maskwright.datasets.shapes.drawings import Drawings
+from maskwright.datasets.shapes.fields import Table
 from maskwright.datasets.text import parse_json, read_text, tidy
 from maskwright.errors import count
 from maskwright.schema.catalog import Notes
-from maskwright.schema.sample import Label, Shape
+from maskwright.schema.sample import Shape
+from maskwright.schema.spec import LabelFormat
 
+Size = tuple[int, int]
 _MOST_BYTES = 2 << 30
+_ADDRESS = re.compile(r"[a-z][a-z0-9+]+://|/data/(upload|local-files)/")
+_UPLOAD_FOLDER = re.compile(r".*/upload/\d+/")
+"""The number is a project's, and no folder of the user's."""
 _MOST_BITMAP_PIXELS = 16384**2
 
 
@@ -23,7 +29,7 @@ class Candidate:
     """A file that may hold shapes. It is read and parsed at most once, however many formats look at it."""
 
     path: Path
-    is_named_like_an_image: bool
+    is_named_like_an_image: bool = False
 
     @cached_property
     def suffix(self) -> str:
@@ -46,50 +52,67 @@ class Candidate:
         return self.is_named_like_an_image or any(f'"{key}"' in self.text for key in keys)
 
 
-class ShapeFormat(ABC):
-    """One format, for the time that one folder is read.
+class Region(NamedTuple):
+    """A shape in a file. Those of one image are drawn from the largest `area` on, and equal ones in their order."""
 
-    `claims` and `read` may raise FileError, or the KeyError, ValueError and the like that a malformed file causes.
-    Either becomes an error of the audit that names the file.
+    shape: Shape
+    area: float = 0
+    image: str | None = None
+    """In a file that labels many images."""
+
+
+@dataclass(eq=False)
+class ShapeFile:
+    """All that one file of shapes holds."""
+
+    path: Path
+    regions: list[Region] = field(default_factory=list)
+    size: Size | None = None
+    """The height and width that a file for one image states."""
+    images: dict[str, Size | None] | None = None
+    """In a file that labels many images: each one's name, and its size if that is stated."""
+    tables: list[Table] = field(default_factory=list)
+    """If a field names the classes: a row of attributes for each region, in a table for each layer."""
+    categories: list[str] = field(default_factory=list)
+    """The class names that it declares, in its order."""
+    is_model_made: bool = False
+    boxes: int = 0
+    """How many regions are boxes in place of outlines."""
+    passed_over: Counter[str] = field(default_factory=Counter)
+    """The marks that cover no area, by a noun such as `point`."""
+
+
+def own_tables(files: Sequence[ShapeFile], _: Path) -> list[Table]:
+    return [table for file in files for table in file.tables]
+
+
+@dataclass(frozen=True)
+class ShapeFormat:
+    """A format of shapes.
+
+    Its functions may raise FileError, or the KeyError, ValueError and the like that a malformed file causes. Either
+    becomes an error that names the file.
     """
 
-    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes, class_field: str | None) -> None:
-        self.class_field = class_field
-        """What `--class-field` names."""
-        self.files = files
-        """All of the folder's files, for a format that cannot be known by one of them."""
-        self.drawings = drawings
-        self.notes = notes
-        self._passed_over: dict[str, Counter[Path]] = defaultdict(Counter)
-
-    @abstractmethod
-    def claims(self, file: Candidate) -> bool:
-        """Whether the file is in this format. Every file is offered, so look at the suffix first."""
-
-    @abstractmethod
-    def read(self, file: Candidate) -> None:
-        """Add a claimed file's labels to `self.drawings`, and say in `self.notes` what was assumed."""
-
-    def comes_second(self, file: Candidate) -> bool:
-        """Whether a claimed file gives way to other labels of the folder. People convert such exports, and keep both."""
-        return False
-
-    def finish(self) -> None:
-        """Apply the rules that need all files to be read. Most formats have none."""
-        return
-
-    def pass_over(self, noun: str, path: Path) -> None:
-        """Count something that covers no area, such as a `point`, for one warning at the end."""
-        self._passed_over[noun][path] += 1
-
-    def report_passed_over(self) -> None:
-        for noun, by_file in self._passed_over.items():
-            message = f"Left out {count(by_file.total(), noun)}, with no area to draw. To use such a mark, outline it."
-            self.notes.warn("shapes", message, *by_file)
+    claims: Callable[[Candidate], bool]
+    """Whether a file is in this format. Every file of a folder is offered, so look at the suffix first."""
+    read: Callable[[Candidate, LabelFormat, Notes], ShapeFile]
+    tables: Callable[[Sequence[ShapeFile], Path], list[Table]] | None = None
+    """If a field names the classes: the attributes of the regions of one label's files, given its image."""
+    lists_images: bool = False
+    """Whether one file labels many images, and names each."""
+    comes_second: Callable[[Candidate], bool] = lambda _: False
+    """Whether a file gives way to other labels of its folder. People convert such exports, and keep both."""
 
 
-def as_model_made(labels: dict[str, Label]) -> dict[str, Label]:
-    return {name: replace(label, is_model_made=True) for name, label in labels.items()}
+def warn_of_inexact_shapes(files: Sequence[ShapeFile], notes: Notes) -> None:
+    for file in files:
+        if file.boxes:
+            message = f"{count(file.boxes, 'annotation')} with a box and no outline: drawn as filled rectangles."
+            notes.warn("shapes", f"{message} Outline them for exact labels.", file.path)
+    for noun, number in sum((file.passed_over for file in files), Counter[str]()).items():
+        message = f"Left out {count(number, noun)}, with no area to draw. To use such a mark, outline it."
+        notes.warn("shapes", message, *(file.path for file in files if file.passed_over[noun]))
 
 
 def check_bitmap_size(name: str, height: int, width: int) -> None:
@@ -110,3 +133,15 @@ def small_over_large(shapes_with_areas: Iterable[tuple[Shape, float]]) -> tuple[
     """The drawing order for a format that has none: a car stays visible on the road that was outlined after it."""
     largest_first = sorted(shapes_with_areas, key=lambda shape_and_area: shape_and_area[1], reverse=True)
     return tuple(shape for shape, _ in largest_first)
+
+
+def listed_path(name: str) -> PurePosixPath:
+    """`cats/a 1.jpg` for `cats\\a 1.jpg`, `/data/local-files/?d=cats/a%201.jpg` and `s3://cats/a%201.jpg?key=1`."""
+    if _ADDRESS.match(name):
+        path, _, query = name.partition("?")
+        name = unquote(query.removeprefix("d=") if query.startswith("d=") else path)
+    return PurePosixPath(_UPLOAD_FOLDER.sub("", name.replace("\\", "/")))
+
+
+def file_name(name: str) -> str:
+    return listed_path(name).name

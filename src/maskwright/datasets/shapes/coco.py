@@ -1,19 +1,25 @@
 """COCO instances: polygons, and RLE as a list or as a string."""
 
-from collections import defaultdict
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from maskwright.datasets.shapes import outlines
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, as_model_made, required_name, small_over_large
-from maskwright.datasets.shapes.drawings import Drawings
-from maskwright.errors import count
+from maskwright.datasets.shapes.base import (
+    Candidate,
+    Region,
+    ShapeFile,
+    ShapeFormat,
+    Size,
+    required_name,
+)
+from maskwright.errors import FileError, count
 from maskwright.rasters.drawing import run_lengths
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MODEL_MADE
-from maskwright.schema.sample import Label, Shape
+from maskwright.schema.sample import Shape
+from maskwright.schema.spec import LabelFormat
 
 _LEAST_COORDINATES = 6
 """Three points. Fewer enclose nothing."""
@@ -21,83 +27,45 @@ _FARTHEST_PIXEL = 1e6
 """pycocotools takes memory in proportion to a polygon's length."""
 
 
-class Coco(ShapeFormat):
-    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes, class_field: str | None) -> None:
-        super().__init__(files, drawings, notes, class_field)
-        self._pose_files: list[Path] = []
-        self._boxes: dict[Path, int] = {}
-        """By each file that was read: how many of its annotations have a box and no outline."""
-
-    def claims(self, file: Candidate) -> bool:
-        return file.may_be_json_with("images", "annotations") and is_coco(file.json)
-
-    def read(self, file: Candidate) -> None:
-        content = file.json
-        if not has_outlines(content):
-            self._leave_out(file.path, content["annotations"])
-            return
-        names = _names_by_id(content["categories"])
-        images = _images_by_id(content["images"])
-        shapes: dict[str, list[tuple[Shape, float]]] = defaultdict(list)
-        dropped = crowds = boxes = 0
-        for annotation in content["annotations"]:
-            image_id, category_id = str(annotation["image_id"]), str(annotation["category_id"])
-            if image_id not in images or category_id not in names:
-                raise ValueError(
-                    f"annotation {annotation.get('id')} has image {image_id} and category {category_id}; "
-                    "one is not listed"
-                )
-            outline = _outline(annotation.get("segmentation"))
-            if not outline and _box(annotation):
-                outline = _outline(_box(annotation))
-                boxes += 1
-            if not outline:
-                dropped += 1
-                continue
-            shape = Shape(names[category_id], "coco", outline, is_crowd=bool(annotation.get("iscrowd")))
-            shapes[image_id].append((shape, _area(outline)))
-            crowds += shape.is_crowd
-
-        labels = _labels_by_name(file.path, images, shapes)
-        drawn = {shape.name for label in labels.values() for shape in label.shapes or ()}
-        headings = supercategories(content["categories"]) - drawn
-        is_marked = content.get("info") == {"description": MODEL_MADE}
-        self.drawings.listed[file.path] = as_model_made(labels) if is_marked else labels
-        self._boxes[file.path] = boxes
-        self.drawings.categories[file.path] = [name for name in names.values() if name not in headings]
-        if is_pose(content["categories"]):
-            self._pose_files.append(file.path)
-        else:
-            self.notes.assume(
-                f"{self.notes.name(file.path)}: small shapes are drawn over large ones; "
-                f"{count(crowds, 'crowd region')} kept as their class; "
-                f"{count(dropped, 'annotation')} without an outline dropped."
+def _read_coco(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+    content = file.json
+    if not has_outlines(content):
+        raise FileError(file.path, "holds no outlines. Export polygons or masks.")
+    names = _names_by_id(content["categories"])
+    images = _images_by_id(content["images"])
+    found = ShapeFile(file.path, is_model_made=content.get("info") == {"description": MODEL_MADE})
+    dropped = crowds = 0
+    for annotation in content["annotations"]:
+        image_id, category_id = str(annotation["image_id"]), str(annotation["category_id"])
+        if image_id not in images or category_id not in names:
+            raise ValueError(
+                f"annotation {annotation.get('id')} has image {image_id} and category {category_id}; one is not listed"
             )
+        outline = _outline(annotation.get("segmentation"))
+        if not outline and _box(annotation):
+            outline = _outline(_box(annotation))
+            found.boxes += 1
+        if not outline:
+            dropped += 1
+            continue
+        shape = Shape(names[category_id], "coco", outline, is_crowd=bool(annotation.get("iscrowd")))
+        found.regions.append(Region(shape, _area(outline), images[image_id]["file_name"]))
+        crowds += shape.is_crowd
 
-    def _leave_out(self, path: Path, annotations: list[dict[str, Any]]) -> None:
-        if any("segments_info" in annotation for annotation in annotations):
-            return  # The panoptic form is described with the other formats that are not read.
-        if not any("bbox" in annotation for annotation in annotations):
-            self.notes.leave_out("COCO file(s) without shapes", path)
-            return
-        message = "This COCO file holds only boxes, which do not outline objects. Export polygons or masks to use it."
-        self.notes.warn("unsupported", message, path)
-        self.notes.leave_out("COCO file(s) of boxes alone", path)
-
-    def finish(self) -> None:
-        """`person_keypoints.json` repeats some outlines of `instances.json`, so it counts only where it is alone."""
-        if len(self._pose_files) < len(self._boxes):
-            for path in self._pose_files:
-                del self.drawings.listed[path], self._boxes[path]
-                self.notes.assume(f"{self.notes.name(path)} holds key points, and gives way to the other annotations.")
-                self.notes.leave_out("COCO file(s) of key points", path)
-        for path, boxes in self._boxes.items():
-            if boxes:
-                message = f"{count(boxes, 'annotation')} with a box and no outline: drawn as filled rectangles."
-                self.notes.warn("shapes", f"{message} Outline them for exact labels.", path)
+    found.images = _sizes_by_name(images.values())
+    headings = supercategories(content["categories"]) - {region.shape.name for region in found.regions}
+    found.categories = [name for name in names.values() if name not in headings]
+    if not is_pose(content["categories"]):
+        notes.assume(
+            f"{notes.name(file.path)}: small shapes are drawn over large ones; "
+            f"{count(crowds, 'crowd region')} kept as their class; "
+            f"{count(dropped, 'annotation')} without an outline dropped."
+        )
+    return found
 
 
-def is_coco(content: Any) -> bool:
+def _is_coco(file: Candidate) -> bool:
+    content = file.may_be_json_with("images", "annotations") and file.json
     if not isinstance(content, dict) or "images" not in content or not isinstance(content.get("annotations"), list):
         return False
     return all(isinstance(item, dict) for item in content["annotations"])
@@ -139,17 +107,14 @@ def _images_by_id(images: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     return by_id
 
 
-def _labels_by_name(
-    path: Path, images: dict[str, dict[str, Any]], shapes: dict[str, list[tuple[Shape, float]]]
-) -> dict[str, Label]:
-    labels = {}
-    for image_id, image in images.items():
-        if image["file_name"] in labels:
+def _sizes_by_name(images: Iterable[dict[str, Any]]) -> dict[str, Size | None]:
+    sizes: dict[str, Size | None] = {}
+    for image in images:
+        if image["file_name"] in sizes:
             raise ValueError(f"{image['file_name']} is listed twice")
         has_size = image.get("height") and image.get("width")
-        size = (int(image["height"]), int(image["width"])) if has_size else None
-        labels[image["file_name"]] = Label(path, small_over_large(shapes.get(image_id, [])), size)
-    return labels
+        sizes[image["file_name"]] = (int(image["height"]), int(image["width"])) if has_size else None
+    return sizes
 
 
 def _outline(segmentation: Any) -> Any:
@@ -173,3 +138,6 @@ def _area(outline: Any) -> float:
         runs_inside = run_lengths(outline)[1::2]
         return sum(runs_inside)
     return sum(outlines.area(np.reshape(polygon, (-1, 2))) for polygon in outline)
+
+
+COCO = ShapeFormat(_is_coco, _read_coco, lists_images=True)

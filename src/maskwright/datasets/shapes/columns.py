@@ -1,15 +1,13 @@
 """Which column names the class, for shapes that carry a row of attributes."""
 
-import math
 import re
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
 
-from maskwright.datasets.text import fold, tidy, whole_number
+from maskwright.datasets.shapes.fields import Row, Table, class_name, plain, warn_of_unnamed_shapes
+from maskwright.datasets.text import whole_number
 from maskwright.errors import some
 from maskwright.schema.catalog import Notes
-from maskwright.schema.classes import IGNORE_NAME, UNNAMED_OBJECT
+from maskwright.schema.classes import UNNAMED_OBJECT
 
 USUAL = (
     *("class", "classname", "classification", "label", "category", "landcover", "classid", "classvalue"),
@@ -34,50 +32,24 @@ _OTHER_FACT = re.compile(
 _NO_CLASS_VALUE = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?|\d{4}[-/]\d\d[-/]\d\d.*|.*\.(tiff?|png|jpe?g|jp2)", re.I)
 """A measurement, a date or a file's name."""
 
-Row = dict[str, Any]
 
-
-class Table(NamedTuple):
-    """The attributes of the shapes of one file, or of one of its layers."""
-
-    path: Path
-    rows: Sequence[Row]
-
-    @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys(column for row in self.rows for column in row))
-
-    def values(self, column: str) -> list[str]:
-        """Those that are filled in."""
-        return [name for name in (class_name(row.get(column)) for row in self.rows) if name]
-
-
-def name_classes(
+def choose_class_field(
     tables: Sequence[Table], asked: str | None, notes: Notes, usual: Sequence[str] = USUAL
-) -> list[list[str]]:
-    """The class of each row of each table, by the column that `--class-field` asked for, or else by a usual one.
-
-    If no row has a class, all are UNNAMED_OBJECT. If others have one, a row without is no label.
-    """
-    columns = [class_column(table.rows, [asked] if asked else usual) for table in tables]
-    if not any(columns):
+) -> tuple[str, ...]:
+    """The columns that name the classes, best first: what `--class-field` asked for, or else usual ones."""
+    wanted = [asked] if asked else usual
+    taken = list(dict.fromkeys(filter(None, (class_column(table.rows, wanted) for table in tables))))
+    if not taken:
         _accept_one_class([table for table in tables if table.rows], asked, notes)
-        return [[UNNAMED_OBJECT] * len(table.rows) for table in tables]
-
-    taken = list(dict.fromkeys(filter(None, columns)))
+        return ()
     message = f"The class of a shape comes from its field {' or '.join(map(repr, taken))}."
     others = [] if asked else _other_choices(taken, tables)
     if others:
         message += f" --class-field can name another: {some(_with_examples(column, tables) for column in others)}."
     notes.assume(message)
-
-    names = []
-    for table, column in zip(tables, columns, strict=True):
-        names.append([class_name(row.get(column or "")) for row in table.rows])
-    with_gaps = dict.fromkeys(table.path for table, found in zip(tables, names, strict=True) if not all(found))
-    if with_gaps:
-        notes.warn("classes", "Some shapes have no class, although others do. Their pixels get no label.", *with_gaps)
-    return [[name or IGNORE_NAME for name in found] for found in names]
+    fields = tuple(dict.fromkeys(_in_order_of(wanted, taken)))
+    warn_of_unnamed_shapes(tables, fields, notes)
+    return fields
 
 
 def _other_choices(taken: list[str], tables: Sequence[Table]) -> list[str]:
@@ -112,14 +84,15 @@ def _accept_one_class(tables: Sequence[Table], asked: str | None, notes: Notes) 
 
 def class_column(rows: Sequence[Row], wanted: Sequence[str] = USUAL) -> str | None:
     """The first of the `wanted` columns that any row fills in: `Label`, if `class` is empty everywhere."""
-    columns = dict.fromkeys(column for row in rows for column in row)
+    candidates = _in_order_of(wanted, dict.fromkeys(column for row in rows for column in row))
+    return next((column for column in candidates if any(class_name(row.get(column)) for row in rows)), None)
+
+
+def _in_order_of(wanted: Sequence[str], columns: Collection[str]) -> Iterator[str]:
+    """The columns that are a spelling of a wanted name."""
     for name in wanted:
         spellings = plain(name), plain(name[:_SHAPEFILE_NAME_LENGTH])
-        alike = [column for column in columns if plain(column) in spellings]
-        for column in sorted(alike, key=lambda column: column != name):
-            if any(class_name(row.get(column)) for row in rows):
-                return column
-    return None
+        yield from sorted((column for column in columns if plain(column) in spellings), key=name.__ne__)
 
 
 def possible_columns(tables: Sequence[Table]) -> list[str]:
@@ -156,23 +129,6 @@ def _are_numbered_names(values: set[str]) -> bool:
     """`plot 1` and `plot 2`, but not `1` and `2`."""
     patterns = {re.sub(r"\d+", "", value) for value in values}
     return len(patterns) == 1 and patterns != {""}
-
-
-def class_name(value: Any) -> str:
-    """`3` for 3.0, `tumour` for QuPath's `{"name": "tumour"}`, `a+b` for a list, and "" for no value."""
-    if isinstance(value, dict):
-        value = value.get("name") or value.get("names")
-    if isinstance(value, list):
-        return "+".join(filter(None, map(class_name, value)))
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    number = whole_number(value)
-    return tidy(str(value)) if number is None else str(number)
-
-
-def plain(column: str) -> str:
-    """A column's name as it compares: `Class_ID` is `classid`."""
-    return re.sub(r"[\W_]", "", fold(column))
 
 
 def _examples(column: str, tables: Sequence[Table]) -> str:

@@ -1,65 +1,76 @@
 """CVAT's own XML for images: polygons, boxes, ellipses, lines and brush masks."""
 
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from maskwright.datasets.shapes import outlines
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, as_model_made, check_bitmap_size, required_name
+from maskwright.datasets.shapes.base import (
+    Candidate,
+    Region,
+    ShapeFile,
+    ShapeFormat,
+    Size,
+    check_bitmap_size,
+    required_name,
+)
 from maskwright.datasets.text import parse_xml, read_start
+from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MODEL_MADE
-from maskwright.schema.sample import Label, Shape
+from maskwright.schema.sample import Shape
+from maskwright.schema.spec import LabelFormat
 
 _START_BYTES = 1024
 """Enough to reach the root element."""
 _WITHOUT_AREA = {"points": "point set", "skeleton": "skeleton", "cuboid": "cuboid"}
 
 
-class Cvat(ShapeFormat):
-    def claims(self, file: Candidate) -> bool:
-        return file.suffix == ".xml" and "<annotations>" in read_start(file.path, _START_BYTES)
+def _is_cvat(file: Candidate) -> bool:
+    return file.suffix == ".xml" and "<annotations>" in read_start(file.path, _START_BYTES)
 
-    def read(self, file: Candidate) -> None:
-        tree = parse_xml(file.path, file.text)
-        labels = {}
-        for image in tree.iterfind("image"):
-            name = image.attrib["name"]
-            if image.get("subset") and "/" not in name:  # A project's export has a folder for each subset.
-                name = f"{image.attrib['subset']}/{name}"
-            if name in labels:
-                raise ValueError(f"{name} is listed twice")
-            labels[name] = self._label(file.path, image)
-        if not any(label.shapes for label in labels.values()):
-            return
-        self.notes.assume("CVAT shapes are drawn by their z order. Its tags describe whole images, and are not used.")
-        if tree.find("track") is not None:
-            message = 'The tracks in this file are not read. Export all of it as "CVAT for images 1.1".'
-            self.notes.warn("unsupported", message, file.path)
-        is_marked = tree.findtext("meta/task/name") == MODEL_MADE
-        self.drawings.listed[file.path] = as_model_made(labels) if is_marked else labels
-        declared = tree.iterfind("meta//labels/label/name")
-        self.drawings.categories[file.path] = [required_name(name.text) for name in declared]
 
-    def _label(self, path: Path, image: Element) -> Label:
-        height, width = int(image.attrib["height"]), int(image.attrib["width"])
-        shapes = []
-        for element in sorted(image, key=lambda element: int(element.get("z_order", 0))):
-            if element.tag == "tag":
-                continue
-            name = required_name(element.get("label"))
-            if element.tag == "mask":
-                shapes.append(_brush_mask(name, element.attrib, image_pixels=height * width))
-            elif element.tag == "polyline":
-                self.notes.assume(f"CVAT polylines have no width, and are drawn {outlines.LINE_WIDTH} pixels wide.")
-                shapes.append(outlines.line(name, _polygon(element.attrib)))
-            elif element.tag in _OUTLINES:
-                points = _OUTLINES[element.tag](element.attrib)
-                points = outlines.rotated(points, degrees=float(element.get("rotation", 0)))
-                shapes.append(Shape(name, "relative", (points / (width, height)).tolist()))
-            else:
-                self.pass_over(_WITHOUT_AREA.get(element.tag, element.tag), path)
-        return Label(path, tuple(shapes), (height, width))
+def _read_cvat(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+    tree = parse_xml(file.path, file.text)
+    sizes: dict[str, Size | None] = {}
+    found = ShapeFile(file.path, images=sizes, is_model_made=tree.findtext("meta/task/name") == MODEL_MADE)
+    for image in tree.iterfind("image"):
+        name = image.attrib["name"]
+        if image.get("subset") and "/" not in name:  # A project's export has a folder for each subset.
+            name = f"{image.attrib['subset']}/{name}"
+        if name in sizes:
+            raise ValueError(f"{name} is listed twice")
+        sizes[name] = size = int(image.attrib["height"]), int(image.attrib["width"])
+        found.regions += [Region(shape, image=name) for shape in _shapes(image, size, found.passed_over, notes)]
+    if not found.regions:
+        return found
+
+    notes.assume("CVAT shapes are drawn by their z order. Its tags describe whole images, and are not used.")
+    if tree.find("track") is not None:
+        message = 'The tracks in this file are not read. Export all of it as "CVAT for images 1.1".'
+        notes.warn("unsupported", message, file.path)
+    found.categories = [required_name(name.text) for name in tree.iterfind("meta//labels/label/name")]
+    return found
+
+
+def _shapes(image: Element, size: Size, passed_over: Counter[str], notes: Notes) -> Iterator[Shape]:
+    height, width = size
+    for element in sorted(image, key=lambda element: int(element.get("z_order", 0))):
+        if element.tag == "tag":
+            continue
+        name = required_name(element.get("label"))
+        if element.tag == "mask":
+            yield _brush_mask(name, element.attrib, image_pixels=height * width)
+        elif element.tag == "polyline":
+            notes.assume(f"CVAT polylines have no width, and are drawn {outlines.LINE_WIDTH} pixels wide.")
+            yield outlines.line(name, _polygon(element.attrib))
+        elif element.tag in _OUTLINES:
+            points = _OUTLINES[element.tag](element.attrib)
+            points = outlines.rotated(points, degrees=float(element.get("rotation", 0)))
+            yield Shape(name, "relative", (points / (width, height)).tolist())
+        else:
+            passed_over[_WITHOUT_AREA.get(element.tag, element.tag)] += 1
 
 
 def _brush_mask(name: str, fields: dict[str, str], image_pixels: int) -> Shape:
@@ -86,3 +97,4 @@ def _ellipse(fields: dict[str, str]) -> np.ndarray:
 
 
 _OUTLINES = {"polygon": _polygon, "box": _box, "ellipse": _ellipse}
+CVAT = ShapeFormat(_is_cvat, _read_cvat, lists_images=True)

@@ -1,14 +1,17 @@
 """What the files of shapes in a folder hold, and which images they label."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from maskwright.datasets.shapes.listed_names import ImageIndex, file_name, has_upload_prefixes
+from maskwright.datasets.shapes.base import ShapeFile, file_name
+from maskwright.datasets.shapes.formats import ShapeReader
+from maskwright.datasets.shapes.listed_names import ImageIndex, has_upload_prefixes
 from maskwright.errors import count, some
 from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label
+from maskwright.schema.spec import LabelFile, LabelFormat, LabelSpec
 
 
 class Pairing(NamedTuple):
@@ -25,6 +28,7 @@ class Pairing(NamedTuple):
 
 @dataclass
 class Drawings:
+    reader: ShapeReader
     by_file: dict[Path, Label] = field(default_factory=dict)
     """Files that label one image, which their own name points to."""
     listed: dict[Path, dict[str, Label]] = field(default_factory=dict)
@@ -37,6 +41,14 @@ class Drawings:
     @property
     def found(self) -> bool:
         return bool(self.by_file or self.listed or self.last_steps)
+
+    def add(self, file: ShapeFile, settings: LabelFormat) -> None:
+        spec = LabelSpec(settings, (LabelFile(file.path),))
+        if file.images is None:
+            self.by_file[file.path] = self.reader.label(spec)
+        else:
+            self.listed[file.path] = {name: self.reader.label(replace(spec, key=name)) for name in file.images}
+        self.categories[file.path] = file.categories
 
     def pair_listed(
         self, images: list[Path], candidates: dict[Path, list[Label]], notes: Notes, *, chosen: bool

@@ -9,7 +9,7 @@ import numpy as np
 
 from maskwright.datasets.shapes import outlines
 from maskwright.datasets.shapes.base import small_over_large
-from maskwright.datasets.shapes.columns import Row
+from maskwright.datasets.shapes.fields import Row
 from maskwright.errors import FileError
 from maskwright.rasters.placement import parse_crs
 from maskwright.rasters.raster import Raster, gdal

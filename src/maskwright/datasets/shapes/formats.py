@@ -1,32 +1,39 @@
 """The formats of shapes. To add one, write a `ShapeFormat` in a file beside this one, and list it in `FORMATS`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from maskwright.datasets.layout.globs import common_glob
-from maskwright.datasets.layout.listing import is_raster
-from maskwright.datasets.shapes import coco, cvat, imagej, label_studio, labelme, run_lengths, vectors, via, yolo
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat
-from maskwright.datasets.shapes.columns import FILE_NAME
-from maskwright.datasets.shapes.drawings import Drawings
-from maskwright.datasets.shapes.ogr import SHAPEFILE_PARTS
-from maskwright.datasets.text import fold
-from maskwright.errors import FileError
+from maskwright.datasets.shapes.base import Candidate, Region, ShapeFile, ShapeFormat, small_over_large
+from maskwright.datasets.shapes.coco import COCO
+from maskwright.datasets.shapes.cvat import CVAT
+from maskwright.datasets.shapes.fields import class_names
+from maskwright.datasets.shapes.imagej import IMAGEJ
+from maskwright.datasets.shapes.label_studio import LABEL_STUDIO
+from maskwright.datasets.shapes.labelme import LABELME
+from maskwright.datasets.shapes.run_lengths import RUN_LENGTHS
+from maskwright.datasets.shapes.vectors import VECTORS
+from maskwright.datasets.shapes.via import VIA
+from maskwright.datasets.shapes.yolo import YOLO
+from maskwright.errors import FileError, some
 from maskwright.schema.catalog import Notes
+from maskwright.schema.sample import Label
+from maskwright.schema.spec import LabelFile, LabelFormat, LabelSpec
 
-FORMATS: tuple[type[ShapeFormat], ...] = (
-    vectors.Vectors,
-    labelme.LabelMe,
-    coco.Coco,
-    label_studio.LabelStudio,
-    via.Via,
-    cvat.Cvat,
-    imagej.ImageJ,
-    run_lengths.RunLengths,
-    yolo.Yolo,
-)
-"""The first that claims a file reads it."""
+FORMATS: dict[str, ShapeFormat] = {
+    "vectors": VECTORS,
+    "labelme": LABELME,
+    "coco": COCO,
+    "label-studio": LABEL_STUDIO,
+    "via": VIA,
+    "cvat": CVAT,
+    "imagej": IMAGEJ,
+    "run-lengths": RUN_LENGTHS,
+    "yolo": YOLO,
+}
+"""By their names in a spec. In a folder, the first that claims a file reads it."""
 
 _SIGNS_OF_A_MALFORMED_FILE = (
     KeyError,
@@ -39,61 +46,67 @@ _SIGNS_OF_A_MALFORMED_FILE = (
 )
 
 
-def read_drawings(
-    files: list[Path],
-    notes: Notes,
-    class_field: str | None = None,
-    *,
-    gives_way: Callable[[Drawings], bool] = lambda others: others.found,
-) -> Drawings:
-    """The shapes in `files`. A file that cannot be read becomes an error in `notes`.
+class ShapeReader:
+    """Reads labels of shapes as a spec states them, and parses each file once."""
 
-    Files that come second are read only if, with the drawings of the others, `gives_way` says no.
-    """
-    image_stems = {fold(path.stem) for path in files if is_raster(path)}
-    candidates = (Candidate(path, is_named_like_an_image=fold(path.stem) in image_stems) for path in files)
-    drawings = Drawings()
-    second: list[Candidate] = []
-    _read_claimed(candidates, [kind(files, drawings, notes, class_field) for kind in FORMATS], notes, second)
-    if second and gives_way(drawings):
-        _report_giving_way([file.path for file in second], files, notes)
-    elif second:
-        _read_claimed(second, [kind(files, drawings, notes, class_field) for kind in FORMATS], notes, None)
-    return drawings
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
+        self._files: dict[tuple[Path, LabelFormat], ShapeFile] = {}
+        self._by_image: dict[tuple[tuple[LabelFile, ...], LabelFormat], dict[str | None, list[Region]]] = {}
 
+    def file(self, file: Candidate, settings: LabelFormat) -> ShapeFile:
+        key = file.path, replace(settings, class_field=(), objects=False)
+        if key not in self._files:
+            self._files[key] = FORMATS[settings.name].read(file, settings, self._notes)
+        return self._files[key]
 
-def _read_claimed(
-    files: Iterable[Candidate], formats: list[ShapeFormat], notes: Notes, second: list[Candidate] | None
-) -> None:
-    """Those that come second are put into `second`, if there is one."""
-    for file in files:
-        with _faults_reported(file.path, notes):
-            shape_format = next((one for one in formats if one.claims(file)), None)
-            if shape_format and second is not None and shape_format.comes_second(file):
-                second.append(file)
-            elif shape_format:
-                shape_format.read(file)
-    for shape_format in formats:
-        shape_format.finish()
-        shape_format.report_passed_over()
+    def label(self, spec: LabelSpec, image: Path = Path()) -> Label:
+        files = [self.file(Candidate(one.path), spec.format) for one in spec.files]
+        first = files[0]
+        if first.images is None:
+            regions, size = _named_regions(files, spec, image), first.size
+        elif spec.key in first.images:
+            regions, size = self._regions_by_image(files, spec)[spec.key], first.images[spec.key]
+        else:
+            cause = f"lists no image {spec.key!r}, but {some(map(repr, first.images), 3)}"
+            raise FileError(first.path, f"{cause}. In the spec, give its name there as `key`, or `exclude` the image.")
+        return Label(
+            first.path,
+            small_over_large((region.shape, region.area) for region in regions),
+            size,
+            others=tuple(file.path for file in files[1:]),
+            are_objects=spec.format.objects,
+            is_model_made=any(file.is_model_made for file in files),
+            spec=spec,
+        )
 
-
-def _report_giving_way(paths: list[Path], files: list[Path], notes: Notes) -> None:
-    stems = {path.with_suffix("") for path in paths if path.suffix.lower() == ".shp"}
-    parts = [path for path in files if path.suffix.lower() in SHAPEFILE_PARTS and path.with_suffix("") in stems]
-    notes.leave_out("label file(s) giving way to the others", *paths, *parts)
-    pattern = common_glob([notes.name(path) for path in paths if path.suffix == paths[0].suffix])
-    message = f"These labels give way to the others in the folder. To use them instead, pass --masks '{pattern}'."
-    notes.warn("unused-labels", message, *paths)
+    def _regions_by_image(self, files: list[ShapeFile], spec: LabelSpec) -> dict[str | None, list[Region]]:
+        key = spec.files, replace(spec.format, objects=False)
+        if key not in self._by_image:
+            self._by_image[key] = defaultdict(list)
+            for region in _named_regions(files, spec, Path()):
+                self._by_image[key][region.image].append(region)
+        return self._by_image[key]
 
 
-def holds_drawings(files: list[Path], root: Path) -> bool:
-    """Whether any file holds shapes. This asks nothing about their classes."""
-    return read_drawings(files, Notes(root), FILE_NAME).found
+def _named_regions(files: list[ShapeFile], spec: LabelSpec, image: Path) -> list[Region]:
+    """The class that the spec gives a whole file comes before that of a field, and that before the shape's own."""
+    regions = [(region, one.class_name) for file, one in zip(files, spec.files, strict=True) for region in file.regions]
+    tables = FORMATS[spec.format.name].tables
+    if tables:
+        names = [name for found in class_names(tables(files, image), spec.format.class_field) for name in found]
+    else:
+        names = [region.shape.name for region, _ in regions]
+    return [
+        region
+        if (of_file or name) == region.shape.name
+        else region._replace(shape=replace(region.shape, name=of_file or name))
+        for (region, of_file), name in zip(regions, names, strict=True)
+    ]
 
 
 @contextmanager
-def _faults_reported(path: Path, notes: Notes) -> Iterator[None]:
+def faults_reported(path: Path, notes: Notes) -> Iterator[None]:
     try:
         yield
     except FileError as error:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from maskwright.datasets.layout.pairing import match_names
+from maskwright.datasets.shapes.imagej import ROI_WORD
 from maskwright.datasets.text import fold
 
-ROI_WORD = re.compile(r"(?<![a-z])(roi[ _-]?sets?|rois?|outlines?)(?![a-z])|roiset")
 _SEPARATORS = " _-."
 
 

@@ -3,20 +3,25 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from maskwright.datasets.layout.listing import is_raster
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, as_model_made, small_over_large
-from maskwright.datasets.shapes.columns import Row, Table, class_name, name_classes
-from maskwright.datasets.shapes.drawings import Drawings
+from maskwright.datasets.shapes.base import (
+    Candidate,
+    Region,
+    ShapeFile,
+    ShapeFormat,
+    Size,
+    file_name,
+    own_tables,
+)
+from maskwright.datasets.shapes.fields import Row, Table, class_name
 from maskwright.datasets.shapes.label_studio_regions import GEOMETRY_KEYS, has_geometry, image_size, shape_of
-from maskwright.datasets.shapes.listed_names import file_name
 from maskwright.errors import count
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MODEL_MADE
-from maskwright.schema.sample import Label, Shape
+from maskwright.schema.spec import LabelFormat
 
 Json = dict[str, Any]
 _SIZE_KEYS = ("original_width", "original_height")
@@ -36,87 +41,57 @@ class _Annotation(NamedTuple):
     """Whether it is marked as the ground truth, and when it was last changed."""
 
 
-@dataclass
-class _Picture:
-    size: tuple[int, int] | None = None
-    shapes: list[tuple[Shape, float]] = field(default_factory=list)
-    """With their areas, and without names yet."""
-    rows: list[Row] = field(default_factory=list)
+def _is_label_studio(file: Candidate) -> bool:
+    if not file.may_be_json_with("from_name", "annotation_id"):
+        return False
+    return any(_is_task(record) or _is_min_record(record) for record in _records(file.json))
 
 
-class LabelStudio(ShapeFormat):
-    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes, class_field: str | None) -> None:
-        super().__init__(files, drawings, notes, class_field)
-        self._pictures: dict[Path, dict[str, _Picture]] = {}
-        self._model_made: set[Path] = set()
+def _read_label_studio(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+    records = _records(file.json)
+    is_model_made = all(map(_is_from_predict, records))
+    if is_model_made:
+        records = [record | {"annotations": record["predictions"]} for record in records]
+    by_image: dict[str, list[_Annotation]] = defaultdict(list)
+    unfinished = 0
+    for record in records:
+        annotations = list(_annotations(record))
+        unfinished += not annotations
+        for annotation in annotations:
+            by_image[annotation.image].append(annotation)
 
-    def claims(self, file: Candidate) -> bool:
-        if not file.may_be_json_with("from_name", "annotation_id"):
-            return False
-        return any(_is_task(record) or _is_min_record(record) for record in _records(file.json))
-
-    def comes_second(self, file: Candidate) -> bool:
-        return True
-
-    def read(self, file: Candidate) -> None:
-        by_image: dict[str, list[_Annotation]] = defaultdict(list)
-        unfinished = 0
-        records = _records(file.json)
-        if all(map(_is_from_predict, records)):
-            records = [record | {"annotations": record["predictions"]} for record in records]
-            self._model_made.add(file.path)
-        for record in records:
-            annotations = list(_annotations(record))
-            unfinished += not annotations
-            for annotation in annotations:
-                by_image[annotation.image].append(annotation)
-        pictures = {image: self._picture(file.path, _best(found)) for image, found in by_image.items()}
-        if not any(picture.shapes for picture in pictures.values()):
-            message = "No submitted annotation in this Label Studio export has a region. Predictions are not labels."
-            self.notes.warn("unsupported", message, file.path)
-            self.notes.leave_out("Label Studio export(s) without submitted regions", file.path)
-            return
-        self._pictures[file.path] = pictures
-        self.notes.assume("Label Studio regions are filled, small over large. A brush counts where it is half opaque.")
-        if unfinished:
-            self.notes.assume(
-                f"{self.notes.name(file.path)}: {count(unfinished, 'task')} with no submitted annotation left out. "
-                "Drafts, predictions and skipped tasks are not labels."
-            )
-        contested = [image for image, found in by_image.items() if len(found) > 1]
-        if contested:
-            message = (
-                f"Several annotations label {count(len(contested), 'image')}, such as {file_name(contested[0])}. "
-                "The one marked as ground truth is used, or else the latest."
-            )
-            self.notes.warn("duplicate", message, file.path)
-
-    def _picture(self, path: Path, annotation: _Annotation) -> _Picture:
-        picture = _Picture()
-        for results in _regions(annotation.results):
-            value = results[0].value
-            picture.size = picture.size or image_size(value)
-            shape_and_area = shape_of(value)
+    sizes: dict[str, Size | None] = dict.fromkeys(by_image)
+    rows: list[Row] = []
+    found = ShapeFile(file.path, images=sizes, tables=[Table(file.path, rows)], is_model_made=is_model_made)
+    for image, annotations in by_image.items():
+        for results in _regions(_best(annotations).results):
+            sizes[image] = sizes[image] or image_size(results[0].value)
+            shape_and_area = shape_of(results[0].value)
             if shape_and_area is None:
-                self.pass_over("key point or empty region", path)
+                found.passed_over["key point or empty region"] += 1
             else:
-                picture.shapes.append(shape_and_area)
-                picture.rows.append(_attributes(results))
-        return picture
+                found.regions.append(Region(*shape_and_area, image))
+                rows.append(_attributes(results))
+    if not found.regions:
+        message = "No submitted annotation in this Label Studio export has a region. Predictions are not labels."
+        notes.warn("unsupported", message, file.path)
+        notes.leave_out("Label Studio export(s) without submitted regions", file.path)
+        return found
 
-    def finish(self) -> None:
-        tables = [
-            Table(path, [row for picture in pictures.values() for row in picture.rows])
-            for path, pictures in self._pictures.items()
-        ]
-        for table, found in zip(tables, name_classes(tables, self.class_field, self.notes), strict=True):
-            names = iter(found)
-            labels = self.drawings.listed[table.path] = {}
-            for image, picture in self._pictures[table.path].items():
-                named = [(replace(shape, name=next(names)), area) for shape, area in picture.shapes]
-                labels[image] = Label(table.path, small_over_large(named), picture.size)
-            if table.path in self._model_made:
-                labels.update(as_model_made(labels))
+    notes.assume("Label Studio regions are filled, small over large. A brush counts where it is half opaque.")
+    if unfinished:
+        notes.assume(
+            f"{notes.name(file.path)}: {count(unfinished, 'task')} with no submitted annotation left out. "
+            "Drafts, predictions and skipped tasks are not labels."
+        )
+    contested = [image for image, annotations in by_image.items() if len(annotations) > 1]
+    if contested:
+        message = (
+            f"Several annotations label {count(len(contested), 'image')}, such as {file_name(contested[0])}. "
+            "The one marked as ground truth is used, or else the latest."
+        )
+        notes.warn("duplicate", message, file.path)
+    return found
 
 
 def _records(content: Any) -> list[Any]:
@@ -205,3 +180,8 @@ def _attributes(results: list[_Result]) -> Row:
     if len(labels) == 1:
         row["class"] = sorted(*labels.values())
     return row
+
+
+LABEL_STUDIO = ShapeFormat(
+    _is_label_studio, _read_label_studio, own_tables, lists_images=True, comes_second=lambda _: True
+)

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from PIL.PngImagePlugin import PngImageFile
 
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, check_bitmap_size, required_name
+from maskwright.datasets.shapes.base import Candidate, Region, ShapeFile, ShapeFormat, check_bitmap_size, required_name
 from maskwright.datasets.shapes.outlines import checked
+from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MODEL_MADE
-from maskwright.schema.sample import Label, Shape
+from maskwright.schema.sample import Shape
+from maskwright.schema.spec import LabelFormat
 
 _LINE_WIDTH = 10
 _POINT_RADIUS = 5
@@ -19,24 +21,24 @@ _POLYGONS = ("polygon", "rectangle", "rotation", "oriented_rectangle")
 _LINES = ("line", "linestrip")
 
 
-class LabelMe(ShapeFormat):
-    def claims(self, file: Candidate) -> bool:
-        if not file.may_be_json_with("shapes"):
-            return False
-        return isinstance(file.json, dict) and isinstance(file.json.get("shapes"), list)
+def _is_labelme(file: Candidate) -> bool:
+    if not file.may_be_json_with("shapes"):
+        return False
+    return isinstance(file.json, dict) and isinstance(file.json.get("shapes"), list)
 
-    def read(self, file: Candidate) -> None:
-        self.notes.assume("LabelMe shapes are drawn in the order of their file, later ones on top.")
-        content = file.json
-        has_size = content.get("imageHeight") and content.get("imageWidth")
-        size = (int(content["imageHeight"]), int(content["imageWidth"])) if has_size else None
-        shapes = tuple(_shape(fields) for fields in content["shapes"])
-        if any(fields.get("shape_type") in (*_LINES, "point") for fields in content["shapes"]):
-            self.notes.assume(
-                f"Lines are drawn {_LINE_WIDTH} pixels wide and points with radius {_POINT_RADIUS}, as LabelMe does."
-            )
-        is_marked = isinstance(content.get("flags"), dict) and bool(content["flags"].get(MODEL_MADE))
-        self.drawings.by_file[file.path] = Label(file.path, shapes, size, is_model_made=is_marked)
+
+def _read_labelme(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+    notes.assume("LabelMe shapes are drawn in the order of their file, later ones on top.")
+    content = file.json
+    has_size = content.get("imageHeight") and content.get("imageWidth")
+    size = (int(content["imageHeight"]), int(content["imageWidth"])) if has_size else None
+    regions = [Region(_shape(fields)) for fields in content["shapes"]]
+    if any(fields.get("shape_type") in (*_LINES, "point") for fields in content["shapes"]):
+        notes.assume(
+            f"Lines are drawn {_LINE_WIDTH} pixels wide and points with radius {_POINT_RADIUS}, as LabelMe does."
+        )
+    is_marked = isinstance(content.get("flags"), dict) and bool(content["flags"].get(MODEL_MADE))
+    return ShapeFile(file.path, regions, size, is_model_made=is_marked)
 
 
 def _shape(fields: dict[str, Any]) -> Shape:
@@ -63,3 +65,6 @@ def _shape(fields: dict[str, Any]) -> Shape:
 
 def _disc(name: str, x: float, y: float, radius: float) -> Shape:
     return Shape(name, "ellipse", [x - radius, y - radius, x + radius, y + radius])
+
+
+LABELME = ShapeFormat(_is_labelme, _read_labelme)

@@ -10,25 +10,11 @@ from urllib.parse import unquote
 
 from maskwright.datasets.layout import path_words
 from maskwright.datasets.layout.listing import is_raster
+from maskwright.datasets.shapes.base import file_name, listed_path
 from maskwright.datasets.text import fold
 
 _UPLOAD_PREFIX = re.compile(r"([0-9a-f]{8})(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})?(?:-|__)(?=.)")
 """Label Studio puts a random prefix before the name of each file that is uploaded."""
-_ADDRESS = re.compile(r"[a-z][a-z0-9+]+://|/data/(upload|local-files)/")
-_UPLOAD_FOLDER = re.compile(r".*/upload/\d+/")
-"""The number is a project's, and no folder of the user's."""
-
-
-def listed_path(name: str) -> PurePosixPath:
-    """`cats/a 1.jpg` for `cats\\a 1.jpg`, `/data/local-files/?d=cats/a%201.jpg` and `s3://cats/a%201.jpg?key=1`."""
-    if _ADDRESS.match(name):
-        path, _, query = name.partition("?")
-        name = unquote(query.removeprefix("d=") if query.startswith("d=") else path)
-    return PurePosixPath(_UPLOAD_FOLDER.sub("", name.replace("\\", "/")))
-
-
-def file_name(name: str) -> str:
-    return listed_path(name).name
 
 
 def has_upload_prefixes(names: Iterable[str]) -> bool:

@@ -2,13 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from maskwright.datasets.layout.listing import is_raster
 from maskwright.datasets.shapes.base import Candidate
-from maskwright.datasets.shapes.columns import Row, plain
+from maskwright.datasets.shapes.fields import Row, plain
 from maskwright.datasets.shapes.tables import Records, read_records
 from maskwright.datasets.text import read_start, whole_number
 from maskwright.rasters.drawing import Runs
@@ -17,8 +17,8 @@ from maskwright.rasters.raster import SUFFIXES
 _START_BYTES = 4096
 _HEADER_LINES = 10
 _STRAY_SHARE = 0.02
-STATED_ORDERS = {"rlebycolumns": True, "rlebyrows": False}
-"""Whether the runs go down the columns, for a header that says."""
+STATED_ORDERS: dict[str, Literal["columns", "rows"]] = {"rlebycolumns": "columns", "rlebyrows": "rows"}
+"""For a header that says which way the runs go."""
 _PLAINLY_RUNS = ("encodedpixels", "rle", "rlemask", "maskrle", "rles", "runlength", "runlengths", "rleencoding")
 _MAYBE_RUNS = ("segmentation", "annotation", "encoding", "mask", "masks", "pixels")
 RUN_COLUMNS = (*STATED_ORDERS, *_PLAINLY_RUNS, *_MAYBE_RUNS)
@@ -107,12 +107,6 @@ def _overlapping_share(rows: list[np.ndarray]) -> float:
         overlaps += int((steps < numbers[1::2][: len(steps)]).sum())
         followers += len(steps)
     return overlaps / max(followers, 1)
-
-
-def from_gaps(numbers: np.ndarray) -> Runs:
-    """A last gap, up to the end of the image, may follow the last run."""
-    lengths = numbers[1::2]
-    return Runs(np.cumsum(numbers)[1::2] - lengths, lengths)
 
 
 def entries_of(records: Records, of_runs: str, runs: list[Runs | None]) -> list[Entry]:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from maskwright.datasets.shapes.base import Candidate
-from maskwright.datasets.shapes.columns import plain
+from maskwright.datasets.shapes.fields import plain
 from maskwright.datasets.text import parse_table
 
 _LONGEST_CELL = 1 << 30

@@ -3,23 +3,20 @@
 import json
 import math
 import re
-from collections import Counter, defaultdict
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from maskwright.datasets.shapes import outlines
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, small_over_large
-from maskwright.datasets.shapes.columns import USUAL, Row, Table, class_name, could_be_classes, name_classes
-from maskwright.datasets.shapes.drawings import Drawings, Pairing
-from maskwright.datasets.shapes.overhang import warn_of_overhang
+from maskwright.datasets.shapes.base import Candidate, Region, ShapeFile, ShapeFormat, own_tables
+from maskwright.datasets.shapes.fields import Row, Table, class_name
 from maskwright.datasets.shapes.tables import read_records
 from maskwright.datasets.text import read_start
-from maskwright.errors import count
 from maskwright.schema.catalog import Notes
-from maskwright.schema.sample import Label, Shape
+from maskwright.schema.sample import Shape
+from maskwright.schema.spec import LabelFormat
 
 _START_BYTES = 4096
 _SHAPE_COLUMN = "regionshapeattributes"
@@ -39,82 +36,42 @@ Regions = dict[str, list[_Region]]
 """By the name of their image."""
 
 
-class Via(ShapeFormat):
-    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes, class_field: str | None) -> None:
-        super().__init__(files, drawings, notes, class_field)
-        self._regions: dict[Path, Regions] = {}
-        self._shapes: dict[Path, list[tuple[str, Shape, float]]] = {}
-        """With the name of each one's image, and its area."""
-        self._rows: dict[Path, list[Row]] = {}
+def _is_via(file: Candidate) -> bool:
+    if file.suffix in (".csv", ".tsv"):
+        return re.search("(?i)region.shape.attributes", read_start(file.path, _START_BYTES)) is not None
+    return file.may_be_json_with("shape_attributes", "_via_img_metadata") and bool(_entries(file.json))
 
-    def claims(self, file: Candidate) -> bool:
-        if file.suffix in (".csv", ".tsv"):
-            return re.search("(?i)region.shape.attributes", read_start(file.path, _START_BYTES)) is not None
-        return file.may_be_json_with("shape_attributes", "_via_img_metadata") and bool(_entries(file.json))
 
-    def comes_second(self, file: Candidate) -> bool:
-        return True
+def regions_by_image(file: Candidate) -> Regions:
+    return _from_json(file.json) if file.suffix == ".json" else _from_csv(file)
 
-    def read(self, file: Candidate) -> None:
-        regions = _from_json(file.json) if file.suffix == ".json" else _from_csv(file)
-        shapes, rows = [], []
-        for image, found in regions.items():
-            for region in found:
-                shape_and_area = self._shape(region.geometry)
-                if shape_and_area is None:
-                    self.pass_over("point", file.path)
-                else:
-                    shapes.append((image, *shape_and_area))
-                    rows.append(region.attributes)
-        if shapes:
-            self._regions[file.path], self._shapes[file.path], self._rows[file.path] = regions, shapes, rows
-        else:
-            self.notes.leave_out("VIA file(s) without a region that has an area", file.path)
 
-    def _shape(self, fields: dict[str, Any]) -> tuple[Shape, float] | None:
-        if fields["name"] == "point":
-            return None
-        points = outlines.checked(_outline(fields))
-        if fields["name"] == "polyline":
-            self.notes.assume(
-                f"VIA polylines are filled if their ends meet, and else drawn {outlines.LINE_WIDTH} pixels wide."
-            )
-        if len(points) < 3 or (fields["name"] == "polyline" and not ends_meet(points)):
-            return outlines.line("", points), 0.0
-        return Shape("", "pixels", outlines.polygon([points])), outlines.area(points)
+def _read_via(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+    """VIA lists every image that was opened, so one with no region counts as not yet labelled."""
+    rows: list[Row] = []
+    found = ShapeFile(file.path, tables=[Table(file.path, rows)])
+    for image, regions in regions_by_image(file).items():
+        for geometry, attributes in regions:
+            if geometry["name"] == "point":
+                found.passed_over["point"] += 1
+                continue
+            found.regions.append(Region(*_shape(geometry), image))
+            rows.append(attributes)
+            if geometry["name"] == "polyline":
+                notes.assume(
+                    f"VIA polylines are filled if their ends meet, and else drawn {outlines.LINE_WIDTH} pixels wide."
+                )
+    found.images = {region.image: None for region in found.regions if region.image is not None}
+    if not found.regions:
+        notes.leave_out("VIA file(s) without a region that has an area", file.path)
+    return found
 
-    def finish(self) -> None:
-        tables = [Table(path, self._rows[path]) for path in self._without_copies()]
-        if not tables:
-            return
-        self.notes.assume("VIA regions are filled, small over large.")
-        tables = _with_filled_attribute(tables)
-        names_by_file = name_classes(tables, self.class_field, self.notes, (*USUAL, *_only_attribute(tables)))
-        for (path, _), names in zip(tables, names_by_file, strict=True):
-            by_image = defaultdict(list)
-            for (image, shape, area), name in zip(self._shapes[path], names, strict=True):
-                by_image[image].append((replace(shape, name=name), area))
-            self.drawings.listed[path] = {image: Label(path, small_over_large(by_image[image])) for image in by_image}
-            untouched = len(self._regions[path]) - len(by_image)
-            if untouched:  # VIA lists every image that was opened, whether or not anyone looked at it.
-                images = count(untouched, "image")
-                self.notes.assume(f"{self.notes.name(path)} lists {images} with no region, taken as not yet labelled.")
-        self.drawings.last_steps.append(self._check_sizes)
 
-    def _without_copies(self) -> list[Path]:
-        """People keep a project beside its JSON and its CSV. The one whose name other folders share is kept."""
-        uses = Counter(path.name for path in self._regions)
-        kept: list[Path] = []
-        for path in sorted(self._regions, key=lambda path: (-uses[path.name], path.suffix.lower() != ".json")):
-            if any(other.parent == path.parent and self._regions[other] == self._regions[path] for other in kept):
-                self.notes.leave_out("VIA file(s) with the same regions as another", path)
-            else:
-                kept.append(path)
-        return sorted(kept, key=str)
-
-    def _check_sizes(self, pairing: Pairing) -> None:
-        pairs = {image: label for path in self._regions for image, label in pairing.labels_from(path).items()}
-        warn_of_overhang(pairs, self.notes)
+def _shape(fields: dict[str, Any]) -> tuple[Shape, float]:
+    points = outlines.checked(_outline(fields))
+    if len(points) < 3 or (fields["name"] == "polyline" and not ends_meet(points)):
+        return outlines.line("", points), 0.0
+    return Shape("", "pixels", outlines.polygon([points])), outlines.area(points)
 
 
 def _entries(content: Any) -> list[dict[str, Any]]:
@@ -190,22 +147,10 @@ def ends_meet(points: np.ndarray) -> bool:
     return bool(np.linalg.norm(points[-1] - points[0]) <= _CLOSED_GAP * length)
 
 
-def _only_attribute(tables: list[Table]) -> list[str]:
-    """People make VIA's attributes for the purpose, so a lone one is the class, unless it only numbers the regions."""
-    columns = {column for table in tables for column in table.columns}
-    if len(columns) != 1:
-        return []
-    (column,) = columns
-    values = [table.values(column) for table in tables]
-    is_one_name = len({value for found in values for value in found}) == 1
-    is_on_all = all(row for table in tables for row in table.rows)
-    return [column] if (is_one_name and is_on_all) or could_be_classes(column, values) else []
-
-
-def _with_filled_attribute(tables: list[Table]) -> list[Table]:
-    """With `cat: yes` on some regions and `dog: yes` on the others, the attribute's name may be the class."""
-    if any(len(row) > 1 for table in tables for row in table.rows):
-        return tables
-    if len({column for table in tables for column in table.columns}) < 2:
-        return tables
+def with_filled_attribute(files: Sequence[ShapeFile], image: Path) -> list[Table]:
+    """The tables with one more field, which holds the name of the attribute that a region fills in."""
+    tables = own_tables(files, image)
     return [Table(path, [{_FILLED_ATTRIBUTE: list(row)} | row for row in rows]) for path, rows in tables]
+
+
+VIA = ShapeFormat(_is_via, _read_via, with_filled_attribute, lists_images=True, comes_second=lambda _: True)

@@ -5,15 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright.datasets.layout.listing import is_raster
 from maskwright.datasets.shapes import outlines
-from maskwright.datasets.shapes.base import Candidate, ShapeFormat, small_over_large
-from maskwright.datasets.shapes.drawings import Drawings
-from maskwright.datasets.shapes.yolo_pose import are_poses
+from maskwright.datasets.shapes.base import Candidate, Region, ShapeFile, ShapeFormat
 from maskwright.datasets.text import read_start, read_text, whole_number
 from maskwright.errors import FileError
 from maskwright.schema.catalog import Notes
-from maskwright.schema.sample import Label, Shape
+from maskwright.schema.sample import Shape
+from maskwright.schema.spec import LabelFormat
 
 _LINE = re.compile(r"\s*\d+(?:\.0+)?(?P<coordinates>(?:[ \t]+[-+]?[\d.,]+(?:[eE][-+]?\d*)?){4,})")
 _START_BYTES = 512
@@ -24,62 +22,29 @@ _OVERHANG = 0.5
 _CORNER_DIRECTIONS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 
 
-class Yolo(ShapeFormat):
-    """Nothing in a YOLO file names the format, so it is known by all of the folder's text files together."""
+def _is_yolo(file: Candidate) -> bool:
+    return file.suffix == ".txt" and starts_with_a_shape(read_start(file.path, _START_BYTES))
 
-    def __init__(self, files: list[Path], drawings: Drawings, notes: Notes, class_field: str | None) -> None:
-        super().__init__(files, drawings, notes, class_field)
-        texts = (path for path in files if path.suffix.lower() == ".txt")
-        self._with_shapes = dict.fromkeys(path for path in texts if starts_with_a_shape(read_start(path, _START_BYTES)))
-        self._folder_names = {path.parent.name for path in self._with_shapes}
-        self._has_polygons = any(map(_may_hold_a_polygon, self._with_shapes))
-        self._are_poses = self._has_polygons and are_poses(self._with_shapes, files)
-        self._has_images = any(map(is_raster, files))
 
-    def claims(self, file: Candidate) -> bool:
-        if file.suffix != ".txt" or not self._has_polygons or self._are_poses:
-            return False
-        return file.path in self._with_shapes or self._stands_among_labels(file)
-
-    def _stands_among_labels(self, file: Candidate) -> bool:
-        """An empty `labels/b.txt` is the label of `b.png` if `labels/a.txt` holds shapes. `labels/notes.txt` is not."""
-        if file.path.parent.name not in self._folder_names:
-            return False
-        if self._has_images:
-            return file.is_named_like_an_image
-        return file.path.stat().st_size == 0  # --masks chose these files, so there are no images to compare with.
-
-    def read(self, file: Candidate) -> None:
-        shapes = []
-        for line_number, line in enumerate(read_text(file.path).split("\n"), 1):
-            if not line.strip() or line.lstrip().startswith("#"):
-                continue
-            first, *rest = line.replace(",", ".").split()
-            class_number = whole_number(first)
-            coordinates = np.array([float(text) for text in rest])
-            if len(coordinates) == _BOX_COORDINATES:
-                self.notes.assume("Boxes among the YOLO polygons are drawn as filled rectangles.")
-                coordinates = _corners_of_box(coordinates)
-            if class_number is None or class_number < 0 or not is_relative_polygon(coordinates):
-                raise FileError(
-                    file.path, f"has no class number and x y pairs from 0 to 1 on line {line_number}. Export it again."
-                )
-            points = coordinates.reshape(-1, 2)
-            shapes.append((Shape(str(class_number), "relative", points.tolist()), outlines.area(points)))
-        self.notes.assume(
-            "YOLO polygons: class 0 is the first class after background; small shapes are drawn over large ones."
-        )
-        self.drawings.by_file[file.path] = Label(file.path, small_over_large(shapes))
-
-    def finish(self) -> None:
-        if self._with_shapes and not self._has_polygons:
-            message = "These YOLO files hold only boxes. Export polygons to use them."
-            self.notes.warn("unsupported", message, *self._with_shapes)
-            self.notes.leave_out("YOLO file(s) of boxes alone", *self._with_shapes)
-        if self._are_poses:
-            message = "These YOLO pose files hold boxes and key points, and no outlines. Export polygons to use them."
-            self.notes.error("unsupported", message, *self._with_shapes)
-            self.notes.leave_out("YOLO pose file(s)", *self._with_shapes)
+def _read_yolo(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+    regions = []
+    for line_number, line in enumerate(read_text(file.path).split("\n"), 1):
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        first, *rest = line.replace(",", ".").split()
+        class_number = whole_number(first)
+        coordinates = np.array([float(text) for text in rest])
+        if len(coordinates) == _BOX_COORDINATES:
+            notes.assume("Boxes among the YOLO polygons are drawn as filled rectangles.")
+            coordinates = _corners_of_box(coordinates)
+        if class_number is None or class_number < 0 or not is_relative_polygon(coordinates):
+            raise FileError(
+                file.path, f"has no class number and x y pairs from 0 to 1 on line {line_number}. Export it again."
+            )
+        points = coordinates.reshape(-1, 2)
+        regions.append(Region(Shape(str(class_number), "relative", points.tolist()), outlines.area(points)))
+    notes.assume("YOLO polygons: class 0 is the first class after background; small shapes are drawn over large ones.")
+    return ShapeFile(file.path, regions)
 
 
 def starts_with_a_shape(text: str) -> bool:
@@ -95,7 +60,7 @@ def is_relative_polygon(coordinates: np.ndarray) -> bool:
     return bool(((coordinates > -_OVERHANG) & (coordinates < 1 + _OVERHANG)).all())
 
 
-def _may_hold_a_polygon(path: Path) -> bool:
+def may_hold_a_polygon(path: Path) -> bool:
     try:
         lines = read_text(path).split("\n")
     except FileError:
@@ -106,3 +71,6 @@ def _may_hold_a_polygon(path: Path) -> bool:
 def _corners_of_box(box: np.ndarray) -> np.ndarray:
     centre, size = box[:2], box[2:]
     return (centre + size / 2 * _CORNER_DIRECTIONS).ravel()
+
+
+YOLO = ShapeFormat(_is_yolo, _read_yolo)

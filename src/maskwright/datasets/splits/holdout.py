@@ -91,7 +91,7 @@ def _with_groups_held_out(samples: list[Sample], notes: Notes, share: float) -> 
             held, how = end, "as one run at the end of their series or mosaic."
     if not held:
         return []
-    notes.assume(f"{scenes.HELD_OUT} {count(len(held), 'image')} for validation, {how}")
+    notes.assume(f"Held out {count(len(held), 'image')} for validation, {how}")
     return holding_out(samples, held)
 
 

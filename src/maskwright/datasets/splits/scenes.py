@@ -14,8 +14,6 @@ from maskwright.schema.cut import Cut
 from maskwright.schema.sample import GAP, Digest, Sample
 from maskwright.schema.scores import LEAST_GROUPS
 
-HELD_OUT = "Held out"
-"""Each note on what was chosen for validation starts so."""
 _MOST_FILES = 12
 _LEAST_SIDE = 64
 _LEAST_SIDE_OF_SCENES = 768
@@ -126,7 +124,5 @@ def describe_parts(samples: Sequence[Sample]) -> str:
     held, parts = sum(len(cut.held_out) for cut in cuts), sum(cut.parts for cut in cuts)
     gap = max(cut.gap * cut.stride for cut in cuts)
     if not gap:
-        return f"{HELD_OUT} {held:,} of {parts:,} whole polygons or strokes for validation."
-    return (
-        f"{HELD_OUT} {held:,} of {parts:,} blocks for validation, with a gap of {gap:,} pixels that is not trained on."
-    )
+        return f"Held out {held:,} of {parts:,} whole polygons or strokes for validation."
+    return f"Held out {held:,} of {parts:,} blocks for validation, with a gap of {gap:,} pixels that is not trained on."

@@ -7,7 +7,7 @@ import numpy as np
 
 from maskwright.datasets.splits import mosaics
 from maskwright.datasets.splits.cutting import coarse_classes, stride_of
-from maskwright.datasets.splits.duplicates import as_bytes, bits_apart
+from maskwright.datasets.splits.fingerprints import as_bytes, bits_apart
 from maskwright.rasters.placement import moved_between
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE

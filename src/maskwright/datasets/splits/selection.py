@@ -1,9 +1,8 @@
 """The samples that `--split` names."""
 
-from maskwright.datasets.layout.path_words import SPLITS
 from maskwright.errors import MaskwrightError, some
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.sample import Sample
+from maskwright.schema.sample import SPLITS, Sample
 
 
 def samples_of(catalog: Catalog, split: str) -> tuple[Sample, ...]:
