@@ -9,7 +9,7 @@ import label_forms
 import numpy as np
 import pytest
 import yaml
-from helpers import cli, noise, problems, same, save, stop_at, stripes, values_of, weights, write
+from helpers import ROOT, cli, noise, problems, same, save, stop_at, stripes, understood, values_of, weights, write
 from label_forms import NAMED_FORMS, UNNAMED_BINARY_FORMS, Scenes
 from spec_checks import assert_spec_reads_as_folder
 
@@ -94,6 +94,14 @@ def test_merged_values_transparency_and_empty_images_are_kept(data):
         save(mask, np.dstack([stripes((0, 200, 200))] * 3 + [stripes((0, 255, 255))]))
     assert_spec_reads_as_folder(data, data / "b.yaml")
     assert "transparent" in (data / "b.yaml").read_text()
+
+
+def test_a_painting_has_a_spec_too(tmp_path):
+    painted = shutil.copytree(ROOT / "tests" / "promises" / "format2" / "painted", tmp_path / "painted")
+    check(painted / "painting", write_spec=tmp_path / "spec.yaml")
+    by_spec, by_folder = understood(tmp_path / "spec.yaml"), understood(painted / "painting")
+    assert (by_spec[0].classes, by_spec[0].splits) == (by_folder[0].classes, by_folder[0].splits)
+    np.testing.assert_equal(by_spec[1], by_folder[1])
 
 
 def test_band_files_and_odd_names_are_kept(tmp_path):

@@ -17,7 +17,6 @@ from maskwright.datasets.spec_yaml import Node
 from maskwright.datasets.text import fold
 from maskwright.errors import FileError, some
 from maskwright.schema.classes import (
-    BACKGROUNDS,
     IGNORE,
     IGNORE_NAME,
     MOST_CLASSES,
@@ -39,11 +38,6 @@ TRANSPARENT_WORD = "transparent"
 """Stands for a mask's transparent pixels among its values."""
 _READINGS: tuple[Reading, ...] = ("index", "grey", "color")
 _CLASS_KEYS = ("name", "value", "color", "from")
-
-
-def name_key(name: str) -> str:
-    """A label's class name as it compares. What no shape covers has the name `background`."""
-    return BACKGROUNDS[0] if is_background(name) else fold(name)
 
 
 def stated_reading(keys: Mapping[str, Node]) -> Reading:
@@ -104,20 +98,26 @@ def _by_value(sources: Sequence[tuple[Node, int]], reading: Reading) -> dict[int
 
 
 def _by_name(sources: Sequence[tuple[Node, int]], values: Sequence[int]) -> tuple[dict[int, int], dict[str, int]]:
-    """The class of each code, and the code of each name. A class's first name is drawn in its value."""
+    """The class of each code, and the code of each folded name.
+
+    Runs store a hash of these, so they are numbered as inference does: a class's first name is drawn in its value.
+    """
     table: dict[int, int] = {}
     drawn: dict[str, int] = {}
     spare = (code for code in count_from(1) if code not in values)
     for node, index in sources:
-        key = name_key(node.text())
-        if key not in drawn:
+        key = fold(node.text())
+        code = 0 if is_background(key) else drawn.get(key)
+        if code is None:
             is_free = index != IGNORE and values[index] > 0 and values[index] not in table
-            drawn[key] = 0 if is_background(key) else values[index] if is_free else next(spare)
-        if table.setdefault(drawn[key], index) != index:
+            code = values[index] if is_free else next(spare)
+        if code or (index != IGNORE and node.key != "`name`"):
+            drawn[key] = code
+        if table.setdefault(code, index) != index:
             raise node.fault(f"gives {node.text()} a second meaning. List it under one class, or under `ignore`.")
-    if values[0] == 0:  # What no shape covers, unless `background` is listed elsewhere.
-        table.setdefault(0, 0)
-    return table, drawn
+    if values[0] == 0 and 0 not in table:  # What no shape covers, unless `background` is listed elsewhere.
+        table = {0: 0} | table
+    return table, dict(sorted(drawn.items(), key=lambda item: item[1]))
 
 
 def with_names_of_labels(spec: DatasetSpec, reader: PairReader) -> DatasetSpec:
@@ -125,14 +125,13 @@ def with_names_of_labels(spec: DatasetSpec, reader: PairReader) -> DatasetSpec:
     labels = {pair: sources.label for pair, sources in reader.sources(spec.pairs).items() if sources.label}
     _check_shapes(spec, labels, reader)
     drawn, table = dict(spec.classes.drawn), dict(spec.classes.table)
-    if not drawn:
-        return spec
     used = sorted({name for label in labels.values() for name in label.names or ()})
-    if IGNORE_NAME in map(name_key, used) and IGNORE_NAME not in drawn:
+    drawn = {fold(name): 0 for name in used if is_background(name)} | drawn
+    if IGNORE_NAME in map(fold, used) and IGNORE_NAME not in drawn:
         drawn[IGNORE_NAME] = max(table) + 1
         table[drawn[IGNORE_NAME]] = IGNORE
 
-    unlisted = {name for name in used if name_key(name) not in drawn}
+    unlisted = {name for name in used if fold(name) not in drawn}
     by_file: dict[Path, set[str]] = defaultdict(set)
     for label in labels.values():
         by_file[label.path] |= unlisted.intersection(label.names or ())
@@ -145,7 +144,7 @@ def with_names_of_labels(spec: DatasetSpec, reader: PairReader) -> DatasetSpec:
                 "values", f"This label has names of no known class: {some(sorted(names))}. {remedy}", path
             )
     pairs = tuple(pair for pair, label in labels.items() if unlisted.isdisjoint(label.names or ()))
-    spelled = {name: drawn[name_key(name)] for name in used if name not in unlisted}
+    spelled = {name: drawn[fold(name)] for name in used if name not in unlisted}
     return replace(spec, pairs=pairs, classes=spec.classes.replace(table=table, drawn=drawn | spelled))
 
 

@@ -5,20 +5,30 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from maskwright.datasets.layout.content import spread_over
-from maskwright.datasets.spec_classes import TRANSPARENT_WORD, default_color, default_void, name_key
+from maskwright.datasets.spec_classes import TRANSPARENT_WORD, default_color, default_void
 from maskwright.datasets.spec_pairs import FilePattern, PairPattern, files_of_pairs
 from maskwright.datasets.spec_patterns import CLASS, Fields, Folders, escape, fields_in, select_names
 from maskwright.datasets.spec_reading import SPEC_FORMAT, bands_of_first_image
-from maskwright.datasets.text import read_text
+from maskwright.datasets.text import fold, read_text
 from maskwright.errors import FileError, count
 from maskwright.schema.catalog import Catalog, Notes
-from maskwright.schema.classes import BACKGROUNDS, IGNORE, IGNORE_NAME, TRANSPARENT, Classes, Value, value_of
+from maskwright.schema.classes import (
+    BACKGROUNDS,
+    IGNORE,
+    IGNORE_NAME,
+    TRANSPARENT,
+    Classes,
+    Value,
+    is_background,
+    value_of,
+)
 from maskwright.schema.mask_forms import Legend, Numbered, Planes
 from maskwright.schema.spec import DatasetSpec, Groups, LabelFormat, Names, Pair
 from maskwright.support.files import atomic
@@ -90,6 +100,8 @@ def _spec_text(catalog: Catalog, folder: Path) -> str:
             lines.append(
                 yaml.dump({key: value}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_WIDTH).rstrip()
             )
+    if not spec.splits:
+        lines.append(f"\n# {_REMARKS['splits']}\n# splits:\n#   val: [NAME, PATTERN]")
     return "\n".join(lines) + "\n"
 
 
@@ -149,11 +161,11 @@ def _bands_tree(spec: DatasetSpec) -> Tree:
 def _class_trees(classes: Classes, usual: LabelFormat) -> Tree:
     sources: dict[int, list[Value]] = defaultdict(list)
     if classes.drawn:
-        spelled = {name_key(name): name for name in classes.drawn} | {BACKGROUNDS[0]: BACKGROUNDS[0]}
+        spelled = {fold(name): name for name in classes.drawn if name != IGNORE_NAME}
         for name in spelled.values():
-            code = 0 if name == BACKGROUNDS[0] else classes.drawn[name]
-            if code in classes.table and name != IGNORE_NAME:
-                sources[classes.table[code]].append(name)
+            sources[classes.table[classes.drawn[name]]].append(name)
+        if classes.table.get(0) == IGNORE and not any(map(is_background, spelled)):
+            sources[IGNORE].append(BACKGROUNDS[0])
     else:
         for code, index in classes.table.items():
             sources[index].append(TRANSPARENT_WORD if code == TRANSPARENT else value_of(code, classes.reading))
@@ -163,8 +175,12 @@ def _class_trees(classes: Classes, usual: LabelFormat) -> Tree:
         one: Tree = {"name": item.name, "value": item.value}
         if item.color != default_color(item.value, index):
             one["color"] = item.color
-        stated = [name_key(str(source)) for source in sources[index]] if classes.drawn else sources[index]
-        if stated != [name_key(item.name) if classes.drawn else item.value]:
+        if classes.drawn:
+            implied = [] if is_background(item.name) else [fold(item.name)]
+            is_implied = [fold(str(name)) for name in sources[index]] == implied
+        else:
+            is_implied = sources[index] == [item.value]
+        if not is_implied:
             one["from"] = sources[index]
         items.append(one)
 
@@ -172,11 +188,11 @@ def _class_trees(classes: Classes, usual: LabelFormat) -> Tree:
     if isinstance(usual.form, Numbered):
         reading = usual.form.reading
         ignored = [value_of(code, reading) for code in (*(code for code in ignored if code == 0), *usual.form.void)]
-    is_implied = reading == ("color" if isinstance(classes.items[0].value, str) else "index")
+    is_usual = reading == ("color" if isinstance(classes.items[0].value, str) else "index")
     return {
         "classes": items,
         "ignore": ignored,
-        "read_by": None if is_implied else reading,
+        "read_by": None if is_usual else reading,
         "snap": classes.snap or None,
         "write_palette": classes.palette or None,
         "write_void": None if classes.void == default_void(classes) else classes.void,
@@ -223,7 +239,8 @@ def _shortened(chosen: Sequence[str], names: Sequence[str]) -> list[str]:
 
 def _in_order(run: Sequence[str], names: Sequence[str]) -> list[str]:
     """As `_shortened`, where the order counts."""
-    texts = _shortened(run, names)
+    stretches = groupby(run, key=lambda name: re.sub(r"\d+(?=\D*$)", "", name))
+    texts = [text for _, stretch in stretches for text in _shortened(list(stretch), names)]
     is_same = [name for text in texts for name in select_names(text, names)] == list(run)
     return texts if is_same else list(map(escape, run))
 
