@@ -337,3 +337,17 @@ def test_the_spec_of_other_data_is_matched_to_a_models_classes_by_name(tmp_path)
         spec = tmp_path / f"{form.__name__}.yaml"
         check(tmp_path / form.__name__, write_spec=spec)
         assert maskwright.evaluate(run, spec).confusion == expected
+
+
+@pytest.mark.slow
+def test_a_run_of_a_spec_is_reviewed_embedded_and_corrected_through_it(data, tmp_path_factory, monkeypatch):
+    out, spec = tmp_path_factory.mktemp("out"), edited(data)
+    run = maskwright.train(spec, out=out / "run", steps=2, score=False, **SMALL).run
+    assert {suspect.image for suspect in maskwright.review(run, folds=2).suspects} <= {f"images/{n}.png" for n in "abc"}
+    assert maskwright.embed(run, spec, out=out / "features.npz").file.exists()
+    with pytest.raises(MaskwrightError, match="leave out --ignore"):
+        maskwright.evaluate(run, ignore="no")
+
+    monkeypatch.setattr("maskwright.workflows.paint._serve", lambda *_: None)
+    maskwright.paint(data, out=out / "painted", masks=spec, port=0)
+    assert pixels_by_name(check(out / "painted")) == pixels_by_name(check(spec))
