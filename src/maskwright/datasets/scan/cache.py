@@ -23,14 +23,14 @@ def store_facts(cache: ArrayCache, key: str, facts: SampleFacts) -> None:
     arrays: dict[str, np.ndarray] = {}
     plain: dict[str, Any] = {"digest": facts.digest}
     for part in (facts.picture, facts.mask):
-        for field in fields(part):
-            value = getattr(part, field.name)
+        for one in fields(part):
+            value = getattr(part, one.name)
             if isinstance(value, np.ndarray):
-                arrays[field.name] = np.ascontiguousarray(value)
+                arrays[one.name] = np.ascontiguousarray(value)
             elif isinstance(value, Scan):
-                plain[field.name] = value.model_dump()
+                plain[one.name] = value.model_dump()
             elif not isinstance(value, Path):
-                plain[field.name] = value
+                plain[one.name] = value
     arrays[_PLAIN] = np.frombuffer(json.dumps(plain).encode(), np.uint8)
     cache.put(key, np.frombuffer(safetensors.numpy.save(arrays), np.uint8))
 
@@ -48,8 +48,8 @@ def load_facts(cache: ArrayCache, key: str, sources: Sources) -> SampleFacts | N
         if values["footprint"]:
             crs, to_map = values["footprint"]
             values["footprint"] = Footprint(crs, tuple(to_map))
-        picture = ImageFacts(**{field.name: values[field.name] for field in fields(ImageFacts)})
-        mask = MaskFacts(**{field.name: values[field.name] for field in fields(MaskFacts)})
+        picture = ImageFacts(**{one.name: values[one.name] for one in fields(ImageFacts)})
+        mask = MaskFacts(**{one.name: values[one.name] for one in fields(MaskFacts)})
     except (SafetensorError, ValueError, KeyError):
         return None
     return SampleFacts(sources, picture, mask, values["digest"])
