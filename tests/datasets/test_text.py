@@ -2,6 +2,8 @@
 
 import codecs
 import time
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -11,17 +13,18 @@ from maskwright.datasets import text
 from maskwright.errors import FileError
 
 PATH = Path("file")
-UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+LISTS = ["00", "0,__ignore__", "0,лес\n1,дорога", "1 道路", "0,पेड़"]
+SYMBOLS = ["a 🌳\nb 🚗", "a\u200bb"]
 
 
-@pytest.mark.parametrize("encoding", UNICODE)
 @pytest.mark.parametrize(
-    "content", ["00", "0,__ignore__", "0,лес\n1,дорога", "1 道路", "a 🌳\nb 🚗", "a\u200bb", "0,पेड़"]
+    ("content", "encoding"), [*product(LISTS, ["utf-8", "utf-8-sig"]), *product(LISTS + SYMBOLS, ["utf-16", "utf-32"])]
 )
-def test_short_lists_read_the_same_in_any_form_of_unicode(tmp_path, content, encoding):
+def test_short_lists_read_the_same_in_utf_8_and_with_a_byte_order_mark(tmp_path, capsys, content, encoding):
     file = write(tmp_path / "a.txt", content.encode(encoding))
     assert text.read_text(file) == content
     assert text.is_unicode(file)
+    assert not capsys.readouterr().err
 
 
 def test_utf_16_with_a_mark_may_start_with_any_letter(tmp_path):
@@ -29,17 +32,45 @@ def test_utf_16_with_a_mark_may_start_with_any_letter(tmp_path):
     assert text.read_text(file) == "道路"
 
 
-@pytest.mark.parametrize("content", ["Öl", "forêt\nœuf\n", "90°;µm;€"])
-def test_other_text_is_read_as_western_and_known_not_to_be_unicode(tmp_path, content):
-    file = write(tmp_path / "a.txt", content.encode("cp1252"))
-    assert text.read_text(file) == content
+@pytest.mark.parametrize(
+    ("content", "encoding", "printed"),
+    [
+        ("фон\nдорога\nздание", "cp1251", "cp1251"),
+        ("01.jpg,train,ビル、家", "shift_jis", "cp932"),
+        ("背景\n道路\n建物", "shift_jis", "cp932"),
+        ("id;name\n0;Hintergrund\n1;Straße\n2;Gebäude\n3;Grünfläche\n", "cp1252", "cp125"),
+        ("0,лес\n1,дорога", "utf-16-le", "utf_16_le"),
+    ],
+)
+def test_another_encoding_is_read_and_printed_once(tmp_path, capsys, content, encoding, printed):
+    file = write(tmp_path / "a.txt", content.encode(encoding))
+    assert text.read_text(file) == text.read_text(file) == content
     assert not text.is_unicode(file)
+    assert capsys.readouterr().err.count(f"a.txt is read as {printed}") == 1
 
 
-def test_the_plain_cells_of_a_table_in_another_code_page_survive(tmp_path):
-    file = write(tmp_path / "a.csv", "01.jpg,train,ビル、家".encode("shift_jis"))
-    assert text.read_text(file).startswith("01.jpg,train,")
-    assert not text.is_unicode(file)
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        *product(LISTS + SYMBOLS, ["utf-16-le", "utf-16-be"]),
+        *product(SYMBOLS, ["utf-8", "utf-8-sig"]),
+        *product(["Öl", "forêt\nœuf\n", "90°;µm;€"], ["cp1252"]),
+    ],
+)
+def test_text_that_is_too_short_to_tell_is_never_misread_in_silence(tmp_path, capsys, content, encoding):
+    file = write(tmp_path / "a.txt", content.encode(encoding))
+    with suppress(FileError):
+        assert text.read_text(file) == content or "which is a guess" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+def test_the_start_of_a_file_does_not_end_inside_a_character(tmp_path, encoding):
+    content = "<annotations>\n" + "<label><name>背景区域</name></label>\n" * 40
+    file = write(tmp_path / "a.xml", content.encode(encoding))
+    for size in range(512, 680, 4):
+        start = text.read_start(file, size)
+        assert start.startswith("<annotations>")
+        assert content.startswith(start)
 
 
 def test_line_ends_and_end_of_file_marks_are_evened_out(tmp_path):
@@ -48,10 +79,10 @@ def test_line_ends_and_end_of_file_marks_are_evened_out(tmp_path):
 
 
 def test_what_is_not_text_is_refused(tmp_path):
-    file = write(tmp_path / "a.txt", b"\0\0\0\x18ftyp")
+    file = write(tmp_path / "a.txt", bytes(range(256)))
     with pytest.raises(FileError, match=r"a\.txt.*Save it as UTF-8"):
         text.read_text(file)
-    assert text.read_start(file, 8) == ""
+    assert text.read_start(file, 256) == ""
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path):

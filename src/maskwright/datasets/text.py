@@ -3,16 +3,18 @@
 import csv
 import io
 import json
-import math
 import re
 import unicodedata
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NoReturn
-from xml.etree import ElementTree
+from typing import Any
+from xml.etree.ElementTree import Element
 
 from charset_normalizer import CharsetMatch, from_bytes
+from defusedxml import DTDForbidden, ElementTree
 
 from maskwright.errors import FileError
+from maskwright.support.console import say
 from maskwright.support.files import unopened
 
 MOST_TEXT_BYTES = 128 << 20
@@ -25,14 +27,6 @@ SPREADSHEET_ERROR = re.compile(r"#(N/A|N/D|NV|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|S
 """What a formula that has failed leaves in its cell."""
 
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u200b]")
-_MARKED_UNICODE = ("utf_8", "utf_32", "utf_16")
-_UNMARKED_UTF16 = ("utf_16_le", "utf_16_be")
-_CODE_PAGES = ("cp1252", "latin_1")
-"""Latin-1 takes any byte, so the numbers and file names of a table in any other code page still read."""
-_ENCODINGS = (*_MARKED_UNICODE, *_UNMARKED_UTF16, *_CODE_PAGES)
-"""In order of preference. The library's own ranking is made for prose, and garbles short lists."""
-_PROBED_BYTES = 64
-"""How much the library rates for that ranking. More would only cost time."""
 _END_OF_FILE_MARKS = "\x1a\0"
 
 _SEPARATORS = "\t;|,"
@@ -75,27 +69,33 @@ def _whole_with_exponent(cell: str) -> int | None:
 
 
 def read_text(path: Path, limit: int = MOST_TEXT_BYTES) -> str:
-    """The whole file, with plain line ends."""
-    return _plain(str(_decode(path, read_within(path, limit))))
+    """The whole file, with plain line ends. Its encoding is printed if it had to be guessed."""
+    match = _decode(read_within(path, limit))
+    if match is None:
+        raise FileError(path, "is not text in an encoding that is read. Save it as UTF-8.")
+    if not _is_certain(match):
+        _say_once(f"{path} is read as {match.encoding}, which is a guess. If names look wrong, save it as UTF-8.")
+    return _plain(str(match))
 
 
 def read_start(path: Path, size: int) -> str:
     """The text in the first `size` bytes, to recognise a format by. Empty if there is none."""
     try:
         with path.open("rb") as stream:
-            return _plain(str(_decode(path, stream.read(size))))
-    except (OSError, FileError):
+            start, is_cut = stream.read(size), bool(stream.read(1))
+    except OSError:
         return ""
+    while is_cut and not start[-2:].isascii():  # It must not end inside a character, of up to four bytes.
+        start = start[:-4]
+    return _plain(str(_decode(start) or ""))
 
 
 def is_unicode(path: Path) -> bool:
-    """False for a file in a code page. It is read as Western European, so other alphabets come out wrong."""
-    return is_unicode_text(path, read_within(path, MOST_TEXT_BYTES))
+    return is_unicode_text(read_within(path, MOST_TEXT_BYTES))
 
 
-def is_unicode_text(path: Path, data: bytes) -> bool:
-    """Of some of a file's bytes."""
-    return _decode(path, data).encoding not in _CODE_PAGES
+def is_unicode_text(data: bytes) -> bool:
+    return _is_certain(_decode(data))
 
 
 def read_within(path: Path, limit: int) -> bytes:
@@ -107,28 +107,18 @@ def read_within(path: Path, limit: int) -> bytes:
         raise unopened(path, error) from None
 
 
-def _decode(path: Path, data: bytes) -> CharsetMatch:
-    matches = from_bytes(
-        data,
-        cp_isolation=list(_ENCODINGS),
-        threshold=math.inf,
-        steps=1,
-        chunk_size=_PROBED_BYTES,
-        preemptive_behaviour=False,
-    )
-    readings = [reading for match in matches for reading in (match, *match.submatch)]
-    for reading in sorted(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)):
-        if _starts_like_text(reading):
-            return reading
-    raise FileError(path, "is not text in an encoding that is read. Save it as UTF-8.")
+def _decode(data: bytes) -> CharsetMatch | None:
+    return from_bytes(data).best()
 
 
-def _starts_like_text(reading: CharsetMatch) -> bool:
-    """UTF-16 read by the byte starts with a zero, and other text read as UTF-16 starts with no Latin character."""
-    start = str(reading)[:2]
-    if reading.encoding in _UNMARKED_UTF16 and start[:1] > "\xff":
-        return False
-    return "\0" not in start
+def _is_certain(match: CharsetMatch | None) -> bool:
+    """Whether the text is UTF-8, or has a byte order mark. Any other encoding is a guess."""
+    return match is not None and (match.bom or match.encoding in ("ascii", "utf_8"))
+
+
+@lru_cache
+def _say_once(text: str) -> None:
+    say(text)
 
 
 def _plain(text: str) -> str:
@@ -161,15 +151,11 @@ def parse_yaml(path: Path, text: str) -> Any:
         raise FileError(path, f"is not valid YAML ({' '.join(str(error).split())}). Mend it.") from None
 
 
-def parse_xml(path: Path, text: str) -> ElementTree.Element:
-    """A DOCTYPE is refused, because its entities can expand without bound."""
-
-    class Builder(ElementTree.TreeBuilder):
-        def doctype(self, *_: object) -> NoReturn:
-            raise FileError(path, "has a DOCTYPE, which is not read. Export it again.")
-
+def parse_xml(path: Path, text: str) -> Element:
     try:
-        return ElementTree.fromstring(text, ElementTree.XMLParser(target=Builder()))
+        return ElementTree.fromstring(text, forbid_dtd=True)
+    except DTDForbidden:
+        raise FileError(path, "has a DOCTYPE, which is not read. Export it again.") from None
     except ElementTree.ParseError as error:
         raise FileError(path, f"is not valid XML ({error}). Export it again.") from None
 

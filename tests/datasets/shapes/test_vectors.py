@@ -1,6 +1,7 @@
 """Shapefiles, GeoPackages and GeoJSON: their class columns, their CRSs and their faults."""
 
 import struct
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -164,6 +165,25 @@ def test_a_feature_without_a_geometry_is_mentioned_and_lines_and_points_are_draw
     write_layer(scene / "survey.gpkg", [both, None], {"class": ["wall", "wall"]}, geometry_type="Unknown")
     assert pixels(scene) == {"wall": 11}
     assert "1 empty feature" in problems(check(scene), "shapes")[0].message
+
+
+def test_an_open_ring_is_closed_and_a_surface_is_refused(scene):
+    ring = np.array(RINGS[0][:4], "<f8")
+    write_layer(scene / "survey.gpkg", [struct.pack("<BIII", 1, 3, 1, 4) + ring.tobytes()], {"class": ["pool"]})
+    assert pixels(scene) == {"pool": 192}
+    surface = struct.pack("<BII", 1, 15, 1) + POLYGONS[0]
+    write_layer(scene / "survey.gpkg", [surface], {"class": ["pool"]}, geometry_type="Unknown")
+    with pytest.raises(MaskwrightError, match="surface in three dimensions"):
+        check(scene)
+
+
+def test_only_shapefiles_and_geopackages_need_the_extra(scene, monkeypatch):
+    write(scene / "survey.geojson", feature({"class": "pool"}, RINGS[0]))
+    write_layer(scene / "survey.gpkg", POLYGONS, CLASSES)
+    monkeypatch.setitem(sys.modules, "pyogrio", None)
+    assert pixels(scene, masks="*.geojson") == {"pool": 192}
+    with pytest.raises(MaskwrightError, match=r"need pyogrio.*\[geo\]"):
+        check(scene, masks="*.gpkg")
 
 
 def test_a_road_across_a_field_stays_on_top(tmp_path):

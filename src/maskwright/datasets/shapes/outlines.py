@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import shapely
+from shapely import affinity
 
 from maskwright.schema.sample import Shape
 
@@ -24,26 +26,22 @@ def ellipse(x: float, y: float, radius_x: float, radius_y: float) -> np.ndarray:
 
 
 def rotated(points: np.ndarray, degrees: float, about: np.ndarray | None = None) -> np.ndarray:
-    """Clockwise on a picture, about a point or else about their centre."""
-    if not degrees:
-        return points
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    centre = points.mean(axis=0) if about is None else about
-    return (points - centre) @ np.array([[cos, sin], [-sin, cos]]) + centre
+    """The points rotated clockwise on an image, about a point or else about their mean."""
+    origin = "centroid" if about is None else tuple(about)
+    return shapely.get_coordinates(affinity.rotate(shapely.multipoints(points), degrees, origin))
 
 
-def signed_area(points: Any) -> float:
-    """By the shoelace formula, from the first point, so that large map coordinates lose no digits."""
-    x, y = (np.asarray(points, np.float64) - points[0]).T
-    return float(x[:-1] @ y[1:] - y[:-1] @ x[1:]) / 2
+def area(ring: Any) -> float:
+    return float(shapely.polygons(ring).area)
 
 
-def area(points: Any) -> float:
-    return abs(signed_area(points))
+def signed_area(ring: Any) -> float:
+    """The area, which is negative for a ring that runs the other way round."""
+    return area(ring) if shapely.linearrings(ring).is_ccw else -area(ring)
 
 
 def checked(points: Any) -> np.ndarray:
-    """Points in pixels as an array. ValueError if they are none."""
+    """Points in pixels as an array. ValueError for anything else."""
     array = np.asarray(points, np.float64)
     if array.ndim != 2 or array.shape[1] != 2 or not (np.abs(array) < _FARTHEST_PIXEL).all():
         raise ValueError("a shape has no x y points, or points far outside any image")
