@@ -25,8 +25,8 @@ class Client:
         self.store = store = Store(PaintFolder(out), self.gallery)
         start = predictor and Start(predictor, numbers_of(predictor.card.classes, store), self.gallery)
         seeing, jobs = Seeing(self.gallery, torch.device("cpu")), Jobs(store, self.gallery, "cpu", None)
-        self.server = Server(0, Routes(store, self.gallery, seeing, start, jobs).table())
-        threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
+        self.server = Server(0, Routes(store, self.gallery, seeing, start, jobs).router())
+        threading.Thread(target=self.server.serve_forever, daemon=True).start()
         self.image = next(iter(self.gallery.sources))
 
     def ask(self, route, headers=None, body=None, **content):

@@ -19,5 +19,4 @@ def start(tmp_path):
 
     yield started
     for client in clients:
-        client.server.shutdown()
-        client.server.server_close()
+        client.server.http.should_exit = True

@@ -90,10 +90,10 @@ def test_an_image_that_is_replaced_under_a_running_server_or_an_unsent_stroke_ta
     images = painted.gallery.folder
     seen, running = painted.ask("GET /image")["content"], start(images, classes=0)
     swap(images / "a.png", images / "b.png")
-    assert "was replaced" in running.ask("GET /image")["error"]
+    assert "was replaced" in running.ask("GET /image")["detail"]
     again = start(images, classes=0)
     stroke = {"painting": again.ask("GET /state")["painting"], "mark": {"id": "x", "tool": "brush", "points": [[1, 1]]}}
-    assert "replaced" in again.ask("POST /stroke", image=painted.image, content=seen, **stroke)["error"]
+    assert "replaced" in again.ask("POST /stroke", image=painted.image, content=seen, **stroke)["detail"]
 
 
 @pytest.mark.parametrize("changes", [None, {"points": []}, {"patches": [{"window": [0, 0, 2, 2], "packed": "x"}]}])

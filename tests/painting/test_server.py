@@ -1,24 +1,31 @@
 """What the page's server stores, predicts and refuses."""
 
 import os
+import signal
 import socket
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
 import pytest
+from fastapi import APIRouter
 from helpers import blob_set, blobs, save, save_tiff, understood, write
+from paint_page import served
 from scipy import ndimage
 
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.datasets.catalog import read_catalog
 from maskwright.datasets.painted.shapes import shapes_of
+from maskwright.painting import server as page_server
 from maskwright.painting.gallery import key_of
 from maskwright.painting.loading import load_labels, numbers_of
 from maskwright.painting.server import Server
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import Class, Classes
 from maskwright.schema.painting import Stroke
+from maskwright.support import web
 
 
 def paint_each_class(client, labels):
@@ -84,7 +91,7 @@ def test_classes_change_at_any_time_and_a_stroke_is_stored_once(start):
     client.ask("POST /class", number=1, name="Background")
     client.ask("POST /class", number=3, name="pond", color="#123456")
     client.ask("POST /class", number=2, deleted=True)
-    assert "another class has that name" in client.ask("POST /class", number=1, name="POND")["error"]
+    assert "another class has that name" in client.ask("POST /class", number=1, name="POND")["detail"]
     items = read_catalog(client.out, DataOptions()).classes.items
     assert [(one.name, one.value) for one in items] == [("Background", 0), ("pond", 1)]
     assert (items[1].color, len(list(client.out.glob("strokes/*")))) == ("#123456", 3)
@@ -143,7 +150,7 @@ def test_sixteen_bits_and_many_bands_are_stretched_and_learned(start, tmp_path):
     client = start(tmp_path / "deep")
     assert len(client.ask("GET /image")["bands"]) == 5
     square = {"level": 0, "row": 0, "column": 0}
-    assert client.ask("GET /picture", **square) != client.ask("GET /picture", **square, look={"bands": [2, 3, 4]})
+    assert client.ask("GET /square", **square) != client.ask("GET /square", **square, display={"bands": [2, 3, 4]})
     paint_each_class(client, labels)
     assert (client.raster("GET /overlay", tile=0)[0] + client.ink() - 1 == labels).mean() > 0.93
 
@@ -171,7 +178,7 @@ def test_sixteen_bits_and_many_bands_are_stretched_and_learned(start, tmp_path):
 def test_what_is_not_the_pages_own_request_is_refused(start, route, options, status):
     client = start()
     version = client.store.version
-    assert client.ask(route, **options)["error"]
+    assert client.ask(route, **options)["detail"]
     assert (client.status, client.store.version, client.server.socket.getsockname()[0]) == (
         status,
         version,
@@ -225,20 +232,96 @@ def test_the_printed_address_opens_the_page_and_its_token_is_good_for_one_start(
         assert browser.get("/images").status_code == 200
 
 
+def test_a_refusal_sets_no_cookie(start):
+    client = start()
+    client.ask("GET /", headers={"Cookie": ""})
+    assert (client.status, client.headers["Set-Cookie"]) == (401, None)
+
+
+def test_every_answer_has_the_headers_and_the_report_runs_in_a_sandbox(start, monkeypatch):
+    client = start()
+    write(client.out / "runs/1/run/report.html", "<p>")
+    assert client.ask("GET /report") == b"<p>"
+    assert [policy[:8] for policy in client.headers.get_all("Content-Security-Policy")] == ["sandbox "]
+    monkeypatch.setattr(client.gallery, "look_again", lambda: 1 / 0)
+    asked = {"GET /": 200, "GET /main.js": 200, "GET /state": 200, "GET /no": 404, "GET /ink": 400, "GET /images": 500}
+    for route, headers, status in [
+        *((route, {}, status) for route, status in asked.items()),
+        ("GET /", {"Host": "a"}, 403),
+    ]:
+        client.ask(route, headers)
+        assert client.status == status
+        assert "frame-ancestors 'none'" in client.headers["Content-Security-Policy"]
+        assert (client.headers["Cache-Control"], client.headers["X-Content-Type-Options"]) == ("no-store", "nosniff")
+
+
+def test_requests_past_the_rate_are_refused_until_the_next_second(start, monkeypatch):
+    client, clock = start(), SimpleNamespace(monotonic=lambda: -1)
+    monkeypatch.setattr(page_server, "_MAX_REQUESTS_A_SECOND", 2)
+    monkeypatch.setattr(page_server, "time", clock)
+    assert [client.ask("GET /state") and client.status for _ in range(3)] == [200, 200, 429]
+    clock.monotonic = lambda: -2
+    assert client.ask("GET /state")["painting"]
+
+
+def test_connections_past_the_limit_are_refused(start):
+    client = start()
+    with ExitStack() as stack:
+        for _ in range(64):
+            stack.enter_context(socket.create_connection(("127.0.0.1", client.server.port)))
+        client.ask("GET /state")
+    assert client.status == 503
+
+
+def test_a_body_that_states_no_size_is_limited_too(start):
+    client = start()
+    assert "1,048,576 bytes" in client.ask("POST /undo", body=iter([b" " * (1 << 20), b"{}"]))["detail"]
+    assert client.status == 413
+
+
+def test_a_body_that_stalls_is_given_up(start, monkeypatch):
+    client = start()
+    monkeypatch.setattr(web, "_STALL_SECONDS", 0.05)
+    client.ask("POST /undo", headers={"Content-Length": "1000"})
+    assert client.status == 408
+
+
+def test_a_name_that_is_not_unicode_is_listed(start, tmp_path):
+    name = os.fsdecode(b"for\xeat.png")
+    try:
+        image = save(tmp_path / "odd" / name, blobs(0)[0])
+    except (OSError, UnicodeError):
+        pytest.skip("This file system takes only Unicode.")
+    assert [one["name"] for one in start(image.parent).ask("GET /images")["images"]] == [name]
+
+
+@pytest.mark.slow
+@pytest.mark.lowest
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_painting_as_a_success_while_the_page_is_open(tmp_path, capfd, number):
+    images = save(tmp_path / "images/a.png", blobs(0)[0]).parent
+    with served(images, tmp_path / "painted") as server, httpx.Client(trust_env=False) as browser:
+        assert browser.get(server.address).status_code == 200
+        server.process.send_signal(number)
+        assert server.process.wait(60) == 0
+    assert "Traceback" not in capfd.readouterr().err
+
+
 def test_on_windows_a_second_server_cannot_share_the_port(monkeypatch):
     """There, SO_REUSEADDR would let it."""
     with monkeypatch.context() as patch:
         patch.setattr(os, "name", "nt")
-        server = Server(0, {})
-    with server:
+        server = Server(0, APIRouter())
+    with server.socket:
         assert not server.socket.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR)
         with pytest.raises(MaskwrightError, match="another --port"):
-            Server(server.port, {})
+            Server(server.port, APIRouter())
 
 
 def test_a_stroke_far_beyond_the_image_is_refused_or_drawn_only_where_it_lies_on_it(start):
     client, zigzag = start(), [(1e6 * (-1) ** place, 20.5) for place in range(60)]
-    assert "pixels long" in client.stroke(1, *zigzag)["error"]
+    assert "pixels long" in client.stroke(1, *zigzag)["detail"]
     client.stroke(1, (-9e5, 20.5), (9e5, 20.5), width=1)
     assert np.flatnonzero(client.ink().all(1)).tolist() == np.flatnonzero(client.ink().any(1)).tolist() == [20]
     stored = Stroke(id="a", tool="brush", number=1, points=zigzag, image="a.png", size=(60, 72))

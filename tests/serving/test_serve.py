@@ -89,11 +89,19 @@ def test_json_has_areas_objects_and_the_verdict(predictor):
 )
 def test_a_bad_request_gets_its_cause(predictor, monkeypatch, tmp_path, content, options, status, cause):
     monkeypatch.setattr(limits, "MAX_UPLOAD_PIXELS", 5000)
-    monkeypatch.setattr(gate, "MOST_UPLOAD_BYTES", 200_000)
+    monkeypatch.setattr(gate, "MAX_UPLOAD_BYTES", 200_000)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     answer = post(client_of(predictor), content, **options)
     assert (answer.status_code, cause in answer.json()["detail"]) == (status, True), answer.text
     assert (str(tmp_path) in answer.text, list(tmp_path.iterdir())) == (False, [])
+
+
+def test_an_upload_that_states_no_size_is_limited_too(predictor, monkeypatch):
+    monkeypatch.setattr(gate, "MAX_UPLOAD_BYTES", 200_000)
+    request = httpx.Request("POST", "http://127.0.0.1/predict", files={"image": bytes(300_000)})
+    headers = {"Content-Type": request.headers["Content-Type"]}
+    answer = client_of(predictor).post("/predict", content=iter([request.read()]), headers=headers)
+    assert (answer.status_code, "An upload may have" in answer.json()["detail"]) == (413, True)
 
 
 def test_a_path_is_no_image(predictor, tmp_path):
@@ -114,7 +122,7 @@ def test_other_hosts_need_the_token(predictor, trained, monkeypatch):
 
 
 def test_a_full_queue_answers_503_and_then_goes_on(predictor, monkeypatch):
-    monkeypatch.setattr(gate, "MOST_WAITING", 1)
+    monkeypatch.setattr(gate, "MAX_WAITING", 1)
     started, may_go, forward = threading.Event(), threading.Event(), predictor.forward
     predictor.forward = lambda pixels: started.set() or (may_go.wait(60) and forward(pixels))
     with client_of(predictor) as client, ThreadPoolExecutor(1) as pool:

@@ -1,4 +1,8 @@
-"""`--processes N`: the same call in N new processes on this machine."""
+"""`--processes N`: the same call in N new processes on this machine.
+
+torch's `elastic_launch` would kill them 30 seconds after a signal, keep the caller's signal handlers replaced, and hand
+back an error as text.
+"""
 
 import functools
 import math
@@ -125,7 +129,7 @@ def usable_cores() -> int:
 
 
 def _environment(number: int) -> dict[str, str]:
-    """What all the workers share."""
+    """The environment variables that all the workers share."""
     defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // number))}
     if sys.platform == "linux":
         defaults["GLOO_SOCKET_IFNAME"] = "lo"

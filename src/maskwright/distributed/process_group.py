@@ -43,7 +43,7 @@ def join_process_group(device: str | torch.device) -> Iterator[torch.device]:
 
 @contextmanager
 def _deadline_to_join() -> Iterator[None]:
-    """A host that fails before it has joined cannot be heard from at all."""
+    """Abort if the rendezvous takes too long. A host that fails before it has joined cannot be heard from at all."""
     alarm = threading.Timer(_SECONDS_TO_JOIN, abort, [PEER_GONE])
     if is_one_of_several():
         alarm.start()

@@ -46,8 +46,8 @@ class Size(NamedTuple):
         return Window((self.height - height) // 2, (self.width - width) // 2, height, width)
 
 
-class Kind(NamedTuple):
-    """What the folder's images are like."""
+class ImageTraits(NamedTuple):
+    """The bands, usual side and georeferencing of the folder's images."""
 
     bands: Bands
     side: float
@@ -57,7 +57,7 @@ class Kind(NamedTuple):
 
 
 class Gallery:
-    """An image is asked for by its key, so that no request can name a path."""
+    """The images of a folder. Each is asked for by its key, so that no request can name a path."""
 
     def __init__(self, folder: Path, labels: Collection[Path] = ()) -> None:
         """`labels` are files in the folder that are no images."""
@@ -79,7 +79,7 @@ class Gallery:
         self.sources = {key_of(notes.name(one.path)): one for one in sorted(found, key=lambda one: str(one.path))}
 
     def inputs(self) -> list[Path]:
-        """For `predict`: the folder, or where it holds other pictures too, the folders or files of the images."""
+        """For `predict`: the folder, or where it holds other image files too, the folders or files of the images."""
         images = {path for sources in self.sources.values() for path in sources.images}
         others = {
             folder
@@ -129,7 +129,7 @@ class Gallery:
         return self._open[key]
 
     def fingerprint(self, key: str) -> Fingerprint:
-        """Of the image as it was when this was first asked. From then on, another file of its name is refused."""
+        """The fingerprint of the image as it was when this was first asked. From then on, another file of its name is refused."""
         with self._lock:
             if key not in self._fingerprints:
                 self._open.pop(key, Raster()).close()  # It may have been opened before the file was replaced.
@@ -137,7 +137,7 @@ class Gallery:
             return self._fingerprints[key]
 
     def expect(self, key: str, painted: Fingerprint) -> None:
-        """The image holds this, as was just checked."""
+        """Record a fingerprint that the image was just found to match."""
         self._fingerprints[key] = painted.replace(image=self.name(key))
 
     def size(self, key: str) -> Size:
@@ -155,14 +155,14 @@ class Gallery:
         return self.pixels(key, self.size(key).middle(_SAMPLED_SIDE))
 
     @cached_property
-    def kind(self) -> Kind:
-        """The commonest among a few. Grey pictures among colour ones are read as colour."""
+    def kind(self) -> ImageTraits:
+        """The commonest among a few. Grey images among colour ones are read as colour."""
         found, fault = [], MaskwrightError(f"There is no image in {self.folder}.")
         for key in spread_over(list(self.sources), _SAMPLED_IMAGES):
             try:
                 with self._lock:
                     raster = self._raster(key)
-                    found.append(Kind(_bands_of(raster), raster.whole.area**0.5, raster.geo is not None, (key,)))
+                    found.append(ImageTraits(_bands_of(raster), raster.whole.area**0.5, raster.geo is not None, (key,)))
             except FileError as error:
                 fault = error
         if not found:
@@ -171,7 +171,7 @@ class Gallery:
         bands = max(kinds, key=lambda one: (kinds.count(one), one.count))
         alike = [one for one in found if one.bands == bands]
         side = float(np.median([one.side for one in alike]))
-        return Kind(bands, side, alike[0].is_map, tuple(one.sampled[0] for one in alike))
+        return ImageTraits(bands, side, alike[0].is_map, tuple(one.sampled[0] for one in alike))
 
 
 def key_of(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Strokes as pixels: for the page, for the live model, and for the fill."""
+"""Rasterising strokes: for the page, for the live model, and for the flood fill."""
 
 import math
 
@@ -8,7 +8,7 @@ import numpy as np
 from maskwright.datasets.painted.shapes import box_of, shapes_of
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.painting.gallery import Gallery
-from maskwright.painting.pictures import Look, Pictures, Square, shrunk
+from maskwright.painting.pictures import DisplaySettings, Renderer, Square, shrunk
 from maskwright.painting.store import Store
 from maskwright.rasters.drawing import draw
 from maskwright.schema.painting import NO_CLASS, Mark, Patch, Stroke
@@ -19,10 +19,12 @@ _AREA = 1 << 8
 """Added to the class number of a pixel that was not painted with the brush. The page lets the image show through it."""
 _FILL_SIDE = 2048
 _FILL_TOLERANCE = 14
-"""In levels of the picture as it is shown."""
+"""In levels of the image as it is shown."""
 
 
 class Ink:
+    """The label map that an image's strokes make, drawn for any window."""
+
     def __init__(self, store: Store, gallery: Gallery) -> None:
         self._store, self._gallery = store, gallery
         self._boxes: dict[str, Window] = {}
@@ -60,7 +62,7 @@ class Ink:
         window = square.window(self._gallery)
         return shrunk(lambda part: self._codes(square.image, part), window, 1 << square.level, _largest)
 
-    def flood(self, key: str, mark: Mark, pictures: Pictures, look: Look) -> Patch:
+    def flood(self, key: str, mark: Mark, renderer: Renderer, display: DisplaySettings) -> Patch:
         """What strokes enclose around the mark's point, or the strokes that it lies on. Or else what looks like it."""
         x, y = map(math.floor, mark.points[0]) if mark.points else (-1, -1)
         whole = self._gallery.size(key).whole
@@ -72,8 +74,8 @@ class Ink:
         region = _flooded(numbers, seed, 0)
         sides_reached = sum(side.any() for side in (region[0], region[-1], region[:, 0], region[:, -1]))
         if numbers[seed[::-1]] == NO_CLASS and sides_reached > 2:
-            picture = cv2.medianBlur(pictures.rgb(key, window, 1, look), 3)
-            region = _flooded(picture, seed, _FILL_TOLERANCE, walls=~region)
+            rgb = cv2.medianBlur(renderer.rgb(key, window, 1, display), 3)
+            region = _flooded(rgb, seed, _FILL_TOLERANCE, walls=~region)
         left, top, width, height = cv2.boundingRect(region.view(np.uint8))
         box = Window(top, left, height, width)
         return Patch.of(region[box.slices] * mark.number, box.inside(window))

@@ -20,7 +20,7 @@ _LOG_TAIL = 2000
 
 
 class Result:
-    """The files of one press of the button."""
+    """The files of one training run that was started from the page."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -39,7 +39,7 @@ class Result:
 
 
 class Jobs:
-    """One at a time."""
+    """Runs `train`, `predict` or `export` as a subprocess, one at a time."""
 
     def __init__(self, store: Store, gallery: Gallery, device: str, init: Path | None) -> None:
         self._store, self._gallery, self._device, self._init = store, gallery, device, init
@@ -55,7 +55,7 @@ class Jobs:
         return Result(self._store.folder.runs / str(number))
 
     def latest(self) -> Result | None:
-        """That has finished training."""
+        """The newest result that has finished training."""
         return next((one for one in map(self._result, reversed(self._numbers())) if one.run.report.is_file()), None)
 
     @property

@@ -22,7 +22,7 @@ from maskwright.strokes.spots import best_spot
 from maskwright.strokes.tiles import Points
 
 _MOST_TILES = 96
-"""That it learns from: those that were painted on last."""
+"""The training tiles are those that were painted on last."""
 _MOST_TILES_OF_MASKS = 12
 _MOST_TILES_OF_A_STROKE = 6
 _NEW_TILES_FOR_A_SPOT = 2
@@ -36,7 +36,7 @@ _START_POINTS_EVERY = 24
 
 class Scores(NamedTuple):
     numbers: Tensor
-    """Of the classes."""
+    """The class number of each plane of logits."""
     logits: Tensor
 
     def likeliest(self) -> np.ndarray:
@@ -44,7 +44,7 @@ class Scores(NamedTuple):
 
 
 class LiveModel:
-    """Use it from one thread."""
+    """The interactive classifier, with the tiles that it is trained on. Use it from one thread."""
 
     def __init__(self, store: Store, ink: Ink, seeing: Seeing, start: Start | None) -> None:
         self._store, self._ink, self._seeing, self._start = store, ink, seeing, start
@@ -56,9 +56,9 @@ class LiveModel:
     def classifier(self) -> Classifier | None:
         """None until two classes are painted."""
         active = frozenset(one.number for one in self._store.painting.active)
-        return self._fitted(tuple(self._taught().items()), active)
+        return self._fitted(tuple(self._training_tiles().items()), active)
 
-    def _taught(self) -> dict[Place, tuple[int, ...]]:
+    def _training_tiles(self) -> dict[Place, tuple[int, ...]]:
         """The tiles to learn from, each with the numbers of the strokes that may touch it."""
         painted = self._store.painted()
         strokes = [(number, key, one) for key, found in painted.items() for number, one in found.items()]
@@ -98,8 +98,8 @@ class LiveModel:
             numbers[on_grid] = np.where(_near(numbers, 4 * _START_POINTS_EVERY)[on_grid], numbers[on_grid], guessed)
         return self._seeing.tile(place).points(np.where(numbers == NO_CLASS, IGNORE, numbers.astype(np.int16)))
 
-    def _fit(self, taught: tuple[tuple[Place, tuple[int, ...]], ...], active: frozenset[int]) -> Classifier | None:
-        found = [points for place, strokes in taught if (points := self._points(place, strokes, active))]
+    def _fit(self, tiles: tuple[tuple[Place, tuple[int, ...]], ...], active: frozenset[int]) -> Classifier | None:
+        found = [points for place, strokes in tiles if (points := self._points(place, strokes, active))]
         if not found:
             return None
         points = Points.joined(found)
@@ -126,27 +126,27 @@ class LiveModel:
         is_new = torch.isin(start.numbers, painted.numbers, invert=True) & (start.numbers != NO_CLASS)
         if is_new.all():
             return painted
-        # A class that no point has taught wins wherever the run prefers it to those that were taught.
+        # A class that has no training point wins wherever the run prefers it to those that have.
         leads = start.logits[is_new] - start.logits[~is_new].amax(0)
         numbers = torch.cat([painted.numbers, start.numbers[is_new]])
         return Scores(numbers, torch.cat([painted.logits, painted.logits.amax(0) + leads]))
 
     def overlay(self, place: Place) -> np.ndarray | None:
-        """uint8 [3, y, x]: the class where no stroke lies, the doubt, and whether the model contradicts a stroke."""
+        """uint8 [3, y, x]: the class where no stroke lies, the uncertainty, and whether the model contradicts a stroke."""
         scores = self._scores(place)
         if scores is None:
             return None
         best, positions = scores.logits.max(0)
         second = scores.logits.scatter(0, positions[None], -torch.inf).amax(0)
-        doubt = (255 * (second - best).exp()).to(torch.uint8).numpy()
+        uncertainty = (255 * (second - best).exp()).to(torch.uint8).numpy()
         predicted = scores.numbers.to(torch.uint8)[positions].numpy()
         strokes = _fitted(self._ink.numbers(*place), predicted.shape)
         has_data = _fitted(self._seeing.has_data(place).view(np.uint8), predicted.shape)
         is_free = (strokes == NO_CLASS) * has_data
-        return np.stack([predicted * is_free, doubt * is_free, (strokes != NO_CLASS) & (strokes != predicted)])
+        return np.stack([predicted * is_free, uncertainty * is_free, (strokes != NO_CLASS) & (strokes != predicted)])
 
     def prediction(self, key: str, window: Window) -> list[Patch]:
-        """For the pixels of the window that have no label yet."""
+        """The predicted classes of the window's pixels that have no label yet."""
         places = [place for place in self._seeing.places(key) if place.window.shared_with(window)]
         if len(places) > _MOST_ACCEPTED_TILES:
             raise MaskwrightError("That is too much to accept at once. Zoom in, and accept what is in view.")

@@ -25,7 +25,7 @@ def new_fill() -> Mark:
 
 
 def numbers_of(classes: Classes, store: Store) -> list[int]:
-    """Those that the painting lacks are added to it."""
+    """Each class's number in the painting. Those that it lacks are added to it."""
     _require_distinct(classes.names)
     colors = (rgb_as_hex(rgba) if rgba[3] else "#606060" for rgba in palette(classes))
     values = [item.value if item.value in range(MOST_VALUE + 1) else None for item in classes.items]
@@ -47,7 +47,7 @@ def _require_distinct(names: Sequence[str]) -> None:
 
 
 def load_labels(catalog: Catalog, store: Store, gallery: Gallery) -> None:
-    """Of each image that has never been painted on."""
+    """Store the mask of each image that has never been painted on, as one fill."""
     keys = {sources.path: key for key, sources in gallery.sources.items()}
     samples = [one for one in catalog.samples if one.image in keys and not store.has_had_strokes(keys[one.image])]
     if not samples:

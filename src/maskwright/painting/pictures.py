@@ -1,4 +1,4 @@
-"""What the page shows of an image: squares of it at any zoom, in the chosen bands and contrast."""
+"""An image as the page shows it: squares of it at any zoom level, under the display settings."""
 
 import io
 import math
@@ -31,6 +31,8 @@ Shown = tuple[int, ...]
 
 
 class Square(Record):
+    """The address of one square of an image's zoom pyramid."""
+
     image: str
     level: Annotated[int, Field(ge=0, le=_MOST_LEVEL)]
     row: Annotated[int, Field(ge=0)]
@@ -44,7 +46,9 @@ class Square(Record):
         return found
 
 
-class Look(Record):
+class DisplaySettings(Record):
+    """How an image is shown. The model never sees this."""
+
     bands: tuple[int, int, int] | None = None
     """Those for red, green and blue, from 0."""
     contrast: Annotated[float, Field(ge=0.05, le=20)] = 1
@@ -70,7 +74,9 @@ def _averaged(pixels: np.ndarray, step: int) -> np.ndarray:
     return cv2.resize(pixels, (math.ceil(width / step), math.ceil(height / step)), interpolation=cv2.INTER_AREA)
 
 
-class Pictures:
+class Renderer:
+    """Renders windows of the gallery's images as 8-bit RGB."""
+
     def __init__(self, gallery: Gallery) -> None:
         self._gallery = gallery
         self._values = lru_cache(_SQUARES_KEPT)(self._read)
@@ -95,20 +101,20 @@ class Pictures:
             values = values[np.isfinite(values).all(1)]
         return np.percentile(values, _STRETCHED_PERCENTILES, 0) if len(values) else np.array([[0], [255]])
 
-    def rgb(self, key: str, window: Window, step: int, look: Look) -> np.ndarray:
-        shown = look.bands or self.usual_bands()
+    def rgb(self, key: str, window: Window, step: int, display: DisplaySettings) -> np.ndarray:
+        shown = display.bands or self.usual_bands()
         values = self._values(key, window, step, shown)
         black, white = self._range(key, shown).astype(np.float32)
         levels = 2 * (values - black) / np.where(white > black, white - black, 1) - 1
         return (
-            np.nan_to_num(_MID_GREY * (1 + (levels + look.brightness) * look.contrast))
+            np.nan_to_num(_MID_GREY * (1 + (levels + display.brightness) * display.contrast))
             .clip(0, 255)
             .round()
             .astype(np.uint8)
         )
 
-    def square(self, square: Square, look: Look) -> bytes:
-        return _encoded(self.rgb(square.image, square.window(self._gallery), 1 << square.level, look), "PNG")
+    def square(self, square: Square, display: DisplaySettings) -> bytes:
+        return _encoded(self.rgb(square.image, square.window(self._gallery), 1 << square.level, display), "PNG")
 
     def thumbnail_window(self, key: str) -> Window:
         size = self._gallery.size(key)
@@ -116,7 +122,7 @@ class Pictures:
 
     def thumbnail(self, key: str) -> bytes:
         window = self.thumbnail_window(key)
-        return _encoded(self.rgb(key, window, math.ceil(max(window[2:]) / _THUMBNAIL_SIDE), Look()), "JPEG")
+        return _encoded(self.rgb(key, window, math.ceil(max(window[2:]) / _THUMBNAIL_SIDE), DisplaySettings()), "JPEG")
 
 
 def _encoded(rgb: np.ndarray, kind: str) -> bytes:

@@ -1,13 +1,18 @@
-"""What the page can ask for."""
+"""The routes that the painting page calls. Each takes JSON: a POST in its body, and a GET as its whole query."""
 
+import json
+import re
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from importlib import resources
-from typing import Annotated, Any, TypeVar
+from typing import IO, Annotated, Any, TypeVar
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, StreamingResponse
 from pydantic import Field
 
 from maskwright.errors import MaskwrightError
@@ -16,16 +21,18 @@ from maskwright.painting.ink import Ink
 from maskwright.painting.jobs import Jobs, Result, Task
 from maskwright.painting.live import LiveModel
 from maskwright.painting.loading import new_fill
-from maskwright.painting.pictures import Look, Pictures, Square
+from maskwright.painting.pictures import DisplaySettings, Renderer, Square
 from maskwright.painting.seeing import Seeing, Start
-from maskwright.painting.server import Reply, Route
 from maskwright.painting.store import Store
 from maskwright.schema.painting import Mark
 from maskwright.schema.record import Record
 from maskwright.schema.window import Window
 
 R = TypeVar("R", bound=Record)
-_KINDS = {"html": "text/html; charset=utf-8", "css": "text/css; charset=utf-8", "js": "text/javascript; charset=utf-8"}
+Endpoint = Callable[[Request], Awaitable[Response]]
+_BYTES = "application/octet-stream"
+_CHUNK_BYTES = 1 << 20
+_TOKEN_FIELD = re.compile(rb"(^|&)token=\w*&?")
 _REPORT_POLICY = (
     "sandbox allow-scripts; default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 )
@@ -37,8 +44,8 @@ class _Image(Record):
     """The one that the page shows."""
 
 
-class _Picture(Square):
-    look: Look = Look()
+class _ImageSquare(Square):
+    display: DisplaySettings = DisplaySettings()
 
 
 class _Tile(_Image):
@@ -51,7 +58,7 @@ class _Stroke(_Image):
     content: str | None = None
     """What the image held when the page opened it."""
     mark: Mark
-    look: Look = Look()
+    display: DisplaySettings = DisplaySettings()
 
 
 class _Accepted(_Image):
@@ -73,49 +80,54 @@ class _Job(_Image):
 class Routes:
     def __init__(self, store: Store, gallery: Gallery, seeing: Seeing, start: Start | None, jobs: Jobs) -> None:
         self._store, self._gallery, self._seeing, self._jobs = store, gallery, seeing, jobs
-        self._pictures, self._ink = Pictures(gallery), Ink(store, gallery)
+        self._renderer, self._ink = Renderer(gallery), Ink(store, gallery)
         self._model = LiveModel(store, self._ink, seeing, start)
         self._has_start = start is not None
         self._id = key_of(str(store.folder.folder.resolve()))
         self._model_thread = ThreadPoolExecutor(1)
         self._job_thread = ThreadPoolExecutor(1)
 
-    def table(self) -> dict[str, Route]:
-        store = self._store
-        return _static_files() | {
-            "GET /state": _taking(_Image, self._state),
-            "GET /images": _taking(_Image, self._images),
-            "GET /image": _taking(_Image, self._image),
-            "GET /picture": _taking(_Picture, lambda ask: Reply(self._pictures.square(ask, ask.look), "image/png")),
-            "GET /thumbnail": _taking(_Image, lambda ask: Reply(self._pictures.thumbnail(ask.image), "image/jpeg")),
-            "GET /ink": _taking(Square, lambda ask: _raster(self._ink.square(ask).astype("<u2"))),
-            "GET /overlay": _taking(_Tile, self._overlay),
-            "GET /report": _taking(_Image, self._report),
-            "GET /masks.zip": _taking(_Image, self._masks),
-            "GET /model.onnx": _taking(_Image, self._onnx),
-            "POST /stroke": self._changing(_Stroke, self._add_stroke),
-            "POST /undo": self._changing(_Image, lambda ask: store.undo(ask.image)),
-            "POST /redo": self._changing(_Image, lambda ask: store.redo(ask.image)),
-            "POST /accept": self._changing(_Accepted, self._accept),
-            "POST /new-class": self._changing(_Image, lambda _: store.add_class()),
-            "POST /class": self._changing(_ClassChange, self._change_class),
-            "POST /spot": _taking(_Image, self._spot),
-            "POST /job": self._changing(_Job, self._start_job),
-            "POST /cancel": self._changing(_Image, lambda _: self._job_thread.submit(self._jobs.cancel).result()),
-        }
+    def router(self) -> APIRouter:
+        store, router = self._store, APIRouter()
+        routes = [
+            ("GET", "/state", _taking(_Image, self._state)),
+            ("GET", "/images", _taking(_Image, self._images)),
+            ("GET", "/image", _taking(_Image, self._image)),
+            ("GET", "/square", _taking(_ImageSquare, self._square)),
+            ("GET", "/thumbnail", _taking(_Image, self._thumbnail)),
+            ("GET", "/ink", _taking(Square, lambda ask: _raster(self._ink.square(ask).astype("<u2")))),
+            ("GET", "/overlay", _taking(_Tile, self._overlay)),
+            ("GET", "/report", _taking(_Image, self._report)),
+            ("GET", "/masks.zip", _taking(_Image, self._masks)),
+            ("GET", "/model.onnx", _taking(_Image, self._onnx)),
+            ("POST", "/stroke", self._changing(_Stroke, self._add_stroke)),
+            ("POST", "/undo", self._changing(_Image, lambda ask: store.undo(ask.image))),
+            ("POST", "/redo", self._changing(_Image, lambda ask: store.redo(ask.image))),
+            ("POST", "/accept", self._changing(_Accepted, self._accept)),
+            ("POST", "/new-class", self._changing(_Image, lambda _: store.add_class())),
+            ("POST", "/class", self._changing(_ClassChange, self._change_class)),
+            ("POST", "/spot", _taking(_Image, self._spot)),
+            ("POST", "/job", self._changing(_Job, self._start_job)),
+            ("POST", "/cancel", self._changing(_Image, lambda _: self._job_thread.submit(self._jobs.cancel).result())),
+        ]
+        for method, path, endpoint in routes:
+            router.add_api_route(path, endpoint, methods=[method])
+        return router
 
-    def _changing(self, form: type[R], change: Callable[[Any], object]) -> Route:
-        def changed(ask: Any) -> Reply:
+    def _changing(self, form: type[R], change: Callable[[Any], object]) -> Endpoint:
+        """An endpoint that makes a change, and answers with the new state."""
+
+        def changed(ask: Any) -> Response:
             change(ask)
             return self._state(ask)
 
         return _taking(form, changed)
 
-    def _state(self, ask: _Image) -> Reply:
+    def _state(self, ask: _Image) -> Response:
         store = self._store
         version = store.version
         painted = store.painted()
-        return Reply.json(
+        return _json(
             {
                 "painting": self._id,
                 "version": version,
@@ -128,28 +140,34 @@ class Routes:
             }
         )
 
-    def _images(self, _: _Image) -> Reply:
+    def _images(self, _: _Image) -> Response:
         gallery = self._gallery
         gallery.look_again()
         images = [{"key": key, "name": gallery.name(key)} for key in gallery.sources]
-        return Reply.json({"folder": str(gallery.folder), "images": images})
+        return _json({"folder": str(gallery.folder), "images": images})
 
-    def _image(self, ask: _Image) -> Reply:
+    def _image(self, ask: _Image) -> Response:
         content = self._gallery.fingerprint(ask.image)
         size, bands = self._gallery.size(ask.image), self._gallery.kind.bands
         self._gallery.pixels(ask.image, size.middle(1))  # Checks the bands.
-        return Reply.json(
+        return _json(
             {
                 **size._asdict(),
                 "content": content.pixels or content.files,
                 "tiles": [place.window for place in self._seeing.places(ask.image)],
-                "thumbnail": self._pictures.thumbnail_window(ask.image),
+                "thumbnail": self._renderer.thumbnail_window(ask.image),
                 "bands": [] if bands.is_photo else bands.names or [f"Band {at + 1}" for at in range(bands.count)],
-                "shown": self._pictures.usual_bands(),
+                "shown": self._renderer.usual_bands(),
             }
         )
 
-    def _overlay(self, ask: _Tile) -> Reply:
+    def _square(self, ask: _ImageSquare) -> Response:
+        return Response(self._renderer.square(ask, ask.display), media_type="image/png")
+
+    def _thumbnail(self, ask: _Image) -> Response:
+        return Response(self._renderer.thumbnail(ask.image), media_type="image/jpeg")
+
+    def _overlay(self, ask: _Tile) -> Response:
         places = self._seeing.places(ask.image)
         if ask.tile >= len(places):
             raise MaskwrightError("That tile lies outside the image.")
@@ -163,7 +181,7 @@ class Routes:
         if ask.content not in (None, content.pixels, content.files):
             raise MaskwrightError("That stroke was painted on an image that has been replaced since. Reload the page.")
         is_fill = ask.mark.tool == "fill"
-        patches = [self._ink.flood(ask.image, ask.mark, self._pictures, ask.look)] if is_fill else []
+        patches = [self._ink.flood(ask.image, ask.mark, self._renderer, ask.display)] if is_fill else []
         self._store.add(ask.image, ask.mark, patches)
 
     def _accept(self, ask: _Accepted) -> None:
@@ -173,9 +191,9 @@ class Routes:
     def _change_class(self, ask: _ClassChange) -> None:
         self._store.change_class(**ask.model_dump(exclude={"image"}, exclude_none=True))
 
-    def _spot(self, _: _Image) -> Reply:
+    def _spot(self, _: _Image) -> Response:
         key, x, y = self._model_thread.submit(self._model.next_spot).result()
-        return Reply.json({"image": key, "x": x, "y": y})
+        return _json({"image": key, "x": x, "y": y})
 
     def _start_job(self, ask: _Job) -> None:
         if not self._store.painted():
@@ -188,35 +206,47 @@ class Routes:
             raise MaskwrightError("Train a model first.")
         return result
 
-    def _report(self, _: _Image) -> Reply:
-        return Reply(self._result().run.report.open("rb"), _KINDS["html"], {"Content-Security-Policy": _REPORT_POLICY})
+    def _report(self, _: _Image) -> Response:
+        return FileResponse(self._result().run.report, headers={"Content-Security-Policy": _REPORT_POLICY})
 
-    def _onnx(self, _: _Image) -> Reply:
+    def _onnx(self, _: _Image) -> Response:
         if not self._result().onnx.is_file():
             raise MaskwrightError("Export the ONNX file first.")
-        return Reply(self._result().onnx.open("rb"), "application/octet-stream")
+        return FileResponse(self._result().onnx, media_type=_BYTES)
 
-    def _masks(self, _: _Image) -> Reply:
+    def _masks(self, _: _Image) -> Response:
         folder, stream = self._result().masks, tempfile.TemporaryFile()  # noqa: SIM115
         with zipfile.ZipFile(stream, "w") as archive:
             for path in sorted(folder.rglob("[!.]*")):
                 archive.write(path, path.relative_to(folder))
-        return Reply(stream, "application/zip")
+        return StreamingResponse(
+            _chunks(stream), headers={"Content-Length": str(stream.tell())}, media_type="application/zip"
+        )
 
 
-def _taking(form: type[R], answer: Callable[[R], Reply]) -> Route:
-    return lambda content: answer(form.model_validate_json(content or "{}"))
+def _taking(form: type[R], answer: Callable[[R], Response]) -> Endpoint:
+    """An endpoint that validates the request as a `form`, and runs `answer` on a worker thread."""
+
+    async def endpoint(request: Request) -> Response:
+        query = unquote_to_bytes(_TOKEN_FIELD.sub(b"", request.scope["query_string"]))
+        content = await request.body() if request.method == "POST" else query
+        return await run_in_threadpool(answer, form.model_validate_json(content or "{}"))
+
+    return endpoint
 
 
-def _raster(values: np.ndarray) -> Reply:
+def _json(content: object) -> Response:
+    """Unlike JSONResponse, this escapes a file name that is not Unicode."""
+    return Response(json.dumps(content), media_type="application/json")
+
+
+def _raster(values: np.ndarray) -> Response:
     height, width = values.shape[-2:]
-    return Reply(values.tobytes(), "application/octet-stream", {"Raster-Size": f"{height} {width}"})
+    return Response(values.tobytes(), headers={"Raster-Size": f"{height} {width}"}, media_type=_BYTES)
 
 
-def _static_files() -> dict[str, Route]:
-    def of(content: bytes, kind: str) -> Route:
-        return lambda _: Reply(content, kind)
-
-    files = (resources.files(__package__) / "page").iterdir()
-    routes = {f"GET /{file.name}": of(file.read_bytes(), _KINDS[file.name.rpartition(".")[2]]) for file in files}
-    return routes | {"GET /": routes["GET /index.html"]}
+def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    with stream:
+        stream.seek(0)
+        while chunk := stream.read(_CHUNK_BYTES):
+            yield chunk

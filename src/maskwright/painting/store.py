@@ -35,7 +35,7 @@ MOST_STROKES = 200_000
 
 
 def check_folder(folder: PaintFolder, images: Path) -> None:
-    """Before anything is written to it."""
+    """Refuse an --out that cannot take a painting, before anything is written to it."""
     if folder.folder.resolve() == images.resolve():
         raise FileError(folder.folder, "is the folder of the images, which is never changed. Choose another --out.")
     others = set(folder.folder.glob("[!.]*")) - {folder.strokes}
@@ -44,6 +44,8 @@ def check_folder(folder: PaintFolder, images: Path) -> None:
 
 
 class Store:
+    """A painting's classes and strokes, in memory and in its folder. Any thread may use it."""
+
     def __init__(self, folder: PaintFolder, gallery: Gallery) -> None:
         self.folder, self._gallery = folder, gallery
         self._lock = threading.RLock()
@@ -110,7 +112,7 @@ class Store:
             return added
 
     def loaded_class(self, name: str, color: str, value: int | None) -> PaintedClass:
-        """That of a class in masks or in a model. It is added if there is none."""
+        """The painted class for a class of masks or of a model. It is added if there is none."""
         found = [
             one
             for one in self.painting.classes
@@ -174,13 +176,13 @@ class Store:
                 self._write(number, self._strokes[number].replace(undone=False))
 
     def undone_last(self, key: str) -> list[int]:
-        """Those that can be redone, since nothing was painted after them."""
+        """The strokes that can be redone, since nothing was painted after them."""
         with self._lock:
             last = max(self.of_image(key), default=0)
             return [n for n in self._by_image.get(key, ()) if n > last and not self._strokes[n].discarded]
 
     def of_image(self, key: str) -> dict[int, Stroke]:
-        """Those that are not undone, by number."""
+        """The image's strokes that are not undone, by number."""
         with self._lock:
             return {n: self._strokes[n] for n in self._by_image.get(key, ()) if not self._strokes[n].undone}
 
@@ -193,7 +195,7 @@ class Store:
         return key in self._by_image
 
     def copy_to(self, copy: PaintFolder) -> None:
-        """As it is now, so that painting can go on while a model trains."""
+        """Take a snapshot, so that painting can go on while a model trains."""
         with self._lock:
             shutil.copytree(self.folder.strokes, copy.strokes)
             if self.folder.fingerprints.is_dir():

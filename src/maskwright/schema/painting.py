@@ -38,6 +38,8 @@ class PaintedClass(Record):
 
 
 class Painting(Record):
+    """The content of painting.json."""
+
     images: str
     """Their folder, from the painting's own."""
     classes: tuple[PaintedClass, ...] = ()
@@ -95,7 +97,7 @@ class Mark(Record):
 
 
 class Fingerprint(Record):
-    """What an image held when it was painted on."""
+    """Hashes of an image as it was when it was painted on."""
 
     image: str
     """Its path in the folder of images."""
@@ -108,6 +110,8 @@ class Fingerprint(Record):
 
 
 class Stroke(Mark):
+    """A stroke as it is stored."""
+
     image: str
     """Its path in the folder of images."""
     bands: dict[str, str] = {}

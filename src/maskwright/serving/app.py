@@ -25,9 +25,10 @@ from maskwright.schema.bands import Bands
 from maskwright.schema.classes import Class, Value
 from maskwright.schema.volume import parse_spacing
 from maskwright.serving.answers import Answerer, Figures, Kind
-from maskwright.serving.gate import MOST_UPLOAD_BYTES, MOST_WAITING, Gate
+from maskwright.serving.gate import MAX_UPLOAD_BYTES, MAX_WAITING, add_gate
 from maskwright.support.limits import MAX_UPLOAD_PIXELS
 from maskwright.support.names import suffix_of
+from maskwright.support.web import error_response
 
 _AT_ONCE = 3
 """Images that are open: one at the model, one being decoded and one being encoded."""
@@ -48,9 +49,9 @@ class Health(BaseModel):
 
 
 class Limits(BaseModel):
-    upload_bytes: int = MOST_UPLOAD_BYTES
+    upload_bytes: int = MAX_UPLOAD_BYTES
     pixels: int = MAX_UPLOAD_PIXELS
-    queue: int = MOST_WAITING
+    queue: int = MAX_WAITING
 
 
 class About(BaseModel):
@@ -89,15 +90,15 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
         else _faults(FORBIDDEN="The host is not loopback, or the request comes from another site.")
     )
     app = FastAPI(title="Maskwright", version="1", docs_url=None, redoc_url=None, responses=faults)
-    app.add_middleware(Gate, token=token)
+    add_gate(app, token)
     guarded = [Depends(HTTPBearer())] if token else []  # For the description. The gate checks the token.
     workers, card, usual = ThreadPoolExecutor(_AT_ONCE), answerer.card, answerer.caution
     sides = f"{_SIDE}(,{_SIDE}){{2}}" if card.model.volume else f"{_SIDE}(,{_SIDE})?"
 
     @app.exception_handler(RequestValidationError)
-    async def explain(_: Request, error: RequestValidationError) -> JSONResponse:
+    async def explain(_: Request, error: RequestValidationError) -> Response:
         causes = some(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
-        return JSONResponse({"detail": f"{causes}. See /docs."}, HTTPStatus.UNPROCESSABLE_ENTITY)
+        return error_response(HTTPStatus.UNPROCESSABLE_ENTITY, f"{causes}. See /docs.")
 
     @app.get("/health")
     async def health() -> Health:
@@ -170,7 +171,7 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
                 HTTPStatus.REQUEST_ENTITY_TOO_LARGE if isinstance(error, TooLarge) else HTTPStatus.UNPROCESSABLE_ENTITY
             )
             detail = f"{error.path} {error.cause}" if isinstance(error, FileError) else str(error)
-            raise HTTPException(status, detail) from None
+            return error_response(status, detail)
         if isinstance(answer, Figures):
             return JSONResponse(answer.model_dump())
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{_stem(name)}{answer.suffix}"}

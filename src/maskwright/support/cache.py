@@ -40,7 +40,7 @@ def cache_key(*parts: object) -> str:
 
 
 def cache_limit() -> int:
-    """In bytes."""
+    """The cache's limit, in bytes."""
     try:
         return int(float(os.environ.get("MASKWRIGHT_CACHE_GB", _DEFAULT_GB)) * 1e9)
     except (ValueError, OverflowError):
@@ -70,7 +70,7 @@ class _CachedFile(NamedTuple):
 
 
 class ArrayCache:
-    """Past its limit it drops what was used longest ago. Any failure of the disk only costs time."""
+    """An LRU cache of arrays on disk, with a limit in bytes. Any failure of the disk only costs time."""
 
     def __init__(self) -> None:
         self.folder = cache_folder() / "arrays"
@@ -78,7 +78,7 @@ class ArrayCache:
         self._room = -1
         """The bytes that may be written before the folder is measured again."""
         self._sound: set[str] = set()
-        """Keys whose checksums have held. A block of pixels is read again for each crop."""
+        """Keys whose checksums were verified. A block of pixels is read again for each crop."""
 
     def get(self, key: str) -> np.ndarray | None:
         """The array, memory-mapped and read-only. None too if it is damaged."""

@@ -13,7 +13,7 @@ def _header_end(content: bytes) -> int:
 
 
 def checksum_metadata(content: bytes) -> dict[str, str]:
-    """What to save these same tensors with."""
+    """The metadata to save these same tensors with."""
     return {_KEY: str(zlib.crc32(memoryview(content)[_header_end(content) :]))}
 
 

@@ -25,7 +25,7 @@ def printable(text: str) -> str:
 
 
 def print_line(text: str, stream: TextIO | None, end: str = "\n") -> None:
-    """The work goes on when nobody reads any more, as after `| head` or a closed terminal."""
+    """Print and flush. The work goes on when nobody reads any more, as after `| head` or a closed terminal."""
     if stream is None or stream.closed:
         return
     try:

@@ -20,7 +20,7 @@ def import_from_extra(name: str, extra: str, needed_for: str) -> Any:
 
 
 def _install_command(extra: str) -> str:
-    """From where this copy came. On a package index, the project's bare name could be anyone's."""
+    """The command that installs an extra from where this copy came. On a package index, the project's bare name could be anyone's."""
     from urllib.request import url2pathname
 
     installer = [sys.executable, "-m", "pip", "install"]

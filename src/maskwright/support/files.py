@@ -26,7 +26,7 @@ PathLike = str | os.PathLike[str]
 
 _PARTIAL = ".partial-"
 DERIVED = ".maskwright-derived"
-"""Marks a folder of pictures that Maskwright made from others, which are neither images nor labels."""
+"""Marks a folder of images that Maskwright made from others, which are neither images nor labels."""
 PATH_FAULTS = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 """These concern one file, and the next may be sound."""
 _PARSING = threading.Lock()

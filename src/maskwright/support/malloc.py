@@ -19,18 +19,18 @@ def _call(name: str, *arguments: object) -> None:
 
 
 def keep_freed_memory() -> None:
-    """By default large blocks go back at once, and each training step then pays to fault them in again."""
+    """Make malloc keep freed blocks. By default large ones go back at once, and each training step then pays to fault them in again."""
     _call("mallopt", _M_MMAP_THRESHOLD, 32 * _MIB)
     _call("mallopt", _M_TRIM_THRESHOLD, 256 * _MIB)
 
 
 def release_freed_memory() -> None:
-    """Small blocks that live long pin the gaps between large freed ones, and those gaps add up over a long job."""
+    """Trim the heap. Small blocks that live long fragment it, and the gaps add up over a long job."""
     _call("malloc_trim", ctypes.c_size_t(0))
 
 
 def release_pages(mapped: Any) -> None:
-    """Each page of a read-only mapped array that was once read would else count as this process's memory."""
+    """Drop the pages of a read-only mapped array. Each that was once read would else count as this process's memory."""
     while mapped is not None and not isinstance(mapped, mmap.mmap):
         mapped = mapped.base
     if mapped is not None and hasattr(mmap, "MADV_DONTNEED"):

@@ -9,7 +9,7 @@ def pack(content: bytes) -> str:
 
 
 def unpack(packed: str, size: int) -> bytes:
-    """No more than `size` bytes are ever made. ValueError if there are fewer, or the text is damaged."""
+    """The `size` bytes that were packed, and never more. ValueError if there are fewer, or the text is damaged."""
     try:
         content = zlib.decompressobj().decompress(base64.b64decode(packed), size)
     except (zlib.error, ValueError) as error:

@@ -19,7 +19,7 @@ def stop_error(number: int) -> BaseException:
 
 @contextmanager
 def handling(handler: Callable[[int], None]) -> Iterator[None]:
-    """Only the main thread can handle signals, so elsewhere this does nothing."""
+    """Install a signal handler for the block. Only the main thread can, so elsewhere this does nothing."""
     earlier_handlers = {}
     if threading.current_thread() is threading.main_thread():
         for number in SIGNALS:
@@ -48,6 +48,6 @@ class StopRequest:
 
 
 def ignore_signals() -> None:
-    """For helper processes, which must outlast a signal to the whole job until the state is saved."""
+    """Ignore the signals in a loader process, which must outlast a signal to the whole job until the state is saved."""
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)

@@ -57,7 +57,8 @@ def serve_page(
                 say(f"  warning: {warning} [{path}]")
             jobs = Jobs(store, gallery, device, init and on_this_machine(init).absolute())
             routes = Routes(store, gallery, Seeing(gallery, local_device), start, jobs)
-            with _listen(port, routes) as server:
+            server = _listen(port, routes)
+            with server.socket:
                 if gallery.left_out:
                     say(
                         f"Left out {count(len(gallery.left_out), 'picture')}, taken for masks or previews: {some(gallery.left_out)}"
@@ -71,8 +72,8 @@ def serve_page(
 def _listen(port: int | None, routes: Routes) -> Server:
     if port is None:
         with suppress(MaskwrightError):
-            return Server(_USUAL_PORT, routes.table())
-    return Server(port or 0, routes.table())
+            return Server(_USUAL_PORT, routes.router())
+    return Server(port or 0, routes.router())
 
 
 def _serve(server: Server, jobs: Jobs, folder: PaintFolder) -> None:

@@ -13,8 +13,8 @@ async function answered(request) {
   state.needsToken = response.status === UNAUTHORIZED;
   if (response.ok) return response;
   if (state.needsToken) throw new Error("The server has a new token."); // As if it were down, so that all waits.
-  const { error } = await response.json();
-  throw Object.assign(new Refusal(error), { status: response.status });
+  const { detail } = await response.json();
+  throw Object.assign(new Refusal(detail), { status: response.status });
 }
 
 export const get = (path, query = {}) => answered(fetch(`${path}?${encodeURIComponent(JSON.stringify(query))}`));
@@ -59,7 +59,7 @@ const prefix = () => `stroke ${state.server.painting} `;
 export const unsaved = () => state.wet.filter((stroke) => !stroke.savedAt);
 
 export function save(mark) {
-  const stroke = { image: state.image.key, content: state.image.content, mark, look: state.look, time: Date.now() };
+  const stroke = { image: state.image.key, content: state.image.content, mark, display: state.display, time: Date.now() };
   state.wet.push(stroke);
   queue = queue.then(sendWaiting).catch(lostTouch);
   localStorage.setItem(prefix() + mark.id, JSON.stringify(stroke));
@@ -67,9 +67,9 @@ export function save(mark) {
 
 async function sendWaiting() {
   for (const stroke of unsaved()) {
-    const { image, content, mark, look } = stroke;
+    const { image, content, mark, display } = stroke;
     try {
-      const server = await post("/stroke", { painting: state.server.painting, image, content, mark, look });
+      const server = await post("/stroke", { painting: state.server.painting, image, content, mark, display });
       stroke.savedAt = server.version;
       accept(server);
     } catch (error) {

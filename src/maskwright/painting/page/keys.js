@@ -29,7 +29,7 @@ const KEYS = [
   ["Hold H", "See the image alone", "peek", { h: true }],
   [", .", "Fainter or stronger prediction", "fade", { ",": -1, ".": 1 }],
   ["O U D", "Outlines, doubt, disagreement", "toggle", { o: "outlines", u: "doubt", d: "disputes" }],
-  ["I", "Contrast and bands", "look", { i: null }],
+  ["I", "Contrast and bands", "display", { i: null }],
   ["A", "Accept the prediction as the label", "accept", { a: null }],
   ["T", "Train the full model", "train", { t: null }],
   ["R", "Show its report", "report", { r: null }],

@@ -67,8 +67,8 @@ export const isAllPredicted = () => visibleTiles().length <= MOST_PREDICTED;
 
 export const pictures = new Layer({
   wanted: visibleSquares,
-  stamp: () => JSON.stringify(state.look),
-  fetchPiece: async (query) => createImageBitmap(await (await get("/picture", { ...query, look: state.look })).blob()),
+  stamp: () => JSON.stringify(state.display),
+  fetchPiece: async (query) => createImageBitmap(await (await get("/square", { ...query, display: state.display })).blob()),
 });
 
 export const ink = new Layer({

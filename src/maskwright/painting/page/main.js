@@ -26,7 +26,7 @@ function showBands({ bands, shown }) {
   byId("bands").hidden = bands.length < 2;
   byId("bands").querySelectorAll("select").forEach((select, place) => {
     select.replaceChildren(...bands.map((name) => element("option", {}, name)));
-    select.selectedIndex = (state.look.bands ?? shown)[place];
+    select.selectedIndex = (state.display.bands ?? shown)[place];
   });
 }
 
@@ -124,7 +124,7 @@ const actions = {
   },
   peek: (isPeeking) => set({ isPeeking }),
   toggle: (id) => byId(id).click(),
-  look: () => byId("look").toggleAttribute("open") && byId("contrast").focus(),
+  display: () => byId("display").toggleAttribute("open") && byId("contrast").focus(),
   train: () => startJob("train"),
   masks: () => startJob("masks"),
   onnx: () => startJob("onnx"),
@@ -170,9 +170,9 @@ function showAll() {
   redraw();
 }
 
-function readLook() {
+function readDisplaySettings() {
   const bands = byId("bands").hidden ? null : [...byId("bands").querySelectorAll("select")].map((select) => select.selectedIndex);
-  set({ look: { bands, contrast: 2 ** control("contrast").valueAsNumber, brightness: control("brightness").valueAsNumber } });
+  set({ display: { bands, contrast: 2 ** control("contrast").valueAsNumber, brightness: control("brightness").valueAsNumber } });
 }
 
 addEventListener("click", (event) => {
@@ -182,7 +182,7 @@ addEventListener("click", (event) => {
   if (tool) actions.tool(tool);
   if (action) actions[action]();
 });
-addEventListener("input", (event) => (targetOf(event).closest("#look") ? readLook() : changed()));
+addEventListener("input", (event) => (targetOf(event).closest("#display") ? readDisplaySettings() : changed()));
 new ResizeObserver(changed).observe(canvas);
 bindKeys(actions);
 onChange(showAll);

@@ -17,7 +17,7 @@ export const state = {
   image: null,
   tool: "brush",
   chosenClass: 0,
-  look: { bands: null, contrast: 1, brightness: 0 },
+  display: { bands: null, contrast: 1, brightness: 0 },
   /** Strokes that are drawn by the page itself, until the server's ink has them. */
   wet: [],
   /** The stroke or polygon that is being drawn. */
