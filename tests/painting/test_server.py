@@ -1,8 +1,10 @@
 """What the page's server stores, predicts and refuses."""
 
+import io
 import os
 import signal
 import socket
+import zipfile
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -242,6 +244,7 @@ def test_every_answer_has_the_headers_and_the_report_runs_in_a_sandbox(start, mo
     client = start()
     write(client.out / "runs/1/run/report.html", "<p>")
     assert client.ask("GET /report") == b"<p>"
+    assert client.headers["Content-Type"] == "text/html; charset=utf-8"
     assert [policy[:8] for policy in client.headers.get_all("Content-Security-Policy")] == ["sandbox "]
     monkeypatch.setattr(client.gallery, "look_again", lambda: 1 / 0)
     asked = {"GET /": 200, "GET /main.js": 200, "GET /state": 200, "GET /no": 404, "GET /ink": 400, "GET /images": 500}
@@ -253,6 +256,14 @@ def test_every_answer_has_the_headers_and_the_report_runs_in_a_sandbox(start, mo
         assert client.status == status
         assert "frame-ancestors 'none'" in client.headers["Content-Security-Policy"]
         assert (client.headers["Cache-Control"], client.headers["X-Content-Type-Options"]) == ("no-store", "nosniff")
+
+
+def test_the_masks_and_the_onnx_file_come_down_whole(start):
+    client, content = start(), os.urandom(3 << 20)
+    for name in ("run/report.html", "masks/sub/a.png", "model.onnx"):
+        write(client.out / "runs/1" / name, content)
+    assert client.ask("GET /model.onnx") == content
+    assert zipfile.ZipFile(io.BytesIO(client.ask("GET /masks.zip"))).read("sub/a.png") == content
 
 
 def test_requests_past_the_rate_are_refused_until_the_next_second(start, monkeypatch):
