@@ -14,7 +14,7 @@ from maskwright.errors import FileError
 
 PATH = Path("file")
 LISTS = ["00", "0,__ignore__", "0,лес\n1,дорога", "1 道路", "0,पेड़"]
-SYMBOLS = ["a 🌳\nb 🚗", "a\u200bb"]
+SYMBOLS = ["a 🌳\nb 🚗", "a\u200bb", "<label><name>背景区域</name></label>\n" * 14]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_another_encoding_is_read_and_printed_once(tmp_path, capsys, content, en
         *product(["Öl", "forêt\nœuf\n", "90°;µm;€"], ["cp1252"]),
     ],
 )
-def test_text_that_is_too_short_to_tell_is_never_misread_in_silence(tmp_path, capsys, content, encoding):
+def test_text_whose_encoding_is_hard_to_tell_is_never_misread_in_silence(tmp_path, capsys, content, encoding):
     file = write(tmp_path / "a.txt", content.encode(encoding))
     with suppress(FileError):
         assert text.read_text(file) == content or "which is a guess" in capsys.readouterr().err
@@ -65,7 +65,7 @@ def test_text_that_is_too_short_to_tell_is_never_misread_in_silence(tmp_path, ca
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 def test_the_start_of_a_file_does_not_end_inside_a_character(tmp_path, encoding):
-    content = "<annotations>\n" + "<label><name>背景区域</name></label>\n" * 40
+    content = "<annotations>\n" + "".join(f"<label><name>道路と建物{n}</name></label>\n" for n in range(40))
     file = write(tmp_path / "a.xml", content.encode(encoding))
     for size in range(512, 680, 4):
         start = text.read_start(file, size)
