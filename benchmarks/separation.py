@@ -22,7 +22,7 @@ from maskwright.models.networks.detail import Detail
 from maskwright.models.targets import distance_loss
 from maskwright.objects.depths import LEVELS, depths_of
 from maskwright.objects.finding import ObjectFinder
-from maskwright.rasters.raster import ArrayRaster
+from maskwright.rasters.base import ArrayRaster
 from maskwright.scoring.objects import Numbers, ObjectMatcher
 from maskwright.training.muon import Muon
 

@@ -23,7 +23,7 @@ from maskwright.schema.plan import ModelSpec, Plan, Stage
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
 from maskwright.schema.volume import VolumeSpec
-from maskwright.training.losses import default_objective
+from maskwright.training.losses import make_objective
 from maskwright.training.stage import make_steps
 
 CLASSES = 5
@@ -143,7 +143,7 @@ def test_a_step_trains_what_is_not_frozen_and_a_rate_of_zero_freezes_the_backbon
     model = build(spec)
     stage = WHOLE.replace(encoder_rate=0, batch=model.family.least_batch(WHOLE))
     before = {key: weight.clone() for key, weight in model.named_parameters()}
-    steps = make_steps(model, stage, default_objective(stage, np.ones(CLASSES), model.device), "fp32")
+    steps = make_steps(model, stage, make_objective(model.target, stage, np.ones(CLASSES), model.device), "fp32")
     steps.train(Batch(pixels=pixels(stage.batch, (32, 32)), labels=torch.randint(CLASSES, (stage.batch, 32, 32))))
     changed = {weight for key, weight in model.named_parameters() if not weight.equal(before[key])}
     backbone = model.family.backbone(model)

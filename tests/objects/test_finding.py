@@ -14,8 +14,7 @@ from maskwright.objects import finding
 from maskwright.objects.depths import LEVELS, depths_of
 from maskwright.objects.measuring import ObjectMeter
 from maskwright.objects.units import in_real_units
-from maskwright.rasters.base import PixelSize
-from maskwright.rasters.raster import ArrayRaster
+from maskwright.rasters.base import ArrayRaster, PixelSize
 from maskwright.rasters.volume_rasters import ArrayVolume, VolumeRaster
 from maskwright.schema.window import blocks
 

@@ -47,6 +47,7 @@ def folder(trained, tmp_path_factory):
     shutil.copytree(painted / "painting", folder / "painted")
     shutil.copytree(painted / "images", folder / "photos")
     download(PRESETS["dinov2-small"])
+    download(PRESETS["compact"])  # The ResNet of the example of `--encoder`.
     return folder
 
 

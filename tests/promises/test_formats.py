@@ -78,7 +78,7 @@ def test_a_run_of_format_1_still_leaves_out_what_it_left_out(stored):
     options = DataRecord.load(Path("unfinished/data.json")).options
     assert (options.objects, options.missing_labels) == (False, "skip")
     maskwright.resume("unfinished")
-    assert json.loads(Path("unfinished/data.json").read_text())["format"] == 2
+    assert json.loads(Path("unfinished/data.json").read_text())["format"] == DataRecord.FORMAT
     assert DataRecord.load(Path("unfinished/data.json")).options == options
 
 

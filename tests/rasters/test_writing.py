@@ -6,7 +6,8 @@ import rasterio
 from helpers import UTM, save
 from volume_files import save_volume
 
-from maskwright.rasters.raster import Geo, Raster, open_raster
+from maskwright.rasters.base import Geo, Raster
+from maskwright.rasters.raster import open_raster
 from maskwright.rasters.writing import write_mask
 from maskwright.schema.window import Window
 

@@ -5,12 +5,13 @@ import pytest
 from volume_files import placed, save_volume
 
 from maskwright.datasets.catalog import read_catalog
+from maskwright.models.families.volumetric import VOLUMETRIC
 from maskwright.planning.normalisation import card_of
 from maskwright.sampling.crops import CropSampler, pixel_sources
 from maskwright.sampling.pixels import PixelStore, whole_blocks
 from maskwright.sampling.volumes import as_trained
 from maskwright.schema.catalog import DataOptions
-from maskwright.schema.plan import VOLUMETRIC, Augment, ModelSpec
+from maskwright.schema.plan import Augment, ModelSpec
 from maskwright.schema.volume import UNIT, VolumeSpec
 from maskwright.support.cache import ArrayCache
 

@@ -62,7 +62,7 @@ def test_all_48_orientations_are_one_volume(tmp_path, suffix, tilt):
     for voxels, labels, scan in found:
         assert np.array_equal(voxels, VOXELS)
         assert np.array_equal(labels, LABELS)
-        assert (scan.spacing, scan.doubts) == (pytest.approx(SPACING), ())
+        assert (scan.spacing, scan.warnings) == (pytest.approx(SPACING), ())
 
 
 @pytest.mark.parametrize("suffix", [*SUFFIXES, ".tif"])
@@ -80,7 +80,7 @@ def test_a_label_in_another_format_and_axis_order_lies_by_position(tmp_path):
     save_volume(tmp_path / "images" / "a.nii.gz", VOXELS, "RAS")
     save_volume(tmp_path / "labels" / "a.nrrd", LABELS, "ILP")
     ((_, labels, scan),) = read(tmp_path)
-    assert (labels.tolist(), scan.doubts) == (LABELS.tolist(), ())
+    assert (labels.tolist(), scan.warnings) == (LABELS.tolist(), ())
 
 
 @pytest.mark.parametrize("change", ["cropped", "finer"])

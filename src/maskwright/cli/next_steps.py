@@ -45,7 +45,7 @@ def _after_demo(call: Invocation, result: Any) -> str:
 
 
 def _after_check(call: Invocation, result: Any) -> str:
-    data, flags = call.options["data"], _without(call, "data", "write_masks", "report")
+    data, flags = call.options["data"], _without(call, "data", "write_masks", "write_spec", "report")
     if result.ok:
         return "to train: " + _train(data, **flags)
     return "once they are mended: " + command_line("check", data, **flags)

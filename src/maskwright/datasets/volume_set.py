@@ -83,7 +83,7 @@ def tell_of_geometry(scanned: Iterable[SampleFacts], notes: Notes) -> None:
         notes.assume(f"Resampled {count(resampled, 'label')} from another grid, by position.")
     doubted = defaultdict(list)
     for path, scan in scans.items():
-        for doubt in scan.doubts:
+        for doubt in scan.warnings:
             doubted[doubt].append(path)
     for doubt, paths in doubted.items():
         notes.warn("geometry", doubt, *paths)

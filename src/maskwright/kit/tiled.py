@@ -88,7 +88,9 @@ def predict_tiled(
             if not largest.isfinite().all():
                 raise FloatingPointError("the model's output is not finite")
             values, no_data = (part.mean().softmax(0), torch.nan) if probabilities else (indices, -1)
-            result[..., *window_of(part.box).slices] = values.cpu().masked_fill(torch.tensor(np.isnan(part.pixels[..., 0])), no_data)
+            result[..., *window_of(part.box).slices] = values.cpu().masked_fill(
+                torch.tensor(np.isnan(part.pixels[..., 0])), no_data
+            )
     return result
 
 
@@ -119,8 +121,10 @@ def _logits_over(batch: Tensor, output: Any) -> Tensor:
 def _opened(image: Any) -> Iterator[_Source]:
     from PIL import Image
 
+    from maskwright.rasters.base import ArrayRaster, Raster
     from maskwright.rasters.images import read_image
-    from maskwright.rasters.raster import ArrayRaster, Raster, from_pillow, open_raster
+    from maskwright.rasters.pillow_files import from_pillow
+    from maskwright.rasters.raster import open_raster
 
     raster: Raster
     if isinstance(image, str | os.PathLike):

@@ -60,7 +60,7 @@ def frozen_encoder(model: Segmenter, arithmetic: Arithmetic) -> FrozenEncoder:
 
 
 class FastModel:
-    """A Segmenter's outputs, with any depth, from its weights as they are now."""
+    """A Segmenter's outputs, with all channels, from its weights as they are now."""
 
     def __init__(self, model: Segmenter, arithmetic: Arithmetic) -> None:
         self.arithmetic = arithmetic

@@ -17,6 +17,7 @@ from maskwright.models.hub_models import on_this_machine
 from maskwright.models.inputs import normalised
 from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.resizing import pool_by_products
+from maskwright.models.targets import Target, target_of
 from maskwright.runs.folder import Run, is_saved, missing_model
 from maskwright.schema.card import CARD_FILE, WEIGHTS_FILE, Card
 from maskwright.schema.plan import ModelSpec
@@ -49,11 +50,15 @@ class Segmenter(nn.Module):
         by_band = (1, -1, 1, 1, 1) if card.model.is_3d else (-1, 1, 1)
         self.register_buffer("mean", torch.tensor(card.mean).view(by_band), persistent=False)
         self.register_buffer("std", torch.tensor(card.std).view(by_band), persistent=False)
-        parts = self.family.build(card, load=load, custom=custom)
+        parts = self.family.build(card, self.target.channels, load=load, custom=custom)
         self.network = parts.network
         self.encoder = parts.encoder
         self.head = parts.head
         self.detail = parts.detail
+
+    @property
+    def target(self) -> Target:
+        return target_of(self.card)
 
     @property
     def device(self) -> torch.device:
@@ -67,12 +72,12 @@ class Segmenter(nn.Module):
     def forward(self, pixels: Tensor, context: Tensor | None = None, *, with_depth: bool = False) -> Tensor:
         """`context`, if it is known already, saves running the encoder and the head.
 
-        `with_depth`, a model that learns objects gives the logit of each pixel's depth as a last channel.
+        With `with_depth`, the target's extra channels follow the logits of the classes.
         """
         if context is not None and not takes_channels_last(self.device):
             context = context.contiguous()
         outputs = self.family.forward(self, self.normalise(pixels), context)
-        return outputs[:, :-1] if self.card.model.objects and not with_depth else outputs
+        return outputs if with_depth else self.target.class_logits(outputs, dim=1)
 
     def feature_maps(self, pixels: Tensor) -> list[Tensor]:
         """The encoder's features, [batch, width, y, x] for each level, each covering the whole of `pixels`."""

@@ -9,7 +9,7 @@ import numpy as np
 from maskwright.objects.hills import Watershed
 from maskwright.objects.numbering import number_instances
 from maskwright.objects.scratch import Scratch
-from maskwright.rasters.raster import Raster
+from maskwright.rasters.base import Raster
 from maskwright.rasters.volume_rasters import shape_of
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.window import Window

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.objects.measuring import Measures
+from maskwright.rasters.base import Raster
 from maskwright.rasters.measuring import on_the_ground
-from maskwright.rasters.raster import Raster
 from maskwright.rasters.tiff_stacks import TiffStack
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.volumes.base import MICRON, MICRONS_IN_A_MILLIMETRE
@@ -65,7 +65,7 @@ def _of_volume(measures: Measures, image: VolumeRaster) -> Columns:
     else:
         ruler = _Ruler(image.grid.affine[:3, :3].T, "mm")
 
-    slices, rows, columns = image.turning.stored_places(measures.centres, image.grid.shape).T
+    slices, rows, columns = image.reorientation.stored_places(measures.centres, image.grid.shape).T
     found = [columns, rows, slices, measures.pixels, measures.pixels * ruler.pixel, *_axes(measures, ruler)]
     return dict(zip(_OF_VOLUMES, [*found, np.full(len(rows), ruler.unit)], strict=True))
 

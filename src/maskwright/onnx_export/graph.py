@@ -47,7 +47,7 @@ _MOST_CAUSE_CHARACTERS = 300
 def to_onnx(model: Segmenter) -> Any:
     """From `pixels`, raw float32 [batch, bands, height, width] with NaN for no data, to `logits`. All sizes are free.
 
-    A model that learns objects has the second output `depth_logits`.
+    Any extra channels of the model's target are further outputs.
     """
     for name in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(name)
@@ -62,23 +62,23 @@ def to_onnx(model: Segmenter) -> Any:
     return proto
 
 
-class _WithDepth(torch.nn.Module):
+class _SplitOutputs(torch.nn.Module):
+    """A model with a tensor for each of its target's outputs."""
+
     def __init__(self, model: Segmenter) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        outputs = self.model(pixels, with_depth=True)
-        return outputs[:, :-1], outputs[:, -1:]
+    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.model(pixels, with_depth=True).split(list(self.model.target.outputs.values()), 1)
 
 
 def _trace(model: Segmenter) -> Any:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     example = _test_pixels(model.card, _TRACED_SHAPE)
     free_sizes = dict.fromkeys(_free_axes(model.card), torch.export.Dim.DYNAMIC)
-    network, outputs = portable(model), ["logits"]
-    if model.card.model.objects:
-        network, outputs = _WithDepth(network).eval(), ["logits", "depth_logits"]  # type: ignore[assignment]
+    outputs = list(model.target.outputs)
+    network = portable(model) if len(outputs) == 1 else _SplitOutputs(portable(model)).eval()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # Traced apart, because smp pools in a way that fixes the size if it sees that ONNX is asking.

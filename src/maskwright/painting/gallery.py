@@ -16,9 +16,9 @@ from maskwright.datasets.layout.pictures import beside_no_stack
 from maskwright.datasets.layout.roles import split_roles
 from maskwright.datasets.painted.fingerprints import fingerprint, is_in
 from maskwright.errors import FileError, MaskwrightError
+from maskwright.rasters.base import Raster
 from maskwright.rasters.composed import open_image
 from maskwright.rasters.images import band_count, read_pixels, value_type
-from maskwright.rasters.raster import Raster
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.bands import Bands
 from maskwright.schema.catalog import Notes

@@ -76,8 +76,8 @@ class Pace:
         if abs(steps - stage.steps) * progress.step_seconds <= _TOLERATED_MISS * self.budget:
             return stage
         legs = stage.legs
-        ends = [*(leg.start for leg in legs[1:]), progress.steps]
-        fractions = tuple((end / steps, leg.length / steps) for end, leg in zip(ends, legs, strict=True))
+        ends = [*(segment.start for segment in legs[1:]), progress.steps]
+        fractions = tuple((end / steps, segment.length / steps) for end, segment in zip(ends, legs, strict=True))
         return _with_lengths(stage, steps, stage.hold_steps).replace(bends=fractions)
 
     def _seconds_left(self, stage: Stage, progress: Progress) -> float:

@@ -27,7 +27,7 @@ class ModelOptions:
     tta: bool = False
     module: torch.nn.Module | None = None
     """A fresh copy of the user's own module, if the run trained one."""
-    caution: Caution = field(default_factory=Caution)
+    postprocessing: Caution = field(default_factory=Caution)
 
 
 class OpenModel(NamedTuple):
@@ -42,8 +42,8 @@ def is_onnx(path: Path) -> bool:
 
 def open_model(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
     opened = _open(path, device, options)
-    options.caution.check(opened.predictor.card.classes)
-    opened.predictor.caution = options.caution
+    options.postprocessing.check(opened.predictor.card.classes)
+    opened.predictor.postprocessing = options.postprocessing
     return opened
 
 
@@ -72,4 +72,4 @@ def prediction_identity(path: Path, card: Card, options: ModelOptions) -> str:
     """Differs whenever the same image could get another mask. Ledgers store it."""
     flips = "tta" if options.tta else ""
     is_exact_anyway = options.precision == "auto" and (is_onnx(path) or card.model.precision == "fp32")
-    return model_digest(path) + ("fp32" if is_exact_anyway else options.precision) + flips + str(options.caution)
+    return model_digest(path) + ("fp32" if is_exact_anyway else options.precision) + flips + str(options.postprocessing)

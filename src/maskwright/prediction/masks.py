@@ -12,8 +12,8 @@ from maskwright.models.targets import Target
 from maskwright.objects.finding import ObjectFinder
 from maskwright.objects.scratch import Scratch
 from maskwright.prediction.caution import Caution
+from maskwright.rasters.base import Raster
 from maskwright.rasters.images import missing_in, read_pixels
-from maskwright.rasters.raster import Raster
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.window import Window
@@ -86,14 +86,14 @@ class Part(NamedTuple):
 
 
 def mask_parts(
-    predictions: Iterable[Prediction], image: Raster, card: Card, caution: Caution, wanted: Wanted
+    predictions: Iterable[Prediction], image: Raster, card: Card, postprocessing: Caution, wanted: Wanted
 ) -> Iterator[Part]:
     """An image's mask after post-processing."""
-    if wanted.objects or caution.min_size > 1:
-        yield from _with_instances(predictions, image, card, caution, wanted)
+    if wanted.objects or postprocessing.min_size > 1:
+        yield from _with_instances(predictions, image, card, postprocessing, wanted)
         return
     for prediction in predictions:
-        part = Part(prediction.window, prediction.mask(caution.threshold), prediction.pixels)
+        part = Part(prediction.window, prediction.mask(postprocessing.threshold), prediction.pixels)
         if wanted.confidence:
             confidence = prediction.target.confidence(prediction.probabilities(), part.indices)
             part = part._replace(confidence=_in_percent(confidence))
@@ -101,13 +101,13 @@ def mask_parts(
 
 
 def _with_instances(
-    predictions: Iterable[Prediction], image: Raster, card: Card, caution: Caution, wanted: Wanted
+    predictions: Iterable[Prediction], image: Raster, card: Card, postprocessing: Caution, wanted: Wanted
 ) -> Iterator[Part]:
     """No part is final until the whole image is predicted, so they wait on disk."""
     background = card.classes.background
     with ObjectFinder(image, background) as finder, closing(Scratch(image.width, _CONFIDENCES)) as confidences:
         for prediction in predictions:
-            indices = prediction.mask(caution.threshold)
+            indices = prediction.mask(postprocessing.threshold)
             finder.add(prediction.window, indices, prediction.distances() if wanted.objects else None)
             if wanted.confidence:
                 probabilities = prediction.probabilities()
@@ -115,7 +115,7 @@ def _with_instances(
                 both = np.stack([_in_percent(own), _in_percent(probabilities[background])], -1)
                 confidences.write(prediction.window, both.view(_CONFIDENCES)[..., 0])
 
-        count = finder.find(caution.min_size)
+        count = finder.find(postprocessing.min_size)
         for window, indices, numbers in finder.strips():
             part = Part(window, indices, read_pixels(image, card.bands, window), objects=numbers, object_count=count)
             if wanted.confidence:

@@ -14,8 +14,9 @@ from maskwright.models.segmenter import Segmenter
 from maskwright.prediction.masks import Wanted
 from maskwright.prediction.predictor import Predictor
 from maskwright.prediction.value_ranges import Remarks, print_warnings
+from maskwright.rasters.base import ArrayRaster, Raster
 from maskwright.rasters.composed import open_image
-from maskwright.rasters.raster import ArrayRaster, Raster, from_pillow
+from maskwright.rasters.pillow_files import from_pillow
 from maskwright.rasters.volume_rasters import ArrayVolume, VolumeRaster
 from maskwright.rasters.writing import assemble
 from maskwright.schema.card import Card
@@ -100,7 +101,7 @@ class Model:
 def _as_stored(values: np.ndarray, raster: Raster) -> np.ndarray:
     if not isinstance(raster, VolumeRaster):
         return values
-    return np.ascontiguousarray(raster.turning.undo(values.reshape(*raster.grid.shape, *values.shape[2:])))
+    return np.ascontiguousarray(raster.reorientation.undo(values.reshape(*raster.grid.shape, *values.shape[2:])))
 
 
 def _as_raster(image: ImageInput, card: Card, spacing: Spacing | None) -> Raster:

@@ -15,10 +15,11 @@ from maskwright.prediction.output_folder import OutputFolder
 from maskwright.prediction.outputs.base import FileOutput, JointOutput, Output, feed
 from maskwright.prediction.outputs.of_masks import MaskOutput
 from maskwright.prediction.predictor import Predictor
+from maskwright.rasters.base import Raster
 from maskwright.rasters.composed import open_image
 from maskwright.rasters.images import from_side_files
 from maskwright.rasters.labels import read_indices
-from maskwright.rasters.raster import Raster, content_digest
+from maskwright.rasters.raster import content_digest
 from maskwright.rasters.writing import mask_suffix
 from maskwright.runs.ledger import Origin
 from maskwright.schema.window import blocks

@@ -18,8 +18,8 @@ from maskwright.prediction.caution import Caution
 from maskwright.prediction.masks import Part, Prediction, Wanted, mask_parts
 from maskwright.prediction.value_ranges import ImageRange, ImageSample, InputWarning, Remarks, print_warnings
 from maskwright.prediction.volumes import predict_volume, volume_warnings
+from maskwright.rasters.base import Raster
 from maskwright.rasters.images import read_pixels
-from maskwright.rasters.raster import Raster
 from maskwright.rasters.volume_rasters import AS_CHANNELS, VolumeRaster
 from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE
@@ -79,7 +79,7 @@ class Predictor:
         self.forward = forward
         self._batch_pixels = batch_pixels
         self.arithmetic = Arithmetic(torch.float32)
-        self.caution = Caution()
+        self.postprocessing = Caution()
         self._remarks: Remarks = []
         self._flips = _trained_flips(card) if tta else []
         if tta and not self._flips:
@@ -165,7 +165,7 @@ class Predictor:
 
     def masks(self, image: Raster, wanted: Wanted, remarks: Remarks | None = None) -> Iterator[Part]:
         """The mask after post-processing."""
-        return mask_parts(self.parts(image, remarks), image, self.card, self.caution, wanted)
+        return mask_parts(self.parts(image, remarks), image, self.card, self.postprocessing, wanted)
 
     def parts(self, image: Raster, remarks: Remarks | None = None, needed: Needed = None) -> Iterator[Prediction]:
         """Predictions that hold each pixel once. Remarks on the image go to `remarks`, or else wait for `print_warnings`."""

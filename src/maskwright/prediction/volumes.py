@@ -73,13 +73,13 @@ def _on_grid(planes: Iterator[Tensor], number: int, shape: Shape3) -> Iterator[T
 def _spacing_of(image: VolumeRaster, spec: VolumeSpec) -> Spacing:
     """What training was told stands in for a header that says nothing, or only 1 x 1 x 1."""
     if spec.given_spacing and not image.is_given_spacing and image.spacing == UNIT:
-        return image.turning.spacing(spec.given_spacing)
+        return image.reorientation.spacing(spec.given_spacing)
     return image.spacing if image.is_measured else spec.assumed_spacing
 
 
 def volume_warnings(image: VolumeRaster, spec: VolumeSpec, bands: Bands) -> Iterator[str]:
     """Why its prediction may be wrong."""
-    yield from image.file.doubts
+    yield from image.file.warnings
     if spec.is_placed and not image.grid.is_placed:
         yield "A volume does not say which way it lies. It is taken to run to the head, the back and the left."
     if not image.is_measured and not spec.given_spacing and spec.usual_spacing != UNIT:

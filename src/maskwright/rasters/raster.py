@@ -5,30 +5,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from maskwright.errors import FileError
-from maskwright.rasters.base import MOST_DECODED_BYTES, ArrayRaster, Geo, Raster, naming_errors
-from maskwright.rasters.gdal_files import DRIVERS, GdalRaster, gdal, mask_side_file, window_transform
-from maskwright.rasters.pillow_files import PLUGINS, decode, from_pillow
+from maskwright.rasters.base import ArrayRaster, Raster, naming_errors
+from maskwright.rasters.gdal_files import DRIVERS, GdalRaster, mask_side_file
+from maskwright.rasters.pillow_files import PLUGINS, decode
 from maskwright.rasters.side_files import PLACED_BY_WORLD_FILES, aux_file, place_of_image, world_file
 from maskwright.rasters.volume_rasters import VolumeRaster, as_raster
 from maskwright.support.files import digest, map_array
 from maskwright.volumes.base import Grid
 from maskwright.volumes.opening import files_of, is_medical, open_volume
-
-__all__ = [
-    "MOST_DECODED_BYTES",
-    "SUFFIXES",
-    "ArrayRaster",
-    "Geo",
-    "Raster",
-    "content_digest",
-    "from_pillow",
-    "gdal",
-    "grid_of",
-    "has_side_file",
-    "mask_side_file",
-    "open_raster",
-    "window_transform",
-]
 
 SUFFIXES = frozenset(
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".webp", ".ppm", ".pgm", ".pbm", ".npy"}

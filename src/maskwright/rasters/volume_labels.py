@@ -46,6 +46,6 @@ def _open_on(image: VolumeRaster, path: Path) -> VolumeRaster:
     """The image is told what there is to say of the fit."""
     mask = on_grid_of(image, open_raster(path))
     assert isinstance(mask, VolumeRaster)
-    image.doubts += mask.doubts
+    image.warnings += mask.warnings
     image.was_resampled |= mask.was_resampled
     return mask

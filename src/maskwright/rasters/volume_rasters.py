@@ -27,9 +27,9 @@ class VolumeRaster(Raster):
 
     def __init__(self, file: Volume) -> None:
         self.file, self.path, self.bands = file, file.path, file.bands
-        self.turning = Orientation.of(file.grid)
-        self.grid = self.turning.grid(file.grid)
-        self.doubts = list(file.doubts)
+        self.reorientation = Orientation.of(file.grid)
+        self.grid = self.reorientation.grid(file.grid)
+        self.warnings = list(file.warnings)
         self.was_resampled = False
         self._given_spacing: Spacing | None = None
         check_limits(self.path, self.height, self.width, self.bands)
@@ -54,7 +54,7 @@ class VolumeRaster(Raster):
         if stored.dtype.kind not in "biuf":
             raise FileError(self.path, f"holds {stored.dtype} values. Save their magnitudes.")
         dtype = np.uint8 if stored.dtype == bool else stored.dtype.newbyteorder("=")
-        return np.ascontiguousarray(self.turning.apply(stored), dtype)
+        return np.ascontiguousarray(self.reorientation.apply(stored), dtype)
 
     @property
     def spacing(self) -> Spacing:
@@ -75,7 +75,7 @@ class VolumeRaster(Raster):
 
     def set_spacing(self, stored: Spacing) -> None:
         """In the file's own order. Its label is still placed by the headers."""
-        self._given_spacing = self.turning.spacing(stored)
+        self._given_spacing = self.reorientation.spacing(stored)
 
     def slice_at(self, index: int) -> Window:
         rows = self.grid.shape[1]
@@ -86,7 +86,7 @@ class VolumeRaster(Raster):
 
     def write_like(self, path: Path, values: np.ndarray) -> None:
         """Values [height, width] or colours, in the file's own orientation, header and format."""
-        stored = self.turning.undo(values.reshape(*self.grid.shape, *values.shape[2:]))
+        stored = self.reorientation.undo(values.reshape(*self.grid.shape, *values.shape[2:]))
         self.file.write_like(path, np.ascontiguousarray(stored))
 
     def move_onto(self, image: "VolumeRaster", role: str, *, smooth: bool = False) -> None:
@@ -95,9 +95,9 @@ class VolumeRaster(Raster):
         if are_placed and are_same(self.grid, image.grid):
             pass
         elif self.file.grid.shape == image.file.grid.shape and not (smooth and are_placed):
-            self.voxels = np.ascontiguousarray(image.turning.apply(self.turning.undo(self.voxels)))
+            self.voxels = np.ascontiguousarray(image.reorientation.apply(self.reorientation.undo(self.voxels)))
             if self.grid.is_placed or image.grid.is_placed:
-                self.doubts.append(
+                self.warnings.append(
                     f"A file has the shape of its {role}, but their headers place them differently. They are paired "
                     "voxel by voxel, as stored. Look at them with `check --report`, and mend the header that is wrong."
                 )
@@ -121,7 +121,7 @@ class VolumeRaster(Raster):
                 self.path, f"lies {outside:.0%} outside its {role}, by their headers. Check that they belong together."
             )
         if outside > _NOTABLY_OUTSIDE and role != FIRST_CHANNEL:
-            self.doubts.append(
+            self.warnings.append(
                 f"Part of a label lies outside its {role}, and is cut off. Check that they belong together."
             )
 
@@ -202,7 +202,7 @@ class VolumeChannels(VolumeRaster):
         first, *others = self._volumes
         for other in others:
             other.move_onto(first, FIRST_CHANNEL, smooth=True)
-            self.doubts += other.doubts
+            self.warnings += other.warnings
         voxels = np.concatenate([part.voxels for part in self._volumes], 3, dtype=np.float32)
         self._volumes = []
         return voxels

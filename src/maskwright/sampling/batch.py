@@ -20,8 +20,8 @@ class Batch:
     """A frozen head's log-probabilities [crops, classes, y / 2, x / 2]. An input of the detail network."""
     teacher: Tensor | None = None
     """A teacher's probabilities out of 255, [crops, classes, y / 2, x / 2]. A second target."""
-    depths: Tensor | None = None
-    """uint8, in the shape of the labels: how deep each pixel lies in its object. A target too."""
+    extra: Tensor | None = None
+    """The target's extra map, if it has one: uint8, in the shape of the labels."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maskwright.models.targets import target_of
 from maskwright.sampling.augmentation import Affine, PlaneKernel, VolumeKernel, color_jitter, random_affine
 from maskwright.sampling.batch import Batch
 from maskwright.sampling.pixels import Decoded, PixelStore, Region, counted_area, whole_blocks
@@ -110,7 +111,7 @@ class CropSampler:
         self._rules = rules = _RULES_BY_AXES[len(shape)]
         self._spacing = np.array(card.model.volume.spacing if card.model.volume else ())
         self._mean, self._std = np.array([card.mean, card.std], rules.jitter_dtype)
-        self._with_extra = card.model.objects
+        self._with_extra = target_of(card).has_extra_map
 
         counts = np.stack([source.counts for source in sources]).astype(np.float64)
         weights = (counts.sum(1), np.sqrt(counts)) if rules.weighs_by_size else (counts.any(1), counts > 0)
@@ -132,7 +133,7 @@ class CropSampler:
             pixels=_stacked(pixels),
             context=_stacked(context),
             teacher=_stacked(teacher),
-            depths=torch.from_numpy(np.stack(extra)) if self._with_extra else None,
+            extra=torch.from_numpy(np.stack(extra)) if self._with_extra else None,
         )
 
     def crop(self, position: int) -> Crop:

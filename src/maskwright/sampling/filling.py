@@ -31,7 +31,7 @@ _REACH = 1 / POINTS_ACROSS_A_TOKEN
 """In tokens. It is as far as the points at which a head reads labels lie apart, so no stroke falls between them."""
 
 
-def filled(
+def with_pseudo_labels(
     views: Sequence[View], store: PixelStore, features: FeatureStore, card: Card, *, by_area: bool
 ) -> list[View]:
     """With a label for every pixel that has data. All poses of a tile get those of its first.

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.errors import FileError, MaskwrightError
-from maskwright.objects.depths import depths_of
+from maskwright.models.targets import target_for
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.sampling.custom import CustomAugment
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.sample import Sample
-from maskwright.schema.volume import Spacing, VolumeSpec
+from maskwright.schema.volume import VolumeSpec
 from maskwright.schema.window import Window, block_side, blocks
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.volumes.opening import files_of
@@ -36,7 +36,7 @@ class Decoded(NamedTuple):
     labels: np.ndarray
     """int16 class indices."""
     extra: np.ndarray | None = None
-    """uint8, a further target for each pixel, if the labels give one. Crops interpolate it."""
+    """uint8, the extra map of the labels' target, if that has one. Crops interpolate it."""
     points: np.ndarray | None = None
     """Of a volume, which is too large to search for each crop: some voxels of each class, as the class and the place."""
 
@@ -135,9 +135,8 @@ class PixelStore:
         self._seed = seed
         self._variant_keys: dict[object, str] = {}
         self._bands, self._classes, self._spec = catalog.bands, catalog.classes, catalog.prepared
-        self._make_extra = None if catalog.objects is None else depths_of
-        """The extra map, from the instance number of each pixel and the spacing."""
-        self._fields = ["pixels", "labels", *["extra"] * bool(self._make_extra), *["points"] * bool(self._spec)]
+        self._target = target_for(catalog.classes, instances=catalog.objects is not None)
+        self._fields = ["pixels", "labels", *["extra"] * self._target.has_extra_map, *["points"] * bool(self._spec)]
         resampling = self._spec and self._spec.model_dump_json(exclude={"depth"})
         self._reading = cache_key(catalog.bands.model_dump_json(), catalog.classes.model_dump_json(), resampling)
         self._blocks, self._volumes = _MemoryCache(_IN_MEMORY), _MemoryCache(_VOLUMES_IN_MEMORY)
@@ -197,7 +196,7 @@ class PixelStore:
 
     def _decode_block(self, sample: Sample, block: Window, reader: SampleReader) -> Decoded:
         pixels, labels = reader.turn_to(sample).read(block)
-        return Decoded(pixels, labels, self._extra(lambda: reader.numbers(block, labels)))
+        return Decoded(pixels, labels, self._target.extra_map(lambda: reader.numbers(block, labels)))
 
     def _decode_volume(self, sample: Sample, spec: VolumeSpec, reader: SampleReader) -> Decoded:
         image = reader.image
@@ -213,10 +212,9 @@ class PixelStore:
             return prepare_labels(numbers.reshape(shape), spacing, spec)
 
         labels = prepare_labels(scanned, spacing, spec)
-        return Decoded(voxels, labels, self._extra(instances, spec.spacing), _points_in(labels, sample.pixels))
-
-    def _extra(self, instances: Callable[[], np.ndarray], spacing: Spacing | None = None) -> np.ndarray | None:
-        return self._make_extra(instances(), spacing) if self._make_extra else None
+        return Decoded(
+            voxels, labels, self._target.extra_map(instances, spec.spacing), _points_in(labels, sample.pixels)
+        )
 
     def _vary(self, region: Region, name: object) -> Decoded:
         """A variant's tokens and its labels come from separate reads, so each read must give the same."""

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import ClassVar, Self
 
+import numpy as np
 from pydantic import model_validator
 
 from maskwright.errors import MaskwrightError
@@ -17,6 +18,7 @@ CARD_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 _COLOR = re.compile("#[0-9a-fA-F]{6}")
 _DTYPE = re.compile("float|u?int(8|16|32|64)")
+_RANGE_IN_DEVIATIONS = 3
 
 
 class Card(Record):
@@ -36,6 +38,16 @@ class Card(Record):
     turn: bool = False
     """Whether it trained on turned images."""
 
+    def migrated(self, stored_format: int) -> Self:
+        """Format 1 has no value range, so it is estimated from the mean and the deviation."""
+        if stored_format > 1:
+            return self
+        mean, reach = np.array(self.mean), _RANGE_IN_DEVIATIONS * np.array(self.std)
+        ends = np.array([(mean - reach).min(), (mean + reach).max()])
+        if self.bands.dtype != "float":
+            ends = ends.clip(np.iinfo(self.bands.dtype).min, np.iinfo(self.bands.dtype).max)
+        return self.replace(value_range=tuple(ends.tolist()))
+
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
         return cls.load(folder / CARD_FILE)
@@ -44,11 +56,6 @@ class Card(Record):
     def channels(self) -> int:
         """Of the network's input."""
         return channels_of(self.model, self.bands)
-
-    @property
-    def outputs(self) -> int:
-        """The network's channels: a logit for each class, and one for the depth if it learns objects."""
-        return len(self.classes) + self.model.objects
 
     @model_validator(mode="after")
     def _check(self) -> Self:

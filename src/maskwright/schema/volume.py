@@ -49,7 +49,7 @@ class Scan(Record):
     """For each band, evenly spread quantiles of its values under the label."""
     across: tuple[tuple[int, float, float], ...] = ()
     """Each code of the label, with the mean and the deviation of its columns as fractions of the width."""
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     """Where headers disagree, with the reading that was taken."""
     label_was_resampled: bool = False
 

@@ -16,9 +16,10 @@ from maskwright.objects.finding import ObjectFinder
 from maskwright.objects.scratch import Scratch
 from maskwright.prediction.masks import Part, Prediction, Wanted, mask_parts
 from maskwright.prediction.predictor import Predictor
+from maskwright.rasters.base import Raster
 from maskwright.rasters.display.previews import photo_for, start_preview
 from maskwright.rasters.labels import stored_codes
-from maskwright.rasters.raster import Raster, open_raster
+from maskwright.rasters.raster import open_raster
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.volume_rasters import VolumeRaster, on_grid_of
 from maskwright.schema.catalog import Notes
@@ -47,7 +48,7 @@ class _Asked(NamedTuple):
     def mask(self, predictor: Predictor, predictions: Iterable[Prediction], image: Raster) -> Iterator[Part]:
         """With all that the labels' scores need."""
         wanted = Wanted(objects=self.target.has_instances)
-        parts = mask_parts(predictions, image, predictor.card, predictor.caution, wanted)
+        parts = mask_parts(predictions, image, predictor.card, predictor.postprocessing, wanted)
         return (_without(self.unscored, part) for part in parts)
 
 
@@ -202,5 +203,5 @@ def _with_objects(
 def _tell_of_move(mask: VolumeRaster, notes: Notes) -> None:
     if mask.was_resampled:
         notes.assume("Predictions on another grid than their labels are resampled to it, by position.")
-    for warning in mask.doubts:
+    for warning in mask.warnings:
         notes.warn("geometry", warning, mask.path)

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from maskwright.prediction.masks import Prediction
-from maskwright.rasters.raster import Raster
+from maskwright.rasters.base import Raster
 from maskwright.rasters.regions import number_regions
 from maskwright.rasters.volume_rasters import shape_of
 from maskwright.schema.classes import IGNORE

@@ -24,8 +24,8 @@ from maskwright.prediction.outputs.of_masks import AreaOutput, ConfidenceOutput,
 from maskwright.prediction.outputs.of_objects import CountTable, NumberedOutput, ObjectPolygonOutput, ObjectTable
 from maskwright.prediction.predictor import Predictor
 from maskwright.prediction.value_ranges import Remarks, remarks_in_words
+from maskwright.rasters.base import Raster
 from maskwright.rasters.composed import open_image
-from maskwright.rasters.raster import Raster
 from maskwright.rasters.writing import mask_suffix
 from maskwright.schema.card import refuse_volumes
 from maskwright.schema.scores import is_flagged
@@ -67,7 +67,7 @@ class Answerer:
     """Any number of threads may ask. They take turns at the model, and decode and encode meanwhile."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self.card, self.caution, self._predictor = predictor.card, predictor.caution, predictor
+        self.card, self.postprocessing, self._predictor = predictor.card, predictor.postprocessing, predictor
         self._model_thread = ThreadPoolExecutor(1)
 
     def _for_request(self, client_left: threading.Event) -> Predictor:
@@ -84,13 +84,13 @@ class Answerer:
         upload: IO[bytes],
         name: str,
         kind: Kind,
-        caution: Caution,
+        postprocessing: Caution,
         spacing: tuple[float, ...],
         client_left: threading.Event,
     ) -> File | Figures:
         """Once `client_left` is set, the work ends before the next tile."""
         _check_awaited(client_left)
-        caution.check(self.card.classes)
+        postprocessing.check(self.card.classes)
         if kind == "polygons":
             refuse_volumes(self.card, "Polygons")
         voxel, pixel = spacing_for(self.card, spacing)
@@ -101,15 +101,15 @@ class Answerer:
             try:
                 with upload_limits(), open_image([path], spacing=voxel) as image:
                     image.pixel_size = pixel or image.pixel_size
-                    fill = partial(self._feed, self._for_request(client_left), image, caution)
+                    fill = partial(self._feed, self._for_request(client_left), image, postprocessing)
                     return self._figures(image, fill) if kind == "json" else self._file(image, fill, _FILES[kind])
             except FileError as error:
                 raise type(error)("The image", error.cause.replace(folder, "")) from None
 
-    def _feed(self, predictor: Predictor, image: Raster, caution: Caution, outputs: list[Any]) -> list[str]:
+    def _feed(self, predictor: Predictor, image: Raster, postprocessing: Caution, outputs: list[Any]) -> list[str]:
         seen: Remarks = []
         wanted = Wanted.by_any(output.wanted for output in outputs)
-        feed(outputs, mask_parts(predictor.parts(image, seen), image, self.card, caution, wanted))
+        feed(outputs, mask_parts(predictor.parts(image, seen), image, self.card, postprocessing, wanted))
         return [text.replace(str(image.path), "the image") for text in remarks_in_words(seen, self.card)]
 
     def _file(self, image: Raster, fill: _Fill, kind: type[FileOutput]) -> File:

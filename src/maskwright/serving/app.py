@@ -92,7 +92,7 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
     app = FastAPI(title="Maskwright", version="1", docs_url=None, redoc_url=None, responses=faults)
     add_gate(app, token)
     guarded = [Depends(HTTPBearer())] if token else []  # For the description. The gate checks the token.
-    workers, card, usual = ThreadPoolExecutor(_AT_ONCE), answerer.card, answerer.caution
+    workers, card, usual = ThreadPoolExecutor(_AT_ONCE), answerer.card, answerer.postprocessing
     sides = f"{_SIDE}(,{_SIDE}){{2}}" if card.model.volume else f"{_SIDE}(,{_SIDE})?"
 
     @app.exception_handler(RequestValidationError)
@@ -161,10 +161,10 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
         name = image.filename or "image"
         kind: Kind = output or ("json" if request.headers.get("accept") == "application/json" else "mask")
         try:
-            caution = Caution(usual.threshold if threshold is None else threshold, min_size)
+            postprocessing = Caution(usual.threshold if threshold is None else threshold, min_size)
             with _watching(request) as client_left:
                 voxel = parse_spacing(spacing or None)
-                work = workers.submit(answerer.answer, image.file, name, kind, caution, voxel, client_left)
+                work = workers.submit(answerer.answer, image.file, name, kind, postprocessing, voxel, client_left)
                 answer = await asyncio.wrap_future(work)
         except MaskwrightError as error:
             status = (

@@ -23,7 +23,7 @@ def diverged(what: str, run: Run, step: int) -> MaskwrightError:
 def out_of_memory(run: Run, step: int, stage: Stage, family: Family, micro_batch: int | None) -> MaskwrightError:
     at_once = micro_batch or math.ceil(stage.batch / kit.world_size())
     fewer = at_once // 2
-    if stage.kind == "head" or fewer < family.least_batch(stage):
+    if stage.is_on_tokens or fewer < family.least_batch(stage):
         remedy = "train into another --out with a smaller model.tile or stages.NAME.crop (--set)."
     else:
         remedy = f"go on with fewer crops at once: {command_line('resume', run.folder, micro_batch=fewer)}"

@@ -15,7 +15,7 @@ from maskwright.models.segmenter import Segmenter
 from maskwright.runs.folder import Run
 from maskwright.sampling.crops import CropSampler, Source, pixel_sources
 from maskwright.sampling.features import FeatureStore
-from maskwright.sampling.filling import filled, near_own_labels
+from maskwright.sampling.filling import near_own_labels, with_pseudo_labels
 from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
 from maskwright.sampling.token_pool import TokenPool
 from maskwright.sampling.views import View, class_counts, labelled_tiles, views_in_order
@@ -44,8 +44,8 @@ class Feeds:
         self._cache = ArrayCache()
         self._features: FeatureStore | None = None
         self._views_by_split: dict[tuple[str, ...], list[View]] = {}
-        self._filled: tuple[list[View], list[View]] = [], []
-        """The last views that were filled, before and after."""
+        self._pseudo_labelled: tuple[list[View], list[View]] = [], []
+        """The last views that got pseudo-labels, before and after."""
         self.pixels = PixelStore(catalog, self._cache, custom_augment(options, catalog), plan.seed)
         self.validation_tiles = list(islice(self._tiles_to_validate(), plan.validation_tiles))
 
@@ -60,16 +60,12 @@ class Feeds:
     def samples(self, stage: Stage) -> tuple[Sample, ...]:
         return self._catalog.split(*_splits(stage))
 
-    def uses_cached_tokens(self, stage: Stage) -> bool:
-        """Whether the model has tokens, and the stage leaves them as they are."""
-        return self._model.family.has_tokens and stage.kind != "whole"
-
     def batches(self, stage: Stage, start: int) -> Batches:
         """This process's batches, from the stage's step `start` on. Every process must call."""
         seed = (self._plan.seed, [planned.name for planned in self._plan.stages].index(stage.name))
         share = kit.shard(range(stage.batch))
         steps = range(start, stage.steps)
-        if stage.kind == "head":
+        if stage.is_on_tokens:
             pool = self._token_pool(stage)
             places = np.array(share)
             drawn = (pool.draw(np.random.default_rng([*seed, step]), stage.batch, places) for step in steps)
@@ -101,7 +97,7 @@ class Feeds:
             return self._model.context(tokens.to(device)[None])
 
     def _sources(self, stage: Stage) -> list[Source]:
-        if self.uses_cached_tokens(stage):
+        if self._model.family.uses_cached_tokens(stage):
             return [self._with_context(view) for view in self._encoded_views(stage, most=self._plan.detail_views)]
         self._features, self._views_by_split = None, {}  # The encoder is about to change.
         self._model.forget_byte_grids()
@@ -142,12 +138,15 @@ class Feeds:
             return views
         # A map is of the very scene that is filled, and its small classes gain from all of the guesses as they are.
         is_for_other_images = not any(sample.cut or sample.side for sample in self._catalog.samples)
-        if self._filled[0] != views:
+        if self._pseudo_labelled[0] != views:
             features, card = self._feature_store(), self._model.card
-            self._filled = views, filled(views, self.pixels, features, card, by_area=is_for_other_images)
-        if stage.kind == "head" and is_for_other_images:
-            return [near_own_labels(view, self.pixels, self._model.card) for view in self._filled[1]]
-        return self._filled[1]
+            self._pseudo_labelled = (
+                views,
+                with_pseudo_labels(views, self.pixels, features, card, by_area=is_for_other_images),
+            )
+        if stage.is_on_tokens and is_for_other_images:
+            return [near_own_labels(view, self.pixels, self._model.card) for view in self._pseudo_labelled[1]]
+        return self._pseudo_labelled[1]
 
     def _views_with_own_labels(self, stage: Stage, most: int | None) -> list[View]:
         """`most` counts those of the training images. Validation images get as many for their size."""

@@ -11,7 +11,6 @@ import numpy as np
 from maskwright import kit
 from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter
-from maskwright.models.targets import target_of
 from maskwright.planning.pacing import open_ended
 from maskwright.runs.folder import Run, is_saved
 from maskwright.sampling.batch import Batch
@@ -94,7 +93,7 @@ class Loop:
     def _pace_views(self) -> None:
         """Encode for the time that was planned, however many views that makes."""
         pacer = self._pacer
-        if pacer is None or not pacer.pace.sets_views(self.plan) or self.plan.stages[0].kind == "whole":
+        if pacer is None or not pacer.pace.sets_views(self.plan) or self.plan.stages[0].is_end_to_end:
             return
         pace, started = pacer.pace, pacer.elapsed()
         with self._explaining_failures(self.plan.stages[0]):
@@ -140,7 +139,7 @@ class Loop:
         split = (micro_batches(batch, most, least) for batch in chain([first], batches))
         return _ReadyStage(start, steps, split)
 
-    def _take_steps(self, ready: _ReadyStage, course: Course, profiler: Profiler, log: _Log) -> int:
+    def _take_steps(self, ready: _ReadyStage, schedule: Course, profiler: Profiler, log: _Log) -> int:
         """Gives the number of the signal that any process got, or 0. It ends the stage early, with a checkpoint."""
         start, steps, batches = ready
         assert steps.optimizer is not None
@@ -148,24 +147,24 @@ class Loop:
         stop_request = StopRequest()
         vote = StopVote(stop_request)
         note = ""
-        title = course.stage.name.capitalize()
-        with handling(stop_request), progress(title, course.stage.steps, done=start) as advance:
+        title = schedule.stage.name.capitalize()
+        with handling(stop_request), progress(title, schedule.stage.steps, done=start) as advance:
             for done, batch_parts in enumerate(profiler.timed(batches), start + 1):
-                lr = course.lr(done - 1)
+                lr = schedule.lr(done - 1)
                 kit.set_rate(steps.optimizer, lr)
                 with profiler.step:
                     result = steps.train(*batch_parts)
                 state.loss.update(result.loss, result.weight)
                 state.step += 1
-                is_just_fixed = course.after_step()
+                is_just_fixed = schedule.after_step()
 
                 score = None
-                if course.validates(done):
+                if schedule.validates(done):
                     with profiler.validation:
-                        score = self._validate(course.stage)
-                    course.after_validation()
-                is_last = done == course.stage.steps
-                if is_last or score is not None or course.logs(done):
+                        score = self._validate(schedule.stage)
+                    schedule.after_validation()
+                is_last = done == schedule.stage.steps
+                if is_last or score is not None or schedule.logs(done):
                     loss = state.mean_loss()
                     state.loss.reset()
                     log.write(state.step, loss, lr, score)
@@ -174,10 +173,10 @@ class Loop:
                 is_milestone = is_last or is_just_fixed or score is not None
                 if stopping or is_milestone or state.step % self.plan.checkpoint_every == 0:
                     with profiler.saving:
-                        self._checkpoint(course.stage, score)
+                        self._checkpoint(schedule.stage, score)
                 if stopping or is_last:
                     break
-                advance(note, total=course.stage.steps)
+                advance(note, total=schedule.stage.steps)
         return vote.now()
 
     def _checkpoint(self, stage: Stage, score: float | None) -> None:
@@ -189,11 +188,11 @@ class Loop:
     def _objective(self, stage: Stage) -> Objective:
         """A token head keeps its own loss, since a user's expects maps."""
         return make_objective(
-            target_of(self.model.card),
+            self.model.target,
             stage,
             np.sum([sample.pixels for sample in self.feeds.samples(stage)], axis=0),
             self.model.device,
-            custom=None if stage.kind == "head" else self.options.loss,
+            custom=None if stage.is_on_tokens else self.options.loss,
             teacher_weight=self.plan.teacher.weight if self.plan.teacher else None,
         )
 
@@ -219,7 +218,7 @@ class Loop:
         best, last = self.state.best_score, self.state.score
         if best is None or last is None:
             return
-        tunes_encoder = start > 0 and stage.kind == "whole" and self.model.family.has_tokens
+        tunes_encoder = start > 0 and self.model.family.recomputes_tokens(stage)
         is_clear = len(self.feeds.validation_tiles) >= _TRUSTED_TILES and best > last + _CLEAR_LEAD
         is_from_before_tuning = tunes_encoder and self.state.best_step() <= start
         if is_clear or is_from_before_tuning or (tunes_encoder and best > last):

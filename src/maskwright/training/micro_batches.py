@@ -30,7 +30,7 @@ def most_at_once(
     model: Segmenter, stage: Stage, objective: Objective, precision: Precision, batch: Batch, *, asked: int | None
 ) -> int | None:
     """The size of a micro-batch, or None for the whole batch. A head's tokens always fit."""
-    if stage.kind == "head":
+    if stage.is_on_tokens:
         return None
     if asked is None and model.device.type == "cuda":
         return fit_micro_batch(model, stage, objective, precision, batch)

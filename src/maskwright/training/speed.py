@@ -22,16 +22,15 @@ from maskwright.planning.normalisation import card_of
 from maskwright.prediction.predictor import Predictor
 from maskwright.prediction.rate import seconds_per_image
 from maskwright.sampling.batch import Batch
-from maskwright.sampling.crops import Crops, pixel_sources
+from maskwright.sampling.crops import CropSampler, pixel_sources
 from maskwright.sampling.features import FeatureStore
-from maskwright.sampling.patches import Patches
 from maskwright.sampling.pixels import PixelStore
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Augment, ModelSpec, Precision, Stage
 from maskwright.schema.profile import Size
 from maskwright.support.cache import ArrayCache
 from maskwright.training.loader import CropFeed, custom_augment, loader_workers, pinned
-from maskwright.training.losses import default_objective, with_depths
+from maskwright.training.losses import make_objective
 from maskwright.training.micro_batches import micro_batches, most_at_once
 from maskwright.training.options import Options
 from maskwright.training.stage import make_steps
@@ -142,8 +141,7 @@ class MeasuredSpeed:
         return seconds / kit.world_size() + _TILE_OVERHEAD
 
     def _time_step(self, model: Segmenter, stage: Stage) -> float:
-        objective = default_objective(stage, np.ones(len(self._catalog.classes)), self._device)
-        objective = with_depths(objective)
+        objective = make_objective(model.target, stage, np.ones(len(self._catalog.classes)), self._device)
         batch_at = self._token_batches(model, stage) if stage.is_on_tokens else self._crop_batches(model, stage)
         most = most_at_once(model, stage, objective, self._precision, batch_at(0), asked=self._options.micro_batch)
         least = model.family.least_batch(stage)
@@ -188,14 +186,10 @@ class MeasuredSpeed:
         labelled = [sample for sample in self._catalog.split("train") if sample.pixels.any()]
         largest_share = range(max(math.ceil(stage.batch / kit.world_size()), model.family.least_batch(stage)))
         spec = model.card.model
-        if stage.patch:
-            patches = Patches(labelled[:_PROBED_BLOCKS], self._store, spec, Augment(), stage.patch, seed=(0,))
-            return CropFeed(patches, stage.batch, largest_share).__getitem__
-
         sources = pixel_sources(labelled[:_PROBED_BLOCKS])[:_PROBED_BLOCKS]
         if model.family.uses_cached_tokens(stage):
             rows, columns = token_grid(spec, spec.tile, spec.tile)
             context = np.full((rows * CELLS, columns * CELLS, len(model.card.classes)), -1, np.float16)
             sources = [replace(source, context=context) for source in sources]
-        crops = Crops(sources, self._store, model.card, Augment(), stage.crop, seed=(0,))
+        crops = CropSampler(sources, self._store, model.card, Augment(), stage.crop_shape, seed=(0,))
         return CropFeed(crops, stage.batch, largest_share).__getitem__

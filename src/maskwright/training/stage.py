@@ -27,7 +27,7 @@ class _Inputs(NamedTuple):
 
 def _unpack(batch: Batch) -> tuple[_Inputs, Truth, None]:
     """Inputs, target and ids, as the kit wants them."""
-    return _Inputs(batch.pixels, batch.tokens, batch.context), Truth(batch.labels, batch.teacher, batch.depths), None
+    return _Inputs(batch.pixels, batch.tokens, batch.context), Truth(batch.labels, batch.teacher, batch.extra), None
 
 
 class _OnPixels(nn.Module):
@@ -82,7 +82,7 @@ def make_steps(
     Every process must call, unless the step is to run `alone`.
     """
     model.family.freeze(model, stage)
-    trained: nn.Module = _OnTokens(model) if stage.kind == "head" else _OnPixels(model)
+    trained: nn.Module = _OnTokens(model) if stage.is_on_tokens else _OnPixels(model)
     trained.train()
     if kit.world_size() > 1 and not alone:
         # Looking for unused weights also keeps the buckets fixed, so sums have one order before and after a resume.

@@ -49,7 +49,7 @@ class TrainingState:
         self._run = run
         self._plan = plan
         self._card = model.card
-        self._weights = _changing_parts(model, plan)
+        self._weights = nn.ModuleDict(model.family.checkpointed_parts(model, plan))
         self._stage = _StageState()
         self._objects = {"model": self._weights, "stage": self._stage, "loss": self.loss, "random": kit.RandomState()}
         self._checkpoints = kit.Checkpoints(run.checkpoints, keep=_KEPT_CHECKPOINTS)
@@ -125,13 +125,3 @@ class TrainingState:
     def load_best_weights(self) -> int:
         """Gives the step that they are from."""
         return kit.restore(self._checkpoints.best_path, {"model": self._weights}, strict=True).step
-
-
-def _changing_parts(model: Segmenter, plan: Plan) -> nn.ModuleDict:
-    """The model, less the parts that keep their downloaded weights through the whole plan."""
-    tuned = plan.init or any(stage.kind == "whole" for stage in plan.stages)
-    left_out = model.family.reloadable_parts if plan.model.pretrained and not tuned else ()
-    parts = nn.ModuleDict({name: part for name, part in model.named_children() if name not in left_out})
-    if left_out and plan.model.precision == "int8":
-        parts["byte_grids"] = model.token_encoder.byte_grids
-    return parts

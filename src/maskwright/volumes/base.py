@@ -74,7 +74,7 @@ class Volume:
     modality: str = ""
     patient: str = ""
     segments: tuple[Segment, ...] = ()
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     def load(self) -> np.ndarray:
         """[slices, rows, columns, bands], scaled as the header says."""

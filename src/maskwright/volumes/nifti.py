@@ -48,7 +48,7 @@ class Nifti(Volume):
             and header["qform_code"]
             and not are_same(self.grid, _grid(shape, header.get_qform(), unit))
         ):
-            self.doubts += ("A header has an sform and a qform that disagree. The sform is taken.",)
+            self.warnings += ("A header has an sform and a qform that disagree. The sform is taken.",)
 
     def _affine(self) -> np.ndarray:
         """Some programs put only directions into the sform, and leave the voxel's size to `pixdim`."""
@@ -57,9 +57,11 @@ class Nifti(Volume):
         if not sides.all() or np.allclose(steps, sides, rtol=_SAME_SIDE) or np.allclose(sides, 1):
             return affine
         if np.allclose(steps, 1):
-            self.doubts += ("A header's sform has voxels of 1 mm, and its pixdim has others. pixdim's size is taken.",)
+            self.warnings += (
+                "A header's sform has voxels of 1 mm, and its pixdim has others. pixdim's size is taken.",
+            )
             return affine * [*sides, 1]
-        self.doubts += ("A header's sform and pixdim give different sizes of a voxel. The sform's is taken.",)
+        self.warnings += ("A header's sform and pixdim give different sizes of a voxel. The sform's is taken.",)
         return affine
 
     def load(self) -> np.ndarray:

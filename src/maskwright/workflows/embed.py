@@ -14,6 +14,7 @@ from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import MaskwrightError, count
 from maskwright.models.families import family_of
 from maskwright.models.segmenter import find_model, load_segmenter
+from maskwright.models.targets import ClassTarget
 from maskwright.runs.history import find_record
 from maskwright.sampling.points import collect_points
 from maskwright.schema.card import Card, refuse_volumes
@@ -116,7 +117,7 @@ def _score_probe(rows: _Rows, classes: Classes) -> Scores:
     fitted = fitted[:: len(fitted) // _MOST_PROBE_ROWS + 1]
     classifier = kit.linear_probe(rows.features[fitted], rows.labels[fitted], num_classes=len(classes))
 
-    accumulator = ScoreAccumulator(classes)
+    accumulator = ScoreAccumulator(ClassTarget(classes))
     for batch in rows.numbers_in(split.held_out).split(_PROBE_BATCH):
         predicted = classifier(rows.features[batch].float()).argmax(1)
         accumulator.matrix.update(predicted, rows.labels[batch])

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from maskwright import kit
 from maskwright.datasets.for_model import read_for_model
-from maskwright.datasets.layout.path_words import SPLITS
 from maskwright.datasets.splits.selection import held_out_split, samples_of
 from maskwright.distributed.process_group import join_process_group
 from maskwright.errors import MaskwrightError, some
@@ -19,7 +18,7 @@ from maskwright.runs.history import find_record, model_to_score
 from maskwright.runs.record import DataRecord
 from maskwright.schema.card import Card
 from maskwright.schema.catalog import Catalog, DataOptions
-from maskwright.schema.sample import UNLABELLED, Sample
+from maskwright.schema.sample import SPLITS, UNLABELLED, Sample
 from maskwright.schema.scores import Scores
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples
@@ -89,7 +88,7 @@ def evaluate_model(
             accumulator = count_with(path, samples)
             scores = described(accumulator.scores(), path, samples, catalog, record)
         if scores.verdicts:
-            as_scored = scores.verdicts.as_scored.replace(**asdict(model_options.caution))
+            as_scored = scores.verdicts.as_scored.replace(**asdict(model_options.postprocessing))
             scores = scores.replace(verdicts=scores.verdicts.replace(as_scored=as_scored))
         table = request.per_image
         if table is not None:

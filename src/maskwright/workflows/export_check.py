@@ -28,10 +28,7 @@ def check_tiling(model: Segmenter, tiled: Any, catalog: Catalog | None) -> float
 
     def agreement(predictor: Predictor) -> float:
         parts = predictor.blend_array(pixels)
-        return (
-            sum(int((part.sums.argmax(0).numpy() == exported[part.window.slices]).sum()) for part in parts)
-            / exported.size
-        )
+        return sum(int((part.logits().argmax(0).numpy() == exported[part.box]).sum()) for part in parts) / exported.size
 
     exact, usual = (Predictor.of(model, torch.device("cpu"), precision) for precision in ("fp32", "auto"))
     found, (height, width) = agreement(exact), exported.shape

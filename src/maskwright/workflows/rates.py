@@ -10,7 +10,7 @@ from maskwright.models.backends import describe_device
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.measures import typical_size
 from maskwright.prediction.predictor import Predictor
-from maskwright.prediction.rate import seconds_per_image, seconds_per_volume
+from maskwright.prediction.rate import seconds_per_image
 from maskwright.runs.folder import Run
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.rate import Rate
@@ -28,7 +28,7 @@ def measure_rate(model: Segmenter, catalog: Catalog, device: torch.device) -> Ra
             scans = sorted((sample.scan for sample in training if sample.scan), key=lambda scan: math.prod(scan.shape))
             typical = scans[len(scans) // 2]
             slices, height, width = typical.shape
-            seconds = seconds_per_volume(predictor, volume.prepared_shape(typical))
+            seconds = seconds_per_image(predictor, volume.prepared_shape(typical))
         else:
             height, width = typical_size([(sample.height, sample.width) for sample in training])
             seconds = seconds_per_image(predictor, (height, width))

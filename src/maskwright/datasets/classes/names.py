@@ -121,9 +121,7 @@ def tell_of_class_file(path: Path, notes: Notes) -> None:
 
 def _warn_unless_unicode(path: Path, notes: Notes) -> None:
     if not is_unicode(path):
-        message = (
-            "This class file is not Unicode, and is read as Western European. If names look wrong, save it as UTF-8."
-        )
+        message = "This class file is read in an encoding that is a guess. If names look wrong, save it as UTF-8."
         notes.warn("classes", message, path)
 
 

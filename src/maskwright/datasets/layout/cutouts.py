@@ -9,7 +9,8 @@ import numpy as np
 from maskwright.datasets.layout.content import spread_over
 from maskwright.datasets.layout.looks import Look, look_of_region
 from maskwright.errors import FileError
-from maskwright.rasters.raster import Raster, open_raster
+from maskwright.rasters.base import Raster
+from maskwright.rasters.raster import open_raster
 from maskwright.rasters.regions import opaque_in
 from maskwright.schema.catalog import Notes
 from maskwright.schema.mask_forms import Cutout

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from maskwright.datasets.shapes.features import fit_to_image
 from maskwright.errors import FileError
+from maskwright.rasters.base import Raster
 from maskwright.rasters.composed import open_image
-from maskwright.rasters.raster import Raster, grid_of, open_raster
+from maskwright.rasters.raster import grid_of, open_raster
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.sample import Label, Sources
 from maskwright.volumes.positions import are_same

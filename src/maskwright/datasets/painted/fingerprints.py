@@ -8,8 +8,8 @@ from pathlib import Path
 
 from maskwright.datasets.layout.listing import is_picture, list_files
 from maskwright.errors import FileError
+from maskwright.rasters.base import Raster
 from maskwright.rasters.composed import open_image
-from maskwright.rasters.raster import Raster
 from maskwright.schema.painting import Fingerprint
 
 _CHUNK = 1 << 20

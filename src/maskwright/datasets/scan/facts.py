@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from maskwright.rasters.base import Raster
 from maskwright.rasters.labels import Kind, convert, mask_kind
-from maskwright.rasters.raster import Raster
 from maskwright.schema.bands import Bands
 from maskwright.schema.classes import MOST_CLASSES, TRANSPARENT, Reading
 from maskwright.schema.sample import Digest, Label, Sources

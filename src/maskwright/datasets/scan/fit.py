@@ -4,8 +4,8 @@ from pathlib import Path
 
 from maskwright.datasets.shapes.features import fit_to_image
 from maskwright.errors import FileError
+from maskwright.rasters.base import Raster
 from maskwright.rasters.placement import MOST_SHIFT, crs_remark, shift_on_map
-from maskwright.rasters.raster import Raster
 from maskwright.schema.sample import Label
 from maskwright.schema.window import blocks
 

@@ -17,9 +17,11 @@ from maskwright.datasets.scan.statistics import ImageStatistics
 from maskwright.datasets.scan.volumes import VolumeStatistics
 from maskwright.datasets.shapes.features import has_map_features
 from maskwright.errors import FileError
+from maskwright.rasters.base import Raster
 from maskwright.rasters.composed import open_image
+from maskwright.rasters.gdal_files import mask_side_file
 from maskwright.rasters.images import band_count, band_positions, from_side_files, value_type
-from maskwright.rasters.raster import Raster, content_digest, has_side_file, mask_side_file, open_raster
+from maskwright.rasters.raster import content_digest, has_side_file, open_raster
 from maskwright.rasters.sample_reader import SampleReader
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.bands import Bands

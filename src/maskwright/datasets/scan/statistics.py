@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 
 from maskwright.datasets.scan.facts import ImageFacts
+from maskwright.rasters.base import Raster
 from maskwright.rasters.gaps import non_values
 from maskwright.rasters.images import band_count, value_type
 from maskwright.rasters.placement import footprint_of
 from maskwright.rasters.ranges import band_ranges, on_grid
-from maskwright.rasters.raster import Raster
 from maskwright.rasters.scaling import scaling_of
 from maskwright.rasters.volume_rasters import VolumeRaster
 from maskwright.schema.window import Window

@@ -50,6 +50,6 @@ class VolumeStatistics:
             lows=np.percentile(np.nan_to_num(bands), _LOW_PERCENT, axis=1).tolist(),
             foreground=np.quantile(foreground, _QUANTILES, axis=0).T.tolist() if len(foreground) else (),
             across=tuple(self._across()),
-            doubts=tuple(dict.fromkeys([*image.doubts, *label.doubts])),
+            warnings=tuple(dict.fromkeys([*image.warnings, *label.warnings])),
             label_was_resampled=image.was_resampled or label.was_resampled,
         )

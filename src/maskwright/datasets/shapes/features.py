@@ -11,8 +11,9 @@ from maskwright.datasets.shapes import outlines
 from maskwright.datasets.shapes.base import small_over_large
 from maskwright.datasets.shapes.fields import Row
 from maskwright.errors import FileError
+from maskwright.rasters.base import Raster
+from maskwright.rasters.gdal_files import gdal
 from maskwright.rasters.placement import parse_crs
-from maskwright.rasters.raster import Raster, gdal
 from maskwright.schema.sample import Label, Shape
 
 LONGITUDE_LATITUDE = "EPSG:4326"

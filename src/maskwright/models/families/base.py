@@ -165,8 +165,8 @@ class Family(ABC):
     # Building and running. `pixels` are normalised, and of any size.
 
     @abstractmethod
-    def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
-        """New modules. With `load`, they get the pretrained weights that the spec asks for."""
+    def build(self, card: Card, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
+        """New modules, which end in so many `outputs`. With `load`, they get the pretrained weights that the spec asks for."""
 
     @abstractmethod
     def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:

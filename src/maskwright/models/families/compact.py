@@ -37,7 +37,7 @@ class CompactFamily(NetworkFamily):
     def padding(self) -> Padding:
         return Padding(multiple=16)
 
-    def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, card: Card, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.networks.compact import Compact
 
         encoder = str(self.spec.encoder)
@@ -45,7 +45,7 @@ class CompactFamily(NetworkFamily):
         if not encoder.startswith("resnet"):
             raise MaskwrightError("The head compact needs a ResNet, such as resnet18.")
         weights = weights_file(self.repository()) if load and self.spec.pretrained else None
-        return Parts(network=Compact(encoder, card.channels, card.outputs, weights))
+        return Parts(network=Compact(encoder, card.channels, outputs, weights))
 
     def frozen_parts(self, model: Segmenter, stage: Stage) -> list[nn.Module]:
         frozen = super().frozen_parts(model, stage)

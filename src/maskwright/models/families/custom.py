@@ -30,7 +30,7 @@ class CustomFamily(NetworkFamily):
     def can_learn_objects(self) -> bool:
         return False
 
-    def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, card: Card, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from torch import nn
 
         if custom is not None and not isinstance(custom, nn.Module):

@@ -49,13 +49,13 @@ class SmpFamily(NetworkFamily):
     def padding(self) -> Padding:
         return _PADDINGS.get(str(self.spec.head), Padding())
 
-    def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, card: Card, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.networks.smp import SmpNetwork
 
         decoder, encoder = str(self.spec.head), str(self.spec.encoder)
         require_timm_encoder(encoder)
         weights = weights_file(self.repository()) if load and self.spec.pretrained else None
-        return Parts(network=SmpNetwork(decoder, encoder, card.channels, card.outputs, weights))
+        return Parts(network=SmpNetwork(decoder, encoder, card.channels, outputs, weights))
 
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
         _image, _half_size, *deeper = super().feature_maps(model, pixels)

@@ -24,10 +24,10 @@ class TinyFamily(Family):
         """It trains alone on thin structures, which cross-entropy hardly feels. So Dice counts double."""
         return Recipe(DETAIL_STAGE.replace(crop=DETAIL_CROP, dice=2.0), is_small=True, grows=True)
 
-    def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, card: Card, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.networks.detail import Detail
 
-        return Parts(detail=Detail(card.channels, card.outputs, self.spec.detail))
+        return Parts(detail=Detail(card.channels, outputs, self.spec.detail))
 
     def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
         return _detail(model)(pixels)

@@ -56,7 +56,7 @@ class TransformerFamily(Family):
     def build_head(self, classes: int) -> nn.Module:
         """From tokens to logits for their cells."""
 
-    def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, card: Card, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.encoders.base import band_mix
         from maskwright.models.networks.detail import Detail
 
@@ -66,7 +66,7 @@ class TransformerFamily(Family):
         return Parts(
             encoder=encoder_class(str(self.spec.encoder))(self.spec, mix, weights),
             head=self.build_head(classes),
-            detail=Detail(bands, card.outputs, self.spec.detail, context=classes) if self.spec.detail else None,
+            detail=Detail(bands, outputs, self.spec.detail, context=classes) if self.spec.detail else None,
         )
 
     def _pretrained_weights(self) -> Path:

@@ -37,13 +37,13 @@ class VolumetricFamily(Family):
         )
         return 2 if deepest_is_one_cell else 1
 
-    def build(self, card: Card, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, card: Card, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.networks.volumetric import Volumetric
 
         if self.spec.volume is None:
             raise MaskwrightError("tiny-3d needs volumes. For pictures, use --model tiny.")
         levels = levels_of(self.spec.volume.spacing, len(self.spec.detail))
-        return Parts(detail=Volumetric(card.channels, card.outputs, self.spec.detail, levels))
+        return Parts(detail=Volumetric(card.channels, outputs, self.spec.detail, levels))
 
     def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
         return model.get_submodule("detail")(pixels)

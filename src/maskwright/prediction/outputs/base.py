@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from maskwright.prediction.masks import Part, Wanted
-from maskwright.rasters.raster import Raster
+from maskwright.rasters.base import Raster
 from maskwright.schema.card import Card
 from maskwright.support.files import write_csv
 

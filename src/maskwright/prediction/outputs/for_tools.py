@@ -17,8 +17,8 @@ from PIL import Image
 from maskwright.prediction.masks import Part, Wanted
 from maskwright.prediction.outputs.base import FileOutput, JointOutput
 from maskwright.prediction.outputs.regions import Region, RegionFinder, written_classes
+from maskwright.rasters.base import Raster
 from maskwright.rasters.display.colors import palette
-from maskwright.rasters.raster import Raster
 from maskwright.schema.card import Card
 from maskwright.schema.classes import MODEL_MADE, rgb_as_hex
 from maskwright.support.names import relative_path

@@ -7,11 +7,11 @@ import numpy as np
 
 from maskwright.prediction.masks import Part, Wanted
 from maskwright.prediction.outputs.base import FeatureOutput, FileOutput, TableOutput
+from maskwright.rasters.base import Raster
 from maskwright.rasters.display.colors import colored, over_photo, palette
 from maskwright.rasters.display.legends import with_legend
 from maskwright.rasters.display.previews import Preview, photo_for, start_preview, write_picture
 from maskwright.rasters.measuring import AreaCounter, polygon_features
-from maskwright.rasters.raster import Raster
 from maskwright.rasters.side_files import write_place
 from maskwright.rasters.writing import mask_writer, raster_writer
 from maskwright.schema.card import Card

@@ -13,9 +13,9 @@ from maskwright.objects.units import ON_A_MAP, in_real_units
 from maskwright.prediction.masks import Part, Wanted
 from maskwright.prediction.outputs.base import FeatureOutput, FileOutput, TableOutput, rounded
 from maskwright.prediction.outputs.of_masks import OverlayOutput
+from maskwright.rasters.base import Raster
 from maskwright.rasters.display.colors import seams
 from maskwright.rasters.measuring import traced
-from maskwright.rasters.raster import Raster
 from maskwright.rasters.volume_rasters import shape_of
 from maskwright.rasters.writing import Write, raster_writer
 from maskwright.runs.ledger import NUMBERED_MASKS, numbered_suffix

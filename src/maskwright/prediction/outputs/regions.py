@@ -9,7 +9,7 @@ from scipy import ndimage
 from maskwright.errors import FileError
 from maskwright.models.targets import target_of
 from maskwright.prediction.masks import Part
-from maskwright.rasters.raster import Raster
+from maskwright.rasters.base import Raster
 from maskwright.rasters.regions import number_regions
 from maskwright.schema.card import Card
 from maskwright.schema.classes import Classes, has_sure_background
