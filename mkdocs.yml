@@ -21,6 +21,7 @@ nav:
       - guides/own-loop.md
   - Your data:
       - data.md
+      - spec.md
       - images.md
       - masks.md
       - shapes.md

@@ -9,11 +9,11 @@ import segmentation_models_pytorch as smp
 import torch
 import torch.nn.functional as F
 
-from maskwright.datasets.catalog import read_catalog
-from maskwright.rasters.images import read_pixels
-from maskwright.rasters.raster import open_raster
-from maskwright.rasters.sample_reader import SampleReader
-from maskwright.rasters.writing import write_mask
+from maskwright.data.reading import read_catalog
+from maskwright.io.images import read_pixels
+from maskwright.io.opening import open_raster
+from maskwright.io.sample_reader import SampleReader
+from maskwright.io.writing import write_mask
 from maskwright.schema.catalog import DataOptions
 
 CROP, BATCH, RATE = 256, 4, 1e-3

@@ -10,8 +10,8 @@ from pathlib import Path
 from sets import timed
 
 import maskwright
-from maskwright.runs.record import DataRecord
-from maskwright.support.malloc import keep_freed_memory
+from maskwright.schema.run_record import DataRecord
+from maskwright.support.memory import keep_freed_memory
 
 
 def main() -> None:

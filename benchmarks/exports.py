@@ -9,12 +9,12 @@ import sets  # noqa: F401 (switches telemetry off)
 import torch
 
 from maskwright import MaskwrightError
-from maskwright.models.presets import PRESETS, find_preset
+from maskwright.inference.onnx_export import check_export, to_onnx
+from maskwright.models.families import PRESETS, find_preset
 from maskwright.models.segmenter import Segmenter
-from maskwright.onnx_export.graph import check_export, to_onnx
-from maskwright.schema.bands import Bands
-from maskwright.schema.card import Card
 from maskwright.schema.classes import Class, Classes
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.spec import Bands
 
 
 def untrained(name: str, **changes: object) -> Segmenter:
@@ -22,7 +22,7 @@ def untrained(name: str, **changes: object) -> Segmenter:
     torch.manual_seed(0)
     classes = Classes(items=[Class(name=str(n), value=n, color="#000000") for n in range(3)], table={})
     bands, spec = Bands(count=3, dtype="uint8", chosen=(0, 1, 2)), find_preset(name).replace(**changes)
-    model = Segmenter(Card(model=spec, classes=classes, bands=bands, mean=[100] * 3, std=[50] * 3))
+    model = Segmenter(ModelConfig(model=spec, classes=classes, bands=bands, mean=[100] * 3, std=[50] * 3))
     if model.detail:
         torch.nn.init.normal_(model.detail.out.weight, std=0.1)
     return model.eval()

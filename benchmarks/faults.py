@@ -16,8 +16,8 @@ from collections import Counter
 from pathlib import Path
 
 from maskwright import cli
+from maskwright.api.demo import write_scenes
 from maskwright.schema.plan import ModelSpec, Plan, Stage
-from maskwright.workflows.demo_data import write_scenes
 
 STAGE_STEPS = 8
 _STAGE = Stage(name="", kind="head", steps=STAGE_STEPS, batch=3, crop=32, rate=1e-3)

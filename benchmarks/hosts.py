@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 from faults import PLAN, finish, outcome, wait_for_step
 
-from maskwright.workflows.demo_data import write_scenes
+from maskwright.api.demo import write_scenes
 
 HOSTS = [f"maskwright-{os.getpid()}-{number}" for number in range(2)]
 

@@ -13,7 +13,7 @@ from unittest.mock import patch
 from sets import SETS
 
 import maskwright
-from maskwright.planning import on_tokens
+from maskwright.planning import frozen_encoder
 
 FEW_DETAIL_STEPS = 100
 WAYS = {
@@ -27,11 +27,11 @@ WAYS = {
 def measure(way: str, given: argparse.Namespace) -> str:
     chosen, run = SETS[given.set], given.out / f"{given.set}-{way.replace(' ', '-')}"
     train, test = chosen.link(given.data, given.out)
-    detail_steps = FEW_DETAIL_STEPS if way == "fine-tuned" else on_tokens._USEFUL_DETAIL_STEPS
+    detail_steps = FEW_DETAIL_STEPS if way == "fine-tuned" else frozen_encoder._USEFUL_DETAIL_STEPS
     with (
         tempfile.TemporaryDirectory() as cold,
         patch.dict(os.environ, MASKWRIGHT_CACHE=cold),
-        patch.object(on_tokens, "_USEFUL_DETAIL_STEPS", detail_steps),
+        patch.object(frozen_encoder, "_USEFUL_DETAIL_STEPS", detail_steps),
     ):
         result = maskwright.train(train, out=run, time=given.time, ignore=chosen.ignore, overwrite=True, **WAYS[way])
         tested = maskwright.evaluate(run, test, ignore=chosen.ignore)

@@ -18,13 +18,11 @@ from sets import timed, write_geotiff
 from stroke_sets import NAMES, Pair, Pool, forest, miou, stroke_from, strokes_on
 
 import maskwright
-from maskwright.datasets.painted.folder import PaintFolder
-from maskwright.painting.gallery import Gallery, key_of
-from maskwright.painting.ink import Ink
-from maskwright.painting.live import LiveModel
-from maskwright.painting.loading import new_fill
-from maskwright.painting.seeing import Seeing
-from maskwright.painting.store import Store
+from maskwright.apps.paint.gallery import Gallery, key_of
+from maskwright.apps.paint.live_model import FeatureCache, LiveModel
+from maskwright.apps.paint.rendering import Ink
+from maskwright.apps.paint.store import Store, new_fill
+from maskwright.data.formats.painting import PaintFolder
 from maskwright.schema.painting import Mark, Patch
 from maskwright.schema.window import Window
 
@@ -35,7 +33,7 @@ SPOT_SEEDS, SPOT_IMAGES, SPOTS = range(10), 10, 25
 class Session:
     """A painting of some images, without the page. Their class indices count from 0, and its numbers from 1."""
 
-    def __init__(self, pairs: list[Pair], classes: int, work: Path, seeing: Seeing | None = None) -> None:
+    def __init__(self, pairs: list[Pair], classes: int, work: Path, seeing: FeatureCache | None = None) -> None:
         self.pairs, self.keys = pairs, [key_of(f"{at:02}.png") for at in range(len(pairs))]
         (work / "images").mkdir(exist_ok=True)
         for at, pair in enumerate(pairs if seeing is None else ()):
@@ -44,7 +42,7 @@ class Session:
         self.store = Store(PaintFolder(Path(tempfile.mkdtemp(dir=work))), self.gallery)
         for _ in range(classes):
             self.store.add_class()
-        self.seeing = seeing or Seeing(self.gallery, torch.device("cpu"))
+        self.seeing = seeing or FeatureCache(self.gallery, torch.device("cpu"))
         self.model = LiveModel(self.store, Ink(self.store, self.gallery), self.seeing, None)
 
     def paint(self, at: int, strokes: np.ndarray) -> None:

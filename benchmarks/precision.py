@@ -13,8 +13,8 @@ import numpy as np
 
 import maskwright
 from maskwright.models import kernels
-from maskwright.runs.record import DataRecord
-from maskwright.support.malloc import keep_freed_memory
+from maskwright.schema.run_record import DataRecord
+from maskwright.support.memory import keep_freed_memory
 
 IMAGES = 12
 

@@ -19,15 +19,15 @@ from PIL import Image
 from sets import SETS
 
 import maskwright
-from maskwright.schema.card import Card
+from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.window import spans
-from maskwright.support.malloc import keep_freed_memory
+from maskwright.support.memory import keep_freed_memory
 
 ROUNDS = 3
 
 
 @torch.no_grad()
-def with_monai(module: torch.nn.Module, card: Card, images: list[torch.Tensor]) -> None:
+def with_monai(module: torch.nn.Module, card: ModelConfig, images: list[torch.Tensor]) -> None:
     for image in images:
         sides = [spans(side, card.model.tile, card.model.overlap) for side in image.shape[2:]]
         tile = [own[0][1] for own in sides]
@@ -46,7 +46,7 @@ def main(data: Path, work: Path) -> None:
     maskwright.export(run, out=models["ONNX Runtime, int8"], int8=True)
     paths = sorted(test.rglob("*.jpg"))
     images = [torch.tensor(np.array(Image.open(path)))[None].permute(0, 3, 1, 2).float() for path in paths]
-    module, card = maskwright.load(run).module, Card.load(work / "run" / "model" / "model.json")
+    module, card = maskwright.load(run).module, ModelConfig.load(work / "run" / "model" / "model.json")
     times = {name: [] for name in ("MONAI", *models)}
     for _ in range(ROUNDS):
         for name, seconds in times.items():

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 import maskwright
-from maskwright.datasets.catalog import read_catalog
+from maskwright.data.reading import read_catalog
 from maskwright.schema.catalog import DataOptions
 from maskwright.scoring.intervals import intervals, overall
 

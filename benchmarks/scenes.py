@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from sets import timed, write_geotiff
 
-from maskwright.workflows.demo_data import scene, write_scenes
+from maskwright.api.demo import scene, write_scenes
 
 SIZES = ((64, 64), (4096, 4096), (16384, 16384), (512, 200_000))
 

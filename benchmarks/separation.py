@@ -17,19 +17,18 @@ from scipy import ndimage
 from sets import nuclei
 from skimage import measure, segmentation
 
+from maskwright.inference.watershed import InstanceFinder
+from maskwright.io.raster import ArrayRaster
 from maskwright.models.families.base import hidden_matrices
 from maskwright.models.networks.detail import Detail
-from maskwright.models.targets import distance_loss
-from maskwright.objects.depths import LEVELS, depths_of
-from maskwright.objects.finding import ObjectFinder
-from maskwright.rasters.base import ArrayRaster
-from maskwright.scoring.objects import Numbers, ObjectMatcher
-from maskwright.training.muon import Muon
+from maskwright.models.targets import LEVELS, distance_loss, distance_map
+from maskwright.scoring.matching import InstanceMatcher, Numbers
+from maskwright.training.optimizers import Muon
 
 STEPS, BATCH, CROP, RATE = 700, 8, 64, 1.5e-2
 OFFSET_UNIT = 10
-LEAST_VOTES = 15
-LEAST_SEED = 8
+MIN_VOTES = 15
+MIN_SEED = 8
 
 
 class Way(NamedTuple):
@@ -42,7 +41,7 @@ class Way(NamedTuple):
 
 
 def grown(seeds: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    seeds = seeds * (np.bincount(seeds.ravel())[seeds] >= LEAST_SEED)
+    seeds = seeds * (np.bincount(seeds.ravel())[seeds] >= MIN_SEED)
     return segmentation.watershed(np.zeros(inside.shape), seeds, mask=inside)
 
 
@@ -59,7 +58,7 @@ def by_votes(inside: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     rows, columns = (aim[inside].clip(0, side - 1) for aim, side in zip(aims, inside.shape, strict=True))
     votes = np.zeros(inside.shape)
     np.add.at(votes, (rows, columns), 1)
-    centres = measure.label(9 * ndimage.uniform_filter(votes, 3) >= LEAST_VOTES)
+    centres = measure.label(9 * ndimage.uniform_filter(votes, 3) >= MIN_VOTES)
     nearest = ndimage.distance_transform_edt(centres == 0, return_distances=False, return_indices=True)
     numbers = np.zeros(inside.shape, int)
     numbers[inside] = centres[tuple(nearest)][rows, columns]
@@ -68,7 +67,7 @@ def by_votes(inside: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 def by_depth(inside: np.ndarray, logits: np.ndarray) -> np.ndarray:
     image = ArrayRaster(inside.view(np.uint8))
-    with ObjectFinder(image, background=0) as finder:
+    with InstanceFinder(image, background=0) as finder:
         finder.add(image.whole, inside, (LEVELS * torch.tensor(logits[0]).sigmoid()).round().numpy())
         finder.find()
         return np.concatenate([numbers for *_, numbers in finder.strips()])
@@ -86,7 +85,7 @@ WAYS = {
         by_votes,
     ),
     "Depth": Way(
-        lambda numbers: depths_of(numbers)[None],
+        lambda numbers: distance_map(numbers)[None],
         lambda logits, depths, inside: 4 * distance_loss(logits[:, 0], depths[:, 0], inside),
         by_depth,
     ),
@@ -126,7 +125,7 @@ def trained(way: Way, pairs: list[Pair]) -> Detail:
 def f1(truths: list[np.ndarray], found: list[np.ndarray]) -> float:
     counts = []
     for both in zip(truths, found, strict=True):
-        matcher = ObjectMatcher()
+        matcher = InstanceMatcher()
         matcher.add(*(Numbers(numbers, (numbers > 0).astype(np.int16)) for numbers in both))
         counts.append(matcher.match().counts())
     return 2 * sum(one.matched for one in counts) / sum(one.true + one.predicted for one in counts)

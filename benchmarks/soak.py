@@ -11,7 +11,7 @@ import psutil
 from sets import write_geotiff
 
 import maskwright
-from maskwright.workflows.demo_data import scene
+from maskwright.api.demo import scene
 
 
 def soak(work: Path, images: int, steps: int) -> dict[int, tuple[float, int]]:

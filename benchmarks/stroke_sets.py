@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from sets import SETS, nuclei
 
-from maskwright.datasets.catalog import read_catalog
-from maskwright.rasters.sample_reader import SampleReader
+from maskwright.data.reading import read_catalog
+from maskwright.io.sample_reader import SampleReader
 from maskwright.schema.catalog import DataOptions
 
 NAMES = ("camvid", "dubai", "chase", "dsb2018")

@@ -29,7 +29,7 @@ def _without_waiting(common_folder):
     os.environ["MASKWRIGHT_CACHE"] = str(common_folder / "cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda _: None)
-        patch.setattr("maskwright.prediction.rate._ENOUGH_SECONDS", 0)
+        patch.setattr("maskwright.inference.predictor._ENOUGH_SECONDS", 0)
         yield
 
 
@@ -57,9 +57,9 @@ def trained(folder):
 @pytest.fixture
 def card(trained):
     """Of the trained run's model."""
-    from maskwright.schema.card import Card
+    from maskwright.schema.model_config import ModelConfig
 
-    return Card.in_folder(trained[1] / "model")
+    return ModelConfig.in_folder(trained[1] / "model")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 import maskwright
 from maskwright.cli import main
-from maskwright.distributed.launcher import _free_port
+from maskwright.training.distributed.launcher import _free_port
 
 ROOT = Path(__file__).parents[1]
 COLORS = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0], [0, 0, 200]], np.uint8)

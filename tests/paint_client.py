@@ -9,14 +9,12 @@ from urllib.parse import quote
 import numpy as np
 import torch
 
-from maskwright.datasets.painted.folder import PaintFolder
-from maskwright.painting.gallery import Gallery
-from maskwright.painting.jobs import Jobs
-from maskwright.painting.loading import numbers_of
-from maskwright.painting.routes import Routes
-from maskwright.painting.seeing import Seeing, Start
-from maskwright.painting.server import Server
-from maskwright.painting.store import Store
+from maskwright.apps.paint.gallery import Gallery
+from maskwright.apps.paint.jobs import Jobs
+from maskwright.apps.paint.live_model import FeatureCache, Start
+from maskwright.apps.paint.server import Routes, Server
+from maskwright.apps.paint.store import Store, numbers_of
+from maskwright.data.formats.painting import PaintFolder
 
 
 class Client:
@@ -24,7 +22,7 @@ class Client:
         self.gallery, self.out = Gallery(images), out
         self.store = store = Store(PaintFolder(out), self.gallery)
         start = predictor and Start(predictor, numbers_of(predictor.card.classes, store), self.gallery)
-        seeing, jobs = Seeing(self.gallery, torch.device("cpu")), Jobs(store, self.gallery, "cpu", None)
+        seeing, jobs = FeatureCache(self.gallery, torch.device("cpu")), Jobs(store, self.gallery, "cpu", None)
         self.server = Server(0, Routes(store, self.gallery, seeing, start, jobs).router())
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
         self.image = next(iter(self.gallery.sources))

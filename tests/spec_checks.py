@@ -1,8 +1,8 @@
 """Whether a written spec reads as its folder does."""
 
 from maskwright import check
-from maskwright.commands.flags import data_options
-from maskwright.datasets.catalog import read_catalog
+from maskwright.api.flags import data_options
+from maskwright.data.reading import read_catalog
 from maskwright.schema.catalog import DataOptions
 
 

@@ -5,20 +5,35 @@ import ast
 import dataclasses
 import inspect
 import itertools
+import re
 import textwrap
 from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
 from typing import Any, get_args
 
 import maskwright
 from maskwright import kit
-from maskwright.cli.parser import add_command
-from maskwright.cli.subcommands import SUBCOMMANDS
-from maskwright.commands.flags import DataFlags
-from maskwright.prediction.model import Model
+from maskwright.api.flags import DataFlags
+from maskwright.cli.parser import SUBCOMMANDS, add_command
+from maskwright.inference.model import Model
 from maskwright.schema.record import Record
 
 _WIDTH = 88
 _INDENT = "    "
+_ROOT = Path(__file__).parents[2]
+_FOR_DEVELOPERS = ("architecture.md", "benchmarks.md", "contributing.md")
+
+
+@cache
+def documented_names() -> frozenset[str]:
+    """The words that the user docs set as code. A key of a plan is public only if it is among them."""
+    pages = [
+        _ROOT / "README.md",
+        *(page for page in (_ROOT / "docs").rglob("*.md") if page.name not in _FOR_DEVELOPERS),
+    ]
+    code = (found for page in pages for _, found in re.findall(r"(```|`)(.*?)\1", page.read_text("utf-8"), re.S))
+    return frozenset(re.findall(r"\w+", " ".join(code)))
 
 
 def commands_page() -> str:
@@ -35,8 +50,9 @@ def python_page() -> str:
     for thing in [*functions, Model]:
         parts += _entry(thing.__name__, thing)
     parts += ["## Results", "Only their fields are public. `--json` prints the same ones."]
-    for record in _records([getattr(function, "__annotations__", {}).get("return") for function in functions]):
-        parts += [f"### {record.__name__}", _fields(record)]
+    results = [getattr(function, "__annotations__", {}).get("return") for function in functions]
+    for record in _records(results):
+        parts += [f"### {record.__name__}", _fields(record, public_fields(record))]
     parts.append("## maskwright.kit")
     for name in kit.__all__:
         parts += _entry(f"kit.{name}", getattr(kit, name))
@@ -46,7 +62,7 @@ def python_page() -> str:
 def _entry(name: str, thing: Any) -> Iterator[str]:
     yield f"### {name}"
     if dataclasses.is_dataclass(thing):
-        yield _fields(thing)
+        yield _fields(thing, [field.name for field in dataclasses.fields(thing)])
     elif thing not in (Model, maskwright.MaskwrightError):  # Users are handed these, and never make them.
         yield _signature(name, thing)
     yield inspect.getdoc(thing) or ""
@@ -78,24 +94,31 @@ def _default(value: Any) -> Any:
     return ... if inspect.isroutine(value) else value
 
 
-def _records(annotations: list[Any]) -> list[type[Record]]:
+def public_fields(record: type[Record]) -> list[str]:
+    is_of_plan = record.__module__.endswith((".plan", ".volume"))
+    return [name for name in record.model_fields if not is_of_plan or name in documented_names()]
+
+
+def _records(results: list[Any]) -> list[type[Record]]:
     """The records in these types, and in those records' fields."""
     found: list[type[Record]] = []
+    annotations = list(results)
     while annotations:
         annotation = annotations.pop(0)
         annotations += get_args(annotation)
         if isinstance(annotation, type) and issubclass(annotation, Record) and annotation not in found:
-            found.append(annotation)
-            annotations += [field.annotation for field in annotation.model_fields.values()]
+            names = public_fields(annotation)
+            found += [annotation] if names else []
+            annotations += [annotation.model_fields[name].annotation for name in names]
     return found
 
 
-def _fields(record: type) -> str:
+def _fields(record: type, names: list[str]) -> str:
     """As the source declares them, each with the docstring that follows it."""
     (definition,) = ast.parse(inspect.getsource(record)).body
     lines = []
     for node, following in itertools.pairwise([*definition.body, None]):
-        if isinstance(node, ast.AnnAssign) and ast.unparse(node.target).islower():
+        if isinstance(node, ast.AnnAssign) and ast.unparse(node.target) in names:
             lines.append(f"{ast.unparse(node.target)}: {ast.unparse(node.annotation)}")
             if isinstance(following, ast.Expr):
                 meaning = " ".join(ast.literal_eval(following.value).split())

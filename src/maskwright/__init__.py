@@ -3,24 +3,25 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from maskwright.errors import MaskwrightError
+
 if TYPE_CHECKING:
-    from maskwright.commands.check import check
-    from maskwright.commands.compare import compare
-    from maskwright.commands.demo import demo
-    from maskwright.commands.distill import distill
-    from maskwright.commands.embed import embed
-    from maskwright.commands.evaluate import evaluate
-    from maskwright.commands.export import export
-    from maskwright.commands.load import load
-    from maskwright.commands.paint import paint
-    from maskwright.commands.predict import predict
-    from maskwright.commands.report import report
-    from maskwright.commands.resume import resume
-    from maskwright.commands.review import review
-    from maskwright.commands.score import score
-    from maskwright.commands.serve import serve
-    from maskwright.commands.train import train
-    from maskwright.errors import MaskwrightError
+    from maskwright.api.check import check
+    from maskwright.api.compare import compare
+    from maskwright.api.demo import demo
+    from maskwright.api.distill import distill
+    from maskwright.api.embed import embed
+    from maskwright.api.evaluate import evaluate
+    from maskwright.api.export import export
+    from maskwright.api.load import load
+    from maskwright.api.paint import paint
+    from maskwright.api.predict import predict
+    from maskwright.api.report import report
+    from maskwright.api.resume import resume
+    from maskwright.api.review import review
+    from maskwright.api.score import score
+    from maskwright.api.serve import serve
+    from maskwright.api.train import train
 
 __version__ = "0.3.0"
 __all__ = [
@@ -43,34 +44,14 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that `--help` and `maskwright.kit` load only what they need.
-_HOMES = {
-    "MaskwrightError": "errors",
-    "check": "commands.check",
-    "compare": "commands.compare",
-    "demo": "commands.demo",
-    "distill": "commands.distill",
-    "embed": "commands.embed",
-    "evaluate": "commands.evaluate",
-    "export": "commands.export",
-    "load": "commands.load",
-    "paint": "commands.paint",
-    "predict": "commands.predict",
-    "report": "commands.report",
-    "resume": "commands.resume",
-    "review": "commands.review",
-    "score": "commands.score",
-    "serve": "commands.serve",
-    "train": "commands.train",
-}
-
 
 def __getattr__(name: str) -> Any:
+    """Each is imported on first use, so that `--help` and `maskwright.kit` load only what they need."""
     if name == "kit":
         return importlib.import_module("maskwright.kit")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'maskwright' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"maskwright.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"maskwright.api.{name}"), name)
 
 
 def __dir__() -> list[str]:

@@ -6,7 +6,7 @@ import pytest
 from helpers import blob_set, cli, write
 
 from maskwright.cli.next_steps import _STEPS
-from maskwright.cli.subcommands import SUBCOMMANDS
+from maskwright.cli.parser import SUBCOMMANDS
 
 
 def suggested(said):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from maskwright.kit import ConfusionMatrix, PerImageIoU, counting
+from maskwright.kit import ConfusionMatrix, PerImageIoU, metrics
 
 
 def scored(prediction, target, classes, ignore=None, **options):
@@ -53,10 +53,10 @@ def test_the_accelerator_path_counts_like_the_host(seed, ignore):
     values = [0, 1, 2, 3] + [ignore] * (ignore is not None)
     prediction, target = np.random.default_rng(seed).choice(values, (2, 200))
     ignore = () if ignore is None else (ignore,)
-    flat = counting.count_on_device(torch.tensor(prediction), torch.tensor(target), 4, ignore)
-    assert flat.tolist() == [*counting.count_on_host(prediction, target, 4, ignore).ravel(), 0]
+    flat = metrics.count_on_device(torch.tensor(prediction), torch.tensor(target), 4, ignore)
+    assert flat.tolist() == [*metrics.count_on_host(prediction, target, 4, ignore).ravel(), 0]
     prediction[0], target[1] = 9, -7
-    assert counting.count_on_device(torch.tensor(prediction), torch.tensor(target), 4, ignore)[-1] == 2
+    assert metrics.count_on_device(torch.tensor(prediction), torch.tensor(target), 4, ignore)[-1] == 2
 
 
 def test_an_update_on_a_device_reads_no_value():

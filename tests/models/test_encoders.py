@@ -10,22 +10,21 @@ from helpers import blob_set, same, stop_at, weights
 
 import maskwright
 from maskwright import MaskwrightError
+from maskwright.inference.onnx_export import check_export, to_onnx
 from maskwright.models import hub
 from maskwright.models.encoders import encoder_class, encoder_of, token_grid
 from maskwright.models.encoders.base import band_mix
-from maskwright.models.families import completed
-from maskwright.models.presets import DEFAULT, with_encoder
+from maskwright.models.families import DEFAULT, completed, with_encoder
 from maskwright.models.segmenter import Segmenter, load_segmenter
-from maskwright.onnx_export.graph import check_export, to_onnx
-from maskwright.planning.machine import Machine, NominalSpeed
+from maskwright.planning.inputs import Machine, NominalSpeed
 from maskwright.planning.model_choice import ModelChoice
 from maskwright.planning.planner import make_plan
-from maskwright.schema.bands import Bands
-from maskwright.schema.card import Card
 from maskwright.schema.classes import Class, Classes
+from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import EncoderInfo, Plan
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
+from maskwright.schema.spec import Bands
 
 DINOV3, SWIN, RESNET = "vit_small_patch16_dinov3", "swin_tiny_patch4_window7_224", "resnet18.a1_in1k"
 VIT = "vit_tiny_patch16_224"
@@ -41,7 +40,7 @@ def build(spec, bands=3, *, load=False):
     described = Bands(count=bands, dtype="uint8", chosen=tuple(range(bands)))
     torch.manual_seed(0)
     return Segmenter(
-        Card(model=spec, classes=classes, bands=described, mean=[100] * bands, std=[50] * bands), load=load
+        ModelConfig(model=spec, classes=classes, bands=described, mean=[100] * bands, std=[50] * bands), load=load
     )
 
 

@@ -8,23 +8,21 @@ from torch import nn
 from maskwright import MaskwrightError
 from maskwright.models.encoders import encoder_of
 from maskwright.models.encoders.base import Encoder
-from maskwright.models.families import FAMILIES, check_plan, family_of
-from maskwright.models.inference import Arithmetic, FastModel
-from maskwright.models.presets import PRESETS
+from maskwright.models.families import FAMILIES, PRESETS, check_plan, family_of
+from maskwright.models.fast_model import ComputePrecision, FastModel
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
-from maskwright.planning.machine import Machine, NominalSpeed
+from maskwright.planning.inputs import Machine, NominalSpeed
 from maskwright.planning.model_choice import ModelChoice
 from maskwright.planning.planner import make_plan
-from maskwright.sampling.batch import Batch
-from maskwright.schema.bands import Bands
-from maskwright.schema.card import Card
 from maskwright.schema.classes import Class, Classes
+from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import ModelSpec, Plan, Stage
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
+from maskwright.schema.spec import Bands
 from maskwright.schema.volume import VolumeSpec
-from maskwright.training.losses import make_objective
-from maskwright.training.stage import make_steps
+from maskwright.training.sampler import Batch
+from maskwright.training.step import make_objective, make_steps
 
 CLASSES = 5
 WHOLE = Stage(name="s", kind="whole", steps=1, batch=2, crop=32, rate=1e-2, encoder_rate=1e-3, optimizer="muon")
@@ -45,7 +43,7 @@ def module_for(spec, classes=CLASSES):
 def build(spec, classes=CLASSES):
     items = [Class(name=str(index), value=index, color="#000000") for index in range(classes)]
     bands = Bands(count=3, dtype="uint8", chosen=(0, 1, 2))
-    card = Card(model=spec, classes=Classes(items=items, table={}), bands=bands, mean=[100] * 3, std=[50] * 3)
+    card = ModelConfig(model=spec, classes=Classes(items=items, table={}), bands=bands, mean=[100] * 3, std=[50] * 3)
     return place(Segmenter(card, custom=module_for(spec, classes)), torch.device("cpu"))
 
 
@@ -204,7 +202,7 @@ def test_the_3d_network_gives_logits_at_any_size_and_the_same_on_the_fast_path(s
     volume = VolumeSpec(spacing=spacing, usual_spacing=spacing, ct=[None] * 3)
     model = build(PRESETS["tiny-3d"].replace(volume=volume)).eval()
     nn.init.normal_(model.detail.out.weight)
-    fast = FastModel(model, Arithmetic(torch.float32))
+    fast = FastModel(model, ComputePrecision(torch.float32))
     for size in ((9, 17, 14), (1, 2, 1)):
         voxels = pixels(2, size)
         assert model(voxels).shape == (2, CLASSES, *size)

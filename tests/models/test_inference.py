@@ -11,24 +11,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from maskwright.api.demo import scene
 from maskwright.models import kernels
-from maskwright.models.inference import Arithmetic, FastModel, choose_arithmetic, frozen_encoder
-from maskwright.models.presets import PRESETS
+from maskwright.models.families import PRESETS
+from maskwright.models.fast_model import ComputePrecision, FastModel, choose_compute_precision, frozen_encoder
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
-from maskwright.schema.bands import Bands
-from maskwright.schema.card import Card
 from maskwright.schema.classes import Class, Classes
-from maskwright.workflows.demo_data import scene
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.spec import Bands
 
 CPU = torch.device("cpu")
-EXACT = Arithmetic(torch.float32)
-IN_BYTES = Arithmetic(torch.float32, int8=True)
+EXACT = ComputePrecision(torch.float32)
+IN_BYTES = ComputePrecision(torch.float32, int8=True)
 
 
 def build(name, *, load=False, **changes):
     classes = Classes(items=[Class(name=str(n), value=n, color="#000000") for n in range(3)], table={})
     bands = Bands(count=3, dtype="uint8", chosen=(0, 1, 2))
-    card = Card(model=PRESETS[name].replace(**changes), classes=classes, bands=bands, mean=[115] * 3, std=[58] * 3)
+    card = ModelConfig(
+        model=PRESETS[name].replace(**changes), classes=classes, bands=bands, mean=[115] * 3, std=[58] * 3
+    )
     torch.manual_seed(0)
     return place(Segmenter(card, load=load), CPU).eval()
 
@@ -41,7 +43,7 @@ def scenes():
 @pytest.fixture(scope="module")
 def dinov2(scenes):
     model = build("dinov2-small", load=True, precision="int8")
-    model.measure_byte_grids(scenes[:3])
+    model.calibrate(scenes[:3])
     return model
 
 
@@ -84,7 +86,7 @@ def test_float32_gives_the_logits_of_the_plain_model_and_leaves_it_as_it_was(nam
 def test_shorter_numbers_stay_close_to_dinov2_on_an_unseen_image(dinov2, scenes, without_onednn):
     pixels = dinov2.normalise(scenes[3])
     expected = dinov2.encoder(pixels)
-    assert cosine(frozen_encoder(dinov2, Arithmetic(torch.bfloat16))(pixels), expected) > 0.998
+    assert cosine(frozen_encoder(dinov2, ComputePrecision(torch.bfloat16))(pixels), expected) > 0.998
     assert 0.985 < cosine(frozen_encoder(dinov2, IN_BYTES)(pixels), expected) < 0.99999
     without_onednn()
     assert 0.985 < cosine(frozen_encoder(dinov2, IN_BYTES)(pixels), expected) < 0.99999
@@ -95,20 +97,20 @@ def test_shorter_numbers_stay_close_to_dinov2_on_an_unseen_image(dinov2, scenes,
 def test_a_saved_int8_model_rounds_in_the_same_places(dinov2, scenes, tmp_path):
     dinov2.save(tmp_path / "model")
     loaded = place(load_segmenter(tmp_path), CPU)
-    arithmetic = choose_arithmetic(loaded, "auto")
+    arithmetic = choose_compute_precision(loaded, "auto")
     assert arithmetic.int8
     assert {"encoder.byte_grids.narrow", "encoder.byte_grids.wide"} <= loaded.state_dict().keys()
     assert torch.equal(FastModel(loaded, arithmetic)(scenes[3]), FastModel(dinov2, arithmetic)(scenes[3]))
 
 
 def test_fp32_is_exact_for_any_model_and_auto_is_exact_for_a_model_made_in_float32(dinov2):
-    assert choose_arithmetic(dinov2, "fp32") == EXACT
-    assert choose_arithmetic(build("tiny"), "auto") == EXACT
+    assert choose_compute_precision(dinov2, "fp32") == EXACT
+    assert choose_compute_precision(build("tiny"), "auto") == EXACT
 
 
 def test_an_unknown_precision_is_named_with_the_choices():
     with pytest.raises(ValueError, match="'half'; choose from auto, fp32"):
-        choose_arithmetic(build("tiny"), "half")
+        choose_compute_precision(build("tiny"), "half")
 
 
 @torch.no_grad()

@@ -11,11 +11,11 @@ from helpers import blob_set
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.models.encoders.base import band_mix
-from maskwright.models.presets import PRESETS, find_preset
+from maskwright.models.families import PRESETS, find_preset
 from maskwright.models.segmenter import Segmenter, load_segmenter
-from maskwright.schema.bands import Bands
-from maskwright.schema.card import Card
 from maskwright.schema.classes import Class, Classes
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.spec import Bands
 
 
 def build(name, bands=3, load=False):
@@ -23,7 +23,7 @@ def build(name, bands=3, load=False):
     classes = Classes(items=[Class(name=str(n), value=n, color="#000000") for n in range(3)], table={})
     described = Bands(count=bands, dtype="uint8", chosen=tuple(range(bands)))
     return Segmenter(
-        Card(model=spec, classes=classes, bands=described, mean=[100] * bands, std=[50] * bands), load=load
+        ModelConfig(model=spec, classes=classes, bands=described, mean=[100] * bands, std=[50] * bands), load=load
     )
 
 

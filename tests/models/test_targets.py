@@ -11,7 +11,7 @@ from maskwright import kit
 from maskwright.models.targets import ClassTarget, InstanceTarget, Truth
 from maskwright.schema.classes import IGNORE, Class, Classes
 from maskwright.schema.plan import Stage
-from maskwright.training.losses import make_objective
+from maskwright.training.step import make_objective
 
 CLASSES = Classes(
     items=tuple(

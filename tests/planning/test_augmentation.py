@@ -4,13 +4,12 @@ from helpers import UTM, noise, save, save_tiff, with_masks, write
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.datasets.catalog import read_catalog
-from maskwright.models.presets import PRESETS
-from maskwright.planning.augmentation import choose_augment
+from maskwright.data.reading import read_catalog
+from maskwright.models.families import PRESETS
+from maskwright.planning.augmentation import choose_augment, uprightness
 from maskwright.planning.profile import profile_of
-from maskwright.planning.upright import uprightness
-from maskwright.schema.card import Card
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.model_config import ModelConfig
 
 TOO_FEW = "too few images to tell"
 
@@ -83,7 +82,7 @@ def test_tta_and_a_student_keep_the_sides_apart(tmp_path):
     maskwright.train(data, out=tmp_path / "teacher", model="tiny", steps=2, score=False)
     maskwright.distill(tmp_path / "teacher", out=tmp_path / "student", steps=2, score=False)
     for run in (tmp_path / "teacher", tmp_path / "student"):
-        card = Card.in_folder(run / "model")
+        card = ModelConfig.in_folder(run / "model")
         assert (card.mirror, card.turn) == (False, False)
         with pytest.raises(MaskwrightError, match="Leave out --tta"):
             maskwright.load(run, tta=True)

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from maskwright.models.encoders import token_grid
-from maskwright.planning.machine import Machine, NominalSpeed
-from maskwright.planning.measures import tile_sizes
+from maskwright.planning.frozen_encoder import encoder_work
+from maskwright.planning.inputs import Machine, NominalSpeed
 from maskwright.planning.model_choice import choose_model
 from maskwright.planning.planner import make_plan
-from maskwright.planning.scale import encoder_work
+from maskwright.planning.profile import tile_sizes
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright import MaskwrightError
-from maskwright.planning.machine import Machine, NominalSpeed
+from maskwright.planning.inputs import Machine, NominalSpeed
 from maskwright.planning.model_choice import choose_model
 from maskwright.planning.planner import make_plan
 from maskwright.schema.profile import Profile

@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright.planning.pacing import Pace
-from maskwright.planning.recipes import HEAD_STAGE
-from maskwright.planning.refit import split_for_refit
+from maskwright.planning.stages import HEAD_STAGE, split_for_refit
 from maskwright.schema.plan import StageTimes, Timing
-from maskwright.training import course
-from maskwright.training.course import Course, Pacer, make_schedule
+from maskwright.training import schedule as course
+from maskwright.training.schedule import Pacer, StageSchedule, make_schedule
 
 BUDGET = 120
 PLANNED_STEP = 0.1
@@ -28,7 +27,7 @@ def run(step_seconds, started_at=10):
         patch.setattr(course, "perf_counter", lambda: now)
         for stage in STAGES:
             now += 3
-            running = Course(stage, 4, Pacer(Pace(BUDGET, TIMING, asked=()), lambda: now))  # noqa: B023
+            running = StageSchedule(stage, 4, Pacer(Pace(BUDGET, TIMING, asked=()), lambda: now))  # noqa: B023
             steps = []
             while len(steps) < running.stage.steps:
                 rate = running.lr(len(steps))
@@ -66,7 +65,7 @@ def test_the_stage_as_it_stands_at_any_step_repeats_the_steps_so_far(error, late
     for steps in records:
         for done in [*range(1, len(steps), 37), len(steps)]:
             stage = steps[done - 1][1]
-            again, schedule = Course(stage, 4, None), make_schedule(stage)
+            again, schedule = StageSchedule(stage, 4, None), make_schedule(stage)
             assert [schedule(step) for step in range(done)] == [rate for rate, _, _ in steps[:done]]
             assert [again.validates(step + 1) for step in range(done)] == [validated for *_, validated in steps[:done]]
         assert steps[-1][2]

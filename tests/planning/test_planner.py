@@ -8,13 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright import MaskwrightError
-from maskwright.datasets.catalog import read_catalog
-from maskwright.models.presets import PRESETS
-from maskwright.planning.machine import Machine, NominalSpeed
+from maskwright.data.reading import read_catalog
+from maskwright.models.families import PRESETS
+from maskwright.planning.inputs import Machine, NominalSpeed
 from maskwright.planning.model_choice import choose_model
-from maskwright.planning.planner import make_plan
+from maskwright.planning.planner import make_plan, with_steps
 from maskwright.planning.profile import profile_of
-from maskwright.planning.variants import with_steps
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
@@ -116,8 +115,8 @@ def test_every_process_gets_the_least_batch_of_the_model():
 def test_planning_any_model_loads_no_torch():
     program = """
 import sys
-from maskwright.models.presets import PRESETS
-from maskwright.planning.machine import Machine, NominalSpeed
+from maskwright.models.families import PRESETS
+from maskwright.planning.inputs import Machine, NominalSpeed
 from maskwright.planning.model_choice import choose_model
 from maskwright.planning.planner import make_plan
 from maskwright.schema.profile import Profile

@@ -5,12 +5,10 @@ from dataclasses import replace
 import pytest
 
 from maskwright import MaskwrightError
-from maskwright.planning.budget import budget_seconds, parse_time
-from maskwright.planning.distillation import student_request, teacher_seconds
-from maskwright.planning.machine import choose_precision
+from maskwright.planning.inputs import budget_seconds, choose_precision, parse_time
 from maskwright.planning.model_choice import is_thin
-from maskwright.planning.recipes import HEAD_STAGE, fit_crop
-from maskwright.planning.refit import split_for_refit
+from maskwright.planning.planner import student_request, teacher_seconds
+from maskwright.planning.stages import HEAD_STAGE, fit_crop, split_for_refit
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
 

@@ -1,6 +1,6 @@
 import pytest
 
-from maskwright.planning.side_names import named_pairs
+from maskwright.planning.augmentation import named_pairs
 
 
 @pytest.mark.parametrize(

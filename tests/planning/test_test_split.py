@@ -10,14 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import maskwright
-from maskwright.datasets.catalog import read_catalog
-from maskwright.planning.machine import Machine, NominalSpeed
+from maskwright.data.reading import read_catalog
+from maskwright.planning.inputs import Machine, NominalSpeed
 from maskwright.planning.model_choice import choose_model
-from maskwright.planning.normalisation import card_of
 from maskwright.planning.planner import make_plan
-from maskwright.planning.profile import profile_of
-from maskwright.schema.card import Card
+from maskwright.planning.profile import model_config_of, profile_of
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.request import Request
 
 
@@ -36,7 +35,7 @@ def planned(model, *test_split):
         profile, request = profile_of(catalog), Request(model=model, steps=100)
     machine = Machine(NominalSpeed(100), "fp32", 10**10, 1, predict=None)
     plan = make_plan(profile, choose_model(profile, request, None), request, machine)
-    return profile, plan, card_of(catalog, plan.model)
+    return profile, plan, model_config_of(catalog, plan.model)
 
 
 @pytest.mark.slow
@@ -57,5 +56,5 @@ def test_a_model_and_its_student_do_not_depend_on_the_test_split(tmp_path):
         maskwright.distill(tmp_path / name / "teacher", out=tmp_path / name / "student", steps=2, score=False)
     for run in ("teacher", "student"):
         thick, thin = tmp_path / "thick" / run, tmp_path / "thin" / run
-        assert Card.in_folder(thick / "model") == Card.in_folder(thin / "model")
+        assert ModelConfig.in_folder(thick / "model") == ModelConfig.in_folder(thin / "model")
         assert same(weights(thick), weights(thin))

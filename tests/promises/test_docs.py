@@ -18,8 +18,8 @@ from volume_files import organs, save_volume, volume_set
 
 import maskwright
 import maskwright.kit
-from maskwright.cli.subcommands import SUBCOMMANDS
-from maskwright.models.presets import PRESETS, download
+from maskwright.cli.parser import SUBCOMMANDS
+from maskwright.models.families import PRESETS, download
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.M | re.S)
@@ -69,7 +69,7 @@ def sampled_scene(folder):
 def served(monkeypatch):
     """`paint` and `serve` end as soon as they listen. The list gets the server's app."""
     apps = []
-    monkeypatch.setattr("maskwright.painting.server.Server.serve_forever", lambda _: None)
+    monkeypatch.setattr("maskwright.apps.paint.server.Server.serve_forever", lambda _: None)
     monkeypatch.setattr("uvicorn.Server.run", lambda server, _: apps.append(server.config.app))
     return apps
 
@@ -160,3 +160,10 @@ def test_the_site_builds_with_every_public_name_and_loads_nothing_from_outside(t
     assert all(f">kit.{name}</h3>" in python for name in maskwright.kit.__all__)
     for page in tmp_path.rglob("*.html"):
         assert not re.search(r"<(script|link|img)[^>]+(src|href)=.(https?:)?//", page.read_text("utf-8")), page
+
+
+def test_the_files_that_the_architecture_names_are_there():
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    tops = ROOT, ROOT / "src/maskwright", ROOT / "src/maskwright/apps"
+    assert named
+    assert [name for name in named if "NAME" not in name and not any((top / name).exists() for top in tops)] == []

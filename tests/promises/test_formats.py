@@ -14,8 +14,8 @@ from PIL import Image
 import maskwright
 from maskwright import kit
 from maskwright.models.segmenter import Segmenter
-from maskwright.runs.record import DataRecord
-from maskwright.schema.card import Card
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.run_record import DataRecord
 
 STORED = Path(__file__).with_name("format1")
 
@@ -152,7 +152,7 @@ def test_a_checkpoint_of_the_kit_restores_every_part(stored):
 
 def logits_for_named_weights(card):
     """Each weight is drawn from its key, so a renamed, reshaped or differently used one changes the answer."""
-    model = Segmenter(Card.load(card)).eval()
+    model = Segmenter(ModelConfig.load(card)).eval()
     for key, value in model.state_dict().items():
         if value.is_floating_point():
             drawn = torch.from_numpy(np.random.RandomState(zlib.crc32(key.encode())).uniform(-1, 1, value.shape))
@@ -190,3 +190,19 @@ def test_a_folder_of_predict_keeps_the_rows_of_an_image_that_is_gone(stored, tmp
         assert (out / name).read_text().removeprefix(rows).startswith("s1n1.png,")
     for name in ("coco/annotations.json", "cvat/annotations.xml", "label-studio/tasks.json"):
         assert all(image in (out / name).read_text() for image in ("gone.png", "s1n1.png"))
+
+
+def test_a_run_of_format_3_goes_on_from_its_spec(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED.with_name("format3"), tmp_path / "stored"))
+    result = maskwright.check("data/spec.yaml")
+    assert [(item.name, item.value) for item in result.classes] == [("ground", 0), ("pond", 3), ("hedge", 7)]
+    resumed = maskwright.resume("unfinished")
+    assert (resumed.resumed_from, resumed.steps, resumed.scores.miou > 0.8) == (36, 40, True)
+
+
+def test_a_model_on_a_timm_encoder_keeps_its_keys_and_meaning():
+    stored = STORED.with_name("format3") / "architectures"
+    expected = np.load(stored / "timm.npy")
+    np.testing.assert_allclose(
+        logits_for_named_weights(stored / "timm.json"), expected, atol=0.01 * expected.std((1, 2)).min()
+    )

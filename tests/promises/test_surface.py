@@ -1,9 +1,10 @@
-"""The public names, arguments, result fields and flags. Run this file to add new ones to surface.txt."""
+"""The names, arguments, result fields and flags that the user docs show. Run this file to add new ones to surface.txt."""
 
 import argparse
 import dataclasses
 import inspect
 import re
+import runpy
 import typing
 from pathlib import Path
 
@@ -11,14 +12,13 @@ from pydantic import BaseModel
 
 import maskwright
 from maskwright import kit
+from maskwright.api.flags import DataFlags
 from maskwright.cli.parser import _build
-from maskwright.commands.flags import DataFlags
-from maskwright.prediction.model import Model
+from maskwright.inference.model import Model
 from maskwright.schema.classes import Class
 
 PINNED = Path(__file__).with_name("surface.txt")
-WIDENED = {"precision='auto'": "precision='fp32'"}
-"""Defaults that still mean the earlier default for all that existed with it. test_formats.py checks that."""
+REFERENCE = runpy.run_path(str(PINNED.parents[2] / "docs/site/reference.py"))
 SPECIAL = {"__call__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__", "__contains__", "__fspath__"}
 
 
@@ -41,18 +41,22 @@ def of_class(name, kind):
         yield from ((name, item) for item in arguments(kind.__init__))
     for base in (base for base in kind.__mro__ if base.__module__.startswith("maskwright")):
         for key in (key for key in vars(base) if not key.startswith("_") or key in SPECIAL):
-            yield name, f".{key}"
-            if inspect.isfunction(member := getattr(kind, key)) and key not in SPECIAL:
+            member = getattr(kind, key)
+            if callable(member) or isinstance(member, property) or key in REFERENCE["documented_names"]():
+                yield name, f".{key}"
+            if inspect.isfunction(member) and key not in SPECIAL:
                 yield from ((f"{name}.{key}", item) for item in arguments(member))
 
 
-def result_fields(name, kind):
+def result_fields(name, kind, seen, *, is_result=True):
+    """A record inside a result is listed once, where it first appears."""
     for part in typing.get_args(kind):
-        yield from result_fields(name, part)
-    if inspect.isclass(kind) and issubclass(kind, BaseModel):
-        for key, field in kind.model_fields.items():
+        yield from result_fields(name, part, seen, is_result=False)
+    if inspect.isclass(kind) and issubclass(kind, BaseModel) and (is_result or kind not in seen):
+        seen.add(kind)
+        for key in REFERENCE["public_fields"](kind):
             yield name, f".{key}"
-            yield from result_fields(f"{name}.{key}", field.annotation)
+            yield from result_fields(f"{name}.{key}", kind.model_fields[key].annotation, seen, is_result=False)
     elif dataclasses.is_dataclass(kind):
         yield from ((name, f".{field.name}") for field in dataclasses.fields(kind))
 
@@ -71,6 +75,7 @@ def flags(parser):
 
 
 def surface():
+    seen = set()
     for module in (maskwright, kit):
         for key in module.__all__:
             name, item = f"{module.__name__}.{key}", getattr(module, key)
@@ -80,9 +85,9 @@ def surface():
                 continue
             yield from ((name, argument) for argument in arguments(item))
             if module is maskwright and key != "load":
-                yield from result_fields(f"{name}()", inspect.signature(item).return_annotation)
+                yield from result_fields(f"{name}()", inspect.signature(item).return_annotation, seen)
     yield from of_class("maskwright.load()", Model)
-    yield from result_fields("maskwright.load().classes", Class)
+    yield from result_fields("maskwright.load().classes", Class, seen, is_result=False)
     for name, parser in commands().items():
         yield from ((f"$ maskwright {name}", flag) for flag in flags(parser))
 
@@ -93,9 +98,7 @@ def pinned():
 
 
 def test_nothing_public_is_removed_or_changed():
-    now = set(surface())
-    now |= {(name, WIDENED[item]) for name, item in now if item in WIDENED}
-    assert not set(pinned()) - now, "Users' programs rely on these."
+    assert not set(pinned()) - set(surface()), "Users' programs rely on these."
 
 
 def test_nothing_becomes_public_unnoticed():
@@ -112,10 +115,7 @@ def test_each_command_is_a_function_that_takes_its_flags_and_has_an_example():
 
 
 if __name__ == "__main__":
-    promised = set(pinned())
     rows = {}
-    for name, item in dict.fromkeys(surface()):
-        if (name, item) not in promised:
-            rows.setdefault(name, []).append(item)
-    with PINNED.open("a") as file:  # Lines are added, and never changed.
-        file.writelines(" | ".join([name, *items]) + "\n" for name, items in rows.items())
+    for name, item in dict.fromkeys([*pinned(), *surface()]):  # Items are added, and never removed.
+        rows.setdefault(name, []).append(item)
+    PINNED.write_text("".join(" | ".join([name, *items]) + "\n" for name, items in rows.items()))

@@ -5,7 +5,7 @@ import pytest
 from helpers import write
 
 from maskwright.errors import FileError
-from maskwright.schema.cut import PackedGrid
+from maskwright.schema.splits import PackedGrid
 
 VALUES = np.arange(-1, 11).reshape(3, 4)
 GRID = PackedGrid.of(VALUES)

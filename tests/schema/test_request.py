@@ -6,8 +6,8 @@ import pytest
 from helpers import ROOT, write
 
 from maskwright import MaskwrightError
-from maskwright.runs.record import DataRecord
 from maskwright.schema.request import Request
+from maskwright.schema.run_record import DataRecord
 
 STORED = ROOT / "tests" / "promises" / "format2" / "finished" / "data.json"
 

@@ -31,5 +31,5 @@ def test_copies_count_once_and_too_few_images_give_no_interval():
 def test_many_images_are_pooled_without_changing_the_width(monkeypatch):
     groups = images(1000, 0.5, np.random.default_rng(0))
     pooled = np.ptp(miou_interval(groups))
-    monkeypatch.setattr("maskwright.scoring.intervals._MOST_GROUPS", 1000)
+    monkeypatch.setattr("maskwright.scoring.intervals._MAX_GROUPS", 1000)
     assert pooled == pytest.approx(np.ptp(miou_interval(groups)), rel=0.2)

@@ -14,14 +14,14 @@ from torchmetrics.functional.detection import panoptic_quality
 import maskwright
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.scores import Fate, ImageCounts
-from maskwright.scoring.objects import Numbers, ObjectMatcher
+from maskwright.scoring.matching import InstanceMatcher, Numbers
 from maskwright.scoring.verdicts import verdicts
 
 
 def matching(truth, predicted, true_classes=None, predicted_classes=None):
     sides = [(truth, true_classes), (predicted, predicted_classes)]
     sides = [(numbers, (numbers > 0).astype(np.int16) if classes is None else classes) for numbers, classes in sides]
-    matcher = ObjectMatcher()
+    matcher = InstanceMatcher()
     for rows in np.array_split(np.arange(len(truth)), 3):
         matcher.add(*(Numbers(numbers[rows], classes[rows]) for numbers, classes in sides))
     return matcher.match()

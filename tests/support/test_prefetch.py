@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from maskwright.support.prefetch import hand_over, prefetch
+from maskwright.support.threads import hand_over, prefetch
 
 
 def test_work_done_ahead_keeps_its_order_and_its_errors():

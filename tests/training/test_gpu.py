@@ -8,13 +8,12 @@ from helpers import blob_set, same, stop_at, weights
 
 import maskwright
 from maskwright import MaskwrightError, kit, train
+from maskwright.inference.predictor import Predictor
 from maskwright.models.segmenter import place
 from maskwright.models.targets import target_of
-from maskwright.prediction.predictor import Predictor
-from maskwright.sampling.batch import Batch
 from maskwright.schema.plan import Stage
-from maskwright.training.losses import make_objective
-from maskwright.training.stage import make_steps
+from maskwright.training.sampler import Batch
+from maskwright.training.step import make_objective, make_steps
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

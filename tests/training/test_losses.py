@@ -4,7 +4,7 @@ import torch
 
 from maskwright.models.targets import Truth, target_of
 from maskwright.schema.plan import Stage
-from maskwright.training.losses import make_objective
+from maskwright.training.step import make_objective
 
 STAGE = Stage(name="s", kind="whole", steps=1, batch=1, rate=1e-3)
 TRUTH = Truth(torch.tensor([[[0, 1], [1, -1]]], dtype=torch.int16))

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from maskwright.training.muon import Muon, orthogonalise
+from maskwright.training.optimizers import Muon, orthogonalise
 
 SIDES = st.sampled_from([1, 3, 16, 40])
 

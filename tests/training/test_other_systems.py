@@ -20,24 +20,24 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import maskwright
 from maskwright import MaskwrightError, kit
-from maskwright.datasets.catalog import read_catalog
-from maskwright.datasets.painted.folder import PaintFolder
-from maskwright.distributed import launcher
+from maskwright.apps.paint.gallery import Gallery
+from maskwright.apps.paint.store import Store
+from maskwright.data.formats.painting import PaintFolder
+from maskwright.data.reading import read_catalog
 from maskwright.kit import devices, processes
 from maskwright.models import backends
 from maskwright.models.networks.resizing import features_at, pool_by_products
 from maskwright.models.segmenter import Segmenter, place
-from maskwright.painting.gallery import Gallery
-from maskwright.painting.store import Store
-from maskwright.sampling.crops import CropSampler
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.painting import Painting
 from maskwright.schema.plan import ModelSpec, Stage
 from maskwright.support.cache import ArrayCache, cache_key
-from maskwright.support.names import below_common_folder
+from maskwright.support.files import below_common_folder
 from maskwright.support.signals import StopRequest
-from maskwright.training import speed, stopping
+from maskwright.training import interruptions, probes
+from maskwright.training.distributed import launcher
 from maskwright.training.options import Options
+from maskwright.training.sampler import CropSampler
 
 CUDA, MPS = torch.device("cuda"), torch.device("mps")
 
@@ -46,13 +46,13 @@ CUDA, MPS = torch.device("cuda"), torch.device("mps")
 def test_the_probe_leaves_out_the_loading_that_workers_do(trained, monkeypatch):
     make = CropSampler.batch
     monkeypatch.setattr(CropSampler, "batch", lambda *given: time.sleep(0.1) or make(*given))
-    monkeypatch.setattr(speed, "usable_cores", lambda: 8)
+    monkeypatch.setattr(probes, "usable_cores", lambda: 8)
     monkeypatch.setattr(kit.Steps, "train", lambda *_: None)
-    monkeypatch.setattr(speed, "_LEAST_PROBE", 0)
+    monkeypatch.setattr(probes, "_MIN_PROBE", 0)
     catalog, stage = read_catalog(trained[0], DataOptions()), Stage(name="s", kind="detail", steps=1, batch=2, rate=1)
 
     def step_seconds(workers):
-        measured = speed.MeasuredSpeed(
+        measured = probes.MeasuredSpeed(
             catalog, torch.device("cpu"), "fp32", Options(workers=workers), left=lambda: 0, download=lambda _: None
         )
         return measured.step(ModelSpec(detail=(4,)), stage)
@@ -195,10 +195,10 @@ def test_a_cache_file_that_is_mapped_and_so_locked_stops_nothing(tmp_path, monke
 
 def test_processes_vote_on_stopping_twice_a_second_and_not_at_each_step(monkeypatch):
     now, votes, request = [0.0], [], StopRequest()
-    monkeypatch.setattr(stopping, "monotonic", lambda: now[0])
+    monkeypatch.setattr(interruptions, "monotonic", lambda: now[0])
     monkeypatch.setattr(kit, "world_size", lambda: 8)
     monkeypatch.setattr(kit, "gather", lambda value: votes.append(now[0]) or [value])
-    vote = stopping.StopVote(request)
+    vote = interruptions.StopVote(request)
     while not vote.after_step():
         now[0] += 0.01
         request.number = signal.SIGTERM if now[0] > 10 else 0
@@ -225,7 +225,7 @@ def test_the_probe_runs_on_the_kernels_and_cublas_setting_of_a_deterministic_run
         return 0.1
 
     monkeypatch.delenv("CUBLAS_WORKSPACE_CONFIG", raising=False)
-    monkeypatch.setattr(speed.MeasuredSpeed, "step", probe)
+    monkeypatch.setattr(probes.MeasuredSpeed, "step", probe)
     maskwright.train(trained[0], model="tiny", time=60, deterministic=True, dry_run=True)
     assert seen == {(":4096:8", True)}
     assert not torch.are_deterministic_algorithms_enabled()

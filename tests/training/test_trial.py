@@ -3,11 +3,11 @@ import pytest
 import torch
 from helpers import blobs, save
 
-from maskwright.datasets.catalog import read_catalog
-from maskwright.models.presets import PRESETS
+from maskwright.data.reading import read_catalog
+from maskwright.models.families import PRESETS
 from maskwright.schema.catalog import DataOptions
 from maskwright.training.options import Options
-from maskwright.training.speed import MeasuredSpeed
+from maskwright.training.probes import MeasuredSpeed
 
 
 def tried(folder, labels_of):

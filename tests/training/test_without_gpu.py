@@ -15,19 +15,17 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.data import DataLoader
 
 from maskwright import kit, train
-from maskwright.datasets.catalog import read_catalog
+from maskwright.data.reading import read_catalog
 from maskwright.models.targets import Truth, target_of
-from maskwright.planning.normalisation import card_of
-from maskwright.sampling.batch import Batch
-from maskwright.sampling.crops import CropSampler, pixel_sources
-from maskwright.sampling.pixels import PixelStore
+from maskwright.planning.profile import model_config_of
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Augment, ModelSpec, Stage
 from maskwright.support.cache import ArrayCache
 from maskwright.training import loader
 from maskwright.training.loader import CropFeed, fit_workers
-from maskwright.training.losses import make_objective
-from maskwright.training.micro_batches import fit_micro_batch, micro_batches
+from maskwright.training.sampler import Batch, CropSampler, pixel_sources
+from maskwright.training.step import fit_micro_batch, make_objective, micro_batches
+from maskwright.training.store import PixelStore
 
 pytestmark = pytest.mark.slow
 
@@ -89,12 +87,12 @@ def test_workers_are_cut_to_what_shared_memory_holds(monkeypatch, capsys, tmp_pa
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_workers_read_a_tiled_tiff_as_one_process_does(tmp_path, monkeypatch, start):
     monkeypatch.setenv("MASKWRIGHT_CACHE_GB", "0")
-    monkeypatch.setattr("maskwright.sampling.pixels._IN_MEMORY", 0)
+    monkeypatch.setattr("maskwright.training.store._IN_MEMORY", 0)
     ramp = np.arange(256 * 256, dtype=np.float32).reshape(256, 256)
     save_tiff(tmp_path / "images" / "a.tif", ramp, tiled=True, blockxsize=64, blockysize=64, compress="deflate")
     save_tiff(tmp_path / "masks" / "a.tif", stripes(size=ramp.shape))
     catalog = read_catalog(tmp_path, DataOptions())
-    card, store = card_of(catalog, ModelSpec(detail=(8,))), PixelStore(catalog, ArrayCache())
+    card, store = model_config_of(catalog, ModelSpec(detail=(8,))), PixelStore(catalog, ArrayCache())
     feed = CropFeed(CropSampler(pixel_sources(catalog.samples), store, card, Augment(), (32, 32), (0,)), 2, [0, 1])
     alone = [feed[step].pixels for step in range(20)]
     loaded = DataLoader(range(20), None, num_workers=2, collate_fn=feed.batch_or_error, multiprocessing_context=start)

@@ -14,7 +14,7 @@ from maskwright.cli.next_steps import next_step
 from maskwright.cli.parser import parse
 from maskwright.errors import MaskwrightError, ProcessFailed, Stopped
 from maskwright.support.console import print_line, printable, say
-from maskwright.support.malloc import keep_freed_memory
+from maskwright.support.memory import keep_freed_memory
 from maskwright.support.signals import SIGNAL_EXIT_BASE
 
 _SUCCESS = 0

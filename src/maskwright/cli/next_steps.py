@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.cli.parser import Invocation
-from maskwright.support.shell import command_line
+from maskwright.support.console import command_line
 
 _FIRST_BUDGET = "10m"
 _FLAGS_THAT_CHANGE_MASKS = ("threshold", "min_size", "tta", "precision")
@@ -89,8 +89,8 @@ def _after_use(call: Invocation, result: Any) -> str:
 
 
 def _after_review(call: Invocation, result: Any) -> str:
-    from maskwright.runs.folder import Run
-    from maskwright.runs.record import DataRecord
+    from maskwright.schema.run_folder import Run
+    from maskwright.schema.run_record import DataRecord
 
     record = DataRecord.load(Run(Path(call.options["run"])).data)
     return "once labels are mended or added: " + _train(record.root, **record.options.flags())

@@ -2,20 +2,18 @@
 
 from maskwright.kit.batches import groups, to_device
 from maskwright.kit.checkpoints import Checkpoints, Restored, restore
-from maskwright.kit.features import Features, collect_features
+from maskwright.kit.features import Features, collect_features, linear_probe
 from maskwright.kit.freezing import freeze, freeze_batchnorm, unfreeze
 from maskwright.kit.logs import Logger, make_run_folder
 from maskwright.kit.losses import WeightedLoss, cross_entropy, dice_loss, focal_loss, lovasz_loss
 from maskwright.kit.meters import Meter, Meters
 from maskwright.kit.metrics import ConfusionMatrix, Metrics, PerImageIoU
-from maskwright.kit.monitor import SystemMonitor
-from maskwright.kit.probe import linear_probe
 from maskwright.kit.processes import gather, on_first, process_group, rank, shard, world_size
+from maskwright.kit.profiling import SystemMonitor, Timer
 from maskwright.kit.schedules import EarlyStopping, Plateau, cosine, polynomial, ramp, set_rate, warmup
 from maskwright.kit.seeding import RandomState, seed_everything, seed_worker
 from maskwright.kit.steps import StepResult, Steps
 from maskwright.kit.tiled import predict_tiled
-from maskwright.kit.timer import Timer
 
 __all__ = [
     "Checkpoints",

@@ -1,17 +1,30 @@
-"""Choosing the device, and saying why a GPU that is there goes unused."""
+"""Choosing the device and the precision, and saying why a GPU that is there goes unused."""
 
 import os
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from typing import Any, Literal
 
 import torch
 
 from maskwright.errors import MaskwrightError
 from maskwright.support.console import say
 
+Precision = Literal["fp32", "bf16", "fp16"]
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _INSTALL = "Install a build of PyTorch that fits this GPU and its driver (see pytorch.org), or update the driver."
 _HIDING_ALL_GPUS = ("", "-1")
 """Values of CUDA_VISIBLE_DEVICES."""
+
+
+def check_precision(precision: Precision) -> None:
+    if precision not in list(_DTYPES):
+        raise ValueError(f"precision is {precision!r}; choose from {', '.join(_DTYPES)}")
+
+
+def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[Any]:
+    return nullcontext() if precision == "fp32" else torch.autocast(device.type, _DTYPES[precision])
 
 
 def find_device(name: str | torch.device) -> torch.device:

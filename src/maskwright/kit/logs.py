@@ -17,8 +17,7 @@ import torch
 from maskwright.kit.arguments import require_function, require_members
 from maskwright.kit.processes import on_first, rank
 from maskwright.support.console import say
-from maskwright.support.files import atomic
-from maskwright.support.names import reachable
+from maskwright.support.files import atomic, reachable
 
 Sink = Callable[[int, dict[str, float]], None]
 

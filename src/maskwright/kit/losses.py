@@ -13,10 +13,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskwright.kit.arguments import require, wrong
-from maskwright.kit.outputs import at_size_of, has_named_logits, main_tensor, with_background
+from maskwright.kit.arguments import (
+    Ignore,
+    ignored_values,
+    is_among,
+    is_on_host,
+    require,
+    whole_numbers,
+    without_channel,
+    wrong,
+)
+from maskwright.kit.batches import at_size_of, has_named_logits, main_tensor, with_background
 from maskwright.kit.schedules import Schedule
-from maskwright.kit.targets import Ignore, ignored_values, is_among, is_on_host, whole_numbers, without_channel
 
 _STRETCH = 512
 

@@ -11,7 +11,7 @@ from maskwright.kit.arguments import require, require_members, wrong
 from maskwright.kit.processes import gather
 
 Summary = Literal["none", "mean", "sum", "count"]
-_MOST_PENDING = 4096
+_MAX_PENDING = 4096
 
 
 def _widen(value: Any) -> Any:
@@ -80,7 +80,7 @@ class Meter:
         self._last, self._shape = value, shape
         if getattr(value, "is_mps", False) or getattr(weight, "is_mps", False):
             self._pending.append((value, weight))  # MPS has no float64, so these are added on the host.
-            if len(self._pending) >= _MOST_PENDING:
+            if len(self._pending) >= _MAX_PENDING:
                 self._settle()
         else:
             self._add(value, weight)

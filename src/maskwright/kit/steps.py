@@ -1,5 +1,6 @@
 """One step of training, validation or prediction."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -11,17 +12,67 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from maskwright.kit.arguments import device_of, require_function, require_module, require_optimizer, wrong
-from maskwright.kit.batches import Unpack, map_tensors, to_device, unpack_batch
+from maskwright.kit.arguments import (
+    Ignore,
+    as_stated,
+    device_of,
+    ignored_values,
+    is_among,
+    require_function,
+    require_module,
+    require_optimizer,
+    wrong,
+)
+from maskwright.kit.batches import (
+    Unpack,
+    at_size_of,
+    has_named_logits,
+    main_output,
+    main_tensor,
+    map_tensors,
+    to_device,
+    unpack_batch,
+)
+from maskwright.kit.devices import Precision, autocast, check_precision
 from maskwright.kit.losses import WeightedLoss, cross_entropy, dice_loss, focal_loss, lovasz_loss
-from maskwright.kit.outputs import at_size_of, has_named_logits, main_output, main_tensor
-from maskwright.kit.precision import Precision, autocast, check_precision
-from maskwright.kit.scoring import apply_metrics, named_metrics
-from maskwright.kit.targets import Ignore, as_stated, ignored_values, is_among
+from maskwright.kit.metrics import ConfusionMatrix, PerImageIoU
 
+_WANTED = "a function of prediction and target, an object with update(prediction, target), or a list or dict of these"
 _OUR_LOSSES = (cross_entropy, dice_loss, focal_loss, lovasz_loss)
 _USUAL_IGNORED = 255
 _TORCHS_IGNORED = -100
+
+
+def named_metrics(metric: Any) -> dict[str, Any]:
+    """In a list, each has the name of its function or class, and a second of that name gets its place added."""
+    if metric is None:
+        return {}
+    if isinstance(metric, dict) and type(metric).update in (dict.update, OrderedDict.update):
+        named = dict(metric)
+    else:
+        named = {}
+        for place, one in enumerate(metric if isinstance(metric, list | tuple) else [metric]):
+            name = getattr(getattr(one, "func", one), "__name__", type(one).__name__)
+            named[f"{name}_{place}" if name in named else name] = one
+    for one in named.values():
+        if isinstance(one, type) or not (callable(one) or hasattr(one, "update")):
+            raise wrong("metric", one, _WANTED)
+    return named
+
+
+def apply_metrics(metrics: dict[str, Any], prediction: Tensor, target: Any, ignored: tuple[int, ...]) -> dict[str, Any]:
+    """Gives what the plain functions return. The kit's own metrics take over the `ignored` values that are no class."""
+    if metrics and target is None:
+        raise ValueError("a metric needs a target, and the batch has none; pass (inputs, target)")
+    values = {}
+    for name, metric in metrics.items():
+        if isinstance(metric, ConfusionMatrix | PerImageIoU):
+            metric._also_ignore(ignored)
+        if hasattr(metric, "update"):
+            metric.update(prediction, target)
+        else:
+            values[name] = metric(prediction, target)
+    return values
 
 
 @dataclass(frozen=True)

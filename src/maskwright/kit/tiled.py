@@ -12,15 +12,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright.kit.arguments import device_of, require, require_function, require_module, wrong
+from maskwright.kit.batches import has_named_logits, main_tensor, resized, with_background
+from maskwright.kit.devices import Precision, autocast, check_precision
 from maskwright.kit.freezing import evaluating
-from maskwright.kit.outputs import has_named_logits, main_tensor, resized, with_background
-from maskwright.kit.precision import Precision, autocast, check_precision
 
 if TYPE_CHECKING:
     from maskwright.schema.window import Window
 
 _BRIGHTEST_BYTE = 255
-_LEAST_SHARE_OF_SIDE = 0.5
+_MIN_SHARE_OF_SIDE = 0.5
 """Logits that are smaller than their tile, but not this much, come from convolutions without padding."""
 
 
@@ -49,7 +49,7 @@ def predict_tiled(
     `preprocess` then gets each tile, float32 [1, bands, height, width], padded to a `multiple`.
     With `probabilities`, the result is float32 [classes, height, width]. A one-channel model has two classes.
     """
-    from maskwright.tiling.tiler import Axis, blend, tile_box, window_of
+    from maskwright.tiler import Axis, blend, tile_box, window_of
 
     require_module("model", model)
     require_function("preprocess", preprocess, "a function of a tile, such as torchvision's Normalize(mean, std)")
@@ -109,7 +109,7 @@ def _logits_over(batch: Tensor, output: Any) -> Tensor:
     if logits.ndim != batch.ndim:
         raise ValueError(f"the model returned the shape {tuple(logits.shape)}; it must be [1, classes, height, width]")
     share = logits.shape[2] / batch.shape[2]
-    if _LEAST_SHARE_OF_SIDE < share < 1 and not has_named_logits(output):
+    if _MIN_SHARE_OF_SIDE < share < 1 and not has_named_logits(output):
         raise ValueError(
             f"the model turned a tile of {tuple(batch.shape[2:])} into {tuple(logits.shape[2:])}, which may not cover it; "
             "wrap it in a module that pads its input or resizes its output"
@@ -121,10 +121,10 @@ def _logits_over(batch: Tensor, output: Any) -> Tensor:
 def _opened(image: Any) -> Iterator[_Source]:
     from PIL import Image
 
-    from maskwright.rasters.base import ArrayRaster, Raster
-    from maskwright.rasters.images import read_image
-    from maskwright.rasters.pillow_files import from_pillow
-    from maskwright.rasters.raster import open_raster
+    from maskwright.io.images import read_image
+    from maskwright.io.opening import open_raster
+    from maskwright.io.pillow import from_pillow
+    from maskwright.io.raster import ArrayRaster, Raster
 
     raster: Raster
     if isinstance(image, str | os.PathLike):

@@ -1,14 +1,21 @@
-"""Pretrained weights, from the Hugging Face Hub."""
+"""Downloads from the Hugging Face Hub: pretrained weights, and trained models that are named as `hf://OWNER/NAME`."""
 
 import errno
 import hashlib
+import re
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
 from maskwright.errors import MaskwrightError
+from maskwright.schema.model_config import CARD_FILE, WEIGHTS_FILE
 from maskwright.support.console import say
+
+_SCHEME = "hf:/"
+"""A Path keeps one of the two slashes."""
+_ADDRESS = re.compile(r"(?P<repository>[\w.-]+/[\w.-]+)(@(?P<revision>[\w./-]+))?", re.ASCII)
 
 
 class _Pin(NamedTuple):
@@ -142,3 +149,30 @@ def timm_repository(encoder: str) -> str:
     if not repository:
         raise WeightsUnavailable(f"timm has no weights for {encoder}. Use --set model.pretrained=false.")
     return str(repository)
+
+
+def on_this_machine(path: Path) -> Path:
+    """A model of the Hub is downloaded, and any other path stays as it is."""
+    text = path.as_posix()
+    return _downloaded(text.removeprefix(_SCHEME)) if text.startswith(_SCHEME) else path
+
+
+@cache
+def _downloaded(address: str) -> Path:
+    """The weights hold their own checksum, which loading them checks."""
+    from huggingface_hub import hf_hub_download
+
+    found = _ADDRESS.fullmatch(address)
+    if found is None:
+        raise MaskwrightError(f"hf://{address} is no model's name. Write hf://OWNER/NAME, or hf://OWNER/NAME@REVISION.")
+    try:
+        card, weights = (
+            Path(hf_hub_download(found["repository"], name, revision=found["revision"]))
+            for name in (CARD_FILE, WEIGHTS_FILE)
+        )
+    except Exception as error:  # The hub's client passes on its HTTP library's errors, whose types vary.
+        remedy = f"check the name, and that {CARD_FILE} and {WEIGHTS_FILE} lie at the top of that repository."
+        raise MaskwrightError(f"Cannot download hf://{address}: {download_fault(error, remedy)}") from None
+    if card.parent != weights.parent:
+        raise MaskwrightError(f"hf://{address} got a new commit during the download. Run the command again.")
+    return card.parent

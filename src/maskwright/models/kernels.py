@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from maskwright.models.backends import takes_channels_last
 
-MOST_BYTE = 255
-_MOST_WEIGHT = 127
+MAX_BYTE = 255
+_MAX_WEIGHT = 127
 _TYPICAL_ROWS = 1024
 """A hint for the layout of packed weights. Any number of rows works."""
 _TRIAL_WIDTH = 64
@@ -66,8 +66,8 @@ def _convolution_kernel_works() -> bool:
 @cache
 def _int8_kernel_works() -> bool:
     ones = torch.ones(_TRIAL_WIDTH, _TRIAL_WIDTH)
-    largest = (MOST_BYTE * ones).byte()
-    return _gives(lambda: ByteLinear(ones, ones[0], torch.float32, packed=True)(largest), MOST_BYTE * _TRIAL_WIDTH + 1)
+    largest = (MAX_BYTE * ones).byte()
+    return _gives(lambda: ByteLinear(ones, ones[0], torch.float32, packed=True)(largest), MAX_BYTE * _TRIAL_WIDTH + 1)
 
 
 def _gives(product: Callable[[], Tensor], expected: float) -> bool:
@@ -147,13 +147,13 @@ class ByteLinear:
 
 def rounded_rows(weight: Tensor) -> tuple[Tensor, Tensor]:
     """Whole numbers that fit int8, and the step of each row."""
-    steps = weight.abs().amax(1).clamp(min=torch.finfo(torch.float32).tiny * _MOST_WEIGHT) / _MOST_WEIGHT
+    steps = weight.abs().amax(1).clamp(min=torch.finfo(torch.float32).tiny * _MAX_WEIGHT) / _MAX_WEIGHT
     return (weight / steps[:, None]).round(), steps
 
 
 def to_bytes(x: Tensor) -> Tensor:
     """Clipped and rounded down. `x` is changed."""
-    return x.clamp_(0, MOST_BYTE).to(torch.uint8)
+    return x.clamp_(0, MAX_BYTE).to(torch.uint8)
 
 
 def _packed_filters(weight: Tensor, geometry: Sequence[object]) -> Tensor:

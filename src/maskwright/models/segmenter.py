@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
 import torch
 from safetensors import safe_open
 from safetensors.torch import save as serialise
@@ -13,23 +14,35 @@ from maskwright import kit
 from maskwright.errors import FileError
 from maskwright.models.backends import keep_contiguous, takes_channels_last
 from maskwright.models.families import family_of
-from maskwright.models.hub_models import on_this_machine
-from maskwright.models.inputs import normalised
+from maskwright.models.hub import on_this_machine
 from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.resizing import pool_by_products
 from maskwright.models.targets import Target, target_of
-from maskwright.runs.folder import Run, is_saved, missing_model
-from maskwright.schema.card import CARD_FILE, WEIGHTS_FILE, Card
+from maskwright.schema.model_config import CARD_FILE, WEIGHTS_FILE, ModelConfig
 from maskwright.schema.plan import ModelSpec
-from maskwright.support.checksums import checksum_metadata
+from maskwright.schema.run_folder import Run, is_saved, missing_model
+from maskwright.support.codecs import checksum_metadata
 from maskwright.support.files import atomic
 
 if TYPE_CHECKING:
     from maskwright.models.encoders.base import Encoder
     from maskwright.models.networks.heads import TokenHead
 
-_LEAST_LOG_PROBABILITY = -8.0
+_MAX_DEVIATIONS = 12.0
+"""A normalised pixel is clipped here, so that one hot pixel cannot swamp its neighbours."""
+_MIN_LOG_PROBABILITY = -8.0
 """A head may be no surer than this, so that a detail network can still overrule it."""
+
+
+def as_batch(pixels: np.ndarray) -> Tensor:
+    """[height, width, bands], or a stack of such, as a channels-last batch."""
+    return torch.tensor(pixels).reshape(-1, *pixels.shape[-3:]).permute(0, 3, 1, 2)
+
+
+def normalised(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+    """A missing pixel gets the mean."""
+    deviations = (pixels.float() - mean) / std
+    return deviations.nan_to_num(0.0).clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
 
 
 class Segmenter(nn.Module):
@@ -43,7 +56,7 @@ class Segmenter(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, card: Card, *, load: bool = False, custom: nn.Module | None = None) -> None:
+    def __init__(self, card: ModelConfig, *, load: bool = False, custom: nn.Module | None = None) -> None:
         super().__init__()
         self.card = card
         self.family = family_of(card.model)
@@ -69,15 +82,15 @@ class Segmenter(nn.Module):
             pixels = pixels.contiguous()
         return normalised(pixels, self.mean, self.std)
 
-    def forward(self, pixels: Tensor, context: Tensor | None = None, *, with_depth: bool = False) -> Tensor:
+    def forward(self, pixels: Tensor, context: Tensor | None = None, *, all_channels: bool = False) -> Tensor:
         """`context`, if it is known already, saves running the encoder and the head.
 
-        With `with_depth`, the target's extra channels follow the logits of the classes.
+        With `all_channels`, the target's extra channels follow the logits of the classes.
         """
         if context is not None and not takes_channels_last(self.device):
             context = context.contiguous()
         outputs = self.family.forward(self, self.normalise(pixels), context)
-        return outputs if with_depth else self.target.class_logits(outputs, dim=1)
+        return outputs if all_channels else self.target.class_logits(outputs, dim=1)
 
     def feature_maps(self, pixels: Tensor) -> list[Tensor]:
         """The encoder's features, [batch, width, y, x] for each level, each covering the whole of `pixels`."""
@@ -97,15 +110,15 @@ class Segmenter(nn.Module):
         """The head's log-probabilities for each cell. Only in a family that has tokens."""
         log_probabilities = self.get_submodule("head")(tokens).float().log_softmax(1)
         if self.card.model.detail:
-            return log_probabilities.clamp(min=_LEAST_LOG_PROBABILITY)
+            return log_probabilities.clamp(min=_MIN_LOG_PROBABILITY)
         return log_probabilities
 
     @property
-    def needs_byte_grids(self) -> bool:
+    def needs_calibration(self) -> bool:
         """Whether it computes in int8, and has not seen what values its layers take."""
         return self.family.has_tokens and self.token_encoder.needs_calibration
 
-    def measure_byte_grids(self, tiles: Iterable[Tensor]) -> None:
+    def calibrate(self, tiles: Iterable[Tensor]) -> None:
         """Calibrate the quantisation parameters, on batches of raw pixels."""
         encoder = self.token_encoder
 
@@ -116,7 +129,7 @@ class Segmenter(nn.Module):
 
         encoder.calibrate(run)
 
-    def forget_byte_grids(self) -> None:
+    def forget_calibration(self) -> None:
         if self.family.has_tokens:
             self.token_encoder.forget_calibration()
 
@@ -161,7 +174,7 @@ def find_model(path: Path) -> Path:
 
 def load_segmenter(path: Path, custom: nn.Module | None = None) -> Segmenter:
     folder = find_model(path)
-    card = Card.in_folder(folder)
+    card = ModelConfig.in_folder(folder)
     fault = next(family_of(card.model).faults(), None)
     if fault:
         raise FileError(folder / CARD_FILE, f"is not valid: {fault}. Mend it, or use another copy.")

@@ -10,11 +10,11 @@ from torch import nn
 from maskwright import kit
 from maskwright.errors import FileError, count, some
 from maskwright.models.segmenter import WEIGHTS_FILE, Segmenter, find_model
-from maskwright.runs.folder import Run, is_saved
-from maskwright.schema.card import Card
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.run_folder import Run, is_saved
 from maskwright.support.console import say
 
-_LEAST_FIT = 0.5
+_MIN_FIT = 0.5
 """A file without a card, of which a smaller share fits, is from another architecture."""
 _BYTE_GRIDS = "byte_grids."
 """In the keys of what is measured anew in each run."""
@@ -29,7 +29,7 @@ class _Mismatch(NamedTuple):
 @dataclass(frozen=True)
 class StartingWeights:
     file: Path
-    card: Card | None
+    card: ModelConfig | None
     """None for a file that Maskwright's training did not write."""
 
     @classmethod
@@ -42,11 +42,11 @@ class StartingWeights:
             path = path.parent
         if path.is_dir():
             folder = find_model(path)
-            return cls(folder / WEIGHTS_FILE, Card.in_folder(folder))
+            return cls(folder / WEIGHTS_FILE, ModelConfig.in_folder(folder))
         card = kit.restore(path, {}).values.get("card")
-        return cls(path, Card.model_validate(card) if isinstance(card, dict) else None)
+        return cls(path, ModelConfig.model_validate(card) if isinstance(card, dict) else None)
 
-    def with_normalisation(self, card: Card) -> Card:
+    def with_normalisation(self, card: ModelConfig) -> ModelConfig:
         """`card` with the mean and std that these weights trained with, if those are known."""
         if self.card is None:
             return card
@@ -61,7 +61,7 @@ class StartingWeights:
         fresh = copy.deepcopy(model.state_dict())
         missing, unused = self._restore(self._part_that_fits(model))
         say(f"Starting from {self.file}.")
-        model.forget_byte_grids()
+        model.forget_calibration()
         missing, unused = ([key for key in keys if _BYTE_GRIDS not in key] for keys in (missing, unused))
         if self.card and self.card.model.pretrained:
             left_out = tuple(f"{part}." for part in model.family.reloadable_parts)
@@ -85,7 +85,7 @@ class StartingWeights:
             fits = self._share_that_fits(part) > 0
         else:
             part = max(_namings(model), key=self._share_that_fits)
-            fits = self._share_that_fits(part) >= _LEAST_FIT
+            fits = self._share_that_fits(part) >= _MIN_FIT
         if not fits:
             raise FileError(
                 self.file, "does not fit this model. Name the architecture that it was saved from with --model."

@@ -8,21 +8,52 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from maskwright import kit
-from maskwright.objects.depths import LEVELS, depths_of
-from maskwright.schema.card import Card
 from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.volume import Spacing
 
+LEVELS = 255
+"""A distance map is uint8, where this is an instance's middle."""
+_MAX_DISTANCE = 16.0
+"""In pixels. A network cannot tell how much further an edge is."""
+_MIDDLE = 0.75
+"""Of an instance's largest distance from its edge. All beyond is level, so that a long instance has no dips along it."""
 _EPSILON = 1e-12
 _DISTANCE_WEIGHT = 4.0
 _OUTSIDE_WEIGHT = 0.1
 """Of a pixel outside the instances, against one inside. Its distance matters only where it is taken for an instance's."""
+
+
+def distance_map(numbers: np.ndarray, spacing: Spacing | None = None) -> np.ndarray:
+    """Each instance rises from its edge to LEVELS, whatever its size. The border of the image is no edge."""
+    from scipy import ndimage
+
+    levels = np.zeros(numbers.shape, np.uint8)
+    numbers = numbers.clip(min=0)
+    places = np.searchsorted(np.union1d(numbers, 0), numbers)  # Colours are numbers of up to 16 million.
+    for place, box in enumerate(ndimage.find_objects(places), 1):
+        with_rim = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)
+        inside = places[with_rim] == place
+        distances = _distances(inside, spacing)[inside].clip(max=_MAX_DISTANCE)
+        levels[with_rim][inside] = np.round(LEVELS * (distances / (_MIDDLE * distances.max())).clip(max=1))
+    return levels
+
+
+def _distances(inside: np.ndarray, spacing: Spacing | None) -> np.ndarray:
+    from scipy import ndimage
+
+    if inside.all():
+        return np.full(inside.shape, _MAX_DISTANCE)
+    if spacing is None:
+        return cv2.distanceTransform(inside.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    return ndimage.distance_transform_edt(inside, np.divide(spacing, min(spacing)))
 
 
 class Truth(NamedTuple):
@@ -188,7 +219,7 @@ class InstanceTarget(ClassTarget):
         return super().outputs | {"depth_logits": 1}
 
     def extra_map(self, read_instances: Callable[[], np.ndarray], spacing: Spacing | None = None) -> np.ndarray | None:
-        return depths_of(read_instances(), spacing)
+        return distance_map(read_instances(), spacing)
 
     def extra_loss(self, outputs: Tensor, truth: Truth) -> Tensor | None:
         if truth.extra is None:  # A head on cached tokens learns only the classes.
@@ -213,5 +244,5 @@ def target_for(classes: Classes, *, instances: bool = False) -> Target:
     return InstanceTarget(classes) if instances else ClassTarget(classes)
 
 
-def target_of(card: Card) -> Target:
+def target_of(card: ModelConfig) -> Target:
     return target_for(card.classes, instances=card.model.objects)

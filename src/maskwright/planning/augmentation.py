@@ -1,14 +1,46 @@
-"""How training images are varied: whether they may be mirrored and turned, and how much their light changes."""
+"""Choosing the augmentation: whether names and labels allow mirroring and rotation, and how much colour jitter there is."""
 
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from maskwright.models.families import family_of
-from maskwright.planning.upright import UPRIGHT
+from maskwright.schema.classes import Classes, is_placeholder
 from maskwright.schema.plan import Augment, ModelSpec
 from maskwright.schema.profile import Imagery, Profile, VolumeProfile
 
+MIN_IMAGES = 10
+"""Fewer cannot tell a rule from chance."""
+UPRIGHT = 0.02
+"""Above this share of the labels' variance, the height in the image matters."""
+_SIGNIFICANCE = 0.01
+_SHUFFLES = 2000
+_THUMBNAIL = (64, 64)
+_LEFT_WORDS = r"l|lt|lft|links|linke[rs]?|gauche|izquierd[ao]|esquerd[ao]|sinistr[ao]|sinister"
+_RIGHT_WORDS = r"r|rt|rgt|rechts|rechte[rs]?|droite?|derech[ao]|direit[ao]|destr[ao]|dext(?:er|ra)"
+_LEFT = re.compile(rf"left|左|\b(?:{_LEFT_WORDS})\b")
+_RIGHT = re.compile(rf"right|右|\b(?:{_RIGHT_WORDS})\b")
+"""`left` and `right` also count inside a word. That is safe, because `upright` pairs only with `upleft`."""
+_SIDE = re.compile(f"(?P<left>{_LEFT.pattern})|{_RIGHT.pattern}")
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?<=\D)(?=\d)|(?<=\d)(?=\D)")
+_PAIRED_PARTS = "eye|eyebrow|brow|ear|arm|hand|leg|foot|shoe|hip|knee|lung|kidney|wing"
+_JOINED_INITIAL = re.compile(rf"([LR])([A-Z]{{1,2}})|(?i:([lr])({_PAIRED_PARTS}))")
+"""As in `LV` and `lhand`. Any other first letter belongs to its word: `lamp` and `ramp` are no pair."""
+_MAX_CHANCE = 0.01
+"""That any of the pairs keeps its order by luck."""
+_MIN_IMAGES = 8
+"""With fewer, even one pair in perfect order is above that chance."""
+_IMAGES_PER_PAIR = 24
+_MAX_IMAGES_READ = 72
+_MAX_PAIRS = 50
+_MAX_SIZE_RATIO = 1.6
+_NEARLY_EVERY = 0.85
+"""People who are seen from behind have their sides the other way round."""
+_DOWN, _ACROSS = 0, 1
 _FAINT_LIGHT = 0.08
 """For small networks, which lean on colour and would spend their few steps on unlearning it."""
 _USUAL_LIGHT = 0.2
@@ -18,13 +50,147 @@ _PASSES_TO_LEARN_BY_HEART = (10, 100)
 """Below the first, new patches are variety enough, and changing them only costs time and sharpness."""
 _LEFT_TO_RIGHT = 2
 """The axis of a volume."""
-
 _USUALLY: dict[Imagery, str] = {
     "map": "maps have no right way up",
     "grey": "grey images, such as those of a microscope, often have no right way up",
     "multi-band": "images with special bands, such as those of a satellite, seldom have a right way up",
     "photo": "colour photographs usually have a right way up",
 }
+
+
+def uprightness(labels: Sequence[np.ndarray], classes: int) -> float | None:
+    """The share of the labels' variance that the half of the image explains. None if the images are too few to tell."""
+    if len(labels) < MIN_IMAGES:
+        return None
+    upper, lower = np.stack([_shares_by_half(one, classes) for one in labels], 1)
+    explained = _explained_by_half(upper, lower)
+    could_be_luck = explained >= UPRIGHT and _p_value(upper - lower) > _SIGNIFICANCE
+    return None if could_be_luck else explained
+
+
+def _shares_by_half(labels: np.ndarray, classes: int) -> np.ndarray:
+    halves = np.split(cv2.resize(labels, _THUMBNAIL, interpolation=cv2.INTER_NEAREST_EXACT), 2)
+    return np.array([np.bincount(half[half >= 0], minlength=classes) / half.size for half in halves])
+
+
+def _explained_by_half(upper: np.ndarray, lower: np.ndarray) -> float:
+    """The share of the labels' variance that the half explains, beyond what chance would. Both are [image, class]."""
+    differences = (upper - lower) / 2
+    by_chance = 2 * np.var(differences, 0, ddof=1) / len(differences)
+    explained = np.mean(differences, 0) ** 2 - by_chance
+    shares = np.mean((upper + lower) / 2, 0)
+    variance = (shares * (1 - shares)).sum()
+    return max(float(explained.sum() / max(variance, 1e-9)), 0.0)
+
+
+def _p_value(differences: np.ndarray) -> float:
+    """How often the halves differ as much when images are put upside down at random: a permutation test."""
+    signs = np.random.default_rng(0).choice([-1, 1], (_SHUFFLES, len(differences)))
+    shuffled = np.square(signs @ differences).sum(1)
+    return float(np.mean(shuffled >= np.square(differences.sum(0)).sum()))
+
+
+def named_pairs(names: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """The indices of each two names such as `left lung` and `right lung`, or `kidney_L` and `kidney_R`."""
+    first_with: dict[tuple[str, ...], tuple[int, list[bool]]] = {}
+    for index, name in enumerate(names):
+        text = " ".join(_words(name)).casefold()
+        sides = [bool(match["left"]) for match in _SIDE.finditer(text)]
+        if not sides:
+            continue
+        other_words = tuple(sorted(_SIDE.sub(" ", text).split()))
+        first, its_sides = first_with.setdefault(other_words, (index, sides))
+        if sides != its_sides:
+            yield first, index
+
+
+def _words(name: str) -> Iterator[str]:
+    for word in _WORD_BREAK.split(name):
+        joined = _JOINED_INITIAL.fullmatch(word)
+        yield from filter(None, joined.groups() if joined else [word])
+
+
+class PlacedPair(NamedTuple):
+    first: int
+    second: int
+    side_by_side: bool
+    """Or else one above the other."""
+
+
+class _Places(NamedTuple):
+    """[class, axis], in one image. NaN for a class that it lacks."""
+
+    centres: np.ndarray
+    deviations: np.ndarray
+
+
+def placed_pairs(classes: Classes, pixels: np.ndarray, read: Callable[[int], np.ndarray]) -> Iterator[PlacedPair]:
+    """Each two classes of like size that lie apart, in the same order, in nearly every image that has both.
+
+    `pixels` is [image, class], and `read` gives the labels of an image by its row there.
+    """
+    candidates = _candidates(classes, pixels)
+    places = [_places(read(row), len(classes)) for row in _rows_to_read(candidates, pixels)]
+    for first, second in candidates:
+        offsets = np.array([place.centres[second] - place.centres[first] for place in places])
+        reaches = np.array([place.deviations[second] + place.deviations[first] for place in places])
+        has_both = ~np.isnan(offsets).any(1)
+        offsets, reaches = offsets[has_both], reaches[has_both]
+        if len(offsets) < _MIN_IMAGES:
+            continue
+        axis = int(np.abs(np.median(offsets, 0)).argmax())
+        offset, reach = offsets[:, axis], reaches[:, axis]
+        in_order = int(max((offset > reach).sum(), (offset < -reach).sum()))
+        is_beyond_chance = len(candidates) * _chance_of(in_order, len(offset)) <= _MAX_CHANCE
+        if in_order >= _NEARLY_EVERY * len(offset) and is_beyond_chance:
+            yield PlacedPair(first, second, side_by_side=axis == _ACROSS)
+
+
+def _candidates(classes: Classes, pixels: np.ndarray) -> list[tuple[int, int]]:
+    """Pairs that their names do not tell apart, and that share enough images. The closest in size come first."""
+    present = (pixels > 0).astype(float)
+    area_beside = (pixels.T @ present).clip(min=1)
+    size_ratio = np.maximum(area_beside / area_beside.T, area_beside.T / area_beside)
+    stems = np.array(_names_without_numbers(classes))
+    possible = (stems[:, None] == stems) & (present.T @ present >= _MIN_IMAGES) & (size_ratio <= _MAX_SIZE_RATIO)
+    pairs = [(first, second) for first, second in np.argwhere(np.triu(possible, 1)).tolist()]
+    pairs = [pair for pair in pairs if classes.background not in pair]
+    return sorted(pairs, key=lambda pair: size_ratio[pair])[:_MAX_PAIRS]
+
+
+def _names_without_numbers(classes: Classes) -> list[str]:
+    """The same for `1` and `2`, for `tooth 11` and `tooth 21`, and for colours that have no name."""
+    return ["" if is_placeholder(item, classes) else re.sub(r"\d+", "", item.name) for item in classes.items]
+
+
+def _rows_to_read(pairs: Sequence[tuple[int, int]], pixels: np.ndarray) -> list[int]:
+    """For each pair in turn, images that have both, from all over the data."""
+    chosen = np.zeros(len(pixels), bool)
+    for pair in pairs:
+        has_both = pixels[:, pair].all(1)
+        unread = np.flatnonzero(has_both & ~chosen)
+        wanted = min(_IMAGES_PER_PAIR - (has_both & chosen).sum(), _MAX_IMAGES_READ - chosen.sum(), len(unread))
+        if wanted > 0:
+            chosen[unread[np.arange(wanted) * len(unread) // wanted]] = True
+    return np.flatnonzero(chosen).tolist()
+
+
+def _places(labels: np.ndarray, classes: int) -> _Places:
+    positions = np.nonzero(labels >= 0)
+    indices = labels[positions]
+    areas = np.bincount(indices, minlength=classes)
+
+    def mean_by_class(power: int) -> np.ndarray:
+        sums = [np.bincount(indices, positions[axis] ** power, classes) for axis in (_DOWN, _ACROSS)]
+        return (np.array(sums) / np.where(areas, areas, np.nan)).T
+
+    centres = mean_by_class(1)
+    return _Places(centres, np.sqrt((mean_by_class(2) - centres**2).clip(min=0)))
+
+
+def _chance_of(in_order: int, images: int) -> float:
+    """That at least so many tosses of a coin fall the same way: the two-sided sign test."""
+    return 2 * sum(math.comb(images, number) for number in range(in_order, images + 1)) / (1 << images)
 
 
 class _Poses(NamedTuple):

@@ -1,18 +1,35 @@
-"""Which architecture to train."""
+"""Choosing the architecture: by the labels, by a short trial of encoders, and by `--fps`.
+
+Streets need all of an encoder's blocks, while fields seen from above are told apart as well by the first half.
+"""
 
 import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 from pydantic import ValidationError
 
 from maskwright.errors import MaskwrightError
 from maskwright.models.encoders import encoder_of
-from maskwright.models.presets import DEFAULT, PRESETS, find_preset, with_encoder
-from maskwright.planning.measures import foreground_widths, typical_side
+from maskwright.models.families import DEFAULT, PRESETS, family_of, find_preset, with_encoder
+from maskwright.planning.frozen_encoder import (
+    at_finest_scale,
+    at_least_scale,
+    at_scale,
+    encoder_work,
+    most_shares,
+    useful_scales,
+)
+from maskwright.planning.inputs import Machine, PlannerInput, Trial, model_precision, usable
+from maskwright.planning.profile import foreground_widths, tile_sizes, typical_side, typical_size
+from maskwright.planning.stages import with_tiles
 from maskwright.schema.plan import CUSTOM, ModelSpec
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import AUTO, Request
+from maskwright.schema.results import images_a_second
 from maskwright.schema.volume import VolumeSpec
 
 _THIN_LIMITS = ((9.0, 32), (16.0, 200))
@@ -22,6 +39,37 @@ _IMAGES_FOR_TINY = 100
 _FIXED_BY_WEIGHTS = frozenset({"scale", "detail", "blocks"})
 _KIND = frozenset({"encoder", "head", "pretrained", "scale", "detail", "blocks", "precision"})
 """With any of these set, the user has a kind of model in mind."""
+TRIAL_TILES = 14
+_MIN_TRIAL_TILES = 8
+_TRIAL_TILE_TOKENS = 26
+"""The side of a trial's tiles. Many small ones tell more than a few large ones."""
+_TRIAL_SLOWDOWN = 2.0
+"""Against encoding alone: a trial runs without int8, and fits classifiers."""
+_MAX_TRIAL_SHARE = 0.03
+SHARES_OF_BLOCKS = (0.75, 0.5)
+_FREE_LOSS = 0.005
+"""In mIoU. The time that fewer blocks save wins back more than this."""
+_BASE = "dinov2-base"
+_BASE_COST = 3.0
+"""Against DINOv2-small."""
+_BASE_LEAD = 0.01
+"""In mIoU. A smaller lead is not worth a model that predicts so much slower."""
+_MARGIN = 1.25
+"""A machine is not always as fast as when it was timed."""
+_FILE_SECONDS_PER_PIXEL = 2e-8
+"""To read an image and write its mask, on the same cores."""
+_MIN_SHARE_OF_SCALE = 0.35
+"""Of the least scale that the data calls for. Down to here, a smaller scale costs less than fewer blocks do."""
+_MIN_SIDE_TOKENS = 8
+_FINE_SCALES = tuple(round(2 ** (step / 8), 2) for step in range(12, -33, -1))
+"""Largest first. Each takes about a sixth less time than the one before."""
+_NARROW_DETAIL = (16, 32, 64)
+_SMALLEST = PRESETS["tiny"].replace(detail=(16, 32, 48))
+_CONVOLUTIONAL = (
+    (PRESETS["compact"], "a small pretrained image network (compact)"),
+    (PRESETS["tiny"], "a small network that learns from these images alone (tiny)"),
+    (_SMALLEST, "the smallest network there is, which learns from these images alone"),
+)
 
 
 @dataclass(frozen=True)
@@ -116,3 +164,141 @@ def pretrained_reason(encoder: str) -> str:
 def is_thin(width: float, side: float) -> bool:
     """Too thin for tokens, in images too large to enlarge: vessels 6 pixels wide at a side of 900, but not of 100."""
     return any(width < pixels and width < side / times for pixels, times in _THIN_LIMITS)
+
+
+def choose_encoder(given: PlannerInput, model: ModelChoice, trial: Trial, *, for_speed: bool) -> ModelChoice:
+    """Fewer blocks if time is short or the model must be fast, and a larger encoder if there is time to spare."""
+    spec = model.spec
+    if not family_of(spec).trains_on_tokens or not spec.pretrained or "blocks" in model.fixed:
+        return model
+    encoder = encoder_of(spec)
+    if not encoder.blocks:
+        return model
+    least = at_least_scale(given, spec)
+    side = int(_TRIAL_TILE_TOKENS * encoder.stride / least.spec.scale)
+    tried = least.spec.replace(tile=min(side, least.spec.tile), overlap=0)
+    trial_seconds = _TRIAL_SLOWDOWN * TRIAL_TILES * least.cost.seconds_per_work * encoder_work(_TRIAL_TILE_TOKENS**2)
+    spare_for_trials = _MAX_TRIAL_SHARE * given.speed.left()
+    if (
+        trial_seconds > spare_for_trials
+        or len(tile_sizes(given.profile.sizes, tried.tile, given.profile.bands)) < _MIN_TRIAL_TILES
+    ):
+        return model
+
+    finest = at_finest_scale(given, spec)
+    seconds_for_all = (
+        len(tile_sizes(given.profile.sizes, finest.tile, given.profile.bands))
+        * least.cost.of_tile(given.profile, finest).seconds
+    )
+    encoding_share, _ = most_shares(objects=given.profile.has_objects)
+    times_over = encoding_share * usable(given.speed.left()) / seconds_for_all
+    if for_speed or times_over < 1:
+        return _with_fewest_blocks(model, tried, trial)
+    if model.is_automatic and times_over >= _BASE_COST and (1 + _BASE_COST) * trial_seconds <= spare_for_trials:
+        return _with_base_if_better(model, tried, trial)
+    return model
+
+
+def _with_fewest_blocks(model: ModelChoice, tried: ModelSpec, trial: Trial) -> ModelChoice:
+    depth = encoder_of(tried).blocks
+    scores = trial(tried, (depth, *(round(share * depth) for share in SHARES_OF_BLOCKS)))
+    if not scores:
+        return model
+    blocks = min(blocks for blocks, score in scores.items() if score >= scores[depth] - _FREE_LOSS)
+    if blocks == depth:
+        return replace(
+            model, reason=f"{model.reason} A short trial showed that all {depth} of the encoder's layers help."
+        )
+    why = f"In a short trial the first {blocks} of the encoder's {depth} layers did as well as all, so the rest are left out."
+    return replace(model, spec=model.spec.replace(blocks=blocks), reason=f"{model.reason} {why}")
+
+
+def _with_base_if_better(model: ModelChoice, tried: ModelSpec, trial: Trial) -> ModelChoice:
+    depth = encoder_of(tried).blocks
+    small, base = trial(tried, (depth,)), trial(tried.replace(encoder=_BASE), (depth,))
+    if not small or not base:
+        return model
+    lead = base[depth] - small[depth]
+    if lead < _BASE_LEAD:
+        return replace(model, reason=f"{model.reason} In a short trial a larger encoder did not do clearly better.")
+    why = (
+        f"There is time for this larger encoder, and in a short trial it led by {100 * lead:.1f} points. "
+        f"--model dinov2-small predicts about {_BASE_COST:g} times as fast."
+    )
+    return replace(model, spec=model.spec.replace(encoder=_BASE), reason=f"{pretrained_reason('DINOv2-base')} {why}")
+
+
+def meet_frame_rate(profile: Profile, model: ModelChoice, fps: float, machine: Machine) -> ModelChoice:
+    """The choice, with limits that keep it fast enough. Raises if no model that the request allows is."""
+    size = typical_size(profile.sizes)
+
+    @cache
+    def fps_of(spec: ModelSpec) -> float:
+        return 1 / (_MARGIN * machine.predict(spec, size) + _FILE_SECONDS_PER_PIXEL * math.prod(size))
+
+    reached = []
+    for ladder in _ladders(profile, model, machine):
+        choice = _first_fast_enough(ladder, lambda spec: fps_of(spec) >= fps)
+        if choice:
+            return replace(choice, speed_reason=_fps_reason(fps, fps_of(choice.spec), model.spec, choice.spec))
+        reached.append(fps_of(ladder[-1].spec))
+    remedy = "Ask for less, or use smaller images or a faster machine"
+    if not model.is_automatic:
+        remedy += ", or leave the choice of the model to Maskwright"
+    height, width = size
+    raise MaskwrightError(
+        f"--fps {fps:g} cannot be met on this machine. At {width} x {height} pixels, the fastest model that is allowed "
+        f"predicts about {images_a_second(max(reached))}. {remedy}."
+    )
+
+
+def _fps_reason(fps: float, expected: float, before: ModelSpec, after: ModelSpec) -> str:
+    reason = f"--fps {fps:g} can be met: this model should predict {images_a_second(expected)} or more on this machine."
+    if after.blocks and after.blocks != before.blocks:
+        reason += f" For that, the encoder keeps only its first {after.blocks} layers."
+    return reason
+
+
+def _first_fast_enough(ladder: Sequence[ModelChoice], is_fast: Callable[[ModelSpec], bool]) -> ModelChoice | None:
+    """Each look is a probe, so the ladder is halved."""
+    index = bisect_left(ladder, True, key=lambda choice: is_fast(choice.spec))
+    return ladder[index] if index < len(ladder) else None
+
+
+def _ladders(profile: Profile, model: ModelChoice, machine: Machine) -> Iterator[list[ModelChoice]]:
+    """The better kinds of model first. Each ladder leads from its best form to its fastest."""
+    may_narrow = "detail" not in model.fixed
+    model = replace(model, fixed=model.fixed | {"detail"})
+    if family_of(model.spec).trains_on_tokens:
+        yield _smaller_encoders(profile, model, may_narrow=may_narrow)
+    else:
+        yield [replace(model, spec=_as_asked(model, with_tiles(profile, model.spec)))]
+    if not model.is_automatic:
+        return
+    for spec, what in _CONVOLUTIONAL:
+        if spec.encoder and not model.spec.encoder:  # The structures are too thin for it.
+            continue
+        spec = with_tiles(profile, spec.replace(precision=model_precision(spec, machine)))
+        yield [replace(model, spec=spec, reason=f"{what}, because a larger one would be too slow.")]
+
+
+def _smaller_encoders(profile: Profile, model: ModelChoice, *, may_narrow: bool) -> list[ModelChoice]:
+    """Ever smaller scales, and then fewer blocks. Below the scale that the data calls for, edges give way too."""
+    encoder = encoder_of(model.spec)
+    low, high = useful_scales(profile, model.spec)
+    scales = [model.spec.scale]
+    if "scale" not in model.fixed:
+        floor = max(_MIN_SHARE_OF_SCALE * low, _MIN_SIDE_TOKENS * encoder.stride / typical_side(profile))
+        scales = [high, *(scale for scale in _FINE_SCALES if floor <= scale < high)]
+    specs = [at_scale(profile, model.spec, scale) for scale in scales]
+    if may_narrow:
+        specs = [spec if spec.scale >= low else spec.replace(detail=_NARROW_DETAIL) for spec in specs]
+    if encoder.blocks and "blocks" not in model.fixed:
+        specs += [specs[-1].replace(blocks=round(share * encoder.blocks)) for share in SHARES_OF_BLOCKS]
+    return [replace(model, spec=_as_asked(model, spec), most_scale=spec.scale) for spec in specs]
+
+
+def _as_asked(model: ModelChoice, spec: ModelSpec) -> ModelSpec:
+    """With the tiles that `--set` asks for, which bear on the speed."""
+    asked: dict[str, int] = {field: getattr(model.spec, field) for field in ("tile", "overlap") if field in model.fixed}
+    return spec.model_copy(update=asked)

@@ -8,14 +8,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from maskwright.planning.cached_views import LEAST_VIEWS
+from maskwright.planning.frozen_encoder import MIN_VIEWS
 from maskwright.schema.plan import Plan, Stage, Timing
 
-_LEAST_HOLD = 0.15
+_MIN_HOLD = 0.15
 """Of a stage's steps. A refit would have no hold, and so no time to measure its speed in."""
-_LEAST_PACED_STEPS = 8
+_MIN_PACED_STEPS = 8
 """A shorter stage is over before its speed is known."""
-_LEAST_TIMED_STEPS = 4
+_MIN_TIMED_STEPS = 4
 _SURE_SHARE_OF_ENCODING = 0.25
 """Of the budget: what the planned views may always take."""
 _ENDLESS = 10**9
@@ -58,11 +58,11 @@ class Pace:
         allowed = self.timing.encoding
         if views < plan.cached_views:
             allowed = max(allowed, _SURE_SHARE_OF_ENCODING * self.budget)
-        return views >= LEAST_VIEWS and seconds > allowed
+        return views >= MIN_VIEWS and seconds > allowed
 
     def sets_length(self, stage: Stage) -> bool:
         keys = {"stages", *(f"stages.{stage.name}.{field}" for field in ("steps", "warmup", "hold"))}
-        return stage.name in self.timing.stages and stage.steps >= _LEAST_PACED_STEPS and keys.isdisjoint(self.asked)
+        return stage.name in self.timing.stages and stage.steps >= _MIN_PACED_STEPS and keys.isdisjoint(self.asked)
 
     def fitted(self, stage: Stage, progress: Progress) -> Stage:
         """The planned `stage` with the steps that fit the time, and with the same learning rates for those that are done."""
@@ -75,9 +75,9 @@ class Pace:
         steps = progress.steps + max(1, int(self._seconds_left(stage, progress) / progress.step_seconds))
         if abs(steps - stage.steps) * progress.step_seconds <= _TOLERATED_MISS * self.budget:
             return stage
-        legs = stage.legs
-        ends = [*(segment.start for segment in legs[1:]), progress.steps]
-        fractions = tuple((end / steps, segment.length / steps) for end, segment in zip(ends, legs, strict=True))
+        segments = stage.segments
+        ends = [*(segment.start for segment in segments[1:]), progress.steps]
+        fractions = tuple((end / steps, segment.length / steps) for end, segment in zip(ends, segments, strict=True))
         return _with_lengths(stage, steps, stage.hold_steps).replace(bends=fractions)
 
     def _seconds_left(self, stage: Stage, progress: Progress) -> float:
@@ -96,9 +96,9 @@ def open_ended(stage: Stage) -> Stage:
     return _with_lengths(stage, _ENDLESS, _ENDLESS - 1)
 
 
-def must_fall(fitted: Stage, progress: Progress) -> bool:
+def must_decay(fitted: Stage, progress: Progress) -> bool:
     """Whether the hold is over, so that the length can no longer change."""
-    return progress.steps >= max(fitted.hold_steps, _LEAST_TIMED_STEPS)
+    return progress.steps >= max(fitted.hold_steps, _MIN_TIMED_STEPS)
 
 
 def next_look_in_hold(fitted: Stage, done: int) -> int:
@@ -106,8 +106,8 @@ def next_look_in_hold(fitted: Stage, done: int) -> int:
     return max(done + 1, min(done + done // _LOOK_SPACING_IN_HOLD, fitted.hold_steps))
 
 
-def next_look_in_fall(stage: Stage, done: int) -> int:
-    return done + max(_LEAST_TIMED_STEPS, (stage.steps - stage.hold_steps) // _LOOKS_IN_DECAY)
+def next_look_in_decay(stage: Stage, done: int) -> int:
+    return done + max(_MIN_TIMED_STEPS, (stage.steps - stage.hold_steps) // _LOOKS_IN_DECAY)
 
 
 def _fraction_of_decay_ahead(stage: Stage, progress: Progress) -> float:
@@ -118,7 +118,7 @@ def _fraction_of_decay_ahead(stage: Stage, progress: Progress) -> float:
 
 
 def _hold(stage: Stage) -> float:
-    return max(stage.hold_steps / stage.steps, _LEAST_HOLD)
+    return max(stage.hold_steps / stage.steps, _MIN_HOLD)
 
 
 def _with_lengths(stage: Stage, steps: int, hold_steps: int) -> Stage:

@@ -1,28 +1,38 @@
-"""The planner, from top to bottom. Each rule notes its reason, and docs/benchmarks.md has the evidence."""
+"""The planner, and plans made from other plans. Each rule notes its reason, and docs/benchmarks.md has the evidence."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
-from maskwright.models.families import family_of
+from maskwright.errors import MaskwrightError, count
+from maskwright.models.families import family_of, find_preset
 from maskwright.planning.augmentation import choose_augment
-from maskwright.planning.budget import budget_seconds
-from maskwright.planning.draft import Draft, Given, Overhead
-from maskwright.planning.encoder_choice import choose_encoder
-from maskwright.planning.frame_rate import meet_frame_rate
-from maskwright.planning.machine import Machine, Speed, model_precision
-from maskwright.planning.memory import memory_reasons
-from maskwright.planning.model_choice import ModelChoice
-from maskwright.planning.on_patches import plan_on_patches
-from maskwright.planning.on_pixels import plan_on_pixels
-from maskwright.planning.on_tokens import plan_on_tokens
-from maskwright.planning.refit import refit_reason
-from maskwright.planning.validation import choose_validations
-from maskwright.planning.variants import with_steps
-from maskwright.schema.plan import ModelSpec, Plan, Stage, StageTimes, Timing
+from maskwright.planning.frozen_encoder import plan_on_tokens
+from maskwright.planning.inputs import Draft, Machine, Overhead, PlannerInput, Speed, budget_seconds, model_precision
+from maskwright.planning.model_choice import ModelChoice, choose_encoder, meet_frame_rate
+from maskwright.planning.stages import (
+    SUFFIX,
+    choose_validations,
+    drop_refits,
+    memory_reasons,
+    plan_on_pixels,
+    refit_reason,
+)
+from maskwright.planning.volumes import plan_on_patches
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.plan import ModelSpec, Plan, Stage, StageTimes, Teacher, Timing
 from maskwright.schema.profile import Profile, Size
-from maskwright.schema.request import Request
+from maskwright.schema.request import AUTO, Request
 from maskwright.support.console import duration
 
+_STEPS_PER_STAGE_FOR_REFITS = 4
+"""With fewer steps than this for each stage, the refits are left out."""
+_REVIEW_HEAD_STEPS = 400
+_REVIEW_CROP_STEPS = 400
+_REVIEW_VIEWS = 300
+_NEVER = 10**6
 _TRAINED_LR_FRACTION = 1 / 3
 """Weights that have trained already would be unsettled by the usual learning rates."""
 _PSEUDO_LABEL_REASON = (
@@ -31,6 +41,64 @@ _PSEUDO_LABEL_REASON = (
 )
 _CHECKPOINT_SECONDS = 60
 """About the most work that a crash can cost."""
+DEFAULT_TIME = "10m"
+_TEACHER_SHARE = 0.12
+"""Of the time, for the teacher's predictions. On labelled images they add only a little to the labels."""
+_TEACHER_SHARE_WITH_UNLABELLED = 0.35
+_SLOWER_WITH_TEACHER = 1.1
+"""A step takes this much longer with the teacher's target than the probe finds without it."""
+
+
+def with_steps(plan: Plan, steps: int) -> Plan:
+    """The plan with its stages scaled to exactly `steps` in all."""
+    stages: Sequence[Stage] = plan.stages
+    if steps < _STEPS_PER_STAGE_FOR_REFITS * len(stages):
+        stages = drop_refits(stages)[:steps]
+    stages = _share_out(stages, steps)
+
+    reasons = dict(plan.reasons)
+    if not stages[-1].refit:
+        reasons.pop("refit", None)
+    for name in {stage.name for stage in plan.stages} & reasons.keys():
+        with_its_refit = sum(stage.steps for stage in stages if stage.name.removesuffix(SUFFIX) == name)
+        _, _, why = reasons[name].partition(":")
+        reasons[name] = f"{with_its_refit:,} of the {count(steps, 'step')}:{why}"
+    return plan.replace(stages=tuple(stages), reasons=reasons)
+
+
+def _share_out(stages: Sequence[Stage], steps: int) -> list[Stage]:
+    """Each stage gets one step, and of the others a share in proportion to the steps that it has."""
+    total = sum(stage.steps for stage in stages)
+    spare = steps - len(stages)
+    edges = [round(spare * done / total) for done in accumulate((stage.steps for stage in stages), initial=0)]
+    return [stage.replace(steps=1 + end - start) for stage, (start, end) in zip(stages, pairwise(edges), strict=True)]
+
+
+def for_fold(plan: Plan) -> Plan:
+    """A fold has no validation images to refit on."""
+    return plan.replace(stages=tuple(stage for stage in plan.stages if not stage.refit))
+
+
+def for_review(plan: Plan) -> Plan:
+    """A quick form of a run's plan, for models that only have to contradict gross errors, and that know no label yet."""
+    stage, model, augment = plan.stages[0], plan.model.replace(objects=False), plan.augment
+    steps = _REVIEW_CROP_STEPS
+    if stage.is_on_tokens:
+        steps = _REVIEW_HEAD_STEPS
+        model = model.replace(detail=())
+        # Plain views are those that prediction needs, so the encoder sees each tile once for all folds.
+        augment = augment.replace(mirror=False, turn=False)
+    return Plan(
+        model=model,
+        stages=(stage.replace(steps=min(plan.steps, steps), end_rate=0),),
+        augment=augment,
+        cached_views=min(plan.cached_views, _REVIEW_VIEWS),
+        detail_views=plan.detail_views,
+        validations=0,
+        precision=plan.precision,
+        seed=plan.seed,
+        checkpoint_every=_NEVER,
+    )
 
 
 def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> Plan:
@@ -122,10 +190,10 @@ def _learns_objects(spec: ModelSpec, request: Request) -> tuple[bool, str]:
     return True, "it also learns how deep each pixel lies in its object, to tell apart those that touch."
 
 
-def _given(profile: Profile, model: ModelChoice, machine: Machine) -> Given:
+def _given(profile: Profile, model: ModelChoice, machine: Machine) -> PlannerInput:
     augment, _ = choose_augment(profile, model.spec)
     validations = choose_validations(machine.speed.left())
-    return Given(
+    return PlannerInput(
         profile, machine.speed, machine.cache_bytes, model.fixed, augment, validations, model.most_scale, machine.gpus
     )
 
@@ -148,3 +216,60 @@ def _checkpoint_interval(speed: Speed, spec: ModelSpec, stages: list[Stage]) -> 
     """In steps, rounded up to tens."""
     slowest = max(speed.step(spec, stage) for stage in stages)
     return 10 * math.ceil(_CHECKPOINT_SECONDS / 10 / slowest)
+
+
+class Coverage(NamedTuple):
+    """How many blocks of images the teacher has predicted, of how many. Unlabelled ones come first."""
+
+    predicted: int
+    unlabelled: int
+    labelled: int
+
+
+def choose_student(model: str, teacher: ModelConfig) -> str:
+    """The student's `--model`. A teacher that needed no download gets a student that needs none."""
+    if model == AUTO:
+        return "compact" if teacher.model.pretrained else "tiny"
+    if not family_of(find_preset(model)).can_be_student():
+        raise MaskwrightError(f"--model {model} is no convolutional model. Choose compact, tiny or one such as fpn.")
+    return model
+
+
+def teacher_seconds(request: Request, *, has_unlabelled: bool) -> float:
+    """How long the teacher may predict. With a budget in steps, that has no limit."""
+    if request.seconds is None:
+        return float("inf")
+    return (_TEACHER_SHARE_WITH_UNLABELLED if has_unlabelled else _TEACHER_SHARE) * request.seconds
+
+
+def student_request(request: Request, spent: float) -> Request:
+    """What to plan the student's steps for, as if it had no teacher, when `spent` seconds are gone."""
+    alone = Request(model=request.model, steps=request.steps)
+    if request.seconds is None:
+        return alone
+    left = max(request.seconds - spent, 0)
+    return alone.replace(seconds=spent + left / _SLOWER_WITH_TEACHER)
+
+
+def with_teacher(plan: Plan, request: Request, teacher: ModelConfig, coverage: Coverage) -> Plan:
+    """The plan of a student alone, made into that of the distillation which `request` asks for."""
+    reasons = plan.reasons | {
+        "model": f"{request.model}, a small and fast network.",
+        "teacher": _coverage_reason(coverage),
+    }
+    plan = plan.replace(
+        teacher=Teacher(model=str(request.teacher), blocks=coverage.predicted), seconds=request.seconds, reasons=reasons
+    )
+    if not teacher.mirror:
+        plan = plan.override({"augment.mirror": False, "augment.turn": teacher.turn})
+    seed = request.changes.get("seed")
+    return plan.override({"seed": seed}) if seed else plan
+
+
+def _coverage_reason(coverage: Coverage) -> str:
+    unlabelled = min(coverage.predicted, coverage.unlabelled)
+    labelled = coverage.predicted - unlabelled
+    return (
+        f"predicts {unlabelled:,} of {count(coverage.unlabelled, 'unlabelled block')} of images and {labelled:,} of "
+        f"{coverage.labelled:,} labelled ones, as far as time and memory allow."
+    )

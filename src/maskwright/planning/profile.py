@@ -1,24 +1,25 @@
-"""Summing up a catalog for the planner. Nothing here may come from the test split."""
+"""The profile of a data set, the figures that the planner reads from it, and a model's normalisation. Nothing here may come from the test split."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from maskwright.planning.side_names import named_pairs
-from maskwright.planning.side_positions import placed_pairs
-from maskwright.planning.upright import LEAST_IMAGES, uprightness
-from maskwright.rasters.sample_reader import SampleReader
-from maskwright.rasters.writing import assemble
+from maskwright.io.sample_reader import SampleReader
+from maskwright.io.writing import assemble
+from maskwright.planning.augmentation import MIN_IMAGES, named_pairs, placed_pairs, uprightness
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.profile import Imagery, Profile
+from maskwright.schema.model_config import ModelConfig, channels_of
+from maskwright.schema.plan import ModelSpec
+from maskwright.schema.profile import Imagery, Profile, Size
 from maskwright.schema.sample import Sample
+from maskwright.schema.window import block_side, blocks, tiles
 
 _IMAGES_READ_FOR_UP = 24
 _IMAGES_READ_IN_DOUBT = 96
-_MOST_PIXELS = 5120**2
+_MAX_PIXELS = 5120**2
 """A larger image would take too long to read whole."""
 _SMALL_SIDE = 256
 """Labels are thinned out to this, at which an eye in a portrait still shows."""
@@ -27,6 +28,16 @@ SPARSE_SHARE = 0.15
 _COLOR_BANDS = 3
 _GREY_LEVELS = 0.5
 """Bands whose means and deviations are this close hold one grey picture."""
+_UNKNOWN_THICKNESS = 32.0
+_IMAGES_FOR_A_MEAN = 200
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+"""The mean and the std of each band."""
+IMAGENET_BY_BANDS: dict[int, Statistics] = {
+    3: ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    1: ((114.495,), (57.63,)),
+}
+_CONSTANT = 1e-6
+"""A band whose std is a smaller share of its mean is constant, and dividing by that would magnify rounding."""
 
 
 def profile_of(catalog: Catalog) -> Profile:
@@ -48,8 +59,8 @@ def profile_of(catalog: Catalog) -> Profile:
     )
     distinct = _distinct_and_labelled(training)
     if profile.imagery == "map":  # What lies north or west in these maps can lie anywhere in the next.
-        return replace(profile, upright=0.0) if len(distinct) >= LEAST_IMAGES else profile
-    readable = [sample for sample in distinct if sample.window.area <= _MOST_PIXELS]
+        return replace(profile, upright=0.0) if len(distinct) >= MIN_IMAGES else profile
+    readable = [sample for sample in distinct if sample.window.area <= _MAX_PIXELS]
     return _with_places_of_classes(profile, catalog, readable) if readable else profile
 
 
@@ -129,3 +140,81 @@ def _small_labels(sample: Sample, catalog: Catalog) -> np.ndarray:
         return assemble(((block, reader.labels(block)) for block in reader.blocks()), reader.image)[
             ::step, ::step
         ].copy()
+
+
+def total_pixels(sizes: Iterable[Size]) -> int:
+    return sum(height * width for height, width in sizes)
+
+
+def typical_side(profile: Profile) -> float:
+    """The side of a square as large as the median training image."""
+    return float(np.median([math.sqrt(height * width) for height, width in profile.sizes]))
+
+
+def typical_size(sizes: Iterable[Size]) -> Size:
+    """That of the median image."""
+    by_area = sorted(sizes, key=math.prod)
+    return by_area[len(by_area) // 2]
+
+
+def foreground_widths(profile: Profile) -> list[float]:
+    """How wide the regions of each class are, leaving out the largest class and those that never occur."""
+    largest = int(np.argmax(profile.shares))
+    return [
+        width for index, width in enumerate(profile.thickness) if width and profile.shares[index] and index != largest
+    ]
+
+
+def typical_thickness(profile: Profile) -> float:
+    """How wide the thinner classes are: the lower quartile."""
+    return float(np.percentile(foreground_widths(profile) or [_UNKNOWN_THICKNESS], 25))
+
+
+def tile_sizes(sizes: Iterable[Size], tile: int, bands: int) -> list[Size]:
+    """The size of each tile that images of these sizes are cut into."""
+    found = []
+    for height, width in sizes:
+        for block in blocks(height, width, block_side(bands)):
+            found += [(window.height, window.width) for window in tiles(block.height, block.width, tile)]
+    return found
+
+
+def mean_tile_area(profile: Profile, tile: int) -> float:
+    sizes = tile_sizes(profile.sizes[:_IMAGES_FOR_A_MEAN], tile, profile.bands)
+    return float(np.mean([height * width for height, width in sizes]))
+
+
+def model_config_of(catalog: Catalog, spec: ModelSpec) -> ModelConfig:
+    """Pretrained encoders get 8-bit pictures as they know them. All else is standardised by the training images."""
+    if spec.volume:  # It is standardised as it is resampled.
+        channels = channels_of(spec, catalog.bands)
+        return ModelConfig(
+            model=spec, classes=catalog.classes, bands=catalog.bands, mean=(0,) * channels, std=(1,) * channels
+        )
+    if spec.pretrained and catalog.bands.is_photo:
+        mean, std = IMAGENET_BY_BANDS[len(catalog.bands.chosen)]
+    else:
+        mean, std = _pooled_statistics(catalog)
+    value_range = _pooled_range(catalog)
+    return ModelConfig(
+        model=spec, classes=catalog.classes, bands=catalog.bands, mean=mean, std=std, value_range=value_range
+    )
+
+
+def _pooled_range(catalog: Catalog) -> tuple[float, float] | None:
+    *_, lows, highs = np.stack([catalog.moments[sample.name] for sample in catalog.split("train")], 1)
+    return None if np.isnan(lows).all() else (float(np.nanmin(lows)), float(np.nanmax(highs)))
+
+
+def _pooled_statistics(catalog: Catalog) -> Statistics:
+    """Over the pixels of all training images, from each image's own moments."""
+    counts, means, variances, *_ = np.stack([catalog.moments[sample.name] for sample in catalog.split("train")], 1)
+    weights = counts / counts.sum(0).clip(min=1)
+    mean = (weights * means).sum(0)
+    std = np.sqrt((weights * (variances + (means - mean) ** 2)).sum(0))
+    return usable_statistics(mean, std)
+
+
+def usable_statistics(mean: np.ndarray, std: np.ndarray) -> Statistics:
+    std = np.where(std > _CONSTANT * np.abs(mean), std, 1.0)
+    return tuple(mean.tolist()), tuple(std.tolist())

@@ -1,4 +1,4 @@
-"""A data set as it was understood: its pairs, classes and problems."""
+"""A data set as it was read: its samples, classes and problems, and what `check` returns of it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -8,14 +8,16 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from maskwright.errors import FileError, MaskwrightError, some
-from maskwright.schema.bands import Bands
-from maskwright.schema.classes import Classes
-from maskwright.schema.cut import Cut
+from maskwright.errors import FileError, MaskwrightError, count, some
+from maskwright.schema.classes import Classes, Value
 from maskwright.schema.record import Record
 from maskwright.schema.sample import GAP, Sample
-from maskwright.schema.spec import DatasetSpec
+from maskwright.schema.spec import Bands, DatasetSpec
+from maskwright.schema.splits import SpatialSplit
 from maskwright.schema.volume import Spacing, VolumeSpec
+
+_MAX_CLASSES_SHOWN = 40
+_MAX_PROBLEMS_OF_A_KIND = 10
 
 
 class DataOptions(Record):
@@ -135,7 +137,7 @@ class Catalog:
         return tuple(found)
 
     @property
-    def cuts(self) -> dict[str, Cut]:
+    def cuts(self) -> dict[str, SpatialSplit]:
         return {sample.name: sample.cut for sample in self.samples if sample.cut}
 
     @property
@@ -203,3 +205,77 @@ class Notes:
         """The error for a fault that leaving files out cannot mend."""
         self.error(kind, message, *paths)
         return DataError(f"Cannot read {self.root}:", tuple(self.problems))
+
+
+def split_counts(splits: dict[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in splits.items())
+
+
+class ClassCount(Record):
+    name: str
+    value: Value
+    pixels: int
+
+
+class CheckResult(Record):
+    ok: bool
+    """Whether `train` would start with these options."""
+    pairs: int
+    classes: tuple[ClassCount, ...]
+    ignored_pixels: int
+    splits: dict[str, int]
+    assumptions: tuple[str, ...]
+    problems: tuple[Problem, ...]
+    bands: int
+    """How many the model will see."""
+    objects: int | None
+    """How many the labels hold, if they are separate objects."""
+    left_out: tuple[LeftOut, ...]
+    """Every file that is not used."""
+
+    def __str__(self) -> str:
+        lines = [
+            *self.assumptions,
+            *(f"Not used: {len(group.files):,} {group.reason} [{some(group.files, 3)}]" for group in self.left_out),
+            f"Splits: {split_counts(self.splits)}.",
+            *self._class_table(),
+            f"{count(self.ignored_pixels, 'pixel')} without a label.",
+            *([] if self.objects is None else [f"{count(self.objects, 'object')}."]),
+            *self._problem_lines(),
+            self._verdict(),
+        ]
+        return "\n".join(lines)
+
+    def _class_table(self) -> list[str]:
+        total = max(sum(item.pixels for item in self.classes), 1)
+        largest = sorted(self.classes, key=lambda item: -item.pixels)[:_MAX_CLASSES_SHOWN]
+        shown = [item for item in self.classes if item in largest]
+        width = max([len("class"), *(len(item.name) for item in shown)])
+        lines = [f"{'class':{width}}  {'value':>7}  {'pixels':>15}  {'share':>7}"]
+        for item in shown:
+            lines.append(f"{item.name:{width}}  {item.value:>7}  {item.pixels:>15,}  {item.pixels / total:>7.2%}")
+        if len(shown) < len(self.classes):
+            lines.append(f"and {count(len(self.classes) - len(shown), 'smaller class')}; --json lists all.")
+        return lines
+
+    def _problem_lines(self) -> list[str]:
+        seen: Counter[tuple[str, str]] = Counter()
+        lines = []
+        for problem in self.problems:
+            seen[problem.severity, problem.kind] += 1
+            if seen[problem.severity, problem.kind] <= _MAX_PROBLEMS_OF_A_KIND:
+                lines.append(str(problem))
+        if len(lines) < len(self.problems):
+            lines.append(f"and {len(self.problems) - len(lines):,} more like these; --json lists all.")
+        return lines
+
+    def _verdict(self) -> str:
+        errors = sum(problem.severity == "error" for problem in self.problems)
+        warnings = len(self.problems) - errors
+        if self.ok:
+            advice = "Ready to train." if not warnings else "Ready to train, once you have read the warnings."
+        elif all(problem.files for problem in self.problems if problem.severity == "error"):
+            advice = "Mend the errors, or leave their files out with --skip-bad."
+        else:
+            advice = "Mend the errors."
+        return f"{count(errors, 'error')}, {count(warnings, 'warning')}. {advice}"

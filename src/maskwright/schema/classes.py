@@ -10,13 +10,13 @@ from typing import Literal
 import numpy as np
 
 from maskwright.schema.record import Record
-from maskwright.support.runlength import runs
+from maskwright.support.codecs import runs
 
 IGNORE = -1
 UNKNOWN = -2
 MISSING = -(2**31)  # The code of NaN, and of a label whose image has no data there.
 TRANSPARENT = MISSING + 1
-MOST_CLASSES = 1024
+MAX_CLASSES = 1024
 SNAP_DISTANCE = 32
 LOWEST_SPREAD_LEVEL = 41
 """Below this, grey levels are taken for class numbers."""

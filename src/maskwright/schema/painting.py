@@ -8,32 +8,32 @@ from pydantic import Field, model_validator
 from maskwright.schema.classes import IGNORE_NAME
 from maskwright.schema.record import Record
 from maskwright.schema.window import Window
-from maskwright.support.packing import pack, unpack
+from maskwright.support.codecs import pack, unpack
 
 NO_CLASS = 0
 """The number of what the eraser paints."""
-MOST_NUMBER = 255
-MOST_POINTS = 20_000
-MOST_WIDTH = 512
+MAX_NUMBER = 255
+MAX_POINTS = 20_000
+MAX_WIDTH = 512
 MAX_BRUSH_LENGTH = 2_000_000
-MOST_PATCH_SIDE = 4096
-MOST_VALUE = 65534
+MAX_PATCH_SIDE = 4096
+MAX_VALUE = 65534
 _FARTHEST = 1e6
 
-Number = Annotated[int, Field(ge=NO_CLASS, le=MOST_NUMBER)]
+Number = Annotated[int, Field(ge=NO_CLASS, le=MAX_NUMBER)]
 Coordinate = Annotated[float, Field(ge=-_FARTHEST, le=_FARTHEST)]
 Origin = Literal["hand", "file", "model"]
 
 
 class PaintedClass(Record):
-    number: Annotated[int, Field(gt=NO_CLASS, le=MOST_NUMBER)]
+    number: Annotated[int, Field(gt=NO_CLASS, le=MAX_NUMBER)]
     """What strokes call it, whatever its name is."""
     name: Annotated[str, Field(pattern=r"^\S(.{0,98}\S)?$")]
     color: Annotated[str, Field(pattern="^#[0-9a-f]{6}$")]
     deleted: bool = False
     """Its strokes are then passed over, and kept."""
     loaded_as: str | None = None
-    value: Annotated[int, Field(ge=0, le=MOST_VALUE)] | None = None
+    value: Annotated[int, Field(ge=0, le=MAX_VALUE)] | None = None
     """Both are what it had in the masks or the model that it came from."""
 
 
@@ -67,8 +67,8 @@ class Patch(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if min(self.window) < 0 or not all(0 < side <= MOST_PATCH_SIDE for side in self.window[2:]):
-            raise ValueError(f"a patch lies in its image, and has sides of 1 to {MOST_PATCH_SIDE}")
+        if min(self.window) < 0 or not all(0 < side <= MAX_PATCH_SIDE for side in self.window[2:]):
+            raise ValueError(f"a patch lies in its image, and has sides of 1 to {MAX_PATCH_SIDE}")
         return self
 
     @classmethod
@@ -87,9 +87,9 @@ class Mark(Record):
     """One that is sent twice is stored once."""
     tool: Literal["brush", "polygon", "fill"]
     number: Number = NO_CLASS
-    points: Annotated[tuple[tuple[Coordinate, Coordinate], ...], Field(max_length=MOST_POINTS)] = ()
+    points: Annotated[tuple[tuple[Coordinate, Coordinate], ...], Field(max_length=MAX_POINTS)] = ()
     """x and y, in pixels from the image's top left corner."""
-    width: Annotated[float, Field(ge=1, le=MOST_WIDTH)] = 1
+    width: Annotated[float, Field(ge=1, le=MAX_WIDTH)] = 1
 
     @property
     def length(self) -> float:

@@ -31,8 +31,8 @@ CropSide = Annotated[int, Field(ge=1, le=1024)]
 Precision = Literal["fp32", "bf16", "fp16"]
 PredictionPrecision = Literal["auto", "fp32", "bf16", "fp16"]
 ModelPrecision = Literal["fp32", "bf16", "int8"]
-MOST_BENDS = 32
-LEAST_BLOCKS = 3
+MAX_BENDS = 32
+MIN_BLOCKS = 3
 """A head reads the tokens of this many blocks."""
 
 
@@ -75,7 +75,7 @@ class ModelSpec(Record):
     detail: Annotated[tuple[Annotated[int, Field(ge=1, le=2048)], ...], Field(max_length=7)] = ()
     tile: Annotated[int, Field(ge=16, le=8192)] = 512
     overlap: Annotated[int, Field(ge=0)] = 32
-    blocks: Annotated[int, Field(ge=LEAST_BLOCKS)] | None = None
+    blocks: Annotated[int, Field(ge=MIN_BLOCKS)] | None = None
     """How many of a transformer's blocks are kept, or None for all."""
     precision: ModelPrecision = "fp32"
     """What it predicts in unless told otherwise."""
@@ -117,7 +117,7 @@ class Augment(Record):
     tilt: Annotated[float, Field(ge=0, le=180)] = 0.0
 
 
-class Leg(NamedTuple):
+class DecaySegment(NamedTuple):
     """A straight part of a schedule: from the step `start` on, the learning rate decays as if the stage had `length` steps."""
 
     start: int
@@ -147,7 +147,7 @@ class Stage(Record):
     warmup: Share | None = None
     hold: Share | None = None
     """The fractions of the steps after which the learning rate has peaked, and starts to decay. None is the usual."""
-    bends: Annotated[tuple[tuple[Share, Annotated[float, Field(ge=0, le=1e9)]], ...], Field(max_length=MOST_BENDS)] = ()
+    bends: Annotated[tuple[tuple[Share, Annotated[float, Field(ge=0, le=1e9)]], ...], Field(max_length=MAX_BENDS)] = ()
     """Where the length changed during the decay, and what it was until then. Both are fractions of the steps."""
 
     @property
@@ -179,15 +179,15 @@ class Stage(Record):
         return 0 if self.refit else self.steps - max(1, round(_USUAL_DECAY * self.steps))
 
     @property
-    def legs(self) -> list[Leg]:
+    def segments(self) -> list[DecaySegment]:
         """In order."""
         segments, start = [], self.hold_steps
         for at, length in self.bends:
             change, end = round(at * self.steps), round(length * self.steps)
             if start < change < min(end, self.steps):
-                segments.append(Leg(start, end))
+                segments.append(DecaySegment(start, end))
                 start = change
-        return [*segments, Leg(start, self.steps)]
+        return [*segments, DecaySegment(start, self.steps)]
 
     def with_lr_times(self, factor: float) -> Self:
         return self.replace(rate=self.rate * factor, encoder_rate=self.encoder_rate * factor)

@@ -1,10 +1,40 @@
-"""What the commands return. `check.py`, `review.py` and `scores.py` have the larger results."""
+"""What the commands return."""
 
 from pathlib import Path
 
 from maskwright.schema.plan import Plan
 from maskwright.schema.record import Record
 from maskwright.schema.scores import Interval, Scores
+
+
+class Throughput(Record):
+    """`rate.json`: on the machine that trained it, from pixels in memory to a mask."""
+
+    fps: float
+    height: int
+    width: int
+    """Of the training image of median size."""
+    slices: int | None = None
+    hardware: str
+    arithmetic: str
+
+    @property
+    def pace(self) -> str:
+        """Such as `12 images a second`, or `an image in 3.5 s`."""
+        text = images_a_second(self.fps)
+        return text.replace("an image", "a volume").replace("images", "volumes") if self.slices else text
+
+    def __str__(self) -> str:
+        size = f"{self.width} x {self.height} pixels"
+        if self.slices:
+            size = f"{self.slices} x {self.height} x {self.width} voxels, without resampling"
+        return f"{self.pace} at {size}, on {self.hardware}, in {self.arithmetic}"
+
+
+def images_a_second(fps: float) -> str:
+    if fps < 1:
+        return f"an image in {1 / fps:,.1f} s"
+    return f"{fps:,.{0 if fps >= 20 else 1}f} images a second"
 
 
 class TrainResult(Record):
@@ -84,3 +114,28 @@ class PaintResult(Record):
     images: int
     """That have strokes."""
     strokes: int
+
+
+class Suspect(Record):
+    image: str
+    score: float
+    """Higher is more likely wrong. It is no probability."""
+    reason: str
+    box: tuple[int, int, int, int] | None
+    """Top, left, height and width of the largest region in doubt."""
+    picture: str | None = None
+    """Under the run's folder, for the first few."""
+
+
+class Pick(Record):
+    image: str
+    score: float
+    """The model's doubt, times how unlike the labelled images and the earlier picks it is."""
+    picture: str | None = None
+
+
+class Review(Record):
+    """`review.json`. Both lists have the most urgent first."""
+
+    suspects: tuple[Suspect, ...]
+    label_next: tuple[Pick, ...] = ()

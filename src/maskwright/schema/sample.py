@@ -7,10 +7,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from maskwright.schema.cut import Cut, Side
-from maskwright.schema.mask_forms import Empty, Layers, Legend, MaskForm, Segments
-from maskwright.schema.spec import LabelSpec
-from maskwright.schema.traces import Footprint
+from maskwright.schema.spec import Empty, LabelSpec, Layers, Legend, MaskForm, Segments
+from maskwright.schema.splits import Footprint, SpatialSplit, SplitSide
 from maskwright.schema.volume import Scan, Spacing
 from maskwright.schema.window import Window
 
@@ -130,7 +128,7 @@ class Digest(NamedTuple):
         return f"{self.image}-{self.label}"
 
 
-class Kin(NamedTuple):
+class GroupMembership(NamedTuple):
     """How a sample is related to the others of its group."""
 
     original: str = ""
@@ -167,15 +165,15 @@ class Sample:
     """If it is a volume. Its window then spans all slices, one below the other."""
     plane: int | None = None
     """If it is one slice of a volume as a model sees it: which."""
-    kin: Kin = field(default_factory=Kin)
+    kin: GroupMembership = field(default_factory=GroupMembership)
     fingerprint: str = ""
     footprint: Footprint | None = None
-    cut: Cut | None = None
+    cut: SpatialSplit | None = None
     """If it is a scene in parts."""
-    side: Side | None = None
+    side: SplitSide | None = None
     """If it keeps only some of a scene's labels."""
 
-    def on_side(self, side: Side, split: str) -> "Sample":
+    def on_side(self, side: SplitSide, split: str) -> "Sample":
         digest = f"{self.digest}-{side.digest()}"
         return replace(self, split=split, digest=digest, pixels=side.pixels(len(self.pixels)), cut=None, side=side)
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from maskwright.errors import count, some
 from maskwright.schema.classes import IGNORE, Value
-from maskwright.schema.cut import PartKind
 from maskwright.schema.record import Record
+from maskwright.schema.splits import PartKind
 
 Interval = tuple[float, float]
-LEAST_GROUPS = 5
+MIN_GROUPS = 5
 """With fewer distinct images there is no interval."""
 ENOUGH_GROUPS = 30
 """With fewer, an interval holds the true score less often than it says."""
@@ -199,7 +199,7 @@ class Scores(Record):
             return ""
         noun = "patient" if self.of_volumes else self.part_kind or ("group" if self.groups < self.images else "image")
         few = f"Too few {noun}s ({self.groups} distinct)"
-        if self.groups < LEAST_GROUPS:
+        if self.groups < MIN_GROUPS:
             return f"{few} for an interval: others may score very differently."
         return f"{few} for a firm interval: take it as a rough guide."
 

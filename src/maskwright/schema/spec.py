@@ -3,15 +3,130 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
-from maskwright.schema.bands import Bands
-from maskwright.schema.classes import Classes
-from maskwright.schema.mask_forms import Cutout, Legend, Numbered, Planes
+from pydantic import model_validator
+
+from maskwright.schema.classes import Classes, Reading
+from maskwright.schema.record import Record
 from maskwright.schema.volume import Spacing
 
+_COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("b4", "b3", "b2"), ("b04", "b03", "b02"))
 Names = tuple[str, ...]
 """Of images: their paths under the spec's root, with forward slashes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """A file whose set pixels are one class, or one object of it."""
+
+    path: Path
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Layers:
+    """A file for each class or object. Where they overlap, the smaller region wins."""
+
+    items: tuple[Layer, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Planes:
+    """One file with a plane for each class. Where they overlap, the smaller region wins."""
+
+    count: int
+    complete: bool
+    """Whether every pixel is in a plane. They then have the values 0, 1, ..., and else 1, 2, ... on a background."""
+
+    @property
+    def values(self) -> range:
+        return range(self.count) if self.complete else range(1, self.count + 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Legend:
+    """One file whose values mean what the list beside it says, and other things in other folders."""
+
+    names: tuple[tuple[int, str], ...]
+    """Each code with its class."""
+    reading: Reading
+
+
+@dataclass(frozen=True, slots=True)
+class Segments:
+    """One file of named regions of a volume. Where they overlap, the smaller region wins."""
+
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Numbered:
+    """One file with a value for each object, on a background of 0. All are one class, with the value 1."""
+
+    reading: Reading
+    void: tuple[int, ...] = ()
+    by_region: bool = False
+    """Whether objects that do not touch share values, so that each connected region of a value is one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cutout:
+    """A photo that is transparent around its object. The alpha is the mask: 255 where it is opaque, and else 0."""
+
+
+@dataclass(frozen=True, slots=True)
+class Empty:
+    """No file, because the image holds nothing but background."""
+
+
+MaskForm = Layers | Planes | Legend | Segments | Numbered | Cutout | Empty
+
+
+def color_positions(names: tuple[str, ...]) -> list[int]:
+    """Where the bands named red, green and blue are, or nothing."""
+    lower = [name.lower() for name in names]
+    return next(([lower.index(color) for color in colors] for colors in _COLOR_NAMES if set(colors) <= set(lower)), [])
+
+
+def shown_bands(names: tuple[str, ...], count: int) -> list[int]:
+    """Those that a picture shows as red, green and blue."""
+    return color_positions(names) or ([0, 1, 2] if count >= 3 else [0, 0, 0])
+
+
+class Bands(Record):
+    """What the training files held, and the bands chosen from them."""
+
+    count: int
+    dtype: str
+    names: tuple[str, ...] = ()
+    """The description of every band in the files, if they have them."""
+    chosen: tuple[int, ...]
+    """Positions among the files' bands, from 0."""
+    scaling: tuple[tuple[float, float], ...] | None = None
+    """The scale and offset of every band in the files, or nothing if all are 1 and 0. None if they are not known."""
+
+    @model_validator(mode="after")
+    def _check_scaling(self) -> Self:
+        if self.scaling and len(self.scaling) != self.count:
+            raise ValueError("scaling needs a scale and an offset for each band")
+        return self
+
+    def without_scaling(self) -> Self:
+        """As the stored hashes of how data was read have them."""
+        return self.replace(scaling=None)
+
+    @property
+    def is_photo(self) -> bool:
+        """Whether these are 8-bit grey or colour pictures, such as pretrained encoders know."""
+        return self.dtype == "uint8" and len(self.chosen) in (1, 3)
+
+    @property
+    def chosen_names(self) -> tuple[str, ...]:
+        return tuple(self.names[band] for band in self.chosen) if self.names else ()
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.chosen_names) or len(self.chosen)} as bands of {self.dtype}"
 
 
 def is_spec(path: Path) -> bool:

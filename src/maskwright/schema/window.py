@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 _BLOCK_SIDE = 2560
-_MOST_BANDS_IN_FULL_BLOCKS = 16
-_MOST_VALUES = 1 << 25
+_MAX_BANDS_IN_FULL_BLOCKS = 16
+_MAX_VALUES = 1 << 25
 """In a tile, pixels times classes and bands. Predicting holds about five float32 copies of them."""
 _COPIES_OF_A_BAND = 2
 """For each copy of a class's logits: bands are also read ahead, and normalised."""
@@ -78,9 +78,9 @@ def middle(windows: list[Window]) -> Window:
     return windows[len(windows) // 2]
 
 
-def most_tile(classes: int, bands: int) -> int:
+def max_tile(classes: int, bands: int) -> int:
     """The side of the largest tile that a laptop's memory holds with ease."""
-    return math.isqrt(_MOST_VALUES // (classes + _COPIES_OF_A_BAND * bands))
+    return math.isqrt(_MAX_VALUES // (classes + _COPIES_OF_A_BAND * bands))
 
 
 def block_side(bands: int) -> int:
@@ -88,7 +88,7 @@ def block_side(bands: int) -> int:
 
     It is the same for any usual number, because stored runs go on exactly only in the blocks that they began with.
     """
-    return _BLOCK_SIDE if bands <= _MOST_BANDS_IN_FULL_BLOCKS else most_tile(0, bands)
+    return _BLOCK_SIDE if bands <= _MAX_BANDS_IN_FULL_BLOCKS else max_tile(0, bands)
 
 
 def strips(height: int, width: int, bands: int) -> list[Window]:

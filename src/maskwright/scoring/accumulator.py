@@ -1,5 +1,6 @@
-"""Counts over scored images, and the scores from them."""
+"""Counts over scored images, and the scores from them: IoU, Dice and the Dice of each case."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,13 +11,40 @@ from maskwright.models.targets import Target
 from maskwright.schema.classes import IGNORE, has_sure_background
 from maskwright.schema.scores import Boundaries, ClassScore, ImageCounts, ImageScores, Interval, Scores
 from maskwright.scoring.boundaries import mean_boundaries
-from maskwright.scoring.cases import case_dice
-from maskwright.scoring.intervals import by_group, class_iou, intervals, overall
-from maskwright.scoring.objects import object_scores
+from maskwright.scoring.intervals import by_group, class_iou, class_mean, intervals, overall, ratio, sum_by_group
+from maskwright.scoring.matching import object_scores
 from maskwright.scoring.verdicts import verdicts
 
 EXAMPLES = 6
 """Previews are kept for this many of the best images, and as many of the worst."""
+
+
+class CaseDice(NamedTuple):
+    by_class: list[float | None]
+    mean: float | None = None
+    """Over the classes but the background."""
+    interval: Interval | None = None
+
+
+def case_dice(cases: Sequence[ImageCounts], classes: int, background: int) -> CaseDice:
+    """A class that is in neither a case's truth nor its prediction has no Dice there. 2-D images have none at all."""
+    if not any(case.is_volume for case in cases):
+        return CaseDice([None] * classes)
+
+    groups = sum_by_group(
+        (case.group, [[dice or 0 for dice in case.dice], [dice is not None for dice in case.dice]])
+        for case in sorted(cases, key=lambda case: case.name)
+    )
+    is_counted = np.arange(classes) != background
+
+    def mean(totals: np.ndarray) -> np.ndarray:
+        return class_mean(ratio(totals[:, 0], totals[:, 1])[:, is_counted])[:, None]
+
+    totals = groups.sum(0)
+    scores = [*ratio(*totals).tolist(), mean(totals[None]).item()]
+    *by_class, overall = (None if np.isnan(score) else score for score in scores)
+    (interval,) = intervals(groups, mean)
+    return CaseDice(by_class, overall, interval)
 
 
 class _Intervals(NamedTuple):

@@ -13,7 +13,7 @@ from maskwright.schema.classes import IGNORE
 from maskwright.schema.scores import Boundaries
 from maskwright.schema.volume import Spacing, parse_spacing, voxel_spacing
 
-MOST_PIXELS = 100_000_000
+MAX_PIXELS = 100_000_000
 """Outlines need both masks whole in memory."""
 _BAND = 0.02
 """Boundary IoU looks at a band of this fraction of the image's diagonal."""

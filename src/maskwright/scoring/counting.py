@@ -8,33 +8,107 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright import kit
-from maskwright.datasets.predictions import Comparison, MaskPair
-from maskwright.datasets.scan.fit import check_same_place
+from maskwright.data.mask_pairs import Comparison, MaskPair
+from maskwright.data.scan import check_same_place
 from maskwright.errors import FileError
+from maskwright.inference.postprocessing import Part, Prediction, Wanted, mask_parts
+from maskwright.inference.predictor import Predictor
+from maskwright.inference.watershed import InstanceFinder, Scratch
+from maskwright.io.masks import stored_codes
+from maskwright.io.opening import open_raster
+from maskwright.io.previews import Preview, ThreePlanes, photo_for, start_preview
+from maskwright.io.raster import Raster
+from maskwright.io.sample_reader import SampleReader
+from maskwright.io.volume import VolumeRaster, on_grid_of, shape_of
 from maskwright.models.targets import Target, target_for
-from maskwright.objects.finding import ObjectFinder
-from maskwright.objects.scratch import Scratch
-from maskwright.prediction.masks import Part, Prediction, Wanted, mask_parts
-from maskwright.prediction.predictor import Predictor
-from maskwright.rasters.base import Raster
-from maskwright.rasters.display.previews import photo_for, start_preview
-from maskwright.rasters.labels import stored_codes
-from maskwright.rasters.raster import open_raster
-from maskwright.rasters.sample_reader import SampleReader
-from maskwright.rasters.volume_rasters import VolumeRaster, on_grid_of
 from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample, Sources
-from maskwright.schema.scores import PartOf
+from maskwright.schema.scores import Boundaries, ImageCounts, PartOf
 from maskwright.scoring.accumulator import ScoreAccumulator
-from maskwright.scoring.boundaries import BoundaryMetrics
-from maskwright.scoring.homes import PartAssignment
-from maskwright.scoring.image_counter import ImageCounter
-from maskwright.scoring.objects import Matching, Numbers, ObjectMatcher
+from maskwright.scoring.boundaries import MAX_PIXELS, BoundaryMetrics
+from maskwright.scoring.matching import InstanceMatcher, Matching, Numbers, PartAssignment
 from maskwright.scoring.verdicts import RegionSizes, has_trade_off
 from maskwright.support.console import progress
 
 _PREDICTED = np.dtype([("index", np.int16), ("object", np.int32)])
+
+
+class ImageCounter:
+    def __init__(
+        self,
+        truth: SampleReader,
+        target: Target,
+        boundaries: BoundaryMetrics | None,
+        preview: Preview | ThreePlanes | None = None,
+    ) -> None:
+        image = truth.image
+        if boundaries and isinstance(image, VolumeRaster):
+            boundaries = boundaries.for_volume(image.spacing)
+        elif boundaries and image.whole.area > MAX_PIXELS:
+            raise FileError(
+                image.path, f"has over {MAX_PIXELS:,} pixels, the limit for boundary scores. Cut it into tiles."
+            )
+        self._truth, self._boundaries, self._preview = truth, boundaries, preview
+        self._shape = shape_of(image)
+        self._counted = ScoreAccumulator(target)
+        self._full_size = Preview(image.height, image.width, side=max(image.height, image.width))
+        self._matcher = InstanceMatcher() if target.has_instances else None
+
+    def add(self, part: Part) -> None:
+        labels = self._truth.labels(part.window, part.pixels if part.pixels.size else None)
+        layers = {"truth": labels, "predicted": part.indices}
+        self._counted.matrix.update(part.indices, labels)
+        if self._boundaries:
+            self._full_size.add(part.window, **layers)
+        if self._matcher:
+            numbers = self._truth.numbers(part.window, labels)
+            self._matcher.add(Numbers(numbers, labels), Numbers(part.objects, part.indices))
+            layers |= {"true_objects": numbers, "predicted_objects": part.objects}
+        if self._preview:
+            self._preview.add(part.window, **layers)
+
+    def finish(
+        self,
+        *,
+        name: str,
+        group: str,
+        digest: str,
+        largest_regions: tuple[int, ...] = (),
+        part_of: PartOf | None = None,
+        matching: Matching | None = None,
+    ) -> ScoreAccumulator:
+        """A part of a scene brings its `matching`, since objects reach beyond it."""
+        counted = self._counted
+        metrics = counted.matrix.compute(all_processes=False)
+        if self._matcher and not matching:
+            matching = self._matcher.match()
+        counted.images.append(
+            ImageCounts(
+                name=name,
+                group=group,
+                digest=digest,
+                right=tuple(metrics.intersection.tolist()),
+                true=tuple(metrics.target_area.tolist()),
+                predicted=tuple(metrics.predicted_area.tolist()),
+                boundaries=self._measure_boundaries(),
+                is_volume=len(self._shape) == 3,
+                objects=matching.counts() if matching else None,
+                largest_regions=largest_regions,
+                part_of=part_of,
+            )
+        )
+        if self._preview:
+            layers = counted.examples[name] = self._preview.layers
+            if matching:
+                layers["fates"] = matching.fates(layers["true_objects"], layers["predicted_objects"])
+        return counted
+
+    def _measure_boundaries(self) -> tuple[Boundaries, ...]:
+        if not self._boundaries:
+            return ()
+        predicted, truth = (self._full_size.layers[name].reshape(self._shape) for name in ("predicted", "truth"))
+        return self._boundaries.measure(predicted, truth, len(self._counted.classes))
 
 
 class _Asked(NamedTuple):
@@ -133,7 +207,7 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
 def _match_by_part(scene: Sample, reader: SampleReader, mask: Scratch) -> Iterable[Matching]:
     """Objects are matched whole, over all of the scene, and then assigned to its held-out parts."""
     assert scene.side is not None
-    cut, matcher, true_parts, found_parts = scene.side.cut, ObjectMatcher(), PartAssignment(), PartAssignment()
+    cut, matcher, true_parts, found_parts = scene.side.cut, InstanceMatcher(), PartAssignment(), PartAssignment()
     reader.turn_to(replace(scene, side=None))
     for window in reader.blocks():
         predicted, labels = mask.read(window), reader.labels(window)
@@ -193,7 +267,7 @@ def _with_objects(
             for part in parts:
                 yield part._replace(objects=stored_codes(numbered, part.window) * (part.indices != IGNORE))
     else:
-        with ObjectFinder(image, classes.background) as finder:
+        with InstanceFinder(image, classes.background) as finder:
             for part in parts:
                 finder.add(part.window, part.indices)
             finder.find()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskwright.schema.scores import ENOUGH_GROUPS, LEAST_GROUPS, ImageCounts, Interval
+from maskwright.schema.scores import ENOUGH_GROUPS, MIN_GROUPS, ImageCounts, Interval
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 """From sums of groups, [sums, ...], to [sums, values]."""
@@ -15,11 +15,11 @@ _CONFIDENCE = 0.95
 _DRAWS = 1000
 _CHUNKS = 10
 """The draws are worked through in this many pieces, to bound the memory."""
-_MOST_GROUPS = 250
-_MOST_VALUES = 60_000
+_MAX_GROUPS = 250
+_MAX_VALUES = 60_000
 """The jackknife in each draw costs groups times counts. Past either limit, groups are pooled."""
-_LEAST_ERROR = 1e-9
-_MOST_ERRORS = 4.3
+_MIN_ERROR = 1e-9
+_MAX_ERRORS = 4.3
 """The widest margin, which is Student's for three groups. Of very few groups, many draws have next to no spread."""
 
 
@@ -84,7 +84,7 @@ def intervals(groups: np.ndarray, statistic: Statistic, least: float = 0.0, most
     narrow, because a few large objects can hold most of a class's pixels.
     """
     (observed,) = statistic(groups.sum(0)[None])
-    if len(groups) < LEAST_GROUPS:
+    if len(groups) < MIN_GROUPS:
         return [None] * len(observed)
     rng = np.random.default_rng(0)
     groups = _pooled(groups, rng)
@@ -99,7 +99,7 @@ def intervals(groups: np.ndarray, statistic: Statistic, least: float = 0.0, most
 def _pooled(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Many groups are merged at random into fewer, which keeps the width of an interval."""
     counts_per_group = groups[0].size
-    most = max(ENOUGH_GROUPS, min(_MOST_GROUPS, _MOST_VALUES // counts_per_group))
+    most = max(ENOUGH_GROUPS, min(_MAX_GROUPS, _MAX_VALUES // counts_per_group))
     if len(groups) <= most:
         return groups
     pools = np.array_split(rng.permutation(len(groups)), most)
@@ -135,12 +135,12 @@ def _bootstrap_t_values(
     t_values = []
     for times in np.split(draws, _CHUNKS):
         estimate = _jackknife(groups, statistic, times)
-        t_values.append(np.abs(estimate.values - observed) / np.maximum(estimate.errors, _LEAST_ERROR))
+        t_values.append(np.abs(estimate.values - observed) / np.maximum(estimate.errors, _MIN_ERROR))
     return np.concatenate(t_values)
 
 
 def _interval(value: float, error: float, t_values: np.ndarray, least: float, most: float) -> Interval | None:
     if not np.isfinite(error):  # One group holds all of the class.
         return None
-    margin = error * min(np.quantile(t_values[np.isfinite(t_values)], _CONFIDENCE), _MOST_ERRORS)
+    margin = error * min(np.quantile(t_values[np.isfinite(t_values)], _CONFIDENCE), _MAX_ERRORS)
     return float(max(value - margin, least)), float(min(value + margin, most))

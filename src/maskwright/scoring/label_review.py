@@ -8,18 +8,18 @@ import cv2
 import numpy as np
 import torch
 
-from maskwright.prediction.predictor import Predictor
-from maskwright.rasters.display.previews import PREVIEW_SIDE, Preview, as_photo
-from maskwright.rasters.sample_reader import SampleReader
+from maskwright.inference.predictor import Predictor
+from maskwright.io.previews import PREVIEW_SIDE, Preview, as_photo
+from maskwright.io.sample_reader import SampleReader
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
-from maskwright.strokes.spots import doubt_by_class
+from maskwright.scoring.active_learning import uncertainty_by_class
 
 _MARGIN = 0.8
 """A pixel is contradicted when the model's class leads the label's by this much probability."""
 _USUAL_QUANTILE = 0.9
 """A pair's usual conflict is this quantile of its areas over the images."""
-_LEAST_USUAL_AREA = 0.002
+_MIN_USUAL_AREA = 0.002
 """Added to it, so that a speck of a pair that is never confused does not stand out."""
 _NORM = 4
 """An image's conflicts are summed in this norm, so that one large conflict outweighs many small ones."""
@@ -56,7 +56,7 @@ class Inspection:
     layers: dict[str, np.ndarray]
     stride: int
     uncertainty: np.ndarray
-    """By class: the sum over pixels of `doubt_by_class`, as a fraction of the image."""
+    """By class: the sum over pixels of `uncertainty_by_class`, as a fraction of the image."""
     is_part: bool = False
     """Of a scene. Its surroundings then count for nothing."""
 
@@ -92,7 +92,7 @@ def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> In
             truth = reader.labels(prediction.window, prediction.pixels)
             probabilities = prediction.probabilities().cpu()
             has_data = torch.tensor(predicted != IGNORE)
-            uncertainty += (doubt_by_class(probabilities) * has_data).sum((1, 2)).numpy()
+            uncertainty += (uncertainty_by_class(probabilities) * has_data).sum((1, 2)).numpy()
             preview.add(
                 prediction.window,
                 photo=as_photo(prediction.pixels, predictor.card),
@@ -130,4 +130,4 @@ def label_error_scores(conflicts: Sequence[dict[Pair, Conflict]]) -> list[LabelE
 
 def _usual_area(pair: Pair, conflicts: Sequence[dict[Pair, Conflict]]) -> float:
     areas = [image[pair].area if pair in image else 0.0 for image in conflicts]
-    return float(np.quantile(areas, _USUAL_QUANTILE, method="lower")) + _LEAST_USUAL_AREA
+    return float(np.quantile(areas, _USUAL_QUANTILE, method="lower")) + _MIN_USUAL_AREA

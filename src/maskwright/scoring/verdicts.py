@@ -5,10 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from maskwright.prediction.masks import Prediction
-from maskwright.rasters.base import Raster
-from maskwright.rasters.regions import number_regions
-from maskwright.rasters.volume_rasters import shape_of
+from maskwright.inference.postprocessing import Prediction
+from maskwright.io.masks import number_regions
+from maskwright.io.raster import Raster
+from maskwright.io.volume import shape_of
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.sample import Sample
 from maskwright.schema.scores import ImageCounts, Verdict, Verdicts, is_flagged
@@ -16,13 +16,13 @@ from maskwright.schema.scores import ImageCounts, Verdict, Verdicts, is_flagged
 _THRESHOLDS = (0.5, 0.7, 0.3, 0.9, 0.1, 0.97, 0.99, 0.999)
 _MIN_SIZES = (0, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 """Both from the mildest, which is named where several do equally well."""
-_MOST_PIXELS = 1 << 25
+_MAX_PIXELS = 1 << 25
 """An image is held whole to try them."""
 
 
 def has_trade_off(samples: Sequence[Sample], background: int) -> bool:
     """Whether some images are empty and others are not."""
-    if background == IGNORE or any(sample.window.area > _MOST_PIXELS for sample in samples):
+    if background == IGNORE or any(sample.window.area > _MAX_PIXELS for sample in samples):
         return False
     return len({is_flagged(sample.pixels, background) for sample in samples if sample.pixels.any()}) == 2
 

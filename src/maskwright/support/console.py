@@ -1,10 +1,12 @@
-"""Lines and progress bars for people. They go to standard error, from the first process only."""
+"""Lines and progress bars on standard error, from the first process only; and commands to paste into a shell."""
 
 import os
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TextIO
 
 _listeners: list[Callable[[str], None]] = []
@@ -106,3 +108,23 @@ def _lines(label: str, total: int, done: int) -> Callable[..., None]:
             print_line(line.rstrip(), sys.stderr)
 
     return advance
+
+
+def command_line(*words: str | Path, **options: object) -> str:
+    """`maskwright`, the words, and a flag for each option that is not None. Quoted for a POSIX shell."""
+    flags = [word for name, value in options.items() for word in _flag(name.replace("_", "-"), value)]
+    return shlex.join(["maskwright", *map(str, words), *flags])
+
+
+def _flag(name: str, value: object) -> Iterator[str]:
+    if value is None:
+        return
+    if isinstance(value, bool):
+        yield f"--{name}" if value else f"--no-{name}"
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _flag(name, item)
+    elif str(value).startswith("-"):  # Apart, it would be taken for a flag.
+        yield f"--{name}={value}"
+    else:
+        yield from (f"--{name}", str(value))

@@ -1,29 +1,32 @@
-"""Atomic writes, and JSON files that carry a format version."""
+"""File names, atomic writes, and the JSON, CSV and XML files that are written."""
 
 import csv
 import errno
+import glob
 import hashlib
 import json
 import os
 import re
 import shutil
 import socket
+import tempfile
 import threading
 import time
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from functools import cache
+from pathlib import Path, PurePath
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
 from maskwright.errors import FileError, NewerFormat
-from maskwright.support.names import suffix_of
 
+_SUFFIX = re.compile(r"(?<=.)\.(nii\.gz|[^\W\d_]\w{0,11})$", re.IGNORECASE)
 PathLike = str | os.PathLike[str]
-
 _PARTIAL = ".partial-"
 DERIVED = ".maskwright-derived"
 """Marks a folder of images that Maskwright made from others, which are neither images nor labels."""
@@ -35,6 +38,73 @@ _WRITER = re.compile(re.escape(_PARTIAL) + r"(?P<host>[0-9a-f]{8})-(?P<process>\
 _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 _ABANDONED_SECONDS = 3600
 """A process on another host cannot be asked, but it does not leave a file untouched for so long."""
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def suffix_of(path: PurePath) -> str:
+    """`.nii.gz` is one suffix, and the end of a DICOM name such as `1.2.840.7` is none."""
+    match = _SUFFIX.search(path.name)
+    return match.group() if match else ""
+
+
+def stem_of(path: PurePath) -> str:
+    return path.name.removesuffix(suffix_of(path))
+
+
+def with_suffix(path: Path, suffix: str) -> Path:
+    return path.with_name(stem_of(path) + suffix)
+
+
+def relative_path(path: Path, start: Path) -> str:
+    """The way from the folder `start`, with slashes. On Windows none leads to another drive, so that is absolute."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:
+        return Path(os.path.abspath(path)).as_posix()
+
+
+def below_common_folder(paths: Sequence[PurePath]) -> list[Path]:
+    """Absolute paths, less the folders that all share. Where drives differ, each is a folder such as `D`."""
+    shared = len(os.path.commonprefix([path.parent.parts for path in paths]))
+    return [
+        Path(*(part.strip(":\\/") if part == path.anchor else part for part in path.parts[shared:])) for path in paths
+    ]
+
+
+def reachable(path: Path) -> Path:
+    """The absolute path or, if that is not Unicode, as GDAL and TensorBoard need, a link that is.
+
+    The files that share its stem can be reached beside the link.
+    """
+    path = path.absolute()
+    if _is_unicode(str(path)):
+        return path
+    place = Path(_links().name, hashlib.sha256(os.fsencode(path)).hexdigest()[:32])
+    if _is_unicode(path.name):
+        _link(place, path.parent)
+        return place / path.name
+    place.mkdir(exist_ok=True)
+    for sibling in path.parent.glob(glob.escape(path.stem) + "*"):
+        _link(place / _escaped(sibling.name), sibling)
+    return place / _escaped(path.name)
+
+
+def _is_unicode(text: str) -> bool:
+    return _escaped(text) == text
+
+
+def _escaped(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def _link(link: Path, target: Path) -> None:
+    with suppress(FileExistsError):
+        link.symlink_to(target)
+
+
+@cache
+def _links() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="maskwright-")
 
 
 @contextmanager
@@ -185,3 +255,9 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
 def check_version(path: Path, found: int, known: int) -> None:
     if found > known:
         raise NewerFormat(path, f"has format {found}, and this Maskwright reads up to {known}. Upgrade Maskwright.")
+
+
+def write_xml(path: Path, root: ElementTree.Element) -> None:
+    """A character that XML cannot hold becomes a space."""
+    ElementTree.indent(root)
+    path.write_text(_NOT_IN_XML.sub(" ", ElementTree.tostring(root, "unicode")), "utf-8")

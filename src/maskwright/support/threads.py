@@ -1,20 +1,108 @@
-"""The same work on many files at once."""
+"""Work on threads: prefetching an iterator, handing items to a consumer, and mapping over many files."""
 
 import os
+import queue
+import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from maskwright.errors import FileError
 from maskwright.support.console import progress
 
 T = TypeVar("T")
+_END = object()
+_POLL_SECONDS = 0.005
 R = TypeVar("R")
-
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 _QUEUED_PER_THREAD = 4
 """Bounds the results that wait in memory."""
+
+
+def prefetch(items: Iterable[T]) -> Generator[T, None, None]:
+    """The same items and errors, made one in advance. Closing the result waits for the item being made."""
+    ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(1)
+    closed = threading.Event()
+
+    def produce() -> None:
+        source = iter(items)
+        try:
+            for item in source:
+                ready.put((item, None))
+                if closed.is_set():
+                    return
+            ready.put((_END, None))
+        except BaseException as error:
+            ready.put((_END, error))
+        finally:
+            if hasattr(source, "close"):
+                source.close()
+
+    thread = threading.Thread(target=produce, daemon=True)
+    thread.start()
+    try:
+        while True:
+            item, error = ready.get()
+            if error is not None:
+                raise error
+            if item is _END:
+                return
+            yield item
+    finally:
+        closed.set()
+        while thread.is_alive():  # It may be waiting for room in the queue.
+            with suppress(queue.Empty):
+                ready.get_nowait()
+            thread.join(_POLL_SECONDS)
+
+
+class _BrokenOff(BaseException):
+    """The items will not come to their end, so nothing that is half done may be kept."""
+
+
+def hand_over(items: Iterable[T], consume: Callable[[Iterator[T]], None], most: int = 1) -> None:
+    """`consume(items)` on another thread, while this one makes the items up to `most` in advance.
+
+    A model belongs on the caller's thread. On another it gets a second team of OpenMP threads, and with more of those
+    than cores they sleep between operations, which slows a small model by a third.
+    """
+    ready: queue.Queue[Any] = queue.Queue(most)
+    failures: list[BaseException] = []
+
+    def received() -> Iterator[T]:
+        while (item := ready.get()) is not _END:
+            if item is _BrokenOff:
+                raise _BrokenOff
+            yield item
+
+    def run() -> None:
+        try:
+            consume(received())
+        except BaseException as error:
+            failures.append(error)
+
+    def send(item: object) -> bool:
+        while thread.is_alive():
+            with suppress(queue.Full):
+                ready.put(item, timeout=_POLL_SECONDS)
+                return True
+        return False
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    last: object = _BrokenOff
+    try:
+        for item in items:
+            if not send(item):
+                break
+        last = _END
+    finally:
+        send(last)
+        thread.join()
+    if failures:
+        raise failures[0]
 
 
 def in_threads(label: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | FileError]:
@@ -26,7 +114,7 @@ def in_threads(label: str, work: Callable[[T], R], items: Sequence[T]) -> Iterat
         except FileError as error:
             return error.with_traceback(None)
 
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
     pending: deque[Future[R | FileError]] = deque()
     with ThreadPoolExecutor(threads) as pool, progress(label, len(items)) as advance:
         for item in items:

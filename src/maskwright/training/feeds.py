@@ -10,22 +10,25 @@ from torch import Tensor
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
-from maskwright.models.inputs import as_batch
-from maskwright.models.segmenter import Segmenter
-from maskwright.runs.folder import Run
-from maskwright.sampling.crops import CropSampler, Source, pixel_sources
-from maskwright.sampling.features import FeatureStore
-from maskwright.sampling.filling import near_own_labels, with_pseudo_labels
-from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
-from maskwright.sampling.token_pool import TokenPool
-from maskwright.sampling.views import View, class_counts, labelled_tiles, views_in_order
-from maskwright.sampling.volumes import as_trained
+from maskwright.models.segmenter import Segmenter, as_batch
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan, Stage
+from maskwright.schema.run_folder import Run
 from maskwright.schema.sample import GAP, Sample
 from maskwright.support.cache import ArrayCache
+from maskwright.training.feature_cache import (
+    FeatureStore,
+    TokenPool,
+    View,
+    class_counts,
+    labelled_tiles,
+    views_in_order,
+)
 from maskwright.training.loader import Batches, CropFeed, custom_augment, load, loader_workers, pinned
 from maskwright.training.options import Options
+from maskwright.training.pseudo_labels import near_own_labels, with_pseudo_labels
+from maskwright.training.sampler import CropSampler, Source, pixel_sources
+from maskwright.training.store import PixelStore, Region, as_trained, whole_blocks
 from maskwright.training.teacher import TeacherPredictions
 
 _GRID_TILES = 4
@@ -83,9 +86,9 @@ class Feeds:
 
     def complete_model(self) -> None:
         """Measure the grids of an int8 encoder, if it has none."""
-        if self._model.needs_byte_grids:
+        if self._model.needs_calibration:
             tiles = labelled_tiles(self._catalog.split("train"), self.pixels, self._plan.model.tile)
-            self._model.measure_byte_grids(as_batch(self.pixels.read(tile)[0]) for tile in islice(tiles, _GRID_TILES))
+            self._model.calibrate(as_batch(self.pixels.read(tile)[0]) for tile in islice(tiles, _GRID_TILES))
 
     @torch.no_grad()
     def context(self, pixels: np.ndarray) -> Tensor:
@@ -100,7 +103,7 @@ class Feeds:
         if self._model.family.uses_cached_tokens(stage):
             return [self._with_context(view) for view in self._encoded_views(stage, most=self._plan.detail_views)]
         self._features, self._views_by_split = None, {}  # The encoder is about to change.
-        self._model.forget_byte_grids()
+        self._model.forget_calibration()
         sources = pixel_sources(self.samples(stage))
         if self._plan.teacher is None:
             return sources

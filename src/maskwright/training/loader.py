@@ -14,16 +14,15 @@ import cv2
 import torch
 from torch.utils.data import DataLoader
 
-from maskwright.distributed.launcher import pickled_for_others
 from maskwright.errors import MaskwrightError
-from maskwright.planning.machine import default_workers
-from maskwright.sampling.batch import Batch
-from maskwright.sampling.crops import CropSampler
-from maskwright.sampling.custom import CustomAugment
+from maskwright.planning.inputs import default_workers
 from maskwright.schema.catalog import Catalog
 from maskwright.support.console import say
 from maskwright.support.signals import ignore_signals
+from maskwright.training.augmentation import CustomAugment
+from maskwright.training.distributed.launcher import pickled_for_others
 from maskwright.training.options import Options
+from maskwright.training.sampler import Batch, CropSampler
 
 Batches = Generator[Batch, None, None]
 _SHARED_MEMORY = "/dev/shm"

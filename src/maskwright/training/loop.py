@@ -1,4 +1,4 @@
-"""The training loop. All that it needs in order to go on is in its last checkpoint."""
+"""The training loop, with its validation. All that it needs in order to go on is in its last checkpoint."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -7,33 +7,55 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from maskwright import kit
 from maskwright.errors import count
-from maskwright.models.segmenter import Segmenter
+from maskwright.inference.predictor import Predictor, as_forward
+from maskwright.models.fast_model import ComputePrecision, FastModel
+from maskwright.models.segmenter import Segmenter, as_batch
 from maskwright.planning.pacing import open_ended
-from maskwright.runs.folder import Run, is_saved
-from maskwright.sampling.batch import Batch
-from maskwright.schema.plan import Plan, Stage
-from maskwright.support.console import progress, say
-from maskwright.support.memory import is_out_of_memory
-from maskwright.support.shell import command_line
+from maskwright.schema.plan import Plan, Precision, Stage
+from maskwright.schema.run_folder import Run, is_saved
+from maskwright.support.console import command_line, progress, say
 from maskwright.support.signals import StopRequest, handling, stop_error
-from maskwright.training.course import Course, Pacer
-from maskwright.training.failures import diverged, naming_unrepeatable, out_of_memory
+from maskwright.training.checkpoints import TrainingState
+from maskwright.training.distributed.process_group import is_out_of_memory
 from maskwright.training.feeds import Feeds
-from maskwright.training.losses import Objective, make_objective
-from maskwright.training.micro_batches import micro_batches, most_at_once
+from maskwright.training.interruptions import StopVote, diverged, naming_unrepeatable, out_of_memory
 from maskwright.training.options import Options
 from maskwright.training.profiling import Profiler
-from maskwright.training.stage import make_steps
-from maskwright.training.state import TrainingState
-from maskwright.training.stopping import StopVote
-from maskwright.training.validation import validate
+from maskwright.training.sampler import Batch
+from maskwright.training.schedule import Pacer, StageSchedule
+from maskwright.training.step import Objective, make_objective, make_steps, micro_batch_size, micro_batches
 
 _CLEAR_LEAD = 0.02
 _TRUSTED_TILES = 8
 """A smaller lead in mIoU, or one on fewer tiles, is noise."""
+
+
+@torch.no_grad()
+def validate(model: Segmenter, feeds: Feeds, stage: Stage, precision: Precision) -> float | None:
+    """mIoU. Every process must call."""
+    feeds.complete_model()  # An int8 model is scored as it would be saved.
+    fast = FastModel(model, ComputePrecision.in_training(model, precision))
+
+    def with_cached_context(pixels: np.ndarray) -> torch.Tensor:
+        return fast(as_batch(pixels), feeds.context(pixels))[0]
+
+    card = model.card
+    predictor = Predictor(
+        card, with_cached_context if model.family.uses_cached_tokens(stage) else as_forward(fast, card)
+    )
+    matrix = predictor.target.confusion_matrix()
+    for tile in kit.shard(feeds.validation_tiles):
+        pixels, labels = feeds.pixels.read(tile)
+        for prediction in predictor.blend_array(pixels):
+            matrix.update(prediction.indices, labels[prediction.box])
+    model.train()
+    if not model.family.uses_cached_tokens(stage):  # The encoder goes on changing.
+        model.forget_calibration()
+    return matrix.compute().miou
 
 
 class _ReadyStage(NamedTuple):
@@ -118,7 +140,7 @@ class Loop:
             profiler.watch(ready.steps)
             if not self.state.step:
                 self.state.save()
-            signal = self._take_steps(ready, Course(stage, self._validations(stage), pacer), profiler, log)
+            signal = self._take_steps(ready, StageSchedule(stage, self._validations(stage), pacer), profiler, log)
             profiler.tell(stage.name)
             if signal:
                 say(f"Saved at step {self.state.step:,}. To go on: {command_line('resume', self.run.folder)}")
@@ -130,7 +152,7 @@ class Loop:
         first = next(batches)
         objective = self._objective(stage)
         asked = self.options.micro_batch
-        most = most_at_once(self.model, stage, objective, self.plan.precision, first, asked=asked)
+        most = micro_batch_size(self.model, stage, objective, self.plan.precision, first, asked=asked)
         if asked is None and most and most < len(first):
             say(f"The GPU's memory holds {most} of {len(first)} crops at once, so gradients are accumulated.")
         steps = make_steps(self.model, stage, objective, self.plan.precision, compile=self.options.compile)
@@ -139,7 +161,7 @@ class Loop:
         split = (micro_batches(batch, most, least) for batch in chain([first], batches))
         return _ReadyStage(start, steps, split)
 
-    def _take_steps(self, ready: _ReadyStage, schedule: Course, profiler: Profiler, log: _Log) -> int:
+    def _take_steps(self, ready: _ReadyStage, schedule: StageSchedule, profiler: Profiler, log: _Log) -> int:
         """Gives the number of the signal that any process got, or 0. It ends the stage early, with a checkpoint."""
         start, steps, batches = ready
         assert steps.optimizer is not None

@@ -1,15 +1,94 @@
-"""The optimizer of a stage."""
+"""The optimizer of a stage: AdamW, or Muon for convolutions, which torch's own Muon does not take."""
 
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.plan import Stage
-from maskwright.training.muon import Muon
 
+_MOMENTUM = 0.9
+_GRADIENT_WEIGHT = 0.1
+"""Of each gradient in the momentum."""
+_ADAMW_RMS = 0.2
+"""Updates are made about as large as AdamW's, so that one learning rate serves both."""
+_NEWTON_SCHULZ_STEPS = 4
+_NEWTON_SCHULZ_TERMS = (3.4445, -4.775, 2.0315)
+_MIN_SQUARED_NORM = 1e-14
 _BETAS = (0.9, 0.99)
+
+
+class Muon(torch.optim.AdamW):
+    """AdamW, except in groups marked `orthogonal`, whose momentum is made near-orthogonal before it is applied.
+
+    Small convolutional networks learn several times as fast this way.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], **settings: Any) -> None:
+        super().__init__(groups, **settings)
+        self._step_supports_amp_scaling = False  # A gradient scaler must unscale before this step, not inside it.
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            if group.get("orthogonal"):
+                weights = [weight for weight in group["params"] if weight.grad is not None]
+                self._update(weights, group["lr"], group["weight_decay"])
+        adamw_step: Any = torch.optim.AdamW.step
+        # Once any AdamW exists, its `step` is wrapped to run the hooks, which this class's own `step` has done.
+        if getattr(adamw_step, "hooked", False):
+            adamw_step = adamw_step.__wrapped__
+        return adamw_step(self, closure)
+
+    def _update(self, weights: list[Tensor], lr: float, weight_decay: float) -> None:
+        """The gradients are used up, so that AdamW passes over these weights."""
+        updates = orthogonalise([self._nesterov(weight).movedim(1, -1).flatten(1) for weight in weights])
+        for weight, update in zip(weights, updates, strict=True):
+            channels_last = weight.movedim(1, -1)  # As it lies in memory, so that nothing is copied.
+            channels_last.mul_(1 - lr * weight_decay)
+            channels_last.add_(update.reshape(channels_last.shape), alpha=-lr * _ADAMW_RMS * max(update.shape) ** 0.5)
+            weight.grad = None
+
+    def _nesterov(self, weight: Tensor) -> Tensor:
+        assert weight.grad is not None
+        state = self.state[weight]
+        if not state:
+            state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+        momentum = state["momentum"].lerp_(weight.grad, _GRADIENT_WEIGHT)
+        return weight.grad.lerp(momentum, _MOMENTUM)
+
+
+def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
+    """Newton-Schulz steps, which move every singular value close to 1.
+
+    They run on each matrix's Gram matrix, which is far smaller than a kernel, and on all of one size at once.
+    """
+    wide = [matrix if len(matrix) <= matrix.shape[1] else matrix.T for matrix in matrices]
+    results = list(matrices)
+    for rows in {len(matrix) for matrix in wide}:
+        places = [place for place, matrix in enumerate(wide) if len(matrix) == rows]
+        factors = _whitening(torch.stack([wide[place] @ wide[place].T for place in places]))
+        for place, factor in zip(places, factors, strict=True):
+            result = factor @ wide[place]
+            results[place] = result if wide[place] is matrices[place] else result.T
+    return results
+
+
+def _whitening(grams: Tensor) -> Tensor:
+    """For each `x @ x.T`, what the steps multiply `x` by."""
+    constant, linear, square = _NEWTON_SCHULZ_TERMS
+    squared_norms = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + _MIN_SQUARED_NORM
+    grams = grams / squared_norms
+    factors = None
+    for left in reversed(range(_NEWTON_SCHULZ_STEPS)):
+        step = torch.baddbmm(grams, grams, grams, beta=linear, alpha=square)
+        step.diagonal(dim1=1, dim2=2).add_(constant)
+        factors = step if factors is None else step @ factors
+        if left:
+            grams = step @ grams @ step
+    assert factors is not None
+    return factors * squared_norms.rsqrt()
 
 
 class _Group(NamedTuple):

@@ -9,8 +9,8 @@ from maskwright.errors import MaskwrightError
 if TYPE_CHECKING:
     from torch import nn
 
-    from maskwright.sampling.custom import AugmentFunction
-    from maskwright.training.losses import Loss
+    from maskwright.training.augmentation import AugmentFunction
+    from maskwright.training.step import Loss
 
 _FUNCTIONS = {"loss": "logits and target", "augment": "image, mask and generator", "sink": "the step and its values"}
 

@@ -11,21 +11,20 @@ import numpy as np
 import torch
 
 from maskwright import kit
+from maskwright.inference.model import model_digest
+from maskwright.inference.predictor import Predictor
 from maskwright.models.segmenter import load_segmenter, place
-from maskwright.prediction.loading import model_digest
-from maskwright.prediction.predictor import Predictor
-from maskwright.sampling.crops import Source
-from maskwright.sampling.features import FeatureStore
-from maskwright.sampling.pixels import PixelStore, Region, whole_blocks
-from maskwright.sampling.views import diverse_first
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Precision
 from maskwright.schema.sample import UNLABELLED
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.console import progress
+from maskwright.training.feature_cache import FeatureStore, diverse_first
+from maskwright.training.sampler import Source
+from maskwright.training.store import PixelStore, Region, whole_blocks
 
-_MOST_BYTES = 700e6
+_MAX_BYTES = 700e6
 _CERTAIN = 255
 """Probabilities are kept as bytes."""
 _STRIDE = 4
@@ -79,7 +78,7 @@ class TeacherPredictions:
         """In memory, and at least one."""
         blocks = [*self.unlabelled, *self.labelled]
         sizes = np.cumsum([region.block.area for region in blocks]) * self._classes / self._stride**2
-        return blocks[: max(1, int(np.searchsorted(sizes, _MOST_BYTES)))]
+        return blocks[: max(1, int(np.searchsorted(sizes, _MAX_BYTES)))]
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from maskwright.models.backends import takes_channels_last
 from maskwright.models.encoders import encoder_of
 from maskwright.models.networks.resizing import resize
-from maskwright.schema.bands import color_positions
 from maskwright.schema.plan import IMAGENET_MEAN, IMAGENET_STD, EncoderInfo, ModelSpec
+from maskwright.schema.spec import color_positions
 
 _ANTIALIASED_BELOW_SCALE = 0.9
 

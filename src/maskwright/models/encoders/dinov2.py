@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from maskwright.models.encoders import BUILT_IN, built_in_info
 from maskwright.models.encoders.base import Encoder
-from maskwright.models.encoders.dinov2_frozen import FrozenDinov2
-from maskwright.models.encoders.quantisation import QuantParams
+from maskwright.models.encoders.dinov2_frozen import FrozenDinov2, QuantParams
 from maskwright.models.networks.resizing import resize
 from maskwright.schema.plan import EncoderInfo, ModelSpec
 

@@ -14,7 +14,7 @@ from maskwright.errors import MaskwrightError, some
 from maskwright.models.encoders import at_thirds
 from maskwright.models.encoders.base import Encoder, band_mix
 from maskwright.models.hub import require_timm_encoder
-from maskwright.models.networks.sizes import pad_to_multiple
+from maskwright.models.networks.resizing import pad_to_multiple
 from maskwright.schema.plan import EncoderInfo, ModelSpec
 
 _STAGES = 3

@@ -1,4 +1,4 @@
-"""All that the rest of Maskwright may ask about a model.
+"""`Family`: all that the rest of Maskwright may ask about a model.
 
 The planner and the command line ask too, and they load no torch. So a family's file imports torch, and its networks,
 only inside the methods that build or are handed a model.
@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from maskwright.schema.card import Card
+from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import ModelSpec, Plan, Stage
 from maskwright.schema.volume import Shape3
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from maskwright.models.segmenter import Segmenter
-
 
 PATCH_MULTIPLE = 16
 """What a usual 3-D network needs, with its four halvings."""
@@ -165,7 +164,7 @@ class Family(ABC):
     # Building and running. `pixels` are normalised, and of any size.
 
     @abstractmethod
-    def build(self, card: Card, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, card: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         """New modules, which end in so many `outputs`. With `load`, they get the pretrained weights that the spec asks for."""
 
     @abstractmethod
@@ -210,10 +209,10 @@ class Family(ABC):
         """The model's parts, less any that keep their downloaded weights through the whole plan."""
         return dict(model.named_children())
 
-    def lr_scales(self, model: Segmenter, encoder_share: float) -> dict[nn.Parameter, float]:
+    def lr_scales(self, model: Segmenter, encoder_lr_scale: float) -> dict[nn.Parameter, float]:
         """The weights that learn at a fraction of the stage's learning rate, with that fraction."""
         backbone = self.backbone(model)
-        return {} if backbone is None else dict.fromkeys(backbone.parameters(), encoder_share)
+        return {} if backbone is None else dict.fromkeys(backbone.parameters(), encoder_lr_scale)
 
     def muon_weights(self, model: Segmenter) -> set[nn.Parameter]:
         """The weights that Muon updates, in a stage that asks for it. AdamW takes the rest."""
@@ -233,3 +232,42 @@ class Family(ABC):
 def hidden_matrices(network: nn.Module, *, besides: tuple[str, ...]) -> set[nn.Parameter]:
     """The kernels and matrices of a network, besides those whose keys start in one of these ways."""
     return {weight for key, weight in network.named_parameters() if weight.ndim > 1 and not key.startswith(besides)}
+
+
+class Padding(NamedTuple):
+    """Skip connections need sides that halve evenly, and some poolings need a least size."""
+
+    multiple: int = 32
+    least: int = MIN_PADDED_SIDE
+
+
+class NetworkFamily(Family):
+    """A subclass builds `Parts(network=...)`, and the network gets pixels that are padded to fit it."""
+
+    needs_trial = True
+
+    def padding(self) -> Padding:
+        return Padding(PATCH_MULTIPLE, least=0) if self.spec.is_3d else Padding()
+
+    def padded_logits(self, model: Segmenter, padded: Tensor) -> Tensor:
+        """Logits at the size of the padded pixels."""
+        return model.get_submodule("network")(padded)
+
+    def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
+        from maskwright.models.networks.resizing import pad_to_multiple
+
+        padding = self.padding()
+        padded = pad_to_multiple(pixels, padding.multiple, padding.least)
+        without_padding = [slice(None), slice(None), *(slice(side) for side in pixels.shape[2:])]
+        return self.padded_logits(model, padded)[tuple(without_padding)]
+
+    def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
+        from maskwright.models.networks.resizing import stretch_to_multiple
+
+        return self.deepest_layer(model)(stretch_to_multiple(pixels))
+
+    def deepest_layer(self, model: Segmenter) -> nn.Module:
+        return model.get_submodule(self.backbone_name or "network")
+
+    def namings(self, model: Segmenter) -> list[nn.Module]:
+        return [model.get_submodule("network")]

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from maskwright.errors import MaskwrightError
-from maskwright.models.families.base import PATCHES_IN_A_BATCH, WHOLE_STAGE, Parts, Recipe
-from maskwright.models.families.network import NetworkFamily
-from maskwright.schema.card import Card
+from maskwright.models.families.base import PATCHES_IN_A_BATCH, WHOLE_STAGE, NetworkFamily, Parts, Recipe
+from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import CUSTOM, Stage
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ class CustomFamily(NetworkFamily):
     def can_learn_objects(self) -> bool:
         return False
 
-    def build(self, card: Card, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, card: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from torch import nn
 
         if custom is not None and not isinstance(custom, nn.Module):

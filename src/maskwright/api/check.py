@@ -1,0 +1,135 @@
+"""`check`: how a data set is read, and what is wrong with it. It loads no torch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from maskwright.api.flags import DataFlags, data_options
+from maskwright.data.reading import read_catalog
+from maskwright.data.spec.writing import save_spec
+from maskwright.errors import FileError, count
+from maskwright.io.previews import preview_of
+from maskwright.io.sample_reader import SampleReader
+from maskwright.io.writing import mask_suffix, write_mask
+from maskwright.models.families import PRESETS
+from maskwright.planning.profile import model_config_of
+from maskwright.reports.examples import scene_layers
+from maskwright.reports.pages import check_replaceable, write_check
+from maskwright.schema.catalog import Catalog, CheckResult, ClassCount, Notes
+from maskwright.schema.sample import Sample
+from maskwright.schema.spec import is_spec
+from maskwright.schema.volume import voxel_spacing
+from maskwright.support.console import progress, say
+from maskwright.support.files import PathLike, mark_derived, with_suffix
+
+_MAX_SHOWN = 32
+"""Images on the page. The next two limits leave room for ordinary ones."""
+_MAX_SHOWN_FOR_PROBLEMS = 8
+_MAX_SHOWN_FOR_CLASSES = 16
+_FILES_PER_PROBLEM = 2
+
+
+def check(
+    data: PathLike,
+    *,
+    write_masks: PathLike | None = None,
+    write_spec: PathLike | None = None,
+    report: PathLike | None = None,
+    spacing: str | Sequence[float] | None = None,
+    **flags: Unpack[DataFlags],
+) -> CheckResult:
+    """Read every file of `data` as `train` would. Faults in single files are in the result; an unclear layout raises.
+
+    `write_masks` is a new or empty folder for the labels as they were understood. `report` names a page that shows
+    them over their images. `write_spec` names a YAML file for the whole reading, which every command takes as its data.
+    """
+    options = data_options(data, flags, voxel_spacing(spacing))
+    if write_masks is not None:
+        _check_empty(Path(write_masks))
+    if write_spec is not None and not is_spec(Path(write_spec)):
+        raise FileError(write_spec, "is no name for a spec. Give --write-spec a file that ends in .yaml.")
+    if report is not None:
+        check_replaceable(Path(report))
+
+    catalog = read_catalog(Path(data), options)
+    result = _summarise(catalog, skip_bad=options.skip_bad)
+    say(str(result))
+    if write_spec is not None:
+        save_spec(catalog, Path(write_spec))
+        say(f"Wrote the reading to {write_spec}. Any command takes that file in place of the folder and these flags.")
+    if write_masks is not None:
+        _write_masks(catalog, Path(write_masks))
+    if report is not None:
+        _write_page(catalog, Path(report))
+    return result
+
+
+def _summarise(catalog: Catalog, *, skip_bad: bool) -> CheckResult:
+    class_pixels = np.sum([sample.pixels for sample in catalog.samples], axis=0).tolist()
+    all_pixels = sum(sample.height * sample.width for sample in catalog.samples)
+    errors = [problem for problem in catalog.problems if problem.severity == "error"]
+    can_skip_errors = skip_bad and all(problem.files for problem in errors)
+    return CheckResult(
+        ok=not errors or can_skip_errors,
+        pairs=len(catalog.samples),
+        classes=tuple(
+            ClassCount(name=item.name, value=item.value, pixels=pixels)
+            for item, pixels in zip(catalog.classes.items, class_pixels, strict=True)
+        ),
+        ignored_pixels=all_pixels - sum(class_pixels),
+        splits=catalog.splits,
+        assumptions=catalog.assumptions,
+        problems=catalog.problems,
+        bands=len(catalog.bands.chosen),
+        objects=catalog.objects,
+        left_out=catalog.left_out,
+    )
+
+
+def _write_masks(catalog: Catalog, out: Path) -> None:
+    if out.resolve().is_relative_to(catalog.spec.root.resolve()):
+        mark_derived(out)
+    with progress("Writing", len(catalog.samples)) as advance:
+        for sample in catalog.samples:
+            with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
+                target = _mask_path(sample, out, mask_suffix(reader.image, catalog.classes))
+                parts = ((window, reader.labels(window)) for window in reader.blocks())
+                write_mask(target, parts, reader.image, catalog.classes)
+            advance()
+    say(f"Wrote {count(len(catalog.samples), 'mask')} to {out}. Pixels without a label hold {catalog.classes.void}.")
+
+
+def _mask_path(sample: Sample, out: Path, suffix: str) -> Path:
+    """The sample's name under `out`. An image from outside the data keeps its whole path."""
+    is_inside = not Path(sample.name).is_absolute()
+    relative = sample.name if is_inside else sample.image.relative_to(sample.image.anchor)
+    target = out / f"{relative}{suffix}" if sample.image.is_dir() else with_suffix(out / relative, suffix)
+    if target.exists():  # `1.jpg` and `1.png`
+        return target.with_name(sample.image.name + suffix)
+    return target
+
+
+def _write_page(catalog: Catalog, page: Path) -> None:
+    card = model_config_of(catalog, PRESETS["tiny"])
+    previews = [(sample.name, preview_of(sample, card)) for sample in _samples_to_show(catalog)]
+    write_check(page, catalog, previews, scene_layers(catalog, card))
+    say(f"The labels are shown over their images in {page}.")
+
+
+def _samples_to_show(catalog: Catalog) -> list[Sample]:
+    """Images with a warning, the one with most of each class, and others from all over the set."""
+    samples = catalog.samples
+    notes = Notes(catalog.spec.root)
+    problem_files = {name for problem in catalog.problems for name in problem.files[:_FILES_PER_PROBLEM]}
+    warned = [sample for sample in samples if problem_files.intersection(map(notes.name, sample.sources.files))]
+    richest = [samples[index] for index in np.argmax([sample.pixels for sample in samples], axis=0)]
+    spread = samples[:: max(1, len(samples) // _MAX_SHOWN)]
+    candidates = [*warned[:_MAX_SHOWN_FOR_PROBLEMS], *richest[:_MAX_SHOWN_FOR_CLASSES], *spread]
+    return list(dict.fromkeys(candidates))[:_MAX_SHOWN]
+
+
+def _check_empty(folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise FileError(folder, "is not empty. Give --write-masks a new folder.")

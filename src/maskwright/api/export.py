@@ -1,0 +1,170 @@
+"""`export`: a model as one ONNX file, checked on a real image, and what int8 costs."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from maskwright.data.reading import read_for_model
+from maskwright.errors import FileError, MaskwrightError, count
+from maskwright.inference.onnx_export import check_export, embed_card, generated_picture, quantise, to_onnx, with_tiling
+from maskwright.inference.onnx_runtime import as_input, forward_of, start_session
+from maskwright.inference.predictor import Predictor
+from maskwright.io.sample_reader import SampleReader
+from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
+from maskwright.schema.catalog import Catalog, DataOptions
+from maskwright.schema.classes import Classes
+from maskwright.schema.model_config import ModelConfig, refuse_volumes
+from maskwright.schema.results import ExportResult, Int8Cost
+from maskwright.schema.run_record import find_record
+from maskwright.schema.sample import Sample
+from maskwright.schema.window import Window
+from maskwright.scoring.counting import count_samples
+from maskwright.support.cache import ArrayCache
+from maskwright.support.console import say
+from maskwright.support.files import PathLike, atomic, check_new_file
+from maskwright.training.feature_cache import labelled_tiles
+from maskwright.training.store import PixelStore
+
+_CHECKED_SHARES_OF_A_TILE = (1.1, 1.3)
+_MIN_AGREEMENT = 0.999
+_CALIBRATION_TILES = 32
+_LARGEST_CALIBRATION_TILE = 512
+_MAX_SCORED_IMAGES = 32
+
+
+def export(
+    run: PathLike,
+    data: PathLike | None = None,
+    *,
+    out: PathLike,
+    int8: bool = False,
+    one_tile: bool = False,
+    overwrite: bool = False,
+    module: nn.Module | None = None,
+) -> ExportResult:
+    """Write the model, with its normalisation, classes and tiling, to the ONNX file `out`.
+
+    `int8` calibrates on the training images of `data`, or of the run. `module` is as in `load`.
+    With `one_tile`, the graph is the network alone, for runtimes that have no loops.
+    """
+
+    out = Path(out)
+    if out.suffix.lower() != ".onnx":
+        raise FileError(out, "does not end in .onnx. Give --out such a name.")
+    check_new_file(out, overwrite=overwrite)
+
+    folder = find_model(Path(run))
+    model = load_segmenter(folder, module)
+    if int8:
+        refuse_volumes(model.card, "--int8")
+    # Before the slow export, so that a mistake in the data shows at once.
+    catalog, is_tiled = None, not one_tile and model.card.model.volume is None
+    if int8 or data:
+        catalog = read_for_model(model.card, find_record(folder), data, DataOptions())
+    elif is_tiled:
+        with suppress(MaskwrightError):  # A model can be exported without its data.
+            catalog = read_for_model(model.card, find_record(folder), None, DataOptions())
+
+    say("Exporting. This can take a minute.")
+    proto = to_onnx(model)
+    agreement, difference = check_export(model, proto.SerializeToString())
+    say(f"On single tiles it agrees with PyTorch on {agreement:.3%} of pixels, and logits differ by {difference:.1g}.")
+    if is_tiled:
+        agreement = min(agreement, check_tiling(model, with_tiling(proto, model.card.model), catalog))
+    else:
+        say("It holds the network alone, so it gives other masks than `predict` unless you tile as that does.")
+
+    cost = None
+    if int8 and catalog is not None:
+        quantised = calibrate_and_quantise(proto, model.card, catalog)
+        cost = measure_cost(proto, quantised, model.card, catalog)
+        proto = quantised
+
+    if is_tiled:
+        proto = with_tiling(proto, model.card.model)
+    with atomic(out) as temporary:
+        temporary.write_bytes(proto.SerializeToString())
+    say(f"Wrote {out}, {out.stat().st_size / 1e6:.1f} MB.")
+    return ExportResult(file=out, agreement=agreement, largest_difference=difference, int8=cost)
+
+
+def check_tiling(model: Segmenter, tiled: Any, catalog: Catalog | None) -> float:
+    """The share of pixels that ONNX Runtime alone gives the class that `predict` gives them in float32."""
+    pixels, source = _larger_than_a_tile(model.card, catalog)
+    session = start_session(tiled.SerializeToString(), torch.device("cpu"))
+    exported = session.run(["logits"], as_input(pixels))[0][0].argmax(0)
+
+    def agreement(predictor: Predictor) -> float:
+        parts = predictor.blend_array(pixels)
+        return sum(int((part.logits().argmax(0).numpy() == exported[part.box]).sum()) for part in parts) / exported.size
+
+    exact, usual = (Predictor.of(model, torch.device("cpu"), precision) for precision in ("fp32", "auto"))
+    found, (height, width) = agreement(exact), exported.shape
+    if found < _MIN_AGREEMENT:
+        raise MaskwrightError(
+            f"On {source}, the file agrees with `predict` on only {found:.2%} of pixels, so nothing was written. Try --one-tile."
+        )
+    say(f"On {source}, at {width} x {height} pixels, it agrees with `predict` in float32 on {found:.3%}.")
+    if usual.arithmetic != exact.arithmetic:
+        say(
+            f"Without --precision fp32, `predict` runs in {usual.arithmetic} here, and agrees on {agreement(usual):.3%}."
+        )
+    return found
+
+
+def _larger_than_a_tile(card: ModelConfig, catalog: Catalog | None) -> tuple[np.ndarray, str]:
+    """A part of the largest image, mirrored at its edges if it is too small; and what that is, in words."""
+    height, width = (round(share * card.model.tile) for share in _CHECKED_SHARES_OF_A_TILE)
+    if catalog is None:
+        return generated_picture(card, height, width), "generated pixels, since the run's data is not at hand"
+    sample = max(catalog.samples, key=lambda sample: sample.window.area)
+    with SampleReader.of(sample, catalog.classes, card.bands) as reader:
+        pixels = reader.pixels(Window(0, 0, min(height, sample.height), min(width, sample.width)))
+    return np.pad(pixels, [(0, height - len(pixels)), (0, width - pixels.shape[1]), (0, 0)], "symmetric"), sample.name
+
+
+class _Trial(NamedTuple):
+    miou: float | None
+    seconds: float
+
+
+def calibrate_and_quantise(proto: Any, card: ModelConfig, catalog: Catalog) -> Any:
+    say("Calibrating on training images.")
+    store = PixelStore(catalog, ArrayCache())
+    samples = catalog.split("train") or catalog.samples
+    side = min(card.model.tile, _LARGEST_CALIBRATION_TILE)
+    regions = islice(labelled_tiles(samples, store, side), _CALIBRATION_TILES)
+    tiles = (pixels for pixels, _ in map(store.read, regions))
+    quantised = quantise(proto, tiles)
+    embed_card(quantised, card)
+    return quantised
+
+
+def measure_cost(proto: Any, quantised: Any, card: ModelConfig, catalog: Catalog) -> Int8Cost:
+    split = next(name for name in ("val", "test", *catalog.splits) if catalog.split(name))
+    samples = catalog.split(split)
+    samples = samples[:: math.ceil(len(samples) / _MAX_SCORED_IMAGES)]
+    before = _score_on_cpu(proto, card, samples, catalog.classes)
+    after = _score_on_cpu(quantised, card, samples, catalog.classes)
+    speedup = before.seconds / after.seconds
+    say(
+        f"int8 takes mIoU from {100 * (before.miou or 0):.1f} to {100 * (after.miou or 0):.1f} "
+        f"on {count(len(samples), f'{split} image')}, and is {speedup:.2f} times as fast as float32 here."
+    )
+    return Int8Cost(images=len(samples), split=split, miou_float=before.miou, miou_int8=after.miou, speedup=speedup)
+
+
+def _score_on_cpu(proto: Any, card: ModelConfig, samples: Sequence[Sample], classes: Classes) -> _Trial:
+    session = start_session(proto.SerializeToString(), torch.device("cpu"))
+    predictor = Predictor(card, forward_of(session))
+    started = time.perf_counter()
+    miou = count_samples(predictor, samples, classes).scores().miou
+    return _Trial(miou, time.perf_counter() - started)

@@ -1,0 +1,32 @@
+"""`load`: a model to predict with in Python."""
+
+from pathlib import Path
+
+from torch import nn
+
+from maskwright import kit
+from maskwright.inference.model import Model, ModelOptions, open_model
+from maskwright.inference.postprocessing import PostProcessing
+from maskwright.schema.plan import PredictionPrecision
+from maskwright.support.files import PathLike
+
+
+def load(
+    run: PathLike,
+    *,
+    device: str = "auto",
+    precision: PredictionPrecision = "auto",
+    threshold: float | None = None,
+    min_size: int = 0,
+    tta: bool = False,
+    module: nn.Module | None = None,
+) -> Model:
+    """The model of a run, a model folder or an ONNX file. `module` is a fresh copy of your own, if the run trained one.
+
+    A pixel leaves the background only if it is at least `threshold` sure to, in a region of at least `min_size` pixels.
+    """
+
+    model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size))
+    with kit.process_group(device) as local_device:
+        opened = open_model(Path(run), local_device, model_options)
+        return Model(opened.predictor, opened.module)

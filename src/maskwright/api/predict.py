@@ -1,0 +1,180 @@
+"""`predict`: find the images, share them among the processes, write their outputs, and name those that failed."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import zip_longest
+from pathlib import Path
+
+from torch import nn
+
+from maskwright import kit
+from maskwright.data.infer.images import list_new_images
+from maskwright.errors import FileError, MaskwrightError, count, some
+from maskwright.inference.model import ModelOptions, open_model, prediction_identity, say_device
+from maskwright.inference.output_folder import (
+    FORMATS,
+    Job,
+    OutputFolder,
+    earlier_jobs,
+    outputs_named,
+    plan_jobs,
+    spacing_for,
+)
+from maskwright.inference.outputs import (
+    CountTable,
+    FeatureOutput,
+    MaskOutput,
+    ObjectOverlayOutput,
+    ObjectPolygonOutput,
+)
+from maskwright.inference.pipeline import run_jobs
+from maskwright.inference.postprocessing import PostProcessing
+from maskwright.io.ledger import OF_OBJECTS
+from maskwright.io.raster import PixelSize
+from maskwright.models.targets import Target
+from maskwright.schema.catalog import DataError, Problem
+from maskwright.schema.classes import IGNORE, is_background
+from maskwright.schema.model_config import ModelConfig, refuse_volumes
+from maskwright.schema.plan import PredictionPrecision
+from maskwright.schema.results import PredictResult
+from maskwright.schema.volume import Spacing, parse_spacing
+from maskwright.support.console import progress, say
+from maskwright.support.files import PathLike
+from maskwright.support.lock import locked
+from maskwright.support.signals import handling, stop_now
+from maskwright.training.distributed.launcher import in_processes
+from maskwright.training.distributed.process_group import join_process_group
+
+
+@in_processes
+def predict(
+    run: PathLike,
+    *inputs: PathLike | Iterable[PathLike],
+    out: PathLike,
+    confidence: bool = False,
+    overlays: bool = False,
+    polygons: bool = False,
+    areas: bool = False,
+    objects: bool = False,
+    format: str | Iterable[str] = (),
+    spacing: str | float | Sequence[float] | None = None,
+    threshold: float | None = None,
+    min_size: int = 0,
+    tta: bool = False,
+    device: str = "auto",
+    processes: int = 1,
+    precision: PredictionPrecision = "auto",
+    overwrite: bool = False,
+    module: nn.Module | None = None,
+) -> PredictResult:
+    """Write a mask for each image file, and for each image under each folder, in the training labels' own encoding.
+
+    A mask has its input's size, relative path and stem. A bad file is named in an error after the rest are done.
+    `confidence`, `overlays` and `polygons` each fill a subfolder of that name, and `areas` writes `areas.csv`.
+    `objects` writes numbered masks to its subfolder, with `objects.csv` and `counts.csv`.
+    `format` is `coco`, `labelme`, `cvat` or `label-studio`, or several: each fills a subfolder for that tool to import.
+    `spacing` replaces that in the header of a volume, or is the size of a picture's pixels for its objects.
+    A pixel leaves the background only if it is at least `threshold` sure to, in a region of at least `min_size` pixels.
+    """
+
+    formats = [format] if isinstance(format, str) else list(format or ())
+    if not set(formats) <= set(FORMATS):
+        raise MaskwrightError(f"--format is one of {', '.join(FORMATS)}, and not {some(formats)}.")
+    out, sources, sides = Path(out), _flatten(inputs), parse_spacing(spacing)
+    flags = {"confidence": confidence, "overlays": overlays, "polygons": polygons, "areas": areas, "objects": objects}
+    outputs = outputs_named(mask=True, **flags, **dict.fromkeys(formats, True))
+    model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size))
+
+    with handling(stop_now), ExitStack() as locks, join_process_group(device) as local_device:
+        predictor = open_model(Path(run), local_device, model_options).predictor
+        if any(issubclass(output, FeatureOutput) for output in outputs):
+            refuse_volumes(predictor.card, "--polygons")
+        if formats:
+            refuse_volumes(predictor.card, "--format")
+        if sides and not predictor.card.model.volume and CountTable not in outputs:
+            raise MaskwrightError(
+                "--spacing is for volumes and for --objects, and this model trained on single pictures."
+            )
+        voxel, pixel = spacing_for(predictor.card, sides)
+        jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.card, voxel, pixel))
+        kit.on_first(lambda: locks.enter_context(locked(out)))
+        folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
+        folder.check_free()
+        kit.on_first(folder.remove_leftovers)
+        identity = prediction_identity(Path(run), predictor.card, model_options)
+        if ObjectPolygonOutput in outputs or ObjectOverlayOutput in outputs:  # They have the plain ones' names.
+            identity += f"{OF_OBJECTS}{sides}"
+        earlier = kit.on_first(lambda: earlier_jobs(folder.tables, folder.ledger, jobs, identity, voxel))
+
+        say_device(predictor, local_device)
+        share = list(kit.shard(earlier + jobs))
+        with progress("Predicting", len(share)) as advance:
+            run_jobs(share, predictor, identity, folder, advance)
+        predictor.print_warnings()
+        every_job = _gather_in_order(share)
+        if kit.rank() == 0:
+            folder.write_tables(every_job, predictor.card)
+        jobs = every_job[len(earlier) :]
+
+        done = [job for job in jobs if not job.error]
+        skipped = sum(MaskOutput not in job.stale for job in done)
+        ending = f", {skipped:,} of them there already." if skipped else "."
+        say(f"{count(len(done), 'mask')} in {out}{ending}")
+        for name in dict.fromkeys(formats):
+            say(f"The predictions to import and correct are in {out / name}.")
+        if CountTable in outputs:
+            _say_objects(done, predictor.target, out)
+    _raise_failures(jobs)
+    return PredictResult(masks=tuple(job.mask for job in done), skipped=skipped)
+
+
+def _flatten(inputs: Sequence[PathLike | Iterable[PathLike]]) -> list[Path]:
+    paths = []
+    for item in inputs:
+        if isinstance(item, str | os.PathLike):
+            paths.append(Path(item))
+        else:
+            paths.extend(map(Path, item))
+    return paths
+
+
+def _find_jobs(
+    sources: Sequence[Path], out: Path, card: ModelConfig, voxel: Spacing | None, pixel: PixelSize | None
+) -> list[Job]:
+    if out.exists() and not out.is_dir():
+        raise FileError(out, "is a file. Give --out a folder.")
+    images = list_new_images(sources, card.bands.names, volumes=card.model.volume is not None)
+    found = [Job(replace(image, spacing=voxel), relative, pixel) for image, relative in images]
+    return plan_jobs(found, sources, out)
+
+
+def _say_objects(jobs: Sequence[Job], target: Target, out: Path) -> None:
+    counted = [counts for job in jobs if None not in (counts := job.measurements[CountTable]["count"])]
+    if counted:
+        found = f"{count(sum(map(sum, counted)), 'object')} in {count(len(counted), 'image')}"
+        say(f"{found}, counted in {out / 'counts.csv'} and measured in {out / 'objects.csv'}.")
+    if len(counted) < len(jobs):
+        say(f"  warning: no count for {count(len(jobs) - len(counted), 'image')} with no data.")
+    classes = target.classes
+    if classes.background != IGNORE and not is_background(classes.names[classes.background]):
+        say(f"  The class '{classes.names[classes.background]}' is taken as the background, since its value is 0.")
+    if not target.has_instances:
+        say("  Objects that touch count as one. To tell them apart, train on labels that do: see `train --objects`.")
+
+
+def _gather_in_order(share: list[Job]) -> list[Job]:
+    """The jobs of all processes. `kit.shard` dealt them out in turn, so they are taken back in turn."""
+    turns = zip_longest(*kit.gather(share))
+    return [job for turn in turns for job in turn if job is not None]
+
+
+def _raise_failures(jobs: Sequence[Job]) -> None:
+    problems = tuple(
+        Problem("error", "unpredicted", (str(job.path),), job.error.replace(f"{job.path}: ", "This file ", 1))
+        for job in jobs
+        if job.error
+    )
+    if problems:
+        raise DataError(f"{count(len(problems), 'file')} could not be predicted:", problems)

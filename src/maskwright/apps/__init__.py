@@ -1,0 +1,1 @@
+"""`paint` and `serve`: the two HTTP servers."""

@@ -1,0 +1,184 @@
+"""The images that can be painted on, and their pixels."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from maskwright.data.formats.painting import fingerprint, is_in
+from maskwright.data.infer.candidates import beside_no_stack
+from maskwright.data.infer.images import find_band_files
+from maskwright.data.infer.roles import split_roles
+from maskwright.data.listing import is_picture, list_files, spread_over
+from maskwright.errors import FileError, MaskwrightError
+from maskwright.io.images import band_count, open_image, read_pixels, value_type
+from maskwright.io.raster import Raster
+from maskwright.io.volume import VolumeRaster
+from maskwright.schema.catalog import Notes
+from maskwright.schema.painting import Fingerprint
+from maskwright.schema.sample import Sources
+from maskwright.schema.spec import Bands
+from maskwright.schema.window import Window
+from maskwright.support.cache import cache_key
+
+_OPEN_IMAGES = 3
+_SAMPLED_IMAGES = 8
+_SAMPLED_SIDE = 1024
+_COLOR_BANDS = 3
+
+
+class Size(NamedTuple):
+    height: int
+    width: int
+
+    @property
+    def whole(self) -> Window:
+        return Window(0, 0, self.height, self.width)
+
+    def middle(self, side: int) -> Window:
+        height, width = min(side, self.height), min(side, self.width)
+        return Window((self.height - height) // 2, (self.width - width) // 2, height, width)
+
+
+class ImageTraits(NamedTuple):
+    """The bands, usual side and georeferencing of the folder's images."""
+
+    bands: Bands
+    side: float
+    is_map: bool
+    sampled: tuple[str, ...]
+    """The keys of some that are like this."""
+
+
+class Gallery:
+    """The images of a folder. Each is asked for by its key, so that no request can name a path."""
+
+    def __init__(self, folder: Path, labels: Collection[Path] = ()) -> None:
+        """`labels` are files in the folder that are no images."""
+        self.folder = folder
+        self._labels = set(labels)
+        self._lock = threading.RLock()
+        self._open: OrderedDict[str, Raster] = OrderedDict()
+        self._sizes: dict[str, Size] = {}
+        self._fingerprints: dict[str, Fingerprint] = {}
+        self.look_again()
+
+    def look_again(self) -> None:
+        notes = Notes(self.folder)
+        pictures = [path for path in list_files(self.folder) if is_picture(path) and path not in self._labels]
+        images = (split_roles(pictures, notes, need_masks=True).images if pictures else []) or pictures
+        stacks = find_band_files(images, lambda _: (), notes, by_position=True) if images else {}
+        found = [*stacks.values(), *(Sources((path,)) for path in beside_no_stack(images, stacks, notes))]
+        self.left_out = sorted(map(notes.name, set(pictures).difference(*(one.images for one in found))))
+        self.sources = {key_of(notes.name(one.path)): one for one in sorted(found, key=lambda one: str(one.path))}
+
+    def inputs(self) -> list[Path]:
+        """For `predict`: the folder, or where it holds other image files too, the folders or files of the images."""
+        images = {path for sources in self.sources.values() for path in sources.images}
+        others = {
+            folder
+            for path in list_files(self.folder)
+            if is_picture(path) and path not in images
+            for folder in path.parents
+        }
+        return sorted(
+            {
+                next(
+                    part
+                    for part in (*path.parents[::-1], path)
+                    if part not in others and part.is_relative_to(self.folder)
+                )
+                for path in images
+            }
+        )
+
+    def name(self, key: str) -> str:
+        return self._sources(key).path.relative_to(self.folder).as_posix()
+
+    def band_files(self, key: str) -> dict[str, str]:
+        sources = self._sources(key)
+        files = zip(sources.band_names, sources.images, strict=False)
+        return {band: path.relative_to(self.folder).as_posix() for band, path in files}
+
+    def _sources(self, key: str) -> Sources:
+        if key not in self.sources:
+            raise MaskwrightError("That image is no longer in the folder. Reload the page.")
+        return self.sources[key]
+
+    def _raster(self, key: str) -> Raster:
+        if key not in self._open:
+            sources = self._sources(key)
+            if key in self._fingerprints and not is_in(sources.images, self._fingerprints[key]):
+                raise FileError(sources.path, "was replaced while `paint` was running. Stop it, and start it again.")
+            raster = open_image(sources.images, sources.band_names)
+            if isinstance(raster, VolumeRaster):
+                raster.close()
+                raise FileError(
+                    sources.path, "is a volume, and only pictures can be painted. Save its slices as files."
+                )
+            self._open[key] = raster
+            if len(self._open) > _OPEN_IMAGES:
+                self._open.popitem(last=False)[1].close()
+        self._open.move_to_end(key)
+        return self._open[key]
+
+    def fingerprint(self, key: str) -> Fingerprint:
+        """The fingerprint of the image as it was when this was first asked. From then on, another file of its name is refused."""
+        with self._lock:
+            if key not in self._fingerprints:
+                self._open.pop(key, Raster()).close()  # It may have been opened before the file was replaced.
+                self._fingerprints[key] = fingerprint(self.name(key), self._sources(key).images, self._raster(key))
+            return self._fingerprints[key]
+
+    def expect(self, key: str, painted: Fingerprint) -> None:
+        """Record a fingerprint that the image was just found to match."""
+        self._fingerprints[key] = painted.replace(image=self.name(key))
+
+    def size(self, key: str) -> Size:
+        if key not in self._sizes:
+            with self._lock:
+                raster = self._raster(key)
+                self._sizes[key] = Size(raster.height, raster.width)
+        return self._sizes[key]
+
+    def pixels(self, key: str, window: Window, bands: Bands | None = None) -> np.ndarray:
+        with self._lock:
+            return read_pixels(self._raster(key), bands or self.kind.bands, window)
+
+    def middle_pixels(self, key: str) -> np.ndarray:
+        return self.pixels(key, self.size(key).middle(_SAMPLED_SIDE))
+
+    @cached_property
+    def kind(self) -> ImageTraits:
+        """The commonest among a few. Grey images among colour ones are read as colour."""
+        found, fault = [], MaskwrightError(f"There is no image in {self.folder}.")
+        for key in spread_over(list(self.sources), _SAMPLED_IMAGES):
+            try:
+                with self._lock:
+                    raster = self._raster(key)
+                    found.append(ImageTraits(_bands_of(raster), raster.whole.area**0.5, raster.geo is not None, (key,)))
+            except FileError as error:
+                fault = error
+        if not found:
+            raise fault
+        kinds = [one.bands for one in found]
+        bands = max(kinds, key=lambda one: (kinds.count(one), one.count))
+        alike = [one for one in found if one.bands == bands]
+        side = float(np.median([one.side for one in alike]))
+        return ImageTraits(bands, side, alike[0].is_map, tuple(one.sampled[0] for one in alike))
+
+
+def key_of(name: str) -> str:
+    return cache_key(name)[:16]
+
+
+def _bands_of(raster: Raster) -> Bands:
+    number, dtype = band_count(raster), value_type(raster)
+    if number == 1 and dtype == "uint8" and not raster.band_names:
+        number = _COLOR_BANDS
+    names = raster.band_names if number > _COLOR_BANDS or raster.parts else ()
+    return Bands(count=number, dtype=dtype, names=names, chosen=tuple(range(number)))

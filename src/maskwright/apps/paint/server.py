@@ -1,0 +1,345 @@
+"""The painting page's routes, and its server on loopback.
+
+Each route takes JSON: a POST in its body, and a GET as its whole query. Other sites that the browser has open, and the
+machine's other users, are refused.
+"""
+
+import hmac
+import json
+import mimetypes
+import re
+import secrets
+import tempfile
+import time
+import zipfile
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from typing import IO, Annotated, Any, TypeVar
+from urllib.parse import unquote_to_bytes
+
+import numpy as np
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, StreamingResponse
+from fastapi.staticfiles import StaticFiles
+from pydantic import Field, ValidationError
+from starlette.requests import ClientDisconnect, HTTPConnection
+
+from maskwright.apps.paint.gallery import Gallery, key_of
+from maskwright.apps.paint.jobs import Jobs, Result, Task
+from maskwright.apps.paint.live_model import FeatureCache, LiveModel, Start
+from maskwright.apps.paint.rendering import DisplaySettings, Ink, Renderer, Square
+from maskwright.apps.paint.store import Store, new_fill
+from maskwright.apps.web import Refused, add_guards, error_response, http_server, listen
+from maskwright.errors import MaskwrightError
+from maskwright.schema.painting import Mark
+from maskwright.schema.record import Record, explain
+from maskwright.schema.window import Window
+
+R = TypeVar("R", bound=Record)
+Endpoint = Callable[[Request], Awaitable[Response]]
+_BYTES = "application/octet-stream"
+_CHUNK_BYTES = 1 << 20
+_TOKEN_FIELD = re.compile(rb"(^|&)token=\w*&?")
+_REPORT_POLICY = (
+    "sandbox allow-scripts; default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+)
+_MAX_SECONDS = 24 * 3600
+LOOPBACK = "127.0.0.1"
+_MAX_BODY_BYTES = 1 << 20
+_MAX_CONNECTIONS = 64
+_MAX_REQUESTS_A_SECOND = 1000
+_IDLE_SECONDS = 60
+_SHUTDOWN_SECONDS = 10
+"""How long requests may go on after Ctrl+C. A download that nobody reads would never end."""
+_OPEN_THE_ADDRESS = "Open the address that `maskwright paint` has printed, with its token."
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class _Image(Record):
+    image: str = ""
+    """The one that the page shows."""
+
+
+class _ImageSquare(Square):
+    display: DisplaySettings = DisplaySettings()
+
+
+class _Tile(_Image):
+    tile: Annotated[int, Field(ge=0)]
+    step: Annotated[int, Field(ge=1, le=64)] = 1
+
+
+class _Stroke(_Image):
+    painting: str
+    content: str | None = None
+    """What the image held when the page opened it."""
+    mark: Mark
+    display: DisplaySettings = DisplaySettings()
+
+
+class _Accepted(_Image):
+    window: Window
+
+
+class _ClassChange(_Image):
+    number: int
+    name: str | None = None
+    color: str | None = None
+    deleted: bool | None = None
+
+
+class _Job(_Image):
+    task: Task
+    seconds: Annotated[float, Field(ge=1, le=_MAX_SECONDS)] = 60
+
+
+class Routes:
+    def __init__(self, store: Store, gallery: Gallery, seeing: FeatureCache, start: Start | None, jobs: Jobs) -> None:
+        self._store, self._gallery, self._seeing, self._jobs = store, gallery, seeing, jobs
+        self._renderer, self._ink = Renderer(gallery), Ink(store, gallery)
+        self._model = LiveModel(store, self._ink, seeing, start)
+        self._has_start = start is not None
+        self._id = key_of(str(store.folder.folder.resolve()))
+        self._model_thread = ThreadPoolExecutor(1)
+        self._job_thread = ThreadPoolExecutor(1)
+
+    def router(self) -> APIRouter:
+        store, router = self._store, APIRouter()
+        routes = [
+            ("GET", "/state", _taking(_Image, self._state)),
+            ("GET", "/images", _taking(_Image, self._images)),
+            ("GET", "/image", _taking(_Image, self._image)),
+            ("GET", "/square", _taking(_ImageSquare, self._square)),
+            ("GET", "/thumbnail", _taking(_Image, self._thumbnail)),
+            ("GET", "/ink", _taking(Square, lambda ask: _raster(self._ink.square(ask).astype("<u2")))),
+            ("GET", "/overlay", _taking(_Tile, self._overlay)),
+            ("GET", "/report", _taking(_Image, self._report)),
+            ("GET", "/masks.zip", _taking(_Image, self._masks)),
+            ("GET", "/model.onnx", _taking(_Image, self._onnx)),
+            ("POST", "/stroke", self._changing(_Stroke, self._add_stroke)),
+            ("POST", "/undo", self._changing(_Image, lambda ask: store.undo(ask.image))),
+            ("POST", "/redo", self._changing(_Image, lambda ask: store.redo(ask.image))),
+            ("POST", "/accept", self._changing(_Accepted, self._accept)),
+            ("POST", "/new-class", self._changing(_Image, lambda _: store.add_class())),
+            ("POST", "/class", self._changing(_ClassChange, self._change_class)),
+            ("POST", "/spot", _taking(_Image, self._spot)),
+            ("POST", "/job", self._changing(_Job, self._start_job)),
+            ("POST", "/cancel", self._changing(_Image, lambda _: self._job_thread.submit(self._jobs.cancel).result())),
+        ]
+        for method, path, endpoint in routes:
+            router.add_api_route(path, endpoint, methods=[method])
+        return router
+
+    def _changing(self, form: type[R], change: Callable[[Any], object]) -> Endpoint:
+        """An endpoint that makes a change, and answers with the new state."""
+
+        def changed(ask: Any) -> Response:
+            change(ask)
+            return self._state(ask)
+
+        return _taking(form, changed)
+
+    def _state(self, ask: _Image) -> Response:
+        store = self._store
+        version = store.version
+        painted = store.painted()
+        return _json(
+            {
+                "painting": self._id,
+                "version": version,
+                "classes": [one.model_dump() for one in store.painting.classes],
+                "painted": {key: sorted({one.origin for one in strokes.values()}) for key, strokes in painted.items()},
+                "canUndo": ask.image in painted,
+                "canRedo": bool(store.undone_last(ask.image)),
+                "hasStart": self._has_start,
+                **self._jobs.state(),
+            }
+        )
+
+    def _images(self, _: _Image) -> Response:
+        gallery = self._gallery
+        gallery.look_again()
+        images = [{"key": key, "name": gallery.name(key)} for key in gallery.sources]
+        return _json({"folder": str(gallery.folder), "images": images})
+
+    def _image(self, ask: _Image) -> Response:
+        content = self._gallery.fingerprint(ask.image)
+        size, bands = self._gallery.size(ask.image), self._gallery.kind.bands
+        self._gallery.pixels(ask.image, size.middle(1))  # Checks the bands.
+        return _json(
+            {
+                **size._asdict(),
+                "content": content.pixels or content.files,
+                "tiles": [place.window for place in self._seeing.places(ask.image)],
+                "thumbnail": self._renderer.thumbnail_window(ask.image),
+                "bands": [] if bands.is_photo else bands.names or [f"Band {at + 1}" for at in range(bands.count)],
+                "shown": self._renderer.usual_bands(),
+            }
+        )
+
+    def _square(self, ask: _ImageSquare) -> Response:
+        return Response(self._renderer.square(ask, ask.display), media_type="image/png")
+
+    def _thumbnail(self, ask: _Image) -> Response:
+        return Response(self._renderer.thumbnail(ask.image), media_type="image/jpeg")
+
+    def _overlay(self, ask: _Tile) -> Response:
+        places = self._seeing.places(ask.image)
+        if ask.tile >= len(places):
+            raise MaskwrightError("That tile lies outside the image.")
+        planes = self._model_thread.submit(self._model.overlay, places[ask.tile]).result()
+        return _raster(np.zeros((3, 0, 0), np.uint8) if planes is None else planes[:, :: ask.step, :: ask.step])
+
+    def _add_stroke(self, ask: _Stroke) -> None:
+        if ask.painting != self._id:
+            raise MaskwrightError("This page belongs to another painting. Reload it.")
+        content = self._gallery.fingerprint(ask.image)
+        if ask.content not in (None, content.pixels, content.files):
+            raise MaskwrightError("That stroke was painted on an image that has been replaced since. Reload the page.")
+        is_fill = ask.mark.tool == "fill"
+        patches = [self._ink.flood(ask.image, ask.mark, self._renderer, ask.display)] if is_fill else []
+        self._store.add(ask.image, ask.mark, patches)
+
+    def _accept(self, ask: _Accepted) -> None:
+        patches = self._model_thread.submit(self._model.prediction, ask.image, ask.window).result()
+        self._store.add(ask.image, new_fill(), patches, "model")
+
+    def _change_class(self, ask: _ClassChange) -> None:
+        self._store.change_class(**ask.model_dump(exclude={"image"}, exclude_none=True))
+
+    def _spot(self, _: _Image) -> Response:
+        key, x, y = self._model_thread.submit(self._model.next_spot).result()
+        return _json({"image": key, "x": x, "y": y})
+
+    def _start_job(self, ask: _Job) -> None:
+        if not self._store.painted():
+            raise MaskwrightError("Paint a stroke of two classes first.")
+        self._job_thread.submit(self._jobs.start, ask.task, ask.seconds).result()
+
+    def _result(self) -> Result:
+        result = self._jobs.latest()
+        if result is None:
+            raise MaskwrightError("Train a model first.")
+        return result
+
+    def _report(self, _: _Image) -> Response:
+        return FileResponse(self._result().run.report, headers={"Content-Security-Policy": _REPORT_POLICY})
+
+    def _onnx(self, _: _Image) -> Response:
+        if not self._result().onnx.is_file():
+            raise MaskwrightError("Export the ONNX file first.")
+        return FileResponse(self._result().onnx, media_type=_BYTES)
+
+    def _masks(self, _: _Image) -> Response:
+        folder, stream = self._result().masks, tempfile.TemporaryFile()  # noqa: SIM115
+        with zipfile.ZipFile(stream, "w") as archive:
+            for path in sorted(folder.rglob("[!.]*")):
+                archive.write(path, path.relative_to(folder))
+        return StreamingResponse(
+            _chunks(stream), headers={"Content-Length": str(stream.tell())}, media_type="application/zip"
+        )
+
+
+def _taking(form: type[R], answer: Callable[[R], Response]) -> Endpoint:
+    """An endpoint that validates the request as a `form`, and runs `answer` on a worker thread."""
+
+    async def endpoint(request: Request) -> Response:
+        query = unquote_to_bytes(_TOKEN_FIELD.sub(b"", request.scope["query_string"]))
+        content = await request.body() if request.method == "POST" else query
+        return await run_in_threadpool(answer, form.model_validate_json(content or "{}"))
+
+    return endpoint
+
+
+def _json(content: object) -> Response:
+    """Unlike JSONResponse, this escapes a file name that is not Unicode."""
+    return Response(json.dumps(content), media_type="application/json")
+
+
+def _raster(values: np.ndarray) -> Response:
+    height, width = values.shape[-2:]
+    return Response(values.tobytes(), headers={"Raster-Size": f"{height} {width}"}, media_type=_BYTES)
+
+
+def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    with stream:
+        stream.seek(0)
+        while chunk := stream.read(_CHUNK_BYTES):
+            yield chunk
+
+
+class Server:
+    """The page's files and the `routes` behind a token. It holds the port from the start."""
+
+    def __init__(self, port: int, routes: APIRouter) -> None:
+        self.socket = listen(LOOPBACK, port)
+        self.port = self.socket.getsockname()[1]
+        self.token = secrets.token_hex(24)
+        """New at each start, since a page that is left open sends its cookie to whoever takes the port next."""
+        self.cookie = f"maskwright-{self.port}"
+        self.address = f"http://{LOOPBACK}:{self.port}/?token={self.token}"
+        self._hosts = {f"{name}:{self.port}" for name in (LOOPBACK, "localhost")}
+        self._second, self._requests = 0, 0
+        self.http = http_server(
+            self._app(routes),
+            _MAX_CONNECTIONS,
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+
+    def serve_forever(self) -> None:
+        self.http.run([self.socket])
+
+    def _app(self, routes: APIRouter) -> FastAPI:
+        app = FastAPI(openapi_url=None)
+        app.include_router(routes)
+        mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say text/plain, which browsers do not run.
+        app.mount("/", StaticFiles(packages=[(__package__, "page")], html=True))
+        for kind in (ValidationError, MaskwrightError, ClientDisconnect, OSError, Exception):
+            app.add_exception_handler(kind, _explain_error)
+        add_guards(app, self._check, _MAX_BODY_BYTES, f"A request may have {_MAX_BODY_BYTES:,} bytes.")
+        app.middleware("http")(self._add_headers)
+        return app
+
+    def _check(self, request: HTTPConnection) -> None:
+        headers = request.headers
+        host, origin = headers.get("host"), headers.get("origin")
+        is_from_elsewhere = origin != f"http://{host}" and (origin is not None or request.scope.get("method") != "GET")
+        is_embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site") and request.scope["path"] != "/"
+        if host not in self._hosts or is_from_elsewhere or is_embedded:
+            raise Refused(HTTPStatus.FORBIDDEN, _OPEN_THE_ADDRESS)
+        given = (request.query_params.get("token", ""), request.cookies.get(self.cookie, ""))
+        if not any(hmac.compare_digest(token.encode(), self.token.encode()) for token in given):
+            raise Refused(HTTPStatus.UNAUTHORIZED, _OPEN_THE_ADDRESS)
+        second = int(time.monotonic())
+        self._second, self._requests = second, self._requests + 1 if second == self._second else 1
+        if self._requests > _MAX_REQUESTS_A_SECOND:
+            raise Refused(HTTPStatus.TOO_MANY_REQUESTS, "There are too many requests. Try again in a second.")
+
+    async def _add_headers(self, request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+        """Those that a route has not set itself, and the cookie for whoever was given the page."""
+        response = await answer(request)
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
+        if request.scope["path"] == "/" and response.status_code == HTTPStatus.OK:
+            response.set_cookie(self.cookie, self.token, httponly=True, samesite="lax")
+        return response
+
+
+def _explain_error(_: Request, error: Exception) -> Response:
+    if isinstance(error, ValidationError):
+        return error_response(HTTPStatus.BAD_REQUEST, f"That is not possible: {explain(error)}.")
+    if isinstance(error, MaskwrightError | ClientDisconnect):
+        return error_response(HTTPStatus.BAD_REQUEST, str(error))
+    if isinstance(error, OSError):
+        return error_response(HTTPStatus.INSUFFICIENT_STORAGE, f"{error}. Check the free space and the permissions.")
+    # Starlette sends this one from outside all middleware, and uvicorn prints the traceback.
+    return error_response(HTTPStatus.INTERNAL_SERVER_ERROR, f"This is a fault in Maskwright: {error!r}", _HEADERS)

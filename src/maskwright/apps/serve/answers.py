@@ -1,0 +1,146 @@
+"""From an uploaded image to what `predict` would write for it, or to its figures as JSON."""
+
+import copy
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import BaseModel, Field
+
+from maskwright.errors import FileError, MaskwrightError
+from maskwright.inference.input_warnings import Remarks, remarks_in_words
+from maskwright.inference.output_folder import spacing_for
+from maskwright.inference.outputs import (
+    AreaOutput,
+    Cell,
+    ConfidenceOutput,
+    CountTable,
+    FileOutput,
+    MaskOutput,
+    NumberedOutput,
+    ObjectPolygonOutput,
+    ObjectTable,
+    OverlayOutput,
+    feed,
+    rows_of,
+)
+from maskwright.inference.postprocessing import PostProcessing, Wanted, mask_parts
+from maskwright.inference.predictor import Predictor
+from maskwright.io.images import open_image
+from maskwright.io.raster import Raster
+from maskwright.io.writing import mask_suffix
+from maskwright.schema.model_config import refuse_volumes
+from maskwright.schema.scores import is_flagged
+from maskwright.support.memory import upload_limits
+
+Kind = Literal["mask", "json", "confidence", "overlay", "objects", "polygons"]
+_FILES: dict[str, type[FileOutput]] = {
+    "mask": MaskOutput,
+    "confidence": ConfidenceOutput,
+    "overlay": OverlayOutput,
+    "objects": NumberedOutput,
+    "polygons": ObjectPolygonOutput,
+}
+_TABLES = (AreaOutput, CountTable, ObjectTable)
+_VOLUME_SUFFIXES = (".nii.gz", ".nii")
+"""Headers of other volumes can name further files, which would be the server's."""
+Row = dict[str, Cell]
+_Fill = Callable[[list[Any]], list[str]]
+"""Predicts the image for these outputs, and gives the warnings."""
+
+
+class Figures(BaseModel):
+    flagged: bool | None = Field(
+        description="The verdict: whether the mask holds anything but background. Null if the image has no data, or the model no background."
+    )
+    areas: list[Row] = Field(description="The rows of areas.csv.")
+    counts: list[Row] = Field(description="The rows of counts.csv.")
+    objects: list[Row] = Field(description="The rows of objects.csv.")
+    warnings: list[str]
+
+
+class File(NamedTuple):
+    content: bytes
+    suffix: str
+    warnings: list[str]
+
+
+class Answerer:
+    """Any number of threads may ask. They take turns at the model, and decode and encode meanwhile."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.card, self.postprocessing, self._predictor = predictor.card, predictor.postprocessing, predictor
+        self._model_thread = ThreadPoolExecutor(1)
+
+    def _for_request(self, client_left: threading.Event) -> Predictor:
+        def in_turn(pixels: np.ndarray) -> torch.Tensor:
+            _check_awaited(client_left)
+            return self._model_thread.submit(self._predictor.forward, pixels).result()
+
+        predictor = copy.copy(self._predictor)
+        predictor.forward = in_turn
+        return predictor
+
+    def answer(
+        self,
+        upload: IO[bytes],
+        name: str,
+        kind: Kind,
+        postprocessing: PostProcessing,
+        spacing: tuple[float, ...],
+        client_left: threading.Event,
+    ) -> File | Figures:
+        """Once `client_left` is set, the work ends before the next tile."""
+        _check_awaited(client_left)
+        postprocessing.check(self.card.classes)
+        if kind == "polygons":
+            refuse_volumes(self.card, "Polygons")
+        voxel, pixel = spacing_for(self.card, spacing)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "image" + next(filter(name.lower().endswith, _VOLUME_SUFFIXES), ".tif"))
+            with path.open("wb") as stream:
+                shutil.copyfileobj(upload, stream)
+            try:
+                with upload_limits(), open_image([path], spacing=voxel) as image:
+                    image.pixel_size = pixel or image.pixel_size
+                    fill = partial(self._feed, self._for_request(client_left), image, postprocessing)
+                    return self._figures(image, fill) if kind == "json" else self._file(image, fill, _FILES[kind])
+            except FileError as error:
+                raise type(error)("The image", error.cause.replace(folder, "")) from None
+
+    def _feed(
+        self, predictor: Predictor, image: Raster, postprocessing: PostProcessing, outputs: list[Any]
+    ) -> list[str]:
+        seen: Remarks = []
+        wanted = Wanted.by_any(output.wanted for output in outputs)
+        feed(outputs, mask_parts(predictor.parts(image, seen), image, self.card, postprocessing, wanted))
+        return [text.replace(str(image.path), "the image") for text in remarks_in_words(seen, self.card)]
+
+    def _file(self, image: Raster, fill: _Fill, kind: type[FileOutput]) -> File:
+        suffix = kind.suffix(mask_suffix(image, self.card.classes))
+        path = image.path.with_name(f"answer{suffix}")
+        with kind(path, image, self.card) as output:
+            warnings = fill([output])
+        return File(path.read_bytes(), suffix, warnings)
+
+    def _figures(self, image: Raster, fill: _Fill) -> Figures:
+        with ExitStack() as stack:
+            tables = [stack.enter_context(kind(image, self.card)) for kind in _TABLES]
+            warnings = fill(tables)
+        areas, counts, objects = (rows_of(table.measurement) for table in tables)
+        pixels = tables[0].measurement["voxels" if self.card.model.volume else "pixels"]
+        flagged = is_flagged(np.array(pixels), self.card.classes.background)
+        return Figures(flagged=flagged, areas=areas, counts=counts, objects=objects, warnings=warnings)
+
+
+def _check_awaited(client_left: threading.Event) -> None:
+    if client_left.is_set():
+        raise MaskwrightError("The client has left.")

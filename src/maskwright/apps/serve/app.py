@@ -1,0 +1,268 @@
+"""The FastAPI app of `serve`: its routes, and the checks of token, host, origin, size and queue before them."""
+
+import asyncio
+import hmac
+import json
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from http import HTTPStatus
+from importlib import resources
+from ipaddress import ip_address
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+from urllib.parse import quote, urlsplit
+
+import jinja2
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response, UploadFile
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, Field
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from maskwright.apps.serve.answers import Answerer, Figures, Kind
+from maskwright.apps.web import Refused, add_guards, error_response
+from maskwright.errors import FileError, MaskwrightError, TooLarge, some
+from maskwright.inference.postprocessing import PostProcessing
+from maskwright.schema.classes import Class, Value
+from maskwright.schema.spec import Bands
+from maskwright.schema.volume import parse_spacing
+from maskwright.support.files import suffix_of
+from maskwright.support.memory import MAX_UPLOAD_PIXELS
+
+MAX_UPLOAD_BYTES = 256 << 20
+MAX_WAITING = 32
+_OPEN_PATHS = ("/health", "/docs", "/openapi.json")
+_AT_ONCE = 3
+"""Images that are open: one at the model, one being decoded and one being encoded."""
+_SIDE = r"([1-9][0-9]{0,8}(\.[0-9]{1,9})?|0\.[0-9]{0,8}[1-9][0-9]{0,8})"
+_OF_UPLOAD = {"multipart/form-data": {"encoding": {"image": {"contentType": "image/png, image/jpeg, image/tiff"}}}}
+_OPTIONS = ("output", "threshold", "min_size", "spacing")
+_MAX_NAME = 200
+_BYTES = "application/octet-stream"
+_KINDS = {".png": "image/png", ".tif": "image/tiff", ".jpg": "image/jpeg", ".geojson": "application/geo+json"}
+
+
+def add_gate(app: FastAPI, token: str | None) -> None:
+    too_large = f"An upload may have {MAX_UPLOAD_BYTES >> 20} MiB. Cut the image, or use `maskwright predict`."
+    app.add_middleware(_QueueLimit)
+    add_guards(app, partial(_check_token, token) if token else _check_is_local, MAX_UPLOAD_BYTES, too_large)
+
+
+def _check_token(token: str, request: HTTPConnection) -> None:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    has_token = scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), token.encode())
+    if not has_token and request.scope["path"] not in _OPEN_PATHS:
+        message = "Send the server's token in the header `Authorization: Bearer TOKEN`."
+        raise Refused(HTTPStatus.UNAUTHORIZED, message, {"WWW-Authenticate": "Bearer"})
+
+
+def _check_is_local(request: HTTPConnection) -> None:
+    host, origin = request.headers.get("host", ""), request.headers.get("origin")
+    if not _names_loopback(host):
+        raise Refused(HTTPStatus.FORBIDDEN, "This server answers only on loopback. For other hosts, give it a token.")
+    if origin is not None and origin.partition("://")[2] != host:
+        raise Refused(HTTPStatus.FORBIDDEN, "This request comes from another site's page. For those, set a token.")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _names_loopback(host: str) -> bool:
+    """Whether a Host header is loopback. By DNS rebinding, a web page can reach this server under its own name."""
+    try:
+        return is_loopback(urlsplit(f"//{host}").hostname or "")
+    except ValueError:
+        return False
+
+
+class _QueueLimit:
+    """Middleware that answers 503 to a POST while too many are in progress. Other routes, such as /health, still answer."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._waiting = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_work = scope.get("method") == "POST"
+        if is_work and self._waiting >= MAX_WAITING:
+            message = "The queue is full. Try again soon."
+            refusal = error_response(HTTPStatus.SERVICE_UNAVAILABLE, message, {"Retry-After": "1"})
+            return await refusal(scope, receive, send)
+        self._waiting += is_work
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            self._waiting -= is_work
+
+
+class Fault(BaseModel):
+    detail: str = Field(description="The cause, and what to do.")
+
+
+class Health(BaseModel):
+    status: str
+
+
+class Limits(BaseModel):
+    upload_bytes: int = MAX_UPLOAD_BYTES
+    pixels: int = MAX_UPLOAD_PIXELS
+    queue: int = MAX_WAITING
+
+
+class About(BaseModel):
+    classes: list[Class]
+    void: Value = Field(description="What a mask holds where the image has no data.")
+    bands: Bands
+    volumes: bool
+    threshold: float | None
+    min_size: int
+    limits: Limits
+
+
+def _faults(**by_name: str) -> dict[int | str, dict[str, Any]]:
+    return {HTTPStatus[name].value: {"model": Fault, "description": text} for name, text in by_name.items()}
+
+
+_OF_PREDICT = {
+    200: {
+        "model": Figures,
+        "description": "The file, or the figures.",
+        "content": {kind: {} for kind in (*_KINDS.values(), _BYTES)},
+    }
+} | _faults(
+    BAD_REQUEST="The body is no form.",
+    REQUEST_TIMEOUT="The upload stalled.",
+    REQUEST_ENTITY_TOO_LARGE="The upload or the image is past a limit.",
+    UNPROCESSABLE_ENTITY="The image or an option cannot be used.",
+    SERVICE_UNAVAILABLE="The queue is full.",
+)
+
+
+def make_app(answerer: Answerer, token: str | None) -> FastAPI:
+    faults = (
+        _faults(UNAUTHORIZED="The token is wrong.")
+        if token
+        else _faults(FORBIDDEN="The host is not loopback, or the request comes from another site.")
+    )
+    app = FastAPI(title="Maskwright", version="1", docs_url=None, redoc_url=None, responses=faults)
+    add_gate(app, token)
+    guarded = [Depends(HTTPBearer())] if token else []  # For the description. The gate checks the token.
+    workers, card, usual = ThreadPoolExecutor(_AT_ONCE), answerer.card, answerer.postprocessing
+    sides = f"{_SIDE}(,{_SIDE}){{2}}" if card.model.volume else f"{_SIDE}(,{_SIDE})?"
+
+    @app.exception_handler(RequestValidationError)
+    async def explain(_: Request, error: RequestValidationError) -> Response:
+        causes = some(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        return error_response(HTTPStatus.UNPROCESSABLE_ENTITY, f"{causes}. See /docs.")
+
+    @app.get("/health")
+    async def health() -> Health:
+        """The model is loaded, and the server answers."""
+        return Health(status="ok")
+
+    @app.get("/model", dependencies=guarded)
+    async def model() -> About:
+        """The model's classes and bands, and the server's settings."""
+        return About(
+            classes=list(card.classes.items),
+            void=card.classes.void,
+            bands=card.bands,
+            volumes=card.model.volume is not None,
+            threshold=usual.threshold,
+            min_size=usual.min_size,
+            limits=Limits(),
+        )
+
+    @app.post(
+        "/predict",
+        dependencies=guarded,
+        response_class=JSONResponse,
+        responses=_OF_PREDICT,
+        openapi_extra={"requestBody": {"content": _OF_UPLOAD}},
+    )
+    async def predict(
+        request: Request,
+        image: UploadFile,
+        output: Annotated[
+            Kind | None, Query(description="The default is mask, or json with `Accept: application/json`.")
+        ] = None,
+        threshold: Annotated[
+            float | None, Query(ge=0, le=1, description="How sure a pixel must be to leave the background.")
+        ] = None,
+        min_size: Annotated[
+            int, Query(ge=0, le=MAX_UPLOAD_PIXELS, description="The fewest pixels in a region.")
+        ] = usual.min_size,
+        spacing: Annotated[
+            str,
+            Query(
+                max_length=100,
+                pattern=f"^({sides})?$",
+                description="A pixel's size or its height and width; or a voxel's Z,Y,X.",
+            ),
+        ] = "",
+    ) -> Response:
+        """The file that `maskwright predict` would write for the multipart field `image`, or its areas, objects and verdict."""
+        in_form = (await request.form()).keys() & set(_OPTIONS)
+        if in_form:
+            raise HTTPException(
+                HTTPStatus.UNPROCESSABLE_ENTITY, f"Put {some(sorted(in_form))} in the address, after a `?`."
+            )
+        unknown = request.query_params.keys() - set(_OPTIONS)
+        if unknown:
+            raise HTTPException(
+                HTTPStatus.UNPROCESSABLE_ENTITY,
+                f"{some(sorted(unknown))} is no option. Choose from {', '.join(_OPTIONS)}.",
+            )
+        name = image.filename or "image"
+        kind: Kind = output or ("json" if request.headers.get("accept") == "application/json" else "mask")
+        try:
+            postprocessing = PostProcessing(usual.threshold if threshold is None else threshold, min_size)
+            with _watching(request) as client_left:
+                voxel = parse_spacing(spacing or None)
+                work = workers.submit(answerer.answer, image.file, name, kind, postprocessing, voxel, client_left)
+                answer = await asyncio.wrap_future(work)
+        except MaskwrightError as error:
+            status = (
+                HTTPStatus.REQUEST_ENTITY_TOO_LARGE if isinstance(error, TooLarge) else HTTPStatus.UNPROCESSABLE_ENTITY
+            )
+            detail = f"{error.path} {error.cause}" if isinstance(error, FileError) else str(error)
+            return error_response(status, detail)
+        if isinstance(answer, Figures):
+            return JSONResponse(answer.model_dump())
+        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{_stem(name)}{answer.suffix}"}
+        if answer.warnings:
+            headers["Maskwright-Warnings"] = json.dumps(answer.warnings)
+        return Response(answer.content, headers=headers, media_type=_KINDS.get(answer.suffix, _BYTES))
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        template = jinja2.Template((resources.files(__package__) / "docs.html").read_text("utf-8"), autoescape=True)
+        return HTMLResponse(template.render(api=app.openapi(), has_token=bool(token)))
+
+    return app
+
+
+@contextmanager
+def _watching(request: Request) -> Iterator[threading.Event]:
+    """Yield an event that is set if the client leaves. After the body, that is the only message that can come."""
+    client_left = threading.Event()
+    watch = asyncio.ensure_future(request.receive())
+    watch.add_done_callback(lambda _: client_left.set())
+    try:
+        yield client_left
+    finally:
+        watch.cancel()
+
+
+def _stem(name: str) -> str:
+    path = PurePosixPath(name[-_MAX_NAME:])
+    return quote(path.name.removesuffix(suffix_of(path)) or "image", safe="", errors="replace")

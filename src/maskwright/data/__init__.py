@@ -1,0 +1,1 @@
+"""A folder or a spec to a Catalog. No torch."""

@@ -1,0 +1,306 @@
+"""What the scan keeps of each pair: statistics of its image and counts of its label, and their cache."""
+
+import json
+import math
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+import cv2
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from maskwright.io.geo import footprint_of
+from maskwright.io.images import band_count, band_ranges, non_values, on_grid, scaling_of, value_type
+from maskwright.io.masks import Kind, convert, mask_kind
+from maskwright.io.preprocessing import sample_of
+from maskwright.io.raster import Raster
+from maskwright.io.sample_reader import SampleReader, Stored
+from maskwright.io.volume import VolumeRaster
+from maskwright.schema.classes import MAX_CLASSES, TRANSPARENT, Reading
+from maskwright.schema.sample import Digest, Label, Sources
+from maskwright.schema.spec import Bands
+from maskwright.schema.splits import Footprint
+from maskwright.schema.volume import Scan
+from maskwright.schema.window import Window
+from maskwright.support.cache import ArrayCache
+from maskwright.support.codecs import histogram
+
+_MAX_CODES = 2 * MAX_CLASSES
+"""Past this many in one mask, the rarest are noise, or this is no mask of classes."""
+_THUMBNAIL_SIDE = 32
+_MAX_FOREGROUND = 1 << 22
+_QUANTILES = np.linspace(0, 1, 201)
+_LOW_PERCENT = 1
+_PLAIN = "plain"
+"""The entry that holds, as JSON, every field that is no array."""
+
+
+def _no_counts() -> np.ndarray:
+    return np.zeros(0, np.int64)
+
+
+def _interior(codes: np.ndarray) -> np.ndarray:
+    """The codes of the pixels whose four neighbours have the same code."""
+    centre = codes[1:-1, 1:-1]
+    same = (centre == codes[:-2, 1:-1]) & (centre == codes[2:, 1:-1])
+    same &= (centre == codes[1:-1, :-2]) & (centre == codes[1:-1, 2:])
+    return centre[same]
+
+
+@dataclass(slots=True)
+class MaskFacts:
+    path: Path
+    kind: Kind = "number"
+    palette: np.ndarray | None = None
+    nodata: float | None = None
+    lossy: bool = False
+    format: str = ""
+    codes: np.ndarray = field(default_factory=_no_counts)
+    """As stored, and sorted."""
+    counts: np.ndarray = field(default_factory=_no_counts)
+    """The pixels of each code."""
+    interior: np.ndarray = field(default_factory=_no_counts)
+    """Those of them that are not on an edge."""
+    object_codes: np.ndarray = field(default_factory=_no_counts)
+    """The code of each object, if the label tells them apart."""
+    overlap: int = 0
+    """The pixels that lie in two of its layers or planes."""
+
+    @classmethod
+    def of(cls, mask: Raster) -> Self:
+        """With nothing counted yet."""
+        return cls(mask.path, mask_kind(mask), mask.palette, mask.nodata, mask.lossy, mask.format)
+
+    @property
+    def visible_codes(self) -> np.ndarray:
+        """Without the codes for transparent and missing pixels."""
+        return self.codes[self.codes > TRANSPARENT]
+
+    def codes_as(self, reading: Reading) -> np.ndarray:
+        """`codes` as a set with this reading has them. ValueError says why the file does not fit it."""
+        return convert(self.codes, self.kind, self.palette, reading, lossy=self.lossy)
+
+    def add(self, codes: np.ndarray) -> None:
+        """Count one more block of the mask."""
+        found, counts = histogram(codes)
+        found_inside, counts_inside = histogram(_interior(codes))
+        interior = np.zeros_like(counts)
+        interior[np.searchsorted(found, found_inside)] = counts_inside
+
+        self.codes, places = np.unique(np.concatenate([self.codes, found]), return_inverse=True)
+        self.counts = np.bincount(places, np.concatenate([self.counts, counts])).astype(np.int64)
+        self.interior = np.bincount(places, np.concatenate([self.interior, interior])).astype(np.int64)
+        if len(self.codes) > _MAX_CODES:
+            kept = np.sort(np.argsort(-self.counts, kind="stable")[:_MAX_CODES])
+            self.codes, self.counts, self.interior = self.codes[kept], self.counts[kept], self.interior[kept]
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFacts:
+    height: int
+    width: int
+    bands: int
+    band_names: tuple[str, ...]
+    dtype: str
+    turned: bool
+    """By its EXIF orientation."""
+    alpha: bool
+    missing: int
+    """Pixels with no data."""
+    moments: np.ndarray
+    """The count, mean, variance, low end and high end [5, bands] of a grid of its valid pixels."""
+    thumbnail: np.ndarray
+    """float16 [32, 32]: the bands' mean, standardised."""
+    scaling: np.ndarray | None = None
+    """Each band's scale and offset, if the file can state them."""
+    scan: Scan | None = None
+    footprint: Footprint | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class SampleFacts:
+    sources: Sources
+    picture: ImageFacts
+    mask: MaskFacts
+    digest: str
+    """As in `Sample`."""
+
+    @property
+    def image(self) -> Path:
+        return self.sources.path
+
+    @property
+    def label(self) -> Label:
+        assert self.sources.label is not None
+        return self.sources.label
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the image has no label file, and is all background."""
+        return not self.label.files
+
+    def holds_for(self, bands: Bands | None) -> bool:
+        """Whether this scan of all bands is one of the chosen bands too. It may not be if the image has gaps."""
+        return not (bands and self.picture.missing and len(set(bands.chosen)) < self.picture.bands)
+
+    @property
+    def image_digest(self) -> str:
+        return Digest.parse(self.digest).image
+
+    @property
+    def thumbnail(self) -> np.ndarray:
+        return self.picture.thumbnail
+
+
+class ImageStatistics:
+    def __init__(self, image: Raster) -> None:
+        self._image = image
+        self._on_grid = on_grid(image.whole.area)
+        self._grid_values: list[np.ndarray] = []
+        self._missing = 0
+        self._thumbnail = np.zeros((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), np.float32)
+
+    def add(self, window: Window, pixels: np.ndarray, missing: np.ndarray | None) -> None:
+        """What `read_image` gave. A band that was not chosen can lack data where nothing is `missing`."""
+        grid = pixels[self._on_grid].astype(np.float64)
+        gaps = non_values(self._image, pixels) if self._image.palette is None else None
+        if gaps is not None and gaps.any():
+            grid[gaps[self._on_grid]] = np.nan
+            pixels = np.where(gaps, 0, pixels)
+        if missing is not None:
+            self._missing += int(missing.sum())
+            grid = grid[~missing[self._on_grid]]
+            pixels = np.where(missing[..., None], 0, pixels)
+        self._grid_values.append(grid.reshape(-1, pixels.shape[2]))
+
+        rows = _in_thumbnail(window.slices[0], self._image.height)
+        columns = _in_thumbnail(window.slices[1], self._image.width)
+        self._thumbnail[rows, columns] = _shrink(pixels, rows.stop - rows.start, columns.stop - columns.start)
+
+    def facts(self) -> ImageFacts:
+        image = self._image
+        if isinstance(image, VolumeRaster):
+            self._thumbnail = _shrink(np.nan_to_num(_middle_slice(image)), _THUMBNAIL_SIDE, _THUMBNAIL_SIDE)
+        return ImageFacts(
+            height=image.height,
+            width=image.width,
+            bands=band_count(image),
+            band_names=image.band_names,
+            dtype=value_type(image),
+            turned=image.orientation != 1,
+            alpha=image.alpha,
+            missing=self._missing,
+            moments=_moments(np.concatenate(self._grid_values)),
+            thumbnail=_standardised(self._thumbnail).astype(np.float16),
+            scaling=scaling_of(image),
+            footprint=footprint_of(image),
+        )
+
+
+def _middle_slice(image: VolumeRaster) -> np.ndarray:
+    """Across the shortest side. A mean of all slices would look alike for any two patients."""
+    axis = int(np.argmin(image.grid.shape))
+    return np.moveaxis(image.voxels, axis, 0)[image.grid.shape[axis] // 2]
+
+
+def _in_thumbnail(span: slice, length: int) -> slice:
+    return slice(span.start * _THUMBNAIL_SIDE // length, math.ceil(span.stop * _THUMBNAIL_SIDE / length))
+
+
+def _shrink(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """The mean of the first three bands."""
+    pixels = np.ascontiguousarray(pixels[..., :3], np.uint8 if pixels.dtype == np.uint8 else np.float32)
+    return np.atleast_3d(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)).mean(2)
+
+
+def _moments(values: np.ndarray) -> np.ndarray:
+    """Of each band's values that are not NaN."""
+    valid = ~np.isnan(values)
+    counts = valid.sum(0)
+    means = np.where(valid, values, 0).sum(0) / counts.clip(min=1)
+    variances = (np.where(valid, values - means, 0) ** 2).sum(0) / counts.clip(min=1)
+    return np.stack([counts, means, variances, *band_ranges(values)])
+
+
+def _standardised(thumbnail: np.ndarray) -> np.ndarray:
+    """A flat picture stays near zero, so that its rounding errors do not pass for structure."""
+    return (thumbnail - thumbnail.mean()) / (thumbnail.std() + 1e-3 * abs(thumbnail.mean()) + 1e-20)
+
+
+class VolumeStatistics:
+    def __init__(self, image: VolumeRaster) -> None:
+        self._image = image
+        self._stride = 1 + image.whole.area // _MAX_FOREGROUND
+        self._foreground: list[np.ndarray] = []
+        self._codes: list[np.ndarray] = []
+        self._columns: list[np.ndarray] = []
+
+    def add(self, window: Window, stored: Stored) -> None:
+        rows, columns = np.divmod(np.flatnonzero(stored.codes > 0)[:: self._stride], window.width)
+        self._foreground.append(stored.pixels[rows, columns].astype(np.float32))
+        self._codes.append(stored.codes[rows, columns])
+        self._columns.append((window.left + columns + 0.5) / self._image.width)
+
+    def _across(self) -> list[tuple[int, float, float]]:
+        codes, places = np.unique(np.concatenate(self._codes), return_inverse=True)
+        columns, voxels = np.concatenate(self._columns), np.bincount(places)
+        means = np.bincount(places, columns) / voxels
+        deviations = np.sqrt(np.bincount(places, (columns - means[places]) ** 2) / voxels)
+        return list(zip(codes.tolist(), means.tolist(), deviations.tolist(), strict=True))[:MAX_CLASSES]
+
+    def scan(self, reader: SampleReader) -> Scan:
+        image = self._image
+        label = reader.label.file if isinstance(reader.label.file, VolumeRaster) else image
+        bands = sample_of(lambda index: image.voxels[index], image.grid.shape)
+        foreground = np.nan_to_num(np.concatenate(self._foreground))
+        return Scan(
+            shape=image.grid.shape,
+            spacing=image.spacing,
+            is_placed=image.grid.is_placed,
+            is_measured=image.is_measured,
+            modality=image.file.modality,
+            patient=image.file.patient,
+            lows=np.percentile(np.nan_to_num(bands), _LOW_PERCENT, axis=1).tolist(),
+            foreground=np.quantile(foreground, _QUANTILES, axis=0).T.tolist() if len(foreground) else (),
+            across=tuple(self._across()),
+            warnings=tuple(dict.fromkeys([*image.warnings, *label.warnings])),
+            label_was_resampled=image.was_resampled or label.was_resampled,
+        )
+
+
+def store_facts(cache: ArrayCache, key: str, facts: SampleFacts) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    plain: dict[str, Any] = {"digest": facts.digest}
+    for part in (facts.picture, facts.mask):
+        for one in fields(part):
+            value = getattr(part, one.name)
+            if isinstance(value, np.ndarray):
+                arrays[one.name] = np.ascontiguousarray(value)
+            elif isinstance(value, Scan):
+                plain[one.name] = value.model_dump()
+            elif not isinstance(value, Path):
+                plain[one.name] = value
+    arrays[_PLAIN] = np.frombuffer(json.dumps(plain).encode(), np.uint8)
+    cache.put(key, np.frombuffer(safetensors.numpy.save(arrays), np.uint8))
+
+
+def load_facts(cache: ArrayCache, key: str, sources: Sources) -> SampleFacts | None:
+    """None if the entry is absent or damaged."""
+    stored = cache.get(key)
+    if stored is None or sources.label is None:
+        return None
+    try:
+        values: dict[str, Any] = safetensors.numpy.load(stored.tobytes())
+        values |= json.loads(values[_PLAIN].tobytes())
+        values |= {"path": sources.label.path, "band_names": tuple(values["band_names"])}
+        values["scan"] = values["scan"] and Scan.model_validate(values["scan"])
+        if values["footprint"]:
+            crs, to_map = values["footprint"]
+            values["footprint"] = Footprint(crs, tuple(to_map))
+        picture = ImageFacts(**{one.name: values[one.name] for one in fields(ImageFacts)})
+        mask = MaskFacts(**{one.name: values[one.name] for one in fields(MaskFacts)})
+    except (SafetensorError, ValueError, KeyError):
+        return None
+    return SampleFacts(sources, picture, mask, values["digest"])

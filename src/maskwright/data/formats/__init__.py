@@ -1,0 +1,1 @@
+"""The readers of labels that are not plain masks. They guess nothing."""

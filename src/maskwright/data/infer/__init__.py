@@ -1,0 +1,1 @@
+"""A folder to a DatasetSpec. All guessing about data is here."""

@@ -1,0 +1,293 @@
+"""Every label that could be each image's, by name or by place, and the labels that fit none or several."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from maskwright.data.formats.base import ShapeFile, file_name
+from maskwright.data.formats.features import fit_to_image
+from maskwright.data.formats.shapes import ShapeReader
+from maskwright.data.infer import path_words
+from maskwright.data.infer.globs import suggest_flags
+from maskwright.data.infer.images import Stacks, find_band_files
+from maskwright.data.infer.mask_forms import with_lone_volume, with_series_of_labels
+from maskwright.data.infer.pairing import ImageIndex, Matches, has_upload_prefixes, match_names, with_owners
+from maskwright.data.infer.roles import Roles
+from maskwright.data.infer.unused_files import warn_of_masks_among_images
+from maskwright.data.text import fold
+from maskwright.errors import FileError, count, some
+from maskwright.io.images import open_image
+from maskwright.io.opening import grid_of, open_raster
+from maskwright.io.raster import Raster
+from maskwright.io.volume import VolumeRaster, are_same
+from maskwright.schema.catalog import Notes
+from maskwright.schema.sample import Label, Sources
+from maskwright.schema.spec import LabelFile, LabelFormat, LabelSpec
+from maskwright.support.files import stem_of
+
+_MAX_PAIRED_BY_POSITION = 32
+Candidates = dict[Path, list[Label]]
+"""By image."""
+
+
+def images_under(label: Label, images: list[Sources]) -> list[Path]:
+    """The georeferenced images that a label lies on. A label with no place of its own fits only a lone scene."""
+    lone = len(images) == 1
+    fits = []
+    for sources in images:
+        try:
+            with open_image(sources.images) as image:
+                if isinstance(image, VolumeRaster):
+                    fits += [sources.path] if lone or _is_on_grid(label, image) else []
+                    continue
+                if image.geo is None or image.geo.transform is None:
+                    return [sources.path] if lone and label.shapes else []
+                if _lies_on(label, image, lone=lone):
+                    fits.append(sources.path)
+        except FileError:  # The scan names the file and the cause.
+            continue
+    return fits
+
+
+def _lies_on(label: Label, image: Raster, *, lone: bool) -> bool:
+    assert image.geo is not None
+    if label.shapes is not None:
+        return bool(fit_to_image(label, image).shapes)
+    with open_raster(label.path) as mask:
+        if mask.whole != image.whole:
+            return False
+        if mask.geo is None or not mask.geo.transform:
+            return lone
+        return bool(mask.geo.transform.almost_equals(image.geo.transform))
+
+
+def _is_on_grid(label: Label, image: VolumeRaster) -> bool:
+    grid = grid_of(label.path)
+    return grid is not None and grid.is_placed and image.grid.is_placed and are_same(grid, image.grid)
+
+
+class Pairing(NamedTuple):
+    images: list[Path]
+    candidates: dict[Path, list[Label]]
+    """By image. A step may change them."""
+    chosen: bool
+    """Whether a flag chose the images."""
+
+    def labels_from(self, file: Path) -> dict[Path, Label]:
+        """By image."""
+        return {image: label for image, labels in self.candidates.items() for label in labels if label.path == file}
+
+
+@dataclass
+class Drawings:
+    reader: ShapeReader
+    by_file: dict[Path, Label] = field(default_factory=dict)
+    """Files that label one image, which their own name points to."""
+    listed: dict[Path, dict[str, Label]] = field(default_factory=dict)
+    """Files that label many images, and name each."""
+    categories: dict[Path, list[str]] = field(default_factory=dict)
+    """The class names that a file declares, in its order."""
+    last_steps: list[Callable[[Pairing], None]] = field(default_factory=list)
+    """What a format can do only when the images are known, such as finding the order of runs."""
+
+    @property
+    def found(self) -> bool:
+        return bool(self.by_file or self.listed or self.last_steps)
+
+    def add(self, file: ShapeFile, settings: LabelFormat) -> None:
+        spec = LabelSpec(settings, (LabelFile(file.path),))
+        if file.images is None:
+            self.by_file[file.path] = self.reader.label(spec)
+        else:
+            self.listed[file.path] = {name: self.reader.label(replace(spec, key=name)) for name in file.images}
+        self.categories[file.path] = file.categories
+
+    def pair_listed(
+        self, images: list[Path], candidates: dict[Path, list[Label]], notes: Notes, *, chosen: bool
+    ) -> None:
+        """Add the labels of `listed` to the candidates of the images that they name, and take the last steps.
+
+        A file may label images that are not here if the images were `chosen`, or if none of its images is here.
+        """
+        pairing = Pairing(images, candidates, chosen)
+        if self.listed:
+            index = ImageIndex(images, notes.root)
+            absent = {path: _pair_file(path, labels, index, pairing, notes) for path, labels in self.listed.items()}
+            if candidates:
+                for path, names in absent.items():
+                    _report_absent(path, names, len(self.listed[path]), pairing, notes)
+            else:
+                self._report_that_no_image_is_here(notes)
+        for step in self.last_steps:
+            step(pairing)
+
+    def _report_that_no_image_is_here(self, notes: Notes) -> None:
+        """Many tools export their labels without the images."""
+        for path, labels in self.listed.items():
+            names = some(map(file_name, labels))
+            message = f"This file labels {count(len(labels), 'image')}, and none is here: {names}. Add the images."
+            notes.error("unpaired", message, path)
+
+
+def _pair_file(path: Path, labels: dict[str, Label], index: ImageIndex, pairing: Pairing, notes: Notes) -> list[str]:
+    """Gives the names whose images are not here."""
+    were_uploaded = has_upload_prefixes(labels)
+    names_by_image: dict[Path, list[str]] = {}
+    absent = []
+    for name in labels:
+        fits = index.named(name, path)
+        if not fits:
+            fits = index.named_before_upload(name, path, has_prefix=were_uploaded)
+            if fits:
+                notes.assume(f"The names in {notes.name(path)} are matched without what an upload changed in them.")
+        if len(fits) == 1:
+            names_by_image.setdefault(fits[0], []).append(name)
+        elif fits:
+            notes.error("duplicate", f"{name} could be any of these images. Give each a name of its own.", path, *fits)
+        else:
+            absent.append(name)
+    for image, names in names_by_image.items():
+        if all(labels[name] == labels[names[0]] for name in names[1:]):
+            pairing.candidates.setdefault(image, []).append(labels[names[0]])
+        else:
+            message = f"{some(names)} have different labels, and all fit this image. Name each image as it is listed."
+            notes.error("duplicate", message, path, image)
+    return absent
+
+
+def _report_absent(path: Path, absent: list[str], listed: int, pairing: Pairing, notes: Notes) -> None:
+    if not absent:
+        return
+    message = f"Labels for images that are not here: {some(map(file_name, absent))}."
+    if pairing.chosen or len(absent) == listed:
+        notes.assume(f"{notes.name(path)} also labels {count(len(absent), 'image')} not here or not chosen.")
+        if len(absent) == listed:
+            notes.leave_out("label(s) of images that are not here or not chosen", path)
+    elif is_a_sample_of_the_set(len(absent), listed, all_are_labelled=all(map(pairing.candidates.get, pairing.images))):
+        notes.warn("unpaired", f"{message} The folder seems to hold a part of the set, and that part is used.", path)
+    else:
+        notes.error("unpaired", f"{message} Add them.", path)
+
+
+def is_a_sample_of_the_set(absent: int, listed: int, *, all_are_labelled: bool) -> bool:
+    """With 15 of 62 images here, all labelled, someone took a part. With 61, or beside unlabelled ones, files are lost."""
+    return all_are_labelled and absent > listed / 2
+
+
+@dataclass(frozen=True)
+class Pictures:
+    images: dict[Path, Sources]
+    """Without their labels."""
+    masks: list[Path]
+    matches: Matches
+
+
+def may_pair_by_position(matches: Matches) -> bool:
+    return len(matches) <= _MAX_PAIRED_BY_POSITION and not any(matches.values())
+
+
+def match_pictures(roles: Roles, drawings: Drawings, notes: Notes) -> Pictures:
+    labels = [*roles.masks, *drawings.by_file]
+    listed = {PurePosixPath(fold(name.replace("\\", "/"))).stem for names in drawings.listed.values() for name in names}
+
+    def match(images: Collection[Path]) -> Matches:
+        return with_lone_volume(with_series_of_labels(match_names(labels, images, notes.root), images), images)
+
+    def labelled(images: list[Path], matches: Matches | None = None) -> Collection[Path]:
+        matches = match(images) if matches is None else matches
+        by_name = {fits[0] for fits in matches.values() if len(fits) == 1}
+        return [image for image in images if image in by_name or fold(stem_of(image)) in listed]
+
+    matches = match(roles.images)
+    has_label = set(labelled(roles.images, matches))
+    unlabelled = [image for image in roles.images if image not in has_label]
+    by_position = bool(labels) and may_pair_by_position(matches)
+    stacks = find_band_files(unlabelled, labelled, notes, by_position=by_position) if unlabelled else {}
+    if not stacks:
+        return Pictures({image: Sources((image,)) for image in roles.images}, roles.masks, matches)
+
+    rest = beside_no_stack(unlabelled, stacks, notes)
+    images = stacks | {image: Sources((image,)) for image in (*has_label, *rest)}
+    images = {path: images[path] for path in sorted(images, key=str)}
+    return Pictures(images, roles.masks, match(images))
+
+
+def beside_no_stack(images: list[Path], stacks: Stacks, notes: Notes) -> list[Path]:
+    """A product of bands also holds quality layers, previews and coarser copies, which are no further images."""
+    bands = {path for stack in stacks.values() for path in stack.images}
+    folders = {path.parent for path in bands}
+    warn_of_masks_among_images([path for path in images if path.parent in folders and path not in bands], notes)
+    notes.leave_out(
+        "picture(s) beside the files of the bands", *(p for p in images if p.parent in folders and p not in bands)
+    )
+    return [path for path in images if path.parent not in folders]
+
+
+def find_candidates(pictures: Pictures, drawings: Drawings, notes: Notes, *, images_chosen: bool) -> Candidates:
+    """With `images_chosen` by a flag, labels of other images are no fault."""
+    labels = {path: Label(path) for path in pictures.masks} | drawings.by_file
+    images = list(pictures.images)
+    matches = with_owners(pictures.matches, pictures.masks, images, notes.root)
+    candidates: Candidates = defaultdict(list)
+    if may_pair_by_position(matches):
+        matches = _pair_by_position(labels, pictures.images, candidates, notes, images_chosen=images_chosen)
+    for path, fits in matches.items():
+        if len(fits) == 1:
+            candidates[fits[0]].append(labels[path])
+    drawings.pair_listed(images, candidates, notes, chosen=images_chosen)
+
+    _report_contested({path: fits for path, fits in matches.items() if len(fits) > 1}, len(labels), notes)
+    orphans = [path for path, fits in matches.items() if not fits]
+    _report_orphans(orphans, candidates, notes, images_chosen=images_chosen)
+    return candidates
+
+
+def _pair_by_position(
+    labels: dict[Path, Label], images: dict[Path, Sources], candidates: Candidates, notes: Notes, *, images_chosen: bool
+) -> dict[Path, list[Path]]:
+    """Shapes label every image under them, and so does a mask if the images were chosen. Gives the other labels' fits."""
+    others = {}
+    for path, label in labels.items():
+        fits = images_under(label, list(images.values()))
+        if fits and (label.shapes is not None or images_chosen):
+            notes.assume(f"{notes.name(path)} labels every image that it overlaps on the map.")
+        elif len(fits) != 1:
+            others[path] = fits
+            continue
+        for image in fits:
+            candidates[image].append(label)
+    return others
+
+
+def _report_contested(contested: dict[Path, list[Path]], labels: int, notes: Notes) -> None:
+    """Labels that fit several images. If most do, there are several sets of images."""
+    if len(contested) > labels / 2:
+        rivals = [(label, image) for label, fits in contested.items() for image in fits]
+        message = f"Several images fit each label. {suggest_flags('--images', rivals, notes)}"
+        raise notes.stop("ambiguous", message, *next(iter(contested.values())))
+    for label, fits in contested.items():
+        message = "Several images have this label's name. Keep one, or choose with --images."
+        notes.error("duplicate", message, label, *fits)
+
+
+def _report_orphans(orphans: list[Path], candidates: Candidates, notes: Notes, *, images_chosen: bool) -> None:
+    harmless = orphans if images_chosen else _of_another_kind(orphans, candidates, notes.root)
+    if harmless:
+        notes.leave_out("label(s) of no chosen image", *harmless)
+        example = notes.name(harmless[0])
+        notes.assume(f"Left out {count(len(harmless), 'label')} of no chosen image, such as {example}.")
+    unexplained = sorted(set(orphans) - set(harmless))
+    if unexplained:
+        message = f"{count(len(unexplained), 'label')} with no image of that name. Add or rename the images."
+        notes.error("unpaired", message, *unexplained)
+
+
+def _of_another_kind(orphans: list[Path], candidates: Candidates, root: Path) -> list[Path]:
+    """Instance, edge or key-point labels, in folders from which no label is used."""
+    in_use = {path_words.folder_pattern(label.path, root) for labels in candidates.values() for label in labels}
+    if not in_use:
+        return []
+    secondary = [path for path in orphans if path_words.words_in(path, root) & {*path_words.SECONDARY, "keypoints"}]
+    return [path for path in secondary if path_words.folder_pattern(path, root) not in in_use]

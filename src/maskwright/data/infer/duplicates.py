@@ -1,0 +1,220 @@
+"""Finding duplicates and near-duplicates: exact, recompressed, resized, brightened, flipped or rotated."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import combinations, islice
+from pathlib import Path
+from string import digits
+from typing import NamedTuple, Protocol
+
+import cv2
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from maskwright.data.splits.groups import firsts, sharing_a_key
+from maskwright.data.splits.leakage import MIN_COPY_LIKENESS, texture_of
+from maskwright.io.images import read_image
+from maskwright.io.opening import open_raster
+from maskwright.io.volume import glimpse
+from maskwright.schema.window import Window
+from maskwright.support.files import stem_of
+
+_SIDE = 256
+_MAX_SIDE_READ = 4096
+"""Of a larger scene, only the middle is compared."""
+_MAX_KEYPOINTS = 400
+_MIN_CONTRAST = 0.02
+_MAX_DISTANCE_RATIO = 0.8
+"""Lowe's test: a match counts if the second best is clearly worse."""
+_MAX_MISFIT = 4.0
+"""In pixels, of a match from where one turn, zoom and shift put it."""
+_MIN_MATCHES = 8
+_MAX_ZOOM = 4.0
+_ROBOFLOW_MARK = re.compile(r"\.rf\.[0-9a-f]{16,}$", re.IGNORECASE)
+_AUGMENTATION_MARK = re.compile(
+    r"[ _-](aug(mented)?|[hv]?flip(ped)?|rot(ated?)?|mirror(ed)?|copy)[ _-]?\d*$", re.IGNORECASE
+)
+_MAX_PAIRS_TRIED = 6
+_PAIRS_OF_A_LARGE_FAMILY = 2
+"""So many must match, so that one picture that was saved twice does not speak for hundreds."""
+_FAMILIES_THAT_PROVE_A_HABIT = 8
+Name = tuple[Path | None, str]
+"""A folder and a stem."""
+Family = dict[str, int]
+"""For each mark that follows one name, such as `_rot_3`, the position of a picture. The original's mark is empty."""
+_PICTURES_KEPT = 16
+_MIN_SIGNATURE_LIKENESS = 0.75
+_MAX_CANDIDATES = 4
+"""Signatures are cheap and rough. Only so many of the nearest are compared in full."""
+_SIGNATURE_FREQUENCIES = slice(2, 14)
+"""Lower ones are shared by many pictures, and higher ones do not survive resizing."""
+_ROWS_AT_ONCE = 256
+
+
+class Keypoints(NamedTuple):
+    places: np.ndarray
+    descriptors: np.ndarray | None
+
+
+def small_grey(path: Path) -> np.ndarray:
+    """uint8, of one size and with its contrast stretched, so that tiny and 16-bit pictures have keypoints too."""
+    with open_raster(path) as file:
+        image = glimpse(file)
+        height, width = min(image.height, _MAX_SIDE_READ), min(image.width, _MAX_SIDE_READ)
+        middle = Window((image.height - height) // 2, (image.width - width) // 2, height, width)
+        pixels, missing = read_image(image, middle, range(min(3, image.bands - image.alpha)))
+    colors = pixels[..., :3] if missing is None else np.where(missing[..., None], 0, pixels[..., :3])
+    grey = colors.mean(2, dtype=np.float32)
+    zoom = _SIDE / max(height, width)
+    size = max(1, round(width * zoom)), max(1, round(height * zoom))
+    grey = cv2.resize(grey, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC)
+    low, high = np.percentile(grey, (0.5, 99.5))
+    return ((grey - low) / max(high - low, 1e-20) * 255).clip(0, 255).astype(np.uint8)
+
+
+def keypoints_line_up(grey: np.ndarray, other: np.ndarray) -> bool:
+    """Takes two results of `small_grey`."""
+    first = _keypoints(grey)
+    return any(_consistent_matches(first, _keypoints(side)) >= _MIN_MATCHES for side in (other, other[:, ::-1]))
+
+
+def _keypoints(grey: np.ndarray) -> Keypoints:
+    sift = cv2.SIFT.create(nfeatures=_MAX_KEYPOINTS, contrastThreshold=_MIN_CONTRAST)
+    points, descriptors = sift.detectAndCompute(np.ascontiguousarray(grey), None)
+    return Keypoints(np.array([point.pt for point in points], np.float32), descriptors)
+
+
+def _consistent_matches(first: Keypoints, second: Keypoints) -> int:
+    """How many places in the pictures one turn, zoom and shift brings together."""
+    if first.descriptors is None or second.descriptors is None or len(second.places) < _MIN_MATCHES:
+        return 0
+    nearest = cv2.BFMatcher().knnMatch(first.descriptors, second.descriptors, k=2)
+    matches = [best for best, runner_up in nearest if best.distance < _MAX_DISTANCE_RATIO * runner_up.distance]
+    if len(matches) < _MIN_MATCHES:
+        return 0
+    return _inliers(first, second, matches)
+
+
+def _inliers(first: Keypoints, second: Keypoints, matches: Sequence[cv2.DMatch]) -> int:
+    sources = first.places[[match.queryIdx for match in matches]]
+    targets = second.places[[match.trainIdx for match in matches]]
+    matrix, fits = cv2.estimateAffinePartial2D(sources, targets, ransacReprojThreshold=_MAX_MISFIT)
+    if matrix is None or not 1 / _MAX_ZOOM < np.hypot(*matrix[0, :2]) < _MAX_ZOOM:
+        return 0
+    # One place can have a keypoint for each of several directions.
+    return len(np.unique(targets[fits.ravel() > 0].round(), axis=0))
+
+
+def name_of(image: Path) -> Name:
+    """Roboflow's copies, `a.rf.<hash>`, have one name. It spreads them over folders, so that name has no folder."""
+    stem = _ROBOFLOW_MARK.sub("", stem_of(image))
+    return (image.parent if stem == stem_of(image) else None), stem
+
+
+def families(images: Sequence[Path]) -> list[Family]:
+    """One mark at a time: `a_rot_1_flip` is in the family of `a_rot_1`, and that is in the family of `a`."""
+    found: dict[Name, Family] = defaultdict(dict)
+    shortest_first = sorted(range(len(images)), key=lambda index: len(stem_of(images[index])))
+    for index in shortest_first:
+        folder, stem = name_of(images[index])
+        found[folder, stem].setdefault("", index)
+        while mark := _AUGMENTATION_MARK.search(stem):
+            stem = stem[: mark.start()]
+            found[folder, stem].setdefault(mark.group(), index)
+    return [family for family in found.values() if len(family) > 1]
+
+
+def confirmed_families(images: Sequence[Path], match: Callable[[int, int], bool]) -> Iterator[Family]:
+    """Those whose pictures `match`. Copies that are changed past recognition are carried by the others.
+
+    Once several families with the same marks are confirmed, a script made them, and the rest are not read.
+    """
+    confirmed: Counter[tuple[str, ...]] = Counter()
+    refuted: Counter[tuple[str, ...]] = Counter()
+    for family in families(images):
+        marks = tuple(sorted(mark.rstrip(digits) for mark in family))
+        is_habit = confirmed[marks] >= _FAMILIES_THAT_PROVE_A_HABIT * (1 + refuted[marks])
+        if is_habit or _members_match(list(family.values()), match):
+            confirmed[marks] += 1
+            yield family
+        else:
+            refuted[marks] += 1
+
+
+def _members_match(members: list[int], match: Callable[[int, int], bool]) -> bool:
+    needed = _PAIRS_OF_A_LARGE_FAMILY if len(members) > _MAX_PAIRS_TRIED else 1
+    for first, second in islice(combinations(members, 2), _MAX_PAIRS_TRIED):
+        needed -= match(first, second)
+        if not needed:
+            return True
+    return False
+
+
+class Picture(Protocol):
+    @property
+    def image(self) -> Path: ...
+
+    @property
+    def image_digest(self) -> str: ...
+
+    @property
+    def thumbnail(self) -> np.ndarray:
+        """Grey and square, and of one size for all pictures."""
+
+
+def find_copies(pictures: Sequence[Picture]) -> list[int]:
+    """For each picture, the position of the first one that shows the same; its own if there is none."""
+    groups = DisjointSet(range(len(pictures)))
+    digests = [picture.image_digest for picture in pictures]
+    names = [name_of(picture.image) for picture in pictures]
+    for index, other in sharing_a_key(digests, names):
+        groups.merge(index, other)
+    for index, other in _candidates(pictures):
+        if not groups.connected(index, other) and look_alike(pictures[index].thumbnail, pictures[other].thumbnail):
+            groups.merge(index, other)
+    _join_named_copies(pictures, groups)
+    return firsts(groups)
+
+
+def _join_named_copies(pictures: Sequence[Picture], groups: DisjointSet) -> None:
+    grey_of = lru_cache(_PICTURES_KEPT)(small_grey)
+
+    def match(index: int, other: int) -> bool:
+        first, second = pictures[index], pictures[other]
+        if groups.connected(index, other) or look_alike(first.thumbnail, second.thumbnail):
+            return True
+        return keypoints_line_up(grey_of(first.image), grey_of(second.image))
+
+    for family in confirmed_families([picture.image for picture in pictures], match):
+        original, *copies = family.values()
+        for copy in copies:
+            groups.merge(original, copy)
+
+
+def look_alike(thumbnail: np.ndarray, other: np.ndarray) -> bool:
+    """Whether their fine structure matches in one of the eight flips and turns, as that of a mirrored copy does."""
+    texture = texture_of(other)
+    turns = np.stack([side[::y, ::x].ravel() for side in (texture, texture.T) for y in (1, -1) for x in (1, -1)])
+    return float((turns @ texture_of(thumbnail).ravel()).max()) > MIN_COPY_LIKENESS
+
+
+def _candidates(pictures: Sequence[Picture]) -> Iterator[tuple[int, int]]:
+    """Each picture's position with those of the earlier pictures whose signatures are nearest."""
+    signatures = np.stack([_signature(texture_of(picture.thumbnail)) for picture in pictures])
+    for start in range(0, len(pictures), _ROWS_AT_ONCE):
+        stop = start + _ROWS_AT_ONCE
+        for index, likeness in enumerate(signatures[start:stop] @ signatures[:stop].T, start):
+            near = np.flatnonzero(likeness[:index] > _MIN_SIGNATURE_LIKENESS)
+            nearest_first = near[np.argsort(-likeness[near], kind="stable")]
+            for other in nearest_first[:_MAX_CANDIDATES].tolist():
+                yield index, other
+
+
+def _signature(texture: np.ndarray) -> np.ndarray:
+    """The same for all eight flips and turns: they only change the signs of a cosine transform, or transpose it."""
+    amplitudes = np.abs(cv2.dct(texture)[_SIGNATURE_FREQUENCIES, _SIGNATURE_FREQUENCIES])
+    vector = (amplitudes + amplitudes.T)[np.triu_indices(len(amplitudes))]
+    vector -= vector.mean()
+    return vector / (np.linalg.norm(vector) + 1e-9)

@@ -1,0 +1,471 @@
+"""One label for an image that has several files: parts of one label, or rivals."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations, pairwise, permutations
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from maskwright.data.formats.features import has_map_features
+from maskwright.data.infer import path_words
+from maskwright.data.infer.candidates import Candidates
+from maskwright.data.infer.class_field import FILE_NAME
+from maskwright.data.infer.globs import suggest_flags
+from maskwright.data.listing import spread_over
+from maskwright.data.text import fold
+from maskwright.errors import FileError, some
+from maskwright.io.masks import region_of
+from maskwright.io.opening import open_raster
+from maskwright.io.previews import Preview
+from maskwright.io.volume import glimpse
+from maskwright.schema.catalog import DataOptions, Notes
+from maskwright.schema.classes import UNNAMED_OBJECT
+from maskwright.schema.sample import Label
+from maskwright.schema.spec import LabelFile, Layer, Layers
+from maskwright.schema.window import blocks
+from maskwright.support.files import stem_of
+
+_NO_CLASS = re.compile(
+    r"(annotat(or|er|ed)|observer|rater|reader|expert|labell?er|user|doctor|grader|version|batch|round|fold)s?|"
+    r"consensus|staple|final|old|new|copy|fixed|corrected|refined|auto|fov|roi|ignore|weights?|polygons?|shapes?|"
+    r"ho|v|bbox(es)?|scribbles?|nodata|void|cent(er|re)lines?|skeletons?|dist(ance)?s?"
+)
+"""Words for who made a label, which version it is, or which aid to the real label."""
+_NO_PART_OF_A_NAME = path_words.KNOWN - path_words.SECONDARY
+"""`road_edge` is another class than `road`."""
+_HASH = re.compile(r"(?=.*\d)[0-9a-f]{8,}")
+_MIN_TO_COUNT_AS_MANY = 8
+Relation = Literal["apart", "inside", "unclear", "repeats"]
+_WORST_FIRST: tuple[Relation, ...] = ("repeats", "unclear", "inside")
+_IMAGES_LOOKED_AT = 8
+_FILES_LOOKED_AT = 12
+_SIDE_LOOKED_AT = 2048
+_IOU_OF_REPEATS = 0.5
+_IOU_OF_NEIGHBOURS = 0.2
+_INSIDE = 0.97
+_ALMOST_INSIDE = 0.9
+_WORDS_FOR_OBJECTS = {"instance", "instances", "inst", "object", "objects"}
+_WORDS_FOR_CLASSES = {"class", "classes"}
+_MAX_NUMBERED_CLASSES = 32
+_MAX_INITIALS = 3
+_SHARE_NAMED_BY_HAND = 0.1
+_SHARE_THAT_IS_A_SLIP = 10
+"""If at most one image in this many has several labels, those are slips. If more do, there are several sets."""
+
+
+class PartName(NamedTuple):
+    """For `masks/red_car/a_2.png` of the image `a.png`: `red_car`, and (`2`,)."""
+
+    name: str
+    numbers: tuple[str, ...]
+    words: frozenset[str]
+    """All of its own words, the usual ones too."""
+
+    @property
+    def with_numbers(self) -> str:
+        return "_".join(filter(None, (self.name, *self.numbers)))
+
+    @property
+    def could_be_a_class(self) -> bool:
+        """`eye`, `l_eye` and `b` could. `1stHO`, `observer_b` and nothing at all could not."""
+        return bool(self.name) and not any(_NO_CLASS.fullmatch(fold(word)) for word in self.name.split("_"))
+
+
+def name_parts(files: Mapping[Path, Sequence[Path]], root: Path) -> dict[tuple[Path, Path], PartName]:
+    """By image and label file, for the label `files` of each image. What all of the names share is left out."""
+    marks = {(image, path): _marks(path, image, root) for image, paths in files.items() for path in paths}
+    shared = set.intersection(*({fold(word) for word in words if not word.isdecimal()} for words in marks.values()))
+    parts = {}
+    for key, words in marks.items():
+        numbers = [word for word in words if word.isdecimal() or _HASH.fullmatch(word)]
+        telling = [word for word in words if word not in numbers and fold(word) not in shared | _NO_PART_OF_A_NAME]
+        parts[key] = PartName("_".join(dict.fromkeys(telling)), tuple(numbers), frozenset(map(fold, words)))
+    if _are_random(parts):
+        return {key: PartName("", (part.with_numbers,), part.words & shared) for key, part in parts.items()}
+    return parts
+
+
+def _marks(path: Path, image: Path, root: Path) -> list[str]:
+    """The words of a label's path that its image's path does not have as often."""
+    in_image = Counter(map(_comparable, _words(image, root)))
+    marks = []
+    for word in _words(path, root):
+        if in_image[_comparable(word)]:
+            in_image[_comparable(word)] -= 1
+        else:
+            marks.append(word)
+    return marks
+
+
+def _words(path: Path, root: Path) -> list[str]:
+    """In their own case. Those of the stem come first, because it repeats the image's name most surely."""
+    words: list[str] = []
+    for name in (stem_of(path), *path_words.folders(path, root)):
+        for chunk in path_words.chunks(name):
+            parts = path_words.words(chunk)
+            is_whole = _HASH.fullmatch(chunk) or len(parts) == 1
+            words += [chunk] if is_whole else parts
+    return words
+
+
+def _comparable(word: str) -> str:
+    return word.lstrip("0") if word.isdecimal() else fold(word)
+
+
+def _are_random(parts: Mapping[tuple[Path, Path], PartName]) -> bool:
+    """Classes recur from image to image. Names that hardly ever do are identifiers."""
+    images = {image for image, _ in parts}
+    names = {part.name for part in parts.values()}
+    return len(images) > 1 and len(parts) >= _MIN_TO_COUNT_AS_MANY and len(names) > 0.9 * len(parts)
+
+
+def hold_one_class_each(masks: Sequence[Path]) -> bool:
+    return all(_region(path) is not None for path in spread_over(masks, _FILES_LOOKED_AT))
+
+
+def how_parts_relate(images: Sequence[Mapping[Path, str]]) -> Relation | None:
+    """Each image's masks are given with a key that recurs between images. None unless each holds one class."""
+    shared: Counter[tuple[str, str]] = Counter()
+    first_area: Counter[tuple[str, str]] = Counter()
+    second_area: Counter[tuple[str, str]] = Counter()
+    for keys in spread_over(images, _IMAGES_LOOKED_AT):
+        regions = []
+        for path in sorted(keys, key=keys.__getitem__)[:_FILES_LOOKED_AT]:
+            region = _region(path)
+            if region is None:
+                return None
+            regions.append((keys[path], region))
+        for (first, a), (second, b) in combinations(regions, 2):
+            if a.shape == b.shape:  # The scan names a mask of another size.
+                shared[first, second] += int((a & b).sum())
+                first_area[first, second] += int(a.sum())
+                second_area[first, second] += int(b.sum())
+    relations = {relation_of(shared[pair], first_area[pair], second_area[pair]) for pair in shared}
+    return next((relation for relation in _WORST_FIRST if relation in relations), "apart")
+
+
+def always_nested(images: Sequence[Mapping[Path, str]]) -> list[tuple[str, str]]:
+    """Pairs of keys, of which the first lies almost wholly inside the second wherever an image has both."""
+    nested: dict[tuple[str, str], bool] = {}
+    for keys in spread_over(images, _IMAGES_LOOKED_AT):
+        read = ((keys[path], _region(path)) for path in sorted(keys, key=keys.__getitem__)[:_FILES_LOOKED_AT])
+        regions = [(key, region) for key, region in read if region is not None and region.any()]
+        for (inner, a), (outer, b) in permutations(regions, 2):
+            if a.shape == b.shape and nested.get((inner, outer), True):
+                nested[inner, outer] = bool(b[a].mean() >= _ALMOST_INSIDE)
+    return sorted(pair for pair, always in nested.items() if always)
+
+
+def relation_of(shared: int, first: int, second: int) -> Relation:
+    """Two people's outlines of one thing mostly coincide. A class inside a larger one, as a pupil in an eye, does not."""
+    iou = shared / max(first + second - shared, 1)
+    if iou > _IOU_OF_REPEATS:
+        return "repeats"
+    if shared and shared >= _INSIDE * min(first, second):
+        return "inside"
+    return "apart" if iou <= _IOU_OF_NEIGHBOURS else "unclear"
+
+
+def _region(path: Path) -> np.ndarray | None:
+    try:
+        with open_raster(path) as file:
+            mask = glimpse(file)
+            small = Preview(mask.height, mask.width, _SIDE_LOOKED_AT)
+            for window in blocks(mask.height, mask.width):
+                small.add(window, region=region_of(mask, window))
+            return small.layers["region"]
+    except FileError:
+        return None
+
+
+Parts = Mapping[tuple[Path, Path], PartName]
+"""By image and label file."""
+
+
+def join_parts(candidates: Candidates, options: DataOptions, notes: Notes) -> dict[Path, Label] | None:
+    """One label for each image, or None unless its several files are the parts of one."""
+    labels = [label for found in candidates.values() for label in found]
+    has_several = len(labels) > sum(map(bool, candidates.values()))
+    if not labels or (not has_several and options.class_field != FILE_NAME):
+        return None
+    files = {image: [label.path for label in found] for image, found in candidates.items() if found}
+    if all(label.shapes is None for label in labels):
+        return _join_masks(files, name_parts(files, notes.root), options, notes)
+    if all(label.shapes is not None and (not label.shapes or has_map_features(label)) for label in labels):
+        return _join_features(candidates, name_parts(files, notes.root), options, notes)
+    return None
+
+
+def _join_masks(
+    files: Mapping[Path, list[Path]], parts: Parts, options: DataOptions, notes: Notes
+) -> dict[Path, Label] | None:
+    asked = options.class_field == FILE_NAME
+    several = [{path: parts[image, path].with_numbers for path in paths} for image, paths in files.items()]
+    several = [keys for keys in several if len(keys) > 1]
+    relation = how_parts_relate(several)
+    if relation is None or not hold_one_class_each([path for _, path in parts]):
+        if asked:
+            raise notes.stop("classes", "These masks hold several values each, so a file cannot be one class.")
+        return None
+    are_numbered = _repeats_a_name(parts)
+    names_are_classes = all(part.could_be_a_class for part in parts.values())
+    names_are_absent = not any(part.name for part in parts.values())
+    are_classes = names_are_classes and relation in ("apart", "inside")
+    are_pieces = (
+        names_are_absent and are_numbered and _differ_only_in_numbers(parts) and relation in ("apart", "inside")
+    )
+    if not (asked or are_classes or are_pieces):
+        return None
+    if are_numbered and not all(_are_told_apart(keys) for keys in several):
+        return None
+
+    numbers_are_objects = are_numbered and _numbers_are_objects(parts, options, notes)
+    keeps_numbers = not numbers_are_objects and (are_numbered or names_are_absent)
+    names = {key: (part.with_numbers if keeps_numbers else part.name) or UNNAMED_OBJECT for key, part in parts.items()}
+    are_objects = bool(options.objects) or (numbers_are_objects and len(several) >= len(files) / 2)
+    what = "an object" if numbers_are_objects else "a class"
+    notes.assume(f"Each mask file is {what}, named by its path: {some(sorted(set(names.values())), 12)}.")
+    if not asked and not numbers_are_objects:
+        named = [{path: names[image, path] for path in paths} for image, paths in files.items() if len(paths) > 1]
+        _tell_of_nested_classes(named, notes)
+    labels = {}
+    for image, paths in files.items():
+        layers = Layers(tuple(Layer(path, names[image, path]) for path in paths))
+        labels[image] = Label(paths[0], others=tuple(paths[1:]), form=layers, are_objects=are_objects)
+    return labels
+
+
+def _tell_of_nested_classes(images: list[dict[Path, str]], notes: Notes) -> None:
+    """A pupil lies inside an eye. So does a careful observer's mask inside a generous one's."""
+    nested = always_nested(images)
+    if not nested:
+        return
+    shown = some((f"{inner} inside {outer}" for inner, outer in nested), 6)
+    notes.assume(f"Classes are nested, and the outer one keeps only what is left around the inner: {shown}.")
+    for inner, outer in nested:
+        if max(len(inner), len(outer)) <= _MAX_INITIALS:
+            message = (
+                f"The masks of {inner} lie inside those of {outer}, and are read as another class. If these are the "
+                "initials of two observers, choose one with --masks. If they are classes, --class-field file ends "
+                "this warning."
+            )
+            example = next(keys for keys in images if {inner, outer} <= set(keys.values()))
+            notes.warn("nested-masks", message, *(path for path, key in example.items() if key in (inner, outer)))
+
+
+def _repeats_a_name(parts: Parts) -> bool:
+    """Whether one image has files that differ only in a number, as `a_car_1` and `a_car_2`."""
+    return max(Counter((image, part.name) for (image, _), part in parts.items()).values()) > 1
+
+
+def _differ_only_in_numbers(parts: Parts) -> bool:
+    """As `a_mask` and `a_mask_1` do. `mask/a` and `manual1/a` are two kinds of label, such as a field of view and vessels.
+
+    Those would be in most images. A few files that were named by hand are pieces like the rest.
+    """
+    wordings = defaultdict(set)
+    for (image, _), part in parts.items():
+        wordings[image].add(part.words.difference(map(fold, part.numbers)))
+    allowed = max(_SHARE_NAMED_BY_HAND * len(wordings), len(wordings) > 2)
+    return sum(len(found) > 1 for found in wordings.values()) <= allowed
+
+
+def _are_told_apart(keys: Mapping[Path, str]) -> bool:
+    """`a.png` and `a.tif` are one mask saved twice."""
+    return len(set(keys.values())) == len(keys)
+
+
+def _numbers_are_objects(parts: Parts, options: DataOptions, notes: Notes) -> bool:
+    """Objects are counted off, so their count varies and no number is skipped. Classes can be numbered too."""
+    if options.objects is not None:
+        return options.objects
+    words = frozenset.intersection(*(part.words for part in parts.values()))
+    if options.class_field == FILE_NAME or words & _WORDS_FOR_CLASSES:
+        return False
+    if words & _WORDS_FOR_OBJECTS or len({part.numbers for part in parts.values()}) > _MAX_NUMBERED_CLASSES:
+        return True
+    if _first_has_no_number(parts) or _run_across_classes(parts) or are_counted_off(parts):
+        return True
+    message = (
+        "Each image has several masks that differ by a number. If each is an object, pass --objects. "
+        "If each number is a class, pass --no-objects."
+    )
+    raise notes.stop("ambiguous", message, *(path for _, path in list(parts)[:4]))
+
+
+def _first_has_no_number(parts: Parts) -> bool:
+    """As `a_mask` and `a_mask_1`."""
+    numbered = {(image, part.name) for (image, _), part in parts.items() if part.numbers}
+    return any((image, part.name) in numbered for (image, _), part in parts.items() if not part.numbers)
+
+
+def _run_across_classes(parts: Parts) -> bool:
+    """As `car_0`, `tree_1` and `car_2` for one image, and `tree_0` for another."""
+    names_of = defaultdict(set)
+    for part in parts.values():
+        names_of[part.numbers].add(part.name)
+    once_in_each_image = len({(image, part.numbers) for (image, _), part in parts.items()}) == len(parts)
+    return once_in_each_image and max(map(len, names_of.values())) > 1
+
+
+def are_counted_off(parts: Parts) -> bool:
+    """As files 1 to 3 for one image, 1 to 5 for another and 1 to 2 for a third; or identifiers that never recur."""
+    by_image = defaultdict(set)
+    for (image, _), part in parts.items():
+        by_image[image].add(part.numbers)
+    if len(by_image) > 1 and len(set().union(*by_image.values())) == len(parts):
+        return True
+    sets = sorted(by_image.values(), key=len)
+    are_nested = all(smaller <= larger for smaller, larger in pairwise(sets))
+    return are_nested and len(set(map(len, sets))) >= 3
+
+
+def _join_features(
+    candidates: Candidates, parts: Parts, options: DataOptions, notes: Notes
+) -> dict[Path, Label] | None:
+    """Vector files without classes, such as `water.shp` and `forest.shp`; or files that each have other classes."""
+    names_in = {
+        label.path: {shape.name for shape in label.shapes or ()} for found in candidates.values() for label in found
+    }
+    if set().union(*names_in.values()) <= {UNNAMED_OBJECT}:
+        asked = options.class_field == FILE_NAME
+        if not asked and (_repeats_a_name(parts) or not all(part.could_be_a_class for part in parts.values())):
+            return None
+        class_of = {key: part.name or part.with_numbers or key[1].stem for key, part in parts.items()}
+        notes.assume(f"Each vector file is a class, named by its path: {some(sorted(set(class_of.values())), 12)}.")
+    else:
+        class_of = {}
+        for found in candidates.values():
+            names = [name for label in found for name in names_in[label.path]]
+            if len(set(names)) < len(names):
+                return None
+    return {image: _as_one_label(image, found, class_of) for image, found in candidates.items() if found}
+
+
+def _as_one_label(image: Path, labels: list[Label], class_of: Mapping[tuple[Path, Path], str]) -> Label:
+    shapes = (
+        replace(shape, name=class_of.get((image, label.path), shape.name))
+        for label in labels
+        for shape in label.shapes or ()
+    )
+    spec = next((label.spec for label in labels if label.shapes), labels[0].spec)
+    assert spec is not None
+    files = tuple(LabelFile(label.path, class_of.get((image, label.path))) for label in labels)
+    others = tuple(label.path for label in labels[1:])
+    return Label(labels[0].path, tuple(shapes), others=others, spec=replace(spec, files=files))
+
+
+def could_be_classes(candidates: Candidates, root: Path) -> bool:
+    """Whether `--class-field file` is a sensible answer for masks that were not joined."""
+    files = {image: [label.path for label in found] for image, found in candidates.items() if len(found) > 1}
+    if not files or any(label.shapes is not None for found in candidates.values() for label in found):
+        return False
+    parts = name_parts(files, root)
+    keys = [{path: parts[image, path].with_numbers for path in paths} for image, paths in files.items()]
+    all_named = all(part.with_numbers for part in parts.values())
+    return all_named and all(map(_are_told_apart, keys)) and how_parts_relate(keys) not in (None, "repeats")
+
+
+def warn_of_classes_in_names(labels: Mapping[Path, Label], notes: Notes) -> None:
+    """One mask each, as `a_tumor.png` and `b_vessel.png`. The words could also be the names of those who drew them."""
+    if any(label.shapes is not None for label in labels.values()):
+        return
+    parts = name_parts({image: [label.path] for image, label in labels.items()}, notes.root)
+    examples = {part.name: path for (_, path), part in reversed(list(parts.items()))}
+    if not 2 <= len(examples) < len(parts) or not all(part.could_be_a_class for part in parts.values()):
+        return
+    if hold_one_class_each([label.path for label in labels.values()]):
+        message = (
+            f"Each mask holds one class, and their names differ: {some(sorted(examples), 8)}. They are read by their "
+            "values alone. If those are the names of classes, pass --class-field file."
+        )
+        notes.warn("classes-in-names", message, *sorted(examples.values()))
+
+
+def one_label_each(candidates: Candidates, options: DataOptions, notes: Notes) -> dict[Path, Label]:
+    candidates, passed_over = _without_secondary(candidates, options, notes)
+    joined = join_parts(candidates, options, notes)
+    if joined:
+        _warn_of_classes_passed_over(passed_over, notes)
+        return joined
+    pairs = {image: labels[0] for image, labels in candidates.items() if len(labels) == 1}
+    contested = {image: labels for image, labels in candidates.items() if len(labels) > 1}
+    _report_contested(contested, pairs, len(candidates), notes)
+    if pairs and not options.class_field:
+        warn_of_classes_in_names(pairs, notes)
+    return pairs
+
+
+def _without_secondary(candidates: Candidates, options: DataOptions, notes: Notes) -> tuple[Candidates, list[Path]]:
+    """The labels that stay, and the files of those that give way."""
+    candidates = {image: candidates[image] for image in sorted(candidates, key=str)}
+    kept = {image: preferred(labels, image, notes.root) for image, labels in candidates.items()}
+    fewer = (image for image, labels in kept.items() if len(labels) < len(candidates[image]))
+    passed_over = [label.path for image in fewer for label in candidates[image] if label not in kept[image]]
+    if passed_over and _are_classes_too(passed_over, candidates, options, notes.root):
+        return candidates, []
+    if passed_over:
+        notes.leave_out("instance, colour or edge mask(s)", *passed_over)
+        notes.assume(
+            f"Instance, colour or edge masks such as {notes.name(passed_over[0])} give way to the class masks."
+        )
+    return kept, passed_over
+
+
+def _are_classes_too(secondary: list[Path], candidates: Candidates, options: DataOptions, root: Path) -> bool:
+    """`foreign_object` beside `car` names a class of its own. `car_edge` may only be drawn from `car`."""
+    if any(label.shapes is not None for labels in candidates.values() for label in labels):
+        return False
+    if options.class_field == FILE_NAME:
+        return hold_one_class_each(secondary)
+    parts = name_parts({image: [label.path for label in labels] for image, labels in candidates.items()}, root)
+    giving_way = set(secondary)
+    others = [part for (_, path), part in parts.items() if path not in giving_way]
+    own_words = set().union(*(part.words for (_, path), part in parts.items() if path in giving_way))
+    own_words = own_words.difference(path_words.KNOWN, *(part.words for part in others))
+    are_named = all(part.could_be_a_class for part in others) and any(word.isalpha() for word in own_words)
+    return are_named and hold_one_class_each(secondary)
+
+
+def _warn_of_classes_passed_over(passed_over: list[Path], notes: Notes) -> None:
+    """Where each file is a class, `edge` may be one more."""
+    if passed_over and hold_one_class_each(passed_over):
+        message = "These masks are named like edges or instances, and are not used. If they are classes too, pass"
+        notes.warn("unused-labels", f"{message} --class-field file.", *passed_over)
+
+
+def preferred(labels: list[Label], image: Path, root: Path) -> list[Label]:
+    """Those that do not give way. If all would, as a file for each object in a folder `instances` does, none does."""
+    if len(labels) < 2:
+        return labels
+    return [label for label in labels if not _gives_way(label, labels, image, root)] or labels
+
+
+def _gives_way(label: Label, rivals: list[Label], image: Path, root: Path) -> bool:
+    """Instance and edge masks give way to any other. A coloured one does only to its plain twin."""
+    if label.shapes is not None:
+        return False
+    words = path_words.words_in(label.path, root)
+    secondary = (words - path_words.words_in(image, root)) & path_words.SECONDARY
+    if secondary and all(word.startswith(("colo", "rgb")) for word in secondary):
+        label_words = words & path_words.LABEL
+        return any(label_words <= path_words.words_in(rival.path, root) for rival in rivals if rival != label)
+    return bool(secondary)
+
+
+def _report_contested(contested: Candidates, pairs: dict[Path, Label], images: int, notes: Notes) -> None:
+    most_slips = max(images // _SHARE_THAT_IS_A_SLIP, 1 if pairs else 0)
+    if len(contested) > most_slips:
+        rivals = [(image, label.path) for image, labels in contested.items() for label in labels]
+        settled = [(image, label.path) for image, label in pairs.items()]
+        message = f"Several sets of labels fit the same images. {suggest_flags('--masks', rivals, notes, settled)}"
+        if could_be_classes(contested, notes.root):
+            message += " If each set is one class, pass --class-field file."
+        raise notes.stop("ambiguous", message, *(label.path for label in next(iter(contested.values()))))
+    for image, labels in contested.items():
+        message = "This image has several labels. Keep one, or choose with --masks."
+        notes.error("duplicate", message, image, *(label.path for label in labels))

@@ -1,0 +1,280 @@
+"""Recognising masks that do not hold one value for each class: planes, legends, cut-outs and segments."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from maskwright.data.infer.class_files import Entry, may_list_classes, read_class_file, without_ignore_line
+from maskwright.data.infer.pairing import Matches
+from maskwright.data.infer.roles import Look, look_of_region
+from maskwright.data.listing import is_picture, spread_over
+from maskwright.data.text import fold
+from maskwright.errors import FileError
+from maskwright.io.dicom import DicomLabel, header_of, is_dicom_label, slices_in
+from maskwright.io.masks import mask_kind, opaque_in, segment_names
+from maskwright.io.opening import grid_of, open_raster
+from maskwright.io.raster import Raster, naming_errors
+from maskwright.io.volume import VolumeRaster, are_same
+from maskwright.schema.catalog import Notes
+from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, Reading
+from maskwright.schema.sample import Label
+from maskwright.schema.spec import Cutout, Legend, Planes, Segments
+from maskwright.schema.window import blocks, middle
+from maskwright.support.files import stem_of
+
+_FILES_LOOKED_AT = 24
+_SHARED_BY_SLICES = 0.4
+_ONLY_COLORS = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp")
+"""Their channels are colours and alpha, so three planes in such a file are read as the colours that they make."""
+_OWN_LIST_SUFFIXES = (".yaml", ".yml", ".txt")
+_USUAL_VOID = 255
+_CUTOUTS_LOOKED_AT = 12
+
+
+def with_planes(labels: Mapping[Path, Label], notes: Notes) -> dict[Path, Label]:
+    masks = [label.path for label in labels.values() if label.is_plain_mask]
+    form = find_planes([path for path in masks if path.suffix.lower() not in _ONLY_COLORS])
+    if form is None or _pages_are_slices(labels):
+        return dict(labels)
+    rest = "Every pixel is in one." if form.complete else "Pixels in none are the background, 0."
+    notes.assume(f"Masks have a plane for each class, with the values {form.values[0]} to {form.values[-1]}. {rest}")
+    return {key: replace(label, form=form) if label.is_plain_mask else label for key, label in labels.items()}
+
+
+def _pages_are_slices(labels: Mapping[Path, Label]) -> bool:
+    """They are if the image is a volume. A mask without its image must show it: neighbouring slices overlap."""
+    for key, label in spread_over(list(labels.items()), _FILES_LOOKED_AT):
+        with suppress(FileError), open_raster(label.path) as mask:
+            if not isinstance(mask, VolumeRaster) or mask.bands > 1:
+                return False
+            if key != label.path and key.exists():
+                return grid_of(key) is not None
+            inside = mask.voxels != 0
+            if (inside[1:] & inside[:-1]).sum() > _SHARED_BY_SLICES * inside.sum():
+                return True
+    return False
+
+
+def find_planes(masks: Sequence[Path]) -> Planes | None:
+    arrays = []
+    are_pictures = True
+    for path in spread_over(masks, _FILES_LOOKED_AT):
+        try:
+            with open_raster(path, pages_as_bands=True) as mask:
+                window = middle(blocks(mask.height, mask.width, 1024))
+                array = mask.read(window)
+        except FileError:  # The scan names the file and the cause.
+            continue
+        if array.shape[2] == 1 or not is_binary(array):
+            return None
+        arrays.append((array != 0).reshape(-1, array.shape[2]))
+        are_pictures &= array.dtype == np.uint8 and array.max() != 1 and not mask.one_bit
+    if not arrays or len({array.shape[1] for array in arrays}) > 1:
+        return None
+    pixels = np.concatenate(arrays)
+    if repeats_one_plane(pixels) or (are_pictures and shows_colors(pixels)):
+        return None
+    return Planes(pixels.shape[1], complete=bool(pixels.any(1).all()))
+
+
+def is_binary(array: np.ndarray) -> bool:
+    highest = array.max()
+    return highest in (0, 1, 255) and bool(((array == 0) | (array == highest)).all())
+
+
+def repeats_one_plane(pixels: np.ndarray) -> bool:
+    """A mask of 0 and 1 that was saved as RGB. `pixels` is bool [pixels, planes]."""
+    return pixels.shape[1] == 3 and bool((pixels == pixels[:, :1]).all())
+
+
+def shows_colors(pixels: np.ndarray) -> bool:
+    """Whether planes of 0 and 255 are RGB, or have alpha last: alpha is opaque under paint, where a class's plane is not."""
+    if pixels.shape[1] not in (2, 4):
+        return pixels.shape[1] == 3
+    painted, opaque = pixels[:, :-1].any(1), pixels[:, -1]
+    return bool((painted & opaque).sum() >= (painted & ~opaque).sum())
+
+
+def with_legends(labels: Mapping[Path, Label], files: list[Path], notes: Notes) -> dict[Path, Label]:
+    """Only where the lists contradict each other. Otherwise the set has one numbering, and is read as any other."""
+    masks = {image: label.path for image, label in labels.items() if label.is_plain_mask}
+    lists = _lists_of_files(masks, files) or _lists_of_folders(masks, files)
+    if len(set(lists.values())) < 2:
+        return dict(labels)
+    reading = _reading(next(iter(masks.values())))
+    legends = {path: _read_legend(path, reading) for path in set(lists.values())}
+    if not contradict([legend for legend in legends.values() if legend]):
+        return dict(labels)
+
+    notes.assume("The class files number the classes differently, so each mask is read with the one beside it.")
+    folders = {path.parent for path in legends}
+    notes.consulted.update(legends, (path for path in files if path.parent in folders and may_list_classes(path)))
+    read = {key: label for key, label in labels.items() if key not in masks}
+    for key, mask in masks.items():
+        legend = legends.get(lists[key]) if key in lists else None
+        if legend:
+            read[key] = replace(labels[key], form=legend)
+        else:
+            message = "Each mask has class names of its own, but no usable list lies beside this one. Add one."
+            notes.error("classes", message, mask)
+    return {key: read[key] for key in labels if key in read}
+
+
+def _lists_of_folders(masks: Mapping[Path, Path], files: list[Path]) -> dict[Path, Path]:
+    """For each mask, the class file in the nearest folder above it that has one. One named for classes comes first."""
+    by_folder: dict[Path, Path] = {}
+    for path in sorted(
+        filter(may_list_classes, files), key=lambda path: not any(w in fold(stem_of(path)) for w in ("class", "label"))
+    ):
+        by_folder.setdefault(path.parent, path)
+    if len(by_folder) < 2:
+        return {}
+    nearest = {key: next((by_folder[f] for f in mask.parents if f in by_folder), None) for key, mask in masks.items()}
+    return {key: path for key, path in nearest.items() if path}
+
+
+def _lists_of_files(masks: Mapping[Path, Path], files: list[Path]) -> dict[Path, Path]:
+    """For each mask, the file of its name or its image's, if such files are lists that start with the background."""
+    by_stem = defaultdict(list)
+    for path in files:
+        if path.suffix.lower() in _OWN_LIST_SUFFIXES:
+            by_stem[fold(stem_of(path))].append(path)
+    namesakes = {
+        key: by_stem.get(fold(stem_of(mask))) or by_stem.get(fold(stem_of(key)), []) for key, mask in masks.items()
+    }
+    lists = {key: found[0] for key, found in namesakes.items() if len(found) == 1}
+    first = _read_legend(next(iter(lists.values())), "index") if lists else None
+    return lists if first and fold(first.names[0][1]) in BACKGROUNDS else {}
+
+
+def _reading(mask: Path) -> Reading:
+    try:
+        with open_raster(mask) as raster:
+            return "color" if mask_kind(raster) == "color" else "index"
+    except FileError:
+        return "index"
+
+
+def _read_legend(path: Path, reading: Reading) -> Legend | None:
+    try:
+        entries = read_class_file(path)
+    except FileError:
+        return None
+    if not all(entry.name for entry in entries):
+        return None
+    if reading == "color" and all(entry.color is not None for entry in entries):
+        return Legend(tuple((entry.color or 0, _name(entry)) for entry in entries), "color")
+    entries = without_ignore_line(entries)
+    names = {place if entry.value is None else entry.value: _name(entry) for place, entry in enumerate(entries)}
+    return Legend(tuple(({0: "background", _USUAL_VOID: IGNORE_NAME} | names).items()), "index")
+
+
+def _name(entry: Entry) -> str:
+    return IGNORE_NAME if entry.ignore else entry.name or ""
+
+
+def contradict(legends: list[Legend]) -> bool:
+    """`cat` as 1 and `dog` as 1 do, and so do `cat` as 1 and as 2. A list that only stops earlier does not."""
+    pairs = {(code, fold(name)) for legend in legends for code, name in legend.names if fold(name) not in BACKGROUNDS}
+    most_in_one = max((len(legend.names) - len({name for _, name in legend.names}) for legend in legends), default=0)
+    repeated_names = len(pairs) - len({name for _, name in pairs})
+    return len({code for code, _ in pairs}) < len(pairs) or repeated_names > most_in_one
+
+
+def with_cutouts(labels: Mapping[Path, Label], notes: Notes) -> dict[Path, Label]:
+    if not are_cutouts([label.path for label in labels.values() if label.is_plain_mask]):
+        return dict(labels)
+    notes.assume("The masks are cut-outs of photos, so their alpha is the mask. What is half opaque or more is set.")
+    return {key: replace(label, form=Cutout()) if label.is_plain_mask else label for key, label in labels.items()}
+
+
+def are_cutouts(paths: Sequence[Path]) -> bool:
+    """Flat colours on a transparent ground could be classes, so one such file speaks against all."""
+    looks = []
+    for path in spread_over(paths, _CUTOUTS_LOOKED_AT):
+        try:
+            with open_raster(path) as picture:
+                if not picture.alpha or picture.dtype.kind != "u":
+                    return False
+                looks.append(_look_of_opaque_part(picture))
+        except FileError:  # The scan names the file and the cause.
+            continue
+    return "mask" not in looks and looks.count("photo") > looks.count(None)
+
+
+def _look_of_opaque_part(picture: Raster) -> Look | None:
+    window = middle(blocks(picture.height, picture.width))
+    opaque = opaque_in(picture, window)
+    if not opaque.any():
+        return "blank"
+    look = look_of_region(picture.read(window)[..., :-1], opaque)
+    return None if look == "photo" and np.all(opaque) else look
+
+
+def with_segments(labels: Mapping[Path, Label], notes: Notes) -> dict[Path, Label]:
+    """Each file numbers its segments anew, so they are classes by their names."""
+    read = {}
+    for key, label in labels.items():
+        try:
+            names = segment_names(label.path) if label.is_plain_mask else None
+        except FileError as error:
+            notes.unreadable(error)
+        else:
+            read[key] = label if names is None else replace(label, form=Segments(names))
+
+    named = [label.path for label in read.values() if isinstance(label.form, Segments)]
+    numbered = [label.path for label in read.values() if label.is_plain_mask]
+    if named and numbered:
+        message = "Some labels name their segments, and others only hold numbers. Export all alike, or use --masks."
+        raise notes.stop("ambiguous", message, named[0], numbered[0])
+    if named:
+        notes.assume("Each segment is the class of its name.")
+    return read
+
+
+def declared_segments(labels: Iterable[Label]) -> list[str]:
+    """In the order of the file that has the most."""
+    lists = [label.form.names for label in labels if isinstance(label.form, Segments)]
+    return list(dict.fromkeys(name for names in sorted(lists, key=len, reverse=True) for name in names))
+
+
+def with_series_of_labels(matches: Matches, images: Iterable[Path]) -> Matches:
+    """A SEG or an RTSTRUCT says which series it was drawn on. Any label may lie among the slices of its own."""
+    series = {image for image in images if not is_picture(image) and image.is_dir()}
+    if not series:
+        return matches
+    by_uid = defaultdict(list)
+    for folder in sorted(series):
+        header = next(filter(None, map(header_of, slices_in(folder))))
+        by_uid[header.series].append(folder)
+
+    found = {}
+    for label, by_name in matches.items():
+        drawn_on = [folder for uid in sorted(_series_of(label)) for folder in by_uid[uid]]
+        around = [label.parent] if label.parent in series else []
+        found[label] = drawn_on if len(drawn_on) == 1 else by_name or around or drawn_on
+    return found
+
+
+def with_lone_volume(matches: Matches, images: Collection[Path]) -> Matches:
+    """Beside one volume, a label on its grid is its own, unless a number in its name may be that of another case."""
+    grid = grid_of(next(iter(images))) if len(images) == 1 and not all(map(is_picture, images)) else None
+    if grid is None:
+        return matches
+
+    def is_its_own(label: Path) -> bool:
+        its_grid = None if any(map(str.isdecimal, label.name)) else grid_of(label)
+        return its_grid is not None and are_same(grid, its_grid)
+
+    return {label: fits or (list(images) if is_its_own(label) else []) for label, fits in matches.items()}
+
+
+def _series_of(label: Path) -> set[str]:
+    with suppress(FileError), naming_errors(label):  # The scan names the file and the cause.
+        if is_dicom_label(label):
+            return DicomLabel(label).series
+    return set()

@@ -1,0 +1,126 @@
+"""What the words in a path say: whether it is an image or a label, and which split it is in."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path
+
+from maskwright.data.text import fold
+from maskwright.schema.sample import SPLITS
+from maskwright.support.files import stem_of
+
+
+def _with_plurals(text: str) -> frozenset[str]:
+    return frozenset(word + ending for word in text.split() for ending in ("", "s"))
+
+
+LABEL = _with_plurals(
+    "mask msk label lbl lab annotation annot anno ann gt gtfine gtcoarse groundtruth truth seg segm segmentation "
+    "segmap target manual trimap classmap semantic"
+)
+IMAGE = _with_plurals("image img im imagery photo picture pic raw input sat jpeg leftimg original frame scan")
+PREDICTED = _with_plurals("pred prediction predicted output result")
+ASIDE = _with_plurals("viz visualization visualisation visualized overlay preview thumbnail depth disparity superpixel")
+"""Pictures that are neither image nor label, where there are others."""
+SECONDARY = _with_plurals("instance inst object panoptic color colour colored coloured part edge boundary contour rgb")
+"""Labels that give way to any other label of the same image."""
+_FILLER = _with_plurals("vis class id ground jpg png tif tiff bmp gif dir set map binary")
+KNOWN = LABEL | IMAGE | PREDICTED | ASIDE | SECONDARY | _FILLER | frozenset(SPLITS)
+
+_GLUABLE = [word for word in KNOWN if len(word) > 2 or word == "gt"]
+"""Shorter words, such as `im` and `id`, would be found inside names that have nothing to do with them."""
+_GLUED = re.compile("|".join(sorted(_GLUABLE, key=len, reverse=True)))
+_MIN_TELLING_HUMP = 4
+_NAMES_KEPT = 1 << 15
+"""Each rule goes over all names in turn, so a cache helps only if it holds them all."""
+_DECATHLON_SPLITS = {"tr": "train", "ts": "test"}
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_ORDINAL = re.compile(r"\d(st|nd|rd|th)")
+
+
+def chunks(name: str) -> list[str]:
+    """The parts of a name between its separators: `a`, `01` and `mask2` for `a_01 (mask2)`."""
+    return re.findall(r"[^\s_\-.,()\[\]]+", name if name.isascii() else unicodedata.normalize("NFKC", name))
+
+
+@lru_cache(_NAMES_KEPT)
+def words(chunk: str) -> tuple[str, ...]:
+    """A chunk cut into numbers and words. `trainannot` and `JPEGImages` come apart; `Dubai` does not."""
+    if _ORDINAL.fullmatch(chunk):
+        return ()
+    return tuple(word for run in re.findall(r"\d+|\D+", chunk) for word in _words_of_run(run))
+
+
+@lru_cache(_NAMES_KEPT)
+def _words_of_run(run: str) -> list[str]:
+    """Letters come apart if all of the pieces are known words, or at their capitals if one long piece is."""
+    folded = fold(run)
+    if folded in KNOWN:
+        return [folded]
+    glued = _GLUED.findall(folded)
+    if "".join(glued) == folded:
+        return glued
+    humps = [fold(hump) for hump in _CAMEL.split(run)]
+    if any(hump in KNOWN and len(hump) >= _MIN_TELLING_HUMP for hump in humps):
+        return humps
+    return [folded]
+
+
+@lru_cache(_NAMES_KEPT)
+def all_words(name: str) -> tuple[str, ...]:
+    return tuple(word for chunk in chunks(name) for word in words(chunk))
+
+
+def split_named(name: str) -> str | None:
+    """The split that one folder or file name stands for, if it names exactly one: `valid_labels`, or `imagesTr`.
+
+    `trainval` names two. The `train` of `labelTrainIds` is about classes.
+    """
+    found = all_words(name)
+    if len(found) == 2:
+        role, ending = found
+        if (role in IMAGE or role in LABEL) and ending in _DECATHLON_SPLITS:
+            return _DECATHLON_SPLITS[ending]
+    splits = {SPLITS[word] for word, following in pairwise((*found, "")) if word in SPLITS and following != "ids"}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def folders(path: Path, root: Path) -> tuple[str, ...]:
+    """The folders between `root` and a file. For a file outside it, those past their common start."""
+    parts = path.parts[:-1]
+    for depth, (folder, root_folder) in enumerate(zip(parts, root.parts, strict=False)):
+        if folder != root_folder:
+            return parts[depth:]
+    return parts[len(root.parts) :]
+
+
+def split_of_folders(path: Path, root: Path, common: Collection[str] = ()) -> str | None:
+    """That of the nearest folder that names one: `val` for `train/val/images/a.png`.
+
+    The folders that are `common` to all files come last, so `test/stage1_train` can stand beside `train/stage1_train`.
+    """
+    nearest_first = reversed(folders(path, root))
+    for folder in sorted(nearest_first, key=lambda folder: folder in common):
+        split = split_named(folder)
+        if split:
+            return split
+    return None
+
+
+def words_in_folders(path: Path, root: Path) -> set[str]:
+    return {word for folder in folders(path, root) for word in all_words(folder)}
+
+
+def words_in(path: Path, root: Path) -> set[str]:
+    """Those of the file's folders and of its stem."""
+    return words_in_folders(path, root).union(all_words(stem_of(path)))
+
+
+def folder_pattern(path: Path, root: Path) -> tuple[str, ...]:
+    """A file's folders with numbers and splits blanked, so that `Tile 1/masks` and `Tile 2/masks` are alike."""
+    return tuple(
+        " ".join("#" if word.isdigit() or word in SPLITS else word for word in all_words(name))
+        for name in folders(path, root)
+    )

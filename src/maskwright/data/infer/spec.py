@@ -1,0 +1,279 @@
+"""Inference: from a folder to a dataset spec. `infer_spec` has the steps in order."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from maskwright.data.align import Aligned, align
+from maskwright.data.facts import ImageFacts, SampleFacts
+from maskwright.data.formats.painting import PaintFolder
+from maskwright.data.infer.class_files import side_files
+from maskwright.data.infer.class_names import Drawn, name_drawn_classes, painted_classes
+from maskwright.data.infer.classes import decide_classes
+from maskwright.data.infer.groups import find_groups
+from maskwright.data.infer.instances import find_numbered_objects
+from maskwright.data.infer.layout import find_layout
+from maskwright.data.infer.splits import own_splits
+from maskwright.data.listing import list_files
+from maskwright.data.loader import PAINTING, PairReader, any_left, of_one_kind, tell_of_geometry
+from maskwright.data.scan import find_band, locate_bands
+from maskwright.data.text import fold, parse_tree, read_text, whole_number
+from maskwright.errors import count
+from maskwright.io.images import PLAIN
+from maskwright.schema.catalog import DataOptions, Notes
+from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.painting import Painting
+from maskwright.schema.sample import Label, Sources
+from maskwright.schema.spec import (
+    Bands,
+    Cutout,
+    DatasetSpec,
+    Empty,
+    LabelFile,
+    LabelFormat,
+    LabelSpec,
+    Layers,
+    Legend,
+    Numbered,
+    Pair,
+    Planes,
+    Segments,
+)
+from maskwright.schema.volume import AIR, Scan
+
+_MAX_SETS_OF_NAMES = 2
+"""The bands' names, and none. With more, the descriptions are dates or file names, and no guide to the bands."""
+_NAMES_OF_CT = ("ct", "hu", "computed tomography")
+_FORMAT_OF_FORM = {
+    type(None): "mask",
+    Numbered: "numbered",
+    Planes: "planes",
+    Cutout: "cutout",
+    Legend: "legend",
+    Layers: "layers",
+    Segments: "segments",
+    Empty: "none",
+}
+
+
+def choose_bands(images: Sequence[ImageFacts], wanted: Sequence[str], notes: Notes) -> Bands:
+    """The commonest kind of image, with the bands that `--bands` asks for."""
+    dtype = Counter(image.dtype for image in images).most_common(1)[0][0]
+    images = [image for image in images if image.dtype == dtype]
+    total = _usual_band_count(images, notes)
+    images = [image for image in images if image.bands == total]
+    names = _usual_band_names(images, notes)
+    chosen = []
+    for text in wanted:
+        position = find_band(text, total, names)
+        if position is None:
+            choices = f"1 to {total}" + (f", or {', '.join(names)}" if names else "")
+            raise notes.stop("bands", f"--bands {text} is not a band of these images. Choose from {choices}.")
+        chosen.append(position)
+    scaling = _usual_scaling(images, names)
+    bands = Bands(count=total, dtype=dtype, names=names, chosen=tuple(chosen or range(total)), scaling=scaling)
+    if images[0].scan and total > 1:
+        notes.assume(f"Volumes have {count(total, 'band')}; {len(bands.chosen)} used.")
+    elif not images[0].scan and (chosen or not bands.is_photo):
+        held = f"{count(total, 'band')} of {dtype}"
+        notes.assume(f"Images have {held}; {len(bands.chosen)} used, normalised from the data.")
+    return bands
+
+
+def _usual_band_count(images: Sequence[ImageFacts], notes: Notes) -> int:
+    counts = Counter(image.bands for image in images)
+    if images[0].dtype == "uint8" and counts[1] and counts[3]:
+        notes.assume(f"{count(counts[1], 'grey image')} among colour ones are read as colour.")
+        counts[3] += counts.pop(1)
+    return counts.most_common(1)[0][0]
+
+
+def _usual_band_names(images: Sequence[ImageFacts], notes: Notes) -> tuple[str, ...]:
+    orders = Counter(image.band_names for image in images)
+    if len({frozenset(names) for names in orders}) > _MAX_SETS_OF_NAMES:
+        notes.assume("Band descriptions differ from file to file, so bands are taken by position.")
+        return ()
+    names = next((names for names, _ in orders.most_common() if names), ())
+    if names and len(orders) > 1:
+        notes.assume(f"Bands are put in the order {', '.join(names)}, by their descriptions where files have them.")
+    return names
+
+
+def _usual_scaling(images: Sequence[ImageFacts], names: tuple[str, ...]) -> tuple[tuple[float, float], ...] | None:
+    in_order = [image for image in images if not names or image.band_names in ((), names)]
+    stated = Counter(tuple(map(tuple, image.scaling.tolist())) for image in in_order if image.scaling is not None)
+    if not stated:
+        return None
+    usual = max(stated, key=stated.__getitem__)
+    return () if set(usual) == {PLAIN} else usual
+
+
+def find_ct_bands(scans: Sequence[Scan], bands: Bands, files: Sequence[Path], notes: Notes) -> frozenset[int]:
+    """Positions among the files' bands. nnU-Net's `dataset.json` decides, or else the headers, or else the values.
+
+    A name such as `CTA`, `contrast CT` or `nonCT` does not decide.
+    """
+    declared = _declared(files, notes)
+
+    def is_ct(band: int) -> bool:
+        words = re.findall(r"[^\W\d_]+", fold(declared.get(band, "")))
+        name = " ".join(words)
+        if name in _NAMES_OF_CT or (name and "ct" not in name):
+            return name in _NAMES_OF_CT
+        votes = [scan.modality == "CT" if scan.modality and band == 0 else scan.lows[band] <= AIR for scan in scans]
+        return bool(np.mean(votes) > 0.5)
+
+    return frozenset(filter(is_ct, bands.chosen))
+
+
+def _declared(files: Sequence[Path], notes: Notes) -> dict[int | None, str]:
+    """The name of each band's modality."""
+    for path in files:
+        if path.name == "dataset.json":
+            tree = parse_tree(path, read_text(path))
+            names = isinstance(tree, Mapping) and (tree.get("channel_names") or tree.get("modality"))
+            if isinstance(names, Mapping | list):
+                notes.consulted.add(path)
+                pairs = names.items() if isinstance(names, Mapping) else enumerate(names)
+                return {whole_number(band): str(name) for band, name in pairs}
+    return {}
+
+
+class Inferred(NamedTuple):
+    spec: DatasetSpec
+    reader: PairReader
+    """It has read the spec's pairs."""
+    files: list[Path]
+    """All of the folder's."""
+    unscored: frozenset[int]
+    """The model's classes that this call ignores."""
+
+
+class _Labels(NamedTuple):
+    pairs: list[Pair]
+    reader: PairReader
+    drawn: Drawn | None
+    """The classes, if the labels have them by name."""
+    files: list[Path]
+    class_files: list[Path]
+
+
+def infer_spec(options: DataOptions, model: ModelConfig | None, notes: Notes, *, by_value: bool) -> Inferred:
+    """The spec of the folder `notes.root`, without the pairs that have an error.
+
+    For a `model` it has that model's bands and classes. With `by_value`, the folder's class files are passed over.
+    """
+    painting = PaintFolder(notes.root)
+    labels = (
+        _painted(painting, options, notes) if painting.exists() else _find_labels(options, notes, by_value=by_value)
+    )
+    reader, expected = labels.reader, model.classes if model else None
+    codes = labels.drawn.codes if labels.drawn else {}
+
+    scanned = any_left(reader.scan(labels.pairs, codes, None), notes)
+    alike = any_left(of_one_kind(scanned.values(), options.spacing, model, notes), notes)
+    tell_of_geometry(alike, notes)
+    bands = model.bands if model else choose_bands([facts.picture for facts in alike], options.bands, notes)
+    scanned = _only(scanned, any_left(locate_bands(alike, bands, notes), notes))
+
+    masks = [facts.mask for facts in scanned.values() if facts.label.is_plain_mask]
+    numbered = find_numbered_objects(masks, options, labels.class_files, expected, notes)
+    pairs = [_as_numbered(pair, numbered) for pair in scanned] if numbered else list(scanned)
+    scanned = any_left(reader.scan(pairs, codes, bands), notes)
+
+    classes, unscored = _classes(scanned.values(), labels, options, expected, notes)
+    counts = reader.count(scanned.values(), classes, bands, "Leave them out with --ignore.")
+    scanned = _only(scanned, any_left(counts, notes))
+
+    by_image = {one.path: one.label for one in reader.sources(labels.pairs).values() if one.label}
+    given = own_splits(
+        by_image, [path for path in labels.files if path not in notes.left_out], options.split_lists, notes
+    )
+    scans = [facts.picture.scan for facts in counts if facts.picture.scan]
+    spec = DatasetSpec(
+        root=notes.root,
+        pairs=tuple(scanned),
+        bands=bands,
+        classes=classes,
+        splits={notes.name(facts.image): given[facts.image] for facts in counts if facts.image in given},
+        related=find_groups(list(counts), [given.get(facts.image, "") for facts in counts], options.group, notes),
+        spacing=options.spacing,
+        ct_bands=find_ct_bands(scans, bands, labels.files, notes) if scans and not model else frozenset(),
+    )
+    return Inferred(spec, reader, labels.files, unscored)
+
+
+def _find_labels(options: DataOptions, notes: Notes, *, by_value: bool) -> _Labels:
+    files = list_files(notes.root, notes)
+    layout = find_layout(files, options, notes)
+    class_files = [] if by_value else side_files(files, notes.root)
+    drawn = name_drawn_classes(layout.labels.values(), layout.categories, options.class_file, class_files, notes)
+    pairs = [_pair(sources, _label_spec(sources.label)) for sources in layout.sources if sources.label]
+    return _Labels(pairs, PairReader(notes, options.spacing, layout.shapes), drawn, files, class_files)
+
+
+def _painted(folder: PaintFolder, options: DataOptions, notes: Notes) -> _Labels:
+    """From then on, `notes` names files from the folder of the images."""
+    if options.images or options.masks or options.classes or options.objects:
+        raise notes.stop(
+            "layout",
+            "A painting has its own images and classes, and no objects. Leave out --images, --masks, --classes and --objects.",
+        )
+    reader = PairReader(notes, options.spacing)
+    label = LabelSpec(LabelFormat(PAINTING), (LabelFile(folder.folder),))
+    pairs = [_pair(sources, label) for sources in reader.painting(folder.folder).values()]
+    painting = Painting.load(folder.painting)
+    notes.root = folder.images(painting)
+    return _Labels(pairs, reader, painted_classes(painting), [], [])
+
+
+def _pair(sources: Sources, label: LabelSpec) -> Pair:
+    band_files = zip(sources.band_names, sources.images, strict=True) if sources.band_names else ()
+    return Pair(sources.path, label, tuple(band_files))
+
+
+def _label_spec(label: Label) -> LabelSpec:
+    if label.spec:
+        return replace(label.spec, format=replace(label.spec.format, objects=label.are_objects))
+    form = label.form
+    stated = None if isinstance(form, Layers | Segments | Empty) else form
+    settings = LabelFormat(_FORMAT_OF_FORM[type(form)], stated, label.are_objects)
+    if isinstance(form, Layers):
+        return LabelSpec(settings, tuple(LabelFile(layer.path, layer.name) for layer in form.items))
+    return LabelSpec(settings, tuple(map(LabelFile, label.files)))
+
+
+def _as_numbered(pair: Pair, form: Numbered) -> Pair:
+    if pair.label.format.name != "mask":
+        return pair
+    return replace(pair, label=replace(pair.label, format=LabelFormat("numbered", form, objects=True)))
+
+
+def _only(scanned: Mapping[Pair, SampleFacts], kept: Collection[SampleFacts]) -> dict[Pair, SampleFacts]:
+    return {pair: facts for pair, facts in scanned.items() if facts in kept}
+
+
+def _classes(
+    scanned: Iterable[SampleFacts], labels: _Labels, options: DataOptions, expected: Classes | None, notes: Notes
+) -> Aligned:
+    labelled = [facts for facts in scanned if not facts.is_empty]
+    if not labelled:
+        return Aligned(_classes_without_labels(expected, notes), frozenset())
+    masks, form = [facts.mask for facts in labelled], labelled[0].label.form
+    table = decide_classes(masks, options, labels.class_files, notes, drawn=labels.drawn, expected=expected, form=form)
+    return align(table, expected, options, notes) if expected else Aligned(table.classes, frozenset())
+
+
+def _classes_without_labels(expected: Classes | None, notes: Notes) -> Classes:
+    """Images that all hold nothing can still show a model's false alarms."""
+    if expected is None:
+        raise notes.stop("layout", "No image has a usable label. Add labels, or say where they are with --masks.")
+    if expected.background == IGNORE:
+        raise notes.stop("layout", "No image has a usable label, and the model has no background class. Add labels.")
+    return expected

@@ -1,0 +1,294 @@
+"""The loader: from a dataset spec to a Catalog. It guesses nothing."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
+from pathlib import Path
+from typing import TypeVar
+
+import cv2
+import numpy as np
+
+from maskwright.data.audit import audit, warn_of_implausible_labels
+from maskwright.data.facts import SampleFacts
+from maskwright.data.formats.base import Candidate
+from maskwright.data.formats.painting import PaintFolder, read_painting
+from maskwright.data.formats.shapes import FORMATS, ShapeReader, faults_reported
+from maskwright.data.scan import ClassCounts, count_classes, count_objects, locate_bands, scan_samples, thickness
+from maskwright.data.splits.groups import relations
+from maskwright.data.splits.holdout import complete_splits
+from maskwright.data.splits.leakage import fingerprint
+from maskwright.errors import FileError, count, some
+from maskwright.io.masks import segment_names
+from maskwright.io.volume import AS_CHANNELS
+from maskwright.schema.catalog import Catalog, DataOptions, Notes
+from maskwright.schema.classes import UNNAMED_OBJECT, Classes
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.sample import Label, Sample, Sources
+from maskwright.schema.spec import Bands, DatasetSpec, Empty, LabelSpec, Layer, Layers, MaskForm, Pair, Segments
+from maskwright.schema.volume import Spacing, show_spacing, slice_axis_of, thick_axes_of, usual_spacing, with_first
+from maskwright.schema.window import Window
+
+_FAR_FROM_USUAL = 20
+"""Thin and thick slices differ by less. Metres and millimetres differ by more."""
+MASK_FORMATS = ("mask", "numbered", "planes", "cutout", "legend", "layers", "segments", "none")
+PAINTING = "painting"
+"""With the formats of shapes, these are all label formats."""
+_Sized = TypeVar("_Sized", bound=Sized)
+_LOOK_SIDE = 4
+
+
+def of_one_kind(
+    scanned: Collection[SampleFacts], spacing: Spacing | None, model: ModelConfig | None, notes: Notes
+) -> list[SampleFacts]:
+    """Volumes or pictures: those that the model takes, or else those that most are. The others are errors."""
+    volumes = [facts for facts in scanned if facts.picture.scan]
+    pictures = [facts for facts in scanned if not facts.picture.scan]
+    takes_volumes = model.model.volume is not None if model else len(volumes) > len(pictures)
+    others = "the model trained on" if model else "the other images are"
+
+    if takes_volumes and pictures:
+        message = f"These images are single pictures, but {others} volumes. Save all slices in one file."
+        notes.error("bands", message, *(facts.image for facts in pictures))
+    if not takes_volumes and volumes:
+        message = f"These images are volumes, but {others} single pictures. {AS_CHANNELS}"
+        notes.error("bands", message, *(facts.image for facts in volumes))
+    if not takes_volumes and spacing:
+        raise notes.stop("layout", "--spacing with three sides is for volumes, and these images are pictures.")
+    return volumes if takes_volumes else pictures
+
+
+def tell_of_intensities(ct_bands: frozenset[int], bands: Bands, notes: Notes) -> None:
+    if not ct_bands:
+        notes.assume("Each volume is standardised by its own values, as MRI and microscopy need.")
+        return
+    which = "The volumes are" if len(bands.chosen) == 1 else f"Band {some(band + 1 for band in sorted(ct_bands))} is"
+    notes.assume(f"{which} CT, clipped and standardised by the values under the training labels.")
+
+
+def tell_of_geometry(scanned: Iterable[SampleFacts], notes: Notes) -> None:
+    scans = {facts.image: facts.picture.scan for facts in scanned if facts.picture.scan}
+    if not scans:
+        return
+    usual, axes = usual_spacing([*scans.values()]), thick_axes_of([*scans.values()])
+    shapes = [with_first(scan.shape, slice_axis_of(scan.spacing, axes)) for scan in scans.values()]
+    shape = " x ".join(str(int(side)) for side in np.median(shapes, axis=0))
+    unmeasured = [path for path, scan in scans.items() if not scan.is_measured]
+    size = "" if len(unmeasured) == len(scans) else f" of {show_spacing(usual)} mm"
+    notes.assume(f"The images are volumes, usually {shape} voxels{size} (slices, rows, columns).")
+    if unmeasured:
+        taken = "as large as the others'" if size else "cubes"
+        message = f"These volumes do not say how large their voxels are, so they are taken to be {taken}."
+        notes.warn("spacing", f"{message} If they are not, pass --spacing SLICES,ROWS,COLUMNS in mm.", *unmeasured)
+
+    ratios = {path: np.divide(sorted(scan.spacing), sorted(usual)) for path, scan in scans.items() if scan.is_measured}
+    far = [path for path, ratio in ratios.items() if np.abs(np.log(ratio)).max() > np.log(_FAR_FROM_USUAL)]
+    if far:
+        message = f"Their voxels are over {_FAR_FROM_USUAL} times as large or as small as usual. Mend their headers."
+        notes.warn("spacing", message, *far)
+    unplaced = [path for path, scan in scans.items() if not scan.is_placed]
+    if 0 < len(unplaced) < len(scans):
+        notes.warn(
+            "orientation", "These volumes do not say which way they lie, so they are taken as stored.", *unplaced
+        )
+
+    resampled = sum(scan.label_was_resampled for scan in scans.values())
+    if resampled:
+        notes.assume(f"Resampled {count(resampled, 'label')} from another grid, by position.")
+    doubted = defaultdict(list)
+    for path, scan in scans.items():
+        for doubt in scan.warnings:
+            doubted[doubt].append(path)
+    for doubt, paths in doubted.items():
+        notes.warn("geometry", doubt, *paths)
+
+
+class PairReader:
+    """Reads each file once, however often it is asked. Inference asks first, so that loading then costs nothing.
+
+    A pair that cannot be read becomes an error in `notes`, and is left out of the answer.
+    """
+
+    def __init__(self, notes: Notes, spacing: Spacing | None, shapes: ShapeReader | None = None) -> None:
+        self.notes, self.shapes = notes, shapes or ShapeReader(notes)
+        self._spacing = spacing
+        self._sources: dict[Pair, Sources | None] = {}
+        self._broken: set[Path] = set()
+        self._paintings: dict[Path, dict[Path, Sources]] = {}
+        self._facts: dict[Pair, SampleFacts | None] = {}
+        self._scanned_with: dict[Pair, Bands | None] = {}
+        self._counts: dict[SampleFacts, ClassCounts] = {}
+        self._counted_with: Classes | None = None
+
+    def sources(self, pairs: Iterable[Pair]) -> dict[Pair, Sources]:
+        found = {}
+        for pair in pairs:
+            if pair not in self._sources:
+                self._sources[pair] = None
+                if self._can_parse(pair.label):
+                    with faults_reported(next((file.path for file in pair.label.files), pair.image), self.notes):
+                        self._sources[pair] = self._open(pair)
+            if sources := self._sources[pair]:
+                found[pair] = sources
+        return found
+
+    def painting(self, folder: Path) -> dict[Path, Sources]:
+        """By image."""
+        if folder not in self._paintings:
+            self._paintings[folder] = {one.path: one for one in read_painting(PaintFolder(folder), self.notes)}
+        return self._paintings[folder]
+
+    def scan(self, pairs: Iterable[Pair], drawn: Mapping[str, int], bands: Bands | None) -> dict[Pair, SampleFacts]:
+        """`drawn` is the code of each name that labels have. It must be the same in every call."""
+        sources = self.sources(pairs)
+        new = [pair for pair in sources if self._needs_scan(pair, bands)]
+        if new:
+            scanned = {
+                facts.image: facts for facts in scan_samples([sources[p] for p in new], drawn, bands, self.notes)
+            }
+            self._facts |= {pair: scanned.get(pair.image) for pair in new}
+            self._scanned_with |= dict.fromkeys(new, bands)
+        return {pair: facts for pair in sources if (facts := self._facts[pair])}
+
+    def count(
+        self, scanned: Collection[SampleFacts], classes: Classes, bands: Bands, remedy: str
+    ) -> dict[SampleFacts, ClassCounts]:
+        """`remedy` is that for a mask with a value of no class."""
+        if classes != self._counted_with or not self._counts.keys() >= set(scanned):
+            self._counts, self._counted_with = count_classes(list(scanned), classes, bands, remedy, self.notes), classes
+        return {facts: self._counts[facts] for facts in scanned if facts in self._counts}
+
+    def _needs_scan(self, pair: Pair, bands: Bands | None) -> bool:
+        if pair not in self._facts:
+            return True
+        facts = self._facts[pair]
+        return facts is not None and bands != self._scanned_with[pair] and not facts.holds_for(bands)
+
+    def _can_parse(self, label: LabelSpec) -> bool:
+        """A broken file that labels many images is reported once."""
+        for path, _ in label.files if label.format.name in FORMATS else ():
+            if path in self._broken:
+                return False
+            self._broken.add(path)
+            with faults_reported(path, self.notes):
+                self.shapes.file(Candidate(path), label.format)
+                self._broken.remove(path)
+        return self._broken.isdisjoint(path for path, _ in label.files)
+
+    def _open(self, pair: Pair) -> Sources:
+        if pair.label.format.name == PAINTING:
+            painted = self.painting(pair.label.files[0].path).get(pair.image)
+            if painted is None:
+                raise FileError(pair.image, "has no strokes in the painting. Take it out of the spec.")
+            return painted
+        if not pair.band_files:
+            return Sources((pair.image,), self._label(pair), spacing=self._spacing)
+        names, files = zip(*pair.band_files, strict=True)
+        return Sources(files, self._label(pair), names, pair.image, self._spacing)
+
+    def _label(self, pair: Pair) -> Label:
+        settings, files = pair.label.format, pair.label.files
+        if settings.name in FORMATS:
+            return self.shapes.label(pair.label, pair.image)
+        if not files:
+            return Label(pair.image, form=Empty())
+        path, *others = (file.path for file in files)
+        form: MaskForm | None = settings.form
+        if settings.name == "layers":
+            form = Layers(tuple(Layer(file.path, file.class_name or UNNAMED_OBJECT) for file in files))
+        elif settings.name == "segments":
+            names = segment_names(path)
+            if names is None:
+                raise FileError(path, "names no segments. If it holds numbers, its format in the spec is `mask`.")
+            form = Segments(names)
+        return Label(path, others=tuple(others), form=form, are_objects=settings.objects)
+
+
+def load(
+    spec: DatasetSpec,
+    reader: PairReader,
+    data: Path,
+    options: DataOptions,
+    model: ModelConfig | None,
+    split: str | None,
+) -> Catalog:
+    """Read and check every pair. What is wrong goes to the reader's notes. `data` is what the user named.
+
+    Some images are held out for validation, unless the data is read for a `model` or has the `split` that is wanted.
+    """
+    notes, classes, bands = reader.notes, spec.classes, spec.bands
+    positions = usable_images(spec, reader, model)
+    remedy = "Leave them out with --ignore."
+    if spec.places:
+        remedy = f"List them under `classes` or `ignore` in {spec.places['classes']}."
+    counts = any_left(reader.count(positions, classes, bands, remedy), notes)
+    scanned = list(counts)
+
+    samples = _samples(counts, spec, notes)
+    if model is None and split not in ("all", *spec.splits.values()):
+        samples = complete_splits(samples, classes, bands, notes)
+    training = [counts[facts] for facts, sample in zip(scanned, samples, strict=True) if sample.split == "train"]
+    catalog = Catalog(
+        root=data,
+        options=options,
+        spec=spec,
+        samples=tuple(samples),
+        classes=classes,
+        unscored=frozenset(),
+        bands=bands,
+        moments={notes.name(facts.image): facts.picture.moments[:, positions[facts]] for facts in scanned},
+        thickness=thickness(training or list(counts.values())),
+        objects=count_objects(scanned, classes),
+        own_validation=_has_own_validation(samples, spec.splits),
+    )
+    if model is None:
+        if catalog.has_volumes:
+            tell_of_intensities(spec.ct_bands, bands, notes)
+        audit(catalog, scanned, notes)
+    warn_of_implausible_labels(catalog, notes, for_training=model is None)
+    return catalog
+
+
+def usable_images(spec: DatasetSpec, reader: PairReader, model: ModelConfig | None) -> dict[SampleFacts, list[int]]:
+    """The facts of the pairs that can be read and have the spec's bands, each with where those lie in its files."""
+    notes = reader.notes
+    scanned = any_left(reader.scan(spec.pairs, spec.classes.drawn, spec.bands), notes)
+    alike = any_left(of_one_kind(scanned.values(), spec.spacing, model, notes), notes)
+    return any_left(locate_bands(alike, spec.bands, notes), notes)
+
+
+def any_left(samples: _Sized, notes: Notes) -> _Sized:
+    if not samples:
+        raise notes.stop("layout", "No pair of image and label is usable.")
+    return samples
+
+
+def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec, notes: Notes) -> list[Sample]:
+    names = [notes.name(facts.image) for facts in counts]
+    return [
+        Sample(
+            name=name,
+            sources=facts.sources,
+            window=Window(0, 0, facts.picture.height, facts.picture.width),
+            split=spec.splits.get(name, ""),
+            digest=facts.digest,
+            pixels=counts[facts].pixels,
+            look=_look(facts.thumbnail),
+            group=relation.group,
+            bands=facts.picture.bands,
+            scan=facts.picture.scan,
+            kin=relation.kin,
+            fingerprint=fingerprint(facts.thumbnail),
+            footprint=relation.footprint,
+        )
+        for facts, name, relation in zip(counts, names, relations(list(counts), names, spec.related), strict=True)
+    ]
+
+
+def _look(thumbnail: np.ndarray) -> np.ndarray:
+    return cv2.resize(thumbnail.astype(np.float32), (_LOOK_SIDE, _LOOK_SIDE), interpolation=cv2.INTER_AREA).ravel()
+
+
+def _has_own_validation(samples: Sequence[Sample], given: Mapping[str, str]) -> bool:
+    """A split `val` that holds all of the data is no validation split."""
+    kept_for_validation = any(sample.split == "val" == given.get(sample.name) for sample in samples)
+    return kept_for_validation and len({given.get(sample.name) for sample in samples}) > 1

@@ -1,0 +1,351 @@
+"""Predicted masks and their ground truth, paired and read under the same classes, for `score`."""
+
+import os
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from maskwright.data.align import (
+    ClassTable,
+    FoundClass,
+    Matches,
+    do_not_fit,
+    match_classes,
+    unfit_classes,
+    with_matches,
+)
+from maskwright.data.facts import MaskFacts
+from maskwright.data.infer import path_words
+from maskwright.data.infer.class_files import Entry, side_files
+from maskwright.data.infer.class_names import Drawn, Entries, name_drawn_classes
+from maskwright.data.infer.classes import decide_classes
+from maskwright.data.infer.globs import select_all
+from maskwright.data.infer.images import only_pictures, with_series
+from maskwright.data.infer.instances import as_numbered, find_numbered_objects
+from maskwright.data.infer.layout import with_mask_forms
+from maskwright.data.infer.mask_forms import declared_segments
+from maskwright.data.infer.pairing import match_names
+from maskwright.data.infer.roles import split_roles
+from maskwright.data.infer.shapes import holds_drawings
+from maskwright.data.infer.splits import own_splits
+from maskwright.data.listing import is_picture, is_raster, list_files
+from maskwright.data.reading import read_catalog
+from maskwright.data.scan import scan_masks
+from maskwright.data.splits.groups import group_keys, joined
+from maskwright.errors import FileError, count, some
+from maskwright.io.ledger import Ledger
+from maskwright.io.opening import is_medical
+from maskwright.schema.catalog import DataError, DataOptions, Notes, Problem
+from maskwright.schema.classes import IGNORE, WHITE, Class, Classes, code_of, display_color, is_placeholder
+from maskwright.schema.sample import Label, Sources
+from maskwright.schema.spec import Bands, is_spec
+from maskwright.support.files import DERIVED
+
+_ONLY_FOR_TRAINING = (
+    "absent-class",
+    "class-missing-from-split",
+    "class-in-one-file",
+    "duplicate",
+    "duplicate-across-splits",
+    "empty-mask",
+    "rare-class",
+    "split",
+)
+_Fits = dict[Path, list[Path]]
+"""For each prediction, the keys of the labels that it fits."""
+
+
+@dataclass(frozen=True)
+class LoneMasks:
+    facts: dict[Label, MaskFacts]
+    class_files: list[Path]
+    drawn: Drawn | None
+
+    def classes(
+        self, options: DataOptions, notes: Notes, expected: Classes | None = None, implied: Entries | None = None
+    ) -> ClassTable:
+        form = next(iter(self.facts)).form
+        masks = list(self.facts.values())
+        return decide_classes(
+            masks, options, self.class_files, notes, drawn=self.drawn, expected=expected, form=form, implied=implied
+        )
+
+
+def read_masks(
+    paths: list[Path],
+    files: list[Path],
+    folder: Path,
+    options: DataOptions,
+    notes: Notes,
+    expected: Classes | None = None,
+) -> LoneMasks | None:
+    """`files` are all that lie in their `folder`. None if no mask can be read."""
+    labels = list(with_mask_forms({path: Label(path) for path in paths}, files, options, notes).values())
+    class_files = side_files(files, folder)
+    drawn = name_drawn_classes(labels, declared_segments(labels), options.class_file, class_files, notes)
+    facts = scan_masks(labels, drawn.codes if drawn else {}, notes)
+    plain = [mask for label, mask in facts.items() if label.is_plain_mask]
+    numbered = find_numbered_objects(plain, options, class_files, expected, notes)
+    if numbered:
+        facts = scan_masks([as_numbered(label, numbered) for label in facts], {}, notes)
+    return LoneMasks(facts, class_files, drawn) if facts else None
+
+
+def align_predictions(
+    masks: LoneMasks, written: Classes | None, truth: Classes, notes: Notes
+) -> tuple[Classes, Classes]:
+    """The classes for reading the labels, and the same for reading the predictions.
+
+    `written` are the classes of the model, if `predict` wrote these masks and has left that on record.
+    """
+    held = {code for mask in masks.facts.values() if not mask.lossy for code in mask.visible_codes.tolist()}
+    target = _as_predictions_hold(truth, held)
+    if written:
+        void = [written.void]
+        implied = {
+            code_of(c.value): Entry(c.name) for c in written.items if written.drawn or not is_placeholder(c, written)
+        }
+    else:
+        void = [code for code in held if truth.reading != "color" and target.table.get(code) == IGNORE]
+        implied = {}
+    their_notes = Notes(notes.root)
+    try:
+        predicted = masks.classes(DataOptions(ignore=tuple(map(str, void))), their_notes, target, implied)
+    finally:
+        notes.problems += their_notes.problems
+    matches = match_classes(predicted, target, notes)
+    extra = unfit_classes(predicted, matches)
+    if not extra:
+        return truth, with_matches(predicted, matches, truth.items)
+    if not _are_extra_classes(extra, predicted, matches, truth):
+        raise do_not_fit(predicted, truth, extra, notes, are_predictions=True)
+    shown = some(found.name or found.value for found in extra)
+    notes.warn("values", f"Only the predictions hold {shown}; each scores 0.")
+    return _with_extra_classes(truth, predicted, matches, extra)
+
+
+def _as_predictions_hold(truth: Classes, held: set[int]) -> Classes:
+    """Predictions hold the classes' values, after any renumbering. In masks of 0 and 255 alone, 255 is the object."""
+    values = {code_of(item.value): index for index, item in enumerate(truth.items)}
+    table = {code_of(truth.void): IGNORE} | truth.table | values
+    white = WHITE if truth.reading == "color" else 255
+    if len(truth) == 2 and held <= {0, 255, WHITE} and table.get(white) == IGNORE:
+        del table[white]
+    return truth.replace(table=table)
+
+
+def _are_extra_classes(extra: list[FoundClass], predicted: ClassTable, matches: Matches, truth: Classes) -> bool:
+    """A model may predict a class that these labels lack. If nothing fits but the background, it is another encoding."""
+    unnamed = [found for found in extra if found.name is None]
+    saved_alike = (predicted.classes.reading == "color") == (truth.reading == "color")
+    if unnamed and (not saved_alike or any(code_of(found.value) in truth.table for found in unnamed)):
+        return False
+    others_fit = any(code_of(found.value) != 0 and index != IGNORE for found, index in matches.items())
+    return others_fit or len(truth) == 1 or len(extra) == len(unnamed) == 1
+
+
+def _with_extra_classes(
+    truth: Classes, predicted: ClassTable, matches: Matches, extra: list[FoundClass]
+) -> tuple[Classes, Classes]:
+    color = display_color(len(truth))
+    added = {found: Class(name=found.name or str(found.value), value=found.value, color=color) for found in extra}
+    items = tuple(sorted([*truth.items, *added.values()], key=lambda item: code_of(item.value)))
+    new_index = {IGNORE: IGNORE} | {index: items.index(item) for index, item in enumerate(truth.items)}
+    matches = {found: new_index[index] for found, index in matches.items()}
+    matches |= {found: items.index(item) for found, item in added.items()}
+    table = {code: new_index[index] for code, index in truth.table.items()}
+    return truth.replace(items=items, table=table), with_matches(predicted, matches, items)
+
+
+class TrueLabel(NamedTuple):
+    sources: Sources
+    name: str
+    group: str
+
+
+@dataclass(frozen=True)
+class Truth:
+    labels: dict[Path, TrueLabel]
+    """By the path that predictions are named after: the image's, or else the mask's."""
+    classes: Classes
+    bands: Bands | None
+    """None if the labels came without their images."""
+
+
+def read_truth(
+    truth: Path, predictions: Collection[Path], options: DataOptions, split: str | None, notes: Notes
+) -> Truth:
+    if is_spec(truth):
+        return _from_data_set(truth, options, split, notes)
+    files = [truth] if truth.is_file() else list_files(truth, notes)
+    kind = with_series if any(map(is_medical, predictions)) or not any(map(is_picture, files)) else only_pictures
+    rasters = [path for path in kind(files) if is_raster(path)]
+    if options.images or _is_data_set(files, rasters, notes.root):
+        return _from_data_set(truth, options, split, notes)
+    rasters = [path for path in rasters if path not in predictions] or rasters
+    if options.masks:
+        rasters = [path for path in kind(select_all(notes.root, files, options.masks, "--masks")) if is_raster(path)]
+    if split or options.split_lists:
+        rasters = _in_split(rasters, files, split, options.split_lists, notes)
+    found = read_masks(rasters, files, notes.root, options, notes)
+    if found is None:
+        message = "There are no readable masks here. For labels that are shapes, pass the whole data set."
+        raise notes.stop("layout", message)
+    table = found.classes(options, notes)
+    groups = _groups([one.path for one in found.facts], options.group, notes)
+    labels = {
+        one.path: TrueLabel(Sources((), one, spacing=options.spacing), notes.name(one.path), group)
+        for one, group in zip(found.facts, groups, strict=True)
+    }
+    return Truth(labels, table.classes, None)
+
+
+def _in_split(masks: list[Path], files: list[Path], split: str | None, lists: str | None, notes: Notes) -> list[Path]:
+    """All of them if no split is asked for. `lists` is the glob of --split-lists."""
+    splits = own_splits({mask: Label(mask) for mask in masks}, files, lists, notes)
+    if split and split not in splits.values():
+        raise _no_such_split(split, sorted(set(splits.values())), notes)
+    return [mask for mask in masks if not split or splits.get(mask) == split]
+
+
+def _no_such_split(split: str | None, splits: Collection[str], notes: Notes) -> DataError:
+    remedy = f"Choose from {some(splits)}." if splits else "Leave out --split, or pass --split-lists."
+    return notes.stop("split", f"There is no split {split!r}. {remedy}")
+
+
+def _groups(masks: list[Path], pattern: str | None, notes: Notes) -> list[str]:
+    """For each mask, the first of its group. `pattern` is that of --group."""
+    keys = group_keys(pattern, [notes.name(mask) for mask in masks], notes) if pattern else masks
+    return [str(masks[first]) for first in joined(keys)]
+
+
+def _is_data_set(files: list[Path], rasters: list[Path], root: Path) -> bool:
+    unheard = Notes(root)
+    roles = split_roles(rasters, unheard, need_masks=True)
+    return bool(roles.images and (roles.masks or holds_drawings(files, root)))
+
+
+def _from_data_set(root: Path, options: DataOptions, split: str | None, notes: Notes) -> Truth:
+    """From then on, `notes` names files from the root of the data set's spec."""
+    catalog = read_catalog(root, options, split=split or "all")
+    notes.root = catalog.spec.root
+    notes.assumptions += catalog.assumptions
+    notes.problems += filter(_bears_on_scores, catalog.problems)
+    samples = catalog.split(split) if split else catalog.samples
+    if any(sample.side for sample in samples):
+        raise notes.stop("split", "This data's splits are parts of its scenes. `maskwright evaluate RUN` scores those.")
+    if not samples:
+        raise _no_such_split(split, catalog.splits, notes)
+    labels = {sample.image: TrueLabel(sample.sources, sample.name, sample.kin.unit) for sample in samples}
+    return Truth(labels, catalog.classes, catalog.bands)
+
+
+def _bears_on_scores(problem: Problem) -> bool:
+    if problem.severity == "error":
+        return bool(problem.files) or problem.kind != "classes"  # One class is enough to score.
+    return problem.kind not in _ONLY_FOR_TRAINING
+
+
+@dataclass(frozen=True)
+class MaskPair:
+    predicted: Sources
+    truth: Sources
+    name: str
+    group: str
+    numbered: Path | None = None
+    """The objects that `predict` wrote with this mask."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    pairs: tuple[MaskPair, ...]
+    classes: Classes
+    """For reading the truth."""
+    predicted_classes: Classes
+    """The same classes, for reading the predictions."""
+    bands: Bands | None
+    """None if the truth came without its images."""
+    notes: Notes
+
+
+def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: str | None) -> Comparison:
+    """`truth` is a mask, a folder of masks, or a whole data set in any layout."""
+    predicted, truth = Path(os.path.abspath(predicted)), Path(os.path.abspath(truth))
+    notes = Notes(truth.parent if truth.is_file() else truth)
+    files = [predicted] if predicted.is_file() else list_files(predicted)
+    predictions = [path for path in files if is_picture(path)] or [path for path in files if is_raster(path)]
+    if not predictions:
+        raise FileError(predicted, "holds no masks. Pass the folder that the predictions were written to.")
+    split = None if split in (None, "all") else path_words.SPLITS.get(split, split)
+    found = read_truth(truth, set(predictions), options, split, notes)
+
+    folder = predicted.parent if predicted.is_file() else predicted
+    if predicted.is_file() and truth.is_file() and not is_spec(truth):
+        matches = {predicted: list(found.labels)}
+    else:
+        matches = _match(predictions, folder, found, notes.root)
+    paired = _one_to_one(matches, found, notes)
+    # What `predict` numbers lies in a subfolder that is marked as derived. Its other masks hold classes.
+    ledger = Ledger(folder) if _is_derived(folder) else Ledger.around(folder)
+    written_classes = ledger.classes_of(paired)
+    their_notes = Notes(notes.root)
+    as_objects = DataOptions(objects=False if written_classes else _may_be_numbered(found, options))
+    try:
+        masks = read_masks(list(paired), files, folder, as_objects, their_notes, found.classes)
+    finally:  # Plain masks are as good as numbered ones.
+        notes.problems += [one for one in their_notes.problems if not as_objects.objects or one.kind != "objects"]
+    for text in their_notes.assumptions:
+        notes.assume(text)
+    if masks is None:
+        raise notes.stop("unpaired", f"No readable prediction in {predicted} has the name of a label.")
+
+    classes, predicted_classes = align_predictions(masks, written_classes, found.classes, notes)
+    pairs = tuple(
+        MaskPair(Sources((), label), *found.labels[paired[label.path]], ledger.numbered_mask(label.path))
+        for label in masks.facts
+    )
+    return Comparison(pairs, classes, predicted_classes, found.bands, notes)
+
+
+def _is_derived(folder: Path) -> bool:
+    return any((one / DERIVED).exists() for one in (folder, *folder.parents))
+
+
+def _may_be_numbered(truth: Truth, options: DataOptions) -> bool | None:
+    """Predictions can number objects only of one class. With None, their values decide."""
+    if len(truth.classes) != 2:
+        return False
+    if options.ignore:  # A further value may be a class that is ignored.
+        return None
+    return any(one.sources.has_objects for one in truth.labels.values()) or None
+
+
+def _match(predictions: list[Path], folder: Path, truth: Truth, root: Path) -> _Fits:
+    """By the images' names, and else by the masks'. Folders count as if the predictions lay in the truth's folder."""
+    as_if_inside = {root / path.relative_to(folder): path for path in predictions}
+    matches = match_names(as_if_inside, truth.labels, root)
+    unmatched = [path for path, fits in matches.items() if not fits]
+    if unmatched:
+        labels = {key: true.sources.label for key, true in truth.labels.items()}
+        keys = {label.path: key for key, label in labels.items() if label and label.shapes is None}
+        for path, masks in match_names(unmatched, keys, root).items():
+            matches[path] = [keys[mask] for mask in masks]
+    return {as_if_inside[path]: fits for path, fits in matches.items()}
+
+
+def _one_to_one(matches: _Fits, truth: Truth, notes: Notes) -> dict[Path, Path]:
+    claims = Counter(key for fits in matches.values() for key in fits)
+    contested = [path for path, fits in matches.items() if len(fits) > 1 or any(claims[key] > 1 for key in fits)]
+    if contested:
+        message = "These predictions and labels do not pair one to one. Choose with --masks."
+        raise notes.stop("duplicate", message, *contested)
+    spare = [path for path, fits in matches.items() if not fits]
+    if spare:
+        notes.warn("unpaired", f"{count(len(spare), 'prediction')} with no label will not be scored.", *spare)
+    absent = [key for key in truth.labels if key not in claims]
+    if absent:
+        message = f"{count(len(absent), 'label')} with no prediction. Add them, or name a --split."
+        notes.error("unpaired", message, *absent)
+    return {path: fits[0] for path, fits in matches.items() if fits}

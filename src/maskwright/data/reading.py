@@ -1,0 +1,217 @@
+"""Reading a command's data, a folder or a spec file, into a Catalog, and saying how it was read."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from maskwright.data.align import align
+from maskwright.data.loader import PairReader, load, tell_of_geometry, usable_images
+from maskwright.data.scan import find_band
+from maskwright.data.spec.reading import class_table, read_spec, with_names_of_labels
+from maskwright.errors import FileError, MaskwrightError, count, some
+from maskwright.schema.catalog import Catalog, DataError, DataOptions, Notes, Problem
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.run_record import DataRecord, run_data
+from maskwright.schema.sample import Sample
+from maskwright.schema.spec import DatasetSpec, is_spec
+from maskwright.support.console import say
+from maskwright.support.files import PathLike
+
+_KEY_OF_FLAG = {
+    "images": "pairs",
+    "masks": "pairs",
+    "missing-labels": "pairs",
+    "classes": "classes",
+    "ignore": "ignore",
+    "bands": "bands",
+    "split-lists": "splits",
+    "group": "groups",
+    "class-field": "labels",
+    "objects": "labels",
+    "no-objects": "labels",
+    "spacing": "spacing",
+}
+"""The key of a spec that says what each flag for reading a folder does."""
+_MAX_WARNINGS = 12
+
+
+def read_catalog(
+    root: Path,
+    options: DataOptions,
+    model: ModelConfig | None = None,
+    *,
+    split: str | None = None,
+    by_value: bool = False,
+) -> Catalog:
+    """Read and check every file. Pairs with an error are left out, and the error is among the catalog's problems.
+
+    For a `model`, the data is read in the same way, and its classes are then aligned to the model's.
+    If the data has the `split` that is asked for, or that is `all`, its splits stay as they are.
+    With `by_value`, the class files in a folder are passed over.
+    """
+    root = Path(os.path.abspath(root))
+    if is_spec(root):
+        return _from_spec(root, options, model, split)
+    if len(options.masks) == 1 and is_spec(named := Path(options.masks[0])):
+        path = Path(os.path.abspath(named if named.exists() else root / named))
+        catalog = _from_spec(path, options.replace(masks=()), model, split)
+        if not catalog.spec.root.samefile(root):
+            raise FileError(path, f"is a spec of {catalog.spec.root}, and not of {root}. Change its `root`.")
+        return catalog
+
+    from maskwright.data.infer.spec import infer_spec
+    from maskwright.data.infer.unused_files import account_for_files
+
+    notes = Notes(root)
+    spec, reader, files, unscored = infer_spec(options, model, notes, by_value=by_value)
+    catalog = load(spec, reader, root, options, model, split)
+    account_for_files(files, catalog.samples, options, notes)
+    left_out = notes.unused(catalog.samples)
+    return replace(
+        catalog,
+        unscored=unscored,
+        assumptions=tuple(notes.assumptions),
+        problems=tuple(notes.problems),
+        left_out=left_out,
+    )
+
+
+def _from_spec(path: Path, options: DataOptions, model: ModelConfig | None, split: str | None) -> Catalog:
+    spec, notes = read_spec(path)
+    _refuse_moot_flags(options, spec)
+    notes.assume(f"{count(len(spec.pairs), 'pair')}, as {path.name} states them.")
+    reader = PairReader(notes, spec.spacing)
+    unscored = frozenset[int]()
+    try:
+        spec = with_names_of_labels(spec, reader)
+        if model:
+            spec = _with_bands_of(model, spec)
+        usable = usable_images(spec, reader, model)
+        tell_of_geometry(usable, notes)
+        images = {facts.image for facts in usable}
+        spec = replace(spec, pairs=tuple(pair for pair in spec.pairs if pair.image in images))
+        if model:
+            classes, unscored = align(class_table(spec, usable), model.classes, options, notes)
+            spec = replace(spec, classes=classes)
+        catalog = load(spec, reader, path, options.replace(spacing=spec.spacing), model, split)
+    except DataError as error:
+        raise DataError(f"Cannot read {path}:", _pointing_to_lines(error.problems, spec)) from None
+    problems = _pointing_to_lines(notes.problems, spec)
+    return replace(
+        catalog,
+        unscored=unscored,
+        assumptions=tuple(notes.assumptions),
+        problems=problems,
+        left_out=notes.unused(catalog.samples),
+    )
+
+
+def _refuse_moot_flags(options: DataOptions, spec: DatasetSpec) -> None:
+    """A run has the spec's own spacing on record among its flags."""
+    given = [name.replace("_", "-") for name in options.flags() if name != "skip_bad"]
+    given = ["no-objects" if flag == "objects" and not options.objects else flag for flag in given]
+    moot = [flag for flag in given if flag != "spacing" or options.spacing != spec.spacing]
+    if moot:
+        raise MaskwrightError(
+            f"A spec states how its data is read, so leave out {some(f'--{flag}' for flag in moot)}. {_instead(moot, spec)}"
+        )
+
+
+def _pointing_to_lines(problems: Iterable[Problem], spec: DatasetSpec) -> tuple[Problem, ...]:
+    """Where a message's remedy is a flag, it also says which line of the spec takes that flag's place."""
+    pointing = []
+    for problem in problems:
+        flags = [flag for flag in re.findall(r"--([a-z-]+)", problem.message) if flag in _KEY_OF_FLAG]
+        pointing.append(replace(problem, message=f"{problem.message} {_instead(flags, spec)}") if flags else problem)
+    return tuple(pointing)
+
+
+def _instead(flags: Iterable[str], spec: DatasetSpec) -> str:
+    keys = dict.fromkeys(_KEY_OF_FLAG[flag] for flag in flags)
+    return f"With a spec, set {' and '.join(f'`{key}` in {spec.places[key]}' for key in keys)} instead."
+
+
+def _with_bands_of(model: ModelConfig, spec: DatasetSpec) -> DatasetSpec:
+    """A spec that chooses no bands leaves the choice to the model."""
+    stated, trained = spec.bands, model.bands
+    is_alike = (
+        stated.chosen_names == trained.chosen_names
+        if stated.names and trained.names
+        else stated.chosen == trained.chosen
+    )
+    if not is_alike and stated.chosen != tuple(range(stated.count)):
+        cause = "chooses other bands than the model trained on. Leave out `use`."
+        raise FileError(spec.places["bands"], f"`bands` {cause}")
+    return replace(spec, bands=trained)
+
+
+def tell(assumptions: Sequence[str], problems: Sequence[Problem], *, skip_bad: bool) -> None:
+    """Say how the data was read. Errors stop the command, unless their files may be skipped."""
+    for assumption in assumptions:
+        say(f"  {assumption}")
+    warnings = [problem for problem in problems if problem.severity == "warning"]
+    errors = [problem for problem in problems if problem.severity == "error"]
+    for problem in warnings[:_MAX_WARNINGS]:
+        say(f"  {problem}")
+    if len(warnings) > _MAX_WARNINGS:
+        say(f"  and {count(len(warnings) - _MAX_WARNINGS, 'more warning')}; `maskwright check` lists all.")
+    skippable = all(problem.files for problem in errors)
+    if errors and not (skip_bad and skippable):
+        remedy = " Mend them, or go on without these files with --skip-bad." if skippable else ""
+        raise DataError(f"The data has {count(len(errors), 'error')}.{remedy}", tuple(problems))
+    for problem in errors:
+        say(f"  skipped: {str(problem).removeprefix('error: ')}")
+
+
+def read_data(
+    data: PathLike, options: DataOptions, card: ModelConfig | None = None, *, by_value: bool = False
+) -> Catalog:
+    """The data as it is, or with its classes aligned to those of the model of `card`."""
+    say(f"Reading {data}")
+    catalog = read_catalog(Path(data), options, card, by_value=by_value)
+    tell(catalog.assumptions, catalog.problems, skip_bad=options.skip_bad)
+    return catalog
+
+
+def unlabelled_images(source: PathLike, catalog: Catalog, *, skip_bad: bool) -> list[Sample]:
+    from maskwright.data.unlabelled import read_unlabelled
+
+    say(f"Reading {source}")
+    samples, notes = read_unlabelled(Path(source), catalog)
+    tell(notes.assumptions, notes.problems, skip_bad=skip_bad)
+    return samples
+
+
+def with_unlabelled(catalog: Catalog, source: PathLike | None) -> Catalog:
+    """The names of the added samples cannot be those of labelled ones."""
+    if source is None:
+        return catalog
+    found = unlabelled_images(source, catalog, skip_bad=catalog.options.skip_bad)
+    renamed = (replace(sample, name=f"/{sample.split}/{sample.name}") for sample in found)
+    return replace(catalog, samples=(*catalog.samples, *renamed))
+
+
+def read_for_model(
+    card: ModelConfig, record: DataRecord | None, data: PathLike | None, options: DataOptions
+) -> Catalog:
+    """`data`, or else the run's own. The run's own data is read with the run's flags and has the run's splits."""
+    asked = tuple(find_band(text, card.bands.count, card.bands.names) for text in options.bands)
+    if asked and asked != card.bands.chosen:
+        raise MaskwrightError("--bands cannot be changed after training: the model reads the bands that it trained on.")
+    if data is None:
+        if record is None:
+            raise MaskwrightError(
+                "This model does not know where its training data is. Name the data's folder after it."
+            )
+        data = run_data(record, None)[0]
+    if record is None or os.path.realpath(data) != os.path.realpath(record.root):
+        return read_data(data, options, card)
+    stored = record.options.replace(
+        classes=record.options.classes if Path(record.options.classes or "").is_file() else None
+    )
+    # Without the file that renamed the classes, the names beside the masks would contradict the model's.
+    by_value = stored.classes != record.options.classes
+    catalog = read_data(data, stored.replace(**options.model_dump(exclude_defaults=True)), card, by_value=by_value)
+    return replace(catalog, samples=tuple(map(record.as_split, catalog.samples)))

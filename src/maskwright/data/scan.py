@@ -1,0 +1,362 @@
+"""The scan: reading each pair once, checking that its label and bands fit, and counting its pixels by class."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from maskwright.data.facts import ImageStatistics, MaskFacts, SampleFacts, VolumeStatistics, load_facts, store_facts
+from maskwright.data.formats.features import fit_to_image, has_map_features
+from maskwright.data.text import fold, whole_number
+from maskwright.errors import FileError, count, some
+from maskwright.io.gdal import mask_side_file
+from maskwright.io.geo import MAX_SHIFT, crs_remark, shift_on_map
+from maskwright.io.images import band_count, band_positions, check_scaling, from_side_files, open_image, value_type
+from maskwright.io.opening import content_digest, has_side_file, open_raster
+from maskwright.io.raster import Raster
+from maskwright.io.sample_reader import SampleReader
+from maskwright.io.volume import VolumeRaster
+from maskwright.schema.catalog import Notes
+from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
+from maskwright.schema.sample import Digest, Label, Sources
+from maskwright.schema.spec import Bands, Layers
+from maskwright.schema.window import blocks
+from maskwright.support.cache import ArrayCache, cache_key
+from maskwright.support.codecs import runs
+from maskwright.support.threads import in_threads
+
+_SOUND_PAIRS_FOR_EACH_BLANK = 40
+
+
+class Misfit(FileError):
+    """A label does not lie on its image."""
+
+    blank = False
+    """Whether it is a mask with nothing in it."""
+
+
+def check_size(image: Raster, label: Path, height: int, width: int) -> None:
+    if (height, width) == (image.height, image.width):
+        return
+    remedy = "Export the labels again at the image's size."
+    if (width, height) == (image.height, image.width):
+        remedy = (
+            f"The sides are swapped, which points to EXIF rotation (the image's orientation is {image.orientation}). "
+            "Save both upright."
+        )
+    sizes = f"is {height}x{width} (height x width), but its image is {image.height}x{image.width}"
+    raise Misfit(label, f"{sizes}. {remedy}")
+
+
+def check_mask_fits(image: Raster, mask: Raster) -> None:
+    try:
+        check_size(image, mask.path, mask.height, mask.width)
+    except Misfit as misfit:
+        misfit.blank = not any(mask.read(window).any() for window in blocks(mask.height, mask.width))
+        raise
+    check_same_place(image, mask, "image")
+
+
+def check_same_place(reference: Raster, mask: Raster, role: str) -> None:
+    """`role` says what `reference` is to the mask, such as its image. A file without a place fits anywhere."""
+    shift = shift_on_map(reference, mask)
+    if shift > MAX_SHIFT:
+        where = f"lies {shift:,.0f} pixels from its {role} on the map{crs_remark(reference, mask)}"
+        raise Misfit(mask.path, f"{where}. Check that they belong together, and warp it to the {role}'s grid.")
+
+
+def place_features(image: Raster, label: Label) -> Label:
+    """The label's map features that lie on this image, in the image's own coordinates."""
+    try:
+        placed = fit_to_image(label, image)
+    except FileError:
+        raise
+    except Exception as error:  # PROJ's errors have no public type.
+        raise Misfit(label.path, f"cannot be moved to its image's CRS ({error}). Check both CRSs.") from None
+    if not placed.shapes:
+        raise Misfit(label.path, "has no feature on its image. Check the CRS of both.")
+    return placed
+
+
+@dataclass(frozen=True)
+class _Task:
+    sources: Sources
+    drawn: Mapping[str, int]
+    bands: Bands | None
+
+    @property
+    def label(self) -> Label:
+        assert self.sources.label is not None
+        return self.sources.label
+
+
+def scan_samples(
+    pairs: Sequence[Sources], drawn: Mapping[str, int], bands: Bands | None, notes: Notes
+) -> list[SampleFacts]:
+    """The facts of the pairs that can be read.
+
+    `drawn` is the code of each name that labels have. Until the `bands` are chosen, a gap in any band is no data.
+    """
+    cache = ArrayCache()
+
+    def scan(sources: Sources) -> SampleFacts:
+        return _scan_or_load(_Task(sources, drawn, bands), cache)
+
+    results = list(in_threads("Reading", scan, pairs))
+    sound = [result for result in results if isinstance(result, SampleFacts)]
+    faults_are_rare = len(sound) >= _SOUND_PAIRS_FOR_EACH_BLANK * (len(pairs) - len(sound))
+    for sources, result in zip(pairs, results, strict=True):
+        if isinstance(result, Misfit):
+            _report_misfit(result, sources, notes, faults_are_rare=faults_are_rare)
+        elif isinstance(result, FileError):
+            _report_unreadable(result, sources, notes)
+    return sound
+
+
+def scan_masks(labels: Sequence[Label], drawn: Mapping[str, int], notes: Notes) -> dict[Label, MaskFacts]:
+    """The facts of the masks that can be read, for masks that come without their images."""
+    sound = {}
+    for label, result in zip(labels, in_threads("Reading", lambda one: _scan_mask(one, drawn), labels), strict=True):
+        if isinstance(result, FileError):
+            notes.unreadable(result)
+        else:
+            sound[label] = result
+    return sound
+
+
+def _report_misfit(misfit: Misfit, sources: Sources, notes: Notes, *, faults_are_rare: bool) -> None:
+    """Some tools export an image that nobody labelled as a blank of another size. Leaving that out loses nothing."""
+    files = Path(str(misfit.path)), sources.path
+    if misfit.blank and faults_are_rare:
+        notes.warn("size", f"This label {misfit.cause} It is blank, so the pair is left out.", *files)
+    else:
+        notes.error("size", f"This label {misfit.cause}", *files)
+
+
+def _report_unreadable(error: FileError, sources: Sources, notes: Notes) -> None:
+    """An image that cannot be opened must not hide that its mask cannot be either."""
+    notes.unreadable(error)
+    if error.path in sources.images and sources.label and sources.label.is_plain_mask:
+        try:
+            open_raster(sources.label.path).close()
+        except FileError as second:
+            notes.unreadable(second)
+
+
+def _scan_mask(label: Label, drawn: Mapping[str, int]) -> MaskFacts:
+    with SampleReader.as_stored(Sources((), label), drawn) as reader:
+        facts = _uncounted(reader, label)
+        for window in reader.blocks():
+            facts.add(reader.label.codes(window))
+    return facts
+
+
+def _scan_or_load(task: _Task, cache: ArrayCache) -> SampleFacts:
+    sources, label = task.sources, task.label
+    image_digest = label_digest = ""
+    side_masks = [path for path in map(mask_side_file, label.files) if os.path.isfile(path)]
+    with suppress(OSError, FileError):  # The scan names the file and the cause.
+        image_digest = content_digest(*sources.images)
+        if label.shapes is None:
+            label_digest = content_digest(*label.files, *side_masks) + _meaning(label, task.drawn)
+    # Shapes depend on the class list, and GDAL reads side files, so the files' content does not settle their facts.
+    if label.shapes is not None or any(map(has_side_file, sources.files)):
+        return _scan(task, image_digest, label_digest)
+    settings = image_digest, label_digest, sources.band_names, sources.spacing, label.are_objects
+    facts = load_facts(cache, cache_key("scan", *settings, None), sources) if task.bands else None
+    if facts and facts.holds_for(task.bands):
+        return facts
+    key = cache_key("scan", *settings, task.bands and task.bands.model_dump_json())
+    facts = load_facts(cache, key, sources)
+    if facts is None:
+        facts = _scan(task, image_digest, label_digest)
+        store_facts(cache, key, facts)
+    return facts
+
+
+def _meaning(label: Label, drawn: Mapping[str, int]) -> str:
+    """All that turns the files of a label into its codes, as text for a hash. It names no path."""
+    if label.form is None:
+        return ""
+    codes = [drawn[name] for name in label.names or ()]
+    if isinstance(label.form, Layers):
+        return json.dumps(codes)
+    # Runs store the hash. Defaults are left out, so that a field added later does not change it.
+    settings = {field.name: getattr(label.form, field.name) for field in fields(label.form)}
+    defaults = {field.name: field.default for field in fields(label.form)}
+    given = {name: value for name, value in settings.items() if value != defaults[name]}
+    return json.dumps([type(label.form).__name__, given, codes], sort_keys=True, default=int)
+
+
+def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
+    sources, label = task.sources, task.label
+    if has_map_features(label):
+        with open_image(sources.images) as image:
+            sources = replace(sources, label=place_features(image, label))
+    with SampleReader.as_stored(sources, task.drawn) as reader:
+        _check_fit(reader, label)
+        mask = _uncounted(reader, label)
+        positions = _positions(reader.image, task.bands)
+        statistics = ImageStatistics(reader.image)
+        volume = VolumeStatistics(reader.image) if isinstance(reader.image, VolumeRaster) else None
+        label_hash = hashlib.sha256(f"{label_digest} {from_side_files(reader.image)}".encode())
+        code_of_object: dict[int, int] = {}
+        for window in reader.blocks():
+            stored = reader.stored(window, positions)
+            statistics.add(window, stored.pixels, stored.missing)
+            mask.add(stored.codes)
+            if volume:
+                volume.add(window, stored)
+            if label.are_objects:
+                numbers = reader.stored_objects(window)
+                code_of_object |= _objects(numbers, stored.codes)
+            if label.shapes is not None:  # One file can label many images, so shapes are hashed as they are drawn.
+                label_hash.update(np.ascontiguousarray(stored.whole_label).data)
+                if label.are_objects:
+                    label_hash.update(np.ascontiguousarray(numbers).data)
+        if isinstance(reader.image, VolumeRaster) and np.argmax(reader.image.spacing):
+            mask = _counted_across_thick_axis(reader, reader.image, task)
+        mask.object_codes = np.array(list(code_of_object.values()), np.int64)
+        mask.overlap = reader.label.overlay.overlap if reader.label.overlay else 0
+        picture = replace(statistics.facts(), scan=volume.scan(reader) if volume else None)
+    return SampleFacts(sources, picture, mask, str(Digest(image_digest, label_hash.hexdigest()[:16])))
+
+
+def _positions(image: Raster, bands: Bands | None) -> list[int] | None:
+    try:
+        return band_positions(band_count(image), image.band_names, value_type(image), bands) if bands else None
+    except ValueError:  # `locate_bands` names the file and the cause.
+        return None
+
+
+def _counted_across_thick_axis(reader: SampleReader, image: VolumeRaster, task: _Task) -> MaskFacts:
+    """The edges of regions tell how wide they are, which only the plane of the finer axes shows."""
+    facts = _uncounted(reader, task.label)
+    codes = reader.stored(image.whole, _positions(image, task.bands)).codes.reshape(image.grid.shape)
+    for plane in np.moveaxis(codes, int(np.argmax(image.spacing)), 0):
+        facts.add(np.ascontiguousarray(plane))
+    return facts
+
+
+def _objects(numbers: np.ndarray, codes: np.ndarray) -> dict[int, int]:
+    """The code of each object that has a pixel with data."""
+    starts, _ = runs(numbers.ravel(), codes.ravel())
+    pairs = zip(numbers.ravel()[starts].tolist(), codes.ravel()[starts].tolist(), strict=True)
+    return {number: code for number, code in pairs if number > 0 and code != MISSING}
+
+
+def _check_fit(reader: SampleReader, label: Label) -> None:
+    """Raises unless the label lies on its image."""
+    if label.size:
+        check_size(reader.image, label.path, *label.size)
+    if reader.label.file:
+        check_mask_fits(reader.image, reader.label.file)
+    elif isinstance(label.form, Layers) and reader.image.geo:  # Their sizes are checked as they are read.
+        for path in label.files:
+            with open_raster(path) as layer:
+                check_mask_fits(reader.image, layer)
+
+
+def _uncounted(reader: SampleReader, label: Label) -> MaskFacts:
+    file = reader.label.file
+    return MaskFacts.of(file) if file and reader.label.is_as_stored else MaskFacts(label.path)
+
+
+def find_band(text: str, total: int, names: Sequence[str]) -> int | None:
+    """The position, from 0, of a band that is numbered from 1 or named: `4` and `NIR` can both be 3."""
+    number = whole_number(text)
+    if number is not None and 1 <= number <= total:
+        return number - 1
+    return {fold(name): position for position, name in enumerate(names)}.get(fold(text))
+
+
+def locate_bands(samples: Sequence[SampleFacts], bands: Bands, notes: Notes) -> dict[SampleFacts, list[int]]:
+    """Where the chosen bands are in each image. One that lacks them, or scales them otherwise, is left out as an error."""
+    positions = {}
+    for sample in samples:
+        image = sample.picture
+        try:
+            found = band_positions(image.bands, image.band_names, image.dtype, bands)
+            check_scaling(image.scaling, found, bands)
+            positions[sample] = found
+        except ValueError as error:
+            notes.error("bands", f"This image {error}", sample.image)
+    return positions
+
+
+class ClassCounts(NamedTuple):
+    """int64, by class."""
+
+    pixels: np.ndarray
+    interior: np.ndarray
+    """The pixels that are not on an edge."""
+
+
+def count_classes(
+    samples: Sequence[SampleFacts], classes: Classes, bands: Bands, remedy: str, notes: Notes
+) -> dict[SampleFacts, ClassCounts]:
+    """A mask with a value of no class is an error with this `remedy`, and is left out."""
+    if classes.snap:
+        results = list(in_threads("Counting", lambda sample: _count_snapped(sample, classes, bands), samples))
+    else:
+        results = [_count_stored(sample, classes, remedy) for sample in samples]
+    counted = {}
+    for sample, result in zip(samples, results, strict=True):
+        if isinstance(result, FileError):
+            notes.error("values", f"This mask {result.cause}", sample.mask.path)
+        else:
+            counted[sample] = result
+    return counted
+
+
+def _count_stored(sample: SampleFacts, classes: Classes, remedy: str) -> ClassCounts | FileError:
+    mask = sample.mask
+    if sample.is_empty:
+        return _by_class(mask, np.where(mask.codes == MISSING, IGNORE, classes.background), classes)
+    try:
+        codes = mask.codes_as(classes.reading)
+    except ValueError as error:
+        return FileError(mask.path, str(error))
+    indices = classes.lookup(codes)
+    strays = [value_of(code, classes.reading) for code in codes[indices == UNKNOWN].tolist()]
+    if strays:
+        held = f"{count(len(strays), 'value')} of no known class: {some(strays)}"
+        return FileError(mask.path, f"holds {held}. {remedy}")
+    return _by_class(mask, indices, classes)
+
+
+def _count_snapped(sample: SampleFacts, classes: Classes, bands: Bands) -> ClassCounts:
+    """Snapping changes which pixels lie on an edge, so a noisy mask is read again."""
+    snapped = MaskFacts(sample.mask.path)
+    with SampleReader(sample.sources, classes, bands) as reader:
+        for window in reader.blocks():
+            snapped.add(reader.labels(window))
+    return _by_class(snapped, snapped.codes, classes)
+
+
+def _by_class(mask: MaskFacts, indices: np.ndarray, classes: Classes) -> ClassCounts:
+    labelled = indices >= 0
+    pixels = np.bincount(indices[labelled], mask.counts[labelled], len(classes))
+    interior = np.bincount(indices[labelled], mask.interior[labelled], len(classes))
+    return ClassCounts(pixels.astype(np.int64), interior.astype(np.int64))
+
+
+def count_objects(samples: Sequence[SampleFacts], classes: Classes) -> int | None:
+    """None unless the labels are separate objects."""
+    if not any(sample.label.are_objects for sample in samples):
+        return None
+    indices = classes.lookup(np.concatenate([sample.mask.object_codes for sample in samples]))
+    return int(np.count_nonzero((indices >= 0) & (indices != classes.background)))
+
+
+def thickness(counts: Sequence[ClassCounts]) -> tuple[float | None, ...]:
+    """By class, about how many pixels wide its regions are: a stripe of width w has two pixels in w on its edges."""
+    areas = np.sum([one.pixels for one in counts], axis=0).tolist()
+    interiors = np.sum([one.interior for one in counts], axis=0).tolist()
+    return tuple(2 * area / (area - inside) if area else None for area, inside in zip(areas, interiors, strict=True))

@@ -1,0 +1,1 @@
+"""The YAML file of a dataset spec: reading it, and writing it."""

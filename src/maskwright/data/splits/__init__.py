@@ -1,0 +1,1 @@
+"""What is held out, and whether a model has seen an image."""

@@ -1,0 +1,261 @@
+"""The validation split and the folds, chosen the same way on every run, and the samples that `--split` names."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+import numpy as np
+
+from maskwright.data.splits import spatial
+from maskwright.data.text import fold
+from maskwright.errors import MaskwrightError, count, some
+from maskwright.schema.catalog import Catalog, Notes
+from maskwright.schema.classes import Classes
+from maskwright.schema.sample import GAP, SPLITS, Sample
+from maskwright.schema.spec import Bands
+from maskwright.support.files import suffix_of
+
+_SHARE = 0.15
+_SHARE_BESIDE_A_TEST_SPLIT = _SHARE / 3
+"""Smaller, because the final score then comes from the test split."""
+_MAX_HELD_OUT = 200
+_ENOUGH_TO_SPARE = 200
+"""With a test split, fewer training images than this are all trained on."""
+_MIN_OF_WANTED = 1 / 3
+"""If whole groups give less than this, the end of a series is held out."""
+_MIN_SHARE_LEFT = 1 / 3
+_UNPLACED = ""
+T = TypeVar("T")
+
+
+def shuffled_groups(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """In an order that depends on their names alone."""
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[sample.group].append(sample)
+    return [groups[name] for name in sorted(groups, key=_hash_without_suffix)]
+
+
+def _hash_without_suffix(name: str) -> bytes:
+    stem = fold(name).removesuffix(fold(suffix_of(PurePosixPath(name))))
+    return hashlib.sha256(stem.encode("utf-8", "replace")).digest()
+
+
+def complete_splits(samples: list[Sample], classes: Classes, bands: Bands, notes: Notes) -> list[Sample]:
+    """Give every sample a split. Those that the data does not place have the split ""."""
+    trained = split_to_train_on({sample.split for sample in samples}, notes)
+    samples = [replace(sample, split="train") if sample.split == trained else sample for sample in samples]
+    splits = {sample.split for sample in samples}
+    if "val" in splits:
+        return samples
+    training = [sample for sample in samples if sample.split == "train"]
+    if "test" in splits and len(training) < _ENOUGH_TO_SPARE:
+        notes.assume("With a test split and few images, none is held back for validation.")
+        return samples
+
+    whole_groups = partial(_with_groups_held_out, share=_SHARE_BESIDE_A_TEST_SPLIT if "test" in splits else _SHARE)
+    parts = partial(_with_parts_held_out, classes=classes, bands=bands)
+    for way in (parts, whole_groups) if spatial.are_few_scenes(training) else (whole_groups, parts):
+        placed = {sample.name: sample for sample in way(training, notes)}
+        if placed:
+            return [placed.get(sample.name, sample) for sample in samples]
+    notes.warn("split", "No image can be held out, so scores will come from training images. Label more images.")
+    return samples
+
+
+def _with_parts_held_out(samples: list[Sample], notes: Notes, classes: Classes, bands: Bands) -> list[Sample]:
+    """Empty if none can be."""
+    if not spatial.can_be_cut(samples) or not any(sample.pixels.any() for sample in samples):
+        return []
+    samples = spatial.with_cuts(samples, classes, bands)
+    chosen = spatial.choose_clusters(samples)
+    if not chosen:
+        return []
+    samples = spatial.holding_out(samples, chosen)
+    notes.assume(spatial.describe_parts(samples))
+    waiting = [sample.name for sample in samples if sample.split == GAP]
+    if waiting:
+        notes.assume(f"Not scored, and trained on only in the refit, for overlapping another scene: {some(waiting)}.")
+    return samples
+
+
+def _with_groups_held_out(samples: list[Sample], notes: Notes, share: float) -> list[Sample]:
+    """Or else the end of a series. Empty if neither can be."""
+    held = hold_out(samples, share)
+    how = "chosen by name. Copies and groups stay together."
+    if len(held) < _MIN_OF_WANTED * _wanted(samples, share):
+        end = _end_of_series(samples, share)
+        if len(end) > len(held) and _has_enough_left(holding_out(samples, end)):
+            held, how = end, "as one run at the end of their series or mosaic."
+    if not held:
+        return []
+    notes.assume(f"Held out {count(len(held), 'image')} for validation, {how}")
+    return holding_out(samples, held)
+
+
+def holding_out(samples: Sequence[Sample], held: Collection[str]) -> list[Sample]:
+    """These names become validation images, and those that overlap them lie in the gap."""
+
+    def split_of(sample: Sample) -> str:
+        if sample.name in held:
+            return "val"
+        return sample.split if sample.kin.overlaps.isdisjoint(held) else GAP
+
+    return [replace(sample, split=split_of(sample)) for sample in samples]
+
+
+def _has_enough_left(samples: list[Sample]) -> bool:
+    training = [sample for sample in samples if sample.split == "train"]
+    keeps_classes = bool(training) and np.array_equal(_images_by_class(training) > 0, _images_by_class(samples) > 0)
+    return keeps_classes and len(training) >= _MIN_SHARE_LEFT * len(samples)
+
+
+def in_order_of_series(group: Sequence[Sample]) -> list[list[Sample]]:
+    """Its pictures, each with its copies. A group that is no series or mosaic cannot be parted, and is one item."""
+    if any(sample.kin.place is None for sample in group):
+        return [list(group)]
+    by_original = defaultdict(list)
+    for sample in sorted(group, key=lambda sample: sample.kin.place or 0):
+        by_original[sample.kin.original].append(sample)
+    return list(by_original.values())
+
+
+def _end_of_series(samples: list[Sample], share: float) -> set[str]:
+    longest = max(shuffled_groups(samples), key=len)
+    held: list[Sample] = []
+    for copies in reversed(in_order_of_series(longest)):
+        if len(held) >= _wanted(samples, share) or len(held) + len(copies) > len(longest) / 2:
+            break
+        held += copies
+    return {sample.name for sample in held} if any(sample.pixels.any() for sample in held) else set()
+
+
+def _wanted(samples: list[Sample], share: float) -> int:
+    return min(max(1, round(share * len(samples))), _MAX_HELD_OUT)
+
+
+def split_to_train_on(splits: set[str], notes: Notes) -> str:
+    """The split that joins `train`: the only one, even `test`; `val` if nothing else is left; or the unplaced."""
+    if len(splits) == 1:
+        return next(iter(splits))
+    if "train" in splits or _UNPLACED in splits:
+        return _UNPLACED
+    notes.assume("There is no training split, so the validation split is trained on.")
+    return "val"
+
+
+def hold_out(samples: list[Sample], share: float) -> set[str]:
+    """The names of about `share` of the samples, and never more than half, in whole groups.
+
+    Groups that bring a new class to validation are taken first, so that a rare class gets a score.
+    """
+    wanted = _wanted(samples, share)
+    groups = [(group, _images_by_class(group)) for group in shuffled_groups(samples)]
+    groups.sort(key=lambda item: max(len(item[0]), 2 * wanted))  # Large ones come last, from the smallest on.
+    by_hand = [item for item in groups if not any(sample.is_model_made for sample in item[0])]
+    groups = by_hand or groups  # A score on predictions would flatter.
+    in_all = _images_by_class(samples)
+    in_validation = np.zeros_like(in_all)
+    held: set[str] = set()
+    for needs_a_new_class in (True, False):
+        for group, in_group in groups:
+            if len(held) >= wanted:
+                return held
+            comes_no_nearer = bool(held) and len(held) + len(group) / 2 > wanted
+            if group[0].name in held or comes_no_nearer or len(held) + len(group) > len(samples) / 2:
+                continue
+            if needs_a_new_class and not in_group[in_validation == 0].any():
+                continue
+            if can_be_spared(in_group, in_training=in_all - in_validation):
+                held.update(sample.name for sample in group)
+                in_validation += in_group
+    return held
+
+
+def can_be_spared(in_group: np.ndarray, in_training: np.ndarray) -> bool:
+    """Whether a group has labels, and leaves an image of each of its classes behind. Both count images by class.
+
+    [1, 1] can be spared from [5, 2], but not from [5, 1].
+    """
+    present = in_group > 0
+    return bool(present.any() and (in_training[present] > in_group[present]).all())
+
+
+def _images_by_class(samples: list[Sample]) -> np.ndarray:
+    return np.sum([sample.pixels > 0 for sample in samples], axis=0)
+
+
+def for_folds(catalog: Catalog, folds: int) -> Catalog:
+    """With nothing held out but the data's own validation split. Too few files for the folds are cut into parts."""
+    taken_back = (GAP,) if catalog.own_validation else ("val", GAP)
+    samples = [
+        replace(sample, split="train", cut=None) if sample.split in ("train", *taken_back) else sample
+        for sample in catalog.samples
+    ]
+    training = [sample for sample in samples if sample.split == "train"]
+    if spatial.can_be_cut(training) and (spatial.are_few_scenes(training) or most_folds(training) < folds):
+        cut = {sample.name: sample for sample in spatial.with_cuts(training, catalog.classes, catalog.bands)}
+        samples = [cut.get(sample.name, sample) for sample in samples]
+    return replace(catalog, samples=tuple(samples))
+
+
+def most_folds(samples: Sequence[Sample]) -> int:
+    if any(sample.cut for sample in samples):
+        return sum(len(cluster.parts) for cluster in spatial.clusters_of(samples))
+    return sum(len(in_order_of_series(group)) for group in shuffled_groups(samples))
+
+
+def deal(catalog: Catalog, folds: int) -> list[Catalog]:
+    """For each fold, the training images with that fold as their validation split."""
+    samples = catalog.split("train")
+    if catalog.cuts:
+        dealt = [spatial.holding_out(samples, fold) for fold in _deal_parts(spatial.clusters_of(samples), folds)]
+    else:
+        dealt = [holding_out(samples, {sample.name for sample in fold}) for fold in _deal_files(samples, folds)]
+    return [replace(catalog, samples=tuple(fold)) for fold in dealt]
+
+
+def _deal_files(samples: Sequence[Sample], folds: int) -> list[list[Sample]]:
+    """Folds of about one size. A series is parted only if there are too few groups."""
+    groups = shuffled_groups(samples)
+    if len(groups) < folds:
+        in_order = [copies for group in groups for copies in in_order_of_series(group)]
+        return [[sample for copies in stretch for sample in copies] for stretch in _stretches(in_order, folds)]
+    dealt: list[list[Sample]] = [[] for _ in range(folds)]
+    for group in sorted(groups, key=len, reverse=True):
+        min(dealt, key=len).extend(group)
+    return dealt
+
+
+def _deal_parts(clusters: list[spatial.Cluster], folds: int) -> list[list[spatial.Cluster]]:
+    """In turn, so that each class is spread over the folds."""
+    if len(clusters) < folds:
+        return _stretches([cluster._replace(parts=(part,)) for cluster in clusters for part in cluster.parts], folds)
+    totals = np.sum([cluster.pixels for cluster in clusters], axis=0).clip(min=1)
+    by_class = sorted(clusters, key=lambda cluster: int((cluster.pixels / totals).argmax()))
+    return [by_class[first::folds] for first in range(folds)]
+
+
+def _stretches(items: list[T], number: int) -> list[list[T]]:
+    return [items[index * len(items) // number : (index + 1) * len(items) // number] for index in range(number)]
+
+
+def samples_of(catalog: Catalog, split: str) -> tuple[Sample, ...]:
+    """Those of one split, under any of its usual names. `all` is every sample that has a label."""
+    split = SPLITS.get(split, split)
+    samples = (
+        tuple(sample for sample in catalog.samples if sample.has_label) if split == "all" else catalog.split(split)
+    )
+    if not samples:
+        choices = [name for name in catalog.splits if name]
+        raise MaskwrightError(f"{catalog.root} has no split {split!r}. Choose from {some([*choices, 'all'])}.")
+    return samples
+
+
+def held_out_split(catalog: Catalog) -> str:
+    """The split that says most about new images."""
+    return next((split for split in ("test", "val") if catalog.split(split)), "all")

@@ -1,0 +1,157 @@
+"""Whether a model has trained on the labelled pixels that it is scored on, by hashes, fingerprints and places."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from maskwright.data.splits import groups
+from maskwright.data.splits.spatial import coarse_classes, stride_of
+from maskwright.io.geo import moved_between
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.sample import Sample
+from maskwright.schema.splits import ImageFingerprint, PackedGrid
+
+MIN_COPY_LIKENESS = 0.92
+"""The correlation of two textures from which they show one picture."""
+_PRINTED_FREQUENCIES = slice(4, 20)
+_PRINT_SIDE = _PRINTED_FREQUENCIES.stop - _PRINTED_FREQUENCIES.start
+_MIN_CONTRAST = 0.005
+_MIN_NORM = 4.0
+"""The texture of a flat picture stays shorter than 1, and so matches nothing."""
+_MAX_TRACED = 32
+"""Of more images than this, each counts as labelled all over."""
+_WHOLLY_LABELLED = 0.9
+_MAX_OTHER_BITS = 24
+_SAME_MINORITY = 0.02
+"""Pictures from a fixed camera look like copies. Those are told apart by their labels."""
+_MIN_SHARE_SEEN = 0.01
+"""Of an image's labelled cells. Two regions that only touch can share a cell."""
+
+
+def fingerprint(thumbnail: np.ndarray) -> str:
+    """256 bits in hexadecimal, of which a copy in the same pose has nearly all. Runs store it. Empty if it is flat."""
+    texture = texture_of(thumbnail)
+    if np.linalg.norm(texture) < MIN_COPY_LIKENESS:
+        return ""
+    return np.packbits(cv2.dct(texture)[_PRINTED_FREQUENCIES, _PRINTED_FREQUENCIES] > 0).tobytes().hex()
+
+
+def as_bytes(fingerprints: Sequence[str]) -> np.ndarray:
+    return np.array([list(bytes.fromhex(one) or bytes(_PRINT_SIDE**2 // 8)) for one in fingerprints], np.uint8)
+
+
+def bits_apart(one: str, others: np.ndarray) -> np.ndarray:
+    """[poses, others], from a fingerprint in each flip and turn, the plain one first. A flat picture has no poses.
+
+    A flip turns the signs of the odd frequencies along its axis.
+    """
+    if not one:
+        return np.zeros((0, len(others)), int)
+    bits = np.unpackbits(as_bytes([one])).reshape(_PRINT_SIDE, _PRINT_SIDE)
+    odd = np.arange(_PRINTED_FREQUENCIES.start, _PRINTED_FREQUENCIES.stop, dtype=np.uint8) % 2
+    poses = [side ^ down ^ across for side in (bits, bits.T) for down in (0, odd[:, None]) for across in (0, odd)]
+    return np.array([np.bitwise_count(others ^ np.packbits(pose)).sum(1) for pose in poses])
+
+
+def texture_of(thumbnail: np.ndarray) -> np.ndarray:
+    """Fine structure with its contrast evened out, so that a shared frame or vignette does not make a match."""
+    plane = thumbnail.astype(np.float32)
+    detail = plane - cv2.blur(plane, (3, 3))
+    detail = np.tanh(detail / (np.median(np.abs(detail)) + _MIN_CONTRAST))
+    return detail / max(float(np.linalg.norm(detail)), _MIN_NORM)
+
+
+class _Trained(NamedTuple):
+    trace: ImageFingerprint
+    cells: np.ndarray | None
+    """Where its labels were trained on. None stands for everywhere."""
+
+
+def traces_of(catalog: Catalog) -> dict[str, ImageFingerprint]:
+    """Of all images that a run on this data may train on."""
+    samples = catalog.split(*Catalog.REFITTED)
+    traces = {}
+    for sample in samples:
+        trace = ImageFingerprint(fingerprint=sample.fingerprint, minority=_minority(sample), footprint=sample.footprint)
+        is_partly_labelled = sample.pixels.sum() < _WHOLLY_LABELLED * sample.window.area
+        if sample.cut or (is_partly_labelled and len(samples) <= _MAX_TRACED and not sample.scan):
+            labelled = coarse_classes(sample, catalog.classes, catalog.bands) != IGNORE
+            trace = trace.replace(labelled=PackedGrid.of(labelled), stride=_cell_shares(sample))
+        traces[sample.name] = trace
+    return traces
+
+
+def _minority(sample: Sample) -> float:
+    return float(1 - sample.pixels.max() / sample.pixels.sum()) if sample.pixels.any() else 0.0
+
+
+def _cell_shares(sample: Sample) -> tuple[float, float]:
+    return stride_of(sample) / sample.width, stride_of(sample) / sample.height
+
+
+def seen_among(samples: Sequence[Sample], catalog: Catalog, traces: Sequence[ImageFingerprint]) -> int:
+    """How many have labelled pixels that lie in the traces of what a model trained on."""
+    if not traces:
+        return 0
+    trained = [_Trained(one, one.labelled.unpacked() > 0 if one.labelled else None) for one in traces]
+    boxes = {crs: groups.boxes_of([one.trace.footprint for one in trained], crs) for crs in _systems(samples)}
+    digests = np.array([one.trace.digest for one in trained])
+    prints = as_bytes([one.trace.fingerprint for one in trained])
+
+    def is_seen(sample: Sample) -> bool:
+        same = [trained[index] for index in np.flatnonzero(digests == sample.image_digest)]
+        other_bits = bits_apart(sample.fingerprint, prints)
+        for pose, index in np.argwhere(other_bits <= _MAX_OTHER_BITS).tolist():
+            if not _is_copy(sample, trained[index], other_bits[pose, index]):
+                continue
+            is_turned = other_bits[pose, index] < other_bits[0, index]
+            same.append(trained[index]._replace(cells=None) if is_turned else trained[index])
+        if any(one.cells is None for one in same):
+            return True
+        meeting = []
+        if sample.footprint:
+            (box,) = groups.boxes_of([sample.footprint])
+            overlaps = groups.overlap(groups.shared_sides(box, boxes[sample.footprint.crs]))
+            meeting = [trained[index] for index in np.flatnonzero(overlaps)]
+        return bool(same or meeting) and _share_seen(sample, catalog, same, meeting) > _MIN_SHARE_SEEN
+
+    return sum(map(is_seen, samples))
+
+
+def _systems(samples: Sequence[Sample]) -> set[str]:
+    return {sample.footprint.crs for sample in samples if sample.footprint}
+
+
+def _is_copy(sample: Sample, alike: _Trained, other_bits: int) -> bool:
+    """Of a picture whose fine structure is nearly the same."""
+    if alike.trace.minority == 0:
+        return False
+    is_labelled_alike = abs(_minority(sample) / alike.trace.minority - 1) <= _SAME_MINORITY
+    return is_labelled_alike or alike.cells is not None or (other_bits == 0 and _minority(sample) > 0)
+
+
+def _share_seen(sample: Sample, catalog: Catalog, same: list[_Trained], meeting: list[_Trained]) -> float:
+    """`same` show the same picture, and `meeting` some of the same ground."""
+    rows, columns = np.nonzero(coarse_classes(sample, catalog.classes, catalog.bands) != IGNORE)
+    shares = np.minimum((np.stack([columns, rows]) + 0.5) * np.array(_cell_shares(sample))[:, None], 1 - 1e-9)
+    is_seen = np.zeros(len(rows), bool)
+    for one in same:
+        is_seen |= _was_trained_at(one, shares)
+    for one in meeting:
+        here, there = sample.footprint, one.trace.footprint
+        assert here is not None
+        assert there is not None
+        is_seen |= _was_trained_at(one, there.in_picture(moved_between(here.on_map(shares), here.crs, there.crs)))
+    return float(is_seen.mean()) if len(rows) else 0.0
+
+
+def _was_trained_at(trained: _Trained, shares: np.ndarray) -> np.ndarray:
+    """`shares` are of its width and height, [2, points]."""
+    is_inside = np.asarray(((shares >= 0) & (shares < 1)).all(0))
+    if trained.cells is not None:
+        columns, rows = (shares[:, is_inside] / np.array(trained.trace.stride)[:, None]).astype(int)
+        is_inside[is_inside] = trained.cells[rows, columns]
+    return is_inside

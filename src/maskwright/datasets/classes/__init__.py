@@ -1,1 +1,0 @@
-"""What the values in masks and the names of shapes mean."""

@@ -1,1 +1,0 @@
-"""Which files are images, which are labels, and which belong together."""

@@ -1,1 +1,0 @@
-"""The folder that `paint` writes, as a data set."""

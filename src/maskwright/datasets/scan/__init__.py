@@ -1,1 +1,0 @@
-"""Reading every file once, and keeping a few facts about it."""

@@ -1,1 +1,0 @@
-"""Which samples are trained on, and which are held out."""

@@ -1,1 +1,0 @@
-"""Starting several processes, joining them, and ending all soon after one fails."""

@@ -1,0 +1,264 @@
+"""Predictions in the forms that labelling tools import, each marked as model-made."""
+
+import base64
+import io
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+from xml.etree.ElementTree import Element, SubElement
+
+import cv2
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from maskwright.errors import FileError
+from maskwright.inference.outputs import FileOutput, JointOutput
+from maskwright.inference.postprocessing import Part, Wanted
+from maskwright.io.colors import palette
+from maskwright.io.masks import number_regions
+from maskwright.io.raster import Raster
+from maskwright.models.targets import target_of
+from maskwright.schema.classes import MODEL_MADE, Classes, has_sure_background, rgb_as_hex
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.window import Window
+from maskwright.support.files import relative_path, write_xml
+
+_MAX_PIXELS = 100_000_000
+_LABELME_VERSION = "5.4.0"
+"""The first that has shapes of the type `mask`."""
+_MIN_CORNERS = 3
+_BRUSH_LENGTH_BITS = (3, 4, 8, 16)
+_BRUSH_CHANNELS = 4
+_Encoded = tuple[int, int, list[tuple[str, Any]]]
+"""An image's height and width, and each region's class name and its form in the tool."""
+_GREY = "#808080"
+
+
+class Region(NamedTuple):
+    class_index: int
+    box: Window
+    inside: np.ndarray
+
+    def runs(self, size: tuple[int, int], *, down_columns: bool = False) -> list[int]:
+        """Over an image of this size, by turns outside and inside."""
+        (top, left, _, _), (height, width), inside = self.box, size, self.inside
+        if down_columns:
+            top, left, width, inside = left, top, height, inside.T
+        rows, columns = np.nonzero(np.diff(inside, axis=1, prepend=False, append=False))
+        places, times = np.unique((top + rows) * width + left + columns, return_counts=True)
+        changes = places[times == 1]  # A run that ends where the next starts goes on.
+        return np.trim_zeros(np.diff(changes, prepend=0, append=size[0] * size[1]), "b").tolist()
+
+
+def written_classes(classes: Classes) -> list[int]:
+    """All indices but a background's. The value 0 is none if it has a name such as `sky`."""
+    left_out = classes.background if has_sure_background(classes) else None
+    return [index for index in range(len(classes)) if index != left_out]
+
+
+class RegionFinder:
+    """Each object, if the model has learned objects, and otherwise each class. A background is left out."""
+
+    def __init__(self, raster: Raster, card: ModelConfig) -> None:
+        if raster.whole.area > _MAX_PIXELS:
+            raise FileError(raster.path, f"has over {_MAX_PIXELS:,} pixels, the limit for --format. Use --polygons.")
+        self._target = target_of(card)
+        self._indices = np.zeros((raster.height, raster.width), np.int16)
+        self._objects = np.zeros((raster.height, raster.width), np.int32)
+
+    def add(self, part: Part) -> None:
+        self._indices[part.window.slices] = part.indices
+        if self._target.has_instances:
+            self._objects[part.window.slices] = part.objects
+
+    def regions(self, *, connected: bool = False) -> Iterator[Region]:
+        """With `connected`, a class comes in pieces."""
+        is_shown = np.isin(self._indices, written_classes(self._target.classes))
+        classes = (self._indices + 1) * (is_shown & (self._objects == 0))
+        for numbers in (number_regions(classes) if connected else classes, self._objects):
+            for number, found in enumerate(ndimage.find_objects(numbers), 1):
+                if found:
+                    rows, columns = found
+                    inside = numbers[found] == number
+                    yield Region(
+                        int(self._indices[found][inside][0]), Window(rows.start, columns.start, *inside.shape), inside
+                    )
+
+
+class _OneFile(JointOutput):
+    wanted = Wanted(objects=True)
+    file_name: str
+
+    def __init__(self, raster: Raster, card: ModelConfig) -> None:
+        super().__init__(raster, card)
+        self._finder, self._size = RegionFinder(raster, card), (raster.height, raster.width)
+
+    def add(self, part: Part) -> None:
+        self._finder.add(part)
+
+    def finish(self) -> None:
+        names = self._card.classes.names
+        self.measurement = *self._size, [(names[one.class_index], self.encode(one)) for one in self._finder.regions()]
+
+    def encode(self, region: Region) -> Any:
+        raise NotImplementedError
+
+    @classmethod
+    def relative_path(cls) -> Path:
+        return Path(cls.name, cls.file_name)
+
+
+def _colors(card: ModelConfig, measured: Mapping[str, _Encoded]) -> dict[str, str]:
+    """By the name of each class that is written: the model's, and then those that only other models' masks have."""
+    colors = palette(card.classes)
+    own = {card.classes.names[index]: rgb_as_hex(colors[index]) for index in written_classes(card.classes)}
+    return own | {name: _GREY for *_, regions in measured.values() for name, _ in regions if name not in own}
+
+
+class CocoOutput(_OneFile):
+    name, file_name = "coco", "annotations.json"
+
+    def encode(self, region: Region) -> dict[str, Any]:
+        from pycocotools import mask
+
+        top, left, height, width = region.box
+        rle = mask.frPyObjects({"size": self._size, "counts": region.runs(self._size, down_columns=True)}, *self._size)
+        segmentation = {"size": self._size, "counts": rle["counts"].decode()}
+        return {"segmentation": segmentation, "area": int(region.inside.sum()), "bbox": [left, top, width, height]}
+
+    @classmethod
+    def write(cls, path: Path, measured: Mapping[str, _Encoded], card: ModelConfig) -> None:
+        ids = {label: number for number, label in enumerate(_colors(card, measured), 1)}
+        images: list[dict[str, Any]] = []
+        annotations: list[dict[str, Any]] = []
+        for number, (name, (height, width, regions)) in enumerate(measured.items(), 1):
+            images.append({"id": number, "file_name": name, "height": height, "width": width})
+            for label, fields in regions:
+                links = {"id": len(annotations) + 1, "image_id": number, "category_id": ids[label], "iscrowd": 0}
+                annotations.append(links | fields)
+        categories = [{"id": number, "name": label} for label, number in ids.items()]
+        content = {"images": images, "categories": categories, "annotations": annotations}
+        path.write_text(json.dumps({"info": {"description": MODEL_MADE}, "licenses": [], **content}), "utf-8")
+
+
+class CvatOutput(_OneFile):
+    name, file_name = "cvat", "annotations.xml"
+
+    def encode(self, region: Region) -> dict[str, str]:
+        top, left, height, width = region.box
+        runs = region._replace(box=region.box.seen_from(region.box)).runs((height, width))
+        fields = {"rle": ", ".join(map(str, runs)), "left": left, "top": top, "width": width, "height": height}
+        return {key: str(value) for key, value in fields.items()}
+
+    @classmethod
+    def write(cls, path: Path, measured: Mapping[str, _Encoded], card: ModelConfig) -> None:
+        root = Element("annotations")
+        SubElement(root, "version").text = "1.1"
+        task = SubElement(SubElement(root, "meta"), "task")
+        SubElement(task, "name").text = MODEL_MADE
+        labels = SubElement(task, "labels")
+        for class_name, color in _colors(card, measured).items():
+            label = SubElement(labels, "label")
+            SubElement(label, "name").text = class_name
+            SubElement(label, "color").text = color
+        for number, (name, (height, width, regions)) in enumerate(measured.items()):
+            image = SubElement(root, "image", id=str(number), name=name, width=str(width), height=str(height))
+            for class_name, fields in regions:
+                SubElement(image, "mask", fields, label=class_name, source="auto", occluded="0", z_order="0")
+        write_xml(path, root)
+
+
+class LabelStudioOutput(_OneFile):
+    name, file_name = "label-studio", "tasks.json"
+
+    def encode(self, region: Region) -> str:
+        """Its RGBA values as a stream of bits, in hex: a head, and then blocks that each repeat one value."""
+        longest = 1 << _BRUSH_LENGTH_BITS[-1]
+        runs = [_BRUSH_CHANNELS * run for run in region.runs(self._size)]
+        bits = [f"{sum(runs):032b}", f"{8 - 1:05b}", *(f"{size - 1:04b}" for size in _BRUSH_LENGTH_BITS)]
+        for place, run in enumerate(runs):
+            for length in (min(longest, run - start) for start in range(0, run, longest)):
+                choice, size = next(pair for pair in enumerate(_BRUSH_LENGTH_BITS) if length <= 1 << pair[1])
+                bits.append(f"1{choice:02b}{length - 1:0{size}b}{255 * (place % 2):08b}")
+        return np.packbits(np.frombuffer("".join(bits).encode(), np.uint8) - ord("0")).tobytes().hex()
+
+    @classmethod
+    def write(cls, path: Path, measured: Mapping[str, _Encoded], card: ModelConfig) -> None:
+        tasks = []
+        for name, (height, width, regions) in measured.items():
+            shared = {"type": "brushlabels", "from_name": "labels", "to_name": "image", "image_rotation": 0}
+            shared |= {"original_height": height, "original_width": width}
+            values = [
+                {"format": "rle", "rle": list(bytes.fromhex(rle)), "brushlabels": [label]} for label, rle in regions
+            ]
+            results = [{"id": f"region{number}", **shared, "value": value} for number, value in enumerate(values)]
+            address = f"/data/local-files/?d={quote(os.fsencode(name))}"
+            tasks.append(
+                {"data": {"image": address}, "predictions": [{"model_version": MODEL_MADE, "result": results}]}
+            )
+        path.write_text(json.dumps(tasks, separators=(",", ":")), "utf-8")
+
+    @classmethod
+    def templates(cls, card: ModelConfig) -> dict[str, Callable[[Path], None]]:
+        view = Element("View")
+        SubElement(view, "Image", name="image", value="$image", zoom="true")
+        labels = SubElement(view, "BrushLabels", name="labels", toName="image")
+        for label, color in _colors(card, {}).items():
+            SubElement(labels, "Label", value=label, background=color)
+        return {"interface.xml": lambda path: write_xml(path, view)}
+
+
+class LabelMeOutput(FileOutput):
+    """A polygon for each region. One with holes, which no polygon can hold, is a mask."""
+
+    name = "labelme"
+    wanted = Wanted(objects=True)
+
+    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
+        super().__init__(path, raster, card)
+        self._finder = RegionFinder(raster, card)
+
+    @staticmethod
+    def suffix(mask_suffix: str) -> str:
+        return ".json"
+
+    def add(self, part: Part) -> None:
+        self._finder.add(part)
+
+    def finish(self) -> None:
+        content = {
+            "version": _LABELME_VERSION,
+            "flags": {MODEL_MADE: True},
+            "shapes": list(self._shapes()),
+            "imagePath": relative_path(self.raster.path, self.path.parent),
+            "imageData": None,
+            "imageHeight": self.raster.height,
+            "imageWidth": self.raster.width,
+        }
+        self.path.write_text(json.dumps(content), "utf-8")
+
+    def _shapes(self) -> Iterator[dict[str, Any]]:
+        for region in self._finder.regions(connected=True):
+            top, left, height, width = region.box
+            shape: dict[str, Any] = {
+                "label": self.card.classes.names[region.class_index],
+                "group_id": None,
+                "description": "",
+                "flags": {},
+            }
+            outlines, _ = cv2.findContours(region.inside.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+            if len(outlines) == 1 and len(outlines[0]) >= _MIN_CORNERS:
+                yield shape | {"shape_type": "polygon", "points": np.add(outlines[0][:, 0], (left, top)).tolist()}
+                continue
+            png = io.BytesIO()
+            Image.fromarray(region.inside.view(np.uint8)).save(png, "PNG")
+            corners = [[left, top], [left + width - 1, top + height - 1]]
+            yield shape | {
+                "shape_type": "mask",
+                "points": corners,
+                "mask": base64.b64encode(png.getvalue()).decode(),
+            }

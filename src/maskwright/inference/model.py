@@ -1,0 +1,181 @@
+"""Opening a run, a model folder or an ONNX file, and the Model that `maskwright.load` returns."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from maskwright.errors import MaskwrightError
+from maskwright.inference.input_warnings import Remarks, print_warnings
+from maskwright.inference.onnx_runtime import open_onnx
+from maskwright.inference.postprocessing import PostProcessing, Wanted
+from maskwright.inference.predictor import Predictor
+from maskwright.io.images import open_image
+from maskwright.io.pillow import from_pillow
+from maskwright.io.raster import ArrayRaster, Raster
+from maskwright.io.volume import ArrayVolume, VolumeRaster
+from maskwright.io.writing import assemble
+from maskwright.models.backends import describe_device
+from maskwright.models.hub import on_this_machine
+from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
+from maskwright.schema.classes import IGNORE, Class
+from maskwright.schema.model_config import CARD_FILE, WEIGHTS_FILE, ModelConfig
+from maskwright.schema.plan import PredictionPrecision
+from maskwright.schema.volume import Spacing, voxel_spacing
+from maskwright.support.console import say
+from maskwright.support.files import digest
+
+ImageInput = str | os.PathLike[str] | Image.Image | np.ndarray
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """How a saved model is run."""
+
+    precision: PredictionPrecision = "auto"
+    tta: bool = False
+    module: torch.nn.Module | None = None
+    """A fresh copy of the user's own module, if the run trained one."""
+    postprocessing: PostProcessing = field(default_factory=PostProcessing)
+
+
+class OpenModel(NamedTuple):
+    predictor: Predictor
+    module: Segmenter | None
+    """The network behind it. An ONNX file has none."""
+
+
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" and not on_this_machine(path).is_dir()
+
+
+def open_model(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
+    opened = _open(path, device, options)
+    options.postprocessing.check(opened.predictor.card.classes)
+    opened.predictor.postprocessing = options.postprocessing
+    return opened
+
+
+def _open(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
+    if is_onnx(path):
+        if options.precision not in ("auto", "fp32"):
+            raise MaskwrightError("An ONNX file has the precision that it was exported with. Leave out --precision.")
+        card, forward = open_onnx(path, device)
+        return OpenModel(Predictor(card, forward, tta=options.tta), None)
+    model = load_segmenter(path, options.module)
+    return OpenModel(Predictor.of(model, device, options.precision, tta=options.tta), model)
+
+
+def say_device(predictor: Predictor, device: torch.device) -> None:
+    say(f"Predicting on {describe_device(device)}, in {predictor.arithmetic}.")
+
+
+def model_digest(path: Path) -> str:
+    if is_onnx(path):
+        return digest(path)
+    folder = find_model(path)
+    return digest(folder / CARD_FILE, folder / WEIGHTS_FILE)
+
+
+def prediction_identity(path: Path, card: ModelConfig, options: ModelOptions) -> str:
+    """Differs whenever the same image could get another mask. Ledgers store it."""
+    flips = "tta" if options.tta else ""
+    is_exact_anyway = options.precision == "auto" and (is_onnx(path) or card.model.precision == "fp32")
+    return model_digest(path) + ("fp32" if is_exact_anyway else options.precision) + flips + str(options.postprocessing)
+
+
+class Model:
+    """What `maskwright.load` returns."""
+
+    def __init__(self, predictor: Predictor, module: Segmenter | None) -> None:
+        self._predictor, self._module = predictor, module
+
+    @property
+    def classes(self) -> tuple[Class, ...]:
+        """Each class's `name`, `value` and `color`, in the order of the class indices."""
+        return self._predictor.card.classes.items
+
+    @property
+    def module(self) -> torch.nn.Module:
+        """The network: raw pixels [batch, bands, height, width] to logits [batch, classes, height, width].
+
+        Its weights may be changed, so from now on `predict` runs this very module and not a faster copy.
+        """
+        if self._module is None:
+            raise MaskwrightError("An ONNX file holds no torch module. Load the run that it was exported from.")
+        self._predictor.follow(self._module)
+        return self._module
+
+    def predict(
+        self,
+        image: ImageInput,
+        *,
+        indices: bool = False,
+        spacing: Sequence[float] | None = None,
+    ) -> np.ndarray:
+        """The mask of a file, a PIL image or an array [height, width, bands], in RGB order and the training dtype.
+
+        It is in the training labels' encoding: values [height, width] or colours [height, width, 3].
+        With `indices`, it is int16 positions in `classes`, and -1 where the image has no data.
+
+        A volume is a file, a DICOM folder or an array [slices, rows, columns]. Its mask has those axes as the file
+        stores them, which is how SimpleITK and tifffile give them, and the transpose of nibabel's. So has `spacing`.
+        """
+        with self._opened(image, spacing) as (raster, remarks):
+            parts = self._predictor.masks(raster, Wanted(), remarks)
+            mask = _as_stored(assemble(((part.window, part.indices) for part in parts), raster), raster)
+        return mask if indices else self._predictor.card.classes.to_values(mask)
+
+    def probabilities(self, image: ImageInput, *, spacing: Sequence[float] | None = None) -> np.ndarray:
+        """float32 [height, width, classes] in the order of `classes`, and NaN where the image has no data.
+
+        It takes what `predict` takes. `threshold` and `min_size` play no part.
+        """
+        with self._opened(image, spacing) as (raster, remarks):
+            whole = np.empty((raster.height, raster.width, len(self.classes)), np.float32)
+            for prediction in self._predictor.parts(raster, remarks):
+                part = whole[prediction.window.slices]
+                part[:] = prediction.probabilities().movedim(0, 2).cpu().numpy()
+                part[prediction.indices == IGNORE] = np.nan
+            return _as_stored(whole, raster)
+
+    def objects(self, image: ImageInput, *, spacing: Sequence[float] | None = None) -> np.ndarray:
+        """int32 [height, width]: 0 for the background, and a number from 1 for each object. It takes what `predict` takes.
+
+        Unless the model has learned from separate objects, each connected region of a class is one.
+        """
+        with self._opened(image, spacing) as (raster, remarks):
+            strips = [part.objects for part in self._predictor.masks(raster, Wanted(objects=True), remarks)]
+            return _as_stored(np.concatenate(strips), raster)
+
+    @contextmanager
+    def _opened(self, image: ImageInput, spacing: Sequence[float] | None) -> Iterator[tuple[Raster, Remarks]]:
+        remarks: Remarks = []
+        with _as_raster(image, self._predictor.card, voxel_spacing(spacing)) as raster:
+            yield raster, remarks
+        print_warnings(remarks, self._predictor.card)
+
+
+def _as_stored(values: np.ndarray, raster: Raster) -> np.ndarray:
+    if not isinstance(raster, VolumeRaster):
+        return values
+    return np.ascontiguousarray(raster.reorientation.undo(values.reshape(*raster.grid.shape, *values.shape[2:])))
+
+
+def _as_raster(image: ImageInput, card: ModelConfig, spacing: Spacing | None) -> Raster:
+    if isinstance(image, str | os.PathLike):
+        return open_image([Path(image)], spacing=spacing)
+    if isinstance(image, Image.Image):
+        return from_pillow(image)
+    if card.model.volume is None:
+        return ArrayRaster(np.asarray(image))
+    volume = VolumeRaster(ArrayVolume(np.asarray(image)))
+    if spacing:
+        volume.set_spacing(spacing)
+    return volume

@@ -1,0 +1,406 @@
+"""What `predict` writes for a mask and its instances. An output gets an image's parts with `add`, and ends with `finish`."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from maskwright.inference.measurements import ON_A_MAP, Measures, ObjectMeter, in_real_units
+from maskwright.inference.postprocessing import Part, Wanted
+from maskwright.inference.watershed import Scratch
+from maskwright.io.colors import colored, over_photo, palette, seams, with_legend
+from maskwright.io.gdal import write_place
+from maskwright.io.geo import AreaCounter, polygon_features, traced
+from maskwright.io.ledger import NUMBERED_MASKS, numbered_suffix
+from maskwright.io.previews import Preview, photo_for, start_preview, write_jpeg
+from maskwright.io.raster import Raster
+from maskwright.io.volume import shape_of
+from maskwright.io.writing import Write, mask_writer, raster_writer
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.window import Window
+from maskwright.support.codecs import histogram
+from maskwright.support.files import write_csv
+
+Cell = str | int | float | bool | None
+
+
+class Output(ExitStack):
+    """One output for one image. What it enters as an ExitStack is closed with it, and unwound if the image fails."""
+
+    name: ClassVar[str]
+    """Of its subfolder or table."""
+    in_subfolder: ClassVar[bool] = True
+    mask_block: ClassVar[int | None] = None
+    """If set, its parts are blocks of this side from the written mask, so a mask that is there needs no model."""
+    wanted: ClassVar[Wanted] = Wanted()
+
+    def add(self, part: Part) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """After the last part, unless the image has failed."""
+
+
+def feed(outputs: Sequence[Output], parts: Iterable[Part]) -> None:
+    """All of an image."""
+    for part in parts:
+        for output in outputs:
+            output.add(part)
+    for output in outputs:
+        output.finish()
+        output.close()
+
+
+class FileOutput(Output):
+    """A file for each image. `path` is temporary, and gets its name once the output has closed."""
+
+    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
+        super().__init__()
+        self.path = path
+        self.raster = raster
+        """For its size and its place on the map."""
+        self.card = card
+
+    @staticmethod
+    def suffix(mask_suffix: str) -> str:
+        return mask_suffix
+
+
+class FeatureOutput(FileOutput):
+    """GeoJSON, one feature to a line."""
+
+    name = "polygons"
+
+    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
+        super().__init__(path, raster, card)
+        self._stream = self.enter_context(path.open("w", encoding="utf-8"))
+        self._stream.write('{"type": "FeatureCollection", "features": [')
+        self._separator = "\n"
+
+    @staticmethod
+    def suffix(mask_suffix: str) -> str:
+        return ".geojson"
+
+    def write(self, feature: dict[str, Any]) -> None:
+        self._stream.write(self._separator + json.dumps(feature))
+        self._separator = ",\n"
+
+    def finish(self) -> None:
+        self._stream.write("\n]}\n")
+
+
+class JointOutput(Output):
+    """One file for all images. Without a `mask_block`, the model also runs for masks that were there already."""
+
+    measurement: Any
+    """Set by `finish`. It is small and plain JSON, since the folder keeps it for the calls that add more images."""
+
+    def __init__(self, raster: Raster, card: ModelConfig) -> None:
+        super().__init__()
+        self._card = card
+
+    @classmethod
+    def relative_path(cls) -> Path:
+        raise NotImplementedError
+
+    @classmethod
+    def write(cls, path: Path, measured: Mapping[str, Any], card: ModelConfig) -> None:
+        """`measured` has each image's measurement, by its relative path."""
+        raise NotImplementedError
+
+    @classmethod
+    def templates(cls, card: ModelConfig) -> dict[str, Callable[[Path], None]]:
+        """Files beside it that users edit, by name, each with what writes it."""
+        return {}
+
+
+class TableOutput(JointOutput):
+    """A CSV file."""
+
+    in_subfolder = False
+    measurement: dict[str, list[Cell]]
+    """The columns after `image`."""
+
+    def set_columns(self, columns: Mapping[str, Any]) -> None:
+        """Each is a list or an array."""
+        self.measurement = {name: [_cell(value) for value in values] for name, values in columns.items()}
+
+    @classmethod
+    def relative_path(cls) -> Path:
+        return Path(f"{cls.name}.csv")
+
+    @classmethod
+    def write(cls, path: Path, measured: Mapping[str, Any], card: ModelConfig) -> None:
+        names = list(dict.fromkeys(name for columns in measured.values() for name in columns))
+        rows = ((image, *map(row.get, names)) for image, columns in measured.items() for row in rows_of(columns))
+        write_csv(path, chain([("image", *names)], rows))
+
+
+def rows_of(columns: Mapping[str, Sequence[Cell]]) -> list[dict[str, Cell]]:
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def _cell(value: Any) -> Cell:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float):
+        return rounded(value) if math.isfinite(value) else None
+    return value
+
+
+def rounded(size: float) -> float:
+    """To six decimals, or for a cell's few millionths of a millilitre to six digits."""
+    return round(size, 6) if abs(size) >= 1 else float(f"{size:.6g}")
+
+
+class MaskOutput(FileOutput):
+    """The classes, in the training labels' own encoding."""
+
+    name = "mask"
+    in_subfolder = False
+
+    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
+        super().__init__(path, raster, card)
+        self._write = self.enter_context(mask_writer(path, raster, card.classes))
+
+    def add(self, part: Part) -> None:
+        self._write(part.window, part.indices)
+
+
+class ConfidenceOutput(FileOutput):
+    """The probability of each pixel's class, in percent."""
+
+    name = "confidence"
+    wanted = Wanted(confidence=True)
+    NO_DATA = 255
+
+    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
+        super().__init__(path, raster, card)
+        blank = np.full((1, 1), self.NO_DATA, np.uint8)
+        self._write = self.enter_context(raster_writer(path, raster, blank))
+
+    def add(self, part: Part) -> None:
+        self._write(part.window, np.where(part.indices == IGNORE, np.uint8(self.NO_DATA), part.confidence))
+
+
+class OverlayOutput(FileOutput):
+    """The classes' colours over the image, with a legend."""
+
+    name = "overlays"
+    LONGEST_SIDE = 4096
+
+    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
+        super().__init__(path, raster, card)
+        self._preview = start_preview(raster, card, self.LONGEST_SIDE)
+
+    @staticmethod
+    def suffix(mask_suffix: str) -> str:
+        return ".jpg"
+
+    def add(self, part: Part) -> None:
+        photo = photo_for(self._preview, part.pixels, self.card)
+        self._preview.add(part.window, photo=photo, indices=part.indices)
+
+    def finish(self) -> None:
+        layers, classes = self._preview.layers, self.card.classes
+        colors = palette(classes, of_volumes=self.card.model.volume is not None)
+        indices, areas = histogram(layers["indices"])
+        shown = [index for index in indices[np.argsort(-areas)].tolist() if index != IGNORE and colors[index, 3]]
+        overlay = self._painted(layers, colors)
+        write_jpeg(self.path, with_legend(overlay, [(classes.names[index], colors[index]) for index in shown]))
+        if isinstance(self._preview, Preview):
+            write_place(self.path, self.raster.geo, self._preview.stride)
+
+    def _painted(self, layers: Mapping[str, np.ndarray], colors: np.ndarray) -> np.ndarray:
+        return over_photo(layers["photo"], colored(layers["indices"], colors))
+
+
+class PolygonOutput(FeatureOutput):
+    """A region is cut where it crosses into another block."""
+
+    mask_block = 4096
+
+    def add(self, part: Part) -> None:
+        for feature in polygon_features(self.raster, self.card.classes, part.window, part.indices):
+            self.write(feature)
+
+
+class AreaOutput(TableOutput):
+    """Each class's pixels and square metres, or voxels and millilitres."""
+
+    name = "areas"
+    mask_block = 1024
+
+    def __init__(self, raster: Raster, card: ModelConfig) -> None:
+        super().__init__(raster, card)
+        self._counter = AreaCounter(raster, len(card.classes))
+
+    def add(self, part: Part) -> None:
+        self._counter.add(part.window, part.indices)
+
+    def finish(self) -> None:
+        pixels, sizes = self._counter.areas()
+        classes = self._card.classes
+        count, size = ("voxels", "millilitres") if self._card.model.volume else ("pixels", "square_metres")
+        self.set_columns(
+            {
+                "class": classes.names,
+                "value": [item.value for item in classes.items],
+                count: pixels,
+                size: [None] * len(classes) if sizes is None else sizes,
+            }
+        )
+
+
+class NumberedOutput(FileOutput):
+    """0 for the background and for no data, and each object's number."""
+
+    name = NUMBERED_MASKS
+    wanted = Wanted(objects=True)
+    suffix = staticmethod(numbered_suffix)
+    _write: Write | None = None
+
+    def add(self, part: Part) -> None:
+        dtype = np.uint16 if part.object_count <= np.iinfo(np.uint16).max else np.int32
+        if self._write is None:
+            self._write = self.enter_context(
+                raster_writer(self.path, self.raster, np.zeros((1, 1), dtype), tiled=False)
+            )
+        self._write(part.window, part.objects.astype(dtype))
+
+
+class ObjectOverlayOutput(OverlayOutput):
+    """With a line between objects that touch."""
+
+    wanted = Wanted(objects=True)
+    _WHITE = 255
+
+    def add(self, part: Part) -> None:
+        super().add(part)
+        self._preview.add(part.window, objects=part.objects)
+
+    def _painted(self, layers: Mapping[str, np.ndarray], colors: np.ndarray) -> np.ndarray:
+        overlay = super()._painted(layers, colors)
+        overlay[seams(layers["objects"])] = self._WHITE
+        return overlay
+
+
+class _Measuring:
+    """An ObjectMeter needs the count, which comes with the first part."""
+
+    def __init__(self, raster: Raster) -> None:
+        self._shape = shape_of(raster)
+        self._meter: ObjectMeter | None = None
+
+    def add(self, part: Part, layers: Sequence[np.ndarray] = ()) -> None:
+        self._meter = self._meter or ObjectMeter(self._shape, part.object_count, len(layers))
+        self._meter.add(part.window, part.objects, part.indices, layers)
+
+    def finish(self) -> Measures:
+        assert self._meter is not None
+        return self._meter.finish()
+
+
+class ObjectPolygonOutput(FeatureOutput):
+    """One feature for each object, however far it reaches."""
+
+    wanted = Wanted(objects=True)
+
+    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
+        super().__init__(path, raster, card)
+        self._measuring = _Measuring(raster)
+        self._numbers = self.enter_context(closing(Scratch(raster.width, np.int32)))
+
+    def add(self, part: Part) -> None:
+        self._measuring.add(part)
+        self._numbers.write(part.window, part.objects)
+
+    def finish(self) -> None:
+        measures = self._measuring.finish()
+        sizes = in_real_units(measures, self.raster)
+        boxes = np.column_stack([measures.first, measures.last - measures.first + 1])
+        for row, box in enumerate(boxes.tolist()):
+            item = self.card.classes.items[measures.indices[row]]
+            properties = {"object": row + 1, "class": item.name, "value": item.value}
+            properties |= {"area": rounded(sizes["area"][row].item()), "unit": sizes["unit"][row]}
+            self.write({"type": "Feature", "properties": properties, "geometry": self._outline(row + 1, box)})
+        super().finish()
+
+    def _outline(self, number: int, box: Sequence[int]) -> dict[str, Any]:
+        """Parts that meet only at corners are polygons of their own, as a valid geometry must have them."""
+        window = Window(*box)
+        inside = np.concatenate([self._numbers.read(strip) == number for strip in window.in_strips()])
+        polygons = [polygon for polygon, _ in traced(self.raster, window, inside.view(np.uint8), inside)]
+        if len(polygons) == 1:
+            return polygons[0]
+        parts = [one["coordinates"] if one["type"] == "MultiPolygon" else [one["coordinates"]] for one in polygons]
+        return {"type": "MultiPolygon", "coordinates": [rings for part in parts for rings in part]}
+
+
+class ObjectTable(TableOutput):
+    """A row for each object."""
+
+    name = "objects"
+    wanted = Wanted(confidence=True, objects=True)
+
+    def __init__(self, raster: Raster, card: ModelConfig) -> None:
+        super().__init__(raster, card)
+        self._raster = raster
+        self._measuring = _Measuring(raster)
+
+    def add(self, part: Part) -> None:
+        self._measuring.add(part, [*np.moveaxis(part.pixels, 2, 0), part.confidence])
+
+    def finish(self) -> None:
+        measures = self._measuring.finish()
+        *band_means, percent = measures.means.T
+        at_border = (measures.first == 0) | (measures.last + 1 == shape_of(self._raster))
+        sizes = in_real_units(measures, self._raster)
+        place = {name: sizes.pop(name) for name in ON_A_MAP if name in sizes}
+        names = self._card.classes.names
+        self.set_columns(
+            {
+                "object": np.arange(len(percent)) + 1,
+                "class": [names[index] for index in measures.indices],
+                **sizes,
+                **dict(zip(_band_columns(self._card), band_means, strict=True)),
+                "confidence": (percent / 100).round(3),
+                "touches_border": at_border.any(1),
+                **place,
+            }
+        )
+
+
+def _band_columns(card: ModelConfig) -> list[str]:
+    bands = card.bands
+    return [f"mean_{name}" for name in bands.chosen_names or [band + 1 for band in bands.chosen]]
+
+
+class CountTable(TableOutput):
+    """A row for each class but the background, also where there is none of it. An image without data has no count."""
+
+    name = "counts"
+    wanted = Wanted(objects=True)
+    _has_data = False
+
+    def add(self, part: Part) -> None:
+        if part.window.top == 0:
+            self._indices = np.zeros(part.object_count + 1, np.int16)
+        self._indices[part.objects] = part.indices
+        self._has_data = self._has_data or bool((part.indices != IGNORE).any())
+
+    def finish(self) -> None:
+        classes = self._card.classes
+        counts = np.bincount(self._indices[1:], minlength=len(classes))
+        listed = [index for index in range(len(classes)) if index != classes.background]
+        self.set_columns(
+            {
+                "class": [classes.names[index] for index in listed],
+                "count": [counts[index] if self._has_data else None for index in listed],
+            }
+        )

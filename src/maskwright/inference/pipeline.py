@@ -1,0 +1,173 @@
+"""Images to outputs on three threads: one opens the next image, the caller's runs the model, and one writes."""
+
+import errno
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from maskwright.errors import FileError
+from maskwright.inference.output_folder import Job, OutputFolder
+from maskwright.inference.outputs import FileOutput, JointOutput, MaskOutput, Output, feed
+from maskwright.inference.postprocessing import Part, Wanted
+from maskwright.inference.predictor import Predictor
+from maskwright.io.images import from_side_files, open_image
+from maskwright.io.ledger import Origin
+from maskwright.io.masks import read_indices
+from maskwright.io.opening import content_digest
+from maskwright.io.raster import Raster
+from maskwright.io.writing import mask_suffix
+from maskwright.schema.window import blocks
+from maskwright.support.threads import hand_over, prefetch
+
+_QUEUE_LENGTH = 4
+"""How many parts the model may be ahead of the writer. This keeps memory flat when writing is slow."""
+_END_OF_IMAGE = object()
+
+Advance = Callable[..., None]
+
+
+class _Opened(NamedTuple):
+    job: Job
+    image: Raster | None
+    """None if the job has failed already."""
+
+
+def run_jobs(jobs: Iterable[Job], predictor: Predictor, identity: str, folder: OutputFolder, advance: Advance) -> None:
+    """Write each job's outputs. A file that cannot be used gives its job an `error`, and the rest go on.
+
+    `identity` differs whenever the same image could get another mask.
+    """
+    pipeline = _Pipeline(predictor, identity, folder)
+
+    def write_all(stream: Iterator[Any]) -> None:
+        for job, image in stream:
+            rest_of_image = takewhile(lambda message: message is not _END_OF_IMAGE, stream)
+            messages = _with_progress(rest_of_image, image, advance)
+            if image is not None:
+                with _failing_alone(job):
+                    pipeline.write(job, image, _parts_or_raise(messages))
+            for _ in messages:  # What a failure left over is not the next image's.
+                pass
+
+    with closing(pipeline.predict(jobs)) as predicted:
+        hand_over(predicted, write_all, _QUEUE_LENGTH)
+
+
+@contextmanager
+def _failing_alone(job: Job) -> Iterator[None]:
+    """A fault of this image's own files becomes its `error`. A full disk stops all."""
+    try:
+        yield
+    except FileError as error:
+        job.error = str(error)
+    except OSError as error:
+        if error.errno not in (errno.ENAMETOOLONG, errno.ELOOP):
+            raise
+        job.error = f"{job.path}: gives an output whose path cannot be used ({error.strerror}). Rename it."
+
+
+@dataclass
+class _Pipeline:
+    predictor: Predictor
+    identity: str
+    folder: OutputFolder
+
+    def open(self, job: Job) -> _Opened:
+        """The first thread: open the image, and find out what it needs."""
+        with _failing_alone(job):
+            with ExitStack() as stack:
+                image = stack.enter_context(open_image(job.sources.images, job.sources.band_names, job.sources.spacing))
+                suffix = mask_suffix(image, self.predictor.card.classes)
+                job.mask = self.folder.file_path(MaskOutput, job, suffix)
+                job.pixel_size = job.pixel_size or self.folder.kept_pixel_size(job)
+                image.pixel_size = job.pixel_size or image.pixel_size
+                content = _image_identity(job, image)
+                if not job.is_earlier:
+                    job.origin = Origin(self.identity, content, os.path.abspath(job.path))
+                    job.stale = self.folder.stale_files(job, suffix)
+                elif content != job.origin.image:
+                    raise FileError(job.path, "has changed since its mask was written.")
+                job.measurements = self.folder.kept_measurements(job)
+                job.needed = [*job.stale, *(one.kind for one in self.folder.tables if one.kind not in job.measurements)]
+                stack.pop_all()  # The second thread closes it.
+            return _Opened(job, image)
+        return _Opened(job, None)
+
+    def predict(self, jobs: Iterable[Job]) -> Generator[Any, None, None]:
+        """The second thread. For each job: an _Opened, its Parts, a FileError if they break off, and _END_OF_IMAGE."""
+        with closing(prefetch(map(self.open, jobs))) as opened_jobs:
+            for opened in opened_jobs:
+                yield opened
+                if opened.image is not None:
+                    try:
+                        with opened.image:
+                            yield from self._predicted_parts(opened.job, opened.image)
+                    except FileError as error:
+                        yield error
+                yield _END_OF_IMAGE
+
+    def _predicted_parts(self, job: Job, image: Raster) -> Iterator[Part]:
+        wishes = [output.wanted for output in self._fed_by_model(job)]
+        if wishes:
+            yield from self.predictor.masks(image, Wanted.by_any(wishes))
+
+    def _fed_by_model(self, job: Job) -> list[type[Output]]:
+        return [output for output in job.needed if output.mask_block is None]
+
+    def write(self, job: Job, image: Raster, parts: Iterable[Part]) -> None:
+        """The third thread: first the outputs that the model feeds, and then those that read the written mask."""
+        self.folder.make_subfolders(job)
+        self.folder.ledger.add_model(self.identity, self.predictor.card.classes)
+        self._feed(job, self._fed_by_model(job), image, parts)
+        for output in job.needed:
+            if output.mask_block is not None:
+                with open_image([job.mask], spacing=job.sources.spacing) as mask:
+                    self._feed(job, [output], mask, self._mask_parts(mask, output.mask_block))
+
+    def _mask_parts(self, mask: Raster, side: int) -> Iterator[Part]:
+        classes = self.predictor.card.classes.as_written()
+        for window in blocks(mask.height, mask.width, side):
+            yield Part(window, read_indices(mask, classes, window))
+
+    def _feed(self, job: Job, kinds: Sequence[type[Output]], raster: Raster, parts: Iterable[Part]) -> None:
+        """No file gets its name until all of these outputs have closed, so a failure leaves none of them."""
+        with ExitStack() as stack:
+            outputs = [stack.enter_context(self._start(job, kind, raster, stack)) for kind in kinds]
+            feed(outputs, parts)
+        job.measurements |= {type(output): output.measurement for output in outputs if isinstance(output, JointOutput)}
+
+    def _start(self, job: Job, kind: type[Output], raster: Raster, stack: ExitStack) -> Output:
+        card = self.predictor.card
+        if issubclass(kind, JointOutput):
+            return kind(raster, card)
+        assert issubclass(kind, FileOutput)
+        temporary = stack.enter_context(self.folder.writing(job.stale[kind], job.origin))
+        return kind(temporary, raster, card)
+
+
+def _image_identity(job: Job, image: Raster) -> str:
+    """Differs whenever the image's content or its place on the map does."""
+    transform = image.geo.transform if image.geo else None
+    return content_digest(*job.sources.images) + from_side_files(image) + repr(job.sources.spacing or transform)
+
+
+def _parts_or_raise(messages: Iterator[Part | FileError]) -> Iterator[Part]:
+    for message in messages:
+        if isinstance(message, FileError):
+            raise message
+        yield message
+
+
+def _with_progress(messages: Iterator[Any], image: Raster | None, advance: Advance) -> Iterator[Part | FileError]:
+    """Move the progress bar by one in all, and within a large scene as its parts arrive."""
+    done = 0.0
+    for message in messages:
+        if image is not None and isinstance(message, Part):
+            fraction = message.window.area / image.whole.area
+            advance(by=fraction)
+            done += fraction
+        yield message
+    advance(by=1 - done)

@@ -1,0 +1,159 @@
+"""From a network's outputs to a mask: the threshold, the minimum size, confidence and instances."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from maskwright.errors import MaskwrightError
+from maskwright.inference.watershed import InstanceFinder, Scratch
+from maskwright.io.images import missing_in, read_pixels
+from maskwright.io.raster import Raster
+from maskwright.models.targets import Target
+from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.window import Window
+from maskwright.tiler import Blended, window_of
+
+_CONFIDENCES = np.dtype([("own", np.uint8), ("background", np.uint8)])
+
+
+@dataclass(frozen=True)
+class PostProcessing:
+    """`--threshold` and `--min-size`: how much it takes for a pixel to leave the background."""
+
+    threshold: float | None = None
+    """None takes the likeliest class."""
+    min_size: int = 0
+
+    def __post_init__(self) -> None:
+        threshold, min_size = self.threshold, self.min_size
+        if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+            raise MaskwrightError(f"--threshold is a probability from 0 to 1, such as 0.9, and not {threshold!r}.")
+        if not isinstance(min_size, Integral) or min_size < 0:
+            raise MaskwrightError(f"--min-size is a whole number of pixels, such as 20, and not {min_size!r}.")
+
+    def __str__(self) -> str:
+        """As flags. It is empty if none is set."""
+        flags = [f"--threshold {self.threshold}"] if self.threshold is not None else []
+        if self.min_size > 1:
+            flags.append(f"--min-size {self.min_size}")
+        return " ".join(flags)
+
+    def check(self, classes: Classes) -> None:
+        if str(self) and classes.background == IGNORE:
+            raise MaskwrightError(
+                f"{self} needs a background, and this model has no class of that name or with the value 0. "
+                "Leave it out, or name one `background` with --classes and train again."
+            )
+
+
+class Prediction:
+    """A network's blended outputs over a region, as its target decodes them."""
+
+    def __init__(self, blended: Blended, target: Target) -> None:
+        self._blended, self.target = blended, target
+        self.box, self.pixels = blended.box, blended.pixels
+
+    @property
+    def window(self) -> Window:
+        return window_of(self.box)
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        """The likeliest mask, with IGNORE where the image has no data."""
+        return self._with_gaps(self.target.decode(self.target.class_logits(self._blended.sums)))
+
+    def mask(self, threshold: float | None) -> np.ndarray:
+        if threshold is None:
+            return self.indices
+        return self._with_gaps(self.target.decode_at(self.probabilities(), threshold))
+
+    def _with_gaps(self, mask: np.ndarray) -> np.ndarray:
+        missing = missing_in(self.pixels)
+        if missing is not None:
+            mask[missing] = IGNORE
+        return mask
+
+    def logits(self) -> Tensor:
+        return self.target.class_logits(self._blended.mean())
+
+    def probabilities(self) -> Tensor:
+        return self.target.probabilities(self.logits())
+
+    def distances(self) -> np.ndarray | None:
+        return self.target.distances(self._blended.mean())
+
+
+class Wanted(NamedTuple):
+    """What a Part needs beside its classes."""
+
+    confidence: bool = False
+    objects: bool = False
+
+    @classmethod
+    def by_any(cls, wishes: Iterable["Wanted"]) -> "Wanted":
+        return cls(*map(any, zip(*wishes, strict=True)))
+
+
+class Part(NamedTuple):
+    """A window of a mask. An image's parts hold each pixel once. With objects, they are whole rows or slices in order."""
+
+    window: Window
+    indices: np.ndarray
+    """int16 class indices, and IGNORE where the image has no data."""
+    pixels: np.ndarray = np.empty(0)
+    confidence: np.ndarray = np.empty(0)
+    """uint8: the probability of each pixel's class, in percent."""
+    objects: np.ndarray = np.empty(0)
+    """int32 numbers, in the order in which they first appear."""
+    object_count: int = 0
+    """In the whole image."""
+
+
+def mask_parts(
+    predictions: Iterable[Prediction], image: Raster, card: ModelConfig, postprocessing: PostProcessing, wanted: Wanted
+) -> Iterator[Part]:
+    """An image's mask after post-processing."""
+    if wanted.objects or postprocessing.min_size > 1:
+        yield from _with_instances(predictions, image, card, postprocessing, wanted)
+        return
+    for prediction in predictions:
+        part = Part(prediction.window, prediction.mask(postprocessing.threshold), prediction.pixels)
+        if wanted.confidence:
+            confidence = prediction.target.confidence(prediction.probabilities(), part.indices)
+            part = part._replace(confidence=_in_percent(confidence))
+        yield part
+
+
+def _with_instances(
+    predictions: Iterable[Prediction], image: Raster, card: ModelConfig, postprocessing: PostProcessing, wanted: Wanted
+) -> Iterator[Part]:
+    """No part is final until the whole image is predicted, so they wait on disk."""
+    background = card.classes.background
+    with InstanceFinder(image, background) as finder, closing(Scratch(image.width, _CONFIDENCES)) as confidences:
+        for prediction in predictions:
+            indices = prediction.mask(postprocessing.threshold)
+            finder.add(prediction.window, indices, prediction.distances() if wanted.objects else None)
+            if wanted.confidence:
+                probabilities = prediction.probabilities()
+                own = prediction.target.confidence(probabilities, indices)
+                both = np.stack([_in_percent(own), _in_percent(probabilities[background])], -1)
+                confidences.write(prediction.window, both.view(_CONFIDENCES)[..., 0])
+
+        count = finder.find(postprocessing.min_size)
+        for window, indices, numbers in finder.strips():
+            part = Part(window, indices, read_pixels(image, card.bands, window), objects=numbers, object_count=count)
+            if wanted.confidence:
+                both = confidences.read(window)
+                part = part._replace(confidence=np.where(indices == background, both["background"], both["own"]))
+            yield part
+
+
+def _in_percent(probabilities: Tensor) -> np.ndarray:
+    return (100 * probabilities).round().byte().cpu().numpy()

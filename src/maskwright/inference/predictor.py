@@ -1,0 +1,322 @@
+"""Running a trained network over an image or a volume of any size, and timing that."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice, product
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from maskwright import kit, tiler
+from maskwright.errors import FileError, MaskwrightError
+from maskwright.inference.input_warnings import ImageRange, ImageSample, InputWarning, Remarks, print_warnings
+from maskwright.inference.postprocessing import Part, PostProcessing, Prediction, Wanted, mask_parts
+from maskwright.io.images import read_pixels
+from maskwright.io.preprocessing import check_resampled_size, prepare, sample_of, with_neighbours
+from maskwright.io.raster import Raster
+from maskwright.io.volume import AS_CHANNELS, VIEWS, VolumeRaster
+from maskwright.models.fast_model import ComputePrecision, FastModel, choose_compute_precision
+from maskwright.models.segmenter import Segmenter, place
+from maskwright.models.targets import target_of
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.plan import PredictionPrecision
+from maskwright.schema.spec import Bands
+from maskwright.schema.volume import AIR, UNIT, Shape3, Spacing, VolumeSpec, show_spacing
+from maskwright.schema.window import Window, max_tile
+from maskwright.tiler import Axis, Blended, Box, Forward, tile_box, window_of
+
+Slabs = Callable[[np.ndarray], Iterator[Tensor]]
+"""From an array that the network takes to its outputs, as the tiler's `slabs` gives them."""
+_FAR_FROM_USUAL = 4
+"""Times the mean side of a voxel. Thin and thick slices differ by less."""
+Needed = Callable[[Window], bool] | None
+"""Whether a tile holds a pixel that counts. None if all do."""
+NO_DATA = "An image has no data at all: each pixel is transparent, NaN or nodata. It gets no class, count or verdict."
+_UP_DOWN, _LEFT_RIGHT = -3, -2
+_GPU_BATCH_PIXELS = 1 << 20
+"""A GPU waits for Python on fewer. This is one tile of the largest usual size, so batches need no more memory."""
+_MAX_SLAB_VALUES = 1 << 28
+"""A 3-D network's outputs are held for a whole layer of tiles, so wide slices get thinner tiles."""
+_MIN_TILE_SLICES = 8
+_ENOUGH_SECONDS = 0.4
+_MAX_CALLS = 20
+_UNDISTURBED = 0.25
+"""This quantile of the times counts. In so short a measurement, a hiccup could decide the mean."""
+
+
+def predict_volume(image: VolumeRaster, spec: VolumeSpec, bands: Bands, slabs: Slabs) -> Iterator[Blended]:
+    """The outputs for each slice of the image."""
+    shape, spacing = image.grid.shape, _spacing_of(image, spec)
+    check_resampled_size(image.path, shape, spacing, spec)
+    resampled = spec.resampled_shape(shape, spacing)
+
+    def read(index: int) -> np.ndarray:
+        return read_pixels(image, bands, image.slice_at(index))
+
+    planes = _planes(prepare(read, shape, spacing, spec), spec, slabs)
+    weights = torch.ones(shape[1]), torch.ones(shape[2])
+    for index, outputs in enumerate(_on_grid(_upright(planes, spec.slice_axis(spacing)), resampled[0], shape)):
+        yield Blended(image.slice_at(index).slices, read(index), outputs, weights)
+
+
+def _planes(voxels: np.ndarray, spec: VolumeSpec, slabs: Slabs) -> Iterator[Tensor]:
+    """[channels, rows, columns] for each slice of a prepared volume."""
+    if spec.in_slices:
+        for index in range(len(voxels)):
+            yield torch.cat(list(slabs(with_neighbours(voxels, index))), 1)
+        return
+    for slab in slabs(voxels):
+        yield from map(torch.clone, slab.unbind(1))
+        del slab  # With only copies handed out, this frees it before the next is filled.
+
+
+def _upright(planes: Iterator[Tensor], slice_axis: int) -> Iterator[Tensor]:
+    """Along the volume's own first axis, even if the model has cut its slices across another."""
+    if slice_axis == 0:
+        return planes
+    whole = VIEWS[slice_axis].undo(np.stack([plane.half().movedim(0, 2).numpy() for plane in planes]))
+    return (torch.from_numpy(plane.copy()).movedim(2, 0).float() for plane in whole)
+
+
+def _on_grid(planes: Iterator[Tensor], number: int, shape: Shape3) -> Iterator[Tensor]:
+    """So many planes, interpolated to this shape. Both grids cover the same extent."""
+    slices, rows, columns = shape
+    lower = upper = next(planes)
+    reached = 0
+    for index in range(slices):
+        position = min(max((index + 0.5) * number / slices - 0.5, 0), number - 1)
+        while reached < position:
+            lower, upper, reached = upper, next(planes), reached + 1
+        outputs = upper if reached == position else upper.lerp(lower, reached - position)
+        if outputs.shape[1:] != (rows, columns):
+            outputs = F.interpolate(outputs[None], (rows, columns), mode="bilinear")[0]
+        yield outputs
+
+
+def _spacing_of(image: VolumeRaster, spec: VolumeSpec) -> Spacing:
+    """What training was told stands in for a header that says nothing, or only 1 x 1 x 1."""
+    if spec.given_spacing and not image.is_given_spacing and image.spacing == UNIT:
+        return image.reorientation.spacing(spec.given_spacing)
+    return image.spacing if image.is_measured else spec.assumed_spacing
+
+
+def volume_warnings(image: VolumeRaster, spec: VolumeSpec, bands: Bands) -> Iterator[str]:
+    """Why its prediction may be wrong."""
+    yield from image.file.warnings
+    if spec.is_placed and not image.grid.is_placed:
+        yield "A volume does not say which way it lies. It is taken to run to the head, the back and the left."
+    if not image.is_measured and not spec.given_spacing and spec.usual_spacing != UNIT:
+        usual = show_spacing(spec.usual_spacing)
+        yield f"A volume does not say how large its voxels are. They are taken to be {usual} mm, unless you pass --spacing."
+
+    zoom = np.cbrt(np.prod(np.divide(_spacing_of(image, spec), spec.usual_spacing)))
+    if not 1 / _FAR_FROM_USUAL < zoom < _FAR_FROM_USUAL:
+        usual = show_spacing(spec.usual_spacing)
+        yield f"A volume's voxels are far from the {usual} mm of training. If its header is wrong, pass --spacing."
+
+    if spec.thick_axes and spec.slice_axis(_spacing_of(image, spec)) not in spec.thick_axes:
+        yield "A volume's slices lie in another plane than those of training."
+
+    if any(spec.ct):
+        sampled = sample_of(lambda index: read_pixels(image, bands, image.slice_at(index)), image.grid.shape)
+        for values, ct in zip(np.nan_to_num(sampled), spec.ct, strict=True):
+            if ct and ct.has_air and values.min() > AIR:
+                yield "The model trained on CT, and a volume holds no air in Hounsfield units. Check that it is in those."
+
+
+def network_axes(card: ModelConfig) -> int:
+    """How many axes the network's tiles have."""
+    return 3 if card.model.is_3d else 2
+
+
+def as_forward(network: Callable[[Tensor], Tensor], card: ModelConfig) -> Forward:
+    """A network of batches [batch, bands, *axes] as the tiler calls it."""
+    tile_dims = network_axes(card) + 1
+
+    def forward(pixels: np.ndarray) -> Tensor:
+        outputs = network(torch.tensor(pixels).reshape(-1, *pixels.shape[-tile_dims:]).movedim(-1, 1))
+        return outputs[0] if pixels.ndim == tile_dims else outputs
+
+    return forward
+
+
+def _trained_flips(card: ModelConfig) -> list[tuple[int, ...]]:
+    """The axes of each flip that the model met in training. Flipping both is a rotation by 180 degrees."""
+    flips: list[tuple[int, ...]] = []
+    if card.mirror:
+        flips.append((_LEFT_RIGHT,))
+    if card.turn:
+        flips.append((_UP_DOWN, _LEFT_RIGHT))
+    if card.mirror and card.turn:
+        flips.append((_UP_DOWN,))
+    return flips
+
+
+class Predictor:
+    """A model with its tiling and decoding. A batch holds tiles of one image only, so no result depends on other images.
+
+    With `tta` (test-time augmentation), outputs are averaged over the flips that the model met in training.
+    """
+
+    def __init__(self, card: ModelConfig, forward: Forward, *, tta: bool = False, batch_pixels: int = 0) -> None:
+        self.card, self.target = card, target_of(card)
+        self.forward = forward
+        self._batch_pixels = batch_pixels
+        self.arithmetic = ComputePrecision(torch.float32)
+        self.postprocessing = PostProcessing()
+        self._remarks: Remarks = []
+        self._flips = _trained_flips(card) if tta else []
+        if tta and not self._flips:
+            raise MaskwrightError("This model trained without flips, so they would harm it. Leave out --tta.")
+
+    @classmethod
+    def of(
+        cls, model: Segmenter, device: torch.device, precision: PredictionPrecision = "auto", *, tta: bool = False
+    ) -> Self:
+        """On the fastest path that the device has, with the weights as they are now."""
+        model = place(model, device)
+        fast = FastModel(model, choose_compute_precision(model, precision))
+        batch_pixels = _GPU_BATCH_PIXELS if device.type == "cuda" else 0
+        predictor = cls(model.card, as_forward(fast, model.card), tta=tta, batch_pixels=batch_pixels)
+        predictor.arithmetic = fast.arithmetic
+        return predictor
+
+    def follow(self, model: Segmenter) -> None:
+        """From now on run the model itself, with its hooks and whatever weights it has then."""
+
+        @torch.no_grad()
+        def network(pixels: Tensor) -> Tensor:
+            with self.arithmetic.applied(model.device):
+                return model.eval()(pixels.to(model.device), all_channels=True)
+
+        self.forward = as_forward(network, self.card)
+
+    def axes(self, shape: Sequence[int]) -> list[Axis]:
+        """How an input of this shape is cut into tiles."""
+        spec = self.card.model
+        axes = [Axis(side, spec.tile, spec.overlap) for side in shape[-2:]]
+        if spec.volume and len(shape) == 3:
+            fitting = _MAX_SLAB_VALUES // (self.target.channels * math.prod(shape[1:]))
+            slices = min(spec.volume.depth, max(fitting, _MIN_TILE_SLICES))
+            axes.insert(0, Axis(shape[0], slices, min(spec.overlap, slices // 4)))
+        return axes
+
+    def batch_size(self, axes: Sequence[Axis]) -> int:
+        fitting = max_tile(len(self.card.classes), self.card.channels) ** 2
+        return max(1, min(self._batch_pixels, fitting) // math.prod(axis.size for axis in axes))
+
+    def _outputs(self, pixels: np.ndarray) -> Tensor:
+        total = self.forward(pixels).float()
+        for axes in self._flips:
+            outputs = self.forward(np.flip(pixels, axes).copy())
+            total = total + outputs.flip([axis + 1 for axis in axes])  # Outputs have no bands after their columns.
+        return total / (1 + len(self._flips)) if self._flips else total
+
+    def _blend(
+        self,
+        read: tiler.Read,
+        shape: Sequence[int],
+        needed: Callable[[Box], bool] | None = None,
+        *,
+        in_order: bool = False,
+    ) -> Iterator[Blended]:
+        axes = self.axes(shape)
+        return tiler.blend(
+            read,
+            self._outputs,
+            axes,
+            self.target.channels,
+            bands=self.card.bands.count,
+            batch_size=self.batch_size(axes),
+            needed=needed,
+            in_order=in_order,
+        )
+
+    def blend(
+        self, read: Callable[[Window], np.ndarray], size: tuple[int, int], needed: Needed = None
+    ) -> Iterator[Prediction]:
+        """For an image that is read window by window."""
+        is_needed = (lambda box: needed(window_of(box))) if needed else None
+        return (Prediction(one, self.target) for one in self._blend(lambda box: read(window_of(box)), size, is_needed))
+
+    def blend_array(self, pixels: np.ndarray) -> Iterator[Prediction]:
+        """For pixels [*axes, bands] as the network takes them."""
+        return (Prediction(one, self.target) for one in self._blend(pixels.__getitem__, pixels.shape[:-1]))
+
+    def _slabs(self, voxels: np.ndarray) -> Iterator[Tensor]:
+        shape = voxels.shape[:-1]
+        return tiler.slabs(self._blend(voxels.__getitem__, shape, in_order=True), shape, self.target.channels)
+
+    def masks(self, image: Raster, wanted: Wanted, remarks: Remarks | None = None) -> Iterator[Part]:
+        """The mask after post-processing."""
+        return mask_parts(self.parts(image, remarks), image, self.card, self.postprocessing, wanted)
+
+    def parts(self, image: Raster, remarks: Remarks | None = None, needed: Needed = None) -> Iterator[Prediction]:
+        """Predictions that hold each pixel once. Remarks on the image go to `remarks`, or else wait for `print_warnings`."""
+        predict = self._predict_volume if self.card.model.volume else partial(self._predict_image, needed=needed)
+        remarks = self._remarks if remarks is None else remarks
+        has_data = False
+        try:
+            for prediction in predict(image, remarks):
+                indices = prediction.indices  # Decoding is what finds outputs that are not finite.
+                has_data = has_data or bool((indices != IGNORE).any())
+                yield prediction
+        except FloatingPointError as error:
+            raise FileError(
+                image.path, f"cannot be predicted: {error}. Use --precision fp32, or train again."
+            ) from None
+        if not has_data and needed is None:
+            remarks.append(InputWarning(image.path, NO_DATA))
+
+    def _predict_image(self, image: Raster, remarks: Remarks, needed: Needed) -> Iterator[Prediction]:
+        if isinstance(image, VolumeRaster):
+            raise FileError(image.path, f"is a volume, but the model trained on single pictures. {AS_CHANNELS}")
+        sample = ImageSample(image.whole.area)
+        for part in self.blend(partial(read_pixels, image, self.card.bands), (image.height, image.width), needed):
+            sample.add(part.pixels)
+            yield part
+        values = sample.values()
+        if values:
+            remarks.append(ImageRange(image.path, values))
+
+    def _predict_volume(self, image: Raster, remarks: Remarks) -> Iterator[Prediction]:
+        if not isinstance(image, VolumeRaster):
+            cause = "is one picture, but the model trained on volumes. Pass a volume, or the folder of a DICOM series."
+            raise FileError(image.path, cause)
+        spec, bands = self.card.model.volume, self.card.bands
+        assert spec is not None
+        yield from (Prediction(one, self.target) for one in predict_volume(image, spec, bands, self._slabs))
+        remarks += [InputWarning(image.path, text) for text in volume_warnings(image, spec, bands)]
+
+    def print_warnings(self) -> None:
+        """About the images since the last call. Every process must call."""
+        remarks, self._remarks = self._remarks, []
+        print_warnings([one for share in kit.gather(remarks) for one in share], self.card)
+
+
+def seconds_per_image(predictor: Predictor, shape: Sequence[int]) -> float:
+    """From an image or a prepared volume in memory to class indices. Its tiles are all of one size, so one batch is timed."""
+    leading = len(shape) - network_axes(predictor.card)  # A 2-D network takes a volume slice by slice.
+    axes = predictor.axes(shape[leading:])
+    batch = islice(product(*(range(len(axis)) for axis in axes)), predictor.batch_size(axes))
+    timed_shape = [side.stop for side in tile_box(axes, np.max(list(batch), 0))]
+    pixels = np.random.default_rng(0).integers(256, size=(*timed_shape, predictor.card.channels), dtype=np.uint8)
+
+    def predict() -> float:
+        started = time.perf_counter()
+        for prediction in predictor.blend_array(pixels):
+            _ = prediction.indices
+        return time.perf_counter() - started
+
+    predict()  # Kernels are made for each new size.
+    times = [predict()]
+    while sum(times) < _ENOUGH_SECONDS and len(times) < _MAX_CALLS:
+        times.append(predict())
+    tiles = math.prod(shape[:leading]) * math.prod(map(len, axes))
+    return float(np.quantile(times, _UNDISTURBED)) * tiles / math.prod(map(len, predictor.axes(timed_shape)))

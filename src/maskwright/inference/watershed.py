@@ -1,0 +1,310 @@
+"""A streaming watershed that splits a mask of any size into instances.
+
+A basin is the pixels of one class that climb to one peak of a distance map. An image or a volume is taken in strips along
+its first axis, and each step looks only at a pixel's neighbours, so the instances do not depend on the strips. Without
+a distance map all is level, and each connected component is one instance.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from itertools import product
+from tempfile import SpooledTemporaryFile, gettempdir
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from maskwright.io.raster import Raster
+from maskwright.io.volume import shape_of
+from maskwright.models.targets import LEVELS
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.window import Window
+from maskwright.support.files import naming_writes
+
+_SAME_BASIN = LEVELS + 1
+"""The height of a saddle between two parts of a basin that the strips have cut."""
+_RANKS = 32
+"""More than a voxel has neighbours."""
+BASIN = np.dtype([("start", np.int64), ("area", np.int64), ("peak", np.uint8), ("index", np.int16)])
+"""`start` orders basins by their first pixels, and `index` is their class."""
+SADDLE = np.dtype([("first", np.int32), ("second", np.int32), ("height", np.int16), ("place", np.int64)])
+"""The highest place where two basins of one class touch."""
+_SHALLOW = 0.88
+"""A saddle at this fraction of the lower peak, or above, is a dent in one instance and no gap between two."""
+_MIN_PEAK = 0.7 * LEVELS
+"""A lower basin is no instance's middle: it is the fringe of the one beside it, or a speck."""
+_LARGEST_SPECK = 200
+"""In pixels. A speck stays in the mask, and is not counted beside other instances."""
+_IN_MEMORY = 32 << 20
+_STRIP_PIXELS = 1 << 21
+_STRIP_VALUES = 1 << 24
+"""Pixels times bands, for those who read the image along."""
+_PIXEL = np.dtype([("index", np.int16), ("distance", np.uint8)])
+
+
+class BasinGraph(NamedTuple):
+    """The basins of a mask, and the saddles between those that touch."""
+
+    basins: np.ndarray
+    """Basin 0 stands for no basin."""
+    saddles: np.ndarray
+
+
+class Watershed:
+    """`add` the strips of a mask in order, and then take the `graph`."""
+
+    def __init__(self, plane_shape: tuple[int, ...]) -> None:
+        """`plane_shape` is that of an image's row, or of a volume's slice."""
+        padded = [side + 2 for side in plane_shape]
+        strides = [math.prod(padded[axis:]) for axis in range(len(padded) + 1)]
+        self._steps = np.array(list(product((-1, 0, 1), repeat=len(strides)))) @ strides
+        """To each neighbour and to the pixel itself, in reading order."""
+        self._plane = strides[0]
+        self._passed = 0
+        self._basins = [np.zeros(1, BASIN)]
+        self._saddles = [np.zeros(0, SADDLE)]
+        self._grown: list[tuple[np.ndarray, np.ndarray]] = []
+        """Basins of earlier strips, and how many pixels of a later one climb back to each."""
+        self._count = 1
+        self._last_plane = np.zeros(self._plane, np.int32)
+        self._climbing_on = np.zeros((2, 0), np.int64)
+        """Basins of the last strip, and the places in this one's first plane that they climb to."""
+
+    def add(self, indices: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """The basin of each pixel of the next strip.
+
+        Both arrays hold a further plane before and after it. `indices` is IGNORE wherever there is no instance.
+        """
+        rim = [(0, 0)] + [(1, 1)] * (indices.ndim - 1)
+        padded = np.pad(indices, rim, constant_values=IGNORE)
+        indices, distances = padded.ravel(), np.pad(distances, rim).ravel()
+        start, stop = self._plane, len(indices) - self._plane
+        pixels = start + np.flatnonzero(indices[start:stop] != IGNORE)
+
+        uphill = self._uphill(pixels, indices, distances)
+        goes_back, goes_on = uphill < start, uphill >= stop
+        peaks = _peaks(pixels, np.where(goes_back | goes_on, pixels, uphill), len(indices))
+        basins = np.zeros(len(indices), np.int32)
+        basins[:start] = self._last_plane
+        is_new = ~goes_back[peaks]
+        basins[pixels[is_new]] = self._new_basins(pixels[is_new], pixels[peaks[is_new]], indices, distances)
+        basins[pixels[~is_new]] = basins[uphill[peaks[~is_new]]]
+        self._grown.append(np.unique(basins[pixels[~is_new]], return_counts=True))
+
+        climbers, places = self._climbing_on
+        self._merge_basins(climbers, basins[start + places])
+        self._saddles.append(self._find_saddles(pixels, basins, indices, distances))
+
+        self._climbing_on = np.stack([basins[pixels[goes_on]], uphill[goes_on] - stop])
+        self._last_plane = basins[stop - self._plane : stop].copy()
+        self._passed += stop - start
+        return basins.reshape(padded.shape)[(slice(1, -1),) * padded.ndim]
+
+    def graph(self) -> BasinGraph:
+        basins = np.concatenate(self._basins)
+        for grown, pixels in self._grown:
+            basins["area"][grown] += pixels
+        return BasinGraph(basins, np.concatenate(self._saddles))
+
+    def _uphill(self, pixels: np.ndarray, indices: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """The highest of each pixel and its neighbours of the same class. Of equals, the first in reading order."""
+        own_class = indices[pixels]
+        best = np.zeros(len(pixels), np.int16)
+        for rank, step in enumerate(self._steps[::-1].tolist()):
+            neighbours = pixels + step
+            merit = distances[neighbours] * np.int16(_RANKS) + rank
+            np.maximum(best, merit * (indices[neighbours] == own_class), out=best)
+        return pixels + self._steps[::-1][best % _RANKS]
+
+    def _new_basins(
+        self, pixels: np.ndarray, peaks: np.ndarray, indices: np.ndarray, distances: np.ndarray
+    ) -> np.ndarray:
+        peak_pixels = pixels[peaks == pixels]
+        numbers = np.searchsorted(peak_pixels, peaks)
+        basins = np.zeros(len(peak_pixels), BASIN)
+        starts = peak_pixels.copy()
+        np.minimum.at(starts, numbers, pixels)
+        basins["start"] = self._passed + starts
+        basins["area"] = np.bincount(numbers)
+        basins["peak"], basins["index"] = distances[peak_pixels], indices[peak_pixels]
+        self._basins.append(basins)
+        first, self._count = self._count, self._count + len(basins)
+        return first + numbers
+
+    def _merge_basins(self, first: np.ndarray, second: np.ndarray) -> None:
+        """Record that pairs of basins are one, split only by a strip's border."""
+        self._saddles.append(_highest(_saddles(first, second, _SAME_BASIN, 0)))
+
+    def _find_saddles(
+        self, pixels: np.ndarray, basins: np.ndarray, indices: np.ndarray, distances: np.ndarray
+    ) -> np.ndarray:
+        found = []
+        own_basin, own_class = basins[pixels], indices[pixels]
+        for rank, step in enumerate(self._steps[self._steps < 0].tolist()):
+            here = pixels[(basins[pixels + step] != own_basin) & (indices[pixels + step] == own_class)]
+            heights = np.minimum(distances[here], distances[here + step])
+            found.append(_saddles(basins[here], basins[here + step], heights, (self._passed + here) * _RANKS + rank))
+        return _highest(np.concatenate(found))
+
+
+def _peaks(pixels: np.ndarray, uphill: np.ndarray, size: int) -> np.ndarray:
+    """Where each climb ends, as a position in `pixels`. Each round doubles how far it has got."""
+    positions = np.zeros(size, np.int32)
+    positions[pixels] = np.arange(len(pixels))
+    reached = positions[uphill]
+    while not np.array_equal(further := reached[reached], reached):
+        reached = further
+    return reached
+
+
+def _saddles(first: np.ndarray, second: np.ndarray, height: np.ndarray | int, place: np.ndarray | int) -> np.ndarray:
+    saddles = np.zeros(len(first), SADDLE)
+    saddles["first"], saddles["second"] = np.minimum(first, second), np.maximum(first, second)
+    saddles["height"], saddles["place"] = height, place
+    return saddles
+
+
+def highest_first(saddles: np.ndarray) -> np.ndarray:
+    return saddles[np.lexsort((saddles["place"], -saddles["height"]))]
+
+
+def _highest(saddles: np.ndarray) -> np.ndarray:
+    """One for each pair of basins."""
+    saddles = highest_first(saddles)
+    pairs = saddles["first"].astype(np.int64) << 32 | saddles["second"]
+    return saddles[np.unique(pairs, return_index=True)[1]]
+
+
+class Numbering(NamedTuple):
+    numbers: np.ndarray
+    """For each basin: its instance, counted from 1 in reading order, or 0 if it is none."""
+    is_too_small: np.ndarray
+    """For each basin: whether its region is."""
+    instances: int
+
+
+def number_instances(graph: BasinGraph, min_size: int, *, by_distance: bool) -> Numbering:
+    """Without `by_distance`, each connected region is one instance."""
+    basins, saddles = graph
+    regions = _connected_components(len(basins), saddles)
+    areas = np.bincount(regions, basins["area"])[regions]
+    is_kept, instances = areas >= max(min_size, 1), regions
+    if by_distance:
+        instances = _split_at_saddles(graph, min_size)
+        has_middle = np.isin(regions, regions[basins["peak"] >= _MIN_PEAK])
+        is_clear = is_kept & (has_middle | (areas > _LARGEST_SPECK))
+        if is_clear.any():  # Else the specks count, so that a flagged image never has a count of 0.
+            is_kept = is_clear
+
+    starts = np.full(len(basins), np.iinfo(np.int64).max)
+    np.minimum.at(starts, instances, basins["start"])
+    distinct, in_reading_order = np.unique(starts[instances[is_kept]], return_inverse=True)
+    numbers = np.zeros(len(basins), np.int32)
+    numbers[is_kept] = in_reading_order + 1
+    return Numbering(numbers, (areas > 0) & (areas < min_size), len(distinct))
+
+
+def _connected_components(basins: int, saddles: np.ndarray) -> np.ndarray:
+    """For each basin, a number that it shares with all that these saddles lead to."""
+    from scipy.sparse import coo_array, csgraph
+
+    graph = coo_array((np.ones(len(saddles), bool), (saddles["first"], saddles["second"])), shape=(basins, basins))
+    return csgraph.connected_components(graph, directed=False)[1]
+
+
+def _split_at_saddles(graph: BasinGraph, min_size: int) -> np.ndarray:
+    """Basins are merged from the highest saddle down, unless both sides stand clear above it."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    basins, saddles = graph
+    merged = DisjointSet(range(len(basins)))
+    peaks, areas = basins["peak"].tolist(), basins["area"].tolist()
+    for first, second, height, _ in map(np.void.item, highest_first(saddles)):
+        one, other = merged[first], merged[second]
+        lower_peak = min(peaks[one], peaks[other])
+        are_two = height < _SHALLOW * lower_peak and lower_peak >= _MIN_PEAK
+        is_too_small = min(areas[one], areas[other]) < min_size
+        if (is_too_small or not are_two) and merged.merge(one, other):
+            root = merged[one]
+            peaks[root], areas[root] = max(peaks[one], peaks[other]), areas[one] + areas[other]
+    return np.array([merged[basin] for basin in range(len(basins))])
+
+
+class Scratch:
+    """Windows are written in any order, and can be read once they are."""
+
+    def __init__(self, width: int, dtype: DTypeLike) -> None:
+        self._width, self._dtype = width, np.dtype(dtype)
+        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+
+    def write(self, window: Window, values: np.ndarray) -> None:
+        with naming_writes(gettempdir()):
+            for stretch in self._stretches(window, np.ascontiguousarray(values, self._dtype)):
+                self._file.write(stretch.data)
+
+    def read(self, window: Window) -> np.ndarray:
+        values = np.empty((window.height, window.width), self._dtype)
+        for stretch in self._stretches(window, values):
+            self._file.readinto(stretch.data)
+        return values
+
+    def _stretches(self, window: Window, values: np.ndarray) -> Iterator[np.ndarray]:
+        """The bytes of `values` that lie together in the file, each once the file is at its place."""
+        rows = values.reshape(1 if window.width == self._width else window.height, -1)
+        for top, row in enumerate(rows, window.top):
+            self._file.seek((top * self._width + window.left) * self._dtype.itemsize)
+            yield row.view(np.uint8)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class InstanceFinder(ExitStack):
+    """`add` each part of the mask, in any order. Then `find`, and read the `strips`."""
+
+    def __init__(self, image: Raster, background: int) -> None:
+        super().__init__()
+        self._shape, self._background = shape_of(image), background
+        self._rows_of_plane = image.height // self._shape[0]
+        plane = math.prod(self._shape[1:])
+        step = max(1, min(_STRIP_PIXELS, _STRIP_VALUES // image.bands) // plane)
+        self._strips = [range(start, min(start + step, self._shape[0])) for start in range(0, self._shape[0], step)]
+        self._pixels = self.enter_context(closing(Scratch(image.width, _PIXEL)))
+        self._basins = self.enter_context(closing(Scratch(image.width, np.int32)))
+        self._has_distances = False
+
+    def add(self, window: Window, indices: np.ndarray, distances: np.ndarray | None = None) -> None:
+        """With a distance map, instances that touch are told apart."""
+        pixels = np.zeros(indices.shape, _PIXEL)
+        pixels["index"] = indices
+        if distances is not None:
+            pixels["distance"], self._has_distances = distances, True
+        self._pixels.write(window, pixels)
+
+    def find(self, min_size: int = 0) -> int:
+        """How many instances there are. Regions of fewer pixels than `min_size` become background."""
+        watershed = Watershed(self._shape[1:])
+        for planes in self._strips:
+            self._basins.write(self._window(planes), watershed.add(*self._with_neighbours(planes)))
+        self._numbering = number_instances(watershed.graph(), min_size, by_distance=self._has_distances)
+        return self._numbering.instances
+
+    def strips(self) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
+        """Whole rows or slices from the top: their class indices, and the numbers of their instances."""
+        for window in map(self._window, self._strips):
+            indices, basins = self._pixels.read(window)["index"].copy(), self._basins.read(window)
+            indices[self._numbering.is_too_small[basins]] = self._background
+            yield window, indices, self._numbering.numbers[basins]
+
+    def _window(self, planes: range) -> Window:
+        return Window(planes.start * self._rows_of_plane, 0, len(planes) * self._rows_of_plane, self._shape[-1])
+
+    def _with_neighbours(self, planes: range) -> tuple[np.ndarray, np.ndarray]:
+        """Class indices and distances as Watershed takes them."""
+        is_first, is_last = planes.start == 0, planes.stop == self._shape[0]
+        held = range(planes.start - (not is_first), planes.stop + (not is_last))
+        pixels = self._pixels.read(self._window(held)).reshape(-1, *self._shape[1:])
+        indices = np.where(pixels["index"] == self._background, np.int16(IGNORE), pixels["index"])
+        beyond = [(int(is_first), int(is_last))] + [(0, 0)] * (pixels.ndim - 1)
+        return np.pad(indices, beyond, constant_values=IGNORE), np.pad(pixels["distance"], beyond)

@@ -1,0 +1,1 @@
+"""Pixels and voxels, in and out. No torch."""

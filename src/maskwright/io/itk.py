@@ -1,0 +1,127 @@
+"""NRRD and MetaImage, through SimpleITK, with the segments that 3D Slicer names in a `.seg.nrrd`."""
+
+import errno
+import re
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maskwright.errors import FileError
+from maskwright.io.volume import MILLIMETRES, Grid, Segment, Volume, affine_of, library
+from maskwright.support.files import reachable
+
+READERS = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}
+_WITH_DATA_INSIDE = {".nhdr": ".nrrd", ".mhd": ".mha"}
+_MAX_HEADER_BYTES = 4 << 20
+_HEADER_END = re.compile(rb"\r?\n\r?\n|(?<=LOCAL)\r?\n", re.IGNORECASE)
+_DATA_FILE = re.compile(
+    rb"^[ \t]*(?:data ?file[ \t]*:|ElementDataFile[ \t]*[=:])[ \t]*(.*?)\s*$", re.MULTILINE | re.IGNORECASE
+)
+_UNIT = re.compile(rb'^(?:space )?units: *"([^"]+)"', re.MULTILINE)
+
+
+def itk() -> Any:
+    sitk = library("SimpleITK")
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
+    return sitk
+
+
+def _header(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        start = stream.read(_MAX_HEADER_BYTES)
+    if start.startswith(b"NRRD"):
+        return _HEADER_END.split(start, maxsplit=1)[0]
+    last_field = _DATA_FILE.search(start)
+    return start[: last_field.end()] if last_field else start
+
+
+def data_file(path: Path) -> Path | None:
+    """The file that contains a header's voxels, if that is another. A header cannot send us to other folders."""
+    header = _header(path)
+    if len(header) >= _MAX_HEADER_BYTES:
+        raise FileError(path, "has no header that ends. Copy or export it again.")
+    names = [name.decode(errors="surrogateescape").removeprefix("./") for name in _DATA_FILE.findall(header)]
+    if not names or [name.upper() for name in names] == ["LOCAL"]:
+        return None
+    if len(names) > 1 or Path(names[0]).name != names[0] or not (path.parent / names[0]).is_file():
+        raise FileError(path, f"has its voxels in {names[0]!r}, which is no file beside it. Save it as one file.")
+    return path.parent / names[0]
+
+
+class ItkFile(Volume):
+    def __init__(self, path: Path, reader: str) -> None:
+        self.path = path
+        self.mask_suffix = _WITH_DATA_INSIDE.get(path.suffix.lower(), path.suffix)
+        header = b""
+        if reader in READERS.values():
+            data_file(path)
+            header = _header(path)
+        self._reader = itk().ImageFileReader()
+        self._reader.SetImageIO(reader)
+        self._reader.SetFileName(str(reachable(path)))
+        self._reader.ReadImageInformation()
+
+        sizes: list[int] = [*self._reader.GetSize(), 1, 1, 1]
+        columns, rows, slices, times, *_ = sizes
+        components = self._reader.GetNumberOfComponents()
+        if self._reader.GetDimension() > 4 or (times > 1 and components > 1):
+            raise FileError(path, "has both times and channels. Save each time as a file.")
+        self.bands = times * components
+        self._direction, self._spacing, self._origin = _geometry(self._reader)
+        unit_name = _UNIT.search(header)
+        unit = MILLIMETRES.get(unit_name[1].decode(errors="replace").lower(), 1.0) if unit_name else 1.0
+        affine = affine_of(unit * (self._direction * self._spacing)[:, ::-1], unit * self._origin)
+        is_placed = not header.startswith(b"NRRD") or b"space directions:" in header
+        self.grid = Grid((slices, rows, columns), affine, is_placed, is_measured=is_placed or b"spacings:" in header)
+        self.segments = _segments(self._reader)
+        self.check()
+
+    def load(self) -> np.ndarray:
+        values = itk().GetArrayFromImage(self._reader.Execute())
+        if self._reader.GetDimension() == 4:
+            values = np.moveaxis(values, 0, 3)
+        return values.reshape(*self.grid.shape, self.bands)
+
+    def write_like(self, path: Path, values: np.ndarray) -> None:
+        image = itk().GetImageFromArray(values, isVector=values.ndim == 4)
+        image.SetDirection(self._direction.ravel().tolist())
+        image.SetSpacing(self._spacing.tolist())
+        image.SetOrigin(self._origin.tolist())
+        address, driver = str(reachable(path)), self._reader.GetImageIO()
+        try:  # ITK passes over some failed writes, so the file is read back.
+            itk().WriteImage(image, address, useCompression=True, imageIO=driver)
+            is_whole = np.array_equal(itk().GetArrayFromImage(itk().ReadImage(address, imageIO=driver)), values)
+        except RuntimeError:
+            is_whole = False
+        if not is_whole:
+            raise OSError(errno.EIO, "A volume could not be written whole")
+
+
+def _geometry(reader: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Direction, spacing and origin in three dimensions, with the columns first as ITK has them."""
+    dimensions = reader.GetDimension()
+    kept = min(dimensions, 3)
+    direction, spacing, origin = np.eye(3), np.ones(3), np.zeros(3)
+    direction[:kept, :kept] = np.reshape(reader.GetDirection(), (dimensions, dimensions))[:kept, :kept]
+    spacing[:kept], origin[:kept] = reader.GetSpacing()[:kept], reader.GetOrigin()[:kept]
+    return direction, spacing, origin
+
+
+def _segments(reader: Any) -> tuple[Segment, ...]:
+    """Older versions of Slicer give each segment a layer of its own, and no value."""
+
+    def field(number: int, name: str, default: object) -> str:
+        key = f"Segment{number}_{name}"
+        return str(reader.GetMetaData(key)).strip() if reader.HasMetaDataKey(key) else str(default)
+
+    numbers = takewhile(lambda number: field(number, "ID", "") or field(number, "Name", ""), count())
+    return tuple(
+        Segment(
+            name=field(number, "Name", "") or field(number, "ID", ""),
+            layer=int(field(number, "Layer", number if reader.GetNumberOfComponents() > 1 else 0)),
+            value=int(field(number, "LabelValue", 1)),
+        )
+        for number in numbers
+    )

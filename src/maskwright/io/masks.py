@@ -1,0 +1,313 @@
+"""Mask files as codes and class indices, also those with a file, a plane or a segment for each class or instance."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from maskwright.errors import FileError, some
+from maskwright.io.dicom import DicomLabel, is_dicom_label
+from maskwright.io.images import has_value, is_nodata
+from maskwright.io.opening import has_side_file, open_raster
+from maskwright.io.raster import Raster, naming_errors
+from maskwright.io.volume import VolumeRaster, on_grid_of
+from maskwright.schema.classes import GREY, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, channels, value_of
+from maskwright.schema.spec import Layers
+from maskwright.schema.window import Window, blocks
+from maskwright.support.files import digest
+
+Kind = Literal["number", "palette", "color"]
+Regions = Callable[[Window], Iterable[np.ndarray]]
+"""From a window to where each class or object is in it, always in the same order."""
+_HALF_LEVEL = 128
+_MIN_LEVELS_OF_SOFT_EDGES = 6
+_MAX_KEPT = 1 << 16
+_MAX_BYTES_OF_ONE = 2048
+"""Compressed. An object takes far fewer, and this bounds all that is kept."""
+_kept: dict[tuple[str, Window], bytes] = {}
+"""The bits of a region, by its file's content and its size."""
+
+
+def mask_kind(raster: Raster) -> Kind:
+    bands = raster.bands - raster.alpha
+    if bands not in (1, 3) and not (raster.bands in (2, 4) and raster.dtype == np.uint8):
+        raise FileError(raster.path, f"has {bands} bands. Save a mask as one band of class numbers, or as colours.")
+    return "palette" if raster.palette is not None else "color" if bands >= 3 and raster.dtype == np.uint8 else "number"
+
+
+def stored_codes(raster: Raster, window: Window | None = None) -> np.ndarray:
+    """Integers [height, width] as the file has them: numbers, palette indices or colours, as `mask_kind` says.
+
+    Transparent pixels are TRANSPARENT, and those that a mask band hides are MISSING.
+    """
+    kind, array = mask_kind(raster), raster.read(window)
+    if raster.white_is_zero:  # The set bit is the object, however a viewer shows it.
+        array = 255 - array
+    hidden = raster.masked(window)
+    if hidden is not None:  # What lies under a mask band need not be a class number.
+        array = np.where(hidden[..., None], array.dtype.type(0), array)
+    # A transparent 0 is the background that it would be without its transparency.
+    clear = has_value(array, filter(any, raster.transparent))
+    if array.shape[2] in (2, 4):
+        clear, array = array[..., -1] < (np.iinfo(array.dtype).max + 1) // 2, array[..., :-1]
+    if kind == "color":
+        packed = np.zeros((*array.shape[:2], 4), np.uint8)
+        for channel in range(3):
+            packed[..., 2 - channel] = array[..., channel]
+        codes = packed.view("<i4")[..., 0]
+    else:
+        if array.shape[2] == 3 and not np.array_equal(array, array[..., [0, 0, 0]], equal_nan=True):
+            raise FileError(raster.path, f"holds {array.dtype} colours. Save it as 8-bit colours, or as one band.")
+        codes = _whole_numbers(raster, array[..., 0])
+    return _with_code(_with_code(codes, clear, TRANSPARENT), hidden, MISSING)
+
+
+def _with_code(codes: np.ndarray, where: np.ndarray | None, code: int) -> np.ndarray:
+    return codes if where is None or not where.any() else np.where(where, np.int32(code), codes)
+
+
+def _whole_numbers(raster: Raster, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "f" and values.dtype.itemsize <= 2:
+        return values
+    huge = ~(np.abs(values.astype(np.float64)) < 2**31 - 2)
+    # A nodata value that could be a class number stays, and the whole set decides what it means.
+    gaps = np.isnan(values) | (is_nodata(values, raster.nodata) & (huge | (values != np.round(values))))
+    if (huge & ~gaps).any():
+        raise FileError(raster.path, f"holds {values[huge & ~gaps][0]}, which is no class number. Set it as nodata.")
+    codes = np.where(gaps, 0, values).astype(np.int32)
+    if (fraction := (codes != values) & ~gaps).any():
+        raise FileError(raster.path, f"holds fractions such as {values[fraction][0]:.4g}. Round them to class numbers.")
+    codes[gaps] = MISSING
+    return codes
+
+
+def is_grey(colors: np.ndarray) -> np.ndarray:
+    return colors == (colors & 255) * GREY
+
+
+def convert(codes: np.ndarray, kind: Kind, palette: np.ndarray | None, reading: Reading, *, lossy: bool) -> np.ndarray:
+    """Stored codes as the data set reads them. ValueError says why a file does not fit that reading."""
+    if kind == "color" and lossy and reading != "color":
+        return green_levels(codes)
+    if reading != "color" and (kind == "number" or (kind == "palette" and reading == "index")):
+        return codes
+    special = codes <= TRANSPARENT if codes.dtype.itemsize >= 4 else np.False_
+    colors = np.where(special, 0, codes).astype(np.int32)
+    if kind == "palette":
+        assert palette is not None
+        colors = palette.astype(np.int32)[colors]
+    elif kind == "number":
+        if colors.min() < 0 or colors.max() > 255:
+            raise ValueError("holds numbers where the other masks hold colours. Save all masks in one form.")
+        colors *= GREY
+    if reading != "color":
+        if not is_grey(colors).all():
+            raise ValueError("holds colours where class numbers are expected. Save all masks in one form.")
+        colors &= 255
+    return np.where(special, codes, colors)
+
+
+def codes_as_read(codes: np.ndarray, mask: Raster, reading: Reading) -> np.ndarray:
+    """The `stored_codes` of a mask, as a set with this reading has them."""
+    kind = mask_kind(mask)
+    try:
+        return convert(codes, kind, mask.palette, reading, lossy=mask.lossy)
+    except ValueError as error:
+        raise FileError(mask.path, str(error)) from None
+
+
+def indices_of(codes: np.ndarray, mask: Raster, classes: Classes) -> np.ndarray:
+    codes = codes_as_read(codes, mask, classes.reading)
+    indices = classes.to_indices(codes)
+    if indices.min() == UNKNOWN:
+        strays = (value_of(code, classes.reading) for code in np.unique(codes[indices == UNKNOWN]).tolist())
+        raise FileError(mask.path, f"holds {some(strays)}, which is no known class. Leave it out with --ignore.")
+    return indices
+
+
+def green_levels(colors: np.ndarray) -> np.ndarray:
+    """The grey levels of an image that compression has tinted."""
+    return np.where(colors > TRANSPARENT, colors >> 8 & 255, colors)
+
+
+def read_indices(mask: Raster, classes: Classes, window: Window | None = None) -> np.ndarray:
+    """int16 class indices [height, width] of a mask that belongs to no sample, such as a predicted one."""
+    return indices_of(stored_codes(mask, window), mask, classes)
+
+
+def region_of(mask: Raster, window: Window | None = None) -> np.ndarray:
+    """Where a mask of one class is set. Raises FileError if it contains more than one."""
+    codes = stored_codes(mask, window)
+    visible = codes > TRANSPARENT if codes.dtype.itemsize >= 4 else np.ones(codes.shape, bool)
+    is_color = mask_kind(mask) == "color"
+    if mask.lossy:
+        return (channels(codes).max(2) if is_color else codes) >= _HALF_LEVEL
+    if is_color and not np.all(visible):  # Strokes of any colour on nothing.
+        return visible
+    region = (codes != 0) & visible
+    if mask.nodata is not None and mask.nodata not in (1, 255):
+        region &= codes != mask.nodata
+    values = codes[region]
+    if not len(values) or values.min() == values.max():
+        return region
+    levels = green_levels(codes) if is_color else codes
+    has_soft_edges = levels.max() == 255 and len(np.unique(values)) >= _MIN_LEVELS_OF_SOFT_EDGES
+    if has_soft_edges and mask.palette is None:
+        return levels >= _HALF_LEVEL
+    raise FileError(mask.path, "holds several values, where the other masks hold one class each. Save it as they are.")
+
+
+def opaque_in(mask: Raster, window: Window) -> np.ndarray:
+    """Where a cut-out is at least half opaque."""
+    if not mask.alpha:
+        raise FileError(mask.path, "has no alpha, where the other masks are cut-outs. Save it as they are.")
+    alpha = mask.read(window)[..., -1]
+    return np.asarray(alpha > np.iinfo(alpha.dtype).max // 2)
+
+
+def planes_of(mask: Raster, count: int, window: Window) -> Iterable[np.ndarray]:
+    if mask.bands != count:
+        raise FileError(mask.path, f"has {mask.bands} planes, where the other masks have {count}. Save it as they are.")
+    planes = mask.read(window)
+    values = planes[planes != 0]
+    if len(values) and not (values.min() == values.max() and values[0] in (1, 255)):
+        raise FileError(mask.path, "holds other values than 0 and 1 in its planes. Round them.")
+    return (planes[..., plane] != 0 for plane in range(count))
+
+
+class Overlay:
+    """Regions drawn on each other, small over large, as their areas in the whole image rank them."""
+
+    def __init__(self, regions: Regions, codes: Sequence[int], whole: Window, *, elsewhere: int = 0) -> None:
+        self._regions, self._whole = regions, whole
+        self._codes = np.array([elsewhere, *codes], np.int32)
+        self._last: tuple[Window, np.ndarray] | None = None
+        self.overlap = 0
+        """The pixels so far that lay in regions of two classes."""
+
+    def draw_whole(self) -> None:
+        """Draw once for all windows, so that the regions are read only once."""
+        self._last = self._whole, self._draw(self._whole)
+
+    def codes(self, window: Window) -> np.ndarray:
+        return self._codes[self.numbers(window)]
+
+    def numbers(self, window: Window) -> np.ndarray:
+        """int32: the number, from 1, of the region that is on top, or 0."""
+        if self._last is None or self._last[0] not in (window, self._whole):
+            self._last = window, self._draw(window)
+        drawn, on_top = self._last
+        return on_top[window.seen_from(drawn).slices].astype(np.int32)
+
+    def _draw(self, window: Window) -> np.ndarray:
+        whole_areas = None if window == self._whole else self._whole_areas
+        areas = np.full(len(self._codes), np.iinfo(np.int64).max)
+        on_top = np.zeros(window.area, np.min_scalar_type(len(self._codes)))
+        contested = np.zeros(window.area, bool)
+        for number, region in enumerate(self._regions(window), 1):
+            inside = np.flatnonzero(region)
+            areas[number] = len(inside) if whole_areas is None else whole_areas[number - 1]
+            below = on_top[inside]
+            contested[inside] |= (below > 0) & (self._codes[below] != self._codes[number])
+            on_top[inside[areas[number] <= areas[below]]] = number
+        self.overlap += int(contested.sum())
+        return on_top.reshape(window.height, window.width)
+
+    @cached_property
+    def _whole_areas(self) -> np.ndarray:
+        windows = blocks(self._whole.height, self._whole.width)
+        return np.sum([[np.count_nonzero(region) for region in self._regions(block)] for block in windows], axis=0)
+
+
+def number_regions(values: np.ndarray) -> np.ndarray:
+    """int32: a number of its own for each connected region of a value above 0. Other pixels stay as they are."""
+    numbers = values.astype(np.int32)
+    taken = 0
+    for value in np.unique(values[values > 0]).tolist():
+        inside = values == value
+        regions, found = connected_regions(inside)
+        numbers[inside] = regions[inside] + taken
+        taken += found
+    return numbers
+
+
+def connected_regions(inside: np.ndarray) -> tuple[np.ndarray, int]:
+    """int32 numbers from 1, and how many there are, in an image or a volume. Corners connect."""
+    if inside.ndim == 2:
+        with_background, regions = cv2.connectedComponents(inside.view(np.uint8))
+        return regions, with_background - 1
+    from scipy import ndimage
+
+    return ndimage.label(inside, np.ones((3, 3, 3)))
+
+
+def object_numbers(codes: np.ndarray, void: Sequence[int]) -> np.ndarray:
+    """int32: each object's own number, 0 for the background, and MISSING for no label."""
+    numbers = codes.astype(np.int32)
+    numbers[numbers == TRANSPARENT] = 0
+    return np.where(np.isin(numbers, void), np.int32(MISSING), numbers) if void else numbers
+
+
+def layer_region(path: Path, whole: Window, window: Window) -> np.ndarray:
+    """Where the mask is set. It must have the size `whole`."""
+    if window != whole or has_side_file(path):
+        return _decoded(path, whole, window)
+    with naming_errors(path):
+        key = digest(path), whole
+    if key in _kept:
+        bits = np.frombuffer(zlib.decompress(_kept[key]), np.uint8)
+        return np.unpackbits(bits, count=whole.area).view(bool).reshape(whole.height, whole.width)
+    region = _decoded(path, whole, window)
+    packed = zlib.compress(np.packbits(region).data, level=1)
+    if len(packed) <= _MAX_BYTES_OF_ONE and len(_kept) < _MAX_KEPT:
+        _kept[key] = packed
+    return region
+
+
+def _decoded(path: Path, whole: Window, window: Window) -> np.ndarray:
+    with open_raster(path) as mask:
+        if mask.whole != whole:
+            sizes = f"is {mask.height}x{mask.width} (height x width), but its image is {whole.height}x{whole.width}"
+            raise FileError(path, f"{sizes}. Export the labels again at the image's size.")
+        return region_of(mask, window)
+
+
+def segment_names(path: Path) -> tuple[str, ...] | None:
+    """Of a DICOM SEG, an RTSTRUCT or a `.seg.nrrd`. None for any other file."""
+    if is_dicom_label(path):
+        with naming_errors(path):
+            return tuple(DicomLabel(path).names.values())
+    if path.suffix.lower() not in (".nrrd", ".nhdr"):
+        return None
+    with open_raster(path) as mask:
+        if not isinstance(mask, VolumeRaster):
+            return None
+        is_empty_segmentation = path.stem.lower().endswith(".seg") and not mask.file.segments and not mask.voxels.any()
+        return tuple(segment.name for segment in mask.file.segments) or (() if is_empty_segmentation else None)
+
+
+def segment_regions(path: Path, image: VolumeRaster) -> Iterator[np.ndarray]:
+    """In the order of `segment_names`."""
+    with naming_errors(path):
+        if is_dicom_label(path):
+            yield from DicomLabel(path).regions(image.grid)
+        else:
+            mask = _open_on(image, path)
+            yield from (mask.voxels[..., segment.layer] == segment.value for segment in mask.file.segments)
+
+
+def layer_regions(layers: Layers, image: VolumeRaster) -> Iterator[np.ndarray]:
+    return (region_of(_open_on(image, layer.path)) for layer in layers.items)
+
+
+def _open_on(image: VolumeRaster, path: Path) -> VolumeRaster:
+    """The image is told what there is to say of the fit."""
+    mask = on_grid_of(image, open_raster(path))
+    assert isinstance(mask, VolumeRaster)
+    image.warnings += mask.warnings
+    image.was_resampled |= mask.was_resampled
+    return mask

@@ -1,0 +1,127 @@
+"""Opening any image or volume file as a Raster. Medical formats go by the suffix, and all others by the content."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from maskwright.errors import FileError
+from maskwright.io import dicom, itk, nifti
+from maskwright.io.gdal import (
+    DRIVERS,
+    PLACED_BY_WORLD_FILES,
+    GdalRaster,
+    aux_file,
+    mask_side_file,
+    place_of_image,
+    world_file,
+)
+from maskwright.io.pillow import PLUGINS, decode
+from maskwright.io.raster import ArrayRaster, Raster, naming_errors
+from maskwright.io.volume import Grid, Volume, VolumeRaster, as_raster
+from maskwright.support.files import digest, map_array, suffix_of
+
+MEDICAL_SUFFIXES = (*nifti.SUFFIXES, *itk.READERS, *dicom.SUFFIXES)
+SUFFIXES = frozenset(
+    {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".webp", ".ppm", ".pgm", ".pbm", ".npy"}
+    | {".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".jp2"}
+)
+
+
+def is_medical(path: Path) -> bool:
+    """A folder is one only where it stands for its DICOM series."""
+    return suffix_of(path).lower() in MEDICAL_SUFFIXES or dicom.is_dicom(path) or path.is_dir()
+
+
+def open_volume(path: Path) -> Volume:
+    suffix = suffix_of(path).lower()
+    if path.is_dir():
+        return dicom.Series(path)
+    if suffix in nifti.SUFFIXES:
+        return nifti.Nifti(path)
+    if suffix in itk.READERS:
+        return itk.ItkFile(path, itk.READERS[suffix])
+    return dicom.DicomFile(path)
+
+
+def files_of(path: Path) -> list[Path]:
+    """Those that contain what a path stands for: the slices of a series, or a header and its voxels."""
+    if path.is_dir():
+        return dicom.slices_in(path)
+    voxels = itk.data_file(path) if path.suffix.lower() in itk.READERS else None
+    return [path, voxels] if voxels else [path]
+
+
+def open_raster(path: Path, *, pages_as_bands: bool = False) -> Raster:
+    """Raises FileError for anything that cannot be read. Never share the result across a fork.
+
+    With `pages_as_bands`, a TIFF's pages of one size are its bands even if it does not say what they are.
+    """
+    with naming_errors(path):
+        if path.suffix.lower() not in SUFFIXES and is_medical(path):
+            return as_raster(open_volume(path))
+        with path.open("rb") as stream:
+            head = stream.read(32)
+        if head.startswith(b"\x93NUMPY"):
+            return _load_array(path)
+        for magic, plugin in PLUGINS.items():
+            if head.startswith(magic):
+                return _with_place(decode(path, plugin, head))
+        for magic, driver in DRIVERS.items():
+            if head.startswith(magic):
+                return _open_with_gdal(path, driver, pages_as_bands=pages_as_bands)
+    if head.startswith(b"version https://git-lfs"):
+        raise FileError(path, "is a Git LFS pointer and not the picture. Run `git lfs pull`.")
+    cause = "is not a PNG, JPEG, TIFF, GIF, BMP, WebP, PPM, JPEG 2000 or NumPy file" if head else "is empty"
+    raise FileError(path, f"{cause}. Copy or export it again.")
+
+
+def _with_place(image: Raster) -> Raster:
+    if image.format in ("PNG", "JPEG") and image.orientation == 1:
+        image.geo = place_of_image(image.path, image.format)
+    return image
+
+
+def has_side_file(path: Path) -> bool:
+    """Whether anything about this raster is taken from another file."""
+    if world_file(path):
+        return True
+    if path.suffix.lower() in PLACED_BY_WORLD_FILES:
+        return False
+    return any(map(os.path.exists, (aux_file(path), mask_side_file(path))))
+
+
+def grid_of(path: Path) -> Grid | None:
+    """None unless the file is a volume that can be opened."""
+    try:
+        with open_raster(path) as raster:
+            return raster.grid if isinstance(raster, VolumeRaster) else None
+    except FileError:
+        return None
+
+
+def content_digest(*paths: Path) -> str:
+    """A hash of all that these paths stand for."""
+    return digest(*(file for path in paths for file in files_of(path)))
+
+
+def _load_array(path: Path) -> Raster:
+    array = map_array(path)
+    if array.ndim == 3 and array.shape[0] < min(array.shape[1:]) and array.shape[2] > 4:
+        array = array.transpose(1, 2, 0)
+    return ArrayRaster(array, path)
+
+
+def _open_with_gdal(path: Path, driver: str, *, pages_as_bands: bool) -> Raster:
+    first = GdalRaster(path, driver)
+    if not first.has_more_pages and (first.geo or driver != "GTiff"):
+        return first
+    with ExitStack() as stack:
+        stack.enter_context(first)
+        if driver != "GTiff":
+            raise FileError(path, "holds several pictures. Save each as a file, or all as bands.")
+        from maskwright.io.tiff import open_tiff
+
+        image = open_tiff(first, pages_as_bands=pages_as_bands)
+        if image is first:
+            stack.pop_all()
+    return image

@@ -1,0 +1,180 @@
+"""The one rasteriser for all shapes.
+
+| Kind       | `data`                                                       | Drawn as in |
+|------------|--------------------------------------------------------------|-------------|
+| `coco`     | a list of flat polygons, or an RLE dict                      | pycocotools |
+| `polygon`  | points (x, y) in pixels                                      | LabelMe     |
+| `ellipse`  | two opposite corners                                         | LabelMe     |
+| `line`     | points and a width                                           | LabelMe     |
+| `bitmap`   | left, top and a boolean array                                |             |
+| `patch`    | a window, and a function that gives its boolean array        |             |
+| `runs`     | a `Runs`                                                     |             |
+| `pixels`   | a GeoJSON geometry in pixels, wherever the image lies        | GDAL        |
+| `relative` | points as fractions of width and height                      | GDAL        |
+| `geometry` | a GeoJSON geometry, in the image's CRS or else in its pixels | GDAL        |
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from maskwright.errors import FileError
+from maskwright.io.gdal import gdal, window_transform
+from maskwright.io.raster import MAX_DECODED_BYTES, Raster
+from maskwright.schema.sample import Label, Shape
+from maskwright.schema.window import Window
+
+_BY_GDAL = ("geometry", "relative", "pixels")
+_BY_WINDOW = (*_BY_GDAL, "patch")
+"""These can be drawn for a window alone."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Runs:
+    """Stretches of pixels, which are counted from 0."""
+
+    starts: np.ndarray
+    lengths: np.ndarray
+    down_columns: bool = True
+
+    @property
+    def area(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def end(self) -> int:
+        return int((self.starts + self.lengths).max(initial=0))
+
+    def paint(self, canvas: np.ndarray, code: int) -> None:
+        if self.end > canvas.size:
+            height, width = canvas.shape
+            raise ValueError(f"a run ends at pixel {self.end:,}, past the end of the {height}x{width} image")
+        pixels = (canvas.T if self.down_columns else canvas).flat
+        for start, length in zip(self.starts.tolist(), self.lengths.tolist(), strict=True):
+            pixels[start : start + length] = code
+
+
+def painter(label: Label, image: Raster, codes: Sequence[int]) -> Callable[[Window], np.ndarray]:
+    """`codes` has one for each shape. Gives a function from a window to its int32 codes: 0 for background, and later shapes over earlier ones."""
+    shapes = label.shapes or ()
+    coded = list(zip(shapes, codes, strict=True))
+    if all(shape.kind in _BY_WINDOW for shape in shapes):
+        return _reporting(lambda window: draw(coded, window, image), label, image)
+    if image.height * image.width * 4 > MAX_DECODED_BYTES:
+        raise FileError(label.path, "draws on an image too large for this format. Convert the shapes to GeoJSON.")
+    whole = cache(lambda: draw(coded, image.whole, image))
+    return _reporting(lambda window: whole()[window.slices], label, image)
+
+
+def _reporting(paint: Callable[[Window], np.ndarray], label: Label, image: Raster) -> Callable[[Window], np.ndarray]:
+    def guarded(window: Window) -> np.ndarray:
+        try:
+            return paint(window)
+        except (ValueError, TypeError) as error:
+            raise FileError(label.path, f"cannot be drawn on {image.path.name}: {error}. Export it again.") from None
+
+    return guarded
+
+
+def draw(coded: list[tuple[Shape, int]], window: Window, image: Raster | None = None) -> np.ndarray:
+    """The window must be the whole image, unless all can be drawn by window. Shapes in pixels need no `image`."""
+    canvas = np.zeros((window.height, window.width), np.int32)
+    for kind, alike in groupby(coded, key=_kind):
+        if kind in _BY_GDAL:
+            _burn(canvas, [(_geometry(shape), code) for shape, code in alike], kind, image, window)
+            continue
+        for shape, code in alike:
+            if kind == "runs":
+                shape.data.paint(canvas, code)
+            elif kind == "patch":
+                _paste(canvas, shape, code, window)
+            else:
+                canvas[_inside(shape, window.height, window.width)] = code
+    return canvas
+
+
+def _paste(canvas: np.ndarray, patch: Shape, code: int, window: Window) -> None:
+    place, bits = patch.data
+    shared = window.shared_with(place)
+    if shared:
+        canvas[shared.seen_from(window).slices][bits()[shared.seen_from(place).slices]] = code
+
+
+def _kind(shape_and_code: tuple[Shape, int]) -> str:
+    shape, _ = shape_and_code
+    return shape.kind
+
+
+def _burn(
+    canvas: np.ndarray, geometries: list[tuple[Any, int]], kind: str, image: Raster | None, window: Window
+) -> None:
+    with gdal() as rasterio:
+        from rasterio.features import rasterize
+
+        transform = rasterio.Affine.identity()
+        if kind == "relative" and image:
+            transform = rasterio.Affine.scale(1 / image.width, 1 / image.height)
+        elif kind == "geometry" and image and image.geo and image.geo.transform:
+            transform = image.geo.transform
+        rasterize(geometries, out=canvas, transform=window_transform(transform, window))
+
+
+def _geometry(shape: Shape) -> Any:
+    if shape.kind == "relative":
+        return {"type": "Polygon", "coordinates": [[*shape.data, shape.data[0]]]}
+    return shape.data
+
+
+def _inside(shape: Shape, height: int, width: int) -> np.ndarray:
+    if shape.kind == "coco":
+        return _coco(shape.data, height, width)
+    canvas = Image.new("1", (width, height))
+    pen = ImageDraw.Draw(canvas)
+    if shape.kind == "polygon":
+        pen.polygon(shape.data, fill=1, outline=1)
+    elif shape.kind == "ellipse":
+        pen.ellipse(shape.data, fill=1, outline=1)
+    elif shape.kind == "line":
+        pen.line(shape.data[0], fill=1, width=shape.data[1])
+    else:
+        left, top, bits = shape.data
+        canvas.paste(Image.fromarray(bits), (left, top))
+    return np.asarray(canvas)
+
+
+def _coco(segmentation: Any, height: int, width: int) -> np.ndarray:
+    from pycocotools import mask
+
+    if isinstance(segmentation, list):
+        segmentation = mask.merge(mask.frPyObjects(segmentation, height, width))
+    lengths = run_lengths(segmentation)
+    # pycocotools would hand back uninitialised memory for runs that fall short.
+    if list(segmentation["size"]) != [height, width] or sum(lengths) != height * width or min(lengths) < 0:
+        raise ValueError(f"an RLE mask of size {segmentation['size']} does not fill the {height}x{width} image")
+    return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
+
+
+def run_lengths(rle: Mapping[str, Any]) -> list[int]:
+    """The runs of a COCO RLE, outside first and column by column.
+
+    Its string form has signed numbers in groups of five bits, each from the fourth on relative to two before.
+    """
+    text = rle["counts"]
+    if isinstance(text, list):
+        return text
+    lengths: list[int] = []
+    number = shift = 0
+    for byte in text.encode() if isinstance(text, str) else text:
+        group = byte - 48
+        number |= (group & 31) << shift
+        shift += 5
+        if not group & 32:
+            number -= (1 << shift) if group & 16 else 0
+            lengths.append(number + (lengths[-2] if len(lengths) > 2 else 0))
+            number = shift = 0
+    return lengths

@@ -1,0 +1,265 @@
+"""`SampleReader`, the only way to a sample's pixels and labels, for `check`, training and scoring alike."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from maskwright.errors import FileError, some
+from maskwright.io.images import Cropped, missing_in, open_image, read_image, read_pixels
+from maskwright.io.masks import (
+    Overlay,
+    codes_as_read,
+    indices_of,
+    layer_region,
+    layer_regions,
+    number_regions,
+    object_numbers,
+    opaque_in,
+    planes_of,
+    segment_regions,
+    stored_codes,
+)
+from maskwright.io.opening import open_raster
+from maskwright.io.raster import Raster
+from maskwright.io.rasterise import painter
+from maskwright.io.volume import AS_CHANNELS, VolumeRaster, on_grid_of, shape_of
+from maskwright.io.writing import assemble
+from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
+from maskwright.schema.sample import Label, Sample, Sources
+from maskwright.schema.spec import Bands, Cutout, Empty, Layers, Legend, Numbered, Planes, Segments
+from maskwright.schema.splits import SplitSide
+from maskwright.schema.window import Window, strips
+
+Read = Callable[[Window], np.ndarray]
+
+
+@dataclass(frozen=True)
+class LabelPixels:
+    codes: Read
+    objects: Read | None = None
+    """A number above 0 for each object, if the label tells them apart."""
+    file: Raster | None = None
+    """The mask file, if there is just one."""
+    is_as_stored: bool = False
+    """Whether the codes are the file's own, so that its palette and its noise bear on them."""
+    is_empty: bool = False
+    overlay: Overlay | None = None
+
+    @classmethod
+    def of_mask(cls, mask: Raster) -> Self:
+        return cls(partial(stored_codes, mask), file=mask, is_as_stored=True)
+
+    def to_indices(self, codes: np.ndarray, classes: Classes) -> np.ndarray:
+        if self.is_empty:
+            return np.where(codes == MISSING, IGNORE, classes.background).astype(np.int16)
+        if self.file and self.is_as_stored:
+            return indices_of(codes, self.file, classes)
+        return classes.to_indices(codes)
+
+
+@contextmanager
+def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterator[LabelPixels]:
+    """`drawn` is the code of each name that shapes, layers and legends have."""
+    form = label.form
+    if isinstance(image, VolumeRaster) and isinstance(form, Layers | Segments):
+        found = layer_regions(form, image) if isinstance(form, Layers) else segment_regions(label.path, image)
+        overlay = Overlay(lambda _: found, [drawn[name] for name in label.names or ()], image.whole)
+        overlay.draw_whole()
+        yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay)
+    elif isinstance(form, Segments):
+        raise FileError(label.path, "holds segments of a volume, but its image is one picture. Add the other slices.")
+    elif label.shapes is not None and isinstance(image, VolumeRaster):
+        raise FileError(label.path, f"holds flat shapes, but its image is a volume. Export a mask. {AS_CHANNELS}")
+    elif label.shapes is not None:
+        codes = painter(label, image, [drawn[shape.name] for shape in label.shapes])
+        numbers = [IGNORE if shape.is_crowd else number for number, shape in enumerate(label.shapes, 1)]
+        yield LabelPixels(codes, objects=painter(label, image, numbers))
+    elif isinstance(form, Empty):
+        yield LabelPixels(lambda window: np.zeros((window.height, window.width), np.int32), is_empty=True)
+    elif isinstance(form, Layers):
+        regions = partial(_layer_regions, form, image)
+        overlay = Overlay(regions, [drawn[layer.name] for layer in form.items], image.whole)
+        yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay)
+    else:
+        with open_mask(label) as mask:
+            yield _of_one_file(on_grid_of(image, mask), form, drawn)
+
+
+def open_mask(label: Label) -> Raster:
+    return open_raster(label.path, pages_as_bands=isinstance(label.form, Planes))
+
+
+def _of_one_file(
+    mask: Raster, form: Planes | Legend | Numbered | Cutout | None, drawn: Mapping[str, int]
+) -> LabelPixels:
+    if isinstance(form, Planes):
+        elsewhere = MISSING if form.complete else 0
+        overlay = Overlay(partial(planes_of, mask, form.count), form.values, mask.whole, elsewhere=elsewhere)
+        return LabelPixels(overlay.codes, file=mask, overlay=overlay)
+    if isinstance(form, Legend):
+        return LabelPixels(partial(_by_legend, mask, form, drawn), file=mask)
+    if isinstance(form, Numbered):
+        numbers = partial(_numbers, mask, form)
+        objects = _by_region(numbers, mask) if form.by_region else numbers
+        return LabelPixels(lambda window: _one_class(numbers(window)), objects=objects, file=mask)
+    if isinstance(form, Cutout):
+        return LabelPixels(lambda window: opaque_in(mask, window) * np.uint8(255), file=mask)
+    return LabelPixels.of_mask(mask)
+
+
+def _layer_regions(layers: Layers, image: Raster, window: Window) -> Iterator[np.ndarray]:
+    return (layer_region(layer.path, image.whole, window) for layer in layers.items)
+
+
+def _by_legend(mask: Raster, legend: Legend, drawn: Mapping[str, int], window: Window) -> np.ndarray:
+    stored = codes_as_read(stored_codes(mask, window), mask, legend.reading)
+    codes = Classes(items=(), table={code: drawn[name] for code, name in legend.names}).to_indices(stored)
+    if codes.min() == UNKNOWN:
+        strays = some(value_of(code, legend.reading) for code in np.unique(stored[codes == UNKNOWN]).tolist())
+        raise FileError(mask.path, f"holds {strays}, which the class file beside it does not list. Add it there.")
+    return np.where(codes == IGNORE, np.int32(MISSING), codes)
+
+
+def _numbers(mask: Raster, form: Numbered, window: Window) -> np.ndarray:
+    return object_numbers(codes_as_read(stored_codes(mask, window), mask, form.reading), form.void)
+
+
+def _by_region(values: Read, mask: Raster) -> Read:
+    """The whole mask is numbered at once, so that a region has the same number in every window."""
+    numbers = cache(lambda: number_regions(values(mask.whole).reshape(shape_of(mask))).reshape(-1, mask.width))
+    return lambda window: numbers()[window.slices]
+
+
+def _one_class(numbers: np.ndarray) -> np.ndarray:
+    return np.where(numbers == MISSING, numbers, numbers != 0)
+
+
+class Stored(NamedTuple):
+    """A window as the files have it, before bands are chosen and classes are known."""
+
+    pixels: np.ndarray
+    missing: np.ndarray | None
+    codes: np.ndarray
+    """MISSING where the image has no data."""
+    whole_label: np.ndarray
+    """The codes as the label has them, also there."""
+
+
+class SampleReader(ExitStack):
+    """The open files of one sample. Windows count from the sample's own corner.
+
+    Where the image has no data there is no label, whatever the label's file contains there.
+    """
+
+    image: Raster
+    """The sample's window of its image, or of its mask if it has no image."""
+
+    def __init__(self, sources: Sources, classes: Classes, bands: Bands | None) -> None:
+        super().__init__()
+        self._sources, self._classes, self._bands = sources, classes, bands
+        if sources.images:
+            frame = open_image(sources.images, sources.band_names, sources.spacing)
+        else:
+            assert sources.label is not None
+            frame = open_mask(sources.label)
+            if sources.spacing and isinstance(frame, VolumeRaster):
+                frame.set_spacing(sources.spacing)
+        self._frame = self.enter_context(frame)
+        self._under_label = frame
+        """The raster whose grid the label is read on."""
+        self._look_at(frame.whole, None)
+
+    def _look_at(self, window: Window, side: SplitSide | None) -> None:
+        self._window, self._side = window, side
+        self.image = self._frame if window == self._frame.whole else Cropped(self._frame, window)
+
+    def turn_to(self, sample: Sample) -> Self:
+        """Another sample of the same files."""
+        self._look_at(sample.window, sample.side)
+        return self
+
+    @classmethod
+    def of(cls, sample: Sample, classes: Classes, bands: Bands) -> Self:
+        return cls(sample.sources, classes, bands).turn_to(sample)
+
+    @classmethod
+    def as_stored(cls, sources: Sources, drawn: Mapping[str, int]) -> Self:
+        """For the scan, which only asks for `stored` windows. `drawn` is the code of each name that shapes have."""
+        return cls(sources, Classes(items=(), table={}, drawn=dict(drawn)), None)
+
+    @cached_property
+    def label(self) -> LabelPixels:
+        assert self._sources.label is not None
+        if not self._sources.images and self._sources.label.is_plain_mask:
+            return LabelPixels.of_mask(self._frame)
+        return self.enter_context(open_label(self._sources.label, self._under_label, self._classes.drawn))
+
+    def move_onto(self, image: Raster, role: str) -> None:
+        """For a mask that comes without its image: if it is a volume, read it on the grid of this one."""
+        self.image = on_grid_of(image, self._frame, role)
+        self._window = self.image.whole
+        if isinstance(image, VolumeRaster):
+            self._under_label = image
+
+    def blocks(self) -> list[Window]:
+        return strips(self.image.height, self.image.width, self.image.bands)
+
+    def pixels(self, window: Window | None = None) -> np.ndarray:
+        """The chosen bands, [height, width, bands]: uint8 as stored, or else float32 with NaN where there is no data."""
+        assert self._bands is not None
+        return read_pixels(self.image, self._bands, window)
+
+    def labels(self, window: Window | None = None, pixels: np.ndarray | None = None) -> np.ndarray:
+        """int16 class indices, and IGNORE for no label. Passing the window's `pixels` saves reading them again."""
+        window = window or self.image.whole
+        if self._sources.label is None:
+            return np.full((window.height, window.width), IGNORE, np.int16)
+        if pixels is None and self._sources.images:
+            pixels = self.pixels(window)
+        missing = None if pixels is None else missing_in(pixels)
+        labels = self.label.to_indices(_only_with_data(self._codes(window), missing), self._classes)
+        if self._side is None:
+            return labels
+        return np.where(self._side.keeps(window.inside(self._window)), labels, np.int16(IGNORE))
+
+    def all_labels(self) -> np.ndarray:
+        """[height, width], or for a volume [slices, rows, columns]."""
+        labels = assemble(((block, self.labels(block)) for block in self.blocks()), self.image)
+        return labels.reshape(shape_of(self.image))
+
+    def read(self, window: Window | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Pixels and labels."""
+        pixels = self.pixels(window)
+        return pixels, self.labels(window, pixels)
+
+    def numbers(self, window: Window, labels: np.ndarray) -> np.ndarray:
+        """int32: a number for each object that is the same in every window, and 0 for the background and no label.
+
+        `labels` are the window's. If they are no objects, all is 0. A crowd is IGNORE.
+        """
+        if not self._sources.has_objects:
+            return np.zeros(labels.shape, np.int32)
+        is_object = (labels != IGNORE) & (labels != self._classes.background)
+        return np.where(is_object, self.stored_objects(window), 0)
+
+    def stored_objects(self, window: Window) -> np.ndarray:
+        if self.label.objects is None:
+            return np.zeros((window.height, window.width), np.int32)
+        return self.label.objects(window.inside(self._window))
+
+    def stored(self, window: Window, positions: Sequence[int] | None = None) -> Stored:
+        """With the `positions` of the chosen bands, gaps in the others do not count."""
+        pixels, missing = read_image(self.image, window, positions)
+        codes = self._codes(window)
+        return Stored(pixels, missing, _only_with_data(codes, missing), codes)
+
+    def _codes(self, window: Window) -> np.ndarray:
+        return self.label.codes(window.inside(self._window))
+
+
+def _only_with_data(codes: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
+    return codes if missing is None else np.where(missing, np.int32(MISSING), codes)

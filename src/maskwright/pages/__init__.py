@@ -1,1 +1,0 @@
-"""Offline pages. They run no model."""

@@ -1,1 +1,0 @@
-"""The painting page, and the server behind it."""

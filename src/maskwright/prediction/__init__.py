@@ -1,1 +1,0 @@
-"""Tiled prediction, and the files that it writes."""

@@ -1,1 +1,0 @@
-"""Pixels in and out, by window."""

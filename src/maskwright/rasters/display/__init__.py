@@ -1,1 +1,0 @@
-"""Pixels and classes as people see them: colours, legends and small images."""

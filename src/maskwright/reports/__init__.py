@@ -1,0 +1,1 @@
+"""Scores as offline pages. They run no model."""

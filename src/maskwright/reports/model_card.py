@@ -1,0 +1,70 @@
+"""The README of a model folder, as the Hugging Face Hub shows it. It names no file of its user's."""
+
+import re
+from pathlib import Path
+
+from maskwright.errors import count
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.run_folder import MODEL_README, README_START, is_own_readme
+from maskwright.schema.scores import Scores, percent
+from maskwright.support.files import atomic
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$]")
+_USE = """## Use
+
+With Maskwright installed, `MODEL` is this folder, or `hf://OWNER/NAME` if it is on the Hugging Face Hub.
+
+```sh
+maskwright predict MODEL images/ --out masks/
+maskwright serve MODEL
+maskwright export MODEL --out model.onnx
+```
+
+```python
+import maskwright
+
+mask = maskwright.load("MODEL").predict("image")
+```
+
+It has seen only its training images. Check it on some of yours before you rely on it.
+"""
+
+
+def write_model_card(folder: Path, scores: Scores | None) -> None:
+    """One that its user has written, or has given another head, stays."""
+    path, card = folder / MODEL_README, ModelConfig.in_folder(folder)
+    if path.exists() and not is_own_readme(path):
+        return
+    sections = [f"{README_START}pipeline_tag: image-segmentation\n---", "# A segmentation model", _summary(card)]
+    sections += ["## Classes", _class_table(card, scores), "## Scores", _scores(scores), _USE]
+    with atomic(path) as temporary:
+        temporary.write_text("\n\n".join(sections), "utf-8", "replace")
+
+
+def _text(words: object) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(str(words).split()))
+
+
+def _summary(card: ModelConfig) -> str:
+    spec, bands = card.model, card.bands
+    start = f"from the pretrained encoder {_text(spec.encoder)}" if spec.pretrained else "from scratch"
+    used = ", ".join(bands.chosen_names or [str(band + 1) for band in bands.chosen])
+    return (
+        f"Trained with Maskwright, {start}. It takes {'volumes' if spec.volume else 'pictures'} whose files have "
+        f"{count(bands.count, 'band')} of {bands.dtype}, and uses these: {_text(used)}."
+        + " It tells apart objects that touch."
+        * spec.objects
+    )
+
+
+def _class_table(card: ModelConfig, scores: Scores | None) -> str:
+    ious = {item.name: item.iou for item in scores.classes} if scores and scores.held_out else {}
+    rows = [f"| {_text(item.name)} | `{item.value}` | {percent(ious.get(item.name))} |" for item in card.classes.items]
+    return "\n".join(["| Class | Value in the mask | Held-out IoU |", "|---|---|---|", *rows])
+
+
+def _scores(scores: Scores | None) -> str:
+    if scores is None or not scores.held_out:
+        return "There is no held-out score."
+    lines = scores.summary, scores.objects, scores.leak, scores.reach, scores.caveat
+    return " ".join(_text(line) for line in lines if line)

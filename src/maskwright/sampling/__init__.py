@@ -1,1 +1,0 @@
-"""Crops and tokens to train on, and the stores behind them."""

@@ -1,0 +1,118 @@
+"""A saved model's config."""
+
+import re
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from maskwright.errors import MaskwrightError
+from maskwright.schema.classes import IGNORE, Classes, Value, code_of
+from maskwright.schema.plan import ModelSpec
+from maskwright.schema.record import Record
+from maskwright.schema.spec import Bands
+from maskwright.schema.volume import NEIGHBOURS
+
+CARD_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
+_COLOR = re.compile("#[0-9a-fA-F]{6}")
+_DTYPE = re.compile("float|u?int(8|16|32|64)")
+_RANGE_IN_DEVIATIONS = 3
+
+
+class ModelConfig(Record):
+    """`model.json`: with the weights, all that prediction needs."""
+
+    FORMAT: ClassVar[int] = 2
+
+    model: ModelSpec
+    classes: Classes
+    bands: Bands
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    value_range: tuple[float, float] | None = None
+    """Where the chosen bands' values lay in the training images, but for outliers."""
+    mirror: bool = True
+    """Whether it trained on mirrored images."""
+    turn: bool = False
+    """Whether it trained on turned images."""
+
+    def migrated(self, stored_format: int) -> Self:
+        """Format 1 has no value range, so it is estimated from the mean and the deviation."""
+        if stored_format > 1:
+            return self
+        mean, reach = np.array(self.mean), _RANGE_IN_DEVIATIONS * np.array(self.std)
+        ends = np.array([(mean - reach).min(), (mean + reach).max()])
+        if self.bands.dtype != "float":
+            ends = ends.clip(np.iinfo(self.bands.dtype).min, np.iinfo(self.bands.dtype).max)
+        return self.replace(value_range=tuple(ends.tolist()))
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> Self:
+        return cls.load(folder / CARD_FILE)
+
+    @property
+    def channels(self) -> int:
+        """Of the network's input."""
+        return channels_of(self.model, self.bands)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not len(self.mean) == len(self.std) == self.channels or min(self.std) <= 0:
+            raise ValueError("mean and std need one number for each chosen band, and std must be above 0")
+        if self.model.volume and len(self.model.volume.ct) != len(self.bands.chosen):
+            raise ValueError("model.volume.ct needs an entry for each chosen band")
+        _check_bands(self.bands)
+        _check_classes(self.classes)
+        return self
+
+
+def refuse_volumes(card: ModelConfig, what: str) -> None:
+    if card.model.volume:
+        raise MaskwrightError(
+            f"{what} cannot take volumes, which this model trained on. It works on 2-D pictures only."
+        )
+
+
+def channels_of(spec: ModelSpec, bands: Bands) -> int:
+    return len(bands.chosen) * (NEIGHBOURS if spec.takes_slices else 1)
+
+
+def _check_bands(bands: Bands) -> None:
+    for band in bands.chosen:
+        if not 0 <= band < bands.count:
+            raise ValueError(f"bands.chosen holds {band}, but the bands are 0 to {bands.count - 1}")
+    if len(bands.names) not in (0, bands.count):
+        raise ValueError(f"bands.names needs a name for each of the {bands.count} bands, or none")
+    if not _DTYPE.fullmatch(bands.dtype):
+        raise ValueError(f"bands.dtype is {bands.dtype!r}, and not a type such as uint8, int16 or float")
+
+
+def _check_classes(classes: Classes) -> None:
+    """Any of these faults would give masks in which a value means something else."""
+    if not classes.items:
+        raise ValueError("classes.items is empty")
+    taken = {_checked_code(classes.void, classes, "classes.void"): "classes.void"}
+    for item in classes.items:
+        owner = f"the class {item.name!r}"
+        first = taken.setdefault(_checked_code(item.value, classes, owner), owner)
+        if first is not owner:
+            raise ValueError(f"{first} and {owner} have the same value, {item.value}")
+        if not _COLOR.fullmatch(item.color):
+            raise ValueError(f"{owner} has the color {item.color!r}, and not one such as #804080")
+    for code, index in classes.table.items():
+        if not IGNORE <= index < len(classes):
+            raise ValueError(
+                f"classes.table gives {code} the index {index}, but the classes are 0 to {len(classes) - 1}"
+            )
+
+
+def _checked_code(value: Value, classes: Classes, owner: str) -> int:
+    is_color = isinstance(value, str) and bool(_COLOR.fullmatch(value))
+    is_number = isinstance(value, int) and abs(value) < 2**31
+    if not (is_color if classes.reading == "color" else is_number):
+        raise ValueError(
+            f"{owner} has the value {value!r}, which does not fit masks that are read by {classes.reading}"
+        )
+    return code_of(value)

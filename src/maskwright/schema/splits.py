@@ -1,0 +1,162 @@
+"""Spatial splits of a scene, and the fingerprints by which a run knows its training images again."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
+
+import cv2
+import numpy as np
+from pydantic import Field, model_validator
+
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.record import Record
+from maskwright.schema.window import Window
+from maskwright.support.codecs import pack, unpack
+
+MAX_CELLS = 1024
+"""Along a side of a grid over a scene. In a larger scene, a cell is a square of several pixels."""
+PartKind = Literal["block", "region"]
+"""Squares of the scene, or where labels are sparse, whole polygons and strokes."""
+_CELL = np.dtype("<i2")
+_UNIT_CORNERS = np.array([[0, 1, 1, 0], [0, 0, 1, 1]])
+
+
+class PackedGrid(Record):
+    """Small integers, compressed into text."""
+
+    rows: int = Field(gt=0, le=MAX_CELLS)
+    columns: int = Field(gt=0, le=MAX_CELLS)
+    packed: str
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        """Damage shows on loading, where the file can be named."""
+        self.unpacked()
+        return self
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        packed = pack(values.astype(_CELL).tobytes())
+        return cls(rows=values.shape[0], columns=values.shape[1], packed=packed)
+
+    def unpacked(self) -> np.ndarray:
+        content = unpack(self.packed, _CELL.itemsize * self.rows * self.columns)
+        return np.frombuffer(content, _CELL).reshape(self.rows, self.columns)
+
+
+class SpatialSplit(Record):
+    kind: PartKind
+    stride: int
+    """The side of a cell, in pixels."""
+    gap: int
+    """In cells. Labels this near to a held-out part are not trained on."""
+    classes: PackedGrid
+    """The index of a class that each cell holds, or IGNORE."""
+    numbers: PackedGrid
+    """The part of each cell, from 1, or 0."""
+    clusters: tuple[tuple[int, ...], ...]
+    """Parts that are held out together, because a gap around each would cost too much."""
+    held_out: tuple[int, ...] = ()
+
+    @cached_property
+    def class_of_cells(self) -> np.ndarray:
+        return self.classes.unpacked()
+
+    @cached_property
+    def part_of_cells(self) -> np.ndarray:
+        return self.numbers.unpacked()
+
+    @property
+    def parts(self) -> int:
+        return sum(map(len, self.clusters))
+
+    def fits(self, scene: Window) -> bool:
+        return self.part_of_cells.shape == (math.ceil(scene.height / self.stride), math.ceil(scene.width / self.stride))
+
+    def under(self, window: Window, cells: np.ndarray) -> np.ndarray:
+        """The value in `cells` for each pixel of a window of the scene."""
+        rows, columns = (np.arange(span.start, span.stop) // self.stride for span in window.slices)
+        return cells[rows][:, columns]
+
+    def holding_out(self, parts: tuple[int, ...]) -> "SpatialSplit":
+        return self.model_copy(update={"held_out": tuple(sorted(parts))})
+
+    def inside(self, parts: tuple[int, ...]) -> "SplitSide":
+        return SplitSide(self, parts, np.isin(self.part_of_cells, np.array(parts, int), kind="table"))
+
+    def apart_from(self, parts: tuple[int, ...]) -> "SplitSide":
+        """All that lies beyond the gap around them."""
+        reach = np.ones((2 * self.gap + 1,) * 2, np.uint8)
+        return SplitSide(self, (), cv2.dilate(self.inside(parts).cells.view(np.uint8), reach) == 0)
+
+
+@dataclass(frozen=True, eq=False)
+class SplitSide:
+    """The cells of a scene whose labels a sample keeps. It keeps all of the scene's pixels."""
+
+    cut: SpatialSplit
+    parts: tuple[int, ...]
+    """If it is held out."""
+    cells: np.ndarray
+
+    @property
+    def classes(self) -> np.ndarray:
+        return np.where(self.cells, self.cut.class_of_cells, IGNORE)
+
+    def pixels(self, classes: int) -> np.ndarray:
+        """By class. Exact only if a cell is one pixel."""
+        indices = self.cut.class_of_cells[self.cells]
+        return np.bincount(indices[indices != IGNORE], minlength=classes)[:classes] * self.cut.stride**2
+
+    def digest(self) -> str:
+        return hashlib.sha256(np.packbits(self.cells).data).hexdigest()[:16]
+
+    def keeps(self, window: Window) -> np.ndarray:
+        """For each pixel of a window of the scene."""
+        return self.cut.under(window, self.cells)
+
+    def has_labels_in(self, window: Window) -> bool:
+        stride = self.cut.stride
+        under = tuple(slice(span.start // stride, (span.stop - 1) // stride + 1) for span in window.slices)
+        return bool((self.cells[under] & (self.cut.class_of_cells[under] != IGNORE)).any())
+
+    def box(self, scene: Window, margin: int) -> Window:
+        left, top, width, height = (side * self.cut.stride for side in cv2.boundingRect(self.cells.view(np.uint8)))
+        bottom, right = min(top + height + margin, scene.height), min(left + width + margin, scene.width)
+        top, left = max(top - margin, 0), max(left - margin, 0)
+        return Window(top, left, bottom - top, right - left)
+
+
+class Footprint(NamedTuple):
+    """The ground that a picture covers."""
+
+    crs: str
+    """As WKT or a code. Empty if the file names none."""
+    to_map: tuple[float, ...]
+    """A matrix [2, 3] from shares of the picture's width and height."""
+
+    def on_map(self, shares: np.ndarray = _UNIT_CORNERS) -> np.ndarray:
+        """Both are [2, points]."""
+        matrix = np.reshape(self.to_map, (2, 3))
+        return matrix[:, :2] @ shares + matrix[:, 2:]
+
+    def in_picture(self, points: np.ndarray) -> np.ndarray:
+        matrix = np.reshape(self.to_map, (2, 3))
+        return np.linalg.solve(matrix[:, :2], points - matrix[:, 2:])
+
+
+class ImageFingerprint(Record):
+    """Of an image that a run trains on."""
+
+    digest: str = ""
+    """Of its file."""
+    fingerprint: str = ""
+    minority: float = 0
+    """The share of its labelled pixels that are not of its commonest class."""
+    footprint: Footprint | None = None
+    labelled: PackedGrid | None = None
+    """1 where it has labels. None stands for everywhere."""
+    stride: tuple[float, float] = (1, 1)
+    """The share of its width and of its height that a cell of that grid takes."""

@@ -1,0 +1,64 @@
+"""Compact forms of data: run lengths, bytes packed as text, and the checksum of a safetensors file."""
+
+import base64
+import json
+import zlib
+
+import numpy as np
+
+_KEY = "maskwright_crc32"
+_LENGTH_BYTES = 8
+"""The file starts with the length of its JSON header, and the tensors follow that."""
+
+
+def _header_end(content: bytes) -> int:
+    return _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
+
+
+def checksum_metadata(content: bytes) -> dict[str, str]:
+    """The metadata to save these same tensors with."""
+    return {_KEY: str(zlib.crc32(memoryview(content)[_header_end(content) :]))}
+
+
+def has_sound_tensors(content: bytes) -> bool:
+    """True too for a file without a checksum. Raises ValueError if it has no header."""
+    metadata = json.loads(content[_LENGTH_BYTES : _header_end(content)]).get("__metadata__") or {}
+    return _KEY not in metadata or metadata[_KEY] == checksum_metadata(content)[_KEY]
+
+
+def pack(content: bytes) -> str:
+    return base64.b64encode(zlib.compress(content)).decode()
+
+
+def unpack(packed: str, size: int) -> bytes:
+    """The `size` bytes that were packed, and never more. ValueError if there are fewer, or the text is damaged."""
+    try:
+        content = zlib.decompressobj().decompress(base64.b64decode(packed), size)
+    except (zlib.error, ValueError) as error:
+        raise ValueError(f"packed values are damaged ({error})") from None
+    if len(content) < size:
+        raise ValueError("packed values are damaged (they are cut short)")
+    return content
+
+
+def runs(*arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Starts and lengths of the stretches over which all of these flat, non-empty arrays are constant."""
+    size = arrays[0].size
+    change = np.empty(size + 1, dtype=bool)
+    change[0] = change[size] = True
+    inner = change[1:size]
+    np.not_equal(arrays[0][1:], arrays[0][:-1], out=inner)
+    for array in arrays[1:]:
+        inner |= array[1:] != array[:-1]
+    edges = change.nonzero()[0]
+    return edges[:-1], edges[1:] - edges[:-1]
+
+
+def histogram(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct values of an integer array, and their int64 counts."""
+    flat = array.ravel()
+    if not flat.size:
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    starts, lengths = runs(flat)
+    values, inverse = np.unique(flat[starts], return_inverse=True)
+    return values.astype(np.int64), np.bincount(inverse, lengths).astype(np.int64)

@@ -1,1 +1,0 @@
-"""The one tiler, which the kit and the product share."""

@@ -1,0 +1,327 @@
+"""What closes a run: its throughput, its held-out or cross-validated scores, its report and its maps."""
+
+import copy
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from maskwright import kit
+from maskwright.data.splits.holdout import deal, held_out_split, samples_of
+from maskwright.data.splits.leakage import seen_among
+from maskwright.errors import MaskwrightError, count
+from maskwright.inference.model import ModelOptions, model_digest, open_model, prediction_identity
+from maskwright.inference.output_folder import Job, OutputFolder, outputs_named
+from maskwright.inference.pipeline import run_jobs
+from maskwright.inference.predictor import Predictor, seconds_per_image
+from maskwright.io.ledger import Ledger
+from maskwright.models.backends import describe_device
+from maskwright.models.segmenter import Segmenter, load_segmenter
+from maskwright.planning.planner import for_fold
+from maskwright.planning.profile import SPARSE_SHARE, typical_size
+from maskwright.reports.examples import save_examples, scene_layers
+from maskwright.reports.pages import write_report
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.plan import Plan
+from maskwright.schema.results import Throughput
+from maskwright.schema.run_folder import Run, is_saved
+from maskwright.schema.run_record import DataRecord, model_to_score
+from maskwright.schema.sample import Sample
+from maskwright.schema.scores import ImageScores, Scores, percent
+from maskwright.scoring.accumulator import ScoreAccumulator
+from maskwright.scoring.counting import count_samples, target_of_labels
+from maskwright.support.console import command_line, duration, progress, say
+from maskwright.support.files import mark_derived, write_csv
+from maskwright.training.fitting import Runtime, build_model, fit
+
+_MAX_SECONDS = 300
+
+
+def measure_throughput(model: Segmenter, catalog: Catalog, device: torch.device) -> Throughput:
+    """In the first process, while the others wait."""
+
+    def measure() -> Throughput:
+        predictor, training = Predictor.of(model, device), catalog.split("train")
+        volume, slices = model.card.model.volume, None
+        if volume:
+            scans = sorted((sample.scan for sample in training if sample.scan), key=lambda scan: math.prod(scan.shape))
+            typical = scans[len(scans) // 2]
+            slices, height, width = typical.shape
+            seconds = seconds_per_image(predictor, volume.prepared_shape(typical))
+        else:
+            height, width = typical_size([(sample.height, sample.width) for sample in training])
+            seconds = seconds_per_image(predictor, (height, width))
+        return Throughput(
+            fps=1 / seconds,
+            height=height,
+            width=width,
+            slices=slices,
+            hardware=describe_device(device),
+            arithmetic=str(predictor.arithmetic),
+        )
+
+    return kit.on_first(measure)
+
+
+def record_throughput(run: Run, catalog: Catalog, asked_fps: float | None, runtime: Runtime) -> Throughput:
+    model = load_segmenter(run.model, copy.deepcopy(runtime.options.module))
+    throughput = measure_throughput(model, catalog, runtime.device)
+    kit.on_first(lambda: throughput.save(run.rate))
+    say(f"The model predicts {throughput}.")
+    if asked_fps and throughput.fps < asked_fps:
+        say(f"  warning: that is below --fps {asked_fps:g}. The machine is slower now than when the run was planned.")
+    return throughput
+
+
+def described(
+    scores: Scores, folder: Path, samples: Sequence[Sample], catalog: Catalog, record: DataRecord | None
+) -> Scores:
+    """With their split, and with whether the model in `folder` trained on these labelled pixels."""
+    splits = {sample.split for sample in samples}
+    common_split = splits.pop() if len(splits) == 1 else None
+    scores = scores.replace(split=common_split or None, leak=flattery(samples))
+    if record is None:
+        return scores
+    before_refit = Run(folder.parent).held_out_model
+    refitted = is_saved(before_refit) and folder != before_refit
+    seen = seen_among(samples, catalog, record.seen(refitted=refitted))
+    if seen:
+        note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."
+        return scores.replace(held_out=False, note=note)
+
+    names = record.trained_on(refitted=refitted)
+    digests = {record.digests[name] for name in names}
+    related = related_among(samples, [sample for sample in catalog.samples if sample.digest in digests])
+    refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
+    return scores.replace(
+        held_out=True, note=f"Held out{refit}.{of_sparse_labels(samples)}", leak=flattery(samples, related)
+    )
+
+
+def related_among(scored: Sequence[Sample], trained: Collection[Sample]) -> int:
+    """Parts of scenes are left out. That they lie beside trained ones goes without saying."""
+    groups = {sample.group for sample in trained}
+    return sum(sample.group in groups for sample in scored if not sample.side)
+
+
+def flattery(scored: Sequence[Sample], related: int = 0) -> str:
+    """What makes a score on these look better than it is. So many of them are `related` to training images."""
+    return f"{_of_leak(related)} {_of_model_made(scored)}".strip()
+
+
+def _of_leak(related: int) -> str:
+    if not related:
+        return ""
+    return (
+        f"The splits leak: {count(related, 'image')} of these share a series, a parent or a patient with training "
+        "images, or are near-copies. Expect less on unrelated ones."
+    )
+
+
+def _of_model_made(scored: Sequence[Sample]) -> str:
+    number = sum(sample.is_model_made for sample in scored)
+    return f"The labels of {count(number, 'image')} of these are model-made, which flatters." if number else ""
+
+
+def of_sparse_labels(scored: Sequence[Sample]) -> str:
+    """It follows a note."""
+    are_sparse = all(
+        sample.side.cut.kind == "region" if sample.side else sample.pixels.sum() < SPARSE_SHARE * sample.window.area
+        for sample in scored
+    )
+    return " Sparse labels seldom lie on edges, so judge those by eye." if are_sparse else ""
+
+
+class Fold(NamedTuple):
+    held_out: tuple[Sample, ...]
+    trained_on: tuple[Sample, ...]
+    model: Segmenter
+    """Trained on the other folds."""
+    run: Run
+
+
+class CountedFold(NamedTuple):
+    held_out: tuple[Sample, ...]
+    trained_on: tuple[Sample, ...]
+    counts: ScoreAccumulator
+
+
+def train_folds(run: Run, folder: Path, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime) -> Iterator[Fold]:
+    """Each fold of the training images. Its model starts as the run's did, and is kept in `folder`."""
+    plan = for_fold(plan)
+    for number, fold in enumerate(deal(catalog, folds), 1):
+        others = replace(fold, samples=fold.split("train"))
+        if not any(sample.pixels.any() for sample in others.samples):
+            raise MaskwrightError(f"Fold {number} leaves no label to train on beyond its gap. Use more --folds.")
+        say(f"Fold {number} of {folds}")
+        fold_run = _run_of_fold(folder, number)
+        fold_runtime = runtime.for_fold()
+        if not kit.on_first(partial(is_saved, fold_run.model)):
+            model = build_model(others, plan, fold_runtime, started_run=run)
+            fit(fold_run, others, plan, model, fold_runtime)
+            del model  # Or else it would hold its memory while the saved one predicts.
+        saved = load_segmenter(fold_run.model, fold_runtime.options.module)
+        yield Fold(fold.split("val"), others.samples, saved, fold_run)
+
+
+def cross_validate(
+    run: Run, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime
+) -> tuple[Scores, ScoreAccumulator]:
+    """One confusion matrix over all training images, each predicted by a model that did not train on it."""
+
+    def counted(fold: Fold) -> CountedFold:
+        predictor = Predictor.of(fold.model, runtime.device)
+        counts = count_samples(predictor, fold.held_out, catalog.classes, report_of=catalog.split("train"))
+        kit.on_first(lambda: counts.by_image().save(fold.run.images))
+        return CountedFold(fold.held_out, fold.trained_on, counts)
+
+    scores, pooled = pool_folds(run, catalog, map(counted, train_folds(run, run.folds, catalog, plan, folds, runtime)))
+    kit.on_first(lambda: scores.save(Run(run.folds).scores))
+    say(str(scores))
+    return scores, pooled
+
+
+def saved_folds(run: Run, catalog: Catalog) -> list[tuple[Catalog, Run]]:
+    """A run's folds, with each one's own run. None unless each holds out just what it was scored on."""
+    stored = Run(run.folds).scores
+    if not stored.exists():
+        return []
+    dealt = deal(catalog, len(Scores.load(stored).folds))
+    folds = [(fold, _run_of_fold(run.folds, number)) for number, fold in enumerate(dealt, 1)]
+    return folds if all(_was_scored_on(fold_run, fold.split("val")) for fold, fold_run in folds) else []
+
+
+def _run_of_fold(folder: Path, number: int) -> Run:
+    return Run(folder / str(number))
+
+
+def _was_scored_on(run: Run, samples: Sequence[Sample]) -> bool:
+    if not run.images.exists() or not is_saved(run.model):
+        return False
+    scored = {image.digest for image in ImageScores.load(run.images).images}
+    return scored == {part.digest for sample in samples for part in sample.each_part()}
+
+
+def pool_folds(run: Run, catalog: Catalog, folds: Iterable[CountedFold]) -> tuple[Scores, ScoreAccumulator]:
+    samples = catalog.split("train")
+    pooled = ScoreAccumulator(target_of_labels(catalog.classes, (sample.sources for sample in samples)))
+    mious, related = [], 0
+    for fold in folds:
+        mious.append(fold.counts.matrix.compute(all_processes=False).miou)
+        pooled.add(fold.counts)
+        related += related_among(fold.held_out, fold.trained_on)
+    seen = seen_among(samples, catalog, DataRecord.load(run.data).seen_earlier())
+    note = _note(mious, seen) + of_sparse_labels(samples)
+    scores = pooled.scores().replace(split="train", held_out=not seen, folds=tuple(mious), note=note)
+    return scores.replace(leak=flattery(samples, related)), pooled
+
+
+def _note(mious: Sequence[float | None], seen: int) -> str:
+    percents = [100 * miou for miou in mious if miou is not None]
+    note = (
+        "Cross-validated: each by a model that did not train on it. "
+        f"The folds score {min(percents):.1f} to {max(percents):.1f}."
+    )
+    if seen:
+        note += f" Not held out: the model that this run started from trained on {count(seen, 'image')} of these."
+    return note
+
+
+def score_run(run: Run, catalog: Catalog, plan: Plan, folds: int | None, runtime: Runtime) -> Scores:
+    """On the held-out split, or by the folds. A test split has the last word over those. Every process must call."""
+    if folds:
+        scores, counts = cross_validate(run, catalog, plan, folds, runtime)
+    if not folds or catalog.split("test"):
+        scores, counts = _score_held_out(run, catalog, runtime)
+    kit.on_first(lambda: _write_results(run, catalog, scores, counts))
+    return scores
+
+
+def compare_with_teacher(
+    run: Run, catalog: Catalog, source: Path, scores: Scores | None, rate: Throughput, runtime: Runtime
+) -> None:
+    """Say both models' rates, and their scores if the student has any. The teacher was copied from `source`."""
+    teacher = load_segmenter(run.teacher)
+    teacher_rate = measure_throughput(teacher, catalog, runtime.device)
+    student_line, teacher_line = rate.pace, teacher_rate.pace
+    if scores:
+        teacher_scores = kit.on_first(lambda: _stored_scores(run, source))
+        if teacher_scores is None:
+            samples = samples_of(catalog, held_out_split(catalog))
+            teacher_scores = count_samples(Predictor.of(teacher, runtime.device), samples, catalog.classes).scores()
+        student_line = f"mIoU {percent(scores.miou)}, {student_line}"
+        teacher_line = f"mIoU {percent(teacher_scores.miou)}, {teacher_line}"
+    say(f"Student: {student_line}.\nTeacher: {teacher_line}.")
+
+
+def _stored_scores(student: Run, source: Path) -> Scores | None:
+    """The teacher's own, if they are of these very weights, on the images and labels that the student was scored on."""
+    run = Run(source.parent)
+    if source != run.model or not run.scores.exists() or model_digest(source) != model_digest(student.teacher):
+        return None
+    scores = Scores.load(run.scores)
+    return scores if _scored_content(student) == _scored_content(run) and not scores.folds else None
+
+
+def _scored_content(run: Run) -> list[tuple[str, str]]:
+    return [(image.name, image.digest) for image in ImageScores.load(run.images).images]
+
+
+def _score_held_out(run: Run, catalog: Catalog, runtime: Runtime) -> tuple[Scores, ScoreAccumulator]:
+    samples = samples_of(catalog, held_out_split(catalog))
+    folder = model_to_score(run.model, samples)
+    model = load_segmenter(folder, copy.deepcopy(runtime.options.module))
+    counts = count_samples(Predictor.of(model, runtime.device), samples, catalog.classes, report_of=samples)
+    scores = described(counts.scores(), folder, samples, catalog, DataRecord.load(run.data))
+    say(str(scores))
+    return scores, counts
+
+
+def _write_results(run: Run, catalog: Catalog, scores: Scores, counts: ScoreAccumulator) -> None:
+    """All but `scores.json`."""
+    by_image = counts.by_image()
+    by_image.save(run.images)
+    write_csv(run.table, by_image.table())
+    save_examples(run.examples, counts.examples)
+    scenes = scene_layers(catalog, ModelConfig.in_folder(run.model))
+    if scenes:
+        save_examples(run.scenes, scenes)
+    write_report(run, run.report, scores)
+    say(f"The report is {run.report}.")
+
+
+def has_maps(run: Run, scenes: int, rate: Throughput) -> bool:
+    """All that `write_maps` would write."""
+    return scenes / rate.fps > _MAX_SECONDS or len(Ledger(run.maps).masks()) >= scenes
+
+
+def write_maps(run: Run, catalog: Catalog, rate: Throughput, runtime: Runtime) -> None:
+    """With overlays, as `predict` would write them. For the first process only."""
+    if not catalog.cuts:
+        return
+    scenes = catalog.split(*Catalog.REFITTED)
+    seconds = len(scenes) / rate.fps
+    if seconds > _MAX_SECONDS:
+        say(
+            f"Mapping the scenes takes about {duration(seconds)}: {command_line('predict', run.folder, 'SCENE', out='maps')}"
+        )
+        return
+
+    options = ModelOptions(module=copy.deepcopy(runtime.options.module))
+    predictor = open_model(run.model, runtime.device, options).predictor
+    jobs = [Job(replace(scene.sources, label=None), _name(scene)) for scene in scenes]
+    mark_derived(run.maps)
+    folder = OutputFolder(run.maps, outputs_named(mask=True, overlays=True), jobs, rank=0, overwrite=False)
+    with progress("Mapping", len(jobs)) as advance:
+        run_jobs(jobs, predictor, prediction_identity(run.model, predictor.card, options), folder, advance)
+    for job in jobs:
+        say(f"  warning: no map was written. {job.error}" if job.error else f"The map is {job.mask}.")
+
+
+def _name(scene: Sample) -> Path:
+    return Path(scene.image.name if Path(scene.name).is_absolute() else scene.name)

@@ -1,0 +1,311 @@
+"""Planning a run on this machine, building its model, and fitting that."""
+
+import copy
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Self, cast, get_args
+
+import torch
+from torch import nn
+
+from maskwright import kit
+from maskwright.errors import MaskwrightError, count
+from maskwright.models.backends import allow_repeatable_products, describe_device, training_kernels
+from maskwright.models.families import check_plan, completed, download, family_of, find_preset
+from maskwright.models.hub import WeightsUnavailable
+from maskwright.models.kernels import has_int8
+from maskwright.models.segmenter import Segmenter, load_segmenter, place
+from maskwright.models.starting_weights import StartingWeights
+from maskwright.planning.inputs import Machine, NominalSpeed, Speed, budget_seconds, default_seconds
+from maskwright.planning.model_choice import asked_model, choose_model
+from maskwright.planning.pacing import Pace
+from maskwright.planning.planner import Coverage, make_plan, student_request, teacher_seconds, with_teacher
+from maskwright.planning.profile import model_config_of, profile_of
+from maskwright.planning.stages import never_on_validation
+from maskwright.planning.volumes import choose_resampling, profile_of_volumes
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.plan import ModelSpec, Plan, Precision
+from maskwright.schema.profile import Profile
+from maskwright.schema.request import Request
+from maskwright.schema.run_folder import Run, is_saved
+from maskwright.support.cache import cache_limit
+from maskwright.support.console import duration, listening, say
+from maskwright.training.feeds import Feeds
+from maskwright.training.interruptions import naming_unrepeatable
+from maskwright.training.loop import Loop
+from maskwright.training.options import Options
+from maskwright.training.probes import MeasuredSpeed, best_precision
+from maskwright.training.schedule import Pacer
+from maskwright.training.step import check_batch
+from maskwright.training.store import as_trained
+from maskwright.training.teacher import TeacherPredictions
+
+_GPU_IN_LAPTOPS = 30
+"""A guess: it only decides how finely volumes are resampled, before anything can be timed."""
+
+
+@dataclass
+class Clock:
+    """The time that counts against the budget."""
+
+    started: float
+    """On the monotonic clock. A download moves it on."""
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    options: Options
+    clock: Clock
+    untrained_module: nn.Module | None
+    """A copy of the user's module as it was passed, since training changes that in place."""
+
+    @classmethod
+    def of(cls, device: torch.device, options: Options, started: float) -> Self:
+        allow_repeatable_products()
+        return cls(device, options, Clock(started), copy.deepcopy(options.module))
+
+    @property
+    def hardware(self) -> str:
+        """Such as `2 CPU cores` or `8 x NVIDIA H100`."""
+        times = f"{kit.world_size()} x " if kit.world_size() > 1 else ""
+        return times + describe_device(self.device)
+
+    def for_fold(self) -> Self:
+        """With a fresh module, and without the user's sink, which expects the steps of one run."""
+        options = replace(self.options, module=copy.deepcopy(self.untrained_module), sink=None)
+        return replace(self, options=options)
+
+
+def download_off_the_clock(spec: ModelSpec, clock: Clock) -> None:
+    """Every process must call. If one cannot download, all raise."""
+    started, failure = time.monotonic(), None
+    try:
+        seconds = download(spec)
+    except WeightsUnavailable as error:
+        seconds, failure = time.monotonic() - started, str(error)
+    durations, failures = zip(*kit.gather((seconds, failure)), strict=True)
+    clock.started += max(durations)
+    if any(failures):
+        raise WeightsUnavailable(next(filter(None, failures)))
+
+
+def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: Runtime) -> Plan:
+    """The plan of a new run, said with its reasons. Every process must call, and all get the first one's."""
+    if request.teacher:
+        plan = _plan_distillation(catalog, request, Path(request.teacher), runtime)
+    else:
+        plan = stored or _plan_for_budget(catalog, request, runtime)
+        plan = plan.override(request.changes)
+        _check_kind(catalog, plan.model, "The plan")
+        plan = plan.replace(model=completed(plan.model))
+    check_plan(plan)
+    if plan.model.objects and catalog.objects is None:
+        raise MaskwrightError(
+            "The plan learns objects, and these labels are classes. Pass --objects, or --set model.objects=false."
+        )
+    if catalog.own_validation:
+        plan = never_on_validation(plan)
+    plan = kit.gather(plan.replace(device=runtime.hardware))[0]
+    say(f"Plan, for {plan.device}, in {plan.precision}:")
+    for topic, reason in plan.reasons.items():
+        say(f"  {topic}: {reason}")
+    return plan
+
+
+def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Plan:
+    trained = _architecture_of_init(request)
+    _check_kind(catalog, trained, "--init")
+    if catalog.has_volumes:
+        profile = _profile_of_volumes(catalog, request, trained, runtime)
+        catalog = as_trained(catalog, profile.volume.spec if profile.volume else None)
+    else:
+        profile = profile_of(catalog)
+    model = choose_model(profile, request, trained)
+    _check_kind(catalog, model.spec, "--model")
+    model = replace(model, spec=completed(model.spec))
+    precision = _precision(request, runtime)
+    seconds = budget_seconds(request, profile)
+    measured = _measured_speed(catalog, precision, seconds, runtime)
+    speed: Speed = measured if request.steps is None else NominalSpeed(request.steps)
+    machine = Machine(
+        speed,
+        precision,
+        cache_bytes=min(kit.gather(cache_limit())),
+        processes=kit.world_size(),
+        gpus=kit.world_size() if runtime.device.type != "cpu" and request.steps is None else 0,
+        int8="precision" not in request.changes and all(kit.gather(has_int8(runtime.device))),
+        predict=measured.predict,
+        trial=measured.trial if request.steps is None else None,
+    )
+    deterministic = request.changes.get("deterministic") is True
+    with training_kernels(runtime.device, precision, deterministic=deterministic), naming_unrepeatable():
+        return make_plan(profile, model, request, machine)
+
+
+def _check_kind(catalog: Catalog, spec: ModelSpec | None, source: str) -> None:
+    if spec is None:
+        return
+    is_for_volumes = spec.volume is not None or 2 not in family_of(spec).dimensions
+    if is_for_volumes != catalog.has_volumes:
+        made_for, found = ("volumes", "pictures") if is_for_volumes else ("pictures", "volumes")
+        raise MaskwrightError(f"{source} is for {made_for}, and this data has {found}. Leave it out.")
+    if spec.volume and len(spec.volume.ct) != len(catalog.bands.chosen):
+        raise MaskwrightError(
+            f"{source} is for volumes of {count(len(spec.volume.ct), 'band')}. Choose as many with --bands."
+        )
+
+
+def _profile_of_volumes(catalog: Catalog, request: Request, trained: ModelSpec | None, runtime: Runtime) -> Profile:
+    if request.fps:
+        raise MaskwrightError("--fps cannot plan for volumes. Leave it out: --model tiny and tiny-3d are the fastest.")
+    if trained and trained.volume:
+        return profile_of_volumes(catalog, trained.volume, {})
+
+    if request.steps is None:
+        seconds = request.seconds or default_seconds(sum(sample.window.area for sample in catalog.split("train")))
+        seconds *= kit.world_size() * _GPU_IN_LAPTOPS if runtime.device.type == "cuda" else 1
+    else:
+        seconds = NominalSpeed(request.steps).left()
+    asked = asked_model(request)
+    in_3d = 3 in family_of(asked).dimensions if asked else None
+    if isinstance(runtime.options.module, nn.Module):
+        in_3d = any(isinstance(layer, nn.Conv3d) for layer in runtime.options.module.modules())
+    return profile_of_volumes(catalog, *choose_resampling(catalog, request, in_3d=in_3d, seconds=seconds))
+
+
+def _architecture_of_init(request: Request) -> ModelSpec | None:
+    init = request.changes.get("init")
+    card = StartingWeights.find(Path(str(init))).card if init else None
+    return card.model if card else None
+
+
+def _precision(request: Request, runtime: Runtime) -> Precision:
+    """A precision that is set must shape the probes and the model too. `Plan.override` refuses a wrong one."""
+    asked = request.changes.get("precision")
+    return cast(Precision, asked) if asked in get_args(Precision) else best_precision(runtime.device)
+
+
+def _measured_speed(catalog: Catalog, precision: Precision, seconds: float | None, runtime: Runtime) -> MeasuredSpeed:
+    """It probes nothing until it is asked."""
+    clock = runtime.clock
+    spent = max(kit.gather(clock.elapsed()))
+    if seconds and spent > seconds / 2:
+        say(f"Reading the data has taken {duration(spent)} of the budget. A longer --time would help.")
+    return MeasuredSpeed(
+        catalog,
+        runtime.device,
+        precision,
+        runtime.options,
+        left=lambda: (seconds or 0) - clock.elapsed(),
+        download=lambda spec: download_off_the_clock(spec, clock),
+    )
+
+
+def _plan_distillation(catalog: Catalog, request: Request, folder: Path, runtime: Runtime) -> Plan:
+    """The teacher in `folder` predicts for its share of the time, and the student is planned for the rest."""
+    download_off_the_clock(find_preset(request.model), runtime.clock)
+    teacher = TeacherPredictions(folder, catalog, runtime.device, best_precision(runtime.device))
+    deadline = time.monotonic() + teacher_seconds(request, has_unlabelled=bool(teacher.unlabelled))
+    predicted = teacher.fill(deadline=deadline)
+    coverage = Coverage(len(predicted), unlabelled=len(teacher.unlabelled), labelled=len(teacher.labelled))
+    student = _plan_for_budget(catalog, student_request(request, runtime.clock.elapsed()), runtime)
+    return with_teacher(student, request, ModelConfig.in_folder(folder), coverage)
+
+
+def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run | None = None) -> Segmenter:
+    """The untrained model, as `started_run` began with it if that is given. A plan that cannot run is refused here."""
+    check_plan(plan)
+    module = runtime.options.module
+    if family_of(plan.model).needs_module != (module is not None):
+        raise MaskwrightError(
+            "A plan for your own module runs only from Python, with that module as `model=` of `train` or "
+            "`module=` of `resume`. No other plan takes a module."
+        )
+    if plan.teacher and runtime.options.augment:
+        raise MaskwrightError("A teacher's predictions would not follow your augment function. Leave out one of them.")
+    if plan.model.objects and runtime.options.augment:
+        raise MaskwrightError("Objects would not follow your augment function. Set model.objects=false.")
+    for stage in plan.stages:
+        check_batch(plan.model, stage)
+    kit.seed_everything(plan.seed)
+    if plan.init and started_run:
+        model = load_segmenter(started_run.initial_model, module)
+    else:
+        download_off_the_clock(plan.model, runtime.clock)
+        model = _new_model(catalog, plan, module)
+    if started_run and is_saved(started_run.model) and model.needs_calibration:
+        _share_calibration(load_segmenter(started_run.model), model)
+    model = place(model, runtime.device)
+    if model.family.needs_trial:
+        _try_out(model, plan.stages[0].crop_shape)
+    return model
+
+
+def _share_calibration(trained: Segmenter, model: Segmenter) -> None:
+    """If the run has left its encoder as it was, a fold can use the run's tokens, which are in the cache."""
+    theirs, ours = trained.token_encoder, model.token_encoder
+    if all(torch.equal(*pair) for pair in zip(theirs.parameters(), ours.parameters(), strict=True)):
+        ours.byte_grids.load_state_dict(theirs.byte_grids.state_dict())
+
+
+def _new_model(catalog: Catalog, plan: Plan, module: torch.nn.Module | None) -> Segmenter:
+    card = model_config_of(catalog, plan.model).replace(mirror=plan.augment.mirror, turn=plan.augment.turn)
+    if not plan.init:
+        return Segmenter(card, load=True, custom=module)
+    weights = StartingWeights.find(Path(plan.init))
+    model = Segmenter(weights.with_normalisation(card), load=True, custom=module)
+    weights.load_into(model)
+    return model
+
+
+@torch.no_grad()
+def _try_out(model: Segmenter, crop: tuple[int, ...]) -> None:
+    model.eval()(torch.zeros(1, model.card.channels, *crop, device=model.device))
+
+
+class Fitted(NamedTuple):
+    plan: Plan
+    """With the lengths that the run has fixed."""
+    start: int
+    """The step that it went on from."""
+
+
+def fit(
+    run: Run,
+    catalog: Catalog,
+    plan: Plan,
+    model: Segmenter,
+    runtime: Runtime,
+    said: Sequence[str] = (),
+    pace: Pace | None = None,
+) -> Fitted:
+    """Train, or go on training, until the model is saved.
+
+    `said` has the lines that the command said before the run had a log. Without a `pace`, the clock plays no part.
+    Nor does it with `compile`, whose time comes on top of the budget.
+    """
+    pacer = Pacer(pace, runtime.clock.elapsed) if pace and not runtime.options.compile else None
+    options = runtime.options
+    lines = list(said)
+    kit.seed_everything(plan.seed, per_process=True)
+    with training_kernels(runtime.device, plan.precision, deterministic=plan.deterministic):
+        # The log can only be opened at the step that the checkpoint has.
+        with listening(lines.append):
+            loop = Loop(run, plan, model, Feeds(run, catalog, plan, model, options), options, pacer)
+            start = loop.state.step
+            if start:
+                say(f"Going on from step {start:,} of {plan.steps:,}.")
+        sinks = [options.sink] if options.sink else []
+        with kit.Logger(run.folder, console=False, resume_from=start, sinks=sinks) as logger, listening(logger.info):
+            for line in lines:
+                logger.info(line)
+            loop.train(logger)
+            say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.")
+    return Fitted(loop.plan, start)

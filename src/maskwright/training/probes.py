@@ -1,0 +1,256 @@
+"""What the planner measures: the speed of a few real steps on throw-away models, and a linear probe of an encoder's depths."""
+
+import copy
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from maskwright import kit
+from maskwright.inference.predictor import Predictor, seconds_per_image
+from maskwright.models.encoders import encoder_of, token_grid
+from maskwright.models.fast_model import ComputePrecision
+from maskwright.models.hub import WeightsUnavailable
+from maskwright.models.kernels import has_bfloat16
+from maskwright.models.networks.heads import CELLS
+from maskwright.models.segmenter import Segmenter, as_batch, place
+from maskwright.models.stroke_classifier import fit_ridge
+from maskwright.planning.inputs import choose_precision
+from maskwright.planning.model_choice import TRIAL_TILES
+from maskwright.planning.profile import model_config_of
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.plan import Augment, ModelSpec, Precision, Stage
+from maskwright.schema.profile import Size
+from maskwright.schema.sample import Sample
+from maskwright.support.cache import ArrayCache
+from maskwright.training.distributed.launcher import usable_cores
+from maskwright.training.feature_cache import FeatureStore, label_points, labelled_tiles
+from maskwright.training.loader import CropFeed, custom_augment, loader_workers, pinned
+from maskwright.training.options import Options
+from maskwright.training.sampler import Batch, CropSampler, pixel_sources
+from maskwright.training.step import make_objective, make_steps, micro_batch_size, micro_batches
+from maskwright.training.store import PixelStore
+
+_TOKENS_PER_TILE = 300
+_MIN_TOKENS = 500
+"""In each half. Fewer, as from a few strokes, cannot rank encoders."""
+_RIDGE_PENALTY = 0.05
+_MIN_CLASS_FRACTION = 1e-4
+_MIN_STD = 1e-2
+_PROBE_SHARE = 0.002
+"""Of the budget, for each probe, within the next two limits in seconds. Stages correct it as they run."""
+_MIN_PROBE = 0.3
+_MAX_PROBE = 8.0
+_MAX_CALLS = 2000
+_TRUSTED_SHARE = 0.8
+"""The slowest calls are left out: a hiccup in so short a probe would cost the whole run."""
+_TILE_OVERHEAD = 0.008
+"""Seconds to read a tile, hash it and cache its tokens."""
+_LOOP_OVERHEAD = 1.03
+"""What logging and looking for signals add to a step."""
+_PROBED_BLOCKS = 2
+_ASKING_SPACING = 4
+
+
+class _Tokens(NamedTuple):
+    by_depth: Tensor
+    """[depth, token, width]."""
+    labels: Tensor
+    """[token, point]: the class indices on a fine grid under each token."""
+
+
+@torch.no_grad()
+def scores_by_depth(
+    model: Segmenter, precision: Precision, samples: Sequence[Sample], store: PixelStore, depths: Sequence[int]
+) -> dict[int, float]:
+    """The mIoU with only so many blocks. Empty if the labels are too few. The model must have tokens."""
+    encoder = model.token_encoder.frozen(ComputePrecision.in_training(model, precision).dtype)
+    tiles = []
+    for tile in islice(labelled_tiles(samples, store, model.card.model.tile), TRIAL_TILES):
+        pixels, labels = store.read(tile)
+        normalised = model.normalise(as_batch(pixels).to(model.device))
+        tiles.append(_labelled(torch.cat(encoder.at_depths(normalised, depths)).cpu(), labels))
+    if min(sum(len(tile.labels) for tile in tiles[start::2]) for start in (0, 1)) < _MIN_TOKENS:
+        return {}
+    points = torch.cat([tile.labels for tile in tiles])
+    folds = torch.cat([torch.full((len(tile.labels),), number % 2) for number, tile in enumerate(tiles)])
+    by_depth = torch.cat([tile.by_depth for tile in tiles], 1)
+    return {
+        depth: _cross_validated_miou(tokens, points, folds, len(model.card.classes))
+        for depth, tokens in zip(depths, by_depth, strict=True)
+    }
+
+
+def _labelled(tokens: Tensor, labels: np.ndarray) -> _Tokens:
+    """Of tokens [depth, rows, columns, width], some that have a label, evenly spread."""
+    _, rows, columns, _ = tokens.shape
+    points = torch.tensor(label_points(labels, (rows, columns))).flatten(1).long()
+    labelled = (points != IGNORE).any(1).nonzero()[:, 0]
+    kept = labelled[np.linspace(0, len(labelled) - 1, min(len(labelled), _TOKENS_PER_TILE)).astype(int)]
+    return _Tokens(tokens.flatten(1, 2)[:, kept], points[kept])
+
+
+def _cross_validated_miou(tokens: Tensor, points: Tensor, folds: Tensor, classes: int) -> float:
+    """Of ridge regression onto each token's fractions of the classes, with rare classes weighted up."""
+    counts = torch.zeros(len(points), 1 + classes).scatter_add_(1, points + 1, torch.ones(points.shape))
+    fractions = counts[:, 1:] / points.shape[1]  # The first column counts the points without a label.
+    weights = F.normalize(fractions @ fractions.mean(0).clamp(min=_MIN_CLASS_FRACTION).rsqrt(), p=1, dim=0)
+    ridge = fit_ridge(tokens / tokens.std(0).clamp(min=_MIN_STD), fractions, weights, folds, _RIDGE_PENALTY)
+    matrix = kit.ConfusionMatrix(classes, ignore_index=IGNORE)
+    matrix.update(ridge.held_out.argmax(1, keepdim=True).expand_as(points), points)
+    return matrix.compute(all_processes=False).miou or 0.0
+
+
+def best_precision(device: torch.device) -> Precision:
+    """The one that suits the hardware of all processes. Every process must call."""
+    return choose_precision(gpu=device.type == "cuda", native_bf16=all(kit.gather(has_bfloat16(device))))
+
+
+def _architecture(spec: ModelSpec) -> dict[str, object]:
+    return spec.model_dump(exclude={"scale", "tile", "overlap"})
+
+
+def _cores_of_process() -> int:
+    return max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+class MeasuredSpeed:
+    """The planner's Speed. Every process must ask the same questions, and all get the same answers."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        device: torch.device,
+        precision: Precision,
+        options: Options,
+        *,
+        left: Callable[[], float],
+        download: Callable[[ModelSpec], None],
+    ) -> None:
+        """`left` gives the seconds of the budget that remain. `download` fetches weights, and stops that clock."""
+        self._catalog = catalog
+        self._device = device
+        self._precision = precision
+        self._left = left
+        self._download = download
+        self._options = options
+        self._store = PixelStore(catalog, ArrayCache(), custom_augment(options, catalog))
+        self._model: Segmenter | None = None
+        self._measured: dict[object, float] = {}
+        self._probe_seconds = min(max(_PROBE_SHARE * self.left(), _MIN_PROBE), _MAX_PROBE)
+
+    def left(self) -> float:
+        return min(kit.gather(self._left()))
+
+    def encode(self, spec: ModelSpec, height: int, width: int) -> float:
+        key = (spec.encoder, spec.blocks, token_grid(spec, height, width))
+        if key not in self._measured:
+            self._measured[key] = self._time_encoder(self._model_for(spec), height, width)
+        return self._measured[key]
+
+    def step(self, spec: ModelSpec, stage: Stage) -> float:
+        # A field that does not bear on this kind of stage must not cause another probe.
+        detail = None if stage.is_on_tokens else spec.detail
+        scale = spec.scale if stage.is_end_to_end else None
+        key = (spec.encoder, spec.blocks, stage.kind, stage.batch, stage.crop_shape, detail, scale)
+        if key not in self._measured:
+            self._measured[key] = self._time_step(self._model_for(spec), stage)
+        return self._measured[key]
+
+    def predict(self, spec: ModelSpec, size: Size) -> float:
+        """For one image, in the first process."""
+        predictor = Predictor.of(self._model_for(spec), self._device)
+        return kit.on_first(lambda: seconds_per_image(predictor, size))
+
+    def trial(self, spec: ModelSpec, depths: tuple[int, ...]) -> dict[int, float]:
+        """In the first process. An encoder that cannot be downloaded is not tried."""
+        try:
+            model = self._model_for(spec)
+        except WeightsUnavailable:
+            return {}
+        samples = self._catalog.split("train")
+        return kit.on_first(lambda: scores_by_depth(model, self._precision, samples, self._store, depths))
+
+    def _model_for(self, spec: ModelSpec) -> Segmenter:
+        """Another scale or tile needs no other weights."""
+        if self._model is None or _architecture(self._model.card.model) != _architecture(spec):
+            self._download(spec)
+            model = Segmenter(
+                model_config_of(self._catalog, spec), load=True, custom=copy.deepcopy(self._options.module)
+            )
+            self._model = place(model, self._device)
+            if model.needs_calibration:  # Any will do for timing.
+                side = 2 * encoder_of(spec).stride
+                model.calibrate([torch.rand(1, model.card.channels, side, side)])
+        self._model.respecify(spec)
+        return self._model
+
+    def _time_encoder(self, model: Segmenter, height: int, width: int) -> float:
+        features = FeatureStore(model, None, self._precision)
+        shape = (height, width, model.card.channels)
+        pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        seconds = self._time(lambda _: features.tokens(pixels), warmup=1)
+        return seconds / kit.world_size() + _TILE_OVERHEAD
+
+    def _time_step(self, model: Segmenter, stage: Stage) -> float:
+        objective = make_objective(model.target, stage, np.ones(len(self._catalog.classes)), self._device)
+        batch_at = self._token_batches(model, stage) if stage.is_on_tokens else self._crop_batches(model, stage)
+        most = micro_batch_size(model, stage, objective, self._precision, batch_at(0), asked=self._options.micro_batch)
+        least = model.family.least_batch(stage)
+        steps = make_steps(model, stage, objective, self._precision)
+
+        def train(batch: Batch) -> None:
+            steps.train(*micro_batches(batch, most, least))
+
+        if stage.is_on_tokens or not self._workers:
+            return _LOOP_OVERHEAD * self._time(lambda step: train(batch_at(step)), warmup=2)
+        # Workers make the next batches during a step, so the slower of the two sets the pace.
+        (ready,) = pinned([batch_at(0)], self._device)
+        loading = self._time(batch_at, warmup=1) / min(self._workers, _cores_of_process())
+        return _LOOP_OVERHEAD * max(self._time(lambda _: train(ready), warmup=2), loading)
+
+    @cached_property
+    def _workers(self) -> int:
+        return loader_workers(self._options, self._device)
+
+    def _time(self, work: Callable[[int], object], warmup: int) -> float:
+        """The mean time of a call, in the slowest process."""
+        timer = kit.Timer(device=self._device, warmup=warmup)
+        for call in range(_MAX_CALLS):
+            with timer:
+                work(call)
+            # Reading the timer waits for the device, so a quick one is asked seldom and its queue stays full.
+            is_asked = call > warmup and call % max(1, call // _ASKING_SPACING) == 0
+            if is_asked and min(kit.gather(timer.total)) > self._probe_seconds:
+                break
+        fastest = sorted(timer.times)[: math.ceil(_TRUSTED_SHARE * len(timer.times))]
+        return max(kit.gather(float(np.mean(fastest))))
+
+    def _token_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
+        """Random tokens, gathered anew for each step as from a pool."""
+        size = len(kit.shard(range(stage.batch)))
+        tokens = torch.randn(size, encoder_of(model.card.model).width).half()
+        labels = torch.randint(len(self._catalog.classes), (size, CELLS**2), dtype=torch.int16)
+        return lambda _: Batch(tokens=tokens[torch.randperm(size)], labels=labels)
+
+    def _crop_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
+        """Real crops, with a made-up context if the stage takes one."""
+        labelled = [sample for sample in self._catalog.split("train") if sample.pixels.any()]
+        largest_share = range(max(math.ceil(stage.batch / kit.world_size()), model.family.least_batch(stage)))
+        spec = model.card.model
+        sources = pixel_sources(labelled[:_PROBED_BLOCKS])[:_PROBED_BLOCKS]
+        if model.family.uses_cached_tokens(stage):
+            rows, columns = token_grid(spec, spec.tile, spec.tile)
+            context = np.full((rows * CELLS, columns * CELLS, len(model.card.classes)), -1, np.float16)
+            sources = [replace(source, context=context) for source in sources]
+        crops = CropSampler(sources, self._store, model.card, Augment(), stage.crop_shape, seed=(0,))
+        return CropFeed(crops, stage.batch, largest_share).__getitem__

@@ -1,1 +1,0 @@
-"""Files of volumes, and their geometry."""

@@ -1,0 +1,79 @@
+"""Predictions for labelling tools come back as they went."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import blobs, problems, save, understood
+from PIL import Image
+from pycocotools.coco import COCO
+
+import maskwright
+from maskwright.inference.output_folder import FORMATS
+
+
+@pytest.fixture(scope="module")
+def written(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tools")
+    rng = np.random.default_rng(0)
+    ring = blobs(0, (70, 90))[0]
+    ring[5:60, 10:80], ring[20:40, 30:50] = (40, 200, 40), (200, 40, 40)
+    specks = np.array([[200, 40, 40], [40, 40, 200], [40, 200, 40]], np.uint8)[rng.integers(3, size=(20, 24))]
+    images = {
+        "a & b": ring,
+        "deep/c": specks.repeat(3, 0).repeat(3, 1),
+        "flat": np.full((150, 160, 3), (40, 40, 200), np.uint8),
+    }
+    for name, pixels in images.items():
+        save(folder / f"images/{name}.png", pixels)
+    maskwright.predict(trained[1], folder / "images", out=folder / "out", format=FORMATS)
+    return folder, {name: np.array(Image.open(folder / f"out/{name}.png")) for name in images}
+
+
+@pytest.mark.parametrize("tool", FORMATS)
+def test_our_readers_give_the_predicted_masks_and_know_them_for_model_made(written, tool):
+    folder, masks = written
+    result, read = understood(folder / "images", images="**/*.png", masks=folder / "out" / tool)
+    values = {item.value: int(item.name) for item in result.classes[1:]} | {0: 0}
+    assert len(problems(result, "predictions")[0].files) == len(masks)
+    for name, mask in masks.items():
+        assert (np.vectorize(values.get)(read[name]) == mask).mean() >= (0.99 if tool == "labelme" else 1)
+
+
+def test_they_are_not_taken_for_labels_of_the_folder_around_them(written, trained, tmp_path):
+    data = shutil.copytree(trained[0], tmp_path / "data")
+    maskwright.predict(trained[1], data / "test/images", out=data / "out", format=FORMATS)
+    assert maskwright.check(data).classes == maskwright.check(trained[0]).classes
+
+
+def test_pycocotools_reads_coco(written):
+    folder, masks = written
+    coco = COCO(folder / "out/coco/annotations.json")
+    assert len(coco.anns) == sum(len(np.unique(mask[mask > 0])) for mask in masks.values())
+    for one in coco.anns.values():
+        inside = masks[coco.imgs[one["image_id"]]["file_name"][:-4]] == int(coco.cats[one["category_id"]]["name"])
+        np.testing.assert_array_equal(coco.annToMask(one), inside)
+        assert one["area"] == inside.sum()
+
+
+def test_label_studios_own_decoder_reads_the_brushes(written):
+    from label_studio_sdk.converter.brush import decode_rle
+
+    folder, masks = written
+    tasks = json.loads((folder / "out/label-studio/tasks.json").read_text())
+    for task, mask in zip(tasks, masks.values(), strict=True):
+        for result in task["predictions"][0]["result"]:
+            alpha = decode_rle(result["value"]["rle"]).reshape(*mask.shape, 4)[..., 3]
+            np.testing.assert_array_equal(alpha, 255 * (mask == int(result["value"]["brushlabels"][0])))
+
+
+def test_labelme_has_polygons_and_keeps_holes_and_corrections(written, trained):
+    folder, _ = written
+    path = folder / "out/labelme/a & b.json"
+    content = json.loads(path.read_text())
+    assert {shape["shape_type"] for shape in content["shapes"]} == {"polygon", "mask"}
+    assert (path.parent / content["imagePath"]).samefile(folder / "images/a & b.png")
+    path.write_text(json.dumps(content, indent=1))
+    with pytest.raises(maskwright.MaskwrightError, match="--overwrite"):
+        maskwright.predict(trained[1], folder / "images", out=folder / "out", format="labelme")
