@@ -27,9 +27,9 @@ ROUNDS = 3
 
 
 @torch.no_grad()
-def with_monai(module: torch.nn.Module, card: ModelConfig, images: list[torch.Tensor]) -> None:
+def with_monai(module: torch.nn.Module, config: ModelConfig, images: list[torch.Tensor]) -> None:
     for image in images:
-        sides = [spans(side, card.model.tile, card.model.overlap) for side in image.shape[2:]]
+        sides = [spans(side, config.model.tile, config.model.overlap) for side in image.shape[2:]]
         tile = [own[0][1] for own in sides]
         # MONAI takes the overlap as a share. Half a pixel less keeps its rounding from adding a tile.
         overlap = [max(0, 1 - (own[1][0] + 1.5) / own[0][1]) if len(own) > 1 else 0 for own in sides]
@@ -46,13 +46,13 @@ def main(data: Path, work: Path) -> None:
     maskwright.export(run, out=models["ONNX Runtime, int8"], int8=True)
     paths = sorted(test.rglob("*.jpg"))
     images = [torch.tensor(np.array(Image.open(path)))[None].permute(0, 3, 1, 2).float() for path in paths]
-    module, card = maskwright.load(run).module, ModelConfig.load(work / "run" / "model" / "model.json")
+    module, config = maskwright.load(run).module, ModelConfig.load(work / "run" / "model" / "model.json")
     times = {name: [] for name in ("MONAI", *models)}
     for _ in range(ROUNDS):
         for name, seconds in times.items():
             started = time.perf_counter()
             if name == "MONAI":
-                with_monai(module, card, images)
+                with_monai(module, config, images)
             else:
                 maskwright.predict(models[name], paths, out=work / name, overwrite=True)
             seconds.append(time.perf_counter() - started)

@@ -55,7 +55,7 @@ def trained(folder):
 
 
 @pytest.fixture
-def card(trained):
+def config(trained):
     """Of the trained run's model."""
     from maskwright.schema.model_config import ModelConfig
 

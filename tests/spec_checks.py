@@ -16,7 +16,7 @@ def reading_of(catalog):
             one.digest,
             one.pixels.tolist(),
             one.group,
-            one.kin,
+            one.membership,
             one.cut and one.cut.model_dump(),
             one.scan,
             one.sources.has_objects,

@@ -162,11 +162,11 @@ def test_damaged_cache_entries_are_made_again(trained, tmp_path, monkeypatch):
 )
 def test_a_card_that_contradicts_itself_is_refused_by_name(run, keys, value, cause):
     path = run / "model" / "model.json"
-    holder = card = json.loads(path.read_text())
+    holder = config = json.loads(path.read_text())
     for key in keys[:-1]:
         holder = holder[key]
     holder[keys[-1]] = value
-    write(path, card)
+    write(path, config)
     with pytest.raises(MaskwrightError, match=rf"model\.json.*{cause}"):
         maskwright.load(run)
 

@@ -34,11 +34,11 @@ def one_tile(folder, trained):
 @pytest.mark.parametrize(("tile", "overlap"), [(48, 8), (32, 0), (40, 29)])
 def test_the_graph_tiles_and_blends_as_predict_does(trained, one_tile, tile, overlap):
     model = maskwright.load(trained[1]).module
-    model.respecify(model.card.model.replace(tile=tile, overlap=overlap))
+    model.respecify(model.config.model.replace(tile=tile, overlap=overlap))
     predictor = Predictor.of(model, torch.device("cpu"), "fp32")
     plain = onnx.load(one_tile)
     assert "Loop" not in {node.op_type for node in plain.graph.node}
-    tiled = with_tiling(plain, model.card.model)
+    tiled = with_tiling(plain, model.config.model)
     onnx.checker.check_model(tiled)
     session, rng = onnxruntime.InferenceSession(tiled.SerializeToString()), np.random.default_rng(0)
     for size in [(3, 5), (tile, tile + 1), *rng.integers(20, 130, (4, 2)).tolist()]:
@@ -75,8 +75,8 @@ def test_plain_onnx_runtime_gives_the_same_logits_at_any_size(trained, exported)
     for shape in ((2, 3, 96, 160), (1, 3, 65, 97), (1, 3, 1, 1)):
         pixels = torch.rand(shape) * 255
         np.testing.assert_allclose(session.run(None, {"pixels": pixels.numpy()})[0], module(pixels).detach(), atol=1e-4)
-    card = json.loads(session.get_modelmeta().custom_metadata_map["maskwright"])
-    assert [item["value"] for item in card["classes"]["items"]] == [0, 3, 7]
+    config = json.loads(session.get_modelmeta().custom_metadata_map["maskwright"])
+    assert [item["value"] for item in config["classes"]["items"]] == [0, 3, 7]
 
 
 def test_an_export_that_differs_is_caught(exported):

@@ -25,8 +25,8 @@ def test_the_model_folder_alone_predicts_the_same_from_every_kind_of_input(train
 
 
 def test_a_newer_format_is_refused_by_name(trained, tmp_path):
-    card = shutil.copytree(trained[1] / "model", tmp_path / "model") / "model.json"
-    write(card, json.loads(card.read_text()) | {"format": 99})
+    config = shutil.copytree(trained[1] / "model", tmp_path / "model") / "model.json"
+    write(config, json.loads(config.read_text()) | {"format": 99})
     with pytest.raises(MaskwrightError, match=r"model.json: has format 99.*Upgrade"):
         maskwright.load(tmp_path)
 

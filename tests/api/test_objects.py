@@ -75,9 +75,9 @@ def test_an_onnx_file_gives_the_same_objects(learned, tmp_path):
 
 def test_a_scene_in_small_tiles_and_strips_is_measured_as_scikit_image_measures_it(learned, tmp_path, monkeypatch):
     model = shutil.copytree(learned[1] / "model", tmp_path / "model")
-    card = json.loads((model / "model.json").read_text())
-    card["model"] |= {"tile": 64, "overlap": 16}
-    write(model / "model.json", card)
+    config = json.loads((model / "model.json").read_text())
+    config["model"] |= {"tile": 64, "overlap": 16}
+    write(model / "model.json", config)
     monkeypatch.setattr(watershed, "_STRIP_PIXELS", 1000)
     image = cells(22, (160, 192))[0][12:, :-12]
     scene, out = save_tiff(tmp_path / "scene.tif", image, **UTM), tmp_path / "out"

@@ -94,9 +94,9 @@ def test_small_tiles_are_blended_into_the_mask_of_one_tile(in_3d, tmp_path):
     model = shutil.copytree(in_3d[0] / "run" / "model", tmp_path / "model")
     voxels = np.tile(VOXELS, (3, 3, 2))
     whole = maskwright.load(model).predict(voxels)
-    card = json.loads((model / "model.json").read_text())
-    card["model"] |= {"tile": 24, "overlap": 8, "volume": card["model"]["volume"] | {"depth": 16}}
-    (model / "model.json").write_text(json.dumps(card))
+    config = json.loads((model / "model.json").read_text())
+    config["model"] |= {"tile": 24, "overlap": 8, "volume": config["model"]["volume"] | {"depth": 16}}
+    (model / "model.json").write_text(json.dumps(config))
     assert (maskwright.load(model).predict(voxels) == whole).mean() > 0.99
     assert np.unique(whole).tolist() == [0, 1, 2]
 

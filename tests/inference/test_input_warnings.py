@@ -16,9 +16,9 @@ def image_up_to(high, low=0, *, whole=False):
     return (values.round() if whole else values).astype(np.float32)
 
 
-def warns(card, capsys, trained, images, *, format_1=False):
+def warns(config, capsys, trained, images, *, format_1=False):
     trained = image_up_to(trained)
-    card = card.replace(
+    config = config.replace(
         bands=Bands(count=3, dtype="float", chosen=(0, 1, 2)),
         mean=trained.mean((0, 1)).tolist(),
         std=trained.std((0, 1)).tolist(),
@@ -31,7 +31,7 @@ def warns(card, capsys, trained, images, *, format_1=False):
         if sample.values():
             seen.append(ImageRange(Path("a.tif"), sample.values()))
     capsys.readouterr()
-    print_warnings(seen, card.migrated(1) if format_1 else card)
+    print_warnings(seen, config.migrated(1) if format_1 else config)
     return "warning" in capsys.readouterr().err
 
 
@@ -66,14 +66,14 @@ SAME_SCALE = {
 
 @pytest.mark.parametrize("format_1", [False, True])
 @pytest.mark.parametrize("kind", OTHER_SCALES)
-def test_another_scale_is_noticed(card, capsys, kind, format_1):
-    assert warns(card, capsys, *OTHER_SCALES[kind], format_1=format_1)
+def test_another_scale_is_noticed(config, capsys, kind, format_1):
+    assert warns(config, capsys, *OTHER_SCALES[kind], format_1=format_1)
 
 
 @pytest.mark.parametrize("format_1", [False, True])
 @pytest.mark.parametrize("kind", SAME_SCALE)
-def test_unusual_images_on_the_same_scale_are_no_alarm(card, capsys, kind, format_1):
-    assert not warns(card, capsys, *SAME_SCALE[kind], format_1=format_1)
+def test_unusual_images_on_the_same_scale_are_no_alarm(config, capsys, kind, format_1):
+    assert not warns(config, capsys, *SAME_SCALE[kind], format_1=format_1)
 
 
 @pytest.mark.slow

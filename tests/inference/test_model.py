@@ -13,7 +13,7 @@ from maskwright.inference.predictor import Predictor
 from maskwright.models.segmenter import load_segmenter
 
 
-def test_flips_average_out_a_bias_and_are_refused_for_a_model_that_knows_left_from_right(card):
+def test_flips_average_out_a_bias_and_are_refused_for_a_model_that_knows_left_from_right(config):
     def leaning(pixels):
         return (
             torch.tensor(pixels).permute(2, 0, 1)
@@ -21,16 +21,16 @@ def test_flips_average_out_a_bias_and_are_refused_for_a_model_that_knows_left_fr
         )
 
     pixels = np.random.default_rng(0).random((8, 9, 3), np.float32)
-    (part,) = Predictor(card.replace(turn=True), leaning, tta=True).blend(lambda _: pixels, (8, 9))
+    (part,) = Predictor(config.replace(turn=True), leaning, tta=True).blend(lambda _: pixels, (8, 9))
     np.testing.assert_array_equal(part.indices, pixels.argmax(2))
     with pytest.raises(MaskwrightError, match="without flips"):
-        Predictor(card.replace(mirror=False, turn=False), leaning, tta=True)
+        Predictor(config.replace(mirror=False, turn=False), leaning, tta=True)
 
 
 @pytest.mark.parametrize("tta", [False, True])
 def test_small_tiles_in_batches_give_what_they_give_alone(trained, tta):
     model = load_segmenter(trained[1])
-    model.respecify(model.card.model.replace(tile=32, overlap=8))
+    model.respecify(model.config.model.replace(tile=32, overlap=8))
     alone = Predictor.of(model, torch.device("cpu"), "fp32", tta=tta)
     batches = []
 
@@ -41,7 +41,7 @@ def test_small_tiles_in_batches_give_what_they_give_alone(trained, tta):
     pixels = blobs(0, (70, 100))[0]
     results = [
         [part.probabilities() for part in predictor.blend(lambda window: pixels[window.slices], (70, 100))]
-        for predictor in (alone, Predictor(model.card, forward, tta=tta, batch_pixels=5 * 32 * 32))
+        for predictor in (alone, Predictor(model.config, forward, tta=tta, batch_pixels=5 * 32 * 32))
     ]
     assert max(batches) == 5
     torch.testing.assert_close(*results, atol=1e-4, rtol=0)
@@ -49,11 +49,11 @@ def test_small_tiles_in_batches_give_what_they_give_alone(trained, tta):
 
 def test_tiles_of_a_volume_in_batches_give_what_they_give_alone():
     model = load_segmenter(Path(__file__).parents[1] / "promises" / "format2" / "volumes")
-    spec = model.card.model
+    spec = model.config.model
     model.respecify(spec.replace(tile=16, overlap=4, volume=spec.volume.replace(depth=8)))
     alone = Predictor.of(model, torch.device("cpu"), "fp32")
-    batched = Predictor(model.card, alone.forward, batch_pixels=3 * 8 * 16 * 16)
-    voxels = np.random.default_rng(0).normal(size=(14, 16, 28, model.card.channels)).astype(np.float32)
+    batched = Predictor(model.config, alone.forward, batch_pixels=3 * 8 * 16 * 16)
+    voxels = np.random.default_rng(0).normal(size=(14, 16, 28, model.config.channels)).astype(np.float32)
     assert batched.batch_size(batched.axes(voxels.shape[:3])) == 3
     results = [[part.probabilities() for part in predictor.blend_array(voxels)] for predictor in (alone, batched)]
     torch.testing.assert_close(*results, atol=1e-4, rtol=0)

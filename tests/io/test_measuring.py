@@ -17,10 +17,10 @@ from maskwright.io.opening import open_raster
         ("EPSG:2263", rasterio.Affine(10, 0, 1e6, 0, -10, 2e5), 1e6 * 0.3048006**2),  # In feet.
     ],
 )
-def test_areas_are_those_on_the_ground(card, tmp_path, crs, transform, square_metres):
+def test_areas_are_those_on_the_ground(config, tmp_path, crs, transform, square_metres):
     with open_raster(
         save_tiff(tmp_path / "a.tif", np.zeros((100, 100), np.uint8), crs=crs, transform=transform)
     ) as mask:
-        counter = AreaCounter(mask, len(card.classes))
+        counter = AreaCounter(mask, len(config.classes))
         counter.add(mask.whole, np.zeros((100, 100), np.int16))
         assert counter.areas().sizes.tolist() == [pytest.approx(square_metres, rel=0.005), 0, 0]

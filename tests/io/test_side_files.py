@@ -33,16 +33,16 @@ def test_a_damaged_world_file_is_named(trained, tmp_path):
         maskwright.load(trained[1]).predict(image)
 
 
-def test_gdal_finds_the_class_names_and_the_colours_of_the_overlay(trained, card, tmp_path):
+def test_gdal_finds_the_class_names_and_the_colours_of_the_overlay(trained, config, tmp_path):
     image = save_tiff(tmp_path / "a.tif", np.tile(blobs(0)[0], (6, 6, 1)), **UTM)
     (mask,) = maskwright.predict(trained[1], image, out=tmp_path / "out", overlays=True).masks
     rasterio.shutil.copy(mask, tmp_path / "copy.vrt", driver="VRT")
     names = [one.text for one in ElementTree.parse(tmp_path / "copy.vrt").iter("Category")]
-    assert [names[item.value] for item in card.classes.items] == card.classes.names
+    assert [names[item.value] for item in config.classes.items] == config.classes.names
 
     with rasterio.open(mask) as file:
-        colors = np.array([file.colormap(1)[item.value][:3] for item in card.classes.items])
-    assert (colors == palette(card.classes)[:, :3]).all()
+        colors = np.array([file.colormap(1)[item.value][:3] for item in config.classes.items])
+    assert (colors == palette(config.classes)[:, :3]).all()
     assert colors.max(1).min() > 100
     corner = np.array(Image.open(tmp_path / "out/overlays/a.jpg"))[-50:, :20].reshape(-1, 1, 3).astype(int)
     assert np.abs(corner - colors).max(2).min(0).max() < 30

@@ -43,8 +43,8 @@ def module_for(spec, classes=CLASSES):
 def build(spec, classes=CLASSES):
     items = [Class(name=str(index), value=index, color="#000000") for index in range(classes)]
     bands = Bands(count=3, dtype="uint8", chosen=(0, 1, 2))
-    card = ModelConfig(model=spec, classes=Classes(items=items, table={}), bands=bands, mean=[100] * 3, std=[50] * 3)
-    return place(Segmenter(card, custom=module_for(spec, classes)), torch.device("cpu"))
+    config = ModelConfig(model=spec, classes=Classes(items=items, table={}), bands=bands, mean=[100] * 3, std=[50] * 3)
+    return place(Segmenter(config, custom=module_for(spec, classes)), torch.device("cpu"))
 
 
 def pixels(batch=1, size=(33, 47)):
@@ -108,7 +108,7 @@ def test_a_family_refuses_what_it_cannot_do(preset, changes, settings, fault):
 def test_a_saved_model_that_its_family_cannot_be_is_named(tmp_path):
     model = build(PRESETS["tiny"])
     model.save(tmp_path / "model")
-    model.card.replace(model=model.card.model.replace(precision="int8")).save(tmp_path / "model" / "model.json")
+    model.config.replace(model=model.config.model.replace(precision="int8")).save(tmp_path / "model" / "model.json")
     with pytest.raises(MaskwrightError, match=r"model\.json: is not valid.*int8"):
         load_segmenter(tmp_path)
 

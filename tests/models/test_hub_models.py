@@ -39,8 +39,8 @@ def test_a_model_on_the_hub_is_the_model(trained, tmp_path):
 
 def test_the_model_card_has_classes_and_scores_and_no_path(trained):
     data, run = trained
-    card = ModelCard.load(run / "model" / "README.md")
+    config = ModelCard.load(run / "model" / "README.md")
     scores = json.loads((run / "scores.json").read_text())
-    assert card.data.pipeline_tag == "image-segmentation"
-    assert all(text in card.text for text in (f"mIoU {100 * scores['miou']:.1f}", "| 7 | `7` |", "3 bands of uint8"))
-    assert not any(text in card.text for text in (data.parent.name, "s0n0"))
+    assert config.data.pipeline_tag == "image-segmentation"
+    assert all(text in config.text for text in (f"mIoU {100 * scores['miou']:.1f}", "| 7 | `7` |", "3 bands of uint8"))
+    assert not any(text in config.text for text in (data.parent.name, "s0n0"))

@@ -28,11 +28,11 @@ IN_BYTES = ComputePrecision(torch.float32, int8=True)
 def build(name, *, load=False, **changes):
     classes = Classes(items=[Class(name=str(n), value=n, color="#000000") for n in range(3)], table={})
     bands = Bands(count=3, dtype="uint8", chosen=(0, 1, 2))
-    card = ModelConfig(
+    config = ModelConfig(
         model=PRESETS[name].replace(**changes), classes=classes, bands=bands, mean=[115] * 3, std=[58] * 3
     )
     torch.manual_seed(0)
-    return place(Segmenter(card, load=load), CPU).eval()
+    return place(Segmenter(config, load=load), CPU).eval()
 
 
 @pytest.fixture(scope="module")

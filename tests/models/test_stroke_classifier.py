@@ -89,13 +89,13 @@ def test_the_guide_keeps_scores_in_their_place_whatever_the_size(side):
     assert kept[0, 0, 50, 55] == pytest.approx(55, abs=0.05)
 
 
-def test_a_head_sees_a_hairline_wherever_it_lies_and_nothing_far_from_it(card):
-    card = card.replace(model=DEFAULT.replace(scale=0.5))
+def test_a_head_sees_a_hairline_wherever_it_lies_and_nothing_far_from_it(config):
+    config = config.replace(model=DEFAULT.replace(scale=0.5))
     for row in range(20, 34):
         own = np.full((56, 56), IGNORE, np.int16)
         own[row] = 1
         store = SimpleNamespace(read=lambda region, own=own: (None, own if region.labels is None else region.labels))
         view = View(Region(None, None, None, labels=np.ones_like(own)))
-        labels = near_own_labels(view, store, card).region.labels
+        labels = near_own_labels(view, store, config).region.labels
         assert (label_points(labels, (2, 2)) == 1).any()
         assert np.flatnonzero((labels == 1).any(1)).tolist() == list(range(row - 3, row + 4))

@@ -82,8 +82,8 @@ def test_tta_and_a_student_keep_the_sides_apart(tmp_path):
     maskwright.train(data, out=tmp_path / "teacher", model="tiny", steps=2, score=False)
     maskwright.distill(tmp_path / "teacher", out=tmp_path / "student", steps=2, score=False)
     for run in (tmp_path / "teacher", tmp_path / "student"):
-        card = ModelConfig.in_folder(run / "model")
-        assert (card.mirror, card.turn) == (False, False)
+        config = ModelConfig.in_folder(run / "model")
+        assert (config.mirror, config.turn) == (False, False)
         with pytest.raises(MaskwrightError, match="Leave out --tta"):
             maskwright.load(run, tta=True)
 

@@ -150,9 +150,9 @@ def test_a_checkpoint_of_the_kit_restores_every_part(stored):
     assert torch.equal(torch.rand(3), torch.rand(3, generator=torch.Generator().manual_seed(5)))
 
 
-def logits_for_named_weights(card):
+def logits_for_named_weights(config):
     """Each weight is drawn from its key, so a renamed, reshaped or differently used one changes the answer."""
-    model = Segmenter(ModelConfig.load(card)).eval()
+    model = Segmenter(ModelConfig.load(config)).eval()
     for key, value in model.state_dict().items():
         if value.is_floating_point():
             drawn = torch.from_numpy(np.random.RandomState(zlib.crc32(key.encode())).uniform(-1, 1, value.shape))

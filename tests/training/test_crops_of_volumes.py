@@ -28,8 +28,8 @@ def opened(folder, *masks, spec=SPEC):
 
 def crops_of(folder, masks, augment, shape, number):
     catalog, store = opened(folder, *masks)
-    card = model_config_of(catalog, ModelSpec(head=VOLUMETRIC, detail=(8,), volume=SPEC))
-    sampler = CropSampler(pixel_sources(catalog.samples), store, card, augment, shape, (0,))
+    config = model_config_of(catalog, ModelSpec(head=VOLUMETRIC, detail=(8,), volume=SPEC))
+    sampler = CropSampler(pixel_sources(catalog.samples), store, config, augment, shape, (0,))
     return [sampler.crop(position) for position in range(number)]
 
 

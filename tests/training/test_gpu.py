@@ -33,7 +33,7 @@ def test_a_step_makes_the_host_wait_for_nothing():
     device = torch.device("cuda")
     stage = Stage(name="s", kind="detail", steps=1, batch=2, rate=1e-3, optimizer="muon", balance=0.3)
     model = place(untrained("tiny"), device)
-    steps = make_steps(model, stage, make_objective(target_of(model.card), stage, np.ones(3), device), "bf16")
+    steps = make_steps(model, stage, make_objective(target_of(model.config), stage, np.ones(3), device), "bf16")
     meter = kit.Meter()
     pixels = torch.zeros(2, 3, 64, 64, dtype=torch.uint8)
     batch = Batch(pixels=pixels, labels=torch.zeros(2, 64, 64).short()).pin_memory()

@@ -10,9 +10,11 @@ STAGE = Stage(name="s", kind="whole", steps=1, batch=1, rate=1e-3)
 TRUTH = Truth(torch.tensor([[[0, 1], [1, -1]]], dtype=torch.int16))
 
 
-def test_a_batch_weighs_its_labelled_pixels_their_class_weights_or_with_a_teacher_its_crops(card):
+def test_a_batch_weighs_its_labelled_pixels_their_class_weights_or_with_a_teacher_its_crops(config):
     def weight(stage, **options):
-        return make_objective(target_of(card), stage, np.array([3, 1, 0]), torch.device("cpu"), **options).weigh(TRUTH)
+        return make_objective(target_of(config), stage, np.array([3, 1, 0]), torch.device("cpu"), **options).weigh(
+            TRUTH
+        )
 
     assert weight(STAGE) == 3
     assert weight(STAGE.replace(balance=1)).item() == pytest.approx(4 / 3 + 4 + 4)

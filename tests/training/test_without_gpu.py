@@ -43,7 +43,7 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(name, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It knows no meta device.
     model, device = untrained(name).train().to("meta"), torch.device("meta")
     with FakeTensorMode(allow_non_fake_inputs=True):
-        objective = make_objective(target_of(model.card), STAGE, np.ones(3), device)
+        objective = make_objective(target_of(model.config), STAGE, np.ones(3), device)
         steps = kit.Steps(
             model,
             objective.loss,
@@ -69,7 +69,7 @@ def test_the_micro_batch_is_halved_until_it_fits_and_the_model_is_untouched():
     model = untrained("tiny")
     model.detail.register_forward_pre_hook(limit)
     before = [value.clone() for value in model.state_dict().values()]
-    objective = make_objective(target_of(model.card), STAGE, np.ones(3), model.device)
+    objective = make_objective(target_of(model.config), STAGE, np.ones(3), model.device)
     assert fit_micro_batch(model, STAGE, objective, "fp32", batch(11)) == 3
     assert all(map(torch.equal, before, model.state_dict().values()))
     assert [len(part) for part in micro_batches(batch(5), 1, least=2)] == [3, 2]
@@ -92,8 +92,8 @@ def test_workers_read_a_tiled_tiff_as_one_process_does(tmp_path, monkeypatch, st
     save_tiff(tmp_path / "images" / "a.tif", ramp, tiled=True, blockxsize=64, blockysize=64, compress="deflate")
     save_tiff(tmp_path / "masks" / "a.tif", stripes(size=ramp.shape))
     catalog = read_catalog(tmp_path, DataOptions())
-    card, store = model_config_of(catalog, ModelSpec(detail=(8,))), PixelStore(catalog, ArrayCache())
-    feed = CropFeed(CropSampler(pixel_sources(catalog.samples), store, card, Augment(), (32, 32), (0,)), 2, [0, 1])
+    config, store = model_config_of(catalog, ModelSpec(detail=(8,))), PixelStore(catalog, ArrayCache())
+    feed = CropFeed(CropSampler(pixel_sources(catalog.samples), store, config, Augment(), (32, 32), (0,)), 2, [0, 1])
     alone = [feed[step].pixels for step in range(20)]
     loaded = DataLoader(range(20), None, num_workers=2, collate_fn=feed.batch_or_error, multiprocessing_context=start)
     assert all(map(torch.equal, alone, (batch.pixels for batch in loaded)))

@@ -112,9 +112,9 @@ def _mask_path(sample: Sample, out: Path, suffix: str) -> Path:
 
 
 def _write_page(catalog: Catalog, page: Path) -> None:
-    card = model_config_of(catalog, PRESETS["tiny"])
-    previews = [(sample.name, preview_of(sample, card)) for sample in _samples_to_show(catalog)]
-    write_check(page, catalog, previews, scene_layers(catalog, card))
+    config = model_config_of(catalog, PRESETS["tiny"])
+    previews = [(sample.name, preview_of(sample, config)) for sample in _samples_to_show(catalog)]
+    write_check(page, catalog, previews, scene_layers(catalog, config))
     say(f"The labels are shown over their images in {page}.")
 
 

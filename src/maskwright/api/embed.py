@@ -64,7 +64,7 @@ def embed(
         raise MaskwrightError("`embed` does not know the encoder of your own module. Use kit.collect_features on it.")
     with join_process_group(device) as local_device:
         model = load_segmenter(folder).to(local_device)
-        catalog = read_for_model(model.card, find_record(folder), data, options)
+        catalog = read_for_model(model.config, find_record(folder), data, options)
         samples = samples_of(catalog, split)
         if catalog.cuts and split == "all":  # Each row then has the split of its part.
             samples = (*catalog.split("train"), *catalog.split("val"), *catalog.split("test"))

@@ -65,10 +65,10 @@ def evaluate(
 
     path, record = model
     with join_process_group(device) as local_device:
-        # An ONNX file must be opened for its card. A run's weights wait for the samples, which decide on the model.
+        # An ONNX file must be opened for its config. A run's weights wait for the samples, which decide on the model.
         predictor = open_model(path, local_device, model_options).predictor if is_onnx(path) else None
-        card = predictor.card if predictor else ModelConfig.in_folder(path)
-        catalog = read_for_model(card, record, data, options)
+        config = predictor.config if predictor else ModelConfig.in_folder(path)
+        catalog = read_for_model(config, record, data, options)
 
         split = _split_to_score(catalog, request.split, is_run_data=data is None)
         if data is None and record:

@@ -14,7 +14,14 @@ from torch import nn
 
 from maskwright.data.reading import read_for_model
 from maskwright.errors import FileError, MaskwrightError, count
-from maskwright.inference.onnx_export import check_export, embed_card, generated_picture, quantise, to_onnx, with_tiling
+from maskwright.inference.onnx_export import (
+    check_export,
+    embed_config,
+    generated_picture,
+    quantise,
+    to_onnx,
+    with_tiling,
+)
 from maskwright.inference.onnx_runtime import as_input, forward_of, start_session
 from maskwright.inference.predictor import Predictor
 from maskwright.io.sample_reader import SampleReader
@@ -33,7 +40,7 @@ from maskwright.support.files import PathLike, atomic, check_new_file
 from maskwright.training.feature_cache import labelled_tiles
 from maskwright.training.store import PixelStore
 
-_CHECKED_SHARES_OF_A_TILE = (1.1, 1.3)
+_CHECKED_FRACTIONS_OF_A_TILE = (1.1, 1.3)
 _MIN_AGREEMENT = 0.999
 _CALIBRATION_TILES = 32
 _LARGEST_CALIBRATION_TILE = 512
@@ -64,32 +71,32 @@ def export(
     folder = find_model(Path(run))
     model = load_segmenter(folder, module)
     if int8:
-        refuse_volumes(model.card, "--int8")
+        refuse_volumes(model.config, "--int8")
     # Before the slow export, so that a mistake in the data shows at once.
-    catalog, is_tiled = None, not one_tile and model.card.model.volume is None
+    catalog, is_tiled = None, not one_tile and model.config.model.volume is None
     if int8 or data:
-        catalog = read_for_model(model.card, find_record(folder), data, DataOptions())
+        catalog = read_for_model(model.config, find_record(folder), data, DataOptions())
     elif is_tiled:
         with suppress(MaskwrightError):  # A model can be exported without its data.
-            catalog = read_for_model(model.card, find_record(folder), None, DataOptions())
+            catalog = read_for_model(model.config, find_record(folder), None, DataOptions())
 
     say("Exporting. This can take a minute.")
     proto = to_onnx(model)
     agreement, difference = check_export(model, proto.SerializeToString())
     say(f"On single tiles it agrees with PyTorch on {agreement:.3%} of pixels, and logits differ by {difference:.1g}.")
     if is_tiled:
-        agreement = min(agreement, check_tiling(model, with_tiling(proto, model.card.model), catalog))
+        agreement = min(agreement, check_tiling(model, with_tiling(proto, model.config.model), catalog))
     else:
         say("It holds the network alone, so it gives other masks than `predict` unless you tile as that does.")
 
     cost = None
     if int8 and catalog is not None:
-        quantised = calibrate_and_quantise(proto, model.card, catalog)
-        cost = measure_cost(proto, quantised, model.card, catalog)
+        quantised = calibrate_and_quantise(proto, model.config, catalog)
+        cost = measure_cost(proto, quantised, model.config, catalog)
         proto = quantised
 
     if is_tiled:
-        proto = with_tiling(proto, model.card.model)
+        proto = with_tiling(proto, model.config.model)
     with atomic(out) as temporary:
         temporary.write_bytes(proto.SerializeToString())
     say(f"Wrote {out}, {out.stat().st_size / 1e6:.1f} MB.")
@@ -98,7 +105,7 @@ def export(
 
 def check_tiling(model: Segmenter, tiled: Any, catalog: Catalog | None) -> float:
     """The share of pixels that ONNX Runtime alone gives the class that `predict` gives them in float32."""
-    pixels, source = _larger_than_a_tile(model.card, catalog)
+    pixels, source = _larger_than_a_tile(model.config, catalog)
     session = start_session(tiled.SerializeToString(), torch.device("cpu"))
     exported = session.run(["logits"], as_input(pixels))[0][0].argmax(0)
 
@@ -120,13 +127,13 @@ def check_tiling(model: Segmenter, tiled: Any, catalog: Catalog | None) -> float
     return found
 
 
-def _larger_than_a_tile(card: ModelConfig, catalog: Catalog | None) -> tuple[np.ndarray, str]:
+def _larger_than_a_tile(config: ModelConfig, catalog: Catalog | None) -> tuple[np.ndarray, str]:
     """A part of the largest image, mirrored at its edges if it is too small; and what that is, in words."""
-    height, width = (round(share * card.model.tile) for share in _CHECKED_SHARES_OF_A_TILE)
+    height, width = (round(share * config.model.tile) for share in _CHECKED_FRACTIONS_OF_A_TILE)
     if catalog is None:
-        return generated_picture(card, height, width), "generated pixels, since the run's data is not at hand"
+        return generated_picture(config, height, width), "generated pixels, since the run's data is not at hand"
     sample = max(catalog.samples, key=lambda sample: sample.window.area)
-    with SampleReader.of(sample, catalog.classes, card.bands) as reader:
+    with SampleReader.of(sample, catalog.classes, config.bands) as reader:
         pixels = reader.pixels(Window(0, 0, min(height, sample.height), min(width, sample.width)))
     return np.pad(pixels, [(0, height - len(pixels)), (0, width - pixels.shape[1]), (0, 0)], "symmetric"), sample.name
 
@@ -136,24 +143,24 @@ class _Trial(NamedTuple):
     seconds: float
 
 
-def calibrate_and_quantise(proto: Any, card: ModelConfig, catalog: Catalog) -> Any:
+def calibrate_and_quantise(proto: Any, config: ModelConfig, catalog: Catalog) -> Any:
     say("Calibrating on training images.")
     store = PixelStore(catalog, ArrayCache())
     samples = catalog.split("train") or catalog.samples
-    side = min(card.model.tile, _LARGEST_CALIBRATION_TILE)
+    side = min(config.model.tile, _LARGEST_CALIBRATION_TILE)
     regions = islice(labelled_tiles(samples, store, side), _CALIBRATION_TILES)
     tiles = (pixels for pixels, _ in map(store.read, regions))
     quantised = quantise(proto, tiles)
-    embed_card(quantised, card)
+    embed_config(quantised, config)
     return quantised
 
 
-def measure_cost(proto: Any, quantised: Any, card: ModelConfig, catalog: Catalog) -> Int8Cost:
+def measure_cost(proto: Any, quantised: Any, config: ModelConfig, catalog: Catalog) -> Int8Cost:
     split = next(name for name in ("val", "test", *catalog.splits) if catalog.split(name))
     samples = catalog.split(split)
     samples = samples[:: math.ceil(len(samples) / _MAX_SCORED_IMAGES)]
-    before = _score_on_cpu(proto, card, samples, catalog.classes)
-    after = _score_on_cpu(quantised, card, samples, catalog.classes)
+    before = _score_on_cpu(proto, config, samples, catalog.classes)
+    after = _score_on_cpu(quantised, config, samples, catalog.classes)
     speedup = before.seconds / after.seconds
     say(
         f"int8 takes mIoU from {100 * (before.miou or 0):.1f} to {100 * (after.miou or 0):.1f} "
@@ -162,9 +169,9 @@ def measure_cost(proto: Any, quantised: Any, card: ModelConfig, catalog: Catalog
     return Int8Cost(images=len(samples), split=split, miou_float=before.miou, miou_int8=after.miou, speedup=speedup)
 
 
-def _score_on_cpu(proto: Any, card: ModelConfig, samples: Sequence[Sample], classes: Classes) -> _Trial:
+def _score_on_cpu(proto: Any, config: ModelConfig, samples: Sequence[Sample], classes: Classes) -> _Trial:
     session = start_session(proto.SerializeToString(), torch.device("cpu"))
-    predictor = Predictor(card, forward_of(session))
+    predictor = Predictor(config, forward_of(session))
     started = time.perf_counter()
     miou = count_samples(predictor, samples, classes).scores().miou
     return _Trial(miou, time.perf_counter() - started)

@@ -65,10 +65,10 @@ def paint(
     with kit.process_group(device) as local_device:
         predictor = open_model(init, local_device, ModelOptions()).predictor if init else None
         if predictor:
-            refuse_volumes(predictor.card, "`paint`")
+            refuse_volumes(predictor.config, "`paint`")
         with locked(folder.folder):
             store = Store(folder, gallery)
-            start = Start(predictor, numbers_of(predictor.card.classes, store), gallery) if predictor else None
+            start = Start(predictor, numbers_of(predictor.config.classes, store), gallery) if predictor else None
             if catalog:
                 load_labels(catalog, store, gallery)
             while len(store.painting.classes) < _FIRST_CLASSES:

@@ -90,20 +90,20 @@ def predict(
     with handling(stop_now), ExitStack() as locks, join_process_group(device) as local_device:
         predictor = open_model(Path(run), local_device, model_options).predictor
         if any(issubclass(output, FeatureOutput) for output in outputs):
-            refuse_volumes(predictor.card, "--polygons")
+            refuse_volumes(predictor.config, "--polygons")
         if formats:
-            refuse_volumes(predictor.card, "--format")
-        if sides and not predictor.card.model.volume and CountTable not in outputs:
+            refuse_volumes(predictor.config, "--format")
+        if sides and not predictor.config.model.volume and CountTable not in outputs:
             raise MaskwrightError(
                 "--spacing is for volumes and for --objects, and this model trained on single pictures."
             )
-        voxel, pixel = spacing_for(predictor.card, sides)
-        jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.card, voxel, pixel))
+        voxel, pixel = spacing_for(predictor.config, sides)
+        jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.config, voxel, pixel))
         kit.on_first(lambda: locks.enter_context(locked(out)))
         folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
         folder.check_free()
         kit.on_first(folder.remove_leftovers)
-        identity = prediction_identity(Path(run), predictor.card, model_options)
+        identity = prediction_identity(Path(run), predictor.config, model_options)
         if ObjectPolygonOutput in outputs or ObjectOverlayOutput in outputs:  # They have the plain ones' names.
             identity += f"{OF_OBJECTS}{sides}"
         earlier = kit.on_first(lambda: earlier_jobs(folder.tables, folder.ledger, jobs, identity, voxel))
@@ -115,7 +115,7 @@ def predict(
         predictor.print_warnings()
         every_job = _gather_in_order(share)
         if kit.rank() == 0:
-            folder.write_tables(every_job, predictor.card)
+            folder.write_tables(every_job, predictor.config)
         jobs = every_job[len(earlier) :]
 
         done = [job for job in jobs if not job.error]
@@ -141,11 +141,11 @@ def _flatten(inputs: Sequence[PathLike | Iterable[PathLike]]) -> list[Path]:
 
 
 def _find_jobs(
-    sources: Sequence[Path], out: Path, card: ModelConfig, voxel: Spacing | None, pixel: PixelSize | None
+    sources: Sequence[Path], out: Path, config: ModelConfig, voxel: Spacing | None, pixel: PixelSize | None
 ) -> list[Job]:
     if out.exists() and not out.is_dir():
         raise FileError(out, "is a file. Give --out a folder.")
-    images = list_new_images(sources, card.bands.names, volumes=card.model.volume is not None)
+    images = list_new_images(sources, config.bands.names, volumes=config.model.volume is not None)
     found = [Job(replace(image, spacing=voxel), relative, pixel) for image, relative in images]
     return plan_jobs(found, sources, out)
 

@@ -14,7 +14,7 @@ import torch
 
 from maskwright import kit
 from maskwright.data.reading import read_for_model, unlabelled_images
-from maskwright.data.splits.holdout import for_folds, most_folds
+from maskwright.data.splits.holdout import for_folds, max_folds
 from maskwright.errors import FileError, MaskwrightError, count
 from maskwright.inference.predictor import Predictor
 from maskwright.io.colors import palette
@@ -76,9 +76,9 @@ def review(
         if kit.world_size() > 1:
             raise MaskwrightError("`review` runs in one process. Start it without torchrun.")
         lock_existing(folder, locks)
-        card, plan = ModelConfig.in_folder(folder.model), Plan.load(folder.plan)
-        refuse_volumes(card, "`review`")
-        catalog = read_for_model(card, DataRecord.load(folder.data), None, DataOptions(skip_bad=skip_bad))
+        config, plan = ModelConfig.in_folder(folder.model), Plan.load(folder.plan)
+        refuse_volumes(config, "`review`")
+        catalog = read_for_model(config, DataRecord.load(folder.data), None, DataOptions(skip_bad=skip_bad))
         new = [] if unlabelled is None else unlabelled_images(unlabelled, catalog, skip_bad=skip_bad)
         catalog = for_folds(catalog, _MIN_FOLDS)
         catalog = replace(catalog, samples=catalog.split("train"))
@@ -126,7 +126,7 @@ def find_suspects(
 
 
 def _judge(run: Run, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime) -> list[_Judged]:
-    folds = min(folds, most_folds(catalog.samples))
+    folds = min(folds, max_folds(catalog.samples))
     if folds < 2:
         say("With one image no model can be trained without it, so its label cannot be judged.")
         return []
@@ -180,7 +180,7 @@ def pick_next(
         name = None
         if rank < _PICK_PICTURES:
             name = _picture_name(run, "next", rank)
-            pictures[name] = preview_of(new[index], model.card)["photo"]
+            pictures[name] = preview_of(new[index], model.config)["photo"]
         picks.append(Pick(image=new[index].name, score=score, picture=name))
     return picks, pictures
 
@@ -189,7 +189,7 @@ def _inspect(model: Segmenter, precision: Precision, samples: Sequence[Sample], 
     """Each image as the model sees it."""
     family = model.family
     if family.has_tokens:  # Those of the training images are in the cache.
-        predictor = Predictor(model.card, FeatureStore(model, ArrayCache(), precision).logits)
+        predictor = Predictor(model.config, FeatureStore(model, ArrayCache(), precision).logits)
     else:
         predictor = Predictor.of(model, model.device)
         predictor.follow(model)  # For the hook.

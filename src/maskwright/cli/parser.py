@@ -52,7 +52,7 @@ def add_spacing_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_caution_flags(parser: argparse.ArgumentParser) -> None:
+def add_postprocessing_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("fewer false alarms, or fewer misses").add_argument
     add("--threshold", type=float, metavar="P", help="how sure a pixel must be to leave the background, from 0 to 1")
     add("--min-size", type=int, metavar="N", help="the fewest pixels in a region; smaller ones become background")
@@ -176,7 +176,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA", nargs="?", help="the default is the run's held-out images")
     add("--split", help="train, val, test or all")
     add_device_flags(parser, precision=True, processes=True)
-    add_caution_flags(parser)
+    add_postprocessing_flags(parser)
     add_scoring_flags(parser)
     add_data_flags(parser)
 
@@ -216,7 +216,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="for --objects a pixel's size, or its height and width; or a voxel's Z,Y,X in mm",
     )
-    add_caution_flags(parser)
+    add_postprocessing_flags(parser)
     add_device_flags(parser, precision=True, processes=True)
 
 
@@ -240,7 +240,7 @@ def _serve(parser: argparse.ArgumentParser) -> None:
     add("run", metavar="RUN", help="a run, its model folder, an ONNX file, or hf://OWNER/NAME")
     add("--host", metavar="H", help="the default is 127.0.0.1; any other needs a token in MASKWRIGHT_TOKEN")
     add("--port", type=int, metavar="N", help="the default is 8000")
-    add_caution_flags(parser)
+    add_postprocessing_flags(parser)
     add_device_flags(parser, precision=True)
 
 

@@ -19,8 +19,8 @@ from maskwright.schema.scores import of_absent
 from maskwright.schema.spec import Layers, Planes, Segments
 from maskwright.schema.window import middle
 
-_RARE_SHARE = 1e-4
-_RARE_SHARE_OF_VOXELS = 1e-6
+_RARE_FRACTION = 1e-4
+_RARE_FRACTION_OF_VOXELS = 1e-6
 _NAMES_OF_VOID = ("void", "unlabeled", "unlabelled", "unknown", "undefined")
 _MAX_LEAKS_LISTED = 100
 _SAMPLES_LOOKED_AT = 8
@@ -33,12 +33,12 @@ _NEARLY_EVERYTHING = 0.9
 _MAX_OF_A_SCENE = 0.7
 _FEW_SCENES = 3
 _STROKE_WIDTH = 12
-_STROKE_SHARE_OF_SIDE = 0.02
+_STROKE_FRACTION_OF_SIDE = 0.02
 _NEAR_LEVELS = 4
 _MAX_CLASSES_COMPARED = 32
 _MIN_FILES_TO_BE_ALONE = 5
 _MIN_STEPS_OF_AN_EDGE = 2
-_EDGE_SHARE_OF_WIDTH = 1 / 3
+_EDGE_FRACTION_OF_WIDTH = 1 / 3
 
 
 def audit(catalog: Catalog, scanned: Sequence[SampleFacts], notes: Notes) -> None:
@@ -50,7 +50,7 @@ def audit(catalog: Catalog, scanned: Sequence[SampleFacts], notes: Notes) -> Non
         left = some(names[pixels > 0]) or "none"
         notes.error("classes", f"Training needs two classes, and the labels leave {left}. Check --ignore and --masks.")
     else:
-        _balance(pixels, names, notes, _RARE_SHARE_OF_VOXELS if samples[0].scan else _RARE_SHARE)
+        _balance(pixels, names, notes, _RARE_FRACTION_OF_VOXELS if samples[0].scan else _RARE_FRACTION)
         _classes_by_split(catalog, names, notes)
         _sparseness(samples, notes)
     _overlaps(scanned, notes)
@@ -83,15 +83,15 @@ def _overlaps(scanned: Sequence[SampleFacts], notes: Notes) -> None:
         notes.assume(f"Where classes overlap, the smaller region wins. That decides {count(overlap, 'pixel')}.")
 
 
-def _balance(pixels: np.ndarray, names: np.ndarray, notes: Notes, rare_share: float) -> None:
+def _balance(pixels: np.ndarray, names: np.ndarray, notes: Notes, rare_fraction: float) -> None:
     present = pixels > 0
     if not present.all():
         notes.warn("absent-class", f"No pixel has these listed classes: {some(names[~present], 8)}.")
-    rare = np.flatnonzero(present & (pixels < rare_share * pixels.sum()))
+    rare = np.flatnonzero(present & (pixels < rare_fraction * pixels.sum()))
     if len(rare):
         shown = some((f"{names[index]} ({count(int(pixels[index]), 'pixel')})" for index in rare), 8)
         notes.warn(
-            "rare-class", f"Under {100 * rare_share:g}% of the pixels are {shown}. If that is a slip, use --ignore."
+            "rare-class", f"Under {100 * rare_fraction:g}% of the pixels are {shown}. If that is a slip, use --ignore."
         )
     voids = [name for name in names[present] if name.lower() in _NAMES_OF_VOID]
     if voids:
@@ -125,7 +125,7 @@ def _empty_labels(samples: Sequence[Sample], classes: Classes, notes: Notes) -> 
 def _copies(samples: Sequence[Sample], notes: Notes) -> None:
     groups = defaultdict(list)
     for sample in samples:
-        groups[sample.kin.original].append(sample)
+        groups[sample.membership.original].append(sample)
     leaks = [group for group in groups.values() if _leaks(group)]
     for group in leaks[:_MAX_LEAKS_LISTED]:
         splits = " and ".join(sorted(_splits(group)))
@@ -144,7 +144,7 @@ def _copies(samples: Sequence[Sample], notes: Notes) -> None:
 def _relatives(samples: Sequence[Sample], notes: Notes, *, is_own_split: bool) -> None:
     groups = defaultdict(list)
     for sample in samples:
-        if sample.kin.original == sample.name:
+        if sample.membership.original == sample.name:
             groups[sample.group].append(sample)
     leaks = [group for group in groups.values() if _leaks(group)]
     if leaks:
@@ -259,7 +259,7 @@ def _are_thin(catalog: Catalog, indices: Sequence[int], width: float) -> bool:
     """No wider than this, or than a stroke on images of their size."""
     side = float(np.median([sample.window.area for sample in catalog.samples])) ** 0.5
     widest = max(catalog.thickness[index] or 0 for index in indices)
-    return bool(widest <= max(width, _STROKE_SHARE_OF_SIDE * side))
+    return bool(widest <= max(width, _STROKE_FRACTION_OF_SIDE * side))
 
 
 def _paints_the_background(catalog: Catalog, others: Sequence[int]) -> bool:
@@ -296,7 +296,7 @@ def _soft_edges_as_classes(catalog: Catalog, notes: Notes) -> None:
     if len(levels) < _MIN_STEPS_OF_AN_EDGE or levels[0] < 255 // (len(levels) + 1):
         return
     background, *bands, solid = (width or 0 for width in catalog.thickness)
-    if max(bands) <= _EDGE_SHARE_OF_WIDTH * min(background, solid):
+    if max(bands) <= _EDGE_FRACTION_OF_WIDTH * min(background, solid):
         moves = some((f"`{level} -> {255 if level > 255 / 2 else 0}`" for level in levels), _MAX_CLASSES_COMPARED)
         message = (
             f"The greys {some(levels, 8)} are thin bands beside 0 and 255, and are read as classes. "

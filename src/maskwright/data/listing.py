@@ -33,10 +33,10 @@ def spread_over(items: Sequence[T], most: int) -> Sequence[T]:
 
 
 def is_raster(path: Path) -> bool:
-    return is_picture(path) or is_medical(path)
+    return is_image_file(path) or is_medical(path)
 
 
-def is_picture(path: Path) -> bool:
+def is_image_file(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 

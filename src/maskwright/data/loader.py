@@ -276,7 +276,7 @@ def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec, notes
             group=relation.group,
             bands=facts.picture.bands,
             scan=facts.picture.scan,
-            kin=relation.kin,
+            membership=relation.membership,
             fingerprint=fingerprint(facts.thumbnail),
             footprint=relation.footprint,
         )

@@ -30,7 +30,7 @@ from maskwright.data.infer.pairing import match_names
 from maskwright.data.infer.roles import split_roles
 from maskwright.data.infer.shapes import holds_drawings
 from maskwright.data.infer.splits import own_splits
-from maskwright.data.listing import is_picture, is_raster, list_files
+from maskwright.data.listing import is_image_file, is_raster, list_files
 from maskwright.data.reading import read_catalog
 from maskwright.data.scan import scan_masks
 from maskwright.data.splits.groups import group_keys, joined
@@ -180,7 +180,7 @@ def read_truth(
     if is_spec(truth):
         return _from_data_set(truth, options, split, notes)
     files = [truth] if truth.is_file() else list_files(truth, notes)
-    kind = with_series if any(map(is_medical, predictions)) or not any(map(is_picture, files)) else only_pictures
+    kind = with_series if any(map(is_medical, predictions)) or not any(map(is_image_file, files)) else only_pictures
     rasters = [path for path in kind(files) if is_raster(path)]
     if options.images or _is_data_set(files, rasters, notes.root):
         return _from_data_set(truth, options, split, notes)
@@ -238,7 +238,7 @@ def _from_data_set(root: Path, options: DataOptions, split: str | None, notes: N
         raise notes.stop("split", "This data's splits are parts of its scenes. `maskwright evaluate RUN` scores those.")
     if not samples:
         raise _no_such_split(split, catalog.splits, notes)
-    labels = {sample.image: TrueLabel(sample.sources, sample.name, sample.kin.unit) for sample in samples}
+    labels = {sample.image: TrueLabel(sample.sources, sample.name, sample.membership.unit) for sample in samples}
     return Truth(labels, catalog.classes, catalog.bands)
 
 
@@ -275,7 +275,7 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     predicted, truth = Path(os.path.abspath(predicted)), Path(os.path.abspath(truth))
     notes = Notes(truth.parent if truth.is_file() else truth)
     files = [predicted] if predicted.is_file() else list_files(predicted)
-    predictions = [path for path in files if is_picture(path)] or [path for path in files if is_raster(path)]
+    predictions = [path for path in files if is_image_file(path)] or [path for path in files if is_raster(path)]
     if not predictions:
         raise FileError(predicted, "holds no masks. Pass the folder that the predictions were written to.")
     split = None if split in (None, "all") else path_words.SPLITS.get(split, split)

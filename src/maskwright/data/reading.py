@@ -166,11 +166,11 @@ def tell(assumptions: Sequence[str], problems: Sequence[Problem], *, skip_bad: b
 
 
 def read_data(
-    data: PathLike, options: DataOptions, card: ModelConfig | None = None, *, by_value: bool = False
+    data: PathLike, options: DataOptions, config: ModelConfig | None = None, *, by_value: bool = False
 ) -> Catalog:
-    """The data as it is, or with its classes aligned to those of the model of `card`."""
+    """The data as it is, or with its classes aligned to those of the model of `config`."""
     say(f"Reading {data}")
-    catalog = read_catalog(Path(data), options, card, by_value=by_value)
+    catalog = read_catalog(Path(data), options, config, by_value=by_value)
     tell(catalog.assumptions, catalog.problems, skip_bad=options.skip_bad)
     return catalog
 
@@ -194,11 +194,11 @@ def with_unlabelled(catalog: Catalog, source: PathLike | None) -> Catalog:
 
 
 def read_for_model(
-    card: ModelConfig, record: DataRecord | None, data: PathLike | None, options: DataOptions
+    config: ModelConfig, record: DataRecord | None, data: PathLike | None, options: DataOptions
 ) -> Catalog:
     """`data`, or else the run's own. The run's own data is read with the run's flags and has the run's splits."""
-    asked = tuple(find_band(text, card.bands.count, card.bands.names) for text in options.bands)
-    if asked and asked != card.bands.chosen:
+    asked = tuple(find_band(text, config.bands.count, config.bands.names) for text in options.bands)
+    if asked and asked != config.bands.chosen:
         raise MaskwrightError("--bands cannot be changed after training: the model reads the bands that it trained on.")
     if data is None:
         if record is None:
@@ -207,11 +207,11 @@ def read_for_model(
             )
         data = run_data(record, None)[0]
     if record is None or os.path.realpath(data) != os.path.realpath(record.root):
-        return read_data(data, options, card)
+        return read_data(data, options, config)
     stored = record.options.replace(
         classes=record.options.classes if Path(record.options.classes or "").is_file() else None
     )
     # Without the file that renamed the classes, the names beside the masks would contradict the model's.
     by_value = stored.classes != record.options.classes
-    catalog = read_data(data, stored.replace(**options.model_dump(exclude_defaults=True)), card, by_value=by_value)
+    catalog = read_data(data, stored.replace(**options.model_dump(exclude_defaults=True)), config, by_value=by_value)
     return replace(catalog, samples=tuple(map(record.as_split, catalog.samples)))

@@ -63,10 +63,10 @@ def written_classes(classes: Classes) -> list[int]:
 class RegionFinder:
     """Each object, if the model has learned objects, and otherwise each class. A background is left out."""
 
-    def __init__(self, raster: Raster, card: ModelConfig) -> None:
+    def __init__(self, raster: Raster, config: ModelConfig) -> None:
         if raster.whole.area > _MAX_PIXELS:
             raise FileError(raster.path, f"has over {_MAX_PIXELS:,} pixels, the limit for --format. Use --polygons.")
-        self._target = target_of(card)
+        self._target = target_of(config)
         self._indices = np.zeros((raster.height, raster.width), np.int16)
         self._objects = np.zeros((raster.height, raster.width), np.int32)
 
@@ -93,15 +93,15 @@ class _OneFile(JointOutput):
     wanted = Wanted(objects=True)
     file_name: str
 
-    def __init__(self, raster: Raster, card: ModelConfig) -> None:
-        super().__init__(raster, card)
-        self._finder, self._size = RegionFinder(raster, card), (raster.height, raster.width)
+    def __init__(self, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(raster, config)
+        self._finder, self._size = RegionFinder(raster, config), (raster.height, raster.width)
 
     def add(self, part: Part) -> None:
         self._finder.add(part)
 
     def finish(self) -> None:
-        names = self._card.classes.names
+        names = self._config.classes.names
         self.measurement = *self._size, [(names[one.class_index], self.encode(one)) for one in self._finder.regions()]
 
     def encode(self, region: Region) -> Any:
@@ -112,10 +112,10 @@ class _OneFile(JointOutput):
         return Path(cls.name, cls.file_name)
 
 
-def _colors(card: ModelConfig, measured: Mapping[str, _Encoded]) -> dict[str, str]:
+def _colors(config: ModelConfig, measured: Mapping[str, _Encoded]) -> dict[str, str]:
     """By the name of each class that is written: the model's, and then those that only other models' masks have."""
-    colors = palette(card.classes)
-    own = {card.classes.names[index]: rgb_as_hex(colors[index]) for index in written_classes(card.classes)}
+    colors = palette(config.classes)
+    own = {config.classes.names[index]: rgb_as_hex(colors[index]) for index in written_classes(config.classes)}
     return own | {name: _GREY for *_, regions in measured.values() for name, _ in regions if name not in own}
 
 
@@ -131,8 +131,8 @@ class CocoOutput(_OneFile):
         return {"segmentation": segmentation, "area": int(region.inside.sum()), "bbox": [left, top, width, height]}
 
     @classmethod
-    def write(cls, path: Path, measured: Mapping[str, _Encoded], card: ModelConfig) -> None:
-        ids = {label: number for number, label in enumerate(_colors(card, measured), 1)}
+    def write(cls, path: Path, measured: Mapping[str, _Encoded], config: ModelConfig) -> None:
+        ids = {label: number for number, label in enumerate(_colors(config, measured), 1)}
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
         for number, (name, (height, width, regions)) in enumerate(measured.items(), 1):
@@ -155,13 +155,13 @@ class CvatOutput(_OneFile):
         return {key: str(value) for key, value in fields.items()}
 
     @classmethod
-    def write(cls, path: Path, measured: Mapping[str, _Encoded], card: ModelConfig) -> None:
+    def write(cls, path: Path, measured: Mapping[str, _Encoded], config: ModelConfig) -> None:
         root = Element("annotations")
         SubElement(root, "version").text = "1.1"
         task = SubElement(SubElement(root, "meta"), "task")
         SubElement(task, "name").text = MODEL_MADE
         labels = SubElement(task, "labels")
-        for class_name, color in _colors(card, measured).items():
+        for class_name, color in _colors(config, measured).items():
             label = SubElement(labels, "label")
             SubElement(label, "name").text = class_name
             SubElement(label, "color").text = color
@@ -187,7 +187,7 @@ class LabelStudioOutput(_OneFile):
         return np.packbits(np.frombuffer("".join(bits).encode(), np.uint8) - ord("0")).tobytes().hex()
 
     @classmethod
-    def write(cls, path: Path, measured: Mapping[str, _Encoded], card: ModelConfig) -> None:
+    def write(cls, path: Path, measured: Mapping[str, _Encoded], config: ModelConfig) -> None:
         tasks = []
         for name, (height, width, regions) in measured.items():
             shared = {"type": "brushlabels", "from_name": "labels", "to_name": "image", "image_rotation": 0}
@@ -203,11 +203,11 @@ class LabelStudioOutput(_OneFile):
         path.write_text(json.dumps(tasks, separators=(",", ":")), "utf-8")
 
     @classmethod
-    def templates(cls, card: ModelConfig) -> dict[str, Callable[[Path], None]]:
+    def templates(cls, config: ModelConfig) -> dict[str, Callable[[Path], None]]:
         view = Element("View")
         SubElement(view, "Image", name="image", value="$image", zoom="true")
         labels = SubElement(view, "BrushLabels", name="labels", toName="image")
-        for label, color in _colors(card, {}).items():
+        for label, color in _colors(config, {}).items():
             SubElement(labels, "Label", value=label, background=color)
         return {"interface.xml": lambda path: write_xml(path, view)}
 
@@ -218,9 +218,9 @@ class LabelMeOutput(FileOutput):
     name = "labelme"
     wanted = Wanted(objects=True)
 
-    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
-        super().__init__(path, raster, card)
-        self._finder = RegionFinder(raster, card)
+    def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(path, raster, config)
+        self._finder = RegionFinder(raster, config)
 
     @staticmethod
     def suffix(mask_suffix: str) -> str:
@@ -245,7 +245,7 @@ class LabelMeOutput(FileOutput):
         for region in self._finder.regions(connected=True):
             top, left, height, width = region.box
             shape: dict[str, Any] = {
-                "label": self.card.classes.names[region.class_index],
+                "label": self.config.classes.names[region.class_index],
                 "group_id": None,
                 "description": "",
                 "flags": {},

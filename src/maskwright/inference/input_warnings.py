@@ -95,21 +95,21 @@ def images_on_other_scale(ranges: list[ImageRange], trained: ValueRange) -> list
     return ranges if is_sliver(together, trained, len(ranges)) else []
 
 
-def print_warnings(remarks: Remarks, card: ModelConfig) -> None:
-    for text in remarks_in_words(remarks, card):
+def print_warnings(remarks: Remarks, config: ModelConfig) -> None:
+    for text in remarks_in_words(remarks, config):
         say(f"  warning: {text}")
 
 
-def remarks_in_words(remarks: Remarks, card: ModelConfig) -> Iterator[str]:
+def remarks_in_words(remarks: Remarks, config: ModelConfig) -> Iterator[str]:
     """One warning of a kind for all the images of a call."""
     warnings = [remark for remark in remarks if isinstance(remark, InputWarning)]
     for text in dict.fromkeys(warning.text for warning in warnings):
         yield f"{text} [{some(warning.path for warning in warnings if warning.text == text)}]"
 
     ranges = [remark for remark in remarks if isinstance(remark, ImageRange)]
-    if card.value_range is None or card.bands.dtype == "uint8":
+    if config.value_range is None or config.bands.dtype == "uint8":
         return
-    trained = ValueRange(*card.value_range)
+    trained = ValueRange(*config.value_range)
     odd = images_on_other_scale(ranges, trained)
     if not odd:
         return

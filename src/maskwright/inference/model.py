@@ -25,7 +25,7 @@ from maskwright.models.backends import describe_device
 from maskwright.models.hub import on_this_machine
 from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
 from maskwright.schema.classes import IGNORE, Class
-from maskwright.schema.model_config import CARD_FILE, WEIGHTS_FILE, ModelConfig
+from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE, ModelConfig
 from maskwright.schema.plan import PredictionPrecision
 from maskwright.schema.volume import Spacing, voxel_spacing
 from maskwright.support.console import say
@@ -57,7 +57,7 @@ def is_onnx(path: Path) -> bool:
 
 def open_model(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
     opened = _open(path, device, options)
-    options.postprocessing.check(opened.predictor.card.classes)
+    options.postprocessing.check(opened.predictor.config.classes)
     opened.predictor.postprocessing = options.postprocessing
     return opened
 
@@ -66,8 +66,8 @@ def _open(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
     if is_onnx(path):
         if options.precision not in ("auto", "fp32"):
             raise MaskwrightError("An ONNX file has the precision that it was exported with. Leave out --precision.")
-        card, forward = open_onnx(path, device)
-        return OpenModel(Predictor(card, forward, tta=options.tta), None)
+        config, forward = open_onnx(path, device)
+        return OpenModel(Predictor(config, forward, tta=options.tta), None)
     model = load_segmenter(path, options.module)
     return OpenModel(Predictor.of(model, device, options.precision, tta=options.tta), model)
 
@@ -80,13 +80,13 @@ def model_digest(path: Path) -> str:
     if is_onnx(path):
         return digest(path)
     folder = find_model(path)
-    return digest(folder / CARD_FILE, folder / WEIGHTS_FILE)
+    return digest(folder / CONFIG_FILE, folder / WEIGHTS_FILE)
 
 
-def prediction_identity(path: Path, card: ModelConfig, options: ModelOptions) -> str:
+def prediction_identity(path: Path, config: ModelConfig, options: ModelOptions) -> str:
     """Differs whenever the same image could get another mask. Ledgers store it."""
     flips = "tta" if options.tta else ""
-    is_exact_anyway = options.precision == "auto" and (is_onnx(path) or card.model.precision == "fp32")
+    is_exact_anyway = options.precision == "auto" and (is_onnx(path) or config.model.precision == "fp32")
     return model_digest(path) + ("fp32" if is_exact_anyway else options.precision) + flips + str(options.postprocessing)
 
 
@@ -99,7 +99,7 @@ class Model:
     @property
     def classes(self) -> tuple[Class, ...]:
         """Each class's `name`, `value` and `color`, in the order of the class indices."""
-        return self._predictor.card.classes.items
+        return self._predictor.config.classes.items
 
     @property
     def module(self) -> torch.nn.Module:
@@ -130,7 +130,7 @@ class Model:
         with self._opened(image, spacing) as (raster, remarks):
             parts = self._predictor.masks(raster, Wanted(), remarks)
             mask = _as_stored(assemble(((part.window, part.indices) for part in parts), raster), raster)
-        return mask if indices else self._predictor.card.classes.to_values(mask)
+        return mask if indices else self._predictor.config.classes.to_values(mask)
 
     def probabilities(self, image: ImageInput, *, spacing: Sequence[float] | None = None) -> np.ndarray:
         """float32 [height, width, classes] in the order of `classes`, and NaN where the image has no data.
@@ -157,9 +157,9 @@ class Model:
     @contextmanager
     def _opened(self, image: ImageInput, spacing: Sequence[float] | None) -> Iterator[tuple[Raster, Remarks]]:
         remarks: Remarks = []
-        with _as_raster(image, self._predictor.card, voxel_spacing(spacing)) as raster:
+        with _as_raster(image, self._predictor.config, voxel_spacing(spacing)) as raster:
             yield raster, remarks
-        print_warnings(remarks, self._predictor.card)
+        print_warnings(remarks, self._predictor.config)
 
 
 def _as_stored(values: np.ndarray, raster: Raster) -> np.ndarray:
@@ -168,12 +168,12 @@ def _as_stored(values: np.ndarray, raster: Raster) -> np.ndarray:
     return np.ascontiguousarray(raster.reorientation.undo(values.reshape(*raster.grid.shape, *values.shape[2:])))
 
 
-def _as_raster(image: ImageInput, card: ModelConfig, spacing: Spacing | None) -> Raster:
+def _as_raster(image: ImageInput, config: ModelConfig, spacing: Spacing | None) -> Raster:
     if isinstance(image, str | os.PathLike):
         return open_image([Path(image)], spacing=spacing)
     if isinstance(image, Image.Image):
         return from_pillow(image)
-    if card.model.volume is None:
+    if config.model.volume is None:
         return ArrayRaster(np.asarray(image))
     volume = VolumeRaster(ArrayVolume(np.asarray(image)))
     if spacing:

@@ -82,8 +82,8 @@ def to_onnx(model: Segmenter) -> Any:
         first_line, _, _ = str(error.__cause__ or error).strip().partition("\n")
         cause = first_line[:_MAX_CAUSE_CHARACTERS]
         raise MaskwrightError(f"This model cannot be exported ({cause}). `distill` makes one that can.") from error
-    _clean(proto.graph, _free_axes(model.card))
-    embed_card(proto, model.card)
+    _clean(proto.graph, _free_axes(model.config))
+    embed_config(proto, model.config)
     return proto
 
 
@@ -100,8 +100,8 @@ class _SplitOutputs(torch.nn.Module):
 
 def _trace(model: Segmenter) -> Any:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    example = _test_pixels(model.card, _TRACED_SHAPE)
-    free_sizes = dict.fromkeys(_free_axes(model.card), torch.export.Dim.DYNAMIC)
+    example = _test_pixels(model.config, _TRACED_SHAPE)
+    free_sizes = dict.fromkeys(_free_axes(model.config), torch.export.Dim.DYNAMIC)
     outputs = list(model.target.outputs)
     network = portable(model) if len(outputs) == 1 else _SplitOutputs(portable(model)).eval()
     with warnings.catch_warnings():
@@ -115,8 +115,8 @@ def _trace(model: Segmenter) -> Any:
     return program.model_proto
 
 
-def _free_axes(card: ModelConfig) -> dict[int, str]:
-    return _FREE_AXES_IN_3D if card.model.is_3d else _FREE_AXES
+def _free_axes(config: ModelConfig) -> dict[int, str]:
+    return _FREE_AXES_IN_3D if config.model.is_3d else _FREE_AXES
 
 
 def _clean(graph: Any, free_axes: dict[int, str]) -> None:
@@ -129,25 +129,25 @@ def _clean(graph: Any, free_axes: dict[int, str]) -> None:
             value.type.tensor_type.shape.dim[axis].dim_param = name
 
 
-def embed_card(proto: Any, card: ModelConfig) -> None:
-    """With its card in its metadata, the file alone is enough to predict."""
-    content = json.dumps({"format": card.FORMAT, **card.model_dump(mode="json")})
+def embed_config(proto: Any, config: ModelConfig) -> None:
+    """With its config in its metadata, the file alone is enough to predict."""
+    content = json.dumps({"format": config.FORMAT, **config.model_dump(mode="json")})
     import_extra("onnx").helper.set_model_props(proto, {METADATA: content})
 
 
-def _test_pixels(card: ModelConfig, shape: _Shape) -> torch.Tensor:
+def _test_pixels(config: ModelConfig, shape: _Shape) -> torch.Tensor:
     """Smooth noise, with the training images' mean and spread."""
     generator = torch.Generator().manual_seed(shape.height)
-    if card.model.is_3d:  # Its voxels are standardised.
+    if config.model.is_3d:  # Its voxels are standardised.
         sides = (math.ceil(side / _SHRUNK_IN_3D) for side in (shape.height, shape.width))
-        return torch.randn(shape.batch, card.channels, shape.slices, *sides, generator=generator)
-    coarse = torch.randn(shape.batch, len(card.mean), *_NOISE_GRID, generator=generator)
+        return torch.randn(shape.batch, config.channels, shape.slices, *sides, generator=generator)
+    coarse = torch.randn(shape.batch, len(config.mean), *_NOISE_GRID, generator=generator)
     noise = torch.nn.functional.interpolate(coarse, (shape.height, shape.width), mode="bicubic")
-    return noise * torch.tensor(card.std).view(-1, 1, 1) + torch.tensor(card.mean).view(-1, 1, 1)
+    return noise * torch.tensor(config.std).view(-1, 1, 1) + torch.tensor(config.mean).view(-1, 1, 1)
 
 
-def generated_picture(card: ModelConfig, height: int, width: int) -> np.ndarray:
-    return _test_pixels(card, _Shape(1, height, width, 1))[0].permute(1, 2, 0).numpy()
+def generated_picture(config: ModelConfig, height: int, width: int) -> np.ndarray:
+    return _test_pixels(config, _Shape(1, height, width, 1))[0].permute(1, 2, 0).numpy()
 
 
 @torch.no_grad()
@@ -157,7 +157,7 @@ def check_export(model: Segmenter, content: bytes) -> ExportCheck:
     same_class = []
     largest_difference = 0.0
     for shape in _CHECKED_SHAPES:
-        pixels = _test_pixels(model.card, shape)
+        pixels = _test_pixels(model.config, shape)
         pixels[0, :, 0, 0] = torch.nan  # A pixel without data.
         expected = model(pixels, all_channels=True).numpy()
         exported = _exported_logits(session, pixels.numpy(), expected.shape)
@@ -168,7 +168,7 @@ def check_export(model: Segmenter, content: bytes) -> ExportCheck:
                 f"The exported model differs from PyTorch by {difference:.3g} at {shape.height}x{shape.width} pixels, "
                 "so nothing was written. `distill` makes a model that can be exported."
             )
-        classes = len(model.card.classes)
+        classes = len(model.config.classes)
         same_class.append((exported[:, :classes].argmax(1) == expected[:, :classes].argmax(1)).ravel())
         largest_difference = max(largest_difference, difference)
     return ExportCheck(float(np.concatenate(same_class).mean()), largest_difference)
@@ -233,7 +233,7 @@ def _axis(graph: _Graph, axis: int, spec: ModelSpec) -> _Axis:
     return _Axis(length, tiles, size, starts)
 
 
-def _most_tiles_over_a_pixel(spec: ModelSpec) -> int:
+def _max_tiles_over_a_pixel(spec: ModelSpec) -> int:
     """Along one side."""
     cuts = (spans(length, spec.tile, spec.overlap) for length in range(spec.tile, _TRIED_LENGTHS * spec.tile))
     return max(sum(first <= start < first + size for start, _ in cut) for cut in cuts for first, size in cut)
@@ -246,7 +246,7 @@ def _shares(graph: _Graph, axis: _Axis, spec: ModelSpec) -> list[tuple[str, str]
     started = graph.ReduceSum(has_started, [1], keepdims=0)
     last_place = graph.Sub(axis.size, 1)
     places, weights = [], []
-    for back in range(1, _most_tiles_over_a_pixel(spec) + 1):
+    for back in range(1, _max_tiles_over_a_pixel(spec) + 1):
         tile = graph.Max(graph.Sub(started, back), 0)
         within = graph.Sub(pixels, graph.Gather(axis.starts, tile))
         covers = graph.And(graph.GreaterOrEqual(started, back), graph.LessOrEqual(within, last_place))

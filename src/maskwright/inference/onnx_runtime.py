@@ -18,7 +18,7 @@ from maskwright.support.files import check_version
 from maskwright.tiler import Forward
 
 METADATA = "maskwright"
-"""The key of the card in an ONNX file's metadata."""
+"""The key of the config in an ONNX file's metadata."""
 _LOG_ERRORS_ONLY = 3
 
 
@@ -68,11 +68,11 @@ def open_onnx(path: Path, device: torch.device) -> tuple[ModelConfig, Forward]:
         content = json.loads(session.get_modelmeta().custom_metadata_map[METADATA])
         stored_format = content.pop("format")
         check_version(path, stored_format, ModelConfig.FORMAT)
-        card = ModelConfig.model_validate(content).migrated(stored_format)
+        config = ModelConfig.model_validate(content).migrated(stored_format)
     except ValidationError as error:
         raise FileError(path, f"has metadata that is not valid ({explain(error)}). Export the run again.") from None
     except (MaskwrightError, OSError, MemoryError):
         raise
     except Exception:  # ONNX Runtime's errors share no type.
         raise FileError(path, "is damaged, or is not from `maskwright export`. Export the run again.") from None
-    return card, forward_of(session)
+    return config, forward_of(session)

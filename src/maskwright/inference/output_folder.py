@@ -101,9 +101,9 @@ class Job:
         return self.relative if self.sources.images[0].is_dir() else with_suffix(self.relative, "")
 
 
-def spacing_for(card: ModelConfig, sides: tuple[float, ...]) -> tuple[Spacing | None, PixelSize | None]:
+def spacing_for(config: ModelConfig, sides: tuple[float, ...]) -> tuple[Spacing | None, PixelSize | None]:
     """`--spacing` as the size of a voxel, or else of a pixel."""
-    if card.model.volume:
+    if config.model.volume:
         return voxel_spacing(sides or None), None
     if len(sides) == 3:
         raise MaskwrightError(
@@ -198,7 +198,7 @@ class Table:
         return name in self._masks and any(map(self._masks[name].origin.gives_same_output, mask.origins))
 
     def write(
-        self, jobs: Sequence[Job], card: ModelConfig, masks: Mapping[str, WrittenMask], *, overwrite: bool
+        self, jobs: Sequence[Job], config: ModelConfig, masks: Mapping[str, WrittenMask], *, overwrite: bool
     ) -> None:
         for job in jobs:
             if self.kind in job.needed and self.kind in job.measurements:
@@ -217,7 +217,7 @@ class Table:
             )
         rows = {name: one for name, one in self._masks.items() if name in masks and self.covers(name, masks[name])}
         _Kept(masks=self._masks).save(self._file)
-        self._write_files(rows, card, overwrite=overwrite and self.is_asked)
+        self._write_files(rows, config, overwrite=overwrite and self.is_asked)
 
         if lacking:
             self._warn(f"lacks {count(len(lacking), 'mask')}. Predict their images again: {some(lacking)}")
@@ -226,14 +226,14 @@ class Table:
         if self.kind is ObjectTable and len({one.pixel_size is None for one in rows.values()}) > 1:
             self._warn("has images with and without --spacing. Mind its column `unit`.")
 
-    def _write_files(self, rows: Mapping[str, _Measured], card: ModelConfig, *, overwrite: bool) -> None:
+    def _write_files(self, rows: Mapping[str, _Measured], config: ModelConfig, *, overwrite: bool) -> None:
         if self.kind.in_subfolder:
             mark_derived(self.path.parent)
         measured: dict[str, Any] = {}
         for name, one in rows.items():  # Two calls can bring images of one name, if their masks' formats differ.
             measured[f"{one.image} ({name})" if one.image in measured else one.image] = one.measurement
-        writers = {self.path.name: lambda path: self.kind.write(path, measured, card)}
-        for name, write in (self.kind.templates(card) | writers).items():
+        writers = {self.path.name: lambda path: self.kind.write(path, measured, config)}
+        for name, write in (self.kind.templates(config) | writers).items():
             target = self.path.with_name(name)
             if name in writers or overwrite or not target.exists() or self._ledger.origins(target):
                 with atomic(target, durable=False) as temporary:
@@ -375,11 +375,11 @@ class OutputFolder:
             if output.in_subfolder:
                 mark_derived(self.path / output.name)
 
-    def write_tables(self, jobs: Sequence[Job], card: ModelConfig) -> None:
+    def write_tables(self, jobs: Sequence[Job], config: ModelConfig) -> None:
         """`jobs` are those of all processes, whose masks a new Ledger lists."""
         masks = Ledger(self.path).masks() if self.tables else {}
         for table in self.tables:
-            table.write(jobs, card, masks, overwrite=self._overwrite)
+            table.write(jobs, config, masks, overwrite=self._overwrite)
         others = {self.path / kind.relative_path() for kind in OUTPUTS if issubclass(kind, JointOutput)}
         for path in sorted(others - {table.path for table in self.tables}):
             if path.exists() and self.ledger.lists(path) and any(MaskOutput in job.stale for job in jobs):

@@ -60,12 +60,12 @@ def feed(outputs: Sequence[Output], parts: Iterable[Part]) -> None:
 class FileOutput(Output):
     """A file for each image. `path` is temporary, and gets its name once the output has closed."""
 
-    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
+    def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
         super().__init__()
         self.path = path
         self.raster = raster
         """For its size and its place on the map."""
-        self.card = card
+        self.config = config
 
     @staticmethod
     def suffix(mask_suffix: str) -> str:
@@ -77,8 +77,8 @@ class FeatureOutput(FileOutput):
 
     name = "polygons"
 
-    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
-        super().__init__(path, raster, card)
+    def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(path, raster, config)
         self._stream = self.enter_context(path.open("w", encoding="utf-8"))
         self._stream.write('{"type": "FeatureCollection", "features": [')
         self._separator = "\n"
@@ -101,21 +101,21 @@ class JointOutput(Output):
     measurement: Any
     """Set by `finish`. It is small and plain JSON, since the folder keeps it for the calls that add more images."""
 
-    def __init__(self, raster: Raster, card: ModelConfig) -> None:
+    def __init__(self, raster: Raster, config: ModelConfig) -> None:
         super().__init__()
-        self._card = card
+        self._config = config
 
     @classmethod
     def relative_path(cls) -> Path:
         raise NotImplementedError
 
     @classmethod
-    def write(cls, path: Path, measured: Mapping[str, Any], card: ModelConfig) -> None:
+    def write(cls, path: Path, measured: Mapping[str, Any], config: ModelConfig) -> None:
         """`measured` has each image's measurement, by its relative path."""
         raise NotImplementedError
 
     @classmethod
-    def templates(cls, card: ModelConfig) -> dict[str, Callable[[Path], None]]:
+    def templates(cls, config: ModelConfig) -> dict[str, Callable[[Path], None]]:
         """Files beside it that users edit, by name, each with what writes it."""
         return {}
 
@@ -136,7 +136,7 @@ class TableOutput(JointOutput):
         return Path(f"{cls.name}.csv")
 
     @classmethod
-    def write(cls, path: Path, measured: Mapping[str, Any], card: ModelConfig) -> None:
+    def write(cls, path: Path, measured: Mapping[str, Any], config: ModelConfig) -> None:
         names = list(dict.fromkeys(name for columns in measured.values() for name in columns))
         rows = ((image, *map(row.get, names)) for image, columns in measured.items() for row in rows_of(columns))
         write_csv(path, chain([("image", *names)], rows))
@@ -164,9 +164,9 @@ class MaskOutput(FileOutput):
     name = "mask"
     in_subfolder = False
 
-    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
-        super().__init__(path, raster, card)
-        self._write = self.enter_context(mask_writer(path, raster, card.classes))
+    def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(path, raster, config)
+        self._write = self.enter_context(mask_writer(path, raster, config.classes))
 
     def add(self, part: Part) -> None:
         self._write(part.window, part.indices)
@@ -179,8 +179,8 @@ class ConfidenceOutput(FileOutput):
     wanted = Wanted(confidence=True)
     NO_DATA = 255
 
-    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
-        super().__init__(path, raster, card)
+    def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(path, raster, config)
         blank = np.full((1, 1), self.NO_DATA, np.uint8)
         self._write = self.enter_context(raster_writer(path, raster, blank))
 
@@ -194,21 +194,21 @@ class OverlayOutput(FileOutput):
     name = "overlays"
     LONGEST_SIDE = 4096
 
-    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
-        super().__init__(path, raster, card)
-        self._preview = start_preview(raster, card, self.LONGEST_SIDE)
+    def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(path, raster, config)
+        self._preview = start_preview(raster, config, self.LONGEST_SIDE)
 
     @staticmethod
     def suffix(mask_suffix: str) -> str:
         return ".jpg"
 
     def add(self, part: Part) -> None:
-        photo = photo_for(self._preview, part.pixels, self.card)
+        photo = photo_for(self._preview, part.pixels, self.config)
         self._preview.add(part.window, photo=photo, indices=part.indices)
 
     def finish(self) -> None:
-        layers, classes = self._preview.layers, self.card.classes
-        colors = palette(classes, of_volumes=self.card.model.volume is not None)
+        layers, classes = self._preview.layers, self.config.classes
+        colors = palette(classes, of_volumes=self.config.model.volume is not None)
         indices, areas = histogram(layers["indices"])
         shown = [index for index in indices[np.argsort(-areas)].tolist() if index != IGNORE and colors[index, 3]]
         overlay = self._painted(layers, colors)
@@ -226,7 +226,7 @@ class PolygonOutput(FeatureOutput):
     mask_block = 4096
 
     def add(self, part: Part) -> None:
-        for feature in polygon_features(self.raster, self.card.classes, part.window, part.indices):
+        for feature in polygon_features(self.raster, self.config.classes, part.window, part.indices):
             self.write(feature)
 
 
@@ -236,17 +236,17 @@ class AreaOutput(TableOutput):
     name = "areas"
     mask_block = 1024
 
-    def __init__(self, raster: Raster, card: ModelConfig) -> None:
-        super().__init__(raster, card)
-        self._counter = AreaCounter(raster, len(card.classes))
+    def __init__(self, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(raster, config)
+        self._counter = AreaCounter(raster, len(config.classes))
 
     def add(self, part: Part) -> None:
         self._counter.add(part.window, part.indices)
 
     def finish(self) -> None:
         pixels, sizes = self._counter.areas()
-        classes = self._card.classes
-        count, size = ("voxels", "millilitres") if self._card.model.volume else ("pixels", "square_metres")
+        classes = self._config.classes
+        count, size = ("voxels", "millilitres") if self._config.model.volume else ("pixels", "square_metres")
         self.set_columns(
             {
                 "class": classes.names,
@@ -311,8 +311,8 @@ class ObjectPolygonOutput(FeatureOutput):
 
     wanted = Wanted(objects=True)
 
-    def __init__(self, path: Path, raster: Raster, card: ModelConfig) -> None:
-        super().__init__(path, raster, card)
+    def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(path, raster, config)
         self._measuring = _Measuring(raster)
         self._numbers = self.enter_context(closing(Scratch(raster.width, np.int32)))
 
@@ -325,7 +325,7 @@ class ObjectPolygonOutput(FeatureOutput):
         sizes = in_real_units(measures, self.raster)
         boxes = np.column_stack([measures.first, measures.last - measures.first + 1])
         for row, box in enumerate(boxes.tolist()):
-            item = self.card.classes.items[measures.indices[row]]
+            item = self.config.classes.items[measures.indices[row]]
             properties = {"object": row + 1, "class": item.name, "value": item.value}
             properties |= {"area": rounded(sizes["area"][row].item()), "unit": sizes["unit"][row]}
             self.write({"type": "Feature", "properties": properties, "geometry": self._outline(row + 1, box)})
@@ -348,8 +348,8 @@ class ObjectTable(TableOutput):
     name = "objects"
     wanted = Wanted(confidence=True, objects=True)
 
-    def __init__(self, raster: Raster, card: ModelConfig) -> None:
-        super().__init__(raster, card)
+    def __init__(self, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(raster, config)
         self._raster = raster
         self._measuring = _Measuring(raster)
 
@@ -362,13 +362,13 @@ class ObjectTable(TableOutput):
         at_border = (measures.first == 0) | (measures.last + 1 == shape_of(self._raster))
         sizes = in_real_units(measures, self._raster)
         place = {name: sizes.pop(name) for name in ON_A_MAP if name in sizes}
-        names = self._card.classes.names
+        names = self._config.classes.names
         self.set_columns(
             {
                 "object": np.arange(len(percent)) + 1,
                 "class": [names[index] for index in measures.indices],
                 **sizes,
-                **dict(zip(_band_columns(self._card), band_means, strict=True)),
+                **dict(zip(_band_columns(self._config), band_means, strict=True)),
                 "confidence": (percent / 100).round(3),
                 "touches_border": at_border.any(1),
                 **place,
@@ -376,8 +376,8 @@ class ObjectTable(TableOutput):
         )
 
 
-def _band_columns(card: ModelConfig) -> list[str]:
-    bands = card.bands
+def _band_columns(config: ModelConfig) -> list[str]:
+    bands = config.bands
     return [f"mean_{name}" for name in bands.chosen_names or [band + 1 for band in bands.chosen]]
 
 
@@ -395,7 +395,7 @@ class CountTable(TableOutput):
         self._has_data = self._has_data or bool((part.indices != IGNORE).any())
 
     def finish(self) -> None:
-        classes = self._card.classes
+        classes = self._config.classes
         counts = np.bincount(self._indices[1:], minlength=len(classes))
         listed = [index for index in range(len(classes)) if index != classes.background]
         self.set_columns(

@@ -80,7 +80,7 @@ class _Pipeline:
         with _failing_alone(job):
             with ExitStack() as stack:
                 image = stack.enter_context(open_image(job.sources.images, job.sources.band_names, job.sources.spacing))
-                suffix = mask_suffix(image, self.predictor.card.classes)
+                suffix = mask_suffix(image, self.predictor.config.classes)
                 job.mask = self.folder.file_path(MaskOutput, job, suffix)
                 job.pixel_size = job.pixel_size or self.folder.kept_pixel_size(job)
                 image.pixel_size = job.pixel_size or image.pixel_size
@@ -120,7 +120,7 @@ class _Pipeline:
     def write(self, job: Job, image: Raster, parts: Iterable[Part]) -> None:
         """The third thread: first the outputs that the model feeds, and then those that read the written mask."""
         self.folder.make_subfolders(job)
-        self.folder.ledger.add_model(self.identity, self.predictor.card.classes)
+        self.folder.ledger.add_model(self.identity, self.predictor.config.classes)
         self._feed(job, self._fed_by_model(job), image, parts)
         for output in job.needed:
             if output.mask_block is not None:
@@ -128,7 +128,7 @@ class _Pipeline:
                     self._feed(job, [output], mask, self._mask_parts(mask, output.mask_block))
 
     def _mask_parts(self, mask: Raster, side: int) -> Iterator[Part]:
-        classes = self.predictor.card.classes.as_written()
+        classes = self.predictor.config.classes.as_written()
         for window in blocks(mask.height, mask.width, side):
             yield Part(window, read_indices(mask, classes, window))
 
@@ -140,12 +140,12 @@ class _Pipeline:
         job.measurements |= {type(output): output.measurement for output in outputs if isinstance(output, JointOutput)}
 
     def _start(self, job: Job, kind: type[Output], raster: Raster, stack: ExitStack) -> Output:
-        card = self.predictor.card
+        config = self.predictor.config
         if issubclass(kind, JointOutput):
-            return kind(raster, card)
+            return kind(raster, config)
         assert issubclass(kind, FileOutput)
         temporary = stack.enter_context(self.folder.writing(job.stale[kind], job.origin))
-        return kind(temporary, raster, card)
+        return kind(temporary, raster, config)
 
 
 def _image_identity(job: Job, image: Raster) -> str:

@@ -117,11 +117,15 @@ class Part(NamedTuple):
 
 
 def mask_parts(
-    predictions: Iterable[Prediction], image: Raster, card: ModelConfig, postprocessing: PostProcessing, wanted: Wanted
+    predictions: Iterable[Prediction],
+    image: Raster,
+    config: ModelConfig,
+    postprocessing: PostProcessing,
+    wanted: Wanted,
 ) -> Iterator[Part]:
     """An image's mask after post-processing."""
     if wanted.objects or postprocessing.min_size > 1:
-        yield from _with_instances(predictions, image, card, postprocessing, wanted)
+        yield from _with_instances(predictions, image, config, postprocessing, wanted)
         return
     for prediction in predictions:
         part = Part(prediction.window, prediction.mask(postprocessing.threshold), prediction.pixels)
@@ -132,10 +136,14 @@ def mask_parts(
 
 
 def _with_instances(
-    predictions: Iterable[Prediction], image: Raster, card: ModelConfig, postprocessing: PostProcessing, wanted: Wanted
+    predictions: Iterable[Prediction],
+    image: Raster,
+    config: ModelConfig,
+    postprocessing: PostProcessing,
+    wanted: Wanted,
 ) -> Iterator[Part]:
     """No part is final until the whole image is predicted, so they wait on disk."""
-    background = card.classes.background
+    background = config.classes.background
     with InstanceFinder(image, background) as finder, closing(Scratch(image.width, _CONFIDENCES)) as confidences:
         for prediction in predictions:
             indices = prediction.mask(postprocessing.threshold)
@@ -148,7 +156,7 @@ def _with_instances(
 
         count = finder.find(postprocessing.min_size)
         for window, indices, numbers in finder.strips():
-            part = Part(window, indices, read_pixels(image, card.bands, window), objects=numbers, object_count=count)
+            part = Part(window, indices, read_pixels(image, config.bands, window), objects=numbers, object_count=count)
             if wanted.confidence:
                 both = confidences.read(window)
                 part = part._replace(confidence=np.where(indices == background, both["background"], both["own"]))

@@ -130,14 +130,14 @@ def volume_warnings(image: VolumeRaster, spec: VolumeSpec, bands: Bands) -> Iter
                 yield "The model trained on CT, and a volume holds no air in Hounsfield units. Check that it is in those."
 
 
-def network_axes(card: ModelConfig) -> int:
+def network_axes(config: ModelConfig) -> int:
     """How many axes the network's tiles have."""
-    return 3 if card.model.is_3d else 2
+    return 3 if config.model.is_3d else 2
 
 
-def as_forward(network: Callable[[Tensor], Tensor], card: ModelConfig) -> Forward:
+def as_forward(network: Callable[[Tensor], Tensor], config: ModelConfig) -> Forward:
     """A network of batches [batch, bands, *axes] as the tiler calls it."""
-    tile_dims = network_axes(card) + 1
+    tile_dims = network_axes(config) + 1
 
     def forward(pixels: np.ndarray) -> Tensor:
         outputs = network(torch.tensor(pixels).reshape(-1, *pixels.shape[-tile_dims:]).movedim(-1, 1))
@@ -146,14 +146,14 @@ def as_forward(network: Callable[[Tensor], Tensor], card: ModelConfig) -> Forwar
     return forward
 
 
-def _trained_flips(card: ModelConfig) -> list[tuple[int, ...]]:
+def _trained_flips(config: ModelConfig) -> list[tuple[int, ...]]:
     """The axes of each flip that the model met in training. Flipping both is a rotation by 180 degrees."""
     flips: list[tuple[int, ...]] = []
-    if card.mirror:
+    if config.mirror:
         flips.append((_LEFT_RIGHT,))
-    if card.turn:
+    if config.turn:
         flips.append((_UP_DOWN, _LEFT_RIGHT))
-    if card.mirror and card.turn:
+    if config.mirror and config.turn:
         flips.append((_UP_DOWN,))
     return flips
 
@@ -164,14 +164,14 @@ class Predictor:
     With `tta` (test-time augmentation), outputs are averaged over the flips that the model met in training.
     """
 
-    def __init__(self, card: ModelConfig, forward: Forward, *, tta: bool = False, batch_pixels: int = 0) -> None:
-        self.card, self.target = card, target_of(card)
+    def __init__(self, config: ModelConfig, forward: Forward, *, tta: bool = False, batch_pixels: int = 0) -> None:
+        self.config, self.target = config, target_of(config)
         self.forward = forward
         self._batch_pixels = batch_pixels
         self.arithmetic = ComputePrecision(torch.float32)
         self.postprocessing = PostProcessing()
         self._remarks: Remarks = []
-        self._flips = _trained_flips(card) if tta else []
+        self._flips = _trained_flips(config) if tta else []
         if tta and not self._flips:
             raise MaskwrightError("This model trained without flips, so they would harm it. Leave out --tta.")
 
@@ -183,7 +183,7 @@ class Predictor:
         model = place(model, device)
         fast = FastModel(model, choose_compute_precision(model, precision))
         batch_pixels = _GPU_BATCH_PIXELS if device.type == "cuda" else 0
-        predictor = cls(model.card, as_forward(fast, model.card), tta=tta, batch_pixels=batch_pixels)
+        predictor = cls(model.config, as_forward(fast, model.config), tta=tta, batch_pixels=batch_pixels)
         predictor.arithmetic = fast.arithmetic
         return predictor
 
@@ -195,11 +195,11 @@ class Predictor:
             with self.arithmetic.applied(model.device):
                 return model.eval()(pixels.to(model.device), all_channels=True)
 
-        self.forward = as_forward(network, self.card)
+        self.forward = as_forward(network, self.config)
 
     def axes(self, shape: Sequence[int]) -> list[Axis]:
         """How an input of this shape is cut into tiles."""
-        spec = self.card.model
+        spec = self.config.model
         axes = [Axis(side, spec.tile, spec.overlap) for side in shape[-2:]]
         if spec.volume and len(shape) == 3:
             fitting = _MAX_SLAB_VALUES // (self.target.channels * math.prod(shape[1:]))
@@ -208,7 +208,7 @@ class Predictor:
         return axes
 
     def batch_size(self, axes: Sequence[Axis]) -> int:
-        fitting = max_tile(len(self.card.classes), self.card.channels) ** 2
+        fitting = max_tile(len(self.config.classes), self.config.channels) ** 2
         return max(1, min(self._batch_pixels, fitting) // math.prod(axis.size for axis in axes))
 
     def _outputs(self, pixels: np.ndarray) -> Tensor:
@@ -232,7 +232,7 @@ class Predictor:
             self._outputs,
             axes,
             self.target.channels,
-            bands=self.card.bands.count,
+            bands=self.config.bands.count,
             batch_size=self.batch_size(axes),
             needed=needed,
             in_order=in_order,
@@ -255,11 +255,11 @@ class Predictor:
 
     def masks(self, image: Raster, wanted: Wanted, remarks: Remarks | None = None) -> Iterator[Part]:
         """The mask after post-processing."""
-        return mask_parts(self.parts(image, remarks), image, self.card, self.postprocessing, wanted)
+        return mask_parts(self.parts(image, remarks), image, self.config, self.postprocessing, wanted)
 
     def parts(self, image: Raster, remarks: Remarks | None = None, needed: Needed = None) -> Iterator[Prediction]:
         """Predictions that hold each pixel once. Remarks on the image go to `remarks`, or else wait for `print_warnings`."""
-        predict = self._predict_volume if self.card.model.volume else partial(self._predict_image, needed=needed)
+        predict = self._predict_volume if self.config.model.volume else partial(self._predict_image, needed=needed)
         remarks = self._remarks if remarks is None else remarks
         has_data = False
         try:
@@ -278,7 +278,7 @@ class Predictor:
         if isinstance(image, VolumeRaster):
             raise FileError(image.path, f"is a volume, but the model trained on single pictures. {AS_CHANNELS}")
         sample = ImageSample(image.whole.area)
-        for part in self.blend(partial(read_pixels, image, self.card.bands), (image.height, image.width), needed):
+        for part in self.blend(partial(read_pixels, image, self.config.bands), (image.height, image.width), needed):
             sample.add(part.pixels)
             yield part
         values = sample.values()
@@ -289,7 +289,7 @@ class Predictor:
         if not isinstance(image, VolumeRaster):
             cause = "is one picture, but the model trained on volumes. Pass a volume, or the folder of a DICOM series."
             raise FileError(image.path, cause)
-        spec, bands = self.card.model.volume, self.card.bands
+        spec, bands = self.config.model.volume, self.config.bands
         assert spec is not None
         yield from (Prediction(one, self.target) for one in predict_volume(image, spec, bands, self._slabs))
         remarks += [InputWarning(image.path, text) for text in volume_warnings(image, spec, bands)]
@@ -297,16 +297,16 @@ class Predictor:
     def print_warnings(self) -> None:
         """About the images since the last call. Every process must call."""
         remarks, self._remarks = self._remarks, []
-        print_warnings([one for share in kit.gather(remarks) for one in share], self.card)
+        print_warnings([one for share in kit.gather(remarks) for one in share], self.config)
 
 
 def seconds_per_image(predictor: Predictor, shape: Sequence[int]) -> float:
     """From an image or a prepared volume in memory to class indices. Its tiles are all of one size, so one batch is timed."""
-    leading = len(shape) - network_axes(predictor.card)  # A 2-D network takes a volume slice by slice.
+    leading = len(shape) - network_axes(predictor.config)  # A 2-D network takes a volume slice by slice.
     axes = predictor.axes(shape[leading:])
     batch = islice(product(*(range(len(axis)) for axis in axes)), predictor.batch_size(axes))
     timed_shape = [side.stop for side in tile_box(axes, np.max(list(batch), 0))]
-    pixels = np.random.default_rng(0).integers(256, size=(*timed_shape, predictor.card.channels), dtype=np.uint8)
+    pixels = np.random.default_rng(0).integers(256, size=(*timed_shape, predictor.config.channels), dtype=np.uint8)
 
     def predict() -> float:
         started = time.perf_counter()

@@ -128,35 +128,35 @@ class Preview:
             self.layers[name][top : top + height, left : left + width] = part
 
 
-def start_preview(image: Raster, card: ModelConfig, side: int = PREVIEW_SIDE) -> Preview | ThreePlanes:
+def start_preview(image: Raster, config: ModelConfig, side: int = PREVIEW_SIDE) -> Preview | ThreePlanes:
     if isinstance(image, VolumeRaster):
-        return ThreePlanes(image.grid.shape, image.spacing, card.classes.background, min(side, _MAX_SIDE_OF_PLANES))
+        return ThreePlanes(image.grid.shape, image.spacing, config.classes.background, min(side, _MAX_SIDE_OF_PLANES))
     return Preview(image.height, image.width, side)
 
 
-def photo_for(preview: Preview | ThreePlanes, pixels: np.ndarray, card: ModelConfig) -> np.ndarray:
+def photo_for(preview: Preview | ThreePlanes, pixels: np.ndarray, config: ModelConfig) -> np.ndarray:
     """Of a volume, the first band as it is, since its range is known only at the end."""
-    return pixels[..., 0] if isinstance(preview, ThreePlanes) else as_photo(pixels, card)
+    return pixels[..., 0] if isinstance(preview, ThreePlanes) else as_photo(pixels, config)
 
 
-def as_photo(pixels: np.ndarray, card: ModelConfig) -> np.ndarray:
+def as_photo(pixels: np.ndarray, config: ModelConfig) -> np.ndarray:
     """uint8 RGB. Anything but an 8-bit image is stretched by the training images' spread. No data is black."""
-    bands = len(card.bands.chosen)
-    shown = shown_bands(card.bands.chosen_names, bands)
+    bands = len(config.bands.chosen)
+    shown = shown_bands(config.bands.chosen_names, bands)
     values = pixels if shown == list(range(bands)) else pixels[..., shown]
-    if card.bands.dtype != "uint8" or bands > _MAX_PHOTO_BANDS:
-        mean, std = np.take(card.mean, shown), np.take(card.std, shown)
+    if config.bands.dtype != "uint8" or bands > _MAX_PHOTO_BANDS:
+        mean, std = np.take(config.mean, shown), np.take(config.std, shown)
         values = _MID_GREY + _LEVELS_PER_STD * (values - mean) / std
     return np.nan_to_num(values).clip(0, 255).astype(np.uint8)
 
 
-def preview_of(sample: Sample, card: ModelConfig) -> dict[str, np.ndarray]:
+def preview_of(sample: Sample, config: ModelConfig) -> dict[str, np.ndarray]:
     """The layers `photo` and `truth`."""
-    with SampleReader.of(sample, card.classes, card.bands) as reader:
-        preview = start_preview(reader.image, card, PREVIEW_SIDE)
+    with SampleReader.of(sample, config.classes, config.bands) as reader:
+        preview = start_preview(reader.image, config, PREVIEW_SIDE)
         for window in reader.blocks():
             pixels, truth = reader.read(window)
-            preview.add(window, photo=photo_for(preview, pixels, card), truth=truth)
+            preview.add(window, photo=photo_for(preview, pixels, config), truth=truth)
     return preview.layers
 
 

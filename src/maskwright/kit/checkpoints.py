@@ -224,7 +224,7 @@ def _load(item: Any, state: Any) -> None:
         item.load_state_dict(state)
 
 
-def _load_share(item: Any, states: list[Any]) -> None:
+def _load_fraction(item: Any, states: list[Any]) -> None:
     """Give a process its own state. After a change of process count, counters are dealt out so that sums hold."""
     own = states[rank() :: world_size()]
     if hasattr(item, "add_state"):
@@ -281,7 +281,7 @@ def restore(
         if name in weights:
             item.load_state_dict({**item.state_dict(), **weights[name]})
         elif name in by_process:
-            _load_share(item, by_process[name])
+            _load_fraction(item, by_process[name])
         else:
             _load(item, shared[name])
     for name, mismatch in mismatches.items():

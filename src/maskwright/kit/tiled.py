@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from maskwright.schema.window import Window
 
 _BRIGHTEST_BYTE = 255
-_MIN_SHARE_OF_SIDE = 0.5
+_MIN_FRACTION_OF_SIDE = 0.5
 """Logits that are smaller than their tile, but not this much, come from convolutions without padding."""
 
 
@@ -109,7 +109,7 @@ def _logits_over(batch: Tensor, output: Any) -> Tensor:
     if logits.ndim != batch.ndim:
         raise ValueError(f"the model returned the shape {tuple(logits.shape)}; it must be [1, classes, height, width]")
     share = logits.shape[2] / batch.shape[2]
-    if _MIN_SHARE_OF_SIDE < share < 1 and not has_named_logits(output):
+    if _MIN_FRACTION_OF_SIDE < share < 1 and not has_named_logits(output):
         raise ValueError(
             f"the model turned a tile of {tuple(batch.shape[2:])} into {tuple(logits.shape[2:])}, which may not cover it; "
             "wrap it in a module that pads its input or resizes its output"

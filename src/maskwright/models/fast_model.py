@@ -28,7 +28,7 @@ class ComputePrecision(NamedTuple):
     @classmethod
     def in_training(cls, model: Segmenter, precision: Precision) -> "ComputePrecision":
         """For a model's frozen parts, under a plan of this precision."""
-        return cls(_DTYPES[precision], int8=model.card.model.precision == "int8")
+        return cls(_DTYPES[precision], int8=model.config.model.precision == "int8")
 
     def __str__(self) -> str:
         floats = str(self.dtype).removeprefix("torch.")
@@ -50,7 +50,7 @@ def choose_compute_precision(model: Segmenter, precision: PredictionPrecision) -
         if precision not in _DTYPES:
             raise ValueError(f"precision is {precision!r}; choose from auto, {', '.join(_DTYPES)}")
         return ComputePrecision(_DTYPES[precision])
-    made_for = model.card.model.precision
+    made_for = model.config.model.precision
     is_short = made_for != "fp32" and kernels.has_bfloat16(model.device)
     return ComputePrecision(torch.bfloat16 if is_short else torch.float32, int8=made_for == "int8")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from safetensors import SafetensorError, safe_open
 
 from maskwright.errors import MaskwrightError
-from maskwright.schema.model_config import CARD_FILE, WEIGHTS_FILE
+from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE
 from maskwright.support.console import say
 
 _SCHEME = "hf:/"
@@ -166,13 +166,13 @@ def _downloaded(address: str) -> Path:
     if found is None:
         raise MaskwrightError(f"hf://{address} is no model's name. Write hf://OWNER/NAME, or hf://OWNER/NAME@REVISION.")
     try:
-        card, weights = (
+        config, weights = (
             Path(hf_hub_download(found["repository"], name, revision=found["revision"]))
-            for name in (CARD_FILE, WEIGHTS_FILE)
+            for name in (CONFIG_FILE, WEIGHTS_FILE)
         )
     except Exception as error:  # The hub's client passes on its HTTP library's errors, whose types vary.
-        remedy = f"check the name, and that {CARD_FILE} and {WEIGHTS_FILE} lie at the top of that repository."
+        remedy = f"check the name, and that {CONFIG_FILE} and {WEIGHTS_FILE} lie at the top of that repository."
         raise MaskwrightError(f"Cannot download hf://{address}: {download_fault(error, remedy)}") from None
-    if card.parent != weights.parent:
+    if config.parent != weights.parent:
         raise MaskwrightError(f"hf://{address} got a new commit during the download. Run the command again.")
-    return card.parent
+    return config.parent

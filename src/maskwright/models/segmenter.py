@@ -18,7 +18,7 @@ from maskwright.models.hub import on_this_machine
 from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.resizing import pool_by_products
 from maskwright.models.targets import Target, target_of
-from maskwright.schema.model_config import CARD_FILE, WEIGHTS_FILE, ModelConfig
+from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE, ModelConfig
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.run_folder import Run, is_saved, missing_model
 from maskwright.support.codecs import checksum_metadata
@@ -56,14 +56,14 @@ class Segmenter(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, card: ModelConfig, *, load: bool = False, custom: nn.Module | None = None) -> None:
+    def __init__(self, config: ModelConfig, *, load: bool = False, custom: nn.Module | None = None) -> None:
         super().__init__()
-        self.card = card
-        self.family = family_of(card.model)
-        by_band = (1, -1, 1, 1, 1) if card.model.is_3d else (-1, 1, 1)
-        self.register_buffer("mean", torch.tensor(card.mean).view(by_band), persistent=False)
-        self.register_buffer("std", torch.tensor(card.std).view(by_band), persistent=False)
-        parts = self.family.build(card, self.target.channels, load=load, custom=custom)
+        self.config = config
+        self.family = family_of(config.model)
+        by_band = (1, -1, 1, 1, 1) if config.model.is_3d else (-1, 1, 1)
+        self.register_buffer("mean", torch.tensor(config.mean).view(by_band), persistent=False)
+        self.register_buffer("std", torch.tensor(config.std).view(by_band), persistent=False)
+        parts = self.family.build(config, self.target.channels, load=load, custom=custom)
         self.network = parts.network
         self.encoder = parts.encoder
         self.head = parts.head
@@ -71,7 +71,7 @@ class Segmenter(nn.Module):
 
     @property
     def target(self) -> Target:
-        return target_of(self.card)
+        return target_of(self.config)
 
     @property
     def device(self) -> torch.device:
@@ -109,7 +109,7 @@ class Segmenter(nn.Module):
     def context(self, tokens: Tensor) -> Tensor:
         """The head's log-probabilities for each cell. Only in a family that has tokens."""
         log_probabilities = self.get_submodule("head")(tokens).float().log_softmax(1)
-        if self.card.model.detail:
+        if self.config.model.detail:
             return log_probabilities.clamp(min=_MIN_LOG_PROBABILITY)
         return log_probabilities
 
@@ -135,25 +135,25 @@ class Segmenter(nn.Module):
 
     def respecify(self, spec: ModelSpec) -> None:
         """Take on another scale or tile. The weights must fit both."""
-        self.card = self.card.replace(model=spec)
+        self.config = self.config.replace(model=spec)
         self.family = family_of(spec)
         self.family.respecify(self)
 
     def save(self, folder: Path) -> None:
-        """The card comes last, since a folder counts as a model once it has one."""
+        """The config comes last, since a folder counts as a model once it has one."""
         weights = {
             key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in self.state_dict().items()
         }
         checksum = checksum_metadata(serialise(weights))
         with atomic(folder / WEIGHTS_FILE) as temporary:
             temporary.write_bytes(serialise(weights, checksum))
-        self.card.save(folder / CARD_FILE)
+        self.config.save(folder / CONFIG_FILE)
 
 
 def place(model: Segmenter, device: torch.device) -> Segmenter:
     """Move the model to the device, in its family's memory layout."""
     is_channels_last = model.family.channels_last and takes_channels_last(device)
-    channels_last = torch.channels_last_3d if model.card.model.is_3d else torch.channels_last
+    channels_last = torch.channels_last_3d if model.config.model.is_3d else torch.channels_last
     layout = channels_last if is_channels_last else torch.contiguous_format
     if device.type == "mps":
         pool_by_products(model)
@@ -174,12 +174,12 @@ def find_model(path: Path) -> Path:
 
 def load_segmenter(path: Path, custom: nn.Module | None = None) -> Segmenter:
     folder = find_model(path)
-    card = ModelConfig.in_folder(folder)
-    fault = next(family_of(card.model).faults(), None)
+    config = ModelConfig.in_folder(folder)
+    fault = next(family_of(config.model).faults(), None)
     if fault:
-        raise FileError(folder / CARD_FILE, f"is not valid: {fault}. Mend it, or use another copy.")
+        raise FileError(folder / CONFIG_FILE, f"is not valid: {fault}. Mend it, or use another copy.")
     with torch.random.fork_rng([]):
-        model = Segmenter(card, custom=custom)
+        model = Segmenter(config, custom=custom)
     kit.restore(folder / WEIGHTS_FILE, {"model": model}, strict=True)
     if not model.family.needs_module and not _has_checksum(folder / WEIGHTS_FILE) and _has_lost_statistics(model):
         raise FileError(folder / WEIGHTS_FILE, "is damaged: part of it holds only zeros. Use another copy.")

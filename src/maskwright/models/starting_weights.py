@@ -15,7 +15,7 @@ from maskwright.schema.run_folder import Run, is_saved
 from maskwright.support.console import say
 
 _MIN_FIT = 0.5
-"""A file without a card, of which a smaller share fits, is from another architecture."""
+"""A file without a config, of which a smaller share fits, is from another architecture."""
 _BYTE_GRIDS = "byte_grids."
 """In the keys of what is measured anew in each run."""
 
@@ -29,7 +29,7 @@ class _Mismatch(NamedTuple):
 @dataclass(frozen=True)
 class StartingWeights:
     file: Path
-    card: ModelConfig | None
+    config: ModelConfig | None
     """None for a file that Maskwright's training did not write."""
 
     @classmethod
@@ -43,18 +43,18 @@ class StartingWeights:
         if path.is_dir():
             folder = find_model(path)
             return cls(folder / WEIGHTS_FILE, ModelConfig.in_folder(folder))
-        card = kit.restore(path, {}).values.get("card")
-        return cls(path, ModelConfig.model_validate(card) if isinstance(card, dict) else None)
+        config = kit.restore(path, {}).values.get("card")
+        return cls(path, ModelConfig.model_validate(config) if isinstance(config, dict) else None)
 
-    def with_normalisation(self, card: ModelConfig) -> ModelConfig:
-        """`card` with the mean and std that these weights trained with, if those are known."""
-        if self.card is None:
-            return card
-        was, now = self.card.bands, card.bands
+    def with_normalisation(self, config: ModelConfig) -> ModelConfig:
+        """`config` with the mean and std that these weights trained with, if those are known."""
+        if self.config is None:
+            return config
+        was, now = self.config.bands, config.bands
         renamed = was.chosen_names and now.chosen_names and was.chosen_names != now.chosen_names
         if len(was.chosen) != len(now.chosen) or was.dtype != now.dtype or renamed:
             raise FileError(self.file, f"reads {was}, and the data has {now}. Choose the same with --bands.")
-        return card.replace(mean=self.card.mean, std=self.card.std)
+        return config.replace(mean=self.config.mean, std=self.config.std)
 
     def load_into(self, model: Segmenter) -> None:
         """Load all that fits. The layers that score classes start afresh if the classes are others."""
@@ -63,15 +63,15 @@ class StartingWeights:
         say(f"Starting from {self.file}.")
         model.forget_calibration()
         missing, unused = ([key for key in keys if _BYTE_GRIDS not in key] for keys in (missing, unused))
-        if self.card and self.card.model.pretrained:
+        if self.config and self.config.model.pretrained:
             left_out = tuple(f"{part}." for part in model.family.reloadable_parts)
             missing = [key for key in missing if not key.startswith(left_out)]
-        if self.card and self.card.classes.names != model.card.classes.names:
+        if self.config and self.config.classes.names != model.config.classes.names:
             class_layers = model.family.class_layers(model)
             replaced = {key: value for key, value in fresh.items() if key.startswith(class_layers)}
             model.load_state_dict(replaced, strict=False)
             missing = [key for key in missing if key not in replaced]
-            say(f"  Its classes are others ({some(self.card.classes.names)}), so only the head is replaced.")
+            say(f"  Its classes are others ({some(self.config.classes.names)}), so only the head is replaced.")
         if missing:
             tensors = count(len(missing), "tensor")
             say(f"  Not in it, or of another shape, and so replaced: {tensors} ({some(missing)}).")
@@ -81,7 +81,7 @@ class StartingWeights:
     def _part_that_fits(self, model: Segmenter) -> nn.Module:
         """Our own files have the whole model's keys. Another's may have those of any of its namings."""
         part: nn.Module = model
-        if self.card:
+        if self.config:
             fits = self._share_that_fits(part) > 0
         else:
             part = max(_namings(model), key=self._share_that_fits)

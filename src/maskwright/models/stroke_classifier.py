@@ -148,12 +148,12 @@ class Points(NamedTuple):
 
 
 class Tile:
-    def __init__(self, pixels: np.ndarray, tokens: Tensor, card: ModelConfig) -> None:
+    def __init__(self, pixels: np.ndarray, tokens: Tensor, config: ModelConfig) -> None:
         """`pixels` are as `read_pixels` gives them, and `tokens` are theirs, [rows, columns, width]."""
-        mean, std = torch.tensor([card.mean, card.std])[..., None, None]
+        mean, std = torch.tensor([config.mean, config.std])[..., None, None]
         picture = normalised(as_batch(pixels)[0], mean, std)
-        if card.model.scale < 1:
-            height, width = (max(1, round(card.model.scale * side)) for side in pixels.shape[:2])
+        if config.model.scale < 1:
+            height, width = (max(1, round(config.model.scale * side)) for side in pixels.shape[:2])
             picture = F.adaptive_avg_pool2d(picture, (height, width))
         self.pixels = picture.permute(1, 2, 0).contiguous().numpy()
         """No larger than the encoder sees them."""

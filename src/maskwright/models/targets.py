@@ -244,5 +244,5 @@ def target_for(classes: Classes, *, instances: bool = False) -> Target:
     return InstanceTarget(classes) if instances else ClassTarget(classes)
 
 
-def target_of(card: ModelConfig) -> Target:
-    return target_for(card.classes, instances=card.model.objects)
+def target_of(config: ModelConfig) -> Target:
+    return target_for(config.classes, instances=config.model.objects)

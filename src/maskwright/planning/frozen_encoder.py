@@ -42,12 +42,12 @@ from maskwright.planning.stages import (
 from maskwright.schema.plan import Augment, ModelSpec, Stage
 from maskwright.schema.profile import Profile
 
-ENCODING_SHARE = 0.48
+ENCODING_FRACTION = 0.48
 """With reading the tokens back."""
-_HEAD_SHARE = 0.18
-_SHARES_WITH_OBJECTS = (0.33, 0.08)
+_HEAD_FRACTION = 0.18
+_FRACTIONS_WITH_OBJECTS = (0.33, 0.08)
 """Of both. Only the detail network learns to tell objects apart."""
-_TUNING_SHARE_OF_SURPLUS = 0.75
+_TUNING_FRACTION_OF_SURPLUS = 0.75
 _SCALES = tuple(round(2 ** (step / 4), 2) for step in range(-12, 7))
 """Few and fixed, so that runs with other budgets often find each other's features in the cache."""
 _TILE_TOKENS = 37
@@ -71,7 +71,7 @@ _ATTENTION_TOKENS = 1500
 """In a tile of this many tokens, attention costs as much as all else."""
 _WORTH_A_PROBE = 200
 """With more seconds for encoding than this, the encoder is timed again at its final scale."""
-_CACHE_SHARE = 0.7
+_CACHE_FRACTION = 0.7
 """Of the disk cache. The rest is for decoded pixels."""
 _FLOAT16_BYTES = 2
 _CONTEXT_BYTES = 700e6
@@ -80,8 +80,8 @@ _CONTEXT_BYTES_PER_TOKEN_AND_CLASS = 16 * _FLOAT16_BYTES
 MIN_VIEWS = 2
 _POSES_WITH_TURNS = 4
 _POSES_WITH_MIRROR = 2
-_REFIT_TILE_SHARE = 0.6
-_REFIT_IMAGE_SHARE = 0.95
+_REFIT_TILE_FRACTION = 0.6
+_REFIT_IMAGE_FRACTION = 0.95
 _HEAD_EPOCHS = 10
 _USEFUL_HEAD_STEPS = (400, 5000)
 """The least and the most. A head draws from a pool of about half a million tokens."""
@@ -90,7 +90,7 @@ _USEFUL_DETAIL_STEPS = 1500
 _MIN_TUNING_STEPS = 200
 """Fewer are not worth a stage."""
 _READ_TOKEN_SECONDS = 1.5e-5
-_HEAD_FORWARD_SHARE = 0.4
+_HEAD_FORWARD_FRACTION = 0.4
 _HANDLING_WITH_REFIT = 1.9
 """A refit reads nearly all tokens once more."""
 _WIDE_CROPS_FROM_STEPS = 2500
@@ -118,18 +118,18 @@ class Shares(NamedTuple):
     tuning: float
 
 
-def most_shares(*, objects: bool) -> tuple[float, float]:
+def max_fractions(*, objects: bool) -> tuple[float, float]:
     """Of encoding, and of the head."""
-    return _SHARES_WITH_OBJECTS if objects else (ENCODING_SHARE, _HEAD_SHARE)
+    return _FRACTIONS_WITH_OBJECTS if objects else (ENCODING_FRACTION, _HEAD_FRACTION)
 
 
 def share_out(seconds: float, demands: Demands, *, objects: bool) -> Shares:
     """The encoder is fine-tuned only in time that the other parts have no need of."""
-    encoding_share, head_share = most_shares(objects=objects)
-    encoding = min(encoding_share * seconds, demands.encoding)
-    head = min(head_share * seconds, demands.head)
+    encoding_fraction, head_fraction = max_fractions(objects=objects)
+    encoding = min(encoding_fraction * seconds, demands.encoding)
+    head = min(head_fraction * seconds, demands.head)
     rest = seconds - encoding - head
-    tuning = _TUNING_SHARE_OF_SURPLUS * max(rest - demands.detail, 0)
+    tuning = _TUNING_FRACTION_OF_SURPLUS * max(rest - demands.detail, 0)
     return Shares(encoding, head, rest - tuning, tuning)
 
 
@@ -218,7 +218,7 @@ def _allowed_scales(given: PlannerInput, spec: ModelSpec) -> tuple[float, float]
     if "scale" in given.fixed:
         return spec.scale, spec.scale
     low, high = useful_scales(given.profile, spec)
-    return min(low, given.most_scale), min(high, given.most_scale)
+    return min(low, given.max_scale), min(high, given.max_scale)
 
 
 def useful_scales(profile: Profile, spec: ModelSpec) -> tuple[float, float]:
@@ -280,7 +280,7 @@ class ViewCost(NamedTuple):
         return self.tile.seconds + self.handling * self.tile.tokens
 
     @property
-    def encoding_share(self) -> float:
+    def encoding_fraction(self) -> float:
         return self.tile.seconds / self.seconds
 
 
@@ -296,7 +296,7 @@ class CachedViews(NamedTuple):
     """In a short run, only the head learns from what is held out."""
     seconds: float
     """To encode all, with those for a refit."""
-    training_share: float
+    training_fraction: float
     """Of those seconds and of the tokens, the part that is not for a refit."""
     tokens: float
     reasons: Reasons
@@ -319,7 +319,7 @@ def choose_cached_views(given: PlannerInput, spec: ModelSpec, cost: ViewCost, se
 
     # Validation images are worth a refit only when every training image, and most tiles, are in use.
     growth_by_refit = 1 + len(tile_sizes(profile.sizes_for_refit, spec.tile, profile.bands)) / tiles
-    needed = max(_REFIT_TILE_SHARE * tiles, _REFIT_IMAGE_SHARE * len(profile.sizes))
+    needed = max(_REFIT_TILE_FRACTION * tiles, _REFIT_IMAGE_FRACTION * len(profile.sizes))
     has_time_for_refit = most >= growth_by_refit * needed
     refit = wants_refit(profile) and (profile.needs_refit or has_time_for_refit)
     growth = growth_by_refit if refit else 1
@@ -336,7 +336,7 @@ def choose_cached_views(given: PlannerInput, spec: ModelSpec, cost: ViewCost, se
         refit=refit,
         refits_detail=refit and has_time_for_refit,
         seconds=encoded * tile.seconds,
-        training_share=1 / growth,
+        training_fraction=1 / growth,
         tokens=encoded * tile.tokens,
         reasons={"tiles": _views_reason(number, tiles)},
     )
@@ -350,7 +350,7 @@ def _poses(augment: Augment) -> int:
 
 def _room_on_disk(given: PlannerInput, spec: ModelSpec, tile: TileCost) -> float:
     token_bytes = _FLOAT16_BYTES * encoder_of(spec).width
-    return _CACHE_SHARE * given.cache_bytes / (tile.tokens * token_bytes)
+    return _CACHE_FRACTION * given.cache_bytes / (tile.tokens * token_bytes)
 
 
 def _room_for_answers(given: PlannerInput, tile: TileCost) -> float:
@@ -376,7 +376,7 @@ def plan_on_tokens(given: PlannerInput, spec: ModelSpec) -> Draft:
 
     # The encoder's share decides on the scale and the views.
     shares = share_out(less_validation(usable(speed.left())), demands, objects=spec.objects)
-    for_encoder = shares.encoding * ViewCost(least.cost.of_tile(given.profile, least.spec), handling).encoding_share
+    for_encoder = shares.encoding * ViewCost(least.cost.of_tile(given.profile, least.spec), handling).encoding_fraction
     spec, cost, reasons = enlarge(given, least, for_encoder)
     tile = cost.of_tile(given.profile, spec)
     views = choose_cached_views(given, spec, ViewCost(tile, handling), shares.encoding)
@@ -416,7 +416,7 @@ def _draft(
         cached_views=views.number,
         detail_views=views.for_detail,
         most_views=views.most,
-        encoding_seconds=views.seconds * views.training_share,
+        encoding_seconds=views.seconds * views.training_fraction,
     )
 
 
@@ -433,7 +433,7 @@ def _demands(given: PlannerInput, least: Scaled, detail: Stage, head_step: float
 
 def _handling_per_token(given: PlannerInput, head_step: float) -> float:
     """Tokens are read for the pool, and again for the head's answers."""
-    seconds = _READ_TOKEN_SECONDS + _HEAD_FORWARD_SHARE * head_step / HEAD_STAGE.batch
+    seconds = _READ_TOKEN_SECONDS + _HEAD_FORWARD_FRACTION * head_step / HEAD_STAGE.batch
     return seconds * _HANDLING_WITH_REFIT if wants_refit(given.profile) else seconds
 
 
@@ -451,7 +451,7 @@ def _overheads(stages: list[Stage], views: CachedViews, handling: float, validat
     frozen = [stage for stage in stages if not stage.is_end_to_end]
     before = {stage.name: handling / len(frozen) for stage in frozen}
     if "head" + SUFFIX in before:
-        before["head" + SUFFIX] += views.seconds * (1 - views.training_share)
+        before["head" + SUFFIX] += views.seconds * (1 - views.training_fraction)
     validated = [stage.name for stage in stages if not stage.refit]
     after = dict.fromkeys(validated, validation.seconds / len(validated))
     return {stage.name: Overhead(before.get(stage.name, 0.0), after.get(stage.name, 0.0)) for stage in stages}

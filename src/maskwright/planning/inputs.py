@@ -41,7 +41,7 @@ _PART = r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*"
 _MAX_SECONDS = 1e8
 _MINUTES_BELOW_MEGAPIXELS = {5: 2, 30: 5, 300: 10}
 _MAX_DEFAULT_MINUTES = 30
-_USABLE_SHARE = 0.98
+_USABLE_FRACTION = 0.98
 """Checkpoints take the rest."""
 _SETUP_SECONDS = 1.5
 """To build the model and to save it."""
@@ -172,7 +172,7 @@ def default_seconds(pixels: int) -> float:
 
 def usable(seconds: float) -> float:
     """Less what building the model, checkpoints and saving take."""
-    return max(_USABLE_SHARE * seconds - _SETUP_SECONDS, _MIN_USABLE_SECONDS)
+    return max(_USABLE_FRACTION * seconds - _SETUP_SECONDS, _MIN_USABLE_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,7 @@ class PlannerInput:
     augment: Augment
     validations: int
     """How often the last stage is validated."""
-    most_scale: float = math.inf
+    max_scale: float = math.inf
     gpus: int = 0
 
 

@@ -20,7 +20,7 @@ from maskwright.planning.frozen_encoder import (
     at_least_scale,
     at_scale,
     encoder_work,
-    most_shares,
+    max_fractions,
     useful_scales,
 )
 from maskwright.planning.inputs import Machine, PlannerInput, Trial, model_precision, usable
@@ -45,8 +45,8 @@ _TRIAL_TILE_TOKENS = 26
 """The side of a trial's tiles. Many small ones tell more than a few large ones."""
 _TRIAL_SLOWDOWN = 2.0
 """Against encoding alone: a trial runs without int8, and fits classifiers."""
-_MAX_TRIAL_SHARE = 0.03
-SHARES_OF_BLOCKS = (0.75, 0.5)
+_MAX_TRIAL_FRACTION = 0.03
+FRACTIONS_OF_BLOCKS = (0.75, 0.5)
 _FREE_LOSS = 0.005
 """In mIoU. The time that fewer blocks save wins back more than this."""
 _BASE = "dinov2-base"
@@ -58,7 +58,7 @@ _MARGIN = 1.25
 """A machine is not always as fast as when it was timed."""
 _FILE_SECONDS_PER_PIXEL = 2e-8
 """To read an image and write its mask, on the same cores."""
-_MIN_SHARE_OF_SCALE = 0.35
+_MIN_FRACTION_OF_SCALE = 0.35
 """Of the least scale that the data calls for. Down to here, a smaller scale costs less than fewer blocks do."""
 _MIN_SIDE_TOKENS = 8
 _FINE_SCALES = tuple(round(2 ** (step / 8), 2) for step in range(12, -33, -1))
@@ -82,7 +82,7 @@ class ModelChoice:
     """Whether it starts from an earlier run's weights."""
     is_automatic: bool = False
     """Whether the request leaves the kind of model to the planner."""
-    most_scale: float = math.inf
+    max_scale: float = math.inf
     speed_reason: str | None = None
     """What `--fps` has led to."""
 
@@ -178,7 +178,7 @@ def choose_encoder(given: PlannerInput, model: ModelChoice, trial: Trial, *, for
     side = int(_TRIAL_TILE_TOKENS * encoder.stride / least.spec.scale)
     tried = least.spec.replace(tile=min(side, least.spec.tile), overlap=0)
     trial_seconds = _TRIAL_SLOWDOWN * TRIAL_TILES * least.cost.seconds_per_work * encoder_work(_TRIAL_TILE_TOKENS**2)
-    spare_for_trials = _MAX_TRIAL_SHARE * given.speed.left()
+    spare_for_trials = _MAX_TRIAL_FRACTION * given.speed.left()
     if (
         trial_seconds > spare_for_trials
         or len(tile_sizes(given.profile.sizes, tried.tile, given.profile.bands)) < _MIN_TRIAL_TILES
@@ -190,8 +190,8 @@ def choose_encoder(given: PlannerInput, model: ModelChoice, trial: Trial, *, for
         len(tile_sizes(given.profile.sizes, finest.tile, given.profile.bands))
         * least.cost.of_tile(given.profile, finest).seconds
     )
-    encoding_share, _ = most_shares(objects=given.profile.has_objects)
-    times_over = encoding_share * usable(given.speed.left()) / seconds_for_all
+    encoding_fraction, _ = max_fractions(objects=given.profile.has_objects)
+    times_over = encoding_fraction * usable(given.speed.left()) / seconds_for_all
     if for_speed or times_over < 1:
         return _with_fewest_blocks(model, tried, trial)
     if model.is_automatic and times_over >= _BASE_COST and (1 + _BASE_COST) * trial_seconds <= spare_for_trials:
@@ -201,7 +201,7 @@ def choose_encoder(given: PlannerInput, model: ModelChoice, trial: Trial, *, for
 
 def _with_fewest_blocks(model: ModelChoice, tried: ModelSpec, trial: Trial) -> ModelChoice:
     depth = encoder_of(tried).blocks
-    scores = trial(tried, (depth, *(round(share * depth) for share in SHARES_OF_BLOCKS)))
+    scores = trial(tried, (depth, *(round(share * depth) for share in FRACTIONS_OF_BLOCKS)))
     if not scores:
         return model
     blocks = min(blocks for blocks, score in scores.items() if score >= scores[depth] - _FREE_LOSS)
@@ -288,14 +288,14 @@ def _smaller_encoders(profile: Profile, model: ModelChoice, *, may_narrow: bool)
     low, high = useful_scales(profile, model.spec)
     scales = [model.spec.scale]
     if "scale" not in model.fixed:
-        floor = max(_MIN_SHARE_OF_SCALE * low, _MIN_SIDE_TOKENS * encoder.stride / typical_side(profile))
+        floor = max(_MIN_FRACTION_OF_SCALE * low, _MIN_SIDE_TOKENS * encoder.stride / typical_side(profile))
         scales = [high, *(scale for scale in _FINE_SCALES if floor <= scale < high)]
     specs = [at_scale(profile, model.spec, scale) for scale in scales]
     if may_narrow:
         specs = [spec if spec.scale >= low else spec.replace(detail=_NARROW_DETAIL) for spec in specs]
     if encoder.blocks and "blocks" not in model.fixed:
-        specs += [specs[-1].replace(blocks=round(share * encoder.blocks)) for share in SHARES_OF_BLOCKS]
-    return [replace(model, spec=_as_asked(model, spec), most_scale=spec.scale) for spec in specs]
+        specs += [specs[-1].replace(blocks=round(share * encoder.blocks)) for share in FRACTIONS_OF_BLOCKS]
+    return [replace(model, spec=_as_asked(model, spec), max_scale=spec.scale) for spec in specs]
 
 
 def _as_asked(model: ModelChoice, spec: ModelSpec) -> ModelSpec:

@@ -16,7 +16,7 @@ _MIN_HOLD = 0.15
 _MIN_PACED_STEPS = 8
 """A shorter stage is over before its speed is known."""
 _MIN_TIMED_STEPS = 4
-_SURE_SHARE_OF_ENCODING = 0.25
+_SURE_FRACTION_OF_ENCODING = 0.25
 """Of the budget: what the planned views may always take."""
 _ENDLESS = 10**9
 _SECONDS_TO_SAVE = 1.0
@@ -57,7 +57,7 @@ class Pace:
         """A few images get a short time, which any delay would use up. None of them is dropped for that."""
         allowed = self.timing.encoding
         if views < plan.cached_views:
-            allowed = max(allowed, _SURE_SHARE_OF_ENCODING * self.budget)
+            allowed = max(allowed, _SURE_FRACTION_OF_ENCODING * self.budget)
         return views >= MIN_VIEWS and seconds > allowed
 
     def sets_length(self, stage: Stage) -> bool:

@@ -42,9 +42,9 @@ _PSEUDO_LABEL_REASON = (
 _CHECKPOINT_SECONDS = 60
 """About the most work that a crash can cost."""
 DEFAULT_TIME = "10m"
-_TEACHER_SHARE = 0.12
+_TEACHER_FRACTION = 0.12
 """Of the time, for the teacher's predictions. On labelled images they add only a little to the labels."""
-_TEACHER_SHARE_WITH_UNLABELLED = 0.35
+_TEACHER_FRACTION_WITH_UNLABELLED = 0.35
 _SLOWER_WITH_TEACHER = 1.1
 """A step takes this much longer with the teacher's target than the probe finds without it."""
 
@@ -194,7 +194,7 @@ def _given(profile: Profile, model: ModelChoice, machine: Machine) -> PlannerInp
     augment, _ = choose_augment(profile, model.spec)
     validations = choose_validations(machine.speed.left())
     return PlannerInput(
-        profile, machine.speed, machine.cache_bytes, model.fixed, augment, validations, model.most_scale, machine.gpus
+        profile, machine.speed, machine.cache_bytes, model.fixed, augment, validations, model.max_scale, machine.gpus
     )
 
 
@@ -239,7 +239,7 @@ def teacher_seconds(request: Request, *, has_unlabelled: bool) -> float:
     """How long the teacher may predict. With a budget in steps, that has no limit."""
     if request.seconds is None:
         return float("inf")
-    return (_TEACHER_SHARE_WITH_UNLABELLED if has_unlabelled else _TEACHER_SHARE) * request.seconds
+    return (_TEACHER_FRACTION_WITH_UNLABELLED if has_unlabelled else _TEACHER_FRACTION) * request.seconds
 
 
 def student_request(request: Request, spent: float) -> Request:

@@ -24,7 +24,7 @@ _MAX_PIXELS = 5120**2
 _SMALL_SIDE = 256
 """Labels are thinned out to this, at which an eye in a portrait still shows."""
 _FEW_GROUPS = 200
-SPARSE_SHARE = 0.15
+SPARSE_FRACTION = 0.15
 _COLOR_BANDS = 3
 _GREY_LEVELS = 0.5
 """Bands whose means and deviations are this close hold one grey picture."""
@@ -46,7 +46,7 @@ def profile_of(catalog: Catalog) -> Profile:
         sizes=tuple((sample.height, sample.width) for sample in training),
         validation_sizes=tuple((sample.height, sample.width) for sample in catalog.split("val")),
         may_refit=not catalog.own_validation,
-        shares=class_shares(catalog),
+        shares=class_fractions(catalog),
         thickness=catalog.thickness,
         upright=None,
         imagery=_imagery(catalog, training),
@@ -64,14 +64,14 @@ def profile_of(catalog: Catalog) -> Profile:
     return _with_places_of_classes(profile, catalog, readable) if readable else profile
 
 
-def class_shares(catalog: Catalog) -> tuple[float, ...]:
+def class_fractions(catalog: Catalog) -> tuple[float, ...]:
     pixels = np.sum([sample.pixels for sample in catalog.split("train")], axis=0)
     return tuple((pixels / max(pixels.sum(), 1)).tolist())
 
 
 def named_sides(catalog: Catalog) -> tuple[str, str] | None:
     """The first left and right of which training has any."""
-    names, shares = catalog.classes.names, class_shares(catalog)
+    names, shares = catalog.classes.names, class_fractions(catalog)
     pairs = ((names[first], names[second]) for first, second in named_pairs(names) if shares[first] or shares[second])
     return next(pairs, None)
 
@@ -82,13 +82,13 @@ def _is_sparse(catalog: Catalog) -> bool:
         return False
     whole = catalog.split(*Catalog.REFITTED) if catalog.cuts else catalog.split("train")
     shares = [one.pixels.sum() / one.window.area for one in whole if one.pixels.any()]
-    return bool(shares) and float(np.median(shares)) < SPARSE_SHARE
+    return bool(shares) and float(np.median(shares)) < SPARSE_FRACTION
 
 
 def _lacks_much(catalog: Catalog) -> bool:
     """Whether one of only a few groups is held out."""
     groups = {sample.group for sample in catalog.split("train", "val")}
-    originals = {sample.kin.original for sample in catalog.split("train", "val")}
+    originals = {sample.membership.original for sample in catalog.split("train", "val")}
     return len(groups) < min(len(originals), _FEW_GROUPS)
 
 
@@ -111,7 +111,7 @@ def _distinct_and_labelled(samples: Sequence[Sample]) -> list[Sample]:
     by_original: dict[str, Sample] = {}
     for sample in samples:
         if sample.pixels.any():
-            by_original.setdefault(sample.kin.original, sample)
+            by_original.setdefault(sample.membership.original, sample)
     return list(by_original.values())
 
 

@@ -34,7 +34,7 @@ _MIN_CROP = 64
 _MIN_BATCH = 2
 _FEW_IMAGES = 200
 """With more, the validation images add too little to be worth a second model."""
-REFIT_SHARE = 0.35
+REFIT_FRACTION = 0.35
 """Of a stage's steps."""
 _END_LR_FRACTION = 0.3
 """The learning rate decays only this far before a refit, so that the weights can still move in it."""
@@ -50,10 +50,10 @@ _MIN_STEPS = 2
 _SHORT_BUDGET = 100
 """In seconds. A shorter run is validated only at its end."""
 _VALIDATIONS = 4
-_TIME_SHARE = 0.03
+_TIME_FRACTION = 0.03
 _MIN_TILES = 2
 _MAX_TILES = 64
-_FORWARD_SHARE = 0.4
+_FORWARD_FRACTION = 0.4
 """Of a training step, what the forward pass alone takes."""
 _DETAIL_WIDTHS_FROM_STEPS = {9000: (32, 64, 96, 128), 60_000: (48, 96, 128, 192, 256)}
 _WIDE_CROPS_FROM_STEPS = 12_000
@@ -63,7 +63,7 @@ _LARGE_TILE_OVERLAP = 64
 _MIN_TILE = 64
 _READ_TILE_SECONDS = 0.01
 _DECODE_PIXEL_SECONDS = 1.5e-8
-_MAX_DECODING_SHARE = 0.2
+_MAX_DECODING_FRACTION = 0.2
 """A large set is not decoded whole in a short run."""
 
 
@@ -148,7 +148,7 @@ def refit_reason(profile: Profile) -> str:
 
 def split_for_refit(stage: Stage) -> list[Stage]:
     """100 steps become 65 on the training images, and 35 at a lower learning rate on all."""
-    refit_steps = max(1, round(stage.steps * REFIT_SHARE))
+    refit_steps = max(1, round(stage.steps * REFIT_FRACTION))
     held_out = stage.replace(steps=stage.steps - refit_steps, end_rate=_END_LR_FRACTION)
     refit = stage.replace(name=stage.name + SUFFIX, steps=refit_steps, refit=True)
     return [held_out, refit.with_lr_times(_REFIT_LR_FRACTION)]
@@ -235,12 +235,12 @@ def choose_validations(seconds: float) -> int:
 
 def less_validation(seconds: float, validation: Validation | None = None) -> float:
     """Its whole share is set aside, so that the stages' time does not depend on how much of it is used."""
-    return seconds - max(_TIME_SHARE * seconds, validation.seconds if validation else 0.0)
+    return seconds - max(_TIME_FRACTION * seconds, validation.seconds if validation else 0.0)
 
 
 def forward_seconds(stage: Stage, step_seconds: float, area: float) -> float:
     """To predict a tile of this many pixels, judging by a training step."""
-    return _FORWARD_SHARE * step_seconds * area / stage.batch_pixels
+    return _FORWARD_FRACTION * step_seconds * area / stage.batch_pixels
 
 
 def plan_validation(
@@ -248,7 +248,7 @@ def plan_validation(
 ) -> Validation:
     """As many tiles as a small share of the time allows. A tile costs some seconds `once`, and some `each_time`."""
     tile_seconds = once + (given.validations + 1) * each_time
-    affordable = int(_TIME_SHARE * given.speed.left() / tile_seconds)
+    affordable = int(_TIME_FRACTION * given.speed.left() / tile_seconds)
     if available is None:
         available = len(tile_sizes(given.profile.validation_sizes, spec.tile, given.profile.bands))
     tiles = min(available, _MAX_TILES, max(_MIN_TILES, affordable))
@@ -276,7 +276,7 @@ def plan_on_pixels(given: PlannerInput, spec: ModelSpec) -> Draft:
     forward = forward_seconds(stage, step_seconds, area)
     validation = plan_validation(given, spec, once=_READ_TILE_SECONDS, each_time=forward)
     seconds = less_validation(usable(speed.left()), validation)
-    seconds -= min(_DECODE_PIXEL_SECONDS * total_pixels(profile.sizes), _MAX_DECODING_SHARE * seconds)
+    seconds -= min(_DECODE_PIXEL_SECONDS * total_pixels(profile.sizes), _MAX_DECODING_FRACTION * seconds)
     timed = fill_time(speed, spec, stage, seconds, crops_reason(stage), refit=wants_refit(profile))
     overheads = {stage.name: Overhead(after=validation.seconds)}
     return Draft(spec, timed.stages, validation.tiles, validation.reasons | timed.reasons, overheads)

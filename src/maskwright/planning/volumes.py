@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from maskwright.models.families import family_of
 from maskwright.planning.augmentation import for_passes
 from maskwright.planning.inputs import Draft, Overhead, PlannerInput, Reasons, usable
-from maskwright.planning.profile import class_shares, named_sides
+from maskwright.planning.profile import class_fractions, named_sides
 from maskwright.planning.stages import (
     fill_time,
     forward_seconds,
@@ -159,7 +159,7 @@ def profile_of_volumes(catalog: Catalog, spec: VolumeSpec, reasons: Reasons) -> 
         sizes=_sizes(training, spec),
         validation_sizes=_sizes(validation, spec),
         may_refit=not catalog.own_validation,
-        shares=class_shares(catalog),
+        shares=class_fractions(catalog),
         thickness=tuple(width and width * zoom for width in catalog.thickness),
         upright=None,
         imagery="grey",
@@ -209,7 +209,7 @@ def plan_on_patches(given: PlannerInput, spec: ModelSpec, volumes: VolumeProfile
 
     probed = stage.replace(patch=_patch(given, spec, volumes, _MIN_PATCH))
     affordable = speed.left() / speed.step(spec, probed) * math.prod(probed.crop_shape)
-    most = min(max(affordable / _WANTED_STEPS, _MIN_PATCH), _most_voxels(given))
+    most = min(max(affordable / _WANTED_STEPS, _MIN_PATCH), _max_voxels(given))
     patch = _patch(given, spec, volumes, most)
     if recipe.grows and "detail" not in given.fixed:
         spec = _sized(spec, patch, steps=affordable / math.prod(patch))
@@ -237,7 +237,7 @@ def _typical_shape(volumes: VolumeProfile) -> np.ndarray:
     return np.median(volumes.shapes, axis=0)
 
 
-def _most_voxels(given: PlannerInput) -> float:
+def _max_voxels(given: PlannerInput) -> float:
     return (
         _MAX_PATCH_ON_GPU if given.gpus else min(_MAX_PATCH_ON_CPU, _MAX_PATCH_VALUES / given.profile.values_per_pixel)
     )
@@ -247,7 +247,7 @@ def _patch(given: PlannerInput, spec: ModelSpec, volumes: VolumeProfile, most: f
     """A typical volume, from which the side that is longest in millimetres is cut until it is small enough."""
     unit = np.array(family_of(spec).patch_multiple())
     sides = np.maximum(np.round(_typical_shape(volumes) / unit + 0.25), 1).astype(int) * unit
-    while sides.prod() > min(most, _most_voxels(given)) and (sides > unit).any():
+    while sides.prod() > min(most, _max_voxels(given)) and (sides > unit).any():
         longest = np.where(sides > unit, sides * np.array(volumes.spec.spacing), 0).argmax()
         sides[longest] -= unit[longest]
     slices, rows, columns = sides.tolist()
@@ -263,10 +263,10 @@ def _sized(spec: ModelSpec, patch: Shape3, steps: float) -> ModelSpec:
 
 def _tile_shape(given: PlannerInput) -> tuple[int, int]:
     """Its slices, and its height and width."""
-    most_depth, most_side = _MAX_TILE
+    max_depth, max_side = _MAX_TILE
     voxels = _MAX_TILE_VALUES / given.profile.values_per_pixel
-    depth = min(most_depth, int((voxels / 4) ** (1 / 3)))
-    return depth, min(most_side, int(math.sqrt(voxels / depth)))
+    depth = min(max_depth, int((voxels / 4) ** (1 / 3)))
+    return depth, min(max_side, int(math.sqrt(voxels / depth)))
 
 
 def _patches_reason(stage: Stage) -> str:

@@ -26,7 +26,7 @@ class _Metric(NamedTuple):
     key: str
     title: str
     scale: int
-    least_step: float
+    min_step: float
     """Between ticks, so that noise on a flat curve is not blown up."""
     starts_at_zero: bool
     breaks_between_stages: bool
@@ -34,12 +34,12 @@ class _Metric(NamedTuple):
 
 _METRICS = (
     # Each stage has a loss of its own.
-    _Metric("loss", "Training loss", scale=1, least_step=0.001, starts_at_zero=True, breaks_between_stages=True),
+    _Metric("loss", "Training loss", scale=1, min_step=0.001, starts_at_zero=True, breaks_between_stages=True),
     _Metric(
         "val_miou",
         "mIoU on validation tiles",
         scale=100,
-        least_step=1,
+        min_step=1,
         starts_at_zero=False,
         breaks_between_stages=False,
     ),
@@ -129,7 +129,7 @@ def _thinned(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _chart(metric: _Metric, rows: list[dict[str, Any]], stage_edges: np.ndarray) -> Chart:
     steps = np.array([row["step"] for row in rows])
     values = np.array([metric.scale * row[metric.key] for row in rows])
-    ticks = _ticks(0 if metric.starts_at_zero else values.min(), values.max(), metric.least_step)
+    ticks = _ticks(0 if metric.starts_at_zero else values.min(), values.max(), metric.min_step)
     low, high = ticks[0], ticks[-1]
     x = np.interp(steps, stage_edges, np.linspace(0, _SIDE, len(stage_edges))).round(2)
     y = (_SIDE * (high - values) / (high - low)).round(2)
@@ -145,9 +145,9 @@ def _chart(metric: _Metric, rows: list[dict[str, Any]], stage_edges: np.ndarray)
     )
 
 
-def _ticks(least: float, most: float, least_step: float) -> list[float]:
+def _ticks(least: float, most: float, min_step: float) -> list[float]:
     """Round numbers around the values, from below: 0.12 to 0.87 gives 0, 0.2, ... 1."""
-    wanted = max((most - least) / _USUAL_STEPS, least_step)
+    wanted = max((most - least) / _USUAL_STEPS, min_step)
     power = 10.0 ** math.floor(math.log10(wanted))
     step = next(multiple * power for multiple in _ROUND_STEPS if multiple * power >= wanted)
     last = math.ceil(most / step)

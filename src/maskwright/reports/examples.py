@@ -66,12 +66,12 @@ def load_examples(path: Path) -> Examples:
         raise FileError(path, "is damaged. Remove it, and the report will come without these pictures.") from None
 
 
-def scene_layers(catalog: Catalog, card: ModelConfig) -> Examples:
+def scene_layers(catalog: Catalog, config: ModelConfig) -> Examples:
     """`photo`, `truth` and `sides`, for the scenes of which parts are held out."""
     found: dict[str, dict[str, np.ndarray]] = {}
     for sample in catalog.samples:
         if sample.cut and sample.cut.held_out and len(found) < _MAX_SHOWN:
-            layers = preview_of(sample, card)
+            layers = preview_of(sample, config)
             found[sample.name] = layers | {"sides": _sides(sample.cut, layers["truth"].shape)}
     return found
 

@@ -32,11 +32,11 @@ It has seen only its training images. Check it on some of yours before you rely 
 
 def write_model_card(folder: Path, scores: Scores | None) -> None:
     """One that its user has written, or has given another head, stays."""
-    path, card = folder / MODEL_README, ModelConfig.in_folder(folder)
+    path, config = folder / MODEL_README, ModelConfig.in_folder(folder)
     if path.exists() and not is_own_readme(path):
         return
-    sections = [f"{README_START}pipeline_tag: image-segmentation\n---", "# A segmentation model", _summary(card)]
-    sections += ["## Classes", _class_table(card, scores), "## Scores", _scores(scores), _USE]
+    sections = [f"{README_START}pipeline_tag: image-segmentation\n---", "# A segmentation model", _summary(config)]
+    sections += ["## Classes", _class_table(config, scores), "## Scores", _scores(scores), _USE]
     with atomic(path) as temporary:
         temporary.write_text("\n\n".join(sections), "utf-8", "replace")
 
@@ -45,8 +45,8 @@ def _text(words: object) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(str(words).split()))
 
 
-def _summary(card: ModelConfig) -> str:
-    spec, bands = card.model, card.bands
+def _summary(config: ModelConfig) -> str:
+    spec, bands = config.model, config.bands
     start = f"from the pretrained encoder {_text(spec.encoder)}" if spec.pretrained else "from scratch"
     used = ", ".join(bands.chosen_names or [str(band + 1) for band in bands.chosen])
     return (
@@ -57,9 +57,11 @@ def _summary(card: ModelConfig) -> str:
     )
 
 
-def _class_table(card: ModelConfig, scores: Scores | None) -> str:
+def _class_table(config: ModelConfig, scores: Scores | None) -> str:
     ious = {item.name: item.iou for item in scores.classes} if scores and scores.held_out else {}
-    rows = [f"| {_text(item.name)} | `{item.value}` | {percent(ious.get(item.name))} |" for item in card.classes.items]
+    rows = [
+        f"| {_text(item.name)} | `{item.value}` | {percent(ious.get(item.name))} |" for item in config.classes.items
+    ]
     return "\n".join(["| Class | Value in the mask | Held-out IoU |", "|---|---|---|", *rows])
 
 

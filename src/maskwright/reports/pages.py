@@ -196,8 +196,8 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
 def _classes(run: Run, scores: Scores | None) -> tuple[list[str], np.ndarray]:
     """Their names and their palette. Only the model knows the colours that the data gave them."""
     if is_saved(run.model):
-        card = ModelConfig.in_folder(run.model)
-        return card.classes.names, palette(card.classes, of_volumes=card.model.volume is not None)
+        config = ModelConfig.in_folder(run.model)
+        return config.classes.names, palette(config.classes, of_volumes=config.model.volume is not None)
     names = [item.name for item in scores.classes] if scores else []
     return names, np.pad(class_colors(len(names)), [(0, 0), (0, 1)], constant_values=OPAQUE)
 
@@ -252,7 +252,7 @@ def write_check(path: Path, catalog: Catalog, previews: Sequence[tuple[str, Laye
     """`previews` has each shown image's name, and its layers `photo` and `truth`."""
     colors = palette(catalog.classes, of_volumes=catalog.has_volumes)
     pixels = np.array([sample.pixels for sample in catalog.samples])
-    class_shares = pixels.sum(0) / max(pixels.sum(), 1)
+    class_fractions = pixels.sum(0) / max(pixels.sum(), 1)
     images_with_class = (pixels > 0).sum(0)
     shown = [(name, data_url(layers["photo"]), data_url(colored(layers["truth"], colors))) for name, layers in previews]
     _render(
@@ -262,7 +262,7 @@ def write_check(path: Path, catalog: Catalog, previews: Sequence[tuple[str, Laye
         names=catalog.classes.names,
         colors=colors,
         scenes=_scenes(scenes, colors),
-        classes=list(zip(catalog.classes.items, class_shares, images_with_class, strict=True)),
+        classes=list(zip(catalog.classes.items, class_fractions, images_with_class, strict=True)),
         shown=shown,
         pairs=len(catalog.samples),
         data=catalog,

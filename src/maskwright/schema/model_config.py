@@ -14,7 +14,7 @@ from maskwright.schema.record import Record
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import NEIGHBOURS
 
-CARD_FILE = "model.json"
+CONFIG_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 _COLOR = re.compile("#[0-9a-fA-F]{6}")
 _DTYPE = re.compile("float|u?int(8|16|32|64)")
@@ -50,7 +50,7 @@ class ModelConfig(Record):
 
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
-        return cls.load(folder / CARD_FILE)
+        return cls.load(folder / CONFIG_FILE)
 
     @property
     def channels(self) -> int:
@@ -68,8 +68,8 @@ class ModelConfig(Record):
         return self
 
 
-def refuse_volumes(card: ModelConfig, what: str) -> None:
-    if card.model.volume:
+def refuse_volumes(config: ModelConfig, what: str) -> None:
+    if config.model.volume:
         raise MaskwrightError(
             f"{what} cannot take volumes, which this model trained on. It works on 2-D pictures only."
         )

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from maskwright.errors import FileError
-from maskwright.schema.model_config import CARD_FILE, WEIGHTS_FILE
+from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE
 from maskwright.support.files import remove, remove_leftovers
 
 MODEL_README = "README.md"
@@ -55,7 +55,7 @@ class Run:
         """Remove what Maskwright wrote. A file of the user's stays, with the folders that it lies in."""
         models = (self.model, self.held_out_model, self.initial_model, self.teacher)
         own_files = {
-            **dict.fromkeys(models, (CARD_FILE, WEIGHTS_FILE)),
+            **dict.fromkeys(models, (CONFIG_FILE, WEIGHTS_FILE)),
             self.checkpoints: ("step-*.pt", "step-*.abandoned", "best.pt", self.paced_plan.name),
             self.tensorboard: ("events.out.tfevents.*",),
             self.folds: (self.scores.name,),
@@ -96,7 +96,7 @@ def is_own_readme(path: Path) -> bool:
 
 def is_saved(model_folder: Path) -> bool:
     """The folder alone says nothing, since it may hold a user's files."""
-    return (model_folder / CARD_FILE).is_file()
+    return (model_folder / CONFIG_FILE).is_file()
 
 
 def missing_model(run: Run) -> FileError:

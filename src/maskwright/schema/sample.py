@@ -165,7 +165,7 @@ class Sample:
     """If it is a volume. Its window then spans all slices, one below the other."""
     plane: int | None = None
     """If it is one slice of a volume as a model sees it: which."""
-    kin: GroupMembership = field(default_factory=GroupMembership)
+    membership: GroupMembership = field(default_factory=GroupMembership)
     fingerprint: str = ""
     footprint: Footprint | None = None
     cut: SpatialSplit | None = None
@@ -188,7 +188,7 @@ class Sample:
             yield replace(
                 self.on_side(side, self.split),
                 window=side.box(self.window, _MARGIN_OF_PARTS),
-                kin=self.kin._replace(unit=f"{self.group}, {cut.kind} {number}"),
+                membership=self.membership._replace(unit=f"{self.group}, {cut.kind} {number}"),
             )
 
     @property

@@ -122,7 +122,7 @@ class _Asked(NamedTuple):
     def mask(self, predictor: Predictor, predictions: Iterable[Prediction], image: Raster) -> Iterator[Part]:
         """With all that the labels' scores need."""
         wanted = Wanted(objects=self.target.has_instances)
-        parts = mask_parts(predictions, image, predictor.card, predictor.postprocessing, wanted)
+        parts = mask_parts(predictions, image, predictor.config, predictor.postprocessing, wanted)
         return (_without(self.unscored, part) for part in parts)
 
 
@@ -151,7 +151,7 @@ def count_samples(
     total = ScoreAccumulator(target)
     with progress("Scoring", len(share)) as advance:
         for sample in share:
-            with SampleReader.of(sample, classes, predictor.card.bands) as reader:
+            with SampleReader.of(sample, classes, predictor.config.bands) as reader:
                 is_in_parts = sample.side is not None and sample.side.parts
                 total.add((_count_scene if is_in_parts else _count_sample)(predictor, sample, reader, asked))
             advance()
@@ -160,23 +160,23 @@ def count_samples(
 
 
 def _count_sample(predictor: Predictor, sample: Sample, reader: SampleReader, asked: _Asked) -> ScoreAccumulator:
-    image, card = reader.image, predictor.card
-    preview = start_preview(image, card) if asked.examples and sample.pixels.any() else None
+    image, config = reader.image, predictor.config
+    preview = start_preview(image, config) if asked.examples and sample.pixels.any() else None
     counter = ImageCounter(reader, asked.target, asked.boundaries, preview)
     sizes = RegionSizes(image) if asked.trade_off else None
     predictions = predictor.parts(image)
     for part in asked.mask(predictor, sizes.watch(predictions) if sizes else predictions, image):
         if preview:
-            preview.add(part.window, photo=photo_for(preview, part.pixels, card))
+            preview.add(part.window, photo=photo_for(preview, part.pixels, config))
         counter.add(part)
     largest = sizes.largest(reader.all_labels() != IGNORE) if sizes else ()
-    return counter.finish(name=sample.name, group=sample.kin.unit, digest=sample.digest, largest_regions=largest)
+    return counter.finish(name=sample.name, group=sample.membership.unit, digest=sample.digest, largest_regions=largest)
 
 
 def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, asked: _Asked) -> ScoreAccumulator:
     """The held-out parts are cut from the mask that the whole scene gets, and each is counted as an image is."""
     assert scene.side is not None
-    card, total = predictor.card, ScoreAccumulator(asked.target)
+    config, total = predictor.config, ScoreAccumulator(asked.target)
     is_matched_whole = asked.target.has_instances  # Instances reach beyond the parts that they are scored in.
     with closing(Scratch(scene.width, _PREDICTED)) as mask:
         predictions = predictor.parts(reader.image, needed=None if is_matched_whole else scene.side.has_labels_in)
@@ -188,17 +188,21 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
         matchings = _match_by_part(scene, reader, mask) if is_matched_whole else [None] * len(scene.side.parts)
         for sample, matching in zip(scene.each_part(), matchings, strict=True):
             reader.turn_to(sample)
-            preview = start_preview(reader.image, card) if asked.examples else None
+            preview = start_preview(reader.image, config) if asked.examples else None
             counter = ImageCounter(reader, asked.target, asked.boundaries, preview)
             for window in reader.blocks():
                 predicted, pixels = mask.read(window.inside(sample.window)), reader.pixels(window)
                 if preview:
-                    preview.add(window, photo=photo_for(preview, pixels, card))
+                    preview.add(window, photo=photo_for(preview, pixels, config))
                 counter.add(Part(window, predicted["index"].copy(), pixels, objects=predicted["object"]))
             origin = PartOf(scene=scene.name, kind=scene.side.cut.kind)
             total.add(
                 counter.finish(
-                    name=sample.title, group=sample.kin.unit, digest=sample.digest, part_of=origin, matching=matching
+                    name=sample.title,
+                    group=sample.membership.unit,
+                    digest=sample.digest,
+                    part_of=origin,
+                    matching=matching,
                 )
             )
     return total

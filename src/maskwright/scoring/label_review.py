@@ -86,7 +86,7 @@ class Inspection:
 def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> Inspection:
     preview = Preview(sample.height, sample.width, PREVIEW_SIDE)
     uncertainty = np.zeros(len(classes))
-    with SampleReader.of(sample, classes, predictor.card.bands) as reader:
+    with SampleReader.of(sample, classes, predictor.config.bands) as reader:
         for prediction in predictor.parts(reader.image):
             predicted = prediction.indices
             truth = reader.labels(prediction.window, prediction.pixels)
@@ -95,7 +95,7 @@ def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> In
             uncertainty += (uncertainty_by_class(probabilities) * has_data).sum((1, 2)).numpy()
             preview.add(
                 prediction.window,
-                photo=as_photo(prediction.pixels, predictor.card),
+                photo=as_photo(prediction.pixels, predictor.config),
                 truth=truth,
                 predicted=predicted,
                 contradicted=_contradicted(probabilities, truth),

@@ -48,7 +48,7 @@ class TrainingState:
         """Since it was last logged."""
         self._run = run
         self._plan = plan
-        self._card = model.card
+        self._config = model.config
         self._weights = nn.ModuleDict(model.family.checkpointed_parts(model, plan))
         self._stage = _StageState()
         self._objects = {"model": self._weights, "stage": self._stage, "loss": self.loss, "random": kit.RandomState()}
@@ -110,7 +110,7 @@ class TrainingState:
         values = {
             "score": self.score,
             "keeps_encoder": self.keeps_encoder,
-            "card": self._card.model_dump(mode="json"),
+            "card": self._config.model_dump(mode="json"),
             "plan": self._plan.model_dump(mode="json"),
         }
         self._checkpoints.save(self.step, {**self._objects, **values}, score=score)

@@ -81,7 +81,7 @@ def collect_points(model: Segmenter, catalog: Catalog, samples: Sequence[Sample]
     regions = [
         replace(block, window=window)
         for block in whole_blocks(samples)
-        for window in tiles(block.window.height, block.window.width, model.card.model.tile)
+        for window in tiles(block.window.height, block.window.width, model.config.model.tile)
     ]
     queries = _Queries(kit.shard(list(enumerate(regions))), PixelStore(catalog, ArrayCache()), points)
     found = kit.collect_features(model, queries, forward=_features_at)

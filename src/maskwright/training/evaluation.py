@@ -22,7 +22,7 @@ from maskwright.io.ledger import Ledger
 from maskwright.models.backends import describe_device
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.planner import for_fold
-from maskwright.planning.profile import SPARSE_SHARE, typical_size
+from maskwright.planning.profile import SPARSE_FRACTION, typical_size
 from maskwright.reports.examples import save_examples, scene_layers
 from maskwright.reports.pages import write_report
 from maskwright.schema.catalog import Catalog
@@ -47,7 +47,7 @@ def measure_throughput(model: Segmenter, catalog: Catalog, device: torch.device)
 
     def measure() -> Throughput:
         predictor, training = Predictor.of(model, device), catalog.split("train")
-        volume, slices = model.card.model.volume, None
+        volume, slices = model.config.model.volume, None
         if volume:
             scans = sorted((sample.scan for sample in training if sample.scan), key=lambda scan: math.prod(scan.shape))
             typical = scans[len(scans) // 2]
@@ -131,7 +131,7 @@ def _of_model_made(scored: Sequence[Sample]) -> str:
 def of_sparse_labels(scored: Sequence[Sample]) -> str:
     """It follows a note."""
     are_sparse = all(
-        sample.side.cut.kind == "region" if sample.side else sample.pixels.sum() < SPARSE_SHARE * sample.window.area
+        sample.side.cut.kind == "region" if sample.side else sample.pixels.sum() < SPARSE_FRACTION * sample.window.area
         for sample in scored
     )
     return " Sparse labels seldom lie on edges, so judge those by eye." if are_sparse else ""
@@ -247,8 +247,8 @@ def compare_with_teacher(
 ) -> None:
     """Say both models' rates, and their scores if the student has any. The teacher was copied from `source`."""
     teacher = load_segmenter(run.teacher)
-    teacher_rate = measure_throughput(teacher, catalog, runtime.device)
-    student_line, teacher_line = rate.pace, teacher_rate.pace
+    teacher_throughput = measure_throughput(teacher, catalog, runtime.device)
+    student_line, teacher_line = rate.pace, teacher_throughput.pace
     if scores:
         teacher_scores = kit.on_first(lambda: _stored_scores(run, source))
         if teacher_scores is None:
@@ -318,7 +318,7 @@ def write_maps(run: Run, catalog: Catalog, rate: Throughput, runtime: Runtime) -
     mark_derived(run.maps)
     folder = OutputFolder(run.maps, outputs_named(mask=True, overlays=True), jobs, rank=0, overwrite=False)
     with progress("Mapping", len(jobs)) as advance:
-        run_jobs(jobs, predictor, prediction_identity(run.model, predictor.card, options), folder, advance)
+        run_jobs(jobs, predictor, prediction_identity(run.model, predictor.config, options), folder, advance)
     for job in jobs:
         say(f"  warning: no map was written. {job.error}" if job.error else f"The map is {job.mask}.")
 

@@ -160,12 +160,12 @@ class FeatureStore:
     def __init__(self, model: Segmenter, cache: ArrayCache | None, precision: Precision) -> None:
         self._model = model
         self._cache = cache
-        encoder, card, device = model.token_encoder, model.card, model.device
-        self.spec = card.model
+        encoder, config, device = model.token_encoder, model.config, model.device
+        self.spec = config.model
         self.width = encoder.info.width
         if cache:
             weights = (value.cpu().numpy() for value in encoder.state_dict().values())
-            settings = repr(encoder.info), self.spec.scale, card.mean, card.std, precision, device.type
+            settings = repr(encoder.info), self.spec.scale, config.mean, config.std, precision, device.type
             self._identity = cache_key(*settings, *weights)
         self._encoder = frozen_encoder(model, ComputePrecision.in_training(model, precision))
 

@@ -73,8 +73,8 @@ class Feeds:
             places = np.array(share)
             drawn = (pool.draw(np.random.default_rng([*seed, step]), stage.batch, places) for step in steps)
             return pinned(drawn, self._model.device)
-        sources, card = self._sources(stage), self._model.card
-        crops = CropSampler(sources, self.pixels, card, self._plan.augment, stage.crop_shape, seed)
+        sources, config = self._sources(stage), self._model.config
+        crops = CropSampler(sources, self.pixels, config, self._plan.augment, stage.crop_shape, seed)
         return load(CropFeed(crops, stage.batch, share), steps, self._workers, self._model.device)
 
     def encode_until(self, enough: Callable[[int], bool], most: int) -> int:
@@ -142,13 +142,13 @@ class Feeds:
         # A map is of the very scene that is filled, and its small classes gain from all of the guesses as they are.
         is_for_other_images = not any(sample.cut or sample.side for sample in self._catalog.samples)
         if self._pseudo_labelled[0] != views:
-            features, card = self._feature_store(), self._model.card
+            features, config = self._feature_store(), self._model.config
             self._pseudo_labelled = (
                 views,
-                with_pseudo_labels(views, self.pixels, features, card, by_area=is_for_other_images),
+                with_pseudo_labels(views, self.pixels, features, config, by_area=is_for_other_images),
             )
         if stage.is_on_tokens and is_for_other_images:
-            return [near_own_labels(view, self.pixels, self._model.card) for view in self._pseudo_labelled[1]]
+            return [near_own_labels(view, self.pixels, self._model.config) for view in self._pseudo_labelled[1]]
         return self._pseudo_labelled[1]
 
     def _views_with_own_labels(self, stage: Stage, most: int | None) -> list[View]:

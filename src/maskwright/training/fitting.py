@@ -182,8 +182,8 @@ def _profile_of_volumes(catalog: Catalog, request: Request, trained: ModelSpec |
 
 def _architecture_of_init(request: Request) -> ModelSpec | None:
     init = request.changes.get("init")
-    card = StartingWeights.find(Path(str(init))).card if init else None
-    return card.model if card else None
+    config = StartingWeights.find(Path(str(init))).config if init else None
+    return config.model if config else None
 
 
 def _precision(request: Request, runtime: Runtime) -> Precision:
@@ -256,18 +256,18 @@ def _share_calibration(trained: Segmenter, model: Segmenter) -> None:
 
 
 def _new_model(catalog: Catalog, plan: Plan, module: torch.nn.Module | None) -> Segmenter:
-    card = model_config_of(catalog, plan.model).replace(mirror=plan.augment.mirror, turn=plan.augment.turn)
+    config = model_config_of(catalog, plan.model).replace(mirror=plan.augment.mirror, turn=plan.augment.turn)
     if not plan.init:
-        return Segmenter(card, load=True, custom=module)
+        return Segmenter(config, load=True, custom=module)
     weights = StartingWeights.find(Path(plan.init))
-    model = Segmenter(weights.with_normalisation(card), load=True, custom=module)
+    model = Segmenter(weights.with_normalisation(config), load=True, custom=module)
     weights.load_into(model)
     return model
 
 
 @torch.no_grad()
 def _try_out(model: Segmenter, crop: tuple[int, ...]) -> None:
-    model.eval()(torch.zeros(1, model.card.channels, *crop, device=model.device))
+    model.eval()(torch.zeros(1, model.config.channels, *crop, device=model.device))
 
 
 class Fitted(NamedTuple):

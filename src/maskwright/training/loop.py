@@ -43,9 +43,9 @@ def validate(model: Segmenter, feeds: Feeds, stage: Stage, precision: Precision)
     def with_cached_context(pixels: np.ndarray) -> torch.Tensor:
         return fast(as_batch(pixels), feeds.context(pixels))[0]
 
-    card = model.card
+    config = model.config
     predictor = Predictor(
-        card, with_cached_context if model.family.uses_cached_tokens(stage) else as_forward(fast, card)
+        config, with_cached_context if model.family.uses_cached_tokens(stage) else as_forward(fast, config)
     )
     matrix = predictor.target.confusion_matrix()
     for tile in kit.shard(feeds.validation_tiles):

@@ -46,12 +46,12 @@ _MIN_TOKENS = 500
 _RIDGE_PENALTY = 0.05
 _MIN_CLASS_FRACTION = 1e-4
 _MIN_STD = 1e-2
-_PROBE_SHARE = 0.002
+_PROBE_FRACTION = 0.002
 """Of the budget, for each probe, within the next two limits in seconds. Stages correct it as they run."""
 _MIN_PROBE = 0.3
 _MAX_PROBE = 8.0
 _MAX_CALLS = 2000
-_TRUSTED_SHARE = 0.8
+_TRUSTED_FRACTION = 0.8
 """The slowest calls are left out: a hiccup in so short a probe would cost the whole run."""
 _TILE_OVERHEAD = 0.008
 """Seconds to read a tile, hash it and cache its tokens."""
@@ -75,7 +75,7 @@ def scores_by_depth(
     """The mIoU with only so many blocks. Empty if the labels are too few. The model must have tokens."""
     encoder = model.token_encoder.frozen(ComputePrecision.in_training(model, precision).dtype)
     tiles = []
-    for tile in islice(labelled_tiles(samples, store, model.card.model.tile), TRIAL_TILES):
+    for tile in islice(labelled_tiles(samples, store, model.config.model.tile), TRIAL_TILES):
         pixels, labels = store.read(tile)
         normalised = model.normalise(as_batch(pixels).to(model.device))
         tiles.append(_labelled(torch.cat(encoder.at_depths(normalised, depths)).cpu(), labels))
@@ -85,7 +85,7 @@ def scores_by_depth(
     folds = torch.cat([torch.full((len(tile.labels),), number % 2) for number, tile in enumerate(tiles)])
     by_depth = torch.cat([tile.by_depth for tile in tiles], 1)
     return {
-        depth: _cross_validated_miou(tokens, points, folds, len(model.card.classes))
+        depth: _cross_validated_miou(tokens, points, folds, len(model.config.classes))
         for depth, tokens in zip(depths, by_depth, strict=True)
     }
 
@@ -146,7 +146,7 @@ class MeasuredSpeed:
         self._store = PixelStore(catalog, ArrayCache(), custom_augment(options, catalog))
         self._model: Segmenter | None = None
         self._measured: dict[object, float] = {}
-        self._probe_seconds = min(max(_PROBE_SHARE * self.left(), _MIN_PROBE), _MAX_PROBE)
+        self._probe_seconds = min(max(_PROBE_FRACTION * self.left(), _MIN_PROBE), _MAX_PROBE)
 
     def left(self) -> float:
         return min(kit.gather(self._left()))
@@ -182,7 +182,7 @@ class MeasuredSpeed:
 
     def _model_for(self, spec: ModelSpec) -> Segmenter:
         """Another scale or tile needs no other weights."""
-        if self._model is None or _architecture(self._model.card.model) != _architecture(spec):
+        if self._model is None or _architecture(self._model.config.model) != _architecture(spec):
             self._download(spec)
             model = Segmenter(
                 model_config_of(self._catalog, spec), load=True, custom=copy.deepcopy(self._options.module)
@@ -190,13 +190,13 @@ class MeasuredSpeed:
             self._model = place(model, self._device)
             if model.needs_calibration:  # Any will do for timing.
                 side = 2 * encoder_of(spec).stride
-                model.calibrate([torch.rand(1, model.card.channels, side, side)])
+                model.calibrate([torch.rand(1, model.config.channels, side, side)])
         self._model.respecify(spec)
         return self._model
 
     def _time_encoder(self, model: Segmenter, height: int, width: int) -> float:
         features = FeatureStore(model, None, self._precision)
-        shape = (height, width, model.card.channels)
+        shape = (height, width, model.config.channels)
         pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         seconds = self._time(lambda _: features.tokens(pixels), warmup=1)
         return seconds / kit.world_size() + _TILE_OVERHEAD
@@ -232,25 +232,25 @@ class MeasuredSpeed:
             is_asked = call > warmup and call % max(1, call // _ASKING_SPACING) == 0
             if is_asked and min(kit.gather(timer.total)) > self._probe_seconds:
                 break
-        fastest = sorted(timer.times)[: math.ceil(_TRUSTED_SHARE * len(timer.times))]
+        fastest = sorted(timer.times)[: math.ceil(_TRUSTED_FRACTION * len(timer.times))]
         return max(kit.gather(float(np.mean(fastest))))
 
     def _token_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
         """Random tokens, gathered anew for each step as from a pool."""
         size = len(kit.shard(range(stage.batch)))
-        tokens = torch.randn(size, encoder_of(model.card.model).width).half()
+        tokens = torch.randn(size, encoder_of(model.config.model).width).half()
         labels = torch.randint(len(self._catalog.classes), (size, CELLS**2), dtype=torch.int16)
         return lambda _: Batch(tokens=tokens[torch.randperm(size)], labels=labels)
 
     def _crop_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
         """Real crops, with a made-up context if the stage takes one."""
         labelled = [sample for sample in self._catalog.split("train") if sample.pixels.any()]
-        largest_share = range(max(math.ceil(stage.batch / kit.world_size()), model.family.least_batch(stage)))
-        spec = model.card.model
+        largest_fraction = range(max(math.ceil(stage.batch / kit.world_size()), model.family.least_batch(stage)))
+        spec = model.config.model
         sources = pixel_sources(labelled[:_PROBED_BLOCKS])[:_PROBED_BLOCKS]
         if model.family.uses_cached_tokens(stage):
             rows, columns = token_grid(spec, spec.tile, spec.tile)
-            context = np.full((rows * CELLS, columns * CELLS, len(model.card.classes)), -1, np.float16)
+            context = np.full((rows * CELLS, columns * CELLS, len(model.config.classes)), -1, np.float16)
             sources = [replace(source, context=context) for source in sources]
-        crops = CropSampler(sources, self._store, model.card, Augment(), stage.crop_shape, seed=(0,))
-        return CropFeed(crops, stage.batch, largest_share).__getitem__
+        crops = CropSampler(sources, self._store, model.config, Augment(), stage.crop_shape, seed=(0,))
+        return CropFeed(crops, stage.batch, largest_fraction).__getitem__

@@ -29,7 +29,7 @@ _REACH = 1 / POINTS_ACROSS_A_TOKEN
 
 
 def with_pseudo_labels(
-    views: Sequence[View], store: PixelStore, features: FeatureStore, card: ModelConfig, *, by_area: bool
+    views: Sequence[View], store: PixelStore, features: FeatureStore, config: ModelConfig, *, by_area: bool
 ) -> list[View]:
     """With a label for every pixel that has data. All poses of a tile get those of its first.
 
@@ -41,7 +41,7 @@ def with_pseudo_labels(
 
     def seen(view: View) -> tuple[Tile, np.ndarray, np.ndarray]:
         pixels, labels = view.read(store)
-        return Tile(pixels, features.tokens(pixels), card), pixels, labels
+        return Tile(pixels, features.tokens(pixels), config), pixels, labels
 
     taught = list(first_of.values())[:_MAX_TILES]
     points = [tile.points(labels) for tile, _, labels in map(seen, taught) if (labels != IGNORE).any()]
@@ -68,10 +68,10 @@ def _areas(classifier: Classifier, tile: Tile) -> Tensor:
     return classifier.coarse_logits(tile.tokens).argmax(0).flatten().bincount(minlength=len(classifier.classes))
 
 
-def near_own_labels(view: View, store: PixelStore, card: ModelConfig) -> View:
+def near_own_labels(view: View, store: PixelStore, config: ModelConfig) -> View:
     """A view with its pseudo-labels only around the sample's own labels. A head that learns all of them scores less."""
     _, own = store.read(replace(view.region, labels=None))
     distances = cv2.distanceTransform((own == IGNORE).view(np.uint8), cv2.DIST_C, 3)
-    is_near = distances <= _REACH * encoder_of(card.model).stride / card.model.scale
+    is_near = distances <= _REACH * encoder_of(config.model).stride / config.model.scale
     _, labels = store.read(view.region)
     return replace(view, region=replace(view.region, labels=np.where(is_near, labels, IGNORE)))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from maskwright import kit
 from maskwright.data.reading import read_data, with_unlabelled
-from maskwright.data.splits.holdout import for_folds, most_folds
+from maskwright.data.splits.holdout import for_folds, max_folds
 from maskwright.data.splits.leakage import traces_of
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.models.families import family_of
@@ -80,8 +80,8 @@ def _check_trainable(catalog: Catalog, folds: int | None) -> None:
     training = catalog.split("train")
     if not any(sample.pixels.any() for sample in training):
         raise MaskwrightError(f"{catalog.root} has no labelled training image. Check --ignore and the split folders.")
-    if folds and most_folds(training) < folds:
-        there_are = f"there are {most_folds(training)}"
+    if folds and max_folds(training) < folds:
+        there_are = f"there are {max_folds(training)}"
         raise MaskwrightError(
             f"--folds {folds} needs as many distinct training images, groups or parts, and {there_are}."
         )
@@ -277,7 +277,7 @@ def _load_teacher(plan: Plan, catalog: Catalog) -> Segmenter | None:
     if plan.teacher is None:
         return None
     teacher = load_segmenter(Path(plan.teacher.model))
-    if teacher.card.classes.names != catalog.classes.names:
+    if teacher.config.classes.names != catalog.classes.names:
         raise MaskwrightError("The plan's teacher has other classes than this data. Use --set teacher=null.")
     return teacher
 
@@ -324,20 +324,20 @@ def distill_run(
     """Train `run` on what the run `teacher` trained on, and on the images in `unlabelled`."""
     folder = Path(os.path.abspath(find_model(teacher)))
     record = find_record(folder)
-    card = ModelConfig.in_folder(folder)
-    refuse_volumes(card, "`distill`")
+    config = ModelConfig.in_folder(folder)
+    refuse_volumes(config, "`distill`")
     if record is None:
         raise FileError(teacher, "is a model without its run, so its labels are unknown. Pass the run's folder.")
-    if family_of(card.model).needs_module:
+    if family_of(config.model).needs_module:
         raise MaskwrightError("`distill` cannot load a module of your own as the teacher.")
     if run.folder.resolve() == folder.parent.resolve():
         raise FileError(run.folder, "is the teacher's own run. Choose another --out.")
 
-    request = request.replace(model=choose_student(request.model, card), teacher=str(_before_any_refit(folder)))
+    request = request.replace(model=choose_student(request.model, config), teacher=str(_before_any_refit(folder)))
     root, data_options = run_data(record, None)
     if skip_bad:
         data_options = data_options.replace(skip_bad=True)
-    source = DataSource(root, data_options, unlabelled, teacher=card)
+    source = DataSource(root, data_options, unlabelled, teacher=config)
     return train_run(run, source, request, options, started=started, overwrite=overwrite)
 
 

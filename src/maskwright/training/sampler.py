@@ -137,7 +137,7 @@ class CropSampler:
         self,
         sources: Sequence[Source],
         store: PixelStore,
-        card: ModelConfig,
+        config: ModelConfig,
         augment: Augment,
         shape: tuple[int, ...],
         seed: tuple[int, ...],
@@ -145,9 +145,9 @@ class CropSampler:
         self._sources, self._store, self._augment, self._seed = sources, store, augment, seed
         self._size = np.array(shape)
         self._rules = rules = _RULES_BY_AXES[len(shape)]
-        self._spacing = np.array(card.model.volume.spacing if card.model.volume else ())
-        self._mean, self._std = np.array([card.mean, card.std], rules.jitter_dtype)
-        self._with_extra = target_of(card).has_extra_map
+        self._spacing = np.array(config.model.volume.spacing if config.model.volume else ())
+        self._mean, self._std = np.array([config.mean, config.std], rules.jitter_dtype)
+        self._with_extra = target_of(config).has_extra_map
 
         counts = np.stack([source.counts for source in sources]).astype(np.float64)
         weights = (counts.sum(1), np.sqrt(counts)) if rules.weighs_by_size else (counts.any(1), counts > 0)
@@ -158,7 +158,7 @@ class CropSampler:
         if rules.skips_commonest:
             skipped = None if is_sparse else int(counts.sum(0).argmax())
         else:
-            skipped = card.classes.background if self._with_extra else None  # Any other crop shows it.
+            skipped = config.classes.background if self._with_extra else None  # Any other crop shows it.
         present = np.flatnonzero(counts.sum(0))
         self._aimed_classes = present[present != skipped] if len(present) > 1 else present
 

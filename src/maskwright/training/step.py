@@ -117,7 +117,7 @@ def check_batch(spec: ModelSpec, stage: Stage) -> None:
 
 def _sound_precision(model: Segmenter, planned: Precision) -> Precision:
     """In bfloat16, oneDNN's 3-D convolutions give wrong gradients on maps that are a voxel or two thick."""
-    return "fp32" if model.card.model.is_3d and model.device.type == "cpu" else planned
+    return "fp32" if model.config.model.is_3d and model.device.type == "cpu" else planned
 
 
 def make_steps(

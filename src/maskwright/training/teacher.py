@@ -84,7 +84,7 @@ class TeacherPredictions:
     def _predictor(self) -> Predictor:
         model = place(load_segmenter(self._folder), self._device)
         if model.family.has_tokens:  # Those of the training images are probably still in the cache.
-            return Predictor(model.card, FeatureStore(model, self._cache, self._precision).logits)
+            return Predictor(model.config, FeatureStore(model, self._cache, self._precision).logits)
         return Predictor.of(model, self._device, self._precision)
 
     def _probabilities(self, block: Region) -> np.ndarray:

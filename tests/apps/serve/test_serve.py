@@ -155,7 +155,7 @@ def test_sigterm_lets_a_request_finish(trained):
         assert server.process.wait(60) == 128 + signal.SIGTERM
 
 
-def test_a_thin_scratch_gets_one_verdict_everywhere(card):
+def test_a_thin_scratch_gets_one_verdict_everywhere(config):
     """Its pixels are foreground, and none of them is an object's middle."""
 
     def forward(pixels):
@@ -163,7 +163,7 @@ def test_a_thin_scratch_gets_one_verdict_everywhere(card):
         logits[0], logits[1], logits[3] = 5, 10 * torch.tensor(pixels[..., 0] > 0), -5
         return logits
 
-    predictor = Predictor(card.replace(model=card.model.replace(objects=True)), forward)
+    predictor = Predictor(config.replace(model=config.model.replace(objects=True)), forward)
     part = np.zeros((80, 80, 3), np.uint8)
     assert post(client_of(predictor), png(part), output="json").json()["flagged"] is False
     part[20:23, 10:70] = 255
@@ -210,7 +210,7 @@ def test_work_ends_when_the_client_leaves(predictor, monkeypatch):
 
     predictor.forward = after_the_client_has_left
     server = uvicorn.Server(uvicorn.Config(make_app(answers.Answerer(predictor), None), lifespan="off"))
-    wide = png(np.zeros((40, 4 * predictor.card.model.tile, 3), np.uint8))
+    wide = png(np.zeros((40, 4 * predictor.config.model.tile, 3), np.uint8))
     request = httpx.Request("POST", "http://127.0.0.1/predict", files={"image": wide})
     head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:

@@ -13,7 +13,7 @@ from maskwright.data.formats.painting import fingerprint, is_in
 from maskwright.data.infer.candidates import beside_no_stack
 from maskwright.data.infer.images import find_band_files
 from maskwright.data.infer.roles import split_roles
-from maskwright.data.listing import is_picture, list_files, spread_over
+from maskwright.data.listing import is_image_file, list_files, spread_over
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.io.images import band_count, open_image, read_pixels, value_type
 from maskwright.io.raster import Raster
@@ -69,7 +69,7 @@ class Gallery:
 
     def look_again(self) -> None:
         notes = Notes(self.folder)
-        pictures = [path for path in list_files(self.folder) if is_picture(path) and path not in self._labels]
+        pictures = [path for path in list_files(self.folder) if is_image_file(path) and path not in self._labels]
         images = (split_roles(pictures, notes, need_masks=True).images if pictures else []) or pictures
         stacks = find_band_files(images, lambda _: (), notes, by_position=True) if images else {}
         found = [*stacks.values(), *(Sources((path,)) for path in beside_no_stack(images, stacks, notes))]
@@ -82,7 +82,7 @@ class Gallery:
         others = {
             folder
             for path in list_files(self.folder)
-            if is_picture(path) and path not in images
+            if is_image_file(path) and path not in images
             for folder in path.parents
         }
         return sorted(

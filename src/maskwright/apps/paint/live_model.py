@@ -74,7 +74,7 @@ class FeatureCache:
         self.has_data = lru_cache(_TOKENS_KEPT)(self._has_data)
 
     @cached_property
-    def _card(self) -> ModelConfig:
+    def _config(self) -> ModelConfig:
         kind = self._gallery.kind
         scale = scale_for_strokes(kind.side, _STRIDE, is_photo=kind.bands.is_photo and not kind.is_map)
         spec = DEFAULT.replace(scale=scale, detail=())
@@ -89,11 +89,11 @@ class FeatureCache:
 
     @cached_property
     def _features(self) -> FeatureStore:
-        model = placed_on(Segmenter(self._card, load=True).eval(), self._device)
+        model = placed_on(Segmenter(self._config, load=True).eval(), self._device)
         return FeatureStore(model, ArrayCache(), "bf16" if has_bfloat16(self._device) else "fp32")
 
     def places(self, key: str) -> list[Place]:
-        size, scale = self._gallery.size(key), self._card.model.scale
+        size, scale = self._gallery.size(key), self._config.model.scale
         side = round(tile_tokens_for_strokes(max(size), _STRIDE, scale) * _STRIDE / scale)
         return [Place(key, window) for window in blocks(*size, min(side, _MAX_TILE))]
 
@@ -106,7 +106,7 @@ class FeatureCache:
         return self._tokens[place]
 
     def _tile(self, place: Place) -> Tile:
-        return Tile(self._gallery.pixels(*place), self.tokens(place), self._card)
+        return Tile(self._gallery.pixels(*place), self.tokens(place), self._config)
 
     def _has_data(self, place: Place) -> np.ndarray:
         missing = missing_in(self._gallery.pixels(*place))
@@ -129,7 +129,7 @@ class Start:
 
     def _predict(self, place: Place) -> Tensor:
         def read(window: Window) -> np.ndarray:
-            return self._gallery.pixels(place.key, window.inside(place.window), self._predictor.card.bands)
+            return self._gallery.pixels(place.key, window.inside(place.window), self._predictor.config.bands)
 
         found = torch.empty(len(self.numbers), place.window.height, place.window.width)
         for part in self._predictor.blend(read, place.window[2:]):

@@ -77,7 +77,7 @@ class Answerer:
     """Any number of threads may ask. They take turns at the model, and decode and encode meanwhile."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self.card, self.postprocessing, self._predictor = predictor.card, predictor.postprocessing, predictor
+        self.config, self.postprocessing, self._predictor = predictor.config, predictor.postprocessing, predictor
         self._model_thread = ThreadPoolExecutor(1)
 
     def _for_request(self, client_left: threading.Event) -> Predictor:
@@ -100,10 +100,10 @@ class Answerer:
     ) -> File | Figures:
         """Once `client_left` is set, the work ends before the next tile."""
         _check_awaited(client_left)
-        postprocessing.check(self.card.classes)
+        postprocessing.check(self.config.classes)
         if kind == "polygons":
-            refuse_volumes(self.card, "Polygons")
-        voxel, pixel = spacing_for(self.card, spacing)
+            refuse_volumes(self.config, "Polygons")
+        voxel, pixel = spacing_for(self.config, spacing)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             path = Path(folder, "image" + next(filter(name.lower().endswith, _VOLUME_SUFFIXES), ".tif"))
             with path.open("wb") as stream:
@@ -121,23 +121,23 @@ class Answerer:
     ) -> list[str]:
         seen: Remarks = []
         wanted = Wanted.by_any(output.wanted for output in outputs)
-        feed(outputs, mask_parts(predictor.parts(image, seen), image, self.card, postprocessing, wanted))
-        return [text.replace(str(image.path), "the image") for text in remarks_in_words(seen, self.card)]
+        feed(outputs, mask_parts(predictor.parts(image, seen), image, self.config, postprocessing, wanted))
+        return [text.replace(str(image.path), "the image") for text in remarks_in_words(seen, self.config)]
 
     def _file(self, image: Raster, fill: _Fill, kind: type[FileOutput]) -> File:
-        suffix = kind.suffix(mask_suffix(image, self.card.classes))
+        suffix = kind.suffix(mask_suffix(image, self.config.classes))
         path = image.path.with_name(f"answer{suffix}")
-        with kind(path, image, self.card) as output:
+        with kind(path, image, self.config) as output:
             warnings = fill([output])
         return File(path.read_bytes(), suffix, warnings)
 
     def _figures(self, image: Raster, fill: _Fill) -> Figures:
         with ExitStack() as stack:
-            tables = [stack.enter_context(kind(image, self.card)) for kind in _TABLES]
+            tables = [stack.enter_context(kind(image, self.config)) for kind in _TABLES]
             warnings = fill(tables)
         areas, counts, objects = (rows_of(table.measurement) for table in tables)
-        pixels = tables[0].measurement["voxels" if self.card.model.volume else "pixels"]
-        flagged = is_flagged(np.array(pixels), self.card.classes.background)
+        pixels = tables[0].measurement["voxels" if self.config.model.volume else "pixels"]
+        flagged = is_flagged(np.array(pixels), self.config.classes.background)
         return Figures(flagged=flagged, areas=areas, counts=counts, objects=objects, warnings=warnings)
 
 

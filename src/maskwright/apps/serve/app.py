@@ -156,8 +156,8 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
     app = FastAPI(title="Maskwright", version="1", docs_url=None, redoc_url=None, responses=faults)
     add_gate(app, token)
     guarded = [Depends(HTTPBearer())] if token else []  # For the description. The gate checks the token.
-    workers, card, usual = ThreadPoolExecutor(_AT_ONCE), answerer.card, answerer.postprocessing
-    sides = f"{_SIDE}(,{_SIDE}){{2}}" if card.model.volume else f"{_SIDE}(,{_SIDE})?"
+    workers, config, usual = ThreadPoolExecutor(_AT_ONCE), answerer.config, answerer.postprocessing
+    sides = f"{_SIDE}(,{_SIDE}){{2}}" if config.model.volume else f"{_SIDE}(,{_SIDE})?"
 
     @app.exception_handler(RequestValidationError)
     async def explain(_: Request, error: RequestValidationError) -> Response:
@@ -173,10 +173,10 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
     async def model() -> About:
         """The model's classes and bands, and the server's settings."""
         return About(
-            classes=list(card.classes.items),
-            void=card.classes.void,
-            bands=card.bands,
-            volumes=card.model.volume is not None,
+            classes=list(config.classes.items),
+            void=config.classes.void,
+            bands=config.bands,
+            volumes=config.model.volume is not None,
             threshold=usual.threshold,
             min_size=usual.min_size,
             limits=Limits(),

@@ -246,13 +246,13 @@ def member_names(path: Path) -> list[PurePosixPath]:
         return []
 
 
-def read_members(path: Path, suffixes: Collection[str], most_bytes: int) -> dict[PurePosixPath, bytes]:
+def read_members(path: Path, suffixes: Collection[str], max_bytes: int) -> dict[PurePosixPath, bytes]:
     """The members with these suffixes. zipfile reads no more than the size that a member declares."""
     try:
         with zipfile.ZipFile(path) as archive:
             wanted = {name: member for name, member in _members(archive).items() if name.suffix.lower() in suffixes}
-            if sum(member.file_size for member in wanted.values()) > most_bytes:
-                raise FileError(path, f"unpacks to more than the limit of {most_bytes >> 20} MiB. Split it.")
+            if sum(member.file_size for member in wanted.values()) > max_bytes:
+                raise FileError(path, f"unpacks to more than the limit of {max_bytes >> 20} MiB. Split it.")
             return {name: _read(archive, member) for name, member in wanted.items()}
     except _DAMAGE as error:
         raise FileError(path, f"cannot be unpacked ({error}). Copy or export it again.") from None

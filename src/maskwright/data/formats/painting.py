@@ -13,7 +13,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from maskwright.data.listing import is_picture, list_files
+from maskwright.data.listing import is_image_file, list_files
 from maskwright.errors import FileError, NewerFormat, count
 from maskwright.io.images import open_image
 from maskwright.io.raster import Raster
@@ -114,7 +114,7 @@ class ImageFinder:
     @cached_property
     def _by_size(self) -> dict[int, list[Path]]:
         found: dict[int, list[Path]] = {}
-        for path in filter(is_picture, list_files(self._folder)):
+        for path in filter(is_image_file, list_files(self._folder)):
             with suppress(OSError):
                 found.setdefault(path.stat().st_size, []).append(path)
         return found

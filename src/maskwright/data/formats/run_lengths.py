@@ -28,7 +28,7 @@ from maskwright.schema.spec import LabelFormat
 
 _START_BYTES = 4096
 _HEADER_LINES = 10
-_STRAY_SHARE = 0.02
+_STRAY_FRACTION = 0.02
 STATED_ORDERS: dict[str, Literal["columns", "rows"]] = {"rlebycolumns": "columns", "rlebyrows": "rows"}
 """For a header that says which way the runs go."""
 _PLAINLY_RUNS = ("encodedpixels", "rle", "rlemask", "maskrle", "rles", "runlength", "runlengths", "rleencoding")
@@ -90,7 +90,7 @@ def _holds_runs(column: str, records: Records) -> bool:
     if plain(column) not in _MAYBE_RUNS:
         return any(_is_filled(row[column]) for row in records.rows)
     rows = [numbers_in(row, column) for row in records.rows if _NUMBERS.fullmatch(row[column])]
-    return any(len(numbers) > 2 for numbers in rows) and _overlapping_share(rows) < _STRAY_SHARE
+    return any(len(numbers) > 2 for numbers in rows) and _overlapping_fraction(rows) < _STRAY_FRACTION
 
 
 def _is_filled(cell: str) -> bool:
@@ -108,10 +108,10 @@ def numbers_in(row: dict[str, str], column: str) -> np.ndarray:
 
 def are_gaps(rows: list[np.ndarray]) -> bool:
     """A run starts past the one before: `5 2 15 2 25 2`. If most would not, as in `4 2 8 2 8 2`, those are gaps."""
-    return _overlapping_share(rows) > 0.5
+    return _overlapping_fraction(rows) > 0.5
 
 
-def _overlapping_share(rows: list[np.ndarray]) -> float:
+def _overlapping_fraction(rows: list[np.ndarray]) -> float:
     """Of the runs that follow another, those that start before its end."""
     overlaps = followers = 0
     for numbers in rows:

@@ -21,7 +21,7 @@ FILE_NAME = "file"
 _SHAPEFILE_NAME_LENGTH = 10
 _FEW_VALUES = 32
 """So few different values may be classes even if none of them repeats."""
-_MAX_DISTINCT_SHARE = 0.75
+_MAX_DISTINCT_FRACTION = 0.75
 """An identifier repeats now and then, where an object was cut in two. Classes repeat more."""
 _CLASS_WORD = re.compile("class|type|label|categ|kind|cover|landuse|species|crop|code")
 _IDENTIFIER = re.compile(r"(id|index|idx|number|num|nr)\d*$|^no$")
@@ -114,7 +114,7 @@ def could_be_classes(column: str, values_by_table: Sequence[Sequence[str]]) -> b
         return False
     # A file for each tile has one object in several files, so only repeats within a file count.
     once_each = sum(len(set(values)) for values in values_by_table)
-    if once_each <= _MAX_DISTINCT_SHARE * sum(map(len, values_by_table)):
+    if once_each <= _MAX_DISTINCT_FRACTION * sum(map(len, values_by_table)):
         return True
     return len(distinct) <= _FEW_VALUES and not _IDENTIFIER.search(name) and not _are_numbered_names(distinct)
 

@@ -32,14 +32,14 @@ from maskwright.schema.classes import (
 _MIN_CODES = 6
 _MIN_CODES_IN_JPEG = 3
 _MIN_INTERIOR = 8
-_INTERIOR_SHARE = 0.1
-_INTERIOR_SHARE_IN_JPEG = 0.02
+_INTERIOR_FRACTION = 0.1
+_INTERIOR_FRACTION_IN_JPEG = 0.02
 _SAME_COLOR = 8
 _FAR_RARER = 0.05
 _MIN_STRAYS = 4
 _MIN_STRAYS_BESIDE_LINES = 12
 _SURELY_NOISE = 200
-_SHARE_OF_BLENDS = 0.9
+_FRACTION_OF_BLENDS = 0.9
 # These three only bound the time that a photo in place of a mask can take.
 _MAX_CANDIDATES = 2048
 _MAX_ANCHORS_BLENDED = 64
@@ -105,7 +105,7 @@ def may_be_noisy(histogram: Histogram, *, lossy: bool) -> bool:
 def solid_anchors(histogram: Histogram, *, lossy: bool) -> list[int]:
     """Codes that fill areas, largest first. A small flat patch of 251 beside much 255 is noise, and no anchor."""
     interior = histogram.interior
-    share = _INTERIOR_SHARE_IN_JPEG if lossy else _INTERIOR_SHARE
+    share = _INTERIOR_FRACTION_IN_JPEG if lossy else _INTERIOR_FRACTION
     solid = np.flatnonzero((interior >= _MIN_INTERIOR) & (interior >= share * histogram.pixels))
     largest_first = solid[np.argsort(-interior[solid], kind="stable")]
     anchors = np.flatnonzero(histogram.certain).tolist()
@@ -145,7 +145,7 @@ def are_noise(histogram: Histogram, anchors: list[int], strays: np.ndarray) -> b
         return True
     pixels = histogram.pixels[strays]
     blends = _blends(histogram.points[strays], histogram.points[anchors])
-    return bool(pixels[blends].sum() >= _SHARE_OF_BLENDS * pixels.sum())
+    return bool(pixels[blends].sum() >= _FRACTION_OF_BLENDS * pixels.sum())
 
 
 def are_class_numbers(histogram: Histogram, anchors: list[int], strays: np.ndarray) -> bool:

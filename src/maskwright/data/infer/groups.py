@@ -54,7 +54,7 @@ _MIN_LENGTH = 8
 _MIN_LIKENESS = 0.2
 _MIN_LEAD = 0.1
 """Both are correlations of thumbnails."""
-_MIN_SHARE_NEARER = 0.85
+_MIN_FRACTION_NEARER = 0.85
 _BREAK = 0.25
 """Of the way from the likeness of strangers to that of neighbours. Below it, a new series starts."""
 _PATIENT_WORDS = re.compile(r"patient|pat|pt|p|subject|subj|sub|participant|case|donor|animal|mouse")
@@ -155,7 +155,7 @@ def find_series(names: Sequence[Numbered], thumbnails: Sequence[np.ndarray]) -> 
             continue
         near, far = _likeness(runs, thumbnails)
         lead = np.median(near) - np.median(far)
-        if np.median(near) < _MIN_LIKENESS or lead < _MIN_LEAD or (near > far).mean() < _MIN_SHARE_NEARER:
+        if np.median(near) < _MIN_LIKENESS or lead < _MIN_LEAD or (near > far).mean() < _MIN_FRACTION_NEARER:
             continue
         if len(by_parent) > 1:
             found += runs

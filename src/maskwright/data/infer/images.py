@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from maskwright.data.infer import path_words
-from maskwright.data.listing import is_picture, is_raster, list_files
+from maskwright.data.listing import is_image_file, is_raster, list_files
 from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
 from maskwright.io.dicom import header_of, is_dicom, is_dicom_label, slices_among
@@ -41,18 +41,18 @@ _UNNAMED = "image"
 
 def only_pictures(files: list[Path]) -> list[Path]:
     """This needs none of the libraries for volumes."""
-    return [path for path in files if is_picture(path) or not is_medical(path)]
+    return [path for path in files if is_image_file(path) or not is_medical(path)]
 
 
 def only_volumes(files: list[Path]) -> list[Path]:
-    return with_series([path for path in files if not is_picture(path) or path.suffix.lower() in _MAY_BE_STACKS])
+    return with_series([path for path in files if not is_image_file(path) or path.suffix.lower() in _MAY_BE_STACKS])
 
 
 def with_series(files: list[Path]) -> list[Path]:
     """With its folder in place of a series' slices, and without files that only hold a header's voxels."""
     by_folder = defaultdict(list)
     for path in files:
-        if not is_picture(path) and is_dicom(path):
+        if not is_image_file(path) and is_dicom(path):
             by_folder[path.parent].append(path)
 
     parts = _voxel_files(files)
@@ -84,7 +84,7 @@ def list_images(folder: Path, *, volumes: bool) -> list[Path]:
     """Those of the kind that a model takes. If there are none, the others, so that each can be refused by name."""
     files = list_files(folder)
     for kind in (only_volumes if volumes else only_pictures, with_series):
-        images = [path for path in kind(files) if is_raster(path) and (is_picture(path) or not is_dicom_label(path))]
+        images = [path for path in kind(files) if is_raster(path) and (is_image_file(path) or not is_dicom_label(path))]
         if images:
             break
     return images

@@ -27,11 +27,11 @@ from maskwright.schema.window import blocks, middle
 
 MAX_REUSED_VALUES = 8
 """Four values keep any regions apart, and a program that takes the first free one needs a few more."""
-_SHARE_OF_ONE_OBJECT = 0.5
+_FRACTION_OF_ONE_OBJECT = 0.5
 """A value stands for several objects if its largest region has less of its pixels than this."""
 _NEARLY_ALL = 0.9
 _MIN_LATER_REGIONS = 3
-_MIN_SHARE_ALONE = 0.2
+_MIN_FRACTION_ALONE = 0.2
 _SIMILAR_AREAS = 3
 _MIN_FREE_RIM = 0.3
 _WITHIN_TWO_PIXELS = np.ones((5, 5), np.uint8)
@@ -75,7 +75,7 @@ def survey_reuse(masks: Sequence[np.ndarray], values: frozenset[int]) -> Reuse:
     order = [value for value, _ in pixels.most_common()]
     by_mask = [found for mask in masks if (found := _regions(mask, order[0], values))]
     areas = [[region.area for region in found] for found in by_mask]
-    if not areas or np.median([max(of_one) / sum(of_one) for of_one in areas]) >= _SHARE_OF_ONE_OBJECT:
+    if not areas or np.median([max(of_one) / sum(of_one) for of_one in areas]) >= _FRACTION_OF_ONE_OBJECT:
         return Reuse(is_reused=False, only_where_touching=False)
 
     first = [region for found in by_mask for region in found]
@@ -91,7 +91,7 @@ def survey_reuse(masks: Sequence[np.ndarray], values: frozenset[int]) -> Reuse:
 
 def _are_of_one_kind(first: Sequence[_Region], later: Sequence[_Region]) -> bool:
     """A rim, a core or a part always touches another class too. But it is of another size, is enclosed, or is on all."""
-    some_stand_alone = np.mean([not region.neighbours for region in first]) >= _MIN_SHARE_ALONE
+    some_stand_alone = np.mean([not region.neighbours for region in first]) >= _MIN_FRACTION_ALONE
     ratio = _median(region.area for region in first) / _median(region.area for region in later)
     lie_beside = _median(region.free_rim for region in later) >= _MIN_FREE_RIM
     return bool(some_stand_alone) and 1 / _SIMILAR_AREAS <= ratio <= _SIMILAR_AREAS and lie_beside
@@ -232,8 +232,8 @@ def _survey_reuse(masks: Sequence[MaskFacts], values: ValueSets, reading: Readin
     every = frozenset[int]().union(*values)
     if not 2 <= len(every) <= MAX_REUSED_VALUES:
         return Reuse(is_reused=False, only_where_touching=False)
-    most_values_first = sorted(zip(masks, values, strict=True), key=lambda pair: -len(pair[1]))
-    chosen = most_values_first[:_MASKS_LOOKED_AT]
+    max_values_first = sorted(zip(masks, values, strict=True), key=lambda pair: -len(pair[1]))
+    chosen = max_values_first[:_MASKS_LOOKED_AT]
     middles = (_middle_codes(facts, reading) for facts, _ in chosen)
     return survey_reuse([codes[len(codes) // 2] if codes.ndim == 3 else codes for codes in middles], every)
 

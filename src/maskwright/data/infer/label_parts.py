@@ -52,8 +52,8 @@ _WORDS_FOR_OBJECTS = {"instance", "instances", "inst", "object", "objects"}
 _WORDS_FOR_CLASSES = {"class", "classes"}
 _MAX_NUMBERED_CLASSES = 32
 _MAX_INITIALS = 3
-_SHARE_NAMED_BY_HAND = 0.1
-_SHARE_THAT_IS_A_SLIP = 10
+_FRACTION_NAMED_BY_HAND = 0.1
+_FRACTION_THAT_IS_A_SLIP = 10
 """If at most one image in this many has several labels, those are slips. If more do, there are several sets."""
 
 
@@ -270,7 +270,7 @@ def _differ_only_in_numbers(parts: Parts) -> bool:
     wordings = defaultdict(set)
     for (image, _), part in parts.items():
         wordings[image].add(part.words.difference(map(fold, part.numbers)))
-    allowed = max(_SHARE_NAMED_BY_HAND * len(wordings), len(wordings) > 2)
+    allowed = max(_FRACTION_NAMED_BY_HAND * len(wordings), len(wordings) > 2)
     return sum(len(found) > 1 for found in wordings.values()) <= allowed
 
 
@@ -458,8 +458,8 @@ def _gives_way(label: Label, rivals: list[Label], image: Path, root: Path) -> bo
 
 
 def _report_contested(contested: Candidates, pairs: dict[Path, Label], images: int, notes: Notes) -> None:
-    most_slips = max(images // _SHARE_THAT_IS_A_SLIP, 1 if pairs else 0)
-    if len(contested) > most_slips:
+    max_slips = max(images // _FRACTION_THAT_IS_A_SLIP, 1 if pairs else 0)
+    if len(contested) > max_slips:
         rivals = [(image, label.path) for image, labels in contested.items() for label in labels]
         settled = [(image, label.path) for image, label in pairs.items()]
         message = f"Several sets of labels fit the same images. {suggest_flags('--masks', rivals, notes, settled)}"

@@ -30,7 +30,7 @@ from maskwright.data.infer.pairing import match_names
 from maskwright.data.infer.roles import Roles, assign_roles, split_roles
 from maskwright.data.infer.shapes import read_drawings
 from maskwright.data.infer.unused_files import unread_labels, warn_of_masks_among_images
-from maskwright.data.listing import is_picture, is_raster
+from maskwright.data.listing import is_image_file, is_raster
 from maskwright.data.text import fold
 from maskwright.errors import MaskwrightError, count
 from maskwright.io.ledger import Ledger
@@ -216,7 +216,7 @@ def find_layout(files: list[Path], options: DataOptions, notes: Notes) -> Layout
             notes.add(trial)
             _account_for_other_kind(sorted(set(files).difference(counted)), kind, options, notes)
             return layout
-    are_most_medical = len(medical) >= sum(map(is_picture, files))
+    are_most_medical = len(medical) >= sum(map(is_image_file, files))
     raise failures.get(only_volumes if are_most_medical else only_pictures) or _nothing_chosen(failures, notes)
 
 
@@ -226,7 +226,7 @@ def _nothing_chosen(failures: Mapping[Kind, MaskwrightError], notes: Notes) -> M
 
 def _account_for_other_kind(others: list[Path], kind: Kind, options: DataOptions, notes: Notes) -> None:
     if kind is not only_pictures:
-        notes.leave_out("picture(s) beside the volumes", *filter(is_picture, others))
+        notes.leave_out("picture(s) beside the volumes", *filter(is_image_file, others))
         notes.consulted.update(others)
         return
     notes.leave_out("file(s) of volumes beside the pictures", *others)

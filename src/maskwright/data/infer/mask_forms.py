@@ -10,8 +10,8 @@ import numpy as np
 
 from maskwright.data.infer.class_files import Entry, may_list_classes, read_class_file, without_ignore_line
 from maskwright.data.infer.pairing import Matches
-from maskwright.data.infer.roles import Look, look_of_region
-from maskwright.data.listing import is_picture, spread_over
+from maskwright.data.infer.roles import Appearance, look_of_region
+from maskwright.data.listing import is_image_file, spread_over
 from maskwright.data.text import fold
 from maskwright.errors import FileError
 from maskwright.io.dicom import DicomLabel, header_of, is_dicom_label, slices_in
@@ -180,9 +180,9 @@ def _name(entry: Entry) -> str:
 def contradict(legends: list[Legend]) -> bool:
     """`cat` as 1 and `dog` as 1 do, and so do `cat` as 1 and as 2. A list that only stops earlier does not."""
     pairs = {(code, fold(name)) for legend in legends for code, name in legend.names if fold(name) not in BACKGROUNDS}
-    most_in_one = max((len(legend.names) - len({name for _, name in legend.names}) for legend in legends), default=0)
+    max_in_one = max((len(legend.names) - len({name for _, name in legend.names}) for legend in legends), default=0)
     repeated_names = len(pairs) - len({name for _, name in pairs})
-    return len({code for code, _ in pairs}) < len(pairs) or repeated_names > most_in_one
+    return len({code for code, _ in pairs}) < len(pairs) or repeated_names > max_in_one
 
 
 def with_cutouts(labels: Mapping[Path, Label], notes: Notes) -> dict[Path, Label]:
@@ -206,7 +206,7 @@ def are_cutouts(paths: Sequence[Path]) -> bool:
     return "mask" not in looks and looks.count("photo") > looks.count(None)
 
 
-def _look_of_opaque_part(picture: Raster) -> Look | None:
+def _look_of_opaque_part(picture: Raster) -> Appearance | None:
     window = middle(blocks(picture.height, picture.width))
     opaque = opaque_in(picture, window)
     if not opaque.any():
@@ -244,7 +244,7 @@ def declared_segments(labels: Iterable[Label]) -> list[str]:
 
 def with_series_of_labels(matches: Matches, images: Iterable[Path]) -> Matches:
     """A SEG or an RTSTRUCT says which series it was drawn on. Any label may lie among the slices of its own."""
-    series = {image for image in images if not is_picture(image) and image.is_dir()}
+    series = {image for image in images if not is_image_file(image) and image.is_dir()}
     if not series:
         return matches
     by_uid = defaultdict(list)
@@ -262,7 +262,7 @@ def with_series_of_labels(matches: Matches, images: Iterable[Path]) -> Matches:
 
 def with_lone_volume(matches: Matches, images: Collection[Path]) -> Matches:
     """Beside one volume, a label on its grid is its own, unless a number in its name may be that of another case."""
-    grid = grid_of(next(iter(images))) if len(images) == 1 and not all(map(is_picture, images)) else None
+    grid = grid_of(next(iter(images))) if len(images) == 1 and not all(map(is_image_file, images)) else None
     if grid is None:
         return matches
 

@@ -32,7 +32,7 @@ _MAX_NAMESAKES = 64
 Matches = dict[Path, list[Path]]
 """The images that fit each label."""
 Name = tuple[str, ...]
-_MIN_SHARE = 0.1
+_MIN_FRACTION = 0.1
 """Fewer masks than this that fit no name are slips, and no layout."""
 
 
@@ -361,7 +361,7 @@ def with_owners(matches: Matches, masks: Sequence[Path], images: Sequence[Path],
         return matches
     found = owners_by_start(orphans, images)
     has_several = len(found) > len(set(found.values()) - matched_images)
-    if len(found) < _MIN_SHARE * len(masks) or not has_several:
+    if len(found) < _MIN_FRACTION * len(masks) or not has_several:
         found = {}
     found |= owners_of_second_masks(orphans, matches)
     return matches | {mask: [image] for mask, image in found.items()}

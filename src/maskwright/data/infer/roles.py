@@ -23,7 +23,7 @@ from maskwright.schema.window import block_side, blocks, middle
 from maskwright.support.codecs import histogram
 from maskwright.support.files import stem_of, suffix_of
 
-Look = Literal["mask", "photo", "blank"]
+Appearance = Literal["mask", "photo", "blank"]
 _FILES_LOOKED_AT = 5
 _FEW_VALUES = 12
 _MANY_VALUES = 40
@@ -33,11 +33,11 @@ _FLATNESS_OF_PHOTOS = 0.5
 # The share of pixels that have one of the few commonest values.
 _COVER_OF_MASKS = 0.9
 _COVER_OF_PHOTOS = 0.8
-_USUAL_SHARE = 1 / 6
+_USUAL_FRACTION = 1 / 6
 """A start or an ending that this share of a folder's names have marks a family."""
 
 
-def look_of_files(paths: Sequence[Path]) -> Look | None:
+def look_of_files(paths: Sequence[Path]) -> Appearance | None:
     """`mask`, `photo`, or None when a few of the files do not agree or do not tell."""
     votes = Counter(map(_look_of_file, spread_over(paths, _FILES_LOOKED_AT)))
     masks = votes["mask"] or votes["blank"]
@@ -46,7 +46,7 @@ def look_of_files(paths: Sequence[Path]) -> Look | None:
     return "mask" if masks > votes["photo"] else "photo"
 
 
-def _look_of_file(path: Path) -> Look | None:
+def _look_of_file(path: Path) -> Appearance | None:
     try:
         raster = glimpse(open_raster(path))
     except FileError:
@@ -59,7 +59,7 @@ def _look_of_file(path: Path) -> Look | None:
             return "photo"
 
 
-def look_of_codes(codes: np.ndarray) -> Look | None:
+def look_of_codes(codes: np.ndarray) -> Appearance | None:
     """A mask has few values, or flat regions of many, or two levels under noise. A photo has none of those."""
     counts = np.sort(histogram(codes)[1])[::-1]
     if len(counts) == 1:
@@ -73,7 +73,7 @@ def look_of_codes(codes: np.ndarray) -> Look | None:
     return "photo" if _is_photo(len(counts), flatness, cover) else None
 
 
-def look_of_region(pixels: np.ndarray, region: np.ndarray) -> Look | None:
+def look_of_region(pixels: np.ndarray, region: np.ndarray) -> Appearance | None:
     """Of the part of a picture [height, width, bands] where `region` is set."""
     codes = pixels.astype(np.int64) @ (1 << 16) ** np.arange(pixels.shape[2])
     counts = np.sort(np.unique(codes[region], return_counts=True)[1])[::-1]
@@ -121,7 +121,7 @@ class _Family:
         return role_by_name(self.paths[0], self.root)
 
     @cached_property
-    def look(self) -> Look | None:
+    def look(self) -> Appearance | None:
         return look_of_files(self.paths)
 
     @cached_property
@@ -229,7 +229,7 @@ def _named_alike(paths: list[Path]) -> list[list[Path]]:
     stems = {fold(stem_of(path)) for path in paths}
     alike: dict[object, list[Path]] = defaultdict(list)
     for path in paths:
-        usual_ends = tuple(end for end in ends[path] if uses[end] >= _USUAL_SHARE * len(paths))
+        usual_ends = tuple(end for end in ends[path] if uses[end] >= _USUAL_FRACTION * len(paths))
         role_words = frozenset(path_words.all_words(stem_of(path))) & (path_words.LABEL | path_words.ASIDE)
         alike[
             suffix_of(path).lower(), is_dicom_label(path), usual_ends, role_words, _extends_a_name(path, stems)

@@ -79,7 +79,7 @@ def across(members: Sequence[int], boxes: np.ndarray) -> list[int]:
 
 class Relation(NamedTuple):
     group: str
-    kin: GroupMembership
+    membership: GroupMembership
     footprint: Footprint | None
 
 

@@ -20,14 +20,14 @@ from maskwright.schema.spec import Bands
 from maskwright.support.files import suffix_of
 
 _SHARE = 0.15
-_SHARE_BESIDE_A_TEST_SPLIT = _SHARE / 3
+_FRACTION_BESIDE_A_TEST_SPLIT = _SHARE / 3
 """Smaller, because the final score then comes from the test split."""
 _MAX_HELD_OUT = 200
 _ENOUGH_TO_SPARE = 200
 """With a test split, fewer training images than this are all trained on."""
 _MIN_OF_WANTED = 1 / 3
 """If whole groups give less than this, the end of a series is held out."""
-_MIN_SHARE_LEFT = 1 / 3
+_MIN_FRACTION_LEFT = 1 / 3
 _UNPLACED = ""
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ def complete_splits(samples: list[Sample], classes: Classes, bands: Bands, notes
         notes.assume("With a test split and few images, none is held back for validation.")
         return samples
 
-    whole_groups = partial(_with_groups_held_out, share=_SHARE_BESIDE_A_TEST_SPLIT if "test" in splits else _SHARE)
+    whole_groups = partial(_with_groups_held_out, share=_FRACTION_BESIDE_A_TEST_SPLIT if "test" in splits else _SHARE)
     parts = partial(_with_parts_held_out, classes=classes, bands=bands)
     for way in (parts, whole_groups) if spatial.are_few_scenes(training) else (whole_groups, parts):
         placed = {sample.name: sample for sample in way(training, notes)}
@@ -103,7 +103,7 @@ def holding_out(samples: Sequence[Sample], held: Collection[str]) -> list[Sample
     def split_of(sample: Sample) -> str:
         if sample.name in held:
             return "val"
-        return sample.split if sample.kin.overlaps.isdisjoint(held) else GAP
+        return sample.split if sample.membership.overlaps.isdisjoint(held) else GAP
 
     return [replace(sample, split=split_of(sample)) for sample in samples]
 
@@ -111,16 +111,16 @@ def holding_out(samples: Sequence[Sample], held: Collection[str]) -> list[Sample
 def _has_enough_left(samples: list[Sample]) -> bool:
     training = [sample for sample in samples if sample.split == "train"]
     keeps_classes = bool(training) and np.array_equal(_images_by_class(training) > 0, _images_by_class(samples) > 0)
-    return keeps_classes and len(training) >= _MIN_SHARE_LEFT * len(samples)
+    return keeps_classes and len(training) >= _MIN_FRACTION_LEFT * len(samples)
 
 
 def in_order_of_series(group: Sequence[Sample]) -> list[list[Sample]]:
     """Its pictures, each with its copies. A group that is no series or mosaic cannot be parted, and is one item."""
-    if any(sample.kin.place is None for sample in group):
+    if any(sample.membership.place is None for sample in group):
         return [list(group)]
     by_original = defaultdict(list)
-    for sample in sorted(group, key=lambda sample: sample.kin.place or 0):
-        by_original[sample.kin.original].append(sample)
+    for sample in sorted(group, key=lambda sample: sample.membership.place or 0):
+        by_original[sample.membership.original].append(sample)
     return list(by_original.values())
 
 
@@ -197,13 +197,13 @@ def for_folds(catalog: Catalog, folds: int) -> Catalog:
         for sample in catalog.samples
     ]
     training = [sample for sample in samples if sample.split == "train"]
-    if spatial.can_be_cut(training) and (spatial.are_few_scenes(training) or most_folds(training) < folds):
+    if spatial.can_be_cut(training) and (spatial.are_few_scenes(training) or max_folds(training) < folds):
         cut = {sample.name: sample for sample in spatial.with_cuts(training, catalog.classes, catalog.bands)}
         samples = [cut.get(sample.name, sample) for sample in samples]
     return replace(catalog, samples=tuple(samples))
 
 
-def most_folds(samples: Sequence[Sample]) -> int:
+def max_folds(samples: Sequence[Sample]) -> int:
     if any(sample.cut for sample in samples):
         return sum(len(cluster.parts) for cluster in spatial.clusters_of(samples))
     return sum(len(in_order_of_series(group)) for group in shuffled_groups(samples))

@@ -27,7 +27,7 @@ _WHOLLY_LABELLED = 0.9
 _MAX_OTHER_BITS = 24
 _SAME_MINORITY = 0.02
 """Pictures from a fixed camera look like copies. Those are told apart by their labels."""
-_MIN_SHARE_SEEN = 0.01
+_MIN_FRACTION_SEEN = 0.01
 """Of an image's labelled cells. Two regions that only touch can share a cell."""
 
 
@@ -79,7 +79,7 @@ def traces_of(catalog: Catalog) -> dict[str, ImageFingerprint]:
         is_partly_labelled = sample.pixels.sum() < _WHOLLY_LABELLED * sample.window.area
         if sample.cut or (is_partly_labelled and len(samples) <= _MAX_TRACED and not sample.scan):
             labelled = coarse_classes(sample, catalog.classes, catalog.bands) != IGNORE
-            trace = trace.replace(labelled=PackedGrid.of(labelled), stride=_cell_shares(sample))
+            trace = trace.replace(labelled=PackedGrid.of(labelled), stride=_cell_fractions(sample))
         traces[sample.name] = trace
     return traces
 
@@ -88,7 +88,7 @@ def _minority(sample: Sample) -> float:
     return float(1 - sample.pixels.max() / sample.pixels.sum()) if sample.pixels.any() else 0.0
 
 
-def _cell_shares(sample: Sample) -> tuple[float, float]:
+def _cell_fractions(sample: Sample) -> tuple[float, float]:
     return stride_of(sample) / sample.width, stride_of(sample) / sample.height
 
 
@@ -116,7 +116,7 @@ def seen_among(samples: Sequence[Sample], catalog: Catalog, traces: Sequence[Ima
             (box,) = groups.boxes_of([sample.footprint])
             overlaps = groups.overlap(groups.shared_sides(box, boxes[sample.footprint.crs]))
             meeting = [trained[index] for index in np.flatnonzero(overlaps)]
-        return bool(same or meeting) and _share_seen(sample, catalog, same, meeting) > _MIN_SHARE_SEEN
+        return bool(same or meeting) and _share_seen(sample, catalog, same, meeting) > _MIN_FRACTION_SEEN
 
     return sum(map(is_seen, samples))
 
@@ -136,7 +136,7 @@ def _is_copy(sample: Sample, alike: _Trained, other_bits: int) -> bool:
 def _share_seen(sample: Sample, catalog: Catalog, same: list[_Trained], meeting: list[_Trained]) -> float:
     """`same` show the same picture, and `meeting` some of the same ground."""
     rows, columns = np.nonzero(coarse_classes(sample, catalog.classes, catalog.bands) != IGNORE)
-    shares = np.minimum((np.stack([columns, rows]) + 0.5) * np.array(_cell_shares(sample))[:, None], 1 - 1e-9)
+    shares = np.minimum((np.stack([columns, rows]) + 0.5) * np.array(_cell_fractions(sample))[:, None], 1 - 1e-9)
     is_seen = np.zeros(len(rows), bool)
     for one in same:
         is_seen |= _was_trained_at(one, shares)

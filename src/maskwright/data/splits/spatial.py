@@ -16,13 +16,13 @@ from maskwright.schema.scores import MIN_GROUPS
 from maskwright.schema.spec import Bands
 from maskwright.schema.splits import MAX_CELLS, PackedGrid, SpatialSplit
 
-_MAX_SPARSE_SHARE = 0.5
+_MAX_SPARSE_FRACTION = 0.5
 _MAX_REGIONS = 1000
 _SAME_REGION_WITHIN = 3
 """In cells. A stroke that another crosses stays one, and so does a polygon with a stripe of no data through it."""
 _MIN_GAP = 8
 """In pixels."""
-_MAX_GAP_SHARE = 1 / 6
+_MAX_GAP_FRACTION = 1 / 6
 """Of the scene's side."""
 _UNRELATED = 0.1
 """Cohen's kappa between labels that lie some way apart. Below it, one says little of the other."""
@@ -36,10 +36,10 @@ _MAX_FILES = 12
 _MIN_SIDE = 64
 _MIN_SIDE_OF_SCENES = 768
 """A smaller picture with no place on the map is one of a kind of pictures, and says most if it is held out whole."""
-_SHARE_OF_BLOCKS = 0.2
-_SHARE_OF_REGIONS = 0.3
+_FRACTION_OF_BLOCKS = 0.2
+_FRACTION_OF_REGIONS = 0.3
 _MAX_REGIONS_OF_A_CLASS = 40
-_MIN_SHARE_KEPT = 0.2
+_MIN_FRACTION_KEPT = 0.2
 """Of each class's pixels, for training."""
 
 
@@ -92,7 +92,7 @@ def _is_sparse(cells: np.ndarray) -> bool:
     """Most has no label, and regions border more on that than on each other."""
     first, second = _pairs(cells, 1)
     borders_on_nothing = np.minimum(first, second)[first != second] == IGNORE
-    return bool((cells != IGNORE).mean() < _MAX_SPARSE_SHARE and borders_on_nothing.mean() > 0.5)
+    return bool((cells != IGNORE).mean() < _MAX_SPARSE_FRACTION and borders_on_nothing.mean() > 0.5)
 
 
 def _regions(cells: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ def _regions(cells: np.ndarray) -> np.ndarray:
 
 def _gap(cells: np.ndarray, least: int) -> int:
     """A little more than the distance over which labels agree, which is about the width of a field."""
-    most = max(least, round(_MAX_GAP_SHARE * math.sqrt(cells.size)))
+    most = max(least, round(_MAX_GAP_FRACTION * math.sqrt(cells.size)))
     for gap in np.unique(np.geomspace(least, most, _LAGS).round().astype(int)).tolist():
         if _kappa(*_pairs(cells, math.ceil(gap / _GAP_PER_RANGE))) < _UNRELATED:
             return gap
@@ -166,7 +166,7 @@ def can_be_cut(samples: Sequence[Sample]) -> bool:
 def are_few_scenes(samples: Sequence[Sample]) -> bool:
     """Too few for an interval, so that holding out one of them would say less than parts of all."""
     are_scenes = all(sample.footprint or sample.window.area >= _MIN_SIDE_OF_SCENES**2 for sample in samples)
-    return are_scenes and len({sample.kin.unit for sample in samples}) < MIN_GROUPS and can_be_cut(samples)
+    return are_scenes and len({sample.membership.unit for sample in samples}) < MIN_GROUPS and can_be_cut(samples)
 
 
 def with_cuts(samples: Sequence[Sample], classes: Classes, bands: Bands) -> list[Sample]:
@@ -185,7 +185,7 @@ def with_cuts(samples: Sequence[Sample], classes: Classes, bands: Bands) -> list
 
 
 def _show_the_same(one: Sample, other: Sample) -> bool:
-    return one.kin.original == other.kin.original or one.name in other.kin.overlaps
+    return one.membership.original == other.membership.original or one.name in other.membership.overlaps
 
 
 def _have_the_same_labels(one: Sample, other: Sample) -> bool:
@@ -228,17 +228,17 @@ def choose_clusters(samples: Sequence[Sample]) -> list[Cluster]:
             if not wanted or cluster.parts[0] in taken:
                 continue
             then = left | {cluster.group: cuts[cluster.group].apart_from(taken + cluster.parts).pixels(len(totals))}
-            if (sum(then.values()) >= _MIN_SHARE_KEPT * totals).all():
+            if (sum(then.values()) >= _MIN_FRACTION_KEPT * totals).all():
                 left.update(then)
                 chosen.append(cluster)
                 wanted -= 1
 
     blocks = [cluster for cluster in clusters if cuts[cluster.group].kind == "block"]
     regions = [cluster for cluster in clusters if cuts[cluster.group].kind == "region"]
-    take(blocks, max(1, round(_SHARE_OF_BLOCKS * len(blocks))))
+    take(blocks, max(1, round(_FRACTION_OF_BLOCKS * len(blocks))))
     for index in np.flatnonzero(totals).tolist():
         of_class = [cluster for cluster in regions if cluster.pixels.argmax() == index]
-        take(of_class, min(round(_SHARE_OF_REGIONS * len(of_class)), _MAX_REGIONS_OF_A_CLASS))
+        take(of_class, min(round(_FRACTION_OF_REGIONS * len(of_class)), _MAX_REGIONS_OF_A_CLASS))
         if not any(cluster.pixels[index] for cluster in chosen):
             take([cluster for cluster in clusters if cluster.pixels[index]], 1)
     return chosen

@@ -164,12 +164,12 @@ class Family(ABC):
     # Building and running. `pixels` are normalised, and of any size.
 
     @abstractmethod
-    def build(self, card: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, config: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         """New modules, which end in so many `outputs`. With `load`, they get the pretrained weights that the spec asks for."""
 
     @abstractmethod
     def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
-        """The card's `outputs`, at the size of `pixels`."""
+        """The config's `outputs`, at the size of `pixels`."""
 
     @abstractmethod
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:

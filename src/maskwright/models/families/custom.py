@@ -29,7 +29,7 @@ class CustomFamily(NetworkFamily):
     def can_learn_objects(self) -> bool:
         return False
 
-    def build(self, card: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, config: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from torch import nn
 
         if custom is not None and not isinstance(custom, nn.Module):
@@ -48,7 +48,7 @@ class CustomFamily(NetworkFamily):
 
         output = super().padded_logits(model, padded)
         logits = _main_output(output)
-        classes = len(model.card.classes)
+        classes = len(model.config.classes)
         if classes == 2 and isinstance(logits, torch.Tensor) and logits.shape[1:2] == (1,):
             logits = torch.cat([torch.zeros_like(logits), logits], 1)
         if not isinstance(logits, torch.Tensor) or logits.ndim != padded.ndim or logits.shape[1] != classes:
@@ -73,7 +73,7 @@ class CustomFamily(NetworkFamily):
 
     def class_layers(self, model: Segmenter) -> tuple[str, ...]:
         """The last layer with an output for each class."""
-        classes = len(model.card.classes)
+        classes = len(model.config.classes)
         matrices = {key: weight.shape[:2] for key, weight in model.named_parameters() if weight.ndim > 1}
         keys = [key for key, sides in matrices.items() if classes in sides]
         if classes == 2:

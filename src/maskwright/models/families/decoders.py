@@ -61,7 +61,7 @@ class CompactFamily(NetworkFamily):
     def padding(self) -> Padding:
         return Padding(multiple=16)
 
-    def build(self, card: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, config: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.networks.compact import Compact
 
         encoder = str(self.spec.encoder)
@@ -69,11 +69,11 @@ class CompactFamily(NetworkFamily):
         if not encoder.startswith("resnet"):
             raise MaskwrightError("The head compact needs a ResNet, such as resnet18.")
         weights = weights_file(self.repository()) if load and self.spec.pretrained else None
-        return Parts(network=Compact(encoder, card.channels, outputs, weights))
+        return Parts(network=Compact(encoder, config.channels, outputs, weights))
 
     def frozen_parts(self, model: Segmenter, stage: Stage) -> list[nn.Module]:
         frozen = super().frozen_parts(model, stage)
-        if self.spec.pretrained and model.card.bands.is_photo:
+        if self.spec.pretrained and model.config.bands.is_photo:
             layers = model.get_submodule(self.backbone_name).named_children()
             frozen += [layer for name, layer in layers if name not in _TUNED_LAYERS]
         return frozen
@@ -100,13 +100,13 @@ class SmpFamily(NetworkFamily):
     def padding(self) -> Padding:
         return _PADDINGS.get(str(self.spec.head), Padding())
 
-    def build(self, card: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, config: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.networks.smp import SmpNetwork
 
         decoder, encoder = str(self.spec.head), str(self.spec.encoder)
         require_timm_encoder(encoder)
         weights = weights_file(self.repository()) if load and self.spec.pretrained else None
-        return Parts(network=SmpNetwork(decoder, encoder, card.channels, outputs, weights))
+        return Parts(network=SmpNetwork(decoder, encoder, config.channels, outputs, weights))
 
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
         _image, _half_size, *deeper = super().feature_maps(model, pixels)

@@ -63,10 +63,10 @@ class TinyFamily(Family):
         """It trains alone on thin structures, which cross-entropy hardly feels. So Dice counts double."""
         return Recipe(DETAIL_STAGE.replace(crop=DETAIL_CROP, dice=2.0), is_small=True, grows=True)
 
-    def build(self, card: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, config: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.networks.detail import Detail
 
-        return Parts(detail=Detail(card.channels, outputs, self.spec.detail))
+        return Parts(detail=Detail(config.channels, outputs, self.spec.detail))
 
     def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
         return _detail(model)(pixels)
@@ -113,13 +113,13 @@ class VolumetricFamily(Family):
         )
         return 2 if deepest_is_one_cell else 1
 
-    def build(self, card: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, config: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.networks.detail import Volumetric
 
         if self.spec.volume is None:
             raise MaskwrightError("tiny-3d needs volumes. For pictures, use --model tiny.")
         levels = levels_of(self.spec.volume.spacing, len(self.spec.detail))
-        return Parts(detail=Volumetric(card.channels, outputs, self.spec.detail, levels))
+        return Parts(detail=Volumetric(config.channels, outputs, self.spec.detail, levels))
 
     def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
         return model.get_submodule("detail")(pixels)

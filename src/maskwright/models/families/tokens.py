@@ -56,13 +56,13 @@ class EncoderFamily(Family):
     def build_head(self, classes: int) -> nn.Module:
         """From tokens to logits for their cells."""
 
-    def build(self, card: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
+    def build(self, config: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.encoders.base import band_mix
         from maskwright.models.networks.detail import Detail
 
-        bands, classes = card.channels, len(card.classes)
+        bands, classes = config.channels, len(config.classes)
         weights = self._pretrained_weights() if load and self.spec.pretrained else None
-        mix = band_mix(bands, () if self.spec.volume else card.bands.chosen_names)
+        mix = band_mix(bands, () if self.spec.volume else config.bands.chosen_names)
         return Parts(
             encoder=encoder_class(str(self.spec.encoder))(self.spec, mix, weights),
             head=self.build_head(classes),
