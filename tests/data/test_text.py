@@ -2,7 +2,6 @@
 
 import codecs
 import time
-from contextlib import suppress
 from itertools import product
 from pathlib import Path
 
@@ -14,15 +13,11 @@ from maskwright.errors import FileError
 
 PATH = Path("file")
 LISTS = ["00", "0,__ignore__", "0,лес\n1,дорога", "1 道路", "0,पेड़"]
-SYMBOLS = ["a 🌳\nb 🚗", "a\u200bb", "<label><name>背景区域</name></label>\n" * 14]
+SYMBOLS = ["ÄÖÜ", "90°;µm;€", "0,δρόμος", "a 🌳\nb 🚗", "a\u200bb", "<label><name>背景区域</name></label>\n" * 14]
 
 
 @pytest.mark.parametrize(
-    ("content", "encoding"),
-    [
-        *product([*LISTS, SYMBOLS[0], SYMBOLS[2]], ["utf-8"]),
-        *product(LISTS + SYMBOLS, ["utf-8-sig", "utf-16", "utf-32"]),
-    ],
+    ("content", "encoding"), [*product(LISTS + SYMBOLS, ["utf-8", "utf-8-sig", "utf-16", "utf-32"])]
 )
 def test_short_lists_read_the_same_in_utf_8_and_with_a_byte_order_mark(tmp_path, capsys, content, encoding):
     file = write(tmp_path / "a.txt", content.encode(encoding))
@@ -36,38 +31,18 @@ def test_utf_16_with_a_mark_may_start_with_any_letter(tmp_path):
     assert text.read_text(file) == "道路"
 
 
-@pytest.mark.parametrize(
-    ("content", "encoding", "printed"),
-    [
-        ("фон\nдорога\nздание", "cp1251", "cp1251"),
-        ("01.jpg,train,ビル、家", "shift_jis", "cp932"),
-        ("背景\n道路\n建物", "shift_jis", "cp932"),
-        ("id;name\n0;Hintergrund\n1;Straße\n2;Gebäude\n3;Grünfläche\n", "cp1252", "cp125"),
-        ("fond\nforêt\nrivière\n", "cp1252", "cp1252"),
-        ("0,фон\n1,здание\n2,вода\n3,лес\n", "cp1251", "cp1251"),
-        ("背景\n道路\n建筑物\n水体\n", "gbk", "gb18030"),
-        ("0,лес\n1,дорога", "utf-16-le", "utf_16_le"),
-    ],
-)
-def test_another_encoding_is_read_and_printed_once(tmp_path, capsys, content, encoding, printed):
-    file = write(tmp_path / "a.txt", content.encode(encoding))
+@pytest.mark.parametrize("content", ["Öl", "forêt\nœuf\n", "90°;µm;€", "id;name\n1;Straße\n2;Gebäude\n"])
+def test_cp1252_is_read_and_printed_once(tmp_path, capsys, content):
+    file = write(tmp_path / "a.txt", content.encode("cp1252"))
     assert text.read_text(file) == text.read_text(file) == content
     assert not text.is_unicode(file)
-    assert capsys.readouterr().err.count(f"a.txt is read as {printed}") == 1
+    assert capsys.readouterr().err.count("a.txt is read as cp1252") == 1
 
 
-@pytest.mark.parametrize(
-    ("content", "encoding"),
-    [
-        *product(LISTS + SYMBOLS, ["utf-16-le", "utf-16-be"]),
-        *product([SYMBOLS[1], "90°;µm;€"], ["utf-8"]),
-        *product(["Öl", "forêt\nœuf\n", "90°;µm;€"], ["cp1252"]),
-    ],
-)
-def test_text_whose_encoding_is_hard_to_tell_is_never_misread_in_silence(tmp_path, capsys, content, encoding):
-    file = write(tmp_path / "a.txt", content.encode(encoding))
-    with suppress(FileError):
-        assert text.read_text(file) == content or "which is a guess" in capsys.readouterr().err
+@pytest.mark.parametrize(("content", "encoding"), [*product(LISTS, ["utf-16-le", "utf-16-be"])])
+def test_utf_16_without_a_mark_is_refused(tmp_path, content, encoding):
+    with pytest.raises(FileError, match="Save it as UTF-8"):
+        text.read_text(write(tmp_path / "a.txt", content.encode(encoding)))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])

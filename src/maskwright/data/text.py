@@ -28,8 +28,7 @@ SPREADSHEET_ERROR = re.compile(r"#(N/A|N/D|NV|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|S
 """What a formula that has failed leaves in its cell."""
 
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u200b]")
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "cp1251", "cp932", "gb18030"]
-"""Among all that the library knows, a short list of names fits a rare one by chance. No text is too odd to be ranked."""
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _END_OF_FILE_MARKS = "\x1a\0"
 
 _SEPARATORS = "\t;|,"
@@ -74,13 +73,12 @@ def _whole_with_exponent(cell: str) -> int | None:
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """The whole file, with plain line ends. Its encoding is printed if it had to be guessed."""
     match = _decode(read_within(path, limit))
-    if match is None:
+    text = _plain(str(match or ""))
+    if match is None or "\0" in text:
         raise FileError(path, "is not text in an encoding that is read. Save it as UTF-8.")
     if not _is_certain(match):
-        _say_once(
-            f"{path} is read as {match.encoding}, which is a guess. If names look wrong, save it as UTF-8 with a BOM."
-        )
-    return _plain(str(match))
+        _say_once(f"{path} is read as {match.encoding}, which is a guess. If names look wrong, save it as UTF-8.")
+    return text
 
 
 def read_start(path: Path, size: int) -> str:
@@ -113,7 +111,8 @@ def read_within(path: Path, limit: int) -> bytes:
 
 
 def _decode(data: bytes) -> CharsetMatch | None:
-    return from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
+    """Only one character is rated, so valid UTF-8 always wins. Rated whole, one short list in eight lost to a code page."""
+    return from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, steps=1, chunk_size=1).best()
 
 
 def _is_certain(match: CharsetMatch | None) -> bool:
