@@ -22,7 +22,7 @@ from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE, ModelConfi
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.run_folder import Run, is_saved, missing_model
 from maskwright.support.codecs import checksum_metadata
-from maskwright.support.files import atomic
+from maskwright.support.files import atomic, reachable
 
 if TYPE_CHECKING:
     from maskwright.models.encoders.base import Encoder
@@ -48,7 +48,7 @@ def normalised(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
 class Segmenter(nn.Module):
     """Raw pixels [batch, bands, height, width], of any dtype and size and NaN where missing, to logits of that size.
 
-    A model of volumes takes them as `volumes.preparing` gives them, and a 3-D one has slices before the height.
+    A model of volumes takes them as `io/preprocessing.py` gives them, and a 3-D one has slices before the height.
     Its `family` builds the parts, runs them, and answers every question about them.
     With `load`, pretrained weights are loaded. A `custom` network takes normalised pixels.
     """
@@ -187,7 +187,7 @@ def load_segmenter(path: Path, custom: nn.Module | None = None) -> Segmenter:
 
 
 def _has_checksum(weights: Path) -> bool:
-    with safe_open(weights, "pt") as stored:
+    with safe_open(reachable(weights), "pt") as stored:
         return bool(stored.metadata())
 
 
