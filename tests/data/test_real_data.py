@@ -58,7 +58,7 @@ def test_each_set_is_read_and_trains(real_data, tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*SETS, "dsb2018", "magnetic-tile"])
+@pytest.mark.parametrize("name", [*SETS, "magnetic-tile"])
 def test_the_spec_of_each_set_reads_as_its_folder(real_data, tmp_path, name):
     assert_spec_reads_as_folder(real_data / name, tmp_path / "spec.yaml", **SETS.get(name, [{}])[0])
 

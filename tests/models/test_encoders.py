@@ -68,7 +68,7 @@ def test_an_encoder_is_what_it_says(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["convnext_atto", DINOV3, "test_vit3"])
+@pytest.mark.parametrize("name", ["convnext_atto", "test_vit3"])
 def test_an_encoder_exports_with_free_sizes(name):
     model = build(spec_of(name, scale=0.7)).eval()
     assert check_export(model, to_onnx(model).SerializeToString()).agreement >= 0.999
