@@ -211,6 +211,10 @@ def test_groups_from_a_spec_are_held_out_whole(data):
         ("", "labels: pascal\n", 11, "Choose from mask, .*coco"),
         ("", "labels: {format: mask, class_field: kind}\n", 11, "no key `class_field`"),
         ("", "bands: {use: [4]}\n", 11, "1 to 3"),
+        ("", "bands: {use: [1, 1]}\n", 11, "a band twice"),
+        ("", "groups: [images/a.png, images/b.png]\n", 11, "a set of its own"),
+        ("name: no", "name: ground", 7, "another class"),
+        ("masks/{name}", "masks/a", 4, "to several images"),
         ("", "spacing: [1, 2]\n", 11, "3 numbers"),
         ("", "  train: images/*\n", 11, "in `val` too"),
         ("val: images/d.png", "val: d.png", 10, "fits no image"),
@@ -269,6 +273,9 @@ def test_the_names_of_shapes_must_be_listed_and_their_field_must_exist(tmp_path)
         check(spec)
     write(spec, text.replace("name: background", "name: grass"))
     assert pixels_by_name(check(spec))["grass"] == SCENES.pixels()["background"]
+    write(spec, text.replace("name: background", "name: grass, from: pond").replace("name: pond", "name: water"))
+    with pytest.raises(MaskwrightError, match=r"line \d+: the shapes called pond .* all that no shape covers"):
+        check(spec)
     write(spec, text.replace("class_field: class", "class_field: clas"))
     with pytest.raises(MaskwrightError, match=r"line \d+: .*clas\. The fields are: class"):
         check(spec)
@@ -347,6 +354,10 @@ def test_a_run_of_a_spec_is_reviewed_embedded_and_corrected_through_it(data, tmp
     assert maskwright.embed(run, spec, out=out / "features.npz").file.exists()
     with pytest.raises(MaskwrightError, match="leave out --ignore"):
         maskwright.evaluate(run, ignore="no")
+    edited(data, "val: images/d.png", "val: images/d.png\n  test: images/a.png")
+    with pytest.raises(MaskwrightError, match=r"line 9: images/a\.png: in another split"):
+        maskwright.evaluate(run)
+    edited(data)
 
     monkeypatch.setattr("maskwright.api.paint._serve", lambda *_: None)
     maskwright.paint(data, out=out / "painted", masks=spec, port=0)

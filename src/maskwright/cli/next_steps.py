@@ -33,7 +33,9 @@ def _new_run(stem: str) -> Path:
 
 
 def _train(data: str | Path, **flags: Any) -> str:
-    return command_line("train", data, **flags, out=_new_run(Path(data).resolve().name), time=_FIRST_BUDGET)
+    path = Path(data).resolve()
+    name = path.stem if path.is_file() else path.name
+    return command_line("train", data, **flags, out=_new_run(name), time=_FIRST_BUDGET)
 
 
 def _predict(run: str | Path, **flags: Any) -> str:
@@ -46,6 +48,8 @@ def _after_demo(call: Invocation, result: Any) -> str:
 
 def _after_check(call: Invocation, result: Any) -> str:
     data, flags = call.options["data"], _without(call, "data", "write_masks", "write_spec", "report")
+    if result.ok and "write_spec" in call.options:
+        return "to train: " + _train(call.options["write_spec"])
     if result.ok:
         return "to train: " + _train(data, **flags)
     return "once they are mended: " + command_line("check", data, **flags)

@@ -10,6 +10,7 @@ from maskwright.data.align import align
 from maskwright.data.loader import PairReader, load, tell_of_geometry, usable_images
 from maskwright.data.scan import find_band
 from maskwright.data.spec.reading import class_table, read_spec, with_names_of_labels
+from maskwright.data.splits.holdout import split_to_train_on
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.schema.catalog import Catalog, DataError, DataOptions, Notes, Problem
 from maskwright.schema.model_config import ModelConfig
@@ -214,4 +215,23 @@ def read_for_model(
     # Without the file that renamed the classes, the names beside the masks would contradict the model's.
     by_value = stored.classes != record.options.classes
     catalog = read_data(data, stored.replace(**options.model_dump(exclude_defaults=True)), config, by_value=by_value)
+    _refuse_other_splits(catalog, record)
     return replace(catalog, samples=tuple(map(record.as_split, catalog.samples)))
+
+
+def _refuse_other_splits(catalog: Catalog, record: DataRecord) -> None:
+    """The run's splits count, so a change to those of its spec would have no effect."""
+    if not is_spec(catalog.root):
+        return
+    trained = split_to_train_on({sample.split for sample in catalog.samples}, Notes(catalog.root))
+    stated = {sample.name: "train" if sample.split == trained else sample.split for sample in catalog.samples}
+    ours_to_choose = set() if "val" in stated.values() else set(Catalog.REFITTED)
+    moved = [
+        name
+        for name, split in stated.items()
+        if record.splits.get(name, split) != split and not {split, record.splits[name]} <= ours_to_choose
+    ]
+    if moved:
+        cause = f"{some(moved)}: in another split than in the run."
+        remedy = "Put `splits` back. To score other splits, name a copy of the spec."
+        raise FileError(catalog.spec.places["splits"], f"{cause} {remedy}")

@@ -1,6 +1,6 @@
 """Pairing labels with images by name.
 
-Names are compared in the rounds of `name_keys.Round`, each only for the labels that are still unpaired.
+Names are compared in the rounds of `Round`, each only for the labels that are still unpaired.
 Folders decide between equal names.
 """
 

@@ -228,9 +228,12 @@ class PairPattern:
         return self._without_labels_as_images(found, folders)
 
     def shared_by_chance(self, pairs: Iterable[Pair]) -> Path | None:
-        """With `{name}_*.png`, the file `a_1_x.png` would be a label of both `a` and `a_1`."""
+        """With `{name}_*.png`, the file `a_1_x.png` would be a label of both `a` and `a_1`; `a.png` of all images."""
         fields = {word for one in self.labels for word in fields_in(one.pattern)}
-        if fields <= {"*", CLASS} or not fields & {"*", CLASS}:
+        name = self.format.name
+        is_for_many = name in ("vectors", PAINTING) or (name in FORMATS and FORMATS[name].lists_images)
+        has_own, has_open = bool(fields - {"*", CLASS}), bool(fields & {"*", CLASS})
+        if not (has_open if has_own else not is_for_many):
             return None
         uses = Counter(file.path for pair in pairs for file in pair.label.files)
         return next((path for path, images in uses.items() if images > 1), None)
@@ -370,5 +373,7 @@ def _pairs_of(
         notes.error("unpaired", f"{item.place} needs {file} for this image, and it does not exist. {remedy}", image)
 
     if shared := pattern.shared_by_chance(pairs):
-        raise keys["label"].fault(f"gives {notes.name(shared)} to several images. List these pairs one by one.")
+        raise keys["label"].fault(
+            f"gives {notes.name(shared)} to several images. Use the image's fields, or list these pairs one by one."
+        )
     return pairs, [path for path in orphans if path not in excluded]

@@ -17,7 +17,7 @@ from maskwright.data.formats.shapes import FORMATS
 from maskwright.data.loader import PairReader
 from maskwright.data.scan import find_band
 from maskwright.data.spec.nodes import Node
-from maskwright.data.spec.pairs import NAMED_FORMATS, label_format, path_pattern, read_pairs, select_names
+from maskwright.data.spec.pairs import NAMED_FORMATS, fields_in, label_format, path_pattern, read_pairs, select_names
 from maskwright.data.splits.groups import as_lists, group_keys
 from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
@@ -75,10 +75,13 @@ def read_classes(keys: Mapping[str, Node], ignored: Sequence[Node], reading: Rea
     if not 1 <= len(stated) <= MAX_CLASSES:
         raise keys["classes"].fault(f"must list from 1 to {MAX_CLASSES:,} classes.")
 
-    items, sources = [], []
+    items: list[Class] = []
+    sources = []
     for index, (code, one) in enumerate(sorted(stated.items())):
         value = value_of(code, reading)
         color = one["color"].color() if "color" in one else default_color(value, index)
+        if any(item.name == one["name"].text() for item in items):
+            raise one["name"].fault("is that of another class. To merge values, list them under one class's `from`.")
         items.append(Class(name=one["name"].text(), value=value, color=color))
         sources += [(node, index) for node in one.get("from", one["name" if by_name else "value"]).items()]
     sources += [(node, IGNORE) for node in ignored]
@@ -143,6 +146,7 @@ def with_names_of_labels(spec: DatasetSpec, reader: PairReader) -> DatasetSpec:
     _check_shapes(spec, labels, reader)
     drawn, table = dict(spec.classes.drawn), dict(spec.classes.table)
     used = sorted({name for label in labels.values() for name in label.names or ()})
+    _check_background(spec, used)
     drawn = {fold(name): 0 for name in used if is_background(name)} | drawn
     if IGNORE_NAME in map(fold, used) and IGNORE_NAME not in drawn:
         drawn[IGNORE_NAME] = max(table) + 1
@@ -163,6 +167,21 @@ def with_names_of_labels(spec: DatasetSpec, reader: PairReader) -> DatasetSpec:
     pairs = tuple(pair for pair, label in labels.items() if unlisted.isdisjoint(label.names or ()))
     spelled = {name: drawn[fold(name)] for name in used if name not in unlisted}
     return replace(spec, pairs=pairs, classes=spec.classes.replace(table=table, drawn=drawn | spelled))
+
+
+def _check_background(spec: DatasetSpec, used: Iterable[str]) -> None:
+    """With `{name: cat, value: 0}`, all that no shape covers would be a cat."""
+    classes = spec.classes
+    index = classes.table.get(0, IGNORE)
+    if index == IGNORE or any(map(is_background, (classes.items[index].name, *classes.drawn))):
+        return
+    for name in used:
+        if classes.table.get(classes.drawn.get(fold(name), -1)) == index:
+            cause = (
+                f"the shapes called {name} are in the class of the value 0, and so would be all that no shape covers."
+            )
+            remedy = "Give 0 to a class `background`, or list `background` under `ignore` or under a class's `from`."
+            raise FileError(spec.places["classes"], f"{cause} {remedy}")
 
 
 def _check_shapes(spec: DatasetSpec, labels: Mapping[Pair, Label], reader: PairReader) -> None:
@@ -340,6 +359,8 @@ def _bands(node: Node | None, pairs: Sequence[Pair]) -> tuple[Bands, frozenset[i
 
     dtype = keys["dtype"].text() if "dtype" in keys else first.dtype
     chosen = tuple(positions("use")) or tuple(range(total))
+    if len(set(chosen)) < len(chosen):
+        raise keys["use"].fault("has a band twice. Keep one.")
     return Bands(count=total, dtype=dtype, names=names, chosen=chosen, scaling=scaling), frozenset(positions("ct"))
 
 
@@ -376,7 +397,11 @@ def _related(keys: Mapping[str, Node], names: _ImageNames) -> Groups:
     def lists(key: str) -> tuple[Names, ...]:
         if key in keys and keys[key].is_text:
             raise keys[key].fault("must be a list, with an item for each set of images. Start each with `- `.")
-        return tuple(map(names.select, keys[key].items())) if key in keys else ()
+        sets = keys[key].items() if key in keys else []
+        for item in sets:
+            if item.is_text and not fields_in(path_pattern(item)):
+                raise item.fault(f"has {item.text()} as a set of its own. Put each set's images in brackets: [a, b].")
+        return tuple(map(names.select, sets))
 
     groups = _by_expression(keys["groups"], names) if "groups" in keys and keys["groups"].is_text else lists("groups")
     return Groups(groups, lists("copies"), lists("series"), lists("mosaics"))
