@@ -8,7 +8,7 @@ from helpers import blob_set, blobs, cli, same, save, weights
 
 import maskwright
 from maskwright.models.targets import ClassTarget
-from maskwright.training import loop
+from maskwright.training.validation import Validator
 
 
 @pytest.mark.slow
@@ -32,7 +32,7 @@ def test_distilling_goes_on_exactly_without_its_teacher(trained, tmp_path, monke
     teacher, new = shutil.copytree(trained[1], tmp_path / "teacher"), blob_set(tmp_path / "new", 2, seed=8) / "images"
     maskwright.distill(teacher, new, out=tmp_path / "whole", steps=4, model="compact", score=False)
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "validate", lambda *_, **__: sys.exit())
+        patch.setattr(Validator, "score", lambda *_, **__: sys.exit())
         with pytest.raises(SystemExit):
             maskwright.distill(teacher, new, out=tmp_path / "broken", steps=4, model="compact")
     shutil.rmtree(teacher)

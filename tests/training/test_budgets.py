@@ -11,9 +11,10 @@ from maskwright import MaskwrightError
 from maskwright.planning.pacing import Pace
 from maskwright.schema.plan import Plan
 from maskwright.schema.results import Throughput
-from maskwright.training import loop, schedule
+from maskwright.training import schedule
 from maskwright.training.checkpoints import TrainingState
 from maskwright.training.fitting import Clock
+from maskwright.training.validation import Validator
 
 pytestmark = pytest.mark.slow
 
@@ -133,7 +134,7 @@ def test_fine_tuning_the_encoder_is_kept_only_if_it_validates_better(
     )
     plan.save(tmp_path / "tuned.json")
     plan.replace(stages=plan.stages[:1]).save(tmp_path / "frozen.json")
-    monkeypatch.setattr(loop, "validate", lambda _, __, stage, ___: after_tuning if stage.kind == "whole" else 0.8)
+    monkeypatch.setattr(Validator, "score", lambda _, stage: after_tuning if stage.kind == "whole" else 0.8)
     tuned, frozen = (
         weights(maskwright.train(data, out=tmp_path / name, plan=tmp_path / f"{name}.json", score=False).run)
         for name in ("tuned", "frozen")

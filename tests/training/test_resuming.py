@@ -19,7 +19,7 @@ from torch import nn
 from maskwright import MaskwrightError, kit, resume, train
 from maskwright.schema.plan import ModelSpec, Plan
 from maskwright.support import lock
-from maskwright.training import loop
+from maskwright.training.validation import Validator
 
 pytestmark = pytest.mark.slow
 
@@ -134,7 +134,7 @@ def test_moved_data_goes_on_and_changed_data_is_refused(unbroken, broken, tmp_pa
 
 def test_the_best_score_outlives_a_resume(unbroken, tmp_path, monkeypatch):
     scripted = iter([0.8, 0.5, 0.6, 0.4])
-    monkeypatch.setattr(loop, "validate", lambda *_, **__: next(scripted))
+    monkeypatch.setattr(Validator, "score", lambda *_, **__: next(scripted))
     with pytest.raises(KeyboardInterrupt):
         train(unbroken[0], out=tmp_path, sink=stop_at(5), set={"validations": 4}, **TINY)
     best = (tmp_path / "checkpoints" / "best.pt").read_bytes()

@@ -1,4 +1,4 @@
-"""The training loop, with its validation. All that it needs in order to go on is in its last checkpoint."""
+"""The training loop. All that it needs in order to go on is in its last checkpoint."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -7,15 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from maskwright import kit
 from maskwright.errors import count
-from maskwright.inference.predictor import Predictor, as_forward
-from maskwright.models.fast_model import ComputePrecision, FastModel
-from maskwright.models.segmenter import Segmenter, as_batch
+from maskwright.models.segmenter import Segmenter
 from maskwright.planning.pacing import open_ended
-from maskwright.schema.plan import Plan, Precision, Stage
+from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.support.console import command_line, progress, say
 from maskwright.support.signals import StopRequest, handling, stop_error
@@ -28,34 +25,11 @@ from maskwright.training.profiling import Profiler
 from maskwright.training.sampler import Batch
 from maskwright.training.schedule import Pacer, StageSchedule
 from maskwright.training.step import Objective, make_objective, make_steps, micro_batch_size, micro_batches
+from maskwright.training.validation import Validator
 
 _CLEAR_LEAD = 0.02
 _TRUSTED_TILES = 8
-"""A smaller lead in mIoU, or one on fewer tiles, is noise."""
-
-
-@torch.no_grad()
-def validate(model: Segmenter, feeds: Feeds, stage: Stage, precision: Precision) -> float | None:
-    """mIoU. Every process must call."""
-    feeds.complete_model()  # An int8 model is scored as it would be saved.
-    fast = FastModel(model, ComputePrecision.in_training(model, precision))
-
-    def with_cached_context(pixels: np.ndarray) -> torch.Tensor:
-        return fast(as_batch(pixels), feeds.context(pixels))[0]
-
-    config = model.config
-    predictor = Predictor(
-        config, with_cached_context if model.family.uses_cached_tokens(stage) else as_forward(fast, config)
-    )
-    matrix = predictor.target.confusion_matrix()
-    for tile in kit.shard(feeds.validation_tiles):
-        pixels, labels = feeds.pixels.read(tile)
-        for prediction in predictor.blend_array(pixels):
-            matrix.update(prediction.indices, labels[prediction.box])
-    model.train()
-    if not model.family.uses_cached_tokens(stage):  # The encoder goes on changing.
-        model.forget_calibration()
-    return matrix.compute().miou
+"""A smaller lead in the score, or one on fewer tiles, is noise."""
 
 
 class _ReadyStage(NamedTuple):
@@ -68,11 +42,12 @@ class _ReadyStage(NamedTuple):
 class _Log(NamedTuple):
     logger: kit.Logger
     monitor: kit.SystemMonitor
+    score_key: str
 
     def write(self, step: int, loss: float, lr: float, score: float | None) -> None:
         values = {"loss": loss, "rate": lr}
         if score is not None:
-            values["val_miou"] = score
+            values[self.score_key] = score
         self.logger.log(step, {**values, **self.monitor.latest})
 
 
@@ -91,12 +66,13 @@ class Loop:
         self.state = TrainingState(run, plan, model)
         self.state.restore()
         self._pacer = pacer
+        self._validator = Validator(run, plan, model, feeds)
         self._last_before_refit = [stage.name for stage in plan.stages if not stage.refit][-1]
 
     def train(self, logger: kit.Logger) -> None:
         """Train to the end of the plan, and save the model."""
         with kit.SystemMonitor(self.model.device) as monitor:
-            log = _Log(logger, monitor)
+            log = _Log(logger, monitor, self._validator.key)
             self._pace_views()
             start = 0
             for index in range(len(self.plan.stages)):
@@ -227,11 +203,10 @@ class Loop:
     def _validate(self, stage: Stage) -> float | None:
         self.state.mean_loss()  # A loss that is not finite is the first cause.
         try:
-            score = validate(self.model, self.feeds, stage, self.plan.precision)
+            score = self._validator.score(stage)
         except FloatingPointError:
             raise diverged("The model's output", self.run, self.state.step) from None
-        tiles = count(len(self.feeds.validation_tiles), "validation tile")
-        say(f"Step {self.state.step}: mIoU {100 * (score or 0):.1f} on {tiles}.")
+        say(f"Step {self.state.step}: {self._validator.describe(score)}.")
         self.state.score = score
         return score
 
@@ -251,7 +226,7 @@ class Loop:
             say("Fine-tuning the encoder did not pay, so it stays as it was.")
 
     def _save_model(self, folder: Path) -> None:
-        self.feeds.complete_model()
+        self._validator.complete_model()
         if not kit.on_first(lambda: is_saved(folder)):
             kit.on_first(lambda: self.model.save(folder))
 
