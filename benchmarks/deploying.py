@@ -43,12 +43,9 @@ def agreement(data: Path, work: Path) -> None:
         session = onnxruntime.InferenceSession(maskwright.export(run, out=work / f"{name}.onnx").file)
         batches = (np.asarray(Image.open(path), np.float32).transpose(2, 0, 1)[None] for path in images)
         masks = [session.run(["logits"], {"pixels": pixels})[0][0].argmax(0) for pixels in batches]
-        for options in ({"precision": "fp32"}, {}):
-            model = maskwright.load(run, **options)
-            same = [
-                (mask == model.predict(path, indices=True)).ravel() for mask, path in zip(masks, images, strict=True)
-            ]
-            print(f"{name} {options}: {np.concatenate(same).mean():.5%} of pixels", flush=True)
+        model = maskwright.load(run)
+        same = [(mask == model.predict(path, indices=True)).ravel() for mask, path in zip(masks, images, strict=True)]
+        print(f"{name}: {np.concatenate(same).mean():.5%} of pixels", flush=True)
 
 
 def statuses(address: str, uploads: list[bytes]) -> Counter[int]:

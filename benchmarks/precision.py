@@ -1,26 +1,19 @@
-"""What each arithmetic costs and gains for one int8 model, on some validation images.
+"""What bfloat16 costs and gains for one model, on some validation images.
 
 python benchmarks/precision.py RUN
 """
 
 import sys
 import time
-from contextlib import nullcontext
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 import maskwright
-from maskwright.models import kernels
 from maskwright.schema.run_record import DataRecord
 from maskwright.support.memory import keep_freed_memory
 
 IMAGES = 12
-
-
-def lacking_short_numbers():
-    return mock.patch.multiple(kernels, has_int8=lambda _: False, has_bfloat16=lambda _: False)
 
 
 def main(run: Path) -> None:
@@ -28,21 +21,14 @@ def main(run: Path) -> None:
     record = DataRecord.load(run / "data.json")
     names = [name for name, split in record.splits.items() if split == "val"]
     images = [Path(record.root) / name for name in names[:: max(1, len(names) // IMAGES)][:IMAGES]]
-    ways = {
-        "No flag": ("auto", nullcontext),
-        "No flag, as if without VNNI and bfloat16": ("auto", lacking_short_numbers),
-        "`--precision bf16`": ("bf16", nullcontext),
-        "`--precision fp32`": ("fp32", nullcontext),
-    }
     usual = None
     print("| Run as | Time for an image | Pixels as with no flag |\n|---|---|---|")
-    for title, (precision, machine) in ways.items():
-        with machine():
-            model = maskwright.load(run, precision=precision)
-            model.predict(images[0])
-            started = time.perf_counter()
-            masks = np.concatenate([model.predict(image, indices=True).ravel() for image in images])
-            seconds = (time.perf_counter() - started) / len(images)
+    for title, precision in {"No flag": "auto", "`--precision bf16`": "bf16"}.items():
+        model = maskwright.load(run, precision=precision)
+        model.predict(images[0])
+        started = time.perf_counter()
+        masks = np.concatenate([model.predict(image, indices=True).ravel() for image in images])
+        seconds = (time.perf_counter() - started) / len(images)
         usual = masks if usual is None else usual
         print(f"| {title} | {1000 * seconds:.0f} ms | {np.mean(masks == usual):.2%} |")
 

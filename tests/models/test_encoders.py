@@ -103,11 +103,11 @@ def test_the_planner_follows_the_facts_that_a_spec_stores():
         info = EncoderInfo(name="known-by-its-facts", width=100, levels=(0,), **facts)
         model = ModelChoice(DEFAULT.replace(encoder=info.name, encoder_info=info), "")
         profile = Profile(((900, 900),) * 400, (), False, (0.6, 0.4), (60.0, 32.0), 0.0)
-        machine = Machine(NominalSpeed(200), "fp32", 10**10, int8=True, predict=None, trial=pytest.fail)
+        machine = Machine(NominalSpeed(200), "fp32", 10**10, predict=None, trial=pytest.fail)
         return make_plan(profile, model, Request(steps=200), machine).model
 
     fine, coarse, windowed = planned(stride=14), planned(stride=28), planned(stride=14, input_size=224)
-    assert (fine.scale, coarse.scale, fine.precision) == (0.5, 1.0, "fp32")
+    assert (fine.scale, coarse.scale) == (0.5, 1.0)
     assert windowed.tile * windowed.scale == 2 * 224
 
 
@@ -122,7 +122,7 @@ def test_the_planner_follows_the_facts_that_a_spec_stores():
         ({"encoder": RESNET, "model": "unet"}, f"--model unet:{RESNET}"),
         ({"encoder": RESNET, "plan": "plan.json", "steps": None}, "Leave out --encoder"),
         ({"encoder": RESNET, "set": {"model.blocks": 3}}, "model.blocks"),
-        ({"encoder": RESNET, "set": {"model.precision": "int8"}}, "int8"),
+        ({"encoder": RESNET, "set": {"model.precision": "int8"}}, "always fp32"),
         ({"encoder": "test_mambaout"}, "no pretrained weights"),
         ({"encoder": "vit-256"}, "no pretrained weights"),
     ],

@@ -9,7 +9,7 @@ from maskwright import MaskwrightError
 from maskwright.models.encoders import encoder_of
 from maskwright.models.encoders.base import Encoder
 from maskwright.models.families import FAMILIES, PRESETS, check_plan, family_of
-from maskwright.models.fast_model import ComputePrecision, FastModel
+from maskwright.models.fast_model import FastModel
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
 from maskwright.planning.inputs import Machine, NominalSpeed
 from maskwright.planning.model_choice import ModelChoice
@@ -83,7 +83,6 @@ HEAD = WHOLE.replace(kind="head")
     [
         ("tiny", {"detail": ()}, {}, "without a head needs model.detail"),
         ("tiny", {"encoder": "resnet18"}, {}, "takes no model.encoder"),
-        ("tiny", {"precision": "int8"}, {}, "int8"),
         ("tiny", {"volume": VOLUME}, {}, "only in_slices"),
         ("tiny-3d", {"volume": VOLUME.replace(in_slices=True)}, {}, "takes no slices"),
         ("tiny-3d", {"volume": VOLUME}, {}, "needs a patch"),
@@ -108,8 +107,8 @@ def test_a_family_refuses_what_it_cannot_do(preset, changes, settings, fault):
 def test_a_saved_model_that_its_family_cannot_be_is_named(tmp_path):
     model = build(PRESETS["tiny"])
     model.save(tmp_path / "model")
-    model.config.replace(model=model.config.model.replace(precision="int8")).save(tmp_path / "model" / "model.json")
-    with pytest.raises(MaskwrightError, match=r"model\.json: is not valid.*int8"):
+    model.config.replace(model=model.config.model.replace(encoder="resnet18")).save(tmp_path / "model" / "model.json")
+    with pytest.raises(MaskwrightError, match=r"model\.json: is not valid.*takes no model\.encoder"):
         load_segmenter(tmp_path)
 
 
@@ -202,7 +201,7 @@ def test_the_3d_network_gives_logits_at_any_size_and_the_same_on_the_fast_path(s
     volume = VolumeSpec(spacing=spacing, usual_spacing=spacing, ct=[None] * 3)
     model = build(PRESETS["tiny-3d"].replace(volume=volume)).eval()
     nn.init.normal_(model.detail.out.weight)
-    fast = FastModel(model, ComputePrecision(torch.float32))
+    fast = FastModel(model)
     for size in ((9, 17, 14), (1, 2, 1)):
         voxels = pixels(2, size)
         assert model(voxels).shape == (2, CLASSES, *size)

@@ -7,22 +7,18 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import same
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 from maskwright.api.demo import scene
 from maskwright.models import kernels
 from maskwright.models.families import PRESETS
-from maskwright.models.fast_model import ComputePrecision, FastModel, choose_compute_precision, frozen_encoder
-from maskwright.models.segmenter import Segmenter, load_segmenter, place
+from maskwright.models.fast_model import FastModel, frozen_encoder
+from maskwright.models.segmenter import Segmenter, place
 from maskwright.schema.classes import Class, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.spec import Bands
 
 CPU = torch.device("cpu")
-EXACT = ComputePrecision(torch.float32)
-IN_BYTES = ComputePrecision(torch.float32, int8=True)
 
 
 def build(name, *, load=False, **changes):
@@ -41,17 +37,14 @@ def scenes():
 
 
 @pytest.fixture(scope="module")
-def dinov2(scenes):
-    model = build("dinov2-small", load=True, precision="int8")
-    model.calibrate(scenes[:3])
-    return model
+def dinov2():
+    return build("dinov2-small", load=True)
 
 
 @pytest.fixture
 def without_onednn(monkeypatch):
     def switch_off():
         monkeypatch.setattr(kernels, "has_packed_floats", lambda _: False)
-        monkeypatch.setattr(kernels, "has_int8", lambda _: False)
 
     return switch_off
 
@@ -76,64 +69,25 @@ def test_float32_gives_the_logits_of_the_plain_model_and_leaves_it_as_it_was(nam
     pixels = torch.rand(2, 3, 45, 70) * 255
     with torch.no_grad():
         expected = model(pixels)
-    torch.testing.assert_close(FastModel(model, EXACT)(pixels), expected, atol=1e-3 * expected.std(), rtol=1e-4)
+    torch.testing.assert_close(FastModel(model)(pixels), expected, atol=1e-3 * expected.std(), rtol=1e-4)
     assert same(before, model.state_dict())
 
 
 @pytest.mark.slow
 @pytest.mark.lowest
 @torch.no_grad()
-def test_shorter_numbers_stay_close_to_dinov2_on_an_unseen_image(dinov2, scenes, without_onednn):
+def test_bfloat16_stays_close_to_dinov2(dinov2, scenes):
     pixels = dinov2.normalise(scenes[3])
     expected = dinov2.encoder(pixels)
-    assert cosine(frozen_encoder(dinov2, ComputePrecision(torch.bfloat16))(pixels), expected) > 0.998
-    assert 0.985 < cosine(frozen_encoder(dinov2, IN_BYTES)(pixels), expected) < 0.99999
-    without_onednn()
-    assert 0.985 < cosine(frozen_encoder(dinov2, IN_BYTES)(pixels), expected) < 0.99999
-
-
-@pytest.mark.slow
-@pytest.mark.lowest
-def test_a_saved_int8_model_rounds_in_the_same_places(dinov2, scenes, tmp_path):
-    dinov2.save(tmp_path / "model")
-    loaded = place(load_segmenter(tmp_path), CPU)
-    arithmetic = choose_compute_precision(loaded, "auto")
-    assert arithmetic.int8
-    assert {"encoder.byte_grids.narrow", "encoder.byte_grids.wide"} <= loaded.state_dict().keys()
-    assert torch.equal(FastModel(loaded, arithmetic)(scenes[3]), FastModel(dinov2, arithmetic)(scenes[3]))
-
-
-def test_fp32_is_exact_for_any_model_and_auto_is_exact_for_a_model_made_in_float32(dinov2):
-    assert choose_compute_precision(dinov2, "fp32") == EXACT
-    assert choose_compute_precision(build("tiny"), "auto") == EXACT
-
-
-def test_an_unknown_precision_is_named_with_the_choices():
-    with pytest.raises(ValueError, match="'half'; choose from auto, fp32"):
-        choose_compute_precision(build("tiny"), "half")
+    assert cosine(frozen_encoder(dinov2, "bf16")(pixels), expected) > 0.998
 
 
 @torch.no_grad()
 def test_fewer_blocks_are_the_first_blocks(dinov2, scenes):
     pixels = dinov2.normalise(scenes[0])
-    expected = torch.cat(frozen_encoder(dinov2, EXACT).tokens_after(pixels, (1, 3, 5)), 2)
+    expected = torch.cat(frozen_encoder(dinov2, "fp32").tokens_after(pixels, (1, 3, 5)), 2)
     found = build("dinov2-small", load=True, blocks=6).encoder(pixels).flatten(1, 2)
     torch.testing.assert_close(found, expected, atol=2e-3, rtol=1e-3)
-
-
-@pytest.mark.skipif(not kernels.has_int8(CPU), reason="this processor has no exact int8 products")
-@given(st.integers(1, 40), st.integers(1, 70), st.integers(1, 70), st.booleans())
-def test_int8_kernels_and_their_stand_in_multiply_the_same_numbers(rows, inputs, outputs, gelu):
-    torch.manual_seed(0)
-    weight, bias = torch.randn(outputs, inputs) / 200, torch.randn(outputs)
-    x = torch.randint(256, (1, rows, inputs), dtype=torch.uint8)
-    grid = (0.05, 3) if gelu else None
-    packed, plain = (
-        kernels.ByteLinear(weight, bias, torch.float32, packed=packed, gelu_grid=grid)(x).float()
-        for packed in (True, False)
-    )
-    torch.testing.assert_close(packed, plain, atol=1 if gelu else 1e-3, rtol=0)
-    assert (packed - plain).abs().sum() <= 1 + 0.01 * packed.numel()
 
 
 def test_a_kernel_that_is_missing_or_wrong_is_not_trusted():
@@ -149,7 +103,6 @@ def test_a_kernel_that_is_missing_or_wrong_is_not_trusted():
     [
         ("avx2", kernels.has_packed_floats),
         ("avx2", kernels.has_packed_convolutions),
-        ("avx512_vnni", kernels.has_int8),
         ("avx512_bf16", kernels.has_bfloat16),
     ],
 )

@@ -24,11 +24,11 @@ def prediction_seconds(spec, size):
     return 0.012 if spec.encoder else 0.002 * len(spec.detail)
 
 
-def planned(profile=STREETS, seconds=600, trial=None, int8=False, precision="fp32", **request):
+def planned(profile=STREETS, seconds=600, trial=None, precision="fp32", **request):
     speed = NominalSpeed(1)
     speed.left = lambda: seconds
     request = Request(seconds=seconds, **request)
-    machine = Machine(speed, precision, 10**10, int8=int8, predict=prediction_seconds, trial=trial)
+    machine = Machine(speed, precision, 10**10, predict=prediction_seconds, trial=trial)
     return make_plan(profile, choose_model(profile, request), request, machine)
 
 
@@ -92,13 +92,6 @@ def test_the_larger_encoder_needs_spare_time_and_a_lead_in_a_trial(seconds, base
         return base if spec.encoder == "dinov2-base" else {12: 0.6}
 
     assert planned(FEW_STREETS, seconds, trial, model=model).model.encoder == encoder
-
-
-def test_a_model_predicts_in_the_arithmetic_that_it_trains_in():
-    assert planned(int8=True).model.precision == "int8"
-    assert planned(int8=True, precision="bf16", model="tiny").model.precision == "bf16"
-    assert planned(precision="fp16").model.precision == "fp32"
-    assert planned(precision="bf16", model="custom").model.precision == "fp32"
 
 
 @pytest.mark.parametrize("model", ["auto", "tiny", "fpn"])

@@ -8,13 +8,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import logged, understood, weights
+from helpers import logged, stop_at, understood, weights
 from PIL import Image
+from safetensors.torch import save_file
 
 import maskwright
 from maskwright import kit
+from maskwright.models.families import PRESETS
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_record import DataRecord
 
 STORED = Path(__file__).with_name("format1")
@@ -84,13 +87,61 @@ def test_a_run_of_format_1_still_leaves_out_what_it_left_out(stored):
 
 @pytest.mark.parametrize("model", ["finished", "model.onnx"])
 def test_a_model_of_format_2_gives_the_masks_that_it_gave(stored_in_format_2, model):
-    maskwright.predict(model, "data/test/images", out="new", precision="fp32")
+    maskwright.predict(model, "data/test/images", out="new")
     assert maskwright.score("new", "masks").accuracy > 0.999
+
+
+def test_a_stored_bfloat16_model_predicts_as_its_onnx_file_with_no_flag(stored_in_format_2):
+    assert json.loads(Path("finished/model/model.json").read_text())["model"]["precision"] == "bf16"
+    for model, out in (("finished", "torch"), ("model.onnx", "onnx")):
+        maskwright.predict(model, "data/test/images", out=out)
+    assert maskwright.score("torch", "onnx").accuracy > 0.999
+    image = np.random.default_rng(0).integers(3000, size=(40, 50, 2), dtype=np.uint16)
+    usual, exported = (maskwright.load(model).probabilities(image) for model in ("finished", "model.onnx"))
+    np.testing.assert_allclose(usual, exported, atol=1e-4)
+    assert np.abs(maskwright.load("finished", precision="bf16").probabilities(image) - exported).max() > 1e-4
+    with pytest.raises(ValueError, match="'half'; choose from auto, fp32"):
+        maskwright.load("finished", precision="half")
+
+
+def store_as_int8(run):
+    """As format 2 stored a run on a frozen DINOv2 where the processor had VNNI. Real weights are too large to keep."""
+    grids = {"byte_grids.narrow": torch.ones(3, 3, 2, 384), "byte_grids.wide": torch.ones(3, 2, 1536)}
+    for path in (*run.glob("**/plan.json"), *run.glob("model/model.json")):
+        content = json.loads(path.read_text())
+        content["model"]["precision"] = "int8"
+        path.write_text(json.dumps(content))
+    for path in run.glob("checkpoints/*.pt"):
+        content = torch.load(path, weights_only=True)
+        content["objects"]["model"] |= grids
+        content["values"]["plan"]["model"]["precision"] = content["values"]["card"]["model"]["precision"] = "int8"
+        torch.save(content, path)
+    for path in run.glob("model/model.safetensors"):
+        save_file(weights(run) | {f"encoder.{key}": value for key, value in grids.items()}, path)
+
+
+@pytest.mark.slow
+def test_an_int8_run_of_format_2_resumes_and_predicts_in_float32(stored):
+    plan = Plan.load(Path("finished/plan.json"))
+    plan.replace(
+        model=PRESETS["dinov2-small"].replace(blocks=3, detail=()),
+        stages=(Stage(name="head", kind="head", steps=6, batch=16, rate=1e-3),),
+        cached_views=2,
+        checkpoint_every=2,
+    ).save(Path("plan.json"))
+    with pytest.raises(KeyboardInterrupt):
+        maskwright.train("data", out="run", plan="plan.json", sink=stop_at(3))
+    store_as_int8(Path("run"))
+    assert maskwright.resume("run").resumed_from > 0
+    image = next(Path("data/test/images").iterdir())
+    expected = maskwright.load("run", precision="fp32").probabilities(image)
+    store_as_int8(Path("run"))
+    np.testing.assert_array_equal(maskwright.load("run").probabilities(image), expected)
 
 
 @pytest.mark.parametrize(("kind", "suffix"), [("volumes", ".nii.gz"), ("objects", ".png")])
 def test_models_of_volumes_and_of_objects_find_what_they_found(stored_in_format_2, kind, suffix):
-    model, expected = maskwright.load(f"{kind}/model", precision="fp32"), np.load(f"{kind}/objects.npz")["numbers"]
+    model, expected = maskwright.load(f"{kind}/model"), np.load(f"{kind}/objects.npz")["numbers"]
     assert expected.max() > 1
     assert (model.objects(f"{kind}/image{suffix}") == expected).mean() > 0.999
 
@@ -99,7 +150,7 @@ def test_models_of_volumes_and_of_objects_find_what_they_found(stored_in_format_
 @pytest.mark.lowest
 def test_runs_of_format_2_are_scored_and_go_on(stored_in_format_2):
     was = json.loads(Path("finished/scores.json").read_text())["miou"]
-    assert maskwright.evaluate("finished").miou == pytest.approx(was, abs=0.01)  # It may run in bfloat16.
+    assert maskwright.evaluate("finished").miou == pytest.approx(was, abs=0.01)
     assert maskwright.resume("finished").fps == json.loads(Path("finished/rate.json").read_text())["fps"]
     resumed = maskwright.resume("unfinished")
     assert (resumed.resumed_from, resumed.scores.miou) == (36, pytest.approx(was, abs=0.02))

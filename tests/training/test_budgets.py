@@ -129,7 +129,7 @@ def test_fine_tuning_the_encoder_is_kept_only_if_it_validates_better(
     stages = {stage.name: stage.replace(steps=2) for stage in faults.PLAN.stages}
     refit = stages["whole"].replace(name="whole-refit", refit=True)
     plan = faults.PLAN.replace(
-        model=faults.PLAN.model.replace(blocks=3, precision="int8"),
+        model=faults.PLAN.model.replace(blocks=3),
         stages=(stages["head"], *(stage.replace(encoder_rate=1e-3) for stage in (stages["whole"], refit))),
     )
     plan.save(tmp_path / "tuned.json")
@@ -141,4 +141,3 @@ def test_fine_tuning_the_encoder_is_kept_only_if_it_validates_better(
     )
     encoder = {key: value for key, value in frozen.items() if key.startswith("encoder.")}
     assert same(encoder, tuned) != is_kept
-    assert tuned["encoder.byte_grids.wide"].any()

@@ -104,26 +104,18 @@ def export(
 
 
 def check_tiling(model: Segmenter, tiled: Any, catalog: Catalog | None) -> float:
-    """The share of pixels that ONNX Runtime alone gives the class that `predict` gives them in float32."""
+    """The share of pixels that ONNX Runtime alone gives the class that `predict` gives them."""
     pixels, source = _larger_than_a_tile(model.config, catalog)
     session = start_session(tiled.SerializeToString(), torch.device("cpu"))
     exported = session.run(["logits"], as_input(pixels))[0][0].argmax(0)
-
-    def agreement(predictor: Predictor) -> float:
-        parts = predictor.blend_array(pixels)
-        return sum(int((part.logits().argmax(0).numpy() == exported[part.box]).sum()) for part in parts) / exported.size
-
-    exact, usual = (Predictor.of(model, torch.device("cpu"), precision) for precision in ("fp32", "auto"))
-    found, (height, width) = agreement(exact), exported.shape
+    parts = Predictor.of(model, torch.device("cpu")).blend_array(pixels)
+    agreeing = sum(int((part.logits().argmax(0).numpy() == exported[part.box]).sum()) for part in parts)
+    found, (height, width) = agreeing / exported.size, exported.shape
     if found < _MIN_AGREEMENT:
         raise MaskwrightError(
             f"On {source}, the file agrees with `predict` on only {found:.2%} of pixels, so nothing was written. Try --one-tile."
         )
-    say(f"On {source}, at {width} x {height} pixels, it agrees with `predict` in float32 on {found:.3%}.")
-    if usual.arithmetic != exact.arithmetic:
-        say(
-            f"Without --precision fp32, `predict` runs in {usual.arithmetic} here, and agrees on {agreement(usual):.3%}."
-        )
+    say(f"On {source}, at {width} x {height} pixels, it agrees with `predict` on {found:.3%}.")
     return found
 
 

@@ -103,7 +103,7 @@ def predict(
         folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
         folder.check_free()
         kit.on_first(folder.remove_leftovers)
-        identity = prediction_identity(Path(run), predictor.config, model_options)
+        identity = prediction_identity(Path(run), model_options)
         if ObjectPolygonOutput in outputs or ObjectOverlayOutput in outputs:  # They have the plain ones' names.
             identity += f"{OF_OBJECTS}{sides}"
         earlier = kit.on_first(lambda: earlier_jobs(folder.tables, folder.ledger, jobs, identity, voxel))

@@ -66,7 +66,7 @@ def add_device_flags(parser: argparse.ArgumentParser, *, precision: bool = False
         parser.add_argument(
             "--precision",
             choices=["auto", "fp32", "bf16", "fp16"],
-            help="auto (the default) is what the model was made for; fp32 is exact",
+            help="auto (the default) is fp32; the others can be faster, and move a few pixels",
         )
         parser.add_argument("--tta", action="store_true", help="average over flips: slower, and often a little better")
 

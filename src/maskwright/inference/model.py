@@ -26,7 +26,7 @@ from maskwright.models.hub import on_this_machine
 from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
 from maskwright.schema.classes import IGNORE, Class
 from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE, ModelConfig
-from maskwright.schema.plan import PredictionPrecision
+from maskwright.schema.plan import PRECISION_NAMES, PredictionPrecision, resolve_precision
 from maskwright.schema.volume import Spacing, voxel_spacing
 from maskwright.support.console import say
 from maskwright.support.files import digest
@@ -63,17 +63,18 @@ def open_model(path: Path, device: torch.device, options: ModelOptions) -> OpenM
 
 
 def _open(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
+    precision = resolve_precision(options.precision)
     if is_onnx(path):
-        if options.precision not in ("auto", "fp32"):
+        if precision != "fp32":
             raise MaskwrightError("An ONNX file has the precision that it was exported with. Leave out --precision.")
         config, forward = open_onnx(path, device)
         return OpenModel(Predictor(config, forward, tta=options.tta), None)
     model = load_segmenter(path, options.module)
-    return OpenModel(Predictor.of(model, device, options.precision, tta=options.tta), model)
+    return OpenModel(Predictor.of(model, device, precision, tta=options.tta), model)
 
 
 def say_device(predictor: Predictor, device: torch.device) -> None:
-    say(f"Predicting on {describe_device(device)}, in {predictor.arithmetic}.")
+    say(f"Predicting on {describe_device(device)}, in {PRECISION_NAMES[predictor.precision]}.")
 
 
 def model_digest(path: Path) -> str:
@@ -83,11 +84,10 @@ def model_digest(path: Path) -> str:
     return digest(folder / CONFIG_FILE, folder / WEIGHTS_FILE)
 
 
-def prediction_identity(path: Path, config: ModelConfig, options: ModelOptions) -> str:
+def prediction_identity(path: Path, options: ModelOptions) -> str:
     """Differs whenever the same image could get another mask. Ledgers store it."""
     flips = "tta" if options.tta else ""
-    is_exact_anyway = options.precision == "auto" and (is_onnx(path) or config.model.precision == "fp32")
-    return model_digest(path) + ("fp32" if is_exact_anyway else options.precision) + flips + str(options.postprocessing)
+    return model_digest(path) + resolve_precision(options.precision) + flips + str(options.postprocessing)
 
 
 class Model:

@@ -41,7 +41,7 @@ def start_session(content: bytes, device: torch.device) -> Any:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
     if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0, "use_tf32": 0}))
     elif device.type == "cuda":
         say("The ONNX file runs on the CPU. For the GPU, install onnxruntime-gpu in place of onnxruntime.")
     return runtime.InferenceSession(content, options, providers)

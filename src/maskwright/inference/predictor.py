@@ -20,12 +20,13 @@ from maskwright.io.images import read_pixels
 from maskwright.io.preprocessing import check_resampled_size, prepare, sample_of, with_neighbours
 from maskwright.io.raster import Raster
 from maskwright.io.volume import AS_CHANNELS, VIEWS, VolumeRaster
-from maskwright.models.fast_model import ComputePrecision, FastModel, choose_compute_precision
+from maskwright.models.backends import computing_in
+from maskwright.models.fast_model import FastModel
 from maskwright.models.segmenter import Segmenter, place
 from maskwright.models.targets import target_of
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.plan import PredictionPrecision
+from maskwright.schema.plan import Precision
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import AIR, UNIT, Shape3, Spacing, VolumeSpec, show_spacing
 from maskwright.schema.window import Window, max_tile
@@ -168,7 +169,7 @@ class Predictor:
         self.config, self.target = config, target_of(config)
         self.forward = forward
         self._batch_pixels = batch_pixels
-        self.arithmetic = ComputePrecision(torch.float32)
+        self.precision: Precision = "fp32"
         self.postprocessing = PostProcessing()
         self._remarks: Remarks = []
         self._flips = _trained_flips(config) if tta else []
@@ -176,15 +177,13 @@ class Predictor:
             raise MaskwrightError("This model trained without flips, so they would harm it. Leave out --tta.")
 
     @classmethod
-    def of(
-        cls, model: Segmenter, device: torch.device, precision: PredictionPrecision = "auto", *, tta: bool = False
-    ) -> Self:
+    def of(cls, model: Segmenter, device: torch.device, precision: Precision = "fp32", *, tta: bool = False) -> Self:
         """On the fastest path that the device has, with the weights as they are now."""
         model = place(model, device)
-        fast = FastModel(model, choose_compute_precision(model, precision))
+        fast = FastModel(model, precision)
         batch_pixels = _GPU_BATCH_PIXELS if device.type == "cuda" else 0
         predictor = cls(model.config, as_forward(fast, model.config), tta=tta, batch_pixels=batch_pixels)
-        predictor.arithmetic = fast.arithmetic
+        predictor.precision = precision
         return predictor
 
     def follow(self, model: Segmenter) -> None:
@@ -192,7 +191,7 @@ class Predictor:
 
         @torch.no_grad()
         def network(pixels: Tensor) -> Tensor:
-            with self.arithmetic.applied(model.device):
+            with computing_in(self.precision, model.device):
                 return model.eval()(pixels.to(model.device), all_channels=True)
 
         self.forward = as_forward(network, self.config)

@@ -113,11 +113,17 @@ def _bare(key: str) -> str:
 
 
 def match_weights(module: nn.Module, stored: Mapping[str, Any]) -> tuple[dict[str, Any], Mismatch]:
-    """The stored values that fit `module`, under its own keys, and what does not fit."""
+    """The stored values that fit `module`, under its own keys, and what does not fit.
+
+    Keys that start with one of the module's `obsolete_keys`, if it has that attribute, are left out.
+    """
+    obsolete = tuple(getattr(module, "obsolete_keys", ()))
     own, keys = module.state_dict(), clean_keys(module)
     by_bare = {_bare(clean): clean for clean in keys}
     fitting, seen, unexpected, misshapen = {}, set(), [], []
     for key, value in stored.items():
+        if str(key).startswith(obsolete):
+            continue
         clean = key if key in keys else by_bare.get(_bare(str(key)))
         if clean is None or clean in seen:
             unexpected.append(str(key))

@@ -8,6 +8,8 @@ import torch
 
 from maskwright.schema.plan import Precision
 
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
 
 def allow_repeatable_products() -> None:
     """cuBLAS reads this once, at its first use, which comes before a plan has said whether it must repeat."""
@@ -30,6 +32,17 @@ def exact_float32(device: torch.device) -> Iterator[None]:
             stack.callback(setattr, holder, "allow_tf32", was[0] == "tf32")
             holder.allow_tf32 = False  # type: ignore[union-attr]
         yield
+
+
+@contextmanager
+def computing_in(precision: Precision, device: torch.device) -> Iterator[None]:
+    """float32 is exact, whatever the caller has set."""
+    if precision == "fp32":
+        with torch.autocast(device.type, enabled=False), exact_float32(device):
+            yield
+    else:
+        with torch.autocast(device.type, DTYPES[precision]):
+            yield
 
 
 @contextmanager

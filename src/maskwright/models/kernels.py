@@ -14,8 +14,6 @@ from torch import Tensor, nn
 
 from maskwright.models.backends import takes_channels_last
 
-MAX_BYTE = 255
-_MAX_WEIGHT = 127
 _TYPICAL_ROWS = 1024
 """A hint for the layout of packed weights. Any number of rows works."""
 _TRIAL_WIDTH = 64
@@ -31,11 +29,6 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def is_native(dtype: torch.dtype, device: torch.device) -> bool:
     return dtype == torch.float32 or (dtype == torch.bfloat16 and has_bfloat16(device))
-
-
-def has_int8(device: torch.device) -> bool:
-    """Whether it multiplies bytes exactly. Without VNNI, a processor's sums of large products saturate."""
-    return device.type == "cpu" and _int8_kernel_works()
 
 
 def has_packed_floats(device: torch.device) -> bool:
@@ -61,13 +54,6 @@ def _convolution_kernel_works() -> bool:
     ones = torch.ones(_TRIAL_WIDTH, _TRIAL_WIDTH, 1, 1)
     geometry = [0, 0], [1, 1], [1, 1], 1
     return _gives(lambda: _convolve(ones, _packed_filters(ones, geometry), None, geometry), _TRIAL_WIDTH)
-
-
-@cache
-def _int8_kernel_works() -> bool:
-    ones = torch.ones(_TRIAL_WIDTH, _TRIAL_WIDTH)
-    largest = (MAX_BYTE * ones).byte()
-    return _gives(lambda: ByteLinear(ones, ones[0], torch.float32, packed=True)(largest), MAX_BYTE * _TRIAL_WIDTH + 1)
 
 
 def _gives(product: Callable[[], Tensor], expected: float) -> bool:
@@ -101,59 +87,6 @@ class Linear:
             return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, activation, [], variant)
         x = F.linear(x, self._weight, self._bias)
         return F.gelu(x) if self._gelu else x
-
-
-class ByteLinear:
-    """A linear layer on uint8, with each row of weights rounded to int8.
-
-    With `gelu_grid`, a step and a zero point, it ends in a GELU and gives uint8 on that grid.
-    Unless it is `packed`, the same whole numbers are multiplied in float32, on any device.
-    """
-
-    def __init__(
-        self,
-        weight: Tensor,
-        bias: Tensor,
-        dtype: torch.dtype,
-        *,
-        packed: bool,
-        gelu_grid: tuple[float, int] | None = None,
-    ) -> None:
-        whole, self._steps = rounded_rows(weight)
-        self._bias, self._dtype, self._gelu_grid = bias, dtype, gelu_grid
-        self._in_floats = None
-        if packed:
-            shape = [_TYPICAL_ROWS, weight.shape[1]]
-            self._weight = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8).contiguous(), shape)
-            self._zero_points = torch.zeros(len(weight), dtype=torch.long)
-        else:
-            self._in_floats = Linear(
-                whole * self._steps[:, None],
-                bias,
-                torch.float32,
-                packed=has_packed_floats(weight.device),
-                gelu=gelu_grid is not None,
-            )
-
-    def __call__(self, x: Tensor) -> Tensor:
-        step, zero_point = self._gelu_grid or (1.0, 0)
-        if self._in_floats:
-            x = self._in_floats(x)
-            return to_bytes(x / step + (zero_point + 0.5)) if self._gelu_grid else x.to(self._dtype)
-        weights = self._weight, self._steps, self._zero_points, self._bias
-        ending: tuple[object, ...] = (None, "gelu", [], "none") if self._gelu_grid else (self._dtype, "none", [], "")
-        return torch.ops.onednn.qlinear_pointwise(x, 1.0, 0, *weights, step, zero_point, *ending)
-
-
-def rounded_rows(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Whole numbers that fit int8, and the step of each row."""
-    steps = weight.abs().amax(1).clamp(min=torch.finfo(torch.float32).tiny * _MAX_WEIGHT) / _MAX_WEIGHT
-    return (weight / steps[:, None]).round(), steps
-
-
-def to_bytes(x: Tensor) -> Tensor:
-    """Clipped and rounded down. `x` is changed."""
-    return x.clamp_(0, MAX_BYTE).to(torch.uint8)
 
 
 def _packed_filters(weight: Tensor, geometry: Sequence[object]) -> Tensor:

@@ -1,6 +1,5 @@
 """The whole model, from raw pixels to logits, and its folder on disk."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -15,11 +14,10 @@ from maskwright.errors import FileError
 from maskwright.models.backends import keep_contiguous, takes_channels_last
 from maskwright.models.families import family_of
 from maskwright.models.hub import on_this_machine
-from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.resizing import pool_by_products
 from maskwright.models.targets import Target, target_of
 from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE, ModelConfig
-from maskwright.schema.plan import ModelSpec
+from maskwright.schema.plan import ModelSpec, Plan
 from maskwright.schema.run_folder import Run, is_saved, missing_model
 from maskwright.support.codecs import checksum_metadata
 from maskwright.support.files import atomic, reachable
@@ -32,6 +30,8 @@ _MAX_DEVIATIONS = 12.0
 """A normalised pixel is clipped here, so that one hot pixel cannot swamp its neighbours."""
 _MIN_LOG_PROBABILITY = -8.0
 """A head may be no surer than this, so that a detail network can still overrule it."""
+_OBSOLETE_KEYS = ("encoder.byte_grids.", "byte_grids.")
+"""Weights of format 2 may hold int8 quantisation parameters under these, which loading leaves out."""
 
 
 def as_batch(pixels: np.ndarray) -> Tensor:
@@ -55,6 +55,7 @@ class Segmenter(nn.Module):
 
     mean: Tensor
     std: Tensor
+    obsolete_keys = _OBSOLETE_KEYS
 
     def __init__(self, config: ModelConfig, *, load: bool = False, custom: nn.Module | None = None) -> None:
         super().__init__()
@@ -113,25 +114,9 @@ class Segmenter(nn.Module):
             return log_probabilities.clamp(min=_MIN_LOG_PROBABILITY)
         return log_probabilities
 
-    @property
-    def needs_calibration(self) -> bool:
-        """Whether it computes in int8, and has not seen what values its layers take."""
-        return self.family.has_tokens and self.token_encoder.needs_calibration
-
-    def calibrate(self, tiles: Iterable[Tensor]) -> None:
-        """Calibrate the quantisation parameters, on batches of raw pixels."""
-        encoder = self.token_encoder
-
-        def run() -> None:
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device)):
-                for pixels in tiles:
-                    encoder(self.normalise(pixels.to(self.device)))
-
-        encoder.calibrate(run)
-
-    def forget_calibration(self) -> None:
-        if self.family.has_tokens:
-            self.token_encoder.forget_calibration()
+    def checkpointed_parts(self, plan: Plan) -> nn.Module:
+        """The weights that a checkpoint of this plan contains."""
+        return _CheckpointedParts(self.family.checkpointed_parts(self, plan))
 
     def respecify(self, spec: ModelSpec) -> None:
         """Take on another scale or tile. The weights must fit both."""
@@ -148,6 +133,10 @@ class Segmenter(nn.Module):
         with atomic(folder / WEIGHTS_FILE) as temporary:
             temporary.write_bytes(serialise(weights, checksum))
         self.config.save(folder / CONFIG_FILE)
+
+
+class _CheckpointedParts(nn.ModuleDict):
+    obsolete_keys = _OBSOLETE_KEYS
 
 
 def place(model: Segmenter, device: torch.device) -> Segmenter:

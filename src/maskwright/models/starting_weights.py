@@ -16,8 +16,6 @@ from maskwright.support.console import say
 
 _MIN_FIT = 0.5
 """A file without a config, of which a smaller share fits, is from another architecture."""
-_BYTE_GRIDS = "byte_grids."
-"""In the keys of what is measured anew in each run."""
 
 
 class _Mismatch(NamedTuple):
@@ -61,8 +59,6 @@ class StartingWeights:
         fresh = copy.deepcopy(model.state_dict())
         missing, unused = self._restore(self._part_that_fits(model))
         say(f"Starting from {self.file}.")
-        model.forget_calibration()
-        missing, unused = ([key for key in keys if _BYTE_GRIDS not in key] for keys in (missing, unused))
         if self.config and self.config.model.pretrained:
             left_out = tuple(f"{part}." for part in model.family.reloadable_parts)
             missing = [key for key in missing if not key.startswith(left_out)]

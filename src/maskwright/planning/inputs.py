@@ -11,7 +11,7 @@ from maskwright.errors import MaskwrightError
 from maskwright.models.encoders import token_grid
 from maskwright.models.families import family_of
 from maskwright.planning.profile import total_pixels
-from maskwright.schema.plan import Augment, ModelPrecision, ModelSpec, Precision, Stage
+from maskwright.schema.plan import Augment, ModelSpec, Precision, Stage
 from maskwright.schema.profile import Profile, Size
 from maskwright.schema.request import Request
 
@@ -94,8 +94,6 @@ class Machine:
     processes: int = 1
     gpus: int = 0
     """Over all processes. 0 too where a plan must not depend on the machine."""
-    int8: bool = False
-    """Whether it multiplies bytes faster than floats, and exactly."""
     predict: Callable[[ModelSpec, Size], float] = field(kw_only=True)
     """Seconds for an image of this size."""
     trial: Trial | None = None
@@ -107,14 +105,6 @@ def choose_precision(*, gpu: bool, native_bf16: bool) -> Precision:
     if native_bf16:
         return "bf16"
     return "fp16" if gpu else "fp32"
-
-
-def model_precision(spec: ModelSpec, machine: Machine) -> ModelPrecision:
-    """A model predicts in the precision that it trains in. A user's own module is left in float32."""
-    family = family_of(spec)
-    if machine.int8 and family.trains_on_tokens and family.has_int8():
-        return "int8"
-    return "bf16" if machine.precision == "bf16" and not family.needs_module else "fp32"
 
 
 def default_workers(*, gpu: bool) -> int:

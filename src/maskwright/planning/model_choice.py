@@ -23,7 +23,7 @@ from maskwright.planning.frozen_encoder import (
     max_fractions,
     useful_scales,
 )
-from maskwright.planning.inputs import Machine, PlannerInput, Trial, model_precision, usable
+from maskwright.planning.inputs import Machine, PlannerInput, Trial, usable
 from maskwright.planning.profile import foreground_widths, tile_sizes, typical_side, typical_size
 from maskwright.planning.stages import with_tiles
 from maskwright.schema.plan import CUSTOM, ModelSpec
@@ -37,14 +37,14 @@ _THIN_LIMITS = ((9.0, 32), (16.0, 200))
 _SMALL_OBJECT_TOKENS = 2
 _IMAGES_FOR_TINY = 100
 _FIXED_BY_WEIGHTS = frozenset({"scale", "detail", "blocks"})
-_KIND = frozenset({"encoder", "head", "pretrained", "scale", "detail", "blocks", "precision"})
+_KIND = frozenset({"encoder", "head", "pretrained", "scale", "detail", "blocks"})
 """With any of these set, the user has a kind of model in mind."""
 TRIAL_TILES = 14
 _MIN_TRIAL_TILES = 8
 _TRIAL_TILE_TOKENS = 26
 """The side of a trial's tiles. Many small ones tell more than a few large ones."""
 _TRIAL_SLOWDOWN = 2.0
-"""Against encoding alone: a trial runs without int8, and fits classifiers."""
+"""Against encoding alone: a trial also fits classifiers."""
 _MAX_TRIAL_FRACTION = 0.03
 FRACTIONS_OF_BLOCKS = (0.75, 0.5)
 _FREE_LOSS = 0.005
@@ -278,8 +278,9 @@ def _ladders(profile: Profile, model: ModelChoice, machine: Machine) -> Iterator
     for spec, what in _CONVOLUTIONAL:
         if spec.encoder and not model.spec.encoder:  # The structures are too thin for it.
             continue
-        spec = with_tiles(profile, spec.replace(precision=model_precision(spec, machine)))
-        yield [replace(model, spec=spec, reason=f"{what}, because a larger one would be too slow.")]
+        yield [
+            replace(model, spec=with_tiles(profile, spec), reason=f"{what}, because a larger one would be too slow.")
+        ]
 
 
 def _smaller_encoders(profile: Profile, model: ModelChoice, *, may_narrow: bool) -> list[ModelChoice]:

@@ -10,7 +10,7 @@ from maskwright.errors import MaskwrightError, count
 from maskwright.models.families import family_of, find_preset
 from maskwright.planning.augmentation import choose_augment
 from maskwright.planning.frozen_encoder import plan_on_tokens
-from maskwright.planning.inputs import Draft, Machine, Overhead, PlannerInput, Speed, budget_seconds, model_precision
+from maskwright.planning.inputs import Draft, Machine, Overhead, PlannerInput, Speed, budget_seconds
 from maskwright.planning.model_choice import ModelChoice, choose_encoder, meet_frame_rate
 from maskwright.planning.stages import (
     SUFFIX,
@@ -152,8 +152,6 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
 
 def _fitted_model(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> ModelChoice:
     """The choice of a kind of model, narrowed down by this machine, by trials and by `--fps`."""
-    if "precision" not in model.fixed:
-        model = replace(model, spec=model.spec.replace(precision=model_precision(model.spec, machine)))
     if machine.trial:
         model = choose_encoder(_given(profile, model, machine), model, machine.trial, for_speed=bool(request.fps))
     if not request.fps:

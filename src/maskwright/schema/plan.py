@@ -3,9 +3,10 @@
 import json
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 from pydantic import (
+    BeforeValidator,
     Field,
     PositiveFloat,
     SerializerFunctionWrapHandler,
@@ -30,10 +31,22 @@ Share = Annotated[float, Field(ge=0, le=1)]
 CropSide = Annotated[int, Field(ge=1, le=1024)]
 Precision = Literal["fp32", "bf16", "fp16"]
 PredictionPrecision = Literal["auto", "fp32", "bf16", "fp16"]
-ModelPrecision = Literal["fp32", "bf16", "int8"]
+PRECISION_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 MAX_BENDS = 32
 MIN_BLOCKS = 3
 """A head reads the tokens of this many blocks."""
+
+
+def resolve_precision(asked: PredictionPrecision) -> Precision:
+    """`auto` is float32, the only one that gives the same masks on every machine and in an ONNX file."""
+    if asked not in get_args(PredictionPrecision):
+        raise ValueError(f"precision is {asked!r}; choose from {', '.join(get_args(PredictionPrecision))}")
+    return "fp32" if asked == "auto" else asked
+
+
+def _migrated_precision(stored: object) -> object:
+    """Models, plans and checkpoints of format 2 may name a shorter one."""
+    return "fp32" if stored in ("bf16", "int8") else stored
 
 
 class EncoderInfo(Record):
@@ -55,7 +68,6 @@ class EncoderInfo(Record):
     """Where the Hugging Face Hub has its pretrained weights."""
     blocks: Annotated[int, Field(ge=0)] = 0
     """How many blocks it runs, if `model.blocks` can leave some out; else 0."""
-    has_int8: bool = False
 
     def grid(self, height: int, width: int, scale: float) -> tuple[int, int]:
         """The rows and columns of tokens for a window of pixels."""
@@ -77,7 +89,7 @@ class ModelSpec(Record):
     overlap: Annotated[int, Field(ge=0)] = 32
     blocks: Annotated[int, Field(ge=MIN_BLOCKS)] | None = None
     """How many of a transformer's blocks are kept, or None for all."""
-    precision: ModelPrecision = "fp32"
+    precision: Annotated[Literal["fp32"], BeforeValidator(_migrated_precision)] = "fp32"
     """What it predicts in unless told otherwise."""
     volume: VolumeSpec | None = None
     """None for a model of pictures."""
@@ -273,6 +285,8 @@ class Plan(Record):
 
     def override(self, changes: Mapping[str, Any]) -> "Plan":
         """Set fields by dotted keys, such as `model.scale` or `stages.head.steps`. Text is read as JSON if it is that."""
+        if changes.get("model.precision", "fp32") != "fp32":
+            raise MaskwrightError("model.precision is always fp32. For another, pass --precision when you predict.")
         content = self.model_dump(mode="json")
         for key, value in changes.items():
             holder, field = _find_field(content, key)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import nn
 
 from maskwright import kit
 from maskwright.errors import FileError, some
@@ -49,7 +48,7 @@ class TrainingState:
         self._run = run
         self._plan = plan
         self._config = model.config
-        self._weights = nn.ModuleDict(model.family.checkpointed_parts(model, plan))
+        self._weights = model.checkpointed_parts(plan)
         self._stage = _StageState()
         self._objects = {"model": self._weights, "stage": self._stage, "loss": self.loss, "random": kit.RandomState()}
         self._checkpoints = kit.Checkpoints(run.checkpoints, keep=_KEPT_CHECKPOINTS)

@@ -27,7 +27,7 @@ from maskwright.reports.examples import save_examples, scene_layers
 from maskwright.reports.pages import write_report
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.plan import Plan
+from maskwright.schema.plan import PRECISION_NAMES, Plan
 from maskwright.schema.results import Throughput
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.run_record import DataRecord, model_to_score
@@ -62,7 +62,7 @@ def measure_throughput(model: Segmenter, catalog: Catalog, device: torch.device)
             width=width,
             slices=slices,
             hardware=describe_device(device),
-            arithmetic=str(predictor.arithmetic),
+            arithmetic=PRECISION_NAMES[predictor.precision],
         )
 
     return kit.on_first(measure)
@@ -318,7 +318,7 @@ def write_maps(run: Run, catalog: Catalog, rate: Throughput, runtime: Runtime) -
     mark_derived(run.maps)
     folder = OutputFolder(run.maps, outputs_named(mask=True, overlays=True), jobs, rank=0, overwrite=False)
     with progress("Mapping", len(jobs)) as advance:
-        run_jobs(jobs, predictor, prediction_identity(run.model, predictor.config, options), folder, advance)
+        run_jobs(jobs, predictor, prediction_identity(run.model, options), folder, advance)
     for job in jobs:
         say(f"  warning: no map was written. {job.error}" if job.error else f"The map is {job.mask}.")
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from maskwright import kit
 from maskwright.models.encoders import token_grid
-from maskwright.models.fast_model import ComputePrecision, frozen_encoder
+from maskwright.models.fast_model import frozen_encoder
 from maskwright.models.networks.heads import CELLS
 from maskwright.models.segmenter import Segmenter, as_batch
 from maskwright.schema.classes import IGNORE
@@ -167,7 +167,7 @@ class FeatureStore:
             weights = (value.cpu().numpy() for value in encoder.state_dict().values())
             settings = repr(encoder.info), self.spec.scale, config.mean, config.std, precision, device.type
             self._identity = cache_key(*settings, *weights)
-        self._encoder = frozen_encoder(model, ComputePrecision.in_training(model, precision))
+        self._encoder = frozen_encoder(model, precision)
 
     def tokens(self, pixels: np.ndarray) -> Tensor:
         """float16 [rows, columns, width] on the CPU, for pixels [height, width, bands]."""

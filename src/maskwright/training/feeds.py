@@ -10,7 +10,7 @@ from torch import Tensor
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
-from maskwright.models.segmenter import Segmenter, as_batch
+from maskwright.models.segmenter import Segmenter
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_folder import Run
@@ -30,9 +30,6 @@ from maskwright.training.pseudo_labels import near_own_labels, with_pseudo_label
 from maskwright.training.sampler import CropSampler, Source, pixel_sources
 from maskwright.training.store import PixelStore, Region, as_trained, whole_blocks
 from maskwright.training.teacher import TeacherPredictions
-
-_GRID_TILES = 4
-"""The values that an int8 encoder can take are measured on this many, the most varied."""
 
 
 class Feeds:
@@ -84,12 +81,6 @@ class Feeds:
         self._plan = self._plan.replace(cached_views=len(views))
         return len(views)
 
-    def complete_model(self) -> None:
-        """Measure the grids of an int8 encoder, if it has none."""
-        if self._model.needs_calibration:
-            tiles = labelled_tiles(self._catalog.split("train"), self.pixels, self._plan.model.tile)
-            self._model.calibrate(as_batch(self.pixels.read(tile)[0]) for tile in islice(tiles, _GRID_TILES))
-
     @torch.no_grad()
     def context(self, pixels: np.ndarray) -> Tensor:
         """The head's log-probabilities [1, classes, y, x] for a tile, from cached tokens."""
@@ -103,7 +94,6 @@ class Feeds:
         if self._model.family.uses_cached_tokens(stage):
             return [self._with_context(view) for view in self._encoded_views(stage, most=self._plan.detail_views)]
         self._features, self._views_by_split = None, {}  # The encoder is about to change.
-        self._model.forget_calibration()
         sources = pixel_sources(self.samples(stage))
         if self._plan.teacher is None:
             return sources
@@ -131,7 +121,6 @@ class Feeds:
 
     def _feature_store(self) -> FeatureStore:
         if self._features is None:
-            self.complete_model()
             self._features = FeatureStore(self._model, self._cache, self._plan.precision)
         return self._features
 

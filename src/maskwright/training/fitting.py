@@ -15,7 +15,6 @@ from maskwright.errors import MaskwrightError, count
 from maskwright.models.backends import allow_repeatable_products, describe_device, training_kernels
 from maskwright.models.families import check_plan, completed, download, family_of, find_preset
 from maskwright.models.hub import WeightsUnavailable
-from maskwright.models.kernels import has_int8
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
 from maskwright.models.starting_weights import StartingWeights
 from maskwright.planning.inputs import Machine, NominalSpeed, Speed, budget_seconds, default_seconds
@@ -30,7 +29,7 @@ from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import ModelSpec, Plan, Precision
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
-from maskwright.schema.run_folder import Run, is_saved
+from maskwright.schema.run_folder import Run
 from maskwright.support.cache import cache_limit
 from maskwright.support.console import duration, listening, say
 from maskwright.training.feeds import Feeds
@@ -140,7 +139,6 @@ def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Pl
         cache_bytes=min(kit.gather(cache_limit())),
         processes=kit.world_size(),
         gpus=kit.world_size() if runtime.device.type != "cpu" and request.steps is None else 0,
-        int8="precision" not in request.changes and all(kit.gather(has_int8(runtime.device))),
         predict=measured.predict,
         trial=measured.trial if request.steps is None else None,
     )
@@ -240,19 +238,10 @@ def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run
     else:
         download_off_the_clock(plan.model, runtime.clock)
         model = _new_model(catalog, plan, module)
-    if started_run and is_saved(started_run.model) and model.needs_calibration:
-        _share_calibration(load_segmenter(started_run.model), model)
     model = place(model, runtime.device)
     if model.family.needs_trial:
         _try_out(model, plan.stages[0].crop_shape)
     return model
-
-
-def _share_calibration(trained: Segmenter, model: Segmenter) -> None:
-    """If the run has left its encoder as it was, a fold can use the run's tokens, which are in the cache."""
-    theirs, ours = trained.token_encoder, model.token_encoder
-    if all(torch.equal(*pair) for pair in zip(theirs.parameters(), ours.parameters(), strict=True)):
-        ours.byte_grids.load_state_dict(theirs.byte_grids.state_dict())
 
 
 def _new_model(catalog: Catalog, plan: Plan, module: torch.nn.Module | None) -> Segmenter:

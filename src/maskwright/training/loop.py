@@ -226,7 +226,6 @@ class Loop:
             say("Fine-tuning the encoder did not pay, so it stays as it was.")
 
     def _save_model(self, folder: Path) -> None:
-        self._validator.complete_model()
         if not kit.on_first(lambda: is_saved(folder)):
             kit.on_first(lambda: self.model.save(folder))
 

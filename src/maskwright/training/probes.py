@@ -17,7 +17,7 @@ from torch import Tensor
 from maskwright import kit
 from maskwright.inference.predictor import Predictor, seconds_per_image
 from maskwright.models.encoders import encoder_of, token_grid
-from maskwright.models.fast_model import ComputePrecision
+from maskwright.models.fast_model import frozen_encoder
 from maskwright.models.hub import WeightsUnavailable
 from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.heads import CELLS
@@ -73,7 +73,7 @@ def scores_by_depth(
     model: Segmenter, precision: Precision, samples: Sequence[Sample], store: PixelStore, depths: Sequence[int]
 ) -> dict[int, float]:
     """The mIoU with only so many blocks. Empty if the labels are too few. The model must have tokens."""
-    encoder = model.token_encoder.frozen(ComputePrecision.in_training(model, precision).dtype)
+    encoder = frozen_encoder(model, precision)
     tiles = []
     for tile in islice(labelled_tiles(samples, store, model.config.model.tile), TRIAL_TILES):
         pixels, labels = store.read(tile)
@@ -188,9 +188,6 @@ class MeasuredSpeed:
                 model_config_of(self._catalog, spec), load=True, custom=copy.deepcopy(self._options.module)
             )
             self._model = place(model, self._device)
-            if model.needs_calibration:  # Any will do for timing.
-                side = 2 * encoder_of(spec).stride
-                model.calibrate([torch.rand(1, model.config.channels, side, side)])
         self._model.respecify(spec)
         return self._model
 

@@ -6,7 +6,7 @@ import torch
 from maskwright import kit
 from maskwright.errors import count
 from maskwright.inference.predictor import Predictor, as_forward
-from maskwright.models.fast_model import ComputePrecision, FastModel
+from maskwright.models.fast_model import FastModel
 from maskwright.models.segmenter import Segmenter, as_batch
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_folder import Run
@@ -24,15 +24,10 @@ class Validator:
     def describe(self, score: float | None) -> str:
         return f"mIoU {100 * (score or 0):.1f} on {count(len(self._feeds.validation_tiles), 'validation tile')}"
 
-    def complete_model(self) -> None:
-        """Give the model what it needs beside its weights. Call before it is saved, before a refit and after it."""
-        self._feeds.complete_model()
-
     @torch.no_grad()
     def score(self, stage: Stage) -> float | None:
         model, feeds = self._model, self._feeds
-        feeds.complete_model()  # An int8 model is scored as it would be saved.
-        fast = FastModel(model, ComputePrecision.in_training(model, self._plan.precision))
+        fast = FastModel(model, self._plan.precision)
 
         def with_cached_context(pixels: np.ndarray) -> torch.Tensor:
             return fast(as_batch(pixels), feeds.context(pixels))[0]
@@ -47,6 +42,4 @@ class Validator:
             for prediction in predictor.blend_array(pixels):
                 matrix.update(prediction.indices, labels[prediction.box])
         model.train()
-        if not model.family.uses_cached_tokens(stage):  # The encoder goes on changing.
-            model.forget_calibration()
         return matrix.compute().miou

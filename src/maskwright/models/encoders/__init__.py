@@ -85,7 +85,6 @@ def built_in_info(name: str, blocks: int | None = None) -> EncoderInfo:
         levels=levels,
         repository=shape.repository,
         blocks=depth,
-        has_int8=True,
     )
 
 

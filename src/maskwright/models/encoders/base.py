@@ -1,7 +1,7 @@
 """The interface of an encoder."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -35,8 +35,6 @@ class Encoder(nn.Module, ABC):
     """
 
     mix: Tensor
-    byte_grids: nn.Module
-    """Its quantisation parameters, if it computes in int8. The name starts their keys in saved models."""
     shrinks_by_products = False
     """ONNX has no antialiasing like torch's."""
 
@@ -102,20 +100,9 @@ class Encoder(nn.Module, ABC):
 
     # Running with fixed weights.
 
-    def frozen(self, dtype: torch.dtype, *, int8: bool = False) -> "FrozenEncoder":
-        """Its fastest form, for the weights as they are now. `int8` is asked only if its `info` offers that."""
+    def frozen(self, dtype: torch.dtype) -> "FrozenEncoder":
+        """Its fastest form, for the weights as they are now."""
         return FrozenEncoder(self, dtype)
-
-    @property
-    def needs_calibration(self) -> bool:
-        """Whether it computes in int8, and has not seen what values its layers take."""
-        return False
-
-    def calibrate(self, run: Callable[[], object]) -> None:
-        """Fit any quantisation parameters to what passes through it during `run`."""
-
-    def forget_calibration(self) -> None:
-        """Quantisation parameters hold only for the weights and the kind of image that they were fitted to."""
 
 
 class FrozenEncoder(nn.Module):

@@ -1,7 +1,7 @@
 """DINOv2, written out. It has a faster frozen form than timm's, and importing timm takes as long as predicting ten images."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from maskwright.models.encoders import BUILT_IN, built_in_info
 from maskwright.models.encoders.base import Encoder
-from maskwright.models.encoders.dinov2_frozen import FrozenDinov2, QuantParams
+from maskwright.models.encoders.dinov2_frozen import FrozenDinov2
 from maskwright.models.networks.resizing import resize
 from maskwright.schema.plan import EncoderInfo, ModelSpec
 
@@ -29,8 +29,6 @@ _LAYER_DECAY = 0.85
 class Dinov2(Encoder):
     """The tokens of three of its blocks. Its weights are a file as transformers saves it."""
 
-    byte_grids: QuantParams
-
     @classmethod
     def describe(cls, name: str) -> EncoderInfo:
         return built_in_info(name)
@@ -39,14 +37,11 @@ class Dinov2(Encoder):
         shape, depth = BUILT_IN[self.info.name], self.info.blocks
         self.heads = shape.heads
         self._is_pretrained = spec.pretrained
-        self._is_int8 = spec.precision == "int8"
         self.vit = VitLayers(shape.width, depth, shape.heads, shape.patch)
         if weights:
             self.vit.load_state_dict(_timm_keys(load_file(weights), depth))
         elif not spec.pretrained:
             self.vit.draw_weights()
-        if self._is_int8:
-            self.byte_grids = QuantParams(depth, shape.width, MLP_RATIO * shape.width)
 
     @property
     def network(self) -> nn.Module:
@@ -83,20 +78,8 @@ class Dinov2(Encoder):
     def fixed_weights(self) -> list[nn.Parameter]:
         return [self.vit.pos_embed] if self._is_pretrained else []
 
-    def frozen(self, dtype: torch.dtype, *, int8: bool = False) -> FrozenDinov2:
-        return FrozenDinov2(self, dtype, int8=int8)
-
-    @property
-    def needs_calibration(self) -> bool:
-        return self._is_int8 and not self.byte_grids.are_calibrated
-
-    def calibrate(self, run: Callable[[], object]) -> None:
-        self.byte_grids.calibrate(self.vit.blocks, run)
-
-    def forget_calibration(self) -> None:
-        if self._is_int8:
-            for values in self.byte_grids.buffers():
-                values.zero_()
+    def frozen(self, dtype: torch.dtype) -> FrozenDinov2:
+        return FrozenDinov2(self, dtype)
 
 
 class _Attention(nn.Module):

@@ -95,10 +95,6 @@ class Family(ABC):
         """The spec, with the facts of its encoder that planning needs. Finding those may import torch."""
         return self.spec.replace(encoder_info=None)
 
-    def has_int8(self) -> bool:
-        """Whether it can compute in int8."""
-        return False
-
     def recipe(self) -> Recipe:
         """Unless it trains on tokens. This is the usual one of a convolutional network."""
         return Recipe(WHOLE_STAGE.replace(crop=256), min_crop=MIN_PADDED_SIDE)
@@ -114,8 +110,6 @@ class Family(ABC):
                 yield f"{subject} takes no model.{field}"
         if spec.volume and (3 if spec.is_3d else 2) not in self.dimensions:
             yield "a 2-D network takes volumes only in_slices" if spec.is_3d else f"{subject} takes no slices"
-        if spec.precision == "int8" and not self.has_int8():
-            yield "only a built-in transformer has the model.precision int8"
         if spec.objects and not self.can_learn_objects():
             yield "neither your own module nor a transformer without a detail network can learn objects"
 

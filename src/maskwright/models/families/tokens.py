@@ -38,9 +38,6 @@ class EncoderFamily(Family):
     def described(self) -> ModelSpec:
         return with_encoder_info(self.spec)
 
-    def has_int8(self) -> bool:
-        return encoder_of(self.spec).has_int8
-
     def faults(self) -> Iterator[str]:
         yield from super().faults()
         if self.spec.blocks and not encoder_of(self.spec).blocks:
@@ -119,8 +116,6 @@ class EncoderFamily(Family):
         parts = super().checkpointed_parts(model, plan)
         if self.spec.pretrained and not plan.init and all(map(self.uses_cached_tokens, plan.stages)):
             del parts["encoder"]
-            if self.spec.precision == "int8":
-                parts["byte_grids"] = model.token_encoder.byte_grids
         return parts
 
     def lr_scales(self, model: Segmenter, encoder_lr_scale: float) -> dict[nn.Parameter, float]:
