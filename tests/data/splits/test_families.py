@@ -1,5 +1,7 @@
 """Related files stay in one split."""
 
+from collections import Counter
+
 import cv2
 import numpy as np
 import pytest
@@ -11,9 +13,9 @@ from maskwright.data.reading import read_catalog
 from maskwright.schema.catalog import DataOptions
 
 
-def named_set(folder, names, picture=noise):
+def named_set(folder, names, image=noise):
     for index, name in enumerate(names):
-        save(folder / "images" / f"{name}.png", picture(index))
+        save(folder / "images" / f"{name}.png", image(index))
         save(folder / "masks" / f"{name}.png", stripes())
     return folder
 
@@ -50,16 +52,47 @@ def test_counted_photos_are_not_related(tmp_path, form):
     assert len({sample.group for sample in catalog.samples}) == 30
 
 
-def test_slices_are_known_by_their_content_and_held_out_as_one_run(tmp_path):
+def films(folder, *lengths):
+    """Each frame looks like the next."""
     rng = np.random.default_rng(0)
-    layers = rng.normal(size=(34, 8, 8))
+    names = [f"video{film}_{frame}" for film, length in enumerate(lengths) for frame in range(length)]
+    layers = rng.normal(size=(len(names) + 4, 8, 8))
 
-    def picture(index):
+    def frame(index):
         smooth = cv2.resize(layers[index : index + 4].sum(0), (32, 32)) * 20 + rng.normal(0, 12, (32, 32))
         return (128 + smooth).clip(0, 255).astype(np.uint8)
 
-    splits = splits_of(named_set(tmp_path, range(30), picture))
-    assert sorted(int(name) for name, split in splits.items() if split == "val") == [26, 27, 28, 29]
+    return named_set(folder, names, frame)
+
+
+def in_split(splits, wanted):
+    return {name.removeprefix("video") for name, split in splits.items() if split == wanted}
+
+
+def test_slices_are_known_by_their_content_and_their_end_is_held_out_after_a_gap(tmp_path):
+    splits = splits_of(films(tmp_path, 30))
+    assert in_split(splits, "val") == {"0_26", "0_27", "0_28", "0_29"}
+    assert in_split(splits, "gap") == {"0_25"}
+
+
+def test_each_of_a_few_films_gives_its_end_and_the_score_says_so(tmp_path):
+    data = films(tmp_path / "data", 10, 20, 30)
+    splits = splits_of(data)
+    assert in_split(splits, "val") == {"0_9", "1_17", "1_18", "1_19", *(f"2_{frame}" for frame in range(25, 30))}
+    assert in_split(splits, "gap") == {"0_8", "1_16", "2_23", "2_24"}
+    assert "9 images" in maskwright.train(data, out=tmp_path / "run", model="tiny", steps=2).scores.leak
+
+
+def test_one_of_many_films_is_held_out_whole(tmp_path):
+    splits = splits_of(films(tmp_path, *[10] * 6))
+    assert len({name.partition("_")[0] for name in in_split(splits, "val")}) == 1
+    assert Counter(splits.values()) == {"train": 50, "val": 10}
+
+
+def test_of_a_few_groups_with_no_order_the_smallest_is_held_out_whole(tmp_path):
+    sizes = {1: 17, 2: 18, 3: 10, 4: 16}
+    splits = splits_of(named_set(tmp_path, [f"patient{one}_{at}" for one, size in sizes.items() for at in range(size)]))
+    assert in_split(splits, "val") == {f"patient3_{at}" for at in range(10)}
 
 
 def test_tiles_that_overlap_held_out_ones_are_not_trained_on(tmp_path):
@@ -100,3 +133,9 @@ def test_an_absent_class_is_explained_alike_in_the_warning_and_the_score(tmp_pat
 def test_isbis_slices_are_held_out_as_one_run(real_data):
     splits = splits_of(real_data / "isbi2012")
     assert sorted(int(name) for name, split in splits.items() if split == "val") == [26, 27, 28, 29]
+
+
+def test_camvids_films_give_the_usual_fraction(real_data):
+    catalog = read_catalog(real_data / "camvid", DataOptions(images=("train",), masks=("trainannot",)))
+    assert catalog.splits == {"train": 297, "val": 55, "gap": 15}
+    assert {sample.image.name[:6] for sample in catalog.split("val")} == {"0001TP", "0006R0", "0016E5"}

@@ -163,7 +163,7 @@ def test_a_rare_class_is_held_out_once():
         SimpleNamespace(name=name, group=name, is_model_made=False, pixels=np.array([9, name in rare]))
         for name in files
     ]
-    held = holdout.hold_out(samples, share=0.1)
+    held = holdout.hold_out(samples, fraction=0.1)
     assert len(held) == 4
     assert len(held & rare) == 1
 

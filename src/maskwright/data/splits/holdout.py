@@ -1,6 +1,7 @@
 """The validation split and the folds, chosen the same way on every run, and the samples that `--split` names."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -16,17 +17,21 @@ from maskwright.errors import MaskwrightError, count, some
 from maskwright.schema.catalog import Catalog, Notes
 from maskwright.schema.classes import Classes
 from maskwright.schema.sample import GAP, SPLITS, Sample
+from maskwright.schema.scores import MIN_GROUPS
 from maskwright.schema.spec import Bands
 from maskwright.support.files import suffix_of
 
-_SHARE = 0.15
-_FRACTION_BESIDE_A_TEST_SPLIT = _SHARE / 3
+_FRACTION = 0.15
+_FRACTION_BESIDE_A_TEST_SPLIT = _FRACTION / 3
 """Smaller, because the final score then comes from the test split."""
 _MAX_HELD_OUT = 200
 _ENOUGH_TO_SPARE = 200
 """With a test split, fewer training images than this are all trained on."""
 _MIN_OF_WANTED = 1 / 3
-"""If whole groups give less than this, the end of a series is held out."""
+_MAX_OF_WANTED = 1.5
+"""If whole groups give less or more than these, the ends of series are held out."""
+_GAP_PER_END = 1 / 4
+"""The frames before the end of a series that are not trained on, for each that is held out."""
 _MIN_FRACTION_LEFT = 1 / 3
 _UNPLACED = ""
 T = TypeVar("T")
@@ -57,7 +62,9 @@ def complete_splits(samples: list[Sample], classes: Classes, bands: Bands, notes
         notes.assume("With a test split and few images, none is held back for validation.")
         return samples
 
-    whole_groups = partial(_with_groups_held_out, share=_FRACTION_BESIDE_A_TEST_SPLIT if "test" in splits else _SHARE)
+    whole_groups = partial(
+        _with_groups_held_out, fraction=_FRACTION_BESIDE_A_TEST_SPLIT if "test" in splits else _FRACTION
+    )
     parts = partial(_with_parts_held_out, classes=classes, bands=bands)
     for way in (parts, whole_groups) if spatial.are_few_scenes(training) else (whole_groups, parts):
         placed = {sample.name: sample for sample in way(training, notes)}
@@ -83,18 +90,56 @@ def _with_parts_held_out(samples: list[Sample], notes: Notes, classes: Classes, 
     return samples
 
 
-def _with_groups_held_out(samples: list[Sample], notes: Notes, share: float) -> list[Sample]:
-    """Or else the end of a series. Empty if neither can be."""
-    held = hold_out(samples, share)
-    how = "chosen by name. Copies and groups stay together."
-    if len(held) < _MIN_OF_WANTED * _wanted(samples, share):
-        end = _end_of_series(samples, share)
-        if len(end) > len(held) and _has_enough_left(holding_out(samples, end)):
-            held, how = end, "as one run at the end of their series or mosaic."
+def _with_groups_held_out(samples: list[Sample], notes: Notes, fraction: float) -> list[Sample]:
+    """Or else the ends of series. Empty if neither can be."""
+    held = hold_out(samples, fraction)
+    least = _MIN_OF_WANTED * _wanted(samples, fraction)
+    if len(held) < least or _cost_too_much(held, samples):
+        placed = _with_ends_held_out(samples, _wanted(samples, fraction))
+        ends, gap = (sum(sample.split == split for sample in placed) for split in ("val", GAP))
+        if ends > len(held) or ends >= least:
+            after = f", after a gap of {count(gap, 'image')}" if gap else ""
+            notes.assume(f"Held out {count(ends, 'image')} for validation, at the end of each series or mosaic{after}.")
+            return placed
     if not held:
         return []
-    notes.assume(f"Held out {count(len(held), 'image')} for validation, {how}")
+    notes.assume(
+        f"Held out {count(len(held), 'image')} for validation, chosen by name. Copies and groups stay together."
+    )
     return holding_out(samples, held)
+
+
+def _cost_too_much(held: Collection[str], samples: list[Sample]) -> bool:
+    """Whole groups do if they are far over the usual fraction, or if training loses one of only a few series."""
+    has_series = any(sample.membership.place is not None for sample in samples if sample.name in held)
+    are_few = len({sample.group for sample in samples}) < MIN_GROUPS
+    return len(held) > _MAX_OF_WANTED * _FRACTION * len(samples) or (has_series and are_few)
+
+
+def _with_ends_held_out(samples: list[Sample], wanted: int) -> list[Sample]:
+    """Each series or mosaic gives in proportion to its length, unless training cannot spare its end."""
+    groups = [group for group in shuffled_groups(samples) if len(in_order_of_series(group)) > 1]
+    groups = [group for group in groups if not any(sample.is_model_made for sample in group)] or groups
+    left = sum(map(len, groups))
+    for group in sorted(groups, key=len, reverse=True):
+        end, gap = _end_of_series(group, math.ceil(wanted * len(group) / left))
+        left -= len(group)
+        placed = [replace(one, split=GAP) if one.name in gap else one for one in samples]
+        placed = holding_out(placed, end)
+        if any(one.pixels.any() for one in group if one.name in end) and _has_enough_left(placed):
+            samples, wanted = placed, wanted - len(end)
+    return samples
+
+
+def _end_of_series(group: list[Sample], wanted: int) -> tuple[set[str], set[str]]:
+    """The names of its end, which is at most half of it, and of the gap before. A mosaic's gap is what overlaps its end."""
+    rest = in_order_of_series(group)
+    length = len(rest)
+    end: set[str] = set()
+    while len(end) < wanted and len(end) + len(rest[-1]) <= len(group) / 2:
+        end.update(sample.name for sample in rest.pop())
+    gap = 0 if group[0].footprint else min(math.ceil(_GAP_PER_END * (length - len(rest))), len(rest) - 1)
+    return end, {sample.name for copies in rest[len(rest) - gap :] for sample in copies}
 
 
 def holding_out(samples: Sequence[Sample], held: Collection[str]) -> list[Sample]:
@@ -115,7 +160,7 @@ def _has_enough_left(samples: list[Sample]) -> bool:
 
 
 def in_order_of_series(group: Sequence[Sample]) -> list[list[Sample]]:
-    """Its pictures, each with its copies. A group that is no series or mosaic cannot be parted, and is one item."""
+    """Its images, each with its copies. A group that is no series or mosaic cannot be parted, and is one item."""
     if any(sample.membership.place is None for sample in group):
         return [list(group)]
     by_original = defaultdict(list)
@@ -124,18 +169,8 @@ def in_order_of_series(group: Sequence[Sample]) -> list[list[Sample]]:
     return list(by_original.values())
 
 
-def _end_of_series(samples: list[Sample], share: float) -> set[str]:
-    longest = max(shuffled_groups(samples), key=len)
-    held: list[Sample] = []
-    for copies in reversed(in_order_of_series(longest)):
-        if len(held) >= _wanted(samples, share) or len(held) + len(copies) > len(longest) / 2:
-            break
-        held += copies
-    return {sample.name for sample in held} if any(sample.pixels.any() for sample in held) else set()
-
-
-def _wanted(samples: list[Sample], share: float) -> int:
-    return min(max(1, round(share * len(samples))), _MAX_HELD_OUT)
+def _wanted(samples: list[Sample], fraction: float) -> int:
+    return min(max(1, round(fraction * len(samples))), _MAX_HELD_OUT)
 
 
 def split_to_train_on(splits: set[str], notes: Notes) -> str:
@@ -148,16 +183,16 @@ def split_to_train_on(splits: set[str], notes: Notes) -> str:
     return "val"
 
 
-def hold_out(samples: list[Sample], share: float) -> set[str]:
-    """The names of about `share` of the samples, and never more than half, in whole groups.
+def hold_out(samples: list[Sample], fraction: float) -> set[str]:
+    """The names of about `fraction` of the samples, and never more than half, in whole groups.
 
     Groups that bring a new class to validation are taken first, so that a rare class gets a score.
     """
-    wanted = _wanted(samples, share)
+    wanted = _wanted(samples, fraction)
     groups = [(group, _images_by_class(group)) for group in shuffled_groups(samples)]
-    groups.sort(key=lambda item: max(len(item[0]), 2 * wanted))  # Large ones come last, from the smallest on.
-    by_hand = [item for item in groups if not any(sample.is_model_made for sample in item[0])]
-    groups = by_hand or groups  # A score on predictions would flatter.
+    groups.sort(key=lambda item: max(len(item[0]), _MAX_OF_WANTED * wanted))  # Large ones last, smallest first.
+    human_made = [item for item in groups if not any(sample.is_model_made for sample in item[0])]
+    groups = human_made or groups  # A score on predictions would flatter.
     in_all = _images_by_class(samples)
     in_validation = np.zeros_like(in_all)
     held: set[str] = set()
