@@ -23,7 +23,7 @@ def blended(pixels, forward, tile, overlap, **options):
 def outputs(pixels, *arguments):
     found, visits = torch.zeros(3, *pixels.shape[:-1]), np.zeros(pixels.shape[:-1], int)
     for part in blended(pixels, *arguments):
-        found[:, *part.box] = part.mean()
+        found[:, *part.box] = torch.as_tensor(part.mean())
         visits[part.box] += 1
         np.testing.assert_array_equal(part.pixels, pixels[part.box])
     assert (visits == 1).all()
@@ -50,7 +50,7 @@ def test_any_number_of_axes_gives_the_weighted_mean_of_all_tiles_in_panels_or_in
         return pointwise(pixels) - float(pixels.mean())
 
     pixels, axes = image(*shape), [tiler.Axis(side, tile, overlap) for side in shape]
-    weight = torch.stack(torch.meshgrid([axis.taper for axis in axes], indexing="ij")).prod(0)
+    weight = torch.stack(torch.meshgrid([torch.tensor(axis.taper) for axis in axes], indexing="ij")).prod(0)
     sums, weights = torch.zeros(3, *shape), torch.zeros(shape)
     for position in np.ndindex(*map(len, axes)):
         box = tiler.tile_box(axes, position)
@@ -59,8 +59,10 @@ def test_any_number_of_axes_gives_the_weighted_mean_of_all_tiles_in_panels_or_in
 
     with patch.object(tiler, "_CARRIED_VALUES", 1):
         torch.testing.assert_close(outputs(pixels, centred, tile, overlap), sums / weights)
+        in_numpy = outputs(pixels, lambda tile: centred(tile).numpy(), tile, overlap)
+        torch.testing.assert_close(in_numpy, sums / weights)
         slabs = tiler.slabs(blended(pixels, centred, tile, overlap, in_order=True), shape, 3)
-        torch.testing.assert_close(torch.cat(list(slabs), 1), sums / weights)
+        torch.testing.assert_close(torch.tensor(np.concatenate(list(slabs), 1)), sums / weights)
 
 
 def test_blending_hides_seams_and_panels_change_nothing(monkeypatch):

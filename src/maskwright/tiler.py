@@ -1,6 +1,7 @@
 """Sliding-window inference over any number of axes: overlapping tiles, blended as they come.
 
 Validation, evaluation, prediction and the kit all use it. What the channels mean is the caller's business.
+Outputs are tensors on any device or NumPy arrays, and stay what they are.
 """
 
 import math
@@ -11,10 +12,9 @@ from itertools import groupby, islice, product
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from maskwright.schema.window import Window, spans
+from maskwright.support.arrays import Array, as_float32, beside, copied, namespace, on_host
 from maskwright.support.memory import release_freed_memory
 from maskwright.support.threads import prefetch
 
@@ -22,7 +22,7 @@ Box = tuple[slice, ...]
 """A region, as an index into an array: one slice for each axis."""
 Read = Callable[[Box], np.ndarray]
 """Gives the pixels [*axes, bands] of a region."""
-Forward = Callable[[np.ndarray], Tensor]
+Forward = Callable[[np.ndarray], Array]
 """Pixels [*axes, bands] to outputs [channels, *axes]. For batches, also a stack to a stack."""
 
 _CARRIED_VALUES = 1 << 24
@@ -44,13 +44,13 @@ class Blended(NamedTuple):
 
     box: Box
     pixels: np.ndarray
-    sums: Tensor
+    sums: Array
     """Weighted sums of the tiles' outputs, [channels, *axes]. The weights scale all channels of a pixel alike."""
-    weights: tuple[Tensor, ...]
+    weights: tuple[np.ndarray, ...]
     """For each axis. Their outer product is the sum of the weights."""
 
-    def mean(self) -> Tensor:
-        return self.sums / _outer(weight.to(self.sums.device) for weight in self.weights)
+    def mean(self) -> Array:
+        return self.sums / beside(self.sums, _outer(self.weights))
 
 
 class Axis:
@@ -64,10 +64,10 @@ class Axis:
         self.size: int = sizes[0]
         self.stride = self.ends[0]
         # A tile's weight falls towards its edges, where it sees the least context.
-        positions = torch.arange(self.size)
-        from_edge = torch.minimum(positions, positions.flip(0)) + 0.5
-        self.taper = (from_edge / max(overlap, 0.5)).clamp(max=1) ** 2
-        self.total_weight = torch.zeros(length)
+        positions = np.arange(self.size, dtype=np.float32)
+        from_edge = np.minimum(positions, positions[::-1]) + 0.5
+        self.taper = (from_edge / max(overlap, 0.5)).clip(max=1) ** 2
+        self.total_weight = np.zeros(length, np.float32)
         for start in self.starts:
             self.total_weight[start : start + self.size] += self.taper
 
@@ -87,7 +87,7 @@ def tile_box(axes: Sequence[Axis], index: Sequence[int]) -> Box:
     return tuple(slice(axis.starts[at], axis.starts[at] + axis.size) for axis, at in zip(axes, index, strict=True))
 
 
-def _outer(vectors: Iterable[Tensor]) -> Tensor:
+def _outer(vectors: Iterable[np.ndarray]) -> np.ndarray:
     return reduce(lambda so_far, vector: so_far[..., None] * vector, vectors)
 
 
@@ -142,20 +142,22 @@ class _PanelBlender:
     def __init__(self, axes: Sequence[Axis], panel: _Panel) -> None:
         self._axes, self._first_new = axes, panel.first_new
         self._last = (*(len(axis) - 1 for axis in axes[:-1]), panel.columns[-1])
-        self._carried: dict[tuple[int, ...], Tensor] = {}
+        self._carried: dict[tuple[int, ...], Array] = {}
         """By the position along the later axes. So a key's length tells which axis it is carried along."""
 
-    def add(self, tile: _Tile, sums: Tensor) -> Blended | None:
+    def add(self, tile: _Tile, sums: Array) -> Blended | None:
         """The region that this tile finishes, unless an earlier panel has given it. `sums` is changed."""
         placed = zip(self._axes, tile.position, strict=True)
         box = tuple(slice(axis.starts[at], axis.ends[at]) for axis, at in placed)
         for number, side in reversed(list(enumerate(box))):
-            dim, key = number + 1, tile.position[number + 1 :]
+            key, earlier_axes = tile.position[number + 1 :], [slice(None)] * (number + 1)
             if (earlier := self._carried.pop(key, None)) is not None:
-                sums.narrow(dim, 0, earlier.shape[dim]).add_(earlier)
-            sums, beyond = sums.tensor_split([side.stop - side.start], dim)
+                shared = sums[*earlier_axes, : earlier.shape[number + 1]]
+                shared += earlier
+            own = side.stop - side.start
+            sums, beyond = sums[*earlier_axes, :own], sums[*earlier_axes, own:]
             if tile.position[number] < self._last[number]:
-                self._carried[key] = beyond.clone()
+                self._carried[key] = copied(beyond)
             if tile.position[-1] < self._first_new:
                 return None
         weights = tuple(axis.total_weight[side] for axis, side in zip(self._axes, box, strict=True))
@@ -164,11 +166,11 @@ class _PanelBlender:
 
 def _with_outputs(
     tiles: Iterator[_Tile], forward: Forward, batch_size: int, needed: Callable[[Box], bool] | None
-) -> Iterator[tuple[_Tile, Tensor]]:
+) -> Iterator[tuple[_Tile, Array]]:
     last = None
     for batch in iter(lambda: list(islice(tiles, batch_size)), []):
         if needed and last is not None and not any(needed(tile.box) for tile in batch):
-            outputs = torch.zeros_like(last).expand(len(batch), *last.shape)
+            outputs = [namespace(last).zeros_like(last)] * len(batch)
         elif batch_size == 1:
             outputs = forward(batch[0].pixels)[None]
         else:
@@ -194,25 +196,25 @@ def blend(
     share is computed for each. `in_order` does without panels, so that the regions come in reading order.
     `needed` says whether a tile holds a pixel that counts. Other tiles are skipped, and their outputs mean nothing.
     """
-    weight = _outer(axis.taper for axis in axes)
+    weight, placed_weight = _outer(axis.taper for axis in axes), None
     pixels_since_release = 0
     for panel in [_Panel(range(len(axes[-1])), 0)] if in_order else _panels(axes, channels):
         blender = _PanelBlender(axes, panel)
         for tile, outputs in _with_outputs(_read_tiles(read, axes, panel, bands), forward, batch_size, needed):
-            pixels_since_release += weight.numel()
+            pixels_since_release += weight.size
             if pixels_since_release > _PIXELS_BETWEEN_RELEASES:
                 release_freed_memory()
                 pixels_since_release = 0
-            weight = weight.to(outputs.device)
-            finished = blender.add(tile, outputs.float() * weight)
+            placed_weight = beside(outputs, weight) if placed_weight is None else placed_weight
+            finished = blender.add(tile, as_float32(outputs) * placed_weight)
             if finished is not None:
                 yield finished
 
 
-def slabs(regions: Iterable[Blended], shape: Sequence[int], channels: int) -> Iterator[Tensor]:
+def slabs(regions: Iterable[Blended], shape: Sequence[int], channels: int) -> Iterator[np.ndarray]:
     """Regions in reading order, put together on the CPU: [channels, some of the first axis, all of the others]."""
     for along, group in groupby(regions, lambda region: region.box[0]):
-        slab = torch.empty(channels, along.stop - along.start, *shape[1:])
+        slab = np.empty((channels, along.stop - along.start, *shape[1:]), np.float32)
         for region in group:
-            slab[:, :, *region.box[1:]] = region.mean()
+            slab[:, :, *region.box[1:]] = on_host(region.mean())
         yield slab

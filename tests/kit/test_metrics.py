@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
+from maskwright.confusion import count_on_host
 from maskwright.kit import ConfusionMatrix, PerImageIoU, metrics
 
 
@@ -54,7 +55,7 @@ def test_the_accelerator_path_counts_like_the_host(seed, ignore):
     prediction, target = np.random.default_rng(seed).choice(values, (2, 200))
     ignore = () if ignore is None else (ignore,)
     flat = metrics.count_on_device(torch.tensor(prediction), torch.tensor(target), 4, ignore)
-    assert flat.tolist() == [*metrics.count_on_host(prediction, target, 4, ignore).ravel(), 0]
+    assert flat.tolist() == [*count_on_host(prediction, target, 4, ignore).ravel(), 0]
     prediction[0], target[1] = 9, -7
     assert metrics.count_on_device(torch.tensor(prediction), torch.tensor(target), 4, ignore)[-1] == 2
 

@@ -12,7 +12,8 @@ from maskwright.data.reading import read_for_model
 from maskwright.data.splits.holdout import samples_of, shuffled_groups
 from maskwright.errors import MaskwrightError, count
 from maskwright.models.families import family_of
-from maskwright.models.segmenter import find_model, load_segmenter
+from maskwright.models.hub import find_model
+from maskwright.models.segmenter import load_segmenter
 from maskwright.models.targets import ClassTarget
 from maskwright.schema.classes import Classes
 from maskwright.schema.model_config import ModelConfig, refuse_volumes

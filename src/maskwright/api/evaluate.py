@@ -1,21 +1,19 @@
 """`evaluate`: a model's scores on labelled data."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import NamedTuple, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
-import torch
-
-from maskwright import kit
+from maskwright.api.devices import model_device
 from maskwright.api.flags import DataFlags, data_options
 from maskwright.data.reading import read_for_model
 from maskwright.data.splits.holdout import held_out_split, samples_of
 from maskwright.errors import MaskwrightError, some
 from maskwright.inference.model import ModelOptions, is_onnx, open_model, say_device
 from maskwright.inference.postprocessing import PostProcessing
-from maskwright.models.segmenter import find_model
+from maskwright.models.hub import find_model
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import PredictionPrecision
@@ -25,12 +23,15 @@ from maskwright.schema.sample import SPLITS, UNLABELLED, Sample
 from maskwright.schema.scores import Scores
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples
+from maskwright.scoring.provenance import described
 from maskwright.scoring.request import ScoringRequest
 from maskwright.support.console import say
 from maskwright.support.files import PathLike, write_csv
+from maskwright.support.processes import on_first
 from maskwright.training.distributed.launcher import in_processes
-from maskwright.training.distributed.process_group import join_process_group
-from maskwright.training.evaluation import CountedFold, described, pool_folds, saved_folds
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @in_processes
@@ -49,7 +50,7 @@ def evaluate(
     device: str = "auto",
     processes: int = 1,
     precision: PredictionPrecision = "auto",
-    module: torch.nn.Module | None = None,
+    module: "nn.Module | None" = None,
     **flags: Unpack[DataFlags],
 ) -> Scores:
     """Score a model at the labels' own size: on the run's held-out images, or on all of `data`, unless a split is named.
@@ -64,7 +65,7 @@ def evaluate(
     model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size))
 
     path, record = model
-    with join_process_group(device) as local_device:
+    with model_device(Path(run), device, shares_work=True) as local_device:
         # An ONNX file must be opened for its config. A run's weights wait for the samples, which decide on the model.
         predictor = open_model(path, local_device, model_options).predictor if is_onnx(path) else None
         config = predictor.config if predictor else ModelConfig.in_folder(path)
@@ -81,15 +82,10 @@ def evaluate(
             say_device(opened, local_device)
             return count_samples(opened, scored, catalog.classes, request.boundaries, unscored=catalog.unscored)
 
-        its_folder = Run(path.parent)
-        is_by_folds = data is None and request.split is None and path == its_folder.model and not catalog.split("test")
-        folds = saved_folds(its_folder, catalog) if is_by_folds else []
-        if folds:
-            counted = (
-                CountedFold(fold.split("val"), fold.split("train"), count_with(its_run.model, fold.split("val")))
-                for fold, its_run in folds
-            )
-            scores, accumulator = pool_folds(its_folder, catalog, counted)
+        is_by_folds = data is None and request.split is None and not catalog.split("test")
+        by_folds = _by_folds(path, catalog, count_with) if is_by_folds else None
+        if by_folds:
+            scores, accumulator = by_folds
         else:
             path = model_to_score(path, samples) if data is None else path
             accumulator = count_with(path, samples)
@@ -99,9 +95,24 @@ def evaluate(
             scores = scores.replace(verdicts=scores.verdicts.replace(as_scored=as_scored))
         table = request.per_image
         if table is not None:
-            kit.on_first(lambda: write_csv(table, accumulator.by_image().table()))
+            on_first(lambda: write_csv(table, accumulator.by_image().table()))
     say(str(scores))
     return scores
+
+
+def _by_folds(
+    model: Path, catalog: Catalog, count_with: Callable[[Path, Sequence[Sample]], ScoreAccumulator]
+) -> tuple[Scores, ScoreAccumulator] | None:
+    """The cross-validated scores of a run's model, if the run has its folds."""
+    from maskwright.training.evaluation import CountedFold, pool_folds, saved_folds  # It imports torch.
+
+    run = Run(model.parent)
+    folds = saved_folds(run, catalog) if model == run.model else []
+    counted = (
+        CountedFold(fold.split("val"), fold.split("train"), count_with(its_run.model, fold.split("val")))
+        for fold, its_run in folds
+    )
+    return pool_folds(run, catalog, counted) if folds else None
 
 
 class SavedModel(NamedTuple):

@@ -25,7 +25,8 @@ from maskwright.inference.onnx_export import (
 from maskwright.inference.onnx_runtime import as_input, forward_of, start_session
 from maskwright.inference.predictor import Predictor
 from maskwright.io.sample_reader import SampleReader
-from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
+from maskwright.models.hub import find_model
+from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import Classes
 from maskwright.schema.model_config import ModelConfig, refuse_volumes
@@ -106,7 +107,7 @@ def export(
 def check_tiling(model: Segmenter, tiled: Any, catalog: Catalog | None) -> float:
     """The share of pixels that ONNX Runtime alone gives the class that `predict` gives them."""
     pixels, source = _larger_than_a_tile(model.config, catalog)
-    session = start_session(tiled.SerializeToString(), torch.device("cpu"))
+    session = start_session(tiled.SerializeToString())
     exported = session.run(["logits"], as_input(pixels))[0][0].argmax(0)
     parts = Predictor.of(model, torch.device("cpu")).blend_array(pixels)
     agreeing = sum(int((part.logits().argmax(0).numpy() == exported[part.box]).sum()) for part in parts)
@@ -162,7 +163,7 @@ def measure_cost(proto: Any, quantised: Any, config: ModelConfig, catalog: Catal
 
 
 def _score_on_cpu(proto: Any, config: ModelConfig, samples: Sequence[Sample], classes: Classes) -> _Trial:
-    session = start_session(proto.SerializeToString(), torch.device("cpu"))
+    session = start_session(proto.SerializeToString())
     predictor = Predictor(config, forward_of(session))
     started = time.perf_counter()
     miou = count_samples(predictor, samples, classes).scores().miou

@@ -1,14 +1,16 @@
 """`load`: a model to predict with in Python."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from torch import nn
-
-from maskwright import kit
+from maskwright.api.devices import model_device
 from maskwright.inference.model import Model, ModelOptions, open_model
 from maskwright.inference.postprocessing import PostProcessing
 from maskwright.schema.plan import PredictionPrecision
 from maskwright.support.files import PathLike
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 def load(
@@ -19,7 +21,7 @@ def load(
     threshold: float | None = None,
     min_size: int = 0,
     tta: bool = False,
-    module: nn.Module | None = None,
+    module: "nn.Module | None" = None,
 ) -> Model:
     """The model of a run, a model folder or an ONNX file. `module` is a fresh copy of your own, if the run trained one.
 
@@ -27,6 +29,6 @@ def load(
     """
 
     model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size))
-    with kit.process_group(device) as local_device:
+    with model_device(Path(run), device, shares_work=False) as local_device:
         opened = open_model(Path(run), local_device, model_options)
         return Model(opened.predictor, opened.module)

@@ -6,10 +6,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from torch import nn
-
-from maskwright import kit
+from maskwright.api.devices import model_device
 from maskwright.data.infer.images import list_new_images
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.inference.model import ModelOptions, open_model, prediction_identity, say_device
@@ -43,9 +42,12 @@ from maskwright.schema.volume import Spacing, parse_spacing
 from maskwright.support.console import progress, say
 from maskwright.support.files import PathLike
 from maskwright.support.lock import locked
+from maskwright.support.processes import gather, on_first, rank, shard
 from maskwright.support.signals import handling, stop_now
 from maskwright.training.distributed.launcher import in_processes
-from maskwright.training.distributed.process_group import join_process_group
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @in_processes
@@ -67,7 +69,7 @@ def predict(
     processes: int = 1,
     precision: PredictionPrecision = "auto",
     overwrite: bool = False,
-    module: nn.Module | None = None,
+    module: "nn.Module | None" = None,
 ) -> PredictResult:
     """Write a mask for each image file, and for each image under each folder, in the training labels' own encoding.
 
@@ -87,7 +89,7 @@ def predict(
     outputs = outputs_named(mask=True, **flags, **dict.fromkeys(formats, True))
     model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size))
 
-    with handling(stop_now), ExitStack() as locks, join_process_group(device) as local_device:
+    with handling(stop_now), ExitStack() as locks, model_device(Path(run), device, shares_work=True) as local_device:
         predictor = open_model(Path(run), local_device, model_options).predictor
         if any(issubclass(output, FeatureOutput) for output in outputs):
             refuse_volumes(predictor.config, "--polygons")
@@ -98,23 +100,23 @@ def predict(
                 "--spacing is for volumes and for --objects, and this model trained on single pictures."
             )
         voxel, pixel = spacing_for(predictor.config, sides)
-        jobs = kit.on_first(lambda: _find_jobs(sources, out, predictor.config, voxel, pixel))
-        kit.on_first(lambda: locks.enter_context(locked(out)))
-        folder = OutputFolder(out, outputs, jobs, rank=kit.rank(), overwrite=overwrite)
+        jobs = on_first(lambda: _find_jobs(sources, out, predictor.config, voxel, pixel))
+        on_first(lambda: locks.enter_context(locked(out)))
+        folder = OutputFolder(out, outputs, jobs, rank=rank(), overwrite=overwrite)
         folder.check_free()
-        kit.on_first(folder.remove_leftovers)
+        on_first(folder.remove_leftovers)
         identity = prediction_identity(Path(run), model_options)
         if ObjectPolygonOutput in outputs or ObjectOverlayOutput in outputs:  # They have the plain ones' names.
             identity += f"{OF_OBJECTS}{sides}"
-        earlier = kit.on_first(lambda: earlier_jobs(folder.tables, folder.ledger, jobs, identity, voxel))
+        earlier = on_first(lambda: earlier_jobs(folder.tables, folder.ledger, jobs, identity, voxel))
 
         say_device(predictor, local_device)
-        share = list(kit.shard(earlier + jobs))
+        share = list(shard(earlier + jobs))
         with progress("Predicting", len(share)) as advance:
             run_jobs(share, predictor, identity, folder, advance)
         predictor.print_warnings()
         every_job = _gather_in_order(share)
-        if kit.rank() == 0:
+        if rank() == 0:
             folder.write_tables(every_job, predictor.config)
         jobs = every_job[len(earlier) :]
 
@@ -165,8 +167,8 @@ def _say_objects(jobs: Sequence[Job], target: Target, out: Path) -> None:
 
 
 def _gather_in_order(share: list[Job]) -> list[Job]:
-    """The jobs of all processes. `kit.shard` dealt them out in turn, so they are taken back in turn."""
-    turns = zip_longest(*kit.gather(share))
+    """The jobs of all processes. `shard` dealt them out in turn, so they are taken back in turn."""
+    turns = zip_longest(*gather(share))
     return [job for turn in turns for job in turn if job is not None]
 
 

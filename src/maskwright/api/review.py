@@ -19,7 +19,8 @@ from maskwright.errors import FileError, MaskwrightError, count
 from maskwright.inference.predictor import Predictor
 from maskwright.io.colors import palette
 from maskwright.io.previews import preview_of, write_jpeg
-from maskwright.models.segmenter import Segmenter, find_model, load_segmenter, place
+from maskwright.models.hub import find_model
+from maskwright.models.segmenter import Segmenter, load_segmenter, place
 from maskwright.planning.planner import for_review
 from maskwright.reports.examples import side_by_side
 from maskwright.reports.pages import write_report

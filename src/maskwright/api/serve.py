@@ -2,10 +2,9 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from torch import nn
-
-from maskwright import kit
+from maskwright.api.devices import model_device
 from maskwright.apps.serve.answers import Answerer
 from maskwright.apps.serve.app import is_loopback, make_app
 from maskwright.apps.web import http_server, listen
@@ -16,6 +15,9 @@ from maskwright.schema.plan import PredictionPrecision
 from maskwright.support.console import say
 from maskwright.support.files import PathLike
 from maskwright.support.signals import handling, stop_now
+
+if TYPE_CHECKING:
+    from torch import nn
 
 TOKEN = "MASKWRIGHT_TOKEN"
 _MIN_TOKEN = 16
@@ -32,7 +34,7 @@ def serve(
     tta: bool = False,
     device: str = "auto",
     precision: PredictionPrecision = "auto",
-    module: nn.Module | None = None,
+    module: "nn.Module | None" = None,
 ) -> None:
     """Answer `POST /predict` until Ctrl+C or SIGTERM. The options are those of `predict`.
 
@@ -46,7 +48,7 @@ def serve(
         raise MaskwrightError(
             f"Beyond loopback the server needs a token. Set {TOKEN} to at least {_MIN_TOKEN} random letters and digits."
         )
-    with handling(stop_now), kit.process_group(device) as local_device:
+    with handling(stop_now), model_device(Path(run), device, shares_work=False) as local_device:
         predictor = open_model(Path(run), local_device, model_options).predictor
         say_device(predictor, local_device)
         server = http_server(make_app(Answerer(predictor), token), _MAX_CONNECTIONS)

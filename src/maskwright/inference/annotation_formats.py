@@ -13,7 +13,6 @@ from xml.etree.ElementTree import Element, SubElement
 import cv2
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from maskwright.errors import FileError
 from maskwright.inference.outputs import FileOutput, JointOutput
@@ -77,6 +76,8 @@ class RegionFinder:
 
     def regions(self, *, connected: bool = False) -> Iterator[Region]:
         """With `connected`, a class comes in pieces."""
+        from scipy import ndimage
+
         is_shown = np.isin(self._indices, written_classes(self._target.classes))
         classes = (self._indices + 1) * (is_shown & (self._objects == 0))
         for numbers in (number_regions(classes) if connected else classes, self._objects):

@@ -1,14 +1,15 @@
 """Opening a run, a model folder or an ONNX file, and the Model that `maskwright.load` returns."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-import torch
 from PIL import Image
 
 from maskwright.errors import MaskwrightError
@@ -21,16 +22,23 @@ from maskwright.io.pillow import from_pillow
 from maskwright.io.raster import ArrayRaster, Raster
 from maskwright.io.volume import ArrayVolume, VolumeRaster
 from maskwright.io.writing import assemble
-from maskwright.models.backends import describe_device
-from maskwright.models.hub import on_this_machine
-from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
+from maskwright.models.hub import find_model, on_this_machine
 from maskwright.schema.classes import IGNORE, Class
 from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE, ModelConfig
 from maskwright.schema.plan import PRECISION_NAMES, PredictionPrecision, resolve_precision
 from maskwright.schema.volume import Spacing, voxel_spacing
+from maskwright.support.arrays import on_host
 from maskwright.support.console import say
 from maskwright.support.files import digest
+from maskwright.support.threads import describe_cpu
 
+if TYPE_CHECKING:
+    import torch
+
+    from maskwright.models.segmenter import Segmenter
+
+Device: TypeAlias = 'torch.device | Literal["cpu"]'
+"""The text is for an ONNX file that runs without torch."""
 ImageInput = str | os.PathLike[str] | Image.Image | np.ndarray
 
 
@@ -55,26 +63,38 @@ def is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx" and not on_this_machine(path).is_dir()
 
 
-def open_model(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
+def open_model(path: Path, device: Device, options: ModelOptions) -> OpenModel:
     opened = _open(path, device, options)
     options.postprocessing.check(opened.predictor.config.classes)
     opened.predictor.postprocessing = options.postprocessing
     return opened
 
 
-def _open(path: Path, device: torch.device, options: ModelOptions) -> OpenModel:
+def _open(path: Path, device: Device, options: ModelOptions) -> OpenModel:
     precision = resolve_precision(options.precision)
     if is_onnx(path):
         if precision != "fp32":
             raise MaskwrightError("An ONNX file has the precision that it was exported with. Leave out --precision.")
-        config, forward = open_onnx(path, device)
+        config, forward = open_onnx(path, str(device))
         return OpenModel(Predictor(config, forward, tta=options.tta), None)
+    import torch
+
+    from maskwright.models.segmenter import load_segmenter
+
     model = load_segmenter(path, options.module)
-    return OpenModel(Predictor.of(model, device, precision, tta=options.tta), model)
+    return OpenModel(Predictor.of(model, torch.device(device), precision, tta=options.tta), model)
 
 
-def say_device(predictor: Predictor, device: torch.device) -> None:
-    say(f"Predicting on {describe_device(device)}, in {PRECISION_NAMES[predictor.precision]}.")
+def say_device(predictor: Predictor, device: Device) -> None:
+    say(f"Predicting on {_describe(device)}, in {PRECISION_NAMES[predictor.precision]}.")
+
+
+def _describe(device: Device) -> str:
+    if isinstance(device, str):
+        return describe_cpu()
+    from maskwright.models.backends import describe_device
+
+    return describe_device(device)
 
 
 def model_digest(path: Path) -> str:
@@ -141,7 +161,7 @@ class Model:
             whole = np.empty((raster.height, raster.width, len(self.classes)), np.float32)
             for prediction in self._predictor.parts(raster, remarks):
                 part = whole[prediction.window.slices]
-                part[:] = prediction.probabilities().movedim(0, 2).cpu().numpy()
+                part[:] = np.moveaxis(on_host(prediction.probabilities()), 0, 2)
                 part[prediction.indices == IGNORE] = np.nan
             return _as_stored(whole, raster)
 

@@ -153,7 +153,7 @@ def generated_picture(config: ModelConfig, height: int, width: int) -> np.ndarra
 @torch.no_grad()
 def check_export(model: Segmenter, content: bytes) -> ExportCheck:
     """Compare the file with the model at sizes that were not traced, and raise if they differ."""
-    session = start_session(content, torch.device("cpu"))
+    session = start_session(content)
     same_class = []
     largest_difference = 0.0
     for shape in _CHECKED_SHAPES:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic import ValidationError
 
 from maskwright.errors import FileError, MaskwrightError
@@ -15,6 +14,7 @@ from maskwright.schema.record import explain
 from maskwright.support.console import say
 from maskwright.support.extras import import_from_extra
 from maskwright.support.files import check_version
+from maskwright.support.threads import compute_threads
 from maskwright.tiler import Forward
 
 METADATA = "maskwright"
@@ -32,34 +32,40 @@ def as_input(pixels: np.ndarray) -> dict[str, np.ndarray]:
     return {"pixels": np.ascontiguousarray(np.moveaxis(pixels, -1, 0)[None], np.float32)}
 
 
-def start_session(content: bytes, device: torch.device) -> Any:
+def runs_on_gpus() -> bool:
+    return "CUDAExecutionProvider" in import_extra("onnxruntime").get_available_providers()
+
+
+def start_session(content: bytes, device: str = "cpu") -> Any:
     runtime = import_extra("onnxruntime")
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads = compute_threads()
     options.log_severity_level = _LOG_ERRORS_ONLY
     # Spinning threads would keep the cores from blending, reading and writing.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
-    if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0, "use_tf32": 0}))
-    elif device.type == "cuda":
+    kind, _, index = device.partition(":")
+    if kind == "cuda" and runs_on_gpus():
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(index or 0), "use_tf32": 0}))
+    elif kind == "cuda":
         say("The ONNX file runs on the CPU. For the GPU, install onnxruntime-gpu in place of onnxruntime.")
     return runtime.InferenceSession(content, options, providers)
 
 
 def outputs_of(session: Any, inputs: dict[str, np.ndarray]) -> np.ndarray:
     """All of the file's outputs, as the channels of one array."""
-    return np.concatenate(session.run(None, inputs), 1)
+    outputs = session.run(None, inputs)
+    return outputs[0] if len(outputs) == 1 else np.concatenate(outputs, 1)
 
 
 def forward_of(session: Any) -> Forward:
-    def forward(pixels: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(outputs_of(session, as_input(pixels))).squeeze(0)
+    def forward(pixels: np.ndarray) -> np.ndarray:
+        return outputs_of(session, as_input(pixels))[0]
 
     return forward
 
 
-def open_onnx(path: Path, device: torch.device) -> tuple[ModelConfig, Forward]:
+def open_onnx(path: Path, device: str) -> tuple[ModelConfig, Forward]:
     import_extra("onnxruntime")
     if not path.is_file():
         raise FileError(path, "does not exist. Check the path.")

@@ -8,7 +8,6 @@ from numbers import Integral, Real
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from maskwright.errors import MaskwrightError
 from maskwright.inference.watershed import InstanceFinder, Scratch
@@ -18,6 +17,7 @@ from maskwright.models.targets import Target
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.window import Window
+from maskwright.support.arrays import Array, on_host
 from maskwright.tiler import Blended, window_of
 
 _CONFIDENCES = np.dtype([("own", np.uint8), ("background", np.uint8)])
@@ -80,10 +80,10 @@ class Prediction:
             mask[missing] = IGNORE
         return mask
 
-    def logits(self) -> Tensor:
+    def logits(self) -> Array:
         return self.target.class_logits(self._blended.mean())
 
-    def probabilities(self) -> Tensor:
+    def probabilities(self) -> Array:
         return self.target.probabilities(self.logits())
 
     def distances(self) -> np.ndarray | None:
@@ -163,5 +163,5 @@ def _with_instances(
             yield part
 
 
-def _in_percent(probabilities: Tensor) -> np.ndarray:
-    return (100 * probabilities).round().byte().cpu().numpy()
+def _in_percent(probabilities: Array) -> np.ndarray:
+    return (100 * on_host(probabilities)).round().astype(np.uint8)

@@ -1,18 +1,18 @@
-"""Running a trained network over an image or a volume of any size, and timing that."""
+"""Running a trained network over an image or a volume of any size, and timing that. An ONNX file needs no torch."""
+
+from __future__ import annotations
 
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice, product
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+import cv2
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-from maskwright import kit, tiler
+from maskwright import tiler
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.inference.input_warnings import ImageRange, ImageSample, InputWarning, Remarks, print_warnings
 from maskwright.inference.postprocessing import Part, PostProcessing, Prediction, Wanted, mask_parts
@@ -20,9 +20,6 @@ from maskwright.io.images import read_pixels
 from maskwright.io.preprocessing import check_resampled_size, prepare, sample_of, with_neighbours
 from maskwright.io.raster import Raster
 from maskwright.io.volume import AS_CHANNELS, VIEWS, VolumeRaster
-from maskwright.models.backends import computing_in
-from maskwright.models.fast_model import FastModel
-from maskwright.models.segmenter import Segmenter, place
 from maskwright.models.targets import target_of
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig
@@ -30,9 +27,17 @@ from maskwright.schema.plan import Precision
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import AIR, UNIT, Shape3, Spacing, VolumeSpec, show_spacing
 from maskwright.schema.window import Window, max_tile
+from maskwright.support.arrays import Array, as_float32, namespace
+from maskwright.support.processes import gather
 from maskwright.tiler import Axis, Blended, Box, Forward, tile_box, window_of
 
-Slabs = Callable[[np.ndarray], Iterator[Tensor]]
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from maskwright.models.segmenter import Segmenter
+
+Slabs = Callable[[np.ndarray], Iterator[np.ndarray]]
 """From an array that the network takes to its outputs, as the tiler's `slabs` gives them."""
 _FAR_FROM_USUAL = 4
 """Times the mean side of a voxel. Thin and thick slices differ by less."""
@@ -61,31 +66,31 @@ def predict_volume(image: VolumeRaster, spec: VolumeSpec, bands: Bands, slabs: S
         return read_pixels(image, bands, image.slice_at(index))
 
     planes = _planes(prepare(read, shape, spacing, spec), spec, slabs)
-    weights = torch.ones(shape[1]), torch.ones(shape[2])
+    weights = np.ones(shape[1], np.float32), np.ones(shape[2], np.float32)
     for index, outputs in enumerate(_on_grid(_upright(planes, spec.slice_axis(spacing)), resampled[0], shape)):
         yield Blended(image.slice_at(index).slices, read(index), outputs, weights)
 
 
-def _planes(voxels: np.ndarray, spec: VolumeSpec, slabs: Slabs) -> Iterator[Tensor]:
+def _planes(voxels: np.ndarray, spec: VolumeSpec, slabs: Slabs) -> Iterator[np.ndarray]:
     """[channels, rows, columns] for each slice of a prepared volume."""
     if spec.in_slices:
         for index in range(len(voxels)):
-            yield torch.cat(list(slabs(with_neighbours(voxels, index))), 1)
+            yield np.concatenate(list(slabs(with_neighbours(voxels, index))), 1)
         return
     for slab in slabs(voxels):
-        yield from map(torch.clone, slab.unbind(1))
+        yield from map(np.copy, slab.swapaxes(0, 1))
         del slab  # With only copies handed out, this frees it before the next is filled.
 
 
-def _upright(planes: Iterator[Tensor], slice_axis: int) -> Iterator[Tensor]:
+def _upright(planes: Iterator[np.ndarray], slice_axis: int) -> Iterator[np.ndarray]:
     """Along the volume's own first axis, even if the model has cut its slices across another."""
     if slice_axis == 0:
         return planes
-    whole = VIEWS[slice_axis].undo(np.stack([plane.half().movedim(0, 2).numpy() for plane in planes]))
-    return (torch.from_numpy(plane.copy()).movedim(2, 0).float() for plane in whole)
+    whole = VIEWS[slice_axis].undo(np.stack([np.moveaxis(plane, 0, 2).astype(np.float16) for plane in planes]))
+    return (np.ascontiguousarray(np.moveaxis(plane, 2, 0), np.float32) for plane in whole)
 
 
-def _on_grid(planes: Iterator[Tensor], number: int, shape: Shape3) -> Iterator[Tensor]:
+def _on_grid(planes: Iterator[np.ndarray], number: int, shape: Shape3) -> Iterator[np.ndarray]:
     """So many planes, interpolated to this shape. Both grids cover the same extent."""
     slices, rows, columns = shape
     lower = upper = next(planes)
@@ -94,9 +99,11 @@ def _on_grid(planes: Iterator[Tensor], number: int, shape: Shape3) -> Iterator[T
         position = min(max((index + 0.5) * number / slices - 0.5, 0), number - 1)
         while reached < position:
             lower, upper, reached = upper, next(planes), reached + 1
-        outputs = upper if reached == position else upper.lerp(lower, reached - position)
+        outputs = upper if reached == position else upper + (lower - upper) * (reached - position)
         if outputs.shape[1:] != (rows, columns):
-            outputs = F.interpolate(outputs[None], (rows, columns), mode="bilinear")[0]
+            outputs = np.stack(
+                [cv2.resize(channel, (columns, rows), interpolation=cv2.INTER_LINEAR) for channel in outputs]
+            )
         yield outputs
 
 
@@ -138,6 +145,8 @@ def network_axes(config: ModelConfig) -> int:
 
 def as_forward(network: Callable[[Tensor], Tensor], config: ModelConfig) -> Forward:
     """A network of batches [batch, bands, *axes] as the tiler calls it."""
+    import torch
+
     tile_dims = network_axes(config) + 1
 
     def forward(pixels: np.ndarray) -> Tensor:
@@ -179,6 +188,9 @@ class Predictor:
     @classmethod
     def of(cls, model: Segmenter, device: torch.device, precision: Precision = "fp32", *, tta: bool = False) -> Self:
         """On the fastest path that the device has, with the weights as they are now."""
+        from maskwright.models.fast_model import FastModel
+        from maskwright.models.segmenter import place
+
         model = place(model, device)
         fast = FastModel(model, precision)
         batch_pixels = _GPU_BATCH_PIXELS if device.type == "cuda" else 0
@@ -188,6 +200,9 @@ class Predictor:
 
     def follow(self, model: Segmenter) -> None:
         """From now on run the model itself, with its hooks and whatever weights it has then."""
+        import torch
+
+        from maskwright.models.backends import computing_in
 
         @torch.no_grad()
         def network(pixels: Tensor) -> Tensor:
@@ -210,11 +225,12 @@ class Predictor:
         fitting = max_tile(len(self.config.classes), self.config.channels) ** 2
         return max(1, min(self._batch_pixels, fitting) // math.prod(axis.size for axis in axes))
 
-    def _outputs(self, pixels: np.ndarray) -> Tensor:
-        total = self.forward(pixels).float()
+    def _outputs(self, pixels: np.ndarray) -> Array:
+        total = as_float32(self.forward(pixels))
         for axes in self._flips:
             outputs = self.forward(np.flip(pixels, axes).copy())
-            total = total + outputs.flip([axis + 1 for axis in axes])  # Outputs have no bands after their columns.
+            # Outputs have no bands after their columns.
+            total = total + namespace(outputs).flip(outputs, [axis + 1 for axis in axes])
         return total / (1 + len(self._flips)) if self._flips else total
 
     def _blend(
@@ -248,7 +264,7 @@ class Predictor:
         """For pixels [*axes, bands] as the network takes them."""
         return (Prediction(one, self.target) for one in self._blend(pixels.__getitem__, pixels.shape[:-1]))
 
-    def _slabs(self, voxels: np.ndarray) -> Iterator[Tensor]:
+    def _slabs(self, voxels: np.ndarray) -> Iterator[np.ndarray]:
         shape = voxels.shape[:-1]
         return tiler.slabs(self._blend(voxels.__getitem__, shape, in_order=True), shape, self.target.channels)
 
@@ -296,7 +312,7 @@ class Predictor:
     def print_warnings(self) -> None:
         """About the images since the last call. Every process must call."""
         remarks, self._remarks = self._remarks, []
-        print_warnings([one for share in kit.gather(remarks) for one in share], self.config)
+        print_warnings([one for share in gather(remarks) for one in share], self.config)
 
 
 def seconds_per_image(predictor: Predictor, shape: Sequence[int]) -> float:

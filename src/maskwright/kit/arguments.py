@@ -73,11 +73,6 @@ def ignored_values(ignore_index: Ignore) -> tuple[int, ...]:
         raise wrong("ignore_index", ignore_index, "a whole number or several, such as (255, -100)") from None
 
 
-def as_stated(ignored: tuple[int, ...]) -> int | tuple[int, ...] | None:
-    """The plainest `ignore_index` for these values."""
-    return ignored if len(ignored) > 1 else next(iter(ignored), None)
-
-
 def is_among(values: Any, ignored: tuple[int, ...]) -> Any:
     """A boolean tensor or array. `values` must be of a type that can hold each ignored value, such as int64."""
     found = values != values

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 
 from maskwright.errors import FileError, MaskwrightError, some
 from maskwright.kit.arguments import require, require_members, require_path, wrong
-from maskwright.kit.processes import gather, on_first, rank, world_size
 from maskwright.kit.schedules import Mode, check_mode, improves
 from maskwright.support.codecs import has_sound_tensors
 from maskwright.support.console import say
 from maskwright.support.files import atomic, check_version, remove_leftovers
+from maskwright.support.processes import gather, on_first, rank, world_size
 
 _WRAPPERS = ("module", "_orig_mod")
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights")

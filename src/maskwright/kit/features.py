@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Su
 from maskwright.kit.arguments import device_of, require, require_module
 from maskwright.kit.batches import Unpack, main_tensor, to_device, unpack_batch
 from maskwright.kit.freezing import evaluating
-from maskwright.kit.processes import gather, on_first, rank, world_size
 from maskwright.support.files import atomic
+from maskwright.support.processes import gather, on_first, rank, world_size
 
 
 def linear_probe(

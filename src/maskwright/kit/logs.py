@@ -15,9 +15,9 @@ from typing import Any, Self, TextIO
 import torch
 
 from maskwright.kit.arguments import require_function, require_members
-from maskwright.kit.processes import on_first, rank
 from maskwright.support.console import say
 from maskwright.support.files import atomic, reachable
+from maskwright.support.processes import on_first, rank
 
 Sink = Callable[[int, dict[str, float]], None]
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from maskwright.kit.arguments import require, require_members, wrong
-from maskwright.kit.processes import gather
+from maskwright.support.processes import gather
 
 Summary = Literal["none", "mean", "sum", "count"]
 _MAX_PENDING = 4096

@@ -1,66 +1,21 @@
-"""Who this process is, and exact exchanges between processes."""
+"""Joining the other processes."""
 
 import gc
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
 from itertools import count
-from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from maskwright.kit.devices import find_device
+from maskwright.support.processes import gather, has_joined
 
-T = TypeVar("T")
 _GROUP_NUMBERS = count()
-
-
-def _joined() -> bool:
-    return dist.is_available() and dist.is_initialized()
-
-
-def rank() -> int:
-    """This process's number; 0 when it runs alone."""
-    return dist.get_rank() if _joined() else 0
-
-
-def world_size() -> int:
-    """How many processes work together; 1 when this one runs alone."""
-    return dist.get_world_size() if _joined() else 1
-
-
-def shard(items: Sequence[T]) -> Sequence[T]:
-    """This process's share of `items`. Nothing is padded or dropped, so a share can be empty."""
-    return items[rank() :: world_size()]
-
-
-def gather(value: T) -> list[T]:
-    """Every process's value, in the order of their ranks. Every process must call."""
-    if world_size() == 1:
-        return [value]
-    values: list[Any] = [None] * world_size()
-    dist.all_gather_object(values, value)
-    return values
-
-
-def on_first(action: Callable[[], T]) -> T:
-    """Run `action` on the first process, and give all its result or its error. Every process must call."""
-    if world_size() == 1:
-        return action()
-    outcome: list[Any] = [None, None]
-    if rank() == 0:
-        try:
-            outcome[0] = action()
-        except Exception as error:
-            outcome[1] = error
-    dist.broadcast_object_list(outcome, src=0)
-    if outcome[1] is not None:
-        raise outcome[1]
-    return outcome[0]
 
 
 def _backend(device: torch.device) -> str:
@@ -91,7 +46,7 @@ def process_group(device: str | torch.device = "auto", *, timeout: timedelta | N
     `timeout` is how long one process waits for the others; the default is torch's.
     """
     found = find_device(device)
-    if _joined() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if has_joined() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield found
         return
     _join(found, timeout)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from maskwright.kit.processes import rank
+from maskwright.support.processes import rank
 
 
 def _mix(*numbers: int) -> int:

@@ -12,9 +12,9 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from maskwright.confusion import as_stated
 from maskwright.kit.arguments import (
     Ignore,
-    as_stated,
     device_of,
     ignored_values,
     is_among,

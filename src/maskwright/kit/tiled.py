@@ -15,6 +15,7 @@ from maskwright.kit.arguments import device_of, require, require_function, requi
 from maskwright.kit.batches import has_named_logits, main_tensor, resized, with_background
 from maskwright.kit.devices import Precision, autocast, check_precision
 from maskwright.kit.freezing import evaluating
+from maskwright.support.arrays import argmax
 
 if TYPE_CHECKING:
     from maskwright.schema.window import Window
@@ -84,9 +85,7 @@ def predict_tiled(
         else:
             result = torch.empty(source.size, dtype=torch.int64)
         for part in parts:
-            largest, indices = part.sums.max(0)
-            if not largest.isfinite().all():
-                raise FloatingPointError("the model's output is not finite")
+            indices = torch.from_numpy(argmax(part.sums))
             values, no_data = (part.mean().softmax(0), torch.nan) if probabilities else (indices, -1)
             result[..., *window_of(part.box).slices] = values.cpu().masked_fill(
                 torch.tensor(np.isnan(part.pixels[..., 0])), no_data
@@ -108,8 +107,8 @@ def _logits_over(batch: Tensor, output: Any) -> Tensor:
     logits = main_tensor(output).float()
     if logits.ndim != batch.ndim:
         raise ValueError(f"the model returned the shape {tuple(logits.shape)}; it must be [1, classes, height, width]")
-    share = logits.shape[2] / batch.shape[2]
-    if _MIN_FRACTION_OF_SIDE < share < 1 and not has_named_logits(output):
+    fraction = logits.shape[2] / batch.shape[2]
+    if _MIN_FRACTION_OF_SIDE < fraction < 1 and not has_named_logits(output):
         raise ValueError(
             f"the model turned a tile of {tuple(batch.shape[2:])} into {tuple(logits.shape[2:])}, which may not cover it; "
             "wrap it in a module that pads its input or resizes its output"

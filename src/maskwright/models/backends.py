@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from maskwright.schema.plan import Precision
+from maskwright.support.threads import describe_cpu
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -85,5 +86,4 @@ def describe_device(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     if device.type == "mps":
         return "Apple's GPU (MPS)"
-    threads = torch.get_num_threads()
-    return "one CPU core" if threads == 1 else f"{threads} CPU cores"
+    return describe_cpu()

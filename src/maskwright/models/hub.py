@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
-from maskwright.errors import MaskwrightError
+from maskwright.errors import FileError, MaskwrightError
 from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE
+from maskwright.schema.run_folder import Run, is_saved, missing_model
 from maskwright.support.console import say
+from maskwright.support.files import reachable
 
 _SCHEME = "hf:/"
 """A Path keeps one of the two slashes."""
@@ -88,7 +90,7 @@ def _is_sound(path: Path, repository: str) -> bool:
                 _verified.add(path)
         return path in _verified
     try:
-        with safe_open(path, "numpy"):
+        with safe_open(reachable(path), "numpy"):
             return True
     except SafetensorError:
         return False
@@ -149,6 +151,17 @@ def timm_repository(encoder: str) -> str:
     if not repository:
         raise WeightsUnavailable(f"timm has no weights for {encoder}. Use --set model.pretrained=false.")
     return str(repository)
+
+
+def find_model(path: Path) -> Path:
+    """The model folder of a run, or `path` if it is one. One on the Hub is downloaded."""
+    path = on_this_machine(path)
+    for folder in (path / "model", path):
+        if is_saved(folder):
+            return folder
+    if Run(path).plan.is_file():
+        raise missing_model(Run(path))
+    raise FileError(path, "is not a run or a model folder. Pass the folder that was given to `train --out`.")
 
 
 def on_this_machine(path: Path) -> Path:

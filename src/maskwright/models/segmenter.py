@@ -13,12 +13,11 @@ from maskwright import kit
 from maskwright.errors import FileError
 from maskwright.models.backends import keep_contiguous, takes_channels_last
 from maskwright.models.families import family_of
-from maskwright.models.hub import on_this_machine
+from maskwright.models.hub import find_model
 from maskwright.models.networks.resizing import pool_by_products
 from maskwright.models.targets import Target, target_of
 from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE, ModelConfig
 from maskwright.schema.plan import ModelSpec, Plan
-from maskwright.schema.run_folder import Run, is_saved, missing_model
 from maskwright.support.codecs import checksum_metadata
 from maskwright.support.files import atomic, reachable
 
@@ -148,17 +147,6 @@ def place(model: Segmenter, device: torch.device) -> Segmenter:
         pool_by_products(model)
         keep_contiguous(model)
     return model.to(device, memory_format=layout)  # type: ignore[call-overload]
-
-
-def find_model(path: Path) -> Path:
-    """The model folder of a run, or `path` if it is one. One on the Hub is downloaded."""
-    path = on_this_machine(path)
-    for folder in (path / "model", path):
-        if is_saved(folder):
-            return folder
-    if Run(path).plan.is_file():
-        raise missing_model(Run(path))
-    raise FileError(path, "is not a run or a model folder. Pass the folder that was given to `train --out`.")
 
 
 def load_segmenter(path: Path, custom: nn.Module | None = None) -> Segmenter:

@@ -9,7 +9,8 @@ from torch import nn
 
 from maskwright import kit
 from maskwright.errors import FileError, count, some
-from maskwright.models.segmenter import WEIGHTS_FILE, Segmenter, find_model
+from maskwright.models.hub import find_model
+from maskwright.models.segmenter import WEIGHTS_FILE, Segmenter
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.support.console import say

@@ -1,23 +1,27 @@
 """What a model predicts: its output channels, the label maps and losses that train them, their decoding, and their scores.
 
-Losses take batches, [batch, channels, ...]. Decoding takes one region of an image or a volume, [channels, ...].
+Losses take batches, [batch, channels, ...]. Decoding takes one region of an image or a volume, [channels, ...],
+as a tensor or a NumPy array. Only the losses import torch.
 """
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import cv2
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-from maskwright import kit
+from maskwright.confusion import ConfusionCounts
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.volume import Spacing
+from maskwright.support.arrays import Array, argmax, chosen, copied, on_host, sigmoid, softmax
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 LEVELS = 255
 """A distance map is uint8, where this is an instance's middle."""
@@ -85,9 +89,11 @@ class Target(ABC):
     def channels(self) -> int:
         return sum(self.outputs.values())
 
-    def class_logits(self, outputs: Tensor, dim: int = 0) -> Tensor:
+    def class_logits(self, outputs: Array, dim: int = 0) -> Array:
         """The outputs without the extra channels."""
-        return outputs if outputs.shape[dim] == len(self.classes) else outputs.narrow(dim, 0, len(self.classes))
+        return (
+            outputs if outputs.shape[dim] == len(self.classes) else outputs[*[slice(None)] * dim, : len(self.classes)]
+        )
 
     # Training
 
@@ -114,33 +120,33 @@ class Target(ABC):
     # Decoding
 
     @abstractmethod
-    def probabilities(self, logits: Tensor) -> Tensor:
+    def probabilities(self, logits: Array) -> Array:
         """The activation: float32 [classes, ...]."""
 
     @abstractmethod
-    def decode(self, logits: Tensor) -> np.ndarray:
+    def decode(self, logits: Array) -> np.ndarray:
         """The likeliest mask. A pixel's logits may be scaled by any positive number. Raises if they are not finite."""
 
     @abstractmethod
-    def decode_at(self, probabilities: Tensor, threshold: float) -> np.ndarray:
+    def decode_at(self, probabilities: Array, threshold: float) -> np.ndarray:
         """The mask under `--threshold`."""
 
     @abstractmethod
-    def foreground(self, probabilities: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def foreground(self, probabilities: Array) -> tuple[np.ndarray, np.ndarray]:
         """Each pixel's probability of not being background, and its likeliest other class."""
 
     @abstractmethod
-    def confidence(self, probabilities: Tensor, mask: np.ndarray) -> Tensor:
+    def confidence(self, probabilities: Array, mask: np.ndarray) -> np.ndarray:
         """The probability of what the mask says at each pixel."""
 
-    def distances(self, outputs: Tensor) -> np.ndarray | None:
+    def distances(self, outputs: Array) -> np.ndarray | None:
         """The uint8 distance map on which a watershed splits instances. Without one, they are connected components."""
         return None
 
     # Scores
 
     @abstractmethod
-    def confusion_matrix(self) -> kit.ConfusionMatrix:
+    def confusion_matrix(self) -> ConfusionCounts:
         """An empty one, which counts masks as `decode` gives them against labels."""
 
 
@@ -149,6 +155,8 @@ class ClassTarget(Target):
 
     def class_loss(self, logits: Tensor, labels: Tensor, class_weights: Tensor | None, dice_weight: float) -> Tensor:
         """Cross-entropy and Dice from one softmax. Taken apart, they are a quarter of a small network's step."""
+        import torch
+
         crops, classes = logits.shape[:2]
         with torch.autocast(logits.device.type, enabled=False):
             logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
@@ -172,40 +180,40 @@ class ClassTarget(Target):
             return cross_entropy + dice_weight * ((1 - dice) * is_present).sum() / is_present.sum().clamp(min=1)
 
     def labelled_weight(self, labels: Tensor, class_weights: Tensor | None) -> Tensor:
+        import torch.nn.functional as F
+
         if class_weights is None:
             return (labels != IGNORE).sum()
         return F.pad(class_weights, (0, 1))[labels.long()].sum()  # IGNORE picks the added 0.
 
     def distillation_loss(self, logits: Tensor, teacher: Tensor) -> Tensor:
         """Cross-entropy, over the pixels for which the teacher has answered."""
+        import torch.nn.functional as F
+
         log_probabilities = F.avg_pool2d(logits.float(), 2, ceil_mode=True).log_softmax(1)
         weights = teacher.float()
         return -(weights * log_probabilities).sum() / weights.sum().clamp(min=1)
 
-    def probabilities(self, logits: Tensor) -> Tensor:
-        return logits.softmax(0)
+    def probabilities(self, logits: Array) -> Array:
+        return softmax(logits)
 
-    def decode(self, logits: Tensor) -> np.ndarray:
-        largest, indices = logits.max(0)
-        if not largest.isfinite().all():
-            raise FloatingPointError("the model's output is not finite")
-        return indices.to("cpu", torch.int16).numpy()
+    def decode(self, logits: Array) -> np.ndarray:
+        return argmax(logits)
 
-    def decode_at(self, probabilities: Tensor, threshold: float) -> np.ndarray:
+    def decode_at(self, probabilities: Array, threshold: float) -> np.ndarray:
         probability, indices = self.foreground(probabilities)
         return np.where(probability >= threshold, indices, np.int16(self.classes.background))
 
-    def foreground(self, probabilities: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        background, others = self.classes.background, probabilities.clone()
+    def foreground(self, probabilities: Array) -> tuple[np.ndarray, np.ndarray]:
+        background, others = self.classes.background, copied(probabilities)
         others[background] = -1
-        return (1 - probabilities[background]).cpu().numpy(), others.max(0).indices.short().cpu().numpy()
+        return 1 - on_host(probabilities[background]), argmax(others)
 
-    def confidence(self, probabilities: Tensor, mask: np.ndarray) -> Tensor:
-        chosen = torch.from_numpy(mask).to(probabilities.device, torch.int64).clamp(min=0)
-        return probabilities.gather(0, chosen[None])[0]
+    def confidence(self, probabilities: Array, mask: np.ndarray) -> np.ndarray:
+        return chosen(probabilities, mask.clip(min=0))
 
-    def confusion_matrix(self) -> kit.ConfusionMatrix:
-        return kit.ConfusionMatrix(len(self.classes), ignore_index=IGNORE)
+    def confusion_matrix(self) -> ConfusionCounts:
+        return ConfusionCounts(len(self.classes), ignore_index=IGNORE)
 
 
 class InstanceTarget(ClassTarget):
@@ -226,12 +234,15 @@ class InstanceTarget(ClassTarget):
             return None
         return _DISTANCE_WEIGHT * distance_loss(outputs[:, -1], truth.extra, truth.labels)
 
-    def distances(self, outputs: Tensor) -> np.ndarray:
-        return (LEVELS * outputs[-1].contiguous().sigmoid()).round().byte().cpu().numpy()
+    def distances(self, outputs: Array) -> np.ndarray:
+        return (LEVELS * sigmoid(on_host(outputs[-1]))).round().astype(np.uint8)
 
 
 def distance_loss(logits: Tensor, distances: Tensor, labels: Tensor) -> Tensor:
     """The KL divergence from the true distance map, as if it held probabilities."""
+    import torch
+    import torch.nn.functional as F
+
     truth = distances.float() / LEVELS
     weights = torch.where(distances > 0, 1.0, _OUTSIDE_WEIGHT) * (labels != IGNORE)
     entropy = torch.special.entr(truth) + torch.special.entr(1 - truth)

@@ -14,7 +14,7 @@ from maskwright.schema.catalog import Catalog
 from maskwright.schema.model_config import ModelConfig, channels_of
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.profile import Imagery, Profile, Size
-from maskwright.schema.sample import Sample
+from maskwright.schema.sample import SPARSE_FRACTION, Sample
 from maskwright.schema.window import block_side, blocks, tiles
 
 _IMAGES_READ_FOR_UP = 24
@@ -24,7 +24,6 @@ _MAX_PIXELS = 5120**2
 _SMALL_SIDE = 256
 """Labels are thinned out to this, at which an eye in a portrait still shows."""
 _FEW_GROUPS = 200
-SPARSE_FRACTION = 0.15
 _COLOR_BANDS = 3
 _GREY_LEVELS = 0.5
 """Bands whose means and deviations are this close hold one grey picture."""

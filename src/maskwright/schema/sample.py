@@ -22,6 +22,8 @@ UNLABELLED = "unlabelled"
 """The split of images that have no label."""
 GAP = "gap"
 """The split of images that show some of what held-out ones show. Only a refit trains on them."""
+SPARSE_FRACTION = 0.15
+"""Labels that cover less of a sample are sparse."""
 _MARGIN_OF_PARTS = 64
 """In pixels. A part is shown with this much of its surroundings."""
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskwright import kit
 from maskwright.models.targets import Target
 from maskwright.schema.classes import IGNORE, has_sure_background
 from maskwright.schema.scores import Boundaries, ClassScore, ImageCounts, ImageScores, Interval, Scores
@@ -14,6 +13,7 @@ from maskwright.scoring.boundaries import mean_boundaries
 from maskwright.scoring.intervals import by_group, class_iou, class_mean, intervals, overall, ratio, sum_by_group
 from maskwright.scoring.matching import object_scores
 from maskwright.scoring.verdicts import verdicts
+from maskwright.support.processes import gather
 
 EXAMPLES = 6
 """Previews are kept for this many of the best images, and as many of the worst."""
@@ -83,7 +83,7 @@ class ScoreAccumulator:
     def gathered(self) -> "ScoreAccumulator":
         """Over all processes, each of which must call."""
         total = ScoreAccumulator(self.target)
-        for share in kit.gather(self):
+        for share in gather(self):
             total.add(share)
         return total
 

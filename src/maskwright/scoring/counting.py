@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskwright import kit
 from maskwright.data.mask_pairs import Comparison, MaskPair
 from maskwright.data.scan import check_same_place
 from maskwright.errors import FileError
@@ -30,6 +29,7 @@ from maskwright.scoring.boundaries import MAX_PIXELS, BoundaryMetrics
 from maskwright.scoring.matching import InstanceMatcher, Matching, Numbers, PartAssignment
 from maskwright.scoring.verdicts import RegionSizes, has_trade_off
 from maskwright.support.console import progress
+from maskwright.support.processes import shard
 
 _PREDICTED = np.dtype([("index", np.int16), ("object", np.int32)])
 
@@ -147,7 +147,7 @@ def count_samples(
     """
     target = target_of_labels(classes, (sample.sources for sample in report_of or samples))
     asked = _Asked(target, boundaries, unscored, bool(report_of), has_trade_off(report_of, classes.background))
-    share = kit.shard(samples)
+    share = shard(samples)
     total = ScoreAccumulator(target)
     with progress("Scoring", len(share)) as advance:
         for sample in share:

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -19,6 +20,28 @@ R = TypeVar("R")
 _MAX_THREADS = 8
 _QUEUED_PER_THREAD = 4
 """Bounds the results that wait in memory."""
+
+
+def usable_cores() -> int:
+    import psutil
+
+    cores = psutil.cpu_count(logical=False) or 1
+    if hasattr(os, "sched_getaffinity"):
+        return min(cores, len(os.sched_getaffinity(0)))
+    return cores
+
+
+def compute_threads() -> int:
+    """How many threads a network may use: as many as torch does, or would if it were imported."""
+    if "torch" in sys.modules:
+        return sys.modules["torch"].get_num_threads()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() and int(asked) else usable_cores()
+
+
+def describe_cpu() -> str:
+    threads = compute_threads()
+    return "one CPU core" if threads == 1 else f"{threads} CPU cores"
 
 
 def prefetch(items: Iterable[T]) -> Generator[T, None, None]:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from maskwright.io.ledger import Ledger
 from maskwright.models.backends import describe_device
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.planner import for_fold
-from maskwright.planning.profile import SPARSE_FRACTION, typical_size
+from maskwright.planning.profile import typical_size
 from maskwright.reports.examples import save_examples, scene_layers
 from maskwright.reports.pages import write_report
 from maskwright.schema.catalog import Catalog
@@ -35,6 +35,7 @@ from maskwright.schema.sample import Sample
 from maskwright.schema.scores import ImageScores, Scores, percent
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples, target_of_labels
+from maskwright.scoring.provenance import described, flattery, of_sparse_labels, related_among
 from maskwright.support.console import command_line, duration, progress, say
 from maskwright.support.files import mark_derived, write_csv
 from maskwright.training.fitting import Runtime, build_model, fit
@@ -76,65 +77,6 @@ def record_throughput(run: Run, catalog: Catalog, asked_fps: float | None, runti
     if asked_fps and throughput.fps < asked_fps:
         say(f"  warning: that is below --fps {asked_fps:g}. The machine is slower now than when the run was planned.")
     return throughput
-
-
-def described(
-    scores: Scores, folder: Path, samples: Sequence[Sample], catalog: Catalog, record: DataRecord | None
-) -> Scores:
-    """With their split, and with whether the model in `folder` trained on these labelled pixels."""
-    splits = {sample.split for sample in samples}
-    common_split = splits.pop() if len(splits) == 1 else None
-    scores = scores.replace(split=common_split or None, leak=flattery(samples))
-    if record is None:
-        return scores
-    before_refit = Run(folder.parent).held_out_model
-    refitted = is_saved(before_refit) and folder != before_refit
-    seen = seen_among(samples, catalog, record.seen(refitted=refitted))
-    if seen:
-        note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."
-        return scores.replace(held_out=False, note=note)
-
-    names = record.trained_on(refitted=refitted)
-    digests = {record.digests[name] for name in names}
-    related = related_among(samples, [sample for sample in catalog.samples if sample.digest in digests])
-    refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
-    return scores.replace(
-        held_out=True, note=f"Held out{refit}.{of_sparse_labels(samples)}", leak=flattery(samples, related)
-    )
-
-
-def related_among(scored: Sequence[Sample], trained: Collection[Sample]) -> int:
-    """Parts of scenes are left out. That they lie beside trained ones goes without saying."""
-    groups = {sample.group for sample in trained}
-    return sum(sample.group in groups for sample in scored if not sample.side)
-
-
-def flattery(scored: Sequence[Sample], related: int = 0) -> str:
-    """What makes a score on these look better than it is. So many of them are `related` to training images."""
-    return f"{_of_leak(related)} {_of_model_made(scored)}".strip()
-
-
-def _of_leak(related: int) -> str:
-    if not related:
-        return ""
-    return (
-        f"The splits leak: {count(related, 'image')} of these share a series, a parent or a patient with training "
-        "images, or are near-copies. Expect less on unrelated ones."
-    )
-
-
-def _of_model_made(scored: Sequence[Sample]) -> str:
-    number = sum(sample.is_model_made for sample in scored)
-    return f"The labels of {count(number, 'image')} of these are model-made, which flatters." if number else ""
-
-
-def of_sparse_labels(scored: Sequence[Sample]) -> str:
-    """It follows a note."""
-    are_sparse = all(
-        sample.side.cut.kind == "region" if sample.side else sample.pixels.sum() < SPARSE_FRACTION * sample.window.area
-        for sample in scored
-    )
-    return " Sparse labels seldom lie on edges, so judge those by eye." if are_sparse else ""
 
 
 class Fold(NamedTuple):

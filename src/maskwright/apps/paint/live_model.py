@@ -133,7 +133,9 @@ class Start:
 
         found = torch.empty(len(self.numbers), place.window.height, place.window.width)
         for part in self._predictor.blend(read, place.window[2:]):
-            found[:, *part.window.slices] = part.logits().log_softmax(0).clamp(min=_MIN_LOG_PROBABILITY)
+            found[:, *part.window.slices] = (
+                torch.as_tensor(part.logits()).log_softmax(0).clamp(min=_MIN_LOG_PROBABILITY)
+            )
         return found
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
-import torch
 from pydantic import BaseModel, Field
 
 from maskwright.errors import FileError, MaskwrightError
@@ -39,6 +38,7 @@ from maskwright.io.raster import Raster
 from maskwright.io.writing import mask_suffix
 from maskwright.schema.model_config import refuse_volumes
 from maskwright.schema.scores import is_flagged
+from maskwright.support.arrays import Array
 from maskwright.support.memory import upload_limits
 
 Kind = Literal["mask", "json", "confidence", "overlay", "objects", "polygons"]
@@ -81,7 +81,7 @@ class Answerer:
         self._model_thread = ThreadPoolExecutor(1)
 
     def _for_request(self, client_left: threading.Event) -> Predictor:
-        def in_turn(pixels: np.ndarray) -> torch.Tensor:
+        def in_turn(pixels: np.ndarray) -> Array:
             _check_awaited(client_left)
             return self._model_thread.submit(self._predictor.forward, pixels).result()
 

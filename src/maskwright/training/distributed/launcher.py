@@ -18,10 +18,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-import psutil
-
 from maskwright.errors import MaskwrightError, PeerLost, ProcessFailed
 from maskwright.support.signals import handling, stop_error
+from maskwright.support.threads import usable_cores
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -119,13 +118,6 @@ def _free_port() -> int:
         probe.bind((_LOOPBACK, 0))
         _, port = probe.getsockname()
     return port
-
-
-def usable_cores() -> int:
-    cores = psutil.cpu_count(logical=False) or 1
-    if hasattr(os, "sched_getaffinity"):
-        return min(cores, len(os.sched_getaffinity(0)))
-    return cores
 
 
 def _environment(number: int) -> dict[str, str]:

@@ -1,0 +1,64 @@
+"""The few operations that NumPy and torch spell differently. Code that takes either uses these, and imports no torch."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array, or a tensor on any device."""
+
+
+def namespace(array: Array) -> Any:
+    """The module `numpy` or `torch`."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def on_host(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+
+
+def beside(other: Array, values: np.ndarray) -> Array:
+    """`values` as the kind of array that `other` is, and on its device."""
+    return namespace(other).asarray(values, device=other.device)
+
+
+def copied(array: Array) -> Array:
+    return array.copy("K") if isinstance(array, np.ndarray) else array.clone()
+
+
+def as_float32(array: Array) -> Array:
+    return array.astype(np.float32, copy=False) if isinstance(array, np.ndarray) else array.float()
+
+
+def softmax(logits: Array) -> Array:
+    """Over the first axis."""
+    if not isinstance(logits, np.ndarray):
+        return logits.softmax(0)
+    powers = logits - logits.max(0)
+    np.exp(powers, out=powers)
+    powers /= powers.sum(0)
+    return powers
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(0.5 * logits)
+
+
+def chosen(values: Array, indices: np.ndarray) -> np.ndarray:
+    """At each place of the later axes, the value that has this index along the first."""
+    if isinstance(values, np.ndarray):
+        return np.take_along_axis(values, indices[None], 0)[0]
+    return on_host(values.gather(0, beside(values, indices[None]).long())[0])
+
+
+def argmax(scores: Array) -> np.ndarray:
+    """int16, over the first axis. Of equal scores the first counts. Raises if a largest score is not finite."""
+    if isinstance(scores, np.ndarray):
+        largest, indices = scores.max(0), scores.argmax(0).astype(np.int16)
+    else:
+        largest, indices = scores.max(0)
+        indices = indices.short()
+    if not namespace(largest).isfinite(largest).all():
+        raise FloatingPointError("the model's output is not finite")
+    return on_host(indices)
