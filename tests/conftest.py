@@ -69,3 +69,12 @@ def pytest_collection_modifyitems(items):
         if (NAMES - {"trained"}) & set(item.fixturenames):
             item.add_marker("slow")
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
+@pytest.fixture
+def noted(tmp_path):
+    """The notes of a reader that a test calls by itself."""
+    from maskwright.data import notes
+
+    with notes.collecting(tmp_path) as collected:
+        yield collected

@@ -1,12 +1,14 @@
 """`check`: how a data set is read, and what is wrong with it. It loads no torch."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 
 from maskwright.api.flags import DataFlags, data_options
+from maskwright.data import notes
 from maskwright.data.reading import read_catalog
 from maskwright.data.spec.writing import save_spec
 from maskwright.errors import FileError, count
@@ -17,7 +19,7 @@ from maskwright.models.families import PRESETS
 from maskwright.planning.profile import model_config_of
 from maskwright.reports.examples import scene_layers
 from maskwright.reports.pages import check_replaceable, write_check
-from maskwright.schema.catalog import Catalog, CheckResult, ClassCount, Notes
+from maskwright.schema.catalog import Catalog, CheckResult, ClassCount
 from maskwright.schema.sample import Sample
 from maskwright.schema.spec import is_spec
 from maskwright.schema.volume import voxel_spacing
@@ -121,9 +123,9 @@ def _write_page(catalog: Catalog, page: Path) -> None:
 def _samples_to_show(catalog: Catalog) -> list[Sample]:
     """Images with a warning, the one with most of each class, and others from all over the set."""
     samples = catalog.samples
-    notes = Notes(catalog.spec.root)
+    name_of = partial(notes.name, folder=catalog.spec.root)
     problem_files = {name for problem in catalog.problems for name in problem.files[:_FILES_PER_PROBLEM]}
-    warned = [sample for sample in samples if problem_files.intersection(map(notes.name, sample.sources.files))]
+    warned = [sample for sample in samples if problem_files.intersection(map(name_of, sample.sources.files))]
     richest = [samples[index] for index in np.argmax([sample.pixels for sample in samples], axis=0)]
     spread = samples[:: max(1, len(samples) // _MAX_SHOWN)]
     candidates = [*warned[:_MAX_SHOWN_FOR_PROBLEMS], *richest[:_MAX_SHOWN_FOR_CLASSES], *spread]

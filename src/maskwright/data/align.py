@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.text import fold
 from maskwright.errors import count, some
-from maskwright.schema.catalog import DataError, DataOptions, Notes
+from maskwright.schema.catalog import DataError, DataOptions
 from maskwright.schema.classes import (
     BACKGROUNDS,
     GREY,
@@ -205,13 +206,13 @@ class Aligned(NamedTuple):
     """The model's classes that this call ignores."""
 
 
-def align(data: ClassTable, model: Classes, options: DataOptions, notes: Notes) -> Aligned:
-    matches = match_classes(data, model, notes)
+def align(data: ClassTable, model: Classes, options: DataOptions) -> Aligned:
+    matches = match_classes(data, model)
     unfit = unfit_classes(data, matches)
     # A stray number in a few masks is those files' fault, which --skip-bad can leave out.
     are_strays = not data.is_drawn and all(found.name is None for found in unfit)
     if unfit and not (options.skip_bad and are_strays):
-        raise do_not_fit(data, model, unfit, notes)
+        raise do_not_fit(data, model, unfit)
 
     ignored = {index for index, name in enumerate(model.names) if fold(name) in map(fold, options.ignore)}
     matches = {found: IGNORE if index in ignored else index for found, index in matches.items()}
@@ -219,17 +220,17 @@ def align(data: ClassTable, model: Classes, options: DataOptions, notes: Notes) 
     return Aligned(with_matches(data, matches, model.items), frozenset(unscored))
 
 
-def match_classes(data: ClassTable, model: Classes, notes: Notes) -> Matches:
-    named = _by_name(data, model, notes)
+def match_classes(data: ClassTable, model: Classes) -> Matches:
+    named = _by_name(data, model)
     matches = named | _by_value(data, model, named)
-    _ask_about_255(data, model, matches, notes)
+    _ask_about_255(data, model, matches)
     unfit = unfit_classes(data, matches)
     if len(unfit) == 1:
         index = index_of_the_object(unfit[0], data, model)
         if index is not None and index not in matches.values():
             matches[unfit[0]] = index
-    _tell_of_changed_values(matches, model, notes)
-    _warn_of_guesses({found: index for found, index in matches.items() if found not in named}, model, notes)
+    _tell_of_changed_values(matches, model)
+    _warn_of_guesses({found: index for found, index in matches.items() if found not in named}, model)
     return matches
 
 
@@ -246,14 +247,14 @@ def with_matches(data: ClassTable, matches: Matches, items: tuple[Class, ...]) -
     return data.classes.replace(items=items, table=table)
 
 
-def _by_name(data: ClassTable, model: Classes, notes: Notes) -> Matches:
+def _by_name(data: ClassTable, model: Classes) -> Matches:
     if names_are_values(data, model):
-        return _by_numbers_as_names(data, model, notes)
+        return _by_numbers_as_names(data, model)
     indices = {found: index_by_name(found, data, model) for found in data.found}
     return {found: index for found, index in indices.items() if index is not None}
 
 
-def _by_numbers_as_names(data: ClassTable, model: Classes, notes: Notes) -> Matches:
+def _by_numbers_as_names(data: ClassTable, model: Classes) -> Matches:
     """Shapes called `2`, `3` and `4` got the values 1 to 3, so a mask of 2 and 3 could hold either."""
     present = [found for found in data.found if found.present and found.value != 0]
     as_names = {found: model.names.index(str(found.value)) for found in present}
@@ -315,7 +316,7 @@ def _counterparts_of_dropped(data: ClassTable, model: Classes) -> set[int]:
     return indices
 
 
-def _ask_about_255(data: ClassTable, model: Classes, matches: Matches, notes: Notes) -> None:
+def _ask_about_255(data: ClassTable, model: Classes, matches: Matches) -> None:
     """Masks of 0 and 255, for a model whose training masks had 255 for "no label"."""
     present = [found for found in data.found if found.present]
     if [found.value for found in present] != [0, 255] or matches.get(present[1]) != IGNORE:
@@ -329,7 +330,7 @@ def _ask_about_255(data: ClassTable, model: Classes, matches: Matches, notes: No
     notes.warn("classes", message)
 
 
-def _tell_of_changed_values(matches: Matches, model: Classes, notes: Notes) -> None:
+def _tell_of_changed_values(matches: Matches, model: Classes) -> None:
     changed = [
         _pairing(found, index, model)
         for found, index in matches.items()
@@ -339,7 +340,7 @@ def _tell_of_changed_values(matches: Matches, model: Classes, notes: Notes) -> N
         notes.assume(f"Classes are matched by name, then by value: {some(changed, 12)}.")
 
 
-def _warn_of_guesses(by_value: Matches, model: Classes, notes: Notes) -> None:
+def _warn_of_guesses(by_value: Matches, model: Classes) -> None:
     """Where the two have different names, or where the model's value is one that we made up for shapes."""
     guesses = []
     for found, index in by_value.items():
@@ -364,7 +365,7 @@ def _shown(item: FoundClass | Class) -> str:
 
 
 def do_not_fit(
-    data: ClassTable, model: Classes, unfit: list[FoundClass], notes: Notes, *, are_predictions: bool = False
+    data: ClassTable, model: Classes, unfit: list[FoundClass], *, are_predictions: bool = False
 ) -> DataError:
     shown = some(map(_shown, unfit), 12)
     if all(found.name is None for found in unfit):

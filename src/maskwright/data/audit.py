@@ -8,11 +8,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.facts import SampleFacts
 from maskwright.data.listing import spread_over
 from maskwright.errors import count, some
 from maskwright.io.sample_reader import SampleReader
-from maskwright.schema.catalog import Catalog, Notes
+from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE, LOWEST_SPREAD_LEVEL, Class, Classes, channels, code_of
 from maskwright.schema.sample import GAP, Sample
 from maskwright.schema.scores import of_absent
@@ -41,29 +42,29 @@ _MIN_STEPS_OF_AN_EDGE = 2
 _EDGE_FRACTION_OF_WIDTH = 1 / 3
 
 
-def audit(catalog: Catalog, scanned: Sequence[SampleFacts], notes: Notes) -> None:
+def audit(catalog: Catalog, scanned: Sequence[SampleFacts]) -> None:
     samples, classes = catalog.samples, catalog.classes
-    _images(scanned, notes)
+    _images(scanned)
     pixels = class_pixels(samples)
     names = np.array(classes.names)
     if np.count_nonzero(pixels) < 2:
         left = some(names[pixels > 0]) or "none"
         notes.error("classes", f"Training needs two classes, and the labels leave {left}. Check --ignore and --masks.")
     else:
-        _balance(pixels, names, notes, _RARE_FRACTION_OF_VOXELS if samples[0].scan else _RARE_FRACTION)
-        _classes_by_split(catalog, names, notes)
-        _sparseness(samples, notes)
-    _overlaps(scanned, notes)
-    _empty_labels(samples, classes, notes)
-    _copies(samples, notes)
-    _relatives(samples, notes, is_own_split=catalog.own_validation or "test" in catalog.splits)
+        _balance(pixels, names, _RARE_FRACTION_OF_VOXELS if samples[0].scan else _RARE_FRACTION)
+        _classes_by_split(catalog, names)
+        _sparseness(samples)
+    _overlaps(scanned)
+    _empty_labels(samples, classes)
+    _copies(samples)
+    _relatives(samples, is_own_split=catalog.own_validation or "test" in catalog.splits)
 
 
 def class_pixels(samples: Sequence[Sample]) -> np.ndarray:
     return np.sum([sample.pixels for sample in samples], axis=0)
 
 
-def _images(scanned: Sequence[SampleFacts], notes: Notes) -> None:
+def _images(scanned: Sequence[SampleFacts]) -> None:
     turned = [facts.image for facts in scanned if facts.picture.turned]
     if turned:
         message = (
@@ -77,13 +78,13 @@ def _images(scanned: Sequence[SampleFacts], notes: Notes) -> None:
         notes.assume(f"{count(missing, 'image pixel')} with no data will be left out of statistics, loss and scores.")
 
 
-def _overlaps(scanned: Sequence[SampleFacts], notes: Notes) -> None:
+def _overlaps(scanned: Sequence[SampleFacts]) -> None:
     if any(isinstance(facts.label.form, Layers | Planes | Segments) for facts in scanned):
         overlap = sum(facts.mask.overlap for facts in scanned)
         notes.assume(f"Where classes overlap, the smaller region wins. That decides {count(overlap, 'pixel')}.")
 
 
-def _balance(pixels: np.ndarray, names: np.ndarray, notes: Notes, rare_fraction: float) -> None:
+def _balance(pixels: np.ndarray, names: np.ndarray, rare_fraction: float) -> None:
     present = pixels > 0
     if not present.all():
         notes.warn("absent-class", f"No pixel has these listed classes: {some(names[~present], 8)}.")
@@ -98,7 +99,7 @@ def _balance(pixels: np.ndarray, names: np.ndarray, notes: Notes, rare_fraction:
         notes.warn("void-class", f"{some(voids)} is trained and scored as a class. If it means no label, use --ignore.")
 
 
-def _classes_by_split(catalog: Catalog, names: np.ndarray, notes: Notes) -> None:
+def _classes_by_split(catalog: Catalog, names: np.ndarray) -> None:
     present = class_pixels(catalog.samples) > 0
     for split in ("train", "val", "test"):
         part = catalog.split(split)
@@ -108,13 +109,13 @@ def _classes_by_split(catalog: Catalog, names: np.ndarray, notes: Notes) -> None
             notes.warn("class-missing-from-split", message if split == "train" else of_absent(names[absent], split))
 
 
-def _sparseness(samples: Sequence[Sample], notes: Notes) -> None:
+def _sparseness(samples: Sequence[Sample]) -> None:
     labelled = class_pixels(samples).sum() / sum(sample.window.area for sample in samples)
     if labelled < 0.5:
         notes.assume(f"Labels are sparse: training and scores use the {labelled:.1%} of pixels that have one.")
 
 
-def _empty_labels(samples: Sequence[Sample], classes: Classes, notes: Notes) -> None:
+def _empty_labels(samples: Sequence[Sample], classes: Classes) -> None:
     is_foreground = np.arange(len(classes)) != classes.background
     empty = [path for s in samples if not s.pixels[is_foreground].any() for path in s.sources.label_files[:1]]
     if empty:
@@ -122,7 +123,7 @@ def _empty_labels(samples: Sequence[Sample], classes: Classes, notes: Notes) -> 
         notes.warn("empty-mask", f"{message} Check that they were labelled.", *dict.fromkeys(empty))
 
 
-def _copies(samples: Sequence[Sample], notes: Notes) -> None:
+def _copies(samples: Sequence[Sample]) -> None:
     groups = defaultdict(list)
     for sample in samples:
         groups[sample.membership.original].append(sample)
@@ -141,7 +142,7 @@ def _copies(samples: Sequence[Sample], notes: Notes) -> None:
         notes.warn("duplicate", message, *(sample.image for group in harmless for sample in group))
 
 
-def _relatives(samples: Sequence[Sample], notes: Notes, *, is_own_split: bool) -> None:
+def _relatives(samples: Sequence[Sample], *, is_own_split: bool) -> None:
     groups = defaultdict(list)
     for sample in samples:
         if sample.membership.original == sample.name:
@@ -195,20 +196,20 @@ def _share_in_outlines(strokes: np.ndarray) -> float:
     return sum(lengths[outer] for outer in outlines) / max(total, 1)
 
 
-def warn_of_implausible_labels(catalog: Catalog, notes: Notes, *, for_training: bool) -> None:
+def warn_of_implausible_labels(catalog: Catalog, *, for_training: bool) -> None:
     pixels = np.array([sample.pixels for sample in catalog.samples])
     if not catalog.has_volumes:  # Small organs in much background are the rule there.
-        _unfilled_outlines(catalog, pixels.sum(0), notes)
-        _unpainted_as_a_class(catalog, pixels.sum(0), notes)
-    _doubtful_background(catalog, pixels.sum(0), notes)
-    _model_made(catalog, notes)
+        _unfilled_outlines(catalog, pixels.sum(0))
+        _unpainted_as_a_class(catalog, pixels.sum(0))
+    _doubtful_background(catalog, pixels.sum(0))
+    _model_made(catalog)
     if for_training:
-        _near_values(catalog, pixels, notes)
-        _soft_edges_as_classes(catalog, notes)
-        _classes_of_one_file(catalog, pixels, notes)
+        _near_values(catalog, pixels)
+        _soft_edges_as_classes(catalog)
+        _classes_of_one_file(catalog, pixels)
 
 
-def _model_made(catalog: Catalog, notes: Notes) -> None:
+def _model_made(catalog: Catalog) -> None:
     images = [sample.image for sample in catalog.samples if sample.is_model_made]
     if images:
         message = (
@@ -217,7 +218,7 @@ def _model_made(catalog: Catalog, notes: Notes) -> None:
         notes.warn("predictions", message, *images)
 
 
-def _unfilled_outlines(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
+def _unfilled_outlines(catalog: Catalog, pixels: np.ndarray) -> None:
     largest, others = _largest_and_others(pixels)
     if not others or pixels[largest] < _MAX_OF_A_SCENE * pixels.sum():
         return
@@ -230,7 +231,7 @@ def _unfilled_outlines(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> No
         notes.warn("outlines", message, *_labels_with(catalog.samples, painted))
 
 
-def _unpainted_as_a_class(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
+def _unpainted_as_a_class(catalog: Catalog, pixels: np.ndarray) -> None:
     """Strokes, or a few sample polygons on a scene, leave the rest unlabelled. That is no background."""
     classes = catalog.classes
     largest, others = _largest_and_others(pixels)
@@ -267,7 +268,7 @@ def _paints_the_background(catalog: Catalog, others: Sequence[int]) -> bool:
     return any("background" in catalog.classes.names[index].casefold() for index in others)
 
 
-def _near_values(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
+def _near_values(catalog: Catalog, pixels: np.ndarray) -> None:
     """127 and 128 are one grey, rounded in two ways. 127 and 128 among the numbers 0 to 150 are two classes."""
     classes = catalog.classes
     if len(classes) > _MAX_CLASSES_COMPARED:
@@ -287,7 +288,7 @@ def _near_values(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
             notes.warn("near-values", message, *_labels_with(catalog.samples, pixels[:, rarer]))
 
 
-def _soft_edges_as_classes(catalog: Catalog, notes: Notes) -> None:
+def _soft_edges_as_classes(catalog: Catalog) -> None:
     """The mean of several people's masks has a few greys, in thin bands between the background and the object."""
     items = catalog.classes.items
     if [items[0].value, items[-1].value] != [0, 255] or any(item.name != str(item.value) for item in items):
@@ -305,7 +306,7 @@ def _soft_edges_as_classes(catalog: Catalog, notes: Notes) -> None:
         notes.warn("soft-edges", message)
 
 
-def _classes_of_one_file(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
+def _classes_of_one_file(catalog: Catalog, pixels: np.ndarray) -> None:
     alone = np.flatnonzero(np.count_nonzero(pixels, axis=0) == 1)
     if len(catalog.samples) >= _MIN_FILES_TO_BE_ALONE and len(alone):
         names = some((catalog.classes.names[index] for index in alone), 8)
@@ -313,7 +314,7 @@ def _classes_of_one_file(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> 
         notes.warn("class-in-one-file", message, *_labels_with(catalog.samples, pixels[:, alone].sum(1)))
 
 
-def _doubtful_background(catalog: Catalog, pixels: np.ndarray, notes: Notes) -> None:
+def _doubtful_background(catalog: Catalog, pixels: np.ndarray) -> None:
     """Images without a label file get the background. With black objects on white, 0 is not it."""
     background = catalog.classes.background
     empty = [sample for sample in catalog.samples if not sample.sources.label_files]

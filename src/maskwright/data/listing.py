@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from maskwright.data import notes
 from maskwright.errors import FileError, count
 from maskwright.io.gdal import world_suffixes
 from maskwright.io.opening import SUFFIXES, is_medical
-from maskwright.schema.catalog import Notes
 from maskwright.schema.run_folder import Run, is_run_record
 from maskwright.schema.spec import is_spec
 from maskwright.support.files import DERIVED
@@ -46,8 +46,14 @@ def is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name in _LITTER or name.endswith(_SIDECARS)
 
 
-def list_files(root: Path, notes: Notes | None = None) -> list[Path]:
+def list_files(root: Path) -> list[Path]:
     """Every file under `root`, sorted, without what systems and Maskwright's own runs leave behind."""
+    with notes.collecting(root):
+        return list_data(root)
+
+
+def list_data(root: Path) -> list[Path]:
+    """The same, with a note of what is left out."""
     if not root.is_dir():
         cause = (
             "is a file. Pass the folder that holds the images and labels, or a spec."
@@ -59,12 +65,10 @@ def list_files(root: Path, notes: Notes | None = None) -> list[Path]:
         found = _walk(root, each_folder_once=False)
     except _Tangled:
         found = _walk(root, each_folder_once=True)
-        if notes:
-            notes.assume("Links between folders lead in circles, so each folder is read once, by its shortest path.")
-    if notes:
-        notes.leave_out("file(s) or folder(s) of Maskwright's own", *filter(Path.exists, found.our_own))
-        notes.leave_out("hidden or system file(s)", *found.litter)
-    if notes and found.litter:
+        notes.assume("Links between folders lead in circles, so each folder is read once, by its shortest path.")
+    notes.leave_out("file(s) or folder(s) of Maskwright's own", *filter(Path.exists, found.our_own))
+    notes.leave_out("hidden or system file(s)", *found.litter)
+    if found.litter:
         notes.assume(f"Skipped {count(len(found.litter), 'hidden or system file')}.")
     return sorted(found.files, key=str)
 

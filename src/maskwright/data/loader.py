@@ -8,6 +8,7 @@ from typing import TypeVar
 import cv2
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.audit import audit, warn_of_implausible_labels
 from maskwright.data.facts import SampleFacts
 from maskwright.data.formats.base import Candidate
@@ -20,7 +21,7 @@ from maskwright.data.splits.leakage import fingerprint
 from maskwright.errors import FileError, count, some
 from maskwright.io.masks import segment_names
 from maskwright.io.volume import AS_CHANNELS
-from maskwright.schema.catalog import Catalog, DataOptions, Notes
+from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import UNNAMED_OBJECT, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.sample import Label, Sample, Sources
@@ -38,7 +39,7 @@ _LOOK_SIDE = 4
 
 
 def of_one_kind(
-    scanned: Collection[SampleFacts], spacing: Spacing | None, model: ModelConfig | None, notes: Notes
+    scanned: Collection[SampleFacts], spacing: Spacing | None, model: ModelConfig | None
 ) -> list[SampleFacts]:
     """Volumes or pictures: those that the model takes, or else those that most are. The others are errors."""
     volumes = [facts for facts in scanned if facts.picture.scan]
@@ -57,7 +58,7 @@ def of_one_kind(
     return volumes if takes_volumes else pictures
 
 
-def tell_of_intensities(ct_bands: frozenset[int], bands: Bands, notes: Notes) -> None:
+def tell_of_intensities(ct_bands: frozenset[int], bands: Bands) -> None:
     if not ct_bands:
         notes.assume("Each volume is standardised by its own values, as MRI and microscopy need.")
         return
@@ -65,7 +66,7 @@ def tell_of_intensities(ct_bands: frozenset[int], bands: Bands, notes: Notes) ->
     notes.assume(f"{which} CT, clipped and standardised by the values under the training labels.")
 
 
-def tell_of_geometry(scanned: Iterable[SampleFacts], notes: Notes) -> None:
+def tell_of_geometry(scanned: Iterable[SampleFacts]) -> None:
     scans = {facts.image: facts.picture.scan for facts in scanned if facts.picture.scan}
     if not scans:
         return
@@ -105,11 +106,11 @@ def tell_of_geometry(scanned: Iterable[SampleFacts], notes: Notes) -> None:
 class PairReader:
     """Reads each file once, however often it is asked. Inference asks first, so that loading then costs nothing.
 
-    A pair that cannot be read becomes an error in `notes`, and is left out of the answer.
+    A pair that cannot be read becomes an error in the notes, and is left out of the answer.
     """
 
-    def __init__(self, notes: Notes, spacing: Spacing | None, shapes: ShapeReader | None = None) -> None:
-        self.notes, self.shapes = notes, shapes or ShapeReader(notes)
+    def __init__(self, spacing: Spacing | None, shapes: ShapeReader | None = None) -> None:
+        self.shapes = shapes or ShapeReader()
         self._spacing = spacing
         self._sources: dict[Pair, Sources | None] = {}
         self._broken: set[Path] = set()
@@ -125,7 +126,7 @@ class PairReader:
             if pair not in self._sources:
                 self._sources[pair] = None
                 if self._can_parse(pair.label):
-                    with faults_reported(next((file.path for file in pair.label.files), pair.image), self.notes):
+                    with faults_reported(next((file.path for file in pair.label.files), pair.image)):
                         self._sources[pair] = self._open(pair)
             if sources := self._sources[pair]:
                 found[pair] = sources
@@ -134,7 +135,7 @@ class PairReader:
     def painting(self, folder: Path) -> dict[Path, Sources]:
         """By image."""
         if folder not in self._paintings:
-            self._paintings[folder] = {one.path: one for one in read_painting(PaintFolder(folder), self.notes)}
+            self._paintings[folder] = {one.path: one for one in read_painting(PaintFolder(folder))}
         return self._paintings[folder]
 
     def scan(self, pairs: Iterable[Pair], drawn: Mapping[str, int], bands: Bands | None) -> dict[Pair, SampleFacts]:
@@ -142,9 +143,7 @@ class PairReader:
         sources = self.sources(pairs)
         new = [pair for pair in sources if self._needs_scan(pair, bands)]
         if new:
-            scanned = {
-                facts.image: facts for facts in scan_samples([sources[p] for p in new], drawn, bands, self.notes)
-            }
+            scanned = {facts.image: facts for facts in scan_samples([sources[p] for p in new], drawn, bands)}
             self._facts |= {pair: scanned.get(pair.image) for pair in new}
             self._scanned_with |= dict.fromkeys(new, bands)
         return {pair: facts for pair in sources if (facts := self._facts[pair])}
@@ -154,7 +153,7 @@ class PairReader:
     ) -> dict[SampleFacts, ClassCounts]:
         """`remedy` is that for a mask with a value of no class."""
         if classes != self._counted_with or not self._counts.keys() >= set(scanned):
-            self._counts, self._counted_with = count_classes(list(scanned), classes, bands, remedy, self.notes), classes
+            self._counts, self._counted_with = count_classes(list(scanned), classes, bands, remedy), classes
         return {facts: self._counts[facts] for facts in scanned if facts in self._counts}
 
     def _needs_scan(self, pair: Pair, bands: Bands | None) -> bool:
@@ -169,7 +168,7 @@ class PairReader:
             if path in self._broken:
                 return False
             self._broken.add(path)
-            with faults_reported(path, self.notes):
+            with faults_reported(path):
                 self.shapes.file(Candidate(path), label.format)
                 self._broken.remove(path)
         return self._broken.isdisjoint(path for path, _ in label.files)
@@ -211,21 +210,21 @@ def load(
     model: ModelConfig | None,
     split: str | None,
 ) -> Catalog:
-    """Read and check every pair. What is wrong goes to the reader's notes. `data` is what the user named.
+    """Read and check every pair. What is wrong goes to the notes. `data` is what the user named.
 
     Some images are held out for validation, unless the data is read for a `model` or has the `split` that is wanted.
     """
-    notes, classes, bands = reader.notes, spec.classes, spec.bands
+    classes, bands = spec.classes, spec.bands
     positions = usable_images(spec, reader, model)
     remedy = "Leave them out with --ignore."
     if spec.places:
         remedy = f"List them under `classes` or `ignore` in {spec.places['classes']}."
-    counts = any_left(reader.count(positions, classes, bands, remedy), notes)
+    counts = any_left(reader.count(positions, classes, bands, remedy))
     scanned = list(counts)
 
-    samples = _samples(counts, spec, notes)
+    samples = _samples(counts, spec)
     if model is None and split not in ("all", *spec.splits.values()):
-        samples = complete_splits(samples, classes, bands, notes)
+        samples = complete_splits(samples, classes, bands)
     training = [counts[facts] for facts, sample in zip(scanned, samples, strict=True) if sample.split == "train"]
     catalog = Catalog(
         root=data,
@@ -242,27 +241,26 @@ def load(
     )
     if model is None:
         if catalog.has_volumes:
-            tell_of_intensities(spec.ct_bands, bands, notes)
-        audit(catalog, scanned, notes)
-    warn_of_implausible_labels(catalog, notes, for_training=model is None)
+            tell_of_intensities(spec.ct_bands, bands)
+        audit(catalog, scanned)
+    warn_of_implausible_labels(catalog, for_training=model is None)
     return catalog
 
 
 def usable_images(spec: DatasetSpec, reader: PairReader, model: ModelConfig | None) -> dict[SampleFacts, list[int]]:
     """The facts of the pairs that can be read and have the spec's bands, each with where those lie in its files."""
-    notes = reader.notes
-    scanned = any_left(reader.scan(spec.pairs, spec.classes.drawn, spec.bands), notes)
-    alike = any_left(of_one_kind(scanned.values(), spec.spacing, model, notes), notes)
-    return any_left(locate_bands(alike, spec.bands, notes), notes)
+    scanned = any_left(reader.scan(spec.pairs, spec.classes.drawn, spec.bands))
+    alike = any_left(of_one_kind(scanned.values(), spec.spacing, model))
+    return any_left(locate_bands(alike, spec.bands))
 
 
-def any_left(samples: _Sized, notes: Notes) -> _Sized:
+def any_left(samples: _Sized) -> _Sized:
     if not samples:
         raise notes.stop("layout", "No pair of image and label is usable.")
     return samples
 
 
-def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec, notes: Notes) -> list[Sample]:
+def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec) -> list[Sample]:
     names = [notes.name(facts.image) for facts in counts]
     return [
         Sample(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from maskwright.data import notes
 from maskwright.data.align import (
     ClassTable,
     FoundClass,
@@ -30,14 +31,14 @@ from maskwright.data.infer.pairing import match_names
 from maskwright.data.infer.roles import split_roles
 from maskwright.data.infer.shapes import holds_drawings
 from maskwright.data.infer.splits import own_splits
-from maskwright.data.listing import is_image_file, is_raster, list_files
+from maskwright.data.listing import is_image_file, is_raster, list_data, list_files
 from maskwright.data.reading import read_catalog
 from maskwright.data.scan import scan_masks
 from maskwright.data.splits.groups import group_keys, joined
 from maskwright.errors import FileError, count, some
 from maskwright.io.ledger import Ledger
 from maskwright.io.opening import is_medical
-from maskwright.schema.catalog import DataError, DataOptions, Notes, Problem
+from maskwright.schema.catalog import DataError, DataOptions, Problem
 from maskwright.schema.classes import IGNORE, WHITE, Class, Classes, code_of, display_color, is_placeholder
 from maskwright.schema.sample import Label, Sources
 from maskwright.schema.spec import Bands, is_spec
@@ -64,12 +65,12 @@ class LoneMasks:
     drawn: Drawn | None
 
     def classes(
-        self, options: DataOptions, notes: Notes, expected: Classes | None = None, implied: Entries | None = None
+        self, options: DataOptions, expected: Classes | None = None, implied: Entries | None = None
     ) -> ClassTable:
         form = next(iter(self.facts)).form
         masks = list(self.facts.values())
         return decide_classes(
-            masks, options, self.class_files, notes, drawn=self.drawn, expected=expected, form=form, implied=implied
+            masks, options, self.class_files, drawn=self.drawn, expected=expected, form=form, implied=implied
         )
 
 
@@ -78,24 +79,21 @@ def read_masks(
     files: list[Path],
     folder: Path,
     options: DataOptions,
-    notes: Notes,
     expected: Classes | None = None,
 ) -> LoneMasks | None:
     """`files` are all that lie in their `folder`. None if no mask can be read."""
-    labels = list(with_mask_forms({path: Label(path) for path in paths}, files, options, notes).values())
+    labels = list(with_mask_forms({path: Label(path) for path in paths}, files, options).values())
     class_files = side_files(files, folder)
-    drawn = name_drawn_classes(labels, declared_segments(labels), options.class_file, class_files, notes)
-    facts = scan_masks(labels, drawn.codes if drawn else {}, notes)
+    drawn = name_drawn_classes(labels, declared_segments(labels), options.class_file, class_files)
+    facts = scan_masks(labels, drawn.codes if drawn else {})
     plain = [mask for label, mask in facts.items() if label.is_plain_mask]
-    numbered = find_numbered_objects(plain, options, class_files, expected, notes)
+    numbered = find_numbered_objects(plain, options, class_files, expected)
     if numbered:
-        facts = scan_masks([as_numbered(label, numbered) for label in facts], {}, notes)
+        facts = scan_masks([as_numbered(label, numbered) for label in facts], {})
     return LoneMasks(facts, class_files, drawn) if facts else None
 
 
-def align_predictions(
-    masks: LoneMasks, written: Classes | None, truth: Classes, notes: Notes
-) -> tuple[Classes, Classes]:
+def align_predictions(masks: LoneMasks, written: Classes | None, truth: Classes) -> tuple[Classes, Classes]:
     """The classes for reading the labels, and the same for reading the predictions.
 
     `written` are the classes of the model, if `predict` wrote these masks and has left that on record.
@@ -110,17 +108,15 @@ def align_predictions(
     else:
         void = [code for code in held if truth.reading != "color" and target.table.get(code) == IGNORE]
         implied = {}
-    their_notes = Notes(notes.root)
-    try:
-        predicted = masks.classes(DataOptions(ignore=tuple(map(str, void))), their_notes, target, implied)
-    finally:
-        notes.problems += their_notes.problems
-    matches = match_classes(predicted, target, notes)
+    with notes.collecting() as theirs:
+        predicted = masks.classes(DataOptions(ignore=tuple(map(str, void))), target, implied)
+    notes.current().problems += theirs.problems
+    matches = match_classes(predicted, target)
     extra = unfit_classes(predicted, matches)
     if not extra:
         return truth, with_matches(predicted, matches, truth.items)
     if not _are_extra_classes(extra, predicted, matches, truth):
-        raise do_not_fit(predicted, truth, extra, notes, are_predictions=True)
+        raise do_not_fit(predicted, truth, extra, are_predictions=True)
     shown = some(found.name or found.value for found in extra)
     notes.warn("values", f"Only the predictions hold {shown}; each scores 0.")
     return _with_extra_classes(truth, predicted, matches, extra)
@@ -174,27 +170,25 @@ class Truth:
     """None if the labels came without their images."""
 
 
-def read_truth(
-    truth: Path, predictions: Collection[Path], options: DataOptions, split: str | None, notes: Notes
-) -> Truth:
+def read_truth(truth: Path, predictions: Collection[Path], options: DataOptions, split: str | None) -> Truth:
     if is_spec(truth):
-        return _from_data_set(truth, options, split, notes)
-    files = [truth] if truth.is_file() else list_files(truth, notes)
+        return _from_data_set(truth, options, split)
+    files = [truth] if truth.is_file() else list_data(truth)
     kind = with_series if any(map(is_medical, predictions)) or not any(map(is_image_file, files)) else only_pictures
     rasters = [path for path in kind(files) if is_raster(path)]
-    if options.images or _is_data_set(files, rasters, notes.root):
-        return _from_data_set(truth, options, split, notes)
+    if options.images or _is_data_set(files, rasters):
+        return _from_data_set(truth, options, split)
     rasters = [path for path in rasters if path not in predictions] or rasters
     if options.masks:
-        rasters = [path for path in kind(select_all(notes.root, files, options.masks, "--masks")) if is_raster(path)]
+        rasters = [path for path in kind(select_all(notes.root(), files, options.masks, "--masks")) if is_raster(path)]
     if split or options.split_lists:
-        rasters = _in_split(rasters, files, split, options.split_lists, notes)
-    found = read_masks(rasters, files, notes.root, options, notes)
+        rasters = _in_split(rasters, files, split, options.split_lists)
+    found = read_masks(rasters, files, notes.root(), options)
     if found is None:
         message = "There are no readable masks here. For labels that are shapes, pass the whole data set."
         raise notes.stop("layout", message)
-    table = found.classes(options, notes)
-    groups = _groups([one.path for one in found.facts], options.group, notes)
+    table = found.classes(options)
+    groups = _groups([one.path for one in found.facts], options.group)
     labels = {
         one.path: TrueLabel(Sources((), one, spacing=options.spacing), notes.name(one.path), group)
         for one, group in zip(found.facts, groups, strict=True)
@@ -202,42 +196,42 @@ def read_truth(
     return Truth(labels, table.classes, None)
 
 
-def _in_split(masks: list[Path], files: list[Path], split: str | None, lists: str | None, notes: Notes) -> list[Path]:
+def _in_split(masks: list[Path], files: list[Path], split: str | None, lists: str | None) -> list[Path]:
     """All of them if no split is asked for. `lists` is the glob of --split-lists."""
-    splits = own_splits({mask: Label(mask) for mask in masks}, files, lists, notes)
+    splits = own_splits({mask: Label(mask) for mask in masks}, files, lists)
     if split and split not in splits.values():
-        raise _no_such_split(split, sorted(set(splits.values())), notes)
+        raise _no_such_split(split, sorted(set(splits.values())))
     return [mask for mask in masks if not split or splits.get(mask) == split]
 
 
-def _no_such_split(split: str | None, splits: Collection[str], notes: Notes) -> DataError:
+def _no_such_split(split: str | None, splits: Collection[str]) -> DataError:
     remedy = f"Choose from {some(splits)}." if splits else "Leave out --split, or pass --split-lists."
     return notes.stop("split", f"There is no split {split!r}. {remedy}")
 
 
-def _groups(masks: list[Path], pattern: str | None, notes: Notes) -> list[str]:
+def _groups(masks: list[Path], pattern: str | None) -> list[str]:
     """For each mask, the first of its group. `pattern` is that of --group."""
-    keys = group_keys(pattern, [notes.name(mask) for mask in masks], notes) if pattern else masks
+    keys = group_keys(pattern, [notes.name(mask) for mask in masks]) if pattern else masks
     return [str(masks[first]) for first in joined(keys)]
 
 
-def _is_data_set(files: list[Path], rasters: list[Path], root: Path) -> bool:
-    unheard = Notes(root)
-    roles = split_roles(rasters, unheard, need_masks=True)
-    return bool(roles.images and (roles.masks or holds_drawings(files, root)))
+def _is_data_set(files: list[Path], rasters: list[Path]) -> bool:
+    with notes.collecting():
+        roles = split_roles(rasters, need_masks=True)
+    return bool(roles.images and (roles.masks or holds_drawings(files)))
 
 
-def _from_data_set(root: Path, options: DataOptions, split: str | None, notes: Notes) -> Truth:
-    """From then on, `notes` names files from the root of the data set's spec."""
+def _from_data_set(root: Path, options: DataOptions, split: str | None) -> Truth:
+    """From then on, the notes name files from the root of the data set's spec."""
     catalog = read_catalog(root, options, split=split or "all")
-    notes.root = catalog.spec.root
-    notes.assumptions += catalog.assumptions
-    notes.problems += filter(_bears_on_scores, catalog.problems)
+    notes.current().root = catalog.spec.root
+    notes.assume(*catalog.assumptions)
+    notes.current().problems += filter(_bears_on_scores, catalog.problems)
     samples = catalog.split(split) if split else catalog.samples
     if any(sample.side for sample in samples):
         raise notes.stop("split", "This data's splits are parts of its scenes. `maskwright evaluate RUN` scores those.")
     if not samples:
-        raise _no_such_split(split, catalog.splits, notes)
+        raise _no_such_split(split, catalog.splits)
     labels = {sample.image: TrueLabel(sample.sources, sample.name, sample.membership.unit) for sample in samples}
     return Truth(labels, catalog.classes, catalog.bands)
 
@@ -267,46 +261,43 @@ class Comparison:
     """The same classes, for reading the predictions."""
     bands: Bands | None
     """None if the truth came without its images."""
-    notes: Notes
 
 
 def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: str | None) -> Comparison:
-    """`truth` is a mask, a folder of masks, or a whole data set in any layout."""
+    """`truth` is a mask, a folder of masks, or a whole data set in any layout. It becomes the notes' root."""
     predicted, truth = Path(os.path.abspath(predicted)), Path(os.path.abspath(truth))
-    notes = Notes(truth.parent if truth.is_file() else truth)
+    notes.current().root = truth.parent if truth.is_file() else truth
     files = [predicted] if predicted.is_file() else list_files(predicted)
     predictions = [path for path in files if is_image_file(path)] or [path for path in files if is_raster(path)]
     if not predictions:
         raise FileError(predicted, "holds no masks. Pass the folder that the predictions were written to.")
     split = None if split in (None, "all") else path_words.SPLITS.get(split, split)
-    found = read_truth(truth, set(predictions), options, split, notes)
+    found = read_truth(truth, set(predictions), options, split)
 
     folder = predicted.parent if predicted.is_file() else predicted
     if predicted.is_file() and truth.is_file() and not is_spec(truth):
         matches = {predicted: list(found.labels)}
     else:
-        matches = _match(predictions, folder, found, notes.root)
-    paired = _one_to_one(matches, found, notes)
+        matches = _match(predictions, folder, found, notes.root())
+    paired = _one_to_one(matches, found)
     # What `predict` numbers lies in a subfolder that is marked as derived. Its other masks hold classes.
     ledger = Ledger(folder) if _is_derived(folder) else Ledger.around(folder)
     written_classes = ledger.classes_of(paired)
-    their_notes = Notes(notes.root)
     as_objects = DataOptions(objects=False if written_classes else _may_be_numbered(found, options))
-    try:
-        masks = read_masks(list(paired), files, folder, as_objects, their_notes, found.classes)
-    finally:  # Plain masks are as good as numbered ones.
-        notes.problems += [one for one in their_notes.problems if not as_objects.objects or one.kind != "objects"]
-    for text in their_notes.assumptions:
-        notes.assume(text)
+    with notes.collecting() as theirs:
+        masks = read_masks(list(paired), files, folder, as_objects, found.classes)
+    # Plain masks are as good as numbered ones.
+    notes.current().problems += [one for one in theirs.problems if not as_objects.objects or one.kind != "objects"]
+    notes.assume(*theirs.assumptions)
     if masks is None:
         raise notes.stop("unpaired", f"No readable prediction in {predicted} has the name of a label.")
 
-    classes, predicted_classes = align_predictions(masks, written_classes, found.classes, notes)
+    classes, predicted_classes = align_predictions(masks, written_classes, found.classes)
     pairs = tuple(
         MaskPair(Sources((), label), *found.labels[paired[label.path]], ledger.numbered_mask(label.path))
         for label in masks.facts
     )
-    return Comparison(pairs, classes, predicted_classes, found.bands, notes)
+    return Comparison(pairs, classes, predicted_classes, found.bands)
 
 
 def _is_derived(folder: Path) -> bool:
@@ -335,7 +326,7 @@ def _match(predictions: list[Path], folder: Path, truth: Truth, root: Path) -> _
     return {as_if_inside[path]: fits for path, fits in matches.items()}
 
 
-def _one_to_one(matches: _Fits, truth: Truth, notes: Notes) -> dict[Path, Path]:
+def _one_to_one(matches: _Fits, truth: Truth) -> dict[Path, Path]:
     claims = Counter(key for fits in matches.values() for key in fits)
     contested = [path for path, fits in matches.items() if len(fits) > 1 or any(claims[key] > 1 for key in fits)]
     if contested:

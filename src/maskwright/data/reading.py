@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from maskwright.data import notes
 from maskwright.data.align import align
 from maskwright.data.loader import PairReader, load, tell_of_geometry, usable_images
 from maskwright.data.scan import find_band
 from maskwright.data.spec.reading import class_table, read_spec, with_names_of_labels
 from maskwright.data.splits.holdout import split_to_train_on
 from maskwright.errors import FileError, MaskwrightError, count, some
-from maskwright.schema.catalog import Catalog, DataError, DataOptions, Notes, Problem
+from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.run_record import DataRecord, run_data
 from maskwright.schema.sample import Sample
@@ -65,48 +66,52 @@ def read_catalog(
     from maskwright.data.infer.spec import infer_spec
     from maskwright.data.infer.unused_files import account_for_files
 
-    notes = Notes(root)
-    spec, reader, files, unscored = infer_spec(options, model, notes, by_value=by_value)
-    catalog = load(spec, reader, root, options, model, split)
-    account_for_files(files, catalog.samples, options, notes)
-    left_out = notes.unused(catalog.samples)
+    with notes.collecting(root):
+        spec, reader, files, unscored = infer_spec(options, model, by_value=by_value)
+        catalog = load(spec, reader, root, options, model, split)
+        account_for_files(files, catalog.samples, options)
+        return _with_notes(catalog, unscored)
+
+
+def _with_notes(catalog: Catalog, unscored: frozenset[int]) -> Catalog:
+    noted = notes.current()
     return replace(
         catalog,
         unscored=unscored,
-        assumptions=tuple(notes.assumptions),
-        problems=tuple(notes.problems),
-        left_out=left_out,
+        assumptions=tuple(noted.assumptions),
+        problems=tuple(noted.problems),
+        left_out=notes.unused(catalog.samples),
     )
 
 
 def _from_spec(path: Path, options: DataOptions, model: ModelConfig | None, split: str | None) -> Catalog:
-    spec, notes = read_spec(path)
-    _refuse_moot_flags(options, spec)
+    with notes.collecting(path.parent):
+        spec = read_spec(path)
+        _refuse_moot_flags(options, spec)
+        try:
+            catalog = _load_spec(spec, path, options, model, split)
+        except DataError as error:
+            raise DataError(f"Cannot read {path}:", _pointing_to_lines(error.problems, spec)) from None
+    return replace(catalog, problems=_pointing_to_lines(catalog.problems, spec))
+
+
+def _load_spec(
+    spec: DatasetSpec, path: Path, options: DataOptions, model: ModelConfig | None, split: str | None
+) -> Catalog:
     notes.assume(f"{count(len(spec.pairs), 'pair')}, as {path.name} states them.")
-    reader = PairReader(notes, spec.spacing)
+    reader = PairReader(spec.spacing)
     unscored = frozenset[int]()
-    try:
-        spec = with_names_of_labels(spec, reader)
-        if model:
-            spec = _with_bands_of(model, spec)
-        usable = usable_images(spec, reader, model)
-        tell_of_geometry(usable, notes)
-        images = {facts.image for facts in usable}
-        spec = replace(spec, pairs=tuple(pair for pair in spec.pairs if pair.image in images))
-        if model:
-            classes, unscored = align(class_table(spec, usable), model.classes, options, notes)
-            spec = replace(spec, classes=classes)
-        catalog = load(spec, reader, path, options.replace(spacing=spec.spacing), model, split)
-    except DataError as error:
-        raise DataError(f"Cannot read {path}:", _pointing_to_lines(error.problems, spec)) from None
-    problems = _pointing_to_lines(notes.problems, spec)
-    return replace(
-        catalog,
-        unscored=unscored,
-        assumptions=tuple(notes.assumptions),
-        problems=problems,
-        left_out=notes.unused(catalog.samples),
-    )
+    spec = with_names_of_labels(spec, reader)
+    if model:
+        spec = _with_bands_of(model, spec)
+    usable = usable_images(spec, reader, model)
+    tell_of_geometry(usable)
+    images = {facts.image for facts in usable}
+    spec = replace(spec, pairs=tuple(pair for pair in spec.pairs if pair.image in images))
+    if model:
+        classes, unscored = align(class_table(spec, usable), model.classes, options)
+        spec = replace(spec, classes=classes)
+    return _with_notes(load(spec, reader, path, options.replace(spacing=spec.spacing), model, split), unscored)
 
 
 def _refuse_moot_flags(options: DataOptions, spec: DatasetSpec) -> None:
@@ -180,8 +185,10 @@ def unlabelled_images(source: PathLike, catalog: Catalog, *, skip_bad: bool) -> 
     from maskwright.data.unlabelled import read_unlabelled
 
     say(f"Reading {source}")
-    samples, notes = read_unlabelled(Path(source), catalog)
-    tell(notes.assumptions, notes.problems, skip_bad=skip_bad)
+    source = Path(os.path.abspath(source))
+    with notes.collecting(source.parent if source.is_file() else source) as noted:
+        samples = read_unlabelled(source, catalog)
+    tell(noted.assumptions, noted.problems, skip_bad=skip_bad)
     return samples
 
 
@@ -223,7 +230,7 @@ def _refuse_other_splits(catalog: Catalog, record: DataRecord) -> None:
     """The run's splits count, so a change to those of its spec would have no effect."""
     if not is_spec(catalog.root):
         return
-    trained = split_to_train_on({sample.split for sample in catalog.samples}, Notes(catalog.root))
+    trained = split_to_train_on({sample.split for sample in catalog.samples})
     stated = {sample.name: "train" if sample.split == trained else sample.split for sample in catalog.samples}
     ours_to_choose = set() if "val" in stated.values() else set(Catalog.REFITTED)
     moved = [

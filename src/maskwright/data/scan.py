@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.facts import ImageStatistics, MaskFacts, SampleFacts, VolumeStatistics, load_facts, store_facts
 from maskwright.data.formats.features import fit_to_image, has_map_features
 from maskwright.data.text import fold, whole_number
@@ -22,7 +23,6 @@ from maskwright.io.opening import content_digest, has_side_file, open_raster
 from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
 from maskwright.schema.sample import Digest, Label, Sources
 from maskwright.schema.spec import Bands, Layers
@@ -96,9 +96,7 @@ class _Task:
         return self.sources.label
 
 
-def scan_samples(
-    pairs: Sequence[Sources], drawn: Mapping[str, int], bands: Bands | None, notes: Notes
-) -> list[SampleFacts]:
+def scan_samples(pairs: Sequence[Sources], drawn: Mapping[str, int], bands: Bands | None) -> list[SampleFacts]:
     """The facts of the pairs that can be read.
 
     `drawn` is the code of each name that labels have. Until the `bands` are chosen, a gap in any band is no data.
@@ -113,13 +111,13 @@ def scan_samples(
     faults_are_rare = len(sound) >= _SOUND_PAIRS_FOR_EACH_BLANK * (len(pairs) - len(sound))
     for sources, result in zip(pairs, results, strict=True):
         if isinstance(result, Misfit):
-            _report_misfit(result, sources, notes, faults_are_rare=faults_are_rare)
+            _report_misfit(result, sources, faults_are_rare=faults_are_rare)
         elif isinstance(result, FileError):
-            _report_unreadable(result, sources, notes)
+            _report_unreadable(result, sources)
     return sound
 
 
-def scan_masks(labels: Sequence[Label], drawn: Mapping[str, int], notes: Notes) -> dict[Label, MaskFacts]:
+def scan_masks(labels: Sequence[Label], drawn: Mapping[str, int]) -> dict[Label, MaskFacts]:
     """The facts of the masks that can be read, for masks that come without their images."""
     sound = {}
     for label, result in zip(labels, in_threads("Reading", lambda one: _scan_mask(one, drawn), labels), strict=True):
@@ -130,7 +128,7 @@ def scan_masks(labels: Sequence[Label], drawn: Mapping[str, int], notes: Notes) 
     return sound
 
 
-def _report_misfit(misfit: Misfit, sources: Sources, notes: Notes, *, faults_are_rare: bool) -> None:
+def _report_misfit(misfit: Misfit, sources: Sources, *, faults_are_rare: bool) -> None:
     """Some tools export an image that nobody labelled as a blank of another size. Leaving that out loses nothing."""
     files = Path(str(misfit.path)), sources.path
     if misfit.blank and faults_are_rare:
@@ -139,7 +137,7 @@ def _report_misfit(misfit: Misfit, sources: Sources, notes: Notes, *, faults_are
         notes.error("size", f"This label {misfit.cause}", *files)
 
 
-def _report_unreadable(error: FileError, sources: Sources, notes: Notes) -> None:
+def _report_unreadable(error: FileError, sources: Sources) -> None:
     """An image that cannot be opened must not hide that its mask cannot be either."""
     notes.unreadable(error)
     if error.path in sources.images and sources.label and sources.label.is_plain_mask:
@@ -276,7 +274,7 @@ def find_band(text: str, total: int, names: Sequence[str]) -> int | None:
     return {fold(name): position for position, name in enumerate(names)}.get(fold(text))
 
 
-def locate_bands(samples: Sequence[SampleFacts], bands: Bands, notes: Notes) -> dict[SampleFacts, list[int]]:
+def locate_bands(samples: Sequence[SampleFacts], bands: Bands) -> dict[SampleFacts, list[int]]:
     """Where the chosen bands are in each image. One that lacks them, or scales them otherwise, is left out as an error."""
     positions = {}
     for sample in samples:
@@ -299,7 +297,7 @@ class ClassCounts(NamedTuple):
 
 
 def count_classes(
-    samples: Sequence[SampleFacts], classes: Classes, bands: Bands, remedy: str, notes: Notes
+    samples: Sequence[SampleFacts], classes: Classes, bands: Bands, remedy: str
 ) -> dict[SampleFacts, ClassCounts]:
     """A mask with a value of no class is an error with this `remedy`, and is left out."""
     if classes.snap:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.infer.images import list_new_images
 from maskwright.errors import FileError, count
 from maskwright.io.opening import content_digest
 from maskwright.io.sample_reader import SampleReader
-from maskwright.schema.catalog import Catalog, Notes
+from maskwright.schema.catalog import Catalog
 from maskwright.schema.sample import UNLABELLED, Digest, Sample, Sources
 from maskwright.schema.window import Window
 from maskwright.support.threads import in_threads
@@ -17,10 +18,8 @@ from maskwright.support.threads import in_threads
 _PROBED_SIDE = 8
 
 
-def read_unlabelled(source: Path, catalog: Catalog) -> tuple[list[Sample], Notes]:
+def read_unlabelled(source: Path, catalog: Catalog) -> list[Sample]:
     """Every distinct picture under `source` that is neither an image nor a label of `catalog`."""
-    source = Path(os.path.abspath(source))
-    notes = Notes(source.parent if source.is_file() else source)
     labels = {os.path.realpath(path) for sample in catalog.samples for path in sample.sources.label_files}
     images = list_new_images([source], catalog.bands.names)
     images = [(image, name) for image, name in images if os.path.realpath(image.path) not in labels]
@@ -40,7 +39,7 @@ def read_unlabelled(source: Path, catalog: Catalog) -> tuple[list[Sample], Notes
         notes.assume(f"Left out {count(copies, 'image')} that the labelled data holds already, or that repeat another.")
     if not samples:
         raise notes.stop("layout", "There is no new image here that the model can read. Check the folder.")
-    return samples, notes
+    return samples
 
 
 def _sample(sources: Sources, name: Path, catalog: Catalog) -> Sample:

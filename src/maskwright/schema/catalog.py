@@ -1,14 +1,13 @@
 """A data set as it was read: its samples, classes and problems, and what `check` returns of it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from maskwright.errors import FileError, MaskwrightError, count, some
+from maskwright.errors import MaskwrightError, count, some
 from maskwright.schema.classes import Classes, Value
 from maskwright.schema.record import Record
 from maskwright.schema.sample import GAP, Sample
@@ -144,67 +143,6 @@ class Catalog:
     def splits(self) -> dict[str, int]:
         counts = Counter(sample.split for sample in self.samples)
         return {name: counts[name] for name in ("train", "val", "test", *counts) if counts[name]}
-
-
-@dataclass
-class Notes:
-    """Where readers put what they assumed and what they found wrong."""
-
-    root: Path
-    assumptions: list[str] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    left_out: dict[Path, str] = field(default_factory=dict)
-    """Why each file is neither an image nor a label of a sample."""
-    consulted: set[Path] = field(default_factory=set)
-    """The other files that were used, such as lists of classes and the parts of a shapefile."""
-
-    def name(self, path: Path) -> str:
-        if path == self.root:  # A DICOM series.
-            return path.name
-        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
-
-    def assume(self, text: str) -> None:
-        if text not in self.assumptions:
-            self.assumptions.append(text)
-
-    def leave_out(self, reason: str, *paths: Path) -> None:
-        """`reason` completes "3 files left out:", as "previews" does."""
-        for path in paths:
-            self.left_out.setdefault(path, reason)
-
-    def warn(self, kind: str, message: str, *paths: Path) -> None:
-        self.problems.append(Problem("warning", kind, tuple(map(self.name, paths)), message))
-
-    def error(self, kind: str, message: str, *paths: Path) -> None:
-        self.problems.append(Problem("error", kind, tuple(map(self.name, paths)), message))
-
-    def add(self, other: "Notes") -> None:
-        for text in other.assumptions:
-            self.assume(text)
-        self.problems += other.problems
-        for path, reason in other.left_out.items():
-            self.leave_out(reason, path)
-        self.consulted |= other.consulted
-
-    def unreadable(self, error: FileError) -> None:
-        self.error("unreadable", f"This file {error.cause}", Path(str(error.path)))
-
-    def unused(self, samples: Iterable[Sample]) -> tuple[LeftOut, ...]:
-        """The files that are left out, and that none of the samples uses. A reason marks its plurals as `(s)`."""
-        used = {path for sample in samples for path in sample.sources.files}
-        by_reason = defaultdict(list)
-        for path, reason in self.left_out.items():
-            if path not in used:
-                by_reason[reason].append(self.name(path))
-        return tuple(
-            LeftOut(reason.replace("(s)", "" if len(names) == 1 else "s"), tuple(sorted(names)))
-            for reason, names in by_reason.items()
-        )
-
-    def stop(self, kind: str, message: str, *paths: Path) -> DataError:
-        """The error for a fault that leaving files out cannot mend."""
-        self.error(kind, message, *paths)
-        return DataError(f"Cannot read {self.root}:", tuple(self.problems))
 
 
 def split_counts(splits: dict[str, int]) -> str:

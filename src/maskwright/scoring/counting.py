@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.mask_pairs import Comparison, MaskPair
 from maskwright.data.scan import check_same_place
 from maskwright.errors import FileError
@@ -20,7 +21,6 @@ from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster, on_grid_of, shape_of
 from maskwright.models.targets import Target, target_for
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample, Sources
 from maskwright.schema.scores import Boundaries, ImageCounts, PartOf
@@ -245,7 +245,7 @@ def count_mask(
         predicted.move_onto(reader.image, "label")
         image, mask = reader.image, predicted.image
         if isinstance(mask, VolumeRaster):
-            _tell_of_move(mask, comparison.notes)
+            _tell_of_move(mask)
         if mask.whole != image.whole:
             sizes = f"is {mask.height}x{mask.width} (height x width), but its label is {image.height}x{image.width}"
             raise FileError(mask.path, f"{sizes}. Predict at the labels' own size.")
@@ -278,7 +278,7 @@ def _with_objects(
             yield from (Part(window, indices, objects=numbers) for window, indices, numbers in finder.strips())
 
 
-def _tell_of_move(mask: VolumeRaster, notes: Notes) -> None:
+def _tell_of_move(mask: VolumeRaster) -> None:
     if mask.was_resampled:
         notes.assume("Predictions on another grid than their labels are resampled to it, by position.")
     for warning in mask.warnings:

@@ -11,16 +11,16 @@ from maskwright.data.formats.base import ShapeFile, ShapeFormat, class_name, sma
 from maskwright.data.infer import class_field
 from maskwright.data.infer.pairing import are_numbered_siblings, closest_namesakes
 from maskwright.data.infer.shapes import read_drawings
-from maskwright.schema.catalog import Notes
+from maskwright.data.notes import collecting
 
 ROOT = Path("/data")
 POLYGON = "0 0.1 0.1 0.9 0.1 0.5 0.9"
 
 
 def read(folder, contents):
-    notes = Notes(folder)
     files = [write(folder / name, content) for name, content in contents.items()]
-    return read_drawings(files, notes), notes
+    with collecting(folder) as notes:
+        return read_drawings(files), notes
 
 
 def coco_file(categories):
@@ -32,7 +32,7 @@ def coco_file(categories):
 
 
 def test_a_format_is_two_functions_and_one_line_and_its_faults_name_the_file(tmp_path, monkeypatch):
-    def read_sizes(file, settings, notes):
+    def read_sizes(file, settings):
         return ShapeFile(file.path, size=(file.json["side"], file.json["width"]))
 
     monkeypatch.setitem(shapes.FORMATS, "sizes", ShapeFormat(lambda file: file.may_be_json_with("side"), read_sizes))

@@ -17,7 +17,6 @@ from maskwright.data.formats.features import fit_to_image, true_area
 from maskwright.data.infer.class_field import could_be_classes
 from maskwright.data.infer.shapes import read_drawings
 from maskwright.io.opening import open_raster
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label
 
 RINGS = [ring_on_map((2, 2, 18, 14)), ring_on_map((18, 20, 38, 30))]
@@ -52,14 +51,13 @@ def test_heights_and_a_missing_crs_do_no_harm(scene, suffix):
     assert any("no CRS" in text for text in check(scene).assumptions)
 
 
-def test_a_shapefile_is_read_under_any_name_and_its_parts_are_accounted_for(scene):
+def test_a_shapefile_is_read_under_any_name_and_its_parts_are_accounted_for(scene, noted):
     write_layer(scene / "x.shp", POLYGONS, CLASSES)
     for part in list(scene.glob("x.*")):
         part.rename(scene / f"new! #1{part.suffix.upper()}")
     assert pixels(scene, masks="*.SHP") == PIXELS
-    notes = Notes(scene)
-    read_drawings([scene / "new! #1.SHP"], notes)
-    assert {path.suffix for path in notes.consulted} == {".SHX", ".DBF", ".PRJ", ".CPG"}
+    read_drawings([scene / "new! #1.SHP"])
+    assert {path.suffix for path in noted.consulted} == {".SHX", ".DBF", ".PRJ", ".CPG"}
 
 
 @pytest.mark.parametrize(
@@ -120,9 +118,9 @@ def test_an_unusual_class_column_is_asked_about_and_each_answer_works(scene):
         check(scene, class_field="kind")
 
 
-def test_the_name_of_a_file_is_left_to_be_its_class(scene):
+def test_the_name_of_a_file_is_left_to_be_its_class(scene, noted):
     path = write_layer(scene / "survey.shp", POLYGONS, CLASSES)
-    assert {shape.name for shape in read_drawings([path], Notes(scene), "file").by_file[path].shapes} == {"object"}
+    assert {shape.name for shape in read_drawings([path], "file").by_file[path].shapes} == {"object"}
 
 
 def test_of_two_class_columns_the_usual_one_is_taken_and_the_other_named(scene):
@@ -199,10 +197,10 @@ def test_holes_do_not_count_as_area():
     assert true_area({"type": "Polygon", "coordinates": [corners((0, 0, 10, 10)), corners((1, 1, 9, 9))]}) == 36
 
 
-def test_features_of_several_files_and_crss_are_ordered_together(scene):
+def test_features_of_several_files_and_crss_are_ordered_together(scene, noted):
     small = write_layer(scene / "small.shp", [polygon_wkb(ring_on_map((4, 4, 6, 6)))], {})
     large = write_layer(scene / "large.gpkg", [polygon_wkb(moved(RINGS[0], "EPSG:4326"))], {}, "EPSG:4326")
-    labels = read_drawings([small, large], Notes(scene)).by_file
+    labels = read_drawings([small, large]).by_file
     shapes = tuple(replace(shape, name=path.stem) for path, label in labels.items() for shape in label.shapes)
     with open_raster(scene / "scene.tif") as image:
         assert [shape.name for shape in fit_to_image(Label(small, shapes), image).shapes] == ["large", "small"]
@@ -239,8 +237,8 @@ def test_real_shapefiles_agree_with_their_rasters(real_data, name, image, raster
     np.testing.assert_array_equal(ours[drawn], theirs[drawn])
 
 
-def test_a_real_geopackage_has_its_polygons_and_classes(real_data):
+def test_a_real_geopackage_has_its_polygons_and_classes(real_data, noted):
     folder = real_data / "formats" / "geopackage"
-    (label,) = read_drawings([folder / "train.gpkg"], Notes(folder)).by_file.values()
+    (label,) = read_drawings([folder / "train.gpkg"]).by_file.values()
     assert len(label.shapes) == 17
     assert list(pixels(folder)) == ["1", "2", "3", "4", "5"]

@@ -8,7 +8,6 @@ from shape_writers import pixels, via, via_csv, write_images
 
 from maskwright import MaskwrightError, check
 from maskwright.data.infer.shapes import read_drawings
-from maskwright.schema.catalog import Notes
 
 RECT = {"name": "rect", "x": 2, "y": 3, "width": 10, "height": 4}
 LOWER = RECT | {"y": 20, "height": 5}
@@ -89,13 +88,13 @@ def test_regions_far_past_the_edge_point_to_a_resized_image(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_real_set_has_its_images_and_regions(real_data):
+def test_a_real_set_has_its_images_and_regions(real_data, noted):
     folder = real_data / "formats" / "via"
     with pytest.raises(MaskwrightError, match=r"--masks '\*/via_region_data\.json'.*val_multiclass"):
         check(folder)
     result = check(folder, masks="*/via_region_data.json")
     assert result.pairs == 23
     assert [problem for problem in result.problems if problem.severity == "error"] == []
-    listed = read_drawings(sorted(folder.glob("*/*.csv")), Notes(folder)).listed
+    listed = read_drawings(sorted(folder.glob("*/*.csv"))).listed
     here = [label for path in listed for name, label in listed[path].items() if (path.parent / name).exists()]
     assert sum(len(label.shapes) for label in here) == 67

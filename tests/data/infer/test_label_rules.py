@@ -14,7 +14,6 @@ from maskwright.data.infer.class_files import Entry
 from maskwright.data.infer.class_names import ContradictsMasks, by_place, counts_from_one, gives_values, only_renumbers
 from maskwright.data.infer.classes import conventional_void, is_void_marker, moved_values, parse_ignore
 from maskwright.data.infer.encoding import Encoding, is_clean
-from maskwright.schema.catalog import Notes
 
 BLACK, RED, GREEN, BLUE = 0, 0xFF0000, 0x00FF00, 0x0000FF
 
@@ -172,12 +171,11 @@ def test_values_for_shapes_start_above_the_background():
     assert not gives_values([Entry("bush", 0), Entry("pond", 1)])
 
 
-def test_moves_happen_at_once_and_names_merge_only_if_asked():
-    notes = Notes(Path())
-    assert moved_values({1: Entry(to=2), 2: Entry(to=1)}, notes, merge_names=True) == {1: 2, 2: 1}
+def test_moves_happen_at_once_and_names_merge_only_if_asked(noted):
+    assert moved_values({1: Entry(to=2), 2: Entry(to=1)}, merge_names=True) == {1: 2, 2: 1}
     twice = {1: Entry("car"), 2: Entry("Car")}
-    assert moved_values(twice, notes, merge_names=True) == {1: 1, 2: 1}
-    assert moved_values(twice, notes, merge_names=False) == {1: 1, 2: 2}
+    assert moved_values(twice, merge_names=True) == {1: 1, 2: 1}
+    assert moved_values(twice, merge_names=False) == {1: 1, 2: 2}
 
 
 def test_only_two_classes_get_words_for_names():

@@ -4,7 +4,6 @@ import time
 
 from maskwright.data.infer import layout
 from maskwright.data.infer.layout import _yolo_backgrounds
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label
 
 MAX_SECONDS = 2
@@ -19,9 +18,9 @@ def test_many_yolo_backgrounds_are_found_quickly(tmp_path):
     assert time.process_time() - start < MAX_SECONDS
 
 
-def test_many_predictions_that_are_chosen_as_labels_are_kept_quickly(tmp_path, monkeypatch):
+def test_many_predictions_that_are_chosen_as_labels_are_kept_quickly(tmp_path, monkeypatch, noted):
     masks = [tmp_path / f"{number}.png" for number in range(8_000)]
     monkeypatch.setattr(layout, "_from_predict", lambda *_: (set(masks), []))
     start = time.process_time()
-    assert layout.without_own_predictions(masks, masks, Notes(tmp_path)) == masks
+    assert layout.without_own_predictions(masks, masks) == masks
     assert time.process_time() - start < MAX_SECONDS

@@ -16,7 +16,6 @@ from maskwright.data.infer import splits as lists
 from maskwright.data.infer import splits as names
 from maskwright.data.infer.splits import ImageLookup, Section
 from maskwright.data.splits import holdout
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label
 
 ROOT = Path("/data")
@@ -79,13 +78,12 @@ def test_lists_for_segmentation_displace_others_and_a_caption_is_no_list():
     assert lists.likely_lists({}, [ROOT / "test_tube.jpg", ROOT / "test_tube.txt"], ROOT) == []
 
 
-def test_only_a_file_that_is_named_as_a_list_is_reported(tmp_path):
+def test_only_a_file_that_is_named_as_a_list_is_reported(tmp_path, noted):
     contents = {"splits.json": "{", "data.yaml": "[", "val.txt": "z", "data.csv": "z", "train.txt": "id\na\nz"}
     files = [write(tmp_path / name, content) for name, content in contents.items()]
-    notes = Notes(tmp_path)
-    assert lists.splits_from_lists(paired("a.jpg", root=tmp_path), files, notes) == {tmp_path / "a.jpg": "train"}
-    assert [problem.files for problem in notes.problems] == [("splits.json",), ("val.txt",), ("train.txt",)]
-    assert notes.problems[-1].message == "No labelled image fits 1 name here: z."
+    assert lists.splits_from_lists(paired("a.jpg", root=tmp_path), files) == {tmp_path / "a.jpg": "train"}
+    assert [problem.files for problem in noted.problems] == [("splits.json",), ("val.txt",), ("train.txt",)]
+    assert noted.problems[-1].message == "No labelled image fits 1 name here: z."
 
 
 def test_a_line_is_one_name_or_several():
@@ -147,7 +145,7 @@ def test_row_numbers_are_the_last_choice_of_a_column():
     ("splits", "trained"), [({"test"}, "test"), ({"val", "test"}, "val"), ({"", "test"}, ""), ({"train", "val"}, "")]
 )
 def test_the_split_that_joins_training(splits, trained):
-    assert holdout.split_to_train_on(splits, Notes(ROOT)) == trained
+    assert holdout.split_to_train_on(splits) == trained
 
 
 def test_a_class_keeps_its_last_training_image():

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.formats.painting import fingerprint, is_in
 from maskwright.data.infer.candidates import beside_no_stack
 from maskwright.data.infer.images import find_band_files
@@ -18,7 +19,6 @@ from maskwright.errors import FileError, MaskwrightError
 from maskwright.io.images import band_count, open_image, read_pixels, value_type
 from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster
-from maskwright.schema.catalog import Notes
 from maskwright.schema.painting import Fingerprint
 from maskwright.schema.sample import Sources
 from maskwright.schema.spec import Bands
@@ -68,13 +68,13 @@ class Gallery:
         self.look_again()
 
     def look_again(self) -> None:
-        notes = Notes(self.folder)
-        pictures = [path for path in list_files(self.folder) if is_image_file(path) and path not in self._labels]
-        images = (split_roles(pictures, notes, need_masks=True).images if pictures else []) or pictures
-        stacks = find_band_files(images, lambda _: (), notes, by_position=True) if images else {}
-        found = [*stacks.values(), *(Sources((path,)) for path in beside_no_stack(images, stacks, notes))]
-        self.left_out = sorted(map(notes.name, set(pictures).difference(*(one.images for one in found))))
-        self.sources = {key_of(notes.name(one.path)): one for one in sorted(found, key=lambda one: str(one.path))}
+        with notes.collecting(self.folder):
+            pictures = [path for path in list_files(self.folder) if is_image_file(path) and path not in self._labels]
+            images = (split_roles(pictures, need_masks=True).images if pictures else []) or pictures
+            stacks = find_band_files(images, lambda _: (), by_position=True) if images else {}
+            found = [*stacks.values(), *(Sources((path,)) for path in beside_no_stack(images, stacks))]
+            self.left_out = sorted(map(notes.name, set(pictures).difference(*(one.images for one in found))))
+            self.sources = {key_of(notes.name(one.path)): one for one in sorted(found, key=lambda one: str(one.path))}
 
     def inputs(self) -> list[Path]:
         """For `predict`: the folder, or where it holds other image files too, the folders or files of the images."""

@@ -13,10 +13,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from maskwright.data import notes
 from maskwright.data.listing import is_litter
 from maskwright.data.text import fold, parse_json, parse_table, read_text, tidy, whole_number
 from maskwright.errors import FileError, count
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import IGNORE_NAME, UNNAMED_OBJECT
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
@@ -76,7 +76,7 @@ def class_names(tables: Sequence[Table], fields: Sequence[str]) -> list[list[str
     return names
 
 
-def warn_of_unnamed_shapes(tables: Sequence[Table], fields: Sequence[str], notes: Notes) -> None:
+def warn_of_unnamed_shapes(tables: Sequence[Table], fields: Sequence[str]) -> None:
     def has_gaps(table: Table) -> bool:
         return len(next(filter(None, map(table.values, fields)), ())) < len(table.rows)
 
@@ -157,7 +157,7 @@ class ShapeFormat:
 
     claims: Callable[[Candidate], bool]
     """Whether a file is in this format. Every file of a folder is offered, so look at the suffix first."""
-    read: Callable[[Candidate, LabelFormat, Notes], ShapeFile]
+    read: Callable[[Candidate, LabelFormat], ShapeFile]
     tables: Callable[[Sequence[ShapeFile], Path], list[Table]] | None = None
     """If a field names the classes: the attributes of the regions of one label's files, given its image."""
     lists_images: bool = False
@@ -166,7 +166,7 @@ class ShapeFormat:
     """Whether a file gives way to other labels of its folder. People convert such exports, and keep both."""
 
 
-def warn_of_inexact_shapes(files: Sequence[ShapeFile], notes: Notes) -> None:
+def warn_of_inexact_shapes(files: Sequence[ShapeFile]) -> None:
     for file in files:
         if file.boxes:
             message = f"{count(file.boxes, 'annotation')} with a box and no outline: drawn as filled rectangles."

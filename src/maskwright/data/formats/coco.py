@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.formats import geometry
 from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, Size, required_name
 from maskwright.errors import FileError, count
 from maskwright.io.rasterise import run_lengths
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
@@ -20,7 +20,7 @@ _FARTHEST_PIXEL = 1e6
 """pycocotools takes memory in proportion to a polygon's length."""
 
 
-def _read_coco(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+def _read_coco(file: Candidate, _: LabelFormat) -> ShapeFile:
     content = file.json
     if not has_outlines(content):
         raise FileError(file.path, "holds no outlines. Export polygons or masks.")

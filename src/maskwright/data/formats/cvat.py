@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.formats import geometry
 from maskwright.data.formats.base import (
     Candidate,
@@ -17,7 +18,6 @@ from maskwright.data.formats.base import (
     required_name,
 )
 from maskwright.data.text import parse_xml, read_start
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
@@ -31,7 +31,7 @@ def _is_cvat(file: Candidate) -> bool:
     return file.suffix == ".xml" and "<annotations>" in read_start(file.path, _START_BYTES)
 
 
-def _read_cvat(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+def _read_cvat(file: Candidate, _: LabelFormat) -> ShapeFile:
     tree = parse_xml(file.path, file.text)
     sizes: dict[str, Size | None] = {}
     found = ShapeFile(file.path, images=sizes, is_model_made=tree.findtext("meta/task/name") == MODEL_MADE)
@@ -42,7 +42,7 @@ def _read_cvat(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
         if name in sizes:
             raise ValueError(f"{name} is listed twice")
         sizes[name] = size = int(image.attrib["height"]), int(image.attrib["width"])
-        found.regions += [Region(shape, image=name) for shape in _shapes(image, size, found.passed_over, notes)]
+        found.regions += [Region(shape, image=name) for shape in _shapes(image, size, found.passed_over)]
     if not found.regions:
         return found
 
@@ -54,7 +54,7 @@ def _read_cvat(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
     return found
 
 
-def _shapes(image: Element, size: Size, passed_over: Counter[str], notes: Notes) -> Iterator[Shape]:
+def _shapes(image: Element, size: Size, passed_over: Counter[str]) -> Iterator[Shape]:
     height, width = size
     for element in sorted(image, key=lambda element: int(element.get("z_order", 0))):
         if element.tag == "tag":

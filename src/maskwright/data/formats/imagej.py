@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.formats import base, geometry
 from maskwright.data.formats.base import Candidate, Region, Row, ShapeFile, ShapeFormat, Table
 from maskwright.data.text import fold, read_within, tidy
 from maskwright.errors import FileError
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
 
@@ -124,7 +124,7 @@ def _is_imagej(file: Candidate) -> bool:
     return all(name.suffix.lower() == ".roi" for name in members)
 
 
-def _read_imagej(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+def _read_imagej(file: Candidate, _: LabelFormat) -> ShapeFile:
     from roifile import ImagejRoi
 
     rows: list[Row] = []

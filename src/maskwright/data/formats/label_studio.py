@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.formats import geometry
 from maskwright.data.formats.base import (
     Candidate,
@@ -24,7 +25,6 @@ from maskwright.data.formats.base import (
 from maskwright.data.listing import is_raster
 from maskwright.errors import count
 from maskwright.io.rasterise import Runs
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
@@ -154,7 +154,7 @@ def _is_label_studio(file: Candidate) -> bool:
     return any(_is_task(record) or _is_min_record(record) for record in _records(file.json))
 
 
-def _read_label_studio(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+def _read_label_studio(file: Candidate, _: LabelFormat) -> ShapeFile:
     records = _records(file.json)
     is_model_made = all(map(_is_from_predict, records))
     if is_model_made:

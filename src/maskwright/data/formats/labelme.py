@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from PIL.PngImagePlugin import PngImageFile
 
+from maskwright.data import notes
 from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, check_bitmap_size, required_name
 from maskwright.data.formats.geometry import checked
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
@@ -27,7 +27,7 @@ def _is_labelme(file: Candidate) -> bool:
     return isinstance(file.json, dict) and isinstance(file.json.get("shapes"), list)
 
 
-def _read_labelme(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+def _read_labelme(file: Candidate, _: LabelFormat) -> ShapeFile:
     notes.assume("LabelMe shapes are drawn in the order of their file, later ones on top.")
     content = file.json
     has_size = content.get("imageHeight") and content.get("imageWidth")

@@ -13,10 +13,10 @@ from pathlib import Path, PurePath
 
 import shapely
 
+from maskwright.data import notes
 from maskwright.data.formats.features import Geometry, Layer
 from maskwright.data.text import is_unicode_text, read_within
 from maskwright.errors import FileError
-from maskwright.schema.catalog import Notes
 from maskwright.support.extras import import_from_extra
 
 SHAPEFILE_PARTS = (".shp", ".shx", ".dbf", ".prj", ".cpg")
@@ -29,7 +29,7 @@ _FILE_LENGTH = slice(24, 28)
 """In a .shp file's header, counted in pairs of bytes."""
 
 
-def read_shapefile(path: Path, name: PurePath, parts: Mapping[str, bytes], notes: Notes) -> Layer:
+def read_shapefile(path: Path, name: PurePath, parts: Mapping[str, bytes]) -> Layer:
     """`parts` are by suffix. `path` is the .shp file called `name`, or the zip that holds it."""
     missing = [f"{name.stem}{suffix} ({what})" for suffix, what in _NEEDED_PARTS.items() if suffix not in parts]
     if missing:
@@ -38,7 +38,7 @@ def read_shapefile(path: Path, name: PurePath, parts: Mapping[str, bytes], notes
     if len(parts[".shp"]) < declared_bytes:  # pyogrio would give the lost features no geometry, and no error.
         raise FileError(path, "is cut short, or is no shapefile. Copy or export it again.")
     (layer,) = _read_copy(path, parts, ".shp", "ESRI Shapefile")
-    if ".cpg" not in parts and (encoding := _unstated_encoding(path, layer, notes)):
+    if ".cpg" not in parts and (encoding := _unstated_encoding(path, layer)):
         (layer,) = _read_copy(path, {**parts, ".cpg": encoding}, ".shp", "ESRI Shapefile")
     stated_crs = parts.get(".prj", b"").decode("latin_1").strip()
     if stated_crs and layer.rows and not layer.crs and not _NO_CRS.match(stated_crs):
@@ -46,7 +46,7 @@ def read_shapefile(path: Path, name: PurePath, parts: Mapping[str, bytes], notes
     return layer._replace(name=name.stem)
 
 
-def _unstated_encoding(path: Path, layer: Layer, notes: Notes) -> bytes | None:
+def _unstated_encoding(path: Path, layer: Layer) -> bytes | None:
     """The encoding of text that GDAL has read as Latin-1, as it does where the table names none. None for other text."""
     text = "\n".join(
         dict.fromkeys(cell for row in layer.rows for cell in (*row, *row.values()) if isinstance(cell, str))
@@ -60,13 +60,13 @@ def _unstated_encoding(path: Path, layer: Layer, notes: Notes) -> bytes | None:
     return b"1252"
 
 
-def read_geopackage(path: Path, notes: Notes) -> list[Layer]:
+def read_geopackage(path: Path) -> list[Layer]:
     """With the edits that are still in the journal, as they are while QGIS has the file open."""
     parts = {".gpkg": read_within(path, MAX_BYTES)}
     journal, its_index = (path.with_name(path.name + ending) for ending in ("-wal", "-shm"))
     if journal.is_file():
         parts[".gpkg-wal"] = read_within(journal, MAX_BYTES)
-    notes.consulted.update(side for side in (journal, its_index) if side.is_file())
+    notes.consult(*(side for side in (journal, its_index) if side.is_file()))
     return _read_copy(path, parts, ".gpkg", "GPKG")
 
 

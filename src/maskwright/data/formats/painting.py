@@ -13,11 +13,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.listing import is_image_file, list_files
 from maskwright.errors import FileError, NewerFormat, count
 from maskwright.io.images import open_image
 from maskwright.io.raster import Raster
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import IGNORE_NAME
 from maskwright.schema.painting import NO_CLASS, Fingerprint, Painting, Patch, Stroke
 from maskwright.schema.sample import Label, Shape, Sources
@@ -267,7 +267,7 @@ def _load_stroke(path: Path, found: Strokes) -> Stroke | None:
     return stroke
 
 
-def read_painting(folder: PaintFolder, notes: Notes) -> list[Sources]:
+def read_painting(folder: PaintFolder) -> list[Sources]:
     painting = Painting.load(folder.painting)
     images = folder.images(painting)
     names = {NO_CLASS: IGNORE_NAME} | {one.number: one.name for one in painting.active}

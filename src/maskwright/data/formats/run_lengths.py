@@ -22,7 +22,6 @@ from maskwright.data.listing import is_raster
 from maskwright.data.text import read_start, whole_number
 from maskwright.io.opening import SUFFIXES
 from maskwright.io.rasterise import Runs
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
 
@@ -144,7 +143,7 @@ def entries_of(records: Records, of_runs: str, runs: list[Runs | None]) -> list[
     return entries
 
 
-def _read_run_lengths(file: Candidate, settings: LabelFormat, _: Notes) -> ShapeFile:
+def _read_run_lengths(file: Candidate, settings: LabelFormat) -> ShapeFile:
     column = settings.run_column
     records = read_records(file, {plain(column)})
     runs = [_runs(numbers_in(row, column), settings) for row in records.rows]

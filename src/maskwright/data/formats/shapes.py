@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from maskwright.data import notes
 from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, class_names, small_over_large
 from maskwright.data.formats.coco import COCO
 from maskwright.data.formats.cvat import CVAT
@@ -17,7 +18,6 @@ from maskwright.data.formats.vectors import VECTORS
 from maskwright.data.formats.via import VIA
 from maskwright.data.formats.yolo import YOLO
 from maskwright.errors import FileError, some
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label
 from maskwright.schema.spec import LabelFile, LabelFormat, LabelSpec
 
@@ -48,15 +48,14 @@ _SIGNS_OF_A_MALFORMED_FILE = (
 class ShapeReader:
     """Reads labels of shapes as a spec states them, and parses each file once."""
 
-    def __init__(self, notes: Notes) -> None:
-        self._notes = notes
+    def __init__(self) -> None:
         self._files: dict[tuple[Path, LabelFormat], ShapeFile] = {}
         self._by_image: dict[tuple[tuple[LabelFile, ...], LabelFormat], dict[str | None, list[Region]]] = {}
 
     def file(self, file: Candidate, settings: LabelFormat) -> ShapeFile:
         key = file.path, replace(settings, class_field=(), objects=False)
         if key not in self._files:
-            self._files[key] = FORMATS[settings.name].read(file, settings, self._notes)
+            self._files[key] = FORMATS[settings.name].read(file, settings)
         return self._files[key]
 
     def label(self, spec: LabelSpec, image: Path = Path()) -> Label:
@@ -105,7 +104,7 @@ def _named_regions(files: list[ShapeFile], spec: LabelSpec, image: Path) -> list
 
 
 @contextmanager
-def faults_reported(path: Path, notes: Notes) -> Iterator[None]:
+def faults_reported(path: Path) -> Iterator[None]:
     try:
         yield
     except FileError as error:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.formats import base, ogr
 from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, Table, own_tables
 from maskwright.data.formats.features import (
@@ -20,7 +21,6 @@ from maskwright.data.formats.features import (
 )
 from maskwright.data.text import read_within
 from maskwright.errors import some
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
 
@@ -69,8 +69,8 @@ def _is_vector_file(file: Candidate) -> bool:
     return file.suffix in (".shp", ".gpkg") or is_geojson(file)
 
 
-def _read_vectors(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
-    layers = _read_layers(file, notes)
+def _read_vectors(file: Candidate, _: LabelFormat) -> ShapeFile:
+    layers = _read_layers(file)
     if not layers:
         notes.leave_out("GeoPackage(s) with no layer of features", file.path)
     if len(layers) > 1:
@@ -79,39 +79,36 @@ def _read_vectors(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
         layers = [_with_its_name_as_a_column(layer) for layer in layers]
     found = ShapeFile(file.path)
     for layer in layers:
-        _add_layer(found, layer, notes)
+        _add_layer(found, layer)
     return found
 
 
-def _read_layers(file: Candidate, notes: Notes) -> list[Layer]:
+def _read_layers(file: Candidate) -> list[Layer]:
     if file.suffix == ".shp":
-        return [_read_shapefile(file.path, notes)]
+        return [_read_shapefile(file.path)]
     if file.suffix == ".zip":
-        return _read_zip(file.path, notes)
+        return _read_zip(file.path)
     if file.suffix == ".gpkg":
-        return ogr.read_geopackage(file.path, notes)
+        return ogr.read_geopackage(file.path)
     return [read_geojson(file)]
 
 
-def _read_shapefile(path: Path, notes: Notes) -> Layer:
+def _read_shapefile(path: Path) -> Layer:
     paths = _beside(path, ogr.SHAPEFILE_PARTS) | {".shp": path}
-    notes.consulted.update(part for part in paths.values() if part != path)
+    notes.consult(*(part for part in paths.values() if part != path))
     notes.leave_out("index or style file(s) of shapefiles", *_beside(path, _SHAPEFILE_EXTRAS).values())
     parts = {suffix: read_within(part, ogr.MAX_BYTES) for suffix, part in paths.items()}
-    return ogr.read_shapefile(path, path, parts, notes)
+    return ogr.read_shapefile(path, path, parts)
 
 
-def _read_zip(path: Path, notes: Notes) -> list[Layer]:
+def _read_zip(path: Path) -> list[Layer]:
     by_shapefile: dict[str, dict[str, bytes]] = defaultdict(dict)
     for name, content in base.read_members(path, ogr.SHAPEFILE_PARTS, ogr.MAX_BYTES).items():
         by_shapefile[str(name.with_suffix(""))][name.suffix.lower()] = content
-    return [
-        ogr.read_shapefile(path, name, by_shapefile[str(name.with_suffix(""))], notes)
-        for name in zipped_shapefiles(path)
-    ]
+    return [ogr.read_shapefile(path, name, by_shapefile[str(name.with_suffix(""))]) for name in zipped_shapefiles(path)]
 
 
-def _add_layer(file: ShapeFile, layer: Layer, notes: Notes) -> None:
+def _add_layer(file: ShapeFile, layer: Layer) -> None:
     geometries, rows = [], []
     for geometry, row in zip(layer.geometries, layer.rows, strict=True):
         parts = list(drawable_parts(geometry))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.formats import geometry as outlines
 from maskwright.data.formats.base import (
     Candidate,
@@ -22,7 +23,6 @@ from maskwright.data.formats.base import (
     read_records,
 )
 from maskwright.data.text import read_start
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
 
@@ -54,7 +54,7 @@ def regions_by_image(file: Candidate) -> Regions:
     return _from_json(file.json) if file.suffix == ".json" else _from_csv(file)
 
 
-def _read_via(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+def _read_via(file: Candidate, _: LabelFormat) -> ShapeFile:
     """VIA lists every image that was opened, so one with no region counts as not yet labelled."""
     rows: list[Row] = []
     found = ShapeFile(file.path, tables=[Table(file.path, rows)])

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.formats import geometry
 from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat
 from maskwright.data.text import read_start, read_text, whole_number
 from maskwright.errors import FileError
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
 
@@ -26,7 +26,7 @@ def _is_yolo(file: Candidate) -> bool:
     return file.suffix == ".txt" and starts_with_a_shape(read_start(file.path, _START_BYTES))
 
 
-def _read_yolo(file: Candidate, _: LabelFormat, notes: Notes) -> ShapeFile:
+def _read_yolo(file: Candidate, _: LabelFormat) -> ShapeFile:
     regions = []
     for line_number, line in enumerate(read_text(file.path).split("\n"), 1):
         if not line.strip() or line.lstrip().startswith("#"):

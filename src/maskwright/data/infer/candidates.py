@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from maskwright.data import notes
 from maskwright.data.formats.base import ShapeFile, file_name
 from maskwright.data.formats.features import fit_to_image
 from maskwright.data.formats.shapes import ShapeReader
@@ -22,7 +23,6 @@ from maskwright.io.images import open_image
 from maskwright.io.opening import grid_of, open_raster
 from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster, are_same
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label, Sources
 from maskwright.schema.spec import LabelFile, LabelFormat, LabelSpec
 from maskwright.support.files import stem_of
@@ -104,26 +104,24 @@ class Drawings:
             self.listed[file.path] = {name: self.reader.label(replace(spec, key=name)) for name in file.images}
         self.categories[file.path] = file.categories
 
-    def pair_listed(
-        self, images: list[Path], candidates: dict[Path, list[Label]], notes: Notes, *, chosen: bool
-    ) -> None:
+    def pair_listed(self, images: list[Path], candidates: dict[Path, list[Label]], *, chosen: bool) -> None:
         """Add the labels of `listed` to the candidates of the images that they name, and take the last steps.
 
         A file may label images that are not here if the images were `chosen`, or if none of its images is here.
         """
         pairing = Pairing(images, candidates, chosen)
         if self.listed:
-            index = ImageIndex(images, notes.root)
-            absent = {path: _pair_file(path, labels, index, pairing, notes) for path, labels in self.listed.items()}
+            index = ImageIndex(images, notes.root())
+            absent = {path: _pair_file(path, labels, index, pairing) for path, labels in self.listed.items()}
             if candidates:
                 for path, names in absent.items():
-                    _report_absent(path, names, len(self.listed[path]), pairing, notes)
+                    _report_absent(path, names, len(self.listed[path]), pairing)
             else:
-                self._report_that_no_image_is_here(notes)
+                self._report_that_no_image_is_here()
         for step in self.last_steps:
             step(pairing)
 
-    def _report_that_no_image_is_here(self, notes: Notes) -> None:
+    def _report_that_no_image_is_here(self) -> None:
         """Many tools export their labels without the images."""
         for path, labels in self.listed.items():
             names = some(map(file_name, labels))
@@ -131,7 +129,7 @@ class Drawings:
             notes.error("unpaired", message, path)
 
 
-def _pair_file(path: Path, labels: dict[str, Label], index: ImageIndex, pairing: Pairing, notes: Notes) -> list[str]:
+def _pair_file(path: Path, labels: dict[str, Label], index: ImageIndex, pairing: Pairing) -> list[str]:
     """Gives the names whose images are not here."""
     were_uploaded = has_upload_prefixes(labels)
     names_by_image: dict[Path, list[str]] = {}
@@ -157,7 +155,7 @@ def _pair_file(path: Path, labels: dict[str, Label], index: ImageIndex, pairing:
     return absent
 
 
-def _report_absent(path: Path, absent: list[str], listed: int, pairing: Pairing, notes: Notes) -> None:
+def _report_absent(path: Path, absent: list[str], listed: int, pairing: Pairing) -> None:
     if not absent:
         return
     message = f"Labels for images that are not here: {some(map(file_name, absent))}."
@@ -188,12 +186,12 @@ def may_pair_by_position(matches: Matches) -> bool:
     return len(matches) <= _MAX_PAIRED_BY_POSITION and not any(matches.values())
 
 
-def match_pictures(roles: Roles, drawings: Drawings, notes: Notes) -> Pictures:
+def match_pictures(roles: Roles, drawings: Drawings) -> Pictures:
     labels = [*roles.masks, *drawings.by_file]
     listed = {PurePosixPath(fold(name.replace("\\", "/"))).stem for names in drawings.listed.values() for name in names}
 
     def match(images: Collection[Path]) -> Matches:
-        return with_lone_volume(with_series_of_labels(match_names(labels, images, notes.root), images), images)
+        return with_lone_volume(with_series_of_labels(match_names(labels, images, notes.root()), images), images)
 
     def labelled(images: list[Path], matches: Matches | None = None) -> Collection[Path]:
         matches = match(images) if matches is None else matches
@@ -204,48 +202,48 @@ def match_pictures(roles: Roles, drawings: Drawings, notes: Notes) -> Pictures:
     has_label = set(labelled(roles.images, matches))
     unlabelled = [image for image in roles.images if image not in has_label]
     by_position = bool(labels) and may_pair_by_position(matches)
-    stacks = find_band_files(unlabelled, labelled, notes, by_position=by_position) if unlabelled else {}
+    stacks = find_band_files(unlabelled, labelled, by_position=by_position) if unlabelled else {}
     if not stacks:
         return Pictures({image: Sources((image,)) for image in roles.images}, roles.masks, matches)
 
-    rest = beside_no_stack(unlabelled, stacks, notes)
+    rest = beside_no_stack(unlabelled, stacks)
     images = stacks | {image: Sources((image,)) for image in (*has_label, *rest)}
     images = {path: images[path] for path in sorted(images, key=str)}
     return Pictures(images, roles.masks, match(images))
 
 
-def beside_no_stack(images: list[Path], stacks: Stacks, notes: Notes) -> list[Path]:
+def beside_no_stack(images: list[Path], stacks: Stacks) -> list[Path]:
     """A product of bands also holds quality layers, previews and coarser copies, which are no further images."""
     bands = {path for stack in stacks.values() for path in stack.images}
     folders = {path.parent for path in bands}
-    warn_of_masks_among_images([path for path in images if path.parent in folders and path not in bands], notes)
+    warn_of_masks_among_images([path for path in images if path.parent in folders and path not in bands])
     notes.leave_out(
         "picture(s) beside the files of the bands", *(p for p in images if p.parent in folders and p not in bands)
     )
     return [path for path in images if path.parent not in folders]
 
 
-def find_candidates(pictures: Pictures, drawings: Drawings, notes: Notes, *, images_chosen: bool) -> Candidates:
+def find_candidates(pictures: Pictures, drawings: Drawings, *, images_chosen: bool) -> Candidates:
     """With `images_chosen` by a flag, labels of other images are no fault."""
     labels = {path: Label(path) for path in pictures.masks} | drawings.by_file
     images = list(pictures.images)
-    matches = with_owners(pictures.matches, pictures.masks, images, notes.root)
+    matches = with_owners(pictures.matches, pictures.masks, images, notes.root())
     candidates: Candidates = defaultdict(list)
     if may_pair_by_position(matches):
-        matches = _pair_by_position(labels, pictures.images, candidates, notes, images_chosen=images_chosen)
+        matches = _pair_by_position(labels, pictures.images, candidates, images_chosen=images_chosen)
     for path, fits in matches.items():
         if len(fits) == 1:
             candidates[fits[0]].append(labels[path])
-    drawings.pair_listed(images, candidates, notes, chosen=images_chosen)
+    drawings.pair_listed(images, candidates, chosen=images_chosen)
 
-    _report_contested({path: fits for path, fits in matches.items() if len(fits) > 1}, len(labels), notes)
+    _report_contested({path: fits for path, fits in matches.items() if len(fits) > 1}, len(labels))
     orphans = [path for path, fits in matches.items() if not fits]
-    _report_orphans(orphans, candidates, notes, images_chosen=images_chosen)
+    _report_orphans(orphans, candidates, images_chosen=images_chosen)
     return candidates
 
 
 def _pair_by_position(
-    labels: dict[Path, Label], images: dict[Path, Sources], candidates: Candidates, notes: Notes, *, images_chosen: bool
+    labels: dict[Path, Label], images: dict[Path, Sources], candidates: Candidates, *, images_chosen: bool
 ) -> dict[Path, list[Path]]:
     """Shapes label every image under them, and so does a mask if the images were chosen. Gives the other labels' fits."""
     others = {}
@@ -261,19 +259,19 @@ def _pair_by_position(
     return others
 
 
-def _report_contested(contested: dict[Path, list[Path]], labels: int, notes: Notes) -> None:
+def _report_contested(contested: dict[Path, list[Path]], labels: int) -> None:
     """Labels that fit several images. If most do, there are several sets of images."""
     if len(contested) > labels / 2:
         rivals = [(label, image) for label, fits in contested.items() for image in fits]
-        message = f"Several images fit each label. {suggest_flags('--images', rivals, notes)}"
+        message = f"Several images fit each label. {suggest_flags('--images', rivals)}"
         raise notes.stop("ambiguous", message, *next(iter(contested.values())))
     for label, fits in contested.items():
         message = "Several images have this label's name. Keep one, or choose with --images."
         notes.error("duplicate", message, label, *fits)
 
 
-def _report_orphans(orphans: list[Path], candidates: Candidates, notes: Notes, *, images_chosen: bool) -> None:
-    harmless = orphans if images_chosen else _of_another_kind(orphans, candidates, notes.root)
+def _report_orphans(orphans: list[Path], candidates: Candidates, *, images_chosen: bool) -> None:
+    harmless = orphans if images_chosen else _of_another_kind(orphans, candidates, notes.root())
     if harmless:
         notes.leave_out("label(s) of no chosen image", *harmless)
         example = notes.name(harmless[0])

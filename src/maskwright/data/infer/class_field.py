@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
+from maskwright.data import notes
 from maskwright.data.formats.base import Row, Table, class_name, plain, warn_of_unnamed_shapes
 from maskwright.data.text import whole_number
 from maskwright.errors import some
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import UNNAMED_OBJECT
 
 USUAL = (
@@ -33,14 +33,12 @@ _NO_CLASS_VALUE = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?|\d{4}[-/]\d\d[-/]\d\d.*|.*
 """A measurement, a date or a file's name."""
 
 
-def choose_class_field(
-    tables: Sequence[Table], asked: str | None, notes: Notes, usual: Sequence[str] = USUAL
-) -> tuple[str, ...]:
+def choose_class_field(tables: Sequence[Table], asked: str | None, usual: Sequence[str] = USUAL) -> tuple[str, ...]:
     """The columns that name the classes, best first: what `--class-field` asked for, or else usual ones."""
     wanted = [asked] if asked else usual
     taken = list(dict.fromkeys(filter(None, (class_column(table.rows, wanted) for table in tables))))
     if not taken:
-        _accept_one_class([table for table in tables if table.rows], asked, notes)
+        _accept_one_class([table for table in tables if table.rows], asked)
         return ()
     message = f"The class of a shape comes from its field {' or '.join(map(repr, taken))}."
     others = [] if asked else _other_choices(taken, tables)
@@ -48,7 +46,7 @@ def choose_class_field(
         message += f" --class-field can name another: {some(_with_examples(column, tables) for column in others)}."
     notes.assume(message)
     fields = tuple(dict.fromkeys(_in_order_of(wanted, taken)))
-    warn_of_unnamed_shapes(tables, fields, notes)
+    warn_of_unnamed_shapes(tables, fields)
     return fields
 
 
@@ -61,7 +59,7 @@ def _other_choices(taken: list[str], tables: Sequence[Table]) -> list[str]:
     return [column for column in possible_columns(tables) if values(column) not in map(values, taken)]
 
 
-def _accept_one_class(tables: Sequence[Table], asked: str | None, notes: Notes) -> None:
+def _accept_one_class(tables: Sequence[Table], asked: str | None) -> None:
     """Stops if a column was asked for, or if one could hold the classes."""
     if not tables or asked == FILE_NAME:
         return

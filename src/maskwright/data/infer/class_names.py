@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.infer.class_files import (
     MAX_CLASS_FILE_BYTES,
     Entry,
@@ -18,7 +19,6 @@ from maskwright.data.infer.class_files import (
 from maskwright.data.infer.encoding import Encoding, channel_of_numbers
 from maskwright.data.text import TREE_SUFFIXES, fold, is_unicode, parse_tree, read_text
 from maskwright.errors import FileError, count, some
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import (
     BACKGROUNDS,
     GREY,
@@ -63,35 +63,33 @@ class ContradictsMasks(ValueError):
 
 
 def choose_entries(
-    chosen: Path | None, side_files: list[Path], encoding: Encoding, void: set[int], known: Classes | None, notes: Notes
+    chosen: Path | None, side_files: list[Path], encoding: Encoding, void: set[int], known: Classes | None
 ) -> Entries:
     """The entries of the file given with --classes, or else of the side files if they fit the pixels and agree."""
     if chosen is None:
-        return _from_side_files(side_files, encoding, void, known, notes)
+        return _from_side_files(side_files, encoding, void, known)
     entries = read_class_file(chosen)
-    notes.consulted.add(chosen)
-    _warn_unless_unicode(chosen, notes)
+    notes.consult(chosen)
+    _warn_unless_unicode(chosen)
     try:
-        return _place(chosen, entries, encoding, set(encoding.codes) if only_renumbers(entries) else void, known, notes)
+        return _place(chosen, entries, encoding, set(encoding.codes) if only_renumbers(entries) else void, known)
     except ContradictsMasks as error:
         message = f"--classes does not fit: {error}. Mend the file, or use --ignore."
         raise notes.stop("classes", message, chosen) from None
 
 
-def _place(
-    path: Path, entries: list[Entry], encoding: Encoding, optional: set[int], known: Classes | None, notes: Notes
-) -> Entries:
+def _place(path: Path, entries: list[Entry], encoding: Encoding, optional: set[int], known: Classes | None) -> Entries:
     channel = channel_of_numbers(encoding)
     if channel and not any(entry.color and entry.color in encoding.counts for entry in entries):
         optional = set(channel.numbers(optional).values())
         known = channel.with_numbers(known) if known else None
-        by_number = _place(path, entries, channel.as_numbers(encoding), optional, known, notes)
+        by_number = _place(path, entries, channel.as_numbers(encoding), optional, known)
         notes.assume(f"The masks hold class numbers in their {channel.name} channel.")
         return channel.as_colors(by_number)
     as_in_training = placed_as_in_training(entries, encoding, known) if known else None
     if as_in_training:
         return as_in_training
-    _refuse_two_countings(path, entries, encoding, notes)
+    _refuse_two_countings(path, entries, encoding)
     return entries_by_code(entries, encoding, optional)
 
 
@@ -114,13 +112,11 @@ def only_renumbers(entries: list[Entry]) -> bool:
     return all(entry.value is not None and (entry.name is None or entry.ignore) for entry in entries)
 
 
-def _from_side_files(
-    side_files: list[Path], encoding: Encoding, void: set[int], known: Classes | None, notes: Notes
-) -> Entries:
+def _from_side_files(side_files: list[Path], encoding: Encoding, void: set[int], known: Classes | None) -> Entries:
     fitting: dict[Path, Entries] = {}
-    for path, entries in read_side_files(side_files, notes).items():
+    for path, entries in read_side_files(side_files).items():
         try:
-            fitting[path] = _place(path, [replace(entry, to=None) for entry in entries], encoding, void, known, notes)
+            fitting[path] = _place(path, [replace(entry, to=None) for entry in entries], encoding, void, known)
         except ContradictsMasks as error:
             notes.warn("classes", f"This class file is not used, because {error}. Name classes with --classes.", path)
     if not fitting:
@@ -129,24 +125,24 @@ def _from_side_files(
     if len(namings) > 1:
         raise notes.stop("classes", "These class files disagree. Choose one with --classes.", *fitting)
     nearest = next(iter(fitting))
-    tell_of_class_file(nearest, notes)
-    notes.consulted.update(fitting)
+    tell_of_class_file(nearest)
+    notes.consult(*fitting)
     return fitting[nearest]
 
 
-def tell_of_class_file(path: Path, notes: Notes) -> None:
+def tell_of_class_file(path: Path) -> None:
     notes.assume(f"Class names come from {notes.name(path)}.")
-    notes.consulted.add(path)
-    _warn_unless_unicode(path, notes)
+    notes.consult(path)
+    _warn_unless_unicode(path)
 
 
-def _warn_unless_unicode(path: Path, notes: Notes) -> None:
+def _warn_unless_unicode(path: Path) -> None:
     if not is_unicode(path):
         message = "This class file is read in an encoding that is a guess. If names look wrong, save it as UTF-8."
         notes.warn("classes", message, path)
 
 
-def read_side_files(side_files: list[Path], notes: Notes) -> dict[Path, list[Entry]]:
+def read_side_files(side_files: list[Path]) -> dict[Path, list[Entry]]:
     """The entries of each. One with a general name, such as `config.json`, may hold something else."""
     found = {}
     for path in side_files:
@@ -266,7 +262,7 @@ def may_count_from_either(entries: list[Entry], encoding: Encoding) -> bool:
     return (codes[0] > 0 or is_void) and fold(entries[0].name or "").strip("_") not in _NAMES_FOR_ZERO
 
 
-def _refuse_two_countings(path: Path, entries: list[Entry], encoding: Encoding, notes: Notes) -> None:
+def _refuse_two_countings(path: Path, entries: list[Entry], encoding: Encoding) -> None:
     if not may_count_from_either(entries, encoding):
         return
     code = next(code for code in encoding.codes if code > 0)
@@ -310,7 +306,7 @@ class Drawn:
 
 
 def name_drawn_classes(
-    labels: Collection[Label], declared: list[str], chosen: Path | None, side_files: list[Path], notes: Notes
+    labels: Collection[Label], declared: list[str], chosen: Path | None, side_files: list[Path]
 ) -> Drawn | None:
     """In the order of `--classes`, else of the names that the label files declare, else of a side file, else sorted.
 
@@ -326,19 +322,19 @@ def name_drawn_classes(
     if chosen:
         files = {chosen: read_class_file(chosen)}
     else:
-        files = {} if declared else read_side_files(side_files, notes)
+        files = {} if declared else read_side_files(side_files)
     for path, entries in files.items():
         listed = _from_class_file(entries, used, are_numbers=are_numbers, are_places=are_places)
         unlisted = _class_keys(used) - listed.keys()
         if not unlisted:
-            tell_of_class_file(path, notes)
+            tell_of_class_file(path)
             return _numbered(listed | {fold(name): Entry(name) for name in used if fold(name) not in listed}, used)
         message = f"The shapes have the classes {some(sorted(unlisted))}, which this file does not list."
         if chosen:
             raise notes.stop("classes", f"{message} Add them to it.", path)
         notes.warn("classes", f"{message} It is not used.", path)
     in_order = sorted(used, key=int) if are_numbers else sorted(used, key=fold)
-    drawn = _numbered(_from_names([*declared, *in_order], notes), used)
+    drawn = _numbered(_from_names([*declared, *in_order]), used)
     return replace(drawn, places=frozenset(used)) if are_places else drawn
 
 
@@ -370,7 +366,7 @@ def _moved_to_its_value(entry: Entry) -> Entry:
     return entry if entry.to is not None else replace(entry, to=entry.value)
 
 
-def _from_names(names: list[str], notes: Notes) -> Listed:
+def _from_names(names: list[str]) -> Listed:
     listed: Listed = {}
     for name in names:
         first = listed.setdefault(fold(name), Entry(name))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.align import ClassTable, FoundClass, default_name, void_to_write
 from maskwright.data.facts import MaskFacts
 from maskwright.data.infer.class_files import Entry, parse_color
@@ -14,7 +15,7 @@ from maskwright.data.infer.class_names import Drawn, Entries, choose_entries
 from maskwright.data.infer.encoding import Encoding, channel_of_numbers, choose_reading, drawn_encoding, find_encoding
 from maskwright.data.text import fold, whole_number
 from maskwright.errors import some
-from maskwright.schema.catalog import DataOptions, Notes
+from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import (
     GREY,
     IGNORE,
@@ -39,7 +40,7 @@ _CLASS_NUMBERS_END = {65535: 4096, 255: LOWEST_SPREAD_LEVEL}
 _NAMES_OF_VOID = ("void", "unlabeled", "unlabelled")
 
 
-def moved_values(entries: Entries, notes: Notes, *, merge_names: bool) -> dict[int, int]:
+def moved_values(entries: Entries, *, merge_names: bool) -> dict[int, int]:
     """All moves happen at once, so `1 -> 2` and `2 -> 1` swap. With `merge_names`, codes of one name become the first."""
     value_of_name: dict[str, int] = {}
     for code, entry in entries.items():
@@ -68,7 +69,6 @@ def place_transparent(
     ignored: Collection[int],
     reading: Reading,
     expected: Classes | None,
-    notes: Notes,
 ) -> None:
     """Transparency around strokes is their background. Beside a background of 0 it is no label."""
     if 0 in ignored or (0 in targets and len(targets) > 1):
@@ -134,7 +134,7 @@ def is_void_marker(marker: int, others: Collection[int], *, in_palette: bool = F
     return small or counted_up or in_palette
 
 
-def refuse_two_foregrounds(encoding: Encoding, masks: Sequence[MaskFacts], notes: Notes) -> None:
+def refuse_two_foregrounds(encoding: Encoding, masks: Sequence[MaskFacts]) -> None:
     """Where no mask has both 1 and 255, the 255 is either "no label" or another way to write the object."""
     if encoding.codes != [0, 1, 255]:
         return
@@ -204,20 +204,20 @@ class Evidence:
     """Classes that are known without a class file, as those of planes and of a model's own predictions are."""
 
 
-def build_classes(evidence: Evidence, options: DataOptions, notes: Notes) -> ClassTable:
+def build_classes(evidence: Evidence, options: DataOptions) -> ClassTable:
     encoding, drawn = evidence.encoding, evidence.drawn
-    _check_code_count(encoding, evidence.masks, notes)
+    _check_code_count(encoding, evidence.masks)
     asked = ignored_in(encoding, options.ignore)
-    entries, void = (drawn.entries, []) if drawn else _describe_masks(evidence, asked, options.class_file, notes)
+    entries, void = (drawn.entries, []) if drawn else _describe_masks(evidence, asked, options.class_file)
     entries = {code: entries.get(code, Entry()) for code in sorted({*entries, *encoding.codes})}
-    _check_ignored(asked, entries, evidence, notes)
+    _check_ignored(asked, entries, evidence)
     dropped = _ignored_entries(entries, asked)
     ignored = [*asked.codes, *void, *dropped]
 
     kept = {code: entry for code, entry in entries.items() if code not in ignored}
-    targets = moved_values(kept, notes, merge_names=options.classes is not None)
+    targets = moved_values(kept, merge_names=options.classes is not None)
     if TRANSPARENT in encoding.counts:
-        place_transparent(targets, kept, ignored, encoding.reading, evidence.expected, notes)
+        place_transparent(targets, kept, ignored, encoding.reading, evidence.expected)
     values = sorted(set(targets.values()))
     if len(values) > MAX_CLASSES:
         raise notes.stop("classes", f"There are over {MAX_CLASSES:,} classes, the limit. Merge some with --classes.")
@@ -240,7 +240,7 @@ def build_classes(evidence: Evidence, options: DataOptions, notes: Notes) -> Cla
     return ClassTable(classes, found, tuple(_found_class(c, {c: entry}, 0, evidence) for c, entry in taken_out.items()))
 
 
-def _check_code_count(encoding: Encoding, masks: Sequence[MaskFacts], notes: Notes) -> None:
+def _check_code_count(encoding: Encoding, masks: Sequence[MaskFacts]) -> None:
     if len(encoding.codes) > MAX_CLASSES:
         message = (
             f"The masks hold over {MAX_CLASSES:,} values, the limit for classes. "
@@ -249,17 +249,15 @@ def _check_code_count(encoding: Encoding, masks: Sequence[MaskFacts], notes: Not
         raise notes.stop("classes", message, max(masks, key=lambda mask: len(mask.codes)).path)
 
 
-def _describe_masks(
-    evidence: Evidence, asked: Ignored, class_file: Path | None, notes: Notes
-) -> tuple[Entries, list[int]]:
+def _describe_masks(evidence: Evidence, asked: Ignored, class_file: Path | None) -> tuple[Entries, list[int]]:
     """What a class file says of each code, and the codes that are void by convention, unless it lists them."""
     encoding = evidence.encoding
     reasons = conventional_void(encoding, evidence.masks, evidence.expected)
     need_no_name = {*asked.codes, *reasons, *void_in_training(encoding, evidence.expected)}
-    entries = choose_entries(class_file, evidence.side_files, encoding, need_no_name, evidence.expected, notes)
+    entries = choose_entries(class_file, evidence.side_files, encoding, need_no_name, evidence.expected)
     entries = evidence.implied | entries
     if 255 in reasons and 255 not in asked.codes and 255 not in entries:
-        refuse_two_foregrounds(encoding, evidence.masks, notes)
+        refuse_two_foregrounds(encoding, evidence.masks)
     void = []
     for code, reason in reasons.items():
         made_a_class = class_file and code in entries and fold(entries[code].name or "") not in _NAMES_OF_VOID
@@ -270,7 +268,7 @@ def _describe_masks(
     return entries, void
 
 
-def _check_ignored(asked: Ignored, entries: Entries, evidence: Evidence, notes: Notes) -> None:
+def _check_ignored(asked: Ignored, entries: Entries, evidence: Evidence) -> None:
     encoding, expected = evidence.encoding, evidence.expected
     for code, text in asked.codes.items():
         if code not in encoding.counts and not expected:
@@ -322,7 +320,6 @@ def decide_classes(
     masks: Sequence[MaskFacts],
     options: DataOptions,
     side_files: list[Path],
-    notes: Notes,
     *,
     drawn: Drawn | None = None,
     expected: Classes | None = None,
@@ -335,23 +332,21 @@ def decide_classes(
     if drawn or form:
         encoding = drawn_encoding(masks)
     else:
-        encoding = find_encoding(masks, choose_reading(masks, notes), notes)
+        encoding = find_encoding(masks, choose_reading(masks))
     if isinstance(form, Planes):
-        _check_planes(form, expected, side_files, options, notes)
+        _check_planes(form, expected, side_files, options)
         encoding.planes = form.values
         implied = {0: Entry("background")} | dict.fromkeys(form.values, Entry())
     if expected and (encoding.snap or encoding.lossy):
         _snap_to_expected(encoding, expected)
-    return build_classes(Evidence(encoding, masks, side_files, drawn, expected, implied or {}), options, notes)
+    return build_classes(Evidence(encoding, masks, side_files, drawn, expected, implied or {}), options)
 
 
 def _is_void_of(form: Numbered, text: str) -> bool:
     return any(code != 0 for code in parse_ignore([text], form.reading, {}).codes)
 
 
-def _check_planes(
-    form: Planes, expected: Classes | None, side_files: list[Path], options: DataOptions, notes: Notes
-) -> None:
+def _check_planes(form: Planes, expected: Classes | None, side_files: list[Path], options: DataOptions) -> None:
     """Planes count from 0 if they fill their images and else from 1, so other planes could be off by one."""
     if expected is None or side_files or options.classes:
         return

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.facts import MaskFacts
 from maskwright.data.infer.class_files import Entry
 from maskwright.errors import count
 from maskwright.io.masks import is_grey
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import (
     LOWEST_SPREAD_LEVEL,
     SNAP_DISTANCE,
@@ -72,7 +72,7 @@ class Histogram:
         return np.abs(self.points[list(others)] - self.points[position]).max(1)
 
 
-def find_anchors(histogram: Histogram, jpegs: Sequence[Path], notes: Notes) -> list[int] | None:
+def find_anchors(histogram: Histogram, jpegs: Sequence[Path]) -> list[int] | None:
     """The codes that all others are noise around, or None if every code is a class."""
     if not may_be_noisy(histogram, lossy=bool(jpegs)):
         return None
@@ -90,7 +90,7 @@ def find_anchors(histogram: Histogram, jpegs: Sequence[Path], notes: Notes) -> l
         if len(strays) < enough or not are_noise(histogram, anchors, strays):
             return None
     kept = sorted(histogram.codes[anchors].tolist())
-    _warn_of_snapping(histogram, kept, strays, notes, lossy=bool(jpegs))
+    _warn_of_snapping(histogram, kept, strays, lossy=bool(jpegs))
     return kept
 
 
@@ -167,7 +167,7 @@ def _blends(strays: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     return close
 
 
-def _warn_of_snapping(histogram: Histogram, kept: list[int], strays: np.ndarray, notes: Notes, *, lossy: bool) -> None:
+def _warn_of_snapping(histogram: Histogram, kept: list[int], strays: np.ndarray, *, lossy: bool) -> None:
     shown = [str(value_of(code, histogram.reading)) for code in kept]
     if len(kept) == 2:
         rule = f"the nearer of {shown[0]} and {shown[1]}"
@@ -181,10 +181,10 @@ def _warn_of_snapping(histogram: Histogram, kept: list[int], strays: np.ndarray,
     notes.warn("stray-values", message)
 
 
-def choose_reading(masks: Sequence[MaskFacts], notes: Notes) -> Reading:
+def choose_reading(masks: Sequence[MaskFacts]) -> Reading:
     coloured = [mask for mask in masks if has_color(mask)]
     if coloured:
-        _refuse_numbers_beside_colors(coloured[0], masks, notes)
+        _refuse_numbers_beside_colors(coloured[0], masks)
         notes.assume("Masks are read by colour, with one table for the whole set.")
         return "color"
     palettes = [_used_palette(mask) for mask in masks if mask.palette is not None]
@@ -207,7 +207,7 @@ def has_color(mask: MaskFacts) -> bool:
     return bool(mask.counts[mask.codes > TRANSPARENT][tinted].sum() > _MAX_TINTED_PIXELS)
 
 
-def _refuse_numbers_beside_colors(coloured: MaskFacts, masks: Sequence[MaskFacts], notes: Notes) -> None:
+def _refuse_numbers_beside_colors(coloured: MaskFacts, masks: Sequence[MaskFacts]) -> None:
     for mask in masks:
         if mask.kind == "number" and not mask.lossy and np.isin(mask.codes, _CLASS_NUMBERS).any():
             message = "Some masks hold colours and some class numbers. Save all in one form, or choose with --masks."
@@ -285,7 +285,7 @@ class Encoding:
         self.snap = True
 
 
-def find_encoding(masks: Sequence[MaskFacts], reading: Reading, notes: Notes) -> Encoding:
+def find_encoding(masks: Sequence[MaskFacts], reading: Reading) -> Encoding:
     encoding = Encoding(reading, colors=_palette_colors(masks) if reading == "index" else {})
     encoding.lossy = any(mask.lossy for mask in masks)
     encoding.zero_is_nodata = any(mask.nodata == 0 for mask in masks)
@@ -310,7 +310,7 @@ def find_encoding(masks: Sequence[MaskFacts], reading: Reading, notes: Notes) ->
         interior=np.array([interior[code] for code in encoding.codes]),
         certain=np.isin(codes, list(certain)),
     )
-    anchors = find_anchors(histogram, [mask.path for mask in masks if mask.lossy], notes)
+    anchors = find_anchors(histogram, [mask.path for mask in masks if mask.lossy])
     if anchors:
         encoding.snap_to(anchors)
     return encoding

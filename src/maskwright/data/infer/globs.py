@@ -8,11 +8,11 @@ from pathlib import Path
 
 from wcmatch import glob
 
+from maskwright.data import notes
 from maskwright.data.infer import path_words
 from maskwright.data.listing import list_files
 from maskwright.data.text import fold
 from maskwright.errors import MaskwrightError, some
-from maskwright.schema.catalog import Notes
 from maskwright.support.files import stem_of, suffix_of
 
 Rival = tuple[Path, Path]
@@ -50,13 +50,13 @@ def _matching(files: list[Path], root: Path, pattern: str) -> list[Path]:
     return [file for file in files if matcher.match(fold(file.relative_to(root).as_posix()))]
 
 
-def suggest_flags(flag: str, rivals: Sequence[Rival], notes: Notes, settled: Iterable[Rival] = ()) -> str:
+def suggest_flags(flag: str, rivals: Sequence[Rival], settled: Iterable[Rival] = ()) -> str:
     """A sentence with a flag for each set among the rivals. `settled` pairs have no rival, but may belong to a set."""
     sets: dict[object, list[str]] = defaultdict(list)
     for anchor, path in rivals:
-        sets[_set_of(anchor, path, notes.root)].append(notes.name(path))
+        sets[_set_of(anchor, path, notes.root())].append(notes.name(path))
     for anchor, path in settled:
-        key = _set_of(anchor, path, notes.root)
+        key = _set_of(anchor, path, notes.root())
         if key in sets:
             sets[key].append(notes.name(path))
     globs = dict.fromkeys(common_glob(names) for names in sorted(sets.values(), key=len, reverse=True))

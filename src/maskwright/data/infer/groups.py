@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.facts import SampleFacts
 from maskwright.data.infer import path_words
 from maskwright.data.infer.duplicates import find_copies, name_of
 from maskwright.data.splits import groups as mosaics
 from maskwright.data.splits.groups import as_lists, group_keys, joined, linked, members
-from maskwright.schema.catalog import Notes
 from maskwright.schema.spec import Groups, Names
 from maskwright.support.files import stem_of
 
@@ -224,28 +224,28 @@ class _Evidence(NamedTuple):
     mosaics: Sequence[Sequence[int]] = ()
 
 
-def find_groups(scanned: Sequence[SampleFacts], splits: Sequence[str], pattern: str | None, notes: Notes) -> Groups:
+def find_groups(scanned: Sequence[SampleFacts], splits: Sequence[str], pattern: str | None) -> Groups:
     """`pattern` is that of --group."""
     names = [notes.name(facts.image) for facts in scanned]
     copies = find_copies(scanned)
     if pattern:
-        evidence = _Evidence(group_keys(pattern, names, notes), "--group")
+        evidence = _Evidence(group_keys(pattern, names), "--group")
     elif all(facts.picture.scan for facts in scanned):
         stated = [facts.picture.scan.patient for facts in scanned if facts.picture.scan]
-        evidence = _Evidence(patients_of([facts.image for facts in scanned], stated, notes.root), "their patients")
+        evidence = _Evidence(patients_of([facts.image for facts in scanned], stated, notes.root()), "their patients")
     else:
         boxes = mosaics.boxes_of(mosaics.believable([facts.picture.footprint for facts in scanned]))
         by_place = linked(len(scanned), [(first, second) for first, second, _ in mosaics.meetings(boxes)])
         runs = [mosaics.across(tiles, boxes) for tiles in members(by_place) if len(tiles) > 1]
         evidence = _Evidence(by_place, "their places on the map", mosaics=runs)
         if sum(map(len, runs)) < len(scanned) / 2:
-            by_name = _by_names_and_content(scanned, copies, splits, notes)
+            by_name = _by_names_and_content(scanned, copies, splits)
             if len(set(by_name.keys)) < len(scanned):
                 evidence = by_name._replace(keys=joined(by_place, by_name.keys))
 
     groups = joined(copies, evidence.keys)
     if groups != copies:
-        _say_groups(groups, copies, names, evidence.source, notes)
+        _say_groups(groups, copies, names, evidence.source)
 
     def named(runs: Sequence[Sequence[int]]) -> tuple[Names, ...]:
         return tuple(tuple(names[index] for index in run) for run in runs)
@@ -255,15 +255,13 @@ def find_groups(scanned: Sequence[SampleFacts], splits: Sequence[str], pattern: 
     )
 
 
-def _by_names_and_content(
-    scanned: Sequence[SampleFacts], copies: list[int], splits: Sequence[str], notes: Notes
-) -> _Evidence:
+def _by_names_and_content(scanned: Sequence[SampleFacts], copies: list[int], splits: Sequence[str]) -> _Evidence:
     images = [facts.image for facts in scanned]
-    patients = named_patients(images, notes.root)
+    patients = named_patients(images, notes.root())
     if patients and len(set(patients)) < len(patients):
         return _Evidence(patients, "the patients in their names")
 
-    names = words_of(images, splits, notes.root)
+    names = words_of(images, splits, notes.root())
     parents = named_parents(names)
     series = find_series([numbered(name) for name in names], [facts.thumbnail for facts in scanned])
     in_series = linked(len(images), [(run[0], index) for run in series for index in run])
@@ -278,7 +276,7 @@ def _name_kinds_of_copies(parents: Sequence[Hashable], copies: list[int]) -> boo
     return sum(spread) > len(spread) / 2
 
 
-def _say_groups(groups: list[int], copies: list[int], names: Sequence[str], source: str, notes: Notes) -> None:
+def _say_groups(groups: list[int], copies: list[int], names: Sequence[str], source: str) -> None:
     other, first = next((index, first) for index, first in enumerate(groups) if first != copies[index])
     sizes = sorted(map(len, members(groups)))
     spread = f"{sizes[0]:,}" if sizes[0] == sizes[-1] else f"{sizes[0]:,} to {sizes[-1]:,}"

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
+from maskwright.data import notes
 from maskwright.data.infer import path_words
 from maskwright.data.listing import is_image_file, is_raster, list_files
 from maskwright.data.text import fold
@@ -15,7 +16,6 @@ from maskwright.errors import FileError, count, some
 from maskwright.io.dicom import header_of, is_dicom, is_dicom_label, slices_among
 from maskwright.io.images import open_image
 from maskwright.io.opening import files_of, is_medical, open_raster
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Sources
 from maskwright.support.files import stem_of, suffix_of
 
@@ -91,15 +91,15 @@ def list_images(folder: Path, *, volumes: bool) -> list[Path]:
 
 
 def find_band_files(
-    images: Sequence[Path], labelled: Callable[[list[Path]], Collection[Path]], notes: Notes, *, by_position: bool
+    images: Sequence[Path], labelled: Callable[[list[Path]], Collection[Path]], *, by_position: bool
 ) -> Stacks:
     """`images` have no label of their own. `labelled` says which of some paths a label would fit by name.
 
     Files are the bands of one image if their names differ in a usual name of a band, or in their last part. In the
     second case they could also be frames, so a label must have their common name, or they must lie at one place.
     """
-    for name_of_band in (_band_that_varies(images, notes.root), last_part):
-        groups = grouped_by_image(images, name_of_band, notes.root)
+    for name_of_band in (_band_that_varies(images, notes.root()), last_part):
+        groups = grouped_by_image(images, name_of_band, notes.root())
         several = [path for path, files in groups.items() if len(files) > 1]
         named = labelled(several) if several else ()
         if not named and not by_position:
@@ -110,7 +110,7 @@ def find_band_files(
             groups if is_sure else {path: groups[path] for path in (labelled(list(groups)) if named else several)}
         )
         stacks = _complete(
-            {path: files for path, files in candidates.items() if _are_bands(files, needs_place=needs_place)}, notes
+            {path: files for path, files in candidates.items() if _are_bands(files, needs_place=needs_place)}
         )
         if stacks:
             return stacks
@@ -186,7 +186,7 @@ def _are_bands(files: dict[str, Path], *, needs_place: bool) -> bool:
     return True
 
 
-def _complete(groups: Groups, notes: Notes) -> Stacks:
+def _complete(groups: Groups) -> Stacks:
     """The images that have the usual bands. One that lacks any is an error."""
     usual = Counter(frozenset(files) for files in groups.values() if len(files) > 1).most_common(1)
     if not usual:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.facts import MaskFacts
 from maskwright.data.infer.class_files import read_class_file
 from maskwright.data.infer.class_names import only_renumbers, read_side_files
@@ -19,7 +20,7 @@ from maskwright.errors import count
 from maskwright.io.masks import codes_as_read, connected_regions, stored_codes
 from maskwright.io.opening import grid_of, open_raster
 from maskwright.io.volume import VolumeRaster
-from maskwright.schema.catalog import DataOptions, Notes
+from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import TRANSPARENT, Classes, Reading
 from maskwright.schema.sample import Label
 from maskwright.schema.spec import Numbered
@@ -124,12 +125,13 @@ class Blobs:
 
 
 def find_numbered_objects(
-    masks: Sequence[MaskFacts], options: DataOptions, side_files: list[Path], expected: Classes | None, notes: Notes
+    masks: Sequence[MaskFacts], options: DataOptions, side_files: list[Path], expected: Classes | None
 ) -> Numbered | None:
     """How to read the masks if they number objects. If they only might, there is a warning."""
     if options.objects is False or not masks or any(mask.lossy for mask in masks):
         return None
-    reading = choose_reading(masks, Notes(notes.root))
+    with notes.collecting():
+        reading = choose_reading(masks)
     try:
         held = [frozenset(mask.codes_as(reading).tolist()) for mask in masks]
     except ValueError:  # Deciding the classes names the file and the cause.
@@ -139,14 +141,14 @@ def find_numbered_objects(
     values = [frozenset(code for code in codes - void if code > 0) for codes in held]
     if not options.objects:
         has_background = bool(every & {0, TRANSPARENT})
-        if not has_background or _are_known_classes(every - void, options, side_files, expected, notes.root):
+        if not has_background or _are_known_classes(every - void, options, side_files, expected, notes.root()):
             return None
         grid = grid_of(masks[0].path)
         if grid and grid.is_placed:  # A patient has many organs, and most are one region.
-            _warn_of_counted_values(masks, values, notes)
+            _warn_of_counted_values(masks, values)
             return None
-        if not _look_like_objects(masks, values, reading, notes):
-            _warn_of_touching_objects(masks, values, reading, notes)
+        if not _look_like_objects(masks, values, reading):
+            _warn_of_touching_objects(masks, values, reading)
             return None
     elif len(frozenset.union(*values)) < 2:
         notes.warn("objects", "These masks have one value for all objects, so they do not tell them apart.")
@@ -183,10 +185,11 @@ def _are_known_classes(
     if options.class_file:
         entries = read_class_file(options.class_file)
         return len(entries) > 2 or only_renumbers(entries)
-    return any(len(entries) > 2 for entries in read_side_files(side_files, Notes(root)).values())
+    with notes.collecting():
+        return any(len(entries) > 2 for entries in read_side_files(side_files).values())
 
 
-def _look_like_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: Reading, notes: Notes) -> bool:
+def _look_like_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: Reading) -> bool:
     sets = [codes for codes in values if codes]
     most = max(map(len, sets), default=0)
     counted_off = are_counted_off(sets)
@@ -206,7 +209,7 @@ def _look_like_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: R
     return False
 
 
-def _warn_of_counted_values(masks: Sequence[MaskFacts], values: ValueSets, notes: Notes) -> None:
+def _warn_of_counted_values(masks: Sequence[MaskFacts], values: ValueSets) -> None:
     sets = [codes for codes in values if codes]
     counts = set(map(len, sets))
     if len(counts) >= _FEW and are_counted_off(sets):
@@ -217,7 +220,7 @@ def _warn_of_counted_values(masks: Sequence[MaskFacts], values: ValueSets, notes
         notes.warn("objects", message, masks[0].path)
 
 
-def _warn_of_touching_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: Reading, notes: Notes) -> None:
+def _warn_of_touching_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: Reading) -> None:
     if _survey_reuse(masks, values, reading).only_where_touching:
         message = (
             "Many regions share one value, and the other values appear only where regions touch. They are read as "

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.formats.features import has_map_features
 from maskwright.data.infer import path_words
 from maskwright.data.infer.candidates import Candidates
@@ -22,7 +23,7 @@ from maskwright.io.masks import region_of
 from maskwright.io.opening import open_raster
 from maskwright.io.previews import Preview
 from maskwright.io.volume import glimpse
-from maskwright.schema.catalog import DataOptions, Notes
+from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import UNNAMED_OBJECT
 from maskwright.schema.sample import Label
 from maskwright.schema.spec import LabelFile, Layer, Layers
@@ -186,7 +187,7 @@ Parts = Mapping[tuple[Path, Path], PartName]
 """By image and label file."""
 
 
-def join_parts(candidates: Candidates, options: DataOptions, notes: Notes) -> dict[Path, Label] | None:
+def join_parts(candidates: Candidates, options: DataOptions) -> dict[Path, Label] | None:
     """One label for each image, or None unless its several files are the parts of one."""
     labels = [label for found in candidates.values() for label in found]
     has_several = len(labels) > sum(map(bool, candidates.values()))
@@ -194,15 +195,13 @@ def join_parts(candidates: Candidates, options: DataOptions, notes: Notes) -> di
         return None
     files = {image: [label.path for label in found] for image, found in candidates.items() if found}
     if all(label.shapes is None for label in labels):
-        return _join_masks(files, name_parts(files, notes.root), options, notes)
+        return _join_masks(files, name_parts(files, notes.root()), options)
     if all(label.shapes is not None and (not label.shapes or has_map_features(label)) for label in labels):
-        return _join_features(candidates, name_parts(files, notes.root), options, notes)
+        return _join_features(candidates, name_parts(files, notes.root()), options)
     return None
 
 
-def _join_masks(
-    files: Mapping[Path, list[Path]], parts: Parts, options: DataOptions, notes: Notes
-) -> dict[Path, Label] | None:
+def _join_masks(files: Mapping[Path, list[Path]], parts: Parts, options: DataOptions) -> dict[Path, Label] | None:
     asked = options.class_field == FILE_NAME
     several = [{path: parts[image, path].with_numbers for path in paths} for image, paths in files.items()]
     several = [keys for keys in several if len(keys) > 1]
@@ -223,7 +222,7 @@ def _join_masks(
     if are_numbered and not all(_are_told_apart(keys) for keys in several):
         return None
 
-    numbers_are_objects = are_numbered and _numbers_are_objects(parts, options, notes)
+    numbers_are_objects = are_numbered and _numbers_are_objects(parts, options)
     keeps_numbers = not numbers_are_objects and (are_numbered or names_are_absent)
     names = {key: (part.with_numbers if keeps_numbers else part.name) or UNNAMED_OBJECT for key, part in parts.items()}
     are_objects = bool(options.objects) or (numbers_are_objects and len(several) >= len(files) / 2)
@@ -231,7 +230,7 @@ def _join_masks(
     notes.assume(f"Each mask file is {what}, named by its path: {some(sorted(set(names.values())), 12)}.")
     if not asked and not numbers_are_objects:
         named = [{path: names[image, path] for path in paths} for image, paths in files.items() if len(paths) > 1]
-        _tell_of_nested_classes(named, notes)
+        _tell_of_nested_classes(named)
     labels = {}
     for image, paths in files.items():
         layers = Layers(tuple(Layer(path, names[image, path]) for path in paths))
@@ -239,7 +238,7 @@ def _join_masks(
     return labels
 
 
-def _tell_of_nested_classes(images: list[dict[Path, str]], notes: Notes) -> None:
+def _tell_of_nested_classes(images: list[dict[Path, str]]) -> None:
     """A pupil lies inside an eye. So does a careful observer's mask inside a generous one's."""
     nested = always_nested(images)
     if not nested:
@@ -279,7 +278,7 @@ def _are_told_apart(keys: Mapping[Path, str]) -> bool:
     return len(set(keys.values())) == len(keys)
 
 
-def _numbers_are_objects(parts: Parts, options: DataOptions, notes: Notes) -> bool:
+def _numbers_are_objects(parts: Parts, options: DataOptions) -> bool:
     """Objects are counted off, so their count varies and no number is skipped. Classes can be numbered too."""
     if options.objects is not None:
         return options.objects
@@ -324,9 +323,7 @@ def are_counted_off(parts: Parts) -> bool:
     return are_nested and len(set(map(len, sets))) >= 3
 
 
-def _join_features(
-    candidates: Candidates, parts: Parts, options: DataOptions, notes: Notes
-) -> dict[Path, Label] | None:
+def _join_features(candidates: Candidates, parts: Parts, options: DataOptions) -> dict[Path, Label] | None:
     """Vector files without classes, such as `water.shp` and `forest.shp`; or files that each have other classes."""
     names_in = {
         label.path: {shape.name for shape in label.shapes or ()} for found in candidates.values() for label in found
@@ -370,11 +367,11 @@ def could_be_classes(candidates: Candidates, root: Path) -> bool:
     return all_named and all(map(_are_told_apart, keys)) and how_parts_relate(keys) not in (None, "repeats")
 
 
-def warn_of_classes_in_names(labels: Mapping[Path, Label], notes: Notes) -> None:
+def warn_of_classes_in_names(labels: Mapping[Path, Label]) -> None:
     """One mask each, as `a_tumor.png` and `b_vessel.png`. The words could also be the names of those who drew them."""
     if any(label.shapes is not None for label in labels.values()):
         return
-    parts = name_parts({image: [label.path] for image, label in labels.items()}, notes.root)
+    parts = name_parts({image: [label.path] for image, label in labels.items()}, notes.root())
     examples = {part.name: path for (_, path), part in reversed(list(parts.items()))}
     if not 2 <= len(examples) < len(parts) or not all(part.could_be_a_class for part in parts.values()):
         return
@@ -386,27 +383,27 @@ def warn_of_classes_in_names(labels: Mapping[Path, Label], notes: Notes) -> None
         notes.warn("classes-in-names", message, *sorted(examples.values()))
 
 
-def one_label_each(candidates: Candidates, options: DataOptions, notes: Notes) -> dict[Path, Label]:
-    candidates, passed_over = _without_secondary(candidates, options, notes)
-    joined = join_parts(candidates, options, notes)
+def one_label_each(candidates: Candidates, options: DataOptions) -> dict[Path, Label]:
+    candidates, passed_over = _without_secondary(candidates, options)
+    joined = join_parts(candidates, options)
     if joined:
-        _warn_of_classes_passed_over(passed_over, notes)
+        _warn_of_classes_passed_over(passed_over)
         return joined
     pairs = {image: labels[0] for image, labels in candidates.items() if len(labels) == 1}
     contested = {image: labels for image, labels in candidates.items() if len(labels) > 1}
-    _report_contested(contested, pairs, len(candidates), notes)
+    _report_contested(contested, pairs, len(candidates))
     if pairs and not options.class_field:
-        warn_of_classes_in_names(pairs, notes)
+        warn_of_classes_in_names(pairs)
     return pairs
 
 
-def _without_secondary(candidates: Candidates, options: DataOptions, notes: Notes) -> tuple[Candidates, list[Path]]:
+def _without_secondary(candidates: Candidates, options: DataOptions) -> tuple[Candidates, list[Path]]:
     """The labels that stay, and the files of those that give way."""
     candidates = {image: candidates[image] for image in sorted(candidates, key=str)}
-    kept = {image: preferred(labels, image, notes.root) for image, labels in candidates.items()}
+    kept = {image: preferred(labels, image, notes.root()) for image, labels in candidates.items()}
     fewer = (image for image, labels in kept.items() if len(labels) < len(candidates[image]))
     passed_over = [label.path for image in fewer for label in candidates[image] if label not in kept[image]]
-    if passed_over and _are_classes_too(passed_over, candidates, options, notes.root):
+    if passed_over and _are_classes_too(passed_over, candidates, options, notes.root()):
         return candidates, []
     if passed_over:
         notes.leave_out("instance, colour or edge mask(s)", *passed_over)
@@ -431,7 +428,7 @@ def _are_classes_too(secondary: list[Path], candidates: Candidates, options: Dat
     return are_named and hold_one_class_each(secondary)
 
 
-def _warn_of_classes_passed_over(passed_over: list[Path], notes: Notes) -> None:
+def _warn_of_classes_passed_over(passed_over: list[Path]) -> None:
     """Where each file is a class, `edge` may be one more."""
     if passed_over and hold_one_class_each(passed_over):
         message = "These masks are named like edges or instances, and are not used. If they are classes too, pass"
@@ -457,13 +454,13 @@ def _gives_way(label: Label, rivals: list[Label], image: Path, root: Path) -> bo
     return bool(secondary)
 
 
-def _report_contested(contested: Candidates, pairs: dict[Path, Label], images: int, notes: Notes) -> None:
+def _report_contested(contested: Candidates, pairs: dict[Path, Label], images: int) -> None:
     max_slips = max(images // _FRACTION_THAT_IS_A_SLIP, 1 if pairs else 0)
     if len(contested) > max_slips:
         rivals = [(image, label.path) for image, labels in contested.items() for label in labels]
         settled = [(image, label.path) for image, label in pairs.items()]
-        message = f"Several sets of labels fit the same images. {suggest_flags('--masks', rivals, notes, settled)}"
-        if could_be_classes(contested, notes.root):
+        message = f"Several sets of labels fit the same images. {suggest_flags('--masks', rivals, settled)}"
+        if could_be_classes(contested, notes.root()):
             message += " If each set is one class, pass --class-field file."
         raise notes.stop("ambiguous", message, *(label.path for label in next(iter(contested.values()))))
     for image, labels in contested.items():

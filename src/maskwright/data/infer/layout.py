@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from maskwright.data import notes
 from maskwright.data.formats.shapes import ShapeReader
 from maskwright.data.infer import path_words
 from maskwright.data.infer.candidates import (
@@ -34,13 +35,11 @@ from maskwright.data.listing import is_image_file, is_raster
 from maskwright.data.text import fold
 from maskwright.errors import MaskwrightError, count
 from maskwright.io.ledger import Ledger
-from maskwright.schema.catalog import DataError, DataOptions, Notes
+from maskwright.schema.catalog import DataError, DataOptions
 from maskwright.schema.sample import Label, Sources
 from maskwright.schema.spec import Empty, Segments
 from maskwright.support.files import stem_of, suffix_of
 
-UNEDITED = "unedited mask(s) from `predict`"
-"""The reason for which they are left out."""
 _ENDS_IN_A_WORD = re.compile(r"(?P<start>.+)[ _.-][^\W\d_]{3,}\d*")
 _NOT_EMPTY = (
     " Images in a held-out split that has no label at all, or named after a labelled image, are never taken for"
@@ -60,9 +59,9 @@ _WORDS_FOR_EMPTY = frozenset(
 )
 
 
-def without_own_predictions(files: list[Path], chosen_labels: list[Path], notes: Notes) -> list[Path]:
+def without_own_predictions(files: list[Path], chosen_labels: list[Path]) -> list[Path]:
     """Those that `--masks` names stay, with a warning."""
-    predicted, corrected = _from_predict([*files, *chosen_labels], notes.root)
+    predicted, corrected = _from_predict([*files, *chosen_labels], notes.root())
     if corrected:
         example = notes.name(corrected[0])
         notes.assume(f"Took {count(len(corrected), 'edited mask')} from `predict` for labels, such as {example}.")
@@ -73,7 +72,7 @@ def without_own_predictions(files: list[Path], chosen_labels: list[Path], notes:
     unchosen = predicted.difference(chosen)
     if unchosen:
         left_out = sorted(unchosen)
-        notes.leave_out(UNEDITED, *left_out)
+        notes.leave_out("unedited mask(s) from `predict`", *left_out)
         example = notes.name(left_out[0])
         notes.assume(f"Left out {count(len(left_out), 'unedited mask')} that `predict` wrote, such as {example}.")
     return [path for path in files if path not in unchosen]
@@ -93,16 +92,16 @@ def _from_predict(files: list[Path], root: Path) -> tuple[set[Path], list[Path]]
 
 
 def empty_labels(
-    unlabelled: list[Path], labels: Mapping[Path, Label], files: list[Path], options: DataOptions, notes: Notes
+    unlabelled: list[Path], labels: Mapping[Path, Label], files: list[Path], options: DataOptions
 ) -> dict[Path, Label]:
     """The labels of those that hold nothing. The others are reported."""
-    faulty = _with_faulty_label(unlabelled, notes)
-    not_empty = _in_a_split_without_labels(unlabelled, labels, notes.root) | _made_from_labelled(unlabelled, labels)
+    faulty = _with_faulty_label(unlabelled)
+    not_empty = _in_a_split_without_labels(unlabelled, labels, notes.root()) | _made_from_labelled(unlabelled, labels)
     sound = [image for image in unlabelled if image not in faulty and image not in not_empty]
     empty = []
     if options.missing_labels == "background":
         empty = sound
-        _doubt_that_most_are_empty(empty, labels, files, notes)
+        _doubt_that_most_are_empty(empty, labels, files)
     elif options.missing_labels is None and all(label.has_class_places for label in labels.values()):
         empty = _yolo_backgrounds(sound, labels, files)
     if empty:
@@ -114,17 +113,15 @@ def empty_labels(
     advice = _QUESTION if options.missing_labels is None and not faulty else ""
     if options.missing_labels == "background":
         advice = _MAY_HAVE_A_LABEL
-    _report([image for image in skipped if image not in not_empty], advice, options, notes)
-    _report([image for image in skipped if image in not_empty], _NOT_EMPTY, options, notes)
+    _report([image for image in skipped if image not in not_empty], advice, options)
+    _report([image for image in skipped if image in not_empty], _NOT_EMPTY, options)
     return {image: Label(image, form=Empty()) for image in empty}
 
 
-def _doubt_that_most_are_empty(
-    empty: list[Path], labels: Mapping[Path, Label], files: list[Path], notes: Notes
-) -> None:
+def _doubt_that_most_are_empty(empty: list[Path], labels: Mapping[Path, Label], files: list[Path]) -> None:
     """Many sets label only a few of their images. A folder such as `good` says that its images are empty."""
-    telling = _WORDS_FOR_EMPTY.difference(*(path_words.words_in(image, notes.root) for image in labels))
-    doubtful = {image for image in empty if not telling & path_words.words_in(image, notes.root)}
+    telling = _WORDS_FOR_EMPTY.difference(*(path_words.words_in(image, notes.root()) for image in labels))
+    doubtful = {image for image in empty if not telling & path_words.words_in(image, notes.root())}
     if all(label.has_class_places for label in labels.values()):
         doubtful.difference_update(_yolo_backgrounds(empty, labels, files))
     if doubtful and len(doubtful) >= len(labels):
@@ -136,7 +133,7 @@ def _doubt_that_most_are_empty(
         notes.warn("mostly-unlabelled", message, *sorted(doubtful, key=str))
 
 
-def _report(skipped: list[Path], remark: str, options: DataOptions, notes: Notes) -> None:
+def _report(skipped: list[Path], remark: str, options: DataOptions) -> None:
     message = f"{count(len(skipped), 'image')} without a label will not be used."
     if skipped and options.missing_labels == "skip":
         notes.assume(message)
@@ -158,9 +155,9 @@ def _made_from_labelled(images: list[Path], labels: Mapping[Path, Label]) -> set
     return {image for image, match in endings.items() if match and (image.parent, match["start"]) in labelled}
 
 
-def _with_faulty_label(images: list[Path], notes: Notes) -> set[Path]:
+def _with_faulty_label(images: list[Path]) -> set[Path]:
     """An image whose label could not be read or paired is not empty. Unless names tell which that is, it may be any."""
-    errors = [problem for problem in notes.problems if problem.severity == "error"]
+    errors = [problem for problem in notes.current().problems if problem.severity == "error"]
     stems = {fold(stem_of(Path(name))) for e in errors if e.kind in ("unreadable", "unpaired") for name in e.files}
     in_errors = {name for error in errors for name in error.files}
     named = {image for image in images if fold(stem_of(image)) in stems or notes.name(image) in in_errors}
@@ -193,41 +190,41 @@ class Layout:
         return {sources.path: sources.label for sources in self.sources if sources.label}
 
 
-def find_layout(files: list[Path], options: DataOptions, notes: Notes) -> Layout:
-    chosen_images = select_all(notes.root, files, options.images, "--images")
-    chosen_labels = select_all(notes.root, files, options.masks, "--masks")
+def find_layout(files: list[Path], options: DataOptions) -> Layout:
+    chosen_images = select_all(notes.root(), files, options.images, "--images")
+    chosen_labels = select_all(notes.root(), files, options.masks, "--masks")
     listed = [*files, *chosen_images, *chosen_labels]
     medical = set(listed).difference(only_pictures(listed))
     if not medical:
         may_be_empty = options.missing_labels == "background" and not options.masks
-        return _layout_of(files, chosen_images, chosen_labels, options, notes, may_be_empty=may_be_empty)
+        return _layout_of(files, chosen_images, chosen_labels, options, may_be_empty=may_be_empty)
 
     failures: dict[Kind, MaskwrightError] = {}
     for kind in (only_pictures, only_volumes, with_series):
-        trial = Notes(notes.root)
         try:
             counted, images, labels = kind(files), kind(chosen_images), kind(chosen_labels)
             if (chosen_images and not images) or (chosen_labels and not labels):
                 continue
-            layout = _layout_of(counted, images, labels, options, trial)
+            with notes.collecting() as trial:
+                layout = _layout_of(counted, images, labels, options)
         except MaskwrightError as error:
             failures[kind] = error
         else:
-            notes.add(trial)
-            _account_for_other_kind(sorted(set(files).difference(counted)), kind, options, notes)
+            notes.adopt(trial)
+            _account_for_other_kind(sorted(set(files).difference(counted)), kind, options)
             return layout
     are_most_medical = len(medical) >= sum(map(is_image_file, files))
-    raise failures.get(only_volumes if are_most_medical else only_pictures) or _nothing_chosen(failures, notes)
+    raise failures.get(only_volumes if are_most_medical else only_pictures) or _nothing_chosen(failures)
 
 
-def _nothing_chosen(failures: Mapping[Kind, MaskwrightError], notes: Notes) -> MaskwrightError:
+def _nothing_chosen(failures: Mapping[Kind, MaskwrightError]) -> MaskwrightError:
     return failures.get(with_series) or notes.stop("layout", "--images or --masks names no image or label.")
 
 
-def _account_for_other_kind(others: list[Path], kind: Kind, options: DataOptions, notes: Notes) -> None:
+def _account_for_other_kind(others: list[Path], kind: Kind, options: DataOptions) -> None:
     if kind is not only_pictures:
         notes.leave_out("picture(s) beside the volumes", *filter(is_image_file, others))
-        notes.consulted.update(others)
+        notes.consult(*others)
         return
     notes.leave_out("file(s) of volumes beside the pictures", *others)
     if not options.masks:
@@ -240,42 +237,39 @@ def _layout_of(
     chosen_images: list[Path],
     chosen_labels: list[Path],
     options: DataOptions,
-    notes: Notes,
     *,
     may_be_empty: bool = False,
 ) -> Layout:
     """If all images `may_be_empty`, a folder of images alone needs no label."""
-    files = without_own_predictions(files, chosen_labels, notes)
-    chosen_images = [path for path in chosen_images if path not in notes.left_out]
+    listed, files = files, without_own_predictions(files, chosen_labels)
+    chosen_images = notes.not_left_out(chosen_images)
     drawings = read_drawings(
         chosen_labels or files,
-        notes,
         options.class_field,
-        gives_way=lambda others: (others.found and not options.masks) or _has_masks(files, chosen_labels, notes.root),
+        gives_way=lambda others: (others.found and not options.masks) or _has_masks(files, chosen_labels, notes.root()),
     )
     roles = assign_roles(
         _rasters(files),
         _rasters(chosen_images) if options.images else None,
         _rasters(chosen_labels) if options.masks else None,
-        notes,
         need_masks=not drawings.found,
     )
     not_read = [path for path in files if path not in drawings.by_file and path not in drawings.listed]
     are_all_empty = may_be_empty and set(roles.images) == set(files)
     if not roles.images or not (roles.masks or drawings.found or are_all_empty):
-        raise _nothing_to_pair(roles, drawings, not_read, options, notes)
+        raise _nothing_to_pair(roles, drawings, not_read, options, predictions=len(listed) - len(files))
 
-    pictures = match_pictures(roles, drawings, notes)
-    candidates = find_candidates(pictures, drawings, notes, images_chosen=bool(options.images))
-    labels = one_label_each(candidates, options, notes)
+    pictures = match_pictures(roles, drawings)
+    candidates = find_candidates(pictures, drawings, images_chosen=bool(options.images))
+    labels = one_label_each(candidates, options)
     if not are_all_empty:
-        _check_pairs(labels, roles, not_read, options, notes)
-    labels = with_mask_forms(labels, files, options, notes)
+        _check_pairs(labels, roles, not_read, options)
+    labels = with_mask_forms(labels, files, options)
 
     unlabelled = [image for image in pictures.images if image not in candidates]
     example = next(iter(labels), None)
-    labels |= empty_labels(unlabelled, labels, files, options, notes)
-    warn_of_masks_among_images([image for image in unlabelled if image not in labels], notes)
+    labels |= empty_labels(unlabelled, labels, files, options)
+    warn_of_masks_among_images([image for image in unlabelled if image not in labels])
     if example:
         shown = f"{notes.name(example)} with {notes.name(labels[example].path)}"
         notes.assume(f"{count(len(labels), 'pair')}, such as {shown}.")
@@ -289,12 +283,10 @@ def _layout_of(
     return Layout(sources, list(dict.fromkeys([*declared, *declared_segments(labels.values())])), drawings.reader)
 
 
-def with_mask_forms(
-    labels: Mapping[Path, Label], files: list[Path], options: DataOptions, notes: Notes
-) -> dict[Path, Label]:
+def with_mask_forms(labels: Mapping[Path, Label], files: list[Path], options: DataOptions) -> dict[Path, Label]:
     """With what only the whole set can tell of each label."""
-    labels = with_planes(with_segments(labels, notes), notes)
-    labels = with_legends(with_cutouts(labels, notes), files, notes)
+    labels = with_planes(with_segments(labels))
+    labels = with_legends(with_cutouts(labels), files)
     if options.objects:
         return {
             key: replace(
@@ -307,7 +299,8 @@ def with_mask_forms(
 
 def _has_masks(files: list[Path], chosen_labels: list[Path], root: Path) -> bool:
     """Whether pictures that are named as masks fit images, by name or by place."""
-    roles = split_roles(_rasters(files), Notes(root), need_masks=False)
+    with notes.collecting():
+        roles = split_roles(_rasters(files), need_masks=False)
     masks = sorted(set(roles.masks).intersection(chosen_labels or files))
     matches = match_names(masks, roles.images, root)
     if may_pair_by_position(matches):
@@ -321,21 +314,20 @@ def _rasters(files: list[Path]) -> list[Path]:
 
 
 def _nothing_to_pair(
-    roles: Roles, drawings: Drawings, files: list[Path], options: DataOptions, notes: Notes
+    roles: Roles, drawings: Drawings, files: list[Path], options: DataOptions, predictions: int
 ) -> DataError:
     if roles.images:
         found = f"Found {count(len(roles.images), 'image')} and no labels."
-        cutout = None if options.masks else _cutout_beside_photos(roles.images, notes.root)
+        cutout = None if options.masks else _cutout_beside_photos(roles.images, notes.root())
         if cutout:
             found += f" If pictures like {notes.name(cutout)} are cut-outs, --masks takes their alpha as the mask."
     else:
-        drawings.pair_listed([], {}, notes, chosen=False)
+        drawings.pair_listed([], {}, chosen=False)
         labels = len(roles.masks) + len(drawings.by_file) + sum(map(len, drawings.listed.values()))
         found = f"Found 0 images and {count(labels, 'label')}."
-    predictions = [path for path, reason in notes.left_out.items() if reason == UNEDITED]
     if predictions:
-        found += f" What `predict` wrote ({count(len(predictions), 'mask')}) is no label until it is corrected."
-    return _stop(found, files, options, notes)
+        found += f" What `predict` wrote ({count(predictions, 'mask')}) is no label until it is corrected."
+    return _stop(found, files, options)
 
 
 def _cutout_beside_photos(images: list[Path], root: Path) -> Path | None:
@@ -346,24 +338,22 @@ def _cutout_beside_photos(images: list[Path], root: Path) -> Path | None:
     return next((paths[0] for paths in kinds.values() if len(kinds) > 1 and are_cutouts(paths)), None)
 
 
-def _check_pairs(
-    labels: dict[Path, Label], roles: Roles, files: list[Path], options: DataOptions, notes: Notes
-) -> None:
+def _check_pairs(labels: dict[Path, Label], roles: Roles, files: list[Path], options: DataOptions) -> None:
     if not labels:
         message = f"No label fits an image such as {notes.name(roles.images[0])} by name."
-        raise _stop(f"{message} Give each pair a common name or number.", files, options, notes)
+        raise _stop(f"{message} Give each pair a common name or number.", files, options)
     if len({label.shapes is None for label in labels.values()}) > 1:
-        choices = suggest_flags("--masks", [(image, label.path) for image, label in labels.items()], notes)
+        choices = suggest_flags("--masks", [(image, label.path) for image, label in labels.items()])
         raise notes.stop("ambiguous", f"Some labels are masks and some are shapes. {choices}")
 
 
-def _stop(message: str, files: list[Path], options: DataOptions, notes: Notes) -> DataError:
+def _stop(message: str, files: list[Path], options: DataOptions) -> DataError:
     """Labels in a format that is not read are the likeliest cause. Otherwise a flag that was not given may help."""
-    others = [path for path in files if not is_raster(path) and path not in notes.consulted]
-    for place, problem in enumerate(notes.problems):
+    others = [path for path in files if not is_raster(path) and path not in notes.current().consulted]
+    for place, problem in enumerate(notes.current().problems):
         if problem.kind == "unsupported":  # Such as a file of boxes alone. A stop shows only errors.
-            notes.problems[place] = replace(problem, severity="error")
-    unread = unread_labels([path for path in others if path not in notes.left_out], notes.root)
+            notes.current().problems[place] = replace(problem, severity="error")
+    unread = unread_labels(notes.not_left_out(others), notes.root())
     for description, paths in unread.items():
         notes.error("unsupported", description, *paths)
     flags = [flag for flag, given in (("--images", options.images), ("--masks", options.masks)) if not given]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.infer.class_files import Entry, may_list_classes, read_class_file, without_ignore_line
 from maskwright.data.infer.pairing import Matches
 from maskwright.data.infer.roles import Appearance, look_of_region
@@ -19,7 +20,6 @@ from maskwright.io.masks import mask_kind, opaque_in, segment_names
 from maskwright.io.opening import grid_of, open_raster
 from maskwright.io.raster import Raster, naming_errors
 from maskwright.io.volume import VolumeRaster, are_same
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, Reading
 from maskwright.schema.sample import Label
 from maskwright.schema.spec import Cutout, Legend, Planes, Segments
@@ -35,7 +35,7 @@ _USUAL_VOID = 255
 _CUTOUTS_LOOKED_AT = 12
 
 
-def with_planes(labels: Mapping[Path, Label], notes: Notes) -> dict[Path, Label]:
+def with_planes(labels: Mapping[Path, Label]) -> dict[Path, Label]:
     masks = [label.path for label in labels.values() if label.is_plain_mask]
     form = find_planes([path for path in masks if path.suffix.lower() not in _ONLY_COLORS])
     if form is None or _pages_are_slices(labels):
@@ -99,7 +99,7 @@ def shows_colors(pixels: np.ndarray) -> bool:
     return bool((painted & opaque).sum() >= (painted & ~opaque).sum())
 
 
-def with_legends(labels: Mapping[Path, Label], files: list[Path], notes: Notes) -> dict[Path, Label]:
+def with_legends(labels: Mapping[Path, Label], files: list[Path]) -> dict[Path, Label]:
     """Only where the lists contradict each other. Otherwise the set has one numbering, and is read as any other."""
     masks = {image: label.path for image, label in labels.items() if label.is_plain_mask}
     lists = _lists_of_files(masks, files) or _lists_of_folders(masks, files)
@@ -112,7 +112,7 @@ def with_legends(labels: Mapping[Path, Label], files: list[Path], notes: Notes) 
 
     notes.assume("The class files number the classes differently, so each mask is read with the one beside it.")
     folders = {path.parent for path in legends}
-    notes.consulted.update(legends, (path for path in files if path.parent in folders and may_list_classes(path)))
+    notes.consult(*legends, *(path for path in files if path.parent in folders and may_list_classes(path)))
     read = {key: label for key, label in labels.items() if key not in masks}
     for key, mask in masks.items():
         legend = legends.get(lists[key]) if key in lists else None
@@ -185,7 +185,7 @@ def contradict(legends: list[Legend]) -> bool:
     return len({code for code, _ in pairs}) < len(pairs) or repeated_names > max_in_one
 
 
-def with_cutouts(labels: Mapping[Path, Label], notes: Notes) -> dict[Path, Label]:
+def with_cutouts(labels: Mapping[Path, Label]) -> dict[Path, Label]:
     if not are_cutouts([label.path for label in labels.values() if label.is_plain_mask]):
         return dict(labels)
     notes.assume("The masks are cut-outs of photos, so their alpha is the mask. What is half opaque or more is set.")
@@ -215,7 +215,7 @@ def _look_of_opaque_part(picture: Raster) -> Appearance | None:
     return None if look == "photo" and np.all(opaque) else look
 
 
-def with_segments(labels: Mapping[Path, Label], notes: Notes) -> dict[Path, Label]:
+def with_segments(labels: Mapping[Path, Label]) -> dict[Path, Label]:
     """Each file numbers its segments anew, so they are classes by their names."""
     read = {}
     for key, label in labels.items():

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.infer import path_words
 from maskwright.data.listing import spread_over
 from maskwright.data.text import fold
@@ -18,7 +19,6 @@ from maskwright.io.dicom import is_dicom_label
 from maskwright.io.masks import stored_codes
 from maskwright.io.opening import open_raster
 from maskwright.io.volume import glimpse
-from maskwright.schema.catalog import Notes
 from maskwright.schema.window import block_side, blocks, middle
 from maskwright.support.codecs import histogram
 from maskwright.support.files import stem_of, suffix_of
@@ -130,26 +130,27 @@ class _Family:
 
 
 def assign_roles(
-    rasters: list[Path], images: list[Path] | None, masks: list[Path] | None, notes: Notes, *, need_masks: bool
+    rasters: list[Path], images: list[Path] | None, masks: list[Path] | None, *, need_masks: bool
 ) -> Roles:
     """`images` and `masks` are what the flags name, or None. A flag may name a folder that holds both."""
     if images is not None and masks is not None:
-        return _when_both_are_named(images, masks, notes)
+        return _when_both_are_named(images, masks)
     if masks is not None:
-        rest = split_roles(_without(rasters, masks), Notes(notes.root), need_masks=True)
+        with notes.collecting():
+            rest = split_roles(_without(rasters, masks), need_masks=True)
         if rest.images or rest.masks:
             return Roles(rest.images or rest.masks, masks)
-        return split_roles(masks, notes, need_masks=True)
-    found = split_roles(rasters, notes, need_masks=need_masks)
+        return split_roles(masks, need_masks=True)
+    found = split_roles(rasters, need_masks=need_masks)
     if images is None:
         return found
     images = _without(images, found.masks) or images
     return Roles(images, _without(found.masks, images))
 
 
-def _when_both_are_named(images: list[Path], masks: list[Path], notes: Notes) -> Roles:
+def _when_both_are_named(images: list[Path], masks: list[Path]) -> Roles:
     if set(images) == set(masks):
-        return split_roles(images, notes, need_masks=True)
+        return split_roles(images, need_masks=True)
     if set(images) < set(masks):
         return Roles(images, _without(masks, images))
     return Roles(_without(images, masks), masks)
@@ -159,9 +160,9 @@ def _without(paths: list[Path], others: list[Path]) -> list[Path]:
     return sorted(set(paths) - set(others))
 
 
-def split_roles(rasters: list[Path], notes: Notes, *, need_masks: bool) -> Roles:
+def split_roles(rasters: list[Path], *, need_masks: bool) -> Roles:
     """Without `need_masks`, because shapes were found, a picture is a mask only if its name says so."""
-    families = _families(rasters, notes.root)
+    families = _families(rasters, notes.root())
     of_masks = _families_of_masks(families, need_masks=need_masks)
     roles = Roles([], [])
     for family in families:

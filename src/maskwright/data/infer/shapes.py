@@ -12,6 +12,7 @@ from typing import Literal
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.formats import coco, imagej, run_lengths, vectors, via, yolo
 from maskwright.data.formats.base import (
     Candidate,
@@ -35,7 +36,6 @@ from maskwright.data.text import fold, read_start, read_text
 from maskwright.errors import FileError, count
 from maskwright.io.opening import open_raster
 from maskwright.io.rasterise import Runs
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label
 from maskwright.schema.spec import LabelFile, LabelFormat, LabelSpec
 
@@ -121,7 +121,7 @@ def open_pixels(runs: Runs, line_length: int) -> float:
     return runs.area - float((covered[1::2] - covered[::2]).sum())
 
 
-def warn_of_overhang(pairs: dict[Path, Label], notes: Notes) -> None:
+def warn_of_overhang(pairs: dict[Path, Label]) -> None:
     """Outlines that reach well past the right or lower edge were drawn before the image was shrunk, cut or turned."""
     for path in spread_over(list(pairs), _IMAGES_OPENED):
         right, bottom = _reach(pairs[path])
@@ -187,23 +187,22 @@ def _nearest(path: Path, images: list[Path]) -> list[Path]:
 
 def read_drawings(
     files: list[Path],
-    notes: Notes,
     class_field: str | None = None,
     *,
     gives_way: Callable[[Drawings], bool] = lambda others: others.found,
 ) -> Drawings:
-    """The shapes in `files`. A file that cannot be read becomes an error in `notes`.
+    """The shapes in `files`. A file that cannot be read becomes an error in the notes.
 
     Files that come second are read only if, with the drawings of the others, `gives_way` says no.
     """
     image_stems = {fold(path.stem) for path in files if is_raster(path)}
     candidates = (Candidate(path, is_named_like_an_image=fold(path.stem) in image_stems) for path in files)
-    drawings = Drawings(ShapeReader(notes))
+    drawings = Drawings(ShapeReader())
 
     def read_claimed(offered: Iterable[Candidate], second: list[Candidate] | None) -> None:
-        finders = [_FINDERS.get(name, Finder)(name, files, drawings, notes, class_field) for name in FORMATS]
+        finders = [_FINDERS.get(name, Finder)(name, files, drawings, class_field) for name in FORMATS]
         for file in offered:
-            with faults_reported(file.path, notes):
+            with faults_reported(file.path):
                 finder = next((one for one in finders if one.claims(file)), None)
                 if finder and second is not None and FORMATS[finder.name].comes_second(file):
                     second.append(file)
@@ -211,18 +210,18 @@ def read_drawings(
                     finder.read(file)
         for finder in finders:
             finder.finish()
-            warn_of_inexact_shapes(finder.parsed, notes)
+            warn_of_inexact_shapes(finder.parsed)
 
     second: list[Candidate] = []
     read_claimed(candidates, second)
     if second and gives_way(drawings):
-        _report_giving_way([file.path for file in second], files, notes)
+        _report_giving_way([file.path for file in second], files)
     elif second:
         read_claimed(second, None)
     return drawings
 
 
-def _report_giving_way(paths: list[Path], files: list[Path], notes: Notes) -> None:
+def _report_giving_way(paths: list[Path], files: list[Path]) -> None:
     stems = {path.with_suffix("") for path in paths if path.suffix.lower() == ".shp"}
     parts = [path for path in files if path.suffix.lower() in SHAPEFILE_PARTS and path.with_suffix("") in stems]
     notes.leave_out("label file(s) giving way to the others", *paths, *parts)
@@ -231,9 +230,10 @@ def _report_giving_way(paths: list[Path], files: list[Path], notes: Notes) -> No
     notes.warn("unused-labels", message, *paths)
 
 
-def holds_drawings(files: list[Path], root: Path) -> bool:
+def holds_drawings(files: list[Path]) -> bool:
     """Whether any file holds shapes. This asks nothing about their classes."""
-    return read_drawings(files, Notes(root), FILE_NAME).found
+    with notes.collecting():
+        return read_drawings(files, FILE_NAME).found
 
 
 @dataclass
@@ -244,7 +244,6 @@ class Finder:
     files: list[Path]
     """All of the folder's."""
     drawings: Drawings
-    notes: Notes
     class_field: str | None
     """What `--class-field` names."""
     parsed: list[ShapeFile] = field(default_factory=list)
@@ -267,7 +266,7 @@ class Finder:
             self.drawings.add(file, settings)
 
     def with_class_field(self, tables: Sequence[Table], usual: Sequence[str] = USUAL) -> LabelFormat:
-        return replace(self.settings, class_field=choose_class_field(tables, self.class_field, self.notes, usual))
+        return replace(self.settings, class_field=choose_class_field(tables, self.class_field, usual))
 
 
 @dataclass
@@ -285,17 +284,17 @@ class _Coco(Finder):
             message = (
                 "This COCO file holds only boxes, which do not outline objects. Export polygons or masks to use it."
             )
-            self.notes.warn("unsupported", message, file.path)
-            self.notes.leave_out("COCO file(s) of boxes alone", file.path)
+            notes.warn("unsupported", message, file.path)
+            notes.leave_out("COCO file(s) of boxes alone", file.path)
         else:
-            self.notes.leave_out("COCO file(s) without shapes", file.path)
+            notes.leave_out("COCO file(s) without shapes", file.path)
 
     def finish(self) -> None:
         """`person_keypoints.json` repeats some outlines of `instances.json`, so it counts only where it is alone."""
         for file in self.poses if len(self.poses) < len(self.parsed) else ():
             self.parsed.remove(file)
-            self.notes.assume(f"{self.notes.name(file.path)} holds key points, and gives way to the other annotations.")
-            self.notes.leave_out("COCO file(s) of key points", file.path)
+            notes.assume(f"{notes.name(file.path)} holds key points, and gives way to the other annotations.")
+            notes.leave_out("COCO file(s) of key points", file.path)
         for file in self.parsed:
             self.drawings.add(file, self.settings)
 
@@ -328,25 +327,23 @@ class _Yolo(Finder):
         super().finish()
         if self._with_shapes and not self._has_polygons:
             message = "These YOLO files hold only boxes. Export polygons to use them."
-            self.notes.warn("unsupported", message, *self._with_shapes)
-            self.notes.leave_out("YOLO file(s) of boxes alone", *self._with_shapes)
+            notes.warn("unsupported", message, *self._with_shapes)
+            notes.leave_out("YOLO file(s) of boxes alone", *self._with_shapes)
         if self._are_poses:
             message = "These YOLO pose files hold boxes and key points, and no outlines. Export polygons to use them."
-            self.notes.error("unsupported", message, *self._with_shapes)
-            self.notes.leave_out("YOLO pose file(s)", *self._with_shapes)
+            notes.error("unsupported", message, *self._with_shapes)
+            notes.leave_out("YOLO pose file(s)", *self._with_shapes)
 
 
 class _Vectors(Finder):
     def read(self, file: Candidate) -> None:
         if file.suffix == ".zip" and self._is_unpacked(file.path):
-            self.notes.leave_out("archive(s) whose shapefiles are also here unpacked", file.path)
+            notes.leave_out("archive(s) whose shapefiles are also here unpacked", file.path)
         elif file.suffix in (".shp", ".gpkg") and self._has_a_mask(file.path):
             suffix = file.path.suffix
-            self.notes.assume(
-                f"A {suffix} file gives way to the mask of its name. To use it, pass --masks '*{suffix}'."
-            )
+            notes.assume(f"A {suffix} file gives way to the mask of its name. To use it, pass --masks '*{suffix}'.")
             parts = vectors.companion_files(file.path)
-            self.notes.leave_out("vector file(s) with the same labels as a mask", file.path, *parts)
+            notes.leave_out("vector file(s) with the same labels as a mask", file.path, *parts)
         else:
             super().read(file)
 
@@ -376,7 +373,7 @@ class _Vectors(Finder):
         self.parsed = [file for file in self.parsed if file.tables]
         super().finish()
         if any(file.regions for file in self.parsed):
-            self.notes.assume("Small features are drawn over large ones.")
+            notes.assume("Small features are drawn over large ones.")
 
 
 @dataclass
@@ -393,7 +390,7 @@ class _Via(Finder):
         files = sorted((file for file in self.parsed if file.path in kept), key=lambda file: str(file.path))
         if not files:
             return
-        self.notes.assume("VIA regions are filled, small over large.")
+        notes.assume("VIA regions are filled, small over large.")
         tables = own_tables(files, Path())
         if _fill_one_attribute_each(tables):
             tables = via.with_filled_attribute(files, Path())
@@ -403,9 +400,7 @@ class _Via(Finder):
             untouched = len(self.contents[file.path]) - len(file.images or ())
             if untouched:
                 images = count(untouched, "image")
-                self.notes.assume(
-                    f"{self.notes.name(file.path)} lists {images} with no region, taken as not yet labelled."
-                )
+                notes.assume(f"{notes.name(file.path)} lists {images} with no region, taken as not yet labelled.")
         self.drawings.last_steps.append(self._check_sizes)
 
     def _without_copies(self) -> list[Path]:
@@ -414,14 +409,14 @@ class _Via(Finder):
         kept: list[Path] = []
         for path in sorted(self.contents, key=lambda path: (-uses[path.name], path.suffix.lower() != ".json")):
             if any(other.parent == path.parent and self.contents[other] == self.contents[path] for other in kept):
-                self.notes.leave_out("VIA file(s) with the same regions as another", path)
+                notes.leave_out("VIA file(s) with the same regions as another", path)
             else:
                 kept.append(path)
         return kept
 
     def _check_sizes(self, pairing: Pairing) -> None:
         pairs = {image: label for path in self.contents for image, label in pairing.labels_from(path).items()}
-        warn_of_overhang(pairs, self.notes)
+        warn_of_overhang(pairs)
 
 
 def _fill_one_attribute_each(tables: list[Table]) -> bool:
@@ -454,7 +449,7 @@ class _ImageJ(Finder):
                 sets.append((image, files))
             else:
                 paths = (file.path for file in files)
-                self.notes.error("unsupported", f"These outlines {imagej.ON_SEVERAL_SLICES}", *paths)
+                notes.error("unsupported", f"These outlines {imagej.ON_SEVERAL_SLICES}", *paths)
         tables = [table for image, files in sets for table in imagej.outline_table(files, image)]
         settings = self.with_class_field(tables, ["kind"] if kinds_are_classes(tables) else [])
         pairs = {}
@@ -463,8 +458,8 @@ class _ImageJ(Finder):
             pairs[image] = self.drawings.reader.label(spec, image)
             pairing.candidates.setdefault(image, []).append(pairs[image])
         if pairs:
-            self.notes.assume("ImageJ outlines are filled, small over large.")
-        warn_of_overhang(pairs, self.notes)
+            notes.assume("ImageJ outlines are filled, small over large.")
+        warn_of_overhang(pairs)
 
     def _sets(self, pairing: Pairing) -> list[tuple[Path, list[ShapeFile]]]:
         """Each image with the files of one label: a zip, or all of its loose outlines."""
@@ -472,9 +467,9 @@ class _ImageJ(Finder):
         sets = []
         loose = defaultdict(list)
         orphans = []
-        for path, images in images_of(list(files), pairing.images, self.notes.root).items():
+        for path, images in images_of(list(files), pairing.images, notes.root()).items():
             if len(images) > 1:
-                self.notes.error("duplicate", "These outlines fit several images. Name them after one.", path, *images)
+                notes.error("duplicate", "These outlines fit several images. Name them after one.", path, *images)
             elif not images:
                 orphans.append(path)
             elif path.suffix.lower() == ".zip":
@@ -482,12 +477,12 @@ class _ImageJ(Finder):
             else:
                 loose[images[0]].append(files[path])
         if pairing.chosen:
-            self.notes.leave_out("outline(s) of no chosen image", *orphans)
+            notes.leave_out("outline(s) of no chosen image", *orphans)
         elif orphans:
             message = (
                 "These outlines fit no image. Name them after it, or put each image in a folder with its outlines."
             )
-            self.notes.error("unpaired", message, *orphans)
+            notes.error("unpaired", message, *orphans)
         return [*sets, *loose.items()]
 
 
@@ -507,23 +502,23 @@ class _RunLengths(Finder):
 
     def read(self, file: Candidate) -> None:
         if "submission" in file.path.stem.lower():
-            self.notes.leave_out("submission(s), with predictions and not labels", file.path)
+            notes.leave_out("submission(s), with predictions and not labels", file.path)
             return
         records = read_records(file, run_lengths.RUN_COLUMNS)
         column = run_lengths.run_column(records)
         if column is None:
-            self.notes.leave_out("table(s) with no run in the column of run lengths", file.path)
+            notes.leave_out("table(s) with no run in the column of run lengths", file.path)
             return
         rows = [run_lengths.numbers_in(row, column) for row in records.rows]
         order = run_lengths.STATED_ORDERS.get(plain(column), "columns")
         settings = replace(self.settings, run_column=column, run_starts=_run_starts(rows), run_order=order)
         self.parsed.append(self.drawings.reader.file(file, settings))
         self.found[file.path] = settings
-        name = self.notes.name(file.path)
+        name = notes.name(file.path)
         if settings.run_starts == "gaps":
-            self.notes.assume(f"In {name}, each run's start is counted from the end of the run before it.")
+            notes.assume(f"In {name}, each run's start is counted from the end of the run before it.")
         else:
-            self.notes.assume(
+            notes.assume(
                 f"The runs in {name} count pixels from {settings.run_starts}. Small masks are drawn over large ones."
             )
 
@@ -541,16 +536,16 @@ class _RunLengths(Finder):
         is_stated = plain(settings.run_column) in run_lengths.STATED_ORDERS
         order = settings.run_order if is_stated else order_of_whole_shapes(pairs)
         if order == "unknown":
-            self.notes.error(
+            notes.error(
                 "order",
-                f"The runs in {self.notes.name(path)} may go down the columns, as is usual, or along the rows, which "
+                f"The runs in {notes.name(path)} may go down the columns, as is usual, or along the rows, which "
                 "mirrors the labels along the diagonal. Call their column `rle_by_columns` or `rle_by_rows`, or set "
                 "`run_order` in the file that `check --write-spec` writes. `check --report` shows them down the columns.",
             )
         else:
             direction = "down the columns" if order == "columns" else "along the rows"
             reason = "its header says" if is_stated else "only that gives whole shapes at the images' size"
-            self.notes.assume(f"The runs in {self.notes.name(path)} go {direction}, as {reason}.")
+            notes.assume(f"The runs in {notes.name(path)} go {direction}, as {reason}.")
         for image, label in pairs.items():
             assert label.spec is not None
             settled = self.drawings.reader.label(replace(label.spec, format=replace(settings, run_order=order)))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.align import Aligned, align
 from maskwright.data.facts import ImageFacts, SampleFacts
 from maskwright.data.formats.painting import PaintFolder
@@ -19,13 +20,13 @@ from maskwright.data.infer.groups import find_groups
 from maskwright.data.infer.instances import find_numbered_objects
 from maskwright.data.infer.layout import find_layout
 from maskwright.data.infer.splits import own_splits
-from maskwright.data.listing import list_files
+from maskwright.data.listing import list_data
 from maskwright.data.loader import PAINTING, PairReader, any_left, of_one_kind, tell_of_geometry
 from maskwright.data.scan import find_band, locate_bands
 from maskwright.data.text import fold, parse_tree, read_text, whole_number
 from maskwright.errors import count
 from maskwright.io.images import PLAIN
-from maskwright.schema.catalog import DataOptions, Notes
+from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.painting import Painting
@@ -62,13 +63,13 @@ _FORMAT_OF_FORM = {
 }
 
 
-def choose_bands(images: Sequence[ImageFacts], wanted: Sequence[str], notes: Notes) -> Bands:
+def choose_bands(images: Sequence[ImageFacts], wanted: Sequence[str]) -> Bands:
     """The commonest kind of image, with the bands that `--bands` asks for."""
     dtype = Counter(image.dtype for image in images).most_common(1)[0][0]
     images = [image for image in images if image.dtype == dtype]
-    total = _usual_band_count(images, notes)
+    total = _usual_band_count(images)
     images = [image for image in images if image.bands == total]
-    names = _usual_band_names(images, notes)
+    names = _usual_band_names(images)
     chosen = []
     for text in wanted:
         position = find_band(text, total, names)
@@ -86,7 +87,7 @@ def choose_bands(images: Sequence[ImageFacts], wanted: Sequence[str], notes: Not
     return bands
 
 
-def _usual_band_count(images: Sequence[ImageFacts], notes: Notes) -> int:
+def _usual_band_count(images: Sequence[ImageFacts]) -> int:
     counts = Counter(image.bands for image in images)
     if images[0].dtype == "uint8" and counts[1] and counts[3]:
         notes.assume(f"{count(counts[1], 'grey image')} among colour ones are read as colour.")
@@ -94,7 +95,7 @@ def _usual_band_count(images: Sequence[ImageFacts], notes: Notes) -> int:
     return counts.most_common(1)[0][0]
 
 
-def _usual_band_names(images: Sequence[ImageFacts], notes: Notes) -> tuple[str, ...]:
+def _usual_band_names(images: Sequence[ImageFacts]) -> tuple[str, ...]:
     orders = Counter(image.band_names for image in images)
     if len({frozenset(names) for names in orders}) > _MAX_SETS_OF_NAMES:
         notes.assume("Band descriptions differ from file to file, so bands are taken by position.")
@@ -114,12 +115,12 @@ def _usual_scaling(images: Sequence[ImageFacts], names: tuple[str, ...]) -> tupl
     return () if set(usual) == {PLAIN} else usual
 
 
-def find_ct_bands(scans: Sequence[Scan], bands: Bands, files: Sequence[Path], notes: Notes) -> frozenset[int]:
+def find_ct_bands(scans: Sequence[Scan], bands: Bands, files: Sequence[Path]) -> frozenset[int]:
     """Positions among the files' bands. nnU-Net's `dataset.json` decides, or else the headers, or else the values.
 
     A name such as `CTA`, `contrast CT` or `nonCT` does not decide.
     """
-    declared = _declared(files, notes)
+    declared = _declared(files)
 
     def is_ct(band: int) -> bool:
         words = re.findall(r"[^\W\d_]+", fold(declared.get(band, "")))
@@ -132,14 +133,14 @@ def find_ct_bands(scans: Sequence[Scan], bands: Bands, files: Sequence[Path], no
     return frozenset(filter(is_ct, bands.chosen))
 
 
-def _declared(files: Sequence[Path], notes: Notes) -> dict[int | None, str]:
+def _declared(files: Sequence[Path]) -> dict[int | None, str]:
     """The name of each band's modality."""
     for path in files:
         if path.name == "dataset.json":
             tree = parse_tree(path, read_text(path))
             names = isinstance(tree, Mapping) and (tree.get("channel_names") or tree.get("modality"))
             if isinstance(names, Mapping | list):
-                notes.consulted.add(path)
+                notes.consult(path)
                 pairs = names.items() if isinstance(names, Mapping) else enumerate(names)
                 return {whole_number(band): str(name) for band, name in pairs}
     return {}
@@ -164,72 +165,68 @@ class _Labels(NamedTuple):
     class_files: list[Path]
 
 
-def infer_spec(options: DataOptions, model: ModelConfig | None, notes: Notes, *, by_value: bool) -> Inferred:
-    """The spec of the folder `notes.root`, without the pairs that have an error.
+def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: bool) -> Inferred:
+    """The spec of the notes' root, without the pairs that have an error.
 
     For a `model` it has that model's bands and classes. With `by_value`, the folder's class files are passed over.
     """
-    painting = PaintFolder(notes.root)
-    labels = (
-        _painted(painting, options, notes) if painting.exists() else _find_labels(options, notes, by_value=by_value)
-    )
+    painting = PaintFolder(notes.root())
+    labels = _painted(painting, options) if painting.exists() else _find_labels(options, by_value=by_value)
     reader, expected = labels.reader, model.classes if model else None
     codes = labels.drawn.codes if labels.drawn else {}
 
-    scanned = any_left(reader.scan(labels.pairs, codes, None), notes)
-    alike = any_left(of_one_kind(scanned.values(), options.spacing, model, notes), notes)
-    tell_of_geometry(alike, notes)
-    bands = model.bands if model else choose_bands([facts.picture for facts in alike], options.bands, notes)
-    scanned = _only(scanned, any_left(locate_bands(alike, bands, notes), notes))
+    scanned = any_left(reader.scan(labels.pairs, codes, None))
+    alike = any_left(of_one_kind(scanned.values(), options.spacing, model))
+    tell_of_geometry(alike)
+    bands = model.bands if model else choose_bands([facts.picture for facts in alike], options.bands)
+    scanned = _only(scanned, any_left(locate_bands(alike, bands)))
 
     masks = [facts.mask for facts in scanned.values() if facts.label.is_plain_mask]
-    numbered = find_numbered_objects(masks, options, labels.class_files, expected, notes)
+    numbered = find_numbered_objects(masks, options, labels.class_files, expected)
     pairs = [_as_numbered(pair, numbered) for pair in scanned] if numbered else list(scanned)
-    scanned = any_left(reader.scan(pairs, codes, bands), notes)
+    scanned = any_left(reader.scan(pairs, codes, bands))
 
-    classes, unscored = _classes(scanned.values(), labels, options, expected, notes)
+    classes, unscored = _classes(scanned.values(), labels, options, expected)
     counts = reader.count(scanned.values(), classes, bands, "Leave them out with --ignore.")
-    scanned = _only(scanned, any_left(counts, notes))
+    scanned = _only(scanned, any_left(counts))
 
     by_image = {one.path: one.label for one in reader.sources(labels.pairs).values() if one.label}
-    given = own_splits(
-        by_image, [path for path in labels.files if path not in notes.left_out], options.split_lists, notes
-    )
+    given = own_splits(by_image, notes.not_left_out(labels.files), options.split_lists)
     scans = [facts.picture.scan for facts in counts if facts.picture.scan]
     spec = DatasetSpec(
-        root=notes.root,
+        root=notes.root(),
         pairs=tuple(scanned),
         bands=bands,
         classes=classes,
         splits={notes.name(facts.image): given[facts.image] for facts in counts if facts.image in given},
-        related=find_groups(list(counts), [given.get(facts.image, "") for facts in counts], options.group, notes),
+        related=find_groups(list(counts), [given.get(facts.image, "") for facts in counts], options.group),
         spacing=options.spacing,
-        ct_bands=find_ct_bands(scans, bands, labels.files, notes) if scans and not model else frozenset(),
+        ct_bands=find_ct_bands(scans, bands, labels.files) if scans and not model else frozenset(),
     )
     return Inferred(spec, reader, labels.files, unscored)
 
 
-def _find_labels(options: DataOptions, notes: Notes, *, by_value: bool) -> _Labels:
-    files = list_files(notes.root, notes)
-    layout = find_layout(files, options, notes)
-    class_files = [] if by_value else side_files(files, notes.root)
-    drawn = name_drawn_classes(layout.labels.values(), layout.categories, options.class_file, class_files, notes)
+def _find_labels(options: DataOptions, *, by_value: bool) -> _Labels:
+    files = list_data(notes.root())
+    layout = find_layout(files, options)
+    class_files = [] if by_value else side_files(files, notes.root())
+    drawn = name_drawn_classes(layout.labels.values(), layout.categories, options.class_file, class_files)
     pairs = [_pair(sources, _label_spec(sources.label)) for sources in layout.sources if sources.label]
-    return _Labels(pairs, PairReader(notes, options.spacing, layout.shapes), drawn, files, class_files)
+    return _Labels(pairs, PairReader(options.spacing, layout.shapes), drawn, files, class_files)
 
 
-def _painted(folder: PaintFolder, options: DataOptions, notes: Notes) -> _Labels:
-    """From then on, `notes` names files from the folder of the images."""
+def _painted(folder: PaintFolder, options: DataOptions) -> _Labels:
+    """From then on, the notes name files from the folder of the images."""
     if options.images or options.masks or options.classes or options.objects:
         raise notes.stop(
             "layout",
             "A painting has its own images and classes, and no objects. Leave out --images, --masks, --classes and --objects.",
         )
-    reader = PairReader(notes, options.spacing)
+    reader = PairReader(options.spacing)
     label = LabelSpec(LabelFormat(PAINTING), (LabelFile(folder.folder),))
     pairs = [_pair(sources, label) for sources in reader.painting(folder.folder).values()]
     painting = Painting.load(folder.painting)
-    notes.root = folder.images(painting)
+    notes.current().root = folder.images(painting)
     return _Labels(pairs, reader, painted_classes(painting), [], [])
 
 
@@ -260,17 +257,17 @@ def _only(scanned: Mapping[Pair, SampleFacts], kept: Collection[SampleFacts]) ->
 
 
 def _classes(
-    scanned: Iterable[SampleFacts], labels: _Labels, options: DataOptions, expected: Classes | None, notes: Notes
+    scanned: Iterable[SampleFacts], labels: _Labels, options: DataOptions, expected: Classes | None
 ) -> Aligned:
     labelled = [facts for facts in scanned if not facts.is_empty]
     if not labelled:
-        return Aligned(_classes_without_labels(expected, notes), frozenset())
+        return Aligned(_classes_without_labels(expected), frozenset())
     masks, form = [facts.mask for facts in labelled], labelled[0].label.form
-    table = decide_classes(masks, options, labels.class_files, notes, drawn=labels.drawn, expected=expected, form=form)
-    return align(table, expected, options, notes) if expected else Aligned(table.classes, frozenset())
+    table = decide_classes(masks, options, labels.class_files, drawn=labels.drawn, expected=expected, form=form)
+    return align(table, expected, options) if expected else Aligned(table.classes, frozenset())
 
 
-def _classes_without_labels(expected: Classes | None, notes: Notes) -> Classes:
+def _classes_without_labels(expected: Classes | None) -> Classes:
     """Images that all hold nothing can still show a model's false alarms."""
     if expected is None:
         raise notes.stop("layout", "No image has a usable label. Add labels, or say where they are with --masks.")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from maskwright.data import notes
 from maskwright.data.infer import path_words
 from maskwright.data.infer.globs import select
 from maskwright.data.listing import is_raster
@@ -21,7 +22,6 @@ from maskwright.data.text import (
 )
 from maskwright.errors import FileError, count, some
 from maskwright.io.opening import MEDICAL_SUFFIXES, SUFFIXES
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import Label
 from maskwright.schema.spec import Empty
 from maskwright.support.files import stem_of, suffix_of
@@ -303,17 +303,17 @@ def may_list_splits(path: Path, root: Path) -> bool:
     return suffix in _SUFFIXES_WITH_ANY_STEM and len(path_words.folders(path, root)) <= 1
 
 
-def splits_from_lists(pairs: dict[Path, Label], lists: list[Path], notes: Notes) -> dict[Path, str]:
+def splits_from_lists(pairs: dict[Path, Label], lists: list[Path]) -> dict[Path, str]:
     """The split of each listed image. Beside a list for training, the other images get the split `unlisted`."""
     if not lists:
         return {}
-    lookup = ImageLookup(pairs, notes.root)
+    lookup = ImageLookup(pairs, notes.root())
     twins = splits_of_twins(path.stem for path in lists)
     splits_by_image: dict[Path, set[str]] = defaultdict(set)
     used = []
     for path in lists:
         file_split = path_words.split_named(path.stem) or twins.get(path.stem)
-        placements = _read_and_report(path, file_split, lookup, notes)
+        placements = _read_and_report(path, file_split, lookup)
         if placements:
             used.append(path)
         for image, split in placements:
@@ -326,7 +326,7 @@ def splits_from_lists(pairs: dict[Path, Label], lists: list[Path], notes: Notes)
     if in_two_splits:
         remedy = "Choose lists with --split-lists GLOB, or use none with --split-lists none."
         raise notes.stop("split", f"{shown} put these images in two splits. {remedy}", *in_two_splits)
-    notes.consulted.update(used)
+    notes.consult(*used)
     notes.assume(f"The splits are the data's own, from {shown}.")
 
     splits = {image: split for image, (split,) in splits_by_image.items()}
@@ -342,7 +342,7 @@ class _Placement(NamedTuple):
     split: str
 
 
-def _read_and_report(path: Path, file_split: str | None, lookup: ImageLookup, notes: Notes) -> list[_Placement]:
+def _read_and_report(path: Path, file_split: str | None, lookup: ImageLookup) -> list[_Placement]:
     """What one list says. That `train.txt` is of no use is reported; `metadata.csv` was only tried."""
     is_named_as_a_list = file_split is not None or "split" in fold(path.stem)
     try:
@@ -358,7 +358,7 @@ def _read_and_report(path: Path, file_split: str | None, lookup: ImageLookup, no
         )
         notes.warn("split", message, path)
     sections = [section for section in sections if section.split in SPLIT_WORDS]
-    placements, unknown = _look_up(sections, path, lookup, notes, may_start_with_a_header=file_split is not None)
+    placements, unknown = _look_up(sections, path, lookup, may_start_with_a_header=file_split is not None)
     if placements and unknown:
         notes.warn("split", f"No labelled image fits {count(len(unknown), 'name')} here: {some(unknown)}.", path)
     if not placements and not strange and is_named_as_a_list:
@@ -371,7 +371,7 @@ def _names_an_image(section: Section, lookup: ImageLookup) -> bool:
 
 
 def _look_up(
-    sections: list[Section], path: Path, lookup: ImageLookup, notes: Notes, *, may_start_with_a_header: bool
+    sections: list[Section], path: Path, lookup: ImageLookup, *, may_start_with_a_header: bool
 ) -> tuple[list[_Placement], list[str]]:
     """The images that a list names, and the names in it that fit none."""
     placements: list[_Placement] = []
@@ -388,11 +388,11 @@ def _look_up(
     return placements, unknown
 
 
-def own_splits(pairs: dict[Path, Label], files: list[Path], chosen: str | None, notes: Notes) -> dict[Path, str]:
+def own_splits(pairs: dict[Path, Label], files: list[Path], chosen: str | None) -> dict[Path, str]:
     """The split of each image that the data puts in one. `chosen` is the glob of --split-lists."""
-    root = notes.root
+    root = notes.root()
     if chosen is not None and chosen != "none":
-        by_list = splits_from_lists(pairs, select(root, files, chosen, "--split-lists"), notes)
+        by_list = splits_from_lists(pairs, select(root, files, chosen, "--split-lists"))
         if not by_list:
             raise notes.stop(
                 "split", f"--split-lists {chosen} names no image of a split. docs/data.md shows the forms."
@@ -408,7 +408,7 @@ def own_splits(pairs: dict[Path, Label], files: list[Path], chosen: str | None, 
         return by_folder
 
     if chosen is None:
-        by_list = splits_from_lists(pairs, likely_lists(pairs, files, root), notes)
+        by_list = splits_from_lists(pairs, likely_lists(pairs, files, root))
         if by_list:
             return by_list
 

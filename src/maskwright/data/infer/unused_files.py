@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from maskwright.data import notes
 from maskwright.data.formats import base
 from maskwright.data.infer import path_words
 from maskwright.data.infer.roles import look_of_files
 from maskwright.data.listing import is_raster, spread_over
 from maskwright.data.text import read_start
-from maskwright.schema.catalog import DataOptions, Notes
+from maskwright.schema.catalog import DataOptions
 from maskwright.schema.sample import Sample
 
 _START_BYTES = 16 << 10
@@ -138,21 +139,21 @@ def _archive_may_hold_labels(path: Path) -> bool:
     return any(path_words.LABEL.intersection(path_words.all_words(name)) for name in names)
 
 
-def account_for_files(files: Sequence[Path], samples: Sequence[Sample], options: DataOptions, notes: Notes) -> None:
-    """Give `notes` a reason for each file that no sample uses."""
+def account_for_files(files: Sequence[Path], samples: Sequence[Sample], options: DataOptions) -> None:
+    """Note a reason for each file that no sample uses."""
     used = {path for sample in samples for path in sample.sources.files}
-    unexplained = [path for path in files if path not in used and path not in notes.consulted]
-    unexplained = [path for path in unexplained if path not in notes.left_out]
-    in_problems = {name for problem in notes.problems for name in problem.files}
+    unexplained = [path for path in files if path not in used and path not in notes.current().consulted]
+    unexplained = notes.not_left_out(unexplained)
+    in_problems = {name for problem in notes.current().problems for name in problem.files}
     notes.leave_out("file(s) with a problem, as named below", *(p for p in unexplained if notes.name(p) in in_problems))
-    unexplained = [path for path in unexplained if path not in notes.left_out]
+    unexplained = notes.not_left_out(unexplained)
 
     pictures = [path for path in unexplained if is_raster(path)]
     others = [path for path in unexplained if not is_raster(path)]
     if options.images or options.masks:
         notes.leave_out("picture(s) that --images or --masks does not name", *pictures)
     notes.leave_out("picture(s) whose image or label is left out", *pictures)
-    for description, paths in unread_labels(others, notes.root).items():
+    for description, paths in unread_labels(others, notes.root()).items():
         notes.leave_out("label(s) in a form that is not used", *paths)
         if not options.masks:
             notes.warn("unsupported", description, *paths)
@@ -179,11 +180,11 @@ def unread_labels(files: Iterable[Path], root: Path) -> dict[str, list[Path]]:
     return found
 
 
-def warn_of_masks_among_images(unlabelled: Sequence[Path], notes: Notes) -> None:
+def warn_of_masks_among_images(unlabelled: Sequence[Path]) -> None:
     """Pictures that were taken for images, got no label, and look like masks themselves."""
     by_folder = defaultdict(list)
     for path in unlabelled:
-        by_folder[path_words.folder_pattern(path, notes.root), path.suffix.lower()].append(path)
+        by_folder[path_words.folder_pattern(path, notes.root()), path.suffix.lower()].append(path)
     for paths in spread_over(list(by_folder.values()), 4 * _FILES_LOOKED_AT):
         if look_of_files(paths) == "mask":
             message = (

@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from maskwright.data import notes
 from maskwright.data.formats.shapes import FORMATS
 from maskwright.data.listing import is_litter
 from maskwright.data.loader import MASK_FORMATS, PAINTING
 from maskwright.data.spec.nodes import Node
 from maskwright.errors import FileError, count
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import MAX_CLASSES, Reading, code_of
 from maskwright.schema.spec import Cutout, LabelFile, LabelFormat, LabelSpec, Legend, Numbered, Pair, Planes
 
@@ -250,15 +250,15 @@ class PairPattern:
         )
 
 
-def read_pairs(node: Node, format_of: Callable[[Node | None], LabelFormat], notes: Notes) -> tuple[Pair, ...]:
-    """Sorted by image. `format_of` gives an item's format from its own `labels`. A missing file is an error in `notes`."""
-    folders = Folders(notes.root)
+def read_pairs(node: Node, format_of: Callable[[Node | None], LabelFormat]) -> tuple[Pair, ...]:
+    """Sorted by image. `format_of` gives an item's format from its own `labels`. A missing file is an error in the notes."""
+    folders = Folders(notes.root())
     pairs: dict[Path, Pair] = {}
     orphans = []
     for item in node.items():
         keys = item.mapping(("image", "label", "band_files", "key", "labels", "exclude", "missing_labels"), ["image"])
         pattern = _pair_pattern(item, keys, format_of(keys.get("labels")))
-        found, spare = _pairs_of(item, keys, pattern, folders, notes)
+        found, spare = _pairs_of(item, keys, pattern, folders)
         orphans.append((item, spare))
         for pair in found:
             if pairs.setdefault(pair.image, pair) is not pair:
@@ -269,7 +269,9 @@ def read_pairs(node: Node, format_of: Callable[[Node | None], LabelFormat], note
             remedy = "Add the images, or `exclude` the labels."
             notes.error("unpaired", f"{count(len(unused), 'label')} of {item.place} with no image. {remedy}", *unused)
     if not pairs:
-        raise notes.stop("layout", f"No pair of {node.place} is usable. Its paths start from {notes.root}, the `root`.")
+        raise notes.stop(
+            "layout", f"No pair of {node.place} is usable. Its paths start from {notes.root()}, the `root`."
+        )
     return tuple(pairs[image] for image in sorted(pairs, key=str))
 
 
@@ -331,13 +333,13 @@ def _pair_pattern(item: Node, keys: Mapping[str, Node], settings: LabelFormat) -
 
 
 def _pairs_of(
-    item: Node, keys: Mapping[str, Node], pattern: PairPattern, folders: Folders, notes: Notes
+    item: Node, keys: Mapping[str, Node], pattern: PairPattern, folders: Folders
 ) -> tuple[list[Pair], list[Path]]:
     """With the label files that fit no image of this item."""
     pairs, lacking, orphans = pattern.expand(folders)
     if not pairs and not lacking:
         if fields_in(pattern.anchor):
-            raise keys["image"].fault(f"fits no file in {notes.root}. Check it, and the spec's `root`.")
+            raise keys["image"].fault(f"fits no file in {notes.root()}. Check it, and the spec's `root`.")
         message = f"This image of {item.place} does not exist. Add it, or take it out of the spec."
         notes.error("unpaired", message, folders.path(pattern.anchor))
         notes.leave_out("missing image(s)", folders.path(pattern.image))

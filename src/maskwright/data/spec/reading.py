@@ -10,6 +10,7 @@ from itertools import count as count_from
 from pathlib import Path
 from typing import NamedTuple
 
+from maskwright.data import notes
 from maskwright.data.align import ClassTable, FoundClass, default_name, void_to_write
 from maskwright.data.facts import SampleFacts
 from maskwright.data.formats.base import Candidate, warn_of_inexact_shapes, warn_of_unnamed_shapes
@@ -22,7 +23,6 @@ from maskwright.data.splits.groups import as_lists, group_keys
 from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
 from maskwright.io.images import PLAIN, band_count, open_image, scaling_of, value_type
-from maskwright.schema.catalog import Notes
 from maskwright.schema.classes import (
     IGNORE,
     IGNORE_NAME,
@@ -161,9 +161,7 @@ def with_names_of_labels(spec: DatasetSpec, reader: PairReader) -> DatasetSpec:
             remedy = f"List them under `classes` or `ignore` in {spec.places['classes']}."
             if UNNAMED_OBJECT in names:
                 remedy += " If a field names the classes, set `class_field` under `labels`."
-            reader.notes.error(
-                "values", f"This label has names of no known class: {some(sorted(names))}. {remedy}", path
-            )
+            notes.error("values", f"This label has names of no known class: {some(sorted(names))}. {remedy}", path)
     pairs = tuple(pair for pair, label in labels.items() if unlisted.isdisjoint(label.names or ()))
     spelled = {name: drawn[fold(name)] for name in used if name not in unlisted}
     return replace(spec, pairs=pairs, classes=spec.classes.replace(table=table, drawn=drawn | spelled))
@@ -195,7 +193,7 @@ def _check_shapes(spec: DatasetSpec, labels: Mapping[Pair, Label], reader: PairR
             ([reader.shapes.file(Candidate(one.path), settings) for one in files], image)
             for files, image in sets.items()
         ]
-        warn_of_inexact_shapes([file for files, _ in parsed for file in files], reader.notes)
+        warn_of_inexact_shapes([file for files, _ in parsed for file in files])
         tables_of = FORMATS[settings.name].tables
         if not tables_of or not settings.class_field:
             continue
@@ -204,7 +202,7 @@ def _check_shapes(spec: DatasetSpec, labels: Mapping[Pair, Label], reader: PairR
             known = some(dict.fromkeys(column for table in tables for column in table.columns), 20) or "none"
             cause = f"no shape has a value in the `class_field` {some(settings.class_field)}. The fields are: {known}."
             raise FileError(spec.places["labels"], cause)
-        warn_of_unnamed_shapes(tables, settings.class_field, reader.notes)
+        warn_of_unnamed_shapes(tables, settings.class_field)
 
 
 def class_table(spec: DatasetSpec, scanned: Iterable[SampleFacts]) -> ClassTable:
@@ -239,8 +237,11 @@ def class_table(spec: DatasetSpec, scanned: Iterable[SampleFacts]) -> ClassTable
     return ClassTable(classes, tuple(found), tuple(dropped))
 
 
-def read_spec(path: Path) -> tuple[DatasetSpec, Notes]:
-    """A fault in the file raises. A missing file of a pair is an error in the notes, and that pair is left out."""
+def read_spec(path: Path) -> DatasetSpec:
+    """A fault in the file raises. A missing file of a pair is an error in the notes, and that pair is left out.
+
+    From then on, the notes name files from the spec's root.
+    """
     top = Node.of_file(path)
     _check_format(top)
     keys = top.mapping(_KEYS, ("pairs", "classes"))
@@ -249,17 +250,17 @@ def read_spec(path: Path) -> tuple[DatasetSpec, Notes]:
         root = Path(os.path.normpath(root / os.path.expanduser(path_pattern(keys["root"]))))
         if not root.is_dir():
             raise keys["root"].fault(f"is {root}, which is no folder. Give the data's folder, from that of the spec.")
-    notes = Notes(root)
+    notes.current().root = root
 
-    pairs, classes = _pairs_and_classes(keys, notes)
+    pairs, classes = _pairs_and_classes(keys)
     spacing = _spacing(keys["spacing"]) if "spacing" in keys else None
     bands, ct_bands = _bands(keys.get("bands"), pairs)
     names = _ImageNames(
-        sorted(notes.name(pair.image) for pair in pairs), sorted(map(notes.name, notes.left_out)), notes
+        sorted(notes.name(pair.image) for pair in pairs), sorted(map(notes.name, notes.current().left_out))
     )
     places = dict.fromkeys(_KEYS, str(path)) | {key.text(): key.place for key, _ in top.entries()}
     splits = _splits(keys["splits"], names) if "splits" in keys else {}
-    return DatasetSpec(root, pairs, bands, classes, splits, _related(keys, names), spacing, ct_bands, places), notes
+    return DatasetSpec(root, pairs, bands, classes, splits, _related(keys, names), spacing, ct_bands, places)
 
 
 def _check_format(top: Node) -> None:
@@ -270,7 +271,7 @@ def _check_format(top: Node) -> None:
     check_version(top.path, stated.whole(1, 1 << 30), SPEC_FORMAT)
 
 
-def _pairs_and_classes(keys: Mapping[str, Node], notes: Notes) -> tuple[tuple[Pair, ...], Classes]:
+def _pairs_and_classes(keys: Mapping[str, Node]) -> tuple[tuple[Pair, ...], Classes]:
     """The labels' format decides whether `from` and `ignore` hold values or names."""
     reading = stated_reading(keys)
     ignored = keys["ignore"].items() if "ignore" in keys else []
@@ -300,7 +301,7 @@ def _pairs_and_classes(keys: Mapping[str, Node], notes: Notes) -> tuple[tuple[Pa
     classes = read_classes(
         keys, ignored, reading if usual.name == "mask" else "index", by_name=kind_of(usual) == "names"
     )
-    return read_pairs(keys["pairs"], format_of, notes), classes
+    return read_pairs(keys["pairs"], format_of), classes
 
 
 def _spacing(node: Node) -> Spacing:
@@ -369,7 +370,6 @@ class _ImageNames(NamedTuple):
     """Sorted."""
     left_out: list[str]
     """Those that are excluded or lack a file, also sorted."""
-    notes: Notes
 
     def select(self, node: Node) -> Names:
         """Those that a name or a pattern, or a list of them, stands for."""
@@ -414,4 +414,4 @@ def _by_expression(node: Node, names: _ImageNames) -> tuple[Names, ...]:
         raise node.fault(f"is no regular expression: {error}. An example is 'patient[0-9]+'.") from None
     if not any(map(expression.search, names.names)):
         raise node.fault(f"matches no image's path, such as {names.names[0]}. Mend the regular expression.")
-    return as_lists(group_keys(node.text(), names.names, names.notes), names.names)
+    return as_lists(group_keys(node.text(), names.names), names.names)

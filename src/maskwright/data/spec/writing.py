@@ -5,12 +5,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from maskwright.data import notes
 from maskwright.data.listing import spread_over
 from maskwright.data.spec.pairs import (
     CLASS,
@@ -32,7 +34,7 @@ from maskwright.data.spec.reading import (
 )
 from maskwright.data.text import fold, read_text
 from maskwright.errors import FileError, count
-from maskwright.schema.catalog import Catalog, Notes
+from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import (
     BACKGROUNDS,
     IGNORE,
@@ -75,7 +77,7 @@ def save_spec(catalog: Catalog, path: Path) -> None:
 
 def _spec_text(catalog: Catalog, folder: Path) -> str:
     spec = catalog.spec
-    name_of = Notes(spec.root).name
+    name_of = partial(notes.name, folder=spec.root)
     names = sorted(name_of(pair.image) for pair in spec.pairs)
     formats = Counter(pair.label.format for pair in spec.pairs if pair.label.files)
     usual = max(formats, key=formats.__getitem__)
@@ -384,7 +386,7 @@ def _exclusions(pattern: PairPattern, pairs: list[Pair], folders: Folders, used:
     wanted = set(pairs)
     if not wanted.issubset(found.pairs) or pattern.shared_by_chance(pairs):
         return None
-    name_of = Notes(folders.root).name
+    name_of = partial(notes.name, folder=folders.root)
     others = sorted(
         map(
             name_of,

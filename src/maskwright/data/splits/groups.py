@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from maskwright.data import notes
 from maskwright.data.facts import SampleFacts
 from maskwright.io.geo import moved_between
-from maskwright.schema.catalog import Notes
 from maskwright.schema.sample import GroupMembership
 from maskwright.schema.scores import MIN_GROUPS
 from maskwright.schema.spec import Groups, Names
@@ -137,12 +137,12 @@ def members(keys: Sequence[Hashable]) -> list[list[int]]:
     return list(found.values())
 
 
-def group_keys(pattern: str, names: Sequence[str], notes: Notes) -> list[Hashable]:
+def group_keys(pattern: str, names: Sequence[str]) -> list[Hashable]:
     """The parentheses of the pattern count, if it has any."""
     matches = [re.search(pattern, name) for name in names]
     if not any(matches):
         raise notes.stop("group", f"--group {pattern} matches no image's path, such as {names[0]}.")
-    unmatched = [notes.root / name for name, match in zip(names, matches, strict=True) if not match]
+    unmatched = [notes.root() / name for name, match in zip(names, matches, strict=True) if not match]
     if unmatched:
         notes.warn("group", "--group does not match these paths, so each is a group of its own.", *unmatched)
     return [(match.groups() or match.group()) if match else index for index, match in enumerate(matches)]

@@ -11,10 +11,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from maskwright.data import notes
 from maskwright.data.splits import spatial
 from maskwright.data.text import fold
 from maskwright.errors import MaskwrightError, count, some
-from maskwright.schema.catalog import Catalog, Notes
+from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import Classes
 from maskwright.schema.sample import GAP, SPLITS, Sample
 from maskwright.schema.scores import MIN_GROUPS
@@ -50,9 +51,12 @@ def _hash_without_suffix(name: str) -> bytes:
     return hashlib.sha256(stem.encode("utf-8", "replace")).digest()
 
 
-def complete_splits(samples: list[Sample], classes: Classes, bands: Bands, notes: Notes) -> list[Sample]:
+def complete_splits(samples: list[Sample], classes: Classes, bands: Bands) -> list[Sample]:
     """Give every sample a split. Those that the data does not place have the split ""."""
-    trained = split_to_train_on({sample.split for sample in samples}, notes)
+    stated = {sample.split for sample in samples}
+    trained = split_to_train_on(stated)
+    if trained == "val" and len(stated) > 1:
+        notes.assume("There is no training split, so the validation split is trained on.")
     samples = [replace(sample, split="train") if sample.split == trained else sample for sample in samples]
     splits = {sample.split for sample in samples}
     if "val" in splits:
@@ -67,14 +71,14 @@ def complete_splits(samples: list[Sample], classes: Classes, bands: Bands, notes
     )
     parts = partial(_with_parts_held_out, classes=classes, bands=bands)
     for way in (parts, whole_groups) if spatial.are_few_scenes(training) else (whole_groups, parts):
-        placed = {sample.name: sample for sample in way(training, notes)}
+        placed = {sample.name: sample for sample in way(training)}
         if placed:
             return [placed.get(sample.name, sample) for sample in samples]
     notes.warn("split", "No image can be held out, so scores will come from training images. Label more images.")
     return samples
 
 
-def _with_parts_held_out(samples: list[Sample], notes: Notes, classes: Classes, bands: Bands) -> list[Sample]:
+def _with_parts_held_out(samples: list[Sample], classes: Classes, bands: Bands) -> list[Sample]:
     """Empty if none can be."""
     if not spatial.can_be_cut(samples) or not any(sample.pixels.any() for sample in samples):
         return []
@@ -90,7 +94,7 @@ def _with_parts_held_out(samples: list[Sample], notes: Notes, classes: Classes, 
     return samples
 
 
-def _with_groups_held_out(samples: list[Sample], notes: Notes, fraction: float) -> list[Sample]:
+def _with_groups_held_out(samples: list[Sample], fraction: float) -> list[Sample]:
     """Or else the ends of series. Empty if neither can be."""
     held = hold_out(samples, fraction)
     least = _MIN_OF_WANTED * _wanted(samples, fraction)
@@ -173,14 +177,11 @@ def _wanted(samples: list[Sample], fraction: float) -> int:
     return min(max(1, round(fraction * len(samples))), _MAX_HELD_OUT)
 
 
-def split_to_train_on(splits: set[str], notes: Notes) -> str:
+def split_to_train_on(splits: set[str]) -> str:
     """The split that joins `train`: the only one, even `test`; `val` if nothing else is left; or the unplaced."""
     if len(splits) == 1:
         return next(iter(splits))
-    if "train" in splits or _UNPLACED in splits:
-        return _UNPLACED
-    notes.assume("There is no training split, so the validation split is trained on.")
-    return "val"
+    return _UNPLACED if "train" in splits or _UNPLACED in splits else "val"
 
 
 def hold_out(samples: list[Sample], fraction: float) -> set[str]:
