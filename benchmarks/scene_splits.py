@@ -12,6 +12,7 @@ from PIL import Image
 
 import maskwright
 from maskwright.data.reading import read_catalog
+from maskwright.io.sides import each_part, kept_by
 from maskwright.schema.catalog import DataOptions
 from maskwright.scoring.intervals import intervals, overall
 
@@ -68,7 +69,7 @@ def coverage(width: int, trials: int, *, sparse: bool) -> tuple[float, float]:
         total += counts(labels, guesses)
         with tempfile.TemporaryDirectory() as folder:
             (scene,) = read_catalog(write_scene(Path(folder), pixels, labels), DataOptions()).split("val")
-        parts = [part.side.keeps(scene.window) for part in scene.each_part()]
+        parts = [kept_by(part.side, scene.window) for part in each_part(scene)]
         groups = np.array([counts(labels[part], guesses[part]) for part in parts], float)
         found.append(intervals(groups, lambda sums: overall(sums)[:, :1])[0])
     low, high = np.array(found).T

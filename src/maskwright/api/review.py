@@ -19,6 +19,7 @@ from maskwright.errors import FileError, MaskwrightError, count
 from maskwright.inference.predictor import Predictor
 from maskwright.io.colors import palette
 from maskwright.io.previews import preview_of, write_jpeg
+from maskwright.io.sides import each_part
 from maskwright.models.hub import find_model
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
 from maskwright.planning.planner import for_review
@@ -135,7 +136,7 @@ def _judge(run: Run, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime)
     with tempfile.TemporaryDirectory() as temporary:
         for samples, _, model, _ in train_folds(run, Path(temporary), catalog, plan, folds, runtime):
             model.to(runtime.device)
-            held_out = [part for sample in samples for part in sample.each_part()]
+            held_out = [part for sample in samples for part in each_part(sample)]
             for sample, seen in zip(held_out, _inspect(model, plan.precision, held_out, catalog), strict=True):
                 judged.append(_Judged(sample, model, seen.inspection.conflicts()))
     return judged

@@ -13,6 +13,7 @@ import numpy as np
 from maskwright.data import notes
 from maskwright.data.text import fold
 from maskwright.errors import count, some
+from maskwright.io.codes import channels
 from maskwright.schema.catalog import DataError, DataOptions
 from maskwright.schema.classes import (
     BACKGROUNDS,
@@ -26,7 +27,6 @@ from maskwright.schema.classes import (
     Classes,
     Reading,
     Value,
-    channels,
     code_of,
     is_placeholder,
     value_of,

@@ -12,9 +12,10 @@ from maskwright.data import notes
 from maskwright.data.facts import SampleFacts
 from maskwright.data.listing import spread_over
 from maskwright.errors import count, some
+from maskwright.io.codes import channels
 from maskwright.io.sample_reader import SampleReader
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.classes import IGNORE, LOWEST_SPREAD_LEVEL, Class, Classes, channels, code_of
+from maskwright.schema.classes import IGNORE, LOWEST_SPREAD_LEVEL, Class, Classes, code_of
 from maskwright.schema.sample import GAP, Sample
 from maskwright.schema.scores import of_absent
 from maskwright.schema.spec import Layers, Planes, Segments
@@ -27,9 +28,9 @@ _MAX_LEAKS_LISTED = 100
 _SAMPLES_LOOKED_AT = 8
 _MAX_OF_THE_STROKES = 0.7
 _HOLLOW = 0.6
-"""The share of an outline's area that its largest hole has. A thick ring and a network have less."""
+"""The fraction of an outline's area that its largest hole has. A thick ring and a network have less."""
 _WITHOUT_BRANCHES = 0.7
-"""The length around that hole, as a share of the length around the outline. A vessel with a loop has less."""
+"""The length around that hole, as a fraction of the length around the outline. A vessel with a loop has less."""
 _NEARLY_EVERYTHING = 0.9
 _MAX_OF_A_SCENE = 0.7
 _FEW_SCENES = 3
@@ -65,15 +66,15 @@ def class_pixels(samples: Sequence[Sample]) -> np.ndarray:
 
 
 def _images(scanned: Sequence[SampleFacts]) -> None:
-    turned = [facts.image for facts in scanned if facts.picture.turned]
+    turned = [facts.image for facts in scanned if facts.raster.turned]
     if turned:
         message = (
             f"{count(len(turned), 'image')} with an EXIF orientation will be turned upright, as viewers show them."
         )
         notes.warn("orientation", f"{message} Their labels must have been drawn that way.", *turned)
-    if any(facts.picture.alpha for facts in scanned):
+    if any(facts.raster.alpha for facts in scanned):
         notes.assume("The images' alpha band is not trained on. Wholly transparent pixels count as missing.")
-    missing = sum(facts.picture.missing for facts in scanned)
+    missing = sum(facts.raster.missing for facts in scanned)
     if missing:
         notes.assume(f"{count(missing, 'image pixel')} with no data will be left out of statistics, loss and scores.")
 
@@ -170,16 +171,16 @@ def _splits(samples: Sequence[Sample]) -> set[str]:
 def are_closed_outlines(catalog: Catalog, background: int) -> bool:
     """Of all the classes but the one with this index."""
     painted = [sample for sample in catalog.samples if sample.pixels.sum() > sample.pixels[background]]
-    shares = []
+    fractions = []
     for sample in spread_over(painted, _SAMPLES_LOOKED_AT):
         with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
             window = middle(reader.blocks())
             labels = reader.labels(window)
-        shares.append(_share_in_outlines((labels != background) & (labels != IGNORE)))
-    return bool(shares) and bool(np.median(shares) >= _MAX_OF_THE_STROKES)
+        fractions.append(_fraction_in_outlines((labels != background) & (labels != IGNORE)))
+    return bool(fractions) and bool(np.median(fractions) >= _MAX_OF_THE_STROKES)
 
 
-def _share_in_outlines(strokes: np.ndarray) -> float:
+def _fraction_in_outlines(strokes: np.ndarray) -> float:
     """By length."""
     contours, tree = cv2.findContours(strokes.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     if not contours:
@@ -201,7 +202,7 @@ def warn_of_implausible_labels(catalog: Catalog, *, for_training: bool) -> None:
     if not catalog.has_volumes:  # Small organs in much background are the rule there.
         _unfilled_outlines(catalog, pixels.sum(0))
         _unpainted_as_a_class(catalog, pixels.sum(0))
-    _doubtful_background(catalog, pixels.sum(0))
+    _unlikely_background(catalog, pixels.sum(0))
     _model_made(catalog)
     if for_training:
         _near_values(catalog, pixels)
@@ -237,14 +238,14 @@ def _unpainted_as_a_class(catalog: Catalog, pixels: np.ndarray) -> None:
     largest, others = _largest_and_others(pixels)
     if largest != classes.background or len(others) < 2:
         return
-    share = pixels[largest] / pixels.sum()
-    are_strokes = share >= _NEARLY_EVERYTHING and _are_thin(catalog, others, _STROKE_WIDTH / 2)
-    are_samples = share >= _MAX_OF_A_SCENE and len(catalog.samples) <= _FEW_SCENES
-    if are_strokes or are_samples or (share >= _NEARLY_EVERYTHING and _paints_the_background(catalog, others)):
+    fraction = pixels[largest] / pixels.sum()
+    are_strokes = fraction >= _NEARLY_EVERYTHING and _are_thin(catalog, others, _STROKE_WIDTH / 2)
+    are_samples = fraction >= _MAX_OF_A_SCENE and len(catalog.samples) <= _FEW_SCENES
+    if are_strokes or are_samples or (fraction >= _NEARLY_EVERYTHING and _paints_the_background(catalog, others)):
         item = classes.items[largest]
         flag = item.name if classes.drawn else _as_flag_value(item)
         message = (
-            f"{_called(item)} has {share:.1%} of the pixels, beside {'thin strokes' if are_strokes else 'a few patches'} "
+            f"{_called(item)} has {fraction:.1%} of the pixels, beside {'thin strokes' if are_strokes else 'a few patches'} "
             f"of the other classes. If it only means that nothing was painted there, pass --ignore {flag}."
         )
         notes.warn("sparse-labels", message)
@@ -314,7 +315,7 @@ def _classes_of_one_file(catalog: Catalog, pixels: np.ndarray) -> None:
         notes.warn("class-in-one-file", message, *_labels_with(catalog.samples, pixels[:, alone].sum(1)))
 
 
-def _doubtful_background(catalog: Catalog, pixels: np.ndarray) -> None:
+def _unlikely_background(catalog: Catalog, pixels: np.ndarray) -> None:
     """Images without a label file get the background. With black objects on white, 0 is not it."""
     background = catalog.classes.background
     empty = [sample for sample in catalog.samples if not sample.sources.label_files]

@@ -122,7 +122,7 @@ class ImageFacts:
 @dataclass(frozen=True, slots=True, eq=False)
 class SampleFacts:
     sources: Sources
-    picture: ImageFacts
+    raster: ImageFacts
     mask: MaskFacts
     digest: str
     """As in `Sample`."""
@@ -143,7 +143,7 @@ class SampleFacts:
 
     def holds_for(self, bands: Bands | None) -> bool:
         """Whether this scan of all bands is one of the chosen bands too. It may not be if the image has gaps."""
-        return not (bands and self.picture.missing and len(set(bands.chosen)) < self.picture.bands)
+        return not (bands and self.raster.missing and len(set(bands.chosen)) < self.raster.bands)
 
     @property
     def image_digest(self) -> str:
@@ -151,7 +151,7 @@ class SampleFacts:
 
     @property
     def thumbnail(self) -> np.ndarray:
-        return self.picture.thumbnail
+        return self.raster.thumbnail
 
 
 class ImageStatistics:
@@ -225,7 +225,7 @@ def _moments(values: np.ndarray) -> np.ndarray:
 
 
 def _standardised(thumbnail: np.ndarray) -> np.ndarray:
-    """A flat picture stays near zero, so that its rounding errors do not pass for structure."""
+    """A flat image stays near zero, so that its rounding errors do not pass for structure."""
     return (thumbnail - thumbnail.mean()) / (thumbnail.std() + 1e-3 * abs(thumbnail.mean()) + 1e-20)
 
 
@@ -273,7 +273,7 @@ class VolumeStatistics:
 def store_facts(cache: ArrayCache, key: str, facts: SampleFacts) -> None:
     arrays: dict[str, np.ndarray] = {}
     plain: dict[str, Any] = {"digest": facts.digest}
-    for part in (facts.picture, facts.mask):
+    for part in (facts.raster, facts.mask):
         for one in fields(part):
             value = getattr(part, one.name)
             if isinstance(value, np.ndarray):
@@ -299,8 +299,8 @@ def load_facts(cache: ArrayCache, key: str, sources: Sources) -> SampleFacts | N
         if values["footprint"]:
             crs, to_map = values["footprint"]
             values["footprint"] = Footprint(crs, tuple(to_map))
-        picture = ImageFacts(**{one.name: values[one.name] for one in fields(ImageFacts)})
+        raster = ImageFacts(**{one.name: values[one.name] for one in fields(ImageFacts)})
         mask = MaskFacts(**{one.name: values[one.name] for one in fields(MaskFacts)})
     except (SafetensorError, ValueError, KeyError):
         return None
-    return SampleFacts(sources, picture, mask, values["digest"])
+    return SampleFacts(sources, raster, mask, values["digest"])

@@ -35,27 +35,27 @@ MASK_FORMATS = ("mask", "numbered", "planes", "cutout", "legend", "layers", "seg
 PAINTING = "painting"
 """With the formats of shapes, these are all label formats."""
 _Sized = TypeVar("_Sized", bound=Sized)
-_LOOK_SIDE = 4
+_APPEARANCE_SIDE = 4
 
 
 def of_one_kind(
     scanned: Collection[SampleFacts], spacing: Spacing | None, model: ModelConfig | None
 ) -> list[SampleFacts]:
-    """Volumes or pictures: those that the model takes, or else those that most are. The others are errors."""
-    volumes = [facts for facts in scanned if facts.picture.scan]
-    pictures = [facts for facts in scanned if not facts.picture.scan]
-    takes_volumes = model.model.volume is not None if model else len(volumes) > len(pictures)
-    others = "the model trained on" if model else "the other images are"
+    """Volumes or 2-D images: those that the model takes, or else those that most are. The others are errors."""
+    volumes = [facts for facts in scanned if facts.raster.scan]
+    flat = [facts for facts in scanned if not facts.raster.scan]
+    takes_volumes = model.model.volume is not None if model else len(volumes) > len(flat)
+    others = "the model trained on" if model else "the others are"
 
-    if takes_volumes and pictures:
-        message = f"These images are single pictures, but {others} volumes. Save all slices in one file."
-        notes.error("bands", message, *(facts.image for facts in pictures))
+    if takes_volumes and flat:
+        message = f"These images are 2-D, but {others} volumes. Save all slices in one file."
+        notes.error("bands", message, *(facts.image for facts in flat))
     if not takes_volumes and volumes:
-        message = f"These images are volumes, but {others} single pictures. {AS_CHANNELS}"
+        message = f"These images are volumes, but {others} 2-D images. {AS_CHANNELS}"
         notes.error("bands", message, *(facts.image for facts in volumes))
     if not takes_volumes and spacing:
-        raise notes.stop("layout", "--spacing with three sides is for volumes, and these images are pictures.")
-    return volumes if takes_volumes else pictures
+        raise notes.stop("layout", "--spacing with three sides is for volumes, and these images are 2-D.")
+    return volumes if takes_volumes else flat
 
 
 def tell_of_intensities(ct_bands: frozenset[int], bands: Bands) -> None:
@@ -67,7 +67,7 @@ def tell_of_intensities(ct_bands: frozenset[int], bands: Bands) -> None:
 
 
 def tell_of_geometry(scanned: Iterable[SampleFacts]) -> None:
-    scans = {facts.image: facts.picture.scan for facts in scanned if facts.picture.scan}
+    scans = {facts.image: facts.raster.scan for facts in scanned if facts.raster.scan}
     if not scans:
         return
     usual, axes = usual_spacing([*scans.values()]), thick_axes_of([*scans.values()])
@@ -95,12 +95,12 @@ def tell_of_geometry(scanned: Iterable[SampleFacts]) -> None:
     resampled = sum(scan.label_was_resampled for scan in scans.values())
     if resampled:
         notes.assume(f"Resampled {count(resampled, 'label')} from another grid, by position.")
-    doubted = defaultdict(list)
+    warned = defaultdict(list)
     for path, scan in scans.items():
-        for doubt in scan.warnings:
-            doubted[doubt].append(path)
-    for doubt, paths in doubted.items():
-        notes.warn("geometry", doubt, *paths)
+        for warning in scan.warnings:
+            warned[warning].append(path)
+    for warning, paths in warned.items():
+        notes.warn("geometry", warning, *paths)
 
 
 class PairReader:
@@ -234,7 +234,7 @@ def load(
         classes=classes,
         unscored=frozenset(),
         bands=bands,
-        moments={notes.name(facts.image): facts.picture.moments[:, positions[facts]] for facts in scanned},
+        moments={notes.name(facts.image): facts.raster.moments[:, positions[facts]] for facts in scanned},
         thickness=thickness(training or list(counts.values())),
         objects=count_objects(scanned, classes),
         own_validation=_has_own_validation(samples, spec.splits),
@@ -266,14 +266,14 @@ def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec) -> li
         Sample(
             name=name,
             sources=facts.sources,
-            window=Window(0, 0, facts.picture.height, facts.picture.width),
+            window=Window(0, 0, facts.raster.height, facts.raster.width),
             split=spec.splits.get(name, ""),
             digest=facts.digest,
             pixels=counts[facts].pixels,
-            look=_look(facts.thumbnail),
+            appearance=_appearance(facts.thumbnail),
             group=relation.group,
-            bands=facts.picture.bands,
-            scan=facts.picture.scan,
+            bands=facts.raster.bands,
+            scan=facts.raster.scan,
             membership=relation.membership,
             fingerprint=fingerprint(facts.thumbnail),
             footprint=relation.footprint,
@@ -282,11 +282,13 @@ def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec) -> li
     ]
 
 
-def _look(thumbnail: np.ndarray) -> np.ndarray:
-    return cv2.resize(thumbnail.astype(np.float32), (_LOOK_SIDE, _LOOK_SIDE), interpolation=cv2.INTER_AREA).ravel()
+def _appearance(thumbnail: np.ndarray) -> np.ndarray:
+    return cv2.resize(
+        thumbnail.astype(np.float32), (_APPEARANCE_SIDE, _APPEARANCE_SIDE), interpolation=cv2.INTER_AREA
+    ).ravel()
 
 
-def _has_own_validation(samples: Sequence[Sample], given: Mapping[str, str]) -> bool:
+def _has_own_validation(samples: Sequence[Sample], stated: Mapping[str, str]) -> bool:
     """A split `val` that holds all of the data is no validation split."""
-    kept_for_validation = any(sample.split == "val" == given.get(sample.name) for sample in samples)
-    return kept_for_validation and len({given.get(sample.name) for sample in samples}) > 1
+    kept_for_validation = any(sample.split == "val" == stated.get(sample.name) for sample in samples)
+    return kept_for_validation and len({stated.get(sample.name) for sample in samples}) > 1

@@ -23,7 +23,7 @@ from maskwright.data.infer.class_files import Entry, side_files
 from maskwright.data.infer.class_names import Drawn, Entries, name_drawn_classes
 from maskwright.data.infer.classes import decide_classes
 from maskwright.data.infer.globs import select_all
-from maskwright.data.infer.images import only_pictures, with_series
+from maskwright.data.infer.images import only_2d, with_series
 from maskwright.data.infer.instances import as_numbered, find_numbered_objects
 from maskwright.data.infer.layout import with_mask_forms
 from maskwright.data.infer.mask_forms import declared_segments
@@ -174,7 +174,7 @@ def read_truth(truth: Path, predictions: Collection[Path], options: DataOptions,
     if is_spec(truth):
         return _from_data_set(truth, options, split)
     files = [truth] if truth.is_file() else list_data(truth)
-    kind = with_series if any(map(is_medical, predictions)) or not any(map(is_image_file, files)) else only_pictures
+    kind = with_series if any(map(is_medical, predictions)) or not any(map(is_image_file, files)) else only_2d
     rasters = [path for path in kind(files) if is_raster(path)]
     if options.images or _is_data_set(files, rasters):
         return _from_data_set(truth, options, split)

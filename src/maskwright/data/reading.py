@@ -11,7 +11,7 @@ from maskwright.data.align import align
 from maskwright.data.loader import PairReader, load, tell_of_geometry, usable_images
 from maskwright.data.scan import find_band
 from maskwright.data.spec.reading import class_table, read_spec, with_names_of_labels
-from maskwright.data.splits.holdout import split_to_train_on
+from maskwright.data.splits.holdout import as_in_run, split_to_train_on
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
 from maskwright.schema.model_config import ModelConfig
@@ -116,9 +116,9 @@ def _load_spec(
 
 def _refuse_moot_flags(options: DataOptions, spec: DatasetSpec) -> None:
     """A run has the spec's own spacing on record among its flags."""
-    given = [name.replace("_", "-") for name in options.flags() if name != "skip_bad"]
-    given = ["no-objects" if flag == "objects" and not options.objects else flag for flag in given]
-    moot = [flag for flag in given if flag != "spacing" or options.spacing != spec.spacing]
+    passed = [name.replace("_", "-") for name in options.flags() if name != "skip_bad"]
+    passed = ["no-objects" if flag == "objects" and not options.objects else flag for flag in passed]
+    moot = [flag for flag in passed if flag != "spacing" or options.spacing != spec.spacing]
     if moot:
         raise MaskwrightError(
             f"A spec states how its data is read, so leave out {some(f'--{flag}' for flag in moot)}. {_instead(moot, spec)}"
@@ -223,7 +223,7 @@ def read_for_model(
     by_value = stored.classes != record.options.classes
     catalog = read_data(data, stored.replace(**options.model_dump(exclude_defaults=True)), config, by_value=by_value)
     _refuse_other_splits(catalog, record)
-    return replace(catalog, samples=tuple(map(record.as_split, catalog.samples)))
+    return replace(catalog, samples=tuple(as_in_run(sample, record) for sample in catalog.samples))
 
 
 def _refuse_other_splits(catalog: Catalog, record: DataRecord) -> None:

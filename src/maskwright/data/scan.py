@@ -16,6 +16,7 @@ from maskwright.data.facts import ImageStatistics, MaskFacts, SampleFacts, Volum
 from maskwright.data.formats.features import fit_to_image, has_map_features
 from maskwright.data.text import fold, whole_number
 from maskwright.errors import FileError, count, some
+from maskwright.io.codes import lookup
 from maskwright.io.gdal import mask_side_file
 from maskwright.io.geo import MAX_SHIFT, crs_remark, shift_on_map
 from maskwright.io.images import band_count, band_positions, check_scaling, from_side_files, open_image, value_type
@@ -188,8 +189,8 @@ def _meaning(label: Label, drawn: Mapping[str, int]) -> str:
     # Runs store the hash. Defaults are left out, so that a field added later does not change it.
     settings = {field.name: getattr(label.form, field.name) for field in fields(label.form)}
     defaults = {field.name: field.default for field in fields(label.form)}
-    given = {name: value for name, value in settings.items() if value != defaults[name]}
-    return json.dumps([type(label.form).__name__, given, codes], sort_keys=True, default=int)
+    stated = {name: value for name, value in settings.items() if value != defaults[name]}
+    return json.dumps([type(label.form).__name__, stated, codes], sort_keys=True, default=int)
 
 
 def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
@@ -222,8 +223,8 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
             mask = _counted_across_thick_axis(reader, reader.image, task)
         mask.object_codes = np.array(list(code_of_object.values()), np.int64)
         mask.overlap = reader.label.overlay.overlap if reader.label.overlay else 0
-        picture = replace(statistics.facts(), scan=volume.scan(reader) if volume else None)
-    return SampleFacts(sources, picture, mask, str(Digest(image_digest, label_hash.hexdigest()[:16])))
+        raster = replace(statistics.facts(), scan=volume.scan(reader) if volume else None)
+    return SampleFacts(sources, raster, mask, str(Digest(image_digest, label_hash.hexdigest()[:16])))
 
 
 def _positions(image: Raster, bands: Bands | None) -> list[int] | None:
@@ -278,7 +279,7 @@ def locate_bands(samples: Sequence[SampleFacts], bands: Bands) -> dict[SampleFac
     """Where the chosen bands are in each image. One that lacks them, or scales them otherwise, is left out as an error."""
     positions = {}
     for sample in samples:
-        image = sample.picture
+        image = sample.raster
         try:
             found = band_positions(image.bands, image.band_names, image.dtype, bands)
             check_scaling(image.scaling, found, bands)
@@ -321,7 +322,7 @@ def _count_stored(sample: SampleFacts, classes: Classes, remedy: str) -> ClassCo
         codes = mask.codes_as(classes.reading)
     except ValueError as error:
         return FileError(mask.path, str(error))
-    indices = classes.lookup(codes)
+    indices = lookup(classes, codes)
     strays = [value_of(code, classes.reading) for code in codes[indices == UNKNOWN].tolist()]
     if strays:
         held = f"{count(len(strays), 'value')} of no known class: {some(strays)}"
@@ -349,7 +350,7 @@ def count_objects(samples: Sequence[SampleFacts], classes: Classes) -> int | Non
     """None unless the labels are separate objects."""
     if not any(sample.label.are_objects for sample in samples):
         return None
-    indices = classes.lookup(np.concatenate([sample.mask.object_codes for sample in samples]))
+    indices = lookup(classes, np.concatenate([sample.mask.object_codes for sample in samples]))
     return int(np.count_nonzero((indices >= 0) & (indices != classes.background)))
 
 

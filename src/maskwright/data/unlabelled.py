@@ -19,7 +19,7 @@ _PROBED_SIDE = 8
 
 
 def read_unlabelled(source: Path, catalog: Catalog) -> list[Sample]:
-    """Every distinct picture under `source` that is neither an image nor a label of `catalog`."""
+    """Every distinct image under `source` that is neither an image nor a label of `catalog`."""
     labels = {os.path.realpath(path) for sample in catalog.samples for path in sample.sources.label_files}
     images = list_new_images([source], catalog.bands.names)
     images = [(image, name) for image, name in images if os.path.realpath(image.path) not in labels]
@@ -55,7 +55,7 @@ def _sample(sources: Sources, name: Path, catalog: Catalog) -> Sample:
         split=UNLABELLED,
         digest=str(Digest(content_digest(*sources.images))),
         pixels=np.zeros(len(catalog.classes), np.int64),
-        look=np.zeros(0),
+        appearance=np.zeros(0),
         group=name.as_posix(),
         bands=reader.image.bands,
     )

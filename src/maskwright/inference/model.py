@@ -17,6 +17,7 @@ from maskwright.inference.input_warnings import Remarks, print_warnings
 from maskwright.inference.onnx_runtime import open_onnx
 from maskwright.inference.postprocessing import PostProcessing, Wanted
 from maskwright.inference.predictor import Predictor
+from maskwright.io.codes import to_values
 from maskwright.io.images import open_image
 from maskwright.io.pillow import from_pillow
 from maskwright.io.raster import ArrayRaster, Raster
@@ -150,7 +151,7 @@ class Model:
         with self._opened(image, spacing) as (raster, remarks):
             parts = self._predictor.masks(raster, Wanted(), remarks)
             mask = _as_stored(assemble(((part.window, part.indices) for part in parts), raster), raster)
-        return mask if indices else self._predictor.config.classes.to_values(mask)
+        return mask if indices else to_values(self._predictor.config.classes, mask)
 
     def probabilities(self, image: ImageInput, *, spacing: Sequence[float] | None = None) -> np.ndarray:
         """float32 [height, width, classes] in the order of `classes`, and NaN where the image has no data.

@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from maskwright.schema.classes import Classes, channels, code_of, display_color, is_background, is_placeholder
+from maskwright.io.codes import channels
+from maskwright.schema.classes import Classes, code_of, display_color, is_background, is_placeholder
 
 OPAQUE = 255
 _OPACITY = 0.6

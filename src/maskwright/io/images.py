@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.errors import FileError, count
+from maskwright.io.codes import channels
 from maskwright.io.gdal import gdal, mask_side_file, window_transform
 from maskwright.io.geo import MAX_SHIFT, corners, corners_on, crs_remark, shift_on_map
 from maskwright.io.opening import open_raster
 from maskwright.io.raster import Geo, Positions, Raster, check_limits, distinct_names
 from maskwright.io.volume import VolumeChannels, VolumeRaster
-from maskwright.schema.classes import channels
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import Spacing
 from maskwright.schema.window import Window

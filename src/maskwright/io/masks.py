@@ -10,12 +10,13 @@ import cv2
 import numpy as np
 
 from maskwright.errors import FileError, some
+from maskwright.io.codes import channels, to_indices
 from maskwright.io.dicom import DicomLabel, is_dicom_label
 from maskwright.io.images import has_value, is_nodata
 from maskwright.io.opening import has_side_file, open_raster
 from maskwright.io.raster import Raster, naming_errors
 from maskwright.io.volume import VolumeRaster, on_grid_of
-from maskwright.schema.classes import GREY, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, channels, value_of
+from maskwright.schema.classes import GREY, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
 from maskwright.schema.spec import Layers
 from maskwright.schema.window import Window, blocks
 from maskwright.support.files import digest
@@ -122,7 +123,7 @@ def codes_as_read(codes: np.ndarray, mask: Raster, reading: Reading) -> np.ndarr
 
 def indices_of(codes: np.ndarray, mask: Raster, classes: Classes) -> np.ndarray:
     codes = codes_as_read(codes, mask, classes.reading)
-    indices = classes.to_indices(codes)
+    indices = to_indices(classes, codes)
     if indices.min() == UNKNOWN:
         strays = (value_of(code, classes.reading) for code in np.unique(codes[indices == UNKNOWN]).tolist())
         raise FileError(mask.path, f"holds {some(strays)}, which is no known class. Leave it out with --ignore.")

@@ -70,7 +70,7 @@ def open_raster(path: Path, *, pages_as_bands: bool = False) -> Raster:
             if head.startswith(magic):
                 return _open_with_gdal(path, driver, pages_as_bands=pages_as_bands)
     if head.startswith(b"version https://git-lfs"):
-        raise FileError(path, "is a Git LFS pointer and not the picture. Run `git lfs pull`.")
+        raise FileError(path, "is a Git LFS pointer and not the image. Run `git lfs pull`.")
     cause = "is not a PNG, JPEG, TIFF, GIF, BMP, WebP, PPM, JPEG 2000 or NumPy file" if head else "is empty"
     raise FileError(path, f"{cause}. Copy or export it again.")
 
@@ -118,7 +118,7 @@ def _open_with_gdal(path: Path, driver: str, *, pages_as_bands: bool) -> Raster:
     with ExitStack() as stack:
         stack.enter_context(first)
         if driver != "GTiff":
-            raise FileError(path, "holds several pictures. Save each as a file, or all as bands.")
+            raise FileError(path, "holds several images. Save each as a file, or all as bands.")
         from maskwright.io.tiff import open_tiff
 
         image = open_tiff(first, pages_as_bands=pages_as_bands)

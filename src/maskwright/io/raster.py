@@ -160,8 +160,8 @@ def valid_orientation(tag: Any) -> int:
 
 def distinct_names(names: Sequence[str | None], bands: int) -> tuple[str, ...]:
     """The names, if each band has one of its own. Else they are no guide to the bands."""
-    given = tuple(name for name in names if name)
-    return given if len(names) == len(set(given)) == bands else ()
+    stated = tuple(name for name in names if name)
+    return stated if len(names) == len(set(stated)) == bands else ()
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from maskwright.errors import FileError, some
+from maskwright.io.codes import to_indices
 from maskwright.io.images import Cropped, missing_in, open_image, read_image, read_pixels
 from maskwright.io.masks import (
     Overlay,
@@ -26,6 +27,7 @@ from maskwright.io.masks import (
 from maskwright.io.opening import open_raster
 from maskwright.io.raster import Raster
 from maskwright.io.rasterise import painter
+from maskwright.io.sides import kept_by
 from maskwright.io.volume import AS_CHANNELS, VolumeRaster, on_grid_of, shape_of
 from maskwright.io.writing import assemble
 from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
@@ -58,7 +60,7 @@ class LabelPixels:
             return np.where(codes == MISSING, IGNORE, classes.background).astype(np.int16)
         if self.file and self.is_as_stored:
             return indices_of(codes, self.file, classes)
-        return classes.to_indices(codes)
+        return to_indices(classes, codes)
 
 
 @contextmanager
@@ -71,7 +73,7 @@ def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterato
         overlay.draw_whole()
         yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay)
     elif isinstance(form, Segments):
-        raise FileError(label.path, "holds segments of a volume, but its image is one picture. Add the other slices.")
+        raise FileError(label.path, "holds segments of a volume, but its image is 2-D. Add the other slices.")
     elif label.shapes is not None and isinstance(image, VolumeRaster):
         raise FileError(label.path, f"holds flat shapes, but its image is a volume. Export a mask. {AS_CHANNELS}")
     elif label.shapes is not None:
@@ -117,7 +119,7 @@ def _layer_regions(layers: Layers, image: Raster, window: Window) -> Iterator[np
 
 def _by_legend(mask: Raster, legend: Legend, drawn: Mapping[str, int], window: Window) -> np.ndarray:
     stored = codes_as_read(stored_codes(mask, window), mask, legend.reading)
-    codes = Classes(items=(), table={code: drawn[name] for code, name in legend.names}).to_indices(stored)
+    codes = to_indices(Classes(items=(), table={code: drawn[name] for code, name in legend.names}), stored)
     if codes.min() == UNKNOWN:
         strays = some(value_of(code, legend.reading) for code in np.unique(stored[codes == UNKNOWN]).tolist())
         raise FileError(mask.path, f"holds {strays}, which the class file beside it does not list. Add it there.")
@@ -224,7 +226,7 @@ class SampleReader(ExitStack):
         labels = self.label.to_indices(_only_with_data(self._codes(window), missing), self._classes)
         if self._side is None:
             return labels
-        return np.where(self._side.keeps(window.inside(self._window)), labels, np.int16(IGNORE))
+        return np.where(kept_by(self._side, window.inside(self._window)), labels, np.int16(IGNORE))
 
     def all_labels(self) -> np.ndarray:
         """[height, width], or for a volume [slices, rows, columns]."""

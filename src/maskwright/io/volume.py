@@ -358,9 +358,9 @@ def on_grid_of(image: Raster, mask: Raster, role: str = "image") -> Raster:
     if isinstance(image, VolumeRaster) and isinstance(mask, VolumeRaster):
         mask.move_onto(image, role)
     elif isinstance(image, VolumeRaster):
-        raise FileError(mask.path, f"is one picture, but its {role} is a volume. Label every slice. {AS_CHANNELS}")
+        raise FileError(mask.path, f"is 2-D, but its {role} is a volume. Label every slice. {AS_CHANNELS}")
     elif isinstance(mask, VolumeRaster):
-        raise FileError(mask.path, f"is a volume, but its {role} is one picture. Save the slice that belongs to it.")
+        raise FileError(mask.path, f"is a volume, but its {role} is 2-D. Save the slice that belongs to it.")
     return mask
 
 

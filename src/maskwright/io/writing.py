@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from maskwright.io.codes import channels, to_values
 from maskwright.io.colors import palette
 from maskwright.io.gdal import (
     PLACED_BY_WORLD_FILES,
@@ -23,7 +24,7 @@ from maskwright.io.gdal import (
 )
 from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster
-from maskwright.schema.classes import IGNORE, Classes, channels, code_of
+from maskwright.schema.classes import IGNORE, Classes, code_of
 from maskwright.schema.window import Window
 from maskwright.support.files import atomic, reachable
 
@@ -38,7 +39,7 @@ _VOID_COLOR = (224, 224, 192)
 
 def _blank(classes: Classes) -> np.ndarray:
     """One pixel without a label, as a mask stores it."""
-    return classes.to_values(np.full((1, 1), IGNORE))
+    return to_values(classes, np.full((1, 1), IGNORE))
 
 
 def mask_suffix(image: Raster, classes: Classes) -> str:
@@ -101,7 +102,7 @@ def mask_writer(path: Path, image: Raster, classes: Classes, *, named: bool = Tr
             )
     with atomic_raster(path) as temporary:
         with _format_writer(temporary, image, blank, table) as write:
-            yield lambda window, indices: write(window, classes.to_values(indices))
+            yield lambda window, indices: write(window, to_values(classes, indices))
         if named and image.geo and blank.ndim == 2:
             write_class_names(temporary, classes, colors)
 

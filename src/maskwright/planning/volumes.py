@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 from pydantic import ValidationError
 
+from maskwright.io.codes import lookup
 from maskwright.models.families import family_of
 from maskwright.planning.augmentation import for_passes
 from maskwright.planning.inputs import Draft, Overhead, PlannerInput, Reasons, usable
@@ -187,7 +188,7 @@ def class_that_keeps_a_side(scans: Sequence[Scan], classes: Classes) -> str | No
     """Few volumes soon seem to show one. That only costs the mirror, where missing one would swap left and right."""
     sides = defaultdict(list)
     for scan in scans:
-        indices = classes.lookup(np.array([code for code, _, _ in scan.across], np.int64)).tolist()
+        indices = lookup(classes, np.array([code for code, _, _ in scan.across], np.int64)).tolist()
         places = {index: (mean, spread) for index, (_, mean, spread) in zip(indices, scan.across, strict=True)}
         compared = [index for index in sorted(places) if index >= 0][:_MAX_CLASSES_COMPARED]
         for first, second in combinations([_MIDDLE, *compared], 2):

@@ -13,6 +13,7 @@ from PIL import Image
 from maskwright.errors import FileError
 from maskwright.io.colors import OPAQUE, class_colors, colored, over_photo, seams
 from maskwright.io.previews import preview_of
+from maskwright.io.sides import apart_from, inside
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig
@@ -78,8 +79,8 @@ def scene_layers(catalog: Catalog, config: ModelConfig) -> Examples:
 
 def _sides(cut: SpatialSplit, shape: tuple[int, ...]) -> np.ndarray:
     sides = np.full(cut.part_of_cells.shape, _GAP, np.int16)
-    sides[cut.apart_from(cut.held_out).cells] = _TRAINED
-    sides[cut.inside(cut.held_out).cells] = _HELD_OUT
+    sides[apart_from(cut, cut.held_out).cells] = _TRAINED
+    sides[inside(cut, cut.held_out).cells] = _HELD_OUT
     sides[cut.class_of_cells == IGNORE] = IGNORE
     reach = np.ones((-(-len(sides) // shape[0]),) * 2, np.uint8)  # So that thin strokes survive the shrinking.
     return cv2.resize(cv2.dilate(sides, reach), shape[::-1], interpolation=cv2.INTER_NEAREST)

@@ -126,13 +126,12 @@ class Catalog:
         """A scene in parts is in `train` and in `val`, with other labels in each. Both together give it whole."""
         found = []
         for sample in self.samples:
-            cut = sample.cut
-            if not (cut and cut.held_out) or {"train", "val"} <= set(names):
+            if not sample.sides or {"train", "val"} <= set(names):
                 found += [sample] if sample.split in names else []
             elif "train" in names:
-                found.append(sample.on_side(cut.apart_from(cut.held_out), "train"))
+                found.append(sample.on_side(sample.sides[0], "train"))
             elif "val" in names:
-                found.append(sample.on_side(cut.inside(cut.held_out), "val"))
+                found.append(sample.on_side(sample.sides[1], "val"))
         return tuple(found)
 
     @property

@@ -1,4 +1,4 @@
-"""The only mapping between the values in mask files and class indices, both ways.
+"""The only mapping between the values in mask files and class indices. `io/codes.py` applies it to pixels.
 
 A *code* is a file's value as one integer: the number itself, or 0xRRGGBB for a colour.
 """
@@ -10,7 +10,6 @@ from typing import Literal
 import numpy as np
 
 from maskwright.schema.record import Record
-from maskwright.support.codecs import runs
 
 IGNORE = -1
 UNKNOWN = -2
@@ -50,17 +49,6 @@ def code_of(value: Value) -> int:
 
 def value_of(code: int, reading: Reading) -> Value:
     return hex_color(code) if reading == "color" else code
-
-
-def channels(codes: np.ndarray, reading: Reading = "color") -> np.ndarray:
-    """[..., 3] red, green and blue for colours, or [..., 1] for numbers."""
-    return np.stack([codes >> 16 & 255, codes >> 8 & 255, codes & 255], -1) if reading == "color" else codes[..., None]
-
-
-def distance_to_line(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-    """How far each point is, in its worst channel, from the nearest blend of `start` and `end`."""
-    along = ((points - start) @ (end - start) / np.square(end - start).sum()).clip(0, 1)
-    return np.abs(points - start - along[:, None] * (end - start)).max(1)
 
 
 def display_color(index: int) -> str:
@@ -109,52 +97,10 @@ class Classes(Record):
         called = [index for index, name in enumerate(self.names) if is_background(name)]
         return called[0] if called else self.table.get(0, IGNORE)
 
-    def lookup(self, codes: np.ndarray) -> np.ndarray:
-        """The int16 index of each of a few codes: a class, IGNORE or UNKNOWN."""
-        table = {MISSING: IGNORE, TRANSPARENT: IGNORE, **self.table}
-        known = np.array(sorted(table), np.int64)
-        indices = np.array([table[code] for code in known.tolist()], np.int16)
-        codes = codes.astype(np.int64)
-        place = np.searchsorted(known, codes).clip(max=len(known) - 1)
-        found = np.where(known[place] == codes, indices[place], np.int16(UNKNOWN))
-        stray = found == UNKNOWN
-        if self.snap and stray.any():
-            strays, inverse = np.unique(codes[stray], return_inverse=True)
-            found[stray] = self._snapped(strays, known[known > TRANSPARENT], indices[known > TRANSPARENT])[inverse]
-        return found
-
-    def _snapped(self, codes: np.ndarray, anchors: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        offsets = channels(codes, self.reading)[:, None] - channels(anchors, self.reading)[None]
-        distances = np.square(offsets, dtype=np.float32).mean(2)
-        nearest = indices[distances.argmin(1)]
-        # A blend of two classes can lie nearest to a third, so among many only close values are trusted.
-        trusted = distances.min(1) <= SNAP_DISTANCE**2
-        if len(anchors) == 2:
-            trusted |= (
-                distance_to_line(channels(codes, self.reading), *channels(anchors, self.reading)) <= SNAP_DISTANCE
-            )
-        return np.where(trusted, nearest, IGNORE)
-
-    def to_indices(self, codes: np.ndarray) -> np.ndarray:
-        """int16 indices of a whole mask of codes."""
-        flat = codes.ravel()
-        starts, lengths = runs(flat)
-        return np.repeat(self.lookup(flat[starts]), lengths).reshape(codes.shape)
-
     def as_written(self) -> "Classes":
         """For reading back a mask that holds these classes' own values."""
         table = {code_of(self.void): IGNORE} | {code_of(item.value): at for at, item in enumerate(self.items)}
         return self.replace(table=table, snap=False, reading="color" if self.reading == "color" else "index")
-
-    def _written(self) -> np.ndarray:
-        codes = np.array([code_of(value) for value in (*(item.value for item in self.items), self.void)])
-        if self.reading == "color":
-            return channels(codes).astype(np.uint8)
-        return codes.astype(np.int32 if codes.min() < 0 or codes.max() > 65535 else np.min_scalar_type(codes.max()))
-
-    def to_values(self, indices: np.ndarray) -> np.ndarray:
-        """Indices [height, width] in the labels' own encoding: numbers, or uint8 colours [height, width, 3]."""
-        return self._written().take(indices, axis=0)  # IGNORE picks the last entry, which is `void`.
 
 
 def is_placeholder(item: Class, classes: Classes) -> bool:

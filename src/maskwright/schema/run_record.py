@@ -4,7 +4,6 @@ import ast
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -12,13 +11,12 @@ from pydantic import BeforeValidator, TypeAdapter
 
 from maskwright.errors import FileError, some
 from maskwright.schema.catalog import Catalog, DataOptions, Problem
-from maskwright.schema.plan import Plan
 from maskwright.schema.record import Record
 from maskwright.schema.request import FLAGS, Request
 from maskwright.schema.run_folder import Run, is_saved
-from maskwright.schema.sample import Digest, Sample
+from maskwright.schema.sample import Sample
 from maskwright.schema.spec import is_spec
-from maskwright.schema.splits import ImageFingerprint, PackedGrid, SpatialSplit
+from maskwright.schema.splits import ImageFingerprint, SpatialSplit
 from maskwright.support.files import PathLike
 
 
@@ -63,10 +61,11 @@ class DataRecord(Record):
     inherited: tuple[str, ...] = ()
     """Hashes of the images that an earlier run, which this one learned from, was trained on."""
     inherited_traces: tuple[ImageFingerprint, ...] = ()
-    """Of the same images."""
+    """The fingerprints of the same images."""
     cuts: dict[str, SpatialSplit] = {}
     """Of the images that are scenes in parts."""
     traces: dict[str, ImageFingerprint] = {}
+    """The fingerprints of the images that it may train on."""
 
     def migrated(self, stored_format: int) -> Self:
         """Runs of format 1 took all values for classes, and left out every image without a label file."""
@@ -80,40 +79,11 @@ class DataRecord(Record):
 
     def seen_earlier(self) -> list[ImageFingerprint]:
         """The images of the runs that this one learned from."""
-        traced = {trace.digest for trace in self.inherited_traces}
-        return [*self.inherited_traces, *(ImageFingerprint(digest=one) for one in self.inherited if one not in traced)]
+        known = {one.digest for one in self.inherited_traces}
+        return [*self.inherited_traces, *(ImageFingerprint(digest=one) for one in self.inherited if one not in known)]
 
-    def seen(self, *, refitted: bool) -> list[ImageFingerprint]:
-        """All images whose labels shaped the model, each as far as they did."""
-        found = self.seen_earlier()
-        for name in self.trained_on(refitted=refitted):
-            trace = self.traces.get(name, ImageFingerprint()).replace(digest=Digest.parse(self.digests[name]).image)
-            cut = self.cuts.get(name)
-            if cut and trace.labelled and not refitted:
-                kept = trace.labelled.unpacked() * cut.apart_from(cut.held_out).cells
-                trace = trace.replace(labelled=PackedGrid.of(kept))
-            found.append(trace)
-        return found
-
-    def inheriting(self, traces: Sequence[ImageFingerprint]) -> Self:
-        return self.replace(inherited=tuple(sorted({one.digest for one in traces})), inherited_traces=tuple(traces))
-
-    def as_split(self, sample: Sample) -> Sample:
-        """In the split that it had in the run, and cut as it was."""
-        cut = self.cuts.get(sample.name)
-        if cut and not cut.fits(sample.window):
-            raise FileError(sample.image, "has another size than the run trained on. Put the earlier file back.")
-        return replace(sample, split=self.splits.get(sample.name, sample.split), cut=cut)
-
-    def with_held_out(self, catalog: Catalog) -> Catalog:
-        """With the images and parts held out that this run held out. Another release may choose others."""
-
-        def is_our_choice(sample: Sample) -> bool:
-            return {sample.split, self.splits.get(sample.name)} <= set(Catalog.REFITTED)
-
-        if catalog.own_validation:
-            return catalog
-        return replace(catalog, samples=tuple(self.as_split(s) if is_our_choice(s) else s for s in catalog.samples))
+    def inheriting(self, seen: Sequence[ImageFingerprint]) -> Self:
+        return self.replace(inherited=tuple(sorted({one.digest for one in seen})), inherited_traces=tuple(seen))
 
     def differences(self, now: "DataRecord") -> list[str]:
         """In words, all that makes `now` another run than this one. The data may have moved."""
@@ -158,22 +128,6 @@ def find_record(model_folder: Path) -> DataRecord | None:
     """The record of the run that a model folder lies in, if it still lies in one."""
     path = Run(model_folder.parent).data
     return DataRecord.load(path) if path.is_file() else None
-
-
-def seen_by(source: Path) -> list[ImageFingerprint]:
-    """The images that shaped a run, its model folder or one of its files, if the run is still around it."""
-    for folder in (source, *source.parents[:2]):
-        run = Run(folder)
-        if run.data.is_file() and run.plan.is_file():
-            refitted = is_saved(run.held_out_model) and not source.is_relative_to(run.held_out_model)
-            return DataRecord.load(run.data).seen(refitted=refitted)
-    return []
-
-
-def inherited_by(plan: Plan) -> list[ImageFingerprint]:
-    """The images that shaped the plan's starting weights or its teacher."""
-    sources = plan.init, plan.teacher and plan.teacher.model
-    return [trace for source in sources if source for trace in seen_by(Path(source))]
 
 
 def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, DataOptions]:

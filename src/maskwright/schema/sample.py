@@ -1,6 +1,5 @@
 """A sample: a window of an image and of its label, with the files that they come from."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -24,13 +23,11 @@ GAP = "gap"
 """The split of images that show some of what held-out ones show. Only a refit trains on them."""
 SPARSE_FRACTION = 0.15
 """Labels that cover less of a sample are sparse."""
-_MARGIN_OF_PARTS = 64
-"""In pixels. A part is shown with this much of its surroundings."""
 
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """One drawn object. `data` depends on `kind`; `rasters.drawing` has the forms."""
+    """One drawn object. `data` depends on `kind`; `io/rasterise.py` has the forms."""
 
     name: str
     kind: Literal["coco", "polygon", "relative", "ellipse", "line", "bitmap", "patch", "runs", "pixels", "geometry"]
@@ -134,7 +131,7 @@ class GroupMembership(NamedTuple):
     """How a sample is related to the others of its group."""
 
     original: str = ""
-    """Shared by copies of one picture."""
+    """Shared by copies of one image."""
     unit: str = ""
     """Shared by those that count as one in an interval."""
     place: int | None = None
@@ -157,10 +154,10 @@ class Sample:
     """A `Digest`, as text."""
     pixels: np.ndarray
     """int64 labelled pixels by class."""
-    look: np.ndarray
+    appearance: np.ndarray
     """A short vector that is close for images that look alike."""
     group: str
-    """Shared by copies of one picture and by related files, which should stay on one side of a split."""
+    """Shared by copies of one image and by related files, which should stay on one side of a split."""
     bands: int = 3
     """That its files hold, which bounds how much of it is read at once."""
     scan: Scan | None = None
@@ -171,27 +168,17 @@ class Sample:
     fingerprint: str = ""
     footprint: Footprint | None = None
     cut: SpatialSplit | None = None
-    """If it is a scene in parts."""
+    """If it is a scene in parts. `with_cut` sets it."""
+    sides: tuple[SplitSide, SplitSide] | None = None
+    """If some of those are held out: the side that is trained on, and that one."""
     side: SplitSide | None = None
     """If it keeps only some of a scene's labels."""
 
     def on_side(self, side: SplitSide, split: str) -> "Sample":
         digest = f"{self.digest}-{side.digest()}"
-        return replace(self, split=split, digest=digest, pixels=side.pixels(len(self.pixels)), cut=None, side=side)
-
-    def each_part(self) -> Iterator["Sample"]:
-        """Of the held-out side of a scene, each in a window of its own. Any other sample is its own one part."""
-        if self.side is None:
-            yield self
-            return
-        cut = self.side.cut
-        for number in self.side.parts:
-            side = cut.inside((number,))
-            yield replace(
-                self.on_side(side, self.split),
-                window=side.box(self.window, _MARGIN_OF_PARTS),
-                membership=self.membership._replace(unit=f"{self.group}, {cut.kind} {number}"),
-            )
+        return replace(
+            self, split=split, digest=digest, pixels=side.pixels(len(self.pixels)), cut=None, sides=None, side=side
+        )
 
     @property
     def is_model_made(self) -> bool:

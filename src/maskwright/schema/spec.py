@@ -90,7 +90,7 @@ def color_positions(names: tuple[str, ...]) -> list[int]:
 
 
 def shown_bands(names: tuple[str, ...], count: int) -> list[int]:
-    """Those that a picture shows as red, green and blue."""
+    """Those that an image shows as red, green and blue."""
     return color_positions(names) or ([0, 1, 2] if count >= 3 else [0, 0, 0])
 
 
@@ -118,7 +118,7 @@ class Bands(Record):
 
     @property
     def is_photo(self) -> bool:
-        """Whether these are 8-bit grey or colour pictures, such as pretrained encoders know."""
+        """Whether these are 8-bit grey or colour images, such as pretrained encoders know."""
         return self.dtype == "uint8" and len(self.chosen) in (1, 3)
 
     @property
@@ -182,7 +182,7 @@ class Groups:
     groups: tuple[Names, ...] = ()
     """Each stays in one split."""
     copies: tuple[Names, ...] = ()
-    """Each shows one picture."""
+    """Each shows one image."""
     series: tuple[Names, ...] = ()
     """Slices or frames, in their order."""
     mosaics: tuple[Names, ...] = ()

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
-import cv2
 import numpy as np
 from pydantic import Field, model_validator
 
@@ -75,26 +74,13 @@ class SpatialSplit(Record):
     def fits(self, scene: Window) -> bool:
         return self.part_of_cells.shape == (math.ceil(scene.height / self.stride), math.ceil(scene.width / self.stride))
 
-    def under(self, window: Window, cells: np.ndarray) -> np.ndarray:
-        """The value in `cells` for each pixel of a window of the scene."""
-        rows, columns = (np.arange(span.start, span.stop) // self.stride for span in window.slices)
-        return cells[rows][:, columns]
-
     def holding_out(self, parts: tuple[int, ...]) -> "SpatialSplit":
         return self.model_copy(update={"held_out": tuple(sorted(parts))})
-
-    def inside(self, parts: tuple[int, ...]) -> "SplitSide":
-        return SplitSide(self, parts, np.isin(self.part_of_cells, np.array(parts, int), kind="table"))
-
-    def apart_from(self, parts: tuple[int, ...]) -> "SplitSide":
-        """All that lies beyond the gap around them."""
-        reach = np.ones((2 * self.gap + 1,) * 2, np.uint8)
-        return SplitSide(self, (), cv2.dilate(self.inside(parts).cells.view(np.uint8), reach) == 0)
 
 
 @dataclass(frozen=True, eq=False)
 class SplitSide:
-    """The cells of a scene whose labels a sample keeps. It keeps all of the scene's pixels."""
+    """The cells of a scene whose labels a sample keeps. It keeps all of the scene's pixels. `io/sides.py` makes it."""
 
     cut: SpatialSplit
     parts: tuple[int, ...]
@@ -113,36 +99,21 @@ class SplitSide:
     def digest(self) -> str:
         return hashlib.sha256(np.packbits(self.cells).data).hexdigest()[:16]
 
-    def keeps(self, window: Window) -> np.ndarray:
-        """For each pixel of a window of the scene."""
-        return self.cut.under(window, self.cells)
-
-    def has_labels_in(self, window: Window) -> bool:
-        stride = self.cut.stride
-        under = tuple(slice(span.start // stride, (span.stop - 1) // stride + 1) for span in window.slices)
-        return bool((self.cells[under] & (self.cut.class_of_cells[under] != IGNORE)).any())
-
-    def box(self, scene: Window, margin: int) -> Window:
-        left, top, width, height = (side * self.cut.stride for side in cv2.boundingRect(self.cells.view(np.uint8)))
-        bottom, right = min(top + height + margin, scene.height), min(left + width + margin, scene.width)
-        top, left = max(top - margin, 0), max(left - margin, 0)
-        return Window(top, left, bottom - top, right - left)
-
 
 class Footprint(NamedTuple):
-    """The ground that a picture covers."""
+    """The ground that an image covers."""
 
     crs: str
     """As WKT or a code. Empty if the file names none."""
     to_map: tuple[float, ...]
-    """A matrix [2, 3] from shares of the picture's width and height."""
+    """A matrix [2, 3] from fractions of the image's width and height."""
 
-    def on_map(self, shares: np.ndarray = _UNIT_CORNERS) -> np.ndarray:
+    def on_map(self, fractions: np.ndarray = _UNIT_CORNERS) -> np.ndarray:
         """Both are [2, points]."""
         matrix = np.reshape(self.to_map, (2, 3))
-        return matrix[:, :2] @ shares + matrix[:, 2:]
+        return matrix[:, :2] @ fractions + matrix[:, 2:]
 
-    def in_picture(self, points: np.ndarray) -> np.ndarray:
+    def in_image(self, points: np.ndarray) -> np.ndarray:
         matrix = np.reshape(self.to_map, (2, 3))
         return np.linalg.solve(matrix[:, :2], points - matrix[:, 2:])
 
@@ -154,9 +125,9 @@ class ImageFingerprint(Record):
     """Of its file."""
     fingerprint: str = ""
     minority: float = 0
-    """The share of its labelled pixels that are not of its commonest class."""
+    """The fraction of its labelled pixels that are not of its commonest class."""
     footprint: Footprint | None = None
     labelled: PackedGrid | None = None
     """1 where it has labels. None stands for everywhere."""
     stride: tuple[float, float] = (1, 1)
-    """The share of its width and of its height that a cell of that grid takes."""
+    """The fraction of its width and of its height that a cell of that grid takes."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from maskwright.io.opening import open_raster
 from maskwright.io.previews import Preview, ThreePlanes, photo_for, start_preview
 from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader
+from maskwright.io.sides import each_part, has_labels_in, under
 from maskwright.io.volume import VolumeRaster, on_grid_of, shape_of
 from maskwright.models.targets import Target, target_for
 from maskwright.schema.classes import IGNORE, Classes
@@ -179,14 +181,16 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
     config, total = predictor.config, ScoreAccumulator(asked.target)
     is_matched_whole = asked.target.has_instances  # Instances reach beyond the parts that they are scored in.
     with closing(Scratch(scene.width, _PREDICTED)) as mask:
-        predictions = predictor.parts(reader.image, needed=None if is_matched_whole else scene.side.has_labels_in)
+        predictions = predictor.parts(
+            reader.image, needed=None if is_matched_whole else partial(has_labels_in, scene.side)
+        )
         for part in asked.mask(predictor, predictions, reader.image):
             predicted = np.zeros(part.indices.shape, _PREDICTED)
             predicted["index"], predicted["object"] = part.indices, part.objects if is_matched_whole else 0
             mask.write(part.window, predicted)
 
         matchings = _match_by_part(scene, reader, mask) if is_matched_whole else [None] * len(scene.side.parts)
-        for sample, matching in zip(scene.each_part(), matchings, strict=True):
+        for sample, matching in zip(each_part(scene), matchings, strict=True):
             reader.turn_to(sample)
             preview = start_preview(reader.image, config) if asked.examples else None
             counter = ImageCounter(reader, asked.target, asked.boundaries, preview)
@@ -217,7 +221,7 @@ def _match_by_part(scene: Sample, reader: SampleReader, mask: Scratch) -> Iterab
         predicted, labels = mask.read(window), reader.labels(window)
         true = reader.numbers(window, labels)
         matcher.add(Numbers(true, labels), Numbers(predicted["object"], predicted["index"]))
-        parts = cut.under(window, cut.part_of_cells)
+        parts = under(cut, window, cut.part_of_cells)
         true_parts.add(true, parts)
         found_parts.add(predicted["object"], parts)
     matching = matcher.match()

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from maskwright.data.splits.leakage import seen_among
+from maskwright.data.splits.leakage import seen_among, seen_in
 from maskwright.errors import count
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.run_folder import Run, is_saved
@@ -23,7 +23,7 @@ def described(
         return scores
     before_refit = Run(folder.parent).held_out_model
     refitted = is_saved(before_refit) and folder != before_refit
-    seen = seen_among(samples, catalog, record.seen(refitted=refitted))
+    seen = seen_among(samples, catalog, seen_in(record, refitted=refitted))
     if seen:
         note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."
         return scores.replace(held_out=False, note=note)

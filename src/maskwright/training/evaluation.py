@@ -19,6 +19,7 @@ from maskwright.inference.output_folder import Job, OutputFolder, outputs_named
 from maskwright.inference.pipeline import run_jobs
 from maskwright.inference.predictor import Predictor, seconds_per_image
 from maskwright.io.ledger import Ledger
+from maskwright.io.sides import each_part
 from maskwright.models.backends import describe_device
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.planner import for_fold
@@ -146,7 +147,7 @@ def _was_scored_on(run: Run, samples: Sequence[Sample]) -> bool:
     if not run.images.exists() or not is_saved(run.model):
         return False
     scored = {image.digest for image in ImageScores.load(run.images).images}
-    return scored == {part.digest for sample in samples for part in sample.each_part()}
+    return scored == {part.digest for sample in samples for part in each_part(sample)}
 
 
 def pool_folds(run: Run, catalog: Catalog, folds: Iterable[CountedFold]) -> tuple[Scores, ScoreAccumulator]:

@@ -86,7 +86,7 @@ def diverse_first(samples: Sequence[Sample]) -> list[Sample]:
     pixels = np.stack([sample.pixels for sample in samples]).astype(np.float32)
     pixels = np.column_stack([pixels, _are_empty(pixels)])
     shares = pixels / pixels.sum(0).clip(min=1)
-    looks = np.stack([sample.look for sample in samples])
+    looks = np.stack([sample.appearance for sample in samples])
     covered = np.zeros(shares.shape[1], np.float32)
     distance = np.ones(len(samples), np.float32)
     order: list[int] = []

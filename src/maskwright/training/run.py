@@ -12,8 +12,8 @@ from pathlib import Path
 
 from maskwright import kit
 from maskwright.data.reading import read_data, with_unlabelled
-from maskwright.data.splits.holdout import for_folds, max_folds
-from maskwright.data.splits.leakage import traces_of
+from maskwright.data.splits.holdout import for_folds, max_folds, with_held_out
+from maskwright.data.splits.leakage import fingerprints_of, inherited_by
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.models.families import family_of
 from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
@@ -26,7 +26,7 @@ from maskwright.schema.plan import Plan
 from maskwright.schema.request import Request
 from maskwright.schema.results import Throughput, TrainResult
 from maskwright.schema.run_folder import MODEL_README, Run, is_run_record, is_saved, missing_model
-from maskwright.schema.run_record import DataRecord, find_record, inherited_by, run_data
+from maskwright.schema.run_record import DataRecord, find_record, run_data
 from maskwright.schema.scores import Scores
 from maskwright.support.cache import cache_key
 from maskwright.support.console import listening, say
@@ -165,7 +165,7 @@ def train_run(
         model = build_model(catalog, plan, runtime)
         teacher = _load_teacher(plan, catalog)
         record = DataRecord.of(catalog, request, source.unlabelled)
-        record = record.inheriting(inherited_by(plan)).replace(traces=traces_of(catalog))
+        record = record.inheriting(inherited_by(plan)).replace(traces=fingerprints_of(catalog))
         if not exists:
             kit.on_first(lambda: lock_new(run, locks))
         kit.on_first(lambda: _start(run, record, plan, model, teacher))
@@ -206,7 +206,7 @@ def _start(run: Run, record: DataRecord, plan: Plan, model: Segmenter, teacher: 
 
 
 def _go_on(run: Run, catalog: Catalog, request: Request, runtime: Runtime, said: Sequence[str]) -> TrainResult:
-    catalog = DataRecord.load(run.data).with_held_out(catalog)
+    catalog = with_held_out(DataRecord.load(run.data), catalog)
     kit.on_first(lambda: relink(run, DataRecord.of(catalog, request)))
     plan = Plan.load(run.plan)
     if kit.on_first(lambda: is_saved(run.model)):
@@ -249,7 +249,7 @@ def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None, runt
     if moved_to is None:
         say(f"{run.folder} has finished already.")
     else:
-        catalog = was.with_held_out(_source_on_record(was, moved_to).read())
+        catalog = with_held_out(was, _source_on_record(was, moved_to).read())
         kit.on_first(lambda: relink(run, DataRecord.of(catalog, was.request)))
         say(f"{run.folder} has finished already. Its data is now in {moved_to}.")
     plan = Plan.load(run.plan)
@@ -258,7 +258,7 @@ def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None, runt
     images = len(was.trained_on(refitted=True))
     if throughput and was.cuts and kit.on_first(lambda: not has_maps(run, images, throughput)):
         try:
-            catalog = was.with_held_out(_source_on_record(was, moved_to).read())
+            catalog = with_held_out(was, _source_on_record(was, moved_to).read())
             kit.on_first(lambda: write_maps(run, catalog, throughput, runtime))
         except MaskwrightError as error:
             say(f"  warning: the run lacks its maps, and they cannot be written. {error}")

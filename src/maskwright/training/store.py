@@ -261,7 +261,7 @@ def as_trained(catalog: Catalog, spec: VolumeSpec | None) -> Catalog:
                 window=Window(0, 0, rows, columns),
                 plane=index,
                 pixels=np.bincount(plane[plane != IGNORE], minlength=len(sample.pixels)),
-                look=np.append(sample.look, np.full(len(sample.look), index / slices)),
+                appearance=np.append(sample.appearance, np.full(len(sample.appearance), index / slices)),
             )
             for index, plane in enumerate(labels)
         ]

@@ -8,7 +8,7 @@ from helpers import noise, stripes, write
 
 from maskwright.data.infer.globs import common_glob, select
 from maskwright.data.infer.label_parts import preferred
-from maskwright.data.infer.roles import look_of_codes, role_by_name
+from maskwright.data.infer.roles import appearance_of_codes, role_by_name
 from maskwright.data.listing import is_litter, list_files
 from maskwright.schema.sample import Label
 
@@ -24,10 +24,10 @@ def test_the_name_or_the_nearest_folder_gives_the_role(name, role):
 
 
 def test_masks_are_flat_and_photos_are_not():
-    assert look_of_codes(np.zeros((9, 9), np.uint8)) == "blank"
-    assert look_of_codes(stripes()) == "mask"
-    assert look_of_codes(stripes(range(50), (8, 500))) == "mask"
-    assert look_of_codes(noise()[..., 0]) == "photo"
+    assert appearance_of_codes(np.zeros((9, 9), np.uint8)) == "blank"
+    assert appearance_of_codes(stripes()) == "mask"
+    assert appearance_of_codes(stripes(range(50), (8, 500))) == "mask"
+    assert appearance_of_codes(noise()[..., 0]) == "photo"
 
 
 def test_litter_is_known_by_its_name():

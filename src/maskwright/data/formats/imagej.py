@@ -35,7 +35,7 @@ _COUNTER = re.compile(r"[\d\s_.#()-]+$")
 
 
 def shape_of(roi: "ImagejRoi") -> tuple[Shape, float] | None:
-    """The ROI without a name, and its area. None for points, angles, text, arrows and pictures."""
+    """The ROI without a name, and its area. None for points, angles, text, arrows and images."""
     kind = roi.roitype.name
     if roi.subtype.name in _DECORATIONS or kind not in (*_AREAS, *_LINES):
         return None
@@ -108,10 +108,10 @@ def path_rings(numbers: list[float]) -> list[np.ndarray]:
 
 
 def _bezier(controls: np.ndarray) -> np.ndarray:
-    shares = np.linspace(0, 1, _POINTS_ON_A_CURVE)[:, None]
+    fractions = np.linspace(0, 1, _POINTS_ON_A_CURVE)[:, None]
     points = controls[:, None]
     while len(points) > 1:
-        points = points[:-1] * (1 - shares) + points[1:] * shares
+        points = points[:-1] * (1 - fractions) + points[1:] * fractions
     return points[0]
 
 

@@ -48,7 +48,7 @@ def image_size(value: dict[str, Any]) -> tuple[int, int] | None:
 
 
 def shape_of(value: dict[str, Any]) -> tuple[Shape, float] | None:
-    """The region without a name, and its share of the image. None if it has no area."""
+    """The region without a name, and its fraction of the image. None if it has no area."""
     for key, tool in _UNREAD_TOOLS.items():
         if key in value:
             raise ValueError(f"regions of the {tool} tool are not read, though a COCO or PNG export of them is")
@@ -252,13 +252,13 @@ def _best(annotations: list[_Annotation]) -> _Annotation:
 
 
 def _image(data: Json, targets: set[str]) -> str:
-    """The field of a task that is its picture: the only one, the one that the regions point to, or `image`."""
+    """The field of a task that is its image: the only one, the one that the regions point to, or `image`."""
     texts = {key: value for key, value in data.items() if isinstance(value, str)}
-    pictures = {key: value for key, value in texts.items() if is_raster(Path(file_name(value)))}
+    images = {key: value for key, value in texts.items() if is_raster(Path(file_name(value)))}
     if len(targets) > 1:
         raise ValueError("a task has regions on several images, and only one image for each task is read")
-    if len(pictures) == 1:
-        return next(iter(pictures.values()))
+    if len(images) == 1:
+        return next(iter(images.values()))
     for key in (*targets, "image", "img"):
         if key in texts:
             return texts[key]

@@ -57,9 +57,9 @@ def _shape(fields: dict[str, Any]) -> Shape:
     if kind == "point":
         return _disc(name, x, y, radius=_POINT_RADIUS)
     if kind == "mask":
-        picture = PngImageFile(io.BytesIO(base64.b64decode(fields["mask"])))
-        check_bitmap_size(name, picture.height, picture.width)
-        return Shape(name, "bitmap", (int(x), int(y), np.asarray(picture.convert("L")) > 0))
+        bitmap = PngImageFile(io.BytesIO(base64.b64decode(fields["mask"])))
+        check_bitmap_size(name, bitmap.height, bitmap.width)
+        return Shape(name, "bitmap", (int(x), int(y), np.asarray(bitmap.convert("L")) > 0))
     raise ValueError(f"the shape type {kind!r} is not known")
 
 

@@ -31,7 +31,7 @@ _SHAPE_COLUMN = "regionshapeattributes"
 _UNDEFINED = re.compile(r"(?<=:)\s*undefined(?=\s*[,}])")
 """VIA writes this into the JSON of a CSV cell, for an attribute that was never set."""
 _CLOSED_GAP = 0.1
-"""A polyline whose ends are closer than this share of its length was meant as an outline."""
+"""A polyline whose ends are closer than this fraction of its length was meant as an outline."""
 _FILLED_ATTRIBUTE = "attribute"
 
 

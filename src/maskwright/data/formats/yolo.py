@@ -18,7 +18,7 @@ _START_BYTES = 512
 _BOX_COORDINATES = 4
 _MIN_POLYGON_COORDINATES = 6
 _OVERHANG = 0.5
-"""How far past the image's edge a point may lie, as a share of its size. Beyond that, the numbers are pixels."""
+"""How far past the image's edge a point may lie, as a fraction of its size. Beyond that, the numbers are pixels."""
 _CORNER_DIRECTIONS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 
 

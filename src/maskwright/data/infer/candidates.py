@@ -175,7 +175,7 @@ def is_a_sample_of_the_set(absent: int, listed: int, *, all_are_labelled: bool) 
 
 
 @dataclass(frozen=True)
-class Pictures:
+class MatchedImages:
     images: dict[Path, Sources]
     """Without their labels."""
     masks: list[Path]
@@ -186,7 +186,7 @@ def may_pair_by_position(matches: Matches) -> bool:
     return len(matches) <= _MAX_PAIRED_BY_POSITION and not any(matches.values())
 
 
-def match_pictures(roles: Roles, drawings: Drawings) -> Pictures:
+def match_images(roles: Roles, drawings: Drawings) -> MatchedImages:
     labels = [*roles.masks, *drawings.by_file]
     listed = {PurePosixPath(fold(name.replace("\\", "/"))).stem for names in drawings.listed.values() for name in names}
 
@@ -204,12 +204,12 @@ def match_pictures(roles: Roles, drawings: Drawings) -> Pictures:
     by_position = bool(labels) and may_pair_by_position(matches)
     stacks = find_band_files(unlabelled, labelled, by_position=by_position) if unlabelled else {}
     if not stacks:
-        return Pictures({image: Sources((image,)) for image in roles.images}, roles.masks, matches)
+        return MatchedImages({image: Sources((image,)) for image in roles.images}, roles.masks, matches)
 
     rest = beside_no_stack(unlabelled, stacks)
     images = stacks | {image: Sources((image,)) for image in (*has_label, *rest)}
     images = {path: images[path] for path in sorted(images, key=str)}
-    return Pictures(images, roles.masks, match(images))
+    return MatchedImages(images, roles.masks, match(images))
 
 
 def beside_no_stack(images: list[Path], stacks: Stacks) -> list[Path]:
@@ -223,14 +223,14 @@ def beside_no_stack(images: list[Path], stacks: Stacks) -> list[Path]:
     return [path for path in images if path.parent not in folders]
 
 
-def find_candidates(pictures: Pictures, drawings: Drawings, *, images_chosen: bool) -> Candidates:
+def find_candidates(matched: MatchedImages, drawings: Drawings, *, images_chosen: bool) -> Candidates:
     """With `images_chosen` by a flag, labels of other images are no fault."""
-    labels = {path: Label(path) for path in pictures.masks} | drawings.by_file
-    images = list(pictures.images)
-    matches = with_owners(pictures.matches, pictures.masks, images, notes.root())
+    labels = {path: Label(path) for path in matched.masks} | drawings.by_file
+    images = list(matched.images)
+    matches = with_owners(matched.matches, matched.masks, images, notes.root())
     candidates: Candidates = defaultdict(list)
     if may_pair_by_position(matches):
-        matches = _pair_by_position(labels, pictures.images, candidates, images_chosen=images_chosen)
+        matches = _pair_by_position(labels, matched.images, candidates, images_chosen=images_chosen)
     for path, fits in matches.items():
         if len(fits) == 1:
             candidates[fits[0]].append(labels[path])

@@ -19,6 +19,7 @@ from maskwright.data.infer.class_files import (
 from maskwright.data.infer.encoding import Encoding, channel_of_numbers
 from maskwright.data.text import TREE_SUFFIXES, fold, is_unicode, parse_tree, read_text
 from maskwright.errors import FileError, count, some
+from maskwright.io.codes import channels
 from maskwright.schema.classes import (
     BACKGROUNDS,
     GREY,
@@ -27,7 +28,6 @@ from maskwright.schema.classes import (
     SNAP_DISTANCE,
     UNNAMED_OBJECT,
     Classes,
-    channels,
     code_of,
     is_background,
     value_of,

@@ -15,6 +15,7 @@ from maskwright.data.infer.class_names import Drawn, Entries, choose_entries
 from maskwright.data.infer.encoding import Encoding, channel_of_numbers, choose_reading, drawn_encoding, find_encoding
 from maskwright.data.text import fold, whole_number
 from maskwright.errors import some
+from maskwright.io.codes import channels
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import (
     GREY,
@@ -27,7 +28,6 @@ from maskwright.schema.classes import (
     Class,
     Classes,
     Reading,
-    channels,
     code_of,
     display_color,
     hex_color,

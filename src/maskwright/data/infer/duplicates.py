@@ -38,18 +38,18 @@ _AUGMENTATION_MARK = re.compile(
 )
 _MAX_PAIRS_TRIED = 6
 _PAIRS_OF_A_LARGE_FAMILY = 2
-"""So many must match, so that one picture that was saved twice does not speak for hundreds."""
+"""So many must match, so that one image that was saved twice does not speak for hundreds."""
 _FAMILIES_THAT_PROVE_A_HABIT = 8
 Name = tuple[Path | None, str]
 """A folder and a stem."""
 Family = dict[str, int]
-"""For each mark that follows one name, such as `_rot_3`, the position of a picture. The original's mark is empty."""
-_PICTURES_KEPT = 16
+"""For each mark that follows one name, such as `_rot_3`, the position of an image. The original's mark is empty."""
+_IMAGES_KEPT = 16
 _MIN_SIGNATURE_LIKENESS = 0.75
 _MAX_CANDIDATES = 4
 """Signatures are cheap and rough. Only so many of the nearest are compared in full."""
 _SIGNATURE_FREQUENCIES = slice(2, 14)
-"""Lower ones are shared by many pictures, and higher ones do not survive resizing."""
+"""Lower ones are shared by many images, and higher ones do not survive resizing."""
 _ROWS_AT_ONCE = 256
 
 
@@ -59,7 +59,7 @@ class Keypoints(NamedTuple):
 
 
 def small_grey(path: Path) -> np.ndarray:
-    """uint8, of one size and with its contrast stretched, so that tiny and 16-bit pictures have keypoints too."""
+    """uint8, of one size and with its contrast stretched, so that tiny and 16-bit images have keypoints too."""
     with open_raster(path) as file:
         image = glimpse(file)
         height, width = min(image.height, _MAX_SIDE_READ), min(image.width, _MAX_SIDE_READ)
@@ -87,7 +87,7 @@ def _keypoints(grey: np.ndarray) -> Keypoints:
 
 
 def _consistent_matches(first: Keypoints, second: Keypoints) -> int:
-    """How many places in the pictures one turn, zoom and shift brings together."""
+    """How many places in the images one turn, zoom and shift brings together."""
     if first.descriptors is None or second.descriptors is None or len(second.places) < _MIN_MATCHES:
         return 0
     nearest = cv2.BFMatcher().knnMatch(first.descriptors, second.descriptors, k=2)
@@ -127,7 +127,7 @@ def families(images: Sequence[Path]) -> list[Family]:
 
 
 def confirmed_families(images: Sequence[Path], match: Callable[[int, int], bool]) -> Iterator[Family]:
-    """Those whose pictures `match`. Copies that are changed past recognition are carried by the others.
+    """Those whose images `match`. Copies that are changed past recognition are carried by the others.
 
     Once several families with the same marks are confirmed, a script made them, and the rest are not read.
     """
@@ -152,7 +152,7 @@ def _members_match(members: list[int], match: Callable[[int, int], bool]) -> boo
     return False
 
 
-class Picture(Protocol):
+class Comparable(Protocol):
     @property
     def image(self) -> Path: ...
 
@@ -161,33 +161,33 @@ class Picture(Protocol):
 
     @property
     def thumbnail(self) -> np.ndarray:
-        """Grey and square, and of one size for all pictures."""
+        """Grey and square, and of one size for all images."""
 
 
-def find_copies(pictures: Sequence[Picture]) -> list[int]:
-    """For each picture, the position of the first one that shows the same; its own if there is none."""
-    groups = DisjointSet(range(len(pictures)))
-    digests = [picture.image_digest for picture in pictures]
-    names = [name_of(picture.image) for picture in pictures]
+def find_copies(images: Sequence[Comparable]) -> list[int]:
+    """For each image, the position of the first one that shows the same; its own if there is none."""
+    groups = DisjointSet(range(len(images)))
+    digests = [one.image_digest for one in images]
+    names = [name_of(one.image) for one in images]
     for index, other in sharing_a_key(digests, names):
         groups.merge(index, other)
-    for index, other in _candidates(pictures):
-        if not groups.connected(index, other) and look_alike(pictures[index].thumbnail, pictures[other].thumbnail):
+    for index, other in _candidates(images):
+        if not groups.connected(index, other) and look_alike(images[index].thumbnail, images[other].thumbnail):
             groups.merge(index, other)
-    _join_named_copies(pictures, groups)
+    _join_named_copies(images, groups)
     return firsts(groups)
 
 
-def _join_named_copies(pictures: Sequence[Picture], groups: DisjointSet) -> None:
-    grey_of = lru_cache(_PICTURES_KEPT)(small_grey)
+def _join_named_copies(images: Sequence[Comparable], groups: DisjointSet) -> None:
+    grey_of = lru_cache(_IMAGES_KEPT)(small_grey)
 
     def match(index: int, other: int) -> bool:
-        first, second = pictures[index], pictures[other]
+        first, second = images[index], images[other]
         if groups.connected(index, other) or look_alike(first.thumbnail, second.thumbnail):
             return True
         return keypoints_line_up(grey_of(first.image), grey_of(second.image))
 
-    for family in confirmed_families([picture.image for picture in pictures], match):
+    for family in confirmed_families([one.image for one in images], match):
         original, *copies = family.values()
         for copy in copies:
             groups.merge(original, copy)
@@ -200,10 +200,10 @@ def look_alike(thumbnail: np.ndarray, other: np.ndarray) -> bool:
     return float((turns @ texture_of(thumbnail).ravel()).max()) > MIN_COPY_LIKENESS
 
 
-def _candidates(pictures: Sequence[Picture]) -> Iterator[tuple[int, int]]:
-    """Each picture's position with those of the earlier pictures whose signatures are nearest."""
-    signatures = np.stack([_signature(texture_of(picture.thumbnail)) for picture in pictures])
-    for start in range(0, len(pictures), _ROWS_AT_ONCE):
+def _candidates(images: Sequence[Comparable]) -> Iterator[tuple[int, int]]:
+    """Each image's position with those of the earlier images whose signatures are nearest."""
+    signatures = np.stack([_signature(texture_of(one.thumbnail)) for one in images])
+    for start in range(0, len(images), _ROWS_AT_ONCE):
         stop = start + _ROWS_AT_ONCE
         for index, likeness in enumerate(signatures[start:stop] @ signatures[:stop].T, start):
             near = np.flatnonzero(likeness[:index] > _MIN_SIGNATURE_LIKENESS)

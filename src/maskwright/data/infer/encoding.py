@@ -17,17 +17,9 @@ from maskwright.data import notes
 from maskwright.data.facts import MaskFacts
 from maskwright.data.infer.class_files import Entry
 from maskwright.errors import count
+from maskwright.io.codes import channels, distance_to_line
 from maskwright.io.masks import is_grey
-from maskwright.schema.classes import (
-    LOWEST_SPREAD_LEVEL,
-    SNAP_DISTANCE,
-    TRANSPARENT,
-    Classes,
-    Reading,
-    channels,
-    distance_to_line,
-    value_of,
-)
+from maskwright.schema.classes import LOWEST_SPREAD_LEVEL, SNAP_DISTANCE, TRANSPARENT, Classes, Reading, value_of
 
 _MIN_CODES = 6
 _MIN_CODES_IN_JPEG = 3
@@ -95,7 +87,7 @@ def find_anchors(histogram: Histogram, jpegs: Sequence[Path]) -> list[int] | Non
 
 
 def may_be_noisy(histogram: Histogram, *, lossy: bool) -> bool:
-    """Noise makes many codes, and only in 8-bit pictures. So 0, 1, 2 is never noisy, nor is 0, 1, ..., 300."""
+    """Noise makes many codes, and only in 8-bit images. So 0, 1, 2 is never noisy, nor is 0, 1, ..., 300."""
     codes = histogram.codes
     if len(codes) < (_MIN_CODES_IN_JPEG if lossy else _MIN_CODES):
         return False
@@ -105,8 +97,8 @@ def may_be_noisy(histogram: Histogram, *, lossy: bool) -> bool:
 def solid_anchors(histogram: Histogram, *, lossy: bool) -> list[int]:
     """Codes that fill areas, largest first. A small flat patch of 251 beside much 255 is noise, and no anchor."""
     interior = histogram.interior
-    share = _INTERIOR_FRACTION_IN_JPEG if lossy else _INTERIOR_FRACTION
-    solid = np.flatnonzero((interior >= _MIN_INTERIOR) & (interior >= share * histogram.pixels))
+    fraction = _INTERIOR_FRACTION_IN_JPEG if lossy else _INTERIOR_FRACTION
+    solid = np.flatnonzero((interior >= _MIN_INTERIOR) & (interior >= fraction * histogram.pixels))
     largest_first = solid[np.argsort(-interior[solid], kind="stable")]
     anchors = np.flatnonzero(histogram.certain).tolist()
     for candidate in largest_first[:_MAX_CANDIDATES].tolist():
@@ -220,7 +212,7 @@ def _used_palette(mask: MaskFacts) -> Palette:
 
 
 def palette_reading(palettes: Sequence[Palette], *, may_be_packed: bool) -> Reading:
-    """`may_be_packed`: a program may have made the palettes from grey pictures, as it must for a GIF."""
+    """`may_be_packed`: a program may have made the palettes from grey images, as it must for a GIF."""
     if any(map(repeats_a_color, palettes)):
         return "index"
     colors = np.array([color for palette in palettes for color in palette.values()], np.int64)

@@ -169,8 +169,8 @@ def _likeness(runs: list[list[int]], thumbnails: Sequence[np.ndarray]) -> tuple[
     """For each but the last of a run: to the next, and to the one that is half of all files away."""
     order = [index for run in runs for index in run]
     has_next = np.array([index != run[-1] for run in runs for index in run])
-    pictures = np.stack([thumbnails[index].ravel() for index in order]).astype(np.float32)
-    near, far = ((pictures * np.roll(pictures, -lag, 0)).mean(1) for lag in (1, len(order) // 2))
+    rows = np.stack([thumbnails[index].ravel() for index in order]).astype(np.float32)
+    near, far = ((rows * np.roll(rows, -lag, 0)).mean(1) for lag in (1, len(order) // 2))
     return near[has_next], far[has_next]
 
 
@@ -230,11 +230,11 @@ def find_groups(scanned: Sequence[SampleFacts], splits: Sequence[str], pattern: 
     copies = find_copies(scanned)
     if pattern:
         evidence = _Evidence(group_keys(pattern, names), "--group")
-    elif all(facts.picture.scan for facts in scanned):
-        stated = [facts.picture.scan.patient for facts in scanned if facts.picture.scan]
+    elif all(facts.raster.scan for facts in scanned):
+        stated = [facts.raster.scan.patient for facts in scanned if facts.raster.scan]
         evidence = _Evidence(patients_of([facts.image for facts in scanned], stated, notes.root()), "their patients")
     else:
-        boxes = mosaics.boxes_of(mosaics.believable([facts.picture.footprint for facts in scanned]))
+        boxes = mosaics.boxes_of(mosaics.believable([facts.raster.footprint for facts in scanned]))
         by_place = linked(len(scanned), [(first, second) for first, second, _ in mosaics.meetings(boxes)])
         runs = [mosaics.across(tiles, boxes) for tiles in members(by_place) if len(tiles) > 1]
         evidence = _Evidence(by_place, "their places on the map", mosaics=runs)
@@ -271,7 +271,7 @@ def _by_names_and_content(scanned: Sequence[SampleFacts], copies: list[int], spl
 
 
 def _name_kinds_of_copies(parents: Sequence[Hashable], copies: list[int]) -> bool:
-    """As in `rot90_01` and `rot180_01`, where most pictures turn up under several first words."""
+    """As in `rot90_01` and `rot180_01`, where most images turn up under several first words."""
     spread = [len({parents[index] for index in same}) > 1 for same in members(copies)]
     return sum(spread) > len(spread) / 2
 

@@ -1,4 +1,4 @@
-"""Which files make one image: pictures or volumes, DICOM series, and a file for each band."""
+"""Which files make one image: 2-D files or volumes, DICOM series, and a file for each band."""
 
 import os
 import re
@@ -39,7 +39,7 @@ _SEPARATOR = r"[\s_\-.]"
 _UNNAMED = "image"
 
 
-def only_pictures(files: list[Path]) -> list[Path]:
+def only_2d(files: list[Path]) -> list[Path]:
     """This needs none of the libraries for volumes."""
     return [path for path in files if is_image_file(path) or not is_medical(path)]
 
@@ -83,7 +83,7 @@ def _is_neither_image_nor_label(path: Path) -> bool:
 def list_images(folder: Path, *, volumes: bool) -> list[Path]:
     """Those of the kind that a model takes. If there are none, the others, so that each can be refused by name."""
     files = list_files(folder)
-    for kind in (only_volumes if volumes else only_pictures, with_series):
+    for kind in (only_volumes if volumes else only_2d, with_series):
         images = [path for path in kind(files) if is_raster(path) and (is_image_file(path) or not is_dicom_label(path))]
         if images:
             break
@@ -137,7 +137,7 @@ def _band_that_varies(images: Sequence[Path], root: Path) -> Callable[[Path, Pat
 
 
 def last_part(path: Path, root: Path) -> str | None:
-    """`0001` for `case_0001.png`. A date is another picture, and `a_prob.tif` is none of a's bands."""
+    """`0001` for `case_0001.png`. A date is another image, and `a_prob.tif` is none of a's bands."""
     *start, last = path_words.chunks(stem_of(path)) or [""]
     is_other = _DATE.fullmatch(fold(last)) or _MADE_FROM_AN_IMAGE.match(fold(last)) or fold(last) in path_words.KNOWN
     return None if is_other or not last or (not start and last.isdigit()) else last

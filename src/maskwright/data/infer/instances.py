@@ -45,7 +45,7 @@ _MASKS_LOOKED_AT = 12
 _VALUES_LOOKED_AT = 8
 _SIDE_OF_CUBE = 160
 _ONE_BLOB = 0.8
-"""The share of a value's pixels in its largest region, and the share of values for which that must hold."""
+"""The fraction of a value's pixels in its largest region, and the fraction of values for which that must hold."""
 _FIXED_PLACE = 0.1
 """How far, in sides of the image, the centre of a class such as an organ or a tooth moves between images."""
 # Counts of values in one mask.
@@ -67,7 +67,7 @@ class _Region(NamedTuple):
     area: int
     neighbours: frozenset[int]
     free_rim: float
-    """The share of the pixels around it that are background."""
+    """The fraction of the pixels around it that are background."""
 
 
 def survey_reuse(masks: Sequence[np.ndarray], values: frozenset[int]) -> Reuse:

@@ -53,7 +53,7 @@ _WORDS_FOR_OBJECTS = {"instance", "instances", "inst", "object", "objects"}
 _WORDS_FOR_CLASSES = {"class", "classes"}
 _MAX_NUMBERED_CLASSES = 32
 _MAX_INITIALS = 3
-_FRACTION_NAMED_BY_HAND = 0.1
+_FRACTION_NAMED_MANUALLY = 0.1
 _FRACTION_THAT_IS_A_SLIP = 10
 """If at most one image in this many has several labels, those are slips. If more do, there are several sets."""
 
@@ -269,7 +269,7 @@ def _differ_only_in_numbers(parts: Parts) -> bool:
     wordings = defaultdict(set)
     for (image, _), part in parts.items():
         wordings[image].add(part.words.difference(map(fold, part.numbers)))
-    allowed = max(_FRACTION_NAMED_BY_HAND * len(wordings), len(wordings) > 2)
+    allowed = max(_FRACTION_NAMED_MANUALLY * len(wordings), len(wordings) > 2)
     return sum(len(found) > 1 for found in wordings.values()) <= allowed
 
 

@@ -13,11 +13,11 @@ from maskwright.data.infer.candidates import (
     Drawings,
     find_candidates,
     images_under,
-    match_pictures,
+    match_images,
     may_pair_by_position,
 )
 from maskwright.data.infer.globs import select_all, suggest_flags
-from maskwright.data.infer.images import Kind, only_pictures, only_volumes, with_series
+from maskwright.data.infer.images import Kind, only_2d, only_volumes, with_series
 from maskwright.data.infer.label_parts import one_label_each
 from maskwright.data.infer.mask_forms import (
     are_cutouts,
@@ -101,7 +101,7 @@ def empty_labels(
     empty = []
     if options.missing_labels == "background":
         empty = sound
-        _doubt_that_most_are_empty(empty, labels, files)
+        _warn_if_most_are_empty(empty, labels, files)
     elif options.missing_labels is None and all(label.has_class_places for label in labels.values()):
         empty = _yolo_backgrounds(sound, labels, files)
     if empty:
@@ -118,19 +118,19 @@ def empty_labels(
     return {image: Label(image, form=Empty()) for image in empty}
 
 
-def _doubt_that_most_are_empty(empty: list[Path], labels: Mapping[Path, Label], files: list[Path]) -> None:
+def _warn_if_most_are_empty(empty: list[Path], labels: Mapping[Path, Label], files: list[Path]) -> None:
     """Many sets label only a few of their images. A folder such as `good` says that its images are empty."""
     telling = _WORDS_FOR_EMPTY.difference(*(path_words.words_in(image, notes.root()) for image in labels))
-    doubtful = {image for image in empty if not telling & path_words.words_in(image, notes.root())}
+    unexplained = {image for image in empty if not telling & path_words.words_in(image, notes.root())}
     if all(label.has_class_places for label in labels.values()):
-        doubtful.difference_update(_yolo_backgrounds(empty, labels, files))
-    if doubtful and len(doubtful) >= len(labels):
+        unexplained.difference_update(_yolo_backgrounds(empty, labels, files))
+    if unexplained and len(unexplained) >= len(labels):
         message = (
             f"Only {len(labels):,} of {len(labels) + len(empty):,} images have a label, and no name of a folder or "
-            f"file says that these {len(doubtful):,} are empty. Anything in them counts as background, so look at some. "
+            f"file says that these {len(unexplained):,} are empty. Anything in them counts as background, so look at some. "
             "If they were just not labelled, pass --missing-labels skip instead."
         )
-        notes.warn("mostly-unlabelled", message, *sorted(doubtful, key=str))
+        notes.warn("mostly-unlabelled", message, *sorted(unexplained, key=str))
 
 
 def _report(skipped: list[Path], remark: str, options: DataOptions) -> None:
@@ -194,13 +194,13 @@ def find_layout(files: list[Path], options: DataOptions) -> Layout:
     chosen_images = select_all(notes.root(), files, options.images, "--images")
     chosen_labels = select_all(notes.root(), files, options.masks, "--masks")
     listed = [*files, *chosen_images, *chosen_labels]
-    medical = set(listed).difference(only_pictures(listed))
+    medical = set(listed).difference(only_2d(listed))
     if not medical:
         may_be_empty = options.missing_labels == "background" and not options.masks
         return _layout_of(files, chosen_images, chosen_labels, options, may_be_empty=may_be_empty)
 
     failures: dict[Kind, MaskwrightError] = {}
-    for kind in (only_pictures, only_volumes, with_series):
+    for kind in (only_2d, only_volumes, with_series):
         try:
             counted, images, labels = kind(files), kind(chosen_images), kind(chosen_labels)
             if (chosen_images and not images) or (chosen_labels and not labels):
@@ -214,7 +214,7 @@ def find_layout(files: list[Path], options: DataOptions) -> Layout:
             _account_for_other_kind(sorted(set(files).difference(counted)), kind, options)
             return layout
     are_most_medical = len(medical) >= sum(map(is_image_file, files))
-    raise failures.get(only_volumes if are_most_medical else only_pictures) or _nothing_chosen(failures)
+    raise failures.get(only_volumes if are_most_medical else only_2d) or _nothing_chosen(failures)
 
 
 def _nothing_chosen(failures: Mapping[Kind, MaskwrightError]) -> MaskwrightError:
@@ -222,13 +222,15 @@ def _nothing_chosen(failures: Mapping[Kind, MaskwrightError]) -> MaskwrightError
 
 
 def _account_for_other_kind(others: list[Path], kind: Kind, options: DataOptions) -> None:
-    if kind is not only_pictures:
+    if kind is not only_2d:
         notes.leave_out("picture(s) beside the volumes", *filter(is_image_file, others))
         notes.consult(*others)
         return
     notes.leave_out("file(s) of volumes beside the pictures", *others)
     if not options.masks:
-        message = "The pictures are read, and these volumes are not. To read them, name them with --images and --masks."
+        message = (
+            "The 2-D images are read, and these volumes are not. To read them, name them with --images and --masks."
+        )
         notes.warn("unused-labels", message, *others)
 
 
@@ -259,14 +261,14 @@ def _layout_of(
     if not roles.images or not (roles.masks or drawings.found or are_all_empty):
         raise _nothing_to_pair(roles, drawings, not_read, options, predictions=len(listed) - len(files))
 
-    pictures = match_pictures(roles, drawings)
-    candidates = find_candidates(pictures, drawings, images_chosen=bool(options.images))
+    matched = match_images(roles, drawings)
+    candidates = find_candidates(matched, drawings, images_chosen=bool(options.images))
     labels = one_label_each(candidates, options)
     if not are_all_empty:
         _check_pairs(labels, roles, not_read, options)
     labels = with_mask_forms(labels, files, options)
 
-    unlabelled = [image for image in pictures.images if image not in candidates]
+    unlabelled = [image for image in matched.images if image not in candidates]
     example = next(iter(labels), None)
     labels |= empty_labels(unlabelled, labels, files, options)
     warn_of_masks_among_images([image for image in unlabelled if image not in labels])
@@ -277,7 +279,7 @@ def _layout_of(
     used = {path for label in labels.values() for path in label.files}
     declared = (name for path, names in drawings.categories.items() if path in used for name in names)
     sources = [
-        replace(pictures.images[image], label=labels[image], spacing=options.spacing)
+        replace(matched.images[image], label=labels[image], spacing=options.spacing)
         for image in sorted(labels, key=str)
     ]
     return Layout(sources, list(dict.fromkeys([*declared, *declared_segments(labels.values())])), drawings.reader)
@@ -298,7 +300,7 @@ def with_mask_forms(labels: Mapping[Path, Label], files: list[Path], options: Da
 
 
 def _has_masks(files: list[Path], chosen_labels: list[Path], root: Path) -> bool:
-    """Whether pictures that are named as masks fit images, by name or by place."""
+    """Whether files that are named as masks fit images, by name or by place."""
     with notes.collecting():
         roles = split_roles(_rasters(files), need_masks=False)
     masks = sorted(set(roles.masks).intersection(chosen_labels or files))
@@ -320,7 +322,7 @@ def _nothing_to_pair(
         found = f"Found {count(len(roles.images), 'image')} and no labels."
         cutout = None if options.masks else _cutout_beside_photos(roles.images, notes.root())
         if cutout:
-            found += f" If pictures like {notes.name(cutout)} are cut-outs, --masks takes their alpha as the mask."
+            found += f" If files like {notes.name(cutout)} are cut-outs, --masks takes their alpha as the mask."
     else:
         drawings.pair_listed([], {}, chosen=False)
         labels = len(roles.masks) + len(drawings.by_file) + sum(map(len, drawings.listed.values()))
@@ -331,7 +333,7 @@ def _nothing_to_pair(
 
 
 def _cutout_beside_photos(images: list[Path], root: Path) -> Path | None:
-    """Transparency in a picture that is not named as a label may also be where a photo has no data."""
+    """Transparency in an image that is not named as a label may also be where a photo has no data."""
     kinds = defaultdict(list)
     for image in images:
         kinds[path_words.folder_pattern(image, root), suffix_of(image)].append(image)
@@ -356,7 +358,7 @@ def _stop(message: str, files: list[Path], options: DataOptions) -> DataError:
     unread = unread_labels(notes.not_left_out(others), notes.root())
     for description, paths in unread.items():
         notes.error("unsupported", description, *paths)
-    flags = [flag for flag, given in (("--images", options.images), ("--masks", options.masks)) if not given]
+    flags = [flag for flag, passed in (("--images", options.images), ("--masks", options.masks)) if not passed]
     if flags and not unread:
         message += f" If there are others, name them with {' and '.join(flags)}: a folder or a quoted glob."
     return notes.stop("layout", message)

@@ -11,7 +11,7 @@ import numpy as np
 from maskwright.data import notes
 from maskwright.data.infer.class_files import Entry, may_list_classes, read_class_file, without_ignore_line
 from maskwright.data.infer.pairing import Matches
-from maskwright.data.infer.roles import Appearance, look_of_region
+from maskwright.data.infer.roles import Appearance, appearance_of_region
 from maskwright.data.listing import is_image_file, spread_over
 from maskwright.data.text import fold
 from maskwright.errors import FileError
@@ -61,7 +61,7 @@ def _pages_are_slices(labels: Mapping[Path, Label]) -> bool:
 
 def find_planes(masks: Sequence[Path]) -> Planes | None:
     arrays = []
-    are_pictures = True
+    are_photos = True
     for path in spread_over(masks, _FILES_LOOKED_AT):
         try:
             with open_raster(path, pages_as_bands=True) as mask:
@@ -72,11 +72,11 @@ def find_planes(masks: Sequence[Path]) -> Planes | None:
         if array.shape[2] == 1 or not is_binary(array):
             return None
         arrays.append((array != 0).reshape(-1, array.shape[2]))
-        are_pictures &= array.dtype == np.uint8 and array.max() != 1 and not mask.one_bit
+        are_photos &= array.dtype == np.uint8 and array.max() != 1 and not mask.one_bit
     if not arrays or len({array.shape[1] for array in arrays}) > 1:
         return None
     pixels = np.concatenate(arrays)
-    if repeats_one_plane(pixels) or (are_pictures and shows_colors(pixels)):
+    if repeats_one_plane(pixels) or (are_photos and shows_colors(pixels)):
         return None
     return Planes(pixels.shape[1], complete=bool(pixels.any(1).all()))
 
@@ -194,25 +194,25 @@ def with_cutouts(labels: Mapping[Path, Label]) -> dict[Path, Label]:
 
 def are_cutouts(paths: Sequence[Path]) -> bool:
     """Flat colours on a transparent ground could be classes, so one such file speaks against all."""
-    looks = []
+    appearances = []
     for path in spread_over(paths, _CUTOUTS_LOOKED_AT):
         try:
-            with open_raster(path) as picture:
-                if not picture.alpha or picture.dtype.kind != "u":
+            with open_raster(path) as raster:
+                if not raster.alpha or raster.dtype.kind != "u":
                     return False
-                looks.append(_look_of_opaque_part(picture))
+                appearances.append(_appearance_of_opaque_part(raster))
         except FileError:  # The scan names the file and the cause.
             continue
-    return "mask" not in looks and looks.count("photo") > looks.count(None)
+    return "mask" not in appearances and appearances.count("photo") > appearances.count(None)
 
 
-def _look_of_opaque_part(picture: Raster) -> Appearance | None:
-    window = middle(blocks(picture.height, picture.width))
-    opaque = opaque_in(picture, window)
+def _appearance_of_opaque_part(raster: Raster) -> Appearance | None:
+    window = middle(blocks(raster.height, raster.width))
+    opaque = opaque_in(raster, window)
     if not opaque.any():
         return "blank"
-    look = look_of_region(picture.read(window)[..., :-1], opaque)
-    return None if look == "photo" and np.all(opaque) else look
+    appearance = appearance_of_region(raster.read(window)[..., :-1], opaque)
+    return None if appearance == "photo" and np.all(opaque) else appearance
 
 
 def with_segments(labels: Mapping[Path, Label]) -> dict[Path, Label]:

@@ -243,7 +243,7 @@ def closest_namesakes(images: list[Path], listed: PurePosixPath, file: Path, roo
 
 
 def are_numbered_siblings(folder: str, other: str) -> bool:
-    """`batch1` and `batch2` differ only in a number, so they hold different pictures under the same names."""
+    """`batch1` and `batch2` differ only in a number, so they hold different images under the same names."""
     return folder != other and re.sub(r"\d+", "#", folder) == re.sub(r"\d+", "#", other)
 
 
@@ -258,7 +258,7 @@ def match_names(labels: Iterable[Path], images: Iterable[Path], root: Path) -> d
         if not waiting:
             break
         if round_ == Round.WITHOUT_LEADING_ZEROS and any(found.values()):
-            break  # Where other names pair as they are, `01` and `1` are two pictures.
+            break  # Where other names pair as they are, `01` and `1` are two images.
         image_keys = {image.path: image_side.key(image, round_, label_side) for image in image_side.files}
         index = _ImageIndex(image_side.files, image_keys, shared_place_words)
         taken = {fits[0] for fits in found.values() if len(fits) == 1}

@@ -23,7 +23,7 @@ LABEL = _with_plurals(
 IMAGE = _with_plurals("image img im imagery photo picture pic raw input sat jpeg leftimg original frame scan")
 PREDICTED = _with_plurals("pred prediction predicted output result")
 ASIDE = _with_plurals("viz visualization visualisation visualized overlay preview thumbnail depth disparity superpixel")
-"""Pictures that are neither image nor label, where there are others."""
+"""Files that are neither image nor label, where there are others."""
 SECONDARY = _with_plurals("instance inst object panoptic color colour colored coloured part edge boundary contour rgb")
 """Labels that give way to any other label of the same image."""
 _FILLER = _with_plurals("vis class id ground jpg png tif tiff bmp gif dir set map binary")

@@ -27,26 +27,26 @@ Appearance = Literal["mask", "photo", "blank"]
 _FILES_LOOKED_AT = 5
 _FEW_VALUES = 12
 _MANY_VALUES = 40
-# The share of pixels that equal their neighbour.
+# The fraction of pixels that equal their neighbour.
 _FLATNESS_OF_MASKS = 0.8
 _FLATNESS_OF_PHOTOS = 0.5
-# The share of pixels that have one of the few commonest values.
+# The fraction of pixels that have one of the few commonest values.
 _COVER_OF_MASKS = 0.9
 _COVER_OF_PHOTOS = 0.8
 _USUAL_FRACTION = 1 / 6
-"""A start or an ending that this share of a folder's names have marks a family."""
+"""A start or an ending that this fraction of a folder's names have marks a family."""
 
 
-def look_of_files(paths: Sequence[Path]) -> Appearance | None:
+def appearance_of_files(paths: Sequence[Path]) -> Appearance | None:
     """`mask`, `photo`, or None when a few of the files do not agree or do not tell."""
-    votes = Counter(map(_look_of_file, spread_over(paths, _FILES_LOOKED_AT)))
+    votes = Counter(map(_appearance_of_file, spread_over(paths, _FILES_LOOKED_AT)))
     masks = votes["mask"] or votes["blank"]
     if masks == votes["photo"]:
         return None
     return "mask" if masks > votes["photo"] else "photo"
 
 
-def _look_of_file(path: Path) -> Appearance | None:
+def _appearance_of_file(path: Path) -> Appearance | None:
     try:
         raster = glimpse(open_raster(path))
     except FileError:
@@ -54,12 +54,12 @@ def _look_of_file(path: Path) -> Appearance | None:
     with raster:
         window = middle(blocks(raster.height, raster.width, block_side(raster.bands)))
         try:
-            return look_of_codes(stored_codes(raster, window))
+            return appearance_of_codes(stored_codes(raster, window))
         except FileError:  # Fractions, or many bands.
             return "photo"
 
 
-def look_of_codes(codes: np.ndarray) -> Appearance | None:
+def appearance_of_codes(codes: np.ndarray) -> Appearance | None:
     """A mask has few values, or flat regions of many, or two levels under noise. A photo has none of those."""
     counts = np.sort(histogram(codes)[1])[::-1]
     if len(counts) == 1:
@@ -73,8 +73,8 @@ def look_of_codes(codes: np.ndarray) -> Appearance | None:
     return "photo" if _is_photo(len(counts), flatness, cover) else None
 
 
-def look_of_region(pixels: np.ndarray, region: np.ndarray) -> Appearance | None:
-    """Of the part of a picture [height, width, bands] where `region` is set."""
+def appearance_of_region(pixels: np.ndarray, region: np.ndarray) -> Appearance | None:
+    """Of the part of an image [height, width, bands] where `region` is set."""
     codes = pixels.astype(np.int64) @ (1 << 16) ** np.arange(pixels.shape[2])
     counts = np.sort(np.unique(codes[region], return_counts=True)[1])[::-1]
     if len(counts) <= _FEW_VALUES:
@@ -121,8 +121,8 @@ class _Family:
         return role_by_name(self.paths[0], self.root)
 
     @cached_property
-    def look(self) -> Appearance | None:
-        return look_of_files(self.paths)
+    def appearance(self) -> Appearance | None:
+        return appearance_of_files(self.paths)
 
     @cached_property
     def is_preview(self) -> bool:
@@ -161,7 +161,7 @@ def _without(paths: list[Path], others: list[Path]) -> list[Path]:
 
 
 def split_roles(rasters: list[Path], *, need_masks: bool) -> Roles:
-    """Without `need_masks`, because shapes were found, a picture is a mask only if its name says so."""
+    """Without `need_masks`, because shapes were found, a file is a mask only if its name says so."""
     families = _families(rasters, notes.root())
     of_masks = _families_of_masks(families, need_masks=need_masks)
     roles = Roles([], [])
@@ -184,20 +184,23 @@ def _shows_labels_on_images(family: _Family, families: list[_Family]) -> bool:
     if family.named != "label":
         return False
     images = {
-        stem_of(path) for other in families if other.named == "image" and other.look != "mask" for path in other.paths
+        stem_of(path)
+        for other in families
+        if other.named == "image" and other.appearance != "mask"
+        for path in other.paths
     }
-    has_masks = any(other.named == "label" and other.look == "mask" for other in families)
+    has_masks = any(other.named == "label" and other.appearance == "mask" for other in families)
     is_named_for_images = path_words.IMAGE.intersection(path_words.all_words(family.paths[0].parent.name))
     return has_masks and not is_named_for_images and all(stem_of(path) in images for path in family.paths)
 
 
 def _families_of_masks(families: list[_Family], *, need_masks: bool) -> set[_Family]:
     called_labels = {family for family in families if family.named == "label"}
-    masks = {family for family in called_labels if family.look != "photo"}
+    masks = {family for family in called_labels if family.appearance != "photo"}
     if need_masks:
-        masks |= {family for family in families if family.named is None and family.look == "mask"}
+        masks |= {family for family in families if family.named is None and family.appearance == "mask"}
     if need_masks and not masks:  # Name and content disagree, so either must do.
-        masks = {family for family in families if family.named == "label" or family.look == "mask"}
+        masks = {family for family in families if family.named == "label" or family.appearance == "mask"}
     if called_labels and len(masks) == len(families):  # The images are flat too, as drawings are.
         return called_labels
     return masks

@@ -30,7 +30,7 @@ from maskwright.data.infer.candidates import Drawings, Pairing
 from maskwright.data.infer.class_field import FILE_NAME, USUAL, choose_class_field, could_be_classes
 from maskwright.data.infer.globs import common_glob
 from maskwright.data.infer.pairing import match_names
-from maskwright.data.infer.roles import look_of_files
+from maskwright.data.infer.roles import appearance_of_files
 from maskwright.data.listing import is_raster, spread_over
 from maskwright.data.text import fold, read_start, read_text
 from maskwright.errors import FileError, count
@@ -43,14 +43,14 @@ _SETTINGS_BYTES = 64 << 10
 _BOX = 4
 _VISIBILITIES = (0, 1, 2)
 _MARGIN = 0.6
-"""How far from its box's centre a key point may lie, as a share of the box's size."""
+"""How far from its box's centre a key point may lie, as a fraction of the box's size."""
 _MAX_LINES = 0.8
 _IMAGES_MEASURED = 24
 _CLEARLY_SHORTER = 0.85
 """The wrong order tears a shape into stripes, or at the least shears it, and either lengthens its outline."""
 _IMAGES_OPENED = 16
 _MAX_OVERHANG = 0.05
-"""As a share of the image's side. People do click a little past the edge."""
+"""As a fraction of the image's side. People do click a little past the edge."""
 _SEPARATORS = " _-."
 
 
@@ -133,7 +133,7 @@ def warn_of_overhang(pairs: dict[Path, Label]) -> None:
         if max(right / width, bottom / height) > 1 + _MAX_OVERHANG:
             message = (
                 f"These outlines reach to {bottom:.0f}x{right:.0f} (height x width), but their image is "
-                f"{height}x{width}. If it was resized, cut or turned, or is another picture, the labels are wrong. Use the original."
+                f"{height}x{width}. If it was resized, cut or turned, or is another image, the labels are wrong. Use the original."
             )
             notes.warn("size", message, pairs[path].path, path)
 
@@ -354,7 +354,7 @@ class _Vectors(Finder):
     def _has_a_mask(self, path: Path) -> bool:
         """The mask `plots.tif` was made from `plots.shp`, and also says which pixels have no label."""
         masks = self._rasters_by_stem.get(path.with_suffix(""), [])
-        return bool(masks) and self._has_other_rasters and look_of_files(masks) == "mask"
+        return bool(masks) and self._has_other_rasters and appearance_of_files(masks) == "mask"
 
     @cached_property
     def _rasters_by_stem(self) -> dict[Path, list[Path]]:

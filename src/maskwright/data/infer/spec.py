@@ -178,7 +178,7 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
     scanned = any_left(reader.scan(labels.pairs, codes, None))
     alike = any_left(of_one_kind(scanned.values(), options.spacing, model))
     tell_of_geometry(alike)
-    bands = model.bands if model else choose_bands([facts.picture for facts in alike], options.bands)
+    bands = model.bands if model else choose_bands([facts.raster for facts in alike], options.bands)
     scanned = _only(scanned, any_left(locate_bands(alike, bands)))
 
     masks = [facts.mask for facts in scanned.values() if facts.label.is_plain_mask]
@@ -191,15 +191,15 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
     scanned = _only(scanned, any_left(counts))
 
     by_image = {one.path: one.label for one in reader.sources(labels.pairs).values() if one.label}
-    given = own_splits(by_image, notes.not_left_out(labels.files), options.split_lists)
-    scans = [facts.picture.scan for facts in counts if facts.picture.scan]
+    stated = own_splits(by_image, notes.not_left_out(labels.files), options.split_lists)
+    scans = [facts.raster.scan for facts in counts if facts.raster.scan]
     spec = DatasetSpec(
         root=notes.root(),
         pairs=tuple(scanned),
         bands=bands,
         classes=classes,
-        splits={notes.name(facts.image): given[facts.image] for facts in counts if facts.image in given},
-        related=find_groups(list(counts), [given.get(facts.image, "") for facts in counts], options.group),
+        splits={notes.name(facts.image): stated[facts.image] for facts in counts if facts.image in stated},
+        related=find_groups(list(counts), [stated.get(facts.image, "") for facts in counts], options.group),
         spacing=options.spacing,
         ct_bands=find_ct_bands(scans, bands, labels.files) if scans and not model else frozenset(),
     )

@@ -286,8 +286,8 @@ def _as_path(cell: str) -> PurePosixPath:
 def likely_lists(pairs: dict[Path, Label], files: list[Path], root: Path) -> list[Path]:
     """The files to try as split lists. Those in a folder such as `ImageSets/Segmentation` displace all others."""
     labels = {label.path for label in pairs.values()}
-    picture_stems = {path.stem for path in files if is_raster(path)}
-    others = (path for path in files if path not in labels and path.stem not in picture_stems)
+    raster_stems = {path.stem for path in files if is_raster(path)}
+    others = (path for path in files if path not in labels and path.stem not in raster_stems)
     lists = [path for path in others if may_list_splits(path, root)]
     for_segmentation = [path for path in lists if "segmentation" in path_words.words_in_folders(path, root)]
     return for_segmentation or lists

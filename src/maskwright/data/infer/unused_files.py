@@ -9,7 +9,7 @@ from typing import NamedTuple
 from maskwright.data import notes
 from maskwright.data.formats import base
 from maskwright.data.infer import path_words
-from maskwright.data.infer.roles import look_of_files
+from maskwright.data.infer.roles import appearance_of_files
 from maskwright.data.listing import is_raster, spread_over
 from maskwright.data.text import read_start
 from maskwright.schema.catalog import DataOptions
@@ -45,8 +45,8 @@ _BY_ENDING = {
     ),
     (".dbf", ".shx"): Unread("a part of a shapefile without its .shp file", "copy all of its files together"),
     (".img.gz", ".mgz", ".mgh", ".mnc", ".mrc", ".gipl"): Unread("a volume in a rarer format", _NIFTI),
-    (".psd", ".psb"): Unread("a Photoshop document", "export the picture and the layer of labels as two PNG files"),
-    (".xcf", ".kra", ".ora"): Unread("a painting in layers", "export the picture and the labels as two PNG files"),
+    (".psd", ".psb"): Unread("a Photoshop document", "export the image and the layer of labels as two PNG files"),
+    (".xcf", ".kra", ".ora"): Unread("a painting in layers", "export the image and the labels as two PNG files"),
     (".svg",): Unread("an SVG drawing", f"if it holds labels, export {_MASKS}, without smoothing"),
     (".ndpa",): Unread("a file of NDP.view annotations", "export them as GeoJSON, as QuPath can"),
     (".labeling",): Unread("a Labkit labelling", "export it as a TIFF"),
@@ -148,11 +148,11 @@ def account_for_files(files: Sequence[Path], samples: Sequence[Sample], options:
     notes.leave_out("file(s) with a problem, as named below", *(p for p in unexplained if notes.name(p) in in_problems))
     unexplained = notes.not_left_out(unexplained)
 
-    pictures = [path for path in unexplained if is_raster(path)]
+    rasters = [path for path in unexplained if is_raster(path)]
     others = [path for path in unexplained if not is_raster(path)]
     if options.images or options.masks:
-        notes.leave_out("picture(s) that --images or --masks does not name", *pictures)
-    notes.leave_out("picture(s) whose image or label is left out", *pictures)
+        notes.leave_out("picture(s) that --images or --masks does not name", *rasters)
+    notes.leave_out("picture(s) whose image or label is left out", *rasters)
     for description, paths in unread_labels(others, notes.root()).items():
         notes.leave_out("label(s) in a form that is not used", *paths)
         if not options.masks:
@@ -181,12 +181,12 @@ def unread_labels(files: Iterable[Path], root: Path) -> dict[str, list[Path]]:
 
 
 def warn_of_masks_among_images(unlabelled: Sequence[Path]) -> None:
-    """Pictures that were taken for images, got no label, and look like masks themselves."""
+    """Files that were taken for images, got no label, and look like masks themselves."""
     by_folder = defaultdict(list)
     for path in unlabelled:
         by_folder[path_words.folder_pattern(path, notes.root()), path.suffix.lower()].append(path)
     for paths in spread_over(list(by_folder.values()), 4 * _FILES_LOOKED_AT):
-        if look_of_files(paths) == "mask":
+        if appearance_of_files(paths) == "mask":
             message = (
                 "These pictures look like masks, and are not used. If they are the labels, name them with --masks."
             )

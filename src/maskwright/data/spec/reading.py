@@ -22,6 +22,7 @@ from maskwright.data.spec.pairs import NAMED_FORMATS, fields_in, label_format, p
 from maskwright.data.splits.groups import as_lists, group_keys
 from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
+from maskwright.io.codes import lookup
 from maskwright.io.images import PLAIN, band_count, open_image, scaling_of, value_type
 from maskwright.schema.classes import (
     IGNORE,
@@ -211,7 +212,7 @@ def class_table(spec: DatasetSpec, scanned: Iterable[SampleFacts]) -> ClassTable
     held: set[int] = set()
     for facts in scanned:
         with suppress(ValueError):  # Counting names the file and the cause.
-            held.update([] if facts.is_empty else classes.lookup(facts.mask.codes_as(classes.reading)).tolist())
+            held.update([] if facts.is_empty else lookup(classes, facts.mask.codes_as(classes.reading)).tolist())
     values = [code_of(item.value) for item in classes.items]
     has_places = any(pair.label.format.name == "yolo" for pair in spec.pairs)
 

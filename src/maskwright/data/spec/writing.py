@@ -59,7 +59,7 @@ _REMARKS = {
     "ignore": "These mean: no label.",
     "splits": "An image in no split is trained on. Without a val split, a fixed rule holds some of those out.",
     "groups": "The images of each stay in one split.",
-    "copies": "Each shows one picture.",
+    "copies": "Each shows one image.",
     "series": "Slices or frames, in their order.",
     "mosaics": "Adjoining tiles, in their order across the map.",
 }

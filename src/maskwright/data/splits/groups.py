@@ -100,7 +100,7 @@ def relations(scanned: Sequence[SampleFacts], names: Sequence[str], related: Gro
     places = {index: place for place, index in enumerate(index for run, _ in runs for index in run)}
     units = groups if len(set(groups)) >= MIN_GROUPS else joined(copies, _stretches(groups, runs))
 
-    footprints = believable([facts.picture.footprint for facts in scanned])
+    footprints = believable([facts.raster.footprint for facts in scanned])
     overlaps = defaultdict(set)
     for first, second, do_overlap in meetings(boxes_of(footprints)):
         if do_overlap:

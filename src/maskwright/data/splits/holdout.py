@@ -14,9 +14,11 @@ import numpy as np
 from maskwright.data import notes
 from maskwright.data.splits import spatial
 from maskwright.data.text import fold
-from maskwright.errors import MaskwrightError, count, some
+from maskwright.errors import FileError, MaskwrightError, count, some
+from maskwright.io.sides import with_cut
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import Classes
+from maskwright.schema.run_record import DataRecord
 from maskwright.schema.sample import GAP, SPLITS, Sample
 from maskwright.schema.scores import MIN_GROUPS
 from maskwright.schema.spec import Bands
@@ -225,11 +227,30 @@ def _images_by_class(samples: list[Sample]) -> np.ndarray:
     return np.sum([sample.pixels > 0 for sample in samples], axis=0)
 
 
+def as_in_run(sample: Sample, record: DataRecord) -> Sample:
+    """In the split that it had in the run, and cut as it was."""
+    cut = record.cuts.get(sample.name)
+    if cut and not cut.fits(sample.window):
+        raise FileError(sample.image, "has another size than the run trained on. Put the earlier file back.")
+    return with_cut(replace(sample, split=record.splits.get(sample.name, sample.split)), cut)
+
+
+def with_held_out(record: DataRecord, catalog: Catalog) -> Catalog:
+    """With the images and parts held out that the run held out. Another release may choose others."""
+
+    def is_our_choice(sample: Sample) -> bool:
+        return {sample.split, record.splits.get(sample.name)} <= set(Catalog.REFITTED)
+
+    if catalog.own_validation:
+        return catalog
+    return replace(catalog, samples=tuple(as_in_run(s, record) if is_our_choice(s) else s for s in catalog.samples))
+
+
 def for_folds(catalog: Catalog, folds: int) -> Catalog:
     """With nothing held out but the data's own validation split. Too few files for the folds are cut into parts."""
     taken_back = (GAP,) if catalog.own_validation else ("val", GAP)
     samples = [
-        replace(sample, split="train", cut=None) if sample.split in ("train", *taken_back) else sample
+        with_cut(replace(sample, split="train"), None) if sample.split in ("train", *taken_back) else sample
         for sample in catalog.samples
     ]
     training = [sample for sample in samples if sample.split == "train"]

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from maskwright.io.sample_reader import SampleReader
+from maskwright.io.sides import apart_from, with_cut
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import GAP, Digest, Sample
 from maskwright.schema.scores import MIN_GROUPS
@@ -35,7 +36,7 @@ _MIN_CLUSTERS = 4
 _MAX_FILES = 12
 _MIN_SIDE = 64
 _MIN_SIDE_OF_SCENES = 768
-"""A smaller picture with no place on the map is one of a kind of pictures, and says most if it is held out whole."""
+"""A smaller image with no place on the map is one of a kind of images, and says most if it is held out whole."""
 _FRACTION_OF_BLOCKS = 0.2
 _FRACTION_OF_REGIONS = 0.3
 _MAX_REGIONS_OF_A_CLASS = 40
@@ -121,8 +122,8 @@ def _kappa(first: np.ndarray, second: np.ndarray) -> float:
     if not both.any():
         return 1.0
     first, second = first[both], second[both]
-    shares = np.bincount(np.concatenate([first, second])) / (2 * len(first))
-    by_chance = shares @ shares
+    fractions = np.bincount(np.concatenate([first, second])) / (2 * len(first))
+    by_chance = fractions @ fractions
     return float(((first == second).mean() - by_chance) / (1 - by_chance)) if by_chance < 1 else 0.0
 
 
@@ -170,7 +171,7 @@ def are_few_scenes(samples: Sequence[Sample]) -> bool:
 
 
 def with_cuts(samples: Sequence[Sample], classes: Classes, bands: Bands) -> list[Sample]:
-    """Each scene in parts. A file that shows the same ground or picture as an earlier one shares its cut, or waits."""
+    """Each scene in parts. A file that shows the same ground or image as an earlier one shares its cut, or waits."""
     done: dict[str, Sample] = {}
     for sample in sorted(samples, key=lambda sample: -sample.pixels.sum()):
         twins = [one for one in done.values() if one.cut and _show_the_same(one, sample)]
@@ -212,14 +213,14 @@ def holding_out(samples: Sequence[Sample], clusters: Sequence[Cluster]) -> list[
     parts: dict[str, tuple[int, ...]] = defaultdict(tuple)
     for cluster in clusters:
         parts[cluster.group] += cluster.parts
-    return [replace(one, cut=one.cut.holding_out(parts[one.group])) if one.cut else one for one in samples]
+    return [with_cut(one, one.cut.holding_out(parts[one.group])) if one.cut else one for one in samples]
 
 
 def choose_clusters(samples: Sequence[Sample]) -> list[Cluster]:
-    """A share of the blocks, and of each class's regions. Each class stays in training, and is held out if it can be."""
+    """A fraction of the blocks, and of each class's regions. Each class stays in training, and is held out if it can be."""
     clusters, cuts = clusters_of(samples), _cuts_by_group(samples)
     totals = np.sum([cluster.pixels for cluster in clusters], axis=0)
-    left = {group: cut.apart_from(()).pixels(len(totals)) for group, cut in cuts.items()}
+    left = {group: apart_from(cut, ()).pixels(len(totals)) for group, cut in cuts.items()}
     chosen: list[Cluster] = []
 
     def take(candidates: Sequence[Cluster], wanted: int) -> None:
@@ -227,7 +228,7 @@ def choose_clusters(samples: Sequence[Sample]) -> list[Cluster]:
             taken = tuple(part for one in chosen if one.group == cluster.group for part in one.parts)
             if not wanted or cluster.parts[0] in taken:
                 continue
-            then = left | {cluster.group: cuts[cluster.group].apart_from(taken + cluster.parts).pixels(len(totals))}
+            then = left | {cluster.group: apart_from(cuts[cluster.group], taken + cluster.parts).pixels(len(totals))}
             if (sum(then.values()) >= _MIN_FRACTION_KEPT * totals).all():
                 left.update(then)
                 chosen.append(cluster)

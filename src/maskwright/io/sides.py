@@ -1,0 +1,69 @@
+"""The sides of a spatial split: which of a scene's pixels keep their labels."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.sample import Sample
+from maskwright.schema.splits import SpatialSplit, SplitSide
+from maskwright.schema.window import Window
+
+_MARGIN_OF_PARTS = 64
+"""In pixels. A part is shown with this much of its surroundings."""
+
+
+def inside(cut: SpatialSplit, parts: tuple[int, ...]) -> SplitSide:
+    return SplitSide(cut, parts, np.isin(cut.part_of_cells, np.array(parts, int), kind="table"))
+
+
+def apart_from(cut: SpatialSplit, parts: tuple[int, ...]) -> SplitSide:
+    """All that lies beyond the gap around them."""
+    reach = np.ones((2 * cut.gap + 1,) * 2, np.uint8)
+    return SplitSide(cut, (), cv2.dilate(inside(cut, parts).cells.view(np.uint8), reach) == 0)
+
+
+def with_cut(sample: Sample, cut: SpatialSplit | None) -> Sample:
+    sides = (apart_from(cut, cut.held_out), inside(cut, cut.held_out)) if cut and cut.held_out else None
+    return replace(sample, cut=cut, sides=sides)
+
+
+def under(cut: SpatialSplit, window: Window, cells: np.ndarray) -> np.ndarray:
+    """The value in `cells` for each pixel of a window of the scene."""
+    rows, columns = (np.arange(span.start, span.stop) // cut.stride for span in window.slices)
+    return cells[rows][:, columns]
+
+
+def kept_by(side: SplitSide, window: Window) -> np.ndarray:
+    """For each pixel of a window of the scene."""
+    return under(side.cut, window, side.cells)
+
+
+def has_labels_in(side: SplitSide, window: Window) -> bool:
+    stride = side.cut.stride
+    cells = tuple(slice(span.start // stride, (span.stop - 1) // stride + 1) for span in window.slices)
+    return bool((side.cells[cells] & (side.cut.class_of_cells[cells] != IGNORE)).any())
+
+
+def each_part(sample: Sample) -> Iterator[Sample]:
+    """Of the held-out side of a scene, each in a window of its own. Any other sample is its own one part."""
+    if sample.side is None:
+        yield sample
+        return
+    cut = sample.side.cut
+    for number in sample.side.parts:
+        side = inside(cut, (number,))
+        yield replace(
+            sample.on_side(side, sample.split),
+            window=_box(side, sample.window),
+            membership=sample.membership._replace(unit=f"{sample.group}, {cut.kind} {number}"),
+        )
+
+
+def _box(side: SplitSide, scene: Window) -> Window:
+    left, top, width, height = (length * side.cut.stride for length in cv2.boundingRect(side.cells.view(np.uint8)))
+    bottom, right = top + height + _MARGIN_OF_PARTS, left + width + _MARGIN_OF_PARTS
+    top, left = max(top - _MARGIN_OF_PARTS, 0), max(left - _MARGIN_OF_PARTS, 0)
+    return Window(top, left, min(bottom, scene.height) - top, min(right, scene.width) - left)
