@@ -17,6 +17,8 @@ import maskwright
 from maskwright import MaskwrightError, check
 from maskwright.data.reading import read_catalog
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.request import Request
+from maskwright.schema.run_record import DataRecord
 
 FORMS = [*NAMED_FORMS, *UNNAMED_BINARY_FORMS, label_forms.numbered_objects]
 INFERENCE = {
@@ -281,6 +283,35 @@ def test_the_names_of_shapes_must_be_listed_and_their_field_must_exist(tmp_path)
         check(spec)
 
 
+def test_shape_classes_from_1_are_told_to_add_a_background(tmp_path):
+    label_forms.coco(SCENES, tmp_path)
+    spec = tmp_path / "spec.yaml"
+    check(tmp_path, write_spec=spec)
+    text = "".join(line for line in spec.read_text().splitlines(keepends=True) if "name: background" not in line)
+    with pytest.raises(MaskwrightError, match=r"line \d+, add `{name: background, value: 0}`"):
+        check(write(spec, text))
+    assert check(write(spec, text + "ignore: [background]\n")).ignored_pixels == SCENES.pixels()["background"]
+
+
+def test_ct_is_refused_for_images(data):
+    with pytest.raises(MaskwrightError, match=r"line 11: `ct` is for volumes"):
+        check(edited(data, new="bands: {ct: 1}\n"))
+
+
+def test_a_folders_run_with_objects_and_groups_continues_from_its_spec_and_from_no_other(tmp_path):
+    data, spec, flags = tmp_path / "data", tmp_path / "spec.yaml", {"objects": True, "group": "[01]"}
+    label_forms.coco(SCENES, data)
+    check(data, write_spec=spec, **flags)
+    was = DataRecord.of(read_catalog(data, DataOptions(**flags)), Request())
+
+    def differences(text):
+        return was.differences(DataRecord.of(read_catalog(write(tmp_path / "b.yaml", text), DataOptions()), Request()))
+
+    assert differences(spec.read_text()) == []
+    assert "the groups differ" in differences(spec.read_text().replace("[01]", "images"))
+    assert "are objects" in differences(spec.read_text().replace("objects: true", "objects: false"))[0]
+
+
 @pytest.mark.parametrize(
     "flag",
     [
@@ -331,6 +362,7 @@ def test_every_command_takes_a_spec_and_gets_what_it_gets_from_the_folder(tmp_pa
     assert maskwright.evaluate(run, spec).confusion == by_folder.confusion
     maskwright.predict(run, data / "images", out=tmp_path / "masks")
     assert maskwright.score(tmp_path / "masks", spec).confusion == by_folder.confusion
+    assert maskwright.export(run, data=spec, out=tmp_path / "model.onnx").agreement > 0.99
     assert maskwright.distill(run, out=tmp_path / "student", model="tiny", steps=2, score=False).steps == 2
 
 
@@ -352,8 +384,13 @@ def test_a_run_of_a_spec_is_reviewed_embedded_and_corrected_through_it(data, tmp
     run = maskwright.train(spec, out=out / "run", steps=2, score=False, **SMALL).run
     assert {suspect.image for suspect in maskwright.review(run, folds=2).suspects} <= {f"images/{n}.png" for n in "abc"}
     assert maskwright.embed(run, spec, out=out / "features.npz").file.exists()
-    with pytest.raises(MaskwrightError, match="leave out --ignore"):
-        maskwright.evaluate(run, ignore="no")
+    assert maskwright.evaluate(run, ignore="no").confusion == maskwright.evaluate(run, data, ignore="1").confusion
+    with pytest.raises(MaskwrightError, match="names of the model's classes: ground, no, 007. Not 1"):
+        maskwright.evaluate(run, ignore="1")
+    edited(data, "name: no", "name: yes")
+    with pytest.raises(MaskwrightError, match=r"line 5, give each the `name` that it has in the model") as raised:
+        maskwright.evaluate(run)
+    assert "--classes" not in str(raised.value)
     edited(data, "val: images/d.png", "val: images/d.png\n  test: images/a.png")
     with pytest.raises(MaskwrightError, match=r"line 9: images/a\.png: in another split"):
         maskwright.evaluate(run)

@@ -36,6 +36,10 @@ _SPARE_NUMBERS = (255, 128, *range(254, 0, -1), 65535)
 _SPARE_COLORS = (0, WHITE, *range(GREY, 2 * GREY))
 _USUAL_OBJECTS = (1, 255, 65535, WHITE)
 _MAX_LISTED = 30
+_BY_CLASS_FILE = (
+    "To say which is which, give --classes a table of `value,name,to`, where `to` is a name or a value of the "
+    "model's, or `ignore`."
+)
 
 
 @dataclass(frozen=True)
@@ -206,13 +210,14 @@ class Aligned(NamedTuple):
     """The model's classes that this call ignores."""
 
 
-def align(data: ClassTable, model: Classes, options: DataOptions) -> Aligned:
+def align(data: ClassTable, model: Classes, options: DataOptions, remedy: str = _BY_CLASS_FILE) -> Aligned:
+    """`remedy` is that for a class that fits none."""
     matches = match_classes(data, model)
     unfit = unfit_classes(data, matches)
     # A stray number in a few masks is those files' fault, which --skip-bad can leave out.
     are_strays = not data.is_drawn and all(found.name is None for found in unfit)
     if unfit and not (options.skip_bad and are_strays):
-        raise do_not_fit(data, model, unfit)
+        raise do_not_fit(data, model, unfit, remedy)
 
     ignored = {index for index, name in enumerate(model.names) if fold(name) in map(fold, options.ignore)}
     matches = {found: IGNORE if index in ignored else index for found, index in matches.items()}
@@ -365,7 +370,7 @@ def _shown(item: FoundClass | Class) -> str:
 
 
 def do_not_fit(
-    data: ClassTable, model: Classes, unfit: list[FoundClass], *, are_predictions: bool = False
+    data: ClassTable, model: Classes, unfit: list[FoundClass], remedy: str, sides: tuple[str, str] = ("data", "model")
 ) -> DataError:
     shown = some(map(_shown, unfit), 12)
     if all(found.name is None for found in unfit):
@@ -374,14 +379,7 @@ def do_not_fit(
         sentences = [f"These classes fit none: {shown}."]
     if is_recoloured(data, model):
         sentences.append("The palette has the same colours at other indices, so it may number the classes differently.")
-    ours, theirs = ("predictions", "labels") if are_predictions else ("data", "model")
+    ours, theirs = sides
     sentences.append(f"Classes of the {ours}: {some((_shown(one) for one in data.found if one.present), _MAX_LISTED)}.")
     sentences.append(f"Classes of the {theirs}: {some(map(_shown, model.items), _MAX_LISTED)}.")
-    if are_predictions:
-        sentences.append("Save both alike, or put a classes.txt with the labels' names beside the predictions.")
-    else:
-        sentences.append(
-            "To say which is which, give --classes a table of `value,name,to`, where `to` is a name or a value of the "
-            "model's, or `ignore`."
-        )
-    return notes.stop("classes", " ".join(sentences))
+    return notes.stop("classes", " ".join([*sentences, remedy]))

@@ -216,10 +216,7 @@ def load(
     """
     classes, bands = spec.classes, spec.bands
     positions = usable_images(spec, reader, model)
-    remedy = "Leave them out with --ignore."
-    if spec.places:
-        remedy = f"List them under `classes` or `ignore` in {spec.places['classes']}."
-    counts = any_left(reader.count(positions, classes, bands, remedy))
+    counts = any_left(reader.count(positions, classes, bands, _remedy_for_strays(spec)))
     scanned = list(counts)
 
     samples = _samples(counts, spec)
@@ -245,6 +242,15 @@ def load(
         audit(catalog, scanned)
     warn_of_implausible_labels(catalog, for_training=model is None)
     return catalog
+
+
+def _remedy_for_strays(spec: DatasetSpec) -> str:
+    if not spec.places:
+        return "Leave them out with --ignore."
+    place = spec.places["classes"]
+    if spec.classes.drawn and 0 not in spec.classes.table:
+        return f"That is what no shape covers. In {place}, add `{{name: background, value: 0}}`, or `ignore: [background]`."
+    return f"List them under `classes` or `ignore` in {place}."
 
 
 def usable_images(spec: DatasetSpec, reader: PairReader, model: ModelConfig | None) -> dict[SampleFacts, list[int]]:

@@ -116,7 +116,8 @@ def align_predictions(masks: LoneMasks, written: Classes | None, truth: Classes)
     if not extra:
         return truth, with_matches(predicted, matches, truth.items)
     if not _are_extra_classes(extra, predicted, matches, truth):
-        raise do_not_fit(predicted, truth, extra, are_predictions=True)
+        remedy = "Save both alike, or put a classes.txt with the labels' names beside the predictions."
+        raise do_not_fit(predicted, truth, extra, remedy, ("predictions", "labels"))
     shown = some(found.name or found.value for found in extra)
     notes.warn("values", f"Only the predictions hold {shown}; each scores 0.")
     return _with_extra_classes(truth, predicted, matches, extra)

@@ -12,6 +12,7 @@ from maskwright.data.loader import PairReader, load, tell_of_geometry, usable_im
 from maskwright.data.scan import find_band
 from maskwright.data.spec.reading import class_table, read_spec, with_names_of_labels
 from maskwright.data.splits.holdout import as_in_run, split_to_train_on
+from maskwright.data.text import fold
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
 from maskwright.schema.model_config import ModelConfig
@@ -87,7 +88,7 @@ def _with_notes(catalog: Catalog, unscored: frozenset[int]) -> Catalog:
 def _from_spec(path: Path, options: DataOptions, model: ModelConfig | None, split: str | None) -> Catalog:
     with notes.collecting(path.parent):
         spec = read_spec(path)
-        _refuse_moot_flags(options, spec)
+        _refuse_moot_flags(_without_unscored(options, model) if model else options, spec)
         try:
             catalog = _load_spec(spec, path, options, model, split)
         except DataError as error:
@@ -105,13 +106,30 @@ def _load_spec(
     if model:
         spec = _with_bands_of(model, spec)
     usable = usable_images(spec, reader, model)
+    if spec.ct_bands and not any(facts.raster.scan for facts in usable):
+        raise FileError(spec.places["bands"], "`ct` is for volumes, and these images are 2-D. Delete it.")
     tell_of_geometry(usable)
     images = {facts.image for facts in usable}
     spec = replace(spec, pairs=tuple(pair for pair in spec.pairs if pair.image in images))
     if model:
-        classes, unscored = align(class_table(spec, usable), model.classes, options)
+        remedy = (
+            f"In {spec.places['classes']}, give each the `name` that it has in the model, or move it to `ignore`. "
+            "A model keeps the names that it trained with."
+        )
+        classes, unscored = align(class_table(spec, usable), model.classes, options, remedy)
         spec = replace(spec, classes=classes)
     return _with_notes(load(spec, reader, path, options.replace(spacing=spec.spacing), model, split), unscored)
+
+
+def _without_unscored(options: DataOptions, model: ModelConfig) -> DataOptions:
+    """For a model, `--ignore` says which of its classes are not scored, and nothing of how the data is read."""
+    unknown = [name for name in options.ignore if fold(name) not in map(fold, model.classes.names)]
+    if unknown:
+        names = some(model.classes.names, 30)
+        raise MaskwrightError(
+            f"With a spec, --ignore takes names of the model's classes: {names}. Not {some(unknown)}."
+        )
+    return options.replace(ignore=())
 
 
 def _refuse_moot_flags(options: DataOptions, spec: DatasetSpec) -> None:

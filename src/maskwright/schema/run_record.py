@@ -66,6 +66,9 @@ class DataRecord(Record):
     """Of the images that are scenes in parts."""
     traces: dict[str, ImageFingerprint] = {}
     """The fingerprints of the images that it may train on."""
+    has_objects: bool | None = None
+    groups: str | None = None
+    """A hash of each image's group. Both are None before format 3."""
 
     def migrated(self, stored_format: int) -> Self:
         """Runs of format 1 took all values for classes, and left out every image without a label file."""
@@ -90,10 +93,7 @@ class DataRecord(Record):
         found = self.request.differences(now.request)
         if self.options.spacing != now.options.spacing:
             found.append("--spacing differs")
-        if self.options.group != now.options.group:
-            found.append("--group differs")
-        if bool(self.options.objects) != bool(now.options.objects):  # Any other change of it shows in the classes.
-            found.append("--objects differs")
+        found += self._other_groups_or_objects(now)
         if self.reading != now.reading:
             found.append("the classes, ignored values or bands differ")
         changed = [
@@ -104,6 +104,22 @@ class DataRecord(Record):
         if changed:
             found.append(f"these images or their labels changed: {some(changed)}")
         return found
+
+    def _other_groups_or_objects(self, now: "DataRecord") -> list[str]:
+        """Between folders the flags count, since another release may infer otherwise. A spec has only their results."""
+        if is_spec(Path(self.root)) or is_spec(Path(now.root)):
+            had_objects = self.options.objects if self.has_objects is None else self.has_objects
+            differ = {
+                "the groups differ": self.groups not in (None, now.groups),
+                "the labels are objects in only one of the two": had_objects not in (None, now.has_objects),
+            }
+        else:
+            differ = {
+                "--group differs": self.options.group != now.options.group,
+                # Any other change of it shows in the classes.
+                "--objects differs": bool(self.options.objects) != bool(now.options.objects),
+            }
+        return [text for text, differs in differ.items() if differs]
 
     @classmethod
     def of(cls, catalog: Catalog, request: Request, unlabelled: str | None = None) -> "DataRecord":
@@ -121,6 +137,8 @@ class DataRecord(Record):
             problems=catalog.problems,
             unlabelled=unlabelled,
             cuts=catalog.cuts,
+            has_objects=catalog.objects is not None,
+            groups=hashlib.sha256(ascii([sample.group for sample in catalog.samples]).encode()).hexdigest()[:32],
         )
 
 
