@@ -52,7 +52,9 @@ def draw_polygons(folder: Path, form: str) -> None:
     """The same octagons on one image of 2,000 x 2,000 pixels, as COCO or as GeoJSON."""
     rng = np.random.default_rng(0)
     folder.mkdir(parents=True)
-    cv2.imwrite(str(folder / "scene.jpg"), cv2.resize(rng.integers(256, size=(250, 250, 3), dtype=np.uint8), (2000, 2000)))
+    cv2.imwrite(
+        str(folder / "scene.jpg"), cv2.resize(rng.integers(256, size=(250, 250, 3), dtype=np.uint8), (2000, 2000))
+    )
     angles = np.arange(9) * np.pi / 4
     rings = rng.uniform(20, 1980, (POLYGONS, 1, 2)) + 12 * np.stack([np.cos(angles), np.sin(angles)], 1)
     if form == "coco":
@@ -116,7 +118,9 @@ def main(data: Path, work: Path, names: list[str]) -> None:
     for form in ("coco", "geojson") if "polygons" in names else ():
         if not (work / form).exists():
             draw_polygons(work / form, form)
-        print(f"{POLYGONS:,} polygons as {form}: {in_new_process(checking_seconds, work / form, {}, tiny, cache):.2f} s")
+        print(
+            f"{POLYGONS:,} polygons as {form}: {in_new_process(checking_seconds, work / form, {}, tiny, cache):.2f} s"
+        )
 
 
 if __name__ == "__main__":

@@ -150,7 +150,7 @@ def _relatives(samples: Sequence[Sample], *, is_own_split: bool) -> None:
             groups[sample.group].append(sample)
     leaks = [group for group in groups.values() if _leaks(group)]
     if leaks:
-        one_of_each = [{sample.split: sample.image for sample in group} for group in leaks]
+        one_of_each = [{sample.split: sample.image for sample in group if sample.split != GAP} for group in leaks]
         kind = "Scans of one patient" if samples[0].scan else "Related slices, frames or tiles"
         message = f"{kind} lie in two splits, in {count(len(leaks), 'group')}. That flatters scores."
         if is_own_split:

@@ -45,13 +45,13 @@ def of_one_kind(
     volumes = [facts for facts in scanned if facts.raster.scan]
     flat = [facts for facts in scanned if not facts.raster.scan]
     takes_volumes = model.model.volume is not None if model else len(volumes) > len(flat)
-    others = "the model trained on" if model else "the others are"
+    others = "the model trained on" if model else "the other images are"
 
     if takes_volumes and flat:
-        message = f"These images are 2-D, but {others} volumes. Save all slices in one file."
+        message = f"These images are single pictures, but {others} volumes. Save all slices in one file."
         notes.error("bands", message, *(facts.image for facts in flat))
     if not takes_volumes and volumes:
-        message = f"These images are volumes, but {others} 2-D images. {AS_CHANNELS}"
+        message = f"These images are volumes, but {others} single pictures. {AS_CHANNELS}"
         notes.error("bands", message, *(facts.image for facts in volumes))
     if not takes_volumes and spacing:
         raise notes.stop("layout", "--spacing with three sides is for volumes, and these images are 2-D.")

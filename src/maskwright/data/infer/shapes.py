@@ -133,7 +133,7 @@ def warn_of_overhang(pairs: dict[Path, Label]) -> None:
         if max(right / width, bottom / height) > 1 + _MAX_OVERHANG:
             message = (
                 f"These outlines reach to {bottom:.0f}x{right:.0f} (height x width), but their image is "
-                f"{height}x{width}. If it was resized, cut or turned, or is another image, the labels are wrong. Use the original."
+                f"{height}x{width}. If it was resized, cut or turned, or is another picture, the labels are wrong. Use the original."
             )
             notes.warn("size", message, pairs[path].path, path)
 
