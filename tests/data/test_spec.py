@@ -384,7 +384,7 @@ def test_a_run_of_a_spec_is_reviewed_embedded_and_corrected_through_it(data, tmp
     run = maskwright.train(spec, out=out / "run", steps=2, score=False, **SMALL).run
     assert {suspect.image for suspect in maskwright.review(run, folds=2).suspects} <= {f"images/{n}.png" for n in "abc"}
     assert maskwright.embed(run, spec, out=out / "features.npz").file.exists()
-    assert maskwright.evaluate(run, ignore="no").confusion == maskwright.evaluate(run, data, ignore="1").confusion
+    assert maskwright.evaluate(run, spec, ignore="no").confusion == maskwright.evaluate(run, data, ignore="1").confusion
     with pytest.raises(MaskwrightError, match=r"classes: ground, no, 007\. Not 1"):
         maskwright.evaluate(run, ignore="1")
     edited(data, "name: no", "name: yes")
