@@ -77,6 +77,20 @@ def test_blending_hides_seams_and_panels_change_nothing(monkeypatch):
     np.testing.assert_array_equal(tiled(pixels, blurred, 64, 16), joined)
 
 
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_only_the_first_tile_and_those_that_are_needed_are_run(batch_size):
+    pixels, run = image(16, 128), []
+
+    def forward(tiles):
+        run.extend(tiles.reshape(-1, 16, 16, 3))
+        return np.moveaxis(tiles, -1, -3)
+
+    parts = list(blended(pixels, forward, 16, 0, batch_size=batch_size, needed=lambda box: box[1].start in (32, 112)))
+    np.testing.assert_array_equal(run, [pixels[:, left : left + 16] for left in (0, 32, 112)])
+    for part in (parts[2], parts[7]):
+        np.testing.assert_array_equal(np.moveaxis(part.mean(), 0, 2), pixels[part.box])
+
+
 def test_an_overlap_of_a_whole_tile_is_refused():
     with pytest.raises(ValueError, match="overlap"):
         tiled(image(99, 99), pointwise, 64, 64)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import reduce
-from itertools import groupby, islice, product
+from itertools import compress, groupby, islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -169,14 +169,13 @@ def _with_outputs(
 ) -> Iterator[tuple[_Tile, Array]]:
     last = None
     for batch in iter(lambda: list(islice(tiles, batch_size)), []):
-        if needed and last is not None and not any(needed(tile.box) for tile in batch):
-            outputs = [namespace(last).zeros_like(last)] * len(batch)
-        elif batch_size == 1:
-            outputs = forward(batch[0].pixels)[None]
-        else:
-            outputs = forward(np.stack([tile.pixels for tile in batch]))
-        last = outputs[0]
-        yield from zip(batch, outputs, strict=True)
+        are_run = [needed is None or needed(tile.box) for tile in batch]
+        are_run[0] = are_run[0] or last is None  # The first tells what outputs are like.
+        pixels = [tile.pixels for tile in compress(batch, are_run)]
+        outputs = iter(forward(np.stack(pixels)) if batch_size > 1 and pixels else map(forward, pixels))
+        for tile, is_run in zip(batch, are_run, strict=True):
+            last = next(outputs) if is_run else namespace(last).zeros_like(last)
+            yield tile, last
 
 
 def blend(

@@ -45,8 +45,9 @@ Needed = Callable[[Window], bool] | None
 """Whether a tile holds a pixel that counts. None if all do."""
 NO_DATA = "An image has no data at all: each pixel is transparent, NaN or nodata. It gets no class, count or verdict."
 _UP_DOWN, _LEFT_RIGHT = -3, -2
-_GPU_BATCH_PIXELS = 1 << 20
-"""A GPU waits for Python on fewer. This is one tile of the largest usual size, so batches need no more memory."""
+_BATCH_PIXELS = 1 << 20
+"""One tile of the largest usual size, so that batches need no more memory. A GPU waits for Python on fewer."""
+_TILES_FOR_A_CORE = 2
 _MAX_SLAB_VALUES = 1 << 28
 """A 3-D network's outputs are held for a whole layer of tiles, so wide slices get thinner tiles."""
 _MIN_TILE_SLICES = 8
@@ -178,6 +179,8 @@ class Predictor:
         self.config, self.target = config, target_of(config)
         self.forward = forward
         self._batch_pixels = batch_pixels
+        self._cores = 1
+        """How many tiles of a batch run side by side on a CPU."""
         self.precision: Precision = "fp32"
         self.postprocessing = PostProcessing()
         self._remarks: Remarks = []
@@ -193,8 +196,9 @@ class Predictor:
 
         model = place(model, device)
         fast = FastModel(model, precision)
-        batch_pixels = _GPU_BATCH_PIXELS if device.type == "cuda" else 0
+        batch_pixels = _BATCH_PIXELS if device.type == "cuda" or fast.tiles_at_once > 1 else 0
         predictor = cls(model.config, as_forward(fast, model.config), tta=tta, batch_pixels=batch_pixels)
+        predictor._cores = fast.tiles_at_once
         predictor.precision = precision
         return predictor
 
@@ -210,6 +214,8 @@ class Predictor:
                 return model.eval()(pixels.to(model.device), all_channels=True)
 
         self.forward = as_forward(network, self.config)
+        if self._cores > 1:
+            self._batch_pixels = 0
 
     def axes(self, shape: Sequence[int]) -> list[Axis]:
         """How an input of this shape is cut into tiles."""
@@ -223,7 +229,10 @@ class Predictor:
 
     def batch_size(self, axes: Sequence[Axis]) -> int:
         fitting = max_tile(len(self.config.classes), self.config.channels) ** 2
-        return max(1, min(self._batch_pixels, fitting) // math.prod(axis.size for axis in axes))
+        tiles = min(self._batch_pixels, fitting) // math.prod(axis.size for axis in axes)
+        if self._cores > 1:
+            tiles = self._cores * min(tiles // self._cores, _TILES_FOR_A_CORE) or tiles
+        return max(1, tiles)
 
     def _outputs(self, pixels: np.ndarray) -> Array:
         total = as_float32(self.forward(pixels))
@@ -316,7 +325,7 @@ class Predictor:
 
 
 def seconds_per_image(predictor: Predictor, shape: Sequence[int]) -> float:
-    """From an image or a prepared volume in memory to class indices. Its tiles are all of one size, so one batch is timed."""
+    """From an image or a prepared volume in memory to class indices. Its tiles are all of one size, so about a batch is timed."""
     leading = len(shape) - network_axes(predictor.config)  # A 2-D network takes a volume slice by slice.
     axes = predictor.axes(shape[leading:])
     batch = islice(product(*(range(len(axis)) for axis in axes)), predictor.batch_size(axes))

@@ -3,8 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
+from torch.nn import init
+from torch.overrides import TorchFunctionMode
 
 from maskwright.schema.plan import Precision
 from maskwright.support.threads import describe_cpu
@@ -62,6 +65,15 @@ def training_kernels(device: torch.device, precision: Precision, *, deterministi
         if precision == "fp32":
             stack.enter_context(exact_float32(device))
         yield
+
+
+class WithoutRandomWeights(TorchFunctionMode):
+    """Layers that are built in this block keep whatever their memory held, so all of their weights must be loaded."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (init.kaiming_uniform_, init.uniform_, init.normal_):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
 
 
 def takes_channels_last(device: torch.device) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from maskwright import kit
 from maskwright.errors import FileError
-from maskwright.models.backends import keep_contiguous, takes_channels_last
+from maskwright.models.backends import WithoutRandomWeights, keep_contiguous, takes_channels_last
 from maskwright.models.families import family_of
 from maskwright.models.hub import find_model
 from maskwright.models.networks.resizing import pool_by_products
@@ -155,7 +155,7 @@ def load_segmenter(path: Path, custom: nn.Module | None = None) -> Segmenter:
     fault = next(family_of(config.model).faults(), None)
     if fault:
         raise FileError(folder / CONFIG_FILE, f"is not valid: {fault}. Mend it, or use another copy.")
-    with torch.random.fork_rng([]):
+    with torch.random.fork_rng([]), WithoutRandomWeights():
         model = Segmenter(config, custom=custom)
     kit.restore(folder / WEIGHTS_FILE, {"model": model}, strict=True)
     if not model.family.needs_module and not _has_checksum(folder / WEIGHTS_FILE) and _has_lost_statistics(model):

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -9,11 +10,13 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from maskwright.models.backends import WithoutRandomWeights
 from maskwright.models.encoders import BUILT_IN, built_in_info
 from maskwright.models.encoders.base import Encoder
 from maskwright.models.encoders.dinov2_frozen import FrozenDinov2
 from maskwright.models.networks.resizing import resize
 from maskwright.schema.plan import EncoderInfo, ModelSpec
+from maskwright.support.files import reachable
 
 MLP_RATIO = 4
 POSITION_GRID = 37
@@ -37,9 +40,10 @@ class Dinov2(Encoder):
         shape, depth = BUILT_IN[self.info.name], self.info.blocks
         self.heads = shape.heads
         self._is_pretrained = spec.pretrained
-        self.vit = VitLayers(shape.width, depth, shape.heads, shape.patch)
+        with WithoutRandomWeights() if weights else nullcontext():
+            self.vit = VitLayers(shape.width, depth, shape.heads, shape.patch)
         if weights:
-            self.vit.load_state_dict(_timm_keys(load_file(weights), depth))
+            self.vit.load_state_dict(_timm_keys(load_file(reachable(weights)), depth))
         elif not spec.pretrained:
             self.vit.draw_weights()
 

@@ -1,7 +1,7 @@
 """DINOv2 with fixed weights, rearranged to run fast. The residual stream stays in float32."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -11,11 +11,13 @@ from torch import Tensor
 from maskwright.models import kernels
 from maskwright.models.encoders import at_thirds
 from maskwright.models.encoders.base import FrozenEncoder
+from maskwright.models.parallel import map_batch
 
 if TYPE_CHECKING:
     from maskwright.models.encoders.dinov2 import Dinov2
 
 _KEPT_POSITION_GRIDS = 8
+_SCORES_AT_ONCE = 1 << 20
 Layer = Callable[[Tensor], Tensor]
 
 
@@ -97,17 +99,27 @@ def _attend_fused(qkv: Tensor) -> Tensor:
 
 
 def _attend_by_head(qkv: Tensor) -> Tensor:
-    """The same through oneDNN. One head's scores stay in the processor's cache."""
+    """The same through oneDNN, in float32. One head's scores stay in the processor's cache."""
     attended = torch.empty_like(qkv[:, :, 0], memory_format=torch.contiguous_format)
     for item, heads in enumerate(qkv.permute(0, 3, 2, 1, 4).contiguous()):
         for head, (queries, keys, values) in enumerate(heads):
-            scores = kernels.product(queries, keys.T.contiguous().T)
-            shares = torch.softmax(scores, -1, out=scores)
-            attended[item, :, head] = kernels.product(shares, values.T)
+            scores = kernels.product(queries, keys)
+            attended[item, :, head] = kernels.product(torch.softmax(scores, -1, out=scores), values.T)
     return attended.flatten(2)
 
 
+def _attend_in_groups(qkv: Tensor) -> Tensor:
+    """The same in bfloat16, where torch hands batched products to oneDNN itself. oneDNN's softmax is the faster."""
+    batch, tokens = qkv.shape[:2]
+    by_head = qkv.permute(2, 0, 3, 1, 4).contiguous().flatten(1, 2)
+    groups = by_head.split(max(1, _SCORES_AT_ONCE // tokens**2), 1)
+    attended = [(queries @ keys.mT).to_mkldnn().softmax(-1).to_dense() @ values for queries, keys, values in groups]
+    return torch.cat(attended).unflatten(0, (batch, -1)).transpose(1, 2).flatten(2)
+
+
 class FrozenDinov2(FrozenEncoder):
+    """On a CPU it is fastest on batches of as many crops as there are cores, or a multiple."""
+
     encoder: "Dinov2"
 
     def __init__(self, encoder: "Dinov2", dtype: torch.dtype) -> None:
@@ -115,7 +127,9 @@ class FrozenDinov2(FrozenEncoder):
         packed = _packs(encoder.mix.device, dtype)
         patches = _Affine.of(encoder.vit.patch_embed.proj)
         self._embed = kernels.Linear(patches.weight.flatten(1), patches.bias, dtype, packed=packed)
-        self._attend = _attend_by_head if packed else _attend_fused
+        self._attend = _attend_fused
+        if packed:
+            self._attend = _attend_by_head if dtype == torch.float32 else _attend_in_groups
         self._positions = lru_cache(_KEPT_POSITION_GRIDS)(encoder.positions)
 
     @cached_property
@@ -128,9 +142,13 @@ class FrozenDinov2(FrozenEncoder):
         (tokens,) = self.at_depths(pixels, [self.encoder.info.blocks])
         return tokens
 
-    @torch.no_grad()
     def at_depths(self, pixels: Tensor, depths: Sequence[int]) -> list[Tensor]:
         """All in one pass."""
+        parts = map_batch(partial(self._at_depths, depths=depths), pixels)
+        return parts[0] if len(parts) == 1 else [torch.cat(of_depth) for of_depth in zip(*parts, strict=True)]
+
+    @torch.no_grad()
+    def _at_depths(self, pixels: Tensor, depths: Sequence[int]) -> list[Tensor]:
         levels = [at_thirds(depth) for depth in depths]
         blocks = tuple(sorted(set().union(*levels)))
         with torch.autocast(pixels.device.type, enabled=False):

@@ -16,6 +16,7 @@ from maskwright.models.encoders.base import Encoder, band_mix
 from maskwright.models.hub import require_timm_encoder
 from maskwright.models.networks.resizing import pad_to_multiple
 from maskwright.schema.plan import EncoderInfo, ModelSpec
+from maskwright.support.files import reachable
 
 _STAGES = 3
 """Of a network that shrinks its maps, this many of the deepest stages are read."""
@@ -80,7 +81,7 @@ class TimmEncoder(Encoder):
 
 def _feature_extractor(name: str, *, weights: Path | None = None, **options: Any) -> Any:
     require_timm_encoder(name)
-    overlay = {"file": str(weights), "custom_load": False} if weights else None
+    overlay = {"file": str(reachable(weights)), "custom_load": False} if weights else None
     return timm.create_model(
         name, pretrained=bool(weights), pretrained_cfg_overlay=overlay, features_only=True, **options
     )
