@@ -232,6 +232,7 @@ def load(
         unscored=frozenset(),
         bands=bands,
         moments={notes.name(facts.image): facts.raster.moments[:, positions[facts]] for facts in scanned},
+        thumbnails={sample.name: facts.thumbnail for facts, sample in zip(scanned, samples, strict=True)},
         thickness=thickness(training or list(counts.values())),
         objects=count_objects(scanned, classes),
         own_validation=_has_own_validation(samples, spec.splits),

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -199,24 +200,39 @@ def read_data(
     return catalog
 
 
-def unlabelled_images(source: PathLike, catalog: Catalog, *, skip_bad: bool) -> list[Sample]:
-    from maskwright.data.unlabelled import read_unlabelled
-
+@contextmanager
+def _reading_unlabelled(source: PathLike, *, skip_bad: bool) -> Iterator[Path]:
     say(f"Reading {source}")
     source = Path(os.path.abspath(source))
     with notes.collecting(source.parent if source.is_file() else source) as noted:
-        samples = read_unlabelled(source, catalog)
+        yield source
     tell(noted.assumptions, noted.problems, skip_bad=skip_bad)
-    return samples
 
 
-def with_unlabelled(catalog: Catalog, source: PathLike | None) -> Catalog:
-    """The names of the added samples cannot be those of labelled ones."""
+def unlabelled_images(source: PathLike, catalog: Catalog, *, skip_bad: bool) -> list[Sample]:
+    """All of them, relatives of held-out images too."""
+    from maskwright.data.unlabelled import read_unlabelled
+
+    with _reading_unlabelled(source, skip_bad=skip_bad) as path:
+        return read_unlabelled(path, catalog)
+
+
+def with_unlabelled(
+    catalog: Catalog, source: PathLike | None, started: DataRecord | None = None, *, validated: bool = False
+) -> Catalog:
+    """With the images of `source` that may get pseudo-labels, which can be none.
+
+    A run that has `started` gets those that it started with, and its splits from `with_held_out`.
+    With `validated`, data that holds nothing back for validation does so, unless no unlabelled image is then left.
+    """
     if source is None:
         return catalog
-    found = unlabelled_images(source, catalog, skip_bad=catalog.options.skip_bad)
-    renamed = (replace(sample, name=f"/{sample.split}/{sample.name}") for sample in found)
-    return replace(catalog, samples=(*catalog.samples, *renamed))
+    from maskwright.data import unlabelled
+
+    with _reading_unlabelled(source, skip_bad=catalog.options.skip_bad) as path:
+        if started and started.unlabelled:
+            return unlabelled.with_those_of_run(catalog, path, started)
+        return unlabelled.with_unrelated(catalog, path, validated=validated)
 
 
 def read_for_model(

@@ -102,6 +102,8 @@ class Catalog:
     bands: Bands
     moments: dict[str, np.ndarray]
     """By sample name: the count, mean, variance, low end and high end [5, bands] of a grid of its valid pixels."""
+    thumbnails: dict[str, np.ndarray]
+    """By sample name, as the scan made them."""
     thickness: tuple[float | None, ...]
     """By class: about how many pixels wide its regions are in the training images, or in all if there are none."""
     objects: int | None

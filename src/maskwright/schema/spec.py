@@ -187,6 +187,8 @@ class Groups:
     """Slices or frames, in their order."""
     mosaics: tuple[Names, ...] = ()
     """Adjoining tiles, in their order across the map."""
+    pattern: str | None = field(default=None, compare=False)
+    """The regular expression that a spec file gave `groups` by, which also places unlabelled images."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from maskwright import kit
@@ -51,6 +51,8 @@ class DataSource:
     """A folder of further images, for a teacher to predict."""
     teacher: ModelConfig | None = None
     """The data must still have its classes and bands."""
+    started: DataRecord | None = None
+    """Of the run that goes on."""
 
     def read(self) -> Catalog:
         catalog = read_data(self.root, self.options)
@@ -58,7 +60,7 @@ class DataSource:
         bands = catalog.bands.without_scaling() if teacher and teacher.bands.scaling is None else catalog.bands
         if teacher and (catalog.classes.names != teacher.classes.names or bands != teacher.bands):
             raise FileError(self.root, "has other classes or bands now than the run trained on. Train the run again.")
-        return with_unlabelled(catalog, self.unlabelled)
+        return with_unlabelled(catalog, self.unlabelled, self.started)
 
 
 def read_for_training(source: DataSource, folds: int | None) -> Catalog:
@@ -153,6 +155,7 @@ def train_run(
         exists = not dry_run and kit.on_first(lambda: lock_existing(run, locks))
         resuming = exists and not overwrite and kit.on_first(lambda: is_unfinished(run, score=options.score))
 
+        source = replace(source, started=DataRecord.load(run.data)) if resuming else source
         catalog = read_for_training(source, request.folds)
         if resuming:
             return _go_on(run, catalog, request, runtime, said)
@@ -270,7 +273,7 @@ def _already_finished(run: Run, was: DataRecord, moved_to: PathLike | None, runt
 
 def _source_on_record(record: DataRecord, moved_to: PathLike | None) -> DataSource:
     root, options = run_data(record, moved_to)
-    return DataSource(root, options, record.unlabelled)
+    return DataSource(root, options, record.unlabelled, started=record)
 
 
 def _load_teacher(plan: Plan, catalog: Catalog) -> Segmenter | None:

@@ -179,18 +179,25 @@ def find_copies(images: Sequence[Comparable]) -> list[int]:
 
 
 def _join_named_copies(images: Sequence[Comparable], groups: DisjointSet) -> None:
+    for original, copy in named_copies(images, [one.image for one in images], groups.connected):
+        groups.merge(original, copy)
+
+
+def named_copies(
+    images: Sequence[Comparable], paths: Sequence[Path], are_copies: Callable[[int, int], bool]
+) -> Iterator[tuple[int, int]]:
+    """The positions of an original and a copy, if the images had these paths. `are_copies` says what is known."""
     grey_of = lru_cache(_IMAGES_KEPT)(small_grey)
 
     def match(index: int, other: int) -> bool:
         first, second = images[index], images[other]
-        if groups.connected(index, other) or look_alike(first.thumbnail, second.thumbnail):
+        if are_copies(index, other) or look_alike(first.thumbnail, second.thumbnail):
             return True
         return keypoints_line_up(grey_of(first.image), grey_of(second.image))
 
-    for family in confirmed_families([one.image for one in images], match):
+    for family in confirmed_families(paths, match):
         original, *copies = family.values()
-        for copy in copies:
-            groups.merge(original, copy)
+        yield from ((original, copy) for copy in copies)
 
 
 def look_alike(thumbnail: np.ndarray, other: np.ndarray) -> bool:

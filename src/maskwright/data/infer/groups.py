@@ -12,7 +12,7 @@ import numpy as np
 from maskwright.data import notes
 from maskwright.data.facts import SampleFacts
 from maskwright.data.infer import path_words
-from maskwright.data.infer.duplicates import find_copies, name_of
+from maskwright.data.infer.duplicates import Comparable, find_copies, name_of
 from maskwright.data.splits import groups as mosaics
 from maskwright.data.splits.groups import as_lists, group_keys, joined, linked, members
 from maskwright.schema.spec import Groups, Names
@@ -74,7 +74,7 @@ class Numbered(NamedTuple):
 
 def words_of(images: Sequence[Path], splits: Sequence[str], root: Path) -> list[Words]:
     """Without what all names end in. A split counts only if the names start again in each."""
-    names = [_telling_words(image, root) for image in images]
+    names = [telling_words(path_words.folders(image, root), image) for image in images]
     while len(set(names)) > 1 and all(names) and len({name[-1] for name in names}) == 1:
         names = [name[:-1] for name in names]
     if len(set(zip(splits, names, strict=True))) > len(set(names)):
@@ -82,9 +82,10 @@ def words_of(images: Sequence[Path], splits: Sequence[str], root: Path) -> list[
     return names
 
 
-def _telling_words(image: Path, root: Path) -> Words:
-    _, stem = name_of(image)
-    words = (word for name in (*path_words.folders(image, root), stem) for word in path_words.all_words(name))
+def telling_words(folders: Sequence[str], image: Path | None = None) -> Words:
+    """Those of the folders and of the image's own name."""
+    stem = name_of(image)[1] if image else ""
+    words = (word for name in (*folders, stem) for word in path_words.all_words(name))
     return tuple(word for word in words if word not in _MEANINGLESS)
 
 
@@ -239,7 +240,7 @@ def find_groups(scanned: Sequence[SampleFacts], splits: Sequence[str], pattern: 
         runs = [mosaics.across(tiles, boxes) for tiles in members(by_place) if len(tiles) > 1]
         evidence = _Evidence(by_place, "their places on the map", mosaics=runs)
         if sum(map(len, runs)) < len(scanned) / 2:
-            by_name = _by_names_and_content(scanned, copies, splits)
+            by_name = by_names_and_content(scanned, copies, splits)
             if len(set(by_name.keys)) < len(scanned):
                 evidence = by_name._replace(keys=joined(by_place, by_name.keys))
 
@@ -255,7 +256,7 @@ def find_groups(scanned: Sequence[SampleFacts], splits: Sequence[str], pattern: 
     )
 
 
-def _by_names_and_content(scanned: Sequence[SampleFacts], copies: list[int], splits: Sequence[str]) -> _Evidence:
+def by_names_and_content(scanned: Sequence[Comparable], copies: list[int], splits: Sequence[str]) -> _Evidence:
     images = [facts.image for facts in scanned]
     patients = named_patients(images, notes.root())
     if patients and len(set(patients)) < len(patients):

@@ -404,8 +404,9 @@ def _related(keys: Mapping[str, Node], names: _ImageNames) -> Groups:
                 raise item.fault(f"has {item.text()} as a set of its own. Put each set's images in brackets: [a, b].")
         return tuple(map(names.select, sets))
 
-    groups = _by_expression(keys["groups"], names) if "groups" in keys and keys["groups"].is_text else lists("groups")
-    return Groups(groups, lists("copies"), lists("series"), lists("mosaics"))
+    pattern = keys["groups"].text() if "groups" in keys and keys["groups"].is_text else None
+    groups = lists("groups") if pattern is None else _by_expression(keys["groups"], names)
+    return Groups(groups, lists("copies"), lists("series"), lists("mosaics"), pattern)
 
 
 def _by_expression(node: Node, names: _ImageNames) -> tuple[Names, ...]:

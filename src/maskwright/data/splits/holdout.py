@@ -37,6 +37,7 @@ _GAP_PER_END = 1 / 4
 """The frames before the end of a series that are not trained on, for each that is held out."""
 _MIN_FRACTION_LEFT = 1 / 3
 _UNPLACED = ""
+NO_VALIDATION = "With a test split and few images, none is held back for validation."
 T = TypeVar("T")
 
 
@@ -65,7 +66,7 @@ def complete_splits(samples: list[Sample], classes: Classes, bands: Bands) -> li
         return samples
     training = [sample for sample in samples if sample.split == "train"]
     if "test" in splits and len(training) < _ENOUGH_TO_SPARE:
-        notes.assume("With a test split and few images, none is held back for validation.")
+        notes.assume(NO_VALIDATION)
         return samples
 
     whole_groups = partial(
