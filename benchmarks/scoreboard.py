@@ -1,4 +1,4 @@
-"""The working tree beside a commit: accuracy after a minute, prediction speed, `check`, and starting up.
+"""The working tree beside a commit: accuracy in a budget, prediction speed, memory, `check`, and starting up.
 
     python benchmarks/scoreboard.py DATA COMMIT
 
@@ -25,10 +25,9 @@ from pathlib import Path
 from statistics import mean, median
 from typing import IO, NamedTuple
 
-from sets import SETS, Set, hippocampus, nuclei, stage_images, timed
+from sets import MSCMRSEG, SETS, Set, hippocampus, nuclei, stage_images, timed
 
 ROOT = Path(__file__).parents[1]
-BUDGET_SECONDS = 60
 REPEATS = 3
 """Of the short timings, which are medians."""
 
@@ -41,6 +40,7 @@ class Measure(NamedTuple):
 
 
 SCORE, THROUGHPUT, DURATION = Measure("", True, 1.0), Measure("/s", True, 0.1), Measure(" s", False, 0.1)
+MEMORY = Measure(" GB", False, 0.1)
 Figure = tuple[str, Measure, float]
 
 
@@ -50,9 +50,10 @@ class Side:
     folder: Path
     log: IO
     figures: dict[tuple[str, Measure], list[float]] = field(default_factory=dict)
+    budget: float = 60
 
-    def run(self, *arguments: object, cache: Path | None = None) -> tuple[dict, float]:
-        return timed(*arguments, cache=cache, source=self.folder / "src", log=self.log)[:2]
+    def run(self, *arguments: object, cache: Path | None = None) -> tuple[dict, float, float]:
+        return timed(*arguments, cache=cache, source=self.folder / "src", log=self.log)
 
     def record(self, figures: Iterator[Figure]) -> None:
         """A command that fails leaves its figures out, and the table says so."""
@@ -83,24 +84,26 @@ def tasks(data: Path) -> dict[str, Task]:
         "chase": Task(SETS["chase"], "Dice", lambda scores: scores["classes"][1]["dice"]),
         "nuclei": Task(nuclei(data), "object F1", lambda scores: scores["objects"]["f1"], ("--objects",)),
         "hippocampus": Task(hippocampus(data), "case Dice", lambda scores: scores["case_dice"]),
+        "mscmrseg": Task(MSCMRSEG, "case Dice", lambda scores: scores["case_dice"]),
     }
 
 
 def accuracy(side: Side, judge: Side, task: Task, train: Path, test: Path, seed: int) -> Iterator[Figure]:
     title, run = task.data.title, side.folder / f"{task.data.folder}-{seed}"
-    budget = "--time", f"{BUDGET_SECONDS}s", "--seed", seed, "--no-score"
-    trained, _ = side.run("train", train, "--out", run, *budget, *task.data.flags)
+    budget = "--time", f"{side.budget:g}s", "--seed", seed, "--no-score"
+    trained, _, memory = side.run("train", train, "--out", run, *budget, *task.data.flags)
     images = stage_images(test, test.with_name("images"))
-    predicted, seconds = side.run("predict", run, images, "--out", run / "masks", *task.flags)
-    scores, _ = judge.run("score", run / "masks", test, *task.data.flags, *task.flags)
-    yield f"{title}: {task.metric} after a minute", SCORE, 100 * task.pick(scores)
+    predicted, seconds, _ = side.run("predict", run, images, "--out", run / "masks", *task.flags)
+    scores, *_ = judge.run("score", run / "masks", test, *task.data.flags, *task.flags)
+    yield f"{title}: {task.metric}", SCORE, 100 * task.pick(scores)
     yield f"{title}: model saved after", DURATION, trained["seconds"]
+    yield f"{title}: peak memory of training", MEMORY, memory
     yield f"{title}: test images predicted", THROUGHPUT, len(predicted["masks"]) / seconds
 
 
 def same_model(side: Side, run: Path, images: Path) -> Iterator[Figure]:
     """Each side's own model follows its plan, so only one model for both shows the speed of the code."""
-    predicted, seconds = side.run("predict", run, images, "--out", side.folder / "same-model", "--overwrite")
+    predicted, seconds, _ = side.run("predict", run, images, "--out", side.folder / "same-model", "--overwrite")
     yield "Predicting with the commit's CamVid model", THROUGHPUT, len(predicted["masks"]) / seconds
 
 
@@ -113,11 +116,13 @@ def checking(side: Side, title: str, *arguments: object) -> Iterator[Figure]:
 def starting(side: Side) -> Iterator[Figure]:
     """On the few tiny images that every release can read."""
     data, run = ROOT / "tests/promises/format1/data", side.folder / "start"
+    masks = "--out", side.folder / "start-masks", "--overwrite"
     commands = {
         "`--help`": ["--help"],
         "`train` for one step": ["train", data, "--out", run, "--model", "tiny", "--steps", 1, "--overwrite"],
-        "`predict`": ["predict", run, data / "test/images", "--out", side.folder / "start-masks", "--overwrite"],
+        "`predict`": ["predict", run, data / "test/images", *masks],
         "`score`": ["score", data / "test/masks", data / "test/masks"],
+        "`predict` with an ONNX file": ["predict", data.parent / "model.onnx", data / "test/images/s1n0.png", *masks],
     }
     for name, arguments in commands.items():
         yield f"Starting up: {name}", DURATION, side.run(*arguments)[1]
@@ -136,8 +141,9 @@ def judged(measure: Measure, old: float | None, new: float | None) -> tuple[str,
 
 
 def table(commit: Side, tree: Side) -> str:
-    lines = [f"| Figure | {commit.title} | {tree.title} | Change | Verdict |", "|---|---|---|---|---|"]
-    keys = sorted(commit.figures | tree.figures, key=lambda key: [SCORE, THROUGHPUT, DURATION].index(key[1]))
+    titles = " | ".join(f"{side.title}, {side.budget:g} s" for side in (commit, tree))
+    lines = [f"| Figure | {titles} | Change | Verdict |", "|---|---|---|---|---|"]
+    keys = sorted(commit.figures | tree.figures, key=lambda key: [SCORE, THROUGHPUT, DURATION, MEMORY].index(key[1]))
     for key in keys:
         (name, measure), found = key, [side.figures.get(key) for side in (commit, tree)]
         values = [(mean if measure is SCORE else median)(one) if one else None for one in found]
@@ -194,7 +200,9 @@ def main() -> int:
         "data", type=Path, help="the folder that holds camvid, dubai-aerial, chase-db1, dsb2018 and hippocampus"
     )
     parser.add_argument("commit")
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--only", nargs="+", choices=[*parts, "mscmrseg"], default=parts)
+    parser.add_argument("--seconds", type=float, default=60, help="the commit's budget for training")
+    parser.add_argument("--half", action="store_true", help="give the working tree half of that")
     parser.add_argument("--seeds", type=int, default=1, help="scores are means over so many")
     parser.add_argument(
         "--out", type=Path, default=Path("runs/scoreboard"), help="each call adds a folder of runs and logs"
@@ -205,6 +213,7 @@ def main() -> int:
     work.mkdir(parents=True)
     with (work / "log.txt").open("w") as log:
         sides = set_up(given.commit, work, log)
+        sides[0].budget, sides[1].budget = given.seconds, given.seconds / (2 if given.half else 1)
         tried = measure_all(sides, given.data.resolve(), work, given.only, given.seeds)
     for title in tried - {name.partition(":")[0] for side in sides for name, _ in side.figures}:
         sides[0].figures[title, SCORE] = []  # Both have failed.

@@ -58,6 +58,7 @@ SETS = {
     ),
     "isbi": Set("ISBI 2012", "isbi2012", lambda path: _side(int(path.stem) >= 24)),
 }
+MSCMRSEG = Set("MS-CMRSeg", "mscmrseg", lambda path: {"TestSet": "train", "val": "test"}.get(path.parts[0]))
 
 
 def nuclei(data: Path) -> Set:

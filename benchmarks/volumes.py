@@ -6,7 +6,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
-from sets import Set, hippocampus, timed
+from sets import MSCMRSEG, hippocampus, timed
 
 RUNS = [("hippocampus", "5m", "auto")]
 RUNS += [("mscmrseg", "5m", model) for model in ("auto", "dinov2-small", "tiny-3d")]
@@ -16,16 +16,9 @@ VOXEL = (0.8, 0.8, 1.0)
 ORGAN_SIDE = 8
 
 
-def volume_sets(data: Path) -> dict[str, Set]:
-    return {
-        "hippocampus": hippocampus(data),
-        "mscmrseg": Set("MS-CMRSeg", "mscmrseg", lambda path: {"TestSet": "train", "val": "test"}.get(path.parts[0])),
-    }
-
-
 def accuracy(data: Path, work: Path, only: str) -> None:
     print("| Set | Budget | Model | Case Dice | Saved after | Peak memory |\n|---|---|---|---|---|---|")
-    sets = volume_sets(data)
+    sets = {"hippocampus": hippocampus(data), "mscmrseg": MSCMRSEG}
     for name, budget, model in RUNS:
         if only not in f"{name} {budget} {model}":
             continue
