@@ -25,7 +25,10 @@ def measure(name: str, tool: str, minutes: float, seed: int, arguments: argparse
     if tool == "baseline":
         from baseline import run_baseline
 
-        run_baseline(train, test, chosen.ignore, 60 * minutes, seed, folder / "masks", arguments.device)
+        device = arguments.device
+        run_baseline(
+            train, test, chosen.ignore, 60 * minutes, seed, folder / "masks", device, bfloat16=device == "cuda"
+        )
     else:
         options = ["--out", folder, "--time", f"{minutes}m", "--seed", seed, "--no-score", *chosen.flags]
         _, figures["seconds"], figures["gigabytes"] = timed("train", train, *options, "--device", arguments.device)

@@ -25,9 +25,17 @@ def normalise(pixels: np.ndarray) -> torch.Tensor:
 
 
 def run_baseline(
-    train: Path, test: Path, ignore: tuple[str, ...], seconds: float, seed: int, out: Path, device: str
-) -> None:
-    """Train for `seconds`, and write the masks of the test images to `out`."""
+    train: Path,
+    test: Path,
+    ignore: tuple[str, ...],
+    seconds: float,
+    seed: int,
+    out: Path,
+    device: str,
+    *,
+    bfloat16: bool,
+) -> dict:
+    """Train for `seconds`, and write the masks of the test images to `out`. It gives the steps and the speeds."""
     catalog = read_catalog(train, DataOptions(ignore=ignore))
     pairs = []
     for sample in catalog.split("train") if catalog.own_validation else catalog.samples:
@@ -47,21 +55,25 @@ def run_baseline(
         direction = rng.choice([-1, 1])
         return tuple(array[top : top + CROP, left : left + CROP][:, ::direction] for array in (pixels, labels))
 
-    started = time.monotonic()
+    started, steps = time.monotonic(), 0
     while (done := (time.monotonic() - started) / seconds) < 1:
         optimizer.param_groups[0]["lr"] = RATE * min(done / 0.03 + 0.01, 1) * (1 + math.cos(math.pi * done)) / 2
         pixels, labels = map(np.stack, zip(*(crop() for _ in range(BATCH)), strict=True))
-        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+        with torch.autocast(device, torch.bfloat16, enabled=bfloat16):
             logits = model(normalise(pixels).to(device))
         logits, target = logits.float().contiguous(), torch.tensor(labels).long().to(device)
         optimizer.zero_grad()
         (F.cross_entropy(logits, target, ignore_index=-1) + dice(logits, target)).backward()
         optimizer.step()
+        steps += 1
 
     model.eval()
-    for sample in read_catalog(test, DataOptions(ignore=ignore)).samples:
-        with open_raster(sample.image) as image, torch.no_grad():
+    samples = read_catalog(test, DataOptions(ignore=ignore)).samples
+    started = time.monotonic()
+    for sample in samples:
+        with open_raster(sample.image) as image, torch.no_grad(), torch.autocast(device, torch.bfloat16, bfloat16):
             pixels = normalise(read_pixels(image, catalog.bands)[None]).to(device)
             logits = model(F.pad(pixels, (0, -image.width % 32, 0, -image.height % 32), mode="replicate"))
             indices = logits[0, :, : image.height, : image.width].max(0).indices.cpu().numpy()
             write_mask((out / sample.name).with_suffix(".png"), [(image.whole, indices)], image, catalog.classes)
+    return {"seconds": done * seconds, "steps": steps, "images_per_second": len(samples) / (time.monotonic() - started)}
