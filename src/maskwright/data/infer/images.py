@@ -225,8 +225,8 @@ def list_new_images(
 
 
 def _relative(image: Path, root: Path) -> Path:
-    """A DICOM series can be the very folder that was named."""
-    return Path(Path(os.path.abspath(root)).name) if image == root else image.relative_to(root)
+    """A DICOM series can be the very folder that was named. `relative_to` takes seconds for a large folder."""
+    return Path(*image.parts[len(root.parts) :] or [Path(os.path.abspath(root)).name])
 
 
 def _stack_for_model(images: Sequence[Path], names: Sequence[str], root: Path) -> list[Sources]:
