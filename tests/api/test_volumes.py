@@ -214,7 +214,8 @@ def test_models_of_pictures_and_of_volumes_refuse_each_others_data(in_3d, traine
         maskwright.train(pictures, out=tmp_path / "c", model="tiny-3d", steps=2)
 
 
-def test_on_a_cpu_a_3d_model_learns_in_float32_whatever_is_planned(tmp_path):
+@pytest.mark.parametrize(("patch", "expected"), [([8, 32, 32], torch.float32), ([32, 32, 32], torch.bfloat16)])
+def test_on_a_cpu_a_3d_model_learns_in_bfloat16_only_where_no_map_is_thin(tmp_path, patch, expected):
     volume_set(tmp_path / "data", 1, 0, spacing=SPACING)
     types = set()
 
@@ -222,6 +223,7 @@ def test_on_a_cpu_a_3d_model_learns_in_float32_whatever_is_planned(tmp_path):
         if isinstance(layer, torch.nn.Conv3d) and output.requires_grad:
             types.add(output.dtype)
 
+    changes = {"precision": "bf16", "stages.detail.patch": patch}
     with torch.nn.modules.module.register_module_forward_hook(note_type):
-        maskwright.train(tmp_path / "data", out=tmp_path / "run", steps=4, set={"precision": "bf16"}, device="cpu")
-    assert types == {torch.float32}
+        maskwright.train(tmp_path / "data", out=tmp_path / "run", steps=2, set=changes, device="cpu", score=False)
+    assert types == {expected}

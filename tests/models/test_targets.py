@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
 from maskwright import kit
-from maskwright.models.targets import ClassTarget, InstanceTarget, Truth
+from maskwright.models.targets import ClassTarget, InstanceTarget, Truth, distance_loss
 from maskwright.schema.classes import IGNORE, Class, Classes
 from maskwright.schema.plan import Stage
 from maskwright.training.step import make_objective
@@ -77,3 +78,15 @@ def test_the_joint_loss_is_the_sum_of_the_kits_two(seed, is_weighted, dice, unla
     expected = expected + dice * kit.dice_loss(logits, labels, ignore_index=-1)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(torch.autograd.grad(found, logits), torch.autograd.grad(expected, logits))
+
+
+@pytest.mark.parametrize("spread", [0, 1, 40])
+def test_the_distance_loss_and_its_gradient_are_those_of_torchs_cross_entropy(spread):
+    torch.manual_seed(0)
+    logits = (spread * torch.randn(2, 9, 9)).requires_grad_()
+    distances, labels = torch.randint(-100, 300, (2, 9, 9)).clamp(0, 255).byte(), torch.randint(-1, 2, (2, 9, 9))
+    truth, weights = distances / 255, torch.where(distances > 0, 1, 0.1) * (labels >= 0)
+    entropy = F.binary_cross_entropy(truth, truth, weights, reduction="sum")
+    expected = (F.binary_cross_entropy_with_logits(logits, truth, weights, reduction="sum") - entropy) / weights.sum()
+    found = distance_loss(logits, distances, labels.short())
+    torch.testing.assert_close(*((loss, *torch.autograd.grad(loss, logits)) for loss in (found, expected)))

@@ -80,7 +80,10 @@ class Segmenter(nn.Module):
     def normalise(self, pixels: Tensor) -> Tensor:
         if not takes_channels_last(self.device):
             pixels = pixels.contiguous()
-        return normalised(pixels, self.mean, self.std)
+        if not self.training:
+            return normalised(pixels, self.mean, self.std)
+        row = torch.zeros_like(pixels[:1, ..., :1, :], dtype=torch.float32)  # torch crawls along a few bands alone.
+        return normalised(pixels, row + self.mean, row + self.std)
 
     def forward(self, pixels: Tensor, context: Tensor | None = None, *, all_channels: bool = False) -> Tensor:
         """`context`, if it is known already, saves running the encoder and the head.

@@ -161,9 +161,8 @@ class ClassTarget(Target):
         with torch.autocast(logits.device.type, enabled=False):
             logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
             log_p = logits.reshape(crops, classes, -1).log_softmax(1)
-            labels = labels.reshape(crops, 1, -1).long()
-            labelled = (labels != IGNORE).float()
-            labels = labels.clamp(min=0)
+            labels = labels.reshape(crops, 1, -1)
+            labelled, labels = _one_where_labelled(labels), labels.clamp(min=0).long()
             log_true = log_p.gather(1, labels)
             weights = labelled if class_weights is None else class_weights[labels] * labelled
             cross_entropy = -(log_true * weights).sum() / weights.sum().clamp(min=_EPSILON)
@@ -171,7 +170,8 @@ class ClassTarget(Target):
                 return cross_entropy
 
             def by_class(values: Tensor) -> Tensor:
-                return values.new_zeros(crops, classes).scatter_add(1, labels[:, 0], values[:, 0]).sum(0)
+                """Each place in a crop has sums of its own, so that no addition waits for the one before."""
+                return values.new_zeros(classes, labels.shape[2]).scatter_add(0, labels[:, 0], values[:, 0]).sum(1)
 
             overlap, true_area = by_class(log_true.exp() * labelled), by_class(labelled)
             predicted_area = (log_p.exp() * labelled).sum((0, 2))
@@ -183,7 +183,7 @@ class ClassTarget(Target):
         import torch.nn.functional as F
 
         if class_weights is None:
-            return (labels != IGNORE).sum()
+            return (labels - IGNORE).count_nonzero()
         return F.pad(class_weights, (0, 1))[labels.long()].sum()  # IGNORE picks the added 0.
 
     def distillation_loss(self, logits: Tensor, teacher: Tensor) -> Tensor:
@@ -240,14 +240,17 @@ class InstanceTarget(ClassTarget):
 
 def distance_loss(logits: Tensor, distances: Tensor, labels: Tensor) -> Tensor:
     """The KL divergence from the true distance map, as if it held probabilities."""
-    import torch
-    import torch.nn.functional as F
+    logits, levels = logits.float(), distances.float()
+    truth, weights = levels / LEVELS, levels.clamp(_OUTSIDE_WEIGHT, 1) * _one_where_labelled(labels)
+    entropy = -sum(side * (side + _EPSILON).log() for side in (truth, 1 - truth))
+    size = logits.abs()  # torch's own cross-entropy takes three times as long on a CPU.
+    cross_entropy = size / 2 - size.sigmoid().log() + logits * (0.5 - truth)
+    return ((cross_entropy - entropy) * weights).sum() / weights.sum().clamp(min=_EPSILON)
 
-    truth = distances.float() / LEVELS
-    weights = torch.where(distances > 0, 1.0, _OUTSIDE_WEIGHT) * (labels != IGNORE)
-    entropy = torch.special.entr(truth) + torch.special.entr(1 - truth)
-    divergence = F.binary_cross_entropy_with_logits(logits.float(), truth, reduction="none") - entropy
-    return (divergence * weights).sum() / weights.sum().clamp(min=_EPSILON)
+
+def _one_where_labelled(labels: Tensor) -> Tensor:
+    """And 0 elsewhere, as float32. A comparison is several times as slow."""
+    return (labels - IGNORE).clamp(max=1).float()
 
 
 def target_for(classes: Classes, *, instances: bool = False) -> Target:

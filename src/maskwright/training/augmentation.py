@@ -23,7 +23,7 @@ _TINT_FRACTION = 0.3
 """Of the jitter's strength, how much each band shifts apart from the others."""
 _BANDS_AT_ONCE = 4
 """OpenCV's limit."""
-_SQUARE_CORNERS = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
+_BYTE_VALUES = np.arange(256.0)
 _CENTRED_CUBE_CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
 AugmentFunction = Callable[[np.ndarray, np.ndarray, np.random.Generator], tuple[Any, Any]]
 _MIN_RAW_LEVEL = 32
@@ -92,25 +92,29 @@ def color_jitter(
     gain = np.float32(np.exp(_CONTRAST_FRACTION * strength * rng.normal()))
     shift = strength * std * (rng.normal() + _TINT_FRACTION * rng.normal(size=len(std)))
     offset = (mean * (1 - gain) + shift).astype(np.float32)
-    if pixels.dtype != np.uint8:
-        return pixels * gain + offset
-    table = (np.arange(256)[:, None] * gain + offset).round().clip(0, 255).astype(np.uint8)
-    return cv2.LUT(pixels, table[None]).reshape(pixels.shape)
+    if pixels.dtype != np.uint8:  # By whole rows, since NumPy crawls along a few bands.
+        rows = pixels.reshape(*pixels.shape[:-2], -1)
+        return (rows * gain + np.tile(offset, pixels.shape[-2])).reshape(pixels.shape)
+    table = (_BYTE_VALUES * gain + offset[:, None]).round().clip(0, 255).astype(np.uint8)
+    return cv2.LUT(pixels, table.T[None]).reshape(pixels.shape)
 
 
 class PlaneKernel:
     """Resamples one crop from 2-D arrays of the shape `extent`, with OpenCV."""
 
     def __init__(self, affine: Affine, size: np.ndarray, extent: np.ndarray) -> None:
-        corners = affine.origin[:, None] + affine.linear @ (_SQUARE_CORNERS * size[:, None])
-        low = np.clip(corners.min(1).astype(int) - 2, 0, extent - 1)
-        high = np.maximum(corners.max(1).astype(int) + 3, low + 1)
-        self._touched = tuple(map(slice, low, high))
+        height, width = size.tolist()
+        touched, matrix = [], []
+        # In Python's own numbers: on so few, NumPy takes as long as the resampling.
+        for (down, across), origin, side in zip(*(one.tolist() for one in (*affine, extent)), strict=True):
+            reaches = 0, down * height, across * width, down * height + across * width
+            low = min(max(int(origin + min(reaches)) - 2, 0), side - 1)
+            touched.append(slice(low, max(int(origin + max(reaches)) + 3, low + 1)))
+            # OpenCV counts from the centres of pixels, and lists the columns first.
+            matrix.append((across, down, origin - low + (down + across) / 2 - 0.5))
+        self._touched = tuple(touched)
         """With a rim for interpolation."""
-        # OpenCV counts from the centres of pixels, and lists the columns first.
-        shift = affine.origin - low + affine.linear @ [0.5, 0.5] - 0.5
-        self._matrix = np.column_stack([affine.linear[::-1, ::-1], shift[::-1]])
-        self._size = size[::-1].tolist()
+        self._matrix, self._size = np.array(matrix[::-1]), (width, height)
 
     def bands(self, array: np.ndarray) -> np.ndarray:
         """Interpolated, as uint8 if `array` is, and else float32. Outside, the source is reflected."""
@@ -121,9 +125,9 @@ class PlaneKernel:
         dtype = part.dtype if part.dtype == np.uint8 else np.dtype(np.float32)
         warped = []
         for first in range(0, part.shape[2], _BANDS_AT_ONCE):
-            bands = np.ascontiguousarray(part[..., first : first + _BANDS_AT_ONCE], dtype)
+            bands = np.asarray(part[..., first : first + _BANDS_AT_ONCE], dtype)
             moved = cv2.warpAffine(bands, self._matrix, self._size, flags=flags, borderMode=cv2.BORDER_REFLECT)
-            warped.append(np.atleast_3d(moved))
+            warped.append(moved.reshape(*moved.shape[:2], -1))
         return warped[0] if len(warped) == 1 else np.concatenate(warped, 2)
 
     def labels(self, labels: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The optimizer of a stage: AdamW, or Muon for convolutions, which torch's own Muon does not take."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,8 @@ class Muon(torch.optim.AdamW):
         for group in self.param_groups:
             if group.get("orthogonal"):
                 weights = [weight for weight in group["params"] if weight.grad is not None]
-                self._update(weights, group["lr"], group["weight_decay"])
+                if weights:
+                    self._update(weights, group["lr"], group["weight_decay"])
         adamw_step: Any = torch.optim.AdamW.step
         # Once any AdamW exists, its `step` is wrapped to run the hooks, which this class's own `step` has done.
         if getattr(adamw_step, "hooked", False):
@@ -43,20 +44,20 @@ class Muon(torch.optim.AdamW):
 
     def _update(self, weights: list[Tensor], lr: float, weight_decay: float) -> None:
         """The gradients are used up, so that AdamW passes over these weights."""
-        updates = orthogonalise([self._nesterov(weight).movedim(1, -1).flatten(1) for weight in weights])
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        gradients = [cast(Tensor, weight.grad) for weight in weights]
+        torch._foreach_lerp_(momenta, gradients, _GRADIENT_WEIGHT)
+        torch._foreach_lerp_(gradients, momenta, _MOMENTUM)  # Nesterov's.
+        torch._foreach_mul_(weights, 1 - lr * weight_decay)
+        # With the channels last, as they lie in memory, so that nothing is copied.
+        updates = orthogonalise([gradient.movedim(1, -1).flatten(1) for gradient in gradients])
         for weight, update in zip(weights, updates, strict=True):
-            channels_last = weight.movedim(1, -1)  # As it lies in memory, so that nothing is copied.
-            channels_last.mul_(1 - lr * weight_decay)
+            channels_last = weight.movedim(1, -1)
             channels_last.add_(update.reshape(channels_last.shape), alpha=-lr * _ADAMW_RMS * max(update.shape) ** 0.5)
             weight.grad = None
-
-    def _nesterov(self, weight: Tensor) -> Tensor:
-        assert weight.grad is not None
-        state = self.state[weight]
-        if not state:
-            state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-        momentum = state["momentum"].lerp_(weight.grad, _GRADIENT_WEIGHT)
-        return weight.grad.lerp(momentum, _MOMENTUM)
 
 
 def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:

@@ -197,7 +197,7 @@ class CropSampler:
         """A source, its arrays, and a centre: anywhere, or near a pixel of a class drawn evenly among the classes."""
         if rng.random() < self._aimed_fraction:
             for _ in range(_TRIES):
-                wanted = rng.choice(self._aimed_classes)
+                wanted = int(_one_of(self._aimed_classes, rng))
                 source, whole = self._draw_source(self._cumulative_by_class[wanted], rng)
                 if not source.region.sample.has_label:
                     return source, whole, self._anywhere(whole.extent, rng)
@@ -209,7 +209,7 @@ class CropSampler:
 
     def _draw_source(self, cumulative: np.ndarray, rng: np.random.Generator) -> tuple[Source, Decoded]:
         drawn = rng.random() * cumulative[-1] if self._rules.weighs_by_size else rng.integers(cumulative[-1])
-        source = self._sources[int(np.searchsorted(cumulative, drawn, side="right"))]
+        source = self._sources[int(cumulative.searchsorted(drawn, side="right"))]
         return source, self._store.arrays(source.region)
 
     def _anywhere(self, extent: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -239,13 +239,18 @@ def _pixel_of_class(whole: Decoded, wanted: int, count: float, rng: np.random.Ge
     """One of the stored points, or else of a random grid over the `count` that there are. None if none is met."""
     if whole.points is not None:
         points = whole.points[whole.points[:, 0] == wanted, 1:]
-        return rng.choice(points) if len(points) else None
+        return _one_of(points, rng) if len(points) else None
     axes = whole.labels.ndim
-    stride = int(np.clip((count / _CANDIDATES) ** (1 / axes), 1, _MAX_STRIDE))
+    stride = min(max(int((count / _CANDIDATES) ** (1 / axes)), 1), _MAX_STRIDE)
     first = rng.integers(stride, size=axes)
     grid = whole.labels[tuple(slice(start, None, stride) for start in first)]
     hits = np.flatnonzero(grid == wanted)
-    return first + stride * np.array(np.unravel_index(rng.choice(hits), grid.shape)) if len(hits) else None
+    return first + stride * np.array(np.unravel_index(_one_of(hits, rng), grid.shape)) if len(hits) else None
+
+
+def _one_of(items: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """What `rng.choice` draws, in a fraction of its time."""
+    return items[rng.integers(len(items))]
 
 
 def _cut_extra(whole: Decoded, kernel: PlaneKernel | VolumeKernel, labels: np.ndarray) -> np.ndarray:

@@ -24,6 +24,8 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 """A user's own, from logits and int64 class indices."""
 _MIN_FREQUENCY = 1e-5
 """A class that is rarer, or absent, weighs no more than one of this frequency."""
+_MIN_BFLOAT16_SIDE = 4
+"""Of the deepest map of a 3-D network."""
 _SPARE_DIVISOR = 16
 """A dry run leaves one part in this many of the GPU's memory free, for what a real run needs besides."""
 _MAX_SPARE_BYTES = 512 << 20
@@ -115,9 +117,12 @@ def check_batch(spec: ModelSpec, stage: Stage) -> None:
         )
 
 
-def _sound_precision(model: Segmenter, planned: Precision) -> Precision:
+def _sound_precision(model: Segmenter, stage: Stage, planned: Precision) -> Precision:
     """In bfloat16, oneDNN's 3-D convolutions give wrong gradients on maps that are a voxel or two thick."""
-    return "fp32" if model.config.model.is_3d and model.device.type == "cpu" else planned
+    if not model.config.model.is_3d or model.device.type != "cpu":
+        return planned
+    is_thick = min(np.divide(stage.crop_shape, model.family.patch_multiple())) >= _MIN_BFLOAT16_SIDE
+    return planned if planned == "bf16" and is_thick and not model.family.needs_module else "fp32"
 
 
 def make_steps(
@@ -146,7 +151,7 @@ def make_steps(
         objective.loss,
         make_optimizer(model, stage),
         device=model.device,
-        precision=_sound_precision(model, precision),
+        precision=_sound_precision(model, stage, precision),
         clip_norm=model.family.clip_norm(stage),
         weigh=objective.weigh,
         unpack=_unpack,

@@ -1,5 +1,6 @@
 """A small U-Net, in 2-D and in 3-D. Alone it is the model `tiny`; after a head it sharpens the head's answer."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch.nn.functional as F
@@ -61,7 +62,7 @@ class Detail(nn.Module):
         *skips, x = self.levels(x)
         for narrow, up in zip(reversed(self.narrow), reversed(self.up), strict=True):
             x = up(skips.pop() + F.interpolate(narrow(x), scale_factor=2.0))
-        logits = F.pixel_shuffle(self.out(x), STRIDE)[:, :, :height, :width].float()
+        logits = _spread(self.out(x), (STRIDE, STRIDE), (height, width))
         if context is None:
             return logits
         further_outputs = logits.shape[1] - context.shape[1]
@@ -116,11 +117,13 @@ class Volumetric(nn.Module):
             x = down(x)
         for narrow, up, level in reversed(list(zip(self.narrow, self.up, self.levels[1:], strict=True))):
             x = up(skips.pop() + F.interpolate(narrow(x), scale_factor=tuple(map(float, level.stride))))
-        return _spread(self.out(x), self.levels[0].stride)[:, :, : sides[0], : sides[1], : sides[2]].float()
+        return _spread(self.out(x), self.levels[0].stride, sides)
 
 
-def _spread(cells: Tensor, stride: Shape3) -> Tensor:
-    """Each cell scores the voxels that it covers."""
-    batch, _, slices, rows, columns = cells.shape
-    interleaved = cells.unflatten(1, (-1, *stride)).permute(0, 1, 5, 2, 6, 3, 7, 4)
-    return interleaved.reshape(batch, -1, slices * stride[0], rows * stride[1], columns * stride[2])
+def _spread(cells: Tensor, stride: Sequence[int], sides: Sequence[int]) -> Tensor:
+    """Each cell scores the pixels that it covers. The result is float32, with the channels first, and cut to `sides`."""
+    axes = len(stride)
+    order = [place for axis in range(2, 2 + axes) for place in (axis + axes, axis)]
+    interleaved = cells.unflatten(1, (-1, *stride)).permute(0, 1, *order)
+    whole = [side * unit for side, unit in zip(cells.shape[2:], stride, strict=True)]
+    return interleaved.reshape(*interleaved.shape[:2], *whole)[:, :, *map(slice, sides)].float()

@@ -19,6 +19,8 @@ def pad_to_multiple(pixels: Tensor, multiple: int, least: int = 0) -> Tensor:
         return cells * multiple - side
 
     last_axis_first = [end for side in reversed(pixels.shape[2:]) for end in (0, missing(side))]
+    if all(isinstance(end, int) and not end for end in last_axis_first):  # While exporting, sides are symbols.
+        return pixels
     return F.pad(pixels, last_axis_first, mode="replicate")
 
 
