@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from maskwright.training.optimizers import Muon, orthogonalise
+from maskwright.training.optimizers import AdamW, Muon, orthogonalise
 
 SIDES = st.sampled_from([1, 3, 16, 40])
 
@@ -35,6 +35,21 @@ def test_a_linear_layer_moves_as_under_torchs_muon():
         for optimizer in optimizers:
             optimizer.step()
     assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()  # Theirs iterates in bfloat16.
+
+
+def test_adamw_is_torchs_to_the_bit_also_after_its_state_is_loaded():
+    torch.manual_seed(0)
+    start = torch.randn(5, 7)
+    ours, theirs = nn.Parameter(start.clone()), nn.Parameter(start.clone())
+    optimizers = [AdamW([ours], fused=True), torch.optim.AdamW([theirs], fused=True)]
+    for _ in range(3):
+        state, optimizers[0] = optimizers[0].state_dict(), AdamW([ours], fused=True)
+        optimizers[0].load_state_dict(state)
+        for weight, optimizer in zip((ours, theirs), optimizers, strict=True):
+            optimizer.zero_grad()
+            weight.sin().sum().backward()
+            optimizer.step()
+    assert torch.equal(ours, theirs)
 
 
 def test_a_gradient_of_zero_moves_nothing():

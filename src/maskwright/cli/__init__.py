@@ -1,6 +1,7 @@
 """The command line: arguments in, an exit code out."""
 
 import atexit
+import gc
 import json
 import os
 import sys
@@ -24,6 +25,8 @@ _MISTAKE = 2
 _INTERRUPTED = 130
 _MISTAKEN_PATH = (PermissionError, NotADirectoryError, FileExistsError, FileNotFoundError)
 _STDOUT, _STDERR = 1, 2
+_COLLECTIONS_BETWEEN_FULL_ONES = 1000
+"""With Python's 10, full garbage collections are an eighth of the time that importing torch takes."""
 
 
 class _Outcome(NamedTuple):
@@ -37,6 +40,7 @@ def console() -> NoReturn:
 
     That takes torch a second, and newer releases of Triton then print pages about leaks.
     """
+    gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_BETWEEN_FULL_ONES)
     exit_code: list[int] = []
     atexit.register(lambda: exit_code and os._exit(exit_code[0]))
     exit_code.append(main())

@@ -1,5 +1,6 @@
 """Atomic checkpoints of named objects, and other people's weight files. Both load without running code."""
 
+import mmap
 import os
 import pickle
 import re
@@ -19,7 +20,7 @@ from maskwright.kit.arguments import require, require_members, require_path, wro
 from maskwright.kit.schedules import Mode, check_mode, improves
 from maskwright.support.codecs import has_sound_tensors
 from maskwright.support.console import say
-from maskwright.support.files import atomic, check_version, remove_leftovers
+from maskwright.support.files import atomic, check_version, reachable, remove_leftovers
 from maskwright.support.processes import gather, on_first, rank, world_size
 
 _WRAPPERS = ("module", "_orig_mod")
@@ -76,10 +77,10 @@ def read_file(path: Path) -> Any:
 def _read_safetensors(path: Path) -> dict[str, Tensor]:
     import safetensors.torch
 
-    content = path.read_bytes()
-    if not has_sound_tensors(content):
-        raise ValueError("its checksum does not match")
-    return safetensors.torch.load(content)
+    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if not has_sound_tensors(content):
+            raise ValueError("its checksum does not match")
+    return safetensors.torch.load_file(reachable(path))
 
 
 def find_weights(content: Any, name: str) -> Mapping[str, Tensor] | None:

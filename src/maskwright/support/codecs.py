@@ -3,6 +3,7 @@
 import base64
 import json
 import zlib
+from mmap import mmap
 
 import numpy as np
 
@@ -11,16 +12,16 @@ _LENGTH_BYTES = 8
 """The file starts with the length of its JSON header, and the tensors follow that."""
 
 
-def _header_end(content: bytes) -> int:
+def _header_end(content: bytes | mmap) -> int:
     return _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
 
 
-def checksum_metadata(content: bytes) -> dict[str, str]:
+def checksum_metadata(content: bytes | mmap) -> dict[str, str]:
     """The metadata to save these same tensors with."""
     return {_KEY: str(zlib.crc32(memoryview(content)[_header_end(content) :]))}
 
 
-def has_sound_tensors(content: bytes) -> bool:
+def has_sound_tensors(content: bytes | mmap) -> bool:
     """True too for a file without a checksum. Raises ValueError if it has no header."""
     metadata = json.loads(content[_LENGTH_BYTES : _header_end(content)]).get("__metadata__") or {}
     return _KEY not in metadata or metadata[_KEY] == checksum_metadata(content)[_KEY]

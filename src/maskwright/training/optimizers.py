@@ -1,5 +1,6 @@
 """The optimizer of a stage: AdamW, or Muon for convolutions, which torch's own Muon does not take."""
 
+from inspect import unwrap
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -17,9 +18,23 @@ _NEWTON_SCHULZ_STEPS = 4
 _NEWTON_SCHULZ_TERMS = (3.4445, -4.775, 2.0315)
 _MIN_SQUARED_NORM = 1e-14
 _BETAS = (0.9, 0.99)
+_adamw_step = unwrap(torch.optim.AdamW.step)
 
 
-class Muon(torch.optim.AdamW):
+class AdamW(torch.optim.AdamW):
+    """torch's, without the wrappers that keep its compiler out. They import that, which takes as long as torch itself."""
+
+    add_param_group = unwrap(torch.optim.AdamW.add_param_group)
+    zero_grad = unwrap(torch.optim.AdamW.zero_grad)
+    state_dict = unwrap(torch.optim.AdamW.state_dict)
+    load_state_dict = unwrap(torch.optim.AdamW.load_state_dict)
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        return _adamw_step(self, closure)
+
+
+class Muon(AdamW):
     """AdamW, except in groups marked `orthogonal`, whose momentum is made near-orthogonal before it is applied.
 
     Small convolutional networks learn several times as fast this way.
@@ -36,11 +51,7 @@ class Muon(torch.optim.AdamW):
                 weights = [weight for weight in group["params"] if weight.grad is not None]
                 if weights:
                     self._update(weights, group["lr"], group["weight_decay"])
-        adamw_step: Any = torch.optim.AdamW.step
-        # Once any AdamW exists, its `step` is wrapped to run the hooks, which this class's own `step` has done.
-        if getattr(adamw_step, "hooked", False):
-            adamw_step = adamw_step.__wrapped__
-        return adamw_step(self, closure)
+        return _adamw_step(self, closure)
 
     def _update(self, weights: list[Tensor], lr: float, weight_decay: float) -> None:
         """The gradients are used up, so that AdamW passes over these weights."""
@@ -120,4 +131,4 @@ def make_optimizer(model: Segmenter, stage: Stage) -> torch.optim.Optimizer:
     settings: dict[str, Any] = {"lr": stage.rate, "betas": _BETAS, "fused": True}
     if for_muon:
         return Muon(groups, **settings)
-    return torch.optim.AdamW(groups, **settings)
+    return AdamW(groups, **settings)
