@@ -21,6 +21,7 @@ from maskwright import MaskwrightError
 from maskwright.apps import web
 from maskwright.apps.paint import server as page_server
 from maskwright.apps.paint.gallery import key_of
+from maskwright.apps.paint.rendering import Ink
 from maskwright.apps.paint.server import Server
 from maskwright.apps.paint.store import load_labels, numbers_of
 from maskwright.data.formats.painting import shapes_of
@@ -28,6 +29,7 @@ from maskwright.data.reading import read_catalog
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import Class, Classes
 from maskwright.schema.painting import Stroke
+from maskwright.schema.window import Window
 
 
 def paint_each_class(client, labels):
@@ -49,6 +51,22 @@ def test_training_reads_what_the_page_shows_across_squares(start, tmp_path):
     assert len(np.unique(shown)) == 4
     np.testing.assert_array_equal(np.where(mask == 255, 0, mask), shown)
     assert set(np.unique(client.ink(level=2))) >= {1, 2, 3}
+
+
+def test_ink_that_is_drawn_stroke_by_stroke_is_that_of_all_strokes_at_once(start):
+    client, rng = start(), np.random.default_rng(0)
+    for turn in range(40):
+        if turn % 13 == 12:
+            client.ask("POST /class", number=2, deleted=turn % 2 == 0)
+        elif rng.random() < 0.3:
+            client.ask(rng.choice(["POST /undo", "POST /redo"]))
+        else:
+            tool = "polygon" if turn % 5 == 0 else "brush"
+            client.stroke(int(rng.integers(4)), *rng.uniform(0, 60, (3, 2)).tolist(), tool=tool, width=9)
+        if rng.random() < 0.7:
+            at_once = Ink(client.store, client.gallery).numbers(client.image, Window(0, 0, 60, 72))
+            np.testing.assert_array_equal(client.ink(), at_once)
+    assert len(np.unique(client.ink())) > 2
 
 
 def test_a_brush_has_its_width(start):

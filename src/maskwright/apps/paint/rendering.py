@@ -2,9 +2,10 @@
 
 import io
 import math
+import threading
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import cv2
 import numpy as np
@@ -27,6 +28,7 @@ SQUARE = 512
 _MAX_LEVEL = 9
 _READ_SIDE = 2048
 _SQUARES_KEPT = 128
+_DRAWN_PIXELS_KEPT = 1 << 25
 _THUMBNAIL_SIDE = 160
 _MAX_THUMBNAIL_PIXELS = 6000
 """Along a side. Of a larger scene, the thumbnail shows the middle."""
@@ -141,6 +143,13 @@ def _encoded(rgb: np.ndarray, kind: str) -> bytes:
     return stream.getvalue()
 
 
+class _Drawn(NamedTuple):
+    numbers: list[int]
+    """Of the strokes that the image had then."""
+    classes: set[int]
+    codes: np.ndarray
+
+
 class Ink:
     """The label map that an image's strokes make, drawn for any window."""
 
@@ -148,6 +157,9 @@ class Ink:
         self._store, self._gallery = store, gallery
         self._boxes: dict[str, Window] = {}
         self._shapes: dict[str, list[Shape]] = {}
+        self._drawn: dict[tuple[str, Window], _Drawn] = {}
+        """The latest last."""
+        self._lock = threading.Lock()
 
     def box(self, stroke: Stroke) -> Window:
         if stroke.id not in self._boxes:
@@ -163,14 +175,29 @@ class Ink:
         return [(shape, number and number + flag) for shape, number in numbered if number in drawn]
 
     def _codes(self, key: str, window: Window) -> np.ndarray:
-        strokes = self._store.of_image(key).values()
-        if any(stroke.size != self._gallery.size(key) for stroke in strokes):
+        """Read-only. If the window was drawn lately and nothing was undone since, only the new strokes are drawn."""
+        strokes = self._store.of_image(key)
+        if {stroke.size for stroke in strokes.values()} - {self._gallery.size(key)}:
             raise FileError(
                 self._gallery.name(key), "has another size than it was painted at. Put the earlier file back."
             )
-        drawn = {NO_CLASS, *(one.number for one in self._store.painting.active)}
-        coded = [pair for one in strokes if self.box(one).shared_with(window) for pair in self._coded(one, drawn)]
-        return draw(coded, window).astype(np.uint16) if coded else np.zeros(window[2:], np.uint16)
+        numbers, classes = list(strokes), {NO_CLASS, *(one.number for one in self._store.painting.active)}
+        with self._lock:
+            last = self._drawn.pop((key, window), None)
+        if last is None or last.classes != classes or last.numbers != numbers[: len(last.numbers)]:
+            last = _Drawn([], classes, np.zeros(window[2:], np.uint16))
+        new = (strokes[number] for number in numbers[len(last.numbers) :])
+        coded = [pair for one in new if self.box(one).shared_with(window) for pair in self._coded(one, classes)]
+        codes = last.codes
+        if coded:
+            over = draw([(shape, code + 1) for shape, code in coded], window)  # The eraser's code is 0.
+            codes = np.where(over, (over - 1).astype(np.uint16), codes)
+        codes.flags.writeable = False
+        with self._lock:
+            self._drawn[key, window] = _Drawn(numbers, classes, codes)
+            while sum(kept.area for _, kept in self._drawn) > _DRAWN_PIXELS_KEPT:
+                del self._drawn[next(iter(self._drawn))]
+        return codes
 
     def numbers(self, key: str, window: Window) -> np.ndarray:
         """uint8: each pixel's class number, or NO_CLASS."""
