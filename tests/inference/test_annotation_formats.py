@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 from helpers import blobs, problems, save, understood
@@ -10,7 +11,11 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import maskwright
+from maskwright.inference.annotation_formats import LabelStudioOutput
 from maskwright.inference.output_folder import FORMATS
+from maskwright.inference.outputs import feed
+from maskwright.inference.postprocessing import Part
+from maskwright.io.raster import ArrayRaster
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +71,28 @@ def test_label_studios_own_decoder_reads_the_brushes(written):
         for result in task["predictions"][0]["result"]:
             alpha = decode_rle(result["value"]["rle"]).reshape(*mask.shape, 4)[..., 3]
             np.testing.assert_array_equal(alpha, 255 * (mask == int(result["value"]["brushlabels"][0])))
+
+
+def test_objects_in_a_large_image_are_exact_polygons_whose_bytes_do_not_grow_with_it(config, tmp_path):
+    config = config.replace(model=config.model.replace(objects=True))
+
+    def written_for(side):
+        numbers = np.zeros((side, side + 7), np.int32)
+        for number, place in enumerate([(0, 0), (30, 41), (side + 4, side - 1), (500, 900)], 1):
+            cv2.circle(numbers, place, 9, number, -1)
+        numbers[41, 30], numbers[700, 700] = 0, 5
+        image, indices = ArrayRaster(np.zeros(numbers.shape, np.uint8)), np.int16(numbers > 0)
+        output = LabelStudioOutput(image, config)
+        feed([output], [Part(image.whole, indices, objects=numbers, object_count=5)])
+        LabelStudioOutput.write(tmp_path / "tasks.json", {"a.png": output.measurement}, config)
+        return indices, json.loads((tmp_path / "tasks.json").read_text())[0]["predictions"][0]["result"]
+
+    large, (indices, results) = written_for(3000)[1], written_for(1030)
+    assert [one["type"] for one in results] == ["polygonlabels", "brushlabels", *["polygonlabels"] * 3]
+    assert len(json.dumps(large[2:])) < 1.1 * len(json.dumps(results[2:]))
+    save(tmp_path / "images/a.png", np.zeros(indices.shape, np.uint8))
+    (read,) = understood(tmp_path)[1].values()
+    np.testing.assert_array_equal(read, indices)
 
 
 def test_labelme_has_polygons_and_keeps_holes_and_corrections(written, trained):

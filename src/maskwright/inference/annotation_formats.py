@@ -5,6 +5,7 @@ import io
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -18,6 +19,7 @@ from maskwright.errors import FileError
 from maskwright.inference.outputs import FileOutput, JointOutput
 from maskwright.inference.postprocessing import Part, Wanted
 from maskwright.io.colors import palette
+from maskwright.io.gdal import gdal
 from maskwright.io.masks import number_regions
 from maskwright.io.raster import Raster
 from maskwright.models.targets import target_of
@@ -32,6 +34,8 @@ _LABELME_VERSION = "5.4.0"
 _MIN_CORNERS = 3
 _BRUSH_LENGTH_BITS = (3, 4, 8, 16)
 _BRUSH_CHANNELS = 4
+_MAX_PIXELS_FOR_BRUSHED_INSTANCES = 1 << 20
+"""Each brush encodes the whole image, so their bytes grow with the number of instances times the area."""
 _Encoded = tuple[int, int, list[tuple[str, Any]]]
 """An image's height and width, and each region's class name and its form in the tool."""
 _GREY = "#808080"
@@ -41,6 +45,7 @@ class Region(NamedTuple):
     class_index: int
     box: Window
     inside: np.ndarray
+    is_instance: bool = False
 
     def runs(self, size: tuple[int, int], *, down_columns: bool = False) -> list[int]:
         """Over an image of this size, by turns outside and inside."""
@@ -85,9 +90,8 @@ class RegionFinder:
                 if found:
                     rows, columns = found
                     inside = numbers[found] == number
-                    yield Region(
-                        int(self._indices[found][inside][0]), Window(rows.start, columns.start, *inside.shape), inside
-                    )
+                    box = Window(rows.start, columns.start, *inside.shape)
+                    yield Region(int(self._indices[found][inside][0]), box, inside, numbers is self._objects)
 
 
 class _OneFile(JointOutput):
@@ -176,7 +180,23 @@ class CvatOutput(_OneFile):
 class LabelStudioOutput(_OneFile):
     name, file_name = "label-studio", "tasks.json"
 
-    def encode(self, region: Region) -> str:
+    def encode(self, region: Region) -> str | list[list[float]]:
+        is_large = self._size[0] * self._size[1] > _MAX_PIXELS_FOR_BRUSHED_INSTANCES
+        return (self._polygon(region) if is_large and region.is_instance else None) or self._brush(region)
+
+    def _polygon(self, region: Region) -> list[list[float]] | None:
+        """Along the edges of its pixels, in percent. None if it has holes or several parts."""
+        from rasterio import features
+
+        with gdal():
+            parts = list(features.shapes(region.inside.view(np.uint8), region.inside))
+        rings = [ring for polygon, _ in parts for ring in polygon["coordinates"]]
+        if len(rings) > 1:
+            return None
+        corners = np.add(rings[0][:-1], (region.box.left, region.box.top))
+        return (100 * corners / self._size[::-1]).round(len(str(max(self._size))) - 1).tolist()
+
+    def _brush(self, region: Region) -> str:
         """Its RGBA values as a stream of bits, in hex: a head, and then blocks that each repeat one value."""
         longest = 1 << _BRUSH_LENGTH_BITS[-1]
         runs = [_BRUSH_CHANNELS * run for run in region.runs(self._size)]
@@ -191,25 +211,31 @@ class LabelStudioOutput(_OneFile):
     def write(cls, path: Path, measured: Mapping[str, _Encoded], config: ModelConfig) -> None:
         tasks = []
         for name, (height, width, regions) in measured.items():
-            shared = {"type": "brushlabels", "from_name": "labels", "to_name": "image", "image_rotation": 0}
-            shared |= {"original_height": height, "original_width": width}
-            values = [
-                {"format": "rle", "rle": list(bytes.fromhex(rle)), "brushlabels": [label]} for label, rle in regions
-            ]
-            results = [{"id": f"region{number}", **shared, "value": value} for number, value in enumerate(values)]
+            shared = {"to_name": "image", "image_rotation": 0, "original_height": height, "original_width": width}
+            results = [{"id": f"region{number}", **shared, **cls._result(*one)} for number, one in enumerate(regions)]
             address = f"/data/local-files/?d={quote(os.fsencode(name))}"
             tasks.append(
                 {"data": {"image": address}, "predictions": [{"model_version": MODEL_MADE, "result": results}]}
             )
         path.write_text(json.dumps(tasks, separators=(",", ":")), "utf-8")
 
+    @staticmethod
+    def _result(label: str, encoded: str | list[list[float]]) -> dict[str, Any]:
+        if isinstance(encoded, str):
+            value = {"format": "rle", "rle": list(bytes.fromhex(encoded)), "brushlabels": [label]}
+            return {"type": "brushlabels", "from_name": "labels", "value": value}
+        outline = {"points": encoded, "closed": True, "polygonlabels": [label]}
+        return {"type": "polygonlabels", "from_name": "outlines", "value": outline}
+
     @classmethod
     def templates(cls, config: ModelConfig) -> dict[str, Callable[[Path], None]]:
         view = Element("View")
         SubElement(view, "Image", name="image", value="$image", zoom="true")
-        labels = SubElement(view, "BrushLabels", name="labels", toName="image")
-        for label, color in _colors(config, {}).items():
-            SubElement(labels, "Label", value=label, background=color)
+        tools = [SubElement(view, "BrushLabels", name="labels", toName="image")]
+        if target_of(config).has_instances:
+            tools.append(SubElement(view, "PolygonLabels", name="outlines", toName="image"))
+        for tool, (label, color) in product(tools, _colors(config, {}).items()):
+            SubElement(tool, "Label", value=label, background=color)
         return {"interface.xml": lambda path: write_xml(path, view)}
 
 
