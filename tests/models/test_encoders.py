@@ -1,16 +1,21 @@
 """One contract for every encoder, and `train --encoder`."""
 
 import json
+import os
 import subprocess
 import sys
 
+import numpy as np
+import onnx
 import pytest
 import torch
 from helpers import blob_set, same, stop_at, weights
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.inference.onnx_export import check_export, to_onnx
+from maskwright.api.demo import scene
+from maskwright.inference.onnx_export import check_export, quantise, to_onnx
+from maskwright.inference.onnx_runtime import forward_of, start_session
 from maskwright.models import hub
 from maskwright.models.encoders import encoder_class, encoder_of, token_grid
 from maskwright.models.encoders.base import band_mix
@@ -68,10 +73,19 @@ def test_an_encoder_is_what_it_says(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["convnext_atto", "test_vit3"])
-def test_an_encoder_exports_with_free_sizes(name):
+@pytest.mark.parametrize(("name", "is_wide_enough"), [("convnext_atto", True), ("test_vit3", False)])
+def test_an_encoder_exports_with_free_sizes_and_in_int8(name, is_wide_enough):
     model = build(spec_of(name, scale=0.7)).eval()
-    assert check_export(model, to_onnx(model).SerializeToString()).agreement >= 0.999
+    exported = to_onnx(model)
+    assert check_export(model, exported.SerializeToString()).agreement >= 0.999
+
+    *tiles, unseen = (scene(seed)[0][: 64 + seed, :96] for seed in range(4))
+    quantised = quantise(exported, tiles)
+    assert is_wide_enough == any(
+        weight.data_type == onnx.TensorProto.INT8 and "encoder" in weight.name for weight in quantised.graph.initializer
+    )
+    exact, rounded = (forward_of(start_session(one.SerializeToString()))(unseen) for one in (exported, quantised))
+    assert 0 < np.abs(rounded - exact).mean() < 0.2 * exact.std((1, 2)).mean()
 
 
 @pytest.mark.slow
@@ -88,6 +102,20 @@ def test_a_model_of_one_input_size_sees_each_window_in_its_place_and_in_its_own_
     expected = torch.cat([torch.layer_norm(level.movedim(1, -1), level.shape[1:2]) for level in levels], -1)
     across = side // info.stride
     torch.testing.assert_close(tokens[1:, across:, across : 2 * across], expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have only Unicode names")
+@pytest.mark.parametrize("name", ["dinov2-small", RESNET])
+def test_weights_load_from_a_cache_whose_path_is_not_unicode(name, tmp_path, monkeypatch):
+    spec = completed(with_encoder(name))
+    repository = encoder_of(spec).repository
+    cached, expected = tmp_path / os.fsdecode(b"caf\xe9") / "model.safetensors", build(spec, load=True).encoder
+    cached.parent.mkdir()
+    cached.symlink_to(hub.weights_file(repository))
+    monkeypatch.setattr(hub, "cached_weights", lambda _: cached)
+    monkeypatch.delitem(hub._PINS, repository)
+    assert same(expected.state_dict(), build(spec, load=True).encoder.state_dict())
 
 
 @pytest.mark.slow
