@@ -22,8 +22,8 @@ class Client:
         self.gallery, self.out = Gallery(images), out
         self.store = store = Store(PaintFolder(out), self.gallery)
         start = predictor and Start(predictor, numbers_of(predictor.config.classes, store), self.gallery)
-        seeing, jobs = FeatureCache(self.gallery, torch.device("cpu")), Jobs(store, self.gallery, "cpu", None)
-        self.server = Server(0, Routes(store, self.gallery, seeing, start, jobs).router())
+        features, jobs = FeatureCache(self.gallery, torch.device("cpu")), Jobs(store, self.gallery, "cpu", None)
+        self.server = Server(0, Routes(store, self.gallery, features, start, jobs).router())
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
         self.image = next(iter(self.gallery.sources))
 

@@ -208,7 +208,7 @@ def test_models_of_pictures_and_of_volumes_refuse_each_others_data(in_3d, traine
     pictures = blob_set(tmp_path / "pictures", 2)
     with pytest.raises(maskwright.MaskwrightError, match="trained on volumes"):
         maskwright.predict(in_3d[0] / "run", pictures / "images", out=tmp_path / "a")
-    with pytest.raises(maskwright.MaskwrightError, match="trained on single pictures"):
+    with pytest.raises(maskwright.MaskwrightError, match="trained on 2-D images"):
         maskwright.predict(trained[1], in_3d[0] / "data" / "test" / "images", out=tmp_path / "b")
     with pytest.raises(maskwright.MaskwrightError, match="is for volumes"):
         maskwright.train(pictures, out=tmp_path / "c", model="tiny-3d", steps=2)

@@ -19,7 +19,7 @@ _SIDE = 192
 
 
 def scene(seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """An RGB picture and its class numbers."""
+    """An RGB image and its class numbers."""
     rng = np.random.default_rng(seed)
     labels = np.zeros((_SIDE, _SIDE), np.uint8)
     for _ in range(rng.integers(1, 4)):
@@ -46,9 +46,9 @@ def write_scenes(folder: Path) -> None:
         pixels, labels = scene(seed)
         mask = Image.fromarray(labels)
         mask.putpalette([part for color in _CLASSES.values() for part in color])
-        for kind, picture in (("images", Image.fromarray(pixels)), ("masks", mask)):
+        for kind, image in (("images", Image.fromarray(pixels)), ("masks", mask)):
             (folder / split / kind).mkdir(parents=True, exist_ok=True)
-            picture.save(folder / split / kind / f"scene_{seed:02d}.png")
+            image.save(folder / split / kind / f"scene_{seed:02d}.png")
     (folder / "classes.txt").write_text("\n".join(_CLASSES) + "\n", "utf-8")
 
 

@@ -112,7 +112,7 @@ def _write_archive(out: Path, rows: _Rows, classes: Classes) -> None:
 
 
 def _split_for_probe(samples: list[Sample]) -> _ProbeSplit:
-    """Train against test, or else against val. Without these, a share of the groups is held out."""
+    """Train against test, or else against val. Without these, a fraction of the groups is held out."""
     train = {sample for sample in samples if sample.split == "train"}
     for name in ("test", "val"):
         held_out = {sample for sample in samples if sample.split == name}

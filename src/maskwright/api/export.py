@@ -17,7 +17,7 @@ from maskwright.errors import FileError, MaskwrightError, count
 from maskwright.inference.onnx_export import (
     check_export,
     embed_config,
-    generated_picture,
+    generated_image,
     quantise,
     to_onnx,
     with_tiling,
@@ -105,7 +105,7 @@ def export(
 
 
 def check_tiling(model: Segmenter, tiled: Any, catalog: Catalog | None) -> float:
-    """The share of pixels that ONNX Runtime alone gives the class that `predict` gives them."""
+    """The fraction of pixels that ONNX Runtime alone gives the class that `predict` gives them."""
     pixels, source = _larger_than_a_tile(model.config, catalog)
     session = start_session(tiled.SerializeToString())
     exported = session.run(["logits"], as_input(pixels))[0][0].argmax(0)
@@ -122,9 +122,9 @@ def check_tiling(model: Segmenter, tiled: Any, catalog: Catalog | None) -> float
 
 def _larger_than_a_tile(config: ModelConfig, catalog: Catalog | None) -> tuple[np.ndarray, str]:
     """A part of the largest image, mirrored at its edges if it is too small; and what that is, in words."""
-    height, width = (round(share * config.model.tile) for share in _CHECKED_FRACTIONS_OF_A_TILE)
+    height, width = (round(fraction * config.model.tile) for fraction in _CHECKED_FRACTIONS_OF_A_TILE)
     if catalog is None:
-        return generated_picture(config, height, width), "generated pixels, since the run's data is not at hand"
+        return generated_image(config, height, width), "generated pixels, since the run's data is not at hand"
     sample = max(catalog.samples, key=lambda sample: sample.window.area)
     with SampleReader.of(sample, catalog.classes, config.bands) as reader:
         pixels = reader.pixels(Window(0, 0, min(height, sample.height), min(width, sample.width)))

@@ -63,10 +63,10 @@ def _checked_pattern(pattern: str | None) -> str | None:
         raise MaskwrightError(f"--group is no regular expression: {error}. An example is 'patient[0-9]+'.") from None
 
 
-def _find_class_file(given: PathLike | None, data: PathLike | None) -> str | None:
-    if given is None:
+def _find_class_file(named: PathLike | None, data: PathLike | None) -> str | None:
+    if named is None:
         return None
-    for place in (Path(given), Path(data or "") / given):
+    for place in (Path(named), Path(data or "") / named):
         if place.is_file():
             return os.path.abspath(place)
-    raise FileError(given, "is not a file, here or in the data's folder. Check --classes.")
+    raise FileError(named, "is not a file, here or in the data's folder. Check --classes.")

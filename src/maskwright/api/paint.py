@@ -81,7 +81,7 @@ def paint(
             with server.socket:
                 if gallery.left_out:
                     say(
-                        f"Left out {count(len(gallery.left_out), 'picture')}, taken for masks or previews: {some(gallery.left_out)}"
+                        f"Left out {count(len(gallery.left_out), 'image')}, taken for masks or previews: {some(gallery.left_out)}"
                     )
                 say(f"{count(len(gallery.sources), 'image')} in {images}. Each stroke is saved in {folder.folder}.")
                 _serve(server, jobs, folder)

@@ -77,7 +77,7 @@ def predict(
     `confidence`, `overlays` and `polygons` each fill a subfolder of that name, and `areas` writes `areas.csv`.
     `objects` writes numbered masks to its subfolder, with `objects.csv` and `counts.csv`.
     `format` is `coco`, `labelme`, `cvat` or `label-studio`, or several: each fills a subfolder for that tool to import.
-    `spacing` replaces that in the header of a volume, or is the size of a picture's pixels for its objects.
+    `spacing` replaces that in the header of a volume, or is the size of an image's pixels for its objects.
     A pixel leaves the background only if it is at least `threshold` sure to, in a region of at least `min_size` pixels.
     """
 
@@ -96,9 +96,7 @@ def predict(
         if formats:
             refuse_volumes(predictor.config, "--format")
         if sides and not predictor.config.model.volume and CountTable not in outputs:
-            raise MaskwrightError(
-                "--spacing is for volumes and for --objects, and this model trained on single pictures."
-            )
+            raise MaskwrightError("--spacing is for volumes and for --objects, and this model trained on 2-D images.")
         voxel, pixel = spacing_for(predictor.config, sides)
         jobs = on_first(lambda: _find_jobs(sources, out, predictor.config, voxel, pixel))
         on_first(lambda: locks.enter_context(locked(out)))
@@ -111,11 +109,11 @@ def predict(
         earlier = on_first(lambda: earlier_jobs(folder.tables, folder.ledger, jobs, identity, voxel))
 
         say_device(predictor, local_device)
-        share = list(shard(earlier + jobs))
-        with progress("Predicting", len(share)) as advance:
-            run_jobs(share, predictor, identity, folder, advance)
+        own_jobs = list(shard(earlier + jobs))
+        with progress("Predicting", len(own_jobs)) as advance:
+            run_jobs(own_jobs, predictor, identity, folder, advance)
         predictor.print_warnings()
-        every_job = _gather_in_order(share)
+        every_job = _gather_in_order(own_jobs)
         if rank() == 0:
             folder.write_tables(every_job, predictor.config)
         jobs = every_job[len(earlier) :]
@@ -166,9 +164,9 @@ def _say_objects(jobs: Sequence[Job], target: Target, out: Path) -> None:
         say("  Objects that touch count as one. To tell them apart, train on labels that do: see `train --objects`.")
 
 
-def _gather_in_order(share: list[Job]) -> list[Job]:
+def _gather_in_order(own_jobs: list[Job]) -> list[Job]:
     """The jobs of all processes. `shard` dealt them out in turn, so they are taken back in turn."""
-    turns = zip_longest(*gather(share))
+    turns = zip_longest(*gather(own_jobs))
     return [job for turn in turns for job in turn if job is not None]
 
 

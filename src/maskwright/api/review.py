@@ -44,10 +44,10 @@ from maskwright.training.fitting import Runtime
 from maskwright.training.options import Options
 from maskwright.training.run import lock_existing
 
-Pictures = dict[str, np.ndarray]
+Previews = dict[str, np.ndarray]
 """By their path under the run's folder."""
-_SUSPECT_PICTURES = 24
-_PICK_PICTURES = 12
+_SUSPECT_PREVIEWS = 24
+_PICK_PREVIEWS = 12
 _MAX_LABELLED = 200
 """New images are compared with about this many labelled ones."""
 _MAX_SAID = 10
@@ -86,14 +86,14 @@ def review(
         catalog = replace(catalog, samples=catalog.split("train"))
 
         runtime = Runtime.of(local_device, options, time.monotonic())
-        suspects, pictures = find_suspects(folder, catalog, for_review(plan), folds, runtime)
+        suspects, previews = find_suspects(folder, catalog, for_review(plan), folds, runtime)
         picks: list[Pick] = []
         if new:
             model = place(load_segmenter(folder.model, module), local_device)
-            picks, pick_pictures = pick_next(folder, model, plan.precision, catalog, new)
-            pictures |= pick_pictures
+            picks, pick_previews = pick_next(folder, model, plan.precision, catalog, new)
+            previews |= pick_previews
         review = Review(suspects=tuple(suspects), label_next=tuple(picks))
-        _write(folder, review, pictures)
+        _write(folder, review, previews)
     _tell(folder, review)
     return review
 
@@ -112,19 +112,19 @@ class _Judged(NamedTuple):
 
 def find_suspects(
     run: Run, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime
-) -> tuple[list[Suspect], Pictures]:
+) -> tuple[list[Suspect], Previews]:
     judged = _judge(run, catalog, plan, folds, runtime)
     errors = label_error_scores([image.conflicts for image in judged])
     ranked = sorted(zip(judged, errors, strict=True), key=lambda item: (-item[1].score, item[0].sample.title))
-    suspects, pictures = [], {}
+    suspects, previews = [], {}
     for rank, (image, (score, pair)) in enumerate(ranked):
         suspect = _suspect(image, score, pair, catalog.classes.names)
-        if pair and rank < _SUSPECT_PICTURES:
-            name = _picture_name(run, "suspect", rank)
-            pictures[name] = _picture(image, image.conflicts[pair].box, plan.precision, catalog)
+        if pair and rank < _SUSPECT_PREVIEWS:
+            name = _preview_name(run, "suspect", rank)
+            previews[name] = _preview(image, image.conflicts[pair].box, plan.precision, catalog)
             suspect = suspect.replace(picture=name)
         suspects.append(suspect)
-    return suspects, pictures
+    return suspects, previews
 
 
 def _judge(run: Run, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime) -> list[_Judged]:
@@ -157,7 +157,7 @@ def _suspect(image: _Judged, score: float, pair: Pair | None, names: Sequence[st
     return Suspect(image=sample.name, score=score, reason=reason, box=box)
 
 
-def _picture(image: _Judged, box: Sequence[int], precision: Precision, catalog: Catalog) -> np.ndarray:
+def _preview(image: _Judged, box: Sequence[int], precision: Precision, catalog: Catalog) -> np.ndarray:
     """The image is predicted again, because the layers of all images would not fit in memory."""
     (seen,) = _inspect(image.model, precision, [image.sample], catalog)
     small_box = [side // seen.inspection.stride for side in box]
@@ -166,7 +166,7 @@ def _picture(image: _Judged, box: Sequence[int], precision: Precision, catalog: 
 
 def pick_next(
     run: Run, model: Segmenter, precision: Precision, catalog: Catalog, new: list[Sample]
-) -> tuple[list[Pick], Pictures]:
+) -> tuple[list[Pick], Previews]:
     say(f"Ranking {count(len(new), 'unlabelled image')}.")
     labelled = catalog.samples[:: math.ceil(len(catalog.samples) / _MAX_LABELLED)]
     uncertainties, embeddings = [], []
@@ -177,14 +177,14 @@ def pick_next(
     images_by_class = np.sum([sample.pixels > 0 for sample in catalog.samples], axis=0)
     ranked = rank_for_labelling(np.array(uncertainties[: len(new)]), of_new, of_labelled, images_by_class)
 
-    picks, pictures = [], {}
+    picks, previews = [], {}
     for rank, (index, score) in enumerate(ranked):
         name = None
-        if rank < _PICK_PICTURES:
-            name = _picture_name(run, "next", rank)
-            pictures[name] = preview_of(new[index], model.config)["photo"]
+        if rank < _PICK_PREVIEWS:
+            name = _preview_name(run, "next", rank)
+            previews[name] = preview_of(new[index], model.config)["photo"]
         picks.append(Pick(image=new[index].name, score=score, picture=name))
-    return picks, pictures
+    return picks, previews
 
 
 def _inspect(model: Segmenter, precision: Precision, samples: Sequence[Sample], catalog: Catalog) -> Iterator[_Seen]:
@@ -208,15 +208,15 @@ def _inspect(model: Segmenter, precision: Precision, samples: Sequence[Sample], 
             advance()
 
 
-def _picture_name(run: Run, kind: str, rank: int) -> str:
+def _preview_name(run: Run, kind: str, rank: int) -> str:
     return f"{run.review_pictures.name}/{kind}-{rank + 1:02d}.jpg"
 
 
-def _write(run: Run, review: Review, pictures: Pictures) -> None:
+def _write(run: Run, review: Review, previews: Previews) -> None:
     for earlier in run.pictures():
         remove(earlier)
-    for name, picture in pictures.items():
-        write_jpeg(run.folder / name, picture)
+    for name, preview in previews.items():
+        write_jpeg(run.folder / name, preview)
     review.save(run.review)
     write_report(run, run.report)
 
@@ -230,4 +230,4 @@ def _tell(run: Run, review: Review) -> None:
         say("Label these next:")
     for pick in review.label_next[:_MAX_SAID]:
         say(f"  {pick.score:5.2f}  {pick.image}")
-    say(f"The whole ranking is in {run.review}, and the pictures are in {run.report}.")
+    say(f"The whole ranking is in {run.review}, and the previews are in {run.report}.")

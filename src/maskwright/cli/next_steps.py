@@ -52,7 +52,7 @@ def _after_check(call: Invocation, result: Any) -> str:
         return "to train: " + _train(call.options["write_spec"])
     if result.ok:
         return "to train: " + _train(data, **flags)
-    return "once they are mended: " + command_line("check", data, **flags)
+    return "once they are fixed: " + command_line("check", data, **flags)
 
 
 def _after_paint(call: Invocation, result: Any) -> str:
@@ -97,7 +97,7 @@ def _after_review(call: Invocation, result: Any) -> str:
     from maskwright.schema.run_record import DataRecord
 
     record = DataRecord.load(Run(Path(call.options["run"])).data)
-    return "once labels are mended or added: " + _train(record.root, **record.options.flags())
+    return "once labels are fixed or added: " + _train(record.root, **record.options.flags())
 
 
 def _after_compare(call: Invocation, result: Any) -> str:

@@ -13,10 +13,10 @@ from maskwright.io.volume import MICRON, MICRONS_IN_A_MILLIMETRE, VolumeRaster
 from maskwright.schema.window import Window
 
 _REACH = 2
-"""Rows on either side that bear on a pixel's share: its neighbours, and whether those are at the edge."""
+"""Rows on either side that bear on a pixel's part: its neighbours, and whether those are at the edge."""
 _SIDES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 _CORNERS = tuple(product((-1, 1), repeat=2))
-# A pixel's share of straight and of slanted steps, by its neighbours at the edge: [at its sides, at its corners].
+# A pixel's part of straight and of slanted steps, by its neighbours at the edge: [at its sides, at its corners].
 _STRAIGHT, _SLANTED = np.zeros((2, 5, 5))
 _STRAIGHT[2:4, :3] = 1
 _SLANTED[0, 2] = _SLANTED[1, 3] = 1

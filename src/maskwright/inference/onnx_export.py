@@ -51,7 +51,7 @@ class _Shape(NamedTuple):
 
 class ExportCheck(NamedTuple):
     agreement: float
-    """The share of pixels with the same class."""
+    """The fraction of pixels with the same class."""
     largest_difference: float
     """Between logits."""
 
@@ -146,7 +146,7 @@ def _test_pixels(config: ModelConfig, shape: _Shape) -> torch.Tensor:
     return noise * torch.tensor(config.std).view(-1, 1, 1) + torch.tensor(config.mean).view(-1, 1, 1)
 
 
-def generated_picture(config: ModelConfig, height: int, width: int) -> np.ndarray:
+def generated_image(config: ModelConfig, height: int, width: int) -> np.ndarray:
     return _test_pixels(config, _Shape(1, height, width, 1))[0].permute(1, 2, 0).numpy()
 
 
@@ -239,8 +239,8 @@ def _max_tiles_over_a_pixel(spec: ModelSpec) -> int:
     return max(sum(first <= start < first + size for start, _ in cut) for cut in cuts for first, size in cut)
 
 
-def _shares(graph: _Graph, axis: _Axis, spec: ModelSpec) -> list[tuple[str, str]]:
-    """For the last tile over each pixel, the one before it and so on: its place among the tiles' pixels, and its share."""
+def _weights(graph: _Graph, axis: _Axis, spec: ModelSpec) -> list[tuple[str, str]]:
+    """For the last tile over each pixel, the one before it and so on: its place among the tiles' pixels, and its weight."""
     pixels = graph.Range(0, axis.length, 1)
     has_started = graph.as_type(graph.LessOrEqual(axis.starts, graph.Unsqueeze(pixels, [1])), np.int64)
     started = graph.ReduceSum(has_started, [1], keepdims=0)
@@ -265,8 +265,8 @@ def _blended(graph: _Graph, stacked: str, rows: _Axis, columns: _Axis, spec: Mod
     values = graph.Reshape(in_order, graph.listed(0, 0, graph.Mul(rows.tiles, rows.size), -1))
     for number, axis, shape in ((_ROWS, rows, [-1, 1]), (_COLUMNS, columns, [-1])):
         terms = [
-            graph.Mul(graph.Gather(values, places, axis=number), graph.Reshape(shares, shape))
-            for places, shares in _shares(graph, axis, spec)
+            graph.Mul(graph.Gather(values, places, axis=number), graph.Reshape(weights, shape))
+            for places, weights in _weights(graph, axis, spec)
         ]
         values = graph.Sum(*terms)
     return values
@@ -289,7 +289,7 @@ def _loop_body(network: Any, rows: _Axis, columns: _Axis) -> Any:
 
 
 def with_tiling(proto: Any, spec: ModelSpec) -> Any:
-    """A model with the same inputs and outputs, for pictures of any size."""
+    """A model with the same inputs and outputs, for images of any size."""
     onnx = import_extra("onnx")
     network, graph = proto.graph, _Graph("tiling")
     rows, columns = (_axis(graph, axis, spec) for axis in (_ROWS, _COLUMNS))

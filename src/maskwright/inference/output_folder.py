@@ -107,7 +107,7 @@ def spacing_for(config: ModelConfig, sides: tuple[float, ...]) -> tuple[Spacing 
         return voxel_spacing(sides or None), None
     if len(sides) == 3:
         raise MaskwrightError(
-            "--spacing has a voxel's three sides, and this model trained on single pictures. Give one or two."
+            "--spacing has a voxel's three sides, and this model trained on 2-D images. Give one or two."
         )
     return None, PixelSize(sides[0], sides[-1], GIVEN) if sides else None
 

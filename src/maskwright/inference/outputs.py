@@ -244,14 +244,14 @@ class AreaOutput(TableOutput):
         self._counter.add(part.window, part.indices)
 
     def finish(self) -> None:
-        pixels, sizes = self._counter.areas()
+        self.pixels, sizes = self._counter.areas()
         classes = self._config.classes
         count, size = ("voxels", "millilitres") if self._config.model.volume else ("pixels", "square_metres")
         self.set_columns(
             {
                 "class": classes.names,
                 "value": [item.value for item in classes.items],
-                count: pixels,
+                count: self.pixels,
                 size: [None] * len(classes) if sizes is None else sizes,
             }
         )

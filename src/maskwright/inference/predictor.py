@@ -300,7 +300,7 @@ class Predictor:
 
     def _predict_image(self, image: Raster, remarks: Remarks, needed: Needed) -> Iterator[Prediction]:
         if isinstance(image, VolumeRaster):
-            raise FileError(image.path, f"is a volume, but the model trained on single pictures. {AS_CHANNELS}")
+            raise FileError(image.path, f"is a volume, but the model trained on 2-D images. {AS_CHANNELS}")
         sample = ImageSample(image.whole.area)
         for part in self.blend(partial(read_pixels, image, self.config.bands), (image.height, image.width), needed):
             sample.add(part.pixels)
@@ -311,7 +311,7 @@ class Predictor:
 
     def _predict_volume(self, image: Raster, remarks: Remarks) -> Iterator[Prediction]:
         if not isinstance(image, VolumeRaster):
-            cause = "is one picture, but the model trained on volumes. Pass a volume, or the folder of a DICOM series."
+            cause = "is a 2-D image, but the model trained on volumes. Pass a volume, or the folder of a DICOM series."
             raise FileError(image.path, cause)
         spec, bands = self.config.model.volume, self.config.bands
         assert spec is not None
@@ -321,7 +321,7 @@ class Predictor:
     def print_warnings(self) -> None:
         """About the images since the last call. Every process must call."""
         remarks, self._remarks = self._remarks, []
-        print_warnings([one for share in gather(remarks) for one in share], self.config)
+        print_warnings([one for of_process in gather(remarks) for one in of_process], self.config)
 
 
 def seconds_per_image(predictor: Predictor, shape: Sequence[int]) -> float:

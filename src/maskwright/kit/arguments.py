@@ -66,9 +66,9 @@ def device_of(model: nn.Module, device: str | torch.device | None) -> torch.devi
 def ignored_values(ignore_index: Ignore) -> tuple[int, ...]:
     if ignore_index is None:
         return ()
-    given: Any = ignore_index.tolist() if isinstance(ignore_index, Tensor | np.ndarray) else ignore_index
+    stated: Any = ignore_index.tolist() if isinstance(ignore_index, Tensor | np.ndarray) else ignore_index
     try:
-        return tuple(dict.fromkeys(map(operator.index, given if isinstance(given, Iterable) else [given])))
+        return tuple(dict.fromkeys(map(operator.index, stated if isinstance(stated, Iterable) else [stated])))
     except TypeError:
         raise wrong("ignore_index", ignore_index, "a whole number or several, such as (255, -100)") from None
 

@@ -63,13 +63,13 @@ def _checked(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _weighted_mean(losses: Tensor, target: Tensor, valid: Tensor, weight: Tensor | None, classes: int) -> Tensor:
-    shares = valid.to(losses.dtype)
+    weights = valid.to(losses.dtype)
     if weight is not None:
         require("weight", weight, Tensor, "a tensor with a number for each class")
         if weight.shape != (classes,):
             raise ValueError(f"weight has the shape {tuple(weight.shape)}; pass a number for each of {classes} classes")
-        shares = weight.to(losses)[target] * valid
-    return (losses * shares).sum() / shares.sum().clamp(min=1e-12)
+        weights = weight.to(losses)[target] * valid
+    return (losses * weights).sum() / weights.sum().clamp(min=1e-12)
 
 
 def _sum_by_class(values: Tensor, target: Tensor, classes: int) -> Tensor:
@@ -92,8 +92,8 @@ def focal_loss(
     """Cross-entropy scaled by (1 - p) ** gamma, so that easy pixels count less."""
     log_p, target, valid = _flatten(logits, target, ignore_index)
     log_true = log_p.gather(1, target)
-    doubt = (-log_true.expm1()).clamp(min=1e-12)  # The power's gradient is infinite at 0 for gamma below 1.
-    return _weighted_mean(-log_true * doubt**gamma, target, valid, weight, log_p.shape[1])
+    error = (-log_true.expm1()).clamp(min=1e-12)  # The power's gradient is infinite at 0 for gamma below 1.
+    return _weighted_mean(-log_true * error**gamma, target, valid, weight, log_p.shape[1])
 
 
 def dice_loss(logits: Tensor, target: Tensor, *, ignore_index: Ignore = 255, smooth: float = 0.0) -> Tensor:

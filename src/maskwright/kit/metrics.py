@@ -38,11 +38,11 @@ def as_labels(values: Any, name: str) -> torch.Tensor | np.ndarray:
             on_host = values.device.type == "cpu" and type(values) is torch.Tensor
             return as_labels(values.numpy(), name) if on_host else values
     else:
-        given, values = values, np.asarray(values)
+        original, values = values, np.asarray(values)
         if values.dtype.kind in "biu":
             return values
         if values.dtype.kind not in "fc":
-            raise TypeError(f"{name} is {described(given)}; {_WANTED}")
+            raise TypeError(f"{name} is {described(original)}; {_WANTED}")
     raise TypeError(f"{name} has dtype {values.dtype}; {_WANTED}")
 
 

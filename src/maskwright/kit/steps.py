@@ -201,7 +201,7 @@ class Steps:
     def train(self, *batches: Any, metric: Any = None) -> StepResult:
         """One optimizer step over one batch, or over several as if they were one. Every process must call.
 
-        Each batch counts by its share of the labelled items of all batches and processes.
+        Each batch counts by its fraction of the labelled items of all batches and processes.
         `metric` is as in `validate`, and gets each batch.
         """
         if self.loss is None or self.optimizer is None or not batches:

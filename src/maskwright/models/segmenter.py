@@ -157,7 +157,7 @@ def load_segmenter(path: Path, custom: nn.Module | None = None) -> Segmenter:
     config = ModelConfig.in_folder(folder)
     fault = next(family_of(config.model).faults(), None)
     if fault:
-        raise FileError(folder / CONFIG_FILE, f"is not valid: {fault}. Mend it, or use another copy.")
+        raise FileError(folder / CONFIG_FILE, f"is not valid: {fault}. Fix it, or use another copy.")
     with torch.random.fork_rng([]), WithoutRandomWeights():
         model = Segmenter(config, custom=custom)
     kit.restore(folder / WEIGHTS_FILE, {"model": model}, strict=True)

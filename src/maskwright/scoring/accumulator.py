@@ -83,8 +83,8 @@ class ScoreAccumulator:
     def gathered(self) -> "ScoreAccumulator":
         """Over all processes, each of which must call."""
         total = ScoreAccumulator(self.target)
-        for share in gather(self):
-            total.add(share)
+        for of_process in gather(self):
+            total.add(of_process)
         return total
 
     def by_image(self) -> ImageScores:

@@ -20,7 +20,7 @@ class Spot(NamedTuple):
     tile: int
     down: float
     across: float
-    """Both are shares of the tile."""
+    """Both are fractions of the tile."""
 
 
 def uncertainty_by_class(probabilities: Tensor) -> Tensor:
@@ -38,8 +38,8 @@ def best_spot(logits: Sequence[Tensor], free: Sequence[Tensor], strokes_by_class
     need = need_of(strokes_by_class)
     worths = []
     for scores, is_free in zip(logits, free, strict=True):
-        doubt = F.avg_pool2d(uncertainty_by_class(scores.softmax(0)), _AROUND, 1, _AROUND // 2)
-        worths.append((doubt * need[:, None, None]).amax(0) * is_free)
+        uncertainty = F.avg_pool2d(uncertainty_by_class(scores.softmax(0)), _AROUND, 1, _AROUND // 2)
+        worths.append((uncertainty * need[:, None, None]).amax(0) * is_free)
     tile = max(range(len(worths)), key=lambda number: float(worths[number].max()))
     rows, columns = worths[tile].shape
     row, column = divmod(int(worths[tile].argmax()), columns)
@@ -52,14 +52,14 @@ class RankedImage(NamedTuple):
 
 
 def rank_for_labelling(
-    doubt: np.ndarray, unlabelled: np.ndarray, labelled: np.ndarray, images_by_class: np.ndarray
+    uncertainty: np.ndarray, unlabelled: np.ndarray, labelled: np.ndarray, images_by_class: np.ndarray
 ) -> list[RankedImage]:
     """The unlabelled images, best first. `unlabelled` and `labelled` hold a vector of features for each image.
 
-    As in `paint`, each pick has the most `doubt` [images, classes] about the classes that have the fewest labels so far.
+    As in `paint`, each pick has the most `uncertainty` [images, classes] about the classes that have the fewest labels so far.
     Each class counts alike, however small, as it does in mIoU.
     """
-    relative = np.sqrt(doubt / (doubt.mean(0) + 1e-9))
+    relative = np.sqrt(uncertainty / (uncertainty.mean(0) + 1e-9))
     features = _standardised(np.concatenate([unlabelled, labelled]))
     unlabelled, labelled = np.split(features, [len(unlabelled)])
     distance = np.full(len(unlabelled), _FIRST_DISTANCE)

@@ -45,7 +45,7 @@ class BoundaryMetrics:
     def measure(self, predicted: np.ndarray, truth: np.ndarray, classes: int) -> tuple[Boundaries, ...]:
         """By class, for whole masks of indices, flat or not. The rim of an unlabelled region is no outline."""
         if len(self.spacing) > truth.ndim:
-            raise MaskwrightError("--spacing with three sides is for volumes, and these masks are pictures.")
+            raise MaskwrightError("--spacing with three sides is for volumes, and these masks are 2-D.")
         void = truth == IGNORE
         return tuple(
             self._measure_class((predicted == index) & ~void, truth == index, void) for index in range(classes)

@@ -142,17 +142,17 @@ def count_samples(
     report_of: Sequence[Sample] = (),
     unscored: Collection[int] = (),
 ) -> ScoreAccumulator:
-    """Every process must call. Each counts its share, and all get the whole.
+    """Every process must call. Each counts its shard, and all get the whole.
 
     `report_of` has all the samples of a report, if these are among them. It needs examples, and verdicts with other flags.
     `unscored` are classes that this call ignores. Predicting one is a miss, and gives that class no score.
     """
     target = target_of_labels(classes, (sample.sources for sample in report_of or samples))
     asked = _Asked(target, boundaries, unscored, bool(report_of), has_trade_off(report_of, classes.background))
-    share = shard(samples)
+    own = shard(samples)
     total = ScoreAccumulator(target)
-    with progress("Scoring", len(share)) as advance:
-        for sample in share:
+    with progress("Scoring", len(own)) as advance:
+        for sample in own:
             with SampleReader.of(sample, classes, predictor.config.bands) as reader:
                 is_in_parts = sample.side is not None and sample.side.parts
                 total.add((_count_scene if is_in_parts else _count_sample)(predictor, sample, reader, asked))

@@ -37,7 +37,7 @@ class Conflict(NamedTuple):
 
     area: float
     """As a fraction of the image."""
-    share: float
+    fraction: float
     """Of the smaller of the labelled and the predicted class."""
     box: tuple[int, int, int, int]
     """Top, left, height and width of its largest region, in the image's own pixels."""
@@ -71,9 +71,9 @@ class Inspection:
         labelled = truth == pair.labelled
         predicted = (self.layers["predicted"] == pair.predicted) & (truth != IGNORE)
         region = self.layers["contradicted"] & labelled & predicted
-        share = region.sum() / min(labelled.sum(), predicted.sum())
+        fraction = region.sum() / min(labelled.sum(), predicted.sum())
         area = region.sum() / (truth != IGNORE).sum() if self.is_part else region.mean()
-        return Conflict(float(area), float(share), self._box_of_largest_component(region))
+        return Conflict(float(area), float(fraction), self._box_of_largest_component(region))
 
     def _box_of_largest_component(self, region: np.ndarray) -> tuple[int, int, int, int]:
         _, _, stats, _ = cv2.connectedComponentsWithStats(region.view(np.uint8))
@@ -122,7 +122,7 @@ def label_error_scores(conflicts: Sequence[dict[Pair, Conflict]]) -> list[LabelE
         terms = {}
         for pair, conflict in image.items():
             excess = np.log1p(conflict.area / usual_areas[pair])
-            terms[pair] = float(excess**_NORM * conflict.share ** (_NORM / 2))
+            terms[pair] = float(excess**_NORM * conflict.fraction ** (_NORM / 2))
         worst_pair = max(terms, key=terms.__getitem__, default=None)
         scores.append(LabelErrorScore(sum(terms.values()) ** (1 / _NORM), worst_pair))
     return scores

@@ -69,11 +69,11 @@ class Gallery:
 
     def look_again(self) -> None:
         with notes.collecting(self.folder):
-            pictures = [path for path in list_files(self.folder) if is_image_file(path) and path not in self._labels]
-            images = (split_roles(pictures, need_masks=True).images if pictures else []) or pictures
+            image_files = [path for path in list_files(self.folder) if is_image_file(path) and path not in self._labels]
+            images = (split_roles(image_files, need_masks=True).images if image_files else []) or image_files
             stacks = find_band_files(images, lambda _: (), by_position=True) if images else {}
             found = [*stacks.values(), *(Sources((path,)) for path in beside_no_stack(images, stacks))]
-            self.left_out = sorted(map(notes.name, set(pictures).difference(*(one.images for one in found))))
+            self.left_out = sorted(map(notes.name, set(image_files).difference(*(one.images for one in found))))
             self.sources = {key_of(notes.name(one.path)): one for one in sorted(found, key=lambda one: str(one.path))}
 
     def inputs(self) -> list[Path]:
@@ -118,7 +118,7 @@ class Gallery:
             if isinstance(raster, VolumeRaster):
                 raster.close()
                 raise FileError(
-                    sources.path, "is a volume, and only pictures can be painted. Save its slices as files."
+                    sources.path, "is a volume, and only 2-D images can be painted. Save its slices as files."
                 )
             self._open[key] = raster
             if len(self._open) > _OPEN_IMAGES:

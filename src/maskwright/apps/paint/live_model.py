@@ -88,7 +88,7 @@ class FeatureCache:
         return usable_statistics(values.mean(0).filled(0), values.std(0).filled(0))
 
     @cached_property
-    def _features(self) -> FeatureStore:
+    def _feature_store(self) -> FeatureStore:
         model = placed_on(Segmenter(self._config, load=True).eval(), self._device)
         return FeatureStore(model, ArrayCache(), "bf16" if has_bfloat16(self._device) else "fp32")
 
@@ -99,7 +99,7 @@ class FeatureCache:
 
     def tokens(self, place: Place) -> Tensor:
         if place not in self._tokens:
-            self._tokens[place] = self._features.tokens(self._gallery.pixels(*place))
+            self._tokens[place] = self._feature_store.tokens(self._gallery.pixels(*place))
             if len(self._tokens) > _TOKENS_KEPT:
                 self._tokens.popitem(last=False)
         self._tokens.move_to_end(place)
@@ -151,8 +151,8 @@ class Scores(NamedTuple):
 class LiveModel:
     """The interactive classifier, with the tiles that it is trained on. Use it from one thread."""
 
-    def __init__(self, store: Store, ink: Ink, seeing: FeatureCache, start: Start | None) -> None:
-        self._store, self._ink, self._seeing, self._start = store, ink, seeing, start
+    def __init__(self, store: Store, ink: Ink, features: FeatureCache, start: Start | None) -> None:
+        self._store, self._ink, self._features, self._start = store, ink, features, start
         self._places_by_stroke: dict[str, list[Place]] = {}
         self._points = lru_cache(2 * _MAX_TILES)(self._sample)
         self._fitted = lru_cache(1)(self._fit)
@@ -181,7 +181,9 @@ class LiveModel:
     def _places_of(self, key: str, stroke: Stroke) -> list[Place]:
         if stroke.id not in self._places_by_stroke:
             try:
-                near = [place for place in self._seeing.places(key) if self._ink.box(stroke).shared_with(place.window)]
+                near = [
+                    place for place in self._features.places(key) if self._ink.box(stroke).shared_with(place.window)
+                ]
             except FileError:  # The page says so when that image is opened.
                 near = []
             if stroke.tool == "brush" and len(near) > _MAX_TILES_OF_A_STROKE:
@@ -192,7 +194,7 @@ class LiveModel:
 
     def _sample(self, place: Place, _strokes: tuple[int, ...], active: frozenset[int]) -> Points | None:
         try:
-            numbers = self._ink.numbers(*place) * self._seeing.has_data(place)
+            numbers = self._ink.numbers(*place) * self._features.has_data(place)
         except FileError:
             return None
         if not numbers.any():
@@ -201,7 +203,7 @@ class LiveModel:
             on_grid = np.s_[::_START_POINTS_EVERY, ::_START_POINTS_EVERY]
             guessed = self._of_start(place, active, numbers.shape).likeliest()[on_grid]
             numbers[on_grid] = np.where(_near(numbers, 4 * _START_POINTS_EVERY)[on_grid], numbers[on_grid], guessed)
-        return self._seeing.tile(place).points(np.where(numbers == NO_CLASS, IGNORE, numbers.astype(np.int16)))
+        return self._features.tile(place).points(np.where(numbers == NO_CLASS, IGNORE, numbers.astype(np.int16)))
 
     def _fit(self, tiles: tuple[tuple[Place, tuple[int, ...]], ...], active: frozenset[int]) -> Classifier | None:
         found = [points for place, strokes in tiles if (points := self._points(place, strokes, active))]
@@ -217,7 +219,7 @@ class LiveModel:
         return Scores(numbers, resized(self._start.log_probabilities(place), size))
 
     def _scores(self, place: Place) -> Scores | None:
-        tile, classifier = self._seeing.tile(place), self.classifier()
+        tile, classifier = self._features.tile(place), self.classifier()
         painted = Scores(classifier.classes, classifier.logits(tile)) if classifier else None
         if self._start is None:
             return painted
@@ -246,13 +248,13 @@ class LiveModel:
         uncertainty = (255 * (second - best).exp()).to(torch.uint8).numpy()
         predicted = scores.numbers.to(torch.uint8)[positions].numpy()
         strokes = _fitted(self._ink.numbers(*place), predicted.shape)
-        has_data = _fitted(self._seeing.has_data(place).view(np.uint8), predicted.shape)
+        has_data = _fitted(self._features.has_data(place).view(np.uint8), predicted.shape)
         is_free = (strokes == NO_CLASS) * has_data
         return np.stack([predicted * is_free, uncertainty * is_free, (strokes != NO_CLASS) & (strokes != predicted)])
 
     def prediction(self, key: str, window: Window) -> list[Patch]:
         """The predicted classes of the window's pixels that have no label yet."""
-        places = [place for place in self._seeing.places(key) if place.window.shared_with(window)]
+        places = [place for place in self._features.places(key) if place.window.shared_with(window)]
         if len(places) > _MAX_ACCEPTED_TILES:
             raise MaskwrightError("That is too much to accept at once. Zoom in, and accept what is in view.")
         patches = []
@@ -261,7 +263,7 @@ class LiveModel:
             if scores is None:
                 raise MaskwrightError("There is no prediction yet. Paint a stroke of two classes first.")
             numbers = scores._replace(logits=resized(scores.logits, place.window[2:])).likeliest()
-            numbers *= (self._ink.numbers(*place) == NO_CLASS) & self._seeing.has_data(place)
+            numbers *= (self._ink.numbers(*place) == NO_CLASS) & self._features.has_data(place)
             patches.append(Patch.of(numbers[shared.seen_from(place.window).slices], shared))
         return patches
 
@@ -270,8 +272,8 @@ class LiveModel:
         classifier = self.classifier()
         if classifier is None:
             raise MaskwrightError("Paint a stroke of two classes first. Then the model can say where it is unsure.")
-        places = self._seeing.encoded(more=_NEW_TILES_FOR_A_SPOT)
-        logits = [classifier.coarse_logits(self._seeing.tokens(place)) for place in places]
+        places = self._features.encoded(more=_NEW_TILES_FOR_A_SPOT)
+        logits = [classifier.coarse_logits(self._features.tokens(place)) for place in places]
         free = [self._free(place, one.shape[1:]) for place, one in zip(places, logits, strict=True)]
         spot = best_spot(logits, free, classifier.strokes_by_class)
         key, window = place = places[spot.tile]
@@ -280,7 +282,7 @@ class LiveModel:
 
     def _free(self, place: Place, grid: tuple[int, ...]) -> Tensor:
         """Where a token has data, and is not near a label or a spot that was offered before."""
-        is_taken = (self._ink.numbers(*place) != NO_CLASS) | ~self._seeing.has_data(place)
+        is_taken = (self._ink.numbers(*place) != NO_CLASS) | ~self._features.has_data(place)
         taken = cv2.resize(is_taken.astype(np.float32), grid[::-1], interpolation=cv2.INTER_AREA) > 0
         for offered, down, across in self._offered:
             taken[int(down * grid[0]), int(across * grid[1])] |= offered == place

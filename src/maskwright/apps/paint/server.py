@@ -102,10 +102,10 @@ class _Job(_Image):
 
 
 class Routes:
-    def __init__(self, store: Store, gallery: Gallery, seeing: FeatureCache, start: Start | None, jobs: Jobs) -> None:
-        self._store, self._gallery, self._seeing, self._jobs = store, gallery, seeing, jobs
+    def __init__(self, store: Store, gallery: Gallery, features: FeatureCache, start: Start | None, jobs: Jobs) -> None:
+        self._store, self._gallery, self._features, self._jobs = store, gallery, features, jobs
         self._renderer, self._ink = Renderer(gallery), Ink(store, gallery)
-        self._model = LiveModel(store, self._ink, seeing, start)
+        self._model = LiveModel(store, self._ink, features, start)
         self._has_start = start is not None
         self._id = key_of(str(store.folder.folder.resolve()))
         self._model_thread = ThreadPoolExecutor(1)
@@ -178,7 +178,7 @@ class Routes:
             {
                 **size._asdict(),
                 "content": content.pixels or content.files,
-                "tiles": [place.window for place in self._seeing.places(ask.image)],
+                "tiles": [place.window for place in self._features.places(ask.image)],
                 "thumbnail": self._renderer.thumbnail_window(ask.image),
                 "bands": [] if bands.is_photo else bands.names or [f"Band {at + 1}" for at in range(bands.count)],
                 "shown": self._renderer.usual_bands(),
@@ -192,7 +192,7 @@ class Routes:
         return Response(self._renderer.thumbnail(ask.image), media_type="image/jpeg")
 
     def _overlay(self, ask: _Tile) -> Response:
-        places = self._seeing.places(ask.image)
+        places = self._features.places(ask.image)
         if ask.tile >= len(places):
             raise MaskwrightError("That tile lies outside the image.")
         planes = self._model_thread.submit(self._model.overlay, places[ask.tile]).result()
@@ -316,8 +316,8 @@ class Server:
         is_embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site") and request.scope["path"] != "/"
         if host not in self._hosts or is_from_elsewhere or is_embedded:
             raise Refused(HTTPStatus.FORBIDDEN, _OPEN_THE_ADDRESS)
-        given = (request.query_params.get("token", ""), request.cookies.get(self.cookie, ""))
-        if not any(hmac.compare_digest(token.encode(), self.token.encode()) for token in given):
+        sent = (request.query_params.get("token", ""), request.cookies.get(self.cookie, ""))
+        if not any(hmac.compare_digest(token.encode(), self.token.encode()) for token in sent):
             raise Refused(HTTPStatus.UNAUTHORIZED, _OPEN_THE_ADDRESS)
         second = int(time.monotonic())
         self._second, self._requests = second, self._requests + 1 if second == self._second else 1

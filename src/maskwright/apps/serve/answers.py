@@ -49,7 +49,6 @@ _FILES: dict[str, type[FileOutput]] = {
     "objects": NumberedOutput,
     "polygons": ObjectPolygonOutput,
 }
-_TABLES = (AreaOutput, CountTable, ObjectTable)
 _VOLUME_SUFFIXES = (".nii.gz", ".nii")
 """Headers of other volumes can name further files, which would be the server's."""
 Row = dict[str, Cell]
@@ -133,11 +132,14 @@ class Answerer:
 
     def _figures(self, image: Raster, fill: _Fill) -> Figures:
         with ExitStack() as stack:
-            tables = [stack.enter_context(kind(image, self.config)) for kind in _TABLES]
+            area_table = stack.enter_context(AreaOutput(image, self.config))
+            tables = [
+                area_table,
+                *(stack.enter_context(kind(image, self.config)) for kind in (CountTable, ObjectTable)),
+            ]
             warnings = fill(tables)
         areas, counts, objects = (rows_of(table.measurement) for table in tables)
-        pixels = tables[0].measurement["voxels" if self.config.model.volume else "pixels"]
-        flagged = is_flagged(np.array(pixels), self.config.classes.background)
+        flagged = is_flagged(area_table.pixels, self.config.classes.background)
         return Figures(flagged=flagged, areas=areas, counts=counts, objects=objects, warnings=warnings)
 
 

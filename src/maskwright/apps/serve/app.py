@@ -54,8 +54,8 @@ def add_gate(app: FastAPI, token: str | None) -> None:
 
 
 def _check_token(token: str, request: HTTPConnection) -> None:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    has_token = scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), token.encode())
+    scheme, _, sent = request.headers.get("authorization", "").partition(" ")
+    has_token = scheme.lower() == "bearer" and hmac.compare_digest(sent.encode(), token.encode())
     if not has_token and request.scope["path"] not in _OPEN_PATHS:
         message = "Send the server's token in the header `Authorization: Bearer TOKEN`."
         raise Refused(HTTPStatus.UNAUTHORIZED, message, {"WWW-Authenticate": "Bearer"})

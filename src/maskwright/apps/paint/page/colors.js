@@ -1,4 +1,4 @@
-// Class numbers from the server, as pictures.
+// Class numbers from the server, as bitmaps.
 
 import { control, state } from "./state.js";
 
@@ -7,8 +7,8 @@ const opaque = (red, green, blue, alpha = 255) => (red | (green << 8) | (blue <<
 const DISPUTED = [opaque(255, 255, 255), opaque(255, 0, 0)];
 const STRIPE = 2;
 
-/** Pictures that were made with another of these are out of date. */
-export const styleNow = () => JSON.stringify([state.server.classes, ...["outlines", "doubt"].map((id) => control(id).checked), control("opacity").value]);
+/** Bitmaps that were made with another of these are out of date. */
+export const styleNow = () => JSON.stringify([state.server.classes, ...["outlines", "uncertainty"].map((id) => control(id).checked), control("opacity").value]);
 
 function palette(alpha = 255) {
   const colors = new Uint32Array(AREA);
@@ -18,7 +18,7 @@ function palette(alpha = 255) {
   return colors;
 }
 
-function picture({ height, width }, colorAt) {
+function bitmap({ height, width }, colorAt) {
   const made = new OffscreenCanvas(Math.max(width, 1), Math.max(height, 1));
   const image = new ImageData(made.width, made.height);
   const pixels = new Uint32Array(image.data.buffer);
@@ -37,29 +37,29 @@ const plane = ({ height, width, bytes }, number) => new Uint8Array(bytes, number
 const alphaNow = () => Math.round(255 * control("opacity").valueAsNumber);
 
 /** A brush is solid. Areas let the image through, a little less than the prediction does. */
-export function inkPicture(raster) {
+export function inkBitmap(raster) {
   const codes = new Uint16Array(raster.bytes);
   const [solid, sheer] = [palette(), palette(Math.min(alphaNow() + 40, 255))];
-  return picture(raster, (at) => (codes[at] >= AREA ? sheer[codes[at] - AREA] : solid[codes[at]]));
+  return bitmap(raster, (at) => (codes[at] >= AREA ? sheer[codes[at] - AREA] : solid[codes[at]]));
 }
 
-export function classPicture(raster, alpha) {
+export function classBitmap(raster, alpha) {
   const [numbers, colors] = [plane(raster, 0), palette(alpha)];
-  return picture(raster, (at) => colors[numbers[at]]);
+  return bitmap(raster, (at) => colors[numbers[at]]);
 }
 
-export function overlayPicture(raster) {
-  if (control("doubt").checked) {
-    const doubt = plane(raster, 1);
-    return picture(raster, (at) => opaque(doubt[at], doubt[at] * 0.85, 0, 170 + doubt[at] / 5));
+export function overlayBitmap(raster) {
+  if (control("uncertainty").checked) {
+    const uncertainty = plane(raster, 1);
+    return bitmap(raster, (at) => opaque(uncertainty[at], uncertainty[at] * 0.85, 0, 170 + uncertainty[at] / 5));
   }
-  if (!control("outlines").checked) return classPicture(raster, alphaNow());
+  if (!control("outlines").checked) return classBitmap(raster, alphaNow());
   const [numbers, colors] = [plane(raster, 0), palette()];
-  return picture(raster, (at) => (isEdge(numbers, at, raster.width) ? colors[numbers[at]] : 0));
+  return bitmap(raster, (at) => (isEdge(numbers, at, raster.width) ? colors[numbers[at]] : 0));
 }
 
-export function disputePicture(raster) {
+export function disputeBitmap(raster) {
   const isDisputed = plane(raster, 2);
   const stripe = (at) => Math.floor(((at % raster.width) + Math.floor(at / raster.width)) / STRIPE) % 2;
-  return picture(raster, (at) => (isDisputed[at] ? DISPUTED[stripe(at)] : 0));
+  return bitmap(raster, (at) => (isDisputed[at] ? DISPUTED[stripe(at)] : 0));
 }

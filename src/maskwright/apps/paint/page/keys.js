@@ -28,7 +28,7 @@ const KEYS = [
   ["Hold Space", "Drag to move; so does the right button", "holdSpace", { " ": true }],
   ["Hold H", "See the image alone", "peek", { h: true }],
   [", .", "Fainter or stronger prediction", "fade", { ",": -1, ".": 1 }],
-  ["O U D", "Outlines, doubt, disagreement", "toggle", { o: "outlines", u: "doubt", d: "disputes" }],
+  ["O U D", "Outlines, uncertainty, disagreement", "toggle", { o: "outlines", u: "uncertainty", d: "disputes" }],
   ["I", "Contrast and bands", "display", { i: null }],
   ["A", "Accept the prediction as the label", "accept", { a: null }],
   ["T", "Train the full model", "train", { t: null }],

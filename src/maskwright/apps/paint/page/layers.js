@@ -1,4 +1,4 @@
-// The picture, the ink and the prediction, in pieces. Each layer fetches one piece at a time, always the most
+// The image, the ink and the prediction, in pieces. Each layer fetches one piece at a time, always the most
 // urgent one as things are then. So nothing stale is asked for, and an old piece stays until its new one is there.
 
 import { Refusal, get, getRaster, report, unsaved } from "./api.js";
@@ -65,7 +65,7 @@ export function visibleTiles() {
 
 export const isAllPredicted = () => visibleTiles().length <= MOST_PREDICTED;
 
-export const pictures = new Layer({
+export const imagery = new Layer({
   wanted: visibleSquares,
   stamp: () => JSON.stringify(state.display),
   fetchPiece: async (query) => createImageBitmap(await (await get("/square", { ...query, display: state.display })).blob()),
@@ -88,5 +88,5 @@ export const hasPrediction = () => prediction.visible().some(({ content }) => co
 
 export function updateLayers() {
   if (state.image && !ink.missing().length) state.wet = unsaved();
-  for (const layer of [pictures, prediction, ink]) layer.update();
+  for (const layer of [imagery, prediction, ink]) layer.update();
 }

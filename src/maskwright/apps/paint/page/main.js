@@ -3,7 +3,7 @@
 import { Refusal, change, getJson, keepInTouch, offlineAdvice, post, refresh, report, unsaved } from "./api.js";
 import { addClass, choose, chooseNext, deleteClass, recolor, rename, showClasses } from "./classes.js";
 import { bindKeys } from "./keys.js";
-import { hasPrediction, isAllPredicted, pictures, prediction, updateLayers, visibleTiles } from "./layers.js";
+import { hasPrediction, isAllPredicted, imagery, prediction, updateLayers, visibleTiles } from "./layers.js";
 import { redraw } from "./render.js";
 import { activeClasses, brushWidth, byId, changed, control, dialog, element, focused, onChange, state, targetOf, toast } from "./state.js";
 import { fillStrip, showStrip } from "./strip.js";
@@ -137,7 +137,7 @@ const actions = {
 function hint() {
   if (!state.isOnline) return `${offlineAdvice()} Your strokes wait here until then.`;
   if (busyWith || !state.image) return busyWith;
-  if (!pictures.visible().length && pictures.missing().length) return "Loading the image…";
+  if (!imagery.visible().length && imagery.missing().length) return "Loading the image…";
   if (state.drawing?.tool === "polygon") return "Click the corners. Enter or a double click closes the polygon.";
   if (state.spot?.image === state.image.key) return "The model is unsure in the ring. Paint there with the right class.";
   const isPainted = Object.keys(state.server.painted).length > 0;

@@ -1,7 +1,7 @@
 // Drawing the canvas.
 
-import { disputePicture, inkPicture, overlayPicture, styleNow } from "./colors.js";
-import { ink, pictures, prediction } from "./layers.js";
+import { disputeBitmap, inkBitmap, overlayBitmap, styleNow } from "./colors.js";
+import { ink, imagery, prediction } from "./layers.js";
 import { brushWidth, colorOf, control, state } from "./state.js";
 import { canvas, view } from "./view.js";
 
@@ -23,14 +23,14 @@ function start(surface) {
 }
 
 /** On whole pixels of the screen, so that neighbours show no seam. */
-function place(context, picture, [top, left, height, width], { replaces = false } = {}) {
+function place(context, bitmap, [top, left, height, width], { replaces = false } = {}) {
   const matrix = context.getTransform();
   const [x, right] = [left, left + width].map((at) => Math.round(matrix.a * at + matrix.e));
   const [y, bottom] = [top, top + height].map((at) => Math.round(matrix.d * at + matrix.f));
   context.save();
   context.resetTransform();
   if (replaces) context.clearRect(x, y, right - x, bottom - y);
-  context.drawImage(picture, x, y, right - x, bottom - y);
+  context.drawImage(bitmap, x, y, right - x, bottom - y);
   context.restore();
 }
 
@@ -72,7 +72,7 @@ function ring([x, y], radius) {
 
 function drawInk(style) {
   const context = start(inkCanvas);
-  for (const piece of inOrder(ink)) place(context, colored(piece, inkPicture, style), piece.window, { replaces: true });
+  for (const piece of inOrder(ink)) place(context, colored(piece, inkBitmap, style), piece.window, { replaces: true });
   for (const { image, mark } of state.wet) if (image === state.image.key) trace(context, mark);
   const { drawing, pointer } = state;
   if (drawing?.tool === "polygon") trace(context, { ...drawing, points: [...drawing.points, pointer ?? drawing.points[0]] }, { isOpen: true });
@@ -87,13 +87,13 @@ function draw() {
   isDue = false;
   start(canvas);
   if (!state.image) return;
-  for (const piece of inOrder(pictures)) place(screen, piece.content, piece.window);
+  for (const piece of inOrder(imagery)) place(screen, piece.content, piece.window);
   if (!state.isPeeking) {
     const style = styleNow();
     const predicted = prediction.visible();
-    for (const piece of predicted) place(screen, colored(piece, overlayPicture, style), piece.window);
+    for (const piece of predicted) place(screen, colored(piece, overlayBitmap, style), piece.window);
     drawInk(style);
-    if (control("disputes").checked) for (const piece of predicted) place(screen, colored(piece, disputePicture, style), piece.window);
+    if (control("disputes").checked) for (const piece of predicted) place(screen, colored(piece, disputeBitmap, style), piece.window);
   }
   if (state.spot?.image === state.image.key) ring([state.spot.x, state.spot.y], SPOT_RADIUS / view.zoom);
   if (state.drawing?.tool === "polygon") ring(state.drawing.points[0], 5 / view.zoom);

@@ -1,7 +1,7 @@
 // The thumbnails. Their predictions are fetched only while nothing else is going on.
 
 import { get, getJson, getRaster } from "./api.js";
-import { classPicture } from "./colors.js";
+import { classBitmap } from "./colors.js";
 import { Layer, hasPrediction, prediction, tilesOf } from "./layers.js";
 import { byId, changed, element, state } from "./state.js";
 
@@ -54,7 +54,7 @@ async function loadNext() {
   isLoading = entry.wasTried = true;
   try {
     const image = { key: entry.key, ...(await getJson("/image", { image: entry.key })) };
-    Object.assign(entry, { picture: await createImageBitmap(await (await get("/thumbnail", { image: entry.key })).blob()), image });
+    Object.assign(entry, { bitmap: await createImageBitmap(await (await get("/thumbnail", { image: entry.key })).blob()), image });
   } catch {
     entry.isUnreadable = true;
   }
@@ -63,16 +63,16 @@ async function loadNext() {
 }
 
 function draw(entry) {
-  const { canvas, picture, image } = entry;
+  const { canvas, bitmap, image } = entry;
   const pieces = [...guesses.pieces.values()].filter(({ query, content }) => query.image === entry.key && content);
   const drawn = JSON.stringify([pieces.map(({ stamp }) => stamp), state.server.classes]);
   if (entry.drawn === drawn) return;
   entry.drawn = drawn;
-  const context = Object.assign(canvas, { width: picture.width, height: picture.height }).getContext("2d");
+  const context = Object.assign(canvas, { width: bitmap.width, height: bitmap.height }).getContext("2d");
   const [top, left, height, width] = image.thumbnail;
-  context.drawImage(picture, 0, 0);
-  context.scale(picture.width / width, picture.height / height);
-  for (const { content, window } of pieces) context.drawImage(classPicture(content, ALPHA), window[1] - left, window[0] - top, window[3], window[2]);
+  context.drawImage(bitmap, 0, 0);
+  context.scale(bitmap.width / width, bitmap.height / height);
+  for (const { content, window } of pieces) context.drawImage(classBitmap(content, ALPHA), window[1] - left, window[0] - top, window[3], window[2]);
 }
 
 export function showStrip(openKey) {
@@ -86,7 +86,7 @@ export function showStrip(openKey) {
     const origin = Object.keys(MARKS).find((one) => state.server.painted[entry.key]?.includes(one));
     if (origin || entry.isUnreadable) entry.button.dataset.mark = MARKS[origin] ?? "unreadable";
     else delete entry.button.dataset.mark;
-    if (entry.picture) draw(entry);
+    if (entry.bitmap) draw(entry);
   }
   loadNext();
   guesses.update();
