@@ -1,18 +1,17 @@
-"""What the scan keeps of each pair: statistics of its image and counts of its label, and their cache."""
+"""What the scan keeps of each pair: statistics of its image and counts of its label, and their form in the cache."""
 
 import json
 import math
+from binascii import a2b_base64, b2a_base64
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
 import cv2
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError
 
 from maskwright.io.geo import footprint_of
-from maskwright.io.images import band_count, band_ranges, non_values, on_grid, scaling_of, value_type
+from maskwright.io.images import OUTLIERS, band_count, band_ranges, non_values, on_grid, scaling_of, value_type
 from maskwright.io.masks import Kind, convert, mask_kind
 from maskwright.io.preprocessing import sample_of
 from maskwright.io.raster import Raster
@@ -24,8 +23,7 @@ from maskwright.schema.spec import Bands
 from maskwright.schema.splits import Footprint
 from maskwright.schema.volume import Scan
 from maskwright.schema.window import Window
-from maskwright.support.cache import ArrayCache
-from maskwright.support.codecs import histogram
+from maskwright.support.codecs import runs, totals
 
 _MAX_CODES = 2 * MAX_CLASSES
 """Past this many in one mask, the rarest are noise, or this is no mask of classes."""
@@ -33,20 +31,19 @@ _THUMBNAIL_SIDE = 32
 _MAX_FOREGROUND = 1 << 22
 _QUANTILES = np.linspace(0, 1, 201)
 _LOW_PERCENT = 1
-_PLAIN = "plain"
-"""The entry that holds, as JSON, every field that is no array."""
+_LEVELS = np.arange(256.0)
 
 
 def _no_counts() -> np.ndarray:
     return np.zeros(0, np.int64)
 
 
-def _interior(codes: np.ndarray) -> np.ndarray:
-    """The codes of the pixels whose four neighbours have the same code."""
-    centre = codes[1:-1, 1:-1]
-    same = (centre == codes[:-2, 1:-1]) & (centre == codes[2:, 1:-1])
-    same &= (centre == codes[1:-1, :-2]) & (centre == codes[1:-1, 2:])
-    return centre[same]
+def _is_interior(codes: np.ndarray) -> np.ndarray:
+    """Where a pixel's four neighbours have its code."""
+    is_interior = np.zeros(codes.shape, bool)
+    across, down = codes[1:-1, 1:] == codes[1:-1, :-1], codes[1:, 1:-1] == codes[:-1, 1:-1]
+    is_interior[1:-1, 1:-1] = across[:, 1:] & across[:, :-1] & down[1:] & down[:-1]
+    return is_interior
 
 
 @dataclass(slots=True)
@@ -84,14 +81,12 @@ class MaskFacts:
 
     def add(self, codes: np.ndarray) -> None:
         """Count one more block of the mask."""
-        found, counts = histogram(codes)
-        found_inside, counts_inside = histogram(_interior(codes))
-        interior = np.zeros_like(counts)
-        interior[np.searchsorted(found, found_inside)] = counts_inside
-
-        self.codes, places = np.unique(np.concatenate([self.codes, found]), return_inverse=True)
-        self.counts = np.bincount(places, np.concatenate([self.counts, counts])).astype(np.int64)
-        self.interior = np.bincount(places, np.concatenate([self.interior, interior])).astype(np.int64)
+        flat = codes.ravel()
+        starts, lengths = runs(flat, is_interior := _is_interior(codes).ravel())
+        found = totals(flat[starts], lengths, lengths * is_interior[starts])
+        if len(self.codes):
+            found = totals(*np.concatenate([found, [self.codes, self.counts, self.interior]], 1))
+        self.codes, self.counts, self.interior = found
         if len(self.codes) > _MAX_CODES:
             kept = np.sort(np.argsort(-self.counts, kind="stable")[:_MAX_CODES])
             self.codes, self.counts, self.interior = self.codes[kept], self.counts[kept], self.interior[kept]
@@ -164,16 +159,16 @@ class ImageStatistics:
 
     def add(self, window: Window, pixels: np.ndarray, missing: np.ndarray | None) -> None:
         """What `read_image` gave. A band that was not chosen can lack data where nothing is `missing`."""
-        grid = pixels[self._on_grid].astype(np.float64)
+        grid = pixels[self._on_grid]
         gaps = non_values(self._image, pixels) if self._image.palette is None else None
         if gaps is not None and gaps.any():
-            grid[gaps[self._on_grid]] = np.nan
+            grid = np.where(gaps[self._on_grid], np.nan, grid.astype(np.float64))
             pixels = np.where(gaps, 0, pixels)
         if missing is not None:
             self._missing += int(missing.sum())
             grid = grid[~missing[self._on_grid]]
             pixels = np.where(missing[..., None], 0, pixels)
-        self._grid_values.append(grid.reshape(-1, pixels.shape[2]))
+        self._grid_values.append(np.array(grid).reshape(-1, pixels.shape[2]))
 
         rows = _in_thumbnail(window.slices[0], self._image.height)
         columns = _in_thumbnail(window.slices[1], self._image.width)
@@ -217,6 +212,9 @@ def _shrink(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
 
 def _moments(values: np.ndarray) -> np.ndarray:
     """Of each band's values that are not NaN."""
+    if values.dtype == np.uint8 and len(values):
+        return np.array([_moments_of_bytes(band) for band in values.T]).T
+    values = values.astype(np.float64)
     valid = ~np.isnan(values)
     counts = valid.sum(0)
     means = np.where(valid, values, 0).sum(0) / counts.clip(min=1)
@@ -224,9 +222,18 @@ def _moments(values: np.ndarray) -> np.ndarray:
     return np.stack([counts, means, variances, *band_ranges(values)])
 
 
+def _moments_of_bytes(values: np.ndarray) -> tuple[float, ...]:
+    """The same from a histogram, which takes a fifth of the time."""
+    counts, total = np.bincount(values, minlength=len(_LEVELS)), len(values)
+    mean, outliers = float(counts @ _LEVELS) / total, int(total * OUTLIERS)
+    low, high = counts.cumsum().searchsorted((outliers + 1, total - outliers))
+    return total, mean, counts @ (_LEVELS - mean) ** 2 / total, low, high
+
+
 def _standardised(thumbnail: np.ndarray) -> np.ndarray:
     """A flat image stays near zero, so that its rounding errors do not pass for structure."""
-    return (thumbnail - thumbnail.mean()) / (thumbnail.std() + 1e-3 * abs(thumbnail.mean()) + 1e-20)
+    mean = thumbnail.mean()
+    return (thumbnail - mean) / (thumbnail.std() + 1e-3 * abs(mean) + 1e-20)
 
 
 class VolumeStatistics:
@@ -270,37 +277,31 @@ class VolumeStatistics:
         )
 
 
-def store_facts(cache: ArrayCache, key: str, facts: SampleFacts) -> None:
-    arrays: dict[str, np.ndarray] = {}
-    plain: dict[str, Any] = {"digest": facts.digest}
-    for part in (facts.raster, facts.mask):
-        for one in fields(part):
-            value = getattr(part, one.name)
-            if isinstance(value, np.ndarray):
-                arrays[one.name] = np.ascontiguousarray(value)
-            elif isinstance(value, Scan):
-                plain[one.name] = value.model_dump()
-            elif not isinstance(value, Path):
-                plain[one.name] = value
-    arrays[_PLAIN] = np.frombuffer(json.dumps(plain).encode(), np.uint8)
-    cache.put(key, np.frombuffer(safetensors.numpy.save(arrays), np.uint8))
+def as_line(facts: SampleFacts) -> str:
+    """For the cache. It names no path."""
+    raster, mask = ([getattr(part, one.name) for one in fields(part)] for part in (facts.raster, facts.mask))
+    return json.dumps([facts.digest, raster, mask[1:]], default=_as_json)
 
 
-def load_facts(cache: ArrayCache, key: str, sources: Sources) -> SampleFacts | None:
-    """None if the entry is absent or damaged."""
-    stored = cache.get(key)
-    if stored is None or sources.label is None:
-        return None
-    try:
-        values: dict[str, Any] = safetensors.numpy.load(stored.tobytes())
-        values |= json.loads(values[_PLAIN].tobytes())
-        values |= {"path": sources.label.path, "band_names": tuple(values["band_names"])}
-        values["scan"] = values["scan"] and Scan.model_validate(values["scan"])
-        if values["footprint"]:
-            crs, to_map = values["footprint"]
-            values["footprint"] = Footprint(crs, tuple(to_map))
-        raster = ImageFacts(**{one.name: values[one.name] for one in fields(ImageFacts)})
-        mask = MaskFacts(**{one.name: values[one.name] for one in fields(MaskFacts)})
-    except (SafetensorError, ValueError, KeyError):
-        return None
-    return SampleFacts(sources, raster, mask, values["digest"])
+def _as_json(value: np.ndarray | Scan) -> object:
+    if isinstance(value, Scan):
+        return {"scan": value.model_dump()}
+    return {"array": (b2a_base64(value.tobytes(), newline=False).decode(), value.dtype.str, value.shape)}
+
+
+def _from_json(stored: dict[str, Any]) -> object:
+    if "array" in stored:
+        content, dtype, shape = stored["array"]
+        return np.ndarray(shape, dtype, a2b_base64(content))
+    return Scan.model_validate(stored["scan"]) if "scan" in stored else stored
+
+
+_decode = json.JSONDecoder(object_hook=_from_json).decode
+
+
+def from_line(line: str, sources: Sources) -> SampleFacts:
+    assert sources.label is not None
+    digest, (height, width, bands, band_names, *others, footprint), mask = _decode(line)
+    footprint = footprint and Footprint(footprint[0], tuple(footprint[1]))
+    raster = ImageFacts(height, width, bands, tuple(band_names), *others, footprint=footprint)  # type: ignore[misc]
+    return SampleFacts(sources, raster, MaskFacts(sources.label.path, *mask), digest)

@@ -11,8 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from maskwright.data import notes
 from maskwright.errors import FileError, count
-from maskwright.io.gdal import world_suffixes
-from maskwright.io.opening import SUFFIXES, is_medical
+from maskwright.io.opening import SIDE_FILES, SUFFIXES, is_medical
 from maskwright.schema.run_folder import Run, is_run_record
 from maskwright.schema.spec import is_spec
 from maskwright.support.files import DERIVED
@@ -23,8 +22,7 @@ MAX_DEPTH = 32
 _MAX_LINKS_TO_A_FOLDER = 100
 _Entry = os.DirEntry[str]
 _LITTER = {"thumbs.db", "desktop.ini", "ehthumbs.db", "__macosx", "@eadir", "$recycle.bin", "__pycache__"}
-_WORLD_SUFFIXES = {ending for suffix in SUFFIXES for ending in world_suffixes(suffix)}
-_SIDECARS = (".aux.xml", ".ovr", ".msk", ":zone.identifier", *_WORLD_SUFFIXES)
+_SIDECARS = (*SIDE_FILES, ".ovr", ":zone.identifier")
 
 
 def spread_over(items: Sequence[T], most: int) -> Sequence[T]:

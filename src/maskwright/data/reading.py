@@ -22,6 +22,7 @@ from maskwright.schema.sample import Sample
 from maskwright.schema.spec import DatasetSpec, is_spec
 from maskwright.support.console import say
 from maskwright.support.files import PathLike
+from maskwright.support.memory import collecting_only_new_objects
 
 _KEY_OF_FLAG = {
     "images": "pairs",
@@ -41,6 +42,7 @@ _KEY_OF_FLAG = {
 _MAX_WARNINGS = 12
 
 
+@collecting_only_new_objects()
 def read_catalog(
     root: Path,
     options: DataOptions,

@@ -3,16 +3,17 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from maskwright.data import notes
-from maskwright.data.facts import ImageStatistics, MaskFacts, SampleFacts, VolumeStatistics, load_facts, store_facts
+from maskwright.data.facts import ImageStatistics, MaskFacts, SampleFacts, VolumeStatistics, as_line, from_line
 from maskwright.data.formats.features import fit_to_image, has_map_features
 from maskwright.data.text import fold, whole_number
 from maskwright.errors import FileError, count, some
@@ -20,7 +21,7 @@ from maskwright.io.codes import lookup
 from maskwright.io.gdal import mask_side_file
 from maskwright.io.geo import MAX_SHIFT, crs_remark, shift_on_map
 from maskwright.io.images import band_count, band_positions, check_scaling, from_side_files, open_image, value_type
-from maskwright.io.opening import content_digest, has_side_file, open_raster
+from maskwright.io.opening import PILLOW_SUFFIXES, beside_side_files, content_digest, has_side_file, open_raster
 from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster
@@ -28,8 +29,9 @@ from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_o
 from maskwright.schema.sample import Digest, Label, Sources
 from maskwright.schema.spec import Bands, Layers
 from maskwright.schema.window import blocks
-from maskwright.support.cache import ArrayCache, cache_key
+from maskwright.support.cache import LineCache, cache_key
 from maskwright.support.codecs import runs
+from maskwright.support.forks import in_processes
 from maskwright.support.threads import in_threads
 
 _SOUND_PAIRS_FOR_EACH_BLANK = 40
@@ -97,17 +99,49 @@ class _Task:
         return self.sources.label
 
 
+class _Scanned(NamedTuple):
+    """A pair's facts as they pass between processes."""
+
+    line: str
+    key: str | None = None
+    """Under which they may be cached."""
+    placed: Label | None = None
+    """Of map features, those that lie on the image."""
+
+
+def _rasters(sources: Sources) -> tuple[Path, ...]:
+    return sources.files if sources.label and sources.label.shapes is None else sources.images
+
+
 def scan_samples(pairs: Sequence[Sources], drawn: Mapping[str, int], bands: Bands | None) -> list[SampleFacts]:
     """The facts of the pairs that can be read.
 
     `drawn` is the code of each name that labels have. Until the `bands` are chosen, a gap in any band is no data.
     """
-    cache = ArrayCache()
+    lines = LineCache("scans", str(notes.root()))
+    with_company = beside_side_files(path for sources in pairs for path in sources.files)
 
-    def scan(sources: Sources) -> SampleFacts:
-        return _scan_or_load(_Task(sources, drawn, bands), cache)
+    def scan(sources: Sources) -> _Scanned:
+        may_have_side_files = bool(with_company) and not with_company.isdisjoint(sources.files)
+        return _scan_or_load(_Task(sources, drawn, bands), lines, may_have_side_files=may_have_side_files)
 
-    results = list(in_threads("Reading", scan, pairs))
+    # GDAL and ITK can keep threads, which a fork would wait for.
+    are_plain = all(
+        os.fspath(path).lower().endswith(PILLOW_SUFFIXES) for sources in pairs for path in _rasters(sources)
+    )
+    results: list[SampleFacts | FileError] = []
+    try:
+        for sources, found in zip(
+            pairs, (in_processes if are_plain else in_threads)("Reading", scan, pairs), strict=True
+        ):
+            if isinstance(found, FileError):
+                results.append(found)
+                continue
+            results.append(from_line(found.line, replace(sources, label=found.placed) if found.placed else sources))
+            if found.key:
+                lines.put(found.key, found.line)
+    finally:  # What was read before a Ctrl-C is kept.
+        lines.save()
     sound = [result for result in results if isinstance(result, SampleFacts)]
     faults_are_rare = len(sound) >= _SOUND_PAIRS_FOR_EACH_BLANK * (len(pairs) - len(sound))
     for sources, result in zip(pairs, results, strict=True):
@@ -156,27 +190,27 @@ def _scan_mask(label: Label, drawn: Mapping[str, int]) -> MaskFacts:
     return facts
 
 
-def _scan_or_load(task: _Task, cache: ArrayCache) -> SampleFacts:
+def _scan_or_load(task: _Task, lines: LineCache, *, may_have_side_files: bool) -> _Scanned:
     sources, label = task.sources, task.label
     image_digest = label_digest = ""
-    side_masks = [path for path in map(mask_side_file, label.files) if os.path.isfile(path)]
+    side_masks = (
+        [path for path in map(mask_side_file, label.files) if os.path.isfile(path)] if may_have_side_files else []
+    )
     with suppress(OSError, FileError):  # The scan names the file and the cause.
         image_digest = content_digest(*sources.images)
         if label.shapes is None:
             label_digest = content_digest(*label.files, *side_masks) + _meaning(label, task.drawn)
     # Shapes depend on the class list, and GDAL reads side files, so the files' content does not settle their facts.
-    if label.shapes is not None or any(map(has_side_file, sources.files)):
-        return _scan(task, image_digest, label_digest)
-    settings = image_digest, label_digest, sources.band_names, sources.spacing, label.are_objects
-    facts = load_facts(cache, cache_key("scan", *settings, None), sources) if task.bands else None
-    if facts and facts.holds_for(task.bands):
-        return facts
-    key = cache_key("scan", *settings, task.bands and task.bands.model_dump_json())
-    facts = load_facts(cache, key, sources)
-    if facts is None:
+    if label.shapes is not None or (may_have_side_files and any(map(has_side_file, sources.files))):
         facts = _scan(task, image_digest, label_digest)
-        store_facts(cache, key, facts)
-    return facts
+        return _Scanned(as_line(facts), placed=None if facts.label is label else facts.label)
+    settings = image_digest, label_digest, sources.band_names, sources.spacing, label.are_objects
+    key = cache_key(settings)
+    line = lines.get(key)
+    if task.bands and not (line and from_line(line, sources).holds_for(task.bands)):
+        key = cache_key(settings, task.bands.model_dump_json())
+        line = lines.get(key)
+    return _Scanned(line or as_line(_scan(task, image_digest, label_digest)), key)
 
 
 def _meaning(label: Label, drawn: Mapping[str, int]) -> str:
@@ -304,7 +338,8 @@ def count_classes(
     if classes.snap:
         results = list(in_threads("Counting", lambda sample: _count_snapped(sample, classes, bands), samples))
     else:
-        results = [_count_stored(sample, classes, remedy) for sample in samples]
+        index_of = cache(lambda code: int(lookup(classes, np.array([code]))[0]))
+        results = [_count_stored(sample, classes, index_of, remedy) for sample in samples]
     counted = {}
     for sample, result in zip(samples, results, strict=True):
         if isinstance(result, FileError):
@@ -314,16 +349,18 @@ def count_classes(
     return counted
 
 
-def _count_stored(sample: SampleFacts, classes: Classes, remedy: str) -> ClassCounts | FileError:
+def _count_stored(
+    sample: SampleFacts, classes: Classes, index_of: Callable[[int], int], remedy: str
+) -> ClassCounts | FileError:
     mask = sample.mask
     if sample.is_empty:
-        return _by_class(mask, np.where(mask.codes == MISSING, IGNORE, classes.background), classes)
+        return _by_class(mask, np.where(mask.codes == MISSING, IGNORE, classes.background).tolist(), classes)
     try:
-        codes = mask.codes_as(classes.reading)
+        codes = mask.codes_as(classes.reading).tolist()
     except ValueError as error:
         return FileError(mask.path, str(error))
-    indices = lookup(classes, codes)
-    strays = [value_of(code, classes.reading) for code in codes[indices == UNKNOWN].tolist()]
+    indices = list(map(index_of, codes))
+    strays = [value_of(code, classes.reading) for code, index in zip(codes, indices, strict=True) if index == UNKNOWN]
     if strays:
         held = f"{count(len(strays), 'value')} of no known class: {some(strays)}"
         return FileError(mask.path, f"holds {held}. {remedy}")
@@ -336,14 +373,16 @@ def _count_snapped(sample: SampleFacts, classes: Classes, bands: Bands) -> Class
     with SampleReader(sample.sources, classes, bands) as reader:
         for window in reader.blocks():
             snapped.add(reader.labels(window))
-    return _by_class(snapped, snapped.codes, classes)
+    return _by_class(snapped, snapped.codes.tolist(), classes)
 
 
-def _by_class(mask: MaskFacts, indices: np.ndarray, classes: Classes) -> ClassCounts:
-    labelled = indices >= 0
-    pixels = np.bincount(indices[labelled], mask.counts[labelled], len(classes))
-    interior = np.bincount(indices[labelled], mask.interior[labelled], len(classes))
-    return ClassCounts(pixels.astype(np.int64), interior.astype(np.int64))
+def _by_class(mask: MaskFacts, indices: list[int], classes: Classes) -> ClassCounts:
+    counted = ClassCounts(np.zeros(len(classes), np.int64), np.zeros(len(classes), np.int64))
+    for index, pixels, interior in zip(indices, mask.counts.tolist(), mask.interior.tolist(), strict=True):
+        if index >= 0:
+            counted.pixels[index] += pixels
+            counted.interior[index] += interior
+    return counted
 
 
 def count_objects(samples: Sequence[SampleFacts], classes: Classes) -> int | None:

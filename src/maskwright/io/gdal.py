@@ -196,9 +196,13 @@ def world_suffixes(suffix: str) -> tuple[str, ...]:
 
 
 def world_file(path: Path) -> Path | None:
-    endings = world_suffixes(path.suffix.lower())
-    candidates = (path.with_name(path.stem + cased) for ending in endings for cased in (ending, ending.upper()))
-    return next(filter(os.path.isfile, candidates), None)
+    suffix = path.suffix
+    start = str(path).removesuffix(suffix)
+    for ending in world_suffixes(suffix.lower()):
+        for candidate in (start + ending, start + ending.upper()):
+            if os.access(candidate, os.F_OK) and os.path.isfile(candidate):  # The first says no much faster.
+                return Path(candidate)
+    return None
 
 
 def place_of_image(path: Path, driver: str) -> Geo | None:

@@ -32,7 +32,7 @@ _TOLERANCE = 1e-5
 """Relative. One program writes 0.0001 where another writes 9.9999997e-05."""
 _GRID_POINTS = 4096
 """About this many pixels of each image are looked at."""
-_OUTLIERS = 0.002
+OUTLIERS = 0.002
 """The fraction at each end that does not count, so that hot pixels do not set the range."""
 _DECIMALS_OF_A_PLACE = 4
 """In pixels. A centre that lies on an edge then falls to the same side everywhere, whatever the rounding errors."""
@@ -255,7 +255,7 @@ def band_ranges(values: np.ndarray) -> np.ndarray:
         return np.full((2, values.shape[1]), np.nan)
     ordered = np.sort(values, axis=0)  # NaN goes last.
     counts = np.count_nonzero(~np.isnan(values), axis=0)
-    outliers = (counts * _OUTLIERS).astype(int)
+    outliers = (counts * OUTLIERS).astype(int)
     return np.take_along_axis(ordered, np.stack([outliers, counts - 1 - outliers]), axis=0)
 
 

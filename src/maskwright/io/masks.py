@@ -1,6 +1,5 @@
 """Mask files as codes and class indices, also those with a file, a plane or a segment for each class or instance."""
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,12 +12,14 @@ from maskwright.errors import FileError, some
 from maskwright.io.codes import channels, to_indices
 from maskwright.io.dicom import DicomLabel, is_dicom_label
 from maskwright.io.images import has_value, is_nodata
-from maskwright.io.opening import has_side_file, open_raster
+from maskwright.io.opening import beside_side_files, has_side_file, open_raster
 from maskwright.io.raster import Raster, naming_errors
 from maskwright.io.volume import VolumeRaster, on_grid_of
 from maskwright.schema.classes import GREY, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
 from maskwright.schema.spec import Layers
 from maskwright.schema.window import Window, blocks
+from maskwright.support.cache import cache_key, common_cache
+from maskwright.support.codecs import runs
 from maskwright.support.files import digest
 
 Kind = Literal["number", "palette", "color"]
@@ -26,11 +27,7 @@ Regions = Callable[[Window], Iterable[np.ndarray]]
 """From a window to where each class or object is in it, always in the same order."""
 _HALF_LEVEL = 128
 _MIN_LEVELS_OF_SOFT_EDGES = 6
-_MAX_KEPT = 1 << 16
-_MAX_BYTES_OF_ONE = 2048
-"""Compressed. An object takes far fewer, and this bounds all that is kept."""
-_kept: dict[tuple[str, Window], bytes] = {}
-"""The bits of a region, by its file's content and its size."""
+_MIN_LAYERS_TO_CACHE = 4
 
 
 def mask_kind(raster: Raster) -> Kind:
@@ -143,16 +140,18 @@ def read_indices(mask: Raster, classes: Classes, window: Window | None = None) -
 def region_of(mask: Raster, window: Window | None = None) -> np.ndarray:
     """Where a mask of one class is set. Raises FileError if it contains more than one."""
     codes = stored_codes(mask, window)
-    visible = codes > TRANSPARENT if codes.dtype.itemsize >= 4 else np.ones(codes.shape, bool)
     is_color = mask_kind(mask) == "color"
     if mask.lossy:
         return (channels(codes).max(2) if is_color else codes) >= _HALF_LEVEL
-    if is_color and not np.all(visible):  # Strokes of any colour on nothing.
-        return visible
-    region = (codes != 0) & visible
+    region = codes != 0
+    if codes.dtype.itemsize >= 4:
+        visible = codes > TRANSPARENT
+        if is_color and not np.all(visible):  # Strokes of any colour on nothing.
+            return visible
+        region &= visible
     if mask.nodata is not None and mask.nodata not in (1, 255):
         region &= codes != mask.nodata
-    values = codes[region]
+    values = codes.ravel()[np.flatnonzero(region)]
     if not len(values) or values.min() == values.max():
         return region
     levels = green_levels(codes) if is_color else codes
@@ -253,23 +252,36 @@ def object_numbers(codes: np.ndarray, void: Sequence[int]) -> np.ndarray:
     return np.where(np.isin(numbers, void), np.int32(MISSING), numbers) if void else numbers
 
 
-def layer_region(path: Path, whole: Window, window: Window) -> np.ndarray:
+class LayerOverlay(Overlay):
+    """Of a file for each region. Many are decoded only once, for the scan and for training: their drawing is cached."""
+
+    def __init__(self, paths: Sequence[Path], codes: Sequence[int], whole: Window) -> None:
+        super().__init__(lambda window: (_layer_region(path, whole, window) for path in paths), codes, whole)
+        self._paths = paths
+
+    def _draw(self, window: Window) -> np.ndarray:
+        key = self._key() if window == self._whole else None
+        stored = common_cache().get(key) if key else None
+        if stored is not None:
+            self.overlap = int(stored[0])
+            return np.repeat(*stored[1:].reshape(2, -1)).reshape(window.height, window.width)
+        on_top = super()._draw(window)
+        if key:
+            starts, lengths = runs(on_top.ravel())
+            common_cache().put(key, np.r_[self.overlap, on_top.ravel()[starts], lengths].astype(np.int32))
+        return on_top
+
+    def _key(self) -> str | None:
+        if len(self._paths) < _MIN_LAYERS_TO_CACHE or any(map(has_side_file, beside_side_files(self._paths))):
+            return None
+        try:
+            return cache_key("layers", digest(*self._paths), self._codes, self._whole)
+        except OSError:  # Decoding names the file and the cause.
+            return None
+
+
+def _layer_region(path: Path, whole: Window, window: Window) -> np.ndarray:
     """Where the mask is set. It must have the size `whole`."""
-    if window != whole or has_side_file(path):
-        return _decoded(path, whole, window)
-    with naming_errors(path):
-        key = digest(path), whole
-    if key in _kept:
-        bits = np.frombuffer(zlib.decompress(_kept[key]), np.uint8)
-        return np.unpackbits(bits, count=whole.area).view(bool).reshape(whole.height, whole.width)
-    region = _decoded(path, whole, window)
-    packed = zlib.compress(np.packbits(region).data, level=1)
-    if len(packed) <= _MAX_BYTES_OF_ONE and len(_kept) < _MAX_KEPT:
-        _kept[key] = packed
-    return region
-
-
-def _decoded(path: Path, whole: Window, window: Window) -> np.ndarray:
     with open_raster(path) as mask:
         if mask.whole != whole:
             sizes = f"is {mask.height}x{mask.width} (height x width), but its image is {whole.height}x{whole.width}"

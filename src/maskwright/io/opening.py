@@ -1,7 +1,9 @@
 """Opening any image or volume file as a Raster. Medical formats go by the suffix, and all others by the content."""
 
 import os
+from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 from maskwright.errors import FileError
@@ -14,6 +16,7 @@ from maskwright.io.gdal import (
     mask_side_file,
     place_of_image,
     world_file,
+    world_suffixes,
 )
 from maskwright.io.pillow import PLUGINS, decode
 from maskwright.io.raster import ArrayRaster, Raster, naming_errors
@@ -21,10 +24,10 @@ from maskwright.io.volume import Grid, Volume, VolumeRaster, as_raster
 from maskwright.support.files import digest, map_array, suffix_of
 
 MEDICAL_SUFFIXES = (*nifti.SUFFIXES, *itk.READERS, *dicom.SUFFIXES)
-SUFFIXES = frozenset(
-    {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".webp", ".ppm", ".pgm", ".pbm", ".npy"}
-    | {".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".jp2"}
-)
+PILLOW_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".webp", ".ppm", ".pgm", ".pbm")
+SUFFIXES = frozenset({*PILLOW_SUFFIXES, ".npy", ".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".jp2"})
+SIDE_FILES = (".aux.xml", ".msk", *{ending for suffix in SUFFIXES for ending in world_suffixes(suffix)})
+"""How their names end."""
 
 
 def is_medical(path: Path) -> bool:
@@ -88,6 +91,19 @@ def has_side_file(path: Path) -> bool:
     if path.suffix.lower() in PLACED_BY_WORLD_FILES:
         return False
     return any(map(os.path.exists, (aux_file(path), mask_side_file(path))))
+
+
+def beside_side_files(paths: Iterable[Path]) -> set[Path]:
+    """Those whose folder holds any side file. Listing it once is far cheaper than `has_side_file` for each."""
+
+    @cache
+    def holds_any(folder: str) -> bool:
+        try:
+            return any(name.lower().endswith(SIDE_FILES) for name in os.listdir(folder))
+        except OSError:
+            return True
+
+    return {path for path in paths if holds_any(str(path).rpartition(os.sep)[0])}
 
 
 def grid_of(path: Path) -> Grid | None:

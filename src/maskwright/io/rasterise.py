@@ -14,7 +14,7 @@
 | `geometry` | a GeoJSON geometry, in the image's CRS or else in its pixels | GDAL        |
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
@@ -29,6 +29,7 @@ from maskwright.io.raster import MAX_DECODED_BYTES, Raster
 from maskwright.schema.sample import Label, Shape
 from maskwright.schema.window import Window
 
+_BY_PILLOW = "pillow"
 _BY_GDAL = ("geometry", "relative", "pixels")
 _BY_WINDOW = (*_BY_GDAL, "patch")
 """These can be drawn for a window alone."""
@@ -88,13 +89,16 @@ def draw(coded: list[tuple[Shape, int]], window: Window, image: Raster | None = 
         if kind in _BY_GDAL:
             _burn(canvas, [(_geometry(shape), code) for shape, code in alike], kind, image, window)
             continue
+        if kind == _BY_PILLOW:
+            canvas = _with_pillow(canvas, alike)
+            continue
         for shape, code in alike:
             if kind == "runs":
                 shape.data.paint(canvas, code)
             elif kind == "patch":
                 _paste(canvas, shape, code, window)
             else:
-                canvas[_inside(shape, window.height, window.width)] = code
+                _paint_coco(canvas, shape.data, code)
     return canvas
 
 
@@ -107,7 +111,7 @@ def _paste(canvas: np.ndarray, patch: Shape, code: int, window: Window) -> None:
 
 def _kind(shape_and_code: tuple[Shape, int]) -> str:
     shape, _ = shape_and_code
-    return shape.kind
+    return _BY_PILLOW if shape.kind in ("polygon", "ellipse", "line", "bitmap") else shape.kind
 
 
 def _burn(
@@ -130,33 +134,38 @@ def _geometry(shape: Shape) -> Any:
     return shape.data
 
 
-def _inside(shape: Shape, height: int, width: int) -> np.ndarray:
-    if shape.kind == "coco":
-        return _coco(shape.data, height, width)
-    canvas = Image.new("1", (width, height))
-    pen = ImageDraw.Draw(canvas)
-    if shape.kind == "polygon":
-        pen.polygon(shape.data, fill=1, outline=1)
-    elif shape.kind == "ellipse":
-        pen.ellipse(shape.data, fill=1, outline=1)
-    elif shape.kind == "line":
-        pen.line(shape.data[0], fill=1, width=shape.data[1])
-    else:
-        left, top, bits = shape.data
-        canvas.paste(Image.fromarray(bits), (left, top))
-    return np.asarray(canvas)
+def _with_pillow(canvas: np.ndarray, coded: Iterable[tuple[Shape, int]]) -> np.ndarray:
+    image = Image.fromarray(canvas)
+    pen = ImageDraw.Draw(image)
+    for shape, code in coded:
+        if shape.kind == "polygon":
+            pen.polygon(shape.data, fill=code)
+        elif shape.kind == "ellipse":
+            pen.ellipse(shape.data, fill=code)
+        elif shape.kind == "line":
+            pen.line(shape.data[0], fill=code, width=shape.data[1])
+        else:
+            left, top, bits = shape.data
+            pen.bitmap((left, top), Image.fromarray(bits), fill=code)
+    return np.array(image)
 
 
-def _coco(segmentation: Any, height: int, width: int) -> np.ndarray:
+def _paint_coco(canvas: np.ndarray, segmentation: Any, code: int) -> None:
+    """Only the columns that it reaches are touched."""
     from pycocotools import mask
 
+    height, width = canvas.shape
     if isinstance(segmentation, list):
         segmentation = mask.merge(mask.frPyObjects(segmentation, height, width))
     lengths = run_lengths(segmentation)
     # pycocotools would hand back uninitialised memory for runs that fall short.
     if list(segmentation["size"]) != [height, width] or sum(lengths) != height * width or min(lengths) < 0:
         raise ValueError(f"an RLE mask of size {segmentation['size']} does not fill the {height}x{width} image")
-    return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
+    ends = np.cumsum(lengths)
+    left, right = ends[0] // height, -(-ends[len(ends) // 2 * 2 - 1] // height)
+    in_columns = np.diff(ends.clip(left * height, right * height), prepend=left * height)
+    inside = np.repeat(np.arange(len(lengths)) % 2 == 1, in_columns).reshape(-1, height)
+    canvas[:, left:right].T[inside] = code
 
 
 def run_lengths(rle: Mapping[str, Any]) -> list[int]:

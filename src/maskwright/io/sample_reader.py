@@ -12,10 +12,10 @@ from maskwright.errors import FileError, some
 from maskwright.io.codes import to_indices
 from maskwright.io.images import Cropped, missing_in, open_image, read_image, read_pixels
 from maskwright.io.masks import (
+    LayerOverlay,
     Overlay,
     codes_as_read,
     indices_of,
-    layer_region,
     layer_regions,
     number_regions,
     object_numbers,
@@ -83,8 +83,9 @@ def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterato
     elif isinstance(form, Empty):
         yield LabelPixels(lambda window: np.zeros((window.height, window.width), np.int32), is_empty=True)
     elif isinstance(form, Layers):
-        regions = partial(_layer_regions, form, image)
-        overlay = Overlay(regions, [drawn[layer.name] for layer in form.items], image.whole)
+        overlay = LayerOverlay(
+            [layer.path for layer in form.items], [drawn[layer.name] for layer in form.items], image.whole
+        )
         yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay)
     else:
         with open_mask(label) as mask:
@@ -111,10 +112,6 @@ def _of_one_file(
     if isinstance(form, Cutout):
         return LabelPixels(lambda window: opaque_in(mask, window) * np.uint8(255), file=mask)
     return LabelPixels.of_mask(mask)
-
-
-def _layer_regions(layers: Layers, image: Raster, window: Window) -> Iterator[np.ndarray]:
-    return (layer_region(layer.path, image.whole, window) for layer in layers.items)
 
 
 def _by_legend(mask: Raster, legend: Legend, drawn: Mapping[str, int], window: Window) -> np.ndarray:

@@ -174,6 +174,10 @@ class Pair:
     band_files: tuple[tuple[str, Path], ...] = ()
     """Each band's name and file, if it has one of its own. `image` is then only what the image is called."""
 
+    def __hash__(self) -> int:
+        """A label can have thousands of files, and the image tells pairs apart well enough."""
+        return hash(self.image)
+
 
 @dataclass(frozen=True)
 class Groups:

@@ -5,6 +5,7 @@ import os
 import shutil
 import zlib
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from maskwright.errors import MaskwrightError
 from maskwright.support.console import say
 from maskwright.support.files import atomic, map_array, remove_leftovers
 
-_VERSION = 8
+_VERSION = 9
 """Raise it whenever code changes what is cached for the same input."""
 _DEFAULT_GB = 10.0
 _KEY_LENGTH = 40
@@ -26,6 +27,8 @@ _FILL_AFTER_EVICTION = 0.9
 """Of the limit, so that not every later write has to evict."""
 _SCANS_PER_FILL = 10
 """Other processes write too, so the folder is measured again this often while it fills."""
+_LINES_PER_USED = 3
+"""So that a few ways of reading one folder stay warm side by side."""
 
 
 def cache_key(*parts: object) -> str:
@@ -137,3 +140,42 @@ class ArrayCache:
                 status = path.stat()
                 files.append(_CachedFile(status.st_mtime, status.st_size, path))
         return sorted(files)
+
+
+def common_cache() -> ArrayCache:
+    """For callers that come and go, since each new ArrayCache measures the folder before its first write."""
+    return _cache_at(cache_folder(), cache_limit())
+
+
+@cache
+def _cache_at(*_settings: object) -> ArrayCache:
+    return ArrayCache()
+
+
+class LineCache:
+    """Many short lines of text as one entry of the cache, where a file for each would take longer than making them.
+
+    `shelf` only says where to look. Each line lies under a `cache_key` of its own, so none can be stale.
+    """
+
+    def __init__(self, *shelf: object) -> None:
+        self._cache, self._key = ArrayCache(), cache_key("lines", *shelf)
+        stored = self._cache.get(self._key)
+        lines = [] if stored is None else str(stored.data, "utf-8").split("\n")
+        self._stored = {line[:_KEY_LENGTH]: line[_KEY_LENGTH:] for line in lines}
+        self._used: dict[str, str] = {}
+
+    def get(self, key: str) -> str | None:
+        return self._stored.get(key)
+
+    def put(self, key: str, line: str) -> None:
+        """Also for a line that `get` gave, which then counts as used."""
+        self._used[key] = line
+
+    def save(self) -> None:
+        """The lines that were not used for longest make room."""
+        if self._used.items() <= self._stored.items():
+            return
+        unused = [item for item in self._stored.items() if item[0] not in self._used]
+        kept = [*self._used.items(), *unused][: max(len(self._stored), _LINES_PER_USED * len(self._used))]
+        self._cache.put(self._key, np.frombuffer("\n".join(key + line for key, line in kept).encode(), np.uint8))

@@ -61,5 +61,16 @@ def histogram(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not flat.size:
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     starts, lengths = runs(flat)
-    values, inverse = np.unique(flat[starts], return_inverse=True)
-    return values.astype(np.int64), np.bincount(inverse, lengths).astype(np.int64)
+    values, counts = totals(flat[starts], lengths)
+    return values, counts
+
+
+def totals(values: np.ndarray, counts: np.ndarray, *more: np.ndarray) -> list[np.ndarray]:
+    """int64: the sorted distinct values, and the sum of each one's `counts`, which are above 0, and of any `more`."""
+    if values.dtype == np.uint8:
+        distinct, places = np.arange(256), values.astype(np.intp)
+    else:
+        distinct, places = np.unique(values, return_inverse=True)
+    sums = [np.bincount(places, weights, len(distinct)) for weights in (counts, *more)]
+    present = sums[0] > 0
+    return [column[present].astype(np.int64) for column in (distinct, *sums)]

@@ -16,7 +16,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path, PurePath
 from typing import Any
 from xml.etree import ElementTree
@@ -36,6 +36,9 @@ _PARSING = threading.Lock()
 _HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
 _WRITER = re.compile(re.escape(_PARTIAL) + r"(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9})-[0-9a-f]{12}(\.|$)")
 _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+NAMES_KEPT = 1 << 17
+"""Each rule goes over all of a folder's names in turn, so a cache helps only if it holds them all."""
+_CHUNK_BYTES = 1 << 16
 _ABANDONED_SECONDS = 3600
 """A process on another host cannot be asked, but it does not leave a file untouched for so long."""
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -43,12 +46,17 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 def suffix_of(path: PurePath) -> str:
     """`.nii.gz` is one suffix, and the end of a DICOM name such as `1.2.840.7` is none."""
-    match = _SUFFIX.search(path.name)
-    return match.group() if match else ""
+    return _stem_and_suffix(path.name)[1]
 
 
 def stem_of(path: PurePath) -> str:
-    return path.name.removesuffix(suffix_of(path))
+    return _stem_and_suffix(path.name)[0]
+
+
+@lru_cache(NAMES_KEPT)
+def _stem_and_suffix(name: str) -> tuple[str, str]:
+    match = _SUFFIX.search(name)
+    return (name[: match.start()], match.group()) if match else (name, "")
 
 
 def with_suffix(path: Path, suffix: str) -> Path:
@@ -206,8 +214,11 @@ def digest(*paths: Path) -> str:
     """A hash of the files' content."""
     total = hashlib.sha256()
     for path in paths:
-        with path.open("rb") as stream:
-            total.update(hashlib.file_digest(stream, "sha256").digest())
+        of_file = hashlib.sha256()  # `file_digest` clears a buffer that takes longer than a small file does.
+        with open(path, "rb", buffering=0) as stream:
+            while chunk := stream.read(_CHUNK_BYTES):
+                of_file.update(chunk)
+        total.update(of_file.digest())
     return total.hexdigest()[:32]
 
 

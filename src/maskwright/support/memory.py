@@ -1,6 +1,7 @@
 """Keeping memory bounded: the limit on what an upload decodes to, and when freed memory goes back to the system."""
 
 import ctypes
+import gc
 import mmap
 import sys
 from collections.abc import Iterator
@@ -39,6 +40,19 @@ def check_upload_size(path: Path, pixels: int, bands: int, unit: str = "pixels")
     if is_upload() and (pixels > MAX_UPLOAD_PIXELS or pixels * bands > max_values):
         limit = f"{MAX_UPLOAD_PIXELS:,}, or {max_values:,} values in all bands"
         raise TooLarge(path, f"has {pixels:,} {unit}, and the limit is {limit}. Cut it, or use `maskwright predict`.")
+
+
+@contextmanager
+def collecting_only_new_objects() -> Iterator[None]:
+    """For a block that makes many. Each full garbage collection would go through all that was imported."""
+    is_ours = not gc.get_freeze_count()
+    if is_ours:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.unfreeze()
 
 
 def _call(name: str, *arguments: object) -> None:

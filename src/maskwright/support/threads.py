@@ -17,9 +17,12 @@ T = TypeVar("T")
 _END = object()
 _POLL_SECONDS = 0.005
 R = TypeVar("R")
-_MAX_THREADS = 8
+MAX_WORKERS = 8
 _QUEUED_PER_THREAD = 4
 """Bounds the results that wait in memory."""
+_ITEMS_FOR_EACH_IN_A_BATCH = 256
+_MAX_BATCH = 16
+"""Many files are small as a rule, and handing each to a worker would take about as long as its work."""
 
 
 def usable_cores() -> int:
@@ -128,23 +131,26 @@ def hand_over(items: Iterable[T], consume: Callable[[Iterator[T]], None], most: 
         raise failures[0]
 
 
+def guarded(work: Callable[[T], R], item: T) -> R | FileError:
+    try:
+        return work(item)
+    except FileError as error:
+        return error.with_traceback(None)
+
+
+def in_batches(items: Sequence[T]) -> list[Sequence[T]]:
+    size = min(1 + len(items) // _ITEMS_FOR_EACH_IN_A_BATCH, _MAX_BATCH)
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
 def in_threads(label: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | FileError]:
     """`work` on each item, in order and with a progress bar. A FileError is given in place of the result."""
-
-    def guarded(item: T) -> R | FileError:
-        try:
-            return work(item)
-        except FileError as error:
-            return error.with_traceback(None)
-
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
-    pending: deque[Future[R | FileError]] = deque()
+    threads, batches = min(os.cpu_count() or 1, MAX_WORKERS), in_batches(items)
+    pending: deque[Future[list[R | FileError]]] = deque()
     with ThreadPoolExecutor(threads) as pool, progress(label, len(items)) as advance:
-        for item in items:
-            pending.append(pool.submit(guarded, item))
-            if len(pending) == _QUEUED_PER_THREAD * threads:
-                yield pending.popleft().result()
-                advance()
-        while pending:
-            yield pending.popleft().result()
-            advance()
+        for number, batch in enumerate(batches, 1):
+            pending.append(pool.submit(list, (guarded(work, item) for item in batch)))
+            while pending and (number == len(batches) or len(pending) == _QUEUED_PER_THREAD * threads):
+                results = pending.popleft().result()
+                yield from results
+                advance(by=len(results))

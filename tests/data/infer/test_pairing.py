@@ -81,3 +81,11 @@ def test_where_names_repeat_a_label_stays_in_its_place():
 def test_a_label_stays_in_its_split():
     assert matched(["val/a.png"], ["val/a.jpg", "a.jpg"]) == [["val/a.jpg"]]
     assert matched(["val/a.png"], ["train/a.jpg", "a.jpg"]) == [["a.jpg"]]
+
+
+def test_folders_that_are_named_by_a_hash_are_as_numbered_ones():
+    root = Path("/data")
+    first, second, third = (root / (start + "e7" * 16) for start in ("a1", "2b", "c3"))
+    images = [first / "x.png", first / "y.png", second / "x.png"]
+    labels = [second / "x_mask.png", third / "y_mask.png"]
+    assert list(match_names(labels, images, root).values()) == [[second / "x.png"], []]

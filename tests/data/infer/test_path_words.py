@@ -10,7 +10,7 @@ ROOT = Path("/test/data")
 
 
 def test_chunks_lie_between_separators():
-    assert path_words.chunks("a_01 (mask2)") == ["a", "01", "mask2"]
+    assert path_words.chunks("a_01 (mask2)") == ("a", "01", "mask2")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations, islice
 from pathlib import Path
@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from maskwright.data.splits.groups import firsts, sharing_a_key
+from maskwright.data.splits.groups import joined, sharing_a_key
 from maskwright.data.splits.leakage import MIN_COPY_LIKENESS, texture_of
 from maskwright.io.images import read_image
 from maskwright.io.opening import open_raster
@@ -40,7 +40,7 @@ _MAX_PAIRS_TRIED = 6
 _PAIRS_OF_A_LARGE_FAMILY = 2
 """So many must match, so that one image that was saved twice does not speak for hundreds."""
 _FAMILIES_THAT_PROVE_A_HABIT = 8
-Name = tuple[Path | None, str]
+Name = tuple[tuple[str, ...] | None, str]
 """A folder and a stem."""
 Family = dict[str, int]
 """For each mark that follows one name, such as `_rot_3`, the position of an image. The original's mark is empty."""
@@ -110,7 +110,7 @@ def _inliers(first: Keypoints, second: Keypoints, matches: Sequence[cv2.DMatch])
 def name_of(image: Path) -> Name:
     """Roboflow's copies, `a.rf.<hash>`, have one name. It spreads them over folders, so that name has no folder."""
     stem = _ROBOFLOW_MARK.sub("", stem_of(image))
-    return (image.parent if stem == stem_of(image) else None), stem
+    return (image.parts[:-1] if stem == stem_of(image) else None), stem
 
 
 def families(images: Sequence[Path]) -> list[Family]:
@@ -175,7 +175,7 @@ def find_copies(images: Sequence[Comparable]) -> list[int]:
         if not groups.connected(index, other) and look_alike(images[index].thumbnail, images[other].thumbnail):
             groups.merge(index, other)
     _join_named_copies(images, groups)
-    return firsts(groups)
+    return joined([groups[index] for index in range(len(images))])
 
 
 def _join_named_copies(images: Sequence[Comparable], groups: DisjointSet) -> None:
@@ -209,19 +209,21 @@ def look_alike(thumbnail: np.ndarray, other: np.ndarray) -> bool:
 
 def _candidates(images: Sequence[Comparable]) -> Iterator[tuple[int, int]]:
     """Each image's position with those of the earlier images whose signatures are nearest."""
-    signatures = np.stack([_signature(texture_of(one.thumbnail)) for one in images])
+    signatures = _signatures(one.thumbnail for one in images)
     for start in range(0, len(images), _ROWS_AT_ONCE):
         stop = start + _ROWS_AT_ONCE
         for index, likeness in enumerate(signatures[start:stop] @ signatures[:stop].T, start):
-            near = np.flatnonzero(likeness[:index] > _MIN_SIGNATURE_LIKENESS)
+            (near,) = (likeness[:index] > _MIN_SIGNATURE_LIKENESS).nonzero()
             nearest_first = near[np.argsort(-likeness[near], kind="stable")]
             for other in nearest_first[:_MAX_CANDIDATES].tolist():
                 yield index, other
 
 
-def _signature(texture: np.ndarray) -> np.ndarray:
+def _signatures(thumbnails: Iterable[np.ndarray]) -> np.ndarray:
     """The same for all eight flips and turns: they only change the signs of a cosine transform, or transpose it."""
-    amplitudes = np.abs(cv2.dct(texture)[_SIGNATURE_FREQUENCIES, _SIGNATURE_FREQUENCIES])
-    vector = (amplitudes + amplitudes.T)[np.triu_indices(len(amplitudes))]
-    vector -= vector.mean()
-    return vector / (np.linalg.norm(vector) + 1e-9)
+    band = _SIGNATURE_FREQUENCIES
+    amplitudes = np.array([np.abs(cv2.dct(texture_of(thumbnail))[band, band]) for thumbnail in thumbnails])
+    rows, columns = np.triu_indices(amplitudes.shape[1])
+    vectors = amplitudes[:, rows, columns] + amplitudes[:, columns, rows]
+    vectors -= vectors.mean(1, keepdims=True)
+    return np.ascontiguousarray(vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9))

@@ -25,6 +25,7 @@ from maskwright.schema.classes import TRANSPARENT, Classes, Reading
 from maskwright.schema.sample import Label
 from maskwright.schema.spec import Numbered
 from maskwright.schema.window import blocks, middle
+from maskwright.support.codecs import histogram
 
 MAX_REUSED_VALUES = 8
 """Four values keep any regions apart, and a program that takes the first free one needs a few more."""
@@ -279,13 +280,15 @@ def _survey_blobs(masks: Sequence[tuple[MaskFacts, frozenset[int]]], reading: Re
     centres = defaultdict(list)
     for facts, values in masks:
         codes = _middle_codes(facts, reading)
-        in_window = sorted(values.intersection(np.unique(codes).tolist()))
+        in_window = sorted(values.intersection(histogram(codes)[0].tolist()))
         for value in {*in_window[:_FEW], *spread_over(in_window, _VALUES_LOOKED_AT)}:
             inside = codes == value
-            regions = connected_regions(inside)[0][inside]
+            places = np.flatnonzero(inside)
+            regions = connected_regions(inside)[0].ravel()[places]
             areas = np.bincount(regions)
             single.append(areas.max() >= _ONE_BLOB * areas.sum() and areas.max() > 1)
-            centres[value].append(np.argwhere(inside)[regions == areas.argmax()].mean(0) / codes.shape)
+            largest = np.unravel_index(places[regions == areas.argmax()], codes.shape)
+            centres[value].append(np.mean(largest, axis=1) / codes.shape)
         if len(single) >= _MANY and np.mean(single) < _ONE_BLOB / 2:
             break  # Streets and land cover show this in their first masks.
     spreads = [np.std(found, axis=0).max() for found in centres.values() if len(found) >= 3]

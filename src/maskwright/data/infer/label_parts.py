@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations, pairwise, permutations
+from functools import lru_cache
+from itertools import chain, combinations, pairwise, permutations
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -28,7 +29,7 @@ from maskwright.schema.classes import UNNAMED_OBJECT
 from maskwright.schema.sample import Label
 from maskwright.schema.spec import LabelFile, Layer, Layers
 from maskwright.schema.window import blocks
-from maskwright.support.files import stem_of
+from maskwright.support.files import NAMES_KEPT, stem_of
 
 _NO_CLASS = re.compile(
     r"(annotat(or|er|ed)|observer|rater|reader|expert|labell?er|user|doctor|grader|version|batch|round|fold)s?|"
@@ -80,10 +81,11 @@ def name_parts(files: Mapping[Path, Sequence[Path]], root: Path) -> dict[tuple[P
     """By image and label file, for the label `files` of each image. What all of the names share is left out."""
     marks = {(image, path): _marks(path, image, root) for image, paths in files.items() for path in paths}
     shared = set.intersection(*({fold(word) for word in words if not word.isdecimal()} for words in marks.values()))
+    untelling = shared | _NO_PART_OF_A_NAME
     parts = {}
     for key, words in marks.items():
         numbers = [word for word in words if word.isdecimal() or _HASH.fullmatch(word)]
-        telling = [word for word in words if word not in numbers and fold(word) not in shared | _NO_PART_OF_A_NAME]
+        telling = [word for word in words if word not in numbers and fold(word) not in untelling]
         parts[key] = PartName("_".join(dict.fromkeys(telling)), tuple(numbers), frozenset(map(fold, words)))
     if _are_random(parts):
         return {key: PartName("", (part.with_numbers,), part.words & shared) for key, part in parts.items()}
@@ -92,24 +94,27 @@ def name_parts(files: Mapping[Path, Sequence[Path]], root: Path) -> dict[tuple[P
 
 def _marks(path: Path, image: Path, root: Path) -> list[str]:
     """The words of a label's path that its image's path does not have as often."""
-    in_image = Counter(map(_comparable, _words(image, root)))
+    in_image = list(map(_comparable, _words(image, root)))
     marks = []
     for word in _words(path, root):
-        if in_image[_comparable(word)]:
-            in_image[_comparable(word)] -= 1
+        if (comparable := _comparable(word)) in in_image:
+            in_image.remove(comparable)
         else:
             marks.append(word)
     return marks
 
 
-def _words(path: Path, root: Path) -> list[str]:
+def _words(path: Path, root: Path) -> Iterable[str]:
     """In their own case. Those of the stem come first, because it repeats the image's name most surely."""
+    return chain.from_iterable(map(_words_of_name, (stem_of(path), *path_words.folders(path, root))))
+
+
+@lru_cache(NAMES_KEPT)
+def _words_of_name(name: str) -> list[str]:
     words: list[str] = []
-    for name in (stem_of(path), *path_words.folders(path, root)):
-        for chunk in path_words.chunks(name):
-            parts = path_words.words(chunk)
-            is_whole = _HASH.fullmatch(chunk) or len(parts) == 1
-            words += [chunk] if is_whole else parts
+    for chunk in path_words.chunks(name):
+        is_whole = _HASH.fullmatch(chunk) or len(path_words.words(chunk)) == 1
+        words += [chunk] if is_whole else path_words.words(chunk)
     return words
 
 

@@ -81,7 +81,7 @@ def without_own_predictions(files: list[Path], chosen_labels: list[Path]) -> lis
 def _from_predict(files: list[Path], root: Path) -> tuple[set[Path], list[Path]]:
     """The masks that are as it wrote them, and those that have changed since."""
     rasters = list(dict.fromkeys(filter(is_raster, files)))
-    one_in_each_folder = {path.parent: path for path in rasters}.values()
+    one_in_each_folder = {path.parts[:-1]: path for path in rasters}.values()
     folders = {
         folder for path in one_in_each_folder for folder in path.parents[: len(path_words.folders(path, root)) + 1]
     }
@@ -95,6 +95,8 @@ def empty_labels(
     unlabelled: list[Path], labels: Mapping[Path, Label], files: list[Path], options: DataOptions
 ) -> dict[Path, Label]:
     """The labels of those that hold nothing. The others are reported."""
+    if not unlabelled:
+        return {}
     faulty = _with_faulty_label(unlabelled)
     not_empty = _in_a_split_without_labels(unlabelled, labels, notes.root()) | _made_from_labelled(unlabelled, labels)
     sound = [image for image in unlabelled if image not in faulty and image not in not_empty]

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -18,7 +18,7 @@ from maskwright.data.formats.base import file_name, listed_path
 from maskwright.data.infer import path_words
 from maskwright.data.listing import is_raster
 from maskwright.data.text import fold
-from maskwright.support.files import stem_of, suffix_of, with_suffix
+from maskwright.support.files import NAMES_KEPT, stem_of, suffix_of, with_suffix
 
 FEW_FILES = 4
 """Among so few, nothing can be told from how often a part recurs."""
@@ -67,11 +67,10 @@ class File:
 
     @classmethod
     def of(cls, path: Path, root: Path) -> "File":
-        folder_words = (word for folder in path_words.folders(path, root) for word in path_words.all_words(folder))
         return cls(
             path,
-            chunks=tuple(path_words.chunks(stem_of(path))),
-            place=tuple(word for word in folder_words if word not in _NOT_A_PLACE),
+            chunks=path_words.chunks(stem_of(path)),
+            place=_place(path_words.folders(path, root)),
             split=path_words.split_of_folders(path, root) or path_words.split_named(stem_of(path)),
             family=(path_words.folder_pattern(path, root), suffix_of(path).lower()),
         )
@@ -79,8 +78,17 @@ class File:
     @property
     def parts(self) -> set[str]:
         """The chunks of its name, and the words in them."""
-        words = {word for chunk in self.chunks for word in path_words.words(chunk)}
-        return words | {fold(chunk) for chunk in self.chunks}
+        return set(map(fold, self.chunks)).union(*map(path_words.words, self.chunks))
+
+
+@lru_cache(NAMES_KEPT)
+def _place(folders: Name) -> Name:
+    return tuple(word for folder in folders for word in path_words.all_words(folder) if word not in _NOT_A_PLACE)
+
+
+@lru_cache(NAMES_KEPT)
+def _unusual_words(chunk: str) -> Name:
+    return tuple(word for word in path_words.words(chunk) if word not in path_words.KNOWN)
 
 
 class Side:
@@ -90,9 +98,19 @@ class Side:
         self.files = [File.of(path, root) for path in paths]
         self._are_images = are_images
         self._family_sizes = Counter(file.family for file in self.files)
-        self._uses = Counter((file.family, part) for file in self.files for part in file.parts)
-        self.vocabulary = {part for _, part in self._uses}
-        self.place_words = {word for file in self.files for word in file.place}
+        self.place_words = {word for place in {file.place for file in self.files} for word in place}
+
+    @cached_property
+    def _uses(self) -> dict[Hashable, Counter[str]]:
+        """By family. Names that pair as they are need none of this."""
+        uses: dict[Hashable, Counter[str]] = defaultdict(Counter)
+        for file in self.files:
+            uses[file.family].update(file.parts)
+        return uses
+
+    @cached_property
+    def vocabulary(self) -> set[str]:
+        return set().union(*self._uses.values())
 
     def is_marker(self, part: str, file: File, other: "Side") -> bool:
         """A part that recurs on this side and never occurs on the other, as `vessels` in `1_vessels`, `2_vessels`.
@@ -102,7 +120,7 @@ class Side:
         """
         if part in other.vocabulary:
             return False
-        family_size, uses = self._family_sizes[file.family], self._uses[file.family, part]
+        family_size, uses = self._family_sizes[file.family], self._uses[file.family][part]
         if part.isdigit():
             return self._are_images and family_size > 1 and uses == family_size
         return family_size <= FEW_FILES or uses >= max(2, family_size / _MAX_MARKERS)
@@ -114,18 +132,19 @@ class Side:
         unusual: list[str] = []
         kept: list[str] = []
         for chunk in file.chunks:
-            words = [word for word in path_words.words(chunk) if word not in path_words.KNOWN]
+            words = _unusual_words(chunk)
             unusual += words
             kept += self._without_markers(chunk, words, file, round_, other)
-        return Key("".join(_spelling(word, round_) for word in kept), lost_a_marker=kept != unusual)
+        return Key(_spelling(kept, without_zeros=round_ == Round.WITHOUT_LEADING_ZEROS), lost_a_marker=kept != unusual)
 
-    def _without_markers(self, chunk: str, words: list[str], file: File, round_: Round, other: "Side") -> list[str]:
+    def _without_markers(self, chunk: str, words: Name, file: File, round_: Round, other: "Side") -> Sequence[str]:
         """A chunk is not dropped whole if it is all of the name, or holds a number that the other side has too."""
         if round_ < Round.WITHOUT_MARKERS:
             return words
         looks_inside = round_ >= Round.WITHOUT_MARKERS_INSIDE_CHUNKS
-        shares_a_number = any(word.isdigit() and len(word) > 1 and word in other.vocabulary for word in words)
-        is_needed = len(file.chunks) == 1 or (looks_inside and shares_a_number)
+        is_needed = len(file.chunks) == 1 or (
+            looks_inside and any(word.isdigit() and len(word) > 1 and word in other.vocabulary for word in words)
+        )
         if not is_needed and self.is_marker(fold(chunk), file, other):
             return []
         if looks_inside:
@@ -133,12 +152,9 @@ class Side:
         return words
 
 
-def _spelling(word: str, round_: Round) -> str:
+def _spelling(words: list[str], *, without_zeros: bool) -> str:
     """Numbers are set off, so that `1_23` and `12_3` stay apart."""
-    if not word.isdigit():
-        return word
-    number = word.lstrip("0") if round_ == Round.WITHOUT_LEADING_ZEROS else word
-    return f"/{number}/"
+    return "".join([f"/{word.lstrip('0') if without_zeros else word}/" if word.isdigit() else word for word in words])
 
 
 def has_upload_prefixes(names: Iterable[str]) -> bool:
@@ -306,7 +322,7 @@ class _ImageIndex:
     def fits(self, label: File, key: Key, round_: Round) -> list[Path]:
         """A name of usual words alone, as in `case/mask.png`, fits by its place: `case/image.png`, or `case/t1.png`."""
         if key.text:
-            images = self._namesakes(label, key.text)
+            images = self._namesakes(label, key.text) if key.text in self._by_name else []
         elif round_ == Round.WITHOUT_USUAL_WORDS:
             images = self._namesakes(label, "") or self._few_in_place_of(label)
         else:
@@ -336,7 +352,7 @@ class _ImageIndex:
 
     def _telling_place(self, file: File) -> tuple[str, ...]:
         """Numbers, and words that both sides have. A word of one side, such as an annotator's name, tells nothing."""
-        return tuple(word for word in file.place if word.isdigit() or word in self._shared_place_words)
+        return tuple(word for word in file.place if word in self._shared_place_words or path_words.is_identifier(word))
 
     def _are_nested(self, label: File, image: File) -> bool:
         label_words, image_words = set(self._telling_place(label)), set(self._telling_place(image))
@@ -379,6 +395,7 @@ def folders_decide(owners: Mapping[Path, Path], masks: int, images_matched_by_na
     return have_words or len(images) >= images_matched_by_name
 
 
+@lru_cache(NAMES_KEPT)
 def plain_name(name: str) -> Name:
     """Without usual words and leading zeros: `img_007` and `7_mask` are both `7`."""
     words = (word for word in path_words.all_words(name) if word not in path_words.KNOWN)
@@ -397,26 +414,28 @@ def owners_by_folder(masks: Sequence[Path], images: Sequence[Path], root: Path) 
     by_name = _by_unique_name(images)
     held = Counter(folder for image in images for folder in _folders(image, root))
     only_image = {folder: image for image in images for folder in _folders(image, root) if held[folder] == 1}
-    owner_of_folder: dict[Path, Path | None] = {}
+    owner_of_folder: dict[Name, Path | None] = {}
+    owners = {}
     for mask in masks:
-        if mask.parent not in owner_of_folder:
-            found = (only_image.get(folder) or by_name.get(plain_name(folder.name)) for folder in _folders(mask, root))
-            owner_of_folder[mask.parent] = next(filter(None, found), None)
-    owners = {mask: owner_of_folder[mask.parent] for mask in masks}
+        if (folder := mask.parts[:-1]) not in owner_of_folder:
+            found = (only_image.get(above) or by_name.get(plain_name(above.name)) for above in _folders(mask, root))
+            owner_of_folder[folder] = next(filter(None, found), None)
+        if image := owner_of_folder[folder]:
+            owners[mask] = image
     # Beside `masks/1.png` for the only image `1.png`, `masks/2.png` has lost its own image.
-    named_as_usual = {mask.parent for mask, image in owners.items() if image and _is_its_usual_mask(mask, image)}
-    return {mask: image for mask, image in owners.items() if image and mask.parent not in named_as_usual}
+    named_as_usual = {mask.parts[:-1] for mask, image in owners.items() if _is_its_usual_mask(mask, image)}
+    return {mask: image for mask, image in owners.items() if mask.parts[:-1] not in named_as_usual}
 
 
 def _is_its_usual_mask(mask: Path, image: Path) -> bool:
     name = plain_name(stem_of(image))
-    return bool(name) and plain_name(stem_of(mask)) == name and plain_name(mask.parent.name) != name
+    return bool(name) and plain_name(stem_of(mask)) == name and plain_name(mask.parts[-2]) != name
 
 
 def _folders(path: Path, root: Path) -> Sequence[Path]:
     """Below the root, nearest first. A split is no case, even if it has one image."""
-    below_root = path.parents[: len(path_words.folders(path, root))]
-    return [folder for folder in below_root if plain_name(folder.name)]
+    nearest_first = reversed(path_words.folders(path, root))
+    return [path.parents[level] for level, name in enumerate(nearest_first) if plain_name(name)]
 
 
 def owners_by_start(masks: Sequence[Path], images: Sequence[Path]) -> dict[Path, Path]:

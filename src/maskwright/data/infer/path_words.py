@@ -4,12 +4,12 @@ import re
 import unicodedata
 from collections.abc import Collection
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 from maskwright.data.text import fold
 from maskwright.schema.sample import SPLITS
-from maskwright.support.files import stem_of
+from maskwright.support.files import NAMES_KEPT, stem_of
 
 
 def _with_plurals(text: str) -> frozenset[str]:
@@ -33,31 +33,33 @@ _GLUABLE = [word for word in KNOWN if len(word) > 2 or word == "gt"]
 """Shorter words, such as `im` and `id`, would be found inside names that have nothing to do with them."""
 _GLUED = re.compile("|".join(sorted(_GLUABLE, key=len, reverse=True)))
 _MIN_TELLING_HUMP = 4
-_NAMES_KEPT = 1 << 15
-"""Each rule goes over all names in turn, so a cache helps only if it holds them all."""
 _DECATHLON_SPLITS = {"tr": "train", "ts": "test"}
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_CHUNK = re.compile(r"[^\s_\-.,()\[\]]+")
+_HASH = re.compile(r"[0-9a-f]{32,}")
+_RUN = re.compile(rf"{_HASH.pattern}|\d+|\D+")
 _ORDINAL = re.compile(r"\d(st|nd|rd|th)")
 
 
-def chunks(name: str) -> list[str]:
+@lru_cache(NAMES_KEPT)
+def chunks(name: str) -> tuple[str, ...]:
     """The parts of a name between its separators: `a`, `01` and `mask2` for `a_01 (mask2)`."""
-    return re.findall(r"[^\s_\-.,()\[\]]+", name if name.isascii() else unicodedata.normalize("NFKC", name))
+    return tuple(_CHUNK.findall(name if name.isascii() else unicodedata.normalize("NFKC", name)))
 
 
-@lru_cache(_NAMES_KEPT)
+@lru_cache(NAMES_KEPT)
 def words(chunk: str) -> tuple[str, ...]:
-    """A chunk cut into numbers and words. `trainannot` and `JPEGImages` come apart; `Dubai` does not."""
+    """A chunk cut into numbers and words. `trainannot` and `JPEGImages` come apart; `Dubai` and a hash do not."""
     if _ORDINAL.fullmatch(chunk):
         return ()
-    return tuple(word for run in re.findall(r"\d+|\D+", chunk) for word in _words_of_run(run))
+    return tuple(chain.from_iterable(map(_words_of_run, _RUN.findall(chunk))))
 
 
-@lru_cache(_NAMES_KEPT)
+@lru_cache(NAMES_KEPT)
 def _words_of_run(run: str) -> list[str]:
     """Letters come apart if all of the pieces are known words, or at their capitals if one long piece is."""
     folded = fold(run)
-    if folded in KNOWN:
+    if folded in KNOWN or folded.isdecimal() or _HASH.fullmatch(run):
         return [folded]
     glued = _GLUED.findall(folded)
     if "".join(glued) == folded:
@@ -68,11 +70,17 @@ def _words_of_run(run: str) -> list[str]:
     return [folded]
 
 
-@lru_cache(_NAMES_KEPT)
+def is_identifier(word: str) -> bool:
+    """A number or a hash."""
+    return word.isdigit() or _HASH.fullmatch(word) is not None
+
+
+@lru_cache(NAMES_KEPT)
 def all_words(name: str) -> tuple[str, ...]:
-    return tuple(word for chunk in chunks(name) for word in words(chunk))
+    return tuple(chain.from_iterable(map(words, chunks(name))))
 
 
+@lru_cache(NAMES_KEPT)
 def split_named(name: str) -> str | None:
     """The split that one folder or file name stands for, if it names exactly one: `valid_labels`, or `imagesTr`.
 
@@ -89,11 +97,15 @@ def split_named(name: str) -> str | None:
 
 def folders(path: Path, root: Path) -> tuple[str, ...]:
     """The folders between `root` and a file. For a file outside it, those past their common start."""
-    parts = path.parts[:-1]
-    for depth, (folder, root_folder) in enumerate(zip(parts, root.parts, strict=False)):
+    return _below(path.parts[:-1], root.parts)
+
+
+@lru_cache(NAMES_KEPT)
+def _below(parts: tuple[str, ...], root: tuple[str, ...]) -> tuple[str, ...]:
+    for depth, (folder, root_folder) in enumerate(zip(parts, root, strict=False)):
         if folder != root_folder:
             return parts[depth:]
-    return parts[len(root.parts) :]
+    return parts[len(root) :]
 
 
 def split_of_folders(path: Path, root: Path, common: Collection[str] = ()) -> str | None:
@@ -119,8 +131,10 @@ def words_in(path: Path, root: Path) -> set[str]:
 
 
 def folder_pattern(path: Path, root: Path) -> tuple[str, ...]:
-    """A file's folders with numbers and splits blanked, so that `Tile 1/masks` and `Tile 2/masks` are alike."""
-    return tuple(
-        " ".join("#" if word.isdigit() or word in SPLITS else word for word in all_words(name))
-        for name in folders(path, root)
-    )
+    """A file's folders with numbers, hashes and splits blanked, so that `Tile 1/masks` and `Tile 2/masks` are alike."""
+    return tuple(map(_blanked, folders(path, root)))
+
+
+@lru_cache(NAMES_KEPT)
+def _blanked(name: str) -> str:
+    return " ".join("#" if is_identifier(word) or word in SPLITS else word for word in all_words(name))

@@ -20,7 +20,7 @@ from maskwright.io.masks import stored_codes
 from maskwright.io.opening import open_raster
 from maskwright.io.volume import glimpse
 from maskwright.schema.window import block_side, blocks, middle
-from maskwright.support.codecs import histogram
+from maskwright.support.codecs import runs
 from maskwright.support.files import stem_of, suffix_of
 
 Appearance = Literal["mask", "photo", "blank"]
@@ -33,6 +33,8 @@ _FLATNESS_OF_PHOTOS = 0.5
 # The fraction of pixels that have one of the few commonest values.
 _COVER_OF_MASKS = 0.9
 _COVER_OF_PHOTOS = 0.8
+_DIGIT = re.compile(r"\d")
+_SEPARATOR = re.compile(r"[_\-. ]")
 _USUAL_FRACTION = 1 / 6
 """A start or an ending that this fraction of a folder's names have marks a family."""
 
@@ -61,12 +63,13 @@ def _appearance_of_file(path: Path) -> Appearance | None:
 
 def appearance_of_codes(codes: np.ndarray) -> Appearance | None:
     """A mask has few values, or flat regions of many, or two levels under noise. A photo has none of those."""
-    counts = np.sort(histogram(codes)[1])[::-1]
+    ordered = np.sort(codes, axis=None, kind="stable" if codes.itemsize == 1 else None)  # Each is the fastest.
+    counts = np.sort(runs(ordered)[1])[::-1]
     if len(counts) == 1:
         return "blank"
     if len(counts) <= _FEW_VALUES:
         return "mask"
-    flatness = _flatness(codes)
+    flatness = _flatness(codes, median=ordered[[(codes.size - 1) // 2, codes.size // 2]].mean())
     cover = counts[:_FEW_VALUES].sum() / codes.size
     if flatness > _FLATNESS_OF_MASKS or (cover > _COVER_OF_MASKS and _has_two_levels(codes)):
         return "mask"
@@ -89,11 +92,11 @@ def _is_photo(values: int, flatness: float, cover: float) -> bool:
     return values > _MANY_VALUES and flatness < _FLATNESS_OF_PHOTOS and cover < _COVER_OF_PHOTOS
 
 
-def _flatness(codes: np.ndarray) -> float:
+def _flatness(codes: np.ndarray, median: float) -> float:
     """A photo's dark border is flat too, so the commonest value does not count."""
-    counted = codes[:, 1:] != np.median(codes)
+    counted = codes[:, 1:] != median
     same_as_neighbour = codes[:, 1:] == codes[:, :-1]
-    return float(same_as_neighbour[counted].mean()) if counted.any() else 1.0
+    return np.count_nonzero(same_as_neighbour & counted) / np.count_nonzero(counted) if counted.any() else 1.0
 
 
 def _has_two_levels(codes: np.ndarray) -> bool:
@@ -244,7 +247,7 @@ def _named_alike(paths: list[Path]) -> list[list[Path]]:
 def _ends(path: Path) -> tuple[str, str]:
     """`img12_left` starts with `img` and ends with `left`."""
     chunks = [fold(chunk) for chunk in path_words.chunks(stem_of(path))] or [""]
-    start = re.split(r"\d", chunks[0])[0]
+    start = _DIGIT.split(chunks[0], 1)[0]
     ending = chunks[-1] if len(chunks) > 1 and not chunks[-1].isdigit() else ""
     return f"starts {start}", f"ends {ending}"
 
@@ -252,4 +255,4 @@ def _ends(path: Path) -> tuple[str, str]:
 def _extends_a_name(path: Path, stems: set[str]) -> bool:
     """As `x1_vessels` extends `x1`."""
     stem = fold(stem_of(path))
-    return any(stem[: separator.start()] in stems for separator in re.finditer(r"[_\-. ]", stem))
+    return any(stem[: separator.start()] in stems for separator in _SEPARATOR.finditer(stem))

@@ -31,7 +31,7 @@ from maskwright.data.infer.class_field import FILE_NAME, USUAL, choose_class_fie
 from maskwright.data.infer.globs import common_glob
 from maskwright.data.infer.pairing import match_names
 from maskwright.data.infer.roles import appearance_of_files
-from maskwright.data.listing import is_raster, spread_over
+from maskwright.data.listing import is_image_file, is_raster, spread_over
 from maskwright.data.text import fold, read_start, read_text
 from maskwright.errors import FileError, count
 from maskwright.io.opening import open_raster
@@ -196,7 +196,11 @@ def read_drawings(
     Files that come second are read only if, with the drawings of the others, `gives_way` says no.
     """
     image_stems = {fold(path.stem) for path in files if is_raster(path)}
-    candidates = (Candidate(path, is_named_like_an_image=fold(path.stem) in image_stems) for path in files)
+    candidates = (
+        Candidate(path, is_named_like_an_image=fold(path.stem) in image_stems)
+        for path in files
+        if not is_image_file(path)
+    )
     drawings = Drawings(ShapeReader())
 
     def read_claimed(offered: Iterable[Candidate], second: list[Candidate] | None) -> None:
@@ -304,7 +308,9 @@ class _Yolo(Finder):
     """Nothing in a YOLO file names the format, so it is known by all of the folder's text files together."""
 
     def __post_init__(self) -> None:
-        self._with_shapes = dict.fromkeys(path for path in self.files if yolo.YOLO.claims(Candidate(path)))
+        self._with_shapes = dict.fromkeys(
+            path for path in self.files if not is_image_file(path) and yolo.YOLO.claims(Candidate(path))
+        )
         self._folder_names = {path.parent.name for path in self._with_shapes}
         self._has_polygons = any(map(yolo.may_hold_a_polygon, self._with_shapes))
         self._are_poses = self._has_polygons and are_poses(self._with_shapes, self.files)

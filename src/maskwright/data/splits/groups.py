@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from maskwright.data import notes
 from maskwright.data.facts import SampleFacts
@@ -155,20 +156,15 @@ def joined(*partitions: Sequence[Hashable]) -> list[int]:
 
 def linked(size: int, links: Iterable[tuple[int, int]]) -> list[int]:
     """For each of so many positions, the first one that these links lead to."""
-    groups = DisjointSet(range(size))
-    for index, other in links:
-        groups.merge(index, other)
-    return firsts(groups)
+    ends = np.array(list(links), int).reshape(-1, 2).T
+    _, components = connected_components(coo_array((np.ones(ends.shape[1]), ends), shape=(size, size)), directed=False)
+    return np.unique(components, return_index=True)[1][components].tolist()
 
 
 def sharing_a_key(*partitions: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
-    """Each position with the first one that has its key, list by list."""
+    """Each position with an earlier one, the first that has its key, list by list."""
     for keys in partitions:
         first_with: dict[Hashable, int] = {}
         for index, key in enumerate(keys):
-            yield index, first_with.setdefault(key, index)
-
-
-def firsts(groups: DisjointSet) -> list[int]:
-    first_under: dict[int, int] = {}
-    return [first_under.setdefault(groups[index], index) for index in range(len(groups))]
+            if (first := first_with.setdefault(key, index)) != index:
+                yield index, first

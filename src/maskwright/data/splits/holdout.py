@@ -157,7 +157,9 @@ def holding_out(samples: Sequence[Sample], held: Collection[str]) -> list[Sample
             return "val"
         return sample.split if sample.membership.overlaps.isdisjoint(held) else GAP
 
-    return [replace(sample, split=split_of(sample)) for sample in samples]
+    return [
+        sample if (split := split_of(sample)) == sample.split else replace(sample, split=split) for sample in samples
+    ]
 
 
 def _has_enough_left(samples: list[Sample]) -> bool:
@@ -193,20 +195,23 @@ def hold_out(samples: list[Sample], fraction: float) -> set[str]:
     Groups that bring a new class to validation are taken first, so that a rare class gets a score.
     """
     wanted = _wanted(samples, fraction)
-    groups = [(group, _images_by_class(group)) for group in shuffled_groups(samples)]
-    groups.sort(key=lambda item: max(len(item[0]), _MAX_OF_WANTED * wanted))  # Large ones last, smallest first.
-    human_made = [item for item in groups if not any(sample.is_model_made for sample in item[0])]
+    groups = shuffled_groups(samples)
+    groups.sort(key=lambda group: max(len(group), _MAX_OF_WANTED * wanted))  # Large ones last, smallest first.
+    human_made = [group for group in groups if not any(sample.is_model_made for sample in group)]
     groups = human_made or groups  # A score on predictions would flatter.
     in_all = _images_by_class(samples)
     in_validation = np.zeros_like(in_all)
     held: set[str] = set()
     for needs_a_new_class in (True, False):
-        for group, in_group in groups:
+        for group in groups:
             if len(held) >= wanted:
                 return held
+            if needs_a_new_class and in_validation[in_all > 0].all():
+                break
             comes_no_nearer = bool(held) and len(held) + len(group) / 2 > wanted
             if group[0].name in held or comes_no_nearer or len(held) + len(group) > len(samples) / 2:
                 continue
+            in_group = _images_by_class(group)
             if needs_a_new_class and not in_group[in_validation == 0].any():
                 continue
             if can_be_spared(in_group, in_training=in_all - in_validation):
@@ -225,7 +230,7 @@ def can_be_spared(in_group: np.ndarray, in_training: np.ndarray) -> bool:
 
 
 def _images_by_class(samples: list[Sample]) -> np.ndarray:
-    return np.sum([sample.pixels > 0 for sample in samples], axis=0)
+    return (np.array([sample.pixels for sample in samples]) > 0).sum(0)
 
 
 def as_in_run(sample: Sample, record: DataRecord) -> Sample:

@@ -67,7 +67,9 @@ def texture_of(thumbnail: np.ndarray) -> np.ndarray:
     """Fine structure with its contrast evened out, so that a shared frame or vignette does not make a match."""
     plane = thumbnail.astype(np.float32)
     detail = plane - cv2.blur(plane, (3, 3))
-    detail = np.tanh(detail / (np.median(np.abs(detail)) + _MIN_CONTRAST))
+    ordered = np.sort(np.abs(detail), axis=None)  # `np.median` takes ten times as long.
+    median = (ordered[(ordered.size - 1) // 2] + ordered[ordered.size // 2]) / 2
+    detail = np.tanh(detail / (median + _MIN_CONTRAST))
     return detail / max(float(np.linalg.norm(detail)), _MIN_NORM)
 
 
