@@ -19,8 +19,10 @@ DETAIL = {
 }
 HEAD_ALONE = {
     "No detail network": {},
-    "No detail network, and no class weights": {"stages.head.balance": 0},
-    "No detail network, and no weight decay": {"stages.head.weight_decay": 0},
+    "No detail network, and no dropout": {"stages.head.dropout": 0},
+    "No detail network, and AdamW in place of Muon": {"stages.head.optimizer": "adamw"},
+    "No detail network, and an MLP as the head": {"model.head": "tokens", "stages.head.window": 1},
+    "No detail network, and a grid of tiles as views": {"view": None},
     "No detail network, and only 32 cached views": {"cached_views": 32},
 }
 

@@ -130,7 +130,7 @@ def test_the_planner_follows_the_facts_that_a_spec_stores():
     def planned(**facts):
         info = EncoderInfo(name="known-by-its-facts", width=100, levels=(0,), **facts)
         model = ModelChoice(DEFAULT.replace(encoder=info.name, encoder_info=info), "")
-        profile = Profile(((900, 900),) * 400, (), False, (0.6, 0.4), (60.0, 32.0), 0.0)
+        profile = Profile(((900, 900),) * 400, (), False, (0.6, 0.4), (60.0, 35.0), 0.0)
         machine = Machine(NominalSpeed(200), "fp32", 10**10, predict=None, trial=pytest.fail)
         return make_plan(profile, model, Request(steps=200), machine).model
 
@@ -200,7 +200,7 @@ def test_a_timm_encoder_trains_resumes_and_works_without_its_download(tmp_path, 
 @pytest.mark.slow
 def test_a_timm_encoder_is_fine_tuned_with_its_statistics_kept(trained, tmp_path):
     plan = maskwright.train(trained[0], encoder=RESNET, steps=4, dry_run=True).plan
-    tuning = plan.stages[1].replace(name="whole", kind="whole", steps=2, batch=2, crop=16, encoder_rate=1e-4)
+    tuning = plan.stages[0].replace(name="whole", kind="whole", steps=2, batch=2, crop=16, encoder_rate=1e-4)
     plan.replace(stages=(tuning,), validations=0).save(tmp_path / "plan.json")
     maskwright.train(trained[0], out=tmp_path / "run", plan=tmp_path / "plan.json", score=False)
     before, after = build(plan.model, load=True).state_dict(), weights(tmp_path / "run")

@@ -8,7 +8,7 @@ from torch import nn
 from maskwright import MaskwrightError
 from maskwright.models.encoders import encoder_of
 from maskwright.models.encoders.base import Encoder
-from maskwright.models.families import FAMILIES, PRESETS, check_plan, family_of
+from maskwright.models.families import DEFAULT, FAMILIES, PRESETS, check_plan, family_of
 from maskwright.models.fast_model import FastModel
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
 from maskwright.planning.inputs import Machine, NominalSpeed
@@ -31,7 +31,8 @@ WHOLE = Stage(name="s", kind="whole", steps=1, batch=2, crop=32, rate=1e-2, enco
 @pytest.fixture(params=[family for family in FAMILIES if 2 in family.dimensions], ids=lambda family: family.__name__)
 def spec(request):
     family = request.param
-    return next(iter(family.presets.values()), None) or ModelSpec(head=family.heads[0])
+    without_a_preset = DEFAULT if family.has_tokens else ModelSpec()
+    return next(iter(family.presets.values()), None) or without_a_preset.replace(head=family.heads[0])
 
 
 def module_for(spec, classes=CLASSES):
@@ -60,7 +61,7 @@ def test_each_head_and_preset_belongs_to_one_family():
 
 
 def test_an_unknown_head_lists_the_choices():
-    with pytest.raises(MaskwrightError, match="Choose tokens, attention, 3d, compact, unet"):
+    with pytest.raises(MaskwrightError, match="Choose conv, tokens, attention, 3d, compact, unet"):
         family_of(ModelSpec(encoder="resnet18", head="segnet"))
 
 
@@ -192,7 +193,7 @@ def test_it_has_feature_maps_and_tokens_as_it_says(spec):
     if model.family.has_tokens:
         tokens = model.token_encoder(model.normalise(image))
         assert tokens.shape[-1] == encoder_of(spec).width
-        torch.testing.assert_close(model(image, model.context(tokens)), model(image))
+        torch.testing.assert_close(model(image, model.context(tokens, model.normalise(image))), model(image))
 
 
 @torch.no_grad()

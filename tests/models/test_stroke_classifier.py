@@ -19,9 +19,10 @@ from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.request import Request
 from maskwright.scoring.active_learning import best_spot
-from maskwright.training.feature_cache import View, label_points
 from maskwright.training.pseudo_labels import near_own_labels
 from maskwright.training.store import Region
+from maskwright.training.token_pool import label_points
+from maskwright.training.views import View
 
 
 def test_ridge_is_scikit_learns():

@@ -19,7 +19,7 @@ FEW_STREETS = replace(STREETS, sizes=(SIZE,) * 20)
 
 
 def prediction_seconds(spec, size):
-    if spec.head == "tokens":
+    if spec.head in ("tokens", "conv"):
         return 0.02 + 0.1 * spec.guided + 0.25 * spec.scale**2 * (spec.blocks or 12) / 12
     return 0.012 if spec.encoder else 0.002 * len(spec.detail)
 
@@ -74,7 +74,8 @@ def test_a_model_that_was_asked_for_is_not_swapped_for_a_faster_one(asked):
     ],
 )
 def test_blocks_are_left_out_only_where_a_trial_shows_that_they_add_nothing(scores, blocks):
-    assert planned(seconds=300, trial=lambda *_: scores).model.blocks == blocks
+    assert planned(seconds=300, fps=1, trial=lambda *_: scores).model.blocks == blocks
+    assert planned(seconds=300, trial=lambda *_: scores).model.blocks is None
 
 
 @pytest.mark.parametrize(

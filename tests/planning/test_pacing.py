@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from maskwright.models.families.tokens import HEAD_STAGE
 from maskwright.planning.pacing import Pace
-from maskwright.planning.stages import HEAD_STAGE, split_for_refit
+from maskwright.planning.stages import split_for_refit
 from maskwright.schema.plan import StageTimes, Timing
 from maskwright.training import schedule as course
 from maskwright.training.schedule import Pacer, StageSchedule, make_schedule

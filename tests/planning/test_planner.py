@@ -17,7 +17,6 @@ from maskwright.planning.profile import profile_of
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
-from maskwright.schema.window import tiles
 
 STREETS = Profile(((400, 500),) * 300, ((400, 500),) * 40, False, (0.6, 0.3, 0.1), (60.0, 30.0, 12.0), 0.3)
 VESSELS = Profile(((900, 900),) * 17, ((900, 900),) * 3, True, (0.93, 0.07), (70.0, 6.0), 0.0)
@@ -40,9 +39,8 @@ def planned(profile, seconds, model="auto", cache=10**10, processes=1, trained=N
 @pytest.mark.parametrize("seconds", [30, 300, 1200, 20000])
 def test_a_plan_fills_its_budget_and_gives_reasons(profile, seconds):
     plan, speed = planned(profile, seconds), speed_with(seconds)
-    tile = tiles(*profile.sizes[0], plan.model.tile)[0]
     work = sum(stage.steps * speed.step(plan.model, stage) for stage in plan.stages)
-    encoding = plan.cached_views and plan.cached_views * speed.encode(plan.model, tile.height, tile.width)
+    encoding = plan.cached_views and plan.cached_views * speed.encode(plan.model, plan.view, plan.view)
     assert 0.7 * seconds < work + encoding < 1.05 * seconds
     assert {stage.name for stage in plan.stages if not stage.refit} <= plan.reasons.keys()
 
@@ -53,11 +51,49 @@ def test_thin_structures_get_the_detail_network_alone():
 
 
 def test_more_time_buys_more_views_a_larger_scale_and_at_last_fine_tuning():
-    short, medium, long = (planned(STREETS, seconds) for seconds in (40, 500, 20000))
+    short, medium, long = (planned(STREETS, seconds) for seconds in (40, 5000, 20000))
     assert short.cached_views < 300 <= medium.cached_views
     assert short.model.scale < medium.model.scale
-    assert [plan.stages[-1].kind for plan in (short, medium, long)] == ["detail", "detail", "whole"]
+    assert [plan.stages[-1].kind for plan in (short, medium, long)] == ["head", "whole", "whole"]
     assert 0 < long.stages[-1].encoder_rate < long.stages[-1].rate
+
+
+def test_the_detail_network_gets_only_spare_time_unless_it_has_a_job():
+    assert planned(STREETS, 300).model.detail == ()
+    assert [stage.name for stage in planned(FIELDS, 300).stages] == ["head", "detail", "head-refit", "detail-refit"]
+    for facts in ({"has_objects": True, "sizes": STREETS.sizes[:50]}, {"is_sparse": True}, {"bands": 40}):
+        assert planned(replace(STREETS, **facts), 30).stages[1].kind == "detail"
+    request = Request(steps=50, changes={"stages.detail.steps": 5})
+    machine = Machine(NominalSpeed(50), "fp32", 10**10, predict=None)
+    assert make_plan(STREETS, choose_model(STREETS, request), request, machine).stages[1].kind == "detail"
+
+
+def test_a_model_without_a_detail_network_gets_one_to_learn_objects():
+    trained = planned(STREETS, 60).model
+    assert planned(STREETS, 60, trained=trained).model.detail == ()
+    assert planned(replace(STREETS, has_objects=True), 60, trained=trained).model.objects
+
+
+def test_the_encoders_name_fits_a_model_with_either_head():
+    trained = PRESETS["dinov2-small"].replace(head="tokens")
+    assert planned(STREETS, 60, "dinov2-small", trained=trained).stages[0].window == 1
+
+
+@pytest.mark.parametrize(
+    ("facts", "why"),
+    [
+        ({"sizes": STREETS.sizes}, "labelled images fill the time"),
+        ({"validation_sizes": ()}, "no labelled image is held out"),
+        ({"is_sparse": True}, "sparse labels"),
+        ({"thickness": (60.0, 5.0, 5.0)}, "no frozen encoder"),
+    ],
+)
+def test_a_plan_says_why_it_leaves_unlabelled_images_out(facts, why):
+    few = replace(STREETS, sizes=STREETS.sizes[:4], unlabelled_pixels=10**8)
+    used, unused = planned(few, 60), planned(replace(few, **facts), 60)
+    assert [stage.unlabelled > 0 for stage in used.stages] == [False, True]
+    assert used.unlabelled_views > unused.unlabelled_views == 0
+    assert why in unused.reasons["unlabelled"]
 
 
 def test_the_cache_limit_bounds_the_views():
@@ -91,7 +127,7 @@ def test_overrides_reach_any_field_and_unknown_keys_are_errors():
     assert changed.seed == 4
     for key, value, cause in (
         ("model.scael", 1, "scale"),
-        ("stages.x.steps", 1, "head, detail"),
+        ("stages.x.steps", 1, "choices are: head"),
         ("seed.x", 1, "none"),
         ("model.overlap", 9999, "less than"),
     ):

@@ -124,7 +124,7 @@ def store_as_int8(run):
 def test_an_int8_run_of_format_2_resumes_and_predicts_in_float32(stored):
     plan = Plan.load(Path("finished/plan.json"))
     plan.replace(
-        model=PRESETS["dinov2-small"].replace(blocks=3, detail=()),
+        model=PRESETS["dinov2-small"].replace(head="tokens", blocks=3, detail=()),
         stages=(Stage(name="head", kind="head", steps=6, batch=16, rate=1e-3),),
         cached_views=2,
         checkpoint_every=2,
@@ -251,9 +251,10 @@ def test_a_run_of_format_3_goes_on_from_its_spec(tmp_path, monkeypatch):
     assert (resumed.resumed_from, resumed.steps, resumed.scores.miou > 0.8) == (36, 40, True)
 
 
-def test_a_model_on_a_timm_encoder_keeps_its_keys_and_meaning():
+@pytest.mark.parametrize("name", ["timm", "conv"])
+def test_architectures_of_format_3_keep_their_keys_and_meaning(name):
     stored = STORED.with_name("format3") / "architectures"
-    expected = np.load(stored / "timm.npy")
+    expected = np.load(stored / f"{name}.npy")
     np.testing.assert_allclose(
-        logits_for_named_weights(stored / "timm.json"), expected, atol=0.01 * expected.std((1, 2)).min()
+        logits_for_named_weights(stored / f"{name}.json"), expected, atol=0.01 * expected.std((1, 2)).min()
     )

@@ -1,5 +1,4 @@
 import os
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from maskwright.planning.profile import model_config_of
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Augment
 from maskwright.support.cache import ArrayCache, cache_key
-from maskwright.training.feature_cache import View, diverse_first, label_points, thin, views_in_order
 from maskwright.training.loader import CropFeed, load
 from maskwright.training.sampler import Batch, CropSampler, Source, pixel_sources
 from maskwright.training.store import PixelStore, whole_blocks
@@ -108,46 +106,6 @@ def test_the_cache_stays_under_its_limit_and_survives_damage(tmp_path, monkeypat
     assert cache.get(cache_key(39))[0] == 39
     os.truncate(cache.folder / f"{cache_key(39)}.npy", 500)
     assert cache.get(cache_key(39)) is None
-
-
-@pytest.mark.parametrize("pose", range(8))
-def test_a_view_can_be_undone(pose):
-    np.testing.assert_array_equal(View(None, pose).undo(View(None, pose).apply(noise(size=(3, 5)))), noise(size=(3, 5)))
-
-
-def test_empty_images_take_turns_with_the_others(tmp_path):
-    for index in range(20):
-        save(tmp_path / "images" / f"{index}.png", noise(index))
-        save(tmp_path / "masks" / f"{index}.png", stripes((0, 0, 0, index % 2)))
-    first = diverse_first(opened(tmp_path)[0].samples)[:8]
-    assert 3 <= sum(not sample.pixels[1] for sample in first) <= 5
-
-
-def test_views_start_with_rare_classes_and_a_longer_list_extends_a_shorter(tmp_path):
-    save(blob_set(tmp_path, 6) / "masks" / "s0n4.png", stripes((0, 1, 2, 9), (40, 48)))
-    catalog, store = opened(tmp_path)
-    assert diverse_first(catalog.samples)[0].name == "images/s0n4.png"
-    few, every = (list(islice(views_in_order(catalog.samples, store, 30, Augment()), number)) for number in (5, 1000))
-    assert few == every[:5]
-    assert len(every) == 6 * 4 * 2
-
-
-def test_label_points_lie_under_their_cells():
-    labels = np.kron(np.arange(8 * 12).reshape(8, 12), np.ones((7, 7))).astype(np.int16)
-    points = torch.tensor(label_points(labels, (2, 3)))
-    for point in range(4):
-        spread = torch.pixel_shuffle(points[:, point].T.reshape(16, 2, 3), 4)[0]
-        np.testing.assert_array_equal(spread, labels[::7, ::7])
-
-
-def test_a_thinned_pool_keeps_rare_tokens_and_the_class_balance():
-    points = np.zeros((20_000, 4, 16), np.int16)
-    points[:50], points[50:100] = 1, -1
-    ((kept, weight),) = thin([points], 2, 2000)
-    assert kept[:50].tolist() == list(range(50))
-    assert kept[50] >= 100
-    assert len(kept) == pytest.approx(2000, rel=0.1)
-    assert weight.sum() == pytest.approx(19_950, rel=0.1)
 
 
 def test_a_batch_is_split_in_every_field_that_it_has():

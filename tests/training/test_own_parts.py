@@ -13,8 +13,8 @@ from maskwright.schema.plan import Augment
 from maskwright.support.cache import ArrayCache
 from maskwright.training import store as pixels
 from maskwright.training.augmentation import CustomAugment
-from maskwright.training.feature_cache import views_in_order
 from maskwright.training.feeds import Feeds
+from maskwright.training.views import grid_views
 
 
 def shaken(image, mask, generator):
@@ -64,7 +64,13 @@ def test_the_answers_of_a_head_move_with_the_pixels_that_the_function_moves(trai
     monkeypatch.setattr(Feeds, "context", red)
     monkeypatch.setattr(Feeds, "batches", first_of_detail)
     with pytest.raises(KeyboardInterrupt):
-        maskwright.train(trained[0], out=tmp_path, steps=4, augment=shaken, set={"model.blocks": 3, "validations": 0})
+        maskwright.train(
+            trained[0],
+            out=tmp_path,
+            steps=4,
+            augment=shaken,
+            set={"model.blocks": 3, "model.detail": [8], "validations": 0},
+        )
     (batch,) = batches
     halved = nn.functional.avg_pool2d(batch.pixels[:, :1].float(), 2)
     assert np.corrcoef(halved.ravel(), batch.context[:, :1].ravel())[0, 1] > 0.9
@@ -75,7 +81,7 @@ def test_a_function_with_randomness_of_its_own_cannot_part_tokens_from_their_lab
     catalog, own = read_catalog(trained[0], DataOptions()), np.random.default_rng(0)
     custom = CustomAugment(lambda image, mask, _: shaken(image, mask, own), 3)
     store = pixels.PixelStore(catalog, ArrayCache(), custom)
-    view = next(views_in_order(catalog.samples, store, 512, Augment()))
+    view = next(grid_views(catalog.samples, store, 512, Augment()))
     view.read(store)
     with pytest.raises(MaskwrightError, match="two results"):
         view.read(store)

@@ -37,14 +37,16 @@ def test_a_run_broken_in_every_stage_ends_with_the_same_weights(data, tmp_path):
         model="dinov2-small",
         dry_run=True,
         checkpoint_every=2,
-        set={"model.scale": 1, "model.blocks": 3},
+        set={"model.scale": 1, "model.blocks": 3, "model.detail": [8, 16]},
     ).plan
     tuning = plan.stages[1].replace(name="whole", kind="whole", crop=28, encoder_rate=1e-5, rate=1e-4)
     stages = (*plan.stages[:2], tuning, *plan.stages[2:])
     assert [stage.name for stage in stages] == ["head", "detail", "whole", "head-refit", "detail-refit"]
-    plan.replace(stages=tuple(stage.replace(steps=3, batch=2) for stage in stages), cached_views=3, validations=1).save(
-        file := tmp_path / "p.json"
-    )
+    plan.replace(
+        stages=tuple(stage.replace(steps=3, batch=2 * stage.window**2) for stage in stages),
+        cached_views=3,
+        validations=1,
+    ).save(file := tmp_path / "p.json")
     train(data, out=tmp_path / "whole", plan=file, score=False)
     for step in (3, 5, 9, 10, 12):
         with pytest.raises(KeyboardInterrupt):
@@ -167,7 +169,7 @@ def test_a_second_run_encodes_nothing_again(data, tmp_path, monkeypatch):
     from maskwright.training.feature_cache import FeatureStore
 
     train(data, out=tmp_path / "a", model="dinov2-small", steps=10, score=False)
-    monkeypatch.delattr(FeatureStore, "_encode")
+    monkeypatch.delattr(FeatureStore, "encode")
     train(data, out=tmp_path / "b", model="dinov2-small", steps=10, score=False)
     assert same(weights(tmp_path / "a"), weights(tmp_path / "b"))
 

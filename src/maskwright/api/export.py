@@ -38,8 +38,8 @@ from maskwright.scoring.counting import count_samples
 from maskwright.support.cache import ArrayCache
 from maskwright.support.console import say
 from maskwright.support.files import PathLike, atomic, check_new_file
-from maskwright.training.feature_cache import labelled_tiles
 from maskwright.training.store import PixelStore
+from maskwright.training.views import labelled_tiles
 
 _CHECKED_FRACTIONS_OF_A_TILE = (1.1, 1.3)
 _MIN_AGREEMENT = 0.999

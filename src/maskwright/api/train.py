@@ -39,6 +39,7 @@ def train(
     fps: float | None = None,
     model: "str | nn.Module" = "auto",
     encoder: str | None = None,
+    unlabelled: PathLike | None = None,
     seed: int | None = None,
     device: str = "auto",
     processes: int = 1,
@@ -65,6 +66,7 @@ def train(
 
     The options are those of the command. `set` maps keys of the plan, such as `model.scale`, to values.
     `encoder` names any timm model as the frozen encoder of the default recipe.
+    `unlabelled` is a folder of further images, which get pseudo-labels if validation shows that this helps.
     `model` may be a module from normalised pixels [batch, bands, height, width] to logits. `loss` takes logits and
     int64 class indices, with -1 for no label. `augment(image, mask, generator)` returns a changed image and mask.
     `sink` is called with each logged step and its values.
@@ -95,6 +97,10 @@ def train(
     reading = data_options(data, flags, voxel_spacing(spacing))
     stored_plan = None if plan is None else Plan.load(Path(plan))
     _check_folds(folds, stored_plan, score=score)
+    if folds and unlabelled is not None:
+        raise MaskwrightError(
+            "--folds holds out every image in turn, so no relative of any could be --unlabelled. Leave out one."
+        )
     request = Request(
         model=model if isinstance(model, str) else CUSTOM,
         encoder=encoder,
@@ -112,7 +118,7 @@ def train(
 
     return train_run(
         Run(Path(out or "")),
-        DataSource(data, reading),
+        DataSource(data, reading, None if unlabelled is None else os.path.abspath(unlabelled)),
         request,
         options,
         started=started,

@@ -144,6 +144,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--fps", type=float, metavar="N", help="the model must predict N typical images a second on this machine")
     add("--model", help="auto (the default), tiny, dinov2-small, unet, fpn:resnet50, ...; a wrong name lists all")
     add("--encoder", metavar="NAME", help="any timm model as the frozen encoder of the default recipe")
+    add("--unlabelled", metavar="DIR", help="images without labels, learned from where validation shows that they help")
     add("--plan", metavar="FILE", help="run this stored or edited plan.json")
     add(
         "--set",

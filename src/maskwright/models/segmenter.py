@@ -109,9 +109,9 @@ class Segmenter(nn.Module):
         """Only in a family that trains on cached tokens."""
         return cast("TokenHead", self.head)
 
-    def context(self, tokens: Tensor) -> Tensor:
+    def context(self, tokens: Tensor, normalised: Tensor) -> Tensor:
         """The head's log-probabilities for each cell. Only in a family that has tokens."""
-        log_probabilities = self.get_submodule("head")(tokens).float().log_softmax(1)
+        log_probabilities = self.get_submodule("head")(tokens, normalised).float().log_softmax(1)
         if self.config.model.detail:
             return log_probabilities.clamp(min=_MIN_LOG_PROBABILITY)
         return log_probabilities

@@ -16,7 +16,7 @@ from maskwright.schema.run_folder import Run, is_saved
 from maskwright.support.console import say
 
 _MIN_FIT = 0.5
-"""A file without a config, of which a smaller share fits, is from another architecture."""
+"""A file without a config, of which a smaller fraction fits, is from another architecture."""
 
 
 class _Mismatch(NamedTuple):
@@ -79,17 +79,17 @@ class StartingWeights:
         """Our own files have the whole model's keys. Another's may have those of any of its namings."""
         part: nn.Module = model
         if self.config:
-            fits = self._share_that_fits(part) > 0
+            fits = self._fraction_that_fits(part) > 0
         else:
-            part = max(_namings(model), key=self._share_that_fits)
-            fits = self._share_that_fits(part) >= _MIN_FIT
+            part = max(_namings(model), key=self._fraction_that_fits)
+            fits = self._fraction_that_fits(part) >= _MIN_FIT
         if not fits:
             raise FileError(
                 self.file, "does not fit this model. Name the architecture that it was saved from with --model."
             )
         return part
 
-    def _share_that_fits(self, part: nn.Module) -> float:
+    def _fraction_that_fits(self, part: nn.Module) -> float:
         """Of the part's keys. A key of the file that is not used counts as half a miss."""
         try:
             missing, unused = self._restore(copy.deepcopy(part))

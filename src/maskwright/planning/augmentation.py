@@ -16,7 +16,7 @@ from maskwright.schema.profile import Imagery, Profile, VolumeProfile
 MIN_IMAGES = 10
 """Fewer cannot tell a rule from chance."""
 UPRIGHT = 0.02
-"""Above this share of the labels' variance, the height in the image matters."""
+"""Above this fraction of the labels' variance, the height in the image matters."""
 _SIGNIFICANCE = 0.01
 _SHUFFLES = 2000
 _THUMBNAIL = (64, 64)
@@ -59,27 +59,27 @@ _USUALLY: dict[Imagery, str] = {
 
 
 def uprightness(labels: Sequence[np.ndarray], classes: int) -> float | None:
-    """The share of the labels' variance that the half of the image explains. None if the images are too few to tell."""
+    """The fraction of the labels' variance that the half of the image explains. None if the images are too few to tell."""
     if len(labels) < MIN_IMAGES:
         return None
-    upper, lower = np.stack([_shares_by_half(one, classes) for one in labels], 1)
+    upper, lower = np.stack([_fractions_by_half(one, classes) for one in labels], 1)
     explained = _explained_by_half(upper, lower)
     could_be_luck = explained >= UPRIGHT and _p_value(upper - lower) > _SIGNIFICANCE
     return None if could_be_luck else explained
 
 
-def _shares_by_half(labels: np.ndarray, classes: int) -> np.ndarray:
+def _fractions_by_half(labels: np.ndarray, classes: int) -> np.ndarray:
     halves = np.split(cv2.resize(labels, _THUMBNAIL, interpolation=cv2.INTER_NEAREST_EXACT), 2)
     return np.array([np.bincount(half[half >= 0], minlength=classes) / half.size for half in halves])
 
 
 def _explained_by_half(upper: np.ndarray, lower: np.ndarray) -> float:
-    """The share of the labels' variance that the half explains, beyond what chance would. Both are [image, class]."""
+    """The fraction of the labels' variance that the half explains, beyond what chance would. Both are [image, class]."""
     differences = (upper - lower) / 2
     by_chance = 2 * np.var(differences, 0, ddof=1) / len(differences)
     explained = np.mean(differences, 0) ** 2 - by_chance
-    shares = np.mean((upper + lower) / 2, 0)
-    variance = (shares * (1 - shares)).sum()
+    fractions = np.mean((upper + lower) / 2, 0)
+    variance = (fractions * (1 - fractions)).sum()
     return max(float(explained.sum() / max(variance, 1e-9)), 0.0)
 
 
@@ -193,7 +193,7 @@ def _chance_of(in_order: int, images: int) -> float:
     return 2 * sum(math.comb(images, number) for number in range(in_order, images + 1)) / (1 << images)
 
 
-class _Poses(NamedTuple):
+class _Orientations(NamedTuple):
     mirror: bool
     turn: bool
     why: str
@@ -201,17 +201,20 @@ class _Poses(NamedTuple):
 
 def choose_augment(profile: Profile, spec: ModelSpec) -> tuple[Augment, str]:
     """The augmentation, and why. `--set` is applied later, so the reason is worded to stay true beside it."""
-    mirror, turn, why = _choose_poses(profile)
+    mirror, turn, why = _choose_orientations(profile)
     is_small = bool(spec.detail) or family_of(spec).recipe().is_small
     augment = Augment(mirror=mirror, turn=turn, light=_FAINT_LIGHT if is_small else _USUAL_LIGHT)
     if profile.volume:
         augment = augment.replace(light=_USUAL_LIGHT, tilt=_TILT_OF_PATIENTS)
     elif profile.has_objects:
         augment = augment.replace(rare=_CROPS_AT_OBJECTS)
-    poses = "mirrored and turned" if turn else "mirrored but not turned" if mirror else "neither mirrored nor turned"
-    return augment, (
-        f"{why}. So, unless you set otherwise, training images are {poses}. "
-        "For variety they are zoomed and made lighter or darker, and rare classes are shown more often."
+    orientations = (
+        "mirrored and turned" if turn else "mirrored but not turned" if mirror else "neither mirrored nor turned"
+    )
+    variety = "" if family_of(spec).trains_on_tokens else " For variety they are zoomed and made lighter or darker."
+    return (
+        augment,
+        f"{why}. So, unless you set otherwise, training images are {orientations}.{variety} Rare classes are shown more often.",
     )
 
 
@@ -222,32 +225,34 @@ def for_passes(augment: Augment, passes: float) -> Augment:
     return augment.replace(warp=round(strength * augment.warp, 2), light=round(light, 2))
 
 
-def _choose_poses(profile: Profile) -> _Poses:
+def _choose_orientations(profile: Profile) -> _Orientations:
     """Half a turn swaps left and right as a mirror does, so nothing is turned that may not be mirrored."""
     if profile.named_sides:
         why = f"{_both(profile.named_sides)} are a left and a right, which a mirror or a turn would mix up"
-        return _Poses(mirror=False, turn=False, why=why)
+        return _Orientations(mirror=False, turn=False, why=why)
     if profile.volume:
-        return _poses_of_volumes(profile.volume)
+        return _orientations_of_volumes(profile.volume)
     if profile.side_by_side:
         why = (
             f"{_both(profile.side_by_side)} are of like size and nearly always on the same sides of each other, "
             "like a left and a right, which a mirror or a turn would mix up"
         )
-        return _Poses(mirror=False, turn=False, why=why)
+        return _Orientations(mirror=False, turn=False, why=why)
     turn, why = _choose_turns(profile)
-    return _Poses(mirror=True, turn=turn, why=why)
+    return _Orientations(mirror=True, turn=turn, why=why)
 
 
-def _poses_of_volumes(volume: VolumeProfile) -> _Poses:
+def _orientations_of_volumes(volume: VolumeProfile) -> _Orientations:
     if volume.keeps_a_side:
         why = f"the class '{volume.keeps_a_side}' nearly always lies to the same side, so left and right matter"
-        return _Poses(mirror=False, turn=False, why=why)
+        return _Orientations(mirror=False, turn=False, why=why)
     if not volume.spec.is_placed:
-        return _Poses(mirror=True, turn=True, why="stacks, such as those of a microscope, have no right way up")
+        return _Orientations(mirror=True, turn=True, why="stacks, such as those of a microscope, have no right way up")
     if _LEFT_TO_RIGHT in volume.spec.thick_axes:
-        return _Poses(mirror=False, turn=False, why="slices show patients from the side, and all face one way")
-    return _Poses(mirror=True, turn=False, why="patients all lie the same way up, and no class keeps to one side")
+        return _Orientations(mirror=False, turn=False, why="slices show patients from the side, and all face one way")
+    return _Orientations(
+        mirror=True, turn=False, why="patients all lie the same way up, and no class keeps to one side"
+    )
 
 
 def _choose_turns(profile: Profile) -> tuple[bool, str]:

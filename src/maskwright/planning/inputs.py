@@ -199,6 +199,8 @@ class Draft:
     overheads: dict[str, Overhead] = field(default_factory=dict)
     """By the name of the stage."""
     cached_views: int = 0
+    view: int | None = None
+    unlabelled_views: int = 0
     detail_views: int | None = None
     most_views: int = 0
     encoding_seconds: float = 0.0

@@ -1,7 +1,4 @@
-"""Choosing the architecture: by the labels, by a short trial of encoders, and by `--fps`.
-
-Streets need all of an encoder's blocks, while fields seen from above are told apart as well by the first half.
-"""
+"""Choosing the architecture: by the labels, by a short trial of encoders, and by `--fps`."""
 
 import math
 from bisect import bisect_left
@@ -15,16 +12,10 @@ from pydantic import ValidationError
 from maskwright.errors import MaskwrightError
 from maskwright.models.encoders import encoder_of
 from maskwright.models.families import DEFAULT, PRESETS, family_of, find_preset, with_encoder
-from maskwright.planning.frozen_encoder import (
-    at_finest_scale,
-    at_least_scale,
-    at_scale,
-    encoder_work,
-    max_fractions,
-    useful_scales,
-)
+from maskwright.planning.frozen_encoder import EncoderCost, allowed_scales, encoder_work, max_fractions
 from maskwright.planning.inputs import Machine, PlannerInput, Trial, usable
 from maskwright.planning.profile import foreground_widths, tile_sizes, typical_side, typical_size
+from maskwright.planning.scale import at_scale, useful_scales
 from maskwright.planning.stages import with_tiles
 from maskwright.schema.plan import CUSTOM, ModelSpec
 from maskwright.schema.profile import Profile
@@ -41,7 +32,7 @@ _KIND = frozenset({"encoder", "head", "pretrained", "scale", "detail", "blocks"}
 """With any of these set, the user has a kind of model in mind."""
 TRIAL_TILES = 14
 _MIN_TRIAL_TILES = 8
-_TRIAL_TILE_TOKENS = 26
+_TRIAL_TILE_TOKENS = 24
 """The side of a trial's tiles. Many small ones tell more than a few large ones."""
 _TRIAL_SLOWDOWN = 2.0
 """Against encoding alone: a trial also fits classifiers."""
@@ -58,7 +49,7 @@ _MARGIN = 1.25
 """A machine is not always as fast as when it was timed."""
 _FILE_SECONDS_PER_PIXEL = 2e-8
 """To read an image and write its mask, on the same cores."""
-_MIN_FRACTION_OF_SCALE = 0.35
+_MIN_FRACTION_OF_SCALE = 0.2
 """Of the least scale that the data calls for. Down to here, a smaller scale costs less than fewer blocks do."""
 _MIN_SIDE_TOKENS = 8
 _FINE_SCALES = tuple(round(2 ** (step / 8), 2) for step in range(12, -33, -1))
@@ -99,6 +90,8 @@ def choose_model(profile: Profile, request: Request, trained: ModelSpec | None =
         is_automatic = asked_model(request) is None and "init" not in request.changes and _KIND.isdisjoint(changes)
         # Weights from someone else's file fit only the encoder as it is named.
         fixed = frozenset(changes) | ({"blocks"} if "init" in request.changes else set())
+        if request.changes_under("stages.detail"):  # Whoever sets its stage wants the detail network.
+            fixed |= {"detail"}
         return ModelChoice(spec, reason, fixed=fixed, is_automatic=is_automatic)
     return ModelChoice(spec, reason, fixed=frozenset(changes) | _FIXED_BY_WEIGHTS, has_trained=True)
 
@@ -117,13 +110,18 @@ def _architecture(profile: Profile, request: Request, trained: ModelSpec | None)
     if asked and request.custom_model:
         return asked, "your own module."
     if trained:
-        if asked and (asked.encoder, asked.head) != (trained.encoder, trained.head):
+        if asked and _kind(asked) != _kind(trained):
             flag, name = ("--encoder", request.encoder) if request.encoder else ("--model", request.model)
             raise MaskwrightError(f"--init holds another model than {flag} {name}. Leave out {flag}.")
         return trained.replace(objects=False), "that of --init. It has trained already, so it is changed more gently."
     if asked:
         return asked, pretrained_reason(request.encoder) if request.encoder else f"{request.model}, as asked."
-    return _for_volumes(profile.volume.spec) if profile.volume else _for_pictures(profile)
+    return _for_volumes(profile.volume.spec) if profile.volume else _for_images(profile)
+
+
+def _kind(spec: ModelSpec) -> tuple[str | None, str | None]:
+    """The heads on cached tokens all go by their encoder's name."""
+    return spec.encoder, None if family_of(spec).trains_on_tokens else str(spec.head)
 
 
 def _for_volumes(volume: VolumeSpec) -> tuple[ModelSpec, str]:
@@ -137,7 +135,7 @@ def _for_volumes(volume: VolumeSpec) -> tuple[ModelSpec, str]:
     )
 
 
-def _for_pictures(profile: Profile) -> tuple[ModelSpec, str]:
+def _for_images(profile: Profile) -> tuple[ModelSpec, str]:
     if profile.is_sparse:
         return DEFAULT, pretrained_reason("DINOv2-small")
     widest, stride = max(foreground_widths(profile), default=math.inf), encoder_of(DEFAULT).stride
@@ -156,8 +154,8 @@ def _for_pictures(profile: Profile) -> tuple[ModelSpec, str]:
 
 def pretrained_reason(encoder: str) -> str:
     return (
-        f"three parts. A pretrained network ({encoder}, the encoder) describes each small square of an image, "
-        "a head learns your classes from those descriptions, and a detail network sharpens the edges."
+        f"a pretrained network ({encoder}, the encoder) gives features for each small square of an image, "
+        "and a head learns your classes from those and from the pixels."
     )
 
 
@@ -166,33 +164,29 @@ def is_thin(width: float, side: float) -> bool:
     return any(width < pixels and width < side / times for pixels, times in _THIN_LIMITS)
 
 
-def choose_encoder(given: PlannerInput, model: ModelChoice, trial: Trial, *, for_speed: bool) -> ModelChoice:
-    """Fewer blocks if time is short or the model must be fast, and a larger encoder if there is time to spare."""
+def choose_encoder(inputs: PlannerInput, model: ModelChoice, trial: Trial, *, for_speed: bool) -> ModelChoice:
+    """Fewer blocks if the model must be fast, and a larger encoder if there is time to spare."""
     spec = model.spec
     if not family_of(spec).trains_on_tokens or not spec.pretrained or "blocks" in model.fixed:
         return model
     encoder = encoder_of(spec)
     if not encoder.blocks:
         return model
-    least = at_least_scale(given, spec)
-    side = int(_TRIAL_TILE_TOKENS * encoder.stride / least.spec.scale)
-    tried = least.spec.replace(tile=min(side, least.spec.tile), overlap=0)
-    trial_seconds = _TRIAL_SLOWDOWN * TRIAL_TILES * least.cost.seconds_per_work * encoder_work(_TRIAL_TILE_TOKENS**2)
-    spare_for_trials = _MAX_TRIAL_FRACTION * given.speed.left()
+    scaled = allowed_scales(inputs, spec)
+    least, cost = scaled[0], EncoderCost.timed(inputs, scaled[0])
+    tried = least.replace(tile=min(int(_TRIAL_TILE_TOKENS * encoder.stride / least.scale), least.tile), overlap=0)
+    trial_seconds = _TRIAL_SLOWDOWN * TRIAL_TILES * cost.seconds_per_work * encoder_work(_TRIAL_TILE_TOKENS**2)
+    spare_for_trials = _MAX_TRIAL_FRACTION * inputs.speed.left()
     if (
         trial_seconds > spare_for_trials
-        or len(tile_sizes(given.profile.sizes, tried.tile, given.profile.bands)) < _MIN_TRIAL_TILES
+        or len(tile_sizes(inputs.profile.sizes, tried.tile, inputs.profile.bands)) < _MIN_TRIAL_TILES
     ):
         return model
 
-    finest = at_finest_scale(given, spec)
-    seconds_for_all = (
-        len(tile_sizes(given.profile.sizes, finest.tile, given.profile.bands))
-        * least.cost.of_tile(given.profile, finest).seconds
-    )
-    encoding_fraction, _ = max_fractions(objects=given.profile.has_objects)
-    times_over = encoding_fraction * usable(given.speed.left()) / seconds_for_all
-    if for_speed or times_over < 1:
+    view = cost.of_views(inputs.profile, scaled[-1])
+    encoding_fraction, _ = max_fractions(inputs, spec)
+    times_over = encoding_fraction * usable(inputs.speed.left()) / (view.covering * view.encoding)
+    if for_speed:
         return _with_fewest_blocks(model, tried, trial)
     if model.is_automatic and times_over >= _BASE_COST and (1 + _BASE_COST) * trial_seconds <= spare_for_trials:
         return _with_base_if_better(model, tried, trial)
@@ -201,7 +195,7 @@ def choose_encoder(given: PlannerInput, model: ModelChoice, trial: Trial, *, for
 
 def _with_fewest_blocks(model: ModelChoice, tried: ModelSpec, trial: Trial) -> ModelChoice:
     depth = encoder_of(tried).blocks
-    scores = trial(tried, (depth, *(round(share * depth) for share in FRACTIONS_OF_BLOCKS)))
+    scores = trial(tried, (depth, *(round(fraction * depth) for fraction in FRACTIONS_OF_BLOCKS)))
     if not scores:
         return model
     blocks = min(blocks for blocks, score in scores.items() if score >= scores[depth] - _FREE_LOSS)
@@ -260,7 +254,7 @@ def _fps_reason(fps: float, expected: float, before: ModelSpec, after: ModelSpec
 
 
 def _first_fast_enough(ladder: Sequence[ModelChoice], is_fast: Callable[[ModelSpec], bool]) -> ModelChoice | None:
-    """Each look is a probe, so the ladder is halved."""
+    """Each check is a probe, so the ladder is halved."""
     index = bisect_left(ladder, True, key=lambda choice: is_fast(choice.spec))
     return ladder[index] if index < len(ladder) else None
 
@@ -295,7 +289,7 @@ def _smaller_encoders(profile: Profile, model: ModelChoice, *, may_narrow: bool)
     if may_narrow:
         specs = [spec if spec.scale >= low else spec.replace(detail=_NARROW_DETAIL) for spec in specs]
     if encoder.blocks and "blocks" not in model.fixed:
-        specs += [specs[-1].replace(blocks=round(share * encoder.blocks)) for share in FRACTIONS_OF_BLOCKS]
+        specs += [specs[-1].replace(blocks=round(fraction * encoder.blocks)) for fraction in FRACTIONS_OF_BLOCKS]
     return [replace(model, spec=_as_asked(model, spec), max_scale=spec.scale) for spec in specs]
 
 

@@ -24,9 +24,9 @@ _AIM = 0.99
 """Of the budget. A machine's speed drifts by a few percent either way."""
 _TOLERATED_MISS = 0.015
 """Of the budget. A smaller miss is not worth a new segment."""
-_LOOKS_IN_DECAY = 8
-_LOOK_SPACING_IN_HOLD = 8
-"""One part in this many of the steps that are done. At each look the processes wait for each other."""
+_CHECKS_IN_DECAY = 8
+_CHECK_SPACING_IN_HOLD = 8
+"""One part in this many of the steps that are done. At each check the processes wait for each other."""
 
 
 class Progress(NamedTuple):
@@ -87,8 +87,8 @@ class Pace:
         to_validate = own.after * _fraction_of_decay_ahead(stage, progress)
         besides_steps = to_validate + sum(times.before + times.after for times in later) + _SECONDS_TO_SAVE
         for_steps = _AIM * self.budget - progress.elapsed + progress.seconds - besides_steps
-        share = own.steps / (own.steps + sum(times.steps for times in later))
-        return share * for_steps - progress.seconds
+        fraction = own.steps / (own.steps + sum(times.steps for times in later))
+        return fraction * for_steps - progress.seconds
 
 
 def open_ended(stage: Stage) -> Stage:
@@ -101,13 +101,13 @@ def must_decay(fitted: Stage, progress: Progress) -> bool:
     return progress.steps >= max(fitted.hold_steps, _MIN_TIMED_STEPS)
 
 
-def next_look_in_hold(fitted: Stage, done: int) -> int:
+def next_check_in_hold(fitted: Stage, done: int) -> int:
     """The step after which the clock is read again. It is never past the hold."""
-    return max(done + 1, min(done + done // _LOOK_SPACING_IN_HOLD, fitted.hold_steps))
+    return max(done + 1, min(done + done // _CHECK_SPACING_IN_HOLD, fitted.hold_steps))
 
 
-def next_look_in_decay(stage: Stage, done: int) -> int:
-    return done + max(_MIN_TIMED_STEPS, (stage.steps - stage.hold_steps) // _LOOKS_IN_DECAY)
+def next_check_in_decay(stage: Stage, done: int) -> int:
+    return done + max(_MIN_TIMED_STEPS, (stage.steps - stage.hold_steps) // _CHECKS_IN_DECAY)
 
 
 def _fraction_of_decay_ahead(stage: Stage, progress: Progress) -> float:

@@ -7,7 +7,9 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from maskwright.errors import MaskwrightError, count
-from maskwright.models.families import family_of, find_preset
+from maskwright.models.families import DEFAULT, family_of, find_preset
+from maskwright.models.families.tokens import MlpHeadFamily
+from maskwright.planning import unlabelled
 from maskwright.planning.augmentation import choose_augment
 from maskwright.planning.frozen_encoder import plan_on_tokens
 from maskwright.planning.inputs import Draft, Machine, Overhead, PlannerInput, Speed, budget_seconds
@@ -54,7 +56,7 @@ def with_steps(plan: Plan, steps: int) -> Plan:
     stages: Sequence[Stage] = plan.stages
     if steps < _STEPS_PER_STAGE_FOR_REFITS * len(stages):
         stages = drop_refits(stages)[:steps]
-    stages = _share_out(stages, steps)
+    stages = _apportion(stages, steps)
 
     reasons = dict(plan.reasons)
     if not stages[-1].refit:
@@ -66,8 +68,8 @@ def with_steps(plan: Plan, steps: int) -> Plan:
     return plan.replace(stages=tuple(stages), reasons=reasons)
 
 
-def _share_out(stages: Sequence[Stage], steps: int) -> list[Stage]:
-    """Each stage gets one step, and of the others a share in proportion to the steps that it has."""
+def _apportion(stages: Sequence[Stage], steps: int) -> list[Stage]:
+    """Each stage gets one step, and of the others a fraction in proportion to the steps that it has."""
     total = sum(stage.steps for stage in stages)
     spare = steps - len(stages)
     edges = [round(spare * done / total) for done in accumulate((stage.steps for stage in stages), initial=0)]
@@ -81,18 +83,17 @@ def for_fold(plan: Plan) -> Plan:
 
 def for_review(plan: Plan) -> Plan:
     """A quick form of a run's plan, for models that only have to contradict gross errors, and that know no label yet."""
-    stage, model, augment = plan.stages[0], plan.model.replace(objects=False), plan.augment
+    stage, model = plan.stages[0], plan.model.replace(objects=False)
     steps = _REVIEW_CROP_STEPS
     if stage.is_on_tokens:
         steps = _REVIEW_HEAD_STEPS
         model = model.replace(detail=())
-        # Plain views are those that prediction needs, so the encoder sees each tile once for all folds.
-        augment = augment.replace(mirror=False, turn=False)
     return Plan(
         model=model,
         stages=(stage.replace(steps=min(plan.steps, steps), end_rate=0),),
-        augment=augment,
+        augment=plan.augment,
         cached_views=min(plan.cached_views, _REVIEW_VIEWS),
+        view=plan.view,
         detail_views=plan.detail_views,
         validations=0,
         precision=plan.precision,
@@ -118,14 +119,16 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
         reasons["time"] = f"{duration(seconds)}, chosen for this much data. --time sets another."
     _, reasons["augment"] = choose_augment(profile, model.spec)
 
-    given = _given(profile, model, machine)
+    inputs = _inputs(profile, model, machine)
     if profile.volume and model.spec.is_3d:
-        draft = plan_on_patches(given, model.spec, profile.volume)
+        draft = plan_on_patches(inputs, model.spec, profile.volume)
     elif family_of(model.spec).trains_on_tokens:
-        draft = plan_on_tokens(given, model.spec)
+        draft = plan_on_tokens(inputs, model.spec)
     else:
-        draft = plan_on_pixels(given, model.spec)
+        draft = plan_on_pixels(inputs, model.spec)
     reasons |= memory_reasons(profile, draft.spec) | draft.reasons
+    if profile.unlabelled_pixels and not draft.unlabelled_views:
+        reasons[unlabelled.STAGE] = unlabelled.reason_without(profile, draft.spec)
     if any(stage.refit for stage in draft.stages):
         reasons["refit"] = refit_reason(profile)
 
@@ -135,12 +138,14 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
     plan = Plan(
         model=draft.spec,
         stages=tuple(stages),
-        augment=draft.augment or given.augment,
+        augment=draft.augment or inputs.augment,
         cached_views=draft.cached_views,
+        view=draft.view,
+        unlabelled_views=draft.unlabelled_views,
         detail_views=draft.detail_views,
         fill=fill,
         validation_tiles=draft.validation_tiles,
-        validations=given.validations,
+        validations=inputs.validations,
         checkpoint_every=_checkpoint_interval(machine.speed, draft.spec, draft.stages),
         precision=machine.precision,
         seconds=seconds,
@@ -153,7 +158,7 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
 def _fitted_model(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> ModelChoice:
     """The choice of a kind of model, narrowed down by this machine, by trials and by `--fps`."""
     if machine.trial:
-        model = choose_encoder(_given(profile, model, machine), model, machine.trial, for_speed=bool(request.fps))
+        model = choose_encoder(_inputs(profile, model, machine), model, machine.trial, for_speed=bool(request.fps))
     if not request.fps:
         return model
 
@@ -166,9 +171,13 @@ def _fitted_model(profile: Profile, model: ModelChoice, request: Request, machin
 def _for_labels(profile: Profile, model: ModelChoice, request: Request, spec: ModelSpec) -> ModelSpec:
     """With the parts that objects and sparse labels call for."""
     if _decides_objects(profile, model):
+        if model.has_trained and family_of(spec).trains_on_tokens and not request.changes_under("model.detail"):
+            spec = spec.replace(detail=spec.detail or DEFAULT.detail)  # A new one starts as no change.
         learns, _ = _learns_objects(spec, request)
         spec = spec.replace(objects=learns)
-    return spec.replace(guided=True) if _uses_pseudo_labels(profile, model, spec) else spec
+    if not _uses_pseudo_labels(profile, model, spec):
+        return spec
+    return spec.replace(guided=True, head=spec.head if "head" in model.fixed else MlpHeadFamily.heads[0])
 
 
 def _decides_objects(profile: Profile, model: ModelChoice) -> bool:
@@ -188,7 +197,7 @@ def _learns_objects(spec: ModelSpec, request: Request) -> tuple[bool, str]:
     return True, "it also learns how deep each pixel lies in its object, to tell apart those that touch."
 
 
-def _given(profile: Profile, model: ModelChoice, machine: Machine) -> PlannerInput:
+def _inputs(profile: Profile, model: ModelChoice, machine: Machine) -> PlannerInput:
     augment, _ = choose_augment(profile, model.spec)
     validations = choose_validations(machine.speed.left())
     return PlannerInput(
@@ -251,7 +260,7 @@ def student_request(request: Request, spent: float) -> Request:
 
 def with_teacher(plan: Plan, request: Request, teacher: ModelConfig, coverage: Coverage) -> Plan:
     """The plan of a student alone, made into that of the distillation which `request` asks for."""
-    reasons = plan.reasons | {
+    reasons = {topic: reason for topic, reason in plan.reasons.items() if topic != unlabelled.STAGE} | {
         "model": f"{request.model}, a small and fast network.",
         "teacher": _coverage_reason(coverage),
     }
@@ -265,9 +274,9 @@ def with_teacher(plan: Plan, request: Request, teacher: ModelConfig, coverage: C
 
 
 def _coverage_reason(coverage: Coverage) -> str:
-    unlabelled = min(coverage.predicted, coverage.unlabelled)
-    labelled = coverage.predicted - unlabelled
+    new = min(coverage.predicted, coverage.unlabelled)
+    labelled = coverage.predicted - new
     return (
-        f"predicts {unlabelled:,} of {count(coverage.unlabelled, 'unlabelled block')} of images and {labelled:,} of "
+        f"predicts {new:,} of {count(coverage.unlabelled, 'unlabelled block')} of images and {labelled:,} of "
         f"{coverage.labelled:,} labelled ones, as far as time and memory allow."
     )

@@ -14,11 +14,11 @@ from maskwright.schema.catalog import Catalog
 from maskwright.schema.model_config import ModelConfig, channels_of
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.profile import Imagery, Profile, Size
-from maskwright.schema.sample import SPARSE_FRACTION, Sample
+from maskwright.schema.sample import SPARSE_FRACTION, UNLABELLED, Sample
 from maskwright.schema.window import block_side, blocks, tiles
 
 _IMAGES_READ_FOR_UP = 24
-_IMAGES_READ_IN_DOUBT = 96
+_IMAGES_READ_IF_UNCLEAR = 96
 _MAX_PIXELS = 5120**2
 """A larger image would take too long to read whole."""
 _SMALL_SIDE = 256
@@ -26,7 +26,7 @@ _SMALL_SIDE = 256
 _FEW_GROUPS = 200
 _COLOR_BANDS = 3
 _GREY_LEVELS = 0.5
-"""Bands whose means and deviations are this close hold one grey picture."""
+"""Bands whose means and deviations are this close hold one grey image."""
 _UNKNOWN_THICKNESS = 32.0
 _IMAGES_FOR_A_MEAN = 200
 Statistics = tuple[tuple[float, ...], tuple[float, ...]]
@@ -36,7 +36,7 @@ IMAGENET_BY_BANDS: dict[int, Statistics] = {
     1: ((114.495,), (57.63,)),
 }
 _CONSTANT = 1e-6
-"""A band whose std is a smaller share of its mean is constant, and dividing by that would magnify rounding."""
+"""A band whose std is a smaller fraction of its mean is constant, and dividing by that would magnify rounding."""
 
 
 def profile_of(catalog: Catalog) -> Profile:
@@ -45,7 +45,7 @@ def profile_of(catalog: Catalog) -> Profile:
         sizes=tuple((sample.height, sample.width) for sample in training),
         validation_sizes=tuple((sample.height, sample.width) for sample in catalog.split("val")),
         may_refit=not catalog.own_validation,
-        shares=class_fractions(catalog),
+        fractions=class_fractions(catalog),
         thickness=catalog.thickness,
         upright=None,
         imagery=_imagery(catalog, training),
@@ -55,6 +55,7 @@ def profile_of(catalog: Catalog) -> Profile:
         needs_refit=bool(catalog.cuts) or _lacks_much(catalog),
         is_sparse=_is_sparse(catalog),
         has_objects=catalog.objects is not None,
+        unlabelled_pixels=sum(sample.window.area for sample in catalog.split(UNLABELLED)),
     )
     distinct = _distinct_and_labelled(training)
     if profile.imagery == "map":  # What lies north or west in these maps can lie anywhere in the next.
@@ -70,8 +71,10 @@ def class_fractions(catalog: Catalog) -> tuple[float, ...]:
 
 def named_sides(catalog: Catalog) -> tuple[str, str] | None:
     """The first left and right of which training has any."""
-    names, shares = catalog.classes.names, class_fractions(catalog)
-    pairs = ((names[first], names[second]) for first, second in named_pairs(names) if shares[first] or shares[second])
+    names, fractions = catalog.classes.names, class_fractions(catalog)
+    pairs = (
+        (names[first], names[second]) for first, second in named_pairs(names) if fractions[first] or fractions[second]
+    )
     return next(pairs, None)
 
 
@@ -80,8 +83,8 @@ def _is_sparse(catalog: Catalog) -> bool:
     if catalog.has_volumes or catalog.objects is not None:
         return False
     whole = catalog.split(*Catalog.REFITTED) if catalog.cuts else catalog.split("train")
-    shares = [one.pixels.sum() / one.window.area for one in whole if one.pixels.any()]
-    return bool(shares) and float(np.median(shares)) < SPARSE_FRACTION
+    fractions = [one.pixels.sum() / one.window.area for one in whole if one.pixels.any()]
+    return bool(fractions) and float(np.median(fractions)) < SPARSE_FRACTION
 
 
 def _lacks_much(catalog: Catalog) -> bool:
@@ -127,7 +130,7 @@ def _with_places_of_classes(profile: Profile, catalog: Catalog, samples: Sequenc
 
     upright = upright_in(_IMAGES_READ_FOR_UP)
     if upright is None:
-        upright = upright_in(_IMAGES_READ_IN_DOUBT)
+        upright = upright_in(_IMAGES_READ_IF_UNCLEAR)
     pairs = list(placed_pairs(classes, np.stack([sample.pixels for sample in samples]), read))
     names = {pair.side_by_side: (classes.names[pair.first], classes.names[pair.second]) for pair in reversed(pairs)}
     return replace(profile, upright=upright, side_by_side=names.get(True), stacked=names.get(False))
@@ -158,9 +161,11 @@ def typical_size(sizes: Iterable[Size]) -> Size:
 
 def foreground_widths(profile: Profile) -> list[float]:
     """How wide the regions of each class are, leaving out the largest class and those that never occur."""
-    largest = int(np.argmax(profile.shares))
+    largest = int(np.argmax(profile.fractions))
     return [
-        width for index, width in enumerate(profile.thickness) if width and profile.shares[index] and index != largest
+        width
+        for index, width in enumerate(profile.thickness)
+        if width and profile.fractions[index] and index != largest
     ]
 
 
@@ -184,7 +189,7 @@ def mean_tile_area(profile: Profile, tile: int) -> float:
 
 
 def model_config_of(catalog: Catalog, spec: ModelSpec) -> ModelConfig:
-    """Pretrained encoders get 8-bit pictures as they know them. All else is standardised by the training images."""
+    """Pretrained encoders get 8-bit images as they know them. All else is standardised by the training images."""
     if spec.volume:  # It is standardised as it is resampled.
         channels = channels_of(spec, catalog.bands)
         return ModelConfig(

@@ -21,8 +21,6 @@ _CROP_SLACK = 0.01
 """A side that is barely over a multiple is not rounded up."""
 _TUNING_CROP_TOKENS = 20
 """The side of a crop when a pretrained encoder is fine-tuned."""
-HEAD_STAGE = Stage(name="head", kind="head", steps=1, batch=1024, rate=7e-3, weight_decay=0.5, balance=0.15)
-"""Strong weight decay keeps a head on few images from learning them by heart."""
 _BALANCE_OF_SPARSE_LABELS = 0.5
 """How many pixels a class has then says more about the brush than about the images."""
 _TUNING_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=3e-4, encoder_rate=3e-5)
@@ -34,11 +32,20 @@ _MIN_CROP = 64
 _MIN_BATCH = 2
 _FEW_IMAGES = 200
 """With more, the validation images add too little to be worth a second model."""
-REFIT_FRACTION = 0.35
-"""Of a stage's steps."""
-_END_LR_FRACTION = 0.3
-"""The learning rate decays only this far before a refit, so that the weights can still move in it."""
-_REFIT_LR_FRACTION = 0.4
+
+
+class _Refit(NamedTuple):
+    steps: float
+    """Its fraction of a stage's steps."""
+    end_lr: float
+    """The fraction of the peak to which the learning rate decays before it."""
+    lr: float
+
+
+_USUAL_REFIT = _Refit(steps=0.35, end_lr=0.3, lr=0.4)
+"""The learning rate does not decay all the way, so that the weights can still move."""
+_REFIT_OF_WINDOWS = _Refit(steps=0.6, end_lr=0.0, lr=1.0)
+"""A convolutional head is near its best after a few hundred steps, so most of its steps can learn from all images."""
 SUFFIX = "-refit"
 Widths = tuple[int, ...]
 _MANY_STEPS = 20_000
@@ -73,10 +80,9 @@ def fit_crop(profile: Profile, wanted: float) -> int:
     return _CROP_MULTIPLE * max(1, math.ceil(side / _CROP_MULTIPLE - _CROP_SLACK))
 
 
-def head_stage(profile: Profile) -> Stage:
-    if profile.is_sparse and not profile.is_cut:
-        return HEAD_STAGE.replace(balance=_BALANCE_OF_SPARSE_LABELS)
-    return HEAD_STAGE
+def head_stage(profile: Profile, spec: ModelSpec) -> Stage:
+    stage = family_of(spec).recipe().stage
+    return stage.replace(balance=_BALANCE_OF_SPARSE_LABELS) if profile.is_sparse and not profile.is_cut else stage
 
 
 def detail_stage(profile: Profile) -> Stage:
@@ -99,7 +105,7 @@ def tuning_stage(profile: Profile, spec: ModelSpec) -> Stage:
 
 
 def largest_tile(profile: Profile) -> int:
-    return max_tile(len(profile.shares), profile.bands)
+    return max_tile(len(profile.fractions), profile.bands)
 
 
 def with_bounded_tile(profile: Profile, spec: ModelSpec) -> ModelSpec:
@@ -110,21 +116,21 @@ def with_bounded_tile(profile: Profile, spec: ModelSpec) -> ModelSpec:
 def memory_reasons(profile: Profile, spec: ModelSpec) -> Reasons:
     if spec.tile != largest_tile(profile):
         return {}
-    held = f"{len(profile.shares):,} classes and {profile.bands} bands"
+    held = f"{len(profile.fractions):,} classes and {profile.bands} bands"
     return {"memory": f"with {held}, images are worked on in tiles of at most {spec.tile} pixels, to save memory."}
 
 
-def fits_memory(given: PlannerInput, stage: Stage) -> bool:
+def fits_memory(inputs: PlannerInput, stage: Stage) -> bool:
     """On a GPU, a batch that is too large is found at its first step, and is done in parts."""
-    values = stage.batch_pixels * given.profile.values_per_pixel
-    return given.gpus > 0 or values <= _MAX_BATCH_VALUES
+    values = stage.batch_pixels * inputs.profile.values_per_pixel
+    return inputs.gpus > 0 or values <= _MAX_BATCH_VALUES
 
 
-def with_bounded_batch(given: PlannerInput, stage: Stage) -> Stage:
+def with_bounded_batch(inputs: PlannerInput, stage: Stage) -> Stage:
     """Smaller crops first, since BatchNorm needs several."""
-    while not fits_memory(given, stage) and stage.crop >= _MIN_CROP + _CROP_STEP:
+    while not fits_memory(inputs, stage) and stage.crop >= _MIN_CROP + _CROP_STEP:
         stage = stage.replace(crop=stage.crop - _CROP_STEP)
-    while not fits_memory(given, stage) and stage.batch > _MIN_BATCH:
+    while not fits_memory(inputs, stage) and stage.batch > _MIN_BATCH:
         stage = stage.replace(batch=stage.batch - 1)
     return stage
 
@@ -148,10 +154,11 @@ def refit_reason(profile: Profile) -> str:
 
 def split_for_refit(stage: Stage) -> list[Stage]:
     """100 steps become 65 on the training images, and 35 at a lower learning rate on all."""
-    refit_steps = max(1, round(stage.steps * REFIT_FRACTION))
-    held_out = stage.replace(steps=stage.steps - refit_steps, end_rate=_END_LR_FRACTION)
+    rule = _REFIT_OF_WINDOWS if stage.window > 1 else _USUAL_REFIT
+    refit_steps = max(1, round(stage.steps * rule.steps))
+    held_out = stage.replace(steps=stage.steps - refit_steps, end_rate=rule.end_lr)
     refit = stage.replace(name=stage.name + SUFFIX, steps=refit_steps, refit=True)
-    return [held_out, refit.with_lr_times(_REFIT_LR_FRACTION)]
+    return [held_out, refit.with_lr_times(rule.lr)]
 
 
 def drop_refits(stages: Iterable[Stage]) -> list[Stage]:
@@ -175,7 +182,7 @@ class TimedStages(NamedTuple):
 
 
 def grow_detail(
-    given: PlannerInput,
+    inputs: PlannerInput,
     spec: ModelSpec,
     stage: Stage,
     seconds: float,
@@ -183,26 +190,26 @@ def grow_detail(
     wide_crops_from_steps: int,
 ) -> tuple[ModelSpec, Stage]:
     """A larger detail network, and more context for it, pay only when there are many steps to train it."""
-    steps = seconds / given.speed.step(spec, stage)
+    steps = seconds / inputs.speed.step(spec, stage)
     affordable = [widths for least, widths in widths_from_steps.items() if steps >= least]
-    if affordable and "detail" not in given.fixed:
+    if affordable and "detail" not in inputs.fixed:
         spec = spec.replace(detail=affordable[-1])
     if steps >= wide_crops_from_steps:
-        stage = with_bounded_batch(given, with_wide_crops(given.profile, stage))
+        stage = with_bounded_batch(inputs, with_wide_crops(inputs.profile, stage))
     return spec, stage
 
 
-def grow_batch(given: PlannerInput, spec: ModelSpec, stage: Stage, seconds: float) -> Stage:
+def grow_batch(inputs: PlannerInput, spec: ModelSpec, stage: Stage, seconds: float) -> Stage:
     """Each GPU gets a whole batch. That is doubled while it leaves many steps, or while a GPU would else wait for Python."""
-    speed = given.speed
-    stage = stage.replace(batch=stage.batch * max(given.gpus, 1))
-    for _ in range(_MAX_DOUBLINGS_ON_GPU if given.gpus else _MAX_DOUBLINGS_ON_CPU):
+    speed = inputs.speed
+    stage = stage.replace(batch=stage.batch * max(inputs.gpus, 1))
+    for _ in range(_MAX_DOUBLINGS_ON_GPU if inputs.gpus else _MAX_DOUBLINGS_ON_CPU):
         doubled = stage.replace(batch=2 * stage.batch)
         step_seconds = speed.step(spec, stage)
         has_many_steps = seconds / step_seconds > _MANY_STEPS
-        if not fits_memory(given, doubled):
+        if not fits_memory(inputs, doubled):
             break
-        if not has_many_steps and not (given.gpus and speed.step(spec, doubled) < _NEARLY_FREE * step_seconds):
+        if not has_many_steps and not (inputs.gpus and speed.step(spec, doubled) < _NEARLY_FREE * step_seconds):
             break
         stage = doubled
     return stage
@@ -233,9 +240,13 @@ def choose_validations(seconds: float) -> int:
     return 1 if seconds < _SHORT_BUDGET else _VALIDATIONS
 
 
-def less_validation(seconds: float, validation: Validation | None = None) -> float:
-    """Its whole share is set aside, so that the stages' time does not depend on how much of it is used."""
-    return seconds - max(_TIME_FRACTION * seconds, validation.seconds if validation else 0.0)
+def _validation_fraction(inputs: PlannerInput) -> float:
+    return _TIME_FRACTION * (inputs.validations + 1) / (_VALIDATIONS + 1)
+
+
+def less_validation(inputs: PlannerInput, seconds: float, validation: Validation | None = None) -> float:
+    """Its whole fraction is set aside, so that the stages' time does not depend on how much of it is used."""
+    return seconds - max(_validation_fraction(inputs) * seconds, validation.seconds if validation else 0.0)
 
 
 def forward_seconds(stage: Stage, step_seconds: float, area: float) -> float:
@@ -244,14 +255,20 @@ def forward_seconds(stage: Stage, step_seconds: float, area: float) -> float:
 
 
 def plan_validation(
-    given: PlannerInput, spec: ModelSpec, *, once: float, each_time: float, available: int | None = None
+    inputs: PlannerInput,
+    spec: ModelSpec,
+    *,
+    once: float,
+    each_time: float,
+    available: int | None = None,
+    least: int = _MIN_TILES,
 ) -> Validation:
-    """As many tiles as a small share of the time allows. A tile costs some seconds `once`, and some `each_time`."""
-    tile_seconds = once + (given.validations + 1) * each_time
-    affordable = int(_TIME_FRACTION * given.speed.left() / tile_seconds)
+    """As many tiles as a small fraction of the time allows. A tile costs some seconds `once`, and some `each_time`."""
+    tile_seconds = once + (inputs.validations + 1) * each_time
+    affordable = int(_validation_fraction(inputs) * inputs.speed.left() / tile_seconds)
     if available is None:
-        available = len(tile_sizes(given.profile.validation_sizes, spec.tile, given.profile.bands))
-    tiles = min(available, _MAX_TILES, max(_MIN_TILES, affordable))
+        available = len(tile_sizes(inputs.profile.validation_sizes, spec.tile, inputs.profile.bands))
+    tiles = min(available, _MAX_TILES, max(least, affordable))
     reasons = {}
     if available:
         reasons["validation"] = (
@@ -261,21 +278,21 @@ def plan_validation(
     return Validation(tiles, tiles * tile_seconds, reasons)
 
 
-def plan_on_pixels(given: PlannerInput, spec: ModelSpec) -> Draft:
+def plan_on_pixels(inputs: PlannerInput, spec: ModelSpec) -> Draft:
     """The stage gets the time that validation and decoding the images leave."""
-    profile, speed = given.profile, given.speed
+    profile, speed = inputs.profile, inputs.speed
     recipe = family_of(spec).recipe()
-    stage = with_bounded_batch(given, stage_of(profile, recipe))
+    stage = with_bounded_batch(inputs, stage_of(profile, recipe))
     if recipe.grows:
-        spec, stage = grow_detail(given, spec, stage, speed.left(), _DETAIL_WIDTHS_FROM_STEPS, _WIDE_CROPS_FROM_STEPS)
+        spec, stage = grow_detail(inputs, spec, stage, speed.left(), _DETAIL_WIDTHS_FROM_STEPS, _WIDE_CROPS_FROM_STEPS)
     spec = with_tiles(profile, spec)
-    stage = grow_batch(given, spec, stage, speed.left())
+    stage = grow_batch(inputs, spec, stage, speed.left())
 
     step_seconds = speed.step(spec, stage)
     area = mean_tile_area(profile, spec.tile)
     forward = forward_seconds(stage, step_seconds, area)
-    validation = plan_validation(given, spec, once=_READ_TILE_SECONDS, each_time=forward)
-    seconds = less_validation(usable(speed.left()), validation)
+    validation = plan_validation(inputs, spec, once=_READ_TILE_SECONDS, each_time=forward)
+    seconds = less_validation(inputs, usable(speed.left()), validation)
     seconds -= min(_DECODE_PIXEL_SECONDS * total_pixels(profile.sizes), _MAX_DECODING_FRACTION * seconds)
     timed = fill_time(speed, spec, stage, seconds, crops_reason(stage), refit=wants_refit(profile))
     overheads = {stage.name: Overhead(after=validation.seconds)}

@@ -160,7 +160,7 @@ def profile_of_volumes(catalog: Catalog, spec: VolumeSpec, reasons: Reasons) -> 
         sizes=_sizes(training, spec),
         validation_sizes=_sizes(validation, spec),
         may_refit=not catalog.own_validation,
-        shares=class_fractions(catalog),
+        fractions=class_fractions(catalog),
         thickness=tuple(width and width * zoom for width in catalog.thickness),
         upright=None,
         imagery="grey",
@@ -203,28 +203,28 @@ def class_that_keeps_a_side(scans: Sequence[Scan], classes: Classes) -> str | No
     return None
 
 
-def plan_on_patches(given: PlannerInput, spec: ModelSpec, volumes: VolumeProfile) -> Draft:
-    speed, profile = given.speed, given.profile
+def plan_on_patches(inputs: PlannerInput, spec: ModelSpec, volumes: VolumeProfile) -> Draft:
+    speed, profile = inputs.speed, inputs.profile
     recipe = family_of(spec).recipe()
     stage = recipe.stage
 
-    probed = stage.replace(patch=_patch(given, spec, volumes, _MIN_PATCH))
+    probed = stage.replace(patch=_patch(inputs, spec, volumes, _MIN_PATCH))
     affordable = speed.left() / speed.step(spec, probed) * math.prod(probed.crop_shape)
-    most = min(max(affordable / _WANTED_STEPS, _MIN_PATCH), _max_voxels(given))
-    patch = _patch(given, spec, volumes, most)
-    if recipe.grows and "detail" not in given.fixed:
+    most = min(max(affordable / _WANTED_STEPS, _MIN_PATCH), _max_voxels(inputs))
+    patch = _patch(inputs, spec, volumes, most)
+    if recipe.grows and "detail" not in inputs.fixed:
         spec = _sized(spec, patch, steps=affordable / math.prod(patch))
-    stage = grow_batch(given, spec, stage.replace(patch=_patch(given, spec, volumes, most)), speed.left())
-    depth, side = _tile_shape(given)
+    stage = grow_batch(inputs, spec, stage.replace(patch=_patch(inputs, spec, volumes, most)), speed.left())
+    depth, side = _tile_shape(inputs)
     spec = spec.replace(tile=side, overlap=min(_MAX_OVERLAP, side // 4), volume=volumes.spec.replace(depth=depth))
 
     tile = np.minimum(_typical_shape(volumes), (depth, side, side)).prod()
     forward = forward_seconds(stage, speed.step(spec, stage), float(tile))
-    validation = plan_validation(given, spec, once=0, each_time=forward, available=volumes.validation_cases)
-    seconds = less_validation(usable(speed.left()), validation)
+    validation = plan_validation(inputs, spec, once=0, each_time=forward, available=volumes.validation_cases)
+    seconds = less_validation(inputs, usable(speed.left()), validation)
     timed = fill_time(speed, spec, stage, seconds, _patches_reason(stage), refit=wants_refit(profile))
     overheads = {stage.name: Overhead(after=validation.seconds)}
-    augment = for_passes(given.augment, _passes(volumes, timed.stages))
+    augment = for_passes(inputs.augment, _passes(volumes, timed.stages))
     return Draft(spec, timed.stages, validation.tiles, validation.reasons | timed.reasons, overheads, augment=augment)
 
 
@@ -238,17 +238,19 @@ def _typical_shape(volumes: VolumeProfile) -> np.ndarray:
     return np.median(volumes.shapes, axis=0)
 
 
-def _max_voxels(given: PlannerInput) -> float:
+def _max_voxels(inputs: PlannerInput) -> float:
     return (
-        _MAX_PATCH_ON_GPU if given.gpus else min(_MAX_PATCH_ON_CPU, _MAX_PATCH_VALUES / given.profile.values_per_pixel)
+        _MAX_PATCH_ON_GPU
+        if inputs.gpus
+        else min(_MAX_PATCH_ON_CPU, _MAX_PATCH_VALUES / inputs.profile.values_per_pixel)
     )
 
 
-def _patch(given: PlannerInput, spec: ModelSpec, volumes: VolumeProfile, most: float) -> Shape3:
+def _patch(inputs: PlannerInput, spec: ModelSpec, volumes: VolumeProfile, most: float) -> Shape3:
     """A typical volume, from which the side that is longest in millimetres is cut until it is small enough."""
     unit = np.array(family_of(spec).patch_multiple())
     sides = np.maximum(np.round(_typical_shape(volumes) / unit + 0.25), 1).astype(int) * unit
-    while sides.prod() > min(most, _max_voxels(given)) and (sides > unit).any():
+    while sides.prod() > min(most, _max_voxels(inputs)) and (sides > unit).any():
         longest = np.where(sides > unit, sides * np.array(volumes.spec.spacing), 0).argmax()
         sides[longest] -= unit[longest]
     slices, rows, columns = sides.tolist()
@@ -257,15 +259,15 @@ def _patch(given: PlannerInput, spec: ModelSpec, volumes: VolumeProfile, most: f
 
 def _sized(spec: ModelSpec, patch: Shape3, steps: float) -> ModelSpec:
     """As deep as the patch has room for, and as wide as the time can train."""
-    widths = [widths for least, widths in _WIDTHS_FROM_STEPS.items() if steps >= least][-1]
+    widths = [widths for least, widths in _WIDTHS_FROM_STEPS.items() if max(steps, 0) >= least][-1]
     levels = int(math.log2(max(patch) / _MIN_DEEPEST_SIDE))
     return spec.replace(detail=widths[: max(levels, _MIN_LEVELS)])
 
 
-def _tile_shape(given: PlannerInput) -> tuple[int, int]:
+def _tile_shape(inputs: PlannerInput) -> tuple[int, int]:
     """Its slices, and its height and width."""
     max_depth, max_side = _MAX_TILE
-    voxels = _MAX_TILE_VALUES / given.profile.values_per_pixel
+    voxels = _MAX_TILE_VALUES / inputs.profile.values_per_pixel
     depth = min(max_depth, int((voxels / 4) ** (1 / 3)))
     return depth, min(max_side, int(math.sqrt(voxels / depth)))
 

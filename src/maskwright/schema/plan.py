@@ -27,7 +27,7 @@ _USUAL_WARMUP = {"head": 0.03, "detail": 0.03, "whole": 0.06}
 _USUAL_DECAY = 0.7
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 CropSide = Annotated[int, Field(ge=1, le=1024)]
 Precision = Literal["fp32", "bf16", "fp16"]
 PredictionPrecision = Literal["auto", "fp32", "bf16", "fp16"]
@@ -92,7 +92,7 @@ class ModelSpec(Record):
     precision: Annotated[Literal["fp32"], BeforeValidator(_migrated_precision)] = "fp32"
     """What it predicts in unless told otherwise."""
     volume: VolumeSpec | None = None
-    """None for a model of pictures."""
+    """None for a model of images."""
     objects: bool = False
     """Whether it also says how deep each pixel lies in its object, which tells apart those that touch."""
     guided: bool = False
@@ -122,10 +122,10 @@ class ModelSpec(Record):
 class Augment(Record):
     mirror: bool = True
     turn: bool = False
-    warp: Share = 0.5
-    zoom: Share = 0.2
-    light: Share = 0.2
-    rare: Share = 0.5
+    warp: Fraction = 0.5
+    zoom: Fraction = 0.2
+    light: Fraction = 0.2
+    rare: Fraction = 0.5
     tilt: Annotated[float, Field(ge=0, le=180)] = 0.0
 
 
@@ -146,25 +146,33 @@ class Stage(Record):
     crop: Annotated[int, Field(ge=8, le=4096)] = 128
     patch: tuple[CropSide, CropSide, CropSide] | None = None
     """For a 3-D network, in place of `crop`."""
+    window: Annotated[int, Field(ge=1, le=64)] = 1
+    """For a head, in place of `crop`: the side of the squares of tokens that make up a batch."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The fraction of the features that a head does not see in each window."""
+    unlabelled: Annotated[float, Field(ge=0, le=0.9)] = 0.0
+    """The fraction of a head's batch that comes from unlabelled images, with the head's own confident answers as labels."""
     rate: Amount
     encoder_rate: Amount = 0.0
     """The peak learning rates."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     weight_decay: Amount = 0.05
-    end_rate: Share = 0.0
+    end_rate: Fraction = 0.0
     """The last learning rate, as a fraction of the peak."""
     dice: Amount = 1.0
-    balance: Share = 0.0
+    balance: Fraction = 0.0
     refit: bool = False
-    warmup: Share | None = None
-    hold: Share | None = None
+    warmup: Fraction | None = None
+    hold: Fraction | None = None
     """The fractions of the steps after which the learning rate has peaked, and starts to decay. None is the usual."""
-    bends: Annotated[tuple[tuple[Share, Annotated[float, Field(ge=0, le=1e9)]], ...], Field(max_length=MAX_BENDS)] = ()
+    bends: Annotated[
+        tuple[tuple[Fraction, Annotated[float, Field(ge=0, le=1e9)]], ...], Field(max_length=MAX_BENDS)
+    ] = ()
     """Where the length changed during the decay, and what it was until then. Both are fractions of the steps."""
 
     @property
     def is_on_tokens(self) -> bool:
-        """Whether its batches are single tokens, and not crops."""
+        """Whether its batches are windows of cached tokens, and not crops of pixels."""
         return self.kind == "head"
 
     @property
@@ -174,6 +182,11 @@ class Stage(Record):
     @property
     def crop_shape(self) -> tuple[int, ...]:
         return self.patch or (self.crop, self.crop)
+
+    @property
+    def windows(self) -> int:
+        """In a head's batch, which counts tokens."""
+        return math.ceil(self.batch / self.window**2)
 
     @property
     def batch_pixels(self) -> int:
@@ -231,12 +244,15 @@ class Timing(Record):
 
 
 class Plan(Record):
-    FORMAT: ClassVar[int] = 2
+    FORMAT: ClassVar[int] = 3
 
     model: ModelSpec
     stages: Annotated[tuple[Stage, ...], Field(min_length=1, max_length=64)]
     augment: Augment = Augment()
     cached_views: Annotated[int, Field(ge=0)] = 0
+    view: Annotated[int, Field(ge=8, le=8192)] | None = None
+    """The side of the random crops that are the cached views, in pixels. None for the tiles of a grid."""
+    unlabelled_views: Annotated[int, Field(ge=0)] = 0
     detail_views: Count | None = None
     """How many of the cached views a detail network trains on, if memory cannot hold the head's answers for all."""
     fill: bool = False

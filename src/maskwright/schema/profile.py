@@ -28,8 +28,8 @@ class Profile:
     validation_sizes: tuple[Size, ...]
     may_refit: bool
     """Whether the validation images were taken from the training images, and not set apart by the user."""
-    shares: tuple[float, ...]
-    """By class: its share of the labelled training pixels."""
+    fractions: tuple[float, ...]
+    """By class: its fraction of the labelled training pixels."""
     thickness: tuple[float | None, ...]
     """By class: about how many pixels wide its regions are."""
     upright: float | None
@@ -54,6 +54,8 @@ class Profile:
     """Whether the labels are strokes or sample patches, whose widths say nothing of the things that they lie on."""
     has_objects: bool = False
     """Whether the labels are separate objects."""
+    unlabelled_pixels: int = 0
+    """Of the images that `--unlabelled` adds."""
     volume: VolumeProfile | None = None
     """The images are then slices, or for a 3-D network all slices of a volume, one below the other."""
     reasons: dict[str, str] = field(default_factory=dict)
@@ -67,7 +69,7 @@ class Profile:
     @property
     def values_per_pixel(self) -> int:
         """Its bands and its logits."""
-        return self.bands + len(self.shares)
+        return self.bands + len(self.fractions)
 
     @property
     def cases(self) -> int:

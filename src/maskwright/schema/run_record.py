@@ -57,7 +57,7 @@ class DataRecord(Record):
     assumptions: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     unlabelled: str | None = None
-    """The folder of further images that `distill` was given."""
+    """The folder of further images that `train` or `distill` was given."""
     inherited: tuple[str, ...] = ()
     """Hashes of the images that an earlier run, which this one learned from, was trained on."""
     inherited_traces: tuple[ImageFingerprint, ...] = ()

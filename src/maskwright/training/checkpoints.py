@@ -43,6 +43,8 @@ class TrainingState:
         """Of the last validation."""
         self.keeps_encoder = False
         """Whether validation has shown that fine-tuning the encoder does not pay."""
+        self.drops_unlabelled = False
+        """Whether it has shown that pseudo-labels of unlabelled images do not."""
         self.loss = kit.Meter("loss")
         """Since it was last logged."""
         self._run = run
@@ -59,6 +61,7 @@ class TrainingState:
         self.step = restored.step
         self.score = restored.values.get("score")
         self.keeps_encoder = restored.values.get("keeps_encoder", False)
+        self.drops_unlabelled = restored.values.get("drops_unlabelled", False)
         changed = self._edits(Plan.model_validate(restored.values["plan"])) if restored.path else []
         if changed:
             raise FileError(
@@ -109,6 +112,7 @@ class TrainingState:
         values = {
             "score": self.score,
             "keeps_encoder": self.keeps_encoder,
+            "drops_unlabelled": self.drops_unlabelled,
             "card": self._config.model_dump(mode="json"),
             "plan": self._plan.model_dump(mode="json"),
         }

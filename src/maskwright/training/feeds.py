@@ -10,26 +10,22 @@ from torch import Tensor
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
+from maskwright.models.encoders import token_grid
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_folder import Run
-from maskwright.schema.sample import GAP, Sample
+from maskwright.schema.sample import GAP, UNLABELLED, Sample
 from maskwright.support.cache import ArrayCache
-from maskwright.training.feature_cache import (
-    FeatureStore,
-    TokenPool,
-    View,
-    class_counts,
-    labelled_tiles,
-    views_in_order,
-)
+from maskwright.training.feature_cache import FeatureStore
 from maskwright.training.loader import Batches, CropFeed, custom_augment, load, loader_workers, pinned
 from maskwright.training.options import Options
-from maskwright.training.pseudo_labels import near_own_labels, with_pseudo_labels
+from maskwright.training.pseudo_labels import near_own_labels, with_pseudo_labels, with_self_training
 from maskwright.training.sampler import CropSampler, Source, pixel_sources
 from maskwright.training.store import PixelStore, Region, as_trained, whole_blocks
 from maskwright.training.teacher import TeacherPredictions
+from maskwright.training.token_pool import POOL_BYTES, TokenPool, token_statistics
+from maskwright.training.views import View, class_counts, grid_views, labelled_tiles, random_views
 
 
 class Feeds:
@@ -43,6 +39,8 @@ class Feeds:
         self._workers = loader_workers(options, model.device)
         self._cache = ArrayCache()
         self._features: FeatureStore | None = None
+        self._pools: dict[str, TokenPool] = {}
+        """Of labelled and of unlabelled views. They last for as long as one stage of the head follows another."""
         self._views_by_split: dict[tuple[str, ...], list[View]] = {}
         self._pseudo_labelled: tuple[list[View], list[View]] = [], []
         """The last views that got pseudo-labels, before and after."""
@@ -63,16 +61,26 @@ class Feeds:
     def batches(self, stage: Stage, start: int) -> Batches:
         """This process's batches, from the stage's step `start` on. Every process must call."""
         seed = (self._plan.seed, [planned.name for planned in self._plan.stages].index(stage.name))
-        share = kit.shard(range(stage.batch))
         steps = range(start, stage.steps)
         if stage.is_on_tokens:
-            pool = self._token_pool(stage)
-            places = np.array(share)
-            drawn = (pool.draw(np.random.default_rng([*seed, step]), stage.batch, places) for step in steps)
-            return pinned(drawn, self._model.device)
+            return self._windows(stage, seed, steps)
+        self._pools = {}
         sources, config = self._sources(stage), self._model.config
         crops = CropSampler(sources, self.pixels, config, self._plan.augment, stage.crop_shape, seed)
-        return load(CropFeed(crops, stage.batch, share), steps, self._workers, self._model.device)
+        return load(
+            CropFeed(crops, stage.batch, kit.shard(range(stage.batch))), steps, self._workers, self._model.device
+        )
+
+    def _windows(self, stage: Stage, seed: tuple[int, int], steps: range) -> Batches:
+        device = self._model.device
+        windows = min(round(stage.unlabelled * stage.windows), stage.windows - kit.world_size())
+        own = stage.replace(batch=stage.batch - windows * stage.window**2)
+        labelled = pinned(self._labelled_pool(stage).batches(own, seed, steps), device)
+        if windows < kit.world_size():
+            return labelled
+        guessed = stage.replace(batch=windows * stage.window**2, dropout=0)
+        unlabelled = pinned(self._unlabelled_pool().batches(guessed, (*seed, 1), steps), device)
+        return with_self_training(labelled, unlabelled, self._model, self._plan.precision, (*seed, 2), steps)
 
     def encode_until(self, enough: Callable[[int], bool], most: int) -> int:
         """Encode views of the training images until so many are `enough`. Their number replaces the plan's."""
@@ -87,8 +95,7 @@ class Feeds:
         device = self._model.device
         self._model.token_head.eval()
         with torch.autocast(device.type, torch.bfloat16, enabled=self._plan.precision == "bf16"):
-            tokens = self._feature_store().tokens(pixels)
-            return self._model.context(tokens.to(device)[None])
+            return self._feature_store().context(pixels)
 
     def _sources(self, stage: Stage) -> list[Source]:
         if self._model.family.uses_cached_tokens(stage):
@@ -106,18 +113,32 @@ class Feeds:
         channels_last = context.permute(1, 2, 0).to("cpu", torch.float16).numpy()
         return Source(view.region, class_counts(labels, len(context)), context=view.undo(channels_last))
 
-    def _token_pool(self, stage: Stage) -> TokenPool:
+    def _labelled_pool(self, stage: Stage) -> TokenPool:
         """Standardised as the head will standardise tokens."""
-        pool = TokenPool(self._encoded_views(stage), self.pixels, self._feature_store(), len(self._catalog.classes))
-        if not len(pool.tokens):
-            raise MaskwrightError("The labels are too sparse for the token head to see. Use --model tiny.")
-        head = self._model.token_head
+        views, features, head = self._encoded_views(stage), self._feature_store(), self._model.token_head
         if (head.std == 1).all():  # A head that has trained keeps the statistics that it knows.
-            mean, std = pool.statistics()
+            mean, std = token_statistics(views, self.pixels, features)
             head.mean.copy_(mean)
             head.std.copy_(std)
-        pool.standardise(head.mean.cpu(), head.std.cpu())
-        return pool
+        class_pixels = np.sum([sample.pixels for sample in self.samples(stage)], axis=0)
+        return self._pool("labelled", views, class_pixels if stage.window > 1 else None)
+
+    def _unlabelled_pool(self) -> TokenPool:
+        if (UNLABELLED,) not in self._views_by_split:
+            samples = self._catalog.split(UNLABELLED)
+            self._views_by_split[UNLABELLED,] = self._encode(samples, self._plan.unlabelled_views)
+        if not self._views_by_split[UNLABELLED,]:
+            raise MaskwrightError("No unlabelled image has a pixel with data. Leave out --unlabelled.")
+        return self._pool(UNLABELLED, self._views_by_split[UNLABELLED,], None)
+
+    def _pool(self, name: str, views: list[View], class_pixels: np.ndarray | None) -> TokenPool:
+        features = self._feature_store()
+        slot_tokens = max(math.prod(token_grid(features.spec, *view.shape)) for view in views)
+        if name not in self._pools or self._pools[name].slot_tokens != slot_tokens:
+            room = POOL_BYTES // 2 if self._plan.unlabelled_views else POOL_BYTES
+            self._pools[name] = TokenPool(self.pixels, features, self._model.token_head, slot_tokens, room)
+        self._pools[name].show(views, class_pixels)
+        return self._pools[name]
 
     def _feature_store(self) -> FeatureStore:
         if self._features is None:
@@ -145,10 +166,10 @@ class Feeds:
         views = []
         for splits in self._encoded_apart(stage):
             samples = self._catalog.split(*splits)
-            share = _area(samples) / _area(self._catalog.split("train"))
+            fraction = _area(samples) / _area(self._catalog.split("train"))
             if splits not in self._views_by_split:
-                self._views_by_split[splits] = self._encode(samples, math.ceil(self._plan.cached_views * share))
-            views += self._views_by_split[splits][: most and math.ceil(most * share)]
+                self._views_by_split[splits] = self._encode(samples, math.ceil(self._plan.cached_views * fraction))
+            views += self._views_by_split[splits][: most and math.ceil(most * fraction)]
         return views
 
     def _encoded_apart(self, stage: Stage) -> list[tuple[str, ...]]:
@@ -157,12 +178,15 @@ class Feeds:
             return [_splits(stage)]
         return [("train",), ("val", GAP)]
 
-    def _encode(
-        self, samples: Sequence[Sample], most: int, enough: Callable[[int], bool] = lambda _: False
-    ) -> list[View]:
+    def _encode(self, samples: Sequence[Sample], most: int, enough: Callable[[int], bool] | None = None) -> list[View]:
         """Choose views and cache their tokens."""
-        views = islice(views_in_order(samples, self.pixels, self._plan.model.tile, self._plan.augment), most)
-        return self._feature_store().fill(views, self.pixels, min(most, self._plan.cached_views), enough)
+        plan = self._plan
+        if plan.view:
+            views = random_views(samples, self.pixels, min(plan.view, plan.model.tile), plan.augment, plan.seed)
+        else:
+            views = grid_views(samples, self.pixels, plan.model.tile, plan.augment)
+        expected = min(most, plan.cached_views) if enough else most
+        return self._feature_store().fill(islice(views, most), self.pixels, expected, enough)
 
 
 def _splits(stage: Stage) -> tuple[str, ...]:

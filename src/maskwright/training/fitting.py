@@ -30,6 +30,7 @@ from maskwright.schema.plan import ModelSpec, Plan, Precision
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
 from maskwright.schema.run_folder import Run
+from maskwright.schema.sample import UNLABELLED
 from maskwright.support.cache import cache_limit
 from maskwright.support.console import duration, listening, say
 from maskwright.training.feeds import Feeds
@@ -109,6 +110,8 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
         raise MaskwrightError(
             "The plan learns objects, and these labels are classes. Pass --objects, or --set model.objects=false."
         )
+    if any(stage.unlabelled for stage in plan.stages) and not catalog.split(UNLABELLED):
+        raise MaskwrightError("The plan learns from unlabelled images, and there are none. Pass --unlabelled DIR.")
     if catalog.own_validation:
         plan = never_on_validation(plan)
     plan = kit.gather(plan.replace(device=runtime.hardware))[0]
@@ -207,7 +210,7 @@ def _measured_speed(catalog: Catalog, precision: Precision, seconds: float | Non
 
 
 def _plan_distillation(catalog: Catalog, request: Request, folder: Path, runtime: Runtime) -> Plan:
-    """The teacher in `folder` predicts for its share of the time, and the student is planned for the rest."""
+    """The teacher in `folder` predicts for its fraction of the time, and the student is planned for the rest."""
     download_off_the_clock(find_preset(request.model), runtime.clock)
     teacher = TeacherPredictions(folder, catalog, runtime.device, best_precision(runtime.device))
     deadline = time.monotonic() + teacher_seconds(request, has_unlabelled=bool(teacher.unlabelled))

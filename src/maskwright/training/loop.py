@@ -81,6 +81,8 @@ class Loop:
                     with self._explaining_failures(stage):
                         self._train_stage(stage, self.state.step - start, log)
                 end = start + self.plan.stages[index].steps
+                if stage.unlabelled and not stage.refit and self.state.step == end:
+                    self._judge_unlabelled(start)
                 if stage.name == self._last_before_refit and self.state.step == end:
                     self._prefer_best(stage, start)
                     if end < self.plan.steps:
@@ -98,7 +100,7 @@ class Loop:
             views = self.feeds.encode_until(
                 lambda done: pace.has_encoded_enough(self.plan, done, pacer.elapsed() - started), pace.timing.most_views
             )
-        say(f"The encoder has looked at {count(views, 'tile')}.")
+        say(f"The encoder has looked at {count(views, 'view')}.")
         self._record(self.plan.replace(cached_views=views))
 
     def _record(self, plan: Plan) -> None:
@@ -111,7 +113,8 @@ class Loop:
         with ExitStack() as stack:
             profiler = stack.enter_context(Profiler(self.model.device, enabled=self.options.profile))
             with profiler.setup:
-                batches = self.feeds.batches(open_ended(stage) if pacer else stage, start)
+                fed = stage.replace(unlabelled=0) if self.state.drops_unlabelled else stage
+                batches = self.feeds.batches(open_ended(fed) if pacer else fed, start)
                 ready = self._set_up(stage, start, stack.enter_context(closing(batches)))
             profiler.watch(ready.steps)
             if not self.state.step:
@@ -209,6 +212,17 @@ class Loop:
         say(f"Step {self.state.step}: {self._validator.describe(score)}.")
         self.state.score = score
         return score
+
+    def _judge_unlabelled(self, start: int) -> None:
+        """Unless their stage, which began at the step `start`, has validated best, all that it learned is undone."""
+        self.state.drops_unlabelled = self.state.best_score is None or self.state.best_step() <= start
+        if not self.state.drops_unlabelled:
+            say("The unlabelled images help on validation, so they stay in use.")
+            return
+        if self.state.best_score is not None:
+            self.state.load_best_weights()
+            self.state.score = self.state.best_score
+        say("The unlabelled images did not help on validation, so the model goes on without them.")
 
     def _prefer_best(self, stage: Stage, start: int) -> None:
         """The last weights are kept unless earlier ones lead clearly. Fine-tuning an encoder keeps only its best."""

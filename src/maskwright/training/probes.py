@@ -33,12 +33,14 @@ from maskwright.schema.profile import Size
 from maskwright.schema.sample import Sample
 from maskwright.support.cache import ArrayCache
 from maskwright.training.distributed.launcher import usable_cores
-from maskwright.training.feature_cache import FeatureStore, label_points, labelled_tiles
+from maskwright.training.feature_cache import FeatureStore
 from maskwright.training.loader import CropFeed, custom_augment, loader_workers, pinned
 from maskwright.training.options import Options
 from maskwright.training.sampler import Batch, CropSampler, pixel_sources
 from maskwright.training.step import make_objective, make_steps, micro_batch_size, micro_batches
 from maskwright.training.store import PixelStore
+from maskwright.training.token_pool import label_points
+from maskwright.training.views import labelled_tiles
 
 _TOKENS_PER_TILE = 300
 _MIN_TOKENS = 500
@@ -53,7 +55,7 @@ _MAX_PROBE = 8.0
 _MAX_CALLS = 2000
 _TRUSTED_FRACTION = 0.8
 """The slowest calls are left out: a hiccup in so short a probe would cost the whole run."""
-_TILE_OVERHEAD = 0.008
+_TILE_OVERHEAD = 0.005
 """Seconds to read a tile, hash it and cache its tokens."""
 _LOOP_OVERHEAD = 1.03
 """What logging and looking for signals add to a step."""
@@ -161,7 +163,7 @@ class MeasuredSpeed:
         # A field that does not bear on this kind of stage must not cause another probe.
         detail = None if stage.is_on_tokens else spec.detail
         scale = spec.scale if stage.is_end_to_end else None
-        key = (spec.encoder, spec.blocks, stage.kind, stage.batch, stage.crop_shape, detail, scale)
+        key = (spec.encoder, spec.blocks, stage.kind, stage.batch, stage.window, stage.crop_shape, detail, scale)
         if key not in self._measured:
             self._measured[key] = self._time_step(self._model_for(spec), stage)
         return self._measured[key]
@@ -195,8 +197,8 @@ class MeasuredSpeed:
         features = FeatureStore(model, None, self._precision)
         shape = (height, width, model.config.channels)
         pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-        seconds = self._time(lambda _: features.tokens(pixels), warmup=1)
-        return seconds / kit.world_size() + _TILE_OVERHEAD
+        seconds = self._time(lambda _: features.encode([pixels] * features.batch_size), warmup=1)
+        return seconds / sum(kit.gather(features.batch_size)) + _TILE_OVERHEAD
 
     def _time_step(self, model: Segmenter, stage: Stage) -> float:
         objective = make_objective(model.target, stage, np.ones(len(self._catalog.classes)), self._device)
@@ -234,10 +236,11 @@ class MeasuredSpeed:
 
     def _token_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
         """Random tokens, gathered anew for each step as from a pool."""
-        size = len(kit.shard(range(stage.batch)))
-        tokens = torch.randn(size, encoder_of(model.config.model).width).half()
-        labels = torch.randint(len(self._catalog.classes), (size, CELLS**2), dtype=torch.int16)
-        return lambda _: Batch(tokens=tokens[torch.randperm(size)], labels=labels)
+        size, side = len(kit.shard(range(stage.windows))), stage.window
+        tokens = torch.randn(size, side, side, encoder_of(model.config.model).width).half()
+        labels = torch.randint(len(self._catalog.classes), (size, side * CELLS, side * CELLS), dtype=torch.int16)
+        pixels = model.token_head.pixels_under(torch.randn(size, model.config.channels, side, side), side, side)
+        return lambda _: Batch(tokens=tokens[torch.randperm(size)], pixels=pixels, labels=labels)
 
     def _crop_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
         """Real crops, with a made-up context if the stage takes one."""

@@ -1,9 +1,6 @@
-"""Pseudo-labels for the pixels that sparse labels leave out, from the classifier for strokes.
+"""Pseudo-labels: for the pixels that sparse labels leave out, and for unlabelled images."""
 
-It learns from the views that are trained on, and no others.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import cv2
@@ -11,28 +8,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maskwright import kit
 from maskwright.io.images import missing_in
+from maskwright.models.backends import computing_in
 from maskwright.models.encoders import encoder_of
 from maskwright.models.networks.guided_filter import resized
+from maskwright.models.networks.heads import POINTS
+from maskwright.models.segmenter import Segmenter
 from maskwright.models.stroke_classifier import Classifier, Points, Tile
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig
-from maskwright.training.feature_cache import POINTS_ACROSS_A_TOKEN, FeatureStore, View
+from maskwright.schema.plan import Precision
+from maskwright.training.feature_cache import FeatureStore
+from maskwright.training.loader import Batches
+from maskwright.training.sampler import Batch
 from maskwright.training.store import PixelStore, Region
+from maskwright.training.token_pool import dropout_factors
+from maskwright.training.views import View
 
+_MIN_CONFIDENCE = 0.9
+_STRONG_DROPOUT = 0.5
 _MAX_TILES = 64
 """That the classifier learns from. Views come with the most varied first."""
 _PRIOR_WEIGHT = 0.5
 """A small class gets as many strokes as a large one, and would swell if its area did not count."""
-_REACH = 1 / POINTS_ACROSS_A_TOKEN
+_REACH = 1 / POINTS
 """In tokens. It is as far as the points at which a head reads labels lie apart, so no stroke falls between them."""
 
 
 def with_pseudo_labels(
     views: Sequence[View], store: PixelStore, features: FeatureStore, config: ModelConfig, *, by_area: bool
 ) -> list[View]:
-    """With a label for every pixel that has data. All poses of a tile get those of its first.
+    """With a label for every pixel that has data. All orientations of a tile get those of its first.
 
+    They come from the classifier for strokes, which learns from these views and no others.
     `by_area`, a class that covers more of the tiles is favoured.
     """
     first_of: dict[Region, View] = {}
@@ -75,3 +84,28 @@ def near_own_labels(view: View, store: PixelStore, config: ModelConfig) -> View:
     is_near = distances <= _REACH * encoder_of(config.model).stride / config.model.scale
     _, labels = store.read(view.region)
     return replace(view, region=replace(view.region, labels=np.where(is_near, labels, IGNORE)))
+
+
+def with_self_training(
+    labelled: Iterable[Batch],
+    unlabelled: Iterable[Batch],
+    model: Segmenter,
+    precision: Precision,
+    seed: tuple[int, ...],
+    steps: range,
+) -> Batches:
+    """Each labelled batch, joined by unlabelled windows, as in FixMatch.
+
+    The head labels those where it is confident, with its weights as they are at that step. It must then give the same
+    answer with half of the features dropped.
+    """
+    for step, *batches in zip(steps, labelled, unlabelled, strict=True):
+        known, unknown = (batch.to(model.device) for batch in batches)
+        assert unknown.tokens is not None
+        with torch.no_grad(), computing_in(precision, model.device):
+            confidence, classes = model.token_head.decode(unknown.tokens, unknown.pixels).float().softmax(1).max(1)
+        is_taken = (confidence >= _MIN_CONFIDENCE) & (unknown.labels != IGNORE)
+        rng = np.random.default_rng([*seed, step, kit.rank()])
+        factors = dropout_factors(_STRONG_DROPOUT, rng, len(unknown), unknown.tokens.shape[3])
+        tokens = unknown.tokens * factors.to(model.device, non_blocking=True)
+        yield known.joined(replace(unknown, tokens=tokens, labels=torch.where(is_taken, classes.short(), IGNORE)))

@@ -48,7 +48,7 @@ class DataSource:
     root: PathLike
     options: DataOptions
     unlabelled: str | None = None
-    """A folder of further images, for a teacher to predict."""
+    """A folder of further images, for pseudo-labels."""
     teacher: ModelConfig | None = None
     """The data must still have its classes and bands."""
     started: DataRecord | None = None
@@ -60,7 +60,7 @@ class DataSource:
         bands = catalog.bands.without_scaling() if teacher and teacher.bands.scaling is None else catalog.bands
         if teacher and (catalog.classes.names != teacher.classes.names or bands != teacher.bands):
             raise FileError(self.root, "has other classes or bands now than the run trained on. Train the run again.")
-        return with_unlabelled(catalog, self.unlabelled, self.started)
+        return with_unlabelled(catalog, self.unlabelled, self.started, validated=teacher is None)
 
 
 def read_for_training(source: DataSource, folds: int | None) -> Catalog:

@@ -28,11 +28,11 @@ class Batch:
     """Crops or tokens, with their labels. Each tensor has a row for each item, and maps are channels-last."""
 
     labels: Tensor
-    """int16 class indices: [crops, *axes], or [tokens, cells]."""
+    """int16 class indices: [crops, *axes], or those of the cells of windows of tokens."""
     pixels: Tensor | None = None
-    """Raw [crops, bands, *axes]."""
+    """Raw [crops, bands, *axes]. Beside tokens, what the head takes of them."""
     tokens: Tensor | None = None
-    """Standardised float16 [tokens, width], in place of pixels."""
+    """Standardised float16 [windows, rows, columns, width]."""
     context: Tensor | None = None
     """A frozen head's log-probabilities [crops, classes, y / 2, x / 2]. An input of the detail network."""
     teacher: Tensor | None = None
@@ -50,6 +50,13 @@ class Batch:
     def pin_memory(self) -> Self:
         """A DataLoader calls this too."""
         return replace(self, **{name: tensor.pin_memory() for name, tensor in self._tensors().items()})
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, **{name: one.to(device, non_blocking=True) for name, one in self._tensors().items()})
+
+    def joined(self, other: Self) -> Self:
+        theirs = other._tensors()
+        return replace(self, **{name: torch.cat([one, theirs[name]]) for name, one in self._tensors().items()})
 
     def split(self, parts: int) -> list[Self]:
         """Batches of about one size."""

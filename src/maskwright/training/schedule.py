@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from maskwright import kit
-from maskwright.planning.pacing import Pace, Progress, must_decay, next_look_in_decay, next_look_in_hold, open_ended
+from maskwright.planning.pacing import Pace, Progress, must_decay, next_check_in_decay, next_check_in_hold, open_ended
 from maskwright.schema.plan import MAX_BENDS, DecaySegment, Stage
 from maskwright.support.console import say
 
@@ -81,10 +81,10 @@ class StageSchedule:
         progress = self._progress(pacer, since=len(self._seconds) // 2)
         self.stage = pacer.pace.fitted(self._planned, progress)
         if not must_decay(self.stage, progress):
-            self._next_check = next_look_in_hold(self.stage, progress.steps)
+            self._next_check = next_check_in_hold(self.stage, progress.steps)
             return False
         self._is_open = False
-        self._next_check = next_look_in_decay(self.stage, progress.steps)
+        self._next_check = next_check_in_decay(self.stage, progress.steps)
         say(f"At its real speed, the stage {self.stage.name} has time for {self.stage.steps:,} steps.")
         return True
 
@@ -94,7 +94,7 @@ class StageSchedule:
             return False
         progress = self._progress(pacer, since=self._last_check)
         self.stage = pacer.pace.bent(before, progress)
-        self._next_check = next_look_in_decay(self.stage, progress.steps)
+        self._next_check = next_check_in_decay(self.stage, progress.steps)
         return self.stage != before
 
     def _progress(self, pacer: Pacer, *, since: int) -> Progress:

@@ -98,19 +98,22 @@ class _OnTokens(nn.Module):
 
     def __init__(self, model: Segmenter) -> None:
         super().__init__()
-        self.mlp = model.token_head.mlp
+        self.head = model.token_head
 
     def forward(self, inputs: _Inputs) -> Tensor:
-        tokens = inputs.tokens
-        assert tokens is not None
-        return self.mlp(tokens if torch.is_autocast_enabled(tokens.device.type) else tokens.float())
+        assert inputs.tokens is not None
+        return self.head.decode(inputs.tokens, inputs.pixels)
 
 
 def check_batch(spec: ModelSpec, stage: Stage) -> None:
     processes = kit.world_size()
     min_batch = family_of(spec).least_batch(stage)
     if stage.batch < min_batch * processes:
-        why = "BatchNorm on a single pixel needs two crops" if min_batch == 2 else "every process needs a crop"
+        why = (
+            "BatchNorm on a single pixel needs two crops"
+            if min_batch == 2
+            else "every process needs a crop or a window"
+        )
         raise MaskwrightError(
             f"A batch of {stage.batch} is too small for {processes} process(es): {why}. "
             f"Use fewer processes, or start with --set stages.{stage.name}.batch={min_batch * processes}."

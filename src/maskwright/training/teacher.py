@@ -20,9 +20,10 @@ from maskwright.schema.plan import Precision
 from maskwright.schema.sample import UNLABELLED
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.console import progress
-from maskwright.training.feature_cache import FeatureStore, diverse_first
+from maskwright.training.feature_cache import FeatureStore
 from maskwright.training.sampler import Source
 from maskwright.training.store import PixelStore, Region, whole_blocks
+from maskwright.training.views import diverse_first
 
 _MAX_BYTES = 700e6
 _CERTAIN = 255

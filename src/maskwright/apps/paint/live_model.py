@@ -26,8 +26,8 @@ from maskwright.models.networks.guided_filter import resized
 from maskwright.models.segmenter import Segmenter
 from maskwright.models.segmenter import place as placed_on
 from maskwright.models.stroke_classifier import Classifier, Points, Tile
-from maskwright.planning.frozen_encoder import scale_for_strokes, tile_tokens_for_strokes
 from maskwright.planning.profile import IMAGENET_BY_BANDS, Statistics, usable_statistics
+from maskwright.planning.scale import scale_for_strokes, tile_tokens_for_strokes
 from maskwright.schema.classes import IGNORE, Class, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.painting import NO_CLASS, Patch, Stroke

@@ -9,11 +9,12 @@ from maskwright.models.families.base import Family
 from maskwright.models.families.custom import CustomFamily
 from maskwright.models.families.decoders import CompactFamily, SmpFamily
 from maskwright.models.families.tiny import TinyFamily, VolumetricFamily
-from maskwright.models.families.tokens import AttentionFamily, TokenFamily
+from maskwright.models.families.tokens import AttentionFamily, ConvHeadFamily, MlpHeadFamily
 from maskwright.schema.plan import ModelSpec, Plan
 
 FAMILIES: tuple[type[Family], ...] = (
-    TokenFamily,
+    ConvHeadFamily,
+    MlpHeadFamily,
     AttentionFamily,
     TinyFamily,
     VolumetricFamily,
@@ -23,7 +24,7 @@ FAMILIES: tuple[type[Family], ...] = (
 )
 PRESETS = {name: spec for family in FAMILIES for name, spec in family.presets.items()}
 DEFAULT = PRESETS["dinov2-small"]
-"""The default recipe: cached features of a frozen encoder, a head and a detail network."""
+"""The default recipe: cached features of a frozen encoder, a head, and a detail network if there is time."""
 
 
 def family_of(spec: ModelSpec) -> Family:

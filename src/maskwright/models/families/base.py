@@ -31,7 +31,7 @@ _OPTIONAL_FIELDS = ("encoder", "detail", "blocks", "guided")
 
 
 class Recipe(NamedTuple):
-    """The one stage that trains a network on crops, before the planner fits it to the data and the time."""
+    """The stage that trains a network on crops or a head on tokens, before the planner fits it to the data and the time."""
 
     stage: Stage
     """With the crop for large images."""
@@ -96,7 +96,7 @@ class Family(ABC):
         return self.spec.replace(encoder_info=None)
 
     def recipe(self) -> Recipe:
-        """Unless it trains on tokens. This is the usual one of a convolutional network."""
+        """This is the usual one of a convolutional network."""
         return Recipe(WHOLE_STAGE.replace(crop=256), min_crop=MIN_PADDED_SIDE)
 
     def faults(self) -> Iterator[str]:
@@ -125,6 +125,10 @@ class Family(ABC):
                 yield f"the model has nothing for the stage {stage.name!r} to train"
             if self.spec.is_3d != (stage.patch is not None):
                 yield f"the stage {stage.name!r} needs a patch if, and only if, the network is 3-D"
+            if stage.unlabelled and not (stage.is_on_tokens and plan.unlabelled_views and plan.view):
+                yield f"the stage {stage.name!r} can take unlabelled images only as a head, with view and unlabelled_views"
+            if stage.unlabelled and (stage is plan.stages[0] or not plan.validations or not plan.validation_tiles):
+                yield f"the stage {stage.name!r} takes unlabelled images, so it must be validated against an earlier stage"
             if self.uses_cached_tokens(stage) and not plan.cached_views:
                 yield f"the stage {stage.name!r} needs cached_views above 0"
 
@@ -148,8 +152,9 @@ class Family(ABC):
 
     def least_batch(self, stage: Stage) -> int:
         """BatchNorm on a single pixel needs two crops. Each level of a detail network halves the crop."""
-        deepest_is_one_pixel = not stage.is_on_tokens and stage.crop <= 2 ** len(self.spec.detail)
-        return 2 if deepest_is_one_pixel else 1
+        if stage.is_on_tokens:
+            return stage.window**2
+        return 2 if stage.crop <= 2 ** len(self.spec.detail) else 1
 
     def clip_norm(self, stage: Stage) -> float | None:
         """The largest norm of the gradient, if there is one."""

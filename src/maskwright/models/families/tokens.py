@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 
     from maskwright.models.segmenter import Segmenter
 
+MAX_HEAD_BANDS = 16
+"""A head sees the means of so many groups of bands, if there are more."""
+HEAD_STAGE = Stage(name="head", kind="head", steps=1, batch=1024, rate=7e-3, weight_decay=0.5, balance=0.15)
+"""Strong weight decay keeps a head on few images from learning them by heart."""
+_CONV_HEAD_STAGE = HEAD_STAGE.replace(
+    window=6, batch=32 * 6 * 6, optimizer="muon", rate=5e-3, dropout=0.3, dice=2, balance=0
+)
 _CLIP_NORM = 1.0
 _DETAIL_CLASS_LAYERS = ("detail.context.", "detail.out.")
 
@@ -50,7 +57,7 @@ class EncoderFamily(Family):
         return _CLIP_NORM if stage.is_end_to_end else None
 
     @abstractmethod
-    def build_head(self, classes: int) -> nn.Module:
+    def build_head(self, classes: int, bands: int) -> nn.Module:
         """From tokens to logits for their cells."""
 
     def build(self, config: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
@@ -62,7 +69,7 @@ class EncoderFamily(Family):
         mix = band_mix(bands, () if self.spec.volume else config.bands.chosen_names)
         return Parts(
             encoder=encoder_class(str(self.spec.encoder))(self.spec, mix, weights),
-            head=self.build_head(classes),
+            head=self.build_head(classes, bands),
             detail=Detail(bands, outputs, self.spec.detail, context=classes) if self.spec.detail else None,
         )
 
@@ -78,7 +85,7 @@ class EncoderFamily(Family):
         from maskwright.models.networks.guided_filter import along_edges
 
         if context is None:
-            context = model.context(model.token_encoder(pixels))
+            context = model.context(model.token_encoder(pixels), pixels)
         if self.spec.guided:
             context = along_edges(context, pixels)
         if self.spec.detail:
@@ -93,7 +100,7 @@ class EncoderFamily(Family):
         return model.get_submodule("head")
 
     def deepest_features(self, inputs: tuple[Tensor, ...], output: Any) -> Tensor:
-        (tokens,) = inputs
+        tokens, _ = inputs
         return tokens.movedim(-1, 1)
 
     def respecify(self, model: Segmenter) -> None:
@@ -129,23 +136,48 @@ class EncoderFamily(Family):
         return [model.get_submodule("detail"), network] if self.spec.detail else [network]
 
 
-class TokenFamily(EncoderFamily):
-    """`dinov2-*` and `--encoder`: an MLP on each token alone, which can learn from cached tokens."""
+class MlpHeadFamily(EncoderFamily):
+    """An MLP on each token alone, which learns from cached tokens. Sparse labels get it."""
 
     heads = ("tokens",)
+    trains_on_tokens = True
+
+    def recipe(self) -> Recipe:
+        return Recipe(HEAD_STAGE)
+
+    def build_head(self, classes: int, bands: int) -> nn.Module:
+        from maskwright.models.networks.heads import MlpHead
+
+        return MlpHead(encoder_of(self.spec).width, classes)
+
+    def class_layers(self, model: Segmenter) -> tuple[str, ...]:
+        return ("head.mlp.3.", *_DETAIL_CLASS_LAYERS)
+
+
+class ConvHeadFamily(EncoderFamily):
+    """`dinov2-*` and `--encoder`: a convolutional head, which learns from windows of cached tokens and their pixels."""
+
+    heads = ("conv",)
     presets = {
-        name: ModelSpec(encoder=name, head="tokens", pretrained=True, detail=(32, 64, 96))
+        name: ModelSpec(encoder=name, head="conv", pretrained=True, detail=(32, 64, 96))
         for name in ("dinov2-small", "dinov2-base", "dinov2-large")
     }
     trains_on_tokens = True
 
-    def build_head(self, classes: int) -> nn.Module:
-        from maskwright.models.networks.heads import TokenHead
+    def recipe(self) -> Recipe:
+        return Recipe(_CONV_HEAD_STAGE)
 
-        return TokenHead(encoder_of(self.spec).width, classes)
+    def build_head(self, classes: int, bands: int) -> nn.Module:
+        from maskwright.models.networks.heads import ConvHead
+
+        return ConvHead(encoder_of(self.spec).width, classes, bands)
+
+    def muon_weights(self, model: Segmenter) -> set[nn.Parameter]:
+        head = hidden_matrices(model.token_head, besides=("classify.", "correct.", "stem."))
+        return super().muon_weights(model) | head
 
     def class_layers(self, model: Segmenter) -> tuple[str, ...]:
-        return ("head.mlp.3.", *_DETAIL_CLASS_LAYERS)
+        return ("head.classify.", "head.correct.", *_DETAIL_CLASS_LAYERS)
 
 
 class AttentionFamily(EncoderFamily):
@@ -160,7 +192,7 @@ class AttentionFamily(EncoderFamily):
         stage = WHOLE_STAGE.replace(crop=16 * stride, rate=3e-4, encoder_rate=3e-4)
         return Recipe(stage, min_crop=2 * stride, pads=False)
 
-    def build_head(self, classes: int) -> nn.Module:
+    def build_head(self, classes: int, bands: int) -> nn.Module:
         from maskwright.models.networks.heads import AttentionHead
 
         return AttentionHead(encoder_of(self.spec).width, classes)

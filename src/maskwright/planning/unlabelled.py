@@ -1,0 +1,66 @@
+"""Whether, and how much, a head learns from unlabelled images."""
+
+from maskwright.errors import count
+from maskwright.models.families import family_of
+from maskwright.planning.scale import view_side
+from maskwright.schema.plan import ModelSpec, Stage
+from maskwright.schema.profile import Profile
+
+STAGE = "unlabelled"
+FIRST_STAGE_FRACTION = 0.2
+"""Of the head's time, for the labels alone. That is the score to beat."""
+VALIDATION_TILES = 48
+"""They decide whether the unlabelled images help."""
+_UNLABELLED_PER_LABELLED = 0.75
+"""In a batch."""
+_MAX_VIEWS = 2000
+_MIN_VIEWS = 8
+_LABELLED_FIRST = 2.5
+"""A labelled view is worth more than an unlabelled one, until the labelled images are covered this often."""
+
+
+def why_unused(profile: Profile, spec: ModelSpec) -> str | None:
+    """Why this model cannot learn from unlabelled images, if it cannot."""
+    family = family_of(spec)
+    if not family.trains_on_tokens:
+        return "this model has no frozen encoder. `maskwright distill` can teach a small model from them afterwards."
+    if profile.is_sparse or family.recipe().stage.window == 1:
+        return "with sparse labels, the rest of each labelled image gets pseudo-labels in their place."
+    if not profile.validation_sizes:
+        return "no labelled image is held out, so nothing could show whether they help."
+    return None
+
+
+def useful_views(profile: Profile, spec: ModelSpec) -> float:
+    """As many as cover the unlabelled images once."""
+    side = view_side(profile, spec)
+    if not profile.unlabelled_pixels or side is None or why_unused(profile, spec):
+        return 0
+    return min(max(profile.unlabelled_pixels / side**2, _MIN_VIEWS), _MAX_VIEWS)
+
+
+def affordable_views(useful: float, views: float, covering: float, most_labelled: float) -> int:
+    """Of all `views` that there is time for. `covering` of them cover the labelled images once."""
+    number = min(useful, views - min(most_labelled, _LABELLED_FIRST * covering))
+    return int(number) if number >= _MIN_VIEWS else 0
+
+
+def stage_after(head: Stage) -> Stage:
+    windows = round(_UNLABELLED_PER_LABELLED * head.windows)
+    batch = head.batch + windows * head.window**2
+    return head.replace(name=STAGE, batch=batch, unlabelled=1 - head.batch / batch)
+
+
+def stage_reason(views: int) -> str:
+    return (
+        f"the head goes on with pseudo-labels for {count(views, 'crop')} of the unlabelled images as well. "
+        "That is kept only if it scores better on validation."
+    )
+
+
+def reason_without(profile: Profile, spec: ModelSpec) -> str:
+    why = (
+        why_unused(profile, spec)
+        or "the labelled images fill the time, and are worth more. A longer --time would use them."
+    )
+    return f"the unlabelled images are not used: {why}"
