@@ -19,8 +19,23 @@ SCENES = (4096, 8192, 16384)
 def count_nuclei(data: Path, work: Path) -> None:
     training, test = nuclei(data).link(data, work)
     trained, _, memory = timed("train", training, "--out", work / "nuclei", "--time", "5m", "--overwrite")
-    scores, *_ = timed("evaluate", work / "nuclei", test)
+    scores, *_ = timed("evaluate", work / "nuclei", test, "--per-image", work / "nuclei.csv")
     print(f"Nuclei, saved after {trained['seconds']:.0f} s in {memory:.1f} GB: {scores['objects']}", flush=True)
+    rows = list(csv.DictReader((work / "nuclei.csv").read_text(encoding="utf-8-sig").splitlines()))
+    for title, wanted in (("Fluorescence", True), ("Others", False)):
+        chosen = [row for row in rows if is_fluorescence(test / row["image"]) == wanted]
+        true, found, matched = (
+            sum(int(row[f"objects {key}"]) for row in chosen) for key in ("true", "predicted", "matched")
+        )
+        print(
+            f"{title}: F1 {200 * matched / (true + found):.1f} on {len(chosen)} images with {true:,} nuclei", flush=True
+        )
+
+
+def is_fluorescence(path: Path) -> bool:
+    """Grey, and mostly dark. The others are stained tissue and bright-field images."""
+    pixels = cv2.imread(str(path))
+    return bool((pixels == pixels[..., :1]).all() and np.median(pixels) < 128)
 
 
 def judge_parts(_: Path, work: Path) -> None:

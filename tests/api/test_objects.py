@@ -10,7 +10,7 @@ import rasterio.features
 import SimpleITK
 import tifffile
 import torch
-from helpers import UTM, blobs, cli, same, save, save_tiff, stop_at, weights, write
+from helpers import UTM, blobs, cli, logged, same, save, save_tiff, stop_at, weights, write
 from object_files import cell_set, cells
 from PIL import Image
 from sharing import shared_fixture
@@ -21,6 +21,10 @@ import maskwright
 from maskwright import MaskwrightError
 from maskwright.inference import watershed
 from maskwright.planning.planner import for_review
+from maskwright.reports.pages import verdict
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.run_folder import Run
+from maskwright.training import postprocessing, validation
 
 
 @shared_fixture
@@ -50,6 +54,66 @@ def test_a_model_learns_to_part_objects_that_touch_and_its_module_keeps_to_the_c
     np.testing.assert_array_equal(model.objects(image) > 0, model.predict(image) > 0)
     assert (model.objects(image).max(), measure.label(model.predict(image)).max() < 6) == (8, True)
     assert model.module(torch.zeros(1, 3, 32, 32)).shape == (1, 2, 32, 32)
+
+
+def test_a_model_of_objects_is_graded_by_them(learned):
+    scores = learned[2]
+    assert verdict(scores)[0] == "The objects match the labels closely."
+    assert "poorly" in verdict(scores.replace(objects=scores.objects.replace(f1=0.4)))[0]
+
+
+def test_without_validation_the_least_size_is_half_that_of_the_smallest_object_in_training(learned, tmp_path):
+    data = shutil.copytree(learned[0], tmp_path / "data")
+    for split, columns in (("train", 9), ("test", 1)):
+        save(data / split / "images" / "small.png", cells(50 + columns)[0])
+        save(
+            data / split / "masks" / "small.png", np.pad(np.ones((3, columns), np.uint8), [(9, 52), (0, 64 - columns)])
+        )
+    run = maskwright.train(data, out=tmp_path / "run", model="tiny", steps=1, objects=True, score=False).run
+    assert ModelConfig.in_folder(run / "model").postprocessing.min_size == 14
+
+
+def test_stored_postprocessing_needs_no_flag_and_flags_overrule_it(learned, tmp_path):
+    model = shutil.copytree(learned[1] / "model", tmp_path / "model")
+    content, image = json.loads((model / "model.json").read_text()), learned[0] / "test" / "images" / "10.png"
+
+    def counts(**flags):
+        loaded = maskwright.load(model, **flags)
+        maskwright.predict(model, image, out=tmp_path / "out", objects=True, **flags)
+        assert loaded.predict(image).any() == loaded.objects(image).any()
+        return loaded.objects(image).max(), int(rows_of(tmp_path / "out" / "counts.csv")[0]["count"])
+
+    stored = {
+        "threshold": 0.5,
+        "min_size": 5000,
+        "merge_threshold": 0.88,
+        "min_confidence": 0,
+        "validation_objects": 40,
+    }
+    write(model / "model.json", json.dumps(content | {"postprocessing": stored}))
+    assert (counts(), counts(min_size=0), counts(threshold=0.5)) == ((0, 0), (8, 8), (0, 0))
+    assert maskwright.evaluate(model, learned[0] / "test", objects=True).objects.predicted == 0
+    write(model / "model.json", json.dumps(content | {"postprocessing": stored | {"min_size": 9, "min_confidence": 1}}))
+    assert (counts(), counts(threshold=0.5)) == ((0, 0), (8, 8))
+
+
+@pytest.mark.slow
+def test_postprocessing_is_fitted_before_a_refit_and_outlives_it_and_a_resume(tmp_path, monkeypatch):
+    monkeypatch.setattr(postprocessing, "_MIN_OBJECTS", 1)
+    data, options = cell_set(tmp_path / "data", range(8)), {"model": "tiny", "steps": 12, "objects": True}
+    whole = maskwright.train(data, out=tmp_path / "whole", **options)
+    with pytest.raises(KeyboardInterrupt):
+        maskwright.train(data, out=tmp_path / "broken", sink=stop_at(11), checkpoint_every=1, **options)
+    monkeypatch.setattr(
+        validation, "fit_postprocessing", lambda *_: pytest.fail("It fits on images that it has learned.")
+    )
+    assert maskwright.resume(tmp_path / "broken").scores == whole.scores
+    folders = Run(whole.run).held_out_model, whole.run / "model", tmp_path / "broken" / "model"
+    (settings,) = {ModelConfig.in_folder(folder).postprocessing for folder in folders}
+    assert settings.validation_objects == whole.scores.objects.true
+    assert {key for row in logged(whole.run) for key in row if key.startswith("val")} == {"val_object_f1"}
+    assert "fitted on these labels" in whole.scores.note
+    assert "fitted" not in maskwright.evaluate(whole, cell_set(tmp_path / "new", [40]), objects=True).note
 
 
 def test_evaluate_and_score_agree_with_the_run_on_objects(learned, tmp_path):

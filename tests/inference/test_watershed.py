@@ -15,6 +15,7 @@ from maskwright.inference.measurements import ObjectMeter, in_real_units
 from maskwright.io.raster import ArrayRaster, PixelSize
 from maskwright.io.volume import ArrayVolume, VolumeRaster
 from maskwright.models.targets import LEVELS, distance_map
+from maskwright.schema.model_config import PostProcessingConfig
 from maskwright.schema.window import blocks
 
 seeds = st.integers(0, 10**6)
@@ -36,7 +37,7 @@ def strips_of(indices, depths=None, min_size=0, strip_pixels=10**6):
         for block in list(blocks(image.height, image.width, 13))[::-1]:
             parts = [one.reshape(-1, image.width)[block.slices] for one in (indices, depths) if one is not None]
             finder.add(block, *parts)
-        return finder.find(min_size), list(finder.strips())
+        return finder.find(PostProcessingConfig(min_size=min_size)), list(finder.strips())
 
 
 def numbered(indices, *arguments, **options):
@@ -154,3 +155,18 @@ def test_measures_of_a_volume_are_those_of_scikit_image(seed, strip_pixels):
     np.testing.assert_allclose(table["major_axis"], [region.axis_major_length for region in regions], atol=1e-5)
     centres = np.column_stack([table[axis] for axis in "zyx"]) * spacing
     np.testing.assert_allclose(centres, [region.centroid for region in regions], atol=1e-9)
+
+
+@given(seeds, shapes, strip_sizes)
+def test_just_the_objects_under_the_least_confidence_become_background(seed, shape, strip_pixels):
+    indices, depths = clouds(seed, shape)
+    depths, confidences = depths | 192, clouds(seed + 1, shape)[1]  # Every object has a middle.
+    numbers, image = numbered(indices, depths), raster_of(indices)
+    means = np.bincount(numbers.ravel(), confidences.ravel()) / np.bincount(numbers.ravel()).clip(min=1)
+    expected = numbers * (means >= LEVELS / 2)[numbers]
+    with patch.object(watershed, "_STRIP_PIXELS", strip_pixels), watershed.InstanceFinder(image, 0) as finder:
+        finder.add(image.whole, *(one.reshape(-1, image.width) for one in (indices, depths, confidences)))
+        finder.find(PostProcessingConfig(min_confidence=0.5))
+        _, kept, found = zip(*finder.strips(), strict=True)
+    assert same_partition(np.concatenate(found).reshape(shape), expected)
+    np.testing.assert_array_equal(np.concatenate(kept).reshape(shape), indices * (expected > 0))

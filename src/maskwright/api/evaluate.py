@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
@@ -45,7 +45,7 @@ def evaluate(
     spacing: str | float | Sequence[float] | None = None,
     tolerance: float | None = None,
     threshold: float | None = None,
-    min_size: int = 0,
+    min_size: int | None = None,
     tta: bool = False,
     device: str = "auto",
     processes: int = 1,
@@ -91,7 +91,7 @@ def evaluate(
             accumulator = count_with(path, samples)
             scores = described(accumulator.scores(), path, samples, catalog, record)
         if scores.verdicts:
-            as_scored = scores.verdicts.as_scored.replace(**asdict(model_options.postprocessing))
+            as_scored = scores.verdicts.as_scored.replace(threshold=threshold, min_size=min_size or 0)
             scores = scores.replace(verdicts=scores.verdicts.replace(as_scored=as_scored))
         table = request.per_image
         if table is not None:

@@ -19,13 +19,14 @@ def load(
     device: str = "auto",
     precision: PredictionPrecision = "auto",
     threshold: float | None = None,
-    min_size: int = 0,
+    min_size: int | None = None,
     tta: bool = False,
     module: "nn.Module | None" = None,
 ) -> Model:
     """The model of a run, a model folder or an ONNX file. `module` is a fresh copy of your own, if the run trained one.
 
     A pixel leaves the background only if it is at least `threshold` sure to, in a region of at least `min_size` pixels.
+    Without them, a model of objects takes those that it was fitted with.
     """
 
     model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size))

@@ -63,7 +63,7 @@ def predict(
     format: str | Iterable[str] = (),
     spacing: str | float | Sequence[float] | None = None,
     threshold: float | None = None,
-    min_size: int = 0,
+    min_size: int | None = None,
     tta: bool = False,
     device: str = "auto",
     processes: int = 1,
@@ -79,6 +79,7 @@ def predict(
     `format` is `coco`, `labelme`, `cvat` or `label-studio`, or several: each fills a subfolder for that tool to import.
     `spacing` replaces that in the header of a volume, or is the size of an image's pixels for its objects.
     A pixel leaves the background only if it is at least `threshold` sure to, in a region of at least `min_size` pixels.
+    Without them, a model of objects takes those that it was fitted with.
     """
 
     formats = [format] if isinstance(format, str) else list(format or ())
@@ -103,7 +104,7 @@ def predict(
         folder = OutputFolder(out, outputs, jobs, rank=rank(), overwrite=overwrite)
         folder.check_free()
         on_first(folder.remove_leftovers)
-        identity = prediction_identity(Path(run), model_options)
+        identity = prediction_identity(Path(run), predictor.config, model_options)
         if ObjectPolygonOutput in outputs or ObjectOverlayOutput in outputs:  # They have the plain ones' names.
             identity += f"{OF_OBJECTS}{sides}"
         earlier = on_first(lambda: earlier_jobs(folder.tables, folder.ledger, jobs, identity, voxel))

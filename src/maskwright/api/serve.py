@@ -30,7 +30,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     threshold: float | None = None,
-    min_size: int = 0,
+    min_size: int | None = None,
     tta: bool = False,
     device: str = "auto",
     precision: PredictionPrecision = "auto",

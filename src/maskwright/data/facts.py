@@ -64,6 +64,8 @@ class MaskFacts:
     """The code of each object, if the label tells them apart."""
     overlap: int = 0
     """The pixels that lie in two of its layers or planes."""
+    smallest_object: int = 0
+    """Its pixels, if there is one."""
 
     @classmethod
     def of(cls, mask: Raster) -> Self:

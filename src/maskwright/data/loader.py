@@ -280,6 +280,7 @@ def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec) -> li
             appearance=_appearance(facts.thumbnail),
             group=relation.group,
             bands=facts.raster.bands,
+            smallest_object=facts.mask.smallest_object,
             scan=facts.raster.scan,
             membership=relation.membership,
             fingerprint=fingerprint(facts.thumbnail),

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -240,6 +241,7 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
         volume = VolumeStatistics(reader.image) if isinstance(reader.image, VolumeRaster) else None
         label_hash = hashlib.sha256(f"{label_digest} {from_side_files(reader.image)}".encode())
         code_of_object: dict[int, int] = {}
+        object_sizes: Counter[int] = Counter()
         for window in reader.blocks():
             stored = reader.stored(window, positions)
             statistics.add(window, stored.pixels, stored.missing)
@@ -248,7 +250,9 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
                 volume.add(window, stored)
             if label.are_objects:
                 numbers = reader.stored_objects(window)
-                code_of_object |= _objects(numbers, stored.codes)
+                for number, code, pixels in _object_runs(numbers, stored.codes):
+                    code_of_object[number] = code
+                    object_sizes[number] += pixels
             if label.shapes is not None:  # One file can label many images, so shapes are hashed as they are drawn.
                 label_hash.update(np.ascontiguousarray(stored.whole_label).data)
                 if label.are_objects:
@@ -256,6 +260,7 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
         if isinstance(reader.image, VolumeRaster) and np.argmax(reader.image.spacing):
             mask = _counted_across_thick_axis(reader, reader.image, task)
         mask.object_codes = np.array(list(code_of_object.values()), np.int64)
+        mask.smallest_object = min(object_sizes.values(), default=0)
         mask.overlap = reader.label.overlay.overlap if reader.label.overlay else 0
         raster = replace(statistics.facts(), scan=volume.scan(reader) if volume else None)
     return SampleFacts(sources, raster, mask, str(Digest(image_digest, label_hash.hexdigest()[:16])))
@@ -277,11 +282,11 @@ def _counted_across_thick_axis(reader: SampleReader, image: VolumeRaster, task: 
     return facts
 
 
-def _objects(numbers: np.ndarray, codes: np.ndarray) -> dict[int, int]:
-    """The code of each object that has a pixel with data."""
-    starts, _ = runs(numbers.ravel(), codes.ravel())
-    pairs = zip(numbers.ravel()[starts].tolist(), codes.ravel()[starts].tolist(), strict=True)
-    return {number: code for number, code in pairs if number > 0 and code != MISSING}
+def _object_runs(numbers: np.ndarray, codes: np.ndarray) -> list[list[int]]:
+    """The number, the code and the length of each run of an object's pixels that have data."""
+    starts, lengths = runs(numbers.ravel(), codes.ravel())
+    found = np.column_stack([numbers.ravel()[starts], codes.ravel()[starts], lengths]).astype(np.int64)
+    return found[(found[:, 0] > 0) & (found[:, 1] != MISSING)].tolist()
 
 
 def _check_fit(reader: SampleReader, label: Label) -> None:

@@ -105,10 +105,10 @@ def model_digest(path: Path) -> str:
     return digest(folder / CONFIG_FILE, folder / WEIGHTS_FILE)
 
 
-def prediction_identity(path: Path, options: ModelOptions) -> str:
+def prediction_identity(path: Path, config: ModelConfig, options: ModelOptions) -> str:
     """Differs whenever the same image could get another mask. Ledgers store it."""
     flips = "tta" if options.tta else ""
-    return model_digest(path) + resolve_precision(options.precision) + flips + str(options.postprocessing)
+    return model_digest(path) + resolve_precision(options.precision) + flips + options.postprocessing.identity(config)
 
 
 class Model:

@@ -13,9 +13,9 @@ from maskwright.errors import MaskwrightError
 from maskwright.inference.watershed import InstanceFinder, Scratch
 from maskwright.io.images import missing_in, read_pixels
 from maskwright.io.raster import Raster
-from maskwright.models.targets import Target
+from maskwright.models.targets import LEVELS, Target
 from maskwright.schema.classes import IGNORE, Classes
-from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
 from maskwright.schema.window import Window
 from maskwright.support.arrays import Array, on_host
 from maskwright.tiler import Blended, window_of
@@ -25,25 +25,35 @@ _CONFIDENCES = np.dtype([("own", np.uint8), ("background", np.uint8)])
 
 @dataclass(frozen=True)
 class PostProcessing:
-    """`--threshold` and `--min-size`: how much it takes for a pixel to leave the background."""
+    """`--threshold` and `--min-size`: how much it takes for a pixel to leave the background. None is the model's own."""
 
     threshold: float | None = None
-    """None takes the likeliest class."""
-    min_size: int = 0
+    min_size: int | None = None
 
     def __post_init__(self) -> None:
         threshold, min_size = self.threshold, self.min_size
         if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
             raise MaskwrightError(f"--threshold is a probability from 0 to 1, such as 0.9, and not {threshold!r}.")
-        if not isinstance(min_size, Integral) or min_size < 0:
+        if min_size is not None and (not isinstance(min_size, Integral) or min_size < 0):
             raise MaskwrightError(f"--min-size is a whole number of pixels, such as 20, and not {min_size!r}.")
 
     def __str__(self) -> str:
         """As flags. It is empty if none is set."""
         flags = [f"--threshold {self.threshold}"] if self.threshold is not None else []
-        if self.min_size > 1:
+        if self.min_size and self.min_size > 1:
             flags.append(f"--min-size {self.min_size}")
         return " ".join(flags)
+
+    def identity(self, config: ModelConfig) -> str:
+        """Differs between flags that give this model other masks. Ledgers store it."""
+        return f"{self} of any size" if config.postprocessing and self.min_size in (0, 1) else str(self)
+
+    def settings(self, config: ModelConfig) -> PostProcessingConfig:
+        """The model's own, under these flags. With a threshold, that alone says how sure the model must be."""
+        settings = config.postprocessing or PostProcessingConfig()
+        if self.threshold is not None:
+            settings = settings.replace(threshold=float(self.threshold), min_confidence=0)
+        return settings if self.min_size is None else settings.replace(min_size=int(self.min_size))
 
     def check(self, classes: Classes) -> None:
         if str(self) and classes.background == IGNORE:
@@ -86,6 +96,11 @@ class Prediction:
     def probabilities(self) -> Array:
         return self.target.probabilities(self.logits())
 
+    def foreground_levels(self) -> np.ndarray:
+        """uint8: each pixel's probability of not being background, out of LEVELS."""
+        background = on_host(self.probabilities()[self.target.classes.background])
+        return (LEVELS * (1 - background)).round().astype(np.uint8)
+
     def distances(self) -> np.ndarray | None:
         return self.target.distances(self._blended.mean())
 
@@ -124,11 +139,12 @@ def mask_parts(
     wanted: Wanted,
 ) -> Iterator[Part]:
     """An image's mask after post-processing."""
-    if wanted.objects or postprocessing.min_size > 1:
-        yield from _with_instances(predictions, image, config, postprocessing, wanted)
+    settings = postprocessing.settings(config)
+    if wanted.objects or settings.drops_instances:
+        yield from _with_instances(predictions, image, config, settings, wanted)
         return
     for prediction in predictions:
-        part = Part(prediction.window, prediction.mask(postprocessing.threshold), prediction.pixels)
+        part = Part(prediction.window, prediction.mask(settings.threshold), prediction.pixels)
         if wanted.confidence:
             confidence = prediction.target.confidence(prediction.probabilities(), part.indices)
             part = part._replace(confidence=_in_percent(confidence))
@@ -139,22 +155,24 @@ def _with_instances(
     predictions: Iterable[Prediction],
     image: Raster,
     config: ModelConfig,
-    postprocessing: PostProcessing,
+    settings: PostProcessingConfig,
     wanted: Wanted,
 ) -> Iterator[Part]:
     """No part is final until the whole image is predicted, so they wait on disk."""
     background = config.classes.background
     with InstanceFinder(image, background) as finder, closing(Scratch(image.width, _CONFIDENCES)) as confidences:
         for prediction in predictions:
-            indices = prediction.mask(postprocessing.threshold)
-            finder.add(prediction.window, indices, prediction.distances() if wanted.objects else None)
+            indices = prediction.mask(settings.threshold)
+            distances = prediction.distances() if wanted.objects or settings.min_confidence else None
+            levels = prediction.foreground_levels() if settings.min_confidence else 0
+            finder.add(prediction.window, indices, distances, levels)
             if wanted.confidence:
                 probabilities = prediction.probabilities()
                 own = prediction.target.confidence(probabilities, indices)
                 both = np.stack([_in_percent(own), _in_percent(probabilities[background])], -1)
                 confidences.write(prediction.window, both.view(_CONFIDENCES)[..., 0])
 
-        count = finder.find(postprocessing.min_size)
+        count = finder.find(settings)
         for window, indices, numbers in finder.strips():
             part = Part(window, indices, read_pixels(image, config.bands, window), objects=numbers, object_count=count)
             if wanted.confidence:

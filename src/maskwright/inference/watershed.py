@@ -19,6 +19,7 @@ from maskwright.io.raster import Raster
 from maskwright.io.volume import shape_of
 from maskwright.models.targets import LEVELS
 from maskwright.schema.classes import IGNORE
+from maskwright.schema.model_config import PostProcessingConfig
 from maskwright.schema.window import Window
 from maskwright.support.files import naming_writes
 
@@ -26,12 +27,12 @@ _SAME_BASIN = LEVELS + 1
 """The height of a saddle between two parts of a basin that the strips have cut."""
 _RANKS = 32
 """More than a voxel has neighbours."""
-BASIN = np.dtype([("start", np.int64), ("area", np.int64), ("peak", np.uint8), ("index", np.int16)])
-"""`start` orders basins by their first pixels, and `index` is their class."""
+BASIN = np.dtype(
+    [("start", np.int64), ("area", np.int64), ("peak", np.uint8), ("index", np.int16), ("confidence", float)]
+)
+"""`start` orders basins by their first pixels, `index` is their class, and `confidence` is summed over their pixels."""
 SADDLE = np.dtype([("first", np.int32), ("second", np.int32), ("height", np.int16), ("place", np.int64)])
 """The highest place where two basins of one class touch."""
-_SHALLOW = 0.88
-"""A saddle at this fraction of the lower peak, or above, is a dent in one instance and no gap between two."""
 _MIN_PEAK = 0.7 * LEVELS
 """A lower basin is no instance's middle: it is the fringe of the one beside it, or a speck."""
 _LARGEST_SPECK = 200
@@ -40,7 +41,7 @@ _IN_MEMORY = 32 << 20
 _STRIP_PIXELS = 1 << 21
 _STRIP_VALUES = 1 << 24
 """Pixels times bands, for those who read the image along."""
-_PIXEL = np.dtype([("index", np.int16), ("distance", np.uint8)])
+_PIXEL = np.dtype([("index", np.int16), ("distance", np.uint8), ("confidence", np.uint8)])
 
 
 class BasinGraph(NamedTuple):
@@ -66,6 +67,8 @@ class Watershed:
         self._saddles = [np.zeros(0, SADDLE)]
         self._grown: list[tuple[np.ndarray, np.ndarray]] = []
         """Basins of earlier strips, and how many pixels of a later one climb back to each."""
+        self._confidences: list[tuple[int, np.ndarray]] = []
+        """For each strip: its first basin, and the sums from that one on."""
         self._count = 1
         self._last_plane = np.zeros(self._plane, np.int32)
         self._climbing_on = np.zeros((2, 0), np.int64)
@@ -101,10 +104,18 @@ class Watershed:
         self._passed += stop - start
         return basins.reshape(padded.shape)[(slice(1, -1),) * padded.ndim]
 
+    def add_confidences(self, basins: np.ndarray, confidences: np.ndarray) -> None:
+        """Out of LEVELS, for a strip that `add` has given these basins."""
+        inside = basins > 0
+        first = int(basins[inside].min(initial=self._count))
+        self._confidences.append((first, np.bincount(basins[inside] - first, confidences[inside])))
+
     def graph(self) -> BasinGraph:
         basins = np.concatenate(self._basins)
         for grown, pixels in self._grown:
             basins["area"][grown] += pixels
+        for first, sums in self._confidences:
+            basins["confidence"][first : first + len(sums)] += sums
         return BasinGraph(basins, np.concatenate(self._saddles))
 
     def _uphill(self, pixels: np.ndarray, indices: np.ndarray, distances: np.ndarray) -> np.ndarray:
@@ -148,6 +159,14 @@ class Watershed:
         return _highest(np.concatenate(found))
 
 
+def find_basins(indices: np.ndarray, distances: np.ndarray, confidences: np.ndarray) -> tuple[np.ndarray, BasinGraph]:
+    """The basin of each pixel of a mask that is held whole, and their graph."""
+    watershed, beyond = Watershed(indices.shape[1:]), [(1, 1)] + [(0, 0)] * (indices.ndim - 1)
+    basins = watershed.add(np.pad(indices, beyond, constant_values=IGNORE), np.pad(distances, beyond))
+    watershed.add_confidences(basins, confidences)
+    return basins, watershed.graph()
+
+
 def _peaks(pixels: np.ndarray, uphill: np.ndarray, size: int) -> np.ndarray:
     """Where each climb ends, as a position in `pixels`. Each round doubles how far it has got."""
     positions = np.zeros(size, np.int32)
@@ -179,19 +198,21 @@ def _highest(saddles: np.ndarray) -> np.ndarray:
 class Numbering(NamedTuple):
     numbers: np.ndarray
     """For each basin: its instance, counted from 1 in reading order, or 0 if it is none."""
-    is_too_small: np.ndarray
-    """For each basin: whether its region is."""
+    is_dropped: np.ndarray
+    """For each basin: whether it becomes background."""
     instances: int
 
 
-def number_instances(graph: BasinGraph, min_size: int, *, by_distance: bool) -> Numbering:
+def number_instances(graph: BasinGraph, settings: PostProcessingConfig, *, by_distance: bool) -> Numbering:
     """Without `by_distance`, each connected region is one instance."""
     basins, saddles = graph
     regions = _connected_components(len(basins), saddles)
     areas = np.bincount(regions, basins["area"])[regions]
-    is_kept, instances = areas >= max(min_size, 1), regions
+    instances = _split_at_saddles(graph, settings) if by_distance else regions
+    spare_confidence = basins["confidence"] - settings.min_confidence * LEVELS * basins["area"]
+    is_dropped = (areas < settings.min_size) | (np.bincount(instances, spare_confidence)[instances] < 0)
+    is_kept = (areas > 0) & ~is_dropped
     if by_distance:
-        instances = _split_at_saddles(graph, min_size)
         has_middle = np.isin(regions, regions[basins["peak"] >= _MIN_PEAK])
         is_clear = is_kept & (has_middle | (areas > _LARGEST_SPECK))
         if is_clear.any():  # Else the specks count, so that a flagged image never has a count of 0.
@@ -202,7 +223,7 @@ def number_instances(graph: BasinGraph, min_size: int, *, by_distance: bool) -> 
     distinct, in_reading_order = np.unique(starts[instances[is_kept]], return_inverse=True)
     numbers = np.zeros(len(basins), np.int32)
     numbers[is_kept] = in_reading_order + 1
-    return Numbering(numbers, (areas > 0) & (areas < min_size), len(distinct))
+    return Numbering(numbers, (areas > 0) & is_dropped, len(distinct))
 
 
 def _connected_components(basins: int, saddles: np.ndarray) -> np.ndarray:
@@ -213,22 +234,26 @@ def _connected_components(basins: int, saddles: np.ndarray) -> np.ndarray:
     return csgraph.connected_components(graph, directed=False)[1]
 
 
-def _split_at_saddles(graph: BasinGraph, min_size: int) -> np.ndarray:
+def _split_at_saddles(graph: BasinGraph, settings: PostProcessingConfig) -> np.ndarray:
     """Basins are merged from the highest saddle down, unless both sides stand clear above it."""
-    from scipy.cluster.hierarchy import DisjointSet
-
     basins, saddles = graph
-    merged = DisjointSet(range(len(basins)))
-    peaks, areas = basins["peak"].tolist(), basins["area"].tolist()
-    for first, second, height, _ in map(np.void.item, highest_first(saddles)):
-        one, other = merged[first], merged[second]
+    parents, peaks, areas = list(range(len(basins))), basins["peak"].tolist(), basins["area"].tolist()
+
+    def root(basin: int) -> int:  # SciPy's DisjointSet takes several times as long.
+        while parents[basin] != basin:
+            parents[basin] = basin = parents[parents[basin]]
+        return basin
+
+    for first, second, height, _ in highest_first(saddles).tolist():
+        one, other = root(first), root(second)
+        if one == other:
+            continue
         lower_peak = min(peaks[one], peaks[other])
-        are_two = height < _SHALLOW * lower_peak and lower_peak >= _MIN_PEAK
-        is_too_small = min(areas[one], areas[other]) < min_size
-        if (is_too_small or not are_two) and merged.merge(one, other):
-            root = merged[one]
-            peaks[root], areas[root] = max(peaks[one], peaks[other]), areas[one] + areas[other]
-    return np.array([merged[basin] for basin in range(len(basins))])
+        are_two = height < settings.merge_threshold * lower_peak and lower_peak >= _MIN_PEAK
+        if not are_two or min(areas[one], areas[other]) < settings.min_size:
+            parents[other] = one
+            peaks[one], areas[one] = max(peaks[one], peaks[other]), areas[one] + areas[other]
+    return np.array([root(basin) for basin in range(len(basins))])
 
 
 class Scratch:
@@ -274,27 +299,37 @@ class InstanceFinder(ExitStack):
         self._basins = self.enter_context(closing(Scratch(image.width, np.int32)))
         self._has_distances = False
 
-    def add(self, window: Window, indices: np.ndarray, distances: np.ndarray | None = None) -> None:
-        """With a distance map, instances that touch are told apart."""
+    def add(
+        self,
+        window: Window,
+        indices: np.ndarray,
+        distances: np.ndarray | None = None,
+        confidences: np.ndarray | int = 0,
+    ) -> None:
+        """With a distance map, instances that touch are told apart. A least confidence needs `confidences`."""
         pixels = np.zeros(indices.shape, _PIXEL)
-        pixels["index"] = indices
+        pixels["index"], pixels["confidence"] = indices, confidences
         if distances is not None:
             pixels["distance"], self._has_distances = distances, True
         self._pixels.write(window, pixels)
 
-    def find(self, min_size: int = 0) -> int:
-        """How many instances there are. Regions of fewer pixels than `min_size` become background."""
+    def find(self, settings: PostProcessingConfig | None = None) -> int:
+        """How many instances there are. Regions that are too small, and instances that are too unsure, become background."""
+        settings = settings or PostProcessingConfig()
         watershed = Watershed(self._shape[1:])
         for planes in self._strips:
-            self._basins.write(self._window(planes), watershed.add(*self._with_neighbours(planes)))
-        self._numbering = number_instances(watershed.graph(), min_size, by_distance=self._has_distances)
+            window, basins = self._window(planes), watershed.add(*self._with_neighbours(planes))
+            self._basins.write(window, basins)
+            if settings.min_confidence:
+                watershed.add_confidences(basins, self._pixels.read(window)["confidence"].reshape(basins.shape))
+        self._numbering = number_instances(watershed.graph(), settings, by_distance=self._has_distances)
         return self._numbering.instances
 
     def strips(self) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
         """Whole rows or slices from the top: their class indices, and the numbers of their instances."""
         for window in map(self._window, self._strips):
             indices, basins = self._pixels.read(window)["index"].copy(), self._basins.read(window)
-            indices[self._numbering.is_too_small[basins]] = self._background
+            indices[self._numbering.is_dropped[basins]] = self._background
             yield window, indices, self._numbering.numbers[basins]
 
     def _window(self, planes: range) -> Window:

@@ -146,6 +146,7 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
         fill=fill,
         validation_tiles=draft.validation_tiles,
         validations=inputs.validations,
+        validates_objects=profile.has_objects,
         checkpoint_every=_checkpoint_interval(machine.speed, draft.spec, draft.stages),
         precision=machine.precision,
         seconds=seconds,

@@ -35,13 +35,9 @@ class _Metric(NamedTuple):
 _METRICS = (
     # Each stage has a loss of its own.
     _Metric("loss", "Training loss", scale=1, min_step=0.001, starts_at_zero=True, breaks_between_stages=True),
-    _Metric(
-        "val_miou",
-        "mIoU on validation tiles",
-        scale=100,
-        min_step=1,
-        starts_at_zero=False,
-        breaks_between_stages=False,
+    *(
+        _Metric(key, f"{name} on validation tiles", 100, min_step=1, starts_at_zero=False, breaks_between_stages=False)
+        for key, name in (("val_miou", "mIoU"), ("val_object_f1", "Object F1"))
     ),
 )
 

@@ -52,8 +52,8 @@ def _summary(config: ModelConfig) -> str:
     return (
         f"Trained with Maskwright, {start}. It takes {'volumes' if spec.volume else 'pictures'} whose files have "
         f"{count(bands.count, 'band')} of {bands.dtype}, and uses these: {_text(used)}."
-        + " It tells apart objects that touch."
-        * spec.objects
+        + " It tells apart objects that touch." * spec.objects
+        + (f" Its post-processing: {config.postprocessing}" if config.postprocessing else "")
     )
 
 

@@ -44,6 +44,13 @@ _GRADES = (
     (0.0, "The masks match the labels poorly. Train for longer, and check the labels with `maskwright review`."),
 )
 """The least mean IoU for each."""
+_OBJECT_GRADES = (
+    (0.85, "The objects match the labels closely."),
+    (0.7, "Most objects match the labels, but some are missed, merged or spurious."),
+    (0.5, "Many objects are missed, merged or spurious. Check the counts before you rely on them."),
+    (0.0, "The objects match the labels poorly, so do not rely on the counts. Train for longer."),
+)
+"""The least object F1 for each."""
 _MAX_WRONG_VERDICTS = 0.05
 """With a larger share of false alarms or of misses, the masks get no grade."""
 _FEW_WRONG_VERDICTS = 0.02
@@ -79,22 +86,25 @@ def _grade(scores: Scores, miou: float) -> Iterator[str]:
     if scores.held_out is False:
         yield f"On labels that it has trained on, its mIoU is {percent(miou)}. That says little about new images."
         return
-    graded = foreground_iou(scores)
+    graded, objects = foreground_iou(scores), scores.objects
     if scores.verdicts and _are_often_wrong(scores.verdicts):
         yield f"The model often gives an image the wrong verdict. {scores.verdicts}"
         yield from _better_flags(scores.verdicts)
     else:
-        yield next(text for least, text in _GRADES if (miou if graded is None else graded) >= least)
+        grades, score = _GRADES, miou if graded is None else graded
+        if objects and objects.f1 is not None:
+            grades, score = _OBJECT_GRADES, objects.f1
+        yield next(text for least, text in grades if score >= least)
         if scores.verdicts:
             yield str(scores.verdicts)
     if graded is not None:
         yield f"Without the background, the IoU is {percent(graded)}."
-    objects = scores.objects
     if objects and objects.recall is not None and objects.precision is not None:
         yield f"It finds {objects.recall:.0%} of the objects, and {objects.precision:.0%} of those that it counts are right."
-    if scores.interval:
-        low, high = scores.interval
-        yield f"Over many more {scores.part_kind or 'image'}s like these, expect an mIoU of {percent(low)} to {percent(high)}."
+    name, interval = ("object F1", objects.intervals["f1"]) if objects else ("mIoU", scores.interval)
+    if interval:
+        low, high = map(percent, interval)
+        yield f"Over many more {scores.part_kind or 'image'}s like these, expect an {name} of {low} to {high}."
 
 
 def _are_often_wrong(verdicts: Verdicts) -> bool:
@@ -175,6 +185,7 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
         colors=colors,
         scenes=_scenes(load_examples(run.scenes), colors),
         scores=scores,
+        postprocessing=ModelConfig.in_folder(run.model).postprocessing if is_saved(run.model) else None,
         rate=Throughput.load(run.rate) if run.rate.is_file() else None,
         verdict=verdict(scores) if scores else [],
         confusion=charts.confusion(scores) if scores else None,

@@ -2,14 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from maskwright.errors import MaskwrightError
+from maskwright.errors import MaskwrightError, count
 from maskwright.schema.classes import IGNORE, Classes, Value, code_of
-from maskwright.schema.plan import ModelSpec
+from maskwright.schema.plan import Fraction, ModelSpec
 from maskwright.schema.record import Record
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import NEIGHBOURS
@@ -19,6 +19,34 @@ WEIGHTS_FILE = "model.safetensors"
 _COLOR = re.compile("#[0-9a-fA-F]{6}")
 _DTYPE = re.compile("float|u?int(8|16|32|64)")
 _RANGE_IN_DEVIATIONS = 3
+
+
+class PostProcessingConfig(Record):
+    """How a model's outputs become a mask and objects. The defaults are those of a model that stores none."""
+
+    threshold: Fraction | None = None
+    """As `--threshold`. None takes the likeliest class."""
+    min_size: Annotated[int, Field(ge=0)] = 0
+    """As `--min-size`."""
+    merge_threshold: Fraction = 0.88
+    """A saddle at this fraction of the lower peak, or above, is a dent in one instance and no gap between two."""
+    min_confidence: Fraction = 0.0
+    """An instance becomes background if its pixels' mean probability of not being that is lower."""
+    validation_objects: Annotated[int, Field(ge=0)] = 0
+    """How many these were fitted on."""
+
+    @property
+    def drops_instances(self) -> bool:
+        return self.min_size > 1 or self.min_confidence > 0
+
+    def __str__(self) -> str:
+        settings = [f"--threshold {self.threshold}"] * (self.threshold is not None) + [f"--min-size {self.min_size}"]
+        if not self.validation_objects:
+            return f"{', '.join(settings)}, which is below the smallest object in training."
+        settings.append(f"a merge threshold of {self.merge_threshold}")
+        if self.min_confidence:
+            settings.append(f"a least confidence of {self.min_confidence} for an object")
+        return f"{', '.join(settings)}; fitted on {count(self.validation_objects, 'validation object')}."
 
 
 class ModelConfig(Record):
@@ -37,6 +65,12 @@ class ModelConfig(Record):
     """Whether it trained on mirrored images."""
     turn: bool = False
     """Whether it trained on turned images."""
+    postprocessing: PostProcessingConfig | None = None
+    """Stored only for a model of objects."""
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if key != "postprocessing" or value}
 
     def migrated(self, stored_format: int) -> Self:
         """Format 1 has no value range, so it is estimated from the mean and the deviation."""
@@ -63,6 +97,8 @@ class ModelConfig(Record):
             raise ValueError("mean and std need one number for each chosen band, and std must be above 0")
         if self.model.volume and len(self.model.volume.ct) != len(self.bands.chosen):
             raise ValueError("model.volume.ct needs an entry for each chosen band")
+        if self.postprocessing and self.classes.background == IGNORE:
+            raise ValueError("postprocessing needs a background among the classes")
         _check_bands(self.bands)
         _check_classes(self.classes)
         return self

@@ -259,6 +259,8 @@ class Plan(Record):
     """Whether a classifier that is fitted to sparse labels gives pseudo-labels to the rest of the cached views."""
     validation_tiles: Annotated[int, Field(ge=0)] = 16
     validations: Annotated[int, Field(ge=0)] = 4
+    validates_objects: bool = False
+    """Whether a model of objects is validated by its object F1, and not by its mIoU."""
     checkpoint_every: Count = 1000
     precision: Precision = "fp32"
     deterministic: bool = False

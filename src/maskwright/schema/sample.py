@@ -160,6 +160,8 @@ class Sample:
     """Shared by copies of one image and by related files, which should stay on one side of a split."""
     bands: int = 3
     """That its files hold, which bounds how much of it is read at once."""
+    smallest_object: int = 0
+    """Its pixels, if the label has objects."""
     scan: Scan | None = None
     """If it is a volume. Its window then spans all slices, one below the other."""
     plane: int | None = None

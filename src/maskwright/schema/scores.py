@@ -107,7 +107,7 @@ class Verdict(Record):
 
     @property
     def flags(self) -> str:
-        return f"--threshold {self.threshold}" + (f" --min-size {self.min_size}" if self.min_size else "")
+        return f"--threshold {self.threshold} --min-size {self.min_size}"
 
     @property
     def errors(self) -> int:

@@ -92,8 +92,11 @@ class InstanceMatcher:
             np.column_stack([*(one[first] for one in (true, found, true_classes, found_classes)), pixels])
         )
 
-    def match(self) -> "Matching":
+    def match(self, renumbered: np.ndarray | None = None) -> "Matching":
+        """`renumbered` has a new number for each predicted one: the same for parts of one object, and 0 for none."""
         overlaps = np.concatenate(self._overlaps)
+        if renumbered is not None:
+            overlaps[:, 1] = renumbered[overlaps[:, 1]]
         _, first, inverse = np.unique(overlaps[:, 0] << 32 | overlaps[:, 1], return_index=True, return_inverse=True)
         return Matching(overlaps[first, :4], np.bincount(inverse, overlaps[:, 4]))
 

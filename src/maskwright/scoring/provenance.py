@@ -6,6 +6,7 @@ from pathlib import Path
 from maskwright.data.splits.leakage import seen_among, seen_in
 from maskwright.errors import count
 from maskwright.schema.catalog import Catalog
+from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.run_record import DataRecord
 from maskwright.schema.sample import SPARSE_FRACTION, Sample
@@ -32,9 +33,17 @@ def described(
     digests = {record.digests[name] for name in names}
     related = related_among(samples, [sample for sample in catalog.samples if sample.digest in digests])
     refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
-    return scores.replace(
-        held_out=True, note=f"Held out{refit}.{of_sparse_labels(samples)}", leak=flattery(samples, related)
-    )
+    note = f"Held out{refit}.{_of_fitting(folder, samples, record)}{of_sparse_labels(samples)}"
+    return scores.replace(held_out=True, note=note, leak=flattery(samples, related))
+
+
+def _of_fitting(folder: Path, scored: Sequence[Sample], record: DataRecord) -> str:
+    """It follows a note."""
+    settings = ModelConfig.in_folder(folder).postprocessing
+    validation = {record.digests[name] for name, split in record.splits.items() if split == "val"}
+    if settings and settings.validation_objects and any(one.side or one.digest in validation for one in scored):
+        return " Four settings of its post-processing were fitted on these labels, which flatters a little."
+    return ""
 
 
 def related_among(scored: Sequence[Sample], trained: Collection[Sample]) -> int:

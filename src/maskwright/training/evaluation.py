@@ -261,7 +261,7 @@ def write_maps(run: Run, catalog: Catalog, rate: Throughput, runtime: Runtime) -
     mark_derived(run.maps)
     folder = OutputFolder(run.maps, outputs_named(mask=True, overlays=True), jobs, rank=0, overwrite=False)
     with progress("Mapping", len(jobs)) as advance:
-        run_jobs(jobs, predictor, prediction_identity(run.model, options), folder, advance)
+        run_jobs(jobs, predictor, prediction_identity(run.model, predictor.config, options), folder, advance)
     for job in jobs:
         say(f"  warning: no map was written. {job.error}" if job.error else f"The map is {job.mask}.")
 

@@ -241,6 +241,7 @@ class Loop:
 
     def _save_model(self, folder: Path) -> None:
         if not kit.on_first(lambda: is_saved(folder)):
+            self._validator.complete_model()
             kit.on_first(lambda: self.model.save(folder))
 
     @contextmanager

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
@@ -41,13 +41,16 @@ class Decoded(NamedTuple):
     """uint8, the extra map of the labels' target, if that has one. Crops interpolate it."""
     points: np.ndarray | None = None
     """Of a volume, which is too large to search for each crop: some voxels of each class, as the class and the place."""
+    instances: np.ndarray | None = None
+    """Of a validation sample whose labels are objects: the number of each pixel's."""
 
     @property
     def extent(self) -> np.ndarray:
         return np.array(self.labels.shape)
 
     def part(self, index: int | tuple[slice, ...]) -> "Decoded":
-        return Decoded(self.pixels[index], self.labels[index], None if self.extra is None else self.extra[index])
+        extra, instances = (None if one is None else one[index] for one in (self.extra, self.instances))
+        return Decoded(self.pixels[index], self.labels[index], extra, instances=instances)
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +155,8 @@ class PixelStore:
     def arrays(self, region: Region) -> Decoded:
         sample = region.sample
         name: tuple[object, ...] = (sample.digest, region.block.inside(sample.window))
+        if self._keeps_instances(sample):
+            name += ("instances",)
         if sample.plane is not None:
             name += (sample.plane,)
         if region.variant:
@@ -179,7 +184,7 @@ class PixelStore:
         return self._load(sample, None, partial(self._decode_volume, sample, self._spec))
 
     def _volume(self, sample: Sample) -> Decoded:
-        return self._volumes.get(sample.digest, lambda: self.load_volume(sample))
+        return self._volumes.get((sample.digest, self._keeps_instances(sample)), lambda: self.load_volume(sample))
 
     def _load_block(self, sample: Sample, block: Window) -> Decoded:
         if sample.plane is None:
@@ -193,12 +198,18 @@ class PixelStore:
             with SampleReader(sample.sources, self._classes, self._bands) as reader:
                 return decode(reader)
 
-        keys = {name: cache_key(name, sample.digest, block, self._reading) for name in self._fields}
+        fields = self._fields + ["instances"] * self._keeps_instances(sample)
+        keys = {name: cache_key(name, sample.digest, block, self._reading) for name in fields}
         return self._on_disk.get(keys, sample, make)
+
+    def _keeps_instances(self, sample: Sample) -> bool:
+        return self._target.has_instances and sample.split == "val"
 
     def _decode_block(self, sample: Sample, block: Window, reader: SampleReader) -> Decoded:
         pixels, labels = reader.turn_to(sample).read(block)
-        return Decoded(pixels, labels, self._target.extra_map(lambda: reader.numbers(block, labels)))
+        instances = cache(lambda: reader.numbers(block, labels))
+        extra = self._target.extra_map(instances)
+        return Decoded(pixels, labels, extra, instances=instances() if self._keeps_instances(sample) else None)
 
     def _decode_volume(self, sample: Sample, spec: VolumeSpec, reader: SampleReader) -> Decoded:
         image = reader.image
@@ -209,14 +220,14 @@ class PixelStore:
         voxels = prepare(lambda index: reader.pixels(image.slice_at(index)), shape, spacing, spec)
         scanned = reader.all_labels()
 
+        @cache
         def instances() -> np.ndarray:
             numbers = reader.numbers(image.whole, scanned.reshape(-1, image.width))
             return prepare_labels(numbers.reshape(shape), spacing, spec)
 
         labels = prepare_labels(scanned, spacing, spec)
-        return Decoded(
-            voxels, labels, self._target.extra_map(instances, spec.spacing), _points_in(labels, sample.pixels)
-        )
+        extra, points = self._target.extra_map(instances, spec.spacing), _points_in(labels, sample.pixels)
+        return Decoded(voxels, labels, extra, points, instances() if self._keeps_instances(sample) else None)
 
     def _vary(self, region: Region, name: object) -> Decoded:
         """A variant's tokens and its labels come from separate reads, so each read must give the same."""

@@ -1,4 +1,7 @@
-"""Validation during training: the score by which weights are chosen."""
+"""Validation during training: the score by which weights are chosen, and what is fitted to the validation tiles."""
+
+from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -8,9 +11,18 @@ from maskwright.errors import count
 from maskwright.inference.predictor import Predictor, as_forward
 from maskwright.models.fast_model import FastModel
 from maskwright.models.segmenter import Segmenter, as_batch
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
 from maskwright.schema.plan import Plan, Stage
-from maskwright.schema.run_folder import Run
+from maskwright.schema.run_folder import Run, is_saved
+from maskwright.scoring.matching import Numbers
+from maskwright.support.console import say
 from maskwright.training.feeds import Feeds
+from maskwright.training.postprocessing import THRESHOLDS, TileBasins, fit_postprocessing, tally, tile_basins, unfitted
+from maskwright.training.store import Region
+
+_MAX_FITTED_PIXELS = 1 << 23
+"""Post-processing is fitted on no further tiles, so that it takes a second or two."""
 
 
 class Validator:
@@ -18,28 +30,79 @@ class Validator:
 
     def __init__(self, run: Run, plan: Plan, model: Segmenter, feeds: Feeds) -> None:
         self._run, self._plan, self._model, self._feeds = run, plan, model, feeds
-        self.key = "val_miou"
+        self._by_objects = plan.validates_objects and model.target.has_instances
+        self.key = "val_object_f1" if self._by_objects else "val_miou"
         """Of the score in the log."""
 
     def describe(self, score: float | None) -> str:
-        return f"mIoU {100 * (score or 0):.1f} on {count(len(self._feeds.validation_tiles), 'validation tile')}"
+        tiles = count(len(self._feeds.validation_tiles), "validation tile")
+        return f"{'object F1' if self._by_objects else 'mIoU'} {100 * (score or 0):.1f} on {tiles}"
 
-    @torch.no_grad()
     def score(self, stage: Stage) -> float | None:
-        model, feeds = self._model, self._feeds
+        tiles = self._feeds.validation_tiles
+        if self._by_objects:
+            score = tally(self._basins(stage, tiles, THRESHOLDS[:1]), unfitted(self._smallest_object())).f1
+        else:
+            score = self._miou(stage, tiles)
+        self._model.train()
+        return score
+
+    def complete_model(self) -> None:
+        """Give a model of objects its post-processing. Call before it is saved, before a refit and after it."""
+        model, before_refit = self._model, self._run.held_out_model
+        if not model.target.has_instances or model.config.classes.background == IGNORE:
+            return
+        if kit.on_first(lambda: is_saved(before_refit)):  # A refit learns the validation tiles by heart.
+            settings = kit.on_first(lambda: ModelConfig.in_folder(before_refit).postprocessing)
+        else:
+            settings = self._fit_postprocessing()
+            say(f"Post-processing: {settings}")
+        model.config = model.config.replace(postprocessing=settings)
+
+    def _fit_postprocessing(self) -> PostProcessingConfig:
+        """A volume's tiles are resampled or sliced, so they would not show the objects that prediction finds."""
+        if self._plan.model.volume or not self._plan.validations:
+            return unfitted(self._smallest_object())
+        tiles = self._feeds.validation_tiles
+        pixels_before = accumulate((tile.window.area for tile in tiles), initial=0)
+        tiles = [tile for tile, before in zip(tiles, pixels_before, strict=False) if before < _MAX_FITTED_PIXELS]
+        stage = [stage for stage in self._plan.stages if not stage.refit][-1]
+        return fit_postprocessing(self._basins(stage, tiles, THRESHOLDS), self._smallest_object())
+
+    def _smallest_object(self) -> int:
+        """In all that the run trains on, or 0."""
+        sizes = (sample.smallest_object for sample in self._feeds.samples(self._plan.stages[-1]))
+        return min(filter(None, sizes), default=0)
+
+    def _predictor(self, stage: Stage) -> Predictor:
+        model, config = self._model, self._model.config
         fast = FastModel(model, self._plan.precision)
 
         def with_cached_context(pixels: np.ndarray) -> torch.Tensor:
-            return fast(as_batch(pixels), feeds.context(pixels))[0]
+            return fast(as_batch(pixels), self._feeds.context(pixels))[0]
 
-        config = model.config
-        predictor = Predictor(
+        return Predictor(
             config, with_cached_context if model.family.uses_cached_tokens(stage) else as_forward(fast, config)
         )
+
+    @torch.no_grad()
+    def _miou(self, stage: Stage, tiles: Sequence[Region]) -> float | None:
+        predictor = self._predictor(stage)
         matrix = predictor.target.confusion_matrix()
-        for tile in kit.shard(feeds.validation_tiles):
-            pixels, labels = feeds.pixels.read(tile)
+        for tile in kit.shard(tiles):
+            pixels, labels = self._feeds.pixels.read(tile)
             for prediction in predictor.blend_array(pixels):
                 matrix.update(prediction.indices, labels[prediction.box])
-        model.train()
         return matrix.compute().miou
+
+    @torch.no_grad()
+    def _basins(self, stage: Stage, tiles: Sequence[Region], thresholds: Sequence[float | None]) -> list[TileBasins]:
+        """Those of all processes, in the order of the tiles."""
+        predictor, found = self._predictor(stage), {}
+        for place in kit.shard(range(len(tiles))):
+            arrays = self._feeds.pixels.arrays(tiles[place])
+            assert arrays.instances is not None
+            truth = Numbers(arrays.instances, arrays.labels)
+            found[place] = tile_basins(predictor.blend_array(arrays.pixels), truth, thresholds)
+        found = {place: basins for shard in kit.gather(found) for place, basins in shard.items()}
+        return [found[place] for place in range(len(tiles))]

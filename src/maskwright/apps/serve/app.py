@@ -177,8 +177,8 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
             void=config.classes.void,
             bands=config.bands,
             volumes=config.model.volume is not None,
-            threshold=usual.threshold,
-            min_size=usual.min_size,
+            threshold=usual.settings(config).threshold,
+            min_size=usual.settings(config).min_size,
             limits=Limits(),
         )
 
@@ -200,7 +200,7 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
         ] = None,
         min_size: Annotated[
             int, Query(ge=0, le=MAX_UPLOAD_PIXELS, description="The fewest pixels in a region.")
-        ] = usual.min_size,
+        ] = usual.settings(config).min_size,
         spacing: Annotated[
             str,
             Query(
