@@ -1,7 +1,6 @@
 """The fast path of a trained model, against the plain modules that it replaces."""
 
 import copy
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,11 @@ from helpers import same
 from torch import nn
 
 from maskwright.api.demo import scene
+from maskwright.inference.predictor import Predictor
 from maskwright.models import kernels
 from maskwright.models.backends import WithoutRandomWeights
 from maskwright.models.families import PRESETS
 from maskwright.models.fast_model import FastModel, frozen_encoder
-from maskwright.models.parallel import map_batch
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
 from maskwright.schema.classes import Class, Classes
 from maskwright.schema.model_config import ModelConfig
@@ -93,25 +92,8 @@ def test_fewer_blocks_are_the_first_blocks(dinov2, scenes):
     torch.testing.assert_close(found, expected, atol=2e-3, rtol=1e-3)
 
 
-@pytest.fixture
-def three_cores():
-    before = torch.get_num_threads()
-    torch.set_num_threads(3)
-    yield
-    torch.set_num_threads(before)
-
-
-@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="this torch has one pool of threads")
-@pytest.mark.parametrize(("items", "parts"), [(1, [3]), (2, [1, 1]), (4, [1, 1, 1, 3]), (5, [1] * 5)])
-def test_a_batch_gets_a_core_for_each_item_and_other_threads_keep_theirs(three_cores, items, parts):
-    found = map_batch(lambda part: (part.tolist(), torch.get_num_threads()), torch.arange(items))
-    assert found == [([item], threads) for item, threads in enumerate(parts)]
-    with ThreadPoolExecutor(1) as later:
-        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 3
-
-
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05)])
-def test_tiles_on_their_own_cores_give_what_they_give_alone(three_cores, scenes, precision, tolerance):
+def test_tiles_in_a_batch_give_what_they_give_alone(scenes, precision, tolerance):
     model = build("dinov2-small", load=True, blocks=3)
     fast, pixels = FastModel(model, precision), torch.cat(scenes)[..., :56, :70]
     together = fast(pixels)
@@ -119,7 +101,15 @@ def test_tiles_on_their_own_cores_give_what_they_give_alone(three_cores, scenes,
     torch.testing.assert_close(together, torch.cat([fast(one) for one in pixels.split(1)]), atol=tolerance, rtol=0)
     encoder, pixels = frozen_encoder(model, precision), model.normalise(pixels)
     assert cosine(encoder(pixels), model.encoder(pixels).detach()) > 1 - tolerance / 25
-    assert FastModel(build("compact")).tiles_at_once == 1
+
+
+def test_a_cpu_takes_an_encoders_small_tiles_in_batches_and_nothing_else():
+    def batch_size(name, **changes):
+        predictor = Predictor.of(build(name, **changes), CPU)
+        return predictor.batch_size(predictor.axes((4000, 4000)))
+
+    assert batch_size("vit-256", blocks=3, tile=140, scale=2.0) == 4
+    assert batch_size("vit-256", blocks=3, tile=700) == batch_size("tiny", tile=140) == 1
 
 
 def test_loading_draws_no_weights_and_leaves_none_undefined(tmp_path):

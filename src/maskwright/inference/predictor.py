@@ -47,7 +47,6 @@ NO_DATA = "An image has no data at all: each pixel is transparent, NaN or nodata
 _UP_DOWN, _LEFT_RIGHT = -3, -2
 _BATCH_PIXELS = 1 << 20
 """One tile of the largest usual size, so that batches need no more memory. A GPU waits for Python on fewer."""
-_TILES_FOR_A_CORE = 2
 _MAX_SLAB_VALUES = 1 << 28
 """A 3-D network's outputs are held for a whole layer of tiles, so wide slices get thinner tiles."""
 _MIN_TILE_SLICES = 8
@@ -179,8 +178,6 @@ class Predictor:
         self.config, self.target = config, target_of(config)
         self.forward = forward
         self._batch_pixels = batch_pixels
-        self._cores = 1
-        """How many tiles of a batch run side by side on a CPU."""
         self.precision: Precision = "fp32"
         self.postprocessing = PostProcessing()
         self._remarks: Remarks = []
@@ -191,14 +188,16 @@ class Predictor:
     @classmethod
     def of(cls, model: Segmenter, device: torch.device, precision: Precision = "fp32", *, tta: bool = False) -> Self:
         """On the fastest path that the device has, with the weights as they are now."""
-        from maskwright.models.fast_model import FastModel
+        from maskwright.models.fast_model import CPU_BATCH_TOKENS, FastModel
         from maskwright.models.segmenter import place
 
         model = place(model, device)
         fast = FastModel(model, precision)
-        batch_pixels = _BATCH_PIXELS if device.type == "cuda" or fast.tiles_at_once > 1 else 0
+        batch_pixels = _BATCH_PIXELS if device.type == "cuda" else 0
+        if device.type == "cpu" and model.family.has_tokens:
+            token_side = model.token_encoder.info.stride / model.config.model.scale
+            batch_pixels = min(round(CPU_BATCH_TOKENS * token_side**2), _BATCH_PIXELS)
         predictor = cls(model.config, as_forward(fast, model.config), tta=tta, batch_pixels=batch_pixels)
-        predictor._cores = fast.tiles_at_once
         predictor.precision = precision
         return predictor
 
@@ -214,8 +213,6 @@ class Predictor:
                 return model.eval()(pixels.to(model.device), all_channels=True)
 
         self.forward = as_forward(network, self.config)
-        if self._cores > 1:
-            self._batch_pixels = 0
 
     def axes(self, shape: Sequence[int]) -> list[Axis]:
         """How an input of this shape is cut into tiles."""
@@ -229,10 +226,7 @@ class Predictor:
 
     def batch_size(self, axes: Sequence[Axis]) -> int:
         fitting = max_tile(len(self.config.classes), self.config.channels) ** 2
-        tiles = min(self._batch_pixels, fitting) // math.prod(axis.size for axis in axes)
-        if self._cores > 1:
-            tiles = self._cores * min(tiles // self._cores, _TILES_FOR_A_CORE) or tiles
-        return max(1, tiles)
+        return max(1, min(self._batch_pixels, fitting) // math.prod(axis.size for axis in axes))
 
     def _outputs(self, pixels: np.ndarray) -> Array:
         total = as_float32(self.forward(pixels))

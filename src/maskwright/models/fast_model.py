@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from maskwright.models import kernels
 from maskwright.models.backends import DTYPES, computing_in
 from maskwright.models.encoders.base import FrozenEncoder
-from maskwright.models.parallel import items_at_once, map_batch
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.plan import Precision
 
+CPU_BATCH_TOKENS = 1800
+"""On a CPU, an encoder takes small tiles a tenth faster in batches of about so many tokens."""
 _CONV_NORM_RELU = ([nn.Conv2d, nn.BatchNorm2d, nn.ReLU], [nn.Conv3d, nn.BatchNorm3d, nn.ReLU])
 
 
@@ -25,8 +26,6 @@ class FastModel:
     def __init__(self, model: Segmenter, precision: Precision = "fp32") -> None:
         self.precision = precision
         self._model = model.eval()
-        self.tiles_at_once = 1
-        """How many tiles of a batch run side by side on a CPU."""
         if model.family.needs_module:  # The user's code is run as it is.
             return
         weights = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
@@ -35,24 +34,12 @@ class FastModel:
             _fuse_convolutions(self._model, DTYPES[precision])
         if model.family.has_tokens:
             self._model.encoder = frozen_encoder(model, precision)
-        if _is_thread_safe(model):
-            self.tiles_at_once = items_at_once(model.device)
-
-    def __call__(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
-        if self.tiles_at_once == 1 or len(pixels) == 1 or context is not None:
-            return self._run(pixels, context)
-        return torch.cat(map_batch(self._run, pixels))
 
     @torch.no_grad()
-    def _run(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
+    def __call__(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
         device = self._model.device
         with computing_in(self.precision, device):
             return self._model(pixels.to(device), context, all_channels=True)
-
-
-def _is_thread_safe(model: Segmenter) -> bool:
-    """Others' modules may keep state during a call, as timm's do that hook their features."""
-    return all(type(part).__module__.startswith(("torch.", "maskwright.")) for part in model.modules())
 
 
 def _fuse_convolutions(model: Segmenter, dtype: torch.dtype) -> None:

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from maskwright import kit
 from maskwright.models.encoders import token_grid
-from maskwright.models.fast_model import frozen_encoder
-from maskwright.models.parallel import items_at_once
+from maskwright.models.fast_model import CPU_BATCH_TOKENS, frozen_encoder
 from maskwright.models.segmenter import Segmenter, as_batch
 from maskwright.schema.plan import Precision
 from maskwright.support.cache import ArrayCache, cache_key
@@ -34,8 +33,8 @@ class FeatureStore:
         encoder, config, device = model.token_encoder, model.config, model.device
         self.spec = config.model
         self.width = encoder.info.width
-        tiles = _MAX_BATCH_TOKENS // math.prod(token_grid(self.spec, self.spec.tile, self.spec.tile))
-        self.batch_size = max(1, min(tiles, items_at_once(device)) if device.type == "cpu" else tiles)
+        tokens = CPU_BATCH_TOKENS if device.type == "cpu" else _MAX_BATCH_TOKENS
+        self.batch_size = max(1, tokens // math.prod(token_grid(self.spec, self.spec.tile, self.spec.tile)))
         """How many views this process encodes at once."""
         if cache:
             weights = (value.cpu().numpy() for value in encoder.state_dict().values())

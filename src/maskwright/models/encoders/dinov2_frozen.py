@@ -1,7 +1,7 @@
 """DINOv2 with fixed weights, rearranged to run fast. The residual stream stays in float32."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -11,7 +11,6 @@ from torch import Tensor
 from maskwright.models import kernels
 from maskwright.models.encoders import at_thirds
 from maskwright.models.encoders.base import FrozenEncoder
-from maskwright.models.parallel import map_batch
 
 if TYPE_CHECKING:
     from maskwright.models.encoders.dinov2 import Dinov2
@@ -118,8 +117,6 @@ def _attend_in_groups(qkv: Tensor) -> Tensor:
 
 
 class FrozenDinov2(FrozenEncoder):
-    """On a CPU it is fastest on batches of as many crops as there are cores, or a multiple."""
-
     encoder: "Dinov2"
 
     def __init__(self, encoder: "Dinov2", dtype: torch.dtype) -> None:
@@ -142,13 +139,9 @@ class FrozenDinov2(FrozenEncoder):
         (tokens,) = self.at_depths(pixels, [self.encoder.info.blocks])
         return tokens
 
+    @torch.no_grad()
     def at_depths(self, pixels: Tensor, depths: Sequence[int]) -> list[Tensor]:
         """All in one pass."""
-        parts = map_batch(partial(self._at_depths, depths=depths), pixels)
-        return parts[0] if len(parts) == 1 else [torch.cat(of_depth) for of_depth in zip(*parts, strict=True)]
-
-    @torch.no_grad()
-    def _at_depths(self, pixels: Tensor, depths: Sequence[int]) -> list[Tensor]:
         levels = [at_thirds(depth) for depth in depths]
         blocks = tuple(sorted(set().union(*levels)))
         with torch.autocast(pixels.device.type, enabled=False):
