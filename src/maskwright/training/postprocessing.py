@@ -1,8 +1,7 @@
 """Fitting the post-processing of a model of objects to its outputs on validation tiles."""
 
 import math
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ _MIN_GAINED_OBJECTS = 2
 """A smaller gain in F1, or one from fewer objects, is noise."""
 _MIN_KEPT_MATCHES = 0.97
 """F1 may not be bought with more of the objects that were right."""
-_MAX_SADDLES = 200_000
+_MAX_SADDLES = 50_000
 """Each is a step in Python for each setting, and a weak model's outputs have very many."""
 
 
@@ -83,10 +82,17 @@ def unfitted(smallest_object: int) -> PostProcessingConfig:
     return PostProcessingConfig(min_size=min(math.ceil(_SIZE_FRACTIONS[0] * smallest_object), _MAX_UNFITTED_SIZE))
 
 
+def _affordable(tiles: Iterable[TileBasins]) -> Iterator[TileBasins]:
+    left = _MAX_SADDLES
+    for tile in tiles:
+        if (saddles := len(tile[None].graph.saddles)) <= left:
+            left -= saddles
+            yield tile
+
+
 def fit_postprocessing(tiles: Sequence[TileBasins], smallest_object: int) -> PostProcessingConfig:
     """One setting after the other, each from a few values. It moves only for a clear gain in F1."""
-    saddles_before = accumulate((len(tile[None].graph.saddles) for tile in tiles), initial=0)
-    tiles = [tile for tile, before in zip(tiles, saddles_before, strict=False) if before < _MAX_SADDLES]
+    tiles = list(_affordable(tiles))
     settings = unfitted(smallest_object)
     at_first = best = tally(tiles, settings)
     if at_first.true < _MIN_OBJECTS:
