@@ -10,7 +10,7 @@ from helpers import blob_set, noise, save, stripes
 
 from maskwright.data.reading import read_catalog
 from maskwright.models.families import DEFAULT
-from maskwright.models.networks.heads import CELLS, POINTS, ConvHead
+from maskwright.models.networks.heads import CELLS, POINTS, ConvHead, MlpHead
 from maskwright.models.segmenter import as_batch
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import IGNORE
@@ -125,8 +125,8 @@ def telling(tmp_path):
     views = list(grid_views(catalog.samples, store, 100, Augment(turn=True)))
 
     def pool(room=1 << 24):
-        made = TokenPool(store, features, ConvHead(64, 12, 3), 30, room)
-        made.show(views, None)
+        made = TokenPool(store, features, ConvHead(64, 12, 3), 12, 30, room)
+        made.show(views, aimed=0.5)
         return made
 
     return pool
@@ -147,6 +147,21 @@ def test_a_window_has_the_labels_and_pixels_of_its_tokens(telling, room):
         assert batch.pixels[:, 0, POINTS // 2 :: POINTS, POINTS // 2 :: POINTS].equal(numbers)
         outside += int((batch.labels == IGNORE).any((1, 2)).sum())
     assert 0 < outside < 60
+
+
+@pytest.mark.parametrize(("aimed", "expected"), [(0, [100 / 3200, 1 / 3200]), (1, [10 / 22, 1 / 22])])
+def test_aimed_windows_show_a_small_defect_beside_a_large_one(tmp_path, aimed, expected):
+    """Their fractions of the windows follow their areas, or if aimed, the roots of those."""
+    masks = np.zeros((8, 280, 280))
+    masks[0, :140, :140], masks[1, 140:154, 140:154] = 1, 1
+    catalog, store = with_masks(tmp_path, masks)
+    is_late = torch.arange(400).view(20, 20, 1) >= 200
+    features = SimpleNamespace(spec=DEFAULT, tokens=lambda _: is_late.half(), normalised=as_batch)
+    pool = TokenPool(store, features, MlpHead(1, 2), 2, 400, 1 << 24)
+    pool.show(list(grid_views(catalog.samples, store, 280, Augment(mirror=False))), aimed)
+    batch = drawn(pool, 0, STAGE.replace(batch=3000, window=1), range(3000))
+    in_a_defect = batch.tokens.flatten()[batch.labels[:, 0, 0] == 1].long()
+    assert (in_a_defect.bincount(minlength=2) / 3000).tolist() == pytest.approx(expected, rel=0.15, abs=0.005)
 
 
 @pytest.mark.parametrize("room", [1 << 24, 100_000], ids=["all", "in turns"])

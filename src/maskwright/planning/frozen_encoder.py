@@ -54,6 +54,7 @@ _CONTEXT_BYTES_PER_TOKEN_AND_CLASS = 16 * _FLOAT16_BYTES
 MIN_VIEWS = 2
 _VIEWS_OF_A_TILE = 4
 """How often it pays to encode each place, in another crop or orientation."""
+_COVERING_BEFORE_ENLARGING = 1.5
 _MAX_VIEWS = 5000
 _HEAD_EPOCHS = 8
 _USEFUL_HEAD_STEPS = (400, 10_000)
@@ -205,9 +206,9 @@ def _views_reason(views: int, view: ViewCost, side: int | None) -> str:
 
 
 def _at_affordable_scale(inputs: PlannerInput, scaled: list[ModelSpec], cost: EncoderCost, seconds: float) -> ModelSpec:
-    """The finest at which the time covers the images twice, or once if their labels are sparse."""
+    """The finest at which the time covers the images well, or just once if their labels are sparse."""
     profile = inputs.profile
-    times = _growth_by_refit(profile) * (1 if profile.is_sparse else 2)
+    times = _growth_by_refit(profile) * (1 if profile.is_sparse else _COVERING_BEFORE_ENLARGING)
     for spec in reversed(scaled[1:]):
         view = cost.of_views(profile, spec)
         if times * view.covering * view.seconds <= seconds:

@@ -20,6 +20,8 @@ Smaller tokens lose more in context, and in how much of the data the time can en
 """
 _SCALE_SPAN = 1.2
 """Spare time buys this much more."""
+_SIDE_TOKENS = (20, 28)
+"""Small images are enlarged to the first, and with spare time to the second, which finds more of their small things."""
 _VIEW_TOKENS = 20
 """The side of a view. Many small ones, of many images, teach more than a few large ones, and their attention is cheap."""
 _TILE_PER_VIEW = 1.2
@@ -41,9 +43,8 @@ def useful_scales(profile: Profile, spec: ModelSpec) -> tuple[float, float]:
         scale = scale_for_strokes(typical_side(profile), stride, is_photo=profile.imagery == "photo")
         return min(scale, 1.0), scale if profile.is_cut else _nearest_scale(_SCALE_SPAN * scale)
     for_thin_classes = stride / max(_TOKEN_PER_THICKNESS * typical_thickness(profile), _MIN_TOKEN_PIXELS)
-    for_small_images = _VIEW_TOKENS * stride / typical_side(profile)
-    least = _nearest_scale(max(for_thin_classes, for_small_images))
-    return least, _nearest_scale(_SCALE_SPAN * least)
+    fewest, most = (tokens * stride / typical_side(profile) for tokens in _SIDE_TOKENS)
+    return _nearest_scale(max(for_thin_classes, fewest)), _nearest_scale(max(_SCALE_SPAN * for_thin_classes, most))
 
 
 def scale_for_strokes(side: float, stride: int, *, is_photo: bool) -> float:

@@ -120,8 +120,7 @@ class Feeds:
             mean, std = token_statistics(views, self.pixels, features)
             head.mean.copy_(mean)
             head.std.copy_(std)
-        class_pixels = np.sum([sample.pixels for sample in self.samples(stage)], axis=0)
-        return self._pool("labelled", views, class_pixels if stage.window > 1 else None)
+        return self._pool("labelled", views, aimed=self._plan.augment.rare if stage.window > 1 else 0)
 
     def _unlabelled_pool(self) -> TokenPool:
         if (UNLABELLED,) not in self._views_by_split:
@@ -129,15 +128,16 @@ class Feeds:
             self._views_by_split[UNLABELLED,] = self._encode(samples, self._plan.unlabelled_views)
         if not self._views_by_split[UNLABELLED,]:
             raise MaskwrightError("No unlabelled image has a pixel with data. Leave out --unlabelled.")
-        return self._pool(UNLABELLED, self._views_by_split[UNLABELLED,], None)
+        return self._pool(UNLABELLED, self._views_by_split[UNLABELLED,], aimed=0)
 
-    def _pool(self, name: str, views: list[View], class_pixels: np.ndarray | None) -> TokenPool:
+    def _pool(self, name: str, views: list[View], *, aimed: float) -> TokenPool:
         features = self._feature_store()
         slot_tokens = max(math.prod(token_grid(features.spec, *view.shape)) for view in views)
         if name not in self._pools or self._pools[name].slot_tokens != slot_tokens:
             room = POOL_BYTES // 2 if self._plan.unlabelled_views else POOL_BYTES
-            self._pools[name] = TokenPool(self.pixels, features, self._model.token_head, slot_tokens, room)
-        self._pools[name].show(views, class_pixels)
+            head, classes = self._model.token_head, len(self._catalog.classes)
+            self._pools[name] = TokenPool(self.pixels, features, head, classes, slot_tokens, room)
+        self._pools[name].show(views, aimed)
         return self._pools[name]
 
     def _feature_store(self) -> FeatureStore:

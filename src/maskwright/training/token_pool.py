@@ -17,16 +17,13 @@ from maskwright.schema.plan import Stage
 from maskwright.training.feature_cache import FeatureStore
 from maskwright.training.sampler import Batch
 from maskwright.training.store import PixelStore
-from maskwright.training.views import View, where_data_is
+from maskwright.training.views import View, class_counts, where_data_is
 
 POOL_BYTES = 1400 << 20
 _POINTS_OF_A_CELL = POINTS // CELLS
 """Along its side. Each step takes the label at one of them."""
 _VIEWS_FOR_STATISTICS = 40
 _MIN_STD = 1e-2
-_RARITY_POWER = 0.25
-"""A window is aimed at a class more often by its frequency to the power of minus this."""
-_MIN_FREQUENCY = 1e-5
 
 
 def label_points(labels: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
@@ -69,25 +66,26 @@ class TokenPool:
     If there are more views than slots, they take turns. Which are in the pool depends only on the step.
     """
 
-    def __init__(self, store: PixelStore, features: FeatureStore, head: TokenHead, slot_tokens: int, room: int) -> None:
+    def __init__(
+        self, store: PixelStore, features: FeatureStore, head: TokenHead, classes: int, slot_tokens: int, room: int
+    ) -> None:
         """`room` is in bytes."""
-        self._room = room
-        self._store, self._features, self._head, self.slot_tokens = store, features, head, slot_tokens
+        self._store, self._features, self._head, self._classes = store, features, head, classes
+        self.slot_tokens, self._room = slot_tokens, room
         self._mean, self._std = head.mean.cpu(), head.std.cpu()
         self._views: Sequence[View] = ()
         self._in_slots: list[View | None] = []
         self._arrays: dict[str, Tensor] = {}
         """Each has a row for each token of each slot. Memory is taken only as they are written."""
 
-    def show(self, views: Sequence[View], class_pixels: np.ndarray | None) -> None:
-        """Draw from these from now on. With `class_pixels`, rare classes more often. What is loaded already stays."""
+    def show(self, views: Sequence[View], aimed: float = 0.0) -> None:
+        """Draw from these from now on, with this fraction of the windows aimed at a class. What is loaded stays."""
         if not self._arrays:
             self._allocate(views[0])
         self._views = views
         if len(views) > len(self._in_slots):
             self._views = [views[index] for index in np.random.default_rng(0).permutation(len(views))]
-        frequencies = None if class_pixels is None else (class_pixels / class_pixels.sum()).clip(min=_MIN_FREQUENCY)
-        self._rarity = None if frequencies is None else np.append(frequencies**-_RARITY_POWER, 0)  # IGNORE picks the 0.
+        self._aimed = aimed
         self._turn = -1
 
     def _allocate(self, example: View) -> None:
@@ -96,9 +94,10 @@ class TokenPool:
         self._arrays = {name: one.new_empty(slots * self.slot_tokens, *one.shape[1:]) for name, one in rows.items()}
         self._in_slots = [None] * slots
         self._grids = np.zeros((slots, 2), np.int64)
-        self._weights = np.zeros(slots)
-        self._cumulative = np.empty((slots, self.slot_tokens))
-        """A slot's index, plus the fraction of its weight up to each token."""
+        self._labelled = np.zeros((slots, self.slot_tokens), np.int32)
+        """The places of each slot's tokens that have a label, and then zeros."""
+        self._counts = np.zeros((slots, 1 + self._classes), np.int64)
+        """Of each slot: those tokens, and its points of each class."""
 
     @torch.no_grad()
     def _read(self, view: View) -> dict[str, Tensor]:
@@ -116,17 +115,32 @@ class TokenPool:
         return arrays
 
     def _load(self, slot: int, view: View) -> None:
-        first = slot * self.slot_tokens
-        if self._in_slots[slot] is not view:
-            for name, array in self._read(view).items():
-                self._arrays[name][first : first + len(array)] = array
-            self._in_slots[slot] = view
-            self._grids[slot] = token_grid(self._features.spec, *view.shape)
-        points = self._arrays["labels"][first : first + self._grids[slot].prod()].flatten(1).numpy()
-        weights = (points != IGNORE).any(1) if self._rarity is None else self._rarity[points].mean(1)
-        self._weights[slot] = weights.sum()
-        self._cumulative[slot] = slot + 1
-        self._cumulative[slot, : len(weights)] = slot + np.minimum(weights.cumsum() / (weights.sum() or 1), 1)
+        if self._in_slots[slot] is view:
+            return
+        first, arrays = slot * self.slot_tokens, self._read(view)
+        for name, array in arrays.items():
+            self._arrays[name][first : first + len(array)] = array
+        points = arrays["labels"].flatten(1).numpy()
+        labelled = np.flatnonzero((points != IGNORE).any(1))
+        self._labelled[slot, : len(labelled)] = labelled
+        self._counts[slot] = len(labelled), *class_counts(points, self._classes)
+        self._grids[slot] = token_grid(self._features.spec, *view.shape)
+        self._in_slots[slot] = view
+
+    def _tokens_to_show(self, windows: int, slots: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """For each window, a slot and a token in it: any that has a label, or one of a class that is drawn evenly."""
+        labelled, by_class = self._counts[:slots, 0], self._counts[:slots, 1:]
+        if not labelled.any():
+            raise MaskwrightError("The labels are too sparse for the token head to see. Use --model tiny.")
+        slot = np.searchsorted(labelled.cumsum(), rng.integers(labelled.sum(), size=windows), side="right")
+        token = self._labelled[slot, rng.integers(labelled[slot])]
+        aimed = np.flatnonzero(rng.random(windows) < self._aimed)
+        for window, wanted in zip(aimed, rng.choice(np.flatnonzero(by_class.any(0)), len(aimed)), strict=True):
+            weights = np.sqrt(by_class[:, wanted]).cumsum()  # So that small things are not drowned by large ones.
+            slot[window] = found = np.searchsorted(weights, rng.random() * weights[-1], side="right")
+            points = self._arrays["labels"][found * self.slot_tokens :][: self._grids[found].prod()].numpy()
+            token[window] = rng.choice(np.flatnonzero(points == wanted)) // POINTS**2
+        return slot, token
 
     def _advance(self, turn: int) -> int:
         """With each turn, the view that has been in the pool longest gives way. Returns the number of slots in use."""
@@ -146,14 +160,10 @@ class TokenPool:
     def draw(self, stage: Stage, step: int, rng: np.random.Generator, shard: np.ndarray) -> Batch:
         """The windows at the places `shard` of a step's batch. Steps must come in order."""
         slots = self._advance(step // math.ceil(self.slot_tokens / stage.batch))
-        weights = self._weights[:slots].cumsum()
-        if not weights[-1]:
-            raise MaskwrightError("The labels are too sparse for the token head to see. Use --model tiny.")
         side, windows = stage.window, stage.windows
-        slot = np.searchsorted(weights, rng.random(windows) * weights[-1], side="right")
-        aimed_at = np.searchsorted(self._cumulative[:slots].ravel(), slot + rng.random(windows), side="right")
+        slot, token = self._tokens_to_show(windows, slots, rng)
         grid = self._grids[slot]
-        inside = np.stack(np.divmod(aimed_at - slot * self.slot_tokens, grid[:, 1]), 1)
+        inside = np.stack(np.divmod(token, grid[:, 1]), 1)
         corner = (inside - rng.integers(side, size=(windows, 2))).clip(0, np.maximum(grid - side, 0))
 
         # A window that is larger than its view repeats the last tokens, without labels.
