@@ -86,11 +86,13 @@ class Seconds(NamedTuple):
     tuning: float = 0.0
 
 
+def detail_has_a_job(profile: Profile) -> bool:
+    """One that a head cannot do: telling objects apart, finding the edges of sparse labels, or seeing every band."""
+    return profile.has_objects or profile.is_sparse or profile.bands > MAX_HEAD_BANDS
+
+
 def needs_detail(inputs: PlannerInput, spec: ModelSpec) -> bool:
-    """Whether the detail network has a job that the head cannot do, or has been asked for."""
-    profile = inputs.profile
-    has_a_job = spec.objects or spec.guided or profile.bands > MAX_HEAD_BANDS
-    return bool(spec.detail) and (has_a_job or "detail" in inputs.fixed)
+    return bool(spec.detail) and (detail_has_a_job(inputs.profile) or "detail" in inputs.fixed)
 
 
 def max_fractions(inputs: PlannerInput, spec: ModelSpec) -> tuple[float, float]:

@@ -12,7 +12,13 @@ from pydantic import ValidationError
 from maskwright.errors import MaskwrightError
 from maskwright.models.encoders import encoder_of
 from maskwright.models.families import DEFAULT, PRESETS, family_of, find_preset, with_encoder
-from maskwright.planning.frozen_encoder import EncoderCost, allowed_scales, encoder_work, max_fractions
+from maskwright.planning.frozen_encoder import (
+    EncoderCost,
+    allowed_scales,
+    detail_has_a_job,
+    encoder_work,
+    max_fractions,
+)
 from maskwright.planning.inputs import Machine, PlannerInput, Trial, usable
 from maskwright.planning.profile import foreground_widths, tile_sizes, typical_side, typical_size
 from maskwright.planning.scale import at_scale, useful_scales
@@ -278,7 +284,7 @@ def _ladders(profile: Profile, model: ModelChoice, machine: Machine) -> Iterator
 
 
 def _smaller_encoders(profile: Profile, model: ModelChoice, *, may_narrow: bool) -> list[ModelChoice]:
-    """Ever smaller scales, and then fewer blocks. Below the scale that the data calls for, edges give way too."""
+    """Ever smaller scales, and then fewer blocks. Below the scale that the data calls for, a narrow detail network draws the edges."""
     encoder = encoder_of(model.spec)
     low, high = useful_scales(profile, model.spec)
     scales = [model.spec.scale]
@@ -287,7 +293,8 @@ def _smaller_encoders(profile: Profile, model: ModelChoice, *, may_narrow: bool)
         scales = [high, *(scale for scale in _FINE_SCALES if floor <= scale < high)]
     specs = [at_scale(profile, model.spec, scale) for scale in scales]
     if may_narrow:
-        specs = [spec if spec.scale >= low else spec.replace(detail=_NARROW_DETAIL) for spec in specs]
+        at_full_scale = model.spec.detail if detail_has_a_job(profile) else ()
+        specs = [spec.replace(detail=at_full_scale if spec.scale >= low else _NARROW_DETAIL) for spec in specs]
     if encoder.blocks and "blocks" not in model.fixed:
         specs += [specs[-1].replace(blocks=round(fraction * encoder.blocks)) for fraction in FRACTIONS_OF_BLOCKS]
     return [replace(model, spec=_as_asked(model, spec), max_scale=spec.scale) for spec in specs]
