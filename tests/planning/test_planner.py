@@ -94,6 +94,7 @@ def test_a_plan_says_why_it_leaves_unlabelled_images_out(facts, why):
     assert [stage.unlabelled > 0 for stage in used.stages] == [False, True]
     assert used.unlabelled_views > unused.unlabelled_views == 0
     assert why in unused.reasons["unlabelled"]
+    assert unused.differences(planned(replace(few, **facts, unlabelled_pixels=0), 60)) == []
 
 
 def test_the_cache_limit_bounds_the_views():

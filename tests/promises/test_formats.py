@@ -36,6 +36,12 @@ def stored_in_format_2(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED.with_name("format2"), tmp_path / "stored"))
 
 
+def holds(now, old):
+    if isinstance(old, dict):
+        return all(holds(now[key], value) for key, value in old.items() if key != "format")
+    return all(holds(*pair) for pair in zip(now, old, strict=True)) if isinstance(old, list) else now == old
+
+
 def distance(first, second):
     return sum((value - second[key]).square().sum() for key, value in first.items() if value.is_floating_point()).sqrt()
 
@@ -169,11 +175,6 @@ def test_a_plan_runs_with_every_setting_that_it_holds(stored):
     was = json.loads(Path("finished/plan.json").read_text())
     result = maskwright.train("data", out="again", plan="finished/plan.json")
 
-    def holds(now, old):
-        if isinstance(old, dict):
-            return all(holds(now[key], value) for key, value in old.items() if key != "format")
-        return all(holds(*pair) for pair in zip(now, old, strict=True)) if isinstance(old, list) else now == old
-
     assert holds(result.plan.model_dump(mode="json"), was)
     assert result.scores.miou > 0.8
 
@@ -249,6 +250,20 @@ def test_a_run_of_format_3_goes_on_from_its_spec(tmp_path, monkeypatch):
     assert [(item.name, item.value) for item in result.classes] == [("ground", 0), ("pond", 3), ("hedge", 7)]
     resumed = maskwright.resume("unfinished")
     assert (resumed.resumed_from, resumed.steps, resumed.scores.miou > 0.8) == (36, 40, True)
+
+
+@pytest.mark.parametrize("model", ["model", "model.onnx"])
+def test_a_model_of_format_3_finds_its_objects_with_its_stored_post_processing(model):
+    stored = STORED.with_name("format3") / "objects"
+    expected, image = np.load(stored / "objects.npz")["numbers"], stored / "image.png"
+    assert (maskwright.load(stored / model).objects(image) == expected).mean() > 0.999
+    assert maskwright.load(stored / model, min_size=0).objects(image).max() > expected.max() > 1
+
+
+def test_a_plan_of_format_3_keeps_every_setting():
+    stored = STORED.with_name("format3") / "plan.json"
+    assert [bool(stage.unlabelled) for stage in Plan.load(stored).stages] == [False, True, True]
+    assert holds(Plan.load(stored).model_dump(mode="json"), json.loads(stored.read_text()))
 
 
 @pytest.mark.parametrize("name", ["timm", "conv"])

@@ -46,6 +46,16 @@ def test_every_stage_learns_from_the_function_and_scores_do_not(trained, tmp_pat
     assert swapped > 5 * right
 
 
+@pytest.mark.slow
+def test_a_run_with_a_head_alone_learns_from_the_users_loss(trained, tmp_path):
+    def swapped(logits, target):
+        return nn.functional.cross_entropy(logits, (3 - target).where(target > 0, target), ignore_index=-1)
+
+    result = maskwright.train(trained[0], out=tmp_path, steps=30, loss=swapped, set={"model.blocks": 3})
+    (_, _, _), (_, right, wrong), _ = result.scores.confusion
+    assert ([stage.kind for stage in result.plan.stages], wrong > 5 * right) == (["head"], True)
+
+
 def test_the_answers_of_a_head_move_with_the_pixels_that_the_function_moves(trained, tmp_path, monkeypatch):
     """The head is replaced by one that answers with the image's own red."""
     import torch

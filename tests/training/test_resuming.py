@@ -13,7 +13,6 @@ import pytest
 import torch
 from helpers import blob_set, cli, logged, same, save, stop_at, stripes, weights, write
 from sharing import shared_fixture
-from soak import soak
 from torch import nn
 
 from maskwright import MaskwrightError, kit, resume, train
@@ -179,7 +178,10 @@ def test_a_run_that_diverges_leaves_weights_to_start_from(unbroken, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs the proportional set size")
 def test_memory_and_open_files_level_off(tmp_path):
-    readings = list(soak(tmp_path, 30, 400).values())
+    """In a process of its own, since forked workers slowly copy whatever earlier tests have left in this one."""
+    program = "import pathlib, sys, soak; print([*map(list, soak.soak(pathlib.Path(sys.argv[1]), 30, 400).values())])"
+    beside_soak = os.path.dirname(faults.__file__)
+    readings = json.loads(subprocess.check_output([sys.executable, "-c", program, tmp_path], cwd=beside_soak))
     (early, early_files), (late, late_files) = readings[20], readings[-3]
     assert late < early + 40
     assert late_files < early_files + 12

@@ -243,7 +243,7 @@ def test_the_plan_is_made_around_changes_to_the_model(data):
         data, steps=20, model="dinov2-small", set={"model.detail": "[]", "model.scale": 0.5}, dry_run=True
     ).plan
     assert {stage.kind for stage in plan.stages} == {"head"}
-    assert plan.model.tile == 1036
+    assert plan.model.tile == 672
 
 
 def test_setting_the_teacher_to_null_does_not_make_a_run_a_distillation(data, tmp_path):

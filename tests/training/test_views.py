@@ -94,6 +94,24 @@ def test_random_views_find_a_speck_and_still_show_the_empty_images(tmp_path):
     assert sum(not view.region.sample.pixels[1] for view in views) >= 10
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_every_class_is_in_a_view_however_small_it_is(tmp_path, seed):
+    masks = np.zeros((30, 300, 300))
+    for index in range(10):
+        masks[index % 8, 25 * index + 9 :, 25 * index + 9 :][:3, :3] = 1 + index
+    catalog, store = with_masks(tmp_path, masks, objects=False)
+    views = first_views(catalog.samples, store, 10, seed=seed)
+    assert set(np.concatenate([view.read(store)[1].ravel() for view in views]).tolist()) == set(range(11))
+
+
+def test_a_few_views_of_a_large_scene_are_spread_over_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("maskwright.training.store.block_side", lambda _: 100)
+    catalog, store = with_masks(tmp_path, [np.indices((1600, 400))[1] // 5 % 2] * 3)
+    views = first_views(catalog.samples, store, 60, side=20)
+    assert {view.region.block.top // 400 for view in views} == {0, 1, 2, 3}
+    assert len({view.region.sample.name for view in views}) == 3
+
+
 def test_a_subset_of_the_images_gets_mostly_the_same_views(tmp_path):
     catalog, store = with_masks(tmp_path, [np.roll(stripes((0, 1, 2), (90, 120)), 9 * at, 1) for at in range(10)])
 
@@ -120,7 +138,7 @@ def telling(tmp_path):
     features = SimpleNamespace(
         spec=DEFAULT,
         tokens=lambda pixels: torch.tensor(pixels[::STRIDE, ::STRIDE, :1].repeat(64, 2)).half(),
-        normalised=lambda pixels: as_batch(pixels).float(),
+        normalised_on_cpu=lambda pixels: as_batch(pixels).float(),
     )
     views = list(grid_views(catalog.samples, store, 100, Augment(turn=True)))
 
@@ -156,7 +174,7 @@ def test_aimed_windows_show_a_small_defect_beside_a_large_one(tmp_path, aimed, e
     masks[0, :140, :140], masks[1, 140:154, 140:154] = 1, 1
     catalog, store = with_masks(tmp_path, masks)
     is_late = torch.arange(400).view(20, 20, 1) >= 200
-    features = SimpleNamespace(spec=DEFAULT, tokens=lambda _: is_late.half(), normalised=as_batch)
+    features = SimpleNamespace(spec=DEFAULT, tokens=lambda _: is_late.half(), normalised_on_cpu=as_batch)
     pool = TokenPool(store, features, MlpHead(1, 2), 2, 400, 1 << 24)
     pool.show(list(grid_views(catalog.samples, store, 280, Augment(mirror=False))), aimed)
     batch = drawn(pool, 0, STAGE.replace(batch=3000, window=1), range(3000))

@@ -234,7 +234,8 @@ def plan_on_tokens(inputs: PlannerInput, spec: ModelSpec) -> Draft:
     cost = EncoderCost.timed(inputs, scaled[0])
     useful = _useful_seconds(inputs, scaled[-1], cost, head)
     seconds = _allot(less_validation(inputs, usable(speed.left())), useful, fractions)
-    spec = scaled[0] if profile.unlabelled_pixels else _at_affordable_scale(inputs, scaled, cost, seconds.encoding)
+    has_unlabelled = unlabelled.useful_views(profile, scaled[0]) > 0
+    spec = scaled[0] if has_unlabelled else _at_affordable_scale(inputs, scaled, cost, seconds.encoding)
 
     if not _has_time_for_detail(inputs, spec, detail, seconds.detail):
         spec = spec.replace(detail=())

@@ -36,6 +36,8 @@ _IMAGES_FOR_TINY = 100
 _FIXED_BY_WEIGHTS = frozenset({"scale", "detail", "blocks"})
 _KIND = frozenset({"encoder", "head", "pretrained", "scale", "detail", "blocks"})
 """With any of these set, the user has a kind of model in mind."""
+_FOR_THE_DETAIL_NETWORK = ("stages.detail", "augment.warp", "augment.zoom", "augment.light")
+"""These settings do nothing for a head, so they keep the detail network in a short run."""
 TRIAL_TILES = 14
 _MIN_TRIAL_TILES = 8
 _TRIAL_TILE_TOKENS = 24
@@ -96,7 +98,7 @@ def choose_model(profile: Profile, request: Request, trained: ModelSpec | None =
         is_automatic = asked_model(request) is None and "init" not in request.changes and _KIND.isdisjoint(changes)
         # Weights from someone else's file fit only the encoder as it is named.
         fixed = frozenset(changes) | ({"blocks"} if "init" in request.changes else set())
-        if request.changes_under("stages.detail"):  # Whoever sets its stage wants the detail network.
+        if any(map(request.changes_under, _FOR_THE_DETAIL_NETWORK)):
             fixed |= {"detail"}
         return ModelChoice(spec, reason, fixed=fixed, is_automatic=is_automatic)
     return ModelChoice(spec, reason, fixed=frozenset(changes) | _FIXED_BY_WEIGHTS, has_trained=True)

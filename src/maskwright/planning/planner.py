@@ -124,6 +124,8 @@ def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: M
         draft = plan_on_patches(inputs, model.spec, profile.volume)
     elif family_of(model.spec).trains_on_tokens:
         draft = plan_on_tokens(inputs, model.spec)
+        if profile.unlabelled_pixels and not draft.unlabelled_views:  # Then they must cost nothing.
+            draft = plan_on_tokens(replace(inputs, profile=replace(profile, unlabelled_pixels=0)), model.spec)
     else:
         draft = plan_on_pixels(inputs, model.spec)
     reasons |= memory_reasons(profile, draft.spec) | draft.reasons

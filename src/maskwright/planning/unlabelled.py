@@ -7,8 +7,8 @@ from maskwright.schema.plan import ModelSpec, Stage
 from maskwright.schema.profile import Profile
 
 STAGE = "unlabelled"
-FIRST_STAGE_FRACTION = 0.2
-"""Of the head's time, for the labels alone. That is the score to beat."""
+FIRST_STAGE_FRACTION = 0.25
+"""Of the head's time, for the labels alone. A few labelled images need no more, and that is the score to beat."""
 VALIDATION_TILES = 48
 """They decide whether the unlabelled images help."""
 _UNLABELLED_PER_LABELLED = 0.75

@@ -52,7 +52,7 @@ class PostProcessingConfig(Record):
 class ModelConfig(Record):
     """`model.json`: with the weights, all that prediction needs."""
 
-    FORMAT: ClassVar[int] = 2
+    FORMAT: ClassVar[int] = 3
 
     model: ModelSpec
     classes: Classes

@@ -11,7 +11,7 @@ from torch import Tensor
 from maskwright import kit
 from maskwright.models.encoders import token_grid
 from maskwright.models.fast_model import CPU_BATCH_TOKENS, frozen_encoder
-from maskwright.models.segmenter import Segmenter, as_batch
+from maskwright.models.segmenter import Segmenter, as_batch, normalised
 from maskwright.schema.plan import Precision
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.console import progress
@@ -56,7 +56,7 @@ class FeatureStore:
 
     def encode(self, tiles: Sequence[np.ndarray]) -> Tensor:
         """The tokens of tiles of one shape, without the cache."""
-        return self._encoder(self.normalised(np.stack(tiles))).to("cpu", torch.float16)
+        return self._encoder(self._normalised(np.stack(tiles))).to("cpu", torch.float16)
 
     def _encode_missing(self, tiles: Iterable[np.ndarray]) -> None:
         assert self._cache
@@ -69,9 +69,16 @@ class FeatureStore:
             for key, tokens in zip(missing, self.encode(list(missing.values())), strict=True):
                 self._cache.put(key, tokens.numpy())
 
-    def normalised(self, pixels: np.ndarray) -> Tensor:
+    def _normalised(self, pixels: np.ndarray) -> Tensor:
         """[tiles, bands, height, width], on the model's device."""
         return self._model.normalise(self._as_batch(pixels))
+
+    def normalised_on_cpu(self, pixels: np.ndarray) -> Tensor:
+        """The same, with no wait for a GPU."""
+        mean, std = (
+            torch.tensor(values).view(-1, 1, 1) for values in (self._model.config.mean, self._model.config.std)
+        )
+        return normalised(as_batch(pixels), mean, std)
 
     def _as_batch(self, pixels: np.ndarray) -> Tensor:
         return as_batch(pixels).to(self._model.device)
@@ -79,7 +86,7 @@ class FeatureStore:
     @torch.no_grad()
     def context(self, pixels: np.ndarray) -> Tensor:
         """The head's log-probabilities [1, classes, y, x], from cached tokens."""
-        return self._model.context(self.tokens(pixels).to(self._model.device)[None], self.normalised(pixels))
+        return self._model.context(self.tokens(pixels).to(self._model.device)[None], self._normalised(pixels))
 
     @torch.no_grad()
     def logits(self, pixels: np.ndarray) -> Tensor:
@@ -97,6 +104,6 @@ class FeatureStore:
                 self._encode_missing(view.read(store)[0] for view in kit.shard(batch))
                 done += batch
                 advance(by=len(batch))
-                if enough and any(kit.gather(enough(len(done)))):
+                if any(kit.gather(bool(enough and enough(len(done))))):  # Each also waits for the others' tokens.
                     break
         return done

@@ -187,21 +187,25 @@ class Loop:
         self.state.save(score)
 
     def _objective(self, stage: Stage) -> Objective:
-        """A token head keeps its own loss, since a user's expects maps."""
+        """A head on single tokens keeps its own loss, since a user's expects maps."""
         return make_objective(
             self.model.target,
             stage,
             np.sum([sample.pixels for sample in self.feeds.samples(stage)], axis=0),
             self.model.device,
-            custom=None if stage.is_on_tokens else self.options.loss,
+            custom=None if stage.is_on_tokens and stage.window == 1 else self.options.loss,
             teacher_weight=self.plan.teacher.weight if self.plan.teacher else None,
         )
 
     def _validations(self, stage: Stage) -> int:
-        """The plan's number in the last stage before any refit, and one in each earlier stage."""
+        """The plan's number in the last stage before any refit, and one in each earlier stage.
+
+        Unlabelled images are judged by the end of their stage alone.
+        """
         if stage.refit or not self.feeds.validation_tiles:
             return 0
-        return self.plan.validations if stage.name == self._last_before_refit else min(1, self.plan.validations)
+        is_watched = stage.name == self._last_before_refit and not stage.unlabelled
+        return self.plan.validations if is_watched else min(1, self.plan.validations)
 
     def _validate(self, stage: Stage) -> float | None:
         self.state.mean_loss()  # A loss that is not finite is the first cause.
@@ -217,12 +221,12 @@ class Loop:
         """Unless their stage, which began at the step `start`, has validated best, all that it learned is undone."""
         self.state.drops_unlabelled = self.state.best_score is None or self.state.best_step() <= start
         if not self.state.drops_unlabelled:
-            say("The unlabelled images help on validation, so they stay in use.")
+            say("The stage with unlabelled images has validated better, so they stay in use.")
             return
         if self.state.best_score is not None:
             self.state.load_best_weights()
             self.state.score = self.state.best_score
-        say("The unlabelled images did not help on validation, so the model goes on without them.")
+        say("The stage with unlabelled images has not validated better, so it is undone.")
 
     def _prefer_best(self, stage: Stage, start: int) -> None:
         """The last weights are kept unless earlier ones lead clearly. Fine-tuning an encoder keeps only its best."""

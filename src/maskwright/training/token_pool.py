@@ -109,9 +109,9 @@ class TokenPool:
             "tokens": tokens.flatten(0, 1).float().sub_(self._mean).div_(self._std).half(),
             "labels": torch.from_numpy(label_points(labels, (rows, columns))),
         }
-        under = self._head.pixels_under(self._features.normalised(pixels), rows, columns)
+        under = self._head.pixels_under(self._features.normalised_on_cpu(pixels), rows, columns)
         if under is not None:
-            arrays["pixels"] = torch.from_numpy(_by_token(under[0].movedim(0, -1).half().cpu().numpy()))
+            arrays["pixels"] = torch.from_numpy(_by_token(under[0].movedim(0, -1).half().numpy()))
         return arrays
 
     def _load(self, slot: int, view: View) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
-from operator import itemgetter
+from itertools import count, cycle
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -55,10 +55,10 @@ class View:
         return self.apply(pixels), self.apply(labels)
 
     def apply(self, array: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(self._transposed(self._flipped(array)))
+        return self._transposed(self._flipped(array)).copy()
 
     def undo(self, array: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(self._flipped(self._transposed(array)))
+        return self._flipped(self._transposed(array)).copy()
 
     def _flipped(self, array: np.ndarray) -> np.ndarray:
         if self.orientation & _FLIP:
@@ -165,18 +165,21 @@ class _Crop(NamedTuple):
 def random_views(
     samples: Sequence[Sample], store: PixelStore, side: int, augment: Augment, seed: int
 ) -> Iterator[View]:
-    """Endless random crops, which favour rare classes and places that no view has covered.
+    """Endless random crops. The first show every class, and the rest favour rare classes and places that no view has covered.
 
-    Without any labels, as for unlabelled images, only the second counts.
+    Without any labels, as for unlabelled images, only the places count.
     """
-    labelled = [sample for sample in samples if sample.pixels.any()]
-    blocks = whole_blocks(diverse_first(labelled) if labelled else [one for one in samples if not one.has_label])
+    blocks = _blocks_in_turn(samples)
+    seen = np.zeros(())
+    for crop in _first_of_each_class(blocks, store, side, seed):
+        seen = seen + crop.fractions
+        yield crop.view
+
     rng = np.random.default_rng(seed)
     streams: list[Iterator[_Crop]] = []
     waiting: list[_Crop] = []
     ends = [0]
     """Of each stream, the area of its block and those before it."""
-    seen = np.zeros(())
     for number in count():
         newest: list[int] = []
         while blocks and ends[-1] <= _DECODED_PER_ENCODED * side**2 * number and not newest:
@@ -196,41 +199,81 @@ def random_views(
         yield crop.view
 
 
+def _key(block: Region) -> int:
+    return int(cache_key(block.sample.digest, block.sample.plane, block.block), 16)
+
+
+def _blocks_in_turn(samples: Sequence[Sample]) -> list[Region]:
+    """A block of each image, and then the next of each. Any start of the list is spread over the images and over a scene."""
+    labelled = [sample for sample in samples if sample.pixels.any()]
+    unlabelled = sorted((sample for sample in samples if not sample.has_label), key=attrgetter("digest"))
+    queues = [
+        sorted(whole_blocks([sample]), key=_key) for sample in (diverse_first(labelled) if labelled else unlabelled)
+    ]
+    turns = [(turn / len(queue), block) for queue in queues for turn, block in enumerate(queue)]
+    return [block for _, block in sorted(turns, key=itemgetter(0))]
+
+
+class _Cropper:
+    """Random crops of one block, judged by a coarse grid of its labels."""
+
+    def __init__(self, block: Region, store: PixelStore, side: int, seed: int) -> None:
+        self._block, self._store, self._step = block, store, max(1, side // _COARSE_SIDE)
+        self.rng = np.random.default_rng([seed, _key(block)])
+        self._labels = _coarse_labels(block, store, self._step)
+        self.counts = class_counts(self._labels, len(block.sample.pixels))
+        self._extent = np.array([block.window.height, block.window.width])
+        self._size = np.minimum(self._extent, side)
+        self._novelty = np.ones(self._labels.shape, np.float32)
+
+    def anywhere(self, orientation: int) -> _Crop:
+        corner = self.rng.uniform(-_OVERHANG * self._size, self._extent - (1 - _OVERHANG) * self._size)
+        return self._at(corner, orientation)
+
+    def aimed_at(self, index: int, orientation: int) -> _Crop:
+        point = self._step * self.rng.choice(np.argwhere(self._labels == index))
+        return self._at(point - self._size * self.rng.uniform(_OVERHANG, 1 - _OVERHANG, 2), orientation)
+
+    def cover(self, crop: _Crop) -> None:
+        self._novelty[self._coarse(crop.view.region.window)] *= _WORTH_WHEN_SEEN
+
+    def _coarse(self, window: Window) -> tuple[slice, ...]:
+        return tuple(slice(span.start // self._step, -(-span.stop // self._step)) for span in window.slices)
+
+    def _at(self, corner: np.ndarray, orientation: int) -> _Crop:
+        window = Window(*np.clip(corner, 0, self._extent - self._size).astype(int).tolist(), *self._size.tolist())
+        inside = self._labels[self._coarse(window)]
+        fractions = np.bincount(inside[inside != IGNORE], minlength=len(self.counts)) / inside.size
+        view = _view(replace(self._block, window=window), orientation, self._store)
+        return _Crop(view, fractions, float(self._novelty[self._coarse(window)].mean()))
+
+
+def _first_of_each_class(blocks: Sequence[Region], store: PixelStore, side: int, seed: int) -> Iterator[_Crop]:
+    """The rarest first, and none for a class that an earlier crop shows. A large scene may be searched to its end."""
+    missing = np.sum([block.sample.pixels for block in blocks], axis=0) if blocks else np.zeros(0)
+    for index in np.argsort(missing, kind="stable").tolist():
+        croppers = (_Cropper(block, store, side, seed) for block in blocks if block.sample.pixels[index])
+        cropper = next((one for one in croppers if one.counts[index]), None) if missing[index] else None
+        if cropper:
+            crop = cropper.aimed_at(index, 0)
+            missing = missing * (crop.fractions == 0)
+            yield crop
+
+
 def _crops_of(block: Region, store: PixelStore, side: int, augment: Augment, seed: int) -> Iterator[_Crop]:
     """They depend on this block alone, so that folds and runs on other subsets find each other's tokens in the cache."""
-    rng = np.random.default_rng([seed, int(cache_key(block.sample.digest, block.sample.plane, block.block), 16)])
-    step = max(1, side // _COARSE_SIDE)
-    labels = _coarse_labels(block, store, step)
-    present = np.unique(labels[labels != IGNORE])
-    if not len(present):
-        return
-    extent = np.array([block.window.height, block.window.width])
-    size = np.minimum(extent, side)
-    novelty = np.ones(labels.shape, np.float32)
-    seen = np.zeros(len(block.sample.pixels))
-    in_turn = rng.permutation(orientations(augment)).tolist()
-
-    def coarse(window: Window) -> tuple[slice, ...]:
-        return tuple(slice(span.start // step, -(-span.stop // step)) for span in window.slices)
-
-    def crop_at(corner: np.ndarray, orientation: int) -> _Crop:
-        window = Window(*np.clip(corner, 0, extent - size).astype(int).tolist(), *size.tolist())
-        inside = labels[coarse(window)]
-        fractions = np.bincount(inside[inside != IGNORE], minlength=len(seen)) / inside.size
-        view = _view(replace(block, window=window), orientation, store)
-        return _Crop(view, fractions, float(novelty[coarse(window)].mean()))
-
-    for number in count():
-        orientation = in_turn[number % len(in_turn)]
-        corners = rng.uniform(-_OVERHANG * size, extent - (1 - _OVERHANG) * size, (_CANDIDATES, 2))
-        crops = [crop_at(corner, orientation) for corner in corners]
-        if rng.random() < augment.rare / _CANDIDATES or not any(crop.fractions.any() for crop in crops):
-            point = step * rng.choice(np.argwhere(labels == rng.choice(present)))
-            crops.append(crop_at(point - size * rng.uniform(_OVERHANG, 1 - _OVERHANG, 2), orientation))
+    cropper = _Cropper(block, store, side, seed)
+    rng, present = cropper.rng, np.flatnonzero(cropper.counts)
+    seen = np.zeros(len(cropper.counts))
+    for orientation in cycle(rng.permutation(orientations(augment)).tolist() if len(present) else ()):
+        crops = [cropper.anywhere(orientation) for _ in range(_CANDIDATES)]
+        unseen = present[(seen + sum(crop.fractions for crop in crops))[present] == 0]
+        if len(unseen) or rng.random() < augment.rare / _CANDIDATES or not any(crop.fractions.any() for crop in crops):
+            crops.append(cropper.aimed_at(rng.choice(unseen if len(unseen) else present), orientation))
         best = max(crops, key=lambda crop: crop.worth(seen))
         yield best
         seen += best.fractions
-        novelty[coarse(best.view.region.window)] *= _WORTH_WHEN_SEEN
+        cropper.cover(best)
 
 
 def where_data_is(pixels: np.ndarray) -> np.ndarray:

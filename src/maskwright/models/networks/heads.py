@@ -46,7 +46,7 @@ class TokenHead(nn.Module, ABC):
 
     def decode(self, tokens: Tensor, pixels: Tensor | None) -> Tensor:
         """From standardised tokens, and from what `pixels_under` gives. Both may be float16."""
-        if not torch.is_autocast_enabled(tokens.device.type):
+        if tokens.dtype == torch.float16 and not torch.is_autocast_enabled(tokens.device.type):
             tokens, pixels = tokens.float(), None if pixels is None else pixels.float()
         return self._layers(tokens, pixels)
 
