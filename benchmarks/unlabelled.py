@@ -12,7 +12,7 @@ from statistics import mean
 
 import numpy as np
 from scoreboard import tasks
-from sets import timed
+from sets import stage_images, timed
 
 LABELLED = 10
 
@@ -32,7 +32,7 @@ def main(data: Path, work: Path, only: list[str], seconds: int, seeds: int) -> N
     for name in only:
         chosen, gains = tasks(data)[name].data, []
         train, test = chosen.link(data, work)
-        images = train / "train" if name == "camvid" else train  # CamVid's validation folder stays out.
+        images = stage_images(train, work / f"{name}-images")
         for seed in range(seeds):
             ten, run, scores = work / f"{name}-{seed}", work / "run", []
             link_ten(train, ten, seed)
