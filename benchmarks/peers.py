@@ -27,6 +27,7 @@ from scoreboard import Task, processor, tasks
 from sets import stage_images, timed
 
 from maskwright.data.reading import read_catalog
+from maskwright.io.codes import to_values
 from maskwright.io.sample_reader import SampleReader
 from maskwright.models.encoders.dinov2 import _timm_keys
 from maskwright.models.hub import weights_file
@@ -92,7 +93,7 @@ def stage_training(task: Task, train: Path, folder: Path) -> list:
                 else labels.astype(np.uint8)
             )
         Image.fromarray(labels).save((folder / "labels" / name).with_suffix(".png"), compress_level=1)
-    return catalog.classes.to_values(np.arange(len(catalog.classes))[None])[0].tolist()
+    return to_values(catalog.classes, np.arange(len(catalog.classes))[None])[0].tolist()
 
 
 def lightly_cache(folder: Path) -> dict[str, str]:
