@@ -66,7 +66,7 @@ class Axis:
         # A tile's weight falls towards its edges, where it sees the least context.
         positions = np.arange(self.size, dtype=np.float32)
         from_edge = np.minimum(positions, positions[::-1]) + 0.5
-        self.taper = (from_edge / max(overlap, 0.5)).clip(max=1) ** 2
+        self.taper = (from_edge / max(overlap if len(starts) > 1 else 0, 0.5)).clip(max=1) ** 2
         self.total_weight = np.zeros(length, np.float32)
         for start in self.starts:
             self.total_weight[start : start + self.size] += self.taper
@@ -196,6 +196,7 @@ def blend(
     `needed` says whether a tile holds a pixel that counts. Other tiles are skipped, and their outputs mean nothing.
     """
     weight, placed_weight = _outer(axis.taper for axis in axes), None
+    is_one_tile = all(len(axis) == 1 for axis in axes)
     pixels_since_release = 0
     for panel in [_Panel(range(len(axes[-1])), 0)] if in_order else _panels(axes, channels):
         blender = _PanelBlender(axes, panel)
@@ -204,8 +205,11 @@ def blend(
             if pixels_since_release > _PIXELS_BETWEEN_RELEASES:
                 release_freed_memory()
                 pixels_since_release = 0
-            placed_weight = beside(outputs, weight) if placed_weight is None else placed_weight
-            finished = blender.add(tile, as_float32(outputs) * placed_weight)
+            sums = as_float32(outputs)
+            if not is_one_tile:
+                placed_weight = beside(outputs, weight) if placed_weight is None else placed_weight
+                sums = sums * placed_weight
+            finished = blender.add(tile, sums)
             if finished is not None:
                 yield finished
 

@@ -47,6 +47,14 @@ def film(length, seed=0):
     return [(128 + frame + rng.normal(0, 12, (32, 32))).clip(0, 255).astype(np.uint8) for frame in smooth]
 
 
+def test_masks_beside_the_images_are_not_taken_for_images(tmp_path):
+    catalog = labelled(tmp_path / "data", {f"train/{{}}/{name}": photo(seed) for seed, name in enumerate("abc")})
+    names = ["unlabelled/cat", "unlabeled/dog", "masks/cat", "unlabeled/dog_gt"]
+    new = folder_of(tmp_path / "new", {name: photo(10 + seed) for seed, name in enumerate(names)})
+    assert kept(catalog, new) == set(names[:2])
+    assert kept(catalog, folder_of(tmp_path / "more", {"to_label/cat": photo(20)})) == {"to_label/cat"}
+
+
 def test_copies_of_held_out_images_are_left_out_and_review_sees_all(tmp_path, capsys):
     names = ["train/{}/ant", "val/{}/bee", "test/{}/cod"]
     catalog = labelled(tmp_path / "data", {name: photo(seed) for seed, name in enumerate(names)})

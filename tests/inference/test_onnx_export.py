@@ -10,7 +10,11 @@ from maskwright.inference.onnx_export import check_export, portable, to_onnx
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "changes"),
-    [("pspnet", {}), ("dinov2-small", {"encoder": "vit-256", "blocks": 3, "scale": 0.59, "guided": True})],
+    [
+        ("pspnet", {}),
+        ("compact", {"scale": 0.35}),
+        ("dinov2-small", {"encoder": "vit-256", "blocks": 3, "scale": 0.59, "guided": True}),
+    ],
 )
 def test_pooling_transformers_and_the_guided_filter_export_with_free_sizes(name, changes):
     model = untrained(name, **changes)

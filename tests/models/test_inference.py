@@ -75,6 +75,15 @@ def test_float32_gives_the_logits_of_the_plain_model_and_leaves_it_as_it_was(nam
     assert same(before, model.state_dict())
 
 
+@torch.no_grad()
+def test_compact_at_a_scale_sees_the_shrunk_image():
+    shrinking, plain = build("compact", scale=0.25), build("compact")
+    small = torch.rand(1, 3, 64, 80) * 255
+    found = shrinking(F.interpolate(small, scale_factor=4))
+    assert found.shape == (1, 3, 256, 320)
+    torch.testing.assert_close(F.avg_pool2d(found, 4), plain(small), atol=0.05 * plain(small).std(), rtol=0)
+
+
 @pytest.mark.slow
 @pytest.mark.lowest
 @torch.no_grad()

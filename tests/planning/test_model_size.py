@@ -21,7 +21,7 @@ FEW_STREETS = replace(STREETS, sizes=(SIZE,) * 20)
 def prediction_seconds(spec, size):
     if spec.head in ("tokens", "conv"):
         return 0.02 + 0.1 * spec.guided + 0.25 * spec.scale**2 * (spec.blocks or 12) / 12
-    return 0.012 if spec.encoder else 0.002 * len(spec.detail)
+    return 0.009 + 0.02 * spec.scale**2 if spec.encoder else 0.002 * len(spec.detail)
 
 
 def planned(profile=STREETS, seconds=600, trial=None, precision="fp32", **request):
@@ -44,13 +44,44 @@ def test_the_rate_counts_the_filter_that_sparse_labels_add(fps):
     assert prediction_seconds(model, SIZE) <= 1 / fps
 
 
-def test_the_scale_gives_way_first_then_the_blocks_and_then_the_kind_of_model():
+def test_the_scale_gives_way_first_then_the_kind_of_model_and_then_the_students_scale():
     free, easy, brisk, fast, faster, fastest = (planned(fps=fps).model for fps in (None, 0.5, 8, 21, 40, 70))
     assert easy.scale == free.scale > brisk.scale
     assert brisk.blocks is None
-    assert fast.blocks < 12
+    assert (fast.head, fast.scale) == ("compact", 1)
     assert faster.head == "compact"
+    assert faster.scale < 1
     assert fastest.encoder is None
+
+
+def test_a_model_that_was_asked_for_gives_up_blocks_or_scale():
+    assert planned(fps=21, model="dinov2-small").model.blocks < 12
+    assert planned(fps=40, model="compact").model.scale < 1
+
+
+@pytest.mark.parametrize(
+    ("profile", "stages"),
+    [
+        (replace(FEW_STREETS, may_refit=True, unlabelled_pixels=10**8), ["whole", "unlabelled", "unlabelled-refit"]),
+        (replace(FEW_STREETS, may_refit=True, is_sparse=True), ["whole", "whole-refit"]),
+    ],
+)
+def test_a_student_has_a_teacher_for_pixels_without_labels_and_both_fit_the_budget(profile, stages):
+    plan = planned(profile, fps=30)
+    teacher = plan.teacher.plan
+    assert (plan.model.head, teacher.model.encoder) == ("compact", "dinov2-small")
+    assert [stage.name for stage in plan.stages] == stages == list(plan.timing.stages)
+    assert not any(stage.refit for stage in teacher.stages)
+    assert [plan.is_taught(stage) for stage in plan.stages] == [profile.is_sparse, *[True] * (len(stages) - 1)]
+    students = sum(times.steps + times.after for times in plan.timing.stages.values())
+    assert 0.9 * 600 < teacher.seconds + plan.timing.encoding + students <= 600
+
+
+def test_a_student_has_no_teacher_for_full_labels_or_where_nothing_could_judge_one():
+    assert planned(fps=30).teacher is None
+    plan = planned(replace(STREETS, validation_sizes=(), unlabelled_pixels=10**8), fps=30)
+    assert plan.teacher is None
+    assert "no labelled image is held out" in plan.reasons["unlabelled"]
 
 
 def test_a_rate_out_of_reach_is_refused_with_the_best_there_is():

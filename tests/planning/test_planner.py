@@ -85,7 +85,7 @@ def test_the_encoders_name_fits_a_model_with_either_head():
         ({"sizes": STREETS.sizes}, "labelled images fill the time"),
         ({"validation_sizes": ()}, "no labelled image is held out"),
         ({"is_sparse": True}, "sparse labels"),
-        ({"thickness": (60.0, 5.0, 5.0)}, "no frozen encoder"),
+        ({"thickness": (60.0, 5.0, 5.0)}, "neither a frozen encoder"),
     ],
 )
 def test_a_plan_says_why_it_leaves_unlabelled_images_out(facts, why):

@@ -6,9 +6,9 @@ import pytest
 
 from maskwright import MaskwrightError
 from maskwright.models.families.tokens import HEAD_STAGE
+from maskwright.planning.distillation import student_request, teacher_seconds
 from maskwright.planning.inputs import budget_seconds, choose_precision, parse_time
 from maskwright.planning.model_choice import is_thin
-from maskwright.planning.planner import student_request, teacher_seconds
 from maskwright.planning.stages import fit_crop, split_for_refit
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request

@@ -224,6 +224,13 @@ def test_larger_architectures_keep_their_keys_and_meaning(name):
     np.testing.assert_allclose(found, expected, atol=0.01 * expected.std((1, 2)).min())
 
 
+def test_the_scale_that_compact_once_ignored_is_still_ignored(tmp_path):
+    content = json.loads((STORED / "architectures/compact.json").read_text())
+    content["model"]["scale"] = 0.5
+    (tmp_path / "model.json").write_text(json.dumps(content))
+    assert ModelConfig.in_folder(tmp_path).model.scale == 1
+
+
 def test_a_painting_with_fingerprints_finds_its_images_under_other_names(tmp_path):
     stored = shutil.copytree(STORED.with_name("fingerprints1"), tmp_path / "stored")
     assert {name: mask.min() for name, mask in understood(stored / "painting")[1].items()} == {"a": 1, "b": 2}

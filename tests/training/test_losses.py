@@ -11,12 +11,12 @@ TRUTH = Truth(torch.tensor([[[0, 1], [1, -1]]], dtype=torch.int16))
 
 
 def test_a_batch_weighs_its_labelled_pixels_their_class_weights_or_with_a_teacher_its_crops(config):
-    def weight(stage, **options):
+    def weight(stage, truth=TRUTH, **options):
         return make_objective(target_of(config), stage, np.array([3, 1, 0]), torch.device("cpu"), **options).weigh(
-            TRUTH
+            truth
         )
 
     assert weight(STAGE) == 3
     assert weight(STAGE.replace(balance=1)).item() == pytest.approx(4 / 3 + 4 + 4)
     assert weight(STAGE.replace(balance=1), custom=torch.nn.CrossEntropyLoss()) == 3
-    assert weight(STAGE, teacher_weight=1.0) == 1
+    assert weight(STAGE, TRUTH._replace(teacher=torch.zeros(1, 3, 1, 1))) == 1

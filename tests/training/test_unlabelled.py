@@ -1,5 +1,6 @@
 """`train --unlabelled`."""
 
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ from helpers import blob_set, blobs, same, save, stop_at, weights
 from safetensors.torch import load_file
 
 from maskwright import MaskwrightError, resume, train
+from maskwright.models.targets import ClassTarget
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Plan
 from maskwright.training import feeds
@@ -59,6 +61,41 @@ def test_validation_decides_whether_they_stay_and_a_broken_run_ends_the_same(
     for step in (5, 7, 9):
         with pytest.raises(KeyboardInterrupt):
             train(**folders, out=tmp_path / "broken", plan=plan, sink=stop_at(step))
+    resume(tmp_path / "broken", score=False)
+    assert same(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
+
+
+@pytest.fixture
+def taught_plan(folders, tmp_path):
+    found = train(**folders, model="compact", steps=400, set={"model.scale": 0.8}, dry_run=True).plan
+
+    def short(plan, **changes):
+        stages = tuple(stage.replace(steps=2, **changes) for stage in plan.stages)
+        return plan.replace(stages=stages, validation_tiles=1, checkpoint_every=1)
+
+    teacher = short(found.teacher.plan).override(SMALL | {"cached_views": 2})
+    short(found, batch=2).replace(teacher=found.teacher.replace(plan=teacher)).save(tmp_path / "plan.json")
+    return tmp_path / "plan.json"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("helps", [True, False])
+def test_a_student_trains_its_own_teacher_and_ends_the_same_if_that_is_broken_off(
+    folders, taught_plan, tmp_path, monkeypatch, helps
+):
+    monkeypatch.setattr(Validator, "score", lambda _, stage: 0.5 + bool(stage.unlabelled) * (0.01 if helps else -0.01))
+    taught, distillation_loss = [], ClassTarget.distillation_loss
+    monkeypatch.setattr(ClassTarget, "distillation_loss", lambda *given: taught.append(1) or distillation_loss(*given))
+    train(**folders, out=tmp_path / "whole", plan=taught_plan, score=False)
+    assert len(taught) == (4 if helps else 2)
+    assert (tmp_path / "whole/model-teacher/model.json").exists()
+    assert not (tmp_path / "whole/teacher-in-training").exists()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Validator, "score", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            train(**folders, out=tmp_path / "broken", plan=taught_plan)
+    assert list((tmp_path / "broken/teacher-in-training/checkpoints").glob("step-*"))
     resume(tmp_path / "broken", score=False)
     assert same(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
 

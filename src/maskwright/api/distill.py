@@ -6,8 +6,8 @@ from pathlib import Path
 from time import monotonic
 
 from maskwright.errors import MaskwrightError
+from maskwright.planning.distillation import DEFAULT_TIME
 from maskwright.planning.inputs import parse_time
-from maskwright.planning.planner import DEFAULT_TIME
 from maskwright.schema.request import Request
 from maskwright.schema.results import TrainResult
 from maskwright.schema.run_folder import Run

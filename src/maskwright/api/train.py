@@ -174,7 +174,7 @@ def _check_folds(folds: int | None, plan: Plan | None, *, score: bool) -> None:
         raise MaskwrightError("--folds must be at least 2.")
     if not score:
         raise MaskwrightError("--folds is a way to score, so it cannot go with --no-score.")
-    if plan and plan.teacher:
+    if plan and plan.teacher and plan.teacher.model:
         raise MaskwrightError("A teacher has seen every fold, so --folds cannot go with a plan that has one.")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from maskwright.data import notes
 from maskwright.data.facts import SampleFacts
-from maskwright.data.infer import relatives
+from maskwright.data.infer import path_words, relatives
 from maskwright.data.infer.images import list_new_images
 from maskwright.data.scan import locate_bands, scan_samples
 from maskwright.data.splits.holdout import NO_VALIDATION, complete_splits
@@ -50,7 +50,7 @@ def with_unrelated(catalog: Catalog, source: Path, *, validated: bool) -> Catalo
     """With the images under `source` that are no relatives of its held-out ones. As it is, if there are none."""
     if catalog.has_volumes:
         raise MaskwrightError("Unlabelled images are for 2-D data, and these are volumes. Leave them out.")
-    listed = list_new_images([source], catalog.bands.names)
+    listed = _without_masks(list_new_images([source], catalog.bands.names))
     if not listed:
         raise _no_image()
     if len(listed) > MAX_IMAGES:
@@ -72,6 +72,17 @@ def with_unrelated(catalog: Catalog, source: Path, *, validated: bool) -> Catalo
         return catalog
     notes.assume(*(text for text in split.assumptions if text not in catalog.assumptions))
     return replace(split, samples=(*split.samples, *kept))
+
+
+def _without_masks(listed: list[Listed]) -> list[Listed]:
+    """Less those that are named as labels or predictions, unless all are."""
+    named = path_words.LABEL | path_words.PREDICTED
+    images = [(image, name) for image, name in listed if named.isdisjoint(path_words.words_in(name, Path()))]
+    if 0 < len(images) < len(listed):
+        notes.assume(
+            f"Left out {count(len(listed) - len(images), 'file')} whose names or folders say that they are masks."
+        )
+    return images or listed
 
 
 def with_those_of_run(catalog: Catalog, source: Path, record: DataRecord) -> Catalog:

@@ -1,6 +1,7 @@
 """A trained model on the fastest path that the device has."""
 
 import copy
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -43,13 +44,23 @@ class FastModel:
 
 
 def _fuse_convolutions(model: Segmenter, dtype: torch.dtype) -> None:
-    """A backbone from timm is left alone, since it may hook its layers by name."""
+    """Most backbones from timm are left alone, since they may hook their layers by name."""
     backbone = model.family.backbone(model)
+    if backbone and model.family.has_plain_backbone:
+        _fold_norms(backbone, dtype)
     foreign = set(backbone.modules()) if backbone else set()
     for name, part in list(model.named_modules()):
         if part not in foreign and _is_conv_norm_relu(part):
             conv, norm, _ = part.children()
             model.set_submodule(name, kernels.FusedConv(conv, norm, dtype))
+
+
+def _fold_norms(network: nn.Module, dtype: torch.dtype) -> None:
+    for part in list(network.modules()):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(part.named_children())):
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                part.set_submodule(conv_name, kernels.FusedConv(conv, norm, dtype, relu=False))
+                part.set_submodule(norm_name, nn.Identity())
 
 
 def _is_conv_norm_relu(part: nn.Module) -> bool:

@@ -94,16 +94,23 @@ def _packed_filters(weight: Tensor, geometry: Sequence[object]) -> Tensor:
     return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry)
 
 
-def _convolve(x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Sequence[object]) -> Tensor:
-    """With a ReLU."""
-    return torch.ops.mkldnn._convolution_pointwise(x, packed, bias, *geometry, "relu", [], "")
+def _convolve(x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Sequence[object], relu: bool = True) -> Tensor:
+    return torch.ops.mkldnn._convolution_pointwise(x, packed, bias, *geometry, "relu" if relu else "none", [], "")
 
 
 class FusedConv(nn.Module):
-    """A convolution, the BatchNorm after it and a ReLU as one step, in `dtype`."""
+    """A convolution, the BatchNorm after it and perhaps a ReLU as one step, in `dtype`."""
 
-    def __init__(self, conv: nn.Conv2d | nn.Conv3d, norm: nn.BatchNorm2d | nn.BatchNorm3d, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        conv: nn.Conv2d | nn.Conv3d,
+        norm: nn.BatchNorm2d | nn.BatchNorm3d,
+        dtype: torch.dtype,
+        *,
+        relu: bool = True,
+    ) -> None:
         super().__init__()
+        self._relu = relu
         self._conv = nn.utils.fuse_conv_bn_eval(conv, norm).to(dtype)
         self._geometry = list(conv.padding), list(conv.stride), list(conv.dilation), conv.groups
         self._packed = None
@@ -116,5 +123,5 @@ class FusedConv(nn.Module):
         layout = channels_last if takes_channels_last(x.device) else torch.contiguous_format
         x = x.to(conv.weight.dtype, memory_format=layout)
         if self._packed is None:
-            return conv(x).relu_()
-        return _convolve(x, self._packed, conv.bias, self._geometry)
+            return conv(x).relu_() if self._relu else conv(x)
+        return _convolve(x, self._packed, conv.bias, self._geometry, self._relu)

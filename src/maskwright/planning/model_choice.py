@@ -59,16 +59,19 @@ _FILE_SECONDS_PER_PIXEL = 2e-8
 """To read an image and write its mask, on the same cores."""
 _MIN_FRACTION_OF_SCALE = 0.2
 """Of the least scale that the data calls for. Down to here, a smaller scale costs less than fewer blocks do."""
+_STUDENT_BELOW_FRACTION_OF_SCALE = 0.28
+"""Below this, `compact` scores more at the same frame rate, since it can see the images nearly three times as large."""
 _MIN_SIDE_TOKENS = 8
 _FINE_SCALES = tuple(round(2 ** (step / 8), 2) for step in range(12, -33, -1))
 """Largest first. Each takes about a sixth less time than the one before."""
 _NARROW_DETAIL = (16, 32, 64)
 _SMALLEST = PRESETS["tiny"].replace(detail=(16, 32, 48))
-_CONVOLUTIONAL = (
-    (PRESETS["compact"], "a small pretrained image network (compact)"),
+_STUDENT = PRESETS["compact"]
+_UNTRAINED = (
     (PRESETS["tiny"], "a small network that learns from these images alone (tiny)"),
     (_SMALLEST, "the smallest network there is, which learns from these images alone"),
 )
+_TOO_SLOW = "because a larger one would be too slow."
 
 
 @dataclass(frozen=True)
@@ -258,6 +261,8 @@ def _fps_reason(fps: float, expected: float, before: ModelSpec, after: ModelSpec
     reason = f"--fps {fps:g} can be met: this model should predict {images_a_second(expected)} or more on this machine."
     if after.blocks and after.blocks != before.blocks:
         reason += f" For that, the encoder keeps only its first {after.blocks} layers."
+    if after.scale != 1 and not family_of(after).has_tokens:
+        reason += f" For that, it sees the images at {after.scale:.0%} of their size."
     return reason
 
 
@@ -271,35 +276,53 @@ def _ladders(profile: Profile, model: ModelChoice, machine: Machine) -> Iterator
     """The better kinds of model first. Each ladder leads from its best form to its fastest."""
     may_narrow = "detail" not in model.fixed
     model = replace(model, fixed=model.fixed | {"detail"})
-    if family_of(model.spec).trains_on_tokens:
+    family = family_of(model.spec)
+    if family.trains_on_tokens:
         yield _smaller_encoders(profile, model, may_narrow=may_narrow)
+    elif family.takes_scale and not family.has_tokens and "scale" not in model.fixed:
+        yield _smaller_students(profile, model)
     else:
         yield [replace(model, spec=_as_asked(model, with_tiles(profile, model.spec)))]
     if not model.is_automatic:
         return
-    for spec, what in _CONVOLUTIONAL:
-        if spec.encoder and not model.spec.encoder:  # The structures are too thin for it.
-            continue
-        yield [
-            replace(model, spec=with_tiles(profile, spec), reason=f"{what}, because a larger one would be too slow.")
-        ]
+    if model.spec.encoder:  # Or else the structures are too thin for it.
+        reason = f"a small pretrained convolutional network (compact), {_TOO_SLOW}"
+        yield _smaller_students(profile, replace(model, spec=_STUDENT, reason=reason))
+    for spec, what in _UNTRAINED:
+        yield [replace(model, spec=with_tiles(profile, spec), reason=f"{what}, {_TOO_SLOW}")]
+
+
+def _scales_from(high: float, floor: float, profile: Profile, stride: int) -> list[float]:
+    floor = max(floor, _MIN_SIDE_TOKENS * stride / typical_side(profile))
+    return [high, *(scale for scale in _FINE_SCALES if floor <= scale < high)]
 
 
 def _smaller_encoders(profile: Profile, model: ModelChoice, *, may_narrow: bool) -> list[ModelChoice]:
-    """Ever smaller scales, and then fewer blocks. Below the scale that the data calls for, a narrow detail network draws the edges."""
+    """Ever smaller scales; and then fewer blocks, if no student may take over.
+
+    Below the scale that the data calls for, a narrow detail network draws the edges.
+    """
     encoder = encoder_of(model.spec)
     low, high = useful_scales(profile, model.spec)
-    scales = [model.spec.scale]
-    if "scale" not in model.fixed:
-        floor = max(_MIN_FRACTION_OF_SCALE * low, _MIN_SIDE_TOKENS * encoder.stride / typical_side(profile))
-        scales = [high, *(scale for scale in _FINE_SCALES if floor <= scale < high)]
+    fraction = _STUDENT_BELOW_FRACTION_OF_SCALE if model.is_automatic else _MIN_FRACTION_OF_SCALE
+    scales = (
+        [model.spec.scale] if "scale" in model.fixed else _scales_from(high, fraction * low, profile, encoder.stride)
+    )
     specs = [at_scale(profile, model.spec, scale) for scale in scales]
     if may_narrow:
         at_full_scale = model.spec.detail if detail_has_a_job(profile) else ()
         specs = [spec.replace(detail=at_full_scale if spec.scale >= low else _NARROW_DETAIL) for spec in specs]
-    if encoder.blocks and "blocks" not in model.fixed:
+    if encoder.blocks and "blocks" not in model.fixed and not model.is_automatic:
         specs += [specs[-1].replace(blocks=round(fraction * encoder.blocks)) for fraction in FRACTIONS_OF_BLOCKS]
     return [replace(model, spec=_as_asked(model, spec), max_scale=spec.scale) for spec in specs]
+
+
+def _smaller_students(profile: Profile, model: ModelChoice) -> list[ModelChoice]:
+    """From the images' own size down, or from the scale that the default encoder would call for."""
+    low, _ = useful_scales(profile, DEFAULT)
+    scales = _scales_from(min(low, 1.0), _MIN_FRACTION_OF_SCALE * low, profile, encoder_of(DEFAULT).stride)
+    specs = (with_tiles(profile, model.spec.replace(scale=scale)) for scale in scales)
+    return [replace(model, spec=_as_asked(model, spec)) for spec in specs]
 
 
 def _as_asked(model: ModelChoice, spec: ModelSpec) -> ModelSpec:

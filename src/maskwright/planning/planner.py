@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import NamedTuple
 
-from maskwright.errors import MaskwrightError, count
-from maskwright.models.families import DEFAULT, family_of, find_preset
+from maskwright.errors import count
+from maskwright.models.families import DEFAULT, family_of
 from maskwright.models.families.tokens import MlpHeadFamily
-from maskwright.planning import unlabelled
+from maskwright.planning import distillation, unlabelled
 from maskwright.planning.augmentation import choose_augment
 from maskwright.planning.frozen_encoder import plan_on_tokens
 from maskwright.planning.inputs import Draft, Machine, Overhead, PlannerInput, Speed, budget_seconds
@@ -23,10 +22,9 @@ from maskwright.planning.stages import (
     refit_reason,
 )
 from maskwright.planning.volumes import plan_on_patches
-from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.plan import ModelSpec, Plan, Stage, StageTimes, Teacher, Timing
+from maskwright.schema.plan import ModelSpec, Plan, Stage, StageTimes, Timing
 from maskwright.schema.profile import Profile, Size
-from maskwright.schema.request import AUTO, Request
+from maskwright.schema.request import Request
 from maskwright.support.console import duration
 
 _STEPS_PER_STAGE_FOR_REFITS = 4
@@ -43,12 +41,6 @@ _PSEUDO_LABEL_REASON = (
 )
 _CHECKPOINT_SECONDS = 60
 """About the most work that a crash can cost."""
-DEFAULT_TIME = "10m"
-_TEACHER_FRACTION = 0.12
-"""Of the time, for the teacher's predictions. On labelled images they add only a little to the labels."""
-_TEACHER_FRACTION_WITH_UNLABELLED = 0.35
-_SLOWER_WITH_TEACHER = 1.1
-"""A step takes this much longer with the teacher's target than the probe finds without it."""
 
 
 def with_steps(plan: Plan, steps: int) -> Plan:
@@ -104,7 +96,16 @@ def for_review(plan: Plan) -> Plan:
 
 def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> Plan:
     """A plan that fills the request's budget. The caller applies the request's changes to it."""
-    model = _fitted_model(profile, model, request, machine)
+    task = distillation.Task(profile, _fitted_model(profile, model, request, machine), request, machine)
+    if not distillation.wants_teacher(*task):
+        return _plan_one_model(*task)
+    teacher = _plan_one_model(*distillation.teachers_task(task))
+    predicting = distillation.plan_predicting(_inputs(profile, task.model, machine), teacher)
+    student = _plan_one_model(*distillation.students_task(task, predicting))
+    return distillation.with_own_teacher(student, teacher, predicting, profile)
+
+
+def _plan_one_model(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> Plan:
     reasons = {"model": model.reason} | profile.reasons
     model = replace(model, spec=_for_labels(profile, model, request, model.spec))
     if _decides_objects(profile, model):
@@ -226,60 +227,3 @@ def _checkpoint_interval(speed: Speed, spec: ModelSpec, stages: list[Stage]) -> 
     """In steps, rounded up to tens."""
     slowest = max(speed.step(spec, stage) for stage in stages)
     return 10 * math.ceil(_CHECKPOINT_SECONDS / 10 / slowest)
-
-
-class Coverage(NamedTuple):
-    """How many blocks of images the teacher has predicted, of how many. Unlabelled ones come first."""
-
-    predicted: int
-    unlabelled: int
-    labelled: int
-
-
-def choose_student(model: str, teacher: ModelConfig) -> str:
-    """The student's `--model`. A teacher that needed no download gets a student that needs none."""
-    if model == AUTO:
-        return "compact" if teacher.model.pretrained else "tiny"
-    if not family_of(find_preset(model)).can_be_student():
-        raise MaskwrightError(f"--model {model} is no convolutional model. Choose compact, tiny or one such as fpn.")
-    return model
-
-
-def teacher_seconds(request: Request, *, has_unlabelled: bool) -> float:
-    """How long the teacher may predict. With a budget in steps, that has no limit."""
-    if request.seconds is None:
-        return float("inf")
-    return (_TEACHER_FRACTION_WITH_UNLABELLED if has_unlabelled else _TEACHER_FRACTION) * request.seconds
-
-
-def student_request(request: Request, spent: float) -> Request:
-    """What to plan the student's steps for, as if it had no teacher, when `spent` seconds are gone."""
-    alone = Request(model=request.model, steps=request.steps)
-    if request.seconds is None:
-        return alone
-    left = max(request.seconds - spent, 0)
-    return alone.replace(seconds=spent + left / _SLOWER_WITH_TEACHER)
-
-
-def with_teacher(plan: Plan, request: Request, teacher: ModelConfig, coverage: Coverage) -> Plan:
-    """The plan of a student alone, made into that of the distillation which `request` asks for."""
-    reasons = {topic: reason for topic, reason in plan.reasons.items() if topic != unlabelled.STAGE} | {
-        "model": f"{request.model}, a small and fast network.",
-        "teacher": _coverage_reason(coverage),
-    }
-    plan = plan.replace(
-        teacher=Teacher(model=str(request.teacher), blocks=coverage.predicted), seconds=request.seconds, reasons=reasons
-    )
-    if not teacher.mirror:
-        plan = plan.override({"augment.mirror": False, "augment.turn": teacher.turn})
-    seed = request.changes.get("seed")
-    return plan.override({"seed": seed}) if seed else plan
-
-
-def _coverage_reason(coverage: Coverage) -> str:
-    new = min(coverage.predicted, coverage.unlabelled)
-    labelled = coverage.predicted - new
-    return (
-        f"predicts {new:,} of {count(coverage.unlabelled, 'unlabelled block')} of images and {labelled:,} of "
-        f"{coverage.labelled:,} labelled ones, as far as time and memory allow."
-    )

@@ -22,12 +22,12 @@ _LABELLED_FIRST = 2.5
 def why_unused(profile: Profile, spec: ModelSpec) -> str | None:
     """Why this model cannot learn from unlabelled images, if it cannot."""
     family = family_of(spec)
-    if not family.trains_on_tokens:
-        return "this model has no frozen encoder. `maskwright distill` can teach a small model from them afterwards."
-    if profile.is_sparse or family.recipe().stage.window == 1:
-        return "with sparse labels, the rest of each labelled image gets pseudo-labels in their place."
     if not profile.validation_sizes:
         return "no labelled image is held out, so nothing could show whether they help."
+    if not family.trains_on_tokens:
+        return "this model has neither a frozen encoder nor a teacher. `maskwright distill` can use them afterwards."
+    if profile.is_sparse or family.recipe().stage.window == 1:
+        return "with sparse labels, the rest of each labelled image gets pseudo-labels in their place."
     return None
 
 

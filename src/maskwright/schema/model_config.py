@@ -74,13 +74,14 @@ class ModelConfig(Record):
 
     def migrated(self, stored_format: int) -> Self:
         """Format 1 has no value range, so it is estimated from the mean and the deviation."""
+        model = self.model.migrated(stored_format)
         if stored_format > 1:
-            return self
+            return self.replace(model=model)
         mean, reach = np.array(self.mean), _RANGE_IN_DEVIATIONS * np.array(self.std)
         ends = np.array([(mean - reach).min(), (mean + reach).max()])
         if self.bands.dtype != "float":
             ends = ends.clip(np.iinfo(self.bands.dtype).min, np.iinfo(self.bands.dtype).max)
-        return self.replace(value_range=tuple(ends.tolist()))
+        return self.replace(model=model, value_range=tuple(ends.tolist()))
 
     @classmethod
     def in_folder(cls, folder: Path) -> Self:

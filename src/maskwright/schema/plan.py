@@ -49,6 +49,12 @@ def _migrated_precision(stored: object) -> object:
     return "fp32" if stored in ("bf16", "int8") else stored
 
 
+def strides_in(side: int, scale: float, stride: int) -> int:
+    """How many fit a scaled side best. It counts in whole numbers, so that an exported model rounds as this does."""
+    unit = 1000 * stride
+    return max(1, (side * round(1000 * scale) + unit // 2) // unit)
+
+
 class EncoderInfo(Record):
     """What an encoder says about itself: all that planning needs, and that builds it again as it was."""
 
@@ -71,10 +77,7 @@ class EncoderInfo(Record):
 
     def grid(self, height: int, width: int, scale: float) -> tuple[int, int]:
         """The rows and columns of tokens for a window of pixels."""
-        permille = round(1000 * scale)  # Whole numbers, so that an exported model rounds as this does.
-        unit = 1000 * self.stride
-        rows, columns = (max(1, (side * permille + unit // 2) // unit) for side in (height, width))
-        return rows, columns
+        return strides_in(height, scale, self.stride), strides_in(width, scale, self.stride)
 
 
 class ModelSpec(Record):
@@ -109,6 +112,10 @@ class ModelSpec(Record):
         if self.overlap >= self.tile:
             raise ValueError(f"an overlap of {self.overlap} must be less than the tile of {self.tile}")
         return self
+
+    def migrated(self, stored_format: int) -> Self:
+        """Up to format 2, `compact` paid no heed to its scale."""
+        return self.replace(scale=1.0) if stored_format <= 2 and self.head == "compact" else self
 
     @property
     def is_3d(self) -> bool:
@@ -151,7 +158,7 @@ class Stage(Record):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The fraction of the features that a head does not see in each window."""
     unlabelled: Annotated[float, Field(ge=0, le=0.9)] = 0.0
-    """The fraction of a head's batch that comes from unlabelled images, with the head's own confident answers as labels."""
+    """The fraction of a batch from unlabelled images. Its pseudo-labels are a head's own confident answers, or a teacher's."""
     rate: Amount
     encoder_rate: Amount = 0.0
     """The peak learning rates."""
@@ -219,11 +226,20 @@ class Stage(Record):
 
 
 class Teacher(Record):
-    """The model that `distill` learns from, and how many blocks of images it predicts."""
+    """The model that a student learns from, and how many blocks of images it predicts."""
 
-    model: str
+    model: str | None = None
+    """The folder of one that has trained already."""
     blocks: Annotated[int, Field(ge=0)]
     weight: Amount = 1.0
+    plan: "Plan | None" = None
+    """Of one that the run trains first."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.model is None) == (self.plan is None) or (self.plan and self.plan.teacher):
+            raise ValueError("a teacher needs either a model, or a plan that has no teacher itself")
+        return self
 
 
 class StageTimes(Record):
@@ -239,7 +255,7 @@ class Timing(Record):
 
     stages: dict[str, StageTimes]
     encoding: Amount = 0.0
-    """Seconds for the views of the training images."""
+    """Seconds to encode the views of the training images, or for the predictions of a teacher that the run trains."""
     most_views: Annotated[int, Field(ge=0)] = 0
 
 
@@ -283,9 +299,21 @@ class Plan(Record):
             raise ValueError("refit stages must follow the others")
         return self
 
+    def migrated(self, stored_format: int) -> Self:
+        return self.replace(model=self.model.migrated(stored_format))
+
     @property
     def steps(self) -> int:
         return sum(stage.steps for stage in self.stages)
+
+    @property
+    def takes_unlabelled(self) -> bool:
+        """Whether validation judges a stage with unlabelled images."""
+        return any(stage.unlabelled for stage in self.stages)
+
+    def is_taught(self, stage: Stage) -> bool:
+        """A teacher that is there for unlabelled images serves only the stages that take those."""
+        return self.teacher is not None and (stage.unlabelled > 0 or not self.takes_unlabelled)
 
     def with_stage(self, stage: Stage) -> Self:
         """In place of the one of that name."""

@@ -14,8 +14,10 @@ README_START = "---\nlibrary_name: maskwright\n"
 class Run:
     """A run's folder. docs/training.md says what each file holds."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, inside: "Run | None" = None) -> None:
+        """A fold or a teacher trains `inside` another run."""
         self.folder = folder
+        self.to_resume: Path = inside.to_resume if inside else folder
         self.plan = folder / "plan.json"
         self.data = folder / "data.json"
         self.log = folder / "log.txt"
@@ -30,6 +32,7 @@ class Run:
         # Copies of what `--init` and `distill` start from, so that the run can go on when their sources are gone.
         self.initial_model = folder / "model-initial"
         self.teacher = folder / "model-teacher"
+        self.teacher_run = folder / "teacher-in-training"
         self.scores = folder / "scores.json"
         self.table = folder / "scores.csv"
         self.images = folder / "images.json"
@@ -47,7 +50,7 @@ class Run:
     def contents(self) -> list[Path]:
         """All that Maskwright writes here, in the order to remove it in: without its plan, the rest is no run."""
         # The folders of pictures and of maps may hold the user's files too. A new map replaces the one before.
-        apart = (self.folder, self.plan, self.data, self.review_pictures, self.maps, self.paced_plan)
+        apart = (self.folder, self.to_resume, self.plan, self.data, self.review_pictures, self.maps, self.paced_plan)
         others = [path for path in vars(self).values() if path not in apart]
         return [self.plan, *others, *self.pictures(), self.data]
 
@@ -59,16 +62,23 @@ class Run:
             self.checkpoints: ("step-*.pt", "step-*.abandoned", "best.pt", self.paced_plan.name),
             self.tensorboard: ("events.out.tfevents.*",),
             self.folds: (self.scores.name,),
+            self.teacher_run: (),
         }
         if is_own_readme(self.model / MODEL_README) and not self.model.is_symlink():
             remove(self.model / MODEL_README)
         for path in self.contents():
             if path == self.folds:
                 self._empty_folds()
+            if path == self.teacher_run and path.is_dir() and not path.is_symlink():
+                self.remove_teacher_run()
             if path in own_files and not path.is_symlink():
                 _remove_from(path, own_files[path])
             else:
                 remove(path)
+
+    def remove_teacher_run(self) -> None:
+        Run(self.teacher_run).empty()
+        _remove_from(self.teacher_run, ())
 
     def _empty_folds(self) -> None:
         """Those of `review` lie one level deeper."""

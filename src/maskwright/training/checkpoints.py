@@ -17,6 +17,11 @@ _KEPT_CHECKPOINTS = 2
 """If the newest is damaged, the one before it is used."""
 
 
+def _plan_in(values: Mapping[str, Any]) -> Plan:
+    """Checkpoints up to format 2 do not name theirs."""
+    return Plan.model_validate(values["plan"]).migrated(values.get("plan_format", 2))
+
+
 class _StageState:
     """The optimizer's and the step's state, which are read from a checkpoint before their stage has been set up."""
 
@@ -62,7 +67,7 @@ class TrainingState:
         self.score = restored.values.get("score")
         self.keeps_encoder = restored.values.get("keeps_encoder", False)
         self.drops_unlabelled = restored.values.get("drops_unlabelled", False)
-        changed = self._edits(Plan.model_validate(restored.values["plan"])) if restored.path else []
+        changed = self._edits(_plan_in(restored.values)) if restored.path else []
         if changed:
             raise FileError(
                 self._run.plan,
@@ -115,6 +120,7 @@ class TrainingState:
             "drops_unlabelled": self.drops_unlabelled,
             "card": self._config.model_dump(mode="json"),
             "plan": self._plan.model_dump(mode="json"),
+            "plan_format": Plan.FORMAT,
         }
         self._checkpoints.save(self.step, {**self._objects, **values}, score=score)
 

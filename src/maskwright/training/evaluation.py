@@ -102,7 +102,7 @@ def train_folds(run: Run, folder: Path, catalog: Catalog, plan: Plan, folds: int
         if not any(sample.pixels.any() for sample in others.samples):
             raise MaskwrightError(f"Fold {number} leaves no label to train on beyond its gap. Use more --folds.")
         say(f"Fold {number} of {folds}")
-        fold_run = _run_of_fold(folder, number)
+        fold_run = _run_of_fold(run, folder, number)
         fold_runtime = runtime.for_fold()
         if not kit.on_first(partial(is_saved, fold_run.model)):
             model = build_model(others, plan, fold_runtime, started_run=run)
@@ -135,12 +135,12 @@ def saved_folds(run: Run, catalog: Catalog) -> list[tuple[Catalog, Run]]:
     if not stored.exists():
         return []
     dealt = deal(catalog, len(Scores.load(stored).folds))
-    folds = [(fold, _run_of_fold(run.folds, number)) for number, fold in enumerate(dealt, 1)]
+    folds = [(fold, _run_of_fold(run, run.folds, number)) for number, fold in enumerate(dealt, 1)]
     return folds if all(_was_scored_on(fold_run, fold.split("val")) for fold, fold_run in folds) else []
 
 
-def _run_of_fold(folder: Path, number: int) -> Run:
-    return Run(folder / str(number))
+def _run_of_fold(run: Run, folder: Path, number: int) -> Run:
+    return Run(folder / str(number), inside=run)
 
 
 def _was_scored_on(run: Run, samples: Sequence[Sample]) -> bool:

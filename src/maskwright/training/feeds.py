@@ -102,10 +102,10 @@ class Feeds:
             return [self._with_context(view) for view in self._encoded_views(stage, most=self._plan.detail_views)]
         self._features, self._views_by_split = None, {}  # The encoder is about to change.
         sources = pixel_sources(self.samples(stage))
-        if self._plan.teacher is None:
+        if self._plan.teacher is None or not self._plan.is_taught(stage):
             return sources
-        teacher = TeacherPredictions(self._run.teacher, self._catalog, self._model.device, self._plan.precision)
-        return teacher.added_to(sources, self._plan.teacher.blocks)
+        teacher = TeacherPredictions.for_plan(self._run.teacher, self._catalog, self._model.device, self._plan)
+        return teacher.added_to(sources, self._plan.teacher.blocks, stage.unlabelled)
 
     def _with_context(self, view: View) -> Source:
         pixels, labels = self.pixels.read(view.region)

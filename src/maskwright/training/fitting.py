@@ -17,10 +17,11 @@ from maskwright.models.families import check_plan, completed, download, family_o
 from maskwright.models.hub import WeightsUnavailable
 from maskwright.models.segmenter import Segmenter, load_segmenter, place
 from maskwright.models.starting_weights import StartingWeights
+from maskwright.planning.distillation import Coverage, plan_of_teacher, student_request, teacher_seconds, with_teacher
 from maskwright.planning.inputs import Machine, NominalSpeed, Speed, budget_seconds, default_seconds
 from maskwright.planning.model_choice import asked_model, choose_model
 from maskwright.planning.pacing import Pace
-from maskwright.planning.planner import Coverage, make_plan, student_request, teacher_seconds, with_teacher
+from maskwright.planning.planner import make_plan
 from maskwright.planning.profile import model_config_of, profile_of
 from maskwright.planning.stages import never_on_validation
 from maskwright.planning.volumes import choose_resampling, profile_of_volumes
@@ -29,7 +30,7 @@ from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import ModelSpec, Plan, Precision
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
-from maskwright.schema.run_folder import Run
+from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.sample import UNLABELLED
 from maskwright.support.cache import cache_limit
 from maskwright.support.console import duration, listening, say
@@ -82,6 +83,10 @@ class Runtime:
         options = replace(self.options, module=copy.deepcopy(self.untrained_module), sink=None)
         return replace(self, options=options)
 
+    def for_teacher(self) -> Self:
+        """With none of the user's own parts, which are the student's."""
+        return replace(self, options=replace(self.options, module=None, loss=None, sink=None, compile=False))
+
 
 def download_off_the_clock(spec: ModelSpec, clock: Clock) -> None:
     """Every process must call. If one cannot download, all raise."""
@@ -110,7 +115,7 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
         raise MaskwrightError(
             "The plan learns objects, and these labels are classes. Pass --objects, or --set model.objects=false."
         )
-    if any(stage.unlabelled for stage in plan.stages) and not catalog.split(UNLABELLED):
+    if plan.takes_unlabelled and not catalog.split(UNLABELLED):
         raise MaskwrightError("The plan learns from unlabelled images, and there are none. Pass --unlabelled DIR.")
     if catalog.own_validation:
         plan = never_on_validation(plan)
@@ -286,6 +291,9 @@ def fit(
     pacer = Pacer(pace, runtime.clock.elapsed) if pace and not runtime.options.compile else None
     options = runtime.options
     lines = list(said)
+    if plan.teacher and plan.teacher.plan and not kit.on_first(lambda: is_saved(run.teacher)):
+        with listening(lines.append):
+            plan = _fit_teacher(run, catalog, plan, runtime, pace)
     kit.seed_everything(plan.seed, per_process=True)
     with training_kernels(runtime.device, plan.precision, deterministic=plan.deterministic):
         # The log can only be opened at the step that the checkpoint has.
@@ -301,3 +309,28 @@ def fit(
             loop.train(logger)
             say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.")
     return Fitted(loop.plan, start)
+
+
+def _fit_teacher(run: Run, catalog: Catalog, plan: Plan, runtime: Runtime, pace: Pace | None) -> Plan:
+    """Train the plan's teacher, and let it predict. Gives the plan with the lengths that the clock has fixed for both."""
+    assert plan.teacher is not None
+    say("The teacher trains first.")
+    inner, inner_runtime = Run(run.teacher_run, inside=run), runtime.for_teacher()
+    own = kit.on_first(lambda: Plan.load(inner.plan) if inner.plan.exists() else plan_of_teacher(plan))
+    own_pace = Pace(own.seconds, own.timing, asked=()) if pace and own.seconds and own.timing else None
+    own, _ = fit(inner, catalog, own, build_model(catalog, own, inner_runtime), inner_runtime, pace=own_pace)
+
+    blocks = plan.teacher.blocks
+    if pace and "teacher.blocks" not in pace.asked:
+        predictions = TeacherPredictions.for_plan(inner.model, catalog, runtime.device, plan)
+        blocks = len(predictions.fill(deadline=time.monotonic() + pace.timing.encoding))
+        say(f"The teacher has predicted {count(blocks, 'block')} of images.")
+    plan = plan.replace(teacher=plan.teacher.replace(plan=own, blocks=blocks))
+
+    def keep() -> None:
+        plan.save(run.plan)
+        load_segmenter(inner.model).save(run.teacher)
+        run.remove_teacher_run()
+
+    kit.on_first(keep)
+    return plan

@@ -32,7 +32,7 @@ def out_of_memory(run: Run, step: int, stage: Stage, family: Family, micro_batch
     if stage.is_on_tokens or fewer < family.least_batch(stage):
         remedy = "train into another --out with a smaller model.tile or stages.NAME.crop (--set)."
     else:
-        remedy = f"go on with fewer crops at once: {command_line('resume', run.folder, micro_batch=fewer)}"
+        remedy = f"go on with fewer crops at once: {command_line('resume', run.to_resume, micro_batch=fewer)}"
     return MaskwrightError(
         f"Out of memory after step {step}. The run's checkpoints are sound. Free some memory, or {remedy}"
     )

@@ -122,7 +122,7 @@ class Loop:
             signal = self._take_steps(ready, StageSchedule(stage, self._validations(stage), pacer), profiler, log)
             profiler.tell(stage.name)
             if signal:
-                say(f"Saved at step {self.state.step:,}. To go on: {command_line('resume', self.run.folder)}")
+                say(f"Saved at step {self.state.step:,}. To go on: {command_line('resume', self.run.to_resume)}")
                 raise stop_error(signal)
 
     def _set_up(self, stage: Stage, start: int, batches: Iterator[Batch]) -> _ReadyStage:
@@ -194,7 +194,7 @@ class Loop:
             np.sum([sample.pixels for sample in self.feeds.samples(stage)], axis=0),
             self.model.device,
             custom=None if stage.is_on_tokens and stage.window == 1 else self.options.loss,
-            teacher_weight=self.plan.teacher.weight if self.plan.teacher else None,
+            teacher_weight=self.plan.teacher.weight if self.plan.teacher else 0.0,
         )
 
     def _validations(self, stage: Stage) -> int:

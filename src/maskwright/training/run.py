@@ -17,8 +17,8 @@ from maskwright.data.splits.leakage import fingerprints_of, inherited_by
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.models.families import family_of
 from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
+from maskwright.planning.distillation import choose_student
 from maskwright.planning.pacing import Pace
-from maskwright.planning.planner import choose_student
 from maskwright.reports.model_card import write_model_card
 from maskwright.schema.catalog import Catalog, DataOptions, split_counts
 from maskwright.schema.model_config import ModelConfig, refuse_volumes
@@ -277,7 +277,7 @@ def _source_on_record(record: DataRecord, moved_to: PathLike | None) -> DataSour
 
 
 def _load_teacher(plan: Plan, catalog: Catalog) -> Segmenter | None:
-    if plan.teacher is None:
+    if plan.teacher is None or plan.teacher.model is None:
         return None
     teacher = load_segmenter(Path(plan.teacher.model))
     if teacher.config.classes.names != catalog.classes.names:

@@ -3,7 +3,8 @@
 import copy
 import gc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from maskwright import kit
 from maskwright.errors import MaskwrightError
 from maskwright.models.families import family_of
+from maskwright.models.families.base import Family
 from maskwright.models.segmenter import Segmenter
 from maskwright.models.targets import Target, Truth
 from maskwright.schema.plan import ModelSpec, Precision, Stage
@@ -44,7 +46,7 @@ def make_objective(
     device: torch.device,
     *,
     custom: Loss | None = None,
-    teacher_weight: float | None = None,
+    teacher_weight: float = 1.0,
 ) -> Objective:
     """`class_pixels` counts the training pixels by class. A `custom` loss replaces the target's loss on the labels."""
     class_weights = None
@@ -58,15 +60,14 @@ def make_objective(
             total = target.class_loss(logits, truth.labels, class_weights, stage.dice)
         else:
             total = custom(logits, truth.labels.long())
-        if teacher_weight is not None:
-            assert truth.teacher is not None
+        if truth.teacher is not None:
             total = total + teacher_weight * target.distillation_loss(logits, truth.teacher)
         extra = target.extra_loss(outputs, truth)
         return total if extra is None else total + extra
 
     def weigh(truth: Truth) -> Tensor | int:
         """With a teacher all crops count alike, since one without labels has a loss too."""
-        return target.labelled_weight(truth.labels, class_weights) if teacher_weight is None else len(truth.labels)
+        return target.labelled_weight(truth.labels, class_weights) if truth.teacher is None else len(truth.labels)
 
     return Objective(loss, weigh)
 
@@ -79,9 +80,24 @@ class _Inputs(NamedTuple):
     context: Tensor | None
 
 
-def _unpack(batch: Batch) -> tuple[_Inputs, Truth, None]:
+def _unpack(family: Family, batch: Batch) -> tuple[_Inputs, Truth, None]:
     """Inputs, target and ids, as the kit wants them."""
-    return _Inputs(batch.pixels, batch.tokens, batch.context), Truth(batch.labels, batch.teacher, batch.extra), None
+    truth = Truth(batch.labels, batch.teacher, batch.extra)
+    shape = tuple(family.training_shape(batch.labels.shape[1:]))
+    if shape != batch.labels.shape[1:]:
+        teacher = None if batch.teacher is None else _sampled(batch.teacher, [(side + 1) // 2 for side in shape])
+        truth = Truth(
+            _sampled(batch.labels, shape), teacher, None if batch.extra is None else _sampled(batch.extra, shape)
+        )
+    return _Inputs(batch.pixels, batch.tokens, batch.context), truth, None
+
+
+def _sampled(maps: Tensor, shape: Sequence[int]) -> Tensor:
+    """By nearest neighbour, along the last axes."""
+    for axis, side in enumerate(shape, maps.ndim - len(shape)):
+        centres = 2 * torch.arange(side, device=maps.device) + 1
+        maps = maps.index_select(axis, centres * maps.shape[axis] // (2 * side))
+    return maps
 
 
 class _OnPixels(nn.Module):
@@ -90,7 +106,8 @@ class _OnPixels(nn.Module):
         self.model = model
 
     def forward(self, inputs: _Inputs) -> Tensor:
-        return self.model(inputs.pixels, inputs.context, all_channels=True)
+        assert inputs.pixels is not None
+        return self.model.family.training_outputs(self.model, inputs.pixels, inputs.context)
 
 
 class _OnTokens(nn.Module):
@@ -157,7 +174,7 @@ def make_steps(
         precision=_sound_precision(model, stage, precision),
         clip_norm=model.family.clip_norm(stage),
         weigh=objective.weigh,
-        unpack=_unpack,
+        unpack=partial(_unpack, model.family),
     )
 
 

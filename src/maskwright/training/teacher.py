@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from maskwright.inference.predictor import Predictor
 from maskwright.models.segmenter import load_segmenter, place
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE
-from maskwright.schema.plan import Precision
+from maskwright.schema.plan import Plan, Precision
 from maskwright.schema.sample import UNLABELLED
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.console import progress
@@ -50,6 +51,14 @@ class TeacherPredictions:
         self.unlabelled = whole_blocks(sorted(catalog.split(UNLABELLED), key=lambda sample: sample.digest))
         self.labelled = whole_blocks(diverse_first(catalog.split("train")))
 
+    @classmethod
+    def for_plan(cls, folder: Path, catalog: Catalog, device: torch.device, plan: Plan) -> Self:
+        """A teacher that the run trains is there for unlabelled images or for sparse labels, and predicts only those."""
+        predictions = cls(folder, catalog, device, plan.precision)
+        if plan.teacher and plan.teacher.plan:
+            (predictions.labelled if plan.takes_unlabelled else predictions.unlabelled).clear()
+        return predictions
+
     def fill(self, most: int | None = None, deadline: float = math.inf) -> list[Region]:
         """Cache the probabilities of the first blocks, as far as time and memory allow. Gives those blocks."""
         blocks = self._blocks_that_fit()[:most]
@@ -64,11 +73,17 @@ class TeacherPredictions:
                     break
         return blocks[:done]
 
-    def added_to(self, labelled: Sequence[Source], blocks: int) -> list[Source]:
-        """`labelled` with the probabilities of the first `blocks`, and then the unlabelled ones among those."""
+    def added_to(self, labelled: Sequence[Source], blocks: int, unlabelled: float = 0.0) -> list[Source]:
+        """`labelled` with the probabilities of the first `blocks`, and then the unlabelled ones among those.
+
+        If a fraction of the pixels is to be `unlabelled`, the labelled ones are repeated until it is no larger.
+        """
         predicted = {block: self._probabilities(block) for block in self.fill(blocks)}
         nothing = np.zeros((1, 1, self._classes), np.uint8)
         sources = [replace(source, teacher=predicted.get(source.region, nothing)) for source in labelled]
+        if unlabelled:
+            areas = sum(block.block.area for block in predicted) / sum(one.region.block.area for one in labelled)
+            sources *= max(1, round(areas * (1 - unlabelled) / unlabelled))
         for block, probabilities in predicted.items():
             if not block.sample.has_label:
                 counts = probabilities.sum((0, 1)) * (self._stride**2 / _CERTAIN)

@@ -47,6 +47,8 @@ def check_plan(plan: Plan) -> None:
     """Raise if the model's family cannot run this plan."""
     family = family_of(plan.model)
     _refuse(next(chain(family.faults(), family.plan_faults(plan)), None))
+    if plan.teacher and plan.teacher.plan:
+        check_plan(plan.teacher.plan)
 
 
 def _refuse(fault: str | None) -> None:

@@ -7,7 +7,7 @@ only inside the methods that build or are handed a model.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from maskwright.schema.model_config import ModelConfig
@@ -68,6 +68,10 @@ class Family(ABC):
     """How many axes its images may have. A 2-D network takes a volume in slices."""
     takes_timm_encoder: ClassVar[bool] = False
     """Whether `--model` may name another encoder, as in `unet:resnet50`."""
+    takes_scale: ClassVar[bool] = False
+    """Whether it resizes its input by `model.scale`."""
+    has_plain_backbone: ClassVar[bool] = False
+    """Whether each BatchNorm of its backbone that follows a convolution takes that alone, and nothing hooks them."""
     has_tokens: ClassVar[bool] = False
     """Whether it has a head on an encoder's tokens, which can be cached."""
     trains_on_tokens: ClassVar[bool] = False
@@ -125,8 +129,11 @@ class Family(ABC):
                 yield f"the model has nothing for the stage {stage.name!r} to train"
             if self.spec.is_3d != (stage.patch is not None):
                 yield f"the stage {stage.name!r} needs a patch if, and only if, the network is 3-D"
-            if stage.unlabelled and not (stage.is_on_tokens and plan.unlabelled_views and plan.view):
-                yield f"the stage {stage.name!r} can take unlabelled images only as a head, with view and unlabelled_views"
+            if stage.unlabelled and not (plan.teacher or (stage.is_on_tokens and plan.unlabelled_views and plan.view)):
+                yield (
+                    f"the stage {stage.name!r} can take unlabelled images only from a teacher, "
+                    "or as a head, with view and unlabelled_views"
+                )
             if stage.unlabelled and (stage is plan.stages[0] or not plan.validations or not plan.validation_tiles):
                 yield f"the stage {stage.name!r} takes unlabelled images, so it must be validated against an earlier stage"
             if self.uses_cached_tokens(stage) and not plan.cached_views:
@@ -186,6 +193,14 @@ class Family(ABC):
         """Tell parts that were built for another scale or tile about this spec."""
 
     # Training.
+
+    def training_shape(self, crop: Sequence[int]) -> Sequence[int]:
+        """The grid of points in a crop at which the loss is taken."""
+        return crop
+
+    def training_outputs(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
+        """All channels, on that grid. `pixels` are raw."""
+        return model(pixels, context, all_channels=True)
 
     def backbone(self, model: Segmenter) -> nn.Module | None:
         return model.get_submodule(self.backbone_name) if self.backbone_name else None

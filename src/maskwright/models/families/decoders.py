@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from maskwright.errors import MaskwrightError
@@ -16,7 +17,7 @@ from maskwright.models.families.base import (
 )
 from maskwright.models.hub import require_timm_encoder, timm_repository, weights_file
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.plan import ModelSpec, Stage
+from maskwright.schema.plan import ModelSpec, Stage, strides_in
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
 
 _TUNED_LAYERS = ("layer2", "layer3")
 """The earlier ones see edges and colours, which pretraining has settled. Fixing them saves a third of a step."""
+_COMPACT_STRIDE = 16
+_COMPACT_CROP = 160
+"""As the network sees it."""
+_MAX_CROP = 640
 _DECODERS = (
     "unet",
     "unetplusplus",
@@ -48,6 +53,8 @@ class CompactFamily(NetworkFamily):
     heads = ("compact",)
     presets = {"compact": ModelSpec(encoder="resnet18", head="compact", pretrained=True)}
     takes_timm_encoder = True
+    takes_scale = True
+    has_plain_backbone = True
     backbone_name = "network.encoder"
 
     def repository(self) -> str:
@@ -55,11 +62,41 @@ class CompactFamily(NetworkFamily):
 
     def recipe(self) -> Recipe:
         """The encoder's learning rate is high: timm's ResNets have large weights, which a usual one hardly moves."""
-        stage = WHOLE_STAGE.replace(crop=160, batch=6, rate=6e-3, encoder_rate=2e-3, optimizer="muon")
+        crop = min(round(_COMPACT_CROP / self.spec.scale), _MAX_CROP)
+        stage = WHOLE_STAGE.replace(crop=crop, batch=6, rate=6e-3, encoder_rate=2e-3, optimizer="muon")
         return Recipe(stage, min_crop=MIN_PADDED_SIDE, is_small=True)
 
     def padding(self) -> Padding:
-        return Padding(multiple=16)
+        return Padding(multiple=_COMPACT_STRIDE)
+
+    def padded_logits(self, model: Segmenter, padded: Tensor) -> Tensor:
+        return self._logits(model, padded, padded.shape[2:])
+
+    def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
+        if self.spec.scale == 1:
+            return super().forward(model, pixels, context)
+        return self._logits(model, self._rescaled(pixels), pixels.shape[2:])
+
+    def training_shape(self, crop: Sequence[int]) -> Sequence[int]:
+        """Twice as fine as the network's logits. On every pixel, the loss would cost as much as the network."""
+        return [min(side, scaled // 2) for side, scaled in zip(crop, self._scaled_sides(crop), strict=True)]
+
+    def training_outputs(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
+        return self._logits(model, self._rescaled(model.normalise(pixels)), self.training_shape(pixels.shape[2:]))
+
+    def _scaled_sides(self, size: Sequence[int]) -> list[int]:
+        stride = _COMPACT_STRIDE
+        return [stride * max(strides_in(side, self.spec.scale, stride), MIN_PADDED_SIDE // stride) for side in size]
+
+    def _rescaled(self, pixels: Tensor) -> Tensor:
+        from maskwright.models.networks.resizing import rescale
+
+        return rescale(pixels, self.spec.scale, self._scaled_sides(pixels.shape[2:]))
+
+    def _logits(self, model: Segmenter, pixels: Tensor, size: Sequence[int]) -> Tensor:
+        import torch.nn.functional as F
+
+        return F.interpolate(model.get_submodule("network")(pixels), size, mode="bilinear")
 
     def build(self, config: ModelConfig, outputs: int, *, load: bool, custom: nn.Module | None) -> Parts:
         from maskwright.models.networks.compact import Compact

@@ -35,6 +35,7 @@ class EncoderFamily(Family):
     """A subclass builds the head."""
 
     takes = ("detail", "blocks", "guided")
+    takes_scale = True
     has_tokens = True
     backbone_name = "encoder"
     reloadable_parts = ("encoder",)

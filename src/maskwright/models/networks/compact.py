@@ -15,7 +15,7 @@ def _layer(inputs: int, outputs: int, size: int = 3, dilation: int = 1) -> nn.Se
 
 
 class Compact(nn.Module):
-    """Takes normalised pixels whose sides are multiples of 16, and works at a quarter of their size and below."""
+    """From normalised pixels whose sides are multiples of 16, to logits at a quarter of their size."""
 
     def __init__(self, encoder: str, bands: int, classes: int, weights: Path | None) -> None:
         super().__init__()
@@ -41,4 +41,4 @@ class Compact(nn.Module):
         for narrow, fuse in zip(reversed(self.narrow), reversed(self.fuse), strict=True):
             x = skips.pop() + F.interpolate(narrow(x), scale_factor=2.0, mode="bilinear")
             x = x + fuse(x)
-        return F.interpolate(self.out(x).float(), scale_factor=4.0, mode="bilinear")
+        return self.out(x).float()

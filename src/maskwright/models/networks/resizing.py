@@ -1,5 +1,6 @@
 """Padding, resizing, pooling and sampling of maps, in forms that every device and ONNX have."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -28,6 +29,13 @@ def stretch_to_multiple(pixels: Tensor) -> Tensor:
     """Resize to the nearest multiples. Unlike padding, this leaves features that cover just the picture."""
     size = [_DEEPEST_STRIDE * max(1, round(side / _DEEPEST_STRIDE)) for side in pixels.shape[2:]]
     return F.interpolate(pixels, size, mode="bilinear")
+
+
+def rescale(pixels: Tensor, scale: float, sides: Sequence[int]) -> Tensor:
+    """To these sides, which are about `scale` times the old. No pixel falls between the points that are averaged."""
+    points = math.ceil(0.5 / scale)
+    resized = F.interpolate(pixels, [points * side for side in sides], mode="bilinear")
+    return F.avg_pool2d(resized, points) if points > 1 else resized
 
 
 def _resizing(old: int, new: int, *, cubic: bool) -> Tensor:
