@@ -3,11 +3,13 @@
 import shutil
 import sys
 
+import numpy as np
 import pytest
 from helpers import blob_set, blobs, cli, same, save, weights
 
 import maskwright
 from maskwright.models.targets import ClassTarget
+from maskwright.schema.run_record import DataRecord
 from maskwright.training.validation import Validator
 
 
@@ -39,3 +41,19 @@ def test_distilling_goes_on_exactly_without_its_teacher(trained, tmp_path, monke
     monkeypatch.setenv("MASKWRIGHT_CACHE", str(tmp_path / "cold"))
     maskwright.resume(tmp_path / "broken", score=False)
     assert same(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
+
+
+@pytest.mark.slow
+def test_a_teachers_answers_reach_the_student_in_a_scene_that_is_split_in_parts(tmp_path, monkeypatch):
+    tiles = [[blobs(4 * row + column) for column in range(4)] for row in range(4)]
+    for index, kind in enumerate(("images", "masks")):
+        save(
+            tmp_path / "data" / kind / "scene.png",
+            np.vstack([np.hstack([tile[index] for tile in row]) for row in tiles]),
+        )
+    maskwright.train(tmp_path / "data", out=tmp_path / "teacher", model="tiny", steps=2, score=False)
+    assert DataRecord.load(tmp_path / "teacher/data.json").cuts
+    answers, loss = [], ClassTarget.distillation_loss
+    monkeypatch.setattr(ClassTarget, "distillation_loss", lambda *given: answers.append(given[2].any()) or loss(*given))
+    maskwright.distill(tmp_path / "teacher", out=tmp_path / "student", steps=2, score=False)
+    assert answers == [True, True]

@@ -73,12 +73,19 @@ def test_a_student_has_a_teacher_for_pixels_without_labels_and_both_fit_the_budg
     assert [stage.name for stage in plan.stages] == stages == list(plan.timing.stages)
     assert not any(stage.refit for stage in teacher.stages)
     assert [plan.is_taught(stage) for stage in plan.stages] == [profile.is_sparse, *[True] * (len(stages) - 1)]
+    assert plan.override({"teacher.plan.stages.head.steps": 7}).teacher.plan.stages[0].steps == 7
     students = sum(times.steps + times.after for times in plan.timing.stages.values())
     assert 0.9 * 600 < teacher.seconds + plan.timing.encoding + students <= 600
 
 
 def test_a_student_has_no_teacher_for_full_labels_or_where_nothing_could_judge_one():
     assert planned(fps=30).teacher is None
+    assert planned(replace(STREETS, unlabelled_pixels=10**8), fps=30).teacher is None  # The labels fill the time.
+    few = replace(FEW_STREETS, unlabelled_pixels=10**8)
+    assert planned(few, model="compact").teacher is not None
+    assert planned(few, model="compact", custom_loss=True).teacher is None
+    assert planned(few, model="compact", teacher="trained already").teacher is None
+    assert planned(replace(few, unlabelled_pixels=10**5), model="compact").teacher is None
     plan = planned(replace(STREETS, validation_sizes=(), unlabelled_pixels=10**8), fps=30)
     assert plan.teacher is None
     assert "no labelled image is held out" in plan.reasons["unlabelled"]

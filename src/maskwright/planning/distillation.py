@@ -12,11 +12,12 @@ from maskwright.planning.inputs import Machine, PlannerInput, Speed, budget_seco
 from maskwright.planning.model_choice import ModelChoice, pretrained_reason
 from maskwright.planning.profile import total_pixels
 from maskwright.planning.scale import SCALES, useful_scales
-from maskwright.planning.stages import SUFFIX
+from maskwright.planning.stages import SUFFIX, stage_of, with_bounded_batch
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import ModelSpec, Plan, Stage, StageTimes, Teacher
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import AUTO, Request
+from maskwright.schema.window import block_side
 from maskwright.support.console import duration
 
 DEFAULT_TIME = "10m"
@@ -28,12 +29,14 @@ _SLOWER_WITH_TEACHER = 1.1
 _TRAINING_FRACTION = 0.15
 _PREDICTING_FRACTION = 0.2
 """Of the time, the most for a teacher that `train` makes."""
+_SLOWER_THAN_ENCODING = 2
+"""At most, with overlapping tiles and the head."""
 _SCALE_FRACTION = 0.6
 """Of the scale that the data calls for. A student cannot draw finer edges, and gains more from further images."""
 _MIN_SECONDS = 20
 """A shorter budget cannot pay for two models."""
-_LABELS_ALONE_FRACTION = 0.15
-"""Of the student's steps before any refit. That is the score which unlabelled images must beat."""
+_MIN_EPOCHS = 40
+"""That the time would allow over the labelled images. With fewer, the first stage would be too short to be a fair baseline."""
 _UNLABELLED_FRACTION = 0.7
 _MIN_VALIDATION_TILES = 8
 
@@ -64,7 +67,7 @@ def teacher_seconds(request: Request, *, has_unlabelled: bool) -> float:
 
 def student_request(request: Request, spent: float) -> Request:
     """What to plan the student's steps for, as if it had no teacher, when `spent` seconds are gone."""
-    alone = Request(model=request.model, steps=request.steps)
+    alone = Request(model=request.model, steps=request.steps, teacher=request.teacher)
     if request.seconds is None:
         return alone
     left = max(request.seconds - spent, 0)
@@ -95,12 +98,19 @@ def _coverage_reason(coverage: Coverage) -> str:
     )
 
 
-def wants_teacher(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> bool:
+def wants_teacher(inputs: PlannerInput, model: ModelChoice, request: Request) -> bool:
     """Only for pixels that have no label. On the others, the time does more for the student itself."""
-    can_learn = family_of(model.spec).can_be_student() and model.spec.pretrained and not request.custom_augment
-    if not can_learn or model.has_trained or machine.speed.left() < _MIN_SECONDS:
+    profile, speed, family = inputs.profile, inputs.speed, family_of(model.spec)
+    is_users_own = request.teacher or request.custom_augment or request.custom_loss or model.has_trained
+    if is_users_own or not (family.can_be_student() and model.spec.pretrained) or speed.left() < _MIN_SECONDS:
         return False
-    return model.is_automatic if profile.is_sparse else bool(profile.unlabelled_pixels and profile.validation_sizes)
+    if profile.is_sparse:
+        return model.is_automatic
+    labelled = total_pixels(profile.sizes)
+    if not profile.validation_sizes or profile.unlabelled_pixels < labelled:
+        return False
+    stage = with_bounded_batch(inputs, stage_of(profile, family.recipe()))
+    return speed.left() / speed.step(model.spec, stage) * stage.batch_pixels >= _MIN_EPOCHS * labelled
 
 
 class _Hurried:
@@ -151,15 +161,13 @@ class Predicting(NamedTuple):
 
 
 def plan_predicting(inputs: PlannerInput, teacher: Plan) -> Predicting:
-    profile = inputs.profile
-    view, labelled = (
-        EncoderCost.timed(inputs, teacher.model).of_views(profile, teacher.model),
-        total_pixels(profile.sizes),
-    )
-    image_seconds = view.encoding * view.covering / len(profile.sizes)
-    images = len(profile.sizes) * (1 if profile.is_sparse else profile.unlabelled_pixels / labelled)
+    profile, labelled = inputs.profile, total_pixels(inputs.profile.sizes)
+    view = EncoderCost.timed(inputs, teacher.model).of_views(profile, teacher.model)
+    pixel_seconds = view.encoding * view.covering / labelled
+    block = min(labelled / len(profile.sizes), block_side(profile.bands) ** 2)
+    wanted = _SLOWER_THAN_ENCODING * pixel_seconds * (labelled if profile.is_sparse else profile.unlabelled_pixels)
     most = _PREDICTING_FRACTION * inputs.speed.left()
-    return Predicting(min(most, 2 * images * image_seconds), max(len(profile.sizes), math.ceil(most / image_seconds)))
+    return Predicting(min(most, wanted), math.ceil(most / (pixel_seconds * block)))
 
 
 def students_task(task: Task, predicting: Predicting) -> Task:
@@ -186,7 +194,7 @@ def with_own_teacher(plan: Plan, teacher: Plan, predicting: Predicting, profile:
 def _with_unlabelled_stage(plan: Plan) -> Plan:
     """The student's one stage becomes two, so that validation can judge the second."""
     whole, *refit = plan.stages
-    alone = whole.replace(steps=math.ceil(_LABELS_ALONE_FRACTION * whole.steps), end_rate=0)
+    alone = whole.replace(steps=math.ceil(unlabelled.FIRST_STAGE_FRACTION * whole.steps), end_rate=0)
     taught = whole.replace(name=unlabelled.STAGE, steps=max(whole.steps - alone.steps, 1))
     later = [taught, *(stage.replace(name=unlabelled.STAGE + SUFFIX) for stage in refit)]
     stages = (alone, *(stage.replace(unlabelled=_UNLABELLED_FRACTION) for stage in later))

@@ -97,10 +97,11 @@ def for_review(plan: Plan) -> Plan:
 def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> Plan:
     """A plan that fills the request's budget. The caller applies the request's changes to it."""
     task = distillation.Task(profile, _fitted_model(profile, model, request, machine), request, machine)
-    if not distillation.wants_teacher(*task):
+    inputs = _inputs(profile, task.model, machine)
+    if not distillation.wants_teacher(inputs, task.model, request):
         return _plan_one_model(*task)
     teacher = _plan_one_model(*distillation.teachers_task(task))
-    predicting = distillation.plan_predicting(_inputs(profile, task.model, machine), teacher)
+    predicting = distillation.plan_predicting(inputs, teacher)
     student = _plan_one_model(*distillation.students_task(task, predicting))
     return distillation.with_own_teacher(student, teacher, predicting, profile)
 

@@ -8,7 +8,7 @@ from maskwright.schema.profile import Profile
 
 STAGE = "unlabelled"
 FIRST_STAGE_FRACTION = 0.25
-"""Of the head's time, for the labels alone. A few labelled images need no more, and that is the score to beat."""
+"""Of a head's or a student's time, for the labels alone. A few labelled images need no more, and that is the score to beat."""
 VALIDATION_TILES = 48
 """They decide whether the unlabelled images help."""
 _UNLABELLED_PER_LABELLED = 0.75
@@ -25,6 +25,8 @@ def why_unused(profile: Profile, spec: ModelSpec) -> str | None:
     if not profile.validation_sizes:
         return "no labelled image is held out, so nothing could show whether they help."
     if not family.trains_on_tokens:
+        if family.can_be_student() and spec.pretrained:
+            return "a teacher pays only for few, fully labelled images and more unlabelled ones. `maskwright distill` can use them afterwards."
         return "this model has neither a frozen encoder nor a teacher. `maskwright distill` can use them afterwards."
     if profile.is_sparse or family.recipe().stage.window == 1:
         return "with sparse labels, the rest of each labelled image gets pseudo-labels in their place."

@@ -237,8 +237,8 @@ class Teacher(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.model is None) == (self.plan is None) or (self.plan and self.plan.teacher):
-            raise ValueError("a teacher needs either a model, or a plan that has no teacher itself")
+        if (self.model is None) == (self.plan is None) or (self.plan and (self.plan.teacher or self.plan.init)):
+            raise ValueError("a teacher needs either a model, or a plan without a teacher or an init")
         return self
 
 
@@ -359,14 +359,15 @@ def _find_field(content: dict[str, Any], key: str) -> tuple[dict[str, Any], str]
     """The dict in a dumped plan that holds the field with this dotted key, and the field's name."""
     holder: Any = None
     value: Any = content
-    for name in key.split("."):
-        holder = value
-        choices = _choices(holder, are_stages=holder is content["stages"])
+    name, are_stages = "", False
+    for part in key.split("."):
+        holder, are_stages, name = value, name == "stages" and isinstance(value, list), part
+        choices = _choices(holder, are_stages=are_stages)
         if name not in choices:
             listed = ", ".join(choices) or "none"
             raise MaskwrightError(f"--set {key}: the plan has no {name!r} there. The choices are: {listed}.")
         value = choices[name]
-    if holder is content["stages"]:
+    if are_stages:
         raise MaskwrightError(f"--set {key}: name a field of the stage, such as {key}.steps.")
     return holder, name
 

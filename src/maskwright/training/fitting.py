@@ -44,6 +44,7 @@ from maskwright.training.step import check_batch
 from maskwright.training.store import as_trained
 from maskwright.training.teacher import TeacherPredictions
 
+_OF_TEACHER = "teacher.plan."
 _GPU_IN_LAPTOPS = 30
 """A guess: it only decides how finely volumes are resampled, before anything can be timed."""
 
@@ -240,6 +241,10 @@ def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run
         raise MaskwrightError("Objects would not follow your augment function. Set model.objects=false.")
     for stage in plan.stages:
         check_batch(plan.model, stage)
+    if plan.teacher and plan.teacher.plan and not started_run:
+        download_off_the_clock(plan.teacher.plan.model, runtime.clock)
+        for stage in plan.teacher.plan.stages:
+            check_batch(plan.teacher.plan.model, stage)
     kit.seed_everything(plan.seed)
     if plan.init and started_run:
         model = load_segmenter(started_run.initial_model, module)
@@ -317,7 +322,8 @@ def _fit_teacher(run: Run, catalog: Catalog, plan: Plan, runtime: Runtime, pace:
     say("The teacher trains first.")
     inner, inner_runtime = Run(run.teacher_run, inside=run), runtime.for_teacher()
     own = kit.on_first(lambda: Plan.load(inner.plan) if inner.plan.exists() else plan_of_teacher(plan))
-    own_pace = Pace(own.seconds, own.timing, asked=()) if pace and own.seconds and own.timing else None
+    asked = [key.removeprefix(_OF_TEACHER) for key in (pace.asked if pace else ()) if key.startswith(_OF_TEACHER)]
+    own_pace = Pace(own.seconds, own.timing, asked) if pace and own.seconds and own.timing else None
     own, _ = fit(inner, catalog, own, build_model(catalog, own, inner_runtime), inner_runtime, pace=own_pace)
 
     blocks = plan.teacher.blocks

@@ -217,7 +217,7 @@ def _go_on(run: Run, catalog: Catalog, request: Request, runtime: Runtime, said:
     else:
         say(f"Training on {runtime.hardware}, in {plan.precision}.")
         model = build_model(catalog, plan, runtime, started_run=run)
-        _, start = fit(run, catalog, plan, model, runtime, said)
+        plan, start = fit(run, catalog, plan, model, runtime, said)
     return _finish(run, catalog, plan, request, runtime, resumed_from=start)
 
 

@@ -93,10 +93,10 @@ def _unpack(family: Family, batch: Batch) -> tuple[_Inputs, Truth, None]:
 
 
 def _sampled(maps: Tensor, shape: Sequence[int]) -> Tensor:
-    """By nearest neighbour, along the last axes."""
+    """By nearest neighbour, along the last axes. Ties go to either side in turn, or the labels would be shifted."""
     for axis, side in enumerate(shape, maps.ndim - len(shape)):
-        centres = 2 * torch.arange(side, device=maps.device) + 1
-        maps = maps.index_select(axis, centres * maps.shape[axis] // (2 * side))
+        places = torch.arange(side, device=maps.device)
+        maps = maps.index_select(axis, ((2 * places + 1) * maps.shape[axis] - places % 2) // (2 * side))
     return maps
 
 

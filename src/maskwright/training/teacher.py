@@ -35,6 +35,11 @@ _THIN = 8
 """If a class is under this many pixels wide, probabilities are kept at the fine stride."""
 
 
+def _place(region: Region) -> object:
+    """The same for every side of a scene in parts, each of which is a sample of its own."""
+    return region.sample.name, region.sample.window, region.block
+
+
 class TeacherPredictions:
     """For blocks of images in a fixed order, the unlabelled ones first. Every process must call each method."""
 
@@ -80,7 +85,8 @@ class TeacherPredictions:
         """
         predicted = {block: self._probabilities(block) for block in self.fill(blocks)}
         nothing = np.zeros((1, 1, self._classes), np.uint8)
-        sources = [replace(source, teacher=predicted.get(source.region, nothing)) for source in labelled]
+        by_place = {_place(block): probabilities for block, probabilities in predicted.items()}
+        sources = [replace(source, teacher=by_place.get(_place(source.region), nothing)) for source in labelled]
         if unlabelled:
             areas = sum(block.block.area for block in predicted) / sum(one.region.block.area for one in labelled)
             sources *= max(1, round(areas * (1 - unlabelled) / unlabelled))

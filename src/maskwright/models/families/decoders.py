@@ -84,6 +84,9 @@ class CompactFamily(NetworkFamily):
     def training_outputs(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
         return self._logits(model, self._rescaled(model.normalise(pixels)), self.training_shape(pixels.shape[2:]))
 
+    def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
+        return super().feature_maps(model, pixels if self.spec.scale == 1 else self._rescaled(pixels))
+
     def _scaled_sides(self, size: Sequence[int]) -> list[int]:
         stride = _COMPACT_STRIDE
         return [stride * max(strides_in(side, self.spec.scale, stride), MIN_PADDED_SIDE // stride) for side in size]
