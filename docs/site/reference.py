@@ -62,7 +62,7 @@ def python_page() -> str:
 def _entry(name: str, thing: Any) -> Iterator[str]:
     yield f"### {name}"
     if dataclasses.is_dataclass(thing):
-        yield _fields(thing, [field.name for field in dataclasses.fields(thing)])
+        yield _fields(thing, [field.name for field in dataclasses.fields(thing) if not field.name.startswith("_")])
     elif thing not in (Model, maskwright.MaskwrightError):  # Users are handed these, and never make them.
         yield _signature(name, thing)
     yield inspect.getdoc(thing) or ""

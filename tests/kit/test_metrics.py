@@ -136,3 +136,26 @@ def test_many_classes_give_an_identity_matrix(classes):
 def test_noise_longer_than_a_chunk_is_counted_once():
     prediction, target = np.random.default_rng(0).integers(5, size=(2, 300_001))
     np.testing.assert_array_equal(scored(prediction, target, 5).counts, reference.confusion_matrix(target, prediction))
+
+
+@pytest.mark.parametrize("kind", [ConfusionMatrix, PerImageIoU])
+def test_masks_whose_objects_are_all_ignored_get_a_warning(kind, recwarn):
+    metric, nothing = kind(2, ignore_index=255), torch.zeros(1, 4, 4, dtype=torch.int64)
+    for target in nothing, torch.tensor([0, 1, 255, 255]).expand(1, 4, 4):
+        metric.update(nothing, target)
+        metric.compute()
+    assert not recwarn
+    metric.reset()
+    metric.update(nothing, 255 * torch.eye(4, dtype=torch.int64)[None])
+    with pytest.warns(UserWarning, match="mask == 255"):
+        metric.compute()
+
+
+def test_an_images_pooled_foreground_iou_is_scikit_learns_micro_average():
+    prediction, target = torch.randint(4, (2, 5, 6, 6), generator=torch.Generator().manual_seed(0))
+    prediction[0] = target[0] = 0
+    metric = PerImageIoU(4, background=0, empty=1.0, average="micro")
+    metric.update(prediction, target)
+    options = {"labels": [1, 2, 3], "average": "micro", "zero_division": 1}
+    pairs = zip(target.flatten(1), prediction.flatten(1), strict=True)
+    assert metric.compute() == pytest.approx(sum(reference.jaccard_score(*pair, **options) for pair in pairs) / 5)

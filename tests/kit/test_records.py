@@ -3,7 +3,10 @@
 import json
 import random
 import time
+from argparse import Namespace
+from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -127,3 +130,9 @@ def test_the_timer_waits_for_cuda_events_only_when_read(monkeypatch):
         timer.start().stop()
     assert not waits
     assert timer.times == [0.25] * 3
+
+
+@pytest.mark.parametrize("kind", [dict, Namespace, make_dataclass("Settings", ["lr"]), namedtuple("Settings", "lr")])
+def test_settings_are_logged_from_arguments_and_dataclasses(tmp_path, kind):
+    kit.Logger(tmp_path, settings=kind(lr=0.5), tensorboard=False).close()
+    assert 'Settings: {"lr": 0.5}' in (tmp_path / "log.txt").read_text()

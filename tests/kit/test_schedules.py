@@ -56,3 +56,11 @@ def test_early_stopping_goes_on_from_its_state():
     assert [first.update(loss) for loss in (1.0, 0.95)] == [False, False]
     second.load_state_dict(first.state_dict())
     assert second.update(float("nan"))
+
+
+def test_a_level_ramp_stays_at_its_start_and_swapped_arguments_are_refused():
+    assert kit.ramp(0.5, 0, 10, 1.0)(10**6) == 0.5
+    assert kit.ramp(0, 0.1, 1e3, 1)(2000) == pytest.approx(0.2)
+    for end in (1.0, 2.5):
+        with pytest.raises(ValueError, match="comes before end"):
+            kit.ramp(0.0, 0.1, end, 100)

@@ -135,7 +135,7 @@ def test_plain_values_come_back_from_any_checkpoint_and_are_the_defaults_of_a_fr
     torch.save({"state_dict": state["model"].state_dict(), "epoch": 4, "losses": [0.25]}, tmp_path / "theirs.pt")
     assert kit.restore(tmp_path / "theirs.pt", state).values == {"epoch": 4, "losses": [0.25]}
     with pytest.raises(MaskwrightError, match=r"nothing for best.*epoch"):
-        kit.restore(tmp_path / "theirs.pt", {"best": 0.0})
+        kit.restore(tmp_path / "theirs.pt", {"best": 0.0}, strict=True)
     with pytest.raises(TypeError, match="model is None"):
         checkpoints.restore({"model": None})
 

@@ -36,7 +36,7 @@ def arguments(function):
 
 def of_class(name, kind):
     if dataclasses.is_dataclass(kind):
-        yield from ((name, f".{field.name}") for field in dataclasses.fields(kind))
+        yield from ((name, f".{field.name}") for field in dataclasses.fields(kind) if not field.name.startswith("_"))
     elif kind is not Model and inspect.isfunction(kind.__init__):
         yield from ((name, item) for item in arguments(kind.__init__))
     for base in (base for base in kind.__mro__ if base.__module__.startswith("maskwright")):
@@ -58,7 +58,7 @@ def result_fields(name, kind, seen, *, is_result=True):
             yield name, f".{key}"
             yield from result_fields(f"{name}.{key}", kind.model_fields[key].annotation, seen, is_result=False)
     elif dataclasses.is_dataclass(kind):
-        yield from ((name, f".{field.name}") for field in dataclasses.fields(kind))
+        yield from ((name, f".{field.name}") for field in dataclasses.fields(kind) if not field.name.startswith("_"))
 
 
 def commands():

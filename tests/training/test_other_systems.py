@@ -85,12 +85,23 @@ def test_a_gpu_that_cannot_be_used_is_named(monkeypatch, capsys, build, cause):
     assert not capsys.readouterr().err
 
 
-def test_a_gpu_older_than_all_kernels_is_passed_over(monkeypatch, capsys):
-    facts = {"is_available": True, "get_arch_list": ["sm_75", "sm_90a"], "get_device_capability": (6, 1)}
-    for name, value in (facts | {"get_device_name": "GTX 1080"}).items():
+@pytest.mark.parametrize(
+    ("built", "capability", "age"),
+    [
+        (["sm_75", "sm_90a"], (6, 1), "old"),
+        (["sm_75", "sm_90"], (12, 0), "new"),
+        (["sm_90a", "compute_90a", "sm_100"], (12, 0), "new"),
+        (["sm_75", "sm_90", "compute_90"], (12, 0), None),
+        (["sm_75", "sm_86", "sm_90"], (8, 9), None),
+        (["gfx90a"], (9, 0), None),
+    ],
+)
+def test_a_gpu_that_no_kernel_runs_on_is_passed_over(monkeypatch, capsys, built, capability, age):
+    facts = {"is_available": True, "get_arch_list": built, "get_device_capability": capability, "device_count": 1}
+    for name, value in (facts | {"get_device_name": "This one", "set_device": None}).items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
-    assert devices.find_device("auto").type == "cpu"
-    assert "GTX 1080" in capsys.readouterr().err
+    assert devices.find_device("auto").type == ("cpu" if age else "cuda")
+    assert (f"(This one), but this PyTorch has no kernels for one so {age}" in capsys.readouterr().err) == bool(age)
 
 
 class Operations(TorchDispatchMode):

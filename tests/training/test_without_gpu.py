@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 
 from maskwright import kit, train
 from maskwright.data.reading import read_catalog
+from maskwright.models.segmenter import Segmenter
 from maskwright.models.targets import Truth, target_of
 from maskwright.planning.profile import model_config_of
 from maskwright.schema.catalog import DataOptions
@@ -24,7 +25,7 @@ from maskwright.support.cache import ArrayCache
 from maskwright.training import loader
 from maskwright.training.loader import CropFeed, fit_workers
 from maskwright.training.sampler import Batch, CropSampler, pixel_sources
-from maskwright.training.step import fit_micro_batch, make_objective, micro_batches
+from maskwright.training.step import fit_micro_batch, make_objective, micro_batch_size, micro_batches
 from maskwright.training.store import PixelStore
 
 pytestmark = pytest.mark.slow
@@ -61,10 +62,32 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(name, monkeypatch):
     )
 
 
-def test_the_micro_batch_is_halved_until_it_fits_and_the_model_is_untouched():
+def test_many_classes_bound_the_micro_batch_on_apples_gpus():
+    def size(classes):
+        facts = {"config": SimpleNamespace(channels=3), "target": SimpleNamespace(channels=classes)}
+        model = SimpleNamespace(device=torch.device("mps"), **facts)
+        return micro_batch_size(model, STAGE.replace(crop=128), None, "fp32", batch(), asked=None)
+
+    assert size(2) > 64 > size(150) > size(1000) == 1
+
+
+def test_cudnn_tunes_in_training_steps_and_not_in_validation(trained, tmp_path, monkeypatch):
+    seen, forward = set(), Segmenter.forward
+
+    def noted(model, *given, **options):
+        seen.add((model.training, torch.backends.cudnn.benchmark))
+        return forward(model, *given, **options)
+
+    monkeypatch.setattr(Segmenter, "forward", noted)
+    train(trained[0], out=tmp_path, model="tiny", steps=2)
+    assert seen == {(True, True), (False, False)}
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")])
+def test_the_micro_batch_is_halved_until_it_fits_and_the_model_is_untouched(error):
     def limit(_, inputs):
         if len(inputs[0]) > 3:
-            raise torch.OutOfMemoryError
+            raise error
 
     model = untrained("tiny")
     model.detail.register_forward_pre_hook(limit)

@@ -1,10 +1,7 @@
-"""Atomic checkpoints of named objects, and other people's weight files. Both load without running code."""
+"""Atomic checkpoints of named objects, and restoring objects from those or from other people's files."""
 
-import mmap
 import os
-import pickle
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,133 +10,32 @@ from typing import Any, SupportsInt
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from maskwright.errors import FileError, MaskwrightError, some
 from maskwright.kit.arguments import require, require_members, require_path, wrong
 from maskwright.kit.schedules import Mode, check_mode, improves
-from maskwright.support.codecs import has_sound_tensors
+from maskwright.kit.weight_files import (
+    DamagedFile,
+    Mismatch,
+    clean_keys,
+    find_weights,
+    match_weights,
+    read_file,
+    without_prefix,
+)
 from maskwright.support.console import say
-from maskwright.support.files import atomic, check_version, reachable, remove_leftovers
+from maskwright.support.files import atomic, check_version, remove_leftovers
+from maskwright.support.optimizer_state import load_optimizer_state
 from maskwright.support.processes import gather, on_first, rank, world_size
 
-_WRAPPERS = ("module", "_orig_mod")
-_CONTAINERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights")
 _FORMAT = 1
 _MARK = "maskwright_checkpoint"
 _ARRAY = "numpy_array"
+_LIGHTNINGS_LISTS = {"optimizer_states": torch.optim.Optimizer, "lr_schedulers": torch.optim.lr_scheduler.LRScheduler}
+_WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".tar")
+_LISTED_NAMES = 30
 _OBJECTS = "a dict of named objects, such as {'model': model, 'epoch': 0}"
-
-
-class DamagedFile(FileError):
-    """The file's bytes are not what was written."""
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    """Keys that were not loaded: absent from the file, absent from the model, or of another shape."""
-
-    missing: tuple[str, ...] = ()
-    unexpected: tuple[str, ...] = ()
-    misshapen: tuple[str, ...] = ()
-
-    def __bool__(self) -> bool:
-        return bool(self.missing or self.unexpected or self.misshapen)
-
-    def __str__(self) -> str:
-        return "; ".join(f"{len(keys)} {kind} ({some(keys)})" for kind, keys in vars(self).items() if keys)
-
-
-def read_file(path: Path) -> Any:
-    """Tensors and plain values from a torch or safetensors file. No code in it can run."""
-    if not path.is_file():
-        raise FileError(path, "is not a file. Check the path.")
-    try:
-        if path.suffix == ".safetensors":
-            return _read_safetensors(path)
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                # torch.load does not look at the checksums; files written without them hold zeros there.
-                if all(entry.CRC for entry in archive.infolist() if entry.file_size) and archive.testzip():
-                    raise ValueError("a checksum does not match")
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
-        if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
-            raise FileError(
-                path,
-                "holds Python objects besides tensors, and loading those could run code. "
-                "If you trust it, open it yourself and save only its state dict.",
-            ) from None
-        reason = str(error).partition("\n")[0][:120] or type(error).__name__
-        raise DamagedFile(path, f"is damaged or is no checkpoint ({reason}). Use another copy.") from None
-
-
-def _read_safetensors(path: Path) -> dict[str, Tensor]:
-    import safetensors.torch
-
-    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if not has_sound_tensors(content):
-            raise ValueError("its checksum does not match")
-    return safetensors.torch.load_file(reachable(path))
-
-
-def find_weights(content: Any, name: str) -> Mapping[str, Tensor] | None:
-    """The state dict in a foreign file: under `name`, under a usual key, or the file itself."""
-    if not isinstance(content, Mapping):
-        return None
-    for key in (name, *_CONTAINERS):
-        if (found := find_weights(content.get(key), name)) is not None:
-            return found
-    return content if any(isinstance(value, Tensor) for value in content.values()) else None
-
-
-def clean_keys(module: nn.Module) -> dict[str, str]:
-    """Each key of the module's state dict without what parallel and compiled wrappers add, mapped to the key."""
-    wrappers = (nn.DataParallel, nn.parallel.DistributedDataParallel)
-    parallel = {path for path, part in module.named_modules(remove_duplicate=False) if isinstance(part, wrappers)}
-    keys = {}
-    for key in module.state_dict():
-        parts = key.split(".")
-        kept = (
-            part
-            for depth, part in enumerate(parts)
-            if part != "_orig_mod" and not (part == "module" and ".".join(parts[:depth]) in parallel)
-        )
-        keys[".".join(kept)] = key
-    return keys
-
-
-def _bare(key: str) -> str:
-    return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
-
-
-def match_weights(module: nn.Module, stored: Mapping[str, Any]) -> tuple[dict[str, Any], Mismatch]:
-    """The stored values that fit `module`, under its own keys, and what does not fit.
-
-    Keys that start with one of the module's `obsolete_keys`, if it has that attribute, are left out.
-    """
-    obsolete = tuple(getattr(module, "obsolete_keys", ()))
-    own, keys = module.state_dict(), clean_keys(module)
-    by_bare = {_bare(clean): clean for clean in keys}
-    fitting, seen, unexpected, misshapen = {}, set(), [], []
-    for key, value in stored.items():
-        if str(key).startswith(obsolete):
-            continue
-        clean = key if key in keys else by_bare.get(_bare(str(key)))
-        if clean is None or clean in seen:
-            unexpected.append(str(key))
-            continue
-        seen.add(clean)
-        wanted = own[keys[clean]]
-        if (
-            isinstance(wanted, Tensor)
-            and not nn.parameter.is_lazy(wanted)
-            and wanted.shape != getattr(value, "shape", None)
-        ):
-            misshapen.append(clean)
-        else:
-            fitting[keys[clean]] = value
-    return fitting, Mismatch(tuple(key for key in keys if key not in seen), tuple(unexpected), tuple(misshapen))
 
 
 @dataclass(frozen=True)
@@ -148,7 +44,8 @@ class Restored:
 
     `values` holds what was saved without being stateful, such as an epoch; on a fresh start, the plain values
     among the objects as they were given. `mismatches` holds, for each model
-    that did not fit exactly, its `missing`, `unexpected` and `misshapen` keys.
+    that did not fit exactly, its `missing`, `unexpected` and `misshapen` keys. `defaults` names the plain values that
+    the file lacks, and that are in `values` as they were given.
     """
 
     path: Path | None = None
@@ -156,6 +53,7 @@ class Restored:
     best: float | None = None
     values: dict[str, Any] = field(default_factory=dict)
     mismatches: dict[str, Mismatch] = field(default_factory=dict)
+    defaults: tuple[str, ...] = ()
 
 
 def _plain(value: Any, where: str) -> Any:
@@ -227,6 +125,8 @@ def _load(item: Any, state: Any) -> None:
         item.set_state(state)
     elif isinstance(item, np.random.Generator):
         item.bit_generator.state = state
+    elif isinstance(item, torch.optim.Optimizer):
+        load_optimizer_state(item, state)
     else:
         item.load_state_dict(state)
 
@@ -270,9 +170,13 @@ def restore(
     values = content["values"] if ours else _foreign_values(content, plain)
     objects = {name: item for name, item in objects.items() if name not in values}
     shared, by_process = (content["objects"], content["by_process"]) if ours else (_foreign(content, objects), {})
-    if absent := [name for name in objects if name not in shared and name not in by_process]:
-        held = some([*shared, *by_process, *values]) or "no state"
-        raise FileError(path, f"holds nothing for {some(absent)}. It holds: {held}.")
+    absent = [name for name in objects if name not in shared and name not in by_process]
+    defaults = {name: plain[name] for name in absent if name in plain and not strict}
+    if lacking := [name for name in absent if name not in defaults]:
+        held = some([*shared, *by_process, *values] if ours else content, _LISTED_NAMES) or "no state"
+        raise FileError(path, f"holds nothing for {some(lacking)}. It holds: {held}.")
+    values |= defaults
+    objects = {name: item for name, item in objects.items() if name not in defaults}
     for name in plain.keys() & objects.keys():
         raise wrong(name, plain[name], f"the object whose state {path} holds")
 
@@ -294,10 +198,12 @@ def restore(
     for name, mismatch in mismatches.items():
         if log:
             log(f"{path}: not loaded into {name}: {mismatch}")
+    if defaults and log:
+        log(f"{path}: has no {some(defaults, _LISTED_NAMES)}, so the values that were passed stay.")
     if ours:
-        return Restored(path, content["step"], content["best"], values, mismatches)
+        return Restored(path, content["step"], content["best"], values, mismatches, tuple(defaults))
     step = values.get("step", values.get("global_step"))
-    return Restored(path, step if isinstance(step, int) else 0, None, values, mismatches)
+    return Restored(path, step if isinstance(step, int) else 0, None, values, mismatches, tuple(defaults))
 
 
 def _foreign_values(content: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
@@ -306,14 +212,26 @@ def _foreign_values(content: Mapping[str, Any], asked: Mapping[str, Any]) -> dic
 
 def _foreign(content: Any, objects: Mapping[str, Any]) -> dict[str, Any]:
     several = sum(isinstance(item, nn.Module) for item in objects.values()) > 1
-    states = {}
+    states: dict[str, Any] = {}
+    for key, kind in _LIGHTNINGS_LISTS.items():  # They have no names, so they go by their order.
+        names = [name for name, item in objects.items() if isinstance(item, kind)]
+        if isinstance(content.get(key), list) and len(content[key]) == len(names):
+            states |= dict(zip(names, content[key], strict=True))
     for name, item in objects.items():
         state = content.get(name, content.get(f"{name}_state_dict"))
         if isinstance(item, nn.Module):
-            state = find_weights(state if several or isinstance(state, Mapping) else content, name)
+            state = _weights_for(item, name, state if isinstance(state, Mapping) else None, content, several=several)
         if state is not None:
             states[name] = state
     return states
+
+
+def _weights_for(module: nn.Module, name: str, named: Any, content: Any, *, several: bool) -> Mapping[str, Any] | None:
+    """One of several modules must be named, by a key of the file or by the start of its weights' keys."""
+    weights = find_weights(content if named is None else named, name)
+    if weights is None or (several and named is None and not any(str(key).startswith(f"{name}.") for key in weights)):
+        return None
+    return without_prefix(module, weights, name)
 
 
 def _save(content: dict[str, Any], path: Path) -> None:
@@ -414,4 +332,10 @@ class Checkpoints:
                     log(f"{error} Trying the checkpoint before it.")
         if damaged:
             raise MaskwrightError(f"Every checkpoint is damaged: {some(damaged)}. Remove them to start afresh.")
+        others = sorted(path.name for path in self.folder.glob("*") if path.suffix in _WEIGHT_SUFFIXES)
+        if others and log:
+            log(
+                f"Starting afresh: {self.folder} has no step-N.pt. It holds {some(others)}; "
+                "to go on from one of those, pass its path to kit.restore."
+            )
         return restore(None, objects)

@@ -1,6 +1,7 @@
 """Choosing the device and the precision, and saying why a GPU that is there goes unused."""
 
 import os
+import re
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -14,6 +15,7 @@ from maskwright.support.console import say
 Precision = Literal["fp32", "bf16", "fp16"]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _INSTALL = "Install a build of PyTorch that fits this GPU and its driver (see pytorch.org), or update the driver."
+_ARCHITECTURE = re.compile(r"(?P<kind>sm|compute)_(?P<major>\d+)(?P<minor>\d)(?P<suffix>[af]?)")
 _HIDING_ALL_GPUS = ("", "-1")
 """Values of CUDA_VISIBLE_DEVICES."""
 
@@ -71,7 +73,7 @@ def _why_no_cuda() -> str:
         warnings.simplefilter("ignore")  # torch's own warning comes only once, and names no remedy.
         is_available = torch.cuda.is_available()
     if is_available:
-        return _why_too_old()
+        return _why_no_kernels()
     if os.environ.get("CUDA_VISIBLE_DEVICES") in _HIDING_ALL_GPUS:
         return ""
     gpu = _gpu_and_driver()
@@ -82,17 +84,25 @@ def _why_no_cuda() -> str:
     return f"There is a GPU ({gpu}), but this PyTorch, which needs CUDA {torch.version.cuda}, cannot use it. {_INSTALL}"
 
 
-def _why_too_old() -> str:
-    """CUDA counts as available also on a GPU that is older than all of the build's kernels."""
-    built_for = [int(arch.removeprefix("sm_").rstrip("af")) for arch in torch.cuda.get_arch_list() if "sm_" in arch]
-    if not built_for:
+def _why_no_kernels() -> str:
+    """CUDA counts as available also on a GPU that none of the build's kernels run on."""
+    built = [match for arch in torch.cuda.get_arch_list() if (match := _ARCHITECTURE.fullmatch(arch))]
+    if not built:
         return ""
-    major, minor = torch.cuda.get_device_capability(0)
-    if 10 * major + minor >= min(built_for):
+    own = torch.cuda.get_device_capability(0)
+    if any(_runs_on(match, own) for match in built):
         return ""
-    return (
-        f"There is a GPU ({torch.cuda.get_device_name(0)}), but this PyTorch has no kernels for one so old. {_INSTALL}"
-    )
+    age = "old" if own < min((int(match["major"]), int(match["minor"])) for match in built) else "new"
+    name = torch.cuda.get_device_name(0)
+    return f"There is a GPU ({name}), but this PyTorch has no kernels for one so {age}. {_INSTALL}"
+
+
+def _runs_on(built: re.Match[str], own: tuple[int, int]) -> bool:
+    """Machine code runs on later GPUs of its generation, and PTX on all later ones. The suffix `a` ties it to one."""
+    version = int(built["major"]), int(built["minor"])
+    if built["suffix"] == "a":
+        return version == own
+    return version <= own and (version[0] == own[0] or (built["kind"] == "compute" and not built["suffix"]))
 
 
 @cache

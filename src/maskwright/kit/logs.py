@@ -8,6 +8,7 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields, is_dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any, Self, TextIO
@@ -55,7 +56,7 @@ class Logger:
         folder: str | os.PathLike[str] | None = None,
         *,
         every: int = 1,
-        settings: Mapping[str, Any] | None = None,
+        settings: object = None,
         console: bool = True,
         tensorboard: bool = True,
         resume_from: int | None = None,
@@ -77,7 +78,7 @@ class Logger:
             self._write(f"Command: {shlex.join(sys.argv)}")
             self._write(f"Python {platform.python_version()}, torch {torch.__version__}, {platform.platform()}")
         if settings:
-            self.info("Settings: " + json.dumps(dict(settings), default=str, ensure_ascii=False))
+            self.info("Settings: " + json.dumps(_by_name(settings), default=str, ensure_ascii=False))
 
     def _open(self, folder: Path, tensorboard: bool, resume_from: int | None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -138,6 +139,17 @@ class Logger:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _by_name(settings: Any) -> dict[str, Any]:
+    if hasattr(settings, "keys"):
+        return dict(settings)
+    if hasattr(settings, "_asdict"):
+        return settings._asdict()
+    if is_dataclass(settings):
+        return {field.name: getattr(settings, field.name) for field in fields(settings)}
+    require_members("settings", settings, ["__dict__"], "a dict, an argparse.Namespace or a dataclass")
+    return vars(settings)
 
 
 def _step_of(line: str) -> float:

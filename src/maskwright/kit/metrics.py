@@ -1,14 +1,17 @@
 """Segmentation metrics on tensors of any device."""
 
+import math
+import warnings
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
 from maskwright.confusion import (
     ConfusionCounts,
+    Metrics,
     as_stated,
     check_background,
     check_shapes,
@@ -86,6 +89,23 @@ class _PixelMetric:
             raise ValueError(f"num_classes is {num_classes}; it must be at least 1")
         self.num_classes = num_classes
         self.ignore_index = as_stated(ignored_values(ignore_index))
+        self._pixels = 0
+        """That this process was given, labelled or not."""
+
+    def _counted(self, prediction: Any, target: Any) -> torch.Tensor:
+        self._pixels += math.prod(target.shape)
+        return _count(prediction, target, self.num_classes, self._ignored)
+
+    def _doubt_ignored(self, own: ConfusionCounts) -> None:
+        """In masks of 0 and 255, the objects are what is ignored, and then any model is right."""
+        areas = own._flat()[:-1].reshape(self.num_classes, -1).sum(1)
+        ignored = [value for value in self._ignored if value >= self.num_classes]
+        if ignored and self.num_classes > 1 and np.count_nonzero(areas) == 1 and areas.sum() < self._pixels:
+            warnings.warn(
+                f"every pixel of the targets is class {areas.argmax()} or ignored, so the score says nothing. "
+                f"If {ignored[0]} marks the objects, pass mask == {ignored[0]} as the target",
+                stacklevel=3,
+            )
 
     @property
     def _ignored(self) -> tuple[int, ...]:
@@ -110,7 +130,19 @@ class ConfusionMatrix(_PixelMetric, ConfusionCounts):
 
     def update(self, prediction: Any, target: Any) -> None:
         """Add class ids: tensors or arrays of one shape, of any integer dtype and device. Neither is changed."""
-        self._add(_count(*_checked(prediction, target, self.num_classes), self.num_classes, self._ignored))
+        self._add(self._counted(*_checked(prediction, target, self.num_classes)))
+
+    def reset(self) -> None:
+        super().reset()
+        self._pixels = 0
+
+    def compute(self, *, background: int | None = None, all_processes: bool = True) -> Metrics:
+        """The scores so far. Every process must call, unless `all_processes` is False.
+
+        `background` names a class to leave out of the means. Its confusions still count against the others.
+        """
+        self._doubt_ignored(self)
+        return super().compute(background=background, all_processes=all_processes)
 
     def _as_result(self, counts: np.ndarray) -> torch.Tensor:
         return torch.tensor(counts)
@@ -121,6 +153,7 @@ class PerImageIoU(_PixelMetric):
 
     An image with no scored class in truth or prediction is left out, or scores `empty` if that is given
     (referring segmentation uses `background=0, empty=1.0`). An image with no labelled pixel is always left out.
+    With `average="micro"`, an image's scored classes are pooled: all of their intersections over all of their unions.
     """
 
     per_process = True
@@ -132,15 +165,22 @@ class PerImageIoU(_PixelMetric):
         *,
         background: int | None = None,
         empty: float | None = None,
+        average: Literal["macro", "micro"] = "macro",
     ) -> None:
         super().__init__(num_classes, ignore_index)
         check_background(background, num_classes)
         self.background = background
         self.empty = empty
+        if average not in ("macro", "micro"):
+            raise ValueError(f"average is {average!r}; choose macro or micro")
+        self.average = average
         self._sums = Meter()
+        self._counts = ConfusionCounts(num_classes)
 
     def reset(self) -> None:
         self._sums.reset()
+        self._counts.reset()
+        self._pixels = 0
 
     def update(self, prediction: Any, target: Any) -> None:
         """Add class ids of shape [images, height, width], or [height, width] for one image."""
@@ -148,20 +188,25 @@ class PerImageIoU(_PixelMetric):
         if target.ndim < 3:
             prediction, target = prediction[None], target[None]
         for predicted, true in zip(prediction, target, strict=True):
-            flat = _count(predicted, true, self.num_classes, self._ignored)
+            flat = self._counted(predicted, true)
+            self._counts._add(flat)
             table = flat[:-1].view(self.num_classes, -1).to(torch.float32 if flat.is_mps else torch.float64)
             right = table.diagonal()
             union = table.sum(1) + table.sum(0)[:-1] - right
             for left_out in classes_among((*ignored_values(self.background), *self._ignored), self.num_classes):
                 union[left_out] = 0
             present = (union > 0).sum()
-            score = torch.where(union > 0, right / union, 0).sum() / present
+            if self.average == "micro":
+                score = (right * (union > 0)).sum() / union.sum()
+            else:
+                score = torch.where(union > 0, right / union, 0).sum() / present
             counted = present > 0 if self.empty is None else table.sum() > 0
             score = torch.where(present > 0, score, self.empty or 0.0) * counted
             self._sums.update(torch.stack([score, counted.to(score.dtype), flat[-1].to(score.dtype)]))
 
     def compute(self) -> float | None:
         """gIoU over all processes, or None without a scored image. Every process must call."""
+        self._doubt_ignored(self._counts)
         sums = self._sums.reduce()
         if not sums.count:
             return None

@@ -43,8 +43,12 @@ def warmup(schedule: Schedule | float, steps: int) -> Schedule:
 
 def ramp(start: float, slope: float, interval: int, end: float) -> Schedule:
     """From `start`, change by `slope` after every `interval` steps, and stay at `end`. The slope may be negative."""
+    if interval % 1 or (isinstance(interval, float) and isinstance(end, int) and end > interval):
+        raise ValueError(f"interval is {interval} and end is {end}; interval counts steps, and comes before end")
     if interval < 1:
         raise ValueError(f"interval is {interval}; it must be at least 1")
+    if not slope:
+        return lambda _: start
     if start != end and (end - start) * slope <= 0:
         raise ValueError(f"a slope of {slope} never leads from {start} to {end}")
     low, high = sorted((start, end))

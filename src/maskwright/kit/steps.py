@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from maskwright.confusion import as_stated
+from maskwright.kit.activations import Activation, as_logits, ends_in_sigmoid
 from maskwright.kit.arguments import (
     Ignore,
     device_of,
@@ -91,12 +92,13 @@ class StepResult:
     weight: Tensor | int = 0
     gradient_norm: Tensor | None = None
     metrics: dict[str, Any] = field(default_factory=dict)
+    _activation: Activation = field(default_factory=lambda: Activation(True), repr=False, compare=False)
 
     @property
     def prediction(self) -> Tensor:
         """Class ids, int64 [batch, ...]."""
         if main_tensor(self.output).shape[1] == 1:
-            return (self.output[:, 0] > 0).long()
+            return (self.output[:, 0] > self._activation.threshold(self.output)).long()
         return self.output.max(1).indices  # On the CPU, `max` is several times as fast as `argmax`.
 
 
@@ -112,6 +114,8 @@ class Steps:
 
     `ignore_index` is a value or several. It holds for the kit's losses and metrics, and for any loss that shows an
     `ignore_index`. Without it, the loss's own is taken, or else 255.
+
+    `from_logits` is False for a model that ends in a sigmoid or a softmax. Without it, the loss tells, or else the values.
     """
 
     def __init__(
@@ -127,6 +131,7 @@ class Steps:
         weigh: Callable[[Any], Tensor | int] | None = None,
         unpack: Unpack = unpack_batch,
         whole_output: bool = False,
+        from_logits: bool | None = None,
     ) -> None:
         require_module("model", model)
         if loss is not None and (isinstance(loss, type) or not callable(loss)):
@@ -150,6 +155,9 @@ class Steps:
         self._weigh = weigh or self._count_labelled
         self._unpack = unpack
         self._whole_output = whole_output
+        if from_logits is None:
+            from_logits = False if ends_in_sigmoid(model) else _takes_logits(loss)
+        self._activation = Activation(from_logits)
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
         inner = getattr(model, "_orig_mod", model)
         self._parallel = inner if isinstance(inner, DistributedDataParallel) else None
@@ -185,6 +193,8 @@ class Steps:
         if isinstance(self.loss, WeightedLoss):
             self.loss.step = self.step
         output = whole if self._whole_output else logits
+        if self._activation.from_logits is False and _is_ours(self.loss):
+            output = as_logits(logits)
         may_be_empty = isinstance(weight, Tensor) and not (weight.device.type == "cpu" and weight > 0)
         if may_be_empty:  # A caller's own mean over no pixels is NaN, and so is its gradient.
             output = map_tensors(output, lambda x: torch.where(torch.as_tensor(weight) > 0, x, x.detach()))
@@ -194,6 +204,7 @@ class Steps:
         return torch.where(torch.as_tensor(weight) > 0, loss, 0) if may_be_empty else loss
 
     def _scored(self, result: StepResult, metrics: dict[str, Any]) -> StepResult:
+        result = replace(result, _activation=self._activation)
         if not metrics:
             return result
         return replace(result, metrics=apply_metrics(metrics, result.prediction, result.target, self._stated))
@@ -286,7 +297,8 @@ class Steps:
         """The model's output, with the batch's target and ids beside it. No other process is waited for."""
         inputs, target, ids = self._unpack(batch)
         with autocast(self.device, self.precision):
-            return StepResult(_logits(self._infer(to_device(inputs, self.device)), target, inputs), target, ids)
+            output = _logits(self._infer(to_device(inputs, self.device)), target, inputs)
+        return StepResult(output, target, ids, _activation=self._activation)
 
     def state_dict(self) -> dict[str, Any]:
         return {"step": self.step, "scaler": self._scaler.state_dict()}
@@ -307,6 +319,22 @@ def _is_ours(loss: Any) -> bool:
     if isinstance(loss, WeightedLoss):
         return all(_is_ours(term) for term, _ in loss.terms.values())
     return (loss.func if isinstance(loss, partial) else loss) in _OUR_LOSSES
+
+
+def _takes_logits(loss: Any) -> bool | None:
+    """None if the loss does not show it."""
+    if _is_ours(loss):
+        return True
+    if isinstance(loss, WeightedLoss):
+        shown = (_takes_logits(term) for term, _ in loss.terms.values())
+        return next((answer for answer in shown if answer is not None), None)
+    loss = loss.func if isinstance(loss, partial) else loss
+    if isinstance(loss, nn.BCELoss) or loss is nn.functional.binary_cross_entropy:
+        return False
+    if isinstance(loss, nn.BCEWithLogitsLoss) or loss is nn.functional.binary_cross_entropy_with_logits:
+        return True
+    stated = getattr(loss, "from_logits", None)  # As segmentation-models-pytorch's do.
+    return stated if isinstance(stated, bool) else None
 
 
 def _ignored_by(loss: Any) -> tuple[int, ...] | None:

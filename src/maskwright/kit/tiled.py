@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from maskwright.kit.activations import Activation, as_logits, ends_in_sigmoid
 from maskwright.kit.arguments import device_of, require, require_function, require_module, wrong
 from maskwright.kit.batches import has_named_logits, main_tensor, resized, with_background
 from maskwright.kit.devices import Precision, autocast, check_precision
@@ -42,6 +43,7 @@ def predict_tiled(
     probabilities: bool = False,
     device: str | torch.device | None = None,
     precision: Precision = "fp32",
+    from_logits: bool | None = None,
 ) -> Tensor:
     """Class ids, int64 [height, width] on the CPU, from blended tiles. They are -1 where the image has no data.
 
@@ -49,6 +51,7 @@ def predict_tiled(
     8-bit values are scaled to 0 to 1, as `ToTensor` does, and all others are left as they are.
     `preprocess` then gets each tile, float32 [1, bands, height, width], padded to a `multiple`.
     With `probabilities`, the result is float32 [classes, height, width]. A one-channel model has two classes.
+    `from_logits` is False for a model that ends in a sigmoid or a softmax.
     """
     from maskwright.tiler import Axis, blend, tile_box, window_of
 
@@ -59,6 +62,7 @@ def predict_tiled(
     while isinstance(model, nn.parallel.DistributedDataParallel):
         model = model.module
     found = device_of(model, device)
+    activation = Activation(False if from_logits is None and ends_in_sigmoid(model) else from_logits)
 
     def forward(pixels: np.ndarray) -> Tensor:
         height, width, _ = pixels.shape
@@ -66,7 +70,9 @@ def predict_tiled(
         batch = F.pad(batch, (0, -width % multiple, 0, -height % multiple), mode="replicate").contiguous()
         with autocast(found, precision):
             output = model(preprocess(batch) if preprocess else batch)
-        return with_background(_logits_over(batch, output))[0, :, :height, :width]
+        output = _logits_over(batch, output)
+        activation.watch(output)
+        return with_background(as_logits(output) if activation.from_logits is False else output)[0, :, :height, :width]
 
     with torch.no_grad(), evaluating(model), _opened(image) as source:
         axes = [Axis(side, tile, overlap) for side in source.size]
@@ -90,6 +96,7 @@ def predict_tiled(
             result[..., *window_of(part.box).slices] = values.cpu().masked_fill(
                 torch.tensor(np.isnan(part.pixels[..., 0])), no_data
             )
+    activation.require_known()
     return result
 
 

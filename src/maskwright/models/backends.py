@@ -51,13 +51,13 @@ def computing_in(precision: Precision, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def training_kernels(device: torch.device, precision: Precision, *, deterministic: bool) -> Iterator[None]:
-    """The fastest kernels, or the repeatable ones."""
+    """The usual kernels, or the repeatable ones. cuDNN tunes only inside `tuning_kernels`."""
     cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
     was_deterministic = torch.are_deterministic_algorithms_enabled()
     with ExitStack() as stack:
         for holder, name in ((cudnn, "benchmark"), (cudnn, "deterministic"), (mkldnn, "deterministic")):
             stack.callback(setattr, holder, name, getattr(holder, name))
-        cudnn.benchmark = not (deterministic or was_deterministic)
+        cudnn.benchmark = False
         if deterministic:
             stack.callback(torch.use_deterministic_algorithms, was_deterministic)
             cudnn.deterministic = mkldnn.deterministic = True  # type: ignore[assignment]
@@ -65,6 +65,17 @@ def training_kernels(device: torch.device, precision: Precision, *, deterministi
         if precision == "fp32":
             stack.enter_context(exact_float32(device))
         yield
+
+
+@contextmanager
+def tuning_kernels() -> Iterator[None]:
+    """For training steps, whose shapes repeat. cuDNN tunes anew for each shape, so images of mixed sizes must not."""
+    cudnn = torch.backends.cudnn
+    was, cudnn.benchmark = cudnn.benchmark, not torch.are_deterministic_algorithms_enabled()
+    try:
+        yield
+    finally:
+        cudnn.benchmark = was
 
 
 class WithoutRandomWeights(TorchFunctionMode):

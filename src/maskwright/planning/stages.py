@@ -25,7 +25,7 @@ _BALANCE_OF_SPARSE_LABELS = 0.5
 """How many pixels a class has then says more about the brush than about the images."""
 _TUNING_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=3e-4, encoder_rate=3e-5)
 """A pretrained encoder keeps what it knows only at a tenth of the head's learning rate."""
-_MAX_BATCH_VALUES = 20 << 20
+MAX_BATCH_VALUES = 20 << 20
 """Pixels times classes and bands, in one process's batch. A step holds about eight float32 copies."""
 _CROP_STEP = 32
 _MIN_CROP = 64
@@ -121,9 +121,9 @@ def memory_reasons(profile: Profile, spec: ModelSpec) -> Reasons:
 
 
 def fits_memory(inputs: PlannerInput, stage: Stage) -> bool:
-    """On a GPU, a batch that is too large is found at its first step, and is done in parts."""
+    """On a GPU, a batch that is too large is done in parts."""
     values = stage.batch_pixels * inputs.profile.values_per_pixel
-    return inputs.gpus > 0 or values <= _MAX_BATCH_VALUES
+    return inputs.gpus > 0 or values <= MAX_BATCH_VALUES
 
 
 def with_bounded_batch(inputs: PlannerInput, stage: Stage) -> Stage:

@@ -11,6 +11,7 @@ from maskwright.errors import FileError, some
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.plan import Plan
 from maskwright.schema.run_folder import Run
+from maskwright.support.optimizer_state import load_optimizer_state
 from maskwright.training.interruptions import diverged
 
 _KEPT_CHECKPOINTS = 2
@@ -98,7 +99,7 @@ class TrainingState:
         """Checkpoints contain this step and its optimizer from now on. In mid-stage, they get the restored state."""
         if resumed and steps.optimizer:
             steps.load_state_dict(self._stage.loaded["steps"])
-            steps.optimizer.load_state_dict(self._stage.loaded["optimizer"])
+            load_optimizer_state(steps.optimizer, self._stage.loaded["optimizer"])
         self._stage.steps = steps
         self._stage.loaded = {}
 

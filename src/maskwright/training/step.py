@@ -5,7 +5,7 @@ import gc
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -14,11 +14,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
+from maskwright.models.backends import tuning_kernels
 from maskwright.models.families import family_of
 from maskwright.models.families.base import Family
 from maskwright.models.segmenter import Segmenter
 from maskwright.models.targets import Target, Truth
+from maskwright.planning.stages import MAX_BATCH_VALUES
 from maskwright.schema.plan import ModelSpec, Precision, Stage
+from maskwright.training.distributed.process_group import is_out_of_memory
 from maskwright.training.optimizers import make_optimizer
 from maskwright.training.sampler import Batch
 
@@ -122,6 +125,12 @@ class _OnTokens(nn.Module):
         return self.head.decode(inputs.tokens, inputs.pixels)
 
 
+class _TunedSteps(kit.Steps):
+    def train(self, *batches: Any, metric: Any = None) -> kit.StepResult:
+        with tuning_kernels():
+            return super().train(*batches, metric=metric)
+
+
 def check_batch(spec: ModelSpec, stage: Stage) -> None:
     processes = kit.world_size()
     min_batch = family_of(spec).least_batch(stage)
@@ -166,7 +175,7 @@ def make_steps(
         trained = DistributedDataParallel(trained, find_unused_parameters=True)
     if compile:
         trained = cast(nn.Module, torch.compile(trained))
-    return kit.Steps(
+    return _TunedSteps(
         trained,
         objective.loss,
         make_optimizer(model, stage),
@@ -194,6 +203,9 @@ def micro_batch_size(
         return None
     if asked is None and model.device.type == "cuda":
         return fit_micro_batch(model, stage, objective, precision, batch)
+    if asked is None and model.device.type == "mps":  # It shares the host's memory, and swaps before it fails.
+        values = math.prod(stage.crop_shape) * (model.config.channels + model.target.channels)
+        return max(1, MAX_BATCH_VALUES // values)
     return asked
 
 
@@ -210,7 +222,9 @@ def fit_micro_batch(model: Segmenter, stage: Stage, objective: Objective, precis
                     micro_batches(batch, size, least),
                 )
                 break
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 size = max(least, math.ceil(size / 2))
             gc.collect()
             torch.cuda.empty_cache()

@@ -32,8 +32,8 @@ _WAIT_FOR_CAUSE = 1.5
 _WAIT_FOR_LISTENER = 2.0
 _MAX_CAUSE_CHARACTERS = 2000
 _CAUSE_KEY = "cause"
-_MESSAGE = re.compile("out of memory|can't allocate memory")
-"""The allocators of the CPU and of Apple's GPUs raise a plain RuntimeError."""
+_MESSAGE = re.compile("out of memory|can't allocate memory|STATUS_ALLOC_FAILED|ALLOCATION_FAILED")
+"""The allocators of the CPU and of Apple's GPUs raise a plain RuntimeError, as do CUDA's driver, cuBLAS and cuDNN."""
 _SECONDS_TO_JOIN = 300.0
 _COLLECTIVE_TIMEOUT = timedelta(days=7)
 """In effect none: one process may have hours more to do than another."""
