@@ -3,7 +3,7 @@ UV = .venv/bin/uv
 SYNC = $(UV) sync --locked --inexact
 PYTEST = pytest -q -n 2 --dist worksteal
 
-.PHONY: demo docs test test-quick test-lowest test-spawn lint lock test-gpu benchmark-gpu scoreboard
+.PHONY: demo docs test test-quick test-lowest test-spawn lint lock gpu-report scoreboard
 
 demo: .venv/.core
 	.venv/bin/maskwright demo --out runs/demo --overwrite
@@ -28,11 +28,9 @@ test-lowest: $(UV)
 test-spawn: .venv/.dev
 	MASKWRIGHT_TEST_START_METHOD=spawn .venv/bin/$(PYTEST)
 
-test-gpu: .venv/.dev
-	.venv/bin/pytest -q tests/kit/test_accelerator.py tests/training/test_gpu.py
-
-benchmark-gpu: .venv/.dev
-	.venv/bin/python benchmarks/accuracy.py "$(DATA)" --device cuda --minutes 1 --baseline-minutes 1 --seeds 1 --out runs/benchmark-gpu
+gpu-report: .venv/.core
+	$(UV) pip install --quiet --python .venv pytest hypothesis
+	.venv/bin/python benchmarks/gpu.py
 
 scoreboard: .venv/.dev
 	.venv/bin/python benchmarks/scoreboard.py "$(DATA)" "$(COMMIT)"

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,7 @@ def run_baseline(
     device: str,
     *,
     bfloat16: bool,
+    after_step: Callable[[], None] = lambda: None,
 ) -> dict:
     """Train for `seconds`, and write the masks of the test images to `out`. It gives the steps and the speeds."""
     catalog = read_catalog(train, DataOptions(ignore=ignore))
@@ -66,6 +68,7 @@ def run_baseline(
         (F.cross_entropy(logits, target, ignore_index=-1) + dice(logits, target)).backward()
         optimizer.step()
         steps += 1
+        after_step()
 
     model.eval()
     samples = read_catalog(test, DataOptions(ignore=ignore)).samples

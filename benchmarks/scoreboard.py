@@ -158,12 +158,17 @@ def processor() -> str:
     return found[1] if found else platform.processor()
 
 
+def unpack(commit: str, folder: Path) -> None:
+    """Its `src`."""
+    archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+
+
 def set_up(commit: str, work: Path, log: IO) -> tuple[Side, Side]:
     """The tree is copied too, so that it can be edited meanwhile. Each side then compiles its code and fetches its weights."""
     sides = Side(commit, work / "commit", log), Side("Working tree", work / "tree", log)
-    archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(sides[0].folder, filter="data")
+    unpack(commit, sides[0].folder)
     shutil.copytree(ROOT / "src", sides[1].folder / "src")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ |= {"HF_HUB_CACHE": str(work / "hub"), "HF_HUB_DISABLE_XET": "1"}  # Before 0.3, Xet's cache was refused.

@@ -1,6 +1,7 @@
 import gc
 import multiprocessing
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -78,3 +79,29 @@ def noted(tmp_path):
 
     with notes.collecting(tmp_path) as collected:
         yield collected
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Call it with `cuda` or `mps`. From then on there is such a device, on which no training step may wait."""
+    from pretend_device import PretendDevice
+
+    from maskwright.training.checkpoints import TrainingState
+    from maskwright.training.graphs import GraphedSteps
+    from maskwright.training.loop import Loop
+
+    def start(kind):
+        device = stack.enter_context(PretendDevice(kind).installed(monkeypatch))
+        monkeypatch.setattr(Loop, "_take_steps", device.waiting(allowed=False)(Loop._take_steps))
+        between_steps = (Loop, "_validate"), (Loop, "_checkpoint"), (TrainingState, "mean_loss")
+        for holder, name in (*between_steps, (GraphedSteps, "_record")):
+            monkeypatch.setattr(holder, name, device.waiting(allowed=True)(getattr(holder, name)))
+        return device
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def cuda(pretend):
+    return pretend("cuda")

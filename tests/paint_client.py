@@ -18,11 +18,11 @@ from maskwright.data.formats.painting import PaintFolder
 
 
 class Client:
-    def __init__(self, images, out, predictor=None):
+    def __init__(self, images, out, predictor=None, device="cpu"):
         self.gallery, self.out = Gallery(images), out
         self.store = store = Store(PaintFolder(out), self.gallery)
         start = predictor and Start(predictor, numbers_of(predictor.config.classes, store), self.gallery)
-        features, jobs = FeatureCache(self.gallery, torch.device("cpu")), Jobs(store, self.gallery, "cpu", None)
+        features, jobs = FeatureCache(self.gallery, torch.device(device)), Jobs(store, self.gallery, device, None)
         self.server = Server(0, Routes(store, self.gallery, features, start, jobs).router())
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
         self.image = next(iter(self.gallery.sources))

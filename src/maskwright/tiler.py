@@ -5,6 +5,7 @@ Outputs are tensors on any device or NumPy arrays, and stay what they are.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import reduce
@@ -212,6 +213,31 @@ def blend(
             finished = blender.add(tile, sums)
             if finished is not None:
                 yield finished
+
+
+def blend_together(
+    images: Sequence[tuple[np.ndarray, Sequence[Axis]]],
+    forward: Forward,
+    channels: int,
+    batch_size: Callable[[Sequence[Axis]], int],
+) -> list[list[Blended]]:
+    """The regions of several small images, each in reading order. Like tiles share batches, whichever image they are of."""
+    alike: dict[object, list[tuple[int, Box]]] = {}
+    for number, (pixels, axes) in enumerate(images):
+        boxes = (tile_box(axes, position) for position in product(*(range(len(axis)) for axis in axes)))
+        alike.setdefault((pixels.dtype, *(axis.size for axis in axes)), []).extend((number, box) for box in boxes)
+    outputs: list[deque[Array]] = [deque() for _ in images]
+    for tiles in alike.values():
+        size = batch_size(images[tiles[0][0]][1])
+        for batch in (tiles[start : start + size] for start in range(0, len(tiles), size)):
+            stack = np.stack([images[number][0][box] for number, box in batch])
+            for (number, _), output in zip(batch, forward(stack), strict=True):
+                outputs[number].append(output)
+
+    def regions(pixels: np.ndarray, axes: Sequence[Axis], ready: deque[Array]) -> list[Blended]:
+        return list(blend(pixels.__getitem__, lambda _: ready.popleft(), axes, channels, in_order=True))
+
+    return [regions(*image, ready) for image, ready in zip(images, outputs, strict=True)]
 
 
 def slabs(regions: Iterable[Blended], shape: Sequence[int], channels: int) -> Iterator[np.ndarray]:

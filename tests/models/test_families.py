@@ -21,7 +21,7 @@ from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import VolumeSpec
-from maskwright.training.sampler import Batch
+from maskwright.training.batch import Batch
 from maskwright.training.step import make_objective, make_steps
 
 CLASSES = 5

@@ -12,6 +12,7 @@ from maskwright import kit
 from maskwright.models.targets import ClassTarget, InstanceTarget, Truth, distance_loss
 from maskwright.schema.classes import IGNORE, Class, Classes
 from maskwright.schema.plan import Stage
+from maskwright.support.arrays import checked
 from maskwright.training.step import make_objective
 
 CLASSES = Classes(
@@ -41,7 +42,7 @@ def test_outputs_that_minimise_the_loss_decode_to_the_labels(target, shape):
     outputs = batch.detach()[0]
 
     logits = target.class_logits(outputs)
-    mask, probabilities = target.decode(logits), target.probabilities(logits)
+    mask, probabilities = checked(target.decode(logits)), target.probabilities(logits)
     matrix = target.confusion_matrix()
     matrix.update(mask, labels)
     assert matrix.compute().miou == 1
@@ -56,7 +57,7 @@ def test_outputs_that_minimise_the_loss_decode_to_the_labels(target, shape):
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: type(target).__name__)
 def test_outputs_that_are_not_finite_are_refused(target):
     with pytest.raises(FloatingPointError):
-        target.decode(torch.full((len(CLASSES), 9, 9), torch.nan))
+        checked(target.decode(torch.full((len(CLASSES), 9, 9), torch.nan)))
 
 
 def test_the_distillation_loss_is_cross_entropy_where_the_teacher_has_answered():

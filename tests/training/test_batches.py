@@ -1,68 +1,84 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from helpers import blob_set, noise, save, stripes
+from crops import all_crops, opened, sampler_of
+from helpers import blob_set, noise, save, save_tiff, stripes
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
 
 from maskwright import MaskwrightError
-from maskwright.data.reading import read_catalog
-from maskwright.models.families import PRESETS
-from maskwright.planning.profile import model_config_of
-from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Augment
 from maskwright.support.cache import ArrayCache, cache_key
-from maskwright.training.loader import CropFeed, load
-from maskwright.training.sampler import Batch, CropSampler, Source, pixel_sources
-from maskwright.training.store import PixelStore, whole_blocks
+from maskwright.training.batch import Batch
+from maskwright.training.pixel_pool import strides_of
+from maskwright.training.resampling import Grid, Placement
+from maskwright.training.store import whole_blocks
 
 
-def opened(folder):
-    catalog = read_catalog(folder, DataOptions())
-    return catalog, PixelStore(catalog, ArrayCache())
+@given(st.integers(0, 1 << 30), st.sampled_from([2, 3]))
+def test_crops_are_what_scipy_interpolates(seed, axes):
+    rng = np.random.default_rng(seed)
+    sources = [rng.random((2, *rng.integers(1, 9, axes)), np.float32) for _ in range(4)]
+    extent, size = np.array([source.shape[1:] for source in sources]), rng.integers(1, 7, axes)
+    linear, origin = rng.normal(size=(4, axes, axes)), rng.normal(2, 4, (4, axes))
+    start, is_linear = extent.prod(1).cumsum() - extent.prod(1), rng.random(4) < 0.6
+    grid = Grid(Placement(linear, origin, extent, start, strides_of(extent)), size.tolist(), torch.device("cpu"))
+    (crops,) = grid.interpolated([torch.tensor(np.hstack([source.reshape(2, -1) for source in sources]))], is_linear)
+    for row, source in enumerate(sources):
+        points = (linear[row] @ (np.indices(size).reshape(axes, -1) + 0.5)).T + origin[row]
+        expected = ndimage.map_coordinates(source[1], points.T - 0.5, order=int(is_linear[row]), mode="reflect")
+        np.testing.assert_allclose(crops[1, row].flatten(), expected, atol=1e-4)
+        assert grid.outside()[row].flatten().tolist() == ((points < 0) | (points > extent[row])).any(1).tolist()
 
 
-def crops_of(folder, augment, size=32, **maps):
-    catalog, store = opened(folder)
-    sources = [Source(source.region, source.counts, **maps) for source in pixel_sources(catalog.samples)]
-    return CropSampler(sources, store, model_config_of(catalog, PRESETS["tiny"]), augment, (size, size), (0,))
-
-
+@pytest.mark.parametrize("pool", [1 << 30, 20_000], ids=["whole", "in boxes"])
 @pytest.mark.parametrize("field", ["context", "teacher"])
-def test_pixels_labels_and_maps_move_together_and_no_class_is_invented(tmp_path, field):
-    mask = np.kron(noise(size=(4, 5))[..., 0] > 127, np.ones((16, 16))).astype(np.uint8)
+def test_pixels_labels_and_maps_move_together_and_no_class_is_invented(tmp_path, monkeypatch, field, pool):
+    monkeypatch.setattr("maskwright.training.stream.POOL_BYTES", pool)
+    mask = np.kron(noise(size=(6, 7))[..., 0] > 127, np.ones((16, 16))).astype(np.uint8)
     save(tmp_path / "images" / "a.png", mask * 255)
     save(tmp_path / "masks" / "a.png", mask * 4)
-    crops = crops_of(
-        tmp_path, Augment(turn=True, warp=0.7, zoom=0.4, light=0), **{field: mask[::4, ::4, None].astype(np.float16)}
-    )
-    seen = set()
-    for position in range(40):
-        crop = crops.crop(position)
-        pixels, labels, class_map = crop.pixels, crop.labels, getattr(crop, field)
-        seen |= set(np.unique(labels).tolist())
-        assert ((pixels[..., 0] > 127) == labels)[labels >= 0].mean() > 0.99
-        assert ((class_map[..., 0] > 0.5).repeat(2, 0).repeat(2, 1) == labels)[labels >= 0].mean() > 0.88
-    assert seen == {-1, 0, 1}
+    class_map = torch.tensor(mask[::4, ::4, None] * 200, dtype=torch.half if field == "context" else torch.uint8)
+    augment = Augment(turn=True, warp=0.7, zoom=0.4, light=0)
+    crops = all_crops(sampler_of(tmp_path, augment, change=lambda source: replace(source, **{field: class_map})), 40)
+    for pixels, labels, cut in zip(crops.pixels, crops.labels, getattr(crops, field), strict=True):
+        assert ((pixels[0] > 127) == labels)[labels >= 0].float().mean() > 0.98
+        doubled = (cut[0] > 100).repeat_interleave(2, 0).repeat_interleave(2, 1)
+        assert (doubled == labels)[labels >= 0].float().mean() > 0.88
+    assert crops.labels.unique().tolist() == [-1, 0, 1]
 
 
 def test_padding_has_no_label(tmp_path):
-    crops = crops_of(blob_set(tmp_path, 1, size=(7, 5), values=(0, 1)), Augment(warp=0))
-    assert all((crops.crop(position).labels >= 0).sum() == 35 for position in range(5))
+    crops = all_crops(sampler_of(blob_set(tmp_path, 1, size=(7, 5), values=(0, 1)), Augment(warp=0)), 6)
+    assert (crops.labels >= 0).sum((1, 2)).tolist() == [35] * 6
 
 
-def test_crops_depend_on_their_position_alone(tmp_path):
-    crops = crops_of(blob_set(tmp_path), Augment())
+def test_a_crop_that_is_not_warped_is_a_part_of_its_image_in_any_orientation(tmp_path):
+    numbers = np.arange(60 * 60, dtype=np.float32).reshape(60, 60)
+    save_tiff(tmp_path / "images" / "a.tif", numbers)
+    save(tmp_path / "masks" / "a.png", stripes(size=numbers.shape))
+    crops = all_crops(sampler_of(tmp_path, Augment(turn=True, warp=0, light=0), (8, 8)), 200)
+    inside = crops.pixels[(crops.labels >= 0).all(2).all(1), 0]
+    steps = {(*crop.diff(dim=0).unique().tolist(), *crop.diff(dim=1).unique().tolist()) for crop in inside}
+    assert steps == {pair for down in (60, -60) for across in (1, -1) for pair in ((down, across), (across, down))}
 
-    def batches(share, workers):
-        return torch.stack(
-            [batch.pixels for batch in load(CropFeed(crops, 2, share), range(4), workers, torch.device("cpu"))]
+
+def test_pixels_without_data_stay_so_beside_images_of_bytes(tmp_path):
+    for name, alpha in (("a", 255), ("b", stripes((0, 255)))):
+        save(
+            tmp_path / "images" / f"{name}.png",
+            np.dstack([noise(len(str(alpha))), np.broadcast_to(alpha, (32, 32))]).astype(np.uint8),
         )
-
-    alone = batches([0, 1], 0)
-    assert len(alone.flatten(0, 1).unique(dim=0)) == 8
-    assert torch.equal(alone, batches([0, 1], 2))
-    assert torch.equal(alone[:, 1:], batches([1], 0))
+        save(tmp_path / "masks" / f"{name}.png", stripes((0, 1)).T.copy())
+    crops = all_crops(sampler_of(tmp_path, Augment(warp=0)), 40)
+    is_missing = crops.pixels.isnan().any(1)
+    assert 0 < is_missing.any(2).any(1).sum() < 40
+    assert (crops.labels[is_missing] == -1).all()
+    assert set(crops.pixels.nan_to_num().unique().tolist()) <= set(range(256))
 
 
 def test_rare_classes_are_aimed_at(tmp_path):
@@ -71,8 +87,7 @@ def test_rare_classes_are_aimed_at(tmp_path):
     save(tmp_path / "images" / "a.png", noise(size=mask.shape))
     save(tmp_path / "masks" / "a.png", mask)
     hits = [
-        sum((crops.crop(n).labels == 1).any() for n in range(100))
-        for crops in (crops_of(tmp_path, Augment(rare=r)) for r in (0, 1))
+        (all_crops(sampler_of(tmp_path, Augment(rare=rare)), 100).labels == 1).any(2).any(1).sum() for rare in (0, 1)
     ]
     assert hits[0] < 10 < 35 < hits[1]
 

@@ -1,36 +1,35 @@
 """The sampler and the store on three axes."""
 
+from types import SimpleNamespace
+
+import crops as sampling
 import numpy as np
 import pytest
 from volume_files import placed, save_volume
 
-from maskwright.data.reading import read_catalog
-from maskwright.models.families.tiny import VOLUMETRIC
-from maskwright.planning.profile import model_config_of
-from maskwright.schema.catalog import DataOptions
-from maskwright.schema.plan import Augment, ModelSpec
+from maskwright.schema.plan import Augment
 from maskwright.schema.volume import UNIT, VolumeSpec
-from maskwright.support.cache import ArrayCache
-from maskwright.training.sampler import CropSampler, pixel_sources
-from maskwright.training.store import PixelStore, as_trained, whole_blocks
+from maskwright.training.store import whole_blocks
 
 SPEC = VolumeSpec(spacing=UNIT, usual_spacing=UNIT, ct=(None,))
 
 
-def opened(folder, *masks, spec=SPEC):
+def saved(folder, *masks):
     """Each image is bright where its mask is set."""
     for number, mask in enumerate(masks):
         save_volume(folder / "images" / f"{number}.nii.gz", placed(100 + 100 * mask.astype(np.int16), UNIT))
         save_volume(folder / "labels" / f"{number}.nii.gz", placed(mask, UNIT))
-    catalog = as_trained(read_catalog(folder, DataOptions(objects=False)), spec)
-    return catalog, PixelStore(catalog, ArrayCache())
+    return folder
+
+
+def opened(folder, *masks, spec=SPEC):
+    return sampling.opened(saved(folder, *masks), spec)
 
 
 def crops_of(folder, masks, augment, shape, number):
-    catalog, store = opened(folder, *masks)
-    config = model_config_of(catalog, ModelSpec(head=VOLUMETRIC, detail=(8,), volume=SPEC))
-    sampler = CropSampler(pixel_sources(catalog.samples), store, config, augment, shape, (0,))
-    return [sampler.crop(position) for position in range(number)]
+    batch = sampling.all_crops(sampling.sampler_of(saved(folder, *masks), augment, shape, volume=SPEC), number)
+    pairs = zip(batch.pixels.movedim(1, -1).numpy(), batch.labels.numpy(), strict=True)
+    return [SimpleNamespace(pixels=pixels, labels=labels) for pixels, labels in pairs]
 
 
 def with_box(shape, box, value=1):
@@ -39,8 +38,10 @@ def with_box(shape, box, value=1):
     return mask
 
 
+@pytest.mark.parametrize("pool", [1 << 30, 100_000], ids=["whole", "in boxes"])
 @pytest.mark.parametrize("warp", [0, 1])
-def test_voxels_and_labels_move_together_and_no_class_is_invented(tmp_path, warp):
+def test_voxels_and_labels_move_together_and_no_class_is_invented(tmp_path, monkeypatch, warp, pool):
+    monkeypatch.setattr("maskwright.training.stream.POOL_BYTES", pool)
     mask = np.kron(np.random.default_rng(0).integers(2, size=(3, 4, 5)), np.ones((8, 8, 8))).astype(np.uint8)
     augment = Augment(turn=True, warp=warp, tilt=20, light=0)
     crops = crops_of(tmp_path, [mask], augment, (12, 16, 20), 30)

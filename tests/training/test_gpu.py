@@ -1,18 +1,20 @@
-"""These need CUDA: `make test-gpu`."""
+"""These need CUDA: `make gpu-report`."""
 
 import numpy as np
 import pytest
 import torch
+from crops import all_crops, sampler_of
 from exports import untrained
 from helpers import blob_set, same, stop_at, weights
+from PIL import Image
 
 import maskwright
 from maskwright import MaskwrightError, kit, train
 from maskwright.inference.predictor import Predictor
 from maskwright.models.segmenter import place
-from maskwright.models.targets import target_of
-from maskwright.schema.plan import Stage
-from maskwright.training.sampler import Batch
+from maskwright.models.targets import ClassTarget, target_of
+from maskwright.schema.plan import Augment, Stage
+from maskwright.training.batch import Batch
 from maskwright.training.step import make_objective, make_steps
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -36,7 +38,7 @@ def test_a_step_makes_the_host_wait_for_nothing():
     steps = make_steps(model, stage, make_objective(target_of(model.config), stage, np.ones(3), device), "bf16")
     meter = kit.Meter()
     pixels = torch.zeros(2, 3, 64, 64, dtype=torch.uint8)
-    batch = Batch(pixels=pixels, labels=torch.zeros(2, 64, 64).short()).pin_memory()
+    batch = Batch(pixels=pixels, labels=torch.zeros(2, 64, 64).short()).to(device)
     steps.train(batch)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -45,6 +47,53 @@ def test_a_step_makes_the_host_wait_for_nothing():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert meter.mean > 0
+
+
+@pytest.mark.parametrize("pool", [1 << 30, 40_000], ids=["resident", "streaming"])
+def test_crops_are_those_of_the_cpu_and_need_no_wait(tmp_path, monkeypatch, pool):
+    monkeypatch.setattr("maskwright.training.stream.POOL_BYTES", pool)
+    monkeypatch.setattr("maskwright.training.stream.room_for_data", lambda _, on_host: on_host)
+    data, augment = blob_set(tmp_path, 12), Augment(turn=True)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        crops = all_crops(sampler_of(data, augment, device="cuda"), 600, workers=2)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    expected = all_crops(sampler_of(data, augment), 600)
+    assert (crops.labels.cpu() == expected.labels).float().mean() > 0.999
+    assert (crops.pixels.cpu().float() - expected.pixels).abs().max() <= 1
+
+
+@pytest.mark.parametrize("model", ["tiny", "dinov2-small", "compact"])
+def test_the_steps_of_a_small_network_are_replayed_as_a_graph(tmp_path, monkeypatch, capsys, model):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(1) or replay(graph))
+    result = train(
+        blob_set(tmp_path / "data", 8), out=tmp_path / "run", model=model, steps=150, set={"precision": "fp32"}
+    )
+    assert "cannot run as a CUDA graph" not in capsys.readouterr().err
+    assert len(replays) > 100
+    assert result.scores.miou > 0.7
+
+
+def test_training_goes_on_after_a_capture_that_fails(tmp_path, monkeypatch, capsys):
+    loss = ClassTarget.class_loss
+    monkeypatch.setattr(ClassTarget, "class_loss", lambda *given: (value := loss(*given)) + 0 * value.item())
+    result = train(
+        blob_set(tmp_path / "data", 8), out=tmp_path / "run", model="tiny", steps=80, set={"precision": "fp32"}
+    )
+    assert "cannot run as a CUDA graph" in capsys.readouterr().err
+    assert result.scores.miou > 0.7
+    assert torch.rand(1, device="cuda") < 1  # Its generator is not left in the capture.
+
+
+def test_images_that_share_batches_get_the_masks_of_the_cpu(trained, tmp_path):
+    images = blob_set(tmp_path / "new", 150) / "images"
+    on_gpu, on_cpu = (
+        maskwright.predict(trained[1], images, out=tmp_path / name, device=name) for name in ("cuda", "cpu")
+    )
+    pairs = zip(on_gpu.masks, on_cpu.masks, strict=True)
+    assert np.mean([np.array(Image.open(first)) == Image.open(second) for first, second in pairs]) > 0.999
 
 
 @pytest.mark.parametrize("model", ["tiny", "dinov2-small"])

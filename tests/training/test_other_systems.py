@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sys
-import time
 from pathlib import Path, PureWindowsPath
 from types import SimpleNamespace
 
@@ -23,41 +22,18 @@ from maskwright import MaskwrightError, kit
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.store import Store
 from maskwright.data.formats.painting import PaintFolder
-from maskwright.data.reading import read_catalog
 from maskwright.kit import devices, processes
 from maskwright.models import backends
 from maskwright.models.networks.resizing import features_at, pool_by_products
 from maskwright.models.segmenter import Segmenter, place
-from maskwright.schema.catalog import DataOptions
 from maskwright.schema.painting import Painting
-from maskwright.schema.plan import ModelSpec, Stage
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.files import below_common_folder
 from maskwright.support.signals import StopRequest
 from maskwright.training import interruptions, probes
 from maskwright.training.distributed import launcher
-from maskwright.training.options import Options
-from maskwright.training.sampler import CropSampler
 
 CUDA, MPS = torch.device("cuda"), torch.device("mps")
-
-
-@pytest.mark.slow
-def test_the_probe_leaves_out_the_loading_that_workers_do(trained, monkeypatch):
-    make = CropSampler.batch
-    monkeypatch.setattr(CropSampler, "batch", lambda *given: time.sleep(0.1) or make(*given))
-    monkeypatch.setattr(probes, "usable_cores", lambda: 8)
-    monkeypatch.setattr(kit.Steps, "train", lambda *_: None)
-    monkeypatch.setattr(probes, "_MIN_PROBE", 0)
-    catalog, stage = read_catalog(trained[0], DataOptions()), Stage(name="s", kind="detail", steps=1, batch=2, rate=1)
-
-    def step_seconds(workers):
-        measured = probes.MeasuredSpeed(
-            catalog, torch.device("cpu"), "fp32", Options(workers=workers), left=lambda: 0, download=lambda _: None
-        )
-        return measured.step(ModelSpec(detail=(4,)), stage)
-
-    assert 0.1 / 4 <= step_seconds(4) < 0.1 <= step_seconds(0)
 
 
 def test_the_device_and_the_precision_are_printed_and_stored(trained, tmp_path, capsys):

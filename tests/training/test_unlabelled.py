@@ -13,8 +13,8 @@ from maskwright.models.targets import ClassTarget
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Plan
 from maskwright.training import feeds
+from maskwright.training.batch import Batch
 from maskwright.training.pseudo_labels import with_self_training
-from maskwright.training.sampler import Batch
 from maskwright.training.validation import Validator
 
 SMALL = {"model.scale": 1, "model.blocks": 3, "model.detail": [], "validation_tiles": 2}

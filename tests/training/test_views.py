@@ -138,7 +138,7 @@ def telling(tmp_path):
     features = SimpleNamespace(
         spec=DEFAULT,
         tokens=lambda pixels: torch.tensor(pixels[::STRIDE, ::STRIDE, :1].repeat(64, 2)).half(),
-        normalised_on_cpu=lambda pixels: as_batch(pixels).float(),
+        normalised=lambda pixels: as_batch(pixels).float(),
     )
     views = list(grid_views(catalog.samples, store, 100, Augment(turn=True)))
 
@@ -174,7 +174,7 @@ def test_aimed_windows_show_a_small_defect_beside_a_large_one(tmp_path, aimed, e
     masks[0, :140, :140], masks[1, 140:154, 140:154] = 1, 1
     catalog, store = with_masks(tmp_path, masks)
     is_late = torch.arange(400).view(20, 20, 1) >= 200
-    features = SimpleNamespace(spec=DEFAULT, tokens=lambda _: is_late.half(), normalised_on_cpu=as_batch)
+    features = SimpleNamespace(spec=DEFAULT, tokens=lambda _: is_late.half(), normalised=as_batch)
     pool = TokenPool(store, features, MlpHead(1, 2), 2, 400, 1 << 24)
     pool.show(list(grid_views(catalog.samples, store, 280, Augment(mirror=False))), aimed)
     batch = drawn(pool, 0, STAGE.replace(batch=3000, window=1), range(3000))

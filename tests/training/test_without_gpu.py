@@ -1,8 +1,6 @@
-"""What can be checked of the GPU path, and of loading, without a GPU."""
+"""Micro-batches, kernel tuning, `--profile` and `--compile`, as far as they can be checked without a GPU."""
 
-import shutil
 import time
-from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 
@@ -10,23 +8,14 @@ import numpy as np
 import pytest
 import torch
 from exports import untrained
-from helpers import save_tiff, stripes
-from torch._subclasses import FakeTensorMode
-from torch.utils.data import DataLoader
 
-from maskwright import kit, train
-from maskwright.data.reading import read_catalog
+from maskwright import train
 from maskwright.models.segmenter import Segmenter
-from maskwright.models.targets import Truth, target_of
-from maskwright.planning.profile import model_config_of
-from maskwright.schema.catalog import DataOptions
-from maskwright.schema.plan import Augment, ModelSpec, Stage
-from maskwright.support.cache import ArrayCache
-from maskwright.training import loader
-from maskwright.training.loader import CropFeed, fit_workers
-from maskwright.training.sampler import Batch, CropSampler, pixel_sources
+from maskwright.models.targets import target_of
+from maskwright.schema.plan import Stage
+from maskwright.training.batch import Batch
+from maskwright.training.sampler import CropSampler
 from maskwright.training.step import fit_micro_batch, make_objective, micro_batch_size, micro_batches
-from maskwright.training.store import PixelStore
 
 pytestmark = pytest.mark.slow
 
@@ -36,30 +25,6 @@ STAGE = Stage(name="s", kind="whole", steps=1, batch=2, crop=32, rate=1e-3, enco
 def batch(size=2, side=32):
     pixels = torch.zeros(size, 3, side, side, dtype=torch.uint8)
     return Batch(pixels=pixels, labels=torch.zeros(size, side, side, dtype=torch.int16))
-
-
-@pytest.mark.parametrize("name", ["tiny", "dinov2-small", "compact", "fpn"])
-def test_a_step_stays_on_its_device_and_reads_nothing_back(name, monkeypatch):
-    """Fake tensors refuse to mix devices, and have no values to read."""
-    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It knows no meta device.
-    model, device = untrained(name).train().to("meta"), torch.device("meta")
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        objective = make_objective(target_of(model.config), STAGE, np.ones(3), device)
-        steps = kit.Steps(
-            model,
-            objective.loss,
-            torch.optim.SGD(model.parameters(), 0.1),
-            device=device,
-            clip_norm=1.0,
-            weigh=objective.weigh,
-        )
-        result = steps.train(*[(part.pixels, Truth(part.labels)) for part in micro_batches(batch(4), 2)])
-        kit.Meter().update(result.loss, result.weight)
-    assert (
-        {weight.grad.device for weight in model.parameters() if weight.grad is not None}
-        == {result.loss.device}
-        == {device}
-    )
 
 
 def test_many_classes_bound_the_micro_batch_on_apples_gpus():
@@ -98,33 +63,9 @@ def test_the_micro_batch_is_halved_until_it_fits_and_the_model_is_untouched(erro
     assert [len(part) for part in micro_batches(batch(5), 1, least=2)] == [3, 2]
 
 
-def test_workers_are_cut_to_what_shared_memory_holds(monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr(loader, "_SHARED_MEMORY", tmp_path)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64 << 20))
-    large = Batch(pixels=torch.empty(8, 3, 512, 512), labels=torch.empty(8, 512, 512, dtype=torch.int16))
-    assert fit_workers(2, large) == 0
-    assert fit_workers(2, batch()) == 2
-    assert "--shm-size" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_workers_read_a_tiled_tiff_as_one_process_does(tmp_path, monkeypatch, start):
-    monkeypatch.setenv("MASKWRIGHT_CACHE_GB", "0")
-    monkeypatch.setattr("maskwright.training.store._IN_MEMORY", 0)
-    ramp = np.arange(256 * 256, dtype=np.float32).reshape(256, 256)
-    save_tiff(tmp_path / "images" / "a.tif", ramp, tiled=True, blockxsize=64, blockysize=64, compress="deflate")
-    save_tiff(tmp_path / "masks" / "a.tif", stripes(size=ramp.shape))
-    catalog = read_catalog(tmp_path, DataOptions())
-    config, store = model_config_of(catalog, ModelSpec(detail=(8,))), PixelStore(catalog, ArrayCache())
-    feed = CropFeed(CropSampler(pixel_sources(catalog.samples), store, config, Augment(), (32, 32), (0,)), 2, [0, 1])
-    alone = [feed[step].pixels for step in range(20)]
-    loaded = DataLoader(range(20), None, num_workers=2, collate_fn=feed.batch_or_error, multiprocessing_context=start)
-    assert all(map(torch.equal, alone, (batch.pixels for batch in loaded)))
-
-
 def test_the_profile_says_whether_loading_is_the_bottleneck(trained, tmp_path, capsys, monkeypatch):
-    make, options = CropSampler.batch, {"model": "tiny", "steps": 3, "score": False, "profile": True}
-    monkeypatch.setattr(CropSampler, "batch", lambda *given: time.sleep(0.5) or make(*given))
+    make, options = CropSampler._cut, {"model": "tiny", "steps": 3, "score": False, "profile": True}
+    monkeypatch.setattr(CropSampler, "_cut", lambda *given: time.sleep(0.5) or make(*given))
     train(trained[0], out=tmp_path, **options)
     said = capsys.readouterr().err
     assert all(text in said for text in ("forward", "optimizer", "Loading is the bottleneck"))

@@ -99,7 +99,7 @@ class _Pipeline:
     def predict(self, jobs: Iterable[Job]) -> Generator[Any, None, None]:
         """The second thread. For each job: an _Opened, its Parts, a FileError if they break off, and _END_OF_IMAGE."""
         with closing(prefetch(map(self.open, jobs))) as opened_jobs:
-            for opened in opened_jobs:
+            for opened in self.predictor.ahead(opened_jobs, self._image_for_model):
                 yield opened
                 if opened.image is not None:
                     try:
@@ -108,6 +108,9 @@ class _Pipeline:
                     except FileError as error:
                         yield error
                 yield _END_OF_IMAGE
+
+    def _image_for_model(self, opened: _Opened) -> Raster | None:
+        return opened.image if self._fed_by_model(opened.job) else None
 
     def _predicted_parts(self, job: Job, image: Raster) -> Iterator[Part]:
         wishes = [output.wanted for output in self._fed_by_model(job)]

@@ -1,6 +1,6 @@
 """From a network's outputs to a mask: the threshold, the minimum size, confidence and instances."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,10 +17,12 @@ from maskwright.models.targets import LEVELS, Target
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
 from maskwright.schema.window import Window
-from maskwright.support.arrays import Array, on_host
+from maskwright.support.arrays import Array, checked, fetch, namespace, on_host
 from maskwright.tiler import Blended, window_of
 
 _CONFIDENCES = np.dtype([("own", np.uint8), ("background", np.uint8)])
+_FEW_CHANNELS = 4
+"""The host takes so many outputs as fast as a GPU hands them over, for thresholds, confidence and instances."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,25 @@ class Prediction:
     def __init__(self, blended: Blended, target: Target) -> None:
         self._blended, self.target = blended, target
         self.box, self.pixels = blended.box, blended.pixels
+        self._decoded: Array = None
+
+    @staticmethod
+    def start_fetching(predictions: Sequence["Prediction"]) -> Callable[[], None]:
+        """Let a GPU decode them and send them to the host. Calling the result waits for all of them at once."""
+        with_sums = [one for one in predictions if one.target.channels <= _FEW_CHANNELS]
+        fetched = fetch([*(one._decode() for one in predictions), *(one._blended.sums for one in with_sums)])
+
+        def finish() -> None:
+            arrays = iter(fetched())
+            for one in predictions:
+                one._decoded = next(arrays)
+            for one in with_sums:
+                one._blended = one._blended._replace(sums=namespace(one._blended.sums).from_numpy(next(arrays)))
+
+        return finish
+
+    def _decode(self) -> Array:
+        return self.target.decode(self.target.class_logits(self._blended.sums))
 
     @property
     def window(self) -> Window:
@@ -77,7 +98,7 @@ class Prediction:
     @cached_property
     def indices(self) -> np.ndarray:
         """The likeliest mask, with IGNORE where the image has no data."""
-        return self._with_gaps(self.target.decode(self.target.class_logits(self._blended.sums)))
+        return self._with_gaps(checked(self._decode() if self._decoded is None else self._decoded))
 
     def mask(self, threshold: float | None) -> np.ndarray:
         if threshold is None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import islice, product
-from typing import TYPE_CHECKING, Self
+from itertools import chain, islice, product
+from typing import TYPE_CHECKING, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
@@ -27,7 +29,7 @@ from maskwright.schema.plan import Precision
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import AIR, UNIT, Shape3, Spacing, VolumeSpec, show_spacing
 from maskwright.schema.window import Window, max_tile
-from maskwright.support.arrays import Array, as_float32, namespace
+from maskwright.support.arrays import Array, as_float32, namespace, to_device
 from maskwright.support.processes import gather
 from maskwright.tiler import Axis, Blended, Box, Forward, tile_box, window_of
 
@@ -37,8 +39,9 @@ if TYPE_CHECKING:
 
     from maskwright.models.segmenter import Segmenter
 
-Slabs = Callable[[np.ndarray], Iterator[np.ndarray]]
-"""From an array that the network takes to its outputs, as the tiler's `slabs` gives them."""
+T = TypeVar("T")
+Slabs = Callable[[Iterable[np.ndarray]], Iterator[Iterator[np.ndarray]]]
+"""From arrays that the network takes to the outputs of each, as the tiler's `slabs` gives them."""
 _FAR_FROM_USUAL = 4
 """Times the mean side of a voxel. Thin and thick slices differ by less."""
 Needed = Callable[[Window], bool] | None
@@ -47,6 +50,8 @@ NO_DATA = "An image has no data at all: each pixel is transparent, NaN or nodata
 _UP_DOWN, _LEFT_RIGHT = -3, -2
 _BATCH_PIXELS = 1 << 20
 """One tile of the largest usual size, so that batches need no more memory. A GPU waits for Python on fewer."""
+_MAX_TOGETHER = 64
+"""Images in a batch. Two batches of them are open at a time, and a system may allow only a thousand open files."""
 _MAX_SLAB_VALUES = 1 << 28
 """A 3-D network's outputs are held for a whole layer of tiles, so wide slices get thinner tiles."""
 _MIN_TILE_SLICES = 8
@@ -74,10 +79,10 @@ def predict_volume(image: VolumeRaster, spec: VolumeSpec, bands: Bands, slabs: S
 def _planes(voxels: np.ndarray, spec: VolumeSpec, slabs: Slabs) -> Iterator[np.ndarray]:
     """[channels, rows, columns] for each slice of a prepared volume."""
     if spec.in_slices:
-        for index in range(len(voxels)):
-            yield np.concatenate(list(slabs(with_neighbours(voxels, index))), 1)
+        for of_slice in slabs(with_neighbours(voxels, index) for index in range(len(voxels))):
+            yield np.concatenate(list(of_slice), 1)
         return
-    for slab in slabs(voxels):
+    for slab in next(slabs([voxels])):
         yield from map(np.copy, slab.swapaxes(0, 1))
         del slab  # With only copies handed out, this frees it before the next is filled.
 
@@ -168,16 +173,45 @@ def _trained_flips(config: ModelConfig) -> list[tuple[int, ...]]:
     return flips
 
 
+def _in_groups(items: Iterable[T], area_of: Callable[[T], int], pixels: int) -> Iterator[list[T]]:
+    """Consecutive items, until they have so many pixels."""
+    group, area = [], 0
+    for item in items:
+        group.append(item)
+        area += area_of(item)
+        if area >= pixels or len(group) == _MAX_TOGETHER:
+            yield group
+            group, area = [], 0
+    if group:
+        yield group
+
+
+def _one_behind(groups: Iterable[list[T]], start: Callable[[list[T]], Callable[[], None]]) -> Iterator[T]:
+    """The items of each group, once the next is started. So a GPU works on that while the host has these."""
+    last: list[T] = []
+    finish_last = start(last)
+    for group in chain(groups, [[]]):
+        finish = start(group)
+        finish_last()
+        yield from last
+        last, finish_last = group, finish
+
+
 class Predictor:
-    """A model with its tiling and decoding. A batch holds tiles of one image only, so no result depends on other images.
+    """A model with its tiling and decoding.
 
     With `tta` (test-time augmentation), outputs are averaged over the flips that the model met in training.
+    Only `on_gpu` do images share batches, so that on a CPU no bit of a result depends on other images.
     """
 
-    def __init__(self, config: ModelConfig, forward: Forward, *, tta: bool = False, batch_pixels: int = 0) -> None:
+    def __init__(
+        self, config: ModelConfig, forward: Forward, *, tta: bool = False, batch_pixels: int = 0, on_gpu: bool = False
+    ) -> None:
         self.config, self.target = config, target_of(config)
         self.forward = forward
-        self._batch_pixels = batch_pixels
+        self._on_gpu = on_gpu
+        self._batch_pixels = min(batch_pixels, max_tile(len(config.classes), config.channels) ** 2)
+        self._ready: WeakKeyDictionary[Raster, list[Prediction]] = WeakKeyDictionary()
         self.precision: Precision = "fp32"
         self.postprocessing = PostProcessing()
         self._remarks: Remarks = []
@@ -193,11 +227,12 @@ class Predictor:
 
         model = place(model, device)
         fast = FastModel(model, precision)
-        batch_pixels = _BATCH_PIXELS if device.type == "cuda" else 0
+        on_gpu = device.type == "cuda"
+        batch_pixels = _BATCH_PIXELS if on_gpu else 0
         if device.type == "cpu" and model.family.has_tokens:
             token_side = model.token_encoder.info.stride / model.config.model.scale
             batch_pixels = min(round(CPU_BATCH_TOKENS * token_side**2), _BATCH_PIXELS)
-        predictor = cls(model.config, as_forward(fast, model.config), tta=tta, batch_pixels=batch_pixels)
+        predictor = cls(model.config, as_forward(fast, model.config), tta=tta, batch_pixels=batch_pixels, on_gpu=on_gpu)
         predictor.precision = precision
         return predictor
 
@@ -210,7 +245,7 @@ class Predictor:
         @torch.no_grad()
         def network(pixels: Tensor) -> Tensor:
             with computing_in(self.precision, model.device):
-                return model.eval()(pixels.to(model.device), all_channels=True)
+                return model.eval()(to_device(pixels, model.device), all_channels=True)
 
         self.forward = as_forward(network, self.config)
 
@@ -225,8 +260,7 @@ class Predictor:
         return axes
 
     def batch_size(self, axes: Sequence[Axis]) -> int:
-        fitting = max_tile(len(self.config.classes), self.config.channels) ** 2
-        return max(1, min(self._batch_pixels, fitting) // math.prod(axis.size for axis in axes))
+        return max(1, self._batch_pixels // math.prod(axis.size for axis in axes))
 
     def _outputs(self, pixels: np.ndarray) -> Array:
         total = as_float32(self.forward(pixels))
@@ -261,15 +295,52 @@ class Predictor:
     ) -> Iterator[Prediction]:
         """For an image that is read window by window."""
         is_needed = (lambda box: needed(window_of(box))) if needed else None
-        return (Prediction(one, self.target) for one in self._blend(lambda box: read(window_of(box)), size, is_needed))
+        return self._predictions(self._blend(lambda box: read(window_of(box)), size, is_needed), size)
 
     def blend_array(self, pixels: np.ndarray) -> Iterator[Prediction]:
         """For pixels [*axes, bands] as the network takes them."""
-        return (Prediction(one, self.target) for one in self._blend(pixels.__getitem__, pixels.shape[:-1]))
+        return self._predictions(self._blend(pixels.__getitem__, pixels.shape[:-1]), pixels.shape[:-1])
 
-    def _slabs(self, voxels: np.ndarray) -> Iterator[np.ndarray]:
-        shape = voxels.shape[:-1]
-        return tiler.slabs(self._blend(voxels.__getitem__, shape, in_order=True), shape, self.target.channels)
+    def _predictions(self, regions: Iterator[Blended], shape: Sequence[int]) -> Iterator[Prediction]:
+        predictions = (Prediction(one, self.target) for one in regions)
+        if not self._on_gpu:
+            return predictions
+        size = self.batch_size(self.axes(shape))
+        return _one_behind(iter(lambda: list(islice(predictions, size)), []), Prediction.start_fetching)
+
+    def _blend_together(self, arrays: Sequence[np.ndarray]) -> list[list[Blended]]:
+        images = [(pixels, self.axes(pixels.shape[:-1])) for pixels in arrays]
+        return tiler.blend_together(images, self._outputs, self.target.channels, self.batch_size)
+
+    def _slabs(self, arrays: Iterable[np.ndarray]) -> Iterator[Iterator[np.ndarray]]:
+        for group in _in_groups(arrays, lambda one: one[..., 0].size, self._batch_pixels if self._on_gpu else 0):
+            shape = group[0].shape[:-1]
+            if len(group) == 1:
+                yield tiler.slabs(self._blend(group[0].__getitem__, shape, in_order=True), shape, self.target.channels)
+            else:
+                yield from (tiler.slabs(one, shape, self.target.channels) for one in self._blend_together(group))
+
+    def ahead(self, items: Iterable[T], image_of: Callable[[T], Raster | None]) -> Iterator[T]:
+        """The same items. On a GPU, the small images among them are predicted together first, and `parts` finds them done."""
+        if not self._on_gpu or self.config.model.volume:
+            return iter(items)
+
+        def area_of(item: T) -> int:
+            return image.whole.area if (image := image_of(item)) else 0
+
+        def start(group: list[T]) -> Callable[[], None]:
+            pixels = {}
+            for image in map(image_of, group):
+                if image and not isinstance(image, VolumeRaster) and image.whole.area <= self._batch_pixels:
+                    with suppress(FileError):  # It comes again in its own image's turn.
+                        pixels[image] = read_pixels(image, self.config.bands)
+            ready = [
+                [Prediction(one, self.target) for one in own] for own in self._blend_together(list(pixels.values()))
+            ]
+            self._ready.update(zip(pixels, ready, strict=True))
+            return Prediction.start_fetching(list(chain(*ready)))
+
+        return _one_behind(_in_groups(items, area_of, self._batch_pixels), start)
 
     def masks(self, image: Raster, wanted: Wanted, remarks: Remarks | None = None) -> Iterator[Part]:
         """The mask after post-processing."""
@@ -296,7 +367,8 @@ class Predictor:
         if isinstance(image, VolumeRaster):
             raise FileError(image.path, f"is a volume, but the model trained on 2-D images. {AS_CHANNELS}")
         sample = ImageSample(image.whole.area)
-        for part in self.blend(partial(read_pixels, image, self.config.bands), (image.height, image.width), needed):
+        read, size = partial(read_pixels, image, self.config.bands), (image.height, image.width)
+        for part in self._ready.pop(image, None) or self.blend(read, size, needed):
             sample.add(part.pixels)
             yield part
         values = sample.values()

@@ -16,7 +16,7 @@ from maskwright.kit.arguments import device_of, require, require_function, requi
 from maskwright.kit.batches import has_named_logits, main_tensor, resized, with_background
 from maskwright.kit.devices import Precision, autocast, check_precision
 from maskwright.kit.freezing import evaluating
-from maskwright.support.arrays import argmax
+from maskwright.support.arrays import argmax, checked
 
 if TYPE_CHECKING:
     from maskwright.schema.window import Window
@@ -91,7 +91,7 @@ def predict_tiled(
         else:
             result = torch.empty(source.size, dtype=torch.int64)
         for part in parts:
-            indices = torch.from_numpy(argmax(part.sums))
+            indices = torch.from_numpy(checked(argmax(part.sums)))
             values, no_data = (part.mean().softmax(0), torch.nan) if probabilities else (indices, -1)
             result[..., *window_of(part.box).slices] = values.cpu().masked_fill(
                 torch.tensor(np.isnan(part.pixels[..., 0])), no_data

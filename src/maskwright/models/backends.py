@@ -13,6 +13,8 @@ from maskwright.schema.plan import Precision
 from maskwright.support.threads import describe_cpu
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DATA_DIVISOR = 4
+"""One part in so many of a GPU's memory may hold training data."""
 
 
 def allow_repeatable_products() -> None:
@@ -101,6 +103,13 @@ def keep_contiguous(model: torch.nn.Module) -> None:
 
 def _contiguous(_: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
     return (inputs[0].contiguous(), *inputs[1:])
+
+
+def room_for_data(device: torch.device, on_host: int) -> int:
+    """The bytes of training data that may stay on a device. It is the same each time, so that a resumed run draws alike."""
+    if device.type != "cuda":
+        return on_host
+    return max(on_host, torch.cuda.get_device_properties(device).total_memory // _DATA_DIVISOR)
 
 
 def describe_device(device: torch.device) -> str:

@@ -11,6 +11,7 @@ from maskwright.models.backends import DTYPES, computing_in
 from maskwright.models.encoders.base import FrozenEncoder
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.plan import Precision
+from maskwright.support.arrays import to_device
 
 CPU_BATCH_TOKENS = 1800
 """On a CPU, an encoder takes small tiles a tenth faster in batches of about so many tokens."""
@@ -40,7 +41,7 @@ class FastModel:
     def __call__(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
         device = self._model.device
         with computing_in(self.precision, device):
-            return self._model(pixels.to(device), context, all_channels=True)
+            return self._model(to_device(pixels, device), context, all_channels=True)
 
 
 def _fuse_convolutions(model: Segmenter, dtype: torch.dtype) -> None:

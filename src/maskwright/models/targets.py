@@ -18,7 +18,7 @@ from maskwright.confusion import ConfusionCounts
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.volume import Spacing
-from maskwright.support.arrays import Array, argmax, chosen, copied, on_host, sigmoid, softmax
+from maskwright.support.arrays import Array, argmax, checked, chosen, copied, on_host, sigmoid, softmax
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -124,8 +124,8 @@ class Target(ABC):
         """The activation: float32 [classes, ...]."""
 
     @abstractmethod
-    def decode(self, logits: Array) -> np.ndarray:
-        """The likeliest mask. A pixel's logits may be scaled by any positive number. Raises if they are not finite."""
+    def decode(self, logits: Array) -> Array:
+        """The likeliest mask, as `argmax` gives it. A pixel's logits may be scaled by any positive number."""
 
     @abstractmethod
     def decode_at(self, probabilities: Array, threshold: float) -> np.ndarray:
@@ -197,7 +197,7 @@ class ClassTarget(Target):
     def probabilities(self, logits: Array) -> Array:
         return softmax(logits)
 
-    def decode(self, logits: Array) -> np.ndarray:
+    def decode(self, logits: Array) -> Array:
         return argmax(logits)
 
     def decode_at(self, probabilities: Array, threshold: float) -> np.ndarray:
@@ -207,7 +207,7 @@ class ClassTarget(Target):
     def foreground(self, probabilities: Array) -> tuple[np.ndarray, np.ndarray]:
         background, others = self.classes.background, copied(probabilities)
         others[background] = -1
-        return 1 - on_host(probabilities[background]), argmax(others)
+        return 1 - on_host(probabilities[background]), checked(argmax(others))
 
     def confidence(self, probabilities: Array, mask: np.ndarray) -> np.ndarray:
         return chosen(probabilities, mask.clip(min=0))

@@ -15,8 +15,6 @@ from maskwright.schema.plan import Augment, ModelSpec, Precision, Stage
 from maskwright.schema.profile import Profile, Size
 from maskwright.schema.request import Request
 
-_GPU_WORKERS = 4
-"""Enough to keep a GPU fed. On a CPU, workers would only take cores from training."""
 _NOMINAL_STEP = 0.09
 _NOMINAL_ENCODED_TOKEN = 3e-4
 _NOMINAL_HEAD_TOKEN = 1.2e-5
@@ -105,11 +103,6 @@ def choose_precision(*, gpu: bool, native_bf16: bool) -> Precision:
     if native_bf16:
         return "bf16"
     return "fp16" if gpu else "fp32"
-
-
-def default_workers(*, gpu: bool) -> int:
-    """Loader workers change no batch, so their number is no part of a plan."""
-    return _GPU_WORKERS if gpu else 0
 
 
 def parse_time(time: str | float | timedelta) -> float:

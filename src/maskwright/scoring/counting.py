@@ -152,8 +152,9 @@ def count_samples(
     own = shard(samples)
     total = ScoreAccumulator(target)
     with progress("Scoring", len(own)) as advance:
-        for sample in own:
-            with SampleReader.of(sample, classes, predictor.config.bands) as reader:
+        opened = ((sample, SampleReader.of(sample, classes, predictor.config.bands)) for sample in own)
+        for sample, reader in predictor.ahead(opened, lambda pair: pair[1].image):
+            with reader:
                 is_in_parts = sample.side is not None and sample.side.parts
                 total.add((_count_scene if is_in_parts else _count_sample)(predictor, sample, reader, asked))
             advance()

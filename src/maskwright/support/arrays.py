@@ -1,12 +1,15 @@
 """The few operations that NumPy and torch spell differently. Code that takes either uses these, and imports no torch."""
 
 import sys
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 Array: TypeAlias = Any
 """A NumPy array, or a tensor on any device."""
+_NOT_FINITE = -1
 
 
 def namespace(array: Array) -> Any:
@@ -18,9 +21,33 @@ def on_host(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
+def to_device(array: Array, device: Any) -> Array:
+    """A tensor there. A copy to CUDA goes through pinned memory, so that the host need not wait for the GPU's queue."""
+    tensor = sys.modules["torch"].from_numpy(array) if isinstance(array, np.ndarray) else array
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def fetch(tensors: Sequence[Array]) -> Callable[[], list[np.ndarray]]:
+    """Start to copy tensors to the host. On CUDA, calling the result waits for these copies and for no later work."""
+    if not any(tensor.is_cuda for tensor in tensors):
+        return cache(lambda: list(map(on_host, tensors)))
+    cuda = sys.modules["torch"].cuda
+    copies, done = [tensor.to("cpu", non_blocking=True) for tensor in tensors], cuda.Event()
+    done.record(cuda.current_stream(tensors[0].device))
+
+    @cache
+    def wait() -> list[np.ndarray]:
+        done.synchronize()
+        return list(map(on_host, copies))
+
+    return wait
+
+
 def beside(other: Array, values: np.ndarray) -> Array:
     """`values` as the kind of array that `other` is, and on its device."""
-    return namespace(other).asarray(values, device=other.device)
+    return values if isinstance(other, np.ndarray) else to_device(values, other.device)
 
 
 def copied(array: Array) -> Array:
@@ -52,8 +79,8 @@ def chosen(values: Array, indices: np.ndarray) -> np.ndarray:
     return on_host(values.gather(0, beside(values, indices[None]).long())[0])
 
 
-def argmax(scores: Array) -> np.ndarray:
-    """int16, over the first axis. Of equal scores the first counts. Raises if a largest score is not finite."""
+def argmax(scores: Array) -> Array:
+    """int16, over the first axis, and left on a GPU. Of equal scores the first counts. Pass the result to `checked`."""
     if isinstance(scores, np.ndarray) or (scores.is_cpu and scores.stride(-1) == 1):
         # On channels that lie apart in memory, this is five times as fast as either library's own.
         scores = on_host(scores)
@@ -63,6 +90,12 @@ def argmax(scores: Array) -> np.ndarray:
     else:
         largest, indices = scores.max(0)
         indices = indices.short()
-    if not namespace(largest).isfinite(largest).all():
+    return namespace(largest).where(namespace(largest).isfinite(largest), indices, _NOT_FINITE)
+
+
+def checked(indices: Array) -> np.ndarray:
+    """What `argmax` gave, on the host. Raises if a largest score was not finite."""
+    indices = on_host(indices)
+    if indices.min(initial=0) == _NOT_FINITE:
         raise FloatingPointError("the model's output is not finite")
-    return on_host(indices)
+    return indices

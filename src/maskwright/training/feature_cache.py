@@ -11,8 +11,9 @@ from torch import Tensor
 from maskwright import kit
 from maskwright.models.encoders import token_grid
 from maskwright.models.fast_model import CPU_BATCH_TOKENS, frozen_encoder
-from maskwright.models.segmenter import Segmenter, as_batch, normalised
+from maskwright.models.segmenter import Segmenter, as_batch
 from maskwright.schema.plan import Precision
+from maskwright.support.arrays import fetch, to_device
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.console import progress
 from maskwright.training.store import PixelStore
@@ -56,37 +57,40 @@ class FeatureStore:
 
     def encode(self, tiles: Sequence[np.ndarray]) -> Tensor:
         """The tokens of tiles of one shape, without the cache."""
-        return self._encoder(self._normalised(np.stack(tiles))).to("cpu", torch.float16)
+        return self._encoded(tiles).cpu()
 
-    def _encode_missing(self, tiles: Iterable[np.ndarray]) -> None:
-        assert self._cache
+    def _encoded(self, tiles: Sequence[np.ndarray]) -> Tensor:
+        return self._encoder(self.normalised(np.stack(tiles))).half()
+
+    def _start_missing(self, tiles: Iterable[np.ndarray]) -> Callable[[], None]:
+        """Start to encode those that are not cached. Calling the result waits for their tokens, and caches them."""
+        cache = self._cache
+        assert cache
         by_shape: dict[tuple[int, ...], dict[str, np.ndarray]] = defaultdict(dict)
         for pixels in tiles:
             key = cache_key(self._identity, pixels)
-            if self._cache.get(key) is None:
+            if cache.get(key) is None:
                 by_shape[pixels.shape][key] = pixels
-        for missing in by_shape.values():
-            for key, tokens in zip(missing, self.encode(list(missing.values())), strict=True):
-                self._cache.put(key, tokens.numpy())
+        fetched = fetch([self._encoded(list(missing.values())) for missing in by_shape.values()])
 
-    def _normalised(self, pixels: np.ndarray) -> Tensor:
+        def finish() -> None:
+            for keys, batch in zip(by_shape.values(), fetched(), strict=True):
+                for key, tokens in zip(keys, batch, strict=True):
+                    cache.put(key, tokens)
+
+        return finish
+
+    def normalised(self, pixels: np.ndarray) -> Tensor:
         """[tiles, bands, height, width], on the model's device."""
         return self._model.normalise(self._as_batch(pixels))
 
-    def normalised_on_cpu(self, pixels: np.ndarray) -> Tensor:
-        """The same, with no wait for a GPU."""
-        mean, std = (
-            torch.tensor(values).view(-1, 1, 1) for values in (self._model.config.mean, self._model.config.std)
-        )
-        return normalised(as_batch(pixels), mean, std)
-
     def _as_batch(self, pixels: np.ndarray) -> Tensor:
-        return as_batch(pixels).to(self._model.device)
+        return to_device(as_batch(pixels), self._model.device)
 
     @torch.no_grad()
     def context(self, pixels: np.ndarray) -> Tensor:
         """The head's log-probabilities [1, classes, y, x], from cached tokens."""
-        return self._model.context(self.tokens(pixels).to(self._model.device)[None], self._normalised(pixels))
+        return self._model.context(to_device(self.tokens(pixels), self._model.device)[None], self.normalised(pixels))
 
     @torch.no_grad()
     def logits(self, pixels: np.ndarray) -> Tensor:
@@ -97,13 +101,21 @@ class FeatureStore:
     def fill(
         self, views: Iterable[View], store: PixelStore, expected: int, enough: Callable[[int], bool] | None = None
     ) -> list[View]:
-        """Encode what is not cached yet, until so many are `enough`. Gives those views. Every process must call."""
+        """Encode what is not cached yet, until so many are `enough`. Gives those views. Every process must call.
+
+        While a GPU encodes one batch, the host caches the last and reads the next.
+        """
         done: list[View] = []
+        finish_last = self._start_missing(())
         with progress("Encoding", expected) as advance:
             for batch in kit.groups(views, sum(kit.gather(self.batch_size))):
-                self._encode_missing(view.read(store)[0] for view in kit.shard(batch))
+                finish = self._start_missing(view.read(store)[0] for view in kit.shard(batch))
+                finish_last()
+                finish_last = finish
                 done += batch
                 advance(by=len(batch))
-                if any(kit.gather(bool(enough and enough(len(done))))):  # Each also waits for the others' tokens.
+                if any(kit.gather(bool(enough and enough(len(done))))):
                     break
+        finish_last()
+        kit.gather(None)  # Each waits for the others' tokens.
         return done

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
+from maskwright.models.backends import room_for_data
 from maskwright.models.encoders import token_grid
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.catalog import Catalog
@@ -17,15 +18,17 @@ from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_folder import Run
 from maskwright.schema.sample import GAP, UNLABELLED, Sample
 from maskwright.support.cache import ArrayCache
+from maskwright.training.batch import Batches
 from maskwright.training.feature_cache import FeatureStore
-from maskwright.training.loader import Batches, CropFeed, custom_augment, load, loader_workers, pinned
+from maskwright.training.loader import custom_augment, loader_workers
 from maskwright.training.options import Options
 from maskwright.training.pseudo_labels import near_own_labels, with_pseudo_labels, with_self_training
-from maskwright.training.sampler import CropSampler, Source, pixel_sources
-from maskwright.training.store import PixelStore, Region, as_trained, whole_blocks
+from maskwright.training.sampler import CropSampler
+from maskwright.training.store import PixelStore, Region, as_trained, class_counts, whole_blocks
+from maskwright.training.stream import Source, pixel_sources
 from maskwright.training.teacher import TeacherPredictions
 from maskwright.training.token_pool import POOL_BYTES, TokenPool, token_statistics
-from maskwright.training.views import View, class_counts, grid_views, labelled_tiles, random_views
+from maskwright.training.views import View, grid_views, labelled_tiles, random_views
 
 
 class Feeds:
@@ -65,21 +68,20 @@ class Feeds:
         if stage.is_on_tokens:
             return self._windows(stage, seed, steps)
         self._pools = {}
-        sources, config = self._sources(stage), self._model.config
-        crops = CropSampler(sources, self.pixels, config, self._plan.augment, stage.crop_shape, seed)
-        return load(
-            CropFeed(crops, stage.batch, kit.shard(range(stage.batch))), steps, self._workers, self._model.device
+        model = self._model
+        crops = CropSampler(
+            self._sources(stage), self.pixels, model.config, self._plan.augment, stage, seed, model.device
         )
+        return crops.batches(steps, self._workers)
 
     def _windows(self, stage: Stage, seed: tuple[int, int], steps: range) -> Batches:
-        device = self._model.device
         windows = min(round(stage.unlabelled * stage.windows), stage.windows - kit.world_size())
         own = stage.replace(batch=stage.batch - windows * stage.window**2)
-        labelled = pinned(self._labelled_pool(stage).batches(own, seed, steps), device)
+        labelled = self._labelled_pool(stage).batches(own, seed, steps)
         if windows < kit.world_size():
             return labelled
         guessed = stage.replace(batch=windows * stage.window**2, dropout=0)
-        unlabelled = pinned(self._unlabelled_pool().batches(guessed, (*seed, 1), steps), device)
+        unlabelled = self._unlabelled_pool().batches(guessed, (*seed, 1), steps)
         return with_self_training(labelled, unlabelled, self._model, self._plan.precision, (*seed, 2), steps)
 
     def encode_until(self, enough: Callable[[int], bool], most: int) -> int:
@@ -101,7 +103,7 @@ class Feeds:
         if self._model.family.uses_cached_tokens(stage):
             return [self._with_context(view) for view in self._encoded_views(stage, most=self._plan.detail_views)]
         self._features, self._views_by_split = None, {}  # The encoder is about to change.
-        sources = pixel_sources(self.samples(stage))
+        sources = pixel_sources(self.samples(stage), self.pixels)
         if self._plan.teacher is None or not self._plan.is_taught(stage):
             return sources
         teacher = TeacherPredictions.for_plan(self._run.teacher, self._catalog, self._model.device, self._plan)
@@ -110,7 +112,7 @@ class Feeds:
     def _with_context(self, view: View) -> Source:
         pixels, labels = self.pixels.read(view.region)
         context = self.context(view.apply(pixels))[0]
-        channels_last = context.permute(1, 2, 0).to("cpu", torch.float16).numpy()
+        channels_last = context.permute(1, 2, 0).half()
         return Source(view.region, class_counts(labels, len(context)), context=view.undo(channels_last))
 
     def _labelled_pool(self, stage: Stage) -> TokenPool:
@@ -134,8 +136,10 @@ class Feeds:
         features = self._feature_store()
         slot_tokens = max(math.prod(token_grid(features.spec, *view.shape)) for view in views)
         if name not in self._pools or self._pools[name].slot_tokens != slot_tokens:
-            room = POOL_BYTES // 2 if self._plan.unlabelled_views else POOL_BYTES
+            room = min(kit.gather(room_for_data(self._model.device, POOL_BYTES)))
+            room //= 2 if self._plan.unlabelled_views else 1
             head, classes = self._model.token_head, len(self._catalog.classes)
+            self._pools.pop(name, None)  # Or else the device would hold both for a moment.
             self._pools[name] = TokenPool(self.pixels, features, head, classes, slot_tokens, room)
         self._pools[name].show(views, aimed)
         return self._pools[name]

@@ -1,85 +1,83 @@
-"""Batches of crops in the order of their steps, made in this process or by workers."""
+"""Loader workers: processes that decode images, or run a user's augment function, while steps are taken."""
 
 import multiprocessing
 import os
 import shutil
 import sys
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import cv2
 import torch
 from torch.utils.data import DataLoader
 
 from maskwright.errors import MaskwrightError
-from maskwright.planning.inputs import default_workers
 from maskwright.schema.catalog import Catalog
 from maskwright.support.console import say
 from maskwright.support.signals import ignore_signals
+from maskwright.support.threads import usable_cores
 from maskwright.training.augmentation import CustomAugment
 from maskwright.training.distributed.launcher import pickled_for_others
 from maskwright.training.options import Options
-from maskwright.training.sampler import Batch, CropSampler
 
-Batches = Generator[Batch, None, None]
+T = TypeVar("T")
+R = TypeVar("R")
 _SHARED_MEMORY = "/dev/shm"
-_BATCHES_PER_WORKER = 3
+_RESULTS_PER_WORKER = 3
 """Two are prefetched, and one is being made."""
+_MAX_WORKERS = 16
 
 
-@dataclass
-class CropFeed:
-    """This process's shard of the batch of each step."""
-
-    crops: CropSampler
-    size: int
-    shard: Sequence[int]
-
-    def __getitem__(self, step: int) -> Batch:
-        return self.crops.batch([step * self.size + place for place in self.shard])
-
-    def batch_or_error(self, step: int) -> Batch | MaskwrightError:
-        """A loader would turn a worker's error into one of another type, with a traceback in its message."""
-        try:
-            return self[step]
-        except MaskwrightError as error:
-            return error
-
-
-def pinned(batches: Iterable[Batch], device: torch.device) -> Batches:
-    """In memory that a GPU can copy from without making the host wait."""
-    for batch in batches:
-        yield batch.pin_memory() if device.type == "cuda" else batch
-
-
-def load(feed: CropFeed, steps: range, workers: int, device: torch.device) -> Batches:
-    """Close the result, because its workers outlast any signal."""
-    if workers:
-        workers = fit_workers(workers, feed[steps.start])
+def in_workers(
+    work: Callable[[T], R], items: Iterable[T], workers: int, result_bytes: int, device: torch.device
+) -> Generator[R, None, None]:
+    """`work` on each item, in order, and for `device` in pinned memory. Close the result: its workers outlast any signal."""
+    workers = workers and fit_workers(workers, result_bytes)
     if not workers:
-        yield from pinned((feed[step] for step in steps), device)
+        yield from map(work, items)
         return
+    items = iter(items)
+    first = list(
+        islice(items, 1)
+    )  # It may take long, and an error or a signal meanwhile would leave the workers behind.
     loader: DataLoader[Any] = DataLoader(
-        steps,  # type: ignore[arg-type]
+        _Echo(),  # type: ignore[arg-type]
         batch_size=None,
+        sampler=chain(first, items),
         num_workers=workers,
-        collate_fn=feed.batch_or_error,  # type: ignore[arg-type]
+        collate_fn=partial(_result_or_error, work),
         worker_init_fn=_start_worker,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # Or else starting the loader would draw from the global generator.
     )
     with _main_script_hidden():
-        batches: Any = iter(loader)
+        results: Any = iter(loader)
     try:
-        for batch in batches:
-            if isinstance(batch, MaskwrightError):
-                raise batch
-            yield batch
+        for result in results:
+            if isinstance(result, MaskwrightError):
+                raise result
+            yield result
     finally:
-        batches._shutdown_workers()
+        results._shutdown_workers()
+
+
+class _Echo:
+    """A data set whose items are their own indices."""
+
+    def __getitem__(self, item: T) -> T:
+        return item
+
+
+def _result_or_error(work: Callable[[Any], R], item: Any) -> R | MaskwrightError:
+    """A loader would turn a worker's error into one of another type, with a traceback in its message."""
+    try:
+        return work(item)
+    except MaskwrightError as error:
+        return error
 
 
 @contextmanager
@@ -100,8 +98,15 @@ def _forks() -> bool:
     return (multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]) == "fork"
 
 
+def cores_of_process() -> int:
+    return max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
 def loader_workers(options: Options, device: torch.device) -> int:
-    workers = default_workers(gpu=device.type == "cuda") if options.workers is None else options.workers
+    """Beside a GPU, one for each core but the one that launches kernels. On a CPU they would take cores from training."""
+    workers = options.workers
+    if workers is None:
+        workers = 0 if device.type == "cpu" else min(max(cores_of_process() - 1, 1), _MAX_WORKERS)
     if workers and options.augment and not _forks():
         try:
             pickled_for_others(options.augment)
@@ -120,11 +125,11 @@ def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
 
 
-def fit_workers(workers: int, batch: Batch) -> int:
-    """Workers hand batches over through shared memory, of which a container may have only 64 MB."""
+def fit_workers(workers: int, result_bytes: int) -> int:
+    """Workers hand results over through shared memory, of which a container may have only 64 MB."""
     if not os.path.isdir(_SHARED_MEMORY):
         return workers
-    each = _BATCHES_PER_WORKER * batch.nbytes
+    each = _RESULTS_PER_WORKER * result_bytes
     free = shutil.disk_usage(_SHARED_MEMORY).free // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     if workers * each > free:
         say(

@@ -16,13 +16,13 @@ from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.support.console import command_line, progress, say
 from maskwright.support.signals import StopRequest, handling, stop_error
+from maskwright.training.batch import Batch
 from maskwright.training.checkpoints import TrainingState
 from maskwright.training.distributed.process_group import is_out_of_memory
 from maskwright.training.feeds import Feeds
 from maskwright.training.interruptions import StopVote, diverged, naming_unrepeatable, out_of_memory
 from maskwright.training.options import Options
 from maskwright.training.profiling import Profiler
-from maskwright.training.sampler import Batch
 from maskwright.training.schedule import Pacer, StageSchedule
 from maskwright.training.step import Objective, make_objective, make_steps, micro_batch_size, micro_batches
 from maskwright.training.validation import Validator
@@ -134,7 +134,8 @@ class Loop:
         most = micro_batch_size(self.model, stage, objective, self.plan.precision, first, asked=asked)
         if asked is None and most and most < len(first):
             say(f"The GPU's memory holds {most} of {len(first)} crops at once, so gradients are accumulated.")
-        steps = make_steps(self.model, stage, objective, self.plan.precision, compile=self.options.compile)
+        compile, graph = self.options.compile, self.options.allows_graphs
+        steps = make_steps(self.model, stage, objective, self.plan.precision, compile=compile, graph=graph)
         self.state.begin_stage(steps, resumed=start > 0)
         least = self.model.family.least_batch(stage)
         split = (micro_batches(batch, most, least) for batch in chain([first], batches))

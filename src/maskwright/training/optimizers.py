@@ -53,8 +53,8 @@ class Muon(AdamW):
                     self._update(weights, group["lr"], group["weight_decay"])
         return _adamw_step(self, closure)
 
-    def _update(self, weights: list[Tensor], lr: float, weight_decay: float) -> None:
-        """The gradients are used up, so that AdamW passes over these weights."""
+    def _update(self, weights: list[Tensor], lr: Any, weight_decay: float) -> None:
+        """The gradients are used up, so that AdamW passes over these weights. In a CUDA graph, `lr` is a tensor."""
         for weight in weights:
             if not self.state[weight]:
                 self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
@@ -64,15 +64,15 @@ class Muon(AdamW):
         torch._foreach_lerp_(gradients, momenta, _MOMENTUM)  # Nesterov's.
         torch._foreach_mul_(weights, 1 - lr * weight_decay)
         # With the channels last, as they lie in memory, so that nothing is copied.
-        updates = orthogonalise([gradient.movedim(1, -1).flatten(1) for gradient in gradients])
+        updates = orthogonalise([gradient.movedim(1, -1).flatten(1) for gradient in gradients], lr)
         for weight, update in zip(weights, updates, strict=True):
             channels_last = weight.movedim(1, -1)
-            channels_last.add_(update.reshape(channels_last.shape), alpha=-lr * _ADAMW_RMS * max(update.shape) ** 0.5)
+            channels_last.add_(update.reshape(channels_last.shape), alpha=-_ADAMW_RMS * max(update.shape) ** 0.5)
             weight.grad = None
 
 
-def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
-    """Newton-Schulz steps, which move every singular value close to 1.
+def orthogonalise(matrices: list[Tensor], scale: float | Tensor = 1.0) -> list[Tensor]:
+    """Newton-Schulz steps, which move every singular value close to `scale`.
 
     They run on each matrix's Gram matrix, which is far smaller than a kernel, and on all of one size at once.
     """
@@ -80,7 +80,7 @@ def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
     results = list(matrices)
     for rows in {len(matrix) for matrix in wide}:
         places = [place for place, matrix in enumerate(wide) if len(matrix) == rows]
-        factors = _whitening(torch.stack([wide[place] @ wide[place].T for place in places]))
+        factors = scale * _whitening(torch.stack([wide[place] @ wide[place].T for place in places]))
         for place, factor in zip(places, factors, strict=True):
             result = factor @ wide[place]
             results[place] = result if wide[place] is matrices[place] else result.T

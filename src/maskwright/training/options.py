@@ -29,6 +29,11 @@ class Options:
     augment: "AugmentFunction | None" = None
     sink: Callable[[int, dict[str, float]], None] | None = None
 
+    @property
+    def allows_graphs(self) -> bool:
+        """A replay runs no Python: not the user's own code, and not the profiler's hooks."""
+        return not (self.compile or self.profile or self.loss or self.module is not None)
+
     def __post_init__(self) -> None:
         for name, arguments in _FUNCTIONS.items():
             function = getattr(self, name)

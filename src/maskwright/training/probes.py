@@ -2,8 +2,9 @@
 
 import copy
 import math
-import os
+import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -31,14 +32,17 @@ from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Augment, ModelSpec, Precision, Stage
 from maskwright.schema.profile import Size
 from maskwright.schema.sample import Sample
+from maskwright.support.arrays import to_device
 from maskwright.support.cache import ArrayCache
-from maskwright.training.distributed.launcher import usable_cores
+from maskwright.training.batch import Batch, Batches
 from maskwright.training.feature_cache import FeatureStore
-from maskwright.training.loader import CropFeed, custom_augment, loader_workers, pinned
+from maskwright.training.graphs import STEPS_BEFORE_REPLAY, GraphedSteps
+from maskwright.training.loader import cores_of_process, custom_augment, loader_workers
 from maskwright.training.options import Options
-from maskwright.training.sampler import Batch, CropSampler, pixel_sources
+from maskwright.training.sampler import CropSampler
 from maskwright.training.step import make_objective, make_steps, micro_batch_size, micro_batches
 from maskwright.training.store import PixelStore
+from maskwright.training.stream import Source, pixel_sources
 from maskwright.training.token_pool import label_points
 from maskwright.training.views import labelled_tiles
 
@@ -60,6 +64,7 @@ _TILE_OVERHEAD = 0.005
 _LOOP_OVERHEAD = 1.03
 """What logging and looking for signals add to a step."""
 _PROBED_BLOCKS = 2
+_MAX_PROBED_ARRIVALS = 32
 _ASKING_SPACING = 4
 
 
@@ -79,7 +84,7 @@ def scores_by_depth(
     tiles = []
     for tile in islice(labelled_tiles(samples, store, model.config.model.tile), TRIAL_TILES):
         pixels, labels = store.read(tile)
-        normalised = model.normalise(as_batch(pixels).to(model.device))
+        normalised = model.normalise(to_device(as_batch(pixels), model.device))
         tiles.append(_labelled(torch.cat(encoder.at_depths(normalised, depths)).cpu(), labels))
     if min(sum(len(tile.labels) for tile in tiles[start::2]) for start in (0, 1)) < _MIN_TOKENS:
         return {}
@@ -121,10 +126,6 @@ def _architecture(spec: ModelSpec) -> dict[str, object]:
     return spec.model_dump(exclude={"scale", "tile", "overlap"})
 
 
-def _cores_of_process() -> int:
-    return max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-
-
 class MeasuredSpeed:
     """The planner's Speed. Every process must ask the same questions, and all get the same answers."""
 
@@ -148,6 +149,7 @@ class MeasuredSpeed:
         self._store = PixelStore(catalog, ArrayCache(), custom_augment(options, catalog))
         self._model: Segmenter | None = None
         self._measured: dict[object, float] = {}
+        self._arrival_seconds: float | None = None
         self._probe_seconds = min(max(_PROBE_FRACTION * self.left(), _MIN_PROBE), _MAX_PROBE)
 
     def left(self) -> float:
@@ -202,20 +204,41 @@ class MeasuredSpeed:
 
     def _time_step(self, model: Segmenter, stage: Stage) -> float:
         objective = make_objective(model.target, stage, np.ones(len(self._catalog.classes)), self._device)
-        batch_at = self._token_batches(model, stage) if stage.is_on_tokens else self._crop_batches(model, stage)
-        most = micro_batch_size(model, stage, objective, self._precision, batch_at(0), asked=self._options.micro_batch)
-        least = model.family.least_batch(stage)
-        steps = make_steps(model, stage, objective, self._precision)
+        with closing((self._token_batches if stage.is_on_tokens else self._crop_batches)(model, stage)) as batches:
+            asked, least = self._options.micro_batch, model.family.least_batch(stage)
+            most = micro_batch_size(model, stage, objective, self._precision, next(batches), asked=asked)
+            steps = make_steps(model, stage, objective, self._precision, graph=self._options.allows_graphs)
+            warmup = STEPS_BEFORE_REPLAY if isinstance(steps, GraphedSteps) else 2
+            seconds = _LOOP_OVERHEAD * self._time(
+                lambda _: steps.train(*micro_batches(next(batches), most, least)), warmup
+            )
+        if model.family.uses_cached_tokens(stage):
+            return seconds
+        loading = max(kit.gather(self._loading_seconds(model, stage)))
+        # Workers load during the steps, so the slower of the two sets the pace.
+        return max(seconds, loading / min(self._workers, cores_of_process())) if self._workers else seconds + loading
 
-        def train(batch: Batch) -> None:
-            steps.train(*micro_batches(batch, most, least))
+    def _loading_seconds(self, model: Segmenter, stage: Stage) -> float:
+        """What one core takes to load a step's share of a set that streams through the pool, and else 0."""
+        stream = self._sampler(self._sources, model, stage).stream
+        if not stream.arrivals_per_crop or stream.keeps_all:
+            return 0.0
+        if self._arrival_seconds is None:
+            started, arrivals = time.perf_counter(), 0
+            while not arrivals or (
+                arrivals < _MAX_PROBED_ARRIVALS and time.perf_counter() - started < self._probe_seconds
+            ):
+                stream.load([arrivals])
+                arrivals += 1
+            self._arrival_seconds = (time.perf_counter() - started) / arrivals
+        return self._arrival_seconds * stream.arrivals_per_crop * stage.batch
 
-        if stage.is_on_tokens or not self._workers:
-            return _LOOP_OVERHEAD * self._time(lambda step: train(batch_at(step)), warmup=2)
-        # Workers make the next batches during a step, so the slower of the two sets the pace.
-        (ready,) = pinned([batch_at(0)], self._device)
-        loading = self._time(batch_at, warmup=1) / min(self._workers, _cores_of_process())
-        return _LOOP_OVERHEAD * max(self._time(lambda _: train(ready), warmup=2), loading)
+    @cached_property
+    def _sources(self) -> list[Source]:
+        return [source for source in pixel_sources(self._catalog.split("train"), self._store) if source.counts.any()]
+
+    def _sampler(self, sources: Sequence[Source], model: Segmenter, stage: Stage) -> CropSampler:
+        return CropSampler(sources, self._store, model.config, Augment(), stage, (0,), self._device)
 
     @cached_property
     def _workers(self) -> int:
@@ -234,23 +257,23 @@ class MeasuredSpeed:
         fastest = sorted(timer.times)[: math.ceil(_TRUSTED_FRACTION * len(timer.times))]
         return max(kit.gather(float(np.mean(fastest))))
 
-    def _token_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
+    def _token_batches(self, model: Segmenter, stage: Stage) -> Batches:
         """Random tokens, gathered anew for each step as from a pool."""
         size, side = len(kit.shard(range(stage.windows))), stage.window
         tokens = torch.randn(size, side, side, encoder_of(model.config.model).width).half()
         labels = torch.randint(len(self._catalog.classes), (size, side * CELLS, side * CELLS), dtype=torch.int16)
         pixels = model.token_head.pixels_under(torch.randn(size, model.config.channels, side, side), side, side)
-        return lambda _: Batch(tokens=tokens[torch.randperm(size)], pixels=pixels, labels=labels)
+        batch = Batch(tokens=tokens, pixels=pixels, labels=labels).to(self._device)
+        while True:
+            yield batch.map(torch.clone)
 
-    def _crop_batches(self, model: Segmenter, stage: Stage) -> Callable[[int], Batch]:
-        """Real crops, with a made-up context if the stage takes one."""
-        labelled = [sample for sample in self._catalog.split("train") if sample.pixels.any()]
-        largest_fraction = range(max(math.ceil(stage.batch / kit.world_size()), model.family.least_batch(stage)))
-        spec = model.config.model
-        sources = pixel_sources(labelled[:_PROBED_BLOCKS])[:_PROBED_BLOCKS]
+    def _crop_batches(self, model: Segmenter, stage: Stage) -> Batches:
+        """Real crops from a few blocks, with a made-up context if the stage takes one."""
+        spec, sources = model.config.model, self._sources[:_PROBED_BLOCKS]
         if model.family.uses_cached_tokens(stage):
             rows, columns = token_grid(spec, spec.tile, spec.tile)
-            context = np.full((rows * CELLS, columns * CELLS, len(model.config.classes)), -1, np.float16)
+            context = torch.full((rows * CELLS, columns * CELLS, len(model.config.classes)), -1, dtype=torch.float16)
             sources = [replace(source, context=context) for source in sources]
-        crops = CropSampler(sources, self._store, model.config, Augment(), stage.crop_shape, seed=(0,))
-        return CropFeed(crops, stage.batch, largest_fraction).__getitem__
+        largest_shard = range(max(math.ceil(stage.batch / kit.world_size()), model.family.least_batch(stage)))
+        sampler = self._sampler(sources, model, stage.replace(batch=max(stage.batch, len(largest_shard))))
+        return sampler.batches(range(2 * _MAX_CALLS), self._workers, largest_shard)

@@ -19,9 +19,8 @@ from maskwright.models.stroke_classifier import Classifier, Points, Tile
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import Precision
+from maskwright.training.batch import Batch, Batches
 from maskwright.training.feature_cache import FeatureStore
-from maskwright.training.loader import Batches
-from maskwright.training.sampler import Batch
 from maskwright.training.store import PixelStore, Region
 from maskwright.training.token_pool import dropout_factors
 from maskwright.training.views import View
@@ -68,7 +67,7 @@ def with_pseudo_labels(
         pseudo_labels = classifier.indices(resized(classifier.logits(tile) + prior, labels.shape)).numpy()
         missing = missing_in(pixels)
         is_kept = labels != IGNORE if missing is None else (labels != IGNORE) | missing
-        regions[region] = replace(region, labels=view.undo(np.where(is_kept, labels, pseudo_labels)))
+        regions[region] = replace(region, labels=view.undo(np.where(is_kept, labels, pseudo_labels)).copy())
     return [replace(view, region=regions[view.region]) for view in views]
 
 
@@ -99,13 +98,12 @@ def with_self_training(
     The head labels those where it is confident, with its weights as they are at that step. It must then give the same
     answer with half of the features dropped.
     """
-    for step, *batches in zip(steps, labelled, unlabelled, strict=True):
-        known, unknown = (batch.to(model.device) for batch in batches)
+    for step, known, unknown in zip(steps, labelled, unlabelled, strict=True):
         assert unknown.tokens is not None
         with torch.no_grad(), computing_in(precision, model.device):
             confidence, classes = model.token_head.decode(unknown.tokens, unknown.pixels).float().softmax(1).max(1)
         is_taken = (confidence >= _MIN_CONFIDENCE) & (unknown.labels != IGNORE)
         rng = np.random.default_rng([*seed, step, kit.rank()])
-        factors = dropout_factors(_STRONG_DROPOUT, rng, len(unknown), unknown.tokens.shape[3])
-        tokens = unknown.tokens * factors.to(model.device, non_blocking=True)
+        windows = len(unknown)
+        tokens = unknown.tokens * dropout_factors(_STRONG_DROPOUT, rng, unknown.tokens, windows, np.arange(windows))
         yield known.joined(replace(unknown, tokens=tokens, labels=torch.where(is_taken, classes.short(), IGNORE)))

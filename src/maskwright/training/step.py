@@ -5,7 +5,7 @@ import gc
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -14,16 +14,16 @@ from torch.nn.parallel import DistributedDataParallel
 
 from maskwright import kit
 from maskwright.errors import MaskwrightError
-from maskwright.models.backends import tuning_kernels
 from maskwright.models.families import family_of
 from maskwright.models.families.base import Family
 from maskwright.models.segmenter import Segmenter
 from maskwright.models.targets import Target, Truth
 from maskwright.planning.stages import MAX_BATCH_VALUES
 from maskwright.schema.plan import ModelSpec, Precision, Stage
+from maskwright.training.batch import Batch
 from maskwright.training.distributed.process_group import is_out_of_memory
+from maskwright.training.graphs import GraphedSteps, TunedSteps
 from maskwright.training.optimizers import make_optimizer
-from maskwright.training.sampler import Batch
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """A user's own, from logits and int64 class indices."""
@@ -125,12 +125,6 @@ class _OnTokens(nn.Module):
         return self.head.decode(inputs.tokens, inputs.pixels)
 
 
-class _TunedSteps(kit.Steps):
-    def train(self, *batches: Any, metric: Any = None) -> kit.StepResult:
-        with tuning_kernels():
-            return super().train(*batches, metric=metric)
-
-
 def check_batch(spec: ModelSpec, stage: Stage) -> None:
     processes = kit.world_size()
     min_batch = family_of(spec).least_batch(stage)
@@ -154,6 +148,13 @@ def _sound_precision(model: Segmenter, stage: Stage, planned: Precision) -> Prec
     return planned if planned == "bf16" and is_thick and not model.family.needs_module else "fp32"
 
 
+def _suits_a_graph(model: Segmenter, stage: Stage, precision: Precision) -> bool:
+    """A large network keeps the GPU busy anyway. A gradient scaler waits for it, and a replay rounds the learning rate."""
+    is_small = not stage.is_end_to_end or model.family.recipe().is_small
+    is_plain = kit.world_size() == 1 and precision != "fp16" and not torch.are_deterministic_algorithms_enabled()
+    return model.device.type == "cuda" and is_small and is_plain
+
+
 def make_steps(
     model: Segmenter,
     stage: Stage,
@@ -162,10 +163,11 @@ def make_steps(
     *,
     alone: bool = False,
     compile: bool = False,
+    graph: bool = False,
 ) -> kit.Steps:
     """Freeze all that the stage does not train, and give its step, which takes Batches.
 
-    Every process must call, unless the step is to run `alone`.
+    Every process must call, unless the step is to run `alone`. With `graph`, it becomes a CUDA graph where that applies.
     """
     model.family.freeze(model, stage)
     trained: nn.Module = _OnTokens(model) if stage.is_on_tokens else _OnPixels(model)
@@ -175,7 +177,7 @@ def make_steps(
         trained = DistributedDataParallel(trained, find_unused_parameters=True)
     if compile:
         trained = cast(nn.Module, torch.compile(trained))
-    return _TunedSteps(
+    return (GraphedSteps if graph and _suits_a_graph(model, stage, precision) else TunedSteps)(
         trained,
         objective.loss,
         make_optimizer(model, stage),

@@ -22,6 +22,7 @@ from maskwright.schema.sample import Sample
 from maskwright.schema.volume import VolumeSpec
 from maskwright.schema.window import Window, block_side, blocks
 from maskwright.support.cache import ArrayCache, cache_key
+from maskwright.support.codecs import histogram
 from maskwright.support.threads import in_threads
 from maskwright.training.augmentation import CustomAugment
 
@@ -40,7 +41,7 @@ class Decoded(NamedTuple):
     extra: np.ndarray | None = None
     """uint8, the extra map of the labels' target, if that has one. Crops interpolate it."""
     points: np.ndarray | None = None
-    """Of a volume, which is too large to search for each crop: some voxels of each class, as the class and the place."""
+    """Of a volume, which is too large to search whenever it is loaded: what `points_in` gives."""
     instances: np.ndarray | None = None
     """Of a validation sample whose labels are objects: the number of each pixel's."""
 
@@ -94,12 +95,12 @@ class _MemoryCache:
         self._room = room
         self._kept: dict[object, Decoded] = {}
 
-    def get(self, name: object, make: Callable[[], Decoded]) -> Decoded:
+    def get(self, name: object, make: Callable[[], Decoded], *, keep: bool = True) -> Decoded:
         if name in self._kept:
             return self._kept[name]
         arrays = make()
         size = sum(array.nbytes for array in arrays if array is not None)
-        if size <= self._room:
+        if keep and size <= self._room:
             self._room -= size
             self._kept[name] = Decoded._make(None if array is None else np.array(array) for array in arrays)
         return arrays
@@ -152,7 +153,8 @@ class PixelStore:
         arrays = self.arrays(region)
         return arrays.pixels, arrays.labels
 
-    def arrays(self, region: Region) -> Decoded:
+    def arrays(self, region: Region, *, keep: bool = True) -> Decoded:
+        """Without `keep` they take no room in memory here, for a caller who keeps them itself."""
         sample = region.sample
         name: tuple[object, ...] = (sample.digest, region.block.inside(sample.window))
         if self._keeps_instances(sample):
@@ -161,12 +163,13 @@ class PixelStore:
             name += (sample.plane,)
         if region.variant:
             variant = (*name, region.window, region.variant)
-            arrays = self._blocks.get(variant, lambda: self._vary(region, variant))
+            arrays = self._blocks.get(variant, lambda: self._vary(region, variant), keep=keep)
         elif _is_volume(sample):
-            arrays = self._volume(sample)
+            arrays = self._volume(sample, keep=keep)
             arrays = arrays.part(tuple(starmap(slice, region.box))) if region.box else arrays
         else:
-            arrays = self._blocks.get(name, lambda: self._load_block(sample, region.block)).part(region.window.slices)
+            block = self._blocks.get(name, lambda: self._load_block(sample, region.block), keep=keep)
+            arrays = block.part(region.window.slices)
         return arrays if region.labels is None else arrays._replace(labels=region.labels)
 
     def around_labels(self, volume: Region, most: tuple[int, ...]) -> Region:
@@ -183,8 +186,14 @@ class PixelStore:
         assert self._spec is not None
         return self._load(sample, None, partial(self._decode_volume, sample, self._spec))
 
-    def _volume(self, sample: Sample) -> Decoded:
-        return self._volumes.get((sample.digest, self._keeps_instances(sample)), lambda: self.load_volume(sample))
+    def count_labels(self, sample: Sample, blocks: Sequence[Window]) -> list[np.ndarray]:
+        """The pixels of each block of an image, by class."""
+        with SampleReader.of(sample, self._classes, self._bands) as reader:
+            return [class_counts(reader.labels(block), len(self._classes)) for block in blocks]
+
+    def _volume(self, sample: Sample, *, keep: bool = True) -> Decoded:
+        name = sample.digest, self._keeps_instances(sample)
+        return self._volumes.get(name, lambda: self.load_volume(sample), keep=keep)
 
     def _load_block(self, sample: Sample, block: Window) -> Decoded:
         if sample.plane is None:
@@ -226,7 +235,7 @@ class PixelStore:
             return prepare_labels(numbers.reshape(shape), spacing, spec)
 
         labels = prepare_labels(scanned, spacing, spec)
-        extra, points = self._target.extra_map(instances, spec.spacing), _points_in(labels, sample.pixels)
+        extra, points = self._target.extra_map(instances, spec.spacing), points_in(labels, sample.pixels)
         return Decoded(voxels, labels, extra, points, instances() if self._keeps_instances(sample) else None)
 
     def _vary(self, region: Region, name: object) -> Decoded:
@@ -243,15 +252,20 @@ class PixelStore:
         return Decoded(*varied)
 
 
-def _points_in(labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """[points, 1 + axes], for the classes that have a count."""
-    points = [np.zeros((0, 1 + labels.ndim), np.int64)]
+def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
+    values, counts = histogram(labels)
+    return np.bincount(values[values >= 0], counts[values >= 0], classes)
+
+
+def points_in(labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Some random pixels of each class that has a count. Each row is the class and then the place."""
+    points, fractions = [np.zeros((0, 1 + labels.ndim), np.int32)], np.random.default_rng(0).random(_POINTS_OF_A_CLASS)
     for index in np.flatnonzero(counts).tolist():
         places = np.flatnonzero(labels == index)
         if len(places):
-            chosen = places[np.random.default_rng(index).integers(len(places), size=_POINTS_OF_A_CLASS)]
+            chosen = places[(fractions * len(places)).astype(int)]
             points.append(np.column_stack([np.full(len(chosen), index), *np.unravel_index(chosen, labels.shape)]))
-    return np.concatenate(points)
+    return np.concatenate(points, dtype=np.int32)
 
 
 def as_trained(catalog: Catalog, spec: VolumeSpec | None) -> Catalog:

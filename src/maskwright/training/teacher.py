@@ -22,8 +22,8 @@ from maskwright.schema.sample import UNLABELLED
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.console import progress
 from maskwright.training.feature_cache import FeatureStore
-from maskwright.training.sampler import Source
 from maskwright.training.store import PixelStore, Region, whole_blocks
+from maskwright.training.stream import Source
 from maskwright.training.views import diverse_first
 
 _MAX_BYTES = 700e6
@@ -81,18 +81,17 @@ class TeacherPredictions:
     def added_to(self, labelled: Sequence[Source], blocks: int, unlabelled: float = 0.0) -> list[Source]:
         """`labelled` with the probabilities of the first `blocks`, and then the unlabelled ones among those.
 
-        If a fraction of the pixels is to be `unlabelled`, the labelled ones are repeated until it is no larger.
+        If a fraction of the pixels is to be `unlabelled`, the labelled ones weigh so much that it is no larger.
         """
-        predicted = {block: self._probabilities(block) for block in self.fill(blocks)}
-        nothing = np.zeros((1, 1, self._classes), np.uint8)
+        predicted = {block: torch.from_numpy(self._probabilities(block)) for block in self.fill(blocks)}
+        nothing = torch.zeros((1, 1, self._classes), dtype=torch.uint8)
         by_place = {_place(block): probabilities for block, probabilities in predicted.items()}
-        sources = [replace(source, teacher=by_place.get(_place(source.region), nothing)) for source in labelled]
-        if unlabelled:
-            areas = sum(block.block.area for block in predicted) / sum(one.region.block.area for one in labelled)
-            sources *= max(1, round(areas * (1 - unlabelled) / unlabelled))
+        areas = sum(block.block.area for block in predicted) / sum(one.region.block.area for one in labelled)
+        weight = max(1, areas * (1 - unlabelled) / unlabelled) if unlabelled else 1
+        sources = [replace(one, teacher=by_place.get(_place(one.region), nothing), weight=weight) for one in labelled]
         for block, probabilities in predicted.items():
             if not block.sample.has_label:
-                counts = probabilities.sum((0, 1)) * (self._stride**2 / _CERTAIN)
+                counts = probabilities.numpy().sum((0, 1)) * (self._stride**2 / _CERTAIN)
                 sources.append(Source(block, counts, teacher=probabilities))
         return sources
 

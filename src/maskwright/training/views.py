@@ -13,9 +13,9 @@ from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Augment
 from maskwright.schema.sample import Sample
 from maskwright.schema.window import Window, tiles
+from maskwright.support.arrays import Array, namespace
 from maskwright.support.cache import cache_key
-from maskwright.support.codecs import histogram
-from maskwright.training.store import PixelStore, Region, whole_blocks
+from maskwright.training.store import PixelStore, Region, class_counts, whole_blocks
 
 _MAX_RANKED = 1000
 """Each rank costs a pass over all images. The rest follow in an order that depends only on their content."""
@@ -57,15 +57,15 @@ class View:
     def apply(self, array: np.ndarray) -> np.ndarray:
         return self._transposed(self._flipped(array)).copy()
 
-    def undo(self, array: np.ndarray) -> np.ndarray:
-        return self._flipped(self._transposed(array)).copy()
+    def undo(self, array: Array) -> Array:
+        return self._flipped(self._transposed(array))
 
-    def _flipped(self, array: np.ndarray) -> np.ndarray:
-        if self.orientation & _FLIP:
-            array = array[::-1]
-        return array[:, ::-1] if self.orientation & _MIRROR else array
+    def _flipped(self, array: Array) -> Array:
+        return namespace(array).flip(
+            array, [axis for axis, bit in enumerate((_FLIP, _MIRROR)) if self.orientation & bit]
+        )
 
-    def _transposed(self, array: np.ndarray) -> np.ndarray:
+    def _transposed(self, array: Array) -> Array:
         return array.swapaxes(0, 1) if self.orientation & _TRANSPOSE else array
 
 
@@ -143,11 +143,6 @@ def grid_views(samples: Sequence[Sample], store: PixelStore, tile: int, augment:
         yield _view(region, 0, store)
     for orientation in orientations(augment)[1:]:
         yield from (_view(region, orientation, store) for region in regions)
-
-
-def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
-    values, counts = histogram(labels)
-    return np.bincount(values[values >= 0], counts[values >= 0], classes)
 
 
 class _Crop(NamedTuple):

@@ -1,7 +1,7 @@
 """Padding, resizing, pooling and sampling of maps, in forms that every device and ONNX have."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -38,9 +38,9 @@ def rescale(pixels: Tensor, scale: float, sides: Sequence[int]) -> Tensor:
     return F.avg_pool2d(resized, points) if points > 1 else resized
 
 
-def _resizing(old: int, new: int, *, cubic: bool) -> Tensor:
+def _resizing(old: int, new: int, device: torch.device, *, cubic: bool) -> Tensor:
     """[new, old]: the weights of torch's antialiased resizing along one side."""
-    centres, source = torch.arange(new) + 0.5, torch.arange(old) + 0.5
+    centres, source = torch.arange(new, device=device) + 0.5, torch.arange(old, device=device) + 0.5
     ratio = (source[-1] + 0.5) / (centres[-1] + 0.5)
     x = (source - ratio * centres[:, None]).abs() / ratio.clamp(min=1)
     if cubic:
@@ -50,21 +50,21 @@ def _resizing(old: int, new: int, *, cubic: bool) -> Tensor:
     return weights / weights.sum(1, keepdim=True)
 
 
-def _pooling(old: int, new: int) -> Tensor:
+def _pooling(old: int, new: int, device: torch.device) -> Tensor:
     """[new, old]: the weights of adaptive average pooling along one side."""
-    source, target = torch.arange(old), torch.arange(new)[:, None]
+    source, target = torch.arange(old, device=device), torch.arange(new, device=device)[:, None]
     inside = (((source + 1) * new > target * old) & (source * new < (target + 1) * old)).float()
     return inside / inside.sum(1, keepdim=True)
 
 
-def _applied(rows: Tensor, maps: Tensor, columns: Tensor) -> Tensor:
-    rows, columns = (weights.to(maps.device, maps.dtype, non_blocking=maps.is_cuda) for weights in (rows, columns))
-    return rows @ maps @ columns.T
+def _applied(weights: Callable[[int, int, torch.device], Tensor], maps: Tensor, height: int, width: int) -> Tensor:
+    rows, columns = weights(maps.shape[2], height, maps.device), weights(maps.shape[3], width, maps.device)
+    return rows.to(maps.dtype) @ maps @ columns.to(maps.dtype).T
 
 
 def resize(maps: Tensor, height: int, width: int, *, cubic: bool = False) -> Tensor:
     """As `interpolate` with `antialias`."""
-    return _applied(_resizing(maps.shape[2], height, cubic=cubic), maps, _resizing(maps.shape[3], width, cubic=cubic))
+    return _applied(lambda *sides: _resizing(*sides, cubic=cubic), maps, height, width)
 
 
 def features_at(maps: Tensor, places: Tensor, size: Sequence[int]) -> Tensor:
@@ -83,7 +83,7 @@ class _Pool(nn.Module):
         self.height, self.width = height, width
 
     def forward(self, maps: Tensor) -> Tensor:
-        return _applied(_pooling(maps.shape[2], self.height), maps, _pooling(maps.shape[3], self.width))
+        return _applied(_pooling, maps, self.height, self.width)
 
 
 def pool_by_products(model: nn.Module) -> None:
