@@ -84,12 +84,17 @@ class _ClassMaps:
         (crops,) = Grid(placement, half.tolist(), self.flat.device).interpolated(
             [self.flat], np.ones(len(source), bool)
         )
-        return _channels_last(crops if self.flat.is_floating_point() else crops.round_().byte())
+        return _channels_last(crops if self.flat.is_floating_point() else _as_bytes(crops.round_()))
 
 
 def _channels_last(crops: Tensor) -> Tensor:
     """[channels, crops, *axes] as [crops, channels, *axes]."""
-    return crops.movedim(0, -1).contiguous().movedim(-1, 1)
+    return torch.stack(crops.unbind(), -1).movedim(-1, 1)
+
+
+def _as_bytes(whole_numbers: Tensor) -> Tensor:
+    """By way of int16, which is four times as fast on a CPU."""
+    return whole_numbers.short().byte()
 
 
 class CropSampler:
@@ -198,8 +203,8 @@ class CropSampler:
             pixels.round_().clamp_(0, 255)
         return Batch(
             labels=grid.nearest(flats["labels"])[0].masked_fill_(outside, IGNORE),
-            pixels=_channels_last(pixels if flats["pixels"].is_floating_point() else pixels.byte()),
-            extra=extra[0][0].round_().byte() if extra else None,
+            pixels=_channels_last(pixels if flats["pixels"].is_floating_point() else _as_bytes(pixels)),
+            extra=_as_bytes(extra[0][0].round_()) if extra else None,
             **{name: maps.cut(pool, draws, self._size) for name, maps in self._maps.items()},
         )
 
