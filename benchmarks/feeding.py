@@ -59,7 +59,7 @@ def resident(data: Path) -> None:
         sources = pixel_sources(catalog.samples, store)
         made = sampler.CropSampler(sources, store, config, Augment(turn=True), stage, (0,), torch.device("cpu"))
         made.steps_cut = made.steps_drawn if as_on_a_gpu else 1
-        small = mock.patch.object(sampler, "Grid", lambda placement, _, device: Grid(placement, (2, 2), device))
+        small = mock.patch.object(sampler, "Grid", lambda *given: Grid(*given[:3], (2, 2), given[4]))
         with small if as_on_a_gpu else nullcontext():
             batches = made.batches(range(1 + crops // batch))
             next(batches)

@@ -21,10 +21,10 @@ THICK = (6.0, 1.25, 1.25)
 VOXELS, LABELS = organs(50)
 
 
-def train(folder, spacing, **options):
+def train(folder, spacing, steps=40, **options):
     for seed, (split, number) in enumerate({"train": 4, "val": 1, "test": 2}.items()):
         volume_set(folder / "data" / split, number, 10 * seed, spacing=spacing)
-    return maskwright.train(folder / "data", out=folder / "run", steps=40, **options)
+    return maskwright.train(folder / "data", out=folder / "run", steps=steps, **options)
 
 
 @shared_fixture
@@ -34,7 +34,7 @@ def in_3d(folder):
 
 @shared_fixture
 def in_slices(folder):
-    return folder, train(folder, THICK, model="tiny"), THICK
+    return folder, train(folder, THICK, steps=80, model="tiny", set={"stages.detail.crop": 16}), THICK
 
 
 @pytest.fixture(params=["in_3d", "in_slices"])

@@ -74,13 +74,14 @@ def test_a_finished_run_is_scored_compared_and_reported(stored):
     assert all(text in page for text in (f"{100 * was['miou']:.1f}", suspect, "data:image"))
 
 
-def test_an_unfinished_run_ends_where_the_unbroken_one_did(stored):
+def test_an_unfinished_run_goes_on_at_its_learning_rates_and_ends_near_the_unbroken_one(stored):
     stopped = torch.load("unfinished/checkpoints/step-00000036.pt", weights_only=True)["objects"]["model"]
     assert maskwright.resume("unfinished", "data").resumed_from == 36
-    assert [row["step"] for row in logged(Path("unfinished"))] == [row["step"] for row in logged(Path("finished"))]
-    # Other processors and versions of torch round differently.
+    resumed, whole = ([(row["step"], row["rate"]) for row in logged(Path(run))] for run in ("unfinished", "finished"))
+    np.testing.assert_allclose(resumed, whole)
+    # Its last steps take other random crops than they did in release 1.
     unbroken = weights(Path("finished"))
-    assert distance(weights(Path("unfinished")), unbroken) < 0.05 * distance(stopped, unbroken)
+    assert distance(weights(Path("unfinished")), unbroken) < 0.3 * distance(stopped, unbroken)
 
 
 def test_a_run_of_format_1_still_leaves_out_what_it_left_out(stored):

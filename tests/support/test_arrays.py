@@ -17,7 +17,7 @@ FORMS = {
 @pytest.mark.parametrize("shape", [(1, 4, 5), (3, 4, 5), (256, 9, 9), (300, 2, 3, 9)])
 def test_operations_over_channels(form, shape):
     values = torch.randint(-50, 50, shape, generator=torch.Generator().manual_seed(0)).float()  # With many ties.
-    indices = arrays.argmax(form(values))
+    indices = arrays.checked(arrays.argmax(form(values)))
     np.testing.assert_array_equal(indices, values.argmax(0).short(), strict=True)
     np.testing.assert_array_equal(arrays.chosen(form(values), indices), values.amax(0))
     np.testing.assert_allclose(arrays.softmax(form(3 * values)), (3 * values).softmax(0), atol=1e-6)
@@ -25,4 +25,4 @@ def test_operations_over_channels(form, shape):
     for fault in (torch.nan, torch.inf):
         values[-1, 0, 0] = fault
         with pytest.raises(FloatingPointError):
-            arrays.argmax(form(values))
+            arrays.checked(arrays.argmax(form(values)))

@@ -15,7 +15,7 @@ from maskwright.schema.plan import Augment
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.training.batch import Batch
 from maskwright.training.pixel_pool import strides_of
-from maskwright.training.resampling import Grid, Placement
+from maskwright.training.resampling import Grid, Layout
 from maskwright.training.store import whole_blocks
 
 
@@ -26,7 +26,7 @@ def test_crops_are_what_scipy_interpolates(seed, axes):
     extent, size = np.array([source.shape[1:] for source in sources]), rng.integers(1, 7, axes)
     linear, origin = rng.normal(size=(4, axes, axes)), rng.normal(2, 4, (4, axes))
     start, is_linear = extent.prod(1).cumsum() - extent.prod(1), rng.random(4) < 0.6
-    grid = Grid(Placement(linear, origin, extent, start, strides_of(extent)), size.tolist(), torch.device("cpu"))
+    grid = Grid(linear, origin, Layout(extent, start, strides_of(extent)), size.tolist(), torch.device("cpu"))
     (crops,) = grid.interpolated([torch.tensor(np.hstack([source.reshape(2, -1) for source in sources]))], is_linear)
     for row, source in enumerate(sources):
         points = (linear[row] @ (np.indices(size).reshape(axes, -1) + 0.5)).T + origin[row]
@@ -48,7 +48,7 @@ def test_pixels_labels_and_maps_move_together_and_no_class_is_invented(tmp_path,
     for pixels, labels, cut in zip(crops.pixels, crops.labels, getattr(crops, field), strict=True):
         assert ((pixels[0] > 127) == labels)[labels >= 0].float().mean() > 0.98
         doubled = (cut[0] > 100).repeat_interleave(2, 0).repeat_interleave(2, 1)
-        assert (doubled == labels)[labels >= 0].float().mean() > 0.88
+        assert (doubled == (pixels[0] > 127)).float().mean() > 0.88  # Also where the crop hangs over.
     assert crops.labels.unique().tolist() == [-1, 0, 1]
 
 

@@ -67,6 +67,17 @@ def test_each_decoded_image_gives_many_crops_and_all_images_come_in_time(many, m
     assert len(set(loaded)) > 85
 
 
+def test_a_short_run_on_very_many_small_images_does_not_open_them_all(many, monkeypatch):
+    monkeypatch.setattr(stream, "_MAX_ARRIVALS", 20)
+    loaded, arrays = [], PixelStore.arrays
+    monkeypatch.setattr(PixelStore, "arrays", lambda *given, **rest: loaded.append(given[1]) or arrays(*given, **rest))
+    batches = sampler_of(many, Augment(), (16, 16)).batches(range(4000))
+    next(batches)
+    assert len(loaded) <= 20
+    assert sum(1 for _ in batches) == 3999
+    assert 85 < len(loaded) == len(set(loaded))
+
+
 def test_a_class_of_one_image_in_many_is_shown_as_often_as_if_all_were_resident(tmp_path, monkeypatch):
     for index in range(200):
         save(tmp_path / "images" / f"{index}.png", noise(index, (16, 16)))

@@ -29,7 +29,7 @@ from maskwright.schema.plan import Precision
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import AIR, UNIT, Shape3, Spacing, VolumeSpec, show_spacing
 from maskwright.schema.window import Window, max_tile
-from maskwright.support.arrays import Array, as_float32, namespace, to_device
+from maskwright.support.arrays import Array, as_float32, namespace, one_behind, to_device
 from maskwright.support.processes import gather
 from maskwright.tiler import Axis, Blended, Box, Forward, tile_box, window_of
 
@@ -50,8 +50,9 @@ NO_DATA = "An image has no data at all: each pixel is transparent, NaN or nodata
 _UP_DOWN, _LEFT_RIGHT = -3, -2
 _BATCH_PIXELS = 1 << 20
 """One tile of the largest usual size, so that batches need no more memory. A GPU waits for Python on fewer."""
-_MAX_TOGETHER = 64
-"""Images in a batch. Two batches of them are open at a time, and a system may allow only a thousand open files."""
+_MAX_BANDS_TOGETHER = 192
+"""Of the images in a batch. Each may be a file, two batches are open at a time, and a system may allow only 1,024."""
+_USUAL_BANDS = 3
 _MAX_SLAB_VALUES = 1 << 28
 """A 3-D network's outputs are held for a whole layer of tiles, so wide slices get thinner tiles."""
 _MIN_TILE_SLICES = 8
@@ -179,22 +180,11 @@ def _in_groups(items: Iterable[T], area_of: Callable[[T], int], pixels: int) -> 
     for item in items:
         group.append(item)
         area += area_of(item)
-        if area >= pixels or len(group) == _MAX_TOGETHER:
+        if area >= pixels:
             yield group
             group, area = [], 0
     if group:
         yield group
-
-
-def _one_behind(groups: Iterable[list[T]], start: Callable[[list[T]], Callable[[], None]]) -> Iterator[T]:
-    """The items of each group, once the next is started. So a GPU works on that while the host has these."""
-    last: list[T] = []
-    finish_last = start(last)
-    for group in chain(groups, [[]]):
-        finish = start(group)
-        finish_last()
-        yield from last
-        last, finish_last = group, finish
 
 
 class Predictor:
@@ -306,7 +296,7 @@ class Predictor:
         if not self._on_gpu:
             return predictions
         size = self.batch_size(self.axes(shape))
-        return _one_behind(iter(lambda: list(islice(predictions, size)), []), Prediction.start_fetching)
+        return one_behind(iter(lambda: list(islice(predictions, size)), []), Prediction.start_fetching)
 
     def _blend_together(self, arrays: Sequence[np.ndarray]) -> list[list[Blended]]:
         images = [(pixels, self.axes(pixels.shape[:-1])) for pixels in arrays]
@@ -326,9 +316,11 @@ class Predictor:
             return iter(items)
 
         def area_of(item: T) -> int:
-            return image.whole.area if (image := image_of(item)) else 0
+            image = image_of(item)
+            area, bands = (image.whole.area, image.bands) if image else (0, 0)
+            return max(area, self._batch_pixels * max(bands, _USUAL_BANDS) // _MAX_BANDS_TOGETHER)
 
-        def start(group: list[T]) -> Callable[[], None]:
+        def start(group: Sequence[T]) -> Callable[[], None]:
             pixels = {}
             for image in map(image_of, group):
                 if image and not isinstance(image, VolumeRaster) and image.whole.area <= self._batch_pixels:
@@ -340,7 +332,7 @@ class Predictor:
             self._ready.update(zip(pixels, ready, strict=True))
             return Prediction.start_fetching(list(chain(*ready)))
 
-        return _one_behind(_in_groups(items, area_of, self._batch_pixels), start)
+        return one_behind(_in_groups(items, area_of, self._batch_pixels), start)
 
     def masks(self, image: Raster, wanted: Wanted, remarks: Remarks | None = None) -> Iterator[Part]:
         """The mask after post-processing."""

@@ -179,6 +179,7 @@ def without_prefix(module: nn.Module, stored: Mapping[str, Any], name: str) -> M
     """The module's part of the weights of a wrapper, such as the keys under `net.` of a LightningModule.
 
     They stay as they are if any fits already, or if several parts would and none has this `name`.
+    The keys of other parts stay too, to be listed as unexpected, unless the part was asked for by its name.
     """
     own = {_bare(key) for key in clean_keys(module)}
     bare = {_bare(str(key)): value for key, value in stored.items()}
@@ -189,4 +190,5 @@ def without_prefix(module: nn.Module, stored: Mapping[str, Any], name: str) -> M
     chosen = [f"{name}."] if f"{name}." in starts else fitting
     if len(chosen) != 1:
         return stored
-    return {key.removeprefix(chosen[0]): value for key, value in bare.items() if key.startswith(chosen[0])}
+    kept = ((key, value) for key, value in bare.items() if key.startswith(chosen[0]) or chosen[0] != f"{name}.")
+    return {key.removeprefix(chosen[0]): value for key, value in kept}

@@ -1,12 +1,14 @@
 """The few operations that NumPy and torch spell differently. Code that takes either uses these, and imports no torch."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from itertools import chain
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+T = TypeVar("T")
 Array: TypeAlias = Any
 """A NumPy array, or a tensor on any device."""
 _NOT_FINITE = -1
@@ -34,7 +36,7 @@ def fetch(tensors: Sequence[Array]) -> Callable[[], list[np.ndarray]]:
     if not any(tensor.is_cuda for tensor in tensors):
         return cache(lambda: list(map(on_host, tensors)))
     cuda = sys.modules["torch"].cuda
-    copies, done = [tensor.to("cpu", non_blocking=True) for tensor in tensors], cuda.Event()
+    copies, done = [tensor.contiguous().to("cpu", non_blocking=True) for tensor in tensors], cuda.Event()
     done.record(cuda.current_stream(tensors[0].device))
 
     @cache
@@ -43,6 +45,17 @@ def fetch(tensors: Sequence[Array]) -> Callable[[], list[np.ndarray]]:
         return list(map(on_host, copies))
 
     return wait
+
+
+def one_behind(groups: Iterable[Sequence[T]], start: Callable[[Sequence[T]], Callable[[], None]]) -> Iterator[T]:
+    """The items of each group, once it is finished and the next is started. So a GPU works on that while the host has these."""
+    last: Sequence[T] = []
+    finish_last = start(last)
+    for group in chain(groups, [[]]):
+        finish = start(group)
+        finish_last()
+        yield from last
+        last, finish_last = group, finish
 
 
 def beside(other: Array, values: np.ndarray) -> Array:

@@ -143,9 +143,11 @@ def in_batches(items: Sequence[T]) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def in_threads(label: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | FileError]:
+def in_threads(
+    label: str, work: Callable[[T], R], items: Sequence[T], most: int = MAX_WORKERS
+) -> Iterator[R | FileError]:
     """`work` on each item, in order and with a progress bar. A FileError is given in place of the result."""
-    threads, batches = min(os.cpu_count() or 1, MAX_WORKERS), in_batches(items)
+    threads, batches = min(os.cpu_count() or 1, MAX_WORKERS, most), in_batches(items)
     pending: deque[Future[list[R | FileError]]] = deque()
     with ThreadPoolExecutor(threads) as pool, progress(label, len(items)) as advance:
         for number, batch in enumerate(batches, 1):

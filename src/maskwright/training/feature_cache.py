@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from maskwright.models.encoders import token_grid
 from maskwright.models.fast_model import CPU_BATCH_TOKENS, frozen_encoder
 from maskwright.models.segmenter import Segmenter, as_batch
 from maskwright.schema.plan import Precision
-from maskwright.support.arrays import fetch, to_device
+from maskwright.support.arrays import fetch, one_behind, to_device
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.console import progress
 from maskwright.training.store import PixelStore
@@ -105,17 +105,20 @@ class FeatureStore:
 
         While a GPU encodes one batch, the host caches the last and reads the next.
         """
-        done: list[View] = []
-        finish_last = self._start_missing(())
-        with progress("Encoding", expected) as advance:
+
+        def until_enough() -> Iterator[Sequence[View]]:
+            started = 0
             for batch in kit.groups(views, sum(kit.gather(self.batch_size))):
-                finish = self._start_missing(view.read(store)[0] for view in kit.shard(batch))
-                finish_last()
-                finish_last = finish
-                done += batch
+                yield batch
+                started += len(batch)
                 advance(by=len(batch))
-                if any(kit.gather(bool(enough and enough(len(done))))):
-                    break
-        finish_last()
+                if any(kit.gather(bool(enough and enough(started)))):
+                    return
+
+        def start(batch: Sequence[View]) -> Callable[[], None]:
+            return self._start_missing(view.read(store)[0] for view in kit.shard(batch))
+
+        with progress("Encoding", expected) as advance:
+            done = list(one_behind(until_enough(), start))
         kit.gather(None)  # Each waits for the others' tokens.
         return done

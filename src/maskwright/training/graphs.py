@@ -75,9 +75,11 @@ class GraphedSteps(TunedSteps):
 
     def train(self, *batches: Any, metric: Any = None) -> kit.StepResult:
         batch, *more = batches
-        if self._recording and not more and _layout(batch) == self._recording.layout:
-            self.step += 1
-            return self._recording.replay(batch)
+        if self._recording and not more:
+            if _layout(batch) == self._recording.layout:
+                self.step += 1
+                return self._recording.replay(batch)
+            self._recording, self._plain_steps = None, 0  # Bytes become floats once an image has pixels without data.
         if more or self._plain_steps > _WARMUP_STEPS:
             return super().train(*batches)
         self._plain_steps += 1
@@ -93,29 +95,34 @@ class GraphedSteps(TunedSteps):
         return result
 
     def _record(self, batch: Batch) -> kit.StepResult:
-        """The step is taken as a replay, undone, and taken again plainly."""
+        """The step is taken plainly, undone, and replayed. In this order, the two need no memory at the same time."""
         assert self.optimizer is not None
         weights = [weight.detach() for weight in self.model.parameters() if weight.requires_grad]
         moments = [value for state in self.optimizer.state.values() for value in state.values()]
         changed = [*weights, *self.model.buffers(), *moments]
-        step, before = self.step, [tensor.clone() for tensor in changed]
+        before = [tensor.clone() for tensor in changed]
+        result = super().train(batch)
+        step, after = self.step, [tensor.clone() for tensor in changed]
+        _restore(changed, before)
         try:
             recording = _Recording(super().train, self.optimizer, batch)
             recording.replay(batch)
-            replayed, failure = [weight.clone() for weight in weights], ""
+            is_alike = _distance(weights, after) <= _TOLERANCE * _distance(before[: len(weights)], after)
+            failure = "" if is_alike else "its replay gives other weights"
         except RuntimeError as error:
             failure = str(error).partition("\n")[0]
         self.step = step
-        for tensor, value in zip(changed, before, strict=True):
-            tensor.copy_(value)
-        result = super().train(batch)
-        if not failure and not _distance(replayed, weights) <= _TOLERANCE * _distance(before, weights):
-            failure = "its replay gives other weights"
+        _restore(changed, after)
         if failure:
             say(f"The step cannot run as a CUDA graph ({failure}), so it runs kernel by kernel, which is slower.")
         else:
             self._recording = recording
         return result
+
+
+def _restore(tensors: list[Tensor], values: list[Tensor]) -> None:
+    for tensor, value in zip(tensors, values, strict=True):
+        tensor.copy_(value)
 
 
 def _distance(these: list[Tensor], those: list[Tensor]) -> Tensor:

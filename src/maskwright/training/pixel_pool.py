@@ -13,6 +13,7 @@ from maskwright.support.arrays import to_device
 from maskwright.support.threads import in_threads
 from maskwright.training.balance import by_class
 from maskwright.training.loader import in_workers
+from maskwright.training.resampling import Layout
 from maskwright.training.stream import Box, Loaded, Stream, Summary
 
 _WEIGHT_OF_AIMED_BOX = 1e-3
@@ -41,38 +42,50 @@ class PixelPool:
         self._starts = stream.areas.cumsum() - stream.areas
         self._kept: dict[int, Summary] = {}
         """The sources that lie whole on the device, from those starts on."""
-        self._loaded: Generator[_Arrival, None, None] | None = None
+        self._asked: set[int] = set()
+        self._refreshed: Generator[_Arrival, None, None] | None = None
         self._next = 0
         """The first arrival that has not been in the pool."""
 
     def close(self) -> None:
-        if self._loaded:
-            self._loaded.close()
+        if self._refreshed:
+            self._refreshed.close()
+
+    def layout(self, slots: np.ndarray) -> Layout:
+        return Layout(self.extent[slots], self.start[slots], self.strides[slots])
 
     def advance(self, position: int) -> bool:
         """Hold what the crop at this position is drawn from. Positions must rise. Gives whether anything has changed."""
-        stream = self._stream
-        first = int(position * stream.arrivals_per_crop)
-        if self._loaded is None:
-            self._next, self._loaded = first, self._load_from(first)
-        arrivals = range(self._next, first + stream.arrivals)
-        for arrival in arrivals:
-            source = stream.source_of(arrival)
-            summary, flats = (self._kept[source], None) if source in self._kept else next(self._loaded)
-            self._place(arrival, source, summary, flats)
+        first = int(position * self._stream.arrivals_per_crop)
+        arrivals = range(self._next if self._refreshed else first, first + self._stream.arrivals)
+        if self._refreshed:
+            self._take(arrivals, self._refreshed)
+        else:
+            filled = self._fill(arrivals)
+            self._take(arrivals, filled)
+            next(filled, None)  # This ends its threads and its progress bar.
+            self._refreshed = self._refresh(arrivals.stop)
         self._next = arrivals.stop
         return bool(arrivals)
 
-    def _load_from(self, first: int) -> Generator[_Arrival, None, None]:
-        """The arrivals that are not on the device yet. Threads fill the pool, and workers refresh it during the steps."""
-        stream, asked = self._stream, set[int]()
-        jobs = list(stream.jobs(range(first, first + stream.arrivals), asked))
-        for loaded in map(stream.load, jobs) if stream.runs_user_code else in_threads("Loading", stream.load, jobs):
+    def _take(self, arrivals: range, loaded: Iterator[_Arrival]) -> None:
+        """`loaded` has those that are not on the device yet."""
+        for arrival in arrivals:
+            source = self._stream.source_of(arrival)
+            self._place(arrival, source, *((self._kept[source], {}) if source in self._kept else next(loaded)))
+
+    def _fill(self, arrivals: range) -> Iterator[_Arrival]:
+        jobs = list(self._stream.jobs(arrivals, self._asked))
+        for loaded in in_threads("Loading", self._stream.load, jobs, most=self._stream.threads):
             if isinstance(loaded, FileError):
                 raise loaded
             yield from self._one_by_one(loaded)
-        later = stream.jobs(range(first + stream.arrivals, sys.maxsize), asked)
-        with closing(in_workers(stream.load, later, self._workers, stream.job_bytes, self._device)) as refreshed:
+
+    def _refresh(self, first: int) -> Generator[_Arrival, None, None]:
+        """Workers load during the steps."""
+        stream = self._stream
+        jobs = stream.jobs(range(first, sys.maxsize), self._asked)
+        with closing(in_workers(stream.load, jobs, self._workers, stream.job_bytes, self._device)) as refreshed:
             for loaded in refreshed:
                 yield from self._one_by_one(loaded)
 
@@ -81,11 +94,11 @@ class PixelPool:
         for place, summary in enumerate(loaded.summaries):
             yield summary, {name: own[place] for name, own in parts.items()}
 
-    def _place(self, arrival: int, source: int, summary: Summary, flats: dict[str, Tensor] | None) -> None:
+    def _place(self, arrival: int, source: int, summary: Summary, flats: dict[str, Tensor]) -> None:
         stream = self._stream
         first_slot = arrival % stream.arrivals * stream.boxes
         start = int(self._starts[source]) if stream.keeps_all else first_slot * stream.piece_area
-        for name, values in (flats or {}).items():
+        for name, values in flats.items():
             if values.is_floating_point() and not self.flats[name].is_floating_point():
                 self.flats[name] = self.flats[name].half()  # For NaN, where an 8-bit image has no data.
             self.flats[name][:, start : start + values.shape[1]] = values

@@ -235,7 +235,7 @@ class MeasuredSpeed:
 
     @cached_property
     def _sources(self) -> list[Source]:
-        return [source for source in pixel_sources(self._catalog.split("train"), self._store) if source.counts.any()]
+        return pixel_sources(self._catalog.split("train"), self._store)
 
     def _sampler(self, sources: Sequence[Source], model: Segmenter, stage: Stage) -> CropSampler:
         return CropSampler(sources, self._store, model.config, Augment(), stage, (0,), self._device)
@@ -269,7 +269,9 @@ class MeasuredSpeed:
 
     def _crop_batches(self, model: Segmenter, stage: Stage) -> Batches:
         """Real crops from a few blocks, with a made-up context if the stage takes one."""
-        spec, sources = model.config.model, self._sources[:_PROBED_BLOCKS]
+        spec, labelled = model.config.model, [one for one in self._catalog.split("train") if one.pixels.any()]
+        sources = [one for one in pixel_sources(labelled[:_PROBED_BLOCKS], self._store) if one.counts.any()]
+        sources = sources[:_PROBED_BLOCKS]
         if model.family.uses_cached_tokens(stage):
             rows, columns = token_grid(spec, spec.tile, spec.tile)
             context = torch.full((rows * CELLS, columns * CELLS, len(model.config.classes)), -1, dtype=torch.float16)

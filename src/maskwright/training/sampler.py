@@ -21,9 +21,9 @@ from maskwright.training.balance import Balance, Lottery
 from maskwright.training.batch import Batch, Batches
 from maskwright.training.loader import in_workers
 from maskwright.training.pixel_pool import PixelPool, strides_of
-from maskwright.training.resampling import Grid, Placement
+from maskwright.training.resampling import Grid, Layout
 from maskwright.training.store import PixelStore
-from maskwright.training.stream import Source, Stream
+from maskwright.training.stream import Source, Stream, is_sparse
 
 _MAX_OFFSET = 0.3
 """Of a crop's side, how far its centre may be from the pixel that it aims at."""
@@ -77,13 +77,10 @@ class _ClassMaps:
     def cut(self, pool: PixelPool, draws: _Draws, size: np.ndarray) -> Tensor:
         """The places of the crops, at half their size."""
         source, half = pool.source[draws.slot], (size + 1) // 2
-        cells = self._cells[source]
-        per_pixel = cells / pool.whole[draws.slot]
-        linear, origin = draws.linear * per_pixel[..., None] * size / half, draws.origin + pool.corner[draws.slot]
-        placement = Placement(linear, origin * per_pixel, cells, self._starts[source], strides_of(cells))
-        (crops,) = Grid(placement, half.tolist(), self.flat.device).interpolated(
-            [self.flat], np.ones(len(source), bool)
-        )
+        cells, slot = self._cells[source], draws.slot
+        grid = Grid(draws.linear * size / half, draws.origin, pool.layout(slot), half.tolist(), self.flat.device)
+        layout = Layout(cells, self._starts[source], strides_of(cells))
+        crops = grid.interpolated_in(self.flat, layout, pool.corner[slot], cells / pool.whole[slot])
         return _channels_last(crops if self.flat.is_floating_point() else _as_bytes(crops.round_()))
 
 
@@ -137,13 +134,13 @@ class CropSampler:
     def _balance(self, sources: Sequence[Source], config: ModelConfig) -> Balance:
         counts = np.sum([source.counts for source in sources], axis=0)
         # Where most pixels have no label, a crop that is not aimed would often have none.
-        is_sparse = counts.sum() < sum(source.region.window.area for source in sources) / 2
+        sparse = is_sparse([counts], (source.region for source in sources))
         if self._rules.skips_commonest:
-            skipped = None if is_sparse else int(counts.argmax())
+            skipped = None if sparse else int(counts.argmax())
         else:
             skipped = config.classes.background if target_of(config).has_extra_map else None  # Any crop shows it.
         classes = (counts > 0) & ((np.arange(len(counts)) != skipped) | (np.count_nonzero(counts) == 1))
-        return Balance(1.0 if is_sparse else self._augment.rare, classes, self._rules.weighs_by_size)
+        return Balance(1.0 if sparse else self._augment.rare, classes, self._rules.weighs_by_size)
 
     def batches(self, steps: range, workers: int = 0, shard: Sequence[int] | None = None) -> Batches:
         """The crops at the places `shard` of each step's batch, or else this process's. Close the result."""
@@ -188,9 +185,8 @@ class CropSampler:
         return _Draws(slot, linear, (centre - linear @ size / 2).round(), is_warped, *colours)
 
     def _cut(self, pool: PixelPool, draws: _Draws) -> Batch:
-        slot, flats = draws.slot, pool.flats
-        placement = Placement(draws.linear, draws.origin, pool.extent[slot], pool.start[slot], pool.strides[slot])
-        grid = Grid(placement, self._size.tolist(), self._cut_on)
+        flats = pool.flats
+        grid = Grid(draws.linear, draws.origin, pool.layout(draws.slot), self._size.tolist(), self._cut_on)
         outside = grid.outside()
         pixels, *extra = grid.interpolated(
             [flats[name] for name in ("pixels", "extra") if name in flats], draws.is_warped
@@ -229,4 +225,4 @@ class _CustomStep:
                 pixels = pixels.astype(np.uint8)
             crops.append(self.custom(pixels, labels, np.random.default_rng([*self.seed, 3, step, place])))
         pixels, labels = (torch.from_numpy(np.stack(arrays)) for arrays in zip(*crops, strict=True))
-        return replace(batch, pixels=pixels.movedim(-1, 1), labels=labels)
+        return replace(batch, pixels=pixels.movedim(-1, 1).to(batch.pixels.dtype), labels=labels)

@@ -28,7 +28,9 @@ from maskwright.training.augmentation import CustomAugment
 
 _IN_MEMORY = 384 << 20
 _VOLUMES_IN_MEMORY = 768 << 20
-_POINTS_OF_A_CLASS = 256
+_MAX_POINTS = 256
+_PIXELS_PER_POINT = 64
+"""For each class. The points of a small image must not outweigh its pixels."""
 
 
 class Decoded(NamedTuple):
@@ -146,7 +148,8 @@ class PixelStore:
         resampling = self._spec and self._spec.model_dump_json(exclude={"depth"})
         self._reading = cache_key(catalog.bands.model_dump_json(), catalog.classes.model_dump_json(), resampling)
         self._blocks, self._volumes = _MemoryCache(_IN_MEMORY), _MemoryCache(_VOLUMES_IN_MEMORY)
-        self._on_disk = _DiskCache(cache, catalog.samples)
+        self._cache, self._on_disk = cache, _DiskCache(cache, catalog.samples)
+        self._last_volume: tuple[object, Decoded] | None = None
 
     def read(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Pixels and labels, as in `Decoded`."""
@@ -168,7 +171,7 @@ class PixelStore:
             arrays = self._volume(sample, keep=keep)
             arrays = arrays.part(tuple(starmap(slice, region.box))) if region.box else arrays
         else:
-            block = self._blocks.get(name, lambda: self._load_block(sample, region.block), keep=keep)
+            block = self._blocks.get(name, lambda: self._load_block(sample, region.block, keep=keep), keep=keep)
             arrays = block.part(region.window.slices)
         return arrays if region.labels is None else arrays._replace(labels=region.labels)
 
@@ -186,19 +189,29 @@ class PixelStore:
         assert self._spec is not None
         return self._load(sample, None, partial(self._decode_volume, sample, self._spec))
 
-    def count_labels(self, sample: Sample, blocks: Sequence[Window]) -> list[np.ndarray]:
-        """The pixels of each block of an image, by class."""
-        with SampleReader.of(sample, self._classes, self._bands) as reader:
-            return [class_counts(reader.labels(block), len(self._classes)) for block in blocks]
+    def count_labels(self, blocks: Sequence[Region]) -> np.ndarray:
+        """[blocks, classes]: the pixels of some blocks of one image."""
+        sample, classes = blocks[0].sample, len(self._classes)
+        key = cache_key("counts", sample.digest, [one.block.inside(sample.window) for one in blocks], self._reading)
+        counts = self._cache.get(key)
+        if counts is None:
+            with SampleReader.of(sample, self._classes, self._bands) as reader:
+                counts = np.stack([class_counts(reader.labels(one.block), classes) for one in blocks])
+            self._cache.put(key, counts)
+        return np.array(counts)
 
-    def _volume(self, sample: Sample, *, keep: bool = True) -> Decoded:
+    def _volume(self, sample: Sample, *, keep: bool) -> Decoded:
+        """The last one is at hand in any case, for its next slice."""
         name = sample.digest, self._keeps_instances(sample)
-        return self._volumes.get(name, lambda: self.load_volume(sample), keep=keep)
+        last = self._last_volume
+        if last is None or last[0] != name:
+            last = self._last_volume = name, self._volumes.get(name, lambda: self.load_volume(sample), keep=keep)
+        return last[1]
 
-    def _load_block(self, sample: Sample, block: Window) -> Decoded:
+    def _load_block(self, sample: Sample, block: Window, *, keep: bool) -> Decoded:
         if sample.plane is None:
             return self._load(sample, block.inside(sample.window), partial(self._decode_block, sample, block))
-        volume = self._volume(sample)
+        volume = self._volume(sample, keep=keep)
         plane = volume.part(sample.plane)._replace(pixels=with_neighbours(volume.pixels, sample.plane))
         return plane.part(block.slices)
 
@@ -259,7 +272,8 @@ def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
 
 def points_in(labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Some random pixels of each class that has a count. Each row is the class and then the place."""
-    points, fractions = [np.zeros((0, 1 + labels.ndim), np.int32)], np.random.default_rng(0).random(_POINTS_OF_A_CLASS)
+    points = [np.zeros((0, 1 + labels.ndim), np.int32)]
+    fractions = np.random.default_rng(0).random(min(math.ceil(labels.size / _PIXELS_PER_POINT), _MAX_POINTS))
     for index in np.flatnonzero(counts).tolist():
         places = np.flatnonzero(labels == index)
         if len(places):

@@ -7,16 +7,19 @@ holds for a crop depends only on the seed and on the crop's position, and so not
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from maskwright.errors import FileError
 from maskwright.models.backends import room_for_data
 from maskwright.models.targets import target_of
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.sample import Sample
+from maskwright.support.threads import in_threads
 from maskwright.training.balance import Balance
 from maskwright.training.store import Decoded, PixelStore, Region, class_counts, counted_area, points_in, whole_blocks
 
@@ -27,6 +30,8 @@ _MAX_BOXES = 8
 _MIN_BOX = 1.5
 """Times the side of a crop."""
 _MAX_ARRIVALS = 2048
+"""More images stream even if they fit, or else a short run would spend its time on opening them."""
+_COPIES_IN_DECODING = 2
 _REUSE = 2
 """Crops cover each streamed pixel so often."""
 _MIN_CROPS = 8
@@ -54,16 +59,30 @@ class Source:
 
 
 def pixel_sources(samples: Sequence[Sample], store: PixelStore) -> list[Source]:
-    """Each block, with its sample's class counts scaled to its area. Only a sparsely labelled scene is read and counted."""
-    sources: list[Source] = []
-    for sample in samples:
-        regions = whole_blocks([sample])
-        if len(regions) > 1 and sample.plane is None and 0 < sample.pixels.sum() < sample.window.area / 2:
-            counts = store.count_labels(sample, [region.block for region in regions])
-        else:
-            counts = [sample.pixels * (region.block.area / counted_area(sample)) for region in regions]
-        sources += map(Source, regions, counts)
-    return sources
+    """Each block, with its sample's class counts scaled to its area.
+
+    The blocks of a large image with sparse labels are counted, since most may have none.
+    """
+    regions = [whole_blocks([sample]) for sample in samples]
+    sparse = [
+        own
+        for own in regions
+        if len(own) > 1 and own[0].sample.plane is None and is_sparse([own[0].sample.pixels], own)
+    ]
+    counted: dict[Region, np.ndarray] = {}
+    for own, counts in zip(sparse, in_threads("Counting labels", store.count_labels, sparse), strict=True):
+        if isinstance(counts, FileError):
+            raise counts
+        counted.update(zip(own, counts, strict=True))
+    return [
+        Source(one, counted.get(one, one.sample.pixels * (one.block.area / counted_area(one.sample))))
+        for one in chain(*regions)
+    ]
+
+
+def is_sparse(counts: Iterable[np.ndarray], regions: Iterable[Region]) -> bool:
+    """Whether most pixels have no label, but some have."""
+    return 0 < sum(one.sum() for one in counts) < sum(region.window.area for region in regions) / 2
 
 
 class Summary(NamedTuple):
@@ -120,7 +139,7 @@ class Stream:
         """The pool holds so many arrivals, each in so many pieces of up to this many pixels."""
         self.arrivals_per_crop = 0.0
         self._box: np.ndarray | None = None
-        if total > room:
+        if total > room or len(sources) > _MAX_ARRIVALS:
             self._plan_streaming(room, np.array(crop), batch)
 
     def _plan_streaming(self, room: int, crop: np.ndarray, batch: int) -> None:
@@ -128,12 +147,13 @@ class Stream:
         chances = self.balance.chances(self.balance.weights(self._counts) * self.factors[:, None]).sum(1)
         self._cumulative = chances.cumsum()
         self.factors = np.divide(self.factors, chances, out=np.zeros_like(chances), where=chances > 0)
-        if self.piece_area > room // _MIN_PIECES:
+        if self.piece_area > room // _MIN_PIECES and self.areas.sum() > room:
             self._box = (crop * max(_MIN_BOX, (room / _MIN_PIECES / crop.prod()) ** (1 / len(crop)))).astype(int)
             self.piece_area = min(self.piece_area, int(self._box.prod()))
             most = min(_MAX_BOXES, max(1, room // self.piece_area // _MAX_BOXES))
             self.boxes = min(math.ceil(chances @ self.areas / self.piece_area), most)
-        self.arrivals = min(max(room // (self.boxes * self.piece_area), 2), _MAX_ARRIVALS)
+        fitting = room // (self.boxes * self.piece_area) if self.areas.sum() > room else _MAX_ARRIVALS
+        self.arrivals = min(max(fitting, 2), _MAX_ARRIVALS)
         kept = self.boxes * chances @ self.areas.clip(max=self.piece_area)
         self.arrivals_per_crop = min(1, _LARGE_BATCH / batch) / max(_REUSE * kept / crop.prod(), _MIN_CROPS)
 
@@ -177,8 +197,11 @@ class Stream:
         return (_JOB_PIXELS + largest) * (1 if self.keeps_all else self.boxes) * self.pixel_bytes
 
     @property
-    def runs_user_code(self) -> bool:
-        return any(region.variant for region in self._regions)
+    def threads(self) -> int:
+        """How many may load at once. A user's augment function need not be safe for threads."""
+        if any(region.variant for region in self._regions):
+            return 1
+        return max(1, POOL_BYTES // (_COPIES_IN_DECODING * int(self.areas.max()) * self.pixel_bytes))
 
     def load(self, job: Sequence[int]) -> Loaded:
         summaries, lengths, parts = [], [], []
