@@ -1,6 +1,6 @@
-"""`review` on CamVid: does it find spoiled masks, and do its picks to label beat random ones?
+"""`review` on CamVid: does it find spoiled masks?
 
-python benchmarks/reviewing.py DATA [spoiled | picks]
+python benchmarks/reviewing.py DATA
 """
 
 import shutil
@@ -60,29 +60,6 @@ def spoiled(camvid: Path, work: Path, seed: int) -> None:
     print(f"{len(top & chosen.keys())} of the top {len(chosen)} are spoiled: {kinds}")
 
 
-def picks(camvid: Path, work: Path, seed: int) -> None:
-    """Ten labelled images and ten more from a pool of 100, scored on every third validation image."""
-    order = list(np.random.default_rng(seed).permutation(sorted((camvid / "train").iterdir())))
-    first, pool = order[:10], order[10:110]
-
-    def score(name: str, images: list[Path]) -> float:
-        copy(camvid, work / name, "train", images)
-        copy(camvid, work / name, "val", sorted((camvid / "val").iterdir())[::3])
-        changes, logged = HEAD_ALONE | {"validation_tiles": 34, "validations": 1, "cached_views": 20}, {}
-        options = {"steps": 500, "ignore": VOID, "set": changes, "score": False, "seed": seed}
-        maskwright.train(work / name, out=work / f"{name}-run", sink=lambda _, values: logged.update(values), **options)
-        return 100 * logged["val_miou"]
-
-    before = score("first", first)
-    copy(camvid, work / "pool", "train", pool)
-    ranked = maskwright.review(work / "first-run", work / "pool" / "train", folds=2).label_next
-    ours, random = score("ours", first + [camvid / "train" / p.image for p in ranked[:10]]), score("random", order[:20])
-    print(f"| {seed} | {before:.1f} | {random:.1f} | {ours:.1f} |", flush=True)
-
-
 if __name__ == "__main__":
-    jobs = [(spoiled, 0), *((picks, seed) for seed in range(10))]
-    for job, seed in jobs:
-        if job.__name__ in (sys.argv[2:3] or [job.__name__]):
-            with tempfile.TemporaryDirectory() as temporary:
-                job(Path(sys.argv[1]) / "camvid", Path(temporary), seed)
+    with tempfile.TemporaryDirectory() as temporary:
+        spoiled(Path(sys.argv[1]) / "camvid", Path(temporary), 0)

@@ -3,14 +3,17 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio.features
+import roifile
+import shapely
 import SimpleITK
 import tifffile
 import torch
-from helpers import UTM, blobs, cli, logged, same, save, save_tiff, stop_at, weights, write
+from helpers import UTM, blob_set, blobs, cli, logged, same, save, save_tiff, stop_at, weights, write
 from object_files import cell_set, cells
 from PIL import Image
 from sharing import shared_fixture
@@ -357,3 +360,63 @@ def test_an_overlay_of_objects_replaces_the_plain_one_and_parts_those_that_touch
 
     assert white_pixels() == 0
     assert white_pixels(objects=True) > 10
+
+
+def test_every_format_holds_the_objects_of_the_table_and_reads_back_as_them(learned, tmp_path):
+    data, run, _ = learned
+    images, formats = data / "test/images", ["coco", "labelme", "imagej"]
+    maskwright.predict(run, images, out=tmp_path, objects=True, format=formats, threshold=0.02, min_size=0)
+    counts = {Path(row["image"]).stem: int(row["count"]) for row in rows_of(tmp_path / "counts.csv")}
+    assert len(json.loads((tmp_path / "coco/annotations.json").read_text())["annotations"]) == sum(counts.values())
+    for name, number in counts.items():
+        shapes = json.loads((tmp_path / "labelme" / f"{name}.json").read_text())["shapes"]
+        assert [shape["group_id"] for shape in shapes] == list(range(1, number + 1))
+        numbered = np.array(Image.open(next((tmp_path / "objects").glob(f"{name}.*"))))
+        rois = roifile.roiread(tmp_path / "imagej" / f"{name}.zip")
+        assert [roi.name for roi in rois] == [f"foreground {one}" for one in range(1, number + 1)]
+        centres = np.indices(numbered.shape)[::-1] + 0.5
+        for one, roi in enumerate(rois, 1):
+            inside = [shapely.contains_xy(shapely.Polygon(ring), *centres) for ring in roi.coordinates(multi=True)]
+            np.testing.assert_array_equal(np.logical_xor.reduce(inside), numbered == one)
+    for name in formats[:2]:
+        assert maskwright.check(images, masks=tmp_path / name, objects=True).objects == sum(counts.values())
+
+
+def test_a_model_of_objects_goes_on_separating_them_when_it_is_tuned_on_its_labelme_export(learned, tmp_path, capsys):
+    data, run, _ = learned
+    maskwright.predict(run, data / "test/images", out=tmp_path / "out", format="labelme")
+    options = {"init": run, "steps": 2, "score": False}
+    tuned = maskwright.train(data / "test/images", masks=tmp_path / "out/labelme", out=tmp_path / "run", **options)
+    assert tuned.plan.model.objects
+    assert maskwright.resume(tuned).scores.objects.true
+    maskwright.train(blob_set(tmp_path / "classes"), out=tmp_path / "other", **options)
+    assert "the new model will not" in capsys.readouterr().err
+
+
+def test_sums_by_image_and_by_folder_are_those_of_the_objects(learned, tmp_path):
+    for seed in range(5):
+        save(tmp_path / "new" / ("treated" if seed % 2 else "control") / f"{seed}.png", cells(40 + seed)[0])
+    maskwright.predict(learned[1], tmp_path / "new/", out=tmp_path / "out", objects=True, spacing=0.5)
+    maskwright.predict(learned[1], tmp_path / "new/", out=tmp_path / "out", summary=True)
+    objects = rows_of(tmp_path / "out/objects.csv")
+    for table, key, number in (("images", "image", 5), ("folders", "folder", 2)):
+        rows = rows_of(tmp_path / f"out/{table}.csv")
+        assert len(rows) == number
+        for row in rows:
+            areas = column([one for one in objects if one["image"].startswith(row[key])], "area")
+            found = [float(row[name]) for name in ("count", "total_area", "median_area")]
+            assert found == pytest.approx([len(areas), sum(areas), np.median(areas)])
+    first = objects[0]
+    numbered = np.array(Image.open(next((tmp_path / "out/objects/control").glob("0.*"))))
+    assert float(first["sum_1"]) == pytest.approx(cells(40)[0][numbered == 1, 0].sum())
+
+
+def test_flags_for_a_miss_rate_give_the_verdicts_that_they_promise(learned, capsys):
+    _, scores, said = cli(capsys, "evaluate", learned[1], "--miss-rate", 0.01)
+    point = scores["verdicts"]["at_miss_rate"]
+    assert (point["too_few"], "too few bad parts" in said) == (True, True)
+    assert f"--threshold {point['threshold']}" in said.splitlines()[-1]
+    verdict = maskwright.evaluate(
+        learned[1], threshold=point["threshold"], min_size=point["min_size"]
+    ).verdicts.as_scored
+    assert (verdict.missed, verdict.false_alarms) == (point["missed"], point["false_alarms"])

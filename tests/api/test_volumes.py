@@ -12,6 +12,7 @@ import tifffile
 import torch
 from helpers import blob_set, cli, same, stop_at, weights
 from monai.metrics import compute_dice, compute_hausdorff_distance, compute_surface_dice
+from scipy import ndimage
 from sharing import shared_fixture
 from volume_files import ORIENTATIONS, SPACING, as_upright, organs, placed, save_volume, volume_set
 
@@ -227,3 +228,35 @@ def test_on_a_cpu_a_3d_model_learns_in_bfloat16_only_where_no_map_is_thin(tmp_pa
     with torch.nn.modules.module.register_module_forward_hook(note_type):
         maskwright.train(tmp_path / "data", out=tmp_path / "run", steps=2, set=changes, device="cpu", score=False)
     assert types == {expected}
+
+
+@pytest.mark.slow
+def test_slicer_gets_named_segments_on_the_masks_own_points(either, tmp_path):
+    folder, _, spacing = either
+    image = save_volume(tmp_path / "a.nii.gz", placed(VOXELS, spacing, tilt=0.3), "RIA")
+    (mask,) = maskwright.predict(folder / "run", image, out=tmp_path / "out", format="slicer").masks
+    segments, mask = SimpleITK.ReadImage(tmp_path / "out/slicer/a.seg.nrrd"), SimpleITK.ReadImage(mask)
+    assert [segments.GetMetaData(f"Segment{n}_{key}") for n in (0, 1) for key in ("Name", "LabelValue")] == list("1122")
+    assert len(segments.GetMetaData("Segment1_Color").split()) == 3
+    moved = SimpleITK.Resample(segments, mask, interpolator=SimpleITK.sitkNearestNeighbor)
+    np.testing.assert_array_equal(SimpleITK.GetArrayFromImage(moved), SimpleITK.GetArrayFromImage(mask))
+
+
+@pytest.mark.slow
+def test_each_case_has_its_true_and_predicted_millilitres(either):
+    folder, result, spacing = either
+    rows = list(csv.DictReader((folder / "run/scores.csv").read_text("utf-8-sig").splitlines()))
+    for side, axis in (("true", 1), ("predicted", 0)):
+        voxels = np.sum(result.scores.confusion, axis)[1]
+        assert sum(float(row[f"{side} millilitres 1"]) for row in rows) == pytest.approx(
+            voxels * np.prod(spacing) / 1000
+        )
+
+
+@pytest.mark.slow
+def test_a_blurred_volume_is_unfamiliar_and_a_new_case_is_not(either, tmp_path):
+    folder, _, spacing = either
+    for name, voxels in (("plain", VOXELS), ("blurred", ndimage.gaussian_filter(VOXELS, 3))):
+        save_volume(tmp_path / "new" / f"{name}.nii.gz", placed(voxels, spacing))
+    found = maskwright.predict(folder / "run", tmp_path / "new", out=tmp_path / "out").unfamiliar
+    assert [path.name for path in found] == ["blurred.nii.gz"]

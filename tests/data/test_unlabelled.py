@@ -7,13 +7,20 @@ import rasterio
 from helpers import UTM, noise, save, save_tiff, stripes, write
 
 import maskwright
-from maskwright.data import unlabelled
-from maskwright.data.reading import read_catalog, unlabelled_images, with_unlabelled
+from maskwright.data import notes, unlabelled
+from maskwright.data.infer.images import list_new_images
+from maskwright.data.reading import read_catalog, with_unlabelled
 from maskwright.data.splits.holdout import with_held_out
 from maskwright.schema.catalog import DataError, DataOptions
 from maskwright.schema.request import Request
 from maskwright.schema.run_record import DataRecord
 from maskwright.schema.sample import UNLABELLED
+
+
+def all_of(folder, catalog):
+    """With relatives of held-out images too."""
+    with notes.collecting(folder):
+        return list(unlabelled._read(list_new_images([folder], catalog.bands.names), catalog))
 
 
 def labelled(root, images, **options):
@@ -64,7 +71,7 @@ def test_copies_of_held_out_images_are_left_out_and_review_sees_all(tmp_path, ca
     save(new / "saved.jpg", photo(1), quality=70)
     assert kept(catalog, new) == {"of_training", "y/bee"}
     assert "Left out 4 of 6 unlabelled images as relatives of held-out images: 4 copied" in capsys.readouterr().err
-    assert len(unlabelled_images(new, catalog, skip_bad=False)) == 6
+    assert len(all_of(new, catalog)) == 6
 
 
 @pytest.mark.parametrize("theirs", ["patient{}_slice{}", "batch/2/patient{}_slice{}", "patient{}/slice{}"])
@@ -167,7 +174,7 @@ def test_a_started_run_keeps_its_unlabelled_images_though_they_are_relatives(tmp
     catalog = labelled(tmp_path / "data", {"train/{}/a": photo(0), "val/{}/b": photo(1)})
     new = folder_of(tmp_path / "new", {"mirror": photo(1)[::-1], "other": photo(2)})
     record = DataRecord.of(catalog, Request(), str(new))
-    for sample in unlabelled_images(new, catalog, skip_bad=False):
+    for sample in all_of(new, catalog):
         record.splits[f"/unlabelled/{sample.name}"] = UNLABELLED
         record.digests[f"/unlabelled/{sample.name}"] = sample.digest
     folder_of(new, {"later": photo(3)})

@@ -169,17 +169,6 @@ def test_its_namings_are_made_of_its_own_weights(spec):
 
 
 @torch.no_grad()
-def test_its_deepest_layer_gives_one_map_of_features_for_each_pass(spec):
-    model, found = build(spec).eval(), []
-    family = model.family
-    family.deepest_layer(model).register_forward_hook(lambda _, *passed: found.append(family.deepest_features(*passed)))
-    model(pixels(2))
-    (features,) = found
-    assert features.ndim == 4
-    assert len(features) == 2
-
-
-@torch.no_grad()
 def test_it_has_feature_maps_and_tokens_as_it_says(spec):
     model, image = build(spec).eval(), pixels()
     if model.family.needs_module:

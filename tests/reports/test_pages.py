@@ -42,7 +42,7 @@ def reviewed(folder):
     for path in list(data.glob("*/*.png")):
         path.rename(path.with_name(f"<b>{'long' * 30}{path.name}"))
     maskwright.train(data, out=folder / "run", model="tiny", steps=10, ignore=-5)
-    maskwright.review(folder / "run", blob_set(folder / "new", 2, seed=4) / "images", folds=2)
+    maskwright.review(folder / "run", folds=2)
     maskwright.check(data, report=folder / "run" / "check.html")
     return folder / "run"
 

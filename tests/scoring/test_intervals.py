@@ -24,8 +24,8 @@ def test_copies_count_once_and_too_few_images_give_no_interval():
         ImageCounts(name="", group=str(at), digest="", right=r, true=t, predicted=p)
         for at, (r, t, p) in enumerate(counts)
     ]
-    assert miou_interval(by_group(rows * 5)[:, 0]) == pytest.approx(miou_interval(by_group(rows[::-1])[:, 0]))
-    assert miou_interval(by_group(rows[:4] * 5)[:, 0]) is None
+    assert miou_interval(by_group(rows * 5)) == pytest.approx(miou_interval(by_group(rows[::-1])))
+    assert miou_interval(by_group(rows[:4] * 5)) is None
 
 
 def test_many_images_are_pooled_without_changing_the_width(monkeypatch):

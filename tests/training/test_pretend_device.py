@@ -140,7 +140,7 @@ def test_a_trained_model_predicts_serves_and_reviews_as_on_the_cpu(trained, tmp_
     np.testing.assert_array_equal(Image.open(io.BytesIO(answer.content)), maskwright.load(trained[1]).predict(image))
 
     run = train(trained[0], out=tmp_path / "run", steps=2, **TINY)
-    assert maskwright.review(run, blob_set(tmp_path / "new", 2, seed=9) / "images", folds=2)
+    assert maskwright.review(run, folds=2).suspects
 
 
 @KINDS

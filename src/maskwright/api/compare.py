@@ -1,93 +1,142 @@
-"""`compare`: whether the difference between runs is more than noise."""
+"""`compare`: whether the difference between models is more than noise, in all and by class."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
+from maskwright.api.flags import DataFlags, data_options
 from maskwright.errors import FileError, MaskwrightError, count, some
-from maskwright.schema.results import CompareResult, Difference
+from maskwright.reports.pages import check_replaceable, write_comparison
+from maskwright.schema.catalog import DataOptions
+from maskwright.schema.results import ClassDifference, CompareResult, Difference
 from maskwright.schema.run_folder import Run
-from maskwright.schema.scores import ImageCounts, ImageScores, Scores, percent
-from maskwright.scoring.intervals import miou_difference_interval
+from maskwright.schema.run_record import DataRecord
+from maskwright.schema.scores import ImageCounts, ImageScores, Interval, Scores, percent
+from maskwright.scoring.intervals import iou_differences
 from maskwright.support.console import say
 from maskwright.support.files import PathLike
 
+_SHOWN = 6
+"""Of the images, on a page: those on which the models differ most."""
+_MAX_CLASSES_SAID = 30
 
-def compare(*runs: PathLike) -> CompareResult:
-    """Each later run against the first, image by image. All must have been scored on the same images and labels."""
+
+class _Scored(NamedTuple):
+    path: Path
+    scores: Scores
+    by_image: ImageScores
+
+    @property
+    def images(self) -> list[ImageCounts]:
+        """Sorted by content, so that two models' images pair whatever their names."""
+        return sorted(self.by_image.images, key=lambda image: (image.digest, image.name))
+
+
+def compare(
+    *runs: PathLike,
+    data: PathLike | None = None,
+    split: str | None = None,
+    report: PathLike | None = None,
+    device: str = "auto",
+    **flags: Unpack[DataFlags],
+) -> CompareResult:
+    """Each later model against the first, image by image, on the classes that all of them have.
+
+    With `data`, any models or ONNX files are scored on it. Without, the runs' own scores are taken, if those are of
+    the same labels and classes; else all are scored on what the last run held out. `report` names a page to write.
+    """
     if len(runs) < 2:
         raise MaskwrightError("Name at least two runs to compare.")
-    scored = [_load(Run(Path(run))) for run in runs]
-    first, *others = scored
-    differences = tuple(_difference(first, other) for other in others)
+    paths, options = list(map(Path, runs)), data_options(data, flags)
+    if report is not None:
+        check_replaceable(Path(report))
+    if data is None:
+        stored = [_load(Run(path)) for path in paths]
+        has_other_classes = len({len(one.by_image.classes) for one in stored}) > 1
+        if not has_other_classes:
+            for other in stored[1:]:
+                _check_same_data(stored[0], other)
+        if not has_other_classes and report is None and split is None and options == DataOptions():
+            return _compared(stored, [list(range(len(stored[0].by_image.classes)))] * len(stored))
 
-    say(f"{first.folder}: mIoU {percent(first.scores.miou)} on {count(first.scores.images, 'image')}.")
-    for difference in differences:
-        say(_in_words(difference))
-    flattered = [run.folder for run in scored if run.scores.held_out is False]
-    if flattered:
-        say(f"warning: trained on some of these images, and so flattered: {some(flattered)}.")
-    say(f"The interval covers the choice of images, not the luck of training. {first.scores.caveat}".rstrip())
-    return CompareResult(run=first.folder, miou=first.scores.miou, images=first.scores.images, differences=differences)
+    from maskwright.api.side_by_side import SideBySide
+
+    with SideBySide(paths, data, split, options, device) as models:
+        scored = [_Scored(path, *found) for path, found in zip(paths, models.scores(), strict=True)]
+        result = _compared(scored, models.shared)
+        if report is not None:
+            merits = [{image.name: image.merit for image in one.images} for one in scored]
+            apart = {name: max(one[name] for one in merits) - min(one[name] for one in merits) for name in merits[0]}
+            examples = models.examples(sorted(apart, key=lambda name: -apart[name])[:_SHOWN])
+            write_comparison(Path(report), result, examples, merits, models.classes, _caveats(scored))
+            say(f"The page is {report}.")
+    return result
 
 
-class _ScoredRun(NamedTuple):
-    folder: Path
-    scores: Scores
-    classes: tuple[str, ...]
-    images: list[ImageCounts]
-    """Sorted by content, so that two runs' images pair whatever their names."""
-
-
-def _load(run: Run) -> _ScoredRun:
+def _load(run: Run) -> _Scored:
     if not run.scores.is_file():
-        remedy = "Score it with `maskwright resume`." if run.plan.is_file() else "Pass a folder from `train --out`."
-        raise FileError(run.folder, f"is no scored run. {remedy}")
-    scores = Scores.load(run.scores)
-    by_image = ImageScores.load(run.images)
-    images = sorted(by_image.images, key=lambda image: (image.digest, image.name))
-    return _ScoredRun(run.folder, scores, by_image.classes, images)
+        remedy = "Score it with `maskwright resume`" if run.plan.is_file() else "Pass a folder from `train --out`"
+        raise FileError(run.folder, f"is no scored run. {remedy}, or name labelled images with --data.")
+    return _Scored(run.folder, Scores.load(run.scores), ImageScores.load(run.images))
 
 
-def _difference(first: _ScoredRun, other: _ScoredRun) -> Difference:
-    _check_same_data(first, other)
-    interval = miou_difference_interval(first.images, other.images)
-    low, high = interval or (0, 0)
-    return Difference(
-        run=other.folder,
-        miou=other.scores.miou,
-        difference=(other.scores.miou or 0) - (first.scores.miou or 0),
-        interval=interval,
-        clear=low > 0 or high < 0,
+def _check_same_data(first: _Scored, other: _Scored) -> None:
+    these, those = ([(image.digest, image.true) for image in one.images] for one in (first, other))
+    if these != those:
+        shared = set(these) & set(those)
+        names = {one.name for one in (*first.images, *other.images) if (one.digest, one.true) not in shared}
+        root = DataRecord.load(Run(other.path).data).root
+        raise MaskwrightError(
+            f"{first.path} and {other.path} were scored on different data: these images or their labels differ: "
+            f"{some(sorted(names)) or 'repeated ones'}. Score both on one set with --data, such as {root} with --split val."
+        )
+
+
+def _is_clear(interval: Interval | None) -> bool:
+    return interval is not None and (interval[0] > 0 or interval[1] < 0)
+
+
+def _compared(scored: Sequence[_Scored], shared: Sequence[Sequence[int]]) -> CompareResult:
+    """`shared` has each model's indices of the same classes."""
+    first, names = scored[0], [scored[0].by_image.classes[index] for index in shared[0]]
+    differences = []
+    for other, own in zip(scored[1:], shared[1:], strict=True):
+        overall, *by_class = iou_differences(first.images, shared[0], other.images, own)
+        classes = tuple(
+            ClassDifference(
+                name=name, first=one.first, iou=one.second, interval=one.interval, clear=_is_clear(one.interval)
+            )
+            for name, one in zip(names, by_class, strict=True)
+        )
+        gain, interval = (overall.second or 0) - (overall.first or 0), overall.interval
+        differences.append(
+            Difference(
+                run=other.path,
+                miou=overall.second,
+                difference=gain,
+                interval=interval,
+                clear=_is_clear(interval),
+                classes=classes,
+            )
+        )
+    result = CompareResult(
+        run=first.path, miou=overall.first, images=first.scores.images, differences=tuple(differences)
     )
 
-
-def _content(image: ImageCounts) -> tuple[str, tuple[int, ...]]:
-    """Equal for the same image with the same labels."""
-    return image.digest, image.true
-
-
-def _check_same_data(first: _ScoredRun, other: _ScoredRun) -> None:
-    first_contents = [_content(image) for image in first.images]
-    other_contents = [_content(image) for image in other.images]
-    if first_contents == other_contents:
-        return
-    if len(first.classes) != len(other.classes):
-        cause = f"their classes are {some(first.classes)} and {some(other.classes)}"
-    else:
-        shared = set(first_contents) & set(other_contents)
-        unshared = {image.name for image in (*first.images, *other.images) if _content(image) not in shared}
-        cause = f"these images or their labels differ: {some(sorted(unshared)) or 'repeated ones'}"
-    raise MaskwrightError(
-        f"{first.folder} and {other.folder} were scored on different data: {cause}. "
-        "Give both runs' data the same test folder."
-    )
+    say(f"{first.path}: mIoU {percent(result.miou)} on {count(result.images, 'image')}.")
+    for difference in differences:
+        say(f"{difference.run}: mIoU {percent(difference.miou)}, {difference.in_words}.")
+        for one in difference.classes[:_MAX_CLASSES_SAID]:
+            say(f"  {one.name}: IoU {percent(one.iou)} for {percent(one.first)}, {one.in_words}.")
+    for line in _caveats(scored):
+        say(line)
+    return result
 
 
-def _in_words(result: Difference) -> str:
-    score = f"{result.run}: mIoU {percent(result.miou)}, {100 * result.difference:+.1f}"
-    if result.interval is None:
-        return f"{score}: too few images to tell."
-    low, high = result.interval
-    direction = "better" if result.difference > 0 else "worse"
-    verdict = direction if result.clear else "no clear difference"
-    return f"{score} (95%: {100 * low:+.1f} to {100 * high:+.1f}): {verdict}."
+def _caveats(scored: Sequence[_Scored]) -> list[str]:
+    flattered = [one.path for one in scored if one.scores.held_out is False]
+    lines = [f"warning: trained on some of these images, and so flattered: {some(flattered)}."] if flattered else []
+    return [
+        *lines,
+        f"The interval covers the choice of images, not the luck of training. {scored[0].scores.caveat}".rstrip(),
+    ]

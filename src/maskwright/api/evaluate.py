@@ -25,6 +25,7 @@ from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples
 from maskwright.scoring.provenance import described
 from maskwright.scoring.request import ScoringRequest
+from maskwright.scoring.verdicts import FINE_THRESHOLDS, at_miss_rate, check_miss_rate
 from maskwright.support.console import say
 from maskwright.support.files import PathLike, write_csv
 from maskwright.support.processes import on_first
@@ -46,6 +47,7 @@ def evaluate(
     tolerance: float | None = None,
     threshold: float | None = None,
     min_size: int | None = None,
+    miss_rate: float | None = None,
     tta: bool = False,
     device: str = "auto",
     processes: int = 1,
@@ -56,7 +58,7 @@ def evaluate(
     """Score a model at the labels' own size: on the run's held-out images, or on all of `data`, unless a split is named.
 
     `run` may be an ONNX file. `per_image` names a CSV file. `module` is a fresh copy of your own, if the run trained one.
-    `threshold` and `min_size` are those of `predict`.
+    `threshold` and `min_size` are those of `predict`. `miss_rate` finds the two with the fewest false alarms at that rate.
     """
 
     request = ScoringRequest.from_flags(split, per_image, boundaries, spacing, tolerance)
@@ -76,11 +78,17 @@ def evaluate(
             _check_complete(catalog, record, split, skip_bad=options.skip_bad)
         samples = samples_of(catalog, split)
 
+        if miss_rate is not None:
+            check_miss_rate(miss_rate, samples, catalog.classes.background)
+        thresholds = () if miss_rate is None else FINE_THRESHOLDS
+
         def count_with(folder: Path, scored: Sequence[Sample]) -> ScoreAccumulator:
             with_copied_module = replace(model_options, module=copy.deepcopy(model_options.module))
             opened = predictor or open_model(folder, local_device, with_copied_module).predictor
             say_device(opened, local_device)
-            return count_samples(opened, scored, catalog.classes, request.boundaries, unscored=catalog.unscored)
+            return count_samples(
+                opened, scored, catalog.classes, request.boundaries, unscored=catalog.unscored, thresholds=thresholds
+            )
 
         is_by_folds = data is None and request.split is None and not catalog.split("test")
         by_folds = _by_folds(path, catalog, count_with) if is_by_folds else None
@@ -92,7 +100,10 @@ def evaluate(
             scores = described(accumulator.scores(), path, samples, catalog, record)
         if scores.verdicts:
             as_scored = scores.verdicts.as_scored.replace(threshold=threshold, min_size=min_size or 0)
-            scores = scores.replace(verdicts=scores.verdicts.replace(as_scored=as_scored))
+            point = (
+                None if miss_rate is None else at_miss_rate(accumulator.images, catalog.classes.background, miss_rate)
+            )
+            scores = scores.replace(verdicts=scores.verdicts.replace(as_scored=as_scored, at_miss_rate=point))
         table = request.per_image
         if table is not None:
             on_first(lambda: write_csv(table, accumulator.by_image().table()))

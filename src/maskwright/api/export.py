@@ -23,12 +23,13 @@ from maskwright.inference.onnx_export import (
     with_tiling,
 )
 from maskwright.inference.onnx_runtime import as_input, forward_of, start_session
+from maskwright.inference.postprocessing import PostProcessing
 from maskwright.inference.predictor import Predictor
 from maskwright.io.sample_reader import SampleReader
 from maskwright.models.hub import find_model
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.schema.catalog import Catalog, DataOptions
-from maskwright.schema.classes import Classes
+from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig, refuse_volumes
 from maskwright.schema.results import ExportResult, Int8Cost
 from maskwright.schema.run_record import find_record
@@ -55,6 +56,8 @@ def export(
     out: PathLike,
     int8: bool = False,
     one_tile: bool = False,
+    threshold: float | None = None,
+    min_size: int | None = None,
     overwrite: bool = False,
     module: nn.Module | None = None,
 ) -> ExportResult:
@@ -62,6 +65,7 @@ def export(
 
     `int8` calibrates on the training images of `data`, or of the run. `module` is as in `load`.
     With `one_tile`, the graph is the network alone, for runtimes that have no loops.
+    `threshold` and `min_size` are stored in the file, and are what `predict`, `evaluate`, `serve` and `load` then take.
     """
 
     out = Path(out)
@@ -70,7 +74,10 @@ def export(
     check_new_file(out, overwrite=overwrite)
 
     folder = find_model(Path(run))
-    model = load_segmenter(folder, module)
+    model, flags = load_segmenter(folder, module), PostProcessing(threshold, min_size)
+    flags.check(model.config.classes)
+    if flags != PostProcessing() and model.config.classes.background != IGNORE:
+        model.config = model.config.replace(postprocessing=flags.settings(model.config))
     if int8:
         refuse_volumes(model.config, "--int8")
     # Before the slow export, so that a mistake in the data shows at once.

@@ -26,6 +26,7 @@ class DataFlags(TypedDict, total=False):
     missing_labels: Literal["background", "skip"] | None
     class_field: str | None
     group: str | None
+    partial_labels: PathLike | Iterable[PathLike] | None
 
 
 def _listed(values: object) -> tuple[str, ...]:
@@ -53,6 +54,7 @@ def data_options(data: PathLike | None, flags: DataFlags, spacing: Spacing | Non
         class_field=flags.get("class_field"),
         group=_checked_pattern(flags.get("group")),
         spacing=spacing,
+        partial_labels=_listed(flags.get("partial_labels")),
     )
 
 

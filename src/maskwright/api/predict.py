@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from maskwright.api.devices import model_device
 from maskwright.data.infer.images import list_new_images
 from maskwright.errors import FileError, MaskwrightError, count, some
+from maskwright.inference.annotation_formats import SlicerOutput
 from maskwright.inference.model import ModelOptions, open_model, prediction_identity, say_device
 from maskwright.inference.output_folder import (
     FORMATS,
@@ -60,6 +61,7 @@ def predict(
     polygons: bool = False,
     areas: bool = False,
     objects: bool = False,
+    summary: bool = False,
     format: str | Iterable[str] = (),
     spacing: str | float | Sequence[float] | None = None,
     threshold: float | None = None,
@@ -76,7 +78,8 @@ def predict(
     A mask has its input's size, relative path and stem. A bad file is named in an error after the rest are done.
     `confidence`, `overlays` and `polygons` each fill a subfolder of that name, and `areas` writes `areas.csv`.
     `objects` writes numbered masks to its subfolder, with `objects.csv` and `counts.csv`.
-    `format` is `coco`, `labelme`, `cvat` or `label-studio`, or several: each fills a subfolder for that tool to import.
+    `summary` writes `images.csv`, with each image's verdict and confidence, and their sums in `folders.csv`.
+    `format` is `coco`, `labelme`, `cvat`, `label-studio`, `imagej` or `slicer`, or several: each fills a subfolder for that tool to import.
     `spacing` replaces that in the header of a volume, or is the size of an image's pixels for its objects.
     A pixel leaves the background only if it is at least `threshold` sure to, in a region of at least `min_size` pixels.
     Without them, a model of objects takes those that it was fitted with.
@@ -87,15 +90,20 @@ def predict(
         raise MaskwrightError(f"--format is one of {', '.join(FORMATS)}, and not {some(formats)}.")
     out, sources, sides = Path(out), _flatten(inputs), parse_spacing(spacing)
     flags = {"confidence": confidence, "overlays": overlays, "polygons": polygons, "areas": areas, "objects": objects}
-    outputs = outputs_named(mask=True, **flags, **dict.fromkeys(formats, True))
+    outputs = outputs_named(mask=True, summary=summary, **flags, **dict.fromkeys(formats, True))
     model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size))
 
     with handling(stop_now), ExitStack() as locks, model_device(Path(run), device, shares_work=True) as local_device:
         predictor = open_model(Path(run), local_device, model_options).predictor
         if any(issubclass(output, FeatureOutput) for output in outputs):
             refuse_volumes(predictor.config, "--polygons")
-        if formats:
-            refuse_volumes(predictor.config, "--format")
+        for name in formats:
+            if name != SlicerOutput.name:
+                refuse_volumes(predictor.config, f"--format {name}")
+            elif not predictor.config.model.volume:
+                raise MaskwrightError(
+                    "--format slicer is for volumes, and this model trained on 2-D images. Try imagej."
+                )
         if sides and not predictor.config.model.volume and CountTable not in outputs:
             raise MaskwrightError("--spacing is for volumes and for --objects, and this model trained on 2-D images.")
         voxel, pixel = spacing_for(predictor.config, sides)
@@ -127,8 +135,13 @@ def predict(
             say(f"The predictions to import and correct are in {out / name}.")
         if CountTable in outputs:
             _say_objects(done, predictor.target, out)
+        if summary:
+            say(
+                f"Each image's verdict and confidence is in {out / 'images.csv'}, and their sums are in {out / 'folders.csv'}."
+            )
     _raise_failures(jobs)
-    return PredictResult(masks=tuple(job.mask for job in done), skipped=skipped)
+    unfamiliar = tuple(job.path for job in done if job.is_unfamiliar)
+    return PredictResult(masks=tuple(job.mask for job in done), skipped=skipped, unfamiliar=unfamiliar)
 
 
 def _flatten(inputs: Sequence[PathLike | Iterable[PathLike]]) -> list[Path]:

@@ -92,6 +92,14 @@ def _after_use(call: Invocation, result: Any) -> str:
     return _predict(call.options["run"], **_only(call, _FLAGS_THAT_CHANGE_MASKS))
 
 
+def _after_evaluate(call: Invocation, result: Any) -> str:
+    point = result.verdicts and result.verdicts.at_miss_rate
+    if not point:
+        return _after_use(call, result)
+    flags = _only(call, _FLAGS_THAT_CHANGE_MASKS) | {"threshold": point.threshold, "min_size": point.min_size}
+    return _predict(call.options["run"], summary=True, **flags)
+
+
 def _after_review(call: Invocation, result: Any) -> str:
     from maskwright.schema.run_folder import Run
     from maskwright.schema.run_record import DataRecord
@@ -117,7 +125,7 @@ _STEPS: dict[str, Callable[[Invocation, Any], str]] = {
     "train": _after_training,
     "resume": _after_training,
     "distill": _after_training,
-    "evaluate": _after_use,
+    "evaluate": _after_evaluate,
     "serve": _after_use,
     "report": _after_use,
     "score": _after_score,

@@ -43,6 +43,12 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--no-objects", dest="objects", action="store_false", help="a mask's numbers are classes")
     add("--missing-labels", choices=["background", "skip"], help="what an image without a label file is")
+    add(
+        "--partial-labels",
+        metavar="GLOB",
+        action="append",
+        help="images that were never labelled for some class, which may lie in their background",
+    )
     add("--skip-bad", action="store_true", help="go on without the files that have errors")
 
 
@@ -85,7 +91,12 @@ def add_scoring_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_running_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("carrying out the plan").add_argument
-    add("--workers", type=int, metavar="N", help="loader processes (the default is 0 on a CPU and 4 on a GPU)")
+    add(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="loader processes (the default is 0 on a CPU, and else follows the cores)",
+    )
     add("--micro-batch", type=int, metavar="N", help="the most crops at once (on a GPU the default fits its memory)")
     add("--compile", action="store_true", help="use torch.compile; compiling comes on top of the budget")
     add("--profile", action="store_true", help="say where each stage's time goes")
@@ -176,6 +187,12 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     add("run", metavar="RUN", help="a run, its model folder, an ONNX file, or hf://OWNER/NAME")
     add("data", metavar="DATA", nargs="?", help="the default is the run's held-out images")
     add("--split", help="train, val, test or all")
+    add(
+        "--miss-rate",
+        type=float,
+        metavar="P",
+        help="find the flags with the fewest false alarms at this rate, such as 0.01",
+    )
     add_device_flags(parser, precision=True, processes=True)
     add_postprocessing_flags(parser)
     add_scoring_flags(parser)
@@ -207,10 +224,15 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         help="also number, count and measure objects: DIR/objects, DIR/counts.csv, DIR/objects.csv",
     )
     add(
+        "--summary",
+        action="store_true",
+        help="also write verdicts, confidence and sums: DIR/images.csv, DIR/folders.csv",
+    )
+    add(
         "--format",
         metavar="TOOL",
         action="append",
-        help="also write for coco, labelme, cvat or label-studio to import, to DIR/TOOL; repeatable",
+        help="also write for coco, labelme, cvat, label-studio, imagej or slicer to import, to DIR/TOOL; repeatable",
     )
     add(
         "--spacing",
@@ -234,6 +256,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("--int8", action="store_true", help="quantise, and say what that costs and gains")
     add("--one-tile", action="store_true", help="the network alone, without tiling, for runtimes that have no loops")
     add("--overwrite", action="store_true", help="replace FILE.onnx")
+    add_postprocessing_flags(parser)
 
 
 def _serve(parser: argparse.ArgumentParser) -> None:
@@ -268,7 +291,6 @@ def _report(parser: argparse.ArgumentParser) -> None:
 def _review(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN")
-    add("unlabelled", metavar="UNLABELLED", nargs="?", help="a folder of images without labels")
     add("--folds", type=int, metavar="K", help="quick models to train (the default is 3)")
     add("--skip-bad", action="store_true", help="go on without the files that have errors")
     add_device_flags(parser)
@@ -277,6 +299,11 @@ def _review(parser: argparse.ArgumentParser) -> None:
 def _compare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", metavar="RUN", nargs="+", help="each later one is compared with the first")
+    add("--data", metavar="DIR", help="score all on these labelled images; RUN can then be any model or ONNX file")
+    add("--split", help="train, val, test or all")
+    add("--report", metavar="FILE.html", help="write a page with the models side by side")
+    add_device_flags(parser)
+    add_data_flags(parser)
 
 
 def _embed(parser: argparse.ArgumentParser) -> None:
@@ -307,8 +334,8 @@ SUBCOMMANDS = (
     Subcommand("serve", "answer predictions over HTTP", "runs/first --port 8000", _serve),
     Subcommand("distill", "train a small, fast model from a run", "runs/first more_images/ --out runs/fast", _distill),
     Subcommand("report", "write a run's offline HTML report", "runs/first", _report),
-    Subcommand("review", "rank labels to check, and images to label next", "runs/first more_images/", _review),
-    Subcommand("compare", "say whether runs differ by more than noise", "runs/first runs/second", _compare),
+    Subcommand("review", "rank the labels that are likeliest to be wrong", "runs/first", _review),
+    Subcommand("compare", "say whether models differ by more than noise", "runs/first runs/second", _compare),
     Subcommand(
         "embed", "write encoder features with their labels", "runs/first tiles/ --out features.npz --probe", _embed
     ),

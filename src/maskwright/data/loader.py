@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,7 +23,7 @@ from maskwright.errors import FileError, count, some
 from maskwright.io.masks import segment_names
 from maskwright.io.volume import AS_CHANNELS
 from maskwright.schema.catalog import Catalog, DataOptions
-from maskwright.schema.classes import UNNAMED_OBJECT, Classes
+from maskwright.schema.classes import IGNORE, UNNAMED_OBJECT, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.sample import Label, Sample, Sources
 from maskwright.schema.spec import Bands, DatasetSpec, Empty, LabelSpec, Layer, Layers, MaskForm, Pair, Segments
@@ -219,7 +220,7 @@ def load(
     counts = any_left(reader.count(positions, classes, bands, _remedy_for_strays(spec)))
     scanned = list(counts)
 
-    samples = _samples(counts, spec)
+    samples = [_as_partial(one, classes) if one.name in spec.partial_labels else one for one in _samples(counts, spec)]
     if model is None and split not in ("all", *spec.splits.values()):
         samples = complete_splits(samples, classes, bands)
     training = [counts[facts] for facts, sample in zip(scanned, samples, strict=True) if sample.split == "train"]
@@ -288,6 +289,17 @@ def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec) -> li
         )
         for facts, name, relation in zip(counts, names, relations(list(counts), names, spec.related), strict=True)
     ]
+
+
+def _as_partial(sample: Sample, classes: Classes) -> Sample:
+    if classes.background == IGNORE:
+        raise notes.stop(
+            "layout", "Partial labels need a background, in which the missing class lies. Leave those images out."
+        )
+    assert sample.sources.label is not None
+    sources = replace(sample.sources, label=replace(sample.sources.label, is_partial=True))
+    pixels = sample.pixels * (np.arange(len(classes)) != classes.background)
+    return replace(sample, sources=sources, digest=f"{sample.digest}-partial", pixels=pixels)
 
 
 def _appearance(thumbnail: np.ndarray) -> np.ndarray:

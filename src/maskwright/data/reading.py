@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.run_record import DataRecord, run_data
-from maskwright.schema.sample import Sample
 from maskwright.schema.spec import DatasetSpec, is_spec
 from maskwright.support.console import say
 from maskwright.support.files import PathLike
@@ -37,6 +35,7 @@ _KEY_OF_FLAG = {
     "objects": "labels",
     "no-objects": "labels",
     "spacing": "spacing",
+    "partial-labels": "partial_labels",
 }
 """The key of a spec that says what each flag for reading a folder does."""
 _MAX_WARNINGS = 12
@@ -202,23 +201,6 @@ def read_data(
     return catalog
 
 
-@contextmanager
-def _reading_unlabelled(source: PathLike, *, skip_bad: bool) -> Iterator[Path]:
-    say(f"Reading {source}")
-    source = Path(os.path.abspath(source))
-    with notes.collecting(source.parent if source.is_file() else source) as noted:
-        yield source
-    tell(noted.assumptions, noted.problems, skip_bad=skip_bad)
-
-
-def unlabelled_images(source: PathLike, catalog: Catalog, *, skip_bad: bool) -> list[Sample]:
-    """All of them, relatives of held-out images too."""
-    from maskwright.data.unlabelled import read_unlabelled
-
-    with _reading_unlabelled(source, skip_bad=skip_bad) as path:
-        return read_unlabelled(path, catalog)
-
-
 def with_unlabelled(
     catalog: Catalog, source: PathLike | None, started: DataRecord | None = None, *, validated: bool = False
 ) -> Catalog:
@@ -231,10 +213,15 @@ def with_unlabelled(
         return catalog
     from maskwright.data import unlabelled
 
-    with _reading_unlabelled(source, skip_bad=catalog.options.skip_bad) as path:
+    say(f"Reading {source}")
+    path = Path(os.path.abspath(source))
+    with notes.collecting(path.parent if path.is_file() else path) as noted:
         if started and started.unlabelled:
-            return unlabelled.with_those_of_run(catalog, path, started)
-        return unlabelled.with_unrelated(catalog, path, validated=validated)
+            found = unlabelled.with_those_of_run(catalog, path, started)
+        else:
+            found = unlabelled.with_unrelated(catalog, path, validated=validated)
+    tell(noted.assumptions, noted.problems, skip_bad=catalog.options.skip_bad)
+    return found
 
 
 def read_for_model(

@@ -1,4 +1,4 @@
-"""Images without labels, as samples: all of them, or those that may get pseudo-labels."""
+"""Images without labels, as samples: those that may get pseudo-labels."""
 
 import os
 from collections import Counter
@@ -36,14 +36,6 @@ _REASONS = {
 }
 Listed = tuple[Sources, Path]
 """An image, and its path in the folder."""
-
-
-def read_unlabelled(source: Path, catalog: Catalog) -> list[Sample]:
-    """Every distinct image under `source` that is neither an image nor a label of `catalog`."""
-    samples = list(_read(list_new_images([source], catalog.bands.names), catalog))
-    if not samples:
-        raise _no_image()
-    return samples
 
 
 def with_unrelated(catalog: Catalog, source: Path, *, validated: bool) -> Catalog:

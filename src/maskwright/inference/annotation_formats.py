@@ -4,6 +4,8 @@ import base64
 import io
 import json
 import os
+import re
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from pathlib import Path
@@ -20,8 +22,10 @@ from maskwright.inference.outputs import FileOutput, JointOutput
 from maskwright.inference.postprocessing import Part, Wanted
 from maskwright.io.colors import palette
 from maskwright.io.gdal import gdal
+from maskwright.io.itk import write_segmentation
 from maskwright.io.masks import number_regions
 from maskwright.io.raster import Raster
+from maskwright.io.volume import VolumeRaster
 from maskwright.models.targets import target_of
 from maskwright.schema.classes import MODEL_MADE, Classes, has_sure_background, rgb_as_hex
 from maskwright.schema.model_config import ModelConfig
@@ -36,16 +40,28 @@ _BRUSH_LENGTH_BITS = (3, 4, 8, 16)
 _BRUSH_CHANNELS = 4
 _MAX_PIXELS_FOR_BRUSHED_INSTANCES = 1 << 20
 """Each brush encodes the whole image, so their bytes grow with the number of instances times the area."""
-_Encoded = tuple[int, int, list[tuple[str, Any]]]
-"""An image's height and width, and each region's class name and its form in the tool."""
+_Encoded = tuple[Any, ...]
+"""An image's height and width; each region's class name and its form in the tool; and the folders that it lies in."""
+_NO_FRAME = 1_000_000_000
+"""Where no name matches, CVAT takes an image's `id` for a frame number. From this one on it finds none, and refuses."""
 _GREY = "#808080"
+_UNSAFE_IN_A_NAME = re.compile(r"[^\w -]")
 
 
 class Region(NamedTuple):
     class_index: int
     box: Window
     inside: np.ndarray
-    is_instance: bool = False
+    number: int = 0
+    """In the numbered mask, if it is an object."""
+
+    def rings(self) -> list[np.ndarray]:
+        """Corners [x, y] along the edges of its pixels: of each part, and of each hole."""
+        from rasterio import features
+
+        with gdal():
+            parts = list(features.shapes(self.inside.view(np.uint8), self.inside))
+        return [np.add(ring[:-1], (self.box.left, self.box.top)) for part, _ in parts for ring in part["coordinates"]]
 
     def runs(self, size: tuple[int, int], *, down_columns: bool = False) -> list[int]:
         """Over an image of this size, by turns outside and inside."""
@@ -76,22 +92,24 @@ class RegionFinder:
 
     def add(self, part: Part) -> None:
         self._indices[part.window.slices] = part.indices
-        if self._target.has_instances:
-            self._objects[part.window.slices] = part.objects
+        self._objects[part.window.slices] = part.objects
 
     def regions(self, *, connected: bool = False) -> Iterator[Region]:
-        """With `connected`, a class comes in pieces."""
+        """With `connected`, a class comes in pieces. Specks that are not counted as objects are left out."""
         from scipy import ndimage
 
-        is_shown = np.isin(self._indices, written_classes(self._target.classes))
-        classes = (self._indices + 1) * (is_shown & (self._objects == 0))
-        for numbers in (number_regions(classes) if connected else classes, self._objects):
+        classes = self._target.classes
+        by_class = (self._indices + 1) * np.isin(self._indices, written_classes(classes))
+        layers = [by_class]
+        if connected or self._target.has_instances:  # The value 0 holds no objects, and may yet be the sky.
+            layers = [number_regions(by_class * (self._indices == classes.background)), self._objects]
+        for numbers in layers:
             for number, found in enumerate(ndimage.find_objects(numbers), 1):
                 if found:
                     rows, columns = found
                     inside = numbers[found] == number
                     box = Window(rows.start, columns.start, *inside.shape)
-                    yield Region(int(self._indices[found][inside][0]), box, inside, numbers is self._objects)
+                    yield Region(int(self._indices[found][inside][0]), box, inside, number * (numbers is self._objects))
 
 
 class _OneFile(JointOutput):
@@ -101,13 +119,15 @@ class _OneFile(JointOutput):
     def __init__(self, raster: Raster, config: ModelConfig) -> None:
         super().__init__(raster, config)
         self._finder, self._size = RegionFinder(raster, config), (raster.height, raster.width)
+        self._folders = Path(os.path.abspath(raster.path)).parent.parts[1:]
 
     def add(self, part: Part) -> None:
         self._finder.add(part)
 
     def finish(self) -> None:
         names = self._config.classes.names
-        self.measurement = *self._size, [(names[one.class_index], self.encode(one)) for one in self._finder.regions()]
+        regions = [(names[one.class_index], self.encode(one)) for one in self._finder.regions()]
+        self.measurement = *self._size, regions, *self._folders
 
     def encode(self, region: Region) -> Any:
         raise NotImplementedError
@@ -121,7 +141,7 @@ def _colors(config: ModelConfig, measured: Mapping[str, _Encoded]) -> dict[str, 
     """By the name of each class that is written: the model's, and then those that only other models' masks have."""
     colors = palette(config.classes)
     own = {config.classes.names[index]: rgb_as_hex(colors[index]) for index in written_classes(config.classes)}
-    return own | {name: _GREY for *_, regions in measured.values() for name, _ in regions if name not in own}
+    return own | {name: _GREY for _, _, regions, *_ in measured.values() for name, _ in regions if name not in own}
 
 
 class CocoOutput(_OneFile):
@@ -140,7 +160,7 @@ class CocoOutput(_OneFile):
         ids = {label: number for number, label in enumerate(_colors(config, measured), 1)}
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
-        for number, (name, (height, width, regions)) in enumerate(measured.items(), 1):
+        for number, (name, (height, width, regions, *_)) in enumerate(measured.items(), 1):
             images.append({"id": number, "file_name": name, "height": height, "width": width})
             for label, fields in regions:
                 links = {"id": len(annotations) + 1, "image_id": number, "category_id": ids[label], "iscrowd": 0}
@@ -170,7 +190,7 @@ class CvatOutput(_OneFile):
             label = SubElement(labels, "label")
             SubElement(label, "name").text = class_name
             SubElement(label, "color").text = color
-        for number, (name, (height, width, regions)) in enumerate(measured.items()):
+        for number, (name, (height, width, regions, *_)) in enumerate(measured.items(), _NO_FRAME):
             image = SubElement(root, "image", id=str(number), name=name, width=str(width), height=str(height))
             for class_name, fields in regions:
                 SubElement(image, "mask", fields, label=class_name, source="auto", occluded="0", z_order="0")
@@ -182,19 +202,12 @@ class LabelStudioOutput(_OneFile):
 
     def encode(self, region: Region) -> str | list[list[float]]:
         is_large = self._size[0] * self._size[1] > _MAX_PIXELS_FOR_BRUSHED_INSTANCES
-        return (self._polygon(region) if is_large and region.is_instance else None) or self._brush(region)
+        return (self._polygon(region) if is_large and region.number else None) or self._brush(region)
 
     def _polygon(self, region: Region) -> list[list[float]] | None:
-        """Along the edges of its pixels, in percent. None if it has holes or several parts."""
-        from rasterio import features
-
-        with gdal():
-            parts = list(features.shapes(region.inside.view(np.uint8), region.inside))
-        rings = [ring for polygon, _ in parts for ring in polygon["coordinates"]]
-        if len(rings) > 1:
-            return None
-        corners = np.add(rings[0][:-1], (region.box.left, region.box.top))
-        return (100 * corners / self._size[::-1]).round(len(str(max(self._size))) - 1).tolist()
+        """In percent. None if it has holes or several parts."""
+        corners, *others = region.rings()
+        return None if others else (100 * corners / self._size[::-1]).round(len(str(max(self._size))) - 1).tolist()
 
     def _brush(self, region: Region) -> str:
         """Its RGBA values as a stream of bits, in hex: a head, and then blocks that each repeat one value."""
@@ -210,10 +223,12 @@ class LabelStudioOutput(_OneFile):
     @classmethod
     def write(cls, path: Path, measured: Mapping[str, _Encoded], config: ModelConfig) -> None:
         tasks = []
-        for name, (height, width, regions) in measured.items():
+        for name, (height, width, regions, *folders) in measured.items():
             shared = {"to_name": "image", "image_rotation": 0, "original_height": height, "original_width": width}
             results = [{"id": f"region{number}", **shared, **cls._result(*one)} for number, one in enumerate(regions)]
-            address = f"/data/local-files/?d={quote(os.fsencode(name))}"
+            # A storage must cover the file and cannot be the document root, so the address starts at the input's folder.
+            top = folders[: len(folders) - name.count("/")][-1:]
+            address = f"/data/local-files/?d={quote(os.fsencode('/'.join([*top, name])))}"
             tasks.append(
                 {"data": {"image": address}, "predictions": [{"model_version": MODEL_MADE, "result": results}]}
             )
@@ -228,7 +243,7 @@ class LabelStudioOutput(_OneFile):
         return {"type": "polygonlabels", "from_name": "outlines", "value": outline}
 
     @classmethod
-    def templates(cls, config: ModelConfig) -> dict[str, Callable[[Path], None]]:
+    def companions(cls, measured: Mapping[str, Any], config: ModelConfig) -> dict[str, Callable[[Path], None]]:
         view = Element("View")
         SubElement(view, "Image", name="image", value="$image", zoom="true")
         tools = [SubElement(view, "BrushLabels", name="labels", toName="image")]
@@ -239,22 +254,91 @@ class LabelStudioOutput(_OneFile):
         return {"interface.xml": lambda path: write_xml(path, view)}
 
 
-class LabelMeOutput(FileOutput):
-    """A polygon for each region. One with holes, which no polygon can hold, is a mask."""
-
-    name = "labelme"
+class _RegionFile(FileOutput):
     wanted = Wanted(objects=True)
 
     def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
         super().__init__(path, raster, config)
         self._finder = RegionFinder(raster, config)
 
+    def add(self, part: Part) -> None:
+        self._finder.add(part)
+
+
+class ImageJOutput(_RegionFile):
+    """A zip for the ROI Manager. Each ROI is named by its class and its number, and covers exactly its pixels."""
+
+    name = "imagej"
+
+    @staticmethod
+    def suffix(mask_suffix: str) -> str:
+        return ".zip"
+
+    def finish(self) -> None:
+        from roifile import ROI_TYPE, ImagejRoi
+
+        colors = palette(self.config.classes)
+        with zipfile.ZipFile(self.path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for place, region in enumerate(self._finder.regions(connected=True)):
+                (top, left, height, width), rings = region.box, region.rings()
+                if len(rings) == 1:
+                    roi = ImagejRoi.frompoints(rings[0].astype(np.int32))
+                    roi.roitype = ROI_TYPE.TRACED
+                else:
+                    steps = _java_path(rings)
+                    roi = ImagejRoi(roitype=ROI_TYPE.RECT, multi_coordinates=steps, shape_roi_size=len(steps))
+                roi.top, roi.left, roi.bottom, roi.right = top, left, top + height, left + width
+                roi.name = f"{self.config.classes.names[region.class_index]} {region.number or ''}".strip()
+                roi.stroke_color = bytes([255, *colors[region.class_index, :3]])
+                # The ROI Manager shows the entry's name.
+                archive.writestr(
+                    f"{_UNSAFE_IN_A_NAME.sub('_', roi.name)}{'' if region.number else f' 0-{place}'}.roi", roi.tobytes()
+                )
+
+
+def _java_path(rings: list[np.ndarray]) -> np.ndarray:
+    """For each ring: 0 moves to its first corner, 1 draws a line to each other, and 4 closes it."""
+    steps = (np.column_stack([np.arange(len(ring)) > 0, ring]) for ring in rings)
+    return np.concatenate([np.append(one, 4) for one in steps]).astype(np.float32)
+
+
+class SlicerOutput(FileOutput):
+    """A segmentation for 3D Slicer, with a named and coloured segment for each class but the background."""
+
+    name = "slicer"
+
+    def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(path, raster, config)
+        self._segments = [index for index in range(len(config.classes)) if index != config.classes.background]
+        self._values = np.zeros(
+            len(config.classes) + 1, np.min_scalar_type(len(config.classes))
+        )  # The last is for IGNORE.
+        self._values[self._segments] = np.arange(len(self._segments)) + 1
+        self._mask = np.zeros((raster.height, raster.width), self._values.dtype)
+
+    @staticmethod
+    def suffix(mask_suffix: str) -> str:
+        return ".seg.nrrd"
+
+    def add(self, part: Part) -> None:
+        self._mask[part.window.slices] = self._values[part.indices]
+
+    def finish(self) -> None:
+        assert isinstance(self.raster, VolumeRaster)
+        classes, colors = self.config.classes, palette(self.config.classes, of_volumes=True)
+        segments = [(classes.names[index], colors[index, :3] / 255) for index in self._segments]
+        stored = self.raster.reorientation.undo(self._mask.reshape(self.raster.grid.shape))
+        write_segmentation(self.path, np.ascontiguousarray(stored), self.raster.file.grid, segments)
+
+
+class LabelMeOutput(_RegionFile):
+    """A polygon for each region. One with holes, which no polygon can hold, is a mask."""
+
+    name = "labelme"
+
     @staticmethod
     def suffix(mask_suffix: str) -> str:
         return ".json"
-
-    def add(self, part: Part) -> None:
-        self._finder.add(part)
 
     def finish(self) -> None:
         content = {
@@ -273,7 +357,7 @@ class LabelMeOutput(FileOutput):
             top, left, height, width = region.box
             shape: dict[str, Any] = {
                 "label": self.config.classes.names[region.class_index],
-                "group_id": None,
+                "group_id": region.number or None,
                 "description": "",
                 "flags": {},
             }

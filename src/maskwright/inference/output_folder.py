@@ -14,7 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.errors import FileError, MaskwrightError, NewerFormat, count, some
-from maskwright.inference.annotation_formats import CocoOutput, CvatOutput, LabelMeOutput, LabelStudioOutput
+from maskwright.inference.annotation_formats import (
+    CocoOutput,
+    CvatOutput,
+    ImageJOutput,
+    LabelMeOutput,
+    LabelStudioOutput,
+    SlicerOutput,
+)
 from maskwright.inference.measurements import GIVEN
 from maskwright.inference.outputs import (
     AreaOutput,
@@ -31,6 +38,7 @@ from maskwright.inference.outputs import (
     OverlayOutput,
     PolygonOutput,
 )
+from maskwright.inference.summary_tables import ImageTable
 from maskwright.io.ledger import Ledger, Origin, WrittenMask
 from maskwright.io.raster import PixelSize
 from maskwright.io.writing import atomic_raster
@@ -49,7 +57,14 @@ from maskwright.support.files import (
     with_suffix,
 )
 
-_FOR_TOOLS: tuple[type[Output], ...] = (CocoOutput, LabelMeOutput, CvatOutput, LabelStudioOutput)
+_FOR_TOOLS: tuple[type[Output], ...] = (
+    CocoOutput,
+    LabelMeOutput,
+    CvatOutput,
+    LabelStudioOutput,
+    ImageJOutput,
+    SlicerOutput,
+)
 FORMATS = tuple(output.name for output in _FOR_TOOLS)
 """Of --format."""
 OUTPUTS: dict[type[Output], str] = {
@@ -61,6 +76,7 @@ OUTPUTS: dict[type[Output], str] = {
     NumberedOutput: "objects",
     ObjectTable: "objects",
     CountTable: "objects",
+    ImageTable: "summary",
     **{output: output.name for output in _FOR_TOOLS},
 }
 """Each with its flag."""
@@ -88,6 +104,7 @@ class Job:
     """Those files, and the tables that have to measure it."""
     measurements: dict[type[JointOutput], Any] = field(default_factory=dict)
     error: str = ""
+    is_unfamiliar: bool = False
     is_earlier: bool = False
     """An earlier call wrote its mask, and this one only measures it for the tables."""
 
@@ -198,7 +215,13 @@ class Table:
         return name in self._masks and any(map(self._masks[name].origin.gives_same_output, mask.origins))
 
     def write(
-        self, jobs: Sequence[Job], config: ModelConfig, masks: Mapping[str, WrittenMask], *, overwrite: bool
+        self,
+        jobs: Sequence[Job],
+        config: ModelConfig,
+        masks: Mapping[str, WrittenMask],
+        joined: "Table | None",
+        *,
+        overwrite: bool,
     ) -> None:
         for job in jobs:
             if self.kind in job.needed and self.kind in job.measurements:
@@ -217,6 +240,11 @@ class Table:
             )
         rows = {name: one for name, one in self._masks.items() if name in masks and self.covers(name, masks[name])}
         _Kept(masks=self._masks).save(self._file)
+        for name, one in rows.items():
+            if joined and joined.covers(name, masks[name]):
+                rows[name] = one.replace(
+                    measurement=one.measurement | {joined.kind.name: joined._masks[name].measurement}
+                )
         self._write_files(rows, config, overwrite=overwrite and self.is_asked)
 
         if lacking:
@@ -233,7 +261,7 @@ class Table:
         for name, one in rows.items():  # Two calls can bring images of one name, if their masks' formats differ.
             measured[f"{one.image} ({name})" if one.image in measured else one.image] = one.measurement
         writers = {self.path.name: lambda path: self.kind.write(path, measured, config)}
-        for name, write in (self.kind.templates(config) | writers).items():
+        for name, write in (self.kind.companions(measured, config) | writers).items():
             target = self.path.with_name(name)
             if name in writers or overwrite or not target.exists() or self._ledger.origins(target):
                 with atomic(target, durable=False) as temporary:
@@ -379,7 +407,8 @@ class OutputFolder:
         """`jobs` are those of all processes, whose masks a new Ledger lists."""
         masks = Ledger(self.path).masks() if self.tables else {}
         for table in self.tables:
-            table.write(jobs, config, masks, overwrite=self._overwrite)
+            joined = next((other for other in self.tables if other.kind is table.kind.joins), None)
+            table.write(jobs, config, masks, joined, overwrite=self._overwrite)
         others = {self.path / kind.relative_path() for kind in OUTPUTS if issubclass(kind, JointOutput)}
         for path in sorted(others - {table.path for table in self.tables}):
             if path.exists() and self.ledger.lists(path) and any(MaskOutput in job.stale for job in jobs):

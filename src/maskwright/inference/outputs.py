@@ -13,7 +13,7 @@ import numpy as np
 from maskwright.inference.measurements import ON_A_MAP, Measures, ObjectMeter, in_real_units
 from maskwright.inference.postprocessing import Part, Wanted
 from maskwright.inference.watershed import Scratch
-from maskwright.io.colors import colored, over_photo, palette, seams, with_legend
+from maskwright.io.colors import colored, over_photo, palette, seams, with_legend, with_numbers
 from maskwright.io.gdal import write_place
 from maskwright.io.geo import AreaCounter, polygon_features, traced
 from maskwright.io.ledger import NUMBERED_MASKS, numbered_suffix
@@ -100,6 +100,8 @@ class JointOutput(Output):
 
     measurement: Any
     """Set by `finish`. It is small and plain JSON, since the folder keeps it for the calls that add more images."""
+    joins: ClassVar["type[JointOutput] | None"] = None
+    """If the folder has that table too, `write` gets its measurement of each image, under its name."""
 
     def __init__(self, raster: Raster, config: ModelConfig) -> None:
         super().__init__()
@@ -115,8 +117,8 @@ class JointOutput(Output):
         raise NotImplementedError
 
     @classmethod
-    def templates(cls, config: ModelConfig) -> dict[str, Callable[[Path], None]]:
-        """Files beside it that users edit, by name, each with what writes it."""
+    def companions(cls, measured: Mapping[str, Any], config: ModelConfig) -> dict[str, Callable[[Path], None]]:
+        """Files beside it, by name, each with what writes it. One that a user has edited stays."""
         return {}
 
 
@@ -275,7 +277,7 @@ class NumberedOutput(FileOutput):
 
 
 class ObjectOverlayOutput(OverlayOutput):
-    """With a line between objects that touch."""
+    """With a line between objects that touch, and their numbers."""
 
     wanted = Wanted(objects=True)
     _WHITE = 255
@@ -287,7 +289,7 @@ class ObjectOverlayOutput(OverlayOutput):
     def _painted(self, layers: Mapping[str, np.ndarray], colors: np.ndarray) -> np.ndarray:
         overlay = super()._painted(layers, colors)
         overlay[seams(layers["objects"])] = self._WHITE
-        return overlay
+        return with_numbers(overlay, layers["objects"])
 
 
 class _Measuring:
@@ -362,23 +364,20 @@ class ObjectTable(TableOutput):
         at_border = (measures.first == 0) | (measures.last + 1 == shape_of(self._raster))
         sizes = in_real_units(measures, self._raster)
         place = {name: sizes.pop(name) for name in ON_A_MAP if name in sizes}
-        names = self._config.classes.names
+        names, bands = self._config.classes.names, self._config.bands
+        by_band = dict(zip(bands.chosen_names or [band + 1 for band in bands.chosen], band_means, strict=True))
         self.set_columns(
             {
                 "object": np.arange(len(percent)) + 1,
                 "class": [names[index] for index in measures.indices],
                 **sizes,
-                **dict(zip(_band_columns(self._config), band_means, strict=True)),
+                **{f"mean_{band}": means for band, means in by_band.items()},
                 "confidence": (percent / 100).round(3),
                 "touches_border": at_border.any(1),
                 **place,
+                **{f"sum_{band}": means * measures.pixels for band, means in by_band.items()},
             }
         )
-
-
-def _band_columns(config: ModelConfig) -> list[str]:
-    bands = config.bands
-    return [f"mean_{name}" for name in bands.chosen_names or [band + 1 for band in bands.chosen]]
 
 
 class CountTable(TableOutput):

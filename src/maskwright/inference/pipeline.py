@@ -114,6 +114,7 @@ class _Pipeline:
 
     def _predicted_parts(self, job: Job, image: Raster) -> Iterator[Part]:
         wishes = [output.wanted for output in self._fed_by_model(job)]
+        job.is_unfamiliar = bool(self.predictor.unfamiliar(image, to_predict=bool(wishes)))
         if wishes:
             yield from self.predictor.masks(image, Wanted.by_any(wishes))
 

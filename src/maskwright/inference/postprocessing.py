@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.errors import MaskwrightError
+from maskwright.inference.adaptation import can_resample, zoom_for
+from maskwright.inference.evidence import Evidence
 from maskwright.inference.watershed import InstanceFinder, Scratch
 from maskwright.io.images import missing_in, read_pixels
 from maskwright.io.raster import Raster
@@ -50,12 +52,17 @@ class PostProcessing:
         """Differs between flags that give this model other masks. Ledgers store it."""
         return f"{self} of any size" if config.postprocessing and self.min_size in (0, 1) else str(self)
 
-    def settings(self, config: ModelConfig) -> PostProcessingConfig:
-        """The model's own, under these flags. With a threshold, that alone says how sure the model must be."""
+    def settings(self, config: ModelConfig, zoom: float = 1.0) -> PostProcessingConfig:
+        """The model's own, under these flags, for an image that it sees `zoom` times as large.
+
+        With a threshold, that alone says how sure the model must be. With a least size, that alone says what is kept.
+        """
         settings = config.postprocessing or PostProcessingConfig()
         if self.threshold is not None:
             settings = settings.replace(threshold=float(self.threshold), min_confidence=0)
-        return settings if self.min_size is None else settings.replace(min_size=int(self.min_size))
+        if self.min_size is not None:
+            return settings.replace(min_size=int(self.min_size), largest_only=())
+        return settings.replace(min_size=round(settings.min_size / zoom**2)) if can_resample(zoom) else settings
 
     def check(self, classes: Classes) -> None:
         if str(self) and classes.background == IGNORE:
@@ -71,7 +78,10 @@ class Prediction:
     def __init__(self, blended: Blended, target: Target) -> None:
         self._blended, self.target = blended, target
         self.box, self.pixels = blended.box, blended.pixels
+        self.unfamiliar: str | None = None
+        """Why its image is unlike those of training. Empty if it is like them, and None if the model cannot tell."""
         self._decoded: Array = None
+        self._probabilities: Array = None
 
     @staticmethod
     def start_fetching(predictions: Sequence["Prediction"]) -> Callable[[], None]:
@@ -106,7 +116,7 @@ class Prediction:
         return self._with_gaps(self.target.decode_at(self.probabilities(), threshold))
 
     def _with_gaps(self, mask: np.ndarray) -> np.ndarray:
-        missing = missing_in(self.pixels)
+        missing = missing_in(self._blended.pixels)
         if missing is not None:
             mask[missing] = IGNORE
         return mask
@@ -115,7 +125,15 @@ class Prediction:
         return self.target.class_logits(self._blended.mean())
 
     def probabilities(self) -> Array:
-        return self.target.probabilities(self.logits())
+        """They are shared: do not change them."""
+        if self._probabilities is None:
+            self._probabilities = self.target.probabilities(self.logits())
+        return self._probabilities
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        """The probability of the likeliest class."""
+        return self.target.confidence(self.probabilities(), self.indices)
 
     def foreground_levels(self) -> np.ndarray:
         """uint8: each pixel's probability of not being background, out of LEVELS."""
@@ -131,6 +149,7 @@ class Wanted(NamedTuple):
 
     confidence: bool = False
     objects: bool = False
+    evidence: bool = False
 
     @classmethod
     def by_any(cls, wishes: Iterable["Wanted"]) -> "Wanted":
@@ -150,6 +169,10 @@ class Part(NamedTuple):
     """int32 numbers, in the order in which they first appear."""
     object_count: int = 0
     """In the whole image."""
+    evidence: Evidence | None = None
+    """Of the whole image, once its last part has come."""
+    min_size: int = 0
+    """That was applied."""
 
 
 def mask_parts(
@@ -160,10 +183,18 @@ def mask_parts(
     wanted: Wanted,
 ) -> Iterator[Part]:
     """An image's mask after post-processing."""
-    settings = postprocessing.settings(config)
+    settings, evidence = postprocessing.settings(config, zoom_for(image, config)), None
+    if wanted.evidence:
+        evidence = Evidence(image, config.classes, with_regions=settings.min_size > 1)
+        predictions = evidence.watch(predictions)
     if wanted.objects or settings.drops_instances:
-        yield from _with_instances(predictions, image, config, settings, wanted)
-        return
+        parts = _with_instances(predictions, image, config, settings, wanted)
+    else:
+        parts = _as_predicted(predictions, settings, wanted)
+    return (part._replace(evidence=evidence, min_size=settings.min_size) for part in parts)
+
+
+def _as_predicted(predictions: Iterable[Prediction], settings: PostProcessingConfig, wanted: Wanted) -> Iterator[Part]:
     for prediction in predictions:
         part = Part(prediction.window, prediction.mask(settings.threshold), prediction.pixels)
         if wanted.confidence:

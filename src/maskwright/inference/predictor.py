@@ -16,10 +16,12 @@ import numpy as np
 
 from maskwright import tiler
 from maskwright.errors import FileError, MaskwrightError
+from maskwright.inference.adaptation import Resampled
+from maskwright.inference.familiarity import Familiarity, Inspected
 from maskwright.inference.input_warnings import ImageRange, ImageSample, InputWarning, Remarks, print_warnings
 from maskwright.inference.postprocessing import Part, PostProcessing, Prediction, Wanted, mask_parts
 from maskwright.io.images import read_pixels
-from maskwright.io.preprocessing import check_resampled_size, prepare, sample_of, with_neighbours
+from maskwright.io.preprocessing import check_resampled_size, prepare, sample_of, spacing_of, with_neighbours
 from maskwright.io.raster import Raster
 from maskwright.io.volume import AS_CHANNELS, VIEWS, VolumeRaster
 from maskwright.models.targets import target_of
@@ -27,7 +29,7 @@ from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import Precision
 from maskwright.schema.spec import Bands
-from maskwright.schema.volume import AIR, UNIT, Shape3, Spacing, VolumeSpec, show_spacing
+from maskwright.schema.volume import AIR, UNIT, Shape3, VolumeSpec, show_spacing
 from maskwright.schema.window import Window, max_tile
 from maskwright.support.arrays import Array, as_float32, namespace, one_behind, to_device
 from maskwright.support.processes import gather
@@ -64,7 +66,7 @@ _UNDISTURBED = 0.25
 
 def predict_volume(image: VolumeRaster, spec: VolumeSpec, bands: Bands, slabs: Slabs) -> Iterator[Blended]:
     """The outputs for each slice of the image."""
-    shape, spacing = image.grid.shape, _spacing_of(image, spec)
+    shape, spacing = image.grid.shape, spacing_of(image, spec)
     check_resampled_size(image.path, shape, spacing, spec)
     resampled = spec.resampled_shape(shape, spacing)
 
@@ -113,13 +115,6 @@ def _on_grid(planes: Iterator[np.ndarray], number: int, shape: Shape3) -> Iterat
         yield outputs
 
 
-def _spacing_of(image: VolumeRaster, spec: VolumeSpec) -> Spacing:
-    """What training was told stands in for a header that says nothing, or only 1 x 1 x 1."""
-    if spec.given_spacing and not image.is_given_spacing and image.spacing == UNIT:
-        return image.reorientation.spacing(spec.given_spacing)
-    return image.spacing if image.is_measured else spec.assumed_spacing
-
-
 def volume_warnings(image: VolumeRaster, spec: VolumeSpec, bands: Bands) -> Iterator[str]:
     """Why its prediction may be wrong."""
     yield from image.file.warnings
@@ -129,12 +124,12 @@ def volume_warnings(image: VolumeRaster, spec: VolumeSpec, bands: Bands) -> Iter
         usual = show_spacing(spec.usual_spacing)
         yield f"A volume does not say how large its voxels are. They are taken to be {usual} mm, unless you pass --spacing."
 
-    zoom = np.cbrt(np.prod(np.divide(_spacing_of(image, spec), spec.usual_spacing)))
+    zoom = np.cbrt(np.prod(np.divide(spacing_of(image, spec), spec.usual_spacing)))
     if not 1 / _FAR_FROM_USUAL < zoom < _FAR_FROM_USUAL:
         usual = show_spacing(spec.usual_spacing)
         yield f"A volume's voxels are far from the {usual} mm of training. If its header is wrong, pass --spacing."
 
-    if spec.thick_axes and spec.slice_axis(_spacing_of(image, spec)) not in spec.thick_axes:
+    if spec.thick_axes and spec.slice_axis(spacing_of(image, spec)) not in spec.thick_axes:
         yield "A volume's slices lie in another plane than those of training."
 
     if any(spec.ct):
@@ -202,6 +197,8 @@ class Predictor:
         self._on_gpu = on_gpu
         self._batch_pixels = min(batch_pixels, max_tile(len(config.classes), config.channels) ** 2)
         self._ready: WeakKeyDictionary[Raster, list[Prediction]] = WeakKeyDictionary()
+        self._familiarity = Familiarity(config)
+        self._inspected: WeakKeyDictionary[Raster, Inspected] = WeakKeyDictionary()
         self.precision: Precision = "fp32"
         self.postprocessing = PostProcessing()
         self._remarks: Remarks = []
@@ -344,7 +341,10 @@ class Predictor:
         remarks = self._remarks if remarks is None else remarks
         has_data = False
         try:
-            for prediction in predict(image, remarks):
+            inspected = self._inspected.pop(image, None) or self._inspect(image)
+            remarks += inspected.remarks
+            for prediction in predict(image, inspected, remarks):
+                prediction.unfamiliar = inspected.unfamiliar
                 indices = prediction.indices  # Decoding is what finds outputs that are not finite.
                 has_data = has_data or bool((indices != IGNORE).any())
                 yield prediction
@@ -352,25 +352,56 @@ class Predictor:
             raise FileError(
                 image.path, f"cannot be predicted: {error}. Use --precision fp32, or train again."
             ) from None
-        if not has_data and needed is None:
+        if not has_data and needed is None and not inspected.margin:
             remarks.append(InputWarning(image.path, NO_DATA))
 
-    def _predict_image(self, image: Raster, remarks: Remarks, needed: Needed) -> Iterator[Prediction]:
-        if isinstance(image, VolumeRaster):
+    def unfamiliar(self, image: Raster, *, to_predict: bool) -> str | None:
+        """As its predictions will have it. Unless the image is `to_predict`, its remarks wait for `print_warnings`."""
+        inspected = self._inspected.get(image) or self._inspect(image)
+        if to_predict:
+            self._inspected[image] = inspected
+        else:
+            self._remarks += inspected.remarks
+        return inspected.unfamiliar
+
+    def _inspect(self, image: Raster) -> Inspected:
+        if isinstance(image, VolumeRaster) and not self.config.model.volume:
             raise FileError(image.path, f"is a volume, but the model trained on 2-D images. {AS_CHANNELS}")
-        sample = ImageSample(image.whole.area)
-        read, size = partial(read_pixels, image, self.config.bands), (image.height, image.width)
-        for part in self._ready.pop(image, None) or self.blend(read, size, needed):
+        if self.config.model.volume and not isinstance(image, VolumeRaster):
+            cause = "is a 2-D image, but the model trained on volumes. Pass a volume, or the folder of a DICOM series."
+            raise FileError(image.path, cause)
+        return self._familiarity.inspect(image)
+
+    def _predict_image(
+        self, image: Raster, inspected: Inspected, remarks: Remarks, needed: Needed
+    ) -> Iterator[Prediction]:
+        sample, as_stored = ImageSample(image.whole.area), partial(read_pixels, image, self.config.bands)
+        read = inspected.margin.hiding(as_stored) if inspected.margin else as_stored
+        ready = self._ready.pop(image, None)
+        parts: Iterable[Prediction]
+        if inspected.zoom != 1:
+            parts = self._resampled(read, Resampled(read, (image.height, image.width, image.bands), inspected.zoom))
+        else:
+            parts = ready if ready and not inspected.margin else self.blend(read, (image.height, image.width), needed)
+        for part in parts:
+            if inspected.margin:  # Its labels still count, as they would against the written mask.
+                part.pixels = as_stored(part.window)
             sample.add(part.pixels)
             yield part
         values = sample.values()
         if values:
             remarks.append(ImageRange(image.path, values))
 
-    def _predict_volume(self, image: Raster, remarks: Remarks) -> Iterator[Prediction]:
-        if not isinstance(image, VolumeRaster):
-            cause = "is a 2-D image, but the model trained on volumes. Pass a volume, or the folder of a DICOM series."
-            raise FileError(image.path, cause)
+    def _resampled(self, read: Callable[[Window], np.ndarray], grid: Resampled) -> Iterator[Prediction]:
+        def outputs_in(window: Window) -> np.ndarray:
+            return np.concatenate(list(next(self._slabs([grid.read(window)]))), 1)
+
+        for window, outputs in grid.on_own_grid(outputs_in, self.config):
+            weights = np.ones(window.height, np.float32), np.ones(window.width, np.float32)
+            yield Prediction(Blended(window.slices, read(window), outputs, weights), self.target)
+
+    def _predict_volume(self, image: Raster, inspected: Inspected, remarks: Remarks) -> Iterator[Prediction]:
+        assert isinstance(image, VolumeRaster)
         spec, bands = self.config.model.volume, self.config.bands
         assert spec is not None
         yield from (Prediction(one, self.target) for one in predict_volume(image, spec, bands, self._slabs))

@@ -211,6 +211,9 @@ def number_instances(graph: BasinGraph, settings: PostProcessingConfig, *, by_di
     instances = _split_at_saddles(graph, settings) if by_distance else regions
     spare_confidence = basins["confidence"] - settings.min_confidence * LEVELS * basins["area"]
     is_dropped = (areas < settings.min_size) | (np.bincount(instances, spare_confidence)[instances] < 0)
+    for index in settings.largest_only:
+        is_of_class = (basins["index"] == index) & (areas > 0)
+        is_dropped |= is_of_class & (regions != regions[(areas * is_of_class).argmax()])
     is_kept = (areas > 0) & ~is_dropped
     if by_distance:
         has_middle = np.isin(regions, regions[basins["peak"] >= _MIN_PEAK])

@@ -30,6 +30,9 @@ _LEVELS = 11
 _MIN_LIGHTNESS = 28
 _MAX_LIGHTNESS = 95
 _MIN_CHROMA = 28
+_MAX_NUMBERED = 10_000
+_MIN_DIGITS, _MAX_DIGITS = 8, 32
+"""Their height, in pixels."""
 _MIN_TEXT = 10
 """In pixels."""
 _LINES_PER_SIDE = 40
@@ -79,6 +82,27 @@ def seams(numbers: np.ndarray) -> np.ndarray:
     padded = np.pad(numbers, [(0, 1), (0, 1)])
     touching = [(numbers > 0) & (beside > 0) & (beside != numbers) for beside in (padded[1:, :-1], padded[:-1, 1:])]
     return np.logical_or(*touching)
+
+
+def with_numbers(rgb: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Each object's number at its deepest pixel, in type of about half the usual object's width."""
+    from scipy import ndimage
+
+    boxes = {number: box for number, box in enumerate(ndimage.find_objects(numbers.clip(min=0)), 1) if box}
+    if not 0 < len(boxes) <= _MAX_NUMBERED:
+        return rgb
+    widths = [columns.stop - columns.start for _, columns in boxes.values()]
+    image, font = (
+        Image.fromarray(rgb),
+        ImageFont.load_default(int(np.clip(np.median(widths) / 2, _MIN_DIGITS, _MAX_DIGITS))),
+    )
+    draw = ImageDraw.Draw(image)
+    for number, (rows, columns) in boxes.items():
+        depths = cv2.distanceTransform(np.pad(numbers[rows, columns] == number, 1).view(np.uint8), cv2.DIST_L2, 3)
+        across, down = cv2.minMaxLoc(depths)[3]
+        place = columns.start + across - 1, rows.start + down - 1
+        draw.text(place, str(number), "white", font, anchor="mm", stroke_width=1, stroke_fill="black")
+    return np.asarray(image)
 
 
 def over_photo(photo: np.ndarray, rgba: np.ndarray) -> np.ndarray:

@@ -186,6 +186,12 @@ def on_the_ground(mask: Raster, rows: np.ndarray, columns: np.ndarray) -> OnTheG
     return None
 
 
+def millilitres_of_voxel(image: Raster) -> float | None:
+    if isinstance(image, VolumeRaster) and image.is_measured:
+        return image.cubic_millimetres / _CUBIC_MILLIMETRES_IN_A_MILLILITRE
+    return None
+
+
 class ClassAreas(NamedTuple):
     pixels: np.ndarray
     """int64, by class."""
@@ -229,8 +235,8 @@ class AreaCounter:
     def areas(self) -> ClassAreas:
         pixels = self._pixels[1:]
         square_metres = self._square_metres[1:]
-        if isinstance(self._mask, VolumeRaster) and self._mask.is_measured:
-            return ClassAreas(pixels, pixels * self._mask.cubic_millimetres / _CUBIC_MILLIMETRES_IN_A_MILLILITRE)
+        if millilitres := millilitres_of_voxel(self._mask):
+            return ClassAreas(pixels, pixels * millilitres)
         if self._geo is None or not np.isfinite(square_metres).all():
             return ClassAreas(pixels, None)
         if self._pixel_area is not None:

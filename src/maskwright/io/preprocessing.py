@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from maskwright.errors import TooLarge
-from maskwright.io.volume import MAX_VALUES, VIEWS
-from maskwright.schema.volume import NEIGHBOURS, Intensities, Shape3, Spacing, VolumeSpec, show_spacing
+from maskwright.io.volume import MAX_VALUES, VIEWS, VolumeRaster
+from maskwright.schema.volume import NEIGHBOURS, UNIT, Intensities, Shape3, Spacing, VolumeSpec, show_spacing
 from maskwright.support.memory import check_upload_size
 
 _MAX_SAMPLED = 1 << 20
@@ -21,6 +21,13 @@ _MAX_UPSAMPLING = 256
 """Times the voxels. PET at 4 mm, for a model at 1 mm, is 64."""
 _SMALL_VOLUME = 1 << 24
 """Up to so many voxels, any upsampling is cheap."""
+
+
+def spacing_of(image: VolumeRaster, spec: VolumeSpec) -> Spacing:
+    """What training was told stands in for a header that says nothing, or only 1 x 1 x 1."""
+    if spec.given_spacing and not image.is_given_spacing and image.spacing == UNIT:
+        return image.reorientation.spacing(spec.given_spacing)
+    return image.spacing if image.is_measured else spec.assumed_spacing
 
 
 def check_resampled_size(path: Path, shape: Shape3, spacing: Spacing, spec: VolumeSpec) -> None:

@@ -221,6 +221,8 @@ class SampleReader(ExitStack):
             pixels = self.pixels(window)
         missing = None if pixels is None else missing_in(pixels)
         labels = self.label.to_indices(_only_with_data(self._codes(window), missing), self._classes)
+        if self._sources.label.is_partial:
+            labels = np.where(labels == self._classes.background, np.int16(IGNORE), labels)
         if self._side is None:
             return labels
         return np.where(kept_by(self._side, window.inside(self._window)), labels, np.int16(IGNORE))

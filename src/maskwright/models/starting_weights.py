@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from torch import nn
+from torch import Tensor, nn
 
 from maskwright import kit
 from maskwright.errors import FileError, count, some
+from maskwright.models.backends import WithoutRandomWeights
 from maskwright.models.hub import find_model
 from maskwright.models.segmenter import WEIGHTS_FILE, Segmenter
+from maskwright.schema.classes import same_classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.support.console import say
@@ -56,7 +58,7 @@ class StartingWeights:
         return config.replace(mean=self.config.mean, std=self.config.std)
 
     def load_into(self, model: Segmenter) -> None:
-        """Load all that fits. The layers that score classes start afresh if the classes are others."""
+        """Load all that fits. If the classes are others, only what scores the new ones starts afresh."""
         fresh = copy.deepcopy(model.state_dict())
         missing, unused = self._restore(self._part_that_fits(model))
         say(f"Starting from {self.file}.")
@@ -66,14 +68,39 @@ class StartingWeights:
         if self.config and self.config.classes.names != model.config.classes.names:
             class_layers = model.family.class_layers(model)
             replaced = {key: value for key, value in fresh.items() if key.startswith(class_layers)}
+            kept = self._keep_known_classes(model, self.config, replaced)
             model.load_state_dict(replaced, strict=False)
             missing = [key for key in missing if key not in replaced]
-            say(f"  Its classes are others ({some(self.config.classes.names)}), so only the head is replaced.")
+            new = [name for index, name in enumerate(model.config.classes.names) if index not in kept]
+            afresh = f"Only the outputs for {some(new)} start afresh." if new else "Each keeps what it has learned."
+            say(f"  Its classes are others ({some(self.config.classes.names)}). {afresh}")
         if missing:
             tensors = count(len(missing), "tensor")
             say(f"  Not in it, or of another shape, and so replaced: {tensors} ({some(missing)}).")
         if unused:
             say(f"  Not used: {count(len(unused), 'tensor')} ({some(unused)}).")
+
+    def _keep_known_classes(self, model: Segmenter, was: ModelConfig, fresh: dict[str, Tensor]) -> set[int]:
+        """Copy their entries of the stored class layers into `fresh`. Gives their indices in the model."""
+        if all(model.family.class_axis(key) is None for key in fresh):
+            return set()
+        with WithoutRandomWeights():
+            old = Segmenter(was)
+        kit.restore(self.file, {"model": old}, log=None)
+        places, stored = same_classes(model.config.classes, was.classes), old.state_dict()
+        new_classes, old_classes = len(model.config.classes), len(was.classes)
+        for key, values in fresh.items():
+            axis = model.family.class_axis(key)
+            if axis is None or key not in stored:
+                continue
+            new, known = values.movedim(axis, 0), stored[key].movedim(axis, 0)
+            has_extras = key.startswith(model.family.class_layers(model)[-1])
+            runs = (model.target.channels, old.target.channels) if has_extras else (new_classes, old_classes)
+            new, known = new.unflatten(0, (runs[0], -1)), known.unflatten(0, (runs[1], -1))
+            extras = zip(range(new_classes, runs[0]), range(old_classes, runs[1]), strict=False)
+            for index, place in (*places.items(), *extras) if new.shape[1:] == known.shape[1:] else ():
+                new[index] = known[place]
+        return set(places)
 
     def _part_that_fits(self, model: Segmenter) -> nn.Module:
         """Our own files have the whole model's keys. Another's may have those of any of its namings."""

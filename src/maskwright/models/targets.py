@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import cv2
@@ -73,6 +73,8 @@ class Target(ABC):
     """A kind of segmentation. The first channels are the logits of the classes, and any others are extra."""
 
     classes: Classes
+    temperature: float = 1.0
+    """It calibrates the probabilities, and plays no part in training."""
     has_extra_map: ClassVar[bool] = False
     """Whether it trains on a further map beside the labels."""
     has_instances: ClassVar[bool] = False
@@ -195,7 +197,7 @@ class ClassTarget(Target):
         return -(weights * log_probabilities).sum() / weights.sum().clamp(min=1)
 
     def probabilities(self, logits: Array) -> Array:
-        return softmax(logits)
+        return softmax(logits if self.temperature == 1 else logits / self.temperature)
 
     def decode(self, logits: Array) -> Array:
         return argmax(logits)
@@ -259,4 +261,4 @@ def target_for(classes: Classes, *, instances: bool = False) -> Target:
 
 
 def target_of(config: ModelConfig) -> Target:
-    return target_for(config.classes, instances=config.model.objects)
+    return replace(target_for(config.classes, instances=config.model.objects), temperature=config.temperature or 1.0)

@@ -27,10 +27,10 @@ from maskwright.reports.examples import (
     split_map,
 )
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.classes import is_background, rgb_as_hex
+from maskwright.schema.classes import Classes, is_background, rgb_as_hex
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import Plan
-from maskwright.schema.results import Review, Throughput
+from maskwright.schema.results import CompareResult, Review, Throughput
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.run_record import DataRecord
 from maskwright.schema.scores import ImageCounts, ImageScores, Scores, Verdicts, percent
@@ -174,7 +174,8 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
     if scores is None and run.scores.is_file():
         scores = Scores.load(run.scores)
     review = Review.load(run.review) if run.review.is_file() else Review(suspects=())
-    names, colors = _classes(run, scores)
+    config = ModelConfig.in_folder(run.model) if is_saved(run.model) else None
+    names, colors = _classes(config, scores)
     suspects = [suspect for suspect in review.suspects[:_MAX_REVIEWED] if suspect.box]
     picks = review.label_next[:_MAX_REVIEWED]
     _render(
@@ -185,7 +186,8 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
         colors=colors,
         scenes=_scenes(load_examples(run.scenes), colors),
         scores=scores,
-        postprocessing=ModelConfig.in_folder(run.model).postprocessing if is_saved(run.model) else None,
+        postprocessing=config and config.postprocessing,
+        temperature=config and config.temperature,
         rate=Throughput.load(run.rate) if run.rate.is_file() else None,
         verdict=verdict(scores) if scores else [],
         confusion=charts.confusion(scores) if scores else None,
@@ -204,10 +206,9 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
     )
 
 
-def _classes(run: Run, scores: Scores | None) -> tuple[list[str], np.ndarray]:
+def _classes(config: ModelConfig | None, scores: Scores | None) -> tuple[list[str], np.ndarray]:
     """Their names and their palette. Only the model knows the colours that the data gave them."""
-    if is_saved(run.model):
-        config = ModelConfig.in_folder(run.model)
+    if config:
         return config.classes.names, palette(config.classes, of_volumes=config.model.volume is not None)
     names = [item.name for item in scores.classes] if scores else []
     return names, np.pad(class_colors(len(names)), [(0, 0), (0, 1)], constant_values=OPAQUE)
@@ -278,6 +279,35 @@ def write_check(path: Path, catalog: Catalog, previews: Sequence[tuple[str, Laye
         pairs=len(catalog.samples),
         data=catalog,
         splits=catalog.splits,
+    )
+
+
+def write_comparison(
+    path: Path,
+    result: CompareResult,
+    examples: Mapping[str, Sequence[Layers]],
+    merits: Sequence[Mapping[str, float]],
+    classes: Classes,
+    caveats: Sequence[str],
+) -> None:
+    """`examples` has each model's layers of some images, and `merits` each model's score of every image."""
+    colors, runs, shown = palette(classes), [result.run, *(other.run for other in result.differences)], []
+    for name, by_model in examples.items():
+        titles = (f"{run}: {percent(own[name])}" for run, own in zip(runs, merits, strict=True))
+        masks = [("Truth", by_model[0]["truth"]), *zip(titles, (one["predicted"] for one in by_model), strict=True)]
+        shown.append(
+            (name, data_url(by_model[0]["photo"]), [(title, data_url(colored(one, colors))) for title, one in masks])
+        )
+    title = " against ".join(Path(os.path.abspath(run)).name for run in runs)
+    _render(
+        "comparison.html",
+        path,
+        title=title,
+        names=classes.names,
+        colors=colors,
+        result=result,
+        examples=shown,
+        caveats=caveats,
     )
 
 

@@ -38,6 +38,8 @@ class DataOptions(Record):
     """A regular expression. Files whose paths give the same match are related."""
     spacing: Spacing | None = None
     """Of every volume, in its file's own order."""
+    partial_labels: tuple[str, ...] = ()
+    """Globs of the images that were never labelled for some class."""
 
     @property
     def class_file(self) -> Path | None:

@@ -5,6 +5,7 @@ A *code* is a file's value as one integer: the number itself, or 0xRRGGBB for a 
 
 import colorsys
 from collections.abc import Sequence
+from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -108,6 +109,31 @@ def is_placeholder(item: Class, classes: Classes) -> bool:
     if len(classes) == 2 and item.name in ("foreground", UNNAMED_OBJECT):
         return True
     return item.name == str(item.value)
+
+
+def same_classes(these: Classes, those: Classes) -> dict[int, int]:
+    """The index among `those` of each of `these` that has one: by name, or by value where either name is made up."""
+
+    def are_same(one: Class, other: Class) -> bool:
+        is_made_up = is_placeholder(one, these) or is_placeholder(other, those)
+        return is_made_up and one.value == other.value
+
+    by_name = {name.casefold(): index for index, name in reversed(list(enumerate(those.names)))}
+    found: dict[int, int] = {}
+    for index, item in enumerate(these.items):
+        is_alike = index < len(those) and those.names[index] == item.name  # Two classes can have one name.
+        if is_alike or item.name.casefold() in by_name:
+            found[index] = index if is_alike else by_name[item.name.casefold()]
+    for (index, item), (place, other) in product(enumerate(these.items), enumerate(those.items)):
+        if index not in found and are_same(item, other) and place not in found.values():
+            found[index] = place
+    if (
+        len(these) == len(those) == 2
+        and found == {0: 0}
+        and (is_placeholder(these.items[1], these) or is_placeholder(those.items[1], those))
+    ):
+        found[1] = 1
+    return found
 
 
 def has_sure_background(classes: Classes) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from maskwright.errors import MaskwrightError, count
 from maskwright.schema.classes import IGNORE, Classes, Value, code_of
@@ -19,6 +19,9 @@ WEIGHTS_FILE = "model.safetensors"
 _COLOR = re.compile("#[0-9a-fA-F]{6}")
 _DTYPE = re.compile("float|u?int(8|16|32|64)")
 _RANGE_IN_DEVIATIONS = 3
+STATISTICS = 20
+"""How many numbers describe an image."""
+_OPTIONAL = ("postprocessing", "temperature", "training")
 
 
 class PostProcessingConfig(Record):
@@ -32,14 +35,18 @@ class PostProcessingConfig(Record):
     """A saddle at this fraction of the lower peak, or above, is a dent in one instance and no gap between two."""
     min_confidence: Fraction = 0.0
     """An instance becomes background if its pixels' mean probability of not being that is lower."""
+    largest_only: tuple[Annotated[int, Field(ge=0)], ...] = ()
+    """The indices of the classes of which only the largest connected component is kept."""
     validation_objects: Annotated[int, Field(ge=0)] = 0
     """How many these were fitted on."""
 
     @property
     def drops_instances(self) -> bool:
-        return self.min_size > 1 or self.min_confidence > 0
+        return self.min_size > 1 or self.min_confidence > 0 or bool(self.largest_only)
 
     def __str__(self) -> str:
+        if self.largest_only:
+            return f"only the largest component is kept of {count(len(self.largest_only), 'class')}, which validated better."
         settings = [f"--threshold {self.threshold}"] * (self.threshold is not None) + [f"--min-size {self.min_size}"]
         if not self.validation_objects:
             return f"{', '.join(settings)}, which is below the smallest object in training."
@@ -47,6 +54,27 @@ class PostProcessingConfig(Record):
         if self.min_confidence:
             settings.append(f"a least confidence of {self.min_confidence} for an object")
         return f"{', '.join(settings)}; fitted on {count(self.validation_objects, 'validation object')}."
+
+
+class TrainingSummary(Record):
+    """What new images are compared with. `inference/familiarity.py` says what the numbers are."""
+
+    descriptions: Annotated[tuple[tuple[float, ...], ...], Field(min_length=1, max_length=4096)]
+    """A few statistics of each of some training images."""
+    groups: tuple[int, ...]
+    """For each of those. Relatives share a number."""
+    margins: tuple[float, ...] = ()
+    """The values of the constant margins that training images have."""
+    pixel_sizes: tuple[PositiveFloat, PositiveFloat] | None = None
+    """The least and the most metres on a pixel's side, if all training images state it."""
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    """The height and width, if many training images all have the same."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.groups) != len(self.descriptions) or {len(row) for row in self.descriptions} != {STATISTICS}:
+            raise ValueError(f"each of the descriptions needs {STATISTICS} numbers, and an entry in groups")
+        return self
 
 
 class ModelConfig(Record):
@@ -66,11 +94,15 @@ class ModelConfig(Record):
     turn: bool = False
     """Whether it trained on turned images."""
     postprocessing: PostProcessingConfig | None = None
-    """Stored only for a model of objects."""
+    """Stored only where something was fitted or asked for."""
+    temperature: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    """Logits are divided by it before the softmax. None if the model is not calibrated."""
+    training: TrainingSummary | None = None
+    """None for a model from before version 0.3."""
 
     @model_serializer(mode="wrap")
     def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in dump(self).items() if key != "postprocessing" or value}
+        return {key: value for key, value in dump(self).items() if key not in _OPTIONAL or value}
 
     def migrated(self, stored_format: int) -> Self:
         """Format 1 has no value range, so it is estimated from the mean and the deviation."""

@@ -58,6 +58,30 @@ class PredictResult(Record):
     """In the order of the inputs."""
     skipped: int
     """How many of them an earlier call had already written, from the same model and image."""
+    unfamiliar: tuple[Path, ...] = ()
+    """The inputs that are unlike the training images."""
+
+
+def _in_words(difference: float, interval: Interval | None, *, clear: bool) -> str:
+    if interval is None:
+        return f"{100 * difference:+.1f}: too few images to tell"
+    verdict = ("better" if difference > 0 else "worse") if clear else "no clear difference"
+    return f"{100 * difference:+.1f} (95%: {100 * interval[0]:+.1f} to {100 * interval[1]:+.1f}): {verdict}"
+
+
+class ClassDifference(Record):
+    name: str
+    first: float | None
+    """The first run's IoU."""
+    iou: float | None
+    interval: Interval | None
+    clear: bool
+
+    @property
+    def in_words(self) -> str:
+        if self.first is None or self.iou is None:
+            return "not in the labels"
+        return _in_words(self.iou - self.first, self.interval, clear=self.clear)
 
 
 class Difference(Record):
@@ -69,6 +93,11 @@ class Difference(Record):
     """Of the difference, at 95%."""
     clear: bool
     """Whether the interval leaves out 0."""
+    classes: tuple[ClassDifference, ...] = ()
+
+    @property
+    def in_words(self) -> str:
+        return _in_words(self.difference, self.interval, clear=self.clear)
 
 
 class CompareResult(Record):
@@ -139,3 +168,4 @@ class Review(Record):
 
     suspects: tuple[Suspect, ...]
     label_next: tuple[Pick, ...] = ()
+    """Only version 0.2 picked images to label."""

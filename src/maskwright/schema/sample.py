@@ -53,6 +53,8 @@ class Label:
     """Whether some of it is a prediction that was accepted."""
     spec: LabelSpec | None = field(default=None, compare=False)
     """What its shapes were read from."""
+    is_partial: bool = False
+    """Whether its background may hide a class, and so is no label."""
 
     @property
     def files(self) -> tuple[Path, ...]:

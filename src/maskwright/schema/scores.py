@@ -114,6 +114,37 @@ class Verdict(Record):
         return self.missed + self.false_alarms
 
 
+class OperatingPoint(Record):
+    """The flags with the fewest false alarms, of those that miss at most the rate that was asked for."""
+
+    asked: float
+    threshold: float
+    min_size: int
+    missed: int
+    false_alarms: int
+    miss_rate: float
+    false_alarm_rate: float
+    miss_interval: Interval
+    false_alarm_interval: Interval
+    """Both are Clopper and Pearson's, at 95%."""
+    needed: int
+    """The fewest bad parts that can show such a rate at 95%, if none of them is missed."""
+    too_few: bool
+
+    def __str__(self) -> str:
+        misses = _with_interval(self.miss_rate, self.miss_interval)
+        alarms = _with_interval(self.false_alarm_rate, self.false_alarm_interval)
+        text = f"--threshold {self.threshold} --min-size {self.min_size} misses {misses} in 100, with {alarms} false alarms."
+        if self.miss_rate > self.asked:
+            text = f"No threshold misses as few as {self.asked:g}. {text}"
+        if self.too_few:
+            return f"{text}\nThere are too few bad parts to show a miss rate of {self.asked:g}: that takes at least {self.needed:,}."
+        unshown = " The interval reaches above that rate, so ask for a lower one to be sure." * (
+            self.miss_interval[1] > self.asked
+        )
+        return f"{text}\nThese flags were chosen on these images, so check them on others.{unshown}"
+
+
 class Verdicts(Record):
     """An image is flagged if it gets any class but the background."""
 
@@ -123,6 +154,9 @@ class Verdicts(Record):
     as_scored: Verdict
     curve: tuple[Verdict, ...] = ()
     """The flags that no others beat on both counts, from the fewest misses to the fewest false alarms."""
+    auroc: float | None = None
+    """The chance that an image which holds something has a higher `score` than an empty one."""
+    at_miss_rate: OperatingPoint | None = None
 
     @property
     def fewest_errors(self) -> Verdict:
@@ -132,7 +166,25 @@ class Verdicts(Record):
         return (
             f"False alarms on {self.as_scored.false_alarms:,} of {count(self.empty_images, 'empty image')}; "
             f"nothing found in {self.as_scored.missed:,} of the {self.other_images:,} that hold something."
-        )
+        ) + ("" if self.auroc is None else f" Image AUROC {percent(self.auroc)}.")
+
+
+class Calibration(Record):
+    error: float
+    """The expected calibration error of the pixels' confidence, in 15 bins."""
+    bins: tuple[tuple[float, float, int], ...]
+    """Each one's mean confidence, accuracy and pixels."""
+    rank_correlation: float | None = None
+    """Spearman's, of each image's confidence with its own mIoU, or its object F1."""
+    least_sure: float | None = None
+    others: float | None = None
+    """The mean of that score over the fifth of the images with the least confidence, and over the rest."""
+
+    def __str__(self) -> str:
+        text = f"The calibration error of the pixels' confidence is {percent(self.error)} in 100."
+        if self.least_sure is None:
+            return text
+        return f"{text} The least confident fifth of the images scores {percent(self.least_sure)}, and the rest {percent(self.others)}."
 
 
 class Scores(Record):
@@ -173,6 +225,9 @@ class Scores(Record):
     """If the labels are separate objects."""
     verdicts: Verdicts | None = None
     """If there is a background, and some images hold nothing else."""
+    calibration: Calibration | None = None
+    unfamiliar: tuple[str, ...] = ()
+    """The images that are unlike those of training."""
 
     @property
     def of_volumes(self) -> bool:
@@ -218,8 +273,9 @@ class Scores(Record):
         return of_absent(names, self.split) if names and len(names) < len(self.classes) else ""
 
     def __str__(self) -> str:
+        operating_point = self.verdicts and self.verdicts.at_miss_rate
         lines = [self.training_warning, *self._class_table(), self.summary, self.leak]
-        lines += [str(part) for part in (self.objects, self.verdicts) if part]
+        lines += [str(part) for part in (self.objects, self.verdicts, operating_point, self.calibration) if part]
         if self.parts:
             lines.append("Precision is the user's accuracy, and recall is the producer's.")
         lines = [line for line in (*lines, self.absent, self.reach, self.caveat) if line]
@@ -320,6 +376,11 @@ class ImageCounts(Record):
     largest_regions: tuple[int, ...] = ()
     """The pixels of the largest one beside the background, at each of the thresholds that a report tries."""
     part_of: PartOf | None = None
+    confidence: float | None = None
+    score: float | None = None
+    unfamiliar: str | None = None
+    """These three as in `images.csv`, the last as its reason."""
+    voxel_millilitres: float | None = None
 
     @property
     def merit(self) -> float:
@@ -359,9 +420,26 @@ class ImageScores(Record):
         columns = [f"{metric} {name}" for metric in ("iou", "dice", *boundary_metrics) for name in self.classes]
         has_objects = any(image.objects for image in self.images)
         object_metrics = ["f1", "true", "predicted", "matched", "splits", "merges"] if has_objects else []
-        yield "image", "miou", "accuracy", "pixels", *columns, *(f"objects {metric}" for metric in object_metrics)
+        has_millilitres = any(image.voxel_millilitres for image in self.images)
+        volumes = [
+            (side, index) for index in range(len(self.classes)) for side in ("true", "predicted") if has_millilitres
+        ]
+        trust = ["confidence", "score", "unfamiliar"] if any(one.confidence is not None for one in self.images) else []
+        columns += [f"objects {metric}" for metric in object_metrics]
+        columns += [f"{side} millilitres {self.classes[index]}" for side, index in volumes]
+        yield "image", "miou", "accuracy", "pixels", *columns, *trust
         for image in self.images:
             boundaries = [getattr(scores, metric) for metric in boundary_metrics for scores in image.boundaries]
             objects = [getattr(image.objects, metric, None) for metric in object_metrics]
+            voxel = image.voxel_millilitres
+            millilitres = [voxel and voxel * getattr(image, side)[index] for side, index in volumes]
             overall = image.name, image.miou, image.accuracy, sum(image.true)
-            yield *overall, *image.iou, *image.dice, *boundaries, *objects
+            yield (
+                *overall,
+                *image.iou,
+                *image.dice,
+                *boundaries,
+                *objects,
+                *millilitres,
+                *(getattr(image, name) for name in trust),
+            )

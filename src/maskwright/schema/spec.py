@@ -210,3 +210,5 @@ class DatasetSpec:
     """Of volumes: positions among the files' bands."""
     places: Mapping[str, str] = field(default_factory=dict, compare=False)
     """For messages: the file and line of each key, if the spec was read from a file."""
+    partial_labels: frozenset[str] = frozenset()
+    """The names of the images that were never labelled for some class. Their background is no label."""

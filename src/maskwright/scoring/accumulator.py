@@ -10,6 +10,7 @@ from maskwright.models.targets import Target
 from maskwright.schema.classes import IGNORE, has_sure_background
 from maskwright.schema.scores import Boundaries, ClassScore, ImageCounts, ImageScores, Interval, Scores
 from maskwright.scoring.boundaries import mean_boundaries
+from maskwright.scoring.calibration import BINS, calibration
 from maskwright.scoring.intervals import by_group, class_iou, class_mean, intervals, overall, ratio, sum_by_group
 from maskwright.scoring.matching import object_scores
 from maskwright.scoring.verdicts import verdicts
@@ -67,9 +68,11 @@ class ScoreAccumulator:
 
     def __post_init__(self) -> None:
         self.classes, self.matrix = self.target.classes, self.target.confusion_matrix()
+        self.reliability = np.zeros((3, BINS))
 
     def add(self, other: "ScoreAccumulator") -> None:
         self.matrix.add_state(other.matrix.state_dict())
+        self.reliability += other.reliability
         self.images += other.images
         self.examples |= other.examples
         if len(self.examples) > 2 * EXAMPLES:
@@ -135,6 +138,8 @@ class ScoreAccumulator:
             background=self._background(has_empty_images=by_image is not None),
             objects=object_scores(self.images),
             verdicts=by_image,
+            calibration=calibration(self.reliability, self.images),
+            unfamiliar=tuple(sorted(image.name for image in self.images if image.unfamiliar)),
         )
 
     def _background(self, *, has_empty_images: bool) -> str | None:
@@ -147,7 +152,7 @@ class ScoreAccumulator:
     def _intervals(self) -> _Intervals:
         if not self.images:
             return _Intervals([None] * len(self.classes))
-        groups = by_group(self.images).squeeze(axis=1)
+        groups = by_group(self.images)
         miou, mean_dice, accuracy, *by_class = intervals(groups, _all_scores)
         groups_with_class = (groups[:, 1] > 0).sum(0)
         by_class = [one if number > 1 else None for one, number in zip(by_class, groups_with_class, strict=True)]

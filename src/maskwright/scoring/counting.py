@@ -12,9 +12,11 @@ from maskwright.data import notes
 from maskwright.data.mask_pairs import Comparison, MaskPair
 from maskwright.data.scan import check_same_place
 from maskwright.errors import FileError
+from maskwright.inference.evidence import Evidence
 from maskwright.inference.postprocessing import Part, Prediction, Wanted, mask_parts
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.watershed import InstanceFinder, Scratch
+from maskwright.io.geo import millilitres_of_voxel
 from maskwright.io.masks import stored_codes
 from maskwright.io.opening import open_raster
 from maskwright.io.previews import Preview, ThreePlanes, photo_for, start_preview
@@ -28,12 +30,13 @@ from maskwright.schema.sample import Sample, Sources
 from maskwright.schema.scores import Boundaries, ImageCounts, PartOf
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.boundaries import MAX_PIXELS, BoundaryMetrics
+from maskwright.scoring.calibration import reliability
 from maskwright.scoring.matching import InstanceMatcher, Matching, Numbers, PartAssignment
-from maskwright.scoring.verdicts import RegionSizes, has_trade_off
+from maskwright.scoring.verdicts import THRESHOLDS, has_trade_off
 from maskwright.support.console import progress
 from maskwright.support.processes import shard
 
-_PREDICTED = np.dtype([("index", np.int16), ("object", np.int32)])
+_PREDICTED = np.dtype([("index", np.int16), ("object", np.int32), ("confidence", np.uint8)])
 
 
 class ImageCounter:
@@ -61,6 +64,9 @@ class ImageCounter:
         labels = self._truth.labels(part.window, part.pixels if part.pixels.size else None)
         layers = {"truth": labels, "predicted": part.indices}
         self._counted.matrix.update(part.indices, labels)
+        if part.confidence.size:
+            counts = (labels != IGNORE) & (part.indices != IGNORE)
+            self._counted.reliability += reliability(part.confidence[counts] / 100, (part.indices == labels)[counts])
         if self._boundaries:
             self._full_size.add(part.window, **layers)
         if self._matcher:
@@ -79,6 +85,7 @@ class ImageCounter:
         largest_regions: tuple[int, ...] = (),
         part_of: PartOf | None = None,
         matching: Matching | None = None,
+        evidence: Evidence | None = None,
     ) -> ScoreAccumulator:
         """A part of a scene brings its `matching`, since objects reach beyond it."""
         counted = self._counted
@@ -98,6 +105,10 @@ class ImageCounter:
                 objects=matching.counts() if matching else None,
                 largest_regions=largest_regions,
                 part_of=part_of,
+                confidence=evidence.confidence if evidence else None,
+                score=evidence.score() if evidence else None,
+                unfamiliar=evidence.unfamiliar if evidence else None,
+                voxel_millilitres=millilitres_of_voxel(self._truth.image),
             )
         )
         if self._preview:
@@ -119,11 +130,12 @@ class _Asked(NamedTuple):
     boundaries: BoundaryMetrics | None
     unscored: Collection[int]
     examples: bool
-    trade_off: bool
+    thresholds: Sequence[float]
+    """At which verdicts are tried."""
 
     def mask(self, predictor: Predictor, predictions: Iterable[Prediction], image: Raster) -> Iterator[Part]:
         """With all that the labels' scores need."""
-        wanted = Wanted(objects=self.target.has_instances)
+        wanted = Wanted(confidence=True, objects=self.target.has_instances)
         parts = mask_parts(predictions, image, predictor.config, predictor.postprocessing, wanted)
         return (_without(self.unscored, part) for part in parts)
 
@@ -141,6 +153,7 @@ def count_samples(
     *,
     report_of: Sequence[Sample] = (),
     unscored: Collection[int] = (),
+    thresholds: Sequence[float] = (),
 ) -> ScoreAccumulator:
     """Every process must call. Each counts its shard, and all get the whole.
 
@@ -148,7 +161,8 @@ def count_samples(
     `unscored` are classes that this call ignores. Predicting one is a miss, and gives that class no score.
     """
     target = target_of_labels(classes, (sample.sources for sample in report_of or samples))
-    asked = _Asked(target, boundaries, unscored, bool(report_of), has_trade_off(report_of, classes.background))
+    thresholds = thresholds or (THRESHOLDS if has_trade_off(report_of, classes.background) else ())
+    asked = _Asked(target, boundaries, unscored, bool(report_of), thresholds)
     own = shard(samples)
     total = ScoreAccumulator(target)
     with progress("Scoring", len(own)) as advance:
@@ -166,14 +180,17 @@ def _count_sample(predictor: Predictor, sample: Sample, reader: SampleReader, as
     image, config = reader.image, predictor.config
     preview = start_preview(image, config) if asked.examples and sample.pixels.any() else None
     counter = ImageCounter(reader, asked.target, asked.boundaries, preview)
-    sizes = RegionSizes(image) if asked.trade_off else None
-    predictions = predictor.parts(image)
-    for part in asked.mask(predictor, sizes.watch(predictions) if sizes else predictions, image):
+    evidence = Evidence(image, config.classes, with_regions=bool(asked.thresholds))
+    for part in asked.mask(predictor, evidence.watch(predictor.parts(image)), image):
         if preview:
             preview.add(part.window, photo=photo_for(preview, part.pixels, config))
         counter.add(part)
-    largest = sizes.largest(reader.all_labels() != IGNORE) if sizes else ()
-    return counter.finish(name=sample.name, group=sample.membership.unit, digest=sample.digest, largest_regions=largest)
+    is_labelled = reader.all_labels() != IGNORE if asked.thresholds else None
+    largest = tuple(evidence.largest_region(threshold, is_labelled) for threshold in asked.thresholds)
+    unit = sample.membership.unit
+    return counter.finish(
+        name=sample.name, group=unit, digest=sample.digest, largest_regions=largest, evidence=evidence
+    )
 
 
 def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, asked: _Asked) -> ScoreAccumulator:
@@ -188,6 +205,7 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
         for part in asked.mask(predictor, predictions, reader.image):
             predicted = np.zeros(part.indices.shape, _PREDICTED)
             predicted["index"], predicted["object"] = part.indices, part.objects if is_matched_whole else 0
+            predicted["confidence"] = part.confidence
             mask.write(part.window, predicted)
 
         matchings = _match_by_part(scene, reader, mask) if is_matched_whole else [None] * len(scene.side.parts)
@@ -199,7 +217,9 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
                 predicted, pixels = mask.read(window.inside(sample.window)), reader.pixels(window)
                 if preview:
                     preview.add(window, photo=photo_for(preview, pixels, config))
-                counter.add(Part(window, predicted["index"].copy(), pixels, objects=predicted["object"]))
+                counter.add(
+                    Part(window, predicted["index"].copy(), pixels, predicted["confidence"], predicted["object"])
+                )
             origin = PartOf(scene=scene.name, kind=scene.side.cut.kind)
             total.add(
                 counter.finish(

@@ -23,12 +23,9 @@ _MAX_ERRORS = 4.3
 """The widest margin, which is Student's for three groups. Of very few groups, many draws have next to no spread."""
 
 
-def by_group(*scored: Sequence[ImageCounts]) -> np.ndarray:
-    """[groups, models, 3, classes]: right, true and predicted pixels. Each model's images must be in the same order."""
-    return sum_by_group(
-        (images[0].group, [(image.right, image.true, image.predicted) for image in images])
-        for images in zip(*scored, strict=True)
-    )
+def by_group(images: Sequence[ImageCounts]) -> np.ndarray:
+    """[groups, 3, classes]: right, true and predicted pixels."""
+    return sum_by_group((image.group, (image.right, image.true, image.predicted)) for image in images)
 
 
 def sum_by_group(counts: Iterable[tuple[str, Sequence[Any]]]) -> np.ndarray:
@@ -66,15 +63,41 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     return np.where(denominator > 0, numerator / np.maximum(denominator, 1), np.nan)
 
 
-def miou_difference_interval(first: Sequence[ImageCounts], second: Sequence[ImageCounts]) -> Interval | None:
-    """Of the second model's mIoU less the first's, on the same images in the same order."""
+class IouDifference(NamedTuple):
+    first: float | None
+    second: float | None
+    interval: Interval | None
+    """Of the second less the first."""
 
-    def difference(totals: np.ndarray) -> np.ndarray:
-        first_miou, second_miou = class_mean(class_iou(totals)).T
-        return (second_miou - first_miou)[:, None]
 
-    (interval,) = intervals(by_group(first, second), difference, least=-1)
-    return interval
+def iou_differences(
+    first: Sequence[ImageCounts],
+    first_classes: Sequence[int],
+    second: Sequence[ImageCounts],
+    second_classes: Sequence[int],
+) -> list[IouDifference]:
+    """The mIoU over these classes, and then each one's IoU, of two models on the same images in the same order."""
+    these, those = (
+        [[[counts[index] for index in classes] for counts in (one.right, one.true, one.predicted)] for one in images]
+        for images, classes in ((first, first_classes), (second, second_classes))
+    )
+    is_swapped = these > those  # The draws must not depend on which model is named first.
+    pairs = zip(those, these, strict=True) if is_swapped else zip(these, those, strict=True)
+    groups = sum_by_group(
+        (image.group, pair) for image, pair in zip(second if is_swapped else first, pairs, strict=True)
+    )
+
+    def scores(totals: np.ndarray) -> np.ndarray:
+        return np.concatenate([class_mean(class_iou(totals))[..., None], class_iou(totals)], -1)
+
+    found = []
+    spans = intervals(groups, lambda totals: np.diff(scores(totals), axis=1)[:, 0], least=-1)
+    for pair, span in zip(scores(groups.sum(0)).T.tolist(), spans, strict=True):
+        one, other = (None if np.isnan(score) else score for score in pair)
+        found.append(
+            IouDifference(other, one, span and (-span[1], -span[0])) if is_swapped else IouDifference(one, other, span)
+        )
+    return found
 
 
 def intervals(groups: np.ndarray, statistic: Statistic, least: float = 0.0, most: float = 1.0) -> list[Interval | None]:

@@ -13,7 +13,7 @@ from maskwright.io.previews import PREVIEW_SIDE, Preview, as_photo
 from maskwright.io.sample_reader import SampleReader
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
-from maskwright.scoring.active_learning import uncertainty_by_class
+from maskwright.support.arrays import on_host
 
 _MARGIN = 0.8
 """A pixel is contradicted when the model's class leads the label's by this much probability."""
@@ -55,8 +55,6 @@ class Inspection:
 
     layers: dict[str, np.ndarray]
     stride: int
-    uncertainty: np.ndarray
-    """By class: the sum over pixels of `uncertainty_by_class`, as a fraction of the image."""
     is_part: bool = False
     """Of a scene. Its surroundings then count for nothing."""
 
@@ -85,14 +83,11 @@ class Inspection:
 
 def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> Inspection:
     preview = Preview(sample.height, sample.width, PREVIEW_SIDE)
-    uncertainty = np.zeros(len(classes))
     with SampleReader.of(sample, classes, predictor.config.bands) as reader:
         for prediction in predictor.parts(reader.image):
             predicted = prediction.indices
             truth = reader.labels(prediction.window, prediction.pixels)
-            probabilities = prediction.probabilities().cpu()
-            has_data = torch.tensor(predicted != IGNORE)
-            uncertainty += (uncertainty_by_class(probabilities) * has_data).sum((1, 2)).numpy()
+            probabilities = torch.from_numpy(on_host(prediction.probabilities()))
             preview.add(
                 prediction.window,
                 photo=as_photo(prediction.pixels, predictor.config),
@@ -100,7 +95,7 @@ def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> In
                 predicted=predicted,
                 contradicted=_contradicted(probabilities, truth),
             )
-    return Inspection(preview.layers, preview.stride, uncertainty / sample.window.area, is_part=sample.side is not None)
+    return Inspection(preview.layers, preview.stride, is_part=sample.side is not None)
 
 
 def _contradicted(probabilities: torch.Tensor, truth: np.ndarray) -> np.ndarray:

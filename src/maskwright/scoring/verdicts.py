@@ -1,81 +1,106 @@
 """Whether each image is flagged, and how `--threshold` and `--min-size` trade misses against false alarms."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 
-from maskwright.inference.postprocessing import Prediction
-from maskwright.io.masks import number_regions
-from maskwright.io.raster import Raster
-from maskwright.io.volume import shape_of
+from maskwright.errors import MaskwrightError
+from maskwright.inference.evidence import MAX_PIXELS
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.sample import Sample
-from maskwright.schema.scores import ImageCounts, Verdict, Verdicts, is_flagged
+from maskwright.schema.scores import ImageCounts, Interval, OperatingPoint, Verdict, Verdicts, is_flagged
+from maskwright.scoring.calibration import auroc
 
-_THRESHOLDS = (0.5, 0.7, 0.3, 0.9, 0.1, 0.97, 0.99, 0.999)
+THRESHOLDS = (0.5, 0.7, 0.3, 0.9, 0.1, 0.97, 0.99, 0.999)
 _MIN_SIZES = (0, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 """Both from the mildest, which is named where several do equally well."""
-_MAX_PIXELS = 1 << 25
-"""An image is held whole to try them."""
+FINE_THRESHOLDS = THRESHOLDS + tuple(round(1 / (1 + math.exp(-step / 4)), 5) for step in range(-28, 41) if step)
+"""For `--miss-rate`."""
+_RISK = 0.05
 
 
 def has_trade_off(samples: Sequence[Sample], background: int) -> bool:
     """Whether some images are empty and others are not."""
-    if background == IGNORE or any(sample.window.area > _MAX_PIXELS for sample in samples):
+    if background == IGNORE or any(sample.window.area > MAX_PIXELS for sample in samples):
         return False
     return len({is_flagged(sample.pixels, background) for sample in samples if sample.pixels.any()}) == 2
 
 
-class RegionSizes:
-    """An image's largest region at each threshold. It is flagged at any `--min-size` up to that."""
+def _with_labels(images: Sequence[ImageCounts], background: int) -> tuple[list[ImageCounts], np.ndarray]:
+    """And whether each holds anything."""
+    images = [image for image in images if any(image.true)]
+    return images, np.array([is_flagged(image.true, background) for image in images], bool)
 
-    def __init__(self, image: Raster) -> None:
-        self._shape = shape_of(image)
-        self._foreground = np.zeros((image.height, image.width), np.float32)
-        self._indices = np.zeros((image.height, image.width), np.int16)
 
-    def watch(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
-        """Passes on all of the image's predictions, and notes each."""
-        for prediction in predictions:
-            probability, indices = prediction.target.foreground(prediction.probabilities())
-            self._foreground[prediction.box] = probability * (prediction.indices != IGNORE)
-            self._indices[prediction.box] = indices
-            yield prediction
+def _verdict(holds: np.ndarray, flagged: np.ndarray, threshold: float | None = None, min_size: int = 0) -> Verdict:
+    missed, false_alarms = int((holds & ~flagged).sum()), int((~holds & flagged).sum())
+    return Verdict(threshold=threshold, min_size=min_size, missed=missed, false_alarms=false_alarms)
 
-    def largest(self, is_labelled: np.ndarray) -> tuple[int, ...]:
-        """Of those that reach a labelled pixel."""
-        found = []
-        for threshold in _THRESHOLDS:
-            regions = number_regions(((self._indices + 1) * (self._foreground >= threshold)).reshape(self._shape))
-            counted = regions[is_labelled & (regions > 0)]
-            found.append(int(np.bincount(regions.ravel())[counted].max(initial=0)))
-        return tuple(found)
+
+def _tried(images: Sequence[ImageCounts], holds: np.ndarray) -> list[Verdict]:
+    if not all(image.largest_regions for image in images):
+        return []
+    by_threshold = zip(FINE_THRESHOLDS, np.array([image.largest_regions for image in images]).T, strict=False)
+    pairs = product(_MIN_SIZES, by_threshold)
+    return [_verdict(holds, sizes >= max(least, 1), threshold, least) for least, (threshold, sizes) in pairs]
 
 
 def verdicts(images: Sequence[ImageCounts], background: int) -> Verdicts | None:
-    images = [image for image in images if any(image.true)]
-    if background == IGNORE:
+    images, holds = _with_labels(images, background)
+    if background == IGNORE or holds.all():
         return None
-    holds = np.array([is_flagged(image.true, background) for image in images], bool)
-    if holds.all():
-        return None
-
-    def verdict(flagged: np.ndarray, threshold: float | None = None, min_size: int = 0) -> Verdict:
-        missed, false_alarms = int((holds & ~flagged).sum()), int((~holds & flagged).sum())
-        return Verdict(threshold=threshold, min_size=min_size, missed=missed, false_alarms=false_alarms)
-
-    tried = []
-    if all(image.largest_regions for image in images):
-        largest = np.array([image.largest_regions for image in images]).T
-        for min_size, (threshold, sizes) in product(_MIN_SIZES, zip(_THRESHOLDS, largest, strict=True)):
-            tried.append(verdict(sizes >= max(min_size, 1), threshold, min_size))
+    scores = [image.score for image in images if image.score is not None]
     return Verdicts(
         empty_images=int((~holds).sum()),
         other_images=int(holds.sum()),
-        as_scored=verdict(np.array([is_flagged(image.predicted, background) for image in images], bool)),
-        curve=_pareto_front(tried),
+        as_scored=_verdict(holds, np.array([is_flagged(image.predicted, background) for image in images], bool)),
+        curve=_pareto_front(_tried(images, holds)),
+        auroc=auroc(scores, holds) if len(scores) == len(images) and holds.any() else None,
     )
+
+
+def check_miss_rate(rate: float, samples: Sequence[Sample], background: int) -> None:
+    if not 0 <= rate < 1:
+        raise MaskwrightError(
+            f"--miss-rate is a fraction of the bad parts, such as 0.01 for one in 100, and not {rate}."
+        )
+    if not has_trade_off(samples, background) or any(sample.side for sample in samples):
+        raise MaskwrightError(
+            f"--miss-rate needs a model with a background, and whole images of up to {MAX_PIXELS:,} pixels, of which some "
+            "hold a defect and some none. If good parts have no mask, pass --missing-labels background."
+        )
+
+
+def at_miss_rate(images: Sequence[ImageCounts], background: int, rate: float) -> OperatingPoint:
+    """Of flags that do equally well, it takes the least size that is smallest, and the threshold in the middle."""
+    images, holds = _with_labels(images, background)
+    bad, good, tried = int(holds.sum()), int((~holds).sum()), _tried(images, holds)
+    allowed = max(math.floor(rate * bad + 1e-9), min(one.missed for one in tried))
+    merits = {one: (one.false_alarms, one.missed, one.min_size) for one in tried if one.missed <= allowed}
+    best = min(merits.values())
+    alike = sorted((one for one, merit in merits.items() if merit == best), key=lambda one: one.threshold or 0)
+    chosen = alike[(len(alike) - 1) // 2]
+    needed = math.ceil(math.log(_RISK / 2) / math.log1p(-max(rate, 1e-9)))
+    return OperatingPoint(
+        asked=rate,
+        **dict(chosen),
+        miss_rate=chosen.missed / bad,
+        false_alarm_rate=chosen.false_alarms / good,
+        miss_interval=_exact_interval(chosen.missed, bad),
+        false_alarm_interval=_exact_interval(chosen.false_alarms, good),
+        needed=needed,
+        too_few=bad < needed,
+    )
+
+
+def _exact_interval(events: int, trials: int) -> Interval:
+    from scipy.special import betaincinv
+
+    low = betaincinv(events, trials - events + 1, _RISK / 2) if events else 0
+    high = betaincinv(events + 1, trials - events, 1 - _RISK / 2) if events < trials else 1
+    return float(low), float(high)
 
 
 def _pareto_front(tried: Sequence[Verdict]) -> tuple[Verdict, ...]:

@@ -119,7 +119,7 @@ class TrainingState:
             "score": self.score,
             "keeps_encoder": self.keeps_encoder,
             "drops_unlabelled": self.drops_unlabelled,
-            "card": self._config.model_dump(mode="json"),
+            "card": self._config.model_dump(mode="json", exclude={"training"}),
             "plan": self._plan.model_dump(mode="json"),
             "plan_format": Plan.FORMAT,
         }

@@ -36,6 +36,8 @@ class Feeds:
 
     def __init__(self, run: Run, catalog: Catalog, plan: Plan, model: Segmenter, options: Options) -> None:
         self._run = run
+        self.as_read = catalog
+        """With whole volumes, on their own grids."""
         self._catalog = catalog = as_trained(catalog, plan.model.volume)
         self._plan = plan
         self._model = model

@@ -42,6 +42,7 @@ from maskwright.training.probes import MeasuredSpeed, best_precision
 from maskwright.training.schedule import Pacer
 from maskwright.training.step import check_batch
 from maskwright.training.store import as_trained
+from maskwright.training.summary import summarise
 from maskwright.training.teacher import TeacherPredictions
 
 _OF_TEACHER = "teacher.plan."
@@ -299,6 +300,8 @@ def fit(
     if plan.teacher and plan.teacher.plan and not kit.on_first(lambda: is_saved(run.teacher)):
         with listening(lines.append):
             plan = _fit_teacher(run, catalog, plan, runtime, pace)
+    trained_on = catalog.split(*(Catalog.REFITTED if plan.stages[-1].refit else ("train",)))
+    model.config = model.config.replace(training=kit.on_first(lambda: summarise(trained_on, model.config)))
     kit.seed_everything(plan.seed, per_process=True)
     with training_kernels(runtime.device, plan.precision, deterministic=plan.deterministic):
         # The log can only be opened at the step that the checkpoint has.

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from maskwright import kit
 from maskwright.data.reading import read_data, with_unlabelled
-from maskwright.data.splits.holdout import for_folds, max_folds, with_held_out
-from maskwright.data.splits.leakage import fingerprints_of, inherited_by
+from maskwright.data.splits.holdout import for_folds, max_folds, with_held_out, with_unseen_held_out
+from maskwright.data.splits.leakage import fingerprints_of, inherited_by, seen_by
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.models.families import family_of
 from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
+from maskwright.models.starting_weights import StartingWeights
 from maskwright.planning.distillation import choose_student
 from maskwright.planning.pacing import Pace
 from maskwright.reports.model_card import write_model_card
@@ -53,9 +54,26 @@ class DataSource:
     """The data must still have its classes and bands."""
     started: DataRecord | None = None
     """Of the run that goes on."""
+    init: str | None = None
+    """The weights that the run starts from."""
+
+    def _for_fine_tuning(self, catalog: Catalog, init: Path) -> Catalog:
+        config = StartingWeights.find(init).config
+        if config and config.model.objects and catalog.objects is None and self.options.objects is None:
+            if any(one.sources.label and one.sources.label.names for one in catalog.samples):
+                say("  --init tells objects apart, so each shape is read as an object.")
+                catalog = read_data(self.root, self.options.replace(objects=True))
+            else:
+                say(
+                    "  warning: --init tells objects apart, but these masks hold classes, so the new model will not. "
+                    "If each value of a mask is an object, pass --objects."
+                )
+        return with_unseen_held_out(catalog, seen_by(init))
 
     def read(self) -> Catalog:
         catalog = read_data(self.root, self.options)
+        if self.init:
+            catalog = self._for_fine_tuning(catalog, Path(self.init))
         teacher = self.teacher
         bands = catalog.bands.without_scaling() if teacher and teacher.bands.scaling is None else catalog.bands
         if teacher and (catalog.classes.names != teacher.classes.names or bands != teacher.bands):
@@ -155,7 +173,16 @@ def train_run(
         exists = not dry_run and kit.on_first(lambda: lock_existing(run, locks))
         resuming = exists and not overwrite and kit.on_first(lambda: is_unfinished(run, score=options.score))
 
-        source = replace(source, started=DataRecord.load(run.data)) if resuming else source
+        if resuming:
+            was = DataRecord.load(run.data)
+            objects = (
+                was.options.objects
+                if source.options.objects is None and Plan.load(run.plan).init
+                else source.options.objects
+            )
+            source = replace(source, options=source.options.replace(objects=objects), started=was)
+        else:
+            source = replace(source, init=request.changes.get("init", stored_plan and stored_plan.init))
         catalog = read_for_training(source, request.folds)
         if resuming:
             return _go_on(run, catalog, request, runtime, said)

@@ -70,6 +70,10 @@ class Region:
     box: tuple[tuple[int, int], ...] = ()
     """For a part of a volume, which no window can give: the start and the stop along each axis."""
 
+    @property
+    def area(self) -> int:
+        return math.prod(stop - start for start, stop in self.box) if self.box else self.window.area
+
 
 def _is_volume(sample: Sample) -> bool:
     """One slice of a volume is an image."""

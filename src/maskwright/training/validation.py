@@ -15,14 +15,22 @@ from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_folder import Run, is_saved
+from maskwright.schema.sample import SPARSE_FRACTION
+from maskwright.scoring.calibration import fit_temperature
 from maskwright.scoring.matching import Numbers
+from maskwright.support.arrays import on_host
 from maskwright.support.console import say
+from maskwright.training.components import classes_of_one_component
 from maskwright.training.feeds import Feeds
 from maskwright.training.postprocessing import THRESHOLDS, TileBasins, fit_postprocessing, tally, tile_basins, unfitted
 from maskwright.training.store import Region
 
 _MAX_FITTED_PIXELS = 1 << 23
 """Post-processing is fitted on no further tiles, so that it takes a second or two."""
+_MAX_CALIBRATED_PIXELS = 1 << 21
+_MAX_CALIBRATED_VALUES = 1 << 19
+_FRACTION_FOR_COMPONENTS = 0.03
+"""Of the pixels that a run trains on, so many may be predicted to decide on components."""
 
 
 class Validator:
@@ -48,26 +56,65 @@ class Validator:
         return score
 
     def complete_model(self) -> None:
-        """Give a model of objects its post-processing. Call before it is saved, before a refit and after it."""
+        """Fit the model's temperature and post-processing. Call before it is saved, before a refit and after it."""
         model, before_refit = self._model, self._run.held_out_model
-        if not model.target.has_instances or model.config.classes.background == IGNORE:
-            return
         if kit.on_first(lambda: is_saved(before_refit)):  # A refit learns the validation tiles by heart.
-            settings = kit.on_first(lambda: ModelConfig.in_folder(before_refit).postprocessing)
+            fitted = kit.on_first(lambda: ModelConfig.in_folder(before_refit))
+            model.config = model.config.replace(temperature=fitted.temperature, postprocessing=fitted.postprocessing)
+            return
+        model.config = model.config.replace(temperature=self._fit_temperature())
+        if model.config.classes.background != IGNORE:
+            settings = self._fit_postprocessing() if model.target.has_instances else self._fit_components()
+            if settings:
+                say(f"Post-processing: {settings}")
+            model.config = model.config.replace(postprocessing=settings)
+        model.train()
+
+    @property
+    def _last_stage(self) -> Stage:
+        return [stage for stage in self._plan.stages if not stage.refit][-1]
+
+    def _tiles_to_fit(self, most_pixels: int) -> list[Region]:
+        tiles = self._feeds.validation_tiles if self._plan.validations else []
+        pixels_before = accumulate((tile.area for tile in tiles), initial=0)
+        return [tile for tile, before in zip(tiles, pixels_before, strict=False) if before < most_pixels]
+
+    @torch.no_grad()
+    def _fit_temperature(self) -> float | None:
+        """None without validation. Strokes keep away from edges, where the errors are, and cannot calibrate either."""
+        tiles, found = self._tiles_to_fit(_MAX_CALIBRATED_PIXELS), {}
+        predictor, area = self._predictor(self._last_stage), sum(tile.area for tile in tiles)
+        stride = 1 + 2 * (area * len(self._model.config.classes) // _MAX_CALIBRATED_VALUES)
+        for place in kit.shard(range(len(tiles))):
+            pixels, labels = self._feeds.pixels.read(tiles[place])
+            for number, part in enumerate(predictor.blend_array(pixels)):
+                truth, logits = labels[part.box].ravel()[::stride], on_host(part.logits().flatten(1)[:, ::stride])
+                found[place, number] = logits[:, truth != IGNORE], truth[truth != IGNORE]
+        parts = sorted(item for shard in kit.gather(found) for item in shard.items())
+        if sum(len(truth) for _, (_, truth) in parts) * stride <= SPARSE_FRACTION * area:
+            return None
+        return fit_temperature(
+            *(np.concatenate(arrays, -1) for arrays in zip(*(pair for _, pair in parts), strict=True))
+        )
+
+    def _fit_components(self) -> PostProcessingConfig | None:
+        if not self._plan.validations:
+            return None
+        plan, model = self._plan, self._model
+        if model.family.uses_cached_tokens(self._last_stage):
+            pixels = plan.cached_views * (plan.view or plan.model.tile) ** 2
         else:
-            settings = self._fit_postprocessing()
-            say(f"Post-processing: {settings}")
-        model.config = model.config.replace(postprocessing=settings)
+            pixels = sum(stage.steps * stage.batch_pixels for stage in plan.stages if not stage.is_on_tokens)
+        predictor = Predictor(model.config, as_forward(FastModel(model, plan.precision), model.config))
+        classes = classes_of_one_component(predictor, self._feeds.as_read, _FRACTION_FOR_COMPONENTS * pixels)
+        return PostProcessingConfig(largest_only=classes) if classes else None
 
     def _fit_postprocessing(self) -> PostProcessingConfig:
         """A volume's tiles are resampled or sliced, so they would not show the objects that prediction finds."""
         if self._plan.model.volume or not self._plan.validations:
             return unfitted(self._smallest_object())
-        tiles = self._feeds.validation_tiles
-        pixels_before = accumulate((tile.window.area for tile in tiles), initial=0)
-        tiles = [tile for tile, before in zip(tiles, pixels_before, strict=False) if before < _MAX_FITTED_PIXELS]
-        stage = [stage for stage in self._plan.stages if not stage.refit][-1]
-        return fit_postprocessing(self._basins(stage, tiles, THRESHOLDS), self._smallest_object())
+        basins = self._basins(self._last_stage, self._tiles_to_fit(_MAX_FITTED_PIXELS), THRESHOLDS)
+        return fit_postprocessing(basins, self._smallest_object())
 
     def _smallest_object(self) -> int:
         """In all that the run trains on, or 0."""

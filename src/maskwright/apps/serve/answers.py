@@ -33,11 +33,11 @@ from maskwright.inference.outputs import (
 )
 from maskwright.inference.postprocessing import PostProcessing, Wanted, mask_parts
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.summary_tables import ImageTable
 from maskwright.io.images import open_image
 from maskwright.io.raster import Raster
 from maskwright.io.writing import mask_suffix
 from maskwright.schema.model_config import refuse_volumes
-from maskwright.schema.scores import is_flagged
 from maskwright.support.arrays import Array
 from maskwright.support.memory import upload_limits
 
@@ -58,8 +58,16 @@ _Fill = Callable[[list[Any]], list[str]]
 
 class Figures(BaseModel):
     flagged: bool | None = Field(
-        description="The verdict: whether the mask holds anything but background. Null if the image has no data, or the model no background."
+        description="The verdict: whether the mask holds anything but background. Null where nothing could be judged: "
+        "the image has no data, or is unfamiliar and holds nothing; or the model has no background."
     )
+    main_class: str | None = Field(alias="class", description="The class with the most pixels, beside the background.")
+    score: float | None = Field(description="The highest threshold at which the image is flagged.")
+    confidence: float | None = Field(description="The IoU that the model expects of this mask.")
+    unfamiliar: bool | None = Field(
+        description="Whether the image is unlike those of training. Null if the model cannot tell."
+    )
+    reason: str | None = Field(description="Why it is unfamiliar.")
     areas: list[Row] = Field(description="The rows of areas.csv.")
     counts: list[Row] = Field(description="The rows of counts.csv.")
     objects: list[Row] = Field(description="The rows of objects.csv.")
@@ -132,15 +140,13 @@ class Answerer:
 
     def _figures(self, image: Raster, fill: _Fill) -> Figures:
         with ExitStack() as stack:
-            area_table = stack.enter_context(AreaOutput(image, self.config))
-            tables = [
-                area_table,
-                *(stack.enter_context(kind(image, self.config)) for kind in (CountTable, ObjectTable)),
-            ]
+            kinds = ImageTable, AreaOutput, CountTable, ObjectTable
+            tables = [stack.enter_context(kind(image, self.config)) for kind in kinds]
             warnings = fill(tables)
-        areas, counts, objects = (rows_of(table.measurement) for table in tables)
-        flagged = is_flagged(area_table.pixels, self.config.classes.background)
-        return Figures(flagged=flagged, areas=areas, counts=counts, objects=objects, warnings=warnings)
+        (own,), areas, counts, objects = (rows_of(table.measurement) for table in tables)
+        return Figures.model_validate(
+            {**own, "areas": areas, "counts": counts, "objects": objects, "warnings": warnings}
+        )
 
 
 def _check_awaited(client_left: threading.Event) -> None:

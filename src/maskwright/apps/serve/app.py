@@ -199,8 +199,8 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
             float | None, Query(ge=0, le=1, description="How sure a pixel must be to leave the background.")
         ] = None,
         min_size: Annotated[
-            int, Query(ge=0, le=MAX_UPLOAD_PIXELS, description="The fewest pixels in a region.")
-        ] = usual.settings(config).min_size,
+            int | None, Query(ge=0, le=MAX_UPLOAD_PIXELS, description="The fewest pixels in a region.")
+        ] = None,
         spacing: Annotated[
             str,
             Query(
@@ -225,7 +225,9 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
         name = image.filename or "image"
         kind: Kind = output or ("json" if request.headers.get("accept") == "application/json" else "mask")
         try:
-            postprocessing = PostProcessing(usual.threshold if threshold is None else threshold, min_size)
+            postprocessing = PostProcessing(
+                usual.threshold if threshold is None else threshold, usual.min_size if min_size is None else min_size
+            )
             with _watching(request) as client_left:
                 voxel = parse_spacing(spacing or None)
                 work = workers.submit(answerer.answer, image.file, name, kind, postprocessing, voxel, client_left)
@@ -237,7 +239,7 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
             detail = f"{error.path} {error.cause}" if isinstance(error, FileError) else str(error)
             return error_response(status, detail)
         if isinstance(answer, Figures):
-            return JSONResponse(answer.model_dump())
+            return JSONResponse(answer.model_dump(by_alias=True))
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{_stem(name)}{answer.suffix}"}
         if answer.warnings:
             headers["Maskwright-Warnings"] = json.dumps(answer.warnings)

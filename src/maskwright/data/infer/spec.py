@@ -16,6 +16,7 @@ from maskwright.data.formats.painting import PaintFolder
 from maskwright.data.infer.class_files import side_files
 from maskwright.data.infer.class_names import Drawn, name_drawn_classes, painted_classes
 from maskwright.data.infer.classes import decide_classes
+from maskwright.data.infer.globs import select_all
 from maskwright.data.infer.groups import find_groups
 from maskwright.data.infer.instances import find_numbered_objects
 from maskwright.data.infer.layout import find_layout
@@ -193,6 +194,8 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
     by_image = {one.path: one.label for one in reader.sources(labels.pairs).values() if one.label}
     stated = own_splits(by_image, notes.not_left_out(labels.files), options.split_lists)
     scans = [facts.raster.scan for facts in counts if facts.raster.scan]
+    images = [pair.image for pair in scanned]
+    partial = select_all(notes.root(), images, options.partial_labels, "--partial-labels")
     spec = DatasetSpec(
         root=notes.root(),
         pairs=tuple(scanned),
@@ -202,6 +205,7 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
         related=find_groups(list(counts), [stated.get(facts.image, "") for facts in counts], options.group),
         spacing=options.spacing,
         ct_bands=find_ct_bands(scans, bands, labels.files) if scans and not model else frozenset(),
+        partial_labels=frozenset(map(notes.name, set(partial) & set(images))),
     )
     return Inferred(spec, reader, labels.files, unscored)
 

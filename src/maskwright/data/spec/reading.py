@@ -52,7 +52,7 @@ SPEC_FORMAT = 1
 _KEYS = (
     *("format", "root", "labels", "pairs", "bands", "spacing"),
     *("classes", "ignore", "read_by", "snap", "write_palette", "write_void"),
-    *("splits", "groups", "copies", "series", "mosaics"),
+    *("splits", "groups", "copies", "series", "mosaics", "partial_labels"),
 )
 _SPLIT_NAMES = ("train", "val", "test", "unlisted")
 _MAX_BANDS = 1 << 16
@@ -261,7 +261,8 @@ def read_spec(path: Path) -> DatasetSpec:
     )
     places = dict.fromkeys(_KEYS, str(path)) | {key.text(): key.place for key, _ in top.entries()}
     splits = _splits(keys["splits"], names) if "splits" in keys else {}
-    return DatasetSpec(root, pairs, bands, classes, splits, _related(keys, names), spacing, ct_bands, places)
+    partial = frozenset(names.select(keys["partial_labels"]) if "partial_labels" in keys else ())
+    return DatasetSpec(root, pairs, bands, classes, splits, _related(keys, names), spacing, ct_bands, places, partial)
 
 
 def _check_format(top: Node) -> None:

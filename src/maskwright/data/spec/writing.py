@@ -62,6 +62,7 @@ _REMARKS = {
     "copies": "Each shows one image.",
     "series": "Slices or frames, in their order.",
     "mosaics": "Adjoining tiles, in their order across the map.",
+    "partial_labels": "These were never labelled for some class, so their background is no label.",
 }
 
 
@@ -101,6 +102,7 @@ def _spec_text(catalog: Catalog, folder: Path) -> str:
         "groups": catalog.options.group or [_shortened(one, names) for one in _beyond_runs(spec.related)],
         "copies": [_shortened(one, names) for one in related.pop("copies")],
         **{key: [_in_order(one, names) for one in related[key]] for key in ("series", "mosaics")},
+        "partial_labels": _shortened(sorted(spec.partial_labels), names) if spec.partial_labels else [],
     }
     lines = [
         "# How Maskwright reads this data. Any command takes this file in place of the folder, and guesses nothing."

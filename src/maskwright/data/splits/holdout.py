@@ -13,6 +13,7 @@ import numpy as np
 
 from maskwright.data import notes
 from maskwright.data.splits import spatial
+from maskwright.data.splits.leakage import seen_among, which_are_seen
 from maskwright.data.text import fold
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.io.sides import with_cut
@@ -22,11 +23,15 @@ from maskwright.schema.run_record import DataRecord
 from maskwright.schema.sample import GAP, SPLITS, Sample
 from maskwright.schema.scores import MIN_GROUPS
 from maskwright.schema.spec import Bands
+from maskwright.schema.splits import ImageFingerprint
+from maskwright.support.console import say
 from maskwright.support.files import suffix_of
 
 _FRACTION = 0.15
 _FRACTION_BESIDE_A_TEST_SPLIT = _FRACTION / 3
 """Smaller, because the final score then comes from the test split."""
+_FRACTION_OF_NEW = 0.3
+"""At most, in fine-tuning, where the new images are what there is to learn from."""
 _MAX_HELD_OUT = 200
 _ENOUGH_TO_SPARE = 200
 """With a test split, fewer training images than this are all trained on."""
@@ -250,6 +255,26 @@ def with_held_out(record: DataRecord, catalog: Catalog) -> Catalog:
     if catalog.own_validation:
         return catalog
     return replace(catalog, samples=tuple(as_in_run(s, record) if is_our_choice(s) else s for s in catalog.samples))
+
+
+def with_unseen_held_out(catalog: Catalog, seen: Sequence[ImageFingerprint]) -> Catalog:
+    """For fine-tuning: with a validation split of groups that the starting weights have not trained on, if there are any."""
+    own = list(catalog.split(*Catalog.REFITTED))
+    if catalog.own_validation or catalog.cuts or not seen_among(catalog.split("val"), catalog, seen):
+        return catalog
+    known = {one.group for one, is_seen in zip(own, which_are_seen(own, catalog, seen), strict=True) if is_seen}
+    unseen = [sample for sample in own if sample.group not in known]
+    held = hold_out(unseen, min(_wanted(own, _FRACTION) / len(unseen), _FRACTION_OF_NEW)) if unseen else set()
+    if not held:
+        say(
+            "  warning: --init has trained on these images or their relatives, so none can give a held-out score. Add new ones."
+        )
+        return catalog
+    say(
+        f"  --init has trained on some of those, so {count(len(held), 'image')} that it has not seen are held out instead."
+    )
+    placed = {one.name: one for one in holding_out([replace(one, split="train") for one in own], held)}
+    return replace(catalog, samples=tuple(placed.get(sample.name, sample) for sample in catalog.samples))
 
 
 def for_folds(catalog: Catalog, folds: int) -> Catalog:

@@ -114,7 +114,7 @@ def seen_in(record: DataRecord, *, refitted: bool) -> list[ImageFingerprint]:
     return found
 
 
-def _seen_by(source: Path) -> list[ImageFingerprint]:
+def seen_by(source: Path) -> list[ImageFingerprint]:
     """The images that shaped a run, its model folder or one of its files, if the run is still around it."""
     for folder in (source, *source.parents[:2]):
         run = Run(folder)
@@ -127,13 +127,17 @@ def _seen_by(source: Path) -> list[ImageFingerprint]:
 def inherited_by(plan: Plan) -> list[ImageFingerprint]:
     """The images that shaped the plan's starting weights or its teacher."""
     sources = plan.init, plan.teacher and plan.teacher.model
-    return [known for source in sources if source for known in _seen_by(Path(source))]
+    return [known for source in sources if source for known in seen_by(Path(source))]
 
 
 def seen_among(samples: Sequence[Sample], catalog: Catalog, fingerprints: Sequence[ImageFingerprint]) -> int:
     """How many have labelled pixels that a model trained on, by the fingerprints of what it saw."""
+    return sum(which_are_seen(samples, catalog, fingerprints))
+
+
+def which_are_seen(samples: Sequence[Sample], catalog: Catalog, fingerprints: Sequence[ImageFingerprint]) -> list[bool]:
     if not fingerprints:
-        return 0
+        return [False] * len(samples)
     trained = [_Trained(one, one.labelled.unpacked() > 0 if one.labelled else None) for one in fingerprints]
     boxes = {crs: groups.boxes_of([one.known.footprint for one in trained], crs) for crs in _systems(samples)}
     digests = np.array([one.known.digest for one in trained])
@@ -156,7 +160,7 @@ def seen_among(samples: Sequence[Sample], catalog: Catalog, fingerprints: Sequen
             meeting = [trained[index] for index in np.flatnonzero(overlaps)]
         return bool(same or meeting) and _fraction_seen(sample, catalog, same, meeting) > _MIN_FRACTION_SEEN
 
-    return sum(map(is_seen, samples))
+    return list(map(is_seen, samples))
 
 
 def _systems(samples: Sequence[Sample]) -> set[str]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import ModelSpec, Plan, Stage
@@ -181,14 +181,6 @@ class Family(ABC):
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
         """The encoder's features, [batch, width, y, x] for each level, each covering the whole of `pixels`."""
 
-    @abstractmethod
-    def deepest_layer(self, model: Segmenter) -> nn.Module:
-        """The layer that `review` hooks, to learn which images look alike to the model."""
-
-    def deepest_features(self, inputs: tuple[Tensor, ...], output: Any) -> Tensor:
-        """[batch, width, y, x], from what a forward hook on the deepest layer gets."""
-        return output[-1] if isinstance(output, list) else output
-
     def respecify(self, model: Segmenter) -> None:  # noqa: B027
         """Tell parts that were built for another scale or tile about this spec."""
 
@@ -236,7 +228,14 @@ class Family(ABC):
 
     @abstractmethod
     def class_layers(self, model: Segmenter) -> tuple[str, ...]:
-        """The starts of the keys of the weights that depend on the classes."""
+        """The starts of the keys of the weights that depend on the classes. The last also gives the extra channels."""
+
+    def class_axis(self, key: str) -> int | None:
+        """Of such a weight: the axis along which each class, and then each extra channel, has an equal run of entries.
+
+        None if that is not known, and the weight starts afresh.
+        """
+        return None if self.needs_module else 0
 
     @abstractmethod
     def namings(self, model: Segmenter) -> list[nn.Module]:
@@ -278,10 +277,7 @@ class NetworkFamily(Family):
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
         from maskwright.models.networks.resizing import stretch_to_multiple
 
-        return self.deepest_layer(model)(stretch_to_multiple(pixels))
-
-    def deepest_layer(self, model: Segmenter) -> nn.Module:
-        return model.get_submodule(self.backbone_name or "network")
+        return model.get_submodule(self.backbone_name or "network")(stretch_to_multiple(pixels))
 
     def namings(self, model: Segmenter) -> list[nn.Module]:
         return [model.get_submodule("network")]

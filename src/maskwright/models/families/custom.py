@@ -64,10 +64,6 @@ class CustomFamily(NetworkFamily):
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
         raise MaskwrightError("The encoder of your own module is not known. Use kit.collect_features on it.")
 
-    def deepest_features(self, inputs: tuple[Tensor, ...], output: Any) -> Tensor:
-        """Nothing is known of its inside, so its logits stand in."""
-        return _main_output(super().deepest_features(inputs, output))
-
     def freeze(self, model: Segmenter, stage: Stage) -> None:
         """What the user froze stays frozen, and nothing else is."""
 

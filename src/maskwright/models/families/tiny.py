@@ -77,10 +77,6 @@ class TinyFamily(Family):
         detail = _detail(model)
         return detail.levels(detail.stem(stretch_to_multiple(pixels)))
 
-    def deepest_layer(self, model: Segmenter) -> nn.Module:
-        detail = _detail(model)
-        return detail.down[-1] if detail.down else detail.first
-
     def muon_weights(self, model: Segmenter) -> set[nn.Parameter]:
         return hidden_matrices(_detail(model), besides=("out.",))
 
@@ -126,11 +122,6 @@ class VolumetricFamily(Family):
 
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
         raise MaskwrightError("A 3-D network has no flat feature maps. Use kit.collect_features on it.")
-
-    def deepest_layer(self, model: Segmenter) -> nn.Module:
-        return model.get_submodule(
-            "detail.first" if len(self.spec.detail) == 1 else f"detail.down.{len(self.spec.detail) - 2}"
-        )
 
     def muon_weights(self, model: Segmenter) -> set[nn.Parameter]:
         return hidden_matrices(model.get_submodule("detail"), besides=("out.",))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from maskwright.errors import MaskwrightError
 from maskwright.models.encoders import encoder_class, encoder_of, with_encoder_info
@@ -28,7 +28,7 @@ _CONV_HEAD_STAGE = HEAD_STAGE.replace(
     window=6, batch=32 * 6 * 6, optimizer="muon", rate=5e-3, dropout=0.3, dice=2, balance=0
 )
 _CLIP_NORM = 1.0
-_DETAIL_CLASS_LAYERS = ("detail.context.", "detail.out.")
+_DETAIL_CLASS_LAYERS = ("detail.context.weight", "detail.out.")
 
 
 class EncoderFamily(Family):
@@ -96,14 +96,6 @@ class EncoderFamily(Family):
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
         return [model.token_encoder(pixels).permute(0, 3, 1, 2)]
 
-    def deepest_layer(self, model: Segmenter) -> nn.Module:
-        """The head, because cached tokens do not pass through the encoder."""
-        return model.get_submodule("head")
-
-    def deepest_features(self, inputs: tuple[Tensor, ...], output: Any) -> Tensor:
-        tokens, _ = inputs
-        return tokens.movedim(-1, 1)
-
     def respecify(self, model: Segmenter) -> None:
         model.token_encoder.scale = self.spec.scale
 
@@ -131,6 +123,9 @@ class EncoderFamily(Family):
 
     def muon_weights(self, model: Segmenter) -> set[nn.Parameter]:
         return hidden_matrices(model.get_submodule("detail"), besides=("out.",)) if self.spec.detail else set()
+
+    def class_axis(self, key: str) -> int | None:
+        return 1 if key.endswith(("context.weight", "queries")) else 0
 
     def namings(self, model: Segmenter) -> list[nn.Module]:
         network = model.token_encoder.network

@@ -1,0 +1,110 @@
+"""Several models on the same labelled images, and on the classes that they share."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from maskwright.api.devices import model_device
+from maskwright.api.evaluate import locate_model
+from maskwright.data.reading import read_for_model
+from maskwright.data.splits.holdout import held_out_split, samples_of
+from maskwright.data.text import fold
+from maskwright.errors import MaskwrightError, some
+from maskwright.inference.model import ModelOptions, is_onnx, open_model
+from maskwright.inference.predictor import Predictor
+from maskwright.schema.catalog import Catalog, DataOptions
+from maskwright.schema.classes import IGNORE, Classes, same_classes
+from maskwright.schema.run_record import DataRecord, model_to_score
+from maskwright.schema.sample import Sample
+from maskwright.schema.scores import ImageScores, Scores
+from maskwright.scoring.counting import count_samples
+from maskwright.scoring.provenance import described
+from maskwright.support.console import say
+from maskwright.support.files import PathLike
+
+
+class _Model(NamedTuple):
+    path: Path
+    record: DataRecord | None
+    predictor: Predictor
+    catalog: Catalog
+    """With the model's own classes."""
+
+
+class SideBySide(ExitStack):
+    """The data is read once, for the model with the most classes. Labels of a class that any model lacks count for none."""
+
+    def __init__(
+        self, paths: Sequence[Path], data: PathLike | None, split: str | None, options: DataOptions, device: str
+    ) -> None:
+        super().__init__()
+        saved = [locate_model(path) for path in paths]
+        on = self.enter_context(
+            model_device(next((one for one in paths if not is_onnx(one)), paths[0]), device, shares_work=True)
+        )
+        predictors = [open_model(model.path, on, ModelOptions()).predictor for model in saved]
+        lead = max(reversed(range(len(paths))), key=lambda place: len(predictors[place].config.classes))
+        catalog = read_for_model(predictors[lead].config, saved[lead].record, data, options)
+        self.classes = catalog.classes
+        self._samples = samples_of(catalog, split or (held_out_split(catalog) if data is None else "all"))
+        if data is None:
+            say(f"All are scored on the {self._samples[0].split} images of {paths[lead]}.")
+
+        matches = [same_classes(self.classes, predictor.config.classes) for predictor in predictors]
+        common = [index for index in range(len(self.classes)) if all(index in own for own in matches)]
+        common = [index for index in common if index not in catalog.unscored]
+        if not common:
+            raise MaskwrightError(f"These models share no class: {some(paths)}. Classes are matched by their names.")
+        names = {fold(name): name for predictor in predictors for name in predictor.config.classes.names}
+        shared = {
+            fold(one.config.classes.names[own[index]])
+            for one, own in zip(predictors, matches, strict=True)
+            for index in common
+        }
+        if left_out := [name for key, name in names.items() if key not in shared]:
+            say(f"They are compared on the classes that they share, and so without {some(left_out)}.")
+        self.shared = [[own[index] for index in common] for own in matches]
+        """Each model's indices of those."""
+
+        self._models = []
+        for model, predictor, own in zip(saved, predictors, self.shared, strict=True):
+            path = model.path if model.record is None else self._before_refit(model.path, model.record)
+            if path != model.path:
+                predictor = open_model(path, on, ModelOptions()).predictor
+            classes = _reading_only(self.classes, dict(zip(common, own, strict=True)), predictor.config.classes)
+            self._models.append(_Model(path, model.record, predictor, replace(catalog, classes=classes)))
+
+    def _before_refit(self, path: Path, record: DataRecord) -> Path:
+        """A run's own validation images are scored by its model from before it was refitted on them."""
+        own = {record.digests[name] for name, split in record.splits.items() if split == "val"}
+        is_own = all(sample.side or sample.digest in own for sample in self._samples)
+        return model_to_score(path, [replace(self._samples[0], split="val")]) if is_own else path
+
+    def scores(self) -> Iterator[tuple[Scores, ImageScores]]:
+        for path, record, predictor, catalog in self._models:
+            counted = count_samples(predictor, self._samples, catalog.classes)
+            reference = replace(catalog, classes=self.classes)
+            yield described(counted.scores(), path, self._samples, reference, record), counted.by_image()
+
+    def examples(self, names: Collection[str]) -> dict[str, list[dict[str, np.ndarray]]]:
+        """For each of these images, each model's small layers, with indices of `classes`."""
+        chosen: list[Sample] = [one for one in self._samples if one.name in names or one.side]
+        found: dict[str, list[dict[str, np.ndarray]]] = {name: [] for name in names}
+        for _, _, predictor, catalog in self._models:
+            back = np.full(len(catalog.classes) + 1, IGNORE)
+            for index, own in same_classes(self.classes, catalog.classes).items():
+                back[own] = index
+            for name, layers in count_samples(predictor, chosen, catalog.classes, report_of=chosen).examples.items():
+                found.get(name, []).append(layers | {key: back[layers[key]] for key in ("truth", "predicted")})
+        return {name: layers for name, layers in found.items() if len(layers) == len(self._models)}
+
+
+def _reading_only(data: Classes, indices: dict[int, int], model: Classes) -> Classes:
+    """The model's classes, with a table that reads the data's labels as these of them, and all others as no label."""
+    return data.replace(
+        items=model.items, table={code: indices.get(index, IGNORE) for code, index in data.table.items()}
+    )

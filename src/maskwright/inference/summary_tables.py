@@ -1,0 +1,116 @@
+"""`images.csv` and `folders.csv`: a row for each image, with its verdict and how far to trust it, and their sums."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path, PurePosixPath
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from maskwright.inference.outputs import Cell, ObjectTable, TableOutput, rounded, rows_of
+from maskwright.inference.postprocessing import Part, Wanted
+from maskwright.io.raster import Raster
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.scores import is_flagged
+from maskwright.support.codecs import histogram
+from maskwright.support.files import write_csv
+
+Row = dict[str, Cell]
+_MIXED_UNITS = "mixed"
+
+
+class ImageTable(TableOutput):
+    """An unfamiliar image in which nothing is found has no verdict: it has not passed."""
+
+    name = "images"
+    wanted = Wanted(evidence=True)
+    joins = ObjectTable
+
+    def __init__(self, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(raster, config)
+        self._pixels = np.zeros(len(config.classes) + 1, np.int64)
+
+    def add(self, part: Part) -> None:
+        present, counts = histogram(part.indices + 1)
+        self._pixels[present] += counts
+        self._part = part
+
+    def finish(self) -> None:
+        classes, evidence, pixels = self._config.classes, self._part.evidence, self._pixels[1:]
+        assert evidence is not None
+        flagged = is_flagged(pixels, classes.background)
+        found = pixels * (np.arange(len(classes)) != classes.background)
+        confidence = evidence.confidence
+        row = {
+            "flagged": None if evidence.unfamiliar and not flagged else flagged,
+            "class": classes.names[found.argmax()] if found.any() else None,
+            "score": evidence.score(self._part.min_size),
+            "confidence": None if confidence is None else round(confidence, 3),
+            "unfamiliar": None if evidence.unfamiliar is None else bool(evidence.unfamiliar),
+            "reason": evidence.unfamiliar or None,
+        }
+        self.set_columns({name: [cell] for name, cell in row.items()})
+
+    @classmethod
+    def write(cls, path: Path, measured: Mapping[str, Any], config: ModelConfig) -> None:
+        rows = []
+        for image, columns in measured.items():
+            own = {name: cells[0] for name, cells in columns.items() if name != ObjectTable.name}
+            rows.append({"image": image, "folder": _folder(image), **own, **_sums_of_objects([columns], config)})
+        _write_rows(path, rows)
+
+    @classmethod
+    def companions(cls, measured: Mapping[str, Any], config: ModelConfig) -> dict[str, Callable[[Path], None]]:
+        by_folder = defaultdict(list)
+        for image, columns in measured.items():
+            by_folder[_folder(image)].append(columns)
+        rows = [{"folder": folder, **_sums(images, config)} for folder, images in sorted(by_folder.items())]
+        return {"folders.csv": partial(_write_rows, rows=rows)}
+
+
+def _folder(image: str) -> str:
+    return str(PurePosixPath(image).parent)
+
+
+def _write_rows(path: Path, rows: Sequence[Row]) -> None:
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    write_csv(path, [names, *([row.get(name) for name in names] for row in rows)])
+
+
+def _has_data(columns: Mapping[str, Any]) -> bool:
+    return columns["confidence"] != [None]
+
+
+def _sums(images: Sequence[Mapping[str, Any]], config: ModelConfig) -> Row:
+    row: Row = {"images": len(images)}
+    if config.classes.background != IGNORE:
+        verdicts = [columns["flagged"][0] for columns in images]
+        row |= {"flagged": verdicts.count(True), "passed": verdicts.count(False)}
+    row["unfamiliar"] = sum(columns["unfamiliar"] == [True] for columns in images)
+    row |= _sums_of_objects(images, config)
+    counts = [len(one[ObjectTable.name]["object"]) for one in images if ObjectTable.name in one and _has_data(one)]
+    return row | ({"mean_count": rounded(fmean(counts))} if counts else {})
+
+
+def _sums_of_objects(images: Sequence[Mapping[str, Any]], config: ModelConfig) -> Row:
+    """Over all classes, and for each if there are several. Sizes in different units are not added."""
+    counted = [columns[ObjectTable.name] for columns in images if ObjectTable.name in columns and _has_data(columns)]
+    if not counted:
+        return {}
+    objects, size = [row for table in counted for row in rows_of(table)], "volume" if config.model.volume else "area"
+    units = {row["unit"] for row in objects}
+    classes = config.classes
+    names = [name for index, name in enumerate(classes.names) if index != classes.background]
+    sums: Row = {}
+    for name in (None, *(names if len(names) > 1 else ())):
+        sizes: list[Any] = [row[size] for row in objects if name in (None, row["class"])]
+        own = {
+            "count": len(sizes),
+            f"total_{size}": rounded(sum(sizes)) if len(units) < 2 else None,
+            f"median_{size}": rounded(median(sizes)) if sizes and len(units) < 2 else None,
+        }
+        sums |= {f"{column} {name}" if name else column: cell for column, cell in own.items()}
+    return sums | {"unit": _MIXED_UNITS if len(units) > 1 else next(iter(units), None)}
