@@ -18,6 +18,7 @@ nav:
       - guides/scans.md
       - guides/maps.md
       - guides/inspection.md
+      - guides/improve.md
       - guides/own-loop.md
   - Your data:
       - data.md
@@ -30,6 +31,7 @@ nav:
       - painting.md
   - Training:
       - training.md
+      - anomalies.md
       - resuming.md
       - clusters.md
       - kit.md
@@ -38,6 +40,7 @@ nav:
       - report.md
       - objects.md
       - prediction.md
+      - trust.md
       - deploying.md
   - Reference:
       - commands.md

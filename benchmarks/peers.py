@@ -38,8 +38,9 @@ PACKAGES = {
     "lightly": ["lightly-train==0.18.0", TORCH, "torchvision==0.29.2"],
     "stardist": ["stardist==0.9.2", "csbdeep==0.8.2", "tensorflow-cpu==2.21.0", "keras==3.15.1"],
     "monai": ["monai[nibabel,skimage]==1.6.2", TORCH],
+    "anomalib": ["anomalib==2.9.0", TORCH],
 }
-NO_TELEMETRY = {"LIGHTLY_TRAIN_EVENTS_DISABLED": "1", "HF_HUB_OFFLINE": "1"}
+NO_TELEMETRY = {"LIGHTLY_TRAIN_EVENTS_DISABLED": "1"}
 BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 
 
@@ -106,13 +107,24 @@ def lightly_cache(folder: Path) -> dict[str, str]:
 
 def run_peer(run: Run, task: Task, train: Path, images: Path, seconds: float, folder: Path, log: IO) -> dict:
     peer, _, model = run.tool.partition("-")
-    python = install(peer, folder.parents[1], log)
-    environment = os.environ | NO_TELEMETRY | (lightly_cache(folder) if peer == "lightly" else {})
     values = stage_training(task, train, folder / "train")
-    job = {"seconds": seconds, "values": values, "bfloat16": BFLOAT16, "test_images": str(images)}
-    (folder / "job.json").write_text(json.dumps(job | {"settings": run.settings | {"model": model}}))
+    job = {
+        "seconds": seconds,
+        "values": values,
+        "test_images": str(images),
+        "settings": run.settings | {"model": model},
+    }
+    variables = {"HF_HUB_OFFLINE": "1"} | (lightly_cache(folder) if peer == "lightly" else {})
+    return run_peer_script(peer, job, folder, log, variables)
+
+
+def run_peer_script(peer: str, job: dict, folder: Path, log: IO, variables: dict[str, str]) -> dict:
+    python = install(peer, folder.parents[1], log)
+    (folder / "job.json").write_text(json.dumps(job | {"bfloat16": BFLOAT16}))
     script = Path(__file__).with_name("peer_scripts") / f"run_{peer}.py"
-    subprocess.run([python, script, folder], stdout=log, stderr=log, env=environment, check=True)
+    subprocess.run(
+        [python, script, folder], stdout=log, stderr=log, env=os.environ | NO_TELEMETRY | variables, check=True
+    )
     return json.loads((folder / "figures.json").read_text())
 
 

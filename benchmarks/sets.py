@@ -71,10 +71,19 @@ def hippocampus(data: Path) -> Set:
     return Set("Hippocampus", "hippocampus", lambda path: _side(path.name in every_fifth))
 
 
-def stage_images(test: Path, folder: Path) -> Path:
+def magnetic_tile(data: Path) -> Set:
+    """The last two fifths of each folder by number, which keeps most exposures of one part together."""
+    tested = set()
+    for folder in (data / "magnetic-tile").glob("MT_*"):
+        stems = sorted((path.stem for path in folder.rglob("*.jpg")), key=lambda stem: int(stem.split("_")[-1]))
+        tested.update(stems[int(0.6 * len(stems)) :])
+    return Set("Magnetic tile", "magnetic-tile", lambda path: _side(path.stem in tested) if path.parts[1:] else None)
+
+
+def stage_images(test: Path, folder: Path, *, flat: bool = False) -> Path:
     """Links to the test images alone."""
     for path in list(test.rglob("*.jpg")) or list(test.glob("image/*")) or list(test.rglob("images/*")):
-        link = folder / path.relative_to(test)
+        link = folder / (path.name if flat else path.relative_to(test))
         if not link.exists():
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(path.resolve())

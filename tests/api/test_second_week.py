@@ -38,6 +38,9 @@ def test_fine_tuning_holds_out_only_images_that_the_first_model_has_not_seen(tmp
     assert all("new" in name for name in held)
     assert second.scores.held_out
     assert maskwright.evaluate(second).confusion == second.scores.confusion
+    maskwright.resume(first)
+    compared = maskwright.compare(first, second)
+    assert (compared.images, compared.differences[0].miou) == (len(held), pytest.approx(second.scores.miou))
 
 
 @pytest.mark.slow

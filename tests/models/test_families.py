@@ -28,7 +28,10 @@ CLASSES = 5
 WHOLE = Stage(name="s", kind="whole", steps=1, batch=2, crop=32, rate=1e-2, encoder_rate=1e-3, optimizer="muon")
 
 
-@pytest.fixture(params=[family for family in FAMILIES if 2 in family.dimensions], ids=lambda family: family.__name__)
+TRAINED_BY_STEPS = [family for family in FAMILIES if 2 in family.dimensions and "anomaly" not in family.heads]
+
+
+@pytest.fixture(params=TRAINED_BY_STEPS, ids=lambda family: family.__name__)
 def spec(request):
     family = request.param
     without_a_preset = DEFAULT if family.has_tokens else ModelSpec()
@@ -61,7 +64,7 @@ def test_each_head_and_preset_belongs_to_one_family():
 
 
 def test_an_unknown_head_lists_the_choices():
-    with pytest.raises(MaskwrightError, match="Choose conv, tokens, attention, 3d, compact, unet"):
+    with pytest.raises(MaskwrightError, match="Choose conv, tokens, attention, anomaly, 3d, compact, unet"):
         family_of(ModelSpec(encoder="resnet18", head="segnet"))
 
 

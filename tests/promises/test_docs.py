@@ -40,7 +40,8 @@ def folder(trained, tmp_path_factory):
     save_volume(folder / "new_scans" / "a.nii.gz", organs(9)[0])
     for name, seed in (("parts", 0), ("more_parts", 1)):
         blob_set(folder / name, seed=seed, values=(0, 255))
-        save(folder / name / "images" / "good.png", blobs(seed, classes=1)[0])
+        for number, good in enumerate(("good", "fine", "sound", "whole")):
+            save(folder / name / "images" / f"{good}.png", blobs(10 * seed + number, classes=1)[0])
     save(folder / "part.png", blobs(9, classes=2)[0])
     sampled_scene(folder / "site")
     painted = ROOT / "tests" / "promises" / "format2" / "painted"
@@ -100,7 +101,7 @@ def shortened(line, model):
     line = re.sub(r"--time \S+", "--steps 4", line).replace("steps=5000", "steps=3")
     line = line.replace("--processes 4", "--processes 2").replace(" review ", " review --folds 2 ")
     line = line.replace("--fps 20", "--fps 2") + " --port 0" * bool(re.search(" (paint|serve) ", line))
-    return line + f" --model {model}" * (" train " in line and not re.search("--plan|--init", line))
+    return line + f" --model {model}" * (" train " in line and not re.search("--plan|--init|--anomaly", line))
 
 
 @pytest.mark.slow

@@ -39,6 +39,7 @@ def check(
     write_masks: PathLike | None = None,
     write_spec: PathLike | None = None,
     report: PathLike | None = None,
+    anomaly: bool = False,
     spacing: str | Sequence[float] | None = None,
     **flags: Unpack[DataFlags],
 ) -> CheckResult:
@@ -46,8 +47,9 @@ def check(
 
     `write_masks` is a new or empty folder for the labels as they were understood. `report` names a page that shows
     them over their images. `write_spec` names a YAML file for the whole reading, which every command takes as its data.
+    With `anomaly`, it reads as `train` does with that.
     """
-    options = data_options(data, flags, voxel_spacing(spacing))
+    options = data_options(data, flags, voxel_spacing(spacing)).replace(anomaly=anomaly)
     if write_masks is not None:
         _check_empty(Path(write_masks))
     if write_spec is not None and not is_spec(Path(write_spec)):

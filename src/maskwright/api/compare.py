@@ -8,6 +8,7 @@ from maskwright.api.flags import DataFlags, data_options
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.reports.pages import check_replaceable, write_comparison
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.plan import Plan
 from maskwright.schema.results import ClassDifference, CompareResult, Difference
 from maskwright.schema.run_folder import Run
 from maskwright.schema.run_record import DataRecord
@@ -42,8 +43,8 @@ def compare(
 ) -> CompareResult:
     """Each later model against the first, image by image, on the classes that all of them have.
 
-    With `data`, any models or ONNX files are scored on it. Without, the runs' own scores are taken, if those are of
-    the same labels and classes; else all are scored on what the last run held out. `report` names a page to write.
+    With `data`, any models or ONNX files are scored on it. Without, the runs' own scores are taken; or, after
+    fine-tuning or with other classes, all are scored on what the last run held out. `report` names a page to write.
     """
     if len(runs) < 2:
         raise MaskwrightError("Name at least two runs to compare.")
@@ -52,11 +53,12 @@ def compare(
         check_replaceable(Path(report))
     if data is None:
         stored = [_load(Run(path)) for path in paths]
-        has_other_classes = len({len(one.by_image.classes) for one in stored}) > 1
-        if not has_other_classes:
-            for other in stored[1:]:
-                _check_same_data(stored[0], other)
-        if not has_other_classes and report is None and split is None and options == DataOptions():
+        are_alike = len({len(one.by_image.classes) for one in stored}) == 1
+        if Plan.load(Run(paths[-1]).plan).init and _content(stored[0]) != _content(stored[-1]):
+            are_alike = False  # Fine-tuning holds out other images.
+        for other in stored[1:] if are_alike else ():
+            _check_same_data(stored[0], other)
+        if are_alike and report is None and split is None and options == DataOptions():
             return _compared(stored, [list(range(len(stored[0].by_image.classes)))] * len(stored))
 
     from maskwright.api.side_by_side import SideBySide
@@ -80,8 +82,12 @@ def _load(run: Run) -> _Scored:
     return _Scored(run.folder, Scores.load(run.scores), ImageScores.load(run.images))
 
 
+def _content(scored: _Scored) -> list[tuple[str, tuple[int, ...]]]:
+    return [(image.digest, image.true) for image in scored.images]
+
+
 def _check_same_data(first: _Scored, other: _Scored) -> None:
-    these, those = ([(image.digest, image.true) for image in one.images] for one in (first, other))
+    these, those = _content(first), _content(other)
     if these != those:
         shared = set(these) & set(those)
         names = {one.name for one in (*first.images, *other.images) if (one.digest, one.true) not in shared}

@@ -25,7 +25,7 @@ from maskwright.planning.planner import for_review
 from maskwright.reports.examples import side_by_side
 from maskwright.reports.pages import write_report
 from maskwright.schema.catalog import Catalog, DataOptions
-from maskwright.schema.model_config import ModelConfig, refuse_volumes
+from maskwright.schema.model_config import ModelConfig, refuse_anomaly_detector, refuse_volumes
 from maskwright.schema.plan import Plan, Precision
 from maskwright.schema.results import Review, Suspect
 from maskwright.schema.run_folder import Run
@@ -74,6 +74,7 @@ def review(
         lock_existing(folder, locks)
         config, plan = ModelConfig.in_folder(folder.model), Plan.load(folder.plan)
         refuse_volumes(config, "`review`")
+        refuse_anomaly_detector(config, "`review`")
         catalog = read_for_model(config, DataRecord.load(folder.data), None, DataOptions(skip_bad=skip_bad))
         catalog = for_folds(catalog, _MIN_FOLDS)
         catalog = replace(catalog, samples=catalog.split("train"))

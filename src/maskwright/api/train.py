@@ -40,6 +40,7 @@ def train(
     model: "str | nn.Module" = "auto",
     encoder: str | None = None,
     unlabelled: PathLike | None = None,
+    anomaly: bool = False,
     seed: int | None = None,
     device: str = "auto",
     processes: int = 1,
@@ -67,6 +68,7 @@ def train(
     The options are those of the command. `set` maps keys of the plan, such as `model.scale`, to values.
     `encoder` names any timm model as the frozen encoder of the default recipe.
     `unlabelled` is a folder of further images, which get pseudo-labels if validation shows that this helps.
+    With `anomaly`, it learns from good images alone, which need no labels.
     `model` may be a module from normalised pixels [batch, bands, height, width] to logits. `loss` takes logits and
     int64 class indices, with -1 for no label. `augment(image, mask, generator)` returns a changed image and mask.
     `sink` is called with each logged step and its values.
@@ -94,7 +96,9 @@ def train(
         augment=augment,
         sink=sink,
     )
-    reading = data_options(data, flags, voxel_spacing(spacing))
+    reading = data_options(data, flags, voxel_spacing(spacing)).replace(anomaly=anomaly)
+    if anomaly and (unlabelled is not None or loss or augment):
+        raise MaskwrightError("--anomaly takes no --unlabelled, loss or augment. Put all good images in the data.")
     stored_plan = None if plan is None else Plan.load(Path(plan))
     _check_folds(folds, stored_plan, score=score)
     if folds and unlabelled is not None:

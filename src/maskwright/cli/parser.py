@@ -125,6 +125,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
     add("--write-spec", metavar="FILE.yaml", help="write the whole reading, to edit and to pass in place of DATA")
     add("--write-masks", metavar="DIR", help="write the labels as they were understood")
     add("--report", metavar="FILE.html", help="write a page that shows the labels over their images")
+    add("--anomaly", action="store_true", help="read the data as `train --anomaly` does")
     add_spacing_flag(parser)
     add_data_flags(parser)
 
@@ -156,6 +157,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--model", help="auto (the default), tiny, dinov2-small, unet, fpn:resnet50, ...; a wrong name lists all")
     add("--encoder", metavar="NAME", help="any timm model as the frozen encoder of the default recipe")
     add("--unlabelled", metavar="DIR", help="images without labels, learned from where validation shows that they help")
+    add("--anomaly", action="store_true", help="anomaly detection: learn from good images alone, without labels")
     add("--plan", metavar="FILE", help="run this stored or edited plan.json")
     add(
         "--set",

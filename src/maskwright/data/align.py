@@ -31,6 +31,7 @@ from maskwright.schema.classes import (
     is_placeholder,
     value_of,
 )
+from maskwright.schema.plan import ANOMALY
 
 _SPARE_NUMBERS = (255, 128, *range(254, 0, -1), 65535)
 _SPARE_COLORS = (0, WHITE, *range(GREY, 2 * GREY))
@@ -223,6 +224,17 @@ def align(data: ClassTable, model: Classes, options: DataOptions, remedy: str = 
     matches = {found: IGNORE if index in ignored else index for found, index in matches.items()}
     unscored = (ignored | _counterparts_of_dropped(data, model)) - {IGNORE, *matches.values()}
     return Aligned(with_matches(data, matches, model.items), frozenset(unscored))
+
+
+def as_anomalies(data: Classes | None, model: Classes | None) -> Classes:
+    """With all of the data's classes beside its background as one. `data` is None where no image has a label."""
+    data = data or Classes(items=(Class(name=BACKGROUNDS[0], value=0, color="#000000"),), table={0: 0})
+    if data.background == IGNORE:
+        raise notes.stop("classes", "Anomalies need labels with a background. Give one class that name in --classes.")
+    table = {code: index if index == IGNORE else int(index != data.background) for code, index in data.table.items()}
+    good, odd, void = ("#000000", "#ffffff", "#808080") if data.reading == "color" else (0, 255, 128)
+    items = Class(name=BACKGROUNDS[0], value=good, color="#000000"), Class(name=ANOMALY, value=odd, color="#e6194b")
+    return data.replace(items=model.items if model else items, table=table, void=model.void if model else void)
 
 
 def match_classes(data: ClassTable, model: Classes) -> Matches:

@@ -48,6 +48,9 @@ def audit(catalog: Catalog, scanned: Sequence[SampleFacts]) -> None:
     _images(scanned)
     pixels = class_pixels(samples)
     names = np.array(classes.names)
+    if catalog.options.anomaly:
+        _copies(samples)
+        return
     if np.count_nonzero(pixels) < 2:
         left = some(names[pixels > 0]) or "none"
         notes.error("classes", f"Training needs two classes, and the labels leave {left}. Check --ignore and --masks.")

@@ -17,7 +17,7 @@ from maskwright.data.formats.painting import PaintFolder, read_painting
 from maskwright.data.formats.shapes import FORMATS, ShapeReader, faults_reported
 from maskwright.data.scan import ClassCounts, count_classes, count_objects, locate_bands, scan_samples, thickness
 from maskwright.data.splits.groups import relations
-from maskwright.data.splits.holdout import complete_splits
+from maskwright.data.splits.holdout import complete_splits, with_good_for_training
 from maskwright.data.splits.leakage import fingerprint
 from maskwright.errors import FileError, count, some
 from maskwright.io.masks import segment_names
@@ -222,7 +222,7 @@ def load(
 
     samples = [_as_partial(one, classes) if one.name in spec.partial_labels else one for one in _samples(counts, spec)]
     if model is None and split not in ("all", *spec.splits.values()):
-        samples = complete_splits(samples, classes, bands)
+        samples = (with_good_for_training if options.anomaly else complete_splits)(samples, classes, bands)
     training = [counts[facts] for facts, sample in zip(scanned, samples, strict=True) if sample.split == "train"]
     catalog = Catalog(
         root=data,

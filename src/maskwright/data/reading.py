@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from maskwright.data import notes
-from maskwright.data.align import align
+from maskwright.data.align import align, as_anomalies
 from maskwright.data.loader import PairReader, load, tell_of_geometry, usable_images
 from maskwright.data.scan import find_band
 from maskwright.data.spec.reading import class_table, read_spec, with_names_of_labels
@@ -57,6 +57,8 @@ def read_catalog(
     With `by_value`, the class files in a folder are passed over.
     """
     root = Path(os.path.abspath(root))
+    if model and model.model.detects_anomalies:
+        options = options.replace(anomaly=True)
     if is_spec(root):
         return _from_spec(root, options, model, split)
     if len(options.masks) == 1 and is_spec(named := Path(options.masks[0])):
@@ -113,7 +115,9 @@ def _load_spec(
     tell_of_geometry(usable)
     images = {facts.image for facts in usable}
     spec = replace(spec, pairs=tuple(pair for pair in spec.pairs if pair.image in images))
-    if model:
+    if options.anomaly:
+        spec = replace(spec, classes=as_anomalies(class_table(spec, usable).classes, model and model.classes))
+    elif model:
         remedy = (
             f"In {spec.places['classes']}, give each the `name` that it has in the model, or move it to `ignore`. "
             "A model keeps the names that it trained with."
@@ -136,7 +140,7 @@ def _without_unscored(options: DataOptions, model: ModelConfig) -> DataOptions:
 
 def _refuse_moot_flags(options: DataOptions, spec: DatasetSpec) -> None:
     """A run has the spec's own spacing on record among its flags."""
-    passed = [name.replace("_", "-") for name in options.flags() if name != "skip_bad"]
+    passed = [name.replace("_", "-") for name in options.flags() if name not in ("skip_bad", "anomaly")]
     passed = ["no-objects" if flag == "objects" and not options.objects else flag for flag in passed]
     moot = [flag for flag in passed if flag != "spacing" or options.spacing != spec.spacing]
     if moot:

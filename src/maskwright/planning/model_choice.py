@@ -23,8 +23,8 @@ from maskwright.planning.inputs import Machine, PlannerInput, Trial, usable
 from maskwright.planning.profile import foreground_widths, tile_sizes, typical_side, typical_size
 from maskwright.planning.scale import at_scale, useful_scales
 from maskwright.planning.stages import with_tiles
-from maskwright.schema.plan import CUSTOM, ModelSpec
-from maskwright.schema.profile import Profile
+from maskwright.schema.plan import ANOMALY, CUSTOM, ModelSpec
+from maskwright.schema.profile import Profile, Size
 from maskwright.schema.request import AUTO, Request
 from maskwright.schema.results import images_a_second
 from maskwright.schema.volume import VolumeSpec
@@ -118,6 +118,13 @@ def asked_model(request: Request) -> ModelSpec | None:
 
 def _architecture(profile: Profile, request: Request, trained: ModelSpec | None) -> tuple[ModelSpec, str]:
     asked = asked_model(request)
+    if profile.is_for_anomalies:
+        if (asked and not family_of(asked).trains_on_tokens) or "init" in request.changes or profile.volume:
+            raise MaskwrightError(
+                "--anomaly takes 2-D images and a pretrained encoder, such as --model dinov2-base. It takes no --init."
+            )
+        spec = (asked or DEFAULT).replace(head=ANOMALY, detail=(), bank=1)
+        return spec, f"{spec.encoder}, frozen. What lies far from all tokens of the good images is an anomaly."
     if asked and request.custom_model:
         return asked, "your own module."
     if trained:
@@ -233,13 +240,18 @@ def _with_base_if_better(model: ModelChoice, tried: ModelSpec, trial: Trial) -> 
     return replace(model, spec=model.spec.replace(encoder=_BASE), reason=f"{pretrained_reason('DINOv2-base')} {why}")
 
 
+def seconds_for_a_frame(predicting: float, size: Size) -> float:
+    """From file to file, with a margin."""
+    return _MARGIN * predicting + _FILE_SECONDS_PER_PIXEL * math.prod(size)
+
+
 def meet_frame_rate(profile: Profile, model: ModelChoice, fps: float, machine: Machine) -> ModelChoice:
     """The choice, with limits that keep it fast enough. Raises if no model that the request allows is."""
     size = typical_size(profile.sizes)
 
     @cache
     def fps_of(spec: ModelSpec) -> float:
-        return 1 / (_MARGIN * machine.predict(spec, size) + _FILE_SECONDS_PER_PIXEL * math.prod(size))
+        return 1 / seconds_for_a_frame(machine.predict(spec, size), size)
 
     reached = []
     for ladder in _ladders(profile, model, machine):

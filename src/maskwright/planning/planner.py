@@ -9,6 +9,7 @@ from maskwright.errors import count
 from maskwright.models.families import DEFAULT, family_of
 from maskwright.models.families.tokens import MlpHeadFamily
 from maskwright.planning import distillation, unlabelled
+from maskwright.planning.anomaly import plan_anomaly
 from maskwright.planning.augmentation import choose_augment
 from maskwright.planning.frozen_encoder import plan_on_tokens
 from maskwright.planning.inputs import Draft, Machine, Overhead, PlannerInput, Speed, budget_seconds
@@ -96,6 +97,8 @@ def for_review(plan: Plan) -> Plan:
 
 def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> Plan:
     """A plan that fills the request's budget. The caller applies the request's changes to it."""
+    if model.spec.detects_anomalies:
+        return plan_anomaly(profile, model, request, machine)
     task = distillation.Task(profile, _fitted_model(profile, model, request, machine), request, machine)
     inputs = _inputs(profile, task.model, machine)
     if not distillation.wants_teacher(inputs, task.model, request):

@@ -55,8 +55,11 @@ def profile_of(catalog: Catalog) -> Profile:
         needs_refit=bool(catalog.cuts) or _lacks_much(catalog),
         is_sparse=_is_sparse(catalog),
         has_objects=catalog.objects is not None,
+        is_for_anomalies=catalog.options.anomaly,
         unlabelled_pixels=sum(sample.window.area for sample in catalog.split(UNLABELLED)),
     )
+    if profile.is_for_anomalies:
+        return profile
     distinct = _distinct_and_labelled(training)
     if profile.imagery == "map":  # What lies north or west in these maps can lie anywhere in the next.
         return replace(profile, upright=0.0) if len(distinct) >= MIN_IMAGES else profile

@@ -71,7 +71,8 @@ def at_scale(profile: Profile, spec: ModelSpec, scale: float) -> ModelSpec:
     """With tiles that contain as many tokens at any scale, as far as memory allows."""
     encoder, longest = encoder_of(spec), max(typical_size(profile.sizes))
     stride = encoder.stride
-    tokens = tile_tokens_for_strokes(longest, stride, scale) if profile.is_sparse else _TILE_PER_VIEW * _VIEW_TOKENS
+    is_on_a_grid = profile.is_sparse or profile.is_for_anomalies
+    tokens = tile_tokens_for_strokes(longest, stride, scale) if is_on_a_grid else _TILE_PER_VIEW * _VIEW_TOKENS
     if encoder.input_size:  # Whole windows, so that little of them is padding.
         window = encoder.input_size // stride
         tokens = window * max(1, round(tokens / window))

@@ -87,6 +87,9 @@ def _grade(scores: Scores, miou: float) -> Iterator[str]:
         yield f"On labels that it has trained on, its mIoU is {percent(miou)}. That says little about new images."
         return
     graded, objects = foreground_iou(scores), scores.objects
+    if scores.verdicts and not scores.verdicts.other_images:
+        yield str(scores.verdicts)
+        return
     if scores.verdicts and _are_often_wrong(scores.verdicts):
         yield f"The model often gives an image the wrong verdict. {scores.verdicts}"
         yield from _better_flags(scores.verdicts)

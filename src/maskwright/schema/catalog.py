@@ -40,6 +40,8 @@ class DataOptions(Record):
     """Of every volume, in its file's own order."""
     partial_labels: tuple[str, ...] = ()
     """Globs of the images that were never labelled for some class."""
+    anomaly: bool = False
+    """Whether all classes beside the background are one, and only images without it are trained on."""
 
     @property
     def class_file(self) -> Path | None:

@@ -144,6 +144,13 @@ def refuse_volumes(config: ModelConfig, what: str) -> None:
         )
 
 
+def refuse_anomaly_detector(config: ModelConfig, what: str) -> None:
+    if config.model.detects_anomalies:
+        raise MaskwrightError(
+            f"{what} needs a model that learned from labels, and this one was trained with --anomaly."
+        )
+
+
 def channels_of(spec: ModelSpec, bands: Bands) -> int:
     return len(bands.chosen) * (NEIGHBOURS if spec.takes_slices else 1)
 

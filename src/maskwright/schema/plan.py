@@ -23,6 +23,8 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 CUSTOM = "custom"
 """The `head` of a user's own module, and its name as a `model`."""
+ANOMALY = "anomaly"
+"""The `head` of an anomaly detector, and the class that it finds."""
 _USUAL_WARMUP = {"head": 0.03, "detail": 0.03, "whole": 0.06}
 _USUAL_DECAY = 0.7
 Count = Annotated[int, Field(ge=1)]
@@ -102,10 +104,12 @@ class ModelSpec(Record):
     """Whether a guided filter moves the edges of a transformer's answer to those of the image."""
     encoder_info: EncoderInfo | None = None
     """Stored only for an encoder under a token head that is not built in."""
+    bank: Annotated[int, Field(ge=1, le=1 << 17)] | None = None
+    """How many tokens the memory bank of an anomaly detector has."""
 
     @model_serializer(mode="wrap")
     def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in dump(self).items() if key != "encoder_info" or value}
+        return {key: value for key, value in dump(self).items() if key not in ("encoder_info", "bank") or value}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -116,6 +120,10 @@ class ModelSpec(Record):
     def migrated(self, stored_format: int) -> Self:
         """Up to format 2, `compact` paid no heed to its scale."""
         return self.replace(scale=1.0) if stored_format <= 2 and self.head == "compact" else self
+
+    @property
+    def detects_anomalies(self) -> bool:
+        return self.head == ANOMALY
 
     @property
     def is_3d(self) -> bool:

@@ -54,6 +54,8 @@ class Profile:
     """Whether the labels are strokes or sample patches, whose widths say nothing of the things that they lie on."""
     has_objects: bool = False
     """Whether the labels are separate objects."""
+    is_for_anomalies: bool = False
+    """Whether only good images are learned from."""
     unlabelled_pixels: int = 0
     """Of the images that `--unlabelled` adds."""
     volume: VolumeProfile | None = None

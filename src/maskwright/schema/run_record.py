@@ -158,7 +158,7 @@ def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, D
             )
         return record.root, record.options
     if is_spec(Path(moved_to)):
-        return moved_to, DataOptions(skip_bad=record.options.skip_bad)
+        return moved_to, DataOptions(skip_bad=record.options.skip_bad, anomaly=record.options.anomaly)
     classes = record.options.classes
     if classes and Path(classes).is_relative_to(record.root):
         classes = os.path.abspath(Path(moved_to) / Path(classes).relative_to(record.root))

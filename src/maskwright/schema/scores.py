@@ -163,10 +163,11 @@ class Verdicts(Record):
         return min(self.curve or [self.as_scored], key=lambda verdict: verdict.errors)
 
     def __str__(self) -> str:
-        return (
-            f"False alarms on {self.as_scored.false_alarms:,} of {count(self.empty_images, 'empty image')}; "
-            f"nothing found in {self.as_scored.missed:,} of the {self.other_images:,} that hold something."
-        ) + ("" if self.auroc is None else f" Image AUROC {percent(self.auroc)}.")
+        text = f"False alarms on {self.as_scored.false_alarms:,} of {count(self.empty_images, 'empty image')}"
+        if not self.other_images:
+            return f"{text}. No image holds anything, so this does not show how many it would miss."
+        text += f"; nothing found in {self.as_scored.missed:,} of the {self.other_images:,} that hold something."
+        return text + ("" if self.auroc is None else f" Image AUROC {percent(self.auroc)}.")
 
 
 class Calibration(Record):

@@ -34,6 +34,7 @@ from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.sample import UNLABELLED
 from maskwright.support.cache import cache_limit
 from maskwright.support.console import duration, listening, say
+from maskwright.training.anomaly import fit_memory_bank
 from maskwright.training.feeds import Feeds
 from maskwright.training.interruptions import naming_unrepeatable
 from maskwright.training.loop import Loop
@@ -113,6 +114,8 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
         _check_kind(catalog, plan.model, "The plan")
         plan = plan.replace(model=completed(plan.model))
     check_plan(plan)
+    if plan.model.detects_anomalies != catalog.options.anomaly:
+        raise MaskwrightError("The head `anomaly` and --anomaly go together. Give both, or neither.")
     if plan.model.objects and catalog.objects is None:
         raise MaskwrightError(
             "The plan learns objects, and these labels are classes. Pass --objects, or --set model.objects=false."
@@ -303,6 +306,8 @@ def fit(
     trained_on = catalog.split(*(Catalog.REFITTED if plan.stages[-1].refit else ("train",)))
     model.config = model.config.replace(training=kit.on_first(lambda: summarise(trained_on, model.config)))
     kit.seed_everything(plan.seed, per_process=True)
+    if plan.model.detects_anomalies:
+        return _fit_anomaly_detector(run, catalog, plan, model, runtime, lines, is_paced=pacer is not None)
     with training_kernels(runtime.device, plan.precision, deterministic=plan.deterministic):
         # The log can only be opened at the step that the checkpoint has.
         with listening(lines.append):
@@ -317,6 +322,19 @@ def fit(
             loop.train(logger)
             say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.")
     return Fitted(loop.plan, start)
+
+
+def _fit_anomaly_detector(
+    run: Run, catalog: Catalog, plan: Plan, model: Segmenter, runtime: Runtime, said: Sequence[str], *, is_paced: bool
+) -> Fitted:
+    """It has no checkpoints. After a stop, the tokens that it had come from the cache."""
+    with kit.Logger(run.folder, console=False, resume_from=0) as logger, listening(logger.info):
+        for line in said:
+            logger.info(line)
+        plan = fit_memory_bank(model, catalog, plan, runtime.clock.elapsed if is_paced else None)
+        kit.on_first(lambda: (plan.save(run.plan), model.save(run.model)))
+        say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.")
+    return Fitted(plan, 0)
 
 
 def _fit_teacher(run: Run, catalog: Catalog, plan: Plan, runtime: Runtime, pace: Pace | None) -> Plan:

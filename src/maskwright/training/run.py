@@ -22,7 +22,7 @@ from maskwright.planning.distillation import choose_student
 from maskwright.planning.pacing import Pace
 from maskwright.reports.model_card import write_model_card
 from maskwright.schema.catalog import Catalog, DataOptions, split_counts
-from maskwright.schema.model_config import ModelConfig, refuse_volumes
+from maskwright.schema.model_config import ModelConfig, refuse_anomaly_detector, refuse_volumes
 from maskwright.schema.plan import Plan
 from maskwright.schema.request import Request
 from maskwright.schema.results import Throughput, TrainResult
@@ -59,6 +59,8 @@ class DataSource:
 
     def _for_fine_tuning(self, catalog: Catalog, init: Path) -> Catalog:
         config = StartingWeights.find(init).config
+        if config:
+            refuse_anomaly_detector(config, "--init")
         if config and config.model.objects and catalog.objects is None and self.options.objects is None:
             if any(one.sources.label and one.sources.label.names for one in catalog.samples):
                 say("  --init tells objects apart, so each shape is read as an object.")
@@ -356,6 +358,7 @@ def distill_run(
     record = find_record(folder)
     config = ModelConfig.in_folder(folder)
     refuse_volumes(config, "`distill`")
+    refuse_anomaly_detector(config, "`distill`")
     if record is None:
         raise FileError(teacher, "is a model without its run, so its labels are unknown. Pass the run's folder.")
     if family_of(config.model).needs_module:

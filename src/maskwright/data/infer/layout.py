@@ -53,9 +53,14 @@ _QUESTION = (
     " Do they hold nothing, or were they just not labelled? If every one holds nothing to label, pass"
     " --missing-labels background. If they were just not labelled, pass --missing-labels skip."
 )
-_WORDS_FOR_EMPTY = frozenset(
-    {"good", "ok", "normal", "healthy", "clean", "flawless", "free", "nondefective"}
-    | {"empty", "blank", "background", "backgrounds", "bg", "negative", "negatives", "neg", "no", "non", "without"}
+_WORDS_FOR_GOOD = frozenset({"good", "ok", "normal", "healthy", "clean", "flawless", "free", "nondefective"})
+_WORDS_FOR_DEFECTIVE = frozenset(
+    {"bad", "defect", "defects", "defective", "faulty", "ng", "nok", "nio", "reject", "rejects", "scrap"}
+    | {"anomaly", "anomalies", "anomalous", "abnormal", "damaged", "broken"}
+)
+_NEGATIONS = frozenset({"no", "non", "not", "without"})
+_WORDS_FOR_EMPTY = (_WORDS_FOR_GOOD | _NEGATIONS).union(
+    {"empty", "blank", "background", "backgrounds", "bg", "negative", "negatives", "neg"}
 )
 
 
@@ -104,6 +109,8 @@ def empty_labels(
     if options.missing_labels == "background":
         empty = sound
         _warn_if_most_are_empty(empty, labels, files)
+    elif options.missing_labels is None and options.anomaly:
+        return _good_images(unlabelled, sound, faulty)
     elif options.missing_labels is None and all(label.has_class_places for label in labels.values()):
         empty = _yolo_backgrounds(sound, labels, files)
     if empty:
@@ -118,6 +125,34 @@ def empty_labels(
     _report([image for image in skipped if image not in not_empty], advice, options)
     _report([image for image in skipped if image in not_empty], _NOT_EMPTY, options)
     return {image: Label(image, form=Empty()) for image in empty}
+
+
+def _is_called_good(image: Path) -> bool | None:
+    """By its own name, or else by the nearest folder's that says anything."""
+    for name in (stem_of(image), *reversed(path_words.folders(image, notes.root()))):
+        words = set(path_words.all_words(name))
+        if words & _WORDS_FOR_DEFECTIVE:
+            return bool(words & (_NEGATIONS | {"free"}))
+        if words & _WORDS_FOR_GOOD:
+            return not words & _NEGATIONS
+    return None
+
+
+def _good_images(unlabelled: list[Path], sound: list[Path], faulty: set[Path]) -> dict[Path, Label]:
+    """For anomaly detection: those that are called good if any is, and else all that are not called defective."""
+    verdicts = {image: _is_called_good(image) for image in unlabelled}
+    called_good = [image for image in unlabelled if verdicts[image] and image not in faulty]
+    good = called_good or [image for image in sound if verdicts[image] is None]
+    if good:
+        notes.assume(f"Took {count(len(good), 'image')} without a label file for good, such as {notes.name(good[0])}.")
+    if others := sorted(set(unlabelled) - set(good), key=str):
+        notes.leave_out("image(s) without a label", *others)
+        message = (
+            f"{count(len(others), 'image')} without a label may be defective, and will not be used. If all are good, "
+            "pass --missing-labels background. `predict --summary` judges images without labels."
+        )
+        notes.warn("unlabelled", message, *others)
+    return {image: Label(image, form=Empty()) for image in good}
 
 
 def _warn_if_most_are_empty(empty: list[Path], labels: Mapping[Path, Label], files: list[Path]) -> None:
@@ -198,7 +233,7 @@ def find_layout(files: list[Path], options: DataOptions) -> Layout:
     listed = [*files, *chosen_images, *chosen_labels]
     medical = set(listed).difference(only_2d(listed))
     if not medical:
-        may_be_empty = options.missing_labels == "background" and not options.masks
+        may_be_empty = (options.missing_labels == "background" or options.anomaly) and not options.masks
         return _layout_of(files, chosen_images, chosen_labels, options, may_be_empty=may_be_empty)
 
     failures: dict[Kind, MaskwrightError] = {}

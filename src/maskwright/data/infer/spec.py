@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.data import notes
-from maskwright.data.align import Aligned, align
+from maskwright.data.align import Aligned, align, as_anomalies
 from maskwright.data.facts import ImageFacts, SampleFacts
 from maskwright.data.formats.painting import PaintFolder
 from maskwright.data.infer.class_files import side_files
@@ -171,6 +171,7 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
 
     For a `model` it has that model's bands and classes. With `by_value`, the folder's class files are passed over.
     """
+    options = options.replace(objects=False) if options.anomaly else options
     painting = PaintFolder(notes.root())
     labels = _painted(painting, options) if painting.exists() else _find_labels(options, by_value=by_value)
     reader, expected = labels.reader, model.classes if model else None
@@ -265,8 +266,12 @@ def _classes(
 ) -> Aligned:
     labelled = [facts for facts in scanned if not facts.is_empty]
     if not labelled:
-        return Aligned(_classes_without_labels(expected), frozenset())
+        classes = as_anomalies(None, expected) if options.anomaly else _classes_without_labels(expected)
+        return Aligned(classes, frozenset())
     masks, form = [facts.mask for facts in labelled], labelled[0].label.form
+    if options.anomaly:
+        table = decide_classes(masks, options, labels.class_files, drawn=labels.drawn, expected=None, form=form)
+        return Aligned(as_anomalies(table.classes, expected), frozenset())
     table = decide_classes(masks, options, labels.class_files, drawn=labels.drawn, expected=expected, form=form)
     return align(table, expected, options) if expected else Aligned(table.classes, frozenset())
 

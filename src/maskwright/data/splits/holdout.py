@@ -86,6 +86,21 @@ def complete_splits(samples: list[Sample], classes: Classes, bands: Bands) -> li
     return samples
 
 
+def with_good_for_training(samples: list[Sample], classes: Classes, bands: Bands) -> list[Sample]:
+    """For anomaly detection: as `complete_splits`, but images with an anomaly are only ever scored."""
+    trained = {"train", split_to_train_on({sample.split for sample in samples})}
+    defective = {one.name: replace(one, split="val") for one in samples if one.pixels[1] and one.split in trained}
+    others = [sample for sample in samples if sample.name not in defective]
+    if not any(sample.split in trained for sample in others):
+        raise notes.stop("layout", "--anomaly learns from good images, and there is none to train on. Add some.")
+    if defective:
+        notes.assume(
+            f"Held out all {count(len(defective), 'image')} with a defect. They are scored, and never learned."
+        )
+    placed = {sample.name: sample for sample in complete_splits(others, classes, bands)} | defective
+    return [placed[sample.name] for sample in samples]
+
+
 def _with_parts_held_out(samples: list[Sample], classes: Classes, bands: Bands) -> list[Sample]:
     """Empty if none can be."""
     if not spatial.can_be_cut(samples) or not any(sample.pixels.any() for sample in samples):

@@ -9,13 +9,14 @@ from maskwright.models.families.base import Family
 from maskwright.models.families.custom import CustomFamily
 from maskwright.models.families.decoders import CompactFamily, SmpFamily
 from maskwright.models.families.tiny import TinyFamily, VolumetricFamily
-from maskwright.models.families.tokens import AttentionFamily, ConvHeadFamily, MlpHeadFamily
+from maskwright.models.families.tokens import AnomalyFamily, AttentionFamily, ConvHeadFamily, MlpHeadFamily
 from maskwright.schema.plan import ModelSpec, Plan
 
 FAMILIES: tuple[type[Family], ...] = (
     ConvHeadFamily,
     MlpHeadFamily,
     AttentionFamily,
+    AnomalyFamily,
     TinyFamily,
     VolumetricFamily,
     CompactFamily,

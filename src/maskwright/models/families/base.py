@@ -27,7 +27,7 @@ WHOLE_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=1e-3, enc
 DETAIL_STAGE = Stage(name="detail", kind="detail", steps=1, batch=12, rate=1.5e-2, optimizer="muon")
 DETAIL_CROP = 96
 PATCHES_IN_A_BATCH = 2
-_OPTIONAL_FIELDS = ("encoder", "detail", "blocks", "guided")
+_OPTIONAL_FIELDS = ("encoder", "detail", "blocks", "guided", "bank")
 
 
 class Recipe(NamedTuple):
@@ -61,7 +61,7 @@ class Family(ABC):
     presets: ClassVar[dict[str, ModelSpec]] = {}
     """Its names for `--model`."""
     needs: ClassVar[tuple[str, ...]] = ("encoder",)
-    """Of the spec's fields `encoder`, `detail`, `blocks` and `guided`, those that must be set."""
+    """Of the spec's fields `encoder`, `detail`, `blocks`, `guided` and `bank`, those that must be set."""
     takes: ClassVar[tuple[str, ...]] = ()
     """And those that may be."""
     dimensions: ClassVar[tuple[int, ...]] = (2,)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from maskwright.errors import MaskwrightError
 from maskwright.models.encoders import encoder_class, encoder_of, with_encoder_info
 from maskwright.models.families.base import WHOLE_STAGE, Family, Parts, Recipe, hidden_matrices
 from maskwright.models.hub import weights_file
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.plan import ModelSpec, Plan, Stage
+from maskwright.schema.plan import ANOMALY, ModelSpec, Plan, Stage
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -34,7 +34,7 @@ _DETAIL_CLASS_LAYERS = ("detail.context.weight", "detail.out.")
 class EncoderFamily(Family):
     """A subclass builds the head."""
 
-    takes = ("detail", "blocks", "guided")
+    takes: ClassVar[tuple[str, ...]] = ("detail", "blocks", "guided")
     takes_scale = True
     has_tokens = True
     backbone_name = "encoder"
@@ -195,3 +195,24 @@ class AttentionFamily(EncoderFamily):
 
     def class_layers(self, model: Segmenter) -> tuple[str, ...]:
         return ("head.queries", *_DETAIL_CLASS_LAYERS)
+
+
+class AnomalyFamily(EncoderFamily):
+    """`--anomaly`: a memory bank of the tokens of good images. No gradient step trains it."""
+
+    heads = (ANOMALY,)
+    needs = ("encoder", "bank")
+    takes = ("blocks",)
+
+    def plan_faults(self, plan: Plan) -> Iterator[str]:
+        if len(plan.stages) > 1 or plan.teacher or plan.init or plan.fill or plan.takes_unlabelled:
+            yield "an anomaly detector has one stage, and no teacher, init, fill or unlabelled images"
+
+    def build_head(self, classes: int, bands: int) -> nn.Module:
+        from maskwright.models.networks.memory_bank import MemoryBank
+
+        encoder = encoder_of(self.spec)
+        return MemoryBank(encoder.width, len(encoder.levels), self.spec.bank or 0)
+
+    def class_layers(self, model: Segmenter) -> tuple[str, ...]:
+        return ("head.",)

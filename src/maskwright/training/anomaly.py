@@ -1,0 +1,139 @@
+"""Fitting an anomaly detector: a memory bank of the tokens of good images, and a threshold from held-out ones."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import accumulate, chain, zip_longest
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskwright import kit
+from maskwright.data.splits.holdout import shuffled_groups
+from maskwright.errors import MaskwrightError, count, some
+from maskwright.models.networks.memory_bank import MemoryBank, anomaly_map, squared_distances
+from maskwright.models.segmenter import Segmenter
+from maskwright.planning.anomaly import AFTER_ENCODING
+from maskwright.planning.inputs import usable
+from maskwright.schema.catalog import Catalog
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.plan import Plan
+from maskwright.schema.sample import Sample
+from maskwright.schema.window import tiles
+from maskwright.support.cache import ArrayCache
+from maskwright.support.console import say
+from maskwright.training.feature_cache import FeatureStore
+from maskwright.training.store import PixelStore, whole_blocks
+from maskwright.training.token_pool import label_points
+from maskwright.training.views import View
+
+_FALSE_ALARM_RATE = 0.05
+_MIN_IMAGES = 2
+_MIN_GROUPS = 5
+"""Fewer, such as one long film, are cut into so many runs of neighbours."""
+_ROUNDS = 4
+_CANDIDATES_PER_ENTRY = 12
+_MAX_HELD_OUT_TOKENS = 400_000
+_CHUNK = 1024
+_SUSPICIOUS = 1.25
+"""Times the threshold."""
+
+
+class _Image(NamedTuple):
+    sample: Sample
+    tiles: list[Tensor]
+    """The embedded tokens of each, without those that have no label."""
+
+
+@torch.no_grad()
+def fit_memory_bank(model: Segmenter, catalog: Catalog, plan: Plan, elapsed: Callable[[], float] | None) -> Plan:
+    """Gives the plan with as many steps as there was time for images. Every process must call."""
+    head, cache = cast(MemoryBank, model.eval().head), ArrayCache()
+    pixels, features = PixelStore(catalog, cache), FeatureStore(model, cache, plan.precision)
+    good = [sample for sample in catalog.split("train") if sample.pixels[0] and not sample.pixels[1]]
+    samples = list(filter(None, chain(*zip_longest(*shuffled_groups(good)))))[: plan.steps]
+    if len(samples) < _MIN_IMAGES:
+        raise MaskwrightError(f"--anomaly needs {_MIN_IMAGES} good training images, and has {len(samples)}. Add more.")
+
+    views = [_views(sample, plan) for sample in samples]
+    ends = list(accumulate(map(len, views)))
+    deadline = math.inf
+    if elapsed and plan.seconds:
+        deadline = elapsed() + (usable(plan.seconds) - elapsed()) / (1 + AFTER_ENCODING)
+
+    def is_enough(done: int) -> bool:
+        return elapsed is not None and done >= ends[_MIN_IMAGES - 1] and elapsed() > deadline
+
+    encoded = len(features.fill(chain(*views), pixels, ends[-1], is_enough))
+    number = sum(end <= encoded for end in ends)
+
+    def embedded(view: View) -> Tensor:
+        values, labels = view.read(pixels)
+        tokens = features.tokens(values)
+        points = torch.tensor(label_points(labels, (tokens.shape[0], tokens.shape[1])))
+        return head.embed(tokens.flatten(0, 1)[(points != IGNORE).flatten(1).any(1)].to(model.device)).half()
+
+    def fit() -> None:
+        images = [_Image(one, list(map(embedded, own))) for one, own in zip(samples[:number], views, strict=False)]
+        _fit(head, sorted(images, key=lambda image: image.sample.name), torch.Generator().manual_seed(plan.seed))
+
+    kit.on_first(fit)
+    return plan.with_stage(plan.stages[0].replace(steps=number))
+
+
+def _views(sample: Sample, plan: Plan) -> list[View]:
+    """The tiles that prediction cuts."""
+    return [
+        View(replace(block, window=window))
+        for block in whole_blocks([sample])
+        for window in tiles(block.window.height, block.window.width, plan.model.tile, plan.model.overlap)
+    ]
+
+
+def _fit(head: MemoryBank, images: Sequence[_Image], generator: torch.Generator) -> None:
+    names, groups = np.unique([image.sample.group for image in images], return_inverse=True)
+    if len(names) < _MIN_GROUPS:
+        groups = np.arange(len(images)) * _MIN_GROUPS // len(images)
+    tokens = torch.cat([tile for image in images for tile in image.tiles])
+    sizes = [sum(map(len, image.tiles)) for image in images]
+    chosen = _coreset(tokens, len(head.bank), generator)
+    head.bank.copy_(tokens[chosen])
+    owners = torch.tensor(np.repeat(groups, sizes))[chosen].to(tokens.device)
+
+    scores = {}
+    for index in range(0, len(images), math.ceil(len(tokens) / _MAX_HELD_OUT_TOKENS)):
+        others = head.bank[owners != groups[index]]
+        maps = (anomaly_map(_nearest(tile, others)[None]) for tile in images[index].tiles if len(tile) and len(others))
+        scores[images[index].sample.name] = max((float(one.max()) for one in maps), default=0.0)
+    # Of n held-out scores, a further one exceeds the k-th lowest with a probability of 1 - k / (n + 1).
+    rank = min(math.ceil((len(scores) + 1) * (1 - _FALSE_ALARM_RATE)), len(scores))
+    threshold = sorted(scores.values())[rank - 1]
+    head.threshold.fill_(threshold)
+    say(
+        f"The threshold is set on {count(len(scores), 'good image')}, each held out with its relatives. "
+        f"Expect false alarms on about {1 - rank / (len(scores) + 1):.0%} of such images."
+    )
+    suspects = [name for name, score in scores.items() if score > _SUSPICIOUS * threshold]
+    if suspects:
+        say(f"  warning: {some(suspects)}: far from the other good images. A defect in one is learned as good.")
+
+
+def _nearest(points: Tensor, others: Tensor) -> Tensor:
+    """Squared distances."""
+    others = others.float()
+    return torch.cat([squared_distances(part.float(), others).amin(1) for part in points.split(_CHUNK)])
+
+
+def _coreset(tokens: Tensor, size: int, generator: torch.Generator) -> Tensor:
+    """The indices of `size` tokens: half at random, and the rest where those leave gaps, as in k-means++."""
+    candidates = torch.randperm(len(tokens), generator=generator)[: _CANDIDATES_PER_ENTRY * size]
+    if len(candidates) <= size:
+        return candidates.repeat(math.ceil(size / len(candidates)))[:size]
+    chosen, points = [torch.arange(size - size // 2)], tokens[candidates]
+    squared = torch.full((len(points),), torch.inf)
+    for number in map(len, torch.arange(size // 2).chunk(_ROUNDS)):
+        squared = squared.minimum(_nearest(points, points[chosen[-1]]).cpu())
+        chosen.append(torch.multinomial(squared.square() + torch.finfo().tiny, number, generator=generator))
+    return candidates[torch.cat(chosen)]

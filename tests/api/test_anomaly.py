@@ -1,0 +1,170 @@
+"""`train --anomaly`: from good images alone to verdicts, through every command."""
+
+import csv
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from helpers import cli, problems, same, save, weights
+from scipy.spatial.distance import cdist
+from sharing import shared_fixture
+from starlette.testclient import TestClient
+
+import maskwright
+from maskwright.apps.serve.answers import Answerer
+from maskwright.apps.serve.app import make_app
+from maskwright.errors import MaskwrightError
+from maskwright.inference.model import ModelOptions, open_model
+from maskwright.models.networks.memory_bank import anomaly_map, squared_distances
+from maskwright.training.anomaly import _coreset
+
+QUICK = {"anomaly": True, "steps": 100, "set": {"model.scale": 2, "model.blocks": 3}}
+
+
+def part(seed, defect=0):
+    rng = np.random.default_rng(seed)
+    image = cv2.GaussianBlur(rng.normal(120, 40, (56, 70)), (0, 0), 1).astype(np.uint8)
+    mask = np.zeros_like(image)
+    if defect:
+        cv2.circle(mask, rng.integers(15, 40, 2).tolist(), 8, defect, -1)
+    return np.where(mask, 10, image).astype(np.uint8), mask
+
+
+def name(seed):
+    return "".join(np.random.default_rng(seed).choice(list("abcdefghijklmnopqrstuvw"), 8)) + ".png"
+
+
+def parts(folder, seeds, *, defective=False, labelled=True):
+    for seed in seeds:
+        image, mask = part(seed, defective * (1 + seed % 2))
+        save(folder / "images" / name(seed), image)
+        if defective and labelled:
+            save(folder / "masks" / name(seed), mask)
+    return folder
+
+
+@shared_fixture
+def detector(folder):
+    maskwright.train(parts(folder / "data", range(24)), out=folder / "run", **QUICK)
+    return folder / "run"
+
+
+@pytest.fixture
+def new(tmp_path):
+    return parts(parts(tmp_path / "new", range(100, 110)), range(110, 116), defective=True)
+
+
+def test_it_finds_defects_of_any_class_that_it_has_never_seen(detector, new):
+    scores = maskwright.evaluate(detector, new)
+    assert [item.name for item in scores.classes] == ["background", "anomaly"]
+    assert (scores.verdicts.auroc, scores.verdicts.as_scored.missed, scores.verdicts.other_images) == (1, 0, 6)
+    assert scores.verdicts.as_scored.false_alarms <= 2
+    assert scores.classes[1].recall > 0.8
+
+
+def test_without_a_defect_to_score_the_report_gives_no_grade(detector):
+    page = (detector / "report.html").read_text()
+    assert "how many it would miss" in page
+    assert "match the labels" not in page
+
+
+@pytest.mark.slow
+def test_predict_serve_and_the_onnx_file_agree_and_a_threshold_travels(detector, new, tmp_path):
+    def judged(model, out, **flags):
+        maskwright.predict(model, new / "images", out=tmp_path / out, summary=True, **flags)
+        rows = csv.DictReader((tmp_path / out / "images.csv").read_text("utf-8-sig").splitlines())
+        return {row["image"]: (row["flagged"] == "True", float(row["score"])) for row in rows}
+
+    plain = judged(detector, "plain")
+    assert all(flagged == (score > 0.5) for flagged, score in plain.values())
+    threshold = float(np.median([score for flagged, score in plain.values() if not flagged]))
+    maskwright.export(detector, out=tmp_path / "model.onnx", threshold=threshold, min_size=1)
+    for image, (flagged, score) in judged(tmp_path / "model.onnx", "onnx").items():
+        assert score == pytest.approx(plain[image][1], abs=1e-3)
+        assert flagged == (score >= threshold)
+
+    client = TestClient(
+        make_app(Answerer(open_model(detector, "cpu", ModelOptions()).predictor), None), "http://127.0.0.1"
+    )
+    answer = client.post("/predict?output=json", files={"image": (new / "images" / name(110)).read_bytes()}).json()
+    assert (answer["flagged"], answer["class"], answer["score"]) == (True, "anomaly", plain[name(110)][1])
+
+
+def test_labelled_defects_are_scored_and_never_learned(detector, tmp_path):
+    data = parts(shutil.copytree(detector.parent / "data", tmp_path / "data"), range(110, 114), defective=True)
+    result = maskwright.train(data, out=tmp_path / "run", **QUICK)
+    assert same(weights(tmp_path / "run"), weights(detector))
+    assert (result.scores.held_out, result.scores.verdicts.other_images) == (True, 4)
+
+
+def test_its_plan_and_its_spec_give_the_same_model_and_a_stopped_run_goes_on(detector, tmp_path):
+    spec = tmp_path / "data.yaml"
+    maskwright.check(detector.parent / "data", anomaly=True, write_spec=spec)
+    maskwright.train(spec, out=tmp_path / "run", anomaly=True, plan=detector / "plan.json", score=False)
+    shutil.rmtree(tmp_path / "run/model")
+    assert maskwright.resume(tmp_path / "run").scores.held_out
+    assert same(weights(tmp_path / "run"), weights(detector))
+
+
+@pytest.mark.parametrize(
+    ("good", "other"),
+    [("good", "scratch"), ("line_1", "bad"), ("defects/ok", "defects/not_ok"), ("no_defect", "defect")],
+)
+def test_images_that_may_be_defective_are_never_taken_for_good(good, other, tmp_path):
+    parts(tmp_path / good, range(5))
+    parts(tmp_path / other, range(5, 8), defective=True, labelled=False)
+    result = maskwright.check(tmp_path, anomaly=True)
+    assert (result.ok, result.pairs) == (True, 5)
+    assert {file.partition("/images")[0] for file in problems(result, "unlabelled")[0].files} == {other}
+    assert maskwright.check(tmp_path, anomaly=True, missing_labels="background").pairs == 8
+
+
+def test_the_layout_of_mvtec(tmp_path):
+    for seed in range(14):
+        kind = ("train/good", "test/good", "test/crack", "test/hole")[max(0, seed // 2 - 3)]
+        image, mask = part(seed, 255 * ("good" not in kind))
+        number = seed if "train" in kind else seed % 2
+        save(tmp_path / kind / f"{number:03}.png", image)
+        if mask.any():
+            save(tmp_path / kind.replace("test", "ground_truth") / f"{number:03}_mask.png", mask)
+    result = maskwright.check(tmp_path, anomaly=True)
+    assert (result.ok, result.splits) == (True, {"train": 8, "test": 6})
+    assert result.classes[1].pixels == 4 * np.count_nonzero(mask)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train DATA --out OUT --anomaly --model tiny", "pretrained encoder"),
+        ("train DATA --out OUT --anomaly --init RUN", "trained with --anomaly"),
+        ("train DATA --out OUT --anomaly --unlabelled DATA", "no --unlabelled"),
+        ("distill RUN --out OUT", "trained with --anomaly"),
+        ("review RUN", "trained with --anomaly"),
+    ],
+)
+def test_what_cannot_go_with_it_is_refused(arguments, message, detector, tmp_path, capsys):
+    places = {"DATA": detector.parent / "data", "RUN": detector, "OUT": tmp_path / "out"}
+    code, _, said = cli(capsys, *(places.get(word, word) for word in arguments.split()))
+    assert (code != 0, message in said, places["OUT"].exists()) == (True, True, False), said
+
+
+def test_it_needs_good_images(tmp_path):
+    with pytest.raises(MaskwrightError, match="none to train on"):
+        maskwright.check(parts(tmp_path, range(4), defective=True), anomaly=True)
+
+
+def test_the_map_is_the_distance_to_the_nearest_and_peaks_at_the_mean_of_the_worst():
+    points, bank = np.random.default_rng(0).normal(size=(2, 50, 8))
+    expected = cdist(points, bank).min(1)
+    found = anomaly_map(squared_distances(torch.tensor(points), torch.tensor(bank)).amin(1)[None])[0]
+    assert found.numpy() == pytest.approx(np.minimum(expected, np.sort(expected)[-6:].mean()))
+
+
+def test_the_coreset_keeps_rare_tokens_that_a_random_one_would_lose():
+    generator = torch.Generator().manual_seed(0)
+    tokens = torch.cat([torch.eye(8) * 20, torch.randn(1000, 8, generator=generator)])
+    chosen = _coreset(tokens, 100, generator).tolist()
+    assert len(chosen) == 100
+    assert set(range(8)) <= set(chosen)
