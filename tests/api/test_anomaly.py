@@ -159,7 +159,7 @@ def test_the_map_is_the_distance_to_the_nearest_and_peaks_at_the_mean_of_the_wor
     points, bank = np.random.default_rng(0).normal(size=(2, 50, 8))
     expected = cdist(points, bank).min(1)
     found = anomaly_map(squared_distances(torch.tensor(points), torch.tensor(bank)).amin(1)[None])[0]
-    assert found.numpy() == pytest.approx(np.minimum(expected, np.sort(expected)[-6:].mean()))
+    assert found.numpy() == pytest.approx(np.minimum(expected, np.sort(expected)[-4:].mean()))
 
 
 def test_the_coreset_keeps_rare_tokens_that_a_random_one_would_lose():

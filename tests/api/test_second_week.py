@@ -20,9 +20,7 @@ from maskwright.scoring.intervals import iou_differences
 
 
 def test_fine_tuning_holds_out_only_images_that_the_first_model_has_not_seen(tmp_path, capsys):
-    first = maskwright.train(
-        blob_set(tmp_path / "data", 14), out=tmp_path / "first", model="tiny", steps=9, score=False
-    )
+    first = maskwright.train(blob_set(tmp_path / "data", 14), out=tmp_path / "first", model="tiny", steps=9)
     options = {"init": first, "steps": 2}
     capsys.readouterr()
     assert maskwright.train(tmp_path / "data", out=tmp_path / "same", **options).scores.held_out is False
@@ -38,7 +36,6 @@ def test_fine_tuning_holds_out_only_images_that_the_first_model_has_not_seen(tmp
     assert all("new" in name for name in held)
     assert second.scores.held_out
     assert maskwright.evaluate(second).confusion == second.scores.confusion
-    maskwright.resume(first)
     compared = maskwright.compare(first, second)
     assert (compared.images, compared.differences[0].miou) == (len(held), pytest.approx(second.scores.miou))
 

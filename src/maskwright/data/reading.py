@@ -116,7 +116,7 @@ def _load_spec(
     images = {facts.image for facts in usable}
     spec = replace(spec, pairs=tuple(pair for pair in spec.pairs if pair.image in images))
     if options.anomaly:
-        spec = replace(spec, classes=as_anomalies(class_table(spec, usable).classes, model and model.classes))
+        spec = replace(spec, classes=as_anomalies(class_table(spec, usable).classes, model.classes if model else None))
     elif model:
         remedy = (
             f"In {spec.places['classes']}, give each the `name` that it has in the model, or move it to `ignore`. "

@@ -21,9 +21,10 @@ AFTER_ENCODING = 0.25
 """Choosing the bank and the threshold takes this fraction of the encoder's time."""
 _SIDE_TOKENS = (64, 56, 48, 40, 32, 28, 24, 20, 16, 12, 8)
 """The sides at which a typical image may be seen."""
-_ENLARGED_TO = 32
-_LEAST_FOR_TIME = 20
-"""Only `--fps` goes lower."""
+_USUAL_SIDE = 32
+"""Under `--steps`, at most."""
+_LEAST_SIDE = 20
+"""Small images are enlarged to this, and no further. Only `--fps` goes lower."""
 _ENOUGH_IMAGES = 64
 """With time for so many, further time buys a larger scale before it buys more images."""
 _TOKENS_PER_ENTRY = 8
@@ -40,7 +41,7 @@ def plan_anomaly(profile: Profile, model: ModelChoice, request: Request, machine
     if request.fps:
         specs = _fast_enough(specs, profile, request.fps, machine)
         reasons["speed"] = f"the scale is at most {specs[0].scale:g}, for --fps {request.fps:g}."
-    specs = [spec for spec in specs if _side_tokens(profile, spec) >= _LEAST_FOR_TIME] or specs[:1]
+    specs = [spec for spec in specs if _side_tokens(profile, spec) >= _LEAST_SIDE] or specs[:1]
 
     def image_seconds(spec: ModelSpec) -> float:
         windows = tiles(*typical_size(profile.sizes), spec.tile, spec.overlap)
@@ -53,7 +54,7 @@ def plan_anomaly(profile: Profile, model: ModelChoice, request: Request, machine
     if request.steps is None:
         spec = next((one for one in specs if affordable(one) >= min(profile.cases, _ENOUGH_IMAGES)), specs[-1])
     else:
-        spec = next((one for one in specs if _side_tokens(profile, one) <= _ENLARGED_TO), specs[-1])
+        spec = next((one for one in specs if _side_tokens(profile, one) <= _USUAL_SIDE), specs[-1])
     tokens = math.prod(token_grid(spec, *typical_size(profile.sizes)))
     most = min(_MAX_TOKENS, machine.cache_bytes // (2 * encoder_of(spec).width)) // tokens
     images = min(profile.cases, max(2, request.steps or most))
@@ -85,7 +86,7 @@ def _side_tokens(profile: Profile, spec: ModelSpec) -> int:
 def _by_scale(profile: Profile, spec: ModelSpec) -> list[ModelSpec]:
     """Largest first."""
     scales = {side: round(side * encoder_of(spec).stride / typical_side(profile), 3) for side in _SIDE_TOKENS}
-    useful = [min(scale, _MAX_SCALE) for side, scale in scales.items() if scale <= 1 or side <= _ENLARGED_TO]
+    useful = [min(scale, _MAX_SCALE) for side, scale in scales.items() if scale <= 1 or side <= _LEAST_SIDE]
     return [at_scale(profile, spec, max(scale, 0.02)) for scale in useful]
 
 

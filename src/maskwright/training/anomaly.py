@@ -29,10 +29,13 @@ from maskwright.training.store import PixelStore, whole_blocks
 from maskwright.training.token_pool import label_points
 from maskwright.training.views import View
 
-_FALSE_ALARM_RATE = 0.05
+_FALSE_ALARM_RATE = 0.1
+"""A missed defect costs more than a second look."""
 _MIN_IMAGES = 2
 _MIN_GROUPS = 5
 """Fewer, such as one long film, are cut into so many runs of neighbours."""
+_IMAGES_PER_TWIN = 6
+_MAX_TWINS = 6
 _ROUNDS = 4
 _CANDIDATES_PER_ENTRY = 12
 _MAX_HELD_OUT_TOKENS = 400_000
@@ -100,24 +103,36 @@ def _fit(head: MemoryBank, images: Sequence[_Image], generator: torch.Generator)
     sizes = [sum(map(len, image.tiles)) for image in images]
     chosen = _coreset(tokens, len(head.bank), generator)
     head.bank.copy_(tokens[chosen])
-    owners = torch.tensor(np.repeat(groups, sizes))[chosen].to(tokens.device)
+    owners = torch.tensor(np.repeat(range(len(images)), sizes))[chosen].to(tokens.device)
+    are_related = torch.tensor(groups[:, None] == groups).to(tokens.device)
 
     scores = {}
     for index in range(0, len(images), math.ceil(len(tokens) / _MAX_HELD_OUT_TOKENS)):
-        others = head.bank[owners != groups[index]]
-        maps = (anomaly_map(_nearest(tile, others)[None]) for tile in images[index].tiles if len(tile) and len(others))
-        scores[images[index].sample.name] = max((float(one.max()) for one in maps), default=0.0)
+        scores[images[index].sample.name] = max(
+            _held_out_score(tile, head.bank, owners, are_related[index]) for tile in images[index].tiles
+        )
     # Of n held-out scores, a further one exceeds the k-th lowest with a probability of 1 - k / (n + 1).
     rank = min(math.ceil((len(scores) + 1) * (1 - _FALSE_ALARM_RATE)), len(scores))
     threshold = sorted(scores.values())[rank - 1]
     head.threshold.fill_(threshold)
     say(
-        f"The threshold is set on {count(len(scores), 'good image')}, each held out with its relatives. "
+        f"The threshold is set on {count(len(scores), 'good image')}, each held out with those most like it. "
         f"Expect false alarms on about {1 - rank / (len(scores) + 1):.0%} of such images."
     )
     suspects = [name for name, score in scores.items() if score > _SUSPICIOUS * threshold]
     if suspects:
         say(f"  warning: {some(suspects)}: far from the other good images. A defect in one is learned as good.")
+
+
+def _held_out_score(tile: Tensor, bank: Tensor, owners: Tensor, is_related: Tensor) -> float:
+    """Without the images that are most like it either, which may show the same part under another name."""
+    squared = squared_distances(tile.float(), bank)
+    by_image = squared.new_full((len(tile), len(is_related)), torch.inf)
+    by_image.scatter_reduce_(1, owners.expand_as(squared), squared, "amin")
+    by_image[:, is_related] = torch.inf
+    votes = by_image.argmin(1).bincount(minlength=len(is_related))
+    by_image[:, votes.topk(min(int((~is_related).sum()) // _IMAGES_PER_TWIN, _MAX_TWINS)).indices] = torch.inf
+    return float(anomaly_map(by_image.amin(1)[None]).nan_to_num(posinf=0).max()) if len(tile) else 0.0
 
 
 def _nearest(points: Tensor, others: Tensor) -> Tensor:

@@ -332,7 +332,8 @@ def _fit_anomaly_detector(
         for line in said:
             logger.info(line)
         plan = fit_memory_bank(model, catalog, plan, runtime.clock.elapsed if is_paced else None)
-        kit.on_first(lambda: (plan.save(run.plan), model.save(run.model)))
+        kit.on_first(lambda: plan.save(run.plan))
+        kit.on_first(lambda: model.save(run.model))
         say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.")
     return Fitted(plan, 0)
 

@@ -193,7 +193,7 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
     scanned = _only(scanned, any_left(counts))
 
     by_image = {one.path: one.label for one in reader.sources(labels.pairs).values() if one.label}
-    stated = own_splits(by_image, notes.not_left_out(labels.files), options.split_lists)
+    stated = own_splits(by_image, notes.not_left_out(labels.files), options.split_lists, anomaly=options.anomaly)
     scans = [facts.raster.scan for facts in counts if facts.raster.scan]
     images = [pair.image for pair in scanned]
     partial = select_all(notes.root(), images, options.partial_labels, "--partial-labels")

@@ -388,7 +388,9 @@ def _look_up(
     return placements, unknown
 
 
-def own_splits(pairs: dict[Path, Label], files: list[Path], chosen: str | None) -> dict[Path, str]:
+def own_splits(
+    pairs: dict[Path, Label], files: list[Path], chosen: str | None, *, anomaly: bool = False
+) -> dict[Path, str]:
     """The split of each image that the data puts in one. `chosen` is the glob of --split-lists."""
     root = notes.root()
     if chosen is not None and chosen != "none":
@@ -400,8 +402,10 @@ def own_splits(pairs: dict[Path, Label], files: list[Path], chosen: str | None) 
         return by_list
 
     by_folder = splits_from_folders(pairs, root)
-    if _trains_on_nothing(by_folder, pairs):
-        notes.assume("No image in the training folders has a label file, so the folders are not taken for splits.")
+    if not anomaly and _trains_on_nothing(by_folder, pairs):
+        notes.assume(
+            "No image in the training folders has a label file, so the folders are not taken for splits. --anomaly takes them so."
+        )
         by_folder = {}
     if len(set(by_folder.values())) > 1:
         notes.assume("The splits are the data's own, from its folder names.")

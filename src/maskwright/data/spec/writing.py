@@ -81,7 +81,7 @@ def _spec_text(catalog: Catalog, folder: Path) -> str:
     name_of = partial(notes.name, folder=spec.root)
     names = sorted(name_of(pair.image) for pair in spec.pairs)
     formats = Counter(pair.label.format for pair in spec.pairs if pair.label.files)
-    usual = max(formats, key=formats.__getitem__)
+    usual = max(formats, key=formats.__getitem__, default=LabelFormat())
     are_together = folder.is_relative_to(spec.root) or (
         spec.root.is_relative_to(folder) and folder != Path(folder.anchor)
     )

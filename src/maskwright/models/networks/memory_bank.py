@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 _DIMENSIONS = 192
 """A random projection onto so many keeps the order of distances, at a sixth of the work."""
-_WORST_TOKENS = 6
+_WORST_TOKENS = 4
 """A tile counts as much as the mean of so many, since good parts have single odd tokens too."""
 _STEEPNESS = 8.0
 """The odds of an anomaly are the distance over the threshold, to this power."""
