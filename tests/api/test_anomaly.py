@@ -60,8 +60,10 @@ def test_it_finds_defects_of_any_class_that_it_has_never_seen(detector, new):
     scores = maskwright.evaluate(detector, new)
     assert [item.name for item in scores.classes] == ["background", "anomaly"]
     assert (scores.verdicts.auroc, scores.verdicts.as_scored.missed, scores.verdicts.other_images) == (1, 0, 6)
-    assert scores.verdicts.as_scored.false_alarms <= 2
+    assert scores.verdicts.as_scored.false_alarms <= 4
     assert scores.classes[1].recall > 0.8
+    maskwright.predict(detector, new / "images", out=new.with_name("masks"))
+    assert maskwright.score(new.with_name("masks"), new, missing_labels="background").confusion == scores.confusion
 
 
 def test_without_a_defect_to_score_the_report_gives_no_grade(detector):
@@ -110,7 +112,14 @@ def test_its_plan_and_its_spec_give_the_same_model_and_a_stopped_run_goes_on(det
 
 @pytest.mark.parametrize(
     ("good", "other"),
-    [("good", "scratch"), ("line_1", "bad"), ("defects/ok", "defects/not_ok"), ("no_defect", "defect")],
+    [
+        ("good", "scratch"),
+        ("line_1", "bad"),
+        ("parts/ok", "parts/not_ok"),
+        ("line", "defect_no_1"),
+        ("line", "bad/normal_light"),
+        ("no_defect", "defect"),
+    ],
 )
 def test_images_that_may_be_defective_are_never_taken_for_good(good, other, tmp_path):
     parts(tmp_path / good, range(5))

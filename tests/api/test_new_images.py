@@ -146,6 +146,17 @@ def test_a_constant_margin_gets_no_class_and_no_area(at_two_metres, tmp_path, ca
     assert ("margin" in capsys.readouterr().err, is_unfamiliar) == (True, False)
 
 
+def test_a_frame_that_is_cut_short_never_passes_and_a_ragged_sky_is_no_margin(trained, tmp_path):
+    cut, sky = blobs(77, classes=1)[0], blobs(77)[0]
+    cut[25:] = 128
+    sky[np.arange(48) < 5 + 9 * (np.arange(40)[:, None] % 2)] = 255
+    save(tmp_path / "new/cut.png", cut)
+    maskwright.predict(trained[1], tmp_path / "new", out=tmp_path / "out", summary=True)
+    (row,) = rows_of(tmp_path / "out/images.csv")
+    assert (row["unfamiliar"], row["flagged"] == "False") == ("True", False)
+    assert maskwright.load(trained[1]).predict(sky, indices=True).min() == 0
+
+
 def test_a_margin_that_training_showed_keeps_its_class(tmp_path):
     for seed in range(3):
         image, labels = blobs(seed)

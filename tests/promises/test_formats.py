@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 
 import maskwright
 from maskwright import kit
+from maskwright.inference.familiarity import describe_image
 from maskwright.models.families import PRESETS
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.model_config import ModelConfig
@@ -268,13 +269,23 @@ def test_a_model_of_format_3_finds_its_objects_with_its_stored_post_processing(m
     assert maskwright.load(stored / model, min_size=0).objects(image).max() > expected.max() > 1
 
 
+def test_the_summary_of_format_3_still_describes_its_training_images():
+    stored = STORED.with_name("format3")
+    config = ModelConfig.load(stored / "architectures/anomaly.json")
+    images = sorted((stored / "data/train/images").iterdir())
+    for path, expected in zip(images, config.training.descriptions, strict=True):
+        pixels = np.array(Image.open(path))
+        found = describe_image(lambda window, pixels=pixels: pixels[window.slices], pixels.shape[:2], config)
+        np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
 def test_a_plan_of_format_3_keeps_every_setting():
     stored = STORED.with_name("format3") / "plan.json"
     assert [bool(stage.unlabelled) for stage in Plan.load(stored).stages] == [False, True, True]
     assert holds(Plan.load(stored).model_dump(mode="json"), json.loads(stored.read_text()))
 
 
-@pytest.mark.parametrize("name", ["timm", "conv"])
+@pytest.mark.parametrize("name", ["timm", "conv", "anomaly"])
 def test_architectures_of_format_3_keep_their_keys_and_meaning(name):
     stored = STORED.with_name("format3") / "architectures"
     expected = np.load(stored / f"{name}.npy")

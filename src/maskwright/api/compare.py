@@ -67,12 +67,21 @@ def compare(
         scored = [_Scored(path, *found) for path, found in zip(paths, models.scores(), strict=True)]
         result = _compared(scored, models.shared)
         if report is not None:
-            merits = [{image.name: image.merit for image in one.images} for one in scored]
+            merits = [
+                {image.name: _merit(image, shared) for image in one.images}
+                for one, shared in zip(scored, models.shared, strict=True)
+            ]
             apart = {name: max(one[name] for one in merits) - min(one[name] for one in merits) for name in merits[0]}
             examples = models.examples(sorted(apart, key=lambda name: -apart[name])[:_SHOWN])
             write_comparison(Path(report), result, examples, merits, models.classes, _caveats(scored))
             say(f"The page is {report}.")
     return result
+
+
+def _merit(image: ImageCounts, shared: Sequence[int]) -> float:
+    """On those classes alone."""
+    counts = {name: [getattr(image, name)[index] for index in shared] for name in ("right", "true", "predicted")}
+    return image.replace(**counts).merit
 
 
 def _load(run: Run) -> _Scored:

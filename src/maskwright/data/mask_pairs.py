@@ -12,6 +12,7 @@ from maskwright.data.align import (
     ClassTable,
     FoundClass,
     Matches,
+    as_anomalies,
     do_not_fit,
     match_classes,
     unfit_classes,
@@ -39,7 +40,8 @@ from maskwright.errors import FileError, count, some
 from maskwright.io.ledger import Ledger
 from maskwright.io.opening import is_medical
 from maskwright.schema.catalog import DataError, DataOptions, Problem
-from maskwright.schema.classes import IGNORE, WHITE, Class, Classes, code_of, display_color, is_placeholder
+from maskwright.schema.classes import BACKGROUNDS, IGNORE, WHITE, Class, Classes, code_of, display_color, is_placeholder
+from maskwright.schema.plan import ANOMALY
 from maskwright.schema.sample import Label, Sources
 from maskwright.schema.spec import Bands, is_spec
 from maskwright.support.files import DERIVED
@@ -293,7 +295,9 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     if masks is None:
         raise notes.stop("unpaired", f"No readable prediction in {predicted} has the name of a label.")
 
-    classes, predicted_classes = align_predictions(masks, written_classes, found.classes)
+    are_anomalies = written_classes is not None and written_classes.names == [BACKGROUNDS[0], ANOMALY]
+    true_classes = as_anomalies(found.classes, written_classes) if are_anomalies else found.classes
+    classes, predicted_classes = align_predictions(masks, written_classes, true_classes)
     pairs = tuple(
         MaskPair(Sources((), label), *found.labels[paired[label.path]], ledger.numbered_mask(label.path))
         for label in masks.facts

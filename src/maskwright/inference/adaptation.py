@@ -23,6 +23,8 @@ _MAX_SHRINKING = 64
 """Beyond these, a header is more likely wrong than the image is of use."""
 _MAX_PART = 1024
 _CORNER = 4
+_STAIR = 2
+_MAX_KINKS = 8
 _MIN_MARGIN = 0.02
 """Of the image's area. Only a margin with a constant corner of that side is looked for."""
 
@@ -62,6 +64,11 @@ class Margin(NamedTuple):
     @property
     def fraction(self) -> float:
         return float(np.minimum(self.left + self.right, self.width).mean() / self.width)
+
+    @property
+    def is_straight(self) -> bool:
+        """A frame or a turned image has a few corners. An overexposed sky has a ragged edge."""
+        return sum(np.count_nonzero(abs(np.diff(runs, 2)) > _STAIR) for runs in (self.left, self.right)) <= _MAX_KINKS
 
     def hiding(self, read: Read) -> Read:
         """It then has no data."""

@@ -193,12 +193,16 @@ class Familiarity:
         size, zoom, texts = (image.height, image.width), zoom_for(image, self._config), []
         new_values = sorted(constant_corners(read, *size) - set(self._summary.margins))
         margin = next(filter(None, (find_margin(read, image, value) for value in new_values)), None)
+        margin = margin if margin and (image.geo or margin.is_straight) else None
+        # A scene may end within its file. A camera's frame that is partly blank has not shown all, and must not pass.
+        is_blank = margin is not None and (margin.fraction == 1 or not image.geo)
+        margin = None if self._config.model.detects_anomalies else margin
         if margin:
             read = margin.hiding(read)
             texts.append(
                 f"A constant margin of the value {margin.value:g}, which training never showed, gets no class."
             )
-        reason = SCALE if not can_resample(zoom) else VALUES if margin and margin.fraction == 1 else ""
+        reason = SCALE if not can_resample(zoom) else VALUES if is_blank else ""
         zoom = zoom if can_resample(zoom) else 1.0
         if zoom != 1:
             grid = Resampled(read, (*size, image.bands), zoom)
@@ -229,7 +233,8 @@ class Familiarity:
         reasons = [*(one.below for one in _STATISTICS), *(one.above for one in _STATISTICS)]
         outside = [(far, reason) for far, reason in zip(beyond.tolist(), reasons, strict=True) if reason and far > 1]
         if outside:
-            return max(outside)[1]
+            furthest = max(outside)[1]  # Blur also weakens the edges, by which content is judged.
+            return BLUR if furthest == CONTENT and BLUR in (reason for _, reason in outside) else furthest
         near = self._neighbourhood
         is_far = near and np.linalg.norm(near.points - description @ near.whitening, axis=1).min() > near.limit
         return CONTENT if is_far else ""

@@ -93,7 +93,7 @@ def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> In
                 photo=as_photo(prediction.pixels, predictor.config),
                 truth=truth,
                 predicted=predicted,
-                contradicted=_contradicted(probabilities, truth),
+                contradicted=_contradicted(probabilities, truth) & (predicted != IGNORE),
             )
     return Inspection(preview.layers, preview.stride, is_part=sample.side is not None)
 

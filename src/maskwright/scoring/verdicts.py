@@ -69,7 +69,7 @@ def check_miss_rate(rate: float, samples: Sequence[Sample], background: int) -> 
     if not has_trade_off(samples, background) or any(sample.side for sample in samples):
         raise MaskwrightError(
             f"--miss-rate needs a model with a background, and whole images of up to {MAX_PIXELS:,} pixels, of which some "
-            "hold a defect and some none. If good parts have no mask, pass --missing-labels background."
+            "hold a defect and some none. Bad parts need masks. If good parts have none, pass --missing-labels background."
         )
 
 

@@ -29,8 +29,8 @@ from maskwright.training.store import PixelStore, whole_blocks
 from maskwright.training.token_pool import label_points
 from maskwright.training.views import View
 
-_FALSE_ALARM_RATE = 0.1
-"""A missed defect costs more than a second look."""
+_FALSE_ALARM_RATE = 0.2
+"""At most: a bank that lacks some images overstates distances. And a missed defect costs more than a second look."""
 _MIN_IMAGES = 2
 _MIN_GROUPS = 5
 """Fewer, such as one long film, are cut into so many runs of neighbours."""
@@ -58,7 +58,7 @@ def fit_memory_bank(model: Segmenter, catalog: Catalog, plan: Plan, elapsed: Cal
     good = [sample for sample in catalog.split("train") if sample.pixels[0] and not sample.pixels[1]]
     samples = list(filter(None, chain(*zip_longest(*shuffled_groups(good)))))[: plan.steps]
     if len(samples) < _MIN_IMAGES:
-        raise MaskwrightError(f"--anomaly needs {_MIN_IMAGES} good training images, and has {len(samples)}. Add more.")
+        raise MaskwrightError(f"--anomaly needs {_MIN_IMAGES} good images beside any that are held out. Add more.")
 
     views = [_views(sample, plan) for sample in samples]
     ends = list(accumulate(map(len, views)))
@@ -117,7 +117,7 @@ def _fit(head: MemoryBank, images: Sequence[_Image], generator: torch.Generator)
     head.threshold.fill_(threshold)
     say(
         f"The threshold is set on {count(len(scores), 'good image')}, each held out with those most like it. "
-        f"Expect false alarms on about {1 - rank / (len(scores) + 1):.0%} of such images."
+        f"Expect false alarms on up to about {1 - rank / (len(scores) + 1):.0%} of such images."
     )
     suspects = [name for name, score in scores.items() if score > _SUSPICIOUS * threshold]
     if suspects:

@@ -304,6 +304,8 @@ def fit(
         with listening(lines.append):
             plan = _fit_teacher(run, catalog, plan, runtime, pace)
     trained_on = catalog.split(*(Catalog.REFITTED if plan.stages[-1].refit else ("train",)))
+    if plan.model.detects_anomalies:
+        trained_on = tuple(sample for sample in trained_on if not sample.pixels[1])
     model.config = model.config.replace(training=kit.on_first(lambda: summarise(trained_on, model.config)))
     kit.seed_everything(plan.seed, per_process=True)
     if plan.model.detects_anomalies:

@@ -33,7 +33,7 @@ from maskwright.data.infer.shapes import read_drawings
 from maskwright.data.infer.unused_files import unread_labels, warn_of_masks_among_images
 from maskwright.data.listing import is_image_file, is_raster
 from maskwright.data.text import fold
-from maskwright.errors import MaskwrightError, count
+from maskwright.errors import MaskwrightError, count, some
 from maskwright.io.ledger import Ledger
 from maskwright.schema.catalog import DataError, DataOptions
 from maskwright.schema.sample import Label, Sources
@@ -128,14 +128,16 @@ def empty_labels(
 
 
 def _is_called_good(image: Path) -> bool | None:
-    """By its own name, or else by the nearest folder's that says anything."""
-    for name in (stem_of(image), *reversed(path_words.folders(image, notes.root()))):
-        words = set(path_words.all_words(name))
-        if words & _WORDS_FOR_DEFECTIVE:
-            return bool(words & (_NEGATIONS | {"free"}))
-        if words & _WORDS_FOR_GOOD:
-            return not words & _NEGATIONS
-    return None
+    """By its own name and its folders'. One word against it decides. None if none says anything."""
+    found = set()
+    for name in (stem_of(image), *path_words.folders(image, notes.root())):
+        words = "", *path_words.all_words(name), ""
+        for before, word, after in zip(words, words[1:], words[2:], strict=False):
+            if word in _WORDS_FOR_DEFECTIVE:
+                found.add(before in _NEGATIONS or after == "free")
+            elif word in _WORDS_FOR_GOOD:
+                found.add(before not in _NEGATIONS)
+    return all(found) if found else None
 
 
 def _good_images(unlabelled: list[Path], sound: list[Path], faulty: set[Path]) -> dict[Path, Label]:
@@ -145,6 +147,10 @@ def _good_images(unlabelled: list[Path], sound: list[Path], faulty: set[Path]) -
     good = called_good or [image for image in sound if verdicts[image] is None]
     if good:
         notes.assume(f"Took {count(len(good), 'image')} without a label file for good, such as {notes.name(good[0])}.")
+    folders = {notes.name(image.parent) for image in good}
+    if not called_good and len(folders) > 1:
+        message = f"All of these folders are taken for good: {some(sorted(folders))}. If one holds defects, name the others with --images."
+        notes.warn("mostly-unlabelled", message)
     if others := sorted(set(unlabelled) - set(good), key=str):
         notes.leave_out("image(s) without a label", *others)
         message = (
