@@ -68,7 +68,8 @@ class Margin(NamedTuple):
     @property
     def is_straight(self) -> bool:
         """A frame or a turned image has a few corners. An overexposed sky has a ragged edge."""
-        return sum(np.count_nonzero(abs(np.diff(runs, 2)) > _STAIR) for runs in (self.left, self.right)) <= _MAX_KINKS
+        kinks = abs(np.diff([self.left, self.right], 2)) > _STAIR
+        return bool(kinks.sum() <= _MAX_KINKS)
 
     def hiding(self, read: Read) -> Read:
         """It then has no data."""
