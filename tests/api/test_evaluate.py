@@ -83,7 +83,8 @@ def test_each_image_gets_a_row_from_evaluate_and_from_score(trained, tmp_path, c
     masks = maskwright.predict(run, data / "test" / "images", out=tmp_path / "masks").masks
     scores = cli(capsys, "evaluate", run, "--per-image", tmp_path / "a.csv", "--spacing", "0.5,2")[1]
     maskwright.score(tmp_path / "masks", data, split="test", per_image=tmp_path / "b.csv", spacing=(0.5, 2))
-    assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text()
+    with_model, without = ((tmp_path / name).read_text().splitlines() for name in ("a.csv", "b.csv"))
+    assert [line.rsplit(",", 3)[0] for line in with_model] == without
     rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
     for row, mask in zip(rows, masks, strict=True):
         true, predicted = (np.ravel(Image.open(path)) for path in (data / "test" / "masks" / mask.name, mask))

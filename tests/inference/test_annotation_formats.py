@@ -12,10 +12,11 @@ from pycocotools.coco import COCO
 
 import maskwright
 from maskwright.inference.annotation_formats import LabelStudioOutput
-from maskwright.inference.output_folder import FORMATS
 from maskwright.inference.outputs import feed
 from maskwright.inference.postprocessing import Part
 from maskwright.io.raster import ArrayRaster
+
+FORMATS = "coco", "labelme", "cvat", "label-studio"
 
 
 @pytest.fixture(scope="module")

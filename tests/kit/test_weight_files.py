@@ -78,7 +78,7 @@ def test_a_lightning_checkpoint_gives_its_network_optimizer_and_scheduler(tmp_pa
     assert is_same(model, saved)
     assert (optimizer.param_groups[0]["lr"], len(optimizer.state), scheduler.step_size) == (0.25, 4, 7)
     assert (restored.step, restored.values["epoch"], restored.defaults) == (12, 3, ("epoch",))
-    assert "has no epoch" in said[0]
+    assert ("loss.weight" in said[0], "has no epoch" in said[1]) == (True, True)
     with pytest.raises(MaskwrightError, match="nothing for epoch"):
         kit.restore(tmp_path / "last.ckpt", objects, strict=True)
 

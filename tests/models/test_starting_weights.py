@@ -25,13 +25,13 @@ def test_the_same_classes_keep_every_weight_and_earlier_training_images_are_not_
 
 @pytest.mark.slow
 @pytest.mark.parametrize("values", [(0, 1, 2, 3), (0, 3, 7)])
-def test_other_classes_replace_only_the_head(trained, tmp_path, capsys, values):
+def test_other_classes_change_only_the_last_layer(trained, tmp_path, capsys, values):
     data = blob_set(tmp_path / "data", values=values)
     write(data / "classes.csv", "value,name\n" + "".join(f"{value},other {value}\n" for value in values))
     source = shutil.copytree(trained[1] / "model", tmp_path / "source")
     with pytest.raises(KeyboardInterrupt):
         train(data, out=tmp_path / "run", init=source, steps=3, sink=stop_at(1))
-    assert "only the head is replaced" in capsys.readouterr().err
+    assert "Its classes are others" in capsys.readouterr().err
     before, after = weights(trained[1]), initial(tmp_path / "run")
     assert {key for key in before if not before[key].equal(after[key])} == {"detail.out.weight", "detail.out.bias"}
     shutil.rmtree(source)

@@ -40,7 +40,7 @@ def folder(trained, tmp_path_factory):
     save_volume(folder / "new_scans" / "a.nii.gz", organs(9)[0])
     for name, seed in (("parts", 0), ("more_parts", 1)):
         blob_set(folder / name, seed=seed, values=(0, 255))
-        for number, good in enumerate(("good", "fine", "sound", "whole")):
+        for number, good in enumerate(("good", "ok", "normal", "clean")):
             save(folder / name / "images" / f"{good}.png", blobs(10 * seed + number, classes=1)[0])
     save(folder / "part.png", blobs(9, classes=2)[0])
     sampled_scene(folder / "site")

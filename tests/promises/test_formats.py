@@ -1,5 +1,6 @@
 """What each format stored must always open. The files in the folders beside this one are generated, and never change."""
 
+import csv
 import json
 import shutil
 import zlib
@@ -248,7 +249,9 @@ def test_a_folder_of_predict_keeps_the_rows_of_an_image_that_is_gone(stored, tmp
     before = [(out / name).read_text() for name in names]
     maskwright.predict("finished", "data/test/images/s1n1.png", out=out)
     for name, rows in zip(names, before, strict=True):
-        assert (out / name).read_text().removeprefix(rows).startswith("s1n1.png,")
+        old, new = (list(csv.DictReader(text.splitlines())) for text in (rows, (out / name).read_text()))
+        assert [{column: row[column] for column in old[0]} for row in new[: len(old)]] == old
+        assert next(iter(new[len(old)].values())) == "s1n1.png"
     for name in ("coco/annotations.json", "cvat/annotations.xml", "label-studio/tasks.json"):
         assert all(image in (out / name).read_text() for image in ("gone.png", "s1n1.png"))
 

@@ -139,7 +139,7 @@ def test_a_trained_model_predicts_serves_and_reviews_as_on_the_cpu(trained, tmp_
     answer = TestClient(apps[0], "http://127.0.0.1").post("/predict", files={"image": ("a.png", image.read_bytes())})
     np.testing.assert_array_equal(Image.open(io.BytesIO(answer.content)), maskwright.load(trained[1]).predict(image))
 
-    run = train(trained[0], out=tmp_path / "run", steps=2, **TINY)
+    run = train(blob_set(tmp_path / "data"), out=tmp_path / "run", steps=2, group=".+", **TINY)
     assert maskwright.review(run, folds=2).suspects
 
 

@@ -29,7 +29,7 @@ from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.volume import VolumeSpec
-from maskwright.schema.window import Window
+from maskwright.schema.window import Window, max_tile
 
 VALUES, BLUR, SCALE, CONTENT = "values", "blur", "scale", "content"
 _WARNINGS = {
@@ -79,12 +79,12 @@ _BEYOND_USUAL = 1.25
 _OTHER_SIZE = 1.5
 
 
-def _patches(read: Read, height: int, width: int) -> Iterator[np.ndarray]:
+def _patches(read: Read, height: int, width: int, bands: int) -> Iterator[np.ndarray]:
     """Evenly spread, and more of a larger image."""
     across = int(np.clip(math.sqrt(height * width / _PIXELS_PER_PATCH), 1, _MAX_PATCHES_ACROSS))
 
     def spans(length: int) -> list[tuple[int, int]]:
-        size = min(length, _PATCH)
+        size = min(length, _PATCH, max_tile(0, bands))
         return [(int(np.clip((at + 0.5) * length / across - size / 2, 0, length - size)), size) for at in range(across)]
 
     return (
@@ -133,7 +133,7 @@ def _describe(patches: Sequence[np.ndarray], mean: np.ndarray, std: np.ndarray) 
 
 
 def describe_image(read: Read, size: tuple[int, int], config: ModelConfig) -> np.ndarray | None:
-    return _describe(list(_patches(read, *size)), np.array(config.mean), np.array(config.std))
+    return _describe(list(_patches(read, *size, config.bands.count)), np.array(config.mean), np.array(config.std))
 
 
 def describe_volume(image: VolumeRaster, config: ModelConfig) -> np.ndarray | None:
@@ -147,7 +147,7 @@ def describe_volume(image: VolumeRaster, config: ModelConfig) -> np.ndarray | No
     for index in np.linspace(0, slices, _SLICES + 2)[1:-1].astype(int).tolist():
         plane = read_pixels(image, config.bands, image.slice_at(index))
         grid = Resampled(lambda window, plane=plane: plane[window.slices], plane.shape, zoom)  # type: ignore[misc]
-        patches += _patches(grid.read, *grid.size)
+        patches += _patches(grid.read, *grid.size, config.bands.count)
     values = np.nan_to_num(np.concatenate([one.reshape(-1, len(spec.ct)) for one in patches]))
     own = zip(spec.ct, values.mean(0), values.std(0), strict=True)
     mean, std = np.array([(ct.mean, ct.std) if ct else (middle, spread or 1) for ct, middle, spread in own]).T

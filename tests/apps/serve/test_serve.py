@@ -163,7 +163,7 @@ def test_a_thin_scratch_gets_one_verdict_everywhere(config):
         logits[0], logits[1], logits[3] = 5, 10 * torch.tensor(pixels[..., 0] > 0), -5
         return logits
 
-    predictor = Predictor(config.replace(model=config.model.replace(objects=True)), forward)
+    predictor = Predictor(config.replace(model=config.model.replace(objects=True), training=None), forward)
     part = np.zeros((80, 80, 3), np.uint8)
     assert post(client_of(predictor), png(part), output="json").json()["flagged"] is False
     part[20:23, 10:70] = 255
