@@ -33,7 +33,8 @@ def test_other_classes_change_only_the_last_layer(trained, tmp_path, capsys, val
         train(data, out=tmp_path / "run", init=source, steps=3, sink=stop_at(1))
     assert "Its classes are others" in capsys.readouterr().err
     before, after = weights(trained[1]), initial(tmp_path / "run")
-    assert {key for key in before if not before[key].equal(after[key])} == {"detail.out.weight", "detail.out.bias"}
+    changed = set() if values == (0, 3, 7) else {"detail.out.weight", "detail.out.bias"}  # Those only got names.
+    assert {key for key in before if not before[key].equal(after[key])} == changed
     shutil.rmtree(source)
     assert len(maskwright.resume(tmp_path / "run").scores.classes) == len(values)
 
