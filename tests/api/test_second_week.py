@@ -40,6 +40,18 @@ def test_fine_tuning_holds_out_only_images_that_the_first_model_has_not_seen(tmp
     assert (compared.images, compared.differences[0].miou) == (len(held), pytest.approx(second.scores.miou))
 
 
+def test_a_model_away_from_its_run_is_held_out_only_where_its_training_images_are_known(trained, tmp_path):
+    data, run = trained
+    alone, new = shutil.copytree(run / "model", tmp_path / "alone"), blob_set(tmp_path / "new", 4, seed=77)
+    assert [maskwright.evaluate(alone, one).held_out for one in (data, new)] == [False, True]
+    (alone / "seen.json").unlink()
+    tuned = maskwright.train(new, out=tmp_path / "tuned", init=alone, steps=1)
+    moved = shutil.copytree(tuned.run / "model", tmp_path / "moved")
+    for scores in (tuned.scores, maskwright.evaluate(alone, data), maskwright.evaluate(moved, data)):
+        assert scores.held_out is None
+        assert "Not known to be held out" in scores.summary
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "changes"),

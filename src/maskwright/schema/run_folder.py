@@ -8,6 +8,7 @@ from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE
 from maskwright.support.files import remove, remove_leftovers
 
 MODEL_README = "README.md"
+SEEN_FILE = "seen.json"
 README_START = "---\nlibrary_name: maskwright\n"
 
 
@@ -58,7 +59,7 @@ class Run:
         """Remove what Maskwright wrote. A file of the user's stays, with the folders that it lies in."""
         models = (self.model, self.held_out_model, self.initial_model, self.teacher)
         own_files = {
-            **dict.fromkeys(models, (CONFIG_FILE, WEIGHTS_FILE)),
+            **dict.fromkeys(models, (CONFIG_FILE, WEIGHTS_FILE, SEEN_FILE)),
             self.checkpoints: ("step-*.pt", "step-*.abandoned", "best.pt", self.paced_plan.name),
             self.tensorboard: ("events.out.tfevents.*",),
             self.folds: (self.scores.name,),

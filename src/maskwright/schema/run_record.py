@@ -16,7 +16,7 @@ from maskwright.schema.request import FLAGS, Request
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.sample import Sample
 from maskwright.schema.spec import is_spec
-from maskwright.schema.splits import ImageFingerprint, SpatialSplit
+from maskwright.schema.splits import ImageFingerprint, SeenImages, SpatialSplit
 from maskwright.support.files import PathLike
 
 
@@ -62,6 +62,8 @@ class DataRecord(Record):
     """Hashes of the images that an earlier run, which this one learned from, was trained on."""
     inherited_traces: tuple[ImageFingerprint, ...] = ()
     """The fingerprints of the same images."""
+    inherits_unknown: bool = False
+    """Whether it learned from a model whose training images are not all known."""
     cuts: dict[str, SpatialSplit] = {}
     """Of the images that are scenes in parts."""
     traces: dict[str, ImageFingerprint] = {}
@@ -80,13 +82,20 @@ class DataRecord(Record):
         splits = Catalog.REFITTED if refitted else ("train",)
         return [name for name, split in self.splits.items() if split in splits]
 
-    def seen_earlier(self) -> list[ImageFingerprint]:
-        """The images of the runs that this one learned from."""
+    def seen_earlier(self) -> SeenImages:
+        """The images of the models that this one learned from. Before format 3, unknown ones were stored as none."""
         known = {one.digest for one in self.inherited_traces}
-        return [*self.inherited_traces, *(ImageFingerprint(digest=one) for one in self.inherited if one not in known)]
+        by_digest = (ImageFingerprint(digest=one) for one in self.inherited if one not in known)
+        is_unknown = self.inherits_unknown or (self.request.changes.get("init") and not self.inherited)
+        return SeenImages(images=(*self.inherited_traces, *by_digest), is_complete=not is_unknown)
 
-    def inheriting(self, seen: Sequence[ImageFingerprint]) -> Self:
-        return self.replace(inherited=tuple(sorted({one.digest for one in seen})), inherited_traces=tuple(seen))
+    def inheriting(self, sources: Sequence[SeenImages]) -> Self:
+        seen = tuple(one for source in sources for one in source.images)
+        return self.replace(
+            inherited=tuple(sorted({one.digest for one in seen})),
+            inherited_traces=seen,
+            inherits_unknown=not all(source.is_complete for source in sources),
+        )
 
     def differences(self, now: "DataRecord") -> list[str]:
         """In words, all that makes `now` another run than this one. The data may have moved."""

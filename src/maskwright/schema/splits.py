@@ -131,3 +131,18 @@ class ImageFingerprint(Record):
     """1 where it has labels. None stands for everywhere."""
     stride: tuple[float, float] = (1, 1)
     """The fraction of its width and of its height that a cell of that grid takes."""
+
+
+class SeenImages(Record):
+    """The images whose labels shaped a model. Its folder holds them as `seen.json`."""
+
+    images: tuple[ImageFingerprint, ...] = ()
+    is_complete: bool = True
+    """Whether an image that matches none of them is sure to be unseen."""
+
+    def without_places(self) -> "SeenImages":
+        """A model folder is passed on, so it does not tell where its scenes lie. Their crops are then not known again."""
+        return SeenImages(
+            images=tuple(one.replace(footprint=None) for one in self.images),
+            is_complete=self.is_complete and not any(one.footprint for one in self.images),
+        )

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from maskwright.data.splits.leakage import seen_among, seen_in
+from maskwright.data.splits.leakage import seen_among, seen_by
 from maskwright.errors import count
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.model_config import ModelConfig
@@ -11,6 +11,9 @@ from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.run_record import DataRecord
 from maskwright.schema.sample import SPARSE_FRACTION, Sample
 from maskwright.schema.scores import Scores
+from maskwright.schema.splits import SeenImages
+
+UNKNOWN_TRAINING = "Not known to be held out: the images that the model, or one that it learned from, trained on are not all on record."
 
 
 def described(
@@ -20,21 +23,28 @@ def described(
     splits = {sample.split for sample in samples}
     common_split = splits.pop() if len(splits) == 1 else None
     scores = scores.replace(split=common_split or None, leak=flattery(samples))
+    held_out, doubt = is_held_out(samples, catalog, seen_by(folder))
+    if not held_out:
+        return scores.replace(held_out=held_out, note=doubt)
     if record is None:
-        return scores
+        return scores.replace(held_out=True, note=f"Held out.{of_sparse_labels(samples)}")
+
     before_refit = Run(folder.parent).held_out_model
     refitted = is_saved(before_refit) and folder != before_refit
-    seen = seen_among(samples, catalog, seen_in(record, refitted=refitted))
-    if seen:
-        note = f"Not held out: the model, or one that it learned from, trained on {count(seen, 'image')} of these."
-        return scores.replace(held_out=False, note=note)
-
     names = record.trained_on(refitted=refitted)
     digests = {record.digests[name] for name in names}
     related = related_among(samples, [sample for sample in catalog.samples if sample.digest in digests])
     refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
     note = f"Held out{refit}.{_of_fitting(folder, samples, record)}{of_sparse_labels(samples)}"
     return scores.replace(held_out=True, note=note, leak=flattery(samples, related))
+
+
+def is_held_out(samples: Sequence[Sample], catalog: Catalog, seen: SeenImages) -> tuple[bool | None, str]:
+    """None where that is not known. With the reason, unless they are."""
+    if number := seen_among(samples, catalog, seen.images):
+        images = count(number, "image")
+        return False, f"Not held out: the model, or one that it learned from, trained on {images} of these."
+    return (True, "") if seen.is_complete else (None, UNKNOWN_TRAINING)
 
 
 def _of_fitting(folder: Path, scored: Sequence[Sample], record: DataRecord) -> str:

@@ -12,8 +12,7 @@ import torch
 
 from maskwright import kit
 from maskwright.data.splits.holdout import deal, held_out_split, samples_of
-from maskwright.data.splits.leakage import seen_among
-from maskwright.errors import MaskwrightError, count
+from maskwright.errors import MaskwrightError
 from maskwright.inference.model import ModelOptions, model_digest, open_model, prediction_identity
 from maskwright.inference.output_folder import Job, OutputFolder, outputs_named
 from maskwright.inference.pipeline import run_jobs
@@ -36,7 +35,7 @@ from maskwright.schema.sample import Sample
 from maskwright.schema.scores import ImageScores, Scores, percent
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples, target_of_labels
-from maskwright.scoring.provenance import described, flattery, of_sparse_labels, related_among
+from maskwright.scoring.provenance import described, flattery, is_held_out, of_sparse_labels, related_among
 from maskwright.support.console import command_line, duration, progress, say
 from maskwright.support.files import mark_derived, write_csv
 from maskwright.training.fitting import Runtime, build_model, fit
@@ -158,21 +157,14 @@ def pool_folds(run: Run, catalog: Catalog, folds: Iterable[CountedFold]) -> tupl
         mious.append(fold.counts.matrix.compute(all_processes=False).miou)
         pooled.add(fold.counts)
         related += related_among(fold.held_out, fold.trained_on)
-    seen = seen_among(samples, catalog, DataRecord.load(run.data).seen_earlier())
-    note = _note(mious, seen) + of_sparse_labels(samples)
-    scores = pooled.scores().replace(split="train", held_out=not seen, folds=tuple(mious), note=note)
-    return scores.replace(leak=flattery(samples, related)), pooled
-
-
-def _note(mious: Sequence[float | None], seen: int) -> str:
+    held_out, doubt = is_held_out(samples, catalog, DataRecord.load(run.data).seen_earlier())
     percents = [100 * miou for miou in mious if miou is not None]
     note = (
         "Cross-validated: each by a model that did not train on it. "
-        f"The folds score {min(percents):.1f} to {max(percents):.1f}."
-    )
-    if seen:
-        note += f" Not held out: the model that this run started from trained on {count(seen, 'image')} of these."
-    return note
+        f"The folds score {min(percents):.1f} to {max(percents):.1f}. {doubt}"
+    ).rstrip() + of_sparse_labels(samples)
+    scores = pooled.scores().replace(split="train", held_out=held_out, folds=tuple(mious), note=note)
+    return scores.replace(leak=flattery(samples, related)), pooled
 
 
 def score_run(run: Run, catalog: Catalog, plan: Plan, folds: int | None, runtime: Runtime) -> Scores:

@@ -13,7 +13,7 @@ from pathlib import Path
 from maskwright import kit
 from maskwright.data.reading import read_data, with_unlabelled
 from maskwright.data.splits.holdout import for_folds, max_folds, with_held_out, with_unseen_held_out
-from maskwright.data.splits.leakage import fingerprints_of, inherited_by, seen_by
+from maskwright.data.splits.leakage import fingerprints_of, inherited_by, seen_by, write_seen
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.models.families import family_of
 from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
@@ -70,7 +70,10 @@ class DataSource:
                     "  warning: --init tells objects apart, but these masks hold classes, so the new model will not. "
                     "If each value of a mask is an object, pass --objects."
                 )
-        return with_unseen_held_out(catalog, seen_by(init))
+        seen = seen_by(init)
+        if not seen.is_complete:
+            say("  warning: the training images of --init are not all on record, so no score will count as held out.")
+        return with_unseen_held_out(catalog, seen.images)
 
     def read(self) -> Catalog:
         catalog = read_data(self.root, self.options)
@@ -254,6 +257,7 @@ def _finish(
     run: Run, catalog: Catalog, plan: Plan, request: Request, runtime: Runtime, *, resumed_from: int
 ) -> TrainResult:
     seconds = runtime.clock.elapsed()
+    kit.on_first(lambda: write_seen(run))
     with _appending_to_log(run):
         throughput = record_throughput(run, catalog, request.fps, runtime)
         scores = score_run(run, catalog, plan, request.folds, runtime) if runtime.options.score else None

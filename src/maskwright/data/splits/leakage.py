@@ -13,11 +13,12 @@ from maskwright.io.geo import moved_between
 from maskwright.io.sides import apart_from
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE
+from maskwright.schema.model_config import WEIGHTS_FILE
 from maskwright.schema.plan import Plan
-from maskwright.schema.run_folder import Run, is_saved
+from maskwright.schema.run_folder import SEEN_FILE, Run, is_saved
 from maskwright.schema.run_record import DataRecord
 from maskwright.schema.sample import Digest, Sample
-from maskwright.schema.splits import ImageFingerprint, PackedGrid
+from maskwright.schema.splits import ImageFingerprint, PackedGrid, SeenImages
 
 MIN_COPY_LIKENESS = 0.92
 """The correlation of two textures from which they show one image."""
@@ -101,9 +102,10 @@ def _cell_fractions(sample: Sample) -> tuple[float, float]:
     return stride_of(sample) / sample.width, stride_of(sample) / sample.height
 
 
-def seen_in(record: DataRecord, *, refitted: bool) -> list[ImageFingerprint]:
+def _seen_in(record: DataRecord, *, refitted: bool) -> SeenImages:
     """All images whose labels shaped a run's model, each as far as they did."""
-    found = record.seen_earlier()
+    earlier = record.seen_earlier()
+    found = list(earlier.images)
     for name in record.trained_on(refitted=refitted):
         known = record.traces.get(name, ImageFingerprint()).replace(digest=Digest.parse(record.digests[name]).image)
         cut = record.cuts.get(name)
@@ -111,23 +113,30 @@ def seen_in(record: DataRecord, *, refitted: bool) -> list[ImageFingerprint]:
             kept = known.labelled.unpacked() * apart_from(cut, cut.held_out).cells
             known = known.replace(labelled=PackedGrid.of(kept))
         found.append(known)
-    return found
+    return earlier.replace(images=found)
 
 
-def seen_by(source: Path) -> list[ImageFingerprint]:
-    """The images that shaped a run, its model folder or one of its files, if the run is still around it."""
-    for folder in (source, *source.parents[:2]):
-        run = Run(folder)
-        if run.data.is_file() and run.plan.is_file():
-            refitted = is_saved(run.held_out_model) and not source.is_relative_to(run.held_out_model)
-            return seen_in(DataRecord.load(run.data), refitted=refitted)
-    return []
+def seen_by(source: Path) -> SeenImages:
+    """The images that shaped a run, a model folder or a file of weights: by the run that wrote it, or else by its folder."""
+    source = source.parent if source.name == WEIGHTS_FILE else source
+    for run in map(Run, (source, *source.parents[:2])):
+        is_own = source in (run.folder, run.model, run.held_out_model) or source.parent == run.checkpoints
+        if is_own and run.data.is_file() and run.plan.is_file():
+            refitted = is_saved(run.held_out_model) and source != run.held_out_model
+            return _seen_in(DataRecord.load(run.data), refitted=refitted)
+    stored = (Run(source).model if is_saved(Run(source).model) else source) / SEEN_FILE
+    return SeenImages.load(stored) if stored.is_file() else SeenImages(is_complete=False)
 
 
-def inherited_by(plan: Plan) -> list[ImageFingerprint]:
-    """The images that shaped the plan's starting weights or its teacher."""
-    sources = plan.init, plan.teacher and plan.teacher.model
-    return [known for source in sources if source for known in seen_by(Path(source))]
+def write_seen(run: Run) -> None:
+    """Into its model folders, which may be copied away from it."""
+    for folder in filter(is_saved, (run.model, run.held_out_model)):
+        seen_by(folder).without_places().save(folder / SEEN_FILE)
+
+
+def inherited_by(plan: Plan) -> list[SeenImages]:
+    """The images that shaped the plan's starting weights and its teacher."""
+    return [seen_by(Path(source)) for source in (plan.init, plan.teacher and plan.teacher.model) if source]
 
 
 def seen_among(samples: Sequence[Sample], catalog: Catalog, fingerprints: Sequence[ImageFingerprint]) -> int:
