@@ -42,7 +42,10 @@ def test_fine_tuning_holds_out_only_images_that_the_first_model_has_not_seen(tmp
 
 def test_a_model_away_from_its_run_is_held_out_only_where_its_training_images_are_known(trained, tmp_path):
     data, run = trained
-    alone, new = shutil.copytree(run / "model", tmp_path / "alone"), blob_set(tmp_path / "new", 4, seed=77)
+    alone, new = (
+        shutil.copytree(run / "model", tmp_path / "alone"),
+        blob_set(tmp_path / "new", 4, seed=77, values=(0, 3, 7)),
+    )
     assert [maskwright.evaluate(alone, one).held_out for one in (data, new)] == [False, True]
     (alone / "seen.json").unlink()
     tuned = maskwright.train(new, out=tmp_path / "tuned", init=alone, steps=1)
@@ -99,7 +102,9 @@ def test_after_a_class_is_added_the_models_are_compared_on_those_that_they_share
         blob_set(tmp_path / "data" / split, number, seed=seed, values=(0, 3, 7, 9))
     second = maskwright.train(tmp_path / "data", out=tmp_path / "second", init=trained[1], steps=20)
     code, found, said = cli(capsys, "compare", trained[1], second.run, "--report", tmp_path / "page.html")
-    assert (code, found["images"], "without 9" in said) == (0, 6, True)
+    assert (code, found["images"], "also has 9: IoU" in said) == (0, 6, True)
+    assert found["unshared"] == {"9": [None, pytest.approx(second.scores.classes[3].iou)]}
+    assert "not in the mIoU" in (tmp_path / "page.html").read_text()
     (difference,) = found["differences"]
     assert [one["name"] for one in difference["classes"]] == ["0", "3", "7"]
     for run, key in ((trained[1], "first"), (second.run, "iou")):

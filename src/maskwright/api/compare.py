@@ -4,16 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
+import numpy as np
+
 from maskwright.api.flags import DataFlags, data_options
+from maskwright.data.text import fold
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.reports.pages import check_replaceable, write_comparison
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.plan import Plan
-from maskwright.schema.results import ClassDifference, CompareResult, Difference
+from maskwright.schema.results import ClassDifference, CompareResult, Difference, VerdictDifference, is_clear
 from maskwright.schema.run_folder import Run
 from maskwright.schema.run_record import DataRecord
-from maskwright.schema.scores import ImageCounts, ImageScores, Interval, Scores, percent
+from maskwright.schema.scores import ImageCounts, ImageScores, Scores, is_flagged, percent
 from maskwright.scoring.intervals import iou_differences
+from maskwright.scoring.verdict_differences import Judged, verdict_differences
 from maskwright.support.console import say
 from maskwright.support.files import PathLike
 
@@ -26,11 +30,17 @@ class _Scored(NamedTuple):
     path: Path
     scores: Scores
     by_image: ImageScores
+    """On the labels of the classes that all models have."""
+    on_all_labels: ImageScores
 
     @property
     def images(self) -> list[ImageCounts]:
-        """Sorted by content, so that two models' images pair whatever their names."""
-        return sorted(self.by_image.images, key=lambda image: (image.digest, image.name))
+        return _by_content(self.by_image)
+
+
+def _by_content(scores: ImageScores) -> list[ImageCounts]:
+    """So that two models' images pair whatever their names."""
+    return sorted(scores.images, key=lambda image: (image.digest, image.name))
 
 
 def compare(
@@ -53,19 +63,14 @@ def compare(
         check_replaceable(Path(report))
     if data is None:
         stored = [_load(Run(path)) for path in paths]
-        are_alike = len({len(one.by_image.classes) for one in stored}) == 1
-        if Plan.load(Run(paths[-1]).plan).init and _content(stored[0]) != _content(stored[-1]):
-            are_alike = False  # Fine-tuning holds out other images.
-        for other in stored[1:] if are_alike else ():
-            _check_same_data(stored[0], other)
-        if are_alike and report is None and split is None and options == DataOptions():
+        if _are_comparable(stored) and report is None and split is None and options == DataOptions():
             return _compared(stored, [list(range(len(stored[0].by_image.classes)))] * len(stored))
 
     from maskwright.api.side_by_side import SideBySide
 
     with SideBySide(paths, data, split, options, device) as models:
         scored = [_Scored(path, *found) for path, found in zip(paths, models.scores(), strict=True)]
-        result = _compared(scored, models.shared)
+        result = _compared(scored, models.shared, models.unshared)
         if report is not None:
             merits = [
                 {image.name: _merit(image, shared) for image in one.images}
@@ -73,7 +78,7 @@ def compare(
             ]
             apart = {name: max(one[name] for one in merits) - min(one[name] for one in merits) for name in merits[0]}
             examples = models.examples(sorted(apart, key=lambda name: -apart[name])[:_SHOWN])
-            write_comparison(Path(report), result, examples, merits, models.classes, _caveats(scored))
+            write_comparison(Path(report), result, examples, merits, models.classes, _caveats(scored, result))
             say(f"The page is {report}.")
     return result
 
@@ -88,7 +93,19 @@ def _load(run: Run) -> _Scored:
     if not run.scores.is_file():
         remedy = "Score it with `maskwright resume`" if run.plan.is_file() else "Pass a folder from `train --out`"
         raise FileError(run.folder, f"is no scored run. {remedy}, or name labelled images with --data.")
-    return _Scored(run.folder, Scores.load(run.scores), ImageScores.load(run.images))
+    by_image = ImageScores.load(run.images)
+    return _Scored(run.folder, Scores.load(run.scores), by_image, by_image)
+
+
+def _are_comparable(stored: Sequence[_Scored]) -> bool:
+    """Whether the runs' own scores will do. Not with other classes, or after fine-tuning, which holds out other images."""
+    if len({len(one.by_image.classes) for one in stored}) > 1:
+        return False
+    if Plan.load(Run(stored[-1].path).plan).init and _content(stored[0]) != _content(stored[-1]):
+        return False
+    for other in stored[1:]:
+        _check_same_data(stored[0], other)
+    return True
 
 
 def _content(scored: _Scored) -> list[tuple[str, tuple[int, ...]]]:
@@ -107,19 +124,49 @@ def _check_same_data(first: _Scored, other: _Scored) -> None:
         )
 
 
-def _is_clear(interval: Interval | None) -> bool:
-    return interval is not None and (interval[0] > 0 or interval[1] < 0)
+def _verdicts(scored: Sequence[_Scored]) -> list[tuple[VerdictDifference, ...]]:
+    """Of each later model. An image holds something if its labels do for any model."""
+    none: list[tuple[VerdictDifference, ...]] = [()] * (len(scored) - 1)
+    judged, truths = [], []
+    for one in scored:
+        if not one.scores.verdicts or one.scores.background is None:
+            return none
+        background = one.on_all_labels.classes.index(one.scores.background)
+        images = [image for image in _by_content(one.on_all_labels) if any(image.true)]
+        truths.append([bool(is_flagged(image.true, background)) for image in images])
+        flagged = np.array([is_flagged(image.predicted, background) for image in images], bool)
+        judged.append(Judged(flagged, np.array([image.score for image in images], float)))
+    holds, groups = np.any(truths, 0), [image.group for image in images]
+    if holds.all() or not holds.any():
+        return none
+    return [verdict_differences(judged[0], other, holds, groups) for other in judged[1:]]
 
 
-def _compared(scored: Sequence[_Scored], shared: Sequence[Sequence[int]]) -> CompareResult:
+def _iou_of(name: str, scores: Scores) -> float | None:
+    return next((item.iou for item in scores.classes if fold(item.name) == fold(name) and item.pixels), None)
+
+
+def _best(scored: Sequence[_Scored], differences: Sequence[Difference]) -> Path:
+    """Of those that are not flattered: by clear leads over the first, then by labelled classes, and then by mIoU."""
+    leads = [(0, 0.0), *((one.clear_leads, one.difference) for one in differences)]
+    merits = [
+        (one.scores.held_out is not False, clear, sum(item.pixels > 0 for item in one.scores.classes), gain)
+        for one, (clear, gain) in zip(scored, leads, strict=True)
+    ]
+    return scored[merits.index(max(merits))].path
+
+
+def _compared(
+    scored: Sequence[_Scored], shared: Sequence[Sequence[int]], unshared: Sequence[str] = ()
+) -> CompareResult:
     """`shared` has each model's indices of the same classes."""
     first, names = scored[0], [scored[0].by_image.classes[index] for index in shared[0]]
     differences = []
-    for other, own in zip(scored[1:], shared[1:], strict=True):
+    for other, own, verdicts in zip(scored[1:], shared[1:], _verdicts(scored), strict=True):
         overall, *by_class = iou_differences(first.images, shared[0], other.images, own)
         classes = tuple(
             ClassDifference(
-                name=name, first=one.first, iou=one.second, interval=one.interval, clear=_is_clear(one.interval)
+                name=name, first=one.first, iou=one.second, interval=one.interval, clear=is_clear(one.interval)
             )
             for name, one in zip(names, by_class, strict=True)
         )
@@ -130,12 +177,18 @@ def _compared(scored: Sequence[_Scored], shared: Sequence[Sequence[int]]) -> Com
                 miou=overall.second,
                 difference=gain,
                 interval=interval,
-                clear=_is_clear(interval),
+                clear=is_clear(interval),
                 classes=classes,
+                verdicts=verdicts,
             )
         )
     result = CompareResult(
-        run=first.path, miou=overall.first, images=first.scores.images, differences=tuple(differences)
+        run=first.path,
+        miou=overall.first,
+        images=first.scores.images,
+        differences=tuple(differences),
+        best=_best(scored, differences),
+        unshared={name: tuple(_iou_of(name, one.scores) for one in scored) for name in unshared},
     )
 
     say(f"{first.path}: mIoU {percent(result.miou)} on {count(result.images, 'image')}.")
@@ -143,15 +196,28 @@ def _compared(scored: Sequence[_Scored], shared: Sequence[Sequence[int]]) -> Com
         say(f"{difference.run}: mIoU {percent(difference.miou)}, {difference.in_words}.")
         for one in difference.classes[:_MAX_CLASSES_SAID]:
             say(f"  {one.name}: IoU {percent(one.iou)} for {percent(one.first)}, {one.in_words}.")
-    for line in _caveats(scored):
+        for rate in difference.verdicts:
+            say(f"  By image, {rate.name} {percent(rate.value)} for {percent(rate.first)}, {rate.in_words}.")
+    for name, ious in list(result.unshared.items())[:_MAX_CLASSES_SAID]:
+        for model, iou in zip(scored, ious, strict=True):
+            if iou is not None:
+                say(f"{model.path} also has {name}: IoU {percent(iou)}.")
+    for line in _caveats(scored, result):
         say(line)
     return result
 
 
-def _caveats(scored: Sequence[_Scored]) -> list[str]:
-    flattered = [one.path for one in scored if one.scores.held_out is False]
-    lines = [f"warning: trained on some of these images, and so flattered: {some(flattered)}."] if flattered else []
+def _caveats(scored: Sequence[_Scored], result: CompareResult) -> list[str]:
+    named: dict[str, Sequence[object]] = {
+        "The mIoU leaves out the classes that only some of the models have, and their labels": list(result.unshared),
+        "warning: trained on some of these images, and so flattered": [
+            one.path for one in scored if one.scores.held_out is False
+        ],
+        "warning: may have trained on these images, which is not on record": [
+            one.path for one in scored if one.scores.held_out is None
+        ],
+    }
     return [
-        *lines,
+        *(f"{text}: {some(names)}." for text, names in named.items() if names),
         f"The interval covers the choice of images, not the luck of training. {scored[0].scores.caveat}".rstrip(),
     ]

@@ -32,7 +32,9 @@ class _Model(NamedTuple):
     record: DataRecord | None
     predictor: Predictor
     catalog: Catalog
-    """With the model's own classes."""
+    """With the model's own classes, and labels only of those that all have."""
+    reading_all: Classes
+    """The same with all labels. Those of a class that it lacks are its background."""
 
 
 class SideBySide(ExitStack):
@@ -49,7 +51,7 @@ class SideBySide(ExitStack):
         predictors = [open_model(model.path, on, ModelOptions()).predictor for model in saved]
         lead = max(reversed(range(len(paths))), key=lambda place: len(predictors[place].config.classes))
         catalog = read_for_model(predictors[lead].config, saved[lead].record, data, options)
-        self.classes = catalog.classes
+        self.classes, self._lead = catalog.classes, lead
         self._samples = samples_of(catalog, split or (held_out_split(catalog) if data is None else "all"))
         if data is None:
             say(f"All are scored on the {self._samples[0].split} images of {paths[lead]}.")
@@ -65,18 +67,20 @@ class SideBySide(ExitStack):
             for one, own in zip(predictors, matches, strict=True)
             for index in common
         }
-        if left_out := [name for key, name in names.items() if key not in shared]:
-            say(f"They are compared on the classes that they share, and so without {some(left_out)}.")
+        self.unshared = [name for key, name in names.items() if key not in shared]
         self.shared = [[own[index] for index in common] for own in matches]
         """Each model's indices of those."""
 
         self._models = []
-        for model, predictor, own in zip(saved, predictors, self.shared, strict=True):
+        for model, predictor, own in zip(saved, predictors, matches, strict=True):
             path = model.path if model.record is None else self._before_refit(model.path, model.record)
             if path != model.path:
                 predictor = open_model(path, on, ModelOptions()).predictor
-            classes = _reading_only(self.classes, dict(zip(common, own, strict=True)), predictor.config.classes)
-            self._models.append(_Model(path, model.record, predictor, replace(catalog, classes=classes)))
+            its = predictor.config.classes
+            classes = _reading_only(self.classes, {index: own[index] for index in common}, its)
+            scored = (index for index in range(len(self.classes)) if index not in catalog.unscored)
+            every = _reading_only(self.classes, {index: own.get(index, its.background) for index in scored}, its)
+            self._models.append(_Model(path, model.record, predictor, replace(catalog, classes=classes), every))
 
     def _before_refit(self, path: Path, record: DataRecord) -> Path:
         """A run's own validation images are scored by its model from before it was refitted on them."""
@@ -84,23 +88,32 @@ class SideBySide(ExitStack):
         is_own = all(sample.side or sample.digest in own for sample in self._samples)
         return model_to_score(path, [replace(self._samples[0], split="val")]) if is_own else path
 
-    def scores(self) -> Iterator[tuple[Scores, ImageScores]]:
-        for path, record, predictor, catalog in self._models:
-            counted = count_samples(predictor, self._samples, catalog.classes)
-            reference = replace(catalog, classes=self.classes)
-            yield described(counted.scores(), path, self._samples, reference, record), counted.by_image()
+    def scores(self) -> Iterator[tuple[Scores, ImageScores, ImageScores]]:
+        """With the counts on the labels of the shared classes, and on all labels."""
+        for path, record, predictor, catalog, reading_all in self._models:
+            counted = on_all = count_samples(predictor, self._samples, catalog.classes, warn=False)
+            predictor.print_warnings(f"{path}: ")
+            if reading_all != catalog.classes:
+                on_all = count_samples(predictor, self._samples, reading_all, warn=False)
+            scores = described(on_all.scores(), path, self._samples, replace(catalog, classes=self.classes), record)
+            yield scores, counted.by_image(), on_all.by_image()
 
     def examples(self, names: Collection[str]) -> dict[str, list[dict[str, np.ndarray]]]:
         """For each of these images, each model's small layers, with indices of `classes`."""
         chosen: list[Sample] = [one for one in self._samples if one.name in names or one.side]
         found: dict[str, list[dict[str, np.ndarray]]] = {name: [] for name in names}
-        for _, _, predictor, catalog in self._models:
+        for _, _, predictor, catalog, reading_all in self._models:
             back = np.full(len(catalog.classes) + 1, IGNORE)
             for index, own in same_classes(self.classes, catalog.classes).items():
                 back[own] = index
-            for name, layers in count_samples(predictor, chosen, catalog.classes, report_of=chosen).examples.items():
+            counted = count_samples(predictor, chosen, reading_all, report_of=chosen, warn=False)
+            for name, layers in counted.examples.items():
                 found.get(name, []).append(layers | {key: back[layers[key]] for key in ("truth", "predicted")})
-        return {name: layers for name, layers in found.items() if len(layers) == len(self._models)}
+        return {
+            name: [one | {"truth": layers[self._lead]["truth"]} for one in layers]
+            for name, layers in found.items()
+            if len(layers) == len(self._models)
+        }
 
 
 def _reading_only(data: Classes, indices: dict[int, int], model: Classes) -> Classes:

@@ -109,9 +109,7 @@ def _after_review(call: Invocation, result: Any) -> str:
 
 
 def _after_compare(call: Invocation, result: Any) -> str:
-    """A later run takes the first one's place only with a clear lead."""
-    leads = [one for one in result.differences if one.clear and one.difference > 0]
-    return _predict(max(leads, key=lambda one: one.difference).run if leads else result.run)
+    return _predict(result.best)
 
 
 def _after_embed(call: Invocation, result: Any) -> str:

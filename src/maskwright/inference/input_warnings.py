@@ -95,9 +95,9 @@ def images_on_other_scale(ranges: list[ImageRange], trained: ValueRange) -> list
     return ranges if is_sliver(together, trained, len(ranges)) else []
 
 
-def print_warnings(remarks: Remarks, config: ModelConfig) -> None:
+def print_warnings(remarks: Remarks, config: ModelConfig, prefix: str = "") -> None:
     for text in remarks_in_words(remarks, config):
-        say(f"  warning: {text}")
+        say(f"  warning: {prefix}{text}")
 
 
 def remarks_in_words(remarks: Remarks, config: ModelConfig) -> Iterator[str]:

@@ -407,10 +407,10 @@ class Predictor:
         yield from (Prediction(one, self.target) for one in predict_volume(image, spec, bands, self._slabs))
         remarks += [InputWarning(image.path, text) for text in volume_warnings(image, spec, bands)]
 
-    def print_warnings(self) -> None:
+    def print_warnings(self, prefix: str = "") -> None:
         """About the images since the last call. Every process must call."""
         remarks, self._remarks = self._remarks, []
-        print_warnings([one for of_process in gather(remarks) for one in of_process], self.config)
+        print_warnings([one for of_process in gather(remarks) for one in of_process], self.config, prefix)
 
 
 def seconds_per_image(predictor: Predictor, shape: Sequence[int]) -> float:

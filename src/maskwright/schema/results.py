@@ -62,11 +62,37 @@ class PredictResult(Record):
     """The inputs that are unlike the training images."""
 
 
-def _in_words(difference: float, interval: Interval | None, *, clear: bool) -> str:
+def is_clear(interval: Interval | None) -> bool:
+    """Whether it leaves out 0, as it is printed."""
+    return interval is not None and (round(100 * interval[0], 1) > 0 or round(100 * interval[1], 1) < 0)
+
+
+def _in_words(difference: float, interval: Interval | None, *, less_is_better: bool = False) -> str:
     if interval is None:
-        return f"{100 * difference:+.1f}: too few images to tell"
-    verdict = ("better" if difference > 0 else "worse") if clear else "no clear difference"
-    return f"{100 * difference:+.1f} (95%: {100 * interval[0]:+.1f} to {100 * interval[1]:+.1f}): {verdict}"
+        return f"{100 * difference:+z.1f}: too few images to tell"
+    if not any(round(100 * end, 1) for end in interval):
+        return "the same"
+    direction = "better" if (difference > 0) != less_is_better else "worse"
+    verdict = direction if is_clear(interval) else "no clear difference"
+    return f"{100 * difference:+z.1f} (95%: {100 * interval[0]:+z.1f} to {100 * interval[1]:+z.1f}): {verdict}"
+
+
+class VerdictDifference(Record):
+    name: str
+    """`miss rate`, `false alarm rate` or `image AUROC`."""
+    first: float
+    value: float
+    interval: Interval | None
+    """Of `value` less the first run's, at 95%."""
+    clear: bool
+
+    @property
+    def gain(self) -> float:
+        return self.value - self.first if self.name == "image AUROC" else self.first - self.value
+
+    @property
+    def in_words(self) -> str:
+        return _in_words(self.value - self.first, self.interval, less_is_better=self.name != "image AUROC")
 
 
 class ClassDifference(Record):
@@ -81,7 +107,7 @@ class ClassDifference(Record):
     def in_words(self) -> str:
         if self.first is None or self.iou is None:
             return "not in the labels"
-        return _in_words(self.iou - self.first, self.interval, clear=self.clear)
+        return _in_words(self.iou - self.first, self.interval)
 
 
 class Difference(Record):
@@ -94,10 +120,18 @@ class Difference(Record):
     clear: bool
     """Whether the interval leaves out 0."""
     classes: tuple[ClassDifference, ...] = ()
+    verdicts: tuple[VerdictDifference, ...] = ()
+    """If some images are empty and others are not."""
+
+    @property
+    def clear_leads(self) -> int:
+        """In how many of mIoU and the verdicts' scores it is clearly better, less those in which it is clearly worse."""
+        gains = [self.difference] * self.clear + [one.gain for one in self.verdicts if one.clear]
+        return sum(1 if gain > 0 else -1 for gain in gains)
 
     @property
     def in_words(self) -> str:
-        return _in_words(self.difference, self.interval, clear=self.clear)
+        return _in_words(self.difference, self.interval)
 
 
 class CompareResult(Record):
@@ -105,6 +139,10 @@ class CompareResult(Record):
     miou: float | None
     images: int
     differences: tuple[Difference, ...]
+    best: Path
+    """The model to go on with, which need not be clearly better."""
+    unshared: dict[str, tuple[float | None, ...]] = {}
+    """Each model's IoU of the classes that only some have, and which are in no mIoU."""
 
 
 class EmbedResult(Record):

@@ -154,6 +154,7 @@ def count_samples(
     report_of: Sequence[Sample] = (),
     unscored: Collection[int] = (),
     thresholds: Sequence[float] = (),
+    warn: bool = True,
 ) -> ScoreAccumulator:
     """Every process must call. Each counts its shard, and all get the whole.
 
@@ -172,7 +173,8 @@ def count_samples(
                 is_in_parts = sample.side is not None and sample.side.parts
                 total.add((_count_scene if is_in_parts else _count_sample)(predictor, sample, reader, asked))
             advance()
-    predictor.print_warnings()
+    if warn:
+        predictor.print_warnings()
     return total.gathered()
 
 
