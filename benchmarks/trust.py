@@ -72,7 +72,7 @@ def main() -> None:
         run = out / one.folder
         if not run.exists():
             timed("train", train, "--out", run, "--time", "60s", "--no-score", *one.flags)
-        calibration = timed("evaluate", run, test, *one.flags)[0]["calibration"]
+        found = timed("evaluate", run, test, *one.flags)[0]["calibration"]
         seconds = timed("predict", run, images[one], "--out", run / "masks", "--overwrite")[1]
         config = ModelConfig.in_folder(run / "model")
         own = read(images[one], config)
@@ -81,8 +81,9 @@ def main() -> None:
         cost = (time.monotonic() - started) / seconds
         rates += [named(map(spoil, own), config) for spoil in SPOILED.values()]
         rates.append(named((image for other in sets if other != one for image in read(images[other], config)), config))
-        ranking = f"{100 * calibration['least_sure']:.1f}, {100 * calibration['others']:.1f}"
-        cells = [one.title, *(f"{rate:.1%}" for rate in (*rates, cost, calibration["error"])), ranking]
+        cells = [one.title, *(f"{rate:.1%}" for rate in (*rates, cost)), "not calibrated", "-"]
+        if found:
+            cells[-2:] = f"{found['error']:.1%}", f"{100 * found['least_sure']:.1f}, {100 * found['others']:.1f}"
         print(f"| {' | '.join(cells)} |", flush=True)
     print(f"\n{processor()}")
 

@@ -66,6 +66,12 @@ def test_it_finds_defects_of_any_class_that_it_has_never_seen(detector, new):
     assert maskwright.score(new.with_name("masks"), new, missing_labels="background").confusion == scores.confusion
 
 
+def test_confidence_is_that_of_the_mask_as_written(detector, new, tmp_path):
+    maskwright.predict(detector, new / "images" / name(110), out=tmp_path / "out", summary=True, threshold=1)
+    (row,) = csv.DictReader((tmp_path / "out/images.csv").read_text("utf-8-sig").splitlines())
+    assert (row["class"], float(row["confidence"])) == ("", pytest.approx(1 - float(row["score"]), abs=1e-3))
+
+
 def test_without_a_defect_to_score_the_report_gives_no_grade(detector):
     page = (detector / "report.html").read_text()
     assert "how many it would miss" in page
@@ -86,6 +92,7 @@ def test_predict_serve_and_the_onnx_file_agree_and_a_threshold_travels(detector,
     for image, (flagged, score) in judged(tmp_path / "model.onnx", "onnx").items():
         assert score == pytest.approx(plain[image][1], abs=1e-3)
         assert flagged == (score >= threshold)
+    assert maskwright.evaluate(tmp_path / "model.onnx", new).verdicts.as_scored.threshold == threshold
 
     client = TestClient(
         make_app(Answerer(open_model(detector, "cpu", ModelOptions()).predictor), None), "http://127.0.0.1"
@@ -111,23 +118,59 @@ def test_its_plan_and_its_spec_give_the_same_model_and_a_stopped_run_goes_on(det
 
 
 @pytest.mark.parametrize(
-    ("good", "other"),
+    ("good", "other", "is_defective"),
     [
-        ("good", "scratch"),
-        ("line_1", "bad"),
-        ("parts/ok", "parts/not_ok"),
-        ("line", "defect_no_1"),
-        ("line", "bad/normal_light"),
-        ("no_defect", "defect"),
+        ("good", "scratch", False),
+        ("line_1", "bad", True),
+        ("parts/ok", "parts/not_ok", True),
+        ("line", "defect_no_1", True),
+        ("line", "bad/normal_light", False),
+        ("no_defect", "defect", True),
     ],
 )
-def test_images_that_may_be_defective_are_never_taken_for_good(good, other, tmp_path):
+def test_images_that_may_be_defective_are_never_taken_for_good(good, other, is_defective, tmp_path):
     parts(tmp_path / good, range(5))
     parts(tmp_path / other, range(5, 8), defective=True, labelled=False)
     result = maskwright.check(tmp_path, anomaly=True)
-    assert (result.ok, result.pairs) == (True, 5)
-    assert {file.partition("/images")[0] for file in problems(result, "unlabelled")[0].files} == {other}
+    assert (result.ok, result.splits) == (True, {"train": 5, "val": 3} if is_defective else {"train": 5})
+    assert [item.pixels for item in result.classes] == [5 * 56 * 70, 0]
+    left_out = {file.partition("/images")[0] for one in problems(result, "unlabelled") for file in one.files}
+    assert left_out == (set() if is_defective else {other})
     assert maskwright.check(tmp_path, anomaly=True, missing_labels="background").pairs == 8
+
+
+def test_it_asks_which_of_several_folders_are_good(tmp_path):
+    parts(tmp_path / "class_0", range(5))
+    parts(tmp_path / "class_1", range(5, 8), defective=True, labelled=False)
+    with pytest.raises(MaskwrightError, match="Which of these folders"):
+        maskwright.check(tmp_path, anomaly=True)
+
+
+def test_folders_good_and_bad_give_the_verdicts_of_masks_and_no_pixel_score(detector, new, tmp_path):
+    data, spec = tmp_path / "sorted", tmp_path / "data.yaml"
+    parts(data / "good", range(100, 110))
+    parts(data / "bad", range(110, 116), defective=True, labelled=False)
+    maskwright.check(data, anomaly=True, write_spec=spec)
+    expected = maskwright.evaluate(detector, new, miss_rate=0.2).verdicts.replace(without_masks=6)
+    for source in (data, spec):
+        scores = maskwright.evaluate(detector, source, miss_rate=0.2)
+        assert (scores.verdicts, scores.calibration) == (expected, None)
+        assert [item.pixels for item in scores.classes] == [10 * 56 * 70, 0]
+        assert str(scores).startswith("False alarms")
+        assert "IoU" not in str(scores)
+    assert maskwright.evaluate(detector, data, images="bad").verdicts.as_scored.missed == 0
+
+
+def test_folds_score_each_defective_image_once_and_train_on_none(tmp_path):
+    parts(tmp_path / "data/good", range(6))
+    parts(tmp_path / "data/bad", range(110, 113), defective=True, labelled=False)
+    scores = maskwright.train(tmp_path / "data", out=tmp_path / "run", folds=2, **QUICK).scores
+    assert (scores.held_out, scores.verdicts.empty_images, scores.verdicts.other_images) == (True, 6, 3)
+    assert maskwright.evaluate(tmp_path / "run").verdicts.as_scored == scores.verdicts.as_scored
+    assert maskwright.evaluate(tmp_path / "run", split="val").held_out
+    assert "Image AUROC" in (tmp_path / "run/model/README.md").read_text()
+    page = (tmp_path / "run/report.html").read_text()
+    assert ("<div>Missed<b>" in page, "<div>mIoU<b>" in page) == (True, False)
 
 
 def test_the_layout_of_mvtec(tmp_path):

@@ -38,10 +38,11 @@ def folder(trained, tmp_path_factory):
     cell_set(folder / "cells", range(4))
     volume_set(folder / "scans")
     save_volume(folder / "new_scans" / "a.nii.gz", organs(9)[0])
-    for name, seed in (("parts", 0), ("more_parts", 1)):
-        blob_set(folder / name, seed=seed, values=(0, 255))
-        for number, good in enumerate(("good", "ok", "normal", "clean")):
-            save(folder / name / "images" / f"{good}.png", blobs(10 * seed + number, classes=1)[0])
+    blob_set(folder / "parts", values=(0, 255))
+    for number, name in enumerate(("good", "ok", "normal", "clean")):
+        save(folder / "more_parts" / "bad" / f"{number}.png", blobs(20 + number)[0])
+        save(folder / "more_parts" / "good" / f"{name}.png", blobs(10 + number, classes=1)[0])
+        save(folder / "parts" / "images" / f"{name}.png", blobs(number, classes=1)[0])
     save(folder / "part.png", blobs(9, classes=2)[0])
     sampled_scene(folder / "site")
     painted = ROOT / "tests" / "promises" / "format2" / "painted"

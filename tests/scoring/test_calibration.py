@@ -71,14 +71,15 @@ def test_an_image_is_flagged_at_a_threshold_up_to_its_score_and_no_higher(config
     assert flagged == [True, False]
 
 
-def test_an_images_confidence_is_the_iou_that_it_gets_if_its_probabilities_are_true(config):
+@pytest.mark.parametrize("flags", [PostProcessing(), PostProcessing(0.95), PostProcessing(min_size=6)])
+def test_an_images_confidence_is_the_iou_that_it_gets_if_its_probabilities_are_true(config, flags):
     for sharpness in (0.5, 3):
         logits, labels = drawn(1, 100 * 100)
         logits = sharpness * logits[:, :3]
         labels = (
             torch.multinomial(logits.softmax(1), 1, generator=torch.Generator().manual_seed(1)).view(100, 100).numpy()
         )
-        part = last_part(config, logits.T.reshape(3, 100, 100).numpy(), PostProcessing(), Wanted(evidence=True))
+        part = last_part(config, logits.T.reshape(3, 100, 100).numpy(), flags, Wanted(evidence=True))
         ious = [
             ((part.indices == c) & (labels == c)).sum() / ((part.indices == c) | (labels == c)).sum() for c in (1, 2)
         ]

@@ -99,7 +99,8 @@ def evaluate(
             accumulator = count_with(path, samples)
             scores = described(accumulator.scores(), path, samples, catalog, record)
         if scores.verdicts:
-            as_scored = scores.verdicts.as_scored.replace(threshold=threshold, min_size=min_size or 0)
+            applied = (predictor or model_options).postprocessing.settings(config)
+            as_scored = scores.verdicts.as_scored.replace(threshold=applied.threshold, min_size=applied.min_size)
             point = (
                 None if miss_rate is None else at_miss_rate(accumulator.images, catalog.classes.background, miss_rate)
             )

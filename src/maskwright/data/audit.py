@@ -321,15 +321,17 @@ def _classes_of_one_file(catalog: Catalog, pixels: np.ndarray) -> None:
 def _unlikely_background(catalog: Catalog, pixels: np.ndarray) -> None:
     """Images without a label file get the background. With black objects on white, 0 is not it."""
     background = catalog.classes.background
-    empty = [sample for sample in catalog.samples if not sample.sources.label_files]
+    empty = [
+        sample for sample in catalog.samples if not (sample.sources.label_files or sample.sources.has_image_level_label)
+    ]
     if empty and background == IGNORE:
         notes.warn("background", "No class is the background, so the images without a label file have no label.")
     if not empty or background == IGNORE or catalog.classes.drawn:
         return
     in_masks = pixels - np.sum([sample.pixels for sample in empty], axis=0)
-    if in_masks.argmax() != background:
+    if in_masks.any() and in_masks.argmax() != background:
         message = (
-            f"Images without a label file are all {_called(catalog.classes.items[background])}, which is not the "
+            f"Images without a label file are all {_called(catalog.classes.items[background], 'the')}, which is not the "
             "largest class in the masks. If another is the background, give it that name in a class file."
         )
         notes.warn("background", message)
@@ -341,8 +343,8 @@ def _labels_with(samples: Sequence[Sample], pixels: np.ndarray) -> list[Path]:
     return [s.sources.label.path if s.sources.label and s.sources.label.shapes is None else s.image for s in chosen]
 
 
-def _called(item: Class) -> str:
-    return f"The value {item.value}" if item.name == str(item.value) else f"The class {item.name}"
+def _called(item: Class, article: str = "The") -> str:
+    return f"{article} value {item.value}" if item.name == str(item.value) else f"{article} class {item.name}"
 
 
 def _as_flag_value(item: Class) -> str:

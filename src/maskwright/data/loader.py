@@ -26,13 +26,25 @@ from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import IGNORE, UNNAMED_OBJECT, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.sample import Label, Sample, Sources
-from maskwright.schema.spec import Bands, DatasetSpec, Empty, LabelSpec, Layer, Layers, MaskForm, Pair, Segments
+from maskwright.schema.spec import (
+    Bands,
+    DatasetSpec,
+    Defective,
+    Empty,
+    LabelSpec,
+    Layer,
+    Layers,
+    MaskForm,
+    Pair,
+    Segments,
+)
 from maskwright.schema.volume import Spacing, show_spacing, slice_axis_of, thick_axes_of, usual_spacing, with_first
 from maskwright.schema.window import Window
 
 _FAR_FROM_USUAL = 20
 """Thin and thick slices differ by less. Metres and millimetres differ by more."""
-MASK_FORMATS = ("mask", "numbered", "planes", "cutout", "legend", "layers", "segments", "none")
+WITHOUT_FILES = {"none": Empty(), "defective": Defective()}
+MASK_FORMATS = ("mask", "numbered", "planes", "cutout", "legend", "layers", "segments", *WITHOUT_FILES)
 PAINTING = "painting"
 """With the formats of shapes, these are all label formats."""
 _Sized = TypeVar("_Sized", bound=Sized)
@@ -190,7 +202,7 @@ class PairReader:
         if settings.name in FORMATS:
             return self.shapes.label(pair.label, pair.image)
         if not files:
-            return Label(pair.image, form=Empty())
+            return Label(pair.image, form=WITHOUT_FILES.get(settings.name, Empty()))
         path, *others = (file.path for file in files)
         form: MaskForm | None = settings.form
         if settings.name == "layers":
@@ -276,7 +288,7 @@ def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec) -> li
             sources=facts.sources,
             window=Window(0, 0, facts.raster.height, facts.raster.width),
             split=spec.splits.get(name, ""),
-            digest=facts.digest,
+            digest=facts.digest + "-defective" * facts.sources.has_image_level_label,
             pixels=counts[facts].pixels,
             appearance=_appearance(facts.thumbnail),
             group=relation.group,

@@ -40,9 +40,9 @@ from maskwright.errors import FileError, count, some
 from maskwright.io.ledger import Ledger
 from maskwright.io.opening import is_medical
 from maskwright.schema.catalog import DataError, DataOptions, Problem
-from maskwright.schema.classes import BACKGROUNDS, IGNORE, WHITE, Class, Classes, code_of, display_color, is_placeholder
-from maskwright.schema.plan import ANOMALY
+from maskwright.schema.classes import IGNORE, WHITE, Class, Classes, code_of, display_color, is_placeholder
 from maskwright.schema.sample import Label, Sources
+from maskwright.schema.scores import are_anomalies
 from maskwright.schema.spec import Bands, is_spec
 from maskwright.support.files import DERIVED
 
@@ -295,8 +295,8 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     if masks is None:
         raise notes.stop("unpaired", f"No readable prediction in {predicted} has the name of a label.")
 
-    are_anomalies = written_classes is not None and written_classes.names == [BACKGROUNDS[0], ANOMALY]
-    true_classes = as_anomalies(found.classes, written_classes) if are_anomalies else found.classes
+    of_anomalies = written_classes is not None and are_anomalies(written_classes.names)
+    true_classes = as_anomalies(found.classes, written_classes) if of_anomalies else found.classes
     classes, predicted_classes = align_predictions(masks, written_classes, true_classes)
     pairs = tuple(
         MaskPair(Sources((), label), *found.labels[paired[label.path]], ledger.numbered_mask(label.path))

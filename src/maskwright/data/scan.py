@@ -359,7 +359,8 @@ def _count_stored(
 ) -> ClassCounts | FileError:
     mask = sample.mask
     if sample.is_empty:
-        return _by_class(mask, np.where(mask.codes == MISSING, IGNORE, classes.background).tolist(), classes)
+        index = IGNORE if sample.sources.has_image_level_label else classes.background
+        return _by_class(mask, np.where(mask.codes == MISSING, IGNORE, index).tolist(), classes)
     try:
         codes = mask.codes_as(classes.reading).tolist()
     except ValueError as error:

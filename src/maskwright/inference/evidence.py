@@ -11,10 +11,11 @@ from maskwright.io.masks import number_regions
 from maskwright.io.raster import Raster
 from maskwright.io.volume import shape_of
 from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.scores import is_flagged
 from maskwright.support.arrays import beside, on_host
 
 if TYPE_CHECKING:
-    from maskwright.inference.postprocessing import Prediction
+    from maskwright.inference.postprocessing import Part, Prediction
 
 MAX_PIXELS = 1 << 25
 """An image is held whole to try thresholds together with a least size."""
@@ -22,7 +23,7 @@ _SCORE_DIGITS = 6
 
 
 class Evidence:
-    """`watch` all of an image's predictions, and then ask."""
+    """`watch` all of an image's predictions, `add_mask` each part of its post-processed mask, and then ask."""
 
     def __init__(self, image: Raster, classes: Classes, *, with_regions: bool = False) -> None:
         self.unfamiliar: str | None = None
@@ -42,11 +43,7 @@ class Evidence:
 
     def _add(self, prediction: "Prediction") -> None:
         self.unfamiliar = prediction.unfamiliar
-        indices, probabilities, classes = prediction.indices, prediction.probabilities(), len(self._true)
-        has_data = indices != IGNORE
-        bins = (indices + 1).ravel()
-        self._predicted += np.bincount(bins, minlength=classes + 1)[1:]
-        self._right += np.bincount(bins, prediction.confidence.ravel(), classes + 1)[1:]
+        probabilities, has_data = prediction.probabilities(), prediction.indices != IGNORE
         shown = probabilities if has_data.all() else probabilities * beside(probabilities, has_data)
         self._true += on_host(shown.sum((1, 2)))
         if self._background == IGNORE:
@@ -57,16 +54,34 @@ class Evidence:
             self._foreground[prediction.box] = foreground
             self._indices[prediction.box] = prediction.target.foreground(probabilities)[1]
 
+    def add_mask(self, part: "Part") -> None:
+        bins, classes = (part.indices + 1).ravel(), len(self._true)
+        self._predicted += np.bincount(bins, minlength=classes + 1)[1:]
+        self._right += np.bincount(bins, part.confidence.ravel(), classes + 1)[1:] / 100
+
+    @property
+    def flagged(self) -> bool | None:
+        return is_flagged(self._predicted, self._background)
+
+    @property
+    def main_class(self) -> int | None:
+        """That with the most pixels, beside the background."""
+        return int(self._found.argmax()) if self._found.any() else None
+
+    @property
+    def _found(self) -> np.ndarray:
+        return self._predicted * (np.arange(len(self._true)) != self._background)
+
     @property
     def confidence(self) -> float | None:
         """The IoU that the probabilities expect, as a mean over the predicted classes beside the background.
 
         For a mask of background alone, it is the probability that even its least sure pixel is that. None without data.
         """
-        counted = (self._predicted > 0) & (np.arange(len(self._true)) != self._background)
+        counted = self._found > 0
         if not counted.any():
             return 1 - self._highest if self._predicted.any() else None
-        return float(np.mean(self._right[counted] / (self._predicted + self._true - self._right)[counted]))
+        return min(1.0, float(np.mean(self._right[counted] / (self._predicted + self._true - self._right)[counted])))
 
     def score(self, min_size: int = 0) -> float | None:
         """The highest `--threshold` at which the image is flagged. None without data or without a background."""

@@ -213,8 +213,8 @@ class OverlayOutput(FileOutput):
         colors = palette(classes, of_volumes=self.config.model.volume is not None)
         indices, areas = histogram(layers["indices"])
         shown = [index for index in indices[np.argsort(-areas)].tolist() if index != IGNORE and colors[index, 3]]
-        overlay = self._painted(layers, colors)
-        write_jpeg(self.path, with_legend(overlay, [(classes.names[index], colors[index]) for index in shown]))
+        entries = [(classes.names[index], colors[index]) for index in shown]
+        write_jpeg(self.path, with_legend(self._painted(layers, colors), entries, np.isin(layers["indices"], shown)))
         if isinstance(self._preview, Preview):
             write_place(self.path, self.raster.geo, self._preview.stride)
 

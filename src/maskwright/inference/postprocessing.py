@@ -130,11 +130,6 @@ class Prediction:
             self._probabilities = self.target.probabilities(self.logits())
         return self._probabilities
 
-    @cached_property
-    def confidence(self) -> np.ndarray:
-        """The probability of the likeliest class."""
-        return self.target.confidence(self.probabilities(), self.indices)
-
     def foreground_levels(self) -> np.ndarray:
         """uint8: each pixel's probability of not being background, out of LEVELS."""
         background = on_host(self.probabilities()[self.target.classes.background])
@@ -186,12 +181,15 @@ def mask_parts(
     settings, evidence = postprocessing.settings(config, zoom_for(image, config)), None
     if wanted.evidence:
         evidence = Evidence(image, config.classes, with_regions=settings.min_size > 1)
-        predictions = evidence.watch(predictions)
+        predictions, wanted = evidence.watch(predictions), wanted._replace(confidence=True)
     if wanted.objects or settings.drops_instances:
         parts = _with_instances(predictions, image, config, settings, wanted)
     else:
         parts = _as_predicted(predictions, settings, wanted)
-    return (part._replace(evidence=evidence, min_size=settings.min_size) for part in parts)
+    for part in parts:
+        if evidence:
+            evidence.add_mask(part)
+        yield part._replace(evidence=evidence, min_size=settings.min_size)
 
 
 def _as_predicted(predictions: Iterable[Prediction], settings: PostProcessingConfig, wanted: Wanted) -> Iterator[Part]:

@@ -7,15 +7,10 @@ from pathlib import Path, PurePosixPath
 from statistics import fmean, median
 from typing import Any
 
-import numpy as np
-
 from maskwright.inference.outputs import Cell, ObjectTable, TableOutput, rounded, rows_of
 from maskwright.inference.postprocessing import Part, Wanted
-from maskwright.io.raster import Raster
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.scores import is_flagged
-from maskwright.support.codecs import histogram
 from maskwright.support.files import write_csv
 
 Row = dict[str, Cell]
@@ -29,24 +24,16 @@ class ImageTable(TableOutput):
     wanted = Wanted(evidence=True)
     joins = ObjectTable
 
-    def __init__(self, raster: Raster, config: ModelConfig) -> None:
-        super().__init__(raster, config)
-        self._pixels = np.zeros(len(config.classes) + 1, np.int64)
-
     def add(self, part: Part) -> None:
-        present, counts = histogram(part.indices + 1)
-        self._pixels[present] += counts
         self._part = part
 
     def finish(self) -> None:
-        classes, evidence, pixels = self._config.classes, self._part.evidence, self._pixels[1:]
+        evidence = self._part.evidence
         assert evidence is not None
-        flagged = is_flagged(pixels, classes.background)
-        found = pixels * (np.arange(len(classes)) != classes.background)
-        confidence = evidence.confidence
+        flagged, found, confidence = evidence.flagged, evidence.main_class, evidence.confidence
         row = {
             "flagged": None if evidence.unfamiliar and not flagged else flagged,
-            "class": classes.names[found.argmax()] if found.any() else None,
+            "class": None if found is None else self._config.classes.names[found],
             "score": evidence.score(self._part.min_size),
             "confidence": None if confidence is None else round(confidence, 3),
             "unfamiliar": None if evidence.unfamiliar is None else bool(evidence.unfamiliar),

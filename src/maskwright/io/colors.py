@@ -144,8 +144,11 @@ def _is_vivid(lab: np.ndarray) -> np.ndarray:
     return (lightness > _MIN_LIGHTNESS) & (lightness < _MAX_LIGHTNESS) & (np.hypot(a, b) > _MIN_CHROMA)
 
 
-def with_legend(rgb: np.ndarray, entries: Sequence[tuple[str, Sequence[int]]]) -> np.ndarray:
-    """Names and colours, as many of the first as fit. The image keeps its size, so a tiny one gets none."""
+def with_legend(rgb: np.ndarray, entries: Sequence[tuple[str, Sequence[int]]], painted: np.ndarray) -> np.ndarray:
+    """Names and colours, as many of the first as fit, in the corner where it hides least of what is `painted`.
+
+    The image keeps its size, so a tiny one gets none. One colour alone is not worth hiding anything.
+    """
     height, width, _ = rgb.shape
     size = max(_MIN_TEXT, min(height, width) // _LINES_PER_SIDE)
     font, line = ImageFont.load_default(size), round(_LINE_SPACING * size)
@@ -153,16 +156,23 @@ def with_legend(rgb: np.ndarray, entries: Sequence[tuple[str, Sequence[int]]]) -
     if len(entries) > room > 1:
         entries = [*entries[: room - 1], (f"and {len(entries) - room + 1} more", (255, 255, 255))]
     texts = [" ".join(name.split())[:_MAX_CHARACTERS] for name, _ in entries]
-    box_width = 2 * margin + line + max(map(font.getlength, texts), default=0)
+    box_width = 2 * margin + line + round(max(map(font.getlength, texts), default=0))
     if not 0 < len(entries) <= room or box_width > 2 * _MAX_FRACTION * width:
+        return rgb
+
+    box_height = len(entries) * line + 2 * margin
+    corners = ((top, left) for top in (height - box_height, 0) for left in (0, width - box_width))
+    hidden = {(top, left): painted[top : top + box_height, left : left + box_width].sum() for top, left in corners}
+    top, left = min(hidden, key=hidden.__getitem__)
+    if len(entries) == 1 and hidden[top, left]:
         return rgb
 
     image = Image.fromarray(rgb)
     draw = ImageDraw.Draw(image)
-    top = height - len(entries) * line - margin
-    draw.rectangle((0, top - margin, box_width, height), fill="white")
+    draw.rectangle((left, top, left + box_width - 1, top + box_height - 1), fill="white")
+    top, left = top + margin, left + margin
     for text, (_, color) in zip(texts, entries, strict=True):
-        draw.rectangle((margin, top + 1, margin + size, top + size + 1), fill=tuple(color[:3]))
-        draw.text((margin + line, top), text, fill="black", font=font)
+        draw.rectangle((left, top + 1, left + size, top + size + 1), fill=tuple(color[:3]))
+        draw.text((left + line, top), text, fill="black", font=font)
         top += line
     return np.asarray(image)

@@ -215,7 +215,7 @@ class SampleReader(ExitStack):
     def labels(self, window: Window | None = None, pixels: np.ndarray | None = None) -> np.ndarray:
         """int16 class indices, and IGNORE for no label. Passing the window's `pixels` saves reading them again."""
         window = window or self.image.whole
-        if self._sources.label is None:
+        if self._sources.label is None or self._sources.has_image_level_label:
             return np.full((window.height, window.width), IGNORE, np.int16)
         if pixels is None and self._sources.images:
             pixels = self.pixels(window)

@@ -1,19 +1,19 @@
 """The plan of `--anomaly`: the encoder's scale, and how many good images go into the memory bank."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from maskwright.errors import MaskwrightError, count
+from maskwright.errors import count
 from maskwright.models.encoders import encoder_of, token_grid
 from maskwright.planning.inputs import Machine, budget_seconds, usable
-from maskwright.planning.model_choice import ModelChoice, seconds_for_a_frame
+from maskwright.planning.model_choice import ModelChoice, meet_frame_rate
 from maskwright.planning.profile import typical_side, typical_size
 from maskwright.planning.scale import at_scale
 from maskwright.schema.plan import Augment, ModelSpec, Plan, Stage, StageTimes, Timing
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
-from maskwright.schema.results import images_a_second
 from maskwright.schema.window import tiles
 
 STAGE = "bank"
@@ -39,8 +39,8 @@ def plan_anomaly(profile: Profile, model: ModelChoice, request: Request, machine
     specs = [at_scale(profile, model.spec, model.spec.scale)] if fixed else _by_scale(profile, model.spec)
     reasons = {"model": model.reason}
     if request.fps:
-        specs = _fast_enough(specs, profile, request.fps, machine)
-        reasons["speed"] = f"the scale is at most {specs[0].scale:g}, for --fps {request.fps:g}."
+        fast = meet_frame_rate(profile, model, request.fps, machine, [replace(model, spec=spec) for spec in specs])
+        specs, reasons["speed"] = specs[specs.index(fast.spec) :], str(fast.speed_reason)
     specs = [spec for spec in specs if _side_tokens(profile, spec) >= _LEAST_SIDE] or specs[:1]
 
     def image_seconds(spec: ModelSpec) -> float:
@@ -88,12 +88,3 @@ def _by_scale(profile: Profile, spec: ModelSpec) -> list[ModelSpec]:
     scales = {side: round(side * encoder_of(spec).stride / typical_side(profile), 3) for side in _SIDE_TOKENS}
     useful = [min(scale, _MAX_SCALE) for side, scale in scales.items() if scale <= 1 or side <= _LEAST_SIDE]
     return [at_scale(profile, spec, max(scale, 0.02)) for scale in useful]
-
-
-def _fast_enough(specs: list[ModelSpec], profile: Profile, fps: float, machine: Machine) -> list[ModelSpec]:
-    size = typical_size(profile.sizes)
-    for index, spec in enumerate(specs):
-        seconds = seconds_for_a_frame(machine.predict(spec, size), size)
-        if seconds <= 1 / fps:
-            return specs[index:]
-    raise MaskwrightError(f"--fps {fps:g} is out of reach: --anomaly judges {images_a_second(1 / seconds)} here.")

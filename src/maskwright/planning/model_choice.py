@@ -24,7 +24,7 @@ from maskwright.planning.profile import foreground_widths, tile_sizes, typical_s
 from maskwright.planning.scale import at_scale, useful_scales
 from maskwright.planning.stages import with_tiles
 from maskwright.schema.plan import ANOMALY, CUSTOM, ModelSpec
-from maskwright.schema.profile import Profile, Size
+from maskwright.schema.profile import Profile
 from maskwright.schema.request import AUTO, Request
 from maskwright.schema.results import images_a_second
 from maskwright.schema.volume import VolumeSpec
@@ -240,21 +240,22 @@ def _with_base_if_better(model: ModelChoice, tried: ModelSpec, trial: Trial) -> 
     return replace(model, spec=model.spec.replace(encoder=_BASE), reason=f"{pretrained_reason('DINOv2-base')} {why}")
 
 
-def seconds_for_a_frame(predicting: float, size: Size) -> float:
-    """From file to file, with a margin."""
-    return _MARGIN * predicting + _FILE_SECONDS_PER_PIXEL * math.prod(size)
+def meet_frame_rate(
+    profile: Profile, model: ModelChoice, fps: float, machine: Machine, only: Sequence[ModelChoice] = ()
+) -> ModelChoice:
+    """The choice, with limits that keep it fast enough. Raises if no model that the request allows is.
 
-
-def meet_frame_rate(profile: Profile, model: ModelChoice, fps: float, machine: Machine) -> ModelChoice:
-    """The choice, with limits that keep it fast enough. Raises if no model that the request allows is."""
+    `only` has the forms to try, from the best to the fastest, in place of the usual ones.
+    """
     size = typical_size(profile.sizes)
 
     @cache
     def fps_of(spec: ModelSpec) -> float:
-        return 1 / seconds_for_a_frame(machine.predict(spec, size), size)
+        """From file to file, with a margin."""
+        return 1 / (_MARGIN * machine.predict(spec, size) + _FILE_SECONDS_PER_PIXEL * math.prod(size))
 
     reached = []
-    for ladder in _ladders(profile, model, machine):
+    for ladder in [only] if only else _ladders(profile, model, machine):
         choice = _first_fast_enough(ladder, lambda spec: fps_of(spec) >= fps)
         if choice:
             return replace(choice, speed_reason=_fps_reason(fps, fps_of(choice.spec), model.spec, choice.spec))

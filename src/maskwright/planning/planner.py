@@ -97,7 +97,7 @@ def for_review(plan: Plan) -> Plan:
 
 def make_plan(profile: Profile, model: ModelChoice, request: Request, machine: Machine) -> Plan:
     """A plan that fills the request's budget. The caller applies the request's changes to it."""
-    if model.spec.detects_anomalies:
+    if not family_of(model.spec).learns_by_gradient:
         return plan_anomaly(profile, model, request, machine)
     task = distillation.Task(profile, _fitted_model(profile, model, request, machine), request, machine)
     inputs = _inputs(profile, task.model, machine)

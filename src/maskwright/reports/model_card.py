@@ -36,7 +36,7 @@ def write_model_card(folder: Path, scores: Scores | None) -> None:
     if path.exists() and not is_own_readme(path):
         return
     sections = [f"{README_START}pipeline_tag: image-segmentation\n---", "# A segmentation model", _summary(config)]
-    sections += ["## Classes", _class_table(config, scores), "## Scores", _scores(scores), _USE]
+    sections += ["## Scores", _scores(scores), "## Classes", _class_table(config, scores), _USE]
     with atomic(path) as temporary:
         temporary.write_text("\n\n".join(sections), "utf-8", "replace")
 
@@ -52,13 +52,18 @@ def _summary(config: ModelConfig) -> str:
     return (
         f"Trained with Maskwright, {start}. It takes {'volumes' if spec.volume else 'pictures'} whose files have "
         f"{count(bands.count, 'band')} of {bands.dtype}, and uses these: {_text(used)}."
+        + " It flags what is unlike the good images that it has seen." * spec.detects_anomalies
         + " It tells apart objects that touch." * spec.objects
         + (f" Its post-processing: {config.postprocessing}" if config.postprocessing else "")
     )
 
 
 def _class_table(config: ModelConfig, scores: Scores | None) -> str:
-    ious = {item.name: item.iou for item in scores.classes} if scores and scores.held_out else {}
+    ious = (
+        {item.name: item.iou for item in scores.classes}
+        if scores and scores.held_out and not scores.has_only_verdicts
+        else {}
+    )
     rows = [
         f"| {_text(item.name)} | `{item.value}` | {percent(ious.get(item.name))} |" for item in config.classes.items
     ]

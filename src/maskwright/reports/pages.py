@@ -70,6 +70,8 @@ _MAX_REVIEWED = 12
 
 
 def verdict(scores: Scores) -> list[str]:
+    if scores.verdicts and scores.leads_with_verdicts:
+        return [str(scores.verdicts), *_better_flags(scores.verdicts)]
     if scores.miou is None:
         return ["These images have no labelled pixel, so there is no score."]
     return [*_grade(scores, scores.miou), *_weakest_class(scores), *filter(None, [scores.absent])]

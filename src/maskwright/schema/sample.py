@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from maskwright.schema.spec import Empty, LabelSpec, Layers, Legend, MaskForm, Segments
+from maskwright.schema.spec import Defective, Empty, LabelSpec, Layers, Legend, MaskForm, Segments
 from maskwright.schema.splits import Footprint, SpatialSplit, SplitSide
 from maskwright.schema.volume import Scan, Spacing
 from maskwright.schema.window import Window
@@ -106,6 +106,10 @@ class Sources:
         return self.label is not None and self.label.are_objects
 
     @property
+    def has_image_level_label(self) -> bool:
+        return self.label is not None and isinstance(self.label.form, Defective)
+
+    @property
     def label_files(self) -> tuple[Path, ...]:
         return self.label.files if self.label else ()
 
@@ -187,6 +191,11 @@ class Sample:
     @property
     def is_model_made(self) -> bool:
         return self.sources.label is not None and self.sources.label.is_model_made
+
+    @property
+    def has_anomaly(self) -> bool:
+        """In data that is read for anomaly detection."""
+        return self.sources.has_image_level_label or bool(self.pixels[1])
 
     @property
     def title(self) -> str:

@@ -6,7 +6,8 @@ from enum import IntEnum
 import numpy as np
 
 from maskwright.errors import count, some
-from maskwright.schema.classes import IGNORE, Value
+from maskwright.schema.classes import BACKGROUNDS, IGNORE, Value
+from maskwright.schema.plan import ANOMALY
 from maskwright.schema.record import Record
 from maskwright.schema.splits import PartKind
 
@@ -19,6 +20,11 @@ ENOUGH_GROUPS = 30
 
 def percent(score: float | None) -> str:
     return "-" if score is None else f"{100 * score:.1f}"
+
+
+def are_anomalies(names: Iterable[str]) -> bool:
+    """Whether these are the classes of an anomaly detector."""
+    return list(names) == [BACKGROUNDS[0], ANOMALY]
 
 
 def of_absent(names: Iterable[str], split: str | None) -> str:
@@ -151,6 +157,8 @@ class Verdicts(Record):
     empty_images: int
     """Whose labels hold only background."""
     other_images: int
+    without_masks: int = 0
+    """Those of the others that have only an image-level label."""
     as_scored: Verdict
     curve: tuple[Verdict, ...] = ()
     """The flags that no others beat on both counts, from the fewest misses to the fewest false alarms."""
@@ -163,6 +171,9 @@ class Verdicts(Record):
         return min(self.curve or [self.as_scored], key=lambda verdict: verdict.errors)
 
     def __str__(self) -> str:
+        if not self.empty_images:
+            missed = f"Nothing found in {self.as_scored.missed:,} of {count(self.other_images, 'image')} with a defect."
+            return f"{missed} No image is empty, so this does not show its false alarms."
         text = f"False alarms on {self.as_scored.false_alarms:,} of {count(self.empty_images, 'empty image')}"
         if not self.other_images:
             return f"{text}. No image holds anything, so this does not show how many it would miss."
@@ -235,6 +246,18 @@ class Scores(Record):
         return any(item.case_dice is not None for item in self.classes)
 
     @property
+    def leads_with_verdicts(self) -> bool:
+        """An anomaly detector's masks are coarse, and image-level labels have none."""
+        names = (item.name for item in self.classes)
+        return self.verdicts is not None and (are_anomalies(names) or self.verdicts.without_masks > 0)
+
+    @property
+    def has_only_verdicts(self) -> bool:
+        """Then no defect has a mask, and the scores of pixels say nothing."""
+        found = self.verdicts
+        return found is not None and self.leads_with_verdicts and found.other_images == found.without_masks
+
+    @property
     def scored(self) -> str:
         """Such as `12 val images`, or `13 val blocks of 1 image`."""
         if self.part_kind:
@@ -251,7 +274,7 @@ class Scores(Record):
 
     @property
     def caveat(self) -> str:
-        if self.groups is None or self.groups >= ENOUGH_GROUPS:
+        if self.groups is None or self.groups >= ENOUGH_GROUPS or self.leads_with_verdicts:
             return ""
         noun = "patient" if self.of_volumes else self.part_kind or ("group" if self.groups < self.images else "image")
         few = f"Too few {noun}s ({self.groups} distinct)"
@@ -275,6 +298,10 @@ class Scores(Record):
 
     def __str__(self) -> str:
         operating_point = self.verdicts and self.verdicts.at_miss_rate
+        if self.leads_with_verdicts:
+            table = [] if self.has_only_verdicts else ["By pixel, on the images with masks:", *self._class_table()]
+            parts = self.training_warning, self.summary, self.leak, operating_point, *table
+            return "\n".join(str(part) for part in parts if part)
         lines = [self.training_warning, *self._class_table(), self.summary, self.leak]
         lines += [str(part) for part in (self.objects, self.verdicts, operating_point, self.calibration) if part]
         if self.parts:
@@ -308,6 +335,8 @@ class Scores(Record):
 
     @property
     def summary(self) -> str:
+        if self.leads_with_verdicts:
+            return f"{self.verdicts} On {self.scored}. {self.note}".rstrip()
         miou = _with_interval(self.miou, self.interval)
         images = self.scored
         if self.of_volumes:
@@ -382,6 +411,8 @@ class ImageCounts(Record):
     unfamiliar: str | None = None
     """These three as in `images.csv`, the last as its reason."""
     voxel_millilitres: float | None = None
+    flagged: bool | None = None
+    """Its verdict, only if an image-level label calls it defective. None of its pixels is counted then."""
 
     @property
     def merit(self) -> float:

@@ -80,6 +80,11 @@ class Empty:
     """No file, because the image holds nothing but background."""
 
 
+@dataclass(frozen=True, slots=True)
+class Defective(Empty):
+    """No file, and an image-level label: it holds something, but no pixel says where."""
+
+
 MaskForm = Layers | Planes | Legend | Segments | Numbered | Cutout | Empty
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from maskwright.models.targets import Target
 from maskwright.schema.classes import IGNORE, has_sure_background
-from maskwright.schema.scores import Boundaries, ClassScore, ImageCounts, ImageScores, Interval, Scores
+from maskwright.schema.scores import Boundaries, ClassScore, ImageCounts, ImageScores, Interval, Scores, are_anomalies
 from maskwright.scoring.boundaries import mean_boundaries
 from maskwright.scoring.calibration import BINS, calibration
 from maskwright.scoring.intervals import by_group, class_iou, class_mean, intervals, overall, ratio, sum_by_group
@@ -101,7 +101,11 @@ class ScoreAccumulator:
         pixels = metrics.target_area.tolist()
         right, predicted = metrics.intersection.tolist(), metrics.predicted_area.tolist()
         parts = [image.part_of for image in self.images if image.part_of]
-        by_image = None if parts else verdicts(self.images, self.classes.background)
+        by_image = (
+            None
+            if parts
+            else verdicts(self.images, self.classes.background, of_anomalies=are_anomalies(self.classes.names))
+        )
         class_scores = tuple(
             ClassScore(
                 name=item.name,

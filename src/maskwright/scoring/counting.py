@@ -86,6 +86,7 @@ class ImageCounter:
         part_of: PartOf | None = None,
         matching: Matching | None = None,
         evidence: Evidence | None = None,
+        flagged: bool | None = None,
     ) -> ScoreAccumulator:
         """A part of a scene brings its `matching`, since objects reach beyond it."""
         counted = self._counted
@@ -108,6 +109,7 @@ class ImageCounter:
                 confidence=evidence.confidence if evidence else None,
                 score=evidence.score() if evidence else None,
                 unfamiliar=evidence.unfamiliar if evidence else None,
+                flagged=flagged,
                 voxel_millilitres=millilitres_of_voxel(self._truth.image),
             )
         )
@@ -175,6 +177,8 @@ def count_samples(
             advance()
     if warn:
         predictor.print_warnings()
+    if predictor.config.temperature is None:  # Its confidence claims to be no probability.
+        total.reliability.fill(0)
     return total.gathered()
 
 
@@ -187,11 +191,13 @@ def _count_sample(predictor: Predictor, sample: Sample, reader: SampleReader, as
         if preview:
             preview.add(part.window, photo=photo_for(preview, part.pixels, config))
         counter.add(part)
-    is_labelled = reader.all_labels() != IGNORE if asked.thresholds else None
+        evidence.add_mask(part)
+    is_image_level = sample.sources.has_image_level_label
+    is_labelled = reader.all_labels() != IGNORE if asked.thresholds and not is_image_level else None
     largest = tuple(evidence.largest_region(threshold, is_labelled) for threshold in asked.thresholds)
-    unit = sample.membership.unit
+    unit, flagged = sample.membership.unit, evidence.flagged if is_image_level else None
     return counter.finish(
-        name=sample.name, group=unit, digest=sample.digest, largest_regions=largest, evidence=evidence
+        name=sample.name, group=unit, digest=sample.digest, largest_regions=largest, evidence=evidence, flagged=flagged
     )
 
 

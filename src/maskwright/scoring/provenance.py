@@ -86,5 +86,5 @@ def of_sparse_labels(scored: Sequence[Sample]) -> str:
     are_sparse = all(
         sample.side.cut.kind == "region" if sample.side else sample.pixels.sum() < SPARSE_FRACTION * sample.window.area
         for sample in scored
-    )
+    ) and any(sample.pixels.any() for sample in scored)
     return " Sparse labels seldom lie on edges, so judge those by eye." if are_sparse else ""

@@ -25,13 +25,13 @@ def has_trade_off(samples: Sequence[Sample], background: int) -> bool:
     """Whether some images are empty and others are not."""
     if background == IGNORE or any(sample.window.area > MAX_PIXELS for sample in samples):
         return False
-    return len({is_flagged(sample.pixels, background) for sample in samples if sample.pixels.any()}) == 2
+    return {True, False} <= {one.sources.has_image_level_label or is_flagged(one.pixels, background) for one in samples}
 
 
 def _with_labels(images: Sequence[ImageCounts], background: int) -> tuple[list[ImageCounts], np.ndarray]:
     """And whether each holds anything."""
-    images = [image for image in images if any(image.true)]
-    return images, np.array([is_flagged(image.true, background) for image in images], bool)
+    images = [image for image in images if any(image.true) or image.flagged is not None]
+    return images, np.array([image.flagged is not None or is_flagged(image.true, background) for image in images], bool)
 
 
 def _verdict(holds: np.ndarray, flagged: np.ndarray, threshold: float | None = None, min_size: int = 0) -> Verdict:
@@ -47,17 +47,20 @@ def _tried(images: Sequence[ImageCounts], holds: np.ndarray) -> list[Verdict]:
     return [_verdict(holds, sizes >= max(least, 1), threshold, least) for least, (threshold, sizes) in pairs]
 
 
-def verdicts(images: Sequence[ImageCounts], background: int) -> Verdicts | None:
+def verdicts(images: Sequence[ImageCounts], background: int, *, of_anomalies: bool = False) -> Verdicts | None:
     images, holds = _with_labels(images, background)
-    if background == IGNORE or holds.all():
+    without_masks = sum(image.flagged is not None for image in images)
+    if background == IGNORE or not images or (holds.all() and not (of_anomalies or without_masks)):
         return None
+    flagged = np.array([image.flagged or is_flagged(image.predicted, background) for image in images], bool)
     scores = [image.score for image in images if image.score is not None]
     return Verdicts(
         empty_images=int((~holds).sum()),
         other_images=int(holds.sum()),
-        as_scored=_verdict(holds, np.array([is_flagged(image.predicted, background) for image in images], bool)),
+        without_masks=without_masks,
+        as_scored=_verdict(holds, flagged),
         curve=_pareto_front(_tried(images, holds)),
-        auroc=auroc(scores, holds) if len(scores) == len(images) and holds.any() else None,
+        auroc=auroc(scores, holds) if len(scores) == len(images) and 0 < holds.mean() < 1 else None,
     )
 
 
@@ -69,7 +72,7 @@ def check_miss_rate(rate: float, samples: Sequence[Sample], background: int) -> 
     if not has_trade_off(samples, background) or any(sample.side for sample in samples):
         raise MaskwrightError(
             f"--miss-rate needs a model with a background, and whole images of up to {MAX_PIXELS:,} pixels, of which some "
-            "hold a defect and some none. Bad parts need masks. If good parts have none, pass --missing-labels background."
+            "hold a defect and some none. Put them in folders `good` and `bad`. Or give the bad parts masks, and pass --missing-labels background."
         )
 
 

@@ -20,10 +20,11 @@ from maskwright.planning.inputs import usable
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Plan
+from maskwright.schema.run_folder import Run
 from maskwright.schema.sample import Sample
 from maskwright.schema.window import tiles
 from maskwright.support.cache import ArrayCache
-from maskwright.support.console import say
+from maskwright.support.console import command_line, say
 from maskwright.training.feature_cache import FeatureStore
 from maskwright.training.store import PixelStore, whole_blocks
 from maskwright.training.token_pool import label_points
@@ -51,11 +52,13 @@ class _Image(NamedTuple):
 
 
 @torch.no_grad()
-def fit_memory_bank(model: Segmenter, catalog: Catalog, plan: Plan, elapsed: Callable[[], float] | None) -> Plan:
-    """Gives the plan with as many steps as there was time for images. Every process must call."""
+def fit_memory_bank(
+    run: Run, model: Segmenter, catalog: Catalog, plan: Plan, elapsed: Callable[[], float] | None
+) -> Plan:
+    """Saves the model, and gives the plan with as many steps as there was time for images. Every process must call."""
     head, cache = cast(MemoryBank, model.eval().head), ArrayCache()
     pixels, features = PixelStore(catalog, cache), FeatureStore(model, cache, plan.precision)
-    good = [sample for sample in catalog.split("train") if sample.pixels[0] and not sample.pixels[1]]
+    good = [sample for sample in catalog.split("train") if sample.pixels[0] and not sample.has_anomaly]
     samples = list(filter(None, chain(*zip_longest(*shuffled_groups(good)))))[: plan.steps]
     if len(samples) < _MIN_IMAGES:
         raise MaskwrightError(f"--anomaly needs {_MIN_IMAGES} good images beside any that are held out. Add more.")
@@ -69,8 +72,13 @@ def fit_memory_bank(model: Segmenter, catalog: Catalog, plan: Plan, elapsed: Cal
     def is_enough(done: int) -> bool:
         return elapsed is not None and done >= ends[_MIN_IMAGES - 1] and elapsed() > deadline
 
-    encoded = len(features.fill(chain(*views), pixels, ends[-1], is_enough))
+    try:
+        encoded = len(features.fill(chain(*views), pixels, ends[-1], is_enough))
+    except KeyboardInterrupt:
+        say(f"The tokens so far are in the cache. To go on: {command_line('resume', run.to_resume)}")
+        raise
     number = sum(end <= encoded for end in ends)
+    plan = plan.with_stage(plan.stages[0].replace(steps=number))
 
     def embedded(view: View) -> Tensor:
         values, labels = view.read(pixels)
@@ -81,9 +89,11 @@ def fit_memory_bank(model: Segmenter, catalog: Catalog, plan: Plan, elapsed: Cal
     def fit() -> None:
         images = [_Image(one, list(map(embedded, own))) for one, own in zip(samples[:number], views, strict=False)]
         _fit(head, sorted(images, key=lambda image: image.sample.name), torch.Generator().manual_seed(plan.seed))
+        plan.save(run.plan)
+        model.save(run.model)
 
     kit.on_first(fit)
-    return plan.with_stage(plan.stages[0].replace(steps=number))
+    return plan
 
 
 def _views(sample: Sample, plan: Plan) -> list[View]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from maskwright import kit
-from maskwright.data.splits.holdout import deal, held_out_split, samples_of
+from maskwright.data.splits.holdout import deal, held_out_split, never_learned, samples_of
 from maskwright.errors import MaskwrightError
 from maskwright.inference.model import ModelOptions, model_digest, open_model, prediction_identity
 from maskwright.inference.output_folder import Job, OutputFolder, outputs_named
@@ -115,10 +115,11 @@ def cross_validate(
     run: Run, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime
 ) -> tuple[Scores, ScoreAccumulator]:
     """One confusion matrix over all training images, each predicted by a model that did not train on it."""
+    scored = catalog.split("train") + never_learned(catalog)
 
     def counted(fold: Fold) -> CountedFold:
         predictor = Predictor.of(fold.model, runtime.device)
-        counts = count_samples(predictor, fold.held_out, catalog.classes, report_of=catalog.split("train"))
+        counts = count_samples(predictor, fold.held_out, catalog.classes, report_of=scored)
         kit.on_first(lambda: counts.by_image().save(fold.run.images))
         return CountedFold(fold.held_out, fold.trained_on, counts)
 
@@ -150,7 +151,7 @@ def _was_scored_on(run: Run, samples: Sequence[Sample]) -> bool:
 
 
 def pool_folds(run: Run, catalog: Catalog, folds: Iterable[CountedFold]) -> tuple[Scores, ScoreAccumulator]:
-    samples = catalog.split("train")
+    samples = catalog.split("train") + never_learned(catalog)
     pooled = ScoreAccumulator(target_of_labels(catalog.classes, (sample.sources for sample in samples)))
     mious, related = [], 0
     for fold in folds:
@@ -159,10 +160,9 @@ def pool_folds(run: Run, catalog: Catalog, folds: Iterable[CountedFold]) -> tupl
         related += related_among(fold.held_out, fold.trained_on)
     held_out, doubt = is_held_out(samples, catalog, DataRecord.load(run.data).seen_earlier())
     percents = [100 * miou for miou in mious if miou is not None]
-    note = (
-        "Cross-validated: each by a model that did not train on it. "
-        f"The folds score {min(percents):.1f} to {max(percents):.1f}. {doubt}"
-    ).rstrip() + of_sparse_labels(samples)
+    spread = "" if catalog.options.anomaly else f"The folds score {min(percents):.1f} to {max(percents):.1f}. "
+    note = f"Cross-validated: each by a model that did not train on it. {spread}{doubt}".rstrip()
+    note += of_sparse_labels(samples)
     scores = pooled.scores().replace(split="train", held_out=held_out, folds=tuple(mious), note=note)
     return scores.replace(leak=flattery(samples, related)), pooled
 

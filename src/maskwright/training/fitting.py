@@ -304,40 +304,30 @@ def fit(
         with listening(lines.append):
             plan = _fit_teacher(run, catalog, plan, runtime, pace)
     trained_on = catalog.split(*(Catalog.REFITTED if plan.stages[-1].refit else ("train",)))
-    if plan.model.detects_anomalies:
-        trained_on = tuple(sample for sample in trained_on if not sample.pixels[1])
     model.config = model.config.replace(training=kit.on_first(lambda: summarise(trained_on, model.config)))
     kit.seed_everything(plan.seed, per_process=True)
-    if plan.model.detects_anomalies:
-        return _fit_anomaly_detector(run, catalog, plan, model, runtime, lines, is_paced=pacer is not None)
     with training_kernels(runtime.device, plan.precision, deterministic=plan.deterministic):
         # The log can only be opened at the step that the checkpoint has.
         with listening(lines.append):
-            loop = Loop(run, plan, model, Feeds(run, catalog, plan, model, options), options, pacer)
-            start = loop.state.step
+            by_gradient = model.family.learns_by_gradient
+            loop = (
+                Loop(run, plan, model, Feeds(run, catalog, plan, model, options), options, pacer)
+                if by_gradient
+                else None
+            )
+            start = loop.state.step if loop else 0
             if start:
                 say(f"Going on from step {start:,} of {plan.steps:,}.")
         sinks = [options.sink] if options.sink else []
         with kit.Logger(run.folder, console=False, resume_from=start, sinks=sinks) as logger, listening(logger.info):
             for line in lines:
                 logger.info(line)
-            loop.train(logger)
+            if loop:
+                loop.train(logger)
+            else:
+                plan = fit_memory_bank(run, model, catalog, plan, runtime.clock.elapsed if pacer else None)
             say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.")
-    return Fitted(loop.plan, start)
-
-
-def _fit_anomaly_detector(
-    run: Run, catalog: Catalog, plan: Plan, model: Segmenter, runtime: Runtime, said: Sequence[str], *, is_paced: bool
-) -> Fitted:
-    """It has no checkpoints. After a stop, the tokens that it had come from the cache."""
-    with kit.Logger(run.folder, console=False, resume_from=0) as logger, listening(logger.info):
-        for line in said:
-            logger.info(line)
-        plan = fit_memory_bank(model, catalog, plan, runtime.clock.elapsed if is_paced else None)
-        kit.on_first(lambda: plan.save(run.plan))
-        kit.on_first(lambda: model.save(run.model))
-        say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.")
-    return Fitted(plan, 0)
+    return Fitted(loop.plan if loop else plan, start)
 
 
 def _fit_teacher(run: Run, catalog: Catalog, plan: Plan, runtime: Runtime, pace: Pace | None) -> Plan:

@@ -37,7 +37,7 @@ from maskwright.errors import MaskwrightError, count, some
 from maskwright.io.ledger import Ledger
 from maskwright.schema.catalog import DataError, DataOptions
 from maskwright.schema.sample import Label, Sources
-from maskwright.schema.spec import Empty, Segments
+from maskwright.schema.spec import Defective, Empty, Segments
 from maskwright.support.files import stem_of, suffix_of
 
 _ENDS_IN_A_WORD = re.compile(r"(?P<start>.+)[ _.-][^\W\d_]{3,}\d*")
@@ -53,6 +53,8 @@ _QUESTION = (
     " Do they hold nothing, or were they just not labelled? If every one holds nothing to label, pass"
     " --missing-labels background. If they were just not labelled, pass --missing-labels skip."
 )
+_SORT = "Put good images under a folder `good`, and defective ones under `bad`."
+_ALL_GOOD = " If all are good, pass --missing-labels background."
 _WORDS_FOR_GOOD = frozenset({"good", "ok", "normal", "healthy", "clean", "flawless", "free", "nondefective"})
 _WORDS_FOR_DEFECTIVE = frozenset(
     {"bad", "defect", "defects", "defective", "faulty", "ng", "nok", "nio", "reject", "rejects", "scrap"}
@@ -109,8 +111,9 @@ def empty_labels(
     if options.missing_labels == "background":
         empty = sound
         _warn_if_most_are_empty(empty, labels, files)
-    elif options.missing_labels is None and options.anomaly:
-        return _good_images(unlabelled, sound, faulty)
+        _warn_if_called_defective(empty)
+    elif options.missing_labels is None and (options.anomaly or not labels):
+        return _good_and_defective(unlabelled, sound, faulty)
     elif options.missing_labels is None and all(label.has_class_places for label in labels.values()):
         empty = _yolo_backgrounds(sound, labels, files)
     if empty:
@@ -127,8 +130,8 @@ def empty_labels(
     return {image: Label(image, form=Empty()) for image in empty}
 
 
-def _is_called_good(image: Path) -> bool | None:
-    """By its own name and its folders'. One word against it decides. None if none says anything."""
+def _called(image: Path) -> set[bool]:
+    """What its own name and its folders' say: True for good, and False for defective."""
     found = set()
     for name in (stem_of(image), *path_words.folders(image, notes.root())):
         words = "", *path_words.all_words(name), ""
@@ -137,28 +140,39 @@ def _is_called_good(image: Path) -> bool | None:
                 found.add(before in _NEGATIONS or after == "free")
             elif word in _WORDS_FOR_GOOD:
                 found.add(before not in _NEGATIONS)
-    return all(found) if found else None
+    return found
 
 
-def _good_images(unlabelled: list[Path], sound: list[Path], faulty: set[Path]) -> dict[Path, Label]:
-    """For anomaly detection: those that are called good if any is, and else all that are not called defective."""
-    verdicts = {image: _is_called_good(image) for image in unlabelled}
-    called_good = [image for image in unlabelled if verdicts[image] and image not in faulty]
-    good = called_good or [image for image in sound if verdicts[image] is None]
-    if good:
-        notes.assume(f"Took {count(len(good), 'image')} without a label file for good, such as {notes.name(good[0])}.")
-    folders = {notes.name(image.parent) for image in good}
-    if not called_good and len(folders) > 1:
-        message = f"All of these folders are taken for good: {some(sorted(folders))}. If one holds defects, name the others with --images."
-        notes.warn("mostly-unlabelled", message)
-    if others := sorted(set(unlabelled) - set(good), key=str):
+def _good_and_defective(unlabelled: list[Path], sound: list[Path], faulty: set[Path]) -> dict[Path, Label]:
+    """Each is what it is called. If none is called good, those in the one folder that is called nothing are."""
+    called = {image: _called(image) for image in unlabelled if image not in faulty}
+    good, defective = ([image for image in called if called[image] == {verdict}] for verdict in (True, False))
+    if not good:
+        good = [image for image in sound if not called[image]]
+        if len(folders := {notes.name(image.parent) for image in good}) > 1:
+            question = f"Which of these folders hold good images: {some(sorted(folders))}? {_SORT}"
+            raise notes.stop("ambiguous", question + _ALL_GOOD * (not defective))
+    for images, kind in ((good, "good"), (defective, "defective, which counts only in the verdicts")):
+        if images:
+            notes.assume(
+                f"Took {count(len(images), 'image')} without a label file, such as {notes.name(images[0])}, for {kind}."
+            )
+    if others := sorted(set(unlabelled).difference(good, defective), key=str):
         notes.leave_out("image(s) without a label", *others)
-        message = (
-            f"{count(len(others), 'image')} without a label may be defective, and will not be used. If all are good, "
-            "pass --missing-labels background. `predict --summary` judges images without labels."
-        )
-        notes.warn("unlabelled", message, *others)
-    return {image: Label(image, form=Empty()) for image in good}
+        message = f"{count(len(others), 'image')} without a label may be good or defective, and will not be used."
+        notes.warn("unlabelled", f"{message} {_SORT}{_ALL_GOOD * (not defective)}", *others)
+    return {
+        image: Label(image, form=form)
+        for images, form in ((good, Empty()), (defective, Defective()))
+        for image in images
+    }
+
+
+def _warn_if_called_defective(empty: list[Path]) -> None:
+    called = {image: _called(image) for image in empty}
+    if {True} in called.values() and (defective := [image for image in empty if called[image] == {False}]):
+        message = "These are named as defective, and --missing-labels background takes them for good. If they are not, leave it out."
+        notes.warn("unlabelled", message, *defective)
 
 
 def _warn_if_most_are_empty(empty: list[Path], labels: Mapping[Path, Label], files: list[Path]) -> None:
@@ -233,13 +247,15 @@ class Layout:
         return {sources.path: sources.label for sources in self.sources if sources.label}
 
 
-def find_layout(files: list[Path], options: DataOptions) -> Layout:
+def find_layout(files: list[Path], options: DataOptions, *, for_model: bool = False) -> Layout:
+    """To score a model, images alone will do, if some are named as defective."""
     chosen_images = select_all(notes.root(), files, options.images, "--images")
     chosen_labels = select_all(notes.root(), files, options.masks, "--masks")
     listed = [*files, *chosen_images, *chosen_labels]
     medical = set(listed).difference(only_2d(listed))
     if not medical:
-        may_be_empty = (options.missing_labels == "background" or options.anomaly) and not options.masks
+        are_sorted = for_model and not options.missing_labels and any(_called(path) == {False} for path in files)
+        may_be_empty = (options.missing_labels == "background" or options.anomaly or are_sorted) and not options.masks
         return _layout_of(files, chosen_images, chosen_labels, options, may_be_empty=may_be_empty)
 
     failures: dict[Kind, MaskwrightError] = {}
@@ -300,7 +316,9 @@ def _layout_of(
         need_masks=not drawings.found,
     )
     not_read = [path for path in files if path not in drawings.by_file and path not in drawings.listed]
-    are_all_empty = may_be_empty and set(roles.images) == set(files)
+    others = set(files).difference(roles.images)
+    are_unchosen = not (options.missing_labels or roles.masks or drawings.found) and all(map(is_raster, others))
+    are_all_empty = may_be_empty and (not others or are_unchosen)
     if not roles.images or not (roles.masks or drawings.found or are_all_empty):
         raise _nothing_to_pair(roles, drawings, not_read, options, predictions=len(listed) - len(files))
 
@@ -314,7 +332,9 @@ def _layout_of(
     unlabelled = [image for image in matched.images if image not in candidates]
     example = next(iter(labels), None)
     labels |= empty_labels(unlabelled, labels, files, options)
-    warn_of_masks_among_images([image for image in unlabelled if image not in labels])
+    warn_of_masks_among_images(
+        [image for image in unlabelled if image not in labels or labels[image].form == Defective()]
+    )
     if example:
         shown = f"{notes.name(example)} with {notes.name(labels[example].path)}"
         notes.assume(f"{count(len(labels), 'pair')}, such as {shown}.")

@@ -36,6 +36,7 @@ from maskwright.schema.spec import (
     Bands,
     Cutout,
     DatasetSpec,
+    Defective,
     Empty,
     LabelFile,
     LabelFormat,
@@ -61,6 +62,7 @@ _FORMAT_OF_FORM = {
     Layers: "layers",
     Segments: "segments",
     Empty: "none",
+    Defective: "defective",
 }
 
 
@@ -173,7 +175,7 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
     """
     options = options.replace(objects=False) if options.anomaly else options
     painting = PaintFolder(notes.root())
-    labels = _painted(painting, options) if painting.exists() else _find_labels(options, by_value=by_value)
+    labels = _painted(painting, options) if painting.exists() else _find_labels(options, model, by_value=by_value)
     reader, expected = labels.reader, model.classes if model else None
     codes = labels.drawn.codes if labels.drawn else {}
 
@@ -211,9 +213,9 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
     return Inferred(spec, reader, labels.files, unscored)
 
 
-def _find_labels(options: DataOptions, *, by_value: bool) -> _Labels:
+def _find_labels(options: DataOptions, model: ModelConfig | None, *, by_value: bool) -> _Labels:
     files = list_data(notes.root())
-    layout = find_layout(files, options)
+    layout = find_layout(files, options, for_model=model is not None)
     class_files = [] if by_value else side_files(files, notes.root())
     drawn = name_drawn_classes(layout.labels.values(), layout.categories, options.class_file, class_files)
     pairs = [_pair(sources, _label_spec(sources.label)) for sources in layout.sources if sources.label]

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from maskwright.data import notes
 from maskwright.data.formats.shapes import FORMATS
 from maskwright.data.listing import is_litter
-from maskwright.data.loader import MASK_FORMATS, PAINTING
+from maskwright.data.loader import MASK_FORMATS, PAINTING, WITHOUT_FILES
 from maskwright.data.spec.nodes import Node
 from maskwright.errors import FileError, count
 from maskwright.schema.classes import MAX_CLASSES, Reading, code_of
@@ -300,7 +300,7 @@ def _pair_pattern(item: Node, keys: Mapping[str, Node], settings: LabelFormat) -
         tuple(files(keys["band_files"], "band")) if "band_files" in keys else (),
         keys["key"].text() if "key" in keys else None,
     )
-    if bool(pattern.labels) == (name == "none"):
+    if bool(pattern.labels) == (name in WITHOUT_FILES):
         raise item.fault("needs either a `label`, or `labels: none` if its images are all background.")
     if pattern.key and not (name in FORMATS and FORMATS[name].lists_images):
         raise keys["key"].fault(f"is for a file that labels many images, and the format is {name}. Delete it.")

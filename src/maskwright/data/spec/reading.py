@@ -15,7 +15,7 @@ from maskwright.data.align import ClassTable, FoundClass, default_name, void_to_
 from maskwright.data.facts import SampleFacts
 from maskwright.data.formats.base import Candidate, warn_of_inexact_shapes, warn_of_unnamed_shapes
 from maskwright.data.formats.shapes import FORMATS
-from maskwright.data.loader import PairReader
+from maskwright.data.loader import WITHOUT_FILES, PairReader
 from maskwright.data.scan import find_band
 from maskwright.data.spec.nodes import Node
 from maskwright.data.spec.pairs import NAMED_FORMATS, fields_in, label_format, path_pattern, read_pairs, select_names
@@ -290,7 +290,7 @@ def _pairs_and_classes(keys: Mapping[str, Node]) -> tuple[tuple[Pair, ...], Clas
         if node is None:
             return usual
         own = label_format(node, reading, usual.form.void if isinstance(usual.form, Numbered) else ())
-        if own.name != "none" and kind_of(own) != kind_of(usual):
+        if own.name not in WITHOUT_FILES and kind_of(own) != kind_of(usual):
             remedy = "Convert these labels, or state their format in the `labels` at the top."
             raise node.fault(
                 f"has the format {own.name}, which does not go with the spec's format {usual.name}. {remedy}"

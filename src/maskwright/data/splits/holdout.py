@@ -35,6 +35,7 @@ _FRACTION_OF_NEW = 0.3
 _MAX_HELD_OUT = 200
 _ENOUGH_TO_SPARE = 200
 """With a test split, fewer training images than this are all trained on."""
+_MIN_GOOD_TO_SPARE = 10
 _MIN_OF_WANTED = 1 / 3
 _MAX_OF_WANTED = 1.5
 """If whole groups give less or more than these, the ends of series are held out."""
@@ -59,8 +60,8 @@ def _hash_without_suffix(name: str) -> bytes:
     return hashlib.sha256(stem.encode("utf-8", "replace")).digest()
 
 
-def complete_splits(samples: list[Sample], classes: Classes, bands: Bands) -> list[Sample]:
-    """Give every sample a split. Those that the data does not place have the split ""."""
+def complete_splits(samples: list[Sample], classes: Classes, bands: Bands, fewest: int = 0) -> list[Sample]:
+    """Give every sample a split. Those that the data does not place have the split "". Under `fewest`, none is held out."""
     stated = {sample.split for sample in samples}
     trained = split_to_train_on(stated)
     if trained == "val" and len(stated) > 1:
@@ -72,6 +73,12 @@ def complete_splits(samples: list[Sample], classes: Classes, bands: Bands) -> li
     training = [sample for sample in samples if sample.split == "train"]
     if "test" in splits and len(training) < _ENOUGH_TO_SPARE:
         notes.assume(NO_VALIDATION)
+        return samples
+    if len(training) < fewest and not spatial.are_few_scenes(training):
+        notes.warn(
+            "split",
+            f"All good images are trained on, so false alarms cannot be scored. That takes {fewest} good images.",
+        )
         return samples
 
     whole_groups = partial(
@@ -89,7 +96,7 @@ def complete_splits(samples: list[Sample], classes: Classes, bands: Bands) -> li
 def with_good_for_training(samples: list[Sample], classes: Classes, bands: Bands) -> list[Sample]:
     """For anomaly detection: as `complete_splits`, but images with an anomaly are only ever scored."""
     trained = {"train", split_to_train_on({sample.split for sample in samples})}
-    defective = {one.name: replace(one, split="val") for one in samples if one.pixels[1] and one.split in trained}
+    defective = {one.name: replace(one, split="val") for one in samples if one.has_anomaly and one.split in trained}
     others = [sample for sample in samples if sample.name not in defective]
     if not any(sample.split in trained for sample in others):
         raise notes.stop("layout", "--anomaly learns from good images, and there is none to train on. Add some.")
@@ -97,7 +104,7 @@ def with_good_for_training(samples: list[Sample], classes: Classes, bands: Bands
         notes.assume(
             f"Held out all {count(len(defective), 'image')} with a defect. They are scored, and never learned."
         )
-    placed = {sample.name: sample for sample in complete_splits(others, classes, bands)} | defective
+    placed = {sample.name: sample for sample in complete_splits(others, classes, bands, _MIN_GOOD_TO_SPARE)} | defective
     return [placed[sample.name] for sample in samples]
 
 
@@ -294,9 +301,10 @@ def with_unseen_held_out(catalog: Catalog, seen: Sequence[ImageFingerprint]) -> 
 
 def for_folds(catalog: Catalog, folds: int) -> Catalog:
     """With nothing held out but the data's own validation split. Too few files for the folds are cut into parts."""
-    taken_back = (GAP,) if catalog.own_validation else ("val", GAP)
+    taken_back = ("train", GAP) if catalog.own_validation else Catalog.REFITTED
+    kept = set(never_learned(catalog))
     samples = [
-        with_cut(replace(sample, split="train"), None) if sample.split in ("train", *taken_back) else sample
+        with_cut(replace(sample, split="train"), None) if sample.split in taken_back and sample not in kept else sample
         for sample in catalog.samples
     ]
     training = [sample for sample in samples if sample.split == "train"]
@@ -304,6 +312,11 @@ def for_folds(catalog: Catalog, folds: int) -> Catalog:
         cut = {sample.name: sample for sample in spatial.with_cuts(training, catalog.classes, catalog.bands)}
         samples = [cut.get(sample.name, sample) for sample in samples]
     return replace(catalog, samples=tuple(samples))
+
+
+def never_learned(catalog: Catalog) -> tuple[Sample, ...]:
+    """The defective images that anomaly detection holds out. Each is scored in one fold."""
+    return tuple(one for one in catalog.samples if catalog.options.anomaly and one.split == "val" and one.has_anomaly)
 
 
 def max_folds(samples: Sequence[Sample]) -> int:
@@ -319,7 +332,8 @@ def deal(catalog: Catalog, folds: int) -> list[Catalog]:
         dealt = [spatial.holding_out(samples, fold) for fold in _deal_parts(spatial.clusters_of(samples), folds)]
     else:
         dealt = [holding_out(samples, {sample.name for sample in fold}) for fold in _deal_files(samples, folds)]
-    return [replace(catalog, samples=tuple(fold)) for fold in dealt]
+    defective = never_learned(catalog)
+    return [replace(catalog, samples=(*fold, *defective[index::folds])) for index, fold in enumerate(dealt)]
 
 
 def _deal_files(samples: Sequence[Sample], folds: int) -> list[list[Sample]]:

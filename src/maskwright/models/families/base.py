@@ -76,6 +76,8 @@ class Family(ABC):
     """Whether it has a head on an encoder's tokens, which can be cached."""
     trains_on_tokens: ClassVar[bool] = False
     """Whether it trains in stages: a head on cached tokens, a detail network, and then all of it if there is time."""
+    learns_by_gradient: ClassVar[bool] = True
+    """Or else its head is a memory bank, which is filled in one pass, without checkpoints."""
     needs_module: ClassVar[bool] = False
     """Whether its code is the user's, who must pass it to each command as a module."""
     needs_trial: ClassVar[bool] = False

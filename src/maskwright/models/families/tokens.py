@@ -202,6 +202,7 @@ class AnomalyFamily(EncoderFamily):
 
     heads = (ANOMALY,)
     needs = ("encoder", "bank")
+    learns_by_gradient = False
     takes = ("blocks",)
 
     def plan_faults(self, plan: Plan) -> Iterator[str]:
