@@ -12,18 +12,23 @@ from helpers import UTM, blobs, cli, noise, save, save_tiff
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scipy import ndimage
+from scipy import ndimage, optimize
 from sharing import shared_fixture
 from starlette.testclient import TestClient
 
 import maskwright
 from maskwright.apps.serve.answers import Answerer
 from maskwright.apps.serve.app import make_app
+from maskwright.data.reading import read_catalog
 from maskwright.inference.adaptation import Resampled, find_margin
+from maskwright.inference.familiarity import Familiarity
 from maskwright.inference.model import ModelOptions, open_model
 from maskwright.io.raster import ArrayRaster
+from maskwright.schema.catalog import DataOptions
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.window import Window
+from maskwright.training.outlier_exposure import fit_detector
+from maskwright.training.summary import summarise
 
 
 def rows_of(path):
@@ -63,6 +68,35 @@ def test_unfamiliar_images_are_named_with_the_reason_also_when_their_masks_are_t
     assert folders == [(".", "4", "4"), ("plain", "1", "0")]
 
 
+def test_a_change_is_named_although_the_training_images_vary_more_than_that(config, tmp_path):
+    def exposed(seed):
+        return (blobs(seed)[0] * np.random.default_rng(seed).uniform(0.2, 0.75)).astype(np.uint8)
+
+    for seed in range(40):
+        save(tmp_path / f"images/{seed}.png", exposed(seed))
+        save(tmp_path / f"masks/{seed}.png", blobs(seed)[1])
+    summary = summarise(read_catalog(tmp_path, DataOptions()).samples, config)
+
+    def reasons(summary, offset):
+        familiarity = Familiarity(config.replace(training=summary))
+        return [familiarity.inspect(ArrayRaster(exposed(seed) + offset)).unfamiliar for seed in range(100, 120)]
+
+    assert (reasons(summary, 0), reasons(summary, 50)) == ([""] * 20, ["values"] * 20)
+
+
+def test_a_detector_is_the_logistic_regression_that_scipy_finds():
+    clean, corrupted = np.random.default_rng(0).normal([[[0]], [[0.4]]], 1, (2, 60, 30))
+    points, signs = np.vstack([clean, corrupted]), np.repeat([-1, 1], 60)
+    covariance = np.cov(points.T)
+    covariance += np.diag(0.05 * covariance.diagonal() + 0.03**2)
+
+    def loss(line):
+        return np.logaddexp(0, -signs * (points @ line[1:] + line[0])).sum() + 0.05 * line[1:] @ covariance @ line[1:]
+
+    found = fit_detector("blur", clean, corrupted)
+    np.testing.assert_allclose([found.bias + 2, *found.weights], optimize.minimize(loss, np.zeros(31)).x, atol=2e-3)
+
+
 def test_the_server_and_evaluate_name_them_too(trained, spoiled, tmp_path):
     predictor = open_model(trained[1], "cpu", ModelOptions()).predictor
     client = TestClient(make_app(Answerer(predictor), None), "http://127.0.0.1")
@@ -80,7 +114,7 @@ def test_the_server_and_evaluate_name_them_too(trained, spoiled, tmp_path):
 
 def test_a_model_stores_too_little_to_rebuild_an_image_and_an_old_one_says_nothing(trained, spoiled, tmp_path):
     stored = json.loads((trained[1] / "model/model.json").read_text())
-    assert np.shape(stored["training"]["descriptions"]) == (6, 20)
+    assert np.shape(stored["training"]["descriptions"]) == (6, 30)
     shutil.copytree(trained[1] / "model", tmp_path / "old")
     ModelConfig.in_folder(tmp_path / "old").replace(training=None).save(tmp_path / "old/model.json")
     assert not maskwright.predict(tmp_path / "old", spoiled, out=tmp_path / "out", summary=True).unfamiliar

@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 
 import maskwright
 from maskwright import kit
-from maskwright.inference.familiarity import describe_image
+from maskwright.inference.familiarity import Plane, describe
 from maskwright.models.families import PRESETS
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.model_config import ModelConfig
@@ -278,7 +278,7 @@ def test_the_summary_of_format_3_still_describes_its_training_images():
     images = sorted((stored / "data/train/images").iterdir())
     for path, expected in zip(images, config.training.descriptions, strict=True):
         pixels = np.array(Image.open(path))
-        found = describe_image(lambda window, pixels=pixels: pixels[window.slices], pixels.shape[:2], config)
+        found = describe([Plane(lambda window, pixels=pixels: pixels[window.slices], pixels.shape[:2])], config)
         np.testing.assert_allclose(found, expected, atol=2e-3)
 
 

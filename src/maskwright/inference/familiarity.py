@@ -1,14 +1,15 @@
 """Whether an image is like those that a model trained on, by a few statistics of its values, sharpness and colour.
 
-They need no network, so every kind of model has them. An image is unfamiliar if one statistic lies well outside its range
-in training, or if all together lie far from every training image's. Too few to rebuild an image from are stored.
+They need no network, so every kind of model has them. An image is unfamiliar if a detector of some corruption fires, if one
+statistic lies far outside its range in training, or if all together lie far from every training image's. Too few to rebuild
+an image from are stored.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import product
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import cv2
 import numpy as np
@@ -31,8 +32,11 @@ from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.volume import VolumeSpec
 from maskwright.schema.window import Window, max_tile
 
-VALUES, BLUR, SCALE, CONTENT = "values", "blur", "scale", "content"
-_WARNINGS = {
+VALUES: Final = "values"
+BLUR: Final = "blur"
+SCALE: Final = "scale"
+CONTENT: Final = "content"
+_WARNINGS: dict[str, str] = {
     VALUES: "their values are darker, brighter or otherwise shifted",
     BLUR: "they are blurred, or enlarged",
     SCALE: "they are at another scale, or noisier",
@@ -57,12 +61,16 @@ _STATISTICS = (
     *[_Statistic(0.1, CONTENT, CONTENT)] * 2,  # How strong the edges are, and how few.
     *[_Statistic(0.04, VALUES, VALUES)] * _BAND_GROUPS,  # Each group of bands against the grey.
     _Statistic(0.1, CONTENT, CONTENT),  # How much the colour varies.
+    *[_Statistic(0.04, None, None)] * 2,  # The very finest detail against the first level's, in two norms.
+    _Statistic(0.1, None, None),  # The first level's log detail.
+    *[_Statistic(0.08, None, None)] * 7,  # Quantiles of the grey on a log scale, on which a gain moves all alike.
 )
 _SLACKS = np.array([one.slack for one in _STATISTICS])
-_BEYOND_RANGE = 0.1
+_BEYOND_RANGE = 0.4
 _FEW = 20
-"""A range of few images says little, so with so many, the slack is twice the least."""
-_QUANTILES = np.array([0.001, 0.02, 0.5, 0.98, 0.999])
+"""A few images say little, so limits widen by this over their number."""
+_QUANTILES = np.array([0.001, 0.02, 0.2, 0.5, 0.8, 0.98, 0.999])
+_LOG_FROM = 0.2
 _FAINT = 0.002
 """In standard deviations of the bands, as all values are here."""
 _PATCH = 288
@@ -75,8 +83,15 @@ _MIN_GROUPS = 8
 _NEIGHBOURS = 5
 _SHRINKAGE = 0.02
 _USUAL_QUANTILE = 0.98
-_BEYOND_USUAL = 1.25
+_BEYOND_USUAL = 1.4
 _OTHER_SIZE = 1.5
+
+
+class Plane(NamedTuple):
+    """An image, or a slice of a volume."""
+
+    read: Read
+    size: tuple[int, int]
 
 
 def _patches(read: Read, height: int, width: int, bands: int) -> Iterator[np.ndarray]:
@@ -93,13 +108,13 @@ def _patches(read: Read, height: int, width: int, bands: int) -> Iterator[np.nda
 
 
 def _detail(grey: np.ndarray) -> list[tuple[float, float]]:
-    """For each level of a Laplacian pyramid, the mean of its sizes and of their squares."""
-    found = []
+    """The mean size and mean square of each level of a Laplacian pyramid, and last of the first level's own Laplacian."""
+    levels = []
     for _ in range(_LEVELS):
-        level = cv2.Laplacian(grey, -1)
-        found.append((cv2.norm(level, cv2.NORM_L1) / level.size, cv2.norm(level, cv2.NORM_L2SQR) / level.size))
+        levels.append(cv2.Laplacian(grey, -1))
         grey = cv2.pyrDown(grey)
-    return found
+    levels.append(cv2.Laplacian(levels[0], -1))
+    return [(cv2.norm(one, cv2.NORM_L1) / one.size, cv2.norm(one, cv2.NORM_L2SQR) / one.size) for one in levels]
 
 
 def _describe(patches: Sequence[np.ndarray], mean: np.ndarray, std: np.ndarray) -> np.ndarray | None:
@@ -119,7 +134,8 @@ def _describe(patches: Sequence[np.ndarray], mean: np.ndarray, std: np.ndarray) 
         return None
     groups = np.stack([part.mean(1) for part in np.array_split(bands, min(len(std), _BAND_GROUPS), 1)])
     grey = groups.mean(0)
-    darkest, dark, median, bright, brightest = np.sort(grey)[(_QUANTILES * len(grey)).astype(int)]
+    quantiles = np.sort(grey)[(_QUANTILES * len(grey)).astype(int)]
+    darkest, dark, _, median, _, bright, brightest = quantiles
     norms = np.log(np.mean(details, 0) ** [1, 0.5] + _FAINT)
     colours = np.pad((groups - grey).mean(1), (0, _BAND_GROUPS - len(groups)))
     return np.hstack(
@@ -128,29 +144,34 @@ def _describe(patches: Sequence[np.ndarray], mean: np.ndarray, std: np.ndarray) 
             *(norms[0] - norms[1], norms[0] - norms[2], norms[1] - norms[3], norms[2] - norms[4]),
             *(norms[1, 1], norms[1, 1] - norms[1, 0]),
             *(colours, np.log((groups - grey).std(1).mean() + 5 * _FAINT)),
+            *(norms[-1] - norms[0], norms[0, 0], np.arcsinh((quantiles + (mean / std).mean()) / _LOG_FROM)),
         ]
     )
 
 
-def describe_image(read: Read, size: tuple[int, int], config: ModelConfig) -> np.ndarray | None:
-    return _describe(list(_patches(read, *size, config.bands.count)), np.array(config.mean), np.array(config.std))
-
-
-def describe_volume(image: VolumeRaster, config: ModelConfig) -> np.ndarray | None:
-    """From a few slices at the model's spacing. Only CT has units, so other bands are standardised by their own values."""
+def slices_of(image: VolumeRaster, config: ModelConfig) -> list[Plane]:
+    """A few, at the model's spacing."""
     spec: VolumeSpec | None = config.model.volume
     assert spec is not None
     slices, *sides = image.grid.shape
     _, rows, columns = spec.resampled_shape(image.grid.shape, spacing_of(image, spec))
     zoom = float(np.clip(math.sqrt(rows * columns / math.prod(sides)), 1 / 4, 4))
-    patches: list[np.ndarray] = []
+    planes = []
     for index in np.linspace(0, slices, _SLICES + 2)[1:-1].astype(int).tolist():
-        plane = read_pixels(image, config.bands, image.slice_at(index))
-        grid = Resampled(lambda window, plane=plane: plane[window.slices], plane.shape, zoom)  # type: ignore[misc]
-        patches += _patches(grid.read, *grid.size, config.bands.count)
-    values = np.nan_to_num(np.concatenate([one.reshape(-1, len(spec.ct)) for one in patches]))
-    own = zip(spec.ct, values.mean(0), values.std(0), strict=True)
-    mean, std = np.array([(ct.mean, ct.std) if ct else (middle, spread or 1) for ct, middle, spread in own]).T
+        pixels = read_pixels(image, config.bands, image.slice_at(index))
+        grid = Resampled(lambda window, pixels=pixels: pixels[window.slices], pixels.shape, zoom)  # type: ignore[misc]
+        planes.append(Plane(grid.read, grid.size))
+    return planes
+
+
+def describe(planes: Sequence[Plane], config: ModelConfig) -> np.ndarray | None:
+    """Of volumes, only CT has units, so their other bands are standardised by their own values."""
+    patches = [patch for read, size in planes for patch in _patches(read, *size, config.bands.count)]
+    mean, std, spec = np.array(config.mean), np.array(config.std), config.model.volume
+    if spec:
+        values = np.nan_to_num(np.concatenate([one.reshape(-1, len(spec.ct)) for one in patches]))
+        own = zip(spec.ct, values.mean(0), values.std(0), strict=True)
+        mean, std = np.array([(ct.mean, ct.std) if ct else (middle, spread or 1) for ct, middle, spread in own]).T
     return _describe(patches, mean, std)
 
 
@@ -179,7 +200,7 @@ class Familiarity:
         if self._summary is None:
             return Inspected()
         if isinstance(image, VolumeRaster):
-            found = Inspected(self.reason(describe_volume(image, self._config)))
+            found = Inspected(self.reason(describe(slices_of(image, self._config), self._config)))
         else:
             found = self._inspect_image(image)
         if not found.unfamiliar:
@@ -212,7 +233,7 @@ class Familiarity:
             )
         if zoom == 1 and self._is_resized(size):
             reason = reason or SCALE
-        reason = reason or self.reason(describe_image(read, size, self._config))
+        reason = reason or self.reason(describe([Plane(read, size)], self._config))
         return Inspected(reason, [InputWarning(image.path, text) for text in texts], margin, zoom)
 
     def _is_resized(self, size: tuple[int, int]) -> bool:
@@ -227,14 +248,17 @@ class Familiarity:
         """Empty for a familiar image."""
         if description is None:
             return ""
+        assert self._summary is not None
+        logits = [(float(description @ one.weights) + one.bias, one.reason) for one in self._summary.detectors]
+        fired = {reason for logit, reason in logits if logit > 0}
         low, high, known = self._known.min(0), self._known.max(0), len(self._known)
-        slack = np.maximum((_BEYOND_RANGE + 2 / known) * (high - low), _SLACKS * (1 + _FEW / known))
+        slack = np.maximum((_BEYOND_RANGE + 4 / known) * (high - low), _SLACKS * (3 + _FEW / known))
         beyond = np.concatenate([low - description, description - high]) / np.tile(slack, 2)
         reasons = [*(one.below for one in _STATISTICS), *(one.above for one in _STATISTICS)]
         outside = [(far, reason) for far, reason in zip(beyond.tolist(), reasons, strict=True) if reason and far > 1]
-        if outside:
-            furthest = max(outside)[1]  # Blur also weakens the edges, by which content is judged.
-            return BLUR if furthest == CONTENT and BLUR in (reason for _, reason in outside) else furthest
+        if outside or fired:
+            furthest = max(outside or logits)[1]  # Blur also weakens the edges, by which content is judged.
+            return BLUR if furthest == CONTENT and BLUR in {*fired, *(reason for _, reason in outside)} else furthest
         near = self._neighbourhood
         is_far = near and np.linalg.norm(near.points - description @ near.whitening, axis=1).min() > near.limit
         return CONTENT if is_far else ""

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
@@ -19,7 +19,7 @@ WEIGHTS_FILE = "model.safetensors"
 _COLOR = re.compile("#[0-9a-fA-F]{6}")
 _DTYPE = re.compile("float|u?int(8|16|32|64)")
 _RANGE_IN_DEVIATIONS = 3
-STATISTICS = 20
+STATISTICS = 30
 """How many numbers describe an image."""
 _OPTIONAL = ("postprocessing", "temperature", "training")
 
@@ -56,6 +56,18 @@ class PostProcessingConfig(Record):
         return f"{', '.join(settings)}; fitted on {count(self.validation_objects, 'validation object')}."
 
 
+Shift = Literal["values", "blur", "scale", "content"]
+"""How an image can differ from those of training."""
+
+
+class ShiftDetector(Record):
+    """A linear classifier of an image's statistics. Above 0, the image is unfamiliar for this reason."""
+
+    reason: Shift
+    weights: Annotated[tuple[float, ...], Field(min_length=STATISTICS, max_length=STATISTICS)]
+    bias: float
+
+
 class TrainingSummary(Record):
     """What new images are compared with. `inference/familiarity.py` says what the numbers are."""
 
@@ -63,6 +75,7 @@ class TrainingSummary(Record):
     """A few statistics of each of some training images."""
     groups: tuple[int, ...]
     """For each of those. Relatives share a number."""
+    detectors: tuple[ShiftDetector, ...] = ()
     margins: tuple[float, ...] = ()
     """The values of the constant margins that training images have."""
     pixel_sizes: tuple[PositiveFloat, PositiveFloat] | None = None

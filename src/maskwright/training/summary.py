@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from maskwright.errors import FileError
 from maskwright.inference.adaptation import constant_corners, find_margin, metres_per_pixel
-from maskwright.inference.familiarity import describe_image, describe_volume
+from maskwright.inference.familiarity import Plane, describe, slices_of
 from maskwright.io.images import open_image, read_pixels
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.model_config import ModelConfig, TrainingSummary
 from maskwright.schema.sample import Sample
-from maskwright.schema.window import Window
 from maskwright.support.threads import in_threads
+from maskwright.training.outlier_exposure import CORRUPTIONS, fit_detector
 
 _MAX_IMAGES = 200
 _MIN_IMAGES = 12
@@ -24,26 +25,45 @@ _MIN_FOR_A_SIZE = 10
 _ENOUGH_GROUPS = 16
 """The images of fewer, such as a few long films, are dealt into so many runs of neighbours."""
 _DIGITS = 3
+_MAX_CORRUPTED = 48
+"""Images for each corruption."""
 
 
 class _Seen(NamedTuple):
     description: np.ndarray | None
+    corrupted: dict[int, np.ndarray]
+    """Descriptions, by the index of the corruption."""
     margins: set[float]
     metres: float | None
 
 
-def _look_at(sample: Sample, config: ModelConfig) -> _Seen:
-    sources = sample.sources
+def _look_at(sample: Sample, severities: dict[int, float], config: ModelConfig) -> _Seen:
+    sources, margins, metres = sample.sources, set(), None
     with open_image(sources.images, sources.band_names, sources.spacing) as image:
         if isinstance(image, VolumeRaster):
-            return _Seen(describe_volume(image, config), set(), None)
+            planes = slices_of(image, config)
+            std = np.array([ct.std if ct else 0 for ct in config.model.volume.ct] if config.model.volume else [])
+        else:
+            read, size = partial(read_pixels, image, config.bands), (image.height, image.width)
+            planes, std, metres = [Plane(read, size)], np.array(config.std), metres_per_pixel(image)
+            margins = {value for value in constant_corners(read, *size) if find_margin(read, image, value)}
+        corrupted = {
+            index: describe([CORRUPTIONS[index].apply(plane, severity, std) for plane in planes], config)
+            for index, severity in severities.items()
+        }
+        corrupted_with_data = {index: one for index, one in corrupted.items() if one is not None}
+        return _Seen(describe(planes, config), corrupted_with_data, margins, metres)
 
-        def read(window: Window) -> np.ndarray:
-            return read_pixels(image, config.bands, window)
 
-        size = image.height, image.width
-        margins = {value for value in constant_corners(read, *size) if find_margin(read, image, value)}
-        return _Seen(describe_image(read, size, config), margins, metres_per_pixel(image))
+def _deal_corruptions(images: int) -> list[dict[int, float]]:
+    """For each image, the severity of each corruption that it gets."""
+    generator = np.random.default_rng(0)
+    severities: list[dict[int, float]] = [{} for _ in range(images)]
+    for index in range(len(CORRUPTIONS)):
+        places = generator.permutation(images)[:_MAX_CORRUPTED]
+        for rank, place in enumerate(places):
+            severities[place][index] = (rank + 0.5) / len(places)
+    return severities
 
 
 def _spread_over(samples: Sequence[Sample]) -> list[Sample]:
@@ -62,7 +82,8 @@ def _spread_over(samples: Sequence[Sample]) -> list[Sample]:
 def summarise(samples: Sequence[Sample], config: ModelConfig) -> TrainingSummary | None:
     """`samples` are whole images or volumes. None if no image has enough data."""
     sizes, chosen, seen = {(one.height, one.width) for one in samples}, _spread_over(samples), []
-    for found in in_threads("Summarising", lambda sample: _look_at(sample, config), chosen):
+    work = list(zip(chosen, _deal_corruptions(len(chosen)), strict=True))
+    for found in in_threads("Summarising", lambda pair: _look_at(*pair, config), work):
         if isinstance(found, FileError):
             raise found
         seen.append(found)
@@ -75,8 +96,15 @@ def summarise(samples: Sequence[Sample], config: ModelConfig) -> TrainingSummary
     if len(names) < _ENOUGH_GROUPS:
         groups = np.arange(len(described)) * _ENOUGH_GROUPS // len(described)
     metres = [one.metres for one in seen if one.metres]
+    clean = np.array([description for _, description in described]).round(_DIGITS)
+    corrupted = [[one.corrupted[index] for one in seen if index in one.corrupted] for index in range(len(CORRUPTIONS))]
     return TrainingSummary(
-        descriptions=tuple(tuple(description.round(_DIGITS).tolist()) for _, description in described),
+        descriptions=tuple(map(tuple, clean.tolist())),
+        detectors=tuple(
+            fit_detector(corruption.reason, clean, np.array(own))
+            for corruption, own in zip(CORRUPTIONS, corrupted, strict=True)
+            if own
+        ),
         groups=tuple(groups.tolist()),
         margins=tuple(sorted(set().union(*(one.margins for one in seen)))),
         pixel_sizes=(min(metres), max(metres)) if len(metres) == len(seen) else None,
