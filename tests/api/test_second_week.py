@@ -1,5 +1,6 @@
 """Fine-tuning on new images and classes, and comparing the result with the first model."""
 
+import json
 import shutil
 
 import numpy as np
@@ -130,3 +131,30 @@ def test_the_background_of_partly_labelled_images_is_no_label_also_in_a_spec(tmp
     write(blob_set(tmp_path / "streets", values=(1, 2)) / "classes.txt", "1 sky\n2 road")
     with pytest.raises(MaskwrightError, match="need a background"):
         maskwright.train(tmp_path / "streets", partial_labels="s0*", dry_run=True)
+
+
+@pytest.mark.parametrize(
+    ("first", "values", "ignore", "uncovered"),
+    [
+        ("background", (0, 3, 7), "", 0),
+        ("'0'", (0, 3, 7), "", 0),
+        ("sky", (0, 3, 7), ", background", 255),
+        ("sky", (1, 3, 7), "", 255),
+    ],
+)
+def test_a_spec_lists_shapes_beside_masks(tmp_path, first, values, ignore, uncovered):
+    image, indices = blobs(0)
+    mask = np.array(values, np.uint8)[indices]
+    mask[:2] = 255
+    for name, pixels in {"old.png": image, "mask.png": mask, "new.png": blobs(1)[0]}.items():
+        save(tmp_path / name, pixels)
+    shapes = [{"label": "Cat", "shape_type": "rectangle", "points": [[4, 4], [20, 20]]}]
+    write(tmp_path / "new.json", json.dumps({"shapes": shapes, "imagePath": "new.png"}))
+    spec = f"""format: 1
+pairs: [{{image: old.png, label: mask.png}}, {{image: new.png, label: new.json, labels: labelme}}]
+classes: [{{name: {first}, value: {values[0]}}}, {{name: dog, value: 3}}, {{name: cat, value: 7}}]
+ignore: [255{ignore}]"""
+    _, masks = understood(write(tmp_path / "both.yaml", spec))
+    new, old = (masks[name] for name in sorted(masks))
+    np.testing.assert_array_equal(old, mask)
+    assert (new[10, 10], new[30, 30]) == (7, uncovered)

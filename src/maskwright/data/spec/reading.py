@@ -25,6 +25,7 @@ from maskwright.errors import FileError, count, some
 from maskwright.io.codes import lookup
 from maskwright.io.images import PLAIN, band_count, open_image, scaling_of, value_type
 from maskwright.schema.classes import (
+    BACKGROUNDS,
     IGNORE,
     IGNORE_NAME,
     MAX_CLASSES,
@@ -40,7 +41,7 @@ from maskwright.schema.classes import (
     value_of,
 )
 from maskwright.schema.sample import Label
-from maskwright.schema.spec import Bands, DatasetSpec, Groups, LabelFile, LabelFormat, Names, Numbered, Pair
+from maskwright.schema.spec import Bands, DatasetSpec, Groups, LabelFile, LabelFormat, Legend, Names, Numbered, Pair
 from maskwright.schema.volume import Spacing
 from maskwright.support.files import check_version
 
@@ -179,7 +180,7 @@ def _check_background(spec: DatasetSpec, used: Iterable[str]) -> None:
             cause = (
                 f"the shapes called {name} are in the class of the value 0, and so would be all that no shape covers."
             )
-            remedy = "Give 0 to a class `background`, or list `background` under `ignore` or under a class's `from`."
+            remedy = "Give 0 to a class `background`, or list `background` under `ignore`, so that it has no label."
             raise FileError(spec.places["classes"], f"{cause} {remedy}")
 
 
@@ -278,6 +279,9 @@ def _pairs_and_classes(keys: Mapping[str, Node]) -> tuple[tuple[Pair, ...], Clas
     reading = stated_reading(keys)
     ignored = keys["ignore"].items() if "ignore" in keys else []
     usual = label_format(keys.get("labels"), reading, ())
+    stated = (node for item in keys["pairs"].items() for key, node in item.entries() if key.text() == "labels")
+    if usual.name == "mask" and any(label_format(node, reading, ()).name in FORMATS for node in stated):
+        return _masks_and_shapes(keys, ignored, reading)
     if usual.name == "numbered":  # The other ignored values are taken out before the objects become one class.
         void = sorted({code_of(node.value(reading)) for node in ignored} - {0})
         ignored = [node for node in ignored if code_of(node.value(reading)) == 0]
@@ -304,6 +308,38 @@ def _pairs_and_classes(keys: Mapping[str, Node]) -> tuple[tuple[Pair, ...], Clas
         keys, ignored, reading if usual.name == "mask" else "index", by_name=kind_of(usual) == "names"
     )
     return read_pairs(keys["pairs"], format_of), classes
+
+
+def _masks_and_shapes(
+    keys: Mapping[str, Node], ignored: Sequence[Node], reading: Reading
+) -> tuple[tuple[Pair, ...], Classes]:
+    """`from` and `ignore` hold the masks' values, and shapes have the classes' names. The masks are read as a legend."""
+    values = [node for node in ignored if not is_background(node.text())]
+    classes = read_classes(keys, values, reading, by_name=False)
+    if classes.snap:
+        raise keys["snap"].fault("does not go with shapes beside the masks. Clean them with `check --write-masks`.")
+    uncovered = classes.background if len(values) == len(ignored) else IGNORE
+    names = dict(enumerate(classes.names)) | {IGNORE: IGNORE_NAME}
+    spare = (code for code in count_from(1) if code not in classes.table and code != code_of(classes.void))
+    codes = {index: code for code, index in sorted(classes.table.items(), reverse=True) if code > 0}
+    codes = {index: 0 if is_background(name) else codes.get(index) or next(spare) for index, name in names.items()}
+    table = {code: index for index, code in codes.items()} | {0: uncovered}
+    drawn = {fold(names[index]): code for index, code in codes.items()}
+    if len(drawn) < len(names) or len(set(codes.values())) < len(names):
+        raise keys["classes"].fault("has names that shapes cannot tell apart. Rename one.")
+    if uncovered != IGNORE:
+        names[uncovered] = BACKGROUNDS[0]
+    elif 0 in codes.values():
+        raise keys["ignore"].fault("has the background, which is a class. Take it out of one of the two.")
+    legend = Legend(tuple((code, names[index]) for code, index in classes.table.items() if code > TRANSPARENT), reading)
+
+    def format_of(node: Node | None) -> LabelFormat:
+        own = label_format(node, reading, ())
+        if own.name not in ("mask", "none", *FORMATS):
+            raise (node or keys["pairs"]).fault("does not go with masks and shapes. Convert these labels.")
+        return LabelFormat("legend", legend) if own.name == "mask" else own
+
+    return read_pairs(keys["pairs"], format_of), classes.replace(table=table, drawn=drawn)
 
 
 def _spacing(node: Node) -> Spacing:
