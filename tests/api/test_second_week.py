@@ -158,3 +158,8 @@ ignore: [255{ignore}]"""
     new, old = (masks[name] for name in sorted(masks))
     np.testing.assert_array_equal(old, mask)
     assert (new[10, 10], new[30, 30]) == (7, uncovered)
+
+    save(tmp_path / "mask.png", np.array([[200, 0, 0], [0, 0, 200], [0, 0, 200]], np.uint8)[indices])
+    colors = "classes: [{name: cat, value: '#0000c8'}, {name: sky, value: '#c80000'}]"
+    cat, sky = maskwright.check(write(tmp_path / "both.yaml", spec.partition("classes")[0] + colors)).classes
+    assert (cat.pixels, sky.pixels) == ((indices > 0).sum() + (new == 7).sum(), (indices == 0).sum())

@@ -78,7 +78,7 @@ def compare(
             ]
             apart = {name: max(one[name] for one in merits) - min(one[name] for one in merits) for name in merits[0]}
             examples = models.examples(sorted(apart, key=lambda name: -apart[name])[:_SHOWN])
-            write_comparison(Path(report), result, examples, merits, models.classes, _caveats(scored, result))
+            write_comparison(Path(report), result, examples, merits, models.shown, _caveats(scored, result))
             say(f"The page is {report}.")
     return result
 
@@ -219,5 +219,6 @@ def _caveats(scored: Sequence[_Scored], result: CompareResult) -> list[str]:
     }
     return [
         *(f"{text}: {some(names)}." for text, names in named.items() if names),
+        *(f"warning: {one.path}: {one.scores.leak}" for one in scored if one.scores.leak),
         f"The interval covers the choice of images, not the luck of training. {scored[0].scores.caveat}".rstrip(),
     ]

@@ -68,6 +68,12 @@ class SideBySide(ExitStack):
             for index in common
         }
         self.unshared = [name for key, name in names.items() if key not in shared]
+        self.shown = self.classes
+        """With the classes of the other models too."""
+        for its in (predictor.config.classes for predictor in predictors):
+            known = same_classes(self.shown, its).values()
+            added = [item.replace(color="#000000") for index, item in enumerate(its.items) if index not in known]
+            self.shown = self.shown.replace(items=(*self.shown.items, *added))
         self.shared = [[own[index] for index in common] for own in matches]
         """Each model's indices of those."""
 
@@ -99,12 +105,12 @@ class SideBySide(ExitStack):
             yield scores, counted.by_image(), on_all.by_image()
 
     def examples(self, names: Collection[str]) -> dict[str, list[dict[str, np.ndarray]]]:
-        """For each of these images, each model's small layers, with indices of `classes`."""
+        """For each of these images, each model's small layers, with indices of `shown`."""
         chosen: list[Sample] = [one for one in self._samples if one.name in names or one.side]
         found: dict[str, list[dict[str, np.ndarray]]] = {name: [] for name in names}
         for _, _, predictor, catalog, reading_all in self._models:
             back = np.full(len(catalog.classes) + 1, IGNORE)
-            for index, own in same_classes(self.classes, catalog.classes).items():
+            for index, own in same_classes(self.shown, catalog.classes).items():
                 back[own] = index
             counted = count_samples(predictor, chosen, reading_all, report_of=chosen, warn=False)
             for name, layers in counted.examples.items():

@@ -133,6 +133,11 @@ class SampleFacts:
         assert self.sources.label is not None
         return self.sources.label
 
+    def codes_as(self, reading: Reading) -> np.ndarray:
+        """Those of its label. The codes of names are the same in any reading."""
+        is_named = self.sources.label is not None and self.sources.label.names is not None
+        return self.mask.codes if is_named else self.mask.codes_as(reading)
+
     @property
     def is_empty(self) -> bool:
         """Whether the image has no label file, and is all background."""

@@ -362,7 +362,7 @@ def _count_stored(
         index = IGNORE if sample.sources.has_image_level_label else classes.background
         return _by_class(mask, np.where(mask.codes == MISSING, IGNORE, index).tolist(), classes)
     try:
-        codes = mask.codes_as(classes.reading).tolist()
+        codes = sample.codes_as(classes.reading).tolist()
     except ValueError as error:
         return FileError(mask.path, str(error))
     indices = list(map(index_of, codes))

@@ -116,11 +116,11 @@ def _of_one_file(
 
 def _by_legend(mask: Raster, legend: Legend, drawn: Mapping[str, int], window: Window) -> np.ndarray:
     stored = codes_as_read(stored_codes(mask, window), mask, legend.reading)
-    codes = to_indices(Classes(items=(), table={code: drawn[name] for code, name in legend.names}), stored)
-    if codes.min() == UNKNOWN:
-        strays = some(value_of(code, legend.reading) for code in np.unique(stored[codes == UNKNOWN]).tolist())
-        raise FileError(mask.path, f"holds {strays}, which the class file beside it does not list. Add it there.")
-    return np.where(codes == IGNORE, np.int32(MISSING), codes)
+    places = to_indices(Classes(items=(), table={code: at for at, (code, _) in enumerate(legend.names)}), stored)
+    if places.min() == UNKNOWN:
+        strays = some(value_of(code, legend.reading) for code in np.unique(stored[places == UNKNOWN]).tolist())
+        raise FileError(mask.path, f"holds {strays}, which its class file or spec does not list. Add it there.")
+    return np.array([*(drawn[name] for _, name in legend.names), MISSING], np.int32)[places]  # IGNORE picks the last.
 
 
 def _numbers(mask: Raster, form: Numbered, window: Window) -> np.ndarray:

@@ -213,7 +213,7 @@ def class_table(spec: DatasetSpec, scanned: Iterable[SampleFacts]) -> ClassTable
     held: set[int] = set()
     for facts in scanned:
         with suppress(ValueError):  # Counting names the file and the cause.
-            held.update([] if facts.is_empty else lookup(classes, facts.mask.codes_as(classes.reading)).tolist())
+            held.update([] if facts.is_empty else lookup(classes, facts.codes_as(classes.reading)).tolist())
     values = [code_of(item.value) for item in classes.items]
     has_places = any(pair.label.format.name == "yolo" for pair in spec.pairs)
 
