@@ -18,6 +18,7 @@ from maskwright.schema.run_record import DataRecord
 from maskwright.schema.scores import ImageCounts, ImageScores, Scores, is_flagged, percent
 from maskwright.scoring.intervals import iou_differences
 from maskwright.scoring.verdict_differences import Judged, verdict_differences
+from maskwright.scoring.verdicts import with_labels
 from maskwright.support.console import say
 from maskwright.support.files import PathLike
 
@@ -132,9 +133,9 @@ def _verdicts(scored: Sequence[_Scored]) -> list[tuple[VerdictDifference, ...]]:
         if not one.scores.verdicts or one.scores.background is None:
             return none
         background = one.on_all_labels.classes.index(one.scores.background)
-        images = [image for image in _by_content(one.on_all_labels) if any(image.true)]
-        truths.append([bool(is_flagged(image.true, background)) for image in images])
-        flagged = np.array([is_flagged(image.predicted, background) for image in images], bool)
+        images, truth = with_labels(_by_content(one.on_all_labels), background)
+        truths.append(truth)
+        flagged = np.array([image.flagged or is_flagged(image.predicted, background) for image in images], bool)
         judged.append(Judged(flagged, np.array([image.score for image in images], float)))
     holds, groups = np.any(truths, 0), [image.group for image in images]
     if holds.all() or not holds.any():

@@ -28,7 +28,7 @@ def has_trade_off(samples: Sequence[Sample], background: int) -> bool:
     return {True, False} <= {one.sources.has_image_level_label or is_flagged(one.pixels, background) for one in samples}
 
 
-def _with_labels(images: Sequence[ImageCounts], background: int) -> tuple[list[ImageCounts], np.ndarray]:
+def with_labels(images: Sequence[ImageCounts], background: int) -> tuple[list[ImageCounts], np.ndarray]:
     """And whether each holds anything."""
     images = [image for image in images if any(image.true) or image.flagged is not None]
     return images, np.array([image.flagged is not None or is_flagged(image.true, background) for image in images], bool)
@@ -48,7 +48,7 @@ def _tried(images: Sequence[ImageCounts], holds: np.ndarray) -> list[Verdict]:
 
 
 def verdicts(images: Sequence[ImageCounts], background: int, *, of_anomalies: bool = False) -> Verdicts | None:
-    images, holds = _with_labels(images, background)
+    images, holds = with_labels(images, background)
     without_masks = sum(image.flagged is not None for image in images)
     if background == IGNORE or not images or (holds.all() and not (of_anomalies or without_masks)):
         return None
@@ -78,7 +78,7 @@ def check_miss_rate(rate: float, samples: Sequence[Sample], background: int) -> 
 
 def at_miss_rate(images: Sequence[ImageCounts], background: int, rate: float) -> OperatingPoint:
     """Of flags that do equally well, it takes the least size that is smallest, and the threshold in the middle."""
-    images, holds = _with_labels(images, background)
+    images, holds = with_labels(images, background)
     bad, good, tried = int(holds.sum()), int((~holds).sum()), _tried(images, holds)
     allowed = max(math.floor(rate * bad + 1e-9), min(one.missed for one in tried))
     merits = {one: (one.false_alarms, one.missed, one.min_size) for one in tried if one.missed <= allowed}
