@@ -34,7 +34,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--class-field",
         metavar="NAME",
-        help="the column or property that names a shape's class; `file` for the file's name; `none` for one class",
+        help="the column or property that names a shape's class; `file` or `folder` for that name; `none` for one class",
     )
     add(
         "--objects",

@@ -34,6 +34,9 @@ _WITHOUT_BRANCHES = 0.7
 _NEARLY_EVERYTHING = 0.9
 _MAX_OF_A_SCENE = 0.7
 _FEW_SCENES = 3
+_COLORS_COMPARED = 256
+_NEIGHBOURHOOD = 0.1
+"""The fraction of the unpainted pixels that count as of one colour."""
 _STROKE_WIDTH = 12
 _STROKE_FRACTION_OF_SIDE = 0.02
 _NEAR_LEVELS = 4
@@ -244,7 +247,8 @@ def _unpainted_as_a_class(catalog: Catalog, pixels: np.ndarray) -> None:
     fraction = pixels[largest] / pixels.sum()
     are_strokes = fraction >= _NEARLY_EVERYTHING and _are_thin(catalog, others, _STROKE_WIDTH / 2)
     are_samples = fraction >= _MAX_OF_A_SCENE and len(catalog.samples) <= _FEW_SCENES
-    if are_strokes or are_samples or (fraction >= _NEARLY_EVERYTHING and _paints_the_background(catalog, others)):
+    is_painted_too = fraction >= _NEARLY_EVERYTHING and _paints_the_background(catalog, others)
+    if is_painted_too or ((are_strokes or are_samples) and _looks_like_the_others(catalog, largest, others)):
         item = classes.items[largest]
         flag = item.name if classes.drawn else _as_flag_value(item)
         message = (
@@ -252,6 +256,30 @@ def _unpainted_as_a_class(catalog: Catalog, pixels: np.ndarray) -> None:
             f"of the other classes. If it only means that nothing was painted there, pass --ignore {flag}."
         )
         notes.warn("sparse-labels", message)
+
+
+def _looks_like_the_others(catalog: Catalog, rest: int, others: Sequence[int]) -> bool:
+    """What nobody painted is more of the painted classes. A real background, as soil is, has colours of its own."""
+    rng = np.random.default_rng(0)
+    found = defaultdict(list)
+    for sample in spread_over(catalog.samples, _SAMPLES_LOOKED_AT):
+        with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
+            for window in spread_over(reader.blocks(), _SAMPLES_LOOKED_AT):
+                pixels, labels = reader.read(window)
+                for index in (rest, *others):
+                    if len(places := np.flatnonzero(labels == index)):
+                        found[index].append(
+                            pixels[np.unravel_index(rng.choice(places, _COLORS_COMPARED), labels.shape)]
+                        )
+    colors = {index: rng.choice(np.concatenate(parts), _COLORS_COMPARED) for index, parts in found.items()}
+    if rest not in colors or len(colors) == 1:
+        return True
+    scale = np.concatenate([*colors.values()]).std(0) + 1e-9
+    distances = {i: np.abs(colors[rest][:, None] / scale - c / scale).max(2) for i, c in colors.items()}
+    radius = np.quantile(distances[rest], _NEIGHBOURHOOD, axis=1, keepdims=True)
+    density = {index: (apart <= radius).mean(1) for index, apart in distances.items()}
+    own = density.pop(rest)
+    return bool(np.mean(np.max([*density.values()], axis=0) >= own / 2) >= 0.5)
 
 
 def _largest_and_others(pixels: np.ndarray) -> tuple[int, list[int]]:

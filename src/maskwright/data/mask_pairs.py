@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from maskwright.data import notes
 from maskwright.data.align import (
     ClassTable,
@@ -33,7 +35,7 @@ from maskwright.data.infer.roles import split_roles
 from maskwright.data.infer.shapes import holds_drawings
 from maskwright.data.infer.splits import own_splits
 from maskwright.data.listing import is_image_file, is_raster, list_data, list_files
-from maskwright.data.reading import read_catalog
+from maskwright.data.reading import read_catalog, warn_of_unused_flags
 from maskwright.data.scan import scan_masks
 from maskwright.data.splits.groups import group_keys, joined
 from maskwright.errors import FileError, count, some
@@ -90,7 +92,10 @@ def read_masks(
     facts = scan_masks(labels, drawn.codes if drawn else {})
     plain = [mask for label, mask in facts.items() if label.is_plain_mask]
     numbered = find_numbered_objects(plain, options, class_files, expected)
-    if numbered:
+    # The connected regions of a prediction with one value are found strip by strip, as it is scored.
+    if numbered and not (
+        expected and all(np.count_nonzero(mask.visible_codes) <= 1 for mask in plain) and numbered.by_region
+    ):
         facts = scan_masks([as_numbered(label, numbered) for label in facts], {})
     return LoneMasks(facts, class_files, drawn) if facts else None
 
@@ -196,6 +201,9 @@ def read_truth(truth: Path, predictions: Collection[Path], options: DataOptions,
         one.path: TrueLabel(Sources((), one, spacing=options.spacing), notes.name(one.path), group)
         for one, group in zip(found.facts, groups, strict=True)
     }
+    warn_of_unused_flags(options, list(found.facts))
+    for flag in sorted(options.flags().keys() & {"bands", "missing_labels", "partial_labels"}):
+        notes.warn("unused-flag", f"--{flag.replace('_', '-')} has no effect: these labels come without their images.")
     return Truth(labels, table.classes, None)
 
 
@@ -289,8 +297,7 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     as_objects = DataOptions(objects=False if written_classes else _may_be_numbered(found, options))
     with notes.collecting() as theirs:
         masks = read_masks(list(paired), files, folder, as_objects, found.classes)
-    # Plain masks are as good as numbered ones.
-    notes.current().problems += [one for one in theirs.problems if not as_objects.objects or one.kind != "objects"]
+    notes.current().problems += theirs.problems
     notes.assume(*theirs.assumptions)
     if masks is None:
         raise notes.stop("unpaired", f"No readable prediction in {predicted} has the name of a label.")

@@ -15,9 +15,11 @@ from maskwright.data.splits.holdout import as_in_run, split_to_train_on
 from maskwright.data.text import fold
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
+from maskwright.schema.classes import UNNAMED_OBJECT
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.run_record import DataRecord, run_data
-from maskwright.schema.spec import DatasetSpec, is_spec
+from maskwright.schema.sample import Label
+from maskwright.schema.spec import FILE_NAME, FOLDER_NAME, ONE_CLASS, DatasetSpec, Layers, is_spec
 from maskwright.support.console import say
 from maskwright.support.files import PathLike
 from maskwright.support.memory import collecting_only_new_objects
@@ -75,7 +77,27 @@ def read_catalog(
         spec, reader, files, unscored = infer_spec(options, model, by_value=by_value)
         catalog = load(spec, reader, root, options, model, split)
         account_for_files(files, catalog.samples, options)
+        warn_of_unused_flags(options, [sample.sources.label for sample in catalog.samples if sample.sources.label])
         return _with_notes(catalog, unscored)
+
+
+def warn_of_unused_flags(options: DataOptions, labels: Sequence[Label]) -> None:
+    """Those that only some kinds of label have a use for. The others fail, or warn, where they are applied."""
+    specs = [label.spec for label in labels if label.spec]
+    by_path = any(isinstance(label.form, Layers) for label in labels)
+    is_field_used = {
+        FILE_NAME: by_path or any(file.class_name for spec in specs for file in spec.files),
+        FOLDER_NAME: by_path,
+        ONE_CLASS: bool(specs) and all(set(label.names or ()) <= {UNNAMED_OBJECT} for label in labels),
+    }.get(options.class_field or "") or any(spec.format.class_field for spec in specs)
+    if options.class_field and not is_field_used:
+        cause = "these labels give their classes in another way. To merge or rename classes, use --classes."
+        notes.warn("unused-flag", f"--class-field {options.class_field} has no effect: {cause}")
+    if options.objects and not any(label.are_objects for label in labels):
+        cause = "it takes shapes, a file for each object, or masks of exact values, with no JPEG noise or soft edges."
+        notes.warn("unused-flag", f"--objects has no effect: {cause}")
+    if options.missing_labels == "background" and all(label.files for label in labels):
+        notes.assume("--missing-labels has no effect: no image without a label file is taken for background.")
 
 
 def _with_notes(catalog: Catalog, unscored: frozenset[int]) -> Catalog:

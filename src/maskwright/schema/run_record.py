@@ -75,7 +75,9 @@ class DataRecord(Record):
     def migrated(self, stored_format: int) -> Self:
         """Runs of format 1 took all values for classes, and left out every image without a label file."""
         if stored_format > 1:
-            return self
+            # In format 2, --objects only gave a warning for masks of one value.
+            was_unused = stored_format == 2 and self.options.objects and any(p.kind == "objects" for p in self.problems)
+            return self.replace(options=self.options.replace(objects=False)) if was_unused else self
         return self.replace(options=self.options.replace(objects=False, missing_labels="skip"))
 
     def trained_on(self, *, refitted: bool) -> list[str]:

@@ -12,6 +12,8 @@ from maskwright.schema.record import Record
 from maskwright.schema.volume import Spacing
 
 _COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("b4", "b3", "b2"), ("b04", "b03", "b02"))
+ONE_CLASS, FILE_NAME, FOLDER_NAME = "none", "file", "folder"
+"""Values of `--class-field` that name no column: all shapes are one class, or a label's path has its class."""
 Names = tuple[str, ...]
 """Of images: their paths under the spec's root, with forward slashes."""
 

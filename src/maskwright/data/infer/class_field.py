@@ -8,16 +8,13 @@ from maskwright.data.formats.base import Row, Table, class_name, plain, warn_of_
 from maskwright.data.text import whole_number
 from maskwright.errors import some
 from maskwright.schema.classes import UNNAMED_OBJECT
+from maskwright.schema.spec import FILE_NAME, ONE_CLASS
 
 USUAL = (
     *("class", "classname", "classification", "label", "category", "landcover", "classid", "classvalue"),
     *("classifica", "classvalu", "categoryname", "categoryid", "labelname"),
 )
 """In order of preference. A shapefile cuts `classification` and `class_value` short."""
-ONE_CLASS = "none"
-FILE_NAME = "file"
-"""Two values of `--class-field` that name no column: all shapes are one class, or their file's name is the class."""
-
 _SHAPEFILE_NAME_LENGTH = 10
 _FEW_VALUES = 32
 """So few different values may be classes even if none of them repeats."""

@@ -46,8 +46,12 @@ _VALUE_BOUND = 2**31 - 2
 _COMMENT = re.compile(r'\s*"?#(?![0-9a-fA-F]{6}\b)')
 _HEADING = re.compile(r"\A\s*((class|label)[ _]?names?|names?|classes|labels|[\w ]+:) *\n", re.IGNORECASE)
 _COLOR_IN_BRACKETS = re.compile(r"[(\[] *(\d+)[, ]+(\d+)[, ]+(\d+) *[)\]]")
-_LABEL_MAP_LINE = re.compile(r"(?P<name>[^:]+):(?P<color>\d+,\d+,\d+):[^:]*:[^:]*")
-"""As CVAT writes it: `road:128,64,128::`."""
+_LINES_OF_PROGRAMS = (
+    re.compile(r"(?P<name>[^:]+):(?P<color>\d+,\d+,\d+):[^:]*:[^:]*"),
+    re.compile(r'(?P<value>\d+) (?P<color>\d+ \d+ \d+) [\d.,]+ [01] [01] ["“]?(?P<name>.*?)["”]?'),
+    re.compile(r"(?P<value>\d+) (?P<name>\S+) (?P<color>\d+ \d+ \d+) \d+"),
+)
+"""CVAT's `road:128,64,128::`, ITK-SNAP's `1 255 0 0 1 1 1 "liver"`, and FreeSurfer's and Slicer's `1 liver 255 0 0 0`."""
 _BETWEEN_CELLS = re.compile(r"\s*(?:->|[:=,;|])\s*|\s+-\s+|\s+")
 Row = list[str]
 _KEYS_OF_CLASSES = ("classes", "names", "labels", "categories", "id2label", "class_names", "label_names", "label2id")
@@ -58,13 +62,12 @@ _MAX_ENTRIES = 4 * MAX_CLASSES
 """More than there may be classes, because entries can be merged or ignored."""
 _MAX_SIDE_FILES = 64
 _USUAL_STEM = re.compile(
-    r"_?(class|label)(e?s)?[ _-]?(names?|dict(_seg)?|map(ping)?|colou?rs?|list|info|ids?|index)?|_darknet|obj|"
+    r"_?(class|label)(e?s)?[ _-]?(names?|dict(_seg)?|map(ping)?|colou?rs?|list|info|ids?|index|desc\w*)?|_darknet|obj|"
     r"categories|codes|config|colou?r[ _-]?map|palette|legend|id2label|objectinfo\d*|data(set)?|meta|"
-    r"(\w+_)?class(es)?_to_\w*(colou?r|id|idx|index)s?"
+    r"(\w+_)?class(es)?_to_\w*(colou?r|id|idx|index)s?|(itk.?)?snap.?label.*"
 )
-_SUFFIXES_WITH_ANY_STEM = (".yaml", ".yml")
-_SUFFIXES_WITH_A_USUAL_STEM = (".txt", ".csv", ".tsv", ".json", ".names", ".labels")
-__all__ = ["Entry", "may_list_classes", "parse_color", "read_class_file", "side_files", "without_ignore_line"]
+_SUFFIXES_WITH_ANY_STEM = (".yaml", ".yml", ".ctbl")
+_SUFFIXES_WITH_A_USUAL_STEM = (".txt", ".csv", ".tsv", ".json", ".names", ".labels", ".label")
 
 
 def find_columns(header: list[str]) -> dict[str, int]:
@@ -239,16 +242,16 @@ def entry_of_cells(cells: list[str]) -> Entry:
 
 
 def entries_of_text(path: Path, text: str) -> list[Entry]:
-    """By the first form that fits: CVAT's label map, a table with a header, keyed lines, names, or bare rows."""
+    """By the first form that fits: a program's own lines, a table with a header, keyed lines, names, or bare rows."""
     suffix = path.suffix.lower()
     text = without_remarks(text)
     if suffix == ".txt":
         text = _COLOR_IN_BRACKETS.sub(r"\1 \2 \3", text)  # The commas of `soil (0, 0, 0)` separate no columns.
     lines = [tidy(line) for line in text.split("\n") if line.strip()]
 
-    label_map = [_LABEL_MAP_LINE.fullmatch(line) for line in lines]
-    if all(label_map):
-        return [entry_of_fields(match.groupdict()) for match in label_map if match]
+    for pattern in _LINES_OF_PROGRAMS:
+        if all(matches := [pattern.fullmatch(line.replace('"Clear Label"', "background")) for line in lines]):
+            return [entry_of_fields(match.groupdict()) for match in matches if match]
 
     rows = parse_table(path, text)
     place = find_header(rows, suffix)

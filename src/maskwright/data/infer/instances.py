@@ -1,10 +1,10 @@
 """Whether the values in masks number instances, as a cell counter writes them, or are classes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -14,7 +14,7 @@ from maskwright.data.facts import MaskFacts
 from maskwright.data.infer.class_files import read_class_file
 from maskwright.data.infer.class_names import only_renumbers, read_side_files
 from maskwright.data.infer.classes import parse_ignore
-from maskwright.data.infer.encoding import choose_reading
+from maskwright.data.infer.encoding import choose_reading, is_clean
 from maskwright.data.listing import spread_over
 from maskwright.errors import count
 from maskwright.io.masks import codes_as_read, connected_regions, stored_codes
@@ -27,23 +27,15 @@ from maskwright.schema.spec import Numbered
 from maskwright.schema.window import blocks, middle
 from maskwright.support.codecs import histogram
 
-MAX_REUSED_VALUES = 8
+Masks = Sequence[tuple[MaskFacts, frozenset[int]]]
+"""Each mask that has any values beside the background and the void, with those."""
+_MAX_REUSED_VALUES = 8
 """Four values keep any regions apart, and a program that takes the first free one needs a few more."""
-_FRACTION_OF_ONE_OBJECT = 0.5
-"""A value stands for several objects if its largest region has less of its pixels than this."""
-_NEARLY_ALL = 0.9
-_MIN_LATER_REGIONS = 3
 _MIN_FRACTION_ALONE = 0.2
 _SIMILAR_AREAS = 3
 _MIN_FREE_RIM = 0.3
 _WITHIN_TWO_PIXELS = np.ones((5, 5), np.uint8)
-_MARGIN = 2
-_REGIONS_LOOKED_AT = 200
-"""Of one value in one mask."""
-ValueSets = Sequence[frozenset[int]]
-"""The values of each mask that has any, but for the background and the void."""
 _MASKS_LOOKED_AT = 12
-_VALUES_LOOKED_AT = 8
 _SIDE_OF_CUBE = 160
 _ONE_BLOB = 0.8
 """The fraction of a value's pixels in its largest region, and the fraction of values for which that must hold."""
@@ -54,75 +46,7 @@ _FEW = 4
 _SEVERAL = 8
 _MANY = 16
 _MORE_THAN_ANY_ATLAS = 64
-_MIN_MASKS_FOR_FEW = 8
-
-
-class Reuse(NamedTuple):
-    is_reused: bool
-    """Whether the commonest value stands for several regions in most masks."""
-    only_where_touching: bool
-    """Whether the other values also look as if they only told such regions apart."""
-
-
-class _Region(NamedTuple):
-    area: int
-    neighbours: frozenset[int]
-    free_rim: float
-    """The fraction of the pixels around it that are background."""
-
-
-def survey_reuse(masks: Sequence[np.ndarray], values: frozenset[int]) -> Reuse:
-    """`masks` hold codes, and `values` are those that are neither background nor void."""
-    pixels = Counter({value: sum(np.count_nonzero(mask == value) for mask in masks) for value in sorted(values)})
-    order = [value for value, _ in pixels.most_common()]
-    by_mask = [found for mask in masks if (found := _regions(mask, order[0], values))]
-    areas = [[region.area for region in found] for found in by_mask]
-    if not areas or np.median([max(of_one) / sum(of_one) for of_one in areas]) >= _FRACTION_OF_ONE_OBJECT:
-        return Reuse(is_reused=False, only_where_touching=False)
-
-    first = [region for found in by_mask for region in found]
-    later, touch_earlier = [], []
-    for place, value in enumerate(order[1:], 1):
-        for mask in masks:
-            found = _regions(mask, value, values)
-            later += found
-            touch_earlier += [not region.neighbours.isdisjoint(order[:place]) for region in found]
-    always_touch = len(later) >= _MIN_LATER_REGIONS and np.mean(touch_earlier) >= _NEARLY_ALL
-    return Reuse(is_reused=True, only_where_touching=bool(always_touch) and _are_of_one_kind(first, later))
-
-
-def _are_of_one_kind(first: Sequence[_Region], later: Sequence[_Region]) -> bool:
-    """A rim, a core or a part always touches another class too. But it is of another size, is enclosed, or is on all."""
-    some_stand_alone = np.mean([not region.neighbours for region in first]) >= _MIN_FRACTION_ALONE
-    ratio = _median(region.area for region in first) / _median(region.area for region in later)
-    lie_beside = _median(region.free_rim for region in later) >= _MIN_FREE_RIM
-    return bool(some_stand_alone) and 1 / _SIMILAR_AREAS <= ratio <= _SIMILAR_AREAS and lie_beside
-
-
-def _median(numbers: Iterable[float]) -> float:
-    return float(np.median(list(numbers)))
-
-
-def _regions(mask: np.ndarray, value: int, values: frozenset[int]) -> list[_Region]:
-    _, numbers, boxes, _ = cv2.connectedComponentsWithStats((mask == value).view(np.uint8))
-    regions = []
-    for number, (left, top, width, height, area) in enumerate(boxes[1:][:_REGIONS_LOOKED_AT].tolist(), 1):
-        rows = slice(max(top - _MARGIN, 0), top + height + _MARGIN)
-        columns = slice(max(left - _MARGIN, 0), left + width + _MARGIN)
-        inside = numbers[rows, columns] == number
-        near = cv2.dilate(inside.view(np.uint8), _WITHIN_TWO_PIXELS) > 0
-        rim = mask[rows, columns][near & ~inside]
-        neighbours = values.intersection(np.unique(rim).tolist()) - {value}
-        free = np.count_nonzero(~np.isin(rim, list(values)))
-        regions.append(_Region(area, neighbours, free / max(len(rim), 1)))
-    return regions
-
-
-@dataclass(frozen=True)
-class Blobs:
-    are_single: bool
-    """Whether nearly every value is one connected region."""
-    have_fixed_places: bool
+_NEARLY_A_BYTE = 240
 
 
 def find_numbered_objects(
@@ -139,27 +63,27 @@ def find_numbered_objects(
         return None
     every = frozenset.union(*held)
     void = _void(every, masks, options, reading)
-    values = [frozenset(code for code in codes - void if code > 0) for codes in held]
-    if not options.objects:
-        has_background = bool(every & {0, TRANSPARENT})
-        if not has_background or _are_known_classes(every - void, options, side_files, expected, notes.root()):
-            return None
-        grid = grid_of(masks[0].path)
-        if grid and grid.is_placed:  # A patient has many organs, and most are one region.
-            _warn_of_counted_values(masks, values)
-            return None
-        if not _look_like_objects(masks, values, reading):
-            _warn_of_touching_objects(masks, values, reading)
-            return None
-    elif len(frozenset.union(*values)) < 2:
-        notes.warn("objects", "These masks have one value for all objects, so they do not tell them apart.")
+    values = (frozenset(code for code in codes - void if code > 0) for codes in held)
+    filled = [(mask, codes) for mask, codes in zip(masks, values, strict=True) if codes]
+    if not filled:
         return None
-    elif _survey_reuse(masks, values, reading).is_reused:
-        notes.assume("Each connected region of one value is one object, and all objects are one class.")
-        return Numbered(reading, tuple(sorted(void)), by_region=True)
+    busiest = sorted(filled, key=lambda pair: -len(pair[1]))
+    # Past 255 objects, the numbers in an 8-bit mask start again. A soft edge has all levels too, but in no area.
+    by_region = len(busiest[0][1]) >= _NEARLY_A_BYTE and max(every) == 255 and is_clean(busiest[0][0])
+    if options.objects:
+        by_region = by_region or _are_reused(busiest, reading)
+        if by_region and len(busiest[0][1]) > _MAX_REUSED_VALUES and not is_clean(busiest[0][0]):
+            return None  # The values are soft edges.
+    elif (
+        not every & {0, TRANSPARENT}
+        or _are_known_classes(every - void, options, side_files, expected)
+        or not _look_like_objects(filled, busiest, reading, wrap=by_region)
+    ):
+        return None
+    what = "connected region of one value" if by_region else "value in a mask"
     other_reading = "" if options.objects else " If the values are classes, pass --no-objects."
-    notes.assume(f"Each value in a mask is one object, and all objects are one class.{other_reading}")
-    return Numbered(reading, tuple(sorted(void)))
+    notes.assume(f"Each {what} is one object, and all objects are one class.{other_reading}")
+    return Numbered(reading, tuple(sorted(void)), by_region)
 
 
 def as_numbered(label: Label, form: Numbered) -> Label:
@@ -178,7 +102,7 @@ def _void(codes: frozenset[int], masks: Sequence[MaskFacts], options: DataOption
 
 
 def _are_known_classes(
-    codes: frozenset[int], options: DataOptions, side_files: list[Path], expected: Classes | None, root: Path
+    codes: frozenset[int], options: DataOptions, side_files: list[Path], expected: Classes | None
 ) -> bool:
     """Objects have one name at most, beside the background's."""
     if expected and len(expected) > 2 and expected.table.keys() >= {code for code in codes if code > TRANSPARENT}:
@@ -190,56 +114,78 @@ def _are_known_classes(
         return any(len(entries) > 2 for entries in read_side_files(side_files).values())
 
 
-def _look_like_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: Reading) -> bool:
-    sets = [codes for codes in values if codes]
-    most = max(map(len, sets), default=0)
-    counted_off = are_counted_off(sets)
-    if most < 3 or (most < _FEW + 2 and not counted_off):
-        return False
-    busiest = sorted(zip(masks, values, strict=True), key=lambda pair: -len(pair[1]))[: len(sets)]
-    blobs = _survey_blobs(spread_over(busiest, _MASKS_LOOKED_AT), reading)
-    if not blobs.are_single:
-        return False
-    if are_surely_objects(sets, fixed_places=blobs.have_fixed_places):
+def _look_like_objects(masks: Masks, busiest: Masks, reading: Reading, *, wrap: bool) -> bool:
+    """With weaker signs, it asks."""
+    sets = [codes for _, codes in masks]
+    counts, counted_off = set(map(len, sets)), _are_counted_off(sets)
+    grid = grid_of(masks[0][0].path)
+    sign = ""
+    if grid and grid.is_placed:  # A patient has many organs, and most are one region.
+        if wrap or (len(counts) >= _FEW and counted_off):
+            sign = f"These masks count from 1 up to between {min(counts)} and {max(counts)}."
+    elif wrap:
         return True
-    message = (
-        f"Each of up to {count(most, 'value')} in a mask is one connected region. They are read as classes. "
-        "If they number separate objects, pass --objects. If they are classes, --no-objects ends this warning."
-    )
-    notes.warn("objects", message, busiest[0][0].path)
+    else:
+        if max(counts) >= (3 if counted_off else _FEW + 2):
+            are_single, have_fixed_places = _survey_blobs(spread_over(busiest, _MASKS_LOOKED_AT), reading)
+            if are_single and _are_surely_objects(sets, _have_one_size(*busiest[0], reading), have_fixed_places):
+                return True
+            sign = are_single * f"Each of up to {count(max(counts), 'value')} in a mask is one connected region."
+        if not sign and _only_part_touching_regions(busiest, reading):
+            sign = "Many regions share one value, and the other values appear only where regions touch."
+    if sign:
+        question = (
+            "If they number separate objects, pass --objects. If they are classes, --no-objects ends this warning."
+        )
+        notes.warn("objects", f"{sign} They are read as classes. {question}", busiest[0][0].path)
     return False
 
 
-def _warn_of_counted_values(masks: Sequence[MaskFacts], values: ValueSets) -> None:
-    sets = [codes for codes in values if codes]
-    counts = set(map(len, sets))
-    if len(counts) >= _FEW and are_counted_off(sets):
-        message = (
-            f"These masks count from 1 up to between {min(counts)} and {max(counts)}. They are read as classes. "
-            "If they number separate objects, pass --objects. If they are classes, --no-objects ends this warning."
-        )
-        notes.warn("objects", message, masks[0].path)
+def _have_one_size(mask: MaskFacts, values: frozenset[int], reading: Reading) -> bool:
+    """As cells do, and a wall and a lamp do not."""
+    small, large = np.percentile(mask.counts[np.isin(mask.codes_as(reading), list(values))], (25, 75))
+    return bool(large <= _SIMILAR_AREAS * small)
 
 
-def _warn_of_touching_objects(masks: Sequence[MaskFacts], values: ValueSets, reading: Reading) -> None:
-    if _survey_reuse(masks, values, reading).only_where_touching:
-        message = (
-            "Many regions share one value, and the other values appear only where regions touch. They are read as "
-            "classes. If they only tell touching objects apart, pass --objects. "
-            "If they are classes, --no-objects ends this warning."
-        )
-        busiest, _ = max(zip(masks, values, strict=True), key=lambda pair: len(pair[1]))
-        notes.warn("objects", message, busiest.path)
+def _commonest_first(masks: Masks, reading: Reading) -> list[int]:
+    pixels: Counter[int] = Counter()
+    for mask, _ in masks[:_MASKS_LOOKED_AT]:
+        pixels.update(dict(zip(mask.codes_as(reading).tolist(), mask.counts.tolist(), strict=True)))
+    return sorted(frozenset[int]().union(*(codes for _, codes in masks)), key=lambda code: (-pixels[code], code))
 
 
-def _survey_reuse(masks: Sequence[MaskFacts], values: ValueSets, reading: Reading) -> Reuse:
-    every = frozenset[int]().union(*values)
-    if not 2 <= len(every) <= MAX_REUSED_VALUES:
-        return Reuse(is_reused=False, only_where_touching=False)
-    max_values_first = sorted(zip(masks, values, strict=True), key=lambda pair: -len(pair[1]))
-    chosen = max_values_first[:_MASKS_LOOKED_AT]
-    middles = (_middle_codes(facts, reading) for facts, _ in chosen)
-    return survey_reuse([codes[len(codes) // 2] if codes.ndim == 3 else codes for codes in middles], every)
+def _are_reused(masks: Masks, reading: Reading) -> bool:
+    """Whether there is one value, or the commonest mostly has under half of its pixels in its largest region."""
+    first, *others = _commonest_first(masks, reading)
+    insides = (_middle_codes(mask, reading) == first for mask, _ in masks[: _MASKS_LOOKED_AT * bool(others)])
+    areas = [np.bincount(connected_regions(inside)[0][inside]) for inside in insides if inside.any()]
+    return not others or (bool(areas) and bool(np.median([found.max() / found.sum() for found in areas]) < 0.5))
+
+
+def _only_part_touching_regions(masks: Masks, reading: Reading) -> bool:
+    """A rim, a core or a part always touches another class too. But it is of another size, is enclosed, or is on all."""
+    order = _commonest_first(masks, reading)
+    if not 2 <= len(order) <= _MAX_REUSED_VALUES or not _are_reused(masks, reading):
+        return False
+    rows = []
+    for mask, _ in masks[:_MASKS_LOOKED_AT]:
+        codes = _middle_codes(mask, reading)
+        codes = codes[len(codes) // 2] if codes.ndim == 3 else codes
+        is_free = ~np.isin(codes, order)
+        for place, value in enumerate(order):
+            inside = codes == value
+            regions = connected_regions(inside)[0][inside]
+            around = np.isin(codes, order[:place] or order[1:]), is_free, ~inside
+            near = [cv2.dilate(part.view(np.uint8), _WITHIN_TWO_PIXELS)[inside] for part in around]
+            sums = [np.bincount(regions, weights)[1:] for weights in (None, *near)]
+            rows.append(np.stack([np.full(len(sums[0]), place > 0), *sums]))
+    is_later, area, touching, free_rim, rim = np.concatenate(rows, 1)
+    later, first = is_later > 0, is_later == 0
+    if later.sum() < 3 or not first.any() or np.mean(touching[later] > 0) < 0.9:
+        return False
+    are_alike = 1 / _SIMILAR_AREAS <= np.median(area[first]) / np.median(area[later]) <= _SIMILAR_AREAS
+    lie_beside = np.median(free_rim[later] / rim[later].clip(1)) >= _MIN_FREE_RIM
+    return bool(are_alike and lie_beside and np.mean(touching[first] == 0) >= _MIN_FRACTION_ALONE)
 
 
 def _middle_codes(facts: MaskFacts, reading: Reading) -> np.ndarray:
@@ -252,7 +198,7 @@ def _middle_codes(facts: MaskFacts, reading: Reading) -> np.ndarray:
         return codes_as_read(stored_codes(mask, window), mask, reading)
 
 
-def are_counted_off(sets: ValueSets) -> bool:
+def _are_counted_off(sets: Sequence[frozenset[int]]) -> bool:
     """1 to 3 in one mask and 1 to 7 in another. Classes come in any mixture, or all of them each time."""
     masks_with = Counter(code for codes in sets for code in codes)
     rank = {code: at for at, code in enumerate(sorted(masks_with, key=lambda code: (-masks_with[code], code)))}
@@ -260,28 +206,38 @@ def are_counted_off(sets: ValueSets) -> bool:
     return len(set(map(len, sets))) > 1 and without_gaps >= 0.9 * len(sets)
 
 
-def are_surely_objects(sets: ValueSets, *, fixed_places: bool) -> bool:
+def _are_surely_objects(sets: Sequence[frozenset[int]], have_one_size: bool, have_fixed_places: bool) -> bool:
     """For values that are each one blob. Organs, teeth and the parts of a face are too, but keep their places."""
-    counts = set(map(len, sets))
+    counts, every = set(map(len, sets)), frozenset[int]().union(*sets)
     most = max(counts)
-    counted_off = are_counted_off(sets) and len(counts) >= 3
-    if most > _MORE_THAN_ANY_ATLAS or (counted_off and most >= _SEVERAL):
+    counted_off = _are_counted_off(sets) and len(counts) >= 3
+    if most > _MORE_THAN_ANY_ATLAS or (most >= _SEVERAL and (counted_off or (have_one_size and _are_tracks(sets)))):
         return True
-    if fixed_places:
+    if have_fixed_places:
         return False
-    if counted_off and most >= _FEW and len(sets) >= _MIN_MASKS_FOR_FEW:
+    if counted_off and most >= _FEW and len(sets) >= _SEVERAL:
         return True
-    never_recur = len(frozenset().union(*sets)) > 0.9 * sum(map(len, sets)) and len(sets) >= 3
-    return (most >= _MANY and (len(sets) == 1 or len(counts) > 1)) or (most >= _SEVERAL and never_recur)
+    never_recur = len(every) > 0.9 * sum(map(len, sets)) and len(sets) >= 3
+    vary = (len(sets) == 1 or len(counts) > 1) and (have_one_size or len(every) <= 2 * most)
+    return (most >= _MANY and vary) or (most >= _SEVERAL and never_recur)
 
 
-def _survey_blobs(masks: Sequence[tuple[MaskFacts, frozenset[int]]], reading: Reading) -> Blobs:
+def _are_tracks(sets: Sequence[frozenset[int]]) -> bool:
+    """A frame has most numbers of the one before. They count from 1, and are very many or keep rising as cells divide."""
+    every = frozenset[int]().union(*sets)
+    go_on = sum(2 * len(first & second) > len(first | second) for first, second in pairwise(sets)) >= len(sets) / 2
+    keep_rising = len(set(accumulate(map(max, sets), max))) > _FEW
+    return go_on and max(every) <= 2 * len(every) and (len(every) > _MORE_THAN_ANY_ATLAS or keep_rising)
+
+
+def _survey_blobs(masks: Masks, reading: Reading) -> tuple[bool, bool]:
+    """Whether nearly every value is one connected region, and whether each keeps its place."""
     single = []
     centres = defaultdict(list)
     for facts, values in masks:
         codes = _middle_codes(facts, reading)
         in_window = sorted(values.intersection(histogram(codes)[0].tolist()))
-        for value in {*in_window[:_FEW], *spread_over(in_window, _VALUES_LOOKED_AT)}:
+        for value in {*in_window[:_FEW], *spread_over(in_window, _SEVERAL)}:
             inside = codes == value
             places = np.flatnonzero(inside)
             regions = connected_regions(inside)[0].ravel()[places]
@@ -292,7 +248,5 @@ def _survey_blobs(masks: Sequence[tuple[MaskFacts, frozenset[int]]], reading: Re
         if len(single) >= _MANY and np.mean(single) < _ONE_BLOB / 2:
             break  # Streets and land cover show this in their first masks.
     spreads = [np.std(found, axis=0).max() for found in centres.values() if len(found) >= 3]
-    return Blobs(
-        are_single=bool(single) and bool(np.mean(single) >= _ONE_BLOB),
-        have_fixed_places=bool(spreads) and bool(np.median(spreads) < _FIXED_PLACE),
-    )
+    are_single = bool(single) and bool(np.mean(single) >= _ONE_BLOB)
+    return are_single, bool(spreads) and bool(np.median(spreads) < _FIXED_PLACE)

@@ -15,7 +15,6 @@ from maskwright.data import notes
 from maskwright.data.formats.features import has_map_features
 from maskwright.data.infer import path_words
 from maskwright.data.infer.candidates import Candidates
-from maskwright.data.infer.class_field import FILE_NAME
 from maskwright.data.infer.globs import suggest_flags
 from maskwright.data.listing import spread_over
 from maskwright.data.text import fold
@@ -27,7 +26,7 @@ from maskwright.io.volume import glimpse
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import UNNAMED_OBJECT
 from maskwright.schema.sample import Label
-from maskwright.schema.spec import LabelFile, Layer, Layers
+from maskwright.schema.spec import FILE_NAME, LabelFile, Layer, Layers
 from maskwright.schema.window import blocks
 from maskwright.support.files import NAMES_KEPT, stem_of
 

@@ -23,6 +23,7 @@ from maskwright.data.infer.mask_forms import (
     are_cutouts,
     declared_segments,
     with_cutouts,
+    with_folder_classes,
     with_legends,
     with_planes,
     with_segments,
@@ -37,7 +38,7 @@ from maskwright.errors import MaskwrightError, count, some
 from maskwright.io.ledger import Ledger
 from maskwright.schema.catalog import DataError, DataOptions
 from maskwright.schema.sample import Label, Sources
-from maskwright.schema.spec import Defective, Empty, Segments
+from maskwright.schema.spec import FOLDER_NAME, Defective, Empty, Segments
 from maskwright.support.files import stem_of, suffix_of
 
 _ENDS_IN_A_WORD = re.compile(r"(?P<start>.+)[ _.-][^\W\d_]{3,}\d*")
@@ -352,6 +353,8 @@ def with_mask_forms(labels: Mapping[Path, Label], files: list[Path], options: Da
     """With what only the whole set can tell of each label."""
     labels = with_planes(with_segments(labels))
     labels = with_legends(with_cutouts(labels), files)
+    if options.class_field == FOLDER_NAME:
+        labels = with_folder_classes(labels)
     if options.objects:
         return {
             key: replace(

@@ -1,6 +1,7 @@
 """Recognising masks that do not hold one value for each class: planes, legends, cut-outs and segments."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,12 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.data import notes
+from maskwright.data.facts import MaskFacts
+from maskwright.data.infer import path_words
 from maskwright.data.infer.class_files import Entry, may_list_classes, read_class_file, without_ignore_line
 from maskwright.data.infer.pairing import Matches
 from maskwright.data.infer.roles import Appearance, appearance_of_region
 from maskwright.data.listing import is_image_file, spread_over
+from maskwright.data.scan import scan_masks
 from maskwright.data.text import fold
-from maskwright.errors import FileError
+from maskwright.errors import FileError, some
 from maskwright.io.dicom import DicomLabel, header_of, is_dicom_label, slices_in
 from maskwright.io.masks import mask_kind, opaque_in, segment_names
 from maskwright.io.opening import grid_of, open_raster
@@ -22,7 +26,7 @@ from maskwright.io.raster import Raster, naming_errors
 from maskwright.io.volume import VolumeRaster, are_same
 from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, Reading
 from maskwright.schema.sample import Label
-from maskwright.schema.spec import Cutout, Legend, Planes, Segments
+from maskwright.schema.spec import Cutout, Layer, Layers, Legend, Planes, Segments
 from maskwright.schema.window import blocks, middle
 from maskwright.support.files import stem_of
 
@@ -33,6 +37,7 @@ _ONLY_COLORS = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp")
 _OWN_LIST_SUFFIXES = (".yaml", ".yml", ".txt")
 _USUAL_VOID = 255
 _CUTOUTS_LOOKED_AT = 12
+_DIGIT = re.compile(r"\d")
 
 
 def with_planes(labels: Mapping[Path, Label]) -> dict[Path, Label]:
@@ -183,6 +188,45 @@ def contradict(legends: list[Legend]) -> bool:
     max_in_one = max((len(legend.names) - len({name for _, name in legend.names}) for legend in legends), default=0)
     repeated_names = len(pairs) - len({name for _, name in pairs})
     return len({code for code, _ in pairs}) < len(pairs) or repeated_names > max_in_one
+
+
+def with_folder_classes(labels: Mapping[Path, Label]) -> dict[Path, Label]:
+    """For `--class-field folder`. A folder whose masks are all empty, such as `good`, is no class."""
+    names = _folder_names([label.path for label in labels.values() if label.is_plain_mask])
+    facts = scan_masks([Label(path) for path in names], {})
+    filled = {names[label.path]: label.path for label, mask in facts.items() if mask.visible_codes.any()}
+    if "" in filled:
+        message = "No folder names the class of this mask. Move it into one, or leave out --class-field folder."
+        raise notes.stop("classes", message, filled[""])
+    if filled:
+        notes.assume(f"Each mask is one class, named by its folder: {some(sorted(filled), 12)}.")
+    forms = {path: Layers((Layer(path, name if name in filled else "background"),)) for path, name in names.items()}
+    return {key: replace(label, form=forms.get(label.path, label.form)) for key, label in labels.items()}
+
+
+def offer_folder_classes(masks: Sequence[MaskFacts]) -> None:
+    """For masks of two classes. The folders could as well be sites or cameras, so this is no warning."""
+    uses = Counter(_folder_names([mask.path for mask in masks if mask.visible_codes.any()]).values())
+    if 2 <= len(uses) < uses.total() and all(name and not _DIGIT.search(name) for name in uses):
+        shown = some(sorted(uses), 8)
+        notes.assume(f"The masks in {shown} are one class. If each folder is a class, pass --class-field folder.")
+
+
+def _folder_names(masks: Sequence[Path]) -> dict[Path, str]:
+    """What sets each one's folders apart, without words for splits and roles. Numbered folders count only alone."""
+    usual = path_words.KNOWN - path_words.SECONDARY
+
+    def own_name(folder: str) -> str:
+        return "_".join(c for c in path_words.chunks(folder) if not usual.issuperset(path_words.words(c)))
+
+    folders = {path: path_words.folders(path, notes.root()) for path in masks}
+    own = {found: [name for name in map(own_name, found) if name] for found in set(folders.values())}
+    shared = set.intersection(*map(set, own.values())) if own else set()
+    only_shared = all(shared.issuperset(names) for names in own.values())
+    for found, names in own.items():
+        names = names[-1:] if only_shared else [name for name in names if name not in shared]
+        own[found] = [name for name in names if not _DIGIT.search(name)] or names[:1]
+    return {path: "_".join(own[found]) for path, found in folders.items()}
 
 
 def with_cutouts(labels: Mapping[Path, Label]) -> dict[Path, Label]:

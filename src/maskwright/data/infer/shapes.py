@@ -27,7 +27,7 @@ from maskwright.data.formats.imagej import ROI_WORD
 from maskwright.data.formats.ogr import SHAPEFILE_PARTS
 from maskwright.data.formats.shapes import FORMATS, ShapeReader, faults_reported
 from maskwright.data.infer.candidates import Drawings, Pairing
-from maskwright.data.infer.class_field import FILE_NAME, USUAL, choose_class_field, could_be_classes
+from maskwright.data.infer.class_field import USUAL, choose_class_field, could_be_classes
 from maskwright.data.infer.globs import common_glob
 from maskwright.data.infer.pairing import match_names
 from maskwright.data.infer.roles import appearance_of_files
@@ -37,7 +37,7 @@ from maskwright.errors import FileError, count
 from maskwright.io.opening import open_raster
 from maskwright.io.rasterise import Runs
 from maskwright.schema.sample import Label
-from maskwright.schema.spec import LabelFile, LabelFormat, LabelSpec
+from maskwright.schema.spec import FILE_NAME, LabelFile, LabelFormat, LabelSpec
 
 _SETTINGS_BYTES = 64 << 10
 _BOX = 4

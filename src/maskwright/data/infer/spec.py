@@ -20,6 +20,7 @@ from maskwright.data.infer.globs import select_all
 from maskwright.data.infer.groups import find_groups
 from maskwright.data.infer.instances import find_numbered_objects
 from maskwright.data.infer.layout import find_layout
+from maskwright.data.infer.mask_forms import offer_folder_classes
 from maskwright.data.infer.splits import own_splits
 from maskwright.data.listing import list_data
 from maskwright.data.loader import PAINTING, PairReader, any_left, of_one_kind, tell_of_geometry
@@ -191,6 +192,8 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
     scanned = any_left(reader.scan(pairs, codes, bands))
 
     classes, unscored = _classes(scanned.values(), labels, options, expected)
+    if len(classes) == 2 and not (model or numbered or options.anomaly):
+        offer_folder_classes(masks)
     counts = reader.count(scanned.values(), classes, bands, "Leave them out with --ignore.")
     scanned = _only(scanned, any_left(counts))
 
