@@ -109,6 +109,13 @@ def problems(result, kind):
     return [problem for problem in result.problems if problem.kind == kind]
 
 
+def named_set(folder, names, image=noise):
+    for index, name in enumerate(names):
+        save(folder / "images" / f"{name}.png", image(index))
+        save(folder / "masks" / f"{name}.png", stripes())
+    return folder
+
+
 def cli(capsys, *arguments):
     """The exit code, the JSON result and what was said."""
     capsys.readouterr()

@@ -37,9 +37,9 @@ def lone_masks(folder, names, wrong=()):
 
 
 def test_masks_without_images_form_the_groups_that_are_asked_for(tmp_path):
-    folders = lone_masks(tmp_path, [f"p{patient}_{view}" for patient in range(3) for view in "ab"])
+    folders = lone_masks(tmp_path, [f"z{patient}_{view}" for patient in range(3) for view in "ab"])
     assert maskwright.score(*folders).groups == 6
-    assert maskwright.score(*folders, group=r"p\d").groups == 3
+    assert maskwright.score(*folders, group=r"z\d").groups == 3
     with pytest.raises(MaskwrightError, match="--group q matches no"):
         maskwright.score(*folders, group="q")
 

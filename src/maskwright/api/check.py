@@ -19,7 +19,7 @@ from maskwright.models.families import PRESETS
 from maskwright.planning.profile import model_config_of
 from maskwright.reports.examples import scene_layers
 from maskwright.reports.pages import check_replaceable, write_check
-from maskwright.schema.catalog import Catalog, CheckResult, ClassCount
+from maskwright.schema.catalog import Catalog, CheckResult, ClassCount, PlacedSample
 from maskwright.schema.sample import Sample
 from maskwright.schema.spec import is_spec
 from maskwright.schema.volume import voxel_spacing
@@ -89,6 +89,7 @@ def _summarise(catalog: Catalog, *, skip_bad: bool) -> CheckResult:
         bands=len(catalog.bands.chosen),
         objects=catalog.objects,
         left_out=catalog.left_out,
+        samples=tuple(PlacedSample(image=one.name, split=one.split, group=one.group) for one in catalog.samples),
     )
 
 

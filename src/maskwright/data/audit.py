@@ -64,6 +64,7 @@ def audit(catalog: Catalog, scanned: Sequence[SampleFacts]) -> None:
     _overlaps(scanned)
     _empty_labels(samples, classes)
     _copies(samples)
+    _near_copies(samples)
     _relatives(samples, is_own_split=catalog.own_validation or "test" in catalog.splits)
 
 
@@ -164,6 +165,17 @@ def _relatives(samples: Sequence[Sample], *, is_own_split: bool) -> None:
         else:
             message += " No whole group could be spared: for a score that holds elsewhere, label an unrelated one."
         notes.warn("duplicate-across-splits", message, *(image for images in one_of_each for image in images.values()))
+
+
+def _near_copies(samples: Sequence[Sample]) -> None:
+    by_name = {sample.name: sample for sample in samples}
+    pairs = ((one, by_name[name]) for one in samples for name in sorted(one.membership.near_copies) if name > one.name)
+    if leaks := list(filter(_leaks, pairs)):
+        message = f"Near-copies lie in two splits, in {count(len(leaks), 'pair')}. That flatters scores."
+        remedy = "Put each pair in one group, with --group or a spec."
+        notes.warn(
+            "duplicate-across-splits", f"{message} {remedy}", *dict.fromkeys(one.image for two in leaks for one in two)
+        )
 
 
 def _leaks(group: Sequence[Sample]) -> bool:

@@ -26,6 +26,7 @@ from maskwright.data.infer.class_files import Entry, side_files
 from maskwright.data.infer.class_names import Drawn, Entries, name_drawn_classes
 from maskwright.data.infer.classes import decide_classes
 from maskwright.data.infer.globs import select_all
+from maskwright.data.infer.groups import named_patients, patients_of
 from maskwright.data.infer.images import only_2d, with_series
 from maskwright.data.infer.instances import as_numbered, find_numbered_objects
 from maskwright.data.infer.layout import with_mask_forms
@@ -222,7 +223,10 @@ def _no_such_split(split: str | None, splits: Collection[str]) -> DataError:
 
 def _groups(masks: list[Path], pattern: str | None) -> list[str]:
     """For each mask, the first of its group. `pattern` is that of --group."""
-    keys = group_keys(pattern, [notes.name(mask) for mask in masks]) if pattern else masks
+    keys = (
+        patients_of(masks, [""], notes.root()) if all(map(is_medical, masks)) else named_patients(masks, notes.root())
+    )
+    keys = group_keys(pattern, [notes.name(mask) for mask in masks]) if pattern else keys or [*masks]
     return [str(masks[first]) for first in joined(keys)]
 
 

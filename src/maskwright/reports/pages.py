@@ -55,6 +55,8 @@ _MAX_WRONG_VERDICTS = 0.05
 """With a larger share of false alarms or of misses, the masks get no grade."""
 _FEW_WRONG_VERDICTS = 0.02
 """Of all images. One false alarm is a large share of a single empty image."""
+_TOO_MANY_ABSENT = 0.25
+"""Of the classes."""
 _WEAK_IOU = 0.9
 """The weakest class is named only below this."""
 _MIN_CONFUSION = 0.01
@@ -91,6 +93,9 @@ def _grade(scores: Scores, miou: float) -> Iterator[str]:
     graded, objects = foreground_iou(scores), scores.objects
     if scores.verdicts and not scores.verdicts.other_images:
         yield str(scores.verdicts)
+        return
+    if np.mean([not item.pixels for item in scores.classes]) >= _TOO_MANY_ABSENT:
+        yield "Too many classes have no scored labels, so the masks get no grade. Label every class in more images."
         return
     if scores.verdicts and _are_often_wrong(scores.verdicts):
         yield f"The model often gives an image the wrong verdict. {scores.verdicts}"

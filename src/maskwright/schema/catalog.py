@@ -160,6 +160,14 @@ class ClassCount(Record):
     pixels: int
 
 
+class PlacedSample(Record):
+    image: str
+    """Its path under the data's folder."""
+    split: str
+    group: str
+    """The first image of its group."""
+
+
 class CheckResult(Record):
     ok: bool
     """Whether `train` would start with these options."""
@@ -175,6 +183,7 @@ class CheckResult(Record):
     """How many the labels hold, if they are separate objects."""
     left_out: tuple[LeftOut, ...]
     """Every file that is not used."""
+    samples: tuple[PlacedSample, ...]
 
     def __str__(self) -> str:
         lines = [

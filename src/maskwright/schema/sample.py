@@ -144,6 +144,8 @@ class GroupMembership(NamedTuple):
     """In a series or a mosaic, which may be parted if there is no other way to hold something out."""
     overlaps: frozenset[str] = frozenset()
     """The samples that cover some of the same ground."""
+    near_copies: frozenset[str] = frozenset()
+    """Those of other groups."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

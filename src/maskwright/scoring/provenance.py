@@ -58,8 +58,8 @@ def _of_fitting(folder: Path, scored: Sequence[Sample], record: DataRecord) -> s
 
 def related_among(scored: Sequence[Sample], trained: Collection[Sample]) -> int:
     """Parts of scenes are left out. That they lie beside trained ones goes without saying."""
-    groups = {sample.group for sample in trained}
-    return sum(sample.group in groups for sample in scored if not sample.side)
+    groups, names = {sample.group for sample in trained}, {sample.name for sample in trained}
+    return sum(one.group in groups or bool(one.membership.near_copies & names) for one in scored if not one.side)
 
 
 def flattery(scored: Sequence[Sample], related: int = 0) -> str:

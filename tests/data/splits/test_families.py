@@ -6,18 +6,11 @@ import cv2
 import numpy as np
 import pytest
 import rasterio
-from helpers import UTM, noise, problems, save, save_tiff, stripes
+from helpers import UTM, named_set, noise, problems, save, save_tiff, stripes
 
 import maskwright
 from maskwright.data.reading import read_catalog
 from maskwright.schema.catalog import DataOptions
-
-
-def named_set(folder, names, image=noise):
-    for index, name in enumerate(names):
-        save(folder / "images" / f"{name}.png", image(index))
-        save(folder / "masks" / f"{name}.png", stripes())
-    return folder
 
 
 def splits_of(folder, **options):
@@ -56,9 +49,10 @@ def films(folder, *lengths):
     """Each frame looks like the next."""
     rng = np.random.default_rng(0)
     names = [f"video{film}_{frame}" for film, length in enumerate(lengths) for frame in range(length)]
-    layers = rng.normal(size=(len(names) + 4, 8, 8))
+    layers = rng.normal(size=(len(names) + 4 * len(lengths), 8, 8))
 
     def frame(index):
+        index += 4 * int(names[index][5])
         smooth = cv2.resize(layers[index : index + 4].sum(0), (32, 32)) * 20 + rng.normal(0, 12, (32, 32))
         return (128 + smooth).clip(0, 255).astype(np.uint8)
 

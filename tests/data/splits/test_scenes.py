@@ -46,6 +46,17 @@ def test_sparse_labels_are_held_out_as_whole_polygons(tmp_path, seed):
     assert set(np.unique(held)) == set(np.unique(trained)) == {-1, *range(CLASSES)}
 
 
+def test_a_scene_with_a_rare_class_in_every_block_holds_out_whole_fields(tmp_path):
+    rng = np.random.default_rng(0)
+    crops = rng.integers(1, 12, (16, 16)).astype(np.uint8)
+    crops[1::2, 1::2] = np.arange(12, 76).reshape(8, 8)
+    save(tmp_path / "images/scene.png", rng.integers(0, 256, (160, 160, 3), np.uint8))
+    save(tmp_path / "masks/scene.png", np.kron(crops, np.ones((10, 10), np.uint8)))
+    catalog = read_catalog(tmp_path, DataOptions(objects=False))
+    trained, held = (labels_of(catalog, split)[5::10, 5::10] for split in ("train", "val"))
+    assert (set(crops[trained >= 0]), set(crops[held >= 0])) == (set(range(1, 76)), set(range(1, 12)))
+
+
 @pytest.mark.parametrize("sparse", [False, True])
 def test_folds_score_each_label_once(tmp_path, sparse):
     catalog, _ = scene(tmp_path, sparse=sparse)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import combinations, islice
 from pathlib import Path
 from string import digits
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -15,6 +15,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from maskwright.data.splits.groups import joined, sharing_a_key
 from maskwright.data.splits.leakage import MIN_COPY_LIKENESS, texture_of
+from maskwright.data.splits.near_copies import Comparable
 from maskwright.io.images import read_image
 from maskwright.io.opening import open_raster
 from maskwright.io.volume import glimpse
@@ -150,18 +151,6 @@ def _members_match(members: list[int], match: Callable[[int, int], bool]) -> boo
         if not needed:
             return True
     return False
-
-
-class Comparable(Protocol):
-    @property
-    def image(self) -> Path: ...
-
-    @property
-    def image_digest(self) -> str: ...
-
-    @property
-    def thumbnail(self) -> np.ndarray:
-        """Grey and square, and of one size for all images."""
 
 
 def find_copies(images: Sequence[Comparable]) -> list[int]:

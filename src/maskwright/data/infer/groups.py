@@ -12,9 +12,10 @@ import numpy as np
 from maskwright.data import notes
 from maskwright.data.facts import SampleFacts
 from maskwright.data.infer import path_words
-from maskwright.data.infer.duplicates import Comparable, find_copies, name_of
+from maskwright.data.infer.duplicates import find_copies, name_of
 from maskwright.data.splits import groups as mosaics
 from maskwright.data.splits.groups import as_lists, group_keys, joined, linked, members
+from maskwright.data.splits.near_copies import Comparable, with_near_copies
 from maskwright.schema.spec import Groups, Names
 from maskwright.support.files import stem_of
 
@@ -53,7 +54,7 @@ _MIN_LENGTH = 8
 """To be judged alone. Shorter runs of names are judged together, against each other."""
 _MIN_LIKENESS = 0.2
 _MIN_LEAD = 0.1
-"""Both are correlations of thumbnails."""
+"""Both are correlations of thumbnails. Among very like ones, twice as far is lead enough."""
 _MIN_FRACTION_NEARER = 0.85
 _BREAK = 0.25
 """Of the way from the likeness of strangers to that of neighbours. Below it, a new series starts."""
@@ -61,6 +62,7 @@ _PATIENT_WORDS = re.compile(r"patient|pat|pt|p|subject|subj|sub|participant|case
 _MAX_SCANS = 12
 """Of one patient, as a rule. A number that more files share is that of a site or a year."""
 _MIN_PATIENTS = 3
+_YEARS = range(1990, 2040)
 
 
 class Numbered(NamedTuple):
@@ -101,6 +103,13 @@ def numbered(words: Words, counters: int = 1) -> Numbered:
         if rest and rest[-1] in _OF_COUNTERS:
             is_member |= rest.pop() in _OF_MEMBERS
     return Numbered(tuple(rest), tuple(reversed(found)), is_member)
+
+
+def as_firsts(names: Sequence[Words]) -> list[Words]:
+    """`x_1` becomes `x` if there is an `x`: the first of a family often has no counter. `image (1)` to `image (99)` are no family."""
+    known, sizes = set(names), Counter(name[:-1] for name in names if name and name[-1].isdecimal())
+    firsts = {first for first, size in sizes.items() if first in known and size < min(_MAX_SCANS, len(names) / 2)}
+    return [name[:-1] if name[:-1] in firsts and name[-1].isdecimal() else name for name in names]
 
 
 def named_parents(names: Sequence[Words]) -> list[Hashable] | None:
@@ -156,7 +165,8 @@ def find_series(names: Sequence[Numbered], thumbnails: Sequence[np.ndarray]) -> 
             continue
         near, far = _likeness(runs, thumbnails)
         lead = np.median(near) - np.median(far)
-        if np.median(near) < _MIN_LIKENESS or lead < _MIN_LEAD or (near > far).mean() < _MIN_FRACTION_NEARER:
+        is_clear = lead >= min(_MIN_LEAD, max(1 - np.median(near), _MIN_LEAD / 10))
+        if np.median(near) < _MIN_LIKENESS or not is_clear or (near > far).mean() < _MIN_FRACTION_NEARER:
             continue
         if len(by_parent) > 1:
             found += runs
@@ -185,6 +195,10 @@ def patients_of(images: Sequence[Path], stated: Sequence[str], root: Path) -> li
         return named
 
     names = [_words(image, root) for image in images]
+    if all(int(word) in _YEARS for words in names for word in words if word.isdecimal() and len(word) == 4):
+        names = [
+            tuple(f"{word}AD" if len(word) == 4 and word != words[-1] else word for word in words) for words in names
+        ]
     for numbers in range(1, 1 + min(sum(map(str.isdecimal, words)) for words in names)):
         starts = [_up_to_number(words, numbers) for words in names]
         sizes = Counter(starts)
@@ -240,11 +254,15 @@ def find_groups(scanned: Sequence[SampleFacts], splits: Sequence[str], pattern: 
         runs = [mosaics.across(tiles, boxes) for tiles in members(by_place) if len(tiles) > 1]
         evidence = _Evidence(by_place, "their places on the map", mosaics=runs)
         if sum(map(len, runs)) < len(scanned) / 2:
-            by_name = by_names_and_content(scanned, copies, splits)
+            by_name = by_names_and_content(scanned, with_near_copies(copies, scanned), splits)
             if len(set(by_name.keys)) < len(scanned):
                 evidence = by_name._replace(keys=joined(by_place, by_name.keys))
 
+    copies = _without_neighbours(copies, evidence.series)
     groups = joined(copies, evidence.keys)
+    if not pattern and (regrouped := joined(with_near_copies(groups, scanned))) != groups:
+        source = "their content" if groups == copies else f"{evidence.source} and their content"
+        groups, evidence = regrouped, evidence._replace(keys=regrouped, source=source)
     if groups != copies:
         _say_groups(groups, copies, names, evidence.source)
 
@@ -256,6 +274,12 @@ def find_groups(scanned: Sequence[SampleFacts], splits: Sequence[str], pattern: 
     )
 
 
+def _without_neighbours(copies: list[int], series: Sequence[Sequence[int]]) -> list[int]:
+    """Serial sections can each pass for a copy of the next."""
+    whole = {index for run in series if len({copies[index] for index in run}) < len(run) / 2 for index in run}
+    return joined([(index,) if index in whole else first for index, first in enumerate(copies)])
+
+
 def by_names_and_content(scanned: Sequence[Comparable], copies: list[int], splits: Sequence[str]) -> _Evidence:
     images = [facts.image for facts in scanned]
     patients = named_patients(images, notes.root())
@@ -263,16 +287,17 @@ def by_names_and_content(scanned: Sequence[Comparable], copies: list[int], split
         return _Evidence(patients, "the patients in their names")
 
     names = words_of(images, splits, notes.root())
-    parents = named_parents(names)
+    firsts = as_firsts(names)
+    parents = named_parents(firsts) or (list(firsts) if firsts != names else None)
     series = find_series([numbered(name) for name in names], [facts.thumbnail for facts in scanned])
     in_series = linked(len(images), [(run[0], index) for run in series for index in run])
     if parents is None or _name_kinds_of_copies(parents, copies):
         return _Evidence(in_series, "their likeness as slices or frames", series)
-    return _Evidence(joined(parents, in_series), "their names", series)
+    return _Evidence(joined(parents, firsts, in_series), "their names", series)
 
 
 def _name_kinds_of_copies(parents: Sequence[Hashable], copies: list[int]) -> bool:
-    """As in `rot90_01` and `rot180_01`, where most images turn up under several first words."""
+    """As in `rot90_01` and `rot180_01`, or the exposures `exp1_17` and `exp2_18`, where most images turn up under several first words."""
     spread = [len({parents[index] for index in same}) > 1 for same in members(copies)]
     return sum(spread) > len(spread) / 2
 
@@ -287,5 +312,5 @@ def _say_groups(groups: list[int], copies: list[int], names: Sequence[str], sour
         return
     notes.assume(
         f"By {source}, the files form {len(sizes):,} groups of {spread}. "
-        f"Those of one, as {names[first]} and {names[other]}, belong in one split.{remedy}"
+        f"For example, {names[first]} and {names[other]} stay in one split.{remedy}"
     )

@@ -14,6 +14,7 @@ from maskwright.data.infer import path_words
 from maskwright.data.infer.duplicates import find_copies, named_copies
 from maskwright.data.infer.groups import Words, by_names_and_content, find_series, numbered, telling_words, words_of
 from maskwright.data.splits.groups import believable, boxes_of, group_keys, joined, linked, meetings, members
+from maskwright.data.splits.near_copies import find_near_copies
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.sample import GAP, UNLABELLED, Sample
 
@@ -180,6 +181,9 @@ class _Search:
         held = np.flatnonzero(self._is_held).tolist()
         yield from ((index, COPY) for index in held)
         yield from ((index, COPY) for index in self._named_after(held))
+        for first, second in find_near_copies(self._images):
+            if self._is_held[first] != self._is_held[second]:
+                yield (second if self._is_held[first] else first), NEAR
         meeting = list(meetings(self._boxes))
         for first, second, overlaps in meeting:
             if overlaps and self._is_held[first] != self._is_held[second]:

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from maskwright.data import notes
 from maskwright.data.facts import SampleFacts
+from maskwright.data.splits.near_copies import find_near_copies
 from maskwright.io.geo import moved_between
 from maskwright.schema.sample import GroupMembership
 from maskwright.schema.scores import MIN_GROUPS
@@ -102,19 +103,27 @@ def relations(scanned: Sequence[SampleFacts], names: Sequence[str], related: Gro
     units = groups if len(set(groups)) >= MIN_GROUPS else joined(copies, _stretches(groups, runs))
 
     footprints = believable([facts.raster.footprint for facts in scanned])
-    overlaps = defaultdict(set)
-    for first, second, do_overlap in meetings(boxes_of(footprints)):
-        if do_overlap:
-            overlaps[first].add(names[second])
-            overlaps[second].add(names[first])
+    overlaps = _partners(((first, second) for first, second, do in meetings(boxes_of(footprints)) if do), names)
+    near = find_near_copies(scanned)
+    strays = _partners(((first, second) for first, second in near if groups[first] != groups[second]), names)
     return [
         Relation(
             names[groups[index]],
-            GroupMembership(names[copies[index]], names[units[index]], places.get(index), frozenset(overlaps[index])),
+            GroupMembership(
+                names[copies[index]], names[units[index]], places.get(index), overlaps[index], strays[index]
+            ),
             footprints[index],
         )
         for index in range(len(names))
     ]
+
+
+def _partners(pairs: Iterable[tuple[int, int]], names: Sequence[str]) -> dict[int, frozenset[str]]:
+    found = defaultdict(set)
+    for first, second in pairs:
+        found[first].add(names[second])
+        found[second].add(names[first])
+    return defaultdict(frozenset, {index: frozenset(partners) for index, partners in found.items()})
 
 
 def _stretches(groups: list[int], runs: list[tuple[list[int], int]]) -> list[Hashable]:

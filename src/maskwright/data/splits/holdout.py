@@ -112,11 +112,14 @@ def _with_parts_held_out(samples: list[Sample], classes: Classes, bands: Bands) 
     """Empty if none can be."""
     if not spatial.can_be_cut(samples) or not any(sample.pixels.any() for sample in samples):
         return []
-    samples = spatial.with_cuts(samples, classes, bands)
-    chosen = spatial.choose_clusters(samples)
-    if not chosen:
-        return []
-    samples = spatial.holding_out(samples, chosen)
+    cut = spatial.with_cuts(samples, classes, bands)
+    chosen = spatial.choose_clusters(cut)
+    if not chosen:  # Each block has the last of some rare class, as in a scene of many fields.
+        cut = spatial.with_cuts(samples, classes, bands, by_region=True)
+        chosen = spatial.choose_clusters(cut)
+        if len(chosen) < MIN_GROUPS:
+            return []
+    samples = spatial.holding_out(cut, chosen)
     notes.assume(spatial.describe_parts(samples))
     waiting = [sample.name for sample in samples if sample.split == GAP]
     if waiting:

@@ -67,10 +67,10 @@ def coarse_classes(sample: Sample, classes: Classes, bands: Bands) -> np.ndarray
     return cells
 
 
-def cut_scene(cells: np.ndarray, stride: int) -> SpatialSplit:
+def cut_scene(cells: np.ndarray, stride: int, *, by_region: bool = False) -> SpatialSplit:
     """`cells` has the scene's `coarse_classes`, of which some are labelled. Nothing is held out yet."""
     classes = PackedGrid.of(cells)
-    if _is_sparse(cells):
+    if by_region or _is_sparse(cells):
         regions = _regions(cells)
         if regions.max() <= _MAX_REGIONS:
             alone = tuple((number,) for number in range(1, regions.max() + 1))
@@ -170,7 +170,7 @@ def are_few_scenes(samples: Sequence[Sample]) -> bool:
     return are_scenes and len({sample.membership.unit for sample in samples}) < MIN_GROUPS and can_be_cut(samples)
 
 
-def with_cuts(samples: Sequence[Sample], classes: Classes, bands: Bands) -> list[Sample]:
+def with_cuts(samples: Sequence[Sample], classes: Classes, bands: Bands, *, by_region: bool = False) -> list[Sample]:
     """Each scene in parts. A file that shows the same ground or image as an earlier one shares its cut, or waits."""
     done: dict[str, Sample] = {}
     for sample in sorted(samples, key=lambda sample: -sample.pixels.sum()):
@@ -179,7 +179,7 @@ def with_cuts(samples: Sequence[Sample], classes: Classes, bands: Bands) -> list
             is_alike = len(twins) == 1 and _have_the_same_labels(twins[0], sample)
             sample = replace(sample, cut=twins[0].cut, group=twins[0].group) if is_alike else replace(sample, split=GAP)
         elif sample.pixels.any():
-            cut = cut_scene(coarse_classes(sample, classes, bands), stride_of(sample))
+            cut = cut_scene(coarse_classes(sample, classes, bands), stride_of(sample), by_region=by_region)
             sample = replace(sample, cut=cut, group=sample.name)
         done[sample.name] = sample
     return [done[sample.name] for sample in samples]
