@@ -158,6 +158,10 @@ def test_folders_good_and_bad_give_the_verdicts_of_masks_and_no_pixel_score(dete
         assert [item.pixels for item in scores.classes] == [10 * 56 * 70, 0]
         assert str(scores).startswith("False alarms")
         assert "IoU" not in str(scores)
+    (difference,) = maskwright.compare(detector, detector, data=data).differences
+    assert {one.name: one.value for one in difference.verdicts}["image AUROC"] == maskwright.evaluate(
+        detector, data
+    ).verdicts.auroc
     assert maskwright.evaluate(detector, data, images="bad").verdicts.as_scored.missed == 0
 
 

@@ -15,9 +15,12 @@ from safetensors.torch import save_file
 
 import maskwright
 from maskwright import kit
+from maskwright.data.reading import read_catalog
+from maskwright.data.splits.leakage import seen_by, which_are_seen
 from maskwright.inference.familiarity import Plane, describe
 from maskwright.models.families import PRESETS
 from maskwright.models.segmenter import Segmenter
+from maskwright.schema.catalog import DataOptions
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_record import DataRecord
@@ -280,6 +283,13 @@ def test_the_summary_of_format_3_still_describes_its_training_images():
         pixels = np.array(Image.open(path))
         found = describe([Plane(lambda window, pixels=pixels: pixels[window.slices], pixels.shape[:2])], config)
         np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+def test_the_seen_images_of_format_3_are_known_again():
+    stored = STORED.with_name("format3")
+    catalog = read_catalog(stored / "data/spec.yaml", DataOptions())
+    seen = which_are_seen(catalog.samples, catalog, seen_by(stored).images)
+    assert seen == [sample.split != "test" for sample in catalog.samples]
 
 
 def test_a_plan_of_format_3_keeps_every_setting():
