@@ -155,7 +155,9 @@ def region_of(mask: Raster, window: Window | None = None) -> np.ndarray:
     if not len(values) or values.min() == values.max():
         return region
     levels = green_levels(codes) if is_color else codes
-    has_soft_edges = levels.max() == 255 and len(np.unique(values)) >= _MIN_LEVELS_OF_SOFT_EDGES
+    distinct = len(np.unique(values))
+    is_a_speck = len(values) <= 4 * distinct  # It is all edge, and may not reach 255.
+    has_soft_edges = (levels.max() == 255 or is_a_speck) and distinct >= _MIN_LEVELS_OF_SOFT_EDGES
     if has_soft_edges and mask.palette is None:
         return levels >= _HALF_LEVEL
     raise FileError(mask.path, "holds several values, where the other masks hold one class each. Save it as they are.")

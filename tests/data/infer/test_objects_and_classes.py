@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 from helpers import noise, problems, save, stripes, with_masks, write
-from label_forms import Scenes, coco, geojson, index_masks, jpeg_masks, via
+from label_forms import Scenes, coco, geojson, index_masks, jpeg_masks, labelme, via
 
 from maskwright import MaskwrightError, check, score
 
@@ -112,6 +112,17 @@ def test_folders_are_offered_as_classes_and_become_them(tmp_path, image, mask):
     assert not problems(result, "unused-flag")
 
 
+def test_a_speck_that_is_all_soft_edge_has_its_folders_class(tmp_path):
+    speck = cells([0])
+    speck[5, :7] = 2, 11, 43, 176, 41, 6, 1
+    save(defects(tmp_path, "{kind}/p{n}.png", "{kind}/p{n}_mask.png") / "crack/p0_mask.png", speck)
+    assert pixels(check(tmp_path, class_field="folder"))["crack"] == 26
+
+
+def test_an_ignored_value_that_no_object_has_is_named(tmp_path):
+    assert problems(check(with_masks(tmp_path, cells([1, 2]), cells([1])), objects=True, ignore=9), "ignore")
+
+
 def test_classes_by_folder_need_folders(tmp_path):
     with pytest.raises(MaskwrightError, match="No folder names the class"):
         check(defects(tmp_path, "images/p{n}.png", "masks/p{n}.png"), class_field="folder")
@@ -147,3 +158,29 @@ def test_only_a_background_that_looks_like_the_classes_may_be_unpainted(tmp_path
     labels[10 : 10 + height, 5:30], labels[40 : 40 + height, 20:50] = 1, 2
     assert not problems(photos(tmp_path / "whole", labels, labels, number), "sparse-labels")
     assert problems(photos(tmp_path / "sparse", stripes((1, 2), (64, 64)).T, labels, number), "sparse-labels")
+
+
+def test_class_names_that_differ_by_a_full_stop_are_pointed_out(tmp_path):
+    labelme(Scenes.random(0, ["cat", "cat.", "dog"], images=2), tmp_path)
+    assert "'cat.' and 'cat' are two classes" in problems(check(tmp_path), "classes")[0].message
+
+
+def test_a_data_yaml_whose_names_cannot_be_used_is_named(tmp_path):
+    write(with_masks(tmp_path, stripes(), stripes()) / "data.yaml", "names:\n  0: soil\n  1: crop\n  2:\n")
+    assert problems(check(tmp_path), "classes")[0].files == ("data.yaml",)
+
+
+def test_the_name_of_dataset_json_has_any_case(tmp_path):
+    with_masks(tmp_path, stripes(), stripes())
+    write(tmp_path / "Dataset.JSON", {"labels": {"background": 0, "liver": None, "ignore": 2}})
+    with pytest.raises(MaskwrightError, match="liver"):
+        check(tmp_path)
+
+
+def test_a_broken_coco_file_is_not_called_another_format(tmp_path):
+    coco(Scenes.random(0, ["cat"], images=2), tmp_path)
+    [file] = tmp_path.rglob("*.json")
+    write(file, file.read_text()[:-1] + ",}")
+    with pytest.raises(MaskwrightError, match="not valid JSON") as caught:
+        check(tmp_path)
+    assert "unknown layout" not in str(caught.value)

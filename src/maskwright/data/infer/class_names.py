@@ -150,13 +150,14 @@ def read_side_files(side_files: list[Path]) -> dict[Path, list[Entry]]:
         try:
             entries = read_class_file(path)
         except FileError as error:
-            text = _text_of_tree(path)
-            is_nnunets = path.name == "dataset.json" and bool(re.search(r'"labels"\s*:\s*\{', text or ""))
-            is_for_classes = named_for_classes or path.name in _USUAL_NAMES or has_key_of_classes(text or "")
+            text, parses = _text_of_tree(path)
+            is_usual = fold(path.name) in _USUAL_NAMES
+            lists_classes = is_usual and bool(re.search(r'"labels"\s*:\s*\{|^names:', text, re.MULTILINE))
+            is_for_classes = named_for_classes or is_usual or has_key_of_classes(text)
             # Without such a file, a value that it ignores would become a class.
-            if text is not None and is_for_classes and (not _parses(path, text) or (is_nnunets and '"ignore"' in text)):
+            if (is_for_classes and not parses) or (lists_classes and '"ignore"' in text):
                 raise notes.stop("classes", f"This class file {error.cause}", path) from None
-            if named_for_classes or is_nnunets:
+            if named_for_classes or lists_classes:
                 notes.warn("classes", f"This class file is not used: it {error.cause}", path)
             continue
         if named_for_classes or _is_list_of_names(path, entries):
@@ -164,19 +165,14 @@ def read_side_files(side_files: list[Path]) -> dict[Path, list[Entry]]:
     return found
 
 
-def _text_of_tree(path: Path) -> str | None:
-    """None unless it is JSON or YAML, and small enough for a class file."""
+def _text_of_tree(path: Path) -> tuple[str, bool]:
+    """Empty unless it is JSON or YAML that is small enough for a class file; and False if that does not parse."""
+    text = None
     with suppress(FileError):
-        return read_text(path, MAX_CLASS_FILE_BYTES) if path.suffix.lower() in TREE_SUFFIXES else None
-    return None
-
-
-def _parses(path: Path, text: str) -> bool:
-    try:
-        parse_tree(path, text)
-    except FileError:
-        return False
-    return True
+        if path.suffix.lower() in TREE_SUFFIXES:
+            parse_tree(path, text := read_text(path, MAX_CLASS_FILE_BYTES))
+        return text or "", True
+    return text or "", text is None
 
 
 def _is_list_of_names(path: Path, entries: list[Entry]) -> bool:
@@ -251,19 +247,14 @@ def by_place(entries: list[Entry], codes: list[int]) -> Entries:
     )
 
 
-def may_count_from_either(entries: list[Entry], encoding: Encoding) -> bool:
+def _refuse_two_countings(path: Path, entries: list[Entry], encoding: Encoding) -> None:
     """Four names without values, for masks of 1, 2, 3: either the first name has no pixel, or the last has none."""
     if entries[0].has_key or entries[0].name == IGNORE_NAME or encoding.reading == "color" or encoding.planes:
-        return False
+        return
     codes = [code for code in encoding.codes if 0 <= code < 255]
-    if not codes or codes[-1] >= len(entries) or (codes[0] == 0 and len(entries) == codes[-1] + 1):
-        return False
-    is_void = codes[0] == 0 and encoding.zero_is_nodata
-    return (codes[0] > 0 or is_void) and fold(entries[0].name or "").strip("_") not in _NAMES_FOR_ZERO
-
-
-def _refuse_two_countings(path: Path, entries: list[Entry], encoding: Encoding) -> None:
-    if not may_count_from_either(entries, encoding):
+    if not codes or codes[-1] >= len(entries) or fold(entries[0].name or "").strip("_") in _NAMES_FOR_ZERO:
+        return
+    if codes[0] == 0 and (len(entries) == codes[-1] + 1 or not encoding.zero_is_nodata):
         return
     code = next(code for code in encoding.codes if code > 0)
     message = (
@@ -353,7 +344,7 @@ def _from_class_file(entries: list[Entry], used: set[str], *, are_numbers: bool,
     if are_numbers and (not keys <= by_name.keys() or (are_places and keys <= by_number.keys())):
         return by_number
     if gives_values(entries):
-        return {name: _moved_to_its_value(entry) for name, entry in by_name.items()}
+        return {name: replace(entry, to=entry.value) if entry.to is None else entry for name, entry in by_name.items()}
     return by_name
 
 
@@ -362,16 +353,16 @@ def gives_values(entries: list[Entry]) -> bool:
     return all(entry.value or fold(entry.name or "") in BACKGROUNDS for entry in entries)
 
 
-def _moved_to_its_value(entry: Entry) -> Entry:
-    return entry if entry.to is not None else replace(entry, to=entry.value)
-
-
 def _from_names(names: list[str]) -> Listed:
     listed: Listed = {}
     for name in names:
         first = listed.setdefault(fold(name), Entry(name))
         if first.name != name:
             notes.assume(f"{name!r} and {first.name!r} are one class.")
+    for slip in sorted(key for key in listed if key.endswith((".", ",")) and key[:-1] in listed):
+        notes.warn(
+            "classes", f"{slip!r} and {slip[:-1]!r} are two classes. If they are one, merge them with --classes."
+        )
     return listed
 
 

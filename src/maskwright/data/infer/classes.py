@@ -74,7 +74,8 @@ def place_transparent(
     if 0 in ignored or (0 in targets and len(targets) > 1):
         notes.assume("Transparent mask pixels have no label, because the background has a value of its own.")
         return
-    if expected and _had_a_background_of_its_own(expected, targets):
+    # These could be training masks of several classes that only happen to lack the background.
+    if expected and len(expected) > 2 and TRANSPARENT not in expected.table and expected.table.keys() >= {0, *targets}:
         message = "Transparent mask pixels have no label, because the background had a value of its own in training."
         notes.warn("classes", f"{message} If they are the background, save the masks without transparency.")
         return
@@ -83,11 +84,6 @@ def place_transparent(
     entries[TRANSPARENT] = Entry("background")
     if 0 in targets:  # Black strokes on nothing.
         targets[0] = WHITE if reading == "color" else 255
-
-
-def _had_a_background_of_its_own(expected: Classes, codes: Collection[int]) -> bool:
-    """Whether these could be training masks of several classes that only happen to lack the background."""
-    return len(expected) > 2 and TRANSPARENT not in expected.table and expected.table.keys() >= {0, *codes}
 
 
 def conventional_void(encoding: Encoding, masks: Sequence[MaskFacts], expected: Classes | None) -> dict[int, str]:
@@ -99,8 +95,9 @@ def conventional_void(encoding: Encoding, masks: Sequence[MaskFacts], expected: 
     def others(code: int) -> set[int]:
         return set(encoding.codes) - {code, *void}
 
-    for code in _nodata_codes(masks):
-        if code in encoding.counts and len(others(code)) >= 2:
+    nodata = {mask.nodata for mask in masks}
+    for code in encoding.codes:
+        if code in nodata and len(others(code)) >= 2:
             void[code] = "the files call it nodata"
     for code in encoding.codes:
         if code < -1 or (code == -1 and len(others(code)) >= 2):
@@ -119,10 +116,6 @@ def void_in_training(encoding: Encoding, expected: Classes | None) -> set[int]:
     if expected is None or expected.drawn or expected.reading != encoding.reading or len(encoding.codes) <= 2:
         return set()
     return {code for code, index in expected.table.items() if index == IGNORE}
-
-
-def _nodata_codes(masks: Sequence[MaskFacts]) -> set[int]:
-    return {int(mask.nodata) for mask in masks if mask.nodata is not None and abs(mask.nodata) < 2**31}
 
 
 def is_void_marker(marker: int, others: Collection[int], *, in_palette: bool = False) -> bool:
@@ -211,7 +204,8 @@ def build_classes(evidence: Evidence, options: DataOptions) -> ClassTable:
     entries, void = (drawn.entries, []) if drawn else _describe_masks(evidence, asked, options.class_file)
     entries = {code: entries.get(code, Entry()) for code in sorted({*entries, *encoding.codes})}
     _check_ignored(asked, entries, evidence)
-    dropped = _ignored_entries(entries, asked)
+    names = set(map(fold, asked.names))
+    dropped = [code for code, entry in entries.items() if entry.ignore or fold(entry.name or "") in names]
     ignored = [*asked.codes, *void, *dropped]
 
     kept = {code: entry for code, entry in entries.items() if code not in ignored}
@@ -282,12 +276,6 @@ def _check_ignored(asked: Ignored, entries: Entries, evidence: Evidence) -> None
         raise notes.stop("ignore", f"--ignore {some(unknown)} is no value, colour or class here. Choose from {known}.")
 
 
-def _ignored_entries(entries: Entries, asked: Ignored) -> list[int]:
-    """The codes that the class file ignores, and those whose name `--ignore` gives."""
-    names = set(map(fold, asked.names))
-    return [code for code, entry in entries.items() if entry.ignore or fold(entry.name or "") in names]
-
-
 def _found_class(value: int, members: Entries, index: int, evidence: Evidence) -> FoundClass:
     """Of several codes that are merged, the one that keeps its value gives the name and the colour."""
     encoding = evidence.encoding
@@ -300,15 +288,10 @@ def _found_class(value: int, members: Entries, index: int, evidence: Evidence) -
         value=value_of(value, encoding.reading),
         color=value if encoding.reading == "color" else next(color for color in colors if color is not None),
         present=any(encoding.counts[code] for code in members),
-        moved=any(_is_moved_to_a_value(entry) for entry in entries),
+        moved=sum(entry.to is not None for entry in entries) > len(merged_into),  # To a value, and not to a name.
         has_unmoved_pixels=value in members and members[value].to is None and encoding.counts[value] > 0,
         is_place=evidence.drawn is not None and name in evidence.drawn.places,
     )
-
-
-def _is_moved_to_a_value(entry: Entry) -> bool:
-    """`to` can also be a name, which says nothing about values."""
-    return isinstance(entry.to, int) or (entry.to is not None and parse_color(entry.to) is not None)
 
 
 def _stored_class(found: FoundClass, values: Sequence[int], reading: Reading) -> Class:
@@ -328,7 +311,8 @@ def decide_classes(
 ) -> ClassTable:
     """`expected` are the classes that the result will be aligned to. They settle what a few masks alone cannot."""
     if isinstance(form, Numbered):  # What is ignored among the numbers has gone from the masks.
-        options = options.replace(ignore=tuple(text for text in options.ignore if not _is_void_of(form, text)))
+        left = (text for text in options.ignore if not any(parse_ignore([text], form.reading, {}).codes))
+        options = options.replace(ignore=tuple(left))
     if drawn or form:
         encoding = drawn_encoding(masks)
     else:
@@ -340,10 +324,6 @@ def decide_classes(
     if expected and (encoding.snap or encoding.lossy):
         _snap_to_expected(encoding, expected)
     return build_classes(Evidence(encoding, masks, side_files, drawn, expected, implied or {}), options)
-
-
-def _is_void_of(form: Numbered, text: str) -> bool:
-    return any(code != 0 for code in parse_ignore([text], form.reading, {}).codes)
 
 
 def _check_planes(form: Planes, expected: Classes | None, side_files: list[Path], options: DataOptions) -> None:

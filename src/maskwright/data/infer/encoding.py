@@ -4,7 +4,7 @@ An *anchor* is a code that is a class. A *stray* is any other, and is snapped to
 Both are given as positions in a Histogram.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -176,7 +176,12 @@ def _warn_of_snapping(histogram: Histogram, kept: list[int], strays: np.ndarray,
 def choose_reading(masks: Sequence[MaskFacts]) -> Reading:
     coloured = [mask for mask in masks if has_color(mask)]
     if coloured:
-        _refuse_numbers_beside_colors(coloured[0], masks)
+        for mask in masks:
+            if mask.kind == "number" and not mask.lossy and np.isin(mask.codes, _CLASS_NUMBERS).any():
+                message = (
+                    "Some masks hold colours and some class numbers. Save all in one form, or choose with --masks."
+                )
+                raise notes.stop("encoding", message, coloured[0].path, mask.path)
         notes.assume("Masks are read by colour, with one table for the whole set.")
         return "color"
     palettes = [_used_palette(mask) for mask in masks if mask.palette is not None]
@@ -199,13 +204,6 @@ def has_color(mask: MaskFacts) -> bool:
     return bool(mask.counts[mask.codes > TRANSPARENT][tinted].sum() > _MAX_TINTED_PIXELS)
 
 
-def _refuse_numbers_beside_colors(coloured: MaskFacts, masks: Sequence[MaskFacts]) -> None:
-    for mask in masks:
-        if mask.kind == "number" and not mask.lossy and np.isin(mask.codes, _CLASS_NUMBERS).any():
-            message = "Some masks hold colours and some class numbers. Save all in one form, or choose with --masks."
-            raise notes.stop("encoding", message, coloured.path, mask.path)
-
-
 def _used_palette(mask: MaskFacts) -> Palette:
     assert mask.palette is not None
     return dict(zip(mask.visible_codes.tolist(), mask.palette[mask.visible_codes].tolist(), strict=True))
@@ -213,35 +211,18 @@ def _used_palette(mask: MaskFacts) -> Palette:
 
 def palette_reading(palettes: Sequence[Palette], *, may_be_packed: bool) -> Reading:
     """`may_be_packed`: a program may have made the palettes from grey images, as it must for a GIF."""
-    if any(map(repeats_a_color, palettes)):
+    if any(len(set(palette.values())) < len(palette) for palette in palettes):  # Colours cannot be the classes.
         return "index"
     colors = np.array([color for palette in palettes for color in palette.values()], np.int64)
     all_grey = bool(is_grey(colors).all())
-    if palettes_agree(palettes):
-        return "grey" if all_grey and (may_be_packed or has_levels_like_class_numbers(colors)) else "index"
+    pairs = {pair for palette in palettes for pair in palette.items()}
+    if len(dict(pairs)) == len(pairs):  # Each index has one colour in all files.
+        # Nobody picks #010101 and #020202 to tell classes apart, so those levels are the numbers 1 and 2.
+        are_numbers = any(0 < color & 255 < LOWEST_SPREAD_LEVEL for _, color in pairs)
+        return "grey" if all_grey and (may_be_packed or are_numbers) else "index"
     if all_grey:
         return "grey"
     return "color" if files_share_their_colors(palettes) else "index"
-
-
-def repeats_a_color(palette: Palette) -> bool:
-    """Where indices 0 and 1 are both black, colours cannot be the classes."""
-    return len(set(palette.values())) < len(palette)
-
-
-def palettes_agree(palettes: Sequence[Palette]) -> bool:
-    """Whether each index has one colour in all files that use it."""
-    colors_of = defaultdict(set)
-    for palette in palettes:
-        for index, color in palette.items():
-            colors_of[index].add(color)
-    return all(len(colors) == 1 for colors in colors_of.values())
-
-
-def has_levels_like_class_numbers(greys: np.ndarray) -> bool:
-    """Nobody picks #010101 and #020202 to tell classes apart, so those levels are the numbers 1 and 2."""
-    levels = greys & 255
-    return bool(((levels > 0) & (levels < LOWEST_SPREAD_LEVEL)).any())
 
 
 def files_share_their_colors(palettes: Sequence[Palette]) -> bool:

@@ -80,6 +80,9 @@ def find_numbered_objects(
         or not _look_like_objects(filled, busiest, reading, wrap=by_region)
     ):
         return None
+    for code, text in parse_ignore(options.ignore, reading, {}).codes.items():
+        if code not in every and not expected:
+            notes.warn("ignore", f"--ignore {text} has no effect: no mask holds that value.")
     what = "connected region of one value" if by_region else "value in a mask"
     other_reading = "" if options.objects else " If the values are classes, pass --no-objects."
     notes.assume(f"Each {what} is one object, and all objects are one class.{other_reading}")

@@ -421,10 +421,11 @@ def _stop(message: str, files: list[Path], options: DataOptions) -> DataError:
     for place, problem in enumerate(notes.current().problems):
         if problem.kind == "unsupported":  # Such as a file of boxes alone. A stop shows only errors.
             notes.current().problems[place] = replace(problem, severity="error")
-    unread = unread_labels(notes.not_left_out(others), notes.root())
+    named = {name for problem in notes.current().problems if problem.kind == "unreadable" for name in problem.files}
+    unread = unread_labels((path for path in notes.not_left_out(others) if notes.name(path) not in named), notes.root())
     for description, paths in unread.items():
         notes.error("unsupported", description, *paths)
     flags = [flag for flag, passed in (("--images", options.images), ("--masks", options.masks)) if not passed]
-    if flags and not unread:
+    if flags and not (unread or named):
         message += f" If there are others, name them with {' and '.join(flags)}: a folder or a quoted glob."
     return notes.stop("layout", message)

@@ -74,26 +74,18 @@ def find_planes(masks: Sequence[Path]) -> Planes | None:
                 array = mask.read(window)
         except FileError:  # The scan names the file and the cause.
             continue
-        if array.shape[2] == 1 or not is_binary(array):
+        highest = array.max()
+        if array.shape[2] == 1 or highest not in (0, 1, 255) or not ((array == 0) | (array == highest)).all():
             return None
         arrays.append((array != 0).reshape(-1, array.shape[2]))
-        are_photos &= array.dtype == np.uint8 and array.max() != 1 and not mask.one_bit
+        are_photos &= array.dtype == np.uint8 and highest != 1 and not mask.one_bit
     if not arrays or len({array.shape[1] for array in arrays}) > 1:
         return None
     pixels = np.concatenate(arrays)
-    if repeats_one_plane(pixels) or (are_photos and shows_colors(pixels)):
+    is_grey_as_rgb = pixels.shape[1] == 3 and (pixels == pixels[:, :1]).all()
+    if is_grey_as_rgb or (are_photos and shows_colors(pixels)):
         return None
     return Planes(pixels.shape[1], complete=bool(pixels.any(1).all()))
-
-
-def is_binary(array: np.ndarray) -> bool:
-    highest = array.max()
-    return highest in (0, 1, 255) and bool(((array == 0) | (array == highest)).all())
-
-
-def repeats_one_plane(pixels: np.ndarray) -> bool:
-    """A mask of 0 and 1 that was saved as RGB. `pixels` is bool [pixels, planes]."""
-    return pixels.shape[1] == 3 and bool((pixels == pixels[:, :1]).all())
 
 
 def shows_colors(pixels: np.ndarray) -> bool:

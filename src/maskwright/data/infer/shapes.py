@@ -124,7 +124,8 @@ def open_pixels(runs: Runs, line_length: int) -> float:
 def warn_of_overhang(pairs: dict[Path, Label]) -> None:
     """Outlines that reach well past the right or lower edge were drawn before the image was shrunk, cut or turned."""
     for path in spread_over(list(pairs), _IMAGES_OPENED):
-        right, bottom = _reach(pairs[path])
+        outlines = (shape.data["coordinates"] for shape in pairs[path].shapes or () if shape.kind == "pixels")
+        right, bottom = np.concatenate([[[0, 0]], *(ring for rings in outlines for ring in rings)]).max(axis=0)
         try:
             with open_raster(path) as image:
                 height, width = image.height, image.width
@@ -136,11 +137,6 @@ def warn_of_overhang(pairs: dict[Path, Label]) -> None:
                 f"{height}x{width}. If it was resized, cut or turned, or is another picture, the labels are wrong. Use the original."
             )
             notes.warn("size", message, pairs[path].path, path)
-
-
-def _reach(label: Label) -> np.ndarray:
-    rings = [ring for shape in label.shapes or () if shape.kind == "pixels" for ring in shape.data["coordinates"]]
-    return np.concatenate([[[0, 0]], *rings]).max(axis=0)
 
 
 def images_of(files: list[Path], images: list[Path], root: Path) -> dict[Path, list[Path]]:
@@ -345,7 +341,7 @@ class _Vectors(Finder):
     def read(self, file: Candidate) -> None:
         if file.suffix == ".zip" and self._is_unpacked(file.path):
             notes.leave_out("archive(s) whose shapefiles are also here unpacked", file.path)
-        elif file.suffix in (".shp", ".gpkg") and self._has_a_mask(file.path):
+        elif file.suffix in (".shp", ".gpkg") and self._has_a_mask(file.path.with_suffix("")):
             suffix = file.path.suffix
             notes.assume(f"A {suffix} file gives way to the mask of its name. To use it, pass --masks '*{suffix}'.")
             parts = vectors.companion_files(file.path)
@@ -357,23 +353,18 @@ class _Vectors(Finder):
         here = {fold(path.name) for path in self.files if path.suffix.lower() == ".shp"}
         return all(fold(name.name) in here for name in vectors.zipped_shapefiles(archive))
 
-    def _has_a_mask(self, path: Path) -> bool:
+    def _has_a_mask(self, stem: Path) -> bool:
         """The mask `plots.tif` was made from `plots.shp`, and also says which pixels have no label."""
-        masks = self._rasters_by_stem.get(path.with_suffix(""), [])
-        return bool(masks) and self._has_other_rasters and appearance_of_files(masks) == "mask"
+        return stem in self._namesakes and appearance_of_files(self._namesakes[stem]) == "mask"
 
     @cached_property
-    def _rasters_by_stem(self) -> dict[Path, list[Path]]:
+    def _namesakes(self) -> dict[Path, list[Path]]:
+        """Rasters by stem. If every one has a vector file of its name, they are the images, however flat they look."""
         by_stem = defaultdict(list)
         for path in filter(is_raster, self.files):
             by_stem[path.with_suffix("")].append(path)
-        return by_stem
-
-    @cached_property
-    def _has_other_rasters(self) -> bool:
-        """If every raster has a vector file of its name, they are the images, however flat they look."""
         stems = {path.with_suffix("") for path in self.files if path.suffix.lower() in (".shp", ".gpkg")}
-        return not stems.issuperset(self._rasters_by_stem)
+        return {} if stems.issuperset(by_stem) else by_stem
 
     def finish(self) -> None:
         self.parsed = [file for file in self.parsed if file.tables]

@@ -140,7 +140,7 @@ def find_ct_bands(scans: Sequence[Scan], bands: Bands, files: Sequence[Path]) ->
 def _declared(files: Sequence[Path]) -> dict[int | None, str]:
     """The name of each band's modality."""
     for path in files:
-        if path.name == "dataset.json":
+        if fold(path.name) == "dataset.json":
             tree = parse_tree(path, read_text(path))
             names = isinstance(tree, Mapping) and (tree.get("channel_names") or tree.get("modality"))
             if isinstance(names, Mapping | list):
