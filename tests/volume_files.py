@@ -92,6 +92,35 @@ def save_series(folder, image, patient="", intercept=-1024):
     return slices
 
 
+def save_frames(path, values, positions, slopes=None, between=None, **more):
+    """Enhanced CT, with pixels of 1.5 x 1.25 mm. `values` are as stored."""
+    measures = _dataset(PixelSpacing=[*SPACING[1:]], SliceThickness=9, SpacingBetweenSlices=between)
+    orientation = _dataset(ImageOrientationPatient=[1, 0, 0, 0, 1, 0])
+    shared = _dataset(PixelMeasuresSequence=[measures], PlaneOrientationSequence=[orientation])
+    frames = [_dataset(PlanePositionSequence=[_dataset(ImagePositionPatient=_decimals(at))]) for at in positions]
+    for frame, slope in zip(frames, slopes or (), strict=False):
+        frame.PixelValueTransformationSequence = [_dataset(RescaleSlope=slope, RescaleIntercept=-1024)]
+    groups = {"SharedFunctionalGroupsSequence": [shared], "PerFrameFunctionalGroupsSequence": frames}
+    return save_dicom(path, values, SOPClassUID=pydicom.uid.EnhancedCTImageStorage, Modality="CT", **groups, **more)
+
+
+def save_dicom(path, values, **stated):
+    """An ultrasound image or loop that says nothing of its geometry, but for what is `stated`."""
+    kind = pydicom.uid.UltrasoundMultiFrameImageStorage if values.ndim == 3 else pydicom.uid.UltrasoundImageStorage
+    uids = {"SOPClassUID": kind, "SOPInstanceUID": generate_uid(), "SeriesInstanceUID": generate_uid()}
+    tags = _dataset(**{"Modality": "US", **uids, **stated})
+    tags.set_pixel_data(values.astype(np.uint16), "MONOCHROME2", 16)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _save(tags, path)
+    return path
+
+
+def ultrasound_region(width, height, kind=1, units=(3, 3)):
+    """By default a 2-D one, in centimetres."""
+    deltas = {"PhysicalDeltaX": width, "PhysicalDeltaY": height, "RegionSpatialFormat": kind}
+    return _dataset(**deltas, PhysicalUnitsXDirection=units[0], PhysicalUnitsYDirection=units[1])
+
+
 def save_seg(path, slices, labels, names):
     import highdicom
     from pydicom.sr.coding import Code

@@ -21,7 +21,7 @@ from maskwright.data.splits.holdout import complete_splits, with_good_for_traini
 from maskwright.data.splits.leakage import fingerprint
 from maskwright.errors import FileError, count, some
 from maskwright.io.masks import segment_names
-from maskwright.io.volume import AS_CHANNELS
+from maskwright.io.volume import AS_CHANNELS, IN_TIME
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import IGNORE, UNNAMED_OBJECT, Classes
 from maskwright.schema.model_config import ModelConfig
@@ -89,7 +89,7 @@ def tell_of_geometry(scanned: Iterable[SampleFacts]) -> None:
     unmeasured = [path for path, scan in scans.items() if not scan.is_measured]
     size = "" if len(unmeasured) == len(scans) else f" of {show_spacing(usual)} mm"
     notes.assume(f"The images are volumes, usually {shape} voxels{size} (slices, rows, columns).")
-    if unmeasured:
+    if unmeasured := [path for path in unmeasured if IN_TIME not in scans[path].warnings]:
         taken = "as large as the others'" if size else "cubes"
         message = f"These volumes do not say how large their voxels are, so they are taken to be {taken}."
         notes.warn("spacing", f"{message} If they are not, pass --spacing SLICES,ROWS,COLUMNS in mm.", *unmeasured)

@@ -328,7 +328,7 @@ class SlicerOutput(FileOutput):
         classes, colors = self.config.classes, palette(self.config.classes, of_volumes=True)
         segments = [(classes.names[index], colors[index, :3] / 255) for index in self._segments]
         stored = self.raster.reorientation.undo(self._mask.reshape(self.raster.grid.shape))
-        write_segmentation(self.path, np.ascontiguousarray(stored), self.raster.file.grid, segments)
+        write_segmentation(self.path, np.ascontiguousarray(stored), self.raster.file, segments)
 
 
 class LabelMeOutput(_RegionFile):

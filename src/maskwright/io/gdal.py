@@ -206,13 +206,16 @@ def world_file(path: Path) -> Path | None:
 
 
 def place_of_image(path: Path, driver: str) -> Geo | None:
-    """From its world file. The CRS is that of its `.aux.xml` or its `.prj`."""
+    """From its `.aux.xml`, or else its world file. The CRS is that of its `.aux.xml` or its `.prj`."""
     world = world_file(path) if path.suffix.lower() in PLACED_BY_WORLD_FILES else None
-    if world is None:
+    if world is None and not os.access(f"{path}.aux.xml", os.F_OK):
         return None
     with gdal() as rasterio, rasterio.open(reachable(path), driver=driver) as file:
         crs, transform = file.crs, file.transform
-    if transform.is_identity or not is_usable(transform):
+        if world is None and (file.gcps[0] or transform.is_identity or not is_usable(transform)):
+            geo = _place(file, path)
+            return geo if geo and geo.transform != transform.identity() else None  # It may hold only statistics.
+    if world and (transform.is_identity or not is_usable(transform)):
         raise FileError(world, "is no world file, which has six lines of one finite number each. Fix it, or remove it.")
     projection = path.with_suffix(".prj")
     if not crs and projection.is_file():
@@ -223,6 +226,12 @@ def place_of_image(path: Path, driver: str) -> Geo | None:
 
 def write_place(path: Path, geo: Geo | None, stride: int = 1) -> None:
     """For a PNG or a JPEG that shows every `stride`-th pixel of a raster with this place."""
+    if geo and geo.gcps:
+        points = ElementTree.Element("GCPList", Projection=geo.crs.to_wkt() if geo.crs else "")
+        for one in geo.gcps:
+            place = {"Id": one.id, "Pixel": one.col / stride, "Line": one.row / stride, "X": one.x, "Y": one.y}
+            ElementTree.SubElement(points, "GCP", {key: str(value) for key, value in place.items()})
+        _add_to_aux_file(path, points)
     if geo is None or not geo.transform:
         return
     a, b, c, d, e, f = geo.transform[:6]

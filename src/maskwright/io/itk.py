@@ -11,6 +11,7 @@ import numpy as np
 
 from maskwright.errors import FileError
 from maskwright.io.volume import MILLIMETRES, Grid, Segment, Volume, affine_of, library
+from maskwright.schema.volume import Shape3
 from maskwright.support.files import reachable
 
 READERS = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}
@@ -20,7 +21,11 @@ _HEADER_END = re.compile(rb"\r?\n\r?\n|(?<=LOCAL)\r?\n", re.IGNORECASE)
 _DATA_FILE = re.compile(
     rb"^[ \t]*(?:data ?file[ \t]*:|ElementDataFile[ \t]*[=:])[ \t]*(.*?)\s*$", re.MULTILINE | re.IGNORECASE
 )
-_UNIT = re.compile(rb'^(?:space )?units: *"([^"]+)"', re.MULTILINE)
+_UNITS = re.compile(rb"^(?:space ?)?units:(.*)", re.MULTILINE | re.IGNORECASE)
+_DIRECTIONS = re.compile(rb"^space ?directions:", re.MULTILINE | re.IGNORECASE)
+_SPACINGS = re.compile(rb"^(?:spacings:|[ \t]*Element(?:Spacing|Size)[ \t]*[=:])(.*)", re.MULTILINE | re.IGNORECASE)
+_PREFIXES = {"": "m", "centi": "cm", "milli": "mm", "micro": "um", "nano": "nm"}
+_NO_UNIT = "pixel"
 
 
 def itk() -> Any:
@@ -55,10 +60,8 @@ class ItkFile(Volume):
     def __init__(self, path: Path, reader: str) -> None:
         self.path = path
         self.mask_suffix = _WITH_DATA_INSIDE.get(path.suffix.lower(), path.suffix)
-        header = b""
         if reader in READERS.values():
             data_file(path)
-            header = _header(path)
         self._reader = itk().ImageFileReader()
         self._reader.SetImageIO(reader)
         self._reader.SetFileName(str(reachable(path)))
@@ -70,14 +73,20 @@ class ItkFile(Volume):
         if self._reader.GetDimension() > 4 or (times > 1 and components > 1):
             raise FileError(path, "has both times and channels. Save each time as a file.")
         self.bands = times * components
-        self._direction, self._spacing, self._origin = _geometry(self._reader)
-        unit_name = _UNIT.search(header)
-        unit = MILLIMETRES.get(unit_name[1].decode(errors="replace").lower(), 1.0) if unit_name else 1.0
-        affine = affine_of(unit * (self._direction * self._spacing)[:, ::-1], unit * self._origin)
-        is_placed = not header.startswith(b"NRRD") or b"space directions:" in header
-        self.grid = Grid((slices, rows, columns), affine, is_placed, is_measured=is_placed or b"spacings:" in header)
         self.segments = _segments(self._reader)
+        self._read_geometry((slices, rows, columns))
         self.check()
+
+    def _read_geometry(self, shape: Shape3) -> None:
+        header = _header(self.path)
+        direction, spacing, origin = _geometry(self._reader)
+        self.units = _units(header)
+        scale, axes = _millimetres(self.units), 3 if shape[0] > 1 else 2
+        affine = affine_of(scale[:, None] * (direction * spacing)[:, ::-1], scale * origin)
+        has_directions, spacings = bool(_DIRECTIONS.search(header)), _SPACINGS.search(header)
+        has_spacing = has_directions or bool(spacings and len(re.findall(rb"\S*\d\S*", spacings[1])) >= axes)
+        is_measured = has_spacing and all(map(_unit_length, self.units[:axes]))
+        self.grid = Grid(shape, affine, has_directions or not header.startswith(b"NRRD"), is_measured)
 
     def load(self) -> np.ndarray:
         values = itk().GetArrayFromImage(self._reader.Execute())
@@ -86,12 +95,32 @@ class ItkFile(Volume):
         return values.reshape(*self.grid.shape, self.bands)
 
     def write_like(self, path: Path, values: np.ndarray) -> None:
-        _write(path, values, (self._direction, self._spacing, self._origin), self._reader.GetImageIO(), {})
+        _write(path, values, self, self._reader.GetImageIO(), {})
 
 
-def _write(path: Path, values: np.ndarray, geometry: Sequence[np.ndarray], driver: str, fields: dict[str, str]) -> None:
-    """`geometry` is as `_geometry` gives it."""
-    direction, spacing, origin = geometry
+def _units(header: bytes) -> tuple[str, ...]:
+    """Three, or none. An axis of channels has an empty one."""
+    line = _UNITS.search(header)
+    names = [name for name in line[1].decode(errors="replace").split('"')[1::2] if name] if line else []
+    return tuple((names + names[-1:] * 2)[:3])
+
+
+def _unit_length(name: str) -> float | None:
+    """In millimetres. None if it is no length that we know, such as "pixel"."""
+    spelt_out = re.fullmatch(r"(\w*)met(?:er|re)s?", name.lower())
+    return MILLIMETRES.get(_PREFIXES.get(spelt_out[1], "") if spelt_out else name.lower())
+
+
+def _millimetres(units: Sequence[str]) -> np.ndarray:
+    return np.array([_unit_length(name) or 1.0 for name in units] or [1.0] * 3)
+
+
+def _write(path: Path, values: np.ndarray, like: Volume, driver: str, fields: dict[str, str]) -> None:
+    """In the place and the units of `like`."""
+    in_units = like.grid.affine[:3] / _millimetres(like.units)[:, None]
+    steps, origin = in_units[:, 2::-1], in_units[:, 3]
+    spacing = np.linalg.norm(steps, axis=0)
+    direction = steps / spacing
     image = itk().GetImageFromArray(values, isVector=values.ndim == 4)
     image.SetDirection(direction.ravel().tolist())
     image.SetSpacing(spacing.tolist())
@@ -101,6 +130,7 @@ def _write(path: Path, values: np.ndarray, geometry: Sequence[np.ndarray], drive
     address = str(reachable(path))
     try:  # ITK passes over some failed writes, so the file is read back.
         itk().WriteImage(image, address, useCompression=True, imageIO=driver)
+        _state_units(path, like)
         is_whole = np.array_equal(itk().GetArrayFromImage(itk().ReadImage(address, imageIO=driver)), values)
     except RuntimeError:
         is_whole = False
@@ -108,7 +138,22 @@ def _write(path: Path, values: np.ndarray, geometry: Sequence[np.ndarray], drive
         raise OSError(errno.EIO, "A volume could not be written whole")
 
 
-def write_segmentation(path: Path, values: np.ndarray, grid: Grid, segments: Sequence[tuple[str, np.ndarray]]) -> None:
+def _state_units(path: Path, like: Volume) -> None:
+    """ITK writes no units, and a spacing of 1 for none."""
+    units = like.units if like.grid.is_measured else (_NO_UNIT,) * 3
+    if not units:
+        return
+    header = _header(path)
+    if header.startswith(b"NRRD"):
+        stated = header + b"\nspace units: " + " ".join(f'"{name}"' for name in units).encode()
+    else:
+        stated = re.sub(rb"ElementSpacing.*\n", b"", header)
+    path.write_bytes(stated + path.read_bytes()[len(header) :])
+
+
+def write_segmentation(
+    path: Path, values: np.ndarray, like: Volume, segments: Sequence[tuple[str, np.ndarray]]
+) -> None:
     """A `.seg.nrrd` of one layer. The segments have the values from 1, and each a name and RGB from 0 to 1."""
     fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
     extent = " ".join(f"0 {side - 1}" for side in values.shape[::-1])
@@ -126,9 +171,7 @@ def write_segmentation(path: Path, values: np.ndarray, grid: Grid, segments: Seq
             "ColorAutoGenerated": "0",
         }
         fields |= {f"Segment{number}_{key}": text for key, text in own.items()}
-    steps = grid.affine[:3, 2::-1]
-    spacing = np.linalg.norm(steps, axis=0)
-    _write(path, values, (steps / spacing, spacing, grid.affine[:3, 3]), "NrrdImageIO", fields)
+    _write(path, values, like, "NrrdImageIO", fields)
 
 
 def _geometry(reader: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from maskwright.errors import FileError, TooLarge
 from maskwright.io.volume import MILLIMETRES, Grid, Volume, are_same, library
+from maskwright.schema.volume import UNIT
 from maskwright.support.files import suffix_of
 
 SUFFIXES = (".nii", ".nii.gz")
@@ -40,14 +41,13 @@ class Nifti(Volume):
             self.grid = _grid(shape, self._affine(), unit)
         else:
             column, row, slice_ = (unit * float(side) for side in header["pixdim"][1:4])
-            self.grid = Grid.unplaced(shape, (slice_ or unit, row, column))
+            spacing = (slice_ or unit, row, column)
+            self.grid = Grid.unplaced(shape, None if spacing == UNIT and _unit(header) == "unknown" else spacing)
         self.check()
-        if (
-            header["sform_code"]
-            and header["qform_code"]
-            and not are_same(self.grid, _grid(shape, header.get_qform(), unit))
-        ):
-            self.warnings += ("A header has an sform and a qform that disagree. The sform is taken.",)
+        if header["sform_code"] and header["qform_code"]:
+            qform = _grid(shape, header.get_qform(), unit)
+            if not are_same(self.grid, qform) and not are_same(_without_tilt(self.grid), qform):
+                self.warnings += ("A header has an sform and a qform that disagree. The sform is taken.",)
 
     def _affine(self) -> np.ndarray:
         """Some programs put only directions into the sform, and leave the voxel's size to `pixdim`."""
@@ -94,15 +94,23 @@ def _read_header(path: Path) -> tuple[Any, Any]:
 
 
 def write_nifti(path: Path, values: np.ndarray, grid: Grid) -> None:
-    """With a new header."""
-    affine = _OTHER_FRAME @ grid.affine[:, _OTHER_ORDER]
-    image = library("nibabel").Nifti1Image(values.swapaxes(0, 2), affine)
-    image.set_sform(affine, _SCANNER_FRAME)
-    image.set_qform(affine, _SCANNER_FRAME)
-    if not are_same(grid, _grid(grid.shape, image.get_qform(), 1.0)):  # Only an sform can hold a tilted gantry.
-        image.set_qform(None)
-    image.header.set_xyzt_units("mm")
+    """With a new header, which states no more than the grid does."""
+    image = library("nibabel").Nifti1Image(values.swapaxes(0, 2), None)
+    if grid.is_placed:
+        image.set_qform(_OTHER_FRAME @ _without_tilt(grid).affine[:, _OTHER_ORDER], _SCANNER_FRAME)
+        image.set_sform(_OTHER_FRAME @ grid.affine[:, _OTHER_ORDER], _SCANNER_FRAME)
+    elif grid.is_measured:
+        image.header["pixdim"][1:4] = grid.spacing[::-1]
+    image.header.set_xyzt_units("mm" if grid.is_measured else "unknown")
     image.to_filename(path)
+
+
+def _without_tilt(grid: Grid) -> Grid:
+    """As ITK reads the series of a tilted gantry. Only an sform can hold a tilt, and ITK then needs a qform too."""
+    affine = grid.affine.copy()
+    step, normal = affine[:3, 0], np.cross(affine[:3, 1], affine[:3, 2])
+    affine[:3, 0] = normal * np.sign(normal @ step) * np.linalg.norm(step) / np.linalg.norm(normal)
+    return grid._replace(affine=affine)
 
 
 def _unit(header: Any) -> str:

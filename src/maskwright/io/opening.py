@@ -86,11 +86,9 @@ def _with_place(image: Raster) -> Raster:
 
 def has_side_file(path: Path) -> bool:
     """Whether anything about this raster is taken from another file."""
-    if world_file(path):
+    if world_file(path) or os.path.exists(aux_file(path)):
         return True
-    if path.suffix.lower() in PLACED_BY_WORLD_FILES:
-        return False
-    return any(map(os.path.exists, (aux_file(path), mask_side_file(path))))
+    return path.suffix.lower() not in PLACED_BY_WORLD_FILES and os.path.exists(mask_side_file(path))
 
 
 def beside_side_files(paths: Iterable[Path]) -> set[Path]:

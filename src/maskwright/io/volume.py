@@ -39,6 +39,10 @@ _NOTABLY_OUTSIDE = 0.01
 _GLIMPSE_SIDE = 96
 """The most voxels along each axis. The slices of such a glimpse are looked at together."""
 AS_CHANNELS = "If its pages are channels, save them as such (in ImageJ: Image > Properties; in tifffile: axes CYX)."
+IN_TIME = (
+    "A file holds frames of one plane, as a cine loop does. They are taken as a stack with no size: "
+    "pixels are counted over all frames, and no volume is measured."
+)
 
 
 def library(name: str) -> Any:
@@ -91,6 +95,10 @@ class Volume:
     patient: str = ""
     segments: tuple[Segment, ...] = ()
     warnings: tuple[str, ...] = ()
+    units: tuple[str, ...] = ()
+    """Of each axis of the frame, as an NRRD names them. The grid is in millimetres all the same."""
+    frame_order: np.ndarray | slice = slice(None)
+    """The stored frame that each slice is, where a file's frames had to be sorted."""
 
     def load(self) -> np.ndarray:
         """[slices, rows, columns, bands], scaled as the header says."""
@@ -273,8 +281,9 @@ class VolumeRaster(Raster):
         if are_placed and are_same(self.grid, image.grid):
             pass
         elif self.file.grid.shape == image.file.grid.shape and not (smooth and are_placed):
-            self.voxels = np.ascontiguousarray(image.reorientation.apply(self.reorientation.undo(self.voxels)))
-            if self.grid.is_placed or image.grid.is_placed:
+            stored = self.reorientation.undo(self.voxels)[image.file.frame_order]
+            self.voxels = np.ascontiguousarray(image.reorientation.apply(stored))
+            if image.grid.is_placed or self.reorientation != VIEWS[0]:
                 self.warnings.append(
                     f"A file has the shape of its {role}, but their headers place them differently. They are paired "
                     "voxel by voxel, as stored. Look at them with `check --report`, and mend the header that is wrong."

@@ -19,7 +19,7 @@ from maskwright.data.listing import is_image_file, spread_over
 from maskwright.data.scan import scan_masks
 from maskwright.data.text import fold
 from maskwright.errors import FileError, some
-from maskwright.io.dicom import DicomLabel, header_of, is_dicom_label, slices_in
+from maskwright.io.dicom import DicomLabel, is_dicom_label, series_of
 from maskwright.io.masks import mask_kind, opaque_in, segment_names
 from maskwright.io.opening import grid_of, open_raster
 from maskwright.io.raster import Raster, naming_errors
@@ -280,13 +280,12 @@ def declared_segments(labels: Iterable[Label]) -> list[str]:
 
 def with_series_of_labels(matches: Matches, images: Iterable[Path]) -> Matches:
     """A SEG or an RTSTRUCT says which series it was drawn on. Any label may lie among the slices of its own."""
-    series = {image for image in images if not is_image_file(image) and image.is_dir()}
+    series = {one: uid for one in images if not is_image_file(one) and (uid := series_of(one)) is not None}
     if not series:
         return matches
     by_uid = defaultdict(list)
-    for folder in sorted(series):
-        header = next(filter(None, map(header_of, slices_in(folder))))
-        by_uid[header.series].append(folder)
+    for image in sorted(series):
+        by_uid[series[image]].append(image)
 
     found = {}
     for label, by_name in matches.items():
