@@ -123,11 +123,11 @@ def test_bands_are_matched_by_name_and_missing_ones_are_refused(tmp_path):
 
 def test_wrong_sizes_name_both_files_and_hint_at_exif(tmp_path):
     with_masks(tmp_path, *[stripes(size=(32, 48))] * 3)
-    save(tmp_path / "masks" / "0.png", stripes(size=(16, 24)))
+    save(tmp_path / "masks" / "0.png", stripes(size=(16, 20)))
     save(tmp_path / "masks" / "1.png", stripes(size=(48, 32)))
     small, swapped = problems(check(tmp_path), "size")
     assert small.files == ("masks/0.png", "images/0.png")
-    assert all(size in small.message for size in ("16x24", "32x48"))
+    assert all(size in small.message for size in ("16x20", "32x48"))
     assert ("EXIF" in small.message, "EXIF" in swapped.message) == (False, True)
 
 

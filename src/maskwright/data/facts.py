@@ -66,6 +66,7 @@ class MaskFacts:
     """The pixels that lie in two of its layers or planes."""
     smallest_object: int = 0
     """Its pixels, if there is one."""
+    is_enlarged: bool = False
 
     @classmethod
     def of(cls, mask: Raster) -> Self:

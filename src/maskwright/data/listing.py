@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from maskwright.data import notes
 from maskwright.errors import FileError, count
-from maskwright.io.opening import SIDE_FILES, SUFFIXES, is_medical
+from maskwright.io.opening import SIDE_FILES, SUFFIXES, is_medical, is_pickled_session
 from maskwright.schema.run_folder import Run, is_run_record
 from maskwright.schema.spec import is_spec
 from maskwright.support.files import DERIVED
@@ -31,7 +31,7 @@ def spread_over(items: Sequence[T], most: int) -> Sequence[T]:
 
 
 def is_raster(path: Path) -> bool:
-    return is_image_file(path) or is_medical(path)
+    return (is_image_file(path) and not is_pickled_session(path)) or is_medical(path)
 
 
 def is_image_file(path: Path) -> bool:

@@ -21,7 +21,15 @@ from maskwright.errors import FileError, count, some
 from maskwright.io.codes import lookup
 from maskwright.io.gdal import mask_side_file
 from maskwright.io.geo import MAX_SHIFT, crs_remark, shift_on_map
-from maskwright.io.images import band_count, band_positions, check_scaling, from_side_files, open_image, value_type
+from maskwright.io.images import (
+    Resampled,
+    band_count,
+    band_positions,
+    check_scaling,
+    from_side_files,
+    open_image,
+    value_type,
+)
 from maskwright.io.opening import PILLOW_SUFFIXES, beside_side_files, content_digest, has_side_file, open_raster
 from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader
@@ -36,6 +44,7 @@ from maskwright.support.forks import in_processes
 from maskwright.support.threads import in_threads
 
 _SOUND_PAIRS_FOR_EACH_BLANK = 40
+_USUAL_FRACTION = 0.5
 
 
 class Misfit(FileError):
@@ -143,6 +152,10 @@ def scan_samples(pairs: Sequence[Sources], drawn: Mapping[str, int], bands: Band
                 lines.put(found.key, found.line)
     finally:  # What was read before a Ctrl-C is kept.
         lines.save()
+    if sum(
+        isinstance(one, SampleFacts) and one.mask.is_enlarged for one in results
+    ) * _SOUND_PAIRS_FOR_EACH_BLANK < len(pairs):
+        results = list(map(_unless_stray_blank, results))
     sound = [result for result in results if isinstance(result, SampleFacts)]
     faults_are_rare = len(sound) >= _SOUND_PAIRS_FOR_EACH_BLANK * (len(pairs) - len(sound))
     for sources, result in zip(pairs, results, strict=True):
@@ -150,7 +163,25 @@ def scan_samples(pairs: Sequence[Sources], drawn: Mapping[str, int], bands: Band
             _report_misfit(result, sources, faults_are_rare=faults_are_rare)
         elif isinstance(result, FileError):
             _report_unreadable(result, sources)
+    _tell_of_enlarged([facts.mask.path for facts in sound if facts.mask.is_enlarged], len(sound))
     return sound
+
+
+def _unless_stray_blank(result: SampleFacts | FileError) -> SampleFacts | FileError:
+    if isinstance(result, FileError) or not result.mask.is_enlarged or result.mask.visible_codes.any():
+        return result
+    misfit = Misfit(result.mask.path, "is smaller than its image.")
+    misfit.blank = True
+    return misfit
+
+
+def _tell_of_enlarged(masks: list[Path], pairs: int) -> None:
+    """A few such masks may be slips, such as those of a crop."""
+    message = "smaller than the image, with the same aspect, and enlarged to its size by the nearest pixel."
+    if len(masks) > _USUAL_FRACTION * pairs:
+        notes.assume(f"{count(len(masks), 'mask')}, such as {notes.name(masks[0])}: {message}")
+    elif masks and not any(problem.kind == "enlarged" for problem in notes.current().problems):
+        notes.warn("enlarged", f"These masks are {message} Check that they show all of it.", *masks)
 
 
 def scan_masks(labels: Sequence[Label], drawn: Mapping[str, int]) -> dict[Label, MaskFacts]:
@@ -261,6 +292,7 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
             mask = _counted_across_thick_axis(reader, reader.image, task)
         mask.object_codes = np.array(list(code_of_object.values()), np.int64)
         mask.smallest_object = min(object_sizes.values(), default=0)
+        mask.is_enlarged = isinstance(reader.label.file, Resampled)
         mask.overlap = reader.label.overlay.overlap if reader.label.overlay else 0
         raster = replace(statistics.facts(), scan=volume.scan(reader) if volume else None)
     return SampleFacts(sources, raster, mask, str(Digest(image_digest, label_hash.hexdigest()[:16])))

@@ -15,7 +15,7 @@ from maskwright.io.codes import channels
 from maskwright.io.gdal import gdal, mask_side_file, window_transform
 from maskwright.io.geo import MAX_SHIFT, corners, corners_on, crs_remark, shift_on_map
 from maskwright.io.opening import open_raster
-from maskwright.io.raster import Geo, Positions, Raster, check_limits, distinct_names
+from maskwright.io.raster import ArrayRaster, Geo, Positions, Raster, check_limits, distinct_names
 from maskwright.io.volume import VolumeChannels, VolumeRaster
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import Spacing
@@ -34,6 +34,7 @@ _GRID_POINTS = 4096
 """About this many pixels of each image are looked at."""
 OUTLIERS = 0.002
 """The fraction at each end that does not count, so that hot pixels do not set the range."""
+_MAX_ENLARGEMENT = 16
 _DECIMALS_OF_A_PLACE = 4
 """In pixels. A centre that lies on an edge then falls to the same side everywhere, whatever the rounding errors."""
 
@@ -259,7 +260,7 @@ def band_ranges(values: np.ndarray) -> np.ndarray:
     return np.take_along_axis(ordered, np.stack([outliers, counts - 1 - outliers]), axis=0)
 
 
-class _Resampled(Raster):
+class Resampled(Raster):
     """A raster on the grid of a finer one: each pixel takes the value that lies under its centre.
 
     `footprint` is where its corners are on that grid.
@@ -318,8 +319,24 @@ def aligned_to(part: Raster, grid: Raster) -> Raster:
     if shift > max(MAX_SHIFT, coarseness):
         where = f"lies {shift:,.0f} pixels from {grid.path.name}, another band, on the map{crs_remark(grid, part)}"
         raise FileError(part.path, f"{where}. Warp all bands to one extent.")
-    resampled = _Resampled(part, grid, footprint)
+    resampled = Resampled(part, grid, footprint)
     return part if resampled.changes_nothing else resampled
+
+
+def enlarged_to(image: Raster, mask: Raster) -> Raster:
+    """A smaller mask of the same aspect, at the image's size. Any other, and one with a place on a map, stays as it is."""
+    is_smaller = mask.height < image.height <= _MAX_ENLARGEMENT * mask.height
+    if not is_smaller or mask.geo or isinstance(image, VolumeRaster) or not _has_same_aspect(mask, image):
+        return mask
+    return Resampled(mask, image, corners(image))
+
+
+def is_grey(image: Raster) -> bool:
+    """Whether it is one band that was saved as three equal ones, as many programs save a JPEG."""
+    if image.bands != 3 or not isinstance(image, ArrayRaster):
+        return False
+    pixels = image.read()
+    return all(np.array_equal(pixels[..., 0], pixels[..., band]) for band in (1, 2))
 
 
 def _has_same_aspect(part: Raster, grid: Raster) -> bool:
@@ -395,6 +412,21 @@ class Stacked(Raster):
             part.close()
 
 
+def _as_bands(parts: list[Raster], names: Sequence[str]) -> list[Raster]:
+    """Grey files that were saved as colour are one band each, unless a file has real colours or is called `rgb`."""
+    if "rgb" in map(str.lower, names) or not all(part.bands == 1 or is_grey(part) for part in parts):
+        return parts
+    return [part if part.bands == 1 else _first_band(part) for part in parts]
+
+
+def _first_band(part: Raster) -> Raster:
+    band = ArrayRaster(part.read()[..., 0], part.path)
+    band.describe_as(part)
+    band.bands, band.transparent = 1, tuple(color[:1] for color in part.transparent)
+    part.close()
+    return band
+
+
 def _band_names(parts: Sequence[Raster], names: Sequence[str]) -> list[str]:
     """A file of several bands gives `rgb_1`, `rgb_2` and `rgb_3`."""
     if not names:
@@ -431,7 +463,7 @@ def open_image(paths: Sequence[Path], names: Sequence[str] = (), spacing: Spacin
         elif any(isinstance(part, VolumeRaster) for part in parts):
             image = VolumeChannels(parts, names)
         else:
-            image = Stacked(parts, names)
+            image = Stacked(_as_bands(parts, names), names)
         stack.pop_all()
     if spacing and isinstance(image, VolumeRaster):
         image.set_spacing(spacing)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
@@ -28,6 +28,16 @@ PILLOW_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".w
 SUFFIXES = frozenset({*PILLOW_SUFFIXES, ".npy", ".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".jp2"})
 SIDE_FILES = (".aux.xml", ".msk", *{ending for suffix in SUFFIXES for ending in world_suffixes(suffix)})
 """How their names end."""
+_PICKLE = b"{'descr': '|O'"
+
+
+def is_pickled_session(path: Path) -> bool:
+    """Cellpose's `NAME_seg.npy`. A plain array of that name is a mask."""
+    if not str(path).endswith("_seg.npy"):
+        return False
+    with suppress(OSError), path.open("rb") as stream:
+        return _PICKLE in stream.read(32)
+    return False
 
 
 def is_medical(path: Path) -> bool:
@@ -65,6 +75,9 @@ def open_raster(path: Path, *, pages_as_bands: bool = False) -> Raster:
         with path.open("rb") as stream:
             head = stream.read(32)
         if head.startswith(b"\x93NUMPY"):
+            if _PICKLE in head:
+                cause = "is a Python pickle, as Cellpose writes, and opening it could run code."
+                raise FileError(path, f"{cause} Save the masks as PNG or TIFF.")
             return _load_array(path)
         for magic, plugin in PLUGINS.items():
             if head.startswith(magic):

@@ -10,7 +10,7 @@ import numpy as np
 
 from maskwright.errors import FileError, some
 from maskwright.io.codes import to_indices
-from maskwright.io.images import Cropped, missing_in, open_image, read_image, read_pixels
+from maskwright.io.images import Cropped, enlarged_to, missing_in, open_image, read_image, read_pixels
 from maskwright.io.masks import (
     LayerOverlay,
     Overlay,
@@ -89,7 +89,7 @@ def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterato
         yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay)
     else:
         with open_mask(label) as mask:
-            yield _of_one_file(on_grid_of(image, mask), form, drawn)
+            yield _of_one_file(enlarged_to(image, on_grid_of(image, mask)), form, drawn)
 
 
 def open_mask(label: Label) -> Raster:

@@ -12,15 +12,24 @@ from maskwright.data.formats.features import fit_to_image
 from maskwright.data.formats.shapes import ShapeReader
 from maskwright.data.infer import path_words
 from maskwright.data.infer.globs import suggest_flags
-from maskwright.data.infer.images import Stacks, find_band_files
+from maskwright.data.infer.images import Stacks, channels_of_cases, find_band_files, usual_band_names
 from maskwright.data.infer.mask_forms import with_lone_volume, with_series_of_labels
-from maskwright.data.infer.pairing import ImageIndex, Matches, has_upload_prefixes, match_names, with_owners
+from maskwright.data.infer.pairing import (
+    ImageIndex,
+    Matches,
+    has_upload_prefixes,
+    images_of_cases,
+    images_to_choose_from,
+    match_names,
+    with_owners,
+)
 from maskwright.data.infer.roles import Roles
 from maskwright.data.infer.unused_files import warn_of_masks_among_images
+from maskwright.data.listing import is_image_file
 from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
 from maskwright.io.images import open_image
-from maskwright.io.opening import grid_of, open_raster
+from maskwright.io.opening import grid_of, is_medical, open_raster
 from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster, are_same
 from maskwright.schema.sample import Label, Sources
@@ -137,7 +146,7 @@ def _pair_file(path: Path, labels: dict[str, Label], index: ImageIndex, pairing:
     for name in labels:
         fits = index.named(name, path)
         if not fits:
-            fits = index.named_before_upload(name, path, has_prefix=were_uploaded)
+            fits = index.named(name, path, has_prefix=were_uploaded)
             if fits:
                 notes.assume(f"The names in {notes.name(path)} are matched without what an upload changed in them.")
         if len(fits) == 1:
@@ -191,7 +200,7 @@ def match_images(roles: Roles, drawings: Drawings) -> MatchedImages:
     listed = {PurePosixPath(fold(name.replace("\\", "/"))).stem for names in drawings.listed.values() for name in names}
 
     def match(images: Collection[Path]) -> Matches:
-        return with_lone_volume(with_series_of_labels(match_names(labels, images, notes.root()), images), images)
+        return with_series_of_labels(match_names(labels, images, notes.root()), images)
 
     def labelled(images: list[Path], matches: Matches | None = None) -> Collection[Path]:
         matches = match(images) if matches is None else matches
@@ -201,8 +210,12 @@ def match_images(roles: Roles, drawings: Drawings) -> MatchedImages:
     matches = match(roles.images)
     has_label = set(labelled(roles.images, matches))
     unlabelled = [image for image in roles.images if image not in has_label]
-    by_position = bool(labels) and may_pair_by_position(matches)
+    cases = images_to_choose_from(matches, roles.masks, roles.images, notes.root())
+    by_position = bool(cases or (labels and may_pair_by_position(matches)))
     stacks = find_band_files(unlabelled, labelled, by_position=by_position) if unlabelled else {}
+    bands = {path for stack in stacks.values() for path in stack.images}
+    if set().union(*cases.values()) - bands and not any(usual_band_names(path, notes.root()) for path in bands):
+        stacks = channels_of_cases(cases.values())
     if not stacks:
         return MatchedImages({image: Sources((image,)) for image in roles.images}, roles.masks, matches)
 
@@ -227,47 +240,44 @@ def find_candidates(matched: MatchedImages, drawings: Drawings, *, images_chosen
     """With `images_chosen` by a flag, labels of other images are no fault."""
     labels = {path: Label(path) for path in matched.masks} | drawings.by_file
     images = list(matched.images)
-    matches = with_owners(matched.matches, matched.masks, images, notes.root())
+    matches = dict(with_owners(matched.matches, matched.masks, images, notes.root()))
+    if len(images) == 1 and not images_of_cases(labels, images, notes.root()):
+        matches = with_lone_volume(matches, images)
     candidates: Candidates = defaultdict(list)
-    if may_pair_by_position(matches):
-        matches = _pair_by_position(labels, matched.images, candidates, images_chosen=images_chosen)
-    for path, fits in matches.items():
-        if len(fits) == 1:
-            candidates[fits[0]].append(labels[path])
+    cases = images_to_choose_from(matches, matched.masks, images, notes.root())
+    by_position = may_pair_by_position(matches)
+    # The volumes of different cases often lie on one grid.
+    near = cases | images_of_cases(filter(is_medical, labels if by_position else ()), images, notes.root())
+    for path, label in labels.items():
+        if not matches[path] and (by_position or path in cases):
+            under = images_under(label, [matched.images[image] for image in near.get(path, images)])
+            # Shapes label every image under them, and so does a mask on a map if the images were chosen.
+            if under and (label.shapes is not None or (images_chosen and is_image_file(path))):
+                notes.assume(f"{notes.name(path)} labels every image that it overlaps on the map.")
+                for image in under:
+                    candidates[image].append(label)
+                del matches[path]
+                continue
+            matches[path] = under or cases.get(path, [])
+        if len(matches[path]) == 1:
+            candidates[matches[path][0]].append(label)
     drawings.pair_listed(images, candidates, chosen=images_chosen)
 
-    _report_contested({path: fits for path, fits in matches.items() if len(fits) > 1}, len(labels))
+    _report_contested({path: fits for path, fits in matches.items() if len(fits) > 1}, matched)
     orphans = [path for path, fits in matches.items() if not fits]
     _report_orphans(orphans, candidates, images_chosen=images_chosen)
     return candidates
 
 
-def _pair_by_position(
-    labels: dict[Path, Label], images: dict[Path, Sources], candidates: Candidates, *, images_chosen: bool
-) -> dict[Path, list[Path]]:
-    """Shapes label every image under them, and so does a mask if the images were chosen. Gives the other labels' fits."""
-    others = {}
-    for path, label in labels.items():
-        fits = images_under(label, list(images.values()))
-        if fits and (label.shapes is not None or images_chosen):
-            notes.assume(f"{notes.name(path)} labels every image that it overlaps on the map.")
-        elif len(fits) != 1:
-            others[path] = fits
-            continue
-        for image in fits:
-            candidates[image].append(label)
-    return others
-
-
-def _report_contested(contested: dict[Path, list[Path]], labels: int) -> None:
+def _report_contested(contested: Matches, matched: MatchedImages) -> None:
     """Labels that fit several images. If most do, there are several sets of images."""
-    if len(contested) > labels / 2:
-        rivals = [(label, image) for label, fits in contested.items() for image in fits]
+    if len(contested) > len(matched.matches) / 2:
+        rivals = [(label, matched.images[image].images) for label, fits in contested.items() for image in fits]
         message = f"Several images fit each label. {suggest_flags('--images', rivals)}"
         raise notes.stop("ambiguous", message, *next(iter(contested.values())))
-    for label, fits in contested.items():
-        message = "Several images have this label's name. Keep one, or choose with --images."
-        notes.error("duplicate", message, label, *fits)
+    if contested:
+        message = f"Several images fit {count(len(contested), 'label')}. Keep one for each, or choose with --images."
+        notes.error("duplicate", message, *(path for label, fits in contested.items() for path in (label, *fits)))
 
 
 def _report_orphans(orphans: list[Path], candidates: Candidates, *, images_chosen: bool) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -12,11 +12,13 @@ from maskwright.data import notes
 from maskwright.data.infer import path_words
 from maskwright.data.listing import list_files
 from maskwright.data.text import fold
-from maskwright.errors import MaskwrightError, some
+from maskwright.errors import MaskwrightError
 from maskwright.support.files import stem_of, suffix_of
 
-Rival = tuple[Path, Path]
-"""A file, and one of several that could be its partner."""
+Rival = tuple[Path, Sequence[Path]]
+"""A file, and the files of one of several that could be its partner."""
+_TWICE = "If the folder holds the data twice, pass the folder of one copy."
+_MAX_CHOICES = 8
 _GLOB_RULES = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
 
 
@@ -50,33 +52,48 @@ def _matching(files: list[Path], root: Path, pattern: str) -> list[Path]:
     return [file for file in files if matcher.match(fold(file.relative_to(root).as_posix()))]
 
 
-def suggest_flags(flag: str, rivals: Sequence[Rival], settled: Iterable[Rival] = ()) -> str:
+def suggest_flags(flag: str, rivals: Sequence[Rival], settled: Sequence[Rival] = ()) -> str:
     """A sentence with a flag for each set among the rivals. `settled` pairs have no rival, but may belong to a set."""
-    sets: dict[object, list[str]] = defaultdict(list)
-    for anchor, path in rivals:
-        sets[_set_of(anchor, path, notes.root())].append(notes.name(path))
-    for anchor, path in settled:
-        key = _set_of(anchor, path, notes.root())
-        if key in sets:
-            sets[key].append(notes.name(path))
-    globs = dict.fromkeys(common_glob(names) for names in sorted(sets.values(), key=len, reverse=True))
-    if len(globs) == 1:  # No glob tells the sets apart.
-        globs = dict.fromkeys(notes.name(path) for _, path in rivals[:4])
-    choices = some((f"{flag} '{pattern}'" for pattern in globs), 8)
-    return f"Choose: {choices}. If the folder holds the data twice, pass the folder of one copy."
-
-
-def _set_of(anchor: Path, path: Path, root: Path) -> object:
-    """The files of one set differ from their partners in the same way: by their folder, an ending or their type."""
-    shared = path_words.chunks(stem_of(anchor))
-    marks = tuple(re.sub(r"\d{3,}", "#", chunk) for chunk in path_words.chunks(stem_of(path)) if chunk not in shared)
-    of_the_case = path_words.folders(anchor, root)  # `01_gold` beside `01` is in one set with `02_gold`.
-    folders = (name for name in path_words.folders(path, root) if name not in anchor.parts)
-    chunks = (chunk for name in folders for chunk in path_words.chunks(name) if chunk not in of_the_case)
-    place = tuple(
-        word for chunk in chunks for word in path_words.words(chunk) or (chunk,) if word not in path_words.SPLITS
+    root = notes.root()
+    files_of = defaultdict(list)
+    for anchor, paths in (*rivals, *settled):
+        files_of[anchor].append(paths[0])
+    cases = {tuple(files): anchor for anchor, files in files_of.items()}
+    uses = Counter(
+        mark for files, anchor in cases.items() for mark in {m for path in files for m in _marks(anchor, path)}
     )
-    return place, marks, suffix_of(path)
+    sets: dict[frozenset[str], list[Path]] = defaultdict(list)
+    for place, (anchor, paths) in enumerate((*rivals, *settled)):  # A mark of one case, such as its name, is of no set.
+        marks = frozenset(mark for mark in _marks(anchor, paths[0]) if uses[mark] > 1 or len(cases) == 1)
+        if place < len(rivals) or marks in sets:
+            sets[marks] += paths
+    everything = {path for _, paths in rivals for path in paths}
+    choices = []
+    for paths in sorted(sets.values(), key=len, reverse=True)[:_MAX_CHOICES]:
+        pattern = common_glob(list(map(notes.name, paths)))
+        others = [path for path in everything.difference(paths) if path.is_relative_to(root)]
+        # `a_*.png` would name `a_1_new.png` too, and ask the same question again.
+        for tried in (pattern, "*[0-9]".join(pattern.rsplit("*", 1))):
+            names_all = tried == pattern or len(_matching(paths, root, tried)) == len(paths)
+            if names_all and not _matching(others, root, tried):
+                choices.append(f"{flag} '{tried}'")
+                break
+    if len(sets) == 1 or not choices:
+        return f"No glob tells them apart, so list the pairs in a spec. {_TWICE}"
+    more = f" and {len(sets) - len(choices):,} more" * (len(sets) > len(choices))
+    return f"Choose: {', '.join(choices)}{more}. {_TWICE} For other pairs, choose, add --write-spec FILE.yaml to `check`, and edit that."
+
+
+def _marks(anchor: Path, path: Path) -> set[str]:
+    """The files of one set differ from their partners in the same way: by their folder, an ending or their type."""
+    in_name = set(path_words.chunks(stem_of(path))).difference(path_words.chunks(stem_of(anchor)))
+    folders = (name for name in path_words.folders(path, notes.root()) if name not in anchor.parts)
+    # `01_gold` beside `01` is in one set with `02_gold`.
+    chunks = (chunk for name in folders for chunk in path_words.chunks(name) if chunk not in anchor.parts)
+    place = {
+        f"{word}/" for chunk in chunks for word in path_words.words(chunk) or (chunk,) if word not in path_words.SPLITS
+    }
+    return {suffix_of(path), *place, *(re.sub(r"\d{3,}", "#", chunk) for chunk in in_name)}
 
 
 def common_glob(paths: list[str]) -> str:

@@ -10,12 +10,14 @@ from pathlib import Path
 
 from maskwright.data import notes
 from maskwright.data.infer import path_words
+from maskwright.data.infer.pairing import are_counted
 from maskwright.data.listing import is_image_file, is_raster, list_files
 from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
 from maskwright.io.dicom import header_of, is_dicom, is_dicom_label, slices_among
-from maskwright.io.images import open_image
-from maskwright.io.opening import files_of, is_medical, open_raster
+from maskwright.io.images import is_grey, open_image
+from maskwright.io.opening import files_of, grid_of, is_medical, open_raster
+from maskwright.io.volume import are_same
 from maskwright.schema.sample import Sources
 from maskwright.support.files import stem_of, suffix_of
 
@@ -26,10 +28,6 @@ Stacks = dict[Path, Sources]
 """By the path that the image would have as one file."""
 Groups = dict[Path, dict[str, Path]]
 """For each such path, the file of each band's name."""
-_BAND = re.compile(
-    r"(b|band|ch?|channel|w)\d{1,3}|b8a|red|green|blue|yellow|nir|swir\d?|rededge\d?|[vh][vh]|"
-    r"dapi|hoechst|[gyrc]fp|fitc|tritc|cy[357]|mcherry|brightfield|t[12](ce|c|w|n|f)?|flair|adc|dwi"
-)
 _COLOR_ORDER = ("red", "green", "blue")
 _RESOLUTION = re.compile(r"r?\d{1,3}m")
 _DATE = re.compile(r"(19|20)\d\d(\d{3,4}(t\d+)?)?")
@@ -117,11 +115,26 @@ def find_band_files(
     return {}
 
 
+def channels_of_cases(cases: Iterable[list[Path]]) -> Stacks:
+    """Volumes on one grid, in one folder with their label, are its channels if all cases name them alike."""
+    groups: Groups = {}
+    for files in {fits[0]: fits for fits in cases}.values():
+        start = re.sub(r"[^\s_\-.]*$", "", os.path.commonprefix([stem_of(path) for path in files]))
+        bands = {stem_of(path).removeprefix(start): path for path in files}
+        are_others = are_counted(files) or any(_MADE_FROM_AN_IMAGE.search(fold(band)) for band in bands)
+        wholes = {path_without(path, band, notes.root()) for band, path in bands.items()}
+        first, *grids = [None] if are_others or len(wholes) > 1 or is_image_file(files[0]) else map(grid_of, files)
+        if not first or not all(grid and are_same(first, grid) for grid in grids):
+            return {}
+        groups[wholes.pop()] = bands
+    return _complete(groups) if len(set(map(frozenset, groups.values()))) <= max(1, len(groups) // 2) else {}
+
+
 def usual_band_names(path: Path, root: Path) -> list[str]:
     """`B02` for `T33_B02_10m.tif`, and `nir` for `train_nir/a.tif`. The nearest to the path's end comes first."""
     names = (stem_of(path), *reversed(path_words.folders(path, root)))
     chunks = (chunk for name in names for chunk in reversed(path_words.chunks(name)))
-    return list(dict.fromkeys(chunk for chunk in chunks if _BAND.fullmatch(fold(chunk))))
+    return list(dict.fromkeys(chunk for chunk in chunks if path_words.BAND.fullmatch(fold(chunk))))
 
 
 def _band_that_varies(images: Sequence[Path], root: Path) -> Callable[[Path, Path], str | None]:
@@ -147,7 +160,7 @@ def path_without(path: Path, band: str, root: Path) -> Path:
     """The path that all of an image's files share: `T33/R10m/T33_B02_10m.tif` gives `T33/T33.tif`."""
     folders = path_words.folders(path, root)
     base = path.parents[len(folders)]
-    is_usual = _BAND.fullmatch(fold(band))
+    is_usual = path_words.BAND.fullmatch(fold(band))
     stem = _name_without(stem_of(path), band, everywhere=bool(is_usual))
     kept = [_name_without(folder, band, everywhere=True) for folder in folders] if is_usual else list(folders)
     return base.joinpath(*filter(None, kept), (stem or _UNNAMED) + suffix_of(path))
@@ -177,7 +190,11 @@ def _are_bands(files: dict[str, Path], *, needs_place: bool) -> bool:
     """Whether the first file holds one band and, with `needs_place`, all lie at one place on the map."""
     try:
         with open_raster(next(iter(files.values()))) as first:
-            if first.bands != 1 or first.palette is not None or (needs_place and first.geo is None):
+            if (
+                (first.bands != 1 and not is_grey(first))
+                or first.palette is not None
+                or (needs_place and first.geo is None)
+            ):
                 return False
         if needs_place:
             open_image(list(files.values())).close()  # Refuses tiles, which lie side by side.
@@ -192,14 +209,16 @@ def _complete(groups: Groups) -> Stacks:
     if not usual:
         return {}
     names = tuple(sorted(usual[0][0], key=band_order))
-    stacks = {}
-    for path, files in groups.items():
-        lacking = [name for name in names if name not in files]
-        if lacking:
-            message = f"The image {notes.name(path)} lacks the files of the bands {some(lacking)}. Add them."
-            notes.error("bands", message, *files.values())
-        else:
-            stacks[path] = Sources(tuple(files[name] for name in names), band_names=names, stands_for=path)
+    lacking = {path: absent for path, files in groups.items() if (absent := set(names) - set(files))}
+    if lacking:
+        bands = some(sorted(set().union(*lacking.values()), key=band_order))
+        message = f"The files of the bands {bands} are missing for {some(map(notes.name, lacking))}. Add them."
+        notes.error("bands", message, *(file for path in lacking for file in groups[path].values()))
+    stacks = {
+        path: Sources(tuple(files[name] for name in names), band_names=names, stands_for=path)
+        for path, files in groups.items()
+        if path not in lacking
+    }
     notes.assume(f"Each image is {count(len(names), 'file')}, one for each band, in the order {', '.join(names)}.")
     return stacks
 
@@ -234,8 +253,7 @@ def _stack_for_model(images: Sequence[Path], names: Sequence[str], root: Path) -
     bands = {fold(name): name for name in names} if len(names) > 1 else {}
 
     def name_of_band(path: Path, root: Path) -> str | None:
-        found = (*usual_band_names(path, root), last_part(path, root))
-        return next((name for name in found if name and fold(name) in bands), None)
+        return next((name for name in _band_names(path, root) if fold(name) in bands), None)
 
     stacks = {}
     for path, files in grouped_by_image(images if bands else (), name_of_band, root).items():
@@ -244,11 +262,15 @@ def _stack_for_model(images: Sequence[Path], names: Sequence[str], root: Path) -
             stacks[path] = Sources(tuple(by_name[name] for name in names), band_names=tuple(names), stands_for=path)
     found: dict[Path, Sources] = {}
     for path in images:
-        stack = next((stacks[name] for name in _stands_for(path, root) if name in stacks), None) if stacks else None
+        # Also for a band that the model does not use, or a coarser copy of one.
+        wholes = (path_without(path, band, root) for band in _band_names(path, root)) if stacks else ()
+        stack = next((stacks[whole] for whole in wholes if whole in stacks), None)
         found[stack.path if stack else path] = stack or Sources((path,))
     return list(found.values())
 
 
-def _stands_for(path: Path, root: Path) -> set[Path]:
-    """Also for a band that the model does not use, or a coarser copy of one."""
-    return {path_without(path, band, root) for band in (*usual_band_names(path, root), last_part(path, root)) if band}
+def _band_names(path: Path, root: Path) -> list[str]:
+    """The usual ones, and then each ending of its name, longest first."""
+    stem = stem_of(path)
+    endings = [stem[start.end() :] for start in re.finditer(rf"^|{_SEPARATOR}+", stem)]
+    return [*usual_band_names(path, root), *(endings if last_part(path, root) or not is_image_file(path) else ())]

@@ -18,7 +18,7 @@ from maskwright.data.infer.candidates import Candidates
 from maskwright.data.infer.globs import suggest_flags
 from maskwright.data.listing import spread_over
 from maskwright.data.text import fold
-from maskwright.errors import FileError, some
+from maskwright.errors import FileError, count, some
 from maskwright.io.masks import region_of
 from maskwright.io.opening import open_raster
 from maskwright.io.previews import Preview
@@ -461,12 +461,13 @@ def _gives_way(label: Label, rivals: list[Label], image: Path, root: Path) -> bo
 def _report_contested(contested: Candidates, pairs: dict[Path, Label], images: int) -> None:
     max_slips = max(images // _FRACTION_THAT_IS_A_SLIP, 1 if pairs else 0)
     if len(contested) > max_slips:
-        rivals = [(image, label.path) for image, labels in contested.items() for label in labels]
-        settled = [(image, label.path) for image, label in pairs.items()]
+        rivals = [(image, [label.path]) for image, labels in contested.items() for label in labels]
+        settled = [(image, [label.path]) for image, label in pairs.items()]
         message = f"Several sets of labels fit the same images. {suggest_flags('--masks', rivals, settled)}"
         if could_be_classes(contested, notes.root()):
             message += " If each set is one class, pass --class-field file."
         raise notes.stop("ambiguous", message, *(label.path for label in next(iter(contested.values()))))
-    for image, labels in contested.items():
-        message = "This image has several labels. Keep one, or choose with --masks."
-        notes.error("duplicate", message, image, *(label.path for label in labels))
+    if contested:
+        message = f"Several labels fit {count(len(contested), 'image')}. Keep one for each, or choose with --masks."
+        files = ((image, *(label.path for label in labels)) for image, labels in contested.items())
+        notes.error("duplicate", message, *chain.from_iterable(files))

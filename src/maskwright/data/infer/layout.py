@@ -409,9 +409,13 @@ def _cutout_beside_photos(images: list[Path], root: Path) -> Path | None:
 def _check_pairs(labels: dict[Path, Label], roles: Roles, files: list[Path], options: DataOptions) -> None:
     if not labels:
         message = f"No label fits an image such as {notes.name(roles.images[0])} by name."
-        raise _stop(f"{message} Give each pair a common name or number.", files, options)
+        raise _stop(
+            f"{message} Give each pair a common name or number, or a folder of its own, or list the pairs in a spec.",
+            files,
+            options,
+        )
     if len({label.shapes is None for label in labels.values()}) > 1:
-        choices = suggest_flags("--masks", [(image, label.path) for image, label in labels.items()])
+        choices = suggest_flags("--masks", [(image, [label.path]) for image, label in labels.items()])
         raise notes.stop("ambiguous", f"Some labels are masks and some are shapes. {choices}")
 
 

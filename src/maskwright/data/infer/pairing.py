@@ -1,4 +1,4 @@
-"""Pairing labels with images by name.
+"""Pairing labels with images: by name, and by the folder of their case.
 
 Names are compared in the rounds of `Round`, each only for the labels that are still unpaired.
 Folders decide between equal names.
@@ -18,6 +18,7 @@ from maskwright.data.formats.base import file_name, listed_path
 from maskwright.data.infer import path_words
 from maskwright.data.listing import is_raster
 from maskwright.data.text import fold
+from maskwright.io.dicom import is_dicom_label
 from maskwright.support.files import NAMES_KEPT, stem_of, suffix_of, with_suffix
 
 FEW_FILES = 4
@@ -32,6 +33,7 @@ _MAX_NAMESAKES = 64
 Matches = dict[Path, list[Path]]
 """The images that fit each label."""
 Name = tuple[str, ...]
+_MAX_IN_A_CASE = 12
 _MIN_FRACTION = 0.1
 """Fewer masks than this that fit no name are slips, and no layout."""
 
@@ -112,6 +114,12 @@ class Side:
     def vocabulary(self) -> set[str]:
         return set().union(*self._uses.values())
 
+    @cached_property
+    def _are_bands(self) -> bool:
+        """Each file has the name of a band, and those recur: the 2 of `T2` then numbers no image."""
+        names = [next(filter(path_words.BAND.fullmatch, map(fold, file.chunks[::-1])), None) for file in self.files]
+        return self._are_images and all(names) and len(set(names)) <= len(names) / 2
+
     def is_marker(self, part: str, file: File, other: "Side") -> bool:
         """A part that recurs on this side and never occurs on the other, as `vessels` in `1_vessels`, `2_vessels`.
 
@@ -141,7 +149,8 @@ class Side:
         """A chunk is not dropped whole if it is all of the name, or holds a number that the other side has too."""
         if round_ < Round.WITHOUT_MARKERS:
             return words
-        looks_inside = round_ >= Round.WITHOUT_MARKERS_INSIDE_CHUNKS
+        is_band = self._are_bands and path_words.BAND.fullmatch(fold(chunk))
+        looks_inside = round_ >= Round.WITHOUT_MARKERS_INSIDE_CHUNKS and not is_band
         is_needed = len(file.chunks) == 1 or (
             looks_inside and any(word.isdigit() and len(word) > 1 and word in other.vocabulary for word in words)
         )
@@ -175,45 +184,34 @@ def _without_prefix(stem: str) -> str:
 
 class ImageIndex:
     def __init__(self, images: list[Path], root: Path) -> None:
-        self._images, self._root = images, root
+        self._root = root
         self._by_stem = defaultdict(list)
         for image in images:
             self._by_stem[fold(image.stem)].append(image)
 
-    def named(self, name: str, file: Path) -> list[Path]:
-        """The images that fit a name in `file` equally well."""
+    def named(self, name: str, file: Path, *, has_prefix: bool | None = None) -> list[Path]:
+        """The images that fit a name in `file` equally well.
+
+        If it is known whether the name `has_prefix`, it was uploaded: `5e2cfa6e-my_cat.jpg` is then `my cat.jpg`, and
+        the reverse. It is never `77aa01bc-my_cat.jpg`.
+        """
+        by_stem = self._by_stem if has_prefix is None else self._by_upload[has_prefix]
         for listed in (PurePosixPath(fold(str(listed_path(name)))), PurePosixPath(fold(unquote(name)))):
             for stem in _possible_stems(listed):
-                if stem in self._by_stem:
-                    return closest_namesakes(self._by_stem[stem], listed, file, self._root)
-        return []
-
-    def named_before_upload(self, name: str, file: Path, *, has_prefix: bool) -> list[Path]:
-        """`5e2cfa6e-my_cat.jpg` is `my cat.jpg`, and the reverse. It is never `77aa01bc-my_cat.jpg`."""
-        listed = PurePosixPath(fold(str(listed_path(name))))
-        for stem in _possible_stems(listed):
-            if has_prefix:
-                namesakes = self._by_uploaded_stem.get(_as_uploaded(_without_prefix(stem)))
-            else:
-                namesakes = self._uploaded_by_first_stem.get(_as_uploaded(stem))
-            if namesakes:
-                return closest_namesakes(namesakes, listed, file, self._root)
+                key = stem if has_prefix is None else _as_uploaded(_without_prefix(stem) if has_prefix else stem)
+                if key in by_stem:
+                    return closest_namesakes(by_stem[key], listed, file, self._root)
         return []
 
     @cached_property
-    def _by_uploaded_stem(self) -> dict[str, list[Path]]:
-        by_stem: dict[str, list[Path]] = defaultdict(list)
+    def _by_upload(self) -> dict[bool, dict[str, list[Path]]]:
+        found: dict[bool, dict[str, list[Path]]] = {True: defaultdict(list), False: defaultdict(list)}
+        were_uploaded = has_upload_prefixes(self._by_stem)
         for stem, images in self._by_stem.items():
-            by_stem[_as_uploaded(stem)] += images
-        return by_stem
-
-    @cached_property
-    def _uploaded_by_first_stem(self) -> dict[str, list[Path]]:
-        by_stem: dict[str, list[Path]] = defaultdict(list)
-        if has_upload_prefixes(self._by_stem):
-            for stem, images in self._by_stem.items():
-                by_stem[_without_prefix(stem)] += images
-        return by_stem
+            found[True][_as_uploaded(stem)] += images
+            if were_uploaded:
+                found[False][_without_prefix(stem)] += images
+        return found
 
 
 def _possible_stems(listed: PurePosixPath) -> tuple[str, ...]:
@@ -223,15 +221,6 @@ def _possible_stems(listed: PurePosixPath) -> tuple[str, ...]:
     if listed.suffix[1:2].isalpha():
         return listed.name, listed.stem
     return (listed.name,)
-
-
-class _Closeness(NamedTuple):
-    """How well an image fits a listed name. Earlier fields count first."""
-
-    is_in_the_files_split: bool
-    folders_as_listed: int
-    has_the_listed_suffix: bool
-    folders_shared_with_the_file: int
 
 
 def closest_namesakes(images: list[Path], listed: PurePosixPath, file: Path, root: Path) -> list[Path]:
@@ -248,12 +237,10 @@ def closest_namesakes(images: list[Path], listed: PurePosixPath, file: Path, roo
         if are_numbered_siblings(listed.parent.name, fold(image.parent.name)):
             continue
         folders_from_the_end = zip(reversed(image.parts[:-1]), reversed(listed.parts[:-1]), strict=False)
-        closeness[image] = _Closeness(
-            is_in_the_files_split=file_split is not None and image_split == file_split,
-            folders_as_listed=sum(fold(folder) == listed_folder for folder, listed_folder in folders_from_the_end),
-            has_the_listed_suffix=image.suffix.lower() == listed.suffix,
-            folders_shared_with_the_file=len(image.parts) - len(path_words.folders(image, file.parent)),
-        )
+        as_listed = sum(fold(folder) == listed_folder for folder, listed_folder in folders_from_the_end)
+        shared = len(image.parts) - len(path_words.folders(image, file.parent))
+        in_its_split = file_split is not None and image_split == file_split
+        closeness[image] = in_its_split, as_listed, image.suffix.lower() == listed.suffix, shared
     best = max(closeness.values(), default=None)
     return [image for image in closeness if closeness[image] == best]
 
@@ -271,10 +258,11 @@ def match_names(labels: Iterable[Path], images: Iterable[Path], root: Path) -> d
     has_plain_pairs = False
     for round_ in Round:
         waiting = [label for label in label_side.files if not found[label.path]]
+        if round_ == Round.WITHOUT_LEADING_ZEROS:  # Where like names pair as they are, `01` and `1` are two images.
+            paired = {label.family for label in label_side.files if found[label.path]}
+            waiting = [label for label in waiting if label.family not in paired]
         if not waiting:
             break
-        if round_ == Round.WITHOUT_LEADING_ZEROS and any(found.values()):
-            break  # Where other names pair as they are, `01` and `1` are two images.
         image_keys = {image.path: image_side.key(image, round_, label_side) for image in image_side.files}
         index = _ImageIndex(image_side.files, image_keys, shared_place_words)
         taken = {fits[0] for fits in found.values() if len(fits) == 1}
@@ -288,7 +276,7 @@ def match_names(labels: Iterable[Path], images: Iterable[Path], root: Path) -> d
             has_plain_pairs = any(found.values())
     if not any(found.values()) and has_upload_prefixes(label.name for label in found):
         originals = ImageIndex([image.path for image in image_side.files], root)
-        return {label: originals.named_before_upload(label.name, label, has_prefix=True) for label in found}
+        return {label: originals.named(label.name, label, has_prefix=True) for label in found}
     return found
 
 
@@ -366,33 +354,32 @@ def _in_split_of(label: File, images: list[File]) -> list[File]:
 
 
 def with_owners(matches: Matches, masks: Sequence[Path], images: Sequence[Path], root: Path) -> Matches:
-    """`matches`, which go by whole names, with the parts of labels added."""
-    matched_images = {matches[mask][0] for mask in masks if len(matches[mask]) == 1}
-    by_folder = owners_by_folder(masks, images, root)
-    if folders_decide(by_folder, len(masks), len(matched_images)):
-        return matches | {mask: [image] for mask, image in by_folder.items()}
+    """`matches`, which go by whole names, with the labels of a case's only image and the parts of labels added.
 
+    `masks/p7/3.png` is the third object of the image p7, although there is an image p3. `masks/7/3.png` could also be
+    class 7 of image 3. That is so if there are more such images than such folders.
+    """
+    by_name = {label: fits[0] for label, fits in matches.items() if len(fits) == 1}
+    labels = [label for label in matches if label not in by_name or not is_dicom_label(label)]
+    owners = {label: fits for label, fits in images_of_cases(labels, images, root).items() if len(fits) == 1}
+    owning, named = {fits[0] for fits in owners.values()}, set(by_name.values())
+    have_words = not any(all(map(str.isdecimal, _name(image))) for image in owning)
+    if len(owners) >= len(by_name.keys() - owners) and (have_words or len(owning) >= len(named)):
+        # A label whose case has lost its image does not go to that of another case by a part of its name.
+        strays = (
+            label
+            for label in labels
+            if by_name.get(label) in owning and not set(_name(by_name[label])) <= set(_name(label))
+        )
+        matches = matches | {label: [] for label in strays} | owners
     orphans = [mask for mask in masks if not matches[mask]]
     if not orphans:
         return matches
     found = owners_by_start(orphans, images)
-    has_several = len(found) > len(set(found.values()) - matched_images)
-    if len(found) < _MIN_FRACTION * len(masks) or not has_several:
+    if len(found) < _MIN_FRACTION * len(masks) or len(found) <= len(set(found.values()) - named):
         found = {}
-    found |= owners_of_second_masks(orphans, matches)
+    found |= owners_of_second_masks(orphans, by_name)
     return matches | {mask: [image] for mask, image in found.items()}
-
-
-def folders_decide(owners: Mapping[Path, Path], masks: int, images_matched_by_name: int) -> bool:
-    """`masks/p7/3.png` is the third object of the image p7, although there is an image p3.
-
-    `masks/7/3.png` could also be class 7 of image 3. That is so if there are more such images than such folders.
-    """
-    images = set(owners.values())
-    if len(owners) <= len(images) or len(owners) < masks / 2:
-        return False
-    have_words = all(not all(map(str.isdecimal, plain_name(stem_of(image)))) for image in images)
-    return have_words or len(images) >= images_matched_by_name
 
 
 @lru_cache(NAMES_KEPT)
@@ -402,40 +389,65 @@ def plain_name(name: str) -> Name:
     return tuple(str(int(word)) if word.isdecimal() and len(word) < 20 else word for word in words)
 
 
-def _by_unique_name(images: Iterable[Path]) -> dict[Name, Path]:
-    by_name = defaultdict(list)
+def _name(path: Path) -> Name:
+    return plain_name(stem_of(path))
+
+
+def _by_unique_name(images: Sequence[Path]) -> dict[Name, Path]:
+    uses = Counter(names := list(map(_name, images)))
+    return {name: image for name, image in zip(names, images, strict=True) if name and uses[name] == 1}
+
+
+def images_of_cases(labels: Iterable[Path], images: Sequence[Path], root: Path) -> Matches:
+    """Those in each label's nearest folder that holds any, as `p1/ct.nii` for `p1/masks/liver.nii` or `masks/p1/liver.nii`.
+
+    A folder also holds the image of its name. An image belongs to the nearest of the labels that claim it.
+    """
+    held, by_name = defaultdict(list), _by_unique_name(images)
     for image in images:
-        by_name[plain_name(stem_of(image))].append(image)
-    return {name: found[0] for name, found in by_name.items() if name and len(found) == 1}
+        for case in _cases(path_words.folders(image, root)):
+            held[case].append(image)
+    in_folder = defaultdict(list)
+    for label in labels:
+        in_folder[path_words.folders(label, root)].append(label)
+    claims: dict[Path, dict[int, Matches]] = defaultdict(dict)
+    for folders, inside in in_folder.items():
+        cases = _cases(folders)
+        if case := next((one for one in cases if one in held or one[-1] in by_name), ()):
+            fits = held.get(case) or [by_name[case[-1]]]
+            # Beside `masks/1.png` for the only image `1.png`, `masks/2.png` has lost its own image.
+            name = set(_name(fits[0]) if len(fits) == 1 else ()).difference(*cases[0])
+            own = [label for label in inside if name <= set(_name(label))] or inside
+            claims[fits[0]].setdefault(len(case), {}).update(dict.fromkeys(own, fits))
+    nearest = (by_depth[max(by_depth)] for by_depth in claims.values())
+    return {label: fits for matches in nearest for label, fits in matches.items()}
 
 
-def owners_by_folder(masks: Sequence[Path], images: Sequence[Path], root: Path) -> dict[Path, Path]:
-    """By the nearest folder that holds just one image, as `case/masks/1.png`, or has an image's name, as `masks/a/1.png`."""
-    by_name = _by_unique_name(images)
-    held = Counter(folder for image in images for folder in _folders(image, root))
-    only_image = {folder: image for image in images for folder in _folders(image, root) if held[folder] == 1}
-    owner_of_folder: dict[Name, Path | None] = {}
-    owners = {}
-    for mask in masks:
-        if (folder := mask.parts[:-1]) not in owner_of_folder:
-            found = (only_image.get(above) or by_name.get(plain_name(above.name)) for above in _folders(mask, root))
-            owner_of_folder[folder] = next(filter(None, found), None)
-        if image := owner_of_folder[folder]:
-            owners[mask] = image
-    # Beside `masks/1.png` for the only image `1.png`, `masks/2.png` has lost its own image.
-    named_as_usual = {mask.parts[:-1] for mask, image in owners.items() if _is_its_usual_mask(mask, image)}
-    return {mask: image for mask, image in owners.items() if mask.parts[:-1] not in named_as_usual}
+@lru_cache(NAMES_KEPT)
+def _cases(folders: Name) -> list[tuple[Name, ...]]:
+    """Each of the folders as the plain names that lead to it, nearest first. A split or `masks` is no case."""
+    split = tuple(filter(None, map(path_words.split_named, folders)))[-1:]
+    names = tuple(filter(None, map(plain_name, folders)))
+    return [(split, *names[:depth]) for depth in range(len(names), 0, -1)]
 
 
-def _is_its_usual_mask(mask: Path, image: Path) -> bool:
-    name = plain_name(stem_of(image))
-    return bool(name) and plain_name(stem_of(mask)) == name and plain_name(mask.parts[-2]) != name
+def images_to_choose_from(matches: Matches, masks: Sequence[Path], images: Sequence[Path], root: Path) -> Matches:
+    """The images of the case of each mask that fits no one name, unless they may each have a mask of their own there."""
+    if all(len(matches[mask]) == 1 for mask in masks):
+        return {}
+    cases = {m: fits for m, fits in images_of_cases(masks, images, root).items() if 1 < len(fits) <= _MAX_IN_A_CASE}
+    sizes = Counter(fits[0] for fits in cases.values())
+    named = {fits[0] for mask, fits in cases.items() if len(matches[mask]) == 1}
+    return {
+        mask: fits
+        for mask, fits in cases.items()
+        if fits[0] not in named and (sizes[fits[0]] == 1 or (sizes[fits[0]] != len(fits) and not are_counted(fits)))
+    }
 
 
-def _folders(path: Path, root: Path) -> Sequence[Path]:
-    """Below the root, nearest first. A split is no case, even if it has one image."""
-    nearest_first = reversed(path_words.folders(path, root))
-    return [path.parents[level] for level, name in enumerate(nearest_first) if plain_name(name)]
+def are_counted(images: Iterable[Path]) -> bool:
+    """As frames and slices are: two names differ only in numbers."""
+    return max(Counter((image.parent, _pattern(_name(image))) for image in images).values()) > 1
 
 
 def owners_by_start(masks: Sequence[Path], images: Sequence[Path]) -> dict[Path, Path]:
@@ -444,7 +456,7 @@ def owners_by_start(masks: Sequence[Path], images: Sequence[Path]) -> dict[Path,
     patterns = {_pattern(name) for name in by_name}
     owners = {}
     for mask in masks:
-        name = plain_name(stem_of(mask))
+        name = _name(mask)
         starts = (name[:length] for length in range(len(name) - 1, 0, -1))
         image = next((by_name[start] for start in starts if start in by_name), None)
         if image and _pattern(name) not in patterns:
@@ -456,8 +468,8 @@ def _pattern(name: Name) -> Name:
     return tuple("#" if word.isdecimal() else word for word in name)
 
 
-def owners_of_second_masks(masks: Sequence[Path], matches: Mapping[Path, list[Path]]) -> dict[Path, Path]:
+def owners_of_second_masks(masks: Sequence[Path], by_name: Mapping[Path, Path]) -> dict[Path, Path]:
     """`a_mask_1.png` belongs to the image of `a_mask.png`."""
-    images = {fold(str(with_suffix(label, ""))): fits[0] for label, fits in matches.items() if len(fits) == 1}
+    images = {fold(str(with_suffix(label, ""))): image for label, image in by_name.items()}
     firsts = {mask: fold(str(mask.parent / re.sub(r"[ _-]+\(?\d\)?$|(?<=\D)\d$", "", stem_of(mask)))) for mask in masks}
     return {mask: images[first] for mask, first in firsts.items() if first in images}

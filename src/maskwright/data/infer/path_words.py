@@ -28,6 +28,11 @@ SECONDARY = _with_plurals("instance inst object panoptic color colour colored co
 """Labels that give way to any other label of the same image."""
 _FILLER = _with_plurals("vis class id ground jpg png tif tiff bmp gif dir set map binary")
 KNOWN = LABEL | IMAGE | PREDICTED | ASIDE | SECONDARY | _FILLER | frozenset(SPLITS)
+BAND = re.compile(
+    r"(b|band|ch?|channel|w)\d{1,3}|b8a|red|green|blue|yellow|nir|swir\d?|rededge\d?|[vh][vh]|"
+    r"dapi|hoechst|[gyrc]fp|fitc|tritc|cy[357]|mcherry|brightfield|t[12](ce|c|w|n|f)?|flair|adc|dwi"
+)
+"""The usual names of bands and channels."""
 
 _GLUABLE = [word for word in KNOWN if len(word) > 2 or word == "gt"]
 """Shorter words, such as `im` and `id`, would be found inside names that have nothing to do with them."""
