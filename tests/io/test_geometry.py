@@ -27,7 +27,10 @@ from maskwright.io.dicom import DicomLabel
 from maskwright.io.geo import millilitres_of_voxel
 from maskwright.io.itk import write_segmentation
 from maskwright.io.opening import open_raster
+from maskwright.io.preprocessing import spacing_of
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.plan import ModelSpec
+from maskwright.schema.volume import VolumeSpec
 
 VOXELS, LABELS = organs()
 POSITIONS = np.array([(-11, 7, 30 + 2 * index) for index in range(12)], float)
@@ -82,6 +85,17 @@ def test_rounded_positions_give_the_stated_distance_only_if_it_fits(tmp_path, be
 def test_frames_that_are_no_even_stack_are_refused_with_the_cause(tmp_path, frames, cause):
     with pytest.raises(maskwright.MaskwrightError, match=cause):
         open_raster(save_frames(tmp_path / "a.dcm", VOXELS[frames], POSITIONS[frames]))
+
+
+@pytest.mark.parametrize(("stored_format", "usual", "seen"), [(2, 1, 1), (2, 3, 2.125), (3, 1, 2.125)])
+def test_an_earlier_model_is_given_frames_as_it_learned_them(tmp_path, stored_format, usual, seen):
+    positions = [(0, 0, round(2.125 * index, 2)) for index in range(12)]
+    path = save_frames(tmp_path / "a.dcm", VOXELS, positions, between=2.125)
+    if SimpleITK.ReadImage(path).GetSpacing() != (1, 1, 1):
+        pytest.skip("This ITK no longer misreads rounded positions.")
+    volume = VolumeSpec(spacing=(usual,) * 3, usual_spacing=(usual,) * 3, ct=(None,))
+    model = ModelSpec(head="tiny", volume=volume).migrated(stored_format)
+    assert spacing_of(open_raster(path), model.volume)[0] == seen
 
 
 @pytest.mark.parametrize("kind", ["series", "frames"])

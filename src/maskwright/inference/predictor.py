@@ -21,7 +21,14 @@ from maskwright.inference.familiarity import Familiarity, Inspected
 from maskwright.inference.input_warnings import ImageRange, ImageSample, InputWarning, Remarks, print_warnings
 from maskwright.inference.postprocessing import Part, PostProcessing, Prediction, Wanted, mask_parts
 from maskwright.io.images import read_pixels
-from maskwright.io.preprocessing import check_resampled_size, prepare, sample_of, spacing_of, with_neighbours
+from maskwright.io.preprocessing import (
+    check_resampled_size,
+    misread_spacing,
+    prepare,
+    sample_of,
+    spacing_of,
+    with_neighbours,
+)
 from maskwright.io.raster import Raster
 from maskwright.io.volume import AS_CHANNELS, VIEWS, VolumeRaster
 from maskwright.models.targets import target_of
@@ -123,6 +130,13 @@ def volume_warnings(image: VolumeRaster, spec: VolumeSpec, bands: Bands) -> Iter
     if not image.is_measured and not spec.given_spacing and spec.usual_spacing != UNIT:
         usual = show_spacing(spec.usual_spacing)
         yield f"A volume does not say how large its voxels are. They are taken to be {usual} mm, unless you pass --spacing."
+
+    if misread_spacing(image, spec):
+        yield (
+            f"Version 0.2.0 misread such volumes as having voxels of {show_spacing(spec.usual_spacing)} mm, so its model "
+            "is given them that way. Sizes are measured by the header. Train again, or if it learned from other kinds "
+            "of file, pass the header's size as --spacing."
+        )
 
     zoom = np.cbrt(np.prod(np.divide(spacing_of(image, spec), spec.usual_spacing)))
     if not 1 / _FAR_FROM_USUAL < zoom < _FAR_FROM_USUAL:

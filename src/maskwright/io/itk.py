@@ -73,7 +73,7 @@ class ItkFile(Volume):
         if self._reader.GetDimension() > 4 or (times > 1 and components > 1):
             raise FileError(path, "has both times and channels. Save each time as a file.")
         self.bands = times * components
-        self.segments = _segments(self._reader)
+        self.segments, self.itk_spacing = _segments(self._reader), tuple(_geometry(self._reader)[1][::-1].tolist())
         self._read_geometry((slices, rows, columns))
         self.check()
 

@@ -27,7 +27,16 @@ def spacing_of(image: VolumeRaster, spec: VolumeSpec) -> Spacing:
     """What training was told stands in for a header that says nothing, or only 1 x 1 x 1."""
     if spec.given_spacing and not image.is_given_spacing and image.spacing == UNIT:
         return image.reorientation.spacing(spec.given_spacing)
-    return image.spacing if image.is_measured else spec.assumed_spacing
+    return misread_spacing(image, spec) or (image.spacing if image.is_measured else spec.assumed_spacing)
+
+
+def misread_spacing(image: VolumeRaster, spec: VolumeSpec) -> Spacing | None:
+    """The wrong one that an earlier version's model learned from files like this, if that is exactly its usual one."""
+    if not spec.may_have_itk_spacing or not image.file.itk_spacing or image.is_given_spacing or not image.is_measured:
+        return None
+    misread = image.reorientation.spacing(image.file.itk_spacing)
+    is_usual = np.allclose(sorted(misread), sorted(spec.usual_spacing), rtol=0.01, atol=0)
+    return misread if is_usual and not np.allclose(misread, image.spacing, rtol=0.01, atol=0) else None
 
 
 def check_resampled_size(path: Path, shape: Shape3, spacing: Spacing, spec: VolumeSpec) -> None:

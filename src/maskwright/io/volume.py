@@ -97,6 +97,8 @@ class Volume:
     warnings: tuple[str, ...] = ()
     units: tuple[str, ...] = ()
     """Of each axis of the frame, as an NRRD names them. The grid is in millimetres all the same."""
+    itk_spacing: Spacing | None = None
+    """What ITK alone makes of the header."""
     frame_order: np.ndarray | slice = slice(None)
     """The stored frame that each slice is, where a file's frames had to be sorted."""
 

@@ -105,7 +105,7 @@ def choose_resampling(
     changes = request.changes_under(_PREFIX)
     with suppress(ValidationError):  # Plan.override says what is wrong.
         spec = spec.replace(**changes)
-    return spec, {} if "spacing" in changes else {"spacing": _spacing_reason(spec)}
+    return spec, {} if "spacing" in changes else {"spacing": _spacing_reason(spec, scans)}
 
 
 def _thinnest_class(catalog: Catalog, usual: Spacing) -> float:
@@ -144,12 +144,13 @@ def _ct_range(scans: Sequence[Scan], band: int) -> Intensities:
     )
 
 
-def _spacing_reason(spec: VolumeSpec) -> str:
+def _spacing_reason(spec: VolumeSpec, scans: Sequence[Scan]) -> str:
+    unit = "mm" if any(scan.is_measured for scan in scans) else "stored voxels"
     if spec.spacing == spec.usual_spacing:
-        return f"volumes are resampled to the usual voxel of this data, {show_spacing(spec.spacing)} mm."
+        return f"volumes are resampled to the usual voxel of this data, {show_spacing(spec.spacing)} {unit}."
     return (
-        f"volumes are resampled to voxels of {show_spacing(spec.spacing)} mm, so that there is time to learn them. "
-        f"A longer --time would keep more of the usual {show_spacing(spec.usual_spacing)} mm."
+        f"volumes are resampled to voxels of {show_spacing(spec.spacing)} {unit}, so that there is time to learn them. "
+        f"A longer --time would keep more of the usual {show_spacing(spec.usual_spacing)} {unit}."
     )
 
 

@@ -119,7 +119,10 @@ class ModelSpec(Record):
 
     def migrated(self, stored_format: int) -> Self:
         """Up to format 2, `compact` paid no heed to its scale."""
-        return self.replace(scale=1.0) if stored_format <= 2 and self.head == "compact" else self
+        if stored_format > 2:
+            return self
+        volume = self.volume and self.volume.replace(may_have_itk_spacing=True)
+        return self.replace(volume=volume, scale=1.0 if self.head == "compact" else self.scale)
 
     @property
     def detects_anomalies(self) -> bool:

@@ -145,6 +145,8 @@ class VolumeSpec(Record):
     """From `--spacing`."""
     is_placed: bool = True
     """Whether the training volumes said which way they lie."""
+    may_have_itk_spacing: bool = False
+    """Up to format 2, ITK's spacing was taken: 1 mm for many DICOM files of frames, and some NRRD units as mm."""
 
     @property
     def assumed_spacing(self) -> Spacing:
