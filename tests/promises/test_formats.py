@@ -305,3 +305,11 @@ def test_architectures_of_format_3_keep_their_keys_and_meaning(name):
     np.testing.assert_allclose(
         logits_for_named_weights(stored / f"{name}.json"), expected, atol=0.01 * expected.std((1, 2)).min()
     )
+
+
+@pytest.mark.parametrize(("kinds", "objects"), [([], True), (["objects"], False)])
+def test_a_run_of_format_2_whose_objects_flag_only_gave_a_warning_reads_its_masks_as_it_did(tmp_path, kinds, objects):
+    stored = json.loads((STORED.with_name("format2") / "finished/data.json").read_text())
+    stored["problems"] = [{"severity": "warning", "kind": kind, "message": "", "files": []} for kind in kinds]
+    (tmp_path / "data.json").write_text(json.dumps(stored))
+    assert DataRecord.load(tmp_path / "data.json").options.objects is objects
