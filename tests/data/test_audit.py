@@ -75,6 +75,7 @@ def test_masks_that_were_taken_for_images_are_named(tmp_path):
 def test_no_message_advises_a_flag_that_was_given(tmp_path, capsys):
     save(tmp_path / "images" / "a.png", noise())
     save(tmp_path / "masks" / "b.png", stripes())
+    save(tmp_path / "masks" / "c.png", stripes())
     said = cli(capsys, "check", tmp_path, "--images", "images", "--masks", "masks")[2]
     assert "No label fits" in said
     assert "--masks" not in said

@@ -31,7 +31,7 @@ from maskwright.data.infer.images import only_2d, with_series
 from maskwright.data.infer.instances import as_numbered, find_numbered_objects
 from maskwright.data.infer.layout import with_mask_forms
 from maskwright.data.infer.mask_forms import declared_segments
-from maskwright.data.infer.pairing import match_names
+from maskwright.data.infer.pairing import images_of_cases, match_names, plain_name
 from maskwright.data.infer.roles import split_roles
 from maskwright.data.infer.shapes import holds_drawings
 from maskwright.data.infer.splits import own_splits
@@ -47,7 +47,7 @@ from maskwright.schema.classes import IGNORE, WHITE, Class, Classes, code_of, di
 from maskwright.schema.sample import Label, Sources
 from maskwright.schema.scores import are_anomalies
 from maskwright.schema.spec import Bands, is_spec
-from maskwright.support.files import DERIVED
+from maskwright.support.files import DERIVED, stem_of
 
 _ONLY_FOR_TRAINING = (
     "absent-class",
@@ -339,6 +339,8 @@ def _match(predictions: list[Path], folder: Path, truth: Truth, root: Path) -> _
         keys = {label.path: key for key, label in labels.items() if label and label.shapes is None}
         for path, masks in match_names(unmatched, keys, root).items():
             matches[path] = [keys[mask] for mask in masks]
+        nameless = [path for path in unmatched if not matches[path] and not plain_name(stem_of(path))]
+        matches |= images_of_cases(nameless, list(truth.labels), root)
     return {as_if_inside[path]: fits for path, fits in matches.items()}
 
 

@@ -115,6 +115,14 @@ def test_any_number_of_cases_on_one_grid_keep_their_own_labels(tmp_path, images)
     assert {one.sources.images for one in catalog.samples} <= {sources.images for sources, _ in new}
 
 
+@pytest.mark.parametrize("folders", [["."], ["train", "val"]])
+def test_one_image_and_one_label_are_a_pair_at_the_top_too(tmp_path, folders):
+    for n, folder in enumerate(folders):
+        save(tmp_path / folder / f"DSC_{n}.jpg", noise(n))
+        save(tmp_path / folder / "lesion_mask.png", stripes())
+    assert check(tmp_path).pairs == len(folders)
+
+
 def test_a_chosen_mask_does_not_label_other_cases_on_its_grid(tmp_path):
     lay_out(tmp_path, "p{n}", ["T2"], ["tumor_mask"], number=3)
     assert check(tmp_path, images="p*/T2*", masks="p2/tumor_mask.nii.gz").pairs == 1

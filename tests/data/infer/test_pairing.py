@@ -70,7 +70,7 @@ def test_a_guess_is_refused_only_beside_plain_pairs():
 
 
 def test_a_name_of_usual_words_fits_by_its_place():
-    assert matched(["case1/mask.png"], ["case1/t1.png", "case2/t1.png"]) == [["case1/t1.png"]]
+    assert matched(["case1/mask.png"], ["case1/image.png", "case2/image.png"]) == [["case1/image.png"]]
 
 
 def test_where_names_repeat_a_label_stays_in_its_place():

@@ -122,20 +122,16 @@ class Drawings:
         if self.listed:
             index = ImageIndex(images, notes.root())
             absent = {path: _pair_file(path, labels, index, pairing) for path, labels in self.listed.items()}
-            if candidates:
-                for path, names in absent.items():
+            for path, names in absent.items():
+                if candidates:
                     _report_absent(path, names, len(self.listed[path]), pairing)
-            else:
-                self._report_that_no_image_is_here()
+                else:  # Many tools export their labels without the images.
+                    shown, number = some(map(file_name, self.listed[path])), count(len(self.listed[path]), "image")
+                    notes.error(
+                        "unpaired", f"This file labels {number}, and none is here: {shown}. Add the images.", path
+                    )
         for step in self.last_steps:
             step(pairing)
-
-    def _report_that_no_image_is_here(self) -> None:
-        """Many tools export their labels without the images."""
-        for path, labels in self.listed.items():
-            names = some(map(file_name, labels))
-            message = f"This file labels {count(len(labels), 'image')}, and none is here: {names}. Add the images."
-            notes.error("unpaired", message, path)
 
 
 def _pair_file(path: Path, labels: dict[str, Label], index: ImageIndex, pairing: Pairing) -> list[str]:
@@ -172,30 +168,19 @@ def _report_absent(path: Path, absent: list[str], listed: int, pairing: Pairing)
         notes.assume(f"{notes.name(path)} also labels {count(len(absent), 'image')} not here or not chosen.")
         if len(absent) == listed:
             notes.leave_out("label(s) of images that are not here or not chosen", path)
-    elif is_a_sample_of_the_set(len(absent), listed, all_are_labelled=all(map(pairing.candidates.get, pairing.images))):
+    # With 15 of 62 images here, all labelled, someone took a part. With 61, or beside unlabelled ones, files are lost.
+    elif len(absent) > listed / 2 and all(map(pairing.candidates.get, pairing.images)):
         notes.warn("unpaired", f"{message} The folder seems to hold a part of the set, and that part is used.", path)
     else:
         notes.error("unpaired", f"{message} Add them.", path)
-
-
-def is_a_sample_of_the_set(absent: int, listed: int, *, all_are_labelled: bool) -> bool:
-    """With 15 of 62 images here, all labelled, someone took a part. With 61, or beside unlabelled ones, files are lost."""
-    return all_are_labelled and absent > listed / 2
-
-
-@dataclass(frozen=True)
-class MatchedImages:
-    images: dict[Path, Sources]
-    """Without their labels."""
-    masks: list[Path]
-    matches: Matches
 
 
 def may_pair_by_position(matches: Matches) -> bool:
     return len(matches) <= _MAX_PAIRED_BY_POSITION and not any(matches.values())
 
 
-def match_images(roles: Roles, drawings: Drawings) -> MatchedImages:
+def match_images(roles: Roles, drawings: Drawings) -> tuple[Stacks, Matches]:
+    """The images, with the files of bands put together, and those that fit each label by name."""
     labels = [*roles.masks, *drawings.by_file]
     listed = {PurePosixPath(fold(name.replace("\\", "/"))).stem for names in drawings.listed.values() for name in names}
 
@@ -217,40 +202,39 @@ def match_images(roles: Roles, drawings: Drawings) -> MatchedImages:
     if set().union(*cases.values()) - bands and not any(usual_band_names(path, notes.root()) for path in bands):
         stacks = channels_of_cases(cases.values())
     if not stacks:
-        return MatchedImages({image: Sources((image,)) for image in roles.images}, roles.masks, matches)
+        return {image: Sources((image,)) for image in roles.images}, matches
 
     rest = beside_no_stack(unlabelled, stacks)
     images = stacks | {image: Sources((image,)) for image in (*has_label, *rest)}
     images = {path: images[path] for path in sorted(images, key=str)}
-    return MatchedImages(images, roles.masks, match(images))
+    return images, match(images)
 
 
 def beside_no_stack(images: list[Path], stacks: Stacks) -> list[Path]:
     """A product of bands also holds quality layers, previews and coarser copies, which are no further images."""
     bands = {path for stack in stacks.values() for path in stack.images}
     folders = {path.parent for path in bands}
-    warn_of_masks_among_images([path for path in images if path.parent in folders and path not in bands])
-    notes.leave_out(
-        "picture(s) beside the files of the bands", *(p for p in images if p.parent in folders and p not in bands)
-    )
+    beside = [path for path in images if path.parent in folders and path not in bands]
+    warn_of_masks_among_images(beside)
+    notes.leave_out("picture(s) beside the files of the bands", *beside)
     return [path for path in images if path.parent not in folders]
 
 
-def find_candidates(matched: MatchedImages, drawings: Drawings, *, images_chosen: bool) -> Candidates:
+def find_candidates(sources: Stacks, matches: Matches, drawings: Drawings, *, images_chosen: bool) -> Candidates:
     """With `images_chosen` by a flag, labels of other images are no fault."""
-    labels = {path: Label(path) for path in matched.masks} | drawings.by_file
-    images = list(matched.images)
-    matches = dict(with_owners(matched.matches, matched.masks, images, notes.root()))
+    labels = {path: drawings.by_file.get(path) or Label(path) for path in matches}
+    images, masks = list(sources), [path for path in matches if path not in drawings.by_file]
+    matches = dict(with_owners(matches, masks, images, notes.root()))
     if len(images) == 1 and not images_of_cases(labels, images, notes.root()):
         matches = with_lone_volume(matches, images)
     candidates: Candidates = defaultdict(list)
-    cases = images_to_choose_from(matches, matched.masks, images, notes.root())
+    cases = images_to_choose_from(matches, masks, images, notes.root())
     by_position = may_pair_by_position(matches)
     # The volumes of different cases often lie on one grid.
     near = cases | images_of_cases(filter(is_medical, labels if by_position else ()), images, notes.root())
     for path, label in labels.items():
         if not matches[path] and (by_position or path in cases):
-            under = images_under(label, [matched.images[image] for image in near.get(path, images)])
+            under = images_under(label, [sources[image] for image in near.get(path, images)])
             # Shapes label every image under them, and so does a mask on a map if the images were chosen.
             if under and (label.shapes is not None or (images_chosen and is_image_file(path))):
                 notes.assume(f"{notes.name(path)} labels every image that it overlaps on the map.")
@@ -263,16 +247,16 @@ def find_candidates(matched: MatchedImages, drawings: Drawings, *, images_chosen
             candidates[matches[path][0]].append(label)
     drawings.pair_listed(images, candidates, chosen=images_chosen)
 
-    _report_contested({path: fits for path, fits in matches.items() if len(fits) > 1}, matched)
+    _report_contested({path: fits for path, fits in matches.items() if len(fits) > 1}, len(labels), sources)
     orphans = [path for path, fits in matches.items() if not fits]
     _report_orphans(orphans, candidates, images_chosen=images_chosen)
     return candidates
 
 
-def _report_contested(contested: Matches, matched: MatchedImages) -> None:
+def _report_contested(contested: Matches, labels: int, sources: Stacks) -> None:
     """Labels that fit several images. If most do, there are several sets of images."""
-    if len(contested) > len(matched.matches) / 2:
-        rivals = [(label, matched.images[image].images) for label, fits in contested.items() for image in fits]
+    if len(contested) > labels / 2:
+        rivals = [(label, sources[image].images) for label, fits in contested.items() for image in fits]
         message = f"Several images fit each label. {suggest_flags('--images', rivals)}"
         raise notes.stop("ambiguous", message, *next(iter(contested.values())))
     if contested:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, combinations, pairwise, permutations
+from itertools import chain, combinations, pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -40,8 +40,9 @@ _NO_PART_OF_A_NAME = path_words.KNOWN - path_words.SECONDARY
 """`road_edge` is another class than `road`."""
 _HASH = re.compile(r"(?=.*\d)[0-9a-f]{8,}")
 _MIN_TO_COUNT_AS_MANY = 8
-Relation = Literal["apart", "inside", "unclear", "repeats"]
-_WORST_FIRST: tuple[Relation, ...] = ("repeats", "unclear", "inside")
+Relation = Literal["parts", "unclear", "repeats"]
+Overlaps = dict[tuple[str, str], list[tuple[int, int, int]]]
+"""For two masks of an image, in each image: the pixels of both, of the first and of the second."""
 _IMAGES_LOOKED_AT = 8
 _FILES_LOOKED_AT = 12
 _SIDE_LOOKED_AT = 2048
@@ -132,37 +133,24 @@ def hold_one_class_each(masks: Sequence[Path]) -> bool:
     return all(_region(path) is not None for path in spread_over(masks, _FILES_LOOKED_AT))
 
 
-def how_parts_relate(images: Sequence[Mapping[Path, str]]) -> Relation | None:
+def overlaps_of(images: Sequence[Mapping[Path, str]]) -> Overlaps | None:
     """Each image's masks are given with a key that recurs between images. None unless each holds one class."""
-    shared: Counter[tuple[str, str]] = Counter()
-    first_area: Counter[tuple[str, str]] = Counter()
-    second_area: Counter[tuple[str, str]] = Counter()
+    overlaps: Overlaps = defaultdict(list)
     for keys in spread_over(images, _IMAGES_LOOKED_AT):
-        regions = []
-        for path in sorted(keys, key=keys.__getitem__)[:_FILES_LOOKED_AT]:
-            region = _region(path)
-            if region is None:
-                return None
-            regions.append((keys[path], region))
+        read = [(keys[path], _region(path)) for path in sorted(keys, key=keys.__getitem__)[:_FILES_LOOKED_AT]]
+        regions = [(key, region) for key, region in read if region is not None]
+        if len(regions) < len(read):
+            return None
         for (first, a), (second, b) in combinations(regions, 2):
             if a.shape == b.shape:  # The scan names a mask of another size.
-                shared[first, second] += int((a & b).sum())
-                first_area[first, second] += int(a.sum())
-                second_area[first, second] += int(b.sum())
-    relations = {relation_of(shared[pair], first_area[pair], second_area[pair]) for pair in shared}
-    return next((relation for relation in _WORST_FIRST if relation in relations), "apart")
+                shared, in_a, in_b = (int(np.count_nonzero(region)) for region in (a & b, a, b))
+                overlaps[first, second].append((shared, in_a, in_b))
+                overlaps[second, first].append((shared, in_b, in_a))
+    return overlaps
 
 
-def always_nested(images: Sequence[Mapping[Path, str]]) -> list[tuple[str, str]]:
-    """Pairs of keys, of which the first lies almost wholly inside the second wherever an image has both."""
-    nested: dict[tuple[str, str], bool] = {}
-    for keys in spread_over(images, _IMAGES_LOOKED_AT):
-        read = ((keys[path], _region(path)) for path in sorted(keys, key=keys.__getitem__)[:_FILES_LOOKED_AT])
-        regions = [(key, region) for key, region in read if region is not None and region.any()]
-        for (inner, a), (outer, b) in permutations(regions, 2):
-            if a.shape == b.shape and nested.get((inner, outer), True):
-                nested[inner, outer] = bool(b[a].mean() >= _ALMOST_INSIDE)
-    return sorted(pair for pair, always in nested.items() if always)
+def relations_of(overlaps: Overlaps) -> set[Relation]:
+    return {relation_of(*map(sum, zip(*areas, strict=True))) for areas in overlaps.values()}
 
 
 def relation_of(shared: int, first: int, second: int) -> Relation:
@@ -170,9 +158,7 @@ def relation_of(shared: int, first: int, second: int) -> Relation:
     iou = shared / max(first + second - shared, 1)
     if iou > _IOU_OF_REPEATS:
         return "repeats"
-    if shared and shared >= _INSIDE * min(first, second):
-        return "inside"
-    return "apart" if iou <= _IOU_OF_NEIGHBOURS else "unclear"
+    return "parts" if iou <= _IOU_OF_NEIGHBOURS or shared >= _INSIDE * min(first, second) else "unclear"
 
 
 def _region(path: Path) -> np.ndarray | None:
@@ -209,19 +195,16 @@ def _join_masks(files: Mapping[Path, list[Path]], parts: Parts, options: DataOpt
     asked = options.class_field == FILE_NAME
     several = [{path: parts[image, path].with_numbers for path in paths} for image, paths in files.items()]
     several = [keys for keys in several if len(keys) > 1]
-    relation = how_parts_relate(several)
-    if relation is None or not hold_one_class_each([path for _, path in parts]):
+    overlaps = overlaps_of(several)
+    if overlaps is None or not hold_one_class_each([path for _, path in parts]):
         if asked:
             raise notes.stop("classes", "These masks hold several values each, so a file cannot be one class.")
         return None
     are_numbered = _repeats_a_name(parts)
     names_are_classes = all(part.could_be_a_class for part in parts.values())
     names_are_absent = not any(part.name for part in parts.values())
-    are_classes = names_are_classes and relation in ("apart", "inside")
-    are_pieces = (
-        names_are_absent and are_numbered and _differ_only_in_numbers(parts) and relation in ("apart", "inside")
-    )
-    if not (asked or are_classes or are_pieces):
+    are_pieces = names_are_absent and are_numbered and _differ_only_in_numbers(parts)
+    if not (asked or ((names_are_classes or are_pieces) and relations_of(overlaps) <= {"parts"})):
         return None
     if are_numbered and not all(_are_told_apart(keys) for keys in several):
         return None
@@ -244,7 +227,11 @@ def _join_masks(files: Mapping[Path, list[Path]], parts: Parts, options: DataOpt
 
 def _tell_of_nested_classes(images: list[dict[Path, str]]) -> None:
     """A pupil lies inside an eye. So does a careful observer's mask inside a generous one's."""
-    nested = always_nested(images)
+    inside = {
+        pair: [shared >= _ALMOST_INSIDE * inner for shared, inner, outer in areas if inner and outer]
+        for pair, areas in (overlaps_of(images) or {}).items()
+    }
+    nested = sorted(pair for pair, found in inside.items() if found and all(found))
     if not nested:
         return
     shown = some((f"{inner} inside {outer}" for inner, outer in nested), 6)
@@ -291,7 +278,7 @@ def _numbers_are_objects(parts: Parts, options: DataOptions) -> bool:
         return False
     if words & _WORDS_FOR_OBJECTS or len({part.numbers for part in parts.values()}) > _MAX_NUMBERED_CLASSES:
         return True
-    if _first_has_no_number(parts) or _run_across_classes(parts) or are_counted_off(parts):
+    if are_counted_off(parts):
         return True
     message = (
         "Each image has several masks that differ by a number. If each is an object, pass --objects. "
@@ -300,31 +287,21 @@ def _numbers_are_objects(parts: Parts, options: DataOptions) -> bool:
     raise notes.stop("ambiguous", message, *(path for _, path in list(parts)[:4]))
 
 
-def _first_has_no_number(parts: Parts) -> bool:
-    """As `a_mask` and `a_mask_1`."""
-    numbered = {(image, part.name) for (image, _), part in parts.items() if part.numbers}
-    return any((image, part.name) in numbered for (image, _), part in parts.items() if not part.numbers)
-
-
-def _run_across_classes(parts: Parts) -> bool:
-    """As `car_0`, `tree_1` and `car_2` for one image, and `tree_0` for another."""
-    names_of = defaultdict(set)
-    for part in parts.values():
-        names_of[part.numbers].add(part.name)
-    once_in_each_image = len({(image, part.numbers) for (image, _), part in parts.items()}) == len(parts)
-    return once_in_each_image and max(map(len, names_of.values())) > 1
-
-
 def are_counted_off(parts: Parts) -> bool:
-    """As files 1 to 3 for one image, 1 to 5 for another and 1 to 2 for a third; or identifiers that never recur."""
-    by_image = defaultdict(set)
+    by_image, of_class, names_of = defaultdict(set), defaultdict(set), defaultdict(set)
     for (image, _), part in parts.items():
         by_image[image].add(part.numbers)
-    if len(by_image) > 1 and len(set().union(*by_image.values())) == len(parts):
-        return True
+        of_class[image, part.name].add(part.numbers)
+        names_of[part.numbers].add(part.name)
     sets = sorted(by_image.values(), key=len)
-    are_nested = all(smaller <= larger for smaller, larger in pairwise(sets))
-    return are_nested and len(set(map(len, sets))) >= 3
+    return (
+        any(() in numbers and len(numbers) > 1 for numbers in of_class.values())  # `a_mask` and `a_mask_1`.
+        or (len(by_image) > 1 and len(names_of) == len(parts))  # Identifiers that never recur.
+        # `car_0`, `tree_1` and `car_2` for one image, and `tree_0` for another.
+        or (sum(map(len, sets)) == len(parts) and max(map(len, names_of.values())) > 1)
+        # Files 1 to 3 for one image, 1 to 5 for another and 1 to 2 for a third.
+        or (all(smaller <= larger for smaller, larger in pairwise(sets)) and len(set(map(len, sets))) >= 3)
+    )
 
 
 def _join_features(candidates: Candidates, parts: Parts, options: DataOptions) -> dict[Path, Label] | None:
@@ -367,8 +344,8 @@ def could_be_classes(candidates: Candidates, root: Path) -> bool:
         return False
     parts = name_parts(files, root)
     keys = [{path: parts[image, path].with_numbers for path in paths} for image, paths in files.items()]
-    all_named = all(part.with_numbers for part in parts.values())
-    return all_named and all(map(_are_told_apart, keys)) and how_parts_relate(keys) not in (None, "repeats")
+    overlaps = overlaps_of(keys) if all(part.with_numbers for part in parts.values()) else None
+    return overlaps is not None and all(map(_are_told_apart, keys)) and "repeats" not in relations_of(overlaps)
 
 
 def warn_of_classes_in_names(labels: Mapping[Path, Label]) -> None:
@@ -389,9 +366,10 @@ def warn_of_classes_in_names(labels: Mapping[Path, Label]) -> None:
 
 def one_label_each(candidates: Candidates, options: DataOptions) -> dict[Path, Label]:
     candidates, passed_over = _without_secondary(candidates, options)
-    joined = join_parts(candidates, options)
-    if joined:
-        _warn_of_classes_passed_over(passed_over)
+    if joined := join_parts(candidates, options):
+        if passed_over and hold_one_class_each(passed_over):  # Where each file is a class, `edge` may be one more.
+            message = "These masks are named like edges or instances, and are not used. If they are classes too, pass"
+            notes.warn("unused-labels", f"{message} --class-field file.", *passed_over)
         return joined
     pairs = {image: labels[0] for image, labels in candidates.items() if len(labels) == 1}
     contested = {image: labels for image, labels in candidates.items() if len(labels) > 1}
@@ -407,13 +385,10 @@ def _without_secondary(candidates: Candidates, options: DataOptions) -> tuple[Ca
     kept = {image: preferred(labels, image, notes.root()) for image, labels in candidates.items()}
     fewer = (image for image, labels in kept.items() if len(labels) < len(candidates[image]))
     passed_over = [label.path for image in fewer for label in candidates[image] if label not in kept[image]]
-    if passed_over and _are_classes_too(passed_over, candidates, options, notes.root()):
+    if not passed_over or _are_classes_too(passed_over, candidates, options, notes.root()):
         return candidates, []
-    if passed_over:
-        notes.leave_out("instance, colour or edge mask(s)", *passed_over)
-        notes.assume(
-            f"Instance, colour or edge masks such as {notes.name(passed_over[0])} give way to the class masks."
-        )
+    notes.leave_out("instance, colour or edge mask(s)", *passed_over)
+    notes.assume(f"Instance, colour or edge masks such as {notes.name(passed_over[0])} give way to the class masks.")
     return kept, passed_over
 
 
@@ -430,13 +405,6 @@ def _are_classes_too(secondary: list[Path], candidates: Candidates, options: Dat
     own_words = own_words.difference(path_words.KNOWN, *(part.words for part in others))
     are_named = all(part.could_be_a_class for part in others) and any(word.isalpha() for word in own_words)
     return are_named and hold_one_class_each(secondary)
-
-
-def _warn_of_classes_passed_over(passed_over: list[Path]) -> None:
-    """Where each file is a class, `edge` may be one more."""
-    if passed_over and hold_one_class_each(passed_over):
-        message = "These masks are named like edges or instances, and are not used. If they are classes too, pass"
-        notes.warn("unused-labels", f"{message} --class-field file.", *passed_over)
 
 
 def preferred(labels: list[Label], image: Path, root: Path) -> list[Label]:

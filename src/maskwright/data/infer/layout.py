@@ -28,7 +28,7 @@ from maskwright.data.infer.mask_forms import (
     with_planes,
     with_segments,
 )
-from maskwright.data.infer.pairing import match_names
+from maskwright.data.infer.pairing import match_names, with_owners
 from maskwright.data.infer.roles import Roles, assign_roles, split_roles
 from maskwright.data.infer.shapes import read_drawings
 from maskwright.data.infer.unused_files import unread_labels, warn_of_masks_among_images
@@ -274,11 +274,8 @@ def find_layout(files: list[Path], options: DataOptions, *, for_model: bool = Fa
             _account_for_other_kind(sorted(set(files).difference(counted)), kind, options)
             return layout
     are_most_medical = len(medical) >= sum(map(is_image_file, files))
-    raise failures.get(only_volumes if are_most_medical else only_2d) or _nothing_chosen(failures)
-
-
-def _nothing_chosen(failures: Mapping[Kind, MaskwrightError]) -> MaskwrightError:
-    return failures.get(with_series) or notes.stop("layout", "--images or --masks names no image or label.")
+    failure = failures.get(only_volumes if are_most_medical else only_2d) or failures.get(with_series)
+    raise failure or notes.stop("layout", "--images or --masks names no image or label.")
 
 
 def _account_for_other_kind(others: list[Path], kind: Kind, options: DataOptions) -> None:
@@ -323,14 +320,14 @@ def _layout_of(
     if not roles.images or not (roles.masks or drawings.found or are_all_empty):
         raise _nothing_to_pair(roles, drawings, not_read, options, predictions=len(listed) - len(files))
 
-    matched = match_images(roles, drawings)
-    candidates = find_candidates(matched, drawings, images_chosen=bool(options.images))
+    images, matches = match_images(roles, drawings)
+    candidates = find_candidates(images, matches, drawings, images_chosen=bool(options.images))
     labels = one_label_each(candidates, options)
     if not are_all_empty:
         _check_pairs(labels, roles, not_read, options)
     labels = with_mask_forms(labels, files, options)
 
-    unlabelled = [image for image in matched.images if image not in candidates]
+    unlabelled = [image for image in images if image not in candidates]
     example = next(iter(labels), None)
     labels |= empty_labels(unlabelled, labels, files, options)
     warn_of_masks_among_images(
@@ -343,8 +340,7 @@ def _layout_of(
     used = {path for label in labels.values() for path in label.files}
     declared = (name for path, names in drawings.categories.items() if path in used for name in names)
     sources = [
-        replace(matched.images[image], label=labels[image], spacing=options.spacing)
-        for image in sorted(labels, key=str)
+        replace(images[image], label=labels[image], spacing=options.spacing) for image in sorted(labels, key=str)
     ]
     return Layout(sources, list(dict.fromkeys([*declared, *declared_segments(labels.values())])), drawings.reader)
 
@@ -355,14 +351,8 @@ def with_mask_forms(labels: Mapping[Path, Label], files: list[Path], options: Da
     labels = with_legends(with_cutouts(labels), files)
     if options.class_field == FOLDER_NAME:
         labels = with_folder_classes(labels)
-    if options.objects:
-        return {
-            key: replace(
-                label, are_objects=label.shapes is not None or isinstance(label.form, Segments) or label.are_objects
-            )
-            for key, label in labels.items()
-        }
-    return labels
+    drawn = (key for key, label in labels.items() if label.shapes is not None or isinstance(label.form, Segments))
+    return labels | {key: replace(labels[key], are_objects=True) for key in drawn if options.objects}
 
 
 def _has_masks(files: list[Path], chosen_labels: list[Path], root: Path) -> bool:
@@ -370,7 +360,7 @@ def _has_masks(files: list[Path], chosen_labels: list[Path], root: Path) -> bool
     with notes.collecting():
         roles = split_roles(_rasters(files), need_masks=False)
     masks = sorted(set(roles.masks).intersection(chosen_labels or files))
-    matches = match_names(masks, roles.images, root)
+    matches = with_owners(match_names(masks, roles.images, root), masks, roles.images, root)
     if may_pair_by_position(matches):
         images = [Sources((image,)) for image in roles.images]
         return any(images_under(Label(mask), images) for mask in masks)
@@ -409,11 +399,8 @@ def _cutout_beside_photos(images: list[Path], root: Path) -> Path | None:
 def _check_pairs(labels: dict[Path, Label], roles: Roles, files: list[Path], options: DataOptions) -> None:
     if not labels:
         message = f"No label fits an image such as {notes.name(roles.images[0])} by name."
-        raise _stop(
-            f"{message} Give each pair a common name or number, or a folder of its own, or list the pairs in a spec.",
-            files,
-            options,
-        )
+        remedy = "Give each pair a common name or number, or a folder of its own, or list the pairs in a spec."
+        raise _stop(f"{message} {remedy}", files, options)
     if len({label.shapes is None for label in labels.values()}) > 1:
         choices = suggest_flags("--masks", [(image, [label.path]) for image, label in labels.items()])
         raise notes.stop("ambiguous", f"Some labels are masks and some are shapes. {choices}")

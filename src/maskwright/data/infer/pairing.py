@@ -296,26 +296,19 @@ class _ImageIndex:
         self._shared_place_words = shared_place_words
         self._by_name: dict[str, list[File]] = defaultdict(list)
         self._by_name_and_place: dict[tuple[str, tuple[str, ...]], list[File]] = defaultdict(list)
-        self._by_place: dict[tuple[str, ...], list[File]] = defaultdict(list)
         self._by_name_and_case: dict[tuple[str, Path], list[File]] = defaultdict(list)
         for image in images:
             name = keys[image.path].text
             self._by_name[name].append(image)
             self._by_name_and_place[name, self._telling_place(image)].append(image)
-            self._by_place[image.place].append(image)
         self._names_repeat = any(len({image.place for image in named}) > 1 for named in self._by_name.values())
         for image in images if self._names_repeat else ():
             self._by_name_and_case[keys[image.path].text, image.path.parent.parent].append(image)
 
     def fits(self, label: File, key: Key, round_: Round) -> list[Path]:
-        """A name of usual words alone, as in `case/mask.png`, fits by its place: `case/image.png`, or `case/t1.png`."""
-        if key.text:
-            images = self._namesakes(label, key.text) if key.text in self._by_name else []
-        elif round_ == Round.WITHOUT_USUAL_WORDS:
-            images = self._namesakes(label, "") or self._few_in_place_of(label)
-        else:
-            images = []
-        return [image.path for image in images]
+        """A name of usual words alone, as in `case/mask.png`, fits `case/image.png` by its place."""
+        is_known = key.text in self._by_name and (key.text or round_ == Round.WITHOUT_USUAL_WORDS)
+        return [image.path for image in self._namesakes(label, key.text)] if is_known else []
 
     def _namesakes(self, label: File, name: str) -> list[File]:
         """Those in the label's place, or else elsewhere. Where names repeat, `north/a` never fits `south/a`."""
@@ -333,10 +326,6 @@ class _ImageIndex:
         """`case2/images/a` for `case2/mask1/a`, although `case1` has a number of that label too."""
         beside = self._by_name_and_case.get((name, label.path.parent.parent), [])
         return _in_split_of(label, beside) if len(beside) == 1 and self._are_nested(label, beside[0]) else []
-
-    def _few_in_place_of(self, label: File) -> list[File]:
-        images = self._by_place.get(label.place, [])
-        return images if len(images) <= FEW_FILES else []
 
     def _telling_place(self, file: File) -> tuple[str, ...]:
         """Numbers, and words that both sides have. A word of one side, such as an annotator's name, tells nothing."""
@@ -413,22 +402,28 @@ def images_of_cases(labels: Iterable[Path], images: Sequence[Path], root: Path) 
     claims: dict[Path, dict[int, Matches]] = defaultdict(dict)
     for folders, inside in in_folder.items():
         cases = _cases(folders)
-        if case := next((one for one in cases if one in held or one[-1] in by_name), ()):
+        if case := next((one for one in cases if one in held or (one[1:] and one[-1] in by_name)), ()):
             fits = held.get(case) or [by_name[case[-1]]]
             # Beside `masks/1.png` for the only image `1.png`, `masks/2.png` has lost its own image.
             name = set(_name(fits[0]) if len(fits) == 1 else ()).difference(*cases[0])
             own = [label for label in inside if name <= set(_name(label))] or inside
             claims[fits[0]].setdefault(len(case), {}).update(dict.fromkeys(own, fits))
-    nearest = (by_depth[max(by_depth)] for by_depth in claims.values())
-    return {label: fits for matches in nearest for label, fits in matches.items()}
+    nearest = (max(by_depth.items()) for by_depth in claims.values())
+    return {
+        label: fits
+        for depth, found in nearest
+        if depth > 1 or len(found) == 1 or not any(map(_name, found))  # Else a whole split is no case.
+        for label, fits in found.items()
+        if depth > 1 or len(fits) == 1 or label.parent == fits[0].parent
+    }
 
 
 @lru_cache(NAMES_KEPT)
 def _cases(folders: Name) -> list[tuple[Name, ...]]:
-    """Each of the folders as the plain names that lead to it, nearest first. A split or `masks` is no case."""
+    """Each of the folders as the plain names that lead to it, nearest first, and last the whole split. `masks` is no case."""
     split = tuple(filter(None, map(path_words.split_named, folders)))[-1:]
     names = tuple(filter(None, map(plain_name, folders)))
-    return [(split, *names[:depth]) for depth in range(len(names), 0, -1)]
+    return [(split, *names[:depth]) for depth in range(len(names), -1, -1)]
 
 
 def images_to_choose_from(matches: Matches, masks: Sequence[Path], images: Sequence[Path], root: Path) -> Matches:

@@ -137,7 +137,10 @@ def assign_roles(
 ) -> Roles:
     """`images` and `masks` are what the flags name, or None. A flag may name a folder that holds both."""
     if images is not None and masks is not None:
-        return _when_both_are_named(images, masks)
+        if set(images) == set(masks):
+            return split_roles(images, need_masks=True)
+        images = _without(images, masks) or images
+        return Roles(images, _without(masks, images))
     if masks is not None:
         with notes.collecting():
             rest = split_roles(_without(rasters, masks), need_masks=True)
@@ -149,14 +152,6 @@ def assign_roles(
         return found
     images = _without(images, found.masks) or images
     return Roles(images, _without(found.masks, images))
-
-
-def _when_both_are_named(images: list[Path], masks: list[Path]) -> Roles:
-    if set(images) == set(masks):
-        return split_roles(images, need_masks=True)
-    if set(images) < set(masks):
-        return Roles(images, _without(masks, images))
-    return Roles(_without(images, masks), masks)
 
 
 def _without(paths: list[Path], others: list[Path]) -> list[Path]:
@@ -186,12 +181,8 @@ def _shows_labels_on_images(family: _Family, families: list[_Family]) -> bool:
     """Photos in a folder such as `masks_to_view`, whose names are those of the files in a folder of images."""
     if family.named != "label":
         return False
-    images = {
-        stem_of(path)
-        for other in families
-        if other.named == "image" and other.appearance != "mask"
-        for path in other.paths
-    }
+    photos = (other for other in families if other.named == "image" and other.appearance != "mask")
+    images = {stem_of(path) for other in photos for path in other.paths}
     has_masks = any(other.named == "label" and other.appearance == "mask" for other in families)
     is_named_for_images = path_words.IMAGE.intersection(path_words.all_words(family.paths[0].parent.name))
     return has_masks and not is_named_for_images and all(stem_of(path) in images for path in family.paths)
