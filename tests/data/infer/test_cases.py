@@ -123,6 +123,12 @@ def test_one_image_and_one_label_are_a_pair_at_the_top_too(tmp_path, folders):
     assert check(tmp_path).pairs == len(folders)
 
 
+def test_a_label_that_has_lost_its_image_does_not_go_to_the_case_of_its_number(tmp_path):
+    lay_out(tmp_path, "case {n}", ["{n}"], ["mask_{next}"], ".png", number=4)[1].images[0].unlink()
+    result = check(tmp_path)
+    assert (result.pairs, problems(result, "unpaired")[0].files) == (3, ("case 2/mask_3.png",))
+
+
 def test_a_chosen_mask_does_not_label_other_cases_on_its_grid(tmp_path):
     lay_out(tmp_path, "p{n}", ["T2"], ["tumor_mask"], number=3)
     assert check(tmp_path, images="p*/T2*", masks="p2/tumor_mask.nii.gz").pairs == 1

@@ -355,12 +355,14 @@ def with_owners(matches: Matches, masks: Sequence[Path], images: Sequence[Path],
     have_words = not any(all(map(str.isdecimal, _name(image))) for image in owning)
     if len(owners) >= len(by_name.keys() - owners) and (have_words or len(owning) >= len(named)):
         # A label whose case has lost its image does not go to that of another case by a part of its name.
-        strays = (
-            label
-            for label in labels
-            if by_name.get(label) in owning and not set(_name(by_name[label])) <= set(_name(label))
-        )
-        matches = matches | {label: [] for label in strays} | owners
+        patterns = {path_words.folder_pattern(label, root) for label in owners}
+        others = (label for label in labels if by_name.get(label) in owning and label not in owners)
+        matches = matches | owners
+        for label in others:
+            if path_words.folder_pattern(label, root) in patterns or not set(_name(by_name[label])) <= set(
+                _name(label)
+            ):
+                matches[label] = []
     orphans = [mask for mask in masks if not matches[mask]]
     if not orphans:
         return matches
