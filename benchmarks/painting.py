@@ -19,8 +19,8 @@ from stroke_sets import NAMES, Pair, Pool, forest, miou, stroke_from, strokes_on
 
 import maskwright
 from maskwright.apps.paint.gallery import Gallery, key_of
+from maskwright.apps.paint.ink import Ink
 from maskwright.apps.paint.live_model import FeatureCache, LiveModel
-from maskwright.apps.paint.rendering import Ink
 from maskwright.apps.paint.store import Store, new_fill
 from maskwright.data.formats.painting import PaintFolder
 from maskwright.schema.painting import Mark, Patch
@@ -137,7 +137,7 @@ def latency(data: Path, work: Path) -> None:
     session = Session([pair], pool.classes, work)
     for start in rng.choice(np.argwhere(pair.labels >= 0), 200):
         points = (start[::-1] + rng.normal(0, 1.5, (30, 2)).cumsum(0)).tolist()
-        mark = Mark(id=new_fill().id, tool="brush", number=pair.labels[tuple(start)] + 1, points=points, width=4)
+        mark = Mark(tool="brush", number=pair.labels[tuple(start)] + 1, points=points, width=4)
         session.store.add(session.keys[0], mark)
     with chromium() as browser, served(work / "images", session.store.folder.folder) as server:
         page = browser.new_page()

@@ -12,9 +12,12 @@ import torch
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.jobs import Jobs
 from maskwright.apps.paint.live_model import FeatureCache, Start
+from maskwright.apps.paint.loading import numbers_of
 from maskwright.apps.paint.server import Routes, Server
-from maskwright.apps.paint.store import Store, numbers_of
+from maskwright.apps.paint.store import Store
 from maskwright.data.formats.painting import PaintFolder
+from maskwright.schema.painting import Patch
+from maskwright.schema.window import Window
 
 
 class Client:
@@ -25,7 +28,8 @@ class Client:
         features, jobs = FeatureCache(self.gallery, torch.device(device)), Jobs(store, self.gallery, device, None)
         self.server = Server(0, Routes(store, self.gallery, features, start, jobs).router())
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
-        self.image = next(iter(self.gallery.sources))
+        self.image, self.tab = next(iter(self.gallery.sources)), "first"
+        self.painting = self.ask("GET /state")["painting"]
 
     def ask(self, route, headers=None, body=None, **content):
         method, path = route.split()
@@ -45,13 +49,27 @@ class Client:
         self.status, self.headers = response.status, response.headers
         return json.loads(response.read()) if "json" in response.headers["Content-Type"] else response.read()
 
-    def stroke(self, number, *points, tool="brush", width=3, name=None):
-        mark = {"id": name or uuid.uuid4().hex, "tool": tool, "number": number, "points": points, "width": width}
-        return self.ask("POST /stroke", painting=self.ask("GET /state")["painting"], mark=mark)
+    def act(self, kind, *, sent_as=None, content=None, **action):
+        body = {"painting": self.painting, "tab": self.tab, "id": sent_as or uuid.uuid4().hex, "content": content}
+        return self.ask("POST /act", **body, action={"kind": kind, **action})
+
+    def stroke(self, number, *points, tool="brush", width=3, **more):
+        return self.act("stroke", mark={"tool": tool, "number": number, "points": points, "width": width}, **more)
 
     def raster(self, route, dtype=np.uint8, **content):
         values = np.frombuffer(self.ask(route, **content), dtype)
         return values.reshape(-1, *map(int, self.headers["Raster-Size"].split()))
 
-    def ink(self, level=0, row=0, column=0):
-        return self.raster("GET /ink", "<u2", level=level, row=row, column=column)[0] % 256
+    def codes(self, level=0, row=0, column=0):
+        return self.raster("GET /ink", "<u4", level=level, row=row, column=column)[0]
+
+    def ink(self, **square):
+        return self.codes(**square) % 256
+
+    def objects(self):
+        return self.codes() >> 9
+
+
+def outline_of(bits):
+    """As the Click tool gives it."""
+    return Patch.of(bits, Window(0, 0, *bits.shape)).model_dump(include={"window", "packed"})

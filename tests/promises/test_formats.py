@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import logged, stop_at, understood, weights
+from paint_client import Client
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -244,6 +245,29 @@ def test_a_painting_with_fingerprints_finds_its_images_under_other_names(tmp_pat
     with Image.open(stored / "images/b.png") as image:
         image.copy().save(stored / "images/b.png", compress_level=0)
     assert {name: mask.min() for name, mask in understood(stored / "painting")[1].items()} == {"b": 2, "c": 1}
+
+
+def test_a_painting_of_format_2_has_its_objects_and_its_history(tmp_path):
+    stored = shutil.copytree(STORED.with_name("painting2"), tmp_path / "stored")
+    result, masks = understood(stored / "painting")
+    assert ([item.name for item in result.classes], result.objects) == (["background", "cell", "bead"], 5)
+    np.testing.assert_array_equal(masks["a"], Image.open(stored / "labels.png"))
+    client = Client(stored / "images", stored / "painting")
+    objects, state = client.objects(), client.ask("GET /state", tab="first")
+    client.server.http.should_exit = True
+    np.testing.assert_array_equal(objects, Image.open(stored / "objects.png"))
+    assert (state["undo"]["label"], state["redo"]["label"]) == ("renaming “class 3”", "a polygon")
+
+
+def test_opening_a_painting_of_format_1_changes_no_stroke_and_offers_none_to_undo(stored_in_format_2):
+    files = [Path("painted/painting/painting.json"), *Path("painted/painting/strokes").iterdir()]
+    before = [path.read_bytes() for path in files]
+    client = Client(Path("painted/images").absolute(), Path("painted/painting"))
+    ink, objects, refusal = client.ink(), client.objects(), client.act("undo")
+    client.server.http.should_exit = True
+    np.testing.assert_array_equal(np.array([255, 0, 1, 255, 2])[ink], Image.open("painted/labels.png"))
+    assert (objects.any(), refusal["detail"]) == (False, "Nothing to undo.")
+    assert [path.read_bytes() for path in files] == before
 
 
 def test_a_folder_of_predict_keeps_the_rows_of_an_image_that_is_gone(stored, tmp_path):

@@ -148,7 +148,7 @@ def test_painting_learns_from_strokes(tmp_path, pretend, kind):
     image, labels = blobs(0, (60, 72))
     device, client = pretend(kind), Client(save(tmp_path / "images/a.png", image).parent, tmp_path / "out", device=kind)
     for index in range(3):
-        client.ask("POST /new-class")
+        client.act("new-class")
         y, x = np.argwhere(labels == index)[(labels == index).sum() // 2 + 6].tolist()
         client.stroke(index + 1, (x, y))
     assert (client.raster("GET /overlay", tile=0)[0] + client.ink() - 1 == labels).mean() > 0.8

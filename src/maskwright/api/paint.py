@@ -7,16 +7,17 @@ import webbrowser
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from maskwright import kit
-from maskwright.api.flags import data_options
+from maskwright.api.flags import DataFlags, data_options
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.jobs import Jobs
 from maskwright.apps.paint.live_model import FeatureCache, Start
+from maskwright.apps.paint.loading import load_labels, numbers_of, read_labels
 from maskwright.apps.paint.server import Routes, Server
-from maskwright.apps.paint.store import Store, check_folder, load_labels, numbers_of
+from maskwright.apps.paint.store import Store, check_folder
 from maskwright.data.formats.painting import PaintFolder
-from maskwright.data.reading import read_data
 from maskwright.errors import FileError, MaskwrightError, Stopped, count, some
 from maskwright.inference.model import ModelOptions, is_onnx, open_model
 from maskwright.models.hub import on_this_machine
@@ -41,26 +42,32 @@ def paint(
     masks: PathLike | Iterable[PathLike] | None = None,
     classes: PathLike | None = None,
     ignore: str | int | Iterable[str | int] | None = None,
+    objects: bool | None = None,
+    class_field: str | None = None,
+    missing_labels: Literal["background", "skip"] | None = None,
+    skip_bad: bool = False,
     init: PathLike | None = None,
     device: str = "auto",
 ) -> PaintResult:
     """Serve the page on loopback until Ctrl+C. `check` and `train` take the folder `out` as it is.
 
-    `masks` are labels to correct, which are read as `check` reads them, with `classes` and `ignore`.
+    `masks` are labels to correct, which are read as `check` reads them, with the options from `classes` to `skip_bad`.
     `init` is a run to start from. `port` 0 takes any that is free.
     """
     if port is not None and not 0 <= port <= _MAX_PORT:
         raise MaskwrightError(f"--port must be from 0 to {_MAX_PORT}.")
-    if masks is None and (classes is not None or ignore is not None):
-        raise MaskwrightError("--classes and --ignore say how to read --masks. Pass that too, or leave them out.")
-    labels = None if masks is None else data_options(images, {"masks": masks, "classes": classes, "ignore": ignore})
+    flags = DataFlags(masks=masks, classes=classes, ignore=ignore, objects=objects, skip_bad=skip_bad)
+    labels = data_options(images, flags | {"class_field": class_field, "missing_labels": missing_labels})
+    if not labels.masks and labels.flags():
+        passed = some(f"--{name.replace('_', '-')}" for name in labels.flags())
+        raise MaskwrightError(f"Without --masks there are no labels to read. Pass that too, or leave out {passed}.")
 
     init = optional_path(init)
     images, folder = Path(os.path.abspath(images)), PaintFolder(Path(out))
     check_folder(folder, images)
     if init and is_onnx(init):
         raise FileError(init, "cannot be trained further. Give --init the run or the model folder that it came from.")
-    catalog = read_data(images, labels) if labels else None
+    catalog = read_labels(images, labels) if labels.masks else None
     gallery = Gallery(images, [path for one in catalog.samples for path in one.sources.label_files] if catalog else ())
     with kit.process_group(device) as local_device:
         predictor = open_model(init, local_device, ModelOptions()).predictor if init else None

@@ -143,6 +143,11 @@ def _paint(parser: argparse.ArgumentParser) -> None:
     )
     add("--classes", metavar="FILE", help="the names of the classes in --masks")
     add("--ignore", metavar="VALUE", action="append", help="a value in --masks that means no label; repeatable")
+    add("--objects", action="store_true", help="the shapes or numbers in --masks are separate objects")
+    add("--no-objects", dest="objects", action="store_false", help="they are classes")
+    add("--class-field", metavar="NAME", help="what names the class of a shape in --masks, as for check")
+    add("--missing-labels", choices=["background", "skip"], help="what an image without a file in --masks is")
+    add("--skip-bad", action="store_true", help="go on without the files in --masks that have errors")
     add("--init", metavar="RUN", help="start from this trained model and its classes")
     add_device_flags(parser)
 

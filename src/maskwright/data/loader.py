@@ -13,7 +13,7 @@ from maskwright.data import notes
 from maskwright.data.audit import audit, warn_of_implausible_labels
 from maskwright.data.facts import SampleFacts
 from maskwright.data.formats.base import Candidate
-from maskwright.data.formats.painting import PaintFolder, read_painting
+from maskwright.data.formats.painting import Painted, PaintFolder, read_painting
 from maskwright.data.formats.shapes import FORMATS, ShapeReader, faults_reported
 from maskwright.data.scan import ClassCounts, count_classes, count_objects, locate_bands, scan_samples, thickness
 from maskwright.data.splits.groups import relations
@@ -127,7 +127,7 @@ class PairReader:
         self._spacing = spacing
         self._sources: dict[Pair, Sources | None] = {}
         self._broken: set[Path] = set()
-        self._paintings: dict[Path, dict[Path, Sources]] = {}
+        self._paintings: dict[Path, Painted] = {}
         self._facts: dict[Pair, SampleFacts | None] = {}
         self._scanned_with: dict[Pair, Bands | None] = {}
         self._counts: dict[SampleFacts, ClassCounts] = {}
@@ -145,10 +145,9 @@ class PairReader:
                 found[pair] = sources
         return found
 
-    def painting(self, folder: Path) -> dict[Path, Sources]:
-        """By image."""
+    def painting(self, folder: Path) -> Painted:
         if folder not in self._paintings:
-            self._paintings[folder] = {one.path: one for one in read_painting(PaintFolder(folder))}
+            self._paintings[folder] = read_painting(PaintFolder(folder))
         return self._paintings[folder]
 
     def scan(self, pairs: Iterable[Pair], drawn: Mapping[str, int], bands: Bands | None) -> dict[Pair, SampleFacts]:
@@ -188,10 +187,10 @@ class PairReader:
 
     def _open(self, pair: Pair) -> Sources:
         if pair.label.format.name == PAINTING:
-            painted = self.painting(pair.label.files[0].path).get(pair.image)
-            if painted is None:
+            painted = self.painting(pair.label.files[0].path).sources.get(pair.image)
+            if painted is None or painted.label is None:
                 raise FileError(pair.image, "has no strokes in the painting. Take it out of the spec.")
-            return painted
+            return replace(painted, label=replace(painted.label, are_objects=pair.label.format.objects))
         if not pair.band_files:
             return Sources((pair.image,), self._label(pair), spacing=self._spacing)
         names, files = zip(*pair.band_files, strict=True)

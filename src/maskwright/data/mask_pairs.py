@@ -241,7 +241,7 @@ def _from_data_set(root: Path, options: DataOptions, split: str | None) -> Truth
     catalog = read_catalog(root, options, split=split or "all")
     notes.current().root = catalog.spec.root
     notes.assume(*catalog.assumptions)
-    notes.current().problems += filter(_bears_on_scores, catalog.problems)
+    notes.current().problems += filter(matters_beyond_training, catalog.problems)
     samples = catalog.split(split) if split else catalog.samples
     if any(sample.side for sample in samples):
         raise notes.stop("split", "This data's splits are parts of its scenes. `maskwright evaluate RUN` scores those.")
@@ -251,7 +251,7 @@ def _from_data_set(root: Path, options: DataOptions, split: str | None) -> Truth
     return Truth(labels, catalog.classes, catalog.bands)
 
 
-def _bears_on_scores(problem: Problem) -> bool:
+def matters_beyond_training(problem: Problem) -> bool:
     if problem.severity == "error":
         return bool(problem.files) or problem.kind != "classes"  # One class is enough to score.
     return problem.kind not in _ONLY_FOR_TRAINING

@@ -78,7 +78,10 @@ def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterato
         raise FileError(label.path, f"holds flat shapes, but its image is a volume. Export a mask. {AS_CHANNELS}")
     elif label.shapes is not None:
         codes = painter(label, image, [drawn[shape.name] for shape in label.shapes])
-        numbers = [IGNORE if shape.is_crowd else number for number, shape in enumerate(label.shapes, 1)]
+        numbers = [
+            IGNORE if shape.is_crowd else place if shape.instance is None else shape.instance
+            for place, shape in enumerate(label.shapes, 1)
+        ]
         yield LabelPixels(codes, objects=painter(label, image, numbers))
     elif isinstance(form, Empty):
         yield LabelPixels(lambda window: np.zeros((window.height, window.width), np.int32), is_empty=True)

@@ -34,6 +34,8 @@ class Shape:
     data: Any
     is_crowd: bool = False
     """Many objects in one shape. Its pixels have its class, and count for no object."""
+    instance: int | None = None
+    """Where an object can be of several shapes: its number, or 0 for none."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ def start(tmp_path):
                 save(images / f"{'abc'[seed]}.png", blobs(seed, (60, 72))[0])
         clients.append(Client(images, tmp_path / "painted", **options))
         for _ in range(classes):
-            clients[-1].ask("POST /new-class")
+            clients[-1].act("new-class")
         return clients[-1]
 
     yield started

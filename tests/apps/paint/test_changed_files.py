@@ -92,13 +92,13 @@ def test_an_image_that_is_replaced_under_a_running_server_or_an_unsent_stroke_ta
     swap(images / "a.png", images / "b.png")
     assert "was replaced" in running.ask("GET /image")["detail"]
     again = start(images, classes=0)
-    stroke = {"painting": again.ask("GET /state")["painting"], "mark": {"id": "x", "tool": "brush", "points": [[1, 1]]}}
-    assert "replaced" in again.ask("POST /stroke", image=painted.image, content=seen, **stroke)["detail"]
+    again.image = painted.image
+    assert "replaced" in again.stroke(1, (1, 1), content=seen)["detail"]
 
 
 @pytest.mark.parametrize("changes", [None, {"points": []}, {"patches": [{"window": [0, 0, 2, 2], "packed": "x"}]}])
 def test_a_damaged_stroke_is_named_and_kept_and_the_painting_opens(start, painted, changes):
-    path = painted.out / "strokes/000002.json"
+    path = max(painted.out.glob("strokes/*"))
     damaged = write(path, json.loads(path.read_text()) | changes if changes else "{").read_bytes()
     (problem,) = problems(understood(painted.out)[0], "painting")
     assert (problem.files[0].endswith(path.name), "paint the stroke again" in problem.message) == (True, True)

@@ -21,9 +21,9 @@ from maskwright import MaskwrightError
 from maskwright.apps import web
 from maskwright.apps.paint import server as page_server
 from maskwright.apps.paint.gallery import key_of
-from maskwright.apps.paint.rendering import Ink
+from maskwright.apps.paint.ink import Ink
+from maskwright.apps.paint.loading import load_labels, numbers_of
 from maskwright.apps.paint.server import Server
-from maskwright.apps.paint.store import load_labels, numbers_of
 from maskwright.data.formats.painting import shapes_of
 from maskwright.data.reading import read_catalog
 from maskwright.schema.catalog import DataOptions
@@ -57,9 +57,9 @@ def test_ink_that_is_drawn_stroke_by_stroke_is_that_of_all_strokes_at_once(start
     client, rng = start(), np.random.default_rng(0)
     for turn in range(40):
         if turn % 13 == 12:
-            client.ask("POST /class", number=2, deleted=turn % 2 == 0)
+            client.act("class", number=2, deleted=turn % 2 == 0)
         elif rng.random() < 0.3:
-            client.ask(rng.choice(["POST /undo", "POST /redo"]))
+            client.act(rng.choice(["undo", "redo"]))
         else:
             tool = "polygon" if turn % 5 == 0 else "brush"
             client.stroke(int(rng.integers(4)), *rng.uniform(0, 60, (3, 2)).tolist(), tool=tool, width=9)
@@ -86,7 +86,7 @@ def test_the_prediction_follows_edges_and_is_accepted_as_model_made(start):
     client.image = key_of("b.png")
     assert (client.raster("GET /overlay", tile=0)[0] - 1 == blobs(1, (60, 72))[1]).mean() > 0.95
     client.stroke(3, (68, 55))
-    assert client.ask("POST /accept", window=[0, 0, 60, 72])["painted"][client.image] == ["hand", "model"]
+    assert client.act("accept", window=[0, 0, 60, 72])["painted"][client.image] == ["hand", "model"]
     assert (client.ink().min(), client.ink()[55, 68]) == (1, 3)
     catalog = read_catalog(client.out, DataOptions())
     assert [(one.is_model_made, one.split) for one in catalog.samples] == [(False, "val"), (True, "train")]
@@ -107,15 +107,15 @@ def test_a_fill_stays_inside_strokes_or_else_in_what_looks_alike(start):
 def test_classes_change_at_any_time_and_a_stroke_is_stored_once(start):
     client = start()
     for number in (1, 2, 2, 3):
-        client.stroke(number, (10 * number, 10), name=f"sent-{number}")
-    client.ask("POST /class", number=1, name="Background")
-    client.ask("POST /class", number=3, name="pond", color="#123456")
-    client.ask("POST /class", number=2, deleted=True)
-    assert "another class has that name" in client.ask("POST /class", number=1, name="POND")["detail"]
+        client.stroke(number, (10 * number, 10), sent_as=f"sent-{number}")
+    client.act("class", number=1, name="Background")
+    client.act("class", number=3, name="pond", color="#123456")
+    client.act("class", number=2, deleted=True)
+    assert "another class has that name" in client.act("class", number=1, name="POND")["detail"]
     items = read_catalog(client.out, DataOptions()).classes.items
     assert [(one.name, one.value) for one in items] == [("Background", 0), ("pond", 1)]
     assert (items[1].color, len(list(client.out.glob("strokes/*")))) == ("#123456", 3)
-    client.ask("POST /class", number=2, deleted=False)
+    client.act("class", number=2, deleted=False)
     assert set(np.unique(start(classes=0).ink())) == {0, 1, 2, 3}
 
 
@@ -123,10 +123,10 @@ def test_redo_brings_back_the_stroke_that_was_undone_last(start):
     client = start()
     for number in (1, 2):
         client.stroke(number, (10 * number, 10))
-    client.ask("POST /undo")
+    client.act("undo")
     client.stroke(3, (30, 10))
-    client.ask("POST /undo")
-    assert not client.ask("POST /redo")["canRedo"]
+    client.act("undo")
+    assert not client.act("redo")["redo"]
     assert set(np.unique(client.ink())) == {0, 1, 3}
 
 
@@ -135,7 +135,7 @@ def test_loaded_masks_keep_their_values_under_new_names(start, tmp_path, values)
     data = blob_set(tmp_path / "data", 2, values=values)
     client, catalog = start(data, classes=0), read_catalog(data, DataOptions())
     load_labels(catalog, client.store, client.gallery)
-    client.ask("POST /class", number=2, name="renamed")
+    client.act("class", number=2, name="renamed")
     assert numbers_of(catalog.classes, client.store) == list(range(1, len(values) + 1))
     np.testing.assert_array_equal(understood(client.out)[1]["images/s0n0"], understood(data)[1]["images/s0n0"])
 
@@ -159,7 +159,7 @@ def test_it_starts_from_a_run_whose_other_classes_outlive_a_stroke(start, traine
     np.testing.assert_array_equal(client.raster("GET /overlay", tile=0)[0], expected)
     client.stroke(1, (44, 2), (44, 10))
     assert (client.raster("GET /overlay", tile=0)[0] == expected).mean() > 0.9
-    client.ask("POST /new-class")
+    client.act("new-class")
     client.stroke(4, (40, 30), (46, 30))
     assert {2, 3} <= set(np.unique(client.raster("GET /overlay", tile=0)[0]))
 
@@ -180,18 +180,18 @@ def test_sixteen_bits_and_many_bands_are_stretched_and_learned(start, tmp_path):
     [
         ("GET /", {"headers": {"Cookie": ""}}, 401),
         ("GET /thumbnail", {"headers": {"Cookie": ""}}, 401),
-        ("POST /new-class", {"headers": {"Cookie": "maskwright=guess"}}, 401),
+        ("POST /act", {"headers": {"Cookie": "maskwright=guess"}}, 401),
         ("GET /state", {"headers": {"Host": "example.org"}}, 403),
         ("GET /thumbnail", {"headers": {"Sec-Fetch-Site": "cross-site"}}, 403),
-        ("POST /new-class", {"headers": {"Origin": "http://example.org"}}, 403),
-        ("POST /undo", {"headers": {"Content-Length": str(1 << 30)}}, 413),
-        ("POST /undo", {"body": "[" * 100_000}, 400),
+        ("POST /act", {"headers": {"Origin": "http://example.org"}}, 403),
+        ("POST /act", {"headers": {"Content-Length": str(1 << 30)}}, 413),
+        ("POST /act", {"body": "[" * 100_000}, 400),
         ("GET /../painting.json", {}, 404),
         ("GET /thumbnail", {"image": "../painted/painting.json"}, 400),
         ("GET /ink", {"level": 0, "row": 5, "column": 0}, 400),
         ("GET /overlay", {"tile": 7}, 400),
         ("GET /report", {}, 400),
-        ("POST /stroke", {"painting": "other", "mark": {"id": "a", "tool": "brush", "points": [[1, 1]]}}, 400),
+        ("POST /act", {"painting": "other", "tab": "a", "id": "a", "action": {"kind": "new-class"}}, 400),
         ("POST /job", {"task": "train"}, 400),
     ],
 )
@@ -304,14 +304,14 @@ def test_connections_past_the_limit_are_refused(start):
 
 def test_a_body_that_states_no_size_is_limited_too(start):
     client = start()
-    assert "1,048,576 bytes" in client.ask("POST /undo", body=iter([b" " * (1 << 20), b"{}"]))["detail"]
+    assert "1,048,576 bytes" in client.ask("POST /act", body=iter([b" " * (1 << 20), b"{}"]))["detail"]
     assert client.status == 413
 
 
 def test_a_body_that_stalls_is_given_up(start, monkeypatch):
     client = start()
     monkeypatch.setattr(web, "_STALL_SECONDS", 0.05)
-    client.ask("POST /undo", headers={"Content-Length": "1000"})
+    client.ask("POST /act", headers={"Content-Length": "1000"})
     assert client.status == 408
 
 

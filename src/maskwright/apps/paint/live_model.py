@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from maskwright.apps.paint.gallery import Gallery
-from maskwright.apps.paint.rendering import Ink
+from maskwright.apps.paint.ink import Ink
 from maskwright.apps.paint.store import Store
 from maskwright.data.listing import spread_over
 from maskwright.errors import FileError, MaskwrightError

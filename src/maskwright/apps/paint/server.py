@@ -15,6 +15,7 @@ import zipfile
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
+from pathlib import Path
 from typing import IO, Annotated, Any, TypeVar
 from urllib.parse import unquote_to_bytes
 
@@ -26,14 +27,16 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import Field, ValidationError
 from starlette.requests import ClientDisconnect, HTTPConnection
 
-from maskwright.apps.paint.gallery import Gallery, key_of
+from maskwright.apps.paint.actions import Act, Actions
+from maskwright.apps.paint.gallery import Gallery
+from maskwright.apps.paint.ink import Ink
 from maskwright.apps.paint.jobs import Jobs, Result, Task
 from maskwright.apps.paint.live_model import FeatureCache, LiveModel, Start
-from maskwright.apps.paint.rendering import DisplaySettings, Ink, Renderer, Square
-from maskwright.apps.paint.store import Store, new_fill
+from maskwright.apps.paint.rendering import DisplaySettings, Renderer, Square
+from maskwright.apps.paint.store import Store
 from maskwright.apps.web import Refused, add_guards, error_response, http_server, listen
 from maskwright.errors import MaskwrightError
-from maskwright.schema.painting import Mark
+from maskwright.schema.painting import Coordinate, Patch
 from maskwright.schema.record import Record, explain
 from maskwright.schema.window import Window
 
@@ -77,26 +80,16 @@ class _Tile(_Image):
     step: Annotated[int, Field(ge=1, le=64)] = 1
 
 
-class _Stroke(_Image):
-    painting: str
-    content: str | None = None
-    """What the image held when the page opened it."""
-    mark: Mark
-    display: DisplaySettings = DisplaySettings()
+class _Tab(_Image):
+    tab: str = ""
 
 
-class _Accepted(_Image):
-    window: Window
+class _Point(_Image):
+    x: Coordinate
+    y: Coordinate
 
 
-class _ClassChange(_Image):
-    number: int
-    name: str | None = None
-    color: str | None = None
-    deleted: bool | None = None
-
-
-class _Job(_Image):
+class _Job(_Tab):
     task: Task
     seconds: Annotated[float, Field(ge=1, le=_MAX_SECONDS)] = 60
 
@@ -107,32 +100,29 @@ class Routes:
         self._renderer, self._ink = Renderer(gallery), Ink(store, gallery)
         self._model = LiveModel(store, self._ink, features, start)
         self._has_start = start is not None
-        self._id = key_of(str(store.folder.folder.resolve()))
+        self._actions = Actions(store, gallery, self._ink, self._renderer, self._prediction)
         self._model_thread = ThreadPoolExecutor(1)
         self._job_thread = ThreadPoolExecutor(1)
 
     def router(self) -> APIRouter:
-        store, router = self._store, APIRouter()
+        router = APIRouter()
         routes = [
-            ("GET", "/state", _taking(_Image, self._state)),
+            ("GET", "/state", _taking(_Tab, self._state)),
             ("GET", "/images", _taking(_Image, self._images)),
             ("GET", "/image", _taking(_Image, self._image)),
             ("GET", "/square", _taking(_ImageSquare, self._square)),
             ("GET", "/thumbnail", _taking(_Image, self._thumbnail)),
-            ("GET", "/ink", _taking(Square, lambda ask: _raster(self._ink.square(ask).astype("<u2")))),
+            ("GET", "/ink", _taking(Square, lambda ask: _raster(self._ink.square(ask).astype("<u4")))),
             ("GET", "/overlay", _taking(_Tile, self._overlay)),
             ("GET", "/report", _taking(_Image, self._report)),
             ("GET", "/masks.zip", _taking(_Image, self._masks)),
             ("GET", "/model.onnx", _taking(_Image, self._onnx)),
-            ("POST", "/stroke", self._changing(_Stroke, self._add_stroke)),
-            ("POST", "/undo", self._changing(_Image, lambda ask: store.undo(ask.image))),
-            ("POST", "/redo", self._changing(_Image, lambda ask: store.redo(ask.image))),
-            ("POST", "/accept", self._changing(_Accepted, self._accept)),
-            ("POST", "/new-class", self._changing(_Image, lambda _: store.add_class())),
-            ("POST", "/class", self._changing(_ClassChange, self._change_class)),
+            ("GET", "/object", _taking(_Point, lambda ask: _json(self._actions.objects.at(ask.image, ask.x, ask.y)))),
+            ("GET", "/labels.zip", _taking(_Image, self._labels)),
+            ("POST", "/act", _taking(Act, lambda act: self._state(act, made=self._actions.do(act)))),
             ("POST", "/spot", _taking(_Image, self._spot)),
             ("POST", "/job", self._changing(_Job, self._start_job)),
-            ("POST", "/cancel", self._changing(_Image, lambda _: self._job_thread.submit(self._jobs.cancel).result())),
+            ("POST", "/cancel", self._changing(_Tab, lambda _: self._job_thread.submit(self._jobs.cancel).result())),
         ]
         for method, path, endpoint in routes:
             router.add_api_route(path, endpoint, methods=[method])
@@ -147,20 +137,13 @@ class Routes:
 
         return _taking(form, changed)
 
-    def _state(self, ask: _Image) -> Response:
-        store = self._store
-        version = store.version
-        painted = store.painted()
+    def _state(self, ask: _Tab | Act, **more: object) -> Response:
         return _json(
             {
-                "painting": self._id,
-                "version": version,
-                "classes": [one.model_dump() for one in store.painting.classes],
-                "painted": {key: sorted({one.origin for one in strokes.values()}) for key, strokes in painted.items()},
-                "canUndo": ask.image in painted,
-                "canRedo": bool(store.undone_last(ask.image)),
+                **self._actions.state(ask.image, ask.tab),
                 "hasStart": self._has_start,
                 **self._jobs.state(),
+                **more,
             }
         )
 
@@ -198,22 +181,13 @@ class Routes:
         planes = self._model_thread.submit(self._model.overlay, places[ask.tile]).result()
         return _raster(np.zeros((3, 0, 0), np.uint8) if planes is None else planes[:, :: ask.step, :: ask.step])
 
-    def _add_stroke(self, ask: _Stroke) -> None:
-        if ask.painting != self._id:
-            raise MaskwrightError("This page belongs to another painting. Reload it.")
-        content = self._gallery.fingerprint(ask.image)
-        if ask.content not in (None, content.pixels, content.files):
-            raise MaskwrightError("That stroke was painted on an image that has been replaced since. Reload the page.")
-        is_fill = ask.mark.tool == "fill"
-        patches = [self._ink.flood(ask.image, ask.mark, self._renderer, ask.display)] if is_fill else []
-        self._store.add(ask.image, ask.mark, patches)
+    def _prediction(self, key: str, window: Window) -> list[Patch]:
+        return self._model_thread.submit(self._model.prediction, key, window).result()
 
-    def _accept(self, ask: _Accepted) -> None:
-        patches = self._model_thread.submit(self._model.prediction, ask.image, ask.window).result()
-        self._store.add(ask.image, new_fill(), patches, "model")
-
-    def _change_class(self, ask: _ClassChange) -> None:
-        self._store.change_class(**ask.model_dump(exclude={"image"}, exclude_none=True))
+    def _labels(self, _: _Image) -> Response:
+        with tempfile.TemporaryDirectory() as folder:
+            self._actions.export(Path(folder))
+            return _zipped(Path(folder))
 
     def _spot(self, _: _Image) -> Response:
         key, x, y = self._model_thread.submit(self._model.next_spot).result()
@@ -239,13 +213,7 @@ class Routes:
         return FileResponse(self._result().onnx, media_type=_BYTES)
 
     def _masks(self, _: _Image) -> Response:
-        folder, stream = self._result().masks, tempfile.TemporaryFile()  # noqa: SIM115
-        with zipfile.ZipFile(stream, "w") as archive:
-            for path in sorted(folder.rglob("[!.]*")):
-                archive.write(path, path.relative_to(folder))
-        return StreamingResponse(
-            _chunks(stream), headers={"Content-Length": str(stream.tell())}, media_type="application/zip"
-        )
+        return _zipped(self._result().masks)
 
 
 def _taking(form: type[R], answer: Callable[[R], Response]) -> Endpoint:
@@ -267,6 +235,15 @@ def _json(content: object) -> Response:
 def _raster(values: np.ndarray) -> Response:
     height, width = values.shape[-2:]
     return Response(values.tobytes(), headers={"Raster-Size": f"{height} {width}"}, media_type=_BYTES)
+
+
+def _zipped(folder: Path) -> Response:
+    stream = tempfile.TemporaryFile()  # noqa: SIM115
+    with zipfile.ZipFile(stream, "w") as archive:
+        for path in sorted(folder.rglob("[!.]*")):
+            archive.write(path, path.relative_to(folder))
+    headers = {"Content-Length": str(stream.tell())}
+    return StreamingResponse(_chunks(stream), headers=headers, media_type="application/zip")
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:

@@ -1,11 +1,13 @@
-"""A painting's classes and strokes, and existing masks loaded as strokes. A change is on the disk before anyone sees it."""
+"""A painting's classes, strokes and history.
+
+A change replaces one file, and is on the disk before anyone sees it. So a kill leaves all of it, or nothing.
+"""
 
 import os
 import shutil
 import threading
 import time
-import uuid
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,30 +16,29 @@ from typing import Any
 import numpy as np
 
 from maskwright.apps.paint.gallery import Gallery, key_of
+from maskwright.apps.paint.history import History
 from maskwright.data.formats.painting import PaintFolder, Strokes, is_same_image, numbered_files, read_strokes
-from maskwright.errors import FileError, MaskwrightError, count, some
-from maskwright.io.colors import class_colors, palette
-from maskwright.io.sample_reader import SampleReader
-from maskwright.schema.catalog import Catalog
-from maskwright.schema.classes import IGNORE, Classes, rgb_as_hex
+from maskwright.errors import FileError, MaskwrightError
+from maskwright.io.colors import class_colors
+from maskwright.schema.classes import rgb_as_hex
 from maskwright.schema.painting import (
     MAX_BRUSH_LENGTH,
     MAX_NUMBER,
-    MAX_VALUE,
+    MAX_OBJECTS,
     NO_CLASS,
+    ClassChange,
     Mark,
     Origin,
     PaintedClass,
     Painting,
     Patch,
+    Step,
     Stroke,
 )
-from maskwright.schema.window import blocks
-from maskwright.support.console import progress, say
+from maskwright.support.codecs import histogram
 from maskwright.support.files import mark_derived, relative_path, remove_leftovers
 
 MAX_STROKES = 200_000
-_PATCH_SIDE = 2048
 
 
 def check_folder(folder: PaintFolder, images: Path) -> None:
@@ -62,7 +63,9 @@ class Store:
         self._check_images()
         found = read_strokes(folder, gallery.folder)
         self._strokes, self._fingerprints = found.stored, found.fingerprints
-        self._ids = {stroke.id for stroke in self._strokes.values()}
+        self._last_number = max([self._last_number, *(one.number for one in self.painting.changes)])
+        self._last_object = max((max(one.new_objects, default=0) for one in self._strokes.values()), default=0)
+        self._keys: dict[int, str] = {}
         self._by_image: dict[str, list[int]] = defaultdict(list)
 
         mark_derived(folder.folder)
@@ -71,7 +74,15 @@ class Store:
         for number, name in found.images.items():
             self._place(number, name, found)
         self.warnings = list(found.warnings)
-        self._save(self.painting.replace(images=relative_path(gallery.folder.resolve(), folder.folder.resolve())))
+        self.history = History()
+        """Strokes that are set aside are in no tab's."""
+        for number, stroke in self._strokes.items():
+            self.history.note(number, stroke if self._keys.get(number) in gallery.sources else stroke.replace(tab=""))
+        for change in self.painting.changes:
+            self.history.note(change.number, change)
+        images = relative_path(gallery.folder.resolve(), folder.folder.resolve())
+        if images != self.painting.images:
+            self._save(self.painting.replace(images=images))
 
     def _place(self, number: int, name: str, found: Strokes) -> None:
         """An image's first stroke that has no fingerprint gets that of the image as it is now."""
@@ -87,6 +98,7 @@ class Store:
                     gallery.fingerprint(key).save(self.folder.fingerprint_file(number))
                     self._fingerprints.setdefault(name, gallery.fingerprint(key))
         self._by_image[key].append(number)
+        self._keys[number] = key
 
     def _check_images(self) -> None:
         """They may have moved, but strokes must not come to lie on others of the same names."""
@@ -101,20 +113,23 @@ class Store:
         self.painting = painting
         self.version += 1
 
-    def add_class(self, name: str | None = None, color: str | None = None) -> PaintedClass:
+    def add_class(self, name: str | None = None, color: str | None = None, step: Step | None = None) -> PaintedClass:
+        """With a `step`, here and below, the change enters that tab's history."""
         with self._lock:
-            number = len(self.painting.classes) + 1
+            ever = (*self.painting.classes, *(change.after for change in self.painting.changes))
+            number = max((one.number for one in ever), default=0) + 1
             if number > MAX_NUMBER:
                 raise MaskwrightError(f"A painting can have {MAX_NUMBER} classes. Rename one that you do not need.")
-            names, colors = ({getattr(one, field) for one in self.painting.active} for field in ("name", "color"))
-            free_names = (f"class {place}" for place in range(number, 3 * MAX_NUMBER))
+            active = self.painting.active
+            names, colors = {one.name.casefold() for one in active}, {one.color for one in active}
+            free_names = (f"class {place}" for place in range(len(self.painting.classes) + 1, 3 * MAX_NUMBER))
             free_colors = map(rgb_as_hex, class_colors(len(colors) + 1))
             added = PaintedClass(
                 number=number,
                 name=name or next(one for one in free_names if one not in names),
                 color=color or next(one for one in free_colors if one not in colors),
             )
-            self._save(self.painting.replace(classes=(*self.painting.classes, added)))
+            self._set_class(None, added, step)
             return added
 
     def loaded_class(self, name: str, color: str, value: int | None) -> PaintedClass:
@@ -130,18 +145,57 @@ class Store:
         self.change_class(added.number, loaded_as=name, value=value)
         return added
 
-    def change_class(self, number: int, **changes: Any) -> None:
-        with self._lock:
-            classes = (one.replace(**changes) if one.number == number else one for one in self.painting.classes)
-            self._save(self.painting.replace(classes=tuple(classes)))
+    def class_of(self, number: int) -> PaintedClass:
+        found = next((one for one in self.painting.classes if one.number == number), None)
+        if found is None:
+            raise MaskwrightError("There is no such class. Reload the page.")
+        return found
 
-    def add(self, key: str, mark: Mark, patches: Sequence[Patch] = (), origin: Origin = "hand") -> None:
+    def change_class(self, number: int, step: Step | None = None, **changes: Any) -> None:
+        with self._lock:
+            before = self.class_of(number)
+            if (after := before.replace(**changes)) != before:
+                self._set_class(before, after, step)
+
+    def _set_class(self, before: PaintedClass | None, after: PaintedClass, step: Step | None) -> None:
+        change = ClassChange(**dict(step), number=self._last_number + 1, before=before, after=after) if step else None
+        self._write_class(after.number, after, change)
+
+    def _write_class(self, number: int, new: PaintedClass | None, change: ClassChange | None) -> None:
+        classes = {one.number: one for one in self.painting.classes} | {number: new}
+        changes = {one.number: one for one in (*self.painting.changes, change) if one}
+        kept = tuple(filter(None, map(classes.get, sorted(classes))))
+        self._save(self.painting.replace(classes=kept, changes=tuple(changes.values())))
+        if change:
+            self._last_number = max(self._last_number, change.number)
+            self.history.note(change.number, change)
+
+    def new_ids(self, how_many: int) -> tuple[int, ...]:
+        """For the `new_objects` of the next stroke."""
+        if self._last_object + how_many > MAX_OBJECTS:
+            raise MaskwrightError(f"A painting can have {MAX_OBJECTS:,} objects. Start another with a new --out.")
+        return tuple(range(self._last_object + 1, self._last_object + how_many + 1))
+
+    def with_new_ids(self, patches: Sequence[Patch]) -> tuple[list[Patch], tuple[int, ...]]:
+        """Patches whose objects have any numbers, which they share, with new ids instead; and those ids."""
+        found = np.unique(np.concatenate([[0], *(histogram(one.unpacked_objects())[0] for one in patches)]))
+        ids = np.array([0, *self.new_ids(len(found) - 1)])
+        renumbered = [
+            Patch.of(one.unpacked(), one.window, ids[np.searchsorted(found, one.unpacked_objects())])
+            if one.objects
+            else one
+            for one in patches
+        ]
+        return renumbered, tuple(ids[1:].tolist())
+
+    def add(self, key: str, mark: Mark, patches: Sequence[Patch] = (), origin: Origin = "hand", **more: Any) -> None:
+        """`more` are further fields of the stroke."""
         if mark.tool == "brush" and mark.length > MAX_BRUSH_LENGTH:
             raise MaskwrightError(f"A stroke can be {MAX_BRUSH_LENGTH:,} pixels long. Paint it in several.")
         gallery = self._gallery
         painted_on = gallery.fingerprint(key)
         stroke = Stroke(
-            **dict(mark),
+            **dict(mark) | more,
             image=gallery.name(key),
             bands=gallery.band_files(key),
             size=gallery.size(key),
@@ -149,43 +203,46 @@ class Store:
             origin=origin,
         )
         with self._lock:
-            if mark.id in self._ids:
-                return
-            if mark.number not in {NO_CLASS, *(one.number for one in self.painting.classes)}:
-                raise MaskwrightError("There is no such class. Reload the page.")
+            if mark.number != NO_CLASS:
+                self.class_of(mark.number)
             if len(self._strokes) >= MAX_STROKES:
                 raise MaskwrightError(f"A painting can have {MAX_STROKES:,} strokes. Start another with a new --out.")
-            for number in self.undone_last(key):
-                self._write(number, self._strokes[number].replace(discarded=True))
             number = self._last_number = self._last_number + 1
             known = self._fingerprints.get(stroke.image)
             if known is None or not is_same_image(known, painted_on):
                 painted_on.save(self.folder.fingerprint_file(number))
                 self._fingerprints[stroke.image] = painted_on
             self._write(number, stroke)
-            self._ids.add(mark.id)
+            self._last_object = max([self._last_object, *stroke.new_objects])
             self._by_image[key].append(number)
+            self._keys[number] = key
 
     def _write(self, number: int, stroke: Stroke) -> None:
         stroke.save(self.folder.stroke_file(number))
         self._strokes[number] = stroke
+        self.history.note(number, stroke)
         self.version += 1
 
-    def undo(self, key: str) -> None:
+    def toggle(self, number: int, by: str) -> None:
+        """Undo or redo a step, `by` the action of that id. What another tab has set in a class since then stays."""
         with self._lock:
-            for number, stroke in list(self.of_image(key).items())[-1:]:
-                self._write(number, stroke.replace(undone=True))
+            step = self.history.steps[number]
+            step = step.replace(
+                undone=not step.undone, undone_after=self._last_number, toggled_by=(*step.toggled_by, by)
+            )
+            if isinstance(step, Stroke):
+                self._write(number, step)
+            elif step.before is None:
+                self._write_class(step.after.number, None if step.undone else step.after, step)
+            else:
+                old, new = (step.after, step.before) if step.undone else (step.before, step.after)
+                now = self.class_of(old.number)
+                changes = {field: getattr(new, field) for field, value in old if value == getattr(now, field)}
+                self._write_class(now.number, now.replace(**changes), step)
 
-    def redo(self, key: str) -> None:
-        with self._lock:
-            for number in self.undone_last(key)[:1]:
-                self._write(number, self._strokes[number].replace(undone=False))
-
-    def undone_last(self, key: str) -> list[int]:
-        """The strokes that can be redone, since nothing was painted after them."""
-        with self._lock:
-            last = max(self.of_image(key), default=0)
-            return [n for n in self._by_image.get(key, ()) if n > last and not self._strokes[n].discarded]
+    def image_of(self, number: int) -> str | None:
+        """The key of the image that a step lies on. A change of a class has none."""
+        return self._keys.get(number)
 
     def of_image(self, key: str) -> dict[int, Stroke]:
         """The image's strokes that are not undone, by number."""
@@ -211,47 +268,4 @@ class Store:
 
 
 def new_fill() -> Mark:
-    return Mark(id=uuid.uuid4().hex, tool="fill")
-
-
-def numbers_of(classes: Classes, store: Store) -> list[int]:
-    """Each class's number in the painting. Those that it lacks are added to it."""
-    _require_distinct(classes.names)
-    colors = (rgb_as_hex(rgba) if rgba[3] else "#606060" for rgba in palette(classes))
-    values = [item.value if item.value in range(MAX_VALUE + 1) else None for item in classes.items]
-    if classes.reading == "color" and classes.background != IGNORE:
-        values[classes.background] = 0
-    found = zip(classes.names, colors, values, strict=True)
-    return [
-        store.loaded_class(name, color, None if value is None else int(value)).number for name, color, value in found
-    ]
-
-
-def _require_distinct(names: Sequence[str]) -> None:
-    spellings = Counter(name.casefold() for name in names)
-    alike = [name for name in names if spellings[name.casefold()] > 1]
-    if alike:
-        raise MaskwrightError(
-            f"The classes {some(alike)} differ only in case, so a painting would merge them. Rename them with --classes."
-        )
-
-
-def load_labels(catalog: Catalog, store: Store, gallery: Gallery) -> None:
-    """Store the mask of each image that has never been painted on, as one fill."""
-    keys = {sources.path: key for key, sources in gallery.sources.items()}
-    samples = [one for one in catalog.samples if one.image in keys and not store.has_had_strokes(keys[one.image])]
-    if not samples:
-        return
-    numbers = np.array([*numbers_of(catalog.classes, store), NO_CLASS], np.uint8)  # IGNORE picks the last.
-    with progress("Loading labels", len(samples)) as advance:
-        for sample in samples:
-            with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
-                windows = blocks(sample.height, sample.width, _PATCH_SIDE)
-                patches = [Patch.of(numbers[reader.labels(window)], window) for window in windows]
-            store.add(keys[sample.image], new_fill(), patches, "model" if sample.is_model_made else "file")
-            advance()
-    say(f"Loaded the labels of {count(len(samples), 'image')}.")
-    if catalog.objects is not None:
-        say(
-            "  warning: a painting holds classes alone, so objects that touch have become one. Keep your own labels for counting."
-        )
+    return Mark(tool="fill")

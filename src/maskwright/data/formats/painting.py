@@ -6,9 +6,10 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -22,6 +23,7 @@ from maskwright.schema.classes import IGNORE_NAME
 from maskwright.schema.painting import NO_CLASS, Fingerprint, Painting, Patch, Stroke
 from maskwright.schema.sample import Label, Shape, Sources
 from maskwright.schema.window import Window
+from maskwright.support.codecs import histogram
 from maskwright.support.console import command_line
 
 _CHUNK = 1 << 20
@@ -31,8 +33,10 @@ _MAX_HASHED_VALUES = 1 << 27
 _LONGEST_PIECE = 256
 """In pixels. A brush's path is drawn in pieces, so that a long one needs no large canvas."""
 _PIECES_KEPT = 2048
+_MIN_OUTLINES = 10
+"""Fewer are taken for regions of their classes."""
 _Path = tuple[tuple[int, int], ...]
-_EVERYWHERE = Shape(IGNORE_NAME, "relative", [(0, 0), (1, 0), (1, 1), (0, 1)])
+_EVERYWHERE = Shape(IGNORE_NAME, "relative", [(0, 0), (1, 0), (1, 1), (0, 1)], instance=0)
 
 
 class PaintFolder:
@@ -125,20 +129,20 @@ class ImageFinder:
 
 
 def shapes_of(stroke: Stroke, names: Mapping[int, str]) -> Iterator[Shape]:
-    """`names` has that of each class number that is drawn."""
+    """`names` has that of each class number that is drawn. Each shape has its `instance`."""
     for patch in stroke.patches:
-        for number in _numbers_in(patch):
-            if number in names:
-                yield Shape(names[number], "patch", (patch.window, partial(_pixels_with, number, patch)))
+        for number, instance, box in _regions_in(patch):
+            if name := names.get(NO_CLASS if patch.erases else number):
+                bits = partial(_pixels_with, number, instance, box, patch)
+                yield Shape(name, "patch", (box.inside(patch.window), bits), instance=instance)
     if stroke.number not in names:
         return
+    shape = partial(Shape, names[stroke.number], instance=stroke.object)
     if stroke.tool == "polygon":
-        ring = [*stroke.points, stroke.points[0]]
-        yield Shape(names[stroke.number], "pixels", {"type": "Polygon", "coordinates": [ring]})
+        yield shape("pixels", {"type": "Polygon", "coordinates": [[*stroke.points, stroke.points[0]]]})
     elif stroke.tool == "brush":
         for piece in _pieces(stroke):
-            bits = partial(_under_brush, piece, stroke.width)
-            yield Shape(names[stroke.number], "patch", (_around(piece, stroke.width), bits))
+            yield shape("patch", (_around(piece, stroke.width), partial(_under_brush, piece, stroke.width)))
 
 
 def box_of(stroke: Stroke) -> Window:
@@ -149,16 +153,34 @@ def box_of(stroke: Stroke) -> Window:
     return _around(tuple(corners) or ((0, 0),), stroke.width)
 
 
-_unpacked = lru_cache(maxsize=4)(Patch.unpacked)
+@lru_cache(maxsize=4)
+def _unpacked(patch: Patch) -> tuple[np.ndarray, np.ndarray]:
+    return patch.unpacked(), patch.unpacked_objects()
 
 
-def _numbers_in(patch: Patch) -> list[int]:
-    counts = cv2.calcHist([_unpacked(patch)], [0], None, [256], [0, 256])
-    return [number for number in np.flatnonzero(counts).tolist() if number != NO_CLASS]
+def _regions_in(patch: Patch) -> Iterator[tuple[int, int, Window]]:
+    """The class number, the object and the box in the patch of each part that has one of both."""
+    numbers, objects = _unpacked(patch)
+    of_no_object = None if patch.objects is None else (objects == 0).view(np.uint8)
+    for number in np.flatnonzero(cv2.calcHist([numbers], [0], of_no_object, [256], [0, 256])).tolist():
+        if number != NO_CLASS:
+            yield number, 0, Window(0, 0, *numbers.shape)
+    if patch.objects is not None:
+        from scipy import ndimage
+
+        codes = objects.astype(np.int64) << 8 | numbers
+        found = np.union1d(histogram(codes)[0], 0)
+        boxes = ndimage.find_objects(np.searchsorted(found, codes))
+        for code, (rows, columns) in zip(found[1:].tolist(), boxes, strict=True):
+            if code >> 8:
+                box = Window(rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start)
+                yield code & 0xFF, code >> 8, box
 
 
-def _pixels_with(number: int, patch: Patch) -> np.ndarray:
-    return _unpacked(patch) == number
+def _pixels_with(number: int, instance: int, box: Window, patch: Patch) -> np.ndarray:
+    numbers, objects = _unpacked(patch)
+    bits = numbers[box.slices] == number
+    return bits if patch.objects is None else bits & (objects[box.slices] == instance)
 
 
 def _pieces(stroke: Stroke) -> Iterator[_Path]:
@@ -257,7 +279,7 @@ def _load_stroke(path: Path, found: Strokes) -> Stroke | None:
     try:
         stroke = Stroke.load(path)
         for patch in stroke.patches:
-            patch.unpacked()
+            _unpacked(patch)
     except NewerFormat:
         raise
     except (FileError, ValueError) as error:
@@ -267,7 +289,18 @@ def _load_stroke(path: Path, found: Strokes) -> Stroke | None:
     return stroke
 
 
-def read_painting(folder: PaintFolder) -> list[Sources]:
+class Painted(NamedTuple):
+    """A painting as labels."""
+
+    sources: dict[Path, Sources]
+    """By image."""
+    outlines: int
+    """How many objects were made, of classes that can have some."""
+    are_objects: bool
+    """Whether they were meant as instances. A polygon or a click can also just be a quick way to label a region."""
+
+
+def read_painting(folder: PaintFolder) -> Painted:
     painting = Painting.load(folder.painting)
     images = folder.images(painting)
     names = {NO_CLASS: IGNORE_NAME} | {one.number: one.name for one in painting.active}
@@ -279,24 +312,34 @@ def read_painting(folder: PaintFolder) -> list[Sources]:
     for path, warning in strokes.warnings:
         notes.warn("painting", warning, path)
 
-    sources = [_sources(name, by_image[name], names, images) for name in sorted(by_image)]
-    sources = [one for one in sources if one.label and set(one.label.names or ()) != {IGNORE_NAME}]
+    without_objects = {IGNORE_NAME, names[painting.background]}
+    sources, objects, other_strokes, are_told_apart = {}, set(), 0, False
+    for name in sorted(by_image):
+        shapes = [_EVERYWHERE]
+        for stroke in by_image[name].values():
+            drawn = [
+                replace(one, instance=0) if one.name in without_objects else replace(one, is_crowd=not one.instance)
+                for one in shapes_of(stroke, names)
+            ]
+            shapes += drawn
+            instances = {one.instance for one in drawn if one.instance}
+            objects |= instances
+            other_strokes += any(one.is_crowd for one in drawn) and not instances and not stroke.edit
+            are_told_apart |= bool(instances) and (stroke.origin in ("file", "model") or stroke.edit == "split-object")
+        if any(shape.name != IGNORE_NAME for shape in shapes):
+            one = _sources(name, by_image[name], tuple(shapes), images)
+            sources[one.path] = one
     if not sources:
         raise notes.stop("layout", f"Nothing is painted yet. Run: {command_line('paint', images, out=folder.folder)}")
     notes.assume(f"The labels are painted on {count(len(sources), 'image')} in {images}. The rest has no label.")
-    return sources
+    return Painted(sources, len(objects), are_told_apart or len(objects) >= max(_MIN_OUTLINES, other_strokes))
 
 
-def _sources(image: str, strokes: dict[Path, Stroke], names: dict[int, str], images: Path) -> Sources:
+def _sources(image: str, strokes: dict[Path, Stroke], shapes: tuple[Shape, ...], images: Path) -> Sources:
     path, *others = strokes
     first = strokes[path]
-    label = Label(
-        path,
-        (_EVERYWHERE, *(shape for stroke in strokes.values() for shape in shapes_of(stroke, names))),
-        first.size,
-        tuple(others),
-        is_model_made=any(stroke.origin == "model" for stroke in strokes.values()),
-    )
+    is_model_made = any(stroke.origin == "model" for stroke in strokes.values())
+    label = Label(path, shapes, first.size, tuple(others), is_model_made=is_model_made)
     if not first.bands:
         return Sources((images / image,), label)
     return Sources(tuple(images / file for file in first.bands.values()), label, tuple(first.bands), images / image)

@@ -12,7 +12,7 @@ import numpy as np
 from maskwright.data import notes
 from maskwright.data.align import Aligned, align, as_anomalies
 from maskwright.data.facts import ImageFacts, SampleFacts
-from maskwright.data.formats.painting import PaintFolder
+from maskwright.data.formats.painting import Painted, PaintFolder
 from maskwright.data.infer.class_files import side_files
 from maskwright.data.infer.class_names import Drawn, name_drawn_classes, painted_classes
 from maskwright.data.infer.classes import decide_classes
@@ -227,17 +227,36 @@ def _find_labels(options: DataOptions, model: ModelConfig | None, *, by_value: b
 
 def _painted(folder: PaintFolder, options: DataOptions) -> _Labels:
     """From then on, the notes name files from the folder of the images."""
-    if options.images or options.masks or options.classes or options.objects:
+    if options.images or options.masks or options.classes:
         raise notes.stop(
-            "layout",
-            "A painting has its own images and classes, and no objects. Leave out --images, --masks, --classes and --objects.",
+            "layout", "A painting has its own images and classes. Leave out --images, --masks and --classes."
         )
     reader = PairReader(options.spacing)
-    label = LabelSpec(LabelFormat(PAINTING), (LabelFile(folder.folder),))
-    pairs = [_pair(sources, label) for sources in reader.painting(folder.folder).values()]
-    painting = Painting.load(folder.painting)
+    painted, painting = reader.painting(folder.folder), Painting.load(folder.painting)
+    are_objects = bool(painted.outlines) and _has_instances(painted, painting, options)
+    label = LabelSpec(LabelFormat(PAINTING, objects=are_objects), (LabelFile(folder.folder),))
+    pairs = [_pair(sources, label) for sources in painted.sources.values()]
     notes.current().root = folder.images(painting)
     return _Labels(pairs, reader, painted_classes(painting), [], [])
+
+
+def _has_instances(painted: Painted, painting: Painting, options: DataOptions) -> bool:
+    if options.objects is not None:
+        return options.objects
+    if not painted.are_objects:
+        notes.assume("What is outlined is read as regions of its classes. If each is an object, pass --objects.")
+    elif not painting.background:
+        notes.warn(
+            "objects",
+            "The painting's objects are read as regions of their classes, since no class is the background. "
+            "To tell apart those that touch, paint what lies around them with a class named `background`.",
+        )
+    else:
+        notes.assume(
+            "The painting's objects are instances. What is painted outside of them has its class, and is not counted. "
+            "If they are only regions of their classes, pass --no-objects."
+        )
+    return painted.are_objects and bool(painting.background)
 
 
 def _pair(sources: Sources, label: LabelSpec) -> Pair:

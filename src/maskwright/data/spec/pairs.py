@@ -135,7 +135,7 @@ def label_format(node: Node | None, reading: Reading, void: tuple[int, ...]) -> 
         raise node.fault("lacks the key `format`. Add it.")
     name = stated.choice((*MASK_FORMATS, PAINTING, *FORMATS))
     known = ["format", *_KEYS_OF_FORMAT.get(name, ())]
-    known += ["objects"] if name in (*FORMATS, "layers", "segments") else []
+    known += ["objects"] if name in (*FORMATS, "layers", "segments", PAINTING) else []
     known += ["class_field"] if name in FORMATS and FORMATS[name].tables else []
     required = [key for key in known[1:] if key not in _OPTIONAL]
     if node.is_text and required:

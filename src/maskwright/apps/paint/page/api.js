@@ -6,6 +6,9 @@ const POLL_MILLISECONDS = 1000;
 const BAD_REQUEST = 400;
 const UNAUTHORIZED = 401;
 
+sessionStorage.tab ??= crypto.randomUUID();
+const { tab } = sessionStorage;
+
 export class Refusal extends Error {}
 
 async function answered(request) {
@@ -34,7 +37,7 @@ function accept(server) {
   changed();
 }
 
-export const refresh = async () => accept(await getJson("/state", { image: state.image?.key ?? "" }));
+export const refresh = async () => accept(await getJson("/state", { image: state.image?.key ?? "", tab }));
 
 export const offlineAdvice = () =>
   state.needsToken ? "The server was started again. Open the new address that it printed." : "The server does not answer. Start maskwright paint again.";
@@ -51,9 +54,11 @@ export function change(path, body = {}) {
   const image = state.image?.key ?? "";
   return inTurn(async () => {
     await sendWaiting();
-    accept(await post(path, { image, ...body }));
+    accept(await post(path, { image, tab, ...body }));
   });
 }
+
+export const act = (kind, more = {}) => change("/act", { painting: state.server.painting, id: crypto.randomUUID(), action: { kind, ...more } });
 
 const prefix = () => `stroke ${state.server.painting} `;
 export const unsaved = () => state.wet.filter((stroke) => !stroke.savedAt);
@@ -69,7 +74,7 @@ async function sendWaiting() {
   for (const stroke of unsaved()) {
     const { image, content, mark, display } = stroke;
     try {
-      const server = await post("/stroke", { painting: state.server.painting, image, content, mark, display });
+      const server = await post("/act", { painting: state.server.painting, tab, id: mark.id, image, content, action: { kind: "stroke", mark, display } });
       stroke.savedAt = server.version;
       accept(server);
     } catch (error) {

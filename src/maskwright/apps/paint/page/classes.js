@@ -1,6 +1,6 @@
 // The list of classes.
 
-import { change } from "./api.js";
+import { act } from "./api.js";
 import { activeClasses, byId, changed, element, state, toast } from "./state.js";
 
 const KEYED = 9;
@@ -31,13 +31,13 @@ export function rename() {
 export const recolor = () => chosenInput("color")?.showPicker();
 
 export async function addClass() {
-  await change("/new-class");
+  await act("new-class");
   choose(activeClasses().at(-1));
   rename();
 }
 
 export async function deleteClass(number = state.chosenClass) {
-  await change("/class", { number, deleted: true });
+  await act("class", { number, deleted: true });
   toast("The class and its strokes are set aside. “Deleted classes” brings them back.");
 }
 
@@ -50,7 +50,7 @@ function nameInput(one) {
   input.onblur = async () => {
     const name = input.value.trim();
     input.readOnly = true;
-    if (name && name !== one.name) await change("/class", { number: one.number, name });
+    if (name && name !== one.name) await act("class", { number: one.number, name });
     input.value = one.name; // If the change is refused. Otherwise the row is made anew.
   };
   return input;
@@ -58,7 +58,7 @@ function nameInput(one) {
 
 function row(one, place) {
   const color = element("input", { type: "color", value: one.color, ariaLabel: "Colour" });
-  color.onchange = () => change("/class", { number: one.number, color: color.value });
+  color.onchange = () => act("class", { number: one.number, color: color.value });
   const edit = element("button", { title: "Rename (F2)", ariaLabel: "Rename", onclick: rename }, "✎");
   const remove = element("button", { title: "Delete (Shift+Delete)", ariaLabel: "Delete", onclick: () => deleteClass(one.number) }, "✕");
   const key = place < KEYED ? element("kbd", {}, String(place + 1)) : "";
@@ -66,7 +66,7 @@ function row(one, place) {
 }
 
 function deletedRow({ name, number }) {
-  const restore = element("button", { onclick: () => change("/class", { number, deleted: false }) }, "Restore");
+  const restore = element("button", { onclick: () => act("class", { number, deleted: false }) }, "Restore");
   return element("li", { className: "row" }, element("p", {}, name), restore);
 }
 

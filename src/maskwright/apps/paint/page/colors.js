@@ -38,9 +38,9 @@ const alphaNow = () => Math.round(255 * control("opacity").valueAsNumber);
 
 /** A brush is solid. Areas let the image through, a little less than the prediction does. */
 export function inkBitmap(raster) {
-  const codes = new Uint16Array(raster.bytes);
+  const codes = new Uint32Array(raster.bytes);
   const [solid, sheer] = [palette(), palette(Math.min(alphaNow() + 40, 255))];
-  return bitmap(raster, (at) => (codes[at] >= AREA ? sheer[codes[at] - AREA] : solid[codes[at]]));
+  return bitmap(raster, (at) => (codes[at] & AREA ? sheer : solid)[codes[at] % AREA]);
 }
 
 export function classBitmap(raster, alpha) {

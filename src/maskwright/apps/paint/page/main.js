@@ -1,6 +1,6 @@
 // Opening images, what the buttons and keys do, and what the page says.
 
-import { Refusal, change, getJson, keepInTouch, offlineAdvice, post, refresh, report, unsaved } from "./api.js";
+import { Refusal, act, change, getJson, keepInTouch, offlineAdvice, post, refresh, report, unsaved } from "./api.js";
 import { addClass, choose, chooseNext, deleteClass, recolor, rename, showClasses } from "./classes.js";
 import { bindKeys } from "./keys.js";
 import { hasPrediction, isAllPredicted, imagery, prediction, updateLayers, visibleTiles } from "./layers.js";
@@ -82,7 +82,7 @@ async function nextSpot() {
 async function accept() {
   const isWhole = state.image.tiles.length <= MOST_TILES_ACCEPTED_WHOLE;
   const before = state.server.version;
-  await change("/accept", { window: isWhole ? [0, 0, state.image.height, state.image.width] : visibleWindow() });
+  await act("accept", { window: isWhole ? [0, 0, state.image.height, state.image.width] : visibleWindow() });
   if (state.server.version > before) toast(`${isWhole ? "The prediction" : "What is in view"} is now a label, marked as model-made. Undo takes it back.`);
 }
 
@@ -103,8 +103,8 @@ const actions = {
   fade: (way) => step(byId("opacity"), 2 * way),
   finish,
   abandon,
-  undo: () => (state.drawing ? abandon() : change("/undo")),
-  redo: () => change("/redo"),
+  undo: () => (state.drawing ? abandon() : act("undo")),
+  redo: () => act("redo"),
   chooseClass: (place) => choose(activeClasses()[place]),
   nextClass: chooseNext,
   addClass,
@@ -159,8 +159,8 @@ function showAll() {
   const canPredict = Boolean(state.image) && hasPrediction();
   byId("saved").textContent = waiting ? (state.isOnline ? "Saving…" : `${waiting} not saved yet`) : "All saved";
   byId("saved").className = waiting && !state.isOnline ? "unsaved" : "";
-  control("undo").disabled = !state.server.canUndo;
-  control("redo").disabled = !state.server.canRedo;
+  control("undo").disabled = !state.server.undo;
+  control("redo").disabled = !state.server.redo;
   control("next-spot").disabled = control("accept").disabled = !canPredict;
   control("size-shown").value = `${brushWidth()} px`;
   byId("zoom").textContent = `${Math.round(100 * view.zoom)}%`;

@@ -1,0 +1,63 @@
+"""A painting's labels as masks, in the values that a model which is trained on it predicts."""
+
+from collections import Counter
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+
+from maskwright.apps.paint.gallery import Gallery
+from maskwright.apps.paint.ink import AREA, OBJECT_SHIFT, Ink
+from maskwright.apps.paint.store import Store
+from maskwright.data.infer.class_names import painted_classes
+from maskwright.errors import FileError, MaskwrightError
+from maskwright.io.images import open_image
+from maskwright.io.ledger import NUMBERED_MASKS, numbered_suffix
+from maskwright.io.writing import mask_suffix, raster_writer, write_mask
+from maskwright.schema.classes import IGNORE, IGNORE_NAME, Class, Classes
+from maskwright.schema.window import blocks
+from maskwright.support.files import with_suffix, write_csv
+
+
+def write_labels(store: Store, gallery: Gallery, ink: Ink, folder: Path, lock: AbstractContextManager[object]) -> None:
+    """A mask with a palette for each painted image, a numbered mask if it has objects, and a class file.
+
+    Strokes wait for the `lock`, which is held for one image at a time.
+    """
+    painting, keys = store.painting, list(store.painted())
+    if not keys or not painting.active:
+        raise MaskwrightError("Nothing is painted yet.")
+    values = painted_classes(painting).codes
+    active = sorted(painting.active, key=lambda one: values[one.name])
+    items = tuple(Class(name=one.name, value=values[one.name], color=one.color) for one in active)
+    classes = Classes(items=items, table={}, void=values[IGNORE_NAME], palette=True)
+    indices = np.full(AREA, IGNORE, np.int16)
+    indices[[one.number for one in active]] = range(len(active))
+    rows = [(one.value, one.name, one.color, "") for one in items]
+    write_csv(
+        folder / "classes.csv", [("value", "name", "color", "to"), *rows, (classes.void, "no label", "", "ignore")]
+    )
+
+    def write_image(key: str, name: Path) -> None:
+        sources, ids = gallery.sources[key], np.array([0, *sorted(ink.objects(key))])
+        with open_image(sources.images, sources.band_names) as image:
+            suffix, windows = mask_suffix(image, classes), blocks(image.height, image.width)
+            parts = ((window, indices[ink.numbers(key, window)]) for window in windows)
+            write_mask(folder / "masks" / f"{name}{suffix}", parts, image, classes)
+            if len(ids) > 1:
+                blank = np.zeros((1, 1), np.uint16 if len(ids) <= 1 << 16 else np.int32)
+                path = folder / NUMBERED_MASKS / f"{name}{numbered_suffix(suffix)}"
+                with raster_writer(path, image, blank, tiled=False) as write:
+                    for window in windows:
+                        write(window, np.searchsorted(ids, ink.codes(key, window) >> OBJECT_SHIFT).astype(blank.dtype))
+
+    stems = {key: with_suffix(Path(gallery.name(key)), "") for key in keys}
+    uses, faults = Counter(str(stem).casefold() for stem in stems.values()), []
+    for key, stem in stems.items():
+        try:
+            with lock:
+                write_image(key, stem if uses[str(stem).casefold()] == 1 else Path(gallery.name(key)))
+        except FileError as error:
+            faults.append(f"{error}\n")
+    if faults:
+        (folder / "warnings.txt").write_text("".join(faults), "utf-8", "backslashreplace")
