@@ -3,6 +3,7 @@
 import html
 import io
 import json
+import re
 import shlex
 import shutil
 
@@ -97,6 +98,19 @@ def test_the_printed_command_repeats_the_run(reviewed, capsys):
     command = html.unescape((reviewed / "report.html").read_text().partition("<pre>")[2].partition("</pre>")[0])
     assert cli(capsys, *shlex.split(command)[1:])[0] == 0
     assert same(weights(reviewed), weights(reviewed.with_name("run-again")))
+
+
+def test_a_newcomer_is_told_what_the_score_rests_on_and_given_commands_that_run(reviewed, tmp_path, capsys):
+    copy = Run(shutil.copytree(reviewed, tmp_path / "it's a run"))
+    page = html.unescape(maskwright.report(copy.folder).file.read_text())
+    assert "learned from 4 other images" in page
+    assert "your labels of 1 validation image" in page
+    assert "a Dice of 67" in page
+    review, train, predict = (shlex.split(one)[1:] for one in re.findall('class="command">(.*?)</code>', page))
+    assert review == ["review", str(copy.folder)]
+    assert cli(capsys, *train, "--dry-run")[0] == 0
+    images = save(tmp_path / "new/a.png", noise()).parent
+    assert cli(capsys, *(images if word == "IMAGES" else word for word in predict))[0] == 0
 
 
 def test_a_report_needs_no_data_or_weights_and_replaces_no_other_file(reviewed, tmp_path):

@@ -14,7 +14,7 @@ from PIL import Image
 
 from maskwright.errors import FileError, count, some
 from maskwright.io.colors import OPAQUE, class_colors, colored, palette
-from maskwright.reports import charts
+from maskwright.reports import advice, charts
 from maskwright.reports.examples import (
     FATE_COLORS,
     SIDE_COLORS,
@@ -41,14 +41,14 @@ _GRADES = (
     (0.85, "The masks match the labels closely."),
     (0.7, "The masks match the labels well, with errors at edges and in the harder classes."),
     (0.5, "The masks find most regions, but have many errors. Check them before you rely on them."),
-    (0.0, "The masks match the labels poorly. Train for longer, and check the labels with `maskwright review`."),
+    (0.0, "The masks match the labels poorly."),
 )
 """The least mean IoU for each."""
 _OBJECT_GRADES = (
     (0.85, "The objects match the labels closely."),
     (0.7, "Most objects match the labels, but some are missed, merged or spurious."),
     (0.5, "Many objects are missed, merged or spurious. Check the counts before you rely on them."),
-    (0.0, "The objects match the labels poorly, so do not rely on the counts. Train for longer."),
+    (0.0, "The objects match the labels poorly, so do not rely on the counts."),
 )
 """The least object F1 for each."""
 _MAX_WRONG_VERDICTS = 0.05
@@ -115,6 +115,11 @@ def _grade(scores: Scores, miou: float) -> Iterator[str]:
     if interval:
         low, high = map(percent, interval)
         yield f"Over many more {scores.part_kind or 'image'}s like these, expect an {name} of {low} to {high}."
+
+
+def _is_good(scores: Scores) -> bool:
+    """Whether it has the best grade."""
+    return verdict(scores)[0] in (_GRADES[0][1], _OBJECT_GRADES[0][1])
 
 
 def _are_often_wrong(verdicts: Verdicts) -> bool:
@@ -200,6 +205,9 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
         temperature=config and config.temperature,
         rate=Throughput.load(run.rate) if run.rate.is_file() else None,
         verdict=verdict(scores) if scores else [],
+        basis=advice.basis(scores, record) if scores else "",
+        next_steps=list(advice.next_steps(run, record, plan, scores, is_good=_is_good(scores))) if scores else [],
+        to_resume=command_line("resume", os.path.abspath(run.folder)),
         confusion=charts.confusion(scores) if scores else None,
         foreground_iou=foreground_iou(scores) if scores else None,
         trade_off=charts.trade_off(scores.verdicts) if scores and scores.verdicts else None,
