@@ -54,5 +54,5 @@ def serve(
         server = http_server(make_app(Answerer(predictor), token), _MAX_CONNECTIONS)
         with listen(host, port) as listener:
             address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
-            say(f"Serving at {address} until Ctrl+C. Next: open {address}docs")
+            say(f"Serving at {address} until Ctrl+C. Open it to try an image.")
             server.run([listener])

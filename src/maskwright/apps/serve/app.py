@@ -36,7 +36,7 @@ from maskwright.support.memory import MAX_UPLOAD_PIXELS
 
 MAX_UPLOAD_BYTES = 256 << 20
 MAX_WAITING = 32
-_OPEN_PATHS = ("/health", "/docs", "/openapi.json")
+_OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
 _AT_ONCE = 3
 """Images that are open: one at the model, one being decoded and one being encoded."""
 _SIDE = r"([1-9][0-9]{0,8}(\.[0-9]{1,9})?|0\.[0-9]{0,8}[1-9][0-9]{0,8})"
@@ -245,10 +245,11 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
             headers["Maskwright-Warnings"] = json.dumps(answer.warnings)
         return Response(answer.content, headers=headers, media_type=_KINDS.get(answer.suffix, _BYTES))
 
+    @app.get("/", include_in_schema=False)
     @app.get("/docs", include_in_schema=False)
     async def docs() -> HTMLResponse:
         template = jinja2.Template((resources.files(__package__) / "docs.html").read_text("utf-8"), autoescape=True)
-        return HTMLResponse(template.render(api=app.openapi(), has_token=bool(token)))
+        return HTMLResponse(template.render(api=app.openapi(), has_token=bool(token), classes=config.classes.names))
 
     return app
 
