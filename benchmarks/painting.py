@@ -96,7 +96,7 @@ def random_spot(pairs: list[Pair], index: int, rng: np.random.Generator) -> tupl
 def suggested_spot(session: Session) -> tuple[int, np.ndarray]:
     """One on a pixel that has no true label is passed over."""
     while True:
-        key, x, y = session.model.next_spot()
+        key, x, y, _ = session.model.next_spot()
         at = session.keys.index(key)
         if at < SPOT_IMAGES and session.pairs[at].labels[int(y), int(x)] >= 0:
             return at, np.array([y, x], int)

@@ -18,7 +18,7 @@ from maskwright.planning.profile import profile_of
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.request import Request
-from maskwright.scoring.active_learning import best_spot
+from maskwright.scoring.active_learning import best_spot, uncertainty_by_class
 from maskwright.training.pseudo_labels import near_own_labels
 from maskwright.training.store import Region
 from maskwright.training.token_pool import label_points
@@ -51,9 +51,10 @@ def test_the_spot_is_where_the_least_painted_class_is_in_doubt():
     logits = torch.zeros(3, 12, 12)
     logits[0] = 8
     logits[1, 1:4, 1:4] = logits[2, 7:10, 7:10] = 8
-    free = [torch.ones(12, 12, dtype=torch.bool)]
-    assert best_spot([logits], free, torch.tensor([9, 1, 5])).down == 2.5 / 12
-    assert best_spot([logits], free, torch.tensor([9, 5, 1])).down == 8.5 / 12
+    doubts, allowed = uncertainty_by_class(logits.softmax(0)), torch.ones(12, 12, dtype=torch.bool)
+    assert best_spot(doubts, allowed, torch.tensor([9, 1, 5])).down == 2.5 / 12
+    assert best_spot(doubts, allowed, torch.tensor([9, 5, 1])).down == 8.5 / 12
+    assert best_spot(doubts, doubts.amax(0) < 0.1, torch.tensor([9, 5, 1])).worth == 0
 
 
 def test_a_brush_is_not_taken_for_a_thin_structure(tmp_path):

@@ -23,6 +23,7 @@ from maskwright.inference.model import ModelOptions, is_onnx, open_model
 from maskwright.models.hub import on_this_machine
 from maskwright.schema.model_config import refuse_volumes
 from maskwright.schema.results import PaintResult
+from maskwright.schema.spec import Bands
 from maskwright.support.console import say
 from maskwright.support.files import PathLike, optional_path, temporary_beside
 from maskwright.support.lock import locked
@@ -73,6 +74,7 @@ def paint(
         predictor = open_model(init, local_device, ModelOptions()).predictor if init else None
         if predictor:
             refuse_volumes(predictor.config, "`paint`")
+            _check_bands(predictor.config.bands, gallery)
         with locked(folder.folder):
             store = Store(folder, gallery)
             start = Start(predictor, numbers_of(predictor.config.classes, store), gallery) if predictor else None
@@ -94,6 +96,16 @@ def paint(
                 _serve(server, jobs, folder)
     painted = store.painted()
     return PaintResult(folder=folder.folder, images=len(painted), strokes=sum(map(len, painted.values())))
+
+
+def _check_bands(of_init: Bands, gallery: Gallery) -> None:
+    for key in gallery.kind.sampled[:1] if gallery.sources else ():
+        try:
+            gallery.pixels(key, gallery.size(key).middle(1), of_init)
+        except FileError as error:
+            raise MaskwrightError(
+                f"The model of --init cannot read these images. {error} Or leave out --init."
+            ) from None
 
 
 def _listen(port: int | None, routes: Routes) -> Server:

@@ -1,6 +1,5 @@
 """Active learning: the spots of an image that a model would learn most from."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,10 +8,13 @@ from torch import Tensor
 
 _AROUND = 3
 """In tokens. Uncertainty over an area says more than uncertainty along an edge, which is always there."""
+MIN_DOUBT = 0.4
+"""Of the very pixel. With two classes, the likelier then has at most 80%."""
 
 
 class Spot(NamedTuple):
-    tile: int
+    worth: float
+    """0 if no pixel is in doubt."""
     down: float
     across: float
     """Both are fractions of the tile."""
@@ -24,14 +26,14 @@ def uncertainty_by_class(probabilities: Tensor) -> Tensor:
     return torch.zeros_like(probabilities).scatter_(0, classes, (1 - best[0] + best[-1]).expand_as(best))
 
 
-def best_spot(logits: Sequence[Tensor], free: Sequence[Tensor], strokes_by_class: Tensor) -> Spot:
-    """For each tile, `logits` are [classes, y, x], and `free` says where a spot may lie, as booleans [y, x]."""
-    need = 1 / (1 + strokes_by_class)
-    worths = []
-    for scores, is_free in zip(logits, free, strict=True):
-        uncertainty = F.avg_pool2d(uncertainty_by_class(scores.softmax(0)), _AROUND, 1, _AROUND // 2)
-        worths.append((uncertainty * need[:, None, None]).amax(0) * is_free)
-    tile = max(range(len(worths)), key=lambda number: float(worths[number].max()))
-    rows, columns = worths[tile].shape
-    row, column = divmod(int(worths[tile].argmax()), columns)
-    return Spot(tile, (row + 0.5) / rows, (column + 0.5) / columns)
+def best_spot(doubts: Tensor, allowed: Tensor, strokes_by_class: Tensor, min_doubt: float = MIN_DOUBT) -> Spot:
+    """In a tile. `doubts` are [classes, y, x] of any size, and `allowed` says on which tokens it may lie, as booleans."""
+    by_token = F.avg_pool2d(
+        F.adaptive_avg_pool2d(doubts, (allowed.shape[0], allowed.shape[1])), _AROUND, 1, _AROUND // 2
+    )
+    worths = (by_token / (1 + strokes_by_class[:, None, None])).amax(0)
+    rows, columns = size = doubts.shape[1:]
+    is_allowed = F.interpolate(allowed[None, None].float(), size, mode="nearest-exact")
+    worths = F.interpolate(worths[None, None], size, mode="bilinear") * is_allowed * (doubts.amax(0) >= min_doubt)
+    row, column = divmod(int(worths.argmax()), columns)
+    return Spot(float(worths.max()), (row + 0.5) / rows, (column + 0.5) / columns)

@@ -1,6 +1,7 @@
 """Lines and progress bars on standard error, from the first process only; and commands to paste into a shell."""
 
 import os
+import re
 import shlex
 import sys
 import time
@@ -12,6 +13,9 @@ from typing import TextIO
 _listeners: list[Callable[[str], None]] = []
 _SECONDS_BETWEEN_LINES = 10.0
 """Of progress, where there is no terminal for a bar."""
+PROGRESS_SECONDS = "MASKWRIGHT_PROGRESS_SECONDS"
+"""The environment variable with which the painting page asks its commands for more lines."""
+_PROGRESS_LINE = re.compile(r"^(\w[\w ]*) (\d+)/(\d+), ", re.MULTILINE)
 
 
 def _is_first() -> bool:
@@ -96,18 +100,25 @@ def _bar(label: str, total: int, done: int) -> Iterator[Callable[..., None]]:
 def _lines(label: str, total: int, done: int) -> Callable[..., None]:
     started = shown = time.monotonic()
     position: float = done
+    interval = float(os.environ.get(PROGRESS_SECONDS) or _SECONDS_BETWEEN_LINES)
 
     def advance(note: str = "", by: float = 1, total: int = total) -> None:
         nonlocal position, shown
         position += by
         now = time.monotonic()
-        if now - shown >= _SECONDS_BETWEEN_LINES and position > done:
+        if now - shown >= interval and position > done:
             shown = now
             left = (now - started) / (position - done) * max(total - position, 0)
             line = f"{label} {int(position)}/{total}, {duration(left)} left  {note}"
             print_line(line.rstrip(), sys.stderr)
 
     return advance
+
+
+def last_progress(log: str) -> tuple[str, float] | None:
+    """The label and the fraction that is done, from the last line that `progress` has written into a log."""
+    found = [(label, min(int(done) / max(int(total), 1), 1)) for label, done, total in _PROGRESS_LINE.findall(log)]
+    return found[-1] if found else None
 
 
 def command_line(*words: str | Path, **options: object) -> str:

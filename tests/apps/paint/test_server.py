@@ -1,10 +1,8 @@
 """What the page's server stores, predicts and refuses."""
 
-import io
 import os
 import signal
 import socket
-import zipfile
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -276,12 +274,11 @@ def test_every_answer_has_the_headers_and_the_report_runs_in_a_sandbox(start, mo
         assert (client.headers["Cache-Control"], client.headers["X-Content-Type-Options"]) == ("no-store", "nosniff")
 
 
-def test_the_masks_and_the_onnx_file_come_down_whole(start):
+def test_the_onnx_file_comes_down_whole(start):
     client, content = start(), os.urandom(3 << 20)
-    for name in ("run/report.html", "masks/sub/a.png", "model.onnx"):
+    for name in ("run/report.html", "model.onnx"):
         write(client.out / "runs/1" / name, content)
     assert client.ask("GET /model.onnx") == content
-    assert zipfile.ZipFile(io.BytesIO(client.ask("GET /masks.zip"))).read("sub/a.png") == content
 
 
 def test_requests_past_the_rate_are_refused_until_the_next_second(start, monkeypatch):

@@ -1,22 +1,28 @@
-"""A painting's labels as masks, in the values that a model which is trained on it predicts."""
+"""The page's downloads: a painting's labels and a model's predictions, as masks with the same values."""
 
+import shutil
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.ink import AREA, OBJECT_SHIFT, Ink
 from maskwright.apps.paint.store import Store
 from maskwright.data.infer.class_names import painted_classes
 from maskwright.errors import FileError, MaskwrightError
+from maskwright.inference.outputs import OverlayOutput
 from maskwright.io.images import open_image
-from maskwright.io.ledger import NUMBERED_MASKS, numbered_suffix
+from maskwright.io.ledger import NUMBERED_MASKS, Ledger, numbered_suffix
 from maskwright.io.writing import mask_suffix, raster_writer, write_mask
 from maskwright.schema.classes import IGNORE, IGNORE_NAME, Class, Classes
 from maskwright.schema.window import blocks
 from maskwright.support.files import with_suffix, write_csv
+
+LEFT_OUT = "warnings.txt"
 
 
 def write_labels(store: Store, gallery: Gallery, ink: Ink, folder: Path, lock: AbstractContextManager[object]) -> None:
@@ -33,10 +39,7 @@ def write_labels(store: Store, gallery: Gallery, ink: Ink, folder: Path, lock: A
     classes = Classes(items=items, table={}, void=values[IGNORE_NAME], palette=True)
     indices = np.full(AREA, IGNORE, np.int16)
     indices[[one.number for one in active]] = range(len(active))
-    rows = [(one.value, one.name, one.color, "") for one in items]
-    write_csv(
-        folder / "classes.csv", [("value", "name", "color", "to"), *rows, (classes.void, "no label", "", "ignore")]
-    )
+    _write_class_file(classes, folder)
 
     def write_image(key: str, name: Path) -> None:
         sources, ids = gallery.sources[key], np.array([0, *sorted(ink.objects(key))])
@@ -58,6 +61,43 @@ def write_labels(store: Store, gallery: Gallery, ink: Ink, folder: Path, lock: A
             with lock:
                 write_image(key, stem if uses[str(stem).casefold()] == 1 else Path(gallery.name(key)))
         except FileError as error:
-            faults.append(f"{error}\n")
+            faults.append(str(error))
+    _write_faults(faults, folder)
+
+
+def copy_predictions(source: Path, classes: Classes, skipped: Mapping[str, str], folder: Path) -> None:
+    """What `predict` wrote, with a palette and a class file. Files of images that are gone or `skipped` are left out."""
+    masks = Ledger(source).masks()
+    outdated = {
+        with_suffix(Path(beside, name), "")
+        for name, mask in masks.items()
+        if not any(Path(one.path).exists() and one.path not in skipped for one in mask.origins)
+        for beside in ("", OverlayOutput.name, NUMBERED_MASKS)
+    }
+    colors = {item.value: item.color for item in classes.items}
+    palette = b"".join(bytes.fromhex(colors.get(value, "#000000")[1:]) for value in range(256))
+    for path in filter(Path.is_file, source.rglob("[!.]*")):
+        name = path.relative_to(source)
+        if with_suffix(name.with_name(name.name.removesuffix(".aux.xml")), "") in outdated:
+            continue
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, folder / name)
+        if name.as_posix() in masks and name.suffix == ".png":
+            with Image.open(path) as mask:
+                if mask.mode == "L":  # As grey levels, small values look black.
+                    mask.putpalette(palette)
+                    mask.save(folder / name)
+    _write_class_file(classes, folder)
+    _write_faults([f"{path}: {cause}" for path, cause in skipped.items()], folder)
+
+
+def _write_class_file(classes: Classes, folder: Path) -> None:
+    rows = [(one.value, one.name, one.color, "") for one in classes.items]
+    write_csv(
+        folder / "classes.csv", [("value", "name", "color", "to"), *rows, (classes.void, "no label", "", "ignore")]
+    )
+
+
+def _write_faults(faults: list[str], folder: Path) -> None:
     if faults:
-        (folder / "warnings.txt").write_text("".join(faults), "utf-8", "backslashreplace")
+        (folder / LEFT_OUT).write_text("\n".join([*faults, ""]), "utf-8", "backslashreplace")

@@ -1,5 +1,6 @@
 """The images that can be painted on, and their pixels."""
 
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Collection
@@ -27,7 +28,10 @@ from maskwright.support.cache import cache_key
 
 _OPEN_IMAGES = 3
 _SAMPLED_IMAGES = 8
-_SAMPLED_SIDE = 1024
+_SAMPLED_SIDE = 2048
+"""A larger window is sampled in a grid of squares."""
+_SAMPLED_SQUARES, _SQUARE_SIDE = 8, 64
+_SAMPLED_PIXELS = 1 << 16
 _COLOR_BANDS = 3
 
 
@@ -149,8 +153,23 @@ class Gallery:
         with self._lock:
             return read_pixels(self._raster(key), bands or self.kind.bands, window)
 
-    def middle_pixels(self, key: str) -> np.ndarray:
-        return self.pixels(key, self.size(key).middle(_SAMPLED_SIDE))
+    def sample(self, key: str, window: Window | None = None, bands: Bands | None = None) -> np.ndarray:
+        """[pixels, bands] from all over a window, or the image."""
+        window = window or self.size(key).whole
+        parts = [window]
+        if window.area > _SAMPLED_SIDE**2:
+            height, width = (min(_SQUARE_SIDE, side) for side in window[2:])
+            tops, lefts = np.linspace(0, [window.height - height, window.width - width], _SAMPLED_SQUARES, dtype=int).T
+            parts = [Window(int(top), int(left), height, width).inside(window) for top in tops for left in lefts]
+        step = math.ceil(math.sqrt(sum(part.area for part in parts) / _SAMPLED_PIXELS))
+        return np.concatenate([np.concatenate(self.pixels(key, part, bands)[::step, ::step]) for part in parts])
+
+    def band_names(self, key: str) -> list[str]:
+        """Of the bands that `pixels` gives."""
+        bands = self.kind.bands
+        with self._lock:
+            names = bands.names or self._raster(key).band_names
+        return list(names) if len(names) == bands.count else [f"Band {at + 1}" for at in range(bands.count)]
 
     @cached_property
     def kind(self) -> ImageTraits:

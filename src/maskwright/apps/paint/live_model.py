@@ -2,9 +2,10 @@
 
 import random
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from itertools import groupby, product
 from typing import NamedTuple
 
 import cv2
@@ -30,15 +31,20 @@ from maskwright.planning.profile import IMAGENET_BY_BANDS, Statistics, usable_st
 from maskwright.planning.scale import scale_for_strokes, tile_tokens_for_strokes
 from maskwright.schema.classes import IGNORE, Class, Classes
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.painting import NO_CLASS, Patch, Stroke
-from maskwright.schema.window import Window, blocks
-from maskwright.scoring.active_learning import best_spot
+from maskwright.schema.painting import MAX_NUMBER, NO_CLASS, Patch, Stroke
+from maskwright.schema.window import Window
+from maskwright.scoring.active_learning import MIN_DOUBT, Spot, best_spot, uncertainty_by_class
 from maskwright.support.cache import ArrayCache
+from maskwright.tiler import Axis, tile_box, window_of
 from maskwright.training.feature_cache import FeatureStore
 
 _STRIDE = encoder_of(DEFAULT).stride
 _MAX_TILE = 3072
-_TOKENS_KEPT = 96
+_OVERLAP_TOKENS = 5
+"""With few labels, two tiles can differ over whole regions, and a narrow blend would still show as a straight line."""
+_TOKENS_KEPT = 128
+_LOGITS_KEPT = 1 << 26
+"""In values, of the tiles that neighbours are blended with."""
 _TILES_KEPT = 8
 _MIN_LOG_PROBABILITY = -6.0
 _ONE_CLASS = Classes(items=(Class(name="any", value=0, color="#000000"),), table={})
@@ -48,6 +54,8 @@ _MAX_TILES = 96
 _MAX_TILES_OF_MASKS = 12
 _MAX_TILES_OF_A_STROKE = 6
 _NEW_TILES_FOR_A_SPOT = 2
+_TILES_FOR_A_SPOT = 4
+"""So many are predicted in full. The tokens alone choose them."""
 _MAX_ACCEPTED_TILES = 64
 _AWAY_FROM_LABELS = 5
 """In tokens, across."""
@@ -63,6 +71,15 @@ class Place(NamedTuple):
     window: Window
 
 
+class Piece(NamedTuple):
+    """A part of an image that the page asks for. Unlike tiles, pieces do not overlap."""
+
+    key: str
+    window: Window
+    position: tuple[int, ...]
+    """Its row and column, which are also those of the last tile that covers it."""
+
+
 class FeatureCache:
     """The tokens of a gallery's tiles. They are kept on disk, and the latest in memory."""
 
@@ -70,6 +87,7 @@ class FeatureCache:
         self._gallery, self._device = gallery, device
         self._tokens: OrderedDict[Place, Tensor] = OrderedDict()
         self._random = random.Random(0)
+        self.axes = lru_cache(_TOKENS_KEPT)(self._axes)
         self.tile = lru_cache(_TILES_KEPT)(self._tile)
         self.has_data = lru_cache(_TOKENS_KEPT)(self._has_data)
 
@@ -83,8 +101,7 @@ class FeatureCache:
 
     def _statistics(self) -> Statistics:
         kind = self._gallery.kind
-        parts = [self._gallery.middle_pixels(key)[::4, ::4].reshape(-1, kind.bands.count) for key in kind.sampled]
-        values = np.ma.masked_invalid(np.concatenate(parts).astype(np.float64))
+        values = np.ma.masked_invalid(np.concatenate(list(map(self._gallery.sample, kind.sampled))).astype(np.float64))
         return usable_statistics(values.mean(0).filled(0), values.std(0).filled(0))
 
     @cached_property
@@ -92,10 +109,27 @@ class FeatureCache:
         model = placed_on(Segmenter(self._config, load=True).eval(), self._device)
         return FeatureStore(model, ArrayCache(), "bf16" if has_bfloat16(self._device) else "fp32")
 
-    def places(self, key: str) -> list[Place]:
+    def _axes(self, key: str) -> list[Axis]:
         size, scale = self._gallery.size(key), self._config.model.scale
-        side = round(tile_tokens_for_strokes(max(size), _STRIDE, scale) * _STRIDE / scale)
-        return [Place(key, window) for window in blocks(*size, min(side, _MAX_TILE))]
+        side, overlap = (
+            round(tokens * _STRIDE / scale)
+            for tokens in (tile_tokens_for_strokes(max(size), _STRIDE, scale) + _OVERLAP_TOKENS, _OVERLAP_TOKENS)
+        )
+        return [Axis(length, min(side, _MAX_TILE), overlap) for length in size]
+
+    def places(self, key: str) -> list[Place]:
+        return [self.place(key, position) for position in product(*(range(len(axis)) for axis in self.axes(key)))]
+
+    def place(self, key: str, position: Sequence[int]) -> Place:
+        return Place(key, window_of(tile_box(self.axes(key), position)))
+
+    def pieces(self, key: str) -> list[Piece]:
+        rows, columns = (list(enumerate(map(slice, axis.starts, axis.ends))) for axis in self.axes(key))
+        return [Piece(key, window_of((ys, xs)), (row, column)) for row, ys in rows for column, xs in columns]
+
+    def shrunk_size(self, window: Window) -> list[int]:
+        """The size that a window is predicted at."""
+        return [max(1, round(min(self._config.model.scale, 1) * side)) for side in window[2:]]
 
     def tokens(self, place: Place) -> Tensor:
         if place not in self._tokens:
@@ -108,16 +142,20 @@ class FeatureCache:
     def _tile(self, place: Place) -> Tile:
         return Tile(self._gallery.pixels(*place), self.tokens(place), self._config)
 
-    def _has_data(self, place: Place) -> np.ndarray:
-        missing = missing_in(self._gallery.pixels(*place))
-        return np.broadcast_to(True, place.window[2:]) if missing is None else ~missing
+    def _has_data(self, key: str, window: Window) -> np.ndarray:
+        missing = missing_in(self._gallery.pixels(key, window))
+        return np.broadcast_to(True, window[2:]) if missing is None else ~missing
 
-    def encoded(self, more: int) -> list[Place]:
-        """Those in memory, after so many `more` are drawn at random."""
-        for key in self._random.choices(list(self._gallery.sources), k=more):
+    def encode_more(self, number: int, labelled: Collection[str]) -> None:
+        """Tiles that are drawn at random, of images without labels if there are any."""
+        keys = [key for key in self._gallery.sources if key not in labelled] or list(self._gallery.sources)
+        for key in self._random.choices(keys, k=number):
             with suppress(FileError):
                 self.tokens(self._random.choice(self.places(key)))
-        return list(self._tokens)
+
+    def encoded(self) -> list[Place]:
+        """Those in memory, the latest first."""
+        return [place for place in reversed(self._tokens) if place.key in self._gallery.sources]
 
 
 class Start:
@@ -148,6 +186,14 @@ class Scores(NamedTuple):
         return self.numbers.to(torch.uint8)[self.logits.max(0).indices].numpy()
 
 
+class Suggestion(NamedTuple):
+    image: str
+    x: float
+    y: float
+    said: str
+    """Why, for the page to show."""
+
+
 class LiveModel:
     """The interactive classifier, with the tiles that it is trained on. Use it from one thread."""
 
@@ -156,27 +202,41 @@ class LiveModel:
         self._places_by_stroke: dict[str, list[Place]] = {}
         self._points = lru_cache(2 * _MAX_TILES)(self._sample)
         self._fitted = lru_cache(1)(self._fit)
-        self._offered: list[tuple[Place, float, float]] = []
+        self._version = -1
+        self._classifier: Classifier | None = None
+        self._kept_scores: OrderedDict[Place, Scores] = OrderedDict()
+        self._offered: list[tuple[str, float, float]] = []
 
     def classifier(self) -> Classifier | None:
-        """None until two classes are painted."""
-        active = frozenset(one.number for one in self._store.painting.active)
-        return self._fitted(tuple(self._training_tiles().items()), active)
+        """None until two classes are painted. It is fitted again if the painting has changed since the last call."""
+        version = self._store.version
+        if version != self._version:
+            self._classifier = self._fitted(tuple(self._training_tiles().items()), self._active())
+            self._version = version
+            self._kept_scores.clear()
+        return self._classifier
+
+    def _active(self) -> frozenset[int]:
+        return frozenset(one.number for one in self._store.painting.active)
 
     def _training_tiles(self) -> dict[Place, tuple[int, ...]]:
         """The tiles to learn from, each with the numbers of the strokes that may touch it."""
         painted = self._store.painted()
         strokes = [(number, key, one) for key, found in painted.items() for number, one in found.items()]
-        by_hand: dict[Place, None] = {}
+        own: dict[Place, None] = {}
         of_masks: dict[Place, None] = {}
         for _, key, stroke in sorted(strokes, key=lambda item: -item[0]):
-            places, most = (by_hand, _MAX_TILES) if stroke.origin == "hand" else (of_masks, _MAX_TILES_OF_MASKS)
+            places, most = (of_masks, _MAX_TILES_OF_MASKS) if stroke.origin in ("file", "model") else (own, _MAX_TILES)
             if len(places) < most:
                 places.update(dict.fromkeys(self._places_of(key, stroke)))
-        return {
-            place: tuple(n for n, one in painted[place.key].items() if self._ink.box(one).shared_with(place.window))
-            for place in sorted(by_hand | of_masks)
-        }
+        tiles = {}
+        for key, on_image in groupby(sorted(own | of_masks), lambda place: place.key):
+            numbers, boxes = np.array(list(painted[key])), np.array(list(map(self._ink.box, painted[key].values())))
+            starts, stops = boxes[:, :2], boxes[:, :2] + boxes[:, 2:]
+            for place in on_image:
+                start, size = place.window[:2], place.window[2:]
+                tiles[place] = tuple(numbers[((starts < np.add(start, size)) & (stops > start)).all(1)].tolist())
+        return tiles
 
     def _places_of(self, key: str, stroke: Stroke) -> list[Place]:
         if stroke.id not in self._places_by_stroke:
@@ -194,7 +254,7 @@ class LiveModel:
 
     def _sample(self, place: Place, _strokes: tuple[int, ...], active: frozenset[int]) -> Points | None:
         try:
-            numbers = self._ink.numbers(*place) * self._features.has_data(place)
+            numbers = self._ink.numbers(*place) * self._features.has_data(*place)
         except FileError:
             return None
         if not numbers.any():
@@ -219,12 +279,22 @@ class LiveModel:
         return Scores(numbers, resized(self._start.log_probabilities(place), size))
 
     def _scores(self, place: Place) -> Scores | None:
-        tile, classifier = self._features.tile(place), self.classifier()
+        """Of one tile alone, by the latest classifier. Do not change them."""
+        if place not in self._kept_scores:
+            scores = self._predict(place)
+            if scores is None:
+                return None
+            while len(self._kept_scores) * scores.logits.numel() > _LOGITS_KEPT:
+                self._kept_scores.popitem(last=False)
+            self._kept_scores[place] = scores
+        return self._kept_scores[place]
+
+    def _predict(self, place: Place) -> Scores | None:
+        tile, classifier = self._features.tile(place), self._classifier
         painted = Scores(classifier.classes, classifier.logits(tile)) if classifier else None
         if self._start is None:
             return painted
-        active = frozenset(one.number for one in self._store.painting.active)
-        start = self._of_start(place, active, tile.pixels.shape[:2])
+        start = self._of_start(place, self._active(), tile.pixels.shape[:2])
         if painted is None:
             return start
         for number, logits in zip(painted.numbers, painted.logits, strict=True):
@@ -238,55 +308,132 @@ class LiveModel:
         numbers = torch.cat([painted.numbers, start.numbers[is_new]])
         return Scores(numbers, torch.cat([painted.logits, painted.logits.amax(0) + leads]))
 
-    def overlay(self, place: Place) -> np.ndarray | None:
+    def _blended(self, piece: Piece) -> Scores | None:
+        """The mean of the tiles over a piece, with the tiler's weights."""
+        axes, size = self._features.axes(piece.key), self._features.shrunk_size(piece.window)
+        if all(len(axis) == 1 for axis in axes):
+            return self._scores(Place(piece.key, piece.window))
+        centres = [
+            start + (np.arange(cells) + 0.5) * length / cells
+            for start, length, cells in zip(piece.window[:2], piece.window[2:], size, strict=True)
+        ]
+        covering = (
+            range(at, axis.first_overlapping(at) - 1, -1) for axis, at in zip(axes, piece.position, strict=True)
+        )
+        sums, weights = None, torch.zeros(size)
+        for position in product(*covering):
+            scores = self._scores(self._features.place(piece.key, position))
+            if scores is None:
+                return None
+            logits, tapers = scores.logits, []
+            for dim, (axis, at, places) in enumerate(zip(axes, position, centres, strict=True), 1):
+                inside = places[places < axis.starts[at] + axis.size] - axis.starts[at]
+                logits = logits.index_select(dim, torch.from_numpy(inside * logits.shape[dim] / axis.size).long())
+                tapers.append(torch.from_numpy(axis.taper[inside.astype(int)]))
+            weight = torch.outer(*tapers)
+            sums = torch.zeros(len(logits), *size) if sums is None else sums
+            sums[:, : weight.shape[0], : weight.shape[1]].addcmul_(logits, weight)
+            weights[: weight.shape[0], : weight.shape[1]] += weight
+        assert scores is not None
+        assert sums is not None
+        return Scores(scores.numbers, sums / weights)
+
+    def overlay(self, piece: Piece) -> np.ndarray | None:
         """uint8 [3, y, x]: the class where no stroke lies, the uncertainty, and whether the model contradicts a stroke."""
-        scores = self._scores(place)
+        self.classifier()
+        scores = self._blended(piece)
         if scores is None:
             return None
         best, positions = scores.logits.max(0)
         second = scores.logits.scatter(0, positions[None], -torch.inf).amax(0)
         uncertainty = (255 * (second - best).exp()).to(torch.uint8).numpy()
         predicted = scores.numbers.to(torch.uint8)[positions].numpy()
-        strokes = _fitted(self._ink.numbers(*place), predicted.shape)
-        has_data = _fitted(self._features.has_data(place).view(np.uint8), predicted.shape)
+        strokes = _fitted(self._ink.numbers(piece.key, piece.window), predicted.shape)
+        has_data = _fitted(self._features.has_data(piece.key, piece.window).view(np.uint8), predicted.shape)
         is_free = (strokes == NO_CLASS) * has_data
         return np.stack([predicted * is_free, uncertainty * is_free, (strokes != NO_CLASS) & (strokes != predicted)])
 
     def prediction(self, key: str, window: Window) -> list[Patch]:
         """The predicted classes of the window's pixels that have no label yet."""
-        places = [place for place in self._features.places(key) if place.window.shared_with(window)]
-        if len(places) > _MAX_ACCEPTED_TILES:
+        pieces = [piece for piece in self._features.pieces(key) if piece.window.shared_with(window)]
+        if len(pieces) > _MAX_ACCEPTED_TILES:
             raise MaskwrightError("That is too much to accept at once. Zoom in, and accept what is in view.")
+        self.classifier()
         patches = []
-        for place in places:
-            scores, shared = self._scores(place), place.window.shared_with(window) or window
+        for piece in pieces:
+            scores, shared = self._blended(piece), piece.window.shared_with(window) or window
             if scores is None:
                 raise MaskwrightError("There is no prediction yet. Paint a stroke of two classes first.")
-            numbers = scores._replace(logits=resized(scores.logits, place.window[2:])).likeliest()
-            numbers *= (self._ink.numbers(*place) == NO_CLASS) & self._features.has_data(place)
-            patches.append(Patch.of(numbers[shared.seen_from(place.window).slices], shared))
+            numbers = scores._replace(logits=resized(scores.logits, piece.window[2:])).likeliest()
+            numbers *= (self._ink.numbers(key, piece.window) == NO_CLASS) & self._features.has_data(key, piece.window)
+            patches.append(Patch.of(numbers[shared.seen_from(piece.window).slices], shared))
         return patches
 
-    def next_spot(self) -> tuple[str, float, float]:
-        """An image, and x and y in it. It is looked for in all tiles that are encoded, and in a few more each time."""
-        classifier = self.classifier()
-        if classifier is None:
-            raise MaskwrightError("Paint a stroke of two classes first. Then the model can say where it is unsure.")
-        places = self._features.encoded(more=_NEW_TILES_FOR_A_SPOT)
-        logits = [classifier.coarse_logits(self._features.tokens(place)) for place in places]
-        free = [self._free(place, one.shape[1:]) for place, one in zip(places, logits, strict=True)]
-        spot = best_spot(logits, free, classifier.strokes_by_class)
-        key, window = place = places[spot.tile]
-        self._offered.append((place, spot.down, spot.across))
-        return key, window.left + spot.across * window.width, window.top + spot.down * window.height
+    def next_spot(self) -> Suggestion:
+        """Where the prediction that the page shows is unsure, or else where it contradicts a label.
 
-    def _free(self, place: Place, grid: tuple[int, ...]) -> Tensor:
-        """Where a token has data, and is not near a label or a spot that was offered before."""
-        is_taken = (self._ink.numbers(*place) != NO_CLASS) | ~self._features.has_data(place)
-        taken = cv2.resize(is_taken.astype(np.float32), grid[::-1], interpolation=cv2.INTER_AREA) > 0
-        for offered, down, across in self._offered:
-            taken[int(down * grid[0]), int(across * grid[1])] |= offered == place
-        return torch.from_numpy(~_near(taken.view(np.uint8), _AWAY_FROM_LABELS))
+        It is looked for in all tiles that are encoded, and in a few more each time.
+        """
+        features, classifier = self._features, self.classifier()
+        if classifier is None and self._start is None:
+            raise MaskwrightError("Paint a stroke of two classes first. Then the model can say where it is unsure.")
+        features.encode_more(_NEW_TILES_FOR_A_SPOT, labelled=self._store.painted())
+        places = features.encoded()
+        if classifier:
+            coarse = {one: Scores(classifier.classes, classifier.coarse_logits(features.tokens(one))) for one in places}
+            places.sort(key=lambda place: self._unsure_spot(place, coarse[place], min_doubt=0).worth, reverse=True)
+        shown = [(place, scores) for place in places[:_TILES_FOR_A_SPOT] if (scores := self._scores(place))]
+        looks: dict[str, Callable[[Place, Scores], Spot]] = {
+            "The model is unsure in the ring. Paint there with the right class.": self._unsure_spot,
+            "The model disagrees with the label in the ring. Correct it, if it is wrong.": self._disputed_spot,
+            "The model is sure of nearly all that it has looked at. It is most unsure in the ring.": partial(
+                self._unsure_spot, min_doubt=0
+            ),
+        }
+        for said, look in looks.items() if shown else ():
+            spot, (key, window) = max((look(place, scores), place) for place, scores in shown)
+            if spot.worth:
+                x, y = window.left + spot.across * window.width, window.top + spot.down * window.height
+                self._offered.append((key, x, y))
+                return Suggestion(key, x, y, said)
+        raise MaskwrightError("There is nothing to paint where the model has just looked. Ask again, and it looks on.")
+
+    def _unsure_spot(self, place: Place, scores: Scores, min_doubt: float = MIN_DOUBT) -> Spot:
+        strokes = torch.zeros(MAX_NUMBER + 1, dtype=torch.long)
+        if self._classifier:
+            strokes[self._classifier.classes] = self._classifier.strokes_by_class
+        allowed = self._allowed(place, away_from=self._ink.numbers(*place) != NO_CLASS)
+        return best_spot(uncertainty_by_class(scores.logits.softmax(0)), allowed, strokes[scores.numbers], min_doubt)
+
+    def _disputed_spot(self, place: Place, scores: Scores) -> Spot:
+        labels = torch.from_numpy(_fitted(self._ink.numbers(*place), scores.logits.shape[1:]))
+        probabilities = scores.logits.softmax(0)
+        lead = probabilities.amax(0) - (probabilities * (scores.numbers[:, None, None] == labels)).sum(0)
+        return best_spot((lead * (labels != NO_CLASS))[None], self._allowed(place), torch.zeros(1))
+
+    def _allowed(self, place: Place, away_from: np.ndarray | None = None) -> Tensor:
+        """The tokens that may be suggested. They have data, and are not near a spot that was offered before.
+
+        No other tile covers them, so this one's scores are those that are shown.
+        """
+        (key, window), grid = place, self._features.tokens(place).shape[:2]
+        is_taken = (
+            ~self._features.has_data(*place) if away_from is None else away_from | ~self._features.has_data(*place)
+        )
+        for image, x, y in self._offered:
+            if image == key and (pixel := window.shared_with(Window(int(y), int(x), 1, 1))):
+                is_taken[pixel.seen_from(window).slices] = True
+        is_blended = np.add.outer(
+            *(
+                axis.total_weight[side] != axis.taper
+                for axis, side in zip(self._features.axes(key), window.slices, strict=True)
+            )
+        )
+        taken, blended = (
+            cv2.resize(one.astype(np.float32), grid[::-1], interpolation=cv2.INTER_AREA) > 0
+            for one in (is_taken, is_blended)
+        )
+        return torch.from_numpy(~(_near(taken.view(np.uint8), _AWAY_FROM_LABELS) | blended))
 
 
 def _near(values: np.ndarray, across: int) -> np.ndarray:

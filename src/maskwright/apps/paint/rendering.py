@@ -4,7 +4,7 @@ import io
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import cv2
 import numpy as np
@@ -14,7 +14,7 @@ from pydantic import Field
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.errors import MaskwrightError
 from maskwright.schema.record import Record
-from maskwright.schema.spec import shown_bands
+from maskwright.schema.spec import Bands, shown_bands
 from maskwright.schema.window import Window
 
 SQUARE = 512
@@ -25,7 +25,8 @@ _SQUARES_KEPT = 128
 _THUMBNAIL_SIDE = 160
 _MAX_THUMBNAIL_PIXELS = 6000
 """Along a side. Of a larger scene, the thumbnail shows the middle."""
-_STRETCHED_PERCENTILES = (1, 99.5)
+_STRETCHED_PERCENTILES = (1, 50, 99.5)
+_MIN_GAMMA = 0.5
 _MID_GREY = 127.5
 Shown = tuple[int, ...]
 
@@ -53,6 +54,15 @@ class DisplaySettings(Record):
     """Those for red, green and blue, from 0."""
     contrast: Annotated[float, Field(ge=0.05, le=20)] = 1
     brightness: Annotated[float, Field(ge=-1, le=1)] = 0
+    stretch_to: Window | None = None
+    """The part of the image whose values fill the range from black to white. Without it, all of the image."""
+
+
+class _Stretch(NamedTuple):
+    black: np.ndarray
+    white: np.ndarray
+    """Both have a value for each band."""
+    gamma: float = 1
 
 
 def shrunk(
@@ -80,32 +90,41 @@ class Renderer:
     def __init__(self, gallery: Gallery) -> None:
         self._gallery = gallery
         self._values = lru_cache(_SQUARES_KEPT)(self._read)
-        self._range = lru_cache(_SQUARES_KEPT)(self._measure_range)
+        self._stretch = lru_cache(_SQUARES_KEPT)(self._measure_stretch)
 
     def usual_bands(self) -> Shown:
         bands = self._gallery.kind.bands
         return tuple(shown_bands(bands.names, bands.count))
 
-    def _read(self, key: str, window: Window, step: int, shown: Shown) -> np.ndarray:
+    def _bands(self, shown: Shown) -> Bands:
         bands = self._gallery.kind.bands
         if not all(0 <= band < bands.count for band in shown):
             raise MaskwrightError(f"These images have the bands 1 to {bands.count}.")
-        chosen = bands.replace(chosen=shown)
-        return shrunk(lambda part: self._gallery.pixels(key, part, chosen), window, step, _averaged)
+        return bands.replace(chosen=shown)
 
-    def _measure_range(self, key: str, shown: Shown) -> np.ndarray:
-        """[2, bands]: the values that are black and white. An 8-bit photo is shown as it is."""
-        values = np.zeros((0, 3))
-        if not self._gallery.kind.bands.is_photo:
-            values = self._gallery.middle_pixels(key)[..., shown].reshape(-1, len(shown))
+    def _read(self, key: str, window: Window, step: int, shown: Shown) -> np.ndarray:
+        bands = self._bands(shown)
+        return shrunk(lambda part: self._gallery.pixels(key, part, bands), window, step, _averaged)
+
+    def _measure_stretch(self, key: str, shown: Shown, window: Window | None) -> _Stretch:
+        """An 8-bit photo is shown as it is, unless there is a `window`. Where clouds are the white, a gamma lifts the rest."""
+        values = np.zeros((0, len(shown)))
+        window = window and window.shared_with(self._gallery.size(key).whole)
+        if window or not self._gallery.kind.bands.is_photo:
+            values = self._gallery.sample(key, window, self._bands(shown))
             values = values[np.isfinite(values).all(1)]
-        return np.percentile(values, _STRETCHED_PERCENTILES, 0) if len(values) else np.array([[0], [255]])
+        if not len(values):
+            return _Stretch(np.zeros(1, np.float32), np.full(1, 255, np.float32))
+        black, median, white = np.percentile(values, _STRETCHED_PERCENTILES, 0).astype(np.float32)
+        white = np.where(white > black, white, np.maximum(values.max(0), black + 1)).astype(np.float32)
+        usual = np.clip(np.mean((median - black) / (white - black)), 0.01, 0.5)
+        return _Stretch(black, white, max(math.log(0.5, usual), _MIN_GAMMA))
 
     def rgb(self, key: str, window: Window, step: int, display: DisplaySettings) -> np.ndarray:
         shown = display.bands or self.usual_bands()
         values = self._values(key, window, step, shown)
-        black, white = self._range(key, shown).astype(np.float32)
-        levels = 2 * (values - black) / np.where(white > black, white - black, 1) - 1
+        black, white, gamma = self._stretch(key, shown, display.stretch_to)
+        levels = 2 * np.maximum((values - black) / (white - black), 0) ** gamma - 1
         return (
             np.nan_to_num(_MID_GREY * (1 + (levels + display.brightness) * display.contrast))
             .clip(0, 255)

@@ -161,9 +161,9 @@ class Routes:
             {
                 **size._asdict(),
                 "content": content.pixels or content.files,
-                "tiles": [place.window for place in self._features.places(ask.image)],
+                "tiles": [piece.window for piece in self._features.pieces(ask.image)],
                 "thumbnail": self._renderer.thumbnail_window(ask.image),
-                "bands": [] if bands.is_photo else bands.names or [f"Band {at + 1}" for at in range(bands.count)],
+                "bands": [] if bands.is_photo else self._gallery.band_names(ask.image),
                 "shown": self._renderer.usual_bands(),
             }
         )
@@ -175,10 +175,10 @@ class Routes:
         return Response(self._renderer.thumbnail(ask.image), media_type="image/jpeg")
 
     def _overlay(self, ask: _Tile) -> Response:
-        places = self._features.places(ask.image)
-        if ask.tile >= len(places):
+        pieces = self._features.pieces(ask.image)
+        if ask.tile >= len(pieces):
             raise MaskwrightError("That tile lies outside the image.")
-        planes = self._model_thread.submit(self._model.overlay, places[ask.tile]).result()
+        planes = self._model_thread.submit(self._model.overlay, pieces[ask.tile]).result()
         return _raster(np.zeros((3, 0, 0), np.uint8) if planes is None else planes[:, :: ask.step, :: ask.step])
 
     def _prediction(self, key: str, window: Window) -> list[Patch]:
@@ -190,8 +190,7 @@ class Routes:
             return _zipped(Path(folder))
 
     def _spot(self, _: _Image) -> Response:
-        key, x, y = self._model_thread.submit(self._model.next_spot).result()
-        return _json({"image": key, "x": x, "y": y})
+        return _json(self._model_thread.submit(self._model.next_spot).result()._asdict())
 
     def _start_job(self, ask: _Job) -> None:
         if not self._store.painted():
@@ -213,7 +212,9 @@ class Routes:
         return FileResponse(self._result().onnx, media_type=_BYTES)
 
     def _masks(self, _: _Image) -> Response:
-        return _zipped(self._result().masks)
+        with tempfile.TemporaryDirectory() as folder:
+            self._jobs.export_masks(self._result(), Path(folder))
+            return _zipped(Path(folder))
 
 
 def _taking(form: type[R], answer: Callable[[R], Response]) -> Endpoint:

@@ -2,10 +2,11 @@
 
 import { Refusal, act, change, getJson, keepInTouch, offlineAdvice, post, refresh, report, unsaved } from "./api.js";
 import { addClass, choose, chooseNext, deleteClass, recolor, rename, showClasses } from "./classes.js";
+import { showDisplay, startDisplay } from "./display.js";
 import { bindKeys } from "./keys.js";
 import { hasPrediction, isAllPredicted, imagery, prediction, updateLayers, visibleTiles } from "./layers.js";
 import { redraw } from "./render.js";
-import { activeClasses, brushWidth, byId, changed, control, dialog, element, focused, onChange, state, targetOf, toast } from "./state.js";
+import { activeClasses, brushWidth, byId, changed, control, dialog, focused, onChange, state, targetOf, toast } from "./state.js";
 import { fillStrip, showStrip } from "./strip.js";
 import { abandon, finish, held } from "./tools.js";
 import { showReport, showTraining, startJob } from "./training.js";
@@ -22,14 +23,6 @@ function notice(title, text = "") {
   byId("notice").querySelector("p").textContent = text;
 }
 
-function showBands({ bands, shown }) {
-  byId("bands").hidden = bands.length < 2;
-  byId("bands").querySelectorAll("select").forEach((select, place) => {
-    select.replaceChildren(...bands.map((name) => element("option", {}, name)));
-    select.selectedIndex = (state.display.bands ?? shown)[place];
-  });
-}
-
 async function open(key) {
   if (key === state.image?.key && key === openKey) return;
   finish();
@@ -43,7 +36,7 @@ async function open(key) {
     finish();
     state.image = { key, name, ...image };
     notice("");
-    showBands(image);
+    showDisplay(state.image);
     firstView();
     await refresh();
   } catch (error) {
@@ -139,7 +132,7 @@ function hint() {
   if (busyWith || !state.image) return busyWith;
   if (!imagery.visible().length && imagery.missing().length) return "Loading the image…";
   if (state.drawing?.tool === "polygon") return "Click the corners. Enter or a double click closes the polygon.";
-  if (state.spot?.image === state.image.key) return "The model is unsure in the ring. Paint there with the right class.";
+  if (state.spot?.image === state.image.key) return state.spot.said;
   const isPainted = Object.keys(state.server.painted).length > 0;
   if (!isPainted && !state.server.hasStart) return "Paint a stroke on something that you want to find. Then press 2, and paint one on something else.";
   const unseen = prediction.missing().filter(({ id }) => !prediction.pieces.has(id)).length;
@@ -170,11 +163,6 @@ function showAll() {
   redraw();
 }
 
-function readDisplaySettings() {
-  const bands = byId("bands").hidden ? null : [...byId("bands").querySelectorAll("select")].map((select) => select.selectedIndex);
-  set({ display: { bands, contrast: 2 ** control("contrast").valueAsNumber, brightness: control("brightness").valueAsNumber } });
-}
-
 addEventListener("click", (event) => {
   const { action, tool } = targetOf(event).closest("button")?.dataset ?? {};
   const isByPointer = event.detail > 0;
@@ -182,7 +170,8 @@ addEventListener("click", (event) => {
   if (tool) actions.tool(tool);
   if (action) actions[action]();
 });
-addEventListener("input", (event) => (targetOf(event).closest("#display") ? readDisplaySettings() : changed()));
+addEventListener("input", changed);
+startDisplay();
 new ResizeObserver(changed).observe(canvas);
 bindKeys(actions);
 onChange(showAll);

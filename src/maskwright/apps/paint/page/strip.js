@@ -9,7 +9,7 @@ const IDLE_MILLISECONDS = 2000;
 const MOST_TILES = 16;
 const STEP = 4;
 const ALPHA = 130;
-const MARKS = { model: "model-made", hand: "painted", file: "loaded" };
+const MARKS = { model: "model-made", hand: "painted", click: "painted", file: "loaded" };
 
 const entries = new Map();
 const inSight = new Set();
@@ -76,6 +76,8 @@ function draw(entry) {
 }
 
 export function showStrip(openKey) {
+  const isModelGone = state.image && !prediction.missing().length && !hasPrediction();
+  if (isModelGone) guesses.pieces.clear();
   if (current !== entries.get(openKey)) {
     current?.button.removeAttribute("aria-current");
     current = entries.get(openKey);

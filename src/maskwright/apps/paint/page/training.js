@@ -1,12 +1,22 @@
-// The full model: its progress, its report, its masks and its ONNX file.
+// The full model: its progress, its report, its masks and its ONNX file. Nothing here opens or takes the focus by itself.
 
-import { change } from "./api.js";
-import { byId, control, dialog, state } from "./state.js";
+import { post, report } from "./api.js";
+import { byId, changed, control, dialog, element, state } from "./state.js";
 
-const DONE = { train: "The model is trained.", masks: "The masks are written.", onnx: "The ONNX file is written." };
-let wasTraining = false;
+const warning = element("p", { id: "masks-warning", role: "status" });
+byId("result-folder").before(warning);
 
-export const startJob = (task) => change("/job", { task, seconds: Number(control("seconds").value) });
+async function ask(path, body) {
+  try {
+    const { job, result } = await post(path, body);
+    Object.assign(state.server, { job, result });
+    changed();
+  } catch (error) {
+    report(error);
+  }
+}
+
+export const startJob = (task) => ask("/job", { task, seconds: Number(control("seconds").value) });
 
 export function showReport() {
   if (!state.server.result) return;
@@ -14,15 +24,18 @@ export function showReport() {
   dialog("report").showModal();
 }
 
-function showJob({ task, status, elapsed, seconds, said }) {
-  const bar = document.querySelector("progress");
-  if (task === "train" && elapsed < seconds) bar.value = elapsed / seconds;
+/** A live region would read the same text out again. */
+function write(place, text) {
+  if (place.textContent !== text) place.textContent = text;
+}
+
+function showJob({ status, said, fraction }) {
+  const bar = byId("job").querySelector("progress");
+  if (fraction) bar.value = fraction;
   else bar.removeAttribute("value");
   byId("running").hidden = status !== "running";
-  byId("said").textContent = { done: DONE[task], cancelled: "Cancelled. Your strokes are kept." }[status] ?? said;
-  byId("said").className = status;
-  if (wasTraining && status === "done") showReport();
-  wasTraining = task === "train" && status === "running";
+  write(byId("said"), said);
+  Object.assign(byId("said"), { className: status, role: "status" });
 }
 
 export function showTraining() {
@@ -33,9 +46,11 @@ export function showTraining() {
   byId("result").hidden = !result || (isRunning && job.task === "train");
   if (job) showJob(job);
   if (!result) return;
-  byId("result-folder").textContent = `All of it is in ${result.folder}`;
+  write(byId("result-folder"), `All of it is in ${result.folder}`);
+  write(warning, result.warning);
+  warning.hidden = !result.warning || isRunning;
   for (const task of ["masks", "onnx"]) {
-    const isReady = result[task] && (job?.task !== task || job.status === "done");
+    const isReady = result[task] && !(isRunning && job.task === task);
     Object.assign(byId(`make-${task}`), { hidden: isReady, disabled: isRunning });
     byId(`get-${task}`).hidden = !isReady;
   }
