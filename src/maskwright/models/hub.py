@@ -36,6 +36,9 @@ _PINS = {
     "facebook/dinov2-large": _Pin(
         "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c", "399fba97a95f22c36834418bc69373364a99af3a1153da1c0fb31db567c92e23"
     ),
+    "facebook/sam2.1-hiera-tiny": _Pin(
+        "de431c4043854a71d8101e17995dfe596bf101a5", "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7"
+    ),
     "timm/resnet18.a1_in1k": _Pin(
         "491b427b45c94c7fb0e78b5474cc919aff584bbf", "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
     ),
@@ -44,7 +47,8 @@ _PINS = {
     ),
 }
 """Checkpoints leave a frozen encoder out, so it must be the same on every machine and in every year."""
-_BY_HAND = "copy the Hugging Face cache from a machine that has the weights, or use --model tiny."
+COPY_THE_CACHE = "copy the Hugging Face cache from a machine that has the weights"
+_BY_HAND = f"{COPY_THE_CACHE}, or use --model tiny."
 _REFUSALS = (401, 403)
 _verified: set[Path] = set()
 """Files whose checksums have held in this process."""
@@ -68,16 +72,16 @@ def cached_weights(repository: str) -> Path | None:
     return Path(found) if isinstance(found, str) else None
 
 
-def weights_file(repository: str) -> Path:
-    """The cached file, without asking the hub. One that is missing or damaged is downloaded."""
+def weights_file(repository: str, otherwise: str = _BY_HAND) -> Path:
+    """The cached file, without asking the hub. One that is missing or damaged is downloaded. `otherwise` is advice."""
     cached = cached_weights(repository)
     if cached and _is_sound(cached, repository):
         return cached
-    path = _download(repository, damaged=cached)
+    path = _download(repository, cached, otherwise)
     if not _is_sound(path, repository):
         raise WeightsUnavailable(
             f"The download of {repository} is damaged: {path} fails its checksum. "
-            f"Check HF_ENDPOINT and any proxy and try again, or {_BY_HAND}"
+            f"Check HF_ENDPOINT and any proxy and try again, or {otherwise}"
         )
     return path
 
@@ -96,7 +100,7 @@ def _is_sound(path: Path, repository: str) -> bool:
         return False
 
 
-def _download(repository: str, damaged: Path | None) -> Path:
+def _download(repository: str, damaged: Path | None, otherwise: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     reason = f"The copy in {damaged} fails its checksum." if damaged else "This happens once."
@@ -105,7 +109,7 @@ def _download(repository: str, damaged: Path | None) -> Path:
         return Path(hf_hub_download(repository, _FILE, revision=_revision(repository), force_download=bool(damaged)))
     except Exception as error:  # The hub's client passes on its HTTP library's errors, whose types vary.
         raise WeightsUnavailable(
-            f"Cannot download {repository} from huggingface.co: {download_fault(error, _BY_HAND)}"
+            f"Cannot download {repository} from huggingface.co: {download_fault(error, otherwise)}"
         ) from None
 
 

@@ -15,8 +15,11 @@ def import_from_extra(name: str, extra: str, needed_for: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
-        package, _, _ = name.partition(".")
-        raise MaskwrightError(f"{needed_for} need {package}. To get it, run: {_install_command(extra)}") from None
+        raise MaskwrightError(install_advice(name, extra, needed_for)) from None
+
+
+def install_advice(name: str, extra: str, needed_for: str) -> str:
+    return f"{needed_for} need {name.partition('.')[0]}. To get it, run: {_install_command(extra)}"
 
 
 def _install_command(extra: str) -> str:

@@ -84,7 +84,7 @@ class FeatureCache:
     """The tokens of a gallery's tiles. They are kept on disk, and the latest in memory."""
 
     def __init__(self, gallery: Gallery, device: torch.device) -> None:
-        self._gallery, self._device = gallery, device
+        self._gallery, self.device = gallery, device
         self._tokens: OrderedDict[Place, Tensor] = OrderedDict()
         self._random = random.Random(0)
         self.axes = lru_cache(_TOKENS_KEPT)(self._axes)
@@ -106,8 +106,8 @@ class FeatureCache:
 
     @cached_property
     def _feature_store(self) -> FeatureStore:
-        model = placed_on(Segmenter(self._config, load=True).eval(), self._device)
-        return FeatureStore(model, ArrayCache(), "bf16" if has_bfloat16(self._device) else "fp32")
+        model = placed_on(Segmenter(self._config, load=True).eval(), self.device)
+        return FeatureStore(model, ArrayCache(), "bf16" if has_bfloat16(self.device) else "fp32")
 
     def _axes(self, key: str) -> list[Axis]:
         size, scale = self._gallery.size(key), self._config.model.scale

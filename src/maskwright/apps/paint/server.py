@@ -28,6 +28,7 @@ from pydantic import Field, ValidationError
 from starlette.requests import ClientDisconnect, HTTPConnection
 
 from maskwright.apps.paint.actions import Act, Actions
+from maskwright.apps.paint.clicks import Clicks, Prompt, View
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.ink import Ink
 from maskwright.apps.paint.jobs import Jobs, Result, Task
@@ -99,6 +100,7 @@ class Routes:
         self._store, self._gallery, self._features, self._jobs = store, gallery, features, jobs
         self._renderer, self._ink = Renderer(gallery), Ink(store, gallery)
         self._model = LiveModel(store, self._ink, features, start)
+        self._clicks = Clicks(gallery, self._renderer, features.device)
         self._has_start = start is not None
         self._actions = Actions(store, gallery, self._ink, self._renderer, self._prediction)
         self._model_thread = ThreadPoolExecutor(1)
@@ -120,6 +122,8 @@ class Routes:
             ("GET", "/object", _taking(_Point, lambda ask: _json(self._actions.objects.at(ask.image, ask.x, ask.y)))),
             ("GET", "/labels.zip", _taking(_Image, self._labels)),
             ("POST", "/act", _taking(Act, lambda act: self._state(act, made=self._actions.do(act)))),
+            ("POST", "/click/view", _taking(View, lambda ask: _json(self._clicks.view(ask)))),
+            ("POST", "/click/outline", _taking(Prompt, lambda ask: _json(self._clicks.outline(ask)))),
             ("POST", "/spot", _taking(_Image, self._spot)),
             ("POST", "/job", self._changing(_Job, self._start_job)),
             ("POST", "/cancel", self._changing(_Tab, lambda _: self._job_thread.submit(self._jobs.cancel).result())),
@@ -142,6 +146,7 @@ class Routes:
             {
                 **self._actions.state(ask.image, ask.tab),
                 "hasStart": self._has_start,
+                "click": self._clicks.state(),
                 **self._jobs.state(),
                 **more,
             }
