@@ -27,7 +27,7 @@ from maskwright.errors import FileError
 from maskwright.io.gdal import gdal, window_transform
 from maskwright.io.raster import MAX_DECODED_BYTES, Raster
 from maskwright.schema.sample import Label, Shape
-from maskwright.schema.window import Window
+from maskwright.schema.window import Window, around
 
 _BY_PILLOW = "pillow"
 _BY_GDAL = ("geometry", "relative", "pixels")
@@ -118,7 +118,16 @@ def _burn(
     canvas: np.ndarray, geometries: list[tuple[Any, int]], kind: str, image: Raster | None, window: Window
 ) -> None:
     with gdal() as rasterio:
-        from rasterio.features import rasterize
+        from rasterio.features import bounds, rasterize
+
+        if kind == "pixels":  # Each call copies its canvas, and a painting has one for each polygon.
+            boxes = np.floor([bounds(geometry) for geometry, _ in geometries]).clip(-1, 1 << 31).astype(int).tolist()
+            part = around(Window(y, x, bottom - y + 1, right - x + 1) for x, y, right, bottom in boxes).shared_with(
+                window
+            )
+            if part is None:
+                return
+            canvas, window = canvas[part.seen_from(window).slices], part
 
         transform = rasterio.Affine.identity()
         if kind == "relative" and image:

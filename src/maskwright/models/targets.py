@@ -234,7 +234,8 @@ class InstanceTarget(ClassTarget):
     def extra_loss(self, outputs: Tensor, truth: Truth) -> Tensor | None:
         if truth.extra is None:  # A head on cached tokens learns only the classes.
             return None
-        return _DISTANCE_WEIGHT * distance_loss(outputs[:, -1], truth.extra, truth.labels)
+        is_crowd = (truth.extra == 0) & (truth.labels != self.classes.background)  # Its distances are unknown.
+        return _DISTANCE_WEIGHT * distance_loss(outputs[:, -1], truth.extra, truth.labels.masked_fill(is_crowd, IGNORE))
 
     def distances(self, outputs: Array) -> np.ndarray:
         return (LEVELS * sigmoid(on_host(outputs[-1]))).round().astype(np.uint8)

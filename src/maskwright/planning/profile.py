@@ -83,7 +83,7 @@ def named_sides(catalog: Catalog) -> tuple[str, str] | None:
 
 def _is_sparse(catalog: Catalog) -> bool:
     """Most images are mostly without a label."""
-    if catalog.has_volumes or catalog.objects is not None:
+    if catalog.has_volumes:
         return False
     whole = catalog.split(*Catalog.REFITTED) if catalog.cuts else catalog.split("train")
     fractions = [one.pixels.sum() / one.window.area for one in whole if one.pixels.any()]

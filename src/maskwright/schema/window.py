@@ -1,6 +1,7 @@
 """Rectangles of pixels, and how an image is cut into them."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _BLOCK_SIDE = 2560
@@ -44,6 +45,12 @@ class Window(NamedTuple):
     def inside(self, outer: "Window") -> "Window":
         """This window, which counts from the corner of `outer`, in the coordinates that `outer` has."""
         return Window(outer.top + self.top, outer.left + self.left, self.height, self.width)
+
+
+def around(windows: Iterable[Window]) -> Window:
+    """The smallest that contains them all."""
+    tops, lefts, bottoms, rights = zip(*((y, x, y + h, x + w) for y, x, h, w in windows), strict=True)
+    return Window(min(tops), min(lefts), max(bottoms) - min(tops), max(rights) - min(lefts))
 
 
 def spans(length: int, most: int, overlap: int = 0) -> list[tuple[int, int]]:

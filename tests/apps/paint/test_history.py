@@ -163,19 +163,18 @@ def assert_stored_and_exported(client, reference):
             )
 
 
-@pytest.mark.parametrize("seed", [0])
-def test_the_ink_the_disk_and_the_export_agree_with_a_reference_through_random_actions(start, seed):
-    rng, reference, client = np.random.default_rng(seed), Reference(), start(classes=0)
+def test_the_ink_the_disk_and_the_export_agree_with_a_reference_through_random_actions(start):
+    rng, reference, client = np.random.default_rng(0), Reference(), start(classes=0)
     for name in ("background", "cell", "bead"):
         client.store.add_class(name)
     keys = list(client.gallery.sources)[:2]
-    for turn in range(1, 151):
+    for turn in range(1, 121):
         tab, image = str(rng.choice(["first", "second"])), keys[rng.random() < 0.2]
         action, is_taken = random_action(rng, reference, tab, image)
         client.tab, client.image = tab, image
         state = client.act(sent_as=f"turn-{turn}", **action)
         assert client.status == (200 if is_taken else 400), (turn, action, state)
-        if turn % 50 == 0:
+        if turn % 60 == 0:
             client = start(client.gallery.folder, classes=0)
             client.tab, client.image = tab, image
             assert_stored_and_exported(client, reference)

@@ -22,7 +22,7 @@ from maskwright.errors import FileError, MaskwrightError
 from maskwright.io.rasterise import draw
 from maskwright.schema.painting import NO_CLASS, Mark, Painting, Patch, Stroke
 from maskwright.schema.sample import Shape
-from maskwright.schema.window import Window
+from maskwright.schema.window import Window, around
 from maskwright.support.codecs import histogram
 
 AREA = 1 << 8
@@ -50,8 +50,8 @@ class _Shown(NamedTuple):
 
 
 class _Drawn(NamedTuple):
-    numbers: list[int]
-    """Of the strokes that the image had then."""
+    strokes: dict[int, Stroke]
+    """That the image had then."""
     shown: _Shown
     codes: np.ndarray
 
@@ -88,24 +88,28 @@ class Ink:
         return found
 
     def codes(self, key: str, window: Window) -> np.ndarray:
-        """Read-only uint32. If the window was drawn lately and nothing was undone since, only new strokes are drawn."""
+        """Read-only uint32. If the window was drawn lately, only the part that has changed since is drawn again."""
         strokes = self._store.of_image(key)
         if {stroke.size for stroke in strokes.values()} - {self._gallery.size(key)}:
             raise FileError(
                 self._gallery.name(key), "has another size than it was painted at. Put the earlier file back."
             )
-        numbers, shown = list(strokes), _Shown.of(self._store.painting)
+        shown = _Shown.of(self._store.painting)
         with self._lock:
             last = self._drawn.pop((key, window), None)
-        if last is None or last.shown != shown or last.numbers != numbers[: len(last.numbers)]:
-            last = _Drawn([], shown, np.zeros(window[2:], np.uint32))
-        codes = last.codes
-        if coded := self._coded((strokes[number] for number in numbers[len(last.numbers) :]), window, shown):
-            over = draw([(shape, code + 1) for _, shape, code in coded], window)  # The eraser's code is 0.
-            codes = np.where(over, (over - 1).view(np.uint32), codes)
+        if last is None or last.shown != shown:
+            last = _Drawn({}, shown, np.zeros(window[2:], np.uint32))
+        codes, changed = last.codes, sorted(strokes.keys() ^ last.strokes.keys())
+        boxes = [box for n in changed if (box := self.box(strokes.get(n) or last.strokes[n]).shared_with(window))]
+        if boxes:
+            is_on_top, part, codes = changed[0] > max(last.strokes, default=0), around(boxes), codes.copy()
+            coded = self._coded(map(strokes.__getitem__, changed if is_on_top else strokes), part, shown)
+            over = draw([(shape, code + 1) for _, shape, code in coded], part)  # The eraser's code is 0.
+            slices = part.seen_from(window).slices
+            codes[slices] = np.where(over, (over - 1).view(np.uint32), codes[slices] if is_on_top else 0)
         codes.flags.writeable = False
         with self._lock:
-            self._drawn[key, window] = _Drawn(numbers, shown, codes)
+            self._drawn[key, window] = _Drawn(strokes, shown, codes)
             while sum(kept.area for _, kept in self._drawn) > _DRAWN_PIXELS_KEPT:
                 del self._drawn[next(iter(self._drawn))]
         return codes

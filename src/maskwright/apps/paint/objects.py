@@ -10,7 +10,7 @@ from maskwright.apps.paint.ink import OBJECT_SHIFT, Ink
 from maskwright.apps.paint.store import Store
 from maskwright.errors import MaskwrightError
 from maskwright.schema.painting import MAX_PATCH_SIDE, NO_CLASS, Patch, Points
-from maskwright.schema.window import Window, blocks
+from maskwright.schema.window import Window, around, blocks
 
 _MAX_PIXELS = 1 << 25
 """Of the box around an object that is edited."""
@@ -55,9 +55,7 @@ class Objects:
         ]
         if not (wanted and boxes):
             return None
-        starts, sides = np.hsplit(np.array(boxes), 2)
-        around = Window(*starts.min(0).tolist(), *((starts + sides).max(0) - starts.min(0)).tolist())
-        window = around.shared_with(self._gallery.size(key).whole)
+        window = around(boxes).shared_with(self._gallery.size(key).whole)
         if window is None:
             return None
         if window.area > _MAX_PIXELS:
