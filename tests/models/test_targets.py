@@ -91,3 +91,10 @@ def test_the_distance_loss_and_its_gradient_are_those_of_torchs_cross_entropy(sp
     expected = (F.binary_cross_entropy_with_logits(logits, truth, weights, reduction="sum") - entropy) / weights.sum()
     found = distance_loss(logits, distances, labels.short())
     torch.testing.assert_close(*((loss, *torch.autograd.grad(loss, logits)) for loss in (found, expected)))
+
+
+def test_a_class_that_lies_in_no_object_teaches_no_distance():
+    outputs = torch.full((1, 4, 1, 3), 0.5, requires_grad=True)
+    truth = Truth(torch.tensor([[[0, 1, 1]]]).short(), extra=torch.tensor([[[0, 255, 0]]], dtype=torch.uint8))
+    InstanceTarget(CLASSES).extra_loss(outputs, truth).backward()
+    assert outputs.grad[0, -1, 0].sign().tolist() == [1, -1, 0]

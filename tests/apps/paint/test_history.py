@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
-import pytest
 import tifffile
 from helpers import blob_set, understood
 from paint_client import outline_of

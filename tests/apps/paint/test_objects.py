@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import blob_set, noise, problems, save, write
 from paint_client import outline_of
+from scipy import ndimage
 
 import maskwright
 from maskwright import MaskwrightError
@@ -16,6 +17,7 @@ from maskwright.apps.paint import loading
 from maskwright.cli import main
 from maskwright.data.reading import read_catalog
 from maskwright.io.sample_reader import SampleReader
+from maskwright.planning.profile import profile_of
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import IGNORE
 
@@ -98,6 +100,7 @@ def test_a_few_polygons_are_regions_and_many_are_instances_with_the_rest_unlabel
     assert (catalog.objects, read(client, objects=False)[0].objects) == (11, None)
     assert (labels[0, 0], labels[30, 30], numbers[30, 30], numbers[50, 10]) == (IGNORE, 1, IGNORE, 0)
     assert numbers[12, 3:66:6].tolist() == list(range(1, 12))
+    assert profile_of(catalog).is_sparse
     maskwright.check(client.out, write_spec=tmp_path / "spec.yaml")
     assert maskwright.check(tmp_path / "spec.yaml").objects == 11
 
@@ -112,6 +115,19 @@ def test_what_predict_wrote_is_loaded_as_its_objects_and_as_model_made(start, pa
     state = client.ask("GET /state")
     assert state["painted"] == {client.image: ["model"]}
     assert [one["name"] for one in state["classes"]] == [one.name for one in model.classes]
+
+
+def test_accepting_from_a_model_of_objects_gives_each_once_and_whole(start, tmp_path):
+    image = Path(shutil.copy(MODEL_OF_OBJECTS / "image.png", write(tmp_path / "cells/.keep", "").parent))
+    model = maskwright.load(MODEL_OF_OBJECTS / "model")
+    client, expected = start(image.parent, classes=0, predictor=model._predictor), model.objects(image)
+    client.act("accept", window=[0, 0, 64, 64])
+    assert are_same_objects(client.objects(), expected)
+    client.act("undo")
+    client.act("outline", number=2, patch=outline_of(ndimage.binary_erosion(expected == 1)))
+    through_one = int(ndimage.center_of_mass(expected == 2)[1])
+    assert client.act("accept", window=[0, 0, 64, through_one])["objects"] < expected.max()
+    assert client.act("accept", window=[0, 0, 99, 99])["objects"] == expected.max()
 
 
 def test_a_thin_stroke_shows_on_an_object_however_far_the_view_is_zoomed_out(start):

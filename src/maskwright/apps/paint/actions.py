@@ -218,7 +218,7 @@ class Actions:
             if numbers.any():
                 patches.append(Patch.of(numbers, patch.window, patch.unpacked_objects()))
         if not patches:
-            raise MaskwrightError("Nothing to accept: all of this has a label.")
+            raise MaskwrightError("Nothing to accept: what is predicted here has a label already.")
         patches, new = self._store.with_new_ids(patches)
         self._fill(act, NO_CLASS, patches, "model", new_objects=new)
 

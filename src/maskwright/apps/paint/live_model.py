@@ -2,7 +2,7 @@
 
 import random
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from itertools import groupby, product
@@ -15,11 +15,15 @@ from torch import Tensor
 
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.ink import Ink
+from maskwright.apps.paint.objects import parts_of_objects
 from maskwright.apps.paint.store import Store
 from maskwright.data.listing import spread_over
 from maskwright.errors import FileError, MaskwrightError
+from maskwright.inference.postprocessing import Prediction
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.watershed import InstanceFinder
 from maskwright.io.images import missing_in
+from maskwright.io.raster import ArrayRaster
 from maskwright.models.encoders import encoder_of
 from maskwright.models.families import DEFAULT
 from maskwright.models.kernels import has_bfloat16
@@ -32,7 +36,7 @@ from maskwright.planning.scale import scale_for_strokes, tile_tokens_for_strokes
 from maskwright.schema.classes import IGNORE, Class, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.painting import MAX_NUMBER, NO_CLASS, Patch, Stroke
-from maskwright.schema.window import Window
+from maskwright.schema.window import Window, around
 from maskwright.scoring.active_learning import MIN_DOUBT, Spot, best_spot, uncertainty_by_class
 from maskwright.support.cache import ArrayCache
 from maskwright.tiler import Axis, tile_box, window_of
@@ -165,16 +169,37 @@ class Start:
         self._predictor, self.numbers, self._gallery = predictor, numbers, gallery
         self.log_probabilities = lru_cache(_TILES_KEPT)(self._predict)
 
-    def _predict(self, place: Place) -> Tensor:
+    def _blend(self, key: str, outer: Window) -> Iterator[Prediction]:
         def read(window: Window) -> np.ndarray:
-            return self._gallery.pixels(place.key, window.inside(place.window), self._predictor.config.bands)
+            return self._gallery.pixels(key, window.inside(outer), self._predictor.config.bands)
 
+        return self._predictor.blend(read, outer[2:])
+
+    def _predict(self, place: Place) -> Tensor:
         found = torch.empty(len(self.numbers), place.window.height, place.window.width)
-        for part in self._predictor.blend(read, place.window[2:]):
+        for part in self._blend(*place):
             found[:, *part.window.slices] = (
                 torch.as_tensor(part.logits()).log_softmax(0).clamp(min=_MIN_LOG_PROBABILITY)
             )
         return found
+
+    def objects(self, key: str, window: Window, numbers: np.ndarray, background: int) -> np.ndarray | None:
+        """If it is a model of objects: those that its distance map splits a window's class numbers into.
+
+        What is too small for one becomes `background` in `numbers`.
+        """
+        config = self._predictor.config
+        if not config.model.objects:
+            return None
+        objects = np.zeros(numbers.shape, np.int32)
+        with InstanceFinder(ArrayRaster(numbers[..., None]), background) as finder:
+            for part in self._blend(key, window):
+                own = numbers[part.window.slices].astype(np.int16)
+                finder.add(part.window, np.where(own == NO_CLASS, IGNORE, own), part.distances())
+            finder.find(self._predictor.postprocessing.settings(config).replace(min_confidence=0))
+            for strip, indices, found in finder.strips():
+                numbers[strip.slices], objects[strip.slices] = indices.clip(min=NO_CLASS), found
+        return objects
 
 
 class Scores(NamedTuple):
@@ -354,20 +379,30 @@ class LiveModel:
         return np.stack([predicted * is_free, uncertainty * is_free, (strokes != NO_CLASS) & (strokes != predicted)])
 
     def prediction(self, key: str, window: Window) -> list[Patch]:
-        """The predicted classes of the window's pixels that have no label yet."""
-        pieces = [piece for piece in self._features.pieces(key) if piece.window.shared_with(window)]
+        """The predicted classes, and any objects, of the window's pixels that have no label yet."""
+        pieces = {piece: part for piece in self._features.pieces(key) if (part := piece.window.shared_with(window))}
+        if not pieces:
+            return []
         if len(pieces) > _MAX_ACCEPTED_TILES:
             raise MaskwrightError("That is too much to accept at once. Zoom in, and accept what is in view.")
         self.classifier()
-        patches = []
-        for piece in pieces:
-            scores, shared = self._blended(piece), piece.window.shared_with(window) or window
+        window = around(pieces.values())
+        numbers, is_labelled = np.zeros(window[2:], np.uint8), np.zeros(window[2:], bool)
+        for piece, part in pieces.items():
+            scores = self._blended(piece)
             if scores is None:
                 raise MaskwrightError("There is no prediction yet. Paint a stroke of two classes first.")
-            numbers = scores._replace(logits=resized(scores.logits, piece.window[2:])).likeliest()
-            numbers *= (self._ink.numbers(key, piece.window) == NO_CLASS) & self._features.has_data(key, piece.window)
-            patches.append(Patch.of(numbers[shared.seen_from(piece.window).slices], shared))
-        return patches
+            likeliest = scores._replace(logits=resized(scores.logits, piece.window[2:])).likeliest()
+            source, target = part.seen_from(piece.window).slices, part.seen_from(window).slices
+            numbers[target] = (likeliest * self._features.has_data(key, piece.window))[source]
+            is_labelled[target] = self._ink.numbers(key, piece.window)[source] != NO_CLASS
+        objects = self._start.objects(key, window, numbers, self._store.painting.background) if self._start else None
+        if objects is not None:
+            whole = around(piece.window for piece in self._features.pieces(key))
+            numbers[parts_of_objects(objects, is_labelled, window, whole)] = NO_CLASS
+        numbers[is_labelled] = NO_CLASS
+        slices = {part: part.seen_from(window).slices for part in pieces.values()}
+        return [Patch.of(numbers[at], part, None if objects is None else objects[at]) for part, at in slices.items()]
 
     def next_spot(self) -> Suggestion:
         """Where the prediction that the page shows is unsure, or else where it contradicts a label.

@@ -117,3 +117,14 @@ def cut_off(region: Region, points: Points) -> Region:
     )
     halves = region.bits & (to_second < to_first), region.bits & (to_second >= to_first)
     return Region(region.window, min(halves, key=np.count_nonzero)).trimmed()
+
+
+def parts_of_objects(objects: np.ndarray, is_labelled: np.ndarray, window: Window, whole: Window) -> np.ndarray:
+    """The pixels of predicted objects that would be counted twice: those mostly labelled, or cut by the window."""
+    sizes = np.bincount(objects.ravel())
+    is_part = 2 * np.bincount(objects[is_labelled], minlength=len(sizes)) >= sizes
+    for plane, span, length in zip((objects, objects.T), window.slices, whole[2:], strict=True):
+        is_part[plane[0]] |= span.start > 0
+        is_part[plane[-1]] |= span.stop < length
+    is_part[0] = False
+    return is_part[objects]

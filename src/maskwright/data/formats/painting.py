@@ -294,8 +294,7 @@ class Painted(NamedTuple):
 
     sources: dict[Path, Sources]
     """By image."""
-    outlines: int
-    """How many objects were made, of classes that can have some."""
+    has_objects: bool
     are_objects: bool
     """Whether they were meant as instances. A polygon or a click can also just be a quick way to label a region."""
 
@@ -313,7 +312,8 @@ def read_painting(folder: PaintFolder) -> Painted:
         notes.warn("painting", warning, path)
 
     without_objects = {IGNORE_NAME, names[painting.background]}
-    sources, objects, other_strokes, are_told_apart = {}, set(), 0, False
+    objects: dict[tuple[str, str], set[int]] = defaultdict(set)
+    sources, other_strokes, are_told_apart = {}, 0, False
     for name in sorted(by_image):
         shapes = [_EVERYWHERE]
         for stroke in by_image[name].values():
@@ -322,8 +322,9 @@ def read_painting(folder: PaintFolder) -> Painted:
                 for one in shapes_of(stroke, names)
             ]
             shapes += drawn
-            instances = {one.instance for one in drawn if one.instance}
-            objects |= instances
+            instances = [(shape.name, shape.instance) for shape in drawn if shape.instance]
+            for class_name, instance in instances:
+                objects[name, class_name].add(instance)
             other_strokes += any(one.is_crowd for one in drawn) and not instances and not stroke.edit
             are_told_apart |= bool(instances) and (stroke.origin in ("file", "model") or stroke.edit == "split-object")
         if any(shape.name != IGNORE_NAME for shape in shapes):
@@ -332,7 +333,8 @@ def read_painting(folder: PaintFolder) -> Painted:
     if not sources:
         raise notes.stop("layout", f"Nothing is painted yet. Run: {command_line('paint', images, out=folder.folder)}")
     notes.assume(f"The labels are painted on {count(len(sources), 'image')} in {images}. The rest has no label.")
-    return Painted(sources, len(objects), are_told_apart or len(objects) >= max(_MIN_OUTLINES, other_strokes))
+    among_others = sum(len(alike) for alike in objects.values() if len(alike) > 1)  # One alone is told from nothing.
+    return Painted(sources, bool(objects), are_told_apart or among_others >= max(_MIN_OUTLINES, other_strokes))
 
 
 def _sources(image: str, strokes: dict[Path, Stroke], shapes: tuple[Shape, ...], images: Path) -> Sources:

@@ -233,7 +233,7 @@ def _painted(folder: PaintFolder, options: DataOptions) -> _Labels:
         )
     reader = PairReader(options.spacing)
     painted, painting = reader.painting(folder.folder), Painting.load(folder.painting)
-    are_objects = bool(painted.outlines) and _has_instances(painted, painting, options)
+    are_objects = painted.has_objects and _has_instances(painted, painting, options)
     label = LabelSpec(LabelFormat(PAINTING, objects=are_objects), (LabelFile(folder.folder),))
     pairs = [_pair(sources, label) for sources in painted.sources.values()]
     notes.current().root = folder.images(painting)
