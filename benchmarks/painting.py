@@ -27,6 +27,7 @@ from maskwright.schema.painting import Mark, Patch
 from maskwright.schema.window import Window
 
 SEEDS = range(2)
+STROKES_DOWN = (300, 3000)
 SPOT_SEEDS, SPOT_IMAGES, SPOTS = range(10), 10, 25
 
 
@@ -134,22 +135,23 @@ def latency(data: Path, work: Path) -> None:
     """In Chromium, from lifting the mouse's button until the page has the new overlay."""
     pool, rng = Pool("dubai", data, work), np.random.default_rng(0)
     pair = Pair(*(values[:512, :512] for values in pool.pairs(0)[0][0]))
-    session = Session([pair], pool.classes, work)
-    for start in rng.choice(np.argwhere(pair.labels >= 0), 200):
-        points = (start[::-1] + rng.normal(0, 1.5, (30, 2)).cumsum(0)).tolist()
-        mark = Mark(tool="brush", number=pair.labels[tuple(start)] + 1, points=points, width=4)
-        session.store.add(session.keys[0], mark)
-    with chromium() as browser, served(work / "images", session.store.folder.folder) as server:
-        page = browser.new_page()
-        page.goto(server.address)
-        settle(page)
-        seconds = []
-        for x, y in rng.uniform(100, 400, (21, 2)):
-            paint_with_mouse(page, [(x, y), (x + 40, y + 20)])
-            lifted = time.monotonic()
+    for strokes in STROKES_DOWN:
+        session = Session([pair], pool.classes, work)
+        for start in rng.choice(np.argwhere(pair.labels >= 0), strokes):
+            points = (start[::-1] + rng.normal(0, 1.5, (30, 2)).cumsum(0)).tolist()
+            mark = Mark(tool="brush", number=pair.labels[tuple(start)] + 1, points=points, width=4)
+            session.store.add(session.keys[0], mark)
+        with chromium() as browser, served(work / "images", session.store.folder.folder) as server:
+            page = browser.new_page()
+            page.goto(server.address)
             settle(page)
-            seconds.append(time.monotonic() - lifted)
-    print(f"Median {np.median(seconds):.2f} s, and at most {max(seconds):.2f} s", flush=True)
+            seconds = []
+            for x, y in rng.uniform(100, 400, (21, 2)):
+                paint_with_mouse(page, [(x, y), (x + 40, y + 20)])
+                lifted = time.monotonic()
+                settle(page)
+                seconds.append(time.monotonic() - lifted)
+        print(f"{strokes} strokes: median {np.median(seconds):.2f} s, and at most {max(seconds):.2f} s", flush=True)
 
 
 def opening(data: Path, work: Path) -> None:
@@ -164,7 +166,7 @@ def opening(data: Path, work: Path) -> None:
             page, started = browser.new_page(), time.monotonic()
             with served(work / name, work / f"{name}-painted") as server:
                 page.goto(server.address)
-                while not page.evaluate("async () => (await import('/layers.js')).pictures.pieces.size"):
+                while not page.evaluate("async () => (await import('/layers.js')).imagery.pieces.size"):
                     time.sleep(0.05)
                 opened = time.monotonic() - started
                 middle = 256 if name == "many" else 8192
