@@ -12,9 +12,12 @@ import pytest
 from helpers import blob_set, cli, noise, same, save, weights, write
 from PIL import Image
 from sharing import shared_fixture
+from starlette.testclient import TestClient
 
 import maskwright
 from maskwright import MaskwrightError
+from maskwright.apps.serve.answers import Answerer
+from maskwright.apps.serve.app import make_app
 from maskwright.io.colors import class_colors
 from maskwright.reports.charts import curves
 from maskwright.reports.examples import save_examples
@@ -70,6 +73,30 @@ def test_a_page_is_offline_quiet_and_fits_the_screen(browser, reviewed, name, wi
     assert page.evaluate("getComputedStyle(document.querySelector('.stack img')).opacity") == "0.2"
     assert complaints == []
     assert page.locator("script").count() == 1
+
+
+def test_the_servers_page_shows_each_answer_under_its_own_name_and_says_when_there_is_none(browser, trained):
+    app = make_app(Answerer(maskwright.load(trained[1])._predictor), None)
+    page, asked = browser.new_page(), []
+    page.route(
+        "**/",
+        lambda route: route.fulfill(body=TestClient(app, "http://localhost").get("/").text, content_type="text/html"),
+    )
+    page.route("**/predict?*", lambda route: asked.append(route))
+    page.goto("http://localhost/")
+    page.select_option("#output", "json")
+    for name in ("slow.png", "quick.png"):
+        page.set_input_files("[type=file]", {"name": name, "mimeType": "image/png", "buffer": b""})
+        with page.expect_request("**/predict?*"):
+            page.click("button")
+        page.get_by_text("Predicting").wait_for()
+    asked[1].fulfill(json="of the quick one")
+    asked[0].fulfill(json="of the slow one")
+    page.get_by_text("of the quick one").wait_for()
+    assert "slow" not in page.inner_text("#results")
+    page.route("**/predict?*", lambda route: route.abort())
+    page.click("button")
+    page.get_by_text("does not answer").wait_for()
 
 
 def test_colours_stay_apart_in_chromiums_simulations_of_colour_blindness(browser):

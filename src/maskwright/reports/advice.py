@@ -29,20 +29,23 @@ class Step(NamedTuple):
     command: str = ""
 
 
-def basis(scores: Scores, record: DataRecord) -> str:
+def basis(scores: Scores, record: DataRecord, plan: Plan) -> str:
     scored = scores.scored.replace(" val ", " validation ").replace(" train ", " training ")
-    if not scores.held_out or scores.folds:
+    if not scores.note.startswith("Held out"):
         return f"The score is from {scored}. {scores.note}"
-    learned = "the other labels" if scores.parts else count(len(record.trained_on(refitted=False)), "other image")
+    images = record.trained_on(refitted=plan.stages[-1].refit and scores.split == "test")
+    learned = "the other labels" if scores.parts else count(len(images), "other image")
+    how, _, rest = scores.note.partition(".")
+    refit = "" if how == "Held out" else " The saved model has since learned from both."
     return (
-        f"The model learned from {learned}. It was then compared with your labels of {scored}, which it had not "
-        f"learned from, so the score is an estimate for new images of the same kind. {scores.note.removeprefix('Held out.')}"
+        f"The masks were compared with your labels of {scored}, which the model had never learned from. It had learned "
+        f"from {learned}.{refit} So the score is an estimate for new images of the same kind.{rest}"
     )
 
 
 def next_steps(run: Run, record: DataRecord, plan: Plan, scores: Scores, *, is_good: bool) -> Iterator[Step]:
     folder, request = Path(os.path.abspath(run.folder)), record.request
-    painting, images = _painting_of(Path(record.root)) or (None, None)
+    painting, images = painting_of(Path(record.root)) or (None, None)
     is_own_code = request.custom_model or request.custom_loss or request.custom_augment
     if not scores.has_only_verdicts:
         yield Step("Look at the pictures below, and judge whether such errors matter for your work.")
@@ -77,7 +80,7 @@ def next_steps(run: Run, record: DataRecord, plan: Plan, scores: Scores, *, is_g
     yield Step(text, command_line("predict", folder, images or "IMAGES", **flags))
 
 
-def _painting_of(root: Path) -> tuple[Path, Path] | None:
+def painting_of(root: Path) -> tuple[Path, Path] | None:
     """Its folder and that of its images, if the data is a painting. The page trains on a copy inside the painting."""
     with suppress(FileError):
         for found in (PaintFolder(root.parent.parent.parent), PaintFolder(root)):

@@ -191,6 +191,8 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
     review = Review.load(run.review) if run.review.is_file() else Review(suspects=())
     config = ModelConfig.in_folder(run.model) if is_saved(run.model) else None
     names, colors = _classes(config, scores)
+    if config and advice.painting_of(Path(record.root)):  # A stroke of the background must not look like no label.
+        colors = np.array([[*bytes.fromhex(item.color[1:]), OPAQUE] for item in config.classes.items], np.uint8)
     suspects = [suspect for suspect in review.suspects[:_MAX_REVIEWED] if suspect.box]
     picks = review.label_next[:_MAX_REVIEWED]
     _render(
@@ -205,7 +207,7 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
         temperature=config and config.temperature,
         rate=Throughput.load(run.rate) if run.rate.is_file() else None,
         verdict=verdict(scores) if scores else [],
-        basis=advice.basis(scores, record) if scores else "",
+        basis=advice.basis(scores, record, plan) if scores else "",
         next_steps=list(advice.next_steps(run, record, plan, scores, is_good=_is_good(scores))) if scores else [],
         to_resume=command_line("resume", os.path.abspath(run.folder)),
         confusion=charts.confusion(scores) if scores else None,

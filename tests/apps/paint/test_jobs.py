@@ -11,11 +11,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from helpers import blobs, save, write
+from markupsafe import escape
 from PIL import Image
 
 import maskwright
 from maskwright.cli import main
+from maskwright.data.formats.painting import PaintFolder
 from maskwright.schema.plan import Plan
+from maskwright.support.console import command_line
 
 
 def finished(client, task):
@@ -67,6 +70,20 @@ def test_downloaded_masks_are_current_coloured_and_named_and_skip_a_damaged_imag
     assert all(
         f"{item.value},{item.name},{item.color}".encode() in archive.read("classes.csv") for item in model.classes
     )
+
+
+def test_a_paintings_report_has_its_colours_and_leads_back_to_it(start, tmp_path):
+    client = start(classes=2)
+    client.act("class", number=1, name="background", color="#102030")
+    client.act("class", number=2, color="#202020")
+    for number in (1, 2):
+        client.stroke(number, (5, 20 * number), (60, 20 * number))
+    copy = PaintFolder(client.out / "runs/1/painting")
+    client.store.copy_to(copy)
+    run = maskwright.train(copy.folder, out=client.out / "runs/1/run", model="tiny", steps=1).run
+    page = (run / "report.html").read_text()
+    assert all(f"background: {color}" in page for color in ("#102030", "#202020"))
+    assert str(escape(command_line("paint", tmp_path / "images", out=client.out))) in page
 
 
 def test_one_class_is_refused_in_the_pages_own_words(start, in_this_process):

@@ -114,7 +114,7 @@ def test_other_hosts_need_the_token(predictor, trained, monkeypatch):
     client = client_of(predictor, TOKEN)
     given = [{}, {"Authorization": "Bearer other"}, {"Authorization": f"Bearer {TOKEN}", "Host": "example.org"}]
     assert [post(client, headers=headers).status_code for headers in given] == [401, 401, 200]
-    assert [client.get(path).status_code for path in ("/health", "/docs", "/model")] == [200, 200, 401]
+    assert [client.get(path).status_code for path in ("/", "/health", "/docs", "/model")] == [200, 200, 200, 401]
     assert "//" not in client.get("/docs").text
     monkeypatch.delenv("MASKWRIGHT_TOKEN", raising=False)
     with pytest.raises(maskwright.MaskwrightError, match="MASKWRIGHT_TOKEN"):
