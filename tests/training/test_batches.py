@@ -119,7 +119,7 @@ def test_the_cache_stays_under_its_limit_and_survives_damage(tmp_path, monkeypat
         assert sum(path.stat().st_size for path in cache.folder.iterdir()) <= 100_000
     assert cache.get(cache_key(0)) is None
     assert cache.get(cache_key(39))[0] == 39
-    os.truncate(cache.folder / f"{cache_key(39)}.npy", 500)
+    os.truncate(cache.path_of(cache_key(39)), 500)
     assert cache.get(cache_key(39)) is None
 
 

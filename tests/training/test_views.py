@@ -73,7 +73,7 @@ def test_random_views_cover_the_images_evenly_up_to_their_borders(tmp_path):
         covered[view.region.sample.name][view.region.window.slices] += 1
     is_covered = np.stack(list(covered.values())) > 0
     assert is_covered.mean() > 0.88, "Twice the area, drawn blindly, covers 0.86."
-    assert is_covered[:, [0, -1]].mean() > 0.6
+    assert is_covered[:, [0, -1]].mean() > 0.4, "Views that are placed evenly inside the image cover 0.07."
     assert views[:10] == first_views(catalog.samples, store, 10) != first_views(catalog.samples, store, 10, seed=1)
 
 

@@ -87,4 +87,6 @@ def of_sparse_labels(scored: Sequence[Sample]) -> str:
         sample.side.cut.kind == "region" if sample.side else sample.pixels.sum() < SPARSE_FRACTION * sample.window.area
         for sample in scored
     ) and any(sample.pixels.any() for sample in scored)
-    return " Sparse labels seldom lie on edges, so judge those by eye." if are_sparse else ""
+    objects = " Objects that are spurious or run on outside the labels count for nothing, which flatters."
+    has_objects = any(sample.sources.has_objects for sample in scored)
+    return f" Sparse labels seldom lie on edges, so judge those by eye.{objects * has_objects}" if are_sparse else ""

@@ -32,7 +32,8 @@ _LINES_PER_USED = 3
 
 
 def cache_key(*parts: object) -> str:
-    total = hashlib.sha256(str(_VERSION).encode())
+    """The same in every version, so it can seed random choices too."""
+    total = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
             total.update(f"{part.shape}{part.dtype}".encode())
@@ -83,9 +84,12 @@ class ArrayCache:
         self._sound: set[str] = set()
         """Keys whose checksums were verified. A block of pixels is read again for each crop."""
 
+    def path_of(self, key: str) -> Path:
+        return self.folder / f"{cache_key(_VERSION, key)}.npy"
+
     def get(self, key: str) -> np.ndarray | None:
         """The array, memory-mapped and read-only. None too if it is damaged."""
-        path = self.folder / f"{key}.npy"
+        path = self.path_of(key)
         try:
             array = map_array(path)
             if key not in self._sound and _checksum(array) != _stored_checksum(path):
@@ -102,7 +106,7 @@ class ArrayCache:
         try:
             if self._room < array.nbytes:
                 self._make_room(array.nbytes)
-            self._write(self.folder / f"{key}.npy", np.asarray(array, order="C"))
+            self._write(self.path_of(key), np.asarray(array, order="C"))
             self._room -= array.nbytes + _NPY_HEADER_BYTES
         except OSError as error:
             say(f"Cannot write to the cache {self.folder} ({error.strerror}). MASKWRIGHT_CACHE names another folder.")
