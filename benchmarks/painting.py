@@ -134,7 +134,8 @@ def spots(data: Path, work: Path, *, for_tuning: bool = False) -> None:
 def latency(data: Path, work: Path) -> None:
     """In Chromium, from lifting the mouse's button until the page has the new overlay."""
     pool, rng = Pool("dubai", data, work), np.random.default_rng(0)
-    pair = Pair(*(values[:512, :512] for values in pool.pairs(0)[0][0]))
+    corners = (Pair(*(values[:512, :512] for values in whole)) for whole in pool.pairs(0)[0])
+    pair = max(corners, key=lambda corner: len(np.unique(corner.labels)))
     for strokes in STROKES_DOWN:
         session = Session([pair], pool.classes, work)
         for start in rng.choice(np.argwhere(pair.labels >= 0), strokes):
