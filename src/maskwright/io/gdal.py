@@ -103,7 +103,7 @@ class GdalRaster(Raster):
         check_limits(self.path, self.height, self.width, self.bands)
         _check_blocks(self.path, file)
         self.lossy = file.compression is not None and file.compression.name == "jpeg"
-        self.band_names = distinct_names(file.descriptions, file.count)
+        self.band_names, self.descriptions = distinct_names(file.descriptions, file.count), file.descriptions
         self.scaling = tuple(zip(file.scales, file.offsets, strict=True))
 
     def _describe_gaps(self, file: Any) -> None:

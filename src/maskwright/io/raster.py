@@ -59,6 +59,8 @@ class Raster:
     has_mask: bool = False
     """Whether `masked` can hide anything."""
     band_names: tuple[str, ...] = ()
+    descriptions: tuple[str | None, ...] = ()
+    """Of the bands, to show. Unlike `band_names`, some may be missing or alike."""
     scaling: tuple[tuple[float, float], ...] | None = None
     """Each band's scale and offset, which `read` does not apply. None if the format cannot state them."""
     geo: Geo | None = None

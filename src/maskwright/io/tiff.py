@@ -283,7 +283,7 @@ def _from_pages(tiff: TiffFile, layout: Layout, path: Path) -> Raster:
         else:
             image = ArrayRaster(mapped.transpose(1, 2, 0), path)
     image.format, image.lossy, image.nodata, image.geo = page.format, page.lossy, page.nodata, page.geo
-    image.band_names = distinct_names(layout.names, image.bands)
+    image.band_names, image.descriptions = distinct_names(layout.names, image.bands), layout.names
     return image
 
 

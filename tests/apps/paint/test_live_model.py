@@ -143,6 +143,6 @@ def test_the_land_of_a_scene_shows_whatever_lies_in_its_middle(start, tmp_path, 
 def test_contrast_can_come_from_the_view_and_bands_have_the_files_names(start, tmp_path):
     scene = np.random.default_rng(0).integers(100, 120, (60, 80, 2), np.uint16)
     scene[:, 40:] += 9000
-    client = start(save_tiff(tmp_path / "scene/a.tif", scene, names=("VV", "VH")).parent, classes=0)
-    assert client.ask("GET /image")["bands"] == ["VV", "VH"]
+    client = start(save_tiff(tmp_path / "scene/a.tif", scene, names=("VV", None)).parent, classes=0)
+    assert client.ask("GET /image")["bands"] == ["VV", "Band 2"]
     assert np.ptp(square(client)[:, :40]) < 20 < 240 < np.ptp(square(client, stretch_to=[0, 0, 60, 40])[:, :40])

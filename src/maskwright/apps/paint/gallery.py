@@ -168,8 +168,9 @@ class Gallery:
         """Of the bands that `pixels` gives."""
         bands = self.kind.bands
         with self._lock:
-            names = bands.names or self._raster(key).band_names
-        return list(names) if len(names) == bands.count else [f"Band {at + 1}" for at in range(bands.count)]
+            raster = self._raster(key)
+        names = dict(enumerate(bands.names or raster.band_names or raster.descriptions))
+        return [names.get(at) or f"Band {at + 1}" for at in range(bands.count)]
 
     @cached_property
     def kind(self) -> ImageTraits:
