@@ -1,6 +1,8 @@
 import pytest
 from helpers import blobs, save
 from paint_client import Client
+from paint_page import CHROMIUM, chromium
+from paint_studio import SIZE, Studio
 
 
 @pytest.fixture
@@ -20,3 +22,21 @@ def start(tmp_path):
     yield started
     for client in clients:
         client.server.http.should_exit = True
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("Chromium is not on the PATH")
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def studio(browser, tmp_path, monkeypatch, request):
+    options = getattr(request, "param", {})
+    with browser.new_context(viewport={"width": 1100, "height": 640}, has_touch="touch" in options) as context:
+        made = Studio(tmp_path, context, monkeypatch, options.get("size", SIZE))
+        yield made
+    made.stop()
+    assert not made.faults

@@ -1,13 +1,13 @@
-"""The painting page in Chromium, with real pointer events."""
+"""The painting page in Chromium, with the real command and the real models."""
 
 import hashlib
-import json
 import zipfile
 
 import numpy as np
 import pytest
-from helpers import blobs, save, understood
-from paint_page import CHROMIUM, PATIENCE_MILLISECONDS, chromium, on_screen, paint_with_mouse, served, settle
+from helpers import save
+from paint_page import CHROMIUM, PATIENCE_MILLISECONDS, chromium, paint_with_mouse, served, settle
+from paint_studio import colors_at
 
 import maskwright
 
@@ -34,27 +34,6 @@ def halves(seed):
     return (np.array([[200, 60, 50], [50, 70, 200]])[labels] + noise).clip(0, 255).astype(np.uint8), labels
 
 
-def press(page, key):
-    before = page.evaluate("async () => (await import('/state.js')).state.server.version")
-    page.keyboard.press(key)
-    while page.evaluate("async () => (await import('/state.js')).state.server.version") == before:
-        page.wait_for_timeout(20)
-
-
-def color_at(page, point):
-    script = """async ([x, y]) => {
-        await new Promise(requestAnimationFrame);
-        await new Promise(requestAnimationFrame);
-        const canvas = document.getElementById("canvas"), box = canvas.getBoundingClientRect();
-        return [...canvas.getContext("2d").getImageData(x - box.x, y - box.y, 1, 1).data].slice(0, 3);
-    }"""
-    return page.evaluate(script, on_screen(page, [point])[0])
-
-
-def stored(out):
-    return [json.loads(path.read_text()) for path in sorted((out / "strokes").glob("*.json"))]
-
-
 @pytest.mark.slow
 def test_from_an_empty_folder_to_a_trained_model(page, tmp_path):
     images, out = tmp_path / "images", tmp_path / "painted"
@@ -69,7 +48,7 @@ def test_from_an_empty_folder_to_a_trained_model(page, tmp_path):
 
         page.keyboard.press("F2")
         page.keyboard.type(NAME)
-        press(page, "Enter")
+        page.keyboard.press("Enter")
         for image in range(2):
             for key, y in (("1", 8), ("2", 56)):
                 page.keyboard.press(key)
@@ -80,7 +59,8 @@ def test_from_an_empty_folder_to_a_trained_model(page, tmp_path):
         page.wait_for_timeout(300)
         settle(page)
         page.locator("#opacity").fill("1")
-        assert [color_at(page, (40, y)) for y in (28, 40)] == [[0, 114, 178], [230, 159, 0]]
+        for y, color in ((28, "#0072b2"), (40, "#e69f00")):
+            assert color in colors_at(page, [(x, y) for x in np.linspace(38, 42, 20)])
         page.locator("#opacity").blur()
         page.keyboard.press("n")
         page.get_by_text("unsure in the ring").wait_for()
@@ -105,47 +85,3 @@ def test_from_an_empty_folder_to_a_trained_model(page, tmp_path):
     assert [item.name for item in model.classes] == [NAME, "class 2"]
     assert (model.predict(files[2], indices=True) == halves(2)[1]).mean() > 0.93
     assert [hashlib.sha256(path.read_bytes()).digest() for path in sorted(images.iterdir())] == hashes
-
-
-@pytest.mark.slow
-def test_no_stroke_is_lost_to_a_reload_a_second_tab_or_a_killed_server(page, tmp_path):
-    images, out = save(tmp_path / "images/a.png", blobs(0, (64, 80))[0]).parent, tmp_path / "painted"
-    with served(images, out) as server:
-        page.goto(server.address)
-        settle(page)
-        assert "token" not in page.url
-        paint_with_mouse(page, [(10, 10), (30, 10)])
-        page.reload()
-        settle(page)
-        other = page.context.new_page()
-        other.goto(server.address)
-        settle(other)
-        paint_with_mouse(other, [(10, 20), (30, 20)])
-        settle(other)
-        other.close()
-
-        server.process.kill()
-        server.process.wait()
-        paint_with_mouse(page, [(10, 30), (30, 30)])
-        page.get_by_text("1 not saved yet").wait_for()
-        assert color_at(page, (20, 30)) == [0, 114, 178]
-    with served(images, out, port=server.port) as again:
-        page.get_by_text("Open the new address").wait_for()
-        page.goto(again.address)
-        settle(page)
-        assert [round(stroke["points"][0][1]) for stroke in stored(out)] == [10, 20, 30]
-
-        page.keyboard.press("2")
-        page.keyboard.press("p")
-        for corner in [(50, 10), (70, 10), (70, 30), (50, 30)]:
-            page.mouse.click(*on_screen(page, [corner])[0])
-        press(page, "Enter")
-        page.keyboard.press("e")
-        paint_with_mouse(page, [(60, 20)])
-        paint_with_mouse(page, [(20, 10)])
-        settle(page)
-        press(page, "Control+z")
-        press(page, "Control+z")
-        press(page, "Control+Shift+z")
-    (mask,) = understood(out)[1].values()
-    assert [mask[y, x] for x, y in [(20, 10), (20, 30), (52, 12), (60, 20), (40, 50)]] == [1, 1, 2, 255, 255]

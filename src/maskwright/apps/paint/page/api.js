@@ -1,15 +1,19 @@
-// Talking to the server. A stroke stays in the browser's storage until the server has saved it.
+// Talking to the server. Changes of all tabs go one at a time, in the order in which they were made.
+// A stroke waits in the outbox, in the browser's storage, until the server has it. Any other change needs the server at once.
 
-import { changed, pause, state, toast } from "./state.js";
+import { changed, pause, set, state, toast } from "./state.js";
 
 const POLL_MILLISECONDS = 1000;
-const BAD_REQUEST = 400;
 const UNAUTHORIZED = 401;
-
-sessionStorage.tab ??= crypto.randomUUID();
-const { tab } = sessionStorage;
+const NEVER_TAKEN = [400, 413];
 
 export class Refusal extends Error {}
+
+/** This tab's name in the history. It is in the storage only between two loads, so a duplicated tab gets its own. */
+const tab = sessionStorage.getItem("tab") ?? crypto.randomUUID();
+addEventListener("pagehide", () => sessionStorage.setItem("tab", tab));
+addEventListener("pageshow", () => sessionStorage.removeItem("tab"));
+sessionStorage.removeItem("tab");
 
 async function answered(request) {
   const response = await request;
@@ -31,10 +35,12 @@ export async function getRaster(path, query) {
 }
 
 function accept(server) {
-  if (state.server.painting && server.painting !== state.server.painting) location.reload();
-  if (server.version >= state.server.version) state.server = server;
-  state.isOnline = true;
-  changed();
+  if (state.server.painting && server.painting !== state.server.painting) {
+    location.reload();
+    throw new Error("The server has another painting.");
+  }
+  if (!state.isOnline) toast("The server is back.", { isBrief: true });
+  set({ server: server.version >= state.server.version ? server : state.server, isOnline: true });
 }
 
 export const refresh = async () => accept(await getJson("/state", { image: state.image?.key ?? "", tab }));
@@ -43,62 +49,120 @@ export const offlineAdvice = () =>
   state.needsToken ? "The server was started again. Open the new address that it printed." : "The server does not answer. Start maskwright paint again.";
 
 export function report(error) {
-  toast(error instanceof Refusal ? error.message : offlineAdvice());
+  if (!(error instanceof Refusal)) set({ isOnline: false });
+  toast(error instanceof Refusal ? error.message : `That was not done. ${offlineAdvice()}`);
 }
-
-let queue = Promise.resolve();
-const inTurn = (work) => (queue = queue.then(work).catch(report));
-
-/** After all strokes and changes before it. */
-export function change(path, body = {}) {
-  const image = state.image?.key ?? "";
-  return inTurn(async () => {
-    await sendWaiting();
-    accept(await post(path, { image, tab, ...body }));
-  });
-}
-
-export const act = (kind, more = {}) => change("/act", { painting: state.server.painting, id: crypto.randomUUID(), action: { kind, ...more } });
 
 const prefix = () => `stroke ${state.server.painting} `;
-export const unsaved = () => state.wet.filter((stroke) => !stroke.savedAt);
+export const unsaved = () => state.wet.filter(({ isSent }) => !isSent);
 
-export function save(mark) {
-  const stroke = { image: state.image.key, content: state.image.content, mark, display: state.display, time: Date.now() };
-  state.wet.push(stroke);
-  queue = queue.then(sendWaiting).catch(lostTouch);
-  localStorage.setItem(prefix() + mark.id, JSON.stringify(stroke));
+function readOutbox() {
+  const keys = Object.keys(localStorage).filter((key) => key.startsWith(prefix()));
+  const waiting = keys.map((key) => JSON.parse(localStorage.getItem(key))).filter(Boolean).map(upgraded);
+  const sent = state.wet.filter(({ id }) => !waiting.some((one) => one.id === id));
+  state.wet = [...sent.map((one) => ({ ...one, isSent: true })), ...waiting.sort((one, other) => one.time - other.time)];
+  return waiting;
 }
 
-async function sendWaiting() {
-  for (const stroke of unsaved()) {
-    const { image, content, mark, display } = stroke;
+/** Version 0.2 left its strokes in another form. */
+function upgraded({ mark: { id = "", ...mark } = {}, display, ...stroke }) {
+  return id ? { ...stroke, tab, id, action: { kind: "stroke", mark, display } } : stroke;
+}
+
+async function send({ tab: sender, id, image, content, action }) {
+  const answer = await post("/act", { painting: state.server.painting, tab: sender, id, image, content, action });
+  if (sender === tab) accept(answer);
+  else await refresh();
+  return answer.made;
+}
+
+/** Gives what the last of them made. */
+async function sendAll(strokes) {
+  let made;
+  for (const stroke of strokes) {
+    if (!localStorage.getItem(prefix() + stroke.id)) continue;
     try {
-      const server = await post("/act", { painting: state.server.painting, tab, id: mark.id, image, content, action: { kind: "stroke", mark, display } });
-      stroke.savedAt = server.version;
-      accept(server);
+      made = await send(stroke);
     } catch (error) {
-      if (error.status !== BAD_REQUEST) throw error;
-      state.wet = state.wet.filter((other) => other !== stroke);
-      report(error);
+      if (!NEVER_TAKEN.includes(error.status)) throw error;
+      await refresh(); // If the server has another painting now, the stroke waits for its own.
+      state.wet = state.wet.filter(({ id }) => id !== stroke.id);
+      made = report(error);
     }
-    localStorage.removeItem(prefix() + mark.id);
+    localStorage.removeItem(prefix() + stroke.id);
+  }
+  return made;
+}
+
+let turnsWaiting = 0;
+export const isChanging = () => turnsWaiting > 0;
+
+/** Runs `work` after the strokes and changes that any tab has made so far, and before later ones. */
+async function takeTurn(work) {
+  const due = readOutbox();
+  turnsWaiting++;
+  changed();
+  try {
+    return await navigator.locks.request(prefix(), async () => work(await sendAll(due)));
+  } finally {
+    turnsWaiting--;
+    readOutbox();
+    changed();
   }
 }
 
 function lostTouch(error) {
   if (error instanceof Refusal) report(error);
-  else state.isOnline = false;
-  changed();
+  else set({ isOnline: false });
+}
+
+const sendWaiting = () => takeTurn((made) => made).catch(lostTouch);
+const envelope = (action, image) => ({ tab, id: crypto.randomUUID(), image: image?.key ?? "", content: image?.content, action });
+
+/** Puts a stroke into the outbox. Gives what it made, if the server takes it now. `rings` show an outline until then. */
+export function save(action, image, rings = undefined) {
+  const stroke = { ...envelope(action, image), rings, time: Math.max(Date.now(), (readOutbox().at(-1)?.time ?? 0) + 1) };
+  try {
+    localStorage.setItem(prefix() + stroke.id, JSON.stringify(stroke));
+  } catch {
+    return toast("That stroke is not kept, since the browser's storage is full. Start maskwright paint again, so that those before it are saved.");
+  }
+  image.lastPoint = action.mark?.points.at(-1) ?? rings?.[0]?.[0];
+  state.spot = state.prompt = null;
+  return sendWaiting();
+}
+
+/** Runs `work` in turn, and gives it the function that sends an action. If it fails, the page says so, and this gives nothing. */
+export async function inTurn(work) {
+  const { image } = state;
+  if (!state.isOnline) return report(null);
+  const sendAction = (action) => {
+    state.prompt = null;
+    return send(envelope(action, image));
+  };
+  return takeTurn(() => work(sendAction)).catch(report);
+}
+
+/** Gives what the action made, or nothing if it was not done. */
+export const act = (action) => inTurn((sendAction) => sendAction(action));
+
+/** A change that is not part of the history. */
+export const change = (path, body = {}) => inTurn(() => post(path, body).then(refresh));
+
+async function catchUp() {
+  try {
+    await refresh();
+    if (readOutbox().length && !isChanging()) await sendWaiting();
+  } catch (error) {
+    lostTouch(error);
+  }
 }
 
 export async function keepInTouch() {
-  const kept = Object.keys(localStorage).filter((key) => key.startsWith(prefix()));
-  state.wet = kept.map((key) => JSON.parse(localStorage[key])).sort((one, other) => one.time - other.time);
+  addEventListener("focus", catchUp);
+  addEventListener("storage", () => [readOutbox(), catchUp()]);
   for (;;) {
-    await refresh()
-      .then(() => (queue = queue.then(sendWaiting).catch(lostTouch)))
-      .catch(lostTouch);
+    await catchUp();
     await pause(POLL_MILLISECONDS);
   }
 }

@@ -1,18 +1,29 @@
-// The keyboard, and the sheet that lists it.
+// The state machine for the focus, the keys, and the sheet that lists them. Keys go to one of these:
+//
+//   page     the shortcuts. A click on a button, a slider or a list leaves them here.
+//   control  one that was reached with Tab. It gets Enter, Space and the arrows.
+//   text     a field that was clicked on or asked for, until Enter, Esc or a press elsewhere.
+//   dialog   one that was asked for.
 
-import { byId, element, targetOf } from "./state.js";
+import { whenIdle } from "./pointer.js";
+import { apart, byId, element, focused, targetOf } from "./state.js";
 
 /**
  * How the sheet shows the keys, what they do, and the action with what it is given for each key.
- * @type {[string, string, string, Record<string, unknown>][]}
+ * @type {[string, string, string?, Record<string, unknown>?][]}
  */
 const KEYS = [
-  ["B E P F M", "Brush, eraser, polygon, fill, move", "tool", { b: "brush", e: "eraser", p: "polygon", f: "fill", m: "pan" }],
+  ["B E P F", "Brush, eraser, polygon, fill", "tool", { b: "brush", e: "eraser", p: "polygon", f: "fill" }],
+  ["S V M", "Click, select, move", "tool", { s: "click", v: "select", m: "pan" }],
   ["[ ]", "Smaller or larger brush", "resize", { "[": -1, "]": 1 }],
   ["Enter", "Close the polygon", "finish", { Enter: null }],
-  ["Esc", "Drop the polygon", "abandon", { Escape: null }],
-  ["Ctrl+Z", "Undo a stroke", "undo", { "Ctrl+z": null }],
-  ["Ctrl+Shift+Z", "Redo it", "redo", { "Ctrl+Shift+z": null, "Ctrl+y": null }],
+  ["Esc", "Drop the polygon or the selection", "abandon", { Escape: null }],
+  ["Shift+click", "Add to the outline or the selection"],
+  ["Alt+click", "Remove from the outline"],
+  ["Delete", "Delete the selected objects", "deleteObjects", { Delete: null, Backspace: null }],
+  ["J", "Merge them", "mergeObjects", { j: null }],
+  ["Ctrl+Z", "Undo, or take back a corner", "undo", { "Ctrl+z": null }],
+  ["Ctrl+Shift+Z", "Redo", "redo", { "Ctrl+Shift+z": null, "Ctrl+y": null }],
   ["1 to 9", "Choose a class", "chooseClass", Object.fromEntries([..."123456789"].map((key, place) => [key, place]))],
   ["↑ ↓", "The class above or below", "nextClass", { ArrowUp: -1, ArrowDown: 1 }],
   ["C", "Add a class", "addClass", { c: null }],
@@ -35,25 +46,64 @@ const KEYS = [
   ["R", "Show its report", "report", { r: null }],
   ["?", "This sheet", "help", { "?": null }],
 ];
+/** Actions that a double click or a held key does again. */
+const REPEATED = new Set(["undo", "redo", "resize", "fade", "zoomIn", "zoomOut", "pan", "nextImage", "nextClass"]);
+/** Actions that do not wait for the end of a stroke. */
+const IMMEDIATE = new Set(["undo", "abandon", "holdSpace", "peek"]);
+/** In screen pixels. */
+const SAME_PLACE = 20;
+const TEXT = "input[type=text], input[type=number]";
 
-function nameOf({ key, ctrlKey, metaKey, shiftKey, altKey }) {
+let isTabbing = false;
+
+function focusState() {
+  if (document.querySelector("dialog[open]")) return "dialog";
+  if (focused().matches(TEXT)) return "text";
+  return isTabbing && focused() !== document.body ? "control" : "page";
+}
+
+function nameOf({ key, code, ctrlKey, metaKey, shiftKey, altKey }) {
   const hasControl = (ctrlKey || metaKey) && !altKey; // Some keyboards type brackets with both.
   const hasShift = shiftKey && (key.length > 1 || hasControl);
+  if (hasControl && /^\P{ASCII}$/u.test(key)) key = code.at(-1); // Ctrl+Z, in another alphabet.
   return `${hasControl ? "Ctrl+" : ""}${hasShift ? "Shift+" : ""}${key.length > 1 ? key : key.toLowerCase()}`;
 }
 
-export function bindKeys(actions) {
-  byId("help").querySelector("dl").append(...KEYS.flatMap(([keys, what]) => [element("dt", {}, keys), element("dd", {}, what)]));
+/** Binds the keys, and the buttons that have a `data-action`, whose `value` it is given. */
+export function bindActions(actions) {
+  byId("help").querySelector("dl").append(...KEYS.map(([keys, what]) => element("div", {}, element("dt", {}, keys), element("dd", {}, what))));
+  const run = (action, value) => (IMMEDIATE.has(action) ? actions[action](value) : whenIdle(() => actions[action](value)));
+
   addEventListener("keydown", (event) => {
-    const name = nameOf(event);
-    const isTyping = targetOf(event).matches("input[type=text]:not([readonly])");
-    const isForControl = targetOf(event).matches("button, input, select, summary, a") && /^(Enter| |Arrow.*)$/.test(name);
-    const [, , action, values] = KEYS.find((entry) => name in entry[3]) ?? [];
-    if (!action || isTyping || isForControl || document.querySelector("dialog[open]")) return;
+    isTabbing ||= event.key === "Tab";
+    const [name, focus] = [nameOf(event), focusState()];
+    const [, , action, values] = KEYS.find((entry) => name in (entry[3] ?? {})) ?? [];
+    const isForPage = focus === "page" || (focus === "control" && !/^(Enter| |Arrow.*)$/.test(name));
+    if (!action || !isForPage) return;
     event.preventDefault();
-    actions[action](values[name] ?? undefined);
-  });
+    if (focus === "page") focused().blur();
+    if (!event.repeat || REPEATED.has(action)) run(action, values[name] ?? undefined);
+  }, { capture: true }); // Before a field gives up the focus for this same key.
   const letGo = () => [actions.holdSpace(false), actions.peek(false)];
   addEventListener("keyup", (event) => [" ", "h", "H"].includes(event.key) && letGo());
   addEventListener("blur", letGo);
+
+  addEventListener("pointerdown", (event) => {
+    isTabbing = false;
+    if (!targetOf(event).closest("button, input, select")) focused().blur();
+  }, { capture: true });
+
+  // By its place, since another row's button may have moved under the pointer. A touch screen counts taps far apart.
+  let lastClick = [0, 0];
+  const isSecondClick = (event) => {
+    const button = targetOf(event).closest("button");
+    return event.detail > 1 && apart([event.clientX, event.clientY], lastClick) < SAME_PLACE && button && !REPEATED.has(button.dataset.action);
+  };
+  addEventListener("mousedown", (event) => isSecondClick(event) && event.preventDefault());
+  addEventListener("click", (event) => {
+    if (isSecondClick(event)) return event.stopPropagation();
+    lastClick = [event.clientX, event.clientY];
+    const button = targetOf(event).closest("button");
+    if (button?.dataset.action) run(button.dataset.action, button.value || undefined);
+  }, { capture: true });
 }

@@ -48,9 +48,12 @@ export class Layer {
     if (this.pieces.size > PIECES_KEPT) this.pieces.delete(this.pieces.keys().next().value);
   }
 
+  /** The wanted ones come last. Those of another zoom fill in until they are there. */
   visible() {
     const window = visibleWindow();
-    return [...this.pieces.values()].filter((one) => one.content && one.query.image === state.image.key && meet(one.window, window));
+    const wanted = new Set(this.wanted().map(({ id }) => id));
+    const found = [...this.pieces.values()].filter((one) => one.content && one.query.image === state.image.key && meet(one.window, window));
+    return found.sort((one, other) => Number(wanted.has(one.id)) - Number(wanted.has(other.id)));
   }
 }
 
@@ -66,13 +69,13 @@ export function visibleTiles() {
 export const isAllPredicted = () => visibleTiles().length <= MOST_PREDICTED;
 
 export const imagery = new Layer({
-  wanted: visibleSquares,
+  wanted: () => visibleSquares(devicePixelRatio),
   stamp: () => JSON.stringify(state.display),
   fetchPiece: async (query) => createImageBitmap(await (await get("/square", { ...query, display: state.display })).blob()),
 });
 
 export const ink = new Layer({
-  wanted: visibleSquares,
+  wanted: () => visibleSquares(1),
   stamp: () => state.server.version,
   fetchPiece: (query) => getRaster("/ink", query),
 });

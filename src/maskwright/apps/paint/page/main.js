@@ -1,20 +1,25 @@
-// Opening images, what the buttons and keys do, and what the page says.
+// Opening images, and what the buttons and keys do.
 
-import { Refusal, act, change, getJson, keepInTouch, offlineAdvice, post, refresh, report, unsaved } from "./api.js";
+import { Refusal, act, change, getJson, inTurn, keepInTouch, post, refresh, report } from "./api.js";
+import { showBars } from "./bar.js";
 import { addClass, choose, chooseNext, deleteClass, recolor, rename, showClasses } from "./classes.js";
+import { click, clicks, encodeView } from "./click.js";
 import { showDisplay, startDisplay } from "./display.js";
-import { bindKeys } from "./keys.js";
-import { hasPrediction, isAllPredicted, imagery, prediction, updateLayers, visibleTiles } from "./layers.js";
+import { bindActions } from "./keys.js";
+import { updateLayers } from "./layers.js";
+import { bindPointer, cancel, held, whenIdle } from "./pointer.js";
 import { redraw } from "./render.js";
-import { activeClasses, brushWidth, byId, changed, control, dialog, focused, onChange, state, targetOf, toast } from "./state.js";
+import { deleteObjects, mergeObjects, pruneSelection, reclassObjects, select } from "./select.js";
+import { activeClasses, byId, changed, control, dialog, onChange, set, state, toast } from "./state.js";
 import { fillStrip, showStrip } from "./strip.js";
-import { abandon, finish, held } from "./tools.js";
+import { brush, canPutBack, canTakeBack, closePolygon, corners, eraser, fill, forgetTakenBack, polygon, putBack, takeBack } from "./tools.js";
 import { showReport, showTraining, startJob } from "./training.js";
-import { canvas, firstView, fit, moveTo, panBy, view, visibleWindow, zoomBy } from "./view.js";
+import { canvas, contains, firstView, fit, moveTo, panBy, view, visibleWindow, wholeImage, zoomBy } from "./view.js";
 
 const PAN_STEP = 120;
-const MOST_TILES_ACCEPTED_WHOLE = 16;
-let openKey = null;
+const MAX_TILES_ACCEPTED_WHOLE = 16;
+/** The image that is shown, or that could not be read; and the one that is on its way. */
+let [openKey, wishedKey] = [null, null];
 let busyWith = "";
 
 function notice(title, text = "") {
@@ -23,27 +28,32 @@ function notice(title, text = "") {
   byId("notice").querySelector("p").textContent = text;
 }
 
-async function open(key) {
-  if (key === state.image?.key && key === openKey) return;
-  finish();
-  openKey = key;
-  const { name } = state.images.find((image) => image.key === key);
+function show(key, image) {
+  if (corners().length && key !== openKey) toast(`The unfinished polygon stays on ${state.image.name}.`);
+  const { name } = state.images.find((one) => one.key === key);
   history.replaceState(null, "", `/#${key}`);
   document.title = `${name} - Maskwright paint`;
+  openKey = key;
+  Object.assign(state, { image: null, prompt: null, selected: new Map() });
+  if (image instanceof Refusal) return notice("This image cannot be opened", `${image.message} You can go on with another one below.`);
+  state.image = { key, name, ...image };
+  notice("");
+  showDisplay(state.image);
+  firstView();
+}
+
+/** The page stays on the image that it shows until the other one is there, and no stroke is in progress. */
+async function open(key) {
+  wishedKey = key;
+  if (key === state.image?.key) return changed();
+  changed();
   try {
-    const image = await getJson("/image", { image: key });
-    if (openKey !== key) return;
-    finish();
-    state.image = { key, name, ...image };
-    notice("");
-    showDisplay(state.image);
-    firstView();
+    const image = await getJson("/image", { image: key }).catch((error) => (error instanceof Refusal ? error : Promise.reject(error)));
+    await whenIdle(() => wishedKey === key && show(key, image));
     await refresh();
   } catch (error) {
-    if (!(error instanceof Refusal)) return report(error);
-    state.image = null;
-    notice("This image cannot be opened", `${error.message} You can go on with another one below.`);
-    changed();
+    if (wishedKey === key) wishedKey = openKey;
+    report(error);
   }
 }
 
@@ -67,16 +77,52 @@ async function busy(text, work) {
 async function nextSpot() {
   const spot = await post("/spot", {});
   await open(spot.image);
-  const [top, left, height, width] = visibleWindow();
   state.spot = spot;
-  if (spot.y < top || spot.y > top + height || spot.x < left || spot.x > left + width) moveTo(spot.x, spot.y);
+  await whenIdle(() => state.image?.key === spot.image && !contains(visibleWindow(), [spot.x, spot.y]) && moveTo(spot.x, spot.y));
 }
 
 async function accept() {
-  const isWhole = state.image.tiles.length <= MOST_TILES_ACCEPTED_WHOLE;
-  const before = state.server.version;
-  await act("accept", { window: isWhole ? [0, 0, state.image.height, state.image.width] : visibleWindow() });
-  if (state.server.version > before) toast(`${isWhole ? "The prediction" : "What is in view"} is now a label, marked as model-made. Undo takes it back.`);
+  const isWhole = state.image.tiles.length <= MAX_TILES_ACCEPTED_WHOLE;
+  const isDone = await act({ kind: "accept", window: isWhole ? wholeImage() : visibleWindow() });
+  if (isDone) toast(`${isWhole ? "The prediction" : "What is in view"} is now a label, marked as model-made. Undo takes it back.`);
+}
+
+/** Undo or redo. An action on another image is first brought into view. */
+function travel(kind) {
+  const shown = state.image?.key;
+  forgetTakenBack();
+  return inTurn(async (send) => {
+    const [next, { prompt }] = [state.server[kind], state];
+    if (!next) return toast(`Nothing to ${kind}.`);
+    if (next.image && next.image !== shown) {
+      if (!state.images.some(({ key }) => key === next.image)) await loadImages();
+      await open(next.image);
+      return toast(`The next thing to ${kind} is in this image: ${next.label}. Press again to ${kind} it.`);
+    }
+    await send({ kind });
+    if (kind === "undo") state.prompt = prompt?.before;
+    toast(`${kind === "undo" ? "Undone" : "Redone"}: ${next.label}`, { isBrief: true });
+  });
+}
+
+/** What is not saved yet goes first: a stroke in progress, a corner, a click that waits for its outline. */
+function undo() {
+  if (cancel()) return;
+  if (canTakeBack()) takeBack();
+  else if (clicks.waiting.pop()) changed();
+  else travel("undo");
+}
+
+function abandon() {
+  if (cancel()) return;
+  if (canTakeBack()) takeBack(Infinity);
+  set({ spot: null, prompt: null, mode: "new", selected: new Map() });
+}
+
+function chooseTool(tool) {
+  if (!["select", "brush", "eraser", "pan"].includes(tool)) state.selected.clear();
+  click.hover(null);
+  set({ tool, mode: "new" });
 }
 
 function step(input, steps) {
@@ -84,27 +130,25 @@ function step(input, steps) {
   changed();
 }
 
-function set(changes) {
-  Object.assign(state, changes);
-  changed();
-}
-
 const withImage = (action) => (value) => state.image && action(value);
 const actions = {
-  tool: (tool) => [finish(), set({ tool })],
+  tool: chooseTool,
+  mode: (mode) => set({ mode: mode === state.mode ? "new" : mode }),
   resize: (way) => step(byId("size"), 2 * way),
   fade: (way) => step(byId("opacity"), 2 * way),
-  finish,
+  finish: () => canTakeBack() && closePolygon(),
   abandon,
-  undo: () => (state.drawing ? abandon() : act("undo")),
-  redo: () => act("redo"),
-  chooseClass: (place) => choose(activeClasses()[place]),
+  undo,
+  redo: () => (canPutBack() ? putBack() : travel("redo")),
+  deleteObjects: () => (canTakeBack() ? takeBack() : deleteObjects()),
+  mergeObjects,
+  chooseClass: (place) => choose(activeClasses()[place]?.number),
   nextClass: chooseNext,
   addClass,
   rename,
   recolor,
   deleteClass,
-  nextImage: (way) => state.images.length && open(state.images.at((state.images.findIndex(({ key }) => key === openKey) + way) % state.images.length).key),
+  nextImage: (way) => state.images.length && open(state.images.at((state.images.findIndex(({ key }) => key === wishedKey) + way) % state.images.length).key),
   nextSpot: () => busy("Looking for the spot most worth painting…", nextSpot),
   accept: withImage(() => busy("Accepting the prediction…", accept)),
   zoomIn: withImage(() => zoomBy(1.4)),
@@ -117,7 +161,7 @@ const actions = {
   },
   peek: (isPeeking) => set({ isPeeking }),
   toggle: (id) => byId(id).click(),
-  display: () => byId("display").toggleAttribute("open") && byId("contrast").focus(),
+  display: () => byId("display").toggleAttribute("open"),
   train: () => startJob("train"),
   masks: () => startJob("masks"),
   onnx: () => startJob("onnx"),
@@ -127,54 +171,40 @@ const actions = {
   reload: () => loadImages().catch(report),
 };
 
-function hint() {
-  if (!state.isOnline) return `${offlineAdvice()} Your strokes wait here until then.`;
-  if (busyWith || !state.image) return busyWith;
-  if (!imagery.visible().length && imagery.missing().length) return "Loading the image…";
-  if (state.drawing?.tool === "polygon") return "Click the corners. Enter or a double click closes the polygon.";
-  if (state.spot?.image === state.image.key) return state.spot.said;
-  const isPainted = Object.keys(state.server.painted).length > 0;
-  if (!isPainted && !state.server.hasStart) return "Paint a stroke on something that you want to find. Then press 2, and paint one on something else.";
-  const unseen = prediction.missing().filter(({ id }) => !prediction.pieces.has(id)).length;
-  if (unseen) return visibleTiles().length > 1 ? `The model is looking at the image: ${unseen} to go…` : "The model is looking at the image…";
-  if (!hasPrediction() && !prediction.missing().length) return "Choose another class, and paint a stroke of that too.";
-  return isAllPredicted() ? "" : "Only the middle is predicted. Zoom in on the part that you want to see.";
+const sessionKey = () => `session ${state.server.painting}`;
+
+/** What a reload keeps. */
+function remember() {
+  const { tool, chosenClass, polygons } = state;
+  sessionStorage.setItem(sessionKey(), JSON.stringify({ tool, chosenClass, polygons, size: control("size").value, place: { ...view, key: openKey } }));
 }
 
 function showAll() {
   updateLayers();
+  pruneSelection();
+  encodeView();
   showClasses();
   showStrip(openKey);
   showTraining();
-  for (const button of document.querySelectorAll("[data-tool]")) button.ariaPressed = String(button.getAttribute("data-tool") === state.tool);
-  const waiting = unsaved().length;
-  const isCurrent = Boolean(state.image) && !waiting && !prediction.missing().length;
-  const canPredict = Boolean(state.image) && hasPrediction();
-  byId("saved").textContent = waiting ? (state.isOnline ? "Saving…" : `${waiting} not saved yet`) : "All saved";
-  byId("saved").className = waiting && !state.isOnline ? "unsaved" : "";
-  control("undo").disabled = !state.server.undo;
-  control("redo").disabled = !state.server.redo;
-  control("next-spot").disabled = control("accept").disabled = !canPredict;
-  control("size-shown").value = `${brushWidth()} px`;
-  byId("zoom").textContent = `${Math.round(100 * view.zoom)}%`;
-  byId("hint").textContent = hint();
-  canvas.ariaBusy = String(!isCurrent);
-  canvas.classList.toggle("pan", state.tool === "pan" || held.space);
+  showBars(busyWith || (wishedKey === openKey ? "" : "Opening the image…"));
+  remember();
   redraw();
 }
 
-addEventListener("click", (event) => {
-  const { action, tool } = targetOf(event).closest("button")?.dataset ?? {};
-  const isByPointer = event.detail > 0;
-  if (isByPointer && focused().matches("button, summary, input[type=range], input[type=checkbox], input[readonly]")) focused().blur();
-  if (tool) actions.tool(tool);
-  if (action) actions[action]();
-});
+await refresh();
+const { place, size = control("size").value, ...remembered } = JSON.parse(sessionStorage.getItem(sessionKey())) ?? {};
+Object.assign(state, remembered);
+control("size").value = size;
 addEventListener("input", changed);
 startDisplay();
+byId("reclass").addEventListener("change", () => {
+  if (control("reclass").value) reclassObjects(Number(control("reclass").value));
+  control("reclass").value = "";
+});
 new ResizeObserver(changed).observe(canvas);
-bindKeys(actions);
+bindPointer({ brush, eraser, polygon, fill, click, select, pan: {} });
+bindActions(actions);
 onChange(showAll);
-await refresh();
 keepInTouch();
 await actions.reload();
+if (state.image && place?.key === openKey) moveTo(place.x, place.y, place.zoom);

@@ -9,19 +9,28 @@ export const targetOf = (event) => /** @type {HTMLElement} */ (event.target);
 export const focused = () => /** @type {HTMLElement} */ (document.activeElement);
 
 export const state = {
+  /** As the server last told it. Only its answers change this. */
   server: { version: 0, classes: [], painted: {} },
   isOnline: true,
   needsToken: false,
   images: [],
-  /** The one that is open: its key, name, size and tiles. */
+  /** The one that is shown: its key, name, size and tiles. */
   image: null,
   tool: "brush",
   chosenClass: 0,
   display: { bands: null, contrast: 1, brightness: 0 },
-  /** Strokes that are drawn by the page itself, until the server's ink has them. */
+  /** Strokes of the outbox, which the page draws itself until the server's ink has them. */
   wet: [],
-  /** The stroke or polygon that is being drawn. */
+  /** The stroke, box or cut that is being dragged. */
   drawing: null,
+  /** The corners of each image's unfinished polygon, by the image's key. */
+  polygons: {},
+  /** The clicks that gave the last object, while more can be added. */
+  prompt: null,
+  /** What a plain click does in the Click and Select tools: "new", "add" or "remove". */
+  mode: "new",
+  /** The class numbers of the selected objects, by their ids. */
+  selected: new Map(),
   pointer: null,
   spot: null,
   isPeeking: false,
@@ -35,9 +44,16 @@ export function changed() {
   for (const listener of listeners) listener();
 }
 
+export function set(changes) {
+  Object.assign(state, changes);
+  changed();
+}
+
 export const activeClasses = () => state.server.classes.filter((one) => !one.deleted);
+export const isBackground = ({ name, value }) => value === 0 || name.toLowerCase() === "background";
 export const colorOf = (number) => state.server.classes.find((one) => one.number === number)?.color ?? "#ffffff";
 export const brushWidth = () => Math.round(2 ** control("size").valueAsNumber);
+export const apart = (one, other) => Math.hypot(one[0] - other[0], one[1] - other[1]);
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 /**
@@ -53,11 +69,16 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-const TOAST_MILLISECONDS = 6000;
+/** Writing the same text again would end a selection of it, and have a screen reader repeat it. */
+export function write(place, text) {
+  if (place.textContent !== text) place.textContent = text;
+}
+
+const [TOAST_MILLISECONDS, BRIEF_MILLISECONDS] = [6000, 1500];
 let toastTimer;
 
-export function toast(text) {
-  Object.assign(byId("toast"), { textContent: text, hidden: false });
+export function toast(text, { isBrief = false } = {}) {
+  Object.assign(byId("toast"), { textContent: text, hidden: false, className: isBrief ? "brief" : "" });
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (byId("toast").hidden = true), TOAST_MILLISECONDS);
+  toastTimer = setTimeout(() => (byId("toast").hidden = true), isBrief ? BRIEF_MILLISECONDS : TOAST_MILLISECONDS);
 }

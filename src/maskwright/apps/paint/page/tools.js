@@ -1,130 +1,117 @@
-// The mouse, the pen, fingers and the trackpad on the canvas.
+// The tools that make strokes: the brush, the eraser, the fill and the polygon.
 
 import { save } from "./api.js";
-import { redraw } from "./render.js";
-import { brushWidth, changed, focused, state, toast } from "./state.js";
-import { canvas, inImage, meet, panBy, view, zoomBy } from "./view.js";
+import { apart, brushWidth, changed, state, toast } from "./state.js";
+import { contains, meet, view, wholeImage } from "./view.js";
 
 const NO_CLASS = 0;
-const PEN_ERASER_BUTTON = 5;
-const MOST_POINTS = 10000;
-const CLOSING_DISTANCE = 9;
-const LEAST_STEP = 0.7;
-const WHEEL_NOTCH = 50;
+const MAX_POINTS = 10000;
+const MIN_STEP = 0.7;
+const MIN_CORNERS = 3;
+/** In screen pixels. */
+const SAME_PLACE = 2;
 
-const touches = new Map();
-let isPanning = false;
-let drawingPointer = null;
-export const held = { space: false };
-
-const rounded = (point) => point.map((value) => Math.round(value * 100) / 100);
-const apart = (one, other) => Math.hypot(one[0] - other[0], one[1] - other[1]);
-const newMark = (tool, number, point) => ({ id: crypto.randomUUID(), tool, number, points: [rounded(point)], width: tool === "brush" ? brushWidth() : 1 });
+export const hasClass = () => Boolean(state.chosenClass || toast("Add a class first."));
 
 function touchesImage({ points, width }) {
   const [xs, ys] = [0, 1].map((axis) => points.map((point) => point[axis]));
   const [top, left] = [Math.min(...ys) - width / 2, Math.min(...xs) - width / 2];
-  const box = [top, left, Math.max(...ys) + width / 2 - top, Math.max(...xs) + width / 2 - left];
-  return meet(box, [0, 0, state.image.height, state.image.width]);
+  return meet([top, left, Math.max(...ys) + width / 2 - top, Math.max(...xs) + width / 2 - left], wholeImage());
 }
 
-export function finish() {
-  const mark = state.drawing;
-  state.drawing = null;
-  if (mark && (mark.tool !== "polygon" || mark.points.length > 2) && touchesImage(mark)) {
-    state.image.lastPoint = mark.points.at(-1);
-    state.spot = null;
-    save(mark);
-  }
-  changed();
+function saveMark(mark, object = undefined) {
+  takenBack = {};
+  if (touchesImage(mark)) save({ kind: "stroke", mark, display: state.display, object }, state.image);
 }
 
-export function abandon() {
-  state.drawing = state.spot = null;
+export function extend(points, point) {
+  if (apart(point, points.at(-1)) >= MIN_STEP) points.push(point);
+}
+
+function stroke(number, start, object = undefined) {
+  const mark = { tool: "brush", number, points: [start], width: brushWidth() };
+  state.drawing = mark;
+  return {
+    move(point) {
+      extend(mark.points, point);
+      if (mark.points.length > MAX_POINTS) saveMark({ ...mark, points: mark.points.splice(0, Infinity, point) }, object);
+    },
+    end: () => saveMark(mark, object),
+  };
+}
+
+export const brush = {
+  drag({ point }) {
+    const [[object, number] = [undefined, state.chosenClass]] = state.selected.size === 1 ? state.selected : [];
+    if (hasClass()) return stroke(number, point, object);
+  },
+};
+
+export const eraser = { drag: ({ point }) => stroke(NO_CLASS, point) };
+
+export const fill = {
+  tap({ point, isRepeat }) {
+    if (!isRepeat && contains(wholeImage(), point) && hasClass()) saveMark({ tool: "fill", number: state.chosenClass, points: [point], width: 1 });
+  },
+};
+
+/** Of the unfinished polygon on this image. It stays through a change of tool, class or image, and through a reload. */
+export const corners = () => state.polygons[state.image?.key] ?? [];
+/** For each image, the polygons that Redo brings back. */
+let takenBack = {};
+
+function setCorners(points) {
+  if (points.length) state.polygons[state.image.key] = points;
+  else delete state.polygons[state.image.key];
   changed();
 }
 
 function addCorner(point) {
-  const corners = state.drawing.points;
-  const isNear = (corner) => apart(corner, point) * view.zoom < CLOSING_DISTANCE;
-  if (corners.length > 2 && (isNear(corners[0]) || isNear(corners.at(-1)))) finish();
-  else corners.push(rounded(point));
+  takenBack = {};
+  setCorners([...corners(), point]);
 }
 
-function press(event) {
-  if (!state.image) return;
-  focused().blur();
-  canvas.setPointerCapture(event.pointerId);
-  if (event.pointerType === "touch" && drawingPointer?.pointerType === "pen") return; // A resting hand.
-  touches.set(event.pointerId, event);
-  const erases = state.tool === "eraser" || event.button === PEN_ERASER_BUTTON;
-  isPanning = state.tool === "pan" || held.space || touches.size > 1 || (event.button !== 0 && event.button !== PEN_ERASER_BUTTON);
-  if (touches.size > 1 && state.drawing?.tool === "brush") abandon();
-  if (isPanning) return;
-  if (!erases && !state.chosenClass) return toast("Add a class first.");
+export const canTakeBack = () => state.tool === "polygon" && corners().length > 0;
+export const canPutBack = () => state.tool === "polygon" && takenBack[state.image?.key]?.length > 0;
+export const putBack = () => setCorners(takenBack[state.image.key].pop());
+export const forgetTakenBack = () => (takenBack = {});
+export const canClose = () => corners().length >= MIN_CORNERS;
 
-  const point = inImage(event);
-  if (state.drawing?.tool === "polygon") addCorner(point);
-  else state.drawing = erases ? newMark("brush", NO_CLASS, point) : newMark(state.tool, state.chosenClass, point);
-  if (state.drawing?.tool === "fill") finish();
-  drawingPointer = event;
-  changed();
+export function takeBack(count = 1) {
+  takenBack[state.image.key] = [...(takenBack[state.image.key] ?? []), corners()];
+  setCorners(corners().slice(0, -count));
 }
 
-function pan(event) {
-  const before = touches.get(event.pointerId);
-  const other = [...touches.values()].find((touch) => touch !== before);
-  panBy((before.clientX - event.clientX) / touches.size, (before.clientY - event.clientY) / touches.size);
-  if (!other) return;
-  const spread = (touch) => Math.max(Math.hypot(touch.clientX - other.clientX, touch.clientY - other.clientY), 1);
-  zoomBy(spread(event) / spread(before), inImage(other));
+export function closePolygon() {
+  const mark = { tool: "polygon", number: state.chosenClass, points: corners(), width: 1 };
+  if (!canClose()) return toast("A polygon needs three corners.");
+  if (!touchesImage(mark)) return toast("That polygon lies outside the image.");
+  if (!hasClass()) return;
+  saveMark(mark);
+  setCorners([]);
 }
 
-function extend(event) {
-  for (const step of [...(event.getCoalescedEvents?.() ?? []), event]) {
-    const point = inImage(step);
-    if (apart(point, state.drawing.points.at(-1)) >= LEAST_STEP) state.drawing.points.push(rounded(point));
-  }
-  if (state.drawing.points.length < MOST_POINTS) return;
-  const { number, points } = state.drawing;
-  finish();
-  state.drawing = newMark("brush", number, points.at(-1));
-}
+const screenDistance = (one, other) => apart(one, other) * view.zoom;
 
-function move(event) {
-  if (!state.image) return;
-  if (touches.has(event.pointerId)) {
-    state.lastActive = performance.now();
-    if (isPanning) pan(event);
-    else if (state.drawing?.tool === "brush") extend(event);
-    touches.set(event.pointerId, event);
-  }
-  state.pointer = inImage(event);
-  redraw();
-}
-
-function release(event) {
-  if (!touches.delete(event.pointerId)) return;
-  state.lastActive = performance.now();
-  drawingPointer = null;
-  if (state.drawing?.tool === "brush") finish();
-}
-
-/** A mouse's wheel and a pinch zoom. Two fingers on a trackpad, which move in small steps, pan. */
-function wheel(event) {
-  event.preventDefault();
-  if (!state.image) return;
-  const isWheel = event.deltaMode !== 0 || (event.deltaX === 0 && Math.abs(event.deltaY) >= WHEEL_NOTCH && event.wheelDeltaY % 120 === 0);
-  if (isWheel) zoomBy(event.deltaY < 0 ? 1.25 : 0.8, inImage(event));
-  else if (event.ctrlKey || event.metaKey) zoomBy(Math.exp(-event.deltaY / 100), inImage(event));
-  else panBy(event.deltaX, event.deltaY);
-}
-
-function leave() {
-  state.pointer = null;
-  redraw();
-}
-
-const handlers = { pointerdown: press, pointermove: move, pointerup: release, pointercancel: release, pointerleave: leave, wheel };
-for (const [name, handler] of Object.entries(handlers)) canvas.addEventListener(name, handler, { passive: false });
-canvas.addEventListener("contextmenu", (event) => event.preventDefault());
+export const polygon = {
+  tap({ point, slop, isRepeat }) {
+    const isOn = (corner, reach) => corner && screenDistance(corner, point) <= reach;
+    const isOnLast = isOn(corners().at(-1), SAME_PLACE);
+    const hasJustClosed = isRepeat && !corners().length;
+    if (canClose() && (isOn(corners()[0], slop + 1) || (isOnLast && isRepeat))) closePolygon();
+    else if (!isOnLast && !hasJustClosed) addCorner(point);
+  },
+  /** Moves the corner under the pointer, or a new one. */
+  drag({ point, slop }) {
+    const before = corners();
+    const distances = before.map((corner) => screenDistance(corner, point));
+    const nearest = Math.min(...distances);
+    if (nearest > 2 * slop) addCorner(point);
+    const place = nearest > 2 * slop ? before.length : distances.indexOf(nearest);
+    return {
+      move: (to) => setCorners(corners().with(place, to)),
+      end: forgetTakenBack,
+      cancel: () => setCorners(before),
+    };
+  },
+};

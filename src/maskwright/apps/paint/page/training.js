@@ -1,32 +1,17 @@
 // The full model: its progress, its report, its masks and its ONNX file. Nothing here opens or takes the focus by itself.
 
-import { post, report } from "./api.js";
-import { byId, changed, control, dialog, element, state } from "./state.js";
+import { change } from "./api.js";
+import { byId, control, dialog, element, state, write } from "./state.js";
 
 const warning = element("p", { id: "masks-warning", role: "status" });
 byId("result-folder").before(warning);
 
-async function ask(path, body) {
-  try {
-    const { job, result } = await post(path, body);
-    Object.assign(state.server, { job, result });
-    changed();
-  } catch (error) {
-    report(error);
-  }
-}
-
-export const startJob = (task) => ask("/job", { task, seconds: Number(control("seconds").value) });
+export const startJob = (task) => change("/job", { task, seconds: Number(control("seconds").value) });
 
 export function showReport() {
   if (!state.server.result) return;
   byId("report").querySelector("iframe").src = "/report";
   dialog("report").showModal();
-}
-
-/** A live region would read the same text out again. */
-function write(place, text) {
-  if (place.textContent !== text) place.textContent = text;
 }
 
 function showJob({ status, said, fraction }) {

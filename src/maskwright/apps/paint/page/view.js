@@ -38,11 +38,17 @@ export function zoomBy(factor, [x, y] = [view.x, view.y]) {
   moveTo(x + (before.x - x) * kept, y + (before.y - y) * kept);
 }
 
+const rounded = (value) => Math.round(value * 100) / 100;
+
 /** @returns {[number, number]} */
 export function inImage({ clientX, clientY }) {
   const box = canvas.getBoundingClientRect();
-  return [view.x + (clientX - box.left - box.width / 2) / view.zoom, view.y + (clientY - box.top - box.height / 2) / view.zoom];
+  return [rounded(view.x + (clientX - box.left - box.width / 2) / view.zoom), rounded(view.y + (clientY - box.top - box.height / 2) / view.zoom)];
 }
+
+export const wholeImage = () => [0, 0, state.image.height, state.image.width];
+/** @type {(window: number[], point: number[]) => boolean} */
+export const contains = ([top, left, height, width], [x, y]) => y >= top && y < top + height && x >= left && x < left + width;
 
 export function visibleWindow() {
   const [across, down] = [canvas.clientWidth, canvas.clientHeight].map((side) => side / 2 / view.zoom);
@@ -58,9 +64,9 @@ export function nearestFirst(things, [x, y] = [view.x, view.y]) {
   return things.sort((one, other) => distance(one) - distance(other));
 }
 
-/** Those of the level that suits the zoom. */
-export function visibleSquares() {
-  const level = Math.min(Math.max(Math.floor(-Math.log2(view.zoom * devicePixelRatio)), 0), 9);
+/** Those of the level that suits the zoom, with at least `density` values for each CSS pixel. */
+export function visibleSquares(density) {
+  const level = Math.min(Math.max(Math.floor(-Math.log2(view.zoom * density)), 0), 9);
   const side = SQUARE << level;
   const [top, left, height, width] = visibleWindow();
   const squares = [];
