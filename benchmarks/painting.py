@@ -132,16 +132,22 @@ def spots(data: Path, work: Path, *, for_tuning: bool = False) -> None:
 
 
 def latency(data: Path, work: Path) -> None:
-    """In Chromium, from lifting the mouse's button until the page has the new overlay."""
+    """In Chromium, from lifting the mouse's button until the page has the new overlay; and the model's share."""
     pool, rng = Pool("dubai", data, work), np.random.default_rng(0)
     corners = (Pair(*(values[:512, :512] for values in whole)) for whole in pool.pairs(0)[0])
     pair = max(corners, key=lambda corner: len(np.unique(corner.labels)))
     for strokes in STROKES_DOWN:
         session = Session([pair], pool.classes, work)
-        for start in rng.choice(np.argwhere(pair.labels >= 0), strokes):
+        (piece,), spent = session.seeing.pieces(session.keys[0]), []
+        for left, start in enumerate(rng.choice(np.argwhere(pair.labels >= 0), strokes), -strokes):
+            started = time.process_time()
             points = (start[::-1] + rng.normal(0, 1.5, (30, 2)).cumsum(0)).tolist()
             mark = Mark(tool="brush", number=pair.labels[tuple(start)] + 1, points=points, width=4)
             session.store.add(session.keys[0], mark)
+            if left >= -9:
+                session.model.overlay(piece)
+                spent.append(time.process_time() - started)
+        print(f"{strokes} strokes: {np.median(spent):.2f} s of processor time to store, fit and predict", flush=True)
         with chromium() as browser, served(work / "images", session.store.folder.folder) as server:
             page = browser.new_page()
             page.goto(server.address)
