@@ -1,6 +1,7 @@
 """A stock Firefox behind the few methods of Playwright's page that the tests use. Playwright drives only its own build."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -75,7 +76,8 @@ def firefox(profile):
     profile.mkdir()
     (profile / "user.js").write_text("".join(f'user_pref("{name}", {value});\n' for name, value in _SETTINGS.items()))
     port = profile / "MarionetteActivePort"
-    with subprocess.Popen([FIREFOX, "--headless", "--marionette", "--no-remote", "--profile", profile]) as process:
+    command = [FIREFOX, "--headless", "--marionette", "--no-remote", "--profile", profile]
+    with subprocess.Popen(command, env=os.environ | {"HOME": str(profile)}) as process:
         try:
             _wait_until(lambda: port.exists() and port.read_text())
             with socket.create_connection(("127.0.0.1", int(port.read_text())), _PATIENCE_SECONDS) as connection:

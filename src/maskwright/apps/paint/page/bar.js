@@ -35,7 +35,8 @@ function modelHint() {
   const unseen = prediction.missing().filter(({ id }) => !prediction.pieces.has(id)).length;
   if (unseen) return visibleTiles().length > 1 ? `The model is looking at the image: ${unseen} to go…` : "The model is looking at the image…";
   if (!hasPrediction() && !prediction.missing().length) return "Choose another class, and paint a stroke of that too.";
-  return isAllPredicted() ? "" : "Only the middle is predicted. Zoom in on the part that you want to see.";
+  if (!isAllPredicted()) return "Only the middle is predicted. Zoom in on the part that you want to see.";
+  return state.tool === "brush" && state.server.objects ? "A stroke belongs to no object. To add to an object, select it first." : "";
 }
 
 function hint(busyWith) {

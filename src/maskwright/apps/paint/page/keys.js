@@ -29,7 +29,7 @@ const KEYS = [
   ["C", "Add a class", "addClass", { c: null }],
   ["F2", "Rename it", "rename", { F2: null }],
   ["K", "Give it another colour", "recolor", { k: null }],
-  ["Shift+Delete", "Delete it", "deleteClass", { "Shift+Delete": null, "Shift+Backspace": null }],
+  ["Shift+Delete", "Delete the class", "deleteClass", { "Shift+Delete": null, "Shift+Backspace": null }],
   ["← →", "The image before or after", "nextImage", { ArrowLeft: -1, ArrowRight: 1 }],
   ["N", "Go to the spot most worth painting", "nextSpot", { n: null }],
   ["+", "Zoom in; so do the wheel and a pinch", "zoomIn", { "+": null, "=": null }],
