@@ -1,6 +1,6 @@
 """The Click tool with a simulated user: its outlines, its speed through HTTP, and clicks against strokes as labels.
 
-python benchmarks/clicks.py DATA [outlines|latency|models] [--train]
+python benchmarks/clicks.py DATA [outlines|latency|models]
 """
 
 import contextlib
@@ -178,32 +178,35 @@ def latency(data: Path, work: Path) -> None:
 
 
 def labelled_both_ways(
-    labels: np.ndarray, outline: Outliner, rng: np.random.Generator
+    labels: np.ndarray, outline: Outliner, background: int | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """With strokes; and with a click in place of each stroke at whose start the preview lies in the right class.
 
-    The outline's errors stay in the labels.
+    The outline's errors stay in the labels. The background is no object, and gets strokes either way.
     """
     strokes, clicks = np.full((2, *labels.shape), -1, np.int16)
     for index in np.unique(labels[labels >= 0]):
         for start in rng.choice(np.argwhere(labels == index), STROKES_OF_A_CLASS):
             stroke, preview = stroke_from(start, labels, rng), outline(((*(start[::-1] + 0.5).tolist(), 1),), None)
-            is_good = preview.any() and np.mean(labels[preview] == index) >= MIN_PURITY
+            is_good = index != background and preview.any() and np.mean(labels[preview] == index) >= MIN_PURITY
             strokes[stroke] = index
             clicks[preview & (clicks < 0) if is_good else stroke] = index
     return strokes, clicks
 
 
 def models(data: Path, work: Path) -> None:
-    """The live model for each seed, and a short `train` for the first."""
+    """The live model for each seed, and a short `train` for the first on the nuclei."""
     sam = Sam.pretrained(torch.device("cpu"))
-    for name in ("dsb2018", "camvid"):
+    for name, background in {"dsb2018": 0, "camvid": None}.items():
         pool, folder = Pool(name, data, work), Path(tempfile.mkdtemp(dir=work))
         (painted, scored), seeing = pool.pairs(0), None
         outliners = [outliner(sam, pair.pixels) for pair in painted]
         for seed in SEEDS:
             rng = np.random.default_rng(seed)
-            both = [labelled_both_ways(pair.labels, one, rng) for pair, one in zip(painted, outliners, strict=True)]
+            both = [
+                labelled_both_ways(pair.labels, one, background, rng)
+                for pair, one in zip(painted, outliners, strict=True)
+            ]
             for way, masks in zip(("strokes", "clicks"), zip(*both, strict=True), strict=True):
                 session = Session(painted + scored, pool.classes, folder, seeing)
                 seeing = session.seeing
@@ -211,7 +214,7 @@ def models(data: Path, work: Path) -> None:
                     session.paint(at, mask)
                 found = [session.predicted(len(painted) + at) for at in range(len(scored))]
                 print(f"{name}, seed {seed}, {way}: live mIoU {miou(scored, found, pool.classes):.1f}", flush=True)
-                if seed == 0 and "--train" in sys.argv:
+                if seed == 0 and name == "dsb2018":
                     maskwright.train(session.store.folder.folder, out=folder / way, steps=STEPS)
                     model = maskwright.load(folder / way)
                     found = [model.predict(pair.pixels, indices=True) for pair in scored]

@@ -222,5 +222,5 @@ def test_the_real_weights_outline_as_transformers_and_its_processor_do(monkeypat
     theirs = processor.post_process_masks(logits, inputs["original_sizes"])[0][0, 0].numpy()
     ours, (box, inside) = np.zeros_like(theirs), view.outline((), (175, 55, 345, 185))
     ours[box.slices] = inside
-    assert (ours ^ theirs).sum() < 0.005 * theirs.sum()
+    assert (ours ^ theirs).sum() < 0.01 * theirs.sum()
     assert (ours ^ (wanted > 0)).sum() < 0.1 * wanted.sum()

@@ -122,7 +122,8 @@ class Renderer:
 
     def rgb(self, key: str, window: Window, step: int, display: DisplaySettings) -> np.ndarray:
         shown = display.bands or self.usual_bands()
-        values = self._values(key, window, step, shown)
+        read = self._values if max(window[2:]) <= SQUARE * step else self._read  # Larger ones would fill the memory.
+        values = read(key, window, step, shown)
         black, white, gamma = self._stretch(key, shown, display.stretch_to)
         levels = 2 * np.maximum((values - black) / (white - black), 0) ** gamma - 1
         return (
