@@ -132,7 +132,10 @@ export function save(action, image, rings = undefined) {
   return sendWaiting();
 }
 
-/** Runs `work` in turn, and gives it the function that sends an action. If it fails, the page says so, and this gives nothing. */
+/**
+ * Runs `work` in turn, and gives it the function that sends an action. If it fails, the page says so, and this gives nothing.
+ * `work` must not wait for another turn, which would never come.
+ */
 export async function inTurn(work) {
   const { image } = state;
   if (!state.isOnline) return report(null);
