@@ -12,7 +12,7 @@ import numpy as np
 
 from maskwright.inference.familiarity import BLUR, SCALE, VALUES, Plane
 from maskwright.schema.model_config import Shift, ShiftDetector
-from maskwright.schema.window import Window
+from maskwright.schema.window import Window, blocks, max_tile
 
 _L2 = 0.1
 _SHRINKAGE = 0.05
@@ -57,10 +57,15 @@ def _desaturated(plane: Plane, _: float, std: np.ndarray) -> Plane:
 def _shrunk(plane: Plane, factor: float, std: np.ndarray) -> Plane:
     step = min(round(factor), *plane.size)
     shrink = _by_band(lambda band: cv2.resize(band, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA))
-    read = _changed(plane, shrink).read
-    return Plane(
-        lambda window: read(Window(*(step * one for one in window))), (plane.size[0] // step, plane.size[1] // step)
-    )
+    read_shrunk = _changed(plane, shrink).read
+
+    def read(window: Window) -> np.ndarray:
+        pixels = np.empty((window.height, window.width, len(std)), np.float32)
+        for block in blocks(window.height, window.width, max(1, max_tile(0, len(std)) // step)):
+            pixels[block.slices] = read_shrunk(Window(*(step * one for one in block.inside(window))))
+        return pixels
+
+    return Plane(read, (plane.size[0] // step, plane.size[1] // step))
 
 
 def _enlarged(plane: Plane, zoom: float, std: np.ndarray) -> Plane:
