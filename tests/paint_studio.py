@@ -107,7 +107,8 @@ class Studio:
         return page
 
     def catch_up(self, page):
-        """As when the user comes back to a tab."""
+        """As when the user comes back to a tab. One in the background draws a frame a second."""
+        page.bring_to_front()
         page.evaluate("dispatchEvent(new Event('focus'))")
         page.locator("#saved", has_text="All saved").wait_for()
         is_current = "async (version) => (await import('/state.js')).state.server.version === version"

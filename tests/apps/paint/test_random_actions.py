@@ -360,6 +360,7 @@ def test_the_page_the_folder_and_the_export_agree_with_a_reference(studio, seed)
         (action,) = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
         action = action if reference.having("shown") else Tab.add_class
         print(tabs.index(tab), action.__name__)
+        tab.page.bring_to_front()
         action(tab)
 
     for count in range(1, min(ACTIONS, 200) + 1):
@@ -369,6 +370,8 @@ def test_the_page_the_folder_and_the_export_agree_with_a_reference(studio, seed)
         if count % 20:
             act()
         else:
+            for one in tabs:
+                studio.catch_up(one.page)
             studio.stop()
             for one in tabs:
                 one.is_online, one.waiting = False, 0
@@ -386,9 +389,10 @@ def test_the_page_the_folder_and_the_export_agree_with_a_reference(studio, seed)
                 one.is_online = True
             for one in tabs:
                 studio.catch_up(one.page)
+        tab.page.bring_to_front()
         settle(tab.page)
         for one in tabs if count % 5 == 0 else [tab]:
-            if one is not tab:
+            if count % 5 == 0:
                 studio.catch_up(one.page)
             one.check({painted.number: painted.color for painted in studio.store.painting.classes})
         check_files(studio, reference, reads_folder=count % 5 == 0)
