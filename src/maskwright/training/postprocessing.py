@@ -13,7 +13,8 @@ from maskwright.schema.model_config import PostProcessingConfig
 from maskwright.scoring.matching import InstanceMatcher, Numbers
 
 THRESHOLDS = (None, 0.35, 0.65)
-_MERGE_THRESHOLDS = (0.8, 0.93)
+_MERGE_THRESHOLDS = (0.8,)
+"""One above the default wins on a few crowded tiles, and then shatters the objects of other images."""
 _MIN_CONFIDENCES = (0.6, 0.7, 0.75, 0.8, 0.85)
 _SIZE_FRACTIONS = (0.5, 0.75)
 """Of the smallest object in training. A region below the first could match no such object."""
