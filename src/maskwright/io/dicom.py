@@ -323,6 +323,10 @@ class DicomFile(ItkFile):
     def _as_stored(self) -> np.ndarray:
         """ITK gives every frame the first one's scale, and refuses a spacing of 0. It decodes a copy with neither."""
         tags = read_dataset(self.path)
+        syntax = tags.file_meta.get("TransferSyntaxUID")
+        is_plain = not (syntax and syntax.is_compressed)
+        if is_plain and len(tags.PixelData) < library("pydicom.pixels.utils").get_expected_length(tags):
+            raise ValueError("it lacks pixels")  # Older versions of ITK would make them up.
         for name in (*_FUNCTIONAL_GROUPS, *_GROUPS, *_PIXEL_SPACINGS):
             tags.pop(name, None)
         with tempfile.TemporaryDirectory() as folder:
