@@ -136,13 +136,13 @@ def test_one_changed_byte_of_the_weights_is_refused(run):
 def test_damaged_cache_entries_are_made_again(trained, tmp_path, monkeypatch):
     monkeypatch.setenv("MASKWRIGHT_CACHE", str(tmp_path / "cache"))
     maskwright.train(trained[0], out=tmp_path / "first", score=False, **QUICK)
-    entries = list(ArrayCache().folder.iterdir())
+    entries = {path: path.read_bytes() for path in ArrayCache().folder.iterdir()}
     for path in entries:
         zero_second_half(path)
     maskwright.train(trained[0], out=tmp_path / "second", score=False, **QUICK)
     assert same(weights(tmp_path / "first"), weights(tmp_path / "second"))
     assert entries
-    assert all(ArrayCache().get(path.stem) is not None for path in entries)
+    assert all(path.read_bytes() == content for path, content in entries.items())
 
 
 @pytest.mark.parametrize(

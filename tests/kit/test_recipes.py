@@ -25,6 +25,10 @@ assert kit.world_size() == 2
 assert counted.pop().target_area.tolist() == masks.flatten().bincount().tolist()
 counted.clear()
 """
+END = """
+torch.distributed.barrier()
+torch.distributed.destroy_process_group()  # Gloo's threads can abort a process that exits under them.
+"""
 
 
 @pytest.mark.slow
@@ -33,4 +37,4 @@ def test_each_recipe_counts_every_pixel_once_on_two_processes(tmp_path):
     common, *recipes = re.findall(r"^```python\n(.*?)^```", section, re.M | re.S)
     assert len(recipes) == 3
     recipes[0] = recipes[0].replace("Trainer(", "Trainer(accelerator='cpu', devices=2, strategy='ddp', ")
-    torchrun(2, write(tmp_path / "recipes.py", START + common + "".join(recipe + CHECK for recipe in recipes)))
+    torchrun(2, write(tmp_path / "recipes.py", START + common + "".join(recipe + CHECK for recipe in recipes) + END))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import blobs, save, save_tiff
+from paint_client import outline_of
 from PIL import Image
 
 import maskwright
@@ -125,6 +126,17 @@ def test_clicked_labels_count_as_the_users_own(start, monkeypatch):
     label(client, blobs(0, (60, 72))[1] + 1, "click")
     client.image = key_of("b.png")
     assert (shown(client)[0] - 1 == blobs(1, (60, 72))[1]).mean() > 0.9
+
+
+def test_the_rim_of_an_outline_teaches_the_background_unless_it_could_be_another_class(start):
+    client, truth = start(classes=2), blobs(0, (60, 72))[1] == 1
+    client.act("outline", number=2, patch=outline_of(truth))
+    assert not client.ask("GET /overlay", tile=0)
+    client.act("class", number=1, name="background")
+    assert (shown(client)[0] == 1).any()
+    assert not client.ink()[~truth].any()
+    client.act("new-class")
+    assert not client.ask("GET /overlay", tile=0)
 
 
 def square(client, **display):

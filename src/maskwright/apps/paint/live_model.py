@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from maskwright.apps.paint.gallery import Gallery
-from maskwright.apps.paint.ink import Ink
+from maskwright.apps.paint.ink import OBJECT_SHIFT, Ink
 from maskwright.apps.paint.objects import parts_of_objects
 from maskwright.apps.paint.store import Store
 from maskwright.data.listing import spread_over
@@ -63,6 +63,8 @@ _TILES_FOR_A_SPOT = 4
 _MAX_ACCEPTED_TILES = 64
 _AWAY_FROM_LABELS = 5
 """In tokens, across."""
+_RIM = 5
+"""In pixels, across. What lies this near to an outlined object is taken for background, or the prediction would swell."""
 _START_WEIGHT = 0.5
 _START_POINTS_EVERY = 24
 """In pixels. The run that a painting starts from labels such a grid, so that its other classes are not forgotten."""
@@ -236,7 +238,9 @@ class LiveModel:
         """None until two classes are painted. It is fitted again if the painting has changed since the last call."""
         version = self._store.version
         if version != self._version:
-            self._classifier = self._fitted(tuple(self._training_tiles().items()), self._active())
+            # With a third class, it is not known what lies around an object.
+            rim = self._store.painting.background if len(self._active()) == 2 else NO_CLASS
+            self._classifier = self._fitted(tuple(self._training_tiles().items()), self._active(), rim)
             self._version = version
             self._kept_scores.clear()
         return self._classifier
@@ -277,21 +281,26 @@ class LiveModel:
             self._places_by_stroke[stroke.id] = list(spread_over(near, _MAX_TILES_OF_A_STROKE))
         return self._places_by_stroke[stroke.id]
 
-    def _sample(self, place: Place, _strokes: tuple[int, ...], active: frozenset[int]) -> Points | None:
+    def _sample(self, place: Place, _strokes: tuple[int, ...], active: frozenset[int], rim: int) -> Points | None:
         try:
             numbers = self._ink.numbers(*place) * self._features.has_data(*place)
         except FileError:
             return None
         if not numbers.any():
             return None
+        if rim != NO_CLASS:
+            in_objects = (self._ink.codes(*place) >> OBJECT_SHIFT > 0).view(np.uint8)
+            numbers[_near(in_objects, _RIM) & (numbers == NO_CLASS) & self._features.has_data(*place)] = rim
         if self._start:
             on_grid = np.s_[::_START_POINTS_EVERY, ::_START_POINTS_EVERY]
             guessed = self._of_start(place, active, numbers.shape).likeliest()[on_grid]
             numbers[on_grid] = np.where(_near(numbers, 4 * _START_POINTS_EVERY)[on_grid], numbers[on_grid], guessed)
         return self._features.tile(place).points(np.where(numbers == NO_CLASS, IGNORE, numbers.astype(np.int16)))
 
-    def _fit(self, tiles: tuple[tuple[Place, tuple[int, ...]], ...], active: frozenset[int]) -> Classifier | None:
-        found = [points for place, strokes in tiles if (points := self._points(place, strokes, active))]
+    def _fit(
+        self, tiles: tuple[tuple[Place, tuple[int, ...]], ...], active: frozenset[int], rim: int
+    ) -> Classifier | None:
+        found = [points for place, strokes in tiles if (points := self._points(place, strokes, active, rim))]
         if not found:
             return None
         points = Points.joined(found)
