@@ -238,8 +238,8 @@ class LiveModel:
         """None until two classes are painted. It is fitted again if the painting has changed since the last call."""
         version = self._store.version
         if version != self._version:
-            # With a third class, it is not known what lies around an object.
-            rim = self._store.painting.background if len(self._active()) == 2 else NO_CLASS
+            # With a third class, it is not known what lies around an object. A trained model knows the edges.
+            rim = self._store.painting.background if len(self._active()) == 2 and not self._start else NO_CLASS
             self._classifier = self._fitted(tuple(self._training_tiles().items()), self._active(), rim)
             self._version = version
             self._kept_scores.clear()
