@@ -99,7 +99,9 @@ class Prediction:
         return finish
 
     def _decode(self) -> Array:
-        return self.target.decode(self.target.class_logits(self._blended.sums))
+        return self.target.decode(
+            self.logits() if self.target.is_multi_label else self.target.class_logits(self._blended.sums)
+        )
 
     @property
     def window(self) -> Window:
@@ -118,7 +120,7 @@ class Prediction:
     def _with_gaps(self, mask: np.ndarray) -> np.ndarray:
         missing = missing_in(self._blended.pixels)
         if missing is not None:
-            mask[missing] = IGNORE
+            mask[..., missing] = IGNORE
         return mask
 
     def logits(self) -> Array:

@@ -18,7 +18,7 @@ from maskwright.confusion import ConfusionCounts
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.volume import Spacing
-from maskwright.support.arrays import Array, argmax, checked, chosen, copied, on_host, sigmoid, softmax
+from maskwright.support.arrays import Array, argmax, at_least, checked, chosen, copied, on_host, sigmoid, softmax
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -79,6 +79,8 @@ class Target(ABC):
     """Whether it trains on a further map beside the labels."""
     has_instances: ClassVar[bool] = False
     """Whether objects that touch are told apart. Labels of such a target get object scores."""
+    is_multi_label: ClassVar[bool] = False
+    """Whether a pixel can have several classes. Masks and confidences then start with an axis of classes."""
 
     # Channels
 
@@ -127,7 +129,7 @@ class Target(ABC):
 
     @abstractmethod
     def decode(self, logits: Array) -> Array:
-        """The likeliest mask, as `argmax` gives it. A pixel's logits may be scaled by any positive number."""
+        """The model's own mask, for `checked`. Unless `is_multi_label`, a pixel's logits may be scaled by any positive number."""
 
     @abstractmethod
     def decode_at(self, probabilities: Array, threshold: float) -> np.ndarray:
@@ -241,6 +243,45 @@ class InstanceTarget(ClassTarget):
         return (LEVELS * sigmoid(on_host(outputs[-1]))).round().astype(np.uint8)
 
 
+@dataclass(frozen=True)
+class MultiLabelTarget(Target):
+    """Multi-label segmentation: a sigmoid for each class. Labels number `classes.combinations`; masks are 0 or 1 by class."""
+
+    thresholds: tuple[float, ...] | None = None
+    """Of each class's probability. None is 0.5."""
+    is_multi_label = True
+
+    def class_loss(self, logits: Tensor, labels: Tensor, class_weights: Tensor | None, dice_weight: float) -> Tensor:
+        raise NotImplementedError
+
+    def labelled_weight(self, labels: Tensor, class_weights: Tensor | None) -> Tensor:
+        return (labels - IGNORE).count_nonzero()
+
+    def distillation_loss(self, logits: Tensor, teacher: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def probabilities(self, logits: Array) -> Array:
+        return sigmoid(logits if self.temperature == 1 else logits / self.temperature)
+
+    def decode(self, logits: Array) -> Array:
+        thresholds = np.array(self.thresholds or [0.5])
+        return at_least(logits, self.temperature * np.log(thresholds / (1 - thresholds)))
+
+    def decode_at(self, probabilities: Array, threshold: float) -> np.ndarray:
+        return checked(at_least(probabilities, np.array([threshold])))
+
+    def foreground(self, probabilities: Array) -> tuple[np.ndarray, np.ndarray]:
+        likeliest = checked(argmax(probabilities))
+        return chosen(probabilities, likeliest), likeliest
+
+    def confidence(self, probabilities: Array, mask: np.ndarray) -> np.ndarray:
+        probabilities = on_host(probabilities)
+        return np.where(mask > 0, probabilities, 1 - probabilities)
+
+    def confusion_matrix(self) -> ConfusionCounts:
+        raise NotImplementedError
+
+
 def distance_loss(logits: Tensor, distances: Tensor, labels: Tensor) -> Tensor:
     """The KL divergence from the true distance map, as if it held probabilities."""
     logits, levels = logits.float(), distances.float()
@@ -258,8 +299,13 @@ def _one_where_labelled(labels: Tensor) -> Tensor:
 
 def target_for(classes: Classes, *, instances: bool = False) -> Target:
     """The target of a model or of a set of labels. The two may differ: any model is scored as its labels ask."""
+    if classes.overlap:
+        return MultiLabelTarget(classes)
     return InstanceTarget(classes) if instances else ClassTarget(classes)
 
 
 def target_of(config: ModelConfig) -> Target:
-    return replace(target_for(config.classes, instances=config.model.objects), temperature=config.temperature or 1.0)
+    temperature = config.temperature or 1.0
+    if config.classes.overlap:
+        return MultiLabelTarget(config.classes, temperature, config.thresholds)
+    return replace(target_for(config.classes, instances=config.model.objects), temperature=temperature)

@@ -1,14 +1,17 @@
 """The only mapping between the values in mask files and class indices. `io/codes.py` applies it to pixels.
 
 A *code* is a file's value as one integer: the number itself, or 0xRRGGBB for a colour.
+A *label index* is what a pixel has once it is read: its class's index or, where classes overlap, that of its combination.
 """
 
 import colorsys
 from collections.abc import Sequence
-from itertools import product
-from typing import Literal
+from functools import lru_cache
+from itertools import chain, count, product
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from maskwright.schema.record import Record
 
@@ -30,6 +33,9 @@ MODEL_MADE = "model-made by Maskwright"
 """The mark of predictions that are written for a labelling tool."""
 UNNAMED_OBJECT = "object"
 """The one class of shapes that have none."""
+_NO_DATA_IN_BINARY = 1
+"""It looks like the background, and 255 is the class."""
+_OF_OVERLAPS = ("combinations", "nested")
 
 Reading = Literal["index", "grey", "color"]
 Value = int | str
@@ -75,7 +81,7 @@ class Classes(Record):
     reading: Reading = "index"
     """What a palette pixel means: its index, its grey level or its colour. With `color`, grey files are colours too."""
     table: dict[int, int]
-    """Code to class index, or to IGNORE."""
+    """Code to label index, or to IGNORE."""
     void: Value = 255
     """What is written where there is no class."""
     snap: bool = False
@@ -84,6 +90,15 @@ class Classes(Record):
     """Whether masks are written with a palette."""
     drawn: dict[str, int] = {}
     """For labels that are shapes: the code of each name."""
+    combinations: tuple[tuple[int, ...], ...] | None = None
+    """If classes may overlap: those of each label index. The first has none, and `items` has no background."""
+    nested: bool = False
+    """Whether the classes are regions of one label map, which painting their values in order gives back."""
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Stored hashes of how data was read cover these keys."""
+        return {key: value for key, value in dump(self).items() if self.overlap or key not in _OF_OVERLAPS}
 
     def __len__(self) -> int:
         return len(self.items)
@@ -95,13 +110,65 @@ class Classes(Record):
     @property
     def background(self) -> int:
         """The index of the class that is called so, or else of the value 0. IGNORE if there is none."""
+        if self.overlap:
+            return IGNORE
         called = [index for index, name in enumerate(self.names) if is_background(name)]
         return called[0] if called else self.table.get(0, IGNORE)
+
+    @property
+    def overlap(self) -> bool:
+        return self.combinations is not None
+
+    @property
+    def empty_label(self) -> int:
+        """The label index of a pixel that holds nothing."""
+        return 0 if self.overlap else self.background
+
+    @property
+    def label_count(self) -> int:
+        return len(self.combinations or self.items)
+
+    @property
+    def membership(self) -> np.ndarray:
+        """bool [label indices + 1, classes], so that `membership[labels]` is multi-hot. IGNORE picks the last row, of none."""
+        if self.combinations is None:
+            return np.eye(len(self) + 1, len(self), dtype=bool)
+        return _membership(self.combinations, len(self))
+
+    def by_class(self, counts: np.ndarray) -> np.ndarray:
+        """From counts [..., label indices]. Where classes overlap, one more entry at the end counts the pixels with none."""
+        if not self.overlap:
+            return counts
+        return np.concatenate([counts @ self.membership[:-1], counts[..., :1]], -1)
+
+    def binary(self, index: int) -> "Classes":
+        """One of overlapping classes, as 255 on a background of 0."""
+        return _on_background([self.items[index].replace(value=255)]).replace(void=_NO_DATA_IN_BINARY)
+
+    def flattened(self) -> "Classes":
+        """Overlapping classes as those of one label map: a background, and then each of them."""
+        return _on_background(self.items)
 
     def as_written(self) -> "Classes":
         """For reading back a mask that holds these classes' own values."""
         table = {code_of(self.void): IGNORE} | {code_of(item.value): at for at, item in enumerate(self.items)}
         return self.replace(table=table, snap=False, reading="color" if self.reading == "color" else "index")
+
+
+@lru_cache(maxsize=8)
+def _membership(combinations: tuple[tuple[int, ...], ...], classes: int) -> np.ndarray:
+    table = np.zeros((len(combinations) + 1, classes), bool)
+    for row, members in zip(table, combinations, strict=False):
+        row[list(members)] = True
+    table.flags.writeable = False
+    return table
+
+
+def _on_background(items: Sequence[Class]) -> Classes:
+    items = (Class(name=BACKGROUNDS[0], value=0, color=display_color(0)), *items)
+    table = {code_of(item.value): index for index, item in enumerate(items)}
+    void = next(value for value in chain(range(255, 0, -1), count(256)) if value not in table)
+    return Classes(items=items, table=table, void=void)
 
 
 def is_placeholder(item: Class, classes: Classes) -> bool:

@@ -21,7 +21,7 @@ _DTYPE = re.compile("float|u?int(8|16|32|64)")
 _RANGE_IN_DEVIATIONS = 3
 STATISTICS = 30
 """How many numbers describe an image."""
-_OPTIONAL = ("postprocessing", "temperature", "training")
+_OPTIONAL = ("postprocessing", "temperature", "thresholds", "training")
 
 
 class PostProcessingConfig(Record):
@@ -110,6 +110,8 @@ class ModelConfig(Record):
     """Stored only where something was fitted or asked for."""
     temperature: Annotated[float, Field(ge=0.01, le=100)] | None = None
     """Logits are divided by it before the softmax. None if the model is not calibrated."""
+    thresholds: tuple[Annotated[float, Field(gt=0, lt=1)], ...] | None = None
+    """For classes that overlap: the probability from which a pixel has each. None is 0.5 for all."""
     training: TrainingSummary | None = None
     """None for a model from before version 0.3."""
 
@@ -145,6 +147,8 @@ class ModelConfig(Record):
             raise ValueError("model.volume.ct needs an entry for each chosen band")
         if self.postprocessing and self.classes.background == IGNORE:
             raise ValueError("postprocessing needs a background among the classes")
+        if self.thresholds and not (self.classes.overlap and len(self.thresholds) == len(self.classes)):
+            raise ValueError("thresholds needs classes that overlap, and a number for each")
         _check_bands(self.bands)
         _check_classes(self.classes)
         return self
@@ -191,10 +195,14 @@ def _check_classes(classes: Classes) -> None:
         if not _COLOR.fullmatch(item.color):
             raise ValueError(f"{owner} has the color {item.color!r}, and not one such as #804080")
     for code, index in classes.table.items():
-        if not IGNORE <= index < len(classes):
+        if not IGNORE <= index < classes.label_count:
             raise ValueError(
-                f"classes.table gives {code} the index {index}, but the classes are 0 to {len(classes) - 1}"
+                f"classes.table gives {code} the index {index}, but the classes are 0 to {classes.label_count - 1}"
             )
+    if classes.combinations is not None:
+        members = {index for combination in classes.combinations for index in combination}
+        if classes.combinations[:1] != ((),) or not members <= set(range(len(classes))):
+            raise ValueError("classes.combinations must start with an empty one, and hold indices of classes")
 
 
 def _checked_code(value: Value, classes: Classes, owner: str) -> int:

@@ -81,8 +81,8 @@ def softmax(logits: Array) -> Array:
     return powers
 
 
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(0.5 * logits)
+def sigmoid(logits: Array) -> Array:
+    return 0.5 + 0.5 * namespace(logits).tanh(0.5 * logits)
 
 
 def chosen(values: Array, indices: np.ndarray) -> np.ndarray:
@@ -106,8 +106,15 @@ def argmax(scores: Array) -> Array:
     return namespace(largest).where(namespace(largest).isfinite(largest), indices, _NOT_FINITE)
 
 
+def at_least(scores: Array, least: np.ndarray) -> Array:
+    """int16: 1 where a score reaches the `least` of its place along the first axis. Pass the result to `checked`."""
+    reaches = scores >= beside(scores, least.astype(np.float32).reshape(-1, *[1] * (scores.ndim - 1)))
+    reaches = reaches.astype(np.int16) if isinstance(reaches, np.ndarray) else reaches.short()
+    return namespace(scores).where(namespace(scores).isfinite(scores), reaches, _NOT_FINITE)
+
+
 def checked(indices: Array) -> np.ndarray:
-    """What `argmax` gave, on the host. Raises if a largest score was not finite."""
+    """What `argmax` or `at_least` gave, on the host. Raises if a deciding score was not finite."""
     indices = on_host(indices)
     if indices.min(initial=0) == _NOT_FINITE:
         raise FloatingPointError("the model's output is not finite")
