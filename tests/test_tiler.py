@@ -78,17 +78,20 @@ def test_blending_hides_seams_and_panels_change_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize("batch_size", [1, 3])
-def test_only_the_first_tile_and_those_that_are_needed_are_run(batch_size):
-    pixels, run = image(16, 128), []
+def test_only_needed_tiles_are_run_and_they_blend_as_ever(batch_size):
+    pixels, run = image(100, 100), []
+    counts = np.zeros((100, 100), bool)
+    counts[20:30, 20:40] = counts[70:75, 25:30] = counts[22:26, 90:] = True
 
     def forward(tiles):
         run.extend(tiles.reshape(-1, 16, 16, 3))
         return np.moveaxis(tiles, -1, -3)
 
-    parts = list(blended(pixels, forward, 16, 0, batch_size=batch_size, needed=lambda box: box[1].start in (32, 112)))
-    np.testing.assert_array_equal(run, [pixels[:, left : left + 16] for left in (0, 32, 112)])
-    for part in (parts[2], parts[7]):
-        np.testing.assert_array_equal(np.moveaxis(part.mean(), 0, 2), pixels[part.box])
+    joined = np.zeros(pixels.shape)
+    for part in blended(pixels, forward, 16, 4, batch_size=batch_size, needed=lambda box: counts[box].any()):
+        joined[part.box] = np.moveaxis(part.mean(), 0, 2)
+    assert len(run) == 6 + 4 + 2
+    np.testing.assert_allclose(joined[counts], pixels[counts], atol=1e-3)
 
 
 def test_an_overlap_of_a_whole_tile_is_refused():

@@ -9,13 +9,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import reduce
-from itertools import compress, groupby, islice, product
+from itertools import groupby, islice, product
 from typing import NamedTuple
 
 import numpy as np
 
 from maskwright.schema.window import Window, spans
-from maskwright.support.arrays import Array, as_float32, beside, copied, namespace, on_host
+from maskwright.support.arrays import Array, as_float32, beside, copied, on_host
 from maskwright.support.memory import release_freed_memory
 from maskwright.support.threads import prefetch
 
@@ -25,6 +25,9 @@ Read = Callable[[Box], np.ndarray]
 """Gives the pixels [*axes, bands] of a region."""
 Forward = Callable[[np.ndarray], Array]
 """Pixels [*axes, bands] to outputs [channels, *axes]. For batches, also a stack to a stack."""
+
+Needed = Callable[[Box], bool] | None
+"""Whether a tile holds a pixel that counts. None if all do."""
 
 _CARRIED_VALUES = 1 << 24
 """The most outputs that a row of tiles leaves to the next. A wider image is done in panels."""
@@ -118,12 +121,15 @@ def _panels(axes: Sequence[Axis], channels: int) -> Iterator[_Panel]:
         yield _Panel(range(columns.first_overlapping(first_new), stop), first_new)
 
 
-def _read_tiles(read: Read, axes: Sequence[Axis], panel: _Panel, bands: int) -> Iterator[_Tile]:
+def _read_tiles(read: Read, axes: Sequence[Axis], panel: _Panel, bands: int, needed: Needed) -> Iterator[_Tile]:
     """In reading order. Neighbours are read together, because a striped TIFF decodes whole lines for any window."""
     *leading, columns = axes
     together = max(1, _READ_VALUES // (math.prod(axis.size for axis in axes) * max(bands, _MIN_COUNTED_BANDS)))
-    runs = [panel.columns[start : start + together] for start in range(0, len(panel.columns), together)]
-    reads = list(product(product(*(range(len(axis)) for axis in leading)), runs))
+    reads = []
+    for row in product(*(range(len(axis)) for axis in leading)):
+        are_needed = {column: not needed or needed(tile_box(axes, (*row, column))) for column in panel.columns}
+        for stretch in (list(group) for is_needed, group in groupby(are_needed, are_needed.get) if is_needed):
+            reads += [(row, stretch[start : start + together]) for start in range(0, len(stretch), together)]
 
     strips = (
         read((*tile_box(leading, row), slice(columns.starts[run[0]], columns.starts[run[-1]] + columns.size)))
@@ -143,8 +149,11 @@ class _PanelBlender:
     def __init__(self, axes: Sequence[Axis], panel: _Panel) -> None:
         self._axes, self._first_new = axes, panel.first_new
         self._last = (*(len(axis) - 1 for axis in axes[:-1]), panel.columns[-1])
-        self._carried: dict[tuple[int, ...], Array] = {}
-        """By the position along the later axes. So a key's length tells which axis it is carried along."""
+        self._carried: dict[tuple[int, ...], tuple[tuple[int, ...], Array]] = {}
+        """By the position along the later axes. So a key's length tells which axis it is carried along.
+
+        Each names the tile that it is for, which may be skipped.
+        """
 
     def add(self, tile: _Tile, sums: Array) -> Blended | None:
         """The region that this tile finishes, unless an earlier panel has given it. `sums` is changed."""
@@ -152,31 +161,24 @@ class _PanelBlender:
         box = tuple(slice(axis.starts[at], axis.ends[at]) for axis, at in placed)
         for number, side in reversed(list(enumerate(box))):
             key, earlier_axes = tile.position[number + 1 :], [slice(None)] * (number + 1)
-            if (earlier := self._carried.pop(key, None)) is not None:
+            receiver, earlier = self._carried.pop(key, ((), None))
+            if receiver == tile.position:
                 shared = sums[*earlier_axes, : earlier.shape[number + 1]]
                 shared += earlier
             own = side.stop - side.start
             sums, beyond = sums[*earlier_axes, :own], sums[*earlier_axes, own:]
             if tile.position[number] < self._last[number]:
-                self._carried[key] = copied(beyond)
+                self._carried[key] = (*tile.position[:number], tile.position[number] + 1, *key), copied(beyond)
             if tile.position[-1] < self._first_new:
                 return None
         weights = tuple(axis.total_weight[side] for axis, side in zip(self._axes, box, strict=True))
         return Blended(box, tile.pixels[tuple(map(slice, sums.shape[1:]))], sums, weights)
 
 
-def _with_outputs(
-    tiles: Iterator[_Tile], forward: Forward, batch_size: int, needed: Callable[[Box], bool] | None
-) -> Iterator[tuple[_Tile, Array]]:
-    last = None
+def _with_outputs(tiles: Iterator[_Tile], forward: Forward, batch_size: int) -> Iterator[tuple[_Tile, Array]]:
     for batch in iter(lambda: list(islice(tiles, batch_size)), []):
-        are_run = [needed is None or needed(tile.box) for tile in batch]
-        are_run[0] = are_run[0] or last is None  # The first tells what outputs are like.
-        pixels = [tile.pixels for tile in compress(batch, are_run)]
-        outputs = iter(forward(np.stack(pixels)) if batch_size > 1 and pixels else map(forward, pixels))
-        for tile, is_run in zip(batch, are_run, strict=True):
-            last = next(outputs) if is_run else namespace(last).zeros_like(last)
-            yield tile, last
+        pixels = [tile.pixels for tile in batch]
+        yield from zip(batch, forward(np.stack(pixels)) if batch_size > 1 else map(forward, pixels), strict=True)
 
 
 def blend(
@@ -187,21 +189,21 @@ def blend(
     *,
     bands: int = 1,
     batch_size: int = 1,
-    needed: Callable[[Box], bool] | None = None,
+    needed: Needed = None,
     in_order: bool = False,
 ) -> Iterator[Blended]:
     """Regions that hold each pixel once, with the outputs of all tiles over it.
 
     Memory depends on the tile and not on the image: a very wide one is done in panels, and a tile that two panels
     share is computed for each. `in_order` does without panels, so that the regions come in reading order.
-    `needed` says whether a tile holds a pixel that counts. Other tiles are skipped, and their outputs mean nothing.
+    A tile that is not `needed` is not even read. Its pixels are in no region, or their outputs mean nothing.
     """
     weight, placed_weight = _outer(axis.taper for axis in axes), None
     is_one_tile = all(len(axis) == 1 for axis in axes)
     pixels_since_release = 0
     for panel in [_Panel(range(len(axes[-1])), 0)] if in_order else _panels(axes, channels):
         blender = _PanelBlender(axes, panel)
-        for tile, outputs in _with_outputs(_read_tiles(read, axes, panel, bands), forward, batch_size, needed):
+        for tile, outputs in _with_outputs(_read_tiles(read, axes, panel, bands, needed), forward, batch_size):
             pixels_since_release += weight.size
             if pixels_since_release > _PIXELS_BETWEEN_RELEASES:
                 release_freed_memory()

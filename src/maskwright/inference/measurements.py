@@ -30,13 +30,22 @@ _OF_VOLUMES = ("x", "y", "z", "voxels", "volume", "major_axis", "middle_axis", "
 
 
 class PerimeterMeter:
-    """Takes the rows of a numbered mask from the top."""
+    """Takes the rows of a numbered mask from the top, or those of one box after the other."""
 
-    def __init__(self, width: int, count: int) -> None:
+    def __init__(self, count: int) -> None:
         self._steps = np.zeros((count + 1, 3))
-        self._held = np.zeros((2 * _REACH, width + 2 * _REACH), np.int32)
+        self._held = np.zeros((2 * _REACH, 2 * _REACH), np.int32)
+        self._next = (0, 0, 0)
+        """The top, left and width of a window that goes on from the last."""
 
-    def add(self, numbers: np.ndarray) -> None:
+    def add(self, window: Window, numbers: np.ndarray) -> None:
+        if (window.top, window.left, window.width) != self._next:
+            self.finish()
+            self._held = np.zeros((2 * _REACH, window.width + 2 * _REACH), np.int32)
+        self._next = window.top + window.height, window.left, window.width
+        self._add_rows(numbers)
+
+    def _add_rows(self, numbers: np.ndarray) -> None:
         rows = np.concatenate([self._held, np.pad(numbers, [(0, 0), (_REACH, _REACH)])])
         self._held = rows[-2 * _REACH :].copy()
 
@@ -57,7 +66,7 @@ class PerimeterMeter:
 
     def finish(self) -> np.ndarray:
         """[objects, 3]: each one's steps down, across and slanted."""
-        self.add(np.zeros((_REACH, self._held.shape[1] - 2 * _REACH), np.int32))
+        self._add_rows(np.zeros((_REACH, self._held.shape[1] - 2 * _REACH), np.int32))
         return self._steps[1:]
 
 
@@ -92,16 +101,17 @@ class ObjectMeter:
         self._first, self._last = np.full((axes, count), max(shape)), np.zeros((axes, count), np.int64)
         self._values = np.zeros((layers, count))
         self._met = 0
-        self._perimeters = PerimeterMeter(shape[1], count) if axes == 2 else None
+        self._perimeters = PerimeterMeter(count) if axes == 2 else None
 
     def add(self, window: Window, numbers: np.ndarray, indices: np.ndarray, layers: Sequence[np.ndarray]) -> None:
         if self._perimeters:
-            self._perimeters.add(numbers)
+            self._perimeters.add(window, numbers)
         inside = numbers > 0
         if not inside.any():
             return
         owners = numbers[inside] - 1
-        places = np.array(np.unravel_index(np.flatnonzero(inside) + window.top * window.width, self._shape))
+        rows, columns = np.nonzero(inside)
+        places = np.array([*np.unravel_index(rows + window.top, self._shape[:-1]), columns + window.left])
         self._note_new_objects(owners, places, indices[inside])
 
         offsets = (places - self._origins[:, owners]).astype(np.float64)

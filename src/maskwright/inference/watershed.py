@@ -6,8 +6,8 @@ a distance map all is level, and each connected component is one instance.
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from itertools import product
 from tempfile import SpooledTemporaryFile, gettempdir
 from typing import NamedTuple
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from maskwright.io.raster import Raster
+from maskwright.io.sparse import SparseScratch
 from maskwright.io.volume import shape_of
 from maskwright.models.targets import LEVELS
 from maskwright.schema.classes import IGNORE
@@ -159,6 +160,17 @@ class Watershed:
         return _highest(np.concatenate(found))
 
 
+def _joined(graphs: Sequence[BasinGraph]) -> BasinGraph:
+    """Of masks that do not touch. The basins of each are numbered after those of the last, and start after them."""
+    count, start = 0, 0
+    for basins, saddles in graphs:
+        saddles["first"] += count
+        saddles["second"] += count
+        basins["start"] += start
+        count, start = count + len(basins), basins["start"].max() + 1
+    return BasinGraph(*map(np.concatenate, zip(*graphs, strict=True)))
+
+
 def find_basins(indices: np.ndarray, distances: np.ndarray, confidences: np.ndarray) -> tuple[np.ndarray, BasinGraph]:
     """The basin of each pixel of a mask that is held whole, and their graph."""
     watershed, beyond = Watershed(indices.shape[1:]), [(1, 1)] + [(0, 0)] * (indices.ndim - 1)
@@ -260,7 +272,7 @@ def _split_at_saddles(graph: BasinGraph, settings: PostProcessingConfig) -> np.n
 
 
 class Scratch:
-    """Windows are written in any order, and can be read once they are."""
+    """Windows are written in any order. What is not written is 0."""
 
     def __init__(self, width: int, dtype: DTypeLike) -> None:
         self._width, self._dtype = width, np.dtype(dtype)
@@ -268,11 +280,13 @@ class Scratch:
 
     def write(self, window: Window, values: np.ndarray) -> None:
         with naming_writes(gettempdir()):
+            if window.top * self._width * self._dtype.itemsize > _IN_MEMORY:  # A gap before it would take memory.
+                self._file.rollover()
             for stretch in self._stretches(window, np.ascontiguousarray(values, self._dtype)):
                 self._file.write(stretch.data)
 
     def read(self, window: Window) -> np.ndarray:
-        values = np.empty((window.height, window.width), self._dtype)
+        values = np.zeros((window.height, window.width), self._dtype)
         for stretch in self._stretches(window, values):
             self._file.readinto(stretch.data)
         return values
@@ -288,18 +302,31 @@ class Scratch:
         self._file.close()
 
 
+class _Strip(NamedTuple):
+    window: Window
+    before: int
+    after: int
+    """How many rows its neighbouring planes have: none at an end."""
+
+
 class InstanceFinder(ExitStack):
     """`add` each part of the mask, in any order. Then `find`, and read the `strips`."""
 
-    def __init__(self, image: Raster, background: int) -> None:
+    def __init__(self, image: Raster, background: int, glass: int | None = None) -> None:
+        """With the class index of a slide's `glass`, only the boxes around what is added are looked at."""
         super().__init__()
-        self._shape, self._background = shape_of(image), background
-        self._rows_of_plane = image.height // self._shape[0]
-        plane = math.prod(self._shape[1:])
-        step = max(1, min(_STRIP_PIXELS, _STRIP_VALUES // image.bands) // plane)
-        self._strips = [range(start, min(start + step, self._shape[0])) for start in range(0, self._shape[0], step)]
-        self._pixels = self.enter_context(closing(Scratch(image.width, _PIXEL)))
-        self._basins = self.enter_context(closing(Scratch(image.width, np.int32)))
+        self._image, self._background = image, background
+        self._pixels: Scratch | SparseScratch
+        self._basins: Scratch | SparseScratch
+        if glass is None:
+            self._pixels, self._basins = Scratch(image.width, _PIXEL), Scratch(image.width, np.int32)
+        else:
+            self._pixels = SparseScratch(image.whole, np.array((glass, 0, 0), _PIXEL))
+            self._basins = SparseScratch(image.whole, np.zeros((), np.int32))
+        self.callback(self._pixels.close)
+        self.callback(self._basins.close)
+        self._strips: list[tuple[Window, int]] = []
+        """Each with how many basins the earlier boxes have."""
         self._has_distances = False
 
     def add(
@@ -319,30 +346,45 @@ class InstanceFinder(ExitStack):
     def find(self, settings: PostProcessingConfig | None = None) -> int:
         """How many instances there are. Regions that are too small, and instances that are too unsure, become background."""
         settings = settings or PostProcessingConfig()
-        watershed = Watershed(self._shape[1:])
-        for planes in self._strips:
-            window, basins = self._window(planes), watershed.add(*self._with_neighbours(planes))
-            self._basins.write(window, basins)
-            if settings.min_confidence:
-                watershed.add_confidences(basins, self._pixels.read(window)["confidence"].reshape(basins.shape))
-        self._numbering = number_instances(watershed.graph(), settings, by_distance=self._has_distances)
+        boxes = [(self._image.whole, shape_of(self._image))]
+        if isinstance(self._pixels, SparseScratch):
+            boxes = [(box, (box.height, box.width)) for box in self._pixels.boxes()]
+        graphs, earlier = [], 0
+        for box, shape in boxes:
+            watershed = Watershed(shape[1:])
+            for strip in self._cut(box, shape):
+                basins = watershed.add(*self._with_neighbours(strip, shape))
+                self._basins.write(strip.window, basins)
+                self._strips.append((strip.window, earlier))
+                if settings.min_confidence:
+                    confidences = self._pixels.read(strip.window)["confidence"]
+                    watershed.add_confidences(basins, confidences.reshape(basins.shape))
+            graphs.append(watershed.graph())
+            earlier += len(graphs[-1].basins)
+        self._numbering = number_instances(_joined(graphs), settings, by_distance=self._has_distances)
         return self._numbering.instances
 
     def strips(self) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
-        """Whole rows or slices from the top: their class indices, and the numbers of their instances."""
-        for window in map(self._window, self._strips):
+        """Whole rows or slices from the top of each box: their class indices, and the numbers of their instances."""
+        numbers, is_dropped, _ = self._numbering
+        for window, earlier in self._strips:
             indices, basins = self._pixels.read(window)["index"].copy(), self._basins.read(window)
-            indices[self._numbering.is_dropped[basins]] = self._background
-            yield window, indices, self._numbering.numbers[basins]
+            indices[is_dropped[earlier:][basins]] = self._background
+            yield window, indices, numbers[earlier:][basins]
 
-    def _window(self, planes: range) -> Window:
-        return Window(planes.start * self._rows_of_plane, 0, len(planes) * self._rows_of_plane, self._shape[-1])
+    def _cut(self, box: Window, shape: tuple[int, ...]) -> Iterator[_Strip]:
+        rows = box.height // shape[0]
+        step = max(1, min(_STRIP_PIXELS, _STRIP_VALUES // self._image.bands) // math.prod(shape[1:]))
+        for start in range(0, shape[0], step):
+            stop = min(start + step, shape[0])
+            window = Window(start * rows, 0, (stop - start) * rows, box.width).inside(box)
+            yield _Strip(window, rows * (start > 0), rows * (stop < shape[0]))
 
-    def _with_neighbours(self, planes: range) -> tuple[np.ndarray, np.ndarray]:
+    def _with_neighbours(self, strip: _Strip, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """Class indices and distances as Watershed takes them."""
-        is_first, is_last = planes.start == 0, planes.stop == self._shape[0]
-        held = range(planes.start - (not is_first), planes.stop + (not is_last))
-        pixels = self._pixels.read(self._window(held)).reshape(-1, *self._shape[1:])
+        window, before, after = strip
+        held = window._replace(top=window.top - before, height=window.height + before + after)
+        pixels = self._pixels.read(held).reshape(-1, *shape[1:])
         indices = np.where(pixels["index"] == self._background, np.int16(IGNORE), pixels["index"])
-        beyond = [(int(is_first), int(is_last))] + [(0, 0)] * (pixels.ndim - 1)
+        beyond = [(int(not before), int(not after))] + [(0, 0)] * (pixels.ndim - 1)
         return np.pad(indices, beyond, constant_values=IGNORE), np.pad(pixels["distance"], beyond)
