@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from maskwright import kit
-from maskwright.models.targets import ClassTarget, InstanceTarget, Truth, distance_loss
+from maskwright.models.targets import ClassTarget, InstanceTarget, MultiLabelTarget, Truth, distance_loss
 from maskwright.schema.classes import IGNORE, Class, Classes
 from maskwright.schema.plan import Stage
 from maskwright.support.arrays import checked
@@ -22,7 +22,15 @@ CLASSES = Classes(
     table={0: 0, 1: 1, 2: 2},
 )
 STAGE = Stage(name="s", kind="whole", steps=1, batch=1, rate=1e-3)
-TARGETS = [ClassTarget(CLASSES), InstanceTarget(CLASSES)]
+COMBINATIONS = ((), (0, 2), (1,), (2,), (0, 1, 2))
+OVERLAPPING = MultiLabelTarget(CLASSES.replace(combinations=COMBINATIONS))
+TARGETS = [ClassTarget(CLASSES), InstanceTarget(CLASSES), OVERLAPPING]
+
+
+def multi_hot(labels):
+    """[batch, classes, ...], and 0 for no label."""
+    rows = [[index in members for index in range(3)] for members in (*COMBINATIONS, ())]
+    return torch.tensor(rows)[labels.long()].movedim(-1, 1).float()
 
 
 @pytest.mark.parametrize("shape", [(8, 12), (3, 8, 12)])
@@ -98,3 +106,45 @@ def test_a_class_that_lies_in_no_object_teaches_no_distance():
     truth = Truth(torch.tensor([[[0, 1, 1]]]).short(), extra=torch.tensor([[[0, 255, 0]]], dtype=torch.uint8))
     InstanceTarget(CLASSES).extra_loss(outputs, truth).backward()
     assert outputs.grad[0, -1, 0].sign().tolist() == [1, -1, 0]
+
+
+@given(st.integers(0, 99), st.sampled_from([0.0, 2.0]))
+def test_the_multi_label_loss_is_smps_cross_entropy_and_dice(seed, dice):
+    from segmentation_models_pytorch import losses
+
+    torch.manual_seed(seed)
+    logits, labels = torch.randn(2, 3, 9, 7).requires_grad_(), torch.randint(-1, 5, (2, 9, 7)).short()
+    truth = OVERLAPPING.for_own_loss(labels)
+    assert truth.equal(multi_hot(labels).masked_fill(labels[:, None] < 0, -1).long())
+    expected = F.binary_cross_entropy_with_logits(logits[truth >= 0], truth[truth >= 0].float())
+    expected = expected + dice * losses.DiceLoss("multilabel", ignore_index=-1)(logits, truth)
+    found = OVERLAPPING.class_loss(logits, labels, None, dice)
+    torch.testing.assert_close(*((loss, *torch.autograd.grad(loss, logits)) for loss in (found, expected)))
+
+
+def test_a_pixel_of_several_classes_weighs_as_its_rarest():
+    weights, labels = torch.tensor([2.0, 30, 400, 5000]), torch.tensor([[-1, 0, 1, 2]])
+    assert OVERLAPPING.labelled_weight(labels, weights) == 5000 + 400 + 30
+
+
+def test_a_multi_label_teacher_that_sees_nothing_is_told_from_one_that_has_not_answered():
+    logits, probabilities = torch.randn(1, 3, 4, 4), (torch.rand(3, 4, 4) > 0.7).float()
+    answer = 255 * OVERLAPPING.soft_labels(probabilities)[None]
+    answer[..., 2:] = 0
+    found = OVERLAPPING.distillation_loss(logits.repeat_interleave(2, 2).repeat_interleave(2, 3), answer.byte())
+    torch.testing.assert_close(found, F.binary_cross_entropy_with_logits(logits[0, ..., :2], probabilities[..., :2]))
+
+
+def test_a_multi_label_pseudo_label_is_the_likeliest_combination():
+    logits = 3 * torch.randn(2, 3, 5, 5)
+    each = [multi_hot(torch.full((2, 5, 5), index)) for index in range(len(COMBINATIONS))]
+    chances = torch.stack([torch.where(one > 0, logits.sigmoid(), 1 - logits.sigmoid()).prod(1) for one in each])
+    torch.testing.assert_close(OVERLAPPING.pseudo_labels(logits), tuple(chances.max(0)))
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
+def test_each_overlapping_class_has_its_own_threshold_on_the_calibrated_probability(kind):
+    target = MultiLabelTarget(OVERLAPPING.classes, 2.0, (0.2, 0.5, 0.8))
+    logits = 4 * np.random.default_rng(0).normal(size=(3, 6, 6)).astype("f")
+    expected = 1 / (1 + np.exp(-logits / 2)) >= np.reshape(target.thresholds, (3, 1, 1))
+    np.testing.assert_array_equal(checked(target.decode(kind(logits))), expected)

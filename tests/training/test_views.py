@@ -143,7 +143,7 @@ def telling(tmp_path):
     views = list(grid_views(catalog.samples, store, 100, Augment(turn=True)))
 
     def pool(room=1 << 24):
-        made = TokenPool(store, features, ConvHead(64, 12, 3), 12, 30, room)
+        made = TokenPool(store, features, ConvHead(64, 12, 3), 30, room)
         made.show(views, aimed=0.5)
         return made
 
@@ -175,7 +175,7 @@ def test_aimed_windows_show_a_small_defect_beside_a_large_one(tmp_path, aimed, e
     catalog, store = with_masks(tmp_path, masks)
     is_late = torch.arange(400).view(20, 20, 1) >= 200
     features = SimpleNamespace(spec=DEFAULT, tokens=lambda _: is_late.half(), normalised=as_batch)
-    pool = TokenPool(store, features, MlpHead(1, 2), 2, 400, 1 << 24)
+    pool = TokenPool(store, features, MlpHead(1, 2), 400, 1 << 24)
     pool.show(list(grid_views(catalog.samples, store, 280, Augment(mirror=False))), aimed)
     batch = drawn(pool, 0, STAGE.replace(batch=3000, window=1), range(3000))
     in_a_defect = batch.tokens.flatten()[batch.labels[:, 0, 0] == 1].long()

@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 _MAX_DEVIATIONS = 12.0
 """A normalised pixel is clipped here, so that one hot pixel cannot swamp its neighbours."""
-_MIN_LOG_PROBABILITY = -8.0
-"""A head may be no surer than this, so that a detail network can still overrule it."""
 _OBSOLETE_KEYS = ("encoder.byte_grids.", "byte_grids.")
 """Weights of format 2 may hold int8 quantisation parameters under these, which loading leaves out."""
 
@@ -110,11 +108,9 @@ class Segmenter(nn.Module):
         return cast("TokenHead", self.head)
 
     def context(self, tokens: Tensor, normalised: Tensor) -> Tensor:
-        """The head's log-probabilities for each cell. Only in a family that has tokens."""
-        log_probabilities = self.get_submodule("head")(tokens, normalised).float().log_softmax(1)
-        if self.config.model.detail:
-            return log_probabilities.clamp(min=_MIN_LOG_PROBABILITY)
-        return log_probabilities
+        """The head's log-probabilities or multi-label logits, for each cell. Only in a family that has tokens."""
+        logits = self.get_submodule("head")(tokens, normalised).float()
+        return self.target.context(logits, bounded=bool(self.config.model.detail))
 
     def checkpointed_parts(self, plan: Plan) -> nn.Module:
         """The weights that a checkpoint of this plan contains."""

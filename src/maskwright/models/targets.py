@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import cv2
@@ -18,9 +19,21 @@ from maskwright.confusion import ConfusionCounts
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.volume import Spacing
-from maskwright.support.arrays import Array, argmax, at_least, checked, chosen, copied, on_host, sigmoid, softmax
+from maskwright.support.arrays import (
+    Array,
+    argmax,
+    at_least,
+    checked,
+    chosen,
+    copied,
+    on_host,
+    sigmoid,
+    softmax,
+    to_device,
+)
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
 LEVELS = 255
@@ -30,6 +43,8 @@ _MAX_DISTANCE = 16.0
 _MIDDLE = 0.75
 """Of an instance's largest distance from its edge. All beyond is level, so that a long instance has no dips along it."""
 _EPSILON = 1e-12
+_MAX_CONTEXT = 8.0
+"""In nats. A head may be no surer than this, so that a detail network can still overrule it."""
 _DISTANCE_WEIGHT = 4.0
 _OUTSIDE_WEIGHT = 0.1
 """Of a pixel outside the instances, against one inside. Its distance matters only where it is taken for an instance's."""
@@ -113,9 +128,25 @@ class Target(ABC):
     def labelled_weight(self, labels: Tensor, class_weights: Tensor | None) -> Tensor:
         """What `class_loss` is a mean over."""
 
+    def for_own_loss(self, labels: Tensor) -> Tensor:
+        """The labels as a user's loss gets them: int64, with IGNORE."""
+        return labels.long()
+
+    @abstractmethod
+    def context(self, logits: Tensor, *, bounded: bool) -> Tensor:
+        """A head's logits as a detail network takes them. They decode as before."""
+
+    @abstractmethod
+    def pseudo_labels(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The probability of each pixel's likeliest label index, and that index."""
+
+    def soft_labels(self, probabilities: Tensor) -> Tensor:
+        """What a teacher hands on of one region: a channel for each entry of `Classes.by_class`."""
+        return probabilities
+
     @abstractmethod
     def distillation_loss(self, logits: Tensor, teacher: Tensor) -> Tensor:
-        """The loss on a teacher's probabilities, which are out of 255 and at half the size."""
+        """The loss on a teacher's soft labels, which are out of 255, at half the size, and 0 where it has not answered."""
 
     def extra_loss(self, outputs: Tensor, truth: Truth) -> Tensor | None:
         """The loss on the extra channels, already weighted."""
@@ -179,9 +210,7 @@ class ClassTarget(Target):
 
             overlap, true_area = by_class(log_true.exp() * labelled), by_class(labelled)
             predicted_area = (log_p.exp() * labelled).sum((0, 2))
-            dice = 2 * overlap / (predicted_area + true_area).clamp(min=_EPSILON)
-            is_present = true_area > 0
-            return cross_entropy + dice_weight * ((1 - dice) * is_present).sum() / is_present.sum().clamp(min=1)
+            return cross_entropy + dice_weight * _dice_loss(overlap, predicted_area, true_area)
 
     def labelled_weight(self, labels: Tensor, class_weights: Tensor | None) -> Tensor:
         import torch.nn.functional as F
@@ -189,6 +218,14 @@ class ClassTarget(Target):
         if class_weights is None:
             return (labels - IGNORE).count_nonzero()
         return F.pad(class_weights, (0, 1))[labels.long()].sum()  # IGNORE picks the added 0.
+
+    def context(self, logits: Tensor, *, bounded: bool) -> Tensor:
+        log_probabilities = logits.log_softmax(1)
+        return log_probabilities.clamp(min=-_MAX_CONTEXT) if bounded else log_probabilities
+
+    def pseudo_labels(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        confidence, indices = logits.softmax(1).max(1)
+        return confidence, indices
 
     def distillation_loss(self, logits: Tensor, teacher: Tensor) -> Tensor:
         """Cross-entropy, over the pixels for which the teacher has answered."""
@@ -251,14 +288,70 @@ class MultiLabelTarget(Target):
     """Of each class's probability. None is 0.5."""
     is_multi_label = True
 
+    def _members(self, device: torch.device) -> Tensor:
+        """float32 [classes, 1 + label indices], whose first column is for IGNORE."""
+        return _members_on(device, self.classes.membership.tobytes(), len(self.classes))
+
+    def multi_hot(self, labels: Tensor) -> Tensor:
+        """float32 [batch, classes, ...], and 0 where there is no label."""
+        members = self._members(labels.device).index_select(1, (labels - IGNORE).flatten().int())
+        return members.view(-1, *labels.shape).transpose(0, 1)
+
+    def _weights(self, labels: Tensor, class_weights: Tensor | None) -> Tensor:
+        """A pixel weighs as much as the rarest of its classes. The last of `class_weights` is for those with none."""
+        import torch
+
+        if class_weights is None:
+            return _one_where_labelled(labels)
+        rarest = (self._members(labels.device)[:, 2:] * class_weights[:-1, None]).amax(0)
+        return torch.cat([class_weights[-1:], rarest, class_weights.new_zeros(1)])[labels.long()]
+
     def class_loss(self, logits: Tensor, labels: Tensor, class_weights: Tensor | None, dice_weight: float) -> Tensor:
-        raise NotImplementedError
+        """The mean over the classes of binary cross-entropy and Dice."""
+        import torch
+
+        with torch.autocast(logits.device.type, enabled=False):
+            logits = logits.to(torch.float32, memory_format=torch.contiguous_format).flatten(2)
+            labels = labels.flatten(1)
+            truth, weights = self.multi_hot(labels), self._weights(labels, class_weights)[:, None]
+            total = (_binary_cross_entropy(logits, truth) * weights).sum() / len(self.classes)
+            cross_entropy = total / weights.sum().clamp(min=_EPSILON)
+            if not dice_weight:
+                return cross_entropy
+            probabilities = logits.sigmoid() * _one_where_labelled(labels)[:, None]
+            sums = (probabilities * truth).sum((0, 2)), probabilities.sum((0, 2)), truth.sum((0, 2))
+            return cross_entropy + dice_weight * _dice_loss(*sums)
 
     def labelled_weight(self, labels: Tensor, class_weights: Tensor | None) -> Tensor:
-        return (labels - IGNORE).count_nonzero()
+        return self._weights(labels, class_weights).sum()
+
+    def for_own_loss(self, labels: Tensor) -> Tensor:
+        return self.multi_hot(labels).long().masked_fill((labels == IGNORE)[:, None], IGNORE)
+
+    def context(self, logits: Tensor, *, bounded: bool) -> Tensor:
+        return logits.clamp(-_MAX_CONTEXT, _MAX_CONTEXT) if bounded else logits
+
+    def pseudo_labels(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Only a combination that the labels have can be one."""
+        import torch
+        import torch.nn.functional as F
+
+        with torch.autocast(logits.device.type, enabled=False):
+            best, indices = (logits.movedim(1, -1) @ self._members(logits.device)[:, 1:]).max(-1)
+        return (best - F.softplus(logits).sum(1)).exp(), indices
+
+    def soft_labels(self, probabilities: Tensor) -> Tensor:
+        """The last channel is 1, and so tells "no class" from "no answer"."""
+        import torch
+
+        return torch.cat([probabilities, torch.ones_like(probabilities[:1])])
 
     def distillation_loss(self, logits: Tensor, teacher: Tensor) -> Tensor:
-        raise NotImplementedError
+        import torch.nn.functional as F
+
+        logits, weights = F.avg_pool2d(logits.float(), 2, ceil_mode=True), teacher[:, -1:].float()
+        losses = _binary_cross_entropy(logits, teacher[:, :-1] / weights.clamp(min=1))
+        return (losses * weights).sum() / len(self.classes) / weights.sum().clamp(min=1)
 
     def probabilities(self, logits: Array) -> Array:
         return sigmoid(logits if self.temperature == 1 else logits / self.temperature)
@@ -287,9 +380,27 @@ def distance_loss(logits: Tensor, distances: Tensor, labels: Tensor) -> Tensor:
     logits, levels = logits.float(), distances.float()
     truth, weights = levels / LEVELS, levels.clamp(_OUTSIDE_WEIGHT, 1) * _one_where_labelled(labels)
     entropy = -sum(side * (side + _EPSILON).log() for side in (truth, 1 - truth))
-    size = logits.abs()  # torch's own cross-entropy takes three times as long on a CPU.
-    cross_entropy = size / 2 - size.sigmoid().log() + logits * (0.5 - truth)
-    return ((cross_entropy - entropy) * weights).sum() / weights.sum().clamp(min=_EPSILON)
+    return ((_binary_cross_entropy(logits, truth) - entropy) * weights).sum() / weights.sum().clamp(min=_EPSILON)
+
+
+def _binary_cross_entropy(logits: Tensor, truth: Tensor) -> Tensor:
+    """torch's own takes three times as long on a CPU."""
+    size = logits.abs()
+    return size / 2 - size.sigmoid().log() + logits * (0.5 - truth)
+
+
+def _dice_loss(overlap: Tensor, predicted_area: Tensor, true_area: Tensor) -> Tensor:
+    """From sums by class: the mean over those that the batch has."""
+    dice = 2 * overlap / (predicted_area + true_area).clamp(min=_EPSILON)
+    is_present = true_area > 0
+    return ((1 - dice) * is_present).sum() / is_present.sum().clamp(min=1)
+
+
+@lru_cache(maxsize=8)
+def _members_on(device: torch.device, membership: bytes, classes: int) -> Tensor:
+    """It is copied there once, since a CUDA graph cannot record that."""
+    table = np.frombuffer(membership, bool).reshape(-1, classes)
+    return to_device(np.roll(table, 1, 0).T.astype(np.float32, order="C"), device)
 
 
 def _one_where_labelled(labels: Tensor) -> Tensor:

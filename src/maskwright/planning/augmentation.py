@@ -130,7 +130,7 @@ def placed_pairs(classes: Classes, pixels: np.ndarray, read: Callable[[int], np.
     `pixels` is [image, class], and `read` gives the labels of an image by its row there.
     """
     candidates = _candidates(classes, pixels)
-    places = [_places(read(row), len(classes)) for row in _rows_to_read(candidates, pixels)]
+    places = [_places(read(row), classes) for row in _rows_to_read(candidates, pixels)]
     for first, second in candidates:
         offsets = np.array([place.centres[second] - place.centres[first] for place in places])
         reaches = np.array([place.deviations[second] + place.deviations[first] for place in places])
@@ -175,14 +175,14 @@ def _rows_to_read(pairs: Sequence[tuple[int, int]], pixels: np.ndarray) -> list[
     return np.flatnonzero(chosen).tolist()
 
 
-def _places(labels: np.ndarray, classes: int) -> _Places:
+def _places(labels: np.ndarray, classes: Classes) -> _Places:
     positions = np.nonzero(labels >= 0)
     indices = labels[positions]
-    areas = np.bincount(indices, minlength=classes)
+    areas = classes.by_class(np.bincount(indices, minlength=classes.label_count))
 
     def mean_by_class(power: int) -> np.ndarray:
-        sums = [np.bincount(indices, positions[axis] ** power, classes) for axis in (_DOWN, _ACROSS)]
-        return (np.array(sums) / np.where(areas, areas, np.nan)).T
+        sums = [np.bincount(indices, positions[axis] ** power, classes.label_count) for axis in (_DOWN, _ACROSS)]
+        return (classes.by_class(np.array(sums)) / np.where(areas, areas, np.nan)).T
 
     centres = mean_by_class(1)
     return _Places(centres, np.sqrt((mean_by_class(2) - centres**2).clip(min=0)))

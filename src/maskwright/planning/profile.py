@@ -82,8 +82,8 @@ def named_sides(catalog: Catalog) -> tuple[str, str] | None:
 
 
 def _is_sparse(catalog: Catalog) -> bool:
-    """Most images are mostly without a label."""
-    if catalog.has_volumes:
+    """Most images are mostly without a label, and the recipe for strokes can take them."""
+    if catalog.has_volumes or catalog.classes.overlap:
         return False
     whole = catalog.split(*Catalog.REFITTED) if catalog.cuts else catalog.split("train")
     fractions = [one.pixels.sum() / one.window.area for one in whole if one.pixels.any()]
@@ -129,12 +129,12 @@ def _with_places_of_classes(profile: Profile, catalog: Catalog, samples: Sequenc
 
     def upright_in(most: int) -> float | None:
         number = min(len(samples), most)
-        return uprightness([read(index * len(samples) // number) for index in range(number)], len(classes))
+        return uprightness([read(index * len(samples) // number) for index in range(number)], classes.label_count)
 
     upright = upright_in(_IMAGES_READ_FOR_UP)
     if upright is None:
         upright = upright_in(_IMAGES_READ_IF_UNCLEAR)
-    pairs = list(placed_pairs(classes, np.stack([sample.pixels for sample in samples]), read))
+    pairs = list(placed_pairs(classes, np.stack([sample.pixels[: len(classes)] for sample in samples]), read))
     names = {pair.side_by_side: (classes.names[pair.first], classes.names[pair.second]) for pair in reversed(pairs)}
     return replace(profile, upright=upright, side_by_side=names.get(True), stacked=names.get(False))
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 from pydantic import ValidationError
@@ -23,7 +23,7 @@ from maskwright.planning.stages import (
     wants_refit,
 )
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.classes import Classes
+from maskwright.schema.classes import BACKGROUNDS, Classes
 from maskwright.schema.plan import ModelSpec, Stage
 from maskwright.schema.profile import Profile, Size, VolumeProfile
 from maskwright.schema.request import Request
@@ -200,7 +200,7 @@ def class_that_keeps_a_side(scans: Sequence[Scan], classes: Classes) -> str | No
 
     for (_, second), signs in sides.items():
         if max(signs.count(1), signs.count(-1)) >= _NEARLY_EVERY * len(signs) and len(signs) >= min(3, len(scans)):
-            return classes.names[second]
+            return " and ".join(compress(classes.names, classes.membership[second])) or BACKGROUNDS[0]
     return None
 
 

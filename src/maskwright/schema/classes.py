@@ -141,6 +141,17 @@ class Classes(Record):
             return counts
         return np.concatenate([counts @ self.membership[:-1], counts[..., :1]], -1)
 
+    @property
+    def counted(self) -> int:
+        """How many entries `by_class` gives."""
+        return len(self) + self.overlap
+
+    def where(self, labels: np.ndarray, index: int) -> np.ndarray:
+        """Which pixels `by_class` counts in this entry."""
+        if not self.overlap:
+            return labels == index
+        return labels == 0 if index == len(self) else self.membership[:, index][labels]
+
     def binary(self, index: int) -> "Classes":
         """One of overlapping classes, as 255 on a background of 0."""
         return _on_background([self.items[index].replace(value=255)]).replace(void=_NO_DATA_IN_BINARY)

@@ -20,13 +20,13 @@ def reliability(confidence: np.ndarray, is_right: np.ndarray) -> np.ndarray:
     return np.stack([np.bincount(bins, weights, BINS) for weights in (None, confidence, is_right)])
 
 
-def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+def fit_temperature(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> float:
     """What logits [classes, pixels] are divided by, so that confidence best predicts whether a pixel is right."""
     is_right = logits.argmax(0) == labels
 
     def log_loss(temperature: float) -> float:
         confidence = softmax(logits / np.float32(temperature)).max(0)
-        return -np.log(np.where(is_right, confidence, 1 - confidence) + _NEVER_CERTAIN).mean()
+        return -np.average(np.log(np.where(is_right, confidence, 1 - confidence) + _NEVER_CERTAIN), weights=weights)
 
     return min(_TEMPERATURES.tolist(), key=log_loss)
 

@@ -49,10 +49,12 @@ def is_held_out(samples: Sequence[Sample], catalog: Catalog, seen: SeenImages) -
 
 def _of_fitting(folder: Path, scored: Sequence[Sample], record: DataRecord) -> str:
     """It follows a note."""
-    settings = ModelConfig.in_folder(folder).postprocessing
+    config = ModelConfig.in_folder(folder)
     validation = {record.digests[name] for name, split in record.splits.items() if split == "val"}
-    if settings and settings.validation_objects and any(one.side or one.digest in validation for one in scored):
-        return " Four settings of its post-processing were fitted on these labels, which flatters a little."
+    is_fitted = config.thresholds or (config.postprocessing and config.postprocessing.validation_objects)
+    if is_fitted and any(one.side or one.digest in validation for one in scored):
+        fitted = "Its thresholds" if config.thresholds else "Four settings of its post-processing"
+        return f" {fitted} were fitted on these labels, which flatters a little."
     return ""
 
 

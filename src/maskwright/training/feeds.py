@@ -115,7 +115,7 @@ class Feeds:
         pixels, labels = self.pixels.read(view.region)
         context = self.context(view.apply(pixels))[0]
         channels_last = context.permute(1, 2, 0).half()
-        return Source(view.region, class_counts(labels, len(context)), context=view.undo(channels_last))
+        return Source(view.region, class_counts(labels, self.pixels.classes), context=view.undo(channels_last))
 
     def _labelled_pool(self, stage: Stage) -> TokenPool:
         """Standardised as the head will standardise tokens."""
@@ -140,9 +140,8 @@ class Feeds:
         if name not in self._pools or self._pools[name].slot_tokens != slot_tokens:
             room = min(kit.gather(room_for_data(self._model.device, POOL_BYTES)))
             room //= 2 if self._plan.unlabelled_views else 1
-            head, classes = self._model.token_head, len(self._catalog.classes)
             self._pools.pop(name, None)  # Or else the device would hold both for a moment.
-            self._pools[name] = TokenPool(self.pixels, features, head, classes, slot_tokens, room)
+            self._pools[name] = TokenPool(self.pixels, features, self._model.token_head, slot_tokens, room)
         self._pools[name].show(views, aimed)
         return self._pools[name]
 

@@ -120,6 +120,10 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
         raise MaskwrightError(
             "The plan learns objects, and these labels are classes. Pass --objects, or --set model.objects=false."
         )
+    if plan.fill and catalog.classes.overlap:
+        raise MaskwrightError(
+            "Pseudo-labels around strokes cannot overlap, and these classes do. Use --set fill=false."
+        )
     if plan.takes_unlabelled and not catalog.split(UNLABELLED):
         raise MaskwrightError("The plan learns from unlabelled images, and there are none. Pass --unlabelled DIR.")
     if catalog.own_validation:

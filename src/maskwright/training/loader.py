@@ -117,7 +117,7 @@ def loader_workers(options: Options, device: torch.device) -> int:
 
 
 def custom_augment(options: Options, catalog: Catalog) -> CustomAugment | None:
-    return CustomAugment(options.augment, len(catalog.classes)) if options.augment else None
+    return CustomAugment(options.augment, catalog.classes.label_count) if options.augment else None
 
 
 def _start_worker(_: int) -> None:

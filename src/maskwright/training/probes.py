@@ -24,6 +24,7 @@ from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.heads import CELLS
 from maskwright.models.segmenter import Segmenter, as_batch, place
 from maskwright.models.stroke_classifier import fit_ridge
+from maskwright.models.targets import Target
 from maskwright.planning.inputs import choose_precision
 from maskwright.planning.model_choice import TRIAL_TILES
 from maskwright.planning.profile import model_config_of
@@ -32,7 +33,7 @@ from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Augment, ModelSpec, Precision, Stage
 from maskwright.schema.profile import Size
 from maskwright.schema.sample import Sample
-from maskwright.support.arrays import to_device
+from maskwright.support.arrays import checked, to_device
 from maskwright.support.cache import ArrayCache
 from maskwright.training.batch import Batch, Batches
 from maskwright.training.feature_cache import FeatureStore
@@ -92,7 +93,7 @@ def scores_by_depth(
     folds = torch.cat([torch.full((len(tile.labels),), number % 2) for number, tile in enumerate(tiles)])
     by_depth = torch.cat([tile.by_depth for tile in tiles], 1)
     return {
-        depth: _cross_validated_miou(tokens, points, folds, len(model.config.classes))
+        depth: _cross_validated_miou(tokens, points, folds, model.target)
         for depth, tokens in zip(depths, by_depth, strict=True)
     }
 
@@ -106,14 +107,18 @@ def _labelled(tokens: Tensor, labels: np.ndarray) -> _Tokens:
     return _Tokens(tokens.flatten(1, 2)[:, kept], points[kept])
 
 
-def _cross_validated_miou(tokens: Tensor, points: Tensor, folds: Tensor, classes: int) -> float:
+def _cross_validated_miou(tokens: Tensor, points: Tensor, folds: Tensor, target: Target) -> float:
     """Of ridge regression onto each token's fractions of the classes, with rare classes weighted up."""
-    counts = torch.zeros(len(points), 1 + classes).scatter_add_(1, points + 1, torch.ones(points.shape))
-    fractions = counts[:, 1:] / points.shape[1]  # The first column counts the points without a label.
+    classes = target.classes
+    counts = torch.zeros(len(points), 1 + classes.label_count).scatter_add_(1, points + 1, torch.ones(points.shape))
+    labelled = counts[:, 1:].numpy()  # The first column counts the points without a label.
+    fractions = torch.from_numpy(classes.by_class(labelled)) / points.shape[1]
     weights = F.normalize(fractions @ fractions.mean(0).clamp(min=_MIN_CLASS_FRACTION).rsqrt(), p=1, dim=0)
     ridge = fit_ridge(tokens / tokens.std(0).clamp(min=_MIN_STD), fractions, weights, folds, _RIDGE_PENALTY)
-    matrix = kit.ConfusionMatrix(classes, ignore_index=IGNORE)
-    matrix.update(ridge.held_out.argmax(1, keepdim=True).expand_as(points), points)
+    # Over a half, an overlapping class is there. The likeliest of other classes stays the same.
+    mask = checked(target.decode(ridge.held_out[:, : len(classes)].T.numpy() - 0.5))
+    matrix = target.confusion_matrix()
+    matrix.update(np.repeat(mask[..., None], points.shape[1], -1), points.short().numpy())
     return matrix.compute(all_processes=False).miou or 0.0
 
 
@@ -203,7 +208,7 @@ class MeasuredSpeed:
         return seconds / sum(kit.gather(features.batch_size)) + _TILE_OVERHEAD
 
     def _time_step(self, model: Segmenter, stage: Stage) -> float:
-        objective = make_objective(model.target, stage, np.ones(len(self._catalog.classes)), self._device)
+        objective = make_objective(model.target, stage, np.ones(self._catalog.classes.counted), self._device)
         with closing((self._token_batches if stage.is_on_tokens else self._crop_batches)(model, stage)) as batches:
             asked, least = self._options.micro_batch, model.family.least_batch(stage)
             most = micro_batch_size(model, stage, objective, self._precision, next(batches), asked=asked)
@@ -261,7 +266,7 @@ class MeasuredSpeed:
         """Random tokens, gathered anew for each step as from a pool."""
         size, side = len(kit.shard(range(stage.windows))), stage.window
         tokens = torch.randn(size, side, side, encoder_of(model.config.model).width).half()
-        labels = torch.randint(len(self._catalog.classes), (size, side * CELLS, side * CELLS), dtype=torch.int16)
+        labels = torch.randint(self._catalog.classes.label_count, (size, side * CELLS, side * CELLS), dtype=torch.int16)
         pixels = model.token_head.pixels_under(torch.randn(size, model.config.channels, side, side), side, side)
         batch = Batch(tokens=tokens, pixels=pixels, labels=labels).to(self._device)
         while True:

@@ -101,7 +101,8 @@ def with_self_training(
     for step, known, unknown in zip(steps, labelled, unlabelled, strict=True):
         assert unknown.tokens is not None
         with torch.no_grad(), computing_in(precision, model.device):
-            confidence, classes = model.token_head.decode(unknown.tokens, unknown.pixels).float().softmax(1).max(1)
+            logits = model.token_head.decode(unknown.tokens, unknown.pixels)
+            confidence, classes = model.target.pseudo_labels(logits.float())
         is_taken = (confidence >= _MIN_CONFIDENCE) & (unknown.labels != IGNORE)
         rng = np.random.default_rng([*seed, step, kit.rank()])
         windows = len(unknown)

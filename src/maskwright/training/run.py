@@ -81,9 +81,13 @@ class DataSource:
             catalog = self._for_fine_tuning(catalog, Path(self.init))
         teacher = self.teacher
         bands = catalog.bands.without_scaling() if teacher and teacher.bands.scaling is None else catalog.bands
-        if teacher and (catalog.classes.names != teacher.classes.names or bands != teacher.bands):
+        if teacher and (not _has_classes_of(teacher, catalog) or bands != teacher.bands):
             raise FileError(self.root, "has other classes or bands now than the run trained on. Train the run again.")
         return with_unlabelled(catalog, self.unlabelled, self.started, validated=teacher is None)
+
+
+def _has_classes_of(teacher: ModelConfig, catalog: Catalog) -> bool:
+    return (teacher.classes.names, teacher.classes.overlap) == (catalog.classes.names, catalog.classes.overlap)
 
 
 def read_for_training(source: DataSource, folds: int | None) -> Catalog:
@@ -313,7 +317,7 @@ def _load_teacher(plan: Plan, catalog: Catalog) -> Segmenter | None:
     if plan.teacher is None or plan.teacher.model is None:
         return None
     teacher = load_segmenter(Path(plan.teacher.model))
-    if teacher.config.classes.names != catalog.classes.names:
+    if not _has_classes_of(teacher.config, catalog):
         raise MaskwrightError("The plan's teacher has other classes than this data. Use --set teacher=null.")
     return teacher
 

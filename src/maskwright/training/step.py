@@ -26,7 +26,7 @@ from maskwright.training.graphs import GraphedSteps, TunedSteps
 from maskwright.training.optimizers import make_optimizer
 
 Loss = Callable[[Tensor, Tensor], Tensor]
-"""A user's own, from logits and int64 class indices."""
+"""A user's own, from logits and int64 class indices or, where classes overlap, 0 and 1 in the shape of the logits."""
 _MIN_FREQUENCY = 1e-5
 """A class that is rarer, or absent, weighs no more than one of this frequency."""
 _MIN_BFLOAT16_SIDE = 4
@@ -62,7 +62,7 @@ def make_objective(
         if custom is None:
             total = target.class_loss(logits, truth.labels, class_weights, stage.dice)
         else:
-            total = custom(logits, truth.labels.long())
+            total = custom(logits, target.for_own_loss(truth.labels))
         if truth.teacher is not None:
             total = total + teacher_weight * target.distillation_loss(logits, truth.teacher)
         extra = target.extra_loss(outputs, truth)

@@ -17,7 +17,7 @@ from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster
 from maskwright.models.targets import target_for
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.classes import IGNORE
+from maskwright.schema.classes import Classes
 from maskwright.schema.sample import Sample
 from maskwright.schema.volume import VolumeSpec
 from maskwright.schema.window import Window, block_side, blocks
@@ -39,7 +39,7 @@ class Decoded(NamedTuple):
     pixels: np.ndarray
     """[*axes, bands], as `read_pixels` gives an image's, or `prepare` a volume's."""
     labels: np.ndarray
-    """int16 class indices."""
+    """int16 label indices."""
     extra: np.ndarray | None = None
     """uint8, the extra map of the labels' target, if that has one. Crops interpolate it."""
     points: np.ndarray | None = None
@@ -146,7 +146,7 @@ class PixelStore:
         self.custom = custom
         self._seed = seed
         self._variant_keys: dict[object, str] = {}
-        self._bands, self._classes, self._spec = catalog.bands, catalog.classes, catalog.prepared
+        self._bands, self.classes, self._spec = catalog.bands, catalog.classes, catalog.prepared
         self._target = target_for(catalog.classes, instances=catalog.objects is not None)
         self._fields = ["pixels", "labels", *["extra"] * self._target.has_extra_map, *["points"] * bool(self._spec)]
         resampling = self._spec and self._spec.model_dump_json(exclude={"depth"})
@@ -195,12 +195,12 @@ class PixelStore:
 
     def count_labels(self, blocks: Sequence[Region]) -> np.ndarray:
         """[blocks, classes]: the pixels of some blocks of one image."""
-        sample, classes = blocks[0].sample, len(self._classes)
+        sample = blocks[0].sample
         key = cache_key("counts", sample.digest, [one.block.inside(sample.window) for one in blocks], self._reading)
         counts = self._cache.get(key)
         if counts is None:
-            with SampleReader.of(sample, self._classes, self._bands) as reader:
-                counts = np.stack([class_counts(reader.labels(one.block), classes) for one in blocks])
+            with SampleReader.of(sample, self.classes, self._bands) as reader:
+                counts = np.stack([class_counts(reader.labels(one.block), self.classes) for one in blocks])
             self._cache.put(key, counts)
         return np.array(counts)
 
@@ -221,7 +221,7 @@ class PixelStore:
 
     def _load(self, sample: Sample, block: Window | None, decode: Callable[[SampleReader], Decoded]) -> Decoded:
         def make() -> Decoded:
-            with SampleReader(sample.sources, self._classes, self._bands) as reader:
+            with SampleReader(sample.sources, self.classes, self._bands) as reader:
                 return decode(reader)
 
         fields = self._fields + ["instances"] * self._keeps_instances(sample)
@@ -252,7 +252,7 @@ class PixelStore:
             return prepare_labels(numbers.reshape(shape), spacing, spec)
 
         labels = prepare_labels(scanned, spacing, spec)
-        extra, points = self._target.extra_map(instances, spec.spacing), points_in(labels, sample.pixels)
+        extra, points = self._target.extra_map(instances, spec.spacing), points_in(labels, sample.pixels, self.classes)
         return Decoded(voxels, labels, extra, points, instances() if self._keeps_instances(sample) else None)
 
     def _vary(self, region: Region, name: object) -> Decoded:
@@ -269,17 +269,18 @@ class PixelStore:
         return Decoded(*varied)
 
 
-def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
+def class_counts(labels: np.ndarray, classes: Classes) -> np.ndarray:
+    """As `Classes.by_class` gives them."""
     values, counts = histogram(labels)
-    return np.bincount(values[values >= 0], counts[values >= 0], classes)
+    return classes.by_class(np.bincount(values[values >= 0], counts[values >= 0], classes.label_count))
 
 
-def points_in(labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def points_in(labels: np.ndarray, counts: np.ndarray, classes: Classes) -> np.ndarray:
     """Some random pixels of each class that has a count. Each row is the class and then the place."""
     points = [np.zeros((0, 1 + labels.ndim), np.int32)]
     fractions = np.random.default_rng(0).random(min(math.ceil(labels.size / _PIXELS_PER_POINT), _MAX_POINTS))
     for index in np.flatnonzero(counts).tolist():
-        places = np.flatnonzero(labels == index)
+        places = np.flatnonzero(classes.where(labels, index))
         if len(places):
             chosen = places[(fractions * len(places)).astype(int)]
             points.append(np.column_stack([np.full(len(chosen), index), *np.unravel_index(chosen, labels.shape)]))
@@ -303,7 +304,7 @@ def as_trained(catalog: Catalog, spec: VolumeSpec | None) -> Catalog:
                 sample,
                 window=Window(0, 0, rows, columns),
                 plane=index,
-                pixels=np.bincount(plane[plane != IGNORE], minlength=len(sample.pixels)),
+                pixels=class_counts(plane, catalog.classes).astype(np.int64),
                 appearance=np.append(sample.appearance, np.full(len(sample.appearance), index / slices)),
             )
             for index, plane in enumerate(labels)

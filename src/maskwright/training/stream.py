@@ -222,8 +222,9 @@ class Stream:
         arrays = self._store.arrays(region, keep=False)
         if arrays.points is not None:
             return arrays, Summary(arrays.extent, counts, np.array(arrays.points))
-        own = class_counts(arrays.labels, len(counts))
-        return arrays, Summary(arrays.extent, own if region.sample.has_label else counts, points_in(arrays.labels, own))
+        own = class_counts(arrays.labels, self._store.classes)
+        points = points_in(arrays.labels, own, self._store.classes)
+        return arrays, Summary(arrays.extent, own if region.sample.has_label else counts, points)
 
 
 def _flat(parts: Sequence[Decoded], name: str, channels: int) -> Tensor:

@@ -50,7 +50,7 @@ class TeacherPredictions:
         self._cache = ArrayCache()
         self._store = PixelStore(catalog, self._cache)
         self._identity = cache_key("teacher", model_digest(folder), precision, device.type)
-        self._classes = len(catalog.classes)
+        self._classes = catalog.classes.counted
         has_thin_class = any(width and width < _THIN for width in catalog.thickness)
         self._stride = _FINE_STRIDE if has_thin_class else _STRIDE
         self.unlabelled = whole_blocks(sorted(catalog.split(UNLABELLED), key=lambda sample: sample.digest))
@@ -127,7 +127,8 @@ class TeacherPredictions:
         for part in self._predictor.blend_array(pixels):
             down, across = part.box
             cells = cell_of_row[down, None] * columns + cell_of_column[across]
-            has_data = torch.from_numpy(part.indices != IGNORE)
-            sums.index_add_(1, cells.flatten(), (part.probabilities().cpu() * has_data).flatten(1))
+            has_data = torch.from_numpy(part.indices != IGNORE).reshape(-1, *cells.shape)[0]
+            soft_labels = part.target.soft_labels(part.probabilities().cpu())
+            sums.index_add_(1, cells.flatten(), (soft_labels * has_data).flatten(1))
         areas = cell_of_row.bincount()[:, None] * cell_of_column.bincount()
         return (sums.T.reshape(rows, columns, -1) * (_CERTAIN / areas[..., None])).round().byte().numpy()

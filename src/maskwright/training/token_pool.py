@@ -72,11 +72,9 @@ class TokenPool:
     If there are more views than slots, they take turns. Which are in the pool depends only on the step.
     """
 
-    def __init__(
-        self, store: PixelStore, features: FeatureStore, head: TokenHead, classes: int, slot_tokens: int, room: int
-    ) -> None:
+    def __init__(self, store: PixelStore, features: FeatureStore, head: TokenHead, slot_tokens: int, room: int) -> None:
         """`room` is in bytes."""
-        self._store, self._features, self._head, self._classes = store, features, head, classes
+        self._store, self._features, self._head, self._classes = store, features, head, store.classes
         self.slot_tokens, self._room = slot_tokens, room
         self._device = head.mean.device
         self._views: Sequence[View] = ()
@@ -92,7 +90,7 @@ class TokenPool:
         self._views = views
         if len(views) > len(self._in_slots):
             self._views = [views[index] for index in np.random.default_rng(0).permutation(len(views))]
-        self._balance = Balance(aimed, np.ones(self._classes, bool))
+        self._balance = Balance(aimed, np.ones(self._classes.counted, bool))
         self._turn = -1
 
     def _allocate(self, example: View) -> None:
@@ -102,7 +100,7 @@ class TokenPool:
         self._arrays = {name: one.new_empty(reserved, *one.shape[1:]) for name, one in rows.items()}
         self._in_slots = [None] * slots
         self._grids = np.zeros((slots, 2), np.int64)
-        self._weights = np.zeros((slots, 1 + self._classes))
+        self._weights = np.zeros((slots, 1 + self._classes.counted))
         self._places: list[dict[int, np.ndarray]] = [{}] * slots
         """Some tokens of each slot, by class. Under IGNORE are all that have any label."""
 
@@ -137,7 +135,7 @@ class TokenPool:
         for name, array in arrays.items():
             self._arrays[name][first : first + len(array)] = array
         counts, labelled = class_counts(points, self._classes), np.flatnonzero((points != IGNORE).any(1))
-        classes, tokens, _ = points_in(points, counts).T
+        classes, tokens, _ = points_in(points, counts, self._classes).T
         self._places[slot] = by_class(classes, tokens.copy()) | {IGNORE: labelled}
         self._weights[slot] = self._balance.weights(counts)
         self._weights[slot, 0] = len(labelled)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from maskwright import kit
-from maskwright.errors import count
+from maskwright.errors import count, some
 from maskwright.inference.predictor import Predictor, as_forward
 from maskwright.models.fast_model import FastModel
 from maskwright.models.segmenter import Segmenter, as_batch
@@ -24,7 +24,9 @@ from maskwright.training.components import classes_of_one_component
 from maskwright.training.feeds import Feeds
 from maskwright.training.postprocessing import THRESHOLDS, TileBasins, fit_postprocessing, tally, tile_basins, unfitted
 from maskwright.training.store import Region
+from maskwright.training.thresholds import LogitHistogram
 
+_FITTED = ("temperature", "thresholds", "postprocessing")
 _MAX_FITTED_PIXELS = 1 << 23
 """Post-processing is fitted on no further tiles, so that it takes a second or two."""
 _MAX_CALIBRATED_PIXELS = 1 << 21
@@ -56,13 +58,16 @@ class Validator:
         return score
 
     def complete_model(self) -> None:
-        """Fit the model's temperature and post-processing. Call before it is saved, before a refit and after it."""
+        """Fit the model's temperature, thresholds and post-processing. Call before it is saved, before a refit and after it."""
         model, before_refit = self._model, self._run.held_out_model
         if kit.on_first(lambda: is_saved(before_refit)):  # A refit learns the validation tiles by heart.
             fitted = kit.on_first(lambda: ModelConfig.in_folder(before_refit))
-            model.config = model.config.replace(temperature=fitted.temperature, postprocessing=fitted.postprocessing)
+            model.config = model.config.replace(**{name: getattr(fitted, name) for name in _FITTED})
             return
-        model.config = model.config.replace(temperature=self._fit_temperature())
+        if model.target.is_multi_label:
+            self._fit_thresholds()
+        else:
+            model.config = model.config.replace(temperature=self._fit_temperature())
         if model.config.classes.background != IGNORE:
             settings = self._fit_postprocessing() if model.target.has_instances else self._fit_components()
             if settings:
@@ -96,6 +101,22 @@ class Validator:
         return fit_temperature(
             *(np.concatenate(arrays, -1) for arrays in zip(*(pair for _, pair in parts), strict=True))
         )
+
+    @torch.no_grad()
+    def _fit_thresholds(self) -> None:
+        """With the temperature, from one pass. Without validation, all stay at 0.5."""
+        config, predictor = self._model.config, self._predictor(self._last_stage)
+        own, total = LogitHistogram(config.classes), LogitHistogram(config.classes)
+        for tile in kit.shard(self._tiles_to_fit(_MAX_FITTED_PIXELS)):
+            pixels, labels = self._feeds.pixels.read(tile)
+            own.add_tile(predictor.blend_array(pixels), labels)
+        for histogram in kit.gather(own):
+            total.add(histogram)
+        if temperature := total.temperature():
+            thresholds = total.thresholds(temperature)
+            self._model.config = config.replace(temperature=temperature, thresholds=thresholds)
+            shown = (f"{name} {value:.2f}" for name, value in zip(config.classes.names, thresholds, strict=True))
+            say(f"Thresholds, fitted on validation: {some(shown, 8)}.")
 
     def _fit_components(self) -> PostProcessingConfig | None:
         if not self._plan.validations:

@@ -128,7 +128,7 @@ def labelled_tiles(samples: Sequence[Sample], store: PixelStore, tile: int) -> I
 def _tiles_by_worth(block: Region, store: PixelStore, tile: int, rarity: np.ndarray) -> list[Region]:
     _, labels = store.read(block)
     worth = {
-        window: np.sqrt(class_counts(labels[window.slices], len(rarity)) * rarity).sum()
+        window: np.sqrt(class_counts(labels[window.slices], store.classes) * rarity).sum()
         for window in tiles(block.window.height, block.window.width, tile)
     }
     ranked = sorted(worth, key=lambda window: -worth[window])
@@ -216,7 +216,7 @@ class _Cropper:
         self._block, self._store, self._step = block, store, max(1, side // _COARSE_SIDE)
         self.rng = np.random.default_rng([seed, _key(block)])
         self._labels = _coarse_labels(block, store, self._step)
-        self.counts = class_counts(self._labels, len(block.sample.pixels))
+        self.counts = class_counts(self._labels, store.classes)
         self._extent = np.array([block.window.height, block.window.width])
         self._size = np.minimum(self._extent, side)
         self._novelty = np.ones(self._labels.shape, np.float32)
@@ -226,7 +226,7 @@ class _Cropper:
         return self._at(corner, orientation)
 
     def aimed_at(self, index: int, orientation: int) -> _Crop:
-        point = self._step * self.rng.choice(np.argwhere(self._labels == index))
+        point = self._step * self.rng.choice(np.argwhere(self._store.classes.where(self._labels, index)))
         return self._at(point - self._size * self.rng.uniform(_OVERHANG, 1 - _OVERHANG, 2), orientation)
 
     def cover(self, crop: _Crop) -> None:
@@ -238,7 +238,7 @@ class _Cropper:
     def _at(self, corner: np.ndarray, orientation: int) -> _Crop:
         window = Window(*np.clip(corner, 0, self._extent - self._size).astype(int).tolist(), *self._size.tolist())
         inside = self._labels[self._coarse(window)]
-        fractions = np.bincount(inside[inside != IGNORE], minlength=len(self.counts)) / inside.size
+        fractions = class_counts(inside, self._store.classes) / inside.size
         view = _view(replace(self._block, window=window), orientation, self._store)
         return _Crop(view, fractions, float(self._novelty[self._coarse(window)].mean()))
 
@@ -282,8 +282,9 @@ def _coarse_labels(block: Region, store: PixelStore, step: int) -> np.ndarray:
     pixels, labels = store.read(block)
     if not block.sample.has_label:
         return where_data_is(pixels[::step, ::step])
-    coarse, classes = labels[::step, ::step].copy(), len(block.sample.pixels)
+    coarse, classes = labels[::step, ::step].copy(), store.classes
     fell_between = (class_counts(labels, classes) > 0) & (class_counts(coarse, classes) == 0)
-    for index in np.flatnonzero(fell_between):
-        coarse[tuple(np.argwhere(labels == index).T // step)] = index
+    for index in np.flatnonzero(fell_between).tolist():
+        rows, columns = classes.where(labels, index).nonzero()
+        coarse[rows // step, columns // step] = labels[rows, columns]
     return coarse

@@ -49,7 +49,7 @@ class CustomFamily(NetworkFamily):
         output = super().padded_logits(model, padded)
         logits = _main_output(output)
         classes = len(model.config.classes)
-        if classes == 2 and isinstance(logits, torch.Tensor) and logits.shape[1:2] == (1,):
+        if _may_be_binary(model) and isinstance(logits, torch.Tensor) and logits.shape[1:2] == (1,):
             logits = torch.cat([torch.zeros_like(logits), logits], 1)
         if not isinstance(logits, torch.Tensor) or logits.ndim != padded.ndim or logits.shape[1] != classes:
             sides = "slices, height, width" if self.spec.is_3d else "height, width"
@@ -72,12 +72,16 @@ class CustomFamily(NetworkFamily):
         classes = len(model.config.classes)
         matrices = {key: weight.shape[:2] for key, weight in model.named_parameters() if weight.ndim > 1}
         keys = [key for key, sides in matrices.items() if classes in sides]
-        if classes == 2:
+        if _may_be_binary(model):
             keys = [key for key, sides in matrices.items() if key in keys or sides[0] == 1]
         if not keys:
             return ()
         layer, _, _ = keys[-1].rpartition(".")
         return (f"{layer}.",)
+
+
+def _may_be_binary(model: Segmenter) -> bool:
+    return len(model.config.classes) == 2 and not model.target.is_multi_label
 
 
 def _main_output(output: Any) -> Any:

@@ -65,13 +65,13 @@ class EncoderFamily(Family):
         from maskwright.models.encoders.base import band_mix
         from maskwright.models.networks.detail import Detail
 
-        bands, classes = config.channels, len(config.classes)
+        bands, classes, overlap, widths = config.channels, len(config.classes), config.classes.overlap, self.spec.detail
         weights = self._pretrained_weights() if load and self.spec.pretrained else None
         mix = band_mix(bands, () if self.spec.volume else config.bands.chosen_names)
         return Parts(
             encoder=encoder_class(str(self.spec.encoder))(self.spec, mix, weights),
             head=self.build_head(classes, bands),
-            detail=Detail(bands, outputs, self.spec.detail, context=classes) if self.spec.detail else None,
+            detail=Detail(bands, outputs, widths, context=classes, multi_label=overlap) if widths else None,
         )
 
     def _pretrained_weights(self) -> Path:

@@ -30,9 +30,12 @@ class _Residual(nn.Module):
 
 
 class Detail(nn.Module):
-    def __init__(self, bands: int, outputs: int, widths: tuple[int, ...], *, context: int = 0) -> None:
+    def __init__(
+        self, bands: int, outputs: int, widths: tuple[int, ...], *, context: int = 0, multi_label: bool = False
+    ) -> None:
         """`context` is the number of classes that a head has scored already. They are the first outputs."""
         super().__init__()
+        self._multi_label = multi_label
         self.multiple = STRIDE * 2 ** (len(widths) - 1)
         self.stem = _layer(bands, widths[0], 2 * STRIDE, STRIDE)
         self.context = nn.Conv2d(context, widths[0], 1) if context else None
@@ -52,13 +55,13 @@ class Detail(nn.Module):
         return found
 
     def forward(self, pixels: Tensor, context: Tensor | None = None) -> Tensor:
-        """Logits at the size of the normalised `pixels`. `context` is log-probabilities at any size."""
+        """Logits at the size of the normalised `pixels`. `context` is log-probabilities or multi-label logits, at any size."""
         height, width = pixels.shape[2:]
         x = self.stem(pad_to_multiple(pixels, self.multiple))
         if self.context is not None and context is not None:
             half = F.interpolate(context, ((height + 1) // STRIDE, (width + 1) // STRIDE), mode="bilinear")
             half = F.pad(half, (0, x.shape[3] - half.shape[3], 0, x.shape[2] - half.shape[2]), mode="replicate")
-            x = x + self.context(2 * half.exp() + 0.2 * half)
+            x = x + self.context(2 * (half.sigmoid() if self._multi_label else half.exp()) + 0.2 * half)
         *skips, x = self.levels(x)
         for narrow, up in zip(reversed(self.narrow), reversed(self.up), strict=True):
             x = up(skips.pop() + F.interpolate(narrow(x), scale_factor=2.0))
