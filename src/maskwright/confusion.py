@@ -1,6 +1,6 @@
 """Exact int64 confusion counts, and the metrics from them. The kit adds tensors and devices. No torch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -164,6 +164,31 @@ class Metrics:
         return self._mean(self.iou, self.union)
 
 
+class MultiLabelMetrics(Metrics):
+    """Scores of classes that may overlap. `counts` is [classes, 2, 2]: each class's own matrix, with rows as truth.
+
+    `unpredicted` are those of a class's misses that were predicted as an ignore value.
+    """
+
+    @property
+    def intersection(self) -> Array:
+        return copied(self.counts[:, 1, 1])
+
+    @property
+    def target_area(self) -> Array:
+        return self.counts[:, 1].sum(1)
+
+    @property
+    def predicted_area(self) -> Array:
+        return self.counts[:, :, 1].sum(1)
+
+    @property
+    def accuracy(self) -> float | None:
+        """The fraction of the answers, yes or no for each class at each labelled pixel, that are right."""
+        answers = self.counts.sum((1, 2))
+        return self._mean(_ratios(self.counts[:, 0, 0] + self.counts[:, 1, 1], answers), answers)
+
+
 def refuse_strays(strays: int, classes: int, ignore: tuple[int, ...]) -> None:
     if strays:
         raise ValueError(out_of_range(f"{strays} pixels held other values", classes, ignore))
@@ -205,8 +230,11 @@ class ConfusionCounts:
         self._by_device[device] = self._by_device.get(device, 0) + flat
 
     def _flat(self) -> np.ndarray:
-        nothing = np.zeros(self.num_classes * (self.num_classes + 1) + 1, np.int64)
-        return sum(map(on_host, self._by_device.values()), nothing)
+        return sum(map(on_host, self._by_device.values()), np.zeros(self._cells + 1, np.int64))
+
+    @property
+    def _cells(self) -> int:
+        return self.num_classes * (self.num_classes + 1)
 
     def _as_result(self, counts: np.ndarray) -> Array:
         return counts.copy()
@@ -242,3 +270,36 @@ class ConfusionCounts:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.reset()
         self.add_state(state)
+
+
+class MultiLabelCounts(ConfusionCounts):
+    """A binary confusion matrix for each class. Predicting an ignored value is to say no.
+
+    `as_masks` makes the masks of a target that has another form.
+    """
+
+    def __init__(
+        self, num_classes: int, ignore_index: Stated = None, as_masks: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> None:
+        super().__init__(num_classes, ignore_index)
+        self._as_masks = as_masks
+
+    def update(self, prediction: Array, target: Array) -> None:
+        """Add masks [classes, ...] of 0 and 1."""
+        prediction, target = on_host(prediction), self._as_masks(on_host(target))
+        check_shapes(prediction, target)
+        ignored = _as_values(self.ignore_index)
+        self._add(np.append([count_on_host(*pair, 2, ignored) for pair in zip(prediction, target, strict=True)], 0))
+
+    @property
+    def _cells(self) -> int:
+        return self.num_classes * 2 * 3
+
+    def _metrics(self, flat: np.ndarray, background: int | None = None) -> Metrics:
+        if flat[-1]:
+            raise ValueError(f"{flat[-1]} values were neither 0 nor 1, and ignore_index is {self.ignore_index}")
+        tables = flat[:-1].reshape(-1, 2, 3)
+        counts = np.stack([tables[..., 0] + tables[..., 2], tables[..., 1]], -1)
+        return MultiLabelMetrics(
+            self._as_result(counts), self._as_result(tables[:, 1, 2]), self.ignore_index, background
+        )

@@ -19,7 +19,7 @@ def test_surface_scores_equal_monais(spacing):
 
     for seed in range(3):
         truth, predicted = patches(seed), np.roll(patches(seed), 3, 1) if seed else patches(9)
-        ours = BoundaryMetrics(spacing, 2.2).measure(predicted, truth, 3)
+        ours = [BoundaryMetrics(spacing, 2.2).measure(predicted, truth, index) for index in range(3)]
         both = [torch.eye(3)[mask].permute(2, 0, 1)[None] for mask in (predicted, truth)]
         distances = compute_hausdorff_distance(*both, True, percentile=95, spacing=spacing)[0]
         np.testing.assert_allclose([item.hd95 for item in ours], distances, rtol=1e-5)
@@ -37,13 +37,13 @@ def test_boundary_iou_compares_the_bands_inside_each_outline():
         for mask in (truth, predicted)
     ]
     expected = (bands[0] & bands[1]).sum() / (bands[0] | bands[1]).sum()
-    assert BoundaryMetrics((1, 1), 1).measure(predicted, truth, 3)[1].boundary_iou == expected
+    assert BoundaryMetrics((1, 1), 1).measure(predicted, truth, 1).boundary_iou == expected
 
 
 def test_missed_and_absent_classes_and_unlabelled_pixels():
     truth, predicted = np.zeros((2, 20, 20), np.int16)
     truth[5:9, 5:9], truth[12:16, 12:16], predicted[13:15, 13:15] = 1, -1, 2
-    _, missed, absent = BoundaryMetrics((1, 1), 1).measure(predicted, truth, 3)
+    missed, absent = (BoundaryMetrics((1, 1), 1).measure(predicted, truth, index) for index in (1, 2))
     assert missed.hd95 is None
     assert missed.surface_dice == 0
     assert missed.boundary_iou == 0

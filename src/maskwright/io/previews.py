@@ -33,8 +33,22 @@ _MAX_PHOTO_BANDS = 4
 _JPEG_QUALITY = 90
 
 
+def as_layer(mask: np.ndarray) -> np.ndarray:
+    """Class indices as they are. Masks [classes, height, width] as bits, int8 [height, width, bytes], negative for IGNORE."""
+    if mask.ndim == 2:
+        return mask
+    bits = np.concatenate([(mask == IGNORE).all(0, keepdims=True), mask > 0])
+    return np.moveaxis(np.packbits(bits, 0), 0, -1).view(np.int8)
+
+
+def class_mask(layer: np.ndarray, index: int) -> np.ndarray:
+    """One class of a layer of bits: 1, 0 or IGNORE."""
+    byte, bit = divmod(index + 1, 8)
+    return np.where(layer[..., 0] < 0, np.int8(IGNORE), (layer[..., byte] >> (7 - bit)) & 1)
+
+
 class ThreePlanes:
-    """Collects every n-th voxel of some layers. `photo` has raw values, and the others have class indices."""
+    """Collects every n-th voxel of some layers. `photo` has raw values, and the others are as `as_layer` gives them."""
 
     def __init__(self, shape: Shape3, spacing: Spacing, background: int, side: int) -> None:
         self._shape, self._background, self._side = shape, background, side
@@ -53,7 +67,9 @@ class ThreePlanes:
 
         for name, layer in layers.items():
             if name not in self._kept:
-                self._kept[name] = np.zeros(-(-np.array(self._shape) // self._strides), layer.dtype)
+                self._kept[name] = np.zeros(
+                    (*-(-np.array(self._shape) // self._strides), *layer.shape[2:]), layer.dtype
+                )
             self._kept[name][place] = layer[down, across]
 
     @property
@@ -61,7 +77,7 @@ class ThreePlanes:
         """As an image's: `photo` in RGB."""
         labels = dict(self._kept)
         values = np.nan_to_num(labels.pop("photo").astype(np.float32))
-        inside = np.logical_or.reduce([(one != self._background) & (one != IGNORE) for one in labels.values()])
+        inside = np.logical_or.reduce([self._has_class(one) for one in labels.values()])
         cuts = _through_most_of(inside)
 
         low, high = _shown_range(values, inside)
@@ -71,6 +87,11 @@ class ThreePlanes:
             name: self._mosaic(one, cuts, cv2.INTER_NEAREST_EXACT, IGNORE) for name, one in labels.items()
         }
 
+    def _has_class(self, layer: np.ndarray) -> np.ndarray:
+        if layer.ndim > len(self._shape):
+            return np.asarray(layer.any(-1) & (layer[..., 0] >= 0))
+        return np.asarray((layer != self._background) & (layer != IGNORE))
+
     def _mosaic(self, layer: np.ndarray, cuts: list[int], interpolation: int, gap: float) -> np.ndarray:
         """To one scale, with the head up: the first plane above the second, and the third beside that."""
         tall, deep, wide = self._extent
@@ -79,9 +100,10 @@ class ThreePlanes:
 
         def plane(axis: int, height: int, width: int) -> np.ndarray:
             cut = layer.take(cuts[axis], axis)
-            return cv2.resize(cut[::-1] if axis else cut, (width, height), interpolation=interpolation)
+            resized = cv2.resize(cut[::-1] if axis else cut, (width, height), interpolation=interpolation)
+            return resized.reshape(height, width, *cut.shape[2:])
 
-        mosaic = np.full((deep + _GAP + tall, wide + _GAP + deep), gap, layer.dtype)
+        mosaic = np.full((deep + _GAP + tall, wide + _GAP + deep, *layer.shape[3:]), gap, layer.dtype)
         mosaic[:deep, :wide] = plane(0, deep, wide)
         mosaic[-tall:, :wide] = plane(1, tall, wide)
         mosaic[-tall:, -deep:] = plane(2, tall, deep)
@@ -156,6 +178,7 @@ def preview_of(sample: Sample, config: ModelConfig) -> dict[str, np.ndarray]:
         preview = start_preview(reader.image, config, PREVIEW_SIDE)
         for window in reader.blocks():
             pixels, truth = reader.read(window)
+            truth = as_layer(config.classes.masks(truth)) if config.classes.overlap else truth
             preview.add(window, photo=photo_for(preview, pixels, config), truth=truth)
     return preview.layers
 

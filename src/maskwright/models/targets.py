@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import cv2
 import numpy as np
 
-from maskwright.confusion import ConfusionCounts
+from maskwright.confusion import ConfusionCounts, MultiLabelCounts
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.volume import Spacing
@@ -372,7 +372,7 @@ class MultiLabelTarget(Target):
         return np.where(mask > 0, probabilities, 1 - probabilities)
 
     def confusion_matrix(self) -> ConfusionCounts:
-        raise NotImplementedError
+        return MultiLabelCounts(len(self.classes), IGNORE, self.classes.masks)
 
 
 def distance_loss(logits: Tensor, distances: Tensor, labels: Tensor) -> Tensor:

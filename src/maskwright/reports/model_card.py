@@ -54,6 +54,7 @@ def _summary(config: ModelConfig) -> str:
         f"{count(bands.count, 'band')} of {bands.dtype}, and uses these: {_text(used)}."
         + " It flags what is unlike the good images that it has seen." * spec.detects_anomalies
         + " It tells apart objects that touch." * spec.objects
+        + " Its classes may overlap (multi-label), so it gives a mask for each." * config.classes.overlap
         + (f" Its post-processing: {config.postprocessing}" if config.postprocessing else "")
     )
 
@@ -64,10 +65,15 @@ def _class_table(config: ModelConfig, scores: Scores | None) -> str:
         if scores and scores.held_out and not scores.has_only_verdicts
         else {}
     )
+    classes = config.classes
+    heading, cells = "Value in the mask", [f"`{item.value}`" for item in classes.items]
+    if classes.overlap:
+        heading, cells = "Threshold", [f"{one:g}" for one in config.thresholds or [0.5] * len(classes)]
     rows = [
-        f"| {_text(item.name)} | `{item.value}` | {percent(ious.get(item.name))} |" for item in config.classes.items
+        f"| {_text(name)} | {cell} | {percent(ious.get(name))} |"
+        for name, cell in zip(classes.names, cells, strict=True)
     ]
-    return "\n".join(["| Class | Value in the mask | Held-out IoU |", "|---|---|---|", *rows])
+    return "\n".join([f"| Class | {heading} | Held-out IoU |", "|---|---|---|", *rows])
 
 
 def _scores(scores: Scores | None) -> str:

@@ -14,11 +14,13 @@ from PIL import Image
 
 from maskwright.errors import FileError, count, some
 from maskwright.io.colors import OPAQUE, class_colors, colored, palette
+from maskwright.io.previews import class_mask
 from maskwright.reports import advice, charts
 from maskwright.reports.examples import (
     FATE_COLORS,
     SIDE_COLORS,
     Examples,
+    class_map,
     data_url,
     error_map,
     fate_map,
@@ -67,6 +69,8 @@ _MARK_WITHIN_BYTES = 400
 _MAX_CHARACTERS = 600
 """Of any one text on a page."""
 _IN_BACKTICKS = re.compile(r"`([^`]+)`")
+_MAX_CLASS_ROWS = 6
+"""Of one image, where classes overlap."""
 _MAX_REVIEWED = 12
 """Of the labels to check, and of the images to label next."""
 
@@ -74,6 +78,8 @@ _MAX_REVIEWED = 12
 def verdict(scores: Scores) -> list[str]:
     if scores.verdicts and scores.leads_with_verdicts:
         return [str(scores.verdicts), *_better_flags(scores.verdicts)]
+    if scores.miou is None and scores.verdicts:
+        return [str(scores.verdicts)]
     if scores.miou is None:
         return ["These images have no labelled pixel, so there is no score."]
     return [*_grade(scores, scores.miou), *_weakest_class(scores), *filter(None, [scores.absent])]
@@ -138,12 +144,15 @@ def _better_flags(verdicts: Verdicts) -> Iterator[str]:
 
 def _weakest_class(scores: Scores) -> Iterator[str]:
     labelled = [(item.iou or 0.0, index) for index, item in enumerate(scores.classes) if item.pixels]
-    iou, index = min(labelled)
+    iou, index = min(labelled, default=(1, 0))
     is_only_foreground = len(labelled) == 2 and scores.background is not None and scores.held_out is not False
     if len(labelled) == 1 or is_only_foreground or iou >= _WEAK_IOU:
         return
     weakest = scores.classes[index]
     text = f"The weakest class is {weakest.name}, with an IoU of {percent(iou)}."
+    if scores.multi_label:
+        yield f"{text} Its recall is {percent(weakest.recall)}, and its precision {percent(weakest.precision)}."
+        return
     mistaken = np.array(scores.confusion[index])
     mistaken[index] = 0
     share = mistaken.max() / weakest.pixels
@@ -210,7 +219,7 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
         basis=advice.basis(scores, record, plan) if scores else "",
         next_steps=list(advice.next_steps(run, record, plan, scores, is_good=_is_good(scores))) if scores else [],
         to_resume=command_line("resume", os.path.abspath(run.folder)),
-        confusion=charts.confusion(scores) if scores else None,
+        confusion=charts.confusion(scores) if scores and not scores.multi_label else None,
         foreground_iou=foreground_iou(scores) if scores else None,
         trade_off=charts.trade_off(scores.verdicts) if scores and scores.verdicts else None,
         fates={fate.name.lower(): rgb_as_hex(color) for fate, color in FATE_COLORS.items()},
@@ -237,7 +246,9 @@ def _classes(config: ModelConfig | None, scores: Scores | None) -> tuple[list[st
 def _scenes(scenes: Examples, colors: np.ndarray) -> dict[str, list[str]]:
     """Each one's photo, labels and split."""
     return {
-        name: [data_url(one) for one in (layers["photo"], colored(layers["truth"], colors), split_map(layers["sides"]))]
+        name: [
+            data_url(one) for one in (layers["photo"], class_map(layers["truth"], colors), split_map(layers["sides"]))
+        ]
         for name, layers in scenes.items()
     }
 
@@ -257,19 +268,38 @@ def _examples(run: Run, colors: np.ndarray) -> dict[str, list[dict[str, Any]]]:
 
 
 def _example(image: ImageCounts, layers: Layers, colors: np.ndarray) -> dict[str, Any]:
-    truth, predicted = layers["truth"], layers["predicted"]
-    pictures = colored(truth, colors), colored(predicted, colors), error_map(truth, predicted)
-    if "fates" in layers:
-        true, found = layers["true_objects"], layers["predicted_objects"]
-        pictures = numbered(true), numbered(found), fate_map(layers["fates"], found)
     return {
         "name": image.name,
         "miou": image.miou,
+        "iou": image.iou,
         "objects": image.objects,
-        "shape": truth.shape,
+        "shape": layers["truth"].shape,
         "photo": data_url(layers["photo"]),
-        "layers": dict(zip(("Truth", "Prediction", "Errors"), map(data_url, pictures), strict=True)),
+        "rows": [
+            (index, dict(zip(("Truth", "Prediction", "Errors"), map(data_url, pictures), strict=False)))
+            for index, pictures in _rows(image, layers, colors).items()
+        ],
     }
+
+
+def _rows(image: ImageCounts, layers: Layers, colors: np.ndarray) -> dict[int | None, Sequence[np.ndarray]]:
+    """The truth, the prediction and the errors. Where classes overlap, of each of the image's weakest, by its index."""
+
+    def row(truth: np.ndarray, predicted: np.ndarray, colors: np.ndarray) -> list[np.ndarray]:
+        return [colored(truth, colors), colored(predicted, colors), error_map(truth, predicted)]
+
+    if "fates" in layers:
+        true, found = layers["true_objects"], layers["predicted_objects"]
+        return {None: [numbered(true), numbered(found), fate_map(layers["fates"], found)]}
+    truth, predicted = layers["truth"], layers["predicted"]
+    if image.labelled is None:
+        return {None: row(truth, predicted, colors)}
+    weakest = sorted((iou, index) for index, iou in enumerate(image.iou) if iou is not None)[:_MAX_CLASS_ROWS]
+    rows: dict[int | None, Sequence[np.ndarray]] = {
+        index: row(class_mask(truth, index), class_mask(predicted, index), np.pad(colors[[index]], [(1, 0), (0, 0)]))
+        for index in sorted(index for _, index in weakest)
+    }
+    return rows or {None: []}
 
 
 def _review_picture(run: Run, name: str | None) -> str | None:
@@ -284,9 +314,13 @@ def write_check(path: Path, catalog: Catalog, previews: Sequence[tuple[str, Laye
     """`previews` has each shown image's name, and its layers `photo` and `truth`."""
     colors = palette(catalog.classes, of_volumes=catalog.has_volumes)
     pixels = np.array([sample.pixels for sample in catalog.samples])
-    class_fractions = pixels.sum(0) / max(pixels.sum(), 1)
+    whole = sum(sample.window.area for sample in catalog.samples) if catalog.classes.overlap else pixels.sum()
+    pixels = pixels[:, : len(catalog.classes)]
+    class_fractions = pixels.sum(0) / max(whole, 1)
     images_with_class = (pixels > 0).sum(0)
-    shown = [(name, data_url(layers["photo"]), data_url(colored(layers["truth"], colors))) for name, layers in previews]
+    shown = [
+        (name, data_url(layers["photo"]), data_url(class_map(layers["truth"], colors))) for name, layers in previews
+    ]
     _render(
         "check.html",
         path,
@@ -316,7 +350,7 @@ def write_comparison(
         titles = (f"{run}: {percent(own[name])}" for run, own in zip(runs, merits, strict=True))
         masks = [("Truth", by_model[0]["truth"]), *zip(titles, (one["predicted"] for one in by_model), strict=True)]
         shown.append(
-            (name, data_url(by_model[0]["photo"]), [(title, data_url(colored(one, colors))) for title, one in masks])
+            (name, data_url(by_model[0]["photo"]), [(title, data_url(class_map(one, colors))) for title, one in masks])
         )
     title = " against ".join(Path(os.path.abspath(run)).name for run in runs)
     _render(

@@ -135,6 +135,12 @@ class Classes(Record):
             return np.eye(len(self) + 1, len(self), dtype=bool)
         return _membership(self.combinations, len(self))
 
+    def masks(self, labels: np.ndarray) -> np.ndarray:
+        """int8 [classes, ...] of 0 and 1, from label indices. IGNORE stays so for every class."""
+        table = self.membership.T.astype(np.int8)
+        table[:, IGNORE] = IGNORE
+        return table.take(labels, 1)
+
     def by_class(self, counts: np.ndarray) -> np.ndarray:
         """From counts [..., label indices]. Where classes overlap, one more entry at the end counts the pixels with none."""
         if not self.overlap:

@@ -206,9 +206,10 @@ class Scores(Record):
     miou: float | None
     mean_dice: float | None
     accuracy: float | None
+    """Pixel accuracy. If `multi_label`: the fraction of the answers, one for each class at each pixel, that are right."""
     classes: tuple[ClassScore, ...]
     confusion: tuple[tuple[int, ...], ...]
-    """Rows are truth."""
+    """Rows are truth. Empty if `multi_label`, where no class is taken for another."""
     unpredicted: tuple[int, ...]
     """By true class: labelled pixels that were predicted as no class. They count as misses."""
     interval: Interval | None = None
@@ -240,6 +241,12 @@ class Scores(Record):
     calibration: Calibration | None = None
     unfamiliar: tuple[str, ...] = ()
     """The images that are unlike those of training."""
+    multi_label: bool = False
+    """Whether classes may overlap. Each is then scored by itself, and none is a background."""
+
+    @property
+    def accuracy_name(self) -> str:
+        return "multi-label accuracy" if self.multi_label else "pixel accuracy"
 
     @property
     def of_volumes(self) -> bool:
@@ -307,9 +314,11 @@ class Scores(Record):
         if self.parts:
             lines.append("Precision is the user's accuracy, and recall is the producer's.")
         lines = [line for line in (*lines, self.absent, self.reach, self.caveat) if line]
+        if self.multi_label:
+            lines.append("The classes may overlap, so each is scored by itself, and the means have no background.")
         if any(self.unpredicted):
             lines.append(
-                f"{sum(self.unpredicted):,} labelled pixels were predicted as no class, and count as misses. "
+                f"{sum(self.unpredicted):,} {'labels of' if self.multi_label else 'labelled'} pixels were predicted as no class, and count as misses. "
                 "If the images have no data there, give `score` the whole data set as TRUTH."
             )
         return "\n".join(lines)
@@ -342,7 +351,7 @@ class Scores(Record):
         if self.of_volumes:
             case_dice = _with_interval(self.case_dice, self.case_dice_interval)
             return f"Case Dice {case_dice}, mIoU {miou} on {images}. {self.note}".rstrip()
-        others = f"mean Dice {percent(self.mean_dice)}, pixel accuracy {percent(self.accuracy)}"
+        others = f"mean Dice {percent(self.mean_dice)}, {self.accuracy_name} {percent(self.accuracy)}"
         return f"mIoU {miou}, {others} on {images}. {self.note}".rstrip()
 
 
@@ -413,11 +422,26 @@ class ImageCounts(Record):
     voxel_millilitres: float | None = None
     flagged: bool | None = None
     """Its verdict, only if an image-level label calls it defective. None of its pixels is counted then."""
+    labelled: int | None = None
+    """Its labelled pixels, only where classes may overlap. Elsewhere they are the sum of `true`."""
+
+    @property
+    def pixels(self) -> int:
+        return sum(self.true) if self.labelled is None else self.labelled
+
+    def holds(self, background: int) -> bool:
+        """Whether its labels have anything but background."""
+        return self.flagged is not None or _has_other(self.true, background)
+
+    def is_flagged(self, background: int) -> bool:
+        return self.flagged or _has_other(self.predicted, background)
 
     @property
     def merit(self) -> float:
         """What a report ranks images by."""
         f1 = self.objects.f1 if self.objects else None
+        if self.labelled and self.miou is None:  # It is rightly found empty, and has no background to score.
+            return 1
         return (self.miou or 0) if f1 is None else f1
 
     @property
@@ -436,7 +460,13 @@ class ImageCounts(Record):
 
     @property
     def accuracy(self) -> float | None:
+        if self.labelled:
+            return 1 - (sum(self.true) + sum(self.predicted) - 2 * sum(self.right)) / (self.labelled * len(self.true))
         return sum(self.right) / sum(self.true) if any(self.true) else None
+
+
+def _has_other(pixels: Sequence[int], background: int) -> bool:
+    return any(number for index, number in enumerate(pixels) if index != background)
 
 
 class ImageScores(Record):
@@ -459,13 +489,14 @@ class ImageScores(Record):
         trust = ["confidence", "score", "unfamiliar"] if any(one.confidence is not None for one in self.images) else []
         columns += [f"objects {metric}" for metric in object_metrics]
         columns += [f"{side} millilitres {self.classes[index]}" for side, index in volumes]
-        yield "image", "miou", "accuracy", "pixels", *columns, *trust
+        accuracy = "multi-label accuracy" if any(one.labelled is not None for one in self.images) else "accuracy"
+        yield "image", "miou", accuracy, "pixels", *columns, *trust
         for image in self.images:
             boundaries = [getattr(scores, metric) for metric in boundary_metrics for scores in image.boundaries]
             objects = [getattr(image.objects, metric, None) for metric in object_metrics]
             voxel = image.voxel_millilitres
             millilitres = [voxel and voxel * getattr(image, side)[index] for side, index in volumes]
-            overall = image.name, image.miou, image.accuracy, sum(image.true)
+            overall = image.name, image.miou, image.accuracy, image.pixels
             yield (
                 *overall,
                 *image.iou,

@@ -131,7 +131,7 @@ class ScoreAccumulator:
             mean_dice=metrics.mean_dice,
             accuracy=metrics.accuracy,
             classes=class_scores,
-            confusion=tuple(map(tuple, metrics.counts.tolist())),
+            confusion=() if self.classes.overlap else tuple(map(tuple, metrics.counts.tolist())),
             unpredicted=tuple(metrics.unpredicted.tolist()),
             interval=bootstrap.miou,
             dice_interval=bootstrap.mean_dice,
@@ -144,6 +144,7 @@ class ScoreAccumulator:
             verdicts=by_image,
             calibration=calibration(self.reliability, self.images),
             unfamiliar=tuple(sorted(image.name for image in self.images if image.unfamiliar)),
+            multi_label=self.classes.overlap,
         )
 
     def _background(self, *, has_empty_images: bool) -> str | None:

@@ -42,18 +42,14 @@ class BoundaryMetrics:
         voxel_spacing(self.spacing or None)
         return replace(self, spacing=spacing)
 
-    def measure(self, predicted: np.ndarray, truth: np.ndarray, classes: int) -> tuple[Boundaries, ...]:
-        """By class, for whole masks of indices, flat or not. The rim of an unlabelled region is no outline."""
+    def measure(self, predicted: np.ndarray, truth: np.ndarray, index: int) -> Boundaries:
+        """Of one class, in whole masks of indices, flat or not. The rim of an unlabelled region is no outline."""
+        from scipy.spatial import KDTree
+
         if len(self.spacing) > truth.ndim:
             raise MaskwrightError("--spacing with three sides is for volumes, and these masks are 2-D.")
         void = truth == IGNORE
-        return tuple(
-            self._measure_class((predicted == index) & ~void, truth == index, void) for index in range(classes)
-        )
-
-    def _measure_class(self, predicted: np.ndarray, truth: np.ndarray, void: np.ndarray) -> Boundaries:
-        from scipy.spatial import KDTree
-
+        predicted, truth = (predicted == index) & ~void, truth == index
         if not predicted.any() and not truth.any():
             return Boundaries(boundary_iou=None, hd95=None, surface_dice=None)
         iou = _boundary_iou(predicted, truth, void) if truth.ndim == 2 else None

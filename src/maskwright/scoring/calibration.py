@@ -49,7 +49,7 @@ def calibration(sums: np.ndarray, images: Sequence[ImageCounts]) -> Calibration 
         return None
     bins = tuple((own / number, hits / number, int(number)) for number, own, hits in sums.T.tolist() if number)
     found = Calibration(error=float(np.abs(confidence - right).sum() / pixels.sum()), bins=bins)
-    ranked = sorted((one.confidence, one.merit) for one in images if one.confidence is not None and any(one.true))
+    ranked = sorted((one.confidence, one.merit) for one in images if one.confidence is not None and one.pixels)
     ranks = [_ranks(values) for values in zip(*ranked, strict=True)]
     if len(ranked) < MIN_GROUPS or not all(map(np.ptp, ranks)):
         return found

@@ -19,7 +19,7 @@ from maskwright.inference.watershed import InstanceFinder, Scratch
 from maskwright.io.geo import millilitres_of_voxel
 from maskwright.io.masks import stored_codes
 from maskwright.io.opening import open_raster
-from maskwright.io.previews import Preview, ThreePlanes, photo_for, start_preview
+from maskwright.io.previews import Preview, ThreePlanes, as_layer, class_mask, photo_for, start_preview
 from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.sides import each_part, has_labels_in, under
@@ -35,8 +35,6 @@ from maskwright.scoring.matching import InstanceMatcher, Matching, Numbers, Part
 from maskwright.scoring.verdicts import THRESHOLDS, has_trade_off
 from maskwright.support.console import progress
 from maskwright.support.processes import shard
-
-_PREDICTED = np.dtype([("index", np.int16), ("object", np.int32), ("confidence", np.uint8)])
 
 
 class ImageCounter:
@@ -62,8 +60,11 @@ class ImageCounter:
 
     def add(self, part: Part) -> None:
         labels = self._truth.labels(part.window, part.pixels if part.pixels.size else None)
-        layers = {"truth": labels, "predicted": part.indices}
         self._counted.matrix.update(part.indices, labels)
+        if self._counted.classes.overlap:
+            labels = self._counted.classes.masks(labels)
+        is_shown = self._boundaries or self._preview
+        layers = {"truth": as_layer(labels), "predicted": as_layer(part.indices)} if is_shown else {}
         if part.confidence.size:
             counts = (labels != IGNORE) & (part.indices != IGNORE)
             self._counted.reliability += reliability(part.confidence[counts] / 100, (part.indices == labels)[counts])
@@ -111,6 +112,7 @@ class ImageCounter:
                 unfamiliar=evidence.unfamiliar if evidence else None,
                 flagged=flagged,
                 voxel_millilitres=millilitres_of_voxel(self._truth.image),
+                labelled=int(metrics.counts[0].sum()) if counted.classes.overlap else None,
             )
         )
         if self._preview:
@@ -122,8 +124,15 @@ class ImageCounter:
     def _measure_boundaries(self) -> tuple[Boundaries, ...]:
         if not self._boundaries:
             return ()
-        predicted, truth = (self._full_size.layers[name].reshape(self._shape) for name in ("predicted", "truth"))
-        return self._boundaries.measure(predicted, truth, len(self._counted.classes))
+        layers, classes = [self._full_size.layers[name] for name in ("predicted", "truth")], self._counted.classes
+
+        def measure(metrics: BoundaryMetrics, index: int) -> Boundaries:
+            predicted, truth = (
+                (class_mask(one, index) if classes.overlap else one).reshape(self._shape) for one in layers
+            )
+            return metrics.measure(predicted, truth, 1 if classes.overlap else index)
+
+        return tuple(measure(self._boundaries, index) for index in range(len(classes)))
 
 
 class _Asked(NamedTuple):
@@ -206,14 +215,16 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
     assert scene.side is not None
     config, total = predictor.config, ScoreAccumulator(asked.target)
     is_matched_whole = asked.target.has_instances  # Instances reach beyond the parts that they are scored in.
-    with closing(Scratch(scene.width, _PREDICTED)) as mask:
+    by_class = (len(total.classes),) if total.classes.overlap else ()
+    dtype = np.dtype([("index", np.int16, by_class), ("object", np.int32), ("confidence", np.uint8, by_class)])
+    with closing(Scratch(scene.width, dtype)) as mask:
         predictions = predictor.parts(
             reader.image, needed=None if is_matched_whole else partial(has_labels_in, scene.side)
         )
         for part in asked.mask(predictor, predictions, reader.image):
-            predicted = np.zeros(part.indices.shape, _PREDICTED)
-            predicted["index"], predicted["object"] = part.indices, part.objects if is_matched_whole else 0
-            predicted["confidence"] = part.confidence
+            predicted = np.zeros(part.indices.shape[-2:], dtype)
+            predicted["object"] = part.objects if is_matched_whole else 0
+            _field(predicted, "index")[:], _field(predicted, "confidence")[:] = part.indices, part.confidence
             mask.write(part.window, predicted)
 
         matchings = _match_by_part(scene, reader, mask) if is_matched_whole else [None] * len(scene.side.parts)
@@ -225,9 +236,8 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
                 predicted, pixels = mask.read(window.inside(sample.window)), reader.pixels(window)
                 if preview:
                     preview.add(window, photo=photo_for(preview, pixels, config))
-                counter.add(
-                    Part(window, predicted["index"].copy(), pixels, predicted["confidence"], predicted["object"])
-                )
+                indices, confidence = _field(predicted, "index").copy(), _field(predicted, "confidence")
+                counter.add(Part(window, indices, pixels, confidence, predicted["object"]))
             origin = PartOf(scene=scene.name, kind=scene.side.cut.kind)
             total.add(
                 counter.finish(
@@ -239,6 +249,11 @@ def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, aske
                 )
             )
     return total
+
+
+def _field(records: np.ndarray, name: str) -> np.ndarray:
+    """A view, with any axis of classes first."""
+    return np.moveaxis(records[name], (0, 1), (-2, -1))
 
 
 def _match_by_part(scene: Sample, reader: SampleReader, mask: Scratch) -> Iterable[Matching]:
@@ -258,7 +273,9 @@ def _match_by_part(scene: Sample, reader: SampleReader, mask: Scratch) -> Iterab
 
 
 def _without(unscored: Collection[int], part: Part) -> Part:
-    if unscored:
+    if unscored and part.indices.ndim > 2:
+        part.indices[list(unscored)] = IGNORE
+    elif unscored:
         is_unscored = np.isin(part.indices, list(unscored))
         part.indices[is_unscored] = IGNORE
         if part.objects.size:

@@ -24,8 +24,13 @@ _MAX_ERRORS = 4.3
 
 
 def by_group(images: Sequence[ImageCounts]) -> np.ndarray:
-    """[groups, 3, classes]: right, true and predicted pixels."""
-    return sum_by_group((image.group, (image.right, image.true, image.predicted)) for image in images)
+    """[groups, 3, classes]: right, true and predicted pixels. Where classes overlap, a fourth row has the labelled ones."""
+
+    def rows(image: ImageCounts) -> list[Sequence[int]]:
+        labelled = [] if image.labelled is None else [[image.labelled] * len(image.true)]
+        return [image.right, image.true, image.predicted, *labelled]
+
+    return sum_by_group((image.group, rows(image)) for image in images)
 
 
 def sum_by_group(counts: Iterable[tuple[str, Sequence[Any]]]) -> np.ndarray:
@@ -42,7 +47,7 @@ def sum_by_group(counts: Iterable[tuple[str, Sequence[Any]]]) -> np.ndarray:
 
 def class_iou(totals: np.ndarray) -> np.ndarray:
     """From [..., 3, classes]; NaN for a class in neither truth nor prediction."""
-    right, true, predicted = np.moveaxis(totals, -2, 0)
+    right, true, predicted, *_ = np.moveaxis(totals, -2, 0)
     return ratio(right, true + predicted - right)
 
 
@@ -52,10 +57,10 @@ def class_mean(scores: np.ndarray) -> np.ndarray:
 
 def overall(totals: np.ndarray) -> np.ndarray:
     """[..., 3]: mIoU, mean Dice and accuracy."""
-    right, true, _ = np.moveaxis(totals, -2, 0)
+    right, true, predicted, *labelled = np.moveaxis(totals, -2, 0).sum(-1)
     iou = class_iou(totals)
     dice = 2 * iou / (1 + iou)
-    accuracy = ratio(right.sum(-1), true.sum(-1))
+    accuracy = 1 - ratio(true + predicted - 2 * right, *labelled) if labelled else ratio(right, true)
     return np.stack([class_mean(iou), class_mean(dice), accuracy], -1)
 
 

@@ -10,7 +10,7 @@ from maskwright.schema.volume import Spacing, parse_spacing, voxel_spacing
 from maskwright.scoring.boundaries import BoundaryMetrics
 from maskwright.support.files import PathLike, optional_path
 
-_TABLE_START = b"image,miou,accuracy,"
+_TABLE_START = (b"image,miou,accuracy,", b"image,miou,multi-label accuracy,")
 """How `ImageScores.table` begins."""
 
 
@@ -51,5 +51,5 @@ def _check_replaceable(table: Path) -> None:
     if not table.exists():
         return
     with table.open("rb") as stream:
-        if stream.read(len(_TABLE_START)) != _TABLE_START:
+        if not stream.read(max(map(len, _TABLE_START))).startswith(_TABLE_START):
             raise FileError(table, "exists and is no table of scores. Give --per-image a new file.")

@@ -30,8 +30,8 @@ def has_trade_off(samples: Sequence[Sample], background: int) -> bool:
 
 def with_labels(images: Sequence[ImageCounts], background: int) -> tuple[list[ImageCounts], np.ndarray]:
     """And whether each holds anything."""
-    images = [image for image in images if any(image.true) or image.flagged is not None]
-    return images, np.array([image.flagged is not None or is_flagged(image.true, background) for image in images], bool)
+    images = [image for image in images if image.pixels or image.flagged is not None]
+    return images, np.array([image.holds(background) for image in images], bool)
 
 
 def _verdict(holds: np.ndarray, flagged: np.ndarray, threshold: float | None = None, min_size: int = 0) -> Verdict:
@@ -50,9 +50,10 @@ def _tried(images: Sequence[ImageCounts], holds: np.ndarray) -> list[Verdict]:
 def verdicts(images: Sequence[ImageCounts], background: int, *, of_anomalies: bool = False) -> Verdicts | None:
     images, holds = with_labels(images, background)
     without_masks = sum(image.flagged is not None for image in images)
-    if background == IGNORE or not images or (holds.all() and not (of_anomalies or without_masks)):
+    can_be_empty = background != IGNORE or any(image.labelled for image in images)
+    if not can_be_empty or not images or (holds.all() and not (of_anomalies or without_masks)):
         return None
-    flagged = np.array([image.flagged or is_flagged(image.predicted, background) for image in images], bool)
+    flagged = np.array([image.is_flagged(background) for image in images], bool)
     scores = [image.score for image in images if image.score is not None]
     return Verdicts(
         empty_images=int((~holds).sum()),
