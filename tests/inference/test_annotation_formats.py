@@ -84,7 +84,7 @@ def test_objects_in_a_large_image_are_exact_polygons_whose_bytes_do_not_grow_wit
         numbers[41, 30], numbers[700, 700] = 0, 5
         image, indices = ArrayRaster(np.zeros(numbers.shape, np.uint8)), np.int16(numbers > 0)
         output = LabelStudioOutput(image, config)
-        feed([output], [Part(image.whole, indices, objects=numbers, object_count=5)])
+        feed([output], [Part(image.whole, indices, objects=numbers, object_counts=(5,))])
         LabelStudioOutput.write(tmp_path / "tasks.json", {"a.png": output.measurement}, config)
         return indices, json.loads((tmp_path / "tasks.json").read_text())[0]["predictions"][0]["result"]
 

@@ -1,12 +1,14 @@
 """What a model's probabilities say about a whole image: how good its mask is likely to be, and how likely it is flagged."""
 
 import math
+import weakref
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from maskwright.inference.watershed import Scratch
 from maskwright.io.masks import number_regions
 from maskwright.io.raster import Raster
 from maskwright.io.volume import shape_of
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 MAX_PIXELS = 1 << 25
 """An image is held whole to try thresholds together with a least size."""
 _SCORE_DIGITS = 6
+_FOREGROUND = np.dtype([("probability", np.float32), ("index", np.int16)])
 
 
 class Evidence:
@@ -28,13 +31,16 @@ class Evidence:
     def __init__(self, image: Raster, classes: Classes, *, with_regions: bool = False) -> None:
         self.unfamiliar: str | None = None
         """As a Prediction has it."""
-        self._background, self._shape = classes.background, shape_of(image)
-        self._predicted, self._right, self._true = np.zeros((3, len(classes)))
-        """Pixels by class. The last two are as many as the probabilities expect."""
-        self._highest = 0.0
-        self._has_regions = with_regions and classes.background != IGNORE and image.whole.area <= MAX_PIXELS
-        size = (image.height, image.width) if self._has_regions else (0, 0)
-        self._foreground, self._indices = np.zeros(size, np.float32), np.zeros(size, np.int16)
+        self._overlap, self._shape, self._whole = classes.overlap, shape_of(image), image.whole
+        self._background = len(classes) if classes.overlap else classes.background
+        self._predicted, self._right, self._true = np.zeros((3, len(classes) + classes.overlap))
+        """Pixels, as `Classes.by_class` has them. The last two are as many as the probabilities expect."""
+        self._peaks = np.zeros(len(classes) if classes.overlap else 1)
+        """The highest probability of foreground: in the image, or in the layer of each of the classes that overlap."""
+        self._layers = None
+        if with_regions and self._background != IGNORE and image.whole.area <= MAX_PIXELS:
+            self._layers = Scratch(image.width, _FOREGROUND)
+            weakref.finalize(self, self._layers.close)
 
     def watch(self, predictions: Iterable["Prediction"]) -> Iterator["Prediction"]:
         for prediction in predictions:
@@ -45,19 +51,32 @@ class Evidence:
         self.unfamiliar = prediction.unfamiliar
         probabilities, has_data = prediction.probabilities(), prediction.indices != IGNORE
         shown = probabilities if has_data.all() else probabilities * beside(probabilities, has_data)
-        self._true += on_host(shown.sum((1, 2)))
+        self._true[: len(shown)] += on_host(shown.sum((1, 2)))
         if self._background == IGNORE:
             return
-        foreground = (1 - on_host(probabilities[self._background])) * has_data
-        self._highest = max(self._highest, float(foreground.max()))
-        if self._has_regions:
-            self._foreground[prediction.box] = foreground
-            self._indices[prediction.box] = prediction.target.foreground(probabilities)[1]
+        layers = on_host(shown) if self._overlap else ((1 - prediction.background()) * has_data)[None]
+        self._peaks = np.maximum(self._peaks, layers.max((1, 2)))
+        if self._layers:
+            pixels = np.zeros(layers.shape[1:], _FOREGROUND)
+            if not self._overlap:
+                pixels["index"] = prediction.target.foreground(probabilities)[1]
+            for layer, foreground in enumerate(layers):
+                pixels["probability"] = foreground
+                self._layers.below(layer * self._whole.height).write(prediction.window, pixels)
 
     def add_mask(self, part: "Part") -> None:
+        if self._overlap:
+            inside = part.indices > 0
+            self._predicted += [*inside.sum((1, 2)), (part.indices.max(0) == 0).sum()]
+            self._right[:-1] += (part.confidence * inside).sum((1, 2)) / 100
+            return
         bins, classes = (part.indices + 1).ravel(), len(self._true)
         self._predicted += np.bincount(bins, minlength=classes + 1)[1:]
         self._right += np.bincount(bins, part.confidence.ravel(), classes + 1)[1:] / 100
+
+    @property
+    def _highest(self) -> float:
+        return float(self._peaks.max())
 
     @property
     def flagged(self) -> bool | None:
@@ -89,15 +108,19 @@ class Evidence:
             return None
         unit = 10**_SCORE_DIGITS
         thresholds = range(1, math.floor(self._highest * unit) + 1)
-        if min_size <= 1 or not self._has_regions:
+        if min_size <= 1 or not self._layers:
             return len(thresholds) / unit
         return bisect_left(thresholds, True, key=lambda level: self.largest_region(level / unit) < min_size) / unit
 
     def largest_region(self, threshold: float, is_labelled: np.ndarray | None = None) -> int:
         """In pixels, of those that reach a labelled one. The image is flagged at any `--min-size` up to that."""
-        if threshold > self._highest:
-            return 0
-        regions = number_regions(((self._indices + 1) * (self._foreground >= threshold)).reshape(self._shape))
-        sizes = np.bincount(regions.ravel())
-        sizes[0] = 0
-        return int((sizes if is_labelled is None or is_labelled.all() else sizes[regions[is_labelled]]).max(initial=0))
+        assert self._layers is not None
+        largest = 0
+        for layer in np.flatnonzero(self._peaks >= threshold).tolist():
+            pixels = self._layers.below(layer * self._whole.height).read(self._whole).reshape(self._shape)
+            regions = number_regions((pixels["index"] + 1) * (pixels["probability"] >= threshold))
+            sizes = np.bincount(regions.ravel())
+            sizes[0] = 0
+            reached = sizes if is_labelled is None or is_labelled.all() else sizes[regions[is_labelled]]
+            largest = max(largest, int(reached.max(initial=0)))
+        return largest

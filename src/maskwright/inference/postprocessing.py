@@ -1,7 +1,7 @@
 """From a network's outputs to a mask: the threshold, the minimum size, confidence and instances."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
@@ -65,7 +65,7 @@ class PostProcessing:
         return settings.replace(min_size=round(settings.min_size / zoom**2)) if can_resample(zoom) else settings
 
     def check(self, classes: Classes) -> None:
-        if str(self) and classes.background == IGNORE:
+        if str(self) and classes.empty_label == IGNORE:
             raise MaskwrightError(
                 f"{self} needs a background, and this model has no class of that name or with the value 0. "
                 "Leave it out, or name one `background` with --classes and train again."
@@ -132,10 +132,15 @@ class Prediction:
             self._probabilities = self.target.probabilities(self.logits())
         return self._probabilities
 
+    def background(self) -> np.ndarray:
+        """Each pixel's probability of being background, or of lacking each of the classes that overlap."""
+        if self.target.is_multi_label:
+            return 1 - on_host(self.probabilities())
+        return on_host(self.probabilities()[self.target.classes.background])
+
     def foreground_levels(self) -> np.ndarray:
         """uint8: each pixel's probability of not being background, out of LEVELS."""
-        background = on_host(self.probabilities()[self.target.classes.background])
-        return (LEVELS * (1 - background)).round().astype(np.uint8)
+        return (LEVELS * (1 - self.background())).round().astype(np.uint8)
 
     def distances(self) -> np.ndarray | None:
         return self.target.distances(self._blended.mean())
@@ -154,7 +159,10 @@ class Wanted(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A window of a mask. An image's parts hold each pixel once. With objects, they are whole rows or slices in order."""
+    """A window of a mask. An image's parts hold each pixel once. With objects, they are whole rows or slices in order.
+
+    Where classes overlap, `indices`, `confidence` and `objects` start with an axis of classes: each is a mask of 0 and 1.
+    """
 
     window: Window
     indices: np.ndarray
@@ -164,12 +172,25 @@ class Part(NamedTuple):
     """uint8: the probability of each pixel's class, in percent."""
     objects: np.ndarray = np.empty(0)
     """int32 numbers, in the order in which they first appear."""
-    object_count: int = 0
-    """In the whole image."""
+    object_counts: tuple[int, ...] = ()
+    """In the whole image: one number, or one for each of the classes that overlap."""
     evidence: Evidence | None = None
     """Of the whole image, once its last part has come."""
     min_size: int = 0
     """That was applied."""
+
+    @property
+    def object_count(self) -> int:
+        return sum(self.object_counts)
+
+    def of_class(self, index: int) -> "Part":
+        """One of the classes that overlap, as a part of an ordinary mask with the classes `Classes.binary(index)`."""
+        return self._replace(
+            indices=self.indices[index],
+            confidence=self.confidence[index] if self.confidence.size else self.confidence,
+            objects=self.objects[index] if self.objects.size else self.objects,
+            object_counts=self.object_counts[index : index + 1],
+        )
 
 
 def mask_parts(
@@ -210,26 +231,45 @@ def _with_instances(
     settings: PostProcessingConfig,
     wanted: Wanted,
 ) -> Iterator[Part]:
-    """No part is final until the whole image is predicted, so they wait on disk."""
-    background = config.classes.background
-    with InstanceFinder(image, background) as finder, closing(Scratch(image.width, _CONFIDENCES)) as confidences:
-        for prediction in predictions:
-            indices = prediction.mask(settings.threshold)
-            distances = prediction.distances() if wanted.objects or settings.min_confidence else None
-            levels = prediction.foreground_levels() if settings.min_confidence else 0
-            finder.add(prediction.window, indices, distances, levels)
-            if wanted.confidence:
-                probabilities = prediction.probabilities()
-                own = prediction.target.confidence(probabilities, indices)
-                both = np.stack([_in_percent(own), _in_percent(probabilities[background])], -1)
-                confidences.write(prediction.window, both.view(_CONFIDENCES)[..., 0])
+    """No part is final until the whole image is predicted, so they wait on disk. Classes that overlap each have a layer."""
+    classes = config.classes
+    background, layers = classes.empty_label, [settings]
+    if classes.overlap:
+        layers = [settings.replace(largest_only=(1,) * (at in settings.largest_only)) for at in range(len(classes))]
 
-        count = finder.find(settings)
-        for window, indices, numbers in finder.strips():
-            part = Part(window, indices, read_pixels(image, config.bands, window), objects=numbers, object_count=count)
+    def split(values: np.ndarray) -> np.ndarray:
+        return values if classes.overlap else values[None]
+
+    def joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+        return np.stack(arrays) if classes.overlap else arrays[0]
+
+    with ExitStack() as stack:
+        finders: list[InstanceFinder] = []
+        for _ in layers:
+            finders.append(stack.enter_context(InstanceFinder(image, background, beside=finders, layers=len(layers))))
+        first = stack.enter_context(closing(Scratch(image.width, _CONFIDENCES)))
+        confidences = [first.below(layer * image.height) for layer in range(len(layers))]
+        for prediction in predictions:
+            window, indices = prediction.window, prediction.mask(settings.threshold)
+            distances = prediction.distances() if wanted.objects or settings.min_confidence else None
+            levels = prediction.foreground_levels() if settings.min_confidence else np.zeros(indices.shape, np.uint8)
+            for finder, mask, own_levels in zip(finders, split(indices), split(levels), strict=True):
+                finder.add(window, mask, distances, own_levels)
             if wanted.confidence:
-                both = confidences.read(window)
-                part = part._replace(confidence=np.where(indices == background, both["background"], both["own"]))
+                of_mask = prediction.target.confidence(prediction.probabilities(), indices)
+                both = np.empty(indices.shape, _CONFIDENCES)
+                both["own"], both["background"] = _in_percent(of_mask), _in_percent(prediction.background())
+                for scratch, own in zip(confidences, split(both), strict=True):
+                    scratch.write(window, own)
+
+        counts = tuple(map(InstanceFinder.find, finders, layers))
+        for strips in zip(*map(InstanceFinder.strips, finders), strict=True):
+            (window, *_), masks, numbers = zip(*strips, strict=True)
+            pixels = read_pixels(image, config.bands, window)
+            part = Part(window, joined(masks), pixels, objects=joined(numbers), object_counts=counts)
+            if wanted.confidence:
+                both = joined([scratch.read(window) for scratch in confidences])
+                part = part._replace(confidence=np.where(part.indices == background, both["background"], both["own"]))
             yield part
 
 

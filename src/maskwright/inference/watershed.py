@@ -5,6 +5,7 @@ its first axis, and each step looks only at a pixel's neighbours, so the instanc
 a distance map all is level, and each connected component is one instance.
 """
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -277,10 +278,19 @@ class Scratch:
     def __init__(self, width: int, dtype: DTypeLike) -> None:
         self._width, self._dtype = width, np.dtype(dtype)
         self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        self._top = 0
+
+    def below(self, rows: int) -> "Scratch":
+        """Another in the same file, so that many take no more memory or open files than one."""
+        other = copy.copy(self)
+        other._top += rows
+        return other
 
     def write(self, window: Window, values: np.ndarray) -> None:
         with naming_writes(gettempdir()):
-            if window.top * self._width * self._dtype.itemsize > _IN_MEMORY:  # A gap before it would take memory.
+            if (
+                self._top + window.top
+            ) * self._width * self._dtype.itemsize > _IN_MEMORY:  # A gap before it would take memory.
                 self._file.rollover()
             for stretch in self._stretches(window, np.ascontiguousarray(values, self._dtype)):
                 self._file.write(stretch.data)
@@ -294,7 +304,7 @@ class Scratch:
     def _stretches(self, window: Window, values: np.ndarray) -> Iterator[np.ndarray]:
         """The bytes of `values` that lie together in the file, each once the file is at its place."""
         rows = values.reshape(1 if window.width == self._width else window.height, -1)
-        for top, row in enumerate(rows, window.top):
+        for top, row in enumerate(rows, self._top + window.top):
             self._file.seek((top * self._width + window.left) * self._dtype.itemsize)
             yield row.view(np.uint8)
 
@@ -312,13 +322,26 @@ class _Strip(NamedTuple):
 class InstanceFinder(ExitStack):
     """`add` each part of the mask, in any order. Then `find`, and read the `strips`."""
 
-    def __init__(self, image: Raster, background: int, glass: int | None = None) -> None:
-        """With the class index of a slide's `glass`, only the boxes around what is added are looked at."""
+    def __init__(
+        self,
+        image: Raster,
+        background: int,
+        glass: int | None = None,
+        *,
+        beside: Sequence["InstanceFinder"] = (),
+        layers: int = 1,
+    ) -> None:
+        """With the class index of a slide's `glass`, only the boxes around what is added are looked at.
+
+        As one of several `layers`, it shares its memory and files with those that are `beside` it already.
+        """
         super().__init__()
-        self._image, self._background = image, background
+        self._image, self._background, self._depth = image, background, max(image.bands, layers)
         self._pixels: Scratch | SparseScratch
         self._basins: Scratch | SparseScratch
-        if glass is None:
+        if beside and isinstance(beside[-1]._pixels, Scratch) and isinstance(beside[-1]._basins, Scratch):
+            self._pixels, self._basins = beside[-1]._pixels.below(image.height), beside[-1]._basins.below(image.height)
+        elif glass is None:
             self._pixels, self._basins = Scratch(image.width, _PIXEL), Scratch(image.width, np.int32)
         else:
             self._pixels = SparseScratch(image.whole, np.array((glass, 0, 0), _PIXEL))
@@ -374,7 +397,7 @@ class InstanceFinder(ExitStack):
 
     def _cut(self, box: Window, shape: tuple[int, ...]) -> Iterator[_Strip]:
         rows = box.height // shape[0]
-        step = max(1, min(_STRIP_PIXELS, _STRIP_VALUES // self._image.bands) // math.prod(shape[1:]))
+        step = max(1, min(_STRIP_PIXELS, _STRIP_VALUES // self._depth) // math.prod(shape[1:]))
         for start in range(0, shape[0], step):
             stop = min(start + step, shape[0])
             window = Window(start * rows, 0, (stop - start) * rows, box.width).inside(box)

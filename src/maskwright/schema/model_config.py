@@ -145,7 +145,7 @@ class ModelConfig(Record):
             raise ValueError("mean and std need one number for each chosen band, and std must be above 0")
         if self.model.volume and len(self.model.volume.ct) != len(self.bands.chosen):
             raise ValueError("model.volume.ct needs an entry for each chosen band")
-        if self.postprocessing and self.classes.background == IGNORE:
+        if self.postprocessing and self.classes.empty_label == IGNORE:
             raise ValueError("postprocessing needs a background among the classes")
         if self.thresholds and not (self.classes.overlap and len(self.thresholds) == len(self.classes)):
             raise ValueError("thresholds needs classes that overlap, and a number for each")
