@@ -20,7 +20,7 @@ test-quick: .venv/.dev
 # Each dependency that pyproject.toml names is at its lower bound. The test tools then have to fit those.
 test-lowest: $(UV)
 	$(UV) venv --clear --python .venv/bin/python .venv-lowest
-	$(UV) pip install --python .venv-lowest --resolution lowest-direct -e ".[click,geo,onnx,volumes]"
+	$(UV) pip install --python .venv-lowest --resolution lowest-direct -e ".[click,geo,onnx,slides,volumes]"
 	$(UV) pip freeze --python .venv-lowest --exclude-editable > .venv-lowest/lowest.txt
 	$(UV) pip install --python .venv-lowest --constraints .venv-lowest/lowest.txt -e ".[dev]"
 	.venv-lowest/bin/$(PYTEST) -m "not slow or lowest"

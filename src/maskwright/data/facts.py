@@ -18,7 +18,7 @@ from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader, Stored
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.classes import MAX_CLASSES, TRANSPARENT, Reading
-from maskwright.schema.sample import Digest, Label, Sources
+from maskwright.schema.sample import Digest, Label, Slide, Sources
 from maskwright.schema.spec import Bands
 from maskwright.schema.splits import Footprint
 from maskwright.schema.volume import Scan
@@ -114,6 +114,7 @@ class ImageFacts:
     scaling: np.ndarray | None = None
     """Each band's scale and offset, if the file can state them."""
     scan: Scan | None = None
+    slide: Slide | None = None
     footprint: Footprint | None = None
 
 
@@ -309,7 +310,8 @@ _decode = json.JSONDecoder(object_hook=_from_json).decode
 
 def from_line(line: str, sources: Sources) -> SampleFacts:
     assert sources.label is not None
-    digest, (height, width, bands, band_names, *others, footprint), mask = _decode(line)
+    digest, (height, width, bands, band_names, *others, slide, footprint), mask = _decode(line)
     footprint = footprint and Footprint(footprint[0], tuple(footprint[1]))
-    raster = ImageFacts(height, width, bands, tuple(band_names), *others, footprint=footprint)  # type: ignore[misc]
+    slide = slide and Slide(slide[0], tuple(slide[1]))
+    raster = ImageFacts(height, width, bands, tuple(band_names), *others, slide=slide, footprint=footprint)  # type: ignore[misc]
     return SampleFacts(sources, raster, MaskFacts(sources.label.path, *mask), digest)

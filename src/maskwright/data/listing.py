@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from maskwright.data import notes
 from maskwright.errors import FileError, count
-from maskwright.io.opening import SIDE_FILES, SUFFIXES, is_medical, is_pickled_session
+from maskwright.io.opening import SIDE_FILES, SUFFIXES, is_medical, is_pickled_session, is_zarr
 from maskwright.schema.run_folder import Run, is_run_record
 from maskwright.schema.spec import is_spec
 from maskwright.support.files import DERIVED
@@ -119,7 +119,10 @@ def _sort_out(folder: Path, entries: list[_Entry], found: _Found, *, is_root: bo
         if is_litter(entry.name):
             found.litter.append(path)
         elif os.path.isdir(path) if entry.is_symlink() else entry.is_dir():  # The entry raises for a link to itself.
-            subfolders.append(entry)
+            if is_zarr(path):
+                found.files.append(path)
+            else:
+                subfolders.append(entry)
         elif _holds_a_spec(path, entry):
             found.our_own.add(path)
         elif entry.is_symlink() or entry.is_file():

@@ -294,6 +294,7 @@ def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec) -> li
             bands=facts.raster.bands,
             smallest_object=facts.mask.smallest_object,
             scan=facts.raster.scan,
+            slide=facts.raster.slide,
             membership=relation.membership,
             fingerprint=fingerprint(facts.thumbnail),
             footprint=relation.footprint,

@@ -31,11 +31,12 @@ from maskwright.io.images import (
     value_type,
 )
 from maskwright.io.opening import PILLOW_SUFFIXES, beside_side_files, content_digest, has_side_file, open_raster
+from maskwright.io.pyramid import Pyramid
 from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
-from maskwright.schema.sample import Digest, Label, Sources
+from maskwright.schema.sample import Digest, Label, Slide, Sources
 from maskwright.schema.spec import Bands, Layers
 from maskwright.schema.window import blocks
 from maskwright.support.cache import LineCache, cache_key
@@ -231,7 +232,7 @@ def _scan_or_load(task: _Task, lines: LineCache, *, may_have_side_files: bool) -
     with suppress(OSError, FileError):  # The scan names the file and the cause.
         image_digest = content_digest(*sources.images)
         if label.shapes is None:
-            label_digest = content_digest(*label.files, *side_masks) + _meaning(label, task.drawn)
+            label_digest = content_digest(*label.files, *side_masks, whole=True) + _meaning(label, task.drawn)
     # Shapes depend on the class list, and GDAL reads side files, so the files' content does not settle their facts.
     if label.shapes is not None or (may_have_side_files and any(map(has_side_file, sources.files))):
         facts = _scan(task, image_digest, label_digest)
@@ -295,6 +296,8 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
         mask.is_enlarged = isinstance(reader.label.file, Resampled)
         mask.overlap = reader.label.overlay.overlap if reader.label.overlay else 0
         raster = replace(statistics.facts(), scan=volume.scan(reader) if volume else None)
+        if isinstance(reader.image, Pyramid):
+            raster = replace(raster, slide=Slide(reader.image.microns, reader.image.downsamples))
     return SampleFacts(sources, raster, mask, str(Digest(image_digest, label_hash.hexdigest()[:16])))
 
 

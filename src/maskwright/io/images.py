@@ -15,6 +15,7 @@ from maskwright.io.codes import channels
 from maskwright.io.gdal import gdal, mask_side_file, window_transform
 from maskwright.io.geo import MAX_SHIFT, corners, corners_on, crs_remark, shift_on_map
 from maskwright.io.opening import open_raster
+from maskwright.io.pyramid import Level, Pyramid, mask_on
 from maskwright.io.raster import ArrayRaster, Geo, Positions, Raster, check_limits, distinct_names
 from maskwright.io.volume import VolumeChannels, VolumeRaster
 from maskwright.schema.spec import Bands
@@ -325,6 +326,8 @@ def aligned_to(part: Raster, grid: Raster) -> Raster:
 
 def enlarged_to(image: Raster, mask: Raster) -> Raster:
     """A smaller mask of the same aspect, at the image's size. Any other, and one with a place on a map, stays as it is."""
+    if isinstance(image, Pyramid | Level):
+        return mask_on(image, mask)
     is_smaller = mask.height < image.height <= _MAX_ENLARGEMENT * mask.height
     if not is_smaller or mask.geo or isinstance(image, VolumeRaster) or not _has_same_aspect(mask, image):
         return mask

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
-from maskwright.errors import FileError
+from maskwright.errors import FileError, MaskwrightError
 from maskwright.io import dicom, itk, nifti
 from maskwright.io.gdal import (
     DRIVERS,
@@ -21,13 +21,20 @@ from maskwright.io.gdal import (
 from maskwright.io.pillow import PLUGINS, decode
 from maskwright.io.raster import ArrayRaster, Raster, naming_errors
 from maskwright.io.volume import Grid, Volume, VolumeRaster, as_raster
-from maskwright.support.files import digest, map_array, suffix_of
+from maskwright.support.files import digest, map_array, sampled_digest, suffix_of
 
 MEDICAL_SUFFIXES = (*nifti.SUFFIXES, *itk.READERS, *dicom.SUFFIXES)
 PILLOW_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".webp", ".ppm", ".pgm", ".pbm")
-SUFFIXES = frozenset({*PILLOW_SUFFIXES, ".npy", ".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".jp2"})
+_TIFF_SUFFIXES = (".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".btf", ".tf2", ".tf8")
+_SCANNERS_SUFFIXES = (".svs", ".ndpi", ".scn", ".qptiff", ".bif")
+_UNREAD_SLIDES = (".mrxs", ".czi", ".vsi", ".isyntax", ".vms")
+SLIDE_SUFFIXES = (*_SCANNERS_SUFFIXES, *_UNREAD_SLIDES, ".zarr")
+SUFFIXES = frozenset({*PILLOW_SUFFIXES, *_TIFF_SUFFIXES, *SLIDE_SUFFIXES, ".npy", ".jp2"})
 SIDE_FILES = (".aux.xml", ".msk", *{ending for suffix in SUFFIXES for ending in world_suffixes(suffix)})
 """How their names end."""
+_HASHED_WHOLE = 1 << 26
+"""In bytes."""
+_ZARR_METADATA = ("zarr.json", ".zattrs", ".zgroup", ".zarray")
 _PICKLE = b"{'descr': '|O'"
 
 
@@ -40,9 +47,14 @@ def is_pickled_session(path: Path) -> bool:
     return False
 
 
+def is_zarr(path: Path) -> bool:
+    """A `.zarr` folder, or a group inside one."""
+    return ".zarr" in str(path).lower() and any(os.path.isfile(path / name) for name in _ZARR_METADATA)
+
+
 def is_medical(path: Path) -> bool:
     """A folder is one only where it stands for its DICOM series."""
-    return suffix_of(path).lower() in MEDICAL_SUFFIXES or dicom.is_dicom(path) or path.is_dir()
+    return suffix_of(path).lower() in MEDICAL_SUFFIXES or dicom.is_dicom(path) or (path.is_dir() and not is_zarr(path))
 
 
 def open_volume(path: Path) -> Volume:
@@ -57,7 +69,12 @@ def open_volume(path: Path) -> Volume:
 
 
 def files_of(path: Path) -> list[Path]:
-    """Those that contain what a path stands for: the slices of a series, or a header and its voxels."""
+    """Those that contain what a path stands for: the slices of a series, or a header and its voxels.
+
+    The metadata stands for a Zarr's countless chunks.
+    """
+    if is_zarr(path):
+        return [path / name for name in _ZARR_METADATA if os.path.isfile(path / name)]
     if path.is_dir():
         return dicom.slices_in(path)
     voxels = itk.data_file(path) if path.suffix.lower() in itk.READERS else None
@@ -70,6 +87,13 @@ def open_raster(path: Path, *, pages_as_bands: bool = False) -> Raster:
     With `pages_as_bands`, a TIFF's pages of one size are its bands even if it does not say what they are.
     """
     with naming_errors(path):
+        if is_zarr(path):
+            from maskwright.io.ome_zarr import open_zarr
+
+            return open_zarr(path)
+        if path.suffix.lower() in _UNREAD_SLIDES:
+            remedy = "Export it as a pyramidal OME-TIFF, as QuPath can, or convert it with bioformats2raw."
+            raise FileError(path, f"is a slide in a format that is not read. {remedy}")
         if path.suffix.lower() not in SUFFIXES and is_medical(path):
             return as_raster(open_volume(path))
         with path.open("rb") as stream:
@@ -84,11 +108,24 @@ def open_raster(path: Path, *, pages_as_bands: bool = False) -> Raster:
                 return _with_place(decode(path, plugin, head))
         for magic, driver in DRIVERS.items():
             if head.startswith(magic):
-                return _open_with_gdal(path, driver, pages_as_bands=pages_as_bands)
+                slide = _as_slide(path) if driver == "GTiff" else None
+                return slide or _open_with_gdal(path, driver, pages_as_bands=pages_as_bands)
     if head.startswith(b"version https://git-lfs"):
         raise FileError(path, "is a Git LFS pointer and not the image. Run `git lfs pull`.")
     cause = "is not a PNG, JPEG, TIFF, GIF, BMP, WebP, PPM, JPEG 2000 or NumPy file" if head else "is empty"
     raise FileError(path, f"{cause}. Copy or export it again.")
+
+
+def _as_slide(path: Path) -> Raster | None:
+    """A TIFF that tifffile cannot parse is left to GDAL, unless it is called a slide."""
+    from maskwright.io.slides import open_slide
+
+    try:
+        return None if has_side_file(path) else open_slide(path)
+    except Exception as error:
+        if isinstance(error, MaskwrightError) or path.suffix.lower() in _SCANNERS_SUFFIXES:
+            raise
+        return None
 
 
 def _with_place(image: Raster) -> Raster:
@@ -126,9 +163,27 @@ def grid_of(path: Path) -> Grid | None:
         return None
 
 
-def content_digest(*paths: Path) -> str:
-    """A hash of all that these paths stand for."""
-    return digest(*(file for path in paths for file in files_of(path)))
+def content_digest(*paths: Path, whole: bool = False) -> str:
+    """A hash of all that these paths stand for. Large slides are only sampled, unless they are wanted `whole`."""
+    files, are_slides = [], not whole
+    for path in paths:
+        if is_zarr(path):
+            from maskwright.io.ome_zarr import image_files
+
+            files += image_files(path)
+        else:
+            files += files_of(path)
+            are_slides = are_slides and _is_large_slide(path)
+    return sampled_digest(files) if are_slides and files else digest(*files)
+
+
+def _is_large_slide(path: Path) -> bool:
+    if path.suffix.lower() not in (*_TIFF_SUFFIXES, *_SCANNERS_SUFFIXES) or path.stat().st_size <= _HASHED_WHOLE:
+        return False
+    slide = _as_slide(path)
+    if slide:
+        slide.close()
+    return slide is not None
 
 
 def _load_array(path: Path) -> Raster:

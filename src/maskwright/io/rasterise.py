@@ -17,7 +17,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from PIL import Image, ImageDraw
 
 from maskwright.errors import FileError
 from maskwright.io.gdal import gdal, window_transform
+from maskwright.io.pyramid import Computed, Level, Pyramid
 from maskwright.io.raster import MAX_DECODED_BYTES, Raster
 from maskwright.schema.sample import Label, Shape
 from maskwright.schema.window import Window, around
@@ -64,6 +65,9 @@ def painter(label: Label, image: Raster, codes: Sequence[int]) -> Callable[[Wind
     """`codes` has one for each shape. Gives a function from a window to its int32 codes: 0 for background, and later shapes over earlier ones."""
     shapes = label.shapes or ()
     coded = list(zip(shapes, codes, strict=True))
+    if isinstance(image, Level) and any(shape.kind != "geometry" for shape in shapes):
+        full = Pyramid([Computed(image.pyramid, painter(label, image.pyramid, codes), np.int32)])
+        return lambda window: full.at(image.downsample, nearest=True).read(window)[..., 0]
     if all(shape.kind in _BY_WINDOW for shape in shapes):
         return _reporting(lambda window: draw(coded, window, image), label, image)
     if image.height * image.width * 4 > MAX_DECODED_BYTES:
@@ -134,7 +138,20 @@ def _burn(
             transform = rasterio.Affine.scale(1 / image.width, 1 / image.height)
         elif kind == "geometry" and image and image.geo and image.geo.transform:
             transform = image.geo.transform
+        elif isinstance(image, Level | Pyramid):
+            scale = image.downsample if isinstance(image, Level) else 1
+            transform, geometries = rasterio.Affine.scale(scale), _near(geometries, window, scale)
+            if not geometries:
+                return
         rasterize(geometries, out=canvas, transform=window_transform(transform, window))
+
+
+def _near(geometries: list[tuple[Any, int]], window: Window, scale: float) -> list[tuple[Any, int]]:
+    """A slide has far more shapes than any of its windows."""
+    (top, bottom), (left, right) = ((span.start * scale, span.stop * scale) for span in window.slices)
+    boxes = (geometry.get("bbox", (left, top, right, bottom)) for geometry, _ in geometries)
+    touch = (box[0] <= right and box[2] >= left and box[1] <= bottom and box[3] >= top for box in boxes)
+    return list(compress(geometries, touch))
 
 
 def _geometry(shape: Shape) -> Any:

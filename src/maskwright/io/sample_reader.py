@@ -25,6 +25,7 @@ from maskwright.io.masks import (
     stored_codes,
 )
 from maskwright.io.opening import open_raster
+from maskwright.io.pyramid import Pyramid, labels_at
 from maskwright.io.raster import Raster
 from maskwright.io.rasterise import painter
 from maskwright.io.sides import kept_by
@@ -170,8 +171,12 @@ class SampleReader(ExitStack):
             frame = open_mask(sources.label)
             if sources.spacing and isinstance(frame, VolumeRaster):
                 frame.set_spacing(sources.spacing)
-        self._frame = self.enter_context(frame)
-        self._under_label = frame
+        self.enter_context(frame)
+        if sources.downsample and not sources.images:
+            frame = labels_at(frame, sources.downsample)
+        elif sources.downsample and isinstance(frame, Pyramid):
+            frame = frame.at(sources.downsample)
+        self._frame = self._under_label = frame
         """The raster whose grid the label is read on."""
         self._look_at(frame.whole, None)
 

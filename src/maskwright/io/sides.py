@@ -6,6 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from maskwright.io.pyramid import size_at
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.sample import Sample
 from maskwright.schema.splits import SpatialSplit, SplitSide
@@ -30,10 +31,26 @@ def with_cut(sample: Sample, cut: SpatialSplit | None) -> Sample:
     return replace(sample, cut=cut, sides=sides)
 
 
+def at_level(slide: Sample, downsample: float) -> Sample:
+    """A whole slide as it was read, with its window, its counts and its split in pixels of this downsample."""
+
+    def scaled(cut: SpatialSplit) -> SpatialSplit:
+        return cut.model_copy(update={"stride": cut.stride / downsample})  # Only here is it no whole number.
+
+    level = replace(
+        slide,
+        sources=replace(slide.sources, downsample=downsample),
+        window=Window(0, 0, *size_at(slide.height, slide.width, downsample)),
+        pixels=np.ceil(slide.pixels / downsample**2).astype(np.int64),
+        side=slide.side and replace(slide.side, cut=scaled(slide.side.cut)),
+    )
+    return with_cut(level, slide.cut and scaled(slide.cut))
+
+
 def under(cut: SpatialSplit, window: Window, cells: np.ndarray) -> np.ndarray:
     """The value in `cells` for each pixel of a window of the scene."""
-    rows, columns = (np.arange(span.start, span.stop) // cut.stride for span in window.slices)
-    return cells[rows][:, columns]
+    rows, columns = ((np.arange(span.start, span.stop) // cut.stride).astype(int) for span in window.slices)
+    return cells.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
 
 
 def kept_by(side: SplitSide, window: Window) -> np.ndarray:
@@ -43,7 +60,7 @@ def kept_by(side: SplitSide, window: Window) -> np.ndarray:
 
 def has_labels_in(side: SplitSide, window: Window) -> bool:
     stride = side.cut.stride
-    cells = tuple(slice(span.start // stride, (span.stop - 1) // stride + 1) for span in window.slices)
+    cells = tuple(slice(int(span.start // stride), int((span.stop - 1) // stride) + 1) for span in window.slices)
     return bool((side.cells[cells] & (side.cut.class_of_cells[cells] != IGNORE)).any())
 
 
@@ -63,7 +80,9 @@ def each_part(sample: Sample) -> Iterator[Sample]:
 
 
 def _box(side: SplitSide, scene: Window) -> Window:
-    left, top, width, height = (length * side.cut.stride for length in cv2.boundingRect(side.cells.view(np.uint8)))
+    left, top, width, height = (
+        round(length * side.cut.stride) for length in cv2.boundingRect(side.cells.view(np.uint8))
+    )
     bottom, right = top + height + _MARGIN_OF_PARTS, left + width + _MARGIN_OF_PARTS
     top, left = max(top - _MARGIN_OF_PARTS, 0), max(left - _MARGIN_OF_PARTS, 0)
     return Window(top, left, min(bottom, scene.height) - top, min(right, scene.width) - left)

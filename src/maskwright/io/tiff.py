@@ -106,7 +106,7 @@ def _layout_by_axes(tiff: TiffFile, series: TiffPageSeries, path: Path, *, pages
 
     axes, shape = "".join(axis for axis, _ in sizes), [size for _, size in sizes]
     if axes in ("CYX", "CYXS", "CSYX"):
-        return Layout("page for each band", [series], _channel_names(tiff, series))
+        return Layout("page for each band", [series], channel_names(tiff, series))
     if axes in _UNNAMED_AXES and pages_as_bands:
         return Layout("page for each row" if shape[2] < min(shape[:2]) else "page for each band", [series])
     if axes in ("YXC", "YXS") or (axes == "QYX" and _SIDE_FOR_EACH_BAND * shape[2] <= min(shape[:2])):
@@ -156,7 +156,7 @@ def _are_plain_planes(images: list[TiffPageSeries]) -> bool:
     return len(forms) == 1 and images[0].axes == "YX"
 
 
-def _channel_names(tiff: TiffFile, series: TiffPageSeries) -> tuple[str | None, ...]:
+def channel_names(tiff: TiffFile, series: TiffPageSeries) -> tuple[str | None, ...]:
     if series.kind == "ome":
         width = str(series.keyframe.imagewidth)
         pixels = ElementTree.fromstring(tiff.ome_metadata or "").find(f".//{{*}}Pixels[@SizeX='{width}']")

@@ -106,10 +106,15 @@ class ModelSpec(Record):
     """Stored only for an encoder under a token head that is not built in."""
     bank: Annotated[int, Field(ge=1, le=1 << 17)] | None = None
     """How many tokens the memory bank of an anomaly detector has."""
+    microns: Annotated[float, Field(ge=1e-4, le=1e4)] | None = None
+    """If it trained on slides: the side of the pixels that it sees of any slide that states its own."""
+    downsample: Annotated[float, Field(ge=0.125, le=1024)] | None = None
+    """If it trained on slides: how many pixels of level 0 that side is, in a slide that states none."""
 
     @model_serializer(mode="wrap")
     def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in dump(self).items() if key not in ("encoder_info", "bank") or value}
+        optional = ("encoder_info", "bank", "microns", "downsample")
+        return {key: value for key, value in dump(self).items() if key not in optional or value}
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -23,6 +23,8 @@ GAP = "gap"
 """The split of images that show some of what held-out ones show. Only a refit trains on them."""
 SPARSE_FRACTION = 0.15
 """Labels that cover less of a sample are sparse."""
+_SAME_DOWNSAMPLE = 0.05
+"""Scanners' 0.499 and 0.504 microns are both 20x, and resampling between them would only blur."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,8 @@ class Sources:
     """The path that those files would have as one."""
     spacing: Spacing | None = None
     """From `--spacing`, for a volume."""
+    downsample: float | None = None
+    """For a slide: `SampleReader` then reads its pixels and labels at this downsample, and not at level 0."""
 
     @property
     def path(self) -> Path:
@@ -133,6 +137,21 @@ class Digest(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.image}-{self.label}"
+
+
+class Slide(NamedTuple):
+    """What a whole slide or an OME-Zarr image says about its levels."""
+
+    microns: float | None
+    """On the side of a pixel of level 0."""
+    downsamples: tuple[float, ...]
+    """Of those that are stored."""
+
+    def downsample_for(self, microns: float | None, downsample: float | None) -> float:
+        """That which gives pixels of so many `microns`. If either side does not know, `downsample`, or else 1."""
+        wanted = microns / self.microns if microns and self.microns else downsample or 1.0
+        exact = (*self.downsamples, float(max(round(wanted), 1)))
+        return next((one for one in exact if abs(one / wanted - 1) <= _SAME_DOWNSAMPLE), wanted)
 
 
 class GroupMembership(NamedTuple):
@@ -174,6 +193,8 @@ class Sample:
     """Its pixels, if the label has objects."""
     scan: Scan | None = None
     """If it is a volume. Its window then spans all slices, one below the other."""
+    slide: Slide | None = None
+    """If it is one. As read, its window and its counts are of level 0, and `at_level` gives it at another."""
     plane: int | None = None
     """If it is one slice of a volume as a model sees it: which."""
     membership: GroupMembership = field(default_factory=GroupMembership)

@@ -16,7 +16,7 @@ from maskwright.errors import MaskwrightError
 from maskwright.support.console import say
 from maskwright.support.files import atomic, map_array, remove_leftovers
 
-_VERSION = 11
+_VERSION = 12
 """Raise it whenever code changes what is cached for the same input."""
 _DEFAULT_GB = 10.0
 _KEY_LENGTH = 40

@@ -25,7 +25,7 @@ import numpy as np
 
 from maskwright.errors import FileError, NewerFormat
 
-_SUFFIX = re.compile(r"(?<=.)\.(nii\.gz|[^\W\d_]\w{0,11})$", re.IGNORECASE)
+_SUFFIX = re.compile(r"(?<=.)\.(nii\.gz|ome\.zarr|[^\W\d_]\w{0,11})$", re.IGNORECASE)
 PathLike = str | os.PathLike[str]
 _PARTIAL = ".partial-"
 DERIVED = ".maskwright-derived"
@@ -39,6 +39,7 @@ _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 NAMES_KEPT = 1 << 17
 """Each rule goes over all of a folder's names in turn, so a cache helps only if it holds them all."""
 _CHUNK_BYTES = 1 << 16
+_SAMPLED_PIECES = 256
 _ABANDONED_SECONDS = 3600
 """A process on another host cannot be asked, but it does not leave a file untouched for so long."""
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -219,6 +220,20 @@ def digest(*paths: Path) -> str:
             while chunk := stream.read(_CHUNK_BYTES):
                 of_file.update(chunk)
         total.update(of_file.digest())
+    return total.hexdigest()[:32]
+
+
+def sampled_digest(paths: Sequence[Path]) -> str:
+    """A hash of the files' sizes, and of pieces from all over them."""
+    sizes = np.array([os.path.getsize(path) for path in paths], np.int64)
+    total, ends = hashlib.sha256(sizes.tobytes()), sizes.cumsum()
+    if ends[-1] <= _SAMPLED_PIECES * _CHUNK_BYTES:
+        return digest(*paths)
+    for place in np.linspace(0, ends[-1] - _CHUNK_BYTES, _SAMPLED_PIECES).astype(np.int64):
+        index = int(ends.searchsorted(place, side="right"))
+        with open(paths[index], "rb") as stream:
+            stream.seek(place - ends[index] + sizes[index])
+            total.update(stream.read(_CHUNK_BYTES))
     return total.hexdigest()[:32]
 
 

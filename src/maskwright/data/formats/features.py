@@ -167,7 +167,7 @@ def _moved(shapes: list[Shape], boxes: np.ndarray, frame: Frame, image: Raster) 
         if label_crs != image_crs:
             footprint = transform_bounds(image_crs, label_crs, *footprint)
         shapes = [shapes[index] for index in np.flatnonzero(_touching(boxes, footprint))]
-        geometries = [shape.data.geometry for shape in shapes]
+        geometries = [shape.data.geometry | ({} if image.geo else {"bbox": shape.data.bounds}) for shape in shapes]
         if label_crs != image_crs and geometries:
             geometries = transform_geom(label_crs, image_crs, geometries)
     return [replace(shape, data=geometry) for shape, geometry in zip(shapes, geometries, strict=True)]

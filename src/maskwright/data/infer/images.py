@@ -16,14 +16,14 @@ from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
 from maskwright.io.dicom import header_of, is_dicom, is_dicom_label, slices_among
 from maskwright.io.images import is_grey, open_image
-from maskwright.io.opening import files_of, grid_of, is_medical, open_raster
+from maskwright.io.opening import files_of, grid_of, is_medical, is_zarr, open_raster
 from maskwright.io.volume import are_same
 from maskwright.schema.sample import Sources
 from maskwright.support.files import stem_of, suffix_of
 
 Kind = Callable[[list[Path]], list[Path]]
 """From a folder's files to those that count."""
-_MAY_BE_STACKS = (".tif", ".tiff")
+_MAY_BE_STACKS = (".tif", ".tiff", ".zarr")
 Stacks = dict[Path, Sources]
 """By the path that the image would have as one file."""
 Groups = dict[Path, dict[str, Path]]
@@ -235,7 +235,7 @@ def list_new_images(
     """Each image among the files and under the folders, with its path relative to them, for a model with these bands."""
     found = []
     # Files that are named one after the other may be the bands of one image.
-    for parent, group in groupby(inputs, lambda path: path.parent if path.is_file() else None):
+    for parent, group in groupby(inputs, lambda path: path.parent if path.is_file() or is_zarr(path) else None):
         paths = list(group)
         listed = [(parent, paths)] if parent else [(folder, list_images(folder, volumes=volumes)) for folder in paths]
         for root, images in listed:
