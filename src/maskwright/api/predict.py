@@ -32,6 +32,7 @@ from maskwright.inference.outputs import (
 from maskwright.inference.pipeline import run_jobs
 from maskwright.inference.postprocessing import PostProcessing
 from maskwright.io.ledger import OF_OBJECTS
+from maskwright.io.opening import is_slide
 from maskwright.io.raster import PixelSize
 from maskwright.models.targets import Target
 from maskwright.schema.catalog import DataError, Problem
@@ -64,6 +65,7 @@ def predict(
     summary: bool = False,
     format: str | Iterable[str] = (),
     spacing: str | float | Sequence[float] | None = None,
+    mpp: float | None = None,
     threshold: float | None = None,
     min_size: int | None = None,
     tta: bool = False,
@@ -80,7 +82,8 @@ def predict(
     `objects` writes numbered masks to its subfolder, with `objects.csv` and `counts.csv`.
     `summary` writes `images.csv`, with each image's verdict and confidence, and their sums in `folders.csv`.
     `format` is `coco`, `labelme`, `cvat`, `label-studio`, `imagej` or `slicer`, or several: each fills a subfolder for that tool to import.
-    `spacing` replaces that in the header of a volume, or is the size of an image's pixels for its objects.
+    `spacing` replaces that in the header of a volume, or is the size of an image's pixels for its objects, or of a slide's in microns.
+    A slide gets a pyramid, and polygons for QuPath. `mpp` is the microns per pixel at which the model sees it.
     A pixel leaves the background only if it is at least `threshold` sure to, in a region of at least `min_size` pixels.
     Without them, a model of objects takes those that it was fitted with.
     """
@@ -91,7 +94,7 @@ def predict(
     out, sources, sides = Path(out), _flatten(inputs), parse_spacing(spacing)
     flags = {"confidence": confidence, "overlays": overlays, "polygons": polygons, "areas": areas, "objects": objects}
     outputs = outputs_named(mask=True, summary=summary, **flags, **dict.fromkeys(formats, True))
-    model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size))
+    model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size), mpp)
 
     with handling(stop_now), ExitStack() as locks, model_device(Path(run), device, shares_work=True) as local_device:
         predictor = open_model(Path(run), local_device, model_options).predictor
@@ -104,10 +107,12 @@ def predict(
                 raise MaskwrightError(
                     "--format slicer is for volumes, and this model trained on 2-D images. Try imagej."
                 )
-        if sides and not predictor.config.model.volume and CountTable not in outputs:
-            raise MaskwrightError("--spacing is for volumes and for --objects, and this model trained on 2-D images.")
         voxel, pixel = spacing_for(predictor.config, sides)
         jobs = on_first(lambda: _find_jobs(sources, out, predictor.config, voxel, pixel))
+        if pixel and CountTable not in outputs and not any(is_slide(job.path) for job in jobs):
+            raise MaskwrightError(
+                "--spacing is for volumes and for --objects, or for slides, and these are 2-D images."
+            )
         on_first(lambda: locks.enter_context(locked(out)))
         folder = OutputFolder(out, outputs, jobs, rank=rank(), overwrite=overwrite)
         folder.check_free()
@@ -131,6 +136,8 @@ def predict(
         skipped = sum(MaskOutput not in job.stale for job in done)
         ending = f", {skipped:,} of them there already." if skipped else "."
         say(f"{count(len(done), 'mask')} in {out}{ending}")
+        if any(job.is_slide for job in done):
+            say(f"The polygons for QuPath (File > Import objects from file) are in {out / FeatureOutput.name}.")
         for name in dict.fromkeys(formats):
             say(f"The predictions to import and correct are in {out / name}.")
         if CountTable in outputs:

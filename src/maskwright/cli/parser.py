@@ -64,6 +64,11 @@ def add_postprocessing_flags(parser: argparse.ArgumentParser) -> None:
     add("--min-size", type=int, metavar="N", help="the fewest pixels in a region; smaller ones become background")
 
 
+def add_mpp_flag(parser: argparse.ArgumentParser) -> None:
+    what = "predict slides at so many microns per pixel (the default is the model's, or else full size)"
+    parser.add_argument("--mpp", type=float, metavar="MICRONS", help=what)
+
+
 def add_device_flags(parser: argparse.ArgumentParser, *, precision: bool = False, processes: bool = False) -> None:
     parser.add_argument("--device", help="auto (the default), cpu, cuda, cuda:N or mps")
     if processes:
@@ -244,8 +249,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add(
         "--spacing",
         metavar="SIZE",
-        help="for --objects a pixel's size, or its height and width; or a voxel's Z,Y,X in mm",
+        help="for --objects a pixel's size, or its height and width; or a voxel's Z,Y,X in mm; or a slide's in microns",
     )
+    add_mpp_flag(parser)
     add_postprocessing_flags(parser)
     add_device_flags(parser, precision=True, processes=True)
 

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from maskwright.io.geo import on_the_ground
+from maskwright.io.pyramid import Level
 from maskwright.io.raster import Raster
 from maskwright.io.volume import MICRON
 from maskwright.schema.model_config import ModelConfig
@@ -42,7 +43,7 @@ def metres_per_pixel(image: Raster) -> float | None:
 def zoom_for(image: Raster, config: ModelConfig) -> float:
     """How many times as large the image must be for its pixels to have a size of training. 1 if either is not known."""
     sizes = config.training.pixel_sizes if config.training else None
-    own = metres_per_pixel(image) if sizes else None
+    own = metres_per_pixel(image) if sizes and not isinstance(image, Level) else None  # That is at the model's size.
     if not sizes or not own or sizes[0] / _SAME_SIZE <= own <= sizes[1] * _SAME_SIZE:
         return 1.0
     return own / min(max(own, sizes[0]), sizes[1])

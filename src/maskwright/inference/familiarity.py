@@ -24,8 +24,10 @@ from maskwright.inference.adaptation import (
     zoom_for,
 )
 from maskwright.inference.input_warnings import InputWarning, Remarks
-from maskwright.io.images import read_pixels
+from maskwright.inference.slides import Glass
+from maskwright.io.images import Cropped, read_pixels
 from maskwright.io.preprocessing import spacing_of
+from maskwright.io.pyramid import Level
 from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.model_config import ModelConfig
@@ -164,6 +166,12 @@ def slices_of(image: VolumeRaster, config: ModelConfig) -> list[Plane]:
     return planes
 
 
+def tissue_planes(level: Level, glass: Glass, config: ModelConfig) -> list[Plane]:
+    """A few squares of a slide."""
+    squares = (Cropped(level, window) for window in glass.samples(_PATCH, _MAX_PATCHES_ACROSS**2))
+    return [Plane(partial(read_pixels, one, config.bands), (one.height, one.width)) for one in squares]
+
+
 def describe(planes: Sequence[Plane], config: ModelConfig) -> np.ndarray | None:
     """Of volumes, only CT has units, so their other bands are standardised by their own values."""
     patches = [patch for read, size in planes for patch in _patches(read, *size, config.bands.count)]
@@ -183,6 +191,8 @@ class Inspected(NamedTuple):
     remarks: Remarks = []
     margin: Margin | None = None
     zoom: float = 1.0
+    glass: Glass | None = None
+    """Of a slide."""
 
 
 class _Neighbourhood(NamedTuple):
@@ -197,9 +207,11 @@ class Familiarity:
         self._known = np.array(config.training.descriptions if config.training else ())
 
     def inspect(self, image: Raster) -> Inspected:
-        if self._summary is None:
+        if isinstance(image, Level):
+            found = self._inspect_slide(image)
+        elif self._summary is None:
             return Inspected()
-        if isinstance(image, VolumeRaster):
+        elif isinstance(image, VolumeRaster):
             found = Inspected(self.reason(describe(slices_of(image, self._config), self._config)))
         else:
             found = self._inspect_image(image)
@@ -207,6 +219,16 @@ class Familiarity:
             return found
         warning = f"These inputs are unfamiliar: {_WARNINGS[found.unfamiliar]}. Do not trust their masks."
         return found._replace(remarks=[*found.remarks, InputWarning(image.path, warning)])
+
+    def _inspect_slide(self, level: Level) -> Inspected:
+        """By its tissue. A blank slide must not pass."""
+        glass = Glass(level)
+        if glass.is_everywhere:
+            return Inspected(CONTENT, [InputWarning(level.path, "No tissue was found on a slide.")], glass=glass)
+        reason = (
+            self.reason(describe(tissue_planes(level, glass, self._config), self._config)) if self._summary else None
+        )
+        return Inspected(reason, glass=glass)
 
     def _inspect_image(self, image: Raster) -> Inspected:
         assert self._summary is not None

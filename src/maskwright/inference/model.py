@@ -6,20 +6,25 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image
 
-from maskwright.errors import MaskwrightError
+from maskwright.errors import MaskwrightError, TooLarge
 from maskwright.inference.input_warnings import Remarks, print_warnings
 from maskwright.inference.onnx_runtime import open_onnx
 from maskwright.inference.postprocessing import PostProcessing, Wanted
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.slides import for_model, glass_index, glass_probabilities
 from maskwright.io.codes import to_values
 from maskwright.io.images import open_image
 from maskwright.io.pillow import from_pillow
+from maskwright.io.pyramid import Level
+from maskwright.io.pyramid_writing import under_centres
 from maskwright.io.raster import ArrayRaster, Raster
 from maskwright.io.volume import ArrayVolume, VolumeRaster
 from maskwright.io.writing import assemble
@@ -41,6 +46,8 @@ if TYPE_CHECKING:
 Device: TypeAlias = 'torch.device | Literal["cpu"]'
 """The text is for an ONNX file that runs without torch."""
 ImageInput = str | os.PathLike[str] | Image.Image | np.ndarray
+_MIN_MPP, _MAX_MPP = 1e-4, 1e4
+_MAX_SLIDE_VALUES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,15 @@ class ModelOptions:
     module: torch.nn.Module | None = None
     """A fresh copy of the user's own module, if the run trained one."""
     postprocessing: PostProcessing = field(default_factory=PostProcessing)
+    mpp: float | None = None
+    """The microns per pixel at which it sees slides, in place of its own."""
+
+    def __post_init__(self) -> None:
+        if self.mpp is not None and not (isinstance(self.mpp, Real) and _MIN_MPP <= self.mpp <= _MAX_MPP):
+            raise MaskwrightError(f"--mpp is the side of a pixel in microns, such as 0.5, and not {self.mpp!r}.")
+
+    def applied_to(self, config: ModelConfig) -> ModelConfig:
+        return config.replace(model=config.model.replace(microns=float(self.mpp))) if self.mpp else config
 
 
 class OpenModel(NamedTuple):
@@ -68,6 +84,7 @@ def open_model(path: Path, device: Device, options: ModelOptions) -> OpenModel:
     opened = _open(path, device, options)
     options.postprocessing.check(opened.predictor.config.classes)
     opened.predictor.postprocessing = options.postprocessing
+    opened.predictor.config = options.applied_to(opened.predictor.config)
     return opened
 
 
@@ -107,8 +124,14 @@ def model_digest(path: Path) -> str:
 
 def prediction_identity(path: Path, config: ModelConfig, options: ModelOptions) -> str:
     """Differs whenever the same image could get another mask. Ledgers store it."""
-    flips = "tta" if options.tta else ""
-    return model_digest(path) + resolve_precision(options.precision) + flips + options.postprocessing.identity(config)
+    flips, mpp = "tta" if options.tta else "", f" --mpp {float(options.mpp)}" if options.mpp else ""
+    return (
+        model_digest(path)
+        + resolve_precision(options.precision)
+        + flips
+        + options.postprocessing.identity(config)
+        + mpp
+    )
 
 
 class Model:
@@ -150,7 +173,8 @@ class Model:
         """
         with self._opened(image, spacing) as (raster, remarks):
             parts = self._predictor.masks(raster, Wanted(), remarks)
-            mask = _as_stored(assemble(((part.window, part.indices) for part in parts), raster), raster)
+            glass = [(raster.whole, np.array(glass_index(self._predictor.config.classes)))]
+            mask = _as_stored(assemble(chain(glass, ((part.window, part.indices) for part in parts)), raster), raster)
         return mask if indices else to_values(self._predictor.config.classes, mask)
 
     def probabilities(self, image: ImageInput, *, spacing: Sequence[float] | None = None) -> np.ndarray:
@@ -158,8 +182,10 @@ class Model:
 
         It takes what `predict` takes. `threshold` and `min_size` play no part.
         """
-        with self._opened(image, spacing) as (raster, remarks):
+        with self._opened(image, spacing, len(self.classes)) as (raster, remarks):
             whole = np.empty((raster.height, raster.width, len(self.classes)), np.float32)
+            if isinstance(raster, Level):
+                whole[:] = glass_probabilities(self._predictor.config.classes)
             for prediction in self._predictor.parts(raster, remarks):
                 part = whole[prediction.window.slices]
                 part[:] = np.moveaxis(on_host(prediction.probabilities()), 0, 2)
@@ -172,18 +198,29 @@ class Model:
         Unless the model has learned from separate objects, each connected region of a class is one.
         """
         with self._opened(image, spacing) as (raster, remarks):
-            strips = [part.objects for part in self._predictor.masks(raster, Wanted(objects=True), remarks)]
-            return _as_stored(np.concatenate(strips), raster)
+            numbers = np.zeros((raster.height, raster.width), np.int32)
+            for part in self._predictor.masks(raster, Wanted(objects=True), remarks):
+                numbers[part.window.slices] = part.objects
+            return _as_stored(numbers, raster)
 
     @contextmanager
-    def _opened(self, image: ImageInput, spacing: Sequence[float] | None) -> Iterator[tuple[Raster, Remarks]]:
+    def _opened(
+        self, image: ImageInput, spacing: Sequence[float] | None, layers: int = 1
+    ) -> Iterator[tuple[Raster, Remarks]]:
         remarks: Remarks = []
         with _as_raster(image, self._predictor.config, voxel_spacing(spacing)) as raster:
-            yield raster, remarks
+            seen = for_model(raster, self._predictor.config)
+            if isinstance(seen, Level) and max(raster.whole.area, seen.whole.area) * layers > _MAX_SLIDE_VALUES:
+                limit = f"is a slide that gives over {_MAX_SLIDE_VALUES:,} values, the limit for an array."
+                raise TooLarge(raster.path, f"{limit} `maskwright.predict` writes its mask as a pyramid.")
+            yield seen, remarks
         print_warnings(remarks, self._predictor.config)
 
 
 def _as_stored(values: np.ndarray, raster: Raster) -> np.ndarray:
+    if isinstance(raster, Level):
+        rows, columns = (under_centres(raster, raster.pyramid.whole[2 + axis], axis) for axis in (0, 1))
+        return values[rows][:, columns]
     if not isinstance(raster, VolumeRaster):
         return values
     return np.ascontiguousarray(raster.reorientation.undo(values.reshape(*raster.grid.shape, *values.shape[2:])))

@@ -40,6 +40,7 @@ from maskwright.inference.outputs import (
 )
 from maskwright.inference.summary_tables import ImageTable
 from maskwright.io.ledger import Ledger, Origin, WrittenMask
+from maskwright.io.opening import SLIDE_SUFFIXES, is_zarr
 from maskwright.io.raster import PixelSize
 from maskwright.io.writing import atomic_raster
 from maskwright.schema.model_config import ModelConfig
@@ -105,6 +106,7 @@ class Job:
     measurements: dict[type[JointOutput], Any] = field(default_factory=dict)
     error: str = ""
     is_unfamiliar: bool = False
+    is_slide: bool = False
     is_earlier: bool = False
     """An earlier call wrote its mask, and this one only measures it for the tables."""
 
@@ -115,7 +117,8 @@ class Job:
     @property
     def name(self) -> Path:
         """`relative` without its suffix. The folder of a DICOM series has none, whatever dots are in its name."""
-        return self.relative if self.sources.images[0].is_dir() else with_suffix(self.relative, "")
+        is_series = self.sources.images[0].is_dir() and not is_zarr(self.sources.images[0])
+        return self.relative if is_series else with_suffix(self.relative, "")
 
 
 def spacing_for(config: ModelConfig, sides: tuple[float, ...]) -> tuple[Spacing | None, PixelSize | None]:
@@ -168,6 +171,8 @@ def _name_clashes(jobs: Sequence[Job]) -> list[Path]:
     by_name = defaultdict(list)
     for job in jobs:
         by_name[str(job.name).casefold()].append(job.path)
+        if job.path.suffix.lower() in SLIDE_SUFFIXES:  # As the mask of `NAME.ome.tif` is called.
+            by_name[f"{job.name}.ome".casefold()].append(job.path)
     return [path for paths in by_name.values() if len(paths) > 1 for path in paths]
 
 
@@ -290,6 +295,8 @@ def earlier_jobs(
     found, edited = [], []
     for name, mask in ledger.masks().items() if tables else ():
         stem = name.removesuffix(suffix_of(Path(name)))
+        if not mask.origins[-1].path.lower().endswith((".ome.tif", ".ome.tiff")):
+            stem = stem.removesuffix(".ome")  # It came with the mask of a slide.
         if Path(stem) in named:
             continue
         origin = next((one for one in mask.origins if one.has_model(identity) and Path(one.path).exists()), None)
@@ -297,7 +304,7 @@ def earlier_jobs(
             edited.append(name)
         elif origin and not all(table.covers(name, mask) for table in tables):
             image = Path(origin.path)
-            relative = Path(stem + ("" if image.is_dir() else suffix_of(image)))
+            relative = Path(stem + ("" if image.is_dir() and not is_zarr(image) else suffix_of(image)))
             found.append(Job(Sources((image,), spacing=spacing), relative, origin=origin, is_earlier=True))
     if edited:
         say(
@@ -356,7 +363,8 @@ class OutputFolder:
 
     def file_path(self, output: type[FileOutput], job: Job, mask_suffix: str) -> Path:
         folder = self.path / output.name if output.in_subfolder else self.path
-        return folder / f"{job.name}{output.suffix(mask_suffix)}"
+        suffix = output.suffix(mask_suffix)
+        return folder / (str(job.name).removesuffix(".ome" if suffix.startswith(".ome.") else "") + suffix)
 
     def stale_files(self, job: Job, mask_suffix: str) -> dict[type[FileOutput], Path]:
         """The job's files that are missing, or were made from another model or another version of the image.
@@ -373,6 +381,13 @@ class OutputFolder:
             is_wanted = output in self._files or self.ledger.origins(target)
             if is_wanted and self._is_stale(target, job.origin):
                 stale[output] = target
+        if job.is_slide:  # It always gets polygons, which are those of its objects once they are numbered.
+            polygons = ObjectPolygonOutput if is_numbered or NumberedOutput in stale else PolygonOutput
+            target = self.file_path(polygons, job, mask_suffix)
+            stale = {output: path for output, path in stale.items() if path != target}
+            if self._is_stale(target, job.origin) or NumberedOutput in stale:
+                self._check_subfolder(polygons.name)
+                stale[polygons] = target
         return stale
 
     def kept_pixel_size(self, job: Job) -> PixelSize | None:

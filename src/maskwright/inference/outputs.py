@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
@@ -270,10 +270,11 @@ class NumberedOutput(FileOutput):
     def add(self, part: Part) -> None:
         dtype = np.uint16 if part.object_count <= np.iinfo(np.uint16).max else np.int32
         if self._write is None:
-            self._write = self.enter_context(
-                raster_writer(self.path, self.raster, np.zeros((1, 1), dtype), tiled=False)
-            )
+            self._write = self.enter_context(self._writer(dtype))
         self._write(part.window, part.objects.astype(dtype))
+
+    def _writer(self, dtype: type[np.integer]) -> AbstractContextManager[Write]:
+        return raster_writer(self.path, self.raster, np.zeros((1, 1), dtype), tiled=False)
 
 
 class ObjectOverlayOutput(OverlayOutput):
@@ -386,9 +387,10 @@ class CountTable(TableOutput):
     name = "counts"
     wanted = Wanted(objects=True)
     _has_data = False
+    _indices = np.zeros(0, np.int16)
 
     def add(self, part: Part) -> None:
-        if part.window.top == 0:
+        if not self._indices.size:
             self._indices = np.zeros(part.object_count + 1, np.int16)
         self._indices[part.objects] = part.indices
         self._has_data = self._has_data or bool((part.indices != IGNORE).any())

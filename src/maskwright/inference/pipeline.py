@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -13,13 +13,17 @@ from maskwright.inference.output_folder import Job, OutputFolder
 from maskwright.inference.outputs import FileOutput, JointOutput, MaskOutput, Output, feed
 from maskwright.inference.postprocessing import Part, Wanted
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.slide_outputs import output_for
+from maskwright.inference.slides import for_model, scale_in_words
 from maskwright.io.images import from_side_files, open_image
 from maskwright.io.ledger import Origin
 from maskwright.io.masks import read_indices
 from maskwright.io.opening import content_digest
+from maskwright.io.pyramid import Level
 from maskwright.io.raster import Raster
 from maskwright.io.writing import mask_suffix
 from maskwright.schema.window import blocks
+from maskwright.support.console import say
 from maskwright.support.threads import hand_over, prefetch
 
 _QUEUE_LENGTH = 4
@@ -74,16 +78,19 @@ class _Pipeline:
     predictor: Predictor
     identity: str
     folder: OutputFolder
+    said: set[str] = field(default_factory=set)
 
     def open(self, job: Job) -> _Opened:
         """The first thread: open the image, and find out what it needs."""
         with _failing_alone(job):
             with ExitStack() as stack:
                 image = stack.enter_context(open_image(job.sources.images, job.sources.band_names, job.sources.spacing))
-                suffix = mask_suffix(image, self.predictor.config.classes)
+                config = self.predictor.config
+                suffix = mask_suffix(image, config.classes)
                 job.mask = self.folder.file_path(MaskOutput, job, suffix)
                 job.pixel_size = job.pixel_size or self.folder.kept_pixel_size(job)
-                image.pixel_size = job.pixel_size or image.pixel_size
+                image = for_model(image, config, job.pixel_size)
+                job.is_slide = isinstance(image, Level)
                 content = _image_identity(job, image)
                 if not job.is_earlier:
                     job.origin = Origin(self.identity, content, os.path.abspath(job.path))
@@ -92,9 +99,20 @@ class _Pipeline:
                     raise FileError(job.path, "has changed since its mask was written.")
                 job.measurements = self.folder.kept_measurements(job)
                 job.needed = [*job.stale, *(one.kind for one in self.folder.tables if one.kind not in job.measurements)]
+                if isinstance(image, Level):
+                    self._announce(job, image)
                 stack.pop_all()  # The second thread closes it.
             return _Opened(job, image)
         return _Opened(job, None)
+
+    def _announce(self, job: Job, level: Level) -> None:
+        """What cannot take a slide is refused before any work. A scale that is only assumed becomes a warning."""
+        for kind in job.needed:
+            output_for(kind, level, self.predictor.config)
+        scale, is_assumed = scale_in_words(level, self.predictor.config)
+        if not is_assumed and scale not in self.said:
+            self.said.add(scale)
+            say(scale)
 
     def predict(self, jobs: Iterable[Job]) -> Generator[Any, None, None]:
         """The second thread. For each job: an _Opened, its Parts, a FileError if they break off, and _END_OF_IMAGE."""
@@ -113,13 +131,13 @@ class _Pipeline:
         return opened.image if self._fed_by_model(opened.job) else None
 
     def _predicted_parts(self, job: Job, image: Raster) -> Iterator[Part]:
-        wishes = [output.wanted for output in self._fed_by_model(job)]
+        wishes = [output_for(kind, image, self.predictor.config).wanted for kind in self._fed_by_model(job)]
         job.is_unfamiliar = bool(self.predictor.unfamiliar(image, to_predict=bool(wishes)))
         if wishes:
             yield from self.predictor.masks(image, Wanted.by_any(wishes))
 
     def _fed_by_model(self, job: Job) -> list[type[Output]]:
-        return [output for output in job.needed if output.mask_block is None]
+        return [output for output in job.needed if output.mask_block is None or job.is_slide]
 
     def write(self, job: Job, image: Raster, parts: Iterable[Part]) -> None:
         """The third thread: first the outputs that the model feeds, and then those that read the written mask."""
@@ -127,7 +145,7 @@ class _Pipeline:
         self.folder.ledger.add_model(self.identity, self.predictor.config.classes)
         self._feed(job, self._fed_by_model(job), image, parts)
         for output in job.needed:
-            if output.mask_block is not None:
+            if output.mask_block is not None and not job.is_slide:
                 with open_image([job.mask], spacing=job.sources.spacing) as mask:
                     self._feed(job, [output], mask, self._mask_parts(mask, output.mask_block))
 
@@ -141,20 +159,24 @@ class _Pipeline:
         with ExitStack() as stack:
             outputs = [stack.enter_context(self._start(job, kind, raster, stack)) for kind in kinds]
             feed(outputs, parts)
-        job.measurements |= {type(output): output.measurement for output in outputs if isinstance(output, JointOutput)}
+        job.measurements |= {
+            kind: output.measurement
+            for kind, output in zip(kinds, outputs, strict=True)
+            if issubclass(kind, JointOutput) and isinstance(output, JointOutput)
+        }
 
     def _start(self, job: Job, kind: type[Output], raster: Raster, stack: ExitStack) -> Output:
         config = self.predictor.config
         if issubclass(kind, JointOutput):
-            return kind(raster, config)
+            return output_for(kind, raster, config)(raster, config)
         assert issubclass(kind, FileOutput)
         temporary = stack.enter_context(self.folder.writing(job.stale[kind], job.origin))
-        return kind(temporary, raster, config)
+        return output_for(kind, raster, config)(temporary, raster, config)
 
 
 def _image_identity(job: Job, image: Raster) -> str:
-    """Differs whenever the image's content or its place on the map does."""
-    transform = image.geo.transform if image.geo else None
+    """Differs whenever the image's content or its place on the map does, or a slide's pixel size."""
+    transform = image.geo.transform if image.geo else image.pixel_size if isinstance(image, Level) else None
     return content_digest(*job.sources.images) + from_side_files(image) + repr(job.sources.spacing or transform)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -12,9 +12,12 @@ import numpy as np
 from maskwright.errors import MaskwrightError
 from maskwright.inference.adaptation import can_resample, zoom_for
 from maskwright.inference.evidence import Evidence
+from maskwright.inference.slides import glass_index
 from maskwright.inference.watershed import InstanceFinder, Scratch
 from maskwright.io.images import missing_in, read_pixels
+from maskwright.io.pyramid import Level
 from maskwright.io.raster import Raster
+from maskwright.io.sparse import SparseArray, SparseScratch
 from maskwright.models.targets import LEVELS, Target
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
@@ -161,6 +164,8 @@ class Wanted(NamedTuple):
 class Part(NamedTuple):
     """A window of a mask. An image's parts hold each pixel once. With objects, they are whole rows or slices in order.
 
+    A slide's leave out most of the glass, and with objects they are the rows of one box after the other.
+
     Where classes overlap, `indices`, `confidence` and `objects` start with an axis of classes: each is a mask of 0 and 1.
     """
 
@@ -245,10 +250,19 @@ def _with_instances(
 
     with ExitStack() as stack:
         finders: list[InstanceFinder] = []
+        glass = glass_index(classes) if isinstance(image, Level) else None
         for _ in layers:
-            finders.append(stack.enter_context(InstanceFinder(image, background, beside=finders, layers=len(layers))))
-        first = stack.enter_context(closing(Scratch(image.width, _CONFIDENCES)))
-        confidences = [first.below(layer * image.height) for layer in range(len(layers))]
+            finder = InstanceFinder(image, background, glass, beside=finders, layers=len(layers))
+            finders.append(stack.enter_context(finder))
+        read: Callable[[Window], np.ndarray] = partial(read_pixels, image, config.bands)
+        confidences: list[Scratch | SparseScratch]
+        if glass is None:
+            first = stack.enter_context(closing(Scratch(image.width, _CONFIDENCES)))
+            confidences = [first.below(layer * image.height) for layer in range(len(layers))]
+        else:
+            certain = np.array((100, 100), _CONFIDENCES)
+            confidences = [stack.enter_context(closing(SparseScratch(image.whole, certain))) for _ in layers]
+            read = SparseArray(image.whole, np.zeros(len(config.bands.chosen), np.uint8), finders[0].places, read).read
         for prediction in predictions:
             window, indices = prediction.window, prediction.mask(settings.threshold)
             distances = prediction.distances() if wanted.objects or settings.min_confidence else None
@@ -265,8 +279,7 @@ def _with_instances(
         counts = tuple(map(InstanceFinder.find, finders, layers))
         for strips in zip(*map(InstanceFinder.strips, finders), strict=True):
             (window, *_), masks, numbers = zip(*strips, strict=True)
-            pixels = read_pixels(image, config.bands, window)
-            part = Part(window, joined(masks), pixels, objects=joined(numbers), object_counts=counts)
+            part = Part(window, joined(masks), read(window), objects=joined(numbers), object_counts=counts)
             if wanted.confidence:
                 both = joined([scratch.read(window) for scratch in confidences])
                 part = part._replace(confidence=np.where(part.indices == background, both["background"], both["own"]))

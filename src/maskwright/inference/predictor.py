@@ -20,6 +20,7 @@ from maskwright.inference.adaptation import Resampled
 from maskwright.inference.familiarity import Familiarity, Inspected
 from maskwright.inference.input_warnings import ImageRange, ImageSample, InputWarning, Remarks, print_warnings
 from maskwright.inference.postprocessing import Part, PostProcessing, Prediction, Wanted, mask_parts
+from maskwright.inference.slides import Glass, scale_in_words
 from maskwright.io.images import read_pixels
 from maskwright.io.preprocessing import (
     check_resampled_size,
@@ -29,6 +30,7 @@ from maskwright.io.preprocessing import (
     spacing_of,
     with_neighbours,
 )
+from maskwright.io.pyramid import Level
 from maskwright.io.raster import Raster
 from maskwright.io.volume import AS_CHANNELS, VIEWS, VolumeRaster
 from maskwright.models.targets import target_of
@@ -334,7 +336,7 @@ class Predictor:
         def start(group: Sequence[T]) -> Callable[[], None]:
             pixels = {}
             for image in map(image_of, group):
-                if image and not isinstance(image, VolumeRaster) and image.whole.area <= self._batch_pixels:
+                if image and not isinstance(image, VolumeRaster | Level) and image.whole.area <= self._batch_pixels:
                     with suppress(FileError):  # It comes again in its own image's turn.
                         pixels[image] = read_pixels(image, self.config.bands)
             ready = [
@@ -350,7 +352,10 @@ class Predictor:
         return mask_parts(self.parts(image, remarks), image, self.config, self.postprocessing, wanted)
 
     def parts(self, image: Raster, remarks: Remarks | None = None, needed: Needed = None) -> Iterator[Prediction]:
-        """Predictions that hold each pixel once. Remarks on the image go to `remarks`, or else wait for `print_warnings`."""
+        """Predictions that hold each pixel once. Of a slide's `Level`, they leave out most of the glass.
+
+        Remarks on the image go to `remarks`, or else wait for `print_warnings`.
+        """
         predict = self._predict_volume if self.config.model.volume else partial(self._predict_image, needed=needed)
         remarks = self._remarks if remarks is None else remarks
         has_data = False
@@ -366,7 +371,7 @@ class Predictor:
             raise FileError(
                 image.path, f"cannot be predicted: {error}. Use --precision fp32, or train again."
             ) from None
-        if not has_data and needed is None and not inspected.margin:
+        if not has_data and needed is None and not inspected.margin and not inspected.glass:
             remarks.append(InputWarning(image.path, NO_DATA))
 
     def unfamiliar(self, image: Raster, *, to_predict: bool) -> str | None:
@@ -393,7 +398,11 @@ class Predictor:
         read = inspected.margin.hiding(as_stored) if inspected.margin else as_stored
         ready = self._ready.pop(image, None)
         parts: Iterable[Prediction]
-        if inspected.zoom != 1:
+        if isinstance(image, Level) and inspected.glass:
+            scale, is_assumed = scale_in_words(image, self.config)
+            remarks += [InputWarning(image.path, scale)] * is_assumed
+            parts = self._on_tissue(read, (image.height, image.width), inspected.glass, needed)
+        elif inspected.zoom != 1:
             parts = self._resampled(read, Resampled(read, (image.height, image.width, image.bands), inspected.zoom))
         else:
             parts = ready if ready and not inspected.margin else self.blend(read, (image.height, image.width), needed)
@@ -405,6 +414,15 @@ class Predictor:
         values = sample.values()
         if values:
             remarks.append(ImageRange(image.path, values))
+
+    def _on_tissue(
+        self, read: Callable[[Window], np.ndarray], size: tuple[int, int], glass: Glass, needed: Needed
+    ) -> Iterator[Prediction]:
+        def is_needed(box: Box) -> bool:
+            return glass.is_needed(window_of(box)) and (not needed or needed(window_of(box)))
+
+        regions = self._blend(lambda box: read(window_of(box)), size, is_needed)
+        return self._predictions((glass.blanked(one, self.config.classes) for one in regions), size)
 
     def _resampled(self, read: Callable[[Window], np.ndarray], grid: Resampled) -> Iterator[Prediction]:
         def outputs_in(window: Window) -> np.ndarray:

@@ -7,7 +7,7 @@ a distance map all is level, and each connected component is one instance.
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import product
 from tempfile import SpooledTemporaryFile, gettempdir
@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from maskwright.io.raster import Raster
-from maskwright.io.sparse import SparseScratch
+from maskwright.io.sparse import Place, SparseScratch
 from maskwright.io.volume import shape_of
 from maskwright.models.targets import LEVELS
 from maskwright.schema.classes import IGNORE
@@ -288,9 +288,8 @@ class Scratch:
 
     def write(self, window: Window, values: np.ndarray) -> None:
         with naming_writes(gettempdir()):
-            if (
-                self._top + window.top
-            ) * self._width * self._dtype.itemsize > _IN_MEMORY:  # A gap before it would take memory.
+            # A gap before it would take memory.
+            if (self._top + window.top) * self._width * self._dtype.itemsize > _IN_MEMORY:
                 self._file.rollover()
             for stretch in self._stretches(window, np.ascontiguousarray(values, self._dtype)):
                 self._file.write(stretch.data)
@@ -351,6 +350,12 @@ class InstanceFinder(ExitStack):
         self._strips: list[tuple[Window, int]] = []
         """Each with how many basins the earlier boxes have."""
         self._has_distances = False
+
+    @property
+    def places(self) -> Collection[Place]:
+        """The cells of a slide to which something is added, now or later."""
+        assert isinstance(self._pixels, SparseScratch)
+        return self._pixels.places
 
     def add(
         self,

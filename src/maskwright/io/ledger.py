@@ -100,6 +100,11 @@ class _Entry(NamedTuple):
     """Of the file as it was written."""
 
 
+def _digest(path: Path) -> str:
+    """Of a file, or of a Zarr's."""
+    return digest(*sorted(filter(Path.is_file, path.rglob("*")))) if path.is_dir() else digest(path)
+
+
 def _real(path: Path) -> Path:
     """Unlike `resolve`, this takes a link to itself too."""
     return Path(os.path.realpath(path))
@@ -143,9 +148,9 @@ class Ledger:
 
     def origins(self, target: Path) -> list[Origin]:
         """Nothing, unless `target` is there as we wrote it."""
-        if not self.lists(target) or not target.is_file():
+        if not self.lists(target) or not target.exists():
             return []
-        content = digest(target)
+        content = _digest(target)
         return [entry.origin for entry in self._entries[_real(target)] if entry.digest == content]
 
     def masks(self) -> dict[str, WrittenMask]:
@@ -154,7 +159,7 @@ class Ledger:
         for path, entries in self._entries.items():
             name = self.name_of(path)
             is_beside_masks = not entries[-1].origin.model or (self._folder / name.partition("/")[0] / DERIVED).exists()
-            if path.is_file() and not is_beside_masks:
+            if path.exists() and not is_beside_masks:
                 origins = self.origins(path)
                 found[name] = WrittenMask(origins or [entries[-1].origin], is_edited=not origins)
         return found
@@ -192,7 +197,7 @@ class Ledger:
 
     def add(self, target: Path, origin: Origin, content: Path) -> None:
         """List `target` before the file `content` gets that name, so that no kill leaves a file that is not listed."""
-        self._append({"name": self.name_of(target), "origin": origin, "digest": digest(content)})
+        self._append({"name": self.name_of(target), "origin": origin, "digest": _digest(content)})
 
     def add_model(self, model: str, classes: Classes) -> None:
         """Keep what the values in a model's masks mean, so that `score` can match them by name."""

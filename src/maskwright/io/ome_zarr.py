@@ -36,6 +36,13 @@ def _image_group(path: Path) -> Path:
     return path if "multiscales" in _attributes(path) else path / "0"
 
 
+def multiscales_of(image: Pyramid) -> tuple[dict[str, Any], list[str]]:
+    """Its metadata, and its axes as t, c, z, y and x."""
+    full = image.levels[0]
+    assert isinstance(full, _StoredLevel)
+    return _attributes(_image_group(image.path))["multiscales"][0], list(full.sizes)
+
+
 def label_groups(path: Path) -> list[Path]:
     """The label images inside an image, each of which opens as one."""
     folder = _image_group(path) / "labels"

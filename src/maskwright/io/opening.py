@@ -19,6 +19,7 @@ from maskwright.io.gdal import (
     world_suffixes,
 )
 from maskwright.io.pillow import PLUGINS, decode
+from maskwright.io.pyramid import Pyramid
 from maskwright.io.raster import ArrayRaster, Raster, naming_errors
 from maskwright.io.volume import Grid, Volume, VolumeRaster, as_raster
 from maskwright.support.files import digest, map_array, sampled_digest, suffix_of
@@ -161,6 +162,15 @@ def grid_of(path: Path) -> Grid | None:
             return raster.grid if isinstance(raster, VolumeRaster) else None
     except FileError:
         return None
+
+
+def is_slide(path: Path) -> bool:
+    """Whether it opens as a Pyramid."""
+    with suppress(FileError):
+        if path.suffix.lower() in (*_TIFF_SUFFIXES, *SLIDE_SUFFIXES) or is_zarr(path):
+            with open_raster(path) as raster:
+                return isinstance(raster, Pyramid)
+    return False
 
 
 def content_digest(*paths: Path, whole: bool = False) -> str:

@@ -22,11 +22,12 @@ from maskwright.io.gdal import (
     write_class_names,
     write_place,
 )
+from maskwright.io.pyramid import Level, Pyramid
 from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.classes import IGNORE, Classes, code_of
 from maskwright.schema.window import Window
-from maskwright.support.files import atomic, reachable
+from maskwright.support.files import atomic, reachable, remove
 
 Parts = Iterable[tuple[Window, np.ndarray]]
 Write = Callable[[Window, np.ndarray], None]
@@ -46,6 +47,8 @@ def mask_suffix(image: Raster, classes: Classes) -> str:
     """PNG, unless it cannot store the position on the map, the values or the size. A volume keeps its format."""
     if isinstance(image, VolumeRaster):
         return image.file.mask_suffix
+    if isinstance(image, Pyramid | Level):  # A label image has no colours.
+        return ".ome.zarr" if image.format == "Zarr" and classes.reading != "color" else ".ome.tif"
     values_fit = _blank(classes).dtype != np.int32
     size_fits = image.height * image.width <= _MAX_PNG_PIXELS
     place_fits = image.geo is None or image.format in ("PNG", "JPEG")  # Those have world files.
@@ -71,6 +74,8 @@ def atomic_raster(path: Path) -> Iterator[Path]:
             yield temporary
             for earlier in filter(os.path.exists, [*moves.values(), Path(f"{path}.ovr"), Path(f"{path}.msk")]):
                 os.unlink(earlier)
+            if temporary.is_dir():  # A Zarr
+                remove(path)
             for side_file in filter(os.path.exists, moves):
                 side_file.replace(moves[side_file])
         finally:

@@ -33,6 +33,8 @@ from maskwright.inference.outputs import (
 )
 from maskwright.inference.postprocessing import PostProcessing, Wanted, mask_parts
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.slide_outputs import output_for
+from maskwright.inference.slides import for_model
 from maskwright.inference.summary_tables import ImageTable
 from maskwright.io.images import open_image
 from maskwright.io.raster import Raster
@@ -116,8 +118,8 @@ class Answerer:
             with path.open("wb") as stream:
                 shutil.copyfileobj(upload, stream)
             try:
-                with upload_limits(), open_image([path], spacing=voxel) as image:
-                    image.pixel_size = pixel or image.pixel_size
+                with upload_limits(), open_image([path], spacing=voxel) as opened:
+                    image = for_model(opened, self.config, pixel)
                     fill = partial(self._feed, self._for_request(client_left), image, postprocessing)
                     return self._figures(image, fill) if kind == "json" else self._file(image, fill, _FILES[kind])
             except FileError as error:
@@ -134,14 +136,14 @@ class Answerer:
     def _file(self, image: Raster, fill: _Fill, kind: type[FileOutput]) -> File:
         suffix = kind.suffix(mask_suffix(image, self.config.classes))
         path = image.path.with_name(f"answer{suffix}")
-        with kind(path, image, self.config) as output:
+        with output_for(kind, image, self.config)(path, image, self.config) as output:
             warnings = fill([output])
         return File(path.read_bytes(), suffix, warnings)
 
     def _figures(self, image: Raster, fill: _Fill) -> Figures:
         with ExitStack() as stack:
             kinds = ImageTable, AreaOutput, CountTable, ObjectTable
-            tables = [stack.enter_context(kind(image, self.config)) for kind in kinds]
+            tables = [stack.enter_context(output_for(kind, image, self.config)(image, self.config)) for kind in kinds]
             warnings = fill(tables)
         (own,), areas, counts, objects = (rows_of(table.measurement) for table in tables)
         return Figures.model_validate(

@@ -243,7 +243,9 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{_stem(name)}{answer.suffix}"}
         if answer.warnings:
             headers["Maskwright-Warnings"] = json.dumps(answer.warnings)
-        return Response(answer.content, headers=headers, media_type=_KINDS.get(answer.suffix, _BYTES))
+        return Response(
+            answer.content, headers=headers, media_type=_KINDS.get(answer.suffix.removeprefix(".ome"), _BYTES)
+        )
 
     @app.get("/", include_in_schema=False)
     @app.get("/docs", include_in_schema=False)

@@ -1,0 +1,230 @@
+"""Predicting and scoring slides. The network is a stand-in that tells tumour from the rest by its colour."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+import shapely
+import tifffile
+import zarr
+from rasterio import features
+from scipy import ndimage
+from slide_files import GLASS, TUMOUR, write_slide
+
+import maskwright
+from maskwright.errors import MaskwrightError
+from maskwright.inference import model
+from maskwright.inference.measurements import ObjectMeter
+from maskwright.inference.predictor import Predictor
+from maskwright.inference.watershed import InstanceFinder
+from maskwright.io import sparse, tracing
+from maskwright.io.raster import ArrayRaster
+from maskwright.schema.classes import Class, Classes, display_color
+from maskwright.schema.spec import Bands
+from maskwright.schema.window import Window
+
+SIDE, SQUARE = 3001, 256
+
+
+def classes_named(*names):
+    items = tuple(Class(name=name, value=value, color=display_color(value)) for value, name in enumerate(names))
+    return Classes(items=items, table={value: value for value in range(len(names))})
+
+
+@pytest.fixture
+def stand_in(trained, config, monkeypatch):
+    """Gives the run, and the tiles that its network gets."""
+
+    def make(microns=1.0, classes=("background", "Tumor"), bands=3, **changes):
+        tiles = []
+
+        def forward(pixels):
+            tiles.append(pixels)
+            darkness = (110 - pixels[..., bands // 2].astype(np.float32)) / 10
+            return np.stack([-darkness, darkness])
+
+        own = config.replace(
+            **{
+                "model": config.model.replace(tile=128, overlap=16, microns=microns),
+                "classes": classes_named(*classes),
+                "bands": Bands(count=bands, dtype="uint8", chosen=tuple(range(bands))),
+                "mean": (128.0,) * bands,
+                "std": (64.0,) * bands,
+                "training": None,
+                "temperature": None,
+            }
+            | changes
+        )
+        monkeypatch.setattr(model, "_open", lambda *_: model.OpenModel(Predictor(own, forward), None))
+        return trained[1], tiles
+
+    return make
+
+
+@pytest.fixture
+def slide(tmp_path):
+    """Its path, and what each pixel is."""
+    (tmp_path / "data").mkdir()
+    kinds = write_slide(tmp_path / "data/a.svs", SIDE, square=SQUARE, tissue=0.2)
+    return tmp_path / "data/a.svs", kinds.repeat(SQUARE, 0).repeat(SQUARE, 1)[:SIDE, :SIDE]
+
+
+def levels_of(path):
+    with tifffile.TiffFile(path) as tiff:
+        return [level.asarray() for level in tiff.series[0].levels]
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+
+
+def drawn(path, shape, value=lambda properties: 1):
+    found = json.loads(path.read_text())["features"]
+    assert all(shapely.geometry.shape(one["geometry"]).is_valid for one in found)
+    return features.rasterize([(one["geometry"], value(one["properties"])) for one in found], shape), found
+
+
+def test_a_mask_lines_up_with_each_level_and_only_tissue_is_predicted(stand_in, slide, tmp_path):
+    (run, tiles), (path, kinds), out = stand_in(), slide, tmp_path / "out"
+    result = maskwright.predict(run, path, out=out, areas=True, confidence=True, overlays=True, summary=True)
+    assert result.masks == (out / "a.ome.tif",)
+    assert sum(tile[..., 0].size for tile in tiles) < 0.5 * (SIDE / 4) ** 2
+
+    masks = levels_of(out / "a.ome.tif")
+    for mask, image in zip(masks, levels_of(path), strict=True):
+        np.testing.assert_array_equal(mask, image[..., 1] < 110)
+    with tifffile.TiffFile(out / "a.ome.tif") as tiff:
+        pixels = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"]
+    assert (pixels["PhysicalSizeX"], pixels["PhysicalSizeXUnit"]) == (0.25, "µm")
+
+    polygons, found = drawn(out / "polygons/a.geojson", kinds.shape)
+    np.testing.assert_array_equal(polygons, kinds == TUMOUR)
+    assert len(found) == ndimage.label(kinds == TUMOUR)[1]
+    assert found[0]["properties"]["objectType"] == "annotation"
+    assert found[0]["properties"]["classification"]["name"] == "Tumor"
+    areas = rows_of(out / "areas.csv")
+    assert [int(row["pixels"]) for row in areas] == np.bincount(masks[0].ravel()).tolist()
+    assert float(areas[1]["square_microns"]) == masks[0].sum() / 16
+    assert levels_of(out / "confidence/a.ome.tif")[0][kinds == GLASS].min() == 100
+    assert rows_of(out / "images.csv")[0]["flagged"] == "True"
+
+    tiles.clear()
+    assert maskwright.predict(run, path.parent, out=out, areas=True).skipped == 1
+    assert not tiles
+    np.testing.assert_array_equal(maskwright.load(run).predict(path), masks[0])
+
+
+def test_objects_are_whole_detections_and_small_ones_go(stand_in, slide, tmp_path, monkeypatch):
+    monkeypatch.setattr(sparse, "CELL", 48)
+    (run, _), (path, kinds), out = stand_in(), slide, tmp_path / "out"
+    maskwright.predict(run, path, out=out, objects=True, overlays=True, min_size=2 * (SQUARE // 4) ** 2 + 1)
+    regions = ndimage.label(kinds == TUMOUR, np.ones((3, 3)))[0]
+    expected = ndimage.label(regions * (np.bincount(regions.ravel()) > 2 * SQUARE**2)[regions], np.ones((3, 3)))[0]
+    assert 0 < expected.max() < regions.max()
+
+    np.testing.assert_array_equal(levels_of(out / "objects/a.ome.tif")[0], expected)
+    polygons, found = drawn(out / "polygons/a.geojson", kinds.shape, lambda one: one["measurements"]["Object"])
+    np.testing.assert_array_equal(polygons, expected)
+    assert [one["properties"]["objectType"] for one in found] == ["detection"] * expected.max()
+    for number, row in enumerate(rows_of(out / "objects.csv"), 1):
+        assert (float(row["y"]), float(row["x"])) == pytest.approx(ndimage.center_of_mass(expected == number))
+        assert (float(row["area"]), row["unit"]) == ((expected == number).sum() / 16, "um")
+
+
+def test_objects_in_pieces_of_tissue_are_measured_as_in_one_image(monkeypatch):
+    monkeypatch.setattr(sparse, "CELL", 8)
+    mask = (np.random.default_rng(0).random((60, 70)) < 0.4).astype(np.int16)
+    pieces = [Window(0, 0, 16, 24), Window(0, 40, 8, 30), Window(8, 62, 30, 8), Window(40, 8, 20, 24)]
+    mask *= features.rasterize([shapely.box(x, y, x + w, y + h) for y, x, h, w in pieces], mask.shape) > 0
+
+    def measured(glass, windows):
+        with InstanceFinder(ArrayRaster(mask), 0, glass) as finder:
+            for window in windows:
+                finder.add(window, mask[window.slices])
+            meter = ObjectMeter(mask.shape, finder.find(), 0)
+            for window, indices, numbers in finder.strips():
+                meter.add(window, numbers, indices, ())
+        found = meter.finish()
+        return sorted(np.column_stack([found.centres, found.pixels, found.edge_steps]).round(6).tolist())
+
+    assert measured(0, pieces) == measured(None, [Window(0, 0, *mask.shape)])
+
+
+def test_glass_gets_no_class_from_a_model_without_a_background(stand_in, slide):
+    (run, _), (path, kinds) = stand_in(classes=("Stroma", "Tumor")), slide
+    mask = maskwright.load(run).predict(path)
+    np.testing.assert_array_equal(mask[kinds != GLASS], kinds[kinds != GLASS] - 1)
+    assert (mask[kinds == GLASS] == 255).mean() > 0.97
+
+
+def test_a_blank_slide_gets_no_verdict(stand_in, tmp_path):
+    description = "Aperio Image Library\n600x600|MPP = 0.5"
+    tifffile.imwrite(
+        tmp_path / "a.svs",
+        np.full((600, 600, 3), 240, np.uint8),
+        tile=(256, 256),
+        description=description,
+        metadata=None,
+    )
+    maskwright.predict(stand_in()[0], tmp_path / "a.svs", out=tmp_path / "out", summary=True, objects=True)
+    assert rows_of(tmp_path / "out/images.csv")[0]["flagged"] == ""
+    assert [level.any() for level in levels_of(tmp_path / "out/a.ome.tif")] == [False, False]
+
+
+def test_a_model_without_a_pixel_size_says_what_it_assumes_and_takes_one(stand_in, tmp_path, capsys):
+    write_slide(tmp_path / "a.svs", 1024, square=256, tissue=0.3)
+    (run, tiles), out = stand_in(microns=None), tmp_path / "out"
+    maskwright.predict(run, tmp_path / "a.svs", out=out)
+    assert "full size, 0.25 µm per pixel" in " ".join(capsys.readouterr().err.split())
+    full, at_full_size = levels_of(out / "a.ome.tif")[0], len(tiles)
+    for flags in ({"mpp": 0.7}, {"mpp": 0.7, "spacing": 0.1}):
+        tiles.clear()
+        maskwright.predict(run, tmp_path / "a.svs", out=out, **flags)
+        mask = levels_of(out / "a.ome.tif")[0]
+        assert 0 < len(tiles) < at_full_size / 2
+        assert (mask == full).mean() > 0.99
+        np.testing.assert_array_equal(drawn(out / "polygons/a.geojson", mask.shape)[0], mask)
+    with pytest.raises(MaskwrightError, match="--format coco cannot"):
+        maskwright.predict(run, tmp_path / "a.svs", out=tmp_path / "other", format="coco")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_ome_zarr_gets_a_label_image_with_its_scales(stand_in, tmp_path, version):
+    image = np.full((1, 701, 530), 200, np.uint8)
+    image[:, 100:600, 40:520] = 20
+    axes = [{"name": "c", "type": "channel"}, *({"name": one, "type": "space", "unit": "micrometer"} for one in "yx")]
+    steps = [[{"type": "scale", "scale": [1, 0.5 * 2**level, 0.5 * 2**level]}] for level in range(3)]
+    datasets = [{"path": str(level), "coordinateTransformations": step} for level, step in enumerate(steps)]
+    scales = {"multiscales": [{"axes": axes, "datasets": datasets}]}
+    attributes = {"ome": scales} if version == 3 else scales
+    group = zarr.create_group(tmp_path / "a.ome.zarr", zarr_format=version, attributes=attributes)
+    for level in range(3):
+        group.create_array(str(level), data=image[:, :: 2**level, :: 2**level])
+
+    run, _ = stand_in(bands=1)
+    for overwrite, skipped in ((False, 0), (False, 1), (True, 0)):
+        result = maskwright.predict(run, tmp_path / "a.ome.zarr", out=tmp_path / "out", overwrite=overwrite)
+        assert result.skipped == skipped
+    mask = zarr.open_group(tmp_path / "out/a.ome.zarr", mode="r")
+    written = mask.attrs["ome"] if version == 3 else mask.attrs
+    assert (written["multiscales"][0]["axes"], written["multiscales"][0]["datasets"]) == (axes, datasets)
+    assert written["image-label"]["properties"][1] == {"label-value": 1, "class": "Tumor"}
+    for level in "012":
+        np.testing.assert_array_equal(mask[level][:], group[level][:] < 110)
+    with pytest.raises(MaskwrightError, match="is an input"):
+        maskwright.predict(run, tmp_path / "a.ome.zarr", out=tmp_path, overwrite=True)
+
+
+@pytest.mark.parametrize("smoothing", [0, 1, 3])
+def test_polygons_are_valid_and_whole_across_cells(smoothing, monkeypatch):
+    monkeypatch.setattr(sparse, "CELL", 16)
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(70, 90)), smoothing)
+    mask = np.digitize(noise / noise.std(), [-1.5, -0.6]).astype(np.int32)
+    scratch = sparse.SparseScratch(Window(0, 0, *mask.shape), np.zeros((), np.int32))
+    scratch.write(scratch.whole, mask)
+    polygons = [(shapely.Polygon(rings[0], rings[1:]), value) for value, rings in tracing.trace(scratch)]
+    scratch.close()
+    assert all(polygon.is_valid for polygon, _ in polygons)
+    assert len(polygons) == sum(ndimage.label(mask == value)[1] for value in (1, 2))
+    np.testing.assert_array_equal(features.rasterize(polygons, mask.shape), mask)
