@@ -208,6 +208,7 @@ class ConfusionCounts:
     """Pixels by true and predicted class. Its results are NumPy arrays."""
 
     per_process = True
+    multi_label: bool | None = False
 
     def __init__(self, num_classes: int, ignore_index: Stated = None) -> None:
         self.num_classes, self.ignore_index = num_classes, ignore_index
@@ -215,7 +216,7 @@ class ConfusionCounts:
 
     def reset(self) -> None:
         self._by_device: dict[str, Array] = {}
-        """Flat: the table of `count_on_host`, and then the number of values out of range."""
+        """Flat: the table of `count_on_host`, or a binary one for each class if `multi_label`, and then the number of values out of range."""
 
     def update(self, prediction: Array, target: Array) -> None:
         """Add integer class ids of one shape."""
@@ -230,23 +231,24 @@ class ConfusionCounts:
         self._by_device[device] = self._by_device.get(device, 0) + flat
 
     def _flat(self) -> np.ndarray:
-        return sum(map(on_host, self._by_device.values()), np.zeros(self._cells + 1, np.int64))
-
-    @property
-    def _cells(self) -> int:
-        return self.num_classes * (self.num_classes + 1)
+        cells = self.num_classes * (2 * 3 if self.multi_label else self.num_classes + 1)
+        return sum(map(on_host, self._by_device.values()), np.zeros(cells + 1, np.int64))
 
     def _as_result(self, counts: np.ndarray) -> Array:
         return counts.copy()
 
     def _metrics(self, flat: np.ndarray, background: int | None = None) -> Metrics:
-        refuse_strays(int(flat[-1]), self.num_classes, _as_values(self.ignore_index))
+        refuse_strays(int(flat[-1]), 2 if self.multi_label else self.num_classes, _as_values(self.ignore_index))
+        if self.multi_label:
+            no, yes, ignored = np.moveaxis(flat[:-1].reshape(-1, 2, 3), -1, 0)
+            counts, unpredicted = map(self._as_result, (np.stack([no + ignored, yes], -1), ignored[:, 1]))
+            return MultiLabelMetrics(counts, unpredicted, self.ignore_index, background)
         table = flat[:-1].reshape(self.num_classes, -1)
         return Metrics(self._as_result(table[:, :-1]), self._as_result(table[:, -1]), self.ignore_index, background)
 
     @property
     def counts(self) -> Array:
-        """This process's int64 [classes, classes] counts, on the CPU. Rows are truth."""
+        """This process's int64 [classes, classes] counts, or [classes, 2, 2] if multi-label, on the CPU. Rows are truth."""
         return self._metrics(self._flat()).counts
 
     def compute(self, *, background: int | None = None, all_processes: bool = True) -> Metrics:
@@ -259,12 +261,13 @@ class ConfusionCounts:
         return self._metrics(np.sum(parts, 0), background)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"counts": self._as_result(self._flat())}
+        return {"counts": self._as_result(self._flat())} | ({"multi_label": True} if self.multi_label else {})
 
     def add_state(self, state: Mapping[str, Any]) -> None:
         """Add another matrix's `state_dict` to this one."""
-        if state["counts"].shape != self._flat().shape:
-            raise ValueError(f"the stored counts are not for {self.num_classes} classes")
+        if state["counts"].shape != self._flat().shape or ("multi_label" in state) != bool(self.multi_label):
+            overlap = " that overlap" if self.multi_label else ""
+            raise ValueError(f"the stored counts are not for {self.num_classes} classes{overlap}")
         self._add(state["counts"])
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -273,33 +276,17 @@ class ConfusionCounts:
 
 
 class MultiLabelCounts(ConfusionCounts):
-    """A binary confusion matrix for each class. Predicting an ignored value is to say no.
+    """A binary confusion matrix for each class. `as_masks` makes the masks [classes, ...] of a target."""
 
-    `as_masks` makes the masks of a target that has another form.
-    """
+    multi_label = True
 
-    def __init__(
-        self, num_classes: int, ignore_index: Stated = None, as_masks: Callable[[np.ndarray], np.ndarray] = np.asarray
-    ) -> None:
+    def __init__(self, num_classes: int, ignore_index: Stated, as_masks: Callable[[np.ndarray], np.ndarray]) -> None:
         super().__init__(num_classes, ignore_index)
         self._as_masks = as_masks
 
     def update(self, prediction: Array, target: Array) -> None:
-        """Add masks [classes, ...] of 0 and 1."""
+        """Add masks [classes, ...] of 0 and 1. To predict an ignored value is to say no."""
         prediction, target = on_host(prediction), self._as_masks(on_host(target))
         check_shapes(prediction, target)
         ignored = _as_values(self.ignore_index)
         self._add(np.append([count_on_host(*pair, 2, ignored) for pair in zip(prediction, target, strict=True)], 0))
-
-    @property
-    def _cells(self) -> int:
-        return self.num_classes * 2 * 3
-
-    def _metrics(self, flat: np.ndarray, background: int | None = None) -> Metrics:
-        if flat[-1]:
-            raise ValueError(f"{flat[-1]} values were neither 0 nor 1, and ignore_index is {self.ignore_index}")
-        tables = flat[:-1].reshape(-1, 2, 3)
-        counts = np.stack([tables[..., 0] + tables[..., 2], tables[..., 1]], -1)
-        return MultiLabelMetrics(
-            self._as_result(counts), self._as_result(tables[:, 1, 2]), self.ignore_index, background
-        )

@@ -39,6 +39,13 @@ def counts_do_not_depend_on_the_processes():
     assert matrix.compute().counts[0, 0] == 16_785_409 * busy
 
 
+def multi_label_counts_do_not_either():
+    matrix, truth = kit.ConfusionMatrix(2, multi_label=True), torch.tensor([[[1, 1], [0, 1]]])
+    for prediction in kit.shard([truth, 1 - truth, truth]):
+        matrix.update(prediction, truth)
+    assert matrix.compute().counts.tolist() == [[[0, 0], [2, 4]], [[2, 1], [1, 2]]]
+
+
 def gradients_equal_one_large_batch():
     torch.manual_seed(0)
     model, images, masks = nn.Conv2d(3, 2, 1), torch.randn(2 * size, 3, 8, 8), torch.randint(2, (2 * size, 8, 8))
@@ -106,6 +113,7 @@ with kit.process_group("cpu"):
     idle, busy = rank == size - 1, size - 1
     meters_reduce_exactly_and_repeatably()
     counts_do_not_depend_on_the_processes()
+    multi_label_counts_do_not_either()
     gradients_equal_one_large_batch()
     a_reloaded_checkpoint_gives_the_logged_score()
     features_come_once_each_in_order()

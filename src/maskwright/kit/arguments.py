@@ -1,4 +1,4 @@
-"""Checking a caller's arguments, and what losses, steps and metrics agree on: ignored values and binary targets."""
+"""Checking a caller's arguments, and what losses, steps and metrics agree on: ignored values and forms of targets."""
 
 import operator
 import os
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 _SHOWN_CHARACTERS = 40
 Ignore = int | Iterable[int] | None
 """An `ignore_index`: the value that means "no label", several such values, or none."""
-_FRACTIONS = "target holds fractions; pass class ids, such as (mask > 0.5)"
 
 
 def described(value: object) -> str:
@@ -87,15 +86,25 @@ def without_channel(mask: Any, dimensions: int) -> Any:
     return mask[:, 0] if has_channel else mask
 
 
-def whole_numbers(target: Tensor) -> Tensor:
-    """int64 of a float mask. A fraction is refused: at once on the CPU, and elsewhere without making the host wait."""
-    whole = target.long()
-    is_whole = (whole == target).all()
-    if not is_on_host(target):
-        torch._assert_async(is_whole, _FRACTIONS)
-    elif not is_whole:
-        raise ValueError(_FRACTIONS)
+def has_class_axis(target: Any, logits: Any) -> bool:
+    """Whether the target has a mask for each of several logits, as a multi-label one does."""
+    is_batch = isinstance(logits, Tensor) and logits.ndim > 1 and logits.shape[1] > 1
+    return is_batch and getattr(target, "shape", None) == logits.shape
+
+
+def whole_numbers(mask: Tensor, fault: str = "target holds fractions; pass class ids, such as (mask > 0.5)") -> Tensor:
+    """int64 of a float mask. A fraction is refused."""
+    whole = mask.long()
+    insist(whole == mask, fault)
     return whole
+
+
+def insist(condition: Tensor, fault: str) -> None:
+    """Raise unless all of it holds: at once on the CPU, and elsewhere without making the host wait."""
+    if not is_on_host(condition):
+        torch._assert_async(condition.all(), fault)
+    elif not condition.all():
+        raise ValueError(fault)
 
 
 def is_on_host(tensor: Tensor) -> bool:

@@ -73,6 +73,32 @@ def _checked(prediction: Any, target: Any, classes: int) -> tuple[Any, Any]:
     return prediction, target
 
 
+def _checked_multi_label(prediction: Any, target: Any, classes: int) -> tuple[Any, Any]:
+    def as_masks(values: Any, name: str, example: str) -> Any:
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+            values = torch.from_numpy(values.copy())
+        if isinstance(values, torch.Tensor) and values.is_floating_point():
+            values = whole_numbers(values, f"{name} holds fractions; pass 0 and 1, such as {example}")
+        masks = as_labels(values, name)
+        if masks.ndim < 2 or masks.shape[1] != classes:
+            raise ValueError(
+                f"{name} has the shape {tuple(masks.shape)}; with multi_label=True, pass [batch, {classes}, ...]. "
+                "For class ids, leave that out"
+            )
+        return masks
+
+    prediction, target = as_masks(prediction, "prediction", "logits > 0"), as_masks(target, "target", "mask > 0.5")
+    check_shapes(prediction, target)
+    return prediction, target
+
+
+def _could_be_masks(target: Any, classes: int) -> bool:
+    """Whether it has the form of a multi-label target. So has a batch of volumes with as many slices as there are classes."""
+    if classes > 2 and target.dtype in (np.dtype(bool), torch.bool) and target.ndim > 2:
+        return classes in target.shape
+    return classes > 1 and target.ndim > 3 and classes in (target.shape[1], target.shape[-1])
+
+
 def _count(prediction: Any, target: Any, classes: int, ignore: tuple[int, ...]) -> torch.Tensor:
     """Flat counts as `count_on_device` gives them, on the inputs' device."""
     if isinstance(prediction, np.ndarray) and isinstance(target, np.ndarray):
@@ -83,24 +109,52 @@ def _count(prediction: Any, target: Any, classes: int, ignore: tuple[int, ...]) 
 
 
 class _PixelMetric:
-    def __init__(self, num_classes: int, ignore_index: Ignore) -> None:
+    def __init__(self, num_classes: int, ignore_index: Ignore, multi_label: bool | None) -> None:
         require("num_classes", num_classes, Integral, "how many classes there are, with the background")
         if num_classes < 1:
             raise ValueError(f"num_classes is {num_classes}; it must be at least 1")
         self.num_classes = num_classes
         self.ignore_index = as_stated(ignored_values(ignore_index))
+        self.multi_label = multi_label
+        self._values = 2 if multi_label else num_classes
+        """How many a label can have."""
+        if multi_label and classes_among(self._ignored, self._values):
+            raise ValueError(f"ignore_index is {self.ignore_index}, but 0 and 1 are the labels; pass one such as 255")
+        self._forget_inputs()
+
+    def _forget_inputs(self) -> None:
         self._pixels = 0
         """That this process was given, labelled or not."""
+        self._may_be_masks = self.multi_label is None
+        """Whether all of its targets may have been multi-label ones."""
+
+    def _checked(self, prediction: Any, target: Any) -> tuple[Any, Any]:
+        prediction, target = (_checked_multi_label if self.multi_label else _checked)(
+            prediction, target, self.num_classes
+        )
+        self._may_be_masks &= _could_be_masks(target, self.num_classes)
+        return prediction, target
 
     def _counted(self, prediction: Any, target: Any) -> torch.Tensor:
         self._pixels += math.prod(target.shape)
-        return _count(prediction, target, self.num_classes, self._ignored)
+        if not self.multi_label:
+            return _count(prediction, target, self.num_classes, self._ignored)
+        by_class = [
+            _count(prediction[:, index], target[:, index], 2, self._ignored) for index in range(self.num_classes)
+        ]
+        flats = torch.stack(by_class)
+        return torch.cat([flats[:, :-1].flatten(), flats[:, -1].sum(0, keepdim=True)])
 
-    def _doubt_ignored(self, own: ConfusionCounts) -> None:
+    def _doubt_targets(self, own: ConfusionCounts) -> None:
         """In masks of 0 and 255, the objects are what is ignored, and then any model is right."""
-        areas = own._flat()[:-1].reshape(self.num_classes, -1).sum(1)
-        ignored = [value for value in self._ignored if value >= self.num_classes]
-        if ignored and self.num_classes > 1 and np.count_nonzero(areas) == 1 and areas.sum() < self._pixels:
+        table = own._flat()[:-1].reshape(-1, self._values, self._values + 1).sum(0)
+        if self._may_be_masks and self._pixels and not (table[2:].any() or table[:, 2:-1].any()):
+            raise ValueError(
+                f"the targets hold only 0 and 1, and have an axis of {self.num_classes}, as many as the classes; pass "
+                "multi_label=True if that is a mask for each class, and multi_label=False if they are class ids"
+            )
+        areas, ignored = table.sum(1), [value for value in self._ignored if value >= self._values]
+        if ignored and self._values > 1 and np.count_nonzero(areas) == 1 and areas.sum() < self._pixels:
             warnings.warn(
                 f"every pixel of the targets is class {areas.argmax()} or ignored, so the score says nothing. "
                 f"If {ignored[0]} marks the objects, pass mask == {ignored[0]} as the target",
@@ -113,7 +167,7 @@ class _PixelMetric:
 
     def _also_ignore(self, values: tuple[int, ...]) -> None:
         """Those that are no class, and could else only be refused."""
-        outside = [value for value in values if not 0 <= value < self.num_classes]
+        outside = [value for value in values if not 0 <= value < self._values]
         self.ignore_index = as_stated(ignored_values([*self._ignored, *outside]))
 
 
@@ -122,27 +176,29 @@ class ConfusionMatrix(_PixelMetric, ConfusionCounts):
 
     Pixels whose truth is `ignore_index`, or one of several, enter no count. Predicting it on a labelled pixel is a miss.
     Any other value out of range raises ValueError: at once on the CPU, and on reading for an accelerator.
+    With `multi_label`, both are [batch, classes, ...] of 0 and 1, and each class has a binary matrix of its own.
     """
 
-    def __init__(self, num_classes: int, ignore_index: Ignore = None) -> None:
-        super().__init__(num_classes, ignore_index)
+    def __init__(self, num_classes: int, ignore_index: Ignore = None, *, multi_label: bool | None = None) -> None:
+        super().__init__(num_classes, ignore_index, multi_label)
         self.reset()
 
     def update(self, prediction: Any, target: Any) -> None:
         """Add class ids: tensors or arrays of one shape, of any integer dtype and device. Neither is changed."""
-        self._add(self._counted(*_checked(prediction, target, self.num_classes)))
+        self._add(self._counted(*self._checked(prediction, target)))
 
     def reset(self) -> None:
         super().reset()
-        self._pixels = 0
+        self._forget_inputs()
 
     def compute(self, *, background: int | None = None, all_processes: bool = True) -> Metrics:
         """The scores so far. Every process must call, unless `all_processes` is False.
 
         `background` names a class to leave out of the means. Its confusions still count against the others.
         """
-        self._doubt_ignored(self)
-        return super().compute(background=background, all_processes=all_processes)
+        metrics = super().compute(background=background, all_processes=all_processes)
+        self._doubt_targets(self)
+        return metrics
 
     def _as_result(self, counts: np.ndarray) -> torch.Tensor:
         return torch.tensor(counts)
@@ -154,6 +210,7 @@ class PerImageIoU(_PixelMetric):
     An image with no scored class in truth or prediction is left out, or scores `empty` if that is given
     (referring segmentation uses `background=0, empty=1.0`). An image with no labelled pixel is always left out.
     With `average="micro"`, an image's scored classes are pooled: all of their intersections over all of their unions.
+    With `multi_label`, it takes [images, classes, ...] of 0 and 1.
     """
 
     per_process = True
@@ -166,8 +223,9 @@ class PerImageIoU(_PixelMetric):
         background: int | None = None,
         empty: float | None = None,
         average: Literal["macro", "micro"] = "macro",
+        multi_label: bool | None = None,
     ) -> None:
-        super().__init__(num_classes, ignore_index)
+        super().__init__(num_classes, ignore_index, multi_label)
         check_background(background, num_classes)
         self.background = background
         self.empty = empty
@@ -176,24 +234,30 @@ class PerImageIoU(_PixelMetric):
         self.average = average
         self._sums = Meter()
         self._counts = ConfusionCounts(num_classes)
+        self._counts.multi_label = multi_label
 
     def reset(self) -> None:
         self._sums.reset()
         self._counts.reset()
-        self._pixels = 0
+        self._forget_inputs()
 
     def update(self, prediction: Any, target: Any) -> None:
         """Add class ids of shape [images, height, width], or [height, width] for one image."""
-        prediction, target = _checked(prediction, target, self.num_classes)
-        if target.ndim < 3:
+        prediction, target = self._checked(prediction, target)
+        if self.multi_label:
+            prediction, target = prediction[:, None], target[:, None]
+        elif target.ndim < 3:
             prediction, target = prediction[None], target[None]
         for predicted, true in zip(prediction, target, strict=True):
             flat = self._counted(predicted, true)
             self._counts._add(flat)
-            table = flat[:-1].view(self.num_classes, -1).to(torch.float32 if flat.is_mps else torch.float64)
-            right = table.diagonal()
-            union = table.sum(1) + table.sum(0)[:-1] - right
-            for left_out in classes_among((*ignored_values(self.background), *self._ignored), self.num_classes):
+            table = (
+                flat[:-1].view(-1, self._values, self._values + 1).to(torch.float32 if flat.is_mps else torch.float64)
+            )
+            right = table.diagonal(0, 1, 2)
+            union = table.sum(2) + table.sum(1)[:, :-1] - right
+            right, union = (counts[:, 1] if self.multi_label else counts[0] for counts in (right, union))
+            for left_out in (*ignored_values(self.background), *classes_among(self._ignored, self._values)):
                 union[left_out] = 0
             present = (union > 0).sum()
             if self.average == "micro":
@@ -206,12 +270,12 @@ class PerImageIoU(_PixelMetric):
 
     def compute(self) -> float | None:
         """gIoU over all processes, or None without a scored image. Every process must call."""
-        self._doubt_ignored(self._counts)
         sums = self._sums.reduce()
         if not sums.count:
             return None
         total, images, strays = sums.sum.tolist()
-        refuse_strays(int(strays), self.num_classes, self._ignored)
+        refuse_strays(int(strays), self._values, self._ignored)
+        self._doubt_targets(self._counts)
         return total / images if images else None
 
     def state_dict(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from maskwright.kit.activations import Activation, as_logits, ends_in_sigmoid
 from maskwright.kit.arguments import (
     Ignore,
     device_of,
+    has_class_axis,
     ignored_values,
     is_among,
     require_function,
@@ -40,6 +41,7 @@ from maskwright.kit.metrics import ConfusionMatrix, PerImageIoU
 
 _WANTED = "a function of prediction and target, an object with update(prediction, target), or a list or dict of these"
 _OUR_LOSSES = (cross_entropy, dice_loss, focal_loss, lovasz_loss)
+_BINARY_LOSSES = (nn.functional.binary_cross_entropy, nn.functional.binary_cross_entropy_with_logits)
 _USUAL_IGNORED = 255
 _TORCHS_IGNORED = -100
 
@@ -61,13 +63,20 @@ def named_metrics(metric: Any) -> dict[str, Any]:
     return named
 
 
-def apply_metrics(metrics: dict[str, Any], prediction: Tensor, target: Any, ignored: tuple[int, ...]) -> dict[str, Any]:
+def apply_metrics(metrics: dict[str, Any], result: "StepResult", ignored: tuple[int, ...]) -> dict[str, Any]:
     """Gives what the plain functions return. The kit's own metrics take over the `ignored` values that are no class."""
-    if metrics and target is None:
+    prediction, target = result.prediction, result.target
+    if target is None:
         raise ValueError("a metric needs a target, and the batch has none; pass (inputs, target)")
     values = {}
     for name, metric in metrics.items():
         if isinstance(metric, ConfusionMatrix | PerImageIoU):
+            if bool(metric.multi_label) != result._multi_label:
+                form = "is multi-label" if result._multi_label else "holds class ids"
+                raise ValueError(
+                    f"the prediction {form}; give {type(metric).__name__} multi_label={result._multi_label}"
+                )
+            metric._may_be_masks = False
             metric._also_ignore(ignored)
         if hasattr(metric, "update"):
             metric.update(prediction, target)
@@ -93,10 +102,18 @@ class StepResult:
     gradient_norm: Tensor | None = None
     metrics: dict[str, Any] = field(default_factory=dict)
     _activation: Activation = field(default_factory=lambda: Activation(True), repr=False, compare=False)
+    _multi_label: bool | None = field(default=False, repr=False, compare=False)
 
     @property
     def prediction(self) -> Tensor:
-        """Class ids, int64 [batch, ...]."""
+        """Class ids, int64 [batch, ...]. For multi-label targets, 0 or 1 for each class: [batch, classes, ...]."""
+        if self._multi_label is None:
+            raise ValueError(
+                "the targets have the shape of the output, and the loss does not show why; "
+                "give Steps multi_label=True if classes may overlap, and multi_label=False if they are one-hot"
+            )
+        if self._multi_label:
+            return (self.output > self._activation.threshold(self.output)).long()
         if main_tensor(self.output).shape[1] == 1:
             return (self.output[:, 0] > self._activation.threshold(self.output)).long()
         return self.output.max(1).indices  # On the CPU, `max` is several times as fast as `argmax`.
@@ -116,6 +133,8 @@ class Steps:
     `ignore_index`. Without it, the loss's own is taken, or else 255.
 
     `from_logits` is False for a model that ends in a sigmoid or a softmax. Without it, the loss tells, or else the values.
+
+    `multi_label` is True if each class has its own sigmoid. Without it, the targets' shape and the loss or a metric tell.
     """
 
     def __init__(
@@ -132,6 +151,7 @@ class Steps:
         unpack: Unpack = unpack_batch,
         whole_output: bool = False,
         from_logits: bool | None = None,
+        multi_label: bool | None = None,
     ) -> None:
         require_module("model", model)
         if loss is not None and (isinstance(loss, type) or not callable(loss)):
@@ -158,13 +178,17 @@ class Steps:
         if from_logits is None:
             from_logits = False if ends_in_sigmoid(model) else _takes_logits(loss)
         self._activation = Activation(from_logits)
+        self.multi_label = multi_label
+        self._last_multi_label: bool | None = bool(multi_label)
+        """What the last target showed, for batches without one."""
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
         inner = getattr(model, "_orig_mod", model)
         self._parallel = inner if isinstance(inner, DistributedDataParallel) else None
 
     def _is_mask(self, target: Any) -> bool:
-        """Floats are class ids only to the kit's losses. To another they may be any quantity."""
-        return isinstance(target, Tensor) and (not target.is_floating_point() or _is_ours(self.loss))
+        """Floats are labels only to the kit's losses and to smp's multi-label ones. To another they may be any quantity."""
+        takes_floats = _is_ours(self.loss) or getattr(self.loss, "mode", None) == "multilabel"
+        return isinstance(target, Tensor) and (takes_floats or not target.is_floating_point())
 
     def _count_labelled(self, target: Any) -> Tensor | int:
         if not self._is_mask(target):
@@ -194,7 +218,7 @@ class Steps:
             self.loss.step = self.step
         output = whole if self._whole_output else logits
         if self._activation.from_logits is False and _is_ours(self.loss):
-            output = as_logits(logits)
+            output = as_logits(logits, has_class_axis(target, logits))
         may_be_empty = isinstance(weight, Tensor) and not (weight.device.type == "cpu" and weight > 0)
         if may_be_empty:  # A caller's own mean over no pixels is NaN, and so is its gradient.
             output = map_tensors(output, lambda x: torch.where(torch.as_tensor(weight) > 0, x, x.detach()))
@@ -204,10 +228,31 @@ class Steps:
         return torch.where(torch.as_tensor(weight) > 0, loss, 0) if may_be_empty else loss
 
     def _scored(self, result: StepResult, metrics: dict[str, Any]) -> StepResult:
-        result = replace(result, _activation=self._activation)
-        if not metrics:
-            return result
-        return replace(result, metrics=apply_metrics(metrics, result.prediction, result.target, self._stated))
+        if result.target is not None:
+            self._last_multi_label = self._is_multi_label(result.output, result.target, metrics)
+        result = replace(result, _activation=self._activation, _multi_label=self._last_multi_label)
+        return replace(result, metrics=apply_metrics(metrics, result, self._stated)) if metrics else result
+
+    def _is_multi_label(self, output: Any, target: Any, metrics: dict[str, Any]) -> bool | None:
+        """None if the target may as well be one-hot."""
+        if (
+            self.multi_label
+            and isinstance(target, Tensor)
+            and isinstance(output, Tensor)
+            and target.shape != output.shape
+        ):
+            raise ValueError(
+                f"the output has the shape {tuple(output.shape)} and the target {tuple(target.shape)}; "
+                "with multi_label=True both are [batch, classes, ...]. For class ids, leave that out"
+            )
+        if self.multi_label is not None:
+            return self.multi_label
+        if not has_class_axis(target, output):
+            return False
+        # torchmetrics' multi-label metrics have `num_labels`.
+        if any(getattr(one, "multi_label", None) or getattr(one, "num_labels", None) for one in metrics.values()):
+            return _has_sigmoids(self.loss) is not False
+        return self._last_multi_label or _has_sigmoids(self.loss)
 
     def train(self, *batches: Any, metric: Any = None) -> StepResult:
         """One optimizer step over one batch, or over several as if they were one. Every process must call.
@@ -298,13 +343,15 @@ class Steps:
         inputs, target, ids = self._unpack(batch)
         with autocast(self.device, self.precision):
             output = _logits(self._infer(to_device(inputs, self.device)), target, inputs)
-        return StepResult(output, target, ids, _activation=self._activation)
+        return self._scored(StepResult(output, target, ids), {})
 
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, "scaler": self._scaler.state_dict()}
+        return {"step": self.step, "scaler": self._scaler.state_dict(), "multi_label": self._last_multi_label}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.step = state["step"]
+        if self.multi_label is None:
+            self._last_multi_label = state.get("multi_label", False)
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
 
@@ -321,6 +368,22 @@ def _is_ours(loss: Any) -> bool:
     return (loss.func if isinstance(loss, partial) else loss) in _OUR_LOSSES
 
 
+def _has_sigmoids(loss: Any) -> bool | None:
+    """Whether it takes a target with an axis of classes as multi-label, and not as one-hot. None if it does not show it."""
+    if isinstance(loss, WeightedLoss):
+        shown = (_has_sigmoids(term) for term, _ in loss.terms.values())
+        return next((answer for answer in shown if answer is not None), None)
+    loss = loss.func if isinstance(loss, partial) else loss
+    if _is_ours(loss) or isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss) or loss in _BINARY_LOSSES:
+        return True
+    if isinstance(loss, nn.CrossEntropyLoss) or loss is nn.functional.cross_entropy:
+        return False
+    dice = getattr(loss, "dice", loss)  # MONAI's DiceCELoss holds its DiceLoss.
+    if getattr(loss, "mode", None) == "multilabel" or getattr(dice, "sigmoid", None) is True:
+        return True
+    return False if getattr(dice, "softmax", None) is True else None
+
+
 def _takes_logits(loss: Any) -> bool | None:
     """None if the loss does not show it."""
     if _is_ours(loss):
@@ -334,6 +397,8 @@ def _takes_logits(loss: Any) -> bool | None:
     if isinstance(loss, nn.BCEWithLogitsLoss) or loss is nn.functional.binary_cross_entropy_with_logits:
         return True
     stated = getattr(loss, "from_logits", None)  # As segmentation-models-pytorch's do.
+    if getattr(getattr(loss, "dice", loss), "sigmoid", None) is True:  # MONAI's.
+        return True
     return stated if isinstance(stated, bool) else None
 
 

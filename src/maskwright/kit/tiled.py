@@ -44,6 +44,7 @@ def predict_tiled(
     device: str | torch.device | None = None,
     precision: Precision = "fp32",
     from_logits: bool | None = None,
+    multi_label: bool = False,
 ) -> Tensor:
     """Class ids, int64 [height, width] on the CPU, from blended tiles. They are -1 where the image has no data.
 
@@ -52,6 +53,7 @@ def predict_tiled(
     `preprocess` then gets each tile, float32 [1, bands, height, width], padded to a `multiple`.
     With `probabilities`, the result is float32 [classes, height, width]. A one-channel model has two classes.
     `from_logits` is False for a model that ends in a sigmoid or a softmax.
+    With `multi_label`, each channel has its own sigmoid, and the result is 0 or 1 for each: [classes, height, width].
     """
     from maskwright.tiler import Axis, blend, tile_box, window_of
 
@@ -71,8 +73,9 @@ def predict_tiled(
         with autocast(found, precision):
             output = model(preprocess(batch) if preprocess else batch)
         output = _logits_over(batch, output)
-        activation.watch(output)
-        return with_background(as_logits(output) if activation.from_logits is False else output)[0, :, :height, :width]
+        activation.watch(output, multi_label)
+        output = as_logits(output, multi_label) if activation.from_logits is False else output
+        return (output if multi_label else with_background(output))[0, :, :height, :width]
 
     with torch.no_grad(), evaluating(model), _opened(image) as source:
         axes = [Axis(side, tile, overlap) for side in source.size]
@@ -86,13 +89,14 @@ def predict_tiled(
             len(logits),
             bands=first.shape[2],
         )
-        if probabilities:
-            result = torch.empty(len(logits), *source.size)
-        else:
-            result = torch.empty(source.size, dtype=torch.int64)
+        classes = [len(logits)] if probabilities or multi_label else []
+        result = torch.empty(*classes, *source.size, dtype=torch.float32 if probabilities else torch.int64)
         for part in parts:
-            indices = torch.from_numpy(checked(argmax(part.sums)))
-            values, no_data = (part.mean().softmax(0), torch.nan) if probabilities else (indices, -1)
+            values, no_data = torch.from_numpy(checked(argmax(part.sums))), torch.nan if probabilities else -1
+            if probabilities:
+                values = part.mean().sigmoid() if multi_label else part.mean().softmax(0)
+            elif multi_label:
+                values = (part.sums > 0).short()
             result[..., *window_of(part.box).slices] = values.cpu().masked_fill(
                 torch.tensor(np.isnan(part.pixels[..., 0])), no_data
             )
