@@ -80,9 +80,11 @@ def _summarise(catalog: Catalog, *, skip_bad: bool) -> CheckResult:
         pairs=len(catalog.samples),
         classes=tuple(
             ClassCount(name=item.name, value=item.value, pixels=pixels)
-            for item, pixels in zip(catalog.classes.items, class_pixels, strict=True)
+            for item, pixels in zip(catalog.classes.items, class_pixels, strict=False)
         ),
-        ignored_pixels=all_pixels - sum(class_pixels),
+        overlapping=catalog.classes.overlap,
+        labelled_pixels=catalog.labelled_pixels,
+        ignored_pixels=all_pixels - catalog.labelled_pixels,
         splits=catalog.splits,
         assumptions=catalog.assumptions,
         problems=catalog.problems,

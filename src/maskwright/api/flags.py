@@ -23,6 +23,7 @@ class DataFlags(TypedDict, total=False):
     split_lists: PathLike | None
     skip_bad: bool
     objects: bool | None
+    overlapping: bool | None
     missing_labels: Literal["background", "skip"] | None
     class_field: str | None
     group: str | None
@@ -50,6 +51,7 @@ def data_options(data: PathLike | None, flags: DataFlags, spacing: Spacing | Non
         bands=tuple(part.strip() for text in _listed(flags.get("bands")) for part in text.split(",")),
         skip_bad=flags.get("skip_bad", False),
         objects=flags.get("objects"),
+        overlapping=flags.get("overlapping"),
         missing_labels=flags.get("missing_labels"),
         class_field=flags.get("class_field"),
         group=_checked_pattern(flags.get("group")),

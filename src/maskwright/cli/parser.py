@@ -42,6 +42,13 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
         help="the labels are separate objects, as in masks with a number for each cell",
     )
     add("--no-objects", dest="objects", action="store_false", help="a mask's numbers are classes")
+    add("--overlapping", action="store_true", help="a pixel can have several classes (multi-label)")
+    add(
+        "--no-overlapping",
+        dest="overlapping",
+        action="store_false",
+        help="a pixel has only the class that is smaller or drawn on top",
+    )
     add("--missing-labels", choices=["background", "skip"], help="what an image without a label file is")
     add(
         "--partial-labels",

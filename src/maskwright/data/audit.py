@@ -18,7 +18,6 @@ from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE, LOWEST_SPREAD_LEVEL, Class, Classes, code_of
 from maskwright.schema.sample import GAP, Sample
 from maskwright.schema.scores import of_absent
-from maskwright.schema.spec import Layers, Planes, Segments
 from maskwright.schema.window import middle
 
 _RARE_FRACTION = 1e-4
@@ -54,14 +53,16 @@ def audit(catalog: Catalog, scanned: Sequence[SampleFacts]) -> None:
     if catalog.options.anomaly:
         _copies(samples)
         return
-    if np.count_nonzero(pixels) < 2:
+    if classes.overlap and not pixels[:-1].any():
+        notes.error("classes", "The labels leave no class. Check --ignore and --masks.")
+    elif not classes.overlap and np.count_nonzero(pixels) < 2:
         left = some(names[pixels > 0]) or "none"
         notes.error("classes", f"Training needs two classes, and the labels leave {left}. Check --ignore and --masks.")
     else:
-        _balance(pixels, names, _RARE_FRACTION_OF_VOXELS if samples[0].scan else _RARE_FRACTION)
+        rare_fraction = _RARE_FRACTION_OF_VOXELS if samples[0].scan else _RARE_FRACTION
+        _balance(pixels[: len(names)], names, rare_fraction, catalog.labelled_pixels)
         _classes_by_split(catalog, names)
-        _sparseness(samples)
-    _overlaps(scanned)
+        _sparseness(catalog)
     _empty_labels(samples, classes)
     _copies(samples)
     _near_copies(samples)
@@ -86,17 +87,11 @@ def _images(scanned: Sequence[SampleFacts]) -> None:
         notes.assume(f"{count(missing, 'image pixel')} with no data will be left out of statistics, loss and scores.")
 
 
-def _overlaps(scanned: Sequence[SampleFacts]) -> None:
-    if any(isinstance(facts.label.form, Layers | Planes | Segments) for facts in scanned):
-        overlap = sum(facts.mask.overlap for facts in scanned)
-        notes.assume(f"Where classes overlap, the smaller region wins. That decides {count(overlap, 'pixel')}.")
-
-
-def _balance(pixels: np.ndarray, names: np.ndarray, rare_fraction: float) -> None:
+def _balance(pixels: np.ndarray, names: np.ndarray, rare_fraction: float, labelled: int) -> None:
     present = pixels > 0
     if not present.all():
         notes.warn("absent-class", f"No pixel has these listed classes: {some(names[~present], 8)}.")
-    rare = np.flatnonzero(present & (pixels < rare_fraction * pixels.sum()))
+    rare = np.flatnonzero(present & (pixels < rare_fraction * labelled))
     if len(rare):
         shown = some((f"{names[index]} ({count(int(pixels[index]), 'pixel')})" for index in rare), 8)
         notes.warn(
@@ -108,23 +103,22 @@ def _balance(pixels: np.ndarray, names: np.ndarray, rare_fraction: float) -> Non
 
 
 def _classes_by_split(catalog: Catalog, names: np.ndarray) -> None:
-    present = class_pixels(catalog.samples) > 0
+    present = class_pixels(catalog.samples)[: len(names)] > 0
     for split in ("train", "val", "test"):
         part = catalog.split(split)
-        absent = present & (class_pixels(part) == 0)
-        if part and absent.any():
+        if part and (absent := present & (class_pixels(part)[: len(names)] == 0)).any():
             message = f"The train split lacks {some(names[absent], 8)}, which cannot be learned."
             notes.warn("class-missing-from-split", message if split == "train" else of_absent(names[absent], split))
 
 
-def _sparseness(samples: Sequence[Sample]) -> None:
-    labelled = class_pixels(samples).sum() / sum(sample.window.area for sample in samples)
+def _sparseness(catalog: Catalog) -> None:
+    labelled = catalog.labelled_pixels / sum(sample.window.area for sample in catalog.samples)
     if labelled < 0.5:
         notes.assume(f"Labels are sparse: training and scores use the {labelled:.1%} of pixels that have one.")
 
 
 def _empty_labels(samples: Sequence[Sample], classes: Classes) -> None:
-    is_foreground = np.arange(len(classes)) != classes.background
+    is_foreground = np.flatnonzero(np.arange(len(classes)) != classes.background)
     empty = [path for s in samples if not s.pixels[is_foreground].any() for path in s.sources.label_files[:1]]
     if empty:
         message = f"{count(len(empty), 'image')} with nothing but background or no label."
@@ -217,6 +211,11 @@ def _fraction_in_outlines(strokes: np.ndarray) -> float:
 
 def warn_of_implausible_labels(catalog: Catalog, *, for_training: bool) -> None:
     pixels = np.array([sample.pixels for sample in catalog.samples])
+    if catalog.classes.overlap:  # The others are slips in masks of one class for each pixel.
+        _model_made(catalog)
+        if for_training:
+            _classes_of_one_file(catalog, pixels[:, :-1])
+        return
     if not catalog.has_volumes:  # Small organs in much background are the rule there.
         _unfilled_outlines(catalog, pixels.sum(0))
         _unpainted_as_a_class(catalog, pixels.sum(0))

@@ -3,6 +3,8 @@
 import json
 import math
 from binascii import a2b_base64, b2a_base64
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +12,7 @@ from typing import Any, Self
 import cv2
 import numpy as np
 
+from maskwright.io.combinations import Codes
 from maskwright.io.geo import footprint_of
 from maskwright.io.images import OUTLIERS, band_count, band_ranges, non_values, on_grid, scaling_of, value_type
 from maskwright.io.masks import Kind, convert, mask_kind
@@ -62,8 +65,10 @@ class MaskFacts:
     """Those of them that are not on an edge."""
     object_codes: np.ndarray = field(default_factory=_no_counts)
     """The code of each object, if the label tells them apart."""
-    overlap: int = 0
-    """The pixels that lie in two of its layers or planes."""
+    overlaps: Sequence[Sequence[int]] = ()
+    """Where one region was drawn over another: the upper one's code, the lower one's, and how many pixels."""
+    combinations: Sequence[Codes] = ()
+    """If it was read with classes that overlap, and can show that. `codes` are then places in this list."""
     smallest_object: int = 0
     """Its pixels, if there is one."""
     is_enlarged: bool = False
@@ -72,6 +77,12 @@ class MaskFacts:
     def of(cls, mask: Raster) -> Self:
         """With nothing counted yet."""
         return cls(mask.path, mask_kind(mask), mask.palette, mask.nodata, mask.lossy, mask.format)
+
+    def code_counts(self) -> Iterator[tuple[int, int]]:
+        """Codes with their pixels. One that is in several combinations comes several times."""
+        for code, pixels in zip(self.codes.tolist(), self.counts.tolist(), strict=True):
+            for member in self.combinations[code] if self.combinations and code >= 0 else (code,):
+                yield member, pixels
 
     @property
     def visible_codes(self) -> np.ndarray:
@@ -90,7 +101,7 @@ class MaskFacts:
         if len(self.codes):
             found = totals(*np.concatenate([found, [self.codes, self.counts, self.interior]], 1))
         self.codes, self.counts, self.interior = found
-        if len(self.codes) > _MAX_CODES:
+        if len(self.codes) > _MAX_CODES and not self.combinations:
             kept = np.sort(np.argsort(-self.counts, kind="stable")[:_MAX_CODES])
             self.codes, self.counts, self.interior = self.codes[kept], self.counts[kept], self.interior[kept]
 
@@ -259,12 +270,15 @@ class VolumeStatistics:
         self._codes.append(stored.codes[rows, columns])
         self._columns.append((window.left + columns + 0.5) / self._image.width)
 
-    def _across(self) -> list[tuple[int, float, float]]:
+    def _across(self, combinations: Sequence[Codes]) -> list[tuple[int, float, float]]:
         codes, places = np.unique(np.concatenate(self._codes), return_inverse=True)
-        columns, voxels = np.concatenate(self._columns), np.bincount(places)
-        means = np.bincount(places, columns) / voxels
-        deviations = np.sqrt(np.bincount(places, (columns - means[places]) ** 2) / voxels)
-        return list(zip(codes.tolist(), means.tolist(), deviations.tolist(), strict=True))[:MAX_CLASSES]
+        columns = np.concatenate(self._columns)
+        sums: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(3))
+        for code, *moments in zip(codes.tolist(), *(np.bincount(places, columns**n) for n in range(3)), strict=True):
+            for member in set(combinations[code]) - {0} if combinations else (code,):
+                sums[member] += moments
+        means = {code: (sums[code][1:] / sums[code][0]).tolist() for code in sorted(sums)[:MAX_CLASSES]}
+        return [(code, mean, max(square - mean**2, 0) ** 0.5) for code, (mean, square) in means.items()]
 
     def scan(self, reader: SampleReader) -> Scan:
         image = self._image
@@ -280,7 +294,7 @@ class VolumeStatistics:
             patient=image.file.patient,
             lows=np.percentile(np.nan_to_num(bands), _LOW_PERCENT, axis=1).tolist(),
             foreground=np.quantile(foreground, _QUANTILES, axis=0).T.tolist() if len(foreground) else (),
-            across=tuple(self._across()),
+            across=tuple(self._across(reader.label.combinations.codes if reader.label.combinations else ())),
             warnings=tuple(dict.fromkeys([*image.warnings, *label.warnings])),
             label_was_resampled=image.was_resampled or label.was_resampled,
         )

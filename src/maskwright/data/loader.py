@@ -15,6 +15,7 @@ from maskwright.data.facts import SampleFacts
 from maskwright.data.formats.base import Candidate
 from maskwright.data.formats.painting import Painted, PaintFolder, read_painting
 from maskwright.data.formats.shapes import FORMATS, ShapeReader, faults_reported
+from maskwright.data.overlaps import settle_overlaps, tell_of_combinations, with_found_combinations
 from maskwright.data.scan import ClassCounts, count_classes, count_objects, locate_bands, scan_samples, thickness
 from maskwright.data.splits.groups import relations
 from maskwright.data.splits.holdout import complete_splits, with_good_for_training
@@ -122,7 +123,10 @@ class PairReader:
     A pair that cannot be read becomes an error in the notes, and is left out of the answer.
     """
 
-    def __init__(self, spacing: Spacing | None, shapes: ShapeReader | None = None) -> None:
+    def __init__(
+        self, spacing: Spacing | None, shapes: ShapeReader | None = None, *, overlapping: bool = False
+    ) -> None:
+        self.overlapping = overlapping
         self.shapes = shapes or ShapeReader()
         self._spacing = spacing
         self._sources: dict[Pair, Sources | None] = {}
@@ -155,7 +159,8 @@ class PairReader:
         sources = self.sources(pairs)
         new = [pair for pair in sources if self._needs_scan(pair, bands)]
         if new:
-            scanned = {facts.image: facts for facts in scan_samples([sources[p] for p in new], drawn, bands)}
+            found = scan_samples([sources[pair] for pair in new], drawn, bands, overlapping=self.overlapping)
+            scanned = {facts.image: facts for facts in found}
             self._facts |= {pair: scanned.get(pair.image) for pair in new}
             self._scanned_with |= dict.fromkeys(new, bands)
         return {pair: facts for pair in sources if (facts := self._facts[pair])}
@@ -226,15 +231,24 @@ def load(
 
     Some images are held out for validation, unless the data is read for a `model` or has the `split` that is wanted.
     """
-    classes, bands = spec.classes, spec.bands
     positions = usable_images(spec, reader, model)
+    classes, bands = with_found_combinations(spec.classes, positions), spec.bands
     counts = any_left(reader.count(positions, classes, bands, _remedy_for_strays(spec)))
     scanned = list(counts)
+    pixels = np.sum([one.pixels for one in counts.values()], axis=0)
+    if classes.overlap and model is None:
+        tell_of_combinations(classes, pixels)
+    elif model is None and not options.anomaly:
+        may_ask = spec.overlapping is None and options.overlapping is None and not options.objects
+        may_ask &= not (spec.places and any(facts.label.are_objects for facts in scanned))
+        settle_overlaps({facts: one.pixels for facts, one in counts.items()}, classes, may_ask=may_ask)
 
-    samples = [_as_partial(one, classes) if one.name in spec.partial_labels else one for one in _samples(counts, spec)]
+    samples = [
+        _as_partial(one, classes) if one.name in spec.partial_labels else one for one in _samples(counts, spec, classes)
+    ]
     if model is None and split not in ("all", *spec.splits.values()):
         samples = (with_good_for_training if options.anomaly else complete_splits)(samples, classes, bands)
-    training = [counts[facts] for facts, sample in zip(scanned, samples, strict=True) if sample.split == "train"]
+    training = {facts: counts[facts] for facts, one in zip(scanned, samples, strict=True) if one.split == "train"}
     catalog = Catalog(
         root=data,
         options=options,
@@ -245,9 +259,10 @@ def load(
         bands=bands,
         moments={notes.name(facts.image): facts.raster.moments[:, positions[facts]] for facts in scanned},
         thumbnails={sample.name: facts.thumbnail for facts, sample in zip(scanned, samples, strict=True)},
-        thickness=thickness(training or list(counts.values())),
+        thickness=thickness(training or counts, classes, bands),
         objects=count_objects(scanned, classes),
         own_validation=_has_own_validation(samples, spec.splits),
+        labelled_pixels=int(pixels.sum() if classes.overlap else sum(sample.pixels.sum() for sample in samples)),
     )
     if model is None:
         if catalog.has_volumes:
@@ -279,7 +294,7 @@ def any_left(samples: _Sized) -> _Sized:
     return samples
 
 
-def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec) -> list[Sample]:
+def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec, classes: Classes) -> list[Sample]:
     names = [notes.name(facts.image) for facts in counts]
     return [
         Sample(
@@ -288,7 +303,7 @@ def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec) -> li
             window=Window(0, 0, facts.raster.height, facts.raster.width),
             split=spec.splits.get(name, ""),
             digest=facts.digest + "-defective" * facts.sources.has_image_level_label,
-            pixels=counts[facts].pixels,
+            pixels=classes.by_class(counts[facts].pixels),
             appearance=_appearance(facts.thumbnail),
             group=relation.group,
             bands=facts.raster.bands,

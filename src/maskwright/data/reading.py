@@ -9,6 +9,7 @@ from pathlib import Path
 from maskwright.data import notes
 from maskwright.data.align import align, as_anomalies
 from maskwright.data.loader import PairReader, load, tell_of_geometry, usable_images
+from maskwright.data.overlaps import align_overlapping, as_overlapping, follows_model
 from maskwright.data.scan import find_band
 from maskwright.data.spec.reading import class_table, read_spec, with_names_of_labels
 from maskwright.data.splits.holdout import as_in_run, split_to_train_on
@@ -36,6 +37,8 @@ _KEY_OF_FLAG = {
     "class-field": "labels",
     "objects": "labels",
     "no-objects": "labels",
+    "overlapping": "overlapping",
+    "no-overlapping": "overlapping",
     "spacing": "spacing",
     "partial-labels": "partial_labels",
 }
@@ -96,7 +99,11 @@ def warn_of_unused_flags(options: DataOptions, labels: Sequence[Label]) -> None:
     if options.objects and not any(label.are_objects for label in labels):
         cause = "it takes shapes, a file for each object, or masks of exact values, with no JPEG noise or soft edges."
         notes.warn("unused-flag", f"--objects has no effect: {cause}")
-    if options.missing_labels == "background" and all(label.files for label in labels):
+    if (
+        options.missing_labels == "background"
+        and all(label.files for label in labels)
+        and not (by_path and options.overlapping)
+    ):
         notes.assume("--missing-labels has no effect: no image without a label file is taken for background.")
 
 
@@ -126,7 +133,19 @@ def _load_spec(
     spec: DatasetSpec, path: Path, options: DataOptions, model: ModelConfig | None, split: str | None
 ) -> Catalog:
     notes.assume(f"{count(len(spec.pairs), 'pair')}, as {path.name} states them.")
-    reader = PairReader(spec.spacing)
+    if model and spec.overlapping not in (None, model.classes.overlap):
+        cause = (
+            f"the model's classes {'overlap' if model.classes.overlap else 'do not overlap'}, and these are otherwise."
+        )
+        raise FileError(spec.places["overlapping"], f"{cause} Change `overlapping`, and the classes to fit.")
+    stated = DataOptions(
+        overlapping=spec.overlapping,
+        objects=any(pair.label.format.objects for pair in spec.pairs),
+        partial_labels=tuple(spec.partial_labels),
+        anomaly=options.anomaly,
+    )
+    overlapping = bool(follows_model(stated, model.classes if model else None).overlapping)
+    reader = PairReader(spec.spacing, overlapping=overlapping)
     unscored = frozenset[int]()
     spec = with_names_of_labels(spec, reader)
     if model:
@@ -139,6 +158,13 @@ def _load_spec(
     spec = replace(spec, pairs=tuple(pair for pair in spec.pairs if pair.image in images))
     if options.anomaly:
         spec = replace(spec, classes=as_anomalies(class_table(spec, usable).classes, model.classes if model else None))
+    elif model and overlapping:
+        own = spec.classes if spec.overlapping else as_overlapping(spec.classes, is_label_map=False)
+        labelled = [facts for facts in usable if not facts.is_empty]
+        classes, unscored = align_overlapping(
+            own, model.classes, labelled, options.ignore, is_stated=bool(spec.overlapping)
+        )
+        spec = replace(spec, classes=classes)
     elif model:
         remedy = (
             f"In {spec.places['classes']}, give each the `name` that it has in the model, or move it to `ignore`. "
@@ -161,9 +187,11 @@ def _without_unscored(options: DataOptions, model: ModelConfig) -> DataOptions:
 
 
 def _refuse_moot_flags(options: DataOptions, spec: DatasetSpec) -> None:
-    """A run has the spec's own spacing on record among its flags."""
+    """A run has the spec's own spacing on record among its flags, and whether its classes overlap."""
+    if options.overlapping == bool(spec.overlapping):
+        options = options.replace(overlapping=None)
     passed = [name.replace("_", "-") for name in options.flags() if name not in ("skip_bad", "anomaly")]
-    passed = ["no-objects" if flag == "objects" and not options.objects else flag for flag in passed]
+    passed = [f"no-{flag}" if getattr(options, flag, None) is False else flag for flag in passed]
     moot = [flag for flag in passed if flag != "spacing" or options.spacing != spec.spacing]
     if moot:
         raise MaskwrightError(

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache
@@ -16,9 +16,11 @@ import numpy as np
 from maskwright.data import notes
 from maskwright.data.facts import ImageStatistics, MaskFacts, SampleFacts, VolumeStatistics, as_line, from_line
 from maskwright.data.formats.features import fit_to_image, has_map_features
+from maskwright.data.listing import spread_over
 from maskwright.data.text import fold, whole_number
 from maskwright.errors import FileError, count, some
 from maskwright.io.codes import lookup
+from maskwright.io.combinations import label_indices
 from maskwright.io.gdal import mask_side_file
 from maskwright.io.geo import MAX_SHIFT, crs_remark, shift_on_map
 from maskwright.io.images import (
@@ -40,12 +42,13 @@ from maskwright.schema.sample import Digest, Label, Slide, Sources
 from maskwright.schema.spec import Bands, Layers
 from maskwright.schema.window import blocks
 from maskwright.support.cache import LineCache, cache_key
-from maskwright.support.codecs import runs
+from maskwright.support.codecs import histogram, runs
 from maskwright.support.forks import in_processes
 from maskwright.support.threads import in_threads
 
 _SOUND_PAIRS_FOR_EACH_BLANK = 40
 _USUAL_FRACTION = 0.5
+_LABELS_MEASURED = 8
 
 
 class Misfit(FileError):
@@ -103,6 +106,7 @@ class _Task:
     sources: Sources
     drawn: Mapping[str, int]
     bands: Bands | None
+    overlapping: bool
 
     @property
     def label(self) -> Label:
@@ -124,7 +128,9 @@ def _rasters(sources: Sources) -> tuple[Path, ...]:
     return sources.files if sources.label and sources.label.shapes is None else sources.images
 
 
-def scan_samples(pairs: Sequence[Sources], drawn: Mapping[str, int], bands: Bands | None) -> list[SampleFacts]:
+def scan_samples(
+    pairs: Sequence[Sources], drawn: Mapping[str, int], bands: Bands | None, *, overlapping: bool = False
+) -> list[SampleFacts]:
     """The facts of the pairs that can be read.
 
     `drawn` is the code of each name that labels have. Until the `bands` are chosen, a gap in any band is no data.
@@ -134,7 +140,7 @@ def scan_samples(pairs: Sequence[Sources], drawn: Mapping[str, int], bands: Band
 
     def scan(sources: Sources) -> _Scanned:
         may_have_side_files = bool(with_company) and not with_company.isdisjoint(sources.files)
-        return _scan_or_load(_Task(sources, drawn, bands), lines, may_have_side_files=may_have_side_files)
+        return _scan_or_load(_Task(sources, drawn, bands, overlapping), lines, may_have_side_files=may_have_side_files)
 
     # GDAL and ITK can keep threads, which a fork would wait for.
     are_plain = all(
@@ -185,10 +191,13 @@ def _tell_of_enlarged(masks: list[Path], pairs: int) -> None:
         notes.warn("enlarged", f"These masks are {message} Check that they show all of it.", *masks)
 
 
-def scan_masks(labels: Sequence[Label], drawn: Mapping[str, int]) -> dict[Label, MaskFacts]:
+def scan_masks(
+    labels: Sequence[Label], drawn: Mapping[str, int], *, overlapping: bool = False
+) -> dict[Label, MaskFacts]:
     """The facts of the masks that can be read, for masks that come without their images."""
     sound = {}
-    for label, result in zip(labels, in_threads("Reading", lambda one: _scan_mask(one, drawn), labels), strict=True):
+    results = in_threads("Reading", lambda one: _scan_mask(one, drawn, overlapping=overlapping), labels)
+    for label, result in zip(labels, results, strict=True):
         if isinstance(result, FileError):
             notes.unreadable(result)
         else:
@@ -215,12 +224,26 @@ def _report_unreadable(error: FileError, sources: Sources) -> None:
             notes.unreadable(second)
 
 
-def _scan_mask(label: Label, drawn: Mapping[str, int]) -> MaskFacts:
-    with SampleReader.as_stored(Sources((), label), drawn) as reader:
+def _scan_mask(label: Label, drawn: Mapping[str, int], *, overlapping: bool) -> MaskFacts:
+    with SampleReader.as_stored(Sources((), label), drawn, overlapping=overlapping) as reader:
         facts = _uncounted(reader, label)
         for window in reader.blocks():
             facts.add(reader.label.codes(window))
+        _add_overlaps(facts, reader, Counter())
     return facts
+
+
+def _add_overlaps(facts: MaskFacts, reader: SampleReader, covered: Counter[tuple[int, int]]) -> None:
+    """Once all is read. `covered` is that of shapes."""
+    label = reader.label
+    facts.overlaps = [(*pair, pixels) for pair, pixels in (label.overlay.covered if label.overlay else covered).items()]
+    facts.combinations = label.combinations.codes if label.combinations else ()
+
+
+def _covered(top: np.ndarray, lowest: np.ndarray) -> dict[tuple[int, int], int]:
+    places = np.flatnonzero(top.ravel() != lowest.ravel())
+    pairs, pixels = histogram(top.ravel()[places].astype(np.int64) << 32 | lowest.ravel()[places])
+    return {divmod(pair, 1 << 32): number for pair, number in zip(pairs.tolist(), pixels.tolist(), strict=True)}
 
 
 def _scan_or_load(task: _Task, lines: LineCache, *, may_have_side_files: bool) -> _Scanned:
@@ -237,7 +260,7 @@ def _scan_or_load(task: _Task, lines: LineCache, *, may_have_side_files: bool) -
     if label.shapes is not None or (may_have_side_files and any(map(has_side_file, sources.files))):
         facts = _scan(task, image_digest, label_digest)
         return _Scanned(as_line(facts), placed=None if facts.label is label else facts.label)
-    settings = image_digest, label_digest, sources.band_names, sources.spacing, label.are_objects
+    settings = image_digest, label_digest, sources.band_names, sources.spacing, label.are_objects, task.overlapping
     key = cache_key(settings)
     line = lines.get(key)
     if task.bands and not (line and from_line(line, sources).holds_for(task.bands)):
@@ -265,7 +288,7 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
     if has_map_features(label):
         with open_image(sources.images) as image:
             sources = replace(sources, label=place_features(image, label))
-    with SampleReader.as_stored(sources, task.drawn) as reader:
+    with SampleReader.as_stored(sources, task.drawn, overlapping=task.overlapping) as reader:
         _check_fit(reader, label)
         mask = _uncounted(reader, label)
         positions = _positions(reader.image, task.bands)
@@ -274,10 +297,13 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
         label_hash = hashlib.sha256(f"{label_digest} {from_side_files(reader.image)}".encode())
         code_of_object: dict[int, int] = {}
         object_sizes: Counter[int] = Counter()
+        covered: Counter[tuple[int, int]] = Counter()
         for window in reader.blocks():
             stored = reader.stored(window, positions)
             statistics.add(window, stored.pixels, stored.missing)
             mask.add(stored.codes)
+            if reader.label.lowest:
+                covered.update(_covered(stored.codes, reader.label.lowest(window)))
             if volume:
                 volume.add(window, stored)
             if label.are_objects:
@@ -289,12 +315,15 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
                 label_hash.update(np.ascontiguousarray(stored.whole_label).data)
                 if label.are_objects:
                     label_hash.update(np.ascontiguousarray(numbers).data)
+        _add_overlaps(mask, reader, covered)
+        if mask.combinations and label.shapes is not None:
+            label_hash.update(json.dumps(mask.combinations).encode())
         if isinstance(reader.image, VolumeRaster) and np.argmax(reader.image.spacing):
-            mask = _counted_across_thick_axis(reader, reader.image, task)
+            counted = _counted_across_thick_axis(reader, reader.image, task)
+            mask = replace(counted, overlaps=mask.overlaps, combinations=mask.combinations)
         mask.object_codes = np.array(list(code_of_object.values()), np.int64)
         mask.smallest_object = min(object_sizes.values(), default=0)
         mask.is_enlarged = isinstance(reader.label.file, Resampled)
-        mask.overlap = reader.label.overlay.overlap if reader.label.overlay else 0
         raster = replace(statistics.facts(), scan=volume.scan(reader) if volume else None)
         if isinstance(reader.image, Pyramid):
             raster = replace(raster, slide=Slide(reader.image.microns, reader.image.downsamples))
@@ -337,7 +366,9 @@ def _check_fit(reader: SampleReader, label: Label) -> None:
 
 
 def _uncounted(reader: SampleReader, label: Label) -> MaskFacts:
-    file = reader.label.file
+    file, combinations = reader.label.file, reader.label.combinations
+    if combinations:
+        return MaskFacts(label.path, combinations=combinations.codes)
     return MaskFacts.of(file) if file and reader.label.is_as_stored else MaskFacts(label.path)
 
 
@@ -364,7 +395,7 @@ def locate_bands(samples: Sequence[SampleFacts], bands: Bands) -> dict[SampleFac
 
 
 class ClassCounts(NamedTuple):
-    """int64, by class."""
+    """int64, by label index."""
 
     pixels: np.ndarray
     interior: np.ndarray
@@ -394,8 +425,14 @@ def _count_stored(
 ) -> ClassCounts | FileError:
     mask = sample.mask
     if sample.is_empty:
-        index = IGNORE if sample.sources.has_image_level_label else classes.background
+        index = IGNORE if sample.sources.has_image_level_label else classes.empty_label
         return _by_class(mask, np.where(mask.codes == MISSING, IGNORE, index).tolist(), classes)
+    if mask.combinations:
+        by_number = label_indices(classes, mask.combinations)
+        if UNKNOWN in by_number:
+            planes = sorted(set().union(*mask.combinations) - classes.table.keys())
+            return FileError(mask.path, f"holds planes of no known class: {some(planes)}. {remedy}")
+        return _by_class(mask, [by_number[code] if code >= 0 else IGNORE for code in mask.codes.tolist()], classes)
     try:
         codes = sample.codes_as(classes.reading).tolist()
     except ValueError as error:
@@ -418,7 +455,7 @@ def _count_snapped(sample: SampleFacts, classes: Classes, bands: Bands) -> Class
 
 
 def _by_class(mask: MaskFacts, indices: list[int], classes: Classes) -> ClassCounts:
-    counted = ClassCounts(np.zeros(len(classes), np.int64), np.zeros(len(classes), np.int64))
+    counted = ClassCounts(*np.zeros((2, classes.label_count), np.int64))
     for index, pixels, interior in zip(indices, mask.counts.tolist(), mask.interior.tolist(), strict=True):
         if index >= 0:
             counted.pixels[index] += pixels
@@ -434,8 +471,34 @@ def count_objects(samples: Sequence[SampleFacts], classes: Classes) -> int | Non
     return int(np.count_nonzero((indices >= 0) & (indices != classes.background)))
 
 
-def thickness(counts: Sequence[ClassCounts]) -> tuple[float | None, ...]:
-    """By class, about how many pixels wide its regions are: a stripe of width w has two pixels in w on its edges."""
-    areas = np.sum([one.pixels for one in counts], axis=0).tolist()
-    interiors = np.sum([one.interior for one in counts], axis=0).tolist()
-    return tuple(2 * area / (area - inside) if area else None for area, inside in zip(areas, interiors, strict=True))
+def thickness(counts: Mapping[SampleFacts, ClassCounts], classes: Classes, bands: Bands) -> tuple[float | None, ...]:
+    """By class, about how many pixels wide its regions are: a stripe of width w has two pixels in w on its edges.
+
+    Where classes overlap, the scan has the edges of their combinations, so a few labels are read again.
+    """
+    totals = classes.by_class(np.sum(list(counts.values()), axis=0))[:, : len(classes)]
+    if any(len(members) > 1 for members in classes.combinations or ()):
+        labelled = [facts for facts, own in counts.items() if own.pixels[1:].any()]
+        few = spread_over(labelled, _LABELS_MEASURED)
+        measured = in_threads("Measuring", lambda facts: _of_whole_classes(facts, classes, bands), few)
+        found = sum((one for one in measured if not isinstance(one, FileError)), np.zeros_like(totals))
+        totals = np.where(found[0] > 0, found, totals)
+    return tuple(2 * area / (area - inside) if area else None for area, inside in totals.T.tolist())
+
+
+def _of_whole_classes(sample: SampleFacts, classes: Classes, bands: Bands) -> np.ndarray:
+    """[2, classes]: each one's pixels, and those that are not on its own edge."""
+    counts = np.zeros((2, len(classes)), np.int64)
+    with SampleReader(sample.sources, classes, bands) as reader:
+        planes: Iterable[np.ndarray] = map(reader.labels, spread_over(reader.blocks(), _LABELS_MEASURED))
+        if isinstance(reader.image, VolumeRaster):
+            planes = np.moveaxis(reader.all_labels(), int(np.argmax(reader.image.spacing)), 0)
+        for plane in planes:
+            padded = np.pad(plane, 1, constant_values=IGNORE)
+            around = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
+            edges = np.nonzero(np.any([other != plane for other in around], 0) & (plane > 0))
+            is_around = np.all([classes.membership[other[edges]] for other in around], 0)
+            labels, pixels = histogram(plane)
+            areas = pixels @ classes.membership[labels]
+            counts += areas, areas - (classes.membership[plane[edges]] & ~is_around).sum(0)
+    return counts

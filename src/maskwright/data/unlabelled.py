@@ -155,7 +155,7 @@ def _sample(facts: SampleFacts, name: str, catalog: Catalog) -> Sample:
         window=Window(0, 0, facts.raster.height, facts.raster.width),
         split=UNLABELLED,
         digest=str(Digest(facts.image_digest)),
-        pixels=np.zeros(len(catalog.classes), np.int64),
+        pixels=np.zeros_like(catalog.samples[0].pixels),
         appearance=np.zeros(0),
         group=name.removeprefix(_PREFIX),
         bands=facts.raster.bands,

@@ -1,5 +1,6 @@
 """Mask files as codes and class indices, also those with a file, a plane or a segment for each class or instance."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 
 from maskwright.errors import FileError, some
 from maskwright.io.codes import channels, to_indices
+from maskwright.io.combinations import Combinations, Stack
 from maskwright.io.dicom import DicomLabel, is_dicom_label
 from maskwright.io.images import has_value, is_nodata
 from maskwright.io.opening import beside_side_files, has_side_file, open_raster
@@ -19,7 +21,7 @@ from maskwright.schema.classes import GREY, MISSING, TRANSPARENT, UNKNOWN, Class
 from maskwright.schema.spec import Layers
 from maskwright.schema.window import Window, blocks
 from maskwright.support.cache import cache_key, common_cache
-from maskwright.support.codecs import runs
+from maskwright.support.codecs import histogram, runs
 from maskwright.support.files import digest
 
 Kind = Literal["number", "palette", "color"]
@@ -182,21 +184,32 @@ def planes_of(mask: Raster, count: int, window: Window) -> Iterable[np.ndarray]:
 
 
 class Overlay:
-    """Regions drawn on each other, small over large, as their areas in the whole image rank them."""
+    """Regions drawn on each other, small over large, as their areas in the whole image rank them.
 
-    def __init__(self, regions: Regions, codes: Sequence[int], whole: Window, *, elsewhere: int = 0) -> None:
-        self._regions, self._whole = regions, whole
+    With `combinations`, none covers another, and a pixel's code is the number of its combination.
+    """
+
+    def __init__(
+        self,
+        regions: Regions,
+        codes: Sequence[int],
+        whole: Window,
+        combinations: Combinations | None,
+        *,
+        elsewhere: int = 0,
+    ) -> None:
+        self._regions, self._whole, self._combinations = regions, whole, combinations
         self._codes = np.array([elsewhere, *codes], np.int32)
         self._last: tuple[Window, np.ndarray] | None = None
-        self.overlap = 0
-        """The pixels so far that lay in regions of two classes."""
+        self.covered: Counter[tuple[int, int]] = Counter()
+        """The pixels so far in which one code lay over another."""
 
     def draw_whole(self) -> None:
         """Draw once for all windows, so that the regions are read only once."""
         self._last = self._whole, self._draw(self._whole)
 
     def codes(self, window: Window) -> np.ndarray:
-        return self._codes[self.numbers(window)]
+        return self.numbers(window) if self._combinations else self._codes[self.numbers(window)]
 
     def numbers(self, window: Window) -> np.ndarray:
         """int32: the number, from 1, of the region that is on top, or 0."""
@@ -209,15 +222,20 @@ class Overlay:
         whole_areas = None if window == self._whole else self._whole_areas
         areas = np.full(len(self._codes), np.iinfo(np.int64).max)
         on_top = np.zeros(window.area, np.min_scalar_type(len(self._codes)))
-        contested = np.zeros(window.area, bool)
+        stack = Stack(window.area if self._combinations else 0)
         for number, region in enumerate(self._regions(window), 1):
             inside = np.flatnonzero(region)
             areas[number] = len(inside) if whole_areas is None else whole_areas[number - 1]
             below = on_top[inside]
-            contested[inside] |= (below > 0) & (self._codes[below] != self._codes[number])
+            if self._combinations:
+                stack.add(int(self._codes[number]), inside)
+            for other, pixels in zip(*histogram(below[below > 0]), strict=True):
+                top, under = self._codes[[number, other] if areas[number] <= areas[other] else [other, number]].tolist()
+                if top != under:
+                    self.covered[top, under] += int(pixels)
             on_top[inside[areas[number] <= areas[below]]] = number
-        self.overlap += int(contested.sum())
-        return on_top.reshape(window.height, window.width)
+        drawn = on_top.reshape(window.height, window.width)
+        return self._combinations.numbers(stack, self._codes[drawn]) if self._combinations else drawn
 
     @cached_property
     def _whole_areas(self) -> np.ndarray:
@@ -257,27 +275,33 @@ def object_numbers(codes: np.ndarray, void: Sequence[int]) -> np.ndarray:
 class LayerOverlay(Overlay):
     """Of a file for each region. Many are decoded only once, for the scan and for training: their drawing is cached."""
 
-    def __init__(self, paths: Sequence[Path], codes: Sequence[int], whole: Window) -> None:
-        super().__init__(lambda window: (_layer_region(path, whole, window) for path in paths), codes, whole)
+    def __init__(
+        self, paths: Sequence[Path], codes: Sequence[int], whole: Window, combinations: Combinations | None
+    ) -> None:
+        super().__init__(
+            lambda window: (_layer_region(path, whole, window) for path in paths), codes, whole, combinations
+        )
         self._paths = paths
 
     def _draw(self, window: Window) -> np.ndarray:
-        key = self._key() if window == self._whole else None
+        key = self._key() if window == self._whole and not self._combinations else None
         stored = common_cache().get(key) if key else None
         if stored is not None:
-            self.overlap = int(stored[0])
-            return np.repeat(*stored[1:].reshape(2, -1)).reshape(window.height, window.width)
+            covered, drawing = np.split(stored[1:], [3 * stored[0]])
+            self.covered = Counter({(top, under): pixels for top, under, pixels in covered.reshape(-1, 3).tolist()})
+            return np.repeat(*drawing.reshape(2, -1)).reshape(window.height, window.width)
         on_top = super()._draw(window)
         if key:
             starts, lengths = runs(on_top.ravel())
-            common_cache().put(key, np.r_[self.overlap, on_top.ravel()[starts], lengths].astype(np.int32))
+            covered = np.ravel([(*pair, pixels) for pair, pixels in self.covered.items()])
+            common_cache().put(key, np.r_[len(self.covered), covered, on_top.ravel()[starts], lengths].astype(np.int32))
         return on_top
 
     def _key(self) -> str | None:
         if len(self._paths) < _MIN_LAYERS_TO_CACHE or any(map(has_side_file, beside_side_files(self._paths))):
             return None
         try:
-            return cache_key("layers", digest(*self._paths), self._codes, self._whole)
+            return cache_key("covered layers", digest(*self._paths), self._codes, self._whole)
         except OSError:  # Decoding names the file and the cause.
             return None
 

@@ -24,6 +24,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from maskwright.errors import FileError
+from maskwright.io.combinations import Combinations, Stack
 from maskwright.io.gdal import gdal, window_transform
 from maskwright.io.pyramid import Computed, Level, Pyramid
 from maskwright.io.raster import MAX_DECODED_BYTES, Raster
@@ -61,18 +62,33 @@ class Runs:
             pixels[start : start + length] = code
 
 
-def painter(label: Label, image: Raster, codes: Sequence[int]) -> Callable[[Window], np.ndarray]:
-    """`codes` has one for each shape. Gives a function from a window to its int32 codes: 0 for background, and later shapes over earlier ones."""
+def painter(
+    label: Label, image: Raster, codes: Sequence[int], combinations: Combinations | None = None
+) -> Callable[[Window], np.ndarray]:
+    """`codes` has one for each shape. Gives a function from a window to its int32 codes: 0 for background, and later shapes over earlier ones.
+
+    With `combinations` it gives their numbers, and only a shape of the background covers earlier ones.
+    """
     shapes = label.shapes or ()
     coded = list(zip(shapes, codes, strict=True))
     if isinstance(image, Level) and any(shape.kind != "geometry" for shape in shapes):
-        full = Pyramid([Computed(image.pyramid, painter(label, image.pyramid, codes), np.int32)])
+        full = Pyramid([Computed(image.pyramid, painter(label, image.pyramid, codes, combinations), np.int32)])
         return lambda window: full.at(image.downsample, nearest=True).read(window)[..., 0]
+
+    def paint(window: Window) -> np.ndarray:
+        on_top = draw(coded, window, image)
+        if combinations is None:
+            return on_top
+        stack = Stack(window.area)
+        for code in sorted(set(codes) - {0}):
+            stack.add(code, np.flatnonzero(draw([one for one in coded if one[1] in (code, 0)], window, image)))
+        return combinations.numbers(stack, on_top)
+
     if all(shape.kind in _BY_WINDOW for shape in shapes):
-        return _reporting(lambda window: draw(coded, window, image), label, image)
+        return _reporting(paint, label, image)
     if image.height * image.width * 4 > MAX_DECODED_BYTES:
         raise FileError(label.path, "draws on an image too large for this format. Convert the shapes to GeoJSON.")
-    whole = cache(lambda: draw(coded, image.whole, image))
+    whole = cache(lambda: paint(image.whole))
     return _reporting(lambda window: whole()[window.slices], label, image)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from maskwright.errors import FileError, some
 from maskwright.io.codes import to_indices
+from maskwright.io.combinations import Combinations
 from maskwright.io.images import Cropped, enlarged_to, missing_in, open_image, read_image, read_pixels
 from maskwright.io.masks import (
     LayerOverlay,
@@ -31,7 +32,7 @@ from maskwright.io.rasterise import painter
 from maskwright.io.sides import kept_by
 from maskwright.io.volume import AS_CHANNELS, VolumeRaster, on_grid_of, shape_of
 from maskwright.io.writing import assemble
-from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
+from maskwright.schema.classes import IGNORE, IGNORE_NAME, MISSING, UNKNOWN, Classes, value_of
 from maskwright.schema.sample import Label, Sample, Sources
 from maskwright.schema.spec import Bands, Cutout, Empty, Layers, Legend, Numbered, Planes, Segments
 from maskwright.schema.splits import SplitSide
@@ -51,6 +52,10 @@ class LabelPixels:
     """Whether the codes are the file's own, so that its palette and its noise bear on them."""
     is_empty: bool = False
     overlay: Overlay | None = None
+    lowest: Read | None = None
+    """Of shapes of several classes: the codes of those at the bottom."""
+    combinations: Combinations | None = None
+    """If classes overlap, and the label can show that. The codes are then the numbers of these."""
 
     @classmethod
     def of_mask(cls, mask: Raster) -> Self:
@@ -58,42 +63,55 @@ class LabelPixels:
 
     def to_indices(self, codes: np.ndarray, classes: Classes) -> np.ndarray:
         if self.is_empty:
-            return np.where(codes == MISSING, IGNORE, classes.background).astype(np.int16)
+            return np.where(codes == MISSING, IGNORE, classes.empty_label).astype(np.int16)
+        if self.combinations:
+            return self.combinations.to_indices(codes, classes)
         if self.file and self.is_as_stored:
             return indices_of(codes, self.file, classes)
         return to_indices(classes, codes)
 
 
 @contextmanager
-def open_label(label: Label, image: Raster, drawn: Mapping[str, int]) -> Iterator[LabelPixels]:
-    """`drawn` is the code of each name that shapes, layers and legends have."""
-    form = label.form
+def open_label(label: Label, image: Raster, classes: Classes) -> Iterator[LabelPixels]:
+    """Of the `classes`, only the codes of names count, and whether they overlap."""
+    form, drawn = label.form, classes.drawn
+    combinations = Combinations(label.path) if classes.overlap else None
     if isinstance(image, VolumeRaster) and isinstance(form, Layers | Segments):
         found = layer_regions(form, image) if isinstance(form, Layers) else segment_regions(label.path, image)
-        overlay = Overlay(lambda _: found, [drawn[name] for name in label.names or ()], image.whole)
+        overlay = Overlay(lambda _: found, [drawn[name] for name in label.names or ()], image.whole, combinations)
         overlay.draw_whole()
-        yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay)
+        yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay, combinations=combinations)
     elif isinstance(form, Segments):
         raise FileError(label.path, "holds segments of a volume, but its image is 2-D. Add the other slices.")
     elif label.shapes is not None and isinstance(image, VolumeRaster):
         raise FileError(label.path, f"holds flat shapes, but its image is a volume. Export a mask. {AS_CHANNELS}")
     elif label.shapes is not None:
-        codes = painter(label, image, [drawn[shape.name] for shape in label.shapes])
+        codes = painter(label, image, [drawn[shape.name] for shape in label.shapes], combinations)
         numbers = [
             IGNORE if shape.is_crowd else place if shape.instance is None else shape.instance
             for place, shape in enumerate(label.shapes, 1)
         ]
-        yield LabelPixels(codes, objects=painter(label, image, numbers))
+        lowest = None if combinations else _lowest(label, image, drawn)
+        yield LabelPixels(codes, objects=painter(label, image, numbers), lowest=lowest, combinations=combinations)
     elif isinstance(form, Empty):
         yield LabelPixels(lambda window: np.zeros((window.height, window.width), np.int32), is_empty=True)
     elif isinstance(form, Layers):
         overlay = LayerOverlay(
-            [layer.path for layer in form.items], [drawn[layer.name] for layer in form.items], image.whole
+            [layer.path for layer in form.items], [drawn[layer.name] for layer in form.items], image.whole, combinations
         )
-        yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay)
+        yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay, combinations=combinations)
     else:
         with open_mask(label) as mask:
-            yield _of_one_file(enlarged_to(image, on_grid_of(image, mask)), form, drawn)
+            yield _of_one_file(enlarged_to(image, on_grid_of(image, mask)), form, drawn, combinations)
+
+
+def _lowest(label: Label, image: Raster, drawn: Mapping[str, int]) -> Read | None:
+    """A painting has no spec, and its strokes are meant to replace each other."""
+    shapes = [shape for shape in reversed(label.shapes or ()) if drawn[shape.name] and shape.name != IGNORE_NAME]
+    codes = [drawn[shape.name] for shape in shapes]
+    if label.spec is None or label.are_objects or len(set(codes)) < 2:
+        return None
+    return painter(replace(label, shapes=tuple(shapes)), image, codes)
 
 
 def open_mask(label: Label) -> Raster:
@@ -101,12 +119,17 @@ def open_mask(label: Label) -> Raster:
 
 
 def _of_one_file(
-    mask: Raster, form: Planes | Legend | Numbered | Cutout | None, drawn: Mapping[str, int]
+    mask: Raster,
+    form: Planes | Legend | Numbered | Cutout | None,
+    drawn: Mapping[str, int],
+    combinations: Combinations | None,
 ) -> LabelPixels:
     if isinstance(form, Planes):
         elsewhere = MISSING if form.complete else 0
-        overlay = Overlay(partial(planes_of, mask, form.count), form.values, mask.whole, elsewhere=elsewhere)
-        return LabelPixels(overlay.codes, file=mask, overlay=overlay)
+        overlay = Overlay(
+            partial(planes_of, mask, form.count), form.values, mask.whole, combinations, elsewhere=elsewhere
+        )
+        return LabelPixels(overlay.codes, file=mask, overlay=overlay, combinations=combinations)
     if isinstance(form, Legend):
         return LabelPixels(partial(_by_legend, mask, form, drawn), file=mask)
     if isinstance(form, Numbered):
@@ -194,16 +217,17 @@ class SampleReader(ExitStack):
         return cls(sample.sources, classes, bands).turn_to(sample)
 
     @classmethod
-    def as_stored(cls, sources: Sources, drawn: Mapping[str, int]) -> Self:
+    def as_stored(cls, sources: Sources, drawn: Mapping[str, int], *, overlapping: bool = False) -> Self:
         """For the scan, which only asks for `stored` windows. `drawn` is the code of each name that shapes have."""
-        return cls(sources, Classes(items=(), table={}, drawn=dict(drawn)), None)
+        combinations = ((),) if overlapping else None
+        return cls(sources, Classes(items=(), table={}, drawn=dict(drawn), combinations=combinations), None)
 
     @cached_property
     def label(self) -> LabelPixels:
         assert self._sources.label is not None
         if not self._sources.images and self._sources.label.is_plain_mask:
             return LabelPixels.of_mask(self._frame)
-        return self.enter_context(open_label(self._sources.label, self._under_label, self._classes.drawn))
+        return self.enter_context(open_label(self._sources.label, self._under_label, self._classes))
 
     def move_onto(self, image: Raster, role: str) -> None:
         """For a mask that comes without its image: if it is a volume, read it on the grid of this one."""
@@ -221,7 +245,7 @@ class SampleReader(ExitStack):
         return read_pixels(self.image, self._bands, window)
 
     def labels(self, window: Window | None = None, pixels: np.ndarray | None = None) -> np.ndarray:
-        """int16 class indices, and IGNORE for no label. Passing the window's `pixels` saves reading them again."""
+        """int16 label indices, and IGNORE for no label. Passing the window's `pixels` saves reading them again."""
         window = window or self.image.whole
         if self._sources.label is None or self._sources.has_image_level_label:
             return np.full((window.height, window.width), IGNORE, np.int16)

@@ -190,6 +190,8 @@ def class_that_keeps_a_side(scans: Sequence[Scan], classes: Classes) -> str | No
     sides = defaultdict(list)
     for scan in scans:
         indices = lookup(classes, np.array([code for code, _, _ in scan.across], np.int64)).tolist()
+        if classes.combinations:  # The innermost class stands for a value that is in several.
+            indices = [max(classes.combinations[index], default=-1) if index >= 0 else index for index in indices]
         places = {index: (mean, spread) for index, (_, mean, spread) in zip(indices, scan.across, strict=True)}
         compared = [index for index in sorted(places) if index >= 0][:_MAX_CLASSES_COMPARED]
         for first, second in combinations([_MIDDLE, *compared], 2):

@@ -31,6 +31,8 @@ class DataOptions(Record):
     skip_bad: bool = False
     objects: bool | None = None
     """Whether the labels are separate objects. With None, the data decides."""
+    overlapping: bool | None = None
+    """Whether a pixel can have several classes. With None, the data decides, or that is asked."""
     missing_labels: Literal["background", "skip"] | None = None
     """What an image without a label file is. With None, the format decides."""
     class_field: str | None = None
@@ -114,6 +116,8 @@ class Catalog:
     """How many the labels hold, if they are separate objects."""
     own_validation: bool
     """Whether the data itself has a validation split."""
+    labelled_pixels: int = 0
+    """Each counted once, whatever its classes."""
     prepared: VolumeSpec | None = None
     """If its samples are volumes as a model sees them."""
     assumptions: tuple[str, ...] = ()
@@ -173,6 +177,9 @@ class CheckResult(Record):
     """Whether `train` would start with these options."""
     pairs: int
     classes: tuple[ClassCount, ...]
+    overlapping: bool
+    """Whether a pixel can have several classes, or none."""
+    labelled_pixels: int
     ignored_pixels: int
     splits: dict[str, int]
     assumptions: tuple[str, ...]
@@ -199,7 +206,7 @@ class CheckResult(Record):
         return "\n".join(lines)
 
     def _class_table(self) -> list[str]:
-        total = max(sum(item.pixels for item in self.classes), 1)
+        total = max(self.labelled_pixels, 1)
         largest = sorted(self.classes, key=lambda item: -item.pixels)[:_MAX_CLASSES_SHOWN]
         shown = [item for item in self.classes if item in largest]
         width = max([len("class"), *(len(item.name) for item in shown)])

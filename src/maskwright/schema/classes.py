@@ -20,6 +20,8 @@ UNKNOWN = -2
 MISSING = -(2**31)  # The code of NaN, and of a label whose image has no data there.
 TRANSPARENT = MISSING + 1
 MAX_CLASSES = 1024
+MAX_COMBINATIONS = 2**15 - 1
+"""Of classes that overlap. A label index is an int16."""
 SNAP_DISTANCE = 32
 LOWEST_SPREAD_LEVEL = 41
 """Below this, grey levels are taken for class numbers."""

@@ -208,7 +208,7 @@ def _check_classes(classes: Classes) -> None:
 def _checked_code(value: Value, classes: Classes, owner: str) -> int:
     is_color = isinstance(value, str) and bool(_COLOR.fullmatch(value))
     is_number = isinstance(value, int) and abs(value) < 2**31
-    if not (is_color if classes.reading == "color" else is_number):
+    if not (is_color if classes.reading == "color" and not classes.overlap else is_number):
         raise ValueError(
             f"{owner} has the value {value!r}, which does not fit masks that are read by {classes.reading}"
         )

@@ -139,7 +139,7 @@ class DataRecord(Record):
         reading = "".join(part.model_dump_json(exclude_defaults=True) for part in parts)
         return cls(
             root=str(catalog.root),
-            options=catalog.options,
+            options=catalog.options.replace(overlapping=True) if catalog.classes.overlap else catalog.options,
             splits={sample.name: sample.split for sample in catalog.samples},
             digests={sample.name: sample.digest for sample in catalog.samples},
             reading=hashlib.sha256(reading.encode()).hexdigest()[:32],
@@ -161,19 +161,22 @@ def find_record(model_folder: Path) -> DataRecord | None:
 
 def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, DataOptions]:
     """The run's own data and the flags to read it with. A class file inside the data moves with it."""
+    options = record.options.replace(overlapping=bool(record.options.overlapping))  # It is not asked again.
     if moved_to is None:
         if not Path(record.root).exists():
             raise FileError(
                 record.root,
                 "held the run's data, but is gone. Tell the run where it is now: maskwright resume RUN DATA",
             )
-        return record.root, record.options
+        return record.root, options
     if is_spec(Path(moved_to)):
-        return moved_to, DataOptions(skip_bad=record.options.skip_bad, anomaly=record.options.anomaly)
+        return moved_to, DataOptions(
+            skip_bad=options.skip_bad, anomaly=options.anomaly, overlapping=options.overlapping
+        )
     classes = record.options.classes
     if classes and Path(classes).is_relative_to(record.root):
         classes = os.path.abspath(Path(moved_to) / Path(classes).relative_to(record.root))
-    return moved_to, record.options.replace(classes=classes)
+    return moved_to, options.replace(classes=classes)
 
 
 def model_to_score(folder: Path, samples: Sequence[Sample]) -> Path:

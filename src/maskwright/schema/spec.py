@@ -219,3 +219,5 @@ class DatasetSpec:
     """For messages: the file and line of each key, if the spec was read from a file."""
     partial_labels: frozenset[str] = frozenset()
     """The names of the images that were never labelled for some class. Their background is no label."""
+    overlapping: bool | None = field(default=None, compare=False)
+    """Whether a pixel can have several classes, if that was said. `classes` has the result."""

@@ -52,12 +52,14 @@ class SpatialSplit(Record):
     gap: int
     """In cells. Labels this near to a held-out part are not trained on."""
     classes: PackedGrid
-    """The index of a class that each cell holds, or IGNORE."""
+    """A label index that each cell holds, or IGNORE."""
     numbers: PackedGrid
     """The part of each cell, from 1, or 0."""
     clusters: tuple[tuple[int, ...], ...]
     """Parts that are held out together, because a gap around each would cost too much."""
     held_out: tuple[int, ...] = ()
+    combinations: tuple[tuple[int, ...], ...] | None = None
+    """As `Classes` had them."""
 
     @cached_property
     def class_of_cells(self) -> np.ndarray:
@@ -70,6 +72,17 @@ class SpatialSplit(Record):
     @property
     def parts(self) -> int:
         return sum(map(len, self.clusters))
+
+    def pixels(self, cells: np.ndarray, classes: int) -> np.ndarray:
+        """As `Sample.pixels`, with so many entries. Exact only if a cell is one pixel. `cells` is a mask, or flat positions."""
+        labels = self.class_of_cells.ravel()[cells.ravel()]
+        counts = np.bincount(labels[labels != IGNORE], minlength=classes) * self.stride**2
+        if self.combinations is None:
+            return counts[:classes]
+        by_class = np.zeros(classes, np.int64)
+        for label in np.flatnonzero(counts).tolist():
+            by_class[list(self.combinations[label]) or -1] += counts[label]
+        return by_class
 
     def fits(self, scene: Window) -> bool:
         return self.part_of_cells.shape == (math.ceil(scene.height / self.stride), math.ceil(scene.width / self.stride))
@@ -92,9 +105,7 @@ class SplitSide:
         return np.where(self.cells, self.cut.class_of_cells, IGNORE)
 
     def pixels(self, classes: int) -> np.ndarray:
-        """By class. Exact only if a cell is one pixel."""
-        indices = self.cut.class_of_cells[self.cells]
-        return np.bincount(indices[indices != IGNORE], minlength=classes)[:classes] * self.cut.stride**2
+        return self.cut.pixels(self.cells, classes)
 
     def digest(self) -> str:
         return hashlib.sha256(np.packbits(self.cells).data).hexdigest()[:16]

@@ -72,7 +72,8 @@ def read_labels(images: Path, options: DataOptions) -> Catalog:
 
     say(f"Reading {images}")
     try:
-        catalog = read_catalog(images, options.replace(masks=tuple(map(with_classes, options.masks))), split="all")
+        masks = tuple(map(with_classes, options.masks))
+        catalog = read_catalog(images, options.replace(masks=masks, overlapping=False), split="all")
     except DataError as error:
         raise DataError(error.summary, tuple(map(for_paint, error.problems))) from None
     problems = [for_paint(one) for one in catalog.problems if matters_beyond_training(one)]

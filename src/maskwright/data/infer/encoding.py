@@ -293,7 +293,8 @@ def drawn_encoding(masks: Sequence[MaskFacts]) -> Encoding:
     """Of labels that we have drawn ourselves, so that every code is exact."""
     counts: Counter[int] = Counter()
     for mask in masks:
-        counts.update(dict(zip(mask.codes.tolist(), mask.counts.tolist(), strict=True)))
+        for code, pixels in mask.code_counts():
+            counts[code] += pixels
     return Encoding("index", counts)
 
 

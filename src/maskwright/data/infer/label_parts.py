@@ -17,6 +17,7 @@ from maskwright.data.infer import path_words
 from maskwright.data.infer.candidates import Candidates
 from maskwright.data.infer.globs import suggest_flags
 from maskwright.data.listing import spread_over
+from maskwright.data.overlaps import MUCH_OVERLAP
 from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
 from maskwright.io.masks import region_of
@@ -49,11 +50,10 @@ _SIDE_LOOKED_AT = 2048
 _IOU_OF_REPEATS = 0.5
 _IOU_OF_NEIGHBOURS = 0.2
 _INSIDE = 0.97
-_ALMOST_INSIDE = 0.9
 _WORDS_FOR_OBJECTS = {"instance", "instances", "inst", "object", "objects"}
 _WORDS_FOR_CLASSES = {"class", "classes"}
 _MAX_NUMBERED_CLASSES = 32
-_MAX_INITIALS = 3
+_NEARLY_EVERY_IMAGE = 0.75
 _FRACTION_NAMED_MANUALLY = 0.1
 _FRACTION_THAT_IS_A_SLIP = 10
 """If at most one image in this many has several labels, those are slips. If more do, there are several sets."""
@@ -181,11 +181,13 @@ def join_parts(candidates: Candidates, options: DataOptions) -> dict[Path, Label
     """One label for each image, or None unless its several files are the parts of one."""
     labels = [label for found in candidates.values() for label in found]
     has_several = len(labels) > sum(map(bool, candidates.values()))
-    if not labels or (not has_several and options.class_field != FILE_NAME):
+    if not labels or not (has_several or options.class_field == FILE_NAME or options.overlapping):
         return None
     files = {image: [label.path for label in found] for image, found in candidates.items() if found}
     if all(label.shapes is None for label in labels):
         return _join_masks(files, name_parts(files, notes.root()), options)
+    if not has_several and options.class_field != FILE_NAME:
+        return None
     if all(label.shapes is not None and (not label.shapes or has_map_features(label)) for label in labels):
         return _join_features(candidates, name_parts(files, notes.root()), options)
     return None
@@ -204,6 +206,10 @@ def _join_masks(files: Mapping[Path, list[Path]], parts: Parts, options: DataOpt
     names_are_classes = all(part.could_be_a_class for part in parts.values())
     names_are_absent = not any(part.name for part in parts.values())
     are_pieces = names_are_absent and are_numbered and _differ_only_in_numbers(parts)
+    if options.overlapping and not asked:  # With one mask for each image, only the names can show several classes.
+        asked = bool(several) or (names_are_classes and 1 < len({part.name for part in parts.values()}) < len(parts))
+        if not asked:
+            return None
     if not (asked or ((names_are_classes or are_pieces) and relations_of(overlaps) <= {"parts"})):
         return None
     if are_numbered and not all(_are_told_apart(keys) for keys in several):
@@ -212,39 +218,63 @@ def _join_masks(files: Mapping[Path, list[Path]], parts: Parts, options: DataOpt
     numbers_are_objects = are_numbered and _numbers_are_objects(parts, options)
     keeps_numbers = not numbers_are_objects and (are_numbered or names_are_absent)
     names = {key: (part.with_numbers if keeps_numbers else part.name) or UNNAMED_OBJECT for key, part in parts.items()}
+    if options.overlapping and not numbers_are_objects:
+        names = _as_spelled(names, parts)
     are_objects = bool(options.objects) or (numbers_are_objects and len(several) >= len(files) / 2)
+    are_objects &= not options.overlapping
     what = "an object" if numbers_are_objects else "a class"
     notes.assume(f"Each mask file is {what}, named by its path: {some(sorted(set(names.values())), 12)}.")
-    if not asked and not numbers_are_objects:
-        named = [{path: names[image, path] for path in paths} for image, paths in files.items() if len(paths) > 1]
-        _tell_of_nested_classes(named)
+    lacking = _lacking_a_usual_class(names) if options.overlapping and not numbers_are_objects else {}
+    if lacking:
+        _tell_of_lacking_classes(lacking, options)
     labels = {}
     for image, paths in files.items():
+        if image in lacking and options.missing_labels == "skip":
+            notes.leave_out("file(s) of images that lack a class's mask", image, *paths)
+            continue
         layers = Layers(tuple(Layer(path, names[image, path]) for path in paths))
         labels[image] = Label(paths[0], others=tuple(paths[1:]), form=layers, are_objects=are_objects)
     return labels
 
 
-def _tell_of_nested_classes(images: list[dict[Path, str]]) -> None:
-    """A pupil lies inside an eye. So does a careful observer's mask inside a generous one's."""
-    inside = {
-        pair: [shared >= _ALMOST_INSIDE * inner for shared, inner, outer in areas if inner and outer]
-        for pair, areas in (overlaps_of(images) or {}).items()
-    }
-    nested = sorted(pair for pair, found in inside.items() if found and all(found))
-    if not nested:
-        return
-    shown = some((f"{inner} inside {outer}" for inner, outer in nested), 6)
-    notes.assume(f"Classes are nested, and the outer one keeps only what is left around the inner: {shown}.")
-    for inner, outer in nested:
-        if max(len(inner), len(outer)) <= _MAX_INITIALS:
-            message = (
-                f"The masks of {inner} lie inside those of {outer}, and are read as another class. If these are the "
-                "initials of two observers, choose one with --masks. If they are classes, --class-field file ends "
-                "this warning."
-            )
-            example = next(keys for keys in images if {inner, outer} <= set(keys.values()))
-            notes.warn("nested-masks", message, *(path for path, key in example.items() if key in (inner, outer)))
+def _as_spelled(names: Mapping[tuple[Path, Path], str], parts: Parts) -> dict[tuple[Path, Path], str]:
+    """`1stHO` and `vertebrae_L1` as their paths have them, and not in the order of their words and numbers."""
+
+    def words(text: str) -> list[str]:
+        return sorted(fold(word) for word in _words_of_name(text))
+
+    spelled = {}
+    for name, key in {name: key for key, name in names.items()}.items():
+        pieces = [
+            piece
+            for text in (stem_of(key[1]), *path_words.folders(key[1], notes.root()))
+            for piece in path_words.chunks(text)
+        ]
+        runs = {
+            tuple(words(text)): text
+            for text in ("_".join(pieces[a:b]) for a, b in combinations(range(len(pieces) + 1), 2))
+        }
+        spelled[name] = runs.get(tuple(words(name))) or runs.get(tuple(words(parts[key].with_numbers)), name)
+    return {key: spelled[name] for key, name in names.items()}
+
+
+def _lacking_a_usual_class(names: Mapping[tuple[Path, Path], str]) -> dict[Path, set[str]]:
+    """By image: the classes that have a file for nearly every other one. A rarer class is simply absent."""
+    held = defaultdict(set)
+    for (image, _), name in names.items():
+        held[image].add(name)
+    uses = Counter(chain.from_iterable(held.values()))
+    usual = {name for name, images in uses.items() if images >= _NEARLY_EVERY_IMAGE * len(held)}
+    return {image: usual - own for image, own in held.items() if usual - own}
+
+
+def _tell_of_lacking_classes(lacking: Mapping[Path, set[str]], options: DataOptions) -> None:
+    start = f"{count(len(lacking), 'image')} without a mask of {some(sorted(set().union(*lacking.values())))}"
+    if options.missing_labels == "skip":
+        notes.assume(f"{start} will not be used.")
+    elif options.missing_labels is None:
+        remedy = "If so, pass --missing-labels background. If it was not labelled, pass --missing-labels skip."
+        notes.warn("missing-class", f"{start}, which the others have. It is taken to be absent. {remedy}", *lacking)
 
 
 def _repeats_a_name(parts: Parts) -> bool:
@@ -279,7 +309,9 @@ def _numbers_are_objects(parts: Parts, options: DataOptions) -> bool:
     if words & _WORDS_FOR_OBJECTS or len({part.numbers for part in parts.values()}) > _MAX_NUMBERED_CLASSES:
         return True
     if are_counted_off(parts):
-        return True
+        return not options.overlapping or any(part.name for part in parts.values())
+    if options.overlapping:
+        return False
     message = (
         "Each image has several masks that differ by a number. If each is an object, pass --objects. "
         "If each number is a class, pass --no-objects."
@@ -310,7 +342,7 @@ def _join_features(candidates: Candidates, parts: Parts, options: DataOptions) -
         label.path: {shape.name for shape in label.shapes or ()} for found in candidates.values() for label in found
     }
     if set().union(*names_in.values()) <= {UNNAMED_OBJECT}:
-        asked = options.class_field == FILE_NAME
+        asked = options.class_field == FILE_NAME or options.overlapping
         if not asked and (_repeats_a_name(parts) or not all(part.could_be_a_class for part in parts.values())):
             return None
         class_of = {key: part.name or part.with_numbers or key[1].stem for key, part in parts.items()}
@@ -337,15 +369,23 @@ def _as_one_label(image: Path, labels: list[Label], class_of: Mapping[tuple[Path
     return Label(labels[0].path, tuple(shapes), others=others, spec=replace(spec, files=files))
 
 
-def could_be_classes(candidates: Candidates, root: Path) -> bool:
-    """Whether `--class-field file` is a sensible answer for masks that were not joined."""
+def _as_classes(candidates: Candidates, root: Path) -> str:
+    """How to read masks that were not joined as classes, if that is sensible."""
     files = {image: [label.path for label in found] for image, found in candidates.items() if len(found) > 1}
     if not files or any(label.shapes is not None for found in candidates.values() for label in found):
-        return False
+        return ""
     parts = name_parts(files, root)
     keys = [{path: parts[image, path].with_numbers for path in paths} for image, paths in files.items()]
     overlaps = overlaps_of(keys) if all(part.with_numbers for part in parts.values()) else None
-    return overlaps is not None and all(map(_are_told_apart, keys)) and "repeats" not in relations_of(overlaps)
+    if overlaps is None or not all(map(_are_told_apart, keys)):
+        return ""
+    totals = (np.sum(areas, axis=0) for areas in overlaps.values())
+    if all(shared <= MUCH_OVERLAP * min(areas) for shared, *areas in totals):
+        return " If each set is one class, pass --class-field file."
+    advice = " If each set is a class, and a pixel can have several, pass --overlapping."
+    if "repeats" in relations_of(overlaps):
+        return advice
+    return f"{advice} If it has only the smaller one, pass --class-field file --no-overlapping."
 
 
 def warn_of_classes_in_names(labels: Mapping[Path, Label]) -> None:
@@ -432,8 +472,7 @@ def _report_contested(contested: Candidates, pairs: dict[Path, Label], images: i
         rivals = [(image, [label.path]) for image, labels in contested.items() for label in labels]
         settled = [(image, [label.path]) for image, label in pairs.items()]
         message = f"Several sets of labels fit the same images. {suggest_flags('--masks', rivals, settled)}"
-        if could_be_classes(contested, notes.root()):
-            message += " If each set is one class, pass --class-field file."
+        message += _as_classes(contested, notes.root())
         raise notes.stop("ambiguous", message, *(label.path for label in next(iter(contested.values()))))
     if contested:
         message = f"Several labels fit {count(len(contested), 'image')}. Keep one for each, or choose with --masks."

@@ -347,7 +347,7 @@ def _layout_of(
 
 def with_mask_forms(labels: Mapping[Path, Label], files: list[Path], options: DataOptions) -> dict[Path, Label]:
     """With what only the whole set can tell of each label."""
-    labels = with_planes(with_segments(labels))
+    labels = with_planes(with_segments(labels), overlapping=bool(options.overlapping))
     labels = with_legends(with_cutouts(labels), files)
     if options.class_field == FOLDER_NAME:
         labels = with_folder_classes(labels)

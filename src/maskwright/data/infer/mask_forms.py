@@ -40,9 +40,12 @@ _CUTOUTS_LOOKED_AT = 12
 _DIGIT = re.compile(r"\d")
 
 
-def with_planes(labels: Mapping[Path, Label]) -> dict[Path, Label]:
+def with_planes(labels: Mapping[Path, Label], *, overlapping: bool) -> dict[Path, Label]:
+    """Where classes overlap, a picture's three channels are planes too."""
     masks = [label.path for label in labels.values() if label.is_plain_mask]
-    form = find_planes([path for path in masks if path.suffix.lower() not in _ONLY_COLORS])
+    form = find_planes(
+        [path for path in masks if overlapping or path.suffix.lower() not in _ONLY_COLORS], overlapping=overlapping
+    )
     if form is None or _pages_are_slices(labels):
         return dict(labels)
     rest = "Every pixel is in one." if form.complete else "Pixels in none are the background, 0."
@@ -64,7 +67,7 @@ def _pages_are_slices(labels: Mapping[Path, Label]) -> bool:
     return False
 
 
-def find_planes(masks: Sequence[Path]) -> Planes | None:
+def find_planes(masks: Sequence[Path], *, overlapping: bool) -> Planes | None:
     arrays = []
     are_photos = True
     for path in spread_over(masks, _FILES_LOOKED_AT):
@@ -83,9 +86,12 @@ def find_planes(masks: Sequence[Path]) -> Planes | None:
         return None
     pixels = np.concatenate(arrays)
     is_grey_as_rgb = pixels.shape[1] == 3 and (pixels == pixels[:, :1]).all()
-    if is_grey_as_rgb or (are_photos and shows_colors(pixels)):
+    are_channels = overlapping and pixels.shape[1] == 3
+    if is_grey_as_rgb or (are_photos and shows_colors(pixels) and not are_channels):
         return None
-    return Planes(pixels.shape[1], complete=bool(pixels.any(1).all()))
+    # The first of planes that fill their images is the background, unless classes lie in it.
+    first_is_a_class = overlapping and (pixels[:, 0] & pixels[:, 1:].any(1)).any()
+    return Planes(pixels.shape[1], complete=bool(pixels.any(1).all() and not first_is_a_class))
 
 
 def shows_colors(pixels: np.ndarray) -> bool:

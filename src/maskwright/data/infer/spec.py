@@ -21,15 +21,23 @@ from maskwright.data.infer.groups import find_groups
 from maskwright.data.infer.instances import find_numbered_objects
 from maskwright.data.infer.layout import find_layout
 from maskwright.data.infer.mask_forms import offer_folder_classes
+from maskwright.data.infer.regions import Regions, classes_of_regions, find_regions
 from maskwright.data.infer.splits import own_splits
 from maskwright.data.listing import list_data
 from maskwright.data.loader import PAINTING, PairReader, any_left, of_one_kind, tell_of_geometry
+from maskwright.data.overlaps import (
+    align_overlapping,
+    as_overlapping,
+    follows_model,
+    is_scored_class,
+    with_found_combinations,
+)
 from maskwright.data.scan import find_band, locate_bands
 from maskwright.data.text import fold, parse_tree, read_text, whole_number
-from maskwright.errors import count
+from maskwright.errors import count, some
 from maskwright.io.images import PLAIN
 from maskwright.schema.catalog import DataOptions
-from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.classes import IGNORE, IGNORE_NAME, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.painting import Painting
 from maskwright.schema.sample import Label, Sources
@@ -167,6 +175,7 @@ class _Labels(NamedTuple):
     """The classes, if the labels have them by name."""
     files: list[Path]
     class_files: list[Path]
+    regions: Regions | None = None
 
 
 def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: bool) -> Inferred:
@@ -175,9 +184,15 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
     For a `model` it has that model's bands and classes. With `by_value`, the folder's class files are passed over.
     """
     options = options.replace(objects=False) if options.anomaly else options
+    expected, is_stated = model.classes if model else None, bool(options.overlapping)
+    options = follows_model(options, expected)
     painting = PaintFolder(notes.root())
     labels = _painted(painting, options) if painting.exists() else _find_labels(options, model, by_value=by_value)
-    reader, expected = labels.reader, model.classes if model else None
+    if labels.regions:
+        options, labels = _with_regions(options, labels, labels.regions)
+    if options.overlapping:
+        options = options.replace(objects=False)
+    reader = labels.reader
     codes = labels.drawn.codes if labels.drawn else {}
 
     scanned = any_left(reader.scan(labels.pairs, codes, None))
@@ -191,9 +206,13 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
     pairs = [_as_numbered(pair, numbered) for pair in scanned] if numbered else list(scanned)
     scanned = any_left(reader.scan(pairs, codes, bands))
 
-    classes, unscored = _classes(scanned.values(), labels, options, expected)
-    if len(classes) == 2 and not (model or numbered or options.anomaly):
+    if options.overlapping:
+        classes, unscored = _overlapping_classes(scanned.values(), labels, options, expected, is_stated=is_stated)
+    else:
+        classes, unscored = _classes(scanned.values(), labels, options, expected)
+    if len(classes) == 2 and not (model or numbered or options.anomaly or options.overlapping):
         offer_folder_classes(masks)
+    classes = with_found_combinations(classes, scanned.values())
     counts = reader.count(scanned.values(), classes, bands, "Leave them out with --ignore.")
     scanned = _only(scanned, any_left(counts))
 
@@ -212,6 +231,7 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
         spacing=options.spacing,
         ct_bands=find_ct_bands(scans, bands, labels.files) if scans and not model else frozenset(),
         partial_labels=frozenset(map(notes.name, set(partial) & set(images))),
+        overlapping=options.overlapping,
     )
     return Inferred(spec, reader, labels.files, unscored)
 
@@ -220,9 +240,22 @@ def _find_labels(options: DataOptions, model: ModelConfig | None, *, by_value: b
     files = list_data(notes.root())
     layout = find_layout(files, options, for_model=model is not None)
     class_files = [] if by_value else side_files(files, notes.root())
+    are_label_maps = all(label.is_plain_mask or not label.files for label in layout.labels.values())
+    regions = find_regions([options.class_file] if options.class_file else class_files) if are_label_maps else None
     drawn = name_drawn_classes(layout.labels.values(), layout.categories, options.class_file, class_files)
     pairs = [_pair(sources, _label_spec(sources.label)) for sources in layout.sources if sources.label]
-    return _Labels(pairs, PairReader(options.spacing, layout.shapes), drawn, files, class_files)
+    reader = PairReader(options.spacing, layout.shapes, overlapping=bool(options.overlapping))
+    return _Labels(pairs, reader, drawn, files, class_files, regions)
+
+
+def _with_regions(options: DataOptions, labels: _Labels, regions: Regions) -> tuple[DataOptions, _Labels]:
+    """They are the classes, unless a flag asks for the masks' own values."""
+    if options.overlapping or (options.overlapping is None and not (options.anomaly or options.objects)):
+        return follows_model(options.replace(overlapping=True), None), labels
+    notes.assume(f"The regions of {notes.name(regions.path)} are not used: each value of the masks is a class.")
+    options = options.replace(classes=None, ignore=(*options.ignore, *map(str, regions.ignored)))
+    others = [path for path in labels.class_files if path.name != regions.path.name]
+    return options, labels._replace(class_files=others, regions=None)
 
 
 def _painted(folder: PaintFolder, options: DataOptions) -> _Labels:
@@ -231,6 +264,8 @@ def _painted(folder: PaintFolder, options: DataOptions) -> _Labels:
         raise notes.stop(
             "layout", "A painting has its own images and classes. Leave out --images, --masks and --classes."
         )
+    if options.overlapping:
+        raise notes.stop("layout", "A painting has one class in each pixel, so it is no data for classes that overlap.")
     reader = PairReader(options.spacing)
     painted, painting = reader.painting(folder.folder), Painting.load(folder.painting)
     are_objects = painted.has_objects and _has_instances(painted, painting, options)
@@ -300,10 +335,36 @@ def _classes(
     return align(table, expected, options) if expected else Aligned(table.classes, frozenset())
 
 
+def _overlapping_classes(
+    scanned: Iterable[SampleFacts], labels: _Labels, options: DataOptions, expected: Classes | None, *, is_stated: bool
+) -> Aligned:
+    """For a model, `--ignore` with one of its classes only says that this is not scored."""
+    labelled = [facts for facts in scanned if not facts.is_empty]
+    if not labelled:
+        return Aligned(_classes_without_labels(expected), frozenset())
+    ignore = tuple(text for text in options.ignore if not (expected and is_scored_class(text, expected)))
+    if labels.regions:
+        classes = classes_of_regions(labels.regions, ignore)
+    else:
+        masks, label = [facts.mask for facts in labelled], labelled[0].label
+        table = decide_classes(
+            masks, options.replace(ignore=ignore), labels.class_files, drawn=labels.drawn, form=label.form
+        )
+        classes = as_overlapping(table.classes, is_label_map=label.is_plain_mask)
+        if not label.is_plain_mask and (dropped := [one.name for one in table.dropped if one.name != IGNORE_NAME]):
+            notes.assume(
+                f"Where {some(filter(None, dropped)) or 'what is ignored'} is on top, no class has a label. "
+                "To go on without a class instead, move it to `background` with --classes."
+            )
+    if expected is None:
+        return Aligned(classes, frozenset())
+    return align_overlapping(classes, expected, labelled, options.ignore, is_stated=is_stated or bool(labels.regions))
+
+
 def _classes_without_labels(expected: Classes | None) -> Classes:
     """Images that all hold nothing can still show a model's false alarms."""
     if expected is None:
         raise notes.stop("layout", "No image has a usable label. Add labels, or say where they are with --masks.")
-    if expected.background == IGNORE:
+    if expected.empty_label == IGNORE:
         raise notes.stop("layout", "No image has a usable label, and the model has no background class. Add labels.")
     return expected

@@ -16,6 +16,7 @@ from maskwright.data.facts import SampleFacts
 from maskwright.data.formats.base import Candidate, warn_of_inexact_shapes, warn_of_unnamed_shapes
 from maskwright.data.formats.shapes import FORMATS
 from maskwright.data.loader import WITHOUT_FILES, PairReader
+from maskwright.data.overlaps import as_overlapping
 from maskwright.data.scan import find_band
 from maskwright.data.spec.nodes import Node
 from maskwright.data.spec.pairs import NAMED_FORMATS, fields_in, label_format, path_pattern, read_pairs, select_names
@@ -52,7 +53,7 @@ _CLASS_KEYS = ("name", "value", "color", "from")
 SPEC_FORMAT = 1
 _KEYS = (
     *("format", "root", "labels", "pairs", "bands", "spacing"),
-    *("classes", "ignore", "read_by", "snap", "write_palette", "write_void"),
+    *("overlapping", "classes", "ignore", "read_by", "snap", "write_palette", "write_void"),
     *("splits", "groups", "copies", "series", "mosaics", "partial_labels"),
 )
 _SPLIT_NAMES = ("train", "val", "test", "unlisted")
@@ -63,41 +64,65 @@ def stated_reading(keys: Mapping[str, Node]) -> Reading:
     """`read_by`, or else by colour if the classes' values are colours."""
     if "read_by" in keys:
         return keys["read_by"].choice(_READINGS)
-    values = (item.mapping(_CLASS_KEYS, ["value"])["value"].text() for item in keys["classes"].items())
-    return "color" if any(value.startswith("#") for value in values) else "index"
+    items = [item.mapping(_CLASS_KEYS, ["value"]) for item in keys["classes"].items()]
+    values = [one["value"] for one in items]
+    if _overlapping(keys):
+        values += [node for one in items if "from" in one for node in one["from"].items()]
+    return "color" if any(value.text().startswith("#") for value in values) else "index"
 
 
-def read_classes(keys: Mapping[str, Node], ignored: Sequence[Node], reading: Reading, *, by_name: bool) -> Classes:
-    """From the spec's top-level keys. The classes are put in the order of their values."""
+def _overlapping(keys: Mapping[str, Node]) -> bool | None:
+    return keys["overlapping"].flag() if "overlapping" in keys else None
+
+
+def read_classes(
+    keys: Mapping[str, Node], ignored: Sequence[Node], reading: Reading, *, by_name: bool, is_label_map: bool = False
+) -> Classes:
+    """From the spec's top-level keys. The classes are put in the order of their values, unless they may overlap.
+
+    Then their values are numbers, also where the masks hold colours.
+    """
+    overlapping = bool(_overlapping(keys))
+
+    def value_in(one: Mapping[str, Node]) -> Value:
+        return one["value"].value("index" if overlapping and not one["value"].text().startswith("#") else reading)
+
     stated: dict[int, dict[str, Node]] = {}
     for item in keys["classes"].items():
         one = item.mapping(_CLASS_KEYS, ("name", "value"))
-        if stated.setdefault(code_of(one["value"].value(reading)), one) is not one:
+        if stated.setdefault(code_of(value_in(one)), one) is not one:
             raise one["value"].fault("is that of another class. To merge values, list them under one class's `from`.")
     if not 1 <= len(stated) <= MAX_CLASSES:
         raise keys["classes"].fault(f"must list from 1 to {MAX_CLASSES:,} classes.")
 
     items: list[Class] = []
     sources = []
-    for index, (code, one) in enumerate(sorted(stated.items())):
-        value = value_of(code, reading)
-        color = one["color"].color() if "color" in one else default_color(value, index)
+    codes = list(stated) if overlapping else sorted(stated)
+    for index, one in enumerate(map(stated.__getitem__, codes)):
+        value = value_in(one)
+        color = (
+            one["color"].color() if "color" in one else default_color(value, index + (overlapping and 0 not in codes))
+        )
         if any(item.name == one["name"].text() for item in items):
             raise one["name"].fault("is that of another class. To merge values, list them under one class's `from`.")
         items.append(Class(name=one["name"].text(), value=value, color=color))
         sources += [(node, index) for node in one.get("from", one["name" if by_name else "value"]).items()]
     sources += [(node, IGNORE) for node in ignored]
     if by_name:
-        table, drawn = _by_name(sources, sorted(stated))
+        members, drawn = _by_name(sources, codes, overlapping=overlapping)
     else:
-        table, drawn = _by_value(sources, reading), {}
+        members, drawn = _by_value(sources, reading, overlapping=overlapping), {}
 
-    classes = Classes(items=tuple(items), reading=reading, table=table, drawn=drawn)
+    table = {code: indices[0] for code, indices in members.items()}
+    flags = {name: keys[key].flag() for name, key in (("snap", "snap"), ("palette", "write_palette")) if key in keys}
+    classes = Classes(items=tuple(items), reading=reading, table=table, drawn=drawn).replace(**flags)
+    if overlapping:
+        sets = {code: None if indices == [IGNORE] else indices for code, indices in members.items()}
+        return as_overlapping(classes, is_label_map=is_label_map, members=sets)
     void = keys["write_void"].value(reading) if "write_void" in keys else default_void(classes)
     if code_of(void) in stated:
         raise keys["write_void"].fault("is the value of a class. Choose another.")
-    flags = {name: keys[key].flag() for name, key in (("snap", "snap"), ("palette", "write_palette")) if key in keys}
-    return classes.replace(void=void, **flags)
+    return classes.replace(void=void)
 
 
 def default_color(value: Value, index: int) -> str:
@@ -110,21 +135,31 @@ def default_void(classes: Classes) -> Value:
     return value_of(void_to_write(targets, stored, classes.reading), classes.reading)
 
 
-def _by_value(sources: Sequence[tuple[Node, int]], reading: Reading) -> dict[int, int]:
-    table: dict[int, int] = {}
+def _add(indices: list[int], index: int, node: Node, *, overlapping: bool) -> None:
+    """One more meaning of a code."""
+    if index not in indices:
+        indices.append(index)
+    if len(indices) > 1 and (IGNORE in indices or not overlapping):
+        regions = "" if IGNORE in indices else " For classes that overlap, add `overlapping: true`."
+        raise node.fault(f"gives {node.text()} a second meaning. List it under one class, or under `ignore`.{regions}")
+
+
+def _by_value(sources: Sequence[tuple[Node, int]], reading: Reading, *, overlapping: bool) -> dict[int, list[int]]:
+    table: dict[int, list[int]] = {}
     for node, index in sources:
         code = TRANSPARENT if node.text() == TRANSPARENT_WORD else code_of(node.value(reading))
-        if table.setdefault(code, index) != index:
-            raise node.fault(f"gives {node.text()} a second meaning. List it under one class, or under `ignore`.")
+        _add(table.setdefault(code, []), index, node, overlapping=overlapping)
     return table
 
 
-def _by_name(sources: Sequence[tuple[Node, int]], values: Sequence[int]) -> tuple[dict[int, int], dict[str, int]]:
-    """The class of each code, and the code of each folded name.
+def _by_name(
+    sources: Sequence[tuple[Node, int]], values: Sequence[int], *, overlapping: bool
+) -> tuple[dict[int, list[int]], dict[str, int]]:
+    """The classes of each code, and the code of each folded name.
 
     Runs store a hash of these, so they are numbered as inference does: a class's first name is drawn in its value.
     """
-    table: dict[int, int] = {}
+    table: dict[int, list[int]] = {}
     drawn: dict[str, int] = {}
     spare = (code for code in count_from(1) if code not in values)
     for node, index in sources:
@@ -135,10 +170,11 @@ def _by_name(sources: Sequence[tuple[Node, int]], values: Sequence[int]) -> tupl
             code = values[index] if is_free else next(spare)
         if code or (index != IGNORE and node.key != "`name`"):
             drawn[key] = code
-        if table.setdefault(code, index) != index:
-            raise node.fault(f"gives {node.text()} a second meaning. List it under one class, or under `ignore`.")
-    if values[0] == 0 and 0 not in table:  # What no shape covers, unless `background` is listed elsewhere.
-        table = {0: 0} | table
+        _add(table.setdefault(code, []), index, node, overlapping=overlapping)
+    if (
+        0 in values[: None if overlapping else 1] and 0 not in table
+    ):  # What no shape covers, unless `background` is listed elsewhere.
+        table = {0: [values.index(0)]} | table
     return table, dict(sorted(drawn.items(), key=lambda item: item[1]))
 
 
@@ -173,7 +209,7 @@ def _check_background(spec: DatasetSpec, used: Iterable[str]) -> None:
     """With `{name: cat, value: 0}`, all that no shape covers would be a cat."""
     classes = spec.classes
     index = classes.table.get(0, IGNORE)
-    if index == IGNORE or any(map(is_background, (classes.items[index].name, *classes.drawn))):
+    if index == IGNORE or classes.overlap or any(map(is_background, (classes.items[index].name, *classes.drawn))):
         return
     for name in used:
         if classes.table.get(classes.drawn.get(fold(name), -1)) == index:
@@ -263,7 +299,19 @@ def read_spec(path: Path) -> DatasetSpec:
     places = dict.fromkeys(_KEYS, str(path)) | {key.text(): key.place for key, _ in top.entries()}
     splits = _splits(keys["splits"], names) if "splits" in keys else {}
     partial = frozenset(names.select(keys["partial_labels"]) if "partial_labels" in keys else ())
-    return DatasetSpec(root, pairs, bands, classes, splits, _related(keys, names), spacing, ct_bands, places, partial)
+    return DatasetSpec(
+        root,
+        pairs,
+        bands,
+        classes,
+        splits,
+        _related(keys, names),
+        spacing,
+        ct_bands,
+        places,
+        partial,
+        _overlapping(keys),
+    )
 
 
 def _check_format(top: Node) -> None:
@@ -281,6 +329,10 @@ def _pairs_and_classes(keys: Mapping[str, Node]) -> tuple[tuple[Pair, ...], Clas
     usual = label_format(keys.get("labels"), reading, ())
     stated = (node for item in keys["pairs"].items() for key, node in item.entries() if key.text() == "labels")
     if usual.name == "mask" and any(label_format(node, reading, ()).name in FORMATS for node in stated):
+        if _overlapping(keys):
+            raise keys["overlapping"].fault(
+                "does not go with masks and shapes together. Convert one kind to the other."
+            )
         return _masks_and_shapes(keys, ignored, reading)
     if usual.name == "numbered":  # The other ignored values are taken out before the objects become one class.
         void = sorted({code_of(node.value(reading)) for node in ignored} - {0})
@@ -305,7 +357,11 @@ def _pairs_and_classes(keys: Mapping[str, Node]) -> tuple[tuple[Pair, ...], Clas
         if key in keys and usual.name != "mask" and (key, usual.name) != ("read_by", "numbered"):
             raise keys[key].fault(f"has no meaning for the format {usual.name}. Delete it.")
     classes = read_classes(
-        keys, ignored, reading if usual.name == "mask" else "index", by_name=kind_of(usual) == "names"
+        keys,
+        ignored,
+        reading if usual.name == "mask" else "index",
+        by_name=kind_of(usual) == "names",
+        is_label_map=usual.name == "mask",
     )
     return read_pairs(keys["pairs"], format_of), classes
 

@@ -14,6 +14,7 @@ import yaml
 
 from maskwright.data import notes
 from maskwright.data.listing import spread_over
+from maskwright.data.overlaps import members_of
 from maskwright.data.spec.pairs import (
     CLASS,
     Fields,
@@ -56,6 +57,7 @@ _REMARKS = {
     "root": "The paths below start from this folder.",
     "pairs": "{name} stands for the same text in each path of a pair, and * for any text.",
     "classes": "`value` is what predicted masks hold. `from` lists what the labels hold for a class, where that differs.",
+    "overlapping": "Whether a pixel can have several classes.",
     "ignore": "These mean: no label.",
     "splits": "An image in no split is trained on. Without a val split, a fixed rule holds some of those out.",
     "groups": "The images of each stay in one split.",
@@ -93,6 +95,7 @@ def _spec_text(catalog: Catalog, folder: Path) -> str:
         "pairs": _pair_trees(spec, usual),
         "bands": _bands_tree(spec),
         "spacing": list(spec.spacing or ()),
+        "overlapping": spec.overlapping,
         **_class_trees(spec.classes, usual),
         "splits": {
             split: _shortened([name for name in names if spec.splits.get(name) == split], names)
@@ -175,19 +178,28 @@ def _bands_tree(spec: DatasetSpec) -> Tree:
 
 
 def _class_trees(classes: Classes, usual: LabelFormat) -> Tree:
+    """Classes that overlap are listed after a background, which has what is in none of them."""
+    members = members_of(classes)
+    listed = classes.flattened() if classes.overlap else classes
     sources: dict[int, list[Value]] = defaultdict(list)
+
+    def add(code: int, source: Value) -> None:
+        found = members[code]
+        for index in [IGNORE] if found is None else [index + classes.overlap for index in found] or [0]:
+            sources[index].append(source)
+
     if classes.drawn:
         spelled = {fold(name): name for name in classes.drawn if name != IGNORE_NAME}
         for name in spelled.values():
-            sources[classes.table[classes.drawn[name]]].append(name)
+            add(classes.drawn[name], name)
         if classes.table.get(0) == IGNORE and not any(map(is_background, spelled)):
             sources[IGNORE].append(BACKGROUNDS[0])
     else:
-        for code, index in classes.table.items():
-            sources[index].append(TRANSPARENT_WORD if code == TRANSPARENT else value_of(code, classes.reading))
+        for code in classes.table:
+            add(code, TRANSPARENT_WORD if code == TRANSPARENT else value_of(code, classes.reading))
 
     items = []
-    for index, item in enumerate(classes.items):
+    for index, item in enumerate(listed.items):
         one: Tree = {"name": item.name, "value": item.value}
         if item.color != default_color(item.value, index):
             one["color"] = item.color
@@ -204,14 +216,14 @@ def _class_trees(classes: Classes, usual: LabelFormat) -> Tree:
     if isinstance(usual.form, Numbered):
         reading = usual.form.reading
         ignored = [value_of(code, reading) for code in (*(code for code in ignored if code == 0), *usual.form.void)]
-    is_usual = reading == ("color" if isinstance(classes.items[0].value, str) else "index")
+    is_usual = reading == ("color" if isinstance(listed.items[0].value, str) else "index")
     return {
         "classes": items,
         "ignore": ignored,
         "read_by": None if is_usual else reading,
         "snap": classes.snap or None,
         "write_palette": classes.palette or None,
-        "write_void": None if classes.void == default_void(classes) else classes.void,
+        "write_void": None if classes.overlap or classes.void == default_void(classes) else classes.void,
     }
 
 

@@ -67,11 +67,11 @@ def coarse_classes(sample: Sample, classes: Classes, bands: Bands) -> np.ndarray
     return cells
 
 
-def cut_scene(cells: np.ndarray, stride: int, *, by_region: bool = False) -> SpatialSplit:
+def cut_scene(cells: np.ndarray, stride: int, *, by_region: bool = False, overlap: bool = False) -> SpatialSplit:
     """`cells` has the scene's `coarse_classes`, of which some are labelled. Nothing is held out yet."""
     classes = PackedGrid.of(cells)
     if by_region or _is_sparse(cells):
-        regions = _regions(cells)
+        regions = _regions(cells.clip(max=1) if overlap else cells)  # Polygons that overlap stay together.
         if regions.max() <= _MAX_REGIONS:
             alone = tuple((number,) for number in range(1, regions.max() + 1))
             numbers = PackedGrid.of(regions)
@@ -179,8 +179,9 @@ def with_cuts(samples: Sequence[Sample], classes: Classes, bands: Bands, *, by_r
             is_alike = len(twins) == 1 and _have_the_same_labels(twins[0], sample)
             sample = replace(sample, cut=twins[0].cut, group=twins[0].group) if is_alike else replace(sample, split=GAP)
         elif sample.pixels.any():
-            cut = cut_scene(coarse_classes(sample, classes, bands), stride_of(sample), by_region=by_region)
-            sample = replace(sample, cut=cut, group=sample.name)
+            cells = coarse_classes(sample, classes, bands)
+            cut = cut_scene(cells, stride_of(sample), by_region=by_region, overlap=classes.overlap)
+            sample = replace(sample, cut=cut.replace(combinations=classes.combinations), group=sample.name)
         done[sample.name] = sample
     return [done[sample.name] for sample in samples]
 
@@ -199,9 +200,10 @@ def clusters_of(samples: Sequence[Sample]) -> list[Cluster]:
     classes = len(samples[0].pixels)
     found = []
     for group, cut in _cuts_by_group(samples).items():
-        cells = cut.part_of_cells.astype(np.int64) * (classes + 1) + cut.class_of_cells + 1
-        counts = np.bincount(cells.ravel(), minlength=(cut.parts + 1) * (classes + 1)).reshape(-1, classes + 1)
-        found += [Cluster(group, parts, counts[list(parts), 1:].sum(0) * cut.stride**2) for parts in cut.clusters]
+        by_part = np.argsort(cut.part_of_cells, None, kind="stable")
+        cells = np.split(by_part, np.bincount(cut.part_of_cells.ravel(), minlength=cut.parts + 1).cumsum())
+        for parts in cut.clusters:
+            found.append(Cluster(group, parts, cut.pixels(np.concatenate([cells[part] for part in parts]), classes)))
     return [found[index] for index in np.random.RandomState(0).permutation(len(found))]
 
 
