@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from monai import losses as monai
 from segmentation_models_pytorch import losses as smp
-from segmentation_models_pytorch.losses.lovasz import _lovasz_softmax
+from segmentation_models_pytorch.losses.lovasz import _lovasz_softmax_flat
 from torch import nn
 from torch.testing import assert_close
 from torchmetrics.functional import classification as reference
@@ -36,8 +36,8 @@ def test_losses_equal_the_references_with_ignored_entries(dtype):
     )
     assert_close(kit.focal_loss(LOGITS, target), smp.FocalLoss("binary", ignore_index=255)(LOGITS, TARGET))
     assert_close(kit.dice_loss(LOGITS, target), smp.DiceLoss("multilabel", ignore_index=255)(LOGITS, TARGET))
-    pairs = torch.stack([-LOGITS, LOGITS], 2).sigmoid()
-    by_class = [_lovasz_softmax(pairs[:, at], TARGET[:, at], classes=[1], ignore_index=255) for at in range(3)]
+    pairs = torch.stack([-LOGITS, LOGITS], -1).sigmoid()
+    by_class = [_lovasz_softmax_flat(pairs[:, at][valid[:, at]], FULL[:, at][valid[:, at]], [1]) for at in range(3)]
     assert_close(kit.lovasz_loss(LOGITS, target), sum(by_class) / 3)
 
 
