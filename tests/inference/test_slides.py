@@ -228,3 +228,26 @@ def test_polygons_are_valid_and_whole_across_cells(smoothing, monkeypatch):
     assert all(polygon.is_valid for polygon, _ in polygons)
     assert len(polygons) == sum(ndimage.label(mask == value)[1] for value in (1, 2))
     np.testing.assert_array_equal(features.rasterize(polygons, mask.shape), mask)
+
+
+@pytest.mark.parametrize("objects", [False, True])
+def test_classes_that_overlap_each_get_a_pyramid_and_polygons(stand_in, slide, tmp_path, monkeypatch, objects):
+    (run, _), (path, _), out = stand_in(microns=4.0), slide, tmp_path / "out"
+    plain = model._open().predictor
+    classes = classes_named("background", "tissue", "Tumor")
+    classes = classes.replace(items=classes.items[1:], table={}, combinations=((),), nested=True)
+    both = Predictor(
+        plain.config.replace(classes=classes), lambda pixels: plain.forward(pixels) * [[[0]], [[1]]] + [[[9]], [[0]]]
+    )
+    monkeypatch.setattr(model, "_open", lambda *_: model.OpenModel(both, None))
+    written = maskwright.predict(run, path, out=out, areas=True, overlays=True, objects=objects).masks
+    label_map, *masks = (levels_of(one)[0] for one in written)
+    assert [one.parent.name for one in written] == ["out", "tissue", "Tumor"]
+    assert 0 < masks[1].sum() < masks[0].sum() < masks[0].size * 255
+    for value, (mask, row) in enumerate(zip(masks, rows_of(out / "areas.csv"), strict=True), 1):
+        np.testing.assert_array_equal(mask, 255 * (label_map >= value))
+        assert int(row["pixels"]) == np.count_nonzero(mask)
+    polygons, _ = drawn(
+        out / "polygons/a.geojson", label_map.shape, lambda one: 1 + (one["classification"]["name"] == "Tumor")
+    )
+    np.testing.assert_array_equal(polygons, label_map)

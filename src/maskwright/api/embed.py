@@ -16,7 +16,7 @@ from maskwright.models.hub import find_model
 from maskwright.models.segmenter import load_segmenter
 from maskwright.models.targets import ClassTarget
 from maskwright.schema.classes import Classes
-from maskwright.schema.model_config import ModelConfig, refuse_volumes
+from maskwright.schema.model_config import ModelConfig, refuse_overlap, refuse_volumes
 from maskwright.schema.results import EmbedResult
 from maskwright.schema.run_record import find_record
 from maskwright.schema.sample import Sample
@@ -60,8 +60,10 @@ def embed(
     out, split = Path(out), split or "all"
 
     folder = find_model(Path(run))
-    refuse_volumes(ModelConfig.in_folder(folder), "`embed`")
-    if family_of(ModelConfig.in_folder(folder).model).needs_module:
+    config = ModelConfig.in_folder(folder)
+    refuse_volumes(config, "`embed`")
+    refuse_overlap(config.classes, "`embed`", "this model", "Use a model whose classes do not.")
+    if family_of(config.model).needs_module:
         raise MaskwrightError("`embed` does not know the encoder of your own module. Use kit.collect_features on it.")
     with join_process_group(device) as local_device:
         model = load_segmenter(folder).to(local_device)

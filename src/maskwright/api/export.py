@@ -15,6 +15,7 @@ from torch import nn
 from maskwright.data.reading import read_for_model
 from maskwright.errors import FileError, MaskwrightError, count
 from maskwright.inference.onnx_export import (
+    agreeing,
     check_export,
     embed_config,
     generated_image,
@@ -76,7 +77,7 @@ def export(
     folder = find_model(Path(run))
     model, flags = load_segmenter(folder, module), PostProcessing(threshold, min_size)
     flags.check(model.config.classes)
-    if flags != PostProcessing() and model.config.classes.background != IGNORE:
+    if flags != PostProcessing() and model.config.classes.empty_label != IGNORE:
         model.config = model.config.replace(postprocessing=flags.settings(model.config))
     if int8:
         refuse_volumes(model.config, "--int8")
@@ -108,6 +109,8 @@ def export(
     with atomic(out) as temporary:
         temporary.write_bytes(proto.SerializeToString())
     say(f"Wrote {out}, {out.stat().st_size / 1e6:.1f} MB.")
+    if model.config.classes.overlap:
+        say(f"  {proto.doc_string}")
     return ExportResult(file=out, agreement=agreement, largest_difference=difference, int8=cost)
 
 
@@ -115,10 +118,10 @@ def check_tiling(model: Segmenter, tiled: Any, catalog: Catalog | None) -> float
     """The fraction of pixels that ONNX Runtime alone gives the class that `predict` gives them."""
     pixels, source = _larger_than_a_tile(model.config, catalog)
     session = start_session(tiled.SerializeToString())
-    exported = session.run(["logits"], as_input(pixels))[0][0].argmax(0)
+    exported = session.run(["logits"], as_input(pixels))[0][0]
     parts = Predictor.of(model, torch.device("cpu")).blend_array(pixels)
-    agreeing = sum(int((part.logits().argmax(0).numpy() == exported[part.box]).sum()) for part in parts)
-    found, (height, width) = agreeing / exported.size, exported.shape
+    same = sum(int(agreeing(model.config, part.logits().numpy(), exported[:, *part.box]).sum()) for part in parts)
+    found, (height, width) = same / exported[0].size, exported[0].shape
     if found < _MIN_AGREEMENT:
         raise MaskwrightError(
             f"On {source}, the file agrees with `predict` on only {found:.2%} of pixels, so nothing was written. Try --one-tile."

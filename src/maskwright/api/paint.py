@@ -21,7 +21,7 @@ from maskwright.data.formats.painting import PaintFolder
 from maskwright.errors import FileError, MaskwrightError, Stopped, count, some
 from maskwright.inference.model import ModelOptions, is_onnx, open_model
 from maskwright.models.hub import on_this_machine
-from maskwright.schema.model_config import refuse_volumes
+from maskwright.schema.model_config import refuse_overlap, refuse_volumes
 from maskwright.schema.results import PaintResult
 from maskwright.schema.spec import Bands
 from maskwright.support.console import say
@@ -69,11 +69,14 @@ def paint(
     if init and is_onnx(init):
         raise FileError(init, "cannot be trained further. Give --init the run or the model folder that it came from.")
     catalog = read_labels(images, labels) if labels.masks else None
+    if catalog:
+        refuse_overlap(catalog.classes, "`paint`", "these labels", "Give --masks those of one class at a time.")
     gallery = Gallery(images, [path for one in catalog.samples for path in one.sources.label_files] if catalog else ())
     with kit.process_group(device) as local_device:
         predictor = open_model(init, local_device, ModelOptions()).predictor if init else None
         if predictor:
             refuse_volumes(predictor.config, "`paint`")
+            refuse_overlap(predictor.config.classes, "`paint`", "this model", "Leave out --init.")
             _check_bands(predictor.config.bands, gallery)
         with locked(folder.folder):
             store = Store(folder, gallery)

@@ -31,12 +31,12 @@ from maskwright.inference.outputs import (
 )
 from maskwright.inference.pipeline import run_jobs
 from maskwright.inference.postprocessing import PostProcessing
-from maskwright.io.ledger import OF_OBJECTS
+from maskwright.io.ledger import OF_OBJECTS, class_folders
 from maskwright.io.opening import is_slide
 from maskwright.io.raster import PixelSize
 from maskwright.models.targets import Target
 from maskwright.schema.catalog import DataError, Problem
-from maskwright.schema.classes import IGNORE, is_background
+from maskwright.schema.classes import IGNORE, Classes, is_background
 from maskwright.schema.model_config import ModelConfig, refuse_volumes
 from maskwright.schema.plan import PredictionPrecision
 from maskwright.schema.results import PredictResult
@@ -78,6 +78,7 @@ def predict(
     """Write a mask for each image file, and for each image under each folder, in the training labels' own encoding.
 
     A mask has its input's size, relative path and stem. A bad file is named in an error after the rest are done.
+    Classes that overlap each get a subfolder, with masks of 0 and 255.
     `confidence`, `overlays` and `polygons` each fill a subfolder of that name, and `areas` writes `areas.csv`.
     `objects` writes numbered masks to its subfolder, with `objects.csv` and `counts.csv`.
     `summary` writes `images.csv`, with each image's verdict and confidence, and their sums in `folders.csv`.
@@ -114,7 +115,7 @@ def predict(
                 "--spacing is for volumes and for --objects, or for slides, and these are 2-D images."
             )
         on_first(lambda: locks.enter_context(locked(out)))
-        folder = OutputFolder(out, outputs, jobs, rank=rank(), overwrite=overwrite)
+        folder = OutputFolder(out, outputs, jobs, predictor.config.classes, rank=rank(), overwrite=overwrite)
         folder.check_free()
         on_first(folder.remove_leftovers)
         identity = prediction_identity(Path(run), predictor.config, model_options)
@@ -133,9 +134,11 @@ def predict(
         jobs = every_job[len(earlier) :]
 
         done = [job for job in jobs if not job.error]
-        skipped = sum(MaskOutput not in job.stale for job in done)
+        masks = tuple(path for job in done for path in job.masks.paths)
+        skipped = sum(len(job.masks.paths) for job in done if MaskOutput not in job.stale)
         ending = f", {skipped:,} of them there already." if skipped else "."
-        say(f"{count(len(done), 'mask')} in {out}{ending}")
+        say(f"{count(len(masks), 'mask')} in {out}{ending}")
+        _say_class_folders(predictor.config.classes)
         if any(job.is_slide for job in done):
             say(f"The polygons for QuPath (File > Import objects from file) are in {out / FeatureOutput.name}.")
         for name in dict.fromkeys(formats):
@@ -148,7 +151,7 @@ def predict(
             )
     _raise_failures(jobs)
     unfamiliar = tuple(job.path for job in done if job.is_unfamiliar)
-    return PredictResult(masks=tuple(job.mask for job in done), skipped=skipped, unfamiliar=unfamiliar)
+    return PredictResult(masks=masks, skipped=skipped, unfamiliar=unfamiliar)
 
 
 def _flatten(inputs: Sequence[PathLike | Iterable[PathLike]]) -> list[Path]:
@@ -171,6 +174,18 @@ def _find_jobs(
     return plan_jobs(found, sources, out)
 
 
+def _say_class_folders(classes: Classes) -> None:
+    if not classes.overlap:
+        return
+    folders = class_folders(classes)
+    say(f"  The classes overlap, so each has a folder, with masks of 0 and 255: {some(folders)}.")
+    for name, folder in zip(classes.names, folders, strict=True):
+        if name != folder:
+            say(f"  The class {name!r} is in {folder}, since a folder cannot have its name here.")
+    if classes.nested:
+        say("  Beside those folders are label maps in the training values.")
+
+
 def _say_objects(jobs: Sequence[Job], target: Target, out: Path) -> None:
     counted = [counts for job in jobs if None not in (counts := job.measurements[CountTable]["count"])]
     if counted:
@@ -181,7 +196,9 @@ def _say_objects(jobs: Sequence[Job], target: Target, out: Path) -> None:
     classes = target.classes
     if classes.background != IGNORE and not is_background(classes.names[classes.background]):
         say(f"  The class '{classes.names[classes.background]}' is taken as the background, since its value is 0.")
-    if not target.has_instances:
+    if classes.overlap:
+        say("  Each connected region of a class is one object. Each class numbers its own from 1.")
+    elif not target.has_instances:
         say("  Objects that touch count as one. To tell them apart, train on labels that do: see `train --objects`.")
 
 

@@ -118,16 +118,19 @@ class _OneFile(JointOutput):
 
     def __init__(self, raster: Raster, config: ModelConfig) -> None:
         super().__init__(raster, config)
-        self._finder, self._size = RegionFinder(raster, config), (raster.height, raster.width)
+        self._finder, self._size = RegionFinder(raster, self.config), (raster.height, raster.width)
+        self._regions: list[tuple[str, Any]] = []
         self._folders = Path(os.path.abspath(raster.path)).parent.parts[1:]
 
     def add(self, part: Part) -> None:
         self._finder.add(part)
 
+    def end_layer(self) -> None:
+        names = self.config.classes.names
+        self._regions += [(names[one.class_index], self.encode(one)) for one in self._finder.regions()]
+
     def finish(self) -> None:
-        names = self._config.classes.names
-        regions = [(names[one.class_index], self.encode(one)) for one in self._finder.regions()]
-        self.measurement = *self._size, regions, *self._folders
+        self.measurement = *self._size, self._regions, *self._folders
 
     def encode(self, region: Region) -> Any:
         raise NotImplementedError
@@ -259,7 +262,7 @@ class _RegionFile(FileOutput):
 
     def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
         super().__init__(path, raster, config)
-        self._finder = RegionFinder(raster, config)
+        self._finder = RegionFinder(raster, self.config)
 
     def add(self, part: Part) -> None:
         self._finder.add(part)
@@ -274,12 +277,13 @@ class ImageJOutput(_RegionFile):
     def suffix(mask_suffix: str) -> str:
         return ".zip"
 
-    def finish(self) -> None:
+    def end_layer(self) -> None:
         from roifile import ROI_TYPE, ImagejRoi
 
         colors = palette(self.config.classes)
-        with zipfile.ZipFile(self.path, "w", zipfile.ZIP_DEFLATED) as archive:
-            for place, region in enumerate(self._finder.regions(connected=True)):
+        with zipfile.ZipFile(self.path, "a", zipfile.ZIP_DEFLATED) as archive:
+            taken = set(archive.namelist())
+            for place, region in enumerate(self._finder.regions(connected=True), len(taken)):
                 (top, left, height, width), rings = region.box, region.rings()
                 if len(rings) == 1:
                     roi = ImagejRoi.frompoints(rings[0].astype(np.int32))
@@ -290,10 +294,9 @@ class ImageJOutput(_RegionFile):
                 roi.top, roi.left, roi.bottom, roi.right = top, left, top + height, left + width
                 roi.name = f"{self.config.classes.names[region.class_index]} {region.number or ''}".strip()
                 roi.stroke_color = bytes([255, *colors[region.class_index, :3]])
-                # The ROI Manager shows the entry's name.
-                archive.writestr(
-                    f"{_UNSAFE_IN_A_NAME.sub('_', roi.name)}{'' if region.number else f' 0-{place}'}.roi", roi.tobytes()
-                )
+                name = _UNSAFE_IN_A_NAME.sub("_", roi.name)  # The ROI Manager shows the entry's name.
+                is_distinct = region.number and f"{name}.roi" not in taken
+                archive.writestr(f"{name}{'' if is_distinct else f' 0-{place}'}.roi", roi.tobytes())
 
 
 def _java_path(rings: list[np.ndarray]) -> np.ndarray:
@@ -303,18 +306,22 @@ def _java_path(rings: list[np.ndarray]) -> np.ndarray:
 
 
 class SlicerOutput(FileOutput):
-    """A segmentation for 3D Slicer, with a named and coloured segment for each class but the background."""
+    """A segmentation for 3D Slicer, with a named and coloured segment for each class but the background.
+
+    As in Slicer, a segment goes into the first layer in which it overlaps no other.
+    """
 
     name = "slicer"
 
     def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
         super().__init__(path, raster, config)
-        self._segments = [index for index in range(len(config.classes)) if index != config.classes.background]
-        self._values = np.zeros(
-            len(config.classes) + 1, np.min_scalar_type(len(config.classes))
-        )  # The last is for IGNORE.
+        classes = self.config.classes
+        self._segments = [index for index in range(len(classes)) if index != classes.background]
+        self._values = np.zeros(len(classes) + 1, np.min_scalar_type(len(classes)))  # The last is for IGNORE.
         self._values[self._segments] = np.arange(len(self._segments)) + 1
         self._mask = np.zeros((raster.height, raster.width), self._values.dtype)
+        self._layers: list[np.ndarray] = []
+        self._layer_of_segment: list[int] = []
 
     @staticmethod
     def suffix(mask_suffix: str) -> str:
@@ -323,11 +330,21 @@ class SlicerOutput(FileOutput):
     def add(self, part: Part) -> None:
         self._mask[part.window.slices] = self._values[part.indices]
 
+    def end_layer(self) -> None:
+        free = (place for place, layer in enumerate(self._layers) if not np.logical_and(layer, self._mask).any())
+        place = next(free, len(self._layers))
+        if place == len(self._layers):
+            self._layers.append(np.zeros_like(self._mask))
+        self._layers[place] += self._mask
+        self._layer_of_segment += [place] * (1 if self.in_layers else len(self._segments))
+
     def finish(self) -> None:
         assert isinstance(self.raster, VolumeRaster)
         classes, colors = self.config.classes, palette(self.config.classes, of_volumes=True)
-        segments = [(classes.names[index], colors[index, :3] / 255) for index in self._segments]
-        stored = self.raster.reorientation.undo(self._mask.reshape(self.raster.grid.shape))
+        placed = zip(self._segments, self._layer_of_segment, strict=True)
+        segments = [(classes.names[index], colors[index, :3] / 255, layer) for index, layer in placed]
+        layers = [self.raster.reorientation.undo(layer.reshape(self.raster.grid.shape)) for layer in self._layers]
+        stored = np.stack(layers, -1) if len(layers) > 1 else layers[0]
         write_segmentation(self.path, np.ascontiguousarray(stored), self.raster.file, segments)
 
 
@@ -336,15 +353,22 @@ class LabelMeOutput(_RegionFile):
 
     name = "labelme"
 
+    def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(path, raster, config)
+        self._found: list[dict[str, Any]] = []
+
     @staticmethod
     def suffix(mask_suffix: str) -> str:
         return ".json"
+
+    def end_layer(self) -> None:
+        self._found += self._shapes()
 
     def finish(self) -> None:
         content = {
             "version": _LABELME_VERSION,
             "flags": {MODEL_MADE: True},
-            "shapes": list(self._shapes()),
+            "shapes": self._found,
             "imagePath": relative_path(self.raster.path, self.path.parent),
             "imageData": None,
             "imageHeight": self.raster.height,

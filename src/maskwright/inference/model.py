@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
@@ -27,7 +26,7 @@ from maskwright.io.pyramid import Level
 from maskwright.io.pyramid_writing import under_centres
 from maskwright.io.raster import ArrayRaster, Raster
 from maskwright.io.volume import ArrayVolume, VolumeRaster
-from maskwright.io.writing import assemble
+from maskwright.io.writing import Parts
 from maskwright.models.hub import find_model, on_this_machine
 from maskwright.schema.classes import IGNORE, Class
 from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE, ModelConfig
@@ -167,15 +166,20 @@ class Model:
 
         It is in the training labels' encoding: values [height, width] or colours [height, width, 3].
         With `indices`, it is int16 positions in `classes`, and -1 where the image has no data.
+        Where classes overlap, it is bool [height, width, classes], and False where the image has no data.
 
         A volume is a file, a DICOM folder or an array [slices, rows, columns]. Its mask has those axes as the file
         stores them, which is how SimpleITK and tifffile give them, and the transpose of nibabel's. So has `spacing`.
         """
+        classes = self._predictor.config.classes
+        if classes.overlap and indices:
+            raise MaskwrightError("This model's classes overlap, so a pixel has no one index. Leave out `indices`.")
         with self._opened(image, spacing) as (raster, remarks):
             parts = self._predictor.masks(raster, Wanted(), remarks)
-            glass = [(raster.whole, np.array(glass_index(self._predictor.config.classes)))]
-            mask = _as_stored(assemble(chain(glass, ((part.window, part.indices) for part in parts)), raster), raster)
-        return mask if indices else to_values(self._predictor.config.classes, mask)
+            if classes.overlap:
+                return _assembled(((part.window, part.indices > 0) for part in parts), raster)
+            mask = _assembled(((part.window, part.indices) for part in parts), raster, glass_index(classes))
+        return mask if indices else to_values(classes, mask)
 
     def probabilities(self, image: ImageInput, *, spacing: Sequence[float] | None = None) -> np.ndarray:
         """float32 [height, width, classes] in the order of `classes`, and NaN where the image has no data.
@@ -183,31 +187,28 @@ class Model:
         It takes what `predict` takes. `threshold` and `min_size` play no part.
         """
         with self._opened(image, spacing, len(self.classes)) as (raster, remarks):
-            whole = np.empty((raster.height, raster.width, len(self.classes)), np.float32)
-            if isinstance(raster, Level):
-                whole[:] = glass_probabilities(self._predictor.config.classes)
-            for prediction in self._predictor.parts(raster, remarks):
-                part = whole[prediction.window.slices]
-                part[:] = np.moveaxis(on_host(prediction.probabilities()), 0, 2)
-                part[prediction.indices == IGNORE] = np.nan
-            return _as_stored(whole, raster)
+            parts = (
+                (one.window, np.where(one.indices == IGNORE, np.float32(np.nan), on_host(one.probabilities())))
+                for one in self._predictor.parts(raster, remarks)
+            )
+            return _assembled(parts, raster, glass_probabilities(self._predictor.config.classes))
 
     def objects(self, image: ImageInput, *, spacing: Sequence[float] | None = None) -> np.ndarray:
         """int32 [height, width]: 0 for the background, and a number from 1 for each object. It takes what `predict` takes.
 
         Unless the model has learned from separate objects, each connected region of a class is one.
+        Where classes overlap, it is [height, width, classes], and each class numbers its own objects.
         """
         with self._opened(image, spacing) as (raster, remarks):
-            numbers = np.zeros((raster.height, raster.width), np.int32)
-            for part in self._predictor.masks(raster, Wanted(objects=True), remarks):
-                numbers[part.window.slices] = part.objects
-            return _as_stored(numbers, raster)
+            parts = self._predictor.masks(raster, Wanted(objects=True), remarks)
+            return _assembled(((part.window, part.objects) for part in parts), raster)
 
     @contextmanager
     def _opened(
-        self, image: ImageInput, spacing: Sequence[float] | None, layers: int = 1
+        self, image: ImageInput, spacing: Sequence[float] | None, layers: int = 0
     ) -> Iterator[tuple[Raster, Remarks]]:
         remarks: Remarks = []
+        layers = layers or (len(self.classes) if self._predictor.config.classes.overlap else 1)
         with _as_raster(image, self._predictor.config, voxel_spacing(spacing)) as raster:
             seen = for_model(raster, self._predictor.config)
             if isinstance(seen, Level) and max(raster.whole.area, seen.whole.area) * layers > _MAX_SLIDE_VALUES:
@@ -217,7 +218,13 @@ class Model:
         print_warnings(remarks, self._predictor.config)
 
 
-def _as_stored(values: np.ndarray, raster: Raster) -> np.ndarray:
+def _assembled(parts: Parts, raster: Raster, glass: np.ndarray | int = 0) -> np.ndarray:
+    """With any axis of classes last. A slide is at full size, and a volume's axes are as its file stores them."""
+    values = np.zeros(0)
+    for window, part in parts:
+        if not values.size:
+            values = np.full((raster.height, raster.width, *part.shape[:-2]), glass, part.dtype)
+        values[window.slices] = np.moveaxis(part, (-2, -1), (0, 1))
     if isinstance(raster, Level):
         rows, columns = (under_centres(raster, raster.pyramid.whole[2 + axis], axis) for axis in (0, 1))
         return values[rows][:, columns]

@@ -18,8 +18,10 @@ import torch
 
 from maskwright.errors import MaskwrightError
 from maskwright.inference.onnx_runtime import METADATA, as_input, import_extra, outputs_of, start_session
+from maskwright.inference.postprocessing import PostProcessing
 from maskwright.models.networks.resizing import pool_by_products
 from maskwright.models.segmenter import Segmenter
+from maskwright.models.targets import target_of
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.window import spans
@@ -28,6 +30,11 @@ _ROWS, _COLUMNS = 2, 3
 _TRIED_LENGTHS = 4
 """In tiles. Longer sides are cut into tiles that overlap no more."""
 _BETWEEN_CONVOLUTIONS = ("Add", "Relu", "MaxPool")
+_SUREST = 1e-15
+_MULTI_LABEL = (
+    "Multi-label: classes overlap, so take no argmax. A pixel has each class whose logit is at least "
+    "that class's number in the metadata `logit_thresholds`."
+)
 _MIN_MATRIX_SIDE = 256
 """Smaller products stay float32."""
 _CALIBRATION = {"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1}
@@ -132,7 +139,14 @@ def _clean(graph: Any, free_axes: dict[int, str]) -> None:
 def embed_config(proto: Any, config: ModelConfig) -> None:
     """With its config in its metadata, the file alone is enough to predict."""
     content = json.dumps({"format": config.FORMAT, **config.model_dump(mode="json")})
-    import_extra("onnx").helper.set_model_props(proto, {METADATA: content})
+    metadata = {METADATA: content}
+    if thresholds := PostProcessing().thresholds(config):
+        bounded = np.clip(thresholds, _SUREST, 1 - _SUREST)
+        metadata["logit_thresholds"] = json.dumps(
+            ((config.temperature or 1) * np.log(bounded / (1 - bounded))).tolist()
+        )
+        proto.doc_string = _MULTI_LABEL
+    import_extra("onnx").helper.set_model_props(proto, metadata)
 
 
 def _test_pixels(config: ModelConfig, shape: _Shape) -> torch.Tensor:
@@ -168,10 +182,16 @@ def check_export(model: Segmenter, content: bytes) -> ExportCheck:
                 f"The exported model differs from PyTorch by {difference:.3g} at {shape.height}x{shape.width} pixels, "
                 "so nothing was written. `distill` makes a model that can be exported."
             )
-        classes = len(model.config.classes)
-        same_class.append((exported[:, :classes].argmax(1) == expected[:, :classes].argmax(1)).ravel())
+        same_class += [agreeing(model.config, *pair).ravel() for pair in zip(exported, expected, strict=True)]
         largest_difference = max(largest_difference, difference)
     return ExportCheck(float(np.concatenate(same_class).mean()), largest_difference)
+
+
+def agreeing(config: ModelConfig, outputs: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The pixels at which two outputs [channels, ...] give the same classes."""
+    target = target_of(config)
+    same = target.decode(target.class_logits(outputs)) == target.decode(target.class_logits(others))
+    return same.all(0) if target.is_multi_label else same
 
 
 def _exported_logits(session: Any, pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -300,7 +320,11 @@ def with_tiling(proto: Any, spec: ModelSpec) -> Any:
 
     whole = onnx.helper.make_graph(graph.nodes, "tiled", network.input, network.output)
     model = onnx.helper.make_model(
-        whole, opset_imports=proto.opset_import, functions=proto.functions, ir_version=proto.ir_version
+        whole,
+        opset_imports=proto.opset_import,
+        functions=proto.functions,
+        ir_version=proto.ir_version,
+        doc_string=proto.doc_string,
     )
     model.metadata_props.extend(proto.metadata_props)
     return model

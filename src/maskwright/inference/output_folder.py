@@ -7,9 +7,10 @@ and the image itself is not needed again.
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from maskwright.inference.outputs import (
     ConfidenceOutput,
     CountTable,
     FileOutput,
+    Files,
     JointOutput,
     MaskOutput,
     NumberedOutput,
@@ -39,10 +41,11 @@ from maskwright.inference.outputs import (
     PolygonOutput,
 )
 from maskwright.inference.summary_tables import ImageTable
-from maskwright.io.ledger import Ledger, Origin, WrittenMask
+from maskwright.io.ledger import Ledger, Origin, WrittenMask, class_folders
 from maskwright.io.opening import SLIDE_SUFFIXES, is_zarr
 from maskwright.io.raster import PixelSize
 from maskwright.io.writing import atomic_raster
+from maskwright.schema.classes import Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.record import Record
 from maskwright.schema.sample import Sources
@@ -98,8 +101,10 @@ class Job:
     pixel_size: PixelSize | None = None
     """From `--spacing`, for a 2-D image."""
     mask: Path = Path()
+    """The tables know it by this path, even if classes overlap and no file has it."""
+    masks: Files = field(default_factory=lambda: Files(None))
     origin: Origin = field(default_factory=Origin)
-    stale: dict[type[FileOutput], Path] = field(default_factory=dict)
+    stale: dict[type[FileOutput], Files] = field(default_factory=dict)
     """The files that have to be written."""
     needed: list[type[Output]] = field(default_factory=list)
     """Those files, and the tables that have to measure it."""
@@ -119,6 +124,9 @@ class Job:
         """`relative` without its suffix. The folder of a DICOM series has none, whatever dots are in its name."""
         is_series = self.sources.images[0].is_dir() and not is_zarr(self.sources.images[0])
         return self.relative if is_series else with_suffix(self.relative, "")
+
+    def file_name(self, suffix: str) -> str:
+        return str(self.name).removesuffix(".ome" if suffix.startswith(".ome.") else "") + suffix
 
 
 def spacing_for(config: ModelConfig, sides: tuple[float, ...]) -> tuple[Spacing | None, PixelSize | None]:
@@ -323,10 +331,17 @@ def outputs_named(**flags: bool) -> list[type[Output]]:
 
 class OutputFolder:
     def __init__(
-        self, path: Path, outputs: Sequence[type[Output]], jobs: Sequence[Job], *, rank: int, overwrite: bool
+        self,
+        path: Path,
+        outputs: Sequence[type[Output]],
+        jobs: Sequence[Job],
+        classes: Classes,
+        *,
+        rank: int,
+        overwrite: bool,
     ) -> None:
         """`outputs` are those that were asked for, and `jobs` are those of all processes."""
-        self.path = path
+        self.path, self._classes = path, classes
         self.ledger = Ledger(path, rank)
         self.tables = [
             Table(kind, path, self.ledger, is_asked=kind in outputs)
@@ -336,11 +351,22 @@ class OutputFolder:
         self._files = [output for output in outputs if issubclass(output, FileOutput)]
         self._inputs = {os.path.realpath(path) for job in jobs for path in job.sources.images}
         self._mask_folders = {job.relative.parts[0] for job in jobs if len(job.relative.parts) > 1}
+        self._class_folders = class_folders(classes) if classes.overlap else []
         self._relative_folders = {job.relative.parent for job in jobs} | {Path()}
         self._overwrite = overwrite
 
     def check_free(self) -> None:
         """Raise, before any work, if someone's files are in the way of a subfolder or a table."""
+        self.ledger.check_layout(self._classes)
+        for name in self._class_folders:
+            is_shared = self._classes.nested and name.casefold() in map(str.casefold, self._mask_folders)
+            if is_shared or (self.path / name).is_file():
+                remedy = (
+                    "Rename that folder of images, or name it as an input." if is_shared else "Choose another --out."
+                )
+                raise FileError(
+                    self.path / name, f"is needed for the masks of a class, but also for other files. {remedy}"
+                )
         for output in (*self._files, *(table.kind for table in self.tables)):
             if output.in_subfolder:
                 self._check_subfolder(output.name)
@@ -351,40 +377,40 @@ class OutputFolder:
     def remove_leftovers(self) -> None:
         """Of a call that was killed, whichever outputs it was writing."""
         for top in ("", *(output.name for output in OUTPUTS)):
-            for relative in self._relative_folders:
-                remove_leftovers(self.path / top / relative)
+            for own, relative in product(("", *self._class_folders), self._relative_folders):
+                remove_leftovers(self.path / top / own / relative)
 
     def _check_subfolder(self, name: str) -> None:
         """It is hidden from later reading, so it must hold nothing else."""
         folder = self.path / name
         holds_other_files = folder.is_dir() and not (folder / DERIVED).exists() and any(folder.iterdir())
-        if holds_other_files or name in self._mask_folders:
+        holds_masks = name in self._mask_folders and (self._classes.nested or not self._classes.overlap)
+        if holds_other_files or holds_masks:
             raise FileError(folder, f"is needed for the output {name}, but also for other files. Choose another --out.")
 
-    def file_path(self, output: type[FileOutput], job: Job, mask_suffix: str) -> Path:
+    def files(self, output: type[FileOutput], job: Job, mask_suffix: str) -> Files:
         folder = self.path / output.name if output.in_subfolder else self.path
-        suffix = output.suffix(mask_suffix)
-        return folder / (str(job.name).removesuffix(".ome" if suffix.startswith(".ome.") else "") + suffix)
+        return output.files(folder, job.file_name(output.suffix(mask_suffix)), self._classes)
 
-    def stale_files(self, job: Job, mask_suffix: str) -> dict[type[FileOutput], Path]:
+    def stale_files(self, job: Job, mask_suffix: str) -> dict[type[FileOutput], Files]:
         """The job's files that are missing, or were made from another model or another version of the image.
 
         A file that an earlier call wrote counts as asked for, so that it never comes to contradict the mask.
         """
         stale = {}
         by_name = {output.name: output for output in (*OUTPUTS, *self._files) if issubclass(output, FileOutput)}
-        is_numbered = self.ledger.lists(self.file_path(NumberedOutput, job, mask_suffix))
+        is_numbered = any(map(self.ledger.lists, self.files(NumberedOutput, job, mask_suffix).paths))
         if is_numbered:
             by_name |= {plain.name: output for plain, output in OF_OBJECTS.items() if plain not in self._files}
         for output in by_name.values():
-            target = self.file_path(output, job, mask_suffix)
-            is_wanted = output in self._files or self.ledger.origins(target)
-            if is_wanted and self._is_stale(target, job.origin):
-                stale[output] = target
+            files = self.files(output, job, mask_suffix)
+            is_wanted = output in self._files or any(map(self.ledger.origins, files.paths))
+            if is_wanted and self._is_stale(files, job.origin):
+                stale[output] = files
         if job.is_slide:  # It always gets polygons, which are those of its objects once they are numbered.
             polygons = ObjectPolygonOutput if is_numbered or NumberedOutput in stale else PolygonOutput
-            target = self.file_path(polygons, job, mask_suffix)
-            stale = {output: path for output, path in stale.items() if path != target}
+            target = self.files(polygons, job, mask_suffix)
+            stale = {output: files for output, files in stale.items() if files != target}
             if self._is_stale(target, job.origin) or NumberedOutput in stale:
                 self._check_subfolder(polygons.name)
                 stale[polygons] = target
@@ -401,17 +427,28 @@ class OutputFolder:
             return {}
         return {table.kind: kept for table in self.tables if (kept := table.kept_for(job)) is not None}
 
-    def _is_stale(self, target: Path, origin: Origin) -> bool:
-        if os.path.realpath(target) in self._inputs:
-            raise FileError(target, "is an input, and would be replaced by its mask. Choose another --out.")
-        return self._overwrite or not self.ledger.is_current(target, origin)
+    def _is_stale(self, files: Files, origin: Origin) -> bool:
+        """Raises if any of them must not be replaced."""
+        for target in files.paths:
+            if os.path.realpath(target) in self._inputs:
+                raise FileError(target, "is an input, and would be replaced by its mask. Choose another --out.")
+        return self._overwrite or False in [self.ledger.is_current(target, origin) for target in files.paths]
+
+    def temporary(self, output: type[FileOutput], job: Job, stack: ExitStack) -> Files:
+        """As the stack closes, each is listed in the ledger and then gets its name."""
+        files = job.stale[output]
+        mask = self.ledger.name_of(job.mask) if output is MaskOutput and files.of_classes else ""
+
+        def enter(target: Path) -> Path:
+            return stack.enter_context(self._writing(target, job.origin, mask))
+
+        return Files(files.of_image and enter(files.of_image), list(map(enter, files.of_classes)))
 
     @contextmanager
-    def writing(self, target: Path, origin: Origin) -> Iterator[Path]:
-        """Yield a temporary path, which is listed in the ledger and then becomes `target`."""
+    def _writing(self, target: Path, origin: Origin, mask: str) -> Iterator[Path]:
         with atomic_raster(target) as temporary:
             yield temporary
-            self.ledger.add(target, origin, temporary)
+            self.ledger.add(target, origin, temporary, mask)
 
     def make_subfolders(self, job: Job) -> None:
         for output in job.stale:

@@ -1,4 +1,7 @@
-"""What `predict` writes for a mask and its instances. An output gets an image's parts with `add`, and ends with `finish`."""
+"""What `predict` writes for a mask and its instances. An output gets an image's parts with `add`, and ends with `finish`.
+
+Classes that overlap come as layers, one after the other, each ended by `end_layer`. Any other mask is one layer.
+"""
 
 import json
 import math
@@ -6,22 +9,23 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from maskwright.inference.layers import Layers, flattened, label_map
 from maskwright.inference.measurements import ON_A_MAP, Measures, ObjectMeter, in_real_units
 from maskwright.inference.postprocessing import Part, Wanted
 from maskwright.inference.watershed import Scratch
-from maskwright.io.colors import colored, over_photo, palette, seams, with_legend, with_numbers
+from maskwright.io.colors import over_photo, palette, seams, with_legend, with_numbers
 from maskwright.io.gdal import write_place
 from maskwright.io.geo import AreaCounter, polygon_features, traced
-from maskwright.io.ledger import NUMBERED_MASKS, numbered_suffix
-from maskwright.io.previews import Preview, photo_for, start_preview, write_jpeg
+from maskwright.io.ledger import NUMBERED_MASKS, class_folders, numbered_suffix
+from maskwright.io.previews import Preview, as_layer, class_map, class_mask, photo_for, start_preview, write_jpeg
 from maskwright.io.raster import Raster
 from maskwright.io.volume import shape_of
 from maskwright.io.writing import Write, mask_writer, raster_writer
-from maskwright.schema.classes import IGNORE
+from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.window import Window
 from maskwright.support.codecs import histogram
@@ -39,9 +43,23 @@ class Output(ExitStack):
     mask_block: ClassVar[int | None] = None
     """If set, its parts are blocks of this side from the written mask, so a mask that is there needs no model."""
     wanted: ClassVar[Wanted] = Wanted()
+    takes_layers: ClassVar[bool] = True
+    """Or else all of the classes that overlap in each part."""
+    needs_pixels: ClassVar[bool] = False
+    """In layers."""
+
+    def __init__(self, raster: Raster, config: ModelConfig) -> None:
+        super().__init__()
+        self.raster = raster
+        """For its size and its place on the map."""
+        self.in_layers = config.classes.overlap and self.takes_layers
+        self.config = flattened(config) if self.in_layers else config
 
     def add(self, part: Part) -> None:
         raise NotImplementedError
+
+    def end_layer(self) -> None:
+        """After the last part of each."""
 
     def finish(self) -> None:
         """After the last part, unless the image has failed."""
@@ -49,9 +67,21 @@ class Output(ExitStack):
 
 def feed(outputs: Sequence[Output], parts: Iterable[Part]) -> None:
     """All of an image."""
-    for part in parts:
+    in_layers = [output for output in outputs if output.in_layers]
+    with closing(Layers(with_pixels=any(output.needs_pixels for output in in_layers))) as layers:
+        feed_layers(
+            [output for output in outputs if not output.in_layers], [layers.watch(parts) if in_layers else parts]
+        )
+        feed_layers(in_layers, layers)
+
+
+def feed_layers(outputs: Sequence[Output], layers: Iterable[Iterable[Part]]) -> None:
+    for parts in layers:
+        for part in parts:
+            for output in outputs:
+                output.add(part)
         for output in outputs:
-            output.add(part)
+            output.end_layer()
     for output in outputs:
         output.finish()
         output.close()
@@ -60,16 +90,62 @@ def feed(outputs: Sequence[Output], parts: Iterable[Part]) -> None:
 class FileOutput(Output):
     """A file for each image. `path` is temporary, and gets its name once the output has closed."""
 
+    by_class: ClassVar[bool] = False
+    """Whether each of the classes that overlap gets a file, in a folder of its own."""
+
     def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
-        super().__init__()
+        super().__init__(raster, config)
         self.path = path
-        self.raster = raster
-        """For its size and its place on the map."""
-        self.config = config
 
     @staticmethod
     def suffix(mask_suffix: str) -> str:
         return mask_suffix
+
+    @classmethod
+    def files(cls, folder: Path, name: str, classes: Classes) -> "Files":
+        """`name` has the suffix, and may have folders."""
+        if not (cls.by_class and classes.overlap):
+            return Files(folder / name)
+        has_label_map = classes.nested and issubclass(cls, MaskOutput)
+        return Files(folder / name if has_label_map else None, [folder / own / name for own in class_folders(classes)])
+
+    @classmethod
+    def start(cls, files: "Files", raster: Raster, config: ModelConfig, stack: ExitStack) -> list[Output]:
+        """What writes these files."""
+        outputs: list[Output] = [stack.enter_context(cls(files.of_image, raster, config))] if files.of_image else []
+        if files.of_classes:
+            outputs.append(stack.enter_context(_ClassFiles(cls, files.of_classes, raster, config)))
+        return outputs
+
+
+class Files(NamedTuple):
+    """Of one output for one image."""
+
+    of_image: Path | None
+    of_classes: Sequence[Path] = ()
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*filter(None, [self.of_image]), *self.of_classes]
+
+
+class _ClassFiles(Output):
+    """An ordinary output for each layer. Only one is open at a time."""
+
+    def __init__(self, kind: type[FileOutput], paths: Sequence[Path], raster: Raster, config: ModelConfig) -> None:
+        super().__init__(raster, config)
+        self._outputs = (kind(path, raster, flattened(config, index)) for index, path in enumerate(paths))
+        self._open: Output | None = None
+
+    def add(self, part: Part) -> None:
+        self._open = self._open or self.enter_context(next(self._outputs))
+        self._open.add(part._replace(indices=part.indices.clip(max=1)))
+
+    def end_layer(self) -> None:
+        assert self._open is not None
+        feed_layers([self._open], [[]])
+        self._open = None
+        self.close()
 
 
 class FeatureOutput(FileOutput):
@@ -102,10 +178,6 @@ class JointOutput(Output):
     """Set by `finish`. It is small and plain JSON, since the folder keeps it for the calls that add more images."""
     joins: ClassVar["type[JointOutput] | None"] = None
     """If the folder has that table too, `write` gets its measurement of each image, under its name."""
-
-    def __init__(self, raster: Raster, config: ModelConfig) -> None:
-        super().__init__()
-        self._config = config
 
     @classmethod
     def relative_path(cls) -> Path:
@@ -161,17 +233,21 @@ def rounded(size: float) -> float:
 
 
 class MaskOutput(FileOutput):
-    """The classes, in the training labels' own encoding."""
+    """The classes, in the training labels' own encoding. Nested regions are painted over one another."""
 
     name = "mask"
-    in_subfolder = False
+    in_subfolder = takes_layers = False
+    by_class = True
 
     def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
         super().__init__(path, raster, config)
-        self._write = self.enter_context(mask_writer(path, raster, config.classes))
+        self._write = self.enter_context(self._writer(flattened(config).classes))
+
+    def _writer(self, classes: Classes) -> AbstractContextManager[Write]:
+        return mask_writer(self.path, self.raster, classes)
 
     def add(self, part: Part) -> None:
-        self._write(part.window, part.indices)
+        self._write(part.window, label_map(part.indices) if self.config.classes.overlap else part.indices)
 
 
 class ConfidenceOutput(FileOutput):
@@ -179,6 +255,7 @@ class ConfidenceOutput(FileOutput):
 
     name = "confidence"
     wanted = Wanted(confidence=True)
+    by_class = True
     NO_DATA = 255
 
     def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
@@ -194,6 +271,7 @@ class OverlayOutput(FileOutput):
     """The classes' colours over the image, with a legend."""
 
     name = "overlays"
+    takes_layers = False
     LONGEST_SIDE = 4096
 
     def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
@@ -206,20 +284,28 @@ class OverlayOutput(FileOutput):
 
     def add(self, part: Part) -> None:
         photo = photo_for(self._preview, part.pixels, self.config)
-        self._preview.add(part.window, photo=photo, indices=part.indices)
+        self._preview.add(part.window, photo=photo, indices=as_layer(part.indices))
 
     def finish(self) -> None:
         layers, classes = self._preview.layers, self.config.classes
         colors = palette(classes, of_volumes=self.config.model.volume is not None)
-        indices, areas = histogram(layers["indices"])
+        mask = layers["indices"]
+        if classes.overlap:
+            indices, areas = (
+                np.arange(len(classes)),
+                np.array([(class_mask(mask, at) > 0).sum() for at in range(len(classes))]),
+            )
+        else:
+            indices, areas = histogram(mask)
+        indices, areas, rgba = indices[areas > 0], areas[areas > 0], class_map(mask, colors)
         shown = [index for index in indices[np.argsort(-areas)].tolist() if index != IGNORE and colors[index, 3]]
         entries = [(classes.names[index], colors[index]) for index in shown]
-        write_jpeg(self.path, with_legend(self._painted(layers, colors), entries, np.isin(layers["indices"], shown)))
+        write_jpeg(self.path, with_legend(self._painted(layers, rgba), entries, rgba[..., 3] > 0))
         if isinstance(self._preview, Preview):
             write_place(self.path, self.raster.geo, self._preview.stride)
 
-    def _painted(self, layers: Mapping[str, np.ndarray], colors: np.ndarray) -> np.ndarray:
-        return over_photo(layers["photo"], colored(layers["indices"], colors))
+    def _painted(self, layers: Mapping[str, np.ndarray], rgba: np.ndarray) -> np.ndarray:
+        return over_photo(layers["photo"], rgba)
 
 
 class PolygonOutput(FeatureOutput):
@@ -240,23 +326,27 @@ class AreaOutput(TableOutput):
 
     def __init__(self, raster: Raster, config: ModelConfig) -> None:
         super().__init__(raster, config)
-        self._counter = AreaCounter(raster, len(config.classes))
+        self._counter = AreaCounter(raster, len(self.config.classes))
 
     def add(self, part: Part) -> None:
         self._counter.add(part.window, part.indices)
 
     def finish(self) -> None:
-        self.pixels, sizes = self._counter.areas()
-        classes = self._config.classes
-        count, size = ("voxels", "millilitres") if self._config.model.volume else ("pixels", "square_metres")
+        pixels, sizes = self._counter.areas()
+        classes = self.config.classes
+        count, size = ("voxels", "millilitres") if self.config.model.volume else ("pixels", "square_metres")
         self.set_columns(
             {
                 "class": classes.names,
                 "value": [item.value for item in classes.items],
-                count: self.pixels,
+                count: pixels,
                 size: [None] * len(classes) if sizes is None else sizes,
             }
         )
+
+    def set_columns(self, columns: Mapping[str, Any]) -> None:
+        """The background of layers is no class."""
+        super().set_columns({name: cells[int(self.in_layers) :] for name, cells in columns.items()})
 
 
 class NumberedOutput(FileOutput):
@@ -264,6 +354,7 @@ class NumberedOutput(FileOutput):
 
     name = NUMBERED_MASKS
     wanted = Wanted(objects=True)
+    by_class = True
     suffix = staticmethod(numbered_suffix)
     _write: Write | None = None
 
@@ -278,17 +369,20 @@ class NumberedOutput(FileOutput):
 
 
 class ObjectOverlayOutput(OverlayOutput):
-    """With a line between objects that touch, and their numbers."""
+    """With a line between objects that touch, and their numbers. Where classes overlap, outlines are enough."""
 
     wanted = Wanted(objects=True)
     _WHITE = 255
 
     def add(self, part: Part) -> None:
         super().add(part)
-        self._preview.add(part.window, objects=part.objects)
+        if not self.config.classes.overlap:
+            self._preview.add(part.window, objects=part.objects)
 
-    def _painted(self, layers: Mapping[str, np.ndarray], colors: np.ndarray) -> np.ndarray:
-        overlay = super()._painted(layers, colors)
+    def _painted(self, layers: Mapping[str, np.ndarray], rgba: np.ndarray) -> np.ndarray:
+        overlay = super()._painted(layers, rgba)
+        if self.config.classes.overlap:
+            return overlay
         overlay[seams(layers["objects"])] = self._WHITE
         return with_numbers(overlay, layers["objects"])
 
@@ -305,8 +399,10 @@ class _Measuring:
         self._meter.add(part.window, part.objects, part.indices, layers)
 
     def finish(self) -> Measures:
-        assert self._meter is not None
-        return self._meter.finish()
+        """Then it takes the next layer."""
+        meter, self._meter = self._meter, None
+        assert meter is not None
+        return meter.finish()
 
 
 class ObjectPolygonOutput(FeatureOutput):
@@ -323,7 +419,7 @@ class ObjectPolygonOutput(FeatureOutput):
         self._measuring.add(part)
         self._numbers.write(part.window, part.objects)
 
-    def finish(self) -> None:
+    def end_layer(self) -> None:
         measures = self._measuring.finish()
         sizes = in_real_units(measures, self.raster)
         boxes = np.column_stack([measures.first, measures.last - measures.first + 1])
@@ -332,7 +428,6 @@ class ObjectPolygonOutput(FeatureOutput):
             properties = {"object": row + 1, "class": item.name, "value": item.value}
             properties |= {"area": rounded(sizes["area"][row].item()), "unit": sizes["unit"][row]}
             self.write({"type": "Feature", "properties": properties, "geometry": self._outline(row + 1, box)})
-        super().finish()
 
     def _outline(self, number: int, box: Sequence[int]) -> dict[str, Any]:
         """Parts that meet only at corners are polygons of their own, as a valid geometry must have them."""
@@ -350,26 +445,32 @@ class ObjectTable(TableOutput):
 
     name = "objects"
     wanted = Wanted(confidence=True, objects=True)
+    needs_pixels = True
 
     def __init__(self, raster: Raster, config: ModelConfig) -> None:
         super().__init__(raster, config)
-        self._raster = raster
+        self._layers: list[Measures] = []
         self._measuring = _Measuring(raster)
 
     def add(self, part: Part) -> None:
         self._measuring.add(part, [*np.moveaxis(part.pixels, 2, 0), part.confidence])
 
+    def end_layer(self) -> None:
+        self._layers.append(self._measuring.finish())
+
     def finish(self) -> None:
-        measures = self._measuring.finish()
+        measures = Measures._make(
+            None if one[0] is None else np.concatenate(one) for one in zip(*self._layers, strict=True)
+        )
         *band_means, percent = measures.means.T
-        at_border = (measures.first == 0) | (measures.last + 1 == shape_of(self._raster))
-        sizes = in_real_units(measures, self._raster)
+        at_border = (measures.first == 0) | (measures.last + 1 == shape_of(self.raster))
+        sizes = in_real_units(measures, self.raster)
         place = {name: sizes.pop(name) for name in ON_A_MAP if name in sizes}
-        names, bands = self._config.classes.names, self._config.bands
+        names, bands = self.config.classes.names, self.config.bands
         by_band = dict(zip(bands.chosen_names or [band + 1 for band in bands.chosen], band_means, strict=True))
         self.set_columns(
             {
-                "object": np.arange(len(percent)) + 1,
+                "object": np.concatenate([np.arange(len(layer.pixels)) + 1 for layer in self._layers]),
                 "class": [names[index] for index in measures.indices],
                 **sizes,
                 **{f"mean_{band}": means for band, means in by_band.items()},
@@ -387,7 +488,10 @@ class CountTable(TableOutput):
     name = "counts"
     wanted = Wanted(objects=True)
     _has_data = False
-    _indices = np.zeros(0, np.int16)
+
+    def __init__(self, raster: Raster, config: ModelConfig) -> None:
+        super().__init__(raster, config)
+        self._counts, self._indices = np.zeros(len(self.config.classes), int), np.zeros(0, np.int16)
 
     def add(self, part: Part) -> None:
         if not self._indices.size:
@@ -395,9 +499,12 @@ class CountTable(TableOutput):
         self._indices[part.objects] = part.indices
         self._has_data = self._has_data or bool((part.indices != IGNORE).any())
 
+    def end_layer(self) -> None:
+        self._counts += np.bincount(self._indices[1:], minlength=len(self._counts))
+        self._indices = self._indices[:0]
+
     def finish(self) -> None:
-        classes = self._config.classes
-        counts = np.bincount(self._indices[1:], minlength=len(classes))
+        classes, counts = self.config.classes, self._counts
         listed = [index for index in range(len(classes)) if index != classes.background]
         self.set_columns(
             {

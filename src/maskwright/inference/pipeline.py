@@ -6,11 +6,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import takewhile
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from maskwright.errors import FileError
+from maskwright.inference.layers import in_layer
 from maskwright.inference.output_folder import Job, OutputFolder
-from maskwright.inference.outputs import FileOutput, JointOutput, MaskOutput, Output, feed
+from maskwright.inference.outputs import FileOutput, JointOutput, MaskOutput, Output, feed, feed_layers
 from maskwright.inference.postprocessing import Part, Wanted
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.slide_outputs import output_for
@@ -22,6 +24,7 @@ from maskwright.io.opening import content_digest
 from maskwright.io.pyramid import Level
 from maskwright.io.raster import Raster
 from maskwright.io.writing import mask_suffix
+from maskwright.schema.classes import Classes
 from maskwright.schema.window import blocks
 from maskwright.support.console import say
 from maskwright.support.threads import hand_over, prefetch
@@ -87,7 +90,8 @@ class _Pipeline:
                 image = stack.enter_context(open_image(job.sources.images, job.sources.band_names, job.sources.spacing))
                 config = self.predictor.config
                 suffix = mask_suffix(image, config.classes)
-                job.mask = self.folder.file_path(MaskOutput, job, suffix)
+                job.mask = self.folder.path / job.file_name(suffix)
+                job.masks = self.folder.files(MaskOutput, job, suffix)
                 job.pixel_size = job.pixel_size or self.folder.kept_pixel_size(job)
                 image = for_model(image, config, job.pixel_size)
                 job.is_slide = isinstance(image, Level)
@@ -143,35 +147,42 @@ class _Pipeline:
         """The third thread: first the outputs that the model feeds, and then those that read the written mask."""
         self.folder.make_subfolders(job)
         self.folder.ledger.add_model(self.identity, self.predictor.config.classes)
-        self._feed(job, self._fed_by_model(job), image, parts)
+        with self._started(job, self._fed_by_model(job), image) as outputs:
+            feed(outputs, parts)
         for output in job.needed:
             if output.mask_block is not None and not job.is_slide:
-                with open_image([job.mask], spacing=job.sources.spacing) as mask:
-                    self._feed(job, [output], mask, self._mask_parts(mask, output.mask_block))
+                with self._written(job, job.masks.paths[-1]) as mask, self._started(job, [output], mask) as outputs:
+                    feed_layers(outputs, self._layers(job, mask, output.mask_block))
 
-    def _mask_parts(self, mask: Raster, side: int) -> Iterator[Part]:
-        classes = self.predictor.config.classes.as_written()
-        for window in blocks(mask.height, mask.width, side):
-            yield Part(window, read_indices(mask, classes, window))
+    def _written(self, job: Job, path: Path) -> Raster:
+        return open_image([path], spacing=job.sources.spacing)
 
-    def _feed(self, job: Job, kinds: Sequence[type[Output]], raster: Raster, parts: Iterable[Part]) -> None:
+    def _layers(self, job: Job, mask: Raster, side: int) -> Iterator[Iterator[Part]]:
+        classes = self.predictor.config.classes
+        if not classes.overlap:
+            yield _mask_parts(mask, classes, side)
+        for index, path in enumerate(job.masks.of_classes):
+            with self._written(job, path) as own:
+                yield (in_layer(part, index) for part in _mask_parts(own, classes.binary(index), side))
+
+    @contextmanager
+    def _started(self, job: Job, kinds: Sequence[type[Output]], raster: Raster) -> Iterator[list[Output]]:
         """No file gets its name until all of these outputs have closed, so a failure leaves none of them."""
+        config, outputs, tables = self.predictor.config, [], {}
         with ExitStack() as stack:
-            outputs = [stack.enter_context(self._start(job, kind, raster, stack)) for kind in kinds]
-            feed(outputs, parts)
-        job.measurements |= {
-            kind: output.measurement
-            for kind, output in zip(kinds, outputs, strict=True)
-            if issubclass(kind, JointOutput) and isinstance(output, JointOutput)
-        }
+            for kind in kinds:
+                if issubclass(kind, FileOutput):
+                    files = self.folder.temporary(kind, job, stack)
+                    outputs += output_for(kind, raster, config).start(files, raster, config, stack)
+                elif issubclass(kind, JointOutput):
+                    tables[kind] = stack.enter_context(output_for(kind, raster, config)(raster, config))
+            yield [*outputs, *tables.values()]
+        job.measurements |= {kind: table.measurement for kind, table in tables.items()}
 
-    def _start(self, job: Job, kind: type[Output], raster: Raster, stack: ExitStack) -> Output:
-        config = self.predictor.config
-        if issubclass(kind, JointOutput):
-            return output_for(kind, raster, config)(raster, config)
-        assert issubclass(kind, FileOutput)
-        temporary = stack.enter_context(self.folder.writing(job.stale[kind], job.origin))
-        return output_for(kind, raster, config)(temporary, raster, config)
+
+def _mask_parts(mask: Raster, classes: Classes, side: int) -> Iterator[Part]:
+    for window in blocks(mask.height, mask.width, side):
+        yield Part(window, read_indices(mask, classes.as_written(), window))
 
 
 def _image_identity(job: Job, image: Raster) -> str:

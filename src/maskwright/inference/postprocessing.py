@@ -67,6 +67,15 @@ class PostProcessing:
             return settings.replace(min_size=int(self.min_size), largest_only=())
         return settings.replace(min_size=round(settings.min_size / zoom**2)) if can_resample(zoom) else settings
 
+    def thresholds(self, config: ModelConfig) -> list[float] | None:
+        """For classes that overlap: the probability from which a pixel has each, under these flags."""
+        if not config.classes.overlap:
+            return None
+        threshold = self.settings(config).threshold
+        if threshold is None and config.thresholds:
+            return list(config.thresholds)
+        return [0.5 if threshold is None else threshold] * len(config.classes)
+
     def check(self, classes: Classes) -> None:
         if str(self) and classes.empty_label == IGNORE:
             raise MaskwrightError(

@@ -1,8 +1,8 @@
 """The outputs of a slide. Its parts lie on the model's level and leave out the glass, and all is written for level 0."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -32,30 +32,28 @@ from maskwright.inference.summary_tables import ImageTable
 from maskwright.io.codes import to_values
 from maskwright.io.colors import palette
 from maskwright.io.images import read_pixels
-from maskwright.io.previews import Preview, as_photo
+from maskwright.io.previews import Preview, as_layer, as_photo
 from maskwright.io.pyramid import Level
 from maskwright.io.pyramid_writing import edges_on_slide, pyramid_writer, under_centres
 from maskwright.io.raster import Raster
 from maskwright.io.sparse import SparseScratch
 from maskwright.io.tracing import Rings, trace
-from maskwright.schema.classes import IGNORE
+from maskwright.io.writing import Write
+from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 
 Kind = TypeVar("Kind", bound=type[Output])
 
 
-class _Mask(FileOutput):
-    def __init__(self, path: Path, level: Level, config: ModelConfig) -> None:
-        super().__init__(path, level, config)
-        classes = config.classes
+class _Mask(MaskOutput):
+    @contextmanager
+    def _writer(self, classes: Classes) -> Iterator[Write]:
         legend = {
             one.value: (one.name, rgba) for one, rgba in zip(classes.items, palette(classes).tolist(), strict=True)
         }
         glass = to_values(classes, np.array([glass_index(classes)]))[0, ...]
-        self._write = self.enter_context(pyramid_writer(path, level, glass, legend))
-
-    def add(self, part: Part) -> None:
-        self._write(part.window, to_values(self.config.classes, part.indices))
+        with pyramid_writer(self.path, cast(Level, self.raster), glass, legend) as write:
+            yield lambda window, indices: write(window, to_values(classes, indices))
 
 
 class _Confidence(ConfidenceOutput):
@@ -77,10 +75,11 @@ class _Overlay(OverlayOutput):
         super().__init__(path, level, config)
         assert isinstance(self._preview, Preview)
         photo = as_photo(read_pixels(level.pyramid.at(level.downsample * self._preview.stride), config.bands), config)
-        self._preview.layers |= {"photo": photo, "indices": np.full(photo.shape[:2], IGNORE, np.int16)}
+        blank = as_layer(np.full((len(config.classes), 1, 1) if config.classes.overlap else (1, 1), IGNORE, np.int16))
+        self._preview.layers |= {"photo": photo, "indices": blank.repeat(len(photo), 0).repeat(photo.shape[1], 1)}
 
     def add(self, part: Part) -> None:
-        self._preview.add(part.window, indices=part.indices)
+        self._preview.add(part.window, indices=as_layer(part.indices))
 
 
 class _ObjectOverlay(ObjectOverlayOutput, _Overlay):
@@ -92,7 +91,7 @@ class _Areas(AreaOutput):
 
     def __init__(self, level: Level, config: ModelConfig) -> None:
         super().__init__(level, config)
-        self._slide, self._counts = level.pyramid, np.zeros(len(config.classes) + 1)
+        self._slide, self._counts = level.pyramid, np.zeros(len(self.config.classes) + 1)
         self._sides = [
             np.bincount(under_centres(level, self._slide.whole[2 + axis], axis), minlength=level.whole[2 + axis])
             for axis in (0, 1)
@@ -103,7 +102,7 @@ class _Areas(AreaOutput):
         self._counts += np.bincount(part.indices.ravel() + 1, areas.ravel(), len(self._counts))
 
     def finish(self) -> None:
-        classes, microns = self._config.classes, self._slide.microns
+        classes, microns = self.config.classes, self._slide.microns
         self._counts[glass_index(classes) + 1] += self._slide.whole.area - self._counts.sum()
         self.pixels = self._counts[1:].astype(np.int64)
         columns = {"class": classes.names, "value": [item.value for item in classes.items], "pixels": self.pixels}
@@ -115,7 +114,7 @@ class _ObjectTable(ObjectTable):
     """Places, and sizes without a unit, are in pixels of level 0."""
 
     def set_columns(self, columns: Mapping[str, Any]) -> None:
-        level = cast(Level, self._raster)
+        level = cast(Level, self.raster)
         step = level.downsample
         changed = {name: (columns[name] + 0.5) * step - 0.5 for name in "xy"}
         changed["pixels"] = (columns["pixels"] * step**2).round().astype(np.int64)
@@ -131,9 +130,14 @@ class _QuPathObjects(FeatureOutput):
 
     def __init__(self, path: Path, level: Level, config: ModelConfig) -> None:
         super().__init__(path, level, config)
-        self._slide, self._colors = level.pyramid, palette(config.classes)[:, :3].tolist()
+        self._slide, self._colors = level.pyramid, palette(self.config.classes)[:, :3].tolist()
         self._ys, self._xs = (edges_on_slide(level, axis) for axis in (0, 1))
-        self._mask = self.enter_context(closing(SparseScratch(level.whole, np.zeros((), np.int32))))
+        self._mask = SparseScratch(level.whole, np.zeros((), np.int32))
+        self.callback(lambda: self._mask.close())
+
+    def end_layer(self) -> None:
+        self._mask.close()
+        self._mask = SparseScratch(self.raster.whole, self._mask.fill)
 
     def _write_object(self, kind: str, index: int, polygons: Sequence[Rings], **more: Any) -> None:
         parts = [
@@ -161,10 +165,10 @@ class _Annotations(_QuPathObjects):
     def add(self, part: Part) -> None:
         self._keep(part, (part.indices + 1) * np.isin(part.indices, written_classes(self.config.classes)))
 
-    def finish(self) -> None:
+    def end_layer(self) -> None:
         for value, rings in trace(self._mask):
             self._write_object("annotation", value - 1, [rings])
-        super().finish()
+        super().end_layer()
 
 
 class _Detections(_QuPathObjects):
@@ -181,7 +185,7 @@ class _Detections(_QuPathObjects):
         np.add.at(self._pixels, part.objects[inside], 1)
         self._keep(part, part.objects)
 
-    def finish(self) -> None:
+    def end_layer(self) -> None:
         held: dict[int, list[Rings]] = defaultdict(list)
         lacking = self._pixels.copy()
         for number, rings in trace(self._mask):  # Parts that meet only at corners come one by one.
@@ -192,7 +196,8 @@ class _Detections(_QuPathObjects):
                 self._write_detection(number, held.pop(number))
         for number, polygons in held.items():
             self._write_detection(number, polygons)
-        super().finish()
+        self._indices = self._indices[:0]
+        super().end_layer()
 
     def _write_detection(self, number: int, polygons: Sequence[Rings]) -> None:
         measurements: dict[str, float] = {"Object": number}

@@ -23,6 +23,7 @@ class ImageTable(TableOutput):
     name = "images"
     wanted = Wanted(evidence=True)
     joins = ObjectTable
+    takes_layers = False
 
     def add(self, part: Part) -> None:
         self._part = part
@@ -33,7 +34,7 @@ class ImageTable(TableOutput):
         flagged, found, confidence = evidence.flagged, evidence.main_class, evidence.confidence
         row = {
             "flagged": None if evidence.unfamiliar and not flagged else flagged,
-            "class": None if found is None else self._config.classes.names[found],
+            "class": None if found is None else self.config.classes.names[found],
             "score": evidence.score(self._part.min_size),
             "confidence": None if confidence is None else round(confidence, 3),
             "unfamiliar": None if evidence.unfamiliar is None else bool(evidence.unfamiliar),
@@ -73,7 +74,7 @@ def _has_data(columns: Mapping[str, Any]) -> bool:
 
 def _sums(images: Sequence[Mapping[str, Any]], config: ModelConfig) -> Row:
     row: Row = {"images": len(images)}
-    if config.classes.background != IGNORE:
+    if config.classes.empty_label != IGNORE:
         verdicts = [columns["flagged"][0] for columns in images]
         row |= {"flagged": verdicts.count(True), "passed": verdicts.count(False)}
     row["unfamiliar"] = sum(columns["unfamiliar"] == [True] for columns in images)

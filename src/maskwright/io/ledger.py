@@ -98,6 +98,8 @@ class _Entry(NamedTuple):
     origin: Origin
     digest: str
     """Of the file as it was written."""
+    mask: str
+    """For the mask of one of the classes that overlap: the name that an ordinary mask of its image would have."""
 
 
 def _digest(path: Path) -> str:
@@ -140,7 +142,7 @@ class Ledger:
                 if "classes" in fields:
                     self._classes[fields["model"]] = Classes.model_validate(fields["classes"])
                     continue
-                entry = _Entry(Origin(*fields["origin"]), fields["digest"])
+                entry = _Entry(Origin(*fields["origin"]), fields["digest"], fields.get("mask", ""))
                 self._entries.setdefault(Path(os.path.normpath(self._folder / fields["name"])), []).append(entry)
 
     def lists(self, path: Path) -> bool:
@@ -154,14 +156,15 @@ class Ledger:
         return [entry.origin for entry in self._entries[_real(target)] if entry.digest == content]
 
     def masks(self) -> dict[str, WrittenMask]:
-        """Those that are still there, by their names."""
+        """Those that are still there, by their names. The masks of an image's classes that overlap count as one."""
         found = {}
         for path, entries in self._entries.items():
             name = self.name_of(path)
             is_beside_masks = not entries[-1].origin.model or (self._folder / name.partition("/")[0] / DERIVED).exists()
             if path.exists() and not is_beside_masks:
-                origins = self.origins(path)
-                found[name] = WrittenMask(origins or [entries[-1].origin], is_edited=not origins)
+                origins, name = self.origins(path), entries[-1].mask or name
+                if name not in found or not origins:
+                    found[name] = WrittenMask(origins or [entries[-1].origin], is_edited=not origins)
         return found
 
     def name_of(self, path: Path) -> str:
@@ -195,9 +198,25 @@ class Ledger:
         """Whether `target` was made from this model and image. Raises if it is a file that must not be replaced."""
         return any(origin.gives_same_output(earlier) for earlier in self.check_replaceable(target, origin))
 
-    def add(self, target: Path, origin: Origin, content: Path) -> None:
+    def add(self, target: Path, origin: Origin, content: Path, mask: str = "") -> None:
         """List `target` before the file `content` gets that name, so that no kill leaves a file that is not listed."""
-        self._append({"name": self.name_of(target), "origin": origin, "digest": _digest(content)})
+        fields = {"name": self.name_of(target), "origin": origin, "digest": _digest(content)}
+        self._append(fields | ({"mask": mask} if mask else {}))
+
+    def check_layout(self, classes: Classes) -> None:
+        """Raise if another model left files where this one writes none, since they would contradict its masks."""
+
+        def layout(of: Classes | None) -> set[str]:
+            if not of or not of.overlap:
+                return {"", "/"}
+            return {*class_folders(of), *["/"] * of.nested}
+
+        own, models = layout(classes), {entries[-1].origin.model for entries in self._entries.values()}
+        others = {model for model in models if model and not layout(self._classes.get(model)) <= own}
+        for path, entries in self._entries.items() if others else ():
+            if entries[-1].origin.model in others and path.exists():
+                cause = "is from a model whose masks lie in other folders than this one's. Choose another --out."
+                raise FileError(path, cause)
 
     def add_model(self, model: str, classes: Classes) -> None:
         """Keep what the values in a model's masks mean, so that `score` can match them by name."""

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from maskwright.io.colors import colored
 from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster
@@ -31,6 +32,7 @@ _LEVELS_PER_STD = 51
 """So that 2.5 standard deviations on either side of the mean fill the 256 levels."""
 _MAX_PHOTO_BANDS = 4
 _JPEG_QUALITY = 90
+_CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
 def as_layer(mask: np.ndarray) -> np.ndarray:
@@ -45,6 +47,18 @@ def class_mask(layer: np.ndarray, index: int) -> np.ndarray:
     """One class of a layer of bits: 1, 0 or IGNORE."""
     byte, bit = divmod(index + 1, 8)
     return np.where(layer[..., 0] < 0, np.int8(IGNORE), (layer[..., byte] >> (7 - bit)) & 1)
+
+
+def class_map(layer: np.ndarray, colors: np.ndarray) -> np.ndarray:
+    """RGBA. Of classes that overlap, the smaller lies on top, and the outlines of all lie over that."""
+    if layer.ndim == 2:
+        return colored(layer, colors)
+    areas = [(class_mask(layer, index) > 0).sum() for index in range(len(colors))]
+    filled, outlines = np.full((2, *layer.shape[:2]), IGNORE, np.int16)
+    for index in sorted(np.flatnonzero(areas).tolist(), key=lambda index: -areas[index]):
+        mask = class_mask(layer, index) > 0
+        filled[mask] = outlines[mask & (cv2.erode(mask.view(np.uint8), _CROSS) == 0)] = index
+    return colored(np.where(outlines == IGNORE, filled, outlines), colors)
 
 
 class ThreePlanes:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from maskwright.errors import FileError
 from maskwright.io.colors import OPAQUE, class_colors, colored, over_photo, seams
-from maskwright.io.previews import class_mask, preview_of
+from maskwright.io.previews import class_map, preview_of
 from maskwright.io.sides import apart_from, inside
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE
@@ -42,7 +42,6 @@ _JPEG_QUALITY = 82
 _FRAMES = (((0, 0, 0), 5), ((255, 255, 255), 2))
 """Colour and thickness. White on black shows over any photo."""
 _GAPS_PER_PANEL = 60
-_CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
 def save_examples(path: Path, examples: Examples) -> None:
@@ -98,20 +97,6 @@ def data_url(picture: np.ndarray | Image.Image) -> str:
             return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"
         smaller = [max(1, side * 3 // 4) for side in image.size]
         image = image.resize(smaller, Image.Resampling.NEAREST)
-
-
-def class_map(layer: np.ndarray, colors: np.ndarray) -> np.ndarray:
-    """RGBA. Of classes that overlap, the smaller lies on top, and the outlines of all lie over that."""
-    if layer.ndim == 2:
-        return colored(layer, colors)
-    masks = [class_mask(layer, index) > 0 for index in range(len(colors))]
-    order = sorted(range(len(masks)), key=lambda index: -masks[index].sum())
-    shown = np.full(layer.shape[:2], IGNORE)
-    for index in order:
-        shown[masks[index]] = index
-    for index in order:
-        shown[masks[index] & (cv2.erode(masks[index].view(np.uint8), _CROSS) == 0)] = index
-    return colored(shown, colors)
 
 
 def error_map(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:

@@ -161,6 +161,11 @@ def refuse_volumes(config: ModelConfig, what: str) -> None:
         )
 
 
+def refuse_overlap(classes: Classes, what: str, whose: str, remedy: str) -> None:
+    if classes.overlap:
+        raise MaskwrightError(f"{what} gives each pixel one class, and the classes of {whose} overlap. {remedy}")
+
+
 def refuse_anomaly_detector(config: ModelConfig, what: str) -> None:
     if config.model.detects_anomalies:
         raise MaskwrightError(

@@ -55,7 +55,7 @@ class TrainResult(Record):
 
 class PredictResult(Record):
     masks: tuple[Path, ...]
-    """In the order of the inputs."""
+    """In the order of the inputs. Where classes overlap, each has any label map and then a mask for each class."""
     skipped: int
     """How many of them an earlier call had already written, from the same model and image."""
     unfamiliar: tuple[Path, ...] = ()

@@ -12,7 +12,7 @@ import torch
 
 from maskwright import kit
 from maskwright.data.splits.holdout import deal, held_out_split, never_learned, samples_of
-from maskwright.errors import MaskwrightError
+from maskwright.errors import MaskwrightError, some
 from maskwright.inference.model import ModelOptions, model_digest, open_model, prediction_identity
 from maskwright.inference.output_folder import Job, OutputFolder, outputs_named
 from maskwright.inference.pipeline import run_jobs
@@ -251,11 +251,13 @@ def write_maps(run: Run, catalog: Catalog, rate: Throughput, runtime: Runtime) -
     predictor = open_model(run.model, runtime.device, options).predictor
     jobs = [Job(replace(scene.sources, label=None), _name(scene)) for scene in scenes]
     mark_derived(run.maps)
-    folder = OutputFolder(run.maps, outputs_named(mask=True, overlays=True), jobs, rank=0, overwrite=False)
+    folder = OutputFolder(
+        run.maps, outputs_named(mask=True, overlays=True), jobs, predictor.config.classes, rank=0, overwrite=False
+    )
     with progress("Mapping", len(jobs)) as advance:
         run_jobs(jobs, predictor, prediction_identity(run.model, predictor.config, options), folder, advance)
     for job in jobs:
-        say(f"  warning: no map was written. {job.error}" if job.error else f"The map is {job.mask}.")
+        say(f"  warning: no map was written. {job.error}" if job.error else f"The map is {some(job.masks.paths)}.")
 
 
 def _name(scene: Sample) -> Path:

@@ -1,14 +1,16 @@
 """From an uploaded image to what `predict` would write for it, or to its figures as JSON."""
 
 import copy
+import io
 import shutil
 import tempfile
 import threading
+import zipfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
@@ -37,10 +39,12 @@ from maskwright.inference.slide_outputs import output_for
 from maskwright.inference.slides import for_model
 from maskwright.inference.summary_tables import ImageTable
 from maskwright.io.images import open_image
+from maskwright.io.ledger import safe_name
 from maskwright.io.raster import Raster
 from maskwright.io.writing import mask_suffix
 from maskwright.schema.model_config import refuse_volumes
 from maskwright.support.arrays import Array
+from maskwright.support.files import stem_of
 from maskwright.support.memory import upload_limits
 
 Kind = Literal["mask", "json", "confidence", "overlay", "objects", "polygons"]
@@ -54,7 +58,7 @@ _FILES: dict[str, type[FileOutput]] = {
 _VOLUME_SUFFIXES = (".nii.gz", ".nii")
 """Headers of other volumes can name further files, which would be the server's."""
 Row = dict[str, Cell]
-_Fill = Callable[[list[Any]], list[str]]
+_Fill = Callable[[Wanted, list[Any]], list[str]]
 """Predicts the image for these outputs, and gives the warnings."""
 
 
@@ -121,30 +125,39 @@ class Answerer:
                 with upload_limits(), open_image([path], spacing=voxel) as opened:
                     image = for_model(opened, self.config, pixel)
                     fill = partial(self._feed, self._for_request(client_left), image, postprocessing)
-                    return self._figures(image, fill) if kind == "json" else self._file(image, fill, _FILES[kind])
+                    return self._figures(image, fill) if kind == "json" else self._file(image, fill, _FILES[kind], name)
             except FileError as error:
                 raise type(error)("The image", error.cause.replace(folder, "")) from None
 
     def _feed(
-        self, predictor: Predictor, image: Raster, postprocessing: PostProcessing, outputs: list[Any]
+        self, predictor: Predictor, image: Raster, postprocessing: PostProcessing, wanted: Wanted, outputs: list[Any]
     ) -> list[str]:
         seen: Remarks = []
-        wanted = Wanted.by_any(output.wanted for output in outputs)
         feed(outputs, mask_parts(predictor.parts(image, seen), image, self.config, postprocessing, wanted))
         return [text.replace(str(image.path), "the image") for text in remarks_in_words(seen, self.config)]
 
-    def _file(self, image: Raster, fill: _Fill, kind: type[FileOutput]) -> File:
-        suffix = kind.suffix(mask_suffix(image, self.config.classes))
-        path = image.path.with_name(f"answer{suffix}")
-        with output_for(kind, image, self.config)(path, image, self.config) as output:
-            warnings = fill([output])
-        return File(path.read_bytes(), suffix, warnings)
+    def _file(self, image: Raster, fill: _Fill, kind: type[FileOutput], name: str) -> File:
+        """The files of classes that overlap come in a zip, with the paths that `predict` gives them."""
+        suffix, folder = kind.suffix(mask_suffix(image, self.config.classes)), image.path.with_name("answer")
+        files = kind.files(folder, safe_name(stem_of(PurePosixPath(name))) + suffix, self.config.classes)
+        for path in files.paths:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        writer = output_for(kind, image, self.config)
+        with ExitStack() as stack:
+            warnings = fill(writer.wanted, writer.start(files, image, self.config, stack))
+        if not files.of_classes:
+            return File(files.paths[0].read_bytes(), suffix, warnings)
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+            for path in files.paths:
+                archive.write(path, path.relative_to(folder))
+        return File(content.getvalue(), ".zip", warnings)
 
     def _figures(self, image: Raster, fill: _Fill) -> Figures:
         with ExitStack() as stack:
             kinds = ImageTable, AreaOutput, CountTable, ObjectTable
             tables = [stack.enter_context(output_for(kind, image, self.config)(image, self.config)) for kind in kinds]
-            warnings = fill(tables)
+            warnings = fill(Wanted.by_any(kind.wanted for kind in kinds), tables)
         (own,), areas, counts, objects = (rows_of(table.measurement) for table in tables)
         return Figures.model_validate(
             {**own, "areas": areas, "counts": counts, "objects": objects, "warnings": warnings}

@@ -44,7 +44,13 @@ _OF_UPLOAD = {"multipart/form-data": {"encoding": {"image": {"contentType": "ima
 _OPTIONS = ("output", "threshold", "min_size", "spacing")
 _MAX_NAME = 200
 _BYTES = "application/octet-stream"
-_KINDS = {".png": "image/png", ".tif": "image/tiff", ".jpg": "image/jpeg", ".geojson": "application/geo+json"}
+_KINDS = {
+    ".png": "image/png",
+    ".tif": "image/tiff",
+    ".jpg": "image/jpeg",
+    ".geojson": "application/geo+json",
+    ".zip": "application/zip",
+}
 
 
 def add_gate(app: FastAPI, token: str | None) -> None:
@@ -123,7 +129,9 @@ class About(BaseModel):
     void: Value = Field(description="What a mask holds where the image has no data.")
     bands: Bands
     volumes: bool
+    overlapping: bool = Field(description="Whether classes overlap. Masks then come as a zip, with one for each class.")
     threshold: float | None
+    thresholds: list[float] | None = Field(description="Where classes overlap: the threshold that holds for each.")
     min_size: int
     limits: Limits
 
@@ -174,7 +182,9 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
         """The model's classes and bands, and the server's settings."""
         return About(
             classes=list(config.classes.items),
-            void=config.classes.void,
+            void=(config.classes.binary(0) if config.classes.overlap else config.classes).void,
+            overlapping=config.classes.overlap,
+            thresholds=usual.thresholds(config),
             bands=config.bands,
             volumes=config.model.volume is not None,
             threshold=usual.settings(config).threshold,
@@ -251,7 +261,11 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
     @app.get("/docs", include_in_schema=False)
     async def docs() -> HTMLResponse:
         template = jinja2.Template((resources.files(__package__) / "docs.html").read_text("utf-8"), autoescape=True)
-        return HTMLResponse(template.render(api=app.openapi(), has_token=bool(token), classes=config.classes.names))
+        return HTMLResponse(
+            template.render(
+                api=app.openapi(), has_token=bool(token), classes=config.classes.names, overlap=config.classes.overlap
+            )
+        )
 
     return app
 
