@@ -25,6 +25,7 @@ class DataFlags(TypedDict, total=False):
     objects: bool | None
     overlapping: bool | None
     missing_labels: Literal["background", "skip"] | None
+    unannotated: Literal["background", "skip"] | None
     class_field: str | None
     group: str | None
     partial_labels: PathLike | Iterable[PathLike] | None
@@ -40,8 +41,9 @@ def data_options(data: PathLike | None, flags: DataFlags, spacing: Spacing | Non
     unknown = flags.keys() - DataFlags.__annotations__.keys()
     if unknown:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    if flags.get("missing_labels") not in (None, "background", "skip"):
-        raise MaskwrightError("--missing-labels is either background or skip.")
+    for name in ("missing_labels", "unannotated"):
+        if flags.get(name) not in (None, "background", "skip"):
+            raise MaskwrightError(f"--{name.replace('_', '-')} is either background or skip.")
     return DataOptions(
         images=_listed(flags.get("images")),
         masks=_listed(flags.get("masks")),
@@ -53,6 +55,7 @@ def data_options(data: PathLike | None, flags: DataFlags, spacing: Spacing | Non
         objects=flags.get("objects"),
         overlapping=flags.get("overlapping"),
         missing_labels=flags.get("missing_labels"),
+        unannotated=flags.get("unannotated"),
         class_field=flags.get("class_field"),
         group=_checked_pattern(flags.get("group")),
         spacing=spacing,

@@ -50,6 +50,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
         help="a pixel has only the class that is smaller or drawn on top",
     )
     add("--missing-labels", choices=["background", "skip"], help="what an image without a label file is")
+    add("--unannotated", choices=["background", "skip"], help="what the rest of a slide with no drawn region is")
     add(
         "--partial-labels",
         metavar="GLOB",

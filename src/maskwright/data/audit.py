@@ -14,6 +14,7 @@ from maskwright.data.listing import spread_over
 from maskwright.errors import count, some
 from maskwright.io.codes import channels
 from maskwright.io.sample_reader import SampleReader
+from maskwright.io.sides import no_larger_than
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE, LOWEST_SPREAD_LEVEL, Class, Classes, code_of
 from maskwright.schema.sample import GAP, Sample
@@ -32,6 +33,7 @@ _WITHOUT_BRANCHES = 0.7
 """The length around that hole, as a fraction of the length around the outline. A vessel with a loop has less."""
 _NEARLY_EVERYTHING = 0.9
 _MAX_OF_A_SCENE = 0.7
+_SIDE_OF_SLIDES = 2048
 _FEW_SCENES = 3
 _COLORS_COMPARED = 256
 _NEIGHBOURHOOD = 0.1
@@ -113,7 +115,9 @@ def _classes_by_split(catalog: Catalog, names: np.ndarray) -> None:
 
 def _sparseness(catalog: Catalog) -> None:
     labelled = catalog.labelled_pixels / sum(sample.window.area for sample in catalog.samples)
-    if labelled < 0.5:
+    if catalog.has_slides:
+        notes.assume(f"{labelled:.1%} of the slides' pixels have a label. Of large slides, all counts are estimates.")
+    elif labelled < 0.5:
         notes.assume(f"Labels are sparse: training and scores use the {labelled:.1%} of pixels that have one.")
 
 
@@ -185,7 +189,7 @@ def are_closed_outlines(catalog: Catalog, background: int) -> bool:
     painted = [sample for sample in catalog.samples if sample.pixels.sum() > sample.pixels[background]]
     fractions = []
     for sample in spread_over(painted, _SAMPLES_LOOKED_AT):
-        with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
+        with SampleReader.of(no_larger_than(sample, _SIDE_OF_SLIDES), catalog.classes, catalog.bands) as reader:
             window = middle(reader.blocks())
             labels = reader.labels(window)
         fractions.append(_fraction_in_outlines((labels != background) & (labels != IGNORE)))
@@ -274,7 +278,7 @@ def _looks_like_the_others(catalog: Catalog, rest: int, others: Sequence[int]) -
     rng = np.random.default_rng(0)
     found = defaultdict(list)
     for sample in spread_over(catalog.samples, _SAMPLES_LOOKED_AT):
-        with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
+        with SampleReader.of(no_larger_than(sample, _SIDE_OF_SLIDES), catalog.classes, catalog.bands) as reader:
             for window in spread_over(reader.blocks(), _SAMPLES_LOOKED_AT):
                 pixels, labels = reader.read(window)
                 for index in (rest, *others):

@@ -170,9 +170,10 @@ class SampleFacts:
 
 
 class ImageStatistics:
-    def __init__(self, image: Raster) -> None:
+    def __init__(self, image: Raster, windows: Sequence[Window] = ()) -> None:
+        """`windows` are those that will be added, if not all."""
         self._image = image
-        self._on_grid = on_grid(image.whole.area)
+        self._on_grid = on_grid(sum(window.area for window in windows or [image.whole]))
         self._grid_values: list[np.ndarray] = []
         self._missing = 0
         self._thumbnail = np.zeros((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), np.float32)

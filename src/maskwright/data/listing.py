@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from maskwright.data import notes
 from maskwright.errors import FileError, count
-from maskwright.io.opening import SIDE_FILES, SUFFIXES, is_medical, is_pickled_session, is_zarr
+from maskwright.io.opening import SIDE_FILES, SUFFIXES, is_medical, is_pickled_session, is_zarr, zarr_around
 from maskwright.schema.run_folder import Run, is_run_record
 from maskwright.schema.spec import is_spec
 from maskwright.support.files import DERIVED
@@ -35,7 +35,7 @@ def is_raster(path: Path) -> bool:
 
 
 def is_image_file(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
+    return path.suffix.lower() in SUFFIXES or zarr_around(path) is not None
 
 
 def is_litter(name: str) -> bool:
@@ -59,6 +59,8 @@ def list_data(root: Path) -> list[Path]:
             else "does not exist."
         )
         raise FileError(root, cause)
+    if is_zarr(root):
+        raise FileError(root, "is one image. Pass the folder that holds it.")
     try:
         found = _walk(root, each_folder_once=False)
     except _Tangled:
@@ -120,7 +122,9 @@ def _sort_out(folder: Path, entries: list[_Entry], found: _Found, *, is_root: bo
             found.litter.append(path)
         elif os.path.isdir(path) if entry.is_symlink() else entry.is_dir():  # The entry raises for a link to itself.
             if is_zarr(path):
-                found.files.append(path)
+                from maskwright.io.ome_zarr import label_groups
+
+                found.files.extend([path, *label_groups(path)])
             else:
                 subfolders.append(entry)
         elif _holds_a_spec(path, entry):

@@ -41,6 +41,7 @@ _KEY_OF_FLAG = {
     "no-overlapping": "overlapping",
     "spacing": "spacing",
     "partial-labels": "partial_labels",
+    "unannotated": "partial_labels",
 }
 """The key of a spec that says what each flag for reading a folder does."""
 _MAX_WARNINGS = 12

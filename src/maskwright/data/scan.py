@@ -17,6 +17,7 @@ from maskwright.data import notes
 from maskwright.data.facts import ImageStatistics, MaskFacts, SampleFacts, VolumeStatistics, as_line, from_line
 from maskwright.data.formats.features import fit_to_image, has_map_features
 from maskwright.data.listing import spread_over
+from maskwright.data.survey import of_whole_slide, survey_of
 from maskwright.data.text import fold, whole_number
 from maskwright.errors import FileError, count, some
 from maskwright.io.codes import lookup
@@ -38,7 +39,7 @@ from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
-from maskwright.schema.sample import Digest, Label, Slide, Sources
+from maskwright.schema.sample import Digest, Label, Sources
 from maskwright.schema.spec import Bands, Layers
 from maskwright.schema.window import blocks
 from maskwright.support.cache import LineCache, cache_key
@@ -226,10 +227,13 @@ def _report_unreadable(error: FileError, sources: Sources) -> None:
 
 def _scan_mask(label: Label, drawn: Mapping[str, int], *, overlapping: bool) -> MaskFacts:
     with SampleReader.as_stored(Sources((), label), drawn, overlapping=overlapping) as reader:
+        survey = survey_of(reader)
+        reader = survey.reader
         facts = _uncounted(reader, label)
-        for window in reader.blocks():
+        for window in survey.windows:
             facts.add(reader.label.codes(window))
         _add_overlaps(facts, reader, Counter())
+        survey.complete(facts)
     return facts
 
 
@@ -290,15 +294,17 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
             sources = replace(sources, label=place_features(image, label))
     with SampleReader.as_stored(sources, task.drawn, overlapping=task.overlapping) as reader:
         _check_fit(reader, label)
+        full, survey = reader.image, survey_of(reader)
+        reader = survey.reader
         mask = _uncounted(reader, label)
         positions = _positions(reader.image, task.bands)
-        statistics = ImageStatistics(reader.image)
+        statistics = ImageStatistics(reader.image, survey.windows)
         volume = VolumeStatistics(reader.image) if isinstance(reader.image, VolumeRaster) else None
         label_hash = hashlib.sha256(f"{label_digest} {from_side_files(reader.image)}".encode())
         code_of_object: dict[int, int] = {}
         object_sizes: Counter[int] = Counter()
         covered: Counter[tuple[int, int]] = Counter()
-        for window in reader.blocks():
+        for window in survey.windows:
             stored = reader.stored(window, positions)
             statistics.add(window, stored.pixels, stored.missing)
             mask.add(stored.codes)
@@ -325,8 +331,13 @@ def _scan(task: _Task, image_digest: str, label_digest: str) -> SampleFacts:
         mask.smallest_object = min(object_sizes.values(), default=0)
         mask.is_enlarged = isinstance(reader.label.file, Resampled)
         raster = replace(statistics.facts(), scan=volume.scan(reader) if volume else None)
-        if isinstance(reader.image, Pyramid):
-            raster = replace(raster, slide=Slide(reader.image.microns, reader.image.downsamples))
+        survey.complete(mask)
+        if isinstance(full, Pyramid):
+            raster = of_whole_slide(raster, full)
+        if survey.area and label.shapes is not None:  # Not all of them were drawn.
+            label_hash.update(
+                f"{content_digest(*label.files)} {[task.drawn[name] for name in label.names or ()]}".encode()
+            )
     return SampleFacts(sources, raster, mask, str(Digest(image_digest, label_hash.hexdigest()[:16])))
 
 
@@ -449,8 +460,10 @@ def _count_snapped(sample: SampleFacts, classes: Classes, bands: Bands) -> Class
     """Snapping changes which pixels lie on an edge, so a noisy mask is read again."""
     snapped = MaskFacts(sample.mask.path)
     with SampleReader(sample.sources, classes, bands) as reader:
-        for window in reader.blocks():
-            snapped.add(reader.labels(window))
+        survey = survey_of(reader)
+        for window in survey.windows:
+            snapped.add(survey.reader.labels(window))
+        survey.complete(snapped, survey.reader.labels)
     return _by_class(snapped, snapped.codes.tolist(), classes)
 
 

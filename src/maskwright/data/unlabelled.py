@@ -159,5 +159,6 @@ def _sample(facts: SampleFacts, name: str, catalog: Catalog) -> Sample:
         appearance=np.zeros(0),
         group=name.removeprefix(_PREFIX),
         bands=facts.raster.bands,
+        slide=facts.raster.slide,
         footprint=facts.raster.footprint,
     )

@@ -34,8 +34,9 @@ class Stack:
 class Combinations:
     """Of one label. They are numbered as its windows meet them, and 0 is a pixel in no region."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, *, was_sampled: bool = False) -> None:
+        """If the scan has only sampled the label, as of a slide, a combination that it missed is a sliver with no label."""
+        self._path, self._was_sampled = path, was_sampled
         self._numbers: dict[tuple[int, ...], int] = {(0,): 0}
         self._indices: list[int] = []
 
@@ -62,9 +63,9 @@ class Combinations:
     def to_indices(self, numbers: np.ndarray, classes: Classes) -> np.ndarray:
         if len(self._indices) < len(self._numbers):
             self._indices += label_indices(classes, self.codes[len(self._indices) :])
-        if UNKNOWN in self._indices:
+        if UNKNOWN in self._indices and not self._was_sampled:
             raise FileError(self._path, "has changed since it was checked. Run the command again.")
-        return np.array([*self._indices, IGNORE], np.int16)[np.maximum(numbers, IGNORE)]
+        return np.array([*self._indices, IGNORE], np.int16).clip(min=IGNORE)[np.maximum(numbers, IGNORE)]
 
 
 def classes_at(classes: Classes, codes: Codes) -> tuple[int, ...] | int:

@@ -15,6 +15,7 @@ from maskwright.io.combinations import Combinations, Stack
 from maskwright.io.dicom import DicomLabel, is_dicom_label
 from maskwright.io.images import has_value, is_nodata
 from maskwright.io.opening import beside_side_files, has_side_file, open_raster
+from maskwright.io.pyramid import Level, Pyramid, mask_on
 from maskwright.io.raster import Raster, naming_errors
 from maskwright.io.volume import VolumeRaster, on_grid_of
 from maskwright.schema.classes import GREY, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
@@ -276,10 +277,10 @@ class LayerOverlay(Overlay):
     """Of a file for each region. Many are decoded only once, for the scan and for training: their drawing is cached."""
 
     def __init__(
-        self, paths: Sequence[Path], codes: Sequence[int], whole: Window, combinations: Combinations | None
+        self, paths: Sequence[Path], codes: Sequence[int], image: Raster, combinations: Combinations | None
     ) -> None:
         super().__init__(
-            lambda window: (_layer_region(path, whole, window) for path in paths), codes, whole, combinations
+            lambda window: (_layer_region(path, image, window) for path in paths), codes, image.whole, combinations
         )
         self._paths = paths
 
@@ -306,9 +307,10 @@ class LayerOverlay(Overlay):
             return None
 
 
-def _layer_region(path: Path, whole: Window, window: Window) -> np.ndarray:
-    """Where the mask is set. It must have the size `whole`."""
-    with open_raster(path) as mask:
+def _layer_region(path: Path, image: Raster, window: Window) -> np.ndarray:
+    """Where the mask is set. It must have the image's size, unless that is a slide."""
+    with open_raster(path) as file:
+        mask, whole = mask_on(image, file) if isinstance(image, Pyramid | Level) else file, image.whole
         if mask.whole != whole:
             sizes = f"is {mask.height}x{mask.width} (height x width), but its image is {whole.height}x{whole.width}"
             raise FileError(path, f"{sizes}. Export the labels again at the image's size.")

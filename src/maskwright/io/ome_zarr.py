@@ -45,18 +45,17 @@ def multiscales_of(image: Pyramid) -> tuple[dict[str, Any], list[str]]:
 
 def label_groups(path: Path) -> list[Path]:
     """The label images inside an image, each of which opens as one."""
-    folder = _image_group(path) / "labels"
-    return sorted(one for one in folder.glob("*") if "multiscales" in _attributes(one))
+    return sorted(one for folder in ("labels", "0/labels") for one in (path / folder).glob("[!.]*") if one.is_dir())
 
 
 def label_names(path: Path) -> dict[int, str]:
-    """Of the values of a label image, as far as it names them."""
-    named = {}
-    for entry in _attributes(path).get("image-label", {}).get("properties", ()):
-        name = next((entry[key] for key in ("class", "class_name", "name", "label") if key in entry), None)
-        if isinstance(name, str):
+    """Of the values of a label image, if it names each that it lists."""
+    named, entries = {}, _attributes(path).get("image-label", {}).get("properties", ())
+    for entry in entries:
+        name = next((entry[key] for key in ("class", "class_name", "name") if key in entry), None)
+        if isinstance(name, str) and not name[-1:].isdigit() and "label-value" in entry:  # `cell 7` is no class.
             named[int(entry["label-value"])] = name
-    return named
+    return named if len(named) == len(entries) else {}
 
 
 def image_files(path: Path) -> list[Path]:
@@ -99,7 +98,7 @@ class _StoredLevel(Raster):
         self.path, self.format = path, "Zarr"
         self._array = library("zarr").open_array(group, path=dataset["path"], mode="r")
         if "pickle" in repr(self._array.metadata).lower() or self._array.dtype.kind not in "biuf":
-            raise FileError(path, "holds Python objects, and opening them could run code. Save it as plain numbers.")
+            raise FileError(path, "holds other things than numbers, and opening them could run code. Export it again.")
         stated = scales.get("axes") or _OLD_AXES[-self._array.ndim :]
         axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in stated]
         names = [_AXIS_OF_TYPE.get(axis.get("type", ""), axis["name"].lower()) for axis in axes]

@@ -27,9 +27,9 @@ from maskwright.support.files import digest, map_array, sampled_digest, suffix_o
 MEDICAL_SUFFIXES = (*nifti.SUFFIXES, *itk.READERS, *dicom.SUFFIXES)
 PILLOW_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".webp", ".ppm", ".pgm", ".pbm")
 _TIFF_SUFFIXES = (".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".btf", ".tf2", ".tf8")
-_SCANNERS_SUFFIXES = (".svs", ".ndpi", ".scn", ".qptiff", ".bif")
+SCANNERS_SUFFIXES = (".svs", ".ndpi", ".scn", ".qptiff", ".bif")
 _UNREAD_SLIDES = (".mrxs", ".czi", ".vsi", ".isyntax", ".vms")
-SLIDE_SUFFIXES = (*_SCANNERS_SUFFIXES, *_UNREAD_SLIDES, ".zarr")
+SLIDE_SUFFIXES = (*SCANNERS_SUFFIXES, *_UNREAD_SLIDES, ".zarr")
 SUFFIXES = frozenset({*PILLOW_SUFFIXES, *_TIFF_SUFFIXES, *SLIDE_SUFFIXES, ".npy", ".jp2"})
 SIDE_FILES = (".aux.xml", ".msk", *{ending for suffix in SUFFIXES for ending in world_suffixes(suffix)})
 """How their names end."""
@@ -51,6 +51,13 @@ def is_pickled_session(path: Path) -> bool:
 def is_zarr(path: Path) -> bool:
     """A `.zarr` folder, or a group inside one."""
     return ".zarr" in str(path).lower() and any(os.path.isfile(path / name) for name in _ZARR_METADATA)
+
+
+def zarr_around(path: Path) -> Path | None:
+    """The image that a label image lies in."""
+    if path.parent.name != "labels":
+        return None
+    return next((folder for folder in path.parents[1:3] if folder.suffix.lower() == ".zarr"), None)
 
 
 def is_medical(path: Path) -> bool:
@@ -124,7 +131,7 @@ def _as_slide(path: Path) -> Raster | None:
     try:
         return None if has_side_file(path) else open_slide(path)
     except Exception as error:
-        if isinstance(error, MaskwrightError) or path.suffix.lower() in _SCANNERS_SUFFIXES:
+        if isinstance(error, MaskwrightError) or path.suffix.lower() in SCANNERS_SUFFIXES:
             raise
         return None
 
@@ -188,7 +195,7 @@ def content_digest(*paths: Path, whole: bool = False) -> str:
 
 
 def _is_large_slide(path: Path) -> bool:
-    if path.suffix.lower() not in (*_TIFF_SUFFIXES, *_SCANNERS_SUFFIXES) or path.stat().st_size <= _HASHED_WHOLE:
+    if path.suffix.lower() not in (*_TIFF_SUFFIXES, *SCANNERS_SUFFIXES) or path.stat().st_size <= _HASHED_WHOLE:
         return False
     slide = _as_slide(path)
     if slide:

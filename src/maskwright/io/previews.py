@@ -10,6 +10,7 @@ from PIL import Image
 from maskwright.io.colors import colored
 from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader
+from maskwright.io.sides import no_larger_than
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig
@@ -188,7 +189,7 @@ def as_photo(pixels: np.ndarray, config: ModelConfig) -> np.ndarray:
 
 def preview_of(sample: Sample, config: ModelConfig) -> dict[str, np.ndarray]:
     """The layers `photo` and `truth`."""
-    with SampleReader.of(sample, config.classes, config.bands) as reader:
+    with SampleReader.of(no_larger_than(sample, PREVIEW_SIDE), config.classes, config.bands) as reader:
         preview = start_preview(reader.image, config, PREVIEW_SIDE)
         for window in reader.blocks():
             pixels, truth = reader.read(window)

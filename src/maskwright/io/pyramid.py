@@ -145,6 +145,11 @@ class Level(Raster):
         self.pyramid.close()
 
 
+def at_a_glance(image: Raster, side: int) -> Raster:
+    """Some of a slide's pixels, from all over it, with no side longer than this. Any other image as it is."""
+    return image.at(image.overview(side).downsample, nearest=True) if isinstance(image, Pyramid) else image
+
+
 class Computed(Raster):
     """One band on the grid of a raster, from a function of a window."""
 
@@ -206,6 +211,11 @@ class Tissue(NamedTuple):
         scale = downsample / self.stride
         rows, columns = (slice(int(one.start * scale), math.ceil(one.stop * scale)) for one in window.slices)
         return bool(self.cells[rows, columns].any())
+
+    def on_grid(self, shape: tuple[int, ...], downsample: float) -> np.ndarray:
+        """For each pixel of the slide at this downsample, by its centre."""
+        rows, columns = (((np.arange(side) + 0.5) * downsample / self.stride).astype(int) for side in shape)
+        return self.cells.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
 
 
 def tissue_of(slide: Pyramid) -> Tissue:

@@ -11,7 +11,7 @@ import numpy as np
 from maskwright.errors import FileError, some
 from maskwright.io.codes import to_indices
 from maskwright.io.combinations import Combinations
-from maskwright.io.images import Cropped, enlarged_to, missing_in, open_image, read_image, read_pixels
+from maskwright.io.images import Cropped, can_lack_data, enlarged_to, missing_in, open_image, read_image, read_pixels
 from maskwright.io.masks import (
     LayerOverlay,
     Overlay,
@@ -26,7 +26,7 @@ from maskwright.io.masks import (
     stored_codes,
 )
 from maskwright.io.opening import open_raster
-from maskwright.io.pyramid import Pyramid, labels_at
+from maskwright.io.pyramid import Level, Pyramid, labels_at
 from maskwright.io.raster import Raster
 from maskwright.io.rasterise import painter
 from maskwright.io.sides import kept_by
@@ -75,7 +75,7 @@ class LabelPixels:
 def open_label(label: Label, image: Raster, classes: Classes) -> Iterator[LabelPixels]:
     """Of the `classes`, only the codes of names count, and whether they overlap."""
     form, drawn = label.form, classes.drawn
-    combinations = Combinations(label.path) if classes.overlap else None
+    combinations = Combinations(label.path, was_sampled=isinstance(image, Pyramid | Level)) if classes.overlap else None
     if isinstance(image, VolumeRaster) and isinstance(form, Layers | Segments):
         found = layer_regions(form, image) if isinstance(form, Layers) else segment_regions(label.path, image)
         overlay = Overlay(lambda _: found, [drawn[name] for name in label.names or ()], image.whole, combinations)
@@ -97,7 +97,7 @@ def open_label(label: Label, image: Raster, classes: Classes) -> Iterator[LabelP
         yield LabelPixels(lambda window: np.zeros((window.height, window.width), np.int32), is_empty=True)
     elif isinstance(form, Layers):
         overlay = LayerOverlay(
-            [layer.path for layer in form.items], [drawn[layer.name] for layer in form.items], image.whole, combinations
+            [layer.path for layer in form.items], [drawn[layer.name] for layer in form.items], image, combinations
         )
         yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay, combinations=combinations)
     else:
@@ -212,6 +212,16 @@ class SampleReader(ExitStack):
         self._look_at(sample.window, sample.side)
         return self
 
+    def at(self, downsample: float) -> "SampleReader":
+        """A reader of all of the same slide, which closes with this one."""
+        return self.enter_context(
+            SampleReader(replace(self.sources, downsample=downsample), self._classes, self._bands)
+        )
+
+    @property
+    def sources(self) -> Sources:
+        return self._sources
+
     @classmethod
     def of(cls, sample: Sample, classes: Classes, bands: Bands) -> Self:
         return cls(sample.sources, classes, bands).turn_to(sample)
@@ -249,10 +259,12 @@ class SampleReader(ExitStack):
         window = window or self.image.whole
         if self._sources.label is None or self._sources.has_image_level_label:
             return np.full((window.height, window.width), IGNORE, np.int16)
-        if pixels is None and self._sources.images:
+        if pixels is None and self._sources.images and (not self._sources.downsample or can_lack_data(self.image)):
             pixels = self.pixels(window)
         missing = None if pixels is None else missing_in(pixels)
         labels = self.label.to_indices(_only_with_data(self._codes(window), missing), self._classes)
+        if self._sources.downsample and labels.min() == UNKNOWN:  # The scan has only sampled a slide's mask.
+            raise FileError(self._sources.label.path, "has specks of a value of no known class. List it in --classes.")
         if self._sources.label.is_partial:
             labels = np.where(labels == self._classes.background, np.int16(IGNORE), labels)
         if self._side is None:

@@ -1,5 +1,6 @@
 """The sides of a spatial split: which of a scene's pixels keep their labels."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -42,9 +43,16 @@ def at_level(slide: Sample, downsample: float) -> Sample:
         sources=replace(slide.sources, downsample=downsample),
         window=Window(0, 0, *size_at(slide.height, slide.width, downsample)),
         pixels=np.ceil(slide.pixels / downsample**2).astype(np.int64),
+        smallest_object=math.ceil(slide.smallest_object / downsample**2),
         side=slide.side and replace(slide.side, cut=scaled(slide.side.cut)),
     )
     return with_cut(level, slide.cut and scaled(slide.cut))
+
+
+def no_larger_than(sample: Sample, side: int) -> Sample:
+    """A slide at a level with no longer side. Any other sample as it is."""
+    is_large_slide = sample.slide and not sample.sources.downsample and max(sample.height, sample.width) > side
+    return at_level(sample, math.ceil(max(sample.height, sample.width) / side)) if is_large_slide else sample
 
 
 def under(cut: SpatialSplit, window: Window, cells: np.ndarray) -> np.ndarray:

@@ -263,8 +263,8 @@ def _choose_turns(profile: Profile) -> tuple[bool, str]:
     if profile.upright is None:
         why = f"there are too few images to tell whether it matters which way is up, but {_USUALLY[profile.imagery]}"
         return profile.imagery != "photo", why
-    if profile.imagery == "map":
-        return True, "the images are maps, which have no right way up"
+    if profile.imagery in ("map", "slide"):
+        return True, f"the images are {profile.imagery}s, which have no right way up"
     return True, "the labels show no clear difference between the top and the bottom of the images"
 
 

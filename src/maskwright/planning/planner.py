@@ -142,8 +142,9 @@ def _plan_one_model(profile: Profile, model: ModelChoice, request: Request, mach
     stages = [_shared_between(machine.processes, draft.spec, stage) for stage in draft.stages]
     if model.has_trained:
         stages = [stage.with_lr_times(_TRAINED_LR_FRACTION) for stage in stages]
+    microns, downsample = profile.level or (None, None)
     plan = Plan(
-        model=draft.spec,
+        model=draft.spec.replace(microns=microns, downsample=downsample),
         stages=tuple(stages),
         augment=draft.augment or inputs.augment,
         cached_views=draft.cached_views,

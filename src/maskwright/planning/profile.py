@@ -60,6 +60,8 @@ def profile_of(catalog: Catalog) -> Profile:
     )
     if profile.is_for_anomalies:
         return profile
+    if profile.imagery == "slide":
+        return replace(profile, upright=0.0)
     distinct = _distinct_and_labelled(training)
     if profile.imagery == "map":  # What lies north or west in these maps can lie anywhere in the next.
         return replace(profile, upright=0.0) if len(distinct) >= MIN_IMAGES else profile
@@ -99,6 +101,8 @@ def _lacks_much(catalog: Catalog) -> bool:
 
 def _imagery(catalog: Catalog, training: Sequence[Sample]) -> Imagery:
     bands = catalog.bands
+    if training[0].slide:
+        return "slide"
     with SampleReader.of(training[0], catalog.classes, bands) as reader:
         if reader.image.geo:
             return "map"
@@ -164,17 +168,21 @@ def typical_size(sizes: Iterable[Size]) -> Size:
 
 def foreground_widths(profile: Profile) -> list[float]:
     """How wide the regions of each class are, leaving out the largest class and those that never occur."""
-    largest = int(np.argmax(profile.fractions))
-    return [
-        width
-        for index, width in enumerate(profile.thickness)
-        if width and profile.fractions[index] and index != largest
-    ]
+    return _widths(profile.thickness, profile.fractions)
+
+
+def _widths(thickness: Sequence[float | None], fractions: Sequence[float]) -> list[float]:
+    largest = int(np.argmax(fractions))
+    return [width for index, width in enumerate(thickness) if width and fractions[index] and index != largest]
 
 
 def typical_thickness(profile: Profile) -> float:
+    return thin_width(profile.thickness, profile.fractions)
+
+
+def thin_width(thickness: Sequence[float | None], fractions: Sequence[float]) -> float:
     """How wide the thinner classes are: the lower quartile."""
-    return float(np.percentile(foreground_widths(profile) or [_UNKNOWN_THICKNESS], 25))
+    return float(np.percentile(_widths(thickness, fractions) or [_UNKNOWN_THICKNESS], 25))
 
 
 def tile_sizes(sizes: Iterable[Size], tile: int, bands: int) -> list[Size]:

@@ -35,6 +35,8 @@ class DataOptions(Record):
     """Whether a pixel can have several classes. With None, the data decides, or that is asked."""
     missing_labels: Literal["background", "skip"] | None = None
     """What an image without a label file is. With None, the format decides."""
+    unannotated: Literal["background", "skip"] | None = None
+    """What the rest of a slide is, if its shapes come with no region. With None, the user is asked."""
     class_field: str | None = None
     group: str | None = None
     """A regular expression. Files whose paths give the same match are related."""
@@ -131,6 +133,10 @@ class Catalog:
     @property
     def has_volumes(self) -> bool:
         return self.samples[0].scan is not None
+
+    @property
+    def has_slides(self) -> bool:
+        return any(sample.slide for sample in self.samples if sample.split in self.REFITTED)
 
     def split(self, *names: str) -> tuple[Sample, ...]:
         """A scene in parts is in `train` and in `val`, with other labels in each. Both together give it whole."""

@@ -7,7 +7,7 @@ from maskwright.schema.volume import Shape3, VolumeSpec
 
 Size = tuple[int, int]
 """Height and width."""
-Imagery = Literal["map", "grey", "multi-band", "photo"]
+Imagery = Literal["map", "slide", "grey", "multi-band", "photo"]
 """A map is georeferenced, and a photo has three 8-bit bands that differ."""
 
 
@@ -60,6 +60,8 @@ class Profile:
     """Of the images that `--unlabelled` adds."""
     volume: VolumeProfile | None = None
     """The images are then slices, or for a 3-D network all slices of a volume, one below the other."""
+    level: tuple[float | None, float] | None = None
+    """Of slides, the microns and the downsample. The images are then pieces of them at that level."""
     reasons: dict[str, str] = field(default_factory=dict)
     """For what was settled in order to measure the data, such as the spacing of voxels."""
 

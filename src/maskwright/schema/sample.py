@@ -59,6 +59,8 @@ class Label:
     """What its shapes were read from."""
     is_partial: bool = False
     """Whether its background may hide a class, and so is no label."""
+    is_bounded: bool = False
+    """Whether its shapes come with the regions inside which everything is labelled."""
 
     @property
     def files(self) -> tuple[Path, ...]:

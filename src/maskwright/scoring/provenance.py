@@ -85,10 +85,16 @@ def _of_model_made(scored: Sequence[Sample]) -> str:
 
 def of_sparse_labels(scored: Sequence[Sample]) -> str:
     """It follows a note."""
-    are_sparse = all(
-        sample.side.cut.kind == "region" if sample.side else sample.pixels.sum() < SPARSE_FRACTION * sample.window.area
-        for sample in scored
-    ) and any(sample.pixels.any() for sample in scored)
+    are_sparse = (
+        all(
+            sample.side.cut.kind == "region"
+            if sample.side
+            else sample.pixels.sum() < SPARSE_FRACTION * sample.window.area
+            for sample in scored
+        )
+        and not any(sample.sources.label and sample.sources.label.is_bounded for sample in scored)
+        and any(sample.pixels.any() for sample in scored)
+    )
     objects = " Objects that are spurious or run on outside the labels count for nothing, which flatters."
     has_objects = any(sample.sources.has_objects for sample in scored)
     return f" Sparse labels seldom lie on edges, so judge those by eye.{objects * has_objects}" if are_sparse else ""

@@ -29,7 +29,11 @@ def _largest(inside: np.ndarray) -> np.ndarray:
 
 def _within(samples: Sequence[Sample], pixels: float) -> list[Sample]:
     totals = accumulate(sample.window.area for sample in samples)
-    return [sample for sample, total in zip(samples, totals, strict=True) if total <= pixels and not sample.side]
+    return [
+        sample
+        for sample, total in zip(samples, totals, strict=True)
+        if total <= pixels and not (sample.side or sample.slide)
+    ]
 
 
 def _single_classes(catalog: Catalog, samples: Sequence[Sample]) -> list[int]:

@@ -23,6 +23,7 @@ from maskwright.planning.model_choice import asked_model, choose_model
 from maskwright.planning.pacing import Pace
 from maskwright.planning.planner import make_plan
 from maskwright.planning.profile import model_config_of, profile_of
+from maskwright.planning.slides import choose_level, profile_of_slides
 from maskwright.planning.stages import never_on_validation
 from maskwright.planning.volumes import choose_resampling, profile_of_volumes
 from maskwright.schema.catalog import Catalog
@@ -41,6 +42,7 @@ from maskwright.training.loop import Loop
 from maskwright.training.options import Options
 from maskwright.training.probes import MeasuredSpeed, best_precision
 from maskwright.training.schedule import Pacer
+from maskwright.training.slides import at_level_of, in_pieces
 from maskwright.training.step import check_batch
 from maskwright.training.store import as_trained
 from maskwright.training.summary import summarise
@@ -141,6 +143,12 @@ def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Pl
     if catalog.has_volumes:
         profile = _profile_of_volumes(catalog, request, trained, runtime)
         catalog = as_trained(catalog, profile.volume.spec if profile.volume else None)
+    elif catalog.has_slides:
+        if request.fps:
+            raise MaskwrightError("--fps cannot plan for slides. Leave it out: a larger model.microns is faster.")
+        level = choose_level(catalog, request, trained, _laptop_seconds(catalog, request, runtime))
+        as_read, catalog = catalog, in_pieces(catalog, level.microns, level.downsample)
+        profile = profile_of_slides(as_read, catalog, level)
     else:
         profile = profile_of(catalog)
     model = choose_model(profile, request, trained)
@@ -183,16 +191,20 @@ def _profile_of_volumes(catalog: Catalog, request: Request, trained: ModelSpec |
     if trained and trained.volume:
         return profile_of_volumes(catalog, trained.volume, {})
 
-    if request.steps is None:
-        seconds = request.seconds or default_seconds(sum(sample.window.area for sample in catalog.split("train")))
-        seconds *= kit.world_size() * _GPU_IN_LAPTOPS if runtime.device.type == "cuda" else 1
-    else:
-        seconds = NominalSpeed(request.steps).left()
+    seconds = _laptop_seconds(catalog, request, runtime)
     asked = asked_model(request)
     in_3d = 3 in family_of(asked).dimensions if asked else None
     if isinstance(runtime.options.module, nn.Module):
         in_3d = any(isinstance(layer, nn.Conv3d) for layer in runtime.options.module.modules())
     return profile_of_volumes(catalog, *choose_resampling(catalog, request, in_3d=in_3d, seconds=seconds))
+
+
+def _laptop_seconds(catalog: Catalog, request: Request, runtime: Runtime) -> float:
+    """About what the budget is worth, before anything can be timed."""
+    if request.steps is not None:
+        return NominalSpeed(request.steps).left()
+    seconds = request.seconds or default_seconds(sum(sample.window.area for sample in catalog.split("train")))
+    return seconds * (kit.world_size() * _GPU_IN_LAPTOPS if runtime.device.type == "cuda" else 1)
 
 
 def _architecture_of_init(request: Request) -> ModelSpec | None:
@@ -226,7 +238,11 @@ def _measured_speed(catalog: Catalog, precision: Precision, seconds: float | Non
 def _plan_distillation(catalog: Catalog, request: Request, folder: Path, runtime: Runtime) -> Plan:
     """The teacher in `folder` predicts for its fraction of the time, and the student is planned for the rest."""
     download_off_the_clock(find_preset(request.model), runtime.clock)
-    teacher = TeacherPredictions(folder, catalog, runtime.device, best_precision(runtime.device))
+    taught = ModelConfig.in_folder(folder).model
+    if catalog.has_slides:
+        level = {"model.microns": taught.microns, "model.downsample": taught.downsample or 1}
+        request = request.replace(changes={**request.changes, **{key: one for key, one in level.items() if one}})
+    teacher = TeacherPredictions(folder, at_level_of(catalog, taught), runtime.device, best_precision(runtime.device))
     deadline = time.monotonic() + teacher_seconds(request, has_unlabelled=bool(teacher.unlabelled))
     predicted = teacher.fill(deadline=deadline)
     coverage = Coverage(len(predicted), unlabelled=len(teacher.unlabelled), labelled=len(teacher.labelled))
@@ -307,6 +323,7 @@ def fit(
     if plan.teacher and plan.teacher.plan and not kit.on_first(lambda: is_saved(run.teacher)):
         with listening(lines.append):
             plan = _fit_teacher(run, catalog, plan, runtime, pace)
+    catalog = at_level_of(catalog, plan.model)
     trained_on = catalog.split(*(Catalog.REFITTED if plan.stages[-1].refit else ("train",)))
     model.config = model.config.replace(training=kit.on_first(lambda: summarise(trained_on, model.config)))
     kit.seed_everything(plan.seed, per_process=True)
@@ -346,7 +363,7 @@ def _fit_teacher(run: Run, catalog: Catalog, plan: Plan, runtime: Runtime, pace:
 
     blocks = plan.teacher.blocks
     if pace and "teacher.blocks" not in pace.asked:
-        predictions = TeacherPredictions.for_plan(inner.model, catalog, runtime.device, plan)
+        predictions = TeacherPredictions.for_plan(inner.model, at_level_of(catalog, plan.model), runtime.device, plan)
         blocks = len(predictions.fill(deadline=time.monotonic() + pace.timing.encoding))
         say(f"The teacher has predicted {count(blocks, 'block')} of images.")
     plan = plan.replace(teacher=plan.teacher.replace(plan=own, blocks=blocks))

@@ -10,7 +10,8 @@ import numpy as np
 from maskwright.errors import FileError
 from maskwright.inference.adaptation import constant_corners, find_margin, metres_per_pixel
 from maskwright.inference.familiarity import Plane, describe, slices_of
-from maskwright.io.images import open_image, read_pixels
+from maskwright.io.images import read_pixels
+from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.model_config import ModelConfig, TrainingSummary
 from maskwright.schema.sample import Sample
@@ -38,8 +39,9 @@ class _Seen(NamedTuple):
 
 
 def _look_at(sample: Sample, severities: dict[int, float], config: ModelConfig) -> _Seen:
-    sources, margins, metres = sample.sources, set(), None
-    with open_image(sources.images, sources.band_names, sources.spacing) as image:
+    margins, metres = set(), None
+    with SampleReader.of(sample, config.classes, config.bands) as reader:
+        image = reader.image
         if isinstance(image, VolumeRaster):
             planes = slices_of(image, config)
             std = np.array([ct.std if ct else 0 for ct in config.model.volume.ct] if config.model.volume else [])
@@ -98,6 +100,7 @@ def summarise(samples: Sequence[Sample], config: ModelConfig) -> TrainingSummary
     metres = [one.metres for one in seen if one.metres]
     clean = np.array([description for _, description in described]).round(_DIGITS)
     corrupted = [[one.corrupted[index] for one in seen if index in one.corrupted] for index in range(len(CORRUPTIONS))]
+    has_own_size = not config.model.volume and not samples[0].slide
     return TrainingSummary(
         descriptions=tuple(map(tuple, clean.tolist())),
         detectors=tuple(
@@ -108,5 +111,5 @@ def summarise(samples: Sequence[Sample], config: ModelConfig) -> TrainingSummary
         groups=tuple(groups.tolist()),
         margins=tuple(sorted(set().union(*(one.margins for one in seen)))),
         pixel_sizes=(min(metres), max(metres)) if len(metres) == len(seen) else None,
-        size=sizes.pop() if len(sizes) == 1 and len(samples) >= _MIN_FOR_A_SIZE and not config.model.volume else None,
+        size=sizes.pop() if len(sizes) == 1 and len(samples) >= _MIN_FOR_A_SIZE and has_own_size else None,
     )

@@ -141,6 +141,12 @@ class ShapeFile:
     """How many regions are boxes in place of outlines."""
     passed_over: Counter[str] = field(default_factory=Counter)
     """The marks that cover no area, by a noun such as `point`."""
+    unlabelled: list[Region] = field(default_factory=list)
+    """Where there is no label, whatever names the classes."""
+    is_bounded: bool = False
+    """Whether it draws the regions inside which everything is labelled."""
+    colors: dict[str, int] = field(default_factory=dict)
+    """0xRRGGBB, by the name of a class."""
 
 
 def own_tables(files: Sequence[ShapeFile], _: Path) -> list[Table]:

@@ -58,6 +58,10 @@ class ShapeReader:
             self._files[key] = FORMATS[settings.name].read(file, settings)
         return self._files[key]
 
+    def colors(self) -> dict[str, int]:
+        """0xRRGGBB, by the name of a class, as far as the files that were read say."""
+        return {name: color for file in self._files.values() for name, color in file.colors.items()}
+
     def label(self, spec: LabelSpec, image: Path = Path()) -> Label:
         files = [self.file(Candidate(one.path), spec.format) for one in spec.files]
         first = files[0]
@@ -68,6 +72,7 @@ class ShapeReader:
         else:
             cause = f"lists no image {spec.key!r}, but {some(map(repr, first.images), 3)}"
             raise FileError(first.path, f"{cause}. In the spec, give its name there as `key`, or `exclude` the image.")
+        regions = [*regions, *(region for file in files for region in file.unlabelled)]
         return Label(
             first.path,
             small_over_large((region.shape, region.area) for region in regions),
@@ -76,6 +81,7 @@ class ShapeReader:
             are_objects=spec.format.objects,
             is_model_made=any(file.is_model_made for file in files),
             spec=spec,
+            is_bounded=any(file.is_bounded for file in files),
         )
 
     def _regions_by_image(self, files: list[ShapeFile], spec: LabelSpec) -> dict[str | None, list[Region]]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from maskwright.data import notes
-from maskwright.data.formats import base, ogr
+from maskwright.data.formats import base, ogr, qupath
 from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, Table, own_tables
 from maskwright.data.formats.features import (
     LONGITUDE_LATITUDE,
@@ -21,6 +21,7 @@ from maskwright.data.formats.features import (
 )
 from maskwright.data.text import read_within
 from maskwright.errors import some
+from maskwright.schema.classes import IGNORE_NAME
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
 
@@ -38,14 +39,33 @@ def is_geojson(file: Candidate) -> bool:
     return isinstance(first, dict) and first.get("type") in _TYPES
 
 
-def read_geojson(file: Candidate) -> Layer:
+def _read_geojson(file: Candidate, found: ShapeFile) -> Layer:
     content = file.json
     if isinstance(content, list):
         features, crs = content, None
     else:
         features, crs = content.get("features", [content]), named_crs(content.get("crs"))
+    if not crs and (objects := qupath.sort_objects(features)):
+        features = objects.labels
+        _add_from_qupath(found, objects)
     geometries = [feature.get("geometry") for feature in features]
     return Layer(file.path.stem, crs, geometries, [dict(feature.get("properties") or {}) for feature in features])
+
+
+def _add_from_qupath(file: ShapeFile, objects: qupath.Sorted) -> None:
+    file.is_bounded, file.colors = objects.is_bounded, qupath.colors_of(objects.labels)
+    for part in (part for geometry in objects.unlabelled for part in drawable_parts(geometry)):
+        feature = Feature(part, Frame(None, may_be_degrees=False), bounds_of(part))
+        file.unlabelled.append(Region(Shape(IGNORE_NAME, "geometry", feature)))
+    if objects.is_bounded:
+        notes.assume("Inside QuPath's regions, what is not drawn is background. Outside of them there is no label.")
+    if objects.unclassified_regions:
+        notes.assume(
+            "Unclassified rectangles around annotations, and annotations around detections, are taken as regions. "
+            "Delete any inside which not everything is labelled."
+        )
+    for kind in sorted(objects.passed_over):
+        notes.assume(f"Left out QuPath's {kind}.")
 
 
 def named_crs(crs: Any) -> str | None:
@@ -70,27 +90,27 @@ def _is_vector_file(file: Candidate) -> bool:
 
 
 def _read_vectors(file: Candidate, _: LabelFormat) -> ShapeFile:
-    layers = _read_layers(file)
+    found = ShapeFile(file.path)
+    layers = _read_layers(file, found)
     if not layers:
         notes.leave_out("GeoPackage(s) with no layer of features", file.path)
     if len(layers) > 1:
         names = some(layer.name for layer in layers)
         notes.assume(f"The layers of {notes.name(file.path)} are read together: {names}.")
         layers = [_with_its_name_as_a_column(layer) for layer in layers]
-    found = ShapeFile(file.path)
     for layer in layers:
         _add_layer(found, layer)
     return found
 
 
-def _read_layers(file: Candidate) -> list[Layer]:
+def _read_layers(file: Candidate, found: ShapeFile) -> list[Layer]:
     if file.suffix == ".shp":
         return [_read_shapefile(file.path)]
     if file.suffix == ".zip":
         return _read_zip(file.path)
     if file.suffix == ".gpkg":
         return ogr.read_geopackage(file.path)
-    return [read_geojson(file)]
+    return [_read_geojson(file, found)]
 
 
 def _read_shapefile(path: Path) -> Layer:

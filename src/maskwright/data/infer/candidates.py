@@ -29,7 +29,7 @@ from maskwright.data.listing import is_image_file
 from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
 from maskwright.io.images import open_image
-from maskwright.io.opening import grid_of, is_medical, open_raster
+from maskwright.io.opening import grid_of, is_medical, open_raster, zarr_around
 from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster, are_same
 from maskwright.schema.sample import Label, Sources
@@ -185,7 +185,9 @@ def match_images(roles: Roles, drawings: Drawings) -> tuple[Stacks, Matches]:
     listed = {PurePosixPath(fold(name.replace("\\", "/"))).stem for names in drawings.listed.values() for name in names}
 
     def match(images: Collection[Path]) -> Matches:
-        return with_series_of_labels(match_names(labels, images, notes.root()), images)
+        inside = {label: [image] if image in images else [] for label in labels if (image := zarr_around(label))}
+        by_name = match_names([label for label in labels if label not in inside], images, notes.root())
+        return {**with_series_of_labels(by_name, images), **inside}
 
     def labelled(images: list[Path], matches: Matches | None = None) -> Collection[Path]:
         matches = match(images) if matches is None else matches

@@ -18,6 +18,7 @@ from maskwright.data.splits.leakage import MIN_COPY_LIKENESS, texture_of
 from maskwright.data.splits.near_copies import Comparable
 from maskwright.io.images import read_image
 from maskwright.io.opening import open_raster
+from maskwright.io.pyramid import at_a_glance
 from maskwright.io.volume import glimpse
 from maskwright.schema.window import Window
 from maskwright.support.files import stem_of
@@ -62,7 +63,7 @@ class Keypoints(NamedTuple):
 def small_grey(path: Path) -> np.ndarray:
     """uint8, of one size and with its contrast stretched, so that tiny and 16-bit images have keypoints too."""
     with open_raster(path) as file:
-        image = glimpse(file)
+        image = at_a_glance(glimpse(file), _MAX_SIDE_READ)
         height, width = min(image.height, _MAX_SIDE_READ), min(image.width, _MAX_SIDE_READ)
         middle = Window((image.height - height) // 2, (image.width - width) // 2, height, width)
         pixels, missing = read_image(image, middle, range(min(3, image.bands - image.alpha)))

@@ -13,6 +13,7 @@ from maskwright.data.infer import path_words
 from maskwright.data.listing import list_files
 from maskwright.data.text import fold
 from maskwright.errors import MaskwrightError
+from maskwright.io.opening import is_zarr
 from maskwright.support.files import stem_of, suffix_of
 
 Rival = tuple[Path, Sequence[Path]]
@@ -27,7 +28,7 @@ def select(root: Path, files: list[Path], pattern: str, flag: str) -> list[Path]
     if not (root / pattern).exists():
         pattern = pattern.replace("\\", "/")
     target = Path(os.path.normpath(root / Path(pattern).expanduser()))
-    if target.is_file():
+    if target.is_file() or is_zarr(target):
         return [target]
     if target.is_dir():
         chosen = list_files(target)

@@ -16,7 +16,7 @@ from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
 from maskwright.io.dicom import header_of, is_dicom, is_dicom_label, slices_among
 from maskwright.io.images import is_grey, open_image
-from maskwright.io.opening import files_of, grid_of, is_medical, is_zarr, open_raster
+from maskwright.io.opening import files_of, grid_of, is_medical, is_zarr, open_raster, zarr_around
 from maskwright.io.volume import are_same
 from maskwright.schema.sample import Sources
 from maskwright.support.files import stem_of, suffix_of
@@ -80,7 +80,7 @@ def _is_neither_image_nor_label(path: Path) -> bool:
 
 def list_images(folder: Path, *, volumes: bool) -> list[Path]:
     """Those of the kind that a model takes. If there are none, the others, so that each can be refused by name."""
-    files = list_files(folder)
+    files = [path for path in list_files(folder) if not zarr_around(path)]
     for kind in (only_volumes if volumes else only_2d, with_series):
         images = [path for path in kind(files) if is_raster(path) and (is_image_file(path) or not is_dicom_label(path))]
         if images:

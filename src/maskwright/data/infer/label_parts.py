@@ -23,6 +23,7 @@ from maskwright.errors import FileError, count, some
 from maskwright.io.masks import region_of
 from maskwright.io.opening import open_raster
 from maskwright.io.previews import Preview
+from maskwright.io.pyramid import at_a_glance
 from maskwright.io.volume import glimpse
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import UNNAMED_OBJECT
@@ -164,7 +165,7 @@ def relation_of(shared: int, first: int, second: int) -> Relation:
 def _region(path: Path) -> np.ndarray | None:
     try:
         with open_raster(path) as file:
-            mask = glimpse(file)
+            mask = at_a_glance(glimpse(file), _SIDE_LOOKED_AT)
             small = Preview(mask.height, mask.width, _SIDE_LOOKED_AT)
             for window in blocks(mask.height, mask.width):
                 small.add(window, region=region_of(mask, window))

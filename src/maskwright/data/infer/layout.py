@@ -25,6 +25,7 @@ from maskwright.data.infer.mask_forms import (
     with_cutouts,
     with_folder_classes,
     with_legends,
+    with_names_in_zarr,
     with_planes,
     with_segments,
 )
@@ -348,7 +349,7 @@ def _layout_of(
 def with_mask_forms(labels: Mapping[Path, Label], files: list[Path], options: DataOptions) -> dict[Path, Label]:
     """With what only the whole set can tell of each label."""
     labels = with_planes(with_segments(labels), overlapping=bool(options.overlapping))
-    labels = with_legends(with_cutouts(labels), files)
+    labels = with_legends(with_names_in_zarr(with_cutouts(labels)), files)
     if options.class_field == FOLDER_NAME:
         labels = with_folder_classes(labels)
     drawn = (key for key, label in labels.items() if label.shapes is not None or isinstance(label.form, Segments))

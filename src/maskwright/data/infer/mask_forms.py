@@ -21,7 +21,8 @@ from maskwright.data.text import fold
 from maskwright.errors import FileError, some
 from maskwright.io.dicom import DicomLabel, is_dicom_label, series_of
 from maskwright.io.masks import mask_kind, opaque_in, segment_names
-from maskwright.io.opening import grid_of, open_raster
+from maskwright.io.opening import grid_of, is_zarr, open_raster
+from maskwright.io.pyramid import at_a_glance
 from maskwright.io.raster import Raster, naming_errors
 from maskwright.io.volume import VolumeRaster, are_same
 from maskwright.schema.classes import BACKGROUNDS, IGNORE_NAME, Reading
@@ -73,8 +74,8 @@ def find_planes(masks: Sequence[Path], *, overlapping: bool) -> Planes | None:
     for path in spread_over(masks, _FILES_LOOKED_AT):
         try:
             with open_raster(path, pages_as_bands=True) as mask:
-                window = middle(blocks(mask.height, mask.width, 1024))
-                array = mask.read(window)
+                seen = at_a_glance(mask, 1024)
+                array = seen.read(middle(blocks(seen.height, seen.width, 1024)))
         except FileError:  # The scan names the file and the cause.
             continue
         highest = array.max()
@@ -125,6 +126,20 @@ def with_legends(labels: Mapping[Path, Label], files: list[Path]) -> dict[Path, 
             message = "Each mask has class names of its own, but no usable list lies beside this one. Add one."
             notes.error("classes", message, mask)
     return {key: read[key] for key in labels if key in read}
+
+
+def with_names_in_zarr(labels: Mapping[Path, Label]) -> dict[Path, Label]:
+    """An OME-Zarr's labels may name their values. That counts only if all do."""
+    masks = {key: label for key, label in labels.items() if label.is_plain_mask}
+    if not masks or not all(is_zarr(label.path) for label in masks.values()):
+        return dict(labels)
+    from maskwright.io.ome_zarr import label_names
+
+    names = {key: label_names(label.path) for key, label in masks.items()}
+    if not all(names.values()):
+        return dict(labels)
+    legends = {key: Legend(tuple(({0: BACKGROUNDS[0]} | found).items()), "index") for key, found in names.items()}
+    return dict(labels) | {key: replace(masks[key], form=legend) for key, legend in legends.items()}
 
 
 def _lists_of_folders(masks: Mapping[Path, Path], files: list[Path]) -> dict[Path, Path]:

@@ -17,7 +17,8 @@ from maskwright.data.text import fold
 from maskwright.errors import FileError
 from maskwright.io.dicom import is_dicom_label
 from maskwright.io.masks import stored_codes
-from maskwright.io.opening import open_raster
+from maskwright.io.opening import SCANNERS_SUFFIXES, open_raster
+from maskwright.io.pyramid import at_a_glance
 from maskwright.io.volume import glimpse
 from maskwright.schema.window import block_side, blocks, middle
 from maskwright.support.codecs import runs
@@ -25,6 +26,7 @@ from maskwright.support.files import stem_of, suffix_of
 
 Appearance = Literal["mask", "photo", "blank"]
 _FILES_LOOKED_AT = 5
+_SIDE_OF_SLIDES = 1024
 _FEW_VALUES = 12
 _MANY_VALUES = 40
 # The fraction of pixels that equal their neighbour.
@@ -50,10 +52,12 @@ def appearance_of_files(paths: Sequence[Path]) -> Appearance | None:
 
 def _appearance_of_file(path: Path) -> Appearance | None:
     try:
-        raster = glimpse(open_raster(path))
+        raster = at_a_glance(glimpse(open_raster(path)), _SIDE_OF_SLIDES)
     except FileError:
         return None
     with raster:
+        if path.suffix.lower() in SCANNERS_SUFFIXES:
+            return "photo"
         window = middle(blocks(raster.height, raster.width, block_side(raster.bands)))
         try:
             return appearance_of_codes(stored_codes(raster, window))

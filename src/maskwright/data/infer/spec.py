@@ -37,7 +37,7 @@ from maskwright.data.text import fold, parse_tree, read_text, whole_number
 from maskwright.errors import count, some
 from maskwright.io.images import PLAIN
 from maskwright.schema.catalog import DataOptions
-from maskwright.schema.classes import IGNORE, IGNORE_NAME, Classes
+from maskwright.schema.classes import BACKGROUNDS, IGNORE, IGNORE_NAME, Classes, is_background
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.painting import Painting
 from maskwright.schema.sample import Label, Sources
@@ -206,6 +206,9 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
     pairs = [_as_numbered(pair, numbered) for pair in scanned] if numbered else list(scanned)
     scanned = any_left(reader.scan(pairs, codes, bands))
 
+    sampled = _partly_annotated(scanned.values(), options)
+    if sampled and len(sampled) == len(scanned) and (not model or model.classes.background == IGNORE):
+        options, sampled = options.replace(ignore=(*options.ignore, BACKGROUNDS[0])), []
     if options.overlapping:
         classes, unscored = _overlapping_classes(scanned.values(), labels, options, expected, is_stated=is_stated)
     else:
@@ -230,10 +233,38 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
         related=find_groups(list(counts), [stated.get(facts.image, "") for facts in counts], options.group),
         spacing=options.spacing,
         ct_bands=find_ct_bands(scans, bands, labels.files) if scans and not model else frozenset(),
-        partial_labels=frozenset(map(notes.name, set(partial) & set(images))),
+        partial_labels=frozenset(map(notes.name, {*partial, *sampled} & set(images))),
         overlapping=options.overlapping,
     )
     return Inferred(spec, reader, labels.files, unscored)
+
+
+def _partly_annotated(scanned: Iterable[SampleFacts], options: DataOptions) -> list[Path]:
+    """The slides of which only what is drawn has a label. People often outline a few examples, so this is never guessed."""
+    drawn = [one for one in scanned if one.raster.slide and one.label.shapes is not None and not one.label.is_bounded]
+    if not drawn or options.unannotated == "background" or any(map(is_background, options.ignore)):
+        return []
+    if not options.unannotated:
+        message = (
+            "No region says how much of these slides is annotated. If everything of your classes is outlined on them, "
+            "pass --unannotated background. If only some of it is, pass --unannotated skip, which needs a second "
+            "class; or in QuPath, draw boxes of the class Region* inside which everything is outlined."
+        )
+        raise notes.stop("ambiguous", message, *(one.label.path for one in drawn))
+    if options.overlapping:
+        message = (
+            "With classes that overlap, no shape says which are absent. In QuPath, draw boxes of the class Region*."
+        )
+        raise notes.stop("classes", message, *(one.label.path for one in drawn))
+    if any(map(_draws_background, drawn)):
+        message = "With --unannotated skip, shapes called background would be skipped too. Call their class Other."
+        raise notes.stop("classes", message, *(one.label.path for one in drawn if _draws_background(one)))
+    notes.assume(f"On {count(len(drawn), 'slide')} with no region, only what is drawn has a label.")
+    return [one.image for one in drawn]
+
+
+def _draws_background(facts: SampleFacts) -> bool:
+    return any(map(is_background, facts.label.names or ()))
 
 
 def _find_labels(options: DataOptions, model: ModelConfig | None, *, by_value: bool) -> _Labels:
@@ -243,6 +274,10 @@ def _find_labels(options: DataOptions, model: ModelConfig | None, *, by_value: b
     are_label_maps = all(label.is_plain_mask or not label.files for label in layout.labels.values())
     regions = find_regions([options.class_file] if options.class_file else class_files) if are_label_maps else None
     drawn = name_drawn_classes(layout.labels.values(), layout.categories, options.class_file, class_files)
+    if drawn:
+        colors = {drawn.codes[name]: color for name, color in layout.shapes.colors().items() if name in drawn.codes}
+        for code, entry in drawn.entries.items():
+            drawn.entries[code] = replace(entry, color=colors.get(code)) if entry.color is None else entry
     pairs = [_pair(sources, _label_spec(sources.label)) for sources in layout.sources if sources.label]
     reader = PairReader(options.spacing, layout.shapes, overlapping=bool(options.overlapping))
     return _Labels(pairs, reader, drawn, files, class_files, regions)

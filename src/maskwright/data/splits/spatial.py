@@ -9,8 +9,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from maskwright.io.images import open_image
+from maskwright.io.pyramid import Pyramid, tissue_of
 from maskwright.io.sample_reader import SampleReader
-from maskwright.io.sides import apart_from, with_cut
+from maskwright.io.sides import apart_from, at_level, with_cut
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import GAP, Digest, Sample
 from maskwright.schema.scores import MIN_GROUPS
@@ -19,6 +21,8 @@ from maskwright.schema.splits import MAX_CELLS, PackedGrid, SpatialSplit
 
 _MAX_SPARSE_FRACTION = 0.5
 _MAX_REGIONS = 1000
+_LOOKS_ALONG_A_CELL = 4
+"""In a slide, whose labels are too large to read at full size."""
 _SAME_REGION_WITHIN = 3
 """In cells. A stroke that another crosses stays one, and so does a polygon with a stripe of no data through it."""
 _MIN_GAP = 8
@@ -56,6 +60,8 @@ def coarse_classes(sample: Sample, classes: Classes, bands: Bands) -> np.ndarray
         return sample.cut.class_of_cells
     stride = stride_of(sample)
     cells = np.full((math.ceil(sample.height / stride), math.ceil(sample.width / stride)), IGNORE, np.int16)
+    if sample.slide and stride > _LOOKS_ALONG_A_CELL:
+        sample, stride = at_level(sample, stride / _LOOKS_ALONG_A_CELL), _LOOKS_ALONG_A_CELL
     with SampleReader.of(sample, classes, bands) as reader:
         for window in reader.blocks():
             largest, place = reader.labels(window), []
@@ -76,7 +82,21 @@ def cut_scene(cells: np.ndarray, stride: int, *, by_region: bool = False, overla
             alone = tuple((number,) for number in range(1, regions.max() + 1))
             numbers = PackedGrid.of(regions)
             return SpatialSplit(kind="region", stride=stride, gap=0, classes=classes, numbers=numbers, clusters=alone)
-    gap = _gap(cells, least=math.ceil(_MIN_GAP / stride))
+    return _in_blocks(cells, stride)
+
+
+def _without_glass(cells: np.ndarray, slide: Sample, classes: Classes) -> np.ndarray:
+    """Or else most blocks would be glass, which says nothing of a model."""
+    with open_image(slide.sources.images) as image:
+        assert isinstance(image, Pyramid)
+        kept = tissue_of(image).on_grid(cells.shape, stride_of(slide)) | (cells != classes.empty_label)
+    return np.where(kept, cells, IGNORE) if (cells[kept] != IGNORE).any() else cells
+
+
+def _in_blocks(cells: np.ndarray, stride: int, *, is_slide: bool = False) -> SpatialSplit:
+    """A slide's regions are small scenes with much between them, so only they count towards its size."""
+    classes, area = PackedGrid.of(cells), np.count_nonzero(cells != IGNORE) if is_slide else cells.size
+    gap = _gap(cells, math.ceil(_MIN_GAP / stride), round(_MAX_GAP_FRACTION * math.sqrt(area)))
     blocks, clusters = _blocks(cells != IGNORE, gap)
     return SpatialSplit(
         kind="block", stride=stride, gap=gap, classes=classes, numbers=PackedGrid.of(blocks), clusters=clusters
@@ -107,9 +127,9 @@ def _regions(cells: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def _gap(cells: np.ndarray, least: int) -> int:
+def _gap(cells: np.ndarray, least: int, most: int) -> int:
     """A little more than the distance over which labels agree, which is about the width of a field."""
-    most = max(least, round(_MAX_GAP_FRACTION * math.sqrt(cells.size)))
+    most = max(least, most)
     for gap in np.unique(np.geomspace(least, most, _LAGS).round().astype(int)).tolist():
         if _kappa(*_pairs(cells, math.ceil(gap / _GAP_PER_RANGE))) < _UNRELATED:
             return gap
@@ -179,8 +199,11 @@ def with_cuts(samples: Sequence[Sample], classes: Classes, bands: Bands, *, by_r
             is_alike = len(twins) == 1 and _have_the_same_labels(twins[0], sample)
             sample = replace(sample, cut=twins[0].cut, group=twins[0].group) if is_alike else replace(sample, split=GAP)
         elif sample.pixels.any():
-            cells = coarse_classes(sample, classes, bands)
-            cut = cut_scene(cells, stride_of(sample), by_region=by_region, overlap=classes.overlap)
+            cells, stride = coarse_classes(sample, classes, bands), stride_of(sample)
+            if sample.slide and (cells[cells != IGNORE] == classes.empty_label).any() and not by_region:
+                cut = _in_blocks(_without_glass(cells, sample, classes), stride, is_slide=True)
+            else:
+                cut = cut_scene(cells, stride, by_region=by_region, overlap=classes.overlap)
             sample = replace(sample, cut=cut.replace(combinations=classes.combinations), group=sample.name)
         done[sample.name] = sample
     return [done[sample.name] for sample in samples]
