@@ -49,3 +49,18 @@ def test_it_drops_the_other_pieces_of_that_class_alone_unless_a_least_size_is_gi
     )
     predictor.postprocessing = PostProcessing(min_size=0)
     np.testing.assert_array_equal(Model(predictor, None).predict(image, indices=True), image[..., 0])
+
+
+def test_each_of_the_classes_that_overlap_is_judged_by_itself(config, tmp_path):
+    """The class `both` is in several pieces, and holds the one piece of `one`."""
+    for seed in range(12):
+        (image, labels), split = case(seed, stray=True), tmp_path / ("train" if seed > 2 else "val")
+        save(split / "images" / f"{seed}.png", image)
+        for name, mask in {"both": labels > 0, "one": labels == 1}.items():
+            save(split / "masks" / name / f"{seed}.png", mask * np.uint8(255))
+    catalog = read_catalog(tmp_path, DataOptions(overlapping=True))
+    predictor = Predictor(
+        config.replace(training=None, postprocessing=None, classes=catalog.classes),
+        lambda pixels: np.stack([pixels[..., 0] > 0, pixels[..., 0] == 1]) - np.float32(0.5),
+    )
+    assert classes_of_one_component(predictor, catalog, 1e6) == (1,)

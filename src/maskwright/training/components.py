@@ -37,12 +37,13 @@ def _within(samples: Sequence[Sample], pixels: float) -> list[Sample]:
 
 
 def _single_classes(catalog: Catalog, samples: Sequence[Sample]) -> list[int]:
-    cases = np.sum([sample.pixels > 0 for sample in samples], axis=0)
+    cases = np.sum([sample.pixels[: len(catalog.classes)] > 0 for sample in samples], axis=0)
     single = [index for index in np.flatnonzero(cases >= _MIN_CASES).tolist() if index != catalog.classes.background]
     for sample in samples if single else ():
         with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
             labels = reader.all_labels()
-        single = [index for index in single if _largest(labels == index).sum() >= _NEARLY_ALL * sample.pixels[index]]
+        largest = {index: _largest(catalog.classes.where(labels, index)).sum() for index in single}
+        single = [index for index in single if largest[index] >= _NEARLY_ALL * sample.pixels[index]]
         if not single:
             break
     return single
@@ -50,11 +51,13 @@ def _single_classes(catalog: Catalog, samples: Sequence[Sample]) -> list[int]:
 
 def _gains(predictor: Predictor, catalog: Catalog, sample: Sample, classes: Sequence[int]) -> Iterator[float]:
     """In Dice, for each class."""
+    overlap = catalog.classes.overlap
     with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
         labels = reader.all_labels()
-        mask = assemble(((one.window, one.indices) for one in predictor.parts(reader.image, [])), reader.image)
+        parts = [(one.window, one.indices) for one in predictor.parts(reader.image, [])]
     for index in classes:
-        true, found = labels == index, mask.reshape(labels.shape) == index
+        mask = assemble(((window, one[index] if overlap else one) for window, one in parts), reader.image)
+        true, found = catalog.classes.where(labels, index), mask.reshape(labels.shape) == (1 if overlap else index)
         before, after = (
             2 * (true & one).sum() / max(true.sum() + (one & (labels != IGNORE)).sum(), 1)
             for one in (found, _largest(found))
@@ -65,7 +68,7 @@ def _gains(predictor: Predictor, catalog: Catalog, sample: Sample, classes: Sequ
 def classes_of_one_component(predictor: Predictor, catalog: Catalog, pixels: float) -> tuple[int, ...]:
     """It predicts cases of at most so many `pixels` in all. Every process must call."""
     validation = _within(catalog.split("val")[:_MAX_CASES], pixels)
-    if not validation or catalog.classes.background == IGNORE:
+    if not validation or catalog.classes.empty_label == IGNORE:
         return ()
     labelled = [*validation, *catalog.split("train")[:_MIN_CASES]]
     single = _single_classes(catalog, labelled)

@@ -68,7 +68,7 @@ class Validator:
             self._fit_thresholds()
         else:
             model.config = model.config.replace(temperature=self._fit_temperature())
-        if model.config.classes.background != IGNORE:
+        if model.config.classes.empty_label != IGNORE:
             settings = self._fit_postprocessing() if model.target.has_instances else self._fit_components()
             if settings:
                 say(f"Post-processing: {settings}")
