@@ -31,6 +31,7 @@ def serve(
     port: int = 8000,
     threshold: float | None = None,
     min_size: int | None = None,
+    mpp: float | None = None,
     tta: bool = False,
     device: str = "auto",
     precision: PredictionPrecision = "auto",
@@ -41,7 +42,7 @@ def serve(
     Beyond loopback, the environment variable MASKWRIGHT_TOKEN must hold a token. `port` 0 takes any that is free.
     """
 
-    model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size))
+    model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size), mpp)
     token = os.environ.get(TOKEN) or None
     is_sound = token is not None and len(token) >= _MIN_TOKEN and token.isascii() and " " not in token
     if not is_sound and (token or not is_loopback(host)):

@@ -285,6 +285,7 @@ def _serve(parser: argparse.ArgumentParser) -> None:
     add("run", metavar="RUN", help="a run, its model folder, an ONNX file, or hf://OWNER/NAME")
     add("--host", metavar="H", help="the default is 127.0.0.1; any other needs a token in MASKWRIGHT_TOKEN")
     add("--port", type=int, metavar="N", help="the default is 8000")
+    add_mpp_flag(parser)
     add_postprocessing_flags(parser)
     add_device_flags(parser, precision=True)
 

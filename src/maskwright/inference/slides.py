@@ -23,6 +23,8 @@ _MAX_GAP = 120
 """In microns, as wide as a fat cell. A narrower gap in the tissue is part of it."""
 _MAX_LUMEN = 2000**2
 """In square microns. So is a hole that is no larger."""
+_MAX_SPECK = 50**2
+"""Specks are predicted, but the glass between them is no gap."""
 _INSIDE = 0.9
 _CERTAIN = 1e4
 """A logit."""
@@ -78,6 +80,14 @@ def glass_probabilities(classes: Classes) -> np.ndarray:
     return np.full(len(classes), np.nan) if index == IGNORE else classes.membership[index].astype(float)
 
 
+def _larger_than(area: float, mask: np.ndarray, *, or_at_corner: bool = False) -> np.ndarray:
+    """Those of its connected regions."""
+    _, regions, facts, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
+    is_kept = facts[:, cv2.CC_STAT_AREA] > area
+    is_kept[regions[0, 0]] |= or_at_corner
+    return is_kept[regions.astype(int)] & mask
+
+
 class Glass:
     """What no model is asked about. Gaps and holes within the tissue are not glass, as fat and glands have those."""
 
@@ -85,11 +95,10 @@ class Glass:
         cells, stride = tissue_of(level.pyramid)
         microns = stride * (level.pyramid.microns or _USUAL_MICRONS)
         reach = min(math.ceil(_MAX_GAP / microns / 2), max(cells.shape))
-        padded, kernel = np.pad(cells.view(np.uint8), reach + 1), np.ones((2 * reach + 1,) * 2, np.uint8)
-        _, holes, facts, _ = cv2.connectedComponentsWithStats(1 - cv2.morphologyEx(padded, cv2.MORPH_CLOSE, kernel))
-        is_tissue = facts[:, cv2.CC_STAT_AREA] * microns**2 <= _MAX_LUMEN
-        is_tissue[[0, holes[0, 0]]] = True, False
-        self._tissue = Tissue(is_tissue[holes[(slice(reach + 1, -reach - 1),) * 2].astype(int)], stride)
+        pieces = np.pad(_larger_than(_MAX_SPECK / microns**2, cells), reach + 1)
+        closed = cv2.morphologyEx(pieces.view(np.uint8), cv2.MORPH_CLOSE, np.ones((2 * reach + 1,) * 2, np.uint8))
+        is_glass = _larger_than(_MAX_LUMEN / microns**2, closed == 0, or_at_corner=True)
+        self._tissue = Tissue(cells | ~is_glass[(slice(reach + 1, -reach - 1),) * 2], stride)
         self._level = level
 
     @property

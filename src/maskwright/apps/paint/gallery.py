@@ -18,6 +18,7 @@ from maskwright.data.infer.roles import split_roles
 from maskwright.data.listing import is_image_file, list_files, spread_over
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.io.images import band_count, open_image, read_pixels, value_type
+from maskwright.io.opening import SLIDE_SUFFIXES
 from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.painting import Fingerprint
@@ -70,6 +71,8 @@ class Gallery:
         self._sizes: dict[str, Size] = {}
         self._fingerprints: dict[str, Fingerprint] = {}
         self.look_again()
+        if self.sources and all(map(_is_slide, self.sources.values())):
+            self._raster(next(iter(self.sources)))  # It says why there is nothing to paint.
 
     def look_again(self) -> None:
         with notes.collecting(self.folder):
@@ -118,6 +121,9 @@ class Gallery:
             sources = self._sources(key)
             if key in self._fingerprints and not is_in(sources.images, self._fingerprints[key]):
                 raise FileError(sources.path, "was replaced while `paint` was running. Stop it, and start it again.")
+            if _is_slide(sources):
+                remedy = "Annotate it in QuPath and train on its GeoJSON, or export regions of it as PNG."
+                raise FileError(sources.path, f"is a whole slide or an OME-Zarr, which cannot be painted. {remedy}")
             raster = open_image(sources.images, sources.band_names)
             if isinstance(raster, VolumeRaster):
                 raster.close()
@@ -190,6 +196,10 @@ class Gallery:
         alike = [one for one in found if one.bands == bands]
         side = float(np.median([one.side for one in alike]))
         return ImageTraits(bands, side, alike[0].is_map, tuple(one.sampled[0] for one in alike))
+
+
+def _is_slide(sources: Sources) -> bool:
+    return sources.path.suffix.lower() in SLIDE_SUFFIXES
 
 
 def key_of(name: str) -> str:
