@@ -1,7 +1,10 @@
 """Predicting and scoring slides. The network is a stand-in that tells tumour from the rest by its colour."""
 
 import csv
+import io
 import json
+import threading
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,12 +13,14 @@ import tifffile
 import zarr
 from rasterio import features
 from scipy import ndimage
-from slide_files import GLASS, TUMOUR, write_slide
+from slide_files import GLASS, STROMA, TUMOUR, write_slide
 
 import maskwright
+from maskwright.apps.serve.answers import Answerer
 from maskwright.errors import MaskwrightError
 from maskwright.inference import model
 from maskwright.inference.measurements import ObjectMeter
+from maskwright.inference.postprocessing import PostProcessing
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.watershed import InstanceFinder
 from maskwright.io import sparse, tracing
@@ -36,25 +41,22 @@ def classes_named(*names):
 def stand_in(trained, config, monkeypatch):
     """Gives the run, and the tiles that its network gets."""
 
-    def make(microns=1.0, classes=("background", "Tumor"), bands=3, **changes):
+    def make(microns=1.0, classes=("background", "Tumor"), bands=3, combinations=None, dark=110):
         tiles = []
 
         def forward(pixels):
             tiles.append(pixels)
-            darkness = (110 - pixels[..., bands // 2].astype(np.float32)) / 10
+            darkness = (dark - pixels[..., bands // 2].astype(np.float32)) / 10
             return np.stack([-darkness, darkness])
 
         own = config.replace(
-            **{
-                "model": config.model.replace(tile=128, overlap=16, microns=microns),
-                "classes": classes_named(*classes),
-                "bands": Bands(count=bands, dtype="uint8", chosen=tuple(range(bands))),
-                "mean": (128.0,) * bands,
-                "std": (64.0,) * bands,
-                "training": None,
-                "temperature": None,
-            }
-            | changes
+            model=config.model.replace(tile=128, overlap=16, microns=microns),
+            classes=classes_named(*classes).replace(combinations=combinations),
+            bands=Bands(count=bands, dtype="uint8", chosen=tuple(range(bands))),
+            mean=(128.0,) * bands,
+            std=(64.0,) * bands,
+            training=None,
+            temperature=None,
         )
         monkeypatch.setattr(model, "_open", lambda *_: model.OpenModel(Predictor(own, forward), None))
         return trained[1], tiles
@@ -156,6 +158,50 @@ def test_glass_gets_no_class_from_a_model_without_a_background(stand_in, slide):
     mask = maskwright.load(run).predict(path)
     np.testing.assert_array_equal(mask[kinds != GLASS], kinds[kinds != GLASS] - 1)
     assert (mask[kinds == GLASS] == 255).mean() > 0.97
+
+
+def test_each_of_overlapping_classes_gets_a_pyramid(stand_in, slide, tmp_path):
+    (run, _), (path, kinds), out = stand_in(classes=("Stroma", "Tumor"), combinations=((), (1,))), slide, tmp_path / "o"
+    maskwright.predict(run, path, out=out, areas=True, overlays=True, objects=True, confidence=True)
+    stroma, tumour = (levels_of(out / name / "a.ome.tif")[0] for name in ("Stroma", "Tumor"))
+    np.testing.assert_array_equal(tumour, 255 * (kinds == TUMOUR))
+    assert ((stroma > 0) == (kinds == STROMA)).mean() > 0.99
+    assert [int(row["pixels"]) for row in rows_of(out / "areas.csv")] == [(stroma > 0).sum(), (tumour > 0).sum()]
+    polygons, _ = drawn(out / "polygons/a.geojson", kinds.shape, lambda one: len(one["classification"]["name"]))
+    np.testing.assert_array_equal(polygons, (stroma > 0) * len("Stroma") + (tumour > 0) * len("Tumor"))
+
+
+def test_the_server_answers_for_a_slide_and_paint_refuses_one(stand_in, slide, tmp_path):
+    (run, _), (path, kinds) = stand_in(), slide
+    answerer = Answerer(model.open_model(run, "cpu", model.ModelOptions()).predictor)
+
+    def answer(kind):
+        return answerer.answer(io.BytesIO(path.read_bytes()), path.name, kind, PostProcessing(), (), threading.Event())
+
+    np.testing.assert_array_equal(levels_of(io.BytesIO(answer("mask").content))[0], kinds == TUMOUR)
+    assert answer("json").areas[1]["pixels"] == (kinds == TUMOUR).sum()
+    with pytest.raises(MaskwrightError, match="cannot be painted"):
+        maskwright.paint(path.parent, out=tmp_path / "strokes")
+
+
+def test_the_masks_of_real_slides_line_up_at_each_level(stand_in, real_data, tmp_path):
+    def best_shift(mask, image, dark=110):
+        agreement = {
+            shift: (np.roll(mask, shift, (0, 1)) == (image < dark)).mean() for shift in product((-1, 0, 1), repeat=2)
+        }
+        return max(agreement, key=agreement.get)
+
+    slide = real_data / "formats/slides/cmu-1-small-region.svs"
+    (written,) = maskwright.predict(stand_in()[0], slide, out=tmp_path / "slides").masks
+    green = tifffile.imread(slide)[..., 1]
+    assert [best_shift(*pair) for pair in zip(levels_of(written), (green, green[2::4, 2::4]), strict=True)] == [
+        (0, 0)
+    ] * 2
+
+    folder = real_data / "formats/ome-zarr"
+    for written in maskwright.predict(stand_in(0.25, bands=1, dark=25)[0], folder, out=tmp_path / "zarr").masks:
+        mask, image = (zarr.open_group(one, mode="r") for one in (written, folder / written.name))
+        assert [best_shift(mask[level][0, 0, 0], image[level][0, 0, 0], 25) for level in "012"] == [(0, 0)] * 3
 
 
 def test_a_blank_slide_gets_no_verdict(stand_in, tmp_path):

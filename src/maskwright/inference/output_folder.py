@@ -303,7 +303,7 @@ def earlier_jobs(
     found, edited = [], []
     for name, mask in ledger.masks().items() if tables else ():
         stem = name.removesuffix(suffix_of(Path(name)))
-        if not mask.origins[-1].path.lower().endswith((".ome.tif", ".ome.tiff")):
+        if name.endswith(".ome.tif") and not mask.origins[-1].path.lower().endswith((".ome.tif", ".ome.tiff")):
             stem = stem.removesuffix(".ome")  # It came with the mask of a slide.
         if Path(stem) in named:
             continue

@@ -89,7 +89,7 @@ class _Pipeline:
             with ExitStack() as stack:
                 image = stack.enter_context(open_image(job.sources.images, job.sources.band_names, job.sources.spacing))
                 config = self.predictor.config
-                suffix = mask_suffix(image, config.classes)
+                suffix = mask_suffix(for_model(image, config, job.pixel_size), config.classes)
                 job.mask = self.folder.path / job.file_name(suffix)
                 job.masks = self.folder.files(MaskOutput, job, suffix)
                 job.pixel_size = job.pixel_size or self.folder.kept_pixel_size(job)

@@ -32,8 +32,9 @@ from maskwright.inference.summary_tables import ImageTable
 from maskwright.io.codes import to_values
 from maskwright.io.colors import palette
 from maskwright.io.images import read_pixels
+from maskwright.io.opening import open_raster
 from maskwright.io.previews import Preview, as_layer, as_photo
-from maskwright.io.pyramid import Level
+from maskwright.io.pyramid import Level, Pyramid
 from maskwright.io.pyramid_writing import edges_on_slide, pyramid_writer, under_centres
 from maskwright.io.raster import Raster
 from maskwright.io.sparse import SparseScratch
@@ -74,7 +75,8 @@ class _Overlay(OverlayOutput):
     def __init__(self, path: Path, level: Level, config: ModelConfig) -> None:
         super().__init__(path, level, config)
         assert isinstance(self._preview, Preview)
-        photo = as_photo(read_pixels(level.pyramid.at(level.downsample * self._preview.stride), config.bands), config)
+        with cast(Pyramid, open_raster(level.path)) as slide:  # The model's thread may have closed its own.
+            photo = as_photo(read_pixels(slide.at(level.downsample * self._preview.stride), config.bands), config)
         blank = as_layer(np.full((len(config.classes), 1, 1) if config.classes.overlap else (1, 1), IGNORE, np.int16))
         self._preview.layers |= {"photo": photo, "indices": blank.repeat(len(photo), 0).repeat(photo.shape[1], 1)}
 
@@ -104,10 +106,10 @@ class _Areas(AreaOutput):
     def finish(self) -> None:
         classes, microns = self.config.classes, self._slide.microns
         self._counts[glass_index(classes) + 1] += self._slide.whole.area - self._counts.sum()
-        self.pixels = self._counts[1:].astype(np.int64)
-        columns = {"class": classes.names, "value": [item.value for item in classes.items], "pixels": self.pixels}
+        pixels = self._counts[1:].astype(np.int64)
+        columns = {"class": classes.names, "value": [item.value for item in classes.items], "pixels": pixels}
         sizes = {"square_microns": 1.0, "square_millimetres": 1e-6}
-        self.set_columns(columns | {name: self.pixels * (microns or np.nan) ** 2 * one for name, one in sizes.items()})
+        self.set_columns(columns | {name: pixels * (microns or np.nan) ** 2 * one for name, one in sizes.items()})
 
 
 class _ObjectTable(ObjectTable):

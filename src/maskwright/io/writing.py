@@ -22,7 +22,7 @@ from maskwright.io.gdal import (
     write_class_names,
     write_place,
 )
-from maskwright.io.pyramid import Level, Pyramid
+from maskwright.io.pyramid import Level
 from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.classes import IGNORE, Classes, code_of
@@ -47,7 +47,7 @@ def mask_suffix(image: Raster, classes: Classes) -> str:
     """PNG, unless it cannot store the position on the map, the values or the size. A volume keeps its format."""
     if isinstance(image, VolumeRaster):
         return image.file.mask_suffix
-    if isinstance(image, Pyramid | Level):  # A label image has no colours.
+    if isinstance(image, Level):  # A label image has no colours.
         return ".ome.zarr" if image.format == "Zarr" and classes.reading != "color" else ".ome.tif"
     values_fit = _blank(classes).dtype != np.int32
     size_fits = image.height * image.width <= _MAX_PNG_PIXELS
