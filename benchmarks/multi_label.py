@@ -69,7 +69,8 @@ def pairs(test: Path, masks: Path, name: str, *, alone: bool) -> Iterator[tuple[
     for truth in (test / "masks" / own).glob("*.png"):
         yield tuple(np.asarray(Image.open(path)) > 0 for path in (masks / own / truth.name, truth))
     for truth in test.glob("labelsTr/*"):
-        found, labels = (np.asarray(nibabel.load(path).dataobj) for path in (masks / own / truth.name, truth))
+        mask = masks / own / truth.name.replace(".nii", "_0000.nii")
+        found, labels = (np.asarray(nibabel.load(path).dataobj) for path in (mask, truth))
         yield found > 0, np.isin(labels, [1] if alone else REGIONS[name])
 
 

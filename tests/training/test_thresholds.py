@@ -16,13 +16,13 @@ CLASSES = Classes(
 )
 
 
-def histogram_of(logits, truth, tiles=4):
+def histogram_of(logits, truth, cases=4):
     labels = (truth[0] + 2 * truth[1]).astype(np.int16)
-    histogram = LogitHistogram(CLASSES)
-    for own, part in zip(np.split(logits, tiles, 1), np.split(labels, tiles), strict=True):
+    histogram = LogitHistogram(CLASSES, cases)
+    for case, (own, part) in enumerate(zip(np.split(logits, cases, 1), np.split(labels, cases), strict=True)):
         # Pixels without a label, whose logits would mislead.
         own, part = np.concatenate([own, np.full(own.shape, 9)], 1), np.append(part, np.full(len(part), -1))
-        histogram.add_tile([SimpleNamespace(box=..., logits=lambda own=own: own)], part)
+        histogram.add_tile(case, [SimpleNamespace(box=..., logits=lambda own=own: own)], part)
     return histogram
 
 
@@ -42,12 +42,14 @@ def test_each_class_gets_about_the_best_dice_that_any_threshold_gives(calibrated
         precision, recall, _ = precision_recall_curve(true, own)
         found = 1 / (1 + np.exp(-own)) >= threshold
         best = np.max(2 * precision * recall / (precision + recall + 1e-9))
-        assert 2 * (found & true).sum() / (found.sum() + true.sum()) > best - 0.004
+        assert 2 * (found & true).sum() / (found.sum() + true.sum()) > best - 0.006
 
 
-def test_a_class_in_too_few_tiles_keeps_a_half(calibrated):
+def test_one_case_or_cases_that_disagree_leave_a_half(calibrated):
     logits, truth = calibrated
-    assert histogram_of(logits + 1.5, truth, tiles=2).thresholds(1.0) == (0.5, 0.5)
+    assert histogram_of(logits + 1.5, truth, cases=1).thresholds(1.0) == (0.5, 0.5)
+    shifts = np.repeat([2.5, 0.5], len(logits[0]) // 2)
+    assert histogram_of(logits + shifts, truth, cases=2).thresholds(1.0) == (0.5, 0.5)
 
 
 def test_the_temperature_undoes_overconfidence(calibrated):

@@ -35,6 +35,11 @@ _FRACTION_FOR_COMPONENTS = 0.03
 """Of the pixels that a run trains on, so many may be predicted to decide on components."""
 
 
+def _case_of(tile: Region) -> object:
+    """An image or a volume. The held-out parts of a scene lie apart, so there each tile counts."""
+    return tile if tile.sample.side else tile.sample.name
+
+
 class Validator:
     """Scores a run's model, as it is at the time, on the validation tiles. Every process must call each method."""
 
@@ -106,10 +111,12 @@ class Validator:
     def _fit_thresholds(self) -> None:
         """With the temperature, from one pass. Without validation, all stay at 0.5."""
         config, predictor = self._model.config, self._predictor(self._last_stage)
-        own, total = LogitHistogram(config.classes), LogitHistogram(config.classes)
-        for tile in kit.shard(self._tiles_to_fit(_MAX_FITTED_PIXELS)):
+        tiles = self._tiles_to_fit(_MAX_FITTED_PIXELS)
+        cases = list(dict.fromkeys(map(_case_of, tiles)))
+        own, total = (LogitHistogram(config.classes, len(cases)) for _ in range(2))
+        for tile in kit.shard(tiles):
             pixels, labels = self._feeds.pixels.read(tile)
-            own.add_tile(predictor.blend_array(pixels), labels)
+            own.add_tile(cases.index(_case_of(tile)), predictor.blend_array(pixels), labels)
         for histogram in kit.gather(own):
             total.add(histogram)
         if temperature := total.temperature():
