@@ -1,6 +1,7 @@
 """`export`, and using its file."""
 
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -9,12 +10,12 @@ import onnxruntime
 import pytest
 import torch
 from exports import untrained
-from helpers import cli, write
+from helpers import blobs, cli, write
 from sharing import shared_fixture
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.inference.onnx_export import check_export, with_tiling
+from maskwright.inference.onnx_export import check_export, embed_config, with_tiling
 from maskwright.inference.predictor import Predictor
 
 pytestmark = pytest.mark.lowest
@@ -28,6 +29,28 @@ def exported(folder, trained):
 @shared_fixture
 def one_tile(folder, trained):
     return maskwright.export(trained[1], out=folder / "plain.onnx", one_tile=True).file
+
+
+def test_a_file_of_classes_that_overlap_says_how_to_decode_it(trained, config, one_tile, tmp_path, monkeypatch):
+    def traced_already(model):
+        embed_config(proto := onnx.load(one_tile), model.config)
+        return proto
+
+    monkeypatch.setattr("maskwright.api.export.to_onnx", traced_already)
+    model, image = shutil.copytree(trained[1] / "model", tmp_path / "model"), blobs(0)[0]
+    classes = config.classes.replace(table={}, combinations=((),))
+    config.replace(classes=classes, thresholds=(0.02, 0.1, 0.9), temperature=2).save(model / "model.json")
+    for name, flags in {"own": {}, "flags": {"threshold": 0.2, "min_size": 5}}.items():
+        file = maskwright.export(model, out=tmp_path / f"{name}.onnx", **flags).file
+        session = onnxruntime.InferenceSession(file)
+        (logits,) = session.run(None, {"pixels": image.transpose(2, 0, 1)[None].astype(np.float32)})
+        least = json.loads(session.get_modelmeta().custom_metadata_map["logit_thresholds"])
+        assert "logit_thresholds" in session.get_modelmeta().description
+        expected = maskwright.load(model, threshold=flags.get("threshold")).predict(image)
+        np.testing.assert_array_equal(logits[0].transpose(1, 2, 0) >= least, expected)
+        np.testing.assert_array_equal(
+            maskwright.load(file).predict(image), maskwright.load(model, **flags).predict(image)
+        )
 
 
 @pytest.mark.slow

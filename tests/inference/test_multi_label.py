@@ -8,11 +8,10 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import rasterio
 import SimpleITK as sitk
-from helpers import UTM, blobs, cli, save, save_tiff
+from helpers import UTM, cli, save, save_tiff
 from PIL import Image
 from pycocotools.coco import COCO
 from rasterio.features import rasterize
@@ -30,6 +29,7 @@ from maskwright.inference.output_folder import OUTPUTS
 from maskwright.inference.outputs import TableOutput
 from maskwright.inference.postprocessing import PostProcessing, Wanted
 from maskwright.inference.predictor import Predictor
+from maskwright.io.colors import palette
 from maskwright.io.ledger import class_folders
 from maskwright.io.raster import ArrayRaster
 from maskwright.schema.classes import Class, Classes, display_color
@@ -232,6 +232,9 @@ def test_a_volume_keeps_its_format_and_slicer_gets_layers(tmp_path):
         layer, value = (int(segments.GetMetaData(f"Segment{index}_{key}")) for key in ("Layer", "LabelValue"))
         assert segments.GetMetaData(f"Segment{index}_Name") == name
         np.testing.assert_array_equal(sitk.GetArrayFromImage(segments)[..., layer] == value, masks[..., index])
+    assert segments.GetMetaData("Segment0_Color").split() == [
+        f"{part / 255:.4f}" for part in palette(classes_named(names))[0, :3]
+    ]
     assert b"kinds: list domain domain domain" in (out / "slicer" / "a.seg.nrrd").read_bytes()
 
 
@@ -259,20 +262,6 @@ def test_the_server_answers_with_a_zip_of_masks_and_with_figures_by_class(config
     )
     assert figures["flagged"]
     assert client.get("/model").json()["thresholds"] == list(THRESHOLDS)
-
-
-@pytest.mark.slow
-def test_an_onnx_file_says_how_to_decode_it_and_gives_the_same_masks(trained, tmp_path):
-    model, image = saved(trained[1] / "model", tmp_path / "model", (0.02, 0.1, 0.9)), blobs(0)[0]
-    file = maskwright.export(model, out=tmp_path / "model.onnx", min_size=5).file
-    session = onnxruntime.InferenceSession(file)
-    (logits,) = session.run(None, {"pixels": image.transpose(2, 0, 1)[None].astype(np.float32)})
-    least = json.loads(session.get_modelmeta().custom_metadata_map["logit_thresholds"])
-    assert "logit_thresholds" in session.get_modelmeta().description
-    np.testing.assert_array_equal(logits[0].transpose(1, 2, 0) >= least, maskwright.load(model).predict(image))
-    np.testing.assert_array_equal(
-        maskwright.load(file).predict(image), maskwright.load(model, min_size=5).predict(image)
-    )
 
 
 def test_what_takes_one_class_for_each_pixel_says_so(model, trained, tmp_path):

@@ -47,7 +47,8 @@ def palette(classes: Classes, *, of_volumes: bool = False) -> np.ndarray:
     table = np.zeros((len(classes), 4), np.uint8)
     table[:, :3] = channels(np.array([code_of(item.color) for item in classes.items]))
     is_painted = np.array([not _is_background(classes, index, of_volumes) for index in range(len(classes))], bool)
-    is_own = np.array([item.color != display_color(index) for index, item in enumerate(classes.items)], bool)
+    first = int(classes.overlap)  # They got their colours after a background.
+    is_own = np.array([item.color != display_color(index) for index, item in enumerate(classes.items, first)], bool)
     is_a_choice = _shows(table[:, :3], is_grey_scale=not np.ptp(table[:, :3], axis=1).any()) | bool(classes.drawn)
     is_kept = is_painted & is_own & is_a_choice
     needs_color = is_painted & ~is_kept

@@ -28,6 +28,7 @@ from maskwright.schema.window import blocks
 from maskwright.support.console import command_line, progress, say
 
 _PATCH_SIDE = 2048
+_OVERLAP = re.compile(r"If [^.]*, pass --overlapping\.")
 _NOT_FOR_PAINT = re.compile(r"--(?:images|bands|split-lists|group|spacing|partial-labels)\b")
 
 
@@ -57,6 +58,7 @@ def read_labels(images: Path, options: DataOptions) -> Catalog:
     """As `check` reads them, without what only matters for training. Advice on a flag that `paint` lacks says where it goes."""
 
     def for_paint(problem: Problem) -> Problem:
+        problem = replace(problem, message=_OVERLAP.sub("In a painting, a pixel has one class.", problem.message))
         flags = dict.fromkeys(_NOT_FOR_PAINT.findall(problem.message))
         if not flags or is_spec(Path(options.masks[0])):
             return problem
@@ -91,7 +93,8 @@ def load_labels(catalog: Catalog, store: Store, gallery: Gallery) -> None:
     masks = {one: path for one in samples for path in one.sources.label_files[:1]}
     ledgers = {one: ledger_of(path.parent) for one, path in masks.items() if ledger_of(path.parent).lists(path)}
     written = ledger_of(masks[samples[0]].parent).classes_of(masks.values()) if samples[0] in ledgers else None
-    classes = _named_as(written, catalog.classes) if written and catalog.objects is None else catalog.classes
+    is_named = written and not written.overlap and catalog.objects is None
+    classes = _named_as(written, catalog.classes) if written and is_named else catalog.classes
     numbers = np.array([*numbers_of(classes, store), NO_CLASS], np.uint8)  # IGNORE picks the last.
     objects = 0
     with progress("Loading labels", len(samples)) as advance:
