@@ -27,6 +27,7 @@ nav:
       - masks.md
       - shapes.md
       - volumes.md
+      - slides.md
       - splits.md
       - painting.md
   - Training:

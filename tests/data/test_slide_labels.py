@@ -71,6 +71,12 @@ def test_without_a_region_the_rest_of_a_slide_is_asked_about(tmp_path):
     assert pixels(tmp_path, unannotated="skip") == {"background": 300**2, **drawn}
 
 
+def test_annotations_of_a_larger_slide_are_refused(tmp_path):
+    slide_with(tmp_path, annotation(box(0, 0, 2000, 2000), "Region*"), annotation(box(400, 400, 1500, 900), "Tumor"))
+    with pytest.raises(DataError, match="its slide is 512x512"):
+        maskwright.check(tmp_path)
+
+
 def test_the_labels_inside_an_ome_zarr_are_its_own(tmp_path):
     mask = np.zeros((40, 40, 1), np.uint8)
     mask[:10] = 3
@@ -88,7 +94,7 @@ def large(tmp_path_factory):
 
 
 def test_the_counts_of_a_large_slide_are_close_from_shapes_and_from_a_small_mask(large, tmp_path, monkeypatch):
-    monkeypatch.setattr("maskwright.data.survey._MAX_PIXELS", 1 << 20)
+    monkeypatch.setattr("maskwright.data.survey.MAX_EXACT_PIXELS", 1 << 20)
     folder, kinds = large
     tumor = (kinds == TUMOUR).sum() * 256**2
     assert pixels(folder) == pytest.approx({"background": 4096**2 - tumor, "Tumor": tumor}, rel=0.01)

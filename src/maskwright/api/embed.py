@@ -68,6 +68,7 @@ def embed(
     with join_process_group(device) as local_device:
         model = load_segmenter(folder).to(local_device)
         catalog = read_for_model(model.config, find_record(folder), data, options)
+        catalog.refuse_slides("`embed`")
         samples = samples_of(catalog, split)
         if catalog.cuts and split == "all":  # Each row then has the split of its part.
             samples = (*catalog.split("train"), *catalog.split("val"), *catalog.split("test"))

@@ -40,6 +40,7 @@ from maskwright.scoring.counting import count_samples
 from maskwright.support.cache import ArrayCache
 from maskwright.support.console import say
 from maskwright.support.files import PathLike, atomic, check_new_file
+from maskwright.training.slides import at_level_of
 from maskwright.training.store import PixelStore
 from maskwright.training.views import labelled_tiles
 
@@ -135,6 +136,7 @@ def _larger_than_a_tile(config: ModelConfig, catalog: Catalog | None) -> tuple[n
     height, width = (round(fraction * config.model.tile) for fraction in _CHECKED_FRACTIONS_OF_A_TILE)
     if catalog is None:
         return generated_image(config, height, width), "generated pixels, since the run's data is not at hand"
+    catalog = at_level_of(catalog, config.model) if catalog.has_slides else catalog
     sample = max(catalog.samples, key=lambda sample: sample.window.area)
     with SampleReader.of(sample, catalog.classes, config.bands) as reader:
         pixels = reader.pixels(Window(0, 0, min(height, sample.height), min(width, sample.width)))
@@ -148,6 +150,7 @@ class _Trial(NamedTuple):
 
 def calibrate_and_quantise(proto: Any, config: ModelConfig, catalog: Catalog) -> Any:
     say("Calibrating on training images.")
+    catalog = at_level_of(catalog, config.model) if catalog.has_slides else catalog
     store = PixelStore(catalog, ArrayCache())
     samples = catalog.split("train") or catalog.samples
     side = min(config.model.tile, _LARGEST_CALIBRATION_TILE)

@@ -76,6 +76,7 @@ def review(
         refuse_volumes(config, "`review`")
         refuse_anomaly_detector(config, "`review`")
         catalog = read_for_model(config, DataRecord.load(folder.data), None, DataOptions(skip_bad=skip_bad))
+        catalog.refuse_slides("`review`")
         catalog = for_folds(catalog, _MIN_FOLDS)
         catalog = replace(catalog, samples=catalog.split("train"))
 

@@ -11,6 +11,7 @@ import numpy as np
 from maskwright.data import notes
 from maskwright.data.facts import SampleFacts
 from maskwright.data.listing import spread_over
+from maskwright.data.survey import MAX_EXACT_PIXELS
 from maskwright.errors import count, some
 from maskwright.io.codes import channels
 from maskwright.io.sample_reader import SampleReader
@@ -116,7 +117,9 @@ def _classes_by_split(catalog: Catalog, names: np.ndarray) -> None:
 def _sparseness(catalog: Catalog) -> None:
     labelled = catalog.labelled_pixels / sum(sample.window.area for sample in catalog.samples)
     if catalog.has_slides:
-        notes.assume(f"{labelled:.1%} of the slides' pixels have a label. Of large slides, all counts are estimates.")
+        estimated = any(sample.window.area > MAX_EXACT_PIXELS for sample in catalog.samples)
+        remark = " Counts of large slides are estimates, in pixels of level 0." * estimated
+        notes.assume(f"{labelled:.1%} of the slides' pixels have a label.{remark}")
     elif labelled < 0.5:
         notes.assume(f"Labels are sparse: training and scores use the {labelled:.1%} of pixels that have one.")
 

@@ -26,7 +26,7 @@ from maskwright.io.volume import AS_CHANNELS, IN_TIME
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import IGNORE, UNNAMED_OBJECT, Classes
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.sample import Label, Sample, Sources
+from maskwright.schema.sample import Label, Sample, Slide, Sources
 from maskwright.schema.spec import (
     Bands,
     DatasetSpec,
@@ -80,9 +80,19 @@ def tell_of_intensities(ct_bands: frozenset[int], bands: Bands) -> None:
     notes.assume(f"{which} CT, clipped and standardised by the values under the training labels.")
 
 
-def tell_of_geometry(scanned: Iterable[SampleFacts]) -> None:
+def _tell_of_slides(slides: Mapping[Path, Slide]) -> None:
+    sizes = sorted({f"{slide.microns:.3g}" for slide in slides.values() if slide.microns}, key=float)
+    if sizes:
+        notes.assume(f"The slides' pixels are {' to '.join(dict.fromkeys((sizes[0], sizes[-1])))} microns wide.")
+    if sizes and (unmeasured := [path for path, slide in slides.items() if not slide.microns]):
+        message = "These slides do not say how large their pixels are, so they are taken to be like the usual slide's."
+        notes.warn("spacing", f"{message} If they are not, export them with their pixel size.", *unmeasured)
+
+
+def tell_of_geometry(scanned: Collection[SampleFacts]) -> None:
     scans = {facts.image: facts.raster.scan for facts in scanned if facts.raster.scan}
     if not scans:
+        _tell_of_slides({facts.image: facts.raster.slide for facts in scanned if facts.raster.slide})
         return
     usual, axes = usual_spacing([*scans.values()]), thick_axes_of([*scans.values()])
     shapes = [with_first(scan.shape, slice_axis_of(scan.spacing, axes)) for scan in scans.values()]

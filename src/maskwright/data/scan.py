@@ -38,7 +38,7 @@ from maskwright.io.pyramid import Pyramid
 from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster
-from maskwright.schema.classes import IGNORE, MISSING, UNKNOWN, Classes, value_of
+from maskwright.schema.classes import IGNORE, IGNORE_NAME, MISSING, UNKNOWN, Classes, value_of
 from maskwright.schema.sample import Digest, Label, Sources
 from maskwright.schema.spec import Bands, Layers
 from maskwright.schema.window import blocks
@@ -49,6 +49,7 @@ from maskwright.support.threads import in_threads
 
 _SOUND_PAIRS_FOR_EACH_BLANK = 40
 _USUAL_FRACTION = 0.5
+_MAX_OVERHANG = 0.1
 _LABELS_MEASURED = 8
 
 
@@ -97,6 +98,14 @@ def place_features(image: Raster, label: Label) -> Label:
         raise
     except Exception as error:  # PROJ's errors have no public type.
         raise Misfit(label.path, f"cannot be moved to its image's CRS ({error}). Check both CRSs.") from None
+    if isinstance(image, Pyramid):
+        drawn = [shape.data.bounds[2:] for shape in label.shapes or () if shape.name != IGNORE_NAME]
+        right, bottom = np.max([(0, 0), *drawn], axis=0)
+        if max(right / image.width, bottom / image.height) > 1 + _MAX_OVERHANG:
+            sizes = (
+                f"reaches to {bottom:.0f}x{right:.0f} (height x width), but its slide is {image.height}x{image.width}"
+            )
+            raise Misfit(label.path, f"{sizes}. Export the annotations of this very slide, in pixels of level 0.")
     if not placed.shapes:
         raise Misfit(label.path, "has no feature on its image. Check the CRS of both.")
     return placed

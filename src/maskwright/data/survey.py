@@ -14,7 +14,7 @@ from maskwright.schema.sample import Slide
 from maskwright.schema.window import Window, block_side
 from maskwright.support.codecs import totals
 
-_MAX_PIXELS = 1 << 25
+MAX_EXACT_PIXELS = 1 << 25
 """A slide with no more is read whole, and its counts are exact."""
 _COARSE_SIDE = 4096
 _THUMBNAIL_SIDE = 512
@@ -61,7 +61,7 @@ def of_whole_slide(facts: ImageFacts, slide: Pyramid) -> ImageFacts:
 
 def survey_of(reader: SampleReader) -> Survey:
     slide, label = reader.image, reader.sources.label
-    if not isinstance(slide, Pyramid) or slide.whole.area <= _MAX_PIXELS:
+    if not isinstance(slide, Pyramid) or slide.whole.area <= MAX_EXACT_PIXELS:
         return Survey(reader, reader.blocks())
     step = 1 << (-(-max(slide.height, slide.width) // _COARSE_SIDE) - 1).bit_length()
     with reader.at(step) as coarse:
@@ -86,7 +86,7 @@ def survey_of(reader: SampleReader) -> Survey:
     if not busy:
         busy = [squares.pop(len(squares) // 2) for squares in plain.values()]
     area, downsample = sum(square.area for square in busy), 1
-    while area / downsample**2 > _MAX_PIXELS and downsample < step:
+    while area / downsample**2 > MAX_EXACT_PIXELS and downsample < step:
         downsample *= 2
 
     def shrunk(square: Window) -> Window:

@@ -13,6 +13,8 @@ from maskwright.schema.plan import ModelSpec
 from maskwright.schema.sample import Slide
 from maskwright.schema.window import Window, block_side, blocks, middle
 
+_MAX_PADDING = 0.1
+"""Philips pads or cuts one side of a level."""
 _OVERVIEW_SIDE = 2048
 _MAX_CV_BANDS = 4
 _MAX_CHECKED_SIDE = 4096
@@ -63,7 +65,8 @@ def _downsample_of(level: Raster, full: Raster) -> float:
     """Writers round a level's size up or down, so a whole number that gives this size is the true factor."""
     ratio = max(full.height, full.width) / max(level.height, level.width)
     for whole in (2 ** round(math.log2(ratio)), round(ratio)):
-        if max(abs(full.height / whole - level.height), abs(full.width / whole - level.width)) <= 1:
+        errors = abs(full.height / whole - level.height), abs(full.width / whole - level.width)
+        if errors[full.width > full.height] <= 1 or (min(errors) <= 1 and abs(ratio / whole - 1) < _MAX_PADDING):
             return float(whole)
     return ratio
 

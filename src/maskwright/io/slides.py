@@ -15,7 +15,7 @@ from maskwright.errors import FileError
 from maskwright.io.pyramid import Pyramid
 from maskwright.io.raster import ORIENTATION_TAG, PixelSize, Raster, check_limits, distinct_names, naming_errors
 from maskwright.io.tiff import channel_names, open_tiff_file, stated_pixel_size
-from maskwright.io.volume import MICRON
+from maskwright.io.volume import MICRON, MICRONS_IN_A_MILLIMETRE
 from maskwright.schema.window import Window
 from maskwright.support.extras import import_from_extra
 from maskwright.support.memory import check_upload_size
@@ -40,13 +40,15 @@ def open_slide(path: Path) -> Pyramid | None:
     """None for a TIFF that is no slide."""
     with ExitStack() as stack:
         tiff = stack.enter_context(open_tiff_file(path))
+        if not tiff.pages:
+            raise ValueError("it has no first page")
         series = _slide_in(tiff)
         if series is None:
             return None
         if series.keyframe.compression not in (COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE):
             library("imagecodecs")
         reading = threading.Lock()
-        levels = [_StoredLevel(tiff, level, path, reading) for level in series.levels]
+        levels = [_StoredLevel(tiff, level, path, reading) for level in _levels(tiff, series)]
         check_upload_size(path, levels[0].whole.area, levels[0].bands)
         slide = Pyramid([level for level in levels if level.bands == levels[0].bands])
         slide.pixel_size = _pixel_size(tiff, series)
@@ -81,12 +83,27 @@ def _slide_in(tiff: TiffFile) -> TiffPageSeries | None:
     return series
 
 
+def _levels(tiff: TiffFile, series: TiffPageSeries) -> list[TiffPageSeries]:
+    """Each tiled page of an Aperio slide is one. tifffile finds them only in the order that scanners write."""
+    if not tiff.is_svs or not series.keyframe.is_tiled:
+        return series.levels
+    pages = sorted((page.aspage() for page in tiff.pages), key=lambda page: -page.imagewidth)
+    aspect = series.keyframe.imagelength / series.keyframe.imagewidth
+    return [
+        TiffPageSeries([one])
+        for one in pages
+        if one.is_tiled and abs(one.imagelength - aspect * one.imagewidth) <= 1 + aspect
+    ]
+
+
 def _pixel_size(tiff: TiffFile, series: TiffPageSeries) -> PixelSize | None:
     page = series.keyframe
     if tiff.is_ome:
         return stated_pixel_size(tiff)
     if stated := re.search(r"\|\s*MPP\s*=\s*(\d+[.,]?\d*)", page.description):
         height = width = float(stated[1].replace(",", "."))
+    elif stated := re.search(r'"DICOM_PIXEL_SPACING"[^>]*>(?:&quot;|")([\d.e-]+)', page.description):
+        height = width = MICRONS_IN_A_MILLIMETRE * float(stated[1])
     elif page.resolutionunit in (2, 3) and min(page.resolution) > 0:
         width, height = (_MICRONS_IN_A_CENTIMETRE / one for one in page.get_resolution("centimeter"))
     else:

@@ -138,6 +138,10 @@ class Catalog:
     def has_slides(self) -> bool:
         return any(sample.slide for sample in self.samples if sample.split in self.REFITTED)
 
+    def refuse_slides(self, what: str) -> None:
+        if any(sample.slide for sample in self.samples):
+            raise MaskwrightError(f"{what} cannot take whole slides or OME-Zarr. Export regions of them as images.")
+
     def split(self, *names: str) -> tuple[Sample, ...]:
         """A scene in parts is in `train` and in `val`, with other labels in each. Both together give it whole."""
         found = []

@@ -18,7 +18,7 @@ from maskwright.inference.output_folder import Job, OutputFolder, outputs_named
 from maskwright.inference.pipeline import run_jobs
 from maskwright.inference.predictor import Predictor, seconds_per_image
 from maskwright.io.ledger import Ledger
-from maskwright.io.sides import each_part
+from maskwright.io.sides import at_level, each_part
 from maskwright.models.backends import describe_device
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.planning.planner import for_fold
@@ -55,6 +55,7 @@ def measure_throughput(model: Segmenter, catalog: Catalog, device: torch.device)
             slices, height, width = typical.shape
             seconds = seconds_per_image(predictor, volume.prepared_shape(typical))
         else:
+            training = tuple(_as_seen(sample, model.config) for sample in training)
             height, width = typical_size([(sample.height, sample.width) for sample in training])
             seconds = seconds_per_image(predictor, (height, width))
         return Throughput(
@@ -67,6 +68,11 @@ def measure_throughput(model: Segmenter, catalog: Catalog, device: torch.device)
         )
 
     return kit.on_first(measure)
+
+
+def _as_seen(sample: Sample, config: ModelConfig) -> Sample:
+    spec = config.model
+    return at_level(sample, sample.slide.downsample_for(spec.microns, spec.downsample)) if sample.slide else sample
 
 
 def record_throughput(run: Run, catalog: Catalog, asked_fps: float | None, runtime: Runtime) -> Throughput:
