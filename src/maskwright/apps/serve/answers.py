@@ -139,7 +139,7 @@ class Answerer:
     def _file(self, image: Raster, fill: _Fill, kind: type[FileOutput], name: str) -> File:
         """The files of classes that overlap come in a zip, with the paths that `predict` gives them."""
         suffix, folder = kind.suffix(mask_suffix(image, self.config.classes)), image.path.with_name("answer")
-        files = kind.files(folder, safe_name(stem_of(PurePosixPath(name))) + suffix, self.config.classes)
+        files = kind.files(folder, f"answer{suffix}", self.config.classes)
         for path in files.paths:
             path.parent.mkdir(parents=True, exist_ok=True)
         writer = output_for(kind, image, self.config)
@@ -150,7 +150,9 @@ class Answerer:
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
             for path in files.paths:
-                archive.write(path, path.relative_to(folder))
+                archive.write(
+                    path, path.relative_to(folder).with_name(safe_name(stem_of(PurePosixPath(name))) + suffix)
+                )
         return File(content.getvalue(), ".zip", warnings)
 
     def _figures(self, image: Raster, fill: _Fill) -> Figures:
