@@ -174,14 +174,7 @@ def nested(folder, inner, outer):
     return folder
 
 
-def test_nested_masks_named_by_initials_may_be_two_observers(tmp_path):
-    [warning] = problems(check(nested(tmp_path, "jb", "mk")), "nested-masks")
-    assert warning.files == ("labels-jb/p0.png", "labels-mk/p0.png")
-    assert not problems(check(tmp_path, class_field="file"), "nested-masks")
+def test_nested_masks_may_be_two_observers(tmp_path):
+    with pytest.raises(MaskwrightError, match=r"jb lies in mk.*choose one with --masks.*labels-jb/p0"):
+        check(nested(tmp_path, "jb", "mk"))
     assert pixels(check(tmp_path, masks="labels-mk"))["foreground"] == 3 * 900
-
-
-def test_nested_masks_named_by_words_are_classes_and_that_is_said(tmp_path):
-    result = check(nested(tmp_path, "nucleus", "cell"))
-    assert not problems(result, "nested-masks")
-    assert any("nucleus inside cell" in text for text in result.assumptions)

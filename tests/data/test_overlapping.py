@@ -6,7 +6,7 @@ import label_forms
 import numpy as np
 import pytest
 import SimpleITK
-from helpers import cli, noise, problems, save, save_tiff, with_masks, write
+from helpers import cli, noise, problems, save, save_tiff, understood, with_masks, write
 from label_forms import SIZE, Box, Scenes
 from spec_checks import assert_spec_reads_as_folder
 from volume_files import SHAPE, organs, placed, save_nifti, save_rtstruct, save_seg, save_series, save_volume
@@ -130,6 +130,20 @@ def test_check_counts_each_class_in_full_and_each_pixel_once(tmp_path, capsys):
     assert "of scratch lies in door" in said
 
 
+def test_shapes_that_seldom_overlap_are_only_a_warning(tmp_path):
+    label_forms.coco(Scenes([*doors(1).boxes, *[[Box("door", 0, 0, 9, 9)]] * 3], NAMES, 0), tmp_path)
+    assert "--overlapping" in problems(check(tmp_path), "overlap")[0].message
+    assert not problems(check(tmp_path, overlapping=False), "overlap")
+
+
+def test_check_writes_a_mask_for_each_class(tmp_path):
+    scenes = doors(1)
+    label_forms.coco(scenes, tmp_path)
+    _, masks = understood(tmp_path, overlapping=True)
+    written = np.dstack([masks[f"{name}/images/p0"] for name in NAMES])
+    assert np.array_equal(written, 255 * multi_hot(scenes, scenes.boxes[0]))
+
+
 def test_a_class_is_as_thick_as_it_is_alone(tmp_path):
     together = read(mask_for_each_class(doors(1), tmp_path), overlapping=True)
     assert together.thickness == tuple(read(tmp_path, masks=f"masks/{name}").thickness[1] for name in NAMES)
@@ -146,6 +160,21 @@ def test_two_observers_are_two_classes_on_request(tmp_path):
         ("1stHO", 1584),
         ("2ndHO", 1584),
     ]
+
+
+def test_the_number_of_a_case_is_not_that_of_a_class(tmp_path):
+    for at in range(3):
+        save(tmp_path / f"s000{at}" / "image.png", noise(at))
+        for place, name in enumerate(("lung", "rib_L1", "rib_L2")):
+            save(tmp_path / f"s000{at}" / "masks" / f"{name}.png", np.eye(32, k=place, dtype=bool))
+    assert [one.name for one in check(tmp_path, overlapping=True).classes] == ["lung", "rib_L1", "rib_L2"]
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".tif"])
+def test_a_plane_around_another_is_no_alpha(tmp_path, suffix):
+    scenes = Scenes([[Box("cup", 8, 8, 16, 16), Box("disc", 4, 4, 30, 30)]] * 2, ["cup", "disc"], 0)
+    planes(scenes, tmp_path, suffix, 255)
+    assert_reads_as(read(tmp_path, overlapping=True), scenes)
 
 
 def test_any_number_of_classes_can_share_a_pixel(tmp_path):
@@ -297,6 +326,13 @@ def test_data_follows_the_model_that_it_is_read_for(tmp_path):
     (other / "masks" / "dent").rename(other / "masks" / "bump")
     with pytest.raises(MaskwrightError, match="fit none: bump"):
         read(other, model)
+    planes(scenes, tmp_path / "planes")
+    assert_reads_as(read(tmp_path / "planes", model), scenes.in_order(NAMES[::-1]))
+    (tmp_path / "planes" / "classes.txt").unlink()
+    with pytest.raises(MaskwrightError, match="fit none: 1, 2, 3"):
+        read(tmp_path / "planes", model)
+    table = write(tmp_path / "to.csv", "value,name,to\n1,a,dent\n2,b,door\n3,c,scratch")
+    assert_reads_as(read(tmp_path / "planes", model, classes=table), scenes.in_order(NAMES[::-1]))
     label_forms.index_masks(scenes, tmp_path / "maps")
     with pytest.raises(MaskwrightError, match="one class in each pixel"):
         read(tmp_path / "maps", model)

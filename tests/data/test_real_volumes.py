@@ -10,7 +10,7 @@ from volume_files import as_upright
 import maskwright
 
 SETS = {
-    "dicom-seg-dcmqi": ({"masks": "partial_overlaps.dcm"}, 1, 6),
+    "dicom-seg-dcmqi": ({"masks": "partial_overlaps.dcm", "overlapping": True}, 1, 5),
     "dicom-rtstruct-rtutils": ({}, 1, 2),
     "slicer-nrrd": ({"masks": "Segmentation.seg.nrrd"}, 1, 8),
     "metaimage-elastix": ({"images": "3DCT*small.mha", "masks": "3DCT*mask.mha"}, 1, 2),

@@ -1,6 +1,6 @@
 """`check`: how a data set is read, and what is wrong with it. It loads no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Unpack
@@ -12,6 +12,7 @@ from maskwright.data import notes
 from maskwright.data.reading import read_catalog
 from maskwright.data.spec.writing import save_spec
 from maskwright.errors import FileError, count
+from maskwright.io.ledger import class_folders
 from maskwright.io.opening import is_zarr
 from maskwright.io.previews import preview_of
 from maskwright.io.sample_reader import SampleReader
@@ -21,6 +22,7 @@ from maskwright.planning.profile import model_config_of
 from maskwright.reports.examples import scene_layers
 from maskwright.reports.pages import check_replaceable, write_check
 from maskwright.schema.catalog import Catalog, CheckResult, ClassCount, PlacedSample
+from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
 from maskwright.schema.spec import is_spec
 from maskwright.schema.volume import voxel_spacing
@@ -99,14 +101,26 @@ def _summarise(catalog: Catalog, *, skip_bad: bool) -> CheckResult:
 def _write_masks(catalog: Catalog, out: Path) -> None:
     if out.resolve().is_relative_to(catalog.spec.root.resolve()):
         mark_derived(out)
+    kinds = list(_kinds_of_mask(catalog.classes, out))
     with progress("Writing", len(catalog.samples)) as advance:
         for sample in catalog.samples:
             with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
-                target = _mask_path(sample, out, mask_suffix(reader.image, catalog.classes))
-                parts = ((window, reader.labels(window)) for window in reader.blocks())
-                write_mask(target, parts, reader.image, catalog.classes)
+                for folder, classes, indices in kinds:
+                    target = _mask_path(sample, folder, mask_suffix(reader.image, classes))
+                    parts = ((window, indices[reader.labels(window)]) for window in reader.blocks())
+                    write_mask(target, parts, reader.image, classes)
             advance()
-    say(f"Wrote {count(len(catalog.samples), 'mask')} to {out}. Pixels without a label hold {catalog.classes.void}.")
+    written = count(len(catalog.samples) * len(kinds), "mask")
+    say(f"Wrote {written} to {out}. Pixels without a label hold {kinds[0][1].void}.")
+
+
+def _kinds_of_mask(classes: Classes, out: Path) -> Iterator[tuple[Path, Classes, np.ndarray]]:
+    """Each with its folder, its classes, and which of them each label index is. Classes that overlap each have one."""
+    if not classes.overlap:
+        yield out, classes, np.r_[: len(classes), IGNORE].astype(np.int16)
+        return
+    for index, name in enumerate(class_folders(classes)):
+        yield out / name, classes.binary(index), np.r_[classes.membership[:-1, index], IGNORE].astype(np.int16)
 
 
 def _mask_path(sample: Sample, out: Path, suffix: str) -> Path:

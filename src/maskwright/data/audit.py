@@ -24,7 +24,7 @@ from maskwright.schema.window import middle
 
 _RARE_FRACTION = 1e-4
 _RARE_FRACTION_OF_VOXELS = 1e-6
-_NAMES_OF_VOID = ("void", "unlabeled", "unlabelled", "unknown", "undefined")
+_NAMES_OF_VOID = ("void", "unlabeled", "unlabelled", "unknown", "undefined", "ignore")
 _MAX_LEAKS_LISTED = 100
 _SAMPLES_LOOKED_AT = 8
 _MAX_OF_THE_STROKES = 0.7

@@ -247,10 +247,10 @@ def load(
     scanned = list(counts)
     pixels = np.sum([one.pixels for one in counts.values()], axis=0)
     if classes.overlap and model is None:
-        tell_of_combinations(classes, pixels)
+        tell_of_combinations(classes, pixels, scanned)
     elif model is None and not options.anomaly:
-        may_ask = spec.overlapping is None and options.overlapping is None and not options.objects
-        may_ask &= not (spec.places and any(facts.label.are_objects for facts in scanned))
+        has_objects = options.objects or (spec.places and any(facts.label.are_objects for facts in scanned))
+        may_ask = spec.overlapping is None and options.overlapping is None and not has_objects
         settle_overlaps({facts: one.pixels for facts, one in counts.items()}, classes, may_ask=may_ask)
 
     samples = [

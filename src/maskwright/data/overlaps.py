@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import combinations
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from maskwright.schema.classes import (
     Classes,
     code_of,
     has_sure_background,
+    is_background,
     is_placeholder,
 )
 from maskwright.schema.spec import Layers, Planes, Segments
@@ -67,9 +67,9 @@ def members_of(classes: Classes) -> Members:
 def as_overlapping(classes: Classes, *, is_label_map: bool, members: Members | None = None) -> Classes:
     """Ordinary classes without their background. With `members`, a code can stand for several of them."""
     background = classes.background if has_sure_background(classes) else IGNORE
-    kept = [index for index in range(len(classes)) if index != background]
+    kept = [index for index, name in enumerate(classes.names) if index != background and not is_background(name)]
     sets = {
-        code: None if found is None else {kept.index(index) for index in found if index != background}
+        code: None if found is None else {kept.index(index) for index in found if index in kept}
         for code, found in (members or members_of(classes)).items()
     }
     return overlapping_classes(classes, [classes.items[index] for index in kept], sets, is_label_map=is_label_map)
@@ -166,19 +166,18 @@ def _as_in_training(data: Classes, model: Classes) -> Members:
 
 
 def _by_name(data: Classes, model: Classes) -> Members:
-    """By the model's names, or those that its labels had. Planes and values without a name go by their numbers."""
+    """By the model's names, or those that its labels had. Those without a name go by their order, unless we made that up."""
     trained = members_of(model)
     named = {fold(name): trained[code] for name, code in model.drawn.items() if code in trained}
     named |= {fold(name): (index,) for index, name in enumerate(model.names)}
     matches = {index: named[name] for index, name in enumerate(map(fold, data.names)) if name in named}
     ours, theirs = data.flattened(), model.flattened()
-    for index, (item, other) in enumerate(zip(data.items, model.items, strict=False)):
+    if len(data) != len(model) or (model.drawn and len(model) > 1):
+        return matches
+    for index, (item, other) in enumerate(zip(data.items, model.items, strict=True)):
         is_unnamed = is_placeholder(item, ours) or (is_placeholder(other, theirs) and not data.drawn)
-        if index not in matches and is_unnamed and len(data) == len(model) and (index,) not in matches.values():
+        if index not in matches and is_unnamed and (index,) not in matches.values():
             matches[index] = (index,)
-            if model.drawn and len(model) > 1:
-                message = f"No name connects {item.name} and {other.name}, which go by their order."
-                notes.warn("classes", f"{message} If that is wrong, so are the scores: name them with --classes.")
     return matches
 
 
@@ -192,13 +191,16 @@ def _held(classes: Classes, scanned: Iterable[SampleFacts]) -> set[int]:
     return {index for code in codes for index in members.get(code) or ()}
 
 
-def tell_of_combinations(classes: Classes, pixels: np.ndarray) -> None:
+def tell_of_combinations(classes: Classes, pixels: np.ndarray, scanned: Iterable[SampleFacts]) -> None:
     """`pixels` are by label index."""
-    shared: Counter[tuple[int, int]] = Counter()
-    for members, number in zip(classes.combinations or (), pixels.tolist(), strict=True):
-        shared.update(dict.fromkeys(combinations(members, 2), number))
-    shown = _shown(+shared, classes, classes.by_class(pixels))
+    membership = classes.membership[:-1].astype(np.float64)
+    both = np.triu(membership.T @ (membership * pixels[:, None]), 1)
+    shared = {(first, second): int(both[first, second]) for first, second in np.argwhere(both).tolist()}
+    shown = _shown(shared, classes, classes.by_class(pixels))
     notes.assume(f"Classes may overlap, and each is learned by itself: {shown or 'here none do'}.")
+    if not shown and all(facts.label.is_plain_mask or facts.is_empty for facts in scanned):
+        message = "These masks have one value in each pixel, so no classes overlap, and the background is none of them."
+        notes.warn("overlap", f"{message} To make a class of several values, list them under its `from` in a spec.")
 
 
 def _shown(shared: Mapping[tuple[int, int], int], classes: Classes, areas: np.ndarray) -> str:
@@ -247,6 +249,8 @@ def settle_overlaps(pixels: Mapping[SampleFacts, np.ndarray], classes: Classes, 
             "If it has only the one that is smaller or drawn on top, pass --no-overlapping."
         )
         files = inside[max(named, key=contested.__getitem__)][0].label.files[:4]
+        if any(isinstance(facts.label.form, Layers) for facts in pixels):
+            message += " If they are two people's masks of one class, choose one with --masks."
         if usual:
             raise notes.stop("ambiguous", message, *files)
         notes.warn("overlap", f"{message} Until then, the one on top wins.", *files)

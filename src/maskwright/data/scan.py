@@ -500,7 +500,7 @@ def thickness(counts: Mapping[SampleFacts, ClassCounts], classes: Classes, bands
     """
     totals = classes.by_class(np.sum(list(counts.values()), axis=0))[:, : len(classes)]
     if any(len(members) > 1 for members in classes.combinations or ()):
-        labelled = [facts for facts, own in counts.items() if own.pixels[1:].any()]
+        labelled = [facts for facts, own in counts.items() if own.pixels[1:].any() and not facts.raster.slide]
         few = spread_over(labelled, _LABELS_MEASURED)
         measured = in_threads("Measuring", lambda facts: _of_whole_classes(facts, classes, bands), few)
         found = sum((one for one in measured if not isinstance(one, FileError)), np.zeros_like(totals))

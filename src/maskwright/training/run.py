@@ -29,6 +29,7 @@ from maskwright.schema.results import Throughput, TrainResult
 from maskwright.schema.run_folder import MODEL_README, Run, is_run_record, is_saved, missing_model
 from maskwright.schema.run_record import DataRecord, find_record, run_data
 from maskwright.schema.scores import Scores
+from maskwright.schema.spec import is_spec
 from maskwright.support.cache import cache_key
 from maskwright.support.console import listening, say
 from maskwright.support.files import PathLike
@@ -76,7 +77,9 @@ class DataSource:
         return with_unseen_held_out(catalog, seen.images)
 
     def read(self) -> Catalog:
-        catalog = read_data(self.root, self.options)
+        start = StartingWeights.find(Path(self.init)).config if self.init else None
+        follows = start and start.classes.overlap and self.options.overlapping is None and not is_spec(Path(self.root))
+        catalog = read_data(self.root, self.options.replace(overlapping=True) if follows else self.options)
         if self.init:
             catalog = self._for_fine_tuning(catalog, Path(self.init))
         teacher = self.teacher

@@ -93,7 +93,7 @@ def test_a_plane_for_each_class(tmp_path, count, dtype, on, suffix):
 def test_planes_that_overlap_are_counted_and_the_smaller_wins(tmp_path):
     save(tmp_path / "images" / "a.png", noise(size=SIZE))
     save_tiff(tmp_path / "masks" / "a.tif", np.dstack([box(4, 4, 8, 8, 1), box(0, 0, 20, 20, 1)]))
-    result = check(tmp_path)
+    result = check(tmp_path, overlapping=False)
     assert pixels(result) == {"1": 16, "2": 384}
     assert any("smaller region wins. That decides 16 pixels" in text for text in result.assumptions)
 
@@ -128,7 +128,7 @@ def test_a_class_inside_another_stays_visible_in_every_window(tmp_path):
     save(tmp_path / "images" / "a.png", noise(size=size))
     for name, mask in (("disc", disc), ("cup", cup)):
         save(tmp_path / "masks" / name / "a.png", mask)
-    result = check(tmp_path)
+    result = check(tmp_path, overlapping=False)
     assert pixels(result) == {"cup": 360, "disc": 2940}
     assert any("That decides 360 pixels" in text for text in result.assumptions)
 

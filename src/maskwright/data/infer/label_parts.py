@@ -94,14 +94,18 @@ def name_parts(files: Mapping[Path, Sequence[Path]], root: Path) -> dict[tuple[P
 
 
 def _marks(path: Path, image: Path, root: Path) -> list[str]:
-    """The words of a label's path that its image's path does not have as often."""
-    in_image = list(map(_comparable, _words(image, root)))
-    marks = []
-    for word in _words(path, root):
-        if (comparable := _comparable(word)) in in_image:
-            in_image.remove(comparable)
-        else:
-            marks.append(word)
+    """The words of a label's path that its image's path does not have as often.
+
+    Equal spellings go first, so that `s0001/rib_1` keeps its `1`.
+    """
+    marks, in_image = list(_words(path, root)), list(_words(image, root))
+    for key in (fold, _comparable):
+        in_image, words, marks = list(map(key, in_image)), marks, []
+        for word in words:
+            if key(word) in in_image:
+                in_image.remove(key(word))
+            else:
+                marks.append(word)
     return marks
 
 

@@ -68,9 +68,9 @@ def _pages_are_slices(labels: Mapping[Path, Label]) -> bool:
     return False
 
 
-def find_planes(masks: Sequence[Path], *, overlapping: bool) -> Planes | None:
+def find_planes(masks: Sequence[Path], *, overlapping: bool = False) -> Planes | None:
     arrays = []
-    are_photos = True
+    are_photos, are_channels = True, overlapping
     for path in spread_over(masks, _FILES_LOOKED_AT):
         try:
             with open_raster(path, pages_as_bands=True) as mask:
@@ -83,11 +83,11 @@ def find_planes(masks: Sequence[Path], *, overlapping: bool) -> Planes | None:
             return None
         arrays.append((array != 0).reshape(-1, array.shape[2]))
         are_photos &= array.dtype == np.uint8 and highest != 1 and not mask.one_bit
+        are_channels &= not mask.alpha
     if not arrays or len({array.shape[1] for array in arrays}) > 1:
         return None
     pixels = np.concatenate(arrays)
     is_grey_as_rgb = pixels.shape[1] == 3 and (pixels == pixels[:, :1]).all()
-    are_channels = overlapping and pixels.shape[1] == 3
     if is_grey_as_rgb or (are_photos and shows_colors(pixels) and not are_channels):
         return None
     # The first of planes that fill their images is the background, unless classes lie in it.
