@@ -47,6 +47,7 @@ def evaluate(
     tolerance: float | None = None,
     threshold: float | None = None,
     min_size: int | None = None,
+    mpp: float | None = None,
     miss_rate: float | None = None,
     tta: bool = False,
     device: str = "auto",
@@ -58,13 +59,13 @@ def evaluate(
     """Score a model at the labels' own size: on the run's held-out images, or on all of `data`, unless a split is named.
 
     `run` may be an ONNX file. `per_image` names a CSV file. `module` is a fresh copy of your own, if the run trained one.
-    `threshold` and `min_size` are those of `predict`. `miss_rate` finds the two with the fewest false alarms at that rate.
+    `threshold`, `min_size` and `mpp` are those of `predict`. `miss_rate` finds the two with the fewest false alarms at that rate.
     """
 
     request = ScoringRequest.from_flags(split, per_image, boundaries, spacing, tolerance)
     model = locate_model(Path(run))
     options = data_options(data or model.data_root, flags, request.voxel)
-    model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size))
+    model_options = ModelOptions(precision, tta, module, PostProcessing(threshold, min_size), mpp)
 
     path, record = model
     with model_device(Path(run), device, shares_work=True) as local_device:

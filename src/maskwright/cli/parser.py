@@ -213,6 +213,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
         metavar="P",
         help="find the flags with the fewest false alarms at this rate, such as 0.01",
     )
+    add_mpp_flag(parser)
     add_device_flags(parser, precision=True, processes=True)
     add_postprocessing_flags(parser)
     add_scoring_flags(parser)

@@ -376,7 +376,7 @@ class InstanceFinder(ExitStack):
         settings = settings or PostProcessingConfig()
         boxes = [(self._image.whole, shape_of(self._image))]
         if isinstance(self._pixels, SparseScratch):
-            boxes = [(box, (box.height, box.width)) for box in self._pixels.boxes()]
+            boxes = [(box, (box.height, box.width)) for box in self._pixels.boxes() or [Window(0, 0, 1, 1)]]
         graphs, earlier = [], 0
         for box, shape in boxes:
             watershed = Watershed(shape[1:])

@@ -152,6 +152,15 @@ class Preview:
         self.stride = math.ceil(max(height, width) / side)
         self._shape = math.ceil(height / self.stride), math.ceil(width / self.stride)
         self.layers: dict[str, np.ndarray] = {}
+        self._windows: list[tuple[slice, slice]] = []
+
+    def fill_rest(self, **values: int) -> None:
+        """Wherever nothing was added, these layers get these values."""
+        is_rest = np.ones(self._shape, bool)
+        for window in self._windows:
+            is_rest[window] = False
+        for name, value in values.items():
+            self.layers[name][is_rest] = value
 
     def add(self, window: Window, **layers: np.ndarray) -> None:
         stride = self.stride
@@ -163,6 +172,7 @@ class Preview:
             if name not in self.layers:
                 self.layers[name] = np.zeros((*self._shape, *layer.shape[2:]), layer.dtype)
             self.layers[name][top : top + height, left : left + width] = part
+            self._windows.append(np.s_[top : top + height, left : left + width])
 
 
 def start_preview(image: Raster, config: ModelConfig, side: int = PREVIEW_SIDE) -> Preview | ThreePlanes:

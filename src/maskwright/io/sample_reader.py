@@ -26,7 +26,7 @@ from maskwright.io.masks import (
     stored_codes,
 )
 from maskwright.io.opening import open_raster
-from maskwright.io.pyramid import Level, Pyramid, labels_at
+from maskwright.io.pyramid import Level, Pyramid, Tissue, labels_at, mask_on
 from maskwright.io.raster import Raster
 from maskwright.io.rasterise import painter
 from maskwright.io.sides import kept_by
@@ -183,6 +183,8 @@ class SampleReader(ExitStack):
 
     image: Raster
     """The sample's window of its image, or of its mask if it has no image."""
+    labelled: Tissue | None = None
+    """If it is set for a slide, `blocks` leaves out all else."""
 
     def __init__(self, sources: Sources, classes: Classes, bands: Bands | None) -> None:
         super().__init__()
@@ -240,14 +242,18 @@ class SampleReader(ExitStack):
         return self.enter_context(open_label(self._sources.label, self._under_label, self._classes))
 
     def move_onto(self, image: Raster, role: str) -> None:
-        """For a mask that comes without its image: if it is a volume, read it on the grid of this one."""
+        """For a mask that comes without its image: if that is a volume or a slide, read it on the grid of this one."""
+        if isinstance(image, Level):
+            self._frame, self._under_label = mask_on(image, self._frame), image
         self.image = on_grid_of(image, self._frame, role)
         self._window = self.image.whole
         if isinstance(image, VolumeRaster):
             self._under_label = image
 
     def blocks(self) -> list[Window]:
-        return strips(self.image.height, self.image.width, self.image.bands)
+        windows, labelled = strips(self.image.height, self.image.width, self.image.bands), self.labelled
+        downsample = self._sources.downsample or 1
+        return [one for one in windows if not labelled or labelled.is_in(one.inside(self._window), downsample)]
 
     def pixels(self, window: Window | None = None) -> np.ndarray:
         """The chosen bands, [height, width, bands]: uint8 as stored, or else float32 with NaN where there is no data."""

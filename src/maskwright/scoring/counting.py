@@ -15,26 +15,36 @@ from maskwright.errors import FileError
 from maskwright.inference.evidence import Evidence
 from maskwright.inference.postprocessing import Part, Prediction, Wanted, mask_parts
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.slides import for_model, glass_index
 from maskwright.inference.watershed import InstanceFinder, Scratch
 from maskwright.io.geo import millilitres_of_voxel
 from maskwright.io.masks import stored_codes
 from maskwright.io.opening import open_raster
 from maskwright.io.previews import Preview, ThreePlanes, as_layer, class_mask, photo_for, start_preview
+from maskwright.io.pyramid import Level
+from maskwright.io.pyramid_writing import under_centres
 from maskwright.io.raster import Raster
-from maskwright.io.sample_reader import SampleReader
-from maskwright.io.sides import each_part, has_labels_in, under
+from maskwright.io.sample_reader import Read, SampleReader
+from maskwright.io.sides import at_level, each_part, has_labels_in, under
+from maskwright.io.sparse import SparseScratch
 from maskwright.io.volume import VolumeRaster, on_grid_of, shape_of
 from maskwright.models.targets import Target, target_for
 from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.sample import Sample, Sources
 from maskwright.schema.scores import Boundaries, ImageCounts, PartOf
+from maskwright.schema.window import Window
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.boundaries import MAX_PIXELS, BoundaryMetrics
 from maskwright.scoring.calibration import reliability
 from maskwright.scoring.matching import InstanceMatcher, Matching, Numbers, PartAssignment
+from maskwright.scoring.slides import what_is_scored
 from maskwright.scoring.verdicts import THRESHOLDS, has_trade_off
 from maskwright.support.console import progress
 from maskwright.support.processes import shard
+
+_MAX_OBJECT_SIDE = 256
+"""So far around a slide's labels is predicted too, so that the objects that reach them are whole."""
 
 
 class ImageCounter:
@@ -91,6 +101,11 @@ class ImageCounter:
     ) -> ScoreAccumulator:
         """A part of a scene brings its `matching`, since objects reach beyond it."""
         counted = self._counted
+        if self._truth.labelled:  # Each pixel of a slide's level stands for a square of level 0.
+            area = round(self._truth.sources.downsample or 1) ** 2
+            state = counted.matrix.state_dict()
+            counted.matrix.load_state_dict(state | {"counts": state["counts"] * area})
+            counted.reliability *= area
         metrics = counted.matrix.compute(all_processes=False)
         if self._matcher and not matching:
             matching = self._matcher.match()
@@ -179,10 +194,12 @@ def count_samples(
     total = ScoreAccumulator(target)
     with progress("Scoring", len(own)) as advance:
         opened = ((sample, SampleReader.of(sample, classes, predictor.config.bands)) for sample in own)
-        for sample, reader in predictor.ahead(opened, lambda pair: pair[1].image):
+        for sample, reader in predictor.ahead(opened, lambda pair: None if pair[0].slide else pair[1].image):
             with reader:
                 is_in_parts = sample.side is not None and sample.side.parts
-                total.add((_count_scene if is_in_parts else _count_sample)(predictor, sample, reader, asked))
+                count = _count_scene if is_in_parts else _count_sample
+                is_slide = sample.slide and not sample.sources.downsample
+                total.add((_count_slide if is_slide else count)(predictor, sample, reader, asked))
             advance()
     if warn:
         predictor.print_warnings()
@@ -213,42 +230,108 @@ def _count_sample(predictor: Predictor, sample: Sample, reader: SampleReader, as
 def _count_scene(predictor: Predictor, scene: Sample, reader: SampleReader, asked: _Asked) -> ScoreAccumulator:
     """The held-out parts are cut from the mask that the whole scene gets, and each is counted as an image is."""
     assert scene.side is not None
-    config, total = predictor.config, ScoreAccumulator(asked.target)
     is_matched_whole = asked.target.has_instances  # Instances reach beyond the parts that they are scored in.
-    by_class = (len(total.classes),) if total.classes.overlap else ()
-    dtype = np.dtype([("index", np.int16, by_class), ("object", np.int32), ("confidence", np.uint8, by_class)])
-    with closing(Scratch(scene.width, dtype)) as mask:
+    with closing(Scratch(scene.width, _record_type(asked.target.classes))) as mask:
         predictions = predictor.parts(
             reader.image, needed=None if is_matched_whole else partial(has_labels_in, scene.side)
         )
         for part in asked.mask(predictor, predictions, reader.image):
-            predicted = np.zeros(part.indices.shape[-2:], dtype)
-            predicted["object"] = part.objects if is_matched_whole else 0
-            _field(predicted, "index")[:], _field(predicted, "confidence")[:] = part.indices, part.confidence
-            mask.write(part.window, predicted)
+            mask.write(part.window, _as_records(part, asked.target))
+        return _count_parts(scene, reader, mask.read, asked, predictor.config)
 
-        matchings = _match_by_part(scene, reader, mask) if is_matched_whole else [None] * len(scene.side.parts)
-        for sample, matching in zip(each_part(scene), matchings, strict=True):
-            reader.turn_to(sample)
-            preview = start_preview(reader.image, config) if asked.examples else None
-            counter = ImageCounter(reader, asked.target, asked.boundaries, preview)
-            for window in reader.blocks():
-                predicted, pixels = mask.read(window.inside(sample.window)), reader.pixels(window)
-                if preview:
-                    preview.add(window, photo=photo_for(preview, pixels, config))
-                indices, confidence = _field(predicted, "index").copy(), _field(predicted, "confidence")
-                counter.add(Part(window, indices, pixels, confidence, predicted["object"]))
-            origin = PartOf(scene=scene.name, kind=scene.side.cut.kind)
-            total.add(
-                counter.finish(
-                    name=sample.title,
-                    group=sample.membership.unit,
-                    digest=sample.digest,
-                    part_of=origin,
-                    matching=matching,
-                )
-            )
+
+def _count_slide(predictor: Predictor, slide: Sample, full: SampleReader, asked: _Asked) -> ScoreAccumulator:
+    """What is near its labels is predicted as `predict` does it, and counted as `score` counts that mask."""
+    config, classes, is_image_level = predictor.config, asked.target.classes, slide.sources.has_image_level_label
+    level = for_model(full.image, config)
+    assert isinstance(level, Level)
+    scored = what_is_scored(full, classes, in_full=bool(asked.target.has_instances or asked.boundaries))
+    settings = predictor.postprocessing.settings(config)
+    margin = max(settings.min_size, _MAX_OBJECT_SIDE * (asked.target.has_instances or settings.drops_instances))
+
+    side = None if margin else at_level(slide, level.downsample).side
+
+    def is_needed(tile: Window) -> bool:
+        if is_image_level or settings.largest_only:
+            return True
+        return scored.is_near(tile, level.downsample, margin) and (not side or has_labels_in(side, tile))
+
+    glass = np.zeros((), _record_type(classes))
+    glass["index"], glass["confidence"] = glass_index(config.classes), 100
+    evidence = Evidence(level, config.classes, with_regions=bool(asked.thresholds))
+    with closing(SparseScratch(level.whole, glass)) as mask:
+        for part in asked.mask(predictor, evidence.watch(predictor.parts(level, needed=is_needed)), level):
+            mask.write(part.window, _as_records(part, asked.target))
+            evidence.add_mask(part)
+
+        scene = at_level(slide, scored.downsample)
+        rows, columns = (under_centres(level, scene.window[2 + axis], axis, scored.downsample) for axis in (0, 1))
+
+        def read(window: Window) -> np.ndarray:
+            found = mask.take(rows[window.slices[0]], columns[window.slices[1]])
+            return np.full((window.height, window.width), glass) if found is None else found
+
+        reader = full.at(scored.downsample).turn_to(scene)
+        reader.labelled = None if asked.boundaries else scored.labelled
+        if slide.side and slide.side.parts:
+            return _count_parts(scene, reader, read, asked, config)
+        scene = scene if asked.boundaries else replace(scene, window=scored.box(scene.window))
+        counter = _count_window(scene, reader, read, asked, config)
+    is_labelled = None
+    if asked.thresholds and not is_image_level:
+        is_labelled = full.at(level.downsample).all_labels() != IGNORE
+    return counter.finish(
+        name=slide.name,
+        group=slide.membership.unit,
+        digest=slide.digest,
+        largest_regions=tuple(evidence.largest_region(threshold, is_labelled) for threshold in asked.thresholds),
+        evidence=evidence,
+        flagged=evidence.flagged if is_image_level else None,
+    )
+
+
+def _record_type(classes: Classes) -> np.dtype:
+    by_class = (len(classes),) if classes.overlap else ()
+    return np.dtype([("index", np.int16, by_class), ("object", np.int32), ("confidence", np.uint8, by_class)])
+
+
+def _as_records(part: Part, target: Target) -> np.ndarray:
+    records = np.zeros(part.indices.shape[-2:], _record_type(target.classes))
+    records["object"] = part.objects if target.has_instances else 0
+    _field(records, "index")[:], _field(records, "confidence")[:] = part.indices, part.confidence
+    return records
+
+
+def _count_parts(
+    scene: Sample, reader: SampleReader, read: Read, asked: _Asked, config: ModelConfig
+) -> ScoreAccumulator:
+    """`read` gives the records of the scene's mask."""
+    assert scene.side is not None
+    total, origin = ScoreAccumulator(asked.target), PartOf(scene=scene.name, kind=scene.side.cut.kind)
+    matchings = _match_by_part(scene, reader, read) if asked.target.has_instances else [None] * len(scene.side.parts)
+    for sample, matching in zip(each_part(scene), matchings, strict=True):
+        counter, group = _count_window(sample, reader, read, asked, config), sample.membership.unit
+        total.add(
+            counter.finish(name=sample.title, group=group, digest=sample.digest, part_of=origin, matching=matching)
+        )
     return total
+
+
+def _count_window(sample: Sample, reader: SampleReader, read: Read, asked: _Asked, config: ModelConfig) -> ImageCounter:
+    reader.turn_to(sample)
+    windows = reader.blocks()
+    preview = start_preview(reader.image, config) if asked.examples and windows else None
+    counter = ImageCounter(reader, asked.target, asked.boundaries, preview)
+    for window in windows:
+        predicted = read(window.inside(sample.window))
+        pixels = reader.pixels(window) if preview or not reader.labelled else np.empty(0)
+        if preview:
+            preview.add(window, photo=photo_for(preview, pixels, config))
+        indices, confidence = _field(predicted, "index").copy(), _field(predicted, "confidence")
+        counter.add(Part(window, indices, pixels, confidence, predicted["object"]))
+    if isinstance(preview, Preview):
+        preview.fill_rest(photo=255, truth=IGNORE, predicted=IGNORE)
+    return counter
 
 
 def _field(records: np.ndarray, name: str) -> np.ndarray:
@@ -256,13 +339,13 @@ def _field(records: np.ndarray, name: str) -> np.ndarray:
     return np.moveaxis(records[name], (0, 1), (-2, -1))
 
 
-def _match_by_part(scene: Sample, reader: SampleReader, mask: Scratch) -> Iterable[Matching]:
+def _match_by_part(scene: Sample, reader: SampleReader, read: Read) -> Iterable[Matching]:
     """Objects are matched whole, over all of the scene, and then assigned to its held-out parts."""
     assert scene.side is not None
     cut, matcher, true_parts, found_parts = scene.side.cut, InstanceMatcher(), PartAssignment(), PartAssignment()
     reader.turn_to(replace(scene, side=None))
     for window in reader.blocks():
-        predicted, labels = mask.read(window), reader.labels(window)
+        predicted, labels = read(window), reader.labels(window)
         true = reader.numbers(window, labels)
         matcher.add(Numbers(true, labels), Numbers(predicted["object"], predicted["index"]))
         parts = under(cut, window, cut.part_of_cells)
