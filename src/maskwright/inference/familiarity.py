@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import product
+from statistics import mode
 from typing import Final, NamedTuple
 
 import cv2
@@ -87,6 +88,8 @@ _SHRINKAGE = 0.02
 _USUAL_QUANTILE = 0.98
 _BEYOND_USUAL = 1.4
 _OTHER_SIZE = 1.5
+_MAX_ODD_SQUARES = 0.6
+"""A slide with more is unfamiliar. Any has some tissue of a kind that training lacked."""
 
 
 class Plane(NamedTuple):
@@ -166,10 +169,9 @@ def slices_of(image: VolumeRaster, config: ModelConfig) -> list[Plane]:
     return planes
 
 
-def tissue_planes(level: Level, glass: Glass, config: ModelConfig) -> list[Plane]:
-    """A few squares of a slide."""
-    squares = (Cropped(level, window) for window in glass.samples(_PATCH, _MAX_PATCHES_ACROSS**2))
-    return [Plane(partial(read_pixels, one, config.bands), (one.height, one.width)) for one in squares]
+def tissue_squares(glass: Glass, number: int = _MAX_PATCHES_ACROSS**2) -> list[Window]:
+    """Of a slide, or of a piece of one in training. Each is described by itself."""
+    return glass.samples(_PATCH, number)
 
 
 def describe(planes: Sequence[Plane], config: ModelConfig) -> np.ndarray | None:
@@ -225,10 +227,15 @@ class Familiarity:
         glass = Glass(level)
         if glass.is_everywhere:
             return Inspected(CONTENT, [InputWarning(level.path, "No tissue was found on a slide.")], glass=glass)
-        reason = (
-            self.reason(describe(tissue_planes(level, glass, self._config), self._config)) if self._summary else None
+        if self._summary is None:
+            return Inspected(glass=glass)
+        planes = (
+            Plane(partial(read_pixels, Cropped(level, one), self._config.bands), one[2:])
+            for one in tissue_squares(glass)
         )
-        return Inspected(reason, glass=glass)
+        reasons = [self.reason(describe([plane], self._config)) for plane in planes]
+        odd = list(filter(None, reasons))
+        return Inspected(mode(odd) if len(odd) > _MAX_ODD_SQUARES * len(reasons) else "", glass=glass)
 
     def _inspect_image(self, image: Raster) -> Inspected:
         assert self._summary is not None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,8 +10,10 @@ import numpy as np
 
 from maskwright.errors import FileError
 from maskwright.inference.adaptation import constant_corners, find_margin, metres_per_pixel
-from maskwright.inference.familiarity import Plane, describe, slices_of
+from maskwright.inference.familiarity import Plane, describe, slices_of, tissue_squares
+from maskwright.inference.slides import Glass
 from maskwright.io.images import read_pixels
+from maskwright.io.pyramid import Pyramid
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.model_config import ModelConfig, TrainingSummary
@@ -20,6 +23,7 @@ from maskwright.training.outlier_exposure import CORRUPTIONS, fit_detector
 
 _MAX_IMAGES = 200
 _MIN_IMAGES = 12
+_SQUARES_OF_SLIDES = 64
 _MAX_PIXELS = 100_000_000
 """Most files are decoded whole, so of large ones fewer are looked at."""
 _MIN_FOR_A_SIZE = 10
@@ -81,9 +85,21 @@ def _spread_over(samples: Sequence[Sample]) -> list[Sample]:
     return [samples[int(place)] for place in sorted(places)]
 
 
+def _squares_of(piece: Sample, number: int, config: ModelConfig) -> list[Sample]:
+    """Of its tissue, as a new slide is judged by such squares. What is no piece of a slide stays whole."""
+    if not piece.sources.downsample:
+        return [piece]
+    with SampleReader.of(piece, config.classes, config.bands) as reader:
+        squares = tissue_squares(Glass(Pyramid([reader.image]).at(1)), number)
+    return [replace(piece, window=square.inside(piece.window)) for square in squares]
+
+
 def summarise(samples: Sequence[Sample], config: ModelConfig) -> TrainingSummary | None:
     """`samples` are whole images or volumes. None if no image has enough data."""
     sizes, chosen, seen = {(one.height, one.width) for one in samples}, _spread_over(samples), []
+    if any(one.sources.downsample for one in chosen):
+        number = max(1, _SQUARES_OF_SLIDES // len(chosen))
+        chosen = [square for piece in chosen for square in _squares_of(piece, number, config)]
     work = list(zip(chosen, _deal_corruptions(len(chosen)), strict=True))
     for found in in_threads("Summarising", lambda pair: _look_at(*pair, config), work):
         if isinstance(found, FileError):
