@@ -8,6 +8,23 @@ from sets import timed
 from slide_files import write_slide
 
 
+def predict_only(run: str, side: int, fractions: list[float]) -> None:
+    outputs = ["--objects", "--confidence", "--overlays", "--areas", "--summary"]
+    print("| Tissue | `predict` | With every output | `score` |\n|---|---|---|---|")
+    for tissue in fractions:
+        with tempfile.TemporaryDirectory() as temporary:
+            data, masks, others = (Path(temporary, name) for name in ("data", "masks", "others"))
+            data.mkdir()
+            write_slide(data / "a.svs", side, tissue=tissue)
+            calls = [
+                ("predict", run, data / "a.svs", "--out", masks),
+                ("predict", run, data / "a.svs", "--out", others, *outputs),
+                ("score", masks, data),
+            ]
+            cells = [f"{seconds:.0f} s, {memory:.1f} GB" for _, seconds, memory in (timed(*call) for call in calls)]
+            print(f"| {tissue:.1%} | {' | '.join(cells)} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=100_000)
@@ -15,7 +32,10 @@ def main() -> None:
     parser.add_argument("--model", default="auto")
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--microns", help="in place of the planner's level")
+    parser.add_argument("--run", help="only predict, with this model of such slides: plainly, and with every output")
     given = parser.parse_args()
+    if given.run:
+        return predict_only(given.run, given.side, given.tissue)
     budget = ["--model", given.model, "--steps", given.steps]
     budget += ["--set", f"model.microns={given.microns}"] if given.microns else []
     print("| Tissue | `check` | `train` | `predict` | Microns | mIoU |\n|---|---|---|---|---|---|")

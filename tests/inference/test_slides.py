@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 import threading
 from itertools import product
 
@@ -28,6 +29,7 @@ from maskwright.io.raster import ArrayRaster
 from maskwright.schema.classes import Class, Classes, display_color
 from maskwright.schema.spec import Bands
 from maskwright.schema.window import Window
+from maskwright.scoring import slides as scoring
 
 SIDE, SQUARE = 3001, 256
 
@@ -38,7 +40,7 @@ def classes_named(*names):
 
 
 @pytest.fixture
-def stand_in(trained, config, monkeypatch):
+def stand_in(trained, config, monkeypatch, tmp_path):
     """Gives the run, and the tiles that its network gets."""
 
     def make(microns=1.0, classes=("background", "Tumor"), bands=3, combinations=None, dark=110):
@@ -58,8 +60,10 @@ def stand_in(trained, config, monkeypatch):
             training=None,
             temperature=None,
         )
+        shutil.copytree(trained[1] / "model", tmp_path / "model", dirs_exist_ok=True)
+        own.save(tmp_path / "model/model.json")
         monkeypatch.setattr(model, "_open", lambda *_: model.OpenModel(Predictor(own, forward), None))
-        return trained[1], tiles
+        return tmp_path / "model", tiles
 
     return make
 
@@ -202,6 +206,29 @@ def test_the_masks_of_real_slides_line_up_at_each_level(stand_in, real_data, tmp
     for written in maskwright.predict(stand_in(0.25, bands=1, dark=25)[0], folder, out=tmp_path / "zarr").masks:
         mask, image = (zarr.open_group(one, mode="r") for one in (written, folder / written.name))
         assert [best_shift(mask[level][0, 0, 0], image[level][0, 0, 0], 25) for level in "012"] == [(0, 0)] * 3
+
+
+@pytest.mark.parametrize("objects", [False, True])
+def test_score_and_evaluate_agree_and_count_the_pixels_of_level_0(stand_in, slide, tmp_path, objects, monkeypatch):
+    (run, _), (path, kinds), out = stand_in(microns=2.6), slide, tmp_path / "out"
+    maskwright.predict(run, path, out=out, objects=objects)
+    mask = (levels_of(out / "a.ome.tif")[0] > 0) & (kinds != GLASS)
+    iou = (mask & (kinds == TUMOUR)).sum() / (mask | (kinds == TUMOUR)).sum()
+    assert iou < 0.99
+    for most, tolerance in ((1 << 26, 1e-6), (1 << 18, 0.01)):
+        monkeypatch.setattr(scoring, "_MAX_SCORED_PIXELS", most)
+        scored = maskwright.score(out, path.parent, objects=objects)
+        evaluated = maskwright.evaluate(run, path.parent, objects=objects)
+        assert (scored.classes, scored.objects) == (evaluated.classes, evaluated.objects)
+        assert scored.classes[1].iou == pytest.approx(iou, abs=tolerance)
+        assert [one.pixels for one in scored.classes] == [(kinds == STROMA).sum(), (kinds == TUMOUR).sum()]
+
+
+def test_the_polygons_of_a_slide_are_read_back_as_its_labels(stand_in, slide, tmp_path):
+    (run, _), (path, _), out = stand_in(microns=2.6), slide, tmp_path / "out"
+    maskwright.predict(run, path, out=out)
+    shutil.copy(out / "polygons/a.geojson", path.parent)
+    assert maskwright.score(out, path.parent, unannotated="background").miou == 1
 
 
 def test_a_blank_slide_gets_no_verdict(stand_in, tmp_path):

@@ -21,7 +21,7 @@ from maskwright.io.geo import millilitres_of_voxel
 from maskwright.io.masks import stored_codes
 from maskwright.io.opening import open_raster
 from maskwright.io.previews import Preview, ThreePlanes, as_layer, class_mask, photo_for, start_preview
-from maskwright.io.pyramid import Level
+from maskwright.io.pyramid import Level, mask_on
 from maskwright.io.pyramid_writing import under_centres
 from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import Read, SampleReader
@@ -38,7 +38,7 @@ from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.boundaries import MAX_PIXELS, BoundaryMetrics
 from maskwright.scoring.calibration import reliability
 from maskwright.scoring.matching import InstanceMatcher, Matching, Numbers, PartAssignment
-from maskwright.scoring.slides import what_is_scored
+from maskwright.scoring.slides import scored_reader, what_is_scored
 from maskwright.scoring.verdicts import THRESHOLDS, has_trade_off
 from maskwright.support.console import progress
 from maskwright.support.processes import shard
@@ -245,7 +245,7 @@ def _count_slide(predictor: Predictor, slide: Sample, full: SampleReader, asked:
     config, classes, is_image_level = predictor.config, asked.target.classes, slide.sources.has_image_level_label
     level = for_model(full.image, config)
     assert isinstance(level, Level)
-    scored = what_is_scored(full, classes, in_full=bool(asked.target.has_instances or asked.boundaries))
+    scored = what_is_scored(full, asked.target, whole=bool(asked.boundaries))
     settings = predictor.postprocessing.settings(config)
     margin = max(settings.min_size, _MAX_OBJECT_SIDE * (asked.target.has_instances or settings.drops_instances))
 
@@ -272,10 +272,10 @@ def _count_slide(predictor: Predictor, slide: Sample, full: SampleReader, asked:
             return np.full((window.height, window.width), glass) if found is None else found
 
         reader = full.at(scored.downsample).turn_to(scene)
-        reader.labelled = None if asked.boundaries else scored.labelled
+        reader.labelled = scored.labelled
         if slide.side and slide.side.parts:
             return _count_parts(scene, reader, read, asked, config)
-        scene = scene if asked.boundaries else replace(scene, window=scored.box(scene.window))
+        scene = replace(scene, window=scored.box(scene.window))
         counter = _count_window(scene, reader, read, asked, config)
     is_labelled = None
     if asked.thresholds and not is_image_level:
@@ -373,7 +373,7 @@ def count_mask(
     classes = comparison.classes
     with (
         SampleReader(pair.predicted, comparison.predicted_classes, None) as predicted,
-        SampleReader(pair.truth, classes, comparison.bands) as reader,
+        scored_reader(pair.truth, target, comparison.bands, whole=bool(boundaries)) as reader,
     ):
         predicted.move_onto(reader.image, "label")
         image, mask = reader.image, predicted.image
@@ -400,11 +400,11 @@ def _with_objects(
         yield from (part._replace(objects=predicted.numbers(part.window, part.indices)) for part in parts)
     elif pair.numbered:
         with open_raster(pair.numbered) as file:
-            numbered = on_grid_of(image, file, "label")
+            numbered = mask_on(image, file) if isinstance(image, Level) else on_grid_of(image, file, "label")
             for part in parts:
                 yield part._replace(objects=stored_codes(numbered, part.window) * (part.indices != IGNORE))
     else:
-        with InstanceFinder(image, classes.background) as finder:
+        with InstanceFinder(image, classes.background, IGNORE if isinstance(image, Level) else None) as finder:
             for part in parts:
                 finder.add(part.window, part.indices)
             finder.find()

@@ -1,6 +1,8 @@
 """Where a slide is scored, and how finely. Only the slide and its labels decide that, so all models meet the same pixels."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import cv2
@@ -9,8 +11,12 @@ import numpy as np
 from maskwright.errors import FileError
 from maskwright.io.pyramid import Pyramid, Tissue
 from maskwright.io.sample_reader import SampleReader
-from maskwright.schema.classes import IGNORE, Classes
+from maskwright.models.targets import Target
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.sample import Sources
+from maskwright.schema.spec import Bands
 from maskwright.schema.window import Window
+from maskwright.scoring.boundaries import MAX_PIXELS
 
 _COARSE_SIDE = 2048
 _MAX_SCORED_PIXELS = 1 << 26
@@ -40,10 +46,14 @@ class Scored(NamedTuple):
         return self.labelled.is_in(around, downsample)
 
 
-def what_is_scored(reader: SampleReader, classes: Classes, *, in_full: bool) -> Scored:
-    """`reader` reads all of level 0. Objects and boundaries are scored `in_full`, as sampling would change them."""
-    slide, label = reader.image, reader.sources.label
+def what_is_scored(reader: SampleReader, target: Target, *, whole: bool) -> Scored:
+    """`reader` reads all of level 0. Objects are scored there, as sampling would change them. Boundaries need it `whole`."""
+    slide, label, classes = reader.image, reader.sources.label, target.classes
     assert isinstance(slide, Pyramid)
+    if whole:
+        if slide.whole.area > MAX_PIXELS:
+            raise FileError(slide.path, f"has over {MAX_PIXELS:,} pixels, the limit for --boundaries. Leave that out.")
+        return Scored(Tissue(np.ones((1, 1), bool), 2 * max(slide.height, slide.width)), 1)
     step = 1 << (-(-max(slide.height, slide.width) // _COARSE_SIDE) - 1).bit_length()
     with reader.at(step) as coarse:
         cells = (coarse.all_labels() != IGNORE).view(np.uint8)
@@ -55,11 +65,24 @@ def what_is_scored(reader: SampleReader, classes: Classes, *, in_full: bool) -> 
             left, top, right, bottom = (max(int(end // step), 0) for end in shape.data["bbox"])
             cells[top : bottom + 1, left : right + 1] = 1
     labelled = Tissue(cv2.dilate(cells, np.ones((3, 3), np.uint8)) > 0, step)
-    if in_full and pixels > _MAX_PIXELS_WITH_OBJECTS:
-        limit = f"has over {_MAX_PIXELS_WITH_OBJECTS:,} labelled pixels, the limit for scoring objects or boundaries."
+    if target.has_instances and pixels > _MAX_PIXELS_WITH_OBJECTS:
+        limit = f"has over {_MAX_PIXELS_WITH_OBJECTS:,} labelled pixels, the limit for scoring objects."
         raise FileError(slide.path, f"{limit} In QuPath, draw a `Region*` around what is annotated.")
     stored = [int(one) for one in slide.downsamples if one % 1 == 0]
-    downsamples = [1] if in_full else stored if len(stored) > 1 else [1, *_ADDED_DOWNSAMPLES]
+    downsamples = [1] if target.has_instances else stored if len(stored) > 1 else [1, *_ADDED_DOWNSAMPLES]
     return Scored(
         labelled, next((one for one in downsamples if pixels <= _MAX_SCORED_PIXELS * one**2), downsamples[-1])
     )
+
+
+@contextmanager
+def scored_reader(truth: Sources, target: Target, bands: Bands | None, *, whole: bool) -> Iterator[SampleReader]:
+    """Of any labels. A slide's are read as they are scored."""
+    with SampleReader(truth, target.classes, bands) as reader:
+        if isinstance(reader.image, Pyramid):
+            scored = what_is_scored(reader, target, whole=whole)
+            level = reader.at(scored.downsample)
+            level.labelled = scored.labelled
+            yield level
+        else:
+            yield reader
