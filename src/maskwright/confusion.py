@@ -276,7 +276,7 @@ class ConfusionCounts:
 
 
 class MultiLabelCounts(ConfusionCounts):
-    """A binary confusion matrix for each class. `as_masks` makes the masks [classes, ...] of a target."""
+    """A binary confusion matrix for each class. `as_masks` makes the masks [classes, ...] of a target without that axis."""
 
     multi_label = True
 
@@ -286,7 +286,8 @@ class MultiLabelCounts(ConfusionCounts):
 
     def update(self, prediction: Array, target: Array) -> None:
         """Add masks [classes, ...] of 0 and 1. To predict an ignored value is to say no."""
-        prediction, target = on_host(prediction), self._as_masks(on_host(target))
+        prediction, target = on_host(prediction), on_host(target)
+        target = target if target.ndim == prediction.ndim else self._as_masks(target)
         check_shapes(prediction, target)
         ignored = _as_values(self.ignore_index)
         self._add(np.append([count_on_host(*pair, 2, ignored) for pair in zip(prediction, target, strict=True)], 0))

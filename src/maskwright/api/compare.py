@@ -11,11 +11,12 @@ from maskwright.data.text import fold
 from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.reports.pages import check_replaceable, write_comparison
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Plan
 from maskwright.schema.results import ClassDifference, CompareResult, Difference, VerdictDifference, is_clear
 from maskwright.schema.run_folder import Run
 from maskwright.schema.run_record import DataRecord
-from maskwright.schema.scores import ImageCounts, ImageScores, Scores, is_flagged, percent
+from maskwright.schema.scores import ImageCounts, ImageScores, Scores, percent
 from maskwright.scoring.intervals import iou_differences
 from maskwright.scoring.verdict_differences import Judged, verdict_differences
 from maskwright.scoring.verdicts import with_labels
@@ -100,7 +101,7 @@ def _load(run: Run) -> _Scored:
 
 def _are_comparable(stored: Sequence[_Scored]) -> bool:
     """Whether the runs' own scores will do. Not with other classes, or after fine-tuning, which holds out other images."""
-    if len({len(one.by_image.classes) for one in stored}) > 1:
+    if len({(len(one.by_image.classes), one.scores.multi_label) for one in stored}) > 1:
         return False
     if Plan.load(Run(stored[-1].path).plan).init and _content(stored[0]) != _content(stored[-1]):
         return False
@@ -130,12 +131,13 @@ def _verdicts(scored: Sequence[_Scored]) -> list[tuple[VerdictDifference, ...]]:
     none: list[tuple[VerdictDifference, ...]] = [()] * (len(scored) - 1)
     judged, truths = [], []
     for one in scored:
-        if not one.scores.verdicts or one.scores.background is None:
+        name = one.scores.background
+        if not one.scores.verdicts or (name is None and not one.scores.multi_label):
             return none
-        background = one.on_all_labels.classes.index(one.scores.background)
+        background = IGNORE if name is None else one.on_all_labels.classes.index(name)
         images, truth = with_labels(_by_content(one.on_all_labels), background)
         truths.append(truth)
-        flagged = np.array([image.flagged or is_flagged(image.predicted, background) for image in images], bool)
+        flagged = np.array([image.is_flagged(background) for image in images], bool)
         judged.append(Judged(flagged, np.array([image.score for image in images], float)))
     holds, groups = np.any(truths, 0), [image.group for image in images]
     if holds.all() or not holds.any():

@@ -80,7 +80,7 @@ def evaluate(
         samples = samples_of(catalog, split)
 
         if miss_rate is not None:
-            check_miss_rate(miss_rate, samples, catalog.classes.background)
+            check_miss_rate(miss_rate, samples, catalog.classes)
         thresholds = () if miss_rate is None else FINE_THRESHOLDS
 
         def count_with(folder: Path, scored: Sequence[Sample]) -> ScoreAccumulator:

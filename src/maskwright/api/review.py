@@ -25,6 +25,7 @@ from maskwright.planning.planner import for_review
 from maskwright.reports.examples import side_by_side
 from maskwright.reports.pages import write_report
 from maskwright.schema.catalog import Catalog, DataOptions
+from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig, refuse_anomaly_detector, refuse_volumes
 from maskwright.schema.plan import Plan, Precision
 from maskwright.schema.results import Review, Suspect
@@ -105,7 +106,7 @@ def find_suspects(
         suspect = _suspect(image, score, pair, catalog.classes.names)
         if pair and rank < _SUSPECT_PREVIEWS:
             name = f"{run.review_pictures.name}/suspect-{rank + 1:02d}.jpg"
-            previews[name] = _preview(image, image.conflicts[pair].box, plan.precision, catalog)
+            previews[name] = _preview(image, pair, plan.precision, catalog)
             suspect = suspect.replace(picture=name)
         suspects.append(suspect)
     return suspects, previews
@@ -133,19 +134,23 @@ def _suspect(image: _Judged, score: float, pair: Pair | None, names: Sequence[st
     conflict = image.conflicts[pair]
     top, left, height, width = conflict.box
     box = Window(top, left, min(height, sample.height - top), min(width, sample.width - left)).inside(sample.window)
-    labelled, predicted = (names[index] for index in pair)
-    reason = f"{conflict.area:.1%} of it is labelled {labelled}, where the model is sure of {predicted}."
+    labelled, predicted = (f"no {names[max(pair)]}" if index == IGNORE else names[index] for index in pair)
+    has = "has" if pair.labelled == IGNORE else "is labelled"
+    reason = f"{conflict.area:.1%} of it {has} {labelled}, where the model is sure of {predicted}."
     if sample.side:
         where = f"The {sample.side.cut.kind} at row {box.top:,}, column {box.left:,}"
         reason = f"{where} has {labelled} where the model is sure of {predicted}."
     return Suspect(image=sample.name, score=score, reason=reason, box=box)
 
 
-def _preview(image: _Judged, box: Sequence[int], precision: Precision, catalog: Catalog) -> np.ndarray:
+def _preview(image: _Judged, pair: Pair, precision: Precision, catalog: Catalog) -> np.ndarray:
     """The image is predicted again, because the layers of all images would not fit in memory."""
     (seen,) = _inspect(image.model, precision, [image.sample], catalog)
-    small_box = [side // seen.stride for side in box]
-    return side_by_side(seen.layers, small_box, palette(catalog.classes))
+    small_box = [side // seen.stride for side in image.conflicts[pair].box]
+    colors = palette(catalog.classes)
+    if seen.overlapping:  # Only the class in doubt is shown.
+        seen, colors = seen.of_class(max(pair)), np.pad(colors[[max(pair)]], [(1, 0), (0, 0)])
+    return side_by_side(seen.layers, small_box, colors)
 
 
 def _inspect(

@@ -16,6 +16,7 @@ from maskwright.data.text import fold
 from maskwright.errors import MaskwrightError, some
 from maskwright.inference.model import ModelOptions, is_onnx, open_model
 from maskwright.inference.predictor import Predictor
+from maskwright.io.previews import as_layer, class_mask
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import IGNORE, Classes, same_classes
 from maskwright.schema.run_record import DataRecord, model_to_score
@@ -49,6 +50,12 @@ class SideBySide(ExitStack):
             model_device(next((one for one in paths if not is_onnx(one)), paths[0]), device, shares_work=True)
         )
         predictors = [open_model(model.path, on, ModelOptions()).predictor for model in saved]
+        overlapping = [path for path, one in zip(paths, predictors, strict=True) if one.config.classes.overlap]
+        if 0 < len(overlapping) < len(paths):
+            raise MaskwrightError(
+                f"Only some of these models have classes that overlap: {some(overlapping)}. The others learned other "
+                "labels, so `compare` cannot pair them. Score each with `maskwright evaluate`."
+            )
         lead = max(reversed(range(len(paths))), key=lambda place: len(predictors[place].config.classes))
         catalog = read_for_model(predictors[lead].config, saved[lead].record, data, options)
         self.classes, self._lead = catalog.classes, lead
@@ -109,21 +116,36 @@ class SideBySide(ExitStack):
         chosen: list[Sample] = [one for one in self._samples if one.name in names or one.side]
         found: dict[str, list[dict[str, np.ndarray]]] = {name: [] for name in names}
         for _, _, predictor, catalog, reading_all in self._models:
-            back = np.full(len(catalog.classes) + 1, IGNORE)
-            for index, own in same_classes(self.shown, catalog.classes).items():
-                back[own] = index
             counted = count_samples(predictor, chosen, reading_all, report_of=chosen, warn=False)
             for name, layers in counted.examples.items():
-                found.get(name, []).append(layers | {key: back[layers[key]] for key in ("truth", "predicted")})
+                found.get(name, []).append(
+                    layers | {key: self._as_shown(layers[key], catalog.classes) for key in ("truth", "predicted")}
+                )
         return {
             name: [one | {"truth": layers[self._lead]["truth"]} for one in layers]
             for name, layers in found.items()
             if len(layers) == len(self._models)
         }
 
+    def _as_shown(self, layer: np.ndarray, classes: Classes) -> np.ndarray:
+        own = same_classes(self.shown, classes)
+        if classes.overlap:
+            lacking = class_mask(layer, 0).clip(max=0)
+            masks = [class_mask(layer, own[index]) if index in own else lacking for index in range(len(self.shown))]
+            return as_layer(np.stack(masks))
+        back = np.full(len(classes) + 1, IGNORE)
+        back[list(own.values())] = list(own)
+        return back[layer]
+
 
 def _reading_only(data: Classes, indices: dict[int, int], model: Classes) -> Classes:
-    """The model's classes, with a table that reads the data's labels as these of them, and all others as no label."""
+    """The model's classes, with a table that reads the data's labels as these of them, and all others as no label.
+
+    Where classes overlap, the others are dropped from each pixel, which stays labelled for the rest.
+    """
+    if data.combinations is not None:
+        kept = ({indices.get(index, IGNORE) for index in members} - {IGNORE} for members in data.combinations)
+        return data.replace(items=model.items, combinations=tuple(tuple(sorted(members)) for members in kept))
     return data.replace(
         items=model.items, table={code: indices.get(index, IGNORE) for code, index in data.table.items()}
     )

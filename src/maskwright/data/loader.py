@@ -242,7 +242,7 @@ def load(
     Some images are held out for validation, unless the data is read for a `model` or has the `split` that is wanted.
     """
     positions = usable_images(spec, reader, model)
-    classes, bands = with_found_combinations(spec.classes, positions), spec.bands
+    classes, bands = with_found_combinations(spec.classes, (facts.mask for facts in positions)), spec.bands
     counts = any_left(reader.count(positions, classes, bands, _remedy_for_strays(spec)))
     scanned = list(counts)
     pixels = np.sum([one.pixels for one in counts.values()], axis=0)

@@ -1,8 +1,8 @@
 """Predicted masks and their ground truth, paired and read under the same classes, for `score`."""
 
 import os
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 
 from maskwright.data import notes
 from maskwright.data.align import (
+    Aligned,
     ClassTable,
     FoundClass,
     Matches,
@@ -32,21 +33,31 @@ from maskwright.data.infer.instances import as_numbered, find_numbered_objects
 from maskwright.data.infer.layout import with_mask_forms
 from maskwright.data.infer.mask_forms import declared_segments
 from maskwright.data.infer.pairing import images_of_cases, match_names, plain_name
+from maskwright.data.infer.regions import classes_of_regions, find_regions
 from maskwright.data.infer.roles import split_roles
 from maskwright.data.infer.shapes import holds_drawings
 from maskwright.data.infer.splits import own_splits
 from maskwright.data.listing import is_image_file, is_raster, list_data, list_files
+from maskwright.data.overlaps import (
+    MUCH_OVERLAP,
+    align_held,
+    as_overlapping,
+    follows_model,
+    is_scored_class,
+    with_found_combinations,
+)
 from maskwright.data.reading import read_catalog, warn_of_unused_flags
 from maskwright.data.scan import scan_masks
 from maskwright.data.splits.groups import group_keys, joined
+from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
-from maskwright.io.ledger import Ledger
+from maskwright.io.ledger import Ledger, class_folders
 from maskwright.io.opening import is_medical
 from maskwright.schema.catalog import DataError, DataOptions, Problem
 from maskwright.schema.classes import IGNORE, WHITE, Class, Classes, code_of, display_color, is_placeholder
 from maskwright.schema.sample import Label, Sources
 from maskwright.schema.scores import are_anomalies
-from maskwright.schema.spec import Bands, is_spec
+from maskwright.schema.spec import Bands, Layer, Layers, is_spec
 from maskwright.support.files import DERIVED, stem_of
 
 _ONLY_FOR_TRAINING = (
@@ -87,10 +98,11 @@ def read_masks(
     expected: Classes | None = None,
 ) -> LoneMasks | None:
     """`files` are all that lie in their `folder`. None if no mask can be read."""
-    labels = list(with_mask_forms({path: Label(path) for path in paths}, files, options).values())
+    labels = _as_layers(paths, folder, options) if options.overlapping else []
+    labels = labels or list(with_mask_forms({path: Label(path) for path in paths}, files, options).values())
     class_files = side_files(files, folder)
     drawn = name_drawn_classes(labels, declared_segments(labels), options.class_file, class_files)
-    facts = scan_masks(labels, drawn.codes if drawn else {})
+    facts = scan_masks(labels, drawn.codes if drawn else {}, overlapping=bool(options.overlapping))
     plain = [mask for label, mask in facts.items() if label.is_plain_mask]
     numbered = find_numbered_objects(plain, options, class_files, expected)
     # The connected regions of a prediction with one value are found strip by strip, as it is scored.
@@ -99,6 +111,34 @@ def read_masks(
     ):
         facts = scan_masks([as_numbered(label, numbered) for label in facts], {})
     return LoneMasks(facts, class_files, drawn) if facts else None
+
+
+def _by_top_folder(paths: Collection[Path], folder: Path) -> dict[Path, dict[str, Path]]:
+    """The files in subfolders, by the path that they would have without the first of those, and then by its name."""
+    found: dict[Path, dict[str, Path]] = defaultdict(dict)
+    for path in paths:
+        top, *rest = path.relative_to(folder).parts
+        if rest:
+            found[folder.joinpath(*rest)][top] = path
+    return found
+
+
+def _as_layers(paths: list[Path], folder: Path, options: DataOptions) -> list[Label]:
+    """Masks that lie in a folder for each class. None unless several such folders have a mask of one name."""
+    folder = Path(os.path.commonpath([path.parent for path in paths] or [folder]))
+    images = list(_by_top_folder(paths, folder).values())
+    if all(len(own) < 2 for own in images):
+        return []
+    names = set().union(*images)
+    if options.missing_labels != "background" and (
+        partial := [min(own.values()) for own in images if len(own) < len(names)]
+    ):
+        message = (
+            "These have no mask in the folder of another class. If they lack it, pass --missing-labels background."
+        )
+        raise notes.stop("unpaired", message, *partial)
+    forms = (Layers(tuple(Layer(path, name) for name, path in own.items())) for own in images)
+    return [Label(form.items[0].path, others=tuple(one.path for one in form.items[1:]), form=form) for form in forms]
 
 
 def align_predictions(masks: LoneMasks, written: Classes | None, truth: Classes) -> tuple[Classes, Classes]:
@@ -177,6 +217,8 @@ class Truth:
     classes: Classes
     bands: Bands | None
     """None if the labels came without their images."""
+    held: set[int]
+    """Where classes overlap, the indices of those that have pixels."""
 
 
 def read_truth(truth: Path, predictions: Collection[Path], options: DataOptions, split: str | None) -> Truth:
@@ -192,20 +234,56 @@ def read_truth(truth: Path, predictions: Collection[Path], options: DataOptions,
         rasters = [path for path in kind(select_all(notes.root(), files, options.masks, "--masks")) if is_raster(path)]
     if split or options.split_lists:
         rasters = _in_split(rasters, files, split, options.split_lists)
-    found = read_masks(rasters, files, notes.root(), options)
+    class_files = [options.class_file] if options.class_file else side_files(files, notes.root())
+    regions = None if options.overlapping is False or options.objects else find_regions(class_files)
+    options = follows_model(options.replace(overlapping=True) if regions else options, None)
+    found = read_masks(rasters, files, notes.root(), options.replace(objects=False) if options.overlapping else options)
     if found is None:
         message = "There are no readable masks here. For labels that are shapes, pass the whole data set."
         raise notes.stop("layout", message)
-    table = found.classes(options)
+    are_label_maps = all(label.is_plain_mask for label in found.facts)
+    if regions and are_label_maps:
+        classes = classes_of_regions(regions, options.ignore)
+    elif options.overlapping:
+        classes = as_overlapping(found.classes(options).classes, is_label_map=are_label_maps)
+    else:
+        classes = found.classes(options).classes
+        _ask_about_overlaps(found, options)
+    classes = with_found_combinations(classes, found.facts.values())
+    codes = {code for mask in found.facts.values() for code, _ in mask.code_counts()}
+    held = set(np.flatnonzero(classes.membership[[classes.table.get(code, IGNORE) for code in codes]].any(0)).tolist())
     groups = _groups([one.path for one in found.facts], options.group)
     labels = {
-        one.path: TrueLabel(Sources((), one, spacing=options.spacing), notes.name(one.path), group)
+        _without_class(one): TrueLabel(Sources((), one, spacing=options.spacing), notes.name(one.path), group)
         for one, group in zip(found.facts, groups, strict=True)
     }
     warn_of_unused_flags(options, list(found.facts))
     for flag in sorted(options.flags().keys() & {"bands", "missing_labels", "partial_labels"}):
-        notes.warn("unused-flag", f"--{flag.replace('_', '-')} has no effect: these labels come without their images.")
-    return Truth(labels, table.classes, None)
+        if not (flag == "missing_labels" and any(isinstance(label.form, Layers) for label in found.facts)):
+            notes.warn(
+                "unused-flag", f"--{flag.replace('_', '-')} has no effect: these labels come without their images."
+            )
+    return Truth(labels, classes, None, held)
+
+
+def _without_class(label: Label) -> Path:
+    """The path of a lone label, without the folder of its first class."""
+    if not isinstance(label.form, Layers):
+        return label.path
+    folder = next(one for one in label.path.parents if one.name == label.form.items[0].name)
+    return folder.parent / label.path.relative_to(folder)
+
+
+def _ask_about_overlaps(masks: LoneMasks, options: DataOptions) -> None:
+    """Planes and segments are never flattened in silence."""
+    visible, on_others = Counter[int](), Counter[int]()
+    for mask in masks.facts.values():
+        visible.update(dict(mask.code_counts()))
+        for top, below, pixels in mask.overlaps:
+            on_others[top] += pixels * bool(top and below)
+    if options.overlapping is None and any(pixels > MUCH_OVERLAP * visible[top] for top, pixels in on_others.items()):
+        message = "Classes overlap in these labels. Pass --overlapping, or --no-overlapping for only the smaller one."
+        raise notes.stop("ambiguous", message)
 
 
 def _in_split(masks: list[Path], files: list[Path], split: str | None, lists: str | None) -> list[Path]:
@@ -248,7 +326,8 @@ def _from_data_set(root: Path, options: DataOptions, split: str | None) -> Truth
     if not samples:
         raise _no_such_split(split, catalog.splits)
     labels = {sample.image: TrueLabel(sample.sources, sample.name, sample.membership.unit) for sample in samples}
-    return Truth(labels, catalog.classes, catalog.bands)
+    held = np.any([sample.pixels[: len(catalog.classes)] for sample in catalog.samples], 0)
+    return Truth(labels, catalog.classes, catalog.bands, set(np.flatnonzero(held).tolist()))
 
 
 def matters_beyond_training(problem: Problem) -> bool:
@@ -265,6 +344,8 @@ class MaskPair:
     group: str
     numbered: Path | None = None
     """The objects that `predict` wrote with this mask."""
+    by_class: tuple[Path | None, ...] = ()
+    """Where each class has a mask of its own. Only one that is not scored may have none."""
 
 
 @dataclass(frozen=True)
@@ -276,6 +357,9 @@ class Comparison:
     """The same classes, for reading the predictions."""
     bands: Bands | None
     """None if the truth came without its images."""
+    unscored: frozenset[int] = frozenset()
+    are_ours: bool = False
+    """Whether `predict` wrote the masks of each class, and so marked where an image has no data."""
 
 
 def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: str | None) -> Comparison:
@@ -287,17 +371,22 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     if not predictions:
         raise FileError(predicted, "holds no masks. Pass the folder that the predictions were written to.")
     split = None if split in (None, "all") else path_words.SPLITS.get(split, split)
-    found = read_truth(truth, set(predictions), options, split)
-
     folder = predicted.parent if predicted.is_file() else predicted
-    if predicted.is_file() and truth.is_file() and not is_spec(truth):
-        matches = {predicted: list(found.labels)}
-    else:
-        matches = _match(predictions, folder, found, notes.root())
-    paired = _one_to_one(matches, found)
     # What `predict` numbers lies in a subfolder that is marked as derived. Its other masks hold classes.
     ledger = Ledger(folder) if _is_derived(folder) else Ledger.around(folder)
-    written_classes = ledger.classes_of(paired)
+    model = _written_classes(ledger, folder, list(filter(ledger.lists, predictions)))
+    model = model if model and model.overlap else None
+    found = read_truth(truth, set(predictions), _for_model(options, model, is_spec(truth)), split)
+
+    def pair(paths: Collection[Path]) -> dict[Path, Path]:
+        if predicted.is_file() and truth.is_file() and not is_spec(truth):
+            return _one_to_one({predicted: list(found.labels)}, found)
+        return _one_to_one(_match(paths, folder, found, notes.root()), found)
+
+    if model or found.classes.overlap:
+        return _overlapping(predictions, folder, found, _aligned(found, model, options), model, pair)
+    paired = pair(predictions)
+    written_classes = _written_classes(ledger, folder, list(paired))
     as_objects = DataOptions(objects=False if written_classes else _may_be_numbered(found, options))
     with notes.collecting() as theirs:
         masks = read_masks(list(paired), files, folder, as_objects, found.classes)
@@ -308,12 +397,104 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
 
     of_anomalies = written_classes is not None and are_anomalies(written_classes.names)
     true_classes = as_anomalies(found.classes, written_classes) if of_anomalies else found.classes
-    classes, predicted_classes = align_predictions(masks, written_classes, true_classes)
+    if written_classes and written_classes != ledger.classes_of(paired):
+        classes, predicted_classes = true_classes, _as_the_object(written_classes, true_classes)
+    else:
+        classes, predicted_classes = align_predictions(masks, written_classes, true_classes)
     pairs = tuple(
         MaskPair(Sources((), label), *found.labels[paired[label.path]], ledger.numbered_mask(label.path))
         for label in masks.facts
     )
     return Comparison(pairs, classes, predicted_classes, found.bands)
+
+
+def _written_classes(ledger: Ledger, folder: Path, masks: list[Path]) -> Classes | None:
+    """Those of the model that wrote these. The folder of one of its classes that overlap holds ordinary masks."""
+    classes = ledger.classes_of(masks)
+    if classes is None or not classes.overlap or Ledger.is_in(folder):
+        return classes
+    top, folders = ledger.name_of(masks[0]).partition("/")[0], class_folders(classes)
+    return classes.binary(folders.index(top)) if top in folders else classes
+
+
+def _as_the_object(binary: Classes, truth: Classes) -> Classes:
+    """For reading the masks of one of the classes that overlap, against labels of one class."""
+    if len(truth) != 2 or truth.background == IGNORE:
+        message = f"These masks hold only {binary.names[1]}. Give the labels of that class, or the folder above them."
+        raise notes.stop("classes", message)
+    indices = {IGNORE: IGNORE, 0: truth.background, 1: 1 - truth.background}
+    return binary.replace(
+        items=truth.items, table={code: indices[at] for code, at in binary.as_written().table.items()}
+    )
+
+
+def _for_model(options: DataOptions, model: Classes | None, is_for_spec: bool) -> DataOptions:
+    """As `evaluate` reads labels for a model whose classes overlap. To ignore one of those is not to score it."""
+    if model is None:
+        return options
+    options = options.replace(ignore=tuple(text for text in options.ignore if not is_scored_class(text, model)))
+    return options if is_for_spec else follows_model(options, model)
+
+
+def _aligned(truth: Truth, model: Classes | None, options: DataOptions) -> Aligned:
+    if model is None:
+        return Aligned(truth.classes, frozenset())
+    if not truth.classes.overlap:
+        raise notes.stop("classes", "The model's classes overlap. Set `overlapping: true` in the spec.")
+    labels = [one.sources.label for one in truth.labels.values() if one.sources.label]
+    are_label_maps = all(label.is_plain_mask or not label.files for label in labels)
+    is_stated = bool(options.overlapping)
+    return align_held(
+        truth.classes, model, truth.held, options.ignore, are_label_maps=are_label_maps, is_stated=is_stated
+    )
+
+
+def _overlapping(
+    predictions: list[Path],
+    folder: Path,
+    truth: Truth,
+    aligned: Aligned,
+    model: Classes | None,
+    pair: Callable[[Collection[Path]], dict[Path, Path]],
+) -> Comparison:
+    """From a folder for each class, or else from label maps whose values lie in regions."""
+    classes, folders = aligned.classes, [fold(name) for name in class_folders(aligned.classes)]
+    by_image = {
+        key: by_class
+        for key, own in _by_top_folder(predictions, folder).items()
+        if any(by_class := tuple(map({fold(top): path for top, path in own.items()}.get, folders)))
+    }
+    if not by_image:
+        labels = [one.sources.label for one in truth.labels.values() if one.sources.label and one.sources.label.files]
+        if not (model.nested if model else all(label.is_plain_mask for label in labels)):
+            message = f"The classes overlap, so the predictions need a folder of masks for each: {some(class_folders(classes), 12)}."
+            raise notes.stop(
+                "layout", message + " If they have one class in each pixel, pass --no-overlapping." * (not model)
+            )
+        notes.assume(
+            "The predictions are label maps, and each of their values lies in the regions that it does in the labels."
+        )
+        values = model or classes
+        pairs = (MaskPair(Sources((), Label(path)), *truth.labels[key]) for path, key in pair(predictions).items())
+        table = {code_of(model.void): IGNORE} | model.table if model else classes.table
+        return Comparison(tuple(pairs), classes, values.replace(table=table), truth.bands, aligned.unscored)
+
+    others = {top for own in _by_top_folder(predictions, folder).values() for top in own if fold(top) not in folders}
+    if others and not model:
+        notes.warn("classes", f"The labels have no class {some(sorted(others))}, so those folders are not scored.")
+    complete = []
+    for image, key in pair(by_image).items():
+        masks = by_image[image]
+        first = next(filter(None, masks))
+        if lacking := [classes.names[at] for at, path in enumerate(masks) if not path and at not in aligned.unscored]:
+            notes.error(
+                "unpaired", f"The folder of {some(lacking)} has no such mask. Add it, even if it is empty.", first
+            )
+        else:
+            complete.append(MaskPair(Sources((), Label(first)), *truth.labels[key], by_class=masks))
+    return Comparison(
+        tuple(complete), classes, classes.binary(0).as_written(), truth.bands, aligned.unscored, are_ours=bool(model)
+    )
 
 
 def _is_derived(folder: Path) -> bool:
@@ -329,7 +510,7 @@ def _may_be_numbered(truth: Truth, options: DataOptions) -> bool | None:
     return any(one.sources.has_objects for one in truth.labels.values()) or None
 
 
-def _match(predictions: list[Path], folder: Path, truth: Truth, root: Path) -> _Fits:
+def _match(predictions: Collection[Path], folder: Path, truth: Truth, root: Path) -> _Fits:
     """By the images' names, and else by the masks'. Folders count as if the predictions lay in the truth's folder."""
     as_if_inside = {root / path.relative_to(folder): path for path in predictions}
     matches = match_names(as_if_inside, truth.labels, root)

@@ -8,7 +8,7 @@ import numpy as np
 
 from maskwright.data import notes
 from maskwright.data.align import Aligned
-from maskwright.data.facts import SampleFacts
+from maskwright.data.facts import MaskFacts, SampleFacts
 from maskwright.data.text import fold
 from maskwright.errors import count, some
 from maskwright.io.combinations import classes_at
@@ -75,11 +75,11 @@ def as_overlapping(classes: Classes, *, is_label_map: bool, members: Members | N
     return overlapping_classes(classes, [classes.items[index] for index in kept], sets, is_label_map=is_label_map)
 
 
-def with_found_combinations(classes: Classes, scanned: Iterable[SampleFacts]) -> Classes:
+def with_found_combinations(classes: Classes, masks: Iterable[MaskFacts]) -> Classes:
     """With a label index for each combination that the labels hold."""
     if classes.combinations is None:
         return classes
-    met = (classes_at(classes, codes) for codes in {tuple(one) for facts in scanned for one in facts.mask.combinations})
+    met = (classes_at(classes, codes) for codes in {tuple(one) for mask in masks for one in mask.combinations})
     new = {found for found in met if isinstance(found, tuple)}.difference(classes.combinations)
     if len(classes.combinations) + len(new) > MAX_COMBINATIONS:
         message = f"The classes overlap in over {MAX_COMBINATIONS:,} combinations, the limit. Use fewer classes."
@@ -109,6 +109,13 @@ def align_overlapping(
 ) -> Aligned:
     """The model's classes, with the data's combinations. `is_stated`: a flag or a file says that these may overlap."""
     are_label_maps = not any(facts.mask.combinations for facts in scanned)
+    return align_held(data, model, _held(data, scanned), ignore, are_label_maps=are_label_maps, is_stated=is_stated)
+
+
+def align_held(
+    data: Classes, model: Classes, held: set[int], ignore: Sequence[str], *, are_label_maps: bool, is_stated: bool
+) -> Aligned:
+    """`held` are the indices of the data's classes that have pixels."""
     has_regions = any(len(found or ()) > 1 for found in members_of(data).values())
     if are_label_maps and not (has_regions or data.drawn) and _are_regions(model):
         notes.assume("The masks' values are in the regions that they were in for training.")
@@ -123,7 +130,6 @@ def align_overlapping(
             raise notes.stop("classes", message)
 
     ignored = {index for index, name in enumerate(model.names) if fold(name) in map(fold, ignore)}
-    held = _held(data, scanned)
     extra = [data.names[index] for index in sorted(held - matches.keys())]
     unmatched = set(range(len(model))).difference(ignored, *(found or () for found in matches.values()))
     lacking = some(model.names[index] for index in sorted(unmatched))
@@ -144,7 +150,10 @@ def align_overlapping(
         found = [matches.get(index, ()) for index in own or ()]
         members[code] = None if own is None or None in found else {index for one in found for index in one or ()}
     classes = overlapping_classes(data, model.items, members, is_label_map=False)
-    return Aligned(classes.replace(nested=model.nested), frozenset(ignored))
+    met = {tuple(sorted({at for index in own for at in matches.get(index) or ()})) for own in data.combinations or ()}
+    known = classes.combinations or ()
+    classes = classes.replace(nested=model.nested, combinations=(*known, *_in_order(met.difference(known))[1:]))
+    return Aligned(classes, frozenset(ignored))
 
 
 def _are_regions(classes: Classes) -> bool:

@@ -130,6 +130,8 @@ class Prediction:
         return self._with_gaps(self.target.decode_at(self.probabilities(), threshold))
 
     def _with_gaps(self, mask: np.ndarray) -> np.ndarray:
+        for inner, outer in self.target.classes.nesting:  # Or else the label map would contradict the masks.
+            mask[outer] |= mask[inner]
         missing = missing_in(self._blended.pixels)
         if missing is not None:
             mask[..., missing] = IGNORE

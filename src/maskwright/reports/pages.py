@@ -292,7 +292,7 @@ def _rows(image: ImageCounts, layers: Layers, colors: np.ndarray) -> dict[int | 
         true, found = layers["true_objects"], layers["predicted_objects"]
         return {None: [numbered(true), numbered(found), fate_map(layers["fates"], found)]}
     truth, predicted = layers["truth"], layers["predicted"]
-    if image.labelled is None:
+    if not image.labelled:
         return {None: row(truth, predicted, colors)}
     weakest = sorted((iou, index) for index, iou in enumerate(image.iou) if iou is not None)[:_MAX_CLASS_ROWS]
     rows: dict[int | None, Sequence[np.ndarray]] = {

@@ -137,6 +137,16 @@ class Classes(Record):
             return np.eye(len(self) + 1, len(self), dtype=bool)
         return _membership(self.combinations, len(self))
 
+    @property
+    def nesting(self) -> list[list[int]]:
+        """If `nested`: the indices of each region, and of another that it always lies in."""
+        if not self.nested:
+            return []
+        members = self.membership.astype(np.float32)
+        together = members.T @ members
+        is_inside = (together == together.diagonal()[:, None]) & (together > 0) & ~np.eye(len(self), dtype=bool)
+        return list(np.argwhere(is_inside).tolist())
+
     def masks(self, labels: np.ndarray) -> np.ndarray:
         """int8 [classes, ...] of 0 and 1, from label indices. IGNORE stays so for every class."""
         table = self.membership.T.astype(np.int8)

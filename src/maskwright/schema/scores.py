@@ -422,12 +422,12 @@ class ImageCounts(Record):
     voxel_millilitres: float | None = None
     flagged: bool | None = None
     """Its verdict, only if an image-level label calls it defective. None of its pixels is counted then."""
-    labelled: int | None = None
-    """Its labelled pixels, only where classes may overlap. Elsewhere they are the sum of `true`."""
+    labelled: tuple[int, ...] = ()
+    """Only where classes may overlap: the pixels at which each is known to be there or not."""
 
     @property
     def pixels(self) -> int:
-        return sum(self.true) if self.labelled is None else self.labelled
+        return max(self.labelled, default=sum(self.true))
 
     def holds(self, background: int) -> bool:
         """Whether its labels have anything but background."""
@@ -440,7 +440,7 @@ class ImageCounts(Record):
     def merit(self) -> float:
         """What a report ranks images by."""
         f1 = self.objects.f1 if self.objects else None
-        if self.labelled and self.miou is None:  # It is rightly found empty, and has no background to score.
+        if any(self.labelled) and self.miou is None:  # It is rightly found empty, and has no background to score.
             return 1
         return (self.miou or 0) if f1 is None else f1
 
@@ -460,8 +460,8 @@ class ImageCounts(Record):
 
     @property
     def accuracy(self) -> float | None:
-        if self.labelled:
-            return 1 - (sum(self.true) + sum(self.predicted) - 2 * sum(self.right)) / (self.labelled * len(self.true))
+        if any(self.labelled):
+            return 1 - (sum(self.true) + sum(self.predicted) - 2 * sum(self.right)) / sum(self.labelled)
         return sum(self.right) / sum(self.true) if any(self.true) else None
 
 
@@ -489,7 +489,7 @@ class ImageScores(Record):
         trust = ["confidence", "score", "unfamiliar"] if any(one.confidence is not None for one in self.images) else []
         columns += [f"objects {metric}" for metric in object_metrics]
         columns += [f"{side} millilitres {self.classes[index]}" for side, index in volumes]
-        accuracy = "multi-label accuracy" if any(one.labelled is not None for one in self.images) else "accuracy"
+        accuracy = "multi-label accuracy" if any(one.labelled for one in self.images) else "accuracy"
         yield "image", "miou", accuracy, "pixels", *columns, *trust
         for image in self.images:
             boundaries = [getattr(scores, metric) for metric in boundary_metrics for scores in image.boundaries]

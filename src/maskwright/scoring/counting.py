@@ -1,7 +1,7 @@
 """Counting predictions against labels, at the labels' own size."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from maskwright.inference.predictor import Predictor
 from maskwright.inference.slides import for_model, glass_index
 from maskwright.inference.watershed import InstanceFinder, Scratch
 from maskwright.io.geo import millilitres_of_voxel
-from maskwright.io.masks import stored_codes
+from maskwright.io.masks import region_of, stored_codes
 from maskwright.io.opening import open_raster
 from maskwright.io.previews import Preview, ThreePlanes, as_layer, class_mask, photo_for, start_preview
 from maskwright.io.pyramid import Level, mask_on
@@ -31,7 +31,7 @@ from maskwright.io.volume import VolumeRaster, on_grid_of, shape_of
 from maskwright.models.targets import Target, target_for
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.sample import Sample, Sources
+from maskwright.schema.sample import Label, Sample, Sources
 from maskwright.schema.scores import Boundaries, ImageCounts, PartOf
 from maskwright.schema.window import Window
 from maskwright.scoring.accumulator import ScoreAccumulator
@@ -54,7 +54,9 @@ class ImageCounter:
         target: Target,
         boundaries: BoundaryMetrics | None,
         preview: Preview | ThreePlanes | None = None,
+        unscored: Collection[int] = (),
     ) -> None:
+        self._unscored = list(unscored)
         image = truth.image
         if boundaries and isinstance(image, VolumeRaster):
             boundaries = boundaries.for_volume(image.spacing)
@@ -70,9 +72,10 @@ class ImageCounter:
 
     def add(self, part: Part) -> None:
         labels = self._truth.labels(part.window, part.pixels if part.pixels.size else None)
-        self._counted.matrix.update(part.indices, labels)
         if self._counted.classes.overlap:
             labels = self._counted.classes.masks(labels)
+            labels[self._unscored] = IGNORE
+        self._counted.matrix.update(part.indices, labels)
         is_shown = self._boundaries or self._preview
         layers = {"truth": as_layer(labels), "predicted": as_layer(part.indices)} if is_shown else {}
         if part.confidence.size:
@@ -127,7 +130,7 @@ class ImageCounter:
                 unfamiliar=evidence.unfamiliar if evidence else None,
                 flagged=flagged,
                 voxel_millilitres=millilitres_of_voxel(self._truth.image),
-                labelled=int(metrics.counts[0].sum()) if counted.classes.overlap else None,
+                labelled=tuple(metrics.counts.sum((1, 2)).tolist()) if counted.classes.overlap else (),
             )
         )
         if self._preview:
@@ -188,7 +191,7 @@ def count_samples(
     `unscored` are classes that this call ignores. Predicting one is a miss, and gives that class no score.
     """
     target = target_of_labels(classes, (sample.sources for sample in report_of or samples))
-    thresholds = thresholds or (THRESHOLDS if has_trade_off(report_of, classes.background) else ())
+    thresholds = thresholds or (THRESHOLDS if has_trade_off(report_of, classes) else ())
     asked = _Asked(target, boundaries, unscored, bool(report_of), thresholds)
     own = shard(samples)
     total = ScoreAccumulator(target)
@@ -211,7 +214,7 @@ def count_samples(
 def _count_sample(predictor: Predictor, sample: Sample, reader: SampleReader, asked: _Asked) -> ScoreAccumulator:
     image, config = reader.image, predictor.config
     preview = start_preview(image, config) if asked.examples and sample.pixels.any() else None
-    counter = ImageCounter(reader, asked.target, asked.boundaries, preview)
+    counter = ImageCounter(reader, asked.target, asked.boundaries, preview, asked.unscored)
     evidence = Evidence(image, config.classes, with_regions=bool(asked.thresholds))
     for part in asked.mask(predictor, evidence.watch(predictor.parts(image)), image):
         if preview:
@@ -321,7 +324,7 @@ def _count_window(sample: Sample, reader: SampleReader, read: Read, asked: _Aske
     reader.turn_to(sample)
     windows = reader.blocks()
     preview = start_preview(reader.image, config) if asked.examples and windows else None
-    counter = ImageCounter(reader, asked.target, asked.boundaries, preview)
+    counter = ImageCounter(reader, asked.target, asked.boundaries, preview, asked.unscored)
     for window in windows:
         predicted = read(window.inside(sample.window))
         pixels = reader.pixels(window) if preview or not reader.labelled else np.empty(0)
@@ -371,25 +374,46 @@ def count_mask(
 ) -> ScoreAccumulator:
     """One predicted mask against its label."""
     classes = comparison.classes
-    with (
-        SampleReader(pair.predicted, comparison.predicted_classes, None) as predicted,
-        scored_reader(pair.truth, target, comparison.bands, whole=bool(boundaries)) as reader,
-    ):
-        predicted.move_onto(reader.image, "label")
-        image, mask = reader.image, predicted.image
-        if isinstance(mask, VolumeRaster):
-            _tell_of_move(mask)
-        if mask.whole != image.whole:
-            sizes = f"is {mask.height}x{mask.width} (height x width), but its label is {image.height}x{image.width}"
-            raise FileError(mask.path, f"{sizes}. Predict at the labels' own size.")
-        if reader.label.file is not None:
-            check_same_place(reader.label.file, mask, "label")
-        check_same_place(image, mask, "image")
-        counter = ImageCounter(reader, target, boundaries)
-        parts: Iterable[Part] = (Part(window, predicted.labels(window)) for window in reader.blocks())
-        for part in _with_objects(parts, pair, predicted, image, classes) if target.has_instances else parts:
+    with ExitStack() as stack:
+        reader = stack.enter_context(scored_reader(pair.truth, target, comparison.bands, whole=bool(boundaries)))
+
+        def opened(sources: Sources) -> SampleReader:
+            predicted = stack.enter_context(SampleReader(sources, comparison.predicted_classes, None))
+            _lay_on(reader, predicted)
+            return predicted
+
+        by_class = [opened(Sources((), Label(path))) if path else None for path in pair.by_class]
+        predicted = next(filter(None, by_class), None) or opened(pair.predicted)
+
+        def of_class(own: SampleReader | None, window: Window) -> np.ndarray:
+            if own is None:
+                return np.zeros((window.height, window.width), np.int16)
+            return own.labels(window) if comparison.are_ours else region_of(own.image, window).astype(np.int16)
+
+        def read(window: Window) -> np.ndarray:
+            if by_class:
+                return np.stack([of_class(own, window) for own in by_class])
+            labels = predicted.labels(window)
+            return comparison.predicted_classes.masks(labels) if classes.overlap else labels
+
+        counter = ImageCounter(reader, target, boundaries, unscored=comparison.unscored)
+        parts: Iterable[Part] = (_without(comparison.unscored, Part(one, read(one))) for one in reader.blocks())
+        for part in _with_objects(parts, pair, predicted, reader.image, classes) if target.has_instances else parts:
             counter.add(part)
         return counter.finish(name=pair.name, group=pair.group, digest="")
+
+
+def _lay_on(reader: SampleReader, predicted: SampleReader) -> None:
+    predicted.move_onto(reader.image, "label")
+    image, mask = reader.image, predicted.image
+    if isinstance(mask, VolumeRaster):
+        _tell_of_move(mask)
+    if mask.whole != image.whole:
+        sizes = f"is {mask.height}x{mask.width} (height x width), but its label is {image.height}x{image.width}"
+        raise FileError(mask.path, f"{sizes}. Predict at the labels' own size.")
+    if reader.label.file is not None:
+        check_same_place(reader.label.file, mask, "label")
+    check_same_place(image, mask, "image")
 
 
 def _with_objects(

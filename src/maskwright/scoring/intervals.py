@@ -25,12 +25,9 @@ _MAX_ERRORS = 4.3
 
 def by_group(images: Sequence[ImageCounts]) -> np.ndarray:
     """[groups, 3, classes]: right, true and predicted pixels. Where classes overlap, a fourth row has the labelled ones."""
-
-    def rows(image: ImageCounts) -> list[Sequence[int]]:
-        labelled = [] if image.labelled is None else [[image.labelled] * len(image.true)]
-        return [image.right, image.true, image.predicted, *labelled]
-
-    return sum_by_group((image.group, rows(image)) for image in images)
+    return sum_by_group(
+        (one.group, (one.right, one.true, one.predicted, *filter(None, [one.labelled]))) for one in images
+    )
 
 
 def sum_by_group(counts: Iterable[tuple[str, Sequence[Any]]]) -> np.ndarray:

@@ -1,19 +1,18 @@
 """Where a model is sure that a label is wrong."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-import torch
 
 from maskwright.inference.predictor import Predictor
-from maskwright.io.previews import PREVIEW_SIDE, Preview, as_photo
+from maskwright.io.previews import PREVIEW_SIDE, Preview, as_layer, as_photo, class_mask
 from maskwright.io.sample_reader import SampleReader
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
-from maskwright.support.arrays import on_host
+from maskwright.support.arrays import chosen, on_host
 
 _MARGIN = 0.8
 """A pixel is contradicted when the model's class leads the label's by this much probability."""
@@ -26,7 +25,7 @@ _NORM = 4
 
 
 class Pair(NamedTuple):
-    """Class indices."""
+    """Class indices. Where classes overlap, one of the two is IGNORE, for the absence of the other."""
 
     labelled: int
     predicted: int
@@ -57,8 +56,22 @@ class Inspection:
     stride: int
     is_part: bool = False
     """Of a scene. Its surroundings then count for nothing."""
+    overlapping: int = 0
+    """How many classes there are, if they overlap."""
+
+    def of_class(self, index: int) -> "Inspection":
+        """One of the classes that overlap, as 1 on 0."""
+        layers = {name: class_mask(self.layers[name], index) for name in ("truth", "predicted", "contradicted")}
+        layers["contradicted"] = layers["contradicted"] > 0
+        return replace(self, layers=self.layers | layers, overlapping=0)
 
     def conflicts(self) -> dict[Pair, Conflict]:
+        if self.overlapping:
+            return {
+                Pair(*(index if is_there else IGNORE for is_there in pair)): conflict
+                for index in range(self.overlapping)
+                for pair, conflict in self.of_class(index).conflicts().items()
+            }
         contradicted = self.layers["contradicted"]
         pixel_pairs = np.column_stack([self.layers["truth"][contradicted], self.layers["predicted"][contradicted]])
         pairs = [Pair(*row) for row in np.unique(pixel_pairs, axis=0).tolist()]
@@ -87,22 +100,20 @@ def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> In
         for prediction in predictor.parts(reader.image):
             predicted = prediction.indices
             truth = reader.labels(prediction.window, prediction.pixels)
-            probabilities = torch.from_numpy(on_host(prediction.probabilities()))
+            probabilities = on_host(prediction.probabilities())
+            if classes.overlap:
+                truth = classes.masks(truth)
+                lead = (2 * probabilities - 1) * (1 - 2 * truth) * (predicted != truth)
+            else:
+                lead = probabilities.max(0) - chosen(probabilities, truth.clip(min=0))
             preview.add(
                 prediction.window,
                 photo=as_photo(prediction.pixels, predictor.config),
-                truth=truth,
-                predicted=predicted,
-                contradicted=_contradicted(probabilities, truth) & (predicted != IGNORE),
+                truth=as_layer(truth),
+                predicted=as_layer(predicted),
+                contradicted=as_layer((lead > _MARGIN) & (truth != IGNORE) & (predicted != IGNORE)),
             )
-    return Inspection(preview.layers, preview.stride, is_part=sample.side is not None)
-
-
-def _contradicted(probabilities: torch.Tensor, truth: np.ndarray) -> np.ndarray:
-    labels = torch.tensor(truth).long().clamp(min=0)
-    label_probability = probabilities.gather(0, labels[None]).squeeze(0)
-    lead = probabilities.amax(0) - label_probability
-    return (lead > _MARGIN).numpy() & (truth != IGNORE)
+    return Inspection(preview.layers, preview.stride, sample.side is not None, len(classes) if classes.overlap else 0)
 
 
 def label_error_scores(conflicts: Sequence[dict[Pair, Conflict]]) -> list[LabelErrorScore]:

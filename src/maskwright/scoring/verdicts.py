@@ -8,7 +8,7 @@ import numpy as np
 
 from maskwright.errors import MaskwrightError
 from maskwright.inference.evidence import MAX_PIXELS
-from maskwright.schema.classes import IGNORE
+from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
 from maskwright.schema.scores import ImageCounts, Interval, OperatingPoint, Verdict, Verdicts, is_flagged
 from maskwright.scoring.calibration import auroc
@@ -21,11 +21,16 @@ FINE_THRESHOLDS = THRESHOLDS + tuple(round(1 / (1 + math.exp(-step / 4)), 5) for
 _RISK = 0.05
 
 
-def has_trade_off(samples: Sequence[Sample], background: int) -> bool:
+def has_trade_off(samples: Sequence[Sample], classes: Classes) -> bool:
     """Whether some images are empty and others are not."""
-    if background == IGNORE or any(sample.window.area > MAX_PIXELS for sample in samples):
+    if classes.empty_label == IGNORE or any(sample.window.area > MAX_PIXELS for sample in samples):
         return False
-    return {True, False} <= {one.sources.has_image_level_label or is_flagged(one.pixels, background) for one in samples}
+
+    def holds(sample: Sample) -> bool | None:
+        background = len(sample.pixels) - 1 if classes.overlap else classes.background
+        return sample.sources.has_image_level_label or is_flagged(sample.pixels, background)
+
+    return {True, False} <= set(map(holds, samples))
 
 
 def with_labels(images: Sequence[ImageCounts], background: int) -> tuple[list[ImageCounts], np.ndarray]:
@@ -65,12 +70,12 @@ def verdicts(images: Sequence[ImageCounts], background: int, *, of_anomalies: bo
     )
 
 
-def check_miss_rate(rate: float, samples: Sequence[Sample], background: int) -> None:
+def check_miss_rate(rate: float, samples: Sequence[Sample], classes: Classes) -> None:
     if not 0 <= rate < 1:
         raise MaskwrightError(
             f"--miss-rate is a fraction of the bad parts, such as 0.01 for one in 100, and not {rate}."
         )
-    if not has_trade_off(samples, background) or any(sample.side for sample in samples):
+    if not has_trade_off(samples, classes) or any(sample.side for sample in samples):
         raise MaskwrightError(
             f"--miss-rate needs a model with a background, and whole images of up to {MAX_PIXELS:,} pixels, of which some "
             "hold a defect and some none. Put them in folders `good` and `bad`. Or give the bad parts masks, and pass --missing-labels background."

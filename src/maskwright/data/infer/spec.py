@@ -215,7 +215,7 @@ def infer_spec(options: DataOptions, model: ModelConfig | None, *, by_value: boo
         classes, unscored = _classes(scanned.values(), labels, options, expected)
     if len(classes) == 2 and not (model or numbered or options.anomaly or options.overlapping):
         offer_folder_classes(masks)
-    classes = with_found_combinations(classes, scanned.values())
+    classes = with_found_combinations(classes, (facts.mask for facts in scanned.values()))
     counts = reader.count(scanned.values(), classes, bands, "Leave them out with --ignore.")
     scanned = _only(scanned, any_left(counts))
 
