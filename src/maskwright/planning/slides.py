@@ -48,7 +48,7 @@ def choose_level(catalog: Catalog, request: Request, trained: ModelSpec | None, 
     if spec.microns or spec.downsample:
         return _level(usual, spec.microns, spec.downsample, "as asked")
     if trained and (trained.microns or trained.downsample):
-        return _level(usual, trained.microns, trained.downsample, "as the model of --init has trained")
+        return _level(usual, trained.microns, trained.downsample, "as in the model that it learns from")
     if any(not sample.slide for sample in catalog.split("train")):
         return _level(usual, None, 1, "since the other images are taken as they are")
 

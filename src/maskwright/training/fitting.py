@@ -146,7 +146,8 @@ def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Pl
     elif catalog.has_slides:
         if request.fps:
             raise MaskwrightError("--fps cannot plan for slides. Leave it out: a larger model.microns is faster.")
-        level = choose_level(catalog, request, trained, _laptop_seconds(catalog, request, runtime))
+        teacher = ModelConfig.in_folder(Path(request.teacher)).model if request.teacher else None
+        level = choose_level(catalog, request, teacher or trained, _laptop_seconds(catalog, request, runtime))
         as_read, catalog = catalog, in_pieces(catalog, level.microns, level.downsample)
         profile = profile_of_slides(as_read, catalog, level)
     else:
@@ -239,9 +240,6 @@ def _plan_distillation(catalog: Catalog, request: Request, folder: Path, runtime
     """The teacher in `folder` predicts for its fraction of the time, and the student is planned for the rest."""
     download_off_the_clock(find_preset(request.model), runtime.clock)
     taught = ModelConfig.in_folder(folder).model
-    if catalog.has_slides:
-        level = {"model.microns": taught.microns, "model.downsample": taught.downsample or 1}
-        request = request.replace(changes={**request.changes, **{key: one for key, one in level.items() if one}})
     teacher = TeacherPredictions(folder, at_level_of(catalog, taught), runtime.device, best_precision(runtime.device))
     deadline = time.monotonic() + teacher_seconds(request, has_unlabelled=bool(teacher.unlabelled))
     predicted = teacher.fill(deadline=deadline)
