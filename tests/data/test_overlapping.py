@@ -15,6 +15,7 @@ from maskwright import MaskwrightError, check
 from maskwright.api.flags import data_options
 from maskwright.data.reading import read_catalog
 from maskwright.io.sample_reader import SampleReader
+from maskwright.schema.catalog import DataOptions
 from maskwright.schema.request import Request
 from maskwright.schema.run_record import DataRecord, run_data
 
@@ -340,6 +341,5 @@ def test_data_follows_the_model_that_it_is_read_for(tmp_path):
 
 def test_a_run_from_before_the_question_is_not_asked(tmp_path):
     label_forms.coco(doors(), tmp_path)
-    record = DataRecord.of(read(tmp_path, overlapping=False), Request())
-    earlier = record.replace(options=record.options.replace(overlapping=None))
+    earlier = DataRecord.of(read(tmp_path, overlapping=False), Request()).replace(options=DataOptions())
     assert DataRecord.of(read_catalog(tmp_path, run_data(earlier, None)[1]), Request()).differences(earlier) == []

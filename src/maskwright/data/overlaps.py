@@ -266,3 +266,5 @@ def settle_overlaps(pixels: Mapping[SampleFacts, np.ndarray], classes: Classes, 
     if any(isinstance(facts.label.form, Layers | Planes | Segments) for facts in pixels):
         decided = count(sum(shared.values()), "pixel") + (f": {shown}" if much else "")
         notes.assume(f"Where classes overlap, the smaller region wins. That decides {decided}.")
+    elif much and not may_ask:
+        notes.assume(f"Where classes overlap, the shape on top wins: {shown}.")

@@ -139,7 +139,7 @@ class DataRecord(Record):
         reading = "".join(part.model_dump_json(exclude_defaults=True) for part in parts)
         return cls(
             root=str(catalog.root),
-            options=catalog.options.replace(overlapping=True) if catalog.classes.overlap else catalog.options,
+            options=catalog.options.replace(overlapping=catalog.classes.overlap or None),
             splits={sample.name: sample.split for sample in catalog.samples},
             digests={sample.name: sample.digest for sample in catalog.samples},
             reading=hashlib.sha256(reading.encode()).hexdigest()[:32],

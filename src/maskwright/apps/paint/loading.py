@@ -58,7 +58,8 @@ def read_labels(images: Path, options: DataOptions) -> Catalog:
     """As `check` reads them, without what only matters for training. Advice on a flag that `paint` lacks says where it goes."""
 
     def for_paint(problem: Problem) -> Problem:
-        problem = replace(problem, message=_OVERLAP.sub("In a painting, a pixel has one class.", problem.message))
+        message = _OVERLAP.sub("In a painting, a pixel has one class.", problem.message)
+        problem = replace(problem, message=message.replace("file --no-overlapping", "file"))
         flags = dict.fromkeys(_NOT_FOR_PAINT.findall(problem.message))
         if not flags or is_spec(Path(options.masks[0])):
             return problem
@@ -75,7 +76,8 @@ def read_labels(images: Path, options: DataOptions) -> Catalog:
     say(f"Reading {images}")
     try:
         masks = tuple(map(with_classes, options.masks))
-        catalog = read_catalog(images, options.replace(masks=masks, overlapping=False), split="all")
+        overlapping = None if any(is_spec(Path(one)) for one in masks) else False
+        catalog = read_catalog(images, options.replace(masks=masks, overlapping=overlapping), split="all")
     except DataError as error:
         raise DataError(error.summary, tuple(map(for_paint, error.problems))) from None
     problems = [for_paint(one) for one in catalog.problems if matters_beyond_training(one)]
