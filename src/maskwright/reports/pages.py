@@ -314,7 +314,7 @@ def write_check(path: Path, catalog: Catalog, previews: Sequence[tuple[str, Laye
     """`previews` has each shown image's name, and its layers `photo` and `truth`."""
     colors = palette(catalog.classes, of_volumes=catalog.has_volumes)
     pixels = np.array([sample.pixels for sample in catalog.samples])
-    whole = sum(sample.window.area for sample in catalog.samples) if catalog.classes.overlap else pixels.sum()
+    whole = catalog.labelled_pixels if catalog.classes.overlap else pixels.sum()
     pixels = pixels[:, : len(catalog.classes)]
     class_fractions = pixels.sum(0) / max(whole, 1)
     images_with_class = (pixels > 0).sum(0)

@@ -315,7 +315,9 @@ class Scores(Record):
             lines.append("Precision is the user's accuracy, and recall is the producer's.")
         lines = [line for line in (*lines, self.absent, self.reach, self.caveat) if line]
         if self.multi_label:
-            lines.append("The classes may overlap, so each is scored by itself, and the means have no background.")
+            lines.append(
+                "The classes may overlap: each pixel is scored once for each, and the means have no background."
+            )
         if any(self.unpredicted):
             lines.append(
                 f"{sum(self.unpredicted):,} {'labels of' if self.multi_label else 'labelled'} pixels were predicted as no class, and count as misses. "
