@@ -27,6 +27,7 @@ nav:
       - masks.md
       - shapes.md
       - volumes.md
+      - multi-label.md
       - slides.md
       - splits.md
       - painting.md

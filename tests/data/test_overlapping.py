@@ -137,6 +137,13 @@ def test_shapes_that_seldom_overlap_are_only_a_warning(tmp_path):
     assert not problems(check(tmp_path, overlapping=False), "overlap")
 
 
+def test_a_rare_class_that_a_larger_shape_would_hide_is_asked_about(tmp_path):
+    door = Box("door", 8, 8, 40, 40)
+    label_forms.labelme(Scenes([[Box("scratch", 12, 20, 30, 24), door], *[[door]] * 3], NAMES, 0), tmp_path)
+    with pytest.raises(MaskwrightError, match="100% of scratch lies in door"):
+        check(tmp_path)
+
+
 def test_check_writes_a_mask_for_each_class(tmp_path):
     scenes = doors(1)
     label_forms.coco(scenes, tmp_path)

@@ -225,31 +225,33 @@ def settle_overlaps(pixels: Mapping[SampleFacts, np.ndarray], classes: Classes, 
     """For labels that are read with one class in each pixel. Slivers go to what is on top, and more is a question.
 
     Shapes are often drawn over each other to show what is in front. So they are asked about only where a class lies in
-    others in many of the images, and else named in a warning.
+    others in many of the images, or is mostly hidden under larger ones, and else named in a warning.
     """
     shared: Counter[tuple[int, int]] = Counter()
     inside: dict[int, list[SampleFacts]] = defaultdict(list)
-    areas, contested = np.zeros((2, len(classes)), np.int64)
+    areas, contested, hidden = np.zeros((3, len(classes)), np.int64)
     for facts, visible in pixels.items():
-        own, own_areas = Counter[tuple[int, int]](), visible.copy()
+        own, own_areas = Counter[tuple[int, int]](), visible.copy()  # By the class on top and the one below.
         for top, below, number in facts.mask.overlaps:
             pair = classes.table.get(top, IGNORE), classes.table.get(below, IGNORE)
             if pair[0] != pair[1] and min(pair) >= 0 and classes.background not in pair:
-                own[min(pair), max(pair)] += number
+                own[pair] += number
                 own_areas[pair[1]] += number
         in_larger: Counter[int] = Counter()
         for pair, number in own.items():
-            in_larger[min(pair, key=own_areas.__getitem__)] += number
+            smaller = min(sorted(pair), key=own_areas.__getitem__)
+            in_larger[smaller] += number
+            hidden[smaller] += number * (smaller == pair[1])
+            shared[min(pair), max(pair)] += number
         for index, number in in_larger.items():
             contested[index] += number
             inside[index] += [facts] * (number >= MUCH_OVERLAP * int(own_areas[index]))
-        shared.update(own)
         areas += own_areas
 
     much = [index for index in inside if contested[index] >= MUCH_OVERLAP * areas[index]]
     are_shapes = any(facts.label.shapes is not None for facts in pixels)
     fewest = max(_MIN_IMAGES_OF_SHAPES, _MIN_FRACTION_OF_SHAPES * len(pixels)) if are_shapes else 0
-    usual = [index for index in much if len(inside[index]) >= fewest]
+    usual = [index for index in much if len(inside[index]) >= fewest or 2 * hidden[index] > areas[index]]
     named = usual or much
     shown = _shown({pair: number for pair, number in shared.items() if set(pair) & set(named)}, classes, areas)
     if much and may_ask:
