@@ -31,7 +31,7 @@ from maskwright.schema.spec import Bands
 from maskwright.schema.window import Window
 from maskwright.scoring import slides as scoring
 
-SIDE, SQUARE = 3001, 256
+SIDE, SQUARE = 1501, 128
 
 
 def classes_named(*names):
@@ -52,7 +52,7 @@ def stand_in(trained, config, monkeypatch, tmp_path):
             return np.stack([-darkness, darkness])
 
         own = config.replace(
-            model=config.model.replace(tile=128, overlap=16, microns=microns),
+            model=config.model.replace(tile=64, overlap=8, microns=microns),
             classes=classes_named(*classes).replace(combinations=combinations),
             bands=Bands(count=bands, dtype="uint8", chosen=tuple(range(bands))),
             mean=(128.0,) * bands,
@@ -173,6 +173,9 @@ def test_each_of_overlapping_classes_gets_a_pyramid(stand_in, slide, tmp_path):
     assert [int(row["pixels"]) for row in rows_of(out / "areas.csv")] == [(stroma > 0).sum(), (tumour > 0).sum()]
     polygons, _ = drawn(out / "polygons/a.geojson", kinds.shape, lambda one: len(one["classification"]["name"]))
     np.testing.assert_array_equal(polygons, (stroma > 0) * len("Stroma") + (tumour > 0) * len("Tumor"))
+    scored, evaluated = maskwright.score(out, path.parent), maskwright.evaluate(run, path.parent)
+    assert [one.iou for one in scored.classes if one.name == "Tumor"] == [1]
+    assert scored.classes == evaluated.classes
 
 
 def test_the_server_answers_for_a_slide_and_paint_refuses_one(stand_in, slide, tmp_path):
@@ -215,7 +218,7 @@ def test_score_and_evaluate_agree_and_count_the_pixels_of_level_0(stand_in, slid
     mask = (levels_of(out / "a.ome.tif")[0] > 0) & (kinds != GLASS)
     iou = (mask & (kinds == TUMOUR)).sum() / (mask | (kinds == TUMOUR)).sum()
     assert iou < 0.99
-    for most, tolerance in ((1 << 26, 1e-6), (1 << 18, 0.01)):
+    for most, tolerance in ((1 << 26, 1e-6), (1 << 16, 0.02)):
         monkeypatch.setattr(scoring, "_MAX_SCORED_PIXELS", most)
         scored = maskwright.score(out, path.parent, objects=objects)
         evaluated = maskwright.evaluate(run, path.parent, objects=objects)

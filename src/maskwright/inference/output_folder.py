@@ -112,6 +112,8 @@ class Job:
     error: str = ""
     is_unfamiliar: bool = False
     is_slide: bool = False
+    area: float = 1
+    """About how many pixels are predicted, once the first are."""
     is_earlier: bool = False
     """An earlier call wrote its mask, and this one only measures it for the tables."""
 

@@ -52,7 +52,7 @@ def run_jobs(jobs: Iterable[Job], predictor: Predictor, identity: str, folder: O
     def write_all(stream: Iterator[Any]) -> None:
         for job, image in stream:
             rest_of_image = takewhile(lambda message: message is not _END_OF_IMAGE, stream)
-            messages = _with_progress(rest_of_image, image, advance)
+            messages = _with_progress(rest_of_image, job, advance)
             if image is not None:
                 with _failing_alone(job):
                     pipeline.write(job, image, _parts_or_raise(messages))
@@ -137,6 +137,7 @@ class _Pipeline:
     def _predicted_parts(self, job: Job, image: Raster) -> Iterator[Part]:
         wishes = [output_for(kind, image, self.predictor.config).wanted for kind in self._fed_by_model(job)]
         job.is_unfamiliar = bool(self.predictor.unfamiliar(image, to_predict=bool(wishes)))
+        job.area = self.predictor.area_to_predict(image)
         if wishes:
             yield from self.predictor.masks(image, Wanted.by_any(wishes))
 
@@ -198,12 +199,12 @@ def _parts_or_raise(messages: Iterator[Part | FileError]) -> Iterator[Part]:
         yield message
 
 
-def _with_progress(messages: Iterator[Any], image: Raster | None, advance: Advance) -> Iterator[Part | FileError]:
+def _with_progress(messages: Iterator[Any], job: Job, advance: Advance) -> Iterator[Part | FileError]:
     """Move the progress bar by one in all, and within a large scene as its parts arrive."""
     done = 0.0
     for message in messages:
-        if image is not None and isinstance(message, Part):
-            fraction = message.window.area / image.whole.area
+        if isinstance(message, Part):
+            fraction = min(message.window.area / job.area, 1 - done)
             advance(by=fraction)
             done += fraction
         yield message

@@ -383,6 +383,11 @@ class Predictor:
             self._remarks += inspected.remarks
         return inspected.unfamiliar
 
+    def area_to_predict(self, image: Raster) -> float:
+        """In pixels: of a slide that `unfamiliar` has looked at, about those of its tissue."""
+        glass = self._inspected.get(image, Inspected()).glass
+        return max(image.whole.area * (glass.tissue_fraction if glass else 1), 1)
+
     def _inspect(self, image: Raster) -> Inspected:
         if isinstance(image, VolumeRaster) and not self.config.model.volume:
             raise FileError(image.path, f"is a volume, but the model trained on 2-D images. {AS_CHANNELS}")

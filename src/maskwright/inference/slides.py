@@ -105,6 +105,10 @@ class Glass:
     def is_everywhere(self) -> bool:
         return not self._tissue.cells.any()
 
+    @property
+    def tissue_fraction(self) -> float:
+        return float(self._tissue.cells.mean())
+
     def is_needed(self, tile: Window) -> bool:
         """Of a blank slide the first tile is, so that its outputs get a part."""
         return self._tissue.is_in(tile, self._level.downsample) or (tile[:2] == (0, 0) and self.is_everywhere)
