@@ -18,6 +18,7 @@ from slide_files import GLASS, STROMA, TUMOUR, write_slide
 
 import maskwright
 from maskwright.apps.serve.answers import Answerer
+from maskwright.data.infer.pairing import match_names
 from maskwright.errors import MaskwrightError
 from maskwright.inference import model
 from maskwright.inference.measurements import ObjectMeter
@@ -327,3 +328,8 @@ def test_classes_that_overlap_each_get_a_pyramid_and_polygons(stand_in, slide, t
         out / "polygons/a.geojson", label_map.shape, lambda one: 1 + (one["classification"]["name"] == "Tumor")
     )
     np.testing.assert_array_equal(polygons, label_map)
+
+
+def test_an_ome_tiff_pairs_with_the_name_that_qupath_gives_its_objects(tmp_path):
+    images, label = [tmp_path / "a.ome.tif", tmp_path / "b.ome.tif"], tmp_path / "a.geojson"
+    assert match_names([label], images, tmp_path) == {label: images[:1]}

@@ -26,7 +26,7 @@ ASIDE = _with_plurals("viz visualization visualisation visualized overlay previe
 """Files that are neither image nor label, where there are others."""
 SECONDARY = _with_plurals("instance inst object panoptic color colour colored coloured part edge boundary contour rgb")
 """Labels that give way to any other label of the same image."""
-_FILLER = _with_plurals("vis class id ground jpg png tif tiff bmp gif dir set map binary")
+_FILLER = _with_plurals("vis class id ground jpg png tif tiff ome bmp gif dir set map binary")
 KNOWN = LABEL | IMAGE | PREDICTED | ASIDE | SECONDARY | _FILLER | frozenset(SPLITS)
 BAND = re.compile(
     r"(b|band|ch?|channel|w)\d{1,3}|b8a|red|green|blue|yellow|nir|swir\d?|rededge\d?|[vh][vh]|"
