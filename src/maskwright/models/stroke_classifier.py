@@ -197,6 +197,11 @@ def _spread_over_strokes(inside: np.ndarray) -> np.ndarray:
 
 
 class Classifier:
+    """Two ridge regressions, each weighted by how well it predicts held-out strokes.
+
+    One takes the tokens, and a guided filter moves its edges to the image's. The other takes random features of the filters.
+    """
+
     def __init__(self, points: Points) -> None:
         points = _at_most(points, _MAX_POINTS)
         self.classes, positions, numbers = points.classes.unique(return_inverse=True, return_counts=True)
