@@ -32,18 +32,18 @@ nav:
       - splits.md
       - painting.md
   - Training:
-      - training.md
-      - anomalies.md
-      - resuming.md
-      - clusters.md
-      - kit.md
+      - Training, fine-tuning, distillation, semi-supervised: training.md
+      - Anomaly detection: anomalies.md
+      - Checkpoints and resuming: resuming.md
+      - Multi-GPU (DDP), mixed precision, SLURM: clusters.md
+      - The kit, for your own loop: kit.md
   - Results:
-      - scores.md
-      - report.md
-      - objects.md
-      - prediction.md
-      - trust.md
-      - deploying.md
+      - Evaluation and metrics: scores.md
+      - The report and label review: report.md
+      - Instance segmentation (watershed) and verdicts: objects.md
+      - Prediction, sliding window, test-time augmentation: prediction.md
+      - Out-of-distribution detection and calibration: trust.md
+      - ONNX, HTTP server, labelling tools: deploying.md
   - Reference:
       - commands.md
       - python.md

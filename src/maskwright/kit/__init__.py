@@ -1,4 +1,4 @@
-"""Parts for any PyTorch loop. Each works alone, in one process or many. docs/kit.md shows them all."""
+"""Parts for any PyTorch loop. Each works alone, in one process or many. docs/kit.md lists them all."""
 
 from maskwright.confusion import Metrics
 from maskwright.kit.batches import groups, to_device

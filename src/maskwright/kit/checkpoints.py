@@ -154,6 +154,11 @@ def restore(
     `module.` and `_orig_mod.` in keys do not matter. A model's keys that do not fit are reported, or refused
     with `strict`. It is an error when no key fits, or when the file lacks an object; nothing is loaded then.
     A plain value among the objects, such as an epoch, cannot be changed in place: read it from the result's `values`.
+    One that the file lacks keeps its default, unless `strict`.
+
+    It reads `.pt`, `.ckpt` and `.safetensors`. From Lightning's, it takes the weights under a prefix such as `net.`,
+    and the optimizers and schedulers in order. If two prefixes fit, name the model after one. NumPy values, paths and
+    an `argparse.Namespace` are read without running code, and a file with any other Python object is refused.
     """
     plain = _plain_values(objects)
     if path is None or path == "":
@@ -287,7 +292,11 @@ class Checkpoints:
         """Write one file, whole or not at all. Every process must call; the first one writes.
 
         An object is anything with `state_dict`, a torch or NumPy generator, or a plain value. Generators, and
-        objects whose `per_process` is true, are stored for each process.
+        objects whose `per_process` is true, are stored for each process. On another process count, an object with
+        `reset` and `add_state` gets its share of those states, so that its sums hold.
+
+        The file loads with `torch.load(weights_only=True)`: NumPy scalars and paths are stored as numbers and strings.
+        Saving an earlier step than the folder has renames the later files to `.abandoned`.
         """
         require("step", step, SupportsInt, "the step's number, and then the objects")
         _plain_values(objects)

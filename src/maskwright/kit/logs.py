@@ -49,6 +49,7 @@ class Logger:
 
     The log opens with the command line, the versions and `settings`. `resume_from` drops what an earlier
     process logged after that step, so no step appears twice. Each sink is called with the step and its values.
+    `settings` is a dict, an `argparse.Namespace` or a dataclass. `log` writes at every `every`-th step.
     """
 
     def __init__(

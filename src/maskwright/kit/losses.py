@@ -111,7 +111,10 @@ def _sum_by_class(values: Tensor, target: Tensor, classes: int) -> Tensor:
 def cross_entropy(
     logits: Tensor, target: Tensor, *, ignore_index: Ignore = 255, weight: Tensor | None = None
 ) -> Tensor:
-    """The mean over labelled pixels. With class weights [classes], their weighted mean, as in PyTorch."""
+    """The mean over labelled pixels. With class weights [classes], their weighted mean, as in PyTorch.
+
+    For one channel or a multi-label target, it is binary cross-entropy.
+    """
     log_true, weights = _log_true(logits, target, ignore_index, weight)
     return _weighted_mean(-log_true, weights)
 

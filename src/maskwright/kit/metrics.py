@@ -177,6 +177,7 @@ class ConfusionMatrix(_PixelMetric, ConfusionCounts):
     Pixels whose truth is `ignore_index`, or one of several, enter no count. Predicting it on a labelled pixel is a miss.
     Any other value out of range raises ValueError: at once on the CPU, and on reading for an accelerator.
     With `multi_label`, both are [batch, classes, ...] of 0 and 1, and each class has a binary matrix of its own.
+    For volumes of class ids that could be mistaken for that, pass `multi_label=False`.
     """
 
     def __init__(self, num_classes: int, ignore_index: Ignore = None, *, multi_label: bool | None = None) -> None:

@@ -126,15 +126,23 @@ class Steps:
     returned, for auxiliary heads.
 
     A batch is a tensor, `(inputs, target, ids)` or a start of that, or a dict or dataclass with names such as
-    `image`, `mask` and `id`. For anything else pass `unpack`. `loss(output, target)` must be a mean over the
-    items that `weigh(target)` counts: by default, the entries of a mask that are neither negative nor ignored.
+    `image`, `mask` and `id`, or `pixel_values` and `labels`. For anything else, `unpack(batch)` returns those three.
+    Batches are moved to the model's device. `loss(output, target)` must be a mean over the items that
+    `weigh(target)` counts: by default, the entries of a mask that are neither negative nor ignored. With class
+    weights, `weigh` must sum the targets' weights.
+
+    `precision` is `fp32`, `bf16` or `fp16`, which gets a gradient scaler. `step` counts the optimizer steps.
 
     `ignore_index` is a value or several. It holds for the kit's losses and metrics, and for any loss that shows an
     `ignore_index`. Without it, the loss's own is taken, or else 255.
 
-    `from_logits` is False for a model that ends in a sigmoid or a softmax. Without it, the loss tells, or else the values.
+    `from_logits` is False for a model that ends in a sigmoid or a softmax. By default, it is inferred from `BCELoss`, a
+    `Sequential` that ends in `Sigmoid`, or else the output's range. If that stays within 0 to 1, asking for a binary or
+    multi-label prediction raises.
 
-    `multi_label` is True if each class has its own sigmoid. Without it, the targets' shape and the loss or a metric tell.
+    `multi_label` is True if each class has its own sigmoid. By default, it is inferred from the targets' shape with a
+    multi-label metric or a known loss: the kit's, torch's binary ones, smp's `multilabel` or MONAI's `sigmoid=True`.
+    Pass it with any other loss, or to predict before any target was seen.
     """
 
     def __init__(
@@ -327,6 +335,7 @@ class Steps:
         """The loss, if there is one, and the metrics. No other process is waited for.
 
         `metric` is a function of prediction and target, an object with such an `update`, or a list or dict of these.
+        Both are class ids. What the functions return is in the result's `metrics`.
         """
         metrics = named_metrics(metric)
         inputs, target, ids = self._prepare(batch)
