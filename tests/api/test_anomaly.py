@@ -156,12 +156,11 @@ def test_folders_good_and_bad_give_the_verdicts_of_masks_and_no_pixel_score(dete
         scores = maskwright.evaluate(detector, source, miss_rate=0.2)
         assert (scores.verdicts, scores.calibration) == (expected, None)
         assert [item.pixels for item in scores.classes] == [10 * 56 * 70, 0]
-        assert str(scores).startswith("False alarms")
+        assert str(scores).startswith("Image AUROC")
+        assert "of 6 defective images; false alarms on" in str(scores)
         assert "IoU" not in str(scores)
     (difference,) = maskwright.compare(detector, detector, data=data).differences
-    assert {one.name: one.value for one in difference.verdicts}["image AUROC"] == maskwright.evaluate(
-        detector, data
-    ).verdicts.auroc
+    assert (difference.headline.name, difference.headline.value) == ("image AUROC", expected.auroc)
     assert maskwright.evaluate(detector, data, images="bad").verdicts.as_scored.missed == 0
 
 
@@ -174,7 +173,7 @@ def test_folds_score_each_defective_image_once_and_train_on_none(tmp_path):
     assert maskwright.evaluate(tmp_path / "run", split="val").held_out
     assert "Image AUROC" in (tmp_path / "run/model/README.md").read_text()
     page = (tmp_path / "run/report.html").read_text()
-    assert ("<div>Missed<b>" in page, "<div>mIoU<b>" in page) == (True, False)
+    assert ("<div>Miss rate<b>" in page, "<div>mIoU<b>" in page) == (True, False)
 
 
 def test_the_layout_of_mvtec(tmp_path):

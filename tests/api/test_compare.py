@@ -1,13 +1,18 @@
 """`compare`."""
 
+import shutil
+
 import numpy as np
 import pytest
-from helpers import blob_set, cli
+from helpers import blob_set, cli, save
 from scipy.stats import mannwhitneyu
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.schema.results import Difference
+from maskwright.schema.results import MetricDifference
+from maskwright.schema.run_folder import Run
+from maskwright.schema.scores import ImageCounts, ImageScores, ObjectCounts, Scores
+from maskwright.scoring.matching import object_scores
 from maskwright.scoring.verdict_differences import Judged, verdict_differences
 
 
@@ -28,6 +33,31 @@ def test_compare_tells_a_real_difference_from_none_and_refuses_other_data(traine
         maskwright.compare(good, trained[1])
 
 
+def test_models_of_objects_are_compared_by_object_f1_even_where_miou_disagrees(trained, tmp_path):
+    def run(name, matched, right):
+        found = ObjectCounts(true=10, predicted=10, matched=matched, iou_sum=matched, count_error=0, splits=0, merges=0)
+        pixels = {"right": [right] * 3, "true": [100] * 3, "predicted": [100] * 3}
+        images = [ImageCounts(name=one, group=one, digest=one, objects=found, **pixels) for one in "abcdef"]
+        copy = Run(shutil.copytree(trained[1], tmp_path / name, ignore=shutil.ignore_patterns("model*", "checkpoints")))
+        ImageScores.load(copy.images).replace(images=images).save(copy.images)
+        Scores.load(copy.scores).replace(objects=object_scores(images)).save(copy.scores)
+        return copy.folder
+
+    result = maskwright.compare(run("merging", 4, 95), run("separating", 9, 90))
+    (found,) = result.differences
+    assert (found.headline.name, found.headline.first, found.headline.value) == ("object F1", 0.4, 0.9)
+    assert (found.difference < 0, found.headline.clear, result.best.name) == (True, True, "separating")
+
+
+def test_one_class_on_a_background_leads_with_its_own_iou(tmp_path):
+    for folder, width in (("truth", 4), ("predicted", 1)):
+        save(tmp_path / folder / "a.png", np.pad(np.full((4, width), 255, np.uint8), [(8, 8), (8, 12 - width)]))
+    scores = maskwright.score(tmp_path / "predicted", tmp_path / "truth")
+    unseen = scores.replace(split="train", held_out=True, note="Held out.")
+    assert unseen.summary == "Foreground IoU 25.0 on 1 held-out image."
+    assert "foreground Dice 40.0" in str(scores)
+
+
 def test_verdicts_are_compared_by_misses_false_alarms_and_auroc():
     rng, holds = np.random.default_rng(0), np.arange(120) < 50
     weak, strong = ((rng.normal(size=120) + apart * holds).round(1) for apart in (0.5, 3))
@@ -46,7 +76,7 @@ def test_verdicts_are_compared_by_misses_false_alarms_and_auroc():
 
 @pytest.mark.parametrize(
     ("interval", "words"),
-    [((-0.0, -0.0), "the same"), ((-1e-4, 1e-3), "+0.0 (95%: +0.0 to +0.1): no clear difference")],
+    [((-0.0, -0.0), "the same"), ((-1e-4, 1e-3), "+0.0 (95% CI +0.0 to +0.1): no clear difference")],
 )
 def test_no_difference_is_printed_as_minus_zero(interval, words):
-    assert Difference(run="b", miou=0.5, difference=-0.0, interval=interval, clear=False).in_words == words
+    assert MetricDifference(name="mIoU", first=0.0, value=-0.0, interval=interval, clear=False).in_words == words

@@ -24,7 +24,7 @@ import maskwright
 from maskwright import MaskwrightError
 from maskwright.inference import watershed
 from maskwright.planning.planner import for_review
-from maskwright.reports.pages import verdict
+from maskwright.reports.advice import verdict
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.run_folder import Run
 from maskwright.training import postprocessing, validation
@@ -62,6 +62,8 @@ def test_a_model_learns_to_part_objects_that_touch_and_its_module_keeps_to_the_c
 def test_a_model_of_objects_is_graded_by_them(learned):
     scores = learned[2]
     assert verdict(scores)[0] == "The objects match the labels closely."
+    lead = maskwright.compare(learned[1], learned[1]).differences[0].headline
+    assert (lead.name, lead.value) == ("object F1", pytest.approx(scores.objects.f1))
     assert "poorly" in verdict(scores.replace(objects=scores.objects.replace(f1=0.4)))[0]
 
 

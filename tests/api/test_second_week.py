@@ -17,7 +17,7 @@ from maskwright.models.starting_weights import StartingWeights
 from maskwright.schema.classes import Class
 from maskwright.schema.run_record import DataRecord
 from maskwright.schema.scores import ImageCounts
-from maskwright.scoring.intervals import iou_differences
+from maskwright.scoring.intervals import paired_differences
 
 
 def test_fine_tuning_holds_out_only_images_that_the_first_model_has_not_seen(tmp_path, capsys):
@@ -91,7 +91,7 @@ def test_two_runs_compare_as_mirror_images(seed):
 
     first, second = scored(), scored()
     for there, back in zip(
-        *(iou_differences(a, range(3), b, range(3)) for a, b in ((first, second), (second, first))), strict=True
+        *(paired_differences(a, range(3), b, range(3)) for a, b in ((first, second), (second, first))), strict=True
     ):
         assert there[:2] == back[:2][::-1]
         assert there.interval == (back.interval and (-back.interval[1], -back.interval[0]))
@@ -105,7 +105,7 @@ def test_after_a_class_is_added_the_models_are_compared_on_those_that_they_share
     code, found, said = cli(capsys, "compare", trained[1], second.run, "--report", tmp_path / "page.html")
     assert (code, found["images"], "also has 9: IoU" in said) == (0, 6, True)
     assert found["unshared"] == {"9": [None, pytest.approx(second.scores.classes[3].iou)]}
-    assert "not in the mIoU" in (tmp_path / "page.html").read_text()
+    assert "not compared" in (tmp_path / "page.html").read_text()
     (difference,) = found["differences"]
     assert [one["name"] for one in difference["classes"]] == ["0", "3", "7"]
     for run, key in ((trained[1], "first"), (second.run, "iou")):

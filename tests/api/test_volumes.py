@@ -49,7 +49,10 @@ def test_a_run_learns_and_is_scored_by_case(either):
     assert result.plan.model.is_3d == (spacing == SPACING)
     assert (result.scores.case_dice > 0.8, result.scores.images, result.scores.split) == (True, 2, "test")
     page = (folder / "run" / "report.html").read_text()
-    assert f"{100 * result.scores.case_dice:.1f}" in page
+    assert f"<div>Case Dice<b>{100 * result.scores.case_dice:.1f}" in page
+    assert not any(word in page for word in ("Photo", "producer"))
+    lead = maskwright.compare(result, result).differences[0].headline
+    assert (lead.name, lead.value) == ("case Dice", pytest.approx(result.scores.case_dice))
 
 
 @pytest.mark.slow

@@ -131,10 +131,11 @@ def test_a_newcomer_is_told_what_the_score_rests_on_and_given_commands_that_run(
     copy = Run(shutil.copytree(reviewed, tmp_path / "it's a run"))
     page = html.unescape(maskwright.report(copy.folder).file.read_text())
     assert "learned from 4 other images" in page
-    assert "your labels of 1 validation image" in page
+    assert "your labels of 1 held-out validation image" in page
     assert "a Dice of 67" in page
-    review, train, predict = (shlex.split(one)[1:] for one in re.findall('class="command">(.*?)</code>', page))
+    review, train, compare, predict = (shlex.split(one)[1:] for one in re.findall('class="command">(.*?)</code>', page))
     assert review == ["review", str(copy.folder)]
+    assert compare == ["compare", str(copy.folder), train[train.index("--out") + 1]]
     assert cli(capsys, *train, "--dry-run")[0] == 0
     images = save(tmp_path / "new/a.png", noise()).parent
     assert cli(capsys, *(images if word == "IMAGES" else word for word in predict))[0] == 0

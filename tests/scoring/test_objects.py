@@ -98,7 +98,7 @@ def test_images_are_missed_or_falsely_flagged_class_by_class(tmp_path):
     scores = maskwright.score(tmp_path / "found", tmp_path / "truth")
     rows = [(item.missed_images, item.false_alarm_images, item.precision, item.recall) for item in scores.classes[1:]]
     assert rows == [(2, 2, 1 / 3, 1 / 3), (0, 1, 1 / 2, 1)]
-    assert "False alarms on 2 of 3 empty images; nothing found in 1 of the 4" in str(scores)
+    assert "Missed 1 of 4 positive images; false alarms on 2 of 3 empty images" in str(scores)
 
 
 def test_the_curve_holds_the_mildest_flags_that_no_others_beat():

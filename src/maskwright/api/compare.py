@@ -8,16 +8,28 @@ import numpy as np
 
 from maskwright.api.flags import DataFlags, data_options
 from maskwright.data.text import fold
-from maskwright.errors import FileError, MaskwrightError, count, some
+from maskwright.errors import FileError, MaskwrightError, some
 from maskwright.reports.pages import check_replaceable, write_comparison
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Plan
-from maskwright.schema.results import ClassDifference, CompareResult, Difference, VerdictDifference, is_clear
+from maskwright.schema.results import ClassDifference, CompareResult, Difference, MetricDifference, is_clear
 from maskwright.schema.run_folder import Run
 from maskwright.schema.run_record import DataRecord
-from maskwright.schema.scores import ImageCounts, ImageScores, Scores, percent
-from maskwright.scoring.intervals import iou_differences
+from maskwright.schema.scores import (
+    AUROC,
+    CASE_DICE,
+    FOREGROUND_IOU,
+    MIOU,
+    OBJECT_F1,
+    ImageCounts,
+    ImageScores,
+    Scores,
+    classes_in,
+    measure,
+    percent,
+)
+from maskwright.scoring.intervals import paired_differences
 from maskwright.scoring.verdict_differences import Judged, verdict_differences
 from maskwright.scoring.verdicts import with_labels
 from maskwright.support.console import say
@@ -74,21 +86,28 @@ def compare(
         scored = [_Scored(path, *found) for path, found in zip(paths, models.scores(), strict=True)]
         result = _compared(scored, models.shared, models.unshared)
         if report is not None:
+            metric, classes = _mask_metric(scored, models.shared)
             merits = [
-                {image.name: _merit(image, shared) for image in one.images}
-                for one, shared in zip(scored, models.shared, strict=True)
+                {image.name: measure(metric, [image], own) for image in one.images}
+                for one, own in zip(scored, classes, strict=True)
             ]
-            apart = {name: max(one[name] for one in merits) - min(one[name] for one in merits) for name in merits[0]}
+            apart = {name: np.ptp([1 if one[name] is None else one[name] for one in merits]) for name in merits[0]}
             examples = models.examples(sorted(apart, key=lambda name: -apart[name])[:_SHOWN])
-            write_comparison(Path(report), result, examples, merits, models.shown, _caveats(scored, result))
+            write_comparison(Path(report), result, examples, metric, merits, models.shown, _caveats(scored, result))
             say(f"The page is {report}.")
     return result
 
 
-def _merit(image: ImageCounts, shared: Sequence[int]) -> float:
-    """On those classes alone."""
-    counts = {name: [getattr(image, name)[index] for index in shared] for name in ("right", "true", "predicted")}
-    return image.replace(**counts).merit
+def _mask_metric(scored: Sequence[_Scored], shared: Sequence[Sequence[int]]) -> tuple[str, list[list[int]]]:
+    """The most fitting metric of masks that all models have, and each one's indices of the classes that it covers."""
+    narrowest, its = min(zip(scored, shared, strict=True), key=lambda pair: len(pair[0].scores.classes))
+    everywhere = set.intersection(*({metric.name for metric in one.scores.metrics} for one in scored))
+    for metric, *_ in narrowest.scores.metrics:
+        counted = classes_in(metric, narrowest.scores)
+        places = [place for place, index in enumerate(its) if index in counted]
+        if places and (metric == FOREGROUND_IOU or metric in everywhere & {OBJECT_F1, CASE_DICE}):
+            return metric, [[own[place] for place in places] for own in shared]
+    return MIOU, list(map(list, shared))
 
 
 def _load(run: Run) -> _Scored:
@@ -126,9 +145,9 @@ def _check_same_data(first: _Scored, other: _Scored) -> None:
         )
 
 
-def _verdicts(scored: Sequence[_Scored]) -> list[tuple[VerdictDifference, ...]]:
+def _verdicts(scored: Sequence[_Scored]) -> list[tuple[MetricDifference, ...]]:
     """Of each later model. An image holds something if its labels do for any model."""
-    none: list[tuple[VerdictDifference, ...]] = [()] * (len(scored) - 1)
+    none: list[tuple[MetricDifference, ...]] = [()] * (len(scored) - 1)
     judged, truths = [], []
     for one in scored:
         name = one.scores.background
@@ -140,8 +159,6 @@ def _verdicts(scored: Sequence[_Scored]) -> list[tuple[VerdictDifference, ...]]:
         flagged = np.array([image.is_flagged(background) for image in images], bool)
         judged.append(Judged(flagged, np.array([image.score for image in images], float)))
     holds, groups = np.any(truths, 0), [image.group for image in images]
-    if holds.all() or not holds.any():
-        return none
     return [verdict_differences(judged[0], other, holds, groups) for other in judged[1:]]
 
 
@@ -150,8 +167,8 @@ def _iou_of(name: str, scores: Scores) -> float | None:
 
 
 def _best(scored: Sequence[_Scored], differences: Sequence[Difference]) -> Path:
-    """Of those that are not flattered: by clear leads over the first, then by labelled classes, and then by mIoU."""
-    leads = [(0, 0.0), *((one.clear_leads, one.difference) for one in differences)]
+    """Of those that are not flattered: by clear leads over the first, then by labelled classes, and then by the headline."""
+    leads = [(0, 0.0), *((one.clear_leads, one.headline.gain) for one in differences)]
     merits = [
         (one.scores.held_out is not False, clear, sum(item.pixels > 0 for item in one.scores.classes), gain)
         for one, (clear, gain) in zip(scored, leads, strict=True)
@@ -164,9 +181,24 @@ def _compared(
 ) -> CompareResult:
     """`shared` has each model's indices of the same classes."""
     first, names = scored[0], [scored[0].by_image.classes[index] for index in shared[0]]
+    metric, counted = _mask_metric(scored, shared)
     differences = []
-    for other, own, verdicts in zip(scored[1:], shared[1:], _verdicts(scored), strict=True):
-        overall, *by_class = iou_differences(first.images, shared[0], other.images, own)
+    for other, own, its, verdicts in zip(scored[1:], shared[1:], counted[1:], _verdicts(scored), strict=True):
+        overall, *by_class = paired_differences(first.images, shared[0], other.images, own)
+        lead = overall
+        if metric == FOREGROUND_IOU:
+            lead = by_class[own.index(its[0])]
+        elif metric != MIOU:
+            lead, *_ = paired_differences(first.images, counted[0], other.images, its, metric)
+        headline = MetricDifference(
+            name=metric,
+            first=lead.first or 0,
+            value=lead.second or 0,
+            interval=lead.interval,
+            clear=is_clear(lead.interval),
+        )
+        if verdicts and any(one.scores.leads_with_verdicts for one in scored):
+            headline = max(verdicts, key=lambda one: one.name == AUROC)
         classes = tuple(
             ClassDifference(
                 name=name, first=one.first, iou=one.second, interval=one.interval, clear=is_clear(one.interval)
@@ -181,6 +213,7 @@ def _compared(
                 difference=gain,
                 interval=interval,
                 clear=is_clear(interval),
+                headline=headline,
                 classes=classes,
                 verdicts=verdicts,
             )
@@ -194,13 +227,19 @@ def _compared(
         unshared={name: tuple(_iou_of(name, one.scores) for one in scored) for name in unshared},
     )
 
-    say(f"{first.path}: mIoU {percent(result.miou)} on {count(result.images, 'image')}.")
     for difference in differences:
-        say(f"{difference.run}: mIoU {percent(difference.miou)}, {difference.in_words}.")
-        for one in difference.classes[:_MAX_CLASSES_SAID]:
-            say(f"  {one.name}: IoU {percent(one.iou)} for {percent(one.first)}, {one.in_words}.")
-        for rate in difference.verdicts:
-            say(f"  By image, {rate.name} {percent(rate.value)} for {percent(rate.first)}, {rate.in_words}.")
+        say(f"{difference.run} against {first.path}, on {first.scores.scored.replace('held-out ', '')}:")
+        rows: list[tuple[str, float | None, float | None, str]] = [
+            (one.name, one.first, one.value, one.in_words) for one in difference.metrics
+        ]
+        rows += [
+            (f"IoU of {one.name}", one.first, one.iou, one.in_words)
+            for one in difference.classes[:_MAX_CLASSES_SAID]
+            if not first.scores.has_only_verdicts and metric != FOREGROUND_IOU
+        ]
+        width = max(len(name) for name, *_ in rows)
+        for name, before, after, words in rows:
+            say(f"  {name:{width}}  {percent(before):>5} -> {percent(after):>5}  {words}")
     for name, ious in list(result.unshared.items())[:_MAX_CLASSES_SAID]:
         for model, iou in zip(scored, ious, strict=True):
             if iou is not None:
@@ -212,8 +251,8 @@ def _compared(
 
 def _caveats(scored: Sequence[_Scored], result: CompareResult) -> list[str]:
     named: dict[str, Sequence[object]] = {
-        "The mIoU leaves out the classes that only some of the models have, and their labels": list(result.unshared),
-        "warning: trained on some of these images, and so flattered": [
+        "Left out of the comparison, as only some of the models have them": list(result.unshared),
+        "warning: trained on some of these images, so the score is optimistic": [
             one.path for one in scored if one.scores.held_out is False
         ],
         "warning: may have trained on these images, which is not on record": [
@@ -223,5 +262,5 @@ def _caveats(scored: Sequence[_Scored], result: CompareResult) -> list[str]:
     return [
         *(f"{text}: {some(names)}." for text, names in named.items() if names),
         *(f"warning: {one.path}: {one.scores.leak}" for one in scored if one.scores.leak),
-        f"The interval covers the choice of images, not the luck of training. {scored[0].scores.caveat}".rstrip(),
+        f"The intervals cover the sampling of images, not the variation between training runs. {scored[0].scores.caveat}".rstrip(),
     ]

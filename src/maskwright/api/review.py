@@ -115,7 +115,7 @@ def find_suspects(
 def _judge(run: Run, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime) -> list[_Judged]:
     folds = min(folds, max_folds(catalog.samples))
     if folds < 2:
-        say("With one image no model can be trained without it, so its label cannot be judged.")
+        say("A review needs at least two independent images.")
         return []
     judged = []
     with tempfile.TemporaryDirectory() as temporary:
@@ -130,13 +130,13 @@ def _judge(run: Run, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime)
 def _suspect(image: _Judged, score: float, pair: Pair | None, names: Sequence[str]) -> Suspect:
     sample = image.sample
     if pair is None:
-        return Suspect(image=sample.name, score=score, reason="The model contradicts none of it.", box=None)
+        return Suspect(image=sample.name, score=score, reason="The model agrees with the label.", box=None)
     conflict = image.conflicts[pair]
     top, left, height, width = conflict.box
     box = Window(top, left, min(height, sample.height - top), min(width, sample.width - left)).inside(sample.window)
     labelled, predicted = (f"no {names[max(pair)]}" if index == IGNORE else names[index] for index in pair)
     has = "has" if pair.labelled == IGNORE else "is labelled"
-    reason = f"{conflict.area:.1%} of it {has} {labelled}, where the model is sure of {predicted}."
+    reason = f"{conflict.area:.1%} of the image {has} {labelled}, where the model is sure of {predicted}."
     if sample.side:
         where = f"The {sample.side.cut.kind} at row {box.top:,}, column {box.left:,}"
         reason = f"{where} has {labelled} where the model is sure of {predicted}."
@@ -161,7 +161,7 @@ def _inspect(
         predictor = Predictor(model.config, FeatureStore(model, ArrayCache(), precision).logits)
     else:
         predictor = Predictor.of(model, model.device)
-    with progress("Looking", len(samples)) as advance:
+    with progress("Reviewing", len(samples)) as advance:
         for sample in samples:
             yield inspect_sample(predictor, sample, catalog.classes)
             advance()
@@ -178,7 +178,7 @@ def _write(run: Run, review: Review, previews: Previews) -> None:
 
 def _tell(run: Run, review: Review) -> None:
     if review.suspects:
-        say("Check these labels first:")
+        say("Labels that are most likely wrong:")
     for suspect in review.suspects[:_MAX_SAID]:
         say(f"  {suspect.score:5.1f}  {suspect.image}: {suspect.reason}")
-    say(f"The whole ranking is in {run.review}, and the previews are in {run.report}.")
+    say(f"Pictures are in {run.report}, and the full ranking is in {run.review}.")

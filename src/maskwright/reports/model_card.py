@@ -26,7 +26,7 @@ import maskwright
 mask = maskwright.load("MODEL").predict("image")
 ```
 
-It has seen only its training images. Check it on some of yours before you rely on it.
+The scores hold for data like its training data. Check it on some of yours before you rely on it.
 """
 
 
@@ -50,34 +50,33 @@ def _summary(config: ModelConfig) -> str:
     start = f"from the pretrained encoder {_text(spec.encoder)}" if spec.pretrained else "from scratch"
     used = ", ".join(bands.chosen_names or [str(band + 1) for band in bands.chosen])
     return (
-        f"Trained with Maskwright, {start}. It takes {'volumes' if spec.volume else 'pictures'} whose files have "
+        f"Trained with Maskwright, {start}. It takes {'volumes' if spec.volume else 'images'} whose files have "
         f"{count(bands.count, 'band')} of {bands.dtype}, and uses these: {_text(used)}."
-        + " It flags what is unlike the good images that it has seen." * spec.detects_anomalies
-        + " It tells apart objects that touch." * spec.objects
+        + " It is an anomaly detector: it flags what differs from its good training images." * spec.detects_anomalies
+        + " It separates touching objects (instance segmentation)." * spec.objects
         + " Its classes may overlap (multi-label), so it gives a mask for each." * config.classes.overlap
         + (f" Its post-processing: {config.postprocessing}" if config.postprocessing else "")
     )
 
 
 def _class_table(config: ModelConfig, scores: Scores | None) -> str:
-    ious = (
-        {item.name: item.iou for item in scores.classes}
-        if scores and scores.held_out and not scores.has_only_verdicts
-        else {}
-    )
+    is_scored = scores and scores.held_out and not scores.has_only_verdicts
+    metric = "case Dice" if config.model.volume else "IoU"
+    scored = scores.classes if scores and is_scored else ()
+    values = {item.name: item.case_dice if config.model.volume else item.iou for item in scored}
     classes = config.classes
     heading, cells = "Value in the mask", [f"`{item.value}`" for item in classes.items]
     if classes.overlap:
         heading, cells = "Threshold", [f"{one:g}" for one in config.thresholds or [0.5] * len(classes)]
     rows = [
-        f"| {_text(name)} | {cell} | {percent(ious.get(name))} |"
+        f"| {_text(name)} | {cell} | {percent(values.get(name))} |"
         for name, cell in zip(classes.names, cells, strict=True)
     ]
-    return "\n".join([f"| Class | {heading} | Held-out IoU |", "|---|---|---|", *rows])
+    return "\n".join([f"| Class | {heading} | Held-out {metric} |", "|---|---|---|", *rows])
 
 
 def _scores(scores: Scores | None) -> str:
     if scores is None or not scores.held_out:
         return "There is no held-out score."
-    lines = scores.summary, scores.objects, scores.leak, scores.reach, scores.caveat
+    lines = scores.summary, scores.objects, scores.verdict_line, scores.leak, scores.reach, scores.caveat
     return " ".join(_text(line) for line in lines if line)

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,40 +29,28 @@ from maskwright.reports.examples import (
     split_map,
 )
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.classes import Classes, is_background, rgb_as_hex
+from maskwright.schema.classes import Classes, rgb_as_hex
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import Plan
 from maskwright.schema.results import CompareResult, Review, Throughput
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.run_record import DataRecord
-from maskwright.schema.scores import ImageCounts, ImageScores, Scores, Verdicts, percent
+from maskwright.schema.scores import (
+    CASE_DICE,
+    FOREGROUND_IOU,
+    MIOU,
+    OBJECT_F1,
+    ImageCounts,
+    ImageScores,
+    Metric,
+    Scores,
+    classes_in,
+    measure,
+    percent,
+)
 from maskwright.support.console import command_line
 from maskwright.support.files import atomic
 
-_GRADES = (
-    (0.85, "The masks match the labels closely."),
-    (0.7, "The masks match the labels well, with errors at edges and in the harder classes."),
-    (0.5, "The masks find most regions, but have many errors. Check them before you rely on them."),
-    (0.0, "The masks match the labels poorly."),
-)
-"""The least mean IoU for each."""
-_OBJECT_GRADES = (
-    (0.85, "The objects match the labels closely."),
-    (0.7, "Most objects match the labels, but some are missed, merged or spurious."),
-    (0.5, "Many objects are missed, merged or spurious. Check the counts before you rely on them."),
-    (0.0, "The objects match the labels poorly, so do not rely on the counts."),
-)
-"""The least object F1 for each."""
-_MAX_WRONG_VERDICTS = 0.05
-"""With a larger share of false alarms or of misses, the masks get no grade."""
-_FEW_WRONG_VERDICTS = 0.02
-"""Of all images. One false alarm is a large share of a single empty image."""
-_TOO_MANY_ABSENT = 0.25
-"""Of the classes."""
-_WEAK_IOU = 0.9
-"""The weakest class is named only below this."""
-_MIN_CONFUSION = 0.01
-"""The share of its pixels from which the class that it is taken for is named too."""
 Layers = Mapping[str, np.ndarray]
 _MARK = b'<meta name="generator" content="Maskwright">'
 _MARK_WITHIN_BYTES = 400
@@ -73,92 +61,6 @@ _MAX_CLASS_ROWS = 6
 """Of one image, where classes overlap."""
 _MAX_REVIEWED = 12
 """Of the labels to check, and of the images to label next."""
-
-
-def verdict(scores: Scores) -> list[str]:
-    if scores.verdicts and scores.leads_with_verdicts:
-        return [str(scores.verdicts), *_better_flags(scores.verdicts)]
-    if scores.miou is None and scores.verdicts:
-        return [str(scores.verdicts)]
-    if scores.miou is None:
-        return ["These images have no labelled pixel, so there is no score."]
-    return [*_grade(scores, scores.miou), *_weakest_class(scores), *filter(None, [scores.absent])]
-
-
-def foreground_iou(scores: Scores) -> float | None:
-    """The mean over the classes but the background, if there is one. It is easy, and would flatter."""
-    others = [item for item in scores.classes if item.name != scores.background and not is_background(item.name)]
-    ious = [item.iou for item in others if item.iou is not None]
-    return float(np.mean(ious)) if ious and len(others) < len(scores.classes) else None
-
-
-def _grade(scores: Scores, miou: float) -> Iterator[str]:
-    if scores.held_out is False:
-        yield f"On labels that it has trained on, its mIoU is {percent(miou)}. That says little about new images."
-        return
-    graded, objects = foreground_iou(scores), scores.objects
-    if scores.verdicts and not scores.verdicts.other_images:
-        yield str(scores.verdicts)
-        return
-    if np.mean([not item.pixels for item in scores.classes]) >= _TOO_MANY_ABSENT:
-        yield "Too many classes have no scored labels, so the masks get no grade. Label every class in more images."
-        return
-    if scores.verdicts and _are_often_wrong(scores.verdicts):
-        yield f"The model often gives an image the wrong verdict. {scores.verdicts}"
-        yield from _better_flags(scores.verdicts)
-    else:
-        grades, score = _GRADES, miou if graded is None else graded
-        if objects and objects.f1 is not None:
-            grades, score = _OBJECT_GRADES, objects.f1
-        yield next(text for least, text in grades if score >= least)
-        if scores.verdicts:
-            yield str(scores.verdicts)
-    if graded is not None:
-        yield f"Without the background, the IoU is {percent(graded)}."
-    if objects and objects.recall is not None and objects.precision is not None:
-        yield f"It finds {objects.recall:.0%} of the objects, and {objects.precision:.0%} of those that it counts are right."
-    name, interval = ("object F1", objects.intervals["f1"]) if objects else ("mIoU", scores.interval)
-    if interval:
-        low, high = map(percent, interval)
-        yield f"Over many more {scores.part_kind or 'image'}s like these, expect an {name} of {low} to {high}."
-
-
-def _is_good(scores: Scores) -> bool:
-    """Whether it has the best grade."""
-    return verdict(scores)[0] in (_GRADES[0][1], _OBJECT_GRADES[0][1])
-
-
-def _are_often_wrong(verdicts: Verdicts) -> bool:
-    wrong = verdicts.as_scored
-    if wrong.errors <= _FEW_WRONG_VERDICTS * (verdicts.empty_images + verdicts.other_images):
-        return False
-    has_many_false_alarms = wrong.false_alarms > _MAX_WRONG_VERDICTS * verdicts.empty_images
-    return has_many_false_alarms or wrong.missed > _MAX_WRONG_VERDICTS * verdicts.other_images
-
-
-def _better_flags(verdicts: Verdicts) -> Iterator[str]:
-    best = verdicts.fewest_errors
-    if best.errors < verdicts.as_scored.errors:
-        yield f"With {best.flags}, that would be {best.false_alarms:,} and {best.missed:,}."
-
-
-def _weakest_class(scores: Scores) -> Iterator[str]:
-    labelled = [(item.iou or 0.0, index) for index, item in enumerate(scores.classes) if item.pixels]
-    iou, index = min(labelled, default=(1, 0))
-    is_only_foreground = len(labelled) == 2 and scores.background is not None and scores.held_out is not False
-    if len(labelled) == 1 or is_only_foreground or iou >= _WEAK_IOU:
-        return
-    weakest = scores.classes[index]
-    text = f"The weakest class is {weakest.name}, with an IoU of {percent(iou)}."
-    if scores.multi_label:
-        yield f"{text} Its recall is {percent(weakest.recall)}, and its precision {percent(weakest.precision)}."
-        return
-    mistaken = np.array(scores.confusion[index])
-    mistaken[index] = 0
-    share = mistaken.max() / weakest.pixels
-    if share >= _MIN_CONFUSION:
-        text += f" {share:.0%} of its pixels are taken for {scores.classes[mistaken.argmax()].name}."
-    yield text
 
 
 def command(run: Run, record: DataRecord) -> str:
@@ -215,16 +117,18 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
         postprocessing=config and config.postprocessing,
         temperature=config and config.temperature,
         rate=Throughput.load(run.rate) if run.rate.is_file() else None,
-        verdict=verdict(scores) if scores else [],
+        verdict=advice.verdict(scores) if scores else [],
+        definitions=advice.DEFINITIONS,
         basis=advice.basis(scores, record, plan) if scores else "",
-        next_steps=list(advice.next_steps(run, record, plan, scores, is_good=_is_good(scores))) if scores else [],
+        next_steps=list(advice.next_steps(run, record, plan, scores)) if scores else [],
+        is_map=bool(config and config.training and config.training.pixel_sizes)
+        or bool(record.cuts and not plan.model.downsample),
         to_resume=command_line("resume", os.path.abspath(run.folder)),
         confusion=charts.confusion(scores) if scores and not scores.multi_label else None,
-        foreground_iou=foreground_iou(scores) if scores else None,
         trade_off=charts.trade_off(scores.verdicts) if scores and scores.verdicts else None,
         fates={fate.name.lower(): rgb_as_hex(color) for fate, color in FATE_COLORS.items()},
         curves=charts.curves(run.metrics, plan),
-        examples=_examples(run, colors) if scores else {},
+        examples=_examples(run, scores, colors) if scores else {},
         suspects=[(suspect, _review_picture(run, suspect.picture)) for suspect in suspects],
         picks=[(pick, _review_picture(run, pick.picture)) for pick in picks],
         reviewed=len(review.suspects),
@@ -253,30 +157,33 @@ def _scenes(scenes: Examples, colors: np.ndarray) -> dict[str, list[str]]:
     }
 
 
-def _examples(run: Run, colors: np.ndarray) -> dict[str, list[dict[str, Any]]]:
+def _examples(run: Run, scores: Scores, colors: np.ndarray) -> dict[str, list[dict[str, Any]]]:
     """By heading, each with its most extreme image first."""
     stored = load_examples(run.examples)
     if not stored:
         return {}
     images = [image for image in ImageScores.load(run.images).images if image.name in stored]
-    images.sort(key=lambda image: (image.merit, image.name))
-    examples = [_example(image, stored[image.name], colors) for image in images]
+    names = (metric.name for metric in scores.metrics)
+    metric = next((name for name in names if name in (OBJECT_F1, CASE_DICE, FOREGROUND_IOU)), MIOU)
+    own = {image.name: measure(metric, [image], classes_in(metric, scores)) for image in images}
+    images.sort(key=lambda image: (own[image.name] is None, own[image.name], image.merit, image.name))
+    examples = [_example(image, Metric(metric, own[image.name]), stored[image.name], colors) for image in images]
     half = math.ceil(len(examples) / 2)
     worst, best = examples[:half], examples[half:]
-    noun = images[0].part_of.kind if images[0].part_of else "image"
+    noun = images[0].part_of.kind if images[0].part_of else scores.noun
     return {f"Worst {noun}s": worst, f"Best {noun}s": best[::-1]}
 
 
-def _example(image: ImageCounts, layers: Layers, colors: np.ndarray) -> dict[str, Any]:
+def _example(image: ImageCounts, metric: Metric, layers: Layers, colors: np.ndarray) -> dict[str, Any]:
     return {
         "name": image.name,
-        "miou": image.miou,
+        "score": "nothing labelled, and nothing predicted" if metric.value is None else metric.short,
         "iou": image.iou,
         "objects": image.objects,
         "shape": layers["truth"].shape,
         "photo": data_url(layers["photo"]),
         "rows": [
-            (index, dict(zip(("Truth", "Prediction", "Errors"), map(data_url, pictures), strict=False)))
+            (index, dict(zip(("Label", "Prediction", "Errors"), map(data_url, pictures), strict=False)))
             for index, pictures in _rows(image, layers, colors).items()
         ],
     }
@@ -340,15 +247,16 @@ def write_comparison(
     path: Path,
     result: CompareResult,
     examples: Mapping[str, Sequence[Layers]],
-    merits: Sequence[Mapping[str, float]],
+    metric: str,
+    merits: Sequence[Mapping[str, float | None]],
     classes: Classes,
     caveats: Sequence[str],
 ) -> None:
-    """`examples` has each model's layers of some images, and `merits` each model's score of every image."""
+    """`examples` has each model's layers of some images, and `merits` each model's `metric` of every image."""
     colors, runs, shown = palette(classes), [result.run, *(other.run for other in result.differences)], []
     for name, by_model in examples.items():
-        titles = (f"{run}: {percent(own[name])}" for run, own in zip(runs, merits, strict=True))
-        masks = [("Truth", by_model[0]["truth"]), *zip(titles, (one["predicted"] for one in by_model), strict=True)]
+        titles = (f"{run}: {Metric(metric, own[name]).short}" for run, own in zip(runs, merits, strict=True))
+        masks = [("Label", by_model[0]["truth"]), *zip(titles, (one["predicted"] for one in by_model), strict=True)]
         shown.append(
             (name, data_url(by_model[0]["photo"]), [(title, data_url(class_map(one, colors))) for title, one in masks])
         )
@@ -389,6 +297,7 @@ def _render(template: str, path: Path, /, *, colors: np.ndarray, **values: Any) 
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "count": count, "some": some, "prose": _prose}
+    environment.globals["Metric"] = Metric
     environment.globals["sides"] = {side: rgb_as_hex(color) for side, color in SIDE_COLORS.items()}
     page = environment.get_template(template).render(colors=list(map(rgb_as_hex, colors.tolist())), **values)
     with atomic(path) as temporary:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from maskwright.schema.plan import Plan
 from maskwright.schema.record import Record
-from maskwright.schema.scores import Interval, Scores
+from maskwright.schema.scores import ERROR_RATES, Interval, Scores
 
 
 class Throughput(Record):
@@ -74,12 +74,12 @@ def _in_words(difference: float, interval: Interval | None, *, less_is_better: b
         return "the same"
     direction = "better" if (difference > 0) != less_is_better else "worse"
     verdict = direction if is_clear(interval) else "no clear difference"
-    return f"{100 * difference:+z.1f} (95%: {100 * interval[0]:+z.1f} to {100 * interval[1]:+z.1f}): {verdict}"
+    return f"{100 * difference:+z.1f} (95% CI {100 * interval[0]:+z.1f} to {100 * interval[1]:+z.1f}): {verdict}"
 
 
-class VerdictDifference(Record):
+class MetricDifference(Record):
     name: str
-    """`miss rate`, `false alarm rate` or `image AUROC`."""
+    """Such as `object F1` or `miss rate`."""
     first: float
     value: float
     interval: Interval | None
@@ -88,11 +88,11 @@ class VerdictDifference(Record):
 
     @property
     def gain(self) -> float:
-        return self.value - self.first if self.name == "image AUROC" else self.first - self.value
+        return self.first - self.value if self.name in ERROR_RATES else self.value - self.first
 
     @property
     def in_words(self) -> str:
-        return _in_words(self.value - self.first, self.interval, less_is_better=self.name != "image AUROC")
+        return _in_words(self.value - self.first, self.interval, less_is_better=self.name in ERROR_RATES)
 
 
 class ClassDifference(Record):
@@ -119,19 +119,21 @@ class Difference(Record):
     """Of the difference, at 95%."""
     clear: bool
     """Whether the interval leaves out 0."""
+    headline: MetricDifference
+    """In the metric that fits the task, which need not be mIoU."""
     classes: tuple[ClassDifference, ...] = ()
-    verdicts: tuple[VerdictDifference, ...] = ()
-    """If some images are empty and others are not."""
+    verdicts: tuple[MetricDifference, ...] = ()
+    """If some images are empty, or are labelled as defective."""
+
+    @property
+    def metrics(self) -> list[MetricDifference]:
+        """Those that decide which model is better, from the headline."""
+        return list(dict.fromkeys([self.headline, *self.verdicts]))
 
     @property
     def clear_leads(self) -> int:
-        """In how many of mIoU and the verdicts' scores it is clearly better, less those in which it is clearly worse."""
-        gains = [self.difference] * self.clear + [one.gain for one in self.verdicts if one.clear]
-        return sum(1 if gain > 0 else -1 for gain in gains)
-
-    @property
-    def in_words(self) -> str:
-        return _in_words(self.difference, self.interval)
+        """In how many of them it is clearly better, less those in which it is clearly worse."""
+        return sum(1 if one.gain > 0 else -1 for one in self.metrics if one.clear)
 
 
 class CompareResult(Record):

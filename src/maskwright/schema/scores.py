@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from maskwright.errors import count, some
-from maskwright.schema.classes import BACKGROUNDS, IGNORE, Value
+from maskwright.schema.classes import BACKGROUNDS, IGNORE, Value, is_background
 from maskwright.schema.plan import ANOMALY
 from maskwright.schema.record import Record
 from maskwright.schema.splits import PartKind
@@ -16,10 +17,39 @@ MIN_GROUPS = 5
 """With fewer distinct images there is no interval."""
 ENOUGH_GROUPS = 30
 """With fewer, an interval holds the true score less often than it says."""
+MIOU, FOREGROUND_IOU, CASE_DICE, OBJECT_F1 = "mIoU", "foreground IoU", "case Dice", "object F1"
+AUROC, MISS_RATE, FALSE_ALARM_RATE = "image AUROC", "miss rate", "false alarm rate"
+ERROR_RATES = (MISS_RATE, FALSE_ALARM_RATE)
+"""The metrics of which less is better."""
+_SPLIT_WORDS = {"val": "validation", "train": "training"}
 
 
 def percent(score: float | None) -> str:
     return "-" if score is None else f"{100 * score:.1f}"
+
+
+class Metric(NamedTuple):
+    """A named score from 0 to 1. It prints as `case Dice 77.5 (95% CI 74.0 to 81.0)`."""
+
+    name: str
+    value: float | None
+    interval: Interval | None = None
+
+    @property
+    def label(self) -> str:
+        """Its name at the start of a sentence."""
+        return self.name if self.name == MIOU else self.name[0].upper() + self.name[1:]
+
+    @property
+    def figure(self) -> str:
+        return percent(self.value) + "%" * (self.value is not None and self.name.endswith(("rate", "error")))
+
+    @property
+    def short(self) -> str:
+        return f"{self.name} {self.figure}"
+
+    def __str__(self) -> str:
+        return self.short + (" (95% CI {} to {})".format(*map(percent, self.interval)) if self.interval else "")
 
 
 def are_anomalies(names: Iterable[str]) -> bool:
@@ -30,8 +60,8 @@ def are_anomalies(names: Iterable[str]) -> bool:
 def of_absent(names: Iterable[str], split: str | None) -> str:
     """The one explanation of classes that the scored labels lack."""
     return (
-        f"The {split or 'scored'} labels lack {some(names, 8)}. Such a class has no score, unless it is predicted "
-        "there: then its IoU is 0, and counts in the mIoU."
+        f"The {_SPLIT_WORDS.get(split or '', split or 'scored')} labels lack these classes: {some(names, 8)}. "
+        "Each is left out of the mIoU, unless it is predicted there: then it counts with an IoU of 0."
     )
 
 
@@ -84,12 +114,11 @@ class ObjectScores(Record):
     """At 95%, by the name of the score."""
 
     def __str__(self) -> str:
-        shown = {name: _with_interval(getattr(self, name), interval) for name, interval in self.intervals.items()}
+        count_error = Metric("count error", self.count_error, self.intervals["count_error"])
         return (
-            f"Objects: F1 {shown['f1']}, precision {percent(self.precision)}, recall {percent(self.recall)}, "
-            f"panoptic quality {percent(self.panoptic_quality)}.\n"
-            f"{self.predicted:,} found for {self.true:,}, with {count(self.splits, 'split')} and "
-            f"{count(self.merges, 'merge')}. Image by image, counts are off by {shown['count_error']} in 100."
+            f"Objects: {self.predicted:,} predicted, {self.true:,} labelled, {count_error}.\n"
+            f"Object precision {percent(self.precision)}, recall {percent(self.recall)}, panoptic quality "
+            f"{percent(self.panoptic_quality)}; {count(self.splits, 'split')} and {count(self.merges, 'merge')}."
         )
 
 
@@ -119,6 +148,9 @@ class Verdict(Record):
     def errors(self) -> int:
         return self.missed + self.false_alarms
 
+    def __str__(self) -> str:
+        return f"{count(self.missed, 'miss')} and {count(self.false_alarms, 'false alarm')}"
+
 
 class OperatingPoint(Record):
     """The flags with the fewest false alarms, of those that miss at most the rate that was asked for."""
@@ -138,17 +170,16 @@ class OperatingPoint(Record):
     too_few: bool
 
     def __str__(self) -> str:
-        misses = _with_interval(self.miss_rate, self.miss_interval)
-        alarms = _with_interval(self.false_alarm_rate, self.false_alarm_interval)
-        text = f"--threshold {self.threshold} --min-size {self.min_size} misses {misses} in 100, with {alarms} false alarms."
-        if self.miss_rate > self.asked:
-            text = f"No threshold misses as few as {self.asked:g}. {text}"
+        misses = Metric(MISS_RATE, self.miss_rate, self.miss_interval)
+        alarms = Metric(FALSE_ALARM_RATE, self.false_alarm_rate, self.false_alarm_interval)
+        asked = f"a miss rate of {100 * self.asked:g}%"
+        lines = [f"No threshold reaches {asked}."] * (self.miss_rate > self.asked)
+        lines.append(f"With --threshold {self.threshold} --min-size {self.min_size}: {misses}, {alarms}.")
         if self.too_few:
-            return f"{text}\nThere are too few bad parts to show a miss rate of {self.asked:g}: that takes at least {self.needed:,}."
-        unshown = " The interval reaches above that rate, so ask for a lower one to be sure." * (
-            self.miss_interval[1] > self.asked
-        )
-        return f"{text}\nThese flags were chosen on these images, so check them on others.{unshown}"
+            lines.append(f"There are too few bad parts to confirm {asked}: that takes at least {self.needed:,}.")
+        elif self.miss_rate <= self.asked < self.miss_interval[1]:
+            lines.append(f"The interval reaches above {asked}. Ask for a lower one to be sure.")
+        return "\n".join([*lines, "These flags were tuned on these images, so check them on others."])
 
 
 class Verdicts(Record):
@@ -163,22 +194,22 @@ class Verdicts(Record):
     curve: tuple[Verdict, ...] = ()
     """The flags that no others beat on both counts, from the fewest misses to the fewest false alarms."""
     auroc: float | None = None
-    """The chance that an image which holds something has a higher `score` than an empty one."""
+    """The chance that a positive image has a higher `score` than an empty one."""
     at_miss_rate: OperatingPoint | None = None
 
     @property
     def fewest_errors(self) -> Verdict:
         return min(self.curve or [self.as_scored], key=lambda verdict: verdict.errors)
 
-    def __str__(self) -> str:
-        if not self.empty_images:
-            missed = f"Nothing found in {self.as_scored.missed:,} of {count(self.other_images, 'image')} with a defect."
-            return f"{missed} No image is empty, so this does not show its false alarms."
-        text = f"False alarms on {self.as_scored.false_alarms:,} of {count(self.empty_images, 'empty image')}"
-        if not self.other_images:
-            return f"{text}. No image holds anything, so this does not show how many it would miss."
-        text += f"; nothing found in {self.as_scored.missed:,} of the {self.other_images:,} that hold something."
-        return text + ("" if self.auroc is None else f" Image AUROC {percent(self.auroc)}.")
+    @property
+    def metrics(self) -> list[Metric]:
+        """Those that are defined."""
+        rates = (
+            (MISS_RATE, self.as_scored.missed, self.other_images),
+            (FALSE_ALARM_RATE, self.as_scored.false_alarms, self.empty_images),
+        )
+        found = [Metric(AUROC, self.auroc)] * (self.auroc is not None)
+        return found + [Metric(name, wrong / total) for name, wrong, total in rates if total]
 
 
 class Calibration(Record):
@@ -191,12 +222,6 @@ class Calibration(Record):
     least_sure: float | None = None
     others: float | None = None
     """The mean of that score over the fifth of the images with the least confidence, and over the rest."""
-
-    def __str__(self) -> str:
-        text = f"The calibration error of the pixels' confidence is {percent(self.error)} in 100."
-        if self.least_sure is None:
-            return text
-        return f"{text} The least confident fifth of the images scores {percent(self.least_sure)}, and the rest {percent(self.others)}."
 
 
 class Scores(Record):
@@ -245,85 +270,146 @@ class Scores(Record):
     """Whether classes may overlap. Each is then scored by itself, and none is a background."""
 
     @property
-    def accuracy_name(self) -> str:
-        return "multi-label accuracy" if self.multi_label else "pixel accuracy"
-
-    @property
     def of_volumes(self) -> bool:
         return any(item.case_dice is not None for item in self.classes)
 
     @property
-    def leads_with_verdicts(self) -> bool:
-        """An anomaly detector's masks are coarse, and image-level labels have none."""
+    def foreground(self) -> list[ClassScore]:
+        """The classes but the background. Scores of format 1 do not name that."""
+        return [item for item in self.classes if item.name != self.background and not is_background(item.name)]
+
+    @property
+    def of_defects(self) -> bool:
+        """Whether images are known to be good or defective: for an anomaly detector, or by image-level labels."""
         names = (item.name for item in self.classes)
         return self.verdicts is not None and (are_anomalies(names) or self.verdicts.without_masks > 0)
 
     @property
     def has_only_verdicts(self) -> bool:
-        """Then no defect has a mask, and the scores of pixels say nothing."""
-        found = self.verdicts
-        return found is not None and self.leads_with_verdicts and found.other_images == found.without_masks
+        """Then no mask holds a class, and the scores of pixels say nothing."""
+        return self.verdicts is not None and self.verdicts.other_images == self.verdicts.without_masks
+
+    @property
+    def leads_with_verdicts(self) -> bool:
+        """An anomaly detector's masks are coarse, and image-level labels have none."""
+        return self.of_defects or self.has_only_verdicts
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """The overall scores that mean something for this task, from the most fitting."""
+        found = self.verdicts.metrics if self.verdicts and self.leads_with_verdicts else []
+        if self.has_only_verdicts:
+            return found
+        if self.objects and self.objects.f1 is not None:
+            found.append(Metric(OBJECT_F1, self.objects.f1, self.objects.intervals["f1"]))
+        overlaps = [Metric(MIOU, self.miou, self.interval), Metric("mean Dice", self.mean_dice, self.dice_interval)]
+        if self.case_dice is not None:
+            overlaps[1:] = []
+            found.append(Metric(CASE_DICE, self.case_dice, self.case_dice_interval))
+        elif len(self.classes) == 2 and len(self.foreground) == 1 and (only := self.foreground[0]).pixels:
+            overlaps[1:] = []
+            low, high = (2 * end / (1 + end) for end in only.interval or (0, 0))
+            found.append(Metric(FOREGROUND_IOU, only.iou, only.interval))
+            found.append(Metric("foreground Dice", only.dice, only.interval and (low, high)))
+        accuracy = f"{'multi-label' if self.multi_label else 'voxel' if self.of_volumes else 'pixel'} accuracy"
+        return [*found, *overlaps, Metric(accuracy, self.accuracy, self.accuracy_interval)]
+
+    @property
+    def headline(self) -> Metric:
+        """The one metric that leads everywhere."""
+        return self.metrics[0]
+
+    @property
+    def noun(self) -> str:
+        return "volume" if self.of_volumes else "image"
+
+    @property
+    def split_name(self) -> str | None:
+        """Data without splits is all `train`, also for a model that never saw it."""
+        return None if self.split in (None, "train") else _SPLIT_WORDS.get(self.split or "", self.split)
 
     @property
     def scored(self) -> str:
-        """Such as `12 val images`, or `13 val blocks of 1 image`."""
-        if self.part_kind:
-            parts = count(self.parts, f"{self.split or ''} {self.part_kind}".strip())
-            return f"{parts} of {count(self.images, 'image')}"
-        return count(self.images, f"{self.split or ''} {'volume' if self.of_volumes else 'image'}".strip())
+        """Such as `12 held-out test images`, or `13 validation blocks of 1 image`."""
+        words = "held-out" if self.held_out else None, self.split_name, self.part_kind or self.noun
+        what = count(self.parts or self.images, " ".join(filter(None, words)))
+        return f"{what} of {count(self.images, 'image')}" if self.part_kind else what
+
+    @property
+    def remarks(self) -> str:
+        """What the note adds to `scored`."""
+        return self.note.removeprefix("Held out.").strip()
+
+    @property
+    def verdict_words(self) -> tuple[str, str]:
+        """For the images whose labels hold a class, and for the others."""
+        is_inspection = self.of_defects or (self.verdicts and self.verdicts.at_miss_rate)
+        return ("defective", "good") if is_inspection else ("positive", "empty")
+
+    @property
+    def verdict_line(self) -> str:
+        if not (found := self.verdicts):
+            return ""
+        positive, negative = (f"{word} {self.noun}" for word in self.verdict_words)
+        missed = f"Missed {found.as_scored.missed:,} of {count(found.other_images, positive)}"
+        alarms = f"alarms on {found.as_scored.false_alarms:,} of {count(found.empty_images, negative)}"
+        if not found.empty_images:
+            return f"{missed}. Without {negative}s, its false alarms are unknown."
+        if not found.other_images:
+            return f"False {alarms}. Without {positive}s, it is unknown how many it would miss."
+        is_auroc_said = found.auroc is None or self.leads_with_verdicts
+        return f"{missed}; false {alarms}{'' if is_auroc_said else f'; {AUROC} {percent(found.auroc)}'}."
 
     @property
     def training_warning(self) -> str:
         """It comes before all figures."""
-        if self.held_out is not False:
-            return ""
-        return "There is no held-out score. The model has trained on these labels, so the figures below flatter it."
+        return "There is no held-out score, so the figures below are optimistic." * (self.held_out is False)
 
     @property
     def caveat(self) -> str:
-        if self.groups is None or self.groups >= ENOUGH_GROUPS or self.leads_with_verdicts:
+        if self.verdicts and self.leads_with_verdicts:
+            sizes = zip(self.verdict_words, (self.verdicts.other_images, self.verdicts.empty_images), strict=True)
+            few = " and ".join(f"{size} {word}" for word, size in sizes if 0 < size < ENOUGH_GROUPS)
+            return few and f"Too few {self.noun}s ({few}) for firm rates: take them as a rough guide."
+        if self.groups is None or self.groups >= ENOUGH_GROUPS:
             return ""
         noun = "patient" if self.of_volumes else self.part_kind or ("group" if self.groups < self.images else "image")
-        few = f"Too few {noun}s ({self.groups} distinct)"
+        few = f"Too few {noun}s ({self.groups} independent)"
         if self.groups < MIN_GROUPS:
-            return f"{few} for an interval: others may score very differently."
-        return f"{few} for a firm interval: take it as a rough guide."
+            return f"{few} for a confidence interval: others may score very differently."
+        return f"{few} for a firm confidence interval: take it as a rough guide."
 
     @property
     def reach(self) -> str:
-        if not self.parts:
-            return ""
-        text = "The score holds for the labelled scenes. Another place or date may score less."
-        if self.objects:
-            text += f" Each {self.part_kind} counts as an image, with the whole of the objects that lie mostly in it."
-        return text
+        text = f"The {self.part_kind}s come from images that the model also trained on, so a new image may score less."
+        return text if self.parts and self.held_out else ""
 
     @property
     def absent(self) -> str:
         names = [item.name for item in self.classes if not item.pixels]
-        return of_absent(names, self.split) if names and len(names) < len(self.classes) else ""
+        is_some = 0 < len(names) < len(self.classes) and not self.has_only_verdicts
+        return of_absent(names, self.split_name) if is_some else ""
+
+    @property
+    def summary(self) -> str:
+        """The headline, and what it was measured on."""
+        lead = self.headline
+        return f"{lead.label}{str(lead).removeprefix(lead.name)} on {self.scored}. {self.remarks}".rstrip()
 
     def __str__(self) -> str:
-        operating_point = self.verdicts and self.verdicts.at_miss_rate
-        if self.leads_with_verdicts:
-            table = [] if self.has_only_verdicts else ["By pixel, on the images with masks:", *self._class_table()]
-            parts = self.training_warning, self.summary, self.leak, operating_point, *table
-            return "\n".join(str(part) for part in parts if part)
-        lines = [self.training_warning, *self._class_table(), self.summary, self.leak]
-        lines += [str(part) for part in (self.objects, self.verdicts, operating_point, self.calibration) if part]
-        if self.parts:
-            lines.append("Precision is the user's accuracy, and recall is the producer's.")
-        lines = [line for line in (*lines, self.absent, self.reach, self.caveat) if line]
-        if self.multi_label:
-            lines.append(
-                "The classes may overlap: each pixel is scored once for each, and the means have no background."
-            )
+        others = [] if self.leads_with_verdicts else [one.short for one in self.metrics[1:]]
+        if self.calibration and others:
+            others.append(Metric("expected calibration error", self.calibration.error).short)
+        table = "" if self.has_only_verdicts else "\n".join([*self._class_table(), ""])
+        scores = self.summary, self.objects, self.verdict_line, self.verdicts and self.verdicts.at_miss_rate
+        lines = [self.training_warning, table, *scores, others and f"Also: {', '.join(others)}."]
+        lines += [self.leak, self.absent, self.reach, self.caveat]
         if any(self.unpredicted):
             lines.append(
                 f"{sum(self.unpredicted):,} {'labels of' if self.multi_label else 'labelled'} pixels were predicted as no class, and count as misses. "
                 "If the images have no data there, give `score` the whole data set as TRUTH."
             )
-        return "\n".join(lines)
+        return "\n".join(str(line) for line in lines if line)
 
     def _class_table(self) -> list[str]:
         width = max(len("class"), *(len(item.name) for item in self.classes))
@@ -343,25 +429,6 @@ class Scores(Record):
                 line += _boundary_columns(item.boundaries)
             lines.append(line)
         return lines
-
-    @property
-    def summary(self) -> str:
-        if self.leads_with_verdicts:
-            return f"{self.verdicts} On {self.scored}. {self.note}".rstrip()
-        miou = _with_interval(self.miou, self.interval)
-        images = self.scored
-        if self.of_volumes:
-            case_dice = _with_interval(self.case_dice, self.case_dice_interval)
-            return f"Case Dice {case_dice}, mIoU {miou} on {images}. {self.note}".rstrip()
-        others = f"mean Dice {percent(self.mean_dice)}, {self.accuracy_name} {percent(self.accuracy)}"
-        return f"mIoU {miou}, {others} on {images}. {self.note}".rstrip()
-
-
-def _with_interval(score: float | None, interval: Interval | None) -> str:
-    if interval is None:
-        return percent(score)
-    low, high = interval
-    return f"{percent(score)} (95%: {percent(low)} to {percent(high)})"
 
 
 def _boundary_columns(scores: Boundaries) -> str:
@@ -438,6 +505,17 @@ class ImageCounts(Record):
     def is_flagged(self, background: int) -> bool:
         return self.flagged or _has_other(self.predicted, background)
 
+    def fractions(self, metric: str, classes: Sequence[int]) -> list[list[float]]:
+        """Numerators and denominators. Summed over images, the mean of their ratios is the metric of these classes."""
+        if metric == OBJECT_F1:
+            found = self.objects
+            return [[2 * found.matched], [found.true + found.predicted]] if found else [[0], [0]]
+        if metric == CASE_DICE:
+            dice = self.dice
+            return [[dice[index] or 0 for index in classes], [dice[index] is not None for index in classes]]
+        unions = [self.true[index] + self.predicted[index] - self.right[index] for index in classes]
+        return [[self.right[index] for index in classes], [*unions]]
+
     @property
     def merit(self) -> float:
         """What a report ranks images by."""
@@ -465,6 +543,21 @@ class ImageCounts(Record):
         if any(self.labelled):
             return 1 - (sum(self.true) + sum(self.predicted) - 2 * sum(self.right)) / sum(self.labelled)
         return sum(self.right) / sum(self.true) if any(self.true) else None
+
+
+def classes_in(metric: str, scores: Scores) -> list[int]:
+    """The indices of the classes that it is a mean over. Case Dice takes the value 0 for a background by any name."""
+    kept = scores.foreground if metric in (FOREGROUND_IOU, CASE_DICE) else scores.classes
+    if metric == CASE_DICE and len(kept) == len(scores.classes) and not scores.multi_label:
+        kept = [item for item in kept if item.value != 0]
+    return [index for index, item in enumerate(scores.classes) if item in kept]
+
+
+def measure(metric: str, images: Sequence[ImageCounts], classes: Sequence[int]) -> float | None:
+    """The mIoU, foreground IoU, case Dice or object F1 of some images."""
+    totals = np.sum([image.fractions(metric, classes) for image in images], 0).reshape(2, -1)
+    ratios = [part / whole for part, whole in totals.T.tolist() if whole]
+    return sum(ratios) / len(ratios) if ratios else None
 
 
 def _has_other(pixels: Sequence[int], background: int) -> bool:

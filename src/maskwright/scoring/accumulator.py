@@ -8,7 +8,16 @@ import numpy as np
 
 from maskwright.models.targets import Target
 from maskwright.schema.classes import IGNORE, has_sure_background
-from maskwright.schema.scores import Boundaries, ClassScore, ImageCounts, ImageScores, Interval, Scores, are_anomalies
+from maskwright.schema.scores import (
+    CASE_DICE,
+    Boundaries,
+    ClassScore,
+    ImageCounts,
+    ImageScores,
+    Interval,
+    Scores,
+    are_anomalies,
+)
 from maskwright.scoring.boundaries import mean_boundaries
 from maskwright.scoring.calibration import BINS, calibration
 from maskwright.scoring.intervals import by_group, class_iou, class_mean, intervals, overall, ratio, sum_by_group
@@ -32,10 +41,8 @@ def case_dice(cases: Sequence[ImageCounts], classes: int, background: int) -> Ca
     if not any(case.is_volume for case in cases):
         return CaseDice([None] * classes)
 
-    groups = sum_by_group(
-        (case.group, [[dice or 0 for dice in case.dice], [dice is not None for dice in case.dice]])
-        for case in sorted(cases, key=lambda case: case.name)
-    )
+    by_name = sorted(cases, key=lambda case: case.name)
+    groups = sum_by_group((case.group, case.fractions(CASE_DICE, range(classes))) for case in by_name)
     is_counted = np.arange(classes) != background
 
     def mean(totals: np.ndarray) -> np.ndarray:

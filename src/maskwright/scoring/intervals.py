@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskwright.schema.scores import ENOUGH_GROUPS, MIN_GROUPS, ImageCounts, Interval
+from maskwright.schema.scores import ENOUGH_GROUPS, MIN_GROUPS, MIOU, ImageCounts, Interval
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 """From sums of groups, [sums, ...], to [sums, values]."""
@@ -65,22 +65,23 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     return np.where(denominator > 0, numerator / np.maximum(denominator, 1), np.nan)
 
 
-class IouDifference(NamedTuple):
+class PairedScores(NamedTuple):
     first: float | None
     second: float | None
     interval: Interval | None
     """Of the second less the first."""
 
 
-def iou_differences(
+def paired_differences(
     first: Sequence[ImageCounts],
     first_classes: Sequence[int],
     second: Sequence[ImageCounts],
     second_classes: Sequence[int],
-) -> list[IouDifference]:
-    """The mIoU over these classes, and then each one's IoU, of two models on the same images in the same order."""
+    metric: str = MIOU,
+) -> list[PairedScores]:
+    """The metric over these classes, and then for each, of two models on the same images in the same order."""
     these, those = (
-        [[[counts[index] for index in classes] for counts in (one.right, one.true, one.predicted)] for one in images]
+        [one.fractions(metric, classes) for one in images]
         for images, classes in ((first, first_classes), (second, second_classes))
     )
     is_swapped = these > those  # The draws must not depend on which model is named first.
@@ -90,14 +91,15 @@ def iou_differences(
     )
 
     def scores(totals: np.ndarray) -> np.ndarray:
-        return np.concatenate([class_mean(class_iou(totals))[..., None], class_iou(totals)], -1)
+        by_class = ratio(*np.moveaxis(totals, -2, 0))
+        return np.concatenate([class_mean(by_class)[..., None], by_class], -1)
 
     found = []
     spans = intervals(groups, lambda totals: np.diff(scores(totals), axis=1)[:, 0], least=-1)
     for pair, span in zip(scores(groups.sum(0)).T.tolist(), spans, strict=True):
         one, other = (None if np.isnan(score) else score for score in pair)
         found.append(
-            IouDifference(other, one, span and (-span[1], -span[0])) if is_swapped else IouDifference(one, other, span)
+            PairedScores(other, one, span and (-span[1], -span[0])) if is_swapped else PairedScores(one, other, span)
         )
     return found
 

@@ -13,7 +13,7 @@ from maskwright.schema.sample import SPARSE_FRACTION, Sample
 from maskwright.schema.scores import Scores
 from maskwright.schema.splits import SeenImages
 
-UNKNOWN_TRAINING = "Not known to be held out: the images that the model, or one that it learned from, trained on are not all on record."
+UNKNOWN_TRAINING = "Not known to be held out: the record of the model's training images is incomplete."
 
 
 def described(
@@ -34,16 +34,15 @@ def described(
     names = record.trained_on(refitted=refitted)
     digests = {record.digests[name] for name in names}
     related = related_among(samples, [sample for sample in catalog.samples if sample.digest in digests])
-    refit = ", scored with the model from before its refit on them" if folder == before_refit else ""
-    note = f"Held out{refit}.{_of_fitting(folder, samples, record)}{of_sparse_labels(samples)}"
+    refit = " The final model was then refitted on these labels too." if folder == before_refit else ""
+    note = f"Held out.{refit}{_of_fitting(folder, samples, record)}{of_sparse_labels(samples)}"
     return scores.replace(held_out=True, note=note, leak=flattery(samples, related))
 
 
 def is_held_out(samples: Sequence[Sample], catalog: Catalog, seen: SeenImages) -> tuple[bool | None, str]:
     """None where that is not known. With the reason, unless they are."""
     if number := seen_among(samples, catalog, seen.images):
-        images = count(number, "image")
-        return False, f"Not held out: the model, or one that it learned from, trained on {images} of these."
+        return False, f"Not held out: the model, or one that it learned from, trained on {number:,} of these."
     return (True, "") if seen.is_complete else (None, UNKNOWN_TRAINING)
 
 
@@ -53,8 +52,8 @@ def _of_fitting(folder: Path, scored: Sequence[Sample], record: DataRecord) -> s
     validation = {record.digests[name] for name, split in record.splits.items() if split == "val"}
     is_fitted = config.thresholds or (config.postprocessing and config.postprocessing.validation_objects)
     if is_fitted and any(one.side or one.digest in validation for one in scored):
-        fitted = "Its thresholds" if config.thresholds else "Four settings of its post-processing"
-        return f" {fitted} were fitted on these labels, which flatters a little."
+        fitted = "Its thresholds" if config.thresholds else "Its post-processing settings"
+        return f" {fitted} were fitted on these labels, so the score is slightly optimistic."
     return ""
 
 
@@ -73,14 +72,14 @@ def _of_leak(related: int) -> str:
     if not related:
         return ""
     return (
-        f"The splits leak: {count(related, 'image')} of these share a series, a parent or a patient with training "
-        "images, or are near-copies. Expect less on unrelated ones."
+        f"The splits leak, so the score is optimistic. Related to training images (same series, source or patient, or "
+        f"near-copies): {count(related, 'image')}."
     )
 
 
 def _of_model_made(scored: Sequence[Sample]) -> str:
     number = sum(sample.is_model_made for sample in scored)
-    return f"The labels of {count(number, 'image')} of these are model-made, which flatters." if number else ""
+    return f"The labels of {count(number, 'image')} are model-made, so the score is optimistic." if number else ""
 
 
 def of_sparse_labels(scored: Sequence[Sample]) -> str:
@@ -95,6 +94,8 @@ def of_sparse_labels(scored: Sequence[Sample]) -> str:
         and not any(sample.sources.label and sample.sources.label.is_bounded for sample in scored)
         and any(sample.pixels.any() for sample in scored)
     )
-    objects = " Objects that are spurious or run on outside the labels count for nothing, which flatters."
+    objects = " Spurious objects outside the labels are not counted."
     has_objects = any(sample.sources.has_objects for sample in scored)
-    return f" Sparse labels seldom lie on edges, so judge those by eye.{objects * has_objects}" if are_sparse else ""
+    return (
+        f" Sparse labels rarely cover boundaries, so judge those by eye.{objects * has_objects}" if are_sparse else ""
+    )

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskwright.schema.results import VerdictDifference, is_clear
-from maskwright.schema.scores import MIN_GROUPS
+from maskwright.schema.results import MetricDifference, is_clear
+from maskwright.schema.scores import AUROC, ERROR_RATES, MIN_GROUPS
 from maskwright.scoring.intervals import intervals, ratio, sum_by_group
 
 
@@ -24,7 +24,7 @@ def _terms(judged: Judged, holds: np.ndarray) -> np.ndarray:
     def above(others: np.ndarray) -> np.ndarray:
         ordered = np.sort(judged.scores[others])
         twice = ordered.searchsorted(judged.scores, "left") + ordered.searchsorted(judged.scores, "right")
-        return np.asarray(twice / (2 * len(ordered)))
+        return np.asarray(twice / max(2 * len(ordered), 1))
 
     return np.stack(
         [holds & ~judged.flagged, ~holds & judged.flagged, holds * above(~holds), ~holds * (1 - above(holds))], 1
@@ -33,11 +33,11 @@ def _terms(judged: Judged, holds: np.ndarray) -> np.ndarray:
 
 def verdict_differences(
     first: Judged, second: Judged, holds: np.ndarray, groups: Sequence[str]
-) -> tuple[VerdictDifference, ...]:
-    """`holds` is whether each image's labels hold anything. Some must, and some not."""
+) -> tuple[MetricDifference, ...]:
+    """`holds` is whether each image's labels hold anything. Only the metrics that are defined are given."""
     among = np.stack([holds, ~holds, holds, ~holds], 1)
     terms = [_terms(one, holds) for one in (first, second)]
-    before, after = (one.sum(0) / among.sum(0) for one in terms)
+    before, after = (ratio(one.sum(0), among.sum(0)) for one in terms)
     by_group = sum_by_group(zip(groups, np.stack([terms[1] - terms[0], among], 1).tolist(), strict=True))
 
     def differences(totals: np.ndarray) -> np.ndarray:
@@ -48,10 +48,10 @@ def verdict_differences(
     spans = intervals(by_group, differences, least=-1)
     bad, good = (by_group[:, 1, :2] > 0).sum(0) >= MIN_GROUPS
     spans = [span if enough else None for span, enough in zip(spans, (bad, good, bad and good), strict=True)]
-    found = tuple(
-        VerdictDifference(name=name, first=one, value=other, interval=span, clear=is_clear(span))
-        for name, one, other, span in zip(
-            ("miss rate", "false alarm rate", "image AUROC"), before.tolist(), after.tolist(), spans, strict=False
-        )
+    if np.isnan([first.scores, second.scores]).any() or np.isnan(before).any():
+        before[2] = np.nan
+    return tuple(
+        MetricDifference(name=name, first=one, value=other, interval=span, clear=is_clear(span))
+        for name, one, other, span in zip((*ERROR_RATES, AUROC), before.tolist(), after.tolist(), spans, strict=False)
+        if not np.isnan(one)
     )
-    return found[:2] if np.isnan([first.scores, second.scores]).any() else found

@@ -72,13 +72,11 @@ def verdicts(images: Sequence[ImageCounts], background: int, *, of_anomalies: bo
 
 def check_miss_rate(rate: float, samples: Sequence[Sample], classes: Classes) -> None:
     if not 0 <= rate < 1:
-        raise MaskwrightError(
-            f"--miss-rate is a fraction of the bad parts, such as 0.01 for one in 100, and not {rate}."
-        )
+        raise MaskwrightError(f"--miss-rate is a fraction of the bad parts, such as 0.01 for 1%, not {rate}.")
     if not has_trade_off(samples, classes) or any(sample.side for sample in samples):
         raise MaskwrightError(
-            f"--miss-rate needs a model with a background, and whole images of up to {MAX_PIXELS:,} pixels, of which some "
-            "hold a defect and some none. Put them in folders `good` and `bad`. Or give the bad parts masks, and pass --missing-labels background."
+            f"--miss-rate needs a model with a background, and whole images of up to {MAX_PIXELS:,} pixels, some "
+            "defective and some good. Put them in folders `good` and `bad`. Or give the bad parts masks, and pass --missing-labels background."
         )
 
 

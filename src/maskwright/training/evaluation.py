@@ -32,7 +32,7 @@ from maskwright.schema.results import Throughput
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.run_record import DataRecord, model_to_score
 from maskwright.schema.sample import Sample
-from maskwright.schema.scores import ImageScores, Scores, percent
+from maskwright.schema.scores import ImageScores, Scores, classes_in, measure, percent
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples, target_of_labels
 from maskwright.scoring.provenance import described, flattery, is_held_out, of_sparse_labels, related_among
@@ -46,7 +46,7 @@ _MAX_SECONDS = 300
 def measure_throughput(model: Segmenter, catalog: Catalog, device: torch.device) -> Throughput:
     """In the first process, while the others wait."""
 
-    def measure() -> Throughput:
+    def timed() -> Throughput:
         predictor, training = Predictor.of(model, device), catalog.split("train")
         volume, slices = model.config.model.volume, None
         if volume:
@@ -67,7 +67,7 @@ def measure_throughput(model: Segmenter, catalog: Catalog, device: torch.device)
             arithmetic=PRECISION_NAMES[predictor.precision],
         )
 
-    return kit.on_first(measure)
+    return kit.on_first(timed)
 
 
 def _as_seen(sample: Sample, config: ModelConfig) -> Sample:
@@ -159,17 +159,21 @@ def _was_scored_on(run: Run, samples: Sequence[Sample]) -> bool:
 def pool_folds(run: Run, catalog: Catalog, folds: Iterable[CountedFold]) -> tuple[Scores, ScoreAccumulator]:
     samples = catalog.split("train") + never_learned(catalog)
     pooled = ScoreAccumulator(target_of_labels(catalog.classes, (sample.sources for sample in samples)))
-    mious, related = [], 0
+    mious, images, related = [], [], 0
     for fold in folds:
         mious.append(fold.counts.matrix.compute(all_processes=False).miou)
+        images.append(fold.counts.images)
         pooled.add(fold.counts)
         related += related_among(fold.held_out, fold.trained_on)
     held_out, doubt = is_held_out(samples, catalog, DataRecord.load(run.data).seen_earlier())
-    percents = [100 * miou for miou in mious if miou is not None]
-    spread = "" if catalog.options.anomaly else f"The folds score {min(percents):.1f} to {max(percents):.1f}. "
-    note = f"Cross-validated: each by a model that did not train on it. {spread}{doubt}".rstrip()
-    note += of_sparse_labels(samples)
-    scores = pooled.scores().replace(split="train", held_out=held_out, folds=tuple(mious), note=note)
+    scores, spread = pooled.scores(), ""
+    metric = scores.headline.name
+    if not scores.leads_with_verdicts:
+        by_fold = (measure(metric, own, classes_in(metric, scores)) for own in images if own)
+        values = [value for value in by_fold if value is not None]
+        spread = f", with {metric} {percent(min(values))} to {percent(max(values))} by fold" if values else ""
+    note = f"{len(mious)}-fold cross-validation{spread}. {doubt}".rstrip() + of_sparse_labels(samples)
+    scores = scores.replace(split="train", held_out=held_out, folds=tuple(mious), note=note)
     return scores.replace(leak=flattery(samples, related)), pooled
 
 
@@ -195,8 +199,8 @@ def compare_with_teacher(
         if teacher_scores is None:
             samples = samples_of(catalog, held_out_split(catalog))
             teacher_scores = count_samples(Predictor.of(teacher, runtime.device), samples, catalog.classes).scores()
-        student_line = f"mIoU {percent(scores.miou)}, {student_line}"
-        teacher_line = f"mIoU {percent(teacher_scores.miou)}, {teacher_line}"
+        student_line = f"{scores.headline.short}, {student_line}"
+        teacher_line = f"{teacher_scores.headline.short}, {teacher_line}"
     say(f"Student: {student_line}.\nTeacher: {teacher_line}.")
 
 

@@ -87,7 +87,7 @@ def test_copies_stay_together_and_are_reported_across_splits(tmp_path):
     (leak,) = problems(result, "duplicate-across-splits")
     assert set(leak.files) == {"test/images/leak.png", *(f"train/images/{index}-3.jpg" for index in range(4))}
     assert problems(result, "empty-mask")[0].files == ("test/masks/fresh.png",)
-    assert "test labels lack 2" in problems(result, "class-missing-from-split")[0].message
+    assert "test labels lack these classes: 2" in problems(result, "class-missing-from-split")[0].message
 
 
 @pytest.mark.parametrize(("first", "second"), [("traincrop", "testcrop"), ("SET-TR", "SET-TE"), ("train", "holdout")])
