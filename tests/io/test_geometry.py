@@ -41,7 +41,7 @@ def mask_of(path, suffix=None):
     image = open_raster(path)
     mask = path.with_name(f"mask{suffix or image.file.mask_suffix}")
     if suffix:
-        write_segmentation(mask, LABELS, image.file, [("a", np.ones(3)), ("b", np.zeros(3))])
+        write_segmentation(mask, LABELS, image.file, [("a", np.ones(3), 0), ("b", np.zeros(3), 0)])
     else:
         image.write_like(mask, LABELS.reshape(image.height, image.width))
     return mask

@@ -114,7 +114,8 @@ def test_a_plan_that_cannot_judge_them_or_has_none_is_refused(folders, plan, tmp
 
 def test_only_confident_answers_on_pixels_with_data_become_labels():
     logits = torch.tensor([[9.0, 0, 0], [0, 0, 9], [1, 0, 0], [0, 9, 0]]).T.reshape(1, 3, 1, 4)
-    model = SimpleNamespace(device=torch.device("cpu"), token_head=SimpleNamespace(decode=lambda *_: logits))
+    head = SimpleNamespace(decode=lambda *_: logits)
+    model = SimpleNamespace(device=torch.device("cpu"), token_head=head, target=ClassTarget(None))
     tokens = torch.ones(1, 1, 1, 1000).half()
     known = Batch(tokens=tokens, labels=torch.ones(1, 1, 4).short())
     unknown = Batch(tokens=tokens, labels=torch.tensor([[[0, 0, 0, IGNORE]]]).short())

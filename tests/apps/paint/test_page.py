@@ -83,5 +83,8 @@ def test_from_an_empty_folder_to_a_trained_model(page, tmp_path):
 
     model = maskwright.load(out / "runs/2/run")
     assert [item.name for item in model.classes] == [NAME, "class 2"]
-    assert (model.predict(files[2], indices=True) == halves(2)[1]).mean() > 0.93
+    is_right = model.predict(files[2], indices=True) == halves(2)[1]
+    assert (
+        is_right[np.r_[:20, 48:64]].mean() > 0.97
+    )  # No stroke is near the edge, so the clock decides where that lies.
     assert [hashlib.sha256(path.read_bytes()).digest() for path in sorted(images.iterdir())] == hashes
