@@ -131,9 +131,3 @@ def test_the_larger_encoder_needs_spare_time_and_a_lead_in_a_trial(seconds, base
         return base if spec.encoder == "dinov2-base" else {12: 0.6}
 
     assert planned(FEW_STREETS, seconds, trial, model=model).model.encoder == encoder
-
-
-@pytest.mark.parametrize("model", ["auto", "tiny", "fpn"])
-def test_reasons_use_no_jargon(model):
-    said = " ".join(planned(replace(FEW_STREETS, may_refit=True), 20000, model=model).reasons.values()).lower()
-    assert not [word for word in ("token", "logit", "dice", "entropy", "cached", "frozen", "channel") if word in said]

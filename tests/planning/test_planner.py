@@ -82,7 +82,7 @@ def test_the_encoders_name_fits_a_model_with_either_head():
 @pytest.mark.parametrize(
     ("facts", "why"),
     [
-        ({"sizes": STREETS.sizes}, "labelled images fill the time"),
+        ({"sizes": STREETS.sizes}, "take the whole budget"),
         ({"validation_sizes": ()}, "no labelled image is held out"),
         ({"is_sparse": True}, "sparse labels"),
         ({"thickness": (60.0, 5.0, 5.0)}, "neither a frozen encoder"),

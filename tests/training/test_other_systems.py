@@ -40,7 +40,7 @@ def test_the_device_and_the_precision_are_printed_and_stored(trained, tmp_path, 
     _, result, said = cli(capsys, "train", trained[0], "--out", tmp_path, "--model", "tiny", "--steps", 1)
     plan = result["plan"]
     assert "CPU core" in plan["device"]
-    assert f"for {plan['device']}, in {plan['precision']}" in said
+    assert all(text in said for text in (f"Plan, for {plan['device']}", plan["precision"]))
     assert plan["device"] in (tmp_path / "plan.json").read_text()
     assert f"on {plan['device']}, in float32" in cli(capsys, "evaluate", tmp_path, "--precision", "fp32")[2]
 

@@ -227,7 +227,7 @@ def test_a_users_own_module_loss_and_sink(data, tmp_path):
 
 
 def test_a_loss_that_is_not_finite_stops_with_advice(data, tmp_path):
-    with pytest.raises(MaskwrightError, match=r"not finite.*lower rate"):
+    with pytest.raises(MaskwrightError, match=r"not finite.*lower learning rate"):
         train(data, out=tmp_path / "run", steps=3, loss=lambda logits, _: logits.sum() * torch.nan, **TINY)
     assert not (tmp_path / "run" / "model").exists()
 

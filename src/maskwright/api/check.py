@@ -26,7 +26,7 @@ from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Sample
 from maskwright.schema.spec import is_spec
 from maskwright.schema.volume import voxel_spacing
-from maskwright.support.console import progress, say
+from maskwright.support.console import as_command, progress, say
 from maskwright.support.files import PathLike, mark_derived, with_suffix
 
 _MAX_SHOWN = 32
@@ -36,6 +36,7 @@ _MAX_SHOWN_FOR_CLASSES = 16
 _FILES_PER_PROBLEM = 2
 
 
+@as_command
 def check(
     data: PathLike,
     *,
@@ -43,6 +44,7 @@ def check(
     write_spec: PathLike | None = None,
     report: PathLike | None = None,
     anomaly: bool = False,
+    verbose: bool = False,
     spacing: str | Sequence[float] | None = None,
     **flags: Unpack[DataFlags],
 ) -> CheckResult:
@@ -50,22 +52,22 @@ def check(
 
     `write_masks` is a new or empty folder for the labels as they were understood. `report` names a page that shows
     them over their images. `write_spec` names a YAML file for the whole reading, which every command takes as its data.
-    With `anomaly`, it reads as `train` does with that.
+    With `anomaly`, it reads as `train` does with that. `verbose` prints every file of every problem.
     """
     options = data_options(data, flags, voxel_spacing(spacing)).replace(anomaly=anomaly)
     if write_masks is not None:
         _check_empty(Path(write_masks))
     if write_spec is not None and not is_spec(Path(write_spec)):
-        raise FileError(write_spec, "is no name for a spec. Give --write-spec a file that ends in .yaml.")
+        raise FileError(write_spec, "does not end in .yaml. Give --write-spec such a name.")
     if report is not None:
         check_replaceable(Path(report))
 
     catalog = read_catalog(Path(data), options)
     result = _summarise(catalog, skip_bad=options.skip_bad)
-    say(str(result))
+    say(result.describe(list(catalog.overview()), verbose=verbose))
     if write_spec is not None:
         save_spec(catalog, Path(write_spec))
-        say(f"Wrote the reading to {write_spec}. Any command takes that file in place of the folder and these flags.")
+        say(f"Wrote the data spec to {write_spec}. Any command takes it in place of the folder and these flags.")
     if write_masks is not None:
         _write_masks(catalog, Path(write_masks))
     if report is not None:
@@ -138,7 +140,7 @@ def _write_page(catalog: Catalog, page: Path) -> None:
     config = model_config_of(catalog, PRESETS["tiny"])
     previews = [(sample.name, preview_of(sample, config)) for sample in _samples_to_show(catalog)]
     write_check(page, catalog, previews, scene_layers(catalog, config))
-    say(f"The labels are shown over their images in {page}.")
+    say(f"Wrote {page}, with the labels overlaid on their images.")
 
 
 def _samples_to_show(catalog: Catalog) -> list[Sample]:

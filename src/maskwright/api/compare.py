@@ -32,7 +32,7 @@ from maskwright.schema.scores import (
 from maskwright.scoring.intervals import paired_differences
 from maskwright.scoring.verdict_differences import Judged, verdict_differences
 from maskwright.scoring.verdicts import with_labels
-from maskwright.support.console import say
+from maskwright.support.console import as_command, say
 from maskwright.support.files import PathLike
 
 _SHOWN = 6
@@ -57,6 +57,7 @@ def _by_content(scores: ImageScores) -> list[ImageCounts]:
     return sorted(scores.images, key=lambda image: (image.digest, image.name))
 
 
+@as_command
 def compare(
     *runs: PathLike,
     data: PathLike | None = None,

@@ -10,7 +10,7 @@ from maskwright.api.predict import predict
 from maskwright.api.train import train
 from maskwright.models.families import PRESETS
 from maskwright.schema.results import TrainResult
-from maskwright.support.console import say
+from maskwright.support.console import as_command, say
 from maskwright.support.files import PathLike
 
 _CLASSES = {"ground": (0, 158, 115), "pond": (0, 114, 178), "house": (213, 94, 0), "path": (240, 228, 66)}
@@ -52,8 +52,14 @@ def write_scenes(folder: Path) -> None:
     (folder / "classes.txt").write_text("\n".join(_CLASSES) + "\n", "utf-8")
 
 
+@as_command
 def demo(
-    *, out: PathLike = "runs/demo", time: str | float = "60s", device: str = "auto", overwrite: bool = False
+    *,
+    out: PathLike = "runs/demo",
+    time: str | float = "60s",
+    device: str = "auto",
+    overwrite: bool = False,
+    verbose: bool = False,
 ) -> TrainResult:
     """Generate a small labelled set in `out`, train on it, score the model, and write masks for the test images."""
     data = Path(out) / "synthetic-data"

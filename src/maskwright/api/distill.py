@@ -11,12 +11,14 @@ from maskwright.planning.inputs import parse_time
 from maskwright.schema.request import Request
 from maskwright.schema.results import TrainResult
 from maskwright.schema.run_folder import Run
+from maskwright.support.console import as_command
 from maskwright.support.files import PathLike
 from maskwright.training.distributed.launcher import in_processes
 from maskwright.training.options import Options
 
 
 @in_processes
+@as_command
 def distill(
     run: PathLike,
     unlabelled: PathLike | None = None,
@@ -35,6 +37,7 @@ def distill(
     score: bool = True,
     skip_bad: bool = False,
     overwrite: bool = False,
+    verbose: bool = False,
 ) -> TrainResult:
     """Train a fast model on the run's data and on the images in `unlabelled`, and save it in the run `out`.
 

@@ -26,7 +26,7 @@ from maskwright.scoring.counting import count_samples
 from maskwright.scoring.provenance import described
 from maskwright.scoring.request import ScoringRequest
 from maskwright.scoring.verdicts import FINE_THRESHOLDS, at_miss_rate, check_miss_rate
-from maskwright.support.console import say
+from maskwright.support.console import as_command, say
 from maskwright.support.files import PathLike, write_csv
 from maskwright.support.processes import on_first
 from maskwright.training.distributed.launcher import in_processes
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 
 @in_processes
+@as_command
 def evaluate(
     run: PathLike,
     data: PathLike | None = None,

@@ -93,11 +93,13 @@ def export(
     say("Exporting. This can take a minute.")
     proto = to_onnx(model)
     agreement, difference = check_export(model, proto.SerializeToString())
-    say(f"On single tiles it agrees with PyTorch on {agreement:.3%} of pixels, and logits differ by {difference:.1g}.")
+    say(
+        f"On single tiles it agrees with PyTorch on {agreement:.3%} of pixels; logits differ by at most {difference:.1g}."
+    )
     if is_tiled:
         agreement = min(agreement, check_tiling(model, with_tiling(proto, model.config.model), catalog))
     else:
-        say("It holds the network alone, so it gives other masks than `predict` unless you tile as that does.")
+        say("The file has no sliding window. To get the masks of `predict`, tile the input as it does.")
 
     cost = None
     if int8 and catalog is not None:
@@ -135,7 +137,7 @@ def _larger_than_a_tile(config: ModelConfig, catalog: Catalog | None) -> tuple[n
     """A part of the largest image, mirrored at its edges if it is too small; and what that is, in words."""
     height, width = (round(fraction * config.model.tile) for fraction in _CHECKED_FRACTIONS_OF_A_TILE)
     if catalog is None:
-        return generated_image(config, height, width), "generated pixels, since the run's data is not at hand"
+        return generated_image(config, height, width), "generated pixels, since the run's data was not found"
     catalog = at_level_of(catalog, config.model) if catalog.has_slides else catalog
     sample = max(catalog.samples, key=lambda sample: sample.window.area)
     with SampleReader.of(sample, catalog.classes, config.bands) as reader:
@@ -149,7 +151,7 @@ class _Trial(NamedTuple):
 
 
 def calibrate_and_quantise(proto: Any, config: ModelConfig, catalog: Catalog) -> Any:
-    say("Calibrating on training images.")
+    say("Calibrating int8 quantisation on training images.")
     catalog = at_level_of(catalog, config.model) if catalog.has_slides else catalog
     store = PixelStore(catalog, ArrayCache())
     samples = catalog.split("train") or catalog.samples

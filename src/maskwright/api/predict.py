@@ -41,7 +41,7 @@ from maskwright.schema.model_config import ModelConfig, refuse_volumes
 from maskwright.schema.plan import PredictionPrecision
 from maskwright.schema.results import PredictResult
 from maskwright.schema.volume import Spacing, parse_spacing
-from maskwright.support.console import progress, say
+from maskwright.support.console import as_command, progress, say
 from maskwright.support.files import PathLike
 from maskwright.support.lock import locked
 from maskwright.support.processes import gather, on_first, rank, shard
@@ -53,6 +53,7 @@ if TYPE_CHECKING:
 
 
 @in_processes
+@as_command
 def predict(
     run: PathLike,
     *inputs: PathLike | Iterable[PathLike],
@@ -140,14 +141,14 @@ def predict(
         say(f"{count(len(masks), 'mask')} in {out}{ending}")
         _say_class_folders(predictor.config.classes)
         if any(job.is_slide for job in done):
-            say(f"The polygons for QuPath (File > Import objects from file) are in {out / FeatureOutput.name}.")
+            say(f"The polygons for QuPath are in {out / FeatureOutput.name}.")
         for name in dict.fromkeys(formats):
-            say(f"The predictions to import and correct are in {out / name}.")
+            say(f"The files for {name} are in {out / name}.")
         if CountTable in outputs:
             _say_objects(done, predictor.target, out)
         if summary:
             say(
-                f"Each image's verdict and confidence is in {out / 'images.csv'}, and their sums are in {out / 'folders.csv'}."
+                f"Verdicts and confidence by image are in {out / 'images.csv'}, and totals by folder in {out / 'folders.csv'}."
             )
     _raise_failures(jobs)
     unfamiliar = tuple(job.path for job in done if job.is_unfamiliar)
@@ -178,10 +179,10 @@ def _say_class_folders(classes: Classes) -> None:
     if not classes.overlap:
         return
     folders = class_folders(classes)
-    say(f"  The classes overlap, so each has a folder, with masks of 0 and 255: {some(folders)}.")
+    say(f"  Multi-label: each class has a folder of masks of 0 and 255: {some(folders)}.")
     for name, folder in zip(classes.names, folders, strict=True):
         if name != folder:
-            say(f"  The class {name!r} is in {folder}, since a folder cannot have its name here.")
+            say(f"  The class {name!r} is in {folder}, since its name is not a valid folder name.")
     if classes.nested:
         say("  Beside those folders are label maps in the training values.")
 
@@ -199,7 +200,7 @@ def _say_objects(jobs: Sequence[Job], target: Target, out: Path) -> None:
     if classes.overlap:
         say("  Each connected region of a class is one object. Each class numbers its own from 1.")
     elif not target.has_instances:
-        say("  Objects that touch count as one. To tell them apart, train on labels that do: see `train --objects`.")
+        say("  Objects that touch count as one. For instance segmentation, train on instance labels with --objects.")
 
 
 def _gather_in_order(own_jobs: list[Job]) -> list[Job]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from maskwright.errors import FileError
 from maskwright.schema.results import TrainResult
 from maskwright.schema.run_folder import Run
+from maskwright.support.console import as_command
 from maskwright.support.files import PathLike
 from maskwright.training.distributed.launcher import in_processes
 from maskwright.training.options import Options
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 
 @in_processes
+@as_command
 def resume(
     run: PathLike,
     data: PathLike | None = None,
@@ -30,12 +32,13 @@ def resume(
     compile: bool = False,
     profile: bool = False,
     score: bool = True,
+    verbose: bool = False,
     module: "nn.Module | None" = None,
     loss: "Callable[[Tensor, Tensor], Tensor] | None" = None,
     augment: "AugmentFunction | None" = None,
     sink: Callable[[int, dict[str, float]], None] | None = None,
 ) -> TrainResult:
-    """Go on exactly where the run stopped, on any number of processes. A finished run keeps all that it has.
+    """Continue exactly where the run stopped, on any number of processes. A finished run keeps all that it has.
 
     `data` says where the run's data is, if it has moved. A run of your own `module`, `loss` or `augment` needs it again.
     """

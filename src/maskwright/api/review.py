@@ -35,7 +35,7 @@ from maskwright.schema.sample import Sample
 from maskwright.schema.window import Window
 from maskwright.scoring.label_review import Conflict, Inspection, Pair, inspect_sample, label_error_scores
 from maskwright.support.cache import ArrayCache
-from maskwright.support.console import progress, say
+from maskwright.support.console import as_command, progress, say
 from maskwright.support.files import PathLike, remove
 from maskwright.training.evaluation import train_folds
 from maskwright.training.feature_cache import FeatureStore
@@ -50,6 +50,7 @@ _MAX_SAID = 10
 _MIN_FOLDS = 2
 
 
+@as_command
 def review(
     run: PathLike,
     *,

@@ -19,6 +19,7 @@ from maskwright.schema.request import AUTO, Request
 from maskwright.schema.results import TrainResult
 from maskwright.schema.run_folder import Run
 from maskwright.schema.volume import voxel_spacing
+from maskwright.support.console import as_command
 from maskwright.support.files import PathLike
 from maskwright.training.distributed.launcher import in_processes
 from maskwright.training.options import Options
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 
 @in_processes
+@as_command
 def train(
     data: PathLike,
     *,
@@ -57,6 +59,7 @@ def train(
     score: bool = True,
     dry_run: bool = False,
     overwrite: bool = False,
+    verbose: bool = False,
     loss: "Callable[[Tensor, Tensor], Tensor] | None" = None,
     augment: "AugmentFunction | None" = None,
     sink: Callable[[int, dict[str, float]], None] | None = None,
@@ -71,8 +74,8 @@ def train(
     With `anomaly`, it learns from good images alone, which need no labels.
     `model` may be a module from normalised pixels [batch, bands, height, width] to logits. `loss` takes logits and
     int64 class indices, with -1 for no label. `augment(image, mask, generator)` returns a changed image and mask.
-    `sink` is called with each logged step and its values.
-    On an unfinished run, the same call goes on from the last checkpoint.
+    `sink` is called with each logged step and its values. `verbose` also prints the plan's reasons.
+    On an unfinished run, the same call resumes from the last checkpoint.
     """
     started = monotonic()
     seconds = None if time is None else parse_time(time)
@@ -103,7 +106,7 @@ def train(
     _check_folds(folds, stored_plan, score=score)
     if folds and unlabelled is not None:
         raise MaskwrightError(
-            "--folds holds out every image in turn, so no relative of any could be --unlabelled. Leave out one."
+            "--folds cannot go with --unlabelled: an unlabelled image could leak into any fold. Leave out one."
         )
     request = Request(
         model=model if isinstance(model, str) else CUSTOM,
@@ -177,7 +180,7 @@ def _check_folds(folds: int | None, plan: Plan | None, *, score: bool) -> None:
     if folds < 2:
         raise MaskwrightError("--folds must be at least 2.")
     if not score:
-        raise MaskwrightError("--folds is a way to score, so it cannot go with --no-score.")
+        raise MaskwrightError("--folds is cross-validated scoring, so it cannot go with --no-score.")
     if plan and plan.teacher and plan.teacher.model:
         raise MaskwrightError("A teacher has seen every fold, so --folds cannot go with a plan that has one.")
 

@@ -9,22 +9,27 @@ from maskwright.errors import MaskwrightError
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("reading a folder of data; of these, a spec takes only --skip-bad").add_argument
+    add = parser.add_argument_group("reading a data folder (with a spec, only --skip-bad applies)").add_argument
     add(
         "--images",
         metavar="GLOB",
         action="append",
-        help="a folder or a quoted glob in the data, if the images are not found",
+        help="a folder or quoted glob of the images, if they are not found",
     )
-    add("--masks", metavar="GLOB", action="append", help="the same for the labels: masks, or files of shapes")
+    add("--masks", metavar="GLOB", action="append", help="the same for the labels: masks or annotation files")
     add("--classes", metavar="FILE", help="class names and colours; can also merge, renumber or ignore values")
     add(
         "--ignore",
         metavar="VALUE",
         action="append",
-        help="a number, '#rrggbb' or class name that is no label; repeatable",
+        help="the ignore index: a number, '#rrggbb' or class name; repeatable",
     )
-    add("--bands", metavar="LIST", action="append", help="the bands to train on, by name or number from 1: 4,3,2")
+    add(
+        "--bands",
+        metavar="LIST",
+        action="append",
+        help="the bands (channels) to train on, by name or number from 1: 4,3,2",
+    )
     add("--split-lists", metavar="GLOB", help="the files that list the splits, or none, if there are several sets")
     add(
         "--group",
@@ -34,60 +39,71 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--class-field",
         metavar="NAME",
-        help="the column or property that names a shape's class; `file` or `folder` for that name; `none` for one class",
+        help="the column or property with a shape's class; `file` or `folder` to use that name; `none` for one class",
     )
     add(
         "--objects",
         action="store_true",
-        help="the labels are separate objects, as in masks with a number for each cell",
+        help="instance segmentation: the labels are separate objects, such as an id for each cell",
     )
-    add("--no-objects", dest="objects", action="store_false", help="a mask's numbers are classes")
-    add("--overlapping", action="store_true", help="a pixel can have several classes (multi-label)")
+    add("--no-objects", dest="objects", action="store_false", help="semantic segmentation: a mask's values are classes")
+    add("--overlapping", action="store_true", help="multi-label: a pixel can have several classes")
     add(
         "--no-overlapping",
         dest="overlapping",
         action="store_false",
-        help="a pixel has only the class that is smaller or drawn on top",
+        help="one class a pixel: the smaller or topmost shape wins",
     )
-    add("--missing-labels", choices=["background", "skip"], help="what an image without a label file is")
-    add("--unannotated", choices=["background", "skip"], help="what the rest of a slide with no drawn region is")
+    add("--missing-labels", choices=["background", "skip"], help="how to treat an image without a label file")
+    add(
+        "--unannotated",
+        choices=["background", "skip"],
+        help="how to treat the rest of a slide that has no annotated region",
+    )
     add(
         "--partial-labels",
         metavar="GLOB",
         action="append",
-        help="images that were never labelled for some class, which may lie in their background",
+        help="images not annotated for every class, whose background is ignored",
     )
-    add("--skip-bad", action="store_true", help="go on without the files that have errors")
+    add("--skip-bad", action="store_true", help="skip the files that have errors")
 
 
 def add_spacing_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--spacing", metavar="Z,Y,X", help="a voxel's sides in mm, if the files lack them: slices, rows, columns"
+        "--spacing", metavar="Z,Y,X", help="voxel spacing in mm, if the files lack it: slices, rows, columns"
     )
 
 
 def add_postprocessing_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("fewer false alarms, or fewer misses").add_argument
-    add("--threshold", type=float, metavar="P", help="how sure a pixel must be to leave the background, from 0 to 1")
-    add("--min-size", type=int, metavar="N", help="the fewest pixels in a region; smaller ones become background")
+    add = parser.add_argument_group("post-processing").add_argument
+    add(
+        "--threshold",
+        type=float,
+        metavar="P",
+        help="the least foreground probability, from 0 to 1; higher gives fewer false alarms",
+    )
+    add("--min-size", type=int, metavar="N", help="remove connected components of fewer pixels")
 
 
 def add_mpp_flag(parser: argparse.ArgumentParser) -> None:
-    what = "predict slides at so many microns per pixel (the default is the model's, or else full size)"
+    what = "predict slides at this many microns per pixel (the default is the model's, or else full size)"
     parser.add_argument("--mpp", type=float, metavar="MICRONS", help=what)
 
 
 def add_device_flags(parser: argparse.ArgumentParser, *, precision: bool = False, processes: bool = False) -> None:
     parser.add_argument("--device", help="auto (the default), cpu, cuda, cuda:N or mps")
     if processes:
-        parser.add_argument("--processes", type=int, metavar="N", help="share the work; on GPUs, one for each")
+        parser.add_argument("--processes", type=int, metavar="N", help="data-parallel processes; on GPUs, one for each")
     if precision:
         parser.add_argument(
             "--precision",
             choices=["auto", "fp32", "bf16", "fp16"],
-            help="auto (the default) is fp32; the others can be faster, and move a few pixels",
+            help="auto (the default) is fp32; mixed precision can be faster, and changes a few pixels",
         )
-        parser.add_argument("--tta", action="store_true", help="average over flips: slower, and often a little better")
+        parser.add_argument(
+            "--tta", action="store_true", help="test-time augmentation with flips: slower, often a little better"
+        )
 
 
 def add_scoring_flags(parser: argparse.ArgumentParser) -> None:
@@ -97,24 +113,34 @@ def add_scoring_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--spacing",
         metavar="SIZE",
-        help="for those, a pixel's size, or its height and width: 0.5,0.8 (the default is 1); or a voxel's three sides",
+        help="for those, the pixel size: 0.5 or 0.5,0.8 (the default is 1); or the voxel spacing Z,Y,X",
     )
     add("--tolerance", type=float, metavar="DISTANCE", help="for surface Dice (the default is two pixels)")
 
 
+def add_verbose_flag(parser: argparse.ArgumentParser, what: str = "also print the reasons for the plan") -> None:
+    parser.add_argument("--verbose", action="store_true", help=what)
+
+
 def add_running_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("carrying out the plan").add_argument
+    add = parser.add_argument_group("running").add_argument
     add(
         "--workers",
         type=int,
         metavar="N",
-        help="loader processes (the default is 0 on a CPU, and else follows the cores)",
+        help="data loader workers (the default is 0 on a CPU, and by core count on a GPU)",
     )
-    add("--micro-batch", type=int, metavar="N", help="the most crops at once (on a GPU the default fits its memory)")
-    add("--compile", action="store_true", help="use torch.compile; compiling comes on top of the budget")
-    add("--profile", action="store_true", help="say where each stage's time goes")
+    add(
+        "--micro-batch",
+        type=int,
+        metavar="N",
+        help="accumulate gradients over batches of N (on a GPU the default fits its memory)",
+    )
+    add("--compile", action="store_true", help="use torch.compile; compile time is not counted in --time")
+    add("--profile", action="store_true", help="print where each stage's time goes")
     add("--no-score", dest="score", action="store_false", help="stop once the model is saved")
     add_device_flags(parser, processes=True)
+    add_verbose_flag(parser)
 
 
 class Subcommand(NamedTuple):
@@ -130,15 +156,17 @@ def _demo(parser: argparse.ArgumentParser) -> None:
     add("--time", help="the default is 60s")
     add("--overwrite", action="store_true", help="replace the run that is in --out")
     add_device_flags(parser)
+    add_verbose_flag(parser)
 
 
 def _check(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help="a folder of images and labels, or a spec")
-    add("--write-spec", metavar="FILE.yaml", help="write the whole reading, to edit and to pass in place of DATA")
-    add("--write-masks", metavar="DIR", help="write the labels as they were understood")
+    add("--write-spec", metavar="FILE.yaml", help="write the inferred data spec, to edit and to pass as DATA")
+    add("--write-masks", metavar="DIR", help="write the labels as masks, as training reads them")
     add("--report", metavar="FILE.html", help="write a page that shows the labels over their images")
     add("--anomaly", action="store_true", help="read the data as `train --anomaly` does")
+    add_verbose_flag(parser, "list every file of every problem")
     add_spacing_flag(parser)
     add_data_flags(parser)
 
@@ -146,7 +174,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
 def _paint(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("images", metavar="IMAGES", help="a folder of images, which is never changed")
-    add("--out", metavar="DIR", required=True, help="the folder for the strokes; pass it again to go on")
+    add("--out", metavar="DIR", required=True, help="the folder for the strokes; pass it again to continue")
     add("--port", type=int, metavar="N", help="the default is 8765, or any that is free")
     add(
         "--masks",
@@ -159,8 +187,8 @@ def _paint(parser: argparse.ArgumentParser) -> None:
     add("--objects", action="store_true", help="the shapes or numbers in --masks are separate objects")
     add("--no-objects", dest="objects", action="store_false", help="they are classes")
     add("--class-field", metavar="NAME", help="what names the class of a shape in --masks, as for check")
-    add("--missing-labels", choices=["background", "skip"], help="what an image without a file in --masks is")
-    add("--skip-bad", action="store_true", help="go on without the files in --masks that have errors")
+    add("--missing-labels", choices=["background", "skip"], help="how to treat an image without a file in --masks")
+    add("--skip-bad", action="store_true", help="skip the files in --masks that have errors")
     add("--init", metavar="RUN", help="start from this trained model and its classes")
     add_device_flags(parser)
 
@@ -169,13 +197,13 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help="a folder of images and labels, or a spec")
     add("--out", metavar="RUN", help="the folder for the plan, logs, model and scores")
-    add("--time", help="from the start to the saved model: 90s, 10m, 2h (the default suits the data's size)")
-    add("--steps", type=int, metavar="N", help="a number of steps in place of a time")
+    add("--time", help="wall-clock budget up to the saved model: 90s, 10m, 2h (the default suits the data's size)")
+    add("--steps", type=int, metavar="N", help="a budget in training steps, in place of --time")
     add("--fps", type=float, metavar="N", help="the model must predict N typical images a second on this machine")
     add("--model", help="auto (the default), tiny, dinov2-small, unet, fpn:resnet50, ...; a wrong name lists all")
     add("--encoder", metavar="NAME", help="any timm model as the frozen encoder of the default recipe")
-    add("--unlabelled", metavar="DIR", help="images without labels, learned from where validation shows that they help")
-    add("--anomaly", action="store_true", help="anomaly detection: learn from good images alone, without labels")
+    add("--unlabelled", metavar="DIR", help="semi-supervised: images for pseudo-labels, used if validation improves")
+    add("--anomaly", action="store_true", help="anomaly detection: train on good images alone, without labels")
     add("--plan", metavar="FILE", help="run this stored or edited plan.json")
     add(
         "--set",
@@ -184,11 +212,11 @@ def _train(parser: argparse.ArgumentParser) -> None:
         help="change a field of the plan: stages.head.steps=500; repeatable",
     )
     add("--dry-run", action="store_true", help="only show the plan")
-    add("--folds", type=int, metavar="K", help="cross-validate after training; each fold trains once more")
-    add("--seed", type=int, metavar="N")
+    add("--folds", type=int, metavar="K", help="K-fold cross-validation; trains K more models")
+    add("--seed", type=int, metavar="N", help="the random seed (the default is 0)")
     add("--init", metavar="WEIGHTS", help="fine-tune a run, a checkpoint, or a state dict that fits --model")
-    add("--deterministic", action="store_true", help="on a GPU, use only kernels that repeat exactly")
-    add("--checkpoint-every", type=int, metavar="STEPS")
+    add("--deterministic", action="store_true", help="on a GPU, use only deterministic kernels")
+    add("--checkpoint-every", type=int, metavar="STEPS", help="the default is about once a minute")
     add("--overwrite", action="store_true", help="replace the run that is in --out")
     add_running_flags(parser)
     add_spacing_flag(parser)
@@ -211,7 +239,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
         "--miss-rate",
         type=float,
         metavar="P",
-        help="find the flags with the fewest false alarms at this rate, such as 0.01",
+        help="find the --threshold and --min-size with the fewest false alarms at this miss rate, such as 0.01",
     )
     add_mpp_flag(parser)
     add_device_flags(parser, precision=True, processes=True)
@@ -232,8 +260,8 @@ def _score(parser: argparse.ArgumentParser) -> None:
 def _predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="a run, its model folder, an ONNX file, or hf://OWNER/NAME")
-    add("inputs", metavar="INPUT", nargs="+")
-    add("--out", metavar="DIR", required=True)
+    add("inputs", metavar="INPUT", nargs="+", help="images, volumes or slides, or folders of them")
+    add("--out", metavar="DIR", required=True, help="the folder for the masks")
     add("--overwrite", action="store_true", help="replace any file in DIR that has a mask's name")
     add("--confidence", action="store_true", help="also write each pixel's probability, in percent, to DIR/confidence")
     add("--overlays", action="store_true", help="also write the masks over their images to DIR/overlays")
@@ -242,12 +270,12 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add(
         "--objects",
         action="store_true",
-        help="also number, count and measure objects: DIR/objects, DIR/counts.csv, DIR/objects.csv",
+        help="also write instance masks, counts and measurements: DIR/objects, DIR/counts.csv, DIR/objects.csv",
     )
     add(
         "--summary",
         action="store_true",
-        help="also write verdicts, confidence and sums: DIR/images.csv, DIR/folders.csv",
+        help="also write a verdict and confidence for each image: DIR/images.csv, DIR/folders.csv",
     )
     add(
         "--format",
@@ -258,7 +286,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add(
         "--spacing",
         metavar="SIZE",
-        help="for --objects a pixel's size, or its height and width; or a voxel's Z,Y,X in mm; or a slide's in microns",
+        help="the pixel size for --objects (one value, or height,width); voxel spacing Z,Y,X in mm; or a slide's microns per pixel",
     )
     add_mpp_flag(parser)
     add_postprocessing_flags(parser)
@@ -272,11 +300,15 @@ def _export(parser: argparse.ArgumentParser) -> None:
         "data",
         metavar="DATA",
         nargs="?",
-        help="to check the file on, and for --int8; the default is the run's own data",
+        help="images to verify the file and calibrate --int8 on; the default is the run's own data",
     )
     add("--out", metavar="FILE.onnx", required=True)
-    add("--int8", action="store_true", help="quantise, and say what that costs and gains")
-    add("--one-tile", action="store_true", help="the network alone, without tiling, for runtimes that have no loops")
+    add("--int8", action="store_true", help="quantise to int8, and measure the score and the speed-up")
+    add(
+        "--one-tile",
+        action="store_true",
+        help="export the network without the sliding window, for runtimes without Loop",
+    )
     add("--overwrite", action="store_true", help="replace FILE.onnx")
     add_postprocessing_flags(parser)
 
@@ -294,13 +326,13 @@ def _serve(parser: argparse.ArgumentParser) -> None:
 def _distill(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="the teacher")
-    add("unlabelled", metavar="UNLABELLED", nargs="?", help="more images, which the teacher labels")
+    add("unlabelled", metavar="UNLABELLED", nargs="?", help="more images, for the teacher's pseudo-labels")
     add("--out", metavar="RUN2", required=True)
-    add("--time", help="from the start to the saved model (the default is 10m)")
-    add("--steps", type=int, metavar="N", help="a number of steps in place of a time")
+    add("--time", help="wall-clock budget up to the saved model (the default is 10m)")
+    add("--steps", type=int, metavar="N", help="a budget in training steps, in place of --time")
     add("--model", help="auto (the default), compact, tiny, or a decoder such as fpn")
-    add("--seed", type=int, metavar="N")
-    add("--skip-bad", action="store_true", help="go on without the files that have errors")
+    add("--seed", type=int, metavar="N", help="the random seed (the default is 0)")
+    add("--skip-bad", action="store_true", help="skip the files that have errors")
     add("--overwrite", action="store_true", help="replace the run that is in --out")
     add_running_flags(parser)
 
@@ -314,8 +346,8 @@ def _report(parser: argparse.ArgumentParser) -> None:
 def _review(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN")
-    add("--folds", type=int, metavar="K", help="quick models to train (the default is 3)")
-    add("--skip-bad", action="store_true", help="go on without the files that have errors")
+    add("--folds", type=int, metavar="K", help="cross-validation folds, each with a quick model (the default is 3)")
+    add("--skip-bad", action="store_true", help="skip the files that have errors")
     add_device_flags(parser)
 
 
@@ -334,7 +366,7 @@ def _embed(parser: argparse.ArgumentParser) -> None:
     add("run", metavar="RUN")
     add("data", metavar="DATA", nargs="?", help="the default is the run's own data")
     add("--out", metavar="FILE", required=True, help="a NumPy .npz archive")
-    add("--probe", action="store_true", help="fit a linear classifier, and score it on other images")
+    add("--probe", action="store_true", help="fit a linear probe, and score it on held-out images")
     add("--points", type=int, metavar="N", help="labelled pixels for each tile (the default is 64)")
     add("--split", help="train, val, test or all (the default)")
     add("--overwrite", action="store_true", help="replace FILE")
@@ -344,21 +376,21 @@ def _embed(parser: argparse.ArgumentParser) -> None:
 
 SUBCOMMANDS = (
     Subcommand("demo", "train and score on a small generated set", "--out runs/demo", _demo),
-    Subcommand("check", "say how the data is read and what is wrong with it", "tiles/ --ignore 255", _check),
+    Subcommand("check", "show how the data is read, and its problems", "tiles/ --ignore 255", _check),
     Subcommand("paint", "paint a few strokes in the browser, and get a model", "photos/ --out painted/", _paint),
     Subcommand("train", "plan, train and score a model", "tiles/ --out runs/first --time 10m", _train),
-    Subcommand("resume", "go on exactly where a run stopped", "runs/first --processes 2", _resume),
-    Subcommand("evaluate", "score a model at the labels' own size", "runs/first --split test", _evaluate),
-    Subcommand("score", "score masks from any tool against true ones", "predicted/ tiles/masks/", _score),
+    Subcommand("resume", "continue a run exactly where it stopped", "runs/first --processes 2", _resume),
+    Subcommand("evaluate", "score a model at full resolution", "runs/first --split test", _evaluate),
+    Subcommand("score", "score masks from any tool against the ground truth", "predicted/ tiles/masks/", _score),
     Subcommand("predict", "write masks for images and folders", "runs/first new_images/ --out masks/", _predict),
     Subcommand(
         "export", "write the model as one ONNX file, and check it", "runs/first --out model.onnx --int8", _export
     ),
-    Subcommand("serve", "answer predictions over HTTP", "runs/first --port 8000", _serve),
-    Subcommand("distill", "train a small, fast model from a run", "runs/first more_images/ --out runs/fast", _distill),
+    Subcommand("serve", "serve predictions over HTTP", "runs/first --port 8000", _serve),
+    Subcommand("distill", "distil a run into a small, fast model", "runs/first more_images/ --out runs/fast", _distill),
     Subcommand("report", "write a run's offline HTML report", "runs/first", _report),
     Subcommand("review", "rank the labels that are likeliest to be wrong", "runs/first", _review),
-    Subcommand("compare", "say whether models differ by more than noise", "runs/first runs/second", _compare),
+    Subcommand("compare", "test whether models differ significantly", "runs/first runs/second", _compare),
     Subcommand(
         "embed", "write encoder features with their labels", "runs/first tiles/ --out features.npz --probe", _embed
     ),
@@ -380,7 +412,7 @@ class _Parser(argparse.ArgumentParser):
 def _build() -> argparse.ArgumentParser:
     top = _Parser(
         prog="maskwright",
-        description="Semantic segmentation: a folder of images and labels in; a model, scores and masks out.",
+        description="Semantic and instance segmentation: a folder of images and labels in; a model, scores and masks out.",
         epilog="example: maskwright train tiles/ --out runs/first --time 10m",
     )
     top.add_argument("--version", action="version", version=f"maskwright {__version__}")

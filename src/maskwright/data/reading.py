@@ -15,7 +15,7 @@ from maskwright.data.spec.reading import class_table, read_spec, with_names_of_l
 from maskwright.data.splits.holdout import as_in_run, split_to_train_on
 from maskwright.data.text import fold
 from maskwright.errors import FileError, MaskwrightError, count, some
-from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
+from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem, warning_lines
 from maskwright.schema.classes import UNNAMED_OBJECT
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.run_record import DataRecord, run_data
@@ -45,6 +45,8 @@ _KEY_OF_FLAG = {
 }
 """The key of a spec that says what each flag for reading a folder does."""
 _MAX_WARNINGS = 12
+_HASH = re.compile(r"([0-9a-f]{8})[0-9a-f]{24,}")
+"""Some data sets name their files so."""
 
 
 @collecting_only_new_objects()
@@ -231,11 +233,11 @@ def _with_bands_of(model: ModelConfig, spec: DatasetSpec) -> DatasetSpec:
 def tell(assumptions: Sequence[str], problems: Sequence[Problem], *, skip_bad: bool) -> None:
     """Say how the data was read. Errors stop the command, unless their files may be skipped."""
     for assumption in assumptions:
-        say(f"  {assumption}")
-    warnings = [problem for problem in problems if problem.severity == "warning"]
+        say("  " + _HASH.sub(r"\1...", assumption))
+    warnings = list(warning_lines(problems))
     errors = [problem for problem in problems if problem.severity == "error"]
-    for problem in warnings[:_MAX_WARNINGS]:
-        say(f"  {problem}")
+    for warning in warnings[:_MAX_WARNINGS]:
+        say(f"  {warning}")
     if len(warnings) > _MAX_WARNINGS:
         say(f"  and {count(len(warnings) - _MAX_WARNINGS, 'more warning')}; `maskwright check` lists all.")
     skippable = all(problem.files for problem in errors)

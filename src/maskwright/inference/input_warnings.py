@@ -104,7 +104,7 @@ def remarks_in_words(remarks: Remarks, config: ModelConfig) -> Iterator[str]:
     """One warning of a kind for all the images of a call."""
     warnings = [remark for remark in remarks if isinstance(remark, InputWarning)]
     for text in dict.fromkeys(warning.text for warning in warnings):
-        yield f"{text} [{some(warning.path for warning in warnings if warning.text == text)}]"
+        yield f"{text} [{some((warning.path for warning in warnings if warning.text == text), 2)}]"
 
     ranges = [remark for remark in remarks if isinstance(remark, ImageRange)]
     if config.value_range is None or config.bands.dtype == "uint8":

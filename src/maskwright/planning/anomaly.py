@@ -63,8 +63,8 @@ def plan_anomaly(profile: Profile, model: ModelChoice, request: Request, machine
         bank = np.clip(expected * tokens // _TOKENS_PER_ENTRY, *_BANK_SIZES)
         spec = spec.replace(bank=int(min(bank, expected * tokens)))
     reasons[STAGE] = (
-        f"{spec.bank:,} tokens from {'about ' * (expected < images)}{count(expected, 'good image')}, at a scale of "
-        f"{spec.scale:g}. The threshold comes from each of those against the others."
+        f"{spec.bank:,} patch features from {'about ' * (expected < images)}{count(expected, 'good image')}. "
+        "The threshold is set by leave-one-out."
     )
     times = StageTimes(steps=expected * image_seconds(spec))
     return Plan(

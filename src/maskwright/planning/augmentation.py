@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from maskwright.models.families import family_of
-from maskwright.schema.classes import Classes, is_placeholder
+from maskwright.schema.classes import Classes, is_background, is_placeholder
 from maskwright.schema.plan import Augment, ModelSpec
 from maskwright.schema.profile import Imagery, Profile, VolumeProfile
 
@@ -51,10 +51,10 @@ _PASSES_TO_LEARN_BY_HEART = (10, 100)
 _LEFT_TO_RIGHT = 2
 """The axis of a volume."""
 _USUALLY: dict[Imagery, str] = {
-    "map": "maps have no right way up",
-    "grey": "grey images, such as those of a microscope, often have no right way up",
-    "multi-band": "images with special bands, such as those of a satellite, seldom have a right way up",
-    "photo": "colour photographs usually have a right way up",
+    "map": "maps have no fixed orientation",
+    "grey": "greyscale images, as from a microscope, often have no fixed orientation",
+    "multi-band": "multispectral images seldom have a fixed orientation",
+    "photo": "colour photos are usually upright",
 }
 
 
@@ -208,14 +208,8 @@ def choose_augment(profile: Profile, spec: ModelSpec) -> tuple[Augment, str]:
         augment = augment.replace(light=_USUAL_LIGHT, tilt=_TILT_OF_PATIENTS)
     elif profile.has_objects:
         augment = augment.replace(rare=_CROPS_AT_OBJECTS)
-    orientations = (
-        "mirrored and turned" if turn else "mirrored but not turned" if mirror else "neither mirrored nor turned"
-    )
-    variety = "" if family_of(spec).trains_on_tokens else " For variety they are zoomed and made lighter or darker."
-    return (
-        augment,
-        f"{why}. So, unless you set otherwise, training images are {orientations}.{variety} Rare classes are shown more often.",
-    )
+    chosen = "flips and rotations" if turn else "flips, but no 90° rotations" if mirror else "no flips or 90° rotations"
+    return augment, f"{why}. So {chosen}, unless you set otherwise."
 
 
 def for_passes(augment: Augment, passes: float) -> Augment:
@@ -228,15 +222,12 @@ def for_passes(augment: Augment, passes: float) -> Augment:
 def _choose_orientations(profile: Profile) -> _Orientations:
     """Half a turn swaps left and right as a mirror does, so nothing is turned that may not be mirrored."""
     if profile.named_sides:
-        why = f"{_both(profile.named_sides)} are a left and a right, which a mirror or a turn would mix up"
+        why = f"{_both(profile.named_sides)} are a left and a right"
         return _Orientations(mirror=False, turn=False, why=why)
     if profile.volume:
         return _orientations_of_volumes(profile.volume)
     if profile.side_by_side:
-        why = (
-            f"{_both(profile.side_by_side)} are of like size and nearly always on the same sides of each other, "
-            "like a left and a right, which a mirror or a turn would mix up"
-        )
+        why = f"{_both(profile.side_by_side)} are of similar size and keep their sides, like a left and a right"
         return _Orientations(mirror=False, turn=False, why=why)
     turn, why = _choose_turns(profile)
     return _Orientations(mirror=True, turn=turn, why=why)
@@ -244,28 +235,27 @@ def _choose_orientations(profile: Profile) -> _Orientations:
 
 def _orientations_of_volumes(volume: VolumeProfile) -> _Orientations:
     if volume.keeps_a_side:
-        why = f"the class '{volume.keeps_a_side}' nearly always lies to the same side, so left and right matter"
+        which = "" if is_background(volume.keeps_a_side) else f": the class '{volume.keeps_a_side}' keeps to one side"
+        why = f"the labels are not left-right symmetric{which}"
         return _Orientations(mirror=False, turn=False, why=why)
     if not volume.spec.is_placed:
-        return _Orientations(mirror=True, turn=True, why="stacks, such as those of a microscope, have no right way up")
+        return _Orientations(mirror=True, turn=True, why="microscopy stacks have no fixed orientation")
     if _LEFT_TO_RIGHT in volume.spec.thick_axes:
-        return _Orientations(mirror=False, turn=False, why="slices show patients from the side, and all face one way")
-    return _Orientations(
-        mirror=True, turn=False, why="patients all lie the same way up, and no class keeps to one side"
-    )
+        return _Orientations(mirror=False, turn=False, why="the slices are sagittal, and all face one way")
+    return _Orientations(mirror=True, turn=False, why="scans share one orientation, and no class keeps to one side")
 
 
 def _choose_turns(profile: Profile) -> tuple[bool, str]:
     if profile.upright is not None and profile.upright >= UPRIGHT:
-        return False, "the labels differ between the top and the bottom of the images, so it matters which way is up"
+        return False, "the labels differ between the top and the bottom, so the images are upright"
     if profile.stacked:
         return False, f"{_both(profile.stacked)} nearly always lie one above the other, in the same order"
     if profile.upright is None:
-        why = f"there are too few images to tell whether it matters which way is up, but {_USUALLY[profile.imagery]}"
+        why = f"there are too few images to tell whether they are upright, but {_USUALLY[profile.imagery]}"
         return profile.imagery != "photo", why
     if profile.imagery in ("map", "slide"):
-        return True, f"the images are {profile.imagery}s, which have no right way up"
-    return True, "the labels show no clear difference between the top and the bottom of the images"
+        return True, f"the images are {profile.imagery}s, which have no fixed orientation"
+    return True, "the labels do not differ between the top and the bottom"
 
 
 def _both(names: tuple[str, str]) -> str:

@@ -54,7 +54,7 @@ def choose_student(model: str, teacher: ModelConfig) -> str:
     if model == AUTO:
         return "compact" if teacher.model.pretrained else "tiny"
     if not family_of(find_preset(model)).can_be_student():
-        raise MaskwrightError(f"--model {model} is no convolutional model. Choose compact, tiny or one such as fpn.")
+        raise MaskwrightError(f"--model {model} is not a CNN. Choose compact, tiny or one such as fpn.")
     return model
 
 
@@ -77,7 +77,7 @@ def student_request(request: Request, spent: float) -> Request:
 def with_teacher(plan: Plan, request: Request, teacher: ModelConfig, coverage: Coverage) -> Plan:
     """The plan of a student alone, made into that of the distillation which `request` asks for."""
     reasons = {topic: reason for topic, reason in plan.reasons.items() if topic != unlabelled.STAGE} | {
-        "model": f"{request.model}, a small and fast network.",
+        "model": f"{request.model}, a small and fast CNN as the student.",
         "teacher": _coverage_reason(coverage),
     }
     plan = plan.replace(
@@ -93,8 +93,8 @@ def _coverage_reason(coverage: Coverage) -> str:
     new = min(coverage.predicted, coverage.unlabelled)
     labelled = coverage.predicted - new
     return (
-        f"predicts {new:,} of {count(coverage.unlabelled, 'unlabelled block')} of images and {labelled:,} of "
-        f"{coverage.labelled:,} labelled ones, as far as time and memory allow."
+        f"soft labels for {new:,} of {coverage.unlabelled:,} unlabelled and {labelled:,} of "
+        f"{count(coverage.labelled, 'labelled image block')}, as time and memory allow."
     )
 
 
@@ -179,8 +179,8 @@ def students_task(task: Task, predicting: Predicting) -> Task:
 
 
 def with_own_teacher(plan: Plan, teacher: Plan, predicting: Predicting, profile: Profile) -> Plan:
-    pixels = "the pixels that the labels leave out" if profile.is_sparse else "the unlabelled images"
-    reason = f"the default model trains first, and then gives pseudo-labels to {pixels}"
+    pixels = "the unlabelled pixels" if profile.is_sparse else "the unlabelled images"
+    reason = f"a DINOv2 model trains first, and then gives pseudo-labels to {pixels}"
     if plan.seconds:
         reason += f", in about {duration(_TRAINING_FRACTION * plan.seconds + predicting.seconds)} in all"
     plan = plan.replace(
@@ -206,9 +206,7 @@ def _with_unlabelled_stage(plan: Plan) -> Plan:
         timing = timing.replace(
             stages={name: StageTimes(steps=steps, after=after.get(name, 0)) for name, steps in seconds.items()}
         )
-    reason = (
-        "the student goes on with the teacher's pseudo-labels. That is kept only if it scores better on validation."
-    )
+    reason = "semi-supervised: the student adds the teacher's pseudo-labels. It is kept only if validation improves."
     return plan.replace(
         stages=stages,
         timing=timing,

@@ -71,10 +71,8 @@ _READ_TOKEN_SECONDS = 8e-6
 _HEAD_FORWARD_FRACTION = 0.4
 _WIDE_CROPS_FROM_STEPS = 2500
 _DETAIL_WIDTHS_FROM_STEPS = {1500: (32, 64, 96, 128), 20_000: (48, 96, 128, 192)}
-_HEAD_REASON = "it learns the classes from the encoder's features, with extra weight on rare classes."
-_TUNING_REASON = (
-    "there is time to adapt the encoder itself, on all of the training images. That is kept only if it scores better."
-)
+_HEAD_REASON = "trains on the frozen encoder's cached features, with a class-balanced loss."
+_TUNING_REASON = "the budget allows fine-tuning the encoder end to end. It is kept only if validation improves."
 
 
 class Seconds(NamedTuple):
@@ -184,16 +182,16 @@ def useful_views(inputs: PlannerInput, spec: ModelSpec, view: ViewCost) -> float
 
 
 def _scale_reason(inputs: PlannerInput, spec: ModelSpec, finest: ModelSpec) -> str:
-    seen = f"the encoder sees the images at {spec.scale:.0%} of their size"
+    seen = f"the encoder's input is resized to {spec.scale:.0%}"
     if "scale" in inputs.fixed:
         return f"{seen}, as given."
     if spec.scale < finest.scale:
-        limit = "A longer --time would enlarge them a little"
+        limit = "A larger budget would raise the scale a little"
     elif spec.scale < useful_scales(inputs.profile, spec)[1]:
-        limit = "Any larger, and the model would be too slow for --fps"
+        limit = "A larger scale would miss --fps"
     else:
-        limit = "Any larger would add little"
-    if inputs.profile.is_sparse:
+        limit = "A larger scale would add little"
+    if inputs.profile.is_sparse or inputs.profile.level:  # The profile of slides has capped widths.
         return f"{seen}. {limit}."
     return f"{seen}. The thinner classes are about {typical_thickness(inputs.profile):.0f} pixels wide. {limit}."
 
@@ -201,10 +199,10 @@ def _scale_reason(inputs: PlannerInput, spec: ModelSpec, finest: ModelSpec) -> s
 def _views_reason(views: int, view: ViewCost, side: int | None) -> str:
     kind = "tile" if side is None else "crop"
     which = "" if side is None else f" of up to {side} pixels"
-    times = views / view.covering
+    times, cached = views / view.covering, f"features are cached for about {count(views, kind)}{which}"
     if times < 1:
-        return f"it encodes about {count(views, kind)}{which}, or {max(times, 0.01):.0%} of the training pixels, favouring rare classes."
-    return f"it encodes about {count(views, kind)}{which}, which cover the training images {times:.1f} times."
+        return f"{cached}: {max(times, 0.01):.0%} of the training pixels, with rare classes oversampled."
+    return f"{cached}, which cover the training images {times:.1f} times."
 
 
 def _at_affordable_scale(inputs: PlannerInput, scaled: list[ModelSpec], cost: EncoderCost, seconds: float) -> ModelSpec:

@@ -114,7 +114,7 @@ def parse_time(time: str | float | timedelta) -> float:
     else:
         seconds = float(time)
     if not 0 < seconds < _MAX_SECONDS:
-        raise MaskwrightError(f"--time {time} is not a length of time with a unit. Write it like 90s, 10m or 1h30m.")
+        raise MaskwrightError(f"--time {time} is not a duration with a unit. Write it like 90s, 10m or 1h30m.")
     return seconds
 
 

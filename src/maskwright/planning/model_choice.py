@@ -68,8 +68,8 @@ _NARROW_DETAIL = (16, 32, 64)
 _SMALLEST = PRESETS["tiny"].replace(detail=(16, 32, 48))
 _STUDENT = PRESETS["compact"]
 _UNTRAINED = (
-    (PRESETS["tiny"], "a small network that learns from these images alone (tiny)"),
-    (_SMALLEST, "the smallest network there is, which learns from these images alone"),
+    (PRESETS["tiny"], "a small U-Net from scratch (tiny)"),
+    (_SMALLEST, "the smallest U-Net, from scratch"),
 )
 _TOO_SLOW = "because a larger one would be too slow."
 
@@ -124,14 +124,14 @@ def _architecture(profile: Profile, request: Request, trained: ModelSpec | None)
                 "--anomaly takes 2-D images and a pretrained encoder, such as --model dinov2-base. It takes no --init."
             )
         spec = (asked or DEFAULT).replace(head=ANOMALY, detail=(), bank=1)
-        return spec, f"{spec.encoder}, frozen. What lies far from all tokens of the good images is an anomaly."
+        return spec, f"frozen {spec.encoder} features. A patch far from all those of the good images is an anomaly."
     if asked and request.custom_model:
         return asked, "your own module."
     if trained:
         if asked and _kind(asked) != _kind(trained):
             flag, name = ("--encoder", request.encoder) if request.encoder else ("--model", request.model)
-            raise MaskwrightError(f"--init holds another model than {flag} {name}. Leave out {flag}.")
-        return trained.replace(objects=False), "that of --init. It has trained already, so it is changed more gently."
+            raise MaskwrightError(f"--init is a different model from {flag} {name}. Leave out {flag}.")
+        return trained.replace(objects=False), "that of --init, fine-tuned at a third of the usual learning rate."
     if asked:
         return asked, pretrained_reason(request.encoder) if request.encoder else f"{request.model}, as asked."
     return _for_volumes(profile.volume.spec) if profile.volume else _for_images(profile)
@@ -145,12 +145,10 @@ def _kind(spec: ModelSpec) -> tuple[str | None, str | None]:
 def _for_volumes(volume: VolumeSpec) -> tuple[ModelSpec, str]:
     if volume.in_slices:
         return PRESETS["tiny"], (
-            "a small network that learns from these volumes alone (tiny). The slices are thick, so it sees one at "
-            "a time, between its two neighbours. With very few labels, --model dinov2-small may do better."
+            "a small 2.5-D U-Net from scratch (tiny): the slices are thick, so its input is one slice and its two "
+            "neighbours. With very few labels, --model dinov2-small may do better."
         )
-    return PRESETS["tiny-3d"], (
-        "a small 3-D network that learns from these volumes alone (tiny-3d), since their voxels are near-cubic."
-    )
+    return PRESETS["tiny-3d"], "a small 3-D U-Net from scratch (tiny-3d), since the voxels are nearly isotropic."
 
 
 def _for_images(profile: Profile) -> tuple[ModelSpec, str]:
@@ -159,22 +157,19 @@ def _for_images(profile: Profile) -> tuple[ModelSpec, str]:
     widest, stride = max(foreground_widths(profile), default=math.inf), encoder_of(DEFAULT).stride
     if is_thin(widest, typical_side(profile)):
         return PRESETS["tiny"], (
-            f"a small network that learns from these images alone (tiny). The labelled structures are about "
-            f"{widest:.0f} pixels wide, and a pretrained network, which looks at squares of {stride}, cannot draw them."
+            f"a small U-Net from scratch (tiny). The labelled structures are about {widest:.0f} pixels wide, "
+            f"too thin for DINOv2's patches of {stride}."
         )
     if profile.has_objects and widest < _SMALL_OBJECT_TOKENS * stride and len(profile.sizes) >= _IMAGES_FOR_TINY:
         return PRESETS["tiny"], (
-            f"a small network that learns from these images alone (tiny). The objects are about {widest:.0f} pixels "
-            "wide, and with so many images it counts them as well as a pretrained network, and faster."
+            f"a small U-Net from scratch (tiny). The objects are about {widest:.0f} pixels wide, "
+            "and with this many images it counts them as well as DINOv2, and faster."
         )
     return DEFAULT, pretrained_reason("DINOv2-small")
 
 
 def pretrained_reason(encoder: str) -> str:
-    return (
-        f"a pretrained network ({encoder}, the encoder) gives features for each small square of an image, "
-        "and a head learns your classes from those and from the pixels."
-    )
+    return f"frozen {encoder} features with a trained head, which needs few labels and little time."
 
 
 def is_thin(width: float, side: float) -> bool:
@@ -218,10 +213,8 @@ def _with_fewest_blocks(model: ModelChoice, tried: ModelSpec, trial: Trial) -> M
         return model
     blocks = min(blocks for blocks, score in scores.items() if score >= scores[depth] - _FREE_LOSS)
     if blocks == depth:
-        return replace(
-            model, reason=f"{model.reason} A short trial showed that all {depth} of the encoder's layers help."
-        )
-    why = f"In a short trial the first {blocks} of the encoder's {depth} layers did as well as all, so the rest are left out."
+        return replace(model, reason=f"{model.reason} In a linear probe, all {depth} of the encoder's blocks helped.")
+    why = f"In a linear probe the first {blocks} of the encoder's {depth} blocks did as well as all, so the rest are dropped."
     return replace(model, spec=model.spec.replace(blocks=blocks), reason=f"{model.reason} {why}")
 
 
@@ -232,9 +225,9 @@ def _with_base_if_better(model: ModelChoice, tried: ModelSpec, trial: Trial) -> 
         return model
     lead = base[depth] - small[depth]
     if lead < _BASE_LEAD:
-        return replace(model, reason=f"{model.reason} In a short trial a larger encoder did not do clearly better.")
+        return replace(model, reason=f"{model.reason} In a linear probe DINOv2-base was not clearly better.")
     why = (
-        f"There is time for this larger encoder, and in a short trial it led by {100 * lead:.1f} points. "
+        f"The budget allows this larger encoder, and in a linear probe it led by {100 * lead:.1f} mIoU. "
         f"--model dinov2-small predicts about {_BASE_COST:g} times as fast."
     )
     return replace(model, spec=model.spec.replace(encoder=_BASE), reason=f"{pretrained_reason('DINOv2-base')} {why}")
@@ -273,9 +266,9 @@ def meet_frame_rate(
 def _fps_reason(fps: float, expected: float, before: ModelSpec, after: ModelSpec) -> str:
     reason = f"--fps {fps:g} can be met: this model should predict {images_a_second(expected)} or more on this machine."
     if after.blocks and after.blocks != before.blocks:
-        reason += f" For that, the encoder keeps only its first {after.blocks} layers."
+        reason += f" For that, the encoder keeps only its first {after.blocks} blocks."
     if after.scale != 1 and not family_of(after).has_tokens:
-        reason += f" For that, it sees the images at {after.scale:.0%} of their size."
+        reason += f" For that, its input is resized to {after.scale:.0%}."
     return reason
 
 
@@ -299,7 +292,7 @@ def _ladders(profile: Profile, model: ModelChoice, machine: Machine) -> Iterator
     if not model.is_automatic:
         return
     if model.spec.encoder:  # Or else the structures are too thin for it.
-        reason = f"a small pretrained convolutional network (compact), {_TOO_SLOW}"
+        reason = f"a small pretrained CNN (compact), {_TOO_SLOW}"
         yield _smaller_students(profile, replace(model, spec=_STUDENT, reason=reason))
     for spec, what in _UNTRAINED:
         yield [replace(model, spec=with_tiles(profile, spec), reason=f"{what}, {_TOO_SLOW}")]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from maskwright.errors import count
 from maskwright.models.families import DEFAULT, family_of
 from maskwright.models.families.tokens import MlpHeadFamily
 from maskwright.planning import distillation, unlabelled
@@ -15,7 +14,6 @@ from maskwright.planning.frozen_encoder import plan_on_tokens
 from maskwright.planning.inputs import Draft, Machine, Overhead, PlannerInput, Speed, budget_seconds
 from maskwright.planning.model_choice import ModelChoice, choose_encoder, meet_frame_rate
 from maskwright.planning.stages import (
-    SUFFIX,
     choose_validations,
     drop_refits,
     memory_reasons,
@@ -37,8 +35,8 @@ _NEVER = 10**6
 _TRAINED_LR_FRACTION = 1 / 3
 """Weights that have trained already would be unsettled by the usual learning rates."""
 _PSEUDO_LABEL_REASON = (
-    "the labels are sparse. So a quick classifier learns from them and labels the rest of each training tile, with edges "
-    "that follow the image, and the model learns its edges from that. Scores use your own labels alone."
+    "the labels are sparse, so a classifier fitted to them gives edge-aware pseudo-labels to the rest of each "
+    "training tile. Scores use only your own labels."
 )
 _CHECKPOINT_SECONDS = 60
 """About the most work that a crash can cost."""
@@ -51,13 +49,10 @@ def with_steps(plan: Plan, steps: int) -> Plan:
         stages = drop_refits(stages)[:steps]
     stages = _apportion(stages, steps)
 
-    reasons = dict(plan.reasons)
+    dropped = {stage.name for stage in plan.stages} - {stage.name for stage in stages}
+    reasons = {topic: reason for topic, reason in plan.reasons.items() if topic not in dropped}
     if not stages[-1].refit:
         reasons.pop("refit", None)
-    for name in {stage.name for stage in plan.stages} & reasons.keys():
-        with_its_refit = sum(stage.steps for stage in stages if stage.name.removesuffix(SUFFIX) == name)
-        _, _, why = reasons[name].partition(":")
-        reasons[name] = f"{with_its_refit:,} of the {count(steps, 'step')}:{why}"
     return plan.replace(stages=tuple(stages), reasons=reasons)
 
 
@@ -198,12 +193,12 @@ def _uses_pseudo_labels(profile: Profile, model: ModelChoice, spec: ModelSpec) -
 
 
 def _learns_objects(spec: ModelSpec, request: Request) -> tuple[bool, str]:
-    counted_as_one = "so objects that touch are counted as one."
+    counted_as_one = "so touching objects are counted as one."
     if not family_of(spec).can_learn_objects():
-        return False, f"this model can only learn classes, {counted_as_one}"
+        return False, f"this model does only semantic segmentation, {counted_as_one}"
     if request.custom_augment:
-        return False, f"your augment function moves only the classes, {counted_as_one}"
-    return True, "it also learns how deep each pixel lies in its object, to tell apart those that touch."
+        return False, f"your augment function does not transform instance labels, {counted_as_one}"
+    return True, "instance segmentation: it also predicts a distance map, and a watershed splits touching objects."
 
 
 def _inputs(profile: Profile, model: ModelChoice, machine: Machine) -> PlannerInput:

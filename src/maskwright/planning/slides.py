@@ -44,13 +44,13 @@ def choose_level(catalog: Catalog, request: Request, trained: ModelSpec | None, 
     except ValueError:
         raise MaskwrightError("model.microns and model.downsample are numbers above 0, such as 2.") from None
     if spec.microns and not usual and not spec.downsample:
-        raise MaskwrightError("These slides do not say how large their pixels are. Use --set model.downsample=N.")
+        raise MaskwrightError("These slides state no pixel size. Use --set model.downsample=N.")
     if spec.microns or spec.downsample:
         return _level(usual, spec.microns, spec.downsample, "as asked")
     if trained and (trained.microns or trained.downsample):
-        return _level(usual, trained.microns, trained.downsample, "as in the model that it learns from")
+        return _level(usual, trained.microns, trained.downsample, "as in the model of --init or the teacher")
     if any(not sample.slide for sample in catalog.split("train")):
-        return _level(usual, None, 1, "since the other images are taken as they are")
+        return _level(usual, None, 1, "to match the images that are not slides")
 
     sides = np.array(
         [(one.slide and one.slide.microns and usual and one.slide.microns / usual) or 1 for one in training]
@@ -66,12 +66,12 @@ def choose_level(catalog: Catalog, request: Request, trained: ModelSpec | None, 
     while may_halve(_WIDTH, _MAX_MICRONS):
         downsample *= 2
     across = f"{width * usual:,.0f} microns" if usual else f"{width:,.0f} pixels"
-    why = f"the coarsest at which the thinner classes, about {across} wide, keep their outline and their texture"
+    why = f"the coarsest level at which the thinner classes, about {across} wide, keep their outline and their texture"
     if area / (2 * downsample) ** 2 < _MIN_PIXELS:
         why = "since a coarser level would leave few labelled pixels"
     while area / downsample**2 > _PIXELS_PER_SECOND * seconds and may_halve(_MIN_WIDTH, _MAX_MICRONS_IN_HASTE):
         downsample *= 2
-        why = f"since the thinner classes are about {across} wide, and the budget is too short for the labels at a finer level"
+        why = f"since the thinner classes are about {across} wide, and the budget is too small for a finer level"
     return _level(
         usual, None, downsample, f"{why}. --set model.{'microns' if usual else 'downsample'}=N chooses another"
     )

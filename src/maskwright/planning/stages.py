@@ -13,7 +13,6 @@ from maskwright.planning.profile import mean_tile_area, tile_sizes, total_pixels
 from maskwright.schema.plan import ModelSpec, Plan, Stage
 from maskwright.schema.profile import Profile
 from maskwright.schema.window import max_tile
-from maskwright.support.console import duration
 
 _CROP_MULTIPLE = 32
 """Networks pad to this, so any other size would waste work."""
@@ -117,7 +116,7 @@ def memory_reasons(profile: Profile, spec: ModelSpec) -> Reasons:
     if spec.tile != largest_tile(profile):
         return {}
     held = f"{len(profile.fractions):,} classes and {profile.bands} bands"
-    return {"memory": f"with {held}, images are worked on in tiles of at most {spec.tile} pixels, to save memory."}
+    return {"memory": f"with {held}, tiles are limited to {spec.tile} pixels."}
 
 
 def fits_memory(inputs: PlannerInput, stage: Stage) -> bool:
@@ -141,14 +140,10 @@ def wants_refit(profile: Profile) -> bool:
 
 
 def refit_reason(profile: Profile) -> str:
-    if profile.needs_refit:
-        return (
-            "the last steps also learn from what is held out, so that the model has seen all labels. "
-            "So that the scores stay honest, they come from the model from before these steps."
-        )
+    few = f"with only {count(profile.cases, 'training image')}"
+    why = "whole groups or regions are held out, so" if profile.needs_refit else f"{few},"
     return (
-        f"with only {count(profile.cases, 'training image')}, the last steps also learn from the validation "
-        "images. So that the scores stay honest, those images are scored by the model from before these steps."
+        f"{why} the last steps train on the validation data too. Validation scores are of the model before the refit."
     )
 
 
@@ -220,12 +215,11 @@ def fill_time(speed: Speed, spec: ModelSpec, stage: Stage, seconds: float, why: 
     least = _MIN_STEPS + 1 if refit else _MIN_STEPS
     steps = max(least, int(seconds / speed.step(spec, stage)))
     stage = stage.replace(steps=steps)
-    reason = f"about {duration(max(seconds, 1))}: {why}"
-    return TimedStages(split_for_refit(stage) if refit else [stage], {stage.name: reason})
+    return TimedStages(split_for_refit(stage) if refit else [stage], {stage.name: why})
 
 
 def crops_reason(stage: Stage) -> str:
-    return f"it learns from random squares of {stage.crop} pixels, {stage.batch} at a time."
+    return f"random crops of {stage.crop} x {stage.crop} pixels, in batches of {stage.batch}."
 
 
 class Validation(NamedTuple):
@@ -272,8 +266,7 @@ def plan_validation(
     reasons = {}
     if available:
         reasons["validation"] = (
-            f"progress is checked on {tiles} of {count(available, 'tile')} that are set aside, to spend little time "
-            "on it. The final scores use whole images."
+            f"{tiles} of {count(available, 'validation tile')} during training. The final scores use whole images."
         )
     return Validation(tiles, tiles * tile_seconds, reasons)
 

@@ -23,13 +23,13 @@ def why_unused(profile: Profile, spec: ModelSpec) -> str | None:
     """Why this model cannot learn from unlabelled images, if it cannot."""
     family = family_of(spec)
     if not profile.validation_sizes:
-        return "no labelled image is held out, so nothing could show whether they help."
+        return "no labelled image is held out, so validation cannot show whether they help."
     if not family.trains_on_tokens:
         if family.can_be_student() and spec.pretrained:
-            return "a teacher pays only for few, fully labelled images and more unlabelled ones. `maskwright distill` can use them afterwards."
+            return "a teacher helps only with few, fully labelled images and more unlabelled ones. `maskwright distill` can use them afterwards."
         return "this model has neither a frozen encoder nor a teacher. `maskwright distill` can use them afterwards."
     if profile.is_sparse or family.recipe().stage.window == 1:
-        return "with sparse labels, the rest of each labelled image gets pseudo-labels in their place."
+        return "with sparse labels, the rest of each labelled image gets pseudo-labels instead."
     return None
 
 
@@ -55,14 +55,11 @@ def stage_after(head: Stage) -> Stage:
 
 def stage_reason(views: int) -> str:
     return (
-        f"the head goes on with pseudo-labels for {count(views, 'crop')} of the unlabelled images as well. "
-        "That is kept only if it scores better on validation."
+        f"semi-supervised: the head adds pseudo-labels for {count(views, 'crop')} of the unlabelled images. "
+        "It is kept only if validation improves."
     )
 
 
 def reason_without(profile: Profile, spec: ModelSpec) -> str:
-    why = (
-        why_unused(profile, spec)
-        or "the labelled images fill the time, and are worth more. A longer --time would use them."
-    )
+    why = why_unused(profile, spec) or "the labelled images take the whole budget. A larger one would use them."
     return f"the unlabelled images are not used: {why}"

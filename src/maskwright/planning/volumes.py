@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import combinations, compress
+from itertools import combinations
 
 import numpy as np
 from pydantic import ValidationError
@@ -23,7 +23,7 @@ from maskwright.planning.stages import (
     wants_refit,
 )
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.classes import BACKGROUNDS, Classes
+from maskwright.schema.classes import Classes
 from maskwright.schema.plan import ModelSpec, Stage
 from maskwright.schema.profile import Profile, Size, VolumeProfile
 from maskwright.schema.request import Request
@@ -147,10 +147,10 @@ def _ct_range(scans: Sequence[Scan], band: int) -> Intensities:
 def _spacing_reason(spec: VolumeSpec, scans: Sequence[Scan]) -> str:
     unit = "mm" if any(scan.is_measured for scan in scans) else "stored voxels"
     if spec.spacing == spec.usual_spacing:
-        return f"volumes are resampled to the usual voxel of this data, {show_spacing(spec.spacing)} {unit}."
+        return f"volumes are resampled to the median spacing, {show_spacing(spec.spacing)} {unit}."
     return (
-        f"volumes are resampled to voxels of {show_spacing(spec.spacing)} {unit}, so that there is time to learn them. "
-        f"A longer --time would keep more of the usual {show_spacing(spec.usual_spacing)} {unit}."
+        f"volumes are resampled to {show_spacing(spec.spacing)} {unit} to fit the budget. "
+        f"A larger one would stay closer to the median spacing, {show_spacing(spec.usual_spacing)} {unit}."
     )
 
 
@@ -202,7 +202,7 @@ def class_that_keeps_a_side(scans: Sequence[Scan], classes: Classes) -> str | No
 
     for (_, second), signs in sides.items():
         if max(signs.count(1), signs.count(-1)) >= _NEARLY_EVERY * len(signs) and len(signs) >= min(3, len(scans)):
-            return " and ".join(compress(classes.names, classes.membership[second])) or BACKGROUNDS[0]
+            return classes.names[second]
     return None
 
 
@@ -276,4 +276,4 @@ def _tile_shape(inputs: PlannerInput) -> tuple[int, int]:
 
 
 def _patches_reason(stage: Stage) -> str:
-    return f"it learns from random boxes of {' x '.join(map(str, stage.crop_shape))} voxels, {stage.batch} at a time."
+    return f"random patches of {' x '.join(map(str, stage.crop_shape))} voxels, in batches of {stage.batch}."

@@ -1,7 +1,10 @@
 """A data set as it was read: its samples, classes and problems, and what `check` returns of it."""
 
-from collections import Counter
-from dataclasses import dataclass
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -10,13 +13,15 @@ import numpy as np
 from maskwright.errors import MaskwrightError, count, some
 from maskwright.schema.classes import Classes, Value
 from maskwright.schema.record import Record
-from maskwright.schema.sample import GAP, Sample
+from maskwright.schema.sample import GAP, UNLABELLED, Sample
 from maskwright.schema.spec import Bands, DatasetSpec
 from maskwright.schema.splits import SpatialSplit
 from maskwright.schema.volume import Spacing, VolumeSpec
+from maskwright.support.console import aligned
 
 _MAX_CLASSES_SHOWN = 40
-_MAX_PROBLEMS_OF_A_KIND = 10
+_MAX_CLASSES_IN_A_LINE = 12
+_MAX_ERRORS_OF_A_KIND = 10
 
 
 class DataOptions(Record):
@@ -69,7 +74,23 @@ class Problem:
     message: str
 
     def __str__(self) -> str:
-        return f"{self.severity}: {self.message}" + (f" [{some(self.files, 8)}]" if self.files else "")
+        return self.line(2 if self.severity == "warning" else 8)
+
+    def line(self, max_files: int) -> str:
+        return f"{self.severity}: {self.message}" + (f" [{some(self.files, max_files)}]" if self.files else "")
+
+
+def warning_lines(problems: Iterable[Problem]) -> Iterator[str]:
+    """One for all the warnings about files that differ only in those files and in numbers."""
+    alike = defaultdict(list)
+    for problem in problems:
+        if problem.severity == "warning":
+            alike[re.sub(r"\d+", "0", problem.message) if problem.files else problem.message].append(problem)
+    for group in alike.values():
+        same = dict.fromkeys(file for one in group if one.message == group[0].message for file in one.files)
+        others = dict.fromkeys(file for one in group if one.message != group[0].message for file in one.files)
+        rest = f" Likewise, with other numbers: {some(others, 1)}." if others else ""
+        yield f"{replace(group[0], files=tuple(same))}{rest}"
 
 
 @dataclass(frozen=True)
@@ -163,8 +184,30 @@ class Catalog:
         counts = Counter(sample.split for sample in self.samples)
         return {name: counts[name] for name in ("train", "val", "test", *counts) if counts[name]}
 
+    def overview(self) -> Iterator[tuple[str, str]]:
+        """The rows of the table that `check` and `train` print."""
+        labelled = [sample for sample in self.samples if sample.split != UNLABELLED]
+        shapes = [one.scan.shape if one.scan else (one.width, one.height) for one in labelled]
+        ends = (" x ".join(map(str, end(shapes, key=math.prod))) for end in (min, max))
+        yield "pairs", f"{len(labelled):,}"
+        yield "splits", _split_counts(self.splits)
+        yield "size", f"{' to '.join(dict.fromkeys(ends))} {'voxels' if self.has_volumes else 'pixels'}"
+        bands = self.bands
+        of_all = f" of {bands.count}" if len(bands.chosen) != bands.count else ""
+        names = f": {some(bands.chosen_names, 8)}" if any(bands.chosen_names) else ""
+        yield "bands", f"{len(bands.chosen)}{of_all}, {bands.dtype}{names}"
+        if self.objects is not None:
+            yield "objects", f"{self.objects:,}"
 
-def split_counts(splits: dict[str, int]) -> str:
+    def class_shares(self) -> str:
+        """Of the labelled pixels, as in `2: background (92.9%), vessel (7.1%)`."""
+        pixels = np.sum([sample.pixels for sample in self.samples if sample.split != UNLABELLED], axis=0)
+        percents = (100 * pixels / max(self.labelled_pixels, 1)).tolist()
+        shown = (f"{name} ({share:.1f}%)" for name, share in zip(self.classes.names, percents, strict=False))
+        return f"{len(self.classes)}{', multi-label' * self.classes.overlap}: {some(shown, _MAX_CLASSES_IN_A_LINE)}"
+
+
+def _split_counts(splits: dict[str, int]) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in splits.items())
 
 
@@ -203,14 +246,20 @@ class CheckResult(Record):
     samples: tuple[PlacedSample, ...]
 
     def __str__(self) -> str:
+        return self.describe([("splits", _split_counts(self.splits))])
+
+    def describe(self, overview: Sequence[tuple[str, str]], *, verbose: bool = False) -> str:
         lines = [
             *self.assumptions,
-            *(f"Not used: {len(group.files):,} {group.reason} [{some(group.files, 3)}]" for group in self.left_out),
-            f"Splits: {split_counts(self.splits)}.",
-            *self._class_table(),
-            f"{count(self.ignored_pixels, 'pixel')} without a label.",
-            *([] if self.objects is None else [f"{count(self.objects, 'object')}."]),
-            *self._problem_lines(),
+            *(
+                f"Not used: {len(group.files):,} {group.reason} [{some(group.files, len(group.files) if verbose else 2)}]"
+                for group in self.left_out
+            ),
+            "Data:",
+            *aligned([*overview, ("no label", count(self.ignored_pixels, "pixel"))]),
+            "",
+            *(f"  {line}" for line in self._class_table()),
+            *([one.line(len(one.files)) for one in self.problems] if verbose else self._problem_lines()),
             self._verdict(),
         ]
         return "\n".join(lines)
@@ -228,23 +277,24 @@ class CheckResult(Record):
         return lines
 
     def _problem_lines(self) -> list[str]:
-        seen: Counter[tuple[str, str]] = Counter()
+        errors = [problem for problem in self.problems if problem.severity == "error"]
+        seen: Counter[str] = Counter()
         lines = []
-        for problem in self.problems:
-            seen[problem.severity, problem.kind] += 1
-            if seen[problem.severity, problem.kind] <= _MAX_PROBLEMS_OF_A_KIND:
+        for problem in errors:
+            seen[problem.kind] += 1
+            if seen[problem.kind] <= _MAX_ERRORS_OF_A_KIND:
                 lines.append(str(problem))
-        if len(lines) < len(self.problems):
-            lines.append(f"and {len(self.problems) - len(lines):,} more like these; --json lists all.")
-        return lines
+        if len(lines) < len(errors):
+            lines.append(f"and {len(errors) - len(lines):,} more like these; --verbose lists all.")
+        return [*warning_lines(self.problems), *lines]
 
     def _verdict(self) -> str:
         errors = sum(problem.severity == "error" for problem in self.problems)
-        warnings = len(self.problems) - errors
+        warnings = len(list(warning_lines(self.problems)))
         if self.ok:
             advice = "Ready to train." if not warnings else "Ready to train, once you have read the warnings."
         elif all(problem.files for problem in self.problems if problem.severity == "error"):
-            advice = "Mend the errors, or leave their files out with --skip-bad."
+            advice = "Fix the errors, or leave their files out with --skip-bad."
         else:
-            advice = "Mend the errors."
+            advice = "Fix the errors."
         return f"{count(errors, 'error')}, {count(warnings, 'warning')}. {advice}"

@@ -46,13 +46,13 @@ class PostProcessingConfig(Record):
 
     def __str__(self) -> str:
         if self.largest_only:
-            return f"only the largest component is kept of {count(len(self.largest_only), 'class')}, which validated better."
+            return f"keeps only the largest connected component of {count(len(self.largest_only), 'class')}, which validated better."
         settings = [f"--threshold {self.threshold}"] * (self.threshold is not None) + [f"--min-size {self.min_size}"]
         if not self.validation_objects:
             return f"{', '.join(settings)}, which is below the smallest object in training."
-        settings.append(f"a merge threshold of {self.merge_threshold}")
+        settings.append(f"watershed merge threshold {self.merge_threshold}")
         if self.min_confidence:
-            settings.append(f"a least confidence of {self.min_confidence} for an object")
+            settings.append(f"minimum object confidence {self.min_confidence}")
         return f"{', '.join(settings)}; fitted on {count(self.validation_objects, 'validation object')}."
 
 

@@ -15,17 +15,21 @@ class Throughput(Record):
     width: int
     """Of the training image of median size."""
     slices: int | None = None
+    of_slides: bool = False
+    """`fps` is then for a slide without glass, which prediction skips."""
     hardware: str
     arithmetic: str
 
     @property
     def pace(self) -> str:
         """Such as `12 images a second`, or `an image in 3.5 s`."""
+        if self.of_slides:
+            return f"{self.fps * self.height * self.width / 1e6:,.2f} megapixels of tissue a second"
         text = images_a_second(self.fps)
         return text.replace("an image", "a volume").replace("images", "volumes") if self.slices else text
 
     def __str__(self) -> str:
-        size = f"{self.width} x {self.height} pixels"
+        size = "the model's level" if self.of_slides else f"{self.width} x {self.height} pixels"
         if self.slices:
             size = f"{self.slices} x {self.height} x {self.width} voxels, without resampling"
         return f"{self.pace} at {size}, on {self.hardware}, in {self.arithmetic}"

@@ -1,15 +1,29 @@
 """Lines and progress bars on standard error, from the first process only; and commands to paste into a shell."""
 
+import functools
 import os
 import re
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
+from typing import ParamSpec, TextIO, TypeVar
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass
+class _Command:
+    verbose: bool
+    warnings: set[str] = field(default_factory=set)
+
+
+_commands: list[_Command] = []
+"""Those that are running, the outermost first."""
 _listeners: list[Callable[[str], None]] = []
 _SECONDS_BETWEEN_LINES = 10.0
 """Of progress, where there is no terminal for a bar."""
@@ -41,12 +55,43 @@ def print_line(text: str, stream: TextIO | None, end: str = "\n") -> None:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def say(text: str) -> None:
-    if _is_first():
-        text = printable(text)
+def say(text: str, *, verbose: bool = False) -> None:
+    """A `verbose` line is printed only under `--verbose`, and always reaches the run's log."""
+    if not _is_first() or _is_repeated_warning(text):
+        return
+    text = printable(text)
+    if not verbose or any(command.verbose for command in _commands):
         print_line(text, sys.stderr)
-        for listener in _listeners:
-            listener(text)
+    for listener in _listeners:
+        listener(text)
+
+
+def _is_repeated_warning(text: str) -> bool:
+    if not _commands or not text.lstrip().startswith("warning: "):
+        return False
+    is_repeated = text in _commands[0].warnings
+    _commands[0].warnings.add(text)
+    return is_repeated
+
+
+def as_command(function: Callable[P, T]) -> Callable[P, T]:
+    """Act on the function's `verbose` option, if it has one, and say each warning only once in a call."""
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        _commands.append(_Command(bool(options.get("verbose"))))
+        try:
+            return function(*arguments, **options)
+        finally:
+            _commands.pop()
+
+    return call
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The indented lines of a table."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 @contextmanager
@@ -64,8 +109,8 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds} s"
     if seconds < 3600:
-        return f"{seconds // 60} min {seconds % 60} s"
-    return f"{seconds // 3600} h {seconds % 3600 // 60} min"
+        return f"{seconds // 60} min {seconds % 60} s".removesuffix(" 0 s")
+    return f"{seconds // 3600} h {seconds % 3600 // 60} min".removesuffix(" 0 min")
 
 
 @contextmanager

@@ -75,7 +75,7 @@ def fit_memory_bank(
     try:
         encoded = len(features.fill(chain(*views), pixels, ends[-1], is_enough))
     except KeyboardInterrupt:
-        say(f"The tokens so far are in the cache. To go on: {command_line('resume', run.to_resume)}")
+        say(f"The features so far are cached. To resume: {command_line('resume', run.to_resume)}")
         raise
     number = sum(end <= encoded for end in ends)
     plan = plan.with_stage(plan.stages[0].replace(steps=number))
@@ -126,12 +126,12 @@ def _fit(head: MemoryBank, images: Sequence[_Image], generator: torch.Generator)
     threshold = sorted(scores.values())[rank - 1]
     head.threshold.fill_(threshold)
     say(
-        f"The threshold is set on {count(len(scores), 'good image')}, each held out with those most like it. "
+        f"Threshold set by leave-one-out on {count(len(scores), 'good image')}. "
         f"Expect false alarms on up to about {1 - rank / (len(scores) + 1):.0%} of such images."
     )
     suspects = [name for name, score in scores.items() if score > _SUSPICIOUS * threshold]
     if suspects:
-        say(f"  warning: {some(suspects)}: far from the other good images. A defect in one is learned as good.")
+        say(f"  warning: These good images are outliers. A defect in one is learned as good. [{some(suspects, 2)}]")
 
 
 def _held_out_score(tile: Tensor, bank: Tensor, owners: Tensor, is_related: Tensor) -> float:

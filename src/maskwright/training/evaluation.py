@@ -12,7 +12,7 @@ import torch
 
 from maskwright import kit
 from maskwright.data.splits.holdout import deal, held_out_split, never_learned, samples_of
-from maskwright.errors import MaskwrightError, some
+from maskwright.errors import MaskwrightError, count
 from maskwright.inference.model import ModelOptions, model_digest, open_model, prediction_identity
 from maskwright.inference.output_folder import Job, OutputFolder, outputs_named
 from maskwright.inference.pipeline import run_jobs
@@ -63,6 +63,7 @@ def measure_throughput(model: Segmenter, catalog: Catalog, device: torch.device)
             height=height,
             width=width,
             slices=slices,
+            of_slides=catalog.has_slides,
             hardware=describe_device(device),
             arithmetic=PRECISION_NAMES[predictor.precision],
         )
@@ -252,9 +253,8 @@ def write_maps(run: Run, catalog: Catalog, rate: Throughput, runtime: Runtime) -
     scenes = catalog.split(*Catalog.REFITTED)
     seconds = len(scenes) / rate.fps
     if seconds > _MAX_SECONDS:
-        say(
-            f"Mapping the scenes takes about {duration(seconds)}: {command_line('predict', run.folder, 'SCENE', out='maps')}"
-        )
+        command = command_line("predict", run.folder, *scenes[0].sources.images, out=f"{run.folder}-maps")
+        say(f"Predicting the whole scenes would take up to {duration(seconds)}. For the first one: {command}")
         return
 
     options = ModelOptions(module=copy.deepcopy(runtime.options.module))
@@ -266,8 +266,11 @@ def write_maps(run: Run, catalog: Catalog, rate: Throughput, runtime: Runtime) -
     )
     with progress("Mapping", len(jobs)) as advance:
         run_jobs(jobs, predictor, prediction_identity(run.model, predictor.config, options), folder, advance)
-    for job in jobs:
-        say(f"  warning: no map was written. {job.error}" if job.error else f"The map is {some(job.masks.paths)}.")
+    errors, maps = [job.error for job in jobs if job.error], [job.masks.paths[0] for job in jobs if not job.error]
+    if errors:
+        say(f"  warning: no map was written for {count(len(errors), 'scene')}. {errors[0]}")
+    if maps:
+        say(f"The map is {maps[0]}." if len(maps) == 1 else f"The maps are in {run.maps}.")
 
 
 def _name(scene: Sample) -> Path:

@@ -107,7 +107,7 @@ def download_off_the_clock(spec: ModelSpec, clock: Clock) -> None:
 
 
 def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: Runtime) -> Plan:
-    """The plan of a new run, said with its reasons. Every process must call, and all get the first one's."""
+    """The plan of a new run. Every process must call, and all get the first one's."""
     if request.teacher:
         plan = _plan_distillation(catalog, request, Path(request.teacher), runtime)
     else:
@@ -120,7 +120,7 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
         raise MaskwrightError("The head `anomaly` and --anomaly go together. Give both, or neither.")
     if plan.model.objects and catalog.objects is None:
         raise MaskwrightError(
-            "The plan learns objects, and these labels are classes. Pass --objects, or --set model.objects=false."
+            "The plan is for instance segmentation, and these labels are classes. Pass --objects, or --set model.objects=false."
         )
     if plan.fill and catalog.classes.overlap:
         raise MaskwrightError(
@@ -130,11 +130,7 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
         raise MaskwrightError("The plan learns from unlabelled images, and there are none. Pass --unlabelled DIR.")
     if catalog.own_validation:
         plan = never_on_validation(plan)
-    plan = kit.gather(plan.replace(device=runtime.hardware))[0]
-    say(f"Plan, for {plan.device}, in {plan.precision}:")
-    for topic, reason in plan.reasons.items():
-        say(f"  {topic}: {reason}")
-    return plan
+    return kit.gather(plan.replace(device=runtime.hardware))[0]
 
 
 def _plan_for_budget(catalog: Catalog, request: Request, runtime: Runtime) -> Plan:
@@ -178,7 +174,7 @@ def _check_kind(catalog: Catalog, spec: ModelSpec | None, source: str) -> None:
         return
     is_for_volumes = spec.volume is not None or 2 not in family_of(spec).dimensions
     if is_for_volumes != catalog.has_volumes:
-        made_for, found = ("volumes", "pictures") if is_for_volumes else ("pictures", "volumes")
+        made_for, found = ("volumes", "2-D images") if is_for_volumes else ("2-D images", "volumes")
         raise MaskwrightError(f"{source} is for {made_for}, and this data has {found}. Leave it out.")
     if spec.volume and len(spec.volume.ct) != len(catalog.bands.chosen):
         raise MaskwrightError(
@@ -258,9 +254,9 @@ def build_model(catalog: Catalog, plan: Plan, runtime: Runtime, started_run: Run
             "`module=` of `resume`. No other plan takes a module."
         )
     if plan.teacher and runtime.options.augment:
-        raise MaskwrightError("A teacher's predictions would not follow your augment function. Leave out one of them.")
+        raise MaskwrightError("Your augment function cannot transform a teacher's predictions. Leave out one of them.")
     if plan.model.objects and runtime.options.augment:
-        raise MaskwrightError("Objects would not follow your augment function. Set model.objects=false.")
+        raise MaskwrightError("Your augment function cannot transform instance labels. Set model.objects=false.")
     for stage in plan.stages:
         check_batch(plan.model, stage)
     if plan.teacher and plan.teacher.plan and not started_run:
@@ -336,7 +332,7 @@ def fit(
             )
             start = loop.state.step if loop else 0
             if start:
-                say(f"Going on from step {start:,} of {plan.steps:,}.")
+                say(f"Resuming from step {start:,} of {plan.steps:,}.")
         sinks = [options.sink] if options.sink else []
         with kit.Logger(run.folder, console=False, resume_from=start, sinks=sinks) as logger, listening(logger.info):
             for line in lines:
@@ -352,7 +348,7 @@ def fit(
 def _fit_teacher(run: Run, catalog: Catalog, plan: Plan, runtime: Runtime, pace: Pace | None) -> Plan:
     """Train the plan's teacher, and let it predict. Gives the plan with the lengths that the clock has fixed for both."""
     assert plan.teacher is not None
-    say("The teacher trains first.")
+    say("Training the teacher.")
     inner, inner_runtime = Run(run.teacher_run, inside=run), runtime.for_teacher()
     own = kit.on_first(lambda: Plan.load(inner.plan) if inner.plan.exists() else plan_of_teacher(plan))
     asked = [key.removeprefix(_OF_TEACHER) for key in (pace.asked if pace else ()) if key.startswith(_OF_TEACHER)]
@@ -363,7 +359,7 @@ def _fit_teacher(run: Run, catalog: Catalog, plan: Plan, runtime: Runtime, pace:
     if pace and "teacher.blocks" not in pace.asked:
         predictions = TeacherPredictions.for_plan(inner.model, at_level_of(catalog, plan.model), runtime.device, plan)
         blocks = len(predictions.fill(deadline=time.monotonic() + pace.timing.encoding))
-        say(f"The teacher has predicted {count(blocks, 'block')} of images.")
+        say(f"The teacher has predicted {count(blocks, 'image block')}. Training the student.")
     plan = plan.replace(teacher=plan.teacher.replace(plan=own, blocks=blocks))
 
     def keep() -> None:

@@ -20,8 +20,8 @@ _MAX_GROWTH = 2
 
 def diverged(what: str, run: Run, step: int) -> MaskwrightError:
     return MaskwrightError(
-        f"{what} is not finite at step {step}. The checkpoints in {run.checkpoints} are sound. "
-        f"Train into another --out with --init {run.folder}, and with a lower rate "
+        f"{what} is not finite at step {step}. The checkpoints in {run.checkpoints} are intact. "
+        f"Train into another --out with --init {run.folder}, and with a lower learning rate "
         "(--set stages.NAME.rate=...) or with --set precision=fp32."
     )
 
@@ -30,11 +30,11 @@ def out_of_memory(run: Run, step: int, stage: Stage, family: Family, micro_batch
     at_once = micro_batch or math.ceil(stage.batch / kit.world_size())
     fewer = at_once // 2
     if stage.is_on_tokens or fewer < family.least_batch(stage):
-        remedy = "train into another --out with a smaller model.tile or stages.NAME.crop (--set)."
+        remedy = f"train into another --out with a smaller model.tile or stages.{stage.name}.crop (--set)."
     else:
-        remedy = f"go on with fewer crops at once: {command_line('resume', run.to_resume, micro_batch=fewer)}"
+        remedy = f"resume with a smaller micro-batch: {command_line('resume', run.to_resume, micro_batch=fewer)}"
     return MaskwrightError(
-        f"Out of memory after step {step}. The run's checkpoints are sound. Free some memory, or {remedy}"
+        f"Out of memory after step {step}. The run's checkpoints are intact. Free some memory, or {remedy}"
     )
 
 

@@ -100,7 +100,7 @@ class Loop:
             views = self.feeds.encode_until(
                 lambda done: pace.has_encoded_enough(self.plan, done, pacer.elapsed() - started), pace.timing.most_views
             )
-        say(f"The encoder has looked at {count(views, 'view')}.")
+        say(f"Cached the frozen encoder's features of {count(views, 'crop')}.", verbose=True)
         self._record(self.plan.replace(cached_views=views))
 
     def _record(self, plan: Plan) -> None:
@@ -122,7 +122,7 @@ class Loop:
             signal = self._take_steps(ready, StageSchedule(stage, self._validations(stage), pacer), profiler, log)
             profiler.tell(stage.name)
             if signal:
-                say(f"Saved at step {self.state.step:,}. To go on: {command_line('resume', self.run.to_resume)}")
+                say(f"Saved at step {self.state.step:,}. To resume: {command_line('resume', self.run.to_resume)}")
                 raise stop_error(signal)
 
     def _set_up(self, stage: Stage, start: int, batches: Iterator[Batch]) -> _ReadyStage:
@@ -133,7 +133,7 @@ class Loop:
         asked = self.options.micro_batch
         most = micro_batch_size(self.model, stage, objective, self.plan.precision, first, asked=asked)
         if asked is None and most and most < len(first):
-            say(f"The GPU's memory holds {most} of {len(first)} crops at once, so gradients are accumulated.")
+            say(f"GPU memory fits micro-batches of {most} of {len(first)} crops, so gradients are accumulated.")
         compile, graph = self.options.compile, self.options.allows_graphs
         steps = make_steps(self.model, stage, objective, self.plan.precision, compile=compile, graph=graph)
         self.state.begin_stage(steps, resumed=start > 0)
@@ -170,7 +170,7 @@ class Loop:
                     loss = state.mean_loss()
                     state.loss.reset()
                     log.write(state.step, loss, lr, score)
-                    note = f"loss {loss:.3f}"
+                    note = f"loss {loss:.3f}  {self._validator.latest}".rstrip()
                 stopping = vote.after_step()
                 is_milestone = is_last or is_just_fixed or score is not None
                 if stopping or is_milestone or state.step % self.plan.checkpoint_every == 0:
@@ -214,7 +214,8 @@ class Loop:
             score = self._validator.score(stage)
         except FloatingPointError:
             raise diverged("The model's output", self.run, self.state.step) from None
-        say(f"Step {self.state.step}: {self._validator.describe(score)}.")
+        tiles = count(len(self.feeds.validation_tiles), "tile")
+        say(f"Step {self.state.step:,}: {self._validator.latest} on {tiles}.")
         self.state.score = score
         return score
 
@@ -222,12 +223,12 @@ class Loop:
         """Unless their stage, which began at the step `start`, has validated best, all that it learned is undone."""
         self.state.drops_unlabelled = self.state.best_score is None or self.state.best_step() <= start
         if not self.state.drops_unlabelled:
-            say("The stage with unlabelled images has validated better, so they stay in use.")
+            say("Pseudo-labels improved the validation score, so they stay in use.")
             return
         if self.state.best_score is not None:
             self.state.load_best_weights()
             self.state.score = self.state.best_score
-        say("The stage with unlabelled images has not validated better, so it is undone.")
+        say("Pseudo-labels did not improve the validation score, so their stage is undone.")
 
     def _prefer_best(self, stage: Stage, start: int) -> None:
         """The last weights are kept unless earlier ones lead clearly. Fine-tuning an encoder keeps only its best."""
@@ -239,10 +240,10 @@ class Loop:
         is_from_before_tuning = tunes_encoder and self.state.best_step() <= start
         if is_clear or is_from_before_tuning or (tunes_encoder and best > last):
             step = self.state.load_best_weights()
-            say(f"Keeping the weights of step {step}, which validated better than the last.")
+            say(f"Keeping the weights of step {step}, which had the best validation {self._validator.criterion}.")
         if is_from_before_tuning:
             self.state.keeps_encoder = True
-            say("Fine-tuning the encoder did not pay, so it stays as it was.")
+            say("Fine-tuning did not improve the validation score, so the encoder stays frozen.")
 
     def _save_model(self, folder: Path) -> None:
         if not kit.on_first(lambda: is_saved(folder)):

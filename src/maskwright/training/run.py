@@ -14,14 +14,15 @@ from maskwright import kit
 from maskwright.data.reading import read_data, with_unlabelled
 from maskwright.data.splits.holdout import for_folds, max_folds, with_held_out, with_unseen_held_out
 from maskwright.data.splits.leakage import fingerprints_of, inherited_by, seen_by, write_seen
-from maskwright.errors import FileError, MaskwrightError, count, some
+from maskwright.errors import FileError, MaskwrightError, some
 from maskwright.models.families import family_of
 from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
 from maskwright.models.starting_weights import StartingWeights
 from maskwright.planning.distillation import choose_student
 from maskwright.planning.pacing import Pace
+from maskwright.planning.table import say_plan
 from maskwright.reports.model_card import write_model_card
-from maskwright.schema.catalog import Catalog, DataOptions, split_counts
+from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.model_config import ModelConfig, refuse_anomaly_detector, refuse_volumes
 from maskwright.schema.plan import Plan
 from maskwright.schema.request import Request
@@ -31,7 +32,7 @@ from maskwright.schema.run_record import DataRecord, find_record, run_data
 from maskwright.schema.scores import Scores
 from maskwright.schema.spec import is_spec
 from maskwright.support.cache import cache_key
-from maskwright.support.console import listening, say
+from maskwright.support.console import aligned, listening, say
 from maskwright.support.files import PathLike
 from maskwright.support.lock import locked
 from maskwright.support.signals import handling, stop_now
@@ -64,11 +65,11 @@ class DataSource:
             refuse_anomaly_detector(config, "--init")
         if config and config.model.objects and catalog.objects is None and self.options.objects is None:
             if any(one.sources.label and one.sources.label.names for one in catalog.samples):
-                say("  --init tells objects apart, so each shape is read as an object.")
+                say("  --init is an instance model, so each shape is read as an object.")
                 catalog = read_data(self.root, self.options.replace(objects=True))
             else:
                 say(
-                    "  warning: --init tells objects apart, but these masks hold classes, so the new model will not. "
+                    "  warning: --init separates instances, but these masks hold classes, so the new model will not. "
                     "If each value of a mask is an object, pass --objects."
                 )
         seen = seen_by(init)
@@ -85,7 +86,9 @@ class DataSource:
         teacher = self.teacher
         bands = catalog.bands.without_scaling() if teacher and teacher.bands.scaling is None else catalog.bands
         if teacher and (not _has_classes_of(teacher, catalog) or bands != teacher.bands):
-            raise FileError(self.root, "has other classes or bands now than the run trained on. Train the run again.")
+            raise FileError(
+                self.root, "now has different classes or bands from those that the run trained on. Train the run again."
+            )
         return with_unlabelled(catalog, self.unlabelled, self.started, validated=teacher is None)
 
 
@@ -99,9 +102,10 @@ def read_for_training(source: DataSource, folds: int | None) -> Catalog:
     if folds:  # They give the held-out score, so the model can have every image.
         catalog = for_folds(catalog, folds)
         if not catalog.own_validation:
-            say("  With --folds, the folds take turns at being held out instead.")
+            say("  With --folds, cross-validation replaces that validation split.")
     _check_trainable(catalog, folds)
-    say(f"{split_counts(catalog.splits)}; {count(len(catalog.classes), 'class')}: {some(catalog.classes.names, 20)}.")
+    for line in ("Data:", *aligned([*catalog.overview(), ("classes", catalog.class_shares())])):
+        say(line)
     content = cache_key([(sample.digest, sample.split) for sample in catalog.samples])
     if len(set(kit.gather(content))) > 1:
         raise FileError(catalog.root, "differs between the hosts. Give all of them the same data.")
@@ -163,7 +167,7 @@ def relink(run: Run, now: DataRecord) -> None:
         raise FileError(
             run.folder,
             f"holds a run that this command does not continue: {'; '.join(differences)}. "
-            "Go on with the first data and settings, choose another --out, or start afresh with --overwrite.",
+            "Use the original data and settings, choose another --out, or start again with --overwrite.",
         )
     was.replace(root=now.root, options=now.options).save(run.data)
 
@@ -200,6 +204,8 @@ def train_run(
             return _go_on(run, catalog, request, runtime, said)
 
         plan = plan_run(catalog, request, stored_plan, runtime)
+        pace = None if stored_plan else _pace(plan, request)
+        say_plan(plan, runtime.hardware, pace)
         if dry_run:
             return TrainResult(run=None, plan=plan)
 
@@ -213,7 +219,7 @@ def train_run(
         kit.on_first(lambda: _start(run, record, plan, model, teacher))
         _require_on_every_host(run)
 
-        plan, _ = fit(run, catalog, plan, model, runtime, said, None if stored_plan else _pace(plan, request))
+        plan, _ = fit(run, catalog, plan, model, runtime, said, pace)
         return _finish(run, catalog, plan, request, runtime, resumed_from=0)
 
 
@@ -254,7 +260,7 @@ def _go_on(run: Run, catalog: Catalog, request: Request, runtime: Runtime, said:
     if kit.on_first(lambda: is_saved(run.model)):
         start = plan.steps
     else:
-        say(f"Training on {runtime.hardware}, in {plan.precision}.")
+        say_plan(plan, runtime.hardware)
         model = build_model(catalog, plan, runtime, started_run=run)
         plan, start = fit(run, catalog, plan, model, runtime, said)
     return _finish(run, catalog, plan, request, runtime, resumed_from=start)
@@ -321,13 +327,13 @@ def _load_teacher(plan: Plan, catalog: Catalog) -> Segmenter | None:
         return None
     teacher = load_segmenter(Path(plan.teacher.model))
     if not _has_classes_of(teacher.config, catalog):
-        raise MaskwrightError("The plan's teacher has other classes than this data. Use --set teacher=null.")
+        raise MaskwrightError("The classes of the plan's teacher differ from this data's. Use --set teacher=null.")
     return teacher
 
 
 def _require_on_every_host(run: Run) -> None:
     if not all(kit.gather(_appears(run.plan))):
-        raise FileError(run.folder, "is not seen by every host. Put it on a disk that all of them share.")
+        raise FileError(run.folder, "is not visible on every host. Put it on a shared file system.")
 
 
 def _appears(path: Path) -> bool:

@@ -109,9 +109,7 @@ class CropSampler:
     ) -> None:
         sources = [source for source in sources if source.counts.any()]
         if not sources:
-            raise MaskwrightError(
-                "No label is left in the images as the model sees them. Label more, or larger regions."
-            )
+            raise MaskwrightError("No labelled pixel is left after resampling. Label more, or larger regions.")
         self._augment, self._seed, self._batch, self._device = augment, seed, stage.batch, device
         self._size = np.array(stage.crop_shape)
         self._rules = _RULES_BY_AXES[len(self._size)]

@@ -85,7 +85,7 @@ class StageSchedule:
             return False
         self._is_open = False
         self._next_check = next_check_in_decay(self.stage, progress.steps)
-        say(f"At its real speed, the stage {self.stage.name} has time for {self.stage.steps:,} steps.")
+        say(f"Stage {self.stage.name}: {self.stage.steps:,} steps fit the budget at the measured speed.", verbose=True)
         return True
 
     def _correct_decay(self, pacer: Pacer) -> bool:

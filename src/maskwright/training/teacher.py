@@ -68,7 +68,7 @@ class TeacherPredictions:
         """Cache the probabilities of the first blocks, as far as time and memory allow. Gives those blocks."""
         blocks = self._blocks_that_fit()[:most]
         done = 0
-        with progress("Teaching", len(blocks)) as advance:
+        with progress("Teacher predicting", len(blocks)) as advance:
             for one_for_each_process in kit.groups(blocks, kit.world_size()):
                 for block in kit.shard(one_for_each_process):
                     self._probabilities(block)

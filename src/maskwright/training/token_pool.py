@@ -158,7 +158,7 @@ class TokenPool:
         for place in range(turn if self._turn < 0 else max(turn, self._turn + slots), turn + slots):
             self._load(place % slots, views[place % len(views)])
         if not self._weights[:slots].any():
-            raise MaskwrightError("The labels are too sparse for the token head to see. Use --model tiny.")
+            raise MaskwrightError("The labels are too sparse for the encoder's patches. Use --model tiny.")
         self._turn, self._lottery = turn, Lottery(self._balance, self._weights[:slots])
 
     def batches(self, stage: Stage, seed: tuple[int, ...], steps: range) -> Batches:

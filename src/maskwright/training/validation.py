@@ -1,21 +1,24 @@
 """Validation during training: the score by which weights are chosen, and what is fitted to the validation tiles."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 import torch
 
 from maskwright import kit
-from maskwright.errors import count, some
+from maskwright.confusion import Metrics
+from maskwright.errors import some
 from maskwright.inference.predictor import Predictor, as_forward
 from maskwright.models.fast_model import FastModel
 from maskwright.models.segmenter import Segmenter, as_batch
-from maskwright.schema.classes import IGNORE
+from maskwright.schema.classes import IGNORE, has_sure_background
 from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.sample import SPARSE_FRACTION
+from maskwright.schema.scores import FOREGROUND_IOU, MIOU, OBJECT_F1, percent
 from maskwright.scoring.calibration import fit_temperature
 from maskwright.scoring.matching import Numbers
 from maskwright.support.arrays import on_host
@@ -48,19 +51,30 @@ class Validator:
         self._by_objects = plan.validates_objects and model.target.has_instances
         self.key = "val_object_f1" if self._by_objects else "val_miou"
         """Of the score in the log."""
-
-    def describe(self, score: float | None) -> str:
-        tiles = count(len(self._feeds.validation_tiles), "validation tile")
-        return f"{'object F1' if self._by_objects else 'mIoU'} {100 * (score or 0):.1f} on {tiles}"
+        self.criterion = OBJECT_F1 if self._by_objects else MIOU
+        self.latest = ""
+        """The last validation, in the metric that the final scores lead with. That need not be the `criterion`."""
 
     def score(self, stage: Stage) -> float | None:
         tiles = self._feeds.validation_tiles
         if self._by_objects:
             score = tally(self._basins(stage, tiles, THRESHOLDS[:1]), unfitted(self._smallest_object())).f1
+            self.latest = f"val {OBJECT_F1} {percent(score)}"
         else:
-            score = self._miou(stage, tiles)
+            metrics = self._metrics(stage, tiles)
+            score, self.latest = metrics.miou, f"val {self._headline(metrics)}"
         self._model.train()
         return score
+
+    def _headline(self, metrics: Metrics) -> str:
+        classes = self._model.config.classes
+        if self._plan.model.volume:
+            background = None if classes.background == IGNORE else classes.background
+            return f"Dice {percent(replace(metrics, background=background).mean_dice)}"
+        if len(classes) == 2 and has_sure_background(classes):
+            index = 1 - classes.background
+            return f"{FOREGROUND_IOU} {percent(metrics.iou[index])}, Dice {percent(metrics.dice[index])}"
+        return f"{MIOU} {percent(metrics.miou)}"
 
     def complete_model(self) -> None:
         """Fit the model's temperature, thresholds and post-processing. Call before it is saved, before a refit and after it."""
@@ -161,14 +175,14 @@ class Validator:
         )
 
     @torch.no_grad()
-    def _miou(self, stage: Stage, tiles: Sequence[Region]) -> float | None:
+    def _metrics(self, stage: Stage, tiles: Sequence[Region]) -> Metrics:
         predictor = self._predictor(stage)
         matrix = predictor.target.confusion_matrix()
         for tile in kit.shard(tiles):
             pixels, labels = self._feeds.pixels.read(tile)
             for prediction in predictor.blend_array(pixels):
                 matrix.update(prediction.indices, labels[prediction.box])
-        return matrix.compute().miou
+        return matrix.compute()
 
     @torch.no_grad()
     def _basins(self, stage: Stage, tiles: Sequence[Region], thresholds: Sequence[float | None]) -> list[TileBasins]:

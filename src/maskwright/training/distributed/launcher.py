@@ -107,7 +107,7 @@ def pickled_for_others(value: object) -> bytes:
             raise TypeError("it is defined in the main script")
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise MaskwrightError(
-            f"An argument cannot be handed to other processes ({error}). "
+            f"An argument cannot be pickled for other processes ({error}). "
             "Define it in a module that can be imported, or start your script with torchrun."
         ) from None
     return pickled
@@ -172,5 +172,5 @@ def _first_cause(exit_codes: list[int | None], outcomes: dict[int, Any], signals
     for rank, code in enumerate(exit_codes):
         if code and rank not in outcomes:
             how = f"was killed by signal {-code}, perhaps for lack of memory" if code < 0 else f"exited with {code}"
-            return ProcessFailed(f"Process {rank} {how}. `maskwright resume` goes on with a run.")
+            return ProcessFailed(f"Process {rank} {how}. `maskwright resume` continues a run.")
     return errors[0]

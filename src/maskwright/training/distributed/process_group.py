@@ -159,7 +159,7 @@ def _naming_causes(watchdog: Watchdog | None, device: torch.device) -> Iterator[
         if is_out_of_memory(error):
             raise MaskwrightError(
                 f"Out of memory on {device}. Free some, or use a smaller --micro-batch, model.tile or --model. "
-                "What a run has saved is sound."
+                "A run's checkpoints are intact."
             ) from None
         raise
 
