@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright import tiler
-from maskwright.schema.window import blocks
+from maskwright.schema.window import blocks, window_of
 
 
 def pointwise(pixels):
@@ -119,11 +119,11 @@ def test_a_wide_scene_is_read_in_small_windows_and_only_as_far_as_it_is_taken():
     windows = []
 
     def read(box):
-        windows.append(tiler.window_of(box))
+        windows.append(window_of(box))
         return np.zeros((*windows[-1][2:], 3), np.float32)
 
     parts = tiler.blend(read, pointwise, [tiler.Axis(side, 512, 32) for side in (2000, 200_000)], 3)
-    assert tiler.window_of(next(parts).box)[:2] == (0, 0)
+    assert window_of(next(parts).box)[:2] == (0, 0)
     parts.close()
     assert len(windows) <= 3
     assert max(window.area for window in windows) <= 1 << 22

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskwright.schema.window import Window, spans
+from maskwright.schema.window import spans
 from maskwright.support.arrays import Array, as_float32, beside, copied, on_host
 from maskwright.support.memory import release_freed_memory
 from maskwright.support.threads import prefetch
@@ -35,12 +35,6 @@ _READ_VALUES = 1 << 24
 """The most pixels times bands in one read, unless one tile has more."""
 _MIN_COUNTED_BANDS = 4
 _PIXELS_BETWEEN_RELEASES = 1 << 21
-
-
-def window_of(box: Box) -> Window:
-    """A box of two axes as a Window."""
-    rows, columns = box
-    return Window(rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start)
 
 
 class Blended(NamedTuple):

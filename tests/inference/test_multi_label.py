@@ -30,7 +30,7 @@ from maskwright.inference.outputs import TableOutput
 from maskwright.inference.postprocessing import PostProcessing, Wanted
 from maskwright.inference.predictor import Predictor
 from maskwright.io.colors import palette
-from maskwright.io.ledger import class_folders
+from maskwright.io.output_names import class_folders
 from maskwright.io.raster import ArrayRaster
 from maskwright.schema.classes import Class, Classes, display_color
 from maskwright.schema.model_config import ModelConfig
@@ -81,7 +81,7 @@ def without_small(mask, min_size):
 @pytest.mark.parametrize(("threshold", "min_size"), [(None, None), (0.7, 12)])
 def test_flags_and_objects_apply_to_each_class_by_itself(config, monkeypatch, threshold, min_size):
     monkeypatch.setattr("maskwright.inference.watershed._STRIP_PIXELS", 700)
-    monkeypatch.setattr("maskwright.inference.watershed._IN_MEMORY", 20_000)
+    monkeypatch.setattr("maskwright.io.scratch._IN_MEMORY", 20_000)
     image, chances = scene()
     predictor = Predictor(overlapping(config), forward)
     predictor.postprocessing = PostProcessing(threshold, min_size)

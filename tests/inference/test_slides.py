@@ -25,7 +25,7 @@ from maskwright.inference.measurements import ObjectMeter
 from maskwright.inference.postprocessing import PostProcessing
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.watershed import InstanceFinder
-from maskwright.io import sparse, tracing
+from maskwright.io import scratch, tracing
 from maskwright.io.raster import ArrayRaster
 from maskwright.schema.classes import Class, Classes, display_color
 from maskwright.schema.spec import Bands
@@ -123,7 +123,7 @@ def test_a_mask_lines_up_with_each_level_and_only_tissue_is_predicted(stand_in, 
 
 
 def test_objects_are_whole_detections_and_small_ones_go(stand_in, slide, tmp_path, monkeypatch):
-    monkeypatch.setattr(sparse, "CELL", 48)
+    monkeypatch.setattr(scratch, "CELL", 48)
     (run, _), (path, kinds), out = stand_in(), slide, tmp_path / "out"
     maskwright.predict(run, path, out=out, objects=True, overlays=True, min_size=2 * (SQUARE // 4) ** 2 + 1)
     regions = ndimage.label(kinds == TUMOUR, np.ones((3, 3)))[0]
@@ -140,7 +140,7 @@ def test_objects_are_whole_detections_and_small_ones_go(stand_in, slide, tmp_pat
 
 
 def test_objects_in_pieces_of_tissue_are_measured_as_in_one_image(monkeypatch):
-    monkeypatch.setattr(sparse, "CELL", 8)
+    monkeypatch.setattr(scratch, "CELL", 8)
     mask = (np.random.default_rng(0).random((60, 70)) < 0.4).astype(np.int16)
     pieces = [Window(0, 0, 16, 24), Window(0, 40, 8, 30), Window(8, 62, 30, 8), Window(40, 8, 20, 24)]
     mask *= features.rasterize([shapely.box(x, y, x + w, y + h) for y, x, h, w in pieces], mask.shape) > 0
@@ -295,13 +295,13 @@ def test_an_ome_zarr_gets_a_label_image_with_its_scales(stand_in, tmp_path, vers
 
 @pytest.mark.parametrize("smoothing", [0, 1, 3])
 def test_polygons_are_valid_and_whole_across_cells(smoothing, monkeypatch):
-    monkeypatch.setattr(sparse, "CELL", 16)
+    monkeypatch.setattr(scratch, "CELL", 16)
     noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(70, 90)), smoothing)
     mask = np.digitize(noise / noise.std(), [-1.5, -0.6]).astype(np.int32)
-    scratch = sparse.SparseScratch(Window(0, 0, *mask.shape), np.zeros((), np.int32))
-    scratch.write(scratch.whole, mask)
-    polygons = [(shapely.Polygon(rings[0], rings[1:]), value) for value, rings in tracing.trace(scratch)]
-    scratch.close()
+    sparse = scratch.SparseScratch(Window(0, 0, *mask.shape), np.zeros((), np.int32))
+    sparse.write(sparse.whole, mask)
+    polygons = [(shapely.Polygon(rings[0], rings[1:]), value) for value, rings in tracing.trace(sparse)]
+    sparse.close()
     assert all(polygon.is_valid for polygon, _ in polygons)
     assert len(polygons) == sum(ndimage.label(mask == value)[1] for value in (1, 2))
     np.testing.assert_array_equal(features.rasterize(polygons, mask.shape), mask)

@@ -12,8 +12,8 @@ from maskwright.data import notes
 from maskwright.data.reading import read_catalog
 from maskwright.data.spec.writing import save_spec
 from maskwright.errors import FileError, count
-from maskwright.io.ledger import class_folders
-from maskwright.io.opening import is_zarr
+from maskwright.io.opening import is_series
+from maskwright.io.output_names import class_folders
 from maskwright.io.previews import preview_of
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.writing import mask_suffix, write_mask
@@ -129,8 +129,7 @@ def _mask_path(sample: Sample, out: Path, suffix: str) -> Path:
     """The sample's name under `out`. An image from outside the data keeps its whole path."""
     is_inside = not Path(sample.name).is_absolute()
     relative = sample.name if is_inside else sample.image.relative_to(sample.image.anchor)
-    is_series = sample.image.is_dir() and not is_zarr(sample.image)
-    target = out / f"{relative}{suffix}" if is_series else with_suffix(out / relative, suffix)
+    target = out / f"{relative}{suffix}" if is_series(sample.image) else with_suffix(out / relative, suffix)
     if target.exists():  # `1.jpg` and `1.png`
         return target.with_name(sample.image.name + suffix)
     return target

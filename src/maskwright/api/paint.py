@@ -104,7 +104,7 @@ def paint(
 def _check_bands(of_init: Bands, gallery: Gallery) -> None:
     for key in gallery.kind.sampled[:1] if gallery.sources else ():
         try:
-            gallery.pixels(key, gallery.size(key).middle(1), of_init)
+            gallery.pixels(key, gallery.size(key).whole.centre(1), of_init)
         except FileError as error:
             raise MaskwrightError(
                 f"The model of --init cannot read these images. {error} Or leave out --init."

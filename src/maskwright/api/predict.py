@@ -31,8 +31,9 @@ from maskwright.inference.outputs import (
 )
 from maskwright.inference.pipeline import run_jobs
 from maskwright.inference.postprocessing import PostProcessing
-from maskwright.io.ledger import OF_OBJECTS, class_folders
+from maskwright.io.ledger import OF_OBJECTS
 from maskwright.io.opening import is_slide
+from maskwright.io.output_names import class_folders
 from maskwright.io.raster import PixelSize
 from maskwright.models.targets import Target
 from maskwright.schema.catalog import DataError, Problem

@@ -97,7 +97,7 @@ class SideBySide(ExitStack):
 
     def _before_refit(self, path: Path, record: DataRecord) -> Path:
         """A run's own validation images are scored by its model from before it was refitted on them."""
-        own = {record.digests[name] for name, split in record.splits.items() if split == "val"}
+        own = record.validation_digests()
         is_own = all(sample.side or sample.digest in own for sample in self._samples)
         return model_to_score(path, [replace(self._samples[0], split="val")]) if is_own else path
 

@@ -98,11 +98,10 @@ def index_by_value(found: FoundClass, data: ClassTable, model: Classes) -> int |
     A value means what it meant in the training labels, before their class file renumbered it. One that this data's own
     class file has set means the model's class with that value.
     """
-    of_classes = {code_of(item.value): index for index, item in enumerate(model.items)}
     # The codes of shapes were never values in a file, so for them the classes' values come first.
-    table = (model.table | of_classes) if model.drawn else (of_classes | model.table)
+    table = (model.table | model.by_value) if model.drawn else (model.by_value | model.table)
     if found.moved:
-        index = of_classes.get(code_of(found.value))
+        index = model.by_value.get(code_of(found.value))
         # With `9 -> 2`, the 2 that the masks also hold would mean two things if training had renumbered it.
         return index if not found.has_unmoved_pixels or table.get(code_of(found.value)) == index else None
     if data.classes.reading == "color" and model.reading != "color":

@@ -51,8 +51,9 @@ from maskwright.data.scan import scan_masks
 from maskwright.data.splits.groups import group_keys, joined
 from maskwright.data.text import fold
 from maskwright.errors import FileError, count, some
-from maskwright.io.ledger import Ledger, class_folders
+from maskwright.io.ledger import Ledger
 from maskwright.io.opening import is_medical
+from maskwright.io.output_names import class_folders
 from maskwright.schema.catalog import DataError, DataOptions, Problem
 from maskwright.schema.classes import IGNORE, WHITE, Class, Classes, code_of, display_color, is_placeholder
 from maskwright.schema.sample import Label, Sources
@@ -173,8 +174,7 @@ def align_predictions(masks: LoneMasks, written: Classes | None, truth: Classes)
 
 def _as_predictions_hold(truth: Classes, held: set[int]) -> Classes:
     """Predictions hold the classes' values, after any renumbering. In masks of 0 and 255 alone, 255 is the object."""
-    values = {code_of(item.value): index for index, item in enumerate(truth.items)}
-    table = {code_of(truth.void): IGNORE} | truth.table | values
+    table = {code_of(truth.void): IGNORE} | truth.table | truth.by_value
     white = WHITE if truth.reading == "color" else 255
     if len(truth) == 2 and held <= {0, 255, WHITE} and table.get(white) == IGNORE:
         del table[white]

@@ -116,7 +116,7 @@ def align_held(
     data: Classes, model: Classes, held: set[int], ignore: Sequence[str], *, are_label_maps: bool, is_stated: bool
 ) -> Aligned:
     """`held` are the indices of the data's classes that have pixels."""
-    has_regions = any(len(found or ()) > 1 for found in members_of(data).values())
+    has_regions = _has_regions(data)
     if are_label_maps and not (has_regions or data.drawn) and _are_regions(model):
         notes.assume("The masks' values are in the regions that they were in for training.")
         matches = _as_in_training(data, model)
@@ -156,8 +156,13 @@ def align_held(
     return Aligned(classes, frozenset(ignored))
 
 
+def _has_regions(classes: Classes) -> bool:
+    """Whether one code stands for several classes."""
+    return any(len(found or ()) > 1 for found in members_of(classes).values())
+
+
 def _are_regions(classes: Classes) -> bool:
-    return not classes.drawn and (classes.nested or any(len(one or ()) > 1 for one in members_of(classes).values()))
+    return not classes.drawn and (classes.nested or _has_regions(classes))
 
 
 def _as_in_training(data: Classes, model: Classes) -> Members:

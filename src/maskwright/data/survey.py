@@ -63,7 +63,7 @@ def survey_of(reader: SampleReader) -> Survey:
     slide, label = reader.image, reader.sources.label
     if not isinstance(slide, Pyramid) or slide.whole.area <= MAX_EXACT_PIXELS:
         return Survey(reader, reader.blocks())
-    step = 1 << (-(-max(slide.height, slide.width) // _COARSE_SIDE) - 1).bit_length()
+    step = slide.halved_to(_COARSE_SIDE)
     with reader.at(step) as coarse:
         codes = coarse.label.codes(coarse.image.whole)
     is_edge: np.ndarray = np.zeros(codes.shape, np.uint8)

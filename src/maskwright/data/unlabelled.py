@@ -95,10 +95,7 @@ def _with_validation(catalog: Catalog) -> Catalog:
     if catalog.split("val") or not catalog.split("test"):
         return catalog
     with notes.collecting() as noted:
-        placed = {
-            one.name: one for one in complete_splits(list(catalog.split("train")), catalog.classes, catalog.bands)
-        }
-    split = replace(catalog, samples=tuple(placed.get(sample.name, sample) for sample in catalog.samples))
+        split = catalog.with_changed(complete_splits(list(catalog.split("train")), catalog.classes, catalog.bands))
     if not split.split("val"):
         return catalog
     why = "Only validation can tell whether unlabelled images help, so some labels are held back for it."

@@ -29,7 +29,7 @@ from maskwright.io.volume import VolumeRaster
 from maskwright.models.targets import target_of
 from maskwright.schema.classes import MODEL_MADE, Classes, has_sure_background, rgb_as_hex
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.window import Window
+from maskwright.schema.window import Window, window_of
 from maskwright.support.files import relative_path, write_xml
 
 _MAX_PIXELS = 100_000_000
@@ -106,9 +106,7 @@ class RegionFinder:
         for numbers in layers:
             for number, found in enumerate(ndimage.find_objects(numbers), 1):
                 if found:
-                    rows, columns = found
-                    inside = numbers[found] == number
-                    box = Window(rows.start, columns.start, *inside.shape)
+                    box, inside = window_of(found), numbers[found] == number
                     yield Region(int(self._indices[found][inside][0]), box, inside, number * (numbers is self._objects))
 
 
@@ -343,9 +341,9 @@ class SlicerOutput(FileOutput):
         classes, colors = self.config.classes, palette(self.config.classes, of_volumes=True)
         placed = zip(self._segments, self._layer_of_segment, strict=True)
         segments = [(classes.names[index], colors[index, :3] / 255, layer) for index, layer in placed]
-        layers = [self.raster.reorientation.undo(layer.reshape(self.raster.grid.shape)) for layer in self._layers]
+        layers = list(map(self.raster.as_stored, self._layers))
         stored = np.stack(layers, -1) if len(layers) > 1 else layers[0]
-        write_segmentation(self.path, np.ascontiguousarray(stored), self.raster.file, segments)
+        write_segmentation(self.path, stored, self.raster.file, segments)
 
 
 class LabelMeOutput(_RegionFile):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maskwright.inference.watershed import Scratch
 from maskwright.io.masks import number_regions
 from maskwright.io.raster import Raster
+from maskwright.io.scratch import Scratch
 from maskwright.io.volume import shape_of
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.scores import is_flagged
@@ -33,7 +33,7 @@ class Evidence:
         """As a Prediction has it."""
         self._overlap, self._shape, self._whole = classes.overlap, shape_of(image), image.whole
         self._background = len(classes) if classes.overlap else classes.background
-        self._predicted, self._right, self._true = np.zeros((3, len(classes) + classes.overlap))
+        self._predicted, self._right, self._true = np.zeros((3, classes.counted))
         """Pixels, as `Classes.by_class` has them. The last two are as many as the probabilities expect."""
         self._peaks = np.zeros(len(classes) if classes.overlap else 1)
         """The highest probability of foreground: in the image, or in the layer of each of the classes that overlap."""
@@ -59,7 +59,7 @@ class Evidence:
         if self._layers:
             pixels = np.zeros(layers.shape[1:], _FOREGROUND)
             if not self._overlap:
-                pixels["index"] = prediction.target.foreground(probabilities)[1]
+                pixels["index"] = prediction.target.likeliest_other(probabilities)
             for layer, foreground in enumerate(layers):
                 pixels["probability"] = foreground
                 self._layers.below(layer * self._whole.height).write(prediction.window, pixels)

@@ -1,19 +1,15 @@
 """Classes that overlap, as layers: an ordinary mask for each in turn, so that an output holds only one at a time."""
 
-import zlib
 from collections.abc import Iterable, Iterator
-from tempfile import SpooledTemporaryFile, gettempdir
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from maskwright.inference.postprocessing import Part
 from maskwright.io.colors import palette
+from maskwright.io.scratch import Spool, Spooled
 from maskwright.schema.classes import rgb_as_hex
 from maskwright.schema.model_config import ModelConfig
-from maskwright.support.files import naming_writes
-
-_IN_MEMORY = 32 << 20
 
 
 def flattened(config: ModelConfig, index: int | None = None) -> ModelConfig:
@@ -40,46 +36,29 @@ def label_map(masks: np.ndarray) -> np.ndarray:
     return indices
 
 
-class _Stored(NamedTuple):
-    start: int
-    length: int
-    dtype: np.dtype
-    shape: tuple[int, ...]
-
-
 class Layers:
     """Takes an image's parts with all of their classes, and gives them back class by class. They wait on disk."""
 
     def __init__(self, *, with_pixels: bool) -> None:
         self._with_pixels = with_pixels
-        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        self._spool = Spool(starts_in_memory=True)
         self._layers: dict[int, list[dict[str, Any]]] = {}
 
     def watch(self, parts: Iterable[Part]) -> Iterator[Part]:
         for part in parts:
-            pixels = self._write(part.pixels if self._with_pixels else np.empty(0), level=0)
+            pixels = self._spool.write(part.pixels if self._with_pixels else np.empty(0), level=0)
             for index in range(len(part.indices)):
                 own = in_layer(part.of_class(index), index)._asdict() | {"pixels": pixels}
-                stored = {name: self._write(one) for name, one in own.items() if isinstance(one, np.ndarray)}
+                stored = {name: self._spool.write(one) for name, one in own.items() if isinstance(one, np.ndarray)}
                 self._layers.setdefault(index, []).append(own | stored)
             yield part
 
     def __iter__(self) -> Iterator[Iterator[Part]]:
         return (map(self._part, layer) for layer in self._layers.values())
 
-    def _write(self, values: np.ndarray, level: int = 1) -> _Stored:
-        with naming_writes(gettempdir()):
-            start = self._file.tell()
-            return _Stored(start, self._file.write(zlib.compress(values.tobytes(), level)), values.dtype, values.shape)
-
     def _part(self, fields: dict[str, Any]) -> Part:
-        return Part(**fields)._replace(
-            **{name: self._read(one) for name, one in fields.items() if isinstance(one, _Stored)}
-        )
-
-    def _read(self, stored: _Stored) -> Any:
-        self._file.seek(stored.start)
-        return np.frombuffer(zlib.decompress(self._file.read(stored.length)), stored.dtype).reshape(stored.shape)
+        arrays = {name: self._spool.read(one) for name, one in fields.items() if isinstance(one, Spooled)}
+        return Part._make((fields | arrays).values())
 
     def close(self) -> None:
-        self._file.close()
+        self._spool.close()

@@ -23,14 +23,13 @@ from maskwright.io.codes import to_values
 from maskwright.io.images import open_image
 from maskwright.io.pillow import from_pillow
 from maskwright.io.pyramid import Level
-from maskwright.io.pyramid_writing import under_centres
 from maskwright.io.raster import ArrayRaster, Raster
 from maskwright.io.volume import ArrayVolume, VolumeRaster
 from maskwright.io.writing import Parts
 from maskwright.models.hub import find_model, on_this_machine
 from maskwright.schema.classes import IGNORE, Class
 from maskwright.schema.model_config import CONFIG_FILE, WEIGHTS_FILE, ModelConfig
-from maskwright.schema.plan import PRECISION_NAMES, PredictionPrecision, resolve_precision
+from maskwright.schema.plan import MAX_MICRONS, MIN_MICRONS, PRECISION_NAMES, PredictionPrecision, resolve_precision
 from maskwright.schema.volume import Spacing, voxel_spacing
 from maskwright.support.arrays import on_host
 from maskwright.support.console import say
@@ -45,7 +44,6 @@ if TYPE_CHECKING:
 Device: TypeAlias = 'torch.device | Literal["cpu"]'
 """The text is for an ONNX file that runs without torch."""
 ImageInput = str | os.PathLike[str] | Image.Image | np.ndarray
-_MIN_MPP, _MAX_MPP = 1e-4, 1e4
 _MAX_SLIDE_VALUES = 1 << 28
 
 
@@ -62,7 +60,7 @@ class ModelOptions:
     """The microns per pixel at which it sees slides, in place of its own."""
 
     def __post_init__(self) -> None:
-        if self.mpp is not None and not (isinstance(self.mpp, Real) and _MIN_MPP <= self.mpp <= _MAX_MPP):
+        if self.mpp is not None and not (isinstance(self.mpp, Real) and MIN_MICRONS <= self.mpp <= MAX_MICRONS):
             raise MaskwrightError(f"--mpp is the side of a pixel in microns, such as 0.5, and not {self.mpp!r}.")
 
     def applied_to(self, config: ModelConfig) -> ModelConfig:
@@ -226,11 +224,9 @@ def _assembled(parts: Parts, raster: Raster, glass: np.ndarray | int = 0) -> np.
             values = np.full((raster.height, raster.width, *part.shape[:-2]), glass, part.dtype)
         values[window.slices] = np.moveaxis(part, (-2, -1), (0, 1))
     if isinstance(raster, Level):
-        rows, columns = (under_centres(raster, raster.pyramid.whole[2 + axis], axis) for axis in (0, 1))
+        rows, columns = raster.under_centres()
         return values[rows][:, columns]
-    if not isinstance(raster, VolumeRaster):
-        return values
-    return np.ascontiguousarray(raster.reorientation.undo(values.reshape(*raster.grid.shape, *values.shape[2:])))
+    return raster.as_stored(values) if isinstance(raster, VolumeRaster) else values
 
 
 def _as_raster(image: ImageInput, config: ModelConfig, spacing: Spacing | None) -> Raster:

@@ -41,8 +41,9 @@ from maskwright.inference.outputs import (
     PolygonOutput,
 )
 from maskwright.inference.summary_tables import ImageTable
-from maskwright.io.ledger import Ledger, Origin, WrittenMask, class_folders
-from maskwright.io.opening import SLIDE_SUFFIXES, is_zarr
+from maskwright.io.ledger import Ledger, Origin, WrittenMask
+from maskwright.io.opening import SLIDE_SUFFIXES, is_series
+from maskwright.io.output_names import class_folders
 from maskwright.io.raster import PixelSize
 from maskwright.io.writing import atomic_raster
 from maskwright.schema.classes import Classes
@@ -123,9 +124,8 @@ class Job:
 
     @property
     def name(self) -> Path:
-        """`relative` without its suffix. The folder of a DICOM series has none, whatever dots are in its name."""
-        is_series = self.sources.images[0].is_dir() and not is_zarr(self.sources.images[0])
-        return self.relative if is_series else with_suffix(self.relative, "")
+        """`relative` without its suffix."""
+        return self.relative if is_series(self.sources.images[0]) else with_suffix(self.relative, "")
 
     def file_name(self, suffix: str) -> str:
         return str(self.name).removesuffix(".ome" if suffix.startswith(".ome.") else "") + suffix
@@ -314,7 +314,7 @@ def earlier_jobs(
             edited.append(name)
         elif origin and not all(table.covers(name, mask) for table in tables):
             image = Path(origin.path)
-            relative = Path(stem + ("" if image.is_dir() and not is_zarr(image) else suffix_of(image)))
+            relative = Path(stem + ("" if is_series(image) else suffix_of(image)))
             found.append(Job(Sources((image,), spacing=spacing), relative, origin=origin, is_earlier=True))
     if edited:
         say(

@@ -16,19 +16,26 @@ import numpy as np
 from maskwright.inference.layers import Layers, flattened, label_map
 from maskwright.inference.measurements import ON_A_MAP, Measures, ObjectMeter, in_real_units
 from maskwright.inference.postprocessing import Part, Wanted
-from maskwright.inference.watershed import Scratch
 from maskwright.io.colors import over_photo, palette, seams, with_legend, with_numbers
 from maskwright.io.gdal import write_place
 from maskwright.io.geo import AreaCounter, polygon_features, traced
-from maskwright.io.ledger import NUMBERED_MASKS, class_folders, numbered_suffix
-from maskwright.io.previews import Preview, as_layer, class_map, class_mask, photo_for, start_preview, write_jpeg
+from maskwright.io.output_names import NUMBERED_MASKS, class_folders, numbered_suffix
+from maskwright.io.previews import (
+    Preview,
+    as_layer,
+    class_areas,
+    class_map,
+    photo_for,
+    start_preview,
+    write_jpeg,
+)
 from maskwright.io.raster import Raster
+from maskwright.io.scratch import Scratch
 from maskwright.io.volume import shape_of
 from maskwright.io.writing import Write, mask_writer, raster_writer
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.window import Window
-from maskwright.support.codecs import histogram
 from maskwright.support.files import write_csv
 
 Cell = str | int | float | bool | None
@@ -289,16 +296,8 @@ class OverlayOutput(FileOutput):
     def finish(self) -> None:
         layers, classes = self._preview.layers, self.config.classes
         colors = palette(classes, of_volumes=self.config.model.volume is not None)
-        mask = layers["indices"]
-        if classes.overlap:
-            indices, areas = (
-                np.arange(len(classes)),
-                np.array([(class_mask(mask, at) > 0).sum() for at in range(len(classes))]),
-            )
-        else:
-            indices, areas = histogram(mask)
-        indices, areas, rgba = indices[areas > 0], areas[areas > 0], class_map(mask, colors)
-        shown = [index for index in indices[np.argsort(-areas)].tolist() if index != IGNORE and colors[index, 3]]
+        areas, rgba = class_areas(layers["indices"], len(classes)), class_map(layers["indices"], colors)
+        shown = [index for index in np.argsort(-areas, kind="stable").tolist() if areas[index] and colors[index, 3]]
         entries = [(classes.names[index], colors[index]) for index in shown]
         write_jpeg(self.path, with_legend(self._painted(layers, rgba), entries, rgba[..., 3] > 0))
         if isinstance(self._preview, Preview):

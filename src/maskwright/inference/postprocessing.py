@@ -13,17 +13,17 @@ from maskwright.errors import MaskwrightError
 from maskwright.inference.adaptation import can_resample, zoom_for
 from maskwright.inference.evidence import Evidence
 from maskwright.inference.slides import glass_index
-from maskwright.inference.watershed import InstanceFinder, Scratch
+from maskwright.inference.watershed import InstanceFinder
 from maskwright.io.images import missing_in, read_pixels
 from maskwright.io.pyramid import Level
 from maskwright.io.raster import Raster
-from maskwright.io.sparse import SparseArray, SparseScratch
+from maskwright.io.scratch import Scratch, SparseArray, SparseScratch
 from maskwright.models.targets import LEVELS, Target
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
-from maskwright.schema.window import Window
+from maskwright.schema.window import Window, window_of
 from maskwright.support.arrays import Array, checked, fetch, namespace, on_host
-from maskwright.tiler import Blended, window_of
+from maskwright.tiler import Blended
 
 _CONFIDENCES = np.dtype([("own", np.uint8), ("background", np.uint8)])
 _FEW_CHANNELS = 4
@@ -147,10 +147,7 @@ class Prediction:
         return self._probabilities
 
     def background(self) -> np.ndarray:
-        """Each pixel's probability of being background, or of lacking each of the classes that overlap."""
-        if self.target.is_multi_label:
-            return 1 - on_host(self.probabilities())
-        return on_host(self.probabilities()[self.target.classes.background])
+        return self.target.background(self.probabilities())
 
     def foreground_levels(self) -> np.ndarray:
         """uint8: each pixel's probability of not being background, out of LEVELS."""

@@ -39,10 +39,10 @@ from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import Precision
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import AIR, UNIT, Shape3, VolumeSpec, show_spacing
-from maskwright.schema.window import Window, max_tile
+from maskwright.schema.window import Window, max_tile, window_of
 from maskwright.support.arrays import Array, as_float32, namespace, one_behind, to_device
 from maskwright.support.processes import gather
-from maskwright.tiler import Axis, Blended, Box, Forward, tile_box, window_of
+from maskwright.tiler import Axis, Blended, Box, Forward, tile_box
 
 if TYPE_CHECKING:
     import torch

@@ -35,9 +35,9 @@ from maskwright.io.images import read_pixels
 from maskwright.io.opening import open_raster
 from maskwright.io.previews import Preview, as_layer, as_photo
 from maskwright.io.pyramid import Level, Pyramid
-from maskwright.io.pyramid_writing import edges_on_slide, pyramid_writer, under_centres
+from maskwright.io.pyramid_writing import edges_on_slide, pyramid_writer
 from maskwright.io.raster import Raster
-from maskwright.io.sparse import SparseScratch
+from maskwright.io.scratch import SparseScratch
 from maskwright.io.tracing import Rings, trace
 from maskwright.io.writing import Write
 from maskwright.schema.classes import IGNORE, Classes
@@ -95,8 +95,8 @@ class _Areas(AreaOutput):
         super().__init__(level, config)
         self._slide, self._counts = level.pyramid, np.zeros(len(self.config.classes) + 1)
         self._sides = [
-            np.bincount(under_centres(level, self._slide.whole[2 + axis], axis), minlength=level.whole[2 + axis])
-            for axis in (0, 1)
+            np.bincount(under, minlength=side)
+            for under, side in zip(level.under_centres(), level.whole[2:], strict=True)
         ]
 
     def add(self, part: Part) -> None:
@@ -133,7 +133,7 @@ class _QuPathObjects(FeatureOutput):
     def __init__(self, path: Path, level: Level, config: ModelConfig) -> None:
         super().__init__(path, level, config)
         self._slide, self._colors = level.pyramid, palette(self.config.classes)[:, :3].tolist()
-        self._ys, self._xs = (edges_on_slide(level, axis) for axis in (0, 1))
+        self._ys, self._xs = edges_on_slide(level)
         self._mask = SparseScratch(level.whole, np.zeros((), np.int32))
         self.callback(lambda: self._mask.close())
 

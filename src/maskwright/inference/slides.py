@@ -12,13 +12,12 @@ from maskwright.io.raster import PixelSize, Raster
 from maskwright.io.volume import MICRON
 from maskwright.schema.classes import IGNORE, Classes, has_sure_background
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.window import Window
+from maskwright.schema.plan import MAX_DOWNSAMPLE, MIN_DOWNSAMPLE
+from maskwright.schema.sample import USUAL_MICRONS
+from maskwright.schema.window import Window, window_of
 from maskwright.support.arrays import beside, namespace
-from maskwright.tiler import Blended, window_of
+from maskwright.tiler import Blended
 
-_MIN_DOWNSAMPLE, _MAX_DOWNSAMPLE = 1 / 8, 1024
-_USUAL_MICRONS = 0.5
-"""Taken for the gaps of a slide that states no pixel size."""
 _MAX_GAP = 120
 """In microns, as wide as a fat cell. A narrower gap in the tissue is part of it."""
 _MAX_LUMEN = 2000**2
@@ -40,7 +39,7 @@ def for_model(image: Raster, config: ModelConfig, given: PixelSize | None = None
     if not spec.microns and image.microns and zoom != 1:  # Its training images stated their pixel size.
         spec = spec.model_copy(update={"microns": image.microns / zoom})
     downsample = image.downsample_for(spec)
-    if not _MIN_DOWNSAMPLE <= downsample <= _MAX_DOWNSAMPLE:
+    if not MIN_DOWNSAMPLE <= downsample <= MAX_DOWNSAMPLE:
         raise FileError(
             image.path,
             f"has pixels of {image.microns:.3g} µm, and the model's are {spec.microns:.3g} µm. If one is wrong, "
@@ -93,7 +92,7 @@ class Glass:
 
     def __init__(self, level: Level) -> None:
         cells, stride = tissue_of(level.pyramid)
-        microns = stride * (level.pyramid.microns or _USUAL_MICRONS)
+        microns = stride * (level.pyramid.microns or USUAL_MICRONS)
         reach = min(math.ceil(_MAX_GAP / microns / 2), max(cells.shape))
         pieces = np.pad(_larger_than(_MAX_SPECK / microns**2, cells), reach + 1)
         closed = cv2.morphologyEx(pieces.view(np.uint8), cv2.MORPH_CLOSE, np.ones((2 * reach + 1,) * 2, np.uint8))
@@ -113,17 +112,9 @@ class Glass:
         """Of a blank slide the first tile is, so that its outputs get a part."""
         return self._tissue.is_in(tile, self._level.downsample) or (tile[:2] == (0, 0) and self.is_everywhere)
 
-    def under(self, window: Window) -> np.ndarray:
-        cells, stride = self._tissue
-        rows, columns = (
-            ((np.arange(span.start, span.stop) + 0.5) * self._level.downsample / stride).astype(int)
-            for span in window.slices
-        )
-        return ~cells.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
-
     def blanked(self, region: Blended, classes: Classes) -> Blended:
         """On glass, the outputs are certain of the background. Without one, its pixels have no data."""
-        is_glass, index = self.under(window_of(region.box)), glass_index(classes)
+        is_glass, index = ~self._tissue.under(window_of(region.box), self._level.downsample), glass_index(classes)
         if not is_glass.any():
             return region
         if index == IGNORE:

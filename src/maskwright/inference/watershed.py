@@ -5,25 +5,21 @@ its first axis, and each step looks only at a pixel's neighbours, so the instanc
 a distance map all is level, and each connected component is one instance.
 """
 
-import copy
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import product
-from tempfile import SpooledTemporaryFile, gettempdir
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from maskwright.io.raster import Raster
-from maskwright.io.sparse import Place, SparseScratch
+from maskwright.io.scratch import Place, Scratch, SparseScratch
 from maskwright.io.volume import shape_of
 from maskwright.models.targets import LEVELS
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import PostProcessingConfig
 from maskwright.schema.window import Window
-from maskwright.support.files import naming_writes
 
 _SAME_BASIN = LEVELS + 1
 """The height of a saddle between two parts of a basin that the strips have cut."""
@@ -39,7 +35,6 @@ _MIN_PEAK = 0.7 * LEVELS
 """A lower basin is no instance's middle: it is the fringe of the one beside it, or a speck."""
 _LARGEST_SPECK = 200
 """In pixels. A speck stays in the mask, and is not counted beside other instances."""
-_IN_MEMORY = 32 << 20
 _STRIP_PIXELS = 1 << 21
 _STRIP_VALUES = 1 << 24
 """Pixels times bands, for those who read the image along."""
@@ -270,45 +265,6 @@ def _split_at_saddles(graph: BasinGraph, settings: PostProcessingConfig) -> np.n
             parents[other] = one
             peaks[one], areas[one] = max(peaks[one], peaks[other]), areas[one] + areas[other]
     return np.array([root(basin) for basin in range(len(basins))])
-
-
-class Scratch:
-    """Windows are written in any order. What is not written is 0."""
-
-    def __init__(self, width: int, dtype: DTypeLike) -> None:
-        self._width, self._dtype = width, np.dtype(dtype)
-        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-        self._top = 0
-
-    def below(self, rows: int) -> "Scratch":
-        """Another in the same file, so that many take no more memory or open files than one."""
-        other = copy.copy(self)
-        other._top += rows
-        return other
-
-    def write(self, window: Window, values: np.ndarray) -> None:
-        with naming_writes(gettempdir()):
-            # A gap before it would take memory.
-            if (self._top + window.top) * self._width * self._dtype.itemsize > _IN_MEMORY:
-                self._file.rollover()
-            for stretch in self._stretches(window, np.ascontiguousarray(values, self._dtype)):
-                self._file.write(stretch.data)
-
-    def read(self, window: Window) -> np.ndarray:
-        values = np.zeros((window.height, window.width), self._dtype)
-        for stretch in self._stretches(window, values):
-            self._file.readinto(stretch.data)
-        return values
-
-    def _stretches(self, window: Window, values: np.ndarray) -> Iterator[np.ndarray]:
-        """The bytes of `values` that lie together in the file, each once the file is at its place."""
-        rows = values.reshape(1 if window.width == self._width else window.height, -1)
-        for top, row in enumerate(rows, self._top + window.top):
-            self._file.seek((top * self._width + window.left) * self._dtype.itemsize)
-            yield row.view(np.uint8)
-
-    def close(self) -> None:
-        self._file.close()
 
 
 class _Strip(NamedTuple):

@@ -42,10 +42,15 @@ _MAX_FRACTION = 0.45
 """Of the image's height, and of its width."""
 
 
+def own_colors(classes: Classes) -> np.ndarray:
+    """RGB [classes, 3], as they are stored."""
+    return channels(np.array([code_of(item.color) for item in classes.items]))
+
+
 def palette(classes: Classes, *, of_volumes: bool = False) -> np.ndarray:
     """uint8 RGBA by class. A class keeps the colour that the data gave it, if that shows. A background is clear."""
     table = np.zeros((len(classes), 4), np.uint8)
-    table[:, :3] = channels(np.array([code_of(item.color) for item in classes.items]))
+    table[:, :3] = own_colors(classes)
     is_painted = np.array([not _is_background(classes, index, of_volumes) for index in range(len(classes))], bool)
     first = int(classes.overlap)  # They got their colours after a background.
     is_own = np.array([item.color != display_color(index) for index, item in enumerate(classes.items, first)], bool)

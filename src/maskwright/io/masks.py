@@ -15,7 +15,7 @@ from maskwright.io.combinations import Combinations, Stack
 from maskwright.io.dicom import DicomLabel, is_dicom_label
 from maskwright.io.images import has_value, is_nodata
 from maskwright.io.opening import beside_side_files, has_side_file, open_raster
-from maskwright.io.pyramid import Level, Pyramid, mask_on
+from maskwright.io.pyramid import mask_on
 from maskwright.io.raster import Raster, naming_errors
 from maskwright.io.volume import VolumeRaster, on_grid_of
 from maskwright.schema.classes import GREY, MISSING, TRANSPARENT, UNKNOWN, Classes, Reading, value_of
@@ -266,6 +266,12 @@ def connected_regions(inside: np.ndarray) -> tuple[np.ndarray, int]:
     return ndimage.label(inside, np.ones((3, 3, 3)))
 
 
+def bounding_box(inside: np.ndarray) -> Window:
+    """Of a boolean mask. It has no area if the mask is empty."""
+    left, top, width, height = cv2.boundingRect(inside.view(np.uint8))
+    return Window(top, left, height, width)
+
+
 def object_numbers(codes: np.ndarray, void: Sequence[int]) -> np.ndarray:
     """int32: each object's own number, 0 for the background, and MISSING for no label."""
     numbers = codes.astype(np.int32)
@@ -310,7 +316,7 @@ class LayerOverlay(Overlay):
 def _layer_region(path: Path, image: Raster, window: Window) -> np.ndarray:
     """Where the mask is set. It must have the image's size, unless that is a slide."""
     with open_raster(path) as file:
-        mask, whole = mask_on(image, file) if isinstance(image, Pyramid | Level) else file, image.whole
+        mask, whole = mask_on(image, file), image.whole
         if mask.whole != whole:
             sizes = f"is {mask.height}x{mask.width} (height x width), but its image is {whole.height}x{whole.width}"
             raise FileError(path, f"{sizes}. Export the labels again at the image's size.")

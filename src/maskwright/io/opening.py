@@ -60,9 +60,13 @@ def zarr_around(path: Path) -> Path | None:
     return next((folder for folder in path.parents[1:3] if folder.suffix.lower() == ".zarr"), None)
 
 
+def is_series(path: Path) -> bool:
+    """Whether an image is a folder of DICOM slices. Its name then has no suffix, whatever dots are in it."""
+    return path.is_dir() and not is_zarr(path)
+
+
 def is_medical(path: Path) -> bool:
-    """A folder is one only where it stands for its DICOM series."""
-    return suffix_of(path).lower() in MEDICAL_SUFFIXES or dicom.is_dicom(path) or (path.is_dir() and not is_zarr(path))
+    return suffix_of(path).lower() in MEDICAL_SUFFIXES or dicom.is_dicom(path) or is_series(path)
 
 
 def open_volume(path: Path) -> Volume:

@@ -50,11 +50,18 @@ def class_mask(layer: np.ndarray, index: int) -> np.ndarray:
     return np.where(layer[..., 0] < 0, np.int8(IGNORE), (layer[..., byte] >> (7 - bit)) & 1)
 
 
+def class_areas(layer: np.ndarray, classes: int) -> np.ndarray:
+    """The pixels of each, in a layer of either kind."""
+    if layer.ndim == 2:
+        return np.bincount(layer.ravel() + 1, minlength=classes + 1)[1:]
+    return np.array([(class_mask(layer, index) > 0).sum() for index in range(classes)])
+
+
 def class_map(layer: np.ndarray, colors: np.ndarray) -> np.ndarray:
     """RGBA. Of classes that overlap, the smaller lies on top, and the outlines of all lie over that."""
     if layer.ndim == 2:
         return colored(layer, colors)
-    areas = [(class_mask(layer, index) > 0).sum() for index in range(len(colors))]
+    areas = class_areas(layer, len(colors))
     filled, outlines = np.full((2, *layer.shape[:2]), IGNORE, np.int16)
     for index in sorted(np.flatnonzero(areas).tolist(), key=lambda index: -areas[index]):
         mask = class_mask(layer, index) > 0
@@ -203,8 +210,7 @@ def preview_of(sample: Sample, config: ModelConfig) -> dict[str, np.ndarray]:
         preview = start_preview(reader.image, config, PREVIEW_SIDE)
         for window in reader.blocks():
             pixels, truth = reader.read(window)
-            truth = as_layer(config.classes.masks(truth)) if config.classes.overlap else truth
-            preview.add(window, photo=photo_for(preview, pixels, config), truth=truth)
+            preview.add(window, photo=photo_for(preview, pixels, config), truth=as_layer(config.classes.masks(truth)))
     return preview.layers
 
 

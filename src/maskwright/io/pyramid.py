@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -48,6 +48,10 @@ class Pyramid(Raster):
     def at(self, downsample: float, *, nearest: bool = False) -> "Level":
         """Shrinking averages, unless the values are labels, for which it must take the `nearest`."""
         return Level(self, downsample, nearest=nearest)
+
+    def halved_to(self, side: int) -> int:
+        """The least power of two at which it has no longer side."""
+        return 1 << (math.ceil(max(self.height, self.width) / side) - 1).bit_length()
 
     def overview(self, side: int = _OVERVIEW_SIDE) -> "Level":
         """With no side longer than this."""
@@ -99,6 +103,13 @@ class Level(Raster):
         for block in blocks(window.height, window.width, max(1, int(block_side(self.bands) / max(self._step, 1)))):
             whole[block.slices] = resample(block.inside(window))
         return whole
+
+    def under_centres(self, size: Sequence[int] = (), downsample: float = 1) -> list[np.ndarray]:
+        """Its row and its column under the centre of each of the slide's at this downsample. `size` is the slide's then."""
+        return [
+            ((np.arange(length) + 0.5) * downsample / self.downsample).astype(int).clip(max=own - 1)
+            for length, own in zip(size or self.pyramid.whole[2:], self.whole[2:], strict=True)
+        ]
 
     def _padded(self, window: Window) -> np.ndarray:
         """Of the stored level, whose last row and column repeat."""
@@ -164,8 +175,10 @@ class Computed(Raster):
         return self._values(window or self.whole)[..., None]
 
 
-def mask_on(slide: Pyramid | Level, mask: Raster) -> Raster:
-    """A mask of all of the slide, of any size, on the slide's grid. One of another aspect stays as it is."""
+def mask_on(slide: Raster, mask: Raster) -> Raster:
+    """A mask of all of a slide, of any size, on its grid. One of another aspect stays as it is, as does any other image's."""
+    if not isinstance(slide, Pyramid | Level):
+        return mask
     full, downsample = (slide.pyramid, slide.downsample) if isinstance(slide, Level) else (slide, 1)
     own = _downsample_of(mask, full)
     is_of_all = max(abs(full.height / own - mask.height), abs(full.width / own - mask.width)) <= (own > 1)
@@ -209,29 +222,34 @@ class Tissue(NamedTuple):
     stride: float
     """The side of a square, in pixels of level 0."""
 
+    @classmethod
+    def all_of(cls, slide: Pyramid) -> Self:
+        return cls(np.ones((1, 1), bool), 2 * max(slide.height, slide.width))
+
     def is_in(self, window: Window, downsample: float = 1) -> bool:
         """Whether a window of the slide at this downsample has any."""
         scale = downsample / self.stride
         rows, columns = (slice(int(one.start * scale), math.ceil(one.stop * scale)) for one in window.slices)
         return bool(self.cells[rows, columns].any())
 
-    def on_grid(self, shape: tuple[int, ...], downsample: float) -> np.ndarray:
-        """For each pixel of the slide at this downsample, by its centre."""
-        rows, columns = (((np.arange(side) + 0.5) * downsample / self.stride).astype(int) for side in shape)
+    def under(self, window: Window, downsample: float) -> np.ndarray:
+        """For each pixel in a window of the slide at this downsample, by its centre."""
+        rows, columns = (
+            ((np.arange(span.start, span.stop) + 0.5) * downsample / self.stride).astype(int) for span in window.slices
+        )
         return self.cells.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
 
 
 def tissue_of(slide: Pyramid) -> Tissue:
     """Only bright, grey glass is blank. Whatever is a little darker in any band is tissue, and so is all of a dark image."""
-    everywhere = Tissue(np.ones((1, 1), bool), 2 * max(slide.height, slide.width))
     if slide.dtype != np.uint8 or slide.bands - slide.alpha != 3:
-        return everywhere
+        return Tissue.all_of(slide)
     overview = slide.overview()
     pixels = overview.read()[..., :3]
     sampled = pixels[::4, ::4].reshape(-1, 3)
     bright = sampled[(sampled.min(1) >= _DARKEST_GLASS) & (np.ptp(sampled, axis=1) <= _MAX_TINT)]
     if not len(bright):
-        return everywhere
+        return Tissue.all_of(slide)
     glass = np.percentile(bright, _GLASS_PERCENTILE, axis=0)
     is_stained = (pixels <= (glass - _MIN_STAIN).astype(np.uint8)).any(2)
     return Tissue(cv2.dilate(is_stained.view(np.uint8), np.ones((3, 3), np.uint8)) > 0, overview.downsample)

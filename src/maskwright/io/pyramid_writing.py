@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maskwright.io.pyramid import Level, Pyramid, size_at
-from maskwright.io.sparse import SparseScratch
+from maskwright.io.scratch import SparseScratch
 from maskwright.schema.window import Window
 
 _TILE = 512
-_ADDED_DOWNSAMPLE = 4
+ADDED_DOWNSAMPLE = 4
 """Between the levels of a mask whose slide has only one."""
 Legend = Mapping[Any, tuple[str, Sequence[int]]]
 """The name and RGBA of each value of a label image."""
@@ -26,18 +26,13 @@ class _Size(NamedTuple):
     downsample: float
 
 
-def under_centres(level: Level, length: int, axis: int, downsample: float = 1) -> np.ndarray:
-    """The level's pixel under the centre of each of so many rows (axis 0) or columns of the slide at this downsample."""
-    places = (np.arange(length) + 0.5) * downsample / level.downsample
-    return places.astype(int).clip(max=level.whole[2 + axis] - 1)
-
-
-def edges_on_slide(level: Level, axis: int) -> np.ndarray:
-    """Where each of the level's rows or columns starts in the written level 0, and where the last ends."""
-    full, edges = level.pyramid.whole[2 + axis], np.arange(level.whole[2 + axis] + 1)
-    if level.downsample < 1:
-        return (edges * level.downsample).clip(max=full).round(3)
-    return np.searchsorted(under_centres(level, full, axis), edges)
+def edges_on_slide(level: Level) -> list[np.ndarray]:
+    """Where each of the level's rows, and each of its columns, starts in the written level 0, and where the last ends."""
+    edges = [np.arange(side + 1) for side in level.whole[2:]]
+    if level.downsample >= 1:
+        return list(map(np.searchsorted, level.under_centres(), edges))
+    full = level.pyramid.whole[2:]
+    return [(own * level.downsample).clip(max=end).round(3) for own, end in zip(edges, full, strict=True)]
 
 
 @contextmanager
@@ -56,7 +51,7 @@ def _stored_sizes(slide: Pyramid) -> list[_Size]:
 
 def _tiles(level: Level, scratch: SparseScratch, size: _Size) -> Iterator[tuple[int, int, np.ndarray | None]]:
     """The top, left and values of each whole tile, or None if nothing was written there."""
-    rows, columns = (under_centres(level, side + _TILE, axis, size.downsample) for axis, side in enumerate(size[:2]))
+    rows, columns = level.under_centres((size.height + _TILE, size.width + _TILE), size.downsample)
     for top in range(0, size.height, _TILE):
         for left in range(0, size.width, _TILE):
             yield top, left, scratch.take(rows[top : top + _TILE], columns[left : left + _TILE])
@@ -68,7 +63,7 @@ def _write_tiff(path: Path, level: Level, scratch: SparseScratch, legend: Legend
     slide, fill = level.pyramid, scratch.fill
     sizes = _stored_sizes(slide)
     while len(sizes) == 1 or (len(slide.levels) == 1 and max(sizes[-1][:2]) > 2 * _TILE):
-        downsample = sizes[-1].downsample * _ADDED_DOWNSAMPLE
+        downsample = sizes[-1].downsample * ADDED_DOWNSAMPLE
         sizes.append(_Size(*size_at(slide.height, slide.width, downsample), downsample))
 
     @cache

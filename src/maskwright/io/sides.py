@@ -7,6 +7,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from maskwright.io.masks import bounding_box
 from maskwright.io.pyramid import size_at
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.sample import Sample
@@ -88,9 +89,7 @@ def each_part(sample: Sample) -> Iterator[Sample]:
 
 
 def _box(side: SplitSide, scene: Window) -> Window:
-    left, top, width, height = (
-        round(length * side.cut.stride) for length in cv2.boundingRect(side.cells.view(np.uint8))
-    )
+    top, left, height, width = (round(length * side.cut.stride) for length in bounding_box(side.cells))
     bottom, right = top + height + _MARGIN_OF_PARTS, left + width + _MARGIN_OF_PARTS
     top, left = max(top - _MARGIN_OF_PARTS, 0), max(left - _MARGIN_OF_PARTS, 0)
     return Window(top, left, min(bottom, scene.height) - top, min(right, scene.width) - left)

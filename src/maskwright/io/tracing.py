@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from maskwright.io.gdal import gdal
-from maskwright.io.sparse import SparseArray
+from maskwright.io.scratch import SparseArray
 from maskwright.schema.window import Window
 
 Rings = list[np.ndarray]
@@ -21,7 +21,7 @@ def trace(mask: SparseArray) -> Iterator[tuple[int, Rings]]:
     """Each region of one value above 0 whose pixels share sides. Only those that a row of cells leaves open are held."""
     held: dict[int, list[Rings]] = defaultdict(list)
     for _, places in groupby(sorted(mask.places), lambda place: place[0]):
-        for cell in map(mask.window_of, places):
+        for cell in map(mask.cell_at, places):
             corner, beyond = (cell.left, cell.top), (cell.left + cell.width, cell.top + cell.height)
             for value, rings in _in_cell(mask.read(cell), cell):
                 if (rings[0] == corner).any() or (rings[0] == beyond).any():

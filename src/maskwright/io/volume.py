@@ -272,10 +272,13 @@ class VolumeRaster(Raster):
     def read(self, window: Window | None = None) -> np.ndarray:
         return self.voxels.reshape(self.height, self.width, self.bands)[(window or self.whole).slices].copy()
 
+    def as_stored(self, values: np.ndarray) -> np.ndarray:
+        """From [height, width, ...] to the three axes of its file."""
+        return np.ascontiguousarray(self.reorientation.undo(values.reshape(*self.grid.shape, *values.shape[2:])))
+
     def write_like(self, path: Path, values: np.ndarray) -> None:
         """Values [height, width] or colours, in the file's own orientation, header and format."""
-        stored = self.reorientation.undo(values.reshape(*self.grid.shape, *values.shape[2:]))
-        self.file.write_like(path, np.ascontiguousarray(stored))
+        self.file.write_like(path, self.as_stored(values))
 
     def move_onto(self, image: "VolumeRaster", role: str, *, smooth: bool = False) -> None:
         """Take the grid of the `image`. `role` says what that is to this file."""

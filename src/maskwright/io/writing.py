@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from maskwright.io.codes import channels, to_values
-from maskwright.io.colors import palette
+from maskwright.io.codes import to_values
+from maskwright.io.colors import own_colors, palette
 from maskwright.io.gdal import (
     PLACED_BY_WORLD_FILES,
     aux_file,
@@ -102,9 +102,7 @@ def mask_writer(path: Path, image: Raster, classes: Classes, *, named: bool = Tr
         if path.suffix == ".tif" and (image.geo or not classes.palette):
             table = _color_table(classes, colors[:, :3], blank.dtype)
         elif classes.palette:  # That of the labels is part of their encoding.
-            table = _color_table(
-                classes, channels(np.array([code_of(one.color) for one in classes.items])), blank.dtype
-            )
+            table = _color_table(classes, own_colors(classes), blank.dtype)
     with atomic_raster(path) as temporary:
         with _format_writer(temporary, image, blank, table) as write:
             yield lambda window, indices: write(window, to_values(classes, indices))

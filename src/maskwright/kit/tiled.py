@@ -55,7 +55,8 @@ def predict_tiled(
     `from_logits` is False for a model that ends in a sigmoid or a softmax.
     With `multi_label`, each channel has its own sigmoid, and the result is 0 or 1 for each: [classes, height, width].
     """
-    from maskwright.tiler import Axis, blend, tile_box, window_of
+    from maskwright.schema.window import window_of
+    from maskwright.tiler import Axis, blend, tile_box
 
     require_module("model", model)
     require_function("preprocess", preprocess, "a function of a tile, such as torchvision's Normalize(mean, std)")

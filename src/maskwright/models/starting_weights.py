@@ -11,9 +11,9 @@ from maskwright import kit
 from maskwright.errors import FileError, count, some
 from maskwright.models.backends import WithoutRandomWeights
 from maskwright.models.hub import find_model
-from maskwright.models.segmenter import WEIGHTS_FILE, Segmenter
+from maskwright.models.segmenter import Segmenter
 from maskwright.schema.classes import same_classes
-from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.model_config import WEIGHTS_FILE, ModelConfig
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.support.console import say
 

@@ -167,8 +167,14 @@ class Target(ABC):
         """The mask under `--threshold`."""
 
     @abstractmethod
-    def foreground(self, probabilities: Array) -> tuple[np.ndarray, np.ndarray]:
-        """Each pixel's probability of not being background, and its likeliest other class."""
+    def background(self, probabilities: Array) -> np.ndarray:
+        """Each pixel's probability of being background, or of lacking each of the classes that overlap."""
+
+    def likeliest_other(self, probabilities: Array) -> np.ndarray:
+        """Each pixel's class if it is not background. Only for classes that have one."""
+        others = copied(probabilities)
+        others[self.classes.background] = -1
+        return checked(argmax(others))
 
     @abstractmethod
     def confidence(self, probabilities: Array, mask: np.ndarray) -> np.ndarray:
@@ -242,13 +248,11 @@ class ClassTarget(Target):
         return argmax(logits)
 
     def decode_at(self, probabilities: Array, threshold: float) -> np.ndarray:
-        probability, indices = self.foreground(probabilities)
-        return np.where(probability >= threshold, indices, np.int16(self.classes.background))
+        is_foreground = 1 - self.background(probabilities) >= threshold
+        return np.where(is_foreground, self.likeliest_other(probabilities), np.int16(self.classes.background))
 
-    def foreground(self, probabilities: Array) -> tuple[np.ndarray, np.ndarray]:
-        background, others = self.classes.background, copied(probabilities)
-        others[background] = -1
-        return 1 - on_host(probabilities[background]), checked(argmax(others))
+    def background(self, probabilities: Array) -> np.ndarray:
+        return on_host(probabilities[self.classes.background])
 
     def confidence(self, probabilities: Array, mask: np.ndarray) -> np.ndarray:
         return chosen(probabilities, mask.clip(min=0))
@@ -363,9 +367,8 @@ class MultiLabelTarget(Target):
     def decode_at(self, probabilities: Array, threshold: float) -> np.ndarray:
         return checked(at_least(probabilities, np.array([threshold])))
 
-    def foreground(self, probabilities: Array) -> tuple[np.ndarray, np.ndarray]:
-        likeliest = checked(argmax(probabilities))
-        return chosen(probabilities, likeliest), likeliest
+    def background(self, probabilities: Array) -> np.ndarray:
+        return 1 - on_host(probabilities)
 
     def confidence(self, probabilities: Array, mask: np.ndarray) -> np.ndarray:
         probabilities = on_host(probabilities)

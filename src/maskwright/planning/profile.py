@@ -8,7 +8,6 @@ from functools import cache
 import numpy as np
 
 from maskwright.io.sample_reader import SampleReader
-from maskwright.io.writing import assemble
 from maskwright.planning.augmentation import MIN_IMAGES, named_pairs, placed_pairs, uprightness
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.model_config import ModelConfig, channels_of
@@ -146,9 +145,7 @@ def _with_places_of_classes(profile: Profile, catalog: Catalog, samples: Sequenc
 def _small_labels(sample: Sample, catalog: Catalog) -> np.ndarray:
     step = math.ceil(max(sample.height, sample.width) / _SMALL_SIDE)
     with SampleReader.of(sample, catalog.classes, catalog.bands) as reader:
-        return assemble(((block, reader.labels(block)) for block in reader.blocks()), reader.image)[
-            ::step, ::step
-        ].copy()
+        return reader.all_labels().reshape(-1, sample.width)[::step, ::step].copy()
 
 
 def total_pixels(sizes: Iterable[Size]) -> int:
@@ -216,14 +213,18 @@ def model_config_of(catalog: Catalog, spec: ModelSpec) -> ModelConfig:
     )
 
 
+def _training_moments(catalog: Catalog) -> np.ndarray:
+    return np.stack([catalog.moments[sample.name] for sample in catalog.split("train")], 1)
+
+
 def _pooled_range(catalog: Catalog) -> tuple[float, float] | None:
-    *_, lows, highs = np.stack([catalog.moments[sample.name] for sample in catalog.split("train")], 1)
+    *_, lows, highs = _training_moments(catalog)
     return None if np.isnan(lows).all() else (float(np.nanmin(lows)), float(np.nanmax(highs)))
 
 
 def _pooled_statistics(catalog: Catalog) -> Statistics:
     """Over the pixels of all training images, from each image's own moments."""
-    counts, means, variances, *_ = np.stack([catalog.moments[sample.name] for sample in catalog.split("train")], 1)
+    counts, means, variances, *_ = _training_moments(catalog)
     weights = counts / counts.sum(0).clip(min=1)
     mean = (weights * means).sum(0)
     std = np.sqrt((weights * (variances + (means - mean) ** 2)).sum(0))

@@ -11,7 +11,7 @@ from maskwright.schema.catalog import Catalog
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
-from maskwright.schema.sample import Slide
+from maskwright.schema.sample import USUAL_MICRONS, Slide
 
 _WIDTH = 24
 """In pixels. The thinner classes are made no narrower, and wider ones are known by their texture, not their outline."""
@@ -19,8 +19,6 @@ _MIN_WIDTH = 12
 _MAX_MICRONS = 2.0
 """At 5x nuclei still show."""
 _MAX_MICRONS_IN_HASTE = 4.0
-_USUAL_MICRONS = 0.5
-"""For those two limits, where no slide states any."""
 _MIN_PIXELS = 1024**2
 _PIXELS_PER_SECOND = 1e6
 """More labels than so many for each second of a laptop's budget would never be seen."""
@@ -60,7 +58,7 @@ def choose_level(catalog: Catalog, request: Request, trained: ModelSpec | None, 
     area, downsample = float(pixels @ sides**2), 1
 
     def may_halve(least_width: float, most_microns: float) -> bool:
-        is_fine = 2 * downsample * (usual or _USUAL_MICRONS) <= _TOLERANCE * most_microns
+        is_fine = 2 * downsample * (usual or USUAL_MICRONS) <= _TOLERANCE * most_microns
         return is_fine and width / (2 * downsample) >= least_width and area / (2 * downsample) ** 2 >= _MIN_PIXELS
 
     while may_halve(_WIDTH, _MAX_MICRONS):

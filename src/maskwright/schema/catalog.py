@@ -159,6 +159,11 @@ class Catalog:
     def has_slides(self) -> bool:
         return any(sample.slide for sample in self.samples if sample.split in self.REFITTED)
 
+    def with_changed(self, samples: Iterable[Sample]) -> "Catalog":
+        """These in place of those of the same names."""
+        changed = {sample.name: sample for sample in samples}
+        return replace(self, samples=tuple(changed.get(sample.name, sample) for sample in self.samples))
+
     def refuse_slides(self, what: str) -> None:
         if any(sample.slide for sample in self.samples):
             raise MaskwrightError(f"{what} cannot take whole slides or OME-Zarr. Export regions of them as images.")

@@ -8,12 +8,13 @@ import colorsys
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain, count, product
-from typing import Any, Literal
+from operator import not_
+from typing import Literal
 
 import numpy as np
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field
 
-from maskwright.schema.record import Record
+from maskwright.schema.record import OMITTED, Record
 
 IGNORE = -1
 UNKNOWN = -2
@@ -37,7 +38,6 @@ UNNAMED_OBJECT = "object"
 """The one class of shapes that have none."""
 _NO_DATA_IN_BINARY = 1
 """It looks like the background, and 255 is the class."""
-_OF_OVERLAPS = ("combinations", "nested")
 
 Reading = Literal["index", "grey", "color"]
 Value = int | str
@@ -92,15 +92,10 @@ class Classes(Record):
     """Whether masks are written with a palette."""
     drawn: dict[str, int] = {}
     """For labels that are shapes: the code of each name."""
-    combinations: tuple[tuple[int, ...], ...] | None = None
+    combinations: tuple[tuple[int, ...], ...] | None = OMITTED
     """If classes may overlap: those of each label index. The first has none, and `items` has no background."""
-    nested: bool = False
+    nested: bool = Field(default=False, exclude_if=not_)
     """Whether the classes are regions of one label map, which painting their values in order gives back."""
-
-    @model_serializer(mode="wrap")
-    def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Stored hashes of how data was read cover these keys."""
-        return {key: value for key, value in dump(self).items() if self.overlap or key not in _OF_OVERLAPS}
 
     def __len__(self) -> int:
         return len(self.items)
@@ -148,7 +143,9 @@ class Classes(Record):
         return list(np.argwhere(is_inside).tolist())
 
     def masks(self, labels: np.ndarray) -> np.ndarray:
-        """int8 [classes, ...] of 0 and 1, from label indices. IGNORE stays so for every class."""
+        """Label indices in the form of a model's mask. Where classes overlap: int8 [classes, ...] of 0, 1 and IGNORE."""
+        if not self.overlap:
+            return labels
         table = self.membership.T.astype(np.int8)
         table[:, IGNORE] = IGNORE
         return table.take(labels, 1)
@@ -178,9 +175,14 @@ class Classes(Record):
         """Overlapping classes as those of one label map: a background, and then each of them."""
         return _on_background(self.items)
 
+    @property
+    def by_value(self) -> dict[int, int]:
+        """The index of each class, by the code of its own value."""
+        return {code_of(item.value): index for index, item in enumerate(self.items)}
+
     def as_written(self) -> "Classes":
         """For reading back a mask that holds these classes' own values."""
-        table = {code_of(self.void): IGNORE} | {code_of(item.value): at for at, item in enumerate(self.items)}
+        table = {code_of(self.void): IGNORE} | self.by_value
         return self.replace(table=table, snap=False, reading="color" if self.reading == "color" else "index")
 
 

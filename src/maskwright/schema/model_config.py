@@ -2,15 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from maskwright.errors import MaskwrightError, count
 from maskwright.schema.classes import IGNORE, Classes, Value, code_of
 from maskwright.schema.plan import Fraction, ModelSpec
-from maskwright.schema.record import Record
+from maskwright.schema.record import OMITTED, Record
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import NEIGHBOURS
 
@@ -21,7 +21,6 @@ _DTYPE = re.compile("float|u?int(8|16|32|64)")
 _RANGE_IN_DEVIATIONS = 3
 STATISTICS = 30
 """How many numbers describe an image."""
-_OPTIONAL = ("postprocessing", "temperature", "thresholds", "training")
 
 
 class PostProcessingConfig(Record):
@@ -106,18 +105,14 @@ class ModelConfig(Record):
     """Whether it trained on mirrored images."""
     turn: bool = False
     """Whether it trained on turned images."""
-    postprocessing: PostProcessingConfig | None = None
+    postprocessing: PostProcessingConfig | None = OMITTED
     """Stored only where something was fitted or asked for."""
-    temperature: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    temperature: Annotated[float, Field(ge=0.01, le=100)] | None = OMITTED
     """Logits are divided by it before the softmax. None if the model is not calibrated."""
-    thresholds: tuple[Annotated[float, Field(gt=0, lt=1)], ...] | None = None
+    thresholds: tuple[Annotated[float, Field(gt=0, lt=1)], ...] | None = OMITTED
     """For classes that overlap: the probability from which a pixel has each. None is 0.5 for all."""
-    training: TrainingSummary | None = None
+    training: TrainingSummary | None = OMITTED
     """None for a model from before version 0.3."""
-
-    @model_serializer(mode="wrap")
-    def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in dump(self).items() if key not in _OPTIONAL or value}
 
     def migrated(self, stored_format: int) -> Self:
         """Format 1 has no value range, so it is estimated from the mean and the deviation."""

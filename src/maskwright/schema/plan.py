@@ -9,16 +9,16 @@ from pydantic import (
     BeforeValidator,
     Field,
     PositiveFloat,
-    SerializerFunctionWrapHandler,
     ValidationError,
-    model_serializer,
     model_validator,
 )
 
 from maskwright.errors import MaskwrightError
-from maskwright.schema.record import Record, explain
+from maskwright.schema.record import OMITTED, Record, explain
 from maskwright.schema.volume import VolumeSpec
 
+MIN_MICRONS, MAX_MICRONS = 1e-4, 1e4
+MIN_DOWNSAMPLE, MAX_DOWNSAMPLE = 1 / 8, 1024
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 CUSTOM = "custom"
@@ -102,19 +102,14 @@ class ModelSpec(Record):
     """Whether it also says how deep each pixel lies in its object, which tells apart those that touch."""
     guided: bool = False
     """Whether a guided filter moves the edges of a transformer's answer to those of the image."""
-    encoder_info: EncoderInfo | None = None
+    encoder_info: EncoderInfo | None = OMITTED
     """Stored only for an encoder under a token head that is not built in."""
-    bank: Annotated[int, Field(ge=1, le=1 << 17)] | None = None
+    bank: Annotated[int, Field(ge=1, le=1 << 17)] | None = OMITTED
     """How many tokens the memory bank of an anomaly detector has."""
-    microns: Annotated[float, Field(ge=1e-4, le=1e4)] | None = None
+    microns: Annotated[float, Field(ge=MIN_MICRONS, le=MAX_MICRONS)] | None = OMITTED
     """If it trained on slides: the side of the pixels that it sees of any slide that states its own."""
-    downsample: Annotated[float, Field(ge=0.125, le=1024)] | None = None
+    downsample: Annotated[float, Field(ge=MIN_DOWNSAMPLE, le=MAX_DOWNSAMPLE)] | None = OMITTED
     """If it trained on slides: how many pixels of level 0 that side is, in a slide that states none."""
-
-    @model_serializer(mode="wrap")
-    def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        optional = ("encoder_info", "bank", "microns", "downsample")
-        return {key: value for key, value in dump(self).items() if key not in optional or value}
 
     @model_validator(mode="after")
     def _check(self) -> Self:

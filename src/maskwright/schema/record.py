@@ -1,12 +1,16 @@
 """The base of every record that is stored as JSON."""
 
+from operator import not_
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from maskwright.errors import FileError, some
 from maskwright.support.files import read_json, write_json
+
+OMITTED: Any = Field(default=None, exclude_if=not_)
+"""The default of a field that is stored only if it is set."""
 
 
 def explain(error: ValidationError) -> str:

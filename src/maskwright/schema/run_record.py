@@ -84,6 +84,9 @@ class DataRecord(Record):
         splits = Catalog.REFITTED if refitted else ("train",)
         return [name for name, split in self.splits.items() if split in splits]
 
+    def validation_digests(self) -> set[str]:
+        return {self.digests[name] for name, split in self.splits.items() if split == "val"}
+
     def seen_earlier(self) -> SeenImages:
         """The images of the models that this one learned from. Before format 3, unknown ones were stored as none."""
         known = {one.digest for one in self.inherited_traces}

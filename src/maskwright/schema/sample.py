@@ -23,6 +23,8 @@ GAP = "gap"
 """The split of images that show some of what held-out ones show. Only a refit trains on them."""
 SPARSE_FRACTION = 0.15
 """Labels that cover less of a sample are sparse."""
+USUAL_MICRONS = 0.5
+"""Rules in microns take this for the pixels of a slide that states no size."""
 _SAME_DOWNSAMPLE = 0.05
 """Scanners' 0.499 and 0.504 microns are both 20x, and resampling between them would only blur."""
 

@@ -461,7 +461,11 @@ class ObjectCounts(Record):
 
     @property
     def f1(self) -> float | None:
-        return 2 * self.matched / (self.true + self.predicted) if self.true + self.predicted else None
+        return f1_score(self.true, self.predicted, self.matched)
+
+
+def f1_score(true: int, predicted: int, matched: int) -> float | None:
+    return 2 * matched / (true + predicted) if true + predicted else None
 
 
 class PartOf(Record):

@@ -32,6 +32,11 @@ class Window(NamedTuple):
         tops = range(0, self.height, rows)
         return [Window(top, 0, min(rows, self.height - top), self.width).inside(self) for top in tops]
 
+    def centre(self, side: int) -> "Window":
+        """With no side longer than this."""
+        height, width = min(side, self.height), min(side, self.width)
+        return Window((self.height - height) // 2, (self.width - width) // 2, height, width).inside(self)
+
     def shared_with(self, other: "Window") -> "Window | None":
         top, left = max(self.top, other.top), max(self.left, other.left)
         height = min(self.top + self.height, other.top + other.height) - top
@@ -45,6 +50,12 @@ class Window(NamedTuple):
     def inside(self, outer: "Window") -> "Window":
         """This window, which counts from the corner of `outer`, in the coordinates that `outer` has."""
         return Window(outer.top + self.top, outer.left + self.left, self.height, self.width)
+
+
+def window_of(box: Iterable[slice]) -> Window:
+    """The reverse of `slices`."""
+    rows, columns = box
+    return Window(rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start)
 
 
 def around(windows: Iterable[Window]) -> Window:

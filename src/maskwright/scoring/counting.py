@@ -16,17 +16,16 @@ from maskwright.inference.evidence import Evidence
 from maskwright.inference.postprocessing import Part, Prediction, Wanted, mask_parts
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.slides import for_model, glass_index
-from maskwright.inference.watershed import InstanceFinder, Scratch
+from maskwright.inference.watershed import InstanceFinder
 from maskwright.io.geo import millilitres_of_voxel
 from maskwright.io.masks import region_of, stored_codes
 from maskwright.io.opening import open_raster
 from maskwright.io.previews import Preview, ThreePlanes, as_layer, class_mask, photo_for, start_preview
 from maskwright.io.pyramid import Level, mask_on
-from maskwright.io.pyramid_writing import under_centres
 from maskwright.io.raster import Raster
 from maskwright.io.sample_reader import Read, SampleReader
+from maskwright.io.scratch import Scratch, SparseScratch
 from maskwright.io.sides import at_level, each_part, has_labels_in, under
-from maskwright.io.sparse import SparseScratch
 from maskwright.io.volume import VolumeRaster, on_grid_of, shape_of
 from maskwright.models.targets import Target, target_for
 from maskwright.schema.classes import IGNORE, Classes
@@ -71,9 +70,9 @@ class ImageCounter:
         self._matcher = InstanceMatcher() if target.has_instances else None
 
     def add(self, part: Part) -> None:
-        labels = self._truth.labels(part.window, part.pixels if part.pixels.size else None)
-        if self._counted.classes.overlap:
-            labels = self._counted.classes.masks(labels)
+        classes = self._counted.classes
+        labels = classes.masks(self._truth.labels(part.window, part.pixels if part.pixels.size else None))
+        if classes.overlap:
             labels[self._unscored] = IGNORE
         self._counted.matrix.update(part.indices, labels)
         is_shown = self._boundaries or self._preview
@@ -268,7 +267,7 @@ def _count_slide(predictor: Predictor, slide: Sample, full: SampleReader, asked:
             evidence.add_mask(part)
 
         scene = at_level(slide, scored.downsample)
-        rows, columns = (under_centres(level, scene.window[2 + axis], axis, scored.downsample) for axis in (0, 1))
+        rows, columns = level.under_centres(scene.window[2:], scored.downsample)
 
         def read(window: Window) -> np.ndarray:
             found = mask.take(rows[window.slices[0]], columns[window.slices[1]])
@@ -393,8 +392,7 @@ def count_mask(
         def read(window: Window) -> np.ndarray:
             if by_class:
                 return np.stack([of_class(own, window) for own in by_class])
-            labels = predicted.labels(window)
-            return comparison.predicted_classes.masks(labels) if classes.overlap else labels
+            return comparison.predicted_classes.masks(predicted.labels(window))
 
         counter = ImageCounter(reader, target, boundaries, unscored=comparison.unscored)
         parts: Iterable[Part] = (_without(comparison.unscored, Part(one, read(one))) for one in reader.blocks())
@@ -424,7 +422,7 @@ def _with_objects(
         yield from (part._replace(objects=predicted.numbers(part.window, part.indices)) for part in parts)
     elif pair.numbered:
         with open_raster(pair.numbered) as file:
-            numbered = mask_on(image, file) if isinstance(image, Level) else on_grid_of(image, file, "label")
+            numbered = on_grid_of(image, mask_on(image, file), "label")
             for part in parts:
                 yield part._replace(objects=stored_codes(numbered, part.window) * (part.indices != IGNORE))
     else:

@@ -99,10 +99,9 @@ def inspect_sample(predictor: Predictor, sample: Sample, classes: Classes) -> In
     with SampleReader.of(sample, classes, predictor.config.bands) as reader:
         for prediction in predictor.parts(reader.image):
             predicted = prediction.indices
-            truth = reader.labels(prediction.window, prediction.pixels)
+            truth = classes.masks(reader.labels(prediction.window, prediction.pixels))
             probabilities = on_host(prediction.probabilities())
             if classes.overlap:
-                truth = classes.masks(truth)
                 lead = (2 * probabilities - 1) * (1 - 2 * truth) * (predicted != truth)
             else:
                 lead = probabilities.max(0) - chosen(probabilities, truth.clip(min=0))

@@ -49,7 +49,7 @@ def is_held_out(samples: Sequence[Sample], catalog: Catalog, seen: SeenImages) -
 def _of_fitting(folder: Path, scored: Sequence[Sample], record: DataRecord) -> str:
     """It follows a note."""
     config = ModelConfig.in_folder(folder)
-    validation = {record.digests[name] for name, split in record.splits.items() if split == "val"}
+    validation = record.validation_digests()
     is_fitted = config.thresholds or (config.postprocessing and config.postprocessing.validation_objects)
     if is_fitted and any(one.side or one.digest in validation for one in scored):
         fitted = "Its thresholds" if config.thresholds else "Its post-processing settings"

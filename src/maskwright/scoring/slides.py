@@ -9,7 +9,9 @@ import cv2
 import numpy as np
 
 from maskwright.errors import FileError
+from maskwright.io.masks import bounding_box
 from maskwright.io.pyramid import Pyramid, Tissue
+from maskwright.io.pyramid_writing import ADDED_DOWNSAMPLE
 from maskwright.io.sample_reader import SampleReader
 from maskwright.models.targets import Target
 from maskwright.schema.classes import IGNORE
@@ -22,8 +24,6 @@ _COARSE_SIDE = 2048
 _MAX_SCORED_PIXELS = 1 << 26
 """More labelled pixels than this are sampled on a coarser level."""
 _MAX_PIXELS_WITH_OBJECTS = 1 << 31
-_ADDED_DOWNSAMPLES = (4, 16, 64)
-"""Those of the mask of a slide that has only one level."""
 
 
 class Scored(NamedTuple):
@@ -34,7 +34,7 @@ class Scored(NamedTuple):
 
     def box(self, whole: Window) -> Window:
         """Around the labels, in `whole`, which is the slide at the downsample."""
-        left, top, width, height = cv2.boundingRect(self.labelled.cells.view(np.uint8))
+        top, left, height, width = bounding_box(self.labelled.cells)
         scale = self.labelled.stride / self.downsample
         box = Window(int(top * scale), int(left * scale), math.ceil(height * scale) + 1, math.ceil(width * scale) + 1)
         return box.shared_with(whole) or whole
@@ -53,8 +53,8 @@ def what_is_scored(reader: SampleReader, target: Target, *, whole: bool) -> Scor
     if whole:
         if slide.whole.area > MAX_PIXELS:
             raise FileError(slide.path, f"has over {MAX_PIXELS:,} pixels, the limit for --boundaries. Leave that out.")
-        return Scored(Tissue(np.ones((1, 1), bool), 2 * max(slide.height, slide.width)), 1)
-    step = 1 << (-(-max(slide.height, slide.width) // _COARSE_SIDE) - 1).bit_length()
+        return Scored(Tissue.all_of(slide), 1)
+    step = slide.halved_to(_COARSE_SIDE)
     with reader.at(step) as coarse:
         cells = (coarse.all_labels() != IGNORE).view(np.uint8)
     pixels = int(cells.sum()) * step**2
@@ -69,7 +69,9 @@ def what_is_scored(reader: SampleReader, target: Target, *, whole: bool) -> Scor
         limit = f"has over {_MAX_PIXELS_WITH_OBJECTS:,} labelled pixels, the limit for scoring objects."
         raise FileError(slide.path, f"{limit} In QuPath, draw a `Region*` around what is annotated.")
     stored = [int(one) for one in slide.downsamples if one % 1 == 0]
-    downsamples = [1] if target.has_instances else stored if len(stored) > 1 else [1, *_ADDED_DOWNSAMPLES]
+    downsamples = (
+        [1] if target.has_instances else stored if len(stored) > 1 else [ADDED_DOWNSAMPLE**n for n in range(4)]
+    )
     return Scored(
         labelled, next((one for one in downsamples if pixels <= _MAX_SCORED_PIXELS * one**2), downsamples[-1])
     )

@@ -10,6 +10,7 @@ from maskwright.inference.postprocessing import Prediction
 from maskwright.inference.watershed import BasinGraph, find_basins, number_instances
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import PostProcessingConfig
+from maskwright.schema.scores import f1_score
 from maskwright.scoring.matching import InstanceMatcher, Numbers
 
 THRESHOLDS = (None, 0.35, 0.65)
@@ -48,7 +49,7 @@ class Tally(NamedTuple):
 
     @property
     def f1(self) -> float | None:
-        return 2 * self.matched / (self.true + self.predicted) if self.true + self.predicted else None
+        return f1_score(*self)
 
 
 def tile_basins(predictions: Iterable[Prediction], truth: Numbers, thresholds: Sequence[float | None]) -> TileBasins:

@@ -16,7 +16,8 @@ from maskwright.data.splits.holdout import for_folds, max_folds, with_held_out, 
 from maskwright.data.splits.leakage import fingerprints_of, inherited_by, seen_by, write_seen
 from maskwright.errors import FileError, MaskwrightError, some
 from maskwright.models.families import family_of
-from maskwright.models.segmenter import Segmenter, find_model, load_segmenter
+from maskwright.models.hub import find_model
+from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.models.starting_weights import StartingWeights
 from maskwright.planning.distillation import choose_student
 from maskwright.planning.pacing import Pace

@@ -17,8 +17,8 @@ from maskwright.schema.sample import GAP, UNLABELLED, Sample
 from maskwright.schema.splits import SplitSide
 from maskwright.schema.window import Window, blocks
 from maskwright.support.cache import cache_key, common_cache
-from maskwright.support.codecs import histogram
 from maskwright.support.threads import in_threads
+from maskwright.training.store import class_counts
 
 _COARSE_SIDE = 4096
 """The labels are looked for on a grid of at most this side."""
@@ -85,7 +85,7 @@ def _find_pieces(slide: Sample, downsample: float, catalog: Catalog) -> np.ndarr
         tissue, labels = tissue_of(reader.image.pyramid), reader.all_labels()
     is_labelled = labels != IGNORE if slide.has_label else np.ones(labels.shape, bool)
     is_drawn = (labels != IGNORE) & (labels != classes.empty_label)
-    wanted = is_drawn | (is_labelled & tissue.on_grid(labels.shape, step * downsample))
+    wanted = is_drawn | (is_labelled & tissue.under(reader.image.whole, step * downsample))
     reach = np.ones((2 * math.ceil(_MARGIN / step) + 1,) * 2, np.uint8)
     _, numbers, boxes, _ = cv2.connectedComponentsWithStats(cv2.dilate(wanted.view(np.uint8), reach))
     whole, rows = Window(0, 0, *size_at(slide.height, slide.width, downsample)), []
@@ -94,7 +94,5 @@ def _find_pieces(slide: Sample, downsample: float, catalog: Catalog) -> np.ndarr
             cells = block.inside(Window(top, left, height, width))
             window = Window(*(step * length for length in cells)).shared_with(whole)
             if window and (wanted[cells.slices] & (numbers[cells.slices] == number)).any():
-                indices, counts = histogram(labels[cells.slices])
-                by_label = np.bincount(indices[indices >= 0], counts[indices >= 0], classes.label_count)
-                rows.append([*window, *classes.by_class(by_label.astype(np.int64)) * step**2])
+                rows.append([*window, *class_counts(labels[cells.slices], classes) * step**2])
     return np.array(rows, np.int64)

@@ -14,6 +14,7 @@ from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.rendering import DisplaySettings, Renderer
 from maskwright.errors import MaskwrightError
 from maskwright.inference.annotation_formats import Region
+from maskwright.io.masks import bounding_box
 from maskwright.models.sam import BOTTOM_RIGHT, INSIDE, OUTSIDE, TOP_LEFT, Point, Sam, advice_without_extra
 from maskwright.schema.painting import MAX_PATCH_SIDE, Coordinate, Patch
 from maskwright.schema.record import Record
@@ -107,8 +108,8 @@ def _cleaned(logits: np.ndarray, points: tuple[Point, ...]) -> np.ndarray:
 
 def _in_pixels(logits: np.ndarray, window: Window) -> tuple[Window, np.ndarray] | None:
     """Only the object's surroundings are enlarged, since the window may be huge."""
-    cells = _bounds(logits > 0)
-    if cells is None:
+    cells = bounding_box(logits > 0)
+    if not cells.area:
         return None
     down, across = window.height / len(logits), window.width / len(logits)
     top, left = math.floor((cells.top - 1) * down), math.floor((cells.left - 1) * across)
@@ -117,13 +118,8 @@ def _in_pixels(logits: np.ndarray, window: Window) -> tuple[Window, np.ndarray] 
     to_cells = [[1 / across, 0, (around.left + 0.5) / across - 0.5], [0, 1 / down, (around.top + 0.5) / down - 0.5]]
     flags, size = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, (around.width, around.height)
     inside = cv2.warpAffine(logits, np.array(to_cells), size, flags=flags, borderMode=cv2.BORDER_REPLICATE) > 0
-    box = _bounds(inside)
-    return box and (box.inside(around).inside(window), np.ascontiguousarray(inside[box.slices]))
-
-
-def _bounds(inside: np.ndarray) -> Window | None:
-    left, top, width, height = cv2.boundingRect(inside.view(np.uint8))
-    return Window(top, left, height, width) if width else None
+    box = bounding_box(inside)
+    return (box.inside(around).inside(window), np.ascontiguousarray(inside[box.slices])) if box.area else None
 
 
 class Clicks:

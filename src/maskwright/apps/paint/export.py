@@ -16,7 +16,8 @@ from maskwright.data.infer.class_names import painted_classes
 from maskwright.errors import FileError, MaskwrightError
 from maskwright.inference.outputs import OverlayOutput
 from maskwright.io.images import open_image
-from maskwright.io.ledger import NUMBERED_MASKS, Ledger, numbered_suffix
+from maskwright.io.ledger import Ledger
+from maskwright.io.output_names import NUMBERED_MASKS, numbered_suffix
 from maskwright.io.writing import mask_suffix, raster_writer, write_mask
 from maskwright.schema.classes import IGNORE, IGNORE_NAME, Class, Classes
 from maskwright.schema.window import blocks

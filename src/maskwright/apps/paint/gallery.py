@@ -44,10 +44,6 @@ class Size(NamedTuple):
     def whole(self) -> Window:
         return Window(0, 0, self.height, self.width)
 
-    def middle(self, side: int) -> Window:
-        height, width = min(side, self.height), min(side, self.width)
-        return Window((self.height - height) // 2, (self.width - width) // 2, height, width)
-
 
 class ImageTraits(NamedTuple):
     """The bands, usual side and georeferencing of the folder's images."""

@@ -19,6 +19,7 @@ from maskwright.apps.paint.rendering import DisplaySettings, Renderer, Square, s
 from maskwright.apps.paint.store import Store
 from maskwright.data.formats.painting import box_of, shapes_of
 from maskwright.errors import FileError, MaskwrightError
+from maskwright.io.masks import bounding_box
 from maskwright.io.rasterise import draw
 from maskwright.schema.painting import NO_CLASS, Mark, Painting, Patch, Stroke
 from maskwright.schema.sample import Shape
@@ -170,8 +171,7 @@ class Ink:
         if numbers[seed[::-1]] == NO_CLASS and sides_reached > 2:
             rgb = cv2.medianBlur(renderer.rgb(key, window, 1, display), 3)
             region = _flooded(rgb, seed, _FILL_TOLERANCE, walls=~region)
-        left, top, width, height = cv2.boundingRect(region.view(np.uint8))
-        box = Window(top, left, height, width)
+        box = bounding_box(region)
         return Patch.of(region[box.slices] * mark.number, box.inside(window))
 
 

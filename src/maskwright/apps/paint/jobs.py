@@ -19,7 +19,7 @@ from maskwright.data.formats.painting import PaintFolder
 from maskwright.data.listing import is_image_file, list_files
 from maskwright.errors import MaskwrightError, count, some
 from maskwright.io.ledger import Ledger
-from maskwright.models.segmenter import find_model
+from maskwright.models.hub import find_model
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import Plan
 from maskwright.schema.record import Record

@@ -36,10 +36,10 @@ from maskwright.planning.scale import scale_for_strokes, tile_tokens_for_strokes
 from maskwright.schema.classes import IGNORE, Class, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.painting import MAX_NUMBER, NO_CLASS, Patch, Stroke
-from maskwright.schema.window import Window, around
+from maskwright.schema.window import Window, around, window_of
 from maskwright.scoring.active_learning import MIN_DOUBT, Spot, best_spot, uncertainty_by_class
 from maskwright.support.cache import ArrayCache
-from maskwright.tiler import Axis, tile_box, window_of
+from maskwright.tiler import Axis, tile_box
 from maskwright.training.feature_cache import FeatureStore
 
 _STRIDE = encoder_of(DEFAULT).stride

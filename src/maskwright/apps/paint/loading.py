@@ -15,9 +15,10 @@ from maskwright.data.mask_pairs import matters_beyond_training
 from maskwright.data.reading import read_catalog, tell
 from maskwright.errors import MaskwrightError, count, some
 from maskwright.io.colors import palette
-from maskwright.io.ledger import NUMBERED_MASKS, Ledger
+from maskwright.io.ledger import Ledger
 from maskwright.io.masks import stored_codes
 from maskwright.io.opening import open_raster
+from maskwright.io.output_names import NUMBERED_MASKS
 from maskwright.io.sample_reader import SampleReader
 from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem
 from maskwright.schema.classes import IGNORE, Classes, rgb_as_hex, same_classes

@@ -9,6 +9,7 @@ from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.ink import OBJECT_SHIFT, Ink
 from maskwright.apps.paint.store import Store
 from maskwright.errors import MaskwrightError
+from maskwright.io.masks import bounding_box
 from maskwright.schema.painting import MAX_PATCH_SIDE, NO_CLASS, Patch, Points
 from maskwright.schema.window import Window, around, blocks
 
@@ -23,8 +24,7 @@ class Region(NamedTuple):
     bits: np.ndarray
 
     def trimmed(self) -> Self:
-        left, top, width, height = cv2.boundingRect(self.bits.astype(np.uint8))
-        box = Window(top, left, height, width)
+        box = bounding_box(self.bits.astype(bool))
         return type(self)(box.inside(self.window), self.bits[box.slices])
 
     def patches(self, numbers: int | np.ndarray, instance: int = 0) -> list[Patch]:

@@ -138,7 +138,7 @@ class Renderer:
 
     def thumbnail_window(self, key: str) -> Window:
         size = self._gallery.size(key)
-        return size.whole if max(size) <= _MAX_THUMBNAIL_PIXELS else size.middle(_READ_SIDE)
+        return size.whole if max(size) <= _MAX_THUMBNAIL_PIXELS else size.whole.centre(_READ_SIDE)
 
     def thumbnail(self, key: str) -> bytes:
         window = self.thumbnail_window(key)

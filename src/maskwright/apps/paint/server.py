@@ -161,7 +161,7 @@ class Routes:
     def _image(self, ask: _Image) -> Response:
         content = self._gallery.fingerprint(ask.image)
         size, bands = self._gallery.size(ask.image), self._gallery.kind.bands
-        self._gallery.pixels(ask.image, size.middle(1))  # Checks the bands.
+        self._gallery.pixels(ask.image, size.whole.centre(1))  # Checks the bands.
         return _json(
             {
                 **size._asdict(),

@@ -39,7 +39,7 @@ from maskwright.inference.slide_outputs import output_for
 from maskwright.inference.slides import for_model
 from maskwright.inference.summary_tables import ImageTable
 from maskwright.io.images import open_image
-from maskwright.io.ledger import safe_name
+from maskwright.io.output_names import safe_name
 from maskwright.io.raster import Raster
 from maskwright.io.writing import mask_suffix
 from maskwright.schema.model_config import refuse_volumes

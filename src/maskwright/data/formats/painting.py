@@ -22,7 +22,7 @@ from maskwright.io.raster import Raster
 from maskwright.schema.classes import IGNORE_NAME
 from maskwright.schema.painting import NO_CLASS, Fingerprint, Painting, Patch, Stroke
 from maskwright.schema.sample import Label, Shape, Sources
-from maskwright.schema.window import Window
+from maskwright.schema.window import Window, window_of
 from maskwright.support.codecs import histogram
 from maskwright.support.console import command_line
 
@@ -171,10 +171,9 @@ def _regions_in(patch: Patch) -> Iterator[tuple[int, int, Window]]:
         codes = objects.astype(np.int64) << 8 | numbers
         found = np.union1d(histogram(codes)[0], 0)
         boxes = ndimage.find_objects(np.searchsorted(found, codes))
-        for code, (rows, columns) in zip(found[1:].tolist(), boxes, strict=True):
+        for code, box in zip(found[1:].tolist(), boxes, strict=True):
             if code >> 8:
-                box = Window(rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start)
-                yield code & 0xFF, code >> 8, box
+                yield code & 0xFF, code >> 8, window_of(box)
 
 
 def _pixels_with(number: int, instance: int, box: Window, patch: Patch) -> np.ndarray:

@@ -35,11 +35,8 @@ def _kind(one: Object) -> str:
     properties, in_id = one.get("properties") or {}, _KIND_IN_ID.fullmatch(str(one.get("id")))
     stated = properties.get("objectType") or properties.get("object_type") or (in_id and (in_id[1] or in_id[2]))
     kind = str(stated or "annotation" * ("classification" in properties or "isLocked" in properties))
-    return (
-        kind.lower().replace("_", "")
-        if kind.lower().replace("_", "") in (*_DETECTIONS, "annotation", "tmacore")
-        else ""
-    )
+    kind = kind.lower().replace("_", "")
+    return kind if kind in (*_DETECTIONS, "annotation", "tmacore") else ""
 
 
 def _class(one: Object) -> str:

@@ -20,7 +20,6 @@ from maskwright.io.images import read_image
 from maskwright.io.opening import open_raster
 from maskwright.io.pyramid import at_a_glance
 from maskwright.io.volume import glimpse
-from maskwright.schema.window import Window
 from maskwright.support.files import stem_of
 
 _SIDE = 256
@@ -64,8 +63,7 @@ def small_grey(path: Path) -> np.ndarray:
     """uint8, of one size and with its contrast stretched, so that tiny and 16-bit images have keypoints too."""
     with open_raster(path) as file:
         image = at_a_glance(glimpse(file), _MAX_SIDE_READ)
-        height, width = min(image.height, _MAX_SIDE_READ), min(image.width, _MAX_SIDE_READ)
-        middle = Window((image.height - height) // 2, (image.width - width) // 2, height, width)
+        _, _, height, width = middle = image.whole.centre(_MAX_SIDE_READ)
         pixels, missing = read_image(image, middle, range(min(3, image.bands - image.alpha)))
     colors = pixels[..., :3] if missing is None else np.where(missing[..., None], 0, pixels[..., :3])
     grey = colors.mean(2, dtype=np.float32)

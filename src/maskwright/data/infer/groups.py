@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from maskwright.data.infer import path_words
 from maskwright.data.infer.duplicates import find_copies, name_of
 from maskwright.data.splits import groups as mosaics
 from maskwright.data.splits.groups import as_lists, group_keys, joined, linked, members
-from maskwright.data.splits.near_copies import Comparable, with_near_copies
+from maskwright.data.splits.near_copies import Comparable, find_near_copies
 from maskwright.schema.spec import Groups, Names
 from maskwright.support.files import stem_of
 
@@ -195,12 +195,8 @@ def patients_of(images: Sequence[Path], stated: Sequence[str], root: Path) -> li
         return named
 
     names = [_words(image, root) for image in images]
-    if all(int(word) in _YEARS for words in names for word in words if word.isdecimal() and len(word) == 4):
-        names = [
-            tuple(f"{word}AD" if len(word) == 4 and word != words[-1] else word for word in words) for words in names
-        ]
-    for numbers in range(1, 1 + min(sum(map(str.isdecimal, words)) for words in names)):
-        starts = [_up_to_number(words, numbers) for words in names]
+    has_years = all(int(word) in _YEARS for words in names for word in words if word.isdecimal() and len(word) == 4)
+    for starts in zip(*(_up_to_numbers(words, has_years=has_years) for words in names), strict=False):
         sizes = Counter(starts)
         if len(sizes) >= _MIN_PATIENTS and len(images) / len(sizes) <= _MAX_SCANS:
             return list(starts)
@@ -226,9 +222,11 @@ def _up_to_patient(words: tuple[str, ...]) -> tuple[str, ...]:
     return ()
 
 
-def _up_to_number(words: tuple[str, ...], numbers: int) -> tuple[str, ...]:
-    places = [place for place, word in enumerate(words) if word.isdecimal()]
-    return words[: places[numbers - 1] + 1]
+def _up_to_numbers(words: Words, *, has_years: bool) -> Iterator[Words]:
+    """The start of a name, up to each of its numbers in turn. A year is none, unless the name ends in it."""
+    for place, word in enumerate(words):
+        if word.isdecimal() and not (has_years and len(word) == 4 and word != words[-1]):
+            yield words[: place + 1]
 
 
 class _Evidence(NamedTuple):
@@ -242,7 +240,7 @@ class _Evidence(NamedTuple):
 def find_groups(scanned: Sequence[SampleFacts], splits: Sequence[str], pattern: str | None) -> Groups:
     """`pattern` is that of --group."""
     names = [notes.name(facts.image) for facts in scanned]
-    copies = find_copies(scanned)
+    copies, near = find_copies(scanned), find_near_copies(scanned)
     if pattern:
         evidence = _Evidence(group_keys(pattern, names), "--group")
     elif all(facts.raster.scan for facts in scanned):
@@ -254,13 +252,13 @@ def find_groups(scanned: Sequence[SampleFacts], splits: Sequence[str], pattern: 
         runs = [mosaics.across(tiles, boxes) for tiles in members(by_place) if len(tiles) > 1]
         evidence = _Evidence(by_place, "their places on the map", mosaics=runs)
         if sum(map(len, runs)) < len(scanned) / 2:
-            by_name = by_names_and_content(scanned, with_near_copies(copies, scanned), splits)
+            by_name = by_names_and_content(scanned, near.joining(copies), splits)
             if len(set(by_name.keys)) < len(scanned):
                 evidence = by_name._replace(keys=joined(by_place, by_name.keys))
 
     copies = _without_neighbours(copies, evidence.series)
     groups = joined(copies, evidence.keys)
-    if not pattern and (regrouped := joined(with_near_copies(groups, scanned))) != groups:
+    if not pattern and (regrouped := joined(near.joining(groups))) != groups:
         source = "their content" if groups == copies else f"{evidence.source} and their content"
         groups, evidence = regrouped, evidence._replace(keys=regrouped, source=source)
     if groups != copies:

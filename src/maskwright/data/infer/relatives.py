@@ -181,7 +181,7 @@ class _Search:
         held = np.flatnonzero(self._is_held).tolist()
         yield from ((index, COPY) for index in held)
         yield from ((index, COPY) for index in self._named_after(held))
-        for first, second in find_near_copies(self._images):
+        for first, second in find_near_copies(self._images).clear:
             if self._is_held[first] != self._is_held[second]:
                 yield (second if self._is_held[first] else first), NEAR
         meeting = list(meetings(self._boxes))

@@ -171,9 +171,8 @@ def _by_name(
         if code or (index != IGNORE and node.key != "`name`"):
             drawn[key] = code
         _add(table.setdefault(code, []), index, node, overlapping=overlapping)
-    if (
-        0 in values[: None if overlapping else 1] and 0 not in table
-    ):  # What no shape covers, unless `background` is listed elsewhere.
+    # What no shape covers, unless `background` is listed elsewhere.
+    if 0 in values[: None if overlapping else 1] and 0 not in table:
         table = {0: [values.index(0)]} | table
     return table, dict(sorted(drawn.items(), key=lambda item: item[1]))
 

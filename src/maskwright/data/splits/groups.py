@@ -104,7 +104,7 @@ def relations(scanned: Sequence[SampleFacts], names: Sequence[str], related: Gro
 
     footprints = believable([facts.raster.footprint for facts in scanned])
     overlaps = _partners(((first, second) for first, second, do in meetings(boxes_of(footprints)) if do), names)
-    near = find_near_copies(scanned)
+    near = find_near_copies(scanned).clear
     strays = _partners(((first, second) for first, second in near if groups[first] != groups[second]), names)
     return [
         Relation(

@@ -153,10 +153,14 @@ def _cost_too_much(held: Collection[str], samples: list[Sample]) -> bool:
     return len(held) > _MAX_OF_WANTED * _FRACTION * len(samples) or (has_series and are_few)
 
 
+def _human_made(groups: list[list[Sample]]) -> list[list[Sample]]:
+    """If there are any, since a score on predictions would flatter."""
+    return [group for group in groups if not any(sample.is_model_made for sample in group)] or groups
+
+
 def _with_ends_held_out(samples: list[Sample], wanted: int) -> list[Sample]:
     """Each series or mosaic gives in proportion to its length, unless training cannot spare its end."""
-    groups = [group for group in shuffled_groups(samples) if len(in_order_of_series(group)) > 1]
-    groups = [group for group in groups if not any(sample.is_model_made for sample in group)] or groups
+    groups = _human_made([group for group in shuffled_groups(samples) if len(in_order_of_series(group)) > 1])
     left = sum(map(len, groups))
     for group in sorted(groups, key=len, reverse=True):
         end, gap = _end_of_series(group, math.ceil(wanted * len(group) / left))
@@ -227,8 +231,7 @@ def hold_out(samples: list[Sample], fraction: float) -> set[str]:
     wanted = _wanted(samples, fraction)
     groups = shuffled_groups(samples)
     groups.sort(key=lambda group: max(len(group), _MAX_OF_WANTED * wanted))  # Large ones last, smallest first.
-    human_made = [group for group in groups if not any(sample.is_model_made for sample in group)]
-    groups = human_made or groups  # A score on predictions would flatter.
+    groups = _human_made(groups)
     in_all = _images_by_class(samples)
     in_validation = np.zeros_like(in_all)
     held: set[str] = set()
@@ -298,8 +301,7 @@ def with_unseen_held_out(catalog: Catalog, seen: Sequence[ImageFingerprint]) -> 
     say(
         f"  --init has trained on some of those, so {count(len(held), 'image')} that it has not seen are held out instead."
     )
-    placed = {one.name: one for one in holding_out([replace(one, split="train") for one in own], held)}
-    return replace(catalog, samples=tuple(placed.get(sample.name, sample) for sample in catalog.samples))
+    return catalog.with_changed(holding_out([replace(one, split="train") for one in own], held))
 
 
 def for_folds(catalog: Catalog, folds: int) -> Catalog:

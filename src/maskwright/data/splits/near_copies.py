@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -48,28 +48,34 @@ class Comparable(Protocol):
         """Grey and square, and of one size for all images."""
 
 
-def find_near_copies(images: Sequence[Comparable], least: float = _CLEAR_LIKENESS) -> list[tuple[int, int]]:
+class NearCopies(NamedTuple):
     """Pairs of positions."""
+
+    clear: list[tuple[int, int]]
+    possible: list[tuple[int, int]]
+
+    def joining(self, groups: Sequence[int]) -> list[int]:
+        """Joins their groups, but none to over half of the images: that would leave nothing to hold out."""
+        sizes, merged = Counter(groups), DisjointSet(groups)
+        with_a_single = [two for two in self.possible if min(sizes[groups[one]] for one in two) == 1]
+        for first, second in (*self.clear, *with_a_single):
+            size = sizes[merged[groups[first]]] + sizes[merged[groups[second]]]
+            if size <= len(groups) / 2 and merged.merge(groups[first], groups[second]):
+                sizes[merged[groups[first]]] = size
+        return [merged[group] for group in groups]
+
+
+def find_near_copies(images: Sequence[Comparable]) -> NearCopies:
     if len(images) < _MIN_IMAGES:
-        return []
+        return NearCopies([], [])
     cache = common_cache()  # A thumbnail stands for the bands that were chosen.
     key = cache_key("near-copies", "".join(one.image_digest for one in images), images[0].thumbnail)
     found = cache.get(key)
     if found is None:
         found = _search(np.array([one.thumbnail for one in images], np.float32))
         cache.put(key, np.vstack([[0, 0, 0], found]))  # An empty file cannot be mapped.
-    return [(int(first), int(second)) for first, second, likeness in found.tolist() if likeness >= least]
-
-
-def with_near_copies(groups: Sequence[int], images: Sequence[Comparable]) -> list[int]:
-    """Joins their groups, but none to over half of the images: that would leave nothing to hold out."""
-    sizes, merged = Counter(groups), DisjointSet(groups)
-    doubtful = [two for two in find_near_copies(images, _MIN_LIKENESS) if min(sizes[groups[one]] for one in two) == 1]
-    for first, second in (*find_near_copies(images), *doubtful):
-        size = sizes[merged[groups[first]]] + sizes[merged[groups[second]]]
-        if size <= len(groups) / 2 and merged.merge(groups[first], groups[second]):
-            sizes[merged[groups[first]]] = size
-    return [merged[group] for group in groups]
+    pairs = (found[found[:, 2] >= least, :2].astype(int).tolist() for least in (_CLEAR_LIKENESS, _MIN_LIKENESS))
+    return NearCopies(*(list(map(tuple, rows)) for rows in pairs))
 
 
 def _search(thumbnails: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from maskwright.io.images import open_image
+from maskwright.io.masks import bounding_box
 from maskwright.io.pyramid import Pyramid, tissue_of
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.sides import apart_from, at_level, with_cut
@@ -18,6 +19,7 @@ from maskwright.schema.sample import GAP, Digest, Sample
 from maskwright.schema.scores import MIN_GROUPS
 from maskwright.schema.spec import Bands
 from maskwright.schema.splits import MAX_CELLS, PackedGrid, SpatialSplit
+from maskwright.schema.window import Window
 
 _MAX_SPARSE_FRACTION = 0.5
 _MAX_REGIONS = 1000
@@ -89,7 +91,7 @@ def _without_glass(cells: np.ndarray, slide: Sample, classes: Classes) -> np.nda
     """Or else most blocks would be glass, which says nothing of a model."""
     with open_image(slide.sources.images) as image:
         assert isinstance(image, Pyramid)
-        kept = tissue_of(image).on_grid(cells.shape, stride_of(slide)) | (cells != classes.empty_label)
+        kept = tissue_of(image).under(Window(0, 0, *cells.shape), stride_of(slide)) | (cells != classes.empty_label)
     return np.where(kept, cells, IGNORE) if (cells[kept] != IGNORE).any() else cells
 
 
@@ -149,7 +151,7 @@ def _kappa(first: np.ndarray, second: np.ndarray) -> float:
 
 def _blocks(is_labelled: np.ndarray, gap: int) -> tuple[np.ndarray, tuple[tuple[int, ...], ...]]:
     """A grid over the labelled area: each cell's block, and the blocks of each cluster. None is narrower than the gap."""
-    left, top, width, height = cv2.boundingRect(is_labelled.view(np.uint8))
+    top, left, height, width = bounding_box(is_labelled)
     side = math.sqrt(width * height)
     block_side = max(side / math.sqrt(_BLOCKS), gap)
     cluster_side = min(max(block_side, _CLUSTER_PER_GAP * gap), side / math.sqrt(_MIN_CLUSTERS))
