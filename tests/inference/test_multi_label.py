@@ -33,7 +33,7 @@ from maskwright.io.colors import palette
 from maskwright.io.output_names import class_folders
 from maskwright.io.raster import ArrayRaster
 from maskwright.schema.classes import Class, Classes, display_color
-from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
 
 FOLDERS = ("lung", "clavicle", "left_right")
 NAMES = ("lung", "clavicle", "left/right")
@@ -215,6 +215,15 @@ def test_nested_regions_also_give_a_label_map_and_all_keep_their_place(model, tr
     save(tmp_path / "in" / "Lung" / "a.png", image)
     with pytest.raises(MaskwrightError, match="Rename that folder"):
         maskwright.predict(nested, path.parent, out=tmp_path / "second")
+
+
+def test_a_region_that_keeps_only_its_largest_component_still_holds_those_inside_it(config):
+    classes = classes_named(nested=True).replace(combinations=((), (0,), (0, 1), (2,)))
+    config = overlapping(config).replace(classes=classes, postprocessing=PostProcessingConfig(largest_only=(0,)))
+    image = np.zeros((30, 30, 3), np.uint8)
+    image[:12, :, 0] = image[20:28, 20:28, 0] = image[22:25, 22:25, 1] = 255
+    (part,) = Predictor(config, forward).masks(ArrayRaster(image), Wanted())
+    assert (part.indices[1].sum(), part.indices[0, 12:].tolist()) == (9, part.indices[1, 12:].tolist())
 
 
 def test_a_volume_keeps_its_format_and_slicer_gets_layers(tmp_path):

@@ -125,6 +125,17 @@ def test_label_maps_of_regions_get_monais_dice_and_distances_by_case(tmp_path):
     assert [item.boundaries.hd95 for item in scores.classes] == pytest.approx(hd95.mean(0).tolist())
 
 
+def test_label_maps_of_regions_may_lie_in_a_folder_for_each_case(tmp_path):
+    for case in range(3):
+        truth = np.digitize(smooth(case, (20, 24))[0], (-0.3, 0.5)).astype(np.uint8)
+        save(tmp_path / "truth" / f"case{case}" / "seg.png", truth)
+        save(tmp_path / "found" / f"case{case}" / "seg.png", truth.clip(max=1))
+    regions = {"background": 0, "whole": [1, 2], "core": 2}
+    write(tmp_path / "truth/dataset.json", {"labels": regions, "regions_class_order": [1, 2]})
+    scores = maskwright.score(tmp_path / "found", tmp_path / "truth")
+    assert ([(item.name, item.iou) for item in scores.classes], scores.images) == ([("whole", 1), ("core", 0)], 3)
+
+
 @pytest.mark.parametrize("flags", [{"boundaries": True}, {"ignore": ["down"]}])
 def test_score_of_predicts_folders_equals_evaluate(overlapping, flags):
     data = overlapping / "data/test"

@@ -43,6 +43,7 @@ from maskwright.data.overlaps import (
     align_held,
     as_overlapping,
     follows_model,
+    held_classes,
     is_scored_class,
     with_found_combinations,
 )
@@ -97,9 +98,11 @@ def read_masks(
     folder: Path,
     options: DataOptions,
     expected: Classes | None = None,
+    *,
+    by_class: bool = False,
 ) -> LoneMasks | None:
-    """`files` are all that lie in their `folder`. None if no mask can be read."""
-    labels = _as_layers(paths, folder, options) if options.overlapping else []
+    """`files` are all that lie in their `folder`. With `by_class`, its subfolders may be classes. None if no mask can be read."""
+    labels = _as_layers(paths, folder, options) if by_class else []
     labels = labels or list(with_mask_forms({path: Label(path) for path in paths}, files, options).values())
     class_files = side_files(files, folder)
     drawn = name_drawn_classes(labels, declared_segments(labels), options.class_file, class_files)
@@ -237,7 +240,9 @@ def read_truth(truth: Path, predictions: Collection[Path], options: DataOptions,
     class_files = [options.class_file] if options.class_file else side_files(files, notes.root())
     regions = None if options.overlapping is False or options.objects else find_regions(class_files)
     options = follows_model(options.replace(overlapping=True) if regions else options, None)
-    found = read_masks(rasters, files, notes.root(), options.replace(objects=False) if options.overlapping else options)
+    as_classes = options.replace(objects=False) if options.overlapping else options
+    are_cases = regions and not any(fold(path.parent.name) in map(fold, regions.values) for path in rasters)
+    found = read_masks(rasters, files, notes.root(), as_classes, by_class=bool(options.overlapping and not are_cases))
     if found is None:
         message = "There are no readable masks here. For labels that are shapes, pass the whole data set."
         raise notes.stop("layout", message)
@@ -250,8 +255,6 @@ def read_truth(truth: Path, predictions: Collection[Path], options: DataOptions,
         classes = found.classes(options).classes
         _ask_about_overlaps(found, options)
     classes = with_found_combinations(classes, found.facts.values())
-    codes = {code for mask in found.facts.values() for code, _ in mask.code_counts()}
-    held = set(np.flatnonzero(classes.membership[[classes.table.get(code, IGNORE) for code in codes]].any(0)).tolist())
     groups = _groups([one.path for one in found.facts], options.group)
     labels = {
         _without_class(one): TrueLabel(Sources((), one, spacing=options.spacing), notes.name(one.path), group)
@@ -263,7 +266,7 @@ def read_truth(truth: Path, predictions: Collection[Path], options: DataOptions,
             notes.warn(
                 "unused-flag", f"--{flag.replace('_', '-')} has no effect: these labels come without their images."
             )
-    return Truth(labels, classes, None, held)
+    return Truth(labels, classes, None, held_classes(classes, found.facts.values()))
 
 
 def _without_class(label: Label) -> Path:

@@ -109,7 +109,8 @@ def align_overlapping(
 ) -> Aligned:
     """The model's classes, with the data's combinations. `is_stated`: a flag or a file says that these may overlap."""
     are_label_maps = not any(facts.mask.combinations for facts in scanned)
-    return align_held(data, model, _held(data, scanned), ignore, are_label_maps=are_label_maps, is_stated=is_stated)
+    held = held_classes(data, (facts.mask for facts in scanned))
+    return align_held(data, model, held, ignore, are_label_maps=are_label_maps, is_stated=is_stated)
 
 
 def align_held(
@@ -195,12 +196,12 @@ def _by_name(data: Classes, model: Classes) -> Members:
     return matches
 
 
-def _held(classes: Classes, scanned: Iterable[SampleFacts]) -> set[int]:
+def held_classes(classes: Classes, masks: Iterable[MaskFacts]) -> set[int]:
+    """The indices of those that have pixels."""
     codes: set[int] = set()
-    for facts in scanned:
+    for mask in masks:
         with suppress(ValueError):  # Counting names the file and the cause.
-            mask = facts.mask
-            codes.update(*mask.combinations or [facts.codes_as(classes.reading).tolist()])
+            codes.update(*mask.combinations or [mask.codes_as(classes.reading).tolist()])
     members = members_of(classes)
     return {index for code in codes for index in members.get(code) or ()}
 

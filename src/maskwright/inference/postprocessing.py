@@ -84,6 +84,13 @@ class PostProcessing:
             )
 
 
+def _nested(masks: np.ndarray, nesting: Iterable[Sequence[int]]) -> np.ndarray:
+    """Each region takes in those that lie inside it, or else the label map would contradict the masks."""
+    for inner, outer in nesting:
+        masks[outer] |= masks[inner]
+    return masks
+
+
 class Prediction:
     """A network's blended outputs over a region, as its target decodes them."""
 
@@ -130,8 +137,7 @@ class Prediction:
         return self._with_gaps(self.target.decode_at(self.probabilities(), threshold))
 
     def _with_gaps(self, mask: np.ndarray) -> np.ndarray:
-        for inner, outer in self.target.classes.nesting:  # Or else the label map would contradict the masks.
-            mask[outer] |= mask[inner]
+        mask = _nested(mask, self.target.classes.nesting)
         missing = missing_in(self._blended.pixels)
         if missing is not None:
             mask[..., missing] = IGNORE
@@ -287,7 +293,8 @@ def _with_instances(
         counts = tuple(map(InstanceFinder.find, finders, layers))
         for strips in zip(*map(InstanceFinder.strips, finders), strict=True):
             (window, *_), masks, numbers = zip(*strips, strict=True)
-            part = Part(window, joined(masks), read(window), objects=joined(numbers), object_counts=counts)
+            mask = _nested(joined(masks), classes.nesting)  # An outer region may have lost its smaller components.
+            part = Part(window, mask, read(window), objects=joined(numbers), object_counts=counts)
             if wanted.confidence:
                 both = joined([scratch.read(window) for scratch in confidences])
                 part = part._replace(confidence=np.where(part.indices == background, both["background"], both["own"]))
