@@ -16,15 +16,20 @@ from safetensors.torch import save_file
 
 import maskwright
 from maskwright import kit
+from maskwright.apps.paint.jobs import WrittenMasks
 from maskwright.data.reading import read_catalog
 from maskwright.data.splits.leakage import seen_by, which_are_seen
 from maskwright.inference.familiarity import Plane, describe
+from maskwright.inference.slides import for_model
+from maskwright.io.ledger import Ledger
+from maskwright.io.opening import open_raster
 from maskwright.models.families import PRESETS
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_record import DataRecord
+from maskwright.schema.scores import Scores
 
 STORED = Path(__file__).with_name("format1")
 
@@ -40,6 +45,12 @@ def stored(tmp_path, monkeypatch):
 def stored_in_format_2(tmp_path, monkeypatch):
     """Its data has a file for each band, numbered objects, and an image with nothing in it."""
     monkeypatch.chdir(shutil.copytree(STORED.with_name("format2"), tmp_path / "stored"))
+
+
+@pytest.fixture
+def stored_in_format_3(tmp_path, monkeypatch):
+    """Goes into a copy of one of its folders."""
+    return lambda name: monkeypatch.chdir(shutil.copytree(STORED.with_name("format3") / name, tmp_path / name))
 
 
 def holds(now, old):
@@ -297,6 +308,68 @@ def test_a_model_of_format_3_finds_its_objects_with_its_stored_post_processing(m
     expected, image = np.load(stored / "objects.npz")["numbers"], stored / "image.png"
     assert (maskwright.load(stored / model).objects(image) == expected).mean() > 0.999
     assert maskwright.load(stored / model, min_size=0).objects(image).max() > expected.max() > 1
+
+
+@pytest.mark.parametrize("model", ["finished", "model.onnx"])
+def test_a_model_of_overlapping_classes_gives_the_masks_of_its_thresholds(stored_in_format_3, model):
+    stored_in_format_3("overlapping")
+    expected = np.dstack([Image.open(f"masks/{name}/4.png") for name in ("across", "down")]) > 0
+    found, at_a_half = (maskwright.load(model, threshold=one).predict("data/val/images/4.png") for one in (None, 0.5))
+    assert expected.all(2).any()
+    assert (found == expected).mean() > 0.999 > (at_a_half == expected).mean()
+
+
+def test_a_run_of_overlapping_classes_and_its_folder_of_masks_score_as_they_did(stored_in_format_3):
+    stored_in_format_3("overlapping")
+    was = json.loads(Path("finished/scores.json").read_text())
+    assert holds(Scores.load(Path("finished/scores.json")).model_dump(mode="json"), was)
+    assert maskwright.compare("finished", "finished").miou == pytest.approx(was["miou"])
+    assert maskwright.score("masks", "data/spec.yaml", split="val").miou == pytest.approx(was["miou"])
+    assert list(Ledger(Path("masks")).masks()) == ["4.png", "5.png"]
+
+    rows = Path("masks/images.csv").read_text().splitlines()
+    maskwright.predict("finished", "data/train/images/0.png", out="masks", summary=True)
+    assert set(rows) < set(Path("masks/images.csv").read_text().splitlines())
+
+
+def test_a_run_of_overlapping_classes_goes_on_from_a_checkpoint_of_format_3(stored_in_format_3):
+    stored_in_format_3("overlapping")
+    resumed = maskwright.resume("unfinished")
+    assert (resumed.resumed_from, resumed.scores.multi_label, resumed.scores.miou > 0.8) == (20, True, True)
+
+
+def test_a_model_of_nested_regions_gives_its_label_map_and_its_spec_the_regions(stored_in_format_3):
+    stored_in_format_3("regions")
+    label_map, *by_region = maskwright.predict("model", "data/images/0.png", out="new").masks
+    found, expected = (np.array(Image.open(path)) for path in (label_map, "mask.png"))
+    assert (np.unique(expected).tolist(), (found == expected).mean() > 0.999) == ([0, 1, 2, 3], True)
+    assert [path.parent.name for path in by_region] == ["kidney", "masses", "tumor"]
+    labels = np.stack([Image.open(path) for path in Path("data/masks").iterdir()])
+    pixels = [item.pixels for item in maskwright.check("data/spec.yaml").classes]
+    assert pixels == [np.isin(labels, values).sum() for values in ([1, 2, 3], [2, 3], [2])]
+
+
+def test_a_model_of_slides_predicts_at_its_microns_and_its_run_has_the_same_parts(stored_in_format_3):
+    stored_in_format_3("slides")
+    with open_raster(Path("data/a.svs")) as slide:
+        assert for_model(slide, ModelConfig.in_folder(Path("finished/model"))).pixel_size[:2] == (0.5, 0.5)
+    assert (maskwright.load("finished").predict("data/a.svs") == np.array(Image.open("mask.png"))).mean() > 0.999
+    was, again = Scores.load(Path("finished/scores.json")), maskwright.evaluate("finished")
+    assert [item.pixels for item in again.classes] == [item.pixels for item in was.classes]
+    assert (again.parts, again.held_out, again.miou) == (was.parts, True, pytest.approx(was.miou, abs=0.005))
+
+
+def test_a_checkpoint_of_the_kit_restores_that_its_targets_were_multi_label(stored_in_format_3):
+    stored_in_format_3("kit")
+    matrix, steps = kit.ConfusionMatrix(2, multi_label=True), kit.Steps(torch.nn.Conv1d(1, 2, 1), from_logits=True)
+    kit.Checkpoints(".").restore({"matrix": matrix, "steps": steps})
+    assert matrix.counts.tolist() == [[[0, 1], [0, 1]], [[0, 0], [1, 1]]]
+    assert steps.predict(torch.ones(1, 1, 3)).prediction.shape == (1, 2, 3)
+
+
+def test_a_paintings_record_of_its_predictions_still_names_what_was_skipped():
+    written = WrittenMasks.load(STORED.with_name("format3") / "written_masks.json")
+    assert written.skipped == {"images/b.png": "is empty."}
 
 
 def test_the_summary_of_format_3_still_describes_its_training_images():
