@@ -37,9 +37,10 @@ DEFINITIONS = {
     MISS_RATE: "The share of the images with something to find in which the model finds nothing.",
     FALSE_ALARM_RATE: "The share of the images with nothing to find in which the model marks something.",
     OBJECT_F1: "100 if every labelled object is found, and nothing else. An object is found if its IoU with a predicted one is over 50.",
+    "count error": "How far the number of predicted objects is off, image by image, as a share of the labelled ones.",
     CASE_DICE: "The Dice of each volume, averaged over the volumes and the classes but the background.",
-    FOREGROUND_IOU: "The IoU of the class that you labelled. It leaves out the background, which is easy.",
-    MIOU: "The mean of the IoU of all classes, with any background. A rare class counts as much as a common one.",
+    FOREGROUND_IOU: "The IoU of the one class beside the background. The background is easy, so it is left out.",
+    MIOU: "The mean of the IoU of all classes, including any background. A rare class counts as much as a common one.",
     "pixel accuracy": "The share of pixels that get the right class. It is high wherever one class fills the image.",
     "multi-label accuracy": "The share of right yes-or-no answers, one for each class at each pixel. It is high wherever classes are small.",
 }
@@ -114,9 +115,8 @@ def _grade(scores: Scores) -> Iterator[str]:
         yield f"Without the background, the mean IoU is {percent(graded)}."
     if objects and objects.recall is not None and objects.precision is not None:
         yield f"It finds {objects.recall:.0%} of the objects, and {objects.precision:.0%} of those that it counts are right."
-    if lead.interval:
-        low, high = map(percent, lead.interval)
-        yield f"Over many more {scores.part_kind or scores.noun}s like these, expect its {lead.name} to be {low} to {high}."
+    if lead.span:
+        yield f"Over many more {scores.part_kind or scores.noun}s like these, expect its {lead.name} to be {lead.span}."
 
 
 def _are_often_wrong(verdicts: Verdicts) -> bool:
@@ -194,7 +194,7 @@ def next_steps(run: Run, record: DataRecord, plan: Plan, scores: Scores) -> Iter
     if request.custom_model:
         yield Step(f"Predict new {nouns} from Python, with your module as `module=` of `maskwright.predict`.")
         return
-    text = "Write masks for all your images:" if images else f"Predict new {nouns}, with their folder for IMAGES:"
+    text = "Write masks for all your images:" if images else f"Predict new {nouns}. Replace IMAGES with their folder:"
     flags = {"overlays": True, "objects": plan.model.objects or None, "summary": bool(scores.verdicts) or None}
     yield Step(text, command_line("predict", folder, images or "IMAGES", out=_free(f"{folder}-masks"), **flags))
 

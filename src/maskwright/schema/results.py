@@ -123,11 +123,11 @@ class Difference(Record):
     """Of the difference, at 95%."""
     clear: bool
     """Whether the interval leaves out 0."""
-    headline: MetricDifference
-    """In the metric that fits the task, which need not be mIoU."""
     classes: tuple[ClassDifference, ...] = ()
     verdicts: tuple[MetricDifference, ...] = ()
     """If some images are empty, or are labelled as defective."""
+    headline: MetricDifference
+    """In the metric that fits the task, which need not be mIoU."""
 
     @property
     def metrics(self) -> list[MetricDifference]:

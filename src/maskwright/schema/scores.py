@@ -48,8 +48,14 @@ class Metric(NamedTuple):
     def short(self) -> str:
         return f"{self.name} {self.figure}"
 
+    @property
+    def span(self) -> str:
+        """Empty also where all images score alike: the bootstrap then claims a certainty that is not there."""
+        low, high = map(percent, self.interval or (0, 0))
+        return "" if low == high else f"{low} to {high}"
+
     def __str__(self) -> str:
-        return self.short + (" (95% CI {} to {})".format(*map(percent, self.interval)) if self.interval else "")
+        return f"{self.short} (95% CI {self.span})" if self.span else self.short
 
 
 def are_anomalies(names: Iterable[str]) -> bool:
@@ -113,10 +119,13 @@ class ObjectScores(Record):
     intervals: dict[str, Interval | None]
     """At 95%, by the name of the score."""
 
+    @property
+    def miscount(self) -> Metric:
+        return Metric("count error", self.count_error, self.intervals["count_error"])
+
     def __str__(self) -> str:
-        count_error = Metric("count error", self.count_error, self.intervals["count_error"])
         return (
-            f"Objects: {self.predicted:,} predicted, {self.true:,} labelled, {count_error}.\n"
+            f"Objects: {self.predicted:,} predicted, {self.true:,} labelled, {self.miscount}.\n"
             f"Object precision {percent(self.precision)}, recall {percent(self.recall)}, panoptic quality "
             f"{percent(self.panoptic_quality)}; {count(self.splits, 'split')} and {count(self.merges, 'merge')}."
         )
@@ -374,7 +383,7 @@ class Scores(Record):
         if self.groups is None or self.groups >= ENOUGH_GROUPS:
             return ""
         noun = "patient" if self.of_volumes else self.part_kind or ("group" if self.groups < self.images else "image")
-        few = f"Too few {noun}s ({self.groups} independent)"
+        few = f"Too few {noun}s ({self.groups})"
         if self.groups < MIN_GROUPS:
             return f"{few} for a confidence interval: others may score very differently."
         return f"{few} for a firm confidence interval: take it as a rough guide."
@@ -401,8 +410,8 @@ class Scores(Record):
         if self.calibration and others:
             others.append(Metric("expected calibration error", self.calibration.error).short)
         table = "" if self.has_only_verdicts else "\n".join([*self._class_table(), ""])
-        scores = self.summary, self.objects, self.verdict_line, self.verdicts and self.verdicts.at_miss_rate
-        lines = [self.training_warning, table, *scores, others and f"Also: {', '.join(others)}."]
+        lines: list[object] = [self.training_warning, table, self.summary, others and f"Also: {', '.join(others)}."]
+        lines += [self.objects, self.verdict_line, self.verdicts and self.verdicts.at_miss_rate]
         lines += [self.leak, self.absent, self.reach, self.caveat]
         if any(self.unpredicted):
             lines.append(
