@@ -1,5 +1,6 @@
 """Errors that are meant for users."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -44,6 +45,11 @@ def some(items: Iterable[object], limit: int = 5) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def without_numbers(message: str) -> str:
+    """What messages of one kind have in common."""
+    return re.sub(r"\d[\d.]*", "", message)
 
 
 def count(number: int, noun: str) -> str:

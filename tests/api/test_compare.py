@@ -58,6 +58,16 @@ def test_one_class_on_a_background_leads_with_its_own_iou(tmp_path):
     assert "foreground Dice 40.0" in str(scores)
 
 
+def test_uncorrected_predictions_are_no_labels_to_compare_on(trained, tmp_path):
+    run, images = trained[1], shutil.copytree(trained[0] / "test/images", tmp_path / "images")
+    first, *_ = maskwright.predict(run, images, out=tmp_path / "predicted").masks
+    assert "model-made" in maskwright.evaluate(run, tmp_path, masks="predicted").leak
+    with pytest.raises(MaskwrightError, match="uncorrected predictions"):
+        maskwright.compare(run, run, data=tmp_path, masks="predicted")
+    shutil.copy(trained[0] / "test/masks" / first.name, first)
+    assert maskwright.compare(run, run, data=tmp_path, masks="predicted").images == 1
+
+
 def test_verdicts_are_compared_by_misses_false_alarms_and_auroc():
     rng, holds = np.random.default_rng(0), np.arange(120) < 50
     weak, strong = ((rng.normal(size=120) + apart * holds).round(1) for apart in (0.5, 3))

@@ -35,6 +35,20 @@ def rows_of(path):
     return list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()))
 
 
+@pytest.mark.parametrize(("has_empty_images", "flagged"), [(False, ""), (True, "true")])
+def test_a_named_class_0_is_a_background_only_if_it_fills_training_images(
+    trained, config, tmp_path, has_empty_images, flagged
+):
+    assert not config.training.has_empty_images
+    model, (first, *others) = shutil.copytree(trained[1] / "model", tmp_path / "model"), config.classes.items
+    config.replace(
+        classes=config.classes.replace(items=(first.replace(name="sky"), *others)),
+        training=config.training.replace(has_empty_images=has_empty_images),
+    ).save(model / "model.json")
+    maskwright.predict(model, trained[0] / "test/images", out=tmp_path / "out", summary=True)
+    assert {row["flagged"].lower() for row in rows_of(tmp_path / "out/images.csv")} == {flagged}
+
+
 SPOILED = {
     "blurred": (lambda image: cv2.GaussianBlur(image, (0, 0), 2), "blur"),
     "dark": (lambda image: image // 4, "values"),

@@ -77,7 +77,7 @@ def test_no_message_advises_a_flag_that_was_given(tmp_path, capsys):
     save(tmp_path / "masks" / "b.png", stripes())
     save(tmp_path / "masks" / "c.png", stripes())
     said = cli(capsys, "check", tmp_path, "--images", "images", "--masks", "masks")[2]
-    assert "No label fits" in said
+    assert "No label matches" in said
     assert "--masks" not in said
     assert "--images" not in said
     save(tmp_path / "masks" / "a.png", stripes((0,)))

@@ -41,7 +41,7 @@ def partly_labelled(folder, others, number=5):
 
 def test_images_without_a_label_are_a_question_with_both_answers(tmp_path):
     [warning] = problems(check(partly_labelled(tmp_path, "images/x{}.png")), "unlabelled")
-    assert "holds nothing to label, pass --missing-labels background" in warning.message
+    assert "all are empty, pass --missing-labels background" in warning.message
     assert "just not labelled, pass --missing-labels skip" in warning.message
 
 

@@ -202,9 +202,10 @@ def test_what_is_ignored_has_no_label_where_it_is_on_top(tmp_path):
     assert_reads_as(read(tmp_path, overlapping=True, classes=table), scenes.in_order(NAMES[1:]))
 
 
-def test_a_missing_class_file_is_named_and_can_be_skipped(tmp_path):
+def test_a_missing_class_file_is_asked_about_and_can_be_skipped(tmp_path):
     (mask_for_each_class(doors(5), tmp_path) / "masks" / "dent" / "p2.png").unlink()
-    assert [one.files for one in problems(check(tmp_path, overlapping=True), "missing-class")] == [("images/p2.png",)]
+    with pytest.raises(MaskwrightError, match=r"--missing-labels background.*images/p2\.png"):
+        check(tmp_path, overlapping=True)
     assert check(tmp_path, overlapping=True, missing_labels="skip").pairs == 4
     result = check(tmp_path, overlapping=True, missing_labels="background")
     assert (result.pairs, problems(result, "missing-class")) == (5, [])
@@ -212,7 +213,7 @@ def test_a_missing_class_file_is_named_and_can_be_skipped(tmp_path):
 
 @pytest.mark.parametrize("flags", [{"objects": True}, {"anomaly": True}, {"partial_labels": "*p0*"}])
 def test_what_needs_one_class_in_each_pixel_is_refused(tmp_path, flags):
-    with pytest.raises(MaskwrightError, match="does not go with classes that overlap"):
+    with pytest.raises(MaskwrightError, match="cannot be combined with classes that overlap"):
         check(mask_for_each_class(doors(), tmp_path), overlapping=True, **flags)
 
 
@@ -332,12 +333,12 @@ def test_data_follows_the_model_that_it_is_read_for(tmp_path):
         read(other, flat, overlapping=True)
 
     (other / "masks" / "dent").rename(other / "masks" / "bump")
-    with pytest.raises(MaskwrightError, match="fit none: bump"):
+    with pytest.raises(MaskwrightError, match="No match for: bump"):
         read(other, model)
     planes(scenes, tmp_path / "planes")
     assert_reads_as(read(tmp_path / "planes", model), scenes.in_order(NAMES[::-1]))
     (tmp_path / "planes" / "classes.txt").unlink()
-    with pytest.raises(MaskwrightError, match="fit none: 1, 2, 3"):
+    with pytest.raises(MaskwrightError, match="No match for: 1, 2, 3"):
         read(tmp_path / "planes", model)
     table = write(tmp_path / "to.csv", "value,name,to\n1,a,dent\n2,b,door\n3,c,scratch")
     assert_reads_as(read(tmp_path / "planes", model, classes=table), scenes.in_order(NAMES[::-1]))

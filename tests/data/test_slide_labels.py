@@ -46,12 +46,17 @@ def test_a_region_bounds_what_is_labelled(tmp_path):
     assert_spec_reads_as_folder(folder, tmp_path / "spec.yaml")
 
 
-def test_an_unclassified_rectangle_around_annotations_of_qupath_0_2_is_a_region(tmp_path):
+def test_an_unclassified_rectangle_around_annotations_of_qupath_0_2_is_asked_about(tmp_path):
     def old(feature, **properties):
         return feature | {"id": "PathAnnotationObject", "properties": {"isLocked": False, **properties}}
 
     tumor = old(TUMOR, classification={"name": "Tumor", "colorRGB": -3670016})
-    assert pixels(slide_with(tmp_path, old(REGION), tumor)) == {"background": 300**2 - 100**2, "Tumor": 100**2}
+    slide_with(tmp_path, old(REGION), tumor, annotation(box(300, 300, 350, 350), "Stroma"))
+    with pytest.raises(DataError, match="unclassified rectangles"):
+        maskwright.check(tmp_path)
+    drawn = {"Stroma": 50**2, "Tumor": 100**2}
+    assert pixels(tmp_path, unannotated="skip") == drawn
+    assert pixels(tmp_path, unannotated="background") == {"background": 300**2 - 100**2 - 50**2, **drawn}
 
 
 def test_detections_are_the_labels_of_the_annotation_around_them(tmp_path):

@@ -70,7 +70,7 @@ def test_copies_of_held_out_images_are_left_out_and_review_sees_all(tmp_path, ca
     new = folder_of(tmp_path / "new", related | {"of_training": photo(0)[::-1], "y/bee": photo(7)})
     save(new / "saved.jpg", photo(1), quality=70)
     assert kept(catalog, new) == {"of_training", "y/bee"}
-    assert "Left out 4 of 6 unlabelled images as relatives of held-out images: 4 copied" in capsys.readouterr().err
+    assert "Left out 4 of 6 unlabelled images related to held-out images: 4 copied" in capsys.readouterr().err
     assert len(all_of(new, catalog)) == 6
 
 

@@ -96,7 +96,7 @@ def test_each_call_warns_once_with_a_file_and_both_ranges(tmp_path, capsys):
         capsys.readouterr()
         call(tmp_path / "levels")
         said = capsys.readouterr().err
-        assert said.count("holds values") == 1
-        assert "0.npy holds values from 0 to 255, but the model trained on 0 to 1." in said
+        assert said.count("contains values") == 1
+        assert "0.npy contains values from 0 to 255, but the model trained on 0 to 1." in said
         call(tmp_path / "fractions")
-        assert "holds values" not in capsys.readouterr().err
+        assert "contains values" not in capsys.readouterr().err

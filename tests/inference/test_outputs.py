@@ -50,7 +50,7 @@ def test_a_scene_that_breaks_halfway_and_wrong_bands_are_named_and_the_rest_is_d
     save_tiff(tmp_path / "in" / "c.tif", image.astype(np.uint16))
     save(tmp_path / "in" / "d.png", image)
     code, result, said = cli(capsys, "predict", trained[1], tmp_path / "in", "--out", tmp_path / "out", *EXTRAS)
-    causes = {"a.tif": "is damaged", "b.tif": "has 2 bands", "c.tif": "holds uint16"}
+    causes = {"a.tif": "is damaged", "b.tif": "has 2 bands", "c.tif": "contains uint16"}
     for (name, cause), problem in zip(causes.items(), result["problems"], strict=True):
         assert problem["files"][0].endswith(name)
         assert cause in problem["message"]

@@ -249,12 +249,15 @@ def test_a_blank_slide_gets_no_verdict(stand_in, tmp_path):
     assert [level.any() for level in levels_of(tmp_path / "out/a.ome.tif")] == [False, False]
 
 
-def test_a_model_without_a_pixel_size_says_what_it_assumes_and_takes_one(stand_in, tmp_path, capsys):
+def test_a_model_without_a_pixel_size_says_what_it_assumes_and_takes_one(stand_in, tmp_path, capsys, monkeypatch):
     write_slide(tmp_path / "a.svs", 1024, square=256, tissue=0.3)
     (run, tiles), out = stand_in(microns=None), tmp_path / "out"
     maskwright.predict(run, tmp_path / "a.svs", out=out)
     assert "full size, 0.25 µm per pixel" in " ".join(capsys.readouterr().err.split())
     full, at_full_size = levels_of(out / "a.ome.tif")[0], len(tiles)
+    monkeypatch.setattr("maskwright.inference.slides.MAX_PLAIN_PIXELS", 1000**2)
+    with pytest.raises(MaskwrightError, match=r"--mpp 0\.25"):
+        maskwright.predict(run, tmp_path / "a.svs", out=out)
     for flags in ({"mpp": 0.7}, {"mpp": 0.7, "spacing": 0.1}):
         tiles.clear()
         maskwright.predict(run, tmp_path / "a.svs", out=out, **flags)
@@ -263,7 +266,7 @@ def test_a_model_without_a_pixel_size_says_what_it_assumes_and_takes_one(stand_i
         assert (mask == full).mean() > 0.99
         np.testing.assert_array_equal(drawn(out / "polygons/a.geojson", mask.shape)[0], mask)
     with pytest.raises(MaskwrightError, match="--format coco cannot"):
-        maskwright.predict(run, tmp_path / "a.svs", out=tmp_path / "other", format="coco")
+        maskwright.predict(run, tmp_path / "a.svs", out=tmp_path / "other", format="coco", mpp=0.25)
 
 
 @pytest.mark.parametrize("version", [2, 3])

@@ -106,6 +106,32 @@ def test_headers_that_disagree_over_one_shape_are_reported_with_the_reading(tmp_
     assert np.array_equal(read(tmp_path)[0][1], LABELS)
 
 
+def test_a_label_that_fits_both_by_index_and_by_position_stops_all_but_a_stored_run(tmp_path):
+    image, small = placed(VOXELS, origin=(10, 20, 30)), np.zeros_like(LABELS)
+    small[2:4, 2:6, 2:6] = 1
+    save_volume(tmp_path / "images" / "a.nii", image)
+    label = save_volume(
+        tmp_path / "labels" / "a.nii", placed(small, origin=image.TransformIndexToPhysicalPoint((3, 0, 0)))
+    )
+    refused(tmp_path, "CopyInformation")
+    assert len(read_catalog(tmp_path, DataOptions(), is_stored=True).samples) == 1
+    prediction = save_volume(tmp_path / "out" / "a.nii", placed(small, origin=(10, 20, 30)))
+    with pytest.raises(maskwright.MaskwrightError, match="CopyInformation"):
+        maskwright.score(label, prediction)
+
+
+def test_headers_with_two_voxel_sizes_get_one_warning(tmp_path):
+    for name, side in {"a": 0.7, "b": 0.8}.items():
+        for folder, values in {"images": VOXELS, "labels": LABELS}.items():
+            file = nibabel.Nifti1Image(values, np.eye(4))
+            file.header["pixdim"][1:4] = side, side, 5
+            (tmp_path / folder).mkdir(exist_ok=True)
+            file.to_filename(tmp_path / folder / f"{name}.nii")
+    (line,) = [line for line in str(maskwright.check(tmp_path)).splitlines() if "sform" in line]
+    assert "1 x 1 x 1 (sform) and 5 x 0.7 x 0.7 (pixdim)" in line
+    assert "images/b.nii" in line
+
+
 def test_a_label_that_lies_elsewhere_is_an_error(tmp_path):
     save_volume(tmp_path / "images" / "a.nii", VOXELS)
     save_volume(tmp_path / "labels" / "a.nii", placed(LABELS[1:], origin=(500, 0, 0)))
@@ -276,7 +302,7 @@ def test_a_modality_is_known_however_it_is_typed(tmp_path, names, air, is_ct):
 
 def test_a_nifti_of_no_slices_is_named(trained, tmp_path):
     path = save_nifti(tmp_path / "a.nii.gz", np.zeros((8, 8, 0), np.uint8))
-    with pytest.raises(maskwright.MaskwrightError, match=r"(?s)(?=.*a\.nii\.gz).*holds no voxels.*Export it again"):
+    with pytest.raises(maskwright.MaskwrightError, match=r"(?s)(?=.*a\.nii\.gz).*contains no voxels.*Export it again"):
         maskwright.predict(trained[1], path, out=tmp_path / "out")
 
 

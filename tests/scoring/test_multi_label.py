@@ -60,6 +60,14 @@ def assert_same(ours, theirs):
     assert ours.model_dump(include=COMPARED) == theirs.model_dump(include=COMPARED)
 
 
+def test_class_masks_of_both_1_and_255_are_refused(tmp_path):
+    for seed, level in {0: 1, 2: 255}.items():
+        save_pair(tmp_path / "data", seed, true_masks(seed))
+        save_masks(tmp_path / "found", chr(97 + seed) * 4, true_masks(seed), level=level)
+    with pytest.raises(MaskwrightError, match="both 1 and 255"):
+        maskwright.score(tmp_path / "found", tmp_path / "data", overlapping=True)
+
+
 def test_scores_of_masks_from_another_tool_equal_torchmetrics(tmp_path):
     truth = np.array([true_masks(seed) for seed in range(6)])
     predicted = np.array([smooth(seed, (40, 48)) + 0.5 * smooth(seed + 9, (40, 48)) > 0.3 for seed in range(6)])

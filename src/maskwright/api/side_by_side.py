@@ -13,7 +13,7 @@ from maskwright.api.evaluate import locate_model
 from maskwright.data.reading import read_for_model
 from maskwright.data.splits.holdout import held_out_split, samples_of
 from maskwright.data.text import fold
-from maskwright.errors import MaskwrightError, some
+from maskwright.errors import MaskwrightError, count, some
 from maskwright.inference.model import ModelOptions, is_onnx, open_model
 from maskwright.inference.predictor import Predictor
 from maskwright.io.previews import as_layer, class_mask
@@ -38,6 +38,21 @@ class _Model(NamedTuple):
     """The same with all labels. Those of a class that it lacks are its background."""
 
 
+def _without_predictions(samples: Sequence[Sample]) -> list[Sample]:
+    """On uncorrected predictions, the model that made them would win."""
+    kept = [
+        one for one in samples if not ((label := one.sources.label) and label.is_model_made and not label.is_corrected)
+    ]
+    if not kept:
+        raise MaskwrightError(
+            "All of these labels are uncorrected predictions, so the model that made them would win. Correct some (in "
+            "LabelMe, also untick the flag `model-made`), or name hand-labelled images with --data."
+        )
+    if len(kept) < len(samples):
+        say(f"  Left out {count(len(samples) - len(kept), 'image')} whose labels are uncorrected predictions.")
+    return kept
+
+
 class SideBySide(ExitStack):
     """The data is read once, for the model with the most classes. Labels of a class that any model lacks count for none."""
 
@@ -59,7 +74,9 @@ class SideBySide(ExitStack):
         lead = max(reversed(range(len(paths))), key=lambda place: len(predictors[place].config.classes))
         catalog = read_for_model(predictors[lead].config, saved[lead].record, data, options)
         self.classes, self._lead = catalog.classes, lead
-        self._samples = samples_of(catalog, split or (held_out_split(catalog) if data is None else "all"))
+        self._samples = _without_predictions(
+            samples_of(catalog, split or (held_out_split(catalog) if data is None else "all"))
+        )
         if data is None:
             say(f"All are scored on the {self._samples[0].split} images of {paths[lead]}.")
 

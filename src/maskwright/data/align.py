@@ -337,13 +337,13 @@ def _ask_about_255(data: ClassTable, model: Classes, matches: Matches) -> None:
     present = [found for found in data.found if found.present]
     if [found.value for found in present] != [0, 255] or matches.get(present[1]) != IGNORE:
         return
+    if len(model) > 2 and any(found.name for found in data.found):  # Their class file has no class for 255 either.
+        return
     message = (
-        "These masks hold 0 and 255, and in the model's training 255 meant no label. If it does here too, pass "
+        "These masks contain 0 and 255, and in the model's training 255 meant no label. If it does here too, pass "
         f"--ignore 255. If it is a class, pass --classes with a file of a line such as `255 -> {model.items[-1].value}`."
     )
-    if len(model) == 2:
-        raise notes.stop("ambiguous", message)
-    notes.warn("classes", message)
+    raise notes.stop("ambiguous", message)
 
 
 def _tell_of_changed_values(matches: Matches, model: Classes) -> None:
@@ -366,7 +366,7 @@ def _warn_of_guesses(by_value: Matches, model: Classes) -> None:
         if has_two_names or (model.drawn and code_of(found.value) != 0):
             guesses.append(_pairing(found, index, model))
     if guesses:
-        message = f"No name connects these classes, so they go by value: {some(guesses, 12)}."
+        message = f"These classes have no name in common, so they are matched by value: {some(guesses, 12)}."
         notes.warn(
             "classes", f"{message} If that is wrong, so are the scores: give them the same names in a class file."
         )
@@ -385,9 +385,9 @@ def do_not_fit(
 ) -> DataError:
     shown = some(map(_shown, unfit), 12)
     if all(found.name is None for found in unfit):
-        sentences = [f"The masks hold {count(len(unfit), 'value')} of no known class: {shown}."]
+        sentences = [f"The masks contain {count(len(unfit), 'value')} of no known class: {shown}."]
     else:
-        sentences = [f"These classes fit none: {shown}."]
+        sentences = [f"The classes differ. No match for: {shown}."]
     if is_recoloured(data, model):
         sentences.append("The palette has the same colours at other indices, so it may number the classes differently.")
     ours, theirs = sides

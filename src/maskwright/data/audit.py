@@ -57,10 +57,10 @@ def audit(catalog: Catalog, scanned: Sequence[SampleFacts]) -> None:
         _copies(samples)
         return
     if classes.overlap and not pixels[:-1].any():
-        notes.error("classes", "The labels leave no class. Check --ignore and --masks.")
+        notes.error("classes", "The labels have no class left. Check --ignore and --masks.")
     elif not classes.overlap and np.count_nonzero(pixels) < 2:
         left = some(names[pixels > 0]) or "none"
-        notes.error("classes", f"Training needs two classes, and the labels leave {left}. Check --ignore and --masks.")
+        notes.error("classes", f"Training needs two classes, and the labels have {left}. Check --ignore and --masks.")
     else:
         rare_fraction = _RARE_FRACTION_OF_VOXELS if samples[0].scan else _RARE_FRACTION
         _balance(pixels[: len(names)], names, rare_fraction, catalog.labelled_pixels)
@@ -80,7 +80,7 @@ def _images(scanned: Sequence[SampleFacts]) -> None:
     turned = [facts.image for facts in scanned if facts.raster.turned]
     if turned:
         message = (
-            f"{count(len(turned), 'image')} with an EXIF orientation will be turned upright, as viewers show them."
+            f"{count(len(turned), 'image')} with an EXIF orientation will be rotated upright, as viewers show them."
         )
         notes.warn("orientation", f"{message} Their labels must have been drawn that way.", *turned)
     if any(facts.raster.alpha for facts in scanned):
@@ -98,7 +98,8 @@ def _balance(pixels: np.ndarray, names: np.ndarray, rare_fraction: float, labell
     if len(rare):
         shown = some((f"{names[index]} ({count(int(pixels[index]), 'pixel')})" for index in rare), 8)
         notes.warn(
-            "rare-class", f"Under {100 * rare_fraction:g}% of the pixels are {shown}. If that is a slip, use --ignore."
+            "rare-class",
+            f"Under {100 * rare_fraction:g}% of the pixels are {shown}. If that is a mistake, use --ignore.",
         )
     voids = [name for name in names[present] if name.lower() in _NAMES_OF_VOID]
     if voids:
@@ -139,11 +140,11 @@ def _copies(samples: Sequence[Sample]) -> None:
     leaks = [group for group in groups.values() if _leaks(group)]
     for group in leaks[:_MAX_LEAKS_LISTED]:
         splits = " and ".join(sorted(_splits(group)))
-        message = f"Duplicates or near-duplicates lie in {splits}, which flatters scores. Move them to one split."
+        message = f"Duplicates or near-duplicates are in {splits}, which inflates scores. Move them to one split."
         notes.warn("duplicate-across-splits", message, *(sample.image for sample in group))
     more = leaks[_MAX_LEAKS_LISTED:]
     if more:
-        message = f"The same holds for {count(len(more), 'more group')} of near-duplicates."
+        message = f"The same goes for {count(len(more), 'more group')} of near-duplicates."
         notes.warn("duplicate-across-splits", message, *(sample.image for group in more for sample in group))
     harmless = [group for group in groups.values() if len(group) > 1 and len(_splits(group)) == 1]
     if harmless:
@@ -160,11 +161,11 @@ def _relatives(samples: Sequence[Sample], *, is_own_split: bool) -> None:
     if leaks:
         one_of_each = [{sample.split: sample.image for sample in group if sample.split != GAP} for group in leaks]
         kind = "Scans of one patient" if samples[0].scan else "Related slices, frames or tiles"
-        message = f"{kind} lie in two splits, in {count(len(leaks), 'group')}. That flatters scores."
+        message = f"{kind} are in two splits, in {count(len(leaks), 'group')}. That inflates scores."
         if is_own_split:
             message += " Move each group to one split."
         else:
-            message += " No whole group could be spared: for a score that holds elsewhere, label an unrelated one."
+            message += " No whole group could be held out. For a score that generalises, label an unrelated one."
         notes.warn("duplicate-across-splits", message, *(image for images in one_of_each for image in images.values()))
 
 
@@ -172,7 +173,7 @@ def _near_copies(samples: Sequence[Sample]) -> None:
     by_name = {sample.name: sample for sample in samples}
     pairs = ((one, by_name[name]) for one in samples for name in sorted(one.membership.near_copies) if name > one.name)
     if leaks := list(filter(_leaks, pairs)):
-        message = f"Near-copies lie in two splits, in {count(len(leaks), 'pair')}. That flatters scores."
+        message = f"Near-duplicates are in two splits, in {count(len(leaks), 'pair')}. That inflates scores."
         remedy = "Put each pair in one group, with --group or a spec."
         notes.warn(
             "duplicate-across-splits", f"{message} {remedy}", *dict.fromkeys(one.image for two in leaks for one in two)
@@ -235,12 +236,10 @@ def warn_of_implausible_labels(catalog: Catalog, *, for_training: bool) -> None:
 
 
 def _model_made(catalog: Catalog) -> None:
-    images = [sample.image for sample in catalog.samples if sample.is_model_made]
-    if images:
-        message = (
-            "These images have labels that are marked as model-made. Scores on them measure agreement with a model."
+    if files := _labels_with(catalog.samples, np.array([sample.is_model_made for sample in catalog.samples])):
+        notes.warn(
+            "predictions", "These labels are model-made, so scores on them measure agreement with a model.", *files
         )
-        notes.warn("predictions", message, *images)
 
 
 def _unfilled_outlines(catalog: Catalog, pixels: np.ndarray) -> None:
@@ -360,7 +359,7 @@ def _classes_of_one_file(catalog: Catalog, pixels: np.ndarray) -> None:
     alone = np.flatnonzero(np.count_nonzero(pixels, axis=0) == 1)
     if len(catalog.samples) >= _MIN_FILES_TO_BE_ALONE and len(alone):
         names = some((catalog.classes.names[index] for index in alone), 8)
-        message = f"Only one image has each of these classes: {names}. Check its label for a slip or a misspelling."
+        message = f"Only one image has each of these classes: {names}. Check its label for a mistake or a misspelling."
         notes.warn("class-in-one-file", message, *_labels_with(catalog.samples, pixels[:, alone].sum(1)))
 
 

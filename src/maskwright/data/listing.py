@@ -54,13 +54,13 @@ def list_data(root: Path) -> list[Path]:
     """The same, with a note of what is left out."""
     if not root.is_dir():
         cause = (
-            "is a file. Pass the folder that holds the images and labels, or a spec."
+            "is a file. Pass the folder that contains the images and labels, or a spec."
             if root.exists()
             else "does not exist."
         )
         raise FileError(root, cause)
     if is_zarr(root):
-        raise FileError(root, "is one image. Pass the folder that holds it.")
+        raise FileError(root, "is one image. Pass the folder that contains it.")
     try:
         found = _walk(root, each_folder_once=False)
     except _Tangled:
@@ -99,7 +99,9 @@ def _walk(root: Path, *, each_folder_once: bool) -> _Found:
             raise _Tangled
         entries = _entries(folder, most=MAX_FILES - len(found.files))
         if entries is None or len(above) > MAX_DEPTH:
-            raise FileError(root, f"holds over {MAX_FILES:,} files or {MAX_DEPTH} levels. Pass the data's own folder.")
+            raise FileError(
+                root, f"contains over {MAX_FILES:,} files or {MAX_DEPTH} levels. Pass the data's own folder."
+            )
         for entry in _sort_out(folder, entries, found, is_root=not above):
             add = pending.append if entry.is_symlink() else pending.appendleft
             add((folder / entry.name, (*above, real)))

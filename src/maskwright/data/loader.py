@@ -1,6 +1,5 @@
 """The loader: from a dataset spec to a Catalog. It guesses nothing."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
@@ -21,8 +20,9 @@ from maskwright.data.splits.groups import relations
 from maskwright.data.splits.holdout import complete_splits, with_good_for_training
 from maskwright.data.splits.leakage import fingerprint
 from maskwright.errors import FileError, count, some
+from maskwright.io.ledger import Ledger
 from maskwright.io.masks import segment_names
-from maskwright.io.volume import AS_CHANNELS, IN_TIME
+from maskwright.io.volume import AS_CHANNELS, IN_TIME, TWO_PLACEMENTS
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import IGNORE, UNNAMED_OBJECT, Classes
 from maskwright.schema.model_config import ModelConfig
@@ -59,13 +59,13 @@ def of_one_kind(
     volumes = [facts for facts in scanned if facts.raster.scan]
     flat = [facts for facts in scanned if not facts.raster.scan]
     takes_volumes = model.model.volume is not None if model else len(volumes) > len(flat)
-    others = "the model trained on" if model else "the other images are"
+    others = "the model trained on" if model else "the others are"
 
     if takes_volumes and flat:
-        message = f"These images are single pictures, but {others} volumes. Save all slices in one file."
+        message = f"These images are 2-D images, but {others} volumes. Save all slices in one file."
         notes.error("bands", message, *(facts.image for facts in flat))
     if not takes_volumes and volumes:
-        message = f"These images are volumes, but {others} single pictures. {AS_CHANNELS}"
+        message = f"These images are volumes, but {others} 2-D images. {AS_CHANNELS}"
         notes.error("bands", message, *(facts.image for facts in volumes))
     if not takes_volumes and spacing:
         raise notes.stop("layout", "--spacing with three sides is for volumes, and these images are 2-D.")
@@ -85,7 +85,7 @@ def _tell_of_slides(slides: Mapping[Path, Slide]) -> None:
     if sizes:
         notes.assume(f"The slides' pixels are {' to '.join(dict.fromkeys((sizes[0], sizes[-1])))} microns wide.")
     if sizes and (unmeasured := [path for path, slide in slides.items() if not slide.microns]):
-        message = "These slides do not say how large their pixels are, so they are taken to be like the usual slide's."
+        message = "These slides state no pixel size, so that of the others is assumed."
         notes.warn("spacing", f"{message} If they are not, export them with their pixel size.", *unmeasured)
 
 
@@ -102,29 +102,34 @@ def tell_of_geometry(scanned: Collection[SampleFacts]) -> None:
     notes.assume(f"The images are volumes, usually {shape} voxels{size} (slices, rows, columns).")
     if unmeasured := [path for path in unmeasured if IN_TIME not in scans[path].warnings]:
         taken = "as large as the others'" if size else "cubes"
-        message = f"These volumes do not say how large their voxels are, so they are taken to be {taken}."
+        message = f"These volumes have no voxel spacing, so their voxels are assumed to be {taken}."
         notes.warn("spacing", f"{message} If they are not, pass --spacing SLICES,ROWS,COLUMNS in mm.", *unmeasured)
 
     ratios = {path: np.divide(sorted(scan.spacing), sorted(usual)) for path, scan in scans.items() if scan.is_measured}
     far = [path for path, ratio in ratios.items() if np.abs(np.log(ratio)).max() > np.log(_FAR_FROM_USUAL)]
     if far:
-        message = f"Their voxels are over {_FAR_FROM_USUAL} times as large or as small as usual. Mend their headers."
+        message = (
+            f"These volumes' voxels are over {_FAR_FROM_USUAL} times as large or as small as usual. Fix their headers."
+        )
         notes.warn("spacing", message, *far)
     unplaced = [path for path, scan in scans.items() if not scan.is_placed]
     if 0 < len(unplaced) < len(scans):
         notes.warn(
-            "orientation", "These volumes do not say which way they lie, so they are taken as stored.", *unplaced
+            "orientation",
+            "These volumes have no orientation in their headers, so their axes are used as stored.",
+            *unplaced,
         )
 
     resampled = sum(scan.label_was_resampled for scan in scans.values())
     if resampled:
         notes.assume(f"Resampled {count(resampled, 'label')} from another grid, by position.")
-    warned = defaultdict(list)
-    for path, scan in scans.items():
-        for warning in scan.warnings:
-            warned[warning].append(path)
-    for warning, paths in warned.items():
-        notes.warn("geometry", warning, *paths)
+    tell_of_headers({path: scan.warnings for path, scan in scans.items()})
+
+
+def tell_of_headers(warnings: Mapping[Path, Collection[str]]) -> None:
+    for text in dict.fromkeys(text for texts in warnings.values() for text in texts):
+        report = notes.stop_new_runs if text == TWO_PLACEMENTS else notes.warn
+        report("geometry", text, *(path for path, texts in warnings.items() if text in texts))
 
 
 class PairReader:
@@ -141,6 +146,7 @@ class PairReader:
         self._spacing = spacing
         self._sources: dict[Pair, Sources | None] = {}
         self._broken: set[Path] = set()
+        self._ledgers: dict[Path, Ledger | None] = {}
         self._paintings: dict[Path, Painted] = {}
         self._facts: dict[Pair, SampleFacts | None] = {}
         self._scanned_with: dict[Pair, Bands | None] = {}
@@ -224,9 +230,17 @@ class PairReader:
         elif settings.name == "segments":
             names = segment_names(path)
             if names is None:
-                raise FileError(path, "names no segments. If it holds numbers, its format in the spec is `mask`.")
+                raise FileError(path, "names no segments. If it contains numbers, its format in the spec is `mask`.")
             form = Segments(names)
-        return Label(path, others=tuple(others), form=form, are_objects=settings.objects)
+        is_predicted = all((ledger := self._ledger(one.parent)) and ledger.origins(one) for one in (path, *others))
+        return Label(path, others=tuple(others), form=form, are_objects=settings.objects, is_model_made=is_predicted)
+
+    def _ledger(self, folder: Path) -> Ledger | None:
+        """That of `predict` in the folder, or in the nearest one above it."""
+        if folder not in self._ledgers:
+            above = None if folder == folder.parent else self._ledger(folder.parent)
+            self._ledgers[folder] = Ledger(folder) if Ledger.is_in(folder) else above
+        return self._ledgers[folder]
 
 
 def load(
@@ -330,9 +344,7 @@ def _samples(counts: Mapping[SampleFacts, ClassCounts], spec: DatasetSpec, class
 
 def _as_partial(sample: Sample, classes: Classes) -> Sample:
     if classes.background == IGNORE:
-        raise notes.stop(
-            "layout", "Partial labels need a background, in which the missing class lies. Leave those images out."
-        )
+        raise notes.stop("layout", "--partial-labels needs a background class. Leave those images out.")
     assert sample.sources.label is not None
     sources = replace(sample.sources, label=replace(sample.sources.label, is_partial=True))
     pixels = sample.pixels * (np.arange(len(classes)) != classes.background)

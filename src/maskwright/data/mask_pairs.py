@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -137,9 +137,7 @@ def _as_layers(paths: list[Path], folder: Path, options: DataOptions) -> list[La
     if options.missing_labels != "background" and (
         partial := [min(own.values()) for own in images if len(own) < len(names)]
     ):
-        message = (
-            "These have no mask in the folder of another class. If they lack it, pass --missing-labels background."
-        )
+        message = "These images have no mask in some class's folder. If that class is absent, pass --missing-labels background."
         raise notes.stop("unpaired", message, *partial)
     forms = (Layers(tuple(Layer(path, name) for name, path in own.items())) for own in images)
     return [Label(form.items[0].path, others=tuple(one.path for one in form.items[1:]), form=form) for form in forms]
@@ -171,7 +169,7 @@ def align_predictions(masks: LoneMasks, written: Classes | None, truth: Classes)
         remedy = "Save both alike, or put a classes.txt with the labels' names beside the predictions."
         raise do_not_fit(predicted, truth, extra, remedy, ("predictions", "labels"))
     shown = some(found.name or found.value for found in extra)
-    notes.warn("values", f"Only the predictions hold {shown}; each scores 0.")
+    notes.warn("values", f"Only the predictions contain {shown}; each scores 0.")
     return _with_extra_classes(truth, predicted, matches, extra)
 
 
@@ -372,7 +370,7 @@ def read_mask_pairs(predicted: Path, truth: Path, options: DataOptions, split: s
     files = [predicted] if predicted.is_file() else list_files(predicted)
     predictions = [path for path in files if is_image_file(path)] or [path for path in files if is_raster(path)]
     if not predictions:
-        raise FileError(predicted, "holds no masks. Pass the folder that the predictions were written to.")
+        raise FileError(predicted, "contains no masks. Pass the folder that the predictions were written to.")
     split = None if split in (None, "all") else path_words.SPLITS.get(split, split)
     folder = predicted.parent if predicted.is_file() else predicted
     # What `predict` numbers lies in a subfolder that is marked as derived. Its other masks hold classes.
@@ -423,7 +421,9 @@ def _written_classes(ledger: Ledger, folder: Path, masks: list[Path]) -> Classes
 def _as_the_object(binary: Classes, truth: Classes) -> Classes:
     """For reading the masks of one of the classes that overlap, against labels of one class."""
     if len(truth) != 2 or truth.background == IGNORE:
-        message = f"These masks hold only {binary.names[1]}. Give the labels of that class, or the folder above them."
+        message = (
+            f"These masks contain only {binary.names[1]}. Give the labels of that class, or the folder above them."
+        )
         raise notes.stop("classes", message)
     indices = {IGNORE: IGNORE, 0: truth.background, 1: 1 - truth.background}
     return binary.replace(
@@ -474,9 +474,7 @@ def _overlapping(
             raise notes.stop(
                 "layout", message + " If they have one class in each pixel, pass --no-overlapping." * (not model)
             )
-        notes.assume(
-            "The predictions are label maps, and each of their values lies in the regions that it does in the labels."
-        )
+        notes.assume("The predictions are label maps, whose values belong to the same regions as in the labels.")
         values = model or classes
         pairs = (MaskPair(Sources((), Label(path)), *truth.labels[key]) for path, key in pair(predictions).items())
         table = {code_of(model.void): IGNORE} | model.table if model else classes.table
@@ -485,6 +483,8 @@ def _overlapping(
     others = {top for own in _by_top_folder(predictions, folder).values() for top in own if fold(top) not in folders}
     if others and not model:
         notes.warn("classes", f"The labels have no class {some(sorted(others))}, so those folders are not scored.")
+    if not model:
+        _refuse_two_levels(by_image.values())
     complete = []
     for image, key in pair(by_image).items():
         masks = by_image[image]
@@ -498,6 +498,20 @@ def _overlapping(
     return Comparison(
         tuple(complete), classes, classes.binary(0).as_written(), truth.bands, aligned.unscored, are_ours=bool(model)
     )
+
+
+def _refuse_two_levels(images: Iterable[tuple[Path | None, ...]]) -> None:
+    """`predict` writes 255 for the class and 1 for no data. Other tools write 1 for the class and 255 for no data."""
+    for of_class in zip(*images, strict=True):
+        with notes.collecting():  # Scoring names the files that cannot be read.
+            masks = scan_masks([Label(path) for path in of_class if path], {}).values()
+        with_ones = [mask.path for mask in masks if set(mask.visible_codes.tolist()) - {0, 255} == {1}]
+        if with_ones and any(255 in mask.visible_codes for mask in masks):
+            message = (
+                "The masks of one class contain both 1 and 255, and either could mean no data. If `predict` wrote them, "
+                "score its own folder, which has a hidden record of that. Otherwise save them with two values."
+            )
+            raise notes.stop("ambiguous", message, *with_ones)
 
 
 def _is_derived(folder: Path) -> bool:

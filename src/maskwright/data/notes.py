@@ -21,6 +21,8 @@ from maskwright.schema.sample import Sample
 class Notes:
     root: Path
     """Files are named from this folder."""
+    is_stored: bool = False
+    """Whether the data is a stored run's own."""
     assumptions: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     left_out: dict[Path, str] = field(default_factory=dict)
@@ -34,9 +36,9 @@ current = _current.get
 
 
 @contextmanager
-def collecting(folder: Path | None = None) -> Iterator[Notes]:
+def collecting(folder: Path | None = None, *, is_stored: bool = False) -> Iterator[Notes]:
     """Collect the block's notes, apart from any collection around it. The root is `folder`, or else that one's."""
-    token = _current.set(Notes(folder or root()))
+    token = _current.set(Notes(folder, is_stored) if folder else Notes(root(), current().is_stored))
     try:
         yield current()
     finally:
@@ -75,6 +77,13 @@ def assume(*texts: str) -> None:
 
 def warn(kind: str, message: str, *paths: Path) -> None:
     current().problems.append(Problem("warning", kind, tuple(map(name, paths)), message))
+
+
+def stop_new_runs(kind: str, message: str, *paths: Path) -> None:
+    """Raise, but only warn of a stored run's own data, which must stay readable."""
+    if not current().is_stored:
+        raise stop(kind, message, *paths)
+    warn(kind, message, *paths)
 
 
 def error(kind: str, message: str, *paths: Path) -> None:

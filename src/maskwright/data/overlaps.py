@@ -36,7 +36,7 @@ _MIN_FRACTION_OF_SHAPES = 0.1
 def overlapping_classes(base: Classes, items: Sequence[Class], members: Members, *, is_label_map: bool) -> Classes:
     """`base` says how the files are read. A code 0 that is not listed has no class."""
     if not items:
-        raise notes.stop("classes", "The labels leave no class. Check --ignore and --masks.")
+        raise notes.stop("classes", "The labels have no class left. Check --ignore and --masks.")
     sets = {code: None if found is None else tuple(sorted(found)) for code, found in ({0: ()} | dict(members)).items()}
     known = _in_order(found for found in sets.values() if found is not None)
     places = {found: place for place, found in enumerate(known)}
@@ -91,12 +91,14 @@ def follows_model(options: DataOptions, model: Classes | None) -> DataOptions:
     """With `overlapping` as the model has it. What does not go with that is refused."""
     if model and options.overlapping not in (None, model.overlap):
         kind, flag = ("overlap", "no-overlapping") if model.overlap else ("do not overlap", "overlapping")
-        raise notes.stop("classes", f"The model's classes {kind}, and its data is read so. Leave out --{flag}.")
+        raise notes.stop(
+            "classes", f"The model's classes {kind}, and its data is read the same way. Leave out --{flag}."
+        )
     options = options.replace(overlapping=model.overlap) if model else options
     clashes = {"--objects": options.objects, "--anomaly": options.anomaly, "--partial-labels": options.partial_labels}
     if options.overlapping and (flags := [flag for flag, passed in clashes.items() if passed]):
         remedy = "Leave it out." if model else "Leave it out, or pass --no-overlapping for one class in each pixel."
-        raise notes.stop("classes", f"{flags[0]} does not go with classes that overlap. {remedy}")
+        raise notes.stop("classes", f"{flags[0]} cannot be combined with classes that overlap. {remedy}")
     return options
 
 
@@ -119,7 +121,7 @@ def align_held(
     """`held` are the indices of the data's classes that have pixels."""
     has_regions = _has_regions(data)
     if are_label_maps and not (has_regions or data.drawn) and _are_regions(model):
-        notes.assume("The masks' values are in the regions that they were in for training.")
+        notes.assume("Mask values belong to the same regions as in training.")
         matches = _as_in_training(data, model)
     else:
         matches = _by_name(data, model)
@@ -136,14 +138,14 @@ def align_held(
     lacking = some(model.names[index] for index in sorted(unmatched))
     if extra and (unmatched or are_label_maps):
         message = (
-            f"These classes fit none: {some(extra, 12)}. Classes of the model: {some(model.names, 30)}. To say which "
+            f"The classes differ. No match for: {some(extra, 12)}. Classes of the model: {some(model.names, 30)}. To say which "
             "is which, give --classes a table of `value,name,to`, where `to` is one of those, or `background`."
         )
         raise notes.stop("classes", message)
     if extra:
         notes.assume(f"The model has no class {some(extra, 12)}, so those labels are not used.")
     if unmatched:
-        message = f"The labels never name {lacking}, so all that is predicted of it counts as wrong."
+        message = f"The labels never name {lacking}, so every prediction of it is a false positive."
         notes.warn("classes", f"{message} If it was not labelled, name it with --ignore.")
 
     members: dict[int, Collection[int] | None] = {}
@@ -212,7 +214,7 @@ def tell_of_combinations(classes: Classes, pixels: np.ndarray, scanned: Iterable
     both = np.triu(membership.T @ (membership * pixels[:, None]), 1)
     shared = {(first, second): int(both[first, second]) for first, second in np.argwhere(both).tolist()}
     shown = _shown(shared, classes, classes.by_class(pixels))
-    notes.assume(f"Classes may overlap, and each is learned by itself: {shown or 'here none do'}.")
+    notes.assume(f"Classes may overlap, and each is learned separately: {shown or 'here none do'}.")
     if not shown and all(facts.label.is_plain_mask or facts.is_empty for facts in scanned):
         message = "These masks have one value in each pixel, so no classes overlap, and the background is none of them."
         notes.warn("overlap", f"{message} To make a class of several values, list them under its `from` in a spec.")
@@ -270,7 +272,7 @@ def settle_overlaps(pixels: Mapping[SampleFacts, np.ndarray], classes: Classes, 
             message += " If they are two people's masks of one class, choose one with --masks."
         if usual:
             raise notes.stop("ambiguous", message, *files)
-        notes.warn("overlap", f"{message} Until then, the one on top wins.", *files)
+        notes.warn("overlap", f"{message} For now, the shape on top wins.", *files)
     if any(isinstance(facts.label.form, Layers | Planes | Segments) for facts in pixels):
         decided = count(sum(shared.values()), "pixel") + (f": {shown}" if much else "")
         notes.assume(f"Where classes overlap, the smaller region wins. That decides {decided}.")

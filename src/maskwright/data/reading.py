@@ -57,21 +57,22 @@ def read_catalog(
     *,
     split: str | None = None,
     by_value: bool = False,
+    is_stored: bool = False,
 ) -> Catalog:
     """Read and check every file. Pairs with an error are left out, and the error is among the catalog's problems.
 
     For a `model`, the data is read in the same way, and its classes are then aligned to the model's.
     If the data has the `split` that is asked for, or that is `all`, its splits stay as they are.
-    With `by_value`, the class files in a folder are passed over.
+    With `by_value`, the class files in a folder are passed over. Data that `is_stored` is a run's own.
     """
     root = Path(os.path.abspath(root))
     if model and model.model.detects_anomalies:
         options = options.replace(anomaly=True)
     if is_spec(root):
-        return _from_spec(root, options, model, split)
+        return _from_spec(root, options, model, split, is_stored=is_stored)
     if len(options.masks) == 1 and is_spec(named := Path(options.masks[0])):
         path = Path(os.path.abspath(named if named.exists() else root / named))
-        catalog = _from_spec(path, options.replace(masks=()), model, split)
+        catalog = _from_spec(path, options.replace(masks=()), model, split, is_stored=is_stored)
         if not catalog.spec.root.samefile(root):
             raise FileError(path, f"is a spec of {catalog.spec.root}, and not of {root}. Change its `root`.")
         return catalog
@@ -79,7 +80,7 @@ def read_catalog(
     from maskwright.data.infer.spec import infer_spec
     from maskwright.data.infer.unused_files import account_for_files
 
-    with notes.collecting(root):
+    with notes.collecting(root, is_stored=is_stored):
         spec, reader, files, unscored = infer_spec(options, model, by_value=by_value)
         catalog = load(spec, reader, root, options, model, split)
         account_for_files(files, catalog.samples, options)
@@ -121,8 +122,10 @@ def _with_notes(catalog: Catalog, unscored: frozenset[int]) -> Catalog:
     )
 
 
-def _from_spec(path: Path, options: DataOptions, model: ModelConfig | None, split: str | None) -> Catalog:
-    with notes.collecting(path.parent):
+def _from_spec(
+    path: Path, options: DataOptions, model: ModelConfig | None, split: str | None, *, is_stored: bool
+) -> Catalog:
+    with notes.collecting(path.parent, is_stored=is_stored):
         spec = read_spec(path)
         _refuse_moot_flags(_without_unscored(options, model) if model else options, spec)
         try:
@@ -137,9 +140,7 @@ def _load_spec(
 ) -> Catalog:
     notes.assume(f"{count(len(spec.pairs), 'pair')}, as {path.name} states them.")
     if model and spec.overlapping not in (None, model.classes.overlap):
-        cause = (
-            f"the model's classes {'overlap' if model.classes.overlap else 'do not overlap'}, and these are otherwise."
-        )
+        cause = f"the model's classes {'overlap' if model.classes.overlap else 'do not overlap'}, unlike this spec's."
         raise FileError(spec.places["overlapping"], f"{cause} Change `overlapping`, and the classes to fit.")
     stated = DataOptions(
         overlapping=spec.overlapping,
@@ -242,18 +243,23 @@ def tell(assumptions: Sequence[str], problems: Sequence[Problem], *, skip_bad: b
         say(f"  and {count(len(warnings) - _MAX_WARNINGS, 'more warning')}; `maskwright check` lists all.")
     skippable = all(problem.files for problem in errors)
     if errors and not (skip_bad and skippable):
-        remedy = " Mend them, or go on without these files with --skip-bad." if skippable else ""
+        remedy = " Fix them, or go on without these files with --skip-bad." if skippable else ""
         raise DataError(f"The data has {count(len(errors), 'error')}.{remedy}", tuple(problems))
     for problem in errors:
         say(f"  skipped: {str(problem).removeprefix('error: ')}")
 
 
 def read_data(
-    data: PathLike, options: DataOptions, config: ModelConfig | None = None, *, by_value: bool = False
+    data: PathLike,
+    options: DataOptions,
+    config: ModelConfig | None = None,
+    *,
+    by_value: bool = False,
+    is_stored: bool = False,
 ) -> Catalog:
     """The data as it is, or with its classes aligned to those of the model of `config`."""
     say(f"Reading {data}")
-    catalog = read_catalog(Path(data), options, config, by_value=by_value)
+    catalog = read_catalog(Path(data), options, config, by_value=by_value, is_stored=is_stored)
     tell(catalog.assumptions, catalog.problems, skip_bad=options.skip_bad)
     return catalog
 
@@ -301,7 +307,9 @@ def read_for_model(
     )
     # Without the file that renamed the classes, the names beside the masks would contradict the model's.
     by_value = stored.classes != record.options.classes
-    catalog = read_data(data, stored.replace(**options.model_dump(exclude_defaults=True)), config, by_value=by_value)
+    catalog = read_data(
+        data, stored.replace(**options.model_dump(exclude_defaults=True)), config, by_value=by_value, is_stored=True
+    )
     _refuse_other_splits(catalog, record)
     return replace(catalog, samples=tuple(as_in_run(sample, record) for sample in catalog.samples))
 

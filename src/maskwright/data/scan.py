@@ -48,7 +48,7 @@ from maskwright.support.forks import in_processes
 from maskwright.support.threads import in_threads
 
 _SOUND_PAIRS_FOR_EACH_BLANK = 40
-_USUAL_FRACTION = 0.5
+_MAX_STRAY_FRACTION = 0.2
 _MAX_OVERHANG = 0.1
 _LABELS_MEASURED = 8
 
@@ -169,10 +169,12 @@ def scan_samples(
                 lines.put(found.key, found.line)
     finally:  # What was read before a Ctrl-C is kept.
         lines.save()
-    if sum(
-        isinstance(one, SampleFacts) and one.mask.is_enlarged for one in results
-    ) * _SOUND_PAIRS_FOR_EACH_BLANK < len(pairs):
-        results = list(map(_unless_stray_blank, results))
+    enlarged = [one.mask.path for one in results if isinstance(one, SampleFacts) and one.mask.is_enlarged]
+    if len(enlarged) <= _MAX_STRAY_FRACTION * len(pairs):
+        results = list(map(_unless_enlarged, results))
+    else:
+        how = "smaller than the image, with the same aspect ratio, and enlarged by nearest neighbour."
+        notes.assume(f"{count(len(enlarged), 'mask')}, such as {notes.name(enlarged[0])}: {how}")
     sound = [result for result in results if isinstance(result, SampleFacts)]
     faults_are_rare = len(sound) >= _SOUND_PAIRS_FOR_EACH_BLANK * (len(pairs) - len(sound))
     for sources, result in zip(pairs, results, strict=True):
@@ -180,25 +182,16 @@ def scan_samples(
             _report_misfit(result, sources, faults_are_rare=faults_are_rare)
         elif isinstance(result, FileError):
             _report_unreadable(result, sources)
-    _tell_of_enlarged([facts.mask.path for facts in sound if facts.mask.is_enlarged], len(sound))
     return sound
 
 
-def _unless_stray_blank(result: SampleFacts | FileError) -> SampleFacts | FileError:
-    if isinstance(result, FileError) or not result.mask.is_enlarged or result.mask.visible_codes.any():
+def _unless_enlarged(result: SampleFacts | FileError) -> SampleFacts | FileError:
+    """A few small masks among full-size ones may be those of crops."""
+    if isinstance(result, FileError) or not result.mask.is_enlarged:
         return result
-    misfit = Misfit(result.mask.path, "is smaller than its image.")
-    misfit.blank = True
+    misfit = Misfit(result.mask.path, "is smaller than its image, unlike the others. Export it at the image's size.")
+    misfit.blank = not result.mask.visible_codes.any()
     return misfit
-
-
-def _tell_of_enlarged(masks: list[Path], pairs: int) -> None:
-    """A few such masks may be slips, such as those of a crop."""
-    message = "smaller than the image, with the same aspect, and enlarged to its size by the nearest pixel."
-    if len(masks) > _USUAL_FRACTION * pairs:
-        notes.assume(f"{count(len(masks), 'mask')}, such as {notes.name(masks[0])}: {message}")
-    elif masks and not any(problem.kind == "enlarged" for problem in notes.current().problems):
-        notes.warn("enlarged", f"These masks are {message} Check that they show all of it.", *masks)
 
 
 def scan_masks(
@@ -451,7 +444,7 @@ def _count_stored(
         by_number = label_indices(classes, mask.combinations)
         if UNKNOWN in by_number:
             planes = sorted(set().union(*mask.combinations) - classes.table.keys())
-            return FileError(mask.path, f"holds planes of no known class: {some(planes)}. {remedy}")
+            return FileError(mask.path, f"contains planes of no known class: {some(planes)}. {remedy}")
         return _by_class(mask, [by_number[code] if code >= 0 else IGNORE for code in mask.codes.tolist()], classes)
     try:
         codes = sample.codes_as(classes.reading).tolist()
@@ -461,7 +454,7 @@ def _count_stored(
     strays = [value_of(code, classes.reading) for code, index in zip(codes, indices, strict=True) if index == UNKNOWN]
     if strays:
         held = f"{count(len(strays), 'value')} of no known class: {some(strays)}"
-        return FileError(mask.path, f"holds {held}. {remedy}")
+        return FileError(mask.path, f"contains {held}. {remedy}")
     return _by_class(mask, indices, classes)
 
 

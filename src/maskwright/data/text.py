@@ -140,7 +140,7 @@ def parse_json(path: Path, text: str) -> Any:
     except RecursionError:
         raise FileError(path, _TOO_DEEP) from None
     except ValueError as error:
-        raise FileError(path, f"is not valid JSON ({error}). Mend it or export it again.") from None
+        raise FileError(path, f"is not valid JSON ({error}). Fix it or export it again.") from None
 
 
 def parse_yaml(path: Path, text: str) -> Any:
@@ -152,7 +152,7 @@ def parse_yaml(path: Path, text: str) -> Any:
     except RecursionError:
         raise FileError(path, _TOO_DEEP) from None
     except yaml.YAMLError as error:
-        raise FileError(path, f"is not valid YAML ({' '.join(str(error).split())}). Mend it.") from None
+        raise FileError(path, f"is not valid YAML ({' '.join(str(error).split())}). Fix it.") from None
 
 
 def parse_xml(path: Path, text: str) -> Element:

@@ -57,7 +57,7 @@ def with_unrelated(catalog: Catalog, source: Path, *, validated: bool) -> Catalo
         found = Counter(related.values())
         why = "; ".join(f"{found[reason]:,} {text}" for reason, text in _REASONS.items() if found[reason])
         of_all = f"{len(related):,} of {count(len(thumbnails), 'unlabelled image')}"
-        notes.assume(f"Left out {of_all} as relatives of held-out images: {why}.")
+        notes.assume(f"Left out {of_all} related to held-out images: {why}.")
     kept = [sample for sample in thumbnails if sample.name not in related]
     if not kept:
         notes.assume("No unlabelled image is left, so the run goes on without any.")
@@ -86,7 +86,7 @@ def with_those_of_run(catalog: Catalog, source: Path, record: DataRecord) -> Cat
         [(image, name) for image, name in listed if _PREFIX + name.as_posix() in record.splits], catalog, _PREFIX
     )
     if len(kept) < len(listed):
-        notes.assume(f"The run keeps to the {count(len(kept), 'unlabelled image')} that it started with.")
+        notes.assume(f"The run keeps the {count(len(kept), 'unlabelled image')} that it started with.")
     return replace(catalog, samples=(*catalog.samples, *kept))
 
 
@@ -122,7 +122,9 @@ def _read(listed: Sequence[Listed], catalog: Catalog, prefix: str = "") -> dict[
             seen.add(facts.image_digest)
             samples[_sample(facts, names[facts.image], catalog)] = facts.thumbnail
     if copies := len(usable) - len(samples):
-        notes.assume(f"Left out {count(copies, 'image')} that the labelled data holds already, or that repeat another.")
+        notes.assume(
+            f"Left out {count(copies, 'image')} that the labelled data contains already, or that repeat another."
+        )
     return samples
 
 

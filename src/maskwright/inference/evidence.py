@@ -82,10 +82,10 @@ class Evidence:
     def flagged(self) -> bool | None:
         return is_flagged(self._predicted, self._background)
 
-    @property
-    def main_class(self) -> int | None:
-        """That with the most pixels, beside the background."""
-        return int(self._found.argmax()) if self._found.any() else None
+    def main_class(self, *, beside_background: bool) -> int | None:
+        """That with the most pixels."""
+        pixels = self._found if beside_background else self._predicted
+        return int(pixels.argmax()) if pixels.any() else None
 
     @property
     def _found(self) -> np.ndarray:

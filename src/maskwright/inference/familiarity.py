@@ -249,9 +249,7 @@ class Familiarity:
         margin = None if self._config.model.detects_anomalies else margin
         if margin:
             read = margin.hiding(read)
-            texts.append(
-                f"A constant margin of the value {margin.value:g}, which training never showed, gets no class."
-            )
+            texts.append(f"A constant margin of the value {margin.value:g}, not seen in training, gets no class.")
         reason = SCALE if not can_resample(zoom) else VALUES if is_blank else ""
         zoom = zoom if can_resample(zoom) else 1.0
         if zoom != 1:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskwright.errors import count, some
+from maskwright.errors import count, some, without_numbers
 from maskwright.io.images import ValueRange, band_ranges, on_grid
 from maskwright.schema.model_config import ModelConfig
 from maskwright.support.console import say
@@ -101,10 +101,11 @@ def print_warnings(remarks: Remarks, config: ModelConfig, prefix: str = "") -> N
 
 
 def remarks_in_words(remarks: Remarks, config: ModelConfig) -> Iterator[str]:
-    """One warning of a kind for all the images of a call."""
+    """One warning of a kind for all the images of a call, with the numbers of the first."""
     warnings = [remark for remark in remarks if isinstance(remark, InputWarning)]
-    for text in dict.fromkeys(warning.text for warning in warnings):
-        yield f"{text} [{some((warning.path for warning in warnings if warning.text == text), 2)}]"
+    for kind in dict.fromkeys(without_numbers(warning.text) for warning in warnings):
+        alike = [warning for warning in warnings if without_numbers(warning.text) == kind]
+        yield f"{alike[0].text} [{some((warning.path for warning in alike), 2)}]"
 
     ranges = [remark for remark in remarks if isinstance(remark, ImageRange)]
     if config.value_range is None or config.bands.dtype == "uint8":
@@ -113,8 +114,8 @@ def remarks_in_words(remarks: Remarks, config: ModelConfig) -> Iterator[str]:
     odd = images_on_other_scale(ranges, trained)
     if not odd:
         return
-    others = f" So it is with {count(len(odd) - 1, 'other image')}." if len(odd) > 1 else ""
+    others = f" The same goes for {count(len(odd) - 1, 'other image')}." if len(odd) > 1 else ""
     yield (
-        f"{odd[0].path} holds values from {odd[0].values}, but the model trained on {trained}."
+        f"{odd[0].path} contains values from {odd[0].values}, but the model trained on {trained}."
         f"{others} The prediction is probably wrong. Scale the images as the training images were."
     )

@@ -149,7 +149,7 @@ class Model:
         Its weights may be changed, so from now on `predict` runs this very module and not a faster copy.
         """
         if self._module is None:
-            raise MaskwrightError("An ONNX file holds no torch module. Load the run that it was exported from.")
+            raise MaskwrightError("An ONNX file contains no torch module. Load the run that it was exported from.")
         self._predictor.follow(self._module)
         return self._module
 

@@ -35,6 +35,9 @@ _MULTI_LABEL = (
     "Multi-label: classes overlap, so take no argmax. A pixel has each class whose logit is at least "
     "that class's number in the metadata `logit_thresholds`."
 )
+_NESTED = (
+    " Then, for each [inner, outer] in the metadata `nested_classes`, a pixel with class inner also has class outer."
+)
 _MIN_MATRIX_SIDE = 256
 """Smaller products stay float32."""
 _CALIBRATION = {"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1}
@@ -146,6 +149,9 @@ def embed_config(proto: Any, config: ModelConfig) -> None:
             ((config.temperature or 1) * np.log(bounded / (1 - bounded))).tolist()
         )
         proto.doc_string = _MULTI_LABEL
+        if nesting := config.classes.nesting:
+            metadata["nested_classes"] = json.dumps(nesting)
+            proto.doc_string += _NESTED
     import_extra("onnx").helper.set_model_props(proto, metadata)
 
 

@@ -157,7 +157,7 @@ def plan_jobs(found: Sequence[Job], sources: Sequence[Path], out: Path) -> list[
     clashes = _name_clashes(jobs)
     if clashes:
         raise MaskwrightError(
-            f"These images would get the same mask: {some(clashes)}. Rename them, or predict them apart."
+            f"These images would get the same mask: {some(clashes)}. Rename them, or predict them separately."
         )
     return jobs
 
@@ -267,7 +267,7 @@ class Table:
         if gone := [name for name in self._masks if name not in masks]:
             self._warn(f"leaves out {count(len(gone), 'mask')} that the folder no longer has: {some(gone)}")
         if self.kind is ObjectTable and len({one.pixel_size is None for one in rows.values()}) > 1:
-            self._warn("has images with and without --spacing. Mind its column `unit`.")
+            self._warn("has images with and without --spacing. Check its column `unit`.")
 
     def _write_files(self, rows: Mapping[str, _Measured], config: ModelConfig, *, overwrite: bool) -> None:
         if self.kind.in_subfolder:

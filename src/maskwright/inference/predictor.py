@@ -128,10 +128,10 @@ def volume_warnings(image: VolumeRaster, spec: VolumeSpec, bands: Bands) -> Iter
     """Why its prediction may be wrong."""
     yield from image.file.warnings
     if spec.is_placed and not image.grid.is_placed:
-        yield "A volume does not say which way it lies. It is taken to run to the head, the back and the left."
+        yield "A volume has no orientation in its header, so LPS is assumed."
     if not image.is_measured and not spec.given_spacing and spec.usual_spacing != UNIT:
         usual = show_spacing(spec.usual_spacing)
-        yield f"A volume does not say how large its voxels are. They are taken to be {usual} mm, unless you pass --spacing."
+        yield f"A volume has no voxel spacing. It is assumed to be {usual} mm, unless you pass --spacing."
 
     if misread_spacing(image, spec):
         yield (
@@ -152,7 +152,7 @@ def volume_warnings(image: VolumeRaster, spec: VolumeSpec, bands: Bands) -> Iter
         sampled = sample_of(lambda index: read_pixels(image, bands, image.slice_at(index)), image.grid.shape)
         for values, ct in zip(np.nan_to_num(sampled), spec.ct, strict=True):
             if ct and ct.has_air and values.min() > AIR:
-                yield "The model trained on CT, and a volume holds no air in Hounsfield units. Check that it is in those."
+                yield "The model trained on CT, and a volume contains no air in Hounsfield units. Check that it is in those."
 
 
 def network_axes(config: ModelConfig) -> int:

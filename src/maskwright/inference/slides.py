@@ -9,6 +9,7 @@ from maskwright.errors import FileError
 from maskwright.inference.adaptation import zoom_for
 from maskwright.io.pyramid import Level, Pyramid, Tissue, tissue_of
 from maskwright.io.raster import PixelSize, Raster
+from maskwright.io.slides import MAX_PLAIN_PIXELS
 from maskwright.io.volume import MICRON
 from maskwright.schema.classes import IGNORE, Classes, has_sure_background
 from maskwright.schema.model_config import ModelConfig
@@ -38,6 +39,12 @@ def for_model(image: Raster, config: ModelConfig, given: PixelSize | None = None
     spec, zoom = config.model, zoom_for(image, config)
     if not spec.microns and image.microns and zoom != 1:  # Its training images stated their pixel size.
         spec = spec.model_copy(update={"microns": image.microns / zoom})
+    if image.microns and image.whole.area > MAX_PLAIN_PIXELS and not (spec.downsample or _has_pixel_size(config)):
+        raise FileError(
+            image.path,
+            "is a whole slide, and the model does not know the pixel size of its training images. Pass their microns "
+            f"per pixel as --mpp to `predict`, `evaluate` or `serve`. For this slide's full size: --mpp {image.microns:.3g}",
+        )
     downsample = image.downsample_for(spec)
     if not MIN_DOWNSAMPLE <= downsample <= MAX_DOWNSAMPLE:
         raise FileError(
@@ -48,12 +55,18 @@ def for_model(image: Raster, config: ModelConfig, given: PixelSize | None = None
     return image.at(downsample)
 
 
+def _has_pixel_size(config: ModelConfig) -> bool:
+    return bool(
+        config.model.microns or (config.training and config.training.pixel_sizes and not config.model.downsample)
+    )
+
+
 def scale_in_words(level: Level, config: ModelConfig) -> tuple[str, bool]:
     """At what size it is predicted, and whether that is only assumed."""
     microns, downsample = level.pyramid.microns, level.downsample
     size = "full size" if downsample == 1 else f"a downsample of {downsample:.3g}"
     size += f", {microns * downsample:.3g} µm per pixel" if microns else ""
-    if config.model.microns or (config.training and config.training.pixel_sizes and not config.model.downsample):
+    if _has_pixel_size(config):
         if microns:
             return f"Slides are predicted at {size}, to match the model.", False
         return (

@@ -9,7 +9,6 @@ from typing import Any
 
 from maskwright.inference.outputs import Cell, ObjectTable, TableOutput, rounded, rows_of
 from maskwright.inference.postprocessing import Part, Wanted
-from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig
 from maskwright.support.files import write_csv
 
@@ -31,11 +30,12 @@ class ImageTable(TableOutput):
     def finish(self) -> None:
         evidence = self._part.evidence
         assert evidence is not None
-        flagged, found, confidence = evidence.flagged, evidence.main_class, evidence.confidence
+        judges, flagged, confidence = self.config.gives_verdicts, evidence.flagged, evidence.confidence
+        found = evidence.main_class(beside_background=judges)
         row = {
-            "flagged": None if evidence.unfamiliar and not flagged else flagged,
+            "flagged": None if not judges or (evidence.unfamiliar and not flagged) else flagged,
             "class": None if found is None else self.config.classes.names[found],
-            "score": evidence.score(self._part.min_size),
+            "score": evidence.score(self._part.min_size) if judges else None,
             "confidence": None if confidence is None else round(confidence, 3),
             "unfamiliar": None if evidence.unfamiliar is None else bool(evidence.unfamiliar),
             "reason": evidence.unfamiliar or None,
@@ -74,7 +74,7 @@ def _has_data(columns: Mapping[str, Any]) -> bool:
 
 def _sums(images: Sequence[Mapping[str, Any]], config: ModelConfig) -> Row:
     row: Row = {"images": len(images)}
-    if config.classes.empty_label != IGNORE:
+    if config.gives_verdicts:
         verdicts = [columns["flagged"][0] for columns in images]
         row |= {"flagged": verdicts.count(True), "passed": verdicts.count(False)}
     row["unfamiliar"] = sum(columns["unfamiliar"] == [True] for columns in images)

@@ -244,12 +244,12 @@ def _sound_headers(folder: Path) -> dict[Path, Header]:
             raise FileError(folder, f"has the slice {path.name}, which is damaged. Copy the series again.")
         headers[path] = header
     if not headers:
-        raise FileError(folder, "is a folder that holds no DICOM series. Name a file, or the folder of the slices.")
+        raise FileError(folder, "is a folder that contains no DICOM series. Name a file, or the folder of the slices.")
     series = {header.series for header in headers.values()}
     if len(series) > 1:
-        raise FileError(folder, f"holds {len(series)} DICOM series. Give each a folder of its own, as dcm2niix can.")
+        raise FileError(folder, f"contains {len(series)} DICOM series. Give each a folder of its own, as dcm2niix can.")
     if len({header.size for header in headers.values()}) > 1:
-        raise FileError(folder, "holds slices of different sizes. Give each stack a folder of its own.")
+        raise FileError(folder, "contains slices of different sizes. Give each stack a folder of its own.")
     return headers
 
 
@@ -260,7 +260,7 @@ def _stacked(planes: Sequence[Plane], shape: Shape3, path: Path, between: float 
     """
     apart = "Give each stack a folder of its own." if path.is_dir() else "Save each stack as a file, as dcm2niix can."
     if not np.allclose([plane.steps for plane in planes], planes[0].steps, atol=1e-3):
-        raise FileError(path, f"holds slices of different sizes or directions. {apart}")
+        raise FileError(path, f"contains slices of different sizes or directions. {apart}")
     positions = np.array([plane.position for plane in planes])
     order = np.argsort(positions @ planes[0].normal, kind="stable")
     if not path.is_dir() and (np.diff(order) < 0).all():  # Frames that are in order keep it, whichever way it runs.
@@ -268,7 +268,7 @@ def _stacked(planes: Sequence[Plane], shape: Shape3, path: Path, between: float 
     positions = positions[order]
     gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
     if gaps.min() <= _MAX_UNEVENNESS * gaps.max():
-        raise FileError(path, f"holds several slices at one position, such as phases or echoes. {apart}")
+        raise FileError(path, f"contains several slices at one position, such as phases or echoes. {apart}")
     even = np.linspace(positions[0], positions[-1], len(positions))
     if np.linalg.norm(positions - even, axis=1).max() > _MAX_UNEVENNESS * gaps.mean():
         raise FileError(

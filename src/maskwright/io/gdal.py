@@ -98,7 +98,7 @@ class GdalRaster(Raster):
     def _describe_bands(self, file: Any) -> None:
         self.height, self.width, self.bands = file.height, file.width, file.count
         if file.dtypes[0].startswith("complex"):
-            raise FileError(self.path, f"holds {file.dtypes[0]} values. Save their amplitude as floats.")
+            raise FileError(self.path, f"contains {file.dtypes[0]} values. Save their amplitude as floats.")
         self.dtype = np.dtype(file.dtypes[0])
         check_limits(self.path, self.height, self.width, self.bands)
         _check_blocks(self.path, file)

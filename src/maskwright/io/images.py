@@ -179,7 +179,7 @@ def band_positions(found: int, names: tuple[str, ...], dtype: str, bands: Bands)
         raise ValueError(f"has {held} where {expected} are expected. Use images like those of training.")
     if dtype != bands.dtype:
         raise ValueError(
-            f"holds {dtype} values where {bands.dtype} is expected. Convert it to the same type and scale."
+            f"contains {dtype} values where {bands.dtype} is expected. Convert it to the same type and scale."
         )
     if names and bands.names:
         wanted = [bands.names[position] for position in bands.chosen]

@@ -62,7 +62,7 @@ def stored_codes(raster: Raster, window: Window | None = None) -> np.ndarray:
         codes = packed.view("<i4")[..., 0]
     else:
         if array.shape[2] == 3 and not np.array_equal(array, array[..., [0, 0, 0]], equal_nan=True):
-            raise FileError(raster.path, f"holds {array.dtype} colours. Save it as 8-bit colours, or as one band.")
+            raise FileError(raster.path, f"contains {array.dtype} colours. Save it as 8-bit colours, or as one band.")
         codes = _whole_numbers(raster, array[..., 0])
     return _with_code(_with_code(codes, clear, TRANSPARENT), hidden, MISSING)
 
@@ -78,10 +78,12 @@ def _whole_numbers(raster: Raster, values: np.ndarray) -> np.ndarray:
     # A nodata value that could be a class number stays, and the whole set decides what it means.
     gaps = np.isnan(values) | (is_nodata(values, raster.nodata) & (huge | (values != np.round(values))))
     if (huge & ~gaps).any():
-        raise FileError(raster.path, f"holds {values[huge & ~gaps][0]}, which is no class number. Set it as nodata.")
+        raise FileError(raster.path, f"contains {values[huge & ~gaps][0]}, which is no class number. Set it as nodata.")
     codes = np.where(gaps, 0, values).astype(np.int32)
     if (fraction := (codes != values) & ~gaps).any():
-        raise FileError(raster.path, f"holds fractions such as {values[fraction][0]:.4g}. Round them to class numbers.")
+        raise FileError(
+            raster.path, f"contains fractions such as {values[fraction][0]:.4g}. Round them to class numbers."
+        )
     codes[gaps] = MISSING
     return codes
 
@@ -103,11 +105,11 @@ def convert(codes: np.ndarray, kind: Kind, palette: np.ndarray | None, reading: 
         colors = palette.astype(np.int32)[colors]
     elif kind == "number":
         if colors.min() < 0 or colors.max() > 255:
-            raise ValueError("holds numbers where the other masks hold colours. Save all masks in one form.")
+            raise ValueError("contains numbers where the other masks contain colours. Save all masks in one form.")
         colors *= GREY
     if reading != "color":
         if not is_grey(colors).all():
-            raise ValueError("holds colours where class numbers are expected. Save all masks in one form.")
+            raise ValueError("contains colours where class numbers are expected. Save all masks in one form.")
         colors &= 255
     return np.where(special, codes, colors)
 
@@ -126,7 +128,7 @@ def indices_of(codes: np.ndarray, mask: Raster, classes: Classes) -> np.ndarray:
     indices = to_indices(classes, codes)
     if indices.min() == UNKNOWN:
         strays = (value_of(code, classes.reading) for code in np.unique(codes[indices == UNKNOWN]).tolist())
-        raise FileError(mask.path, f"holds {some(strays)}, which is no known class. Leave it out with --ignore.")
+        raise FileError(mask.path, f"contains {some(strays)}, which is no known class. Leave it out with --ignore.")
     return indices
 
 
@@ -163,24 +165,26 @@ def region_of(mask: Raster, window: Window | None = None) -> np.ndarray:
     has_soft_edges = (levels.max() == 255 or is_a_speck) and distinct >= _MIN_LEVELS_OF_SOFT_EDGES
     if has_soft_edges and mask.palette is None:
         return levels >= _HALF_LEVEL
-    raise FileError(mask.path, "holds several values, where the other masks hold one class each. Save it as they are.")
+    raise FileError(
+        mask.path, "contains several values, where the other masks contain one class each. Save it like them."
+    )
 
 
 def opaque_in(mask: Raster, window: Window) -> np.ndarray:
     """Where a cut-out is at least half opaque."""
     if not mask.alpha:
-        raise FileError(mask.path, "has no alpha, where the other masks are cut-outs. Save it as they are.")
+        raise FileError(mask.path, "has no alpha, where the other masks are cut-outs. Save it like them.")
     alpha = mask.read(window)[..., -1]
     return np.asarray(alpha > np.iinfo(alpha.dtype).max // 2)
 
 
 def planes_of(mask: Raster, count: int, window: Window) -> Iterable[np.ndarray]:
     if mask.bands != count:
-        raise FileError(mask.path, f"has {mask.bands} planes, where the other masks have {count}. Save it as they are.")
+        raise FileError(mask.path, f"has {mask.bands} planes, where the other masks have {count}. Save it like them.")
     planes = mask.read(window)
     values = planes[planes != 0]
     if len(values) and not (values.min() == values.max() and values[0] in (1, 255)):
-        raise FileError(mask.path, "holds other values than 0 and 1 in its planes. Round them.")
+        raise FileError(mask.path, "contains other values than 0 and 1 in its planes. Round them.")
     return (planes[..., plane] != 0 for plane in range(count))
 
 

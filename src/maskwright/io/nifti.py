@@ -9,7 +9,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from maskwright.errors import FileError, TooLarge
 from maskwright.io.volume import MILLIMETRES, Grid, Volume, are_same, library
-from maskwright.schema.volume import UNIT
+from maskwright.schema.volume import UNIT, show_spacing
 from maskwright.support.files import suffix_of
 
 SUFFIXES = (".nii", ".nii.gz")
@@ -47,7 +47,7 @@ class Nifti(Volume):
         if header["sform_code"] and header["qform_code"]:
             qform = _grid(shape, header.get_qform(), unit)
             if not are_same(self.grid, qform) and not are_same(_without_tilt(self.grid), qform):
-                self.warnings += ("A header has an sform and a qform that disagree. The sform is taken.",)
+                self.warnings += ("A header has an sform and a qform that disagree. The sform is used.",)
 
     def _affine(self) -> np.ndarray:
         """Some programs put only directions into the sform, and leave the voxel's size to `pixdim`."""
@@ -55,13 +55,13 @@ class Nifti(Volume):
         steps = np.linalg.norm(affine[:3, :3], axis=0)
         if not sides.all() or np.allclose(steps, sides, rtol=_SAME_SIDE) or np.allclose(sides, 1):
             return affine
-        if np.allclose(steps, 1):
-            self.warnings += (
-                "A header's sform has voxels of 1 mm, and its pixdim has others. pixdim's size is taken.",
-            )
-            return affine * [*sides, 1]
-        self.warnings += ("A header's sform and pixdim give different sizes of a voxel. The sform's is taken.",)
-        return affine
+        is_unit = np.allclose(steps, 1)
+        sform, pixdim = (show_spacing(tuple(one[::-1])) for one in (steps, sides))
+        used = "pixdim" if is_unit else "sform"
+        self.warnings += (
+            f"A header gives two voxel sizes: {sform} (sform) and {pixdim} (pixdim). The {used} is used.",
+        )
+        return affine * [*sides, 1] if is_unit else affine
 
     def load(self) -> np.ndarray:
         stored = self._stored

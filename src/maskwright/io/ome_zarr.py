@@ -82,7 +82,7 @@ def open_zarr(path: Path) -> Raster:
     if group != path and (path / "1").is_dir():
         second = open_zarr(path / "1")
         if second.whole.area > min(_MAX_SIDE_IMAGE, full.whole.area / 4):
-            raise FileError(path, "holds several images. Convert each by itself, with bioformats2raw's --series.")
+            raise FileError(path, "contains several images. Convert each by itself, with bioformats2raw's --series.")
     if full.sizes.get("t", 1) > 1:
         raise FileError(path, f"has {full.sizes['t']} frames in time. Save each as an image of its own.")
     if full.sizes.get("z", 1) > 1:
@@ -98,7 +98,9 @@ class _StoredLevel(Raster):
         self.path, self.format = path, "Zarr"
         self._array = library("zarr").open_array(group, path=dataset["path"], mode="r")
         if "pickle" in repr(self._array.metadata).lower() or self._array.dtype.kind not in "biuf":
-            raise FileError(path, "holds other things than numbers, and opening them could run code. Export it again.")
+            raise FileError(
+                path, "contains other things than numbers, and opening them could run code. Export it again."
+            )
         stated = scales.get("axes") or _OLD_AXES[-self._array.ndim :]
         axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in stated]
         names = [_AXIS_OF_TYPE.get(axis.get("type", ""), axis["name"].lower()) for axis in axes]

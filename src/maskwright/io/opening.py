@@ -221,7 +221,7 @@ def _open_with_gdal(path: Path, driver: str, *, pages_as_bands: bool) -> Raster:
     with ExitStack() as stack:
         stack.enter_context(first)
         if driver != "GTiff":
-            raise FileError(path, "holds several images. Save each as a file, or all as bands.")
+            raise FileError(path, "contains several images. Save each as a file, or all as bands.")
         from maskwright.io.tiff import open_tiff
 
         image = open_tiff(first, pages_as_bands=pages_as_bands)

@@ -61,7 +61,7 @@ def decode(path: Path, plugin: str, head: bytes) -> Raster:
         bands = len(image.getbands())
         check_limits(path, image.height, image.width, bands, bands * (2 if bits == 16 else 1))
         if getattr(image, "is_animated", False):
-            raise FileError(path, "holds several frames. Save each as a file of its own.")
+            raise FileError(path, "contains several frames. Save each as a file of its own.")
         image.load()
         raster = from_pillow(image, path, _deep_colors(path, bands) if bits == 16 and bands > 1 else None)
     raster.lossy |= plugin == "WebP" and head[12:16] != b"VP8L"

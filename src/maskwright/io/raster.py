@@ -108,7 +108,7 @@ class ArrayRaster(Raster):
     def __init__(self, array: np.ndarray, path: Path = Path("the array"), hidden: np.ndarray | None = None) -> None:
         self.path = path
         if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
-            raise FileError(path, f"holds {array.dtype} of shape {array.shape}, not height x width x bands numbers.")
+            raise FileError(path, f"contains {array.dtype} of shape {array.shape}, not height x width x bands numbers.")
         if array.dtype == bool:
             array, self.one_bit = (array != 0) * np.uint8(255), True
         self._array = array if array.ndim == 3 else array[..., None]

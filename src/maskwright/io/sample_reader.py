@@ -82,9 +82,9 @@ def open_label(label: Label, image: Raster, classes: Classes) -> Iterator[LabelP
         overlay.draw_whole()
         yield LabelPixels(overlay.codes, objects=overlay.numbers, overlay=overlay, combinations=combinations)
     elif isinstance(form, Segments):
-        raise FileError(label.path, "holds segments of a volume, but its image is 2-D. Add the other slices.")
+        raise FileError(label.path, "contains segments of a volume, but its image is 2-D. Add the other slices.")
     elif label.shapes is not None and isinstance(image, VolumeRaster):
-        raise FileError(label.path, f"holds flat shapes, but its image is a volume. Export a mask. {AS_CHANNELS}")
+        raise FileError(label.path, f"contains flat shapes, but its image is a volume. Export a mask. {AS_CHANNELS}")
     elif label.shapes is not None:
         codes = painter(label, image, [drawn[shape.name] for shape in label.shapes], combinations)
         numbers = [
@@ -146,7 +146,7 @@ def _by_legend(mask: Raster, legend: Legend, drawn: Mapping[str, int], window: W
     places = to_indices(Classes(items=(), table={code: at for at, (code, _) in enumerate(legend.names)}), stored)
     if places.min() == UNKNOWN:
         strays = some(value_of(code, legend.reading) for code in np.unique(stored[places == UNKNOWN]).tolist())
-        raise FileError(mask.path, f"holds {strays}, which its class file or spec does not list. Add it there.")
+        raise FileError(mask.path, f"contains {strays}, which its class file or spec does not list. Add it there.")
     return np.array([*(drawn[name] for _, name in legend.names), MISSING], np.int32)[places]  # IGNORE picks the last.
 
 

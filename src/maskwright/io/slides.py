@@ -22,7 +22,7 @@ from maskwright.support.memory import check_upload_size
 
 _SCANNERS = ("svs", "ndpi", "scn", "qpi", "philips", "bif")
 """As tifffile calls their dialects."""
-_MAX_PLAIN_PIXELS = 8192**2
+MAX_PLAIN_PIXELS = 8192**2
 """A smaller TIFF from no scanner is an ordinary image, whatever levels it has."""
 _MICRONS_IN_A_CENTIMETRE = 1e4
 _MAX_MICRONS = 20
@@ -66,7 +66,7 @@ def _is_from_a_scanner(tiff: TiffFile) -> bool:
 def _slide_in(tiff: TiffFile) -> TiffPageSeries | None:
     """The largest image. The others show its label, or all of the glass."""
     first, is_scanned = tiff.pages.first, _is_from_a_scanner(tiff)
-    is_large = first.imagelength * first.imagewidth > _MAX_PLAIN_PIXELS
+    is_large = first.imagelength * first.imagewidth > MAX_PLAIN_PIXELS
     if not is_scanned and (first.is_geotiff or not (is_large or (tiff.is_ome and first.subifds))):
         return None
     series, *others = sorted(tiff.series, key=lambda one: -one.keyframe.imagelength * one.keyframe.imagewidth)
@@ -77,9 +77,9 @@ def _slide_in(tiff: TiffFile) -> TiffPageSeries | None:
     if not is_flat:
         raise FileError(path, "is a slide with several focal planes. Export one as an OME-TIFF, as QuPath can.")
     if any(
-        one.is_pyramidal and one.keyframe.imagewidth * one.keyframe.imagelength > _MAX_PLAIN_PIXELS for one in others
+        one.is_pyramidal and one.keyframe.imagewidth * one.keyframe.imagelength > MAX_PLAIN_PIXELS for one in others
     ):
-        raise FileError(path, "holds several scans. Export each as an OME-TIFF, as QuPath can.")
+        raise FileError(path, "contains several scans. Export each as an OME-TIFF, as QuPath can.")
     return series
 
 

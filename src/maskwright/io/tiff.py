@@ -130,7 +130,7 @@ def _lost_pages(tiff: TiffFile) -> bool:
 def _unexplained_pages(path: Path, pages: int) -> FileError:
     return FileError(
         path,
-        f"holds {pages} pages, and does not say whether they are channels or slices. Save each as a file, or say it "
+        f"contains {pages} pages, and does not say whether they are channels or slices. Save each as a file, or say it "
         "(in ImageJ: Image > Properties; in tifffile: metadata={'axes': 'CYX'}, or 'ZYX').",
     )
 

@@ -32,6 +32,8 @@ _FRAME_AXES = (2, 1, 0)
 """The axis of DICOM's frame along which slices, rows and columns run."""
 MAX_SHIFT = 0.51
 """In voxels. Programs disagree by half a voxel about where a grid starts."""
+_MAX_HARMLESS_SHIFT = 1.5
+"""Some also count voxels from 1."""
 _MAX_POINTS = 100_000
 FIRST_CHANNEL = "first channel"
 _MAX_OUTSIDE = 0.5
@@ -39,8 +41,12 @@ _NOTABLY_OUTSIDE = 0.01
 _GLIMPSE_SIDE = 96
 """The most voxels along each axis. The slices of such a glimpse are looked at together."""
 AS_CHANNELS = "If its pages are channels, save them as such (in ImageJ: Image > Properties; in tifffile: axes CYX)."
+TWO_PLACEMENTS = (
+    "A mask has its volume's shape, but its header puts it elsewhere inside that volume. If the header is right, resample "
+    "the mask onto the volume's grid. If it fits voxel by voxel, give it the volume's header (SimpleITK's CopyInformation)."
+)
 IN_TIME = (
-    "A file holds frames of one plane, as a cine loop does. They are taken as a stack with no size: "
+    "A file is a time series (a cine loop). Its frames are read as a stack with no spacing: "
     "pixels are counted over all frames, and no volume is measured."
 )
 
@@ -114,10 +120,10 @@ class Volume:
         shape = self.grid.shape
         size = " x ".join(map(str, (*shape, self.bands)))
         if min(*shape, self.bands) < 1:
-            raise FileError(self.path, f"holds no voxels: its header gives {size} values. Export it again.")
+            raise FileError(self.path, f"contains no voxels: its header gives {size} values. Export it again.")
         check_upload_size(self.path, math.prod(shape), self.bands, "voxels")
         if math.prod(shape) * self.bands > MAX_VALUES:
-            raise TooLarge(self.path, f"holds {size} values, and the limit is {MAX_VALUES:,}. Crop or shrink it.")
+            raise TooLarge(self.path, f"contains {size} values, and the limit is {MAX_VALUES:,}. Crop or shrink it.")
         affine = self.grid.affine
         if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
             raise FileError(self.path, "has a header whose voxels have no size or no direction. Export it again.")
@@ -240,7 +246,7 @@ class VolumeRaster(Raster):
         with naming_errors(self.path):
             stored = self.file.load()
         if stored.dtype.kind not in "biuf":
-            raise FileError(self.path, f"holds {stored.dtype} values. Save their magnitudes.")
+            raise FileError(self.path, f"contains {stored.dtype} values. Save their magnitudes.")
         dtype = np.uint8 if stored.dtype == bool else stored.dtype.newbyteorder("=")
         return np.ascontiguousarray(self.reorientation.apply(stored), dtype)
 
@@ -286,13 +292,15 @@ class VolumeRaster(Raster):
         if are_placed and are_same(self.grid, image.grid):
             pass
         elif self.file.grid.shape == image.file.grid.shape and not (smooth and are_placed):
+            if are_placed and self._also_fits_by_position(image):
+                self.warnings.append(TWO_PLACEMENTS)
+            elif image.grid.is_placed or self.reorientation != VIEWS[0]:
+                self.warnings.append(
+                    f"A file and its {role} have the same shape but different headers, so they are "
+                    "paired voxel by voxel. Look at them with `check --report`, and fix the wrong header."
+                )
             stored = self.reorientation.undo(self.voxels)[image.file.frame_order]
             self.voxels = np.ascontiguousarray(image.reorientation.apply(stored))
-            if image.grid.is_placed or self.reorientation != VIEWS[0]:
-                self.warnings.append(
-                    f"A file has the shape of its {role}, but their headers place them differently. They are paired "
-                    "voxel by voxel, as stored. Look at them with `check --report`, and mend the header that is wrong."
-                )
         elif are_placed:
             self._check_overlap(image.grid, role)
             self.voxels = resample_onto(self.voxels, self.grid, image.grid, smooth=smooth)
@@ -301,10 +309,18 @@ class VolumeRaster(Raster):
             shapes = [" x ".join(map(str, one.file.grid.shape)) for one in (self, image)]
             raise FileError(
                 self.path,
-                f"has {shapes[0]} voxels, but its {role} has {shapes[1]}, and no header says how they lie on each "
+                f"has {shapes[0]} voxels, but its {role} has {shapes[1]}, and no header places them on each "
                 "other. Export both on one grid.",
             )
         self.grid = image.grid
+
+    def _also_fits_by_position(self, image: "VolumeRaster") -> bool:
+        """Whether its own header gives a second plausible reading. One with the origin 0 is a writer's default."""
+        own = self.file.grid
+        is_apart = own.affine[:3, 3].any() and shift_between(own, image.file.grid) > _MAX_HARMLESS_SHIFT
+        return bool(
+            is_apart and self.voxels.any() and fraction_outside(self.voxels, self.grid, image.grid) <= _NOTABLY_OUTSIDE
+        )
 
     def _check_overlap(self, grid: Grid, role: str) -> None:
         outside = fraction_outside(self.voxels, self.grid, grid)

@@ -1,7 +1,6 @@
 """A data set as it was read: its samples, classes and problems, and what `check` returns of it."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from maskwright.errors import MaskwrightError, count, some
+from maskwright.errors import MaskwrightError, count, some, without_numbers
 from maskwright.schema.classes import Classes, Value
 from maskwright.schema.record import Record
 from maskwright.schema.sample import GAP, UNLABELLED, Sample
@@ -85,7 +84,7 @@ def warning_lines(problems: Iterable[Problem]) -> Iterator[str]:
     alike = defaultdict(list)
     for problem in problems:
         if problem.severity == "warning":
-            alike[re.sub(r"\d+", "0", problem.message) if problem.files else problem.message].append(problem)
+            alike[without_numbers(problem.message) if problem.files else problem.message].append(problem)
     for group in alike.values():
         same = dict.fromkeys(file for one in group if one.message == group[0].message for file in one.files)
         others = dict.fromkeys(file for one in group if one.message != group[0].message for file in one.files)

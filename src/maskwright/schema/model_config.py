@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from maskwright.errors import MaskwrightError, count
-from maskwright.schema.classes import IGNORE, Classes, Value, code_of
+from maskwright.schema.classes import IGNORE, Classes, Value, code_of, has_sure_background
 from maskwright.schema.plan import Fraction, ModelSpec
 from maskwright.schema.record import OMITTED, Record
 from maskwright.schema.spec import Bands
@@ -81,6 +81,8 @@ class TrainingSummary(Record):
     """The least and the most metres on a pixel's side, if all training images state it."""
     size: tuple[PositiveInt, PositiveInt] | None = None
     """The height and width, if many training images all have the same."""
+    has_empty_images: bool = True
+    """Whether a training image has no class but the background, as a good part has."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -128,6 +130,14 @@ class ModelConfig(Record):
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
         return cls.load(folder / CONFIG_FILE)
+
+    @property
+    def gives_verdicts(self) -> bool:
+        """Not without a background. Among several classes, the value 0 may be the sky, unless it fills whole images."""
+        if self.classes.empty_label == IGNORE:
+            return False
+        is_sure = self.classes.overlap or len(self.classes) == 2 or has_sure_background(self.classes)
+        return is_sure or self.training is None or self.training.has_empty_images
 
     @property
     def channels(self) -> int:

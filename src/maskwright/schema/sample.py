@@ -56,7 +56,9 @@ class Label:
     are_objects: bool = False
     """Whether its shapes, layers or values are separate objects."""
     is_model_made: bool = False
-    """Whether some of it is a prediction that was accepted."""
+    """Whether some of it is a prediction."""
+    is_corrected: bool = False
+    """Whether someone has also painted on it."""
     spec: LabelSpec | None = field(default=None, compare=False)
     """What its shapes were read from."""
     is_partial: bool = False

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.data import notes
+from maskwright.data.loader import tell_of_headers
 from maskwright.data.mask_pairs import Comparison, MaskPair
 from maskwright.data.scan import check_same_place
 from maskwright.errors import FileError
@@ -436,5 +437,4 @@ def _with_objects(
 def _tell_of_move(mask: VolumeRaster) -> None:
     if mask.was_resampled:
         notes.assume("Predictions on another grid than their labels are resampled to it, by position.")
-    for warning in mask.warnings:
-        notes.warn("geometry", warning, mask.path)
+    tell_of_headers({mask.path: mask.warnings})

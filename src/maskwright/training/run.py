@@ -81,7 +81,8 @@ class DataSource:
     def read(self) -> Catalog:
         start = StartingWeights.find(Path(self.init)).config if self.init else None
         follows = start and start.classes.overlap and self.options.overlapping is None and not is_spec(Path(self.root))
-        catalog = read_data(self.root, self.options.replace(overlapping=True) if follows else self.options)
+        options = self.options.replace(overlapping=True) if follows else self.options
+        catalog = read_data(self.root, options, is_stored=bool(self.started or self.teacher))
         if self.init:
             catalog = self._for_fine_tuning(catalog, Path(self.init))
         teacher = self.teacher

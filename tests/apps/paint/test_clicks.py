@@ -130,7 +130,7 @@ def test_what_cannot_be_outlined_is_refused(start, bright, monkeypatch):
         ({"points": [[5, 5, 0]]}, "Click on an object first"),
         ({"points": [click] * 33}, "at most 32 clicks"),
         ({"points": [click], "window": [10, 10, 20, 20]}, "outside the part in view"),
-        ({"box": [80, 0, 90, 20]}, "holds nothing"),
+        ({"box": [80, 0, 90, 20]}, "outside the view"),
         ({"points": [click], "window": [0, 0, 61, 72]}, "outside the image"),
         ({"points": [click], "window": [0, 0, 0, 72]}, "outside the image"),
         ({"points": [click], "display": {"bands": [0, 1, 7]}}, "bands 1 to 3"),

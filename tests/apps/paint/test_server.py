@@ -213,7 +213,7 @@ def test_wrong_folders_are_named(start, tmp_path):
     for images, out, message in (
         (other, client.out, "is a painting of the images in"),
         (other, other, "never changed"),
-        (other, write(tmp_path / "busy/notes.txt", "").parent, "holds other files"),
+        (other, write(tmp_path / "busy/notes.txt", "").parent, "contains other files"),
     ):
         with pytest.raises(MaskwrightError, match=message):
             maskwright.paint(images, out=out)

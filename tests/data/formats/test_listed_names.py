@@ -41,7 +41,7 @@ def test_a_name_does_not_find_a_look_alike(tmp_path, listed, image):
 
 
 def test_two_uploads_of_one_name_are_not_laid_on_one_image(tmp_path):
-    with pytest.raises(MaskwrightError, match="all fit this image"):
+    with pytest.raises(MaskwrightError, match="all match this image"):
         check(listing(tmp_path, ["0a1b2c30-p0.png", "77aa01bc-p0.png"], ["p0.png"]))
 
 

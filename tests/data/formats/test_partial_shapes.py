@@ -26,7 +26,7 @@ def test_coco_boxes_among_polygons_are_drawn_with_a_warning(tmp_path):
 
 
 def test_coco_boxes_alone_are_refused_by_name(tmp_path):
-    with pytest.raises(MaskwrightError, match=r"holds only boxes.*coco\.json"):
+    with pytest.raises(MaskwrightError, match=r"contains only boxes.*coco\.json"):
         check(coco_with_boxes(tmp_path, 5))
 
 

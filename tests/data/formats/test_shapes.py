@@ -150,14 +150,14 @@ def test_shapes_meet_a_models_classes_by_name(tmp_path):
     write(other / "data.yaml", "names: [pond, bush]")
     assert maskwright.evaluate(tmp_path / "run", other).confusion == tuple(expected.confusion[row] for row in (0, 2, 1))
     write(other / "data.yaml", "names: [pond, rock]")
-    with pytest.raises(MaskwrightError, match="fit none: rock"):
+    with pytest.raises(MaskwrightError, match="No match for: rock"):
         maskwright.evaluate(tmp_path / "run", other)
 
 
 def test_coco_labels_do_not_land_on_namesakes_in_another_split(tmp_path):
     save(tmp_path / "test" / "a.tif", noise(size=SCENE.shape))
     write(tmp_path / "annotations" / "train.json", FORMATS["coco string rle"]["labels.json"])
-    with pytest.raises(MaskwrightError, match="No label fits"):
+    with pytest.raises(MaskwrightError, match="No label matches"):
         check(tmp_path)
 
 

@@ -30,7 +30,7 @@ def test_masks_meet_a_model_of_shapes_by_name_from_a_side_file_or_a_flag(tmp_pat
     assert pixels(evaluate(run, masks)) == SCENES.pixels()
     names = (masks / "classes.txt").rename(tmp_path / "names.txt")
     assert pixels(evaluate(run, masks, classes=names)) == SCENES.pixels()
-    assert "No name connects these classes" in cli(capsys, "evaluate", run.run, masks)[2]
+    assert "no name in common" in cli(capsys, "evaluate", run.run, masks)[2]
 
 
 def test_noisy_masks_of_255_meet_a_model_of_1(tmp_path):

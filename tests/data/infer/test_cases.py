@@ -182,6 +182,12 @@ def test_smaller_masks_of_the_same_aspect_are_enlarged(tmp_path):
     np.testing.assert_array_equal(written["images/2"], masks[2].repeat(4, 0).repeat(4, 1))
 
     save(data / "masks" / "1.png", stripes(size=(16, 16)))
-    result = check(data)
-    assert problems(result, "size")[0].files[0] == "masks/1.png"
-    assert [problem.files for problem in problems(result, "enlarged")] == [("masks/2.png",)]
+    assert [problem.files[0] for problem in problems(check(data), "size")] == ["masks/1.png"]
+
+
+def test_one_small_mask_among_full_size_ones_is_an_error(tmp_path):
+    for n in range(5):
+        save(tmp_path / "images" / f"{n}.png", noise(n, (32, 48)))
+        save(tmp_path / "masks" / f"{n}.png", stripes(size=(32, 48) if n else (16, 24)))
+    (problem,) = problems(check(tmp_path), "size")
+    assert (problem.severity, problem.files[0]) == ("error", "masks/0.png")

@@ -66,7 +66,7 @@ def test_a_side_file_is_used_only_if_it_fits_the_pixels(tmp_path):
     write(tmp_path / "Classes.txt", "0 ground\n1 road\n5 tree")
     result = check(tmp_path)
     assert named(result) == {0: "0", 1: "1", 2: "2"}
-    assert "hold 2, which it does not list, and never 5" in problems(result, "classes")[0].message
+    assert "contain 2, which it does not list, and never 5" in problems(result, "classes")[0].message
 
 
 def test_one_name_fewer_than_values_is_not_guessed(tmp_path):

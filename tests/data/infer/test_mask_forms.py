@@ -66,7 +66,7 @@ def test_a_mask_without_a_list_or_with_an_unlisted_value_is_an_error(tmp_path):
     save(tmp_path / "p2_json" / "label.png", box(0, 0, 9, 9, 7), COLORS.repeat(2, 0))
     errors = {problem.files: problem.message for problem in check(tmp_path).problems if problem.severity == "error"}
     assert "no usable list" in errors["p1_json/label.png",]
-    assert "holds 7" in errors["p2_json/label.png",]
+    assert "contains 7" in errors["p2_json/label.png",]
 
 
 def test_lists_that_only_stop_early_are_one_numbering(tmp_path):

@@ -68,7 +68,7 @@ def test_groups_that_the_user_states_are_kept_and_their_leak_is_named(tmp_path):
     truth = families(tmp_path / "data", 0, sizes=[3] * 8)
     result = maskwright.check(tmp_path / "data", group=".*")
     assert len({one.group for one in result.samples}) == len(truth)
-    assert "Near-copies" in problems(result, "duplicate-across-splits")[0].message
+    assert "Near-duplicates" in problems(result, "duplicate-across-splits")[0].message
     trained = maskwright.train(tmp_path / "data", out=tmp_path / "run", model="tiny", steps=2, group=".*")
     assert "near-copies" in trained.scores.leak
 

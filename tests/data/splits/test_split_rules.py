@@ -83,7 +83,7 @@ def test_only_a_file_that_is_named_as_a_list_is_reported(tmp_path, noted):
     files = [write(tmp_path / name, content) for name, content in contents.items()]
     assert lists.splits_from_lists(paired("a.jpg", root=tmp_path), files) == {tmp_path / "a.jpg": "train"}
     assert [problem.files for problem in noted.problems] == [("splits.json",), ("val.txt",), ("train.txt",)]
-    assert noted.problems[-1].message == "No labelled image fits 1 name here: z."
+    assert noted.problems[-1].message == "No labelled image matches 1 name here: z."
 
 
 def test_a_line_is_one_name_or_several():

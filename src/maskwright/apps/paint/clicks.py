@@ -89,7 +89,7 @@ def _in_view(clicks: tuple[Point, ...], box: Box | None, window: Window) -> tupl
     if box:
         (x0, y0), (x1, y1) = np.sort((np.reshape(box, (2, 2)) - (left, top)) / (width, height), 0).clip(0, 1).tolist()
         if x0 == x1 or y0 == y1:
-            raise MaskwrightError("That box holds nothing of the part in view. Draw it around the object.")
+            raise MaskwrightError("That box is outside the view. Draw it around the object.")
         points = [(x0, y0, TOP_LEFT), (x1, y1, BOTTOM_RIGHT), *points]
     return tuple(points)
 

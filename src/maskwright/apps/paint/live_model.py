@@ -393,7 +393,7 @@ class LiveModel:
         if not pieces:
             return []
         if len(pieces) > _MAX_ACCEPTED_TILES:
-            raise MaskwrightError("That is too much to accept at once. Zoom in, and accept what is in view.")
+            raise MaskwrightError("That is too large an area to accept at once. Zoom in, and accept what is in view.")
         self.classifier()
         window = around(pieces.values())
         numbers, is_labelled = np.zeros(window[2:], np.uint8), np.zeros(window[2:], bool)
@@ -440,7 +440,7 @@ class LiveModel:
                 x, y = window.left + spot.across * window.width, window.top + spot.down * window.height
                 self._offered.append((key, x, y))
                 return Suggestion(key, x, y, said)
-        raise MaskwrightError("There is nothing to paint where the model has just looked. Ask again, and it looks on.")
+        raise MaskwrightError("There is nothing to paint where the model has just looked. Ask again to search further.")
 
     def _unsure_spot(self, place: Place, scores: Scores, min_doubt: float = MIN_DOUBT) -> Spot:
         strokes = torch.zeros(MAX_NUMBER + 1, dtype=torch.long)

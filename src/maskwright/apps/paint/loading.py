@@ -105,8 +105,9 @@ def load_labels(catalog: Catalog, store: Store, gallery: Gallery) -> None:
             ledger = ledgers.get(sample)
             numbered = ledger.numbered_mask(masks[sample]) if ledger and catalog.options.objects is not False else None
             patches, new = store.with_new_ids(list(_patches(sample, catalog, numbers, numbered)))
-            is_model_made = sample.is_model_made or (ledger and ledger.origins(masks[sample]))
-            store.add(keys[sample.image], new_fill(), patches, "model" if is_model_made else "file", new_objects=new)
+            store.add(
+                keys[sample.image], new_fill(), patches, "model" if sample.is_model_made else "file", new_objects=new
+            )
             objects += len(new)
             advance()
     with_objects = f", with {count(objects, 'object')}" if objects else ""

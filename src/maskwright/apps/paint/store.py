@@ -47,7 +47,7 @@ def check_folder(folder: PaintFolder, images: Path) -> None:
         raise FileError(folder.folder, "is the folder of the images, which is never changed. Choose another --out.")
     others = set(folder.folder.glob("[!.]*")) - {folder.strokes}
     if others and not folder.exists():
-        raise FileError(folder.folder, "holds other files, and no painting. Give --out a new or empty folder.")
+        raise FileError(folder.folder, "contains other files, and no painting. Give --out a new or empty folder.")
 
 
 class Store:

@@ -64,8 +64,8 @@ _Fill = Callable[[Wanted, list[Any]], list[str]]
 
 class Figures(BaseModel):
     flagged: bool | None = Field(
-        description="The verdict: whether the mask holds anything but background. Null where nothing could be judged: "
-        "the image has no data, or is unfamiliar and holds nothing; or the model has no background."
+        description="The verdict: whether the mask contains anything but background. Null where nothing could be judged: "
+        "the image has no data, or is unfamiliar and contains nothing; or the model has no background class."
     )
     main_class: str | None = Field(alias="class", description="The class with the most pixels, beside the background.")
     score: float | None = Field(description="The highest threshold at which the image is flagged.")

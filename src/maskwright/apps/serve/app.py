@@ -126,7 +126,7 @@ class Limits(BaseModel):
 
 class About(BaseModel):
     classes: list[Class]
-    void: Value = Field(description="What a mask holds where the image has no data.")
+    void: Value = Field(description="What a mask contains where the image has no data.")
     bands: Bands
     volumes: bool
     overlapping: bool = Field(description="Whether classes overlap. Masks then come as a zip, with one for each class.")

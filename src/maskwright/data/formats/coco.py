@@ -23,7 +23,7 @@ _FARTHEST_PIXEL = 1e6
 def _read_coco(file: Candidate, _: LabelFormat) -> ShapeFile:
     content = file.json
     if not has_outlines(content):
-        raise FileError(file.path, "holds no outlines. Export polygons or masks.")
+        raise FileError(file.path, "contains no outlines. Export polygons or masks.")
     names = _names_by_id(content["categories"])
     images = _images_by_id(content["images"])
     found = ShapeFile(file.path, is_model_made=content.get("info") == {"description": MODEL_MADE})

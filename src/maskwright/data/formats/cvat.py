@@ -48,8 +48,8 @@ def _read_cvat(file: Candidate, _: LabelFormat) -> ShapeFile:
 
     notes.assume("CVAT shapes are drawn by their z order. Its tags describe whole images, and are not used.")
     if tree.find("track") is not None:
-        message = 'The tracks in this file are not read. Export all of it as "CVAT for images 1.1".'
-        notes.warn("unsupported", message, file.path)
+        message = 'The tracks in this file are not read, so their objects would be background. Export all of it as "CVAT for images 1.1".'
+        notes.stop_new_runs("unsupported", message, file.path)
     found.categories = [required_name(name.text) for name in tree.iterfind("meta//labels/label/name")]
     return found
 

@@ -262,7 +262,7 @@ def _image(data: Json, targets: set[str]) -> str:
     for key in (*targets, "image", "img"):
         if key in texts:
             return texts[key]
-    raise ValueError(f"none of a task's fields ({', '.join(data)}) is plainly its image, so call that one `image`")
+    raise ValueError(f"none of a task's fields ({', '.join(data)}) is clearly its image, so call that one `image`")
 
 
 def _regions(results: list[_Result]) -> list[list[_Result]]:

@@ -54,7 +54,7 @@ class PaintFolder:
         found = Path(os.path.normpath(self.folder.resolve() / painting.images))
         if not found.is_dir():
             remedy = f"If they have moved, run: {command_line('paint', 'IMAGES', out=self.folder)}"
-            raise FileError(self.painting, f"is of the images in {found}, which is not there. {remedy}")
+            raise FileError(self.painting, f"is a painting of the images in {found}, which is not there. {remedy}")
         return found
 
     def stroke_file(self, number: int) -> Path:
@@ -259,7 +259,7 @@ def read_strokes(folder: PaintFolder, images: Path) -> Strokes:
         if name:
             found.images[number] = name
         elif not stroke.undone:
-            text = "This file was replaced after it was painted on. The earlier strokes are set aside until the earlier file is back."
+            text = "This file was replaced after it was painted on. Its strokes are not used until the original file is back."
             found.warn(images / stroke.image, text)
     return found
 
@@ -339,8 +339,8 @@ def read_painting(folder: PaintFolder) -> Painted:
 def _sources(image: str, strokes: dict[Path, Stroke], shapes: tuple[Shape, ...], images: Path) -> Sources:
     path, *others = strokes
     first = strokes[path]
-    is_model_made = any(stroke.origin == "model" for stroke in strokes.values())
-    label = Label(path, shapes, first.size, tuple(others), is_model_made=is_model_made)
+    by_model = [stroke.origin == "model" for stroke in strokes.values()]
+    label = Label(path, shapes, first.size, tuple(others), is_model_made=any(by_model), is_corrected=not all(by_model))
     if not first.bands:
         return Sources((images / image,), label)
     return Sources(tuple(images / file for file in first.bands.values()), label, tuple(first.bands), images / image)

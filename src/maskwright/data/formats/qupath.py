@@ -25,7 +25,8 @@ class Sorted(NamedTuple):
     """`Ignore*`, and all that lies outside of the regions."""
     is_bounded: bool
     """Whether there are regions, inside which all that is not drawn is background."""
-    unclassified_regions: int
+    has_rectangles: bool
+    """Whether unclassified rectangles bound the labels. They do not say that all inside them is labelled."""
     passed_over: set[str]
     """What is left out, in words."""
 
@@ -69,12 +70,10 @@ def sort_objects(objects: list[Object]) -> Sorted | None:
 
     frames = _frames(annotations, detections) if not regions or detections else {}
     labels = [one for place, one in enumerate(annotations) if place not in frames] + detections
-    if frames and not regions:
-        regions = list(frames.values())
-    else:
-        frames = {}
+    has_rectangles = bool(frames) and not (regions or detections)
+    regions = regions or list(frames.values())
     if not regions:
-        return Sorted(labels, unlabelled, False, 0, passed_over)
+        return Sorted(labels, unlabelled, False, False, passed_over)
     inside = shapely.union_all(regions)
     shapely.prepare(inside)
     kept = []
@@ -85,7 +84,8 @@ def sort_objects(objects: list[Object]) -> Sorted | None:
             kept.append(one | {"geometry": _as_geojson(part.buffer(0))})
         else:
             passed_over.add("objects that lie outside of the regions")
-    return Sorted(kept, [*unlabelled, _as_geojson(_EVERYWHERE.difference(inside))], True, len(frames), passed_over)
+    unlabelled.append(_as_geojson(_EVERYWHERE.difference(inside)))
+    return Sorted(kept, unlabelled, not has_rectangles, has_rectangles, passed_over)
 
 
 def _frames(annotations: list[Object], detections: list[Object]) -> dict[int, shapely.Geometry]:

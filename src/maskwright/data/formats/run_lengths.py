@@ -78,7 +78,7 @@ def run_column(records: Records) -> str | None:
     """The column with a usual name that holds runs."""
     columns = [column for column in records.header if _holds_runs(column, records)]
     if len(columns) > 1:
-        raise ValueError(f"both {columns[0]} and {columns[1]} hold runs, and only one column of them is read")
+        raise ValueError(f"both {columns[0]} and {columns[1]} contain runs, and only one column of them is read")
     return next(iter(columns), None)
 
 

@@ -117,7 +117,7 @@ def faults_reported(path: Path) -> Iterator[None]:
         notes.error("unreadable", f"This file {error.cause}", path)
     except _SIGNS_OF_A_MALFORMED_FILE as error:
         notes.error(
-            "unreadable", f"These shapes are not valid: {_cause(error)}. Mend the file or export it again.", path
+            "unreadable", f"These shapes are not valid: {_cause(error)}. Fix the file or export it again.", path
         )
 
 

@@ -59,11 +59,8 @@ def _add_from_qupath(file: ShapeFile, objects: qupath.Sorted) -> None:
         file.unlabelled.append(Region(Shape(IGNORE_NAME, "geometry", feature)))
     if objects.is_bounded:
         notes.assume("Inside QuPath's regions, what is not drawn is background. Outside of them there is no label.")
-    if objects.unclassified_regions:
-        notes.assume(
-            "Unclassified rectangles around annotations, and annotations around detections, are taken as regions. "
-            "Delete any inside which not everything is labelled."
-        )
+    if objects.has_rectangles:
+        notes.assume("Pixels outside QuPath's unclassified rectangles have no label.")
     for kind in sorted(objects.passed_over):
         notes.assume(f"Left out QuPath's {kind}.")
 

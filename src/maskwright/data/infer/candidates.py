@@ -144,7 +144,7 @@ def _pair_file(path: Path, labels: dict[str, Label], index: ImageIndex, pairing:
         if not fits:
             fits = index.named(name, path, has_prefix=were_uploaded)
             if fits:
-                notes.assume(f"The names in {notes.name(path)} are matched without what an upload changed in them.")
+                notes.assume(f"The names in {notes.name(path)} are matched without their upload prefixes.")
         if len(fits) == 1:
             names_by_image.setdefault(fits[0], []).append(name)
         elif fits:
@@ -155,7 +155,7 @@ def _pair_file(path: Path, labels: dict[str, Label], index: ImageIndex, pairing:
         if all(labels[name] == labels[names[0]] for name in names[1:]):
             pairing.candidates.setdefault(image, []).append(labels[names[0]])
         else:
-            message = f"{some(names)} have different labels, and all fit this image. Name each image as it is listed."
+            message = f"{some(names)} have different labels, and all match this image. Name each image as it is listed."
             notes.error("duplicate", message, path, image)
     return absent
 
@@ -170,7 +170,7 @@ def _report_absent(path: Path, absent: list[str], listed: int, pairing: Pairing)
             notes.leave_out("label(s) of images that are not here or not chosen", path)
     # With 15 of 62 images here, all labelled, someone took a part. With 61, or beside unlabelled ones, files are lost.
     elif len(absent) > listed / 2 and all(map(pairing.candidates.get, pairing.images)):
-        notes.warn("unpaired", f"{message} The folder seems to hold a part of the set, and that part is used.", path)
+        notes.warn("unpaired", f"{message} The folder seems to be a subset, and only that is used.", path)
     else:
         notes.error("unpaired", f"{message} Add them.", path)
 
@@ -218,7 +218,7 @@ def beside_no_stack(images: list[Path], stacks: Stacks) -> list[Path]:
     folders = {path.parent for path in bands}
     beside = [path for path in images if path.parent in folders and path not in bands]
     warn_of_masks_among_images(beside)
-    notes.leave_out("picture(s) beside the files of the bands", *beside)
+    notes.leave_out("image(s) beside the band files", *beside)
     return [path for path in images if path.parent not in folders]
 
 
@@ -259,10 +259,10 @@ def _report_contested(contested: Matches, labels: int, sources: Stacks) -> None:
     """Labels that fit several images. If most do, there are several sets of images."""
     if len(contested) > labels / 2:
         rivals = [(label, sources[image].images) for label, fits in contested.items() for image in fits]
-        message = f"Several images fit each label. {suggest_flags('--images', rivals)}"
+        message = f"Several images match each label. {suggest_flags('--images', rivals)}"
         raise notes.stop("ambiguous", message, *next(iter(contested.values())))
     if contested:
-        message = f"Several images fit {count(len(contested), 'label')}. Keep one for each, or choose with --images."
+        message = f"Several images match {count(len(contested), 'label')}. Keep one for each, or choose with --images."
         notes.error("duplicate", message, *(path for label, fits in contested.items() for path in (label, *fits)))
 
 

@@ -359,7 +359,7 @@ def entries_of_tree(tree: Any) -> list[Entry]:
         return [_entry_of_member(key, content) for key, content in classes.items()]
     if isinstance(classes, list):
         return [_entry_of_item(item) for item in classes]
-    raise ValueError("it holds neither a list nor a mapping")
+    raise ValueError("it contains neither a list nor a mapping")
 
 
 def unwrap(tree: Any) -> Any:

@@ -74,7 +74,7 @@ def choose_entries(
     try:
         return _place(chosen, entries, encoding, set(encoding.codes) if only_renumbers(entries) else void, known)
     except ContradictsMasks as error:
-        message = f"--classes does not fit: {error}. Mend the file, or use --ignore."
+        message = f"--classes does not fit: {error}. Fix the file, or use --ignore."
         raise notes.stop("classes", message, chosen) from None
 
 
@@ -84,7 +84,7 @@ def _place(path: Path, entries: list[Entry], encoding: Encoding, optional: set[i
         optional = set(channel.numbers(optional).values())
         known = channel.with_numbers(known) if known else None
         by_number = _place(path, entries, channel.as_numbers(encoding), optional, known)
-        notes.assume(f"The masks hold class numbers in their {channel.name} channel.")
+        notes.assume(f"The masks contain class numbers in their {channel.name} channel.")
         return channel.as_colors(by_number)
     as_in_training = placed_as_in_training(entries, encoding, known) if known else None
     if as_in_training:
@@ -187,7 +187,7 @@ def entries_by_code(entries: list[Entry], encoding: Encoding, optional: set[int]
     by_color = _by_color(entries)
     if encoding.reading == "color":
         if not by_color:
-            raise ContradictsMasks(f"it gives no colours, and the masks hold {_shown(needed, encoding)}")
+            raise ContradictsMasks(f"it gives no colours, and the masks contain {_shown(needed, encoding)}")
         is_inexact = encoding.snap or (encoding.lossy and not by_color.keys() >= set(needed))
         if is_inexact and _are_near(needed, by_color):
             encoding.snap_to({*by_color, *optional})  # The file knows the exact colours, and the thin classes too.
@@ -196,7 +196,7 @@ def entries_by_code(entries: list[Entry], encoding: Encoding, optional: set[int]
     else:
         found = _by_number(entries, by_color, needed, encoding)
         if counts_from_one(found, needed):
-            raise ContradictsMasks(f"it seems to count from 1, where the masks hold {_shown(needed, encoding)}")
+            raise ContradictsMasks(f"it seems to count from 1, where the masks contain {_shown(needed, encoding)}")
     _check_all_listed(found, needed, encoding)
     return found
 
@@ -278,7 +278,7 @@ def _check_all_listed(found: Entries, needed: list[int], encoding: Encoding) -> 
     unlisted = [code for code in needed if code not in found and code != 0]
     if not unlisted:
         return
-    cause = f"the masks hold {_shown(unlisted, encoding)}, which it does not list"
+    cause = f"the masks contain {_shown(unlisted, encoding)}, which it does not list"
     unused = [code for code in found if code not in encoding.counts]
     raise ContradictsMasks(f"{cause}, and never {_shown(unused, encoding)}" if unused else cause)
 

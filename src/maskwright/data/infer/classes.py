@@ -136,7 +136,7 @@ def refuse_two_foregrounds(encoding: Encoding, masks: Sequence[MaskFacts]) -> No
     with_255 = [path for path, codes in held.items() if codes == {0, 255}]
     if with_255 and not any(codes >= {1, 255} for codes in held.values()):
         message = (
-            "Some masks hold 0 and 1, and others 0 and 255. If 255 means no label, pass --ignore 255. "
+            "Some masks contain 0 and 1, and others 0 and 255. If 255 means no label, pass --ignore 255. "
             "If both are the object, pass --classes with a file of the line `255 -> 1`."
         )
         raise notes.stop("ambiguous", message, with_ones[0], with_255[0])
@@ -237,7 +237,7 @@ def build_classes(evidence: Evidence, options: DataOptions) -> ClassTable:
 def _check_code_count(encoding: Encoding, masks: Sequence[MaskFacts]) -> None:
     if len(encoding.codes) > MAX_CLASSES:
         message = (
-            f"The masks hold over {MAX_CLASSES:,} values, the limit for classes. "
+            f"The masks contain over {MAX_CLASSES:,} values, the limit for classes. "
             "If these are photos, or number objects of several classes, take other masks as the labels."
         )
         raise notes.stop("classes", message, max(masks, key=lambda mask: len(mask.codes)).path)
@@ -266,7 +266,7 @@ def _check_ignored(asked: Ignored, entries: Entries, evidence: Evidence) -> None
     encoding, expected = evidence.encoding, evidence.expected
     for code, text in asked.codes.items():
         if code not in encoding.counts and not expected:
-            notes.warn("ignore", f"--ignore {text} has no effect: no mask holds that value.")
+            notes.warn("ignore", f"--ignore {text} has no effect: no mask contains that value.")
     names = [entry.name or "" for entry in entries.values()] + ([*expected.names, *expected.drawn] if expected else [])
     unknown = [text for text in asked.names if fold(text) not in map(fold, names)]
     if unknown and expected:

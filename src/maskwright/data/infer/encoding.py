@@ -179,7 +179,7 @@ def choose_reading(masks: Sequence[MaskFacts]) -> Reading:
         for mask in masks:
             if mask.kind == "number" and not mask.lossy and np.isin(mask.codes, _CLASS_NUMBERS).any():
                 message = (
-                    "Some masks hold colours and some class numbers. Save all in one form, or choose with --masks."
+                    "Some masks contain colours and some class numbers. Save all in one form, or choose with --masks."
                 )
                 raise notes.stop("encoding", message, coloured[0].path, mask.path)
         notes.assume("Masks are read by colour, with one table for the whole set.")

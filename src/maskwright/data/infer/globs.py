@@ -18,7 +18,7 @@ from maskwright.support.files import stem_of, suffix_of
 
 Rival = tuple[Path, Sequence[Path]]
 """A file, and the files of one of several that could be its partner."""
-_TWICE = "If the folder holds the data twice, pass the folder of one copy."
+_TWICE = "If the folder contains the data twice, pass the folder of one copy."
 _MAX_CHOICES = 8
 _GLOB_RULES = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
 
@@ -80,7 +80,7 @@ def suggest_flags(flag: str, rivals: Sequence[Rival], settled: Sequence[Rival] =
                 choices.append(f"{flag} '{tried}'")
                 break
     if len(sets) == 1 or not choices:
-        return f"No glob tells them apart, so list the pairs in a spec. {_TWICE}"
+        return f"No glob separates them, so list the pairs in a spec. {_TWICE}"
     more = f" and {len(sets) - len(choices):,} more" * (len(sets) > len(choices))
     return f"Choose: {', '.join(choices)}{more}. {_TWICE} For other pairs, choose, add --write-spec FILE.yaml to `check`, and edit that."
 

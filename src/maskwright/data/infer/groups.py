@@ -290,7 +290,7 @@ def by_names_and_content(scanned: Sequence[Comparable], copies: list[int], split
     series = find_series([numbered(name) for name in names], [facts.thumbnail for facts in scanned])
     in_series = linked(len(images), [(run[0], index) for run in series for index in run])
     if parents is None or _name_kinds_of_copies(parents, copies):
-        return _Evidence(in_series, "their likeness as slices or frames", series)
+        return _Evidence(in_series, "their similarity as slices or frames", series)
     return _Evidence(joined(parents, firsts, in_series), "their names", series)
 
 

@@ -82,7 +82,7 @@ def find_numbered_objects(
         return None
     for code, text in parse_ignore(options.ignore, reading, {}).codes.items():
         if code not in every and not expected:
-            notes.warn("ignore", f"--ignore {text} has no effect: no mask holds that value.")
+            notes.warn("ignore", f"--ignore {text} has no effect: no mask contains that value.")
     what = "connected region of one value" if by_region else "value in a mask"
     other_reading = "" if options.objects else " If the values are classes, pass --no-objects."
     notes.assume(f"Each {what} is one object, and all objects are one class.{other_reading}")
@@ -125,7 +125,7 @@ def _look_like_objects(masks: Masks, busiest: Masks, reading: Reading, *, wrap: 
     sign = ""
     if grid and grid.is_placed:  # A patient has many organs, and most are one region.
         if wrap or (len(counts) >= _FEW and counted_off):
-            sign = f"These masks count from 1 up to between {min(counts)} and {max(counts)}."
+            sign = f"These masks are numbered from 1, and end between {min(counts)} and {max(counts)}."
     elif wrap:
         return True
     else:

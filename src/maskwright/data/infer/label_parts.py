@@ -205,7 +205,7 @@ def _join_masks(files: Mapping[Path, list[Path]], parts: Parts, options: DataOpt
     overlaps = overlaps_of(several)
     if overlaps is None or not hold_one_class_each([path for _, path in parts]):
         if asked:
-            raise notes.stop("classes", "These masks hold several values each, so a file cannot be one class.")
+            raise notes.stop("classes", "These masks contain several values each, so a file cannot be one class.")
         return None
     are_numbered = _repeats_a_name(parts)
     names_are_classes = all(part.could_be_a_class for part in parts.values())
@@ -278,8 +278,8 @@ def _tell_of_lacking_classes(lacking: Mapping[Path, set[str]], options: DataOpti
     if options.missing_labels == "skip":
         notes.assume(f"{start} will not be used.")
     elif options.missing_labels is None:
-        remedy = "If so, pass --missing-labels background. If it was not labelled, pass --missing-labels skip."
-        notes.warn("missing-class", f"{start}, which the others have. It is taken to be absent. {remedy}", *lacking)
+        remedy = "If the class is absent, pass --missing-labels background. If it was not labelled, pass --missing-labels skip."
+        raise notes.stop("missing-class", f"{start}, which the others have. {remedy}", *lacking)
 
 
 def _repeats_a_name(parts: Parts) -> bool:
@@ -403,7 +403,7 @@ def warn_of_classes_in_names(labels: Mapping[Path, Label]) -> None:
         return
     if hold_one_class_each([label.path for label in labels.values()]):
         message = (
-            f"Each mask holds one class, and their names differ: {some(sorted(examples), 8)}. They are read by their "
+            f"Each mask contains one class, and their names differ: {some(sorted(examples), 8)}. They are read by their "
             "values alone. If those are the names of classes, pass --class-field file."
         )
         notes.warn("classes-in-names", message, *sorted(examples.values()))
@@ -433,7 +433,9 @@ def _without_secondary(candidates: Candidates, options: DataOptions) -> tuple[Ca
     if not passed_over or _are_classes_too(passed_over, candidates, options, notes.root()):
         return candidates, []
     notes.leave_out("instance, colour or edge mask(s)", *passed_over)
-    notes.assume(f"Instance, colour or edge masks such as {notes.name(passed_over[0])} give way to the class masks.")
+    notes.assume(
+        f"Instance, colour or edge masks such as {notes.name(passed_over[0])} are ignored in favour of the class masks."
+    )
     return kept, passed_over
 
 
@@ -476,10 +478,10 @@ def _report_contested(contested: Candidates, pairs: dict[Path, Label], images: i
     if len(contested) > max_slips:
         rivals = [(image, [label.path]) for image, labels in contested.items() for label in labels]
         settled = [(image, [label.path]) for image, label in pairs.items()]
-        message = f"Several sets of labels fit the same images. {suggest_flags('--masks', rivals, settled)}"
+        message = f"Several sets of labels match the same images. {suggest_flags('--masks', rivals, settled)}"
         message += _as_classes(contested, notes.root())
         raise notes.stop("ambiguous", message, *(label.path for label in next(iter(contested.values()))))
     if contested:
-        message = f"Several labels fit {count(len(contested), 'image')}. Keep one for each, or choose with --masks."
+        message = f"Several labels match {count(len(contested), 'image')}. Keep one for each, or choose with --masks."
         files = ((image, *(label.path for label in labels)) for image, labels in contested.items())
         notes.error("duplicate", message, *chain.from_iterable(files))

@@ -48,11 +48,11 @@ _NOT_EMPTY = (
     " background. If one is empty, give it an empty label."
 )
 _MAY_HAVE_A_LABEL = (
-    " Despite --missing-labels, they are not taken for background, since a label that is unreadable or fits no image"
-    " may be theirs. Mend that label, or move it out of the folder."
+    " Despite --missing-labels, they are not taken for background, since a label that is unreadable or matches no image"
+    " may be theirs. Fix that label, or move it out of the folder."
 )
 _QUESTION = (
-    " Do they hold nothing, or were they just not labelled? If every one holds nothing to label, pass"
+    " Are they empty, or just not labelled? If all are empty, pass"
     " --missing-labels background. If they were just not labelled, pass --missing-labels skip."
 )
 _SORT = "Put good images under a folder `good`, and defective ones under `bad`."
@@ -69,16 +69,12 @@ _WORDS_FOR_EMPTY = (_WORDS_FOR_GOOD | _NEGATIONS).union(
 
 
 def without_own_predictions(files: list[Path], chosen_labels: list[Path]) -> list[Path]:
-    """Those that `--masks` names stay, with a warning."""
+    """Those that `--masks` names stay."""
     predicted, corrected = _from_predict([*files, *chosen_labels], notes.root())
     if corrected:
         example = notes.name(corrected[0])
         notes.assume(f"Took {count(len(corrected), 'edited mask')} from `predict` for labels, such as {example}.")
-    chosen = sorted(predicted.intersection(chosen_labels))
-    if chosen:
-        message = "These labels are a model's own unedited predictions, so scores on them measure agreement with it."
-        notes.warn("predictions", message, *chosen)
-    unchosen = predicted.difference(chosen)
+    unchosen = predicted.difference(chosen_labels)
     if unchosen:
         left_out = sorted(unchosen)
         notes.leave_out("unedited mask(s) from `predict`", *left_out)
@@ -152,7 +148,7 @@ def _good_and_defective(unlabelled: list[Path], sound: list[Path], faulty: set[P
     if not good:
         good = [image for image in sound if not called[image]]
         if len(folders := {notes.name(image.parent) for image in good}) > 1:
-            question = f"Which of these folders hold good images: {some(sorted(folders))}? {_SORT}"
+            question = f"Which of these folders contain good images: {some(sorted(folders))}? {_SORT}"
             raise notes.stop("ambiguous", question + _ALL_GOOD * (not defective))
     for images, kind in ((good, "good"), (defective, "defective, which counts only in the verdicts")):
         if images:
@@ -281,10 +277,10 @@ def find_layout(files: list[Path], options: DataOptions, *, for_model: bool = Fa
 
 def _account_for_other_kind(others: list[Path], kind: Kind, options: DataOptions) -> None:
     if kind is not only_2d:
-        notes.leave_out("picture(s) beside the volumes", *filter(is_image_file, others))
+        notes.leave_out("2-D image(s) beside the volumes", *filter(is_image_file, others))
         notes.consult(*others)
         return
-    notes.leave_out("file(s) of volumes beside the pictures", *others)
+    notes.leave_out("volume file(s) beside the 2-D images", *others)
     if not options.masks:
         message = (
             "The 2-D images are read, and these volumes are not. To read them, name them with --images and --masks."
@@ -399,7 +395,7 @@ def _cutout_beside_photos(images: list[Path], root: Path) -> Path | None:
 
 def _check_pairs(labels: dict[Path, Label], roles: Roles, files: list[Path], options: DataOptions) -> None:
     if not labels:
-        message = f"No label fits an image such as {notes.name(roles.images[0])} by name."
+        message = f"No label matches an image such as {notes.name(roles.images[0])} by name."
         remedy = "Give each pair a common name or number, or a folder of its own, or list the pairs in a spec."
         raise _stop(f"{message} {remedy}", files, options)
     if len({label.shapes is None for label in labels.values()}) > 1:

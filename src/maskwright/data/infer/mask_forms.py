@@ -49,7 +49,7 @@ def with_planes(labels: Mapping[Path, Label], *, overlapping: bool) -> dict[Path
     )
     if form is None or _pages_are_slices(labels):
         return dict(labels)
-    rest = "Every pixel is in one." if form.complete else "Pixels in none are the background, 0."
+    rest = "Every pixel is in a plane." if form.complete else "Pixels in no plane are the background, 0."
     notes.assume(f"Masks have a plane for each class, with the values {form.values[0]} to {form.values[-1]}. {rest}")
     return {key: replace(label, form=form) if label.is_plain_mask else label for key, label in labels.items()}
 
@@ -245,7 +245,9 @@ def _folder_names(masks: Sequence[Path]) -> dict[Path, str]:
 def with_cutouts(labels: Mapping[Path, Label]) -> dict[Path, Label]:
     if not are_cutouts([label.path for label in labels.values() if label.is_plain_mask]):
         return dict(labels)
-    notes.assume("The masks are cut-outs of photos, so their alpha is the mask. What is half opaque or more is set.")
+    notes.assume(
+        "The masks are cut-outs of photos, so their alpha is the mask. Pixels that are at least half opaque are the object."
+    )
     return {key: replace(label, form=Cutout()) if label.is_plain_mask else label for key, label in labels.items()}
 
 
@@ -286,7 +288,7 @@ def with_segments(labels: Mapping[Path, Label]) -> dict[Path, Label]:
     named = [label.path for label in read.values() if isinstance(label.form, Segments)]
     numbered = [label.path for label in read.values() if label.is_plain_mask]
     if named and numbered:
-        message = "Some labels name their segments, and others only hold numbers. Export all alike, or use --masks."
+        message = "Some labels name their segments, and others only contain numbers. Export all alike, or use --masks."
         raise notes.stop("ambiguous", message, named[0], numbered[0])
     if named:
         notes.assume("Each segment is the class of its name.")

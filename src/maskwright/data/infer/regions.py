@@ -46,7 +46,7 @@ def _regions(path: Path, labels: Mapping[str, object], order: object) -> Regions
     def numbers(name: str, content: object) -> list[int]:
         values = [whole_number(one) for one in (content if isinstance(content, list) else [content])]
         if not values or not all(value is not None and 0 <= value < 2**16 for value in values):
-            raise FileError(path, f"gives {name} other values than whole numbers from 0 to 65,535. Mend them.")
+            raise FileError(path, f"gives {name} other values than whole numbers from 0 to 65,535. Fix them.")
         return [value for value in values if value is not None]
 
     values = {str(name): numbers(name, content) for name, content in labels.items()}
@@ -54,7 +54,7 @@ def _regions(path: Path, labels: Mapping[str, object], order: object) -> Regions
     values = {name: own for name, own in values.items() if any(own)}
     written = list(range(1, len(values) + 1)) if order is None else numbers("regions_class_order", order)
     if len(written) != len(values):
-        raise FileError(path, f"has {len(values)} regions, and {len(written)} values in regions_class_order. Mend it.")
+        raise FileError(path, f"has {len(values)} regions, and {len(written)} values in regions_class_order. Fix it.")
     return Regions(path, values, written, ignored)
 
 

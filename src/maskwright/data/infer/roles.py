@@ -172,7 +172,7 @@ def split_roles(rasters: list[Path], *, need_masks: bool) -> Roles:
         example = notes.name(family.paths[0])
         has_others = any((other in of_masks) == is_mask and not other.is_preview for other in families)
         if (family.is_preview and has_others) or (not is_mask and _shows_labels_on_images(family, families)):
-            notes.assume(f"Pictures like {example} are taken as previews, neither images nor labels.")
+            notes.assume(f"Images like {example} are taken as previews, neither images nor labels.")
             notes.leave_out("preview(s)", *family.paths)
             continue
         if is_mask and family.named != "label" and not roles.masks:

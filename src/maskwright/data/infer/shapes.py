@@ -123,7 +123,8 @@ def open_pixels(runs: Runs, line_length: int) -> float:
 
 def warn_of_overhang(pairs: dict[Path, Label]) -> None:
     """Outlines that reach well past the right or lower edge were drawn before the image was shrunk, cut or turned."""
-    for path in spread_over(list(pairs), _IMAGES_OPENED):
+    opened, found = spread_over(list(pairs), _IMAGES_OPENED), {}
+    for path in opened:
         outlines = (shape.data["coordinates"] for shape in pairs[path].shapes or () if shape.kind == "pixels")
         right, bottom = np.concatenate([[[0, 0]], *(ring for rings in outlines for ring in rings)]).max(axis=0)
         try:
@@ -132,11 +133,14 @@ def warn_of_overhang(pairs: dict[Path, Label]) -> None:
         except FileError:  # The scan names the file and the cause.
             continue
         if max(right / width, bottom / height) > 1 + _MAX_OVERHANG:
-            message = (
+            found[path] = (
                 f"These outlines reach to {bottom:.0f}x{right:.0f} (height x width), but their image is "
-                f"{height}x{width}. If it was resized, cut or turned, or is another picture, the labels are wrong. Use the original."
+                f"{height}x{width}. If it was resized, cropped or rotated, the labels are wrong. Use the original."
             )
-            notes.warn("size", message, pairs[path].path, path)
+    # One outline may have been dragged over the edge. Those of most images have not.
+    report = notes.stop_new_runs if len(found) > max(1, len(opened) / 2) else notes.warn
+    for path, message in found.items():
+        report("size", message, pairs[path].path, path)
 
 
 def images_of(files: list[Path], images: list[Path], root: Path) -> dict[Path, list[Path]]:
@@ -224,9 +228,9 @@ def read_drawings(
 def _report_giving_way(paths: list[Path], files: list[Path]) -> None:
     stems = {path.with_suffix("") for path in paths if path.suffix.lower() == ".shp"}
     parts = [path for path in files if path.suffix.lower() in SHAPEFILE_PARTS and path.with_suffix("") in stems]
-    notes.leave_out("label file(s) giving way to the others", *paths, *parts)
+    notes.leave_out("label file(s) superseded by the others", *paths, *parts)
     pattern = common_glob([notes.name(path) for path in paths if path.suffix == paths[0].suffix])
-    message = f"These labels give way to the others in the folder. To use them instead, pass --masks '{pattern}'."
+    message = f"These labels are not used, since the folder has others. To use them instead, pass --masks '{pattern}'."
     notes.warn("unused-labels", message, *paths)
 
 
@@ -282,7 +286,7 @@ class _Coco(Finder):
             return  # The panoptic form is described with the other formats that are not read.
         elif any("bbox" in annotation for annotation in annotations):
             message = (
-                "This COCO file holds only boxes, which do not outline objects. Export polygons or masks to use it."
+                "This COCO file contains only boxes, which do not outline objects. Export polygons or masks to use it."
             )
             notes.warn("unsupported", message, file.path)
             notes.leave_out("COCO file(s) of boxes alone", file.path)
@@ -293,7 +297,7 @@ class _Coco(Finder):
         """`person_keypoints.json` repeats some outlines of `instances.json`, so it counts only where it is alone."""
         for file in self.poses if len(self.poses) < len(self.parsed) else ():
             self.parsed.remove(file)
-            notes.assume(f"{notes.name(file.path)} holds key points, and gives way to the other annotations.")
+            notes.assume(f"{notes.name(file.path)} contains key points, so the other annotations are used.")
             notes.leave_out("COCO file(s) of key points", file.path)
         for file in self.parsed:
             self.drawings.add(file, self.settings)
@@ -328,11 +332,13 @@ class _Yolo(Finder):
     def finish(self) -> None:
         super().finish()
         if self._with_shapes and not self._has_polygons:
-            message = "These YOLO files hold only boxes. Export polygons to use them."
+            message = "These YOLO files contain only boxes. Export polygons to use them."
             notes.warn("unsupported", message, *self._with_shapes)
             notes.leave_out("YOLO file(s) of boxes alone", *self._with_shapes)
         if self._are_poses:
-            message = "These YOLO pose files hold boxes and key points, and no outlines. Export polygons to use them."
+            message = (
+                "These YOLO pose files contain boxes and key points, and no outlines. Export polygons to use them."
+            )
             notes.error("unsupported", message, *self._with_shapes)
             notes.leave_out("YOLO pose file(s)", *self._with_shapes)
 
@@ -343,7 +349,9 @@ class _Vectors(Finder):
             notes.leave_out("archive(s) whose shapefiles are also here unpacked", file.path)
         elif file.suffix in (".shp", ".gpkg") and self._has_a_mask(file.path.with_suffix("")):
             suffix = file.path.suffix
-            notes.assume(f"A {suffix} file gives way to the mask of its name. To use it, pass --masks '*{suffix}'.")
+            notes.assume(
+                f"A {suffix} file is not used, since a mask has its name. To use it, pass --masks '*{suffix}'."
+            )
             parts = vectors.companion_files(file.path)
             notes.leave_out("vector file(s) with the same labels as a mask", file.path, *parts)
         else:
@@ -466,7 +474,7 @@ class _ImageJ(Finder):
         orphans = []
         for path, images in images_of(list(files), pairing.images, notes.root()).items():
             if len(images) > 1:
-                notes.error("duplicate", "These outlines fit several images. Name them after one.", path, *images)
+                notes.error("duplicate", "These outlines match several images. Name them after one.", path, *images)
             elif not images:
                 orphans.append(path)
             elif path.suffix.lower() == ".zip":
@@ -477,7 +485,7 @@ class _ImageJ(Finder):
             notes.leave_out("outline(s) of no chosen image", *orphans)
         elif orphans:
             message = (
-                "These outlines fit no image. Name them after it, or put each image in a folder with its outlines."
+                "These outlines match no image. Name them after it, or put each image in a folder with its outlines."
             )
             notes.error("unpaired", message, *orphans)
         return [*sets, *loose.items()]

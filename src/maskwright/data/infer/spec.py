@@ -246,9 +246,9 @@ def _partly_annotated(scanned: Iterable[SampleFacts], options: DataOptions) -> l
         return []
     if not options.unannotated:
         message = (
-            "No region says how much of these slides is annotated. If everything of your classes is outlined on them, "
-            "pass --unannotated background. If only some of it is, pass --unannotated skip, which needs a second "
-            "class; or in QuPath, draw boxes of the class Region* inside which everything is outlined."
+            "No Region* says how much of these slides is annotated. If everything is outlined (on the whole slide, or "
+            "inside its unclassified rectangles), pass --unannotated background. If only examples are, pass --unannotated "
+            "skip, which needs a second class. Or in QuPath, give the class Region* to boxes that are fully annotated."
         )
         raise notes.stop("ambiguous", message, *(one.label.path for one in drawn))
     if options.overlapping:

@@ -360,7 +360,7 @@ def _read_and_report(path: Path, file_split: str | None, lookup: ImageLookup) ->
     sections = [section for section in sections if section.split in SPLIT_WORDS]
     placements, unknown = _look_up(sections, path, lookup, may_start_with_a_header=file_split is not None)
     if placements and unknown:
-        notes.warn("split", f"No labelled image fits {count(len(unknown), 'name')} here: {some(unknown)}.", path)
+        notes.warn("split", f"No labelled image matches {count(len(unknown), 'name')} here: {some(unknown)}.", path)
     if not placements and not strange and is_named_as_a_list:
         notes.warn("split", "This looks like a split list, but names no labelled image. It is not used.", path)
     return placements

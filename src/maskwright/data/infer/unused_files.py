@@ -34,11 +34,11 @@ class Unread(NamedTuple):
 
 _BY_ENDING = {
     ("_seg.npy",): Unread("a Cellpose session, stored as a Python pickle", "save the masks as PNG or TIFF in Cellpose"),
-    (".mat",): Unread("a MATLAB file", f"if it holds labels, save {_MASKS} with imwrite"),
+    (".mat",): Unread("a MATLAB file", f"if it contains labels, save {_MASKS} with imwrite"),
     (".qpdata", ".qpproj"): Unread("QuPath's own data", "export the annotations as GeoJSON"),
     (".ilp",): Unread("an ilastik project", "export its labels or its simple segmentation as TIFF"),
-    (".h5", ".hdf5", ".hdf"): Unread("an HDF5 file, as ilastik writes", f"if it holds labels, export {_MASKS}"),
-    (".npz",): Unread("an archive of NumPy arrays", "if it holds labels, save each mask as a .npy file"),
+    (".h5", ".hdf5", ".hdf"): Unread("an HDF5 file, as ilastik writes", f"if it contains labels, export {_MASKS}"),
+    (".npz",): Unread("an archive of NumPy arrays", "if it contains labels, save each mask as a .npy file"),
     (".kml", ".kmz"): Unread("Google Earth's KML", _VECTORS),
     (".gml", ".fgb", ".dxf", ".mif", ".gdbtable", ".topojson", ".geojsonl", ".geojsons", ".geoparquet"): Unread(
         "a vector file other than GeoJSON, a shapefile or a GeoPackage", _VECTORS
@@ -47,7 +47,7 @@ _BY_ENDING = {
     (".img.gz", ".mgz", ".mgh", ".mnc", ".mrc", ".gipl"): Unread("a volume in a rarer format", _NIFTI),
     (".psd", ".psb"): Unread("a Photoshop document", "export the image and the layer of labels as two PNG files"),
     (".xcf", ".kra", ".ora"): Unread("a painting in layers", "export the image and the labels as two PNG files"),
-    (".svg",): Unread("an SVG drawing", f"if it holds labels, export {_MASKS}, without smoothing"),
+    (".svg",): Unread("an SVG drawing", f"if it contains labels, export {_MASKS}, without smoothing"),
     (".ndpa",): Unread("a file of NDP.view annotations", "export them as GeoJSON, as QuPath can"),
     (".labeling",): Unread("a Labkit labelling", "export it as a TIFF"),
     (".tfrecord", ".tfrecords"): Unread("a TensorFlow record file", "export COCO JSON, or masks"),
@@ -97,7 +97,7 @@ _TABLES: _Signs = {
     (r"(?i)\A(?=.*\bx\d?\b)(?=.*\by\d?\b)",): Unread("a table of points", f"if they are labels, export {_MASKS}"),
 }
 _LISTS: _Signs = {
-    (r"(?m)^(-?[\d.]+[ ,]){8}[^\W\d]",): Unread("a list of turned boxes, as in DOTA", _BOXES),
+    (r"(?m)^(-?[\d.]+[ ,]){8}[^\W\d]",): Unread("a list of rotated boxes, as in DOTA", _BOXES),
     (r"\A(\d+,\d+,){4,}",): Unread("a list of outlines, as Cellpose writes", "save the masks as PNG or TIFF"),
 }
 _BY_CONTENT = {
@@ -109,7 +109,7 @@ _BY_CONTENT = {
 """By suffix: patterns that must all occur in the file's start. The first entry that fits counts."""
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".rar")
-_ARCHIVE = Unread("an archive that seems to hold labels", "unpack it")
+_ARCHIVE = Unread("an archive that seems to contain labels", "unpack it")
 _WEIGHTS = re.compile("model|weights|checkpoint|unet")
 """Keras stores a model as HDF5."""
 
@@ -151,13 +151,13 @@ def account_for_files(files: Sequence[Path], samples: Sequence[Sample], options:
     rasters = [path for path in unexplained if is_raster(path)]
     others = [path for path in unexplained if not is_raster(path)]
     if options.images or options.masks:
-        notes.leave_out("picture(s) that --images or --masks does not name", *rasters)
-    notes.leave_out("picture(s) whose image or label is left out", *rasters)
+        notes.leave_out("image(s) that --images or --masks does not name", *rasters)
+    notes.leave_out("file(s) whose image or label is left out", *rasters)
     for description, paths in unread_labels(others, notes.root()).items():
         notes.leave_out("label(s) in a form that is not used", *paths)
         if not options.masks:
             notes.warn("unsupported", description, *paths)
-    notes.leave_out("other file(s), neither picture nor label", *others)
+    notes.leave_out("other file(s), neither image nor label", *others)
 
 
 def unread_labels(files: Iterable[Path], root: Path) -> dict[str, list[Path]]:
@@ -187,7 +187,5 @@ def warn_of_masks_among_images(unlabelled: Sequence[Path]) -> None:
         by_folder[path_words.folder_pattern(path, notes.root()), path.suffix.lower()].append(path)
     for paths in spread_over(list(by_folder.values()), 4 * _FILES_LOOKED_AT):
         if appearance_of_files(paths) == "mask":
-            message = (
-                "These pictures look like masks, and are not used. If they are the labels, name them with --masks."
-            )
+            message = "These images look like masks, and are not used. If they are the labels, name them with --masks."
             notes.warn("unused-labels", message, *paths)

@@ -312,10 +312,10 @@ def _pair_pattern(item: Node, keys: Mapping[str, Node], settings: LabelFormat) -
     ):
         if fields_in(text) - known:
             raise item.fault(
-                f"has `*` or a field in {text} that {pattern.anchor} does not settle. Use the same fields."
+                f"has `*` or a field in {text} that {pattern.anchor} does not determine. Use the same fields."
             )
     if CLASS in known:
-        raise keys["image"].fault("has the field {class}, which is for label files. Call it otherwise.")
+        raise keys["image"].fault("has the field {class}, which is for label files. Rename it.")
     is_one_file = len(pattern.labels) <= 1 and all(
         not one.name and fields_in(one.pattern) <= known for one in pattern.labels
     )
@@ -327,7 +327,7 @@ def _pair_pattern(item: Node, keys: Mapping[str, Node], settings: LabelFormat) -
     for one in pattern.labels:
         if unknown := fields_in(one.pattern) - {*known, "*", CLASS}:
             raise keys["label"].fault(
-                f"has the field {{{min(unknown)}}}, which the image has not. Use the image's, or `*`."
+                f"has the field {{{min(unknown)}}}, which the image's path lacks. Use the image's, or `*`."
             )
     return pattern
 
@@ -339,7 +339,7 @@ def _pairs_of(
     pairs, lacking, orphans = pattern.expand(folders)
     if not pairs and not lacking:
         if fields_in(pattern.anchor):
-            raise keys["image"].fault(f"fits no file in {notes.root()}. Check it, and the spec's `root`.")
+            raise keys["image"].fault(f"matches no file in {notes.root()}. Check it, and the spec's `root`.")
         message = f"This image of {item.place} does not exist. Add it, or take it out of the spec."
         notes.error("unpaired", message, folders.path(pattern.anchor))
         notes.leave_out("missing image(s)", folders.path(pattern.image))
@@ -351,9 +351,7 @@ def _pairs_of(
         fitting = select_names(path_pattern(one), names)
         excluded |= {by_name[name] for name in fitting}
         if not fitting:
-            notes.warn(
-                "spec", f"{one.place} excludes {one.text()}, which is no file of these pairs. Mend or delete it."
-            )
+            notes.warn("spec", f"{one.place} excludes {one.text()}, which is no file of these pairs. Fix or delete it.")
     notes.leave_out("file(s) that the spec excludes", *excluded)
     notes.leave_out("image(s) without a label", *lacking)
     notes.leave_out("label(s) without an image", *orphans)
@@ -361,7 +359,7 @@ def _pairs_of(
 
     rule = keys["missing_labels"].choice(("background", "skip")) if "missing_labels" in keys else None
     if rule and pattern.band_files:
-        raise keys["missing_labels"].fault("does not go with `band_files`. Use `exclude`, or `labels: none`.")
+        raise keys["missing_labels"].fault("cannot be combined with `band_files`. Use `exclude`, or `labels: none`.")
     lacking = {image: file for image, file in lacking.items() if image not in excluded}
     if rule == "background":
         pairs += [Pair(image, LabelSpec(LabelFormat("none"), ())) for image in lacking]

@@ -329,9 +329,7 @@ def _pairs_and_classes(keys: Mapping[str, Node]) -> tuple[tuple[Pair, ...], Clas
     stated = (node for item in keys["pairs"].items() for key, node in item.entries() if key.text() == "labels")
     if usual.name == "mask" and any(label_format(node, reading, ()).name in FORMATS for node in stated):
         if _overlapping(keys):
-            raise keys["overlapping"].fault(
-                "does not go with masks and shapes together. Convert one kind to the other."
-            )
+            raise keys["overlapping"].fault("cannot be used with both masks and shapes. Convert one kind to the other.")
         return _masks_and_shapes(keys, ignored, reading)
     if usual.name == "numbered":  # The other ignored values are taken out before the objects become one class.
         void = sorted({code_of(node.value(reading)) for node in ignored} - {0})
@@ -348,7 +346,7 @@ def _pairs_and_classes(keys: Mapping[str, Node]) -> tuple[tuple[Pair, ...], Clas
         if own.name not in WITHOUT_FILES and kind_of(own) != kind_of(usual):
             remedy = "Convert these labels, or state their format in the `labels` at the top."
             raise node.fault(
-                f"has the format {own.name}, which does not go with the spec's format {usual.name}. {remedy}"
+                f"has the format {own.name}, which cannot be combined with the spec's format {usual.name}. {remedy}"
             )
         return own
 
@@ -372,7 +370,9 @@ def _masks_and_shapes(
     values = [node for node in ignored if not is_background(node.text())]
     classes = read_classes(keys, values, reading, by_name=False)
     if classes.snap:
-        raise keys["snap"].fault("does not go with shapes beside the masks. Clean them with `check --write-masks`.")
+        raise keys["snap"].fault(
+            "cannot be combined with shapes beside the masks. Clean them with `check --write-masks`."
+        )
     uncovered = classes.background if len(values) == len(ignored) else IGNORE
     names = dict(enumerate(classes.names)) | {IGNORE: IGNORE_NAME}
     spare = (code for code in count_from(1) if code not in classes.table and code != code_of(classes.void))
@@ -391,7 +391,7 @@ def _masks_and_shapes(
     def format_of(node: Node | None) -> LabelFormat:
         own = label_format(node, reading, ())
         if own.name not in ("mask", "none", *FORMATS):
-            raise (node or keys["pairs"]).fault("does not go with masks and shapes. Convert these labels.")
+            raise (node or keys["pairs"]).fault("cannot be used with both masks and shapes. Convert these labels.")
         return LabelFormat("legend", legend) if own.name == "mask" else own
 
     return read_pairs(keys["pairs"], format_of), classes.replace(table=table, drawn=drawn)
@@ -471,7 +471,7 @@ class _ImageNames(NamedTuple):
             fitting = select_names(path_pattern(item), self.names)
             if not fitting and not select_names(path_pattern(item), self.left_out):
                 raise item.fault(
-                    f"is {item.text()}, which fits no image of `pairs`, such as {self.names[0]}. Mend or delete it."
+                    f"is {item.text()}, which matches no image of `pairs`, such as {self.names[0]}. Fix or delete it."
                 )
             found += fitting
         return tuple(dict.fromkeys(found))
@@ -507,5 +507,5 @@ def _by_expression(node: Node, names: _ImageNames) -> tuple[Names, ...]:
     except re.error as error:
         raise node.fault(f"is no regular expression: {error}. An example is 'patient[0-9]+'.") from None
     if not any(map(expression.search, names.names)):
-        raise node.fault(f"matches no image's path, such as {names.names[0]}. Mend the regular expression.")
+        raise node.fault(f"matches no image's path, such as {names.names[0]}. Fix the regular expression.")
     return as_lists(group_keys(node.text(), names.names), names.names)

@@ -56,7 +56,7 @@ _WIDTH = 110
 _REMARKS = {
     "root": "The paths below start from this folder.",
     "pairs": "{name} stands for the same text in each path of a pair, and * for any text.",
-    "classes": "`value` is what predicted masks hold. `from` lists what the labels hold for a class, where that differs.",
+    "classes": "`value` is what predicted masks contain. `from` lists what the labels contain for a class, where that differs.",
     "overlapping": "Whether a pixel can have several classes.",
     "ignore": "These mean: no label.",
     "splits": "An image in no split is trained on. Without a val split, a fixed rule holds some of those out.",
@@ -73,7 +73,7 @@ def save_spec(catalog: Catalog, path: Path) -> None:
     path = Path(os.path.abspath(path))
     text = _spec_text(catalog, path.parent)
     if path.exists() and read_text(path) != text:
-        raise FileError(path, "exists, and holds something else. Delete it, or give --write-spec another name.")
+        raise FileError(path, "exists, and contains something else. Delete it, or give --write-spec another name.")
     with atomic(path) as temporary:
         temporary.write_text(text, "utf-8")
 

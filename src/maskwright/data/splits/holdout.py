@@ -77,7 +77,7 @@ def complete_splits(samples: list[Sample], classes: Classes, bands: Bands, fewes
     if len(training) < fewest and not spatial.are_few_scenes(training):
         notes.warn(
             "split",
-            f"All good images are trained on, so false alarms cannot be scored. That takes {fewest} good images.",
+            f"All good images are trained on, so false alarms cannot be scored. That needs {fewest} good images.",
         )
         return samples
 
@@ -141,7 +141,7 @@ def _with_groups_held_out(samples: list[Sample], fraction: float) -> list[Sample
     if not held:
         return []
     notes.assume(
-        f"Held out {count(len(held), 'image')} for validation, chosen by name. Copies and groups stay together."
+        f"Held out {count(len(held), 'image')} for validation, chosen by name. Duplicates and groups stay together."
     )
     return holding_out(samples, held)
 
@@ -295,7 +295,7 @@ def with_unseen_held_out(catalog: Catalog, seen: Sequence[ImageFingerprint]) -> 
     held = hold_out(unseen, min(_wanted(own, _FRACTION) / len(unseen), _FRACTION_OF_NEW)) if unseen else set()
     if not held:
         say(
-            "  warning: --init has trained on these images or their relatives, so none can give a held-out score. Add new ones."
+            "  warning: --init has trained on these images or related ones, so none can give a held-out score. Add new ones."
         )
         return catalog
     say(
