@@ -6,6 +6,7 @@ import pytest
 from helpers import cli
 
 from maskwright.schema.catalog import Problem, warning_lines
+from maskwright.schema.results import Throughput
 from maskwright.support.console import as_command, say
 
 
@@ -42,3 +43,8 @@ def test_a_warning_is_said_once_in_each_call(capsys):
     outer(), outer()
     said = capsys.readouterr().err
     assert (said.count("odd"), said.count("step")) == (2, 4)
+
+
+def test_the_speed_on_slides_is_given_for_tissue():
+    speed = Throughput(fps=0.01, height=20_000, width=10_000, of_slides=True, hardware="a CPU", arithmetic="float32")
+    assert str(speed).startswith("2.00 megapixels of tissue a second")

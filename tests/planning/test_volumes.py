@@ -11,7 +11,10 @@ import maskwright
 from maskwright.data.infer.groups import patients_of
 from maskwright.data.reading import read_catalog
 from maskwright.planning.augmentation import for_passes
+from maskwright.planning.volumes import class_that_keeps_a_side
 from maskwright.schema.catalog import DataOptions
+from maskwright.schema.classes import Class, Classes
+from maskwright.schema.volume import Scan
 
 
 def planned(folder, **options):
@@ -88,3 +91,10 @@ def test_one_patients_scans_stay_in_one_split(tmp_path):
     catalog = read_catalog(tmp_path, DataOptions())
     training, validation = ({sample.scan.patient for sample in catalog.split(name)} for name in ("train", "val"))
     assert (len(training), len(validation), training & validation) == (6, 1, set())
+
+
+def test_the_overlapping_class_that_keeps_a_side_is_named():
+    items = tuple(Class(name=name, value=1, color="#ffffff") for name in ("liver", "lesion"))
+    classes = Classes(items=items, table={0: 0, 1: 1, 2: 2}, combinations=((), (0,), (0, 1)))
+    scan = Scan(shape=(8, 8, 8), spacing=(1, 1, 1), is_placed=True, is_measured=True, across=((1, 0.2, 0.05),))
+    assert class_that_keeps_a_side([scan] * 3, classes) == "liver"
