@@ -14,13 +14,12 @@ from PIL import Image
 
 from maskwright.errors import FileError, count, some
 from maskwright.io.colors import OPAQUE, class_colors, colored, palette
-from maskwright.io.previews import class_mask
+from maskwright.io.previews import class_map, class_mask
 from maskwright.reports import advice, charts
 from maskwright.reports.examples import (
     FATE_COLORS,
     SIDE_COLORS,
     Examples,
-    class_map,
     data_url,
     error_map,
     fate_map,

@@ -11,7 +11,7 @@ import numpy as np
 
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.store import Store, new_fill
-from maskwright.data.mask_pairs import matters_beyond_training
+from maskwright.data.ground_truth import matters_beyond_training
 from maskwright.data.reading import read_catalog, tell
 from maskwright.errors import MaskwrightError, count, some
 from maskwright.io.colors import palette
