@@ -126,3 +126,10 @@ def test_mistakes_with_onnx_files_are_explained(trained, exported, tmp_path, mon
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(MaskwrightError, match=r"pip install .*\[onnx\]"):
         maskwright.load(exported)
+
+
+def test_a_file_of_nested_regions_says_which_lie_in_which(config, one_tile):
+    classes = config.classes.replace(table={}, combinations=((), (0,), (0, 1), (0, 2)), nested=True)
+    classes = classes.replace(items=[item.replace(value=at) for at, item in enumerate(classes.items, 1)])
+    embed_config(proto := onnx.load(one_tile), config.replace(classes=classes))
+    assert json.loads({one.key: one.value for one in proto.metadata_props}["nested_classes"]) == [[1, 0], [2, 0]]
