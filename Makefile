@@ -2,6 +2,8 @@ PYTHON ?= python3
 UV = .venv/bin/uv
 SYNC = $(UV) sync --locked --inexact
 PYTEST = pytest -q -n 2 --dist worksteal
+# Else every process that a test starts would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo docs test test-quick test-lowest test-spawn lint lock gpu-report scoreboard
 

@@ -1,10 +1,12 @@
 import gc
+import hashlib
 import multiprocessing
 import os
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from sharing import NAMES, shared_fixture
 
@@ -12,6 +14,8 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["ORT_DISABLE_TELEMETRY"] = "
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests run side by side.
 if "MASKWRIGHT_TEST_START_METHOD" in os.environ:  # As on macOS and Windows, with `spawn`.
     multiprocessing.set_start_method(os.environ["MASKWRIGHT_TEST_START_METHOD"], force=True)
+_STARTUP = str(Path(__file__).with_name("startup"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _STARTUP]))
 gc.set_threshold(100_000)  # With so many modules loaded, each full collection is slow.
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -31,6 +35,46 @@ def _without_waiting(common_folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda _: None)
         patch.setattr("maskwright.inference.predictor._ENOUGH_SECONDS", 0)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _without_measuring_the_common_cache(common_folder):
+    """It gets thousands of files and never fills. A cache with another folder or limit is measured as ever."""
+    from maskwright.support.cache import ArrayCache
+
+    make_room = ArrayCache._make_room
+
+    def unless_common(cache, needed):
+        if not (cache.folder.parent == common_folder / "cache" and cache._limit > 1e9 and cache.folder.exists()):
+            make_room(cache, needed)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ArrayCache, "_make_room", unless_common)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _tracing_each_model_once(common_folder):
+    """Several tests export the same weights, and tracing them takes seconds."""
+    from maskwright.inference import onnx_export
+
+    trace = onnx_export._trace
+
+    def once(model):
+        import onnx
+
+        digest = hashlib.sha256(model.config.model_dump_json().encode())
+        for tensor in model.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        file = common_folder / f"{digest.hexdigest()}.onnx"
+        with FileLock(file.with_suffix(".lock")):
+            if not file.exists():
+                onnx.save(trace(model), file)
+        return onnx.load(file)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(onnx_export, "_trace", once)
         yield
 
 
@@ -70,6 +114,10 @@ def pytest_collection_modifyitems(items):
         if (NAMES - {"trained"}) & set(item.fixturenames):
             item.add_marker("slow")
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # So that no later collection goes through all that was imported.
 
 
 @pytest.fixture

@@ -20,6 +20,10 @@ from maskwright.training.distributed.launcher import _free_port
 ROOT = Path(__file__).parents[1]
 COLORS = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0], [0, 0, 200]], np.uint8)
 UTM = {"crs": "EPSG:32633", "transform": rasterio.Affine(2, 0, 500000, 0, -2, 5000000)}
+SMALL_BATCHES = {
+    f"stages.{name}{suffix}.batch": batch for name, batch in (("head", 288), ("detail", 4)) for suffix in ("", "-refit")
+}
+"""For the default recipe on a few images, where it has all four stages."""
 
 
 def save(path, array, palette=None, **options):

@@ -8,11 +8,19 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 COMMIT = "c0ffee" + "0" * 34
 _CHUNK = 1 << 16
+
+
+@lru_cache(4)
+def _digests(content):
+    """Its SHA-256, and what stands in for its hash in Xet."""
+    digest = hashlib.sha256(content).hexdigest()
+    return digest, hashlib.sha256(digest.encode()).hexdigest()
 
 
 def _xorb(content):
@@ -39,12 +47,12 @@ class _Handler(BaseHTTPRequestHandler):
     do_POST = do_CONNECT = do_GET
 
     def _answer(self, hub, path):
-        by_hash = {hashlib.sha256(b"xet" + content).hexdigest(): content for content in hub.files.values()}
+        by_hash = {_digests(content)[1]: content for content in hub.files.values()}
         repository, _, rest = path[1:].partition("/resolve/")
         revision, _, name = rest.partition("/")
         if (content := hub.files.get(f"{repository}/{name}")) is not None:
             headers = {"X-Repo-Commit": COMMIT if revision == "main" else revision}
-            headers["ETag"] = f'"{hashlib.sha256(content).hexdigest()}"'
+            headers["ETag"] = f'"{_digests(content)[0]}"'
             if name.endswith(".safetensors"):
                 headers["X-Xet-Hash"] = next(key for key, stored in by_hash.items() if stored is content)
                 headers["X-Xet-Refresh-Route"] = f"{hub.address}/token"

@@ -28,6 +28,7 @@ def test_the_demo_runs_with_an_empty_home_and_no_settings(tmp_path):
     in_ascii = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     with mock_hub({f"{name}/model.safetensors": weights_file(name).read_bytes()}) as hub:
         settings = {"HOME": str(tmp_path / "home"), "PATH": "", "HF_ENDPOINT": hub.address} | in_ascii
+        settings["OMP_WAIT_POLICY"] = "passive"  # Its threads would spin on the cores that other tests need.
         command = [*MASKWRIGHT, "demo", "--time", "4s", "--json"]
         done = subprocess.run(command, env=settings, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr.splitlines()[-1].startswith("Next, ")) == (0, True), done.stderr

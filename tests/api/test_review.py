@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import blob_set, cli, save, write
+from helpers import SMALL_BATCHES, blob_set, cli, save, write
 from PIL import Image
 
 import maskwright
@@ -12,7 +12,9 @@ import maskwright
 @pytest.mark.parametrize("model", ["tiny", "dinov2-small"])
 def test_review_finds_the_spoiled_label(tmp_path, capsys, model):
     data = blob_set(tmp_path / "data", 9)
-    small = {"model.scale": 2, "model.detail": [8, 16]} | ({} if model == "tiny" else {"model.blocks": 6})
+    small = {"model.scale": 2, "model.detail": [8, 16]} | (
+        {} if model == "tiny" else SMALL_BATCHES | {"model.blocks": 3}
+    )
     run = maskwright.train(data, out=tmp_path / "run", model=model, steps=50, set=small, score=False)
     labels = np.array(Image.open(data / "masks" / "s0n4.png"))
     save(data / "masks" / "s0n4.png", labels * (labels != 2))

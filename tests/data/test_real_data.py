@@ -49,7 +49,9 @@ QUESTIONS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
-def test_each_set_is_read_and_trains(real_data, tmp_path, name):
+def test_each_set_is_read_and_trains(real_data, tmp_path, monkeypatch, name):
+    monkeypatch.setattr("maskwright.training.summary._MAX_IMAGES", 8)
+    monkeypatch.setattr("maskwright.training.stream._MAX_ARRIVALS", 8)
     options, pairs, classes = SETS[name]
     small = {"stages.detail.batch": 2, "validation_tiles": 0, "model.detail": [8, 16]}
     result = maskwright.train(real_data / name, out=tmp_path, model="tiny", steps=2, score=False, set=small, **options)

@@ -4,12 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import blob_set, same, stop_at, weights
+from helpers import SMALL_BATCHES, blob_set, same, stop_at, weights
 
 import maskwright
 from maskwright import MaskwrightError
@@ -73,9 +74,16 @@ def test_an_encoder_is_what_it_says(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "is_wide_enough"), [("convnext_atto", True), ("test_vit3", False)])
-def test_an_encoder_exports_with_free_sizes_and_in_int8(name, is_wide_enough):
-    model = build(spec_of(name, scale=0.7)).eval()
+@pytest.mark.parametrize(
+    ("name", "shallow", "is_wide_enough"),
+    [("convnext_femto", {"depths": (1, 1, 1, 1)}, True), ("test_vit2", {"depth": 3}, False)],
+)
+def test_an_encoder_exports_with_free_sizes_and_in_int8(name, shallow, is_wide_enough, monkeypatch):
+    """No other test may use these names, since their facts stay in a cache."""
+    import timm
+
+    monkeypatch.setattr(timm, "create_model", partial(timm.create_model, **shallow))
+    model = build(spec_of(name, scale=0.7).replace(detail=())).eval()
     exported = to_onnx(model)
     assert check_export(model, exported.SerializeToString()).agreement >= 0.999
 
@@ -174,7 +182,8 @@ def test_a_model_without_feature_maps_is_refused_before_the_data_is_read(tmp_pat
 @pytest.mark.slow
 def test_a_timm_encoder_trains_resumes_and_works_without_its_download(tmp_path, monkeypatch):
     data, run = blob_set(tmp_path / "data", 5), tmp_path / "run"
-    options = {"encoder": RESNET, "steps": 40, "checkpoint_every": 2, "set": {"stages.detail.batch": 4}}
+    small = SMALL_BATCHES | {"model.detail": [8, 16], "model.scale": 2}
+    options = {"encoder": RESNET, "steps": 40, "checkpoint_every": 10, "set": small}
     result = maskwright.train(data, out=run, **options)
     assert result.scores.miou > 0.45  # All background scores 0.26.
     stored = json.loads((run / "model" / "model.json").read_text())["model"]["encoder_info"]

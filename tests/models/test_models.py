@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import blob_set
+from helpers import SMALL_BATCHES, blob_set
 
 import maskwright
 from maskwright import MaskwrightError
@@ -16,6 +16,8 @@ from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.schema.classes import Class, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.spec import Bands
+
+FEW_CROPS = {"stages.whole.batch": 4, "stages.whole.crop": 32}
 
 
 def build(name, bands=3, load=False):
@@ -42,10 +44,17 @@ def test_every_model_takes_any_size_and_bands(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["dinov2-small", "vit-256", "linknet", "unet", "fpn", "deeplabv3+"])
-def test_each_family_learns_and_reloads(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "small"),
+    {
+        "dinov2-small": SMALL_BATCHES | {"model.blocks": 3},
+        "vit-256": FEW_CROPS | {"model.blocks": 3},
+        "linknet": FEW_CROPS,
+        **{f"{name}:test_resnet": FEW_CROPS | {"model.pretrained": False} for name in ("unet", "fpn", "deeplabv3+")},
+    }.items(),
+)
+def test_each_family_learns_and_reloads(tmp_path, name, small):
     data = blob_set(tmp_path / "data", 5)
-    small = {"stages.detail.batch": 4} if name == "dinov2-small" else {"stages.whole.batch": 4, "stages.whole.crop": 32}
     result = maskwright.train(data, out=tmp_path / "run", model=name, steps=40, set=small)
     logged = [json.loads(line) for line in (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()]
     assert result.scores.miou > 0.45 < max(line.get("val_miou", 0) for line in logged)  # All background scores 0.26.

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import blobs, save
+from helpers import SMALL_BATCHES, blobs, save
 from sklearn.linear_model import Ridge
 
 import maskwright
@@ -76,7 +76,7 @@ def test_strokes_one_pixel_wide_get_the_encoder_and_whole_regions(tmp_path):
         save(tmp_path / f"data/images/{'abcd'[seed]}.png", pixels)
         save(tmp_path / f"data/masks/{'abcd'[seed]}.png", strokes)
     result = maskwright.train(
-        tmp_path / "data", out=tmp_path / "run", steps=80, ignore=255, set={"stages.detail.batch": 4}
+        tmp_path / "data", out=tmp_path / "run", steps=80, ignore=255, set=SMALL_BATCHES | {"model.blocks": 3}
     )
     assert (result.plan.model.encoder, result.plan.fill, result.scores.held_out) == ("dinov2-small", True, True)
     assert sum(item.pixels for item in result.scores.classes) == 6 * 72

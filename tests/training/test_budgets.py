@@ -18,6 +18,8 @@ from maskwright.training.validation import Validator
 
 pytestmark = pytest.mark.slow
 
+SMALL = {"stages.detail.batch": 2, "model.detail": [8, 16]}
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
@@ -33,6 +35,7 @@ def steady_clock(monkeypatch):
         ticks[0] += 1
         return ticks[0]
 
+    monkeypatch.setattr("maskwright.training.probes._MIN_PROBE", 0)
     monkeypatch.setattr(schedule, "perf_counter", tick)
     monkeypatch.setattr(Clock, "elapsed", lambda _: ticks[0])
 
@@ -44,7 +47,8 @@ def assert_its_plan_repeats_it(data, run):
 
 def test_the_default_model_trains_for_a_time_and_its_plan_repeats_it(data, tmp_path, capsys, steady_clock):
     run = tmp_path / "run"
-    code, result, said = cli(capsys, "train", data, "--out", run, "--time", "70s")
+    small = "--set", "model.blocks=3", "--set", "model.detail=[8,16]"
+    code, result, said = cli(capsys, "train", data, "--out", run, "--time", "70s", *small)
     plan = Plan.load(run / "plan.json")
     assert code == 0
     assert plan.model.encoder == "dinov2-small"
@@ -76,7 +80,7 @@ def test_a_run_that_is_stopped_before_or_after_its_length_is_fixed_ends_as_its_p
     monkeypatch.setattr(Pace, "fitted", stopping)
     run = tmp_path / "run"
     with pytest.raises(KeyboardInterrupt):
-        maskwright.train(data, out=run, time=50, model="tiny", sink=sink)
+        maskwright.train(data, out=run, time=50, model="tiny", sink=sink, set=SMALL)
     shorten_the_refit(run)
     assert maskwright.resume(run, score=False).resumed_from == stop
     assert_its_plan_repeats_it(data, run)
@@ -102,7 +106,9 @@ def test_a_kill_between_a_new_length_and_its_checkpoint_loses_nothing(data, tmp_
     with monkeypatch.context() as patch:
         patch.setattr(TrainingState, "record", dying)
         with pytest.raises(SystemExit):
-            maskwright.train(data, out=tmp_path / "run", time=50, model="tiny", set={"stages.detail-refit.steps": 3})
+            maskwright.train(
+                data, out=tmp_path / "run", time=50, model="tiny", set=SMALL | {"stages.detail-refit.steps": 3}
+            )
     assert maskwright.resume(tmp_path / "run", score=False).resumed_from == 0
     assert_its_plan_repeats_it(data, tmp_path / "run")
 

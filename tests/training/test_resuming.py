@@ -22,7 +22,7 @@ from maskwright.training.validation import Validator
 
 pytestmark = pytest.mark.slow
 
-TINY = {"model": "tiny", "steps": 12, "checkpoint_every": 2, "score": False}
+TINY = {"model": "tiny", "steps": 12, "checkpoint_every": 2, "score": False, "set": {"stages.detail.batch": 2}}
 
 
 @shared_fixture
@@ -44,7 +44,8 @@ def assert_ends_alike(run, reference):
 
 
 def test_a_killed_run_with_loader_workers_ends_bit_identical(unbroken, tmp_path):
-    assert faults.check(unbroken[0], tmp_path, 1, 2, "--workers", 2).total() == 2
+    plan = faults.PLAN.override({"model.blocks": 3})
+    assert faults.check(unbroken[0], tmp_path, 1, 2, "--workers", 2, plan=plan).total() == 2
 
 
 def test_a_killed_run_on_three_processes_ends_bit_identical(unbroken, tmp_path):
@@ -76,7 +77,7 @@ def test_a_signal_to_a_whole_job_saves_and_the_run_goes_on_with_fewer_processes(
     assert "error" in json.loads(printed), said
     stopped = logged(run)[-1]["step"]
     assert resume(run, score=False).resumed_from == stopped < 50
-    alone = train(unbroken[0], out=tmp_path / "alone", model="tiny", steps=50, score=False)
+    alone = train(unbroken[0], out=tmp_path / "alone", **TINY | {"steps": 50})
     assert [row["rate"] for row in logged(run)] == [row["rate"] for row in logged(alone.run)]
 
 
@@ -135,7 +136,7 @@ def test_the_best_score_outlives_a_resume(unbroken, tmp_path, monkeypatch):
     scripted = iter([0.8, 0.5, 0.6, 0.4])
     monkeypatch.setattr(Validator, "score", lambda *_, **__: next(scripted))
     with pytest.raises(KeyboardInterrupt):
-        train(unbroken[0], out=tmp_path, sink=stop_at(5), set={"validations": 4}, **TINY)
+        train(unbroken[0], out=tmp_path, sink=stop_at(5), **TINY | {"set": TINY["set"] | {"validations": 4}})
     best = (tmp_path / "checkpoints" / "best.pt").read_bytes()
     resume(tmp_path, score=False)
     assert (tmp_path / "checkpoints" / "best.pt").read_bytes() == best

@@ -127,7 +127,8 @@ def test_a_file_that_breaks_while_workers_stream_is_named(tmp_path, monkeypatch)
 
 
 @pytest.mark.slow
-def test_a_streaming_run_that_is_stopped_ends_with_the_same_bits(many, room, tmp_path):
+def test_a_streaming_run_that_is_stopped_ends_with_the_same_bits(many, room, tmp_path, monkeypatch):
+    monkeypatch.setattr("maskwright.training.summary._MAX_IMAGES", 8)
     options = {"model": "tiny", "steps": 12, "checkpoint_every": 1, "score": False, "set": {"stages.detail.crop": 16}}
     train(many, out=tmp_path / "whole", **options)
     with pytest.raises(KeyboardInterrupt):

@@ -169,9 +169,10 @@ def test_folds_say_that_model_made_labels_flatter(trained, tmp_path):
 def test_a_second_run_encodes_nothing_again(data, tmp_path, monkeypatch):
     from maskwright.training.feature_cache import FeatureStore
 
-    train(data, out=tmp_path / "a", model="dinov2-small", steps=10, score=False)
+    options = {"model": "dinov2-small", "steps": 4, "score": False, "set": {"model.blocks": 3}}
+    train(data, out=tmp_path / "a", **options)
     monkeypatch.delattr(FeatureStore, "encode")
-    train(data, out=tmp_path / "b", model="dinov2-small", steps=10, score=False)
+    train(data, out=tmp_path / "b", **options)
     assert same(weights(tmp_path / "a"), weights(tmp_path / "b"))
 
 
@@ -188,13 +189,17 @@ def test_clearly_better_earlier_weights_are_kept(tmp_path):
 
 
 def test_batchnorm_after_pooling_never_gets_one_sample(tmp_path):
-    options = {"model": "deeplabv3", "steps": 2, "score": False}
-    assert train(blob_set(tmp_path / "one", 1), out=tmp_path / "a", **options).steps == 2
+    options = {"model": "deeplabv3:test_resnet", "steps": 2, "score": False}
+    untrained = {"model.pretrained": False}
+    assert train(blob_set(tmp_path / "one", 1), out=tmp_path / "a", set=untrained, **options).steps == 2
     assert (
-        train(blob_set(tmp_path / "five", 5), out=tmp_path / "b", set={"stages.whole.batch": 2}, **options).steps == 2
+        train(
+            blob_set(tmp_path / "five", 5), out=tmp_path / "b", set=untrained | {"stages.whole.batch": 2}, **options
+        ).steps
+        == 2
     )
     with pytest.raises(MaskwrightError, match="batch=2"):
-        train(tmp_path / "five", out=tmp_path / "c", set={"stages.whole.batch": 1}, **options)
+        train(tmp_path / "five", out=tmp_path / "c", set=untrained | {"stages.whole.batch": 1}, **options)
     assert not (tmp_path / "c").exists()
 
 

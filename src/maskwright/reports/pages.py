@@ -5,8 +5,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from markupsafe import Markup, escape
@@ -49,6 +50,9 @@ from maskwright.schema.scores import (
 )
 from maskwright.support.console import command_line
 from maskwright.support.files import atomic
+
+if TYPE_CHECKING:
+    import jinja2
 
 Layers = Mapping[str, np.ndarray]
 _MARK = b'<meta name="generator" content="Maskwright">'
@@ -284,7 +288,9 @@ def _prose(text: str) -> Markup:
     return Markup(_IN_BACKTICKS.sub(r"<code>\1</code>", str(escape(_shortened(text)))))
 
 
-def _render(template: str, path: Path, /, *, colors: np.ndarray, **values: Any) -> None:
+@cache
+def _environment() -> "jinja2.Environment":
+    """It keeps the templates that it has compiled."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -298,6 +304,10 @@ def _render(template: str, path: Path, /, *, colors: np.ndarray, **values: Any) 
     environment.filters |= {"percent": percent, "count": count, "some": some, "prose": _prose}
     environment.globals["Metric"] = Metric
     environment.globals["sides"] = {side: rgb_as_hex(color) for side, color in SIDE_COLORS.items()}
-    page = environment.get_template(template).render(colors=list(map(rgb_as_hex, colors.tolist())), **values)
+    return environment
+
+
+def _render(template: str, path: Path, /, *, colors: np.ndarray, **values: Any) -> None:
+    page = _environment().get_template(template).render(colors=list(map(rgb_as_hex, colors.tolist())), **values)
     with atomic(path) as temporary:
         temporary.write_text(page, "utf-8", "replace")

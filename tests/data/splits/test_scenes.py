@@ -98,7 +98,8 @@ def test_random_classes_score_at_chance_and_the_training_score_is_no_headline(ma
 
 
 @pytest.mark.slow
-def test_the_run_has_its_map_and_a_review_of_parts(mapped):
+def test_the_run_has_its_map_and_a_review_of_parts(mapped, monkeypatch):
+    monkeypatch.setattr("maskwright.planning.planner._REVIEW_CROP_STEPS", 40)
     run = mapped[0] / "run"
     with rasterio.open(run / "maps/images/scene.tif") as file:
         assert (file.shape, file.transform) == ((256, 256), UTM["transform"])
