@@ -24,7 +24,7 @@ def agree(run, out):
     stages = frozen, frozen.replace(name="free", encoder_rate=1e-3)
     if kit.rank() == 0:
         (out / "scores.json").write_text(scores.model_dump_json())
-        Plan(model=ModelSpec(encoder="vit-256", head="attention", blocks=3), stages=stages).save(out / "plan.json")
+        Plan(model=ModelSpec(encoder="vit-256", head="attention"), stages=stages).save(out / "plan.json")
     kit.gather(None)
     train = Loop.train
 
