@@ -1,4 +1,4 @@
-"""Python imports this in the processes that tests start. With torch, collecting garbage takes a third of their time."""
+"""Python imports this in the processes that tests start. With torch, collecting garbage takes a fifth of their start."""
 
 import atexit
 import gc
