@@ -68,6 +68,15 @@ def test_uncorrected_predictions_are_no_labels_to_compare_on(trained, tmp_path):
     assert maskwright.compare(run, run, data=tmp_path, masks="predicted").images == 1
 
 
+def test_images_that_a_model_trained_on_are_left_out_by_name(trained, tmp_path, capsys):
+    run, data = trained[1], shutil.copytree(trained[0] / "test", tmp_path / "data")
+    clean = maskwright.compare(run, run, data=data)
+    for folder in ("images", "masks"):
+        shutil.copy(min((trained[0] / "train" / folder).iterdir()), data / folder / "seen.png")
+    assert maskwright.compare(run, run, data=data) == clean
+    assert "near-copies included: images/seen.png" in capsys.readouterr().err
+
+
 def test_verdicts_are_compared_by_misses_false_alarms_and_auroc():
     rng, holds = np.random.default_rng(0), np.arange(120) < 50
     weak, strong = ((rng.normal(size=120) + apart * holds).round(1) for apart in (0.5, 3))

@@ -205,6 +205,18 @@ def test_a_frame_that_is_cut_short_never_passes_and_a_ragged_sky_is_no_margin(tr
     assert maskwright.load(trained[1]).predict(sky, indices=True).min() == 0
 
 
+def test_a_damaged_image_has_a_row_without_a_verdict_in_place_of_its_earlier_one(trained, tmp_path):
+    _, second = (save(tmp_path / f"new/{seed}.png", blobs(seed)[0]) for seed in range(2))
+    maskwright.predict(trained[1], tmp_path / "new", out=tmp_path / "out", summary=True)
+    second.write_bytes(second.read_bytes()[:200])
+    with pytest.raises(maskwright.MaskwrightError, match="could not be predicted"):
+        maskwright.predict(trained[1], tmp_path / "new", out=tmp_path / "out", summary=True)
+    sound, damaged = rows_of(tmp_path / "out/images.csv")
+    assert sound["confidence"]
+    assert (damaged["image"], damaged["flagged"], damaged["score"], damaged["reason"]) == ("1.png", "", "", "error")
+    assert rows_of(tmp_path / "out/folders.csv")[0]["images"] == "2"
+
+
 def test_a_margin_that_training_showed_keeps_its_class(tmp_path):
     for seed in range(3):
         image, labels = blobs(seed)

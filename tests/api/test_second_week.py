@@ -129,7 +129,7 @@ def test_the_background_of_partly_labelled_images_is_no_label_also_in_a_spec(tmp
     assert maskwright.check(tmp_path / "spec.yaml").classes == result.classes
 
     write(blob_set(tmp_path / "streets", values=(1, 2)) / "classes.txt", "1 sky\n2 road")
-    with pytest.raises(MaskwrightError, match="need a background"):
+    with pytest.raises(MaskwrightError, match="needs a background"):
         maskwright.train(tmp_path / "streets", partial_labels="s0*", dry_run=True)
 
 

@@ -148,6 +148,19 @@ def test_a_large_regular_set_has_a_short_spec_and_leaves_its_folder_as_it_was(tm
     assert (after.assumptions, after.problems, after.classes) == (before.assumptions, before.problems, before.classes)
 
 
+@pytest.mark.parametrize(("image", "mask"), [("{}_day", "{}_day"), ("{}_sat", "{}_mask")])
+def test_a_written_spec_takes_in_later_images_whose_names_start_otherwise(tmp_path, image, mask):
+    def add(start, numbers):
+        for number in numbers:
+            save(tmp_path / "data/images" / f"{image.format(f'{start}_{number}')}.png", noise(number))
+            save(tmp_path / "data/masks" / f"{mask.format(f'{start}_{number}')}.png", stripes())
+
+    add("may", range(6))
+    check(tmp_path / "data", write_spec=tmp_path / "spec.yaml")
+    add("june", range(6, 8))
+    assert len(check(tmp_path / "spec.yaml").samples) == 8
+
+
 def test_an_edited_spec_is_never_replaced(data):
     spec = edited(data)
     with pytest.raises(MaskwrightError, match="exists"):

@@ -31,7 +31,7 @@ def test_other_classes_change_only_the_last_layer(trained, tmp_path, capsys, val
     source = shutil.copytree(trained[1] / "model", tmp_path / "source")
     with pytest.raises(KeyboardInterrupt):
         train(data, out=tmp_path / "run", init=source, steps=3, sink=stop_at(1))
-    assert "Its classes are others" in capsys.readouterr().err
+    assert "Its classes were" in capsys.readouterr().err
     before, after = weights(trained[1]), initial(tmp_path / "run")
     changed = set() if values == (0, 3, 7) else {"detail.out.weight", "detail.out.bias"}  # Those only got names.
     assert {key for key in before if not before[key].equal(after[key])} == changed

@@ -38,7 +38,7 @@ from maskwright.schema.sample import Sample
 from maskwright.schema.window import Window
 from maskwright.scoring.counting import count_samples
 from maskwright.support.cache import ArrayCache
-from maskwright.support.console import say
+from maskwright.support.console import command_line, say
 from maskwright.support.files import PathLike, atomic, check_new_file
 from maskwright.training.slides import at_level_of
 from maskwright.training.store import PixelStore
@@ -112,6 +112,9 @@ def export(
     with atomic(out) as temporary:
         temporary.write_bytes(proto.SerializeToString())
     say(f"Wrote {out}, {out.stat().st_size / 1e6:.1f} MB.")
+    if flags != PostProcessing() and model.config.postprocessing:
+        stored = command_line(threshold=threshold, min_size=min_size).removeprefix("maskwright ")
+        say(f"  It stores {stored}, which `predict`, `evaluate` and `serve` then use.")
     if model.config.classes.overlap:
         say(f"  {proto.doc_string}")
     return ExportResult(file=out, agreement=agreement, largest_difference=difference, int8=cost)

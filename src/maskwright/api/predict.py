@@ -143,6 +143,10 @@ def predict(
         _say_class_folders(predictor.config.classes)
         if any(job.is_slide for job in done):
             say(f"The polygons for QuPath are in {out / FeatureOutput.name}.")
+        elif polygons:
+            say(f"The polygons are in {out / FeatureOutput.name}.")
+        if areas:
+            say(f"The totals by class are in {out / 'areas.csv'}.")
         for name in dict.fromkeys(formats):
             say(f"The files for {name} are in {out / name}.")
         if CountTable in outputs:

@@ -182,4 +182,4 @@ def _tell(run: Run, review: Review) -> None:
         say("Labels that are most likely wrong:")
     for suspect in review.suspects[:_MAX_SAID]:
         say(f"  {suspect.score:5.1f}  {suspect.image}: {suspect.reason}")
-    say(f"Pictures are in {run.report}, and the full ranking is in {run.review}.")
+    say(f"They are shown in {run.report}, and the full ranking is in {run.review}.")

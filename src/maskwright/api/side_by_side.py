@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from maskwright.api.devices import model_device
 from maskwright.api.evaluate import locate_model
 from maskwright.data.reading import read_for_model
 from maskwright.data.splits.holdout import held_out_split, samples_of
+from maskwright.data.splits.leakage import seen_by, which_are_seen
 from maskwright.data.text import fold
 from maskwright.errors import MaskwrightError, count, some
 from maskwright.inference.model import ModelOptions, is_onnx, open_model
@@ -51,6 +53,16 @@ def _without_predictions(samples: Sequence[Sample]) -> list[Sample]:
     if len(kept) < len(samples):
         say(f"  Left out {count(len(samples) - len(kept), 'image')} whose labels are uncorrected predictions.")
     return kept
+
+
+def _without_trained(samples: list[Sample], catalog: Catalog, models: Sequence[Path]) -> list[Sample]:
+    """On its own training images, a model would win. If no other image is left, all stay, and the scores say so."""
+    seen = which_are_seen(samples, catalog, [image for model in models for image in seen_by(model).images])
+    if all(seen) or not any(seen):
+        return samples
+    names = [one.title for one in compress(samples, seen)]
+    say(f"  Left out {count(len(names), 'image')} that a model has trained on, near-copies included: {some(names)}.")
+    return [one for one, is_seen in zip(samples, seen, strict=True) if not is_seen]
 
 
 class SideBySide(ExitStack):
@@ -101,7 +113,7 @@ class SideBySide(ExitStack):
         self.shared = [[own[index] for index in common] for own in matches]
         """Each model's indices of those."""
 
-        self._models = []
+        self._models: list[_Model] = []
         for model, predictor, own in zip(saved, predictors, matches, strict=True):
             path = model.path if model.record is None else self._before_refit(model.path, model.record)
             if path != model.path:
@@ -111,6 +123,7 @@ class SideBySide(ExitStack):
             scored = (index for index in range(len(self.classes)) if index not in catalog.unscored)
             every = _reading_only(self.classes, {index: own.get(index, its.background) for index in scored}, its)
             self._models.append(_Model(path, model.record, predictor, replace(catalog, classes=classes), every))
+        self._samples = _without_trained(self._samples, catalog, [model.path for model in self._models])
 
     def _before_refit(self, path: Path, record: DataRecord) -> Path:
         """A run's own validation images are scored by its model from before it was refitted on them."""

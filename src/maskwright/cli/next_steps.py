@@ -197,7 +197,7 @@ def _after_review(call: Invocation, result: Any) -> str:
     from maskwright.schema.run_record import DataRecord
 
     record = DataRecord.load(Run(Path(call.options["run"])).data)
-    return "once labels are fixed or added: " + _train(record.root, **record.options.flags())
+    return "once labels are fixed or added: " + _train(_short(Path(record.root)), **record.options.flags())
 
 
 def _after_compare(call: Invocation, result: Any) -> str:

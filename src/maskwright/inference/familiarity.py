@@ -255,9 +255,7 @@ class Familiarity:
         if zoom != 1:
             grid = Resampled(read, (*size, image.bands), zoom)
             read, size = grid.read, grid.size
-            texts.append(
-                f"By their headers, pixels are {zoom:.2g} times as wide as in training, and are resampled to that."
-            )
+            texts.append(f"The pixel size is {zoom:.2g} times that of training, so these are resampled for the model.")
         if zoom == 1 and self._is_resized(size):
             reason = reason or SCALE
         reason = reason or self.reason(describe([Plane(read, size)], self._config))

@@ -260,7 +260,8 @@ class Table:
                 rows[name] = one.replace(
                     measurement=one.measurement | {joined.kind.name: joined._masks[name].measurement}
                 )
-        self._write_files(rows, config, overwrite=overwrite and self.is_asked)
+        failed = [job.relative.as_posix() for job in jobs if job.error and not job.is_earlier and self.kind.of_failure]
+        self._write_files(rows, failed, config, overwrite=overwrite and self.is_asked)
 
         if lacking:
             self._warn(f"lacks {count(len(lacking), 'mask')}. Predict their images again: {some(lacking)}")
@@ -269,12 +270,15 @@ class Table:
         if self.kind is ObjectTable and len({one.pixel_size is None for one in rows.values()}) > 1:
             self._warn("has images with and without --spacing. Check its column `unit`.")
 
-    def _write_files(self, rows: Mapping[str, _Measured], config: ModelConfig, *, overwrite: bool) -> None:
+    def _write_files(
+        self, rows: Mapping[str, _Measured], failed: Sequence[str], config: ModelConfig, *, overwrite: bool
+    ) -> None:
         if self.kind.in_subfolder:
             mark_derived(self.path.parent)
         measured: dict[str, Any] = {}
         for name, one in rows.items():  # Two calls can bring images of one name, if their masks' formats differ.
             measured[f"{one.image} ({name})" if one.image in measured else one.image] = one.measurement
+        measured |= dict.fromkeys(failed, self.kind.of_failure)
         writers = {self.path.name: lambda path: self.kind.write(path, measured, config)}
         for name, write in (self.kind.companions(measured, config) | writers).items():
             target = self.path.with_name(name)

@@ -185,6 +185,8 @@ class JointOutput(Output):
     """Set by `finish`. It is small and plain JSON, since the folder keeps it for the calls that add more images."""
     joins: ClassVar["type[JointOutput] | None"] = None
     """If the folder has that table too, `write` gets its measurement of each image, under its name."""
+    of_failure: ClassVar[Any] = None
+    """The measurement of an image that could not be predicted, if the file lists those too."""
 
     @classmethod
     def relative_path(cls) -> Path:

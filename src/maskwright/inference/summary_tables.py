@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 from statistics import fmean, median
-from typing import Any
+from typing import Any, ClassVar
 
 from maskwright.inference.outputs import Cell, ObjectTable, TableOutput, rounded, rows_of
 from maskwright.inference.postprocessing import Part, Wanted
@@ -23,6 +23,10 @@ class ImageTable(TableOutput):
     wanted = Wanted(evidence=True)
     joins = ObjectTable
     takes_layers = False
+    of_failure: ClassVar[dict[str, list[Cell]]] = {
+        **{name: [None] for name in ("flagged", "class", "score", "confidence", "unfamiliar")},
+        "reason": ["error"],
+    }
 
     def add(self, part: Part) -> None:
         self._part = part

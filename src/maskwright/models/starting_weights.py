@@ -72,8 +72,8 @@ class StartingWeights:
             model.load_state_dict(replaced, strict=False)
             missing = [key for key in missing if key not in replaced]
             new = [name for index, name in enumerate(model.config.classes.names) if index not in kept]
-            afresh = f"Only the outputs for {some(new)} start afresh." if new else "Each keeps what it has learned."
-            say(f"  Its classes are others ({some(self.config.classes.names)}). {afresh}")
+            afresh = f"New, and learned from scratch: {some(new)}." if new else "Each keeps what it has learned."
+            say(f"  Its classes were {some(self.config.classes.names)}. {afresh}")
         if missing:
             tensors = count(len(missing), "tensor")
             say(f"  Not in it, or of another shape, and so replaced: {tensors} ({some(missing)}).")

@@ -156,7 +156,8 @@ def basis(scores: Scores, record: DataRecord, plan: Plan) -> str:
     if not scores.held_out:
         return f"The score is from {scores.scored}. {scores.remarks}"
     images = record.trained_on(refitted=plan.stages[-1].refit and scores.split == "test")
-    learned = "the other labels" if scores.parts else count(len(images), f"other {scores.noun}")
+    number = plan.steps if plan.model.detects_anomalies else len(images)  # A step of a memory bank is an image.
+    learned = "the other labels" if scores.parts else count(number, f"other {scores.noun}")
     how = f"The model had learned from {learned}, and never from these."
     if scores.folds:
         how = "They were dealt into folds, and each fold was predicted by a model that had learned from the others."
@@ -171,7 +172,7 @@ def next_steps(run: Run, record: DataRecord, plan: Plan, scores: Scores) -> Iter
     is_good = verdict(scores)[0] in (_GRADES[0][1], _OBJECT_GRADES[0][1])
     could_improve = not (is_good or is_own_code or record.options.anomaly)
     if not scores.has_only_verdicts:
-        yield Step("Look at the pictures below, and judge whether such errors matter for your work.")
+        yield Step("Look at the images below, and judge whether such errors matter for your work.")
     if painting and images:
         text = "Paint where the model is wrong, and on more images. Then press Train again. If the page is closed:"
         yield Step(text, command_line("paint", images, out=painting, init=request.changes.get("init")))

@@ -79,6 +79,8 @@ def fit_memory_bank(
         raise
     number = sum(end <= encoded for end in ends)
     plan = plan.with_stage(plan.stages[0].replace(steps=number))
+    if number < len(samples):
+        say(f"  warning: The time sufficed for {number:,} of {len(good):,} good images. A longer --time uses more.")
 
     def embedded(view: View) -> Tensor:
         values, labels = view.read(pixels)

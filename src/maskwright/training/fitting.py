@@ -341,7 +341,7 @@ def fit(
                 loop.train(logger)
             else:
                 plan = fit_memory_bank(run, model, catalog, plan, runtime.clock.elapsed if pacer else None)
-            say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.")
+            say(f"Saved {run.model} after {duration(runtime.clock.elapsed())}.", verbose=run.to_resume != run.folder)
     return Fitted(loop.plan if loop else plan, start)
 
 

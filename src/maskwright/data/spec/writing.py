@@ -346,7 +346,20 @@ def _as_pattern(pairs: list[Pair], folders: Folders, used: set[Path]) -> tuple[P
     """A pattern, and the few other files that it must exclude. `used` are the files of all of the spec's pairs."""
     if len(pairs) < _MIN_IN_A_PATTERN:
         return None
-    image, fields = _image_pattern([_relative(pair.image, folders) for pair in pairs])
+    names = [_relative(pair.image, folders) for pair in pairs]
+    narrow = _image_pattern(names, _common_ends)
+    # Files that are added later may start and end otherwise. A pattern that itself gives the class must not take them.
+    if all(pair.label.files and not any(file.class_name for file in pair.label.files) for pair in pairs):
+        for ends in (lambda level: ("", suffix_of(Path(level[0]))), lambda level: ("", _common_ends(level)[1])):
+            wide = _image_pattern(names, ends)
+            if wide[0] != narrow[0] and (found := _with_labels(*wide, pairs, folders, used)) and not found[1]:
+                return found
+    return _with_labels(*narrow, pairs, folders, used)
+
+
+def _with_labels(
+    image: str, fields: list[Fields], pairs: list[Pair], folders: Folders, used: set[Path]
+) -> tuple[PairPattern, list[str]] | None:
     longest_first = sorted(zip(pairs, fields, strict=True), key=lambda item: -sum(map(len, item[1].values())))
     tried = set()
     for pair, own in spread_over(longest_first, _EXAMPLES_TRIED) if all(all(one.values()) for one in fields) else ():
@@ -359,7 +372,9 @@ def _as_pattern(pairs: list[Pair], folders: Folders, used: set[Path]) -> tuple[P
     return None
 
 
-def _image_pattern(names: list[str]) -> tuple[str, list[Fields]]:
+def _image_pattern(
+    names: list[str], ends_of_files: Callable[[Sequence[str]], tuple[str, str]]
+) -> tuple[str, list[Fields]]:
     """With a field for what varies in each level of the paths, and each name's values of those."""
     levels = list(zip(*(name.split("/") for name in names), strict=True))
     words: dict[tuple[str, ...], str] = {}
@@ -368,7 +383,7 @@ def _image_pattern(names: list[str]) -> tuple[str, list[Fields]]:
         if len(set(level)) == 1:
             parts.append(escape(level[0]))
             continue
-        start, end = _common_ends(level)
+        start, end = _common_ends(level) if parts else ends_of_files(level)
         values = tuple(name[len(start) : len(name) - len(end)] for name in level)
         word = words.setdefault(values, "name" if not words else "folder" if len(words) == 1 else f"folder{len(words)}")
         parts.append(f"{escape(start)}{{{word}}}{escape(end)}")
