@@ -16,6 +16,7 @@ nav:
       - guides/no-labels.md
       - guides/cells.md
       - guides/scans.md
+      - guides/slides.md
       - guides/maps.md
       - guides/inspection.md
       - guides/improve.md

@@ -144,3 +144,7 @@ def test_slides_of_two_magnifications_train_together(tmp_path):
     result = maskwright.train(tmp_path / "data", out=tmp_path / "run", model="tiny", steps=80, set=small)
     assert result.scores.held_out
     assert result.scores.miou > 0.8
+
+
+def test_qupaths_coordinates_are_not_said_to_be_on_a_map(tmp_path):
+    assert "CRS" not in str(maskwright.check(slide_with(tmp_path, REGION, TUMOR)))

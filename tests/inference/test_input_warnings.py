@@ -4,7 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import blobs, save
+from volume_files import volume_set
 
 import maskwright
 from maskwright.inference.input_warnings import ImageRange, ImageSample, print_warnings
@@ -100,3 +102,16 @@ def test_each_call_warns_once_with_a_file_and_both_ranges(tmp_path, capsys):
         assert "0.npy contains values from 0 to 255, but the model trained on 0 to 1." in said
         call(tmp_path / "fractions")
         assert "contains values" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("winner", "is_named"), [(0, True), (1, False)])
+def test_an_empty_mask_is_named_if_no_training_volume_was_empty(winner, is_named, tmp_path, capsys):
+    volume_set(tmp_path / "scans")
+    classes = len(maskwright.check(tmp_path / "scans").classes)
+    module = torch.nn.Conv3d(1, classes, 1)
+    module.weight.data.zero_()
+    module.bias.data = 50.0 * (torch.arange(classes) == winner)
+    run = maskwright.train(tmp_path / "scans", out=tmp_path / "run", steps=1, model=module)
+    capsys.readouterr()
+    maskwright.predict(run, tmp_path / "scans" / "images", out=tmp_path / "masks", module=module)
+    assert ("Nothing was found" in "".join(capsys.readouterr())) == is_named

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, UTM, blob_set, blobs, cli, save, save_tiff, write
 from object_files import cell_set
+from slide_files import write_slide
 from volume_files import organs, save_volume, volume_set
 
 import maskwright
@@ -36,6 +37,9 @@ def folder(trained, tmp_path_factory):
     cell_set(folder / "cells", range(4))
     volume_set(folder / "scans")
     save_volume(folder / "new_scans" / "a.nii.gz", organs(9)[0])
+    for name in ("slides", "new_slides"):
+        (folder / name).mkdir()
+        write_slide(folder / name / "case1.svs", 512, square=64, tissue=1)
     blob_set(folder / "parts", values=(0, 255))
     for number, name in enumerate(("good", "ok", "normal", "clean")):
         save(folder / "more_parts" / "bad" / f"{number}.png", blobs(20 + number)[0])
@@ -43,6 +47,7 @@ def folder(trained, tmp_path_factory):
         save(folder / "parts" / "images" / f"{name}.png", blobs(number, classes=1)[0])
     save(folder / "part.png", blobs(9, classes=2)[0])
     sampled_scene(folder / "site")
+    (folder / "new_slides" / "case1.geojson").unlink()
     painted = ROOT / "tests" / "promises" / "format2" / "painted"
     shutil.copytree(painted / "painting", folder / "painted")
     shutil.copytree(painted / "images", folder / "photos")

@@ -148,13 +148,13 @@ def predict(
         if areas:
             say(f"The totals by class are in {out / 'areas.csv'}.")
         for name in dict.fromkeys(formats):
-            say(f"The files for {name} are in {out / name}.")
+            say(f"The files of --format {name} are in {out / name}.")
         if CountTable in outputs:
             _say_objects(done, predictor.target, out)
+        if areas:
+            say(f"The size of each class is in {out / 'areas.csv'}.")
         if summary:
-            say(
-                f"Verdicts and confidence by image are in {out / 'images.csv'}, and totals by folder in {out / 'folders.csv'}."
-            )
+            say(f"A row for each image is in {out / 'images.csv'}, and totals by folder in {out / 'folders.csv'}.")
     _raise_failures(jobs)
     unfamiliar = tuple(job.path for job in done if job.is_unfamiliar)
     return PredictResult(masks=masks, skipped=skipped, unfamiliar=unfamiliar)

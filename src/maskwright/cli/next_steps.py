@@ -169,7 +169,7 @@ def _after_predict(call: Invocation, result: Any) -> str:
             return f"{_PURPOSES[name]}: " + command_line("predict", *call.positional, **flags)
     if "slicer" in call.options.get("format", ()):
         return f"in 3D Slicer: open a volume, and drop its .seg.nrrd from {out / 'slicer'} on the window"
-    written = {"objects": "counts.csv", "summary": "images.csv", "areas": "areas.csv", "overlays": "overlays"}
+    written = {"summary": "images.csv", "objects": "counts.csv", "areas": "areas.csv", "overlays": "overlays"}
     return f"open {out / next((file for flag, file in written.items() if flag in call.options), '')}"
 
 

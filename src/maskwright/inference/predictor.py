@@ -58,6 +58,7 @@ _FAR_FROM_USUAL = 4
 Needed = Callable[[Window], bool] | None
 """Whether a tile holds a pixel that counts. None if all do."""
 NO_DATA = "An image has no data at all: each pixel is transparent, NaN or nodata. It gets no class, count or verdict."
+NOTHING_FOUND = "Nothing was found in these volumes, though no training volume was empty. Check them by eye."
 _UP_DOWN, _LEFT_RIGHT = -3, -2
 _BATCH_PIXELS = 1 << 20
 """One tile of the largest usual size, so that batches need no more memory. A GPU waits for Python on fewer."""
@@ -358,7 +359,9 @@ class Predictor:
         """
         predict = self._predict_volume if self.config.model.volume else partial(self._predict_image, needed=needed)
         remarks = self._remarks if remarks is None else remarks
-        has_data = False
+        has_data, training = False, self.config.training
+        lacks_class = bool(self.config.model.volume and training and not training.has_empty_images)
+        empty = 0 if self.config.classes.overlap else self.config.classes.background
         try:
             inspected = self._inspected.pop(image, None) or self._inspect(image)
             remarks += inspected.remarks
@@ -366,6 +369,7 @@ class Predictor:
                 prediction.unfamiliar = inspected.unfamiliar
                 indices = prediction.indices  # Decoding is what finds outputs that are not finite.
                 has_data = has_data or bool((indices != IGNORE).any())
+                lacks_class = lacks_class and not ((indices != empty) & (indices != IGNORE)).any()
                 yield prediction
         except FloatingPointError as error:
             raise FileError(
@@ -373,6 +377,8 @@ class Predictor:
             ) from None
         if not has_data and needed is None and not inspected.margin and not inspected.glass:
             remarks.append(InputWarning(image.path, NO_DATA))
+        elif lacks_class and needed is None:
+            remarks.append(InputWarning(image.path, NOTHING_FOUND))
 
     def unfamiliar(self, image: Raster, *, to_predict: bool) -> str | None:
         """As its predictions will have it. Unless the image is `to_predict`, its remarks wait for `print_warnings`."""

@@ -603,7 +603,7 @@ class ImageScores(Record):
             boundaries = [getattr(scores, metric) for metric in boundary_metrics for scores in image.boundaries]
             objects = [getattr(image.objects, metric, None) for metric in object_metrics]
             voxel = image.voxel_millilitres
-            millilitres = [voxel and voxel * getattr(image, side)[index] for side, index in volumes]
+            millilitres = [voxel and float(f"{voxel * getattr(image, side)[index]:.9g}") for side, index in volumes]
             overall = image.name, image.miou, image.accuracy, image.pixels
             yield (
                 *overall,

@@ -154,7 +154,7 @@ def _lines(label: str, total: int, done: int) -> Callable[..., None]:
         if now - shown >= interval and position > done:
             shown = now
             left = (now - started) / (position - done) * max(total - position, 0)
-            line = f"{label} {int(position)}/{total}, {duration(left)} left  {note}"
+            line = f"{label} {min(int(position), total)}/{total}, {duration(left)} left  {note}"
             print_line(line.rstrip(), sys.stderr)
 
     return advance

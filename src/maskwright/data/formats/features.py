@@ -31,6 +31,7 @@ class Layer(NamedTuple):
     """A code such as `EPSG:32633`, or WKT."""
     geometries: list[Geometry | None]
     rows: list[Row]
+    from_qupath: bool = False
 
 
 class Frame(NamedTuple):

@@ -45,11 +45,13 @@ def _read_geojson(file: Candidate, found: ShapeFile) -> Layer:
         features, crs = content, None
     else:
         features, crs = content.get("features", [content]), named_crs(content.get("crs"))
-    if not crs and (objects := qupath.sort_objects(features)):
+    objects = None if crs else qupath.sort_objects(features)
+    if objects:
         features = objects.labels
         _add_from_qupath(found, objects)
     geometries = [feature.get("geometry") for feature in features]
-    return Layer(file.path.stem, crs, geometries, [dict(feature.get("properties") or {}) for feature in features])
+    rows = [dict(feature.get("properties") or {}) for feature in features]
+    return Layer(file.path.stem, crs, geometries, rows, from_qupath=bool(objects))
 
 
 def _add_from_qupath(file: ShapeFile, objects: qupath.Sorted) -> None:
@@ -135,7 +137,7 @@ def _add_layer(file: ShapeFile, layer: Layer) -> None:
         rows += [row] * len(parts)
     if any("Polygon" not in geometry["type"] for geometry in geometries):
         notes.assume("Lines and points of vector files are drawn one pixel wide. Buffer them for wider labels.")
-    if geometries and not layer.crs:
+    if geometries and not layer.crs and not layer.from_qupath:
         notes.assume(
             "Features with no CRS are in degrees if they can be, and else in their image's CRS. "
             "On an image with no place on the map, they are in pixels."

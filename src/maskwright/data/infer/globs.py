@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -39,6 +40,8 @@ def select(root: Path, files: list[Path], pattern: str, flag: str) -> list[Path]
         chosen = _matching(files, root, target.relative_to(root).as_posix())
     if not chosen:
         remedy = "Give a folder or a quoted glob inside it."
+        if Path(pattern).exists() and not Path(pattern).is_absolute():
+            remedy = f"For the one in the working directory, pass {flag} {shlex.quote(os.path.abspath(pattern))}"
         raise MaskwrightError(f"{flag} {pattern!r} matches no file in {root}. {remedy}")
     return chosen
 
