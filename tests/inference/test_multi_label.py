@@ -100,7 +100,7 @@ def test_flags_and_objects_apply_to_each_class_by_itself(config, monkeypatch, th
         assert own[0].object_count == number > 1
         areas.append(mask.sum())
     evidence = parts[-1].evidence
-    assert (evidence.flagged, evidence.main_class) == (True, np.argmax(areas))
+    assert (evidence.flagged, evidence.main_class(beside_background=True)) == (True, np.argmax(areas))
     score = evidence.score(min_size or 0)
     for at, is_flagged in ((score - 1e-5, True), (score + 1e-5, False)):
         assert any(without_small(one >= at, min_size or 0).any() for one in np.moveaxis(chances, 2, 0)) == is_flagged

@@ -280,7 +280,8 @@ def test_an_ome_zarr_gets_a_label_image_with_its_scales(stand_in, tmp_path, vers
     attributes = {"ome": scales} if version == 3 else scales
     group = zarr.create_group(tmp_path / "a.ome.zarr", zarr_format=version, attributes=attributes)
     for level in range(3):
-        group.create_array(str(level), data=image[:, :: 2**level, :: 2**level])
+        pixels = image[:, :: 2**level, :: 2**level]
+        group.create_array(str(level), shape=pixels.shape, dtype=pixels.dtype)[:] = pixels
 
     run, _ = stand_in(bands=1)
     for overwrite, skipped in ((False, 0), (False, 1), (True, 0)):

@@ -145,8 +145,6 @@ def predict(
             say(f"The polygons for QuPath are in {out / FeatureOutput.name}.")
         elif polygons:
             say(f"The polygons are in {out / FeatureOutput.name}.")
-        if areas:
-            say(f"The totals by class are in {out / 'areas.csv'}.")
         for name in dict.fromkeys(formats):
             say(f"The files of --format {name} are in {out / name}.")
         if CountTable in outputs:

@@ -91,7 +91,7 @@ def test_one_class_is_refused_in_the_pages_own_words(start, in_this_process):
     client.stroke(1, (5, 5), (30, 5))
     job = finished(client, "train")["job"]
     assert (job["status"], "--" in job["said"]) == ("failed", False)
-    assert job["said"].endswith("leave class 1. Paint a stroke of another class, and train again.")
+    assert job["said"].endswith("have class 1. Paint a stroke of another class, and train again.")
 
 
 @pytest.mark.parametrize("is_late", [False, True])
