@@ -22,6 +22,8 @@ TOOLS = {
     "stardist": ("StarDist", "#c25700"),
     "monai": ("MONAI", "#c25700"),
 }
+MIN_SPAN = 10
+"""In points, so that noise does not look like a lead."""
 
 
 def curves(runs: Path, name: str) -> dict[str, list[tuple[float, float]]]:
@@ -42,6 +44,9 @@ def main(runs: Path, out: Path) -> None:
             axes.plot(*zip(*points, strict=True), "o-", color=color, markersize=4)
             axes.annotate(label, points[-1], (0, 6), textcoords="offset points", ha="center", color=color)
         axes.margins(y=0.25)
+        low, high = axes.get_ylim()
+        padding = max(MIN_SPAN - (high - low), 0) / 2
+        axes.set_ylim(low - padding, high + padding)
         axes.set(title=title, ylabel=f"Test {metric}", xlabel="Minutes on 2 CPU cores", xlim=(0, 6.2))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)

@@ -14,8 +14,6 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["ORT_DISABLE_TELEMETRY"] = "
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests run side by side.
 if "MASKWRIGHT_TEST_START_METHOD" in os.environ:  # As on macOS and Windows, with `spawn`.
     multiprocessing.set_start_method(os.environ["MASKWRIGHT_TEST_START_METHOD"], force=True)
-_STARTUP = str(Path(__file__).with_name("startup"))
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _STARTUP]))
 gc.set_threshold(100_000)  # With so many modules loaded, each full collection is slow.
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
