@@ -48,7 +48,9 @@ from maskwright.support.forks import in_processes
 from maskwright.support.threads import in_threads
 
 _SOUND_PAIRS_FOR_EACH_BLANK = 40
+"""With so many valid pairs for each bad one, a blank mask of the wrong size is only a warning."""
 _MAX_STRAY_FRACTION = 0.2
+"""If no more of the masks are downscaled, those are errors. If more are, they are upsampled."""
 _MAX_OVERHANG = 0.1
 _LABELS_MEASURED = 8
 

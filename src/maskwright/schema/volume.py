@@ -134,11 +134,11 @@ class VolumeSpec(Record):
     in_slices: bool = False
     """Whether a 2-D network takes the slices one by one. They then stay as far apart as they are."""
     thick_axes: tuple[Annotated[int, Field(ge=0, le=2)], ...] = ()
-    """As `thick_axes_of` the training volumes."""
+    """The axes across the training volumes' thick slices, the commonest first."""
     depth: Annotated[int, Field(ge=1, le=4096)] = 64
     """The slices in a tile of a 3-D network."""
     ct: tuple[Intensities | None, ...]
-    """For each band. None where each volume is standardised by its own values."""
+    """For each CT band, its clipping range, mean and standard deviation. None where each volume is z-scored alone."""
     usual_spacing: Spacing
     """Of the training volumes. It is assumed for a file that states none."""
     given_spacing: Spacing | None = None
@@ -146,7 +146,7 @@ class VolumeSpec(Record):
     is_placed: bool = True
     """Whether the training volumes said which way they lie."""
     may_have_itk_spacing: bool = False
-    """Up to format 2, ITK's spacing was taken: 1 mm for many DICOM files of frames, and some NRRD units as mm."""
+    """True up to format 2. A file gets ITK's spacing (1 mm for many multi-frame DICOMs) if the model trained on that."""
 
     @property
     def assumed_spacing(self) -> Spacing:
