@@ -9,9 +9,10 @@ from scipy.stats import mannwhitneyu
 
 import maskwright
 from maskwright import MaskwrightError
+from maskwright.schema.counts import ImageCounts, ImageScores, ObjectCounts
 from maskwright.schema.results import MetricDifference
 from maskwright.schema.run_folder import Run
-from maskwright.schema.scores import ImageCounts, ImageScores, ObjectCounts, Scores
+from maskwright.schema.scores import Scores
 from maskwright.scoring.matching import object_scores
 from maskwright.scoring.verdict_differences import Judged, verdict_differences
 
@@ -54,7 +55,7 @@ def test_one_class_on_a_background_leads_with_its_own_iou(tmp_path):
         save(tmp_path / folder / "a.png", np.pad(np.full((4, width), 255, np.uint8), [(8, 8), (8, 12 - width)]))
     scores = maskwright.score(tmp_path / "predicted", tmp_path / "truth")
     unseen = scores.replace(split="train", held_out=True, note="Held out.")
-    assert unseen.summary == "Foreground IoU 25.0 on 1 held-out image."
+    assert unseen.text.summary == "Foreground IoU 25.0 on 1 held-out image."
     assert "foreground Dice 40.0" in str(scores)
 
 

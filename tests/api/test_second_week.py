@@ -15,8 +15,8 @@ from maskwright import MaskwrightError
 from maskwright.models.segmenter import Segmenter
 from maskwright.models.starting_weights import StartingWeights
 from maskwright.schema.classes import Class
+from maskwright.schema.counts import ImageCounts
 from maskwright.schema.run_record import DataRecord
-from maskwright.schema.scores import ImageCounts
 from maskwright.scoring.intervals import paired_differences
 
 
@@ -53,7 +53,7 @@ def test_a_model_away_from_its_run_is_held_out_only_where_its_training_images_ar
     moved = shutil.copytree(tuned.run / "model", tmp_path / "moved")
     for scores in (tuned.scores, maskwright.evaluate(alone, data), maskwright.evaluate(moved, data)):
         assert scores.held_out is None
-        assert "Not known to be held out" in scores.summary
+        assert "Not known to be held out" in scores.text.summary
 
 
 @pytest.mark.slow

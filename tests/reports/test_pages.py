@@ -21,10 +21,11 @@ from maskwright.apps.serve.app import make_app
 from maskwright.io.colors import class_colors
 from maskwright.reports.charts import curves
 from maskwright.reports.examples import save_examples
+from maskwright.schema.counts import ImageScores
 from maskwright.schema.plan import Plan
 from maskwright.schema.results import Pick, Review, Suspect
 from maskwright.schema.run_folder import Run
-from maskwright.schema.scores import ImageScores, Scores
+from maskwright.schema.scores import Scores
 
 NAMES = ["<b>", "=1+1", "</td><script>alert(1)</script>"]
 

@@ -12,7 +12,7 @@ import maskwright
 from maskwright.inference.postprocessing import PostProcessing, Wanted, mask_parts
 from maskwright.inference.predictor import Predictor
 from maskwright.io.raster import ArrayRaster
-from maskwright.schema.scores import ImageCounts
+from maskwright.schema.counts import ImageCounts
 from maskwright.scoring.calibration import BINS, auroc, calibration, fit_temperature, reliability
 from maskwright.scoring.verdicts import FINE_THRESHOLDS, at_miss_rate
 

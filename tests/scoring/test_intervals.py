@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from simulation import coverage, images
 
-from maskwright.schema.scores import ImageCounts
+from maskwright.schema.counts import ImageCounts
 from maskwright.scoring.intervals import by_group, intervals, overall
 
 pytestmark = pytest.mark.slow

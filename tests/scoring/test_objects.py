@@ -13,7 +13,7 @@ from torchmetrics.functional.detection import panoptic_quality
 
 import maskwright
 from maskwright.schema.classes import IGNORE
-from maskwright.schema.scores import Fate, ImageCounts
+from maskwright.schema.counts import Fate, ImageCounts
 from maskwright.scoring.matching import InstanceMatcher, Numbers
 from maskwright.scoring.verdicts import verdicts
 

@@ -133,7 +133,7 @@ def test_folds_score_every_image_once_by_a_model_that_never_saw_it(data, tmp_pat
     monkeypatch.setattr(Loop, "train", watch)
     scores = train(data, out=tmp_path / "run", model="tiny", steps=5, folds=3).scores
     assert len(scores.folds) == 3
-    assert f"mIoU {100 * min(scores.folds):.1f} to {100 * max(scores.folds):.1f} by fold" in scores.summary
+    assert f"mIoU {100 * min(scores.folds):.1f} to {100 * max(scores.folds):.1f} by fold" in scores.text.summary
     assert scores.held_out is True
     assert np.sum(scores.confusion) == 6 * 40 * 48
     assert sorted(name for fold in seen[1:] for name in seen[0] - fold) == sorted(seen[0])

@@ -12,23 +12,13 @@ from maskwright.errors import FileError, MaskwrightError, some
 from maskwright.reports.pages import check_replaceable, write_comparison
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.classes import IGNORE
+from maskwright.schema.counts import ImageCounts, ImageScores, classes_in, measure
+from maskwright.schema.metrics import AUROC, CASE_DICE, FOREGROUND_IOU, MIOU, OBJECT_F1, percent
 from maskwright.schema.plan import Plan
 from maskwright.schema.results import ClassDifference, CompareResult, Difference, MetricDifference, is_clear
 from maskwright.schema.run_folder import Run
 from maskwright.schema.run_record import DataRecord
-from maskwright.schema.scores import (
-    AUROC,
-    CASE_DICE,
-    FOREGROUND_IOU,
-    MIOU,
-    OBJECT_F1,
-    ImageCounts,
-    ImageScores,
-    Scores,
-    classes_in,
-    measure,
-    percent,
-)
+from maskwright.schema.scores import Scores
 from maskwright.scoring.intervals import paired_differences
 from maskwright.scoring.verdict_differences import Judged, verdict_differences
 from maskwright.scoring.verdicts import with_labels
@@ -229,7 +219,7 @@ def _compared(
     )
 
     for difference in differences:
-        say(f"{difference.run} against {first.path}, on {first.scores.scored.replace('held-out ', '')}:")
+        say(f"{difference.run} against {first.path}, on {first.scores.text.scored.replace('held-out ', '')}:")
         rows: list[tuple[str, float | None, float | None, str]] = [
             (one.name, one.first, one.value, one.in_words) for one in difference.metrics
         ]
@@ -263,5 +253,5 @@ def _caveats(scored: Sequence[_Scored], result: CompareResult) -> list[str]:
     return [
         *(f"{text}: {some(names)}." for text, names in named.items() if names),
         *(f"warning: {one.path}: {one.scores.leak}" for one in scored if one.scores.leak),
-        f"The intervals cover the sampling of images, not the variation between training runs. {scored[0].scores.caveat}".rstrip(),
+        f"The intervals cover the sampling of images, not the variation between training runs. {scored[0].scores.text.caveat}".rstrip(),
     ]

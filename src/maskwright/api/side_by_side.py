@@ -21,9 +21,10 @@ from maskwright.inference.predictor import Predictor
 from maskwright.io.previews import as_layer, class_mask
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import IGNORE, Classes, same_classes
+from maskwright.schema.counts import ImageScores
 from maskwright.schema.run_record import DataRecord, model_to_score
 from maskwright.schema.sample import Sample
-from maskwright.schema.scores import ImageScores, Scores
+from maskwright.schema.scores import Scores
 from maskwright.scoring.counting import count_samples
 from maskwright.scoring.provenance import described
 from maskwright.support.console import say

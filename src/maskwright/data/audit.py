@@ -19,7 +19,7 @@ from maskwright.io.sides import no_larger_than
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE, LOWEST_SPREAD_LEVEL, Class, Classes, code_of
 from maskwright.schema.sample import GAP, Sample
-from maskwright.schema.scores import of_absent
+from maskwright.schema.score_text import of_absent
 from maskwright.schema.window import middle
 
 _RARE_FRACTION = 1e-4

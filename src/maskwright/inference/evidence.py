@@ -12,8 +12,9 @@ from maskwright.io.masks import number_regions
 from maskwright.io.raster import Raster
 from maskwright.io.scratch import Scratch
 from maskwright.io.volume import shape_of
-from maskwright.schema.classes import IGNORE, Classes
-from maskwright.schema.scores import is_flagged
+from maskwright.models.targets import Target
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.counts import is_flagged
 from maskwright.support.arrays import beside, on_host
 
 if TYPE_CHECKING:
@@ -28,14 +29,14 @@ _FOREGROUND = np.dtype([("probability", np.float32), ("index", np.int16)])
 class Evidence:
     """`watch` all of an image's predictions, `add_mask` each part of its post-processed mask, and then ask."""
 
-    def __init__(self, image: Raster, classes: Classes, *, with_regions: bool = False) -> None:
+    def __init__(self, image: Raster, target: Target, *, with_regions: bool = False) -> None:
         self.unfamiliar: str | None = None
         """As a Prediction has it."""
-        self._overlap, self._shape, self._whole = classes.overlap, shape_of(image), image.whole
-        self._background = len(classes) if classes.overlap else classes.background
-        self._predicted, self._right, self._true = np.zeros((3, classes.counted))
+        self._target, self._shape, self._whole = target, shape_of(image), image.whole
+        self._background = target.classes.empty_entry
+        self._predicted, self._right, self._true = np.zeros((3, target.classes.counted))
         """Pixels, as `Classes.by_class` has them. The last two are as many as the probabilities expect."""
-        self._peaks = np.zeros(len(classes) if classes.overlap else 1)
+        self._peaks = np.zeros(target.class_axis or 1)
         """The highest probability of foreground: in the image, or in the layer of each of the classes that overlap."""
         self._layers = None
         if with_regions and self._background != IGNORE and image.whole.area <= MAX_PIXELS:
@@ -54,25 +55,18 @@ class Evidence:
         self._true[: len(shown)] += on_host(shown.sum((1, 2)))
         if self._background == IGNORE:
             return
-        layers = on_host(shown) if self._overlap else ((1 - prediction.background()) * has_data)[None]
+        layers = self._target.foreground(probabilities) * has_data
         self._peaks = np.maximum(self._peaks, layers.max((1, 2)))
         if self._layers:
             pixels = np.zeros(layers.shape[1:], _FOREGROUND)
-            if not self._overlap:
-                pixels["index"] = prediction.target.likeliest_other(probabilities)
+            pixels["index"] = self._target.likeliest_other(probabilities)
             for layer, foreground in enumerate(layers):
                 pixels["probability"] = foreground
                 self._layers.below(layer * self._whole.height).write(prediction.window, pixels)
 
     def add_mask(self, part: "Part") -> None:
-        if self._overlap:
-            inside = part.indices > 0
-            self._predicted += [*inside.sum((1, 2)), (part.indices.max(0) == 0).sum()]
-            self._right[:-1] += (part.confidence * inside).sum((1, 2)) / 100
-            return
-        bins, classes = (part.indices + 1).ravel(), len(self._true)
-        self._predicted += np.bincount(bins, minlength=classes + 1)[1:]
-        self._right += np.bincount(bins, part.confidence.ravel(), classes + 1)[1:] / 100
+        self._predicted += self._target.count_pixels(part.indices)
+        self._right += self._target.count_pixels(part.indices, part.confidence) / 100
 
     @property
     def _highest(self) -> float:

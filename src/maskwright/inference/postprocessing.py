@@ -18,7 +18,7 @@ from maskwright.io.images import missing_in, read_pixels
 from maskwright.io.pyramid import Level
 from maskwright.io.raster import Raster
 from maskwright.io.scratch import Scratch, SparseArray, SparseScratch
-from maskwright.models.targets import LEVELS, Target
+from maskwright.models.targets import LEVELS, Target, target_of
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
 from maskwright.schema.window import Window, window_of
@@ -222,7 +222,7 @@ def mask_parts(
     """An image's mask after post-processing."""
     settings, evidence = postprocessing.settings(config, zoom_for(image, config)), None
     if wanted.evidence:
-        evidence = Evidence(image, config.classes, with_regions=settings.min_size > 1)
+        evidence = Evidence(image, target_of(config), with_regions=settings.min_size > 1)
         predictions, wanted = evidence.watch(predictions), wanted._replace(confidence=True)
     if wanted.objects or settings.drops_instances:
         parts = _with_instances(predictions, image, config, settings, wanted)

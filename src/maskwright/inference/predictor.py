@@ -361,7 +361,7 @@ class Predictor:
         remarks = self._remarks if remarks is None else remarks
         has_data, training = False, self.config.training
         lacks_class = bool(self.config.model.volume and training and not training.has_empty_images)
-        empty = 0 if self.config.classes.overlap else self.config.classes.background
+        empty = self.config.classes.empty_label
         try:
             inspected = self._inspected.pop(image, None) or self._inspect(image)
             remarks += inspected.remarks

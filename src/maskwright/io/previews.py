@@ -45,7 +45,9 @@ def as_layer(mask: np.ndarray) -> np.ndarray:
 
 
 def class_mask(layer: np.ndarray, index: int) -> np.ndarray:
-    """One class of a layer of bits: 1, 0 or IGNORE."""
+    """One class of a layer of either kind: 1, 0 or IGNORE."""
+    if layer.ndim == 2:
+        return np.where(layer < 0, np.int8(IGNORE), layer == index)
     byte, bit = divmod(index + 1, 8)
     return np.where(layer[..., 0] < 0, np.int8(IGNORE), (layer[..., byte] >> (7 - bit)) & 1)
 

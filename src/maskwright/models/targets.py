@@ -7,15 +7,14 @@ as a tensor or a NumPy array. Only the losses import torch.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import cv2
 import numpy as np
 
-from maskwright.confusion import ConfusionCounts, MultiLabelCounts
+from maskwright.confusion import ConfusionCounts, Metrics, MultiLabelCounts
 from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.volume import Spacing
@@ -108,6 +107,11 @@ class Target(ABC):
     def channels(self) -> int:
         return sum(self.outputs.values())
 
+    @property
+    def class_axis(self) -> tuple[int, ...]:
+        """What the shape of a mask or of its confidence starts with, before the image's own axes."""
+        return ()
+
     def class_logits(self, outputs: Array, dim: int = 0) -> Array:
         """The outputs without the extra channels."""
         return (
@@ -170,11 +174,13 @@ class Target(ABC):
     def background(self, probabilities: Array) -> np.ndarray:
         """Each pixel's probability of being background, or of lacking each of the classes that overlap."""
 
+    @abstractmethod
+    def foreground(self, probabilities: Array) -> np.ndarray:
+        """[layers, ...]: each pixel's probability of not being background, or of having each of the classes that overlap."""
+
+    @abstractmethod
     def likeliest_other(self, probabilities: Array) -> np.ndarray:
-        """Each pixel's class if it is not background. Only for classes that have one."""
-        others = copied(probabilities)
-        others[self.classes.background] = -1
-        return checked(argmax(others))
+        """Each pixel's class in a layer of `foreground`, if it is not background. Only for classes that have one."""
 
     @abstractmethod
     def confidence(self, probabilities: Array, mask: np.ndarray) -> np.ndarray:
@@ -189,6 +195,18 @@ class Target(ABC):
     @abstractmethod
     def confusion_matrix(self) -> ConfusionCounts:
         """An empty one, which counts masks as `decode` gives them against labels."""
+
+    @abstractmethod
+    def count_pixels(self, mask: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """Those of a mask, or the sums of their `weights`, in the entries of `Classes.by_class`."""
+
+    @abstractmethod
+    def leave_out(self, mask: np.ndarray, classes: Collection[int]) -> None:
+        """Make the mask IGNORE wherever it speaks of these classes."""
+
+    def labelled_by_class(self, metrics: Metrics) -> tuple[int, ...]:
+        """The pixels at which each class is known to be there or not. Empty if those are the same for all."""
+        return ()
 
 
 class ClassTarget(Target):
@@ -254,11 +272,25 @@ class ClassTarget(Target):
     def background(self, probabilities: Array) -> np.ndarray:
         return on_host(probabilities[self.classes.background])
 
+    def foreground(self, probabilities: Array) -> np.ndarray:
+        return 1 - self.background(probabilities)[None]
+
+    def likeliest_other(self, probabilities: Array) -> np.ndarray:
+        others = copied(probabilities)
+        others[self.classes.background] = -1
+        return checked(argmax(others))
+
     def confidence(self, probabilities: Array, mask: np.ndarray) -> np.ndarray:
         return chosen(probabilities, mask.clip(min=0))
 
     def confusion_matrix(self) -> ConfusionCounts:
         return ConfusionCounts(len(self.classes), ignore_index=IGNORE)
+
+    def count_pixels(self, mask: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount((mask + 1).ravel(), None if weights is None else weights.ravel(), len(self.classes) + 1)[1:]
+
+    def leave_out(self, mask: np.ndarray, classes: Collection[int]) -> None:
+        mask[np.isin(mask, list(classes))] = IGNORE
 
 
 class InstanceTarget(ClassTarget):
@@ -290,11 +322,19 @@ class MultiLabelTarget(Target):
 
     thresholds: tuple[float, ...] | None = None
     """Of each class's probability. None is 0.5."""
+    _tables: dict[torch.device, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
     is_multi_label = True
+
+    @property
+    def class_axis(self) -> tuple[int, ...]:
+        return (len(self.classes),)
 
     def _members(self, device: torch.device) -> Tensor:
         """float32 [classes, 1 + label indices], whose first column is for IGNORE."""
-        return _members_on(device, self.classes.membership.tobytes(), len(self.classes))
+        if device not in self._tables:  # It is copied there once, since a CUDA graph cannot record that.
+            table = np.roll(self.classes.membership, 1, 0).T.astype(np.float32, order="C")
+            self._tables[device] = to_device(table, device)
+        return self._tables[device]
 
     def multi_hot(self, labels: Tensor) -> Tensor:
         """float32 [batch, classes, ...], and 0 where there is no label."""
@@ -370,12 +410,30 @@ class MultiLabelTarget(Target):
     def background(self, probabilities: Array) -> np.ndarray:
         return 1 - on_host(probabilities)
 
+    def foreground(self, probabilities: Array) -> np.ndarray:
+        return on_host(probabilities)
+
+    def likeliest_other(self, probabilities: Array) -> np.ndarray:
+        return np.zeros(probabilities.shape[1:], np.int16)
+
     def confidence(self, probabilities: Array, mask: np.ndarray) -> np.ndarray:
         probabilities = on_host(probabilities)
         return np.where(mask > 0, probabilities, 1 - probabilities)
 
     def confusion_matrix(self) -> ConfusionCounts:
         return MultiLabelCounts(len(self.classes), IGNORE, self.classes.masks)
+
+    def count_pixels(self, mask: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """A pixel with no class has no weight of its own."""
+        if weights is None:
+            return np.append((mask > 0).sum((1, 2)), (mask.max(0) == 0).sum())
+        return np.append((weights * (mask > 0)).sum((1, 2)), 0)
+
+    def leave_out(self, mask: np.ndarray, classes: Collection[int]) -> None:
+        mask[list(classes)] = IGNORE
+
+    def labelled_by_class(self, metrics: Metrics) -> tuple[int, ...]:
+        return tuple(metrics.counts.sum((1, 2)).tolist())
 
 
 def distance_loss(logits: Tensor, distances: Tensor, labels: Tensor) -> Tensor:
@@ -399,27 +457,24 @@ def _dice_loss(overlap: Tensor, predicted_area: Tensor, true_area: Tensor) -> Te
     return ((1 - dice) * is_present).sum() / is_present.sum().clamp(min=1)
 
 
-@lru_cache(maxsize=8)
-def _members_on(device: torch.device, membership: bytes, classes: int) -> Tensor:
-    """It is copied there once, since a CUDA graph cannot record that."""
-    table = np.frombuffer(membership, bool).reshape(-1, classes)
-    return to_device(np.roll(table, 1, 0).T.astype(np.float32, order="C"), device)
-
-
 def _one_where_labelled(labels: Tensor) -> Tensor:
     """And 0 elsewhere, as float32. A comparison is several times as slow."""
     return (labels - IGNORE).clamp(max=1).float()
 
 
-def target_for(classes: Classes, *, instances: bool = False) -> Target:
+def target_for(
+    classes: Classes, *, instances: bool = False, temperature: float = 1.0, thresholds: tuple[float, ...] | None = None
+) -> Target:
     """The target of a model or of a set of labels. The two may differ: any model is scored as its labels ask."""
     if classes.overlap:
-        return MultiLabelTarget(classes)
-    return InstanceTarget(classes) if instances else ClassTarget(classes)
+        return MultiLabelTarget(classes, temperature, thresholds)
+    return (InstanceTarget if instances else ClassTarget)(classes, temperature)
 
 
 def target_of(config: ModelConfig) -> Target:
-    temperature = config.temperature or 1.0
-    if config.classes.overlap:
-        return MultiLabelTarget(config.classes, temperature, config.thresholds)
-    return replace(target_for(config.classes, instances=config.model.objects), temperature=temperature)
+    return target_for(
+        config.classes,
+        instances=config.model.objects,
+        temperature=config.temperature or 1.0,
+        thresholds=config.thresholds,
+    )

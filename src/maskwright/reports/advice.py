@@ -13,12 +13,7 @@ import numpy as np
 
 from maskwright.data.formats.painting import PaintFolder
 from maskwright.errors import FileError, count
-from maskwright.schema.painting import Painting
-from maskwright.schema.plan import Plan
-from maskwright.schema.request import AUTO
-from maskwright.schema.run_folder import Run
-from maskwright.schema.run_record import DataRecord
-from maskwright.schema.scores import (
+from maskwright.schema.metrics import (
     AUROC,
     CASE_DICE,
     FALSE_ALARM_RATE,
@@ -26,10 +21,14 @@ from maskwright.schema.scores import (
     MIOU,
     MISS_RATE,
     OBJECT_F1,
-    Scores,
-    Verdicts,
     percent,
 )
+from maskwright.schema.painting import Painting
+from maskwright.schema.plan import Plan
+from maskwright.schema.request import AUTO
+from maskwright.schema.run_folder import Run
+from maskwright.schema.run_record import DataRecord
+from maskwright.schema.scores import Scores, Verdicts
 from maskwright.support.console import command_line
 
 DEFINITIONS = {
@@ -83,16 +82,16 @@ class Step(NamedTuple):
 def verdict(scores: Scores) -> list[str]:
     """The scores in a few sentences, from a grade."""
     if scores.verdicts and scores.leads_with_verdicts:
-        return [scores.verdict_line, *_better_flags(scores.verdicts)]
+        return [scores.text.verdict_line, *_better_flags(scores.verdicts)]
     if scores.headline.value is None:
         return ["These images have no labelled pixel, so there is no score."]
-    return [*_grade(scores), *_weakest_class(scores), *filter(None, [scores.absent])]
+    return [*_grade(scores), *_weakest_class(scores), *filter(None, [scores.text.absent])]
 
 
 def _grade(scores: Scores) -> Iterator[str]:
     lead, objects = scores.headline, scores.objects
     if scores.held_out is False:
-        yield f"On labels that it trained on, the model has {lead.short}. That says little about new {scores.noun}s."
+        yield f"On labels that it trained on, the model has {lead.short}. That says little about new {scores.text.noun}s."
         return
     if np.mean([not item.pixels for item in scores.classes]) >= _TOO_MANY_ABSENT:
         yield "Too many classes have no scored labels, so the masks get no grade. Label every class in more images."
@@ -105,18 +104,18 @@ def _grade(scores: Scores) -> Iterator[str]:
     if is_helped_by_background:
         graded = float(np.mean(ious))
     if scores.verdicts and _are_often_wrong(scores.verdicts):
-        yield f"The model often gets the wrong verdict on whether there is anything to find. {scores.verdict_line}"
+        yield f"The model often gets the wrong verdict on whether there is anything to find. {scores.text.verdict_line}"
         yield from _better_flags(scores.verdicts)
     else:
         yield next(text for least, text in (_OBJECT_GRADES if lead.name == OBJECT_F1 else _GRADES) if graded >= least)
         if scores.verdicts:
-            yield scores.verdict_line
+            yield scores.text.verdict_line
     if is_helped_by_background:
         yield f"Without the background, the mean IoU is {percent(graded)}."
     if objects and objects.recall is not None and objects.precision is not None:
         yield f"It finds {objects.recall:.0%} of the objects, and {objects.precision:.0%} of those that it counts are right."
     if lead.span:
-        yield f"Over many more {scores.part_kind or scores.noun}s like these, expect its {lead.name} to be {lead.span}."
+        yield f"Over many more {scores.part_kind or scores.text.noun}s like these, expect its {lead.name} to be {lead.span}."
 
 
 def _are_often_wrong(verdicts: Verdicts) -> bool:
@@ -154,19 +153,21 @@ def _weakest_class(scores: Scores) -> Iterator[str]:
 
 def basis(scores: Scores, record: DataRecord, plan: Plan) -> str:
     if not scores.held_out:
-        return f"The score is from {scores.scored}. {scores.remarks}"
+        return f"The score is from {scores.text.scored}. {scores.text.remarks}"
     images = record.trained_on(refitted=plan.stages[-1].refit and scores.split == "test")
     number = plan.steps if plan.model.detects_anomalies else len(images)  # A step of a memory bank is an image.
-    learned = "the other labels" if scores.parts else count(number, f"other {scores.noun}")
+    learned = "the other labels" if scores.parts else count(number, f"other {scores.text.noun}")
     how = f"The model had learned from {learned}, and never from these."
     if scores.folds:
         how = "They were dealt into folds, and each fold was predicted by a model that had learned from the others."
-    reach = scores.reach or f"So the score is an estimate for new {scores.noun}s of the same kind." * (not scores.leak)
-    return f"Predictions were compared with your labels of {scores.scored}. {how} {reach} {scores.remarks}"
+    reach = scores.text.reach or f"So the score is an estimate for new {scores.text.noun}s of the same kind." * (
+        not scores.leak
+    )
+    return f"Predictions were compared with your labels of {scores.text.scored}. {how} {reach} {scores.text.remarks}"
 
 
 def next_steps(run: Run, record: DataRecord, plan: Plan, scores: Scores) -> Iterator[Step]:
-    folder, request, nouns = Path(os.path.abspath(run.folder)), record.request, f"{scores.noun}s"
+    folder, request, nouns = Path(os.path.abspath(run.folder)), record.request, f"{scores.text.noun}s"
     painting, images = painting_of(Path(record.root)) or (None, None)
     is_own_code = request.custom_model or request.custom_loss or request.custom_augment
     is_good = verdict(scores)[0] in (_GRADES[0][1], _OBJECT_GRADES[0][1])
@@ -182,7 +183,7 @@ def next_steps(run: Run, record: DataRecord, plan: Plan, scores: Scores) -> Iter
             f"with the fewest false alarms at a miss rate of {_MISS_RATE:.0%}:"
         )
         yield Step(text, command_line("evaluate", folder, "PARTS", miss_rate=_MISS_RATE))
-    elif scores.caveat or not scores.held_out:
+    elif scores.text.caveat or not scores.held_out:
         yield Step(f"Label more {nouns}, and train again. That gives a better model, and a score to rely on.")
     has_enough = len(record.trained_on(refitted=False)) >= _MIN_REVIEWED
     if could_improve and has_enough and not (painting or plan.model.volume or plan.model.downsample):

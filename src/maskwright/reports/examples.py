@@ -16,8 +16,8 @@ from maskwright.io.previews import class_map, preview_of
 from maskwright.io.sides import apart_from, inside
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE
+from maskwright.schema.counts import Fate
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.scores import Fate
 from maskwright.schema.splits import SpatialSplit
 from maskwright.support.files import atomic, check_version
 

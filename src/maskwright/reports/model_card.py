@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from maskwright.errors import count
+from maskwright.schema.metrics import percent
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.run_folder import MODEL_README, README_START, is_own_readme
-from maskwright.schema.scores import Scores, percent
+from maskwright.schema.scores import Scores
 from maskwright.support.files import atomic
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$]")
@@ -78,5 +79,6 @@ def _class_table(config: ModelConfig, scores: Scores | None) -> str:
 def _scores(scores: Scores | None) -> str:
     if scores is None or not scores.held_out:
         return "There is no held-out score."
-    lines = scores.summary, scores.objects, scores.verdict_line, scores.leak, scores.reach, scores.caveat
+    text = scores.text
+    lines = text.summary, scores.objects, text.verdict_line, scores.leak, text.reach, text.caveat
     return " ".join(_text(line) for line in lines if line)

@@ -30,24 +30,14 @@ from maskwright.reports.examples import (
 )
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import Classes, rgb_as_hex
+from maskwright.schema.counts import ImageCounts, ImageScores, classes_in, measure
+from maskwright.schema.metrics import CASE_DICE, FOREGROUND_IOU, MIOU, OBJECT_F1, Metric, percent
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import Plan
 from maskwright.schema.results import CompareResult, Review, Throughput
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.run_record import DataRecord
-from maskwright.schema.scores import (
-    CASE_DICE,
-    FOREGROUND_IOU,
-    MIOU,
-    OBJECT_F1,
-    ImageCounts,
-    ImageScores,
-    Metric,
-    Scores,
-    classes_in,
-    measure,
-    percent,
-)
+from maskwright.schema.scores import Scores
 from maskwright.support.console import command_line
 from maskwright.support.files import atomic
 
@@ -173,7 +163,7 @@ def _examples(run: Run, scores: Scores, colors: np.ndarray) -> dict[str, list[di
     examples = [_example(image, Metric(metric, own[image.name]), stored[image.name], colors) for image in images]
     half = math.ceil(len(examples) / 2)
     worst, best = examples[:half], examples[half:]
-    noun = images[0].part_of.kind if images[0].part_of else scores.noun
+    noun = images[0].part_of.kind if images[0].part_of else scores.text.noun
     return {f"Worst {noun}s": worst, f"Best {noun}s": best[::-1]}
 
 

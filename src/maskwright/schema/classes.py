@@ -161,6 +161,11 @@ class Classes(Record):
         """How many entries `by_class` gives."""
         return len(self) + self.overlap
 
+    @property
+    def empty_entry(self) -> int:
+        """The entry of `by_class` for the pixels that hold nothing. IGNORE if there is none."""
+        return len(self) if self.overlap else self.background
+
     def where(self, labels: np.ndarray, index: int) -> np.ndarray:
         """Which pixels `by_class` counts in this entry."""
         if not self.overlap:

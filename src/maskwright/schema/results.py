@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from maskwright.schema.metrics import ERROR_RATES, Interval
 from maskwright.schema.plan import Plan
 from maskwright.schema.record import Record
-from maskwright.schema.scores import ERROR_RATES, Interval, Scores
+from maskwright.schema.scores import Scores
 
 
 class Throughput(Record):

@@ -8,16 +8,9 @@ import numpy as np
 
 from maskwright.models.targets import Target
 from maskwright.schema.classes import IGNORE, has_sure_background
-from maskwright.schema.scores import (
-    CASE_DICE,
-    Boundaries,
-    ClassScore,
-    ImageCounts,
-    ImageScores,
-    Interval,
-    Scores,
-    are_anomalies,
-)
+from maskwright.schema.counts import ImageCounts, ImageScores
+from maskwright.schema.metrics import CASE_DICE, Interval
+from maskwright.schema.scores import Boundaries, ClassScore, Scores, are_anomalies
 from maskwright.scoring.boundaries import mean_boundaries
 from maskwright.scoring.calibration import BINS, calibration
 from maskwright.scoring.intervals import by_group, class_iou, class_mean, intervals, overall, ratio, sum_by_group

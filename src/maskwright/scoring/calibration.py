@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from maskwright.schema.scores import MIN_GROUPS, Calibration, ImageCounts
+from maskwright.schema.counts import ImageCounts
+from maskwright.schema.metrics import MIN_GROUPS
+from maskwright.schema.scores import Calibration
 from maskwright.support.arrays import softmax
 
 BINS = 15

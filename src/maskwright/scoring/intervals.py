@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskwright.schema.scores import ENOUGH_GROUPS, MIN_GROUPS, MIOU, ImageCounts, Interval
+from maskwright.schema.counts import ImageCounts
+from maskwright.schema.metrics import ENOUGH_GROUPS, MIN_GROUPS, MIOU, Interval
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 """From sums of groups, [sums, ...], to [sums, values]."""

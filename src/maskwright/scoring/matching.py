@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.schema.classes import IGNORE
-from maskwright.schema.scores import Fate, ImageCounts, ObjectCounts, ObjectScores
+from maskwright.schema.counts import Fate, ImageCounts, ObjectCounts
+from maskwright.schema.scores import ObjectScores
 from maskwright.scoring.intervals import intervals, ratio, sum_by_group
 
 _PART_BITS = 16

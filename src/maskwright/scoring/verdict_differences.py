@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskwright.schema.metrics import AUROC, ERROR_RATES, MIN_GROUPS
 from maskwright.schema.results import MetricDifference, is_clear
-from maskwright.schema.scores import AUROC, ERROR_RATES, MIN_GROUPS
 from maskwright.scoring.intervals import intervals, ratio, sum_by_group
 
 

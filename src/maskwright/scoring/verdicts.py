@@ -9,8 +9,10 @@ import numpy as np
 from maskwright.errors import MaskwrightError
 from maskwright.inference.evidence import MAX_PIXELS
 from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.counts import ImageCounts, is_flagged
+from maskwright.schema.metrics import Interval
 from maskwright.schema.sample import Sample
-from maskwright.schema.scores import ImageCounts, Interval, OperatingPoint, Verdict, Verdicts, is_flagged
+from maskwright.schema.scores import OperatingPoint, Verdict, Verdicts
 from maskwright.scoring.calibration import auroc
 
 THRESHOLDS = (0.5, 0.7, 0.3, 0.9, 0.1, 0.97, 0.99, 0.999)
@@ -27,8 +29,7 @@ def has_trade_off(samples: Sequence[Sample], classes: Classes) -> bool:
         return False
 
     def holds(sample: Sample) -> bool | None:
-        background = len(sample.pixels) - 1 if classes.overlap else classes.background
-        return sample.sources.has_image_level_label or is_flagged(sample.pixels, background)
+        return sample.sources.has_image_level_label or is_flagged(sample.pixels, classes.empty_entry)
 
     return {True, False} <= set(map(holds, samples))
 

@@ -26,13 +26,15 @@ from maskwright.planning.profile import typical_size
 from maskwright.reports.examples import save_examples, scene_layers
 from maskwright.reports.pages import write_report
 from maskwright.schema.catalog import Catalog
+from maskwright.schema.counts import ImageScores, classes_in, measure
+from maskwright.schema.metrics import percent
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import PRECISION_NAMES, Plan
 from maskwright.schema.results import Throughput
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.run_record import DataRecord, model_to_score
 from maskwright.schema.sample import Sample
-from maskwright.schema.scores import ImageScores, Scores, classes_in, measure, percent
+from maskwright.schema.scores import Scores
 from maskwright.scoring.accumulator import ScoreAccumulator
 from maskwright.scoring.counting import count_samples, target_of_labels
 from maskwright.scoring.provenance import described, flattery, is_held_out, of_sparse_labels, related_among

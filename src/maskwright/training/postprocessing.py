@@ -9,8 +9,8 @@ import numpy as np
 from maskwright.inference.postprocessing import Prediction
 from maskwright.inference.watershed import BasinGraph, find_basins, number_instances
 from maskwright.schema.classes import IGNORE
+from maskwright.schema.counts import f1_score
 from maskwright.schema.model_config import PostProcessingConfig
-from maskwright.schema.scores import f1_score
 from maskwright.scoring.matching import InstanceMatcher, Numbers
 
 THRESHOLDS = (None, 0.35, 0.65)

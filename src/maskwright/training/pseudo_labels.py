@@ -98,11 +98,12 @@ def with_self_training(
     The head labels those where it is confident, with its weights as they are at that step. It must then give the same
     answer with half of the features dropped.
     """
+    target = model.target
     for step, known, unknown in zip(steps, labelled, unlabelled, strict=True):
         assert unknown.tokens is not None
         with torch.no_grad(), computing_in(precision, model.device):
             logits = model.token_head.decode(unknown.tokens, unknown.pixels)
-            confidence, classes = model.target.pseudo_labels(logits.float())
+            confidence, classes = target.pseudo_labels(logits.float())
         is_taken = (confidence >= _MIN_CONFIDENCE) & (unknown.labels != IGNORE)
         rng = np.random.default_rng([*seed, step, kit.rank()])
         windows = len(unknown)

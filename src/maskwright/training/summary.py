@@ -16,9 +16,9 @@ from maskwright.io.images import read_pixels
 from maskwright.io.pyramid import Pyramid
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster
+from maskwright.schema.counts import is_flagged
 from maskwright.schema.model_config import ModelConfig, TrainingSummary
 from maskwright.schema.sample import Sample
-from maskwright.schema.scores import is_flagged
 from maskwright.support.threads import in_threads
 from maskwright.training.outlier_exposure import CORRUPTIONS, fit_detector
 
@@ -129,5 +129,5 @@ def summarise(samples: Sequence[Sample], config: ModelConfig) -> TrainingSummary
         margins=tuple(sorted(set().union(*(one.margins for one in seen)))),
         pixel_sizes=(min(metres), max(metres)) if len(metres) == len(seen) else None,
         size=sizes.pop() if len(sizes) == 1 and len(samples) >= _MIN_FOR_A_SIZE and has_own_size else None,
-        has_empty_images=any(is_flagged(one.pixels, config.classes.background) is False for one in samples),
+        has_empty_images=any(is_flagged(one.pixels, config.classes.empty_entry) is False for one in samples),
     )

@@ -14,11 +14,11 @@ from maskwright.inference.predictor import Predictor, as_forward
 from maskwright.models.fast_model import FastModel
 from maskwright.models.segmenter import Segmenter, as_batch
 from maskwright.schema.classes import IGNORE, has_sure_background
+from maskwright.schema.metrics import CASE_DICE, FOREGROUND_IOU, MIOU, OBJECT_F1, overlap_metric, percent
 from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.sample import SPARSE_FRACTION
-from maskwright.schema.scores import FOREGROUND_IOU, MIOU, OBJECT_F1, percent
 from maskwright.scoring.calibration import fit_temperature
 from maskwright.scoring.matching import Numbers
 from maskwright.support.arrays import on_host
@@ -68,10 +68,12 @@ class Validator:
 
     def _headline(self, metrics: Metrics) -> str:
         classes = self._model.config.classes
-        if self._plan.model.volume:
+        foreground = len(classes) - has_sure_background(classes)
+        name = overlap_metric(len(classes), foreground, of_volumes=self._plan.model.volume is not None)
+        if name == CASE_DICE:  # Tiles are no cases, so they are pooled.
             background = None if classes.background == IGNORE else classes.background
             return f"Dice {percent(replace(metrics, background=background).mean_dice)}"
-        if len(classes) == 2 and has_sure_background(classes):
+        if name == FOREGROUND_IOU:
             index = 1 - classes.background
             return f"{FOREGROUND_IOU} {percent(metrics.iou[index])}, Dice {percent(metrics.dice[index])}"
         return f"{MIOU} {percent(metrics.miou)}"

@@ -13,8 +13,8 @@ from maskwright.data import notes
 from maskwright.data.facts import SampleFacts
 from maskwright.data.splits.near_copies import find_near_copies
 from maskwright.io.geo import moved_between
+from maskwright.schema.metrics import MIN_GROUPS
 from maskwright.schema.sample import GroupMembership
-from maskwright.schema.scores import MIN_GROUPS
 from maskwright.schema.spec import Groups, Names
 from maskwright.schema.splits import Footprint
 

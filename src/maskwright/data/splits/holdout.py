@@ -19,9 +19,9 @@ from maskwright.errors import FileError, MaskwrightError, count, some
 from maskwright.io.sides import with_cut
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import Classes
+from maskwright.schema.metrics import MIN_GROUPS
 from maskwright.schema.run_record import DataRecord
 from maskwright.schema.sample import GAP, SPLITS, Sample
-from maskwright.schema.scores import MIN_GROUPS
 from maskwright.schema.spec import Bands
 from maskwright.schema.splits import ImageFingerprint
 from maskwright.support.console import say

@@ -15,8 +15,8 @@ from maskwright.io.pyramid import Pyramid, tissue_of
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.sides import apart_from, at_level, with_cut
 from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.metrics import MIN_GROUPS
 from maskwright.schema.sample import GAP, Digest, Sample
-from maskwright.schema.scores import MIN_GROUPS
 from maskwright.schema.spec import Bands
 from maskwright.schema.splits import MAX_CELLS, PackedGrid, SpatialSplit
 from maskwright.schema.window import Window
