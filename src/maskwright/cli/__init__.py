@@ -1,7 +1,6 @@
 """The command line: arguments in, an exit code out."""
 
 import atexit
-import gc
 import json
 import os
 import sys
@@ -15,7 +14,7 @@ from maskwright.cli.next_steps import next_step
 from maskwright.cli.parser import parse
 from maskwright.errors import MaskwrightError, ProcessFailed, Stopped
 from maskwright.support.console import print_line, printable, say
-from maskwright.support.memory import keep_freed_memory
+from maskwright.support.memory import keep_freed_memory, rare_full_collections
 from maskwright.support.signals import SIGNAL_EXIT_BASE
 
 _SUCCESS = 0
@@ -25,8 +24,6 @@ _MISTAKE = 2
 _INTERRUPTED = 130
 _MISTAKEN_PATH = (PermissionError, NotADirectoryError, FileExistsError, FileNotFoundError)
 _STDOUT, _STDERR = 1, 2
-_COLLECTIONS_BETWEEN_FULL_ONES = 1000
-"""With Python's 10, full garbage collections are an eighth of the time that importing torch takes."""
 
 
 class _Outcome(NamedTuple):
@@ -35,12 +32,12 @@ class _Outcome(NamedTuple):
     """What --json prints."""
 
 
+@rare_full_collections()
 def console() -> NoReturn:
     """The program. It ends after all other exit handlers, without tearing the interpreter down.
 
     That takes torch a second, and newer releases of Triton then print pages about leaks.
     """
-    gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_BETWEEN_FULL_ONES)
     exit_code: list[int] = []
     atexit.register(lambda: exit_code and os._exit(exit_code[0]))
     exit_code.append(main())

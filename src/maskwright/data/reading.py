@@ -23,7 +23,7 @@ from maskwright.schema.sample import Label
 from maskwright.schema.spec import FILE_NAME, FOLDER_NAME, ONE_CLASS, DatasetSpec, Layers, is_spec
 from maskwright.support.console import say
 from maskwright.support.files import PathLike
-from maskwright.support.memory import collecting_only_new_objects
+from maskwright.support.memory import rare_full_collections
 
 _KEY_OF_FLAG = {
     "images": "pairs",
@@ -49,7 +49,7 @@ _HASH = re.compile(r"([0-9a-f]{8})[0-9a-f]{24,}")
 """Some data sets name their files so."""
 
 
-@collecting_only_new_objects()
+@rare_full_collections()
 def read_catalog(
     root: Path,
     options: DataOptions,

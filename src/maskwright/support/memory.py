@@ -19,6 +19,8 @@ _is_upload = ContextVar("is_upload", default=False)
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _MIB = 1 << 20
+_COLLECTIONS_BETWEEN_FULL_ONES = 1000
+"""With Python's 10, full garbage collections are an eighth of the time that importing torch takes."""
 
 
 @contextmanager
@@ -43,16 +45,14 @@ def check_upload_size(path: Path, pixels: int, bands: int, unit: str = "pixels")
 
 
 @contextmanager
-def collecting_only_new_objects() -> Iterator[None]:
-    """For a block that makes many. Each full garbage collection would go through all that was imported."""
-    is_ours = not gc.get_freeze_count()
-    if is_ours:
-        gc.freeze()
+def rare_full_collections() -> Iterator[None]:
+    """For a block that makes many objects. Each full garbage collection goes through all that was imported."""
+    usual = gc.get_threshold()
+    gc.set_threshold(*usual[:2], _COLLECTIONS_BETWEEN_FULL_ONES)
     try:
         yield
     finally:
-        if is_ours:
-            gc.unfreeze()
+        gc.set_threshold(*usual)
 
 
 def _call(name: str, *arguments: object) -> None:

@@ -14,7 +14,7 @@ import psutil
 import maskwright
 from maskwright.errors import MaskwrightError, PeerLost, ProcessFailed
 from maskwright.support.files import atomic
-from maskwright.support.memory import keep_freed_memory
+from maskwright.support.memory import keep_freed_memory, rare_full_collections
 from maskwright.training.distributed.launcher import CALL_FILE, LAUNCHED, OUTCOME_PREFIX, Call
 
 _POLL_SECONDS = 0.2
@@ -41,6 +41,7 @@ def _outcome_of(pickled_call: bytes, rank: str) -> object:
         return ProcessFailed(f"Process {rank} failed: {error!r}")
 
 
+@rare_full_collections()
 def main(folder: Path) -> int:
     threading.Thread(target=_exit_with_launcher, daemon=True).start()
     keep_freed_memory()
