@@ -7,21 +7,15 @@ from helpers import ROOT, torchrun, write
 
 START = """
 import os
-import torch
-from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
 from maskwright import kit
 
 os.chdir(os.path.dirname(__file__))
 os.environ["ACCELERATE_USE_CPU"] = "1"
-kit.seed_everything(0)
-images = torch.rand(17, 3, 32, 32)
-masks = images.argmax(1)
 counted, compute = [], kit.ConfusionMatrix.compute
 kit.ConfusionMatrix.compute = lambda matrix: counted.append(compute(matrix)) or counted[-1]
 """
 CHECK = """
-assert kit.world_size() == 2
+assert kit.world_size() == 2 and len(data) % 2
 assert counted.pop().target_area.tolist() == masks.flatten().bincount().tolist()
 counted.clear()
 """

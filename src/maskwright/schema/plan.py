@@ -83,15 +83,19 @@ class EncoderInfo(Record):
 
 
 class ModelSpec(Record):
-    """An architecture. docs/training.md explains each field of a plan, and a family says which go together."""
+    """An architecture. A family says which fields go together."""
 
     encoder: str | None = None
     head: str | None = None
+    """On cached features: `conv`, or `tokens` (an MLP) for sparse labels."""
     pretrained: bool = False
     scale: Annotated[float, Field(ge=0.02, le=8)] = 1.0
+    """The input zoom of a frozen encoder or of `compact`."""
     detail: Annotated[tuple[Annotated[int, Field(ge=1, le=2048)], ...], Field(max_length=7)] = ()
+    """The detail network's channels at each level; empty for none. Setting it keeps that stage in a short run."""
     tile: Annotated[int, Field(ge=16, le=8192)] = 512
     overlap: Annotated[int, Field(ge=0)] = 32
+    """The sliding window's tile and overlap, in pixels."""
     blocks: Annotated[int, Field(ge=MIN_BLOCKS)] | None = None
     """How many of a transformer's blocks are kept, or None for all."""
     precision: Annotated[Literal["fp32"], BeforeValidator(_migrated_precision)] = "fp32"
@@ -99,7 +103,7 @@ class ModelSpec(Record):
     volume: VolumeSpec | None = None
     """None for a model of images."""
     objects: bool = False
-    """Whether it also says how deep each pixel lies in its object, which tells apart those that touch."""
+    """Whether it also predicts a distance map, which tells touching instances apart."""
     guided: bool = False
     """Whether a guided filter moves the edges of a transformer's answer to those of the image."""
     encoder_info: EncoderInfo | None = OMITTED
@@ -140,10 +144,14 @@ class ModelSpec(Record):
 class Augment(Record):
     mirror: bool = True
     turn: bool = False
+    """Horizontal flips, and rotations."""
     warp: Fraction = 0.5
     zoom: Fraction = 0.2
+    """The fraction of the crops that get an affine transform, and the log of its largest zoom."""
     light: Fraction = 0.2
+    """Colour jitter. Like `warp` and `zoom`, it skips cached views, so setting it keeps the stage `detail`."""
     rare: Fraction = 0.5
+    """The fraction of the crops that are aimed at a class."""
     tilt: Annotated[float, Field(ge=0, le=180)] = 0.0
 
 
@@ -161,6 +169,7 @@ class Stage(Record):
     kind: Literal["head", "detail", "whole"]
     steps: Count
     batch: Count
+    """Over all processes: in tokens for a head, and otherwise in crops of `crop` pixels a side."""
     crop: Annotated[int, Field(ge=8, le=4096)] = 128
     patch: tuple[CropSide, CropSide, CropSide] | None = None
     """For a 3-D network, in place of `crop`."""
@@ -172,14 +181,18 @@ class Stage(Record):
     """The fraction of a batch from unlabelled images. Its pseudo-labels are a head's own confident answers, or a teacher's."""
     rate: Amount
     encoder_rate: Amount = 0.0
-    """The peak learning rates."""
+    """The peak learning rates. An `encoder_rate` of 0 freezes the encoder."""
     optimizer: Literal["adamw", "muon"] = "adamw"
+    """Muon applies to the hidden layers outside the encoder."""
     weight_decay: Amount = 0.05
     end_rate: Fraction = 0.0
     """The last learning rate, as a fraction of the peak."""
     dice: Amount = 1.0
+    """The weight of the Dice loss beside cross-entropy."""
     balance: Fraction = 0.0
+    """Class weights are frequency to the power `-balance`."""
     refit: bool = False
+    """Whether it also trains on the validation images."""
     warmup: Fraction | None = None
     hold: Fraction | None = None
     """The fractions of the steps after which the learning rate has peaked, and starts to decay. None is the usual."""
@@ -237,12 +250,14 @@ class Stage(Record):
 
 
 class Teacher(Record):
-    """The model that a student learns from, and how many blocks of images it predicts."""
+    """The model that a student learns from."""
 
     model: str | None = None
     """The folder of one that has trained already."""
     blocks: Annotated[int, Field(ge=0)]
+    """How many blocks of images it predicts."""
     weight: Amount = 1.0
+    """Of its predictions in the loss."""
     plan: "Plan | None" = None
     """Of one that the run trains first."""
 
@@ -259,6 +274,7 @@ class StageTimes(Record):
     before: Amount = 0.0
     steps: Annotated[float, Field(gt=0)]
     after: Amount = 0.0
+    """Planned seconds before, during and after a stage's steps."""
 
 
 class Timing(Record):
@@ -280,16 +296,19 @@ class Plan(Record):
     view: Annotated[int, Field(ge=8, le=8192)] | None = None
     """The side of the random crops that are the cached views, in pixels. None for the tiles of a grid."""
     unlabelled_views: Annotated[int, Field(ge=0)] = 0
+    """How many views of unlabelled images are cached, beside the `cached_views` of labelled ones."""
     detail_views: Count | None = None
     """How many of the cached views a detail network trains on, if memory cannot hold the head's answers for all."""
     fill: bool = False
     """Whether a classifier that is fitted to sparse labels gives pseudo-labels to the rest of the cached views."""
     validation_tiles: Annotated[int, Field(ge=0)] = 16
     validations: Annotated[int, Field(ge=0)] = 4
+    """How many tiles validation scores, and how often it runs in the last stage."""
     validates_objects: bool = False
     """Whether a model of objects is validated by its object F1, and not by its mIoU."""
     checkpoint_every: Count = 1000
     precision: Precision = "fp32"
+    """Of training. `bf16` and `fp16` are mixed precision."""
     deterministic: bool = False
     init: str | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
