@@ -18,9 +18,10 @@ from sets import timed, write_geotiff
 from stroke_sets import NAMES, Pair, Pool, forest, miou, stroke_from, strokes_on
 
 import maskwright
+from maskwright.apps.paint.features import FeatureCache
 from maskwright.apps.paint.gallery import Gallery, key_of
 from maskwright.apps.paint.ink import Ink
-from maskwright.apps.paint.live_model import FeatureCache, LiveModel
+from maskwright.apps.paint.live_model import LiveModel
 from maskwright.apps.paint.store import Store, new_fill
 from maskwright.data.formats.painting import PaintFolder
 from maskwright.schema.painting import Mark, Patch

@@ -9,11 +9,13 @@ from urllib.parse import quote
 import numpy as np
 import torch
 
+from maskwright.apps.paint.features import FeatureCache
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.jobs import Jobs
-from maskwright.apps.paint.live_model import FeatureCache, Start
+from maskwright.apps.paint.live_model import Start
 from maskwright.apps.paint.loading import numbers_of
-from maskwright.apps.paint.server import Routes, Server
+from maskwright.apps.paint.routes import Routes
+from maskwright.apps.paint.server import Server
 from maskwright.apps.paint.store import Store
 from maskwright.data.formats.painting import PaintFolder
 from maskwright.schema.painting import Patch

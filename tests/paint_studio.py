@@ -12,10 +12,12 @@ from paint_page import VIEW, on_screen, paint_with_mouse, settle
 from PIL import Image
 
 from maskwright.apps.paint.clicks import Clicks
+from maskwright.apps.paint.features import FeatureCache
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.jobs import Jobs
-from maskwright.apps.paint.live_model import FeatureCache, LiveModel
-from maskwright.apps.paint.server import Routes, Server
+from maskwright.apps.paint.live_model import LiveModel
+from maskwright.apps.paint.routes import Routes
+from maskwright.apps.paint.server import Server
 from maskwright.apps.paint.store import Store
 from maskwright.data.formats.painting import PaintFolder
 from maskwright.schema.painting import Patch

@@ -15,7 +15,8 @@ from sharing import shared_fixture
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.inference.onnx_export import check_export, embed_config, with_tiling
+from maskwright.inference.onnx_export import check_export, embed_config
+from maskwright.inference.onnx_tiling import with_tiling
 from maskwright.inference.predictor import Predictor
 
 pytestmark = pytest.mark.lowest

@@ -20,7 +20,7 @@ import maskwright
 from maskwright.apps.serve.answers import Answerer
 from maskwright.apps.serve.app import make_app
 from maskwright.data.reading import read_catalog
-from maskwright.inference.adaptation import Resampled, find_margin
+from maskwright.inference.adaptation import Zoomed, find_margin
 from maskwright.inference.familiarity import Familiarity
 from maskwright.inference.model import ModelOptions, open_model
 from maskwright.io.raster import ArrayRaster
@@ -244,7 +244,7 @@ def test_a_margin_is_the_runs_from_either_side(seed):
 def test_resampling_there_and_back_keeps_every_place(config, zoom):
     """A ramp is what interpolation and averaging both leave as it is, but at the edges."""
     ramps = np.moveaxis(np.indices((230, 190), np.float32), 0, 2)
-    grid = Resampled(lambda window: ramps[window.slices], ramps.shape, zoom)
+    grid = Zoomed(lambda window: ramps[window.slices], ramps.shape, zoom)
     small_tiles = config.replace(model=config.model.replace(tile=16, overlap=2))
     back = np.full(ramps.shape, np.nan)
     for window, outputs in grid.on_own_grid(lambda window: np.moveaxis(grid.read(window), 2, 0), small_tiles):

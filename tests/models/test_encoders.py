@@ -15,7 +15,8 @@ from helpers import SMALL_BATCHES, blob_set, same, stop_at, weights
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.api.demo import scene
-from maskwright.inference.onnx_export import check_export, quantise, to_onnx
+from maskwright.inference.onnx_export import check_export, to_onnx
+from maskwright.inference.onnx_int8 import quantise
 from maskwright.inference.onnx_runtime import forward_of, start_session
 from maskwright.models import hub
 from maskwright.models.encoders import encoder_class, encoder_of, token_grid

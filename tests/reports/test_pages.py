@@ -23,7 +23,7 @@ from maskwright.reports.charts import curves
 from maskwright.reports.examples import save_examples
 from maskwright.schema.counts import ImageScores
 from maskwright.schema.plan import Plan
-from maskwright.schema.results import Pick, Review, Suspect
+from maskwright.schema.results import Review, Suspect
 from maskwright.schema.run_folder import Run
 from maskwright.schema.scores import Scores
 
@@ -160,9 +160,9 @@ def test_even_noise_keeps_a_page_under_its_size(reviewed, tmp_path):
     save_examples(copy.examples, dict.fromkeys(names, layers))
     save(copy.review_pictures / "noise.jpg", noise(size=(520, 1560)), quality=100)
     suspect = Suspect(image="a", score=1, reason="", box=(0, 0, 1, 1), picture="noise.jpg")
-    Review(suspects=[suspect] * 500, label_next=[Pick(image="a", score=1, picture="noise.jpg")] * 500).save(copy.review)
+    Review(suspects=[suspect] * 500).save(copy.review)
     page = maskwright.report(copy.folder).file.read_text()
-    assert page.count("data:image/") == 12 * 4 + 12 + 12
+    assert page.count("data:image/") == 12 * 4 + 12
     assert 3e6 < len(page) < 11e6
 
 

@@ -87,5 +87,5 @@ def test_a_stored_record_is_written_again_with_all_that_it_held(tmp_path):
 )
 def test_a_damaged_request_is_named(tmp_path, damaged):
     path = write(tmp_path / "data.json", json.loads(STORED.read_text()) | {"request": damaged})
-    with pytest.raises(MaskwrightError, match="Mend these fields: request"):
+    with pytest.raises(MaskwrightError, match="Fix these fields: request"):
         DataRecord.load(path)

@@ -19,7 +19,7 @@ def run(odd_one):
         if item == 100:
             odd_one()
         return item, os.getpid()
-    return list(forks.in_processes("Working", work, range(300)))
+    return list(forks.in_forks("Working", work, range(300)))
 
 def throw(error):
     raise error

@@ -23,7 +23,7 @@ from maskwright.reports.examples import scene_layers
 from maskwright.reports.pages import check_replaceable, write_check
 from maskwright.schema.catalog import Catalog, CheckResult, ClassCount, PlacedSample
 from maskwright.schema.classes import IGNORE, Classes
-from maskwright.schema.sample import Sample
+from maskwright.schema.sample import Sample, class_pixels
 from maskwright.schema.spec import is_spec
 from maskwright.schema.volume import voxel_spacing
 from maskwright.support.console import as_command, progress, say
@@ -76,7 +76,7 @@ def check(
 
 
 def _summarise(catalog: Catalog, *, skip_bad: bool) -> CheckResult:
-    class_pixels = np.sum([sample.pixels for sample in catalog.samples], axis=0).tolist()
+    by_class = class_pixels(catalog.samples).tolist()
     all_pixels = sum(sample.height * sample.width for sample in catalog.samples)
     errors = [problem for problem in catalog.problems if problem.severity == "error"]
     can_skip_errors = skip_bad and all(problem.files for problem in errors)
@@ -85,7 +85,7 @@ def _summarise(catalog: Catalog, *, skip_bad: bool) -> CheckResult:
         pairs=len(catalog.samples),
         classes=tuple(
             ClassCount(name=item.name, value=item.value, pixels=pixels)
-            for item, pixels in zip(catalog.classes.items, class_pixels, strict=False)
+            for item, pixels in zip(catalog.classes.items, by_class, strict=False)
         ),
         overlapping=catalog.classes.overlap,
         labelled_pixels=catalog.labelled_pixels,

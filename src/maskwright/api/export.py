@@ -14,16 +14,10 @@ from torch import nn
 
 from maskwright.data.reading import read_for_model
 from maskwright.errors import FileError, MaskwrightError, count
-from maskwright.inference.onnx_export import (
-    agreeing,
-    check_export,
-    embed_config,
-    generated_image,
-    quantise,
-    to_onnx,
-    with_tiling,
-)
+from maskwright.inference.onnx_export import agreeing, check_export, embed_config, generated_image, to_onnx
+from maskwright.inference.onnx_int8 import quantise
 from maskwright.inference.onnx_runtime import as_input, forward_of, start_session
+from maskwright.inference.onnx_tiling import with_tiling
 from maskwright.inference.postprocessing import PostProcessing
 from maskwright.inference.predictor import Predictor
 from maskwright.io.sample_reader import SampleReader
@@ -31,6 +25,7 @@ from maskwright.models.hub import find_model
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.metrics import percent
 from maskwright.schema.model_config import ModelConfig, refuse_volumes
 from maskwright.schema.results import ExportResult, Int8Cost
 from maskwright.schema.run_record import find_record
@@ -174,7 +169,7 @@ def measure_cost(proto: Any, quantised: Any, config: ModelConfig, catalog: Catal
     after = _score_on_cpu(quantised, config, samples, catalog.classes)
     speedup = before.seconds / after.seconds
     say(
-        f"int8 takes mIoU from {100 * (before.miou or 0):.1f} to {100 * (after.miou or 0):.1f} "
+        f"int8 takes mIoU from {percent(before.miou)} to {percent(after.miou)} "
         f"on {count(len(samples), f'{split} image')}, and is {speedup:.2f} times as fast as float32 here."
     )
     return Int8Cost(images=len(samples), split=split, miou_float=before.miou, miou_int8=after.miou, speedup=speedup)

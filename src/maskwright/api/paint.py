@@ -11,11 +11,13 @@ from typing import Literal
 
 from maskwright import kit
 from maskwright.api.flags import DataFlags, data_options
+from maskwright.apps.paint.features import FeatureCache
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.jobs import Jobs
-from maskwright.apps.paint.live_model import FeatureCache, Start
+from maskwright.apps.paint.live_model import Start
 from maskwright.apps.paint.loading import load_labels, numbers_of, read_labels
-from maskwright.apps.paint.server import Routes, Server
+from maskwright.apps.paint.routes import Routes
+from maskwright.apps.paint.server import Server
 from maskwright.apps.paint.store import Store, check_folder
 from maskwright.data.formats.painting import PaintFolder
 from maskwright.errors import FileError, MaskwrightError, Stopped, count, some
@@ -102,7 +104,7 @@ def paint(
 
 
 def _check_bands(of_init: Bands, gallery: Gallery) -> None:
-    for key in gallery.kind.sampled[:1] if gallery.sources else ():
+    for key in gallery.traits.sampled[:1] if gallery.sources else ():
         try:
             gallery.pixels(key, gallery.size(key).whole.centre(1), of_init)
         except FileError as error:

@@ -22,7 +22,8 @@ from maskwright.io.previews import as_layer, class_mask
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import IGNORE, Classes, same_classes
 from maskwright.schema.counts import ImageScores
-from maskwright.schema.run_record import DataRecord, model_to_score
+from maskwright.schema.run_folder import before_refit
+from maskwright.schema.run_record import DataRecord
 from maskwright.schema.sample import Sample
 from maskwright.schema.scores import Scores
 from maskwright.scoring.counting import count_samples
@@ -130,7 +131,7 @@ class SideBySide(ExitStack):
         """A run's own validation images are scored by its model from before it was refitted on them."""
         own = record.validation_digests()
         is_own = all(sample.side or sample.digest in own for sample in self._samples)
-        return model_to_score(path, [replace(self._samples[0], split="val")]) if is_own else path
+        return before_refit(path) if is_own else path
 
     def scores(self) -> Iterator[tuple[Scores, ImageScores, ImageScores]]:
         """With the counts on the labels of the shared classes, and on all labels."""

@@ -13,7 +13,7 @@ import maskwright
 from maskwright.cli.next_steps import next_step
 from maskwright.cli.parser import parse
 from maskwright.errors import MaskwrightError, ProcessFailed, Stopped
-from maskwright.support.console import print_line, printable, say
+from maskwright.support.console import is_first, print_line, printable, say
 from maskwright.support.memory import keep_freed_memory, rare_full_collections
 from maskwright.support.signals import SIGNAL_EXIT_BASE
 
@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         outcome = _run(arguments)
     finally:
         print_line("", sys.stdout, end="")  # What --help has left in the buffer.
-    if "--json" in arguments and os.environ.get("RANK", "0") == "0":
+    if "--json" in arguments and is_first():
         print_line(json.dumps(outcome.content, allow_nan=False, default=os.fspath), sys.stdout)
     return outcome.exit_code
 

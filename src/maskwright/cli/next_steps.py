@@ -7,13 +7,13 @@ import glob
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from maskwright.cli.parser import Invocation
 from maskwright.errors import MaskwrightError
 from maskwright.support.console import command_line
+from maskwright.support.files import unused_name
 
 if TYPE_CHECKING:
     from maskwright.schema.model_config import ModelConfig
@@ -43,14 +43,9 @@ def _without(call: Invocation, *names: str) -> dict[str, Any]:
     return {name: value for name, value in call.options.items() if name not in names}
 
 
-def _unused(stem: str | Path, suffix: str = "") -> str:
-    names = (f"{stem}-{number}{suffix}" if number > 1 else f"{stem}{suffix}" for number in count(1))
-    return next(name for name in names if not os.path.lexists(name))
-
-
 def _new_run(data: str | Path) -> str:
     path = Path(data).resolve()
-    return _unused(Path("runs", path.stem if path.is_file() else path.name))
+    return unused_name(Path("runs", path.stem if path.is_file() else path.name))
 
 
 def _train(data: str | Path, **flags: Any) -> str:
@@ -110,7 +105,7 @@ def _predict(run: str | Path, file: Path | None = None, **flags: Any) -> str:
     config, record = _stored(run)
     is_large = config is not None and (_is_for_slides(config) or bool(config.model.volume))
     inputs = record and _example_input(record, one_file=is_large)
-    out = _unused(f"{_short(Path(run))}-masks" if config else "masks")
+    out = unused_name(f"{_short(Path(run))}-masks" if config else "masks")
     shown = [_short(path) for path in inputs] if inputs else ["IMAGES"]
     command = command_line("predict", file or run, *shown, out=out, **(_outputs_for(config) | flags))
     return f"to predict{', here on a sample of the data' if inputs else ''}: {command}"
@@ -155,7 +150,7 @@ def _after_score(call: Invocation, result: Any) -> str:
     predicted, truth = call.options["predicted"], call.options["truth"]
     if "per_image" in call.options:
         return f"open {call.options['per_image']} for each image's scores"
-    flags = _without(call, "predicted", "truth") | {"per_image": _unused("scores", ".csv")}
+    flags = _without(call, "predicted", "truth") | {"per_image": unused_name("scores", ".csv")}
     return "for each image's scores: " + command_line("score", predicted, truth, **flags)
 
 

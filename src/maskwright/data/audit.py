@@ -18,7 +18,7 @@ from maskwright.io.sample_reader import SampleReader
 from maskwright.io.sides import no_larger_than
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import IGNORE, LOWEST_SPREAD_LEVEL, Class, Classes, code_of
-from maskwright.schema.sample import GAP, Sample
+from maskwright.schema.sample import GAP, Sample, class_pixels
 from maskwright.schema.score_text import of_absent
 from maskwright.schema.window import middle
 
@@ -72,10 +72,6 @@ def audit(catalog: Catalog, scanned: Sequence[SampleFacts]) -> None:
     _relatives(samples, is_own_split=catalog.own_validation or "test" in catalog.splits)
 
 
-def class_pixels(samples: Sequence[Sample]) -> np.ndarray:
-    return np.sum([sample.pixels for sample in samples], axis=0)
-
-
 def _images(scanned: Sequence[SampleFacts]) -> None:
     turned = [facts.image for facts in scanned if facts.raster.turned]
     if turned:
@@ -126,8 +122,8 @@ def _sparseness(catalog: Catalog) -> None:
 
 
 def _empty_labels(samples: Sequence[Sample], classes: Classes) -> None:
-    is_foreground = np.flatnonzero(np.arange(len(classes)) != classes.background)
-    empty = [path for s in samples if not s.pixels[is_foreground].any() for path in s.sources.label_files[:1]]
+    foreground = classes.foreground
+    empty = [path for s in samples if not s.pixels[foreground].any() for path in s.sources.label_files[:1]]
     if empty:
         message = f"{count(len(empty), 'image')} with nothing but background or no label."
         notes.warn("empty-mask", f"{message} Check that they were labelled.", *dict.fromkeys(empty))
@@ -373,7 +369,7 @@ def _unlikely_background(catalog: Catalog, pixels: np.ndarray) -> None:
         notes.warn("background", "No class is the background, so the images without a label file have no label.")
     if not empty or background == IGNORE or catalog.classes.drawn:
         return
-    in_masks = pixels - np.sum([sample.pixels for sample in empty], axis=0)
+    in_masks = pixels - class_pixels(empty)
     if in_masks.any() and in_masks.argmax() != background:
         message = (
             f"Images without a label file are all {_called(catalog.classes.items[background], 'the')}, which is not the "

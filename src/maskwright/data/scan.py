@@ -44,7 +44,7 @@ from maskwright.schema.spec import Bands, Layers
 from maskwright.schema.window import blocks
 from maskwright.support.cache import LineCache, cache_key
 from maskwright.support.codecs import histogram, runs
-from maskwright.support.forks import in_processes
+from maskwright.support.forks import in_forks
 from maskwright.support.threads import in_threads
 
 _SOUND_PAIRS_FOR_EACH_BLANK = 40
@@ -160,9 +160,7 @@ def scan_samples(
     )
     results: list[SampleFacts | FileError] = []
     try:
-        for sources, found in zip(
-            pairs, (in_processes if are_plain else in_threads)("Reading", scan, pairs), strict=True
-        ):
+        for sources, found in zip(pairs, (in_forks if are_plain else in_threads)("Reading", scan, pairs), strict=True):
             if isinstance(found, FileError):
                 results.append(found)
                 continue

@@ -9,7 +9,8 @@ import numpy as np
 from maskwright.data.facts import ImageFacts, ImageStatistics, MaskFacts
 from maskwright.io.images import read_image
 from maskwright.io.pyramid import Pyramid, size_at
-from maskwright.io.sample_reader import Read, SampleReader
+from maskwright.io.raster import Read
+from maskwright.io.sample_reader import SampleReader
 from maskwright.schema.sample import Slide
 from maskwright.schema.window import Window, block_side
 from maskwright.support.codecs import totals

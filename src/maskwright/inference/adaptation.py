@@ -1,7 +1,7 @@
 """A new image as the model must see it: without a constant margin, and at the pixel size of training."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import cv2
@@ -9,13 +9,11 @@ import numpy as np
 
 from maskwright.io.geo import on_the_ground
 from maskwright.io.pyramid import Level
-from maskwright.io.raster import Raster
+from maskwright.io.raster import Raster, Read
 from maskwright.io.volume import MICRON
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.window import Window, block_side, blocks, max_tile, strips
 
-Read = Callable[[Window], np.ndarray]
-"""Gives pixels as `read_pixels` does."""
 _METRES = {MICRON: 1e-6, "mm": 1e-3}
 _SAME_SIZE = 1.2
 """Training zooms by about this much, so pixels within it of its own sizes are left as they are."""
@@ -115,7 +113,7 @@ def _interpolated(array: np.ndarray, rows: np.ndarray, columns: np.ndarray, firs
     return array
 
 
-class Resampled:
+class Zoomed:
     """An image on a grid that is `zoom` times as fine, read window by window. Shrinking averages."""
 
     def __init__(self, read: Read, shape: tuple[int, ...], zoom: float) -> None:
@@ -152,9 +150,7 @@ class Resampled:
             pixels = np.where(np.isnan(pixels), np.float32("nan"), np.stack(list(bands), 2))
         return _interpolated(pixels, places[0] - first[0], places[1] - first[1], 0)
 
-    def on_own_grid(
-        self, outputs_in: Callable[[Window], np.ndarray], config: ModelConfig
-    ) -> Iterator[tuple[Window, np.ndarray]]:
+    def on_own_grid(self, outputs_in: Read, config: ModelConfig) -> Iterator[tuple[Window, np.ndarray]]:
         """Windows that hold each pixel of the image once, with outputs [channels, y, x] from windows of the grid.
 
         Those reach beyond what is kept of them by the model's overlap.

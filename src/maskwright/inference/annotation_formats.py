@@ -76,8 +76,7 @@ class Region(NamedTuple):
 
 def written_classes(classes: Classes) -> list[int]:
     """All indices but a background's. The value 0 is none if it has a name such as `sky`."""
-    left_out = classes.background if has_sure_background(classes) else None
-    return [index for index in range(len(classes)) if index != left_out]
+    return classes.foreground if has_sure_background(classes) else list(range(len(classes)))
 
 
 class RegionFinder:
@@ -314,7 +313,7 @@ class SlicerOutput(FileOutput):
     def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
         super().__init__(path, raster, config)
         classes = self.config.classes
-        self._segments = [index for index in range(len(classes)) if index != classes.background]
+        self._segments = classes.foreground
         self._values = np.zeros(len(classes) + 1, np.min_scalar_type(len(classes)))  # The last is for IGNORE.
         self._values[self._segments] = np.arange(len(self._segments)) + 1
         self._mask = np.zeros((raster.height, raster.width), self._values.dtype)

@@ -15,21 +15,13 @@ from typing import Final, NamedTuple
 import cv2
 import numpy as np
 
-from maskwright.inference.adaptation import (
-    Margin,
-    Read,
-    Resampled,
-    can_resample,
-    constant_corners,
-    find_margin,
-    zoom_for,
-)
+from maskwright.inference.adaptation import Margin, Zoomed, can_resample, constant_corners, find_margin, zoom_for
 from maskwright.inference.input_warnings import InputWarning, Remarks
 from maskwright.inference.slides import Glass
 from maskwright.io.images import Cropped, read_pixels
 from maskwright.io.preprocessing import spacing_of
 from maskwright.io.pyramid import Level
-from maskwright.io.raster import Raster
+from maskwright.io.raster import Raster, Read
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.volume import VolumeSpec
@@ -164,7 +156,7 @@ def slices_of(image: VolumeRaster, config: ModelConfig) -> list[Plane]:
     planes = []
     for index in np.linspace(0, slices, _SLICES + 2)[1:-1].astype(int).tolist():
         pixels = read_pixels(image, config.bands, image.slice_at(index))
-        grid = Resampled(lambda window, pixels=pixels: pixels[window.slices], pixels.shape, zoom)  # type: ignore[misc]
+        grid = Zoomed(lambda window, pixels=pixels: pixels[window.slices], pixels.shape, zoom)  # type: ignore[misc]
         planes.append(Plane(grid.read, grid.size))
     return planes
 
@@ -253,7 +245,7 @@ class Familiarity:
         reason = SCALE if not can_resample(zoom) else VALUES if is_blank else ""
         zoom = zoom if can_resample(zoom) else 1.0
         if zoom != 1:
-            grid = Resampled(read, (*size, image.bands), zoom)
+            grid = Zoomed(read, (*size, image.bands), zoom)
             read, size = grid.read, grid.size
             texts.append(f"The pixel size is {zoom:.2g} times that of training, so these are resampled for the model.")
         if zoom == 1 and self._is_resized(size):

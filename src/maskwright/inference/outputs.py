@@ -506,7 +506,7 @@ class CountTable(TableOutput):
 
     def finish(self) -> None:
         classes, counts = self.config.classes, self._counts
-        listed = [index for index in range(len(classes)) if index != classes.background]
+        listed = classes.foreground
         self.set_columns(
             {
                 "class": [classes.names[index] for index in listed],

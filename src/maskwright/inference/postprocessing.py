@@ -16,7 +16,7 @@ from maskwright.inference.slides import glass_index
 from maskwright.inference.watershed import InstanceFinder
 from maskwright.io.images import missing_in, read_pixels
 from maskwright.io.pyramid import Level
-from maskwright.io.raster import Raster
+from maskwright.io.raster import Raster, Read
 from maskwright.io.scratch import Scratch, SparseArray, SparseScratch
 from maskwright.models.targets import LEVELS, Target, target_of
 from maskwright.schema.classes import IGNORE, Classes
@@ -268,7 +268,7 @@ def _with_instances(
         for _ in layers:
             finder = InstanceFinder(image, background, glass, beside=finders, layers=len(layers))
             finders.append(stack.enter_context(finder))
-        read: Callable[[Window], np.ndarray] = partial(read_pixels, image, config.bands)
+        read: Read = partial(read_pixels, image, config.bands)
         confidences: list[Scratch | SparseScratch]
         if glass is None:
             first = stack.enter_context(closing(Scratch(image.width, _CONFIDENCES)))

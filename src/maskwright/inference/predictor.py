@@ -11,34 +11,24 @@ from itertools import chain, islice, product
 from typing import TYPE_CHECKING, Self, TypeVar
 from weakref import WeakKeyDictionary
 
-import cv2
 import numpy as np
 
 from maskwright import tiler
 from maskwright.errors import FileError, MaskwrightError
-from maskwright.inference.adaptation import Resampled
+from maskwright.inference.adaptation import Zoomed
 from maskwright.inference.familiarity import Familiarity, Inspected
 from maskwright.inference.input_warnings import ImageRange, ImageSample, InputWarning, Remarks, print_warnings
 from maskwright.inference.postprocessing import Part, PostProcessing, Prediction, Wanted, mask_parts
 from maskwright.inference.slides import Glass, scale_in_words
+from maskwright.inference.volumes import predict_volume, volume_warnings
 from maskwright.io.images import read_pixels
-from maskwright.io.preprocessing import (
-    check_resampled_size,
-    misread_spacing,
-    prepare,
-    sample_of,
-    spacing_of,
-    with_neighbours,
-)
 from maskwright.io.pyramid import Level
-from maskwright.io.raster import Raster
-from maskwright.io.volume import AS_CHANNELS, VIEWS, VolumeRaster
+from maskwright.io.raster import Raster, Read
+from maskwright.io.volume import AS_CHANNELS, VolumeRaster
 from maskwright.models.targets import target_of
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import Precision
-from maskwright.schema.spec import Bands
-from maskwright.schema.volume import AIR, UNIT, Shape3, VolumeSpec, show_spacing
 from maskwright.schema.window import Window, max_tile, window_of
 from maskwright.support.arrays import Array, as_float32, namespace, one_behind, to_device
 from maskwright.support.processes import gather
@@ -51,10 +41,6 @@ if TYPE_CHECKING:
     from maskwright.models.segmenter import Segmenter
 
 T = TypeVar("T")
-Slabs = Callable[[Iterable[np.ndarray]], Iterator[Iterator[np.ndarray]]]
-"""From arrays that the network takes to the outputs of each, as the tiler's `slabs` gives them."""
-_FAR_FROM_USUAL = 4
-"""Times the mean side of a voxel. Thin and thick slices differ by less."""
 Needed = Callable[[Window], bool] | None
 """Whether a tile holds a pixel that counts. None if all do."""
 NO_DATA = "An image has no data at all: each pixel is transparent, NaN or nodata. It gets no class, count or verdict."
@@ -72,88 +58,6 @@ _ENOUGH_SECONDS = 0.4
 _MAX_CALLS = 20
 _UNDISTURBED = 0.25
 """This quantile of the times counts. In so short a measurement, a hiccup could decide the mean."""
-
-
-def predict_volume(image: VolumeRaster, spec: VolumeSpec, bands: Bands, slabs: Slabs) -> Iterator[Blended]:
-    """The outputs for each slice of the image."""
-    shape, spacing = image.grid.shape, spacing_of(image, spec)
-    check_resampled_size(image.path, shape, spacing, spec)
-    resampled = spec.resampled_shape(shape, spacing)
-
-    def read(index: int) -> np.ndarray:
-        return read_pixels(image, bands, image.slice_at(index))
-
-    planes = _planes(prepare(read, shape, spacing, spec), spec, slabs)
-    weights = np.ones(shape[1], np.float32), np.ones(shape[2], np.float32)
-    for index, outputs in enumerate(_on_grid(_upright(planes, spec.slice_axis(spacing)), resampled[0], shape)):
-        yield Blended(image.slice_at(index).slices, read(index), outputs, weights)
-
-
-def _planes(voxels: np.ndarray, spec: VolumeSpec, slabs: Slabs) -> Iterator[np.ndarray]:
-    """[channels, rows, columns] for each slice of a prepared volume."""
-    if spec.in_slices:
-        for of_slice in slabs(with_neighbours(voxels, index) for index in range(len(voxels))):
-            yield np.concatenate(list(of_slice), 1)
-        return
-    for slab in next(slabs([voxels])):
-        yield from map(np.copy, slab.swapaxes(0, 1))
-        del slab  # With only copies handed out, this frees it before the next is filled.
-
-
-def _upright(planes: Iterator[np.ndarray], slice_axis: int) -> Iterator[np.ndarray]:
-    """Along the volume's own first axis, even if the model has cut its slices across another."""
-    if slice_axis == 0:
-        return planes
-    whole = VIEWS[slice_axis].undo(np.stack([np.moveaxis(plane, 0, 2).astype(np.float16) for plane in planes]))
-    return (np.ascontiguousarray(np.moveaxis(plane, 2, 0), np.float32) for plane in whole)
-
-
-def _on_grid(planes: Iterator[np.ndarray], number: int, shape: Shape3) -> Iterator[np.ndarray]:
-    """So many planes, interpolated to this shape. Both grids cover the same extent."""
-    slices, rows, columns = shape
-    lower = upper = next(planes)
-    reached = 0
-    for index in range(slices):
-        position = min(max((index + 0.5) * number / slices - 0.5, 0), number - 1)
-        while reached < position:
-            lower, upper, reached = upper, next(planes), reached + 1
-        outputs = upper if reached == position else upper + (lower - upper) * (reached - position)
-        if outputs.shape[1:] != (rows, columns):
-            outputs = np.stack(
-                [cv2.resize(channel, (columns, rows), interpolation=cv2.INTER_LINEAR) for channel in outputs]
-            )
-        yield outputs
-
-
-def volume_warnings(image: VolumeRaster, spec: VolumeSpec, bands: Bands) -> Iterator[str]:
-    """Why its prediction may be wrong."""
-    yield from image.file.warnings
-    if spec.is_placed and not image.grid.is_placed:
-        yield "A volume has no orientation in its header, so LPS is assumed."
-    if not image.is_measured and not spec.given_spacing and spec.usual_spacing != UNIT:
-        usual = show_spacing(spec.usual_spacing)
-        yield f"A volume has no voxel spacing. It is assumed to be {usual} mm, unless you pass --spacing."
-
-    if misread_spacing(image, spec):
-        yield (
-            f"Version 0.2.0 misread such volumes as having voxels of {show_spacing(spec.usual_spacing)} mm, so its model "
-            "is given them that way. Sizes are measured by the header. Train again, or if it learned from other kinds "
-            "of file, pass the header's size as --spacing."
-        )
-
-    zoom = np.cbrt(np.prod(np.divide(spacing_of(image, spec), spec.usual_spacing)))
-    if not 1 / _FAR_FROM_USUAL < zoom < _FAR_FROM_USUAL:
-        usual = show_spacing(spec.usual_spacing)
-        yield f"A volume's voxels are far from the {usual} mm of training. If its header is wrong, pass --spacing."
-
-    if spec.thick_axes and spec.slice_axis(spacing_of(image, spec)) not in spec.thick_axes:
-        yield "A volume's slices lie in another plane than those of training."
-
-    if any(spec.ct):
-        sampled = sample_of(lambda index: read_pixels(image, bands, image.slice_at(index)), image.grid.shape)
-        for values, ct in zip(np.nan_to_num(sampled), spec.ct, strict=True):
-            if ct and ct.has_air and values.min() > AIR:
-                yield "The model trained on CT, and a volume contains no air in Hounsfield units. Check that it is in those."
 
 
 def network_axes(config: ModelConfig) -> int:
@@ -294,9 +198,7 @@ class Predictor:
             in_order=in_order,
         )
 
-    def blend(
-        self, read: Callable[[Window], np.ndarray], size: tuple[int, int], needed: Needed = None
-    ) -> Iterator[Prediction]:
+    def blend(self, read: Read, size: tuple[int, int], needed: Needed = None) -> Iterator[Prediction]:
         """For an image that is read window by window."""
         is_needed = (lambda box: needed(window_of(box))) if needed else None
         return self._predictions(self._blend(lambda box: read(window_of(box)), size, is_needed), size)
@@ -414,7 +316,7 @@ class Predictor:
             remarks += [InputWarning(image.path, scale)] * is_assumed
             parts = self._on_tissue(read, (image.height, image.width), inspected.glass, needed)
         elif inspected.zoom != 1:
-            parts = self._resampled(read, Resampled(read, (image.height, image.width, image.bands), inspected.zoom))
+            parts = self._resampled(read, Zoomed(read, (image.height, image.width, image.bands), inspected.zoom))
         else:
             parts = ready if ready and not inspected.margin else self.blend(read, (image.height, image.width), needed)
         for part in parts:
@@ -426,16 +328,14 @@ class Predictor:
         if values:
             remarks.append(ImageRange(image.path, values))
 
-    def _on_tissue(
-        self, read: Callable[[Window], np.ndarray], size: tuple[int, int], glass: Glass, needed: Needed
-    ) -> Iterator[Prediction]:
+    def _on_tissue(self, read: Read, size: tuple[int, int], glass: Glass, needed: Needed) -> Iterator[Prediction]:
         def is_needed(box: Box) -> bool:
             return glass.is_needed(window_of(box)) and (not needed or needed(window_of(box)))
 
         regions = self._blend(lambda box: read(window_of(box)), size, is_needed)
         return self._predictions((glass.blanked(one, self.config.classes) for one in regions), size)
 
-    def _resampled(self, read: Callable[[Window], np.ndarray], grid: Resampled) -> Iterator[Prediction]:
+    def _resampled(self, read: Read, grid: Zoomed) -> Iterator[Prediction]:
         def outputs_in(window: Window) -> np.ndarray:
             return np.concatenate(list(next(self._slabs([grid.read(window)]))), 1)
 

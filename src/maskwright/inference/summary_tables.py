@@ -95,7 +95,7 @@ def _sums_of_objects(images: Sequence[Mapping[str, Any]], config: ModelConfig) -
     objects, size = [row for table in counted for row in rows_of(table)], "volume" if config.model.volume else "area"
     units = {row["unit"] for row in objects}
     classes = config.classes
-    names = [name for index, name in enumerate(classes.names) if index != classes.background]
+    names = [classes.items[index].name for index in classes.foreground]
     sums: Row = {}
     for name in (None, *(names if len(names) > 1 else ())):
         sizes: list[Any] = [row[size] for row in objects if name in (None, row["class"])]

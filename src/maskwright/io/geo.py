@@ -22,7 +22,7 @@ MAX_SHIFT = 1.5
 """In pixels. Programs disagree by half a pixel about where a grid starts."""
 _MAX_DATUM_SHIFT = 3.0
 """In metres. Editions of one datum, as in EPSG:3358 and EPSG:32119, differ by less, and files mix them up."""
-_LONGITUDE_LATITUDE = "EPSG:4326"
+LONGITUDE_LATITUDE = "EPSG:4326"
 _LONGITUDE_LATITUDE_HEIGHT = "EPSG:4979"
 _EARTH_CENTRED = "EPSG:4978"
 _MAP_AREA_TOLERANCE = 0.01
@@ -158,7 +158,7 @@ def traced(mask: Raster, window: Window, values: np.ndarray, where: np.ndarray) 
         shapes = list(features.shapes(values, where, transform=transform))
         geometries = [geometry for geometry, _ in shapes]
         if geo and geometries:
-            geometries = warp.transform_geom(geo.crs, _LONGITUDE_LATITUDE, geometries)
+            geometries = warp.transform_geom(geo.crs, LONGITUDE_LATITUDE, geometries)
     return [(geometry, int(value)) for geometry, (_, value) in zip(geometries, shapes, strict=True)]
 
 
@@ -273,7 +273,7 @@ def _longitude_latitude(geo: Geo, rows: np.ndarray, columns: np.ndarray) -> tupl
 
     x, y = np.reshape(geo.transform[:6], (2, 3)) @ [columns, rows, np.ones(len(rows))]
     with gdal():
-        longitude, latitude = warp.transform(geo.crs, _LONGITUDE_LATITUDE, x, y)
+        longitude, latitude = warp.transform(geo.crs, LONGITUDE_LATITUDE, x, y)
     return np.array(longitude), np.array(latitude)
 
 

@@ -1,6 +1,6 @@
 """`Raster`, the interface of every open image file, and the limits on its size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,8 @@ ORIENTATION_TAG = 274
 FIRST_SIDEWAYS = 5
 """From this orientation on, rows and columns change places."""
 
+Read = Callable[[Window], np.ndarray]
+"""Gives the pixels, labels or other values of a window."""
 Positions = Sequence[int] | None
 """Some of an image's bands, counted from 0, or None for all."""
 

@@ -14,7 +14,7 @@
 | `geometry` | a GeoJSON geometry, in the image's CRS or else in its pixels | GDAL        |
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress, groupby
@@ -27,7 +27,7 @@ from maskwright.errors import FileError
 from maskwright.io.combinations import Combinations, Stack
 from maskwright.io.gdal import gdal, window_transform
 from maskwright.io.pyramid import Computed, Level, Pyramid
-from maskwright.io.raster import MAX_DECODED_BYTES, Raster
+from maskwright.io.raster import MAX_DECODED_BYTES, Raster, Read
 from maskwright.schema.sample import Label, Shape
 from maskwright.schema.window import Window, around
 
@@ -62,9 +62,7 @@ class Runs:
             pixels[start : start + length] = code
 
 
-def painter(
-    label: Label, image: Raster, codes: Sequence[int], combinations: Combinations | None = None
-) -> Callable[[Window], np.ndarray]:
+def painter(label: Label, image: Raster, codes: Sequence[int], combinations: Combinations | None = None) -> Read:
     """`codes` has one for each shape. Gives a function from a window to its int32 codes: 0 for background, and later shapes over earlier ones.
 
     With `combinations` it gives their numbers, and only a shape of the background covers earlier ones.
@@ -92,7 +90,7 @@ def painter(
     return _reporting(lambda window: whole()[window.slices], label, image)
 
 
-def _reporting(paint: Callable[[Window], np.ndarray], label: Label, image: Raster) -> Callable[[Window], np.ndarray]:
+def _reporting(paint: Read, label: Label, image: Raster) -> Read:
     def guarded(window: Window) -> np.ndarray:
         try:
             return paint(window)

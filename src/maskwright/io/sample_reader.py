@@ -1,6 +1,6 @@
 """`SampleReader`, the only way to a sample's pixels and labels, for `check`, training and scoring alike."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -27,7 +27,7 @@ from maskwright.io.masks import (
 )
 from maskwright.io.opening import open_raster
 from maskwright.io.pyramid import Level, Pyramid, Tissue, labels_at, mask_on
-from maskwright.io.raster import Raster
+from maskwright.io.raster import Raster, Read
 from maskwright.io.rasterise import painter
 from maskwright.io.sides import kept_by
 from maskwright.io.volume import AS_CHANNELS, VolumeRaster, on_grid_of, shape_of
@@ -37,8 +37,6 @@ from maskwright.schema.sample import Label, Sample, Sources
 from maskwright.schema.spec import Bands, Cutout, Empty, Layers, Legend, Numbered, Planes, Segments
 from maskwright.schema.splits import SplitSide
 from maskwright.schema.window import Window, strips
-
-Read = Callable[[Window], np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import copy
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from itertools import pairwise, product
 from tempfile import SpooledTemporaryFile, TemporaryFile, gettempdir
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from maskwright.io.raster import Read
 from maskwright.schema.window import Window, window_of
 from maskwright.support.files import naming_writes
 
@@ -89,9 +90,7 @@ class Spool:
 class SparseArray:
     """`load` gives the window of each cell in `places`, and all else is `fill`. A row of cells is cached."""
 
-    def __init__(
-        self, whole: Window, fill: np.ndarray, places: Collection[Place], load: Callable[[Window], np.ndarray]
-    ) -> None:
+    def __init__(self, whole: Window, fill: np.ndarray, places: Collection[Place], load: Read) -> None:
         self.whole, self.fill, self.places = whole, fill, places
         self._cell = lru_cache(whole.width // CELL + 2)(lambda place: load(self.cell_at(place)))
 

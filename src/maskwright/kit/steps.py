@@ -377,11 +377,15 @@ def _is_ours(loss: Any) -> bool:
     return (loss.func if isinstance(loss, partial) else loss) in _OUR_LOSSES
 
 
+def _first_answer(ask: Callable[[Any], bool | None], loss: WeightedLoss) -> bool | None:
+    answers = (ask(term) for term, _ in loss.terms.values())
+    return next((answer for answer in answers if answer is not None), None)
+
+
 def _has_sigmoids(loss: Any) -> bool | None:
     """Whether it takes a target with an axis of classes as multi-label, and not as one-hot. None if it does not show it."""
     if isinstance(loss, WeightedLoss):
-        shown = (_has_sigmoids(term) for term, _ in loss.terms.values())
-        return next((answer for answer in shown if answer is not None), None)
+        return _first_answer(_has_sigmoids, loss)
     loss = loss.func if isinstance(loss, partial) else loss
     if _is_ours(loss) or isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss) or loss in _BINARY_LOSSES:
         return True
@@ -398,8 +402,7 @@ def _takes_logits(loss: Any) -> bool | None:
     if _is_ours(loss):
         return True
     if isinstance(loss, WeightedLoss):
-        shown = (_takes_logits(term) for term, _ in loss.terms.values())
-        return next((answer for answer in shown if answer is not None), None)
+        return _first_answer(_takes_logits, loss)
     loss = loss.func if isinstance(loss, partial) else loss
     if isinstance(loss, nn.BCELoss) or loss is nn.functional.binary_cross_entropy:
         return False

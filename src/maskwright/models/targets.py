@@ -400,9 +400,11 @@ class MultiLabelTarget(Target):
     def probabilities(self, logits: Array) -> Array:
         return sigmoid(logits if self.temperature == 1 else logits / self.temperature)
 
+    def logits_of(self, probabilities: np.ndarray) -> np.ndarray:
+        return self.temperature * np.log(probabilities / (1 - probabilities))
+
     def decode(self, logits: Array) -> Array:
-        thresholds = np.array(self.thresholds or [0.5])
-        return at_least(logits, self.temperature * np.log(thresholds / (1 - thresholds)))
+        return at_least(logits, self.logits_of(np.array(self.thresholds or [0.5])))
 
     def decode_at(self, probabilities: Array, threshold: float) -> np.ndarray:
         return checked(at_least(probabilities, np.array([threshold])))

@@ -23,7 +23,7 @@ _SIDE_TOKENS = (64, 56, 48, 40, 32, 28, 24, 20, 16, 12, 8)
 """The sides at which a typical image may be seen."""
 _USUAL_SIDE = 32
 """Under `--steps`, at most."""
-_LEAST_SIDE = 20
+_MIN_SIDE = 20
 """Small images are enlarged to this, and no further. Only `--fps` goes lower."""
 _ENOUGH_IMAGES = 64
 """With time for so many, further time buys a larger scale before it buys more images."""
@@ -41,7 +41,7 @@ def plan_anomaly(profile: Profile, model: ModelChoice, request: Request, machine
     if request.fps:
         fast = meet_frame_rate(profile, model, request.fps, machine, [replace(model, spec=spec) for spec in specs])
         specs, reasons["speed"] = specs[specs.index(fast.spec) :], str(fast.speed_reason)
-    specs = [spec for spec in specs if _side_tokens(profile, spec) >= _LEAST_SIDE] or specs[:1]
+    specs = [spec for spec in specs if _side_tokens(profile, spec) >= _MIN_SIDE] or specs[:1]
 
     def image_seconds(spec: ModelSpec) -> float:
         windows = tiles(*typical_size(profile.sizes), spec.tile, spec.overlap)
@@ -86,5 +86,5 @@ def _side_tokens(profile: Profile, spec: ModelSpec) -> int:
 def _by_scale(profile: Profile, spec: ModelSpec) -> list[ModelSpec]:
     """Largest first."""
     scales = {side: round(side * encoder_of(spec).stride / typical_side(profile), 3) for side in _SIDE_TOKENS}
-    useful = [min(scale, _MAX_SCALE) for side, scale in scales.items() if scale <= 1 or side <= _LEAST_SIDE]
+    useful = [min(scale, _MAX_SCALE) for side, scale in scales.items() if scale <= 1 or side <= _MIN_SIDE]
     return [at_scale(profile, spec, max(scale, 0.02)) for scale in useful]

@@ -248,7 +248,7 @@ def meet_frame_rate(
         return 1 / (_MARGIN * machine.predict(spec, size) + _FILE_SECONDS_PER_PIXEL * math.prod(size))
 
     reached = []
-    for ladder in [only] if only else _ladders(profile, model, machine):
+    for ladder in [only] if only else _ladders(profile, model):
         choice = _first_fast_enough(ladder, lambda spec: fps_of(spec) >= fps)
         if choice:
             return replace(choice, speed_reason=_fps_reason(fps, fps_of(choice.spec), model.spec, choice.spec))
@@ -278,7 +278,7 @@ def _first_fast_enough(ladder: Sequence[ModelChoice], is_fast: Callable[[ModelSp
     return ladder[index] if index < len(ladder) else None
 
 
-def _ladders(profile: Profile, model: ModelChoice, machine: Machine) -> Iterator[list[ModelChoice]]:
+def _ladders(profile: Profile, model: ModelChoice) -> Iterator[list[ModelChoice]]:
     """The better kinds of model first. Each ladder leads from its best form to its fastest."""
     may_narrow = "detail" not in model.fixed
     model = replace(model, fixed=model.fixed | {"detail"})

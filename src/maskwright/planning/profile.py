@@ -13,7 +13,7 @@ from maskwright.schema.catalog import Catalog
 from maskwright.schema.model_config import ModelConfig, channels_of
 from maskwright.schema.plan import ModelSpec
 from maskwright.schema.profile import Imagery, Profile, Size
-from maskwright.schema.sample import SPARSE_FRACTION, UNLABELLED, Sample
+from maskwright.schema.sample import SPARSE_FRACTION, UNLABELLED, Sample, class_pixels
 from maskwright.schema.window import block_side, blocks, tiles
 
 _IMAGES_READ_FOR_UP = 24
@@ -69,7 +69,7 @@ def profile_of(catalog: Catalog) -> Profile:
 
 
 def class_fractions(catalog: Catalog) -> tuple[float, ...]:
-    pixels = np.sum([sample.pixels for sample in catalog.split("train")], axis=0)
+    pixels = class_pixels(catalog.split("train"))
     return tuple((pixels / max(pixels.sum(), 1)).tolist())
 
 

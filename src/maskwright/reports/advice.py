@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count as count_from
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +29,7 @@ from maskwright.schema.run_folder import Run
 from maskwright.schema.run_record import DataRecord
 from maskwright.schema.scores import Scores, Verdicts
 from maskwright.support.console import command_line
+from maskwright.support.files import unused_name
 
 DEFINITIONS = {
     AUROC: "The chance that a defective image gets a higher score than a good one. 50 is guessing, and 100 is perfect.",
@@ -189,7 +189,7 @@ def next_steps(run: Run, record: DataRecord, plan: Plan, scores: Scores) -> Iter
     if could_improve and has_enough and not (painting or plan.model.volume or plan.model.downsample):
         yield Step("Look for mistakes in the labels. This adds them to the report:", command_line("review", folder))
     if could_improve and not (request.teacher or request.plan_digest):
-        out = _free(f"{folder}-longer")
+        out = unused_name(f"{folder}-longer")
         yield Step("Train for longer:", _longer(record, plan, painting or record.root, out))
         if scores.held_out and not painting:
             yield Step("See whether that really helped:", command_line("compare", folder, out))
@@ -198,7 +198,7 @@ def next_steps(run: Run, record: DataRecord, plan: Plan, scores: Scores) -> Iter
         return
     text = "Write masks for all your images:" if images else f"Predict new {nouns}. Replace IMAGES with their folder:"
     flags = {"overlays": True, "objects": plan.model.objects or None, "summary": bool(scores.verdicts) or None}
-    yield Step(text, command_line("predict", folder, images or "IMAGES", out=_free(f"{folder}-masks"), **flags))
+    yield Step(text, command_line("predict", folder, images or "IMAGES", out=unused_name(f"{folder}-masks"), **flags))
 
 
 def _longer(record: DataRecord, plan: Plan, data: str | Path, out: str) -> str:
@@ -230,8 +230,3 @@ def painting_of(root: Path) -> tuple[Path, Path] | None:
             if found.exists() and (found.folder == root or found.runs == root.parent.parent):
                 return found.folder, found.images(Painting.load(found.painting))
     return None
-
-
-def _free(name: str) -> str:
-    names = (f"{name}-{number}" if number > 1 else name for number in count_from(1))
-    return next(one for one in names if not os.path.lexists(one))

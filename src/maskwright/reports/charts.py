@@ -14,7 +14,7 @@ from maskwright.schema.scores import Scores, Verdict, Verdicts
 _SIDE = 100
 """Of the square that a chart is drawn in."""
 _MAX_POINTS = 300
-_FEWEST_POINTS_WITHOUT_DOTS = 20
+_MIN_POINTS_WITHOUT_DOTS = 20
 _MAX_IN_MATRIX = 24
 _MAX_NAMED_POINTS = 5
 _USUAL_STEPS = 4
@@ -135,7 +135,7 @@ def _chart(metric: _Metric, rows: list[dict[str, Any]], stage_edges: np.ndarray)
     return Chart(
         title=metric.title,
         lines=lines,
-        dots=len(steps) < _FEWEST_POINTS_WITHOUT_DOTS,
+        dots=len(steps) < _MIN_POINTS_WITHOUT_DOTS,
         ticks=[f"{tick:g}" for tick in reversed(ticks)],
         last=f"{values[-1]:.3g}",
     )

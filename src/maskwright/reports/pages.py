@@ -53,7 +53,7 @@ _IN_BACKTICKS = re.compile(r"`([^`]+)`")
 _MAX_CLASS_ROWS = 6
 """Of one image, where classes overlap."""
 _MAX_REVIEWED = 12
-"""Of the labels to check, and of the images to label next."""
+"""Of the labels to check."""
 
 
 def command(run: Run, record: DataRecord) -> str:
@@ -98,7 +98,6 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
     if config and advice.painting_of(Path(record.root)):  # A stroke of the background must not look like no label.
         colors = np.array([[*bytes.fromhex(item.color[1:]), OPAQUE] for item in config.classes.items], np.uint8)
     suspects = [suspect for suspect in review.suspects[:_MAX_REVIEWED] if suspect.box]
-    picks = review.label_next[:_MAX_REVIEWED]
     _render(
         "run.html",
         path,
@@ -123,7 +122,6 @@ def write_report(run: Run, path: Path, scores: Scores | None = None) -> None:
         curves=charts.curves(run.metrics, plan),
         examples=_examples(run, scores, colors) if scores else {},
         suspects=[(suspect, _review_picture(run, suspect.picture)) for suspect in suspects],
-        picks=[(pick, _review_picture(run, pick.picture)) for pick in picks],
         reviewed=len(review.suspects),
         data=record,
         splits=Counter(record.splits.values()),

@@ -12,7 +12,7 @@ import numpy as np
 from maskwright.errors import MaskwrightError, count, some, without_numbers
 from maskwright.schema.classes import Classes, Value
 from maskwright.schema.record import Record
-from maskwright.schema.sample import GAP, UNLABELLED, Sample
+from maskwright.schema.sample import GAP, UNLABELLED, Sample, class_pixels
 from maskwright.schema.spec import Bands, DatasetSpec
 from maskwright.schema.splits import SpatialSplit
 from maskwright.schema.volume import Spacing, VolumeSpec
@@ -205,7 +205,7 @@ class Catalog:
 
     def class_shares(self) -> str:
         """Of the labelled pixels, as in `2: background (92.9%), vessel (7.1%)`."""
-        pixels = np.sum([sample.pixels for sample in self.samples if sample.split != UNLABELLED], axis=0)
+        pixels = class_pixels(sample for sample in self.samples if sample.split != UNLABELLED)
         percents = (100 * pixels / max(self.labelled_pixels, 1)).tolist()
         shown = (f"{name} ({share:.1f}%)" for name, share in zip(self.classes.names, percents, strict=False))
         return f"{len(self.classes)}{', multi-label' * self.classes.overlap}: {some(shown, _MAX_CLASSES_IN_A_LINE)}"

@@ -5,6 +5,7 @@ A *label index* is what a pixel has once it is read: its class's index or, where
 """
 
 import colorsys
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain, count, product
@@ -29,6 +30,7 @@ LOWEST_SPREAD_LEVEL = 41
 GREY = 0x010101
 """A grey level times this is its colour."""
 WHITE = 0xFFFFFF
+HEX_COLOR = re.compile("#[0-9a-fA-F]{6}")
 BACKGROUNDS = ("background", "_background_", "__background__", "bg")
 IGNORE_NAME = "__ignore__"
 """The name of shapes that mean "no label"."""
@@ -111,6 +113,12 @@ class Classes(Record):
             return IGNORE
         called = [index for index, name in enumerate(self.names) if is_background(name)]
         return called[0] if called else self.table.get(0, IGNORE)
+
+    @property
+    def foreground(self) -> list[int]:
+        """All indices but the background's."""
+        background = self.background
+        return [index for index in range(len(self)) if index != background]
 
     @property
     def overlap(self) -> bool:

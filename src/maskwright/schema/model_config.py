@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from maskwright.errors import MaskwrightError, count
-from maskwright.schema.classes import IGNORE, Classes, Value, code_of, has_sure_background
+from maskwright.schema.classes import HEX_COLOR, IGNORE, Classes, Value, code_of, has_sure_background
 from maskwright.schema.plan import Fraction, ModelSpec
 from maskwright.schema.record import OMITTED, Record
 from maskwright.schema.spec import Bands
@@ -16,7 +16,6 @@ from maskwright.schema.volume import NEIGHBOURS
 
 CONFIG_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
-_COLOR = re.compile("#[0-9a-fA-F]{6}")
 _DTYPE = re.compile("float|u?int(8|16|32|64)")
 _RANGE_IN_DEVIATIONS = 3
 STATISTICS = 30
@@ -202,7 +201,7 @@ def _check_classes(classes: Classes) -> None:
         first = taken.setdefault(_checked_code(item.value, classes, owner), owner)
         if first is not owner:
             raise ValueError(f"{first} and {owner} have the same value, {item.value}")
-        if not _COLOR.fullmatch(item.color):
+        if not HEX_COLOR.fullmatch(item.color):
             raise ValueError(f"{owner} has the color {item.color!r}, and not one such as #804080")
     for code, index in classes.table.items():
         if not IGNORE <= index < classes.label_count:
@@ -216,7 +215,7 @@ def _check_classes(classes: Classes) -> None:
 
 
 def _checked_code(value: Value, classes: Classes, owner: str) -> int:
-    is_color = isinstance(value, str) and bool(_COLOR.fullmatch(value))
+    is_color = isinstance(value, str) and bool(HEX_COLOR.fullmatch(value))
     is_number = isinstance(value, int) and abs(value) < 2**31
     if not (is_color if classes.reading == "color" and not classes.overlap else is_number):
         raise ValueError(

@@ -337,6 +337,10 @@ class Plan(Record):
         return sum(stage.steps for stage in self.stages)
 
     @property
+    def last_before_refit(self) -> Stage:
+        return [stage for stage in self.stages if not stage.refit][-1]
+
+    @property
     def takes_unlabelled(self) -> bool:
         """Whether validation judges a stage with unlabelled images."""
         return any(stage.unlabelled for stage in self.stages)

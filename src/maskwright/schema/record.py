@@ -36,7 +36,7 @@ class Record(BaseModel):
         try:
             return cls.model_validate(content).migrated(stored_format)
         except ValidationError as error:
-            raise FileError(path, f"is not valid. Mend these fields: {explain(error)}") from None
+            raise FileError(path, f"is not valid. Fix these fields: {explain(error)}") from None
 
     def migrated(self, stored_format: int) -> Self:
         """With the meaning that it had in an earlier format, where the defaults of later fields do not give that."""

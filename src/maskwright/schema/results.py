@@ -213,4 +213,4 @@ class Review(Record):
 
     suspects: tuple[Suspect, ...]
     label_next: tuple[Pick, ...] = ()
-    """Only version 0.2 picked images to label."""
+    """Only version 0.2 picked images to label. Its files keep opening."""

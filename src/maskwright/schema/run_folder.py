@@ -110,6 +110,12 @@ def is_saved(model_folder: Path) -> bool:
     return (model_folder / CONFIG_FILE).is_file()
 
 
+def before_refit(model_folder: Path) -> Path:
+    """For a run's final model, that from before any refit, for which the validation images are still held out."""
+    run = Run(model_folder.parent)
+    return run.held_out_model if model_folder == run.model and is_saved(run.held_out_model) else model_folder
+
+
 def missing_model(run: Run) -> FileError:
     """For a run that has started, and has no model."""
     if run.scores.exists():

@@ -13,7 +13,7 @@ from maskwright.errors import FileError, some
 from maskwright.schema.catalog import Catalog, DataOptions, Problem
 from maskwright.schema.record import Record
 from maskwright.schema.request import FLAGS, Request
-from maskwright.schema.run_folder import Run, is_saved
+from maskwright.schema.run_folder import Run, before_refit
 from maskwright.schema.sample import Sample
 from maskwright.schema.spec import is_spec
 from maskwright.schema.splits import ImageFingerprint, SeenImages, SpatialSplit
@@ -184,7 +184,4 @@ def run_data(record: DataRecord, moved_to: PathLike | None) -> tuple[PathLike, D
 
 def model_to_score(folder: Path, samples: Sequence[Sample]) -> Path:
     """After a refit, the validation split is scored with the model from before it."""
-    run = Run(folder.parent)
-    refitted = folder == run.model and is_saved(run.held_out_model)
-    on_validation = {sample.split for sample in samples} == {"val"}
-    return run.held_out_model if refitted and on_validation else folder
+    return before_refit(folder) if {sample.split for sample in samples} == {"val"} else folder

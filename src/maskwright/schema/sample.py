@@ -1,5 +1,6 @@
 """A sample: a window of an image and of its label, with the files that they come from."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -254,3 +255,8 @@ class Sample:
     @property
     def width(self) -> int:
         return self.window.width
+
+
+def class_pixels(samples: Iterable[Sample]) -> np.ndarray:
+    """Their labelled pixels together, by class."""
+    return np.sum([sample.pixels for sample in samples], axis=0)

@@ -99,7 +99,7 @@ class ScoreAccumulator:
         bootstrap = self._intervals()
         cases = case_dice(self.images, len(self.classes), self.classes.background)
         pixels = metrics.target_area.tolist()
-        right, predicted = metrics.intersection.tolist(), metrics.predicted_area.tolist()
+        iou, dice, precision, recall = metrics.iou, metrics.dice, metrics.precision, metrics.recall
         parts = [image.part_of for image in self.images if image.part_of]
         by_image = (
             None
@@ -110,14 +110,14 @@ class ScoreAccumulator:
             ClassScore(
                 name=item.name,
                 value=item.value,
-                iou=metrics.iou[index],
-                dice=metrics.dice[index],
+                iou=iou[index],
+                dice=dice[index],
                 pixels=pixels[index],
                 interval=bootstrap.class_iou[index],
                 boundaries=self._boundaries(index),
                 case_dice=cases.by_class[index],
-                precision=_fraction(right[index], predicted[index]),
-                recall=_fraction(right[index], pixels[index]),
+                precision=precision[index],
+                recall=recall[index],
                 missed_images=sum(bool(one.true[index] and not one.predicted[index]) for one in self.images),
                 false_alarm_images=sum(bool(one.predicted[index] and not one.true[index]) for one in self.images),
             )
@@ -166,10 +166,6 @@ class ScoreAccumulator:
     def _boundaries(self, index: int) -> Boundaries | None:
         measured = [image.boundaries[index] for image in self.images if image.boundaries]
         return mean_boundaries(measured) if measured else None
-
-
-def _fraction(part: int, whole: int) -> float | None:
-    return part / whole if whole else None
 
 
 def _all_scores(totals: np.ndarray) -> np.ndarray:

@@ -33,14 +33,14 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray 
     return min(_TEMPERATURES.tolist(), key=log_loss)
 
 
-def _ranks(values: Sequence[float]) -> np.ndarray:
-    """Equal values share theirs."""
-    ordered = np.sort(values)
+def ranks_among(values: Sequence[float] | np.ndarray, others: Sequence[float] | np.ndarray) -> np.ndarray:
+    """How many of the `others` lie below each value. Equal ones count half."""
+    ordered = np.sort(others)
     return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
 
 
 def auroc(scores: Sequence[float], is_positive: np.ndarray) -> float:
-    ranks = _ranks(scores)
+    ranks = ranks_among(scores, scores)
     return float(0.5 + (ranks[is_positive].mean() - ranks[~is_positive].mean()) / len(ranks))
 
 
@@ -52,7 +52,7 @@ def calibration(sums: np.ndarray, images: Sequence[ImageCounts]) -> Calibration 
     bins = tuple((own / number, hits / number, int(number)) for number, own, hits in sums.T.tolist() if number)
     found = Calibration(error=float(np.abs(confidence - right).sum() / pixels.sum()), bins=bins)
     ranked = sorted((one.confidence, one.merit) for one in images if one.confidence is not None and one.pixels)
-    ranks = [_ranks(values) for values in zip(*ranked, strict=True)]
+    ranks = [ranks_among(values, values) for values in zip(*ranked, strict=True)]
     if len(ranked) < MIN_GROUPS or not all(map(np.ptp, ranks)):
         return found
     few, merits = round(_WORST_FRACTION * len(ranked)), [merit for _, merit in ranked]

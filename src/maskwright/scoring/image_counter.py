@@ -12,8 +12,8 @@ from maskwright.inference.postprocessing import Part, Prediction, Wanted, mask_p
 from maskwright.inference.predictor import Predictor
 from maskwright.io.geo import millilitres_of_voxel
 from maskwright.io.previews import Preview, ThreePlanes, as_layer, class_mask, photo_for, start_preview
-from maskwright.io.raster import Raster
-from maskwright.io.sample_reader import Read, SampleReader
+from maskwright.io.raster import Raster, Read
+from maskwright.io.sample_reader import SampleReader
 from maskwright.io.sides import each_part, under
 from maskwright.io.volume import VolumeRaster, shape_of
 from maskwright.models.targets import Target

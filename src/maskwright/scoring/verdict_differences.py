@@ -7,6 +7,7 @@ import numpy as np
 
 from maskwright.schema.metrics import AUROC, ERROR_RATES, MIN_GROUPS
 from maskwright.schema.results import MetricDifference, is_clear
+from maskwright.scoring.calibration import ranks_among
 from maskwright.scoring.intervals import intervals, ratio, sum_by_group
 
 
@@ -22,9 +23,7 @@ def _terms(judged: Judged, holds: np.ndarray) -> np.ndarray:
     """[images, 4]: missed, falsely flagged, and DeLong's placement among the empty images or among the others."""
 
     def above(others: np.ndarray) -> np.ndarray:
-        ordered = np.sort(judged.scores[others])
-        twice = ordered.searchsorted(judged.scores, "left") + ordered.searchsorted(judged.scores, "right")
-        return np.asarray(twice / max(2 * len(ordered), 1))
+        return ranks_among(judged.scores, judged.scores[others]) / max(others.sum(), 1)
 
     return np.stack(
         [holds & ~judged.flagged, ~holds & judged.flagged, holds * above(~holds), ~holds * (1 - above(holds))], 1

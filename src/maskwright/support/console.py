@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ParamSpec, TextIO, TypeVar
 
+from maskwright.support.processes import has_joined, rank
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -32,11 +34,9 @@ PROGRESS_SECONDS = "MASKWRIGHT_PROGRESS_SECONDS"
 _PROGRESS_LINE = re.compile(r"^(\w[\w ]*) (\d+)/(\d+), ", re.MULTILINE)
 
 
-def _is_first() -> bool:
-    distributed = sys.modules.get("torch.distributed")  # Looked up, so that this module never loads torch.
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return bool(distributed.get_rank() == 0)
-    return os.environ.get("RANK", "0") == "0"
+def is_first() -> bool:
+    """Also before the processes have joined, and after they have parted."""
+    return rank() == 0 if has_joined() else os.environ.get("RANK", "0") == "0"
 
 
 def printable(text: str) -> str:
@@ -57,7 +57,7 @@ def print_line(text: str, stream: TextIO | None, end: str = "\n") -> None:
 
 def say(text: str, *, verbose: bool = False) -> None:
     """A `verbose` line is printed only under `--verbose`, and always reaches the run's log."""
-    if not _is_first() or _is_repeated_warning(text):
+    if not is_first() or _is_repeated_warning(text):
         return
     text = printable(text)
     if not verbose or any(command.verbose for command in _commands):
@@ -116,7 +116,7 @@ def duration(seconds: float) -> str:
 @contextmanager
 def progress(label: str, total: int, *, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(note="", by=1, total=total)`. A terminal gets a bar with the time left; a log, a line every ten seconds."""
-    if not _is_first():
+    if not is_first():
         yield lambda note="", by=1, total=total: None
     elif sys.stderr and sys.stderr.isatty():
         with _bar(label, total, done) as advance:

@@ -4,6 +4,7 @@ import csv
 import errno
 import glob
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -190,8 +191,14 @@ def remove(path: Path) -> None:
 
 def unopened(path: Path, error: OSError) -> FileError:
     if os.path.islink(path) and not os.path.exists(path):
-        return FileError(path, f"is a link to {os.readlink(path)}, which leads to no file. Mend or remove the link.")
+        return FileError(path, f"is a link to {os.readlink(path)}, which leads to no file. Fix or remove the link.")
     return FileError(path, f"cannot be opened ({error.strerror}). Check the path and its permissions.")
+
+
+def unused_name(stem: PathLike, suffix: str = "") -> str:
+    """`STEM`, or else the first of `STEM-2`, `STEM-3` and so on that nothing has."""
+    names = (f"{stem}-{number}{suffix}" if number > 1 else f"{stem}{suffix}" for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def optional_path(path: PathLike | None) -> Path | None:
@@ -271,7 +278,7 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
     except OSError as error:
         raise FileError(path, f"cannot be read ({error.strerror}). Check the path.") from None
     except (ValueError, RecursionError) as error:
-        raise FileError(path, f"is not valid JSON ({error}). Mend it, or restore it from a copy.") from None
+        raise FileError(path, f"is not valid JSON ({error}). Fix it, or restore it from a copy.") from None
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         raise FileError(path, 'has no "format" number, so Maskwright did not write it. Check the path.')
     check_version(path, content["format"], version)

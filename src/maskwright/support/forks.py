@@ -21,7 +21,7 @@ R = TypeVar("R")
 _MIN_ITEMS = 128
 
 
-def in_processes(label: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | FileError]:
+def in_forks(label: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | FileError]:
     """As `in_threads`, which it is for few items, and where a fork is not safe. Only what `work` returns comes back.
 
     Whatever a process fails to deliver is done here, so that an error is raised as it would be without processes.

@@ -156,3 +156,11 @@ def in_threads(
                 results = pending.popleft().result()
                 yield from results
                 advance(by=len(results))
+
+
+def raising(results: Iterable[R | FileError]) -> Iterator[R]:
+    """Those of `in_threads`, for work that cannot go on without any one."""
+    for result in results:
+        if isinstance(result, FileError):
+            raise result
+        yield result

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import accumulate, chain, zip_longest
 from typing import NamedTuple, cast
 
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from maskwright import kit
+from maskwright.data.splits.groups import group_numbers
 from maskwright.data.splits.holdout import shuffled_groups
 from maskwright.errors import MaskwrightError, count, some
 from maskwright.models.networks.memory_bank import MemoryBank, anomaly_map, squared_distances
@@ -22,11 +22,10 @@ from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Plan
 from maskwright.schema.run_folder import Run
 from maskwright.schema.sample import Sample
-from maskwright.schema.window import tiles
 from maskwright.support.cache import ArrayCache
 from maskwright.support.console import command_line, say
 from maskwright.training.feature_cache import FeatureStore
-from maskwright.training.store import PixelStore, whole_blocks
+from maskwright.training.store import PixelStore, in_tiles, whole_blocks
 from maskwright.training.token_pool import label_points
 from maskwright.training.views import View
 
@@ -34,7 +33,6 @@ _FALSE_ALARM_RATE = 0.2
 """At most: a bank that lacks some images overstates distances. And a missed defect costs more than a second look."""
 _MIN_IMAGES = 2
 _MIN_GROUPS = 5
-"""Fewer, such as one long film, are cut into so many runs of neighbours."""
 _IMAGES_PER_TWIN = 6
 _MAX_TWINS = 6
 _ROUNDS = 4
@@ -63,7 +61,7 @@ def fit_memory_bank(
     if len(samples) < _MIN_IMAGES:
         raise MaskwrightError(f"--anomaly needs {_MIN_IMAGES} good images beside any that are held out. Add more.")
 
-    views = [_views(sample, plan) for sample in samples]
+    views = [list(map(View, in_tiles(whole_blocks([one]), plan.model.tile, plan.model.overlap))) for one in samples]
     ends = list(accumulate(map(len, views)))
     deadline = math.inf
     if elapsed and plan.seconds:
@@ -98,19 +96,8 @@ def fit_memory_bank(
     return plan
 
 
-def _views(sample: Sample, plan: Plan) -> list[View]:
-    """The tiles that prediction cuts."""
-    return [
-        View(replace(block, window=window))
-        for block in whole_blocks([sample])
-        for window in tiles(block.window.height, block.window.width, plan.model.tile, plan.model.overlap)
-    ]
-
-
 def _fit(head: MemoryBank, images: Sequence[_Image], generator: torch.Generator) -> None:
-    names, groups = np.unique([image.sample.group for image in images], return_inverse=True)
-    if len(names) < _MIN_GROUPS:
-        groups = np.arange(len(images)) * _MIN_GROUPS // len(images)
+    groups = group_numbers([image.sample for image in images], _MIN_GROUPS)
     tokens = torch.cat([tile for image in images for tile in image.tiles])
     sizes = [sum(map(len, image.tiles)) for image in images]
     chosen = _coreset(tokens, len(head.bank), generator)

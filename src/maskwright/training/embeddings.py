@@ -1,7 +1,7 @@
 """A model's features at labelled pixels."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,9 @@ from maskwright.models.networks.resizing import features_at
 from maskwright.models.segmenter import Segmenter, as_batch
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.sample import Sample
-from maskwright.schema.window import tiles
 from maskwright.support.cache import ArrayCache
 from maskwright.support.console import progress
-from maskwright.training.store import PixelStore, Region, whole_blocks
+from maskwright.training.store import PixelStore, Region, in_tiles, whole_blocks
 
 
 class Points(NamedTuple):
@@ -78,11 +77,7 @@ def collect_points(model: Segmenter, catalog: Catalog, samples: Sequence[Sample]
     """Up to `points` from each tile, in the data's order. Every process must call."""
     if not any(sample.pixels.any() for sample in samples):
         raise MaskwrightError("These images have no labelled pixel. Check --ignore.")
-    regions = [
-        replace(block, window=window)
-        for block in whole_blocks(samples)
-        for window in tiles(block.window.height, block.window.width, model.config.model.tile)
-    ]
+    regions = in_tiles(whole_blocks(samples), model.config.model.tile)
     queries = _Queries(kit.shard(list(enumerate(regions))), PixelStore(catalog, ArrayCache()), points)
     found = kit.collect_features(model, queries, forward=_features_at)
     assert found.labels is not None

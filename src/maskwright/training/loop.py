@@ -6,14 +6,13 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from maskwright import kit
 from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter
 from maskwright.planning.pacing import open_ended
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_folder import Run, is_saved
+from maskwright.schema.sample import class_pixels
 from maskwright.support.console import command_line, progress, say
 from maskwright.support.signals import StopRequest, handling, stop_error
 from maskwright.training.batch import Batch
@@ -67,7 +66,6 @@ class Loop:
         self.state.restore()
         self._pacer = pacer
         self._validator = Validator(run, plan, model, feeds)
-        self._last_before_refit = [stage.name for stage in plan.stages if not stage.refit][-1]
 
     def train(self, logger: kit.Logger) -> None:
         """Train to the end of the plan, and save the model."""
@@ -83,7 +81,7 @@ class Loop:
                 end = start + self.plan.stages[index].steps
                 if stage.unlabelled and not stage.refit and self.state.step == end:
                     self._judge_unlabelled(start)
-                if stage.name == self._last_before_refit and self.state.step == end:
+                if stage.name == self.plan.last_before_refit.name and self.state.step == end:
                     self._prefer_best(stage, start)
                     if end < self.plan.steps:
                         self._save_model(self.run.held_out_model)
@@ -192,7 +190,7 @@ class Loop:
         return make_objective(
             self.model.target,
             stage,
-            np.sum([sample.pixels for sample in self.feeds.samples(stage)], axis=0),
+            class_pixels(self.feeds.samples(stage)),
             self.model.device,
             custom=None if stage.is_on_tokens and stage.window == 1 else self.options.loss,
             teacher_weight=self.plan.teacher.weight if self.plan.teacher else 0.0,
@@ -205,7 +203,7 @@ class Loop:
         """
         if stage.refit or not self.feeds.validation_tiles:
             return 0
-        is_watched = stage.name == self._last_before_refit and not stage.unlabelled
+        is_watched = stage.name == self.plan.last_before_refit.name and not stage.unlabelled
         return self.plan.validations if is_watched else min(1, self.plan.validations)
 
     def _validate(self, stage: Stage) -> float | None:

@@ -13,10 +13,11 @@ import numpy as np
 from maskwright.inference.familiarity import BLUR, SCALE, VALUES, Plane
 from maskwright.schema.model_config import Shift, ShiftDetector
 from maskwright.schema.window import Window, blocks, max_tile
+from maskwright.support.arrays import sigmoid
 
 _L2 = 0.1
 _SHRINKAGE = 0.05
-_LEAST_SPREAD = 0.03
+_MIN_SPREAD = 0.03
 _NEWTON_STEPS = 12
 _THRESHOLD = 2.0
 """The logit above which an image is named. Chosen by cross-validation, for 2% of false alarms."""
@@ -104,11 +105,11 @@ def fit_detector(reason: Shift, clean: np.ndarray, corrupted: np.ndarray) -> Shi
     """From descriptions. The penalty is on the spread of the logits, so it does not depend on the statistics' units."""
     points, is_corrupted = np.vstack([clean, corrupted]), np.repeat([0, 1], [len(clean), len(corrupted)])
     centre, covariance = points.mean(0), np.cov(points.T)
-    covariance += np.diag(_SHRINKAGE * covariance.diagonal() + _LEAST_SPREAD**2)
+    covariance += np.diag(_SHRINKAGE * covariance.diagonal() + _MIN_SPREAD**2)
     inputs, penalty = np.c_[points - centre, np.ones(len(points))], np.pad(_L2 * covariance, (0, 1))
     weights = np.zeros(len(penalty))
     for _ in range(_NEWTON_STEPS):
-        likely = (1 + np.tanh(inputs @ weights / 2)) / 2
+        likely = sigmoid(inputs @ weights)
         hessian = inputs.T * (likely * (1 - likely)) @ inputs + penalty
         weights += np.linalg.solve(hessian, inputs.T @ (is_corrupted - likely) - penalty @ weights)
     slopes = weights[:-1].round(4)

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.errors import FileError
 from maskwright.support.arrays import to_device
-from maskwright.support.threads import in_threads
+from maskwright.support.threads import in_threads, raising
 from maskwright.training.balance import by_class
 from maskwright.training.loader import in_workers
 from maskwright.training.resampling import Layout
@@ -76,9 +75,7 @@ class PixelPool:
 
     def _fill(self, arrivals: range) -> Iterator[_Arrival]:
         jobs = list(self._stream.jobs(arrivals, self._asked))
-        for loaded in in_threads("Loading", self._stream.load, jobs, most=self._stream.threads):
-            if isinstance(loaded, FileError):
-                raise loaded
+        for loaded in raising(in_threads("Loading", self._stream.load, jobs, most=self._stream.threads)):
             yield from self._one_by_one(loaded)
 
     def _refresh(self, first: int) -> Generator[_Arrival, None, None]:

@@ -28,7 +28,7 @@ from maskwright.schema.model_config import ModelConfig, refuse_anomaly_detector,
 from maskwright.schema.plan import Plan
 from maskwright.schema.request import Request
 from maskwright.schema.results import Throughput, TrainResult
-from maskwright.schema.run_folder import MODEL_README, Run, is_run_record, is_saved, missing_model
+from maskwright.schema.run_folder import MODEL_README, Run, before_refit, is_run_record, is_saved, missing_model
 from maskwright.schema.run_record import DataRecord, find_record, run_data
 from maskwright.schema.scores import Scores
 from maskwright.schema.spec import is_spec
@@ -385,15 +385,9 @@ def distill_run(
     if run.folder.resolve() == folder.parent.resolve():
         raise FileError(run.folder, "is the teacher's own run. Choose another --out.")
 
-    request = request.replace(model=choose_student(request.model, config), teacher=str(_before_any_refit(folder)))
+    request = request.replace(model=choose_student(request.model, config), teacher=str(before_refit(folder)))
     root, data_options = run_data(record, None)
     if skip_bad:
         data_options = data_options.replace(skip_bad=True)
     source = DataSource(root, data_options, unlabelled, teacher=config)
     return train_run(run, source, request, options, started=started, overwrite=overwrite)
-
-
-def _before_any_refit(folder: Path) -> Path:
-    """After a refit the model from before it teaches, so that the validation images stay held out."""
-    before = Run(folder.parent).held_out_model
-    return before if before.exists() else folder

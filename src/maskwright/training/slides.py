@@ -6,7 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from maskwright.errors import FileError, MaskwrightError
+from maskwright.errors import MaskwrightError
 from maskwright.io.pyramid import Level, size_at, tissue_of
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.sides import at_level
@@ -17,7 +17,7 @@ from maskwright.schema.sample import GAP, UNLABELLED, Sample
 from maskwright.schema.splits import SplitSide
 from maskwright.schema.window import Window, blocks
 from maskwright.support.cache import cache_key, common_cache
-from maskwright.support.threads import in_threads
+from maskwright.support.threads import in_threads, raising
 from maskwright.training.store import class_counts
 
 _COARSE_SIDE = 4096
@@ -42,11 +42,7 @@ def in_pieces(catalog: Catalog, microns: float | None, downsample: float | None)
         return [piece for side in _sides(sample) for piece in _pieces(side, level, catalog)]
 
     wanted = [sample for sample in catalog.samples if sample.split in (*Catalog.REFITTED, UNLABELLED)]
-    samples: list[Sample] = []
-    for found in in_threads("Finding tissue", pieces_of, wanted):
-        if isinstance(found, FileError):
-            raise found
-        samples += found
+    samples = [piece for pieces in raising(in_threads("Finding tissue", pieces_of, wanted)) for piece in pieces]
     if not any(sample.split == "train" for sample in samples):
         raise MaskwrightError("All training labels lie on blank glass. Check them with `maskwright check --report`.")
     usual = float(np.median([one.sources.downsample or 1 for one in samples]))

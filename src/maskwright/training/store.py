@@ -1,7 +1,7 @@
 """The pixels and labels that training reads, decoded once and cached: images block by block, and volumes whole."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import starmap
@@ -20,10 +20,10 @@ from maskwright.schema.catalog import Catalog
 from maskwright.schema.classes import Classes
 from maskwright.schema.sample import Sample
 from maskwright.schema.volume import VolumeSpec
-from maskwright.schema.window import Window, block_side, blocks
+from maskwright.schema.window import Window, block_side, blocks, tiles
 from maskwright.support.cache import ArrayCache, cache_key
 from maskwright.support.codecs import histogram
-from maskwright.support.threads import in_threads
+from maskwright.support.threads import in_threads, raising
 from maskwright.training.augmentation import CustomAugment
 
 _IN_MEMORY = 384 << 20
@@ -92,6 +92,15 @@ def whole_blocks(samples: Sequence[Sample]) -> list[Region]:
         for block in blocks(sample.height, sample.width, side):
             regions.append(Region(sample, block, Window(0, 0, block.height, block.width)))
     return regions
+
+
+def in_tiles(regions: Iterable[Region], side: int, overlap: int = 0) -> list[Region]:
+    """Whole blocks, cut as prediction cuts them."""
+    return [
+        replace(block, window=window)
+        for block in regions
+        for window in tiles(block.window.height, block.window.width, side, overlap)
+    ]
 
 
 class _MemoryCache:
@@ -310,9 +319,5 @@ def as_trained(catalog: Catalog, spec: VolumeSpec | None) -> Catalog:
             for index, plane in enumerate(labels)
         ]
 
-    samples = []
-    for found in in_threads("Resampling", samples_of, catalog.samples):
-        if isinstance(found, FileError):
-            raise found
-        samples += found
-    return replace(catalog, samples=tuple(samples))
+    found = raising(in_threads("Resampling", samples_of, catalog.samples))
+    return replace(catalog, samples=tuple(sample for own in found for sample in own))

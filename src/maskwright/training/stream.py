@@ -14,12 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.errors import FileError
 from maskwright.models.backends import room_for_data
 from maskwright.models.targets import target_of
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.sample import Sample
-from maskwright.support.threads import in_threads
+from maskwright.support.threads import in_threads, raising
 from maskwright.training.balance import Balance
 from maskwright.training.store import Decoded, PixelStore, Region, class_counts, counted_area, points_in, whole_blocks
 
@@ -70,9 +69,7 @@ def pixel_sources(samples: Sequence[Sample], store: PixelStore) -> list[Source]:
         if len(own) > 1 and own[0].sample.plane is None and is_sparse([own[0].sample.pixels], own)
     ]
     counted: dict[Region, np.ndarray] = {}
-    for own, counts in zip(sparse, in_threads("Counting labels", store.count_labels, sparse), strict=True):
-        if isinstance(counts, FileError):
-            raise counts
+    for own, counts in zip(sparse, raising(in_threads("Counting labels", store.count_labels, sparse)), strict=True):
         counted.update(zip(own, counts, strict=True))
     return [
         Source(one, counted.get(one, one.sample.pixels * (one.block.area / counted_area(one.sample))))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskwright.errors import FileError
+from maskwright.data.splits.groups import group_numbers
 from maskwright.inference.adaptation import constant_corners, find_margin, metres_per_pixel
 from maskwright.inference.familiarity import Plane, describe, slices_of, tissue_squares
 from maskwright.inference.slides import Glass
@@ -19,7 +19,7 @@ from maskwright.io.volume import VolumeRaster
 from maskwright.schema.counts import is_flagged
 from maskwright.schema.model_config import ModelConfig, TrainingSummary
 from maskwright.schema.sample import Sample
-from maskwright.support.threads import in_threads
+from maskwright.support.threads import in_threads, raising
 from maskwright.training.outlier_exposure import CORRUPTIONS, fit_detector
 
 _MAX_IMAGES = 200
@@ -29,7 +29,6 @@ _MAX_PIXELS = 100_000_000
 """Most files are decoded whole, so of large ones fewer are looked at."""
 _MIN_FOR_A_SIZE = 10
 _ENOUGH_GROUPS = 16
-"""The images of fewer, such as a few long films, are dealt into so many runs of neighbours."""
 _DIGITS = 3
 _MAX_CORRUPTED = 48
 """Images for each corruption."""
@@ -97,23 +96,18 @@ def _squares_of(piece: Sample, number: int, config: ModelConfig) -> list[Sample]
 
 def summarise(samples: Sequence[Sample], config: ModelConfig) -> TrainingSummary | None:
     """`samples` are whole images or volumes. None if no image has enough data."""
-    sizes, chosen, seen = {(one.height, one.width) for one in samples}, _spread_over(samples), []
+    sizes, chosen = {(one.height, one.width) for one in samples}, _spread_over(samples)
     if any(one.sources.downsample for one in chosen):
         number = max(1, _SQUARES_OF_SLIDES // len(chosen))
         chosen = [square for piece in chosen for square in _squares_of(piece, number, config)]
     work = list(zip(chosen, _deal_corruptions(len(chosen)), strict=True))
-    for found in in_threads("Summarising", lambda pair: _look_at(*pair, config), work):
-        if isinstance(found, FileError):
-            raise found
-        seen.append(found)
+    seen = list(raising(in_threads("Summarising", lambda pair: _look_at(*pair, config), work)))
     described = [
         (sample, one.description) for sample, one in zip(chosen, seen, strict=True) if one.description is not None
     ]
     if not described:
         return None
-    names, groups = np.unique([sample.group for sample, _ in described], return_inverse=True)
-    if len(names) < _ENOUGH_GROUPS:
-        groups = np.arange(len(described)) * _ENOUGH_GROUPS // len(described)
+    groups = group_numbers([sample for sample, _ in described], _ENOUGH_GROUPS)
     metres = [one.metres for one in seen if one.metres]
     clean = np.array([description for _, description in described]).round(_DIGITS)
     corrupted = [[one.corrupted[index] for one in seen if index in one.corrupted] for index in range(len(CORRUPTIONS))]

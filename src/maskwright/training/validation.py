@@ -96,10 +96,6 @@ class Validator:
             model.config = model.config.replace(postprocessing=settings)
         model.train()
 
-    @property
-    def _last_stage(self) -> Stage:
-        return [stage for stage in self._plan.stages if not stage.refit][-1]
-
     def _tiles_to_fit(self, most_pixels: int) -> list[Region]:
         tiles = self._feeds.validation_tiles if self._plan.validations else []
         pixels_before = accumulate((tile.area for tile in tiles), initial=0)
@@ -109,7 +105,7 @@ class Validator:
     def _fit_temperature(self) -> float | None:
         """None without validation. Strokes keep away from edges, where the errors are, and cannot calibrate either."""
         tiles, found = self._tiles_to_fit(_MAX_CALIBRATED_PIXELS), {}
-        predictor, area = self._predictor(self._last_stage), sum(tile.area for tile in tiles)
+        predictor, area = self._predictor(self._plan.last_before_refit), sum(tile.area for tile in tiles)
         stride = 1 + 2 * (area * len(self._model.config.classes) // _MAX_CALIBRATED_VALUES)
         for place in kit.shard(range(len(tiles))):
             pixels, labels = self._feeds.pixels.read(tiles[place])
@@ -126,7 +122,7 @@ class Validator:
     @torch.no_grad()
     def _fit_thresholds(self) -> None:
         """With the temperature, from one pass. Without validation, all stay at 0.5."""
-        config, predictor = self._model.config, self._predictor(self._last_stage)
+        config, predictor = self._model.config, self._predictor(self._plan.last_before_refit)
         tiles = self._tiles_to_fit(_MAX_FITTED_PIXELS)
         cases = list(dict.fromkeys(map(_case_of, tiles)))
         own, total = (LogitHistogram(config.classes, len(cases)) for _ in range(2))
@@ -145,7 +141,7 @@ class Validator:
         if not self._plan.validations:
             return None
         plan, model = self._plan, self._model
-        if model.family.uses_cached_tokens(self._last_stage):
+        if model.family.uses_cached_tokens(self._plan.last_before_refit):
             pixels = plan.cached_views * (plan.view or plan.model.tile) ** 2
         else:
             pixels = sum(stage.steps * stage.batch_pixels for stage in plan.stages if not stage.is_on_tokens)
@@ -157,7 +153,7 @@ class Validator:
         """A volume's tiles are resampled or sliced, so they would not show the objects that prediction finds."""
         if self._plan.model.volume or not self._plan.validations:
             return unfitted(self._smallest_object())
-        basins = self._basins(self._last_stage, self._tiles_to_fit(_MAX_FITTED_PIXELS), THRESHOLDS)
+        basins = self._basins(self._plan.last_before_refit, self._tiles_to_fit(_MAX_FITTED_PIXELS), THRESHOLDS)
         return fit_postprocessing(basins, self._smallest_object())
 
     def _smallest_object(self) -> int:

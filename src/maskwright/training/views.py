@@ -11,7 +11,7 @@ import numpy as np
 from maskwright.io.images import missing_in
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Augment
-from maskwright.schema.sample import Sample
+from maskwright.schema.sample import Sample, class_pixels
 from maskwright.schema.window import Window, tiles
 from maskwright.support.arrays import Array, namespace
 from maskwright.support.cache import cache_key
@@ -114,7 +114,7 @@ def labelled_tiles(samples: Sequence[Sample], store: PixelStore, tile: int) -> I
     """One tile of each block in turn, those with the rarest classes first. Tiles with no label are left out."""
     if not samples:
         return
-    rarity = 1 / np.sum([sample.pixels for sample in samples], axis=0).clip(min=1)
+    rarity = 1 / class_pixels(samples).clip(min=1)
     queues = []
     for block in whole_blocks(diverse_first(samples)):
         queue = _tiles_by_worth(block, store, tile, rarity)

@@ -14,9 +14,10 @@ from PIL import Image
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.apps.paint import live_model
+from maskwright.apps.paint.features import FeatureCache
 from maskwright.apps.paint.gallery import key_of
 from maskwright.apps.paint.ink import Ink
-from maskwright.apps.paint.live_model import FeatureCache, LiveModel
+from maskwright.apps.paint.live_model import LiveModel
 from maskwright.apps.paint.store import new_fill
 from maskwright.schema.painting import Patch
 from maskwright.schema.window import Window
@@ -31,7 +32,7 @@ def quick_encoder(monkeypatch):
         return torch.tensor(colors - 0.3 * colors.mean((0, 1))).half()
 
     monkeypatch.setattr(FeatureCache, "_feature_store", SimpleNamespace(tokens=tokens))
-    monkeypatch.setattr(live_model, "tile_tokens_for_strokes", lambda *_: 7)
+    monkeypatch.setattr("maskwright.apps.paint.features.tile_tokens_for_strokes", lambda *_: 7)
 
 
 def ramp(folder, size=(150, 200)):
@@ -59,7 +60,7 @@ def label(client, numbers, origin):
 
 @pytest.mark.parametrize("scale", [1, 0.5])
 def test_tiles_leave_no_seam_in_what_is_shown_or_accepted(start, tmp_path, monkeypatch, scale):
-    monkeypatch.setattr(live_model, "scale_for_strokes", lambda *_, **__: 2 * scale**2)
+    monkeypatch.setattr("maskwright.apps.paint.features.scale_for_strokes", lambda *_, **__: 2 * scale**2)
     client = start(ramp(tmp_path / "ramp", (150, 200) if scale == 1 else (600, 800)), classes=2)
     size = client.gallery.size(client.image)
     client.stroke(1, (5, 5), (25, 5))

@@ -153,7 +153,7 @@ class Gallery:
 
     def pixels(self, key: str, window: Window, bands: Bands | None = None) -> np.ndarray:
         with self._lock:
-            return read_pixels(self._raster(key), bands or self.kind.bands, window)
+            return read_pixels(self._raster(key), bands or self.traits.bands, window)
 
     def sample(self, key: str, window: Window | None = None, bands: Bands | None = None) -> np.ndarray:
         """[pixels, bands] from all over a window, or the image."""
@@ -168,14 +168,14 @@ class Gallery:
 
     def band_names(self, key: str) -> list[str]:
         """Of the bands that `pixels` gives."""
-        bands = self.kind.bands
+        bands = self.traits.bands
         with self._lock:
             raster = self._raster(key)
         names = dict(enumerate(bands.names or raster.band_names or raster.descriptions))
         return [names.get(at) or f"Band {at + 1}" for at in range(bands.count)]
 
     @cached_property
-    def kind(self) -> ImageTraits:
+    def traits(self) -> ImageTraits:
         """The commonest among a few. Grey images among colour ones are read as colour."""
         found, fault = [], MaskwrightError(f"There is no image in {self.folder}.")
         for key in spread_over(list(self.sources), _SAMPLED_IMAGES):

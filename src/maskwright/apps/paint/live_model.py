@@ -1,10 +1,8 @@
-"""The model that learns while the user paints, and the feature cache behind it."""
+"""The model that learns while the user paints."""
 
-import random
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property, lru_cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import groupby, product
 from typing import NamedTuple
 
@@ -13,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maskwright.apps.paint.features import TILES_KEPT, FeatureCache, Piece, Place
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.ink import OBJECT_SHIFT, Ink
 from maskwright.apps.paint.objects import parts_of_objects
@@ -22,37 +21,17 @@ from maskwright.errors import FileError, MaskwrightError
 from maskwright.inference.postprocessing import Prediction
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.watershed import InstanceFinder
-from maskwright.io.images import missing_in
 from maskwright.io.raster import ArrayRaster
-from maskwright.models.encoders import encoder_of
-from maskwright.models.families import DEFAULT
-from maskwright.models.kernels import has_bfloat16
 from maskwright.models.networks.guided_filter import resized
-from maskwright.models.segmenter import Segmenter
-from maskwright.models.segmenter import place as placed_on
-from maskwright.models.stroke_classifier import Classifier, Points, Tile
-from maskwright.planning.profile import IMAGENET_BY_BANDS, Statistics, usable_statistics
-from maskwright.planning.scale import scale_for_strokes, tile_tokens_for_strokes
-from maskwright.schema.classes import IGNORE, Class, Classes
-from maskwright.schema.model_config import ModelConfig
+from maskwright.models.stroke_classifier import Classifier, Points
+from maskwright.schema.classes import IGNORE
 from maskwright.schema.painting import MAX_NUMBER, NO_CLASS, Patch, Stroke
-from maskwright.schema.window import Window, around, window_of
+from maskwright.schema.window import Window, around
 from maskwright.scoring.active_learning import MIN_DOUBT, Spot, best_spot, uncertainty_by_class
-from maskwright.support.cache import ArrayCache
-from maskwright.tiler import Axis, tile_box
-from maskwright.training.feature_cache import FeatureStore
 
-_STRIDE = encoder_of(DEFAULT).stride
-_MAX_TILE = 3072
-_OVERLAP_TOKENS = 5
-"""With few labels, two tiles can differ over whole regions, and a narrow blend would still show as a straight line."""
-_TOKENS_KEPT = 128
 _LOGITS_KEPT = 1 << 26
 """In values, of the tiles that neighbours are blended with."""
-_TILES_KEPT = 8
 _MIN_LOG_PROBABILITY = -6.0
-_ONE_CLASS = Classes(items=(Class(name="any", value=0, color="#000000"),), table={})
-"""Only the encoder is used."""
 _MAX_TILES = 96
 """The training tiles are those that were painted on last."""
 _MAX_TILES_OF_MASKS = 12
@@ -70,106 +49,12 @@ _START_POINTS_EVERY = 24
 """In pixels. The run that a painting starts from labels such a grid, so that its other classes are not forgotten."""
 
 
-class Place(NamedTuple):
-    """A tile of an image."""
-
-    key: str
-    window: Window
-
-
-class Piece(NamedTuple):
-    """A part of an image that the page asks for. Unlike tiles, pieces do not overlap."""
-
-    key: str
-    window: Window
-    position: tuple[int, ...]
-    """Its row and column, which are also those of the last tile that covers it."""
-
-
-class FeatureCache:
-    """The tokens of a gallery's tiles. They are kept on disk, and the latest in memory."""
-
-    def __init__(self, gallery: Gallery, device: torch.device) -> None:
-        self._gallery, self.device = gallery, device
-        self._tokens: OrderedDict[Place, Tensor] = OrderedDict()
-        self._random = random.Random(0)
-        self.axes = lru_cache(_TOKENS_KEPT)(self._axes)
-        self.tile = lru_cache(_TILES_KEPT)(self._tile)
-        self.has_data = lru_cache(_TOKENS_KEPT)(self._has_data)
-
-    @cached_property
-    def _config(self) -> ModelConfig:
-        kind = self._gallery.kind
-        scale = scale_for_strokes(kind.side, _STRIDE, is_photo=kind.bands.is_photo and not kind.is_map)
-        spec = DEFAULT.replace(scale=scale, detail=())
-        mean, std = IMAGENET_BY_BANDS[kind.bands.count] if kind.bands.is_photo else self._statistics()
-        return ModelConfig(model=spec, classes=_ONE_CLASS, bands=kind.bands, mean=mean, std=std)
-
-    def _statistics(self) -> Statistics:
-        kind = self._gallery.kind
-        values = np.ma.masked_invalid(np.concatenate(list(map(self._gallery.sample, kind.sampled))).astype(np.float64))
-        return usable_statistics(values.mean(0).filled(0), values.std(0).filled(0))
-
-    @cached_property
-    def _feature_store(self) -> FeatureStore:
-        model = placed_on(Segmenter(self._config, load=True).eval(), self.device)
-        return FeatureStore(model, ArrayCache(), "bf16" if has_bfloat16(self.device) else "fp32")
-
-    def _axes(self, key: str) -> list[Axis]:
-        size, scale = self._gallery.size(key), self._config.model.scale
-        side, overlap = (
-            round(tokens * _STRIDE / scale)
-            for tokens in (tile_tokens_for_strokes(max(size), _STRIDE, scale) + _OVERLAP_TOKENS, _OVERLAP_TOKENS)
-        )
-        return [Axis(length, min(side, _MAX_TILE), overlap) for length in size]
-
-    def places(self, key: str) -> list[Place]:
-        return [self.place(key, position) for position in product(*(range(len(axis)) for axis in self.axes(key)))]
-
-    def place(self, key: str, position: Sequence[int]) -> Place:
-        return Place(key, window_of(tile_box(self.axes(key), position)))
-
-    def pieces(self, key: str) -> list[Piece]:
-        rows, columns = (list(enumerate(map(slice, axis.starts, axis.ends))) for axis in self.axes(key))
-        return [Piece(key, window_of((ys, xs)), (row, column)) for row, ys in rows for column, xs in columns]
-
-    def shrunk_size(self, window: Window) -> list[int]:
-        """The size that a window is predicted at."""
-        return [max(1, round(min(self._config.model.scale, 1) * side)) for side in window[2:]]
-
-    def tokens(self, place: Place) -> Tensor:
-        if place not in self._tokens:
-            self._tokens[place] = self._feature_store.tokens(self._gallery.pixels(*place))
-            if len(self._tokens) > _TOKENS_KEPT:
-                self._tokens.popitem(last=False)
-        self._tokens.move_to_end(place)
-        return self._tokens[place]
-
-    def _tile(self, place: Place) -> Tile:
-        return Tile(self._gallery.pixels(*place), self.tokens(place), self._config)
-
-    def _has_data(self, key: str, window: Window) -> np.ndarray:
-        missing = missing_in(self._gallery.pixels(key, window))
-        return np.broadcast_to(True, window[2:]) if missing is None else ~missing
-
-    def encode_more(self, number: int, labelled: Collection[str]) -> None:
-        """Tiles that are drawn at random, of images without labels if there are any."""
-        keys = [key for key in self._gallery.sources if key not in labelled] or list(self._gallery.sources)
-        for key in self._random.choices(keys, k=number):
-            with suppress(FileError):
-                self.tokens(self._random.choice(self.places(key)))
-
-    def encoded(self) -> list[Place]:
-        """Those in memory, the latest first."""
-        return [place for place in reversed(self._tokens) if place.key in self._gallery.sources]
-
-
 class Start:
     """The trained model that a painting starts from. `numbers` are those that its classes have in the painting."""
 
     def __init__(self, predictor: Predictor, numbers: Sequence[int], gallery: Gallery) -> None:
         self._predictor, self.numbers, self._gallery = predictor, numbers, gallery
-        self.log_probabilities = lru_cache(_TILES_KEPT)(self._predict)
+        self.log_probabilities = lru_cache(TILES_KEPT)(self._predict)
 
     def _blend(self, key: str, outer: Window) -> Iterator[Prediction]:
         def read(window: Window) -> np.ndarray:
@@ -204,7 +89,7 @@ class Start:
         return objects
 
 
-class Scores(NamedTuple):
+class ClassLogits(NamedTuple):
     numbers: Tensor
     """The class number of each plane of logits."""
     logits: Tensor
@@ -231,7 +116,7 @@ class LiveModel:
         self._fitted = lru_cache(1)(self._fit)
         self._version = -1
         self._classifier: Classifier | None = None
-        self._kept_scores: OrderedDict[Place, Scores] = OrderedDict()
+        self._kept_scores: OrderedDict[Place, ClassLogits] = OrderedDict()
         self._offered: list[tuple[str, float, float]] = []
 
     def classifier(self) -> Classifier | None:
@@ -306,13 +191,13 @@ class LiveModel:
         points = Points.joined(found)
         return Classifier(points) if len(points.classes.unique()) > 1 else None
 
-    def _of_start(self, place: Place, active: frozenset[int], size: tuple[int, ...]) -> Scores:
+    def _of_start(self, place: Place, active: frozenset[int], size: tuple[int, ...]) -> ClassLogits:
         assert self._start is not None
         is_kept = torch.tensor([number in active for number in self._start.numbers])
         numbers = torch.tensor(self._start.numbers) * is_kept
-        return Scores(numbers, resized(self._start.log_probabilities(place), size))
+        return ClassLogits(numbers, resized(self._start.log_probabilities(place), size))
 
-    def _scores(self, place: Place) -> Scores | None:
+    def _scores(self, place: Place) -> ClassLogits | None:
         """Of one tile alone, by the latest classifier. Do not change them."""
         if place not in self._kept_scores:
             scores = self._predict(place)
@@ -323,9 +208,9 @@ class LiveModel:
             self._kept_scores[place] = scores
         return self._kept_scores[place]
 
-    def _predict(self, place: Place) -> Scores | None:
+    def _predict(self, place: Place) -> ClassLogits | None:
         tile, classifier = self._features.tile(place), self._classifier
-        painted = Scores(classifier.classes, classifier.logits(tile)) if classifier else None
+        painted = ClassLogits(classifier.classes, classifier.logits(tile)) if classifier else None
         if self._start is None:
             return painted
         start = self._of_start(place, self._active(), tile.pixels.shape[:2])
@@ -340,9 +225,9 @@ class LiveModel:
         # A class that has no training point wins wherever the run prefers it to those that have.
         leads = start.logits[is_new] - start.logits[~is_new].amax(0)
         numbers = torch.cat([painted.numbers, start.numbers[is_new]])
-        return Scores(numbers, torch.cat([painted.logits, painted.logits.amax(0) + leads]))
+        return ClassLogits(numbers, torch.cat([painted.logits, painted.logits.amax(0) + leads]))
 
-    def _blended(self, piece: Piece) -> Scores | None:
+    def _blended(self, piece: Piece) -> ClassLogits | None:
         """The mean of the tiles over a piece, with the tiler's weights."""
         axes, size = self._features.axes(piece.key), self._features.shrunk_size(piece.window)
         if all(len(axis) == 1 for axis in axes):
@@ -370,7 +255,7 @@ class LiveModel:
             weights[: weight.shape[0], : weight.shape[1]] += weight
         assert scores is not None
         assert sums is not None
-        return Scores(scores.numbers, sums / weights)
+        return ClassLogits(scores.numbers, sums / weights)
 
     def overlay(self, piece: Piece) -> np.ndarray | None:
         """uint8 [3, y, x]: the class where no stroke lies, the uncertainty, and whether the model contradicts a stroke."""
@@ -382,8 +267,8 @@ class LiveModel:
         second = scores.logits.scatter(0, positions[None], -torch.inf).amax(0)
         uncertainty = (255 * (second - best).exp()).to(torch.uint8).numpy()
         predicted = scores.numbers.to(torch.uint8)[positions].numpy()
-        strokes = _fitted(self._ink.numbers(piece.key, piece.window), predicted.shape)
-        has_data = _fitted(self._features.has_data(piece.key, piece.window).view(np.uint8), predicted.shape)
+        strokes = _resized_labels(self._ink.numbers(piece.key, piece.window), predicted.shape)
+        has_data = _resized_labels(self._features.has_data(piece.key, piece.window).view(np.uint8), predicted.shape)
         is_free = (strokes == NO_CLASS) * has_data
         return np.stack([predicted * is_free, uncertainty * is_free, (strokes != NO_CLASS) & (strokes != predicted)])
 
@@ -424,10 +309,12 @@ class LiveModel:
         features.encode_more(_NEW_TILES_FOR_A_SPOT, labelled=self._store.painted())
         places = features.encoded()
         if classifier:
-            coarse = {one: Scores(classifier.classes, classifier.coarse_logits(features.tokens(one))) for one in places}
+            coarse = {
+                one: ClassLogits(classifier.classes, classifier.coarse_logits(features.tokens(one))) for one in places
+            }
             places.sort(key=lambda place: self._unsure_spot(place, coarse[place], min_doubt=0).worth, reverse=True)
         shown = [(place, scores) for place in places[:_TILES_FOR_A_SPOT] if (scores := self._scores(place))]
-        looks: dict[str, Callable[[Place, Scores], Spot]] = {
+        looks: dict[str, Callable[[Place, ClassLogits], Spot]] = {
             "The model is unsure in the ring. Paint there with the right class.": self._unsure_spot,
             "The model disagrees with the label in the ring. Correct it, if it is wrong.": self._disputed_spot,
             "The model is sure of nearly all that it has looked at. It is most unsure in the ring.": partial(
@@ -442,15 +329,15 @@ class LiveModel:
                 return Suggestion(key, x, y, said)
         raise MaskwrightError("There is nothing to paint where the model has just looked. Ask again to search further.")
 
-    def _unsure_spot(self, place: Place, scores: Scores, min_doubt: float = MIN_DOUBT) -> Spot:
+    def _unsure_spot(self, place: Place, scores: ClassLogits, min_doubt: float = MIN_DOUBT) -> Spot:
         strokes = torch.zeros(MAX_NUMBER + 1, dtype=torch.long)
         if self._classifier:
             strokes[self._classifier.classes] = self._classifier.strokes_by_class
         allowed = self._allowed(place, away_from=self._ink.numbers(*place) != NO_CLASS)
         return best_spot(uncertainty_by_class(scores.logits.softmax(0)), allowed, strokes[scores.numbers], min_doubt)
 
-    def _disputed_spot(self, place: Place, scores: Scores) -> Spot:
-        labels = torch.from_numpy(_fitted(self._ink.numbers(*place), scores.logits.shape[1:]))
+    def _disputed_spot(self, place: Place, scores: ClassLogits) -> Spot:
+        labels = torch.from_numpy(_resized_labels(self._ink.numbers(*place), scores.logits.shape[1:]))
         probabilities = scores.logits.softmax(0)
         lead = probabilities.amax(0) - (probabilities * (scores.numbers[:, None, None] == labels)).sum(0)
         return best_spot((lead * (labels != NO_CLASS))[None], self._allowed(place), torch.zeros(1))
@@ -484,5 +371,5 @@ def _near(values: np.ndarray, across: int) -> np.ndarray:
     return cv2.dilate(values, np.ones((across, across), np.uint8)) > 0
 
 
-def _fitted(numbers: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+def _resized_labels(numbers: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     return cv2.resize(numbers, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)

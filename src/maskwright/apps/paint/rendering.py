@@ -13,6 +13,7 @@ from pydantic import Field
 
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.errors import MaskwrightError
+from maskwright.io.raster import Read
 from maskwright.schema.record import Record
 from maskwright.schema.spec import Bands, shown_bands
 from maskwright.schema.window import Window
@@ -65,9 +66,7 @@ class _Stretch(NamedTuple):
     gamma: float = 1
 
 
-def shrunk(
-    read: Callable[[Window], np.ndarray], window: Window, step: int, shrink: Callable[[np.ndarray, int], np.ndarray]
-) -> np.ndarray:
+def shrunk(read: Read, window: Window, step: int, shrink: Callable[[np.ndarray, int], np.ndarray]) -> np.ndarray:
     """A window of any size, read in parts of which each is made `step` times smaller."""
     side = max(_READ_SIDE // step, 1) * step
 
@@ -93,11 +92,11 @@ class Renderer:
         self._stretch = lru_cache(_SQUARES_KEPT)(self._measure_stretch)
 
     def usual_bands(self) -> Shown:
-        bands = self._gallery.kind.bands
+        bands = self._gallery.traits.bands
         return tuple(shown_bands(bands.names, bands.count))
 
     def _bands(self, shown: Shown) -> Bands:
-        bands = self._gallery.kind.bands
+        bands = self._gallery.traits.bands
         if not all(0 <= band < bands.count for band in shown):
             raise MaskwrightError(f"These images have the bands 1 to {bands.count}.")
         return bands.replace(chosen=shown)
@@ -110,7 +109,7 @@ class Renderer:
         """An 8-bit photo is shown as it is, unless there is a `window`. Where clouds are the white, a gamma lifts the rest."""
         values = np.zeros((0, len(shown)))
         window = window and window.shared_with(self._gallery.size(key).whole)
-        if window or not self._gallery.kind.bands.is_photo:
+        if window or not self._gallery.traits.bands.is_photo:
             values = self._gallery.sample(key, window, self._bands(shown))
             values = values[np.isfinite(values).all(1)]
         if not len(values):

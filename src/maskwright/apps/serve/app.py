@@ -31,7 +31,7 @@ from maskwright.inference.postprocessing import PostProcessing
 from maskwright.schema.classes import Class, Value
 from maskwright.schema.spec import Bands
 from maskwright.schema.volume import parse_spacing
-from maskwright.support.files import suffix_of
+from maskwright.support.files import stem_of
 from maskwright.support.memory import MAX_UPLOAD_PIXELS
 
 MAX_UPLOAD_BYTES = 256 << 20
@@ -283,5 +283,4 @@ def _watching(request: Request) -> Iterator[threading.Event]:
 
 
 def _stem(name: str) -> str:
-    path = PurePosixPath(name[-_MAX_NAME:])
-    return quote(path.name.removesuffix(suffix_of(path)) or "image", safe="", errors="replace")
+    return quote(stem_of(PurePosixPath(name[-_MAX_NAME:])) or "image", safe="", errors="replace")

@@ -11,12 +11,10 @@ from maskwright.data.formats import geometry as outlines
 from maskwright.data.formats.base import Row, small_over_large
 from maskwright.errors import FileError
 from maskwright.io.gdal import gdal
-from maskwright.io.geo import parse_crs
+from maskwright.io.geo import LONGITUDE_LATITUDE, parse_crs
 from maskwright.io.raster import Raster
 from maskwright.schema.sample import Label, Shape
 
-LONGITUDE_LATITUDE = "EPSG:4326"
-"""GeoJSON's default."""
 _MIN_CORNERS = 3
 
 Geometry = dict[str, Any]

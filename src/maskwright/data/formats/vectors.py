@@ -10,17 +10,10 @@ import numpy as np
 from maskwright.data import notes
 from maskwright.data.formats import base, ogr, qupath
 from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, Table, own_tables
-from maskwright.data.formats.features import (
-    LONGITUDE_LATITUDE,
-    Feature,
-    Frame,
-    Layer,
-    bounds_of,
-    drawable_parts,
-    may_be_degrees,
-)
+from maskwright.data.formats.features import Feature, Frame, Layer, bounds_of, drawable_parts, may_be_degrees
 from maskwright.data.text import read_within
 from maskwright.errors import some
+from maskwright.io.geo import LONGITUDE_LATITUDE
 from maskwright.schema.classes import IGNORE_NAME
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat

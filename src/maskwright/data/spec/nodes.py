@@ -12,10 +12,9 @@ import yaml
 
 from maskwright.data.text import read_text, whole_number
 from maskwright.errors import FileError
-from maskwright.schema.classes import TRANSPARENT, Reading, Value
+from maskwright.schema.classes import HEX_COLOR, TRANSPARENT, Reading, Value
 
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
-_COLOR = re.compile(r"#[0-9a-fA-F]{6}")
 _BARE_COLOR = re.compile(r"""(?m)^[^'"#\n]*(?:[:-][ \t]|[\[,{])[ \t]*(#[0-9a-fA-F]{6})\b""")
 _Choice = TypeVar("_Choice", bound=str)
 
@@ -118,7 +117,7 @@ class Node:
         raise self.fault(f"must be a list of {length} numbers. Write them in brackets, with commas between them.")
 
     def color(self) -> str:
-        if not _COLOR.fullmatch(self.text()):
+        if not HEX_COLOR.fullmatch(self.text()):
             raise self.fault(f"is `{self.text()}`. Give a colour such as '#804080', in quotes.")
         return self.text().lower()
 

@@ -14,7 +14,7 @@ from maskwright.data.facts import SampleFacts
 from maskwright.data.splits.near_copies import find_near_copies
 from maskwright.io.geo import moved_between
 from maskwright.schema.metrics import MIN_GROUPS
-from maskwright.schema.sample import GroupMembership
+from maskwright.schema.sample import GroupMembership, Sample
 from maskwright.schema.spec import Groups, Names
 from maskwright.schema.splits import Footprint
 
@@ -145,6 +145,12 @@ def members(keys: Sequence[Hashable]) -> list[list[int]]:
     for index, key in enumerate(keys):
         found[key].append(index)
     return list(found.values())
+
+
+def group_numbers(samples: Sequence[Sample], enough: int) -> np.ndarray:
+    """Each one's group. Fewer than `enough` groups, such as one long film, are cut into so many runs of neighbours."""
+    names, numbers = np.unique([sample.group for sample in samples], return_inverse=True)
+    return numbers if len(names) >= enough else np.arange(len(samples)) * enough // len(samples)
 
 
 def group_keys(pattern: str, names: Sequence[str]) -> list[Hashable]:

@@ -10,7 +10,7 @@ _WORST_TOKENS = 4
 """A tile counts as much as the mean of so many, since good parts have single odd tokens too."""
 _STEEPNESS = 8.0
 """The odds of an anomaly are the distance over the threshold, to this power."""
-_LEAST_DISTANCE = 1e-2
+_MIN_DISTANCE = 1e-2
 
 
 def squared_distances(points: Tensor, others: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ def squared_distances(points: Tensor, others: Tensor) -> Tensor:
 
 def anomaly_map(squared: Tensor) -> Tensor:
     """From each token's squared distance to the bank, [tiles, tokens]. Its maximum is the tile's score."""
-    distances = squared.clamp(min=_LEAST_DISTANCE**2).sqrt()
+    distances = squared.clamp(min=_MIN_DISTANCE**2).sqrt()
     worst = F.pad(distances, (0, _WORST_TOKENS)).topk(_WORST_TOKENS).values
     return torch.minimum(distances, worst.mean(1, keepdim=True))
 

@@ -6,7 +6,7 @@ import { changed, pause, state } from "./state.js";
 import { meet, nearestFirst, visibleSquares, visibleWindow } from "./view.js";
 
 const PIECES_KEPT = 160;
-const MOST_PREDICTED = 64;
+const MAX_PREDICTED = 64;
 const RETRY_MILLISECONDS = 1500;
 
 export class Layer {
@@ -66,7 +66,7 @@ export function visibleTiles() {
   return tilesOf(state.image).filter((tile) => meet(tile.window, window));
 }
 
-export const isAllPredicted = () => visibleTiles().length <= MOST_PREDICTED;
+export const isAllPredicted = () => visibleTiles().length <= MAX_PREDICTED;
 
 export const imagery = new Layer({
   wanted: () => visibleSquares(devicePixelRatio),
@@ -81,7 +81,7 @@ export const ink = new Layer({
 });
 
 export const prediction = new Layer({
-  wanted: () => nearestFirst(nearestFirst(visibleTiles()).slice(0, MOST_PREDICTED), state.image.lastPoint),
+  wanted: () => nearestFirst(nearestFirst(visibleTiles()).slice(0, MAX_PREDICTED), state.image.lastPoint),
   stamp: () => state.server.version,
   fetchPiece: (query) => getRaster("/overlay", query),
   mustWait: () => unsaved().length > 0,

@@ -40,7 +40,7 @@ let lastTap = null;
 let penSeen = -Infinity;
 export const held = { space: false };
 
-export const isIdle = () => now.name === "idle";
+const isIdle = () => now.name === "idle";
 export const whenIdle = (work) => (isIdle() ? work() : new Promise((resolve) => waiting.push(resolve)).then(work));
 const onScreen = ({ clientX, clientY }) => [clientX, clientY];
 const slopOf = (event) => SLOP[event.pointerType] ?? SLOP.mouse;

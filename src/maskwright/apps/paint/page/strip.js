@@ -6,7 +6,7 @@ import { Layer, hasPrediction, prediction, tilesOf } from "./layers.js";
 import { byId, changed, element, state } from "./state.js";
 
 const IDLE_MILLISECONDS = 2000;
-const MOST_TILES = 16;
+const MAX_TILES = 16;
 const STEP = 4;
 const ALPHA = 130;
 const MARKS = { model: "model-made", hand: "painted", click: "painted", file: "loaded" };
@@ -22,7 +22,7 @@ const watcher = new IntersectionObserver((changes) => {
 }, { root: byId("strip") });
 
 const guesses = new Layer({
-  wanted: () => [...inSight].flatMap(({ image }) => (image?.tiles.length <= MOST_TILES ? tilesOf(image, { step: STEP }) : [])),
+  wanted: () => [...inSight].flatMap(({ image }) => (image?.tiles.length <= MAX_TILES ? tilesOf(image, { step: STEP }) : [])),
   stamp: () => state.server.version,
   fetchPiece: (query) => getRaster("/overlay", query),
   mustWait: () =>

@@ -2,8 +2,8 @@
 
 import { byId, changed, state } from "./state.js";
 
-export const SQUARE = 512;
-const MOST_ZOOM = 40;
+const SQUARE = 512;
+const MAX_ZOOM = 40;
 const MARGIN = 0.96;
 const LARGE_SIDE = 6000;
 const FIRST_ZOOM_OF_LARGE = 0.5;
@@ -15,7 +15,7 @@ export const view = { x: 0, y: 0, zoom: 1 };
 const fittingZoom = () => MARGIN * Math.min(canvas.clientWidth / state.image.width, canvas.clientHeight / state.image.height);
 
 export function moveTo(x, y, zoom = view.zoom) {
-  view.zoom = Math.min(Math.max(zoom, fittingZoom() / 2), Math.max(MOST_ZOOM, fittingZoom()));
+  view.zoom = Math.min(Math.max(zoom, fittingZoom() / 2), Math.max(MAX_ZOOM, fittingZoom()));
   view.x = Math.min(Math.max(x, 0), state.image.width);
   view.y = Math.min(Math.max(y, 0), state.image.height);
   changed();
