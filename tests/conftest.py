@@ -37,22 +37,6 @@ def _without_waiting(common_folder):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _without_measuring_the_common_cache(common_folder):
-    """It gets thousands of files and never fills. A cache with another folder or limit is measured as ever."""
-    from maskwright.support.cache import ArrayCache
-
-    make_room = ArrayCache._make_room
-
-    def unless_common(cache, needed):
-        if not (cache.folder.parent == common_folder / "cache" and cache._limit > 1e9 and cache.folder.exists()):
-            make_room(cache, needed)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ArrayCache, "_make_room", unless_common)
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
 def _tracing_each_model_once(common_folder):
     """Several tests export the same weights, and tracing them takes seconds."""
     from maskwright.inference import onnx_export

@@ -111,7 +111,7 @@ def test_a_detector_is_the_logistic_regression_that_scipy_finds():
     np.testing.assert_allclose([found.bias + 2, *found.weights], optimize.minimize(loss, np.zeros(31)).x, atol=2e-3)
 
 
-def test_the_server_and_evaluate_name_them_too(trained, spoiled, tmp_path):
+def test_the_server_and_evaluate_name_them_too(trained, spoiled, tmp_path, capsys):
     predictor = open_model(trained[1], "cpu", ModelOptions()).predictor
     client = TestClient(make_app(Answerer(predictor), None), "http://127.0.0.1")
     maskwright.predict(trained[1], spoiled, out=tmp_path / "out", summary=True)
@@ -124,6 +124,7 @@ def test_the_server_and_evaluate_name_them_too(trained, spoiled, tmp_path):
     image = tmp_path / "data/images/s2n1.png"
     save(image, np.array(Image.open(image)) // 4)
     assert maskwright.evaluate(trained[1], tmp_path / "data").unfamiliar == ("images/s2n1.png",)
+    assert "unreliable on such inputs. [images/s2n1.png]" in capsys.readouterr().err
 
 
 def test_a_model_stores_too_little_to_rebuild_an_image_and_an_old_one_says_nothing(trained, spoiled, tmp_path):

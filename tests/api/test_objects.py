@@ -138,7 +138,7 @@ def test_an_onnx_file_gives_the_same_objects(learned, tmp_path):
     expected = maskwright.load(learned[1], precision="fp32").objects(image)
     maskwright.export(learned[1], out=tmp_path / "model.onnx")
     assert (maskwright.load(tmp_path / "model.onnx").objects(image) == expected).mean() > 0.999
-    maskwright.export(learned[1], out=tmp_path / "int8.onnx", int8=True)
+    assert maskwright.export(learned[1], out=tmp_path / "int8.onnx", int8=True).int8.metric == "object F1"
     assert abs(maskwright.load(tmp_path / "int8.onnx").objects(image).max() - expected.max()) <= 2
 
 

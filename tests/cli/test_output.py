@@ -4,10 +4,11 @@ import re
 
 import pytest
 from helpers import cli
+from volume_files import volume_set
 
 from maskwright.schema.catalog import Problem, warning_lines
 from maskwright.schema.results import Throughput
-from maskwright.support.console import as_command, say
+from maskwright.support.console import as_command, say, table
 
 
 @pytest.mark.parametrize("verbose", [False, True])
@@ -18,6 +19,24 @@ def test_the_data_and_the_plan_are_tables_with_reasons_only_if_verbose(trained, 
     assert (rows["splits"], rows["size"]) == (["6 train, 2 val, 3 test"], ["48 x 40 pixels"])
     assert re.search(r"^  detail +train +7 +\d+ of \d+x\d+ +0\.002$", said, re.M)
     assert (result["plan"]["reasons"]["augment"] in said) == verbose
+
+
+def test_a_setting_that_has_no_effect_is_named(trained, capsys):
+    settings = "batch=3", "crop=16", "dropout=0.5", "encoder_rate=0.1"
+    flags = [word for setting in settings for word in ("--set", f"stages.detail.{setting}")]
+    _, _, said = cli(capsys, "train", trained[0], "--dry-run", "--steps", 7, "--model", "tiny", *flags)
+    assert re.findall(r"--set stages.detail.(\w+) has no effect", said) == ["dropout", "encoder_rate"]
+
+
+def test_a_table_has_no_column_without_a_value():
+    rows = [("liver", "-", "9.5", ""), ("rib", "-", "-", "")]
+    assert table(("class", "boundary IoU", "HD95", "time"), rows) == ["  class  HD95", "  liver   9.5", "  rib       -"]
+
+
+def test_check_speaks_of_voxels_and_volumes(tmp_path, capsys):
+    volume_set(tmp_path, 3, 0)
+    _, result, said = cli(capsys, "check", tmp_path)
+    assert (result["unit"], "pixel" in said, "Held out 1 volume" in said) == ("voxel", False, True)
 
 
 def test_the_log_has_the_reasons_and_a_named_validation_score(trained):

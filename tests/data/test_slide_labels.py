@@ -140,7 +140,7 @@ def test_slides_of_two_magnifications_train_together(tmp_path):
     (tmp_path / "data").mkdir()
     write_slide(tmp_path / "data/a.svs", 2048, square=256, tissue=0.6)
     write_slide(tmp_path / "data/b.svs", 1024, square=128, tissue=0.6, microns=0.5, seed=1)
-    small = {"model.microns": 2, "stages.detail.crop": 32, "stages.detail-refit.crop": 32}
+    small = {"model.microns": 2, "stages.detail.crop": 32}
     result = maskwright.train(tmp_path / "data", out=tmp_path / "run", model="tiny", steps=80, set=small)
     assert result.scores.held_out
     assert result.scores.miou > 0.8

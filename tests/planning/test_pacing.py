@@ -51,6 +51,12 @@ def test_the_budget_is_met_if_the_speed_changes_while_the_rate_falls(factor, mom
     assert 0.93 * BUDGET < end < 1.05 * BUDGET
 
 
+@pytest.mark.parametrize("moment", [95, 105, 115])
+def test_a_stage_ends_at_the_budget_if_the_machine_becomes_very_busy(moment):
+    _, end = run(lambda now: PLANNED_STEP * (10 if now > moment else 1))
+    assert end < 1.05 * BUDGET
+
+
 def test_a_bent_fall_has_no_jump_and_reaches_its_end():
     records, _ = run(lambda now: PLANNED_STEP * (2 if now > 100 else 1))
     stage = records[-1][-1][1]
@@ -70,6 +76,18 @@ def test_the_stage_as_it_stands_at_any_step_repeats_the_steps_so_far(error, late
             assert [schedule(step) for step in range(done)] == [rate for rate, _, _ in steps[:done]]
             assert [again.validates(step + 1) for step in range(done)] == [validated for *_, validated in steps[:done]]
         assert steps[-1][2]
+
+
+@pytest.mark.parametrize(
+    ("waited", "asked", "cause"),
+    [(90, (), "waited 90 s for a free core"), (1, ["stages.head.steps"], "--set"), (1, ["seed"], "more --time")],
+)
+def test_an_overrun_is_told_with_its_size_and_its_cause(waited, asked, cause):
+    pace = Pace(BUDGET, TIMING, asked)
+    assert pace.overrun({"reading": 30, "training": 92}, waited, compiled=False) is None
+    said = pace.overrun({"reading": 70, "training": 90}, waited, compiled=False)
+    assert "40 s over the budget of 2 min (reading 70 s, training 90 s)" in said
+    assert cause in said
 
 
 def test_a_length_that_the_user_has_set_is_kept():

@@ -14,6 +14,7 @@ from maskwright.planning.inputs import Machine, NominalSpeed
 from maskwright.planning.model_choice import choose_model
 from maskwright.planning.planner import make_plan, with_steps
 from maskwright.planning.profile import profile_of
+from maskwright.planning.stages import split_for_refit
 from maskwright.schema.catalog import DataOptions
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import Request
@@ -134,6 +135,14 @@ def test_overrides_reach_any_field_and_unknown_keys_are_errors():
     ):
         with pytest.raises(MaskwrightError, match=cause):
             plan.override({key: value})
+
+
+def test_a_refit_follows_the_changes_to_its_stage_except_in_its_schedule():
+    plan = planned(STREETS, 60)
+    plan = plan.replace(stages=tuple(split_for_refit(plan.stages[0].replace(name="a", steps=100, window=1))))
+    changes = {"a-refit.dice": 0, "a.dice": 3, "a.batch": "7", "a.rate": "0.5", "a.steps": 9, "a.end_rate": 1}
+    _, refit = plan.override({f"stages.{key}": value for key, value in changes.items()}).stages
+    assert (refit.dice, refit.batch, refit.rate, refit.steps, refit.end_rate) == (0, 7, pytest.approx(0.2), 35, 0)
 
 
 def test_weights_that_have_trained_keep_their_shape_and_get_a_third_of_the_rates():

@@ -123,6 +123,18 @@ def test_the_cache_stays_under_its_limit_and_survives_damage(tmp_path, monkeypat
     assert cache.get(cache_key(39)) is None
 
 
+def test_the_cache_is_listed_only_when_it_is_full_whoever_filled_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("MASKWRIGHT_CACHE", str(tmp_path))
+    listings, listed = [], ArrayCache._files_oldest_first
+    monkeypatch.setattr(ArrayCache, "_files_oldest_first", lambda cache: listings.append(cache) or listed(cache))
+    for number in range(20):
+        ArrayCache().put(cache_key(number), np.zeros(10_000, np.uint8))
+    assert len(listings) == 1, "Only while it has no tally."
+    monkeypatch.setenv("MASKWRIGHT_CACHE_GB", "0.0001")
+    ArrayCache().put(cache_key(20), np.zeros(10_000, np.uint8))
+    assert sum(path.stat().st_size for path in ArrayCache().folder.iterdir()) <= 100_000
+
+
 def test_a_batch_is_split_in_every_field_that_it_has():
     rows = torch.arange(5)
     first, second = Batch(labels=rows, pixels=rows + 10, teacher=rows + 20).split(2)

@@ -113,6 +113,15 @@ def test_a_kill_between_a_new_length_and_its_checkpoint_loses_nothing(data, tmp_
     assert_its_plan_repeats_it(data, tmp_path / "run")
 
 
+def test_a_run_that_is_out_of_time_has_no_refit_and_says_by_how_much(data, tmp_path, steady_clock, monkeypatch, capsys):
+    monkeypatch.setattr(Validator, "score", lambda *_: monkeypatch.setattr(Clock, "elapsed", lambda _: 80))
+    result = maskwright.train(data, out=tmp_path / "run", time=50, model="tiny", set=SMALL, score=False)
+    assert [stage.name for stage in result.plan.stages] == ["detail"]
+    assert not (result.run / "model-before-refit").exists()
+    assert "30 s over the budget of 50 s" in capsys.readouterr().err
+    assert_its_plan_repeats_it(data, result.run)
+
+
 def test_a_rate_out_of_reach_is_refused_before_anything_is_written(data, tmp_path, capsys):
     code, result, _ = cli(capsys, "train", data, "--out", tmp_path / "run", "--steps", 5, "--fps", 1e7)
     assert code == 2

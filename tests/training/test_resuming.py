@@ -190,5 +190,5 @@ def test_memory_and_open_files_level_off(tmp_path):
 
 def test_a_plan_edited_during_the_run_is_refused_by_name(broken):
     Plan.load(broken / "plan.json").override({"stages.detail.weight_decay": 0.9}).save(broken / "plan.json")
-    with pytest.raises(MaskwrightError, match=r"edited during the run: stages.detail.weight_decay\."):
+    with pytest.raises(MaskwrightError, match=r"edited during the run: stages.detail.weight_decay, "):
         resume(broken)

@@ -88,6 +88,7 @@ def _summarise(catalog: Catalog, *, skip_bad: bool) -> CheckResult:
             for item, pixels in zip(catalog.classes.items, by_class, strict=False)
         ),
         overlapping=catalog.classes.overlap,
+        unit=catalog.samples[0].unit,
         labelled_pixels=catalog.labelled_pixels,
         ignored_pixels=all_pixels - catalog.labelled_pixels,
         splits=catalog.splits,
@@ -113,7 +114,7 @@ def _write_masks(catalog: Catalog, out: Path) -> None:
                     write_mask(target, parts, reader.image, classes)
             advance()
     written = count(len(catalog.samples) * len(kinds), "mask")
-    say(f"Wrote {written} to {out}. Pixels without a label hold {kinds[0][1].void}.")
+    say(f"Wrote {written} to {out}. Unlabelled {catalog.samples[0].unit}s hold {kinds[0][1].void}.")
 
 
 def _kinds_of_mask(classes: Classes, out: Path) -> Iterator[tuple[Path, Classes, np.ndarray]]:

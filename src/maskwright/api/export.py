@@ -25,11 +25,11 @@ from maskwright.models.hub import find_model
 from maskwright.models.segmenter import Segmenter, load_segmenter
 from maskwright.schema.catalog import Catalog, DataOptions
 from maskwright.schema.classes import IGNORE, Classes
-from maskwright.schema.metrics import percent
 from maskwright.schema.model_config import ModelConfig, refuse_volumes
 from maskwright.schema.results import ExportResult, Int8Cost
 from maskwright.schema.run_record import find_record
 from maskwright.schema.sample import Sample
+from maskwright.schema.scores import Scores
 from maskwright.schema.window import Window
 from maskwright.scoring.counting import count_samples
 from maskwright.support.cache import ArrayCache
@@ -144,7 +144,7 @@ def _larger_than_a_tile(config: ModelConfig, catalog: Catalog | None) -> tuple[n
 
 
 class _Trial(NamedTuple):
-    miou: float | None
+    scores: Scores
     seconds: float
 
 
@@ -168,16 +168,27 @@ def measure_cost(proto: Any, quantised: Any, config: ModelConfig, catalog: Catal
     before = _score_on_cpu(proto, config, samples, catalog.classes)
     after = _score_on_cpu(quantised, config, samples, catalog.classes)
     speedup = before.seconds / after.seconds
+    lead = before.scores.headline
+    later = next((one for one in after.scores.metrics if one.name == lead.name), lead._replace(value=None))
     say(
-        f"int8 takes mIoU from {percent(before.miou)} to {percent(after.miou)} "
+        f"int8 takes {lead.name} from {lead.figure} to {later.figure} "
         f"on {count(len(samples), f'{split} image')}, and is {speedup:.2f} times as fast as float32 here."
     )
-    return Int8Cost(images=len(samples), split=split, miou_float=before.miou, miou_int8=after.miou, speedup=speedup)
+    return Int8Cost(
+        images=len(samples),
+        split=split,
+        metric=lead.name,
+        score_float=lead.value,
+        score_int8=later.value,
+        miou_float=before.scores.miou,
+        miou_int8=after.scores.miou,
+        speedup=speedup,
+    )
 
 
 def _score_on_cpu(proto: Any, config: ModelConfig, samples: Sequence[Sample], classes: Classes) -> _Trial:
     session = start_session(proto.SerializeToString())
     predictor = Predictor(config, forward_of(session))
     started = time.perf_counter()
-    miou = count_samples(predictor, samples, classes).scores().miou
-    return _Trial(miou, time.perf_counter() - started)
+    scores = count_samples(predictor, samples, classes).scores()
+    return _Trial(scores, time.perf_counter() - started)

@@ -87,7 +87,7 @@ class SideBySide(ExitStack):
             )
         lead = max(reversed(range(len(paths))), key=lambda place: len(predictors[place].config.classes))
         catalog = read_for_model(predictors[lead].config, saved[lead].record, data, options)
-        self.classes, self._lead = catalog.classes, lead
+        self.classes, self._lead, self._paths = catalog.classes, lead, paths
         self._samples = _without_predictions(
             samples_of(catalog, split or (held_out_split(catalog) if data is None else "all"))
         )
@@ -135,9 +135,9 @@ class SideBySide(ExitStack):
 
     def scores(self) -> Iterator[tuple[Scores, ImageScores, ImageScores]]:
         """With the counts on the labels of the shared classes, and on all labels."""
-        for path, record, predictor, catalog, reading_all in self._models:
+        for named, (path, record, predictor, catalog, reading_all) in zip(self._paths, self._models, strict=True):
             counted = on_all = count_samples(predictor, self._samples, catalog.classes, warn=False)
-            predictor.print_warnings(f"{path}: ")
+            predictor.print_warnings(f"{named}: ", self._samples)
             if reading_all != catalog.classes:
                 on_all = count_samples(predictor, self._samples, reading_all, warn=False)
             scores = described(on_all.scores(), path, self._samples, replace(catalog, classes=self.classes), record)

@@ -50,7 +50,7 @@ _EDGE_FRACTION_OF_WIDTH = 1 / 3
 
 def audit(catalog: Catalog, scanned: Sequence[SampleFacts]) -> None:
     samples, classes = catalog.samples, catalog.classes
-    _images(scanned)
+    _images(scanned, samples[0].unit)
     pixels = class_pixels(samples)
     names = np.array(classes.names)
     if catalog.options.anomaly:
@@ -62,8 +62,7 @@ def audit(catalog: Catalog, scanned: Sequence[SampleFacts]) -> None:
         left = some(names[pixels > 0]) or "none"
         notes.error("classes", f"Training needs two classes, and the labels have {left}. Check --ignore and --masks.")
     else:
-        rare_fraction = _RARE_FRACTION_OF_VOXELS if samples[0].scan else _RARE_FRACTION
-        _balance(pixels[: len(names)], names, rare_fraction, catalog.labelled_pixels)
+        _balance(catalog, pixels[: len(names)], names)
         _classes_by_split(catalog, names)
         _sparseness(catalog)
     _empty_labels(samples, classes)
@@ -72,7 +71,7 @@ def audit(catalog: Catalog, scanned: Sequence[SampleFacts]) -> None:
     _relatives(samples, is_own_split=catalog.own_validation or "test" in catalog.splits)
 
 
-def _images(scanned: Sequence[SampleFacts]) -> None:
+def _images(scanned: Sequence[SampleFacts], unit: str) -> None:
     turned = [facts.image for facts in scanned if facts.raster.turned]
     if turned:
         message = (
@@ -83,19 +82,20 @@ def _images(scanned: Sequence[SampleFacts]) -> None:
         notes.assume("The images' alpha band is not trained on. Wholly transparent pixels count as missing.")
     missing = sum(facts.raster.missing for facts in scanned)
     if missing:
-        notes.assume(f"{count(missing, 'image pixel')} with no data will be left out of statistics, loss and scores.")
+        notes.assume(f"{count(missing, f'image {unit}')} with no data will be left out of statistics, loss and scores.")
 
 
-def _balance(pixels: np.ndarray, names: np.ndarray, rare_fraction: float, labelled: int) -> None:
-    present = pixels > 0
+def _balance(catalog: Catalog, pixels: np.ndarray, names: np.ndarray) -> None:
+    present, unit = pixels > 0, catalog.samples[0].unit
+    rare_fraction = _RARE_FRACTION_OF_VOXELS if catalog.has_volumes else _RARE_FRACTION
     if not present.all():
-        notes.warn("absent-class", f"No pixel has these listed classes: {some(names[~present], 8)}.")
-    rare = np.flatnonzero(present & (pixels < rare_fraction * labelled))
+        notes.warn("absent-class", f"No {unit} has these listed classes: {some(names[~present], 8)}.")
+    rare = np.flatnonzero(present & (pixels < rare_fraction * catalog.labelled_pixels))
     if len(rare):
-        shown = some((f"{names[index]} ({count(int(pixels[index]), 'pixel')})" for index in rare), 8)
+        shown = some((f"{names[index]} ({count(int(pixels[index]), unit)})" for index in rare), 8)
         notes.warn(
             "rare-class",
-            f"Under {100 * rare_fraction:g}% of the pixels are {shown}. If that is a mistake, use --ignore.",
+            f"Under {100 * rare_fraction:g}% of the {unit}s are {shown}. If that is a mistake, use --ignore.",
         )
     voids = [name for name in names[present] if name.lower() in _NAMES_OF_VOID]
     if voids:
@@ -118,14 +118,16 @@ def _sparseness(catalog: Catalog) -> None:
         remark = " Counts of large slides are estimates, in pixels of level 0." * estimated
         notes.assume(f"{labelled:.1%} of the slides' pixels have a label.{remark}")
     elif labelled < 0.5:
-        notes.assume(f"Labels are sparse: training and scores use the {labelled:.1%} of pixels that have one.")
+        notes.assume(
+            f"Labels are sparse: training and scores use the {labelled:.1%} of {catalog.samples[0].unit}s that have one."
+        )
 
 
 def _empty_labels(samples: Sequence[Sample], classes: Classes) -> None:
     foreground = classes.foreground
     empty = [path for s in samples if not s.pixels[foreground].any() for path in s.sources.label_files[:1]]
     if empty:
-        message = f"{count(len(empty), 'image')} with nothing but background or no label."
+        message = f"{count(len(empty), samples[0].noun)} with nothing but background or no label."
         notes.warn("empty-mask", f"{message} Check that they were labelled.", *dict.fromkeys(empty))
 
 
@@ -355,7 +357,7 @@ def _classes_of_one_file(catalog: Catalog, pixels: np.ndarray) -> None:
     alone = np.flatnonzero(np.count_nonzero(pixels, axis=0) == 1)
     if len(catalog.samples) >= _MIN_FILES_TO_BE_ALONE and len(alone):
         names = some((catalog.classes.names[index] for index in alone), 8)
-        message = f"Only one image has each of these classes: {names}. Check its label for a mistake or a misspelling."
+        message = f"Only one {catalog.samples[0].noun} has each of these classes: {names}. Check its label for a mistake or a misspelling."
         notes.warn("class-in-one-file", message, *_labels_with(catalog.samples, pixels[:, alone].sum(1)))
 
 

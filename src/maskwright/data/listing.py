@@ -34,6 +34,11 @@ def is_raster(path: Path) -> bool:
     return (is_image_file(path) and not is_pickled_session(path)) or is_medical(path)
 
 
+def noun_of(paths: Sequence[Path]) -> str:
+    """What messages call these files before they are opened."""
+    return "volume" if paths and not is_image_file(paths[0]) and is_medical(paths[0]) else "image"
+
+
 def is_image_file(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES or zarr_around(path) is not None
 

@@ -211,7 +211,7 @@ class Familiarity:
             found = self._inspect_image(image)
         if not found.unfamiliar:
             return found
-        warning = f"These inputs are unfamiliar: {_WARNINGS[found.unfamiliar]}. Do not trust their masks."
+        warning = f"These inputs are unfamiliar: {_WARNINGS[found.unfamiliar]}. The model is unreliable on such inputs."
         return found._replace(remarks=[*found.remarks, InputWarning(image.path, warning)])
 
     def _inspect_slide(self, level: Level) -> Inspected:

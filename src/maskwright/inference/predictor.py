@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice, product
+from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -29,6 +30,7 @@ from maskwright.models.targets import target_of
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import Precision
+from maskwright.schema.sample import Sample
 from maskwright.schema.window import Window, max_tile, window_of
 from maskwright.support.arrays import Array, as_float32, namespace, one_behind, to_device
 from maskwright.support.processes import gather
@@ -44,7 +46,7 @@ T = TypeVar("T")
 Needed = Callable[[Window], bool] | None
 """Whether a tile holds a pixel that counts. None if all do."""
 NO_DATA = "An image has no data at all: each pixel is transparent, NaN or nodata. It gets no class, count or verdict."
-NOTHING_FOUND = "Nothing was found in these volumes, though no training volume was empty. Check them by eye."
+NOTHING_FOUND = "Nothing was found in these volumes, though no training volume was empty. The model may have failed."
 _UP_DOWN, _LEFT_RIGHT = -3, -2
 _BATCH_PIXELS = 1 << 20
 """One tile of the largest usual size, so that batches need no more memory. A GPU waits for Python on fewer."""
@@ -350,10 +352,12 @@ class Predictor:
         yield from (Prediction(one, self.target) for one in predict_volume(image, spec, bands, self._slabs))
         remarks += [InputWarning(image.path, text) for text in volume_warnings(image, spec, bands)]
 
-    def print_warnings(self, prefix: str = "") -> None:
-        """About the images since the last call. Every process must call."""
+    def print_warnings(self, prefix: str = "", samples: Iterable[Sample] = ()) -> None:
+        """About the images since the last call. Those of `samples` go by their short names. Every process must call."""
+        names = {sample.image: Path(sample.name) for sample in samples}
         remarks, self._remarks = self._remarks, []
-        print_warnings([one for of_process in gather(remarks) for one in of_process], self.config, prefix)
+        remarks = [one._replace(path=names.get(one.path, one.path)) for own in gather(remarks) for one in own]
+        print_warnings(remarks, self.config, prefix)
 
 
 def seconds_per_image(predictor: Predictor, shape: Sequence[int]) -> float:

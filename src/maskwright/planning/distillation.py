@@ -12,9 +12,9 @@ from maskwright.planning.inputs import Machine, PlannerInput, Speed, budget_seco
 from maskwright.planning.model_choice import ModelChoice, pretrained_reason
 from maskwright.planning.profile import total_pixels
 from maskwright.planning.scale import SCALES, useful_scales
-from maskwright.planning.stages import SUFFIX, stage_of, with_bounded_batch
+from maskwright.planning.stages import stage_of, with_bounded_batch
 from maskwright.schema.model_config import ModelConfig
-from maskwright.schema.plan import ModelSpec, Plan, Stage, StageTimes, Teacher
+from maskwright.schema.plan import REFIT_SUFFIX, ModelSpec, Plan, Stage, StageTimes, Teacher
 from maskwright.schema.profile import Profile
 from maskwright.schema.request import AUTO, Request
 from maskwright.schema.window import block_side
@@ -196,7 +196,7 @@ def _with_unlabelled_stage(plan: Plan) -> Plan:
     whole, *refit = plan.stages
     alone = whole.replace(steps=math.ceil(unlabelled.FIRST_STAGE_FRACTION * whole.steps), end_rate=0)
     taught = whole.replace(name=unlabelled.STAGE, steps=max(whole.steps - alone.steps, 1))
-    later = [taught, *(stage.replace(name=unlabelled.STAGE + SUFFIX) for stage in refit)]
+    later = [taught, *(stage.replace(name=unlabelled.STAGE + REFIT_SUFFIX) for stage in refit)]
     stages = (alone, *(stage.replace(unlabelled=_UNLABELLED_FRACTION) for stage in later))
     timing = plan.timing
     if timing:

@@ -17,7 +17,6 @@ from maskwright.planning.inputs import Draft, Overhead, PlannerInput, usable
 from maskwright.planning.profile import mean_tile_area, tile_sizes, total_pixels, typical_size, typical_thickness
 from maskwright.planning.scale import SCALES, at_scale, useful_scales, view_side
 from maskwright.planning.stages import (
-    SUFFIX,
     TimedStages,
     Validation,
     crops_reason,
@@ -33,7 +32,7 @@ from maskwright.planning.stages import (
     wants_refit,
     with_bounded_batch,
 )
-from maskwright.schema.plan import ModelSpec, Stage
+from maskwright.schema.plan import REFIT_SUFFIX, ModelSpec, Stage
 from maskwright.schema.profile import Profile, Size
 
 _FRACTIONS = (0.6, 0.4)
@@ -327,11 +326,11 @@ def _overheads(
     refitting = (growth - 1) * views * view.seconds + (reading if spec.detail else 0) + _SECONDS_TO_SAVE
     before = {
         "head": reading,
-        "head" + SUFFIX: refitting,
+        "head" + REFIT_SUFFIX: refitting,
         unlabelled.STAGE: guessed * view.seconds,
-        unlabelled.STAGE + SUFFIX: refitting,
+        unlabelled.STAGE + REFIT_SUFFIX: refitting,
         "detail": answering,
-        "detail" + SUFFIX: growth * answering,
+        "detail" + REFIT_SUFFIX: growth * answering,
     }
     validated = [stage.name for stage in stages if not stage.refit]
     after = dict.fromkeys(validated, validation.seconds / len(validated))

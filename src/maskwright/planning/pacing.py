@@ -4,12 +4,13 @@ Until then no step depends on the length. If the speed changes later, the decay 
 The plan records both, and so gives the same steps when it is run again.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from maskwright.planning.frozen_encoder import MIN_VIEWS
 from maskwright.schema.plan import Plan, Stage, Timing
+from maskwright.support.console import duration
 
 _MIN_HOLD = 0.15
 """Of a stage's steps. A refit would have no hold, and so no time to measure its speed in."""
@@ -27,6 +28,11 @@ _TOLERATED_MISS = 0.015
 _CHECKS_IN_DECAY = 8
 _CHECK_SPACING_IN_HOLD = 8
 """One part in this many of the steps that are done. At each check the processes wait for each other."""
+_LENGTHS = ("steps", "warmup", "hold", "bends")
+"""The fields of a stage that the clock sets."""
+_NOTABLE_OVERRUN = 0.05
+_MIN_NOTABLE_SECONDS = 2
+_NOTABLE_WAIT = 0.15
 
 
 class Progress(NamedTuple):
@@ -61,8 +67,27 @@ class Pace:
         return views >= MIN_VIEWS and seconds > allowed
 
     def sets_length(self, stage: Stage) -> bool:
-        keys = {"stages", *(f"stages.{stage.name}.{field}" for field in ("steps", "warmup", "hold"))}
+        keys = {"stages", *(f"stages.{stage.name}.{field}" for field in _LENGTHS)}
         return stage.name in self.timing.stages and stage.steps >= _MIN_PACED_STEPS and keys.isdisjoint(self.asked)
+
+    def drops_refits(self, plan: Plan, elapsed: float) -> bool:
+        """Once the time is up, they would take long to get ready, and then only a few steps."""
+        refits = [stage for stage in plan.stages if stage.refit]
+        return elapsed > self.budget and bool(refits) and all(map(self.sets_length, refits))
+
+    def overrun(self, phases: Mapping[str, float], waited: float, *, compiled: bool) -> str | None:
+        """A warning, if the `phases` up to the saved model took clearly too long. `waited` is their wait for a core."""
+        total = sum(phases.values())
+        if total - self.budget < max(_NOTABLE_OVERRUN * self.budget, _MIN_NOTABLE_SECONDS):
+            return None
+        if waited > _NOTABLE_WAIT * total:
+            why = f"The machine is busy: this run waited {duration(waited)} for a free core. Run fewer things at once."
+        elif compiled or any(key.endswith((*_LENGTHS, "views")) for key in self.asked):
+            why = "With --compile, or with steps or views from --set, the clock does not cut training short."
+        else:
+            why = "Reading, planning, validation and the first steps of each stage cannot be cut short. Allow more --time."
+        spent = ", ".join(f"{name} {duration(seconds)}" for name, seconds in phases.items())
+        return f"that is {duration(total - self.budget)} over the budget of {duration(self.budget)} ({spent}). {why}"
 
     def fitted(self, stage: Stage, progress: Progress) -> Stage:
         """The planned `stage` with the steps that fit the time, and with the same learning rates for those that are done."""

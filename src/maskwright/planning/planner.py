@@ -64,8 +64,8 @@ def _apportion(stages: Sequence[Stage], steps: int) -> list[Stage]:
     return [stage.replace(steps=1 + end - start) for stage, (start, end) in zip(stages, pairwise(edges), strict=True)]
 
 
-def for_fold(plan: Plan) -> Plan:
-    """A fold has no validation images to refit on."""
+def without_refits(plan: Plan) -> Plan:
+    """The other stages stay as they are. A fold has no validation images to refit on."""
     return plan.replace(stages=tuple(stage for stage in plan.stages if not stage.refit))
 
 

@@ -1,7 +1,7 @@
 """Sizing a stage to the time and the memory: its crops, batch, steps, refit and validation; and plans of one such stage."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from maskwright.errors import count
@@ -10,7 +10,7 @@ from maskwright.models.families import family_of
 from maskwright.models.families.base import DETAIL_CROP, DETAIL_STAGE, Recipe
 from maskwright.planning.inputs import Draft, Overhead, PlannerInput, Reasons, Speed, usable
 from maskwright.planning.profile import mean_tile_area, tile_sizes, total_pixels, typical_side
-from maskwright.schema.plan import ModelSpec, Plan, Stage
+from maskwright.schema.plan import REFIT_SUFFIX, ModelSpec, Plan, Stage
 from maskwright.schema.profile import Profile
 from maskwright.schema.window import max_tile
 
@@ -45,7 +45,6 @@ _USUAL_REFIT = _Refit(steps=0.35, end_lr=0.3, lr=0.4)
 """The learning rate does not decay all the way, so that the weights can still move."""
 _REFIT_OF_WINDOWS = _Refit(steps=0.6, end_lr=0.0, lr=1.0)
 """A convolutional head is near its best after a few hundred steps, so most of its steps can learn from all images."""
-SUFFIX = "-refit"
 Widths = tuple[int, ...]
 _MANY_STEPS = 20_000
 _NEARLY_FREE = 1.25
@@ -152,7 +151,7 @@ def split_for_refit(stage: Stage) -> list[Stage]:
     rule = _REFIT_OF_WINDOWS if stage.window > 1 else _USUAL_REFIT
     refit_steps = max(1, round(stage.steps * rule.steps))
     held_out = stage.replace(steps=stage.steps - refit_steps, end_rate=rule.end_lr)
-    refit = stage.replace(name=stage.name + SUFFIX, steps=refit_steps, refit=True)
+    refit = stage.replace(name=stage.name + REFIT_SUFFIX, steps=refit_steps, refit=True)
     return [held_out, refit.with_lr_times(rule.lr)]
 
 
@@ -166,6 +165,33 @@ def never_on_validation(plan: Plan) -> Plan:
     stages = tuple(stage.replace(refit=False) for stage in plan.stages)
     reasons = {topic: reason for topic, reason in plan.reasons.items() if topic != "refit"}
     return plan.replace(stages=stages, reasons=reasons)
+
+
+def unused_settings(plan: Plan, *, custom_loss: bool, own_validation: bool) -> Iterator[tuple[str, str]]:
+    """The dotted keys of the stages' fields that have no effect, each with the reason."""
+    family = family_of(plan.model)
+    for stage in plan.stages:
+        why = {}
+        if stage.is_on_tokens:
+            why["crop"] = "a head trains on squares of tokens. Set `window`."
+        else:
+            why["window"] = why["dropout"] = "it is only for a head on cached features."
+        if stage.patch:
+            why["crop"] = "a 3-D network trains on patches. Set `patch`."
+        if not (stage.is_end_to_end and family.backbone_name):
+            why["encoder_rate"] = "this stage trains no separate encoder."
+        elif not stage.rate:
+            why["encoder_rate"] = "with a `rate` of 0, nothing learns."
+        if custom_loss and stage.takes_custom_loss:
+            why["dice"] = why["balance"] = "your own loss replaces the built-in one."
+        if own_validation:
+            why["refit"] = "your own validation split is never trained on."
+        if not family.learns_by_gradient:
+            why = dict.fromkeys(Stage.model_fields.keys() - {"steps"}, "an anomaly detector takes only `steps`.")
+        yield from ((f"stages.{stage.name}.{field}", reason) for field, reason in why.items())
+    if plan.teacher and plan.teacher.plan:
+        of_teacher = unused_settings(plan.teacher.plan, custom_loss=False, own_validation=False)
+        yield from ((f"teacher.plan.{key}", reason) for key, reason in of_teacher)
 
 
 class TimedStages(NamedTuple):

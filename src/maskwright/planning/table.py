@@ -8,15 +8,15 @@ from maskwright.planning import anomaly, unlabelled
 from maskwright.planning.pacing import Pace
 from maskwright.schema.plan import ModelSpec, Plan, Stage
 from maskwright.schema.volume import show_spacing
-from maskwright.support.console import aligned, duration, say
+from maskwright.support.console import aligned, duration, say, table
 
 
 def say_plan(plan: Plan, hardware: str, pace: Pace | None = None) -> None:
     """With a `pace`, the steps are estimates, and have times."""
     lines = aligned(list(_settings(plan, pace)))
     if not plan.model.detects_anomalies:
-        header = ("stage", "data", "steps", "batch", "learning rate", "time" if pace else "")
-        lines += ["", *aligned([header, *(_stage_row(stage, pace) for stage in plan.stages)])]
+        header = ("stage", "data", "steps", "batch", "learning rate", "time")
+        lines += ["", *table(header, [_stage_row(stage, pace) for stage in plan.stages], numeric=False)]
     for line in (f"Plan, for {hardware} (--verbose gives the reasons):", *lines):
         say(line)
     for line in ("Reasons:", *aligned(list(plan.reasons.items()))):

@@ -69,11 +69,10 @@ def _class_table(config: ModelConfig, scores: Scores | None) -> str:
     heading, cells = "Value in the mask", [f"`{item.value}`" for item in classes.items]
     if classes.overlap:
         heading, cells = "Threshold", [f"{one:g}" for one in config.thresholds or [0.5] * len(classes)]
-    rows = [
-        f"| {_text(name)} | {cell} | {percent(values.get(name))} |"
-        for name, cell in zip(classes.names, cells, strict=True)
-    ]
-    return "\n".join([f"| Class | {heading} | Held-out {metric} |", "|---|---|---|", *rows])
+    columns = [["Class", "---", *map(_text, classes.names)], [heading, "---", *cells]]
+    if values:
+        columns.append([f"Held-out {metric}", "---", *(percent(values.get(name)) for name in classes.names)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
 
 
 def _scores(scores: Scores | None) -> str:

@@ -229,6 +229,8 @@ def write_check(path: Path, catalog: Catalog, previews: Sequence[tuple[str, Laye
         classes=list(zip(catalog.classes.items, class_fractions, images_with_class, strict=True)),
         shown=shown,
         pairs=len(catalog.samples),
+        noun=catalog.samples[0].noun,
+        unit=catalog.samples[0].unit,
         data=catalog,
         splits=catalog.splits,
     )

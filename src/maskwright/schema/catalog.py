@@ -16,7 +16,7 @@ from maskwright.schema.sample import GAP, UNLABELLED, Sample, class_pixels
 from maskwright.schema.spec import Bands, DatasetSpec
 from maskwright.schema.splits import SpatialSplit
 from maskwright.schema.volume import Spacing, VolumeSpec
-from maskwright.support.console import aligned
+from maskwright.support.console import aligned, table
 
 _MAX_CLASSES_SHOWN = 40
 _MAX_CLASSES_IN_A_LINE = 12
@@ -193,9 +193,9 @@ class Catalog:
         labelled = [sample for sample in self.samples if sample.split != UNLABELLED]
         shapes = [one.scan.shape if one.scan else (one.width, one.height) for one in labelled]
         ends = (" x ".join(map(str, end(shapes, key=math.prod))) for end in (min, max))
-        yield "pairs", f"{len(labelled):,}"
+        yield "cases" if self.has_volumes else "pairs", f"{len(labelled):,}"
         yield "splits", _split_counts(self.splits)
-        yield "size", f"{' to '.join(dict.fromkeys(ends))} {'voxels' if self.has_volumes else 'pixels'}"
+        yield "size", f"{' to '.join(dict.fromkeys(ends))} {self.samples[0].unit}s"
         bands = self.bands
         of_all = f" of {bands.count}" if len(bands.chosen) != bands.count else ""
         names = f": {some(bands.chosen_names, 8)}" if any(bands.chosen_names) else ""
@@ -236,6 +236,8 @@ class CheckResult(Record):
     classes: tuple[ClassCount, ...]
     overlapping: bool
     """Whether a pixel can have several classes, or none."""
+    unit: Literal["pixel", "voxel"]
+    """What all counts of `pixels` are of."""
     labelled_pixels: int
     ignored_pixels: int
     splits: dict[str, int]
@@ -260,9 +262,9 @@ class CheckResult(Record):
                 for group in self.left_out
             ),
             "Data:",
-            *aligned([*overview, ("no label", count(self.ignored_pixels, "pixel"))]),
+            *aligned([*overview, ("no label", count(self.ignored_pixels, self.unit))]),
             "",
-            *(f"  {line}" for line in self._class_table()),
+            *self._class_table(),
             *([one.line(len(one.files)) for one in self.problems] if verbose else self._problem_lines()),
             self._verdict(),
         ]
@@ -272,12 +274,10 @@ class CheckResult(Record):
         total = max(self.labelled_pixels, 1)
         largest = sorted(self.classes, key=lambda item: -item.pixels)[:_MAX_CLASSES_SHOWN]
         shown = [item for item in self.classes if item in largest]
-        width = max([len("class"), *(len(item.name) for item in shown)])
-        lines = [f"{'class':{width}}  {'value':>7}  {'pixels':>15}  {'share':>7}"]
-        for item in shown:
-            lines.append(f"{item.name:{width}}  {item.value:>7}  {item.pixels:>15,}  {item.pixels / total:>7.2%}")
+        rows = [(item.name, str(item.value), f"{item.pixels:,}", f"{item.pixels / total:.2%}") for item in shown]
+        lines = table(("class", "value", f"{self.unit}s", "share"), rows)
         if len(shown) < len(self.classes):
-            lines.append(f"and {count(len(self.classes) - len(shown), 'smaller class')}; --json lists all.")
+            lines.append(f"  and {count(len(self.classes) - len(shown), 'smaller class')}; --json lists all.")
         return lines
 
     def _problem_lines(self) -> list[str]:

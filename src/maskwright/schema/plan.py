@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 from pydantic import (
@@ -35,6 +35,9 @@ Precision = Literal["fp32", "bf16", "fp16"]
 PredictionPrecision = Literal["auto", "fp32", "bf16", "fp16"]
 PRECISION_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 MAX_BENDS = 32
+REFIT_SUFFIX = "-refit"
+_OWN_IN_A_REFIT = ("name", "refit", "steps", "warmup", "hold", "bends", "end_rate")
+"""In all else, a refit goes on as the stage that it is named after."""
 MIN_BLOCKS = 3
 """A head reads the tokens of this many blocks."""
 
@@ -211,6 +214,11 @@ class Stage(Record):
         return self.kind == "whole"
 
     @property
+    def takes_custom_loss(self) -> bool:
+        """A head on single tokens keeps its own loss, since a user's expects maps."""
+        return not self.is_on_tokens or self.window > 1
+
+    @property
     def crop_shape(self) -> tuple[int, ...]:
         return self.patch or (self.crop, self.crop)
 
@@ -364,11 +372,14 @@ class Plan(Record):
         return _by_dotted_key(content)
 
     def override(self, changes: Mapping[str, Any]) -> "Plan":
-        """Set fields by dotted keys, such as `model.scale` or `stages.head.steps`. Text is read as JSON if it is that."""
+        """Set fields by dotted keys, such as `model.scale` or `stages.head.steps`. Text is read as JSON if it is that.
+
+        A stage's refit follows its changes, unless they name the refit's own field too.
+        """
         if changes.get("model.precision", "fp32") != "fp32":
             raise MaskwrightError("model.precision is always fp32. For another, pass --precision when you predict.")
         content = self.model_dump(mode="json")
-        for key, value in changes.items():
+        for key, value in (dict(_for_refits(content, changes)) | dict(changes)).items():
             holder, field = _find_field(content, key)
             holder[field] = parse_value(value)
             content["reasons"][key] = f"{holder[field]}, as asked."
@@ -387,6 +398,21 @@ def _by_dotted_key(content: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{name}"] = value
     return flat
+
+
+def _for_refits(content: dict[str, Any], changes: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The changes to stages of a dumped plan, for their refits. Those keep their fraction of the learning rate."""
+    for key, value in changes.items():
+        of_stage, _, field = key.rpartition(".")
+        in_refit = f"{of_stage}{REFIT_SUFFIX}.{field}"
+        try:
+            (stage, _), (refit, _) = _find_field(content, key), _find_field(content, in_refit)
+        except MaskwrightError:
+            continue
+        if field.endswith("rate") and stage["rate"] and isinstance(value := parse_value(value), int | float):
+            value *= refit["rate"] / stage["rate"]
+        if field not in _OWN_IN_A_REFIT:
+            yield in_refit, value
 
 
 def _find_field(content: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:

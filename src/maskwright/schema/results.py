@@ -165,6 +165,10 @@ class Int8Cost(Record):
 
     images: int
     split: str
+    metric: str
+    """The name of the headline metric, which the next two are of."""
+    score_float: float | None
+    score_int8: float | None
     miou_float: float | None
     miou_int8: float | None
     speedup: float

@@ -221,6 +221,15 @@ class Sample:
         )
 
     @property
+    def noun(self) -> str:
+        """What messages call it."""
+        return "volume" if self.scan else "image"
+
+    @property
+    def unit(self) -> Literal["pixel", "voxel"]:
+        return "voxel" if self.scan else "pixel"
+
+    @property
     def is_model_made(self) -> bool:
         return self.sources.label is not None and self.sources.label.is_model_made
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from maskwright.errors import count, some
 from maskwright.schema.metrics import AUROC, ENOUGH_GROUPS, FALSE_ALARM_RATE, MIN_GROUPS, MISS_RATE, Metric, percent
+from maskwright.support.console import table
 
 if TYPE_CHECKING:
     from maskwright.schema.scores import Boundaries, ObjectScores, OperatingPoint, Scores
@@ -52,6 +53,10 @@ class ScoreText:
     @property
     def noun(self) -> str:
         return "volume" if self._scores.of_volumes else "image"
+
+    @property
+    def unit(self) -> str:
+        return "voxel" if self._scores.of_volumes else "pixel"
 
     @property
     def split_name(self) -> str | None:
@@ -143,38 +148,34 @@ class ScoreText:
         others = [] if scores.leads_with_verdicts else [one.short for one in scores.metrics[1:]]
         if scores.calibration and others:
             others.append(Metric("expected calibration error", scores.calibration.error).short)
-        table = "" if scores.has_only_verdicts else "\n".join([*self._class_table(), ""])
-        lines: list[object] = [self.training_warning, table, self.summary, others and f"Also: {', '.join(others)}."]
+        by_class = "" if scores.has_only_verdicts else "\n".join([*self._class_table(), ""])
+        lines: list[object] = [self.training_warning, by_class, self.summary, others and f"Also: {', '.join(others)}."]
         lines += [scores.objects, self.verdict_line, scores.verdicts and scores.verdicts.at_miss_rate]
         lines += [scores.leak, self.absent, self.reach, self.caveat]
         if any(scores.unpredicted):
             lines.append(
-                f"{sum(scores.unpredicted):,} {'labels of' if scores.multi_label else 'labelled'} pixels were predicted as no class, and count as misses. "
+                f"{sum(scores.unpredicted):,} {'labels of' if scores.multi_label else 'labelled'} {self.unit}s were predicted as no class, and count as misses. "
                 "If the images have no data there, give `score` the whole data set as TRUTH."
             )
         return "\n".join(str(line) for line in lines if line)
 
     def _class_table(self) -> list[str]:
-        scores = self._scores
-        width = max(len("class"), *(len(item.name) for item in scores.classes))
-        header = f"{'class':{width}}  {'IoU':>5}  {'Dice':>5}  precision  recall"
-        header += f"  {'voxels' if scores.of_volumes else 'pixels':>13}"
-        if scores.of_volumes:
-            header += f"  {'case Dice':>9}"
-        if any(item.boundaries for item in scores.classes):
-            header += f"  {'boundary IoU':>12}  {'HD95':>7}  {'surface Dice':>12}"
-        lines = [header]
-        for item in scores.classes:
-            line = f"{item.name:{width}}  {percent(item.iou):>5}  {percent(item.dice):>5}"
-            line += f"  {percent(item.precision):>9}  {percent(item.recall):>6}  {item.pixels:>13,}"
-            if scores.of_volumes:
-                line += f"  {percent(item.case_dice):>9}"
-            if item.boundaries:
-                line += _boundary_columns(item.boundaries)
-            lines.append(line)
-        return lines
+        header = "class", "IoU", "Dice", "precision", "recall", f"{self.unit}s", "case Dice"
+        rows = [
+            (
+                item.name,
+                *map(percent, (item.iou, item.dice, item.precision, item.recall)),
+                f"{item.pixels:,}",
+                percent(item.case_dice),
+                *_boundary_cells(item.boundaries),
+            )
+            for item in self._scores.classes
+        ]
+        return table((*header, "boundary IoU", "HD95", "surface Dice"), rows)
 
 
-def _boundary_columns(scores: Boundaries) -> str:
+def _boundary_cells(scores: Boundaries | None) -> tuple[str, str, str]:
+    if scores is None:
+        return "", "", ""
     hd95 = "-" if scores.hd95 is None else f"{scores.hd95:.4g}"
-    return f"  {percent(scores.boundary_iou):>12}  {hd95:>7}  {percent(scores.surface_dice):>12}"
+    return percent(scores.boundary_iou), hd95, percent(scores.surface_dice)

@@ -73,7 +73,7 @@ def count_samples(
                 total.add((count_slide if is_slide else count)(predictor, sample, reader, asked))
             advance()
     if warn:
-        predictor.print_warnings()
+        predictor.print_warnings(samples=samples)
     if predictor.config.temperature is None:  # Its confidence claims to be no probability.
         total.reliability.fill(0)
     return total.gathered()

@@ -1,6 +1,7 @@
 """Arrays on disk, under a hash of all that went into them, so that nothing stale can be served."""
 
 import hashlib
+import math
 import os
 import shutil
 import zlib
@@ -25,8 +26,7 @@ _CHECKSUM_BYTES = 4
 """They follow the array in its file, where NumPy does not look."""
 _FILL_AFTER_EVICTION = 0.9
 """Of the limit, so that not every later write has to evict."""
-_SCANS_PER_FILL = 10
-"""Other processes write too, so the folder is measured again this often while it fills."""
+_TALLY_UNIT = 4096
 _LINES_PER_USED = 3
 """So that a few ways of reading one folder stay warm side by side."""
 
@@ -79,8 +79,8 @@ class ArrayCache:
     def __init__(self) -> None:
         self.folder = cache_folder() / "arrays"
         self._limit = cache_limit()
-        self._room = -1
-        """The bytes that may be written before the folder is measured again."""
+        self._tally = self.folder.with_suffix(".tally")
+        """It has a byte for each `_TALLY_UNIT` bytes in the folder. Processes can append to it without a lock."""
         self._sound: set[str] = set()
         """Keys whose checksums were verified. A block of pixels is read again for each crop."""
 
@@ -104,10 +104,8 @@ class ArrayCache:
         if array.nbytes > self._limit:
             return
         try:
-            if self._room < array.nbytes:
-                self._make_room(array.nbytes)
+            self._make_room(array.nbytes + _NPY_HEADER_BYTES + _CHECKSUM_BYTES)
             self._write(self.path_of(key), np.asarray(array, order="C"))
-            self._room -= array.nbytes + _NPY_HEADER_BYTES
         except OSError as error:
             say(f"Cannot write to the cache {self.folder} ({error.strerror}). MASKWRIGHT_CACHE names another folder.")
             self._limit = 0
@@ -122,20 +120,30 @@ class ArrayCache:
                 raise
 
     def _make_room(self, needed: int) -> None:
+        """The folder is listed only if its tally is missing, or says that it is full."""
         self.folder.mkdir(0o700, parents=True, exist_ok=True)  # It holds the pixels of images that may be private.
+        with self._tally.open("ab") as tally:
+            used = tally.tell() * _TALLY_UNIT
+            if not used or used + needed > self._capacity(used):
+                tally.truncate(math.ceil(self._evict(needed) / _TALLY_UNIT))
+            tally.write(bytes(math.ceil(needed / _TALLY_UNIT)))
+
+    def _capacity(self, used: int) -> int:
+        return min(self._limit, (used + shutil.disk_usage(self.folder).free) // 2)
+
+    def _evict(self, needed: int) -> int:
+        """Gives the bytes that stay."""
         remove_leftovers(self.folder)
         files = self._files_oldest_first()
         used = sum(file.size for file in files)
-        half_of_disk = (used + shutil.disk_usage(self.folder).free) // 2
-        limit = min(self._limit, half_of_disk)
+        wanted = _FILL_AFTER_EVICTION * self._capacity(used) - needed
         for file in files:
-            if used + needed <= _FILL_AFTER_EVICTION * limit:
+            if used <= wanted:
                 break
             with suppress(PermissionError):  # Windows cannot delete a file that is mapped.
                 file.path.unlink(missing_ok=True)
                 used -= file.size
-        until_next_scan = max(limit // _SCANS_PER_FILL, needed)
-        self._room = min(limit - used, until_next_scan)
+        return used
 
     def _files_oldest_first(self) -> list[_CachedFile]:
         files = []
@@ -147,7 +155,7 @@ class ArrayCache:
 
 
 def common_cache() -> ArrayCache:
-    """For callers that come and go, since each new ArrayCache measures the folder before its first write."""
+    """For callers that come and go, so that a folder that cannot be written is reported once."""
     return _cache_at(cache_folder(), cache_limit())
 
 

@@ -94,6 +94,14 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numeric: bool = True) -> list[str]:
+    """A column without a value is left out. With `numeric`, all but the first are flush right."""
+    columns = [list(column) for column in zip(header, *rows, strict=True) if set(column[1:]) - {"", "-"}]
+    if numeric:
+        columns[1:] = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns[1:]]
+    return aligned(list(zip(*columns, strict=True)))
+
+
 @contextmanager
 def listening(listener: Callable[[str], None]) -> Iterator[None]:
     """Hand every line that is said inside the block to `listener` too."""

@@ -21,7 +21,7 @@ from maskwright.io.ledger import Ledger
 from maskwright.io.sides import at_level, each_part
 from maskwright.models.backends import describe_device
 from maskwright.models.segmenter import Segmenter, load_segmenter
-from maskwright.planning.planner import for_fold
+from maskwright.planning.planner import without_refits
 from maskwright.planning.profile import typical_size
 from maskwright.reports.examples import save_examples, scene_layers
 from maskwright.reports.pages import write_report
@@ -104,7 +104,7 @@ class CountedFold(NamedTuple):
 
 def train_folds(run: Run, folder: Path, catalog: Catalog, plan: Plan, folds: int, runtime: Runtime) -> Iterator[Fold]:
     """Each fold of the training images. Its model starts as the run's did, and is kept in `folder`."""
-    plan = for_fold(plan)
+    plan = without_refits(plan)
     for number, fold in enumerate(deal(catalog, folds), 1):
         others = replace(fold, samples=fold.split("train"))
         if not any(sample.pixels.any() for sample in others.samples):

@@ -24,7 +24,7 @@ from maskwright.planning.pacing import Pace
 from maskwright.planning.planner import make_plan
 from maskwright.planning.profile import model_config_of, profile_of
 from maskwright.planning.slides import choose_level, profile_of_slides
-from maskwright.planning.stages import never_on_validation
+from maskwright.planning.stages import never_on_validation, unused_settings
 from maskwright.planning.volumes import choose_resampling, profile_of_volumes
 from maskwright.schema.catalog import Catalog
 from maskwright.schema.model_config import ModelConfig
@@ -128,6 +128,9 @@ def plan_run(catalog: Catalog, request: Request, stored: Plan | None, runtime: R
         )
     if plan.takes_unlabelled and not catalog.split(UNLABELLED):
         raise MaskwrightError("The plan learns from unlabelled images, and there are none. Pass --unlabelled DIR.")
+    for key, why in unused_settings(plan, custom_loss=request.custom_loss, own_validation=catalog.own_validation):
+        if key in request.changes:
+            say(f"  warning: --set {key} has no effect: {why}")
     if catalog.own_validation:
         plan = never_on_validation(plan)
     return kit.gather(plan.replace(device=runtime.hardware))[0]

@@ -10,6 +10,7 @@ from maskwright import kit
 from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter
 from maskwright.planning.pacing import open_ended
+from maskwright.planning.planner import without_refits
 from maskwright.schema.plan import Plan, Stage
 from maskwright.schema.run_folder import Run, is_saved
 from maskwright.schema.sample import class_pixels
@@ -73,8 +74,7 @@ class Loop:
             log = _Log(logger, monitor, self._validator.key)
             self._pace_views()
             start = 0
-            for index in range(len(self.plan.stages)):
-                stage = self.plan.stages[index]
+            for index, stage in enumerate(self.plan.stages):
                 if self.state.step < start + stage.steps:
                     with self._explaining_failures(stage):
                         self._train_stage(stage, self.state.step - start, log)
@@ -83,6 +83,8 @@ class Loop:
                     self._judge_unlabelled(start)
                 if stage.name == self.plan.last_before_refit.name and self.state.step == end:
                     self._prefer_best(stage, start)
+                    if self._drops_refits():
+                        break
                     if end < self.plan.steps:
                         self._save_model(self.run.held_out_model)
                 start = end
@@ -100,6 +102,15 @@ class Loop:
             )
         say(f"Cached the frozen encoder's features of {count(views, 'crop')}.", verbose=True)
         self._record(self.plan.replace(cached_views=views))
+
+    def _drops_refits(self) -> bool:
+        pacer = self._pacer
+        if pacer is None or not kit.gather(pacer.pace.drops_refits(self.plan, pacer.elapsed()))[0]:
+            return False
+        say("The time is up, so there is no refit on the validation data.")
+        plan = without_refits(self.plan)
+        self._record(plan.replace(reasons=plan.reasons | {"refit": "left out, as the time was up."}))
+        return True
 
     def _record(self, plan: Plan) -> None:
         self.plan = plan
@@ -186,13 +197,12 @@ class Loop:
         self.state.save(score)
 
     def _objective(self, stage: Stage) -> Objective:
-        """A head on single tokens keeps its own loss, since a user's expects maps."""
         return make_objective(
             self.model.target,
             stage,
             class_pixels(self.feeds.samples(stage)),
             self.model.device,
-            custom=None if stage.is_on_tokens and stage.window == 1 else self.options.loss,
+            custom=self.options.loss if stage.takes_custom_loss else None,
             teacher_weight=self.plan.teacher.weight if self.plan.teacher else 0.0,
         )
 

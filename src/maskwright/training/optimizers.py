@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from maskwright.models.segmenter import Segmenter
 from maskwright.schema.plan import Stage
+from maskwright.support.console import say
 
 _MOMENTUM = 0.9
 _GRADIENT_WEIGHT = 0.1
@@ -119,6 +120,8 @@ def make_optimizer(model: Segmenter, stage: Stage) -> torch.optim.Optimizer:
         if weight.requires_grad:
             group = _Group(lr_scales.get(weight, 1.0), decays=weight.ndim > 1, orthogonal=weight in for_muon)
             grouped.setdefault(group, []).append(weight)
+    if stage.optimizer == "muon" and not any(group.orthogonal for group in grouped):
+        say("  warning: the optimizer `muon` has no effect: it takes none of these weights, so AdamW trains them.")
     groups = [
         {
             "params": weights,

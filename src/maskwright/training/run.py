@@ -33,10 +33,11 @@ from maskwright.schema.run_record import DataRecord, find_record, run_data
 from maskwright.schema.scores import Scores
 from maskwright.schema.spec import is_spec
 from maskwright.support.cache import cache_key
-from maskwright.support.console import aligned, listening, say
+from maskwright.support.console import aligned, duration, listening, say
 from maskwright.support.files import PathLike
 from maskwright.support.lock import locked
 from maskwright.support.signals import handling, stop_now
+from maskwright.training.busy_cores import seconds_waited, yielding_busy_cores
 from maskwright.training.distributed.process_group import join_process_group
 from maskwright.training.evaluation import compare_with_teacher, has_maps, record_throughput, score_run, write_maps
 from maskwright.training.fitting import Runtime, build_model, fit, plan_run
@@ -45,6 +46,7 @@ from maskwright.training.options import Options
 _SECONDS_TO_APPEAR = 30
 """A network disk can take a while to show a new file."""
 _POLL_SECONDS = 0.5
+_NOTABLE_SCORING_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -187,7 +189,7 @@ def train_run(
 ) -> TrainResult:
     """Start the run, or go on with it if it is unfinished. `started` is when the command did, on the monotonic clock."""
     with handling(stop_now), ExitStack() as locks, join_process_group(options.device) as device, _transcript() as said:
-        runtime = Runtime.of(device, options, started)
+        runtime, waited = Runtime.of(device, options, started), seconds_waited()
         exists = not dry_run and kit.on_first(lambda: lock_existing(run, locks))
         resuming = exists and not overwrite and kit.on_first(lambda: is_unfinished(run, score=options.score))
 
@@ -202,9 +204,11 @@ def train_run(
         else:
             source = replace(source, init=request.changes.get("init", stored_plan and stored_plan.init))
         catalog = read_for_training(source, request.folds)
+        locks.enter_context(yielding_busy_cores(device))  # Not before, since reading forks only without threads.
         if resuming:
             return _go_on(run, catalog, request, runtime, said)
 
+        read = runtime.clock.elapsed()
         plan = plan_run(catalog, request, stored_plan, runtime)
         pace = None if stored_plan else _pace(plan, request)
         say_plan(plan, runtime.hardware, pace)
@@ -221,8 +225,17 @@ def train_run(
         kit.on_first(lambda: _start(run, record, plan, model, teacher))
         _require_on_every_host(run)
 
+        planned = runtime.clock.elapsed()
         plan, _ = fit(run, catalog, plan, model, runtime, said, pace)
-        return _finish(run, catalog, plan, request, runtime, resumed_from=0)
+        saved = runtime.clock.elapsed()
+        phases = {"start-up and reading": read, "planning": planned - read, "training": saved - planned}
+        if pace and (overrun := pace.overrun(phases, seconds_waited() - waited, compiled=options.compile)):
+            with _appending_to_log(run):
+                say(f"  warning: {overrun}")
+        result = _finish(run, catalog, plan, request, runtime, resumed_from=0)
+        if pace and options.score and (after := runtime.clock.elapsed() - saved) > _NOTABLE_SCORING_SECONDS:
+            say(f"Scoring took {duration(after)}, on top of the budget. --no-score leaves it out.")
+        return result
 
 
 def resume_run(run: Run, moved_to: PathLike | None, options: Options, *, started: float) -> TrainResult:
@@ -235,6 +248,7 @@ def resume_run(run: Run, moved_to: PathLike | None, options: Options, *, started
 
         request = was.request.replace(custom_loss=options.loss is not None, custom_augment=options.augment is not None)
         catalog = read_for_training(_source_on_record(was, moved_to), request.folds)
+        locks.enter_context(yielding_busy_cores(device))
         return _go_on(run, catalog, request, Runtime.of(device, options, started), said)
 
 

@@ -64,7 +64,9 @@ class StageSchedule:
         now = perf_counter()
         self._seconds.append(now - self._step_started)
         self._step_started = now
-        if len(self._seconds) < self._next_check:
+        # A machine that has become busy must not wait for the next check. Several processes must, to stay in step.
+        is_overdue = kit.world_size() == 1 and self._pacer.elapsed() > self._pacer.pace.budget
+        if len(self._seconds) < self._next_check and not is_overdue:
             return False
         is_set = self._fit_length(self._pacer) if self._is_open else self._correct_decay(self._pacer)
         self._last_check = len(self._seconds)

@@ -33,7 +33,7 @@ from maskwright.data.infer.pairing import match_names, with_owners
 from maskwright.data.infer.roles import Roles, assign_roles, split_roles
 from maskwright.data.infer.shapes import read_drawings
 from maskwright.data.infer.unused_files import unread_labels, warn_of_masks_among_images
-from maskwright.data.listing import is_image_file, is_raster
+from maskwright.data.listing import is_image_file, is_raster, noun_of
 from maskwright.data.text import fold
 from maskwright.errors import MaskwrightError, count, some
 from maskwright.io.ledger import Ledger
@@ -116,10 +116,10 @@ def empty_labels(
         empty = _yolo_backgrounds(sound, labels, files)
     if empty:
         rule = "" if options.missing_labels else ", by YOLO's rule. To leave them out, pass --missing-labels skip"
-        notes.assume(f"Took {count(len(empty), 'image')} without a label file for all background{rule}.")
+        notes.assume(f"Took {count(len(empty), noun_of(empty))} without a label file for all background{rule}.")
 
     skipped = sorted(set(unlabelled) - set(empty), key=str)
-    notes.leave_out("image(s) without a label", *skipped)
+    notes.leave_out(f"{noun_of(skipped)}(s) without a label", *skipped)
     advice = _QUESTION if options.missing_labels is None and not faulty else ""
     if options.missing_labels == "background":
         advice = _MAY_HAVE_A_LABEL
@@ -189,7 +189,7 @@ def _warn_if_most_are_empty(empty: list[Path], labels: Mapping[Path, Label], fil
 
 
 def _report(skipped: list[Path], remark: str, options: DataOptions) -> None:
-    message = f"{count(len(skipped), 'image')} without a label will not be used."
+    message = f"{count(len(skipped), noun_of(skipped))} without a label will not be used."
     if skipped and options.missing_labels == "skip":
         notes.assume(message)
     elif skipped:

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from maskwright.data import notes
 from maskwright.data.formats.shapes import FORMATS
-from maskwright.data.listing import is_litter
+from maskwright.data.listing import is_litter, noun_of
 from maskwright.data.loader import MASK_FORMATS, PAINTING, WITHOUT_FILES
 from maskwright.data.spec.nodes import Node
 from maskwright.errors import FileError, count
@@ -353,7 +353,7 @@ def _pairs_of(
         if not fitting:
             notes.warn("spec", f"{one.place} excludes {one.text()}, which is no file of these pairs. Fix or delete it.")
     notes.leave_out("file(s) that the spec excludes", *excluded)
-    notes.leave_out("image(s) without a label", *lacking)
+    notes.leave_out(f"{noun_of([*lacking])}(s) without a label", *lacking)
     notes.leave_out("label(s) without an image", *orphans)
     pairs = [pair for pair in pairs if pair.image not in excluded]
 

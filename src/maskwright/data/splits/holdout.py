@@ -43,7 +43,7 @@ _GAP_PER_END = 1 / 4
 """The frames before the end of a series that are not trained on, for each that is held out."""
 _MIN_FRACTION_LEFT = 1 / 3
 _UNPLACED = ""
-NO_VALIDATION = "With a test split and few images, none is held back for validation."
+NO_VALIDATION = "With a test split and little training data, none is held back for validation."
 T = TypeVar("T")
 
 
@@ -89,7 +89,8 @@ def complete_splits(samples: list[Sample], classes: Classes, bands: Bands, fewes
         placed = {sample.name: sample for sample in way(training)}
         if placed:
             return [placed.get(sample.name, sample) for sample in samples]
-    notes.warn("split", "No image can be held out, so scores will come from training images. Label more images.")
+    noun = samples[0].noun
+    notes.warn("split", f"No {noun} can be held out, so scores will come from training {noun}s. Label more {noun}s.")
     return samples
 
 
@@ -129,19 +130,19 @@ def _with_parts_held_out(samples: list[Sample], classes: Classes, bands: Bands) 
 
 def _with_groups_held_out(samples: list[Sample], fraction: float) -> list[Sample]:
     """Or else the ends of series. Empty if neither can be."""
-    held = hold_out(samples, fraction)
+    held, noun = hold_out(samples, fraction), samples[0].noun
     least = _MIN_OF_WANTED * _wanted(samples, fraction)
     if len(held) < least or _cost_too_much(held, samples):
         placed = _with_ends_held_out(samples, _wanted(samples, fraction))
         ends, gap = (sum(sample.split == split for sample in placed) for split in ("val", GAP))
         if ends > len(held) or ends >= least:
-            after = f", after a gap of {count(gap, 'image')}" if gap else ""
-            notes.assume(f"Held out {count(ends, 'image')} for validation, at the end of each series or mosaic{after}.")
+            after = f", after a gap of {count(gap, noun)}" if gap else ""
+            notes.assume(f"Held out {count(ends, noun)} for validation, at the end of each series or mosaic{after}.")
             return placed
     if not held:
         return []
     notes.assume(
-        f"Held out {count(len(held), 'image')} for validation, chosen by name. Duplicates and groups stay together."
+        f"Held out {count(len(held), noun)} for validation, chosen by name. Duplicates and groups stay together."
     )
     return holding_out(samples, held)
 
@@ -299,7 +300,7 @@ def with_unseen_held_out(catalog: Catalog, seen: Sequence[ImageFingerprint]) -> 
         )
         return catalog
     say(
-        f"  --init has trained on some of those, so {count(len(held), 'image')} that it has not seen are held out instead."
+        f"  --init has trained on some of those, so {count(len(held), own[0].noun)} that it has not seen are held out instead."
     )
     return catalog.with_changed(holding_out([replace(one, split="train") for one in own], held))
 
