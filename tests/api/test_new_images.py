@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from contextlib import nullcontext
 
 import cv2
 import numpy as np
@@ -47,6 +48,9 @@ def test_a_named_class_0_is_a_background_only_if_it_fills_training_images(
     ).save(model / "model.json")
     maskwright.predict(model, trained[0] / "test/images", out=tmp_path / "out", summary=True)
     assert {row["flagged"].lower() for row in rows_of(tmp_path / "out/images.csv")} == {flagged}
+    for flags in ({"threshold": 0.9}, {"min_size": 20}):
+        with nullcontext() if flagged else pytest.raises(maskwright.MaskwrightError, match="has none among sky"):
+            maskwright.load(model, **flags)
 
 
 SPOILED = {

@@ -1,5 +1,8 @@
 """`score`."""
 
+import re
+from itertools import product
+
 import pytest
 from helpers import save, stripes, write
 
@@ -54,3 +57,34 @@ def test_masks_without_images_are_split_by_the_lists_that_are_asked_for(tmp_path
         maskwright.score(guess, true, split="test", split_lists="lists/*.txt")
     with pytest.raises(MaskwrightError, match="--split-lists"):
         maskwright.score(guess, true, split_lists="absent/*.txt")
+
+
+@pytest.mark.parametrize("overlapping", [None, True])
+@pytest.mark.parametrize("guess", ["{}/seg.png", "{}.png", "{}/ct.png"])
+def test_masks_may_lie_in_a_folder_for_each_case(tmp_path, guess, overlapping):
+    for case, values in {"case1": (0, 1, 2), "case2": (2, 0, 1), "case3": (1, 2, 0)}.items():
+        save(tmp_path / "true" / case / "seg.png", stripes(values))
+        save(tmp_path / "guess" / guess.format(case), stripes(values))
+    scores = maskwright.score(tmp_path / "guess", tmp_path / "true", overlapping=overlapping)
+    assert (scores.images, scores.miou, scores.classes[-1].name) == (3, 1, "2")
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy", "flags", "mean"),
+    [
+        ("{organ}/{case}.png", "pass --overlapping", {"overlapping": True}, 0.5),
+        ("{case}/{organ}.png", "--masks '**/liver.png'", {"masks": "**/liver.png"}, 1),
+    ],
+)
+def test_masks_of_several_classes_are_not_pooled_in_silence(tmp_path, name, remedy, flags, mean):
+    for case, organ in product(("01", "02"), ("liver", "spleen")):
+        save(tmp_path / "true" / name.format(case=case, organ=organ), stripes((0, 255)))
+        save(
+            tmp_path / "guess" / name.format(case=case, organ=organ),
+            stripes((0, 255) if organ == "liver" else (255, 0)),
+        )
+    folders = tmp_path / "guess", tmp_path / "true"
+    with pytest.raises(MaskwrightError, match=f"liver, spleen are classes .*{re.escape(remedy)}"):
+        maskwright.score(*folders)
+    assert maskwright.score(*folders, **flags).miou == mean
+    assert maskwright.score(*folders, overlapping=False).images == 4

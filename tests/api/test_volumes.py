@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -17,6 +18,8 @@ from sharing import shared_fixture
 from volume_files import ORIENTATIONS, SPACING, as_upright, organs, placed, save_volume, volume_set
 
 import maskwright
+from maskwright.io.marks import MarkReader
+from maskwright.schema.sample import Label
 
 THICK = (6.0, 1.25, 1.25)
 VOXELS, LABELS = organs(50)
@@ -241,6 +244,8 @@ def test_slicer_gets_named_segments_on_the_masks_own_points(either, tmp_path):
     segments, mask = SimpleITK.ReadImage(tmp_path / "out/slicer/a.seg.nrrd"), SimpleITK.ReadImage(mask)
     assert [segments.GetMetaData(f"Segment{n}_{key}") for n in (0, 1) for key in ("Name", "LabelValue")] == list("1122")
     assert len(segments.GetMetaData("Segment1_Color").split()) == 3
+    copy = Path(shutil.copy(tmp_path / "out/slicer/a.seg.nrrd", tmp_path))
+    assert MarkReader().marked(Label(copy)).is_model_made
     moved = SimpleITK.Resample(segments, mask, interpolator=SimpleITK.sitkNearestNeighbor)
     np.testing.assert_array_equal(SimpleITK.GetArrayFromImage(moved), SimpleITK.GetArrayFromImage(mask))
 

@@ -6,9 +6,10 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from helpers import blobs, problems, save, understood
+from helpers import blobs, problems, save, understood, write
 from PIL import Image
 from pycocotools.coco import COCO
+from roifile import roiread, roiwrite
 
 import maskwright
 from maskwright.inference.annotation_formats import LabelStudioOutput
@@ -33,7 +34,9 @@ def written(trained, tmp_path_factory):
     }
     for name, pixels in images.items():
         save(folder / f"images/{name}.png", pixels)
-    maskwright.predict(trained[1], folder / "images", out=folder / "out", format=FORMATS)
+    maskwright.predict(
+        trained[1], folder / "images", out=folder / "out", format=(*FORMATS, "imagej"), polygons=True, objects=True
+    )
     return folder, {name: np.array(Image.open(folder / f"out/{name}.png")) for name in images}
 
 
@@ -45,6 +48,22 @@ def test_our_readers_give_the_predicted_masks_and_know_them_for_model_made(writt
     assert len(problems(result, "predictions")[0].files) == len(masks)
     for name, mask in masks.items():
         assert (np.vectorize(values.get)(read[name]) == mask).mean() >= (0.99 if tool == "labelme" else 1)
+
+
+@pytest.mark.parametrize("name", ["a & b.png", "objects/a & b.tif", "imagej/a & b.zip", "polygons/a & b.geojson"])
+def test_a_copy_of_a_prediction_is_model_made_until_it_is_saved_anew(written, tmp_path, name):
+    folder, _ = written
+    write(tmp_path / "images/a & b.png", (folder / "images/a & b.png").read_bytes())
+    label = write(tmp_path / "labels" / name.split("/")[-1], (folder / "out" / name).read_bytes())
+    flags = {"class_field": "class"} if label.suffix == ".geojson" else {}
+    assert problems(maskwright.check(tmp_path, **flags), "predictions")
+    if label.suffix == ".zip":
+        roiwrite(label, roiread(label), name=[str(number) for number in range(len(roiread(label)))], mode="w")
+    elif label.suffix == ".geojson":
+        write(label, {"type": "FeatureCollection", "features": json.loads(label.read_text())["features"]})
+    else:
+        Image.fromarray(np.array(Image.open(label))).save(label)
+    assert not problems(maskwright.check(tmp_path, **flags), "predictions")
 
 
 def test_they_are_not_taken_for_labels_of_the_folder_around_them(written, trained, tmp_path):

@@ -1,5 +1,6 @@
 """The warning about images on another scale than the training images."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
@@ -113,5 +114,13 @@ def test_an_empty_mask_is_named_if_no_training_volume_was_empty(winner, is_named
     module.bias.data = 50.0 * (torch.arange(classes) == winner)
     run = maskwright.train(tmp_path / "scans", out=tmp_path / "run", steps=1, model=module)
     capsys.readouterr()
-    maskwright.predict(run, tmp_path / "scans" / "images", out=tmp_path / "masks", module=module)
+    maskwright.predict(run, tmp_path / "scans" / "images", out=tmp_path / "masks", module=module, summary=True)
     assert ("Nothing was found" in "".join(capsys.readouterr())) == is_named
+    (*rows,), (sums,) = (
+        csv.DictReader((tmp_path / "masks" / name).read_text("utf-8-sig").splitlines())
+        for name in ("images.csv", "folders.csv")
+    )
+    assert {(row["flagged"], bool(row["class"]), float(row["confidence"]) > 0) for row in rows} == {
+        ("", not is_named, not is_named)
+    }
+    assert (int(sums["nothing_found"]), "passed" in sums) == (len(rows) * is_named, False)

@@ -109,7 +109,7 @@ def test_planes_that_overlap_are_never_flattened_in_silence(tmp_path):
     for seed in (2, 3):
         tifffile.imwrite(tmp_path / "truth" / f"{seed}.tif", true_masks(seed)[:2] * np.uint8(255))
         save(tmp_path / "found" / f"{seed}.png", true_masks(seed)[0].astype(np.uint8))
-    with pytest.raises(MaskwrightError, match="Pass --overlapping"):
+    with pytest.raises(MaskwrightError, match=r"Classes overlap: .* pass --overlapping"):
         maskwright.score(tmp_path / "found", tmp_path / "truth")
     with pytest.raises(MaskwrightError, match="a folder of masks for each"):
         maskwright.score(tmp_path / "found", tmp_path / "truth", overlapping=True)

@@ -15,7 +15,7 @@ from maskwright.inference.model import ModelOptions, is_onnx, open_model, say_de
 from maskwright.inference.postprocessing import PostProcessing
 from maskwright.models.hub import find_model
 from maskwright.schema.catalog import Catalog
-from maskwright.schema.model_config import ModelConfig
+from maskwright.schema.model_config import ModelConfig, require_background
 from maskwright.schema.plan import PredictionPrecision
 from maskwright.schema.run_folder import Run
 from maskwright.schema.run_record import DataRecord, find_record, model_to_score
@@ -81,6 +81,7 @@ def evaluate(
         samples = samples_of(catalog, split)
 
         if miss_rate is not None:
+            require_background(config, "--miss-rate")
             check_miss_rate(miss_rate, samples, catalog.classes)
         thresholds = () if miss_rate is None else FINE_THRESHOLDS
 

@@ -72,7 +72,7 @@ def export(
 
     folder = find_model(Path(run))
     model, flags = load_segmenter(folder, module), PostProcessing(threshold, min_size)
-    flags.check(model.config.classes)
+    flags.check(model.config)
     if flags != PostProcessing() and model.config.classes.empty_label != IGNORE:
         model.config = model.config.replace(postprocessing=flags.settings(model.config))
     if int8:

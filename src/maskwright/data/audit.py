@@ -217,8 +217,8 @@ def _fraction_in_outlines(strokes: np.ndarray) -> float:
 
 def warn_of_implausible_labels(catalog: Catalog, *, for_training: bool) -> None:
     pixels = np.array([sample.pixels for sample in catalog.samples])
+    warn_of_model_made(_labels_with(catalog.samples, np.array([sample.is_model_made for sample in catalog.samples])))
     if catalog.classes.overlap:  # The others are slips in masks of one class for each pixel.
-        _model_made(catalog)
         if for_training:
             _classes_of_one_file(catalog, pixels[:, :-1])
         return
@@ -226,15 +226,14 @@ def warn_of_implausible_labels(catalog: Catalog, *, for_training: bool) -> None:
         _unfilled_outlines(catalog, pixels.sum(0))
         _unpainted_as_a_class(catalog, pixels.sum(0))
     _unlikely_background(catalog, pixels.sum(0))
-    _model_made(catalog)
     if for_training:
         _near_values(catalog, pixels)
         _soft_edges_as_classes(catalog)
         _classes_of_one_file(catalog, pixels)
 
 
-def _model_made(catalog: Catalog) -> None:
-    if files := _labels_with(catalog.samples, np.array([sample.is_model_made for sample in catalog.samples])):
+def warn_of_model_made(files: Sequence[Path]) -> None:
+    if files:
         notes.warn(
             "predictions", "These labels are model-made, so scores on them measure agreement with a model.", *files
         )

@@ -1,8 +1,8 @@
 """The ground truth of `score`: a data set, or masks that come without their images, as predictions do too."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from maskwright.data import notes
 from maskwright.data.align import (
     ClassTable,
 )
+from maskwright.data.audit import warn_of_model_made
 from maskwright.data.facts import MaskFacts
 from maskwright.data.infer.class_files import side_files
 from maskwright.data.infer.class_names import Drawn, Entries, name_drawn_classes
@@ -23,16 +24,17 @@ from maskwright.data.infer.images import only_2d, with_series
 from maskwright.data.infer.instances import as_numbered, find_numbered_objects
 from maskwright.data.infer.layout import with_mask_forms
 from maskwright.data.infer.mask_forms import declared_segments
+from maskwright.data.infer.pairing import plain_name
 from maskwright.data.infer.regions import classes_of_regions, find_regions
 from maskwright.data.infer.roles import split_roles
 from maskwright.data.infer.shapes import holds_drawings
 from maskwright.data.infer.splits import own_splits
 from maskwright.data.listing import is_image_file, is_raster, list_data
 from maskwright.data.overlaps import (
-    MUCH_OVERLAP,
     as_overlapping,
     follows_model,
     held_classes,
+    settle_overlaps,
     with_found_combinations,
 )
 from maskwright.data.reading import read_catalog, warn_of_unused_flags
@@ -40,11 +42,13 @@ from maskwright.data.scan import scan_masks
 from maskwright.data.splits.groups import group_keys, joined
 from maskwright.data.text import fold
 from maskwright.errors import some
+from maskwright.io.marks import MarkReader
 from maskwright.io.opening import is_medical
 from maskwright.schema.catalog import DataError, DataOptions, Problem
-from maskwright.schema.classes import Classes
+from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.sample import Label, Sources
 from maskwright.schema.spec import Bands, Layer, Layers, is_spec
+from maskwright.support.files import stem_of
 
 _ONLY_FOR_TRAINING = (
     "absent-class",
@@ -81,11 +85,10 @@ def read_masks(
     options: DataOptions,
     expected: Classes | None = None,
     *,
-    by_class: bool = False,
+    layers: Sequence[Label] = (),
 ) -> LoneMasks | None:
-    """`files` are all that lie in their `folder`. With `by_class`, its subfolders may be classes. None if no mask can be read."""
-    labels = _as_layers(paths, folder, options) if by_class else []
-    labels = labels or list(with_mask_forms({path: Label(path) for path in paths}, files, options).values())
+    """`files` are all that lie in their `folder`. `layers` are the same masks, if each is of one class. None if no mask can be read."""
+    labels = list(layers or with_mask_forms({path: Label(path) for path in paths}, files, options).values())
     class_files = side_files(files, folder)
     drawn = name_drawn_classes(labels, declared_segments(labels), options.class_file, class_files)
     facts = scan_masks(labels, drawn.codes if drawn else {}, overlapping=bool(options.overlapping))
@@ -109,12 +112,42 @@ def by_top_folder(paths: Collection[Path], folder: Path) -> dict[Path, dict[str,
     return found
 
 
-def _as_layers(paths: list[Path], folder: Path, options: DataOptions) -> list[Label]:
-    """Masks that lie in a folder for each class. None unless several such folders have a mask of one name."""
-    folder = Path(os.path.commonpath([path.parent for path in paths] or [folder]))
-    images = list(by_top_folder(paths, folder).values())
-    if all(len(own) < 2 for own in images):
-        return []
+def _subfolders(paths: list[Path], regions: Collection[str]) -> tuple[dict[Path, dict[str, Path]], bool]:
+    """As `by_top_folder`, if names recur in them. And whether they are cases: `p1/a.png`, `anna/seg.png`, `7/liver.png`."""
+    root = Path(os.path.commonpath([path.parent for path in paths] or [notes.root()]))
+    found = by_top_folder(paths, root)
+    if all(len(own) < 2 for own in found.values()):
+        return {}, True
+    folders, stems = set().union(*found.values()), list(map(stem_of, found))
+    if regions:
+        return found, set(map(fold, regions)).isdisjoint(map(fold, folders))
+    are_counted = all(map(_has_number, folders)) and not any(map(_has_number, stems))
+    return found, are_counted or not any(map(plain_name, stems)) or bool(
+        named_patients([root / name for name in folders], root)
+    )
+
+
+def _has_number(name: str) -> bool:
+    return any(map(str.isdecimal, name))
+
+
+def _ask_about_subfolders(found: dict[Path, dict[str, Path]], are_cases: bool, overlapping: bool | None) -> None:
+    """Masks of two values, which may be one for each class, are never pooled into one class in silence."""
+    names = sorted({stem_of(path) for path in found} if are_cases else set().union(*found.values()))
+    is_grid = len(found) > 1 and len({frozenset(own) for own in found.values()}) == 1
+    if (
+        not (is_grid or overlapping)
+        or len(names) < 2
+        or any(_has_number(name) or not plain_name(name) for name in names)
+    ):
+        return
+    remedy = f"score one at a time, as with --masks '**/{min(found).name}'" if are_cases else "pass --overlapping"
+    message = f"If {some(names)} are classes with a mask each, {remedy}. If each mask is of another image, pass --no-overlapping."
+    raise notes.stop("ambiguous", message)
+
+
+def _as_layers(images: Collection[dict[str, Path]], options: DataOptions) -> list[Label]:
+    """Each image's masks are by the name of their class's folder."""
     names = set().union(*images)
     if options.missing_labels != "background" and (
         partial := [min(own.values()) for own in images if len(own) < len(names)]
@@ -159,19 +192,24 @@ def read_truth(truth: Path, predictions: Collection[Path], options: DataOptions,
     regions = None if options.overlapping is False or options.objects else find_regions(class_files)
     options = follows_model(options.replace(overlapping=True) if regions else options, None)
     as_classes = options.replace(objects=False) if options.overlapping else options
-    are_cases = regions and not any(fold(path.parent.name) in map(fold, regions.values) for path in rasters)
-    found = read_masks(rasters, files, notes.root(), as_classes, by_class=bool(options.overlapping and not are_cases))
+    nested, are_cases = _subfolders(rasters, regions.values if regions else ())
+    layers = _as_layers(nested.values(), options) if options.overlapping and not are_cases else []
+    found = read_masks(rasters, files, notes.root(), as_classes, layers=layers)
     if found is None:
         message = "There are no readable masks here. For labels that are shapes, pass the whole data set."
         raise notes.stop("layout", message)
     are_label_maps = all(label.is_plain_mask for label in found.facts)
     if regions and are_label_maps:
         classes = classes_of_regions(regions, options.ignore)
-    elif options.overlapping:
-        classes = as_overlapping(found.classes(options).classes, is_label_map=are_label_maps)
     else:
         classes = found.classes(options).classes
-        _ask_about_overlaps(found, options)
+        if are_label_maps and len(classes) == 2 and options.overlapping is not False:
+            _ask_about_subfolders(nested, are_cases, options.overlapping)
+        if options.overlapping:
+            classes = as_overlapping(classes, is_label_map=are_label_maps)
+        else:
+            counted = [(label, mask, _pixels(mask, classes)) for label, mask in found.facts.items()]
+            settle_overlaps(counted, classes, may_ask=options.overlapping is None and not options.objects)
     classes = with_found_combinations(classes, found.facts.values())
     groups = _groups([one.path for one in found.facts], options.group)
     labels = {
@@ -179,6 +217,7 @@ def read_truth(truth: Path, predictions: Collection[Path], options: DataOptions,
         for one, group in zip(found.facts, groups, strict=True)
     }
     warn_of_unused_flags(options, list(found.facts))
+    warn_of_model_made([label.path for label in map(MarkReader().marked, found.facts) if label.is_model_made])
     for flag in sorted(options.flags().keys() & {"bands", "missing_labels", "partial_labels"}):
         if not (flag == "missing_labels" and any(isinstance(label.form, Layers) for label in found.facts)):
             notes.warn(
@@ -195,16 +234,12 @@ def _without_class(label: Label) -> Path:
     return folder.parent / label.path.relative_to(folder)
 
 
-def _ask_about_overlaps(masks: LoneMasks, options: DataOptions) -> None:
-    """Planes and segments are never flattened in silence."""
-    visible, on_others = Counter[int](), Counter[int]()
-    for mask in masks.facts.values():
-        visible.update(dict(mask.code_counts()))
-        for top, below, pixels in mask.overlaps:
-            on_others[top] += pixels * bool(top and below)
-    if options.overlapping is None and any(pixels > MUCH_OVERLAP * visible[top] for top, pixels in on_others.items()):
-        message = "Classes overlap in these labels. Pass --overlapping, or --no-overlapping for only the smaller one."
-        raise notes.stop("ambiguous", message)
+def _pixels(mask: MaskFacts, classes: Classes) -> np.ndarray:
+    """By class, of a mask that can have overlaps."""
+    pixels = np.zeros(len(classes) + 1, np.int64)
+    for code, number in mask.code_counts():
+        pixels[classes.table.get(code, IGNORE)] += number
+    return pixels[:-1]
 
 
 def _in_split(masks: list[Path], files: list[Path], split: str | None, lists: str | None) -> list[Path]:

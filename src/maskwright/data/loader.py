@@ -20,7 +20,7 @@ from maskwright.data.splits.groups import relations
 from maskwright.data.splits.holdout import complete_splits, with_good_for_training
 from maskwright.data.splits.leakage import fingerprint
 from maskwright.errors import FileError, count, some
-from maskwright.io.ledger import Ledger
+from maskwright.io.marks import MarkReader
 from maskwright.io.masks import segment_names
 from maskwright.io.volume import AS_CHANNELS, IN_TIME, TWO_PLACEMENTS
 from maskwright.schema.catalog import Catalog, DataOptions
@@ -146,7 +146,7 @@ class PairReader:
         self._spacing = spacing
         self._sources: dict[Pair, Sources | None] = {}
         self._broken: set[Path] = set()
-        self._ledgers: dict[Path, Ledger | None] = {}
+        self._marks = MarkReader()
         self._paintings: dict[Path, Painted] = {}
         self._facts: dict[Pair, SampleFacts | None] = {}
         self._scanned_with: dict[Pair, Bands | None] = {}
@@ -232,15 +232,7 @@ class PairReader:
             if names is None:
                 raise FileError(path, "names no segments. If it contains numbers, its format in the spec is `mask`.")
             form = Segments(names)
-        is_predicted = all((ledger := self._ledger(one.parent)) and ledger.origins(one) for one in (path, *others))
-        return Label(path, others=tuple(others), form=form, are_objects=settings.objects, is_model_made=is_predicted)
-
-    def _ledger(self, folder: Path) -> Ledger | None:
-        """That of `predict` in the folder, or in the nearest one above it."""
-        if folder not in self._ledgers:
-            above = None if folder == folder.parent else self._ledger(folder.parent)
-            self._ledgers[folder] = Ledger(folder) if Ledger.is_in(folder) else above
-        return self._ledgers[folder]
+        return self._marks.marked(Label(path, others=tuple(others), form=form, are_objects=settings.objects))
 
 
 def load(
@@ -265,7 +257,9 @@ def load(
     elif model is None and not options.anomaly:
         has_objects = options.objects or (spec.places and any(facts.label.are_objects for facts in scanned))
         may_ask = spec.overlapping is None and options.overlapping is None and not has_objects
-        settle_overlaps({facts: one.pixels for facts, one in counts.items()}, classes, may_ask=may_ask)
+        settle_overlaps(
+            [(facts.label, facts.mask, one.pixels) for facts, one in counts.items()], classes, may_ask=may_ask
+        )
 
     samples = [
         _as_partial(one, classes) if one.name in spec.partial_labels else one for one in _samples(counts, spec, classes)

@@ -308,7 +308,21 @@ def _match(predictions: Collection[Path], folder: Path, truth: Truth, root: Path
             matches[path] = [keys[mask] for mask in masks]
         nameless = [path for path in unmatched if not matches[path] and not plain_name(stem_of(path))]
         matches |= images_of_cases(nameless, list(truth.labels), root)
+        unclaimed = set(truth.labels).difference(*matches.values())
+        matches |= _in_cases([path for path in unmatched if not matches[path]], sorted(unclaimed), root)
     return {as_if_inside[path]: fits for path, fits in matches.items()}
+
+
+def _in_cases(predictions: list[Path], keys: Iterable[Path], root: Path) -> _Fits:
+    """`case1/seg.png` has no name of its own, so it fits `case1.png` and `case1/ct.png`."""
+    fits: _Fits = {}
+    nameless = [key for key in keys if not plain_name(stem_of(key))]
+    for key, paths in images_of_cases(nameless, predictions, root).items():
+        case = set(plain_name(" ".join(path_words.folders(key, root))))
+        for path in paths:
+            if case and case <= set(plain_name(" ".join(path.relative_to(root).parts))):
+                fits.setdefault(path, []).append(key)
+    return fits
 
 
 def _one_to_one(matches: _Fits, truth: Truth) -> dict[Path, Path]:

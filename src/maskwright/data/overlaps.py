@@ -23,6 +23,7 @@ from maskwright.schema.classes import (
     is_background,
     is_placeholder,
 )
+from maskwright.schema.sample import Label
 from maskwright.schema.spec import Layers, Planes, Segments
 
 Members = Mapping[int, Collection[int] | None]
@@ -229,18 +230,18 @@ def _shown(shared: Mapping[tuple[int, int], int], classes: Classes, areas: np.nd
     return some((f"{part:.0%} of {one} lies in {other}" for part, one, other in sorted(found, reverse=True)), 3)
 
 
-def settle_overlaps(pixels: Mapping[SampleFacts, np.ndarray], classes: Classes, *, may_ask: bool) -> None:
-    """For labels that are read with one class in each pixel. Slivers go to what is on top, and more is a question.
+def settle_overlaps(labels: Sequence[tuple[Label, MaskFacts, np.ndarray]], classes: Classes, *, may_ask: bool) -> None:
+    """For labels with one class in each pixel, each with its pixels by class. Slivers go to what is on top, and more is a question.
 
     Shapes are often drawn over each other to show what is in front. So they are asked about only where a class lies in
     others in many of the images, or is mostly hidden under larger ones, and else named in a warning.
     """
     shared: Counter[tuple[int, int]] = Counter()
-    inside: dict[int, list[SampleFacts]] = defaultdict(list)
+    inside: dict[int, list[Label]] = defaultdict(list)
     areas, contested, hidden = np.zeros((3, len(classes)), np.int64)
-    for facts, visible in pixels.items():
+    for label, mask, visible in labels:
         own, own_areas = Counter[tuple[int, int]](), visible.copy()  # By the class on top and the one below.
-        for top, below, number in facts.mask.overlaps:
+        for top, below, number in mask.overlaps:
             pair = classes.table.get(top, IGNORE), classes.table.get(below, IGNORE)
             if pair[0] != pair[1] and min(pair) >= 0 and classes.background not in pair:
                 own[pair] += number
@@ -253,12 +254,12 @@ def settle_overlaps(pixels: Mapping[SampleFacts, np.ndarray], classes: Classes, 
             shared[min(pair), max(pair)] += number
         for index, number in in_larger.items():
             contested[index] += number
-            inside[index] += [facts] * (number >= MUCH_OVERLAP * int(own_areas[index]))
+            inside[index] += [label] * (number >= MUCH_OVERLAP * int(own_areas[index]))
         areas += own_areas
 
     much = [index for index in inside if contested[index] >= MUCH_OVERLAP * areas[index]]
-    are_shapes = any(facts.label.shapes is not None for facts in pixels)
-    fewest = max(_MIN_IMAGES_OF_SHAPES, _MIN_FRACTION_OF_SHAPES * len(pixels)) if are_shapes else 0
+    are_shapes = any(label.shapes is not None for label, _, _ in labels)
+    fewest = max(_MIN_IMAGES_OF_SHAPES, _MIN_FRACTION_OF_SHAPES * len(labels)) if are_shapes else 0
     usual = [index for index in much if len(inside[index]) >= fewest or 2 * hidden[index] > areas[index]]
     named = usual or much
     shown = _shown({pair: number for pair, number in shared.items() if set(pair) & set(named)}, classes, areas)
@@ -267,13 +268,13 @@ def settle_overlaps(pixels: Mapping[SampleFacts, np.ndarray], classes: Classes, 
             f"Classes overlap: {shown}. If a pixel can have several classes, pass --overlapping. "
             "If it has only the one that is smaller or drawn on top, pass --no-overlapping."
         )
-        files = inside[max(named, key=contested.__getitem__)][0].label.files[:4]
-        if any(isinstance(facts.label.form, Layers) for facts in pixels):
+        files = inside[max(named, key=contested.__getitem__)][0].files[:4]
+        if any(isinstance(label.form, Layers) for label, _, _ in labels):
             message += " If they are two people's masks of one class, choose one with --masks."
         if usual:
             raise notes.stop("ambiguous", message, *files)
         notes.warn("overlap", f"{message} For now, the shape on top wins.", *files)
-    if any(isinstance(facts.label.form, Layers | Planes | Segments) for facts in pixels):
+    if any(isinstance(label.form, Layers | Planes | Segments) for label, _, _ in labels):
         decided = count(sum(shared.values()), "pixel") + (f": {shown}" if much else "")
         notes.assume(f"Where classes overlap, the smaller region wins. That decides {decided}.")
     elif much and not may_ask:

@@ -279,6 +279,7 @@ class ImageJOutput(_RegionFile):
 
         colors = palette(self.config.classes)
         with zipfile.ZipFile(self.path, "a", zipfile.ZIP_DEFLATED) as archive:
+            archive.comment = MODEL_MADE.encode()
             taken = set(archive.namelist())
             for place, region in enumerate(self._finder.regions(connected=True), len(taken)):
                 (top, left, height, width), rings = region.box, region.rings()

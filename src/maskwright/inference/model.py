@@ -79,7 +79,7 @@ def is_onnx(path: Path) -> bool:
 
 def open_model(path: Path, device: Device, options: ModelOptions) -> OpenModel:
     opened = _open(path, device, options)
-    options.postprocessing.check(opened.predictor.config.classes)
+    options.postprocessing.check(opened.predictor.config)
     opened.predictor.postprocessing = options.postprocessing
     opened.predictor.config = options.applied_to(opened.predictor.config)
     return opened

@@ -33,7 +33,7 @@ from maskwright.io.raster import Raster
 from maskwright.io.scratch import Scratch
 from maskwright.io.volume import shape_of
 from maskwright.io.writing import Write, mask_writer, raster_writer
-from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.classes import IGNORE, MODEL_MADE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.window import Window
 from maskwright.support.files import write_csv
@@ -163,7 +163,7 @@ class FeatureOutput(FileOutput):
     def __init__(self, path: Path, raster: Raster, config: ModelConfig) -> None:
         super().__init__(path, raster, config)
         self._stream = self.enter_context(path.open("w", encoding="utf-8"))
-        self._stream.write('{"type": "FeatureCollection", "features": [')
+        self._stream.write(f'{{"type": "FeatureCollection", "description": "{MODEL_MADE}", "features": [')
         self._separator = "\n"
 
     @staticmethod
@@ -253,7 +253,7 @@ class MaskOutput(FileOutput):
         self._write = self.enter_context(self._writer(flattened(config).classes))
 
     def _writer(self, classes: Classes) -> AbstractContextManager[Write]:
-        return mask_writer(self.path, self.raster, classes)
+        return mask_writer(self.path, self.raster, classes, mark=MODEL_MADE)
 
     def add(self, part: Part) -> None:
         self._write(part.window, label_map(part.indices) if self.config.classes.overlap else part.indices)
@@ -366,7 +366,7 @@ class NumberedOutput(FileOutput):
         self._write(part.window, part.objects.astype(dtype))
 
     def _writer(self, dtype: type[np.integer]) -> AbstractContextManager[Write]:
-        return raster_writer(self.path, self.raster, np.zeros((1, 1), dtype), tiled=False)
+        return raster_writer(self.path, self.raster, np.zeros((1, 1), dtype), tiled=False, mark=MODEL_MADE)
 
 
 class ObjectOverlayOutput(OverlayOutput):

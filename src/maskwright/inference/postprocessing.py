@@ -19,8 +19,8 @@ from maskwright.io.pyramid import Level
 from maskwright.io.raster import Raster, Read
 from maskwright.io.scratch import Scratch, SparseArray, SparseScratch
 from maskwright.models.targets import LEVELS, Target, target_of
-from maskwright.schema.classes import IGNORE, Classes
-from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
+from maskwright.schema.classes import IGNORE
+from maskwright.schema.model_config import ModelConfig, PostProcessingConfig, require_background
 from maskwright.schema.window import Window, window_of
 from maskwright.support.arrays import Array, checked, fetch, namespace, on_host
 from maskwright.tiler import Blended
@@ -76,12 +76,9 @@ class PostProcessing:
             return list(config.thresholds)
         return [0.5 if threshold is None else threshold] * len(config.classes)
 
-    def check(self, classes: Classes) -> None:
-        if str(self) and classes.empty_label == IGNORE:
-            raise MaskwrightError(
-                f"{self} needs a background, and this model has no class of that name or with the value 0. "
-                "Leave it out, or name one `background` with --classes and train again."
-            )
+    def check(self, config: ModelConfig) -> None:
+        if str(self):
+            require_background(config, str(self))
 
 
 def _nested(masks: np.ndarray, nesting: Iterable[Sequence[int]]) -> np.ndarray:

@@ -263,8 +263,7 @@ class Predictor:
         """
         predict = self._predict_volume if self.config.model.volume else partial(self._predict_image, needed=needed)
         remarks = self._remarks if remarks is None else remarks
-        has_data, training = False, self.config.training
-        lacks_class = bool(self.config.model.volume and training and not training.has_empty_images)
+        has_data, lacks_class = False, self.config.expects_foreground
         empty = self.config.classes.empty_label
         try:
             inspected = self._inspected.pop(image, None) or self._inspect(image)

@@ -14,6 +14,7 @@ from maskwright.support.files import write_csv
 
 Row = dict[str, Cell]
 _MIXED_UNITS = "mixed"
+_NOTHING_FOUND = "nothing found"
 
 
 class ImageTable(TableOutput):
@@ -35,7 +36,7 @@ class ImageTable(TableOutput):
         evidence = self._part.evidence
         assert evidence is not None
         judges, flagged, confidence = self.config.gives_verdicts, evidence.flagged, evidence.confidence
-        found = evidence.main_class(beside_background=judges)
+        found = evidence.main_class(beside_background=self.config.has_background)
         row = {
             "flagged": None if not judges or (evidence.unfamiliar and not flagged) else flagged,
             "class": None if found is None else self.config.classes.names[found],
@@ -44,6 +45,8 @@ class ImageTable(TableOutput):
             "unfamiliar": None if evidence.unfamiliar is None else bool(evidence.unfamiliar),
             "reason": evidence.unfamiliar or None,
         }
+        if self.config.expects_foreground and flagged is False:
+            row |= {"confidence": 0.0, "reason": evidence.unfamiliar or _NOTHING_FOUND}
         self.set_columns({name: [cell] for name, cell in row.items()})
 
     @classmethod
@@ -81,6 +84,8 @@ def _sums(images: Sequence[Mapping[str, Any]], config: ModelConfig) -> Row:
     if config.gives_verdicts:
         verdicts = [columns["flagged"][0] for columns in images]
         row |= {"flagged": verdicts.count(True), "passed": verdicts.count(False)}
+    elif config.expects_foreground:
+        row["nothing_found"] = sum(_has_data(columns) and columns["class"] == [None] for columns in images)
     row["unfamiliar"] = sum(columns["unfamiliar"] == [True] for columns in images)
     row |= _sums_of_objects(images, config)
     counts = [len(one[ObjectTable.name]["object"]) for one in images if ObjectTable.name in one and _has_data(one)]

@@ -11,6 +11,7 @@ import numpy as np
 
 from maskwright.errors import FileError
 from maskwright.io.volume import MILLIMETRES, Grid, Segment, Volume, affine_of, library
+from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.volume import Shape3
 from maskwright.support.files import reachable
 
@@ -155,7 +156,7 @@ def write_segmentation(
     path: Path, values: np.ndarray, like: Volume, segments: Sequence[tuple[str, np.ndarray, int]]
 ) -> None:
     """A `.seg.nrrd`, with any layers last. The segments have the values from 1, and each a name, RGB from 0 to 1 and a layer."""
-    fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
+    fields = {"Segmentation_MasterRepresentation": "Binary labelmap", "Labels": MODEL_MADE}
     extent = " ".join(f"0 {side - 1}" for side in values.shape[2::-1])
     for number, (name, color, layer) in enumerate(segments):
         own = {

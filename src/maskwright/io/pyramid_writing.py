@@ -11,6 +11,7 @@ import numpy as np
 
 from maskwright.io.pyramid import Level, Pyramid, size_at
 from maskwright.io.scratch import SparseScratch
+from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.window import Window
 
 _TILE = 512
@@ -87,6 +88,7 @@ def _write_tiff(path: Path, level: Level, scratch: SparseScratch, legend: Legend
             options: dict[str, Any] = {"subfiletype": 1}
             if size is sizes[0]:
                 options = {"subifds": len(sizes) - 1, "metadata": metadata}
+                options["software"] = None if legend is None else MODEL_MADE
             if pixel:
                 per_centimetre = tuple(1e4 / side / size.downsample for side in (pixel.width, pixel.height))
                 options |= {"resolution": per_centimetre, "resolutionunit": "centimeter"}

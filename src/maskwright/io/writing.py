@@ -22,6 +22,7 @@ from maskwright.io.gdal import (
     write_class_names,
     write_place,
 )
+from maskwright.io.marks import png_info
 from maskwright.io.pyramid import Level
 from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster
@@ -84,17 +85,19 @@ def atomic_raster(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def raster_writer(path: Path, image: Raster, blank: np.ndarray, *, tiled: bool = True) -> Iterator[Write]:
+def raster_writer(
+    path: Path, image: Raster, blank: np.ndarray, *, tiled: bool = True, mark: str = ""
+) -> Iterator[Write]:
     """Yield `write(window, values)` for a raster like `image`. A failure leaves nothing at `path`.
 
     `blank` is one pixel of no data, [1, 1] or [1, 1, 3], and gives the type. ImageJ opens no TIFF that is `tiled`.
     """
-    with atomic_raster(path) as temporary, _format_writer(temporary, image, blank, None, tiled=tiled) as write:
+    with atomic_raster(path) as temporary, _format_writer(temporary, image, blank, None, mark, tiled=tiled) as write:
         yield write
 
 
 @contextmanager
-def mask_writer(path: Path, image: Raster, classes: Classes, *, named: bool = True) -> Iterator[Write]:
+def mask_writer(path: Path, image: Raster, classes: Classes, *, named: bool = True, mark: str = "") -> Iterator[Write]:
     """Yield `write(window, class indices)`. A map that is `named` gets a file with its classes' names."""
     blank, colors = _blank(classes), palette(classes)
     table = None
@@ -104,14 +107,14 @@ def mask_writer(path: Path, image: Raster, classes: Classes, *, named: bool = Tr
         elif classes.palette:  # That of the labels is part of their encoding.
             table = _color_table(classes, own_colors(classes), blank.dtype)
     with atomic_raster(path) as temporary:
-        with _format_writer(temporary, image, blank, table) as write:
+        with _format_writer(temporary, image, blank, table, mark) as write:
             yield lambda window, indices: write(window, to_values(classes, indices))
         if named and image.geo and blank.ndim == 2:
             write_class_names(temporary, classes, colors)
 
 
-def write_mask(path: Path, parts: Parts, image: Raster, classes: Classes) -> None:
-    with mask_writer(path, image, classes, named=False) as write:
+def write_mask(path: Path, parts: Parts, image: Raster, classes: Classes, mark: str = "") -> None:
+    with mask_writer(path, image, classes, named=False, mark=mark) as write:
         for window, indices in parts:
             write(window, indices)
 
@@ -124,16 +127,16 @@ def _color_table(classes: Classes, colors: np.ndarray, dtype: np.dtype) -> np.nd
 
 
 def _format_writer(
-    path: Path, image: Raster, blank: np.ndarray, table: np.ndarray | None, *, tiled: bool = True
+    path: Path, image: Raster, blank: np.ndarray, table: np.ndarray | None, mark: str, *, tiled: bool = True
 ) -> AbstractContextManager[Write]:
     if path.suffix == ".tif" and not isinstance(image, VolumeRaster):
-        return _tiff_writer(path, image, blank, table, tiled)
-    return _whole_writer(path, image, blank, table)
+        return _tiff_writer(path, image, blank, table, mark, tiled)
+    return _whole_writer(path, image, blank, table, mark)
 
 
 @contextmanager
-def _whole_writer(path: Path, image: Raster, blank: np.ndarray, table: np.ndarray | None) -> Iterator[Write]:
-    """For a PNG or a volume."""
+def _whole_writer(path: Path, image: Raster, blank: np.ndarray, table: np.ndarray | None, mark: str) -> Iterator[Write]:
+    """For a PNG or a volume. A volume gets no mark, since its editors may keep the header."""
     whole = np.full((image.height, image.width, *blank.shape[2:]), blank)
 
     def write(window: Window, values: np.ndarray) -> None:
@@ -146,7 +149,7 @@ def _whole_writer(path: Path, image: Raster, blank: np.ndarray, table: np.ndarra
     png = Image.fromarray(whole)
     if table is not None and png.mode == "L":
         png.putpalette(table.tobytes())
-    png.save(path, "PNG", compress_level=_PNG_COMPRESSION)
+    png.save(path, "PNG", compress_level=_PNG_COMPRESSION, pnginfo=png_info(mark))
     write_place(path, image.geo)
 
 
@@ -158,7 +161,7 @@ class _Written(NamedTuple):
 
 @contextmanager
 def _tiff_writer(
-    path: Path, image: Raster, blank: np.ndarray, table: np.ndarray | None, tiled: bool
+    path: Path, image: Raster, blank: np.ndarray, table: np.ndarray | None, mark: str, tiled: bool
 ) -> Iterator[Write]:
     with gdal() as rasterio:
         file = rasterio.open(reachable(path), "w", tiled=tiled, **_tiff_profile(image, blank))
@@ -172,6 +175,8 @@ def _tiff_writer(
 
     try:
         with file:
+            if mark:
+                file.update_tags(TIFFTAG_SOFTWARE=mark)
             if table is not None:
                 file.write_colormap(1, dict(enumerate(map(tuple, table.tolist()))))
             yield write

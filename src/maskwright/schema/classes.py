@@ -35,7 +35,7 @@ BACKGROUNDS = ("background", "_background_", "__background__", "bg")
 IGNORE_NAME = "__ignore__"
 """The name of shapes that mean "no label"."""
 MODEL_MADE = "model-made by Maskwright"
-"""The mark of predictions that are written for a labelling tool."""
+"""The mark of predictions, in the files that could be read as labels."""
 UNNAMED_OBJECT = "object"
 """The one class of shapes that have none."""
 _NO_DATA_IN_BINARY = 1

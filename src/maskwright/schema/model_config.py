@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from maskwright.errors import MaskwrightError, count
+from maskwright.errors import MaskwrightError, count, some
 from maskwright.schema.classes import HEX_COLOR, IGNORE, Classes, Value, code_of, has_sure_background
 from maskwright.schema.plan import Fraction, ModelSpec
 from maskwright.schema.record import OMITTED, Record
@@ -131,12 +131,21 @@ class ModelConfig(Record):
         return cls.load(folder / CONFIG_FILE)
 
     @property
-    def gives_verdicts(self) -> bool:
-        """Not without a background. Among several classes, the value 0 may be the sky, unless it fills whole images."""
+    def has_background(self) -> bool:
+        """Among several classes, the value 0 may be the sky, unless it fills whole images or lies between instances."""
         if self.classes.empty_label == IGNORE:
             return False
         is_sure = self.classes.overlap or len(self.classes) == 2 or has_sure_background(self.classes)
-        return is_sure or self.training is None or self.training.has_empty_images
+        return is_sure or self.model.objects or self.training is None or self.training.has_empty_images
+
+    @property
+    def expects_foreground(self) -> bool:
+        """As a model of an organ does: no training volume was empty, so an empty mask is a failure."""
+        return bool(self.model.volume and self.training and not self.training.has_empty_images)
+
+    @property
+    def gives_verdicts(self) -> bool:
+        return self.has_background and not self.expects_foreground
 
     @property
     def channels(self) -> int:
@@ -162,6 +171,14 @@ def refuse_volumes(config: ModelConfig, what: str) -> None:
     if config.model.volume:
         raise MaskwrightError(
             f"{what} cannot take volumes, which this model trained on. It works on 2-D pictures only."
+        )
+
+
+def require_background(config: ModelConfig, what: str) -> None:
+    if not config.has_background:
+        raise MaskwrightError(
+            f"{what} turns pixels into background, and this model has none among {some(config.classes.names)}. "
+            "Leave it out. If one of those is the background, name it `background` with --classes and train again."
         )
 
 

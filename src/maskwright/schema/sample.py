@@ -173,7 +173,7 @@ class GroupMembership(NamedTuple):
     overlaps: frozenset[str] = frozenset()
     """The samples that cover some of the same ground."""
     near_copies: frozenset[str] = frozenset()
-    """Those of other groups."""
+    """Those of other groups, which only groups that the user states can have."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -13,10 +13,12 @@ from PIL import Image
 
 import maskwright
 from maskwright.apps.paint.loading import load_labels
+from maskwright.apps.paint.store import new_fill
 from maskwright.data.reading import read_catalog
 from maskwright.io.sample_reader import SampleReader
 from maskwright.schema.catalog import DataOptions
-from maskwright.schema.painting import Stroke
+from maskwright.schema.painting import Patch, Stroke
+from maskwright.schema.window import Window
 
 SIZE = 60, 72
 BACKGROUND = 1
@@ -249,3 +251,15 @@ def test_the_exported_labels_have_colours_and_read_back_as_they_were(start, tmp_
     result, painted = understood(client.out)
     assert [(one.name, one.value) for one in again.classes] == [(one.name, one.value) for one in result.classes]
     np.testing.assert_array_equal(masks["s0n0"], painted["s0n0"])
+
+
+def test_downloaded_labels_stay_model_made(start, tmp_path):
+    images = blob_set(tmp_path / "data", 3) / "images"
+    client = start(images)
+    accepted, corrected, by_hand = client.gallery.sources
+    for key, origin in ((accepted, "model"), (corrected, "model"), (corrected, "hand"), (by_hand, "hand")):
+        client.store.add(key, new_fill(), [Patch.of(np.array([[1, 2]]), Window(0, 0, 1, 2))], origin)
+    zipfile.ZipFile(io.BytesIO(client.ask("GET /labels.zip"))).extractall(tmp_path / "labels")
+    catalog = read_catalog(images, DataOptions(masks=(str(tmp_path / "labels/masks"),)))
+    marks = [(one.is_model_made, one.sources.label.is_corrected) for one in catalog.samples]
+    assert (marks, catalog.split("val")) == ([(True, False), (True, True), (False, False)], catalog.samples[2:])

@@ -64,6 +64,7 @@ def test_downloaded_masks_are_current_coloured_and_named_and_skip_a_damaged_imag
     files = {name for name in archive.namelist() if not name.endswith("/")}
     assert files == {"a.png", "new.png", "overlays/a.jpg", "overlays/new.jpg", "classes.csv", "warnings.txt"}
     mask, model = Image.open(archive.open("new.png")), maskwright.load(trained[1])
+    assert "model-made" in mask.info["Software"]
     np.testing.assert_array_equal(mask, model.predict(images / "new.png"))
     colors = {"#" + bytes(color).hex() for _, color in mask.convert("RGB").getcolors()}
     assert colors == {item.color for item in model.classes}

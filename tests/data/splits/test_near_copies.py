@@ -8,7 +8,11 @@ from helpers import cli, named_set, problems, save, stripes
 from scipy import ndimage
 
 import maskwright
+from maskwright.data.reading import read_catalog
 from maskwright.data.splits.groups import members
+from maskwright.data.splits.holdout import deal, for_folds
+from maskwright.data.splits.near_copies import NearCopies
+from maskwright.schema.catalog import DataOptions
 
 
 def scene(rng):
@@ -62,6 +66,24 @@ def test_check_gives_each_samples_split_and_group(tmp_path, capsys):
     assert {one["image"] for one in samples} == set(truth)
     held, trained = ({truth[one["image"]] for one in samples if one["split"] == split} for split in ("val", "train"))
     assert (bool(held), held & trained) == (True, set())
+
+
+def test_a_near_copy_joins_a_group_of_any_size():
+    groups = [0] * 5 + [5, 6, 7, 8, 9]
+    joined = NearCopies(clear=[(0, 5)], possible=[(0, 5), (0, 6), (7, 8)]).joining(groups)
+    assert members(joined) == [[0, 1, 2, 3, 4, 5], [6], [7, 8], [9]]
+
+
+def test_good_images_of_a_defective_part_are_held_out_with_it(tmp_path):
+    truth = families(tmp_path, 0, sizes=[3] * 8)
+    names = sorted(truth)
+    for name in names[1:]:
+        save(tmp_path / name.replace("images", "masks"), stripes((0,)))
+    save(tmp_path / names[0].replace("images", "masks"), stripes((0, 1)))
+    catalog = read_catalog(tmp_path, DataOptions(anomaly=True))
+    for fold in (catalog, *deal(for_folds(catalog, 2), 2)):
+        held, trained = ({truth[one.name] for one in fold.split(split)} for split in ("val", "train"))
+        assert (truth[names[0]] in held - trained, held & trained) == (True, set())
 
 
 def test_groups_that_the_user_states_are_kept_and_their_leak_is_named(tmp_path):

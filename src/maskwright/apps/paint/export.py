@@ -17,9 +17,10 @@ from maskwright.errors import FileError, MaskwrightError
 from maskwright.inference.outputs import OverlayOutput
 from maskwright.io.images import open_image
 from maskwright.io.ledger import Ledger
+from maskwright.io.marks import CORRECTED, png_info
 from maskwright.io.output_names import NUMBERED_MASKS, numbered_suffix
 from maskwright.io.writing import mask_suffix, raster_writer, write_mask
-from maskwright.schema.classes import IGNORE, IGNORE_NAME, Class, Classes
+from maskwright.schema.classes import IGNORE, IGNORE_NAME, MODEL_MADE, Class, Classes
 from maskwright.schema.window import blocks
 from maskwright.support.files import with_suffix, write_csv
 
@@ -44,14 +45,16 @@ def write_labels(store: Store, gallery: Gallery, ink: Ink, folder: Path, lock: A
 
     def write_image(key: str, name: Path) -> None:
         sources, ids = gallery.sources[key], np.array([0, *sorted(ink.objects(key))])
+        origins = {stroke.origin for stroke in store.of_image(key).values()}
+        mark = "" if "model" not in origins else MODEL_MADE if len(origins) == 1 else CORRECTED
         with open_image(sources.images, sources.band_names) as image:
             suffix, windows = mask_suffix(image, classes), blocks(image.height, image.width)
             parts = ((window, indices[ink.numbers(key, window)]) for window in windows)
-            write_mask(folder / "masks" / f"{name}{suffix}", parts, image, classes)
+            write_mask(folder / "masks" / f"{name}{suffix}", parts, image, classes, mark)
             if len(ids) > 1:
                 blank = np.zeros((1, 1), np.uint16 if len(ids) <= 1 << 16 else np.int32)
                 path = folder / NUMBERED_MASKS / f"{name}{numbered_suffix(suffix)}"
-                with raster_writer(path, image, blank, tiled=False) as write:
+                with raster_writer(path, image, blank, tiled=False, mark=mark) as write:
                     for window in windows:
                         write(window, np.searchsorted(ids, ink.codes(key, window) >> OBJECT_SHIFT).astype(blank.dtype))
 
@@ -87,7 +90,7 @@ def copy_predictions(source: Path, classes: Classes, skipped: Mapping[str, str],
             with Image.open(path) as mask:
                 if mask.mode == "L":  # As grey levels, small values look black.
                     mask.putpalette(palette)
-                    mask.save(folder / name)
+                    mask.save(folder / name, pnginfo=png_info(MODEL_MADE))
     _write_class_file(classes, folder)
     _write_faults([f"{path}: {cause}" for path, cause in skipped.items()], folder)
 

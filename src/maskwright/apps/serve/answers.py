@@ -65,7 +65,7 @@ _Fill = Callable[[Wanted, list[Any]], list[str]]
 class Figures(BaseModel):
     flagged: bool | None = Field(
         description="The verdict: whether the mask contains anything but background. Null where nothing could be judged: "
-        "the image has no data, or is unfamiliar and contains nothing; or the model has no background class."
+        "the image has no data, or is unfamiliar and contains nothing; or the model has no background class, or trained on no empty volume."
     )
     main_class: str | None = Field(alias="class", description="The class with the most pixels, beside the background.")
     score: float | None = Field(description="The highest threshold at which the image is flagged.")
@@ -73,7 +73,9 @@ class Figures(BaseModel):
     unfamiliar: bool | None = Field(
         description="Whether the image is unlike those of training. Null if the model cannot tell."
     )
-    reason: str | None = Field(description="Why it is unfamiliar.")
+    reason: str | None = Field(
+        description="Why it is unfamiliar, or `nothing found` in a volume that should hold something."
+    )
     areas: list[Row] = Field(description="The rows of areas.csv.")
     counts: list[Row] = Field(description="The rows of counts.csv.")
     objects: list[Row] = Field(description="The rows of objects.csv.")
@@ -113,7 +115,7 @@ class Answerer:
     ) -> File | Figures:
         """Once `client_left` is set, the work ends before the next tile."""
         _check_awaited(client_left)
-        postprocessing.check(self.config.classes)
+        postprocessing.check(self.config)
         if kind == "polygons":
             refuse_volumes(self.config, "Polygons")
         voxel, pixel = spacing_for(self.config, spacing)

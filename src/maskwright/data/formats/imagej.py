@@ -2,6 +2,7 @@
 
 import re
 import struct
+import zipfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from maskwright.data.formats import base, geometry
 from maskwright.data.formats.base import Candidate, Region, Row, ShapeFile, ShapeFormat, Table
 from maskwright.data.text import fold, read_within, tidy
 from maskwright.errors import FileError
+from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
 
@@ -141,6 +143,9 @@ def _read_imagej(file: Candidate, _: LabelFormat) -> ShapeFile:
         found.regions.append(Region(*shape_and_area))
         plane = (0 if roi.c_position else roi.position, roi.z_position, roi.t_position)
         rows.append({"name": tidy(roi.name or stem), "group": roi.group, "plane": plane})
+    if file.suffix == ".zip":
+        with zipfile.ZipFile(file.path) as archive:  # The ROI Manager saves without the comment.
+            found.is_model_made = archive.comment == MODEL_MADE.encode()
     if any(region.shape.kind == "line" for region in found.regions):
         message = "Lines among these outlines are drawn at their width. If they only measure something, delete them."
         notes.warn("shapes", message, file.path)

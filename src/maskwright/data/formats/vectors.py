@@ -14,7 +14,7 @@ from maskwright.data.formats.features import Feature, Frame, Layer, bounds_of, d
 from maskwright.data.text import read_within
 from maskwright.errors import some
 from maskwright.io.geo import LONGITUDE_LATITUDE
-from maskwright.schema.classes import IGNORE_NAME
+from maskwright.schema.classes import IGNORE_NAME, MODEL_MADE
 from maskwright.schema.sample import Shape
 from maskwright.schema.spec import LabelFormat
 
@@ -38,6 +38,7 @@ def _read_geojson(file: Candidate, found: ShapeFile) -> Layer:
         features, crs = content, None
     else:
         features, crs = content.get("features", [content]), named_crs(content.get("crs"))
+        found.is_model_made = content.get("description") == MODEL_MADE
     objects = None if crs else qupath.sort_objects(features)
     if objects:
         features = objects.labels

@@ -95,7 +95,10 @@ def complete_splits(samples: list[Sample], classes: Classes, bands: Bands, fewes
 
 
 def with_good_for_training(samples: list[Sample], classes: Classes, bands: Bands) -> list[Sample]:
-    """For anomaly detection: as `complete_splits`, but images with an anomaly are only ever scored."""
+    """For anomaly detection: as `complete_splits`, but images with an anomaly are only ever scored.
+
+    So are the good images of their groups, unless those are most of the good ones, as in a video of the line.
+    """
     trained = {"train", split_to_train_on({sample.split for sample in samples})}
     defective = {one.name: replace(one, split="val") for one in samples if one.has_anomaly and one.split in trained}
     others = [sample for sample in samples if sample.name not in defective]
@@ -105,6 +108,11 @@ def with_good_for_training(samples: list[Sample], classes: Classes, bands: Bands
         notes.assume(
             f"Held out all {count(len(defective), 'image')} with a defect. They are scored, and never learned."
         )
+    groups, good = {one.group for one in defective.values()}, [one for one in others if one.split in trained]
+    related = {one.name: replace(one, split="val") for one in good if one.group in groups}
+    if 0 < len(related) <= len(good) / 2:
+        notes.assume(f"Also held out {count(len(related), 'good image')} of the same groups.")
+        defective, others = defective | related, [one for one in others if one.name not in related]
     placed = {sample.name: sample for sample in complete_splits(others, classes, bands, _MIN_GOOD_TO_SPARE)} | defective
     return [placed[sample.name] for sample in samples]
 
@@ -321,8 +329,10 @@ def for_folds(catalog: Catalog, folds: int) -> Catalog:
 
 
 def never_learned(catalog: Catalog) -> tuple[Sample, ...]:
-    """The defective images that anomaly detection holds out. Each is scored in one fold."""
-    return tuple(one for one in catalog.samples if catalog.options.anomaly and one.split == "val" and one.has_anomaly)
+    """The defective images that anomaly detection holds out, with their groups. Each is scored in one fold."""
+    held = catalog.split("val") if catalog.options.anomaly else ()
+    groups = {one.group for one in held if one.has_anomaly}
+    return tuple(one for one in held if one.group in groups)
 
 
 def max_folds(samples: Sequence[Sample]) -> int:

@@ -55,12 +55,12 @@ class NearCopies(NamedTuple):
     possible: list[tuple[int, int]]
 
     def joining(self, groups: Sequence[int]) -> list[int]:
-        """Joins their groups, but none to over half of the images: that would leave nothing to hold out."""
+        """Joins the groups of every clear pair, so that none can leak. A possible pair makes no group of over half."""
         sizes, merged = Counter(groups), DisjointSet(groups)
         with_a_single = [two for two in self.possible if min(sizes[groups[one]] for one in two) == 1]
-        for first, second in (*self.clear, *with_a_single):
+        for place, (first, second) in enumerate((*self.clear, *with_a_single)):
             size = sizes[merged[groups[first]]] + sizes[merged[groups[second]]]
-            if size <= len(groups) / 2 and merged.merge(groups[first], groups[second]):
+            if (place < len(self.clear) or size <= len(groups) / 2) and merged.merge(groups[first], groups[second]):
                 sizes[merged[groups[first]]] = size
         return [merged[group] for group in groups]
 
