@@ -187,10 +187,10 @@ def test_an_enlarged_scene_that_states_no_size_is_unfamiliar(at_two_metres, tmp_
     assert predicted(at_two_metres, tmp_path, cv2.resize(scene(1)[0], None, fx=4, fy=4), metres=0)[1]
 
 
-@pytest.mark.parametrize("value", [0, 65535])
-def test_a_constant_margin_gets_no_class_and_no_area(at_two_metres, tmp_path, capsys, value):
+@pytest.mark.parametrize(("value", "rows", "columns"), [(0, 90, 90), (65535, 90, 90), (0, 1, 160), (0, 160, 2)])
+def test_a_constant_margin_gets_no_class_and_no_area(at_two_metres, tmp_path, capsys, value, rows, columns):
     pixels, labels = scene(1)
-    is_margin = np.add.outer(np.arange(160), np.arange(160)) < 90
+    is_margin = np.add.outer(np.arange(160) / rows, np.arange(160) / columns) < 1
     pixels[is_margin] = value
     mask, is_unfamiliar = predicted(at_two_metres, tmp_path, pixels, areas=True)
     assert ((mask == 255) == is_margin).all()
@@ -232,6 +232,17 @@ def test_a_margin_that_training_showed_keeps_its_class(tmp_path):
     assert maskwright.load(run).predict(image, indices=True).min() == 0
 
 
+@pytest.mark.parametrize(("labelled", "learned"), [(160, (0,)), (10, ())])
+def test_a_margin_of_a_scene_is_not_learned_from_sparse_labels(at_two_metres, tmp_path, labelled, learned):
+    pixels, labels = scene(0)
+    pixels[:, :10], labels[:-labelled] = 0, 255
+    labels[-1, -1] = 1
+    save_tiff(tmp_path / "images/site.tif", pixels, **UTM)
+    save_tiff(tmp_path / "masks/site.tif", labels, **UTM)
+    samples = read_catalog(tmp_path, DataOptions(ignore=("255",))).samples
+    assert summarise(samples, ModelConfig.in_folder(at_two_metres / "model")).margins == learned
+
+
 @given(st.integers(0, 1 << 30))
 def test_a_margin_is_the_runs_from_either_side(seed):
     rng = np.random.default_rng(seed)
@@ -239,10 +250,8 @@ def test_a_margin_is_the_runs_from_either_side(seed):
     image, is_zero = ArrayRaster(pixels), ~pixels.any(2)
     expected = np.minimum.accumulate(is_zero, 1) | np.minimum.accumulate(is_zero[:, ::-1], 1)[:, ::-1]
     margin = find_margin(image.read, image, 0)
-    if margin is None:
-        assert expected.mean() < 0.02
-    else:
-        np.testing.assert_array_equal(np.isnan(margin.hiding(image.read)(image.whole))[..., 0], expected)
+    assert margin.fraction == pytest.approx(expected.mean())
+    np.testing.assert_array_equal(np.isnan(margin.hiding(image.read)(image.whole))[..., 0], expected)
 
 
 @pytest.mark.parametrize("zoom", [0.11, 0.6, 1.7, 4])

@@ -122,6 +122,22 @@ def test_too_few_images_are_said_and_names_stay_text_in_the_table(reviewed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("empty", [1, 50])
+def test_many_good_parts_bring_up_the_verdicts_and_a_useless_interval_says_why(empty):
+    defect = {"name": "defect", "value": 1, "iou": 0.3, "dice": 0.5, "pixels": 9, "interval": (0, 1)}
+    verdicts = {"empty_images": empty, "other_images": 50, "as_scored": {"missed": 3, "false_alarms": 1}}
+    scores = Scores(
+        **dict.fromkeys(("miou", "mean_dice", "accuracy")),
+        images=50 + empty,
+        classes=(defect | {"name": "background", "value": 0}, defect),
+        confusion=(),
+        unpredicted=(),
+        verdicts=verdicts,
+    )
+    assert [one.short for one in scores.text.rates] == ["miss rate 6.0%", "false alarm rate 2.0%"] * (empty > 1)
+    assert ("Go by the misses" in str(scores)) == (empty > 1)
+
+
 def test_the_printed_command_repeats_the_run(reviewed, capsys):
     command = html.unescape((reviewed / "report.html").read_text().partition("<pre>")[2].partition("</pre>")[0])
     assert cli(capsys, *shlex.split(command)[1:])[0] == 0

@@ -96,7 +96,9 @@ def part(score, size, *, is_bad):
 def test_the_flags_for_a_miss_rate_have_the_fewest_false_alarms_and_exact_intervals():
     bad = [part(0.9, 60, is_bad=True)] * 95 + [part(0.2, 60, is_bad=True)] * 5
     good = [part(0.99, 8, is_bad=False)] * 10 + [part(0.4, 70, is_bad=False)] * 4 + [part(0.01, 70, is_bad=False)] * 36
-    lenient, strict = (at_miss_rate(bad + good, 0, rate) for rate in (0.05, 0.01))
+    parts = [one.replace(group=str(number)) for number, one in enumerate(bad + good)]
+    lenient, strict = (at_miss_rate(parts, 0, rate) for rate in (0.05, 0.01))
+    assert at_miss_rate(parts * 4, 0, 0.01) == strict.replace(false_alarms=16)  # Four images of each prove no more.
     assert (lenient.missed, lenient.false_alarms, lenient.min_size, 0.4 < lenient.threshold < 0.9) == (5, 0, 10, True)
     assert (strict.missed, strict.false_alarms, 0.01 < strict.threshold < 0.2) == (0, 4, True)
     assert lenient.miss_interval == pytest.approx(stats.binomtest(5, 100).proportion_ci())

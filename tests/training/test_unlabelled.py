@@ -8,7 +8,7 @@ import torch
 from helpers import blob_set, blobs, same, save, stop_at, weights
 from safetensors.torch import load_file
 
-from maskwright import MaskwrightError, resume, train
+from maskwright import MaskwrightError, report, resume, train
 from maskwright.models.targets import ClassTarget
 from maskwright.schema.classes import IGNORE
 from maskwright.schema.plan import Plan
@@ -63,6 +63,8 @@ def test_validation_decides_whether_they_stay_and_a_broken_run_ends_the_same(
             train(**folders, out=tmp_path / "broken", plan=plan, sink=stop_at(step))
     resume(tmp_path / "broken", score=False)
     assert same(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
+    report(tmp_path / "broken")
+    assert ("stay in use" if helps else "is undone") in (tmp_path / "broken/report.html").read_text()
 
 
 @pytest.fixture

@@ -22,10 +22,11 @@ _MAX_SHRINKING = 64
 """Beyond these, a header is more likely wrong than the image is of use."""
 _MAX_PART = 1024
 _CORNER = 4
+_LINE = 32
 _STAIR = 2
 _MAX_KINKS = 8
 _MIN_MARGIN = 0.02
-"""Of the image's area. Only a margin with a constant corner of that side is looked for."""
+"""Of the image's area."""
 
 
 def metres_per_pixel(image: Raster) -> float | None:
@@ -65,6 +66,16 @@ class Margin(NamedTuple):
         return float(np.minimum(self.left + self.right, self.width).mean() / self.width)
 
     @property
+    def is_large(self) -> bool:
+        return self.fraction >= _MIN_MARGIN
+
+    @property
+    def lines_an_edge(self) -> bool:
+        """Half of one, however thinly."""
+        top, bottom = (self.left + self.right)[[0, -1]] / self.width
+        return bool(max(top, bottom, (self.left > 0).mean(), (self.right > 0).mean()) >= 0.5)
+
+    @property
     def is_straight(self) -> bool:
         """A frame or a turned image has a few corners. An overexposed sky has a ragged edge."""
         kinks = abs(np.diff([self.left, self.right], 2)) > _STAIR
@@ -81,26 +92,27 @@ class Margin(NamedTuple):
         return read_inside
 
 
-def constant_corners(read: Read, height: int, width: int) -> set[float]:
-    """The values that fill a corner of the image in all bands."""
-    if min(height, width) < 2 * _CORNER:
-        return set()
+def constant_corners(read: Read, image: Raster) -> set[float]:
+    """The values that fill a corner of the image in all bands. Of a scene, a line along an edge will do."""
+    shapes = [(_CORNER, _CORNER), *[(1, _LINE), (_LINE, 1)] * bool(image.geo)]
     corners = (
-        read(Window(top, left, _CORNER, _CORNER)) for top in (0, height - _CORNER) for left in (0, width - _CORNER)
+        read(Window(top, left, height, width))
+        for height, width in shapes
+        if 2 * height <= image.height and 2 * width <= image.width
+        for top in (0, image.height - height)
+        for left in (0, image.width - width)
     )
     return {float(pixels.flat[0]) for pixels in corners if (pixels == pixels.flat[0]).all()}
 
 
-def find_margin(read: Read, image: Raster, value: float) -> Margin | None:
-    """None if it is small."""
+def find_margin(read: Read, image: Raster, value: float) -> Margin:
     left, right = np.full((2, image.height), image.width)
     for window in strips(image.height, image.width, image.bands):
         differs, rows = (read(window) != value).any(2), window.slices[0]
         beyond = image.width - window.left - window.width
         for runs, first in ((left, window.left + differs.argmax(1)), (right, beyond + differs[:, ::-1].argmax(1))):
             runs[rows] = np.where(differs.any(1), np.minimum(runs[rows], first), runs[rows])
-    margin = Margin(value, left, right, image.width)
-    return margin if margin.fraction >= _MIN_MARGIN else None
+    return Margin(value, left, right, image.width)
 
 
 def _interpolated(array: np.ndarray, rows: np.ndarray, columns: np.ndarray, first_axis: int) -> np.ndarray:

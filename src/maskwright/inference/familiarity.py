@@ -233,15 +233,16 @@ class Familiarity:
         assert self._summary is not None
         read: Read = partial(read_pixels, image, self._config.bands)
         size, zoom, texts = (image.height, image.width), zoom_for(image, self._config), []
-        new_values = sorted(constant_corners(read, *size) - set(self._summary.margins))
-        margin = next(filter(None, (find_margin(read, image, value) for value in new_values)), None)
+        new_values = sorted(constant_corners(read, image) - set(self._summary.margins))
+        margins = (find_margin(read, image, value) for value in new_values)
+        margin = next((one for one in margins if one.is_large or (image.geo and one.lines_an_edge)), None)
         margin = margin if margin and (image.geo or margin.is_straight) else None
         # A scene may end within its file. A camera's frame that is partly blank has not shown all, and must not pass.
         is_blank = margin is not None and (margin.fraction == 1 or not image.geo)
         margin = None if self._config.model.detects_anomalies else margin
         if margin:
             read = margin.hiding(read)
-            texts.append(f"A constant margin of the value {margin.value:g}, not seen in training, gets no class.")
+            texts.append(f"A constant margin of the value {margin.value:g}, not learned in training, gets no class.")
         reason = SCALE if not can_resample(zoom) else VALUES if is_blank else ""
         zoom = zoom if can_resample(zoom) else 1.0
         if zoom != 1:

@@ -11,6 +11,11 @@ FIRST_STAGE_FRACTION = 0.25
 """Of a head's or a student's time, for the labels alone. A few labelled images need no more, and that is the score to beat."""
 VALIDATION_TILES = 48
 """They decide whether the unlabelled images help."""
+KEPT = (
+    "The unlabelled images' pseudo-labels beat the short first stage on validation, so they stay in use. "
+    "To know whether they help, train without them too, and `compare`."
+)
+UNDONE = "The unlabelled images' pseudo-labels did not improve the validation score, so their stage is undone."
 _UNLABELLED_PER_LABELLED = 0.75
 """In a batch."""
 _MAX_VIEWS = 2000

@@ -114,7 +114,7 @@ def _grade(scores: Scores) -> Iterator[str]:
         yield f"Without the background, the mean IoU is {percent(graded)}."
     if objects and objects.recall is not None and objects.precision is not None:
         yield f"It finds {objects.recall:.0%} of the objects, and {objects.precision:.0%} of those that it counts are right."
-    if lead.span:
+    if lead.span and not scores.text.caveat:
         yield f"Over many more {scores.part_kind or scores.text.noun}s like these, expect its {lead.name} to be {lead.span}."
 
 
@@ -171,15 +171,16 @@ def next_steps(run: Run, record: DataRecord, plan: Plan, scores: Scores) -> Iter
     painting, images = painting_of(Path(record.root)) or (None, None)
     is_own_code = request.custom_model or request.custom_loss or request.custom_augment
     is_good = verdict(scores)[0] in (_GRADES[0][1], _OBJECT_GRADES[0][1])
+    has_trade_off = scores.text.rates and scores.verdicts and scores.verdicts.curve and not scores.of_volumes
     could_improve = not (is_good or is_own_code or record.options.anomaly)
     if not scores.has_only_verdicts:
         yield Step("Look at the images below, and judge whether such errors matter for your work.")
     if painting and images:
         text = "Paint where the model is wrong, and on more images. Then press Train again. If the page is closed:"
         yield Step(text, command_line("paint", images, out=painting, init=request.changes.get("init")))
-    elif scores.of_defects and not request.custom_model:
+    elif (scores.of_defects or has_trade_off) and not request.custom_model:
         text = (
-            "Choose a threshold. Sort new images into PARTS/good and PARTS/bad. This gives the flags for `predict` "
+            "Choose a threshold. Sort new images into PARTS/good, with nothing to find, and PARTS/bad. This gives the flags for `predict` "
             f"with the fewest false alarms at a miss rate of {_MISS_RATE:.0%}:"
         )
         yield Step(text, command_line("evaluate", folder, "PARTS", miss_rate=_MISS_RATE))

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from maskwright.schema.scores import Boundaries, ObjectScores, OperatingPoint, Scores
 
 _SPLIT_WORDS = {"val": "validation", "train": "training"}
+_MIN_FOR_RATES = 10
+_TOO_WIDE = 0.5
+"""An interval that says next to nothing, as when a few large defects hold most of the labelled pixels."""
 
 
 def of_absent(names: Iterable[str], split: str | None) -> str:
@@ -38,7 +41,8 @@ def of_operating_point(point: OperatingPoint) -> str:
     lines = [f"No threshold reaches {asked}."] * (point.miss_rate > point.asked)
     lines.append(f"With --threshold {point.threshold} --min-size {point.min_size}: {misses}, {alarms}.")
     if point.too_few:
-        lines.append(f"There are too few bad parts to confirm {asked}: that takes at least {point.needed:,}.")
+        needed = f"at least {point.needed:,}, and a group of related images counts as one"
+        lines.append(f"There are too few bad parts to confirm {asked}: that takes {needed}.")
     elif point.miss_rate <= point.asked < point.miss_interval[1]:
         lines.append(f"The interval reaches above {asked}. Ask for a lower one to be sure.")
     return "\n".join([*lines, "These flags were tuned on these images, so check them on others."])
@@ -85,6 +89,12 @@ class ScoreText:
         return ("defective", "good") if is_inspection else ("positive", "empty")
 
     @property
+    def rates(self) -> list[Metric]:
+        """Of misses and false alarms, if there are enough images of both kinds for them to matter beside the masks."""
+        found = self._scores.verdicts
+        return found.metrics[-2:] if found and min(found.empty_images, found.other_images) >= _MIN_FOR_RATES else []
+
+    @property
     def verdict_line(self) -> str:
         if not (found := self._scores.verdicts):
             return ""
@@ -110,6 +120,12 @@ class ScoreText:
             sizes = zip(self.verdict_words, (scores.verdicts.other_images, scores.verdicts.empty_images), strict=True)
             few = " and ".join(f"{size} {word}" for word, size in sizes if 0 < size < ENOUGH_GROUPS)
             return few and f"Too few {self.noun}s ({few}) for firm rates: take them as a rough guide."
+        low, high = scores.headline.interval or (0, 0)
+        if self.rates and high - low > _TOO_WIDE:
+            cause = f"A few {self.noun}s decide the {scores.headline.name}, so its interval is wide"
+            is_rough = scores.groups is not None and scores.groups < ENOUGH_GROUPS
+            rough = f", as a rough guide: there are only {scores.groups} unrelated {self.noun}s or groups" * is_rough
+            return f"{cause}. Go by the misses and false alarms{rough}."
         if scores.groups is None or scores.groups >= ENOUGH_GROUPS:
             return ""
         noun = (

@@ -115,7 +115,7 @@ class OperatingPoint(Record):
     false_alarm_rate: float
     miss_interval: Interval
     false_alarm_interval: Interval
-    """Both are Clopper and Pearson's, at 95%."""
+    """Both are Clopper and Pearson's, at 95%, with each group of related images as one trial."""
     needed: int
     """The fewest bad parts that can show such a rate at 95%, if none of them is missed."""
     too_few: bool

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
@@ -90,22 +90,24 @@ def at_miss_rate(images: Sequence[ImageCounts], background: int, rate: float) ->
     best = min(merits.values())
     alike = sorted((one for one, merit in merits.items() if merit == best), key=lambda one: one.threshold or 0)
     chosen = alike[(len(alike) - 1) // 2]
+    bad_parts, good_parts = (len({one.group for one in compress(images, among)}) for among in (holds, ~holds))
     needed = math.ceil(math.log(_RISK / 2) / math.log1p(-max(rate, 1e-9)))
     return OperatingPoint(
         asked=rate,
         **dict(chosen),
         miss_rate=chosen.missed / bad,
         false_alarm_rate=chosen.false_alarms / good,
-        miss_interval=_exact_interval(chosen.missed, bad),
-        false_alarm_interval=_exact_interval(chosen.false_alarms, good),
+        miss_interval=_exact_interval(chosen.missed / bad, bad_parts),
+        false_alarm_interval=_exact_interval(chosen.false_alarms / good, good_parts),
         needed=needed,
-        too_few=bad < needed,
+        too_few=bad_parts < needed,
     )
 
 
-def _exact_interval(events: int, trials: int) -> Interval:
+def _exact_interval(rate: float, trials: int) -> Interval:
     from scipy.special import betaincinv
 
+    events = rate * trials
     low = betaincinv(events, trials - events + 1, _RISK / 2) if events else 0
     high = betaincinv(events + 1, trials - events, 1 - _RISK / 2) if events < trials else 1
     return float(low), float(high)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from maskwright import kit
 from maskwright.errors import count
 from maskwright.models.segmenter import Segmenter
+from maskwright.planning import unlabelled
 from maskwright.planning.pacing import open_ended
 from maskwright.planning.planner import without_refits
 from maskwright.schema.plan import Plan, Stage
@@ -230,13 +231,12 @@ class Loop:
     def _judge_unlabelled(self, start: int) -> None:
         """Unless their stage, which began at the step `start`, has validated best, all that it learned is undone."""
         self.state.drops_unlabelled = self.state.best_score is None or self.state.best_step() <= start
-        if not self.state.drops_unlabelled:
-            say("Pseudo-labels improved the validation score, so they stay in use.")
-            return
-        if self.state.best_score is not None:
+        if self.state.drops_unlabelled and self.state.best_score is not None:
             self.state.load_best_weights()
             self.state.score = self.state.best_score
-        say("Pseudo-labels did not improve the validation score, so their stage is undone.")
+        outcome = unlabelled.UNDONE if self.state.drops_unlabelled else unlabelled.KEPT
+        say(outcome)
+        self._record(self.plan.replace(reasons=self.plan.reasons | {unlabelled.STAGE: outcome}))
 
     def _prefer_best(self, stage: Stage, start: int) -> None:
         """The last weights are kept unless earlier ones lead clearly. Fine-tuning an encoder keeps only its best."""

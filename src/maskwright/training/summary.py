@@ -18,7 +18,7 @@ from maskwright.io.sample_reader import SampleReader
 from maskwright.io.volume import VolumeRaster
 from maskwright.schema.counts import is_flagged
 from maskwright.schema.model_config import ModelConfig, TrainingSummary
-from maskwright.schema.sample import Sample
+from maskwright.schema.sample import SPARSE_FRACTION, Sample
 from maskwright.support.threads import in_threads, raising
 from maskwright.training.outlier_exposure import CORRUPTIONS, fit_detector
 
@@ -52,7 +52,9 @@ def _look_at(sample: Sample, severities: dict[int, float], config: ModelConfig) 
         else:
             read, size = partial(read_pixels, image, config.bands), (image.height, image.width)
             planes, std, metres = [Plane(read, size)], np.array(config.std), metres_per_pixel(image)
-            margins = {value for value in constant_corners(read, *size) if find_margin(read, image, value)}
+            # A few polygons on a scene teach nothing about its margin.
+            if not image.geo or sample.pixels.sum() >= SPARSE_FRACTION * sample.window.area:
+                margins = {value for value in constant_corners(read, image) if find_margin(read, image, value).is_large}
         corrupted = {
             index: describe([CORRUPTIONS[index].apply(plane, severity, std) for plane in planes], config)
             for index, severity in severities.items()
