@@ -1,5 +1,6 @@
 """What `check` says of files that it does not use, and of labels that are unlikely to be meant."""
 
+import json
 import shutil
 
 import numpy as np
@@ -133,6 +134,25 @@ def test_names_beside_a_nodata_of_0_are_the_same_question(tmp_path):
     save_tiff(tmp_path / "masks" / "a.tif", stripes((0, 1, 2)), nodata=0)
     write(tmp_path / "classes.txt", "water\nforest\nurban\nsnow")
     with pytest.raises(MaskwrightError, match="count from 0"):
+        check(tmp_path)
+
+
+def test_two_names_fit_0_and_255_beside_a_nodata_of_0(tmp_path):
+    save(tmp_path / "images" / "a.png", noise())
+    save_tiff(tmp_path / "masks" / "a.tif", stripes((0, 255)), nodata=0)
+    write(tmp_path / "classes.txt", "land\nwater")
+    assert {item.value: item.name for item in check(tmp_path).classes} == {0: "land", 255: "water"}
+
+
+def test_two_coco_categories_with_one_id_are_refused(tmp_path):
+    save(tmp_path / "a.png", noise())
+    content = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "categories": [{"id": 1, "name": "cat"}, {"id": 1, "name": "dog"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "segmentation": [[2, 2, 20, 2, 20, 20]]}],
+    }
+    write(tmp_path / "labels.json", json.dumps(content))
+    with pytest.raises(MaskwrightError, match="'cat' and 'dog' have the same id"):
         check(tmp_path)
 
 

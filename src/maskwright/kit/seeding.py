@@ -40,10 +40,7 @@ def seed_everything(seed: int, *, deterministic: bool = False, per_process: bool
 
 def seed_worker(worker: int) -> None:
     """A DataLoader's `worker_init_fn`: a stream of its own for each worker, process and epoch."""
-    seed = _mix(torch.initial_seed(), worker, int(os.environ.get("RANK", rank())))
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
+    seed_everything(_mix(torch.initial_seed(), worker, int(os.environ.get("RANK", rank()))))
 
 
 class RandomState:

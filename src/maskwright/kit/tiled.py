@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -158,8 +158,7 @@ def _opened(image: Any) -> Iterator[_Source]:
             pixels[missing] = np.nan
         return pixels
 
-    with ExitStack() as stack:
-        stack.enter_context(raster)
+    with raster:
         yield _Source(read, (raster.height, raster.width))
 
 

@@ -32,7 +32,7 @@ _JOINED_INITIAL = re.compile(rf"([LR])([A-Z]{{1,2}})|(?i:([lr])({_PAIRED_PARTS})
 """As in `LV` and `lhand`. Any other first letter belongs to its word: `lamp` and `ramp` are no pair."""
 _MAX_CHANCE = 0.01
 """That any of the pairs keeps its order by luck."""
-_MIN_IMAGES = 8
+_MIN_IMAGES_OF_A_PAIR = 8
 """With fewer, even one pair in perfect order is above that chance."""
 _IMAGES_PER_PAIR = 24
 _MAX_IMAGES_READ = 72
@@ -136,7 +136,7 @@ def placed_pairs(classes: Classes, pixels: np.ndarray, read: Callable[[int], np.
         reaches = np.array([place.deviations[second] + place.deviations[first] for place in places])
         has_both = ~np.isnan(offsets).any(1)
         offsets, reaches = offsets[has_both], reaches[has_both]
-        if len(offsets) < _MIN_IMAGES:
+        if len(offsets) < _MIN_IMAGES_OF_A_PAIR:
             continue
         axis = int(np.abs(np.median(offsets, 0)).argmax())
         offset, reach = offsets[:, axis], reaches[:, axis]
@@ -152,7 +152,9 @@ def _candidates(classes: Classes, pixels: np.ndarray) -> list[tuple[int, int]]:
     area_beside = (pixels.T @ present).clip(min=1)
     size_ratio = np.maximum(area_beside / area_beside.T, area_beside.T / area_beside)
     stems = np.array(_names_without_numbers(classes))
-    possible = (stems[:, None] == stems) & (present.T @ present >= _MIN_IMAGES) & (size_ratio <= _MAX_SIZE_RATIO)
+    possible = (
+        (stems[:, None] == stems) & (present.T @ present >= _MIN_IMAGES_OF_A_PAIR) & (size_ratio <= _MAX_SIZE_RATIO)
+    )
     pairs = [(first, second) for first, second in np.argwhere(np.triu(possible, 1)).tolist()]
     pairs = [pair for pair in pairs if classes.background not in pair]
     return sorted(pairs, key=lambda pair: size_ratio[pair])[:_MAX_PAIRS]

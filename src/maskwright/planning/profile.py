@@ -109,7 +109,7 @@ def _imagery(catalog: Catalog, training: Sequence[Sample]) -> Imagery:
         return "grey"
     if not bands.is_photo or bands.count != _COLOR_BANDS:
         return "multi-band"
-    _, means, variances, *_ = np.stack([catalog.moments[sample.name] for sample in training], 1)
+    _, means, variances, *_ = _training_moments(catalog)
     between_bands = np.maximum(np.ptp(means, axis=1), np.ptp(np.sqrt(variances), axis=1))
     return "grey" if np.median(between_bands) <= _GREY_LEVELS else "photo"
 

@@ -26,7 +26,6 @@ _TUNING_STAGE = Stage(name="whole", kind="whole", steps=1, batch=4, rate=3e-4, e
 """A pretrained encoder keeps what it knows only at a tenth of the head's learning rate."""
 MAX_BATCH_VALUES = 20 << 20
 """Pixels times classes and bands, in one process's batch. A step holds about eight float32 copies."""
-_CROP_STEP = 32
 _MIN_CROP = 64
 _MIN_BATCH = 2
 _FEW_IMAGES = 200
@@ -126,8 +125,8 @@ def fits_memory(inputs: PlannerInput, stage: Stage) -> bool:
 
 def with_bounded_batch(inputs: PlannerInput, stage: Stage) -> Stage:
     """Smaller crops first, since BatchNorm needs several."""
-    while not fits_memory(inputs, stage) and stage.crop >= _MIN_CROP + _CROP_STEP:
-        stage = stage.replace(crop=stage.crop - _CROP_STEP)
+    while not fits_memory(inputs, stage) and stage.crop >= _MIN_CROP + _CROP_MULTIPLE:
+        stage = stage.replace(crop=stage.crop - _CROP_MULTIPLE)
     while not fits_memory(inputs, stage) and stage.batch > _MIN_BATCH:
         stage = stage.replace(batch=stage.batch - 1)
     return stage

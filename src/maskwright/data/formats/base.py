@@ -188,6 +188,10 @@ def check_bitmap_size(name: str, height: int, width: int) -> None:
         raise ValueError(f"a mask of {name} has {height}x{width} pixels, and the limit is {_MAX_BITMAP_PIXELS:,}")
 
 
+def stated_size(fields: Row, height: str, width: str) -> Size | None:
+    return (int(fields[height]), int(fields[width])) if fields.get(height) and fields.get(width) else None
+
+
 def required_name(value: Any) -> str:
     """A class name, in a format where every shape must have one."""
     name = "" if value is None else tidy(str(value))

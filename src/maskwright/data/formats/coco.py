@@ -7,7 +7,7 @@ import numpy as np
 
 from maskwright.data import notes
 from maskwright.data.formats import geometry
-from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, Size, required_name
+from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, Size, required_name, stated_size
 from maskwright.errors import FileError, count
 from maskwright.io.rasterise import run_lengths
 from maskwright.schema.classes import MODEL_MADE
@@ -89,7 +89,11 @@ def supercategories(categories: list[dict[str, Any]]) -> set[str | None]:
 
 def _names_by_id(categories: list[dict[str, Any]]) -> dict[str, str]:
     """In the order of the ids, which may be numbers or text: 2 comes before 10."""
-    names = {str(category["id"]): required_name(category["name"]) for category in categories}
+    names: dict[str, str] = {}
+    for category in categories:
+        key, name = str(category["id"]), required_name(category["name"])
+        if names.setdefault(key, name) != name:
+            raise ValueError(f"the categories {names[key]!r} and {name!r} have the same id")
     return {key: names[key] for key in sorted(names, key=lambda key: (len(key), key))}
 
 
@@ -105,8 +109,7 @@ def _sizes_by_name(images: Iterable[dict[str, Any]]) -> dict[str, Size | None]:
     for image in images:
         if image["file_name"] in sizes:
             raise ValueError(f"{image['file_name']} is listed twice")
-        has_size = image.get("height") and image.get("width")
-        sizes[image["file_name"]] = (int(image["height"]), int(image["width"])) if has_size else None
+        sizes[image["file_name"]] = stated_size(image, "height", "width")
     return sizes
 
 

@@ -21,6 +21,7 @@ from maskwright.data.formats.base import (
     class_name,
     file_name,
     own_tables,
+    stated_size,
 )
 from maskwright.data.listing import is_raster
 from maskwright.errors import count
@@ -34,17 +35,11 @@ _UNREAD_TOOLS = {"imageDataURL": "Bitmask", "vertices": "Vector"}
 _CHANNELS = 4
 """A brush stores RGBA, and its stroke is in the alpha."""
 Json = dict[str, Any]
-_SIZE_KEYS = ("original_width", "original_height")
+_SIZE_KEYS = ("original_height", "original_width")
 
 
 def has_geometry(value: Any) -> bool:
     return isinstance(value, dict) and any(key in value for key in ("rle", "points", "x", *_UNREAD_TOOLS))
-
-
-def image_size(value: dict[str, Any]) -> tuple[int, int] | None:
-    if value.get("original_height") and value.get("original_width"):
-        return int(value["original_height"]), int(value["original_width"])
-    return None
 
 
 def shape_of(value: dict[str, Any]) -> tuple[Shape, float] | None:
@@ -80,7 +75,7 @@ def _outline(value: dict[str, Any]) -> np.ndarray | None:
 
 
 def _needed_size(value: dict[str, Any]) -> tuple[int, int]:
-    size = image_size(value)
+    size = stated_size(value, *_SIZE_KEYS)
     if size is None:
         raise KeyError("original_width")
     return size
@@ -172,7 +167,7 @@ def _read_label_studio(file: Candidate, _: LabelFormat) -> ShapeFile:
     found = ShapeFile(file.path, images=sizes, tables=[Table(file.path, rows)], is_model_made=is_model_made)
     for image, annotations in by_image.items():
         for results in _regions(_best(annotations).results):
-            sizes[image] = sizes[image] or image_size(results[0].value)
+            sizes[image] = sizes[image] or stated_size(results[0].value, *_SIZE_KEYS)
             shape_and_area = shape_of(results[0].value)
             if shape_and_area is None:
                 found.passed_over["key point or empty region"] += 1

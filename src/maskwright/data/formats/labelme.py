@@ -9,6 +9,7 @@ import numpy as np
 from PIL.PngImagePlugin import PngImageFile
 
 from maskwright.data import notes
+from maskwright.data.formats import base
 from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, check_bitmap_size, required_name
 from maskwright.data.formats.geometry import checked
 from maskwright.schema.classes import MODEL_MADE
@@ -30,8 +31,7 @@ def _is_labelme(file: Candidate) -> bool:
 def _read_labelme(file: Candidate, _: LabelFormat) -> ShapeFile:
     notes.assume("LabelMe shapes are drawn in the order of their file, later ones on top.")
     content = file.json
-    has_size = content.get("imageHeight") and content.get("imageWidth")
-    size = (int(content["imageHeight"]), int(content["imageWidth"])) if has_size else None
+    size = base.stated_size(content, "imageHeight", "imageWidth")
     regions = [Region(_shape(fields)) for fields in content["shapes"]]
     if any(fields.get("shape_type") in (*_LINES, "point") for fields in content["shapes"]):
         notes.assume(

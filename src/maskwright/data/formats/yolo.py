@@ -19,7 +19,6 @@ _BOX_COORDINATES = 4
 _MIN_POLYGON_COORDINATES = 6
 _OVERHANG = 0.5
 """How far past the image's edge a point may lie, as a fraction of its size. Beyond that, the numbers are pixels."""
-_CORNER_DIRECTIONS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 
 
 def _is_yolo(file: Candidate) -> bool:
@@ -36,7 +35,8 @@ def _read_yolo(file: Candidate, _: LabelFormat) -> ShapeFile:
         coordinates = np.array([float(text) for text in rest])
         if len(coordinates) == _BOX_COORDINATES:
             notes.assume("Boxes among the YOLO polygons are drawn as filled rectangles.")
-            coordinates = _corners_of_box(coordinates)
+            centre, half = coordinates[:2], coordinates[2:] / 2
+            coordinates = geometry.box(*(centre - half), *(centre + half)).ravel()
         if class_number is None or class_number < 0 or not is_relative_polygon(coordinates):
             raise FileError(
                 file.path, f"has no class number and x y pairs from 0 to 1 on line {line_number}. Export it again."
@@ -66,11 +66,6 @@ def may_hold_a_polygon(path: Path) -> bool:
     except FileError:
         return True  # So that it is claimed, and its fault reported.
     return any(len(line.split()[1:]) >= _MIN_POLYGON_COORDINATES for line in lines)
-
-
-def _corners_of_box(box: np.ndarray) -> np.ndarray:
-    centre, size = box[:2], box[2:]
-    return (centre + size / 2 * _CORNER_DIRECTIONS).ravel()
 
 
 YOLO = ShapeFormat(_is_yolo, _read_yolo)

@@ -153,7 +153,7 @@ def is_nested(value: Any) -> bool:
 
 
 def entry_of_fields(fields: Mapping[str, Any]) -> Entry:
-    """From the fields that `columns.find_columns` names. An empty field counts as absent."""
+    """From the fields that `find_columns` names. An empty field counts as absent."""
     fields = {field: content for field, content in fields.items() if content not in (None, "")}
     if any(is_nested(fields.get(field)) for field in ("name", "to", "ignore", "number")):
         raise ValueError("an entry is a list where a name or number belongs")

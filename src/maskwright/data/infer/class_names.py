@@ -28,6 +28,7 @@ from maskwright.schema.classes import (
     SNAP_DISTANCE,
     UNNAMED_OBJECT,
     Classes,
+    Reading,
     code_of,
     is_background,
     value_of,
@@ -189,7 +190,7 @@ def entries_by_code(entries: list[Entry], encoding: Encoding, optional: set[int]
         if not by_color:
             raise ContradictsMasks(f"it gives no colours, and the masks contain {_shown(needed, encoding)}")
         is_inexact = encoding.snap or (encoding.lossy and not by_color.keys() >= set(needed))
-        if is_inexact and _are_near(needed, by_color):
+        if is_inexact and are_near(needed, by_color, "color"):
             encoding.snap_to({*by_color, *optional})  # The file knows the exact colours, and the thin classes too.
             return by_color
         found = by_color
@@ -208,10 +209,10 @@ def _by_color(entries: list[Entry]) -> Entries:
     return {entry.color: entry for entry in entries if entry.color is not None}
 
 
-def _are_near(codes: list[int], colors: Collection[int]) -> bool:
+def are_near(codes: list[int], anchors: Collection[int], reading: Reading) -> bool:
     if not codes:
         return False
-    offsets = channels(np.array(codes))[:, None] - channels(np.array(list(colors)))
+    offsets = channels(np.array(codes), reading)[:, None] - channels(np.array(list(anchors)), reading)
     return bool((np.abs(offsets).max(2).min(1) <= SNAP_DISTANCE).all())
 
 
@@ -252,7 +253,7 @@ def _refuse_two_countings(path: Path, entries: list[Entry], encoding: Encoding) 
     if entries[0].has_key or entries[0].name == IGNORE_NAME or encoding.reading == "color" or encoding.planes:
         return
     codes = [code for code in encoding.codes if 0 <= code < 255]
-    if not codes or codes[-1] >= len(entries) or fold(entries[0].name or "").strip("_") in _NAMES_FOR_ZERO:
+    if not any(codes) or codes[-1] >= len(entries) or fold(entries[0].name or "").strip("_") in _NAMES_FOR_ZERO:
         return
     if codes[0] == 0 and (len(entries) == codes[-1] + 1 or not encoding.zero_is_nodata):
         return

@@ -11,7 +11,7 @@ from maskwright.data import notes
 from maskwright.data.align import ClassTable, FoundClass, default_name, void_to_write
 from maskwright.data.facts import MaskFacts
 from maskwright.data.infer.class_files import Entry, parse_color
-from maskwright.data.infer.class_names import Drawn, Entries, choose_entries
+from maskwright.data.infer.class_names import Drawn, Entries, are_near, choose_entries
 from maskwright.data.infer.encoding import Encoding, channel_of_numbers, choose_reading, drawn_encoding, find_encoding
 from maskwright.data.text import fold, whole_number
 from maskwright.errors import some
@@ -262,11 +262,15 @@ def _describe_masks(evidence: Evidence, asked: Ignored, class_file: Path | None)
     return entries, void
 
 
+def warn_of_absent_values(asked: Ignored, present: Collection[int], expected: Classes | None) -> None:
+    for code, text in asked.codes.items():
+        if code not in present and not expected:
+            notes.warn("ignore", f"--ignore {text} has no effect: no mask contains that value.")
+
+
 def _check_ignored(asked: Ignored, entries: Entries, evidence: Evidence) -> None:
     encoding, expected = evidence.encoding, evidence.expected
-    for code, text in asked.codes.items():
-        if code not in encoding.counts and not expected:
-            notes.warn("ignore", f"--ignore {text} has no effect: no mask contains that value.")
+    warn_of_absent_values(asked, encoding.counts, expected)
     names = [entry.name or "" for entry in entries.values()] + ([*expected.names, *expected.drawn] if expected else [])
     unknown = [text for text in asked.names if fold(text) not in map(fold, names)]
     if unknown and expected:
@@ -344,8 +348,6 @@ def _snap_to_expected(encoding: Encoding, expected: Classes) -> None:
         return
     codes = [code for code in expected.table if code >= 0]
     known = channels(np.array(codes), encoding.reading)
-    found = channels(np.array(encoding.codes), encoding.reading)
     are_apart = (np.abs(known[:, None] - known).max(2) <= SNAP_DISTANCE).sum() == len(known)
-    are_near = (np.abs(found[:, None] - known).max(2).min(1) <= SNAP_DISTANCE).all()
-    if are_apart and are_near:
+    if are_apart and are_near(encoding.codes, codes, encoding.reading):
         encoding.snap_to(codes)

@@ -162,13 +162,9 @@ def find_copies(images: Sequence[Comparable]) -> list[int]:
     for index, other in _candidates(images):
         if not groups.connected(index, other) and look_alike(images[index].thumbnail, images[other].thumbnail):
             groups.merge(index, other)
-    _join_named_copies(images, groups)
-    return joined([groups[index] for index in range(len(images))])
-
-
-def _join_named_copies(images: Sequence[Comparable], groups: DisjointSet) -> None:
     for original, copy in named_copies(images, [one.image for one in images], groups.connected):
         groups.merge(original, copy)
+    return joined([groups[index] for index in range(len(images))])
 
 
 def named_copies(

@@ -13,7 +13,7 @@ from maskwright.data import notes
 from maskwright.data.facts import MaskFacts
 from maskwright.data.infer.class_files import read_class_file
 from maskwright.data.infer.class_names import only_renumbers, read_side_files
-from maskwright.data.infer.classes import parse_ignore
+from maskwright.data.infer.classes import parse_ignore, warn_of_absent_values
 from maskwright.data.infer.encoding import choose_reading, is_clean
 from maskwright.data.listing import spread_over
 from maskwright.errors import count
@@ -80,9 +80,7 @@ def find_numbered_objects(
         or not _look_like_objects(filled, busiest, reading, wrap=by_region)
     ):
         return None
-    for code, text in parse_ignore(options.ignore, reading, {}).codes.items():
-        if code not in every and not expected:
-            notes.warn("ignore", f"--ignore {text} has no effect: no mask contains that value.")
+    warn_of_absent_values(parse_ignore(options.ignore, reading, {}), every, expected)
     what = "connected region of one value" if by_region else "value in a mask"
     other_reading = "" if options.objects else " If the values are classes, pass --no-objects."
     notes.assume(f"Each {what} is one object, and all objects are one class.{other_reading}")

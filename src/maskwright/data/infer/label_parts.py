@@ -38,8 +38,6 @@ _NO_CLASS = re.compile(
     r"ho|v|bbox(es)?|scribbles?|nodata|void|cent(er|re)lines?|skeletons?|dist(ance)?s?"
 )
 """Words for who made a label, which version it is, or which aid to the real label."""
-_NO_PART_OF_A_NAME = path_words.KNOWN - path_words.SECONDARY
-"""`road_edge` is another class than `road`."""
 _HASH = re.compile(r"(?=.*\d)[0-9a-f]{8,}")
 _MIN_TO_COUNT_AS_MANY = 8
 Relation = Literal["parts", "unclear", "repeats"]
@@ -82,7 +80,7 @@ def name_parts(files: Mapping[Path, Sequence[Path]], root: Path) -> dict[tuple[P
     """By image and label file, for the label `files` of each image. What all of the names share is left out."""
     marks = {(image, path): _marks(path, image, root) for image, paths in files.items() for path in paths}
     shared = set.intersection(*({fold(word) for word in words if not word.isdecimal()} for words in marks.values()))
-    untelling = shared | _NO_PART_OF_A_NAME
+    untelling = shared | path_words.UNTELLING
     parts = {}
     for key, words in marks.items():
         numbers = [word for word in words if word.isdecimal() or _HASH.fullmatch(word)]

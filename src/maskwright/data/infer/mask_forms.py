@@ -227,10 +227,11 @@ def offer_folder_classes(masks: Sequence[MaskFacts]) -> None:
 
 def _folder_names(masks: Sequence[Path]) -> dict[Path, str]:
     """What sets each one's folders apart, without words for splits and roles. Numbered folders count only alone."""
-    usual = path_words.KNOWN - path_words.SECONDARY
 
     def own_name(folder: str) -> str:
-        return "_".join(c for c in path_words.chunks(folder) if not usual.issuperset(path_words.words(c)))
+        return "_".join(
+            c for c in path_words.chunks(folder) if not path_words.UNTELLING.issuperset(path_words.words(c))
+        )
 
     folders = {path: path_words.folders(path, notes.root()) for path in masks}
     own = {found: [name for name in map(own_name, found) if name] for found in set(folders.values())}

@@ -25,7 +25,7 @@ FEW_FILES = 4
 """Among so few, nothing can be told from how often a part recurs."""
 _MAX_MARKERS = 6
 """A marker is on at least one in so many files of its family, so a family may have several: `_left`, `_right`."""
-_NOT_A_PLACE = (path_words.KNOWN - path_words.SECONDARY) | {"tr", "ts"}
+_NOT_A_PLACE = path_words.UNTELLING | {"tr", "ts"}
 _UPLOAD_PREFIX = re.compile(r"([0-9a-f]{8})(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})?(?:-|__)(?=.)")
 """Label Studio puts a random prefix before the name of each file that is uploaded."""
 _MAX_NAMESAKES = 64
@@ -264,7 +264,7 @@ def match_names(labels: Iterable[Path], images: Iterable[Path], root: Path) -> d
         if not waiting:
             break
         image_keys = {image.path: image_side.key(image, round_, label_side) for image in image_side.files}
-        index = _ImageIndex(image_side.files, image_keys, shared_place_words)
+        index = _ImagesByKey(image_side.files, image_keys, shared_place_words)
         taken = {fits[0] for fits in found.values() if len(fits) == 1}
         for label in waiting:
             key = label_side.key(label, round_, image_side)
@@ -289,7 +289,7 @@ def is_guess(label: Key, image: Key, *, image_is_taken: bool) -> bool:
     return label.lost_a_marker and image.lost_a_marker and not image_is_taken
 
 
-class _ImageIndex:
+class _ImagesByKey:
     """The images by their keys of one round."""
 
     def __init__(self, images: list[File], keys: dict[Path, Key], shared_place_words: set[str]) -> None:
@@ -444,25 +444,21 @@ def images_to_choose_from(matches: Matches, masks: Sequence[Path], images: Seque
 
 def are_counted(images: Iterable[Path]) -> bool:
     """As frames and slices are: two names differ only in numbers."""
-    return max(Counter((image.parent, _pattern(_name(image))) for image in images).values()) > 1
+    return max(Counter((image.parent, path_words.without_numbers(_name(image))) for image in images).values()) > 1
 
 
 def owners_by_start(masks: Sequence[Path], images: Sequence[Path]) -> dict[Path, Path]:
     """`a_car_2.png` starts with the name of `a.png`. But among images `t_1` and `t_1_1`, `t_1_2` has lost its own."""
     by_name = _by_unique_name(images)
-    patterns = {_pattern(name) for name in by_name}
+    patterns = {path_words.without_numbers(name) for name in by_name}
     owners = {}
     for mask in masks:
         name = _name(mask)
         starts = (name[:length] for length in range(len(name) - 1, 0, -1))
         image = next((by_name[start] for start in starts if start in by_name), None)
-        if image and _pattern(name) not in patterns:
+        if image and path_words.without_numbers(name) not in patterns:
             owners[mask] = image
     return owners
-
-
-def _pattern(name: Name) -> Name:
-    return tuple("#" if word.isdecimal() else word for word in name)
 
 
 def owners_of_second_masks(masks: Sequence[Path], by_name: Mapping[Path, Path]) -> dict[Path, Path]:

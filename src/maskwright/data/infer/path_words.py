@@ -28,6 +28,8 @@ SECONDARY = _with_plurals("instance inst object panoptic color colour colored co
 """Labels that give way to any other label of the same image."""
 _FILLER = _with_plurals("vis class id ground jpg png tif tiff ome bmp gif dir set map binary")
 KNOWN = LABEL | IMAGE | PREDICTED | ASIDE | SECONDARY | _FILLER | frozenset(SPLITS)
+UNTELLING = KNOWN - SECONDARY
+"""These name no class and no place. `road_edge` is another class than `road`."""
 BAND = re.compile(
     r"(b|band|ch?|channel|w)\d{1,3}|b8a|red|green|blue|yellow|nir|swir\d?|rededge\d?|[vh][vh]|"
     r"dapi|hoechst|[gyrc]fp|fitc|tritc|cy[357]|mcherry|brightfield|t[12](ce|c|w|n|f)?|flair|adc|dwi"
@@ -78,6 +80,10 @@ def _words_of_run(run: str) -> list[str]:
 def is_identifier(word: str) -> bool:
     """A number or a hash."""
     return word.isdigit() or _HASH.fullmatch(word) is not None
+
+
+def without_numbers(name: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple("#" if word.isdecimal() else word for word in name)
 
 
 @lru_cache(NAMES_KEPT)

@@ -13,6 +13,7 @@ from maskwright.data import notes
 from maskwright.data.infer import path_words
 from maskwright.data.infer.duplicates import find_copies, named_copies
 from maskwright.data.infer.groups import Words, by_names_and_content, find_series, numbered, telling_words, words_of
+from maskwright.data.infer.path_words import without_numbers
 from maskwright.data.splits.groups import believable, boxes_of, group_keys, joined, linked, meetings, members
 from maskwright.data.splits.near_copies import find_near_copies
 from maskwright.schema.catalog import Catalog
@@ -84,10 +85,6 @@ def _tails(parts: Sequence[str]) -> list[Words]:
     return [words[sum(lengths[:start]) :] for start in range(len(parts))]
 
 
-def _form(words: Words) -> Words:
-    return tuple("#" if word.isdecimal() else word for word in words)
-
-
 class _Layout:
     """The labelled images' paths, by how each of their tails starts."""
 
@@ -101,7 +98,7 @@ class _Layout:
             for cut, tail in enumerate(tails):
                 if cut and tail == tails[cut - 1]:
                     continue
-                before, form = tails[0][: len(tails[0]) - len(tail)], _form(tail)
+                before, form = tails[0][: len(tails[0]) - len(tail)], without_numbers(tail)
                 for length in range(len(tail) + 1):
                     self._found[form, tail[:length]].setdefault(before, (place, cut))
                     if length >= min(_MIN_SHARED_WORDS, len(tail)) or (length and not tail[0].isdecimal()):
@@ -113,7 +110,7 @@ class _Layout:
         for by_form in (True, False):
             for start, tail in enumerate(tails):
                 least = 0 if by_form else 1 if tail == tails[-1] else _MIN_SHARED_WORDS
-                form = _form(tail) if by_form else None
+                form = without_numbers(tail) if by_form else None
                 keys = ((form, tail[:length]) for length in range(len(tail), least - 1, -1))
                 found = next(filter(None, map(self._found.get, keys)), {})
                 if tail and (() in found or len(found) == 1):  # With more, the name does not say which folder.
@@ -197,8 +194,10 @@ class _Search:
             groups += self._by_names_and_content(list(self._places))
             # One odd name can undo a rule that all names must follow.
             known = [words for index, words in self._names.items() if self._splits[index] != UNLABELLED]
-            starts = {_form(words[:_MIN_SHARED_WORDS]) for words in known}
-            usual = [index for index, words in self._names.items() if _form(words[:_MIN_SHARED_WORDS]) in starts]
+            starts = {without_numbers(words[:_MIN_SHARED_WORDS]) for words in known}
+            usual = [
+                index for index, words in self._names.items() if without_numbers(words[:_MIN_SHARED_WORDS]) in starts
+            ]
             if len(usual) < len(self._places):
                 groups += self._by_names_and_content(usual)
         for group in [*groups, *self._as_stated(catalog)]:

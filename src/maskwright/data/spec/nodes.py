@@ -69,6 +69,9 @@ class Node:
             found[key.text()] = key, Node(self.path, value, f"`{key.text()}`")
         return list(found.values())
 
+    def get(self, name: str) -> "Node | None":
+        return next((value for key, value in self.entries() if key.text() == name), None)
+
     def mapping(self, known: Collection[str], required: Collection[str] = ()) -> dict[str, "Node"]:
         found = {}
         for key, value in self.entries():

@@ -31,6 +31,7 @@ _ESCAPES = {"{": "{{", "}": "}}", "*": "{*}"}
 _ESCAPED = {escaped: character for character, escaped in _ESCAPES.items()}
 NAMED_FORMATS = ("legend", "layers", "segments", PAINTING)
 """With the formats of shapes, those whose labels give their classes by name and not by value."""
+_LIST_IMAGES = [name for name, one in FORMATS.items() if one.lists_images]
 _SEVERAL_FILES = ("layers", "vectors", "imagej")
 _KEYS_OF_FORMAT = {
     "planes": ("planes", "complete"),
@@ -130,7 +131,7 @@ def label_format(node: Node | None, reading: Reading, void: tuple[int, ...]) -> 
     """`reading` and `void` are those of masks that number objects."""
     if node is None:
         return LabelFormat()
-    stated = node if node.is_text else next((value for key, value in node.entries() if key.text() == "format"), None)
+    stated = node if node.is_text else node.get("format")
     if stated is None:
         raise node.fault("lacks the key `format`. Add it.")
     name = stated.choice((*MASK_FORMATS, PAINTING, *FORMATS))
@@ -223,15 +224,15 @@ class PairPattern:
                 continue
             files = tuple(LabelFile(path, own.get(CLASS, name)) for paths, name in labels for path, own in paths)
             key = image.name if self.key is None else literal(fill(self.key, fields))
-            lists_images = self.format.name in FORMATS and FORMATS[self.format.name].lists_images
-            found.pairs.append(Pair(image, LabelSpec(self.format, files, key if lists_images else None), bands))
+            found.pairs.append(
+                Pair(image, LabelSpec(self.format, files, key if self.format.name in _LIST_IMAGES else None), bands)
+            )
         return self._without_labels_as_images(found, folders)
 
     def shared_by_chance(self, pairs: Iterable[Pair]) -> Path | None:
         """With `{name}_*.png`, the file `a_1_x.png` would be a label of both `a` and `a_1`; `a.png` of all images."""
         fields = {word for one in self.labels for word in fields_in(one.pattern)}
-        name = self.format.name
-        is_for_many = name in ("vectors", PAINTING) or (name in FORMATS and FORMATS[name].lists_images)
+        is_for_many = self.format.name in ("vectors", PAINTING, *_LIST_IMAGES)
         has_own, has_open = bool(fields - {"*", CLASS}), bool(fields & {"*", CLASS})
         if not (has_open if has_own else not is_for_many):
             return None
@@ -302,7 +303,7 @@ def _pair_pattern(item: Node, keys: Mapping[str, Node], settings: LabelFormat) -
     )
     if bool(pattern.labels) == (name in WITHOUT_FILES):
         raise item.fault("needs either a `label`, or `labels: none` if its images are all background.")
-    if pattern.key and not (name in FORMATS and FORMATS[name].lists_images):
+    if pattern.key and name not in _LIST_IMAGES:
         raise keys["key"].fault(f"is for a file that labels many images, and the format is {name}. Delete it.")
     known = fields_in(pattern.anchor) - {"*"}
     for text in (

@@ -314,7 +314,7 @@ def read_spec(path: Path) -> DatasetSpec:
 
 
 def _check_format(top: Node) -> None:
-    stated = None if top.is_text else next((value for key, value in top.entries() if key.text() == "format"), None)
+    stated = None if top.is_text else top.get("format")
     if stated is None:
         remedy = f"If it is one, add the line `format: {SPEC_FORMAT}`. Otherwise pass the data's folder."
         raise FileError(top.place, f"this file has no key `format`, as a spec has. {remedy}")
@@ -326,7 +326,7 @@ def _pairs_and_classes(keys: Mapping[str, Node]) -> tuple[tuple[Pair, ...], Clas
     reading = stated_reading(keys)
     ignored = keys["ignore"].items() if "ignore" in keys else []
     usual = label_format(keys.get("labels"), reading, ())
-    stated = (node for item in keys["pairs"].items() for key, node in item.entries() if key.text() == "labels")
+    stated = (item.get("labels") for item in keys["pairs"].items())
     if usual.name == "mask" and any(label_format(node, reading, ()).name in FORMATS for node in stated):
         if _overlapping(keys):
             raise keys["overlapping"].fault("cannot be used with both masks and shapes. Convert one kind to the other.")

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -87,7 +87,6 @@ def _spec_text(catalog: Catalog, folder: Path) -> str:
     are_together = folder.is_relative_to(spec.root) or (
         spec.root.is_relative_to(folder) and folder != Path(folder.anchor)
     )
-    related = asdict(spec.related)
     tree = {
         "format": SPEC_FORMAT,
         "root": Path(os.path.relpath(spec.root, folder) if are_together else spec.root).as_posix(),
@@ -103,8 +102,8 @@ def _spec_text(catalog: Catalog, folder: Path) -> str:
             if split in spec.splits.values()
         },
         "groups": catalog.options.group or [_shortened(one, names) for one in _beyond_runs(spec.related)],
-        "copies": [_shortened(one, names) for one in related.pop("copies")],
-        **{key: [_in_order(one, names) for one in related[key]] for key in ("series", "mosaics")},
+        "copies": [_shortened(one, names) for one in spec.related.copies],
+        **{key: [_in_order(one, names) for one in getattr(spec.related, key)] for key in ("series", "mosaics")},
         "partial_labels": _shortened(sorted(spec.partial_labels), names) if spec.partial_labels else [],
     }
     lines = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def multiple_of(levels: list[Level]) -> Shape3:
 
 
 class TinyFamily(Family):
-    heads = (None,)
+    heads: ClassVar[tuple[str | None, ...]] = (None,)
     presets = {"tiny": ModelSpec(detail=(16, 32, 64, 96))}
     needs = ("detail",)
 
@@ -91,10 +91,9 @@ def _detail(model: Segmenter) -> Detail:
     return cast("Detail", model.detail)
 
 
-class VolumetricFamily(Family):
+class VolumetricFamily(TinyFamily):
     heads = (VOLUMETRIC,)
     presets = {"tiny-3d": ModelSpec(head=VOLUMETRIC, detail=(32, 48, 64))}
-    needs = ("detail",)
     dimensions = (3,)
 
     def recipe(self) -> Recipe:
@@ -117,17 +116,5 @@ class VolumetricFamily(Family):
         levels = levels_of(self.spec.volume.spacing, len(self.spec.detail))
         return Parts(detail=Volumetric(config.channels, outputs, self.spec.detail, levels))
 
-    def forward(self, model: Segmenter, pixels: Tensor, context: Tensor | None) -> Tensor:
-        return model.get_submodule("detail")(pixels)
-
     def feature_maps(self, model: Segmenter, pixels: Tensor) -> list[Tensor]:
         raise MaskwrightError("A 3-D network has no flat feature maps. Use kit.collect_features on it.")
-
-    def muon_weights(self, model: Segmenter) -> set[nn.Parameter]:
-        return hidden_matrices(model.get_submodule("detail"), besides=("out.",))
-
-    def class_layers(self, model: Segmenter) -> tuple[str, ...]:
-        return ("detail.out.",)
-
-    def namings(self, model: Segmenter) -> list[nn.Module]:
-        return [model.get_submodule("detail")]

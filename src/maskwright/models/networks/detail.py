@@ -21,9 +21,9 @@ def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequ
 
 
 class _Residual(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, size_3d: Shape3 | None = None) -> None:
         super().__init__()
-        self.layer = _layer(width, width)
+        self.layer = _layer_3d(width, width, size_3d) if size_3d else _layer(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.layer(x)
@@ -80,15 +80,6 @@ def _layer_3d(inputs: int, outputs: int, size: Shape3, stride: Shape3 = (1, 1, 1
     return nn.Sequential(convolution, nn.BatchNorm3d(outputs), nn.ReLU(True))
 
 
-class _Residual3d(nn.Module):
-    def __init__(self, width: int, size: Shape3) -> None:
-        super().__init__()
-        self.layer = _layer_3d(width, width, size)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.layer(x)
-
-
 class Volumetric(nn.Module):
     def __init__(self, bands: int, classes: int, widths: tuple[int, ...], levels: list[Level]) -> None:
         super().__init__()
@@ -97,13 +88,13 @@ class Volumetric(nn.Module):
         depth, height, width = finest.stride
 
         self.stem = _layer_3d(bands, widths[0], (depth**2, height**2, width**2), finest.stride)
-        self.first = _Residual3d(widths[0], finest.kernel)
+        self.first = _Residual(widths[0], finest.kernel)
         self.down = nn.ModuleList(
-            nn.Sequential(_layer_3d(a, b, level.kernel, level.stride), _Residual3d(b, level.kernel))
+            nn.Sequential(_layer_3d(a, b, level.kernel, level.stride), _Residual(b, level.kernel))
             for (a, b), level in zip(pairwise(widths), deeper, strict=True)
         )
         self.narrow = nn.ModuleList(nn.Conv3d(b, a, 1) for a, b in pairwise(widths))
-        self.up = nn.ModuleList(_Residual3d(a, level.kernel) for a, level in zip(widths[:-1], levels, strict=False))
+        self.up = nn.ModuleList(_Residual(a, level.kernel) for a, level in zip(widths[:-1], levels, strict=False))
         self.out = nn.Conv3d(widths[0], classes * depth * height * width, 1)
         for parameter in self.out.parameters():
             nn.init.zeros_(parameter)
