@@ -32,7 +32,7 @@ def reading_of(catalog):
         moments,
         catalog.objects,
         catalog.own_validation,
-        catalog.ct_bands,
+        catalog.spec.ct_bands,
         catalog.thickness,
     )
 

@@ -166,7 +166,7 @@ def test_an_nnunet_folder_gives_its_channels_names_and_kinds(tmp_path):
     labels = {"background": 0, "core": 1, "oedema": 2}
     write(tmp_path / "dataset.json", {"channel_names": {"0": "CT", "1": "T2"}, "labels": labels})
     catalog = read_catalog(tmp_path, DataOptions())
-    assert (list(catalog.classes.names), catalog.ct_bands, len(catalog.samples)) == (list(labels), {0}, 2)
+    assert (list(catalog.classes.names), catalog.spec.ct_bands, len(catalog.samples)) == (list(labels), {0}, 2)
     assert np.array_equal(read(tmp_path)[0][0], np.stack([VOXELS, -VOXELS // 4], 3))
 
 
@@ -297,7 +297,7 @@ def test_a_modality_is_known_however_it_is_typed(tmp_path, names, air, is_ct):
     save_volume(tmp_path / "imagesTr" / "a_0000.nii.gz", np.where(LABELS, VOXELS, air).astype(np.int16))
     save_volume(tmp_path / "labelsTr" / "a.nii.gz", LABELS)
     write(tmp_path / "dataset.json", {"channel_names": names})
-    assert bool(read_catalog(tmp_path, DataOptions()).ct_bands) is is_ct
+    assert bool(read_catalog(tmp_path, DataOptions()).spec.ct_bands) is is_ct
 
 
 def test_a_nifti_of_no_slices_is_named(trained, tmp_path):

@@ -21,8 +21,9 @@ from maskwright.models.families import PRESETS
 from maskwright.planning.profile import model_config_of
 from maskwright.reports.examples import scene_layers
 from maskwright.reports.pages import check_replaceable, write_check
-from maskwright.schema.catalog import Catalog, CheckResult, ClassCount, PlacedSample
+from maskwright.schema.catalog import Catalog, are_skippable
 from maskwright.schema.classes import IGNORE, Classes
+from maskwright.schema.results import CheckResult, ClassCount, PlacedSample
 from maskwright.schema.sample import Sample, class_pixels
 from maskwright.schema.spec import is_spec
 from maskwright.schema.volume import voxel_spacing
@@ -78,10 +79,8 @@ def check(
 def _summarise(catalog: Catalog, *, skip_bad: bool) -> CheckResult:
     by_class = class_pixels(catalog.samples).tolist()
     all_pixels = sum(sample.height * sample.width for sample in catalog.samples)
-    errors = [problem for problem in catalog.problems if problem.severity == "error"]
-    can_skip_errors = skip_bad and all(problem.files for problem in errors)
     return CheckResult(
-        ok=not errors or can_skip_errors,
+        ok=are_skippable(catalog.problems) if skip_bad else all(one.severity != "error" for one in catalog.problems),
         pairs=len(catalog.samples),
         classes=tuple(
             ClassCount(name=item.name, value=item.value, pixels=pixels)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from maskwright.api.devices import model_device
 from maskwright.apps.serve.answers import Answerer
-from maskwright.apps.serve.app import is_loopback, make_app
+from maskwright.apps.serve.app import make_app
+from maskwright.apps.serve.gate import is_loopback
 from maskwright.apps.web import http_server, listen
 from maskwright.errors import MaskwrightError
 from maskwright.inference.model import ModelOptions, open_model, say_device

@@ -19,8 +19,6 @@ from maskwright.schema.classes import (
     Class,
     Classes,
     code_of,
-    has_sure_background,
-    is_background,
     is_placeholder,
 )
 from maskwright.schema.sample import Label
@@ -67,8 +65,7 @@ def members_of(classes: Classes) -> Members:
 
 def as_overlapping(classes: Classes, *, is_label_map: bool, members: Members | None = None) -> Classes:
     """Ordinary classes without their background. With `members`, a code can stand for several of them."""
-    background = classes.background if has_sure_background(classes) else IGNORE
-    kept = [index for index, name in enumerate(classes.names) if index != background and not is_background(name)]
+    kept = classes.shown()
     sets = {
         code: None if found is None else {kept.index(index) for index in found if index in kept}
         for code, found in (members or members_of(classes)).items()

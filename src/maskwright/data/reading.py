@@ -15,7 +15,7 @@ from maskwright.data.spec.reading import class_table, read_spec, with_names_of_l
 from maskwright.data.splits.holdout import as_in_run, split_to_train_on
 from maskwright.data.text import fold
 from maskwright.errors import FileError, MaskwrightError, count, some
-from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem, warning_lines
+from maskwright.schema.catalog import Catalog, DataError, DataOptions, Problem, are_skippable, warning_lines
 from maskwright.schema.classes import UNNAMED_OBJECT
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.run_record import DataRecord, run_data
@@ -241,9 +241,8 @@ def tell(assumptions: Sequence[str], problems: Sequence[Problem], *, skip_bad: b
         say(f"  {warning}")
     if len(warnings) > _MAX_WARNINGS:
         say(f"  and {count(len(warnings) - _MAX_WARNINGS, 'more warning')}; `maskwright check` lists all.")
-    skippable = all(problem.files for problem in errors)
-    if errors and not (skip_bad and skippable):
-        remedy = " Fix them, or go on without these files with --skip-bad." if skippable else ""
+    if errors and not (skip_bad and are_skippable(errors)):
+        remedy = " Fix them, or go on without these files with --skip-bad." if are_skippable(errors) else ""
         raise DataError(f"The data has {count(len(errors), 'error')}.{remedy}", tuple(problems))
     for problem in errors:
         say(f"  skipped: {str(problem).removeprefix('error: ')}")

@@ -27,7 +27,7 @@ from maskwright.io.masks import number_regions
 from maskwright.io.raster import Raster
 from maskwright.io.volume import VolumeRaster
 from maskwright.models.targets import target_of
-from maskwright.schema.classes import MODEL_MADE, Classes, has_sure_background, rgb_as_hex
+from maskwright.schema.classes import MODEL_MADE, rgb_as_hex
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.window import Window, window_of
 from maskwright.support.files import relative_path, write_xml
@@ -48,7 +48,7 @@ _GREY = "#808080"
 _UNSAFE_IN_A_NAME = re.compile(r"[^\w -]")
 
 
-class Region(NamedTuple):
+class PredictedRegion(NamedTuple):
     class_index: int
     box: Window
     inside: np.ndarray
@@ -74,11 +74,6 @@ class Region(NamedTuple):
         return np.trim_zeros(np.diff(changes, prepend=0, append=size[0] * size[1]), "b").tolist()
 
 
-def written_classes(classes: Classes) -> list[int]:
-    """All indices but a background's. The value 0 is none if it has a name such as `sky`."""
-    return classes.foreground if has_sure_background(classes) else list(range(len(classes)))
-
-
 class RegionFinder:
     """Each object, if the model has learned objects, and otherwise each class. A background is left out."""
 
@@ -93,12 +88,12 @@ class RegionFinder:
         self._indices[part.window.slices] = part.indices
         self._objects[part.window.slices] = part.objects
 
-    def regions(self, *, connected: bool = False) -> Iterator[Region]:
+    def regions(self, *, connected: bool = False) -> Iterator[PredictedRegion]:
         """With `connected`, a class comes in pieces. Specks that are not counted as objects are left out."""
         from scipy import ndimage
 
         classes = self._target.classes
-        by_class = (self._indices + 1) * np.isin(self._indices, written_classes(classes))
+        by_class = (self._indices + 1) * np.isin(self._indices, classes.shown())
         layers = [by_class]
         if connected or self._target.has_instances:  # The value 0 holds no objects, and may yet be the sky.
             layers = [number_regions(by_class * (self._indices == classes.background)), self._objects]
@@ -106,7 +101,8 @@ class RegionFinder:
             for number, found in enumerate(ndimage.find_objects(numbers), 1):
                 if found:
                     box, inside = window_of(found), numbers[found] == number
-                    yield Region(int(self._indices[found][inside][0]), box, inside, number * (numbers is self._objects))
+                    index = int(self._indices[found][inside][0])
+                    yield PredictedRegion(index, box, inside, number * (numbers is self._objects))
 
 
 class _OneFile(JointOutput):
@@ -129,7 +125,7 @@ class _OneFile(JointOutput):
     def finish(self) -> None:
         self.measurement = *self._size, self._regions, *self._folders
 
-    def encode(self, region: Region) -> Any:
+    def encode(self, region: PredictedRegion) -> Any:
         raise NotImplementedError
 
     @classmethod
@@ -140,14 +136,14 @@ class _OneFile(JointOutput):
 def _colors(config: ModelConfig, measured: Mapping[str, _Encoded]) -> dict[str, str]:
     """By the name of each class that is written: the model's, and then those that only other models' masks have."""
     colors = palette(config.classes)
-    own = {config.classes.names[index]: rgb_as_hex(colors[index]) for index in written_classes(config.classes)}
+    own = {config.classes.names[index]: rgb_as_hex(colors[index]) for index in config.classes.shown()}
     return own | {name: _GREY for _, _, regions, *_ in measured.values() for name, _ in regions if name not in own}
 
 
 class CocoOutput(_OneFile):
     name, file_name = "coco", "annotations.json"
 
-    def encode(self, region: Region) -> dict[str, Any]:
+    def encode(self, region: PredictedRegion) -> dict[str, Any]:
         from pycocotools import mask
 
         top, left, height, width = region.box
@@ -173,7 +169,7 @@ class CocoOutput(_OneFile):
 class CvatOutput(_OneFile):
     name, file_name = "cvat", "annotations.xml"
 
-    def encode(self, region: Region) -> dict[str, str]:
+    def encode(self, region: PredictedRegion) -> dict[str, str]:
         top, left, height, width = region.box
         runs = region._replace(box=region.box.seen_from(region.box)).runs((height, width))
         fields = {"rle": ", ".join(map(str, runs)), "left": left, "top": top, "width": width, "height": height}
@@ -200,16 +196,16 @@ class CvatOutput(_OneFile):
 class LabelStudioOutput(_OneFile):
     name, file_name = "label-studio", "tasks.json"
 
-    def encode(self, region: Region) -> str | list[list[float]]:
+    def encode(self, region: PredictedRegion) -> str | list[list[float]]:
         is_large = self._size[0] * self._size[1] > _MAX_PIXELS_FOR_BRUSHED_INSTANCES
         return (self._polygon(region) if is_large and region.number else None) or self._brush(region)
 
-    def _polygon(self, region: Region) -> list[list[float]] | None:
+    def _polygon(self, region: PredictedRegion) -> list[list[float]] | None:
         """In percent. None if it has holes or several parts."""
         corners, *others = region.rings()
         return None if others else (100 * corners / self._size[::-1]).round(len(str(max(self._size))) - 1).tolist()
 
-    def _brush(self, region: Region) -> str:
+    def _brush(self, region: PredictedRegion) -> str:
         """Its RGBA values as a stream of bits, in hex: a head, and then blocks that each repeat one value."""
         longest = 1 << _BRUSH_LENGTH_BITS[-1]
         runs = [_BRUSH_CHANNELS * run for run in region.runs(self._size)]

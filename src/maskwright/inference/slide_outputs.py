@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from maskwright.errors import FileError
-from maskwright.inference.annotation_formats import written_classes
 from maskwright.inference.outputs import (
     AreaOutput,
     ConfidenceOutput,
@@ -165,7 +164,7 @@ class _Annotations(_QuPathObjects):
     """One for each connected region of a class."""
 
     def add(self, part: Part) -> None:
-        self._keep(part, (part.indices + 1) * np.isin(part.indices, written_classes(self.config.classes)))
+        self._keep(part, (part.indices + 1) * np.isin(part.indices, self.config.classes.shown()))
 
     def end_layer(self) -> None:
         for value, rings in trace(self._mask):

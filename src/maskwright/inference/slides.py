@@ -7,11 +7,11 @@ import numpy as np
 
 from maskwright.errors import FileError
 from maskwright.inference.adaptation import zoom_for
-from maskwright.io.pyramid import Level, Pyramid, Tissue, tissue_of
+from maskwright.io.pyramid import CoarseMask, Level, Pyramid, tissue_of
 from maskwright.io.raster import PixelSize, Raster
 from maskwright.io.slides import MAX_PLAIN_PIXELS
 from maskwright.io.volume import MICRON
-from maskwright.schema.classes import IGNORE, Classes, has_sure_background
+from maskwright.schema.classes import IGNORE, Classes
 from maskwright.schema.model_config import ModelConfig
 from maskwright.schema.plan import MAX_DOWNSAMPLE, MIN_DOWNSAMPLE
 from maskwright.schema.sample import USUAL_MICRONS
@@ -83,7 +83,7 @@ def scale_in_words(level: Level, config: ModelConfig) -> tuple[str, bool]:
 
 def glass_index(classes: Classes) -> int:
     """What blank glass gets: the background, and never a class such as `tumour` that only has the value 0."""
-    return 0 if classes.overlap else classes.background if has_sure_background(classes) else IGNORE
+    return 0 if classes.overlap else classes.sure_background
 
 
 def glass_probabilities(classes: Classes) -> np.ndarray:
@@ -110,7 +110,7 @@ class Glass:
         pieces = np.pad(_larger_than(_MAX_SPECK / microns**2, cells), reach + 1)
         closed = cv2.morphologyEx(pieces.view(np.uint8), cv2.MORPH_CLOSE, np.ones((2 * reach + 1,) * 2, np.uint8))
         is_glass = _larger_than(_MAX_LUMEN / microns**2, closed == 0, or_at_corner=True)
-        self._tissue = Tissue(cells | ~is_glass[(slice(reach + 1, -reach - 1),) * 2], stride)
+        self._tissue = CoarseMask(cells | ~is_glass[(slice(reach + 1, -reach - 1),) * 2], stride)
         self._level = level
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from maskwright.io.codes import channels
-from maskwright.schema.classes import Classes, code_of, display_color, is_background, is_placeholder
+from maskwright.schema.classes import Classes, code_of, display_color
 
 OPAQUE = 255
 _OPACITY = 0.6
@@ -51,7 +51,8 @@ def palette(classes: Classes, *, of_volumes: bool = False) -> np.ndarray:
     """uint8 RGBA by class. A class keeps the colour that the data gave it, if that shows. A background is clear."""
     table = np.zeros((len(classes), 4), np.uint8)
     table[:, :3] = own_colors(classes)
-    is_painted = np.array([not _is_background(classes, index, of_volumes) for index in range(len(classes))], bool)
+    may_be_sky = len(classes) != 2 and not of_volumes  # The value 0, among several numbered classes of an image.
+    is_painted = np.isin(range(len(classes)), classes.shown(with_unnamed_zero=may_be_sky))
     first = int(classes.overlap)  # They got their colours after a background.
     is_own = np.array([item.color != display_color(index) for index, item in enumerate(classes.items, first)], bool)
     is_a_choice = _shows(table[:, :3], is_grey_scale=not np.ptp(table[:, :3], axis=1).any()) | bool(classes.drawn)
@@ -64,14 +65,6 @@ def palette(classes: Classes, *, of_volumes: bool = False) -> np.ndarray:
     table[is_painted, 3] = OPAQUE
     table[~is_painted] = 0
     return table
-
-
-def _is_background(classes: Classes, index: int, of_volumes: bool) -> bool:
-    """Among several numbered classes of an image, 0 may as well be the sky."""
-    item = classes.items[index]
-    if is_background(item.name):
-        return True
-    return index == classes.background and is_placeholder(item, classes) and (len(classes) == 2 or of_volumes)
 
 
 def _shows(colors: np.ndarray, *, is_grey_scale: bool) -> np.ndarray:

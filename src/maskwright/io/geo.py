@@ -13,7 +13,7 @@ from maskwright.errors import FileError
 from maskwright.io.gdal import gdal, window_transform
 from maskwright.io.raster import Geo, Raster
 from maskwright.io.volume import VolumeRaster
-from maskwright.schema.classes import Classes, is_background
+from maskwright.schema.classes import Classes
 from maskwright.schema.splits import Footprint
 from maskwright.schema.window import Window
 from maskwright.support.codecs import histogram
@@ -141,8 +141,7 @@ def _reprojecting(mask: Raster) -> Iterator[None]:
 
 def polygon_features(mask: Raster, classes: Classes, window: Window, indices: np.ndarray) -> Iterator[dict[str, Any]]:
     """GeoJSON in longitude and latitude, or in pixels if the mask has no CRS. Regions of "background" are left out."""
-    # The last entry is for IGNORE, which is -1.
-    is_traced = np.array([*(not is_background(name) for name in classes.names), False])
+    is_traced = np.isin(range(len(classes) + 1), classes.shown(with_unnamed_zero=True))  # IGNORE picks the last.
     for geometry, index in traced(mask, window, indices, is_traced[indices]):
         item = classes.items[index]
         yield {"type": "Feature", "properties": {"class": item.name, "value": item.value}, "geometry": geometry}

@@ -216,9 +216,9 @@ def _is_averaged(mask: Pyramid) -> bool:
     return False
 
 
-class Tissue(NamedTuple):
+class CoarseMask(NamedTuple):
     cells: np.ndarray
-    """Booleans: whether each square of the slide may have any."""
+    """Booleans: whether each square of a slide may have any tissue, or any label."""
     stride: float
     """The side of a square, in pixels of level 0."""
 
@@ -240,16 +240,16 @@ class Tissue(NamedTuple):
         return self.cells.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
 
 
-def tissue_of(slide: Pyramid) -> Tissue:
+def tissue_of(slide: Pyramid) -> CoarseMask:
     """Only bright, grey glass is blank. Whatever is a little darker in any band is tissue, and so is all of a dark image."""
     if slide.dtype != np.uint8 or slide.bands - slide.alpha != 3:
-        return Tissue.all_of(slide)
+        return CoarseMask.all_of(slide)
     overview = slide.overview()
     pixels = overview.read()[..., :3]
     sampled = pixels[::4, ::4].reshape(-1, 3)
     bright = sampled[(sampled.min(1) >= _DARKEST_GLASS) & (np.ptp(sampled, axis=1) <= _MAX_TINT)]
     if not len(bright):
-        return Tissue.all_of(slide)
+        return CoarseMask.all_of(slide)
     glass = np.percentile(bright, _GLASS_PERCENTILE, axis=0)
     is_stained = (pixels <= (glass - _MIN_STAIN).astype(np.uint8)).any(2)
-    return Tissue(cv2.dilate(is_stained.view(np.uint8), np.ones((3, 3), np.uint8)) > 0, overview.downsample)
+    return CoarseMask(cv2.dilate(is_stained.view(np.uint8), np.ones((3, 3), np.uint8)) > 0, overview.downsample)

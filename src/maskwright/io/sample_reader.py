@@ -26,7 +26,7 @@ from maskwright.io.masks import (
     stored_codes,
 )
 from maskwright.io.opening import open_raster
-from maskwright.io.pyramid import Level, Pyramid, Tissue, labels_at, mask_on
+from maskwright.io.pyramid import CoarseMask, Level, Pyramid, labels_at, mask_on
 from maskwright.io.raster import Raster, Read
 from maskwright.io.rasterise import painter
 from maskwright.io.sides import kept_by
@@ -181,7 +181,7 @@ class SampleReader(ExitStack):
 
     image: Raster
     """The sample's window of its image, or of its mask if it has no image."""
-    labelled: Tissue | None = None
+    labelled: CoarseMask | None = None
     """If it is set for a slide, `blocks` leaves out all else."""
 
     def __init__(self, sources: Sources, classes: Classes, bands: Bands | None) -> None:

@@ -87,7 +87,7 @@ def choose_resampling(
     as_scanned = VolumeSpec(
         spacing=usual,
         thick_axes=thick_axes_of(scans),
-        ct=tuple(_ct_range(scans, band) if band in catalog.ct_bands else None for band in catalog.bands.chosen),
+        ct=tuple(_ct_range(scans, band) if band in catalog.spec.ct_bands else None for band in catalog.bands.chosen),
         usual_spacing=usual,
         given_spacing=catalog.options.spacing,
         is_placed=2 * sum(scan.is_placed for scan in scans) > len(scans),

@@ -1,26 +1,23 @@
-"""A data set as it was read: its samples, classes and problems, and what `check` returns of it."""
+"""A data set as it was read: its samples, classes and problems."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from maskwright.errors import MaskwrightError, count, some, without_numbers
-from maskwright.schema.classes import Classes, Value
+from maskwright.errors import MaskwrightError, some, without_numbers
+from maskwright.schema.classes import Classes
 from maskwright.schema.record import Record
 from maskwright.schema.sample import GAP, UNLABELLED, Sample, class_pixels
 from maskwright.schema.spec import Bands, DatasetSpec
 from maskwright.schema.splits import SpatialSplit
 from maskwright.schema.volume import Spacing, VolumeSpec
-from maskwright.support.console import aligned, table
 
-_MAX_CLASSES_SHOWN = 40
 _MAX_CLASSES_IN_A_LINE = 12
-_MAX_ERRORS_OF_A_KIND = 10
 
 
 class DataOptions(Record):
@@ -77,6 +74,11 @@ class Problem:
 
     def line(self, max_files: int) -> str:
         return f"{self.severity}: {self.message}" + (f" [{some(self.files, max_files)}]" if self.files else "")
+
+
+def are_skippable(problems: Iterable[Problem]) -> bool:
+    """Whether `--skip-bad` gets past all errors."""
+    return all(problem.files for problem in problems if problem.severity == "error")
 
 
 def warning_lines(problems: Iterable[Problem]) -> Iterator[str]:
@@ -147,10 +149,6 @@ class Catalog:
     left_out: tuple[LeftOut, ...] = ()
 
     @property
-    def ct_bands(self) -> frozenset[int]:
-        return self.spec.ct_bands
-
-    @property
     def has_volumes(self) -> bool:
         return self.samples[0].scan is not None
 
@@ -194,7 +192,7 @@ class Catalog:
         shapes = [one.scan.shape if one.scan else (one.width, one.height) for one in labelled]
         ends = (" x ".join(map(str, end(shapes, key=math.prod))) for end in (min, max))
         yield "cases" if self.has_volumes else "pairs", f"{len(labelled):,}"
-        yield "splits", _split_counts(self.splits)
+        yield "splits", split_counts(self.splits)
         yield "size", f"{' to '.join(dict.fromkeys(ends))} {self.samples[0].unit}s"
         bands = self.bands
         of_all = f" of {bands.count}" if len(bands.chosen) != bands.count else ""
@@ -211,94 +209,5 @@ class Catalog:
         return f"{len(self.classes)}{', multi-label' * self.classes.overlap}: {some(shown, _MAX_CLASSES_IN_A_LINE)}"
 
 
-def _split_counts(splits: dict[str, int]) -> str:
+def split_counts(splits: dict[str, int]) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in splits.items())
-
-
-class ClassCount(Record):
-    name: str
-    value: Value
-    pixels: int
-
-
-class PlacedSample(Record):
-    image: str
-    """Its path under the data's folder."""
-    split: str
-    group: str
-    """The first image of its group."""
-
-
-class CheckResult(Record):
-    ok: bool
-    """Whether `train` would start with these options."""
-    pairs: int
-    classes: tuple[ClassCount, ...]
-    overlapping: bool
-    """Whether a pixel can have several classes, or none."""
-    unit: Literal["pixel", "voxel"]
-    """What all counts of `pixels` are of."""
-    labelled_pixels: int
-    ignored_pixels: int
-    splits: dict[str, int]
-    assumptions: tuple[str, ...]
-    problems: tuple[Problem, ...]
-    bands: int
-    """How many the model will see."""
-    objects: int | None
-    """How many the labels hold, if they are separate objects."""
-    left_out: tuple[LeftOut, ...]
-    """Every file that is not used."""
-    samples: tuple[PlacedSample, ...]
-
-    def __str__(self) -> str:
-        return self.describe([("splits", _split_counts(self.splits))])
-
-    def describe(self, overview: Sequence[tuple[str, str]], *, verbose: bool = False) -> str:
-        lines = [
-            *self.assumptions,
-            *(
-                f"Not used: {len(group.files):,} {group.reason} [{some(group.files, len(group.files) if verbose else 2)}]"
-                for group in self.left_out
-            ),
-            "Data:",
-            *aligned([*overview, ("no label", count(self.ignored_pixels, self.unit))]),
-            "",
-            *self._class_table(),
-            *([one.line(len(one.files)) for one in self.problems] if verbose else self._problem_lines()),
-            self._verdict(),
-        ]
-        return "\n".join(lines)
-
-    def _class_table(self) -> list[str]:
-        total = max(self.labelled_pixels, 1)
-        largest = sorted(self.classes, key=lambda item: -item.pixels)[:_MAX_CLASSES_SHOWN]
-        shown = [item for item in self.classes if item in largest]
-        rows = [(item.name, str(item.value), f"{item.pixels:,}", f"{item.pixels / total:.2%}") for item in shown]
-        lines = table(("class", "value", f"{self.unit}s", "share"), rows)
-        if len(shown) < len(self.classes):
-            lines.append(f"  and {count(len(self.classes) - len(shown), 'smaller class')}; --json lists all.")
-        return lines
-
-    def _problem_lines(self) -> list[str]:
-        errors = [problem for problem in self.problems if problem.severity == "error"]
-        seen: Counter[str] = Counter()
-        lines = []
-        for problem in errors:
-            seen[problem.kind] += 1
-            if seen[problem.kind] <= _MAX_ERRORS_OF_A_KIND:
-                lines.append(str(problem))
-        if len(lines) < len(errors):
-            lines.append(f"and {len(errors) - len(lines):,} more like these; --verbose lists all.")
-        return [*warning_lines(self.problems), *lines]
-
-    def _verdict(self) -> str:
-        errors = sum(problem.severity == "error" for problem in self.problems)
-        warnings = len(list(warning_lines(self.problems)))
-        if self.ok:
-            advice = "Ready to train." if not warnings else "Ready to train, once you have read the warnings."
-        elif all(problem.files for problem in self.problems if problem.severity == "error"):
-            advice = "Fix the errors, or leave their files out with --skip-bad."
-        else:
-            advice = "Fix the errors."
-        return f"{count(errors, 'error')}, {count(warnings, 'warning')}. {advice}"

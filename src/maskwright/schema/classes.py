@@ -115,6 +115,19 @@ class Classes(Record):
         return called[0] if called else self.table.get(0, IGNORE)
 
     @property
+    def sure_background(self) -> int:
+        """The background if it is called so or has no name. IGNORE if the value 0 has a name such as `sky`."""
+        if self.background == IGNORE:
+            return IGNORE
+        item = self.items[self.background]
+        return self.background if is_background(item.name) or is_placeholder(item, self) else IGNORE
+
+    def shown(self, *, with_unnamed_zero: bool = False) -> list[int]:
+        """The indices that an output draws: none that is called background, and as a rule not the sure background."""
+        hidden = IGNORE if with_unnamed_zero else self.sure_background
+        return [index for index, name in enumerate(self.names) if index != hidden and not is_background(name)]
+
+    @property
     def foreground(self) -> list[int]:
         """All indices but the background's."""
         background = self.background
@@ -245,11 +258,3 @@ def same_classes(these: Classes, those: Classes) -> dict[int, int]:
     ):
         found[1] = 1
     return found
-
-
-def has_sure_background(classes: Classes) -> bool:
-    """The value 0 is none if it has a name such as `sky`."""
-    if classes.background == IGNORE:
-        return False
-    item = classes.items[classes.background]
-    return is_background(item.name) or is_placeholder(item, classes)

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from maskwright.schema.classes import IGNORE
-from maskwright.schema.metrics import CASE_DICE, FOREGROUND_IOU, OBJECT_F1
+from maskwright.schema.metrics import CASE_DICE, FOREGROUND_IOU, MIOU, OBJECT_F1
 from maskwright.schema.record import Record
 from maskwright.schema.scores import Boundaries, Scores
 from maskwright.schema.splits import PartKind
@@ -116,8 +116,8 @@ class ImageCounts(Record):
 
     @property
     def iou(self) -> list[float | None]:
-        by_class = zip(self.right, self.true, self.predicted, strict=True)
-        return [right / (true + predicted - right) if true + predicted else None for right, true, predicted in by_class]
+        by_class = zip(*self.fractions(MIOU, range(len(self.right))), strict=True)
+        return [right / union if union else None for right, union in by_class]
 
     @property
     def dice(self) -> list[float | None]:

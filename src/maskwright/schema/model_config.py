@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from maskwright.errors import MaskwrightError, count, some
-from maskwright.schema.classes import HEX_COLOR, IGNORE, Classes, Value, code_of, has_sure_background
+from maskwright.schema.classes import HEX_COLOR, IGNORE, Classes, Value, code_of
 from maskwright.schema.plan import Fraction, ModelSpec
 from maskwright.schema.record import OMITTED, Record
 from maskwright.schema.spec import Bands
@@ -135,7 +135,7 @@ class ModelConfig(Record):
         """Among several classes, the value 0 may be the sky, unless it fills whole images or lies between instances."""
         if self.classes.empty_label == IGNORE:
             return False
-        is_sure = self.classes.overlap or len(self.classes) == 2 or has_sure_background(self.classes)
+        is_sure = self.classes.overlap or len(self.classes) == 2 or self.classes.sure_background != IGNORE
         return is_sure or self.model.objects or self.training is None or self.training.has_empty_images
 
     @property

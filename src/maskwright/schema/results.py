@@ -1,11 +1,110 @@
 """What the commands return."""
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
+from maskwright.errors import count, some
+from maskwright.schema.catalog import LeftOut, Problem, are_skippable, split_counts, warning_lines
+from maskwright.schema.classes import Value
 from maskwright.schema.metrics import ERROR_RATES, Interval
 from maskwright.schema.plan import Plan
 from maskwright.schema.record import Record
 from maskwright.schema.scores import Scores
+from maskwright.support.console import aligned, table
+
+_MAX_CLASSES_SHOWN = 40
+_MAX_ERRORS_OF_A_KIND = 10
+
+
+class ClassCount(Record):
+    name: str
+    value: Value
+    pixels: int
+
+
+class PlacedSample(Record):
+    image: str
+    """Its path under the data's folder."""
+    split: str
+    group: str
+    """The first image of its group."""
+
+
+class CheckResult(Record):
+    ok: bool
+    """Whether `train` would start with these options."""
+    pairs: int
+    classes: tuple[ClassCount, ...]
+    overlapping: bool
+    """Whether a pixel can have several classes, or none."""
+    unit: Literal["pixel", "voxel"]
+    """What all counts of `pixels` are of."""
+    labelled_pixels: int
+    ignored_pixels: int
+    splits: dict[str, int]
+    assumptions: tuple[str, ...]
+    problems: tuple[Problem, ...]
+    bands: int
+    """How many the model will see."""
+    objects: int | None
+    """How many the labels hold, if they are separate objects."""
+    left_out: tuple[LeftOut, ...]
+    """Every file that is not used."""
+    samples: tuple[PlacedSample, ...]
+
+    def __str__(self) -> str:
+        return self.describe([("splits", split_counts(self.splits))])
+
+    def describe(self, overview: Sequence[tuple[str, str]], *, verbose: bool = False) -> str:
+        lines = [
+            *self.assumptions,
+            *(
+                f"Not used: {len(group.files):,} {group.reason} [{some(group.files, len(group.files) if verbose else 2)}]"
+                for group in self.left_out
+            ),
+            "Data:",
+            *aligned([*overview, ("no label", count(self.ignored_pixels, self.unit))]),
+            "",
+            *self._class_table(),
+            *([one.line(len(one.files)) for one in self.problems] if verbose else self._problem_lines()),
+            self._verdict(),
+        ]
+        return "\n".join(lines)
+
+    def _class_table(self) -> list[str]:
+        total = max(self.labelled_pixels, 1)
+        largest = sorted(self.classes, key=lambda item: -item.pixels)[:_MAX_CLASSES_SHOWN]
+        shown = [item for item in self.classes if item in largest]
+        rows = [(item.name, str(item.value), f"{item.pixels:,}", f"{item.pixels / total:.2%}") for item in shown]
+        lines = table(("class", "value", f"{self.unit}s", "share"), rows)
+        if len(shown) < len(self.classes):
+            lines.append(f"  and {count(len(self.classes) - len(shown), 'smaller class')}; --json lists all.")
+        return lines
+
+    def _problem_lines(self) -> list[str]:
+        errors = [problem for problem in self.problems if problem.severity == "error"]
+        seen: Counter[str] = Counter()
+        lines = []
+        for problem in errors:
+            seen[problem.kind] += 1
+            if seen[problem.kind] <= _MAX_ERRORS_OF_A_KIND:
+                lines.append(str(problem))
+        if len(lines) < len(errors):
+            lines.append(f"and {len(errors) - len(lines):,} more like these; --verbose lists all.")
+        return [*warning_lines(self.problems), *lines]
+
+    def _verdict(self) -> str:
+        errors = sum(problem.severity == "error" for problem in self.problems)
+        warnings = len(list(warning_lines(self.problems)))
+        if self.ok:
+            advice = "Ready to train." if not warnings else "Ready to train, once you have read the warnings."
+        elif are_skippable(self.problems):
+            advice = "Fix the errors, or leave their files out with --skip-bad."
+        else:
+            advice = "Fix the errors."
+        return f"{count(errors, 'error')}, {count(warnings, 'warning')}. {advice}"
 
 
 class Throughput(Record):

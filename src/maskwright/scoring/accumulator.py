@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.models.targets import Target
-from maskwright.schema.classes import IGNORE, has_sure_background
+from maskwright.schema.classes import IGNORE
 from maskwright.schema.counts import ImageCounts, ImageScores
 from maskwright.schema.metrics import CASE_DICE, Interval
 from maskwright.schema.scores import Boundaries, ClassScore, Scores, are_anomalies
@@ -148,11 +148,8 @@ class ScoreAccumulator:
         )
 
     def _background(self, *, has_empty_images: bool) -> str | None:
-        """The value 0 may as well be the sky, or a road."""
-        if self.classes.background == IGNORE:
-            return None
-        is_one = has_empty_images or has_sure_background(self.classes)
-        return self.classes.names[self.classes.background] if is_one else None
+        index = self.classes.background if has_empty_images else self.classes.sure_background
+        return None if index == IGNORE else self.classes.names[index]
 
     def _intervals(self) -> _Intervals:
         if not self.images:

@@ -14,7 +14,7 @@ from maskwright.inference.evidence import Evidence
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.slides import for_model, glass_index
 from maskwright.io.masks import bounding_box
-from maskwright.io.pyramid import Level, Pyramid, Tissue
+from maskwright.io.pyramid import CoarseMask, Level, Pyramid
 from maskwright.io.pyramid_writing import ADDED_DOWNSAMPLE
 from maskwright.io.sample_reader import SampleReader
 from maskwright.io.scratch import SparseScratch
@@ -43,7 +43,7 @@ _MAX_OBJECT_SIDE = 256
 
 
 class Scored(NamedTuple):
-    labelled: Tissue
+    labelled: CoarseMask
     """The squares that may have a label."""
     downsample: int
     """Each scored pixel stands for a square of level 0 with this side."""
@@ -69,7 +69,7 @@ def _what_is_scored(reader: SampleReader, target: Target, *, whole: bool) -> Sco
     if whole:
         if slide.whole.area > MAX_PIXELS:
             raise FileError(slide.path, f"has over {MAX_PIXELS:,} pixels, the limit for --boundaries. Leave that out.")
-        return Scored(Tissue.all_of(slide), 1)
+        return Scored(CoarseMask.all_of(slide), 1)
     step = slide.halved_to(_COARSE_SIDE)
     with reader.at(step) as coarse:
         cells = (coarse.all_labels() != IGNORE).view(np.uint8)
@@ -80,7 +80,7 @@ def _what_is_scored(reader: SampleReader, target: Target, *, whole: bool) -> Sco
         if shape.kind == "geometry" and "bbox" in shape.data and classes.table.get(classes.drawn[shape.name]) != IGNORE:
             left, top, right, bottom = (max(int(end // step), 0) for end in shape.data["bbox"])
             cells[top : bottom + 1, left : right + 1] = 1
-    labelled = Tissue(cv2.dilate(cells, np.ones((3, 3), np.uint8)) > 0, step)
+    labelled = CoarseMask(cv2.dilate(cells, np.ones((3, 3), np.uint8)) > 0, step)
     if target.has_instances and pixels > _MAX_PIXELS_WITH_OBJECTS:
         limit = f"has over {_MAX_PIXELS_WITH_OBJECTS:,} labelled pixels, the limit for scoring objects."
         raise FileError(slide.path, f"{limit} In QuPath, draw a `Region*` around what is annotated.")

@@ -13,7 +13,7 @@ from maskwright.errors import some
 from maskwright.inference.predictor import Predictor, as_forward
 from maskwright.models.fast_model import FastModel
 from maskwright.models.segmenter import Segmenter, as_batch
-from maskwright.schema.classes import IGNORE, has_sure_background
+from maskwright.schema.classes import IGNORE
 from maskwright.schema.metrics import CASE_DICE, FOREGROUND_IOU, MIOU, OBJECT_F1, overlap_metric, percent
 from maskwright.schema.model_config import ModelConfig, PostProcessingConfig
 from maskwright.schema.plan import Plan, Stage
@@ -68,7 +68,7 @@ class Validator:
 
     def _headline(self, metrics: Metrics) -> str:
         classes = self._model.config.classes
-        foreground = len(classes) - has_sure_background(classes)
+        foreground = len(classes) - (classes.sure_background != IGNORE)
         name = overlap_metric(len(classes), foreground, of_volumes=self._plan.model.volume is not None)
         if name == CASE_DICE:  # Tiles are no cases, so they are pooled.
             background = None if classes.background == IGNORE else classes.background

@@ -21,7 +21,7 @@ from servers import running
 from starlette.testclient import TestClient
 
 import maskwright
-from maskwright.apps.serve import answers, app
+from maskwright.apps.serve import answers, gate
 from maskwright.apps.serve.app import make_app
 from maskwright.inference.model import ModelOptions, open_model
 from maskwright.inference.predictor import Predictor
@@ -89,7 +89,7 @@ def test_json_has_areas_objects_and_the_verdict(predictor):
 )
 def test_a_bad_request_gets_its_cause(predictor, monkeypatch, tmp_path, content, options, status, cause):
     monkeypatch.setattr(memory, "MAX_UPLOAD_PIXELS", 5000)
-    monkeypatch.setattr(app, "MAX_UPLOAD_BYTES", 200_000)
+    monkeypatch.setattr(gate, "MAX_UPLOAD_BYTES", 200_000)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     answer = post(client_of(predictor), content, **options)
     assert (answer.status_code, cause in answer.json()["detail"]) == (status, True), answer.text
@@ -97,7 +97,7 @@ def test_a_bad_request_gets_its_cause(predictor, monkeypatch, tmp_path, content,
 
 
 def test_an_upload_that_states_no_size_is_limited_too(predictor, monkeypatch):
-    monkeypatch.setattr(app, "MAX_UPLOAD_BYTES", 200_000)
+    monkeypatch.setattr(gate, "MAX_UPLOAD_BYTES", 200_000)
     request = httpx.Request("POST", "http://127.0.0.1/predict", files={"image": bytes(300_000)})
     headers = {"Content-Type": request.headers["Content-Type"]}
     answer = client_of(predictor).post("/predict", content=iter([request.read()]), headers=headers)
@@ -122,7 +122,7 @@ def test_other_hosts_need_the_token(predictor, trained, monkeypatch):
 
 
 def test_a_full_queue_answers_503_and_then_goes_on(predictor, monkeypatch):
-    monkeypatch.setattr(app, "MAX_WAITING", 1)
+    monkeypatch.setattr(gate, "MAX_WAITING", 1)
     started, may_go, forward = threading.Event(), threading.Event(), predictor.forward
     predictor.forward = lambda pixels: started.set() or (may_go.wait(60) and forward(pixels))
     with client_of(predictor) as client, ThreadPoolExecutor(1) as pool:

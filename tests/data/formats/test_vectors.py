@@ -13,7 +13,7 @@ from rasterio.warp import transform_geom
 from shape_writers import SIZE, corners, feature, mask_of, on_map, pixels, polygon_wkb, ring_on_map, write_layer
 
 from maskwright import MaskwrightError, check
-from maskwright.data.formats.features import fit_to_image, true_area
+from maskwright.data.formats.features import fit_to_image
 from maskwright.data.infer.class_field import could_be_classes
 from maskwright.data.infer.shapes import read_drawings
 from maskwright.io.opening import open_raster
@@ -193,8 +193,19 @@ def test_a_road_across_a_field_stays_on_top(tmp_path):
     assert pixels(tmp_path)["road"] > 100
 
 
-def test_holes_do_not_count_as_area():
-    assert true_area({"type": "Polygon", "coordinates": [corners((0, 0, 10, 10)), corners((1, 1, 9, 9))]}) == 36
+def test_holes_do_not_count_as_area(tmp_path):
+    fence = feature({"class": "fence"}, corners((0, 0, 30, 30)))
+    fence["geometry"]["coordinates"].append(corners((1, 1, 29, 29)))
+    save(tmp_path / "a.png", noise())
+    write(tmp_path / "a.geojson", [fence, feature({"class": "field"}, corners((0, 0, 20, 20)))])
+    assert pixels(tmp_path) == {"fence": 116, "field": 361}
+
+
+def test_a_corner_that_is_no_number_is_an_error(tmp_path):
+    save(tmp_path / "a.png", noise())
+    write(tmp_path / "a.geojson", feature({}, [[np.nan, 0], [9, 0], [9, 9]]))
+    with pytest.raises(MaskwrightError, match="not a finite number"):
+        check(tmp_path)
 
 
 def test_features_of_several_files_and_crss_are_ordered_together(scene, noted):

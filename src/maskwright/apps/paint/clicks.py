@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
@@ -11,9 +10,10 @@ import numpy as np
 import torch
 
 from maskwright.apps.paint.gallery import Gallery
+from maskwright.apps.paint.lru import LruCache
 from maskwright.apps.paint.rendering import DisplaySettings, Renderer
 from maskwright.errors import MaskwrightError
-from maskwright.inference.annotation_formats import Region
+from maskwright.inference.annotation_formats import PredictedRegion
 from maskwright.io.masks import bounding_box
 from maskwright.models.sam import BOTTOM_RIGHT, INSIDE, OUTSIDE, TOP_LEFT, Point, Sam, advice_without_extra
 from maskwright.schema.painting import MAX_PATCH_SIDE, Coordinate, Patch
@@ -53,7 +53,7 @@ class EncodedView:
     def __init__(self, sam: Sam, rgb: np.ndarray, window: Window) -> None:
         side = INPUT_SIDE // 2 if max(window[2:]) <= _CLOSE_VIEW_SIDE else INPUT_SIDE
         self._sam, self._embedding, self._window = sam, sam.encode(rgb, side), window
-        self._logits: OrderedDict[tuple[Point, ...], np.ndarray] = OrderedDict()
+        self._logits: LruCache[tuple[Point, ...], np.ndarray] = LruCache(2 * MAX_CLICKS)
 
     def outline(self, clicks: tuple[Point, ...], box: Box | None = None) -> tuple[Window, np.ndarray] | None:
         """The object's bounding box in the image, and its mask there."""
@@ -64,10 +64,7 @@ class EncodedView:
             so_far = points[:number]
             if so_far not in self._logits:
                 self._logits[so_far] = self._sam.decode(self._embedding, so_far, logits)
-            self._logits.move_to_end(so_far)
             logits = self._logits[so_far]
-            if len(self._logits) > 2 * MAX_CLICKS:
-                self._logits.popitem(last=False)
         assert logits is not None
         return _in_pixels(_cleaned(logits, points), self._window)
 
@@ -130,7 +127,7 @@ class Clicks:
         self._sam: Sam | None = None
         self._advice = advice_without_extra()
         """Why the tool cannot be used."""
-        self._views: OrderedDict[View, EncodedView | Exception] = OrderedDict()
+        self._views: LruCache[View, EncodedView | Exception] = LruCache(_VIEWS_KEPT)
         self._wish: View | None = None
         """The latest view that was asked for, until it is encoded."""
         self._lock = threading.Lock()
@@ -156,7 +153,7 @@ class Clicks:
         box, inside = found
         if max(box[2:]) > MAX_PATCH_SIDE:
             raise MaskwrightError(f"An outline may span {MAX_PATCH_SIDE:,} pixels. Zoom in, or draw a polygon.")
-        rings = [ring.astype(int).tolist() for ring in Region(0, box, inside).rings()]
+        rings = [ring.astype(int).tolist() for ring in PredictedRegion(0, box, inside).rings()]
         return {"ready": True, "patch": Patch.of(inside, box).model_dump(include={"window", "packed"}), "rings": rings}
 
     def _encoded(self, view: View) -> EncodedView | None:
@@ -194,8 +191,6 @@ class Clicks:
                 found = error
             with self._lock:
                 self._views[view] = found
-                if len(self._views) > _VIEWS_KEPT:
-                    self._views.popitem(last=False)
                 if self._wish == view:
                     self._wish = None
                     return

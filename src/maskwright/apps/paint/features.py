@@ -1,7 +1,6 @@
 """The tiles of a gallery's images, and the frozen encoder's features of them."""
 
 import random
-from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from maskwright.apps.paint.gallery import Gallery
+from maskwright.apps.paint.lru import LruCache
 from maskwright.errors import FileError
 from maskwright.io.images import missing_in
 from maskwright.models.encoders import encoder_of
@@ -61,7 +61,7 @@ class FeatureCache:
 
     def __init__(self, gallery: Gallery, device: torch.device) -> None:
         self._gallery, self.device = gallery, device
-        self._tokens: OrderedDict[Place, Tensor] = OrderedDict()
+        self._tokens: LruCache[Place, Tensor] = LruCache(_TOKENS_KEPT)
         self._random = random.Random(0)
         self.axes = lru_cache(_TOKENS_KEPT)(self._axes)
         self.tile = lru_cache(TILES_KEPT)(self._tile)
@@ -112,9 +112,6 @@ class FeatureCache:
     def tokens(self, place: Place) -> Tensor:
         if place not in self._tokens:
             self._tokens[place] = self._feature_store.tokens(self._gallery.pixels(*place))
-            if len(self._tokens) > _TOKENS_KEPT:
-                self._tokens.popitem(last=False)
-        self._tokens.move_to_end(place)
         return self._tokens[place]
 
     def _tile(self, place: Place) -> Tile:

@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections import OrderedDict
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskwright.apps.paint.lru import LruCache
 from maskwright.data import notes
 from maskwright.data.formats.painting import fingerprint, is_in
 from maskwright.data.infer.candidates import beside_no_stack
@@ -63,7 +63,7 @@ class Gallery:
         self.folder = folder
         self._labels = set(labels)
         self._lock = threading.RLock()
-        self._open: OrderedDict[str, Raster] = OrderedDict()
+        self._open: LruCache[str, Raster] = LruCache(_OPEN_IMAGES, lambda raster: raster.close())
         self._sizes: dict[str, Size] = {}
         self._fingerprints: dict[str, Fingerprint] = {}
         self.look_again()
@@ -127,9 +127,6 @@ class Gallery:
                     sources.path, "is a volume, and only 2-D images can be painted. Save its slices as files."
                 )
             self._open[key] = raster
-            if len(self._open) > _OPEN_IMAGES:
-                self._open.popitem(last=False)[1].close()
-        self._open.move_to_end(key)
         return self._open[key]
 
     def fingerprint(self, key: str) -> Fingerprint:

@@ -1,6 +1,5 @@
 """The model that learns while the user paints."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import groupby, product
@@ -14,6 +13,7 @@ from torch import Tensor
 from maskwright.apps.paint.features import TILES_KEPT, FeatureCache, Piece, Place
 from maskwright.apps.paint.gallery import Gallery
 from maskwright.apps.paint.ink import OBJECT_SHIFT, Ink
+from maskwright.apps.paint.lru import LruCache
 from maskwright.apps.paint.objects import parts_of_objects
 from maskwright.apps.paint.store import Store
 from maskwright.data.listing import spread_over
@@ -116,7 +116,7 @@ class LiveModel:
         self._fitted = lru_cache(1)(self._fit)
         self._version = -1
         self._classifier: Classifier | None = None
-        self._kept_scores: OrderedDict[Place, ClassLogits] = OrderedDict()
+        self._kept_scores: LruCache[Place, ClassLogits] = LruCache(1)
         self._offered: list[tuple[str, float, float]] = []
 
     def classifier(self) -> Classifier | None:
@@ -200,11 +200,9 @@ class LiveModel:
     def _scores(self, place: Place) -> ClassLogits | None:
         """Of one tile alone, by the latest classifier. Do not change them."""
         if place not in self._kept_scores:
-            scores = self._predict(place)
-            if scores is None:
+            if (scores := self._predict(place)) is None:
                 return None
-            while len(self._kept_scores) * scores.logits.numel() > _LOGITS_KEPT:
-                self._kept_scores.popitem(last=False)
+            self._kept_scores.size = _LOGITS_KEPT // scores.logits.numel() + 1
             self._kept_scores[place] = scores
         return self._kept_scores[place]
 

@@ -17,7 +17,7 @@ _MAX_PIXELS = 1 << 25
 """Of the box around an object that is edited."""
 
 
-class Region(NamedTuple):
+class Selection(NamedTuple):
     """Some pixels of an image."""
 
     window: Window
@@ -37,7 +37,7 @@ class Region(NamedTuple):
 
 
 class Instance(NamedTuple):
-    region: Region
+    region: Selection
     number: int
     """Of its class."""
 
@@ -62,7 +62,7 @@ class Objects:
             raise MaskwrightError(f"An object that spans over {_MAX_PIXELS:,} pixels cannot be edited. Paint over it.")
         codes = self._ink.codes(key, window)
         bits = codes >> OBJECT_SHIFT == wanted
-        return Instance(Region(window, bits).trimmed(), int(codes[bits][0]) & 0xFF) if bits.any() else None
+        return Instance(Selection(window, bits).trimmed(), int(codes[bits][0]) & 0xFF) if bits.any() else None
 
     def get(self, key: str, wanted: int) -> Instance:
         found = self.find(key, wanted)
@@ -77,12 +77,12 @@ class Objects:
         found = self.find(key, code >> OBJECT_SHIFT)
         return {"object": code >> OBJECT_SHIFT, "number": code & 0xFF, "window": found and found.region.window}
 
-    def removal(self, key: str, region: Region) -> list[Patch]:
+    def removal(self, key: str, region: Selection) -> list[Patch]:
         """The patches that give an object's pixels the class that lies under it, or else no label."""
         erased = [patch.replace(erases=True) for patch in region.patches(1)]
         return erased + region.patches(self._ink.under_objects(key, region.window))
 
-    def free_part(self, key: str, outline: Patch, own: int) -> Region:
+    def free_part(self, key: str, outline: Patch, own: int) -> Selection:
         """The pixels of an outline that belong to no object but its `own`."""
         if outline.window.shared_with(self._gallery.size(key).whole) != outline.window:
             raise MaskwrightError("That outline reaches beyond the image. Reload the page.")
@@ -93,10 +93,10 @@ class Objects:
         bits &= np.isin(self._ink.codes(key, outline.window) >> OBJECT_SHIFT, (0, own))
         if not bits.any():
             raise MaskwrightError("All of that belongs to other objects. Select one to change or delete it.")
-        return Region(outline.window, bits).trimmed()
+        return Selection(outline.window, bits).trimmed()
 
 
-def cut_off(region: Region, points: Points) -> Region:
+def cut_off(region: Selection, points: Points) -> Selection:
     """The smaller of the two sides that a line cuts a region into. Crumbs and the line itself go to the nearer side."""
     line = np.zeros(region.window[2:], np.uint8)
     path = np.floor(points).astype(np.int32) - (region.window.left, region.window.top)
@@ -116,7 +116,7 @@ def cut_off(region: Region, points: Points) -> Region:
         for side in (1, 2)
     )
     halves = region.bits & (to_second < to_first), region.bits & (to_second >= to_first)
-    return Region(region.window, min(halves, key=np.count_nonzero)).trimmed()
+    return Selection(region.window, min(halves, key=np.count_nonzero)).trimmed()
 
 
 def parts_of_objects(objects: np.ndarray, is_labelled: np.ndarray, window: Window, whole: Window) -> np.ndarray:

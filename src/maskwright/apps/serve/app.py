@@ -1,19 +1,16 @@
-"""The FastAPI app of `serve`: its routes, and the checks of token, host, origin, size and queue before them."""
+"""The routes of `serve`."""
 
 import asyncio
-import hmac
 import json
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from http import HTTPStatus
 from importlib import resources
-from ipaddress import ip_address
 from pathlib import PurePosixPath
 from typing import Annotated, Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import jinja2
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response, UploadFile
@@ -21,11 +18,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
-from starlette.requests import HTTPConnection
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from maskwright.apps.serve.answers import Answerer, Figures, Kind
-from maskwright.apps.web import Refused, add_guards, error_response
+from maskwright.apps.serve.gate import MAX_UPLOAD_BYTES, MAX_WAITING, add_gate
+from maskwright.apps.web import error_response
 from maskwright.errors import FileError, MaskwrightError, TooLarge, some
 from maskwright.inference.postprocessing import PostProcessing
 from maskwright.schema.classes import Class, Value
@@ -34,9 +30,6 @@ from maskwright.schema.volume import parse_spacing
 from maskwright.support.files import stem_of
 from maskwright.support.memory import MAX_UPLOAD_PIXELS
 
-MAX_UPLOAD_BYTES = 256 << 20
-MAX_WAITING = 32
-_OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
 _AT_ONCE = 3
 """Images that are open: one at the model, one being decoded and one being encoded."""
 _SIDE = r"([1-9][0-9]{0,8}(\.[0-9]{1,9})?|0\.[0-9]{0,8}[1-9][0-9]{0,8})"
@@ -51,63 +44,6 @@ _KINDS = {
     ".geojson": "application/geo+json",
     ".zip": "application/zip",
 }
-
-
-def add_gate(app: FastAPI, token: str | None) -> None:
-    too_large = f"An upload may have {MAX_UPLOAD_BYTES >> 20} MiB. Cut the image, or use `maskwright predict`."
-    app.add_middleware(_QueueLimit)
-    add_guards(app, partial(_check_token, token) if token else _check_is_local, MAX_UPLOAD_BYTES, too_large)
-
-
-def _check_token(token: str, request: HTTPConnection) -> None:
-    scheme, _, sent = request.headers.get("authorization", "").partition(" ")
-    has_token = scheme.lower() == "bearer" and hmac.compare_digest(sent.encode(), token.encode())
-    if not has_token and request.scope["path"] not in _OPEN_PATHS:
-        message = "Send the server's token in the header `Authorization: Bearer TOKEN`."
-        raise Refused(HTTPStatus.UNAUTHORIZED, message, {"WWW-Authenticate": "Bearer"})
-
-
-def _check_is_local(request: HTTPConnection) -> None:
-    host, origin = request.headers.get("host", ""), request.headers.get("origin")
-    if not _names_loopback(host):
-        raise Refused(HTTPStatus.FORBIDDEN, "This server answers only on loopback. For other hosts, give it a token.")
-    if origin is not None and origin.partition("://")[2] != host:
-        raise Refused(HTTPStatus.FORBIDDEN, "This request comes from another site's page. For those, set a token.")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def _names_loopback(host: str) -> bool:
-    """Whether a Host header is loopback. By DNS rebinding, a web page can reach this server under its own name."""
-    try:
-        return is_loopback(urlsplit(f"//{host}").hostname or "")
-    except ValueError:
-        return False
-
-
-class _QueueLimit:
-    """Middleware that answers 503 to a POST while too many are in progress. Other routes, such as /health, still answer."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-        self._waiting = 0
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_work = scope.get("method") == "POST"
-        if is_work and self._waiting >= MAX_WAITING:
-            message = "The queue is full. Try again soon."
-            refusal = error_response(HTTPStatus.SERVICE_UNAVAILABLE, message, {"Retry-After": "1"})
-            return await refusal(scope, receive, send)
-        self._waiting += is_work
-        try:
-            await self._app(scope, receive, send)
-        finally:
-            self._waiting -= is_work
 
 
 class Fault(BaseModel):
@@ -250,7 +186,8 @@ def make_app(answerer: Answerer, token: str | None) -> FastAPI:
             return error_response(status, detail)
         if isinstance(answer, Figures):
             return JSONResponse(answer.model_dump(by_alias=True))
-        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{_stem(name)}{answer.suffix}"}
+        stem = quote(stem_of(PurePosixPath(name[-_MAX_NAME:])) or "image", safe="", errors="replace")
+        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{stem}{answer.suffix}"}
         if answer.warnings:
             headers["Maskwright-Warnings"] = json.dumps(answer.warnings)
         return Response(
@@ -280,7 +217,3 @@ def _watching(request: Request) -> Iterator[threading.Event]:
         yield client_left
     finally:
         watch.cancel()
-
-
-def _stem(name: str) -> str:
-    return quote(stem_of(PurePosixPath(name[-_MAX_NAME:])) or "image", safe="", errors="replace")

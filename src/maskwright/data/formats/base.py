@@ -113,7 +113,7 @@ class Candidate:
         return self.is_named_like_an_image or any(f'"{key}"' in self.text for key in keys)
 
 
-class Region(NamedTuple):
+class DrawnShape(NamedTuple):
     """A shape in a file. Those of one image are drawn from the largest `area` on, and equal ones in their order."""
 
     shape: Shape
@@ -127,7 +127,7 @@ class ShapeFile:
     """All that one file of shapes holds."""
 
     path: Path
-    regions: list[Region] = field(default_factory=list)
+    regions: list[DrawnShape] = field(default_factory=list)
     size: Size | None = None
     """The height and width that a file for one image states."""
     images: dict[str, Size | None] | None = None
@@ -141,7 +141,7 @@ class ShapeFile:
     """How many regions are boxes in place of outlines."""
     passed_over: Counter[str] = field(default_factory=Counter)
     """The marks that cover no area, by a noun such as `point`."""
-    unlabelled: list[Region] = field(default_factory=list)
+    unlabelled: list[DrawnShape] = field(default_factory=list)
     """Where there is no label, whatever names the classes."""
     is_bounded: bool = False
     """Whether it draws the regions inside which everything is labelled."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from maskwright.data import notes
 from maskwright.data.formats import geometry
-from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, Size, required_name, stated_size
+from maskwright.data.formats.base import Candidate, DrawnShape, ShapeFile, ShapeFormat, Size, required_name, stated_size
 from maskwright.errors import FileError, count
 from maskwright.io.rasterise import run_lengths
 from maskwright.schema.classes import MODEL_MADE
@@ -42,7 +42,7 @@ def _read_coco(file: Candidate, _: LabelFormat) -> ShapeFile:
             dropped += 1
             continue
         shape = Shape(names[category_id], "coco", outline, is_crowd=bool(annotation.get("iscrowd")))
-        found.regions.append(Region(shape, _area(outline), images[image_id]["file_name"]))
+        found.regions.append(DrawnShape(shape, _area(outline), images[image_id]["file_name"]))
         crowds += shape.is_crowd
 
     found.images = _sizes_by_name(images.values())

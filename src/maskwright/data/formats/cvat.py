@@ -10,7 +10,7 @@ from maskwright.data import notes
 from maskwright.data.formats import geometry
 from maskwright.data.formats.base import (
     Candidate,
-    Region,
+    DrawnShape,
     ShapeFile,
     ShapeFormat,
     Size,
@@ -42,7 +42,7 @@ def _read_cvat(file: Candidate, _: LabelFormat) -> ShapeFile:
         if name in sizes:
             raise ValueError(f"{name} is listed twice")
         sizes[name] = size = int(image.attrib["height"]), int(image.attrib["width"])
-        found.regions += [Region(shape, image=name) for shape in _shapes(image, size, found.passed_over)]
+        found.regions += [DrawnShape(shape, image=name) for shape in _shapes(image, size, found.passed_over)]
     if not found.regions:
         return found
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 
 from maskwright.data.formats import geometry as outlines
 from maskwright.data.formats.base import Row, small_over_large
@@ -103,14 +104,6 @@ def _bounds(points: np.ndarray) -> tuple[float, ...]:
     return (*points.min(axis=0), *points.max(axis=0))
 
 
-def true_area(geometry: Geometry) -> float:
-    """Without holes. Lines and points have none, so they are drawn on top."""
-    if "Polygon" not in geometry["type"]:
-        return 0.0
-    polygons = geometry["coordinates"] if geometry["type"] == "MultiPolygon" else [geometry["coordinates"]]
-    return sum(outlines.area(shell) - sum(map(outlines.area, holes)) for shell, *holes in polygons)
-
-
 def may_be_degrees(boxes: np.ndarray) -> bool:
     """A file that names no CRS is in degrees if it can be, as at (15, 45). At (500000, 0) it is in the image's CRS."""
     return bool((np.abs(boxes) <= [180, 90, 180, 90]).all())
@@ -118,9 +111,7 @@ def may_be_degrees(boxes: np.ndarray) -> bool:
 
 def has_map_features(label: Label) -> bool:
     """Whether the label holds features that are not yet fitted to an image."""
-    if not label.shapes:
-        return False
-    return isinstance(label.shapes[0].data, Feature)
+    return isinstance(label.shapes[0].data, Feature) if label.shapes else False
 
 
 def fit_to_image(label: Label, image: Raster) -> Label:
@@ -135,7 +126,7 @@ def fit_to_image(label: Label, image: Raster) -> Label:
         boxes = np.array([shape.data.bounds for shape in shapes])
         _check_image_has_a_place(frame, boxes, label, image)
         fitted += _moved(shapes, boxes, frame, image)
-    return replace(label, shapes=small_over_large((shape, true_area(shape.data)) for shape in fitted))
+    return replace(label, shapes=small_over_large((shape, shapely.geometry.shape(shape.data).area) for shape in fitted))
 
 
 def _check_image_has_a_place(frame: Frame, boxes: np.ndarray, label: Label, image: Raster) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from maskwright.data import notes
 from maskwright.data.formats import base, geometry
-from maskwright.data.formats.base import Candidate, Region, Row, ShapeFile, ShapeFormat, Table
+from maskwright.data.formats.base import Candidate, DrawnShape, Row, ShapeFile, ShapeFormat, Table
 from maskwright.data.text import fold, read_within, tidy
 from maskwright.errors import FileError
 from maskwright.schema.classes import MODEL_MADE
@@ -140,7 +140,7 @@ def _read_imagej(file: Candidate, _: LabelFormat) -> ShapeFile:
         if shape_and_area is None:
             found.passed_over["point or other mark"] += 1
             continue
-        found.regions.append(Region(*shape_and_area))
+        found.regions.append(DrawnShape(*shape_and_area))
         plane = (0 if roi.c_position else roi.position, roi.z_position, roi.t_position)
         rows.append({"name": tidy(roi.name or stem), "group": roi.group, "plane": plane})
     if file.suffix == ".zip":

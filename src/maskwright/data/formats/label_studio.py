@@ -12,7 +12,7 @@ from maskwright.data import notes
 from maskwright.data.formats import geometry
 from maskwright.data.formats.base import (
     Candidate,
-    Region,
+    DrawnShape,
     Row,
     ShapeFile,
     ShapeFormat,
@@ -172,7 +172,7 @@ def _read_label_studio(file: Candidate, _: LabelFormat) -> ShapeFile:
             if shape_and_area is None:
                 found.passed_over["key point or empty region"] += 1
             else:
-                found.regions.append(Region(*shape_and_area, image))
+                found.regions.append(DrawnShape(*shape_and_area, image))
                 rows.append(_attributes(results))
     if not found.regions:
         message = "No submitted annotation in this Label Studio export has a region. Predictions are not labels."

@@ -10,7 +10,7 @@ from PIL.PngImagePlugin import PngImageFile
 
 from maskwright.data import notes
 from maskwright.data.formats import base
-from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, check_bitmap_size, required_name
+from maskwright.data.formats.base import Candidate, DrawnShape, ShapeFile, ShapeFormat, check_bitmap_size, required_name
 from maskwright.data.formats.geometry import checked
 from maskwright.schema.classes import MODEL_MADE
 from maskwright.schema.sample import Shape
@@ -32,7 +32,7 @@ def _read_labelme(file: Candidate, _: LabelFormat) -> ShapeFile:
     notes.assume("LabelMe shapes are drawn in the order of their file, later ones on top.")
     content = file.json
     size = base.stated_size(content, "imageHeight", "imageWidth")
-    regions = [Region(_shape(fields)) for fields in content["shapes"]]
+    regions = [DrawnShape(_shape(fields)) for fields in content["shapes"]]
     if any(fields.get("shape_type") in (*_LINES, "point") for fields in content["shapes"]):
         notes.assume(
             f"Lines are drawn {_LINE_WIDTH} pixels wide and points with radius {_POINT_RADIUS}, as LabelMe does."

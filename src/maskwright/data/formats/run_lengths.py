@@ -8,8 +8,8 @@ import numpy as np
 
 from maskwright.data.formats.base import (
     Candidate,
+    DrawnShape,
     Records,
-    Region,
     Row,
     ShapeFile,
     ShapeFormat,
@@ -150,7 +150,7 @@ def _read_run_lengths(file: Candidate, settings: LabelFormat) -> ShapeFile:
     entries = entries_of(records, column, runs)
     return ShapeFile(
         file.path,
-        [Region(Shape("", "runs", entry.runs), entry.runs.area, entry.image) for entry in entries if entry.runs],
+        [DrawnShape(Shape("", "runs", entry.runs), entry.runs.area, entry.image) for entry in entries if entry.runs],
         images={entry.image: entry.size for entry in entries},
         tables=[Table(file.path, [entry.attributes for entry in entries if entry.runs])],
     )

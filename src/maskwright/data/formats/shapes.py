@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from maskwright.data import notes
-from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, class_names, small_over_large
+from maskwright.data.formats.base import Candidate, DrawnShape, ShapeFile, ShapeFormat, class_names, small_over_large
 from maskwright.data.formats.coco import COCO
 from maskwright.data.formats.cvat import CVAT
 from maskwright.data.formats.imagej import IMAGEJ
@@ -50,7 +50,7 @@ class ShapeReader:
 
     def __init__(self) -> None:
         self._files: dict[tuple[Path, LabelFormat], ShapeFile] = {}
-        self._by_image: dict[tuple[tuple[LabelFile, ...], LabelFormat], dict[str | None, list[Region]]] = {}
+        self._by_image: dict[tuple[tuple[LabelFile, ...], LabelFormat], dict[str | None, list[DrawnShape]]] = {}
 
     def file(self, file: Candidate, settings: LabelFormat) -> ShapeFile:
         key = file.path, replace(settings, class_field=(), objects=False)
@@ -84,7 +84,7 @@ class ShapeReader:
             is_bounded=any(file.is_bounded for file in files),
         )
 
-    def _regions_by_image(self, files: list[ShapeFile], spec: LabelSpec) -> dict[str | None, list[Region]]:
+    def _regions_by_image(self, files: list[ShapeFile], spec: LabelSpec) -> dict[str | None, list[DrawnShape]]:
         key = spec.files, replace(spec.format, objects=False)
         if key not in self._by_image:
             self._by_image[key] = defaultdict(list)
@@ -93,7 +93,7 @@ class ShapeReader:
         return self._by_image[key]
 
 
-def _named_regions(files: list[ShapeFile], spec: LabelSpec, image: Path) -> list[Region]:
+def _named_regions(files: list[ShapeFile], spec: LabelSpec, image: Path) -> list[DrawnShape]:
     """The class that the spec gives a whole file comes before that of a field, and that before the shape's own."""
     regions = [(region, one.class_name) for file, one in zip(files, spec.files, strict=True) for region in file.regions]
     tables = FORMATS[spec.format.name].tables

@@ -9,7 +9,7 @@ import numpy as np
 
 from maskwright.data import notes
 from maskwright.data.formats import base, ogr, qupath
-from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat, Table, own_tables
+from maskwright.data.formats.base import Candidate, DrawnShape, ShapeFile, ShapeFormat, Table, own_tables
 from maskwright.data.formats.features import Feature, Frame, Layer, bounds_of, drawable_parts, may_be_degrees
 from maskwright.data.text import read_within
 from maskwright.errors import some
@@ -52,7 +52,7 @@ def _add_from_qupath(file: ShapeFile, objects: qupath.Sorted) -> None:
     file.is_bounded, file.colors = objects.is_bounded, qupath.colors_of(objects.labels)
     for part in (part for geometry in objects.unlabelled for part in drawable_parts(geometry)):
         feature = Feature(part, Frame(None, may_be_degrees=False), bounds_of(part))
-        file.unlabelled.append(Region(Shape(IGNORE_NAME, "geometry", feature)))
+        file.unlabelled.append(DrawnShape(Shape(IGNORE_NAME, "geometry", feature)))
     if objects.is_bounded:
         notes.assume("Inside QuPath's regions, what is not drawn is background. Outside of them there is no label.")
     if objects.has_rectangles:
@@ -139,7 +139,7 @@ def _add_layer(file: ShapeFile, layer: Layer) -> None:
     boxes = [bounds_of(geometry) for geometry in geometries]
     frame = Frame(layer.crs, may_be_degrees(np.reshape(boxes, (-1, 4))))
     features = (Feature(geometry, frame, bounds) for geometry, bounds in zip(geometries, boxes, strict=True))
-    file.regions += [Region(Shape("", "geometry", feature)) for feature in features]
+    file.regions += [DrawnShape(Shape("", "geometry", feature)) for feature in features]
     file.tables.append(Table(file.path, rows))
 
 

@@ -13,7 +13,7 @@ from maskwright.data import notes
 from maskwright.data.formats import geometry as outlines
 from maskwright.data.formats.base import (
     Candidate,
-    Region,
+    DrawnShape,
     Row,
     ShapeFile,
     ShapeFormat,
@@ -63,7 +63,7 @@ def _read_via(file: Candidate, _: LabelFormat) -> ShapeFile:
             if geometry["name"] == "point":
                 found.passed_over["point"] += 1
                 continue
-            found.regions.append(Region(*_shape(geometry), image))
+            found.regions.append(DrawnShape(*_shape(geometry), image))
             rows.append(attributes)
             if geometry["name"] == "polyline":
                 notes.assume(

@@ -7,7 +7,7 @@ import numpy as np
 
 from maskwright.data import notes
 from maskwright.data.formats import geometry
-from maskwright.data.formats.base import Candidate, Region, ShapeFile, ShapeFormat
+from maskwright.data.formats.base import Candidate, DrawnShape, ShapeFile, ShapeFormat
 from maskwright.data.text import read_start, read_text, whole_number
 from maskwright.errors import FileError
 from maskwright.schema.sample import Shape
@@ -42,7 +42,7 @@ def _read_yolo(file: Candidate, _: LabelFormat) -> ShapeFile:
                 file.path, f"has no class number and x y pairs from 0 to 1 on line {line_number}. Export it again."
             )
         points = coordinates.reshape(-1, 2)
-        regions.append(Region(Shape(str(class_number), "relative", points.tolist()), geometry.area(points)))
+        regions.append(DrawnShape(Shape(str(class_number), "relative", points.tolist()), geometry.area(points)))
     notes.assume("YOLO polygons: class 0 is the first class after background; small shapes are drawn over large ones.")
     return ShapeFile(file.path, regions)
 

@@ -184,7 +184,7 @@ def _code_to_ignore(text: str, reading: Reading, palette: Mapping[int, int]) -> 
 
 
 @dataclass(frozen=True)
-class Evidence:
+class LabelEvidence:
     """All that is known of a set's labels before its classes are decided."""
 
     encoding: Encoding
@@ -197,7 +197,7 @@ class Evidence:
     """Classes that are known without a class file, as those of planes and of a model's own predictions are."""
 
 
-def build_classes(evidence: Evidence, options: DataOptions) -> ClassTable:
+def build_classes(evidence: LabelEvidence, options: DataOptions) -> ClassTable:
     encoding, drawn = evidence.encoding, evidence.drawn
     _check_code_count(encoding, evidence.masks)
     asked = ignored_in(encoding, options.ignore)
@@ -243,7 +243,7 @@ def _check_code_count(encoding: Encoding, masks: Sequence[MaskFacts]) -> None:
         raise notes.stop("classes", message, max(masks, key=lambda mask: len(mask.codes)).path)
 
 
-def _describe_masks(evidence: Evidence, asked: Ignored, class_file: Path | None) -> tuple[Entries, list[int]]:
+def _describe_masks(evidence: LabelEvidence, asked: Ignored, class_file: Path | None) -> tuple[Entries, list[int]]:
     """What a class file says of each code, and the codes that are void by convention, unless it lists them."""
     encoding = evidence.encoding
     reasons = conventional_void(encoding, evidence.masks, evidence.expected)
@@ -268,7 +268,7 @@ def warn_of_absent_values(asked: Ignored, present: Collection[int], expected: Cl
             notes.warn("ignore", f"--ignore {text} has no effect: no mask contains that value.")
 
 
-def _check_ignored(asked: Ignored, entries: Entries, evidence: Evidence) -> None:
+def _check_ignored(asked: Ignored, entries: Entries, evidence: LabelEvidence) -> None:
     encoding, expected = evidence.encoding, evidence.expected
     warn_of_absent_values(asked, encoding.counts, expected)
     names = [entry.name or "" for entry in entries.values()] + ([*expected.names, *expected.drawn] if expected else [])
@@ -280,7 +280,7 @@ def _check_ignored(asked: Ignored, entries: Entries, evidence: Evidence) -> None
         raise notes.stop("ignore", f"--ignore {some(unknown)} is no value, colour or class here. Choose from {known}.")
 
 
-def _found_class(value: int, members: Entries, index: int, evidence: Evidence) -> FoundClass:
+def _found_class(value: int, members: Entries, index: int, evidence: LabelEvidence) -> FoundClass:
     """Of several codes that are merged, the one that keeps its value gives the name and the colour."""
     encoding = evidence.encoding
     entries = [members[code] for code in sorted(members, key=lambda code: code != value)]
@@ -327,7 +327,7 @@ def decide_classes(
         implied = {0: Entry("background")} | dict.fromkeys(form.values, Entry())
     if expected and (encoding.snap or encoding.lossy):
         _snap_to_expected(encoding, expected)
-    return build_classes(Evidence(encoding, masks, side_files, drawn, expected, implied or {}), options)
+    return build_classes(LabelEvidence(encoding, masks, side_files, drawn, expected, implied or {}), options)
 
 
 def _check_planes(form: Planes, expected: Classes | None, side_files: list[Path], options: DataOptions) -> None:
