@@ -284,15 +284,15 @@ class Familiarity:
     @cached_property
     def _neighbourhood(self) -> _Neighbourhood | None:
         """Distances count in units of how a training image differs from the nearest of other groups."""
-        from scipy.spatial.distance import cdist
-
         assert self._summary is not None
         known, groups = self._known, np.array(self._summary.groups)
         if len(set(self._summary.groups)) < _MIN_GROUPS:
             return None
 
         def to_other_groups(whitening: np.ndarray) -> np.ndarray:
-            return np.where(groups[:, None] == groups, np.inf, cdist(known @ whitening, known @ whitening))
+            points = known @ whitening
+            distances = [np.linalg.norm(points - one, axis=1) for one in points]  # `cdist` takes longer to import.
+            return np.where(groups[:, None] == groups, np.inf, distances)
 
         whitening = np.diag(1 / np.hypot(known.std(0), _SLACKS / 2))
         for _ in range(2):

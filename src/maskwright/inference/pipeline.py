@@ -26,6 +26,7 @@ from maskwright.io.raster import Raster
 from maskwright.io.writing import mask_suffix
 from maskwright.schema.classes import Classes
 from maskwright.schema.window import blocks
+from maskwright.support.busy_cores import yielding_busy_cores
 from maskwright.support.console import say
 from maskwright.support.threads import hand_over, prefetch
 
@@ -59,7 +60,7 @@ def run_jobs(jobs: Iterable[Job], predictor: Predictor, identity: str, folder: O
             for _ in messages:  # What a failure left over is not the next image's.
                 pass
 
-    with closing(pipeline.predict(jobs)) as predicted:
+    with yielding_busy_cores(), closing(pipeline.predict(jobs)) as predicted:
         hand_over(predicted, write_all, _QUEUE_LENGTH)
 
 

@@ -33,6 +33,7 @@ from maskwright.scoring.boundaries import BoundaryMetrics
 from maskwright.scoring.image_counter import Asked, ImageCounter, as_records, count_parts, record_type, without
 from maskwright.scoring.slides import count_slide, scored_reader
 from maskwright.scoring.verdicts import THRESHOLDS, has_trade_off
+from maskwright.support.busy_cores import yielding_busy_cores
 from maskwright.support.console import progress
 from maskwright.support.processes import shard
 
@@ -63,7 +64,7 @@ def count_samples(
     asked = Asked(target, boundaries, unscored, bool(report_of), thresholds)
     own = shard(samples)
     total = ScoreAccumulator(target)
-    with progress("Scoring", len(own)) as advance:
+    with yielding_busy_cores(), progress("Scoring", len(own)) as advance:
         opened = ((sample, SampleReader.of(sample, classes, predictor.config.bands)) for sample in own)
         for sample, reader in predictor.ahead(opened, lambda pair: None if pair[0].slide else pair[1].image):
             with reader:

@@ -32,12 +32,12 @@ from maskwright.schema.run_folder import MODEL_README, Run, before_refit, is_run
 from maskwright.schema.run_record import DataRecord, find_record, run_data
 from maskwright.schema.scores import Scores
 from maskwright.schema.spec import is_spec
+from maskwright.support.busy_cores import seconds_waited, yielding_busy_cores
 from maskwright.support.cache import cache_key
 from maskwright.support.console import aligned, duration, listening, say
 from maskwright.support.files import PathLike
 from maskwright.support.lock import locked
 from maskwright.support.signals import handling, stop_now
-from maskwright.training.busy_cores import seconds_waited, yielding_busy_cores
 from maskwright.training.distributed.process_group import join_process_group
 from maskwright.training.evaluation import compare_with_teacher, has_maps, record_throughput, score_run, write_maps
 from maskwright.training.fitting import Runtime, build_model, fit, plan_run
@@ -204,7 +204,7 @@ def train_run(
         else:
             source = replace(source, init=request.changes.get("init", stored_plan and stored_plan.init))
         catalog = read_for_training(source, request.folds)
-        locks.enter_context(yielding_busy_cores(device))  # Not before, since reading forks only without threads.
+        locks.enter_context(yielding_busy_cores())  # Not before, since reading forks only without threads.
         if resuming:
             return _go_on(run, catalog, request, runtime, said)
 
@@ -248,7 +248,7 @@ def resume_run(run: Run, moved_to: PathLike | None, options: Options, *, started
 
         request = was.request.replace(custom_loss=options.loss is not None, custom_augment=options.augment is not None)
         catalog = read_for_training(_source_on_record(was, moved_to), request.folds)
-        locks.enter_context(yielding_busy_cores(device))
+        locks.enter_context(yielding_busy_cores())
         return _go_on(run, catalog, request, Runtime.of(device, options, started), said)
 
 

@@ -6,13 +6,14 @@ of its threads than there are cores. So spare teams of threads, asleep, turn spi
 """
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import torch
+from maskwright.support.threads import compute_threads
 
 _POLL_SECONDS = 0.5
 _BUSY, _CALM = 0.3, 0.1
@@ -32,9 +33,9 @@ def seconds_waited(thread: int | None = None) -> float:
 
 
 @contextmanager
-def yielding_busy_cores(device: torch.device) -> Iterator[None]:
+def yielding_busy_cores() -> Iterator[None]:
     """Inside the block, OpenMP does not spin for as long as this thread has to queue for a core."""
-    thread, workers, is_over = threading.get_native_id(), torch.get_num_threads() - 1, threading.Event()
+    thread, workers, is_over = threading.get_native_id(), compute_threads() - 1, threading.Event()
 
     def waiting() -> float:
         before = seconds_waited(thread)
@@ -52,7 +53,7 @@ def yielding_busy_cores(device: torch.device) -> Iterator[None]:
                         pass
 
     with ThreadPoolExecutor(1) as watcher:
-        if workers and device.type == "cpu":
+        if workers and "torch" in sys.modules:
             watcher.submit(watch)
         try:
             yield
@@ -62,5 +63,5 @@ def yielding_busy_cores(device: torch.device) -> Iterator[None]:
 
 def _hold_a_team(until: threading.Event) -> None:
     """A thread's team lasts as long as the thread."""
-    torch.zeros(_PARALLEL_SIZE).add_(1)
+    sys.modules["torch"].zeros(_PARALLEL_SIZE).add_(1)
     until.wait()
