@@ -18,6 +18,8 @@ from scoreboard import processor
 from sets import magnetic_tile, stage_images, timed
 
 GOOD = "MT_Free"
+UNFRAGMENTED = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
+"""Else PatchCore's coreset can fragment glibc's heap until the memory runs out."""
 
 
 def ours(title: str, train: Path, test: Path, run: Path, seconds: float, *flags: str) -> str:
@@ -37,7 +39,7 @@ def patchcore(good: Path, test: Path, folder: Path, seconds: float, coreset: flo
         stage_images(good, folder / "train" / kind, flat=True)
     images = stage_images(test, test.with_name("images"))
     job = {"seconds": seconds, "values": [], "test_images": str(images), "settings": {"coreset": coreset}}
-    figures = run_peer_script("anomalib", job, folder, sys.stderr, {})
+    figures = run_peer_script("anomalib", job, folder, sys.stderr, UNFRAGMENTED)
     found = json.loads((folder / "scores.json").read_text())
     scores = np.array(list(found["scores"].values()))
     is_good = np.array([GOOD in name for name in found["scores"]])

@@ -18,7 +18,7 @@ from maskwright.apps.serve.app import make_app
 from maskwright.errors import MaskwrightError
 from maskwright.inference.model import ModelOptions, open_model
 from maskwright.models.networks.memory_bank import anomaly_map, squared_distances
-from maskwright.training.anomaly import _coreset
+from maskwright.training.anomaly import _coreset, _held_out_score
 
 QUICK = {"anomaly": True, "steps": 100, "set": {"model.scale": 2, "model.blocks": 3}}
 
@@ -223,3 +223,10 @@ def test_the_coreset_keeps_rare_tokens_that_a_random_one_would_lose():
     chosen = _coreset(tokens, 100, generator).tolist()
     assert len(chosen) == 100
     assert set(range(8)) <= set(chosen)
+
+
+@pytest.mark.parametrize("grouped", [1, 3, 6])
+def test_a_held_out_score_leaves_out_one_part_whether_or_not_its_images_were_grouped(grouped):
+    """Ten parts of six images each, 1 apart. Each token of the tile is nearest to another of a part's images."""
+    bank = torch.tensor([[image // 6, image % 6 / 50] for image in range(60)])
+    assert _held_out_score(bank[:6], bank, torch.arange(60), torch.arange(60) < grouped) == pytest.approx(1, abs=0.01)

@@ -124,13 +124,17 @@ def _fit(head: MemoryBank, images: Sequence[_Image], generator: torch.Generator)
 
 
 def _held_out_score(tile: Tensor, bank: Tensor, owners: Tensor, is_related: Tensor) -> float:
-    """Without the images that are most like it either, which may show the same part under another name."""
+    """Without the images that are most like it either, which may show the same part under another name.
+
+    Those of its group count among them: to leave out yet another part would raise the threshold, and miss defects.
+    """
     squared = squared_distances(tile.float(), bank)
     by_image = squared.new_full((len(tile), len(is_related)), torch.inf)
     by_image.scatter_reduce_(1, owners.expand_as(squared), squared, "amin")
     by_image[:, is_related] = torch.inf
     votes = by_image.argmin(1).bincount(minlength=len(is_related))
-    by_image[:, votes.topk(min(int((~is_related).sum()) // _IMAGES_PER_TWIN, _MAX_TWINS)).indices] = torch.inf
+    twins = min(int((~is_related).sum()) // _IMAGES_PER_TWIN, _MAX_TWINS) - (int(is_related.sum()) - 1)
+    by_image[:, votes.topk(max(twins, 0)).indices] = torch.inf
     return float(anomaly_map(by_image.amin(1)[None]).nan_to_num(posinf=0).max()) if len(tile) else 0.0
 
 
