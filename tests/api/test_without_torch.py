@@ -27,3 +27,9 @@ assert "torch" not in sys.modules
 def test_score_and_onnx_files_import_no_torch(tmp_path):
     done = subprocess.run([sys.executable, "-c", PROGRAM, STORED, tmp_path / "out"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_help_imports_not_even_numpy():
+    command = [sys.executable, "-X", "importtime", "-m", "maskwright", "--help"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert ("maskwright.cli" in imported, "numpy" in imported) == (True, False)

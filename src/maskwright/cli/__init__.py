@@ -10,7 +10,6 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, NamedTuple, NoReturn
 
 import maskwright
-from maskwright.cli.next_steps import next_step
 from maskwright.cli.parser import parse
 from maskwright.errors import MaskwrightError, ProcessFailed, Stopped
 from maskwright.support.console import is_first, print_line, printable, say
@@ -70,6 +69,8 @@ def _open_standard_streams() -> None:
 def _run(arguments: Sequence[str]) -> _Outcome:
     try:
         call = parse(arguments)
+        from maskwright.cli.next_steps import next_step  # It needs NumPy, which --help does not.
+
         keep_freed_memory()
         with _output_to_stderr():
             result = getattr(maskwright, call.command)(*call.positional, **call.options)

@@ -192,6 +192,25 @@ def test_clicks_wait_for_the_encoder_while_painting_goes_on(studio):
     assert np.count_nonzero(masks_in(download.value.path().read_bytes())["objects/a"]) == 25 - 10
 
 
+def test_a_click_adds_to_its_object_when_another_tab_has_saved_that(studio):
+    studio.open()
+    page = studio.open()
+    page.evaluate("""() => {
+        const [request, gate] = [navigator.locks.request.bind(navigator.locks), new Promise((go) => (window.go = go))];
+        navigator.locks.request = (...given) => gate.then(() => request(...given));
+    }""")
+    keys(page, "s")
+    tap(page, *middle((10, 10)))
+    while not studio.strokes() or page.evaluate("Object.keys(localStorage).some((key) => key.startsWith('stroke'))"):
+        page.wait_for_timeout(10)
+    page.evaluate("go()")
+    page.keyboard.down("Shift")
+    tap(page, *middle((20, 10)))
+    settle(page)
+    objects = masks_in(studio.context.request.get(f"http://127.0.0.1:{studio.port}/labels.zip").body())["objects/a"]
+    assert np.bincount(objects.ravel())[1:].tolist() == [2 * 25]
+
+
 @pytest.mark.parametrize("studio", [{"size": (2300, 500)}], indirect=True)
 def test_labels_differ_from_the_prediction_and_thin_strokes_show_from_afar(studio):
     studio.predicted = np.stack([np.ones((8, 8)), *np.zeros((2, 8, 8))]).astype(np.uint8)

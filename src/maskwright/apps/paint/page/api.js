@@ -76,11 +76,11 @@ async function send({ tab: sender, id, image, content, action }) {
   return answer.made;
 }
 
-/** Gives what the last of them made. */
-async function sendAll(strokes) {
+/** Gives what the last of them made. The one with the id `own` is sent even if another tab was quicker, to learn that. */
+async function sendAll(strokes, own) {
   let made;
   for (const stroke of strokes) {
-    if (!localStorage.getItem(prefix() + stroke.id)) continue;
+    if (stroke.id !== own && !localStorage.getItem(prefix() + stroke.id)) continue;
     try {
       made = await send(stroke);
     } catch (error) {
@@ -98,12 +98,12 @@ let turnsWaiting = 0;
 export const isChanging = () => turnsWaiting > 0;
 
 /** Runs `work` after the strokes and changes that any tab has made so far, and before later ones. */
-async function takeTurn(work) {
+async function takeTurn(work, own = "") {
   const due = readOutbox();
   turnsWaiting++;
   changed();
   try {
-    return await navigator.locks.request(prefix(), async () => work(await sendAll(due)));
+    return await navigator.locks.request(prefix(), async () => work(await sendAll(due, own)));
   } finally {
     turnsWaiting--;
     readOutbox();
@@ -116,7 +116,7 @@ function lostTouch(error) {
   else set({ isOnline: false });
 }
 
-const sendWaiting = () => takeTurn((made) => made).catch(lostTouch);
+const sendWaiting = (own = "") => takeTurn((made) => made, own).catch(lostTouch);
 const envelope = (action, image) => ({ tab, id: crypto.randomUUID(), image: image?.key ?? "", content: image?.content, action });
 
 /** Puts a stroke into the outbox. Gives what it made, if the server takes it now. `rings` show an outline until then. */
@@ -129,7 +129,7 @@ export function save(action, image, rings = undefined) {
   }
   image.lastPoint = action.mark?.points.at(-1) ?? rings?.[0]?.[0];
   state.spot = state.prompt = null;
-  return sendWaiting();
+  return sendWaiting(stroke.id);
 }
 
 /**
